@@ -1,0 +1,74 @@
+//! What the records say. `audit/format.md` lists their members.
+
+use std::fmt::Write;
+use std::time::SystemTime;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::model::text::{cut, quoted};
+use crate::model::{Caller, Decision, Raw, sha256_hex};
+use crate::screen::Screen;
+
+/// Larger arguments are recorded as a digest and a preview.
+const WHOLE_BYTES: usize = 2048;
+const PREVIEW_BYTES: usize = 256;
+/// Redaction looks this far past the preview's end, so that the cut does not halve a secret.
+const LOOK_AHEAD: usize = 1024;
+
+pub fn now() -> String {
+    humantime::format_rfc3339_micros(SystemTime::now()).to_string()
+}
+
+/// The members of a JSON object that has some, without its braces.
+pub fn members(object: &Value) -> String {
+    let text = object.to_string();
+    text[1..text.len() - 1].into()
+}
+
+/// What a call means to do.
+pub struct Intent<'a> {
+    pub caller: &'a Caller,
+    pub tool: &'a str,
+    pub server: Option<&'a str>,
+    pub arguments: &'a Raw,
+    /// Record the arguments whatever their size.
+    pub whole: bool,
+    /// Resolved paths, programs and hosts, as a JSON object.
+    pub plan: &'a str,
+    /// The jail that applies, as JSON.
+    pub jail: &'a str,
+}
+
+impl Intent<'_> {
+    pub(super) fn members(&self, decision: &Decision, screen: &Screen) -> String {
+        #[derive(Serialize)]
+        struct Names<'a> {
+            principal: &'a str,
+            client: &'a str,
+            tool: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            server: Option<&'a str>,
+            decision: &'a Decision,
+        }
+        let Caller { principal, client } = self.caller;
+        let names = Names { principal, client, tool: cut(self.tool, PREVIEW_BYTES), server: self.server, decision };
+        let mut text = serde_json::to_string(&names).unwrap_or_default();
+        text.pop();
+        text.remove(0);
+        let arguments = self.arguments.as_str();
+        let _ = if self.whole || arguments.len() <= WHOLE_BYTES {
+            write!(text, ",\"arguments\":{arguments}")
+        } else {
+            let start = screen.text(cut(arguments, PREVIEW_BYTES + LOOK_AHEAD));
+            let (digest, preview) = (sha256_hex(arguments), quoted(cut(&start, PREVIEW_BYTES)));
+            write!(
+                text,
+                ",\"arguments\":{{\"sha256\":\"{digest}\",\"bytes\":{},\"preview\":{preview}}},\"abridged\":true",
+                arguments.len()
+            )
+        };
+        text.extend([",\"plan\":", self.plan, ",\"jail\":", self.jail]);
+        screen.json(text)
+    }
+}

@@ -1,0 +1,174 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::config::{Listing, Options};
+
+const EXAMPLES: &str = "\
+Examples:
+  ravenclaws --mcp-server --workdir ~/project      serve the built-in tools, read-only
+  ravenclaws --mcp-server --config agent1.toml     serve what a config allows
+  ravenclaws wrap -- mcp-server-filesystem /srv    guard one server, with its names unchanged
+  ravenclaws policy explain shell '{\"command\": \"git push\"}'
+  ravenclaws audit verify
+
+Exit status: 0 success or allow; 1 denied, failed or tampered; 2 bad usage or config; 3 undecided.";
+
+/// A policy, jail and audit proxy between MCP clients and their tools.
+#[derive(Parser)]
+#[command(name = "ravenclaws", version, after_help = EXAMPLES, arg_required_else_help = true)]
+pub struct Cli {
+    /// Serve MCP on standard input and output (the same as `mcp serve`)
+    #[arg(long)]
+    pub mcp_server: bool,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve, list or call the guarded tools
+    #[command(subcommand)]
+    Mcp(Mcp),
+    /// Guard one server: its tool names unchanged, and no built-in tools
+    Wrap {
+        /// The server's command and its arguments, after `--`
+        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+        words: Vec<String>,
+    },
+    /// Check a config, or ask what it would decide
+    #[command(subcommand)]
+    Policy(Policy),
+    /// Verify the audit log, or print its key or its newest checkpoint
+    #[command(subcommand)]
+    Audit(Audit),
+    /// Say yes to the servers, hosts and outside paths in this folder's ravenclaws.toml
+    Trust,
+}
+
+#[derive(Subcommand)]
+pub enum Mcp {
+    /// Serve MCP on standard input and output
+    Serve,
+    /// Show the tools that a client would see, and why each other one is hidden
+    List,
+    /// Make one call, through the policy, the jail and the log
+    Call {
+        tool: String,
+        /// A JSON object
+        #[arg(default_value = "{}")]
+        arguments: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Policy {
+    /// Validate the config, run its [[tests]], and warn of dead or dangerous entries
+    Check,
+    /// Show the decision on a call; nothing runs
+    Explain {
+        #[arg(required_unless_present = "batch")]
+        tool: Option<String>,
+        /// A JSON object
+        #[arg(default_value = "{}")]
+        arguments: String,
+        /// Read lines of {"tool": ..., "arguments": ...} on standard input, and print a decision for each
+        #[arg(long, conflicts_with = "tool")]
+        batch: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Audit {
+    /// Check that a log is whole and signed
+    Verify {
+        /// By default, the config's log
+        log: Option<PathBuf>,
+        /// The verifier key that `audit key` printed; by default, this user's
+        #[arg(long, value_name = "VKEY")]
+        key: Option<String>,
+        /// A note that `audit checkpoint` printed, which the log must reach
+        #[arg(long, value_name = "FILE")]
+        checkpoint: Option<PathBuf>,
+    },
+    /// Print the key that verifies this user's logs
+    Key,
+    /// Print the newest checkpoint, to keep where this machine cannot change it
+    Checkpoint {
+        /// By default, the config's log
+        log: Option<PathBuf>,
+    },
+}
+
+/// Taken before, between and after the words of a command.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Policy and tools")]
+struct Shared {
+    /// A config file; repeat it to lay one over another
+    #[arg(short, long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// The project's folder [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Make the workdir writable, and allow mkdir, cp, mv, rm and touch
+    #[arg(long)]
+    allow_write: bool,
+    /// Which tools to list [default: curated]
+    #[arg(long, value_name = "WHICH")]
+    tools: Option<Listing>,
+    /// Tools to hide
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    exclude_tools: Vec<String>,
+    /// Add an upstream server, and approve its tools
+    #[arg(long, value_name = "[NAME=]COMMAND")]
+    mcp_client: Vec<String>,
+    /// Start only these servers
+    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "no_mcp")]
+    mcp: Vec<String>,
+    /// Start no server
+    #[arg(long)]
+    no_mcp: bool,
+    /// Report in JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub struct Parsed {
+    pub command: Command,
+    pub options: Options,
+    pub json: bool,
+}
+
+/// Clap's global arguments keep only the values of one level, which would drop a `--config` in silence.
+fn with_shared(command: clap::Command) -> clap::Command {
+    let about = command.get_about().cloned().unwrap_or_default();
+    Shared::augment_args(command.mut_subcommands(with_shared)).about(about)
+}
+
+pub fn parse() -> Result<Parsed, clap::Error> {
+    let mut grammar = with_shared(Cli::command());
+    let matches = grammar.try_get_matches_from_mut(std::env::args_os())?;
+    let (mut options, mut json) = (Options::default(), false);
+    for level in std::iter::successors(Some(&matches), |level: &&ArgMatches| Some(level.subcommand()?.1)) {
+        let shared = Shared::from_arg_matches(level)?;
+        options.configs.extend(shared.config);
+        options.workdir = shared.workdir.or(options.workdir);
+        options.allow_write |= shared.allow_write;
+        options.listing = shared.tools.unwrap_or(options.listing);
+        options.excluded_tools.extend(shared.exclude_tools.iter().map(|name| name.trim().into()));
+        options.mcp_clients.extend(shared.mcp_client);
+        if shared.no_mcp || !shared.mcp.is_empty() {
+            options.only_servers.get_or_insert_default().extend(shared.mcp.iter().map(|name| name.trim().into()));
+        }
+        json |= shared.json;
+    }
+    let usage = |grammar: &mut clap::Command, why| grammar.error(clap::error::ErrorKind::ArgumentConflict, why);
+    match Cli::from_arg_matches(&matches)? {
+        Cli { mcp_server: true, command: None } => Ok(Parsed { command: Command::Mcp(Mcp::Serve), options, json }),
+        Cli { mcp_server: false, command: Some(command) } => Ok(Parsed { command, options, json }),
+        Cli { mcp_server: true, .. } => Err(usage(&mut grammar, "--mcp-server takes no command")),
+        Cli { .. } => Err(usage(&mut grammar, "nothing to do: add --mcp-server, or a command such as `mcp list`")),
+    }
+}

@@ -1,0 +1,84 @@
+//! Flags in; messages and exit statuses out. This is the one place where errors become either.
+
+mod args;
+mod audit;
+mod mcp;
+mod policy;
+mod trust;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use crate::config::ConfigError;
+use crate::instance::{Setting, StartError};
+use crate::model::text::{printable, say};
+use args::{Command, Mcp, Parsed};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Status {
+    Success = 0,
+    /// Denied, failed or tampered with.
+    Failure = 1,
+    Usage = 2,
+    /// Needs approval, or a log whose end is unproven.
+    Undecided = 3,
+}
+
+struct Fault(Status, String);
+
+type Outcome = Result<Status, Fault>;
+
+impl From<ConfigError> for Fault {
+    fn from(error: ConfigError) -> Self {
+        Self(Status::Usage, error.to_string())
+    }
+}
+
+impl From<StartError> for Fault {
+    fn from(error: StartError) -> Self {
+        Self(if matches!(error, StartError::Config(_)) { Status::Usage } else { Status::Failure }, error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        Self(Status::Failure, error.to_string())
+    }
+}
+
+pub fn run() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|word| word == crate::jail::HELPER_WORD) {
+        return crate::jail::run_helper();
+    }
+    let status =
+        dispatch(args::parse().unwrap_or_else(|error| error.exit())).unwrap_or_else(|Fault(status, message)| {
+            say(message);
+            status
+        });
+    ExitCode::from(status as u8)
+}
+
+fn dispatch(Parsed { command, mut options, json }: Parsed) -> Outcome {
+    if let Command::Wrap { words } = &command {
+        options.wrapped = Some(words.clone());
+    }
+    let setting = Setting::new(options)?;
+    match command {
+        Command::Mcp(Mcp::Serve) | Command::Wrap { .. } => mcp::serve(setting),
+        Command::Mcp(Mcp::List) => mcp::list(setting, json),
+        Command::Mcp(Mcp::Call { tool, arguments }) => mcp::call(setting, tool, &arguments, json),
+        Command::Policy(command) => policy::run(&setting, command, json),
+        Command::Audit(command) => audit::run(&setting, command, json),
+        Command::Trust => trust::run(&setting, json),
+    }
+}
+
+/// Prints a report. A reader that has gone, as `head` does, is no error.
+fn show(text: impl std::fmt::Display) {
+    let text = printable(&text.to_string().replace("\r\n", "\n"));
+    let _ = writeln!(std::io::stdout(), "{}", text.strip_suffix('\n').unwrap_or(&text));
+}
+
+fn show_json(json: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{json}");
+}

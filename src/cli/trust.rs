@@ -1,0 +1,47 @@
+//! `trust`: the user's yes to a config that was found in the project.
+
+use std::io::{IsTerminal, Write};
+
+use serde_json::json;
+
+use super::{Fault, Outcome, Status, show, show_json};
+use crate::config::Found;
+use crate::instance::Setting;
+use crate::model::text::say;
+
+fn listed(found: &Found) -> String {
+    found.grants.iter().map(|grant| format!("\n  {grant}")).collect()
+}
+
+pub fn run(setting: &Setting, json: bool) -> Outcome {
+    let found = setting.found_config()?;
+    if let Some(found) = &found {
+        setting.state.trust(&found.path, &found.digest)?;
+    }
+    match found {
+        _ if json => show_json(json!({"trusted": found.iter().flat_map(|found| &found.grants).collect::<Vec<_>>()})),
+        Some(found) => show(format!(
+            "Trusted {}, for as long as it asks for exactly this:{}",
+            found.path.display(),
+            listed(&found)
+        )),
+        None => show("Nothing here needs trust: no ravenclaws.toml was found, or it asks only for its own folder."),
+    }
+    Ok(Status::Success)
+}
+
+/// Asks a person at the terminal about a found config that is waiting.
+pub fn offer(setting: &Setting) -> Result<(), Fault> {
+    if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+        return Ok(());
+    }
+    let Some(found) = setting.found_config()?.filter(|found| !found.is_trusted) else { return Ok(()) };
+    say(format!("{} asks for more than its own folder:{}", found.path.display(), listed(&found)));
+    write!(std::io::stderr(), "Trust it? [y/N] ")?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        setting.state.trust(&found.path, &found.digest)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! Applies the layers in order: lists add up, and a later value replaces an earlier one.
+//! What a found config may not do at once is noted and left out until it is trusted.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use url::Url;
+
+use super::file::{Engine, WebSearch};
+use super::layers::{Layer, Standing};
+use super::{Config, ConfigError, Options, Places, Search};
+use crate::model::Effect;
+use crate::model::text::quoted;
+use crate::policy::hosts::Destination;
+use crate::screen::names_a_secret;
+use crate::sys::paths;
+
+const DUCKDUCKGO: &str = "https://html.duckduckgo.com/html/";
+
+pub(super) struct Builder<'a> {
+    pub options: &'a Options,
+    pub places: &'a Places,
+    /// The folder of the found config.
+    pub found_in: Option<PathBuf>,
+    trusted: bool,
+    held: Vec<String>,
+    pub toolchains: BTreeMap<String, PathBuf>,
+    pub launchers: Option<Vec<String>>,
+    pub config: Config,
+}
+
+pub(super) fn fault(layer: &Layer, key: &str, text: &str, why: impl Display) -> ConfigError {
+    ConfigError(format!("{}: {key} has {}: {why}", layer.name, quoted(text)))
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(options: &'a Options, places: &'a Places, found: Option<&Path>, trusted: bool) -> Self {
+        let config = Config {
+            sandbox_enabled: true,
+            log: places.state.join("audit.jsonl"),
+            listing: options.listing,
+            excluded_tools: options.excluded_tools.clone(),
+            has_builtin_tools: options.wrapped.is_none(),
+            ..Config::default()
+        };
+        let found_in = found.and_then(Path::parent).and_then(|folder| paths::real(folder).ok());
+        Self {
+            options,
+            places,
+            found_in,
+            trusted,
+            held: Vec::new(),
+            toolchains: BTreeMap::new(),
+            launchers: None,
+            config,
+        }
+    }
+
+    /// Returns the config, and the parts of a found one that need trust.
+    pub fn build(
+        mut self,
+        layers: &[Layer],
+        given_workdir: Option<&Path>,
+    ) -> Result<(Config, Vec<String>), ConfigError> {
+        self.choose_workdir(layers, given_workdir)?;
+        for layer in layers {
+            self.config.files.extend(layer.path.clone());
+            self.denials(layer)?;
+            if layer.standing != Standing::DenialsOnly {
+                self.grants(layer)?;
+                self.settings(layer)?;
+                self.servers(layer)?;
+            }
+        }
+        self.allow_write();
+        self.finish_servers()?;
+        self.search(layers)?;
+        // Started in the home folder with a config that names the project: relative paths should mean the project.
+        let granted = self.config.grants.iter().find(|grant| grant.path.is_dir());
+        if let Some(grant) = granted.filter(|_| self.config.unchosen_workdir.is_some()) {
+            self.config.workdir = grant.path.clone();
+        }
+        Ok((self.config, self.held))
+    }
+
+    /// Whether `layer` may have something that needs trust.
+    pub fn permits(&mut self, layer: &Layer, describe: impl FnOnce() -> String) -> bool {
+        if layer.standing == Standing::Found {
+            self.held.push(describe());
+        }
+        layer.standing != Standing::Found || self.trusted
+    }
+
+    pub fn permits_value(&mut self, layer: &Layer, key: &str, value: impl serde::Serialize) -> bool {
+        self.permits(layer, || format!("{key}: {}", serde_json::json!(value)))
+    }
+
+    /// `text` with its variables filled in, or `None` while reading them waits for trust.
+    pub fn expand(&mut self, layer: &Layer, key: &str, text: &str) -> Result<Option<String>, ConfigError> {
+        if text.replace("${workdir}", "").contains("${") && !self.permits_value(layer, key, text) {
+            return Ok(None);
+        }
+        self.substitute(layer, key, text).map(Some)
+    }
+
+    pub fn substitute(&mut self, layer: &Layer, key: &str, text: &str) -> Result<String, ConfigError> {
+        let mut pieces = text.split("${");
+        let mut expanded = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let (name, after) = piece.split_once('}').ok_or_else(|| fault(layer, key, text, "a `${` is not closed"))?;
+            let value = match name {
+                "workdir" => self.config.workdir.to_string_lossy().into_owned(),
+                _ => std::env::var(name)
+                    .map_err(|_| fault(layer, key, text, format!("the variable {name} is not set")))?,
+            };
+            expanded.extend([&value, after]);
+            self.config.secrets.extend(names_a_secret(name).then_some(value));
+        }
+        Ok(expanded)
+    }
+
+    pub fn base<'l>(&'l self, layer: &'l Layer) -> &'l Path {
+        layer.base.as_deref().unwrap_or(&self.config.workdir)
+    }
+
+    /// The absolute path that a setting names, once `layer` is known to be allowed it.
+    pub fn place(&mut self, layer: &Layer, key: &str, text: &str) -> Result<PathBuf, ConfigError> {
+        let expanded = self.substitute(layer, key, text)?;
+        Ok(self.places.absolute(&expanded, self.base(layer)))
+    }
+
+    fn choose_workdir(&mut self, layers: &[Layer], given: Option<&Path>) -> Result<(), ConfigError> {
+        self.config.workdir = self.options.root.clone().unwrap_or_else(|| self.places.current.clone());
+        let mut chosen = given.map(Path::to_path_buf);
+        for layer in layers.iter().filter(|layer| layer.standing != Standing::DenialsOnly) {
+            let Some(text) = &layer.file.runtime.workdir else { continue };
+            let Some(expanded) = self.expand(layer, "[runtime] workdir", text)? else { continue };
+            let path = self.places.absolute(&expanded, self.base(layer));
+            let path = paths::real(&path).unwrap_or(path);
+            if (self.is_ordinary(&path) || self.permits_value(layer, "[runtime] workdir", &path)) && given.is_none() {
+                chosen = Some(path);
+            }
+        }
+        let folder = chosen.as_ref().unwrap_or(&self.config.workdir);
+        let real = folder.canonicalize().ok().filter(|real| real.is_dir());
+        self.config.workdir =
+            real.ok_or_else(|| ConfigError(format!("the workdir {} is not a folder", folder.display())))?;
+        if chosen.is_none() && self.places.is_too_wide(&self.config.workdir) {
+            self.config.unchosen_workdir = Some(self.config.workdir.clone());
+        }
+        Ok(())
+    }
+
+    fn settings(&mut self, layer: &Layer) -> Result<(), ConfigError> {
+        let file = &layer.file;
+        for (key, value) in &file.limits {
+            let is_lower = self.config.limits.by_key(key.get_ref()).is_some_and(|(limit, _)| value <= limit);
+            if is_lower || self.permits_value(layer, &format!("[limits] {key}"), value) {
+                self.config.limits.by_key(key.get_ref()).into_iter().for_each(|(limit, _)| *limit = *value);
+            }
+        }
+        for (name, folder) in &file.toolchains {
+            if self.permits_value(layer, &format!("[toolchains] {name}"), folder) {
+                let folder = self.place(layer, "[toolchains]", folder)?;
+                self.toolchains.insert(name.clone(), folder);
+            }
+        }
+        if let Some(path) = file.audit.path.as_ref().filter(|path| self.permits_value(layer, "[audit] path", path)) {
+            self.config.log = self.place(layer, "[audit] path", path)?;
+        }
+        self.config.durability = file.audit.durability.unwrap_or(self.config.durability);
+        for rule in file.rules.iter().filter(|rule| rule.effect == Effect::Allow) {
+            if self.permits_value(layer, "[[rules]] allow", &rule.tool) {
+                self.config.rules.push(rule.clone());
+            }
+        }
+        self.config.tests.extend(file.tests.iter().cloned());
+        Ok(())
+    }
+
+    fn search(&mut self, layers: &[Layer]) -> Result<(), ConfigError> {
+        const KEY: &str = "[web_search] endpoint";
+        let default = Url::parse(DUCKDUCKGO).ok();
+        self.config.search =
+            default.clone().map(|endpoint| Search { engine: Engine::Duckduckgo, endpoint, is_granted: false });
+        for layer in layers.iter().filter(|layer| layer.standing != Standing::DenialsOnly) {
+            let Some(section @ WebSearch { engine, endpoint }) = &layer.file.web_search else { continue };
+            if !self.permits_value(layer, "[web_search]", section) {
+                continue;
+            }
+            let engine = engine.unwrap_or(if endpoint.is_some() { Engine::Searxng } else { Engine::Duckduckgo });
+            let url = match endpoint {
+                Some(text) => {
+                    Url::parse(&self.substitute(layer, KEY, text)?).ok().filter(|url| Destination::of(url).is_some())
+                }
+                None => default.clone().filter(|_| engine == Engine::Duckduckgo),
+            };
+            let why = "give the search service's address, starting with http:// or https://";
+            let url = url.ok_or_else(|| fault(layer, KEY, endpoint.as_deref().unwrap_or_default(), why))?;
+            self.config.search = Some(Search { engine, endpoint: url, is_granted: endpoint.is_some() });
+        }
+        Ok(())
+    }
+}

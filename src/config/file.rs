@@ -1,0 +1,168 @@
+//! A config file as it is written.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::ConfigError;
+use crate::model::Effect;
+use crate::model::text::nearest;
+use crate::policy::Rule;
+
+/// A file cannot set its own size limit, so a variable does.
+const SIZE_VARIABLE: &str = "RAVENCLAWS_CONFIG_MB";
+const DEFAULT_MB: u64 = 4;
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub extends: Option<String>,
+    pub runtime: Runtime,
+    pub security: Option<Security>,
+    pub limits: BTreeMap<toml::Spanned<String>, u64>,
+    pub toolchains: BTreeMap<String, String>,
+    pub audit: Audit,
+    pub mcp: Mcp,
+    pub rules: Vec<Rule>,
+    pub tests: Vec<Test>,
+    pub web_search: Option<WebSearch>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Runtime {
+    pub workdir: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Security {
+    pub allowed_paths: Vec<String>,
+    pub read_only_paths: Vec<String>,
+    pub denied_paths: Vec<String>,
+    pub allowed_shell_commands: Vec<String>,
+    pub denied_shell_commands: Vec<String>,
+    pub allowed_domains: Vec<String>,
+    pub allowed_env: Vec<String>,
+    pub unlisted: Option<Unlisted>,
+    pub sandbox_enabled: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unlisted {
+    Deny,
+    Ask,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub path: Option<String>,
+    pub durability: Option<Durability>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Durability {
+    #[default]
+    Batched,
+    Sync,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mcp {
+    pub allowed_launchers: Option<Vec<String>>,
+    pub servers: Vec<Server>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub name: String,
+    pub command: Option<String>,
+    pub args: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub cwd: Option<String>,
+    pub toolchain: Option<String>,
+    pub enabled: Option<bool>,
+    pub timeout_secs: Option<u32>,
+    pub prefix: Option<String>,
+    pub tools: Vec<String>,
+    pub auto_approve: Vec<String>,
+    pub allowed_paths: Vec<String>,
+    pub read_only_paths: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Test {
+    pub tool: String,
+    #[serde(default)]
+    pub arguments: serde_json::Map<String, serde_json::Value>,
+    pub expect: Effect,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct WebSearch {
+    pub engine: Option<Engine>,
+    pub endpoint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    Searxng,
+    Duckduckgo,
+}
+
+impl File {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        let fault = |why: String| ConfigError(format!("{name}: {why}"));
+        let limit_mb =
+            std::env::var(SIZE_VARIABLE).ok().and_then(|text| text.parse::<u32>().ok()).map_or(DEFAULT_MB, u64::from);
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take((limit_mb << 20) + 1).read_to_end(&mut bytes))
+            .map_err(|error| fault(format!("cannot read this config: {error}")))?;
+        if bytes.len() as u64 > limit_mb << 20 {
+            return Err(fault(format!(
+                "a config file is limited to {limit_mb} MiB; set {SIZE_VARIABLE} to raise that"
+            )));
+        }
+        let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+        if damaged {
+            return Err(fault("it is not UTF-8; save it as UTF-8".into()));
+        }
+        Self::parse(&text, &name)
+    }
+
+    pub fn parse(text: &str, name: &str) -> Result<Self, ConfigError> {
+        let file: Self = toml::from_str(text).map_err(|error| located(text, name, error.span(), error.message()))?;
+        for (key, value) in &file.limits {
+            let complaint = match crate::model::Limits::default().by_key(key.get_ref()) {
+                Some((_, most)) if (1..=most).contains(value) => continue,
+                Some((_, most)) => format!("`{key}` must be from 1 to {most}"),
+                None => format!("unknown field `{key}`, expected one of `{}`", crate::model::Limits::KEYS.join("`, `")),
+            };
+            return Err(located(text, name, Some(key.span()), &complaint));
+        }
+        Ok(file)
+    }
+}
+
+/// A message that shows the line and, for an unknown key or value, the nearest right one.
+fn located(text: &str, name: &str, span: Option<std::ops::Range<usize>>, message: &str) -> ConfigError {
+    let number = crate::model::text::cut(text, span.map_or(0, |span| span.start)).matches('\n').count() + 1;
+    let line = crate::model::text::cut(text.lines().nth(number - 1).unwrap_or_default(), 200);
+    let mut words = message.split('`').skip(1).step_by(2);
+    let near = words.next().filter(|_| message.starts_with("unknown")).and_then(|word| nearest(word, words));
+    let hint = near.map(|near| format!("\n  did you mean `{near}`?")).unwrap_or_default();
+    let message = message.replacen("unknown field", "unknown key", 1).replacen("unknown variant", "unknown value", 1);
+    ConfigError(format!("{name}, line {number}: {message}\n  {number} | {line}{hint}"))
+}

@@ -1,0 +1,161 @@
+//! Files and flags become one checked [`Config`]. Nothing is guessed: a key or value that is not
+//! understood is an error that shows where it is.
+
+mod builder;
+mod file;
+mod layers;
+mod places;
+mod security;
+mod servers;
+
+pub use file::{Durability, Engine, Test};
+pub use places::Places;
+pub use servers::Server;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use url::Url;
+
+use crate::model::{Limits, sha256_hex};
+use crate::policy::Rule;
+use crate::policy::commands::CommandRules;
+use crate::policy::hosts::HostPattern;
+use crate::policy::paths::Grant;
+use crate::policy::pattern::PathPattern;
+use builder::Builder;
+use layers::Layers;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Listing {
+    /// Only the tools that the policy could allow
+    #[default]
+    Curated,
+    /// Every tool, with the policy unchanged
+    Full,
+}
+
+/// What the command line asks for.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub configs: Vec<PathBuf>,
+    pub workdir: Option<PathBuf>,
+    pub allow_write: bool,
+    pub listing: Listing,
+    pub excluded_tools: Vec<String>,
+    /// `--mcp`; empty for `--no-mcp`.
+    pub only_servers: Option<Vec<String>>,
+    pub mcp_clients: Vec<String>,
+    pub wrapped: Option<Vec<String>>,
+    /// The client's first root, which replaces a workdir that nobody chose.
+    pub root: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Search {
+    pub engine: Engine,
+    pub endpoint: Url,
+    /// Whether the user wrote the endpoint, which grants it.
+    pub is_granted: bool,
+}
+
+/// A found config with parts that need the user's yes.
+#[derive(Debug)]
+pub struct Found {
+    pub path: PathBuf,
+    /// Those parts, a line each.
+    pub grants: Vec<String>,
+    pub digest: String,
+    pub is_trusted: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Config {
+    /// Where relative paths in calls start.
+    pub workdir: PathBuf,
+    /// The folder that we were started in, if nobody chose it and it is too wide to grant.
+    pub unchosen_workdir: Option<PathBuf>,
+    /// Whether the workdir is to be writable once there is one.
+    pub writes_workdir: bool,
+    pub grants: Vec<Grant>,
+    /// Every granted path as it is spelt, before its links are followed.
+    #[serde(skip)]
+    pub anchors: Vec<PathBuf>,
+    pub denied_paths: Vec<PathPattern>,
+    pub commands: CommandRules,
+    pub hosts: Vec<HostPattern>,
+    pub allowed_env: Vec<String>,
+    pub unlisted_asks: bool,
+    pub sandbox_enabled: bool,
+    pub limits: Limits,
+    pub log: PathBuf,
+    pub durability: Durability,
+    pub servers: Vec<Server>,
+    pub rules: Vec<Rule>,
+    pub search: Option<Search>,
+    pub listing: Listing,
+    pub excluded_tools: Vec<String>,
+    pub has_builtin_tools: bool,
+    /// The files in use, extended and chained ones too.
+    pub files: Vec<PathBuf>,
+    #[serde(skip)]
+    pub tests: Vec<Test>,
+    /// Values to keep out of records.
+    #[serde(skip)]
+    pub secrets: Vec<String>,
+    #[serde(skip)]
+    pub found: Option<Found>,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// `is_trusted` tells whether the user has said yes to a found config with this digest.
+    pub fn load(
+        options: &Options,
+        places: &Places,
+        is_trusted: impl Fn(&Path, &str) -> bool,
+    ) -> Result<Self, ConfigError> {
+        let named: Vec<PathBuf> = options.configs.iter().map(|path| places.current.join(path)).collect();
+        let given = options.workdir.as_ref().map(|path| places.absolute(&path.to_string_lossy(), &places.current));
+        let folders: Vec<&Path> =
+            given.iter().chain(&options.root).chain([&places.current]).map(PathBuf::as_path).collect();
+        let layers = Layers::load(&named, &folders, places)?;
+        let build = |trusted| {
+            Builder::new(options, places, layers.found.as_deref(), trusted).build(&layers.layers, given.as_deref())
+        };
+        let (mut config, grants) = build(false)?;
+        if let Some(path) = layers.found.clone().filter(|_| !grants.is_empty()) {
+            let digest = sha256_hex(serde_json::json!(grants).to_string());
+            let is_trusted = is_trusted(&path, &digest);
+            if is_trusted {
+                config = build(true)?.0;
+            }
+            config.found = Some(Found { path, grants, digest, is_trusted });
+        }
+        Ok(config)
+    }
+
+    /// What the user must be told before this config is used.
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices = Vec::new();
+        if let Some(Found { path, grants, is_trusted: false, .. }) = &self.found {
+            let grants: Vec<&str> = grants.iter().map(|grant| crate::model::text::cut(grant, 200)).take(50).collect();
+            let (path, grants) = (path.display(), grants.join("\n  "));
+            notices.push(format!(
+                "{path} is not trusted, so these parts of it wait for `ravenclaws trust` in that folder:\n  {grants}"
+            ));
+        }
+        if !self.sandbox_enabled {
+            notices.push(
+                "THE JAIL IS OFF (sandbox_enabled = false): commands and servers run with all of your rights".into(),
+            );
+        }
+        notices
+    }
+}

@@ -1,0 +1,175 @@
+//! The `[security]` section: what a layer grants, and what it denies.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::ConfigError;
+use super::builder::{Builder, fault};
+use super::file::Unlisted;
+use super::layers::Layer;
+use crate::model::Effect;
+use crate::policy::commands::CommandRule;
+use crate::policy::hosts::HostPattern;
+use crate::policy::paths::{Access, Fences, Grant, Origin, PathRules};
+use crate::policy::pattern::PathPattern;
+use crate::screen::names_a_secret;
+use crate::sys::paths;
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+const WRITING_COMMANDS: [&str; 5] = ["mkdir", "cp", "mv", "rm", "touch"];
+
+impl Builder<'_> {
+    pub(super) fn denials(&mut self, layer: &Layer) -> Result<(), ConfigError> {
+        self.config.rules.extend(layer.file.rules.iter().filter(|rule| rule.effect != Effect::Allow).cloned());
+        let Some(security) = &layer.file.security else { return Ok(()) };
+        for text in &security.denied_paths {
+            const KEY: &str = "[security] denied_paths";
+            let Some(glob) = self.expand(layer, KEY, text)? else { continue };
+            // As in a .gitignore, `*.db` is meant at any depth.
+            let glob = if !glob.contains('/') && glob.contains(WILDCARDS) { format!("**/{glob}") } else { glob };
+            let patterns = self.patterns(layer, &glob, false).map_err(|why| fault(layer, KEY, text, why))?;
+            self.config.denied_paths.extend(patterns);
+        }
+        let denied = self.commands(layer, "[security] denied_shell_commands", &security.denied_shell_commands)?;
+        self.config.commands.denied.extend(denied);
+        Ok(())
+    }
+
+    /// The pattern with the links in its literal start followed, then as spelt if that differs.
+    fn patterns(&self, layer: &Layer, glob: &str, match_case: bool) -> Result<Vec<PathPattern>, String> {
+        let literal_end =
+            glob.find(WILDCARDS).map_or(glob.len(), |at| glob[..at].rfind('/').map_or(0, |slash| slash + 1));
+        let (literal, rest) = glob.split_at(literal_end);
+        let start = if glob.starts_with("**") { "/".into() } else { self.places.absolute(literal, self.base(layer)) };
+        let mut starts = vec![paths::real(&start).map_err(|error| error.to_string())?, paths::tidy(&start)];
+        starts.dedup();
+        let mut patterns: Vec<_> = starts.iter().map(|start| PathPattern::new(start, rest, match_case)).collect();
+        // Brackets are also part of ordinary names, such as `app/[id]`.
+        if rest.contains(['[', '{']) && !rest.contains(['*', '?']) {
+            patterns.push(PathPattern::new(&starts[0].join(rest), "", match_case));
+        }
+        patterns.into_iter().collect()
+    }
+
+    fn commands(&mut self, layer: &Layer, key: &str, entries: &[String]) -> Result<Vec<CommandRule>, ConfigError> {
+        let mut rules = Vec::new();
+        for text in entries {
+            let Some(expanded) = self.expand(layer, key, text)? else { continue };
+            let place = |path: &str| match paths::real_parent(&self.places.absolute(path, self.base(layer))) {
+                Ok(exact) if !path.contains(WILDCARDS) => PathPattern::new(&exact, "", true),
+                _ => Ok(self.patterns(layer, path, true)?.remove(0)),
+            };
+            rules.push(CommandRule::parse(&expanded, place).map_err(|why| fault(layer, key, text, why))?);
+        }
+        Ok(rules)
+    }
+
+    pub(super) fn grants(&mut self, layer: &Layer) -> Result<(), ConfigError> {
+        let Some(security) = &layer.file.security else { return Ok(()) };
+        let grants = self.path_grants(layer, "[security]", &security.allowed_paths, &security.read_only_paths)?;
+        self.config.grants.extend(grants);
+        let allowed = self.commands(layer, "[security] allowed_shell_commands", &security.allowed_shell_commands)?;
+        self.config.commands.allowed.extend(allowed);
+        let hosts = self.hosts(layer, "[security] allowed_domains", &security.allowed_domains)?;
+        self.config.hosts.extend(hosts);
+        for name in &security.allowed_env {
+            if self.permits_value(layer, "[security] allowed_env", name) {
+                self.config.allowed_env.push(name.clone());
+                let values = std::env::vars_os()
+                    .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+                let secret =
+                    values.filter(|(set, _)| crate::policy::pattern::wildcard(name, set) && names_a_secret(set));
+                self.config.secrets.extend(secret.map(|(_, value)| value));
+            }
+        }
+        if let Some(unlisted) = security.unlisted {
+            self.config.unlisted_asks =
+                unlisted == Unlisted::Ask && self.permits_value(layer, "[security] unlisted", unlisted);
+        }
+        if let Some(enabled) = security.sandbox_enabled {
+            self.config.sandbox_enabled = enabled || !self.permits_value(layer, "[security] sandbox_enabled", enabled);
+        }
+        Ok(())
+    }
+
+    pub(super) fn hosts(
+        &mut self,
+        layer: &Layer,
+        key: &str,
+        entries: &[String],
+    ) -> Result<Vec<HostPattern>, ConfigError> {
+        let mut hosts = Vec::new();
+        for text in entries {
+            if self.permits_value(layer, key, text) {
+                hosts.push(
+                    HostPattern::parse(&self.substitute(layer, key, text)?)
+                        .map_err(|why| fault(layer, key, text, why))?,
+                );
+            }
+        }
+        Ok(hosts)
+    }
+
+    pub(super) fn path_grants(
+        &mut self,
+        layer: &Layer,
+        section: &str,
+        writable: &[String],
+        readable: &[String],
+    ) -> Result<Vec<Grant>, ConfigError> {
+        let mut grants = Vec::new();
+        for (text, write) in writable.iter().map(|text| (text, true)).chain(readable.iter().map(|text| (text, false))) {
+            let key = format!("{section} {}", if write { "allowed_paths" } else { "read_only_paths" });
+            let Some(expanded) = self.expand(layer, &key, text)? else { continue };
+            let expanded = expanded.strip_suffix("/**").unwrap_or(&expanded);
+            if expanded.is_empty() || expanded.contains(['*', '?']) {
+                return Err(fault(
+                    layer,
+                    &key,
+                    text,
+                    "name a folder or a file, with no wildcard; a folder grants all that it holds",
+                ));
+            }
+            let from_workdir =
+                text.contains("${workdir}") || (layer.base.is_none() && !expanded.starts_with(['/', '~']));
+            if from_workdir && self.config.unchosen_workdir.is_some() {
+                self.config.writes_workdir |= write;
+                continue;
+            }
+            let spelt = self.places.absolute(expanded, self.base(layer));
+            let path = paths::real(&spelt).map_err(|error| fault(layer, &key, text, error))?;
+            if self.is_ordinary(&path) || self.permits_value(layer, &key, &path) {
+                if !path.exists() {
+                    self.config.warnings.push(format!("{key} names {}, which does not exist", path.display()));
+                }
+                self.config.anchors.extend([paths::tidy(&spelt), path.clone()]);
+                grants.push(Grant { path, write, origin: Origin::Named });
+            }
+        }
+        Ok(grants)
+    }
+
+    /// Whether a found config may grant `path` at once: it lies in that config's folder, and lifts no guard.
+    pub(super) fn is_ordinary(&self, path: &Path) -> bool {
+        let Some(folder) = self.found_in.as_ref().filter(|folder| !self.places.is_too_wide(folder)) else {
+            return false;
+        };
+        let rules = PathRules {
+            grants: vec![Grant { path: folder.clone(), write: true, origin: Origin::Named }],
+            fences: Arc::new(Fences { home: self.places.home.clone(), ..Fences::default() }),
+        };
+        path == folder || (rules.check(path, Access::Write).is_ok() && rules.guards_alike(folder, path))
+    }
+
+    pub(super) fn allow_write(&mut self) {
+        if !self.options.allow_write {
+            return;
+        }
+        self.config.writes_workdir = true;
+        if self.config.unchosen_workdir.is_none() {
+            self.config.grants.push(Grant { path: self.config.workdir.clone(), write: true, origin: Origin::Named });
+        }
+        let rules = WRITING_COMMANDS.iter().filter_map(|name| CommandRule::parse(name, |_| Err(String::new())).ok());
+        self.config.commands.allowed.extend(rules);
+    }
+}

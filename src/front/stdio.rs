@@ -1,0 +1,97 @@
+//! One client on standard input and output. Standard output carries protocol frames only.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
+
+use super::session::Session;
+use crate::instance::Instance;
+use crate::wire::{Lines, Outbox};
+
+/// A standard stream. Polling it sets a flag that other processes may share, so that is put back afterwards.
+struct Stream {
+    file: std::fs::File,
+    flags: OFlag,
+}
+
+enum Pollable {
+    Pipe(OwnedFd),
+    /// Node gives its children sockets.
+    Socket(UnixStream),
+}
+
+impl Stream {
+    fn new(stream: impl AsFd) -> io::Result<Self> {
+        Ok(Self {
+            flags: OFlag::from_bits_retain(fcntl(&stream, FcntlArg::F_GETFL)?),
+            file: stream.as_fd().try_clone_to_owned()?.into(),
+        })
+    }
+
+    /// `None` for a file or a terminal, which tokio serves from a thread at the cost of a hand-off for each read.
+    fn pollable(&self) -> io::Result<Option<Pollable>> {
+        let (kind, fd) = (self.file.metadata()?.file_type(), OwnedFd::from(self.file.try_clone()?));
+        if !kind.is_socket() {
+            return Ok(kind.is_fifo().then_some(Pollable::Pipe(fd)));
+        }
+        let socket = std::os::unix::net::UnixStream::from(fd);
+        socket.set_nonblocking(true)?;
+        Ok(Some(Pollable::Socket(UnixStream::from_std(socket)?)))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let _ = fcntl(&self.file, FcntlArg::F_SETFL(self.flags));
+    }
+}
+
+/// Serves until the input ends and what is in flight has been answered, or until `interrupted`.
+pub async fn serve_stdio(instance: Arc<Instance>, interrupted: impl Future<Output = ()>) -> io::Result<()> {
+    let (stdin, stdout) = (Stream::new(io::stdin())?, Stream::new(io::stdout())?);
+    let input: Box<dyn AsyncRead + Unpin + Send> = match stdin.pollable()? {
+        Some(Pollable::Pipe(fd)) => Box::new(pipe::Receiver::from_owned_fd(fd)?),
+        Some(Pollable::Socket(socket)) => Box::new(socket),
+        None => Box::new(tokio::io::stdin()),
+    };
+    let output: Box<dyn AsyncWrite + Unpin + Send> = match stdout.pollable()? {
+        Some(Pollable::Pipe(fd)) => Box::new(pipe::Sender::from_owned_fd(fd)?),
+        Some(Pollable::Socket(socket)) => Box::new(socket),
+        None => Box::new(tokio::io::stdout()),
+    };
+    let limits = instance.gate().planner.config.limits;
+    let outbox = Outbox::default();
+    let session = Session::new(instance, outbox.clone());
+    // Tasks of their own, so that a frame wakes only the one that it concerns.
+    let reader = tokio::spawn({
+        let (session, outbox) = (session.clone(), outbox.clone());
+        async move {
+            let mut lines = Lines::new(input, limits.message_bytes());
+            while let Some(line) = lines.next().await {
+                session.receive(line).await;
+            }
+            session.finish().await;
+            outbox.close();
+        }
+    });
+    let writer = tokio::spawn(async move { outbox.pump(output, Duration::from_secs(limits.stall_secs)).await });
+    let ended = tokio::select! {
+        written = writer => written?,
+        () = interrupted => Ok(()),
+    };
+    reader.abort();
+    session.cancel_all().await;
+    match ended {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(io::Error::other(format!("the client is disconnected: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,146 @@
+//! The broker: a thread of the helper that does the jailed program's file operations for it.
+//!
+//! Landlock can grant a folder, but cannot leave out `.env` or `.git/hooks` inside it. So the filter sends
+//! every call that names a file here. The broker copies the path, resolves it itself, asks the policy's own
+//! [`PathRules`](crate::policy::paths::PathRules), and acts on what it resolved. It never lets the kernel go on
+//! with a path that the program could still change, and the outer Landlock layer binds it too.
+
+mod caller;
+mod decode;
+mod metadata;
+mod names;
+mod open;
+mod processes;
+mod resolve;
+
+pub use decode::FILE_CALLS;
+pub use processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use nix::errno::Errno;
+
+use super::helper::report;
+use super::spec::{Event, Stop, Walls};
+use crate::model::lock;
+use crate::policy::paths::Access;
+use crate::sys::seccomp::{Listener, Notification};
+use caller::Caller;
+use decode::Operation;
+
+pub const SOCKET_CALLS: &[libc::c_long] = &[libc::SYS_socket, libc::SYS_connect, libc::SYS_bind];
+
+/// Distinct stops reported for one jail.
+const MOST_STOPS: usize = 200;
+/// Calls that may block at once, each on a thread of its own.
+const MOST_WAITING: usize = 256;
+
+enum Answer {
+    Done,
+    File {
+        file: OwnedFd,
+        close_on_exec: bool,
+    },
+    /// The kernel may run the call: only its registers were looked at.
+    Resume,
+    /// Work that may block.
+    Later(Box<dyn FnOnce(&Broker) -> nix::Result<Answer> + Send>),
+}
+
+pub struct Broker {
+    listener: Listener,
+    walls: Walls,
+    /// Its lock orders changes of names among all of this user's jails.
+    turns: File,
+    reported: Mutex<HashSet<Stop>>,
+    waiting: AtomicUsize,
+}
+
+impl Broker {
+    pub fn spawn(listener: Listener, walls: Walls, turns: File) -> io::Result<()> {
+        let broker =
+            Arc::new(Self { listener, walls, turns, reported: Mutex::default(), waiting: AtomicUsize::new(0) });
+        std::thread::Builder::new().spawn(move || broker.serve()).map(drop)
+    }
+
+    /// If this ever returns, the listener closes and every brokered call fails.
+    fn serve(self: Arc<Self>) {
+        loop {
+            match self.listener.next() {
+                Ok(call) => self.answer(call.id, self.handle(&call)),
+                // The caller was interrupted or killed first, or every process has ended.
+                Err(Errno::ENOENT | Errno::EINTR) => std::thread::yield_now(),
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn answer(self: &Arc<Self>, id: u64, answer: nix::Result<Answer>) {
+        let failed = match answer {
+            Ok(Answer::Done) => self.listener.finish(id, Ok(())),
+            Ok(Answer::Resume) => self.listener.resume(id),
+            Ok(Answer::File { file, close_on_exec }) => self.listener.give(id, file.as_fd(), close_on_exec),
+            Ok(Answer::Later(_)) if self.waiting.load(Ordering::Relaxed) >= MOST_WAITING => Err(Errno::EAGAIN),
+            Ok(Answer::Later(work)) => {
+                let broker = self.clone();
+                self.waiting.fetch_add(1, Ordering::Relaxed);
+                let spawned = std::thread::Builder::new().spawn(move || {
+                    broker.answer(id, work(&broker));
+                    broker.waiting.fetch_sub(1, Ordering::Relaxed);
+                });
+                spawned.map(drop).map_err(|_| {
+                    self.waiting.fetch_sub(1, Ordering::Relaxed);
+                    Errno::EAGAIN
+                })
+            }
+            Err(errno) => Err(errno),
+        };
+        if failed.is_err() {
+            let _ = self.listener.finish(id, failed);
+        }
+    }
+
+    fn handle(&self, call: &Notification) -> nix::Result<Answer> {
+        let caller = Caller(call.thread);
+        if SOCKET_CALLS.contains(&call.number) {
+            // Programs try the name service's Unix socket as a matter of course.
+            if call.number == libc::SYS_socket && [libc::AF_INET, libc::AF_INET6].contains(&(call.args[0] as i32)) {
+                self.report(Stop::Network);
+            }
+            return Err(Errno::EACCES);
+        }
+        match decode::operation(call, caller)? {
+            None => processes::check(call),
+            Some(Operation::Open { at, flags, mode }) => self.open(caller, &at, flags, mode),
+            Some(Operation::Name(change)) => self.change_name(caller, change).map(|()| Answer::Done),
+            Some(Operation::Metadata { at, follow, change }) => {
+                self.change_metadata(caller, &at, follow, change).map(|()| Answer::Done)
+            }
+        }
+    }
+
+    fn report(&self, stop: Stop) {
+        let mut reported = lock(&self.reported);
+        if reported.len() < MOST_STOPS && reported.insert(stop.clone()) {
+            report(&Event::Stopped(stop));
+        }
+    }
+
+    /// Asks the policy, and reports a refusal.
+    fn require(&self, path: &Path, access: Access) -> nix::Result<()> {
+        self.walls.paths.check(path, access).map(drop).map_err(|why| {
+            self.report(Stop::Refused { path: shown(path), access, why });
+            Errno::EACCES
+        })
+    }
+}
+
+fn shown(path: &Path) -> String {
+    crate::model::text::cut(&path.to_string_lossy(), 1024).into()
+}

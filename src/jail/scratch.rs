@@ -1,0 +1,119 @@
+//! Jails' private folders. They lie in the cache folder, which every grant leaves out, so that no
+//! jail reaches another's, not even one that is granted `/tmp`.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use crate::model::lock;
+use crate::policy::paths::Grant;
+use crate::state::{key_for, make_private_folder};
+
+/// A run's folder that nobody has locked by this age belongs to a run that was killed.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+/// Where one jail keeps its own files.
+#[derive(Clone, Debug)]
+pub struct Private {
+    /// Holds `home`, `tmp` and `shm`, and lasts for this run.
+    pub root: PathBuf,
+    /// Lasts between runs, apart for each project and server.
+    pub cache: PathBuf,
+}
+
+impl Private {
+    pub fn home(&self) -> PathBuf {
+        self.root.join("home")
+    }
+
+    pub fn tmp(&self) -> PathBuf {
+        self.root.join("tmp")
+    }
+
+    pub fn shared_memory(&self) -> PathBuf {
+        self.root.join("shm")
+    }
+}
+
+/// The folders of one run, removed when it ends.
+pub struct Scratch {
+    cache: PathBuf,
+    run: PathBuf,
+    /// Locked while the run lasts. Nothing is made until a jail needs it.
+    held: Mutex<Option<File>>,
+    prepared: Mutex<Vec<PathBuf>>,
+}
+
+impl Scratch {
+    pub fn new(cache: &Path) -> io::Result<Self> {
+        // Short names, since the path of a Unix socket in TMPDIR has 107 bytes at most.
+        let run = cache.join("run").join(hex::encode(crate::model::random::<4>()?));
+        Ok(Self { cache: cache.into(), run, held: Mutex::default(), prepared: Mutex::default() })
+    }
+
+    /// The folders of a server's jail, or with no `server`, of the shell's.
+    pub fn private(&self, project: &Path, server: Option<&str>) -> Private {
+        let name = server.map_or("sh".into(), |server| key_for(Path::new(server))[..8].to_owned());
+        Private { root: self.run.join(&name), cache: self.cache.join(key_for(project)).join(name) }
+    }
+
+    /// Makes the folders. What is granted in the user's `home` gets a link in the jail's, so that `~/notes` works.
+    pub fn prepare(&self, private: &Private, home: &Path, grants: &[Grant]) -> io::Result<()> {
+        let in_cache = |error: io::Error| {
+            io::Error::other(format!("{}: {error}; set XDG_CACHE_HOME to a writable folder", self.cache.display()))
+        };
+        let mut prepared = lock(&self.prepared);
+        if prepared.contains(&private.cache) {
+            return Ok(());
+        }
+        self.hold().map_err(in_cache)?;
+        // Nothing may be made in folders that a jail has had, since it could have left links there.
+        if !private.root.exists() {
+            [private.home(), private.tmp(), private.shared_memory()]
+                .iter()
+                .try_for_each(|folder| make_private_folder(folder))
+                .map_err(in_cache)?;
+            let mut inside: Vec<&Path> = grants.iter().filter_map(|grant| grant.path.strip_prefix(home).ok()).collect();
+            inside.retain(|path| !path.as_os_str().is_empty());
+            inside.sort();
+            inside.dedup_by(|inner, outer| inner.starts_with(outer));
+            for relative in inside {
+                let link = private.home().join(relative);
+                link.parent()
+                    .map_or(Ok(()), make_private_folder)
+                    .and_then(|()| std::os::unix::fs::symlink(home.join(relative), &link))?;
+            }
+        }
+        make_private_folder(&private.cache).map_err(in_cache)?;
+        prepared.push(private.cache.clone());
+        Ok(())
+    }
+
+    fn hold(&self) -> io::Result<()> {
+        let mut held = lock(&self.held);
+        if held.is_none() {
+            make_private_folder(&self.run)?;
+            held.insert(File::open(&self.run)?).try_lock()?;
+            let runs = self.cache.join("run");
+            std::thread::spawn(move || remove_abandoned(&runs));
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self) {
+        if lock(&self.held).take().is_some() {
+            let _ = std::fs::remove_dir_all(&self.run);
+        }
+    }
+}
+
+fn remove_abandoned(runs: &Path) {
+    for entry in std::fs::read_dir(runs).into_iter().flatten().flatten() {
+        let age = entry.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age > Some(ABANDONED_AFTER) && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+    }
+}

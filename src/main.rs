@@ -1,0 +1,5 @@
+//! The `ravenclaws` binary.
+
+fn main() -> std::process::ExitCode {
+    ravenclaws::run()
+}

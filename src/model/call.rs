@@ -1,0 +1,132 @@
+//! A call on its way into the pipeline, and the reply on its way out.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::Decision;
+
+/// One valid JSON value, as the bytes that its sender wrote. Cloning and slicing copy nothing.
+#[derive(Clone, Debug)]
+pub struct Raw {
+    text: Arc<String>,
+    span: Range<usize>,
+}
+
+impl Raw {
+    /// `text` must be valid JSON on one line.
+    pub fn new(text: String) -> Self {
+        Self { span: 0..text.len(), text: Arc::new(text) }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text[self.span.clone()]
+    }
+
+    /// The part at `span`, counted from this value's start.
+    pub fn slice(&self, span: Range<usize>) -> Self {
+        Self { text: self.text.clone(), span: self.span.start + span.start..self.span.start + span.end }
+    }
+
+    pub fn decode<'a, T: serde::Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_str(self.as_str())
+    }
+}
+
+impl From<Value> for Raw {
+    fn from(value: Value) -> Self {
+        Self::new(value.to_string())
+    }
+}
+
+/// Who makes a call.
+#[derive(Debug)]
+pub struct Caller {
+    pub principal: String,
+    /// The name that the client gives itself: a claim, for the log alone.
+    pub client: String,
+}
+
+impl Caller {
+    /// The user who started this process, calling through `client`.
+    pub fn local(client: &str) -> Arc<Self> {
+        Arc::new(Self { principal: "local".into(), client: super::text::cut(client, 200).into() })
+    }
+}
+
+/// The way back to the client while its call runs.
+#[derive(Clone)]
+pub struct Peer(mpsc::Sender<Raw>);
+
+impl Peer {
+    const QUEUE: usize = 256;
+
+    pub fn new() -> (Self, mpsc::Receiver<Raw>) {
+        let (sender, receiver) = mpsc::channel(Self::QUEUE);
+        (Self(sender), receiver)
+    }
+
+    /// Passes on the parameters of a progress notification. Progress is advice, so a full queue drops it.
+    pub fn progress(&self, params: Raw) {
+        let _ = self.0.try_send(params);
+    }
+}
+
+pub struct Call {
+    pub caller: Arc<Caller>,
+    /// The tool's exposed name.
+    pub tool: String,
+    /// A JSON object.
+    pub arguments: Raw,
+    /// The request's other parameters, which an upstream server receives as they came.
+    pub params: Option<Raw>,
+    /// The request's `_meta` object.
+    pub meta: Option<Raw>,
+    /// Present if the client asked for progress.
+    pub peer: Option<Peer>,
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    /// A JSON-RPC `result`; `failed` mirrors its `isError`.
+    Result { body: Raw, failed: bool },
+    /// A JSON-RPC `error` object.
+    Error(Raw),
+}
+
+impl Reply {
+    pub fn result(body: Value) -> Self {
+        Self::Result { failed: body["isError"] == true, body: body.into() }
+    }
+
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::result(json!({"content": [{"type": "text", "text": text.into()}], "isError": false}))
+    }
+
+    /// A tool that ran and failed, in words that a model can act on.
+    pub fn failure(text: impl Into<String>) -> Self {
+        Self::result(json!({"content": [{"type": "text", "text": text.into()}], "isError": true}))
+    }
+
+    /// A call that was stopped. Clients find the decision in `_meta`.
+    pub fn denial(decision: &Decision) -> Self {
+        let content = json!([{"type": "text", "text": decision.to_string()}]);
+        Self::result(json!({"content": content, "isError": true, "_meta": {"ravenclaws/decision": decision}}))
+    }
+
+    pub fn error(code: i32, message: impl Into<String>) -> Self {
+        Self::Error(json!({"code": code, "message": message.into()}).into())
+    }
+
+    pub fn body(&self) -> &Raw {
+        match self {
+            Self::Result { body, .. } | Self::Error(body) => body,
+        }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        matches!(self, Self::Result { failed: false, .. })
+    }
+}

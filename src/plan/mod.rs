@@ -1,0 +1,235 @@
+//! Finds out what a call needs. This is the I/O that keeps `policy` pure: paths are resolved, programs
+//! are looked up, and the jail is drawn from the same grants that decide the call.
+
+mod installation;
+mod server;
+mod shell;
+mod walls;
+mod warnings;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::catalog;
+use crate::config::{Config, Engine, Places, Search};
+use crate::jail::Scratch;
+use crate::model::{Decision, Raw};
+use crate::policy::hosts::{Destination, HostPattern, HostRules};
+use crate::policy::paths::{Access, Fences, PathRules};
+use crate::policy::pattern::PathPattern;
+use crate::policy::{Permit, Plan, Policy, SECURITY, ServerPolicy, Subject};
+use crate::sys::paths;
+use crate::tools::{Builtin, FetchArguments, FileTask, SearchArguments, Task};
+use server::{ArgumentPaths, Chain, ServerPlan};
+
+pub struct Planner {
+    pub config: Config,
+    pub policy: Arc<Policy>,
+    pub servers: Vec<ServerPlan>,
+    places: Places,
+    scratch: Arc<Scratch>,
+    /// The shell's `PATH`.
+    search_path: Vec<PathBuf>,
+}
+
+/// A built-in call's needs, and what to run if they are allowed.
+pub struct Planned {
+    pub plan: Plan,
+    /// `None` if the plan has an obstacle.
+    pub task: Option<Task>,
+    /// The jail, as the log describes it.
+    pub jail: String,
+}
+
+/// Patterns for each path as spelt and as resolved, followed by `glob`.
+fn at_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, glob: &str) -> Vec<PathPattern> {
+    let spellings = |path: &PathBuf| [Ok(paths::tidy(path)), paths::real_parent(path), paths::real(path)];
+    let all: std::collections::BTreeSet<PathBuf> = paths.into_iter().flat_map(spellings).flatten().collect();
+    all.iter().filter_map(|path| PathPattern::new(path, glob, false).ok()).collect()
+}
+
+fn fences(config: &Config, places: &Places, arguments: &[ArgumentPaths]) -> Fences {
+    let (binary, outer) = (std::env::current_exe().ok(), Chain::inherited().fixed);
+    let mut fixed =
+        at_paths(config.files.iter().chain([&config.log, &places.user_config]).chain(&binary).chain(&outer), "");
+    fixed.extend(at_paths(&config.log.parent().map(PathBuf::from), "tampered-*.jsonl"));
+    Fences {
+        home: places.home.clone(),
+        denied: config.denied_paths.clone(),
+        sealed: at_paths([&places.state, &places.cache], ""),
+        fixed,
+        anchors: at_paths(config.anchors.iter().chain(arguments.iter().flat_map(|paths| &paths.anchors)), ""),
+        ..Fences::default()
+    }
+}
+
+fn decode<T: DeserializeOwned>(arguments: Value) -> Result<T, Decision> {
+    serde_json::from_value(arguments).map_err(invalid)
+}
+
+fn invalid(why: impl std::fmt::Display) -> Decision {
+    let reason = format!("the arguments are not valid: {}", crate::model::text::cut(&why.to_string(), 400));
+    Decision::deny("arguments", reason, "follow the tool's input schema")
+}
+
+impl Planner {
+    pub fn new(config: Config, places: &Places, scratch: Arc<Scratch>) -> Self {
+        let arguments: Vec<_> = config.servers.iter().map(|server| ArgumentPaths::of(server, places)).collect();
+        let fences = Arc::new(fences(&config, places, &arguments));
+        let servers = config.servers.iter().zip(arguments).map(|(server, ArgumentPaths { profile, grants, .. })| {
+            let base = grants.iter().find(|grant| grant.write).map_or(&server.cwd, |grant| &grant.path).clone();
+            let paths =
+                PathRules { grants: server.grants.iter().cloned().chain(grants).collect(), fences: fences.clone() };
+            let auto_approve = server
+                .auto_approve
+                .iter()
+                .chain(profile.iter().flat_map(|profile| &profile.auto_approve))
+                .cloned()
+                .collect();
+            ServerPlan { policy: ServerPolicy { name: server.name.clone(), paths, auto_approve }, profile, base }
+        });
+        let servers = servers.collect();
+        let policy = Arc::new(Policy {
+            paths: PathRules { grants: config.grants.clone(), fences },
+            commands: config.commands.clone(),
+            hosts: HostRules { allowed: config.hosts.clone(), endpoints: Vec::new(), section: SECURITY.into() },
+            rules: config.rules.clone(),
+            unlisted_asks: config.unlisted_asks,
+            unchosen_workdir: config.unchosen_workdir.clone(),
+        });
+        let mut planner =
+            Self { config, policy, servers, places: places.clone(), scratch, search_path: paths::search_path() };
+        // In a folder that the agent can write, any program could take an allowed name.
+        let is_safe = |folder: &PathBuf| {
+            !planner.is_writable(folder)
+                || paths::real(folder).is_ok_and(|real| planner.policy.commands.allow_all_in(&real))
+        };
+        planner.search_path = planner
+            .search_path
+            .iter()
+            .filter(|folder| is_safe(folder) || installation::is_system(folder))
+            .cloned()
+            .collect();
+        planner
+    }
+
+    /// Whether any tool or server could have put something at `path`.
+    fn is_writable(&self, path: &Path) -> bool {
+        let all = || self.servers.iter().map(|server| &server.policy.paths).chain([&self.policy.paths]);
+        let writes =
+            |path: &Path| all().any(|rules| rules.reaches(path, true) && rules.check(path, Access::Write).is_ok());
+        !installation::is_system(path) && (writes(path) || paths::real_parent(path).is_ok_and(|real| writes(&real)))
+    }
+
+    fn resolve(&self, text: &str, base: &Path) -> Result<PathBuf, Decision> {
+        paths::real(&self.places.absolute(text, base))
+            .map_err(|error| invalid(format!("{}: {error}", crate::model::text::cut(text, 200))))
+    }
+
+    pub fn builtin(&self, tool: Builtin, arguments: &Raw) -> Planned {
+        let mut planned = Planned { plan: Plan::default(), task: None, jail: "null".into() };
+        let task = arguments.decode().map_err(invalid).and_then(|arguments| match tool {
+            Builtin::Shell => self.shell(decode(arguments)?, &mut planned),
+            Builtin::WebFetch => Self::fetch(decode(arguments)?, &mut planned.plan),
+            Builtin::WebSearch => self.search(decode(arguments)?, &mut planned.plan),
+            _ => self.file(tool, arguments, &mut planned.plan),
+        });
+        match task {
+            Ok(task) => planned.task = Some(task),
+            Err(obstacle) => planned.plan.obstacles.push(obstacle),
+        }
+        planned
+    }
+
+    fn file(&self, tool: Builtin, mut arguments: Value, plan: &mut Plan) -> Result<Task, Decision> {
+        let given = arguments.as_object_mut().and_then(|arguments| arguments.shift_remove("path"));
+        let text =
+            given.as_ref().and_then(Value::as_str).ok_or_else(|| invalid("`path` must be given, as a string"))?;
+        let task: FileTask = decode(Value::Object([(tool.name().to_owned(), arguments)].into_iter().collect()))?;
+        let path = self.resolve(text, &self.config.workdir)?;
+        let lists = matches!(tool, Builtin::ListDirectory | Builtin::SearchFiles) && !path.is_file();
+        let access = Access::of(task.writes(), lists);
+        plan.paths.push((path.clone(), access));
+        // A guarded name keeps its guard when it is a link, as `.env` often is.
+        let as_named = paths::real_parent(&self.places.absolute(text, &self.config.workdir)).ok();
+        plan.paths.extend(
+            as_named
+                .filter(|named| *named != path && self.policy.paths.reaches(named, task.writes()))
+                .map(|named| (named, access)),
+        );
+        Ok(Task::File { path, task })
+    }
+
+    fn fetch(FetchArguments { url, max_bytes }: FetchArguments, plan: &mut Plan) -> Result<Task, Decision> {
+        let url = Url::parse(&url)
+            .map_err(|error| invalid(format!("`url` must be a whole URL, such as https://example.com/: {error}")))?;
+        plan.hosts.push(Destination::of(&url).ok_or_else(|| invalid("only http and https URLs can be fetched"))?);
+        Ok(Task::Fetch { url, max_bytes })
+    }
+
+    fn search(
+        &self,
+        SearchArguments { query, max_results }: SearchArguments,
+        plan: &mut Plan,
+    ) -> Result<Task, Decision> {
+        let Search { engine, endpoint, is_granted } =
+            self.config.search.as_ref().ok_or_else(|| invalid("no search service is set"))?;
+        let (mut url, mut hosts) = (endpoint.clone(), self.policy.hosts.clone());
+        url.query_pairs_mut().append_pair("q", &query);
+        if *engine == Engine::Searxng {
+            url.query_pairs_mut().append_pair("format", "json");
+            url.set_path(&format!("{}/search", endpoint.path().trim_end_matches('/').trim_end_matches("/search")));
+        }
+        match is_granted {
+            true => hosts.endpoints.extend(Destination::of(&url).map(HostPattern::exactly)),
+            false => plan.hosts.extend(Destination::of(&url)),
+        }
+        Ok(Task::Search { url, engine: *engine, max_results, hosts })
+    }
+
+    /// The decision on a call, with no server started. A server's tool is known by its prefix.
+    pub fn explain(&self, tool: &str, arguments: &Raw) -> Decision {
+        let excluded =
+            |reason| Decision::deny("tools", format!("`{tool}` is hidden: {reason}"), "see `ravenclaws mcp list`");
+        let decide = |subject, plan: &Plan| {
+            self.policy.decide(subject, plan).map_or_else(|refusal| refusal, |permit: Permit| permit.decision().clone())
+        };
+        if let Some(builtin) = Builtin::named(tool).filter(|_| self.config.has_builtin_tools) {
+            let hidden = catalog::exclusion(&self.config, [tool; 2], None);
+            return hidden
+                .map_or_else(|| decide(Subject::Builtin(tool), &self.builtin(builtin, arguments).plan), excluded);
+        }
+        let own_names = self.config.servers.iter().enumerate().filter_map(|(index, server)| {
+            Some((
+                index,
+                server,
+                tool.strip_prefix(&server.prefix).or_else(|| tool.strip_prefix(&catalog::plain(&server.prefix)))?,
+            ))
+        });
+        let Some((index, server, own)) = own_names.min_by_key(|(_, _, own)| own.len()) else {
+            let hint = crate::model::text::suggestion(tool, Builtin::ALL.map(Builtin::name));
+            return Decision::deny("tools", format!("there is no tool `{tool}`{hint}"), "see `ravenclaws mcp list`");
+        };
+        let (exposed, unrenamed) = (catalog::plain(tool), format!("{}{own}", server.prefix));
+        let subject =
+            Subject::Upstream { exposed: &exposed, unrenamed: &unrenamed, own, server: &self.servers[index].policy };
+        let hidden = catalog::exclusion(&self.config, [&exposed, &unrenamed], Some((server, own)));
+        hidden.map_or_else(|| decide(subject, &self.upstream(index, own, arguments)), excluded)
+    }
+}
+
+/// A plan as the log shows it.
+pub fn describe(plan: &Plan) -> String {
+    if plan.paths.is_empty() && plan.commands.is_empty() && plan.hosts.is_empty() {
+        return "{}".into();
+    }
+    let paths: Vec<Value> =
+        plan.paths.iter().map(|(path, access)| json!({"path": path.to_string_lossy(), "access": access})).collect();
+    let programs: std::collections::BTreeSet<_> =
+        plan.commands.iter().filter_map(|located| Some(located.path.as_ref()?.to_string_lossy())).collect();
+    json!({"paths": paths, "programs": programs, "hosts": plan.hosts.iter().map(ToString::to_string).collect::<Vec<_>>()}).to_string()
+}

@@ -1,0 +1,165 @@
+//! What a shell command needs, and the narrowest jail that gives it that.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::installation::{Installations, is_system};
+use super::walls::inherited;
+use super::{Planned, Planner};
+use crate::jail::Spec;
+use crate::model::Decision;
+use crate::policy::commands::Located;
+use crate::policy::paths::{Access, Grant};
+use crate::policy::profiles::Reach;
+use crate::policy::shell::{Command, Kind, Script, SyntaxError};
+use crate::sys::paths;
+use crate::tools::{ShellArguments, Task};
+
+/// Looking for programs and files takes system calls, on the thread that serves every call.
+const MOST_LOOKUPS: usize = 10_000;
+
+impl Planner {
+    pub(super) fn shell(&self, arguments: ShellArguments, planned: &mut Planned) -> Result<Task, Decision> {
+        let ShellArguments { command, timeout_secs, workdir } = arguments;
+        let limits = &self.config.limits;
+        if command.len() as u64 > limits.command_kb << 10 {
+            let reason = format!("the command is longer than {} KiB", limits.command_kb);
+            return Err(Decision::deny(
+                "limits",
+                reason,
+                "put long text in a file with write_file, or raise [limits] command_kb",
+            ));
+        }
+        let cwd = self.resolve(workdir.as_deref().unwrap_or("."), &self.config.workdir)?;
+        if workdir.is_some() || self.config.unchosen_workdir.is_some() {
+            planned.plan.paths.push((cwd.clone(), Access::List));
+        }
+        let script =
+            Script::read(&command, &cwd, &self.places.home, limits.command_depth).map_err(|error| match error {
+                SyntaxError::TooDeep => Decision::deny(
+                    "limits",
+                    format!("the command is nested more than {} deep", limits.command_depth),
+                    "flatten it, or raise [limits] command_depth",
+                ),
+                error => Decision::deny(
+                    "shell_syntax",
+                    format!("the command cannot be parsed: {error}"),
+                    "correct the command, or write it more simply",
+                ),
+            })?;
+        planned.plan.programs = Some(script.programs());
+        if script.commands.len() + script.files.len() > MOST_LOOKUPS {
+            return Err(Decision::deny(
+                "limits",
+                format!("the command names more than {MOST_LOOKUPS} programs and files"),
+                "split it into several calls",
+            ));
+        }
+        let objections = script
+            .objections
+            .into_iter()
+            .map(|objection| Decision::deny("shell_syntax", objection.reason, objection.fix));
+        planned.plan.obstacles.extend(objections);
+        for file in &script.files {
+            // `rm` and `mv` act on a link itself, wherever it points.
+            let resolve = if file.writes && !file.certain { paths::real_parent } else { paths::real };
+            let Ok(path) = resolve(&file.path) else { continue };
+            let access = Access::of(file.writes, path.is_dir());
+            // An operand that names nothing to read may be no path at all.
+            let is_idle = !file.certain && !file.writes && !path.exists();
+            if !is_idle && (file.writes || !is_system(&path) || self.policy.paths.reaches(&path, false)) {
+                planned.plan.paths.push((path, access));
+            }
+        }
+        planned.plan.commands = script.commands.into_iter().map(|command| self.locate(command)).collect();
+
+        let bash = paths::find_program("bash", &self.search_path).filter(|bash| !self.is_writable(bash));
+        let bash = bash.ok_or_else(|| Decision::deny("shell", "bash is not on PATH", "install bash"))?;
+        let mut draft = self.shell_jail(&planned.plan.commands, script.writes, &bash);
+        draft.set("PWD", &cwd);
+        let mode;
+        (mode, planned.jail) = self.finish(&mut draft)?;
+        // The kernel takes at most 128 KiB in one argument, so a long command goes in pieces.
+        let words = match command.len() < 100_000 {
+            true => vec!["bash".into(), "--norc".into(), "-c".into(), "--".into(), command],
+            false => in_pieces(&command),
+        };
+        let timeout = Duration::from_secs(timeout_secs.map_or(u64::MAX, u64::from).min(limits.timeout_secs));
+        Ok(Task::Shell { spec: Box::new(Spec { program: bash, words, env: draft.env, cwd, mode }), timeout })
+    }
+
+    fn locate(&self, command: Command) -> Located {
+        let on_path = |name: &str| paths::find_program(name, &self.search_path);
+        let spelt = Path::new(&command.program);
+        let (name, path) = match spelt.file_name().and_then(|name| name.to_str()) {
+            _ if command.kind != Kind::Program => (Some(command.program.clone()), None),
+            Some(name) if command.program.contains('/') => {
+                // After a `cd` that is not literal it could be anywhere, and the jail settles it.
+                let path =
+                    paths::real_parent(&command.folder.as_ref().unwrap_or(&self.config.workdir).join(spelt)).ok();
+                // A link in a writable folder could be pointed elsewhere before it runs.
+                let is_same = |path: &PathBuf| {
+                    !self.is_writable(path) && on_path(name).is_some_and(|found| paths::same_file(&found, path))
+                };
+                let is_placed = spelt.is_absolute() || command.folder.is_some();
+                (path.as_ref().filter(|path| is_placed && is_same(path)).map(|_| name.into()), path)
+            }
+            _ => (
+                Some(command.program.clone()),
+                on_path(&command.program).and_then(|found| paths::real_parent(&found).ok()),
+            ),
+        };
+        Located { file: path.as_ref().and_then(|path| path.canonicalize().ok()), command, name, path }
+    }
+
+    fn shell_jail(&self, commands: &[Located], redirects_write: bool, bash: &Path) -> super::walls::Draft {
+        // A profile describes the program of that name on PATH, not a file that shares its name.
+        let reach_of = |located: &Located| if located.name.is_some() { located.command.reach() } else { Reach::Build };
+        let reach =
+            commands.iter().map(reach_of).chain([if redirects_write { Reach::Write } else { Reach::Read }]).max();
+        let narrowed = |grant: &Grant| Grant { write: grant.write && reach > Some(Reach::Read), ..grant.clone() };
+        let mut draft = self.draft(self.policy.paths.grants.iter().map(narrowed).collect(), None, &self.search_path);
+        draft
+            .env
+            .extend([("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0")].map(|(name, value)| (name.into(), value.into())));
+        draft.env.extend(inherited(&self.config.allowed_env).filter(|(name, _)| name != "PATH"));
+
+        let mut programs = vec![bash.to_path_buf()];
+        for Located { command, path, file, .. } in commands {
+            programs.extend(path.clone().filter(|_| file.is_some()));
+            programs.extend(command.profiles.iter().flat_map(|profile| &profile.starts).filter_map(|helper| {
+                match helper.contains('/') {
+                    true => Some(file.as_ref()?.parent()?.join(helper)),
+                    false => paths::find_program(helper, &self.search_path),
+                }
+            }));
+        }
+        programs.sort();
+        programs.dedup();
+        let installations = Installations { places: &self.places, search_path: &self.search_path };
+        for program in programs.iter().filter(|program| program.is_file() && !self.is_writable(program)) {
+            draft.read(installations.of_program(program, |file| self.is_writable(file)));
+        }
+        if reach == Some(Reach::Build) {
+            self.add_toolchains(&mut draft, &self.search_path);
+        } else {
+            let all = programs.iter().flat_map(|program| {
+                if program.is_file() { installations.with_interpreters(program) } else { vec![program.clone()] }
+            });
+            draft.executable = Some(all.filter_map(|program| program.canonicalize().ok()).collect());
+        }
+        draft
+    }
+}
+
+fn in_pieces(command: &str) -> Vec<String> {
+    let mut words =
+        ["bash", "--norc", "-c", r#"IFS=; eval "IFS=\$' \t\n'; set --"$'\n'"$*""#, "bash"].map(String::from).to_vec();
+    let mut rest = command;
+    while !rest.is_empty() {
+        let piece = crate::model::text::cut(rest, 100_000);
+        rest = &rest[piece.len()..];
+        words.push(piece.into());
+    }
+    words
+}

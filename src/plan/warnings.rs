@@ -1,0 +1,71 @@
+//! What `policy check` warns of: entries that can never take effect, and grants that are wider than they look.
+
+use super::Planner;
+use crate::catalog::plain;
+use crate::model::Effect;
+use crate::policy::paths::{Access, Refusal};
+use crate::policy::pattern::wildcard;
+use crate::policy::profiles::program_profile;
+use crate::sys::paths;
+use crate::tools::Builtin;
+
+impl Planner {
+    pub fn warnings(&self) -> Vec<String> {
+        let (config, commands) = (&self.config, &self.config.commands);
+        let mut warnings = config.warnings.clone();
+        for grant in &config.grants {
+            let path = grant.path.display();
+            if self.places.is_too_wide(&grant.path) {
+                warnings.push(format!("{path} is granted, which takes in all of your home folder"));
+            }
+            if let Err(Refusal::Denied(_) | Refusal::Sealed) = self.policy.paths.check(&grant.path, Access::List) {
+                warnings.push(format!("{path} is granted, but that never applies: it is denied or protected"));
+            }
+        }
+        for rule in &commands.allowed {
+            if let Some(denial) = commands.denied.iter().find(|denial| denial.swallows(rule)) {
+                warnings.push(format!(
+                    "the allowed command \"{}\" never applies: \"{}\" is denied",
+                    rule.text, denial.text
+                ));
+            }
+            let runs_scripts =
+                rule.name().and_then(program_profile).is_some_and(|profile| !profile.script_options.is_empty());
+            if runs_scripts || rule.text == "*" {
+                warnings.push(format!(
+                    "the allowed command \"{}\" can start any program, so only the jail limits the shell",
+                    rule.text
+                ));
+            }
+        }
+        if config.hosts.iter().any(|pattern| pattern.is_everything()) {
+            warnings.push("allowed_domains has \"*\", so whatever can be read can be sent to any public host".into());
+        }
+        if !config.sandbox_enabled {
+            warnings.push("sandbox_enabled is false, so nothing enforces the policy once a program runs".into());
+        }
+        for rule in &config.rules {
+            let start = rule.tool.split('*').next().unwrap_or_default();
+            let mut prefixes = config.servers.iter().flat_map(|server| [server.prefix.clone(), plain(&server.prefix)]);
+            let could_match = prefixes
+                .any(|prefix| start.starts_with(&prefix) || (rule.tool.contains('*') && prefix.starts_with(start)));
+            let outranks =
+                |other: &&crate::policy::Rule| other.effect > rule.effect && wildcard(&other.tool, &rule.tool);
+            if !could_match && !Builtin::ALL.iter().any(|tool| wildcard(&rule.tool, tool.name())) {
+                warnings
+                    .push(format!("the rule for \"{}\" can never match: no tool or server has such a name", rule.tool));
+            } else if let Some(other) = config.rules.iter().find(outranks).filter(|_| rule.effect != Effect::Deny) {
+                warnings.push(format!(
+                    "the rule for \"{}\" never applies: the {} rule for \"{}\" beats it",
+                    rule.tool, other.effect, other.tool
+                ));
+            }
+        }
+        for server in config.servers.iter().filter(|server| server.disabled.is_none()) {
+            if server.program().is_none_or(|program| !paths::is_executable(&program)) {
+                warnings.push(format!("the `{}` server's command `{}` was not found", server.name, server.command));
+            }
+        }
+        warnings
+    }
+}

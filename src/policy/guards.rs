@@ -1,0 +1,101 @@
+//! The built-in lists of secret files and of files that run code later, from `policies/files.toml`.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::pattern::{Components, PathPattern};
+use super::profiles::embedded;
+
+#[derive(Deserialize)]
+struct File {
+    third_party: Vec<String>,
+    guard: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    what: String,
+    #[serde(default)]
+    secret: bool,
+    #[serde(default)]
+    match_case: bool,
+    paths: Vec<String>,
+    #[serde(default)]
+    except: Vec<String>,
+}
+
+/// A pattern for files of that name, or, if it ends in `/`, for a folder and all that it holds.
+#[derive(Clone, Debug)]
+struct Place {
+    pattern: PathPattern,
+    is_folder: bool,
+}
+
+impl Place {
+    fn depth(&self, path: &Components) -> Option<usize> {
+        if self.is_folder { self.pattern.covers(path) } else { self.pattern.matches(path).then(|| path.len()) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Guard {
+    /// Completes "it is ...".
+    pub what: String,
+    pub secret: bool,
+    places: Vec<Place>,
+    except: Vec<Place>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Guards {
+    guards: Vec<Guard>,
+    third_party: Vec<Place>,
+}
+
+impl Guards {
+    pub fn new(home: &Path) -> Self {
+        let file: File = embedded(include_str!("../../policies/files.toml"));
+        let places = |texts: &[String], match_case: bool| -> Vec<Place> {
+            let place = |text: &String| {
+                let (base, glob) = text.strip_prefix("~/").map_or((Path::new("/"), &text[..]), |glob| (home, glob));
+                Some(Place { pattern: PathPattern::new(base, glob, match_case).ok()?, is_folder: text.ends_with('/') })
+            };
+            texts.iter().filter_map(place).collect()
+        };
+        let guard = |entry: Entry| Guard {
+            places: places(&entry.paths, entry.match_case),
+            except: places(&entry.except, entry.match_case),
+            what: entry.what,
+            secret: entry.secret,
+        };
+        Self { third_party: places(&file.third_party, true), guards: file.guard.into_iter().map(guard).collect() }
+    }
+
+    /// The guard on `path`. The first `named` components were named by an allowlist, and raise none.
+    /// A folder is held back only by a guarded folder above it: by itself it holds no secret and runs nothing.
+    pub fn on(&self, path: &Components, named: usize, is_folder: bool, secrets_only: bool) -> Option<&Guard> {
+        let applies =
+            |place: &Place| place.depth(path).is_some_and(|depth| depth > named && !(is_folder && depth == path.len()));
+        let beneath = |place: &Place| place.depth(path).is_some_and(|depth| depth > named);
+        let mut guards = self.guards.iter().filter(|guard| guard.secret || !secrets_only);
+        let guard = guards.find(|guard| {
+            guard.places.iter().any(applies) && !guard.except.iter().any(|place| place.depth(path).is_some())
+        })?;
+        (!self.third_party.iter().any(beneath)).then_some(guard)
+    }
+
+    pub fn lead_through(&self, path: &Components) -> bool {
+        let mut places = self.guards.iter().flat_map(|guard| &guard.places);
+        // Whole matches of a file's pattern are not in question: a folder of that name is not guarded.
+        places.any(|place| place.pattern.leads_through(path) && (place.is_folder || !place.pattern.matches(path)))
+            && !self.third_party.iter().any(|place| place.depth(path).is_some())
+    }
+
+    /// Whether the same folders' exceptions hold at both paths.
+    pub fn same_exceptions(&self, a: &Components, b: &Components) -> bool {
+        let mut excepted = self.third_party.iter().chain(self.guards.iter().flat_map(|guard| &guard.except));
+        excepted.all(|place| !place.is_folder || place.depth(a).is_some() == place.depth(b).is_some())
+    }
+}

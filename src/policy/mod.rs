@@ -1,0 +1,170 @@
+//! The policy engine. It does no I/O: a decision follows from the policy and the call's [`Plan`] alone,
+//! whatever the order of the rules, so `policy explain`, tests and fuzzers all use the real thing.
+
+pub mod commands;
+mod guards;
+pub mod hosts;
+pub mod paths;
+pub mod pattern;
+pub mod profiles;
+pub mod shell;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::text::quoted;
+use crate::model::{Decision, Effect};
+use commands::{CommandRules, Located};
+use hosts::{Destination, HostRules};
+use paths::{Access, PathRules, Refusal};
+use pattern::wildcard;
+
+pub const SECURITY: &str = "[security]";
+
+/// An immutable snapshot of what is allowed.
+#[derive(Debug, Default, Serialize)]
+pub struct Policy {
+    pub paths: PathRules,
+    pub commands: CommandRules,
+    pub hosts: HostRules,
+    pub rules: Vec<Rule>,
+    /// Whether a call that only misses an allowlist asks instead of being denied.
+    pub unlisted_asks: bool,
+    /// The folder that we were started in, if nobody chose it and it is too wide to grant.
+    pub unchosen_workdir: Option<PathBuf>,
+}
+
+/// An entry of `[[rules]]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub name: Option<String>,
+    pub tool: String,
+    pub effect: Effect,
+}
+
+/// What one upstream server may do.
+#[derive(Debug, Serialize)]
+pub struct ServerPolicy {
+    pub name: String,
+    pub paths: PathRules,
+    /// Patterns for the server's own tool names.
+    pub auto_approve: Vec<String>,
+}
+
+impl ServerPolicy {
+    pub fn section(&self) -> String {
+        format!("the `{}` server's", self.name)
+    }
+}
+
+/// Whose tool is called.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Builtin(&'a str),
+    Upstream { exposed: &'a str, unrenamed: &'a str, own: &'a str, server: &'a ServerPolicy },
+}
+
+/// What a call needs, with its paths and programs resolved.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub paths: Vec<(PathBuf, Access)>,
+    pub commands: Vec<Located>,
+    pub hosts: Vec<Destination>,
+    /// Why the needs could not all be found.
+    pub obstacles: Vec<Decision>,
+    pub programs: Option<Vec<String>>,
+}
+
+/// Proof that the policy allowed a call. Only this module makes one, and the log demands it.
+pub struct Permit(Decision);
+
+impl Permit {
+    pub fn decision(&self) -> &Decision {
+        &self.0
+    }
+}
+
+impl Policy {
+    /// Allows the call, or says why not. Deny beats ask, and ask beats allow.
+    pub fn decide(&self, subject: Subject<'_>, plan: &Plan) -> Result<Permit, Decision> {
+        let paths = plan.paths.iter().filter_map(|(path, access)| self.check_path(subject, path, *access).err());
+        let commands = plan.commands.iter().filter_map(|command| self.commands.check(command).err());
+        let hosts = plan.hosts.iter().filter_map(|host| self.hosts.check(host).err());
+        let misses = commands.chain(paths).chain(hosts).map(|miss| self.soften(miss));
+        let findings = std::iter::once(self.standing(subject)).chain(plan.obstacles.iter().cloned()).chain(misses);
+        // Among equals the first one speaks.
+        let strictest = findings.reduce(|first, next| if next.effect > first.effect { next } else { first });
+        let decision =
+            Decision { programs: plan.programs.clone(), ..strictest.unwrap_or_else(|| self.standing(subject)) };
+        if decision.effect == Effect::Allow { Ok(Permit(decision)) } else { Err(decision) }
+    }
+
+    /// Starting a configured server is the user's own word. Its jail is what limits it.
+    pub fn decide_launch(&self, obstacle: Option<Decision>) -> Result<Permit, Decision> {
+        obstacle.map_or(Ok(Permit(Decision::allow("mcp.servers", "the server is configured"))), Err)
+    }
+
+    /// What holds for a tool whatever its arguments.
+    pub fn standing(&self, subject: Subject<'_>) -> Decision {
+        let (name, unrenamed) = match subject {
+            Subject::Builtin(name) => (name, name),
+            Subject::Upstream { exposed, unrenamed, .. } => (exposed, unrenamed),
+        };
+        let matching = self.rules.iter().filter(|rule| wildcard(&rule.tool, name) || wildcard(&rule.tool, unrenamed));
+        if let Some(rule) = matching.max_by_key(|rule| (rule.effect, &rule.name, &rule.tool)) {
+            let label = rule.name.clone().unwrap_or_else(|| format!("rules: {}", rule.tool));
+            let fix = format!("change or remove the [[rules]] entry with tool = {}", quoted(&rule.tool));
+            return match rule.effect {
+                Effect::Allow => Decision::allow(label, "a rule allows this tool"),
+                Effect::Ask => Decision::ask(label, format!("a rule asks before `{name}` runs"), fix),
+                Effect::Deny => Decision::deny(label, format!("a rule denies `{name}`"), fix),
+            };
+        }
+        match subject {
+            Subject::Builtin(_) => Decision::allow("allowlists", "all that the call needs is allowed"),
+            Subject::Upstream { own, server, .. }
+                if server.auto_approve.iter().any(|pattern| wildcard(pattern, own)) =>
+            {
+                Decision::allow("auto_approve", "the tool is approved")
+            }
+            Subject::Upstream { own, server, .. } => Decision::ask(
+                "auto_approve",
+                format!("`{name}` is not approved"),
+                format!("add {} to {} auto_approve", quoted(own), server.section()),
+            ),
+        }
+    }
+
+    pub fn check_path(&self, subject: Subject<'_>, path: &std::path::Path, access: Access) -> Result<(), Decision> {
+        let refusal = match subject {
+            Subject::Upstream { server, .. } => {
+                return server
+                    .paths
+                    .check(path, access)
+                    .map(drop)
+                    .map_err(|refusal| refusal.decision(path, access, &server.section()));
+            }
+            Subject::Builtin(_) => self.paths.check(path, access).err(),
+        };
+        match (refusal, &self.unchosen_workdir) {
+            (None, _) => Ok(()),
+            (Some(Refusal::Outside), Some(folder)) => Err(Decision::deny(
+                "workdir",
+                format!(
+                    "{} is not allowed: no workdir was chosen, and {} is too wide to be one",
+                    path.display(),
+                    folder.display()
+                ),
+                "start ravenclaws with --workdir DIR, naming the project's folder",
+            )),
+            (Some(refusal), _) => Err(refusal.decision(path, access, SECURITY)),
+        }
+    }
+
+    fn soften(&self, miss: Decision) -> Decision {
+        let asks = self.unlisted_asks && miss.rule.starts_with("allowed_");
+        Decision { effect: if asks { Effect::Ask } else { miss.effect }, ..miss }
+    }
+}

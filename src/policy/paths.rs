@@ -1,0 +1,210 @@
+//! Which files may be read and written. The same rules decide a tool's arguments and, inside the
+//! jail, every open. Paths given here are absolute, with their links already followed.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::guards::Guards;
+use super::pattern::{Components, PathPattern};
+use crate::model::Decision;
+use crate::model::text::quoted;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Read,
+    /// Read a folder's names.
+    List,
+    Write,
+    /// Make, remove or move a folder.
+    WriteFolder,
+}
+
+impl Access {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::WriteFolder)
+    }
+
+    pub fn of(writes: bool, is_folder: bool) -> Self {
+        match (writes, is_folder) {
+            (false, false) => Self::Read,
+            (false, true) => Self::List,
+            (true, false) => Self::Write,
+            (true, true) => Self::WriteFolder,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// An allowlist names this path, which lifts the built-in guard on it.
+    Named,
+    /// A program needs it: the system, an installation, or a server's argument.
+    Derived,
+    /// The jail's own `HOME`, `TMPDIR` or cache, where no guard applies.
+    Private,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub path: PathBuf,
+    pub write: bool,
+    pub origin: Origin,
+}
+
+impl Grant {
+    pub fn derived(path: impl Into<PathBuf>, write: bool) -> Self {
+        Self { path: path.into(), write, origin: Origin::Derived }
+    }
+}
+
+/// What holds for every tool and every jail, whatever it is granted.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Fences {
+    pub home: PathBuf,
+    /// `denied_paths`.
+    pub denied: Vec<PathPattern>,
+    /// Neither read nor written: the state folder, and the folder of all jails' private files.
+    pub sealed: Vec<PathPattern>,
+    /// Never written: the configs in use, the log, this binary.
+    pub fixed: Vec<PathPattern>,
+    /// Granted paths as the config spells them. A link put there would widen the grant at the next start.
+    pub anchors: Vec<PathPattern>,
+    #[serde(skip)]
+    pub(crate) guards: OnceLock<Guards>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Refusal {
+    Outside,
+    ReadOnly,
+    Denied(String),
+    Sealed,
+    Fixed,
+    Secret(String),
+    Protected(String),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PathRules {
+    pub grants: Vec<Grant>,
+    pub fences: Arc<Fences>,
+}
+
+impl PathRules {
+    fn guards(&self) -> &Guards {
+        self.fences.guards.get_or_init(|| Guards::new(&self.fences.home))
+    }
+
+    fn covering<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Grant> {
+        self.grants.iter().filter(move |grant| path.starts_with(&grant.path))
+    }
+
+    pub fn is_private(&self, path: &Path) -> bool {
+        self.covering(path).any(|grant| grant.origin == Origin::Private && grant.write)
+    }
+
+    /// Whether a grant reaches `path`, be it guarded or not.
+    pub fn reaches(&self, path: &Path, writes: bool) -> bool {
+        self.covering(path).any(|grant| grant.write || !writes)
+    }
+
+    /// Returns the grant that allows this access.
+    pub fn check(&self, path: &Path, access: Access) -> Result<&Grant, Refusal> {
+        let sufficient = || self.covering(path).filter(|grant| grant.write || !access.writes());
+        if let Some(grant) = sufficient().find(|grant| grant.origin == Origin::Private) {
+            return Ok(grant);
+        }
+        let components = Components::of(path);
+        let covering =
+            |patterns: &'_ [PathPattern]| patterns.iter().position(|pattern| pattern.covers(&components).is_some());
+        if covering(&self.fences.sealed).is_some() {
+            return Err(Refusal::Sealed);
+        }
+        if let Some(index) = covering(&self.fences.denied) {
+            return Err(Refusal::Denied(self.fences.denied[index].as_str().into()));
+        }
+        if access.writes() && covering(&self.fences.fixed).is_some() {
+            return Err(Refusal::Fixed);
+        }
+        let depth = |grant: &Grant| grant.path.components().count() - 1;
+        let named = sufficient().filter(|grant| grant.origin == Origin::Named).map(depth).max().unwrap_or(0);
+        let is_folder = matches!(access, Access::List | Access::WriteFolder);
+        match self.guards().on(&components, named, is_folder, !access.writes()) {
+            Some(guard) if guard.secret => Err(Refusal::Secret(guard.what.clone())),
+            Some(guard) => Err(Refusal::Protected(guard.what.clone())),
+            None => {
+                sufficient().next().ok_or(if self.reaches(path, false) { Refusal::ReadOnly } else { Refusal::Outside })
+            }
+        }
+    }
+
+    /// Whether guarded paths lie beneath `path` by its position, so that no folder or link may be moved to or from it.
+    pub fn leads_to_guarded(&self, path: &Path) -> bool {
+        let Fences { denied, sealed, fixed, anchors, .. } = &*self.fences;
+        let components = Components::of(path);
+        let leads =
+            [denied, sealed, fixed, anchors].into_iter().flatten().any(|pattern| pattern.leads_through(&components));
+        !self.is_private(path) && (leads || self.guards().lead_through(&components))
+    }
+
+    /// Whether a folder keeps the guards on all that it holds when it moves between these paths.
+    pub fn guards_alike(&self, from: &Path, to: &Path) -> bool {
+        match (self.is_private(from), self.is_private(to)) {
+            (false, false) => self.guards().same_exceptions(&Components::of(from), &Components::of(to)),
+            (from, to) => from && to,
+        }
+    }
+}
+
+impl Refusal {
+    /// Explains this refusal. `section` is where its grants are written: `[security]`, or a server's entry.
+    pub fn decision(&self, path: &Path, access: Access, section: &str) -> Decision {
+        let key = if access.writes() { "allowed_paths" } else { "read_only_paths" };
+        let add = format!("add {} to {section} {key}", quoted(path.display()));
+        let path = path.display();
+        match self {
+            Self::Outside if access.writes() && path.to_string().starts_with("/tmp/") => Decision::deny(
+                "allowed_paths",
+                format!("{path} is outside the allowed paths"),
+                format!("use \"$TMPDIR\" for scratch files, or {add}"),
+            ),
+            Self::Outside => Decision::deny("allowed_paths", format!("{path} is outside the allowed paths"), add),
+            Self::ReadOnly => Decision::deny(
+                "allowed_paths",
+                format!("{path} may be read but not written"),
+                format!("{add}; --allow-write does so for the whole workdir"),
+            ),
+            Self::Denied(pattern) => Decision::deny(
+                "denied_paths",
+                format!("{path} matches the denied path {pattern}"),
+                "remove or narrow that entry of [security] denied_paths",
+            ),
+            Self::Sealed => Decision::deny(
+                "protected_files",
+                format!("{path} is part of ravenclaws' own state, or of another jail"),
+                "no setting allows this; use another path",
+            ),
+            Self::Fixed => Decision::deny(
+                "protected_files",
+                format!(
+                    "{path} is protected: it is a config in use, the audit log, or code that runs outside the jail"
+                ),
+                "no setting allows this; ask the user to make the change",
+            ),
+            Self::Secret(what) => Decision::deny(
+                "secret_files",
+                format!("{path} is secret: it is {what}"),
+                format!("if the agent needs this very file, {add}"),
+            ),
+            Self::Protected(what) => Decision::deny(
+                "protected_files",
+                format!("{path} is protected: it is {what}"),
+                format!("ask the user to make the change, or {add}"),
+            ),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Variables: those that change which code runs, and those whose value bash would evaluate.
+//!
+//! Bash evaluates a variable in arithmetic as an expression, and a subscript in that expression may
+//! hold `$(...)`. So arithmetic may use only variables that never hold anything but a number.
+
+use std::collections::{HashMap, HashSet};
+
+use super::argument::{Argument, looks_like_option};
+use super::syntax::{Assignment, Node, Part, Word, is_name, is_name_char};
+use super::walk::{WRITE_IT_OUT, Walk};
+use crate::policy::pattern::wildcard;
+use crate::policy::profiles::SHELL;
+
+const NUMBERS_ONLY: &str = "compare with `[ ... ]`, or compute with `expr`";
+
+#[derive(Default)]
+pub(super) struct Variables {
+    /// Those that may hold text.
+    textual: HashSet<String>,
+    /// For each variable, those that are given its value.
+    copied_to: HashMap<String, Vec<String>>,
+    evaluated: Vec<String>,
+    options: HashSet<String>,
+    pub arrays: HashSet<String>,
+    /// Given a value by `declare`, which evaluates `(...)` in it if the variable is an array.
+    pub declared: Vec<String>,
+}
+
+impl Variables {
+    pub fn holds_option(&self, name: &str) -> bool {
+        self.options.contains(name)
+    }
+}
+
+impl Walk<'_> {
+    pub(super) fn assign(&mut self, assignment: &Assignment) {
+        let name = &assignment.name;
+        assignment.subscript.iter().for_each(|subscript| self.arithmetic(subscript));
+        if assignment.array {
+            self.variables.arrays.insert(name.clone());
+        }
+        for value in &assignment.values {
+            self.expand(value);
+            if assignment.array
+                && value
+                    .0
+                    .iter()
+                    .take(1)
+                    .any(|part| matches!(part, Part::Text { text, quoted: false } if text.starts_with('[')))
+            {
+                self.object(
+                    format!("the subscripts in the array `{name}` cannot be checked"),
+                    "list its values in order",
+                );
+            }
+            self.check_meaning(name, &self.argument(value));
+            if looks_like_option(value) {
+                self.variables.options.insert(name.clone());
+            }
+            let mut sources = Vec::new();
+            if !self.is_number(value, &mut sources) {
+                self.variables.textual.insert(name.clone());
+            }
+            sources
+                .into_iter()
+                .for_each(|source| self.variables.copied_to.entry(source).or_default().push(name.clone()));
+        }
+    }
+
+    /// An assignment of text by other means than `name=value`.
+    pub(super) fn set_variable(&mut self, name: &str, value: &Argument) {
+        self.check_meaning(name, value);
+        self.variables.textual.insert(name.into());
+    }
+
+    fn check_meaning(&mut self, name: &str, value: &Argument) {
+        let listed = |patterns: &[String]| patterns.iter().any(|pattern| wildcard(pattern, name));
+        if listed(&SHELL.variables.harmless) {
+        } else if listed(&SHELL.variables.name_a_program) {
+            self.named_program(value, name);
+        } else if listed(&SHELL.variables.refused) {
+            self.object(format!("setting `{name}` changes which code runs"), "run the command without setting it");
+        }
+    }
+
+    /// The name that a builtin is told to read or set. A subscript there would be evaluated.
+    pub(super) fn variable_name(&mut self, argument: &Argument, builtin: &str) -> Option<String> {
+        let name = argument.as_literal().filter(|name| is_name(name));
+        if name.is_none() {
+            self.object(format!("`{builtin}` is given something other than a variable's plain name"), WRITE_IT_OUT);
+        }
+        name.map(String::from)
+    }
+
+    /// Whether `word` is a number whenever the variables that this adds to `sources` are.
+    fn is_number(&self, word: &Word, sources: &mut Vec<String>) -> bool {
+        word.0.iter().all(|part| match part {
+            Part::Text { text, .. } => text.chars().all(|c| c.is_ascii_digit() || "-{}.,".contains(c)),
+            Part::Arithmetic(_) => true,
+            Part::Parameter { parameter, .. } if parameter.length => true,
+            Part::Parameter { parameter, .. } => {
+                sources.push(parameter.name.clone());
+                parameter.operand.iter().all(|operand| self.is_number(operand, sources))
+            }
+            Part::Output { script, .. } => matches!(&script[..], [only] if self.prints_number(only)),
+            Part::Process(_) | Part::Binary | Part::Unknowable(_) => false,
+        })
+    }
+
+    fn prints_number(&self, node: &Node) -> bool {
+        match node {
+            // A pipeline is a subshell of subshells, and prints what its last stage prints.
+            Node::Subshell(stages)
+                if stages.len() == 1 || stages.iter().all(|stage| matches!(stage, Node::Subshell(_))) =>
+            {
+                stages.last().is_some_and(|last| self.prints_number(last))
+            }
+            Node::Simple(simple) => {
+                let words: Vec<String> = simple.words.iter().map(|word| word.text().unwrap_or("$".into())).collect();
+                let is_program = words.first().is_some_and(|name| !self.functions.contains(name));
+                is_program && SHELL.prints_numbers.iter().any(|pattern| wildcard(pattern, &words.join(" ")))
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn arithmetic(&mut self, expression: &Word) {
+        self.expand(expression);
+        let mut names = Vec::new();
+        let mut text = String::new();
+        for part in &expression.0 {
+            match part {
+                Part::Text { text: piece, .. } => text.push_str(piece),
+                // A digit stands in for the number. After a letter it would complete a name that is not checked.
+                _ if self.is_number(&Word(vec![part.clone()]), &mut names)
+                    && !text.ends_with(|c: char| is_name_char(c) && !c.is_ascii_digit()) =>
+                {
+                    text.push('0')
+                }
+                _ => text.push('$'),
+            }
+        }
+        if text.contains(['$', '`', '\'', '\\']) {
+            return self.object("arithmetic on text that is not known to be a number can run commands", NUMBERS_ONLY);
+        }
+        for name in text.replace('"', "").split(|c| !is_name_char(c)).filter(|name| is_name(name)) {
+            if !SHELL.variables.numbers.iter().any(|number| number == name) {
+                // The expression may assign to it.
+                self.check_meaning(name, &Argument::unknown());
+            }
+            names.push(name.into());
+        }
+        self.variables.evaluated.append(&mut names);
+    }
+
+    /// The checks that need every assignment, since a loop or a function can run them in any order.
+    pub(super) fn check_variables(&mut self) {
+        let Variables { mut textual, copied_to, evaluated, arrays, declared, .. } = std::mem::take(&mut self.variables);
+        let set_by_shell = |name: &str| {
+            let listed = SHELL.variables.set_by_shell.iter().any(|pattern| wildcard(pattern, name));
+            listed || !(is_name(name) || ["?", "#", "$", "!"].contains(&name))
+        };
+        textual.extend(copied_to.keys().chain(&evaluated).filter(|name| set_by_shell(name)).cloned());
+        let mut spreading: Vec<String> = textual.iter().cloned().collect();
+        while let Some(name) = spreading.pop() {
+            let copies = copied_to.get(&name).into_iter().flatten();
+            spreading.extend(copies.filter(|copy| textual.insert((*copy).clone())).cloned());
+        }
+        if let Some(name) = evaluated.iter().find(|name| textual.contains(*name)) {
+            self.object(format!("`{name}` may hold text, and arithmetic on text can run commands"), NUMBERS_ONLY);
+        }
+        if let Some(name) = declared.iter().find(|name| arrays.contains(*name)) {
+            self.object(
+                format!("declaring the array `{name}` from text can run commands"),
+                "assign it as `name=(...)`",
+            );
+        }
+    }
+}

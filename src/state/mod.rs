@@ -1,0 +1,74 @@
+//! The state folder: what must be remembered between runs, where no tool can reach it.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::model::sha256_hex;
+
+#[derive(Clone, Debug)]
+pub struct State {
+    folder: PathBuf,
+}
+
+/// Makes `folder` and any missing parents, for this user alone.
+pub fn make_private_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// A file name that stands for `path`.
+pub fn key_for(path: &Path) -> String {
+    sha256_hex(path.as_os_str().as_encoded_bytes())[..32].into()
+}
+
+impl State {
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: folder.into() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// `None` if there is no such entry.
+    pub fn read(&self, name: &str) -> io::Result<Option<String>> {
+        match std::fs::read_to_string(self.path(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Stores an entry whole or not at all. With `replace` off, an entry that exists is kept.
+    pub fn write(&self, name: &str, text: &str, replace: bool) -> io::Result<()> {
+        let path = self.path(name);
+        let folder = path.parent().unwrap_or(&self.folder);
+        make_private_folder(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_data()?;
+        match if replace { file.persist(&path) } else { file.persist_noclobber(&path) } {
+            Err(failed) if replace || failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+            _ => Ok(()),
+        }
+    }
+
+    /// A file whose lock orders work between processes.
+    pub fn lock_file(&self, name: &str) -> io::Result<File> {
+        make_private_folder(&self.folder)?;
+        File::options().create(true).append(true).open(self.path(name))
+    }
+
+    fn trust_entry(config: &Path) -> String {
+        format!("trust/{}", key_for(&crate::sys::paths::real_parent(config).unwrap_or_else(|_| config.into())))
+    }
+
+    /// Whether the user has said yes to exactly these grants of this config.
+    pub fn trusts(&self, config: &Path, digest: &str) -> bool {
+        self.read(&Self::trust_entry(config)).ok().flatten().is_some_and(|kept| kept.trim() == digest)
+    }
+
+    pub fn trust(&self, config: &Path, digest: &str) -> io::Result<()> {
+        self.write(&Self::trust_entry(config), &format!("{digest}\n"), true)
+    }
+}

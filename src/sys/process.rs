@@ -1,0 +1,63 @@
+//! Capabilities, inherited descriptors, other processes' descriptors, and the step between fork and exec.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::owned;
+
+/// The Landlock ABI version, as the system call reports it.
+pub fn landlock_abi() -> nix::Result<u32> {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel reads no memory and makes no descriptor.
+    let result = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
+    Errno::result(result).map(|abi| abi as u32)
+}
+
+/// Empties the effective, permitted and inheritable sets. Under `no_new_privs` no exec can refill them, even for root.
+pub fn drop_capabilities() -> nix::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let mut header = [VERSION_3, 0];
+    let sets = [0u32; 6];
+    // SAFETY: version 3 takes a header of two words and two records of three words.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) }).map(drop)
+}
+
+/// Marks every descriptor above stderr to be closed by the next exec.
+pub fn close_inherited_on_exec() -> nix::Result<()> {
+    // SAFETY: this changes flags only; no descriptor is closed now.
+    let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    Errno::result(result).map(drop)
+}
+
+pub fn open_pidfd(pid: Pid, flags: u32) -> nix::Result<OwnedFd> {
+    // SAFETY: takes no pointer, and returns a new descriptor.
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), flags)) }
+}
+
+/// Duplicates a descriptor of the process behind `pidfd` into this one.
+pub fn copy_descriptor(pidfd: impl AsFd, fd: RawFd) -> nix::Result<OwnedFd> {
+    // SAFETY: takes no pointer, and returns a new descriptor.
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_fd().as_raw_fd(), fd, 0)) }
+}
+
+/// Has the child of `command` run `step` before it executes its program.
+///
+/// Refuses unless this process has one thread, and the caller must spawn before it starts another.
+pub fn before_exec(
+    command: &mut Command,
+    step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) -> io::Result<()> {
+    // The kernel lets only a process with one thread "unshare" its address space, and changes nothing.
+    // SAFETY: takes no pointer.
+    if unsafe { libc::unshare(libc::CLONE_VM) } != 0 && Errno::last() == Errno::EINVAL {
+        return Err(io::Error::other("the jail's helper has more than one thread"));
+    }
+    // SAFETY: with one thread no lock is held at the fork, so the child may allocate.
+    unsafe { command.pre_exec(step) };
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Installing a system-call filter, and answering the calls that it hands to a supervisor.
+
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::owned;
+
+/// Puts this thread under `program` and returns the descriptor on which its notifications arrive.
+pub fn install(program: &[libc::sock_filter]) -> nix::Result<OwnedFd> {
+    let length = u16::try_from(program.len()).map_err(|_| Errno::E2BIG)?;
+    let program = libc::sock_fprog { len: length, filter: program.as_ptr().cast_mut() };
+    // Once a call is with the supervisor no handler may interrupt it, or a restart would do its work twice.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: the kernel only reads `program`, which outlives the call, and returns a new descriptor.
+    unsafe { owned(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)) }
+}
+
+/// A system call that waits for an answer.
+#[derive(Clone, Copy)]
+pub struct Notification {
+    pub id: u64,
+    pub thread: Pid,
+    pub number: libc::c_long,
+    pub args: [u64; 6],
+}
+
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    pub fn new(fd: OwnedFd) -> Self {
+        const SYNC_WAKE_UP: u64 = 1;
+        // Hands the processor straight to the other side. Kernels before 6.6 refuse, and are only slower.
+        // SAFETY: this request takes its argument by value.
+        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self(fd)
+    }
+
+    /// # Safety
+    ///
+    /// `T` must be the type that the kernel expects for `request`.
+    unsafe fn ask<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<()> {
+        // SAFETY: the caller's promise.
+        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) }).map(drop)
+    }
+
+    pub fn next(&self) -> nix::Result<Notification> {
+        let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+        let mut got = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+        // SAFETY: the request fills a zeroed `seccomp_notif`.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut got) }?;
+        let thread = Pid::from_raw(got.pid as i32);
+        Ok(Notification { id: got.id, thread, number: got.data.nr.into(), args: got.data.args })
+    }
+
+    /// Ends the call with this result. The kernel does not run it.
+    pub fn finish(&self, id: u64, result: nix::Result<()>) -> nix::Result<()> {
+        self.respond(id, result.err().map_or(0, |errno| -(errno as i32)), 0)
+    }
+
+    /// Lets the kernel run the call. Sound only where the decision read none of the caller's memory.
+    pub fn resume(&self, id: u64) -> nix::Result<()> {
+        self.respond(id, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)
+    }
+
+    fn respond(&self, id: u64, error: i32, flags: u32) -> nix::Result<()> {
+        // SAFETY: the request reads a `seccomp_notif_resp`.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut libc::seccomp_notif_resp { id, val: 0, error, flags }) }
+    }
+
+    /// Ends the call by giving the caller a copy of `file` as its result.
+    pub fn give(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) -> nix::Result<()> {
+        let mut request = libc::seccomp_notif_addfd {
+            id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request reads a `seccomp_notif_addfd`.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
+    }
+}

@@ -1,0 +1,105 @@
+//! `list_directory` and `search_files`. Every file that they meet is put to the policy by itself.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::time::Instant;
+
+use ignore::WalkBuilder;
+use ignore::overrides::OverrideBuilder;
+use regex::bytes::Regex;
+
+use super::beneath::{open_folder, open_to_read};
+use super::clip::Clip;
+use super::read::is_binary;
+use crate::model::Limits;
+use crate::model::text::cut;
+use crate::policy::paths::{Access, PathRules};
+use crate::sys::files::by_descriptor;
+
+const MOST_ENTRIES: usize = 100_000;
+/// A longer line is searched in pieces of this size.
+const LINE_BYTES: u64 = 1 << 20;
+const SHOWN_BYTES: usize = 400;
+
+/// A name on one line, whatever it holds.
+fn one_line(name: impl AsRef<Path>) -> String {
+    name.as_ref().to_string_lossy().replace('\n', "\\n")
+}
+
+pub fn list(path: &Path, rules: &PathRules, limits: &Limits) -> io::Result<String> {
+    let folder = open_folder(path)?;
+    let mut lines = Vec::new();
+    for entry in std::fs::read_dir(by_descriptor(&folder))?.take(MOST_ENTRIES) {
+        let entry = entry?;
+        let (name, Ok(about)) = (one_line(entry.file_name()), entry.metadata()) else { continue };
+        let is_allowed = rules.check(&path.join(entry.file_name()), Access::of(false, about.is_dir())).is_ok();
+        lines.push(match std::fs::read_link(entry.path()) {
+            _ if !is_allowed => format!("{name} (not readable)\n"),
+            Ok(target) => format!("{name} -> {}\n", one_line(target)),
+            Err(_) if about.is_dir() => format!("{name}/\n"),
+            Err(_) => format!("{name} ({} bytes)\n", about.len()),
+        });
+    }
+    lines.sort();
+    match lines.len() {
+        0 => lines.push("[the folder is empty]".into()),
+        MOST_ENTRIES => lines.push(format!("[only {MOST_ENTRIES} entries are listed]")),
+        _ => {}
+    }
+    let mut clip = Clip::new(limits.output_bytes());
+    lines.iter().for_each(|line| clip.push(line.as_bytes()));
+    Ok(clip.into_text())
+}
+
+pub fn search(
+    root: &Path,
+    pattern: &str,
+    glob: Option<&str>,
+    rules: &PathRules,
+    limits: &Limits,
+) -> io::Result<String> {
+    let regex = Regex::new(pattern)
+        .map_err(|error| io::Error::other(format!("`pattern` is not a regular expression: {error}")))?;
+    let mut wanted = OverrideBuilder::new(root);
+    let wanted = glob.map_or(Ok(()), |glob| wanted.add(glob).map(drop)).and_then(|()| wanted.build());
+    let wanted = wanted.map_err(|error| io::Error::other(format!("`glob` is not valid: {error}")))?;
+    root.symlink_metadata()?;
+    let allowed = rules.clone();
+    let walk = WalkBuilder::new(root)
+        .hidden(false)
+        .git_global(false)
+        .sort_by_file_name(Ord::cmp)
+        .filter_entry(move |entry| entry.file_name() != ".git" && allowed.check(entry.path(), Access::List).is_ok())
+        .build();
+    let (mut clip, started) = (Clip::new(limits.output_bytes()), Instant::now());
+    for entry in walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) {
+        if started.elapsed() > limits.timeout() {
+            clip.push(b"[the search ran out of time ([limits] timeout_secs)]");
+            break;
+        }
+        if !wanted.matched(entry.path(), false).is_ignore() && rules.check(entry.path(), Access::Read).is_ok() {
+            let name = entry.path().strip_prefix(root).ok().filter(|name| !name.as_os_str().is_empty());
+            // A file that vanished or cannot be read holds no match.
+            let _ = search_file(entry.path(), &one_line(name.unwrap_or(entry.path())), &regex, &mut clip);
+        }
+    }
+    Ok(if clip.total() == 0 { "[no matches]".into() } else { clip.into_text() })
+}
+
+fn search_file(path: &Path, name: &str, regex: &Regex, clip: &mut Clip) -> io::Result<()> {
+    let mut reader = BufReader::new(open_to_read(path)?);
+    let (mut line, mut number) = (Vec::new(), 1_u64);
+    if is_binary(&mut reader)? {
+        return Ok(());
+    }
+    while (&mut reader).take(LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
+        let text = line.strip_suffix(b"\n").map_or(&line[..], |text| text.strip_suffix(b"\r").unwrap_or(text));
+        if let Some(found) = regex.find(text) {
+            let shown = String::from_utf8_lossy(&text[found.start().saturating_sub(SHOWN_BYTES / 2)..]);
+            clip.push(format!("{name}:{number}:{}\n", cut(&shown, SHOWN_BYTES)).as_bytes());
+        }
+        number += u64::from(line.ends_with(b"\n"));
+        line.clear();
+    }
+    Ok(())
+}

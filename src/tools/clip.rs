@@ -1,0 +1,47 @@
+//! Output of any length in bounded memory: its head and its tail, where errors usually are.
+
+use std::collections::VecDeque;
+
+pub struct Clip {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    limit: usize,
+    total: u64,
+}
+
+impl Clip {
+    pub fn new(limit: usize) -> Self {
+        Self { head: Vec::new(), tail: VecDeque::new(), limit, total: 0 }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        let half = self.limit / 2;
+        self.total += bytes.len() as u64;
+        let (for_head, rest) = bytes.split_at(bytes.len().min(half - self.head.len()));
+        self.head.extend_from_slice(for_head);
+        self.tail.extend(&rest[rest.len().saturating_sub(half)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(half));
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// At most `limit` bytes of it, and a note of what was left out.
+    pub fn text(self, limit: usize) -> String {
+        let mut bytes = self.head;
+        bytes.extend(self.tail);
+        if self.total <= bytes.len().min(limit) as u64 {
+            return String::from_utf8_lossy(&bytes).into_owned();
+        }
+        let half = bytes.len().min(limit) / 2;
+        let (head, tail) =
+            (String::from_utf8_lossy(&bytes[..half]), String::from_utf8_lossy(&bytes[bytes.len() - half..]));
+        format!("{head}\n[... {} bytes cut here ([limits] output_kb) ...]\n{tail}", self.total - 2 * half as u64)
+    }
+
+    pub fn into_text(self) -> String {
+        let limit = self.limit;
+        self.text(limit)
+    }
+}

@@ -1,0 +1,117 @@
+//! The built-in tools. Each runs only with a [`Ticket`], on paths, programs and hosts that the plan resolved.
+
+mod beneath;
+mod browse;
+mod clip;
+mod definitions;
+mod html;
+mod read;
+mod shell;
+mod web;
+mod write;
+
+pub use definitions::Builtin;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use url::Url;
+
+use crate::audit::Ticket;
+use crate::config::Engine;
+use crate::jail::Spec;
+use crate::model::{Limits, Reply};
+use crate::policy::Policy;
+use crate::policy::hosts::HostRules;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShellArguments {
+    pub command: String,
+    pub timeout_secs: Option<std::num::NonZeroU64>,
+    pub workdir: Option<String>,
+}
+
+/// The arguments of a file tool, apart from `path`.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum FileTask {
+    ReadFile { offset: Option<u64>, limit: Option<u64>, max_bytes: Option<usize> },
+    WriteFile { content: String, append: Option<bool> },
+    EditFile { old: String, new: String },
+    ListDirectory {},
+    SearchFiles { pattern: String, glob: Option<String> },
+}
+
+impl FileTask {
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::WriteFile { .. } | Self::EditFile { .. })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FetchArguments {
+    pub url: String,
+    pub max_bytes: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SearchArguments {
+    pub query: String,
+    pub max_results: Option<usize>,
+}
+
+pub enum Task {
+    Shell { spec: Box<Spec>, timeout: Duration },
+    File { path: PathBuf, task: FileTask },
+    Fetch { url: Url, max_bytes: Option<usize> },
+    Search { url: Url, engine: Engine, max_results: Option<usize>, hosts: HostRules },
+}
+
+/// Agents send several edits of one file at once. Taken in turn, each sees the last one's result.
+static WRITES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+pub async fn run(ticket: &Ticket, task: Task, policy: &Arc<Policy>, limits: &Limits) -> Reply {
+    match task {
+        Task::Shell { spec, timeout } => shell::run(ticket, &spec, timeout, limits).await,
+        Task::Fetch { url, max_bytes } => web::fetch(ticket, url, max_bytes, &policy.hosts, limits).await,
+        Task::Search { url, engine, max_results, hosts } => {
+            web::search(ticket, url, engine, max_results, &hosts, limits).await
+        }
+        Task::File { path, task } => {
+            let turn = if task.writes() { Some(WRITES.lock().await) } else { None };
+            let (policy, limits) = (policy.clone(), *limits);
+            let work = tokio::task::spawn_blocking(move || {
+                let _turn = turn;
+                on_file(&path, task, &policy, &limits)
+                    .map_or_else(|error| Reply::failure(format!("{}: {error}", path.display())), Reply::text)
+            });
+            match tokio::time::timeout(limits.timeout() + Duration::from_secs(1), work).await {
+                Ok(done) => done.unwrap_or_else(|error| Reply::failure(format!("The tool failed: {error}"))),
+                Err(_) => Reply::failure(format!(
+                    "The file system gave no answer in {} s ([limits] timeout_secs).",
+                    limits.timeout_secs
+                )),
+            }
+        }
+    }
+}
+
+fn on_file(path: &std::path::Path, task: FileTask, policy: &Policy, limits: &Limits) -> io::Result<String> {
+    match task {
+        FileTask::ReadFile { offset, limit, max_bytes } => read::read_file(path, offset, limit, max_bytes, limits),
+        FileTask::WriteFile { content, append: Some(true) } => write::append(path, &content),
+        FileTask::WriteFile { content, .. } => write::replace(path, content.as_bytes())
+            .map(|()| format!("Wrote {} bytes to {}.", content.len(), path.display())),
+        FileTask::EditFile { old, new } => write::edit(path, &old, &new, limits),
+        FileTask::ListDirectory {} => browse::list(path, &policy.paths, limits),
+        FileTask::SearchFiles { pattern, glob } => {
+            browse::search(path, &pattern, glob.as_deref(), &policy.paths, limits)
+        }
+    }
+}

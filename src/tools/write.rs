@@ -1,0 +1,75 @@
+//! `write_file` and `edit_file`. A write happens whole or not at all.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use memchr::memmem;
+use nix::fcntl::{OFlag, renameat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+
+use super::beneath::{make_parent, open, open_file, open_to_read};
+use crate::model::Limits;
+
+/// The file, opened to append, which also shows that its mode lets us write it.
+fn existing(folder: &std::os::fd::OwnedFd, name: &Path) -> io::Result<Option<File>> {
+    match open_file(folder, name, File::options().append(true)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let (folder, name) = make_parent(path)?;
+    let old = existing(&folder, name)?.map(|old| old.metadata()).transpose()?;
+    let draft = PathBuf::from(format!(".ravenclaws-{}.tmp", hex::encode(crate::model::random::<8>()?)));
+    let mut file = File::from(open(&folder, &draft, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)?);
+    let mut finish = || {
+        if let Some(old) = &old {
+            // Only root can give a file away; for others it is theirs already.
+            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+            file.set_permissions(old.permissions())?;
+        }
+        file.write_all(content)?;
+        file.sync_data()?;
+        Ok(renameat(&folder, &draft, &folder, name)?)
+    };
+    finish().inspect_err(|_| _ = unlinkat(&folder, &draft, UnlinkatFlags::NoRemoveDir))
+}
+
+pub fn append(path: &Path, content: &str) -> io::Result<String> {
+    let (folder, name) = make_parent(path)?;
+    match existing(&folder, name)? {
+        None => replace(path, content.as_bytes())?,
+        Some(mut file) => {
+            let length = file.metadata()?.len();
+            file.write_all(content.as_bytes()).inspect_err(|_| drop(file.set_len(length)))?;
+        }
+    }
+    Ok(format!("Appended {} bytes to {}.", content.len(), path.display()))
+}
+
+pub fn edit(path: &Path, old: &str, new: &str, limits: &Limits) -> io::Result<String> {
+    if old.is_empty() {
+        return Err(io::Error::other("`old` is empty; to make a file or add to its end, use write_file"));
+    }
+    let mut bytes = Vec::new();
+    open_to_read(path)?.take(limits.message_bytes() as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limits.message_bytes() {
+        return Err(io::Error::other(format!("it is larger than {} MiB ([limits] message_mb)", limits.message_mb)));
+    }
+    // Models write `\n` whatever the file uses.
+    let newlines = memchr::memchr_iter(b'\n', &bytes).count();
+    let uses_crlf = newlines > 0 && memmem::find_iter(&bytes, "\r\n").count() == newlines && !old.contains('\r');
+    let [old, new] =
+        [old, new].map(|text| if uses_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.into() });
+    let at = memmem::find(&bytes, old.as_bytes())
+        .ok_or_else(|| io::Error::other("`old` is not in the file; read it again, and match its whitespace"))?;
+    if memmem::find(&bytes[at + 1..], old.as_bytes()).is_some() {
+        return Err(io::Error::other("`old` occurs more than once; include more of the text around it"));
+    }
+    bytes.splice(at..at + old.len(), new.bytes());
+    replace(path, &bytes)?;
+    Ok(format!("Edited {} at line {}.", path.display(), memchr::memchr_iter(b'\n', &bytes[..at]).count() + 1))
+}

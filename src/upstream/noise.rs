@@ -1,0 +1,43 @@
+//! What a server prints that is not protocol. The start of it is passed on, and the end is kept for error messages.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use crate::model::lock;
+use crate::model::text::{cut, say};
+use crate::screen::Screen;
+
+/// Our stderr may be a pipe that nobody reads, so a server gets well under a pipe's capacity.
+const PASSED_BYTES: usize = 8 * 1024;
+const KEPT_LINES: usize = 10;
+const SHOWN_BYTES: usize = 500;
+
+pub struct Noise {
+    server: String,
+    screen: Arc<Screen>,
+    /// The last lines, and how much has been passed on.
+    heard: Mutex<(VecDeque<String>, usize)>,
+}
+
+impl Noise {
+    pub fn new(server: &str, screen: Arc<Screen>) -> Self {
+        Self { server: server.into(), screen, heard: Mutex::default() }
+    }
+
+    pub fn hear(&self, line: &[u8]) {
+        let line = String::from_utf8_lossy(&line[..line.len().min(8 * SHOWN_BYTES)]);
+        let line = cut(&self.screen.text(&line), SHOWN_BYTES).to_owned();
+        let (last, passed) = &mut *lock(&self.heard);
+        if *passed < PASSED_BYTES {
+            *passed += line.len() + self.server.len() + 16;
+            say(format!("[{}] {line}{}", self.server, if *passed < PASSED_BYTES { "" } else { " (no more is shown)" }));
+        }
+        last.push_back(line);
+        last.drain(..last.len().saturating_sub(KEPT_LINES));
+    }
+
+    /// The lines since this was last asked, each on a line of its own.
+    pub fn take_last(&self) -> String {
+        lock(&self.heard).0.drain(..).map(|line| format!("\n  {line}")).collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! Reading and writing the members of a JSON object without touching their bytes.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::scan::{self, Member};
+use crate::model::Raw;
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    /// The text that the ranges count from. It may hold more than this object.
+    source: Raw,
+    whole: Range<usize>,
+    members: Vec<Member>,
+}
+
+impl Object {
+    pub(super) fn from_parts(source: Raw, whole: Range<usize>, members: Vec<Member>) -> Self {
+        Self { source, whole, members }
+    }
+
+    /// `None` if `raw` is some other kind of value.
+    pub fn new(raw: &Raw) -> Option<Self> {
+        let text = raw.as_str();
+        // A `Raw` has been through the depth limit already.
+        let mut members = text.starts_with('{').then(|| scan::outline(text, usize::MAX))?.ok()?.members;
+        members.retain(|member| member.depth == 1);
+        Some(Self::from_parts(raw.clone(), 0..text.len(), members))
+    }
+
+    pub fn empty() -> Self {
+        Self::from_parts(Raw::new("{}".into()), 0..2, Vec::new())
+    }
+
+    pub fn raw(&self) -> Raw {
+        self.source.slice(self.whole.clone())
+    }
+
+    fn key(&self, member: &Member) -> Cow<'_, str> {
+        scan::unquote(&self.source.as_str()[member.key.clone()])
+    }
+
+    fn find(&self, key: &str) -> Option<Range<usize>> {
+        self.members.iter().find(|member| self.key(member) == key).map(|member| member.value.clone())
+    }
+
+    pub fn get(&self, key: &str) -> Option<Raw> {
+        self.find(key).map(|value| self.source.slice(value))
+    }
+
+    /// The member's JSON text.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.find(key).map(|value| &self.source.as_str()[value])
+    }
+
+    pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.text(key).filter(|text| text.starts_with('"')).map(scan::unquote)
+    }
+
+    pub fn object(&self, key: &str) -> Option<Self> {
+        Self::new(&self.get(key)?)
+    }
+
+    /// Like [`Self::object`], from members that the same scan found one level down.
+    pub(super) fn child(&self, key: &str, mut inner: Vec<Member>) -> Option<Self> {
+        let whole = self.find(key).filter(|value| self.source.as_str()[value.clone()].starts_with('{'))?;
+        inner.retain(|member| whole.contains(&member.key.start));
+        Some(Self::from_parts(self.source.clone(), whole, inner))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.members.iter().map(|member| self.key(member))
+    }
+
+    /// A key that is not one of `checked`, but that a parser which ignores case would take for one.
+    pub fn lookalike(&self, checked: &[&str]) -> Option<String> {
+        let mut others = self.keys().filter(|key| !checked.contains(&key.as_ref()));
+        others.find(|key| checked.iter().any(|name| same_but_for_case(key, name))).map(Cow::into_owned)
+    }
+
+    /// Starts a copy of this object that lacks the members named in `dropped`.
+    pub fn without(&self, dropped: &[&str]) -> ObjectWriter {
+        let text = self.source.as_str();
+        let kept = self.members.iter().filter(|member| !dropped.contains(&self.key(member).as_ref()));
+        kept.fold(ObjectWriter::new(), |copy, member| copy.member(&[&text[member.key.start..member.value.end]]))
+    }
+}
+
+/// Compares as Go's JSON decoder does, for which the long s and the Kelvin sign are `s` and `k`.
+fn same_but_for_case(a: &str, b: &str) -> bool {
+    fn folded(text: &str) -> impl Iterator<Item = char> {
+        text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+    }
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { folded(a).eq(folded(b)) }
+}
+
+pub struct ObjectWriter(String);
+
+impl ObjectWriter {
+    pub fn new() -> Self {
+        let mut text = String::with_capacity(256);
+        text.push('{');
+        Self(text)
+    }
+
+    fn member(mut self, parts: &[&str]) -> Self {
+        if !self.is_empty() {
+            self.0.push(',');
+        }
+        // Room for the closing brace too, so that a large value is not copied twice.
+        self.0.reserve(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
+        self.0.extend(parts.iter().copied());
+        self
+    }
+
+    /// Adds a member. `key` needs no escaping, and `json` is a valid value.
+    pub fn with(self, key: &str, json: &str) -> Self {
+        self.member(&["\"", key, "\":", json])
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == 1
+    }
+
+    pub fn finish(mut self) -> String {
+        self.0.push('}');
+        self.0
+    }
+}
