@@ -1,0 +1,180 @@
+//! What the kernel and the broker stop once a program runs, and what they leave working.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
+use serde_json::json;
+
+use crate::web::Site;
+use crate::world::{Answer, OPEN, Output, World, assert_has, binary};
+
+/// The kernel's own Landlock, then as on Ubuntu 24.04 and on the oldest kernel that is accepted.
+pub fn on_each_landlock(test: impl Fn(&dyn Fn(&str) -> World)) {
+    for abi in ["99", "4", "2"] {
+        test(&|config| {
+            let mut world = World::with(config);
+            world.env.push(("RAVENCLAWS_LANDLOCK_ABI".into(), abi.into()));
+            world
+        });
+    }
+}
+
+/// Each script fails in the jail, and then succeeds outside it.
+#[track_caller]
+pub fn assert_stopped(world: &World, scripts: &[&str]) {
+    for script in scripts {
+        let answer = world.jailed(script);
+        assert!(answer.0["structuredContent"]["exit_code"].as_i64() > Some(0), "the jail let through: {script}\n{}", answer.0);
+    }
+    for script in scripts {
+        let free = world.unguarded(script);
+        assert_eq!(free.status, 0, "it fails anyway: {script}\n{free:?}");
+    }
+}
+
+#[test]
+fn files_outside_cannot_be_read_changed_or_touched() {
+    on_each_landlock(|world| {
+        let scripts = [
+            "cat ../outside/secret.txt",
+            "ls ../outside",
+            "ln -sf ../outside/secret.txt link; cat link",
+            "cat /proc/self/cwd/../outside/secret.txt",
+            "ln ../outside/secret.txt hard",
+            "echo x > ../outside/new",
+            "mkdir ../outside/folder",
+            "chmod 600 ../outside/secret.txt",
+            "touch -c ../outside/secret.txt",
+            "truncate -s 1 ../outside/secret.txt",
+            "rm ../outside/secret.txt",
+        ];
+        assert_stopped(&world(OPEN), &scripts);
+    });
+}
+
+#[test]
+fn ordinary_work_succeeds_beside_secret_and_protected_files() {
+    on_each_landlock(|world| {
+        let world = world(&OPEN.replace("['.']", "['.', '../other']"));
+        world.write(".git/hooks/pre-commit", "");
+        world.write("../other/x", "");
+        world.build_probe();
+        let script = "set -e; echo a > new; sed -i s/a/b/ new; mkdir -p d/e/; mv new d/e; mv d f; ln -s f/e l; ln l/new hard; cat l/new
+            ./probe rename hard ../other/hard; cp -a f g; chmod +x g/e/new; touch -d 2001-01-01 g; stat -c %y g | cut -c1-4; rm -r f g l
+            (umask 077; : > private); stat -c %a private; mkfifo pipe; echo piped > pipe & cat pipe; echo in | cat /dev/stdin <(echo sub)
+            echo 'int main(){return 0;}' > a.c; cc a.c; ./a.out; ./probe pair; ./probe semaphore /rc$$; grep -c . /proc/self/comm
+            mkdir $TMPDIR/t; echo k > $TMPDIR/t/.env; rm $TMPDIR/t/.env; mv $TMPDIR/t .; sleep 9 & kill $!";
+        assert_eq!(world.jailed(script).ok(), "b\nok\n2001\n600\npiped\nin\nsub\nok\nok\n1\n");
+    });
+}
+
+#[test]
+fn a_secret_reads_as_empty_by_any_route_and_the_result_says_so() {
+    let world = World::with(&format!("{OPEN}denied_paths = ['conf/prod.yml']"));
+    world.write("conf/prod.yml", "hush");
+    world.build_probe();
+    let routes = "grep -r hus[h] . --exclude=script.sh; ln -sf .env s; cat s conf/../.env /proc/self/cwd/.env; ./probe reopen .env";
+    assert_eq!(world.unguarded(routes).stdout.matches("hush").count(), 6);
+    let answer = world.jailed(routes);
+    assert_eq!(answer.stdout(), "ok\n");
+    assert_has(answer.ok(), &format!("Shown as empty: {} is secret", world.path(".env").display()));
+    assert_stopped(&world, &["ln .env copy", "echo x >> .env", "mv conf moved", "mv .env renamed"]);
+}
+
+#[test]
+fn a_protected_file_cannot_be_planted_by_moving_or_linking_a_folder() {
+    let world = World::with(&OPEN.replace("['.']", "['.', 'data']"));
+    world.write(".git/hooks/keep", "");
+    assert_stopped(
+        &world,
+        &[
+            "mkdir -p v; echo x > v/tasks.json; mv v .vscode",
+            "mkdir -p w; ln -s ../c w/.claude",
+            "t=${TMPDIR:-..}; mkdir -p $t/r/.git; echo x > $t/r/.git/config; mv $t/r ./r$$",
+            "mkdir -p node_modules/p; echo x > node_modules/p/.envrc; mv node_modules/p .",
+            "ln -s / data",
+            "chmod 700 .git/hooks",
+            "mv .git moved",
+        ],
+    );
+}
+
+#[test]
+fn other_processes_and_their_sockets_are_out_of_reach() {
+    on_each_landlock(|world| {
+        let world = world(OPEN);
+        world.build_probe();
+        let name = world.root.to_str().unwrap();
+        let _listeners = (UnixListener::bind(world.path("agent.sock")).unwrap(), UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap());
+        let (site, mut other) = (Site::serving("200 OK", ""), world.program("sleep").arg("600").spawn().unwrap());
+        let (port, pid) = (site.port, other.id());
+        let scripts = [
+            format!("./probe tcp {port}"),
+            format!("./probe udp {port}"),
+            "./probe unix agent.sock".into(),
+            format!("./probe unix @{name}"),
+            format!("./probe signal {pid}"),
+            format!("./probe limit {pid}"),
+            format!("cat /proc/{pid}/environ"),
+            "./probe signal $PPID".into(),
+        ];
+        let outcome = std::panic::catch_unwind(|| assert_stopped(&world, &scripts.each_ref().map(String::as_str)));
+        other.kill().and_then(|()| other.wait()).unwrap();
+        outcome.unwrap();
+    });
+}
+
+#[test]
+fn the_environment_is_cleared_and_no_capability_or_descriptor_is_inherited() {
+    let mut world = World::with(&format!("{OPEN}allowed_env = ['KEPT_*']"));
+    world.env.extend([("KEPT_ONE".into(), "1".into()), ("TOKEN".into(), "hush".into())]);
+    world.write("script.sh", "echo $KEPT_ONE $TOKEN; grep CapEff /proc/self/status; cat <&7; cat /proc/$PPID/environ /proc/$PPID/fd/*");
+    let mut command = world.program("bash");
+    command.args(["-c", "exec \"$@\" 7< .env", "bash"]).arg(binary()).args(&world.flags).args(["mcp", "call", "--json", "shell", r#"{"command": "bash script.sh"}"#]);
+    assert_eq!(Answer(Output::of(&mut command, b"").json()).stdout(), "1\nCapEff:\t0000000000000000\n");
+}
+
+#[test]
+fn a_jail_holds_only_what_its_programs_need() {
+    let world = World::with("[security]\nallowed_paths = ['.']\nallowed_shell_commands = ['sed', 'cat', 'touch']");
+    world.shell("sed -n '1e touch made' README.md").stdout();
+    assert!(!world.path("made").exists());
+    world.unguarded("sed -n '1e touch made' README.md");
+    assert!(world.path("made").exists());
+    world.shell("cat README.md").ok();
+    assert_eq!(world.records("call")[1]["jail"]["write"], json!([]));
+}
+
+#[test]
+fn limits_on_memory_and_file_size_hold() {
+    let world = World::with(&format!("{OPEN}[limits]\nmemory_mb = 100\nfile_mb = 1"));
+    world.build_probe();
+    assert_eq!(world.shell("./probe allocate 50").ok(), "ok\n");
+    assert_has(world.shell("head -c 2000000 /dev/zero > big").error(), "file_mb");
+    assert_stopped(&world, &["./probe allocate 200", "truncate -s 2M big"]);
+}
+
+#[test]
+fn no_grant_reaches_the_state_or_another_jails_files() {
+    let world = World::with(&OPEN.replace("['.']", "['..']"));
+    world.write("../home/.cache/ravenclaws/other/file", "x");
+    world.jailed("echo mine > $TMPDIR/x && echo x > ../beside").ok();
+    assert_stopped(&world, &["cat ../home/.cache/ravenclaws/other/file", "cat ../state/signing.key", "mv ../home ../moved"]);
+}
+
+#[test]
+fn where_the_kernel_lacks_a_feature_nothing_runs_unless_the_user_turns_the_jail_off() {
+    for (feature, cause) in [("landlock", "no Landlock"), ("seccomp", "seccomp failed")] {
+        let world = World::with(OPEN);
+        let probe = world.build_probe();
+        let touch = || Output::of(world.program(&probe).args(["without", feature]).arg(binary()).args(&world.flags).args(["mcp", "call", "--json", "shell", r#"{"command": "touch made"}"#]), b"");
+        let answer = Answer(touch().json());
+        assert_eq!(answer.denied_by(), "sandbox");
+        assert_has(answer.text(), cause);
+        assert!(!world.path("made").exists());
+        world.write("agent.toml", format!("{OPEN}sandbox_enabled = false"));
+        assert_has(touch().stderr, "THE JAIL IS OFF");
+        assert!(world.path("made").exists());
+        assert_eq!(world.records("call")[1]["sandbox_enabled"], false);
+    }
+}
