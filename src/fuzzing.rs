@@ -64,7 +64,7 @@ mod tests {
     use proptest::prelude::*;
 
     fn seeds(target: &str) -> Vec<Vec<u8>> {
-        let folder = std::fs::read_dir(format!("{}/fuzz/seeds/{target}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let folder = std::fs::read_dir(format!("fuzz/seeds/{target}")).unwrap();
         let mut seeds: Vec<_> = folder.map(|entry| std::fs::read(entry.unwrap().path()).unwrap()).collect();
         seeds.sort();
         seeds

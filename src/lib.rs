@@ -25,6 +25,8 @@ mod upstream;
 
 mod jail;
 
+mod egress;
+
 mod audit;
 
 mod state;

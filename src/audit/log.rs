@@ -12,10 +12,11 @@ use tokio::sync::Notify;
 
 use super::key::Key;
 use super::record::{Intent, members, now};
+use super::ticket::Ticket;
 use super::writer::{Locked, Sealed, Writer};
 use crate::config::Durability;
 use crate::model::text::say;
-use crate::model::{Decision, Reply, lock, sha256_hex};
+use crate::model::{Decision, lock};
 use crate::policy::Permit;
 use crate::screen::Screen;
 use crate::state::State;
@@ -55,7 +56,7 @@ struct Shared {
 #[derive(Clone)]
 pub struct Log {
     shared: Arc<Shared>,
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
 }
 
 impl Log {
@@ -126,7 +127,7 @@ impl Log {
         }
     }
 
-    async fn append(&self, kind: &str, members: &str) -> Result<u64, LogError> {
+    pub(super) async fn append(&self, kind: &str, members: &str) -> Result<u64, LogError> {
         let members = self.stamped(members);
         let seq = self.locked(|writer| writer.append(kind, &members)).await?;
         self.shared.unsealed.notify_one();
@@ -147,7 +148,7 @@ impl Log {
     /// Records a call that is about to run. No executor runs without the ticket.
     pub async fn begin(&self, permit: Permit, intent: &Intent<'_>) -> Result<Ticket, LogError> {
         let seq = self.refuse(intent, permit.decision()).await?;
-        Ok(Ticket { log: self.clone(), seq, began: Instant::now(), ending: Some(("result", "call")) })
+        Ok(Ticket::new(self, "call", seq, "result"))
     }
 
     /// Records the start of a server, whose ticket lasts as long as its process.
@@ -159,11 +160,11 @@ impl Log {
         let decision = verdict.as_ref().map_or_else(|refusal| refusal, Permit::decision);
         let tail = members(&json!({"decision": decision, "policy": self.context.policy_hash}));
         let seq = self.append("launch", &self.context.screen.json(format!("{},{tail}", members(details)))).await?;
-        Ok(verdict.map(|_| Ticket { log: self.clone(), seq, began: Instant::now(), ending: Some(("exit", "launch")) }))
+        Ok(verdict.map(|_| Ticket::new(self, "launch", seq, "exit")))
     }
 
     /// Queues a record for the next write, at most 100 ms away.
-    fn queue(&self, kind: &'static str, members: &str) {
+    pub(super) fn queue(&self, kind: &'static str, members: &str) {
         lock(&self.shared.writer).waiting.push((kind, self.stamped(members)));
         self.shared.unsealed.notify_one();
     }
@@ -212,60 +213,5 @@ async fn keep_sealed(shared: Weak<Shared>, context: Arc<Context>, unsealed: Arc<
         } else if lock(&log.shared.unkept).is_some() {
             keeper = Some(tokio::task::spawn_blocking(move || log.keep().unwrap_or_else(say)));
         }
-    }
-}
-
-/// Proof that a call's intent is in the log. Dropped unfinished, it records that the call was cancelled.
-pub struct Ticket {
-    log: Log,
-    seq: u64,
-    began: Instant,
-    /// The type of the closing record, and its member that points back. `None` once that is queued.
-    ending: Option<(&'static str, &'static str)>,
-}
-
-impl Ticket {
-    pub fn seq(&self) -> u64 {
-        self.seq
-    }
-
-    fn end(&mut self, outcome: &str, more: &str) {
-        if let Some((kind, opening)) = self.ending.take() {
-            let (seq, micros) = (self.seq, self.began.elapsed().as_micros());
-            self.log
-                .queue(kind, &format!("\"{opening}\":{seq},\"outcome\":\"{outcome}\",\"duration_us\":{micros}{more}"));
-        }
-    }
-
-    pub fn finish(mut self, reply: &Reply) {
-        let body = reply.body().as_str();
-        let more = format!(",\"sha256\":\"{}\",\"bytes\":{}", sha256_hex(body), body.len());
-        self.end(if reply.succeeded() { "ok" } else { "error" }, &more);
-    }
-
-    /// Ends the ticket of a server.
-    pub fn exited(mut self, reason: &str) {
-        self.end("ended", &format!(",{}", self.log.context.screen.json(members(&json!({"reason": reason})))));
-    }
-
-    fn about(&self, details: &Value) -> String {
-        let opening = self.ending.map_or("call", |(_, opening)| opening);
-        format!("\"{opening}\":{},{}", self.seq, self.log.context.screen.json(members(details)))
-    }
-
-    /// Records something that this call is about to do.
-    pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
-        self.log.append(kind, &self.about(details)).await.map(drop)
-    }
-
-    /// Records something that has happened, with the next write.
-    pub fn note(&self, kind: &'static str, details: &Value) {
-        self.log.queue(kind, &self.about(details));
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        self.end("cancelled", "");
     }
 }

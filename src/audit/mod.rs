@@ -7,13 +7,15 @@ mod key;
 mod log;
 mod note;
 mod record;
+mod ticket;
 mod tree;
 mod verify;
 mod writer;
 
 pub use kept::Kept;
 pub use key::Key;
-pub use log::{Context, Log, LogError, Ticket};
+pub use log::{Context, Log, LogError};
 pub use note::{Checkpoint, VerifierKey};
 pub use record::Intent;
+pub use ticket::{Recorder, Ticket};
 pub use verify::{Verdict, verify};

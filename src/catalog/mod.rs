@@ -123,12 +123,16 @@ impl Catalog {
         };
         let may_write =
             config.writes_workdir || policy.paths.grants.iter().any(|grant| grant.write) || !config.sandbox_enabled;
+        let may_connect = !config.hosts.is_empty() || config.allow_registries || !config.sandbox_enabled;
         for tool in Builtin::ALL.into_iter().filter(|_| config.has_builtin_tools) {
             let name = names.assign("", tool.name(), tool.name());
             let hidden = exclusion(config, [&name; 2], None).or_else(|| denial(Subject::Builtin(tool.name())));
-            let hidden = hidden.or_else(|| hopeless(tool, config, policy).filter(|_| is_curated));
-            let definition =
-                || tool.definition(&policy_note(tool, policy), may_write, !config.sandbox_enabled).to_string();
+            let needs_shell = || {
+                (tool == Builtin::Job && catalog.find(Builtin::Shell.name()).is_none())
+                    .then(|| "`shell` is hidden".into())
+            };
+            let hidden = hidden.or_else(needs_shell).or_else(|| hopeless(tool, config, policy).filter(|_| is_curated));
+            let definition = || tool.definition(&policy_note(tool, policy), may_write, may_connect).to_string();
             catalog.add(name, hidden, Target::Builtin(tool), definition);
         }
         for (index, (server, (rules, status))) in config.servers.iter().zip(servers).enumerate() {

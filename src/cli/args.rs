@@ -46,6 +46,12 @@ pub enum Command {
     Audit(Audit),
     /// Say yes to the servers, hosts and outside paths in this folder's ravenclaws.toml
     Trust,
+    /// Try each protection on this machine, and show what holds
+    Doctor {
+        /// What `doctor` runs in its jails to try a Unix socket
+        #[arg(long, hide = true)]
+        connect: Option<PathBuf>,
+    },
 }
 
 #[derive(Subcommand)]

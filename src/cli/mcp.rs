@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -29,10 +30,13 @@ fn interruption() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-type Interrupted = std::pin::Pin<Box<dyn Future<Output = ()>>>;
+pub type Interrupted = std::pin::Pin<Box<dyn Future<Output = ()>>>;
 
 /// Runs `work` with an instance, then ends its servers and seals its log.
-fn with_instance(setting: Setting, work: impl AsyncFnOnce(&Arc<Instance>, Interrupted) -> Outcome) -> Outcome {
+pub fn with_instance(setting: Setting, work: impl AsyncFnOnce(&Arc<Instance>, Interrupted) -> Outcome) -> Outcome {
+    // Every jail and connection takes a few descriptors, and the usual soft limit is only 1,024.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(16_384)), hard));
     // One thread: a call passes from reader to gate to writer with no hand-off between threads.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {

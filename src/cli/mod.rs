@@ -2,6 +2,7 @@
 
 mod args;
 mod audit;
+mod doctor;
 mod mcp;
 mod policy;
 mod trust;
@@ -9,7 +10,7 @@ mod trust;
 use std::io::Write;
 use std::process::ExitCode;
 
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Places};
 use crate::instance::{Setting, StartError};
 use crate::model::text::{printable, say};
 use args::{Command, Mcp, Parsed};
@@ -62,13 +63,15 @@ fn dispatch(Parsed { command, mut options, json }: Parsed) -> Outcome {
     if let Command::Wrap { words } = &command {
         options.wrapped = Some(words.clone());
     }
-    let setting = Setting::new(options)?;
+    let setting = Setting::new(options, Places::from_env()?)?;
     match command {
         Command::Mcp(Mcp::Serve) | Command::Wrap { .. } => mcp::serve(setting),
         Command::Mcp(Mcp::List) => mcp::list(setting, json),
         Command::Mcp(Mcp::Call { tool, arguments }) => mcp::call(setting, tool, &arguments, json),
         Command::Policy(command) => policy::run(&setting, command, json),
         Command::Audit(command) => audit::run(&setting, command, json),
+        Command::Doctor { connect: Some(socket) } => doctor::connect(&socket),
+        Command::Doctor { connect: None } => doctor::run(&setting, json),
         Command::Trust => trust::run(&setting, json),
     }
 }

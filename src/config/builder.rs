@@ -115,7 +115,7 @@ impl<'a> Builder<'a> {
                     .map_err(|_| fault(layer, key, text, format!("the variable {name} is not set")))?,
             };
             expanded.extend([&value, after]);
-            self.config.secrets.extend(names_a_secret(name).then_some(value));
+            self.config.secrets.extend((names_a_secret(name) && !value.starts_with('/')).then_some(value));
         }
         Ok(expanded)
     }

@@ -45,6 +45,9 @@ pub struct Security {
     pub allowed_shell_commands: Vec<String>,
     pub denied_shell_commands: Vec<String>,
     pub allowed_domains: Vec<String>,
+    pub allow_registries: Option<bool>,
+    pub listen_ports: Vec<u16>,
+    pub allowed_sockets: Vec<String>,
     pub allowed_env: Vec<String>,
     pub unlisted: Option<Unlisted>,
     pub sandbox_enabled: Option<bool>,
@@ -95,6 +98,17 @@ pub struct Server {
     pub auto_approve: Vec<String>,
     pub allowed_paths: Vec<String>,
     pub read_only_paths: Vec<String>,
+    pub allowed_domains: Vec<String>,
+    pub listen_ports: Vec<u16>,
+    pub allowed_sockets: Vec<String>,
+    pub secrets: BTreeMap<String, Secret>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Secret {
+    pub from: String,
+    pub hosts: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -9,7 +9,11 @@ use crate::sys::paths;
 
 pub const FILE_NAME: &str = "ravenclaws.toml";
 const DEFAULT_PRESET: &str = "read-only";
-const PRESETS: [(&str, &str); 1] = [(DEFAULT_PRESET, include_str!("../../policies/presets/read-only.toml"))];
+const PRESETS: [(&str, &str); 3] = [
+    (DEFAULT_PRESET, include_str!("../../policies/presets/read-only.toml")),
+    ("developer", include_str!("../../policies/presets/developer.toml")),
+    ("strict", include_str!("../../policies/presets/strict.toml")),
+];
 const MOST_EXTENDS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,11 +6,12 @@ mod file;
 mod layers;
 mod places;
 mod security;
+mod server;
 mod servers;
 
 pub use file::{Durability, Engine, Test};
 pub use places::Places;
-pub use servers::Server;
+pub use server::Server;
 
 use std::path::{Path, PathBuf};
 
@@ -54,6 +55,8 @@ pub struct Options {
     pub wrapped: Option<Vec<String>>,
     /// The client's first root, which replaces a workdir that nobody chose.
     pub root: Option<PathBuf>,
+    /// `doctor` is trying a config of its own, whose notices do not concern the user.
+    pub is_trial: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -89,6 +92,9 @@ pub struct Config {
     pub denied_paths: Vec<PathPattern>,
     pub commands: CommandRules,
     pub hosts: Vec<HostPattern>,
+    pub allow_registries: bool,
+    pub listen_ports: Vec<u16>,
+    pub sockets: Vec<PathBuf>,
     pub allowed_env: Vec<String>,
     pub unlisted_asks: bool,
     pub sandbox_enabled: bool,

@@ -1,6 +1,6 @@
 //! The `[security]` section: what a layer grants, and what it denies.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::ConfigError;
@@ -69,9 +69,25 @@ impl Builder<'_> {
         let grants = self.path_grants(layer, "[security]", &security.allowed_paths, &security.read_only_paths)?;
         self.config.grants.extend(grants);
         let allowed = self.commands(layer, "[security] allowed_shell_commands", &security.allowed_shell_commands)?;
+        for rule in allowed.iter().filter(|rule| layer.path.is_some() && rule.starts_anything()) {
+            self.config.warnings.push(format!(
+                "the allowed command \"{}\" can start any program, so only the jail limits the shell",
+                rule.text
+            ));
+        }
         self.config.commands.allowed.extend(allowed);
         let hosts = self.hosts(layer, "[security] allowed_domains", &security.allowed_domains)?;
         self.config.hosts.extend(hosts);
+        if let Some(allowed) = security.allow_registries {
+            self.config.allow_registries = allowed && self.permits_value(layer, "[security] allow_registries", allowed);
+        }
+        if !security.listen_ports.is_empty()
+            && self.permits_value(layer, "[security] listen_ports", &security.listen_ports)
+        {
+            self.config.listen_ports.extend(&security.listen_ports);
+        }
+        let sockets = self.sockets(layer, "[security] allowed_sockets", &security.allowed_sockets)?;
+        self.config.sockets.extend(sockets);
         for name in &security.allowed_env {
             if self.permits_value(layer, "[security] allowed_env", name) {
                 self.config.allowed_env.push(name.clone());
@@ -108,6 +124,23 @@ impl Builder<'_> {
             }
         }
         Ok(hosts)
+    }
+
+    pub(super) fn sockets(
+        &mut self,
+        layer: &Layer,
+        key: &str,
+        entries: &[String],
+    ) -> Result<Vec<PathBuf>, ConfigError> {
+        let mut sockets = Vec::new();
+        for text in entries {
+            if self.permits_value(layer, key, text) {
+                let spelt = self.place(layer, key, text)?;
+                sockets.push(paths::real(&spelt).map_err(|error| fault(layer, key, text, error))?);
+                self.config.anchors.push(spelt);
+            }
+        }
+        Ok(sockets)
     }
 
     pub(super) fn path_grants(

@@ -1,143 +1,17 @@
-//! Upstream servers: from `[mcp] servers`, `--mcp-client` and `wrap`.
+//! Gathers the upstream servers: from `[mcp] servers`, `--mcp-client` and `wrap`.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
-
-use serde::{Serialize, Serializer};
 
 use super::builder::{Builder, fault};
-use super::layers::{Layer, Layers, Standing};
-use super::{ConfigError, Places, file};
-use crate::model::sha256_hex;
+use super::layers::Layer;
+use super::server::{Secret, Server, name_for};
+use super::{ConfigError, file};
 use crate::model::text::suggestion;
-use crate::policy::paths::Grant;
+use crate::policy::hosts::{Destination, Host, HostPattern};
+use crate::policy::pattern::PathPattern;
 use crate::screen::names_a_secret;
-use crate::sys::paths;
 
 const SHELL_CHARACTERS: [char; 10] = [';', '&', '|', '`', '$', '<', '>', '(', ')', '\n'];
-/// Programs that start the server which a later word names.
-const STARTERS: [&str; 9] = ["npx", "uvx", "bunx", "node", "bun", "python", "python3", "uv", "run"];
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Server {
-    pub name: String,
-    pub command: String,
-    pub args: Vec<String>,
-    #[serde(serialize_with = "names_only")]
-    pub env: BTreeMap<String, String>,
-    pub cwd: PathBuf,
-    /// A folder that is searched for the command before `PATH`.
-    pub toolchain: Option<PathBuf>,
-    /// Why it is not started, if it is not.
-    pub disabled: Option<String>,
-    pub timeout_secs: Option<u32>,
-    pub prefix: String,
-    /// `wrap` renames nothing.
-    pub keeps_names: bool,
-    pub tools: Vec<String>,
-    pub auto_approve: Vec<String>,
-    pub grants: Vec<Grant>,
-}
-
-fn names_only<S: Serializer>(env: &BTreeMap<String, String>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(env.keys())
-}
-
-impl Server {
-    /// The folders in which its command is looked for.
-    pub fn search_path(&self) -> Vec<PathBuf> {
-        let own = self
-            .env
-            .get("PATH")
-            .map(|path| std::env::split_paths(path).filter(|folder| folder.is_absolute()).collect());
-        self.toolchain.iter().cloned().chain(own.unwrap_or_else(paths::search_path)).collect()
-    }
-
-    pub fn program(&self) -> Option<PathBuf> {
-        if self.command.contains('/') {
-            return Some(self.cwd.join(&self.command)).filter(|path| paths::is_executable(path));
-        }
-        let ourselves = || std::env::current_exe().ok().filter(|_| self.command == "ravenclaws");
-        paths::find_program(&self.command, &self.search_path()).or_else(ourselves)
-    }
-
-    /// Whether it is this same binary, which guards itself.
-    pub fn is_chained(&self) -> bool {
-        self.program().is_some_and(|program| paths::same_file(&program, Path::new("/proc/self/exe")))
-    }
-
-    /// Adds the config files that this server reads if it is chained, with all that they extend or chain.
-    fn chained_files(&self, places: &Places, found: &mut BTreeMap<PathBuf, String>) {
-        let mut words = self.args.iter().take_while(|word| *word != "--").filter(|_| self.is_chained());
-        while let Some(word) = words.next() {
-            let named = match word.as_str() {
-                "-c" | "--config" => words.next().map(String::as_str),
-                _ => word
-                    .strip_prefix("--config=")
-                    .or_else(|| word.strip_prefix("-c").map(|rest| rest.trim_start_matches('='))),
-            };
-            let Some(path) =
-                named.map(|path| paths::tidy(&self.cwd.join(path))).filter(|path| !found.contains_key(path))
-            else {
-                continue;
-            };
-            // A file that is missing or broken stops the inner instance, and must still not be written by a tool.
-            found.insert(path.clone(), String::new());
-            let layers = Layers::load(&[path], &[], places).map(|loaded| loaded.layers).unwrap_or_default();
-            for layer in layers.iter().filter(|layer| layer.standing == Standing::Trusted) {
-                found.extend(
-                    layer
-                        .path
-                        .iter()
-                        .map(|path| (paths::tidy(path), sha256_hex(serde_json::json!(layer.file).to_string()))),
-                );
-                let base = layer.base.as_deref().unwrap_or(&self.cwd);
-                layer
-                    .file
-                    .mcp
-                    .servers
-                    .iter()
-                    .for_each(|entry| Self::as_written(entry, base, places).chained_files(places, found));
-            }
-        }
-    }
-
-    /// The command of an entry, without reading any variable.
-    fn as_written(entry: &file::Server, base: &Path, places: &Places) -> Self {
-        let at_home = |word: &String| {
-            if word.starts_with("~/") { places.absolute(word, base).display().to_string() } else { word.clone() }
-        };
-        Self {
-            command: entry.command.iter().map(at_home).collect(),
-            args: entry.args.iter().flatten().map(at_home).collect(),
-            cwd: entry.cwd.as_ref().map_or(base.into(), |cwd| places.absolute(cwd, base)),
-            ..Self::default()
-        }
-    }
-}
-
-/// Names a server for its package or program: `@scope/server-git@1.2` and `mcp-server-git` are both `git`.
-fn name_for(words: &[String]) -> String {
-    let file_name = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
-    let word = words
-        .iter()
-        .find(|word| !word.starts_with('-') && !STARTERS.contains(&file_name(word).as_str()))
-        .unwrap_or(&words[0]);
-    let package = word.rsplit_once("node_modules/").map_or(&word[..], |(_, inside)| inside);
-    let mut parts: Vec<&str> = package.split('/').collect();
-    if package.len() < word.len() {
-        parts.truncate(if package.starts_with(['@', '.']) { 2 } else { 1 });
-    }
-    let stems = parts.iter().rev().map(|part| {
-        let stem = part.trim_start_matches('@').split(['@', '=', '.']).next().unwrap_or_default();
-        let stem = ["mcp-server-", "mcp_server_", "server-", "mcp-"]
-            .iter()
-            .find_map(|start| stem.strip_prefix(start))
-            .unwrap_or(stem);
-        ["-mcp-server", "-mcp"].iter().find_map(|end| stem.strip_suffix(end)).unwrap_or(stem)
-    });
-    stems.into_iter().find(|stem| !["", "mcp", "index", "main", "dist"].contains(stem)).unwrap_or("server").into()
-}
 
 impl Builder<'_> {
     pub(super) fn servers(&mut self, layer: &Layer) -> Result<(), ConfigError> {
@@ -216,11 +90,46 @@ impl Builder<'_> {
             &entry.allowed_paths,
             &entry.read_only_paths,
         )?);
+        server.hosts.extend(self.hosts(layer, &format!("{key}'s allowed_domains"), &entry.allowed_domains)?);
+        server.listen_ports.extend(&entry.listen_ports);
+        server.sockets.extend(self.sockets(layer, &format!("{key}'s allowed_sockets"), &entry.allowed_sockets)?);
+        for (name, secret) in &entry.secrets {
+            let key = format!("{key}'s secret {name}");
+            let hosts = self.hosts(layer, &key, &secret.hosts)?;
+            if hosts.is_empty() || hosts.iter().any(HostPattern::is_everything) {
+                return Err(fault(layer, &key, &secret.from, "`hosts` must name the hosts that may receive it"));
+            }
+            match self.secret_value(layer, &key, &secret.from)? {
+                Some(value) => drop(server.secrets.insert(name.clone(), Secret { value, hosts })),
+                // One missing token must not stop the other servers.
+                None => {
+                    server.disabled =
+                        Some(format!("its secret {name} comes from {}, which is missing or empty", secret.from))
+                }
+            }
+        }
         match known {
             Some(index) => self.config.servers[index] = server,
             None => self.config.servers.push(server),
         }
         Ok(())
+    }
+
+    fn secret_value(&mut self, layer: &Layer, key: &str, from: &str) -> Result<Option<String>, ConfigError> {
+        let value = match from.split_once(':') {
+            Some(("env", variable)) => std::env::var(variable).ok(),
+            Some(("file", path)) => {
+                let path = self.place(layer, key, path)?;
+                let real = path.canonicalize().ok().filter(|real| real.is_file());
+                self.config.denied_paths.extend(real.iter().filter_map(|real| PathPattern::new(real, "", false).ok()));
+                real.and_then(|real| std::fs::read(real).ok())
+                    .map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+            }
+            _ => {
+                return Err(fault(layer, key, "from", "write env:VARIABLE or file:PATH there, never the value itself"));
+            }
+        };
+        Ok(value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()))
     }
 
     /// A server from the command line is the user's own word, so its tools are approved.
@@ -273,6 +182,10 @@ impl Builder<'_> {
             self.config.servers.push(server);
         }
         self.select_servers()?;
+        self.config.servers.iter_mut().for_each(apply_profile);
+        let values =
+            self.config.servers.iter().flat_map(|server| server.secrets.values().map(|secret| secret.value.clone()));
+        self.config.secrets.extend(values);
         let mut chained = BTreeMap::new();
         for server in &self.config.servers {
             self.check_command(server)?;
@@ -310,4 +223,28 @@ impl Builder<'_> {
         };
         Err(ConfigError(format!("the `{name}` server {why}")))
     }
+}
+
+/// Adds what the server's usual entry needs: its hosts, its token as a secret, and approval of its reading tools.
+fn apply_profile(server: &mut Server) {
+    let Some((_, profile)) = server.profile() else { return };
+    server.auto_approve.extend(profile.auto_approve.iter().cloned());
+    let usual: Vec<HostPattern> = profile.hosts.iter().filter_map(|host| HostPattern::parse(host).ok()).collect();
+    for variable in &profile.secrets {
+        let value =
+            server.env.remove(variable).or_else(|| std::env::var(variable).ok()).filter(|value| !value.is_empty());
+        let secret = value.map(|value| Secret { value, hosts: usual.clone() });
+        secret.into_iter().for_each(|secret| _ = server.secrets.entry(variable.clone()).or_insert(secret));
+    }
+    // An entry's own list replaces "any public host", and adds to a fixed one.
+    let has_own = !server.hosts.is_empty();
+    server.hosts.extend(usual.into_iter().filter(|host| !(has_own && host.is_everything())));
+    server.hosts.extend(server.args.iter().filter_map(|arg| {
+        let url = url::Url::parse(arg).ok()?;
+        let usual_port = *profile.url_ports.get(url.scheme())?;
+        Some(HostPattern::exactly(Destination {
+            host: Host::parse(url.host_str()?)?,
+            port: url.port().unwrap_or(usual_port),
+        }))
+    }));
 }

@@ -13,9 +13,9 @@ use tokio::task::JoinSet;
 use crate::audit::{Intent, Log, LogError, Ticket};
 use crate::catalog::{Catalog, Entry, Target};
 use crate::model::{Call, Decision, Effect, Reply};
-use crate::plan::{self, Planned, Planner};
+use crate::plan::{self, Planned, Planner, Tenant};
 use crate::policy::{Plan, Subject};
-use crate::tools::{self, Builtin, Task};
+use crate::tools::{self, Builtin, Jobs, Task};
 use crate::upstream::Upstream;
 use crate::wire;
 
@@ -23,6 +23,7 @@ pub struct Gate {
     pub planner: Planner,
     pub log: Log,
     upstreams: Vec<Upstream>,
+    jobs: Jobs,
     /// Counts the changes to what could be listed.
     changes: watch::Sender<u64>,
     /// The catalog as of some count.
@@ -48,7 +49,7 @@ impl Gate {
         };
         let reply = match (&entry.target, task) {
             (Target::Upstream { server, own, .. }, _) => self.upstreams[*server].call(&ticket, own, call).await,
-            (Target::Builtin(_), Some(task)) => Box::pin(self.run_builtin(&ticket, task)).await,
+            (Target::Builtin(_), Some(task)) => Box::pin(self.run_builtin(&ticket, task, call)).await,
             (Target::Builtin(_), None) => Reply::failure("The call could not be planned."),
         };
         ticket.finish(&reply);
@@ -98,9 +99,19 @@ impl Gate {
         Err(refusal)
     }
 
-    async fn run_builtin(&self, ticket: &Ticket, task: Task) -> Reply {
-        match if matches!(task, Task::Shell { .. }) { self.planner.prepare(None) } else { Ok(()) } {
-            Ok(()) => tools::run(ticket, task, &self.planner.policy, &self.planner.config.limits).await,
+    async fn run_builtin(&self, ticket: &Ticket, task: Task, call: &Call) -> Reply {
+        match if matches!(task, Task::Shell { .. }) { self.planner.prepare(Tenant::Shell) } else { Ok(()) } {
+            Ok(()) => {
+                tools::run(
+                    ticket,
+                    task,
+                    &self.planner.policy,
+                    &self.planner.config.limits,
+                    &self.jobs,
+                    call.peer.as_ref(),
+                )
+                .await
+            }
             Err(error) => Reply::failure(format!("The jail's folders cannot be made: {error}")),
         }
     }

@@ -1,23 +1,35 @@
 //! Starts the servers, each through the policy and the log, and keeps the catalog in step with them.
 
+use std::fs::File;
+use std::io::Write;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
 use super::Gate;
-use crate::audit::Log;
+use crate::audit::{Log, Ticket};
 use crate::catalog::{self, Catalog};
+use crate::jail::Spec;
 use crate::model::text::say;
 use crate::model::{Decision, Limits, lock};
-use crate::plan::Planner;
+use crate::plan::{Installer, Launch, Planner, Tenant};
 use crate::screen::Screen;
+use crate::tools::Jobs;
 use crate::upstream::{Status, Upstream};
 
 /// How long a listing or a call waits for servers that are still starting.
 const START_WAIT: Duration = Duration::from_secs(10);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+const INSTALL_POLL: Duration = Duration::from_millis(100);
+
+/// Why a server is not running, and whether another try might work.
+type Down = (String, bool);
+
+fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap_or_default()
+}
 
 impl Gate {
     /// Starts every server at once. `changes` is told whenever the catalog may have changed.
@@ -32,6 +44,7 @@ impl Gate {
             planner,
             log,
             upstreams,
+            jobs: Jobs::default(),
             changes,
             catalog: Mutex::default(),
             is_stopping,
@@ -55,7 +68,7 @@ impl Gate {
         let (mut back_off, mut has_worked) = (FIRST_BACK_OFF, false);
         loop {
             let started = Instant::now();
-            let (why, is_worth_retrying) = self.run_server(index).await;
+            let (Ok((why, is_worth_retrying)) | Err((why, is_worth_retrying))) = self.run_server(index).await;
             has_worked |= is_worth_retrying;
             self.upstreams[index].set_status(Status::Down(why.clone()));
             if *self.is_stopping.borrow() {
@@ -68,7 +81,7 @@ impl Gate {
                 say(format!(
                     "the `{}` server is not running: {}",
                     self.planner.config.servers[index].name,
-                    why.lines().next().unwrap_or_default()
+                    first_line(&why)
                 ));
             }
             if !has_worked || tokio::time::timeout(back_off, self.stopping()).await.is_ok() {
@@ -79,32 +92,63 @@ impl Gate {
         }
     }
 
-    /// Returns why the server ended or never ran, and whether another try might work.
-    async fn run_server(&self, index: usize) -> (String, bool) {
-        let (spec, details) = self.planner.launch(index);
+    /// Decides and logs the start of a process.
+    async fn admit_launch(&self, tenant: Tenant, Launch { spec, details }: Launch) -> Result<(Ticket, Spec), Down> {
         let no_folders = |error| {
             Decision::deny("sandbox", format!("the jail's folders cannot be made: {error}"), "mend that folder")
         };
-        let spec = spec.and_then(|spec| self.planner.prepare(Some(index)).map(|()| spec).map_err(no_folders));
+        let spec = spec.and_then(|spec| self.planner.prepare(tenant).map(|()| spec).map_err(no_folders));
         let verdict = self.planner.policy.decide_launch(spec.as_ref().err().cloned());
         match (self.log.launch(verdict, &details).await, spec) {
-            (Err(error), _) => (error.to_string(), true),
+            (Err(error), _) => Err((error.to_string(), true)),
             (Ok(Err(refusal)), _) | (_, Err(refusal)) => {
-                (format!("{}; {}", refusal.reason, refusal.fix.unwrap_or_default()), false)
+                Err((format!("{}; {}", refusal.reason, refusal.fix.unwrap_or_default()), false))
             }
-            (Ok(Ok(ticket)), Ok(spec)) => {
-                let (why, had_connected) = self.upstreams[index].run(&ticket, &spec, self.stopping()).await;
-                ticket.exited(why.lines().next().unwrap_or_default());
-                (why, had_connected)
-            }
+            (Ok(Ok(ticket)), Ok(spec)) => Ok((ticket, spec)),
         }
     }
 
-    /// Ends every server.
+    async fn install(&self, index: usize) -> Result<(), Down> {
+        let Some(Installer { marker, .. }) = self.planner.installer(index) else { return Ok(()) };
+        let unusable = |error: std::io::Error| (format!("{}: {error}", marker.display()), false);
+        self.planner.prepare(Tenant::Installer(index)).map_err(unusable)?;
+        let mut marker_file = File::options().create(true).append(true).open(&marker).map_err(unusable)?;
+        // Another instance may be installing the same package; that ends within its own time limit.
+        let since = Instant::now();
+        while marker_file.try_lock().is_err() {
+            if since.elapsed() > self.planner.config.limits.timeout()
+                || tokio::time::timeout(INSTALL_POLL, self.stopping()).await.is_ok()
+            {
+                return Err(("another instance is still installing its package".into(), true));
+            }
+        }
+        let Some(Installer { launch, .. }) = self.planner.installer(index) else { return Ok(()) };
+        let (ticket, spec) = self.admit_launch(Tenant::Installer(index), launch).await?;
+        let installed = self.upstreams[index].install(&ticket, &spec, self.stopping()).await;
+        ticket.exited(installed.as_ref().map_or_else(|why| first_line(why), |()| "installed"));
+        match installed {
+            Ok(()) => marker_file.set_len(0).and_then(|()| marker_file.write_all(b"installed\n")).map_err(unusable),
+            // Offline, an earlier installation will do.
+            Err(_) if marker_file.metadata().is_ok_and(|about| about.len() > 0) && !*self.is_stopping.borrow() => {
+                Ok(())
+            }
+            Err(why) => Err((why, false)),
+        }
+    }
+
+    async fn run_server(&self, index: usize) -> Result<Down, Down> {
+        self.install(index).await?;
+        let (ticket, spec) = self.admit_launch(Tenant::Server(index), self.planner.launch(index)).await?;
+        let (why, had_connected) = self.upstreams[index].run(&ticket, &spec, self.stopping()).await;
+        ticket.exited(first_line(&why));
+        Ok((why, had_connected))
+    }
+
+    /// Ends every server and background command.
     pub async fn close(&self) {
         self.is_stopping.send_replace(true);
         let supervisors = std::mem::take(&mut *lock(&self.supervisors));
-        supervisors.join_all().await;
+        tokio::join!(supervisors.join_all(), self.jobs.stop_all());
     }
 
     /// What is exposed right now.

@@ -37,8 +37,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn new(options: Options) -> Result<Self, StartError> {
-        let places = Places::from_env()?;
+    pub fn new(options: Options, places: Places) -> Result<Self, StartError> {
         Ok(Self { options, state: State::new(&places.state), scratch: Arc::new(Scratch::new(&places.cache)?), places })
     }
 
@@ -55,7 +54,7 @@ impl Setting {
     /// The policy, with no log opened and no server started.
     pub fn planner(&self) -> Result<Planner, ConfigError> {
         let config = self.config()?;
-        config.notices().iter().for_each(say);
+        config.notices().iter().filter(|_| !self.options.is_trial).for_each(say);
         Ok(Planner::new(config, &self.places, self.scratch.clone()))
     }
 

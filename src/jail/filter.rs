@@ -124,6 +124,18 @@ pub fn program(landlock_abi: u32) -> Vec<sock_filter> {
     let paired = |kind: i32| (1, 0xf, kind as u32, ALLOW);
     let datagrams = if landlock_abi < UNIX_ABI { REFUSE } else { ALLOW };
     filter.rule(libc::SYS_socketpair, &[paired(libc::SOCK_STREAM), paired(libc::SOCK_SEQPACKET)], datagrams);
+    // Fast Open connects without `connect`.
+    for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+        filter.rule(call, &[has(flags, libc::MSG_FASTOPEN, REFUSE)], ALLOW);
+    }
+    // The least hop limit is what keeps a listener private. At the socket's own level these numbers mean other things.
+    let hop_limits = [
+        equals(1, libc::SOL_SOCKET, ALLOW),
+        equals(1, libc::SOL_TCP, ALLOW),
+        equals(2, libc::IP_MINTTL, REFUSE),
+        equals(2, libc::IPV6_MINHOPCOUNT, REFUSE),
+    ];
+    filter.rule(libc::SYS_setsockopt, &hop_limits, ALLOW);
     for call in [libc::SYS_openat2, libc::SYS_clone3, libc::SYS_io_uring_setup] {
         filter.rule(call, &[], MISSING);
     }

@@ -51,12 +51,14 @@ fn supervise() -> io::Result<Ending> {
     if let Some((name, arguments)) = spec.words.split_first() {
         command.arg0(name).args(arguments);
     }
-    let is_chained = matches!(spec.mode, Mode::Chained);
+    let gently = matches!(spec.mode, Mode::Chained | Mode::Container);
     let started = match spec.mode {
         Mode::Jailed(walls) => start_jailed(command, *walls),
-        Mode::Off | Mode::Chained => process::before_exec(&mut command, detach).and_then(|()| start(command)),
+        Mode::Off | Mode::Chained | Mode::Container => {
+            process::before_exec(&mut command, detach).and_then(|()| start(command))
+        }
     };
-    let ending = started.and_then(|program| tree.wait(program, is_chained));
+    let ending = started.and_then(|program| tree.wait(program, gently));
     tree.end();
     ending
 }

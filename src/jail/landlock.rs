@@ -59,6 +59,7 @@ pub fn outer(walls: &Walls) -> io::Result<RulesetCreated> {
     for grant in &walls.paths.grants {
         layer.allow(&grant.path, if grant.write { write } else { read })?;
     }
+    walls.sockets.iter().try_for_each(|socket| layer.allow(socket, AccessFs::ResolveUnix.into()))?;
     Ok(layer.ruleset)
 }
 

@@ -2,13 +2,12 @@
 //! jail reaches another's, not even one that is granted `/tmp`.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::model::lock;
-use crate::policy::paths::Grant;
 use crate::state::{key_for, make_private_folder};
 
 /// A run's folder that nobody has locked by this age belongs to a run that was killed.
@@ -37,6 +36,19 @@ impl Private {
     }
 }
 
+/// What a jail finds in its private folders when it first starts.
+#[derive(Default)]
+pub struct Furniture {
+    /// In the cache, only at its top.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Each link, and its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+fn ignore_existing(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
+}
+
 /// The folders of one run, removed when it ends.
 pub struct Scratch {
     cache: PathBuf,
@@ -55,39 +67,42 @@ impl Scratch {
 
     /// The folders of a server's jail, or with no `server`, of the shell's.
     pub fn private(&self, project: &Path, server: Option<&str>) -> Private {
-        let name = server.map_or("sh".into(), |server| key_for(Path::new(server))[..8].to_owned());
-        Private { root: self.run.join(&name), cache: self.cache.join(key_for(project)).join(name) }
+        let cache =
+            self.cache.join(key_for(project)).join(server.map_or("shell".into(), |server| key_for(Path::new(server))));
+        Private { root: self.run.join(&key_for(&cache)[..8]), cache }
     }
 
-    /// Makes the folders. What is granted in the user's `home` gets a link in the jail's, so that `~/notes` works.
-    pub fn prepare(&self, private: &Private, home: &Path, grants: &[Grant]) -> io::Result<()> {
+    /// Makes the folders, the first time that a jail needs them.
+    pub fn prepare(&self, private: &Private, furnish: impl FnOnce() -> io::Result<Furniture>) -> io::Result<()> {
         let in_cache = |error: io::Error| {
             io::Error::other(format!("{}: {error}; set XDG_CACHE_HOME to a writable folder", self.cache.display()))
         };
         let mut prepared = lock(&self.prepared);
-        if prepared.contains(&private.cache) {
+        if prepared.contains(&private.root) {
             return Ok(());
         }
         self.hold().map_err(in_cache)?;
-        // Nothing may be made in folders that a jail has had, since it could have left links there.
-        if !private.root.exists() {
-            [private.home(), private.tmp(), private.shared_memory()]
-                .iter()
-                .try_for_each(|folder| make_private_folder(folder))
-                .map_err(in_cache)?;
-            let mut inside: Vec<&Path> = grants.iter().filter_map(|grant| grant.path.strip_prefix(home).ok()).collect();
-            inside.retain(|path| !path.as_os_str().is_empty());
-            inside.sort();
-            inside.dedup_by(|inner, outer| inner.starts_with(outer));
-            for relative in inside {
-                let link = private.home().join(relative);
-                link.parent()
-                    .map_or(Ok(()), make_private_folder)
-                    .and_then(|()| std::os::unix::fs::symlink(home.join(relative), &link))?;
-            }
+        [private.home(), private.tmp(), private.shared_memory(), private.cache.clone()]
+            .iter()
+            .try_for_each(|folder| make_private_folder(folder))
+            .map_err(in_cache)?;
+        let Furniture { files, mut links } = furnish()?;
+        for (path, content) in files {
+            path.parent().map_or(Ok(()), make_private_folder)?;
+            // The cache outlasts a run, and a jail may have left a link there.
+            let _ = std::fs::remove_file(&path);
+            File::create_new(&path).and_then(|mut file| file.write_all(&content)).or_else(ignore_existing)?;
         }
-        make_private_folder(&private.cache).map_err(in_cache)?;
-        prepared.push(private.cache.clone());
+        // Links come last, and never one inside another, so that nothing is made through a link.
+        links.sort();
+        links.dedup_by(|inner, outer| inner.0.starts_with(&outer.0));
+        for (link, target) in links {
+            link.parent()
+                .map_or(Ok(()), make_private_folder)
+                .and_then(|()| std::os::unix::fs::symlink(target, &link))
+                .or_else(ignore_existing)?;
+        }
+        prepared.push(private.root.clone());
         Ok(())
     }
 

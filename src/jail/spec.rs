@@ -1,10 +1,12 @@
 //! What this process and a jail's helper tell each other.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::egress::Network;
 use crate::model::Limits;
 use crate::policy::paths::{Access, PathRules, Refusal};
 
@@ -17,6 +19,9 @@ pub struct Spec {
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub mode: Mode,
+    /// It holds real secrets, and stays in this process.
+    #[serde(skip)]
+    pub network: Network,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +31,8 @@ pub enum Mode {
     Off,
     /// This same binary, which jails and logs for itself, and is given time to seal its log.
     Chained,
+    /// Docker's client, which is given time to stop its container.
+    Container,
 }
 
 impl Mode {
@@ -35,6 +42,7 @@ impl Mode {
             Self::Jailed(_) => "landlock",
             Self::Off => "none",
             Self::Chained => "chained",
+            Self::Container => "container",
         }
     }
 }
@@ -44,6 +52,12 @@ pub struct Walls {
     pub paths: PathRules,
     /// Files, and folders of files, that may be executed.
     pub executable: Vec<PathBuf>,
+    /// Files that read as this text, whatever they hold.
+    pub shown: BTreeMap<PathBuf, String>,
+    /// Unix sockets that it may connect to.
+    pub sockets: Vec<PathBuf>,
+    /// Ports on which its listeners take connections from outside the jail.
+    pub listen_ports: Vec<u16>,
     /// Stands in for `/dev/shm`, which other programs share.
     pub shared_memory: PathBuf,
     /// The folder of all jails' private files, which none of them can open.
@@ -58,6 +72,8 @@ pub struct Walls {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     Stopped(Stop),
+    /// A program wants this connection. The attached socket takes the answer.
+    Connect(SocketAddr),
     /// The last event. Every process of the jail has ended.
     Ended(Ending),
 }
@@ -88,5 +104,17 @@ pub enum Stop {
     Move {
         path: String,
     },
-    Network,
+    /// Git met this guarded file, and its checkout was undone.
+    Checkout {
+        path: String,
+    },
+    Socket {
+        path: String,
+    },
+    /// A listener that takes only the jail's own connections.
+    Listener {
+        port: u16,
+    },
+    /// A connection that was refused or failed, in words.
+    Network(String),
 }

@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 
 use super::spec::Ending;
 
-/// How long a chained instance may take to seal its log.
+/// How long a chained instance may take to seal its log, or a container to stop.
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Tree {
@@ -28,7 +28,7 @@ pub fn parent_of(pid: Pid) -> Option<Pid> {
     after_name.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
 }
 
-fn descendants() -> Vec<Pid> {
+pub fn descendants() -> Vec<Pid> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()).map(Pid::from_raw) else {

@@ -51,6 +51,8 @@ limits! {
     server_tools = 10_000, 1 << 24;
     /// Calls of one client that run at once.
     running_calls = 256, 1 << 16;
+    /// Background commands that run at once.
+    jobs = 16, 1024;
     /// Requests of one client that run or wait.
     held_mb = 128, 1 << 20;
     /// How long a client or server may read nothing.

@@ -1,9 +1,14 @@
 //! The only dialler. A name is resolved once, each address is checked, and the connection goes to
 //! those addresses, so a second lookup can never lead somewhere else.
 
+mod outer;
+
+pub use outer::is_proxied;
+
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use tokio::net::TcpStream;
 use url::Url;
 
 use crate::model::Decision;
@@ -27,35 +32,64 @@ impl From<reqwest::Error> for NetError {
     }
 }
 
-/// The addresses of `destination`, if the rules allow it and every one of them.
-pub async fn resolve(destination: &Destination, rules: &HostRules) -> Result<Vec<SocketAddr>, NetError> {
+impl From<std::io::Error> for NetError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// An allowed destination, and the way there. Only [`route`] makes one.
+#[derive(Clone)]
+pub struct Route {
+    destination: Destination,
+    addresses: Vec<SocketAddr>,
+}
+
+/// Checks `destination` and every address that it resolves to.
+pub async fn route(destination: &Destination, rules: &HostRules) -> Result<Route, NetError> {
     rules.check(destination).map_err(NetError::Denied)?;
     let addresses: Vec<SocketAddr> = match &destination.host {
-        Host::Address(address) => return Ok(vec![SocketAddr::new(*address, destination.port)]),
-        Host::Name(name) => tokio::net::lookup_host((name.as_str(), destination.port))
-            .await
-            .map_err(|error| NetError::Failed(format!("cannot resolve {name}: {error}")))?
-            .collect(),
+        Host::Address(address) => vec![SocketAddr::new(*address, destination.port)],
+        Host::Name(name) => match tokio::net::lookup_host((name.as_str(), destination.port)).await {
+            Ok(found) => found.collect(),
+            // Behind a company's proxy, often only the proxy can resolve outside names.
+            Err(_) if is_proxied(destination) => Vec::new(),
+            Err(error) => return Err(NetError::Failed(format!("cannot resolve {name}: {error}"))),
+        },
     };
     addresses
         .iter()
         .try_for_each(|address| rules.check_address(destination, address.ip()))
         .map_err(NetError::Denied)?;
-    Ok(addresses)
+    Ok(Route { destination: destination.clone(), addresses })
 }
 
-/// A client for the origin of `url` alone. It follows no redirect, so that the caller checks each hop.
 #[allow(clippy::disallowed_methods)]
-pub async fn http_client(url: &Url, rules: &HostRules) -> Result<reqwest::Client, NetError> {
-    let destination =
-        Destination::of(url).ok_or_else(|| NetError::Failed("only http and https URLs can be fetched".into()))?;
-    let addresses = resolve(&destination, rules).await?;
-    let builder = reqwest::Client::builder()
-        .no_proxy()
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .user_agent(concat!("ravenclaws/", env!("CARGO_PKG_VERSION")))
-        .resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses);
-    // Plain HTTP needs no roots, and must work on a machine that has none.
-    Ok(if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()?)
+impl Route {
+    pub async fn dial(&self) -> Result<TcpStream, NetError> {
+        let dialled = async {
+            match outer::proxy_for(&self.destination) {
+                Some(proxy) => outer::tunnel(&proxy, &self.destination).await,
+                None => TcpStream::connect(&self.addresses[..]).await,
+            }
+        };
+        let stream = tokio::time::timeout(CONNECT_TIMEOUT, dialled).await.map_err(std::io::Error::from)??;
+        stream.set_nodelay(true)?;
+        Ok(stream)
+    }
+
+    /// A client for `url`, which must lie at this destination. It follows no redirect, so that the caller checks each hop.
+    pub fn http_client(&self, url: &Url) -> Result<reqwest::Client, NetError> {
+        let builder = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("ravenclaws/", env!("CARGO_PKG_VERSION")))
+            .resolve_to_addrs(url.host_str().unwrap_or_default(), &self.addresses);
+        let builder = match outer::proxy_for(&self.destination) {
+            Some(proxy) => builder.proxy(outer::for_client(&proxy)?),
+            None => builder.no_proxy(),
+        };
+        // Plain HTTP needs no roots, and must work on a machine that has none.
+        Ok(if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()?)
+    }
 }

@@ -1,14 +1,26 @@
 //! Finds out what a call needs. This is the I/O that keeps `policy` pure: paths are resolved, programs
 //! are looked up, and the jail is drawn from the same grants that decide the call.
 
+mod docker;
+mod git;
+mod gitconfig;
+mod home;
 mod installation;
+mod launch;
+mod launcher;
+mod registries;
 mod server;
 mod shell;
 mod walls;
 mod warnings;
 
+pub use home::Tenant;
+pub use launch::Launch;
+pub use launcher::Installer;
+
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -21,10 +33,12 @@ use crate::model::{Decision, Raw};
 use crate::policy::hosts::{Destination, HostPattern, HostRules};
 use crate::policy::paths::{Access, Fences, PathRules};
 use crate::policy::pattern::PathPattern;
-use crate::policy::{Permit, Plan, Policy, SECURITY, ServerPolicy, Subject};
+use crate::policy::{Permit, Plan, Policy, SECURITY, Subject};
 use crate::sys::paths;
 use crate::tools::{Builtin, FetchArguments, FileTask, SearchArguments, Task};
-use server::{ArgumentPaths, Chain, ServerPlan};
+use launch::Chain;
+use registries::Registries;
+use server::{ArgumentPaths, ServerPlan};
 
 pub struct Planner {
     pub config: Config,
@@ -34,6 +48,7 @@ pub struct Planner {
     scratch: Arc<Scratch>,
     /// The shell's `PATH`.
     search_path: Vec<PathBuf>,
+    registries: OnceLock<Registries>,
 }
 
 /// A built-in call's needs, and what to run if they are allowed.
@@ -48,7 +63,7 @@ pub struct Planned {
 /// Patterns for each path as spelt and as resolved, followed by `glob`.
 fn at_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, glob: &str) -> Vec<PathPattern> {
     let spellings = |path: &PathBuf| [Ok(paths::tidy(path)), paths::real_parent(path), paths::real(path)];
-    let all: std::collections::BTreeSet<PathBuf> = paths.into_iter().flat_map(spellings).flatten().collect();
+    let all: BTreeSet<PathBuf> = paths.into_iter().flat_map(spellings).flatten().collect();
     all.iter().filter_map(|path| PathPattern::new(path, glob, false).ok()).collect()
 }
 
@@ -57,6 +72,13 @@ fn fences(config: &Config, places: &Places, arguments: &[ArgumentPaths]) -> Fenc
     let mut fixed =
         at_paths(config.files.iter().chain([&config.log, &places.user_config]).chain(&binary).chain(&outer), "");
     fixed.extend(at_paths(&config.log.parent().map(PathBuf::from), "tampered-*.jsonl"));
+    let of_servers =
+        config.servers.iter().flat_map(|server| &server.grants).chain(arguments.iter().flat_map(|paths| &paths.grants));
+    let writable: BTreeSet<&PathBuf> =
+        config.grants.iter().chain(of_servers).filter(|grant| grant.write).map(|grant| &grant.path).collect();
+    let run_later: Vec<PathBuf> =
+        writable.iter().flat_map(|top| git::run_later(top, places)).filter(|path| !writable.contains(path)).collect();
+    fixed.extend(at_paths(&run_later, ""));
     Fences {
         home: places.home.clone(),
         denied: config.denied_paths.clone(),
@@ -78,31 +100,37 @@ fn invalid(why: impl std::fmt::Display) -> Decision {
 
 impl Planner {
     pub fn new(config: Config, places: &Places, scratch: Arc<Scratch>) -> Self {
-        let arguments: Vec<_> = config.servers.iter().map(|server| ArgumentPaths::of(server, places)).collect();
+        let arguments: Vec<_> =
+            config.servers.iter().map(|server| ArgumentPaths::of(server, &config, places)).collect();
         let fences = Arc::new(fences(&config, places, &arguments));
-        let servers = config.servers.iter().zip(arguments).map(|(server, ArgumentPaths { profile, grants, .. })| {
-            let base = grants.iter().find(|grant| grant.write).map_or(&server.cwd, |grant| &grant.path).clone();
-            let paths =
-                PathRules { grants: server.grants.iter().cloned().chain(grants).collect(), fences: fences.clone() };
-            let auto_approve = server
-                .auto_approve
-                .iter()
-                .chain(profile.iter().flat_map(|profile| &profile.auto_approve))
-                .cloned()
-                .collect();
-            ServerPlan { policy: ServerPolicy { name: server.name.clone(), paths, auto_approve }, profile, base }
-        });
-        let servers = servers.collect();
+        let servers = config
+            .servers
+            .iter()
+            .zip(arguments)
+            .map(|(server, arguments)| ServerPlan::new(server, arguments, &fences))
+            .collect();
+        let own_ports = config
+            .listen_ports
+            .iter()
+            .map(|port| HostPattern::exactly(std::net::SocketAddr::from(([127, 0, 0, 1], *port)).into()));
+        let allowed = config.hosts.iter().cloned().chain(own_ports).collect();
         let policy = Arc::new(Policy {
             paths: PathRules { grants: config.grants.clone(), fences },
             commands: config.commands.clone(),
-            hosts: HostRules { allowed: config.hosts.clone(), endpoints: Vec::new(), section: SECURITY.into() },
+            hosts: HostRules { allowed, endpoints: Vec::new(), section: SECURITY.into() },
             rules: config.rules.clone(),
             unlisted_asks: config.unlisted_asks,
             unchosen_workdir: config.unchosen_workdir.clone(),
         });
-        let mut planner =
-            Self { config, policy, servers, places: places.clone(), scratch, search_path: paths::search_path() };
+        let mut planner = Self {
+            config,
+            policy,
+            servers,
+            places: places.clone(),
+            scratch,
+            search_path: paths::search_path(),
+            registries: OnceLock::new(),
+        };
         // In a folder that the agent can write, any program could take an allowed name.
         let is_safe = |folder: &PathBuf| {
             !planner.is_writable(folder)
@@ -115,6 +143,10 @@ impl Planner {
             .cloned()
             .collect();
         planner
+    }
+
+    fn registries(&self) -> &Registries {
+        self.registries.get_or_init(|| Registries::find(&self.places, |path| self.is_writable(path)))
     }
 
     /// Whether any tool or server could have put something at `path`.
@@ -134,6 +166,7 @@ impl Planner {
         let mut planned = Planned { plan: Plan::default(), task: None, jail: "null".into() };
         let task = arguments.decode().map_err(invalid).and_then(|arguments| match tool {
             Builtin::Shell => self.shell(decode(arguments)?, &mut planned),
+            Builtin::Job => decode(arguments).map(Task::Job),
             Builtin::WebFetch => Self::fetch(decode(arguments)?, &mut planned.plan),
             Builtin::WebSearch => self.search(decode(arguments)?, &mut planned.plan),
             _ => self.file(tool, arguments, &mut planned.plan),

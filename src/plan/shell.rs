@@ -4,23 +4,26 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::installation::{Installations, is_system};
-use super::walls::inherited;
-use super::{Planned, Planner};
-use crate::jail::Spec;
+use super::walls::{Draft, inherited};
+use super::{Planned, Planner, Tenant, git};
 use crate::model::Decision;
 use crate::policy::commands::Located;
 use crate::policy::paths::{Access, Grant};
 use crate::policy::profiles::Reach;
-use crate::policy::shell::{Command, Kind, Script, SyntaxError};
+use crate::policy::shell::{Command, Kind, Objection, Script, SyntaxError};
 use crate::sys::paths;
 use crate::tools::{ShellArguments, Task};
 
 /// Looking for programs and files takes system calls, on the thread that serves every call.
 const MOST_LOOKUPS: usize = 10_000;
 
+/// Nobody is there to page, edit or type a password. And `git status` should not try to write the index.
+const NO_TERMINAL: [(&str, &str); 4] =
+    [("PAGER", "cat"), ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")];
+
 impl Planner {
     pub(super) fn shell(&self, arguments: ShellArguments, planned: &mut Planned) -> Result<Task, Decision> {
-        let ShellArguments { command, timeout_secs, workdir } = arguments;
+        let ShellArguments { command, timeout_secs, workdir, background } = arguments;
         let limits = &self.config.limits;
         if command.len() as u64 > limits.command_kb << 10 {
             let reason = format!("the command is longer than {} KiB", limits.command_kb);
@@ -55,9 +58,13 @@ impl Planner {
                 "split it into several calls",
             ));
         }
+        let runs_project_code = self.policy.commands.allow_all_in(&self.config.workdir);
+        let settings =
+            script.search_variables.iter().filter(|_| !runs_project_code).map(|name| Objection::to_setting(name));
         let objections = script
             .objections
             .into_iter()
+            .chain(settings)
             .map(|objection| Decision::deny("shell_syntax", objection.reason, objection.fix));
         planned.plan.obstacles.extend(objections);
         for file in &script.files {
@@ -73,19 +80,23 @@ impl Planner {
         }
         planned.plan.commands = script.commands.into_iter().map(|command| self.locate(command)).collect();
 
-        let bash = paths::find_program("bash", &self.search_path).filter(|bash| !self.is_writable(bash));
+        let mut shells = self.search_path.iter().map(|folder| folder.join("bash"));
+        let bash = shells.find(|bash| paths::is_executable(bash) && !self.is_writable(bash));
         let bash = bash.ok_or_else(|| Decision::deny("shell", "bash is not on PATH", "install bash"))?;
         let mut draft = self.shell_jail(&planned.plan.commands, script.writes, &bash);
         draft.set("PWD", &cwd);
-        let mode;
-        (mode, planned.jail) = self.finish(&mut draft)?;
+        let background = background == Some(true);
+        draft.is_lasting = background;
         // The kernel takes at most 128 KiB in one argument, so a long command goes in pieces.
         let words = match command.len() < 100_000 {
             true => vec!["bash".into(), "--norc".into(), "-c".into(), "--".into(), command],
             false => in_pieces(&command),
         };
-        let timeout = Duration::from_secs(timeout_secs.map_or(u64::MAX, u64::from).min(limits.timeout_secs));
-        Ok(Task::Shell { spec: Box::new(Spec { program: bash, words, env: draft.env, cwd, mode }), timeout })
+        let (spec, jail) = self.finish(draft, bash, words, cwd)?;
+        planned.jail = jail.to_string();
+        let longest = if background { u32::MAX.into() } else { limits.timeout_secs };
+        let timeout = Duration::from_secs(timeout_secs.map_or(longest, u64::from).min(longest));
+        Ok(Task::Shell { spec: Box::new(spec), timeout, background })
     }
 
     fn locate(&self, command: Command) -> Located {
@@ -112,17 +123,19 @@ impl Planner {
         Located { file: path.as_ref().and_then(|path| path.canonicalize().ok()), command, name, path }
     }
 
-    fn shell_jail(&self, commands: &[Located], redirects_write: bool, bash: &Path) -> super::walls::Draft {
+    fn shell_jail(&self, commands: &[Located], redirects_write: bool, bash: &Path) -> Draft {
         // A profile describes the program of that name on PATH, not a file that shares its name.
-        let reach_of = |located: &Located| if located.name.is_some() { located.command.reach() } else { Reach::Build };
+        let is_known = |located: &Located| {
+            located.name.is_some() && !located.path.as_ref().is_some_and(|path| self.is_writable(path))
+        };
+        let reach_of = |located: &Located| if is_known(located) { located.command.reach() } else { Reach::Build };
         let reach =
             commands.iter().map(reach_of).chain([if redirects_write { Reach::Write } else { Reach::Read }]).max();
         let narrowed = |grant: &Grant| Grant { write: grant.write && reach > Some(Reach::Read), ..grant.clone() };
-        let mut draft = self.draft(self.policy.paths.grants.iter().map(narrowed).collect(), None, &self.search_path);
-        draft
-            .env
-            .extend([("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0")].map(|(name, value)| (name.into(), value.into())));
-        draft.env.extend(inherited(&self.config.allowed_env).filter(|(name, _)| name != "PATH"));
+        let mut draft =
+            self.draft(Tenant::Shell, self.policy.paths.grants.iter().map(narrowed).collect(), &self.search_path);
+        draft.grants.extend(git::repositories(&draft.grants));
+        draft.env.extend(NO_TERMINAL.map(|(name, value)| (name.into(), value.into())));
 
         let mut programs = vec![bash.to_path_buf()];
         for Located { command, path, file, .. } in commands {
@@ -142,13 +155,25 @@ impl Planner {
         }
         if reach == Some(Reach::Build) {
             self.add_toolchains(&mut draft, &self.search_path);
+            self.add_ancestors(&mut draft);
+            self.add_network(&mut draft);
+            draft.read(git::user_hooks(&self.places));
         } else {
             let all = programs.iter().flat_map(|program| {
                 if program.is_file() { installations.with_interpreters(program) } else { vec![program.clone()] }
             });
             draft.executable = Some(all.filter_map(|program| program.canonicalize().ok()).collect());
         }
+        draft.env.extend(inherited(&self.config.allowed_env).filter(|(name, _)| name != "PATH"));
         draft
+    }
+
+    fn add_network(&self, draft: &mut Draft) {
+        let hosts = &mut draft.network.hosts;
+        hosts.clone_from(&self.policy.hosts);
+        hosts.endpoints.extend(self.config.allow_registries.then(|| self.registries().hosts(None)).unwrap_or_default());
+        draft.listen_ports.clone_from(&self.config.listen_ports);
+        draft.allow_sockets(&self.config.sockets);
     }
 }
 

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Planner;
+use super::gitconfig::small_text;
 use super::installation::{Installations, is_system};
-use crate::jail::{self, Mode, Private, Walls};
+use super::registries::without_credentials;
+use super::{Planner, Tenant};
+use crate::egress::{Network, resolver_files};
+use crate::jail::{self, Mode, Private, Spec, Walls};
 use crate::model::Decision;
 use crate::policy::paths::{Grant, Origin, PathRules};
 use crate::policy::pattern::wildcard;
@@ -32,6 +35,7 @@ static SYSTEM_GRANTS: LazyLock<Vec<Grant>> = LazyLock::new(|| {
         .chain(existing(&SYSTEM.devices).map(|path| Grant::derived(path, true)))
         .collect()
 });
+static LOADERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| existing(&SYSTEM.loaders).collect());
 
 /// A jail in the making.
 pub struct Draft {
@@ -41,12 +45,19 @@ pub struct Draft {
     pub env: BTreeMap<String, String>,
     pub private: Private,
     pub is_lasting: bool,
+    pub network: Network,
+    pub listen_ports: Vec<u16>,
+    pub sockets: Vec<PathBuf>,
+    shown: BTreeMap<PathBuf, String>,
 }
 
 pub fn inherited(patterns: &[String]) -> impl Iterator<Item = (String, String)> {
-    let set =
-        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    set.filter(|(name, _)| patterns.iter().any(|pattern| wildcard(pattern, name)))
+    static SET: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
+        std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect()
+    });
+    SET.iter().filter(|(name, _)| patterns.iter().any(|pattern| wildcard(pattern, name))).cloned()
 }
 
 impl Draft {
@@ -62,13 +73,20 @@ impl Draft {
             }
         }
     }
+
+    pub fn allow_sockets(&mut self, sockets: &[PathBuf]) {
+        let agent = std::env::var_os("SSH_AUTH_SOCK").and_then(|path| Path::new(&path).canonicalize().ok());
+        agent.iter().filter(|agent| sockets.contains(agent)).for_each(|agent| self.set("SSH_AUTH_SOCK", agent));
+        self.sockets = sockets.into();
+    }
 }
 
 impl Planner {
-    pub(super) fn draft(&self, grants: Vec<Grant>, server: Option<&str>, search_path: &[PathBuf]) -> Draft {
-        let private = self.scratch.private(&self.config.workdir, server);
-        let env = inherited(&SYSTEM.inherited_env).collect();
-        let mut draft = Draft { grants, executable: None, env, private, is_lasting: server.is_some() };
+    pub(super) fn draft(&self, tenant: Tenant, grants: Vec<Grant>, search_path: &[PathBuf]) -> Draft {
+        let (network, listen_ports, sockets, shown) = Default::default();
+        let (env, private) = (inherited(&SYSTEM.inherited_env).collect(), self.private(tenant));
+        let mut draft =
+            Draft { grants, executable: None, env, private, is_lasting: false, network, listen_ports, sockets, shown };
         draft.env.insert(
             "PATH".into(),
             search_path.iter().map(|folder| folder.to_string_lossy()).collect::<Vec<_>>().join(":"),
@@ -79,7 +97,7 @@ impl Planner {
         draft
     }
 
-    /// Lets a jail that may start any program read the programs on its `PATH` and the user's toolchains, and keep a cache.
+    /// For a jail that may start any program: the programs on its `PATH`, the user's toolchains and their settings, and a cache.
     pub(super) fn add_toolchains(&self, draft: &mut Draft, search_path: &[PathBuf]) {
         for toolchain in &SYSTEM.toolchain {
             let moved = toolchain.variable.as_ref().and_then(std::env::var_os).map(PathBuf::from);
@@ -98,56 +116,91 @@ impl Planner {
         for folder in search_path.iter().filter(|folder| !is_system(folder) && !self.is_writable(folder)) {
             draft.read(paths::real(folder).iter().flat_map(|folder| installations.around(folder)));
         }
+        for (name, path) in inherited(&SYSTEM.certificate_env) {
+            let Some(file) = Path::new(&path).canonicalize().ok().filter(|file| file.is_file()) else { continue };
+            draft.set(&name, &file);
+            draft.read([file]);
+        }
+        let registries = self.registries();
+        draft.env.extend(registries.env.clone());
+        draft.read(registries.certificates.iter().cloned());
+        draft.shown.extend(registries.files.iter().filter(|(path, _)| !path.starts_with(&self.places.home)).cloned());
         let cache = draft.private.cache.clone();
-        draft.set("XDG_CACHE_HOME", &cache);
+        SYSTEM.cache_env.iter().for_each(|(name, folder)| draft.set(name, &paths::tidy(&cache.join(folder))));
         draft.grants.push(Grant { path: cache, write: true, origin: Origin::Private });
     }
 
-    /// The jail's mode, and its description for the log.
-    pub(super) fn finish(&self, draft: &mut Draft) -> Result<(Mode, String), Decision> {
+    /// Build tools look for their settings in every folder above the project.
+    pub(super) fn add_ancestors(&self, draft: &mut Draft) {
+        for folder in self.config.workdir.ancestors().skip(1) {
+            draft.read(SYSTEM.ancestor_files.iter().map(|name| folder.join(name)));
+            let cargo = [".cargo/config.toml", ".cargo/config"].map(|name| folder.join(name));
+            let texts = cargo.into_iter().filter(|path| path.is_file() && !self.is_writable(path));
+            draft.shown.extend(texts.map(|path| (path.clone(), without_credentials(&small_text(&path)))));
+        }
+    }
+
+    /// What to start, and its jail as the log describes it.
+    pub(super) fn finish(
+        &self,
+        draft: Draft,
+        program: PathBuf,
+        words: Vec<String>,
+        cwd: PathBuf,
+    ) -> Result<(Spec, Value), Decision> {
+        let Draft { mut grants, executable, mut env, private, is_lasting, network, listen_ports, sockets, mut shown } =
+            draft;
         if !self.config.sandbox_enabled {
-            return Ok((Mode::Off, json!({"kind": "none"}).to_string()));
+            // Nothing would put the real values in.
+            env.values_mut().for_each(|value| network.secrets.iter().for_each(|secret| secret.give_away(value)));
+            return Ok((
+                Spec { program, words, env, cwd, mode: Mode::Off, network },
+                json!({"kind": Mode::Off.kind()}),
+            ));
         }
         let landlock_abi = jail::landlock_abi()?;
-        let own = |write: bool| {
-            draft.grants.iter().filter(move |grant| grant.write == write && grant.origin != Origin::Private)
+        let named = |write: bool| {
+            grants
+                .iter()
+                .filter(move |grant| grant.write == write && grant.origin != Origin::Private)
+                .map(|grant| &grant.path)
         };
-        let shown = |paths: Vec<&PathBuf>| paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
-        let description = json!({
+        let texts =
+            |paths: &mut dyn Iterator<Item = &PathBuf>| Value::from_iter(paths.map(|path| path.to_string_lossy()));
+        let mut description = json!({
             "kind": "landlock",
             "abi": landlock_abi,
-            "read": shown(own(false).map(|grant| &grant.path).collect()),
-            "write": shown(own(true).map(|grant| &grant.path).collect()),
-            "execute": draft.executable.as_ref().map_or(json!("all that is readable"), |files| json!(shown(files.iter().collect()))),
+            "read": texts(&mut named(false)),
+            "write": texts(&mut named(true)),
+            "execute": executable.as_ref().map_or(json!("all that is readable"), |files| texts(&mut files.iter())),
+            "hosts": Value::from_iter(network.hosts.patterns().map(ToString::to_string)),
         });
-        let mut grants = std::mem::take(&mut draft.grants);
-        grants.push(Grant { path: draft.private.root.clone(), write: true, origin: Origin::Private });
+        if !sockets.is_empty() || !listen_ports.is_empty() {
+            (description["sockets"], description["listen_ports"]) = (texts(&mut sockets.iter()), json!(listen_ports));
+        }
+        grants.push(Grant { path: private.root.clone(), write: true, origin: Origin::Private });
         grants.extend(SYSTEM_GRANTS.iter().cloned());
-        let executable = match draft.executable.take() {
-            Some(files) => files.into_iter().chain(existing(&SYSTEM.loaders)).collect(),
+        let executable = match executable {
+            Some(files) => [files, LOADERS.clone()].concat(),
             None => grants
                 .iter()
                 .map(|grant| grant.path.clone())
-                .filter(|path| !path.starts_with("/etc") && !path.starts_with("/sys"))
+                .filter(|path| !["/etc", "/sys", "/dev"].iter().any(|top| path.starts_with(top)))
                 .collect(),
         };
+        shown.extend(resolver_files(&network.hosts).map(|(path, text)| (path.into(), text)));
         let walls = Walls {
             paths: PathRules { grants, fences: self.policy.paths.fences.clone() },
             executable,
-            shared_memory: draft.private.shared_memory(),
+            shown,
+            sockets,
+            listen_ports,
+            shared_memory: private.shared_memory(),
             all_jails: self.places.cache.clone(),
             limits: self.config.limits,
-            is_lasting: draft.is_lasting,
+            is_lasting,
             landlock_abi,
         };
-        Ok((Mode::Jailed(Box::new(walls)), description.to_string()))
-    }
-
-    /// Makes the private folders of the shell's jails or of a server's, just before one starts.
-    pub fn prepare(&self, server: Option<usize>) -> std::io::Result<()> {
-        let (name, rules) = server.map_or((None, &self.policy.paths), |index| {
-            (Some(&self.servers[index].policy.name[..]), &self.servers[index].policy.paths)
-        });
-        self.scratch.prepare(&self.scratch.private(&self.config.workdir, name), &self.places.home, &rules.grants)
+        Ok((Spec { program, words, env, cwd, mode: Mode::Jailed(Box::new(walls)), network }, description))
     }
 }

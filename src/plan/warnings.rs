@@ -5,15 +5,13 @@ use crate::catalog::plain;
 use crate::model::Effect;
 use crate::policy::paths::{Access, Refusal};
 use crate::policy::pattern::wildcard;
-use crate::policy::profiles::program_profile;
-use crate::sys::paths;
 use crate::tools::Builtin;
 
 impl Planner {
     pub fn warnings(&self) -> Vec<String> {
         let (config, commands) = (&self.config, &self.config.commands);
         let mut warnings = config.warnings.clone();
-        for grant in &config.grants {
+        for grant in config.grants.iter().chain(self.servers.iter().flat_map(|server| &server.policy.paths.grants)) {
             let path = grant.path.display();
             if self.places.is_too_wide(&grant.path) {
                 warnings.push(format!("{path} is granted, which takes in all of your home folder"));
@@ -27,14 +25,6 @@ impl Planner {
                 warnings.push(format!(
                     "the allowed command \"{}\" never applies: \"{}\" is denied",
                     rule.text, denial.text
-                ));
-            }
-            let runs_scripts =
-                rule.name().and_then(program_profile).is_some_and(|profile| !profile.script_options.is_empty());
-            if runs_scripts || rule.text == "*" {
-                warnings.push(format!(
-                    "the allowed command \"{}\" can start any program, so only the jail limits the shell",
-                    rule.text
                 ));
             }
         }
@@ -62,7 +52,7 @@ impl Planner {
             }
         }
         for server in config.servers.iter().filter(|server| server.disabled.is_none()) {
-            if server.program().is_none_or(|program| !paths::is_executable(&program)) {
+            if server.program().is_none() {
                 warnings.push(format!("the `{}` server's command `{}` was not found", server.name, server.command));
             }
         }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
-use super::pattern::{Components, PathPattern};
+use super::pattern::{Components, PathPattern, wildcard};
+use super::profiles::program_profile;
 use super::shell::{Argument, Command, Form, Kind};
 use crate::model::Decision;
 use crate::model::text::quoted;
@@ -64,6 +65,12 @@ impl CommandRule {
         if let Program::Name(name) = &self.program { Some(name) } else { None }
     }
 
+    /// Whether it allows every program, or a shell.
+    pub fn starts_anything(&self) -> bool {
+        matches!(self.program, Program::Any)
+            || self.name().and_then(program_profile).is_some_and(|profile| !profile.script_options.is_empty())
+    }
+
     /// Whether this entry, as a denial, leaves nothing of `other`.
     pub fn swallows(&self, other: &Self) -> bool {
         self.name().is_some() && self.name() == other.name() && other.words.starts_with(&self.words)
@@ -78,7 +85,8 @@ impl CommandRule {
     }
 
     fn allows_program(&self, located: &Located) -> bool {
-        self.names_path(located.path.as_ref()) || (self.name().is_some() && self.name() == located.name.as_deref())
+        self.names_path(located.path.as_ref())
+            || self.name().zip(located.name.as_deref()).is_some_and(|(rule, name)| wildcard(rule, name))
     }
 
     fn allows(&self, located: &Located) -> bool {
@@ -91,7 +99,9 @@ impl CommandRule {
     fn denies(&self, located: &Located) -> bool {
         let Located { command, path, file, .. } = located;
         let spellings = [Some(Path::new(&command.program)), file.as_deref()];
-        let named = spellings.iter().flatten().any(|path| self.name().is_some_and(|name| path.ends_with(name)));
+        let named = spellings.iter().flatten().any(|path| {
+            self.name().zip(path.file_name()).is_some_and(|(rule, name)| wildcard(rule, &name.to_string_lossy()))
+        });
         let (options, words): (Vec<&String>, Vec<&String>) = self.words.iter().partition(|word| word.starts_with('-'));
         (named || self.names_path(path.as_ref()) || self.names_path(file.as_ref()))
             && may_lead(&words, &command.arguments)
@@ -165,7 +175,9 @@ impl CommandRules {
             };
             return Err(Decision::deny("denied_shell_commands", reason, fix));
         }
-        if command.kind == Kind::Harmless || self.allowed.iter().any(|rule| rule.allows(located)) {
+        // With no entry at all the shell is off, builtins too.
+        let is_free = command.kind == Kind::Harmless && !self.allowed.is_empty();
+        if is_free || self.allowed.iter().any(|rule| rule.allows(located)) {
             return Ok(());
         }
         // Suggest an entry as narrow as the program's other entries are.

@@ -86,6 +86,20 @@ impl Guards {
         (!self.third_party.iter().any(beneath)).then_some(guard)
     }
 
+    /// The secret files that may lie anywhere, as the lines of a git ignore file.
+    pub fn as_gitignore(&self) -> String {
+        let line = |start: &'static str| {
+            move |place: &Place| {
+                let name = place.pattern.as_str();
+                name.starts_with("**/").then(|| format!("{start}{name}\n"))
+            }
+        };
+        let secrets = self.guards.iter().filter(|guard| guard.secret);
+        secrets
+            .flat_map(|guard| guard.places.iter().filter_map(line("")).chain(guard.except.iter().filter_map(line("!"))))
+            .collect()
+    }
+
     pub fn lead_through(&self, path: &Components) -> bool {
         let mut places = self.guards.iter().flat_map(|guard| &guard.places);
         // Whole matches of a file's pattern are not in question: a folder of that name is not guarded.

@@ -33,7 +33,11 @@ impl Host {
         }
     }
 
-    fn is_public(&self) -> bool {
+    pub fn is_loopback(&self) -> bool {
+        self.is_localhost() || matches!(self, Self::Address(address) if address.is_loopback())
+    }
+
+    pub fn is_public(&self) -> bool {
         match self {
             Self::Name(name) => name != "localhost" && !name.ends_with(".localhost"),
             Self::Address(address) => is_public(*address),
@@ -149,6 +153,11 @@ impl HostPattern {
         Self(Hosts::One(destination.host), Ports::One(destination.port))
     }
 
+    /// The one name that this entry lists, if it lists one.
+    pub fn only_name(&self) -> Option<&str> {
+        if let Hosts::One(Host::Name(name)) = &self.0 { Some(name) } else { None }
+    }
+
     pub fn is_everything(&self) -> bool {
         self.0 == Hosts::Public
     }
@@ -198,10 +207,14 @@ pub struct HostRules {
 
 impl HostRules {
     pub fn check(&self, destination: &Destination) -> Result<(), Decision> {
-        if self.allowed.iter().chain(&self.endpoints).any(|pattern| pattern.matches(destination)) {
+        if self.patterns().any(|pattern| pattern.matches(destination)) {
             return Ok(());
         }
         Err(self.denial(format!("{destination} is not an allowed host"), destination))
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &HostPattern> {
+        self.allowed.iter().chain(&self.endpoints)
     }
 
     /// Checks an address that the allowed `destination` resolved to.
@@ -214,6 +227,14 @@ impl HostRules {
         }
         Err(self
             .denial(format!("{} resolves to {address}, which is not a public address", destination.host), &resolved))
+    }
+
+    /// Checks a name that is being looked up, when its port is not yet known.
+    pub fn check_name(&self, host: &Host) -> Result<(), Decision> {
+        if self.patterns().any(|pattern| pattern.names(host)) {
+            return Ok(());
+        }
+        Err(self.denial(format!("{host} is not an allowed host"), &Destination { host: host.clone(), port: 443 }))
     }
 
     fn denial(&self, reason: String, missing: &Destination) -> Decision {

@@ -49,14 +49,14 @@ pub struct Rule {
 pub struct ServerPolicy {
     pub name: String,
     pub paths: PathRules,
+    pub hosts: HostRules,
     /// Patterns for the server's own tool names.
     pub auto_approve: Vec<String>,
 }
 
-impl ServerPolicy {
-    pub fn section(&self) -> String {
-        format!("the `{}` server's", self.name)
-    }
+/// How a fix names the entry of a server.
+pub fn section_of(server: &str) -> String {
+    format!("the `{server}` server's")
 }
 
 /// Whose tool is called.
@@ -132,7 +132,7 @@ impl Policy {
             Subject::Upstream { own, server, .. } => Decision::ask(
                 "auto_approve",
                 format!("`{name}` is not approved"),
-                format!("add {} to {} auto_approve", quoted(own), server.section()),
+                format!("add {} to {} auto_approve", quoted(own), section_of(&server.name)),
             ),
         }
     }
@@ -144,7 +144,7 @@ impl Policy {
                     .paths
                     .check(path, access)
                     .map(drop)
-                    .map_err(|refusal| refusal.decision(path, access, &server.section()));
+                    .map_err(|refusal| refusal.decision(path, access, &section_of(&server.name)));
             }
             Subject::Builtin(_) => self.paths.check(path, access).err(),
         };

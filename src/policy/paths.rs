@@ -99,6 +99,17 @@ impl PathRules {
         self.fences.guards.get_or_init(|| Guards::new(&self.fences.home))
     }
 
+    /// Lines for a git ignore file at `top`, so that `git add -A` passes over what it cannot read.
+    pub fn secrets_as_gitignore(&self, top: &Path) -> String {
+        let denied = self.fences.denied.iter().map(PathPattern::as_str).filter_map(|pattern| {
+            match Path::new(pattern).strip_prefix(top) {
+                Ok(inside) => Some(format!("/{}\n", inside.display())),
+                Err(_) => pattern.starts_with("**").then(|| format!("{pattern}\n")),
+            }
+        });
+        self.guards().as_gitignore() + &denied.collect::<String>()
+    }
+
     fn covering<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Grant> {
         self.grants.iter().filter(move |grant| path.starts_with(&grant.path))
     }

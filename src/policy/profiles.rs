@@ -15,6 +15,32 @@ pub fn embedded<T: DeserializeOwned>(text: &str) -> T {
 pub static SHELL: LazyLock<Shell> = LazyLock::new(|| embedded(include_str!("../../policies/shell.toml")));
 pub static SYSTEM: LazyLock<System> = LazyLock::new(|| embedded(include_str!("../../policies/system.toml")));
 
+pub static GIT: LazyLock<Git> = LazyLock::new(|| embedded(include_str!("../../policies/git.toml")));
+pub static REGISTRIES: LazyLock<Registries> =
+    LazyLock::new(|| embedded(include_str!("../../policies/registries.toml")));
+
+#[derive(Deserialize)]
+pub struct Git {
+    pub tracking: Vec<String>,
+    pub new_repository: Vec<String>,
+    pub inherited: Vec<String>,
+    pub runs: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Registries {
+    pub registry: Vec<Registry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Registry {
+    pub name: String,
+    pub hosts: Vec<String>,
+    pub variables: Vec<String>,
+    pub files: Vec<String>,
+}
+
 #[derive(Deserialize)]
 pub struct Shell {
     pub prints_numbers: Vec<String>,
@@ -33,6 +59,7 @@ pub struct Builtins {
 #[derive(Deserialize)]
 pub struct Variables {
     pub refused: Vec<String>,
+    pub project_may_set: Vec<String>,
     pub name_a_program: Vec<String>,
     pub harmless: Vec<String>,
     pub numbers: Vec<String>,
@@ -47,6 +74,11 @@ pub struct System {
     pub loaders: Vec<String>,
     pub shared_prefixes: Vec<String>,
     pub inherited_env: Vec<String>,
+    pub ancestor_files: Vec<String>,
+    pub certificate_env: Vec<String>,
+    pub certificate_bundles: Vec<String>,
+    pub browsers: Vec<String>,
+    pub cache_env: BTreeMap<String, String>,
     pub toolchain: Vec<Toolchain>,
 }
 
@@ -202,6 +234,14 @@ pub struct ServerProfile {
     pub name: String,
     pub packages: Vec<String>,
     pub writes_arguments: bool,
+    pub defaults_to_workdir: bool,
+    pub uses_git: bool,
+    pub hosts: Vec<String>,
+    pub url_ports: BTreeMap<String, u16>,
+    pub secrets: Vec<String>,
+    pub data_file: Option<DataFile>,
+    pub browser_options: Vec<String>,
+    pub add_args: Vec<String>,
     pub auto_approve: Vec<String>,
     /// For each tool, the arguments that are paths.
     pub reads: BTreeMap<String, Vec<String>>,
@@ -210,15 +250,32 @@ pub struct ServerProfile {
     _tests: IgnoredAny,
 }
 
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DataFile {
+    pub variable: String,
+    pub default: String,
+}
+
 /// The profile of the server that `word` names, as a package, a program or a script's path.
 pub fn server_profile(word: &str) -> Option<&'static ServerProfile> {
-    const FILES: [&str; 1] = [include_str!("../../policies/servers/filesystem.toml")];
+    const FILES: [&str; 9] = [
+        include_str!("../../policies/servers/filesystem.toml"),
+        include_str!("../../policies/servers/git.toml"),
+        include_str!("../../policies/servers/fetch.toml"),
+        include_str!("../../policies/servers/time.toml"),
+        include_str!("../../policies/servers/memory.toml"),
+        include_str!("../../policies/servers/github.toml"),
+        include_str!("../../policies/servers/postgres.toml"),
+        include_str!("../../policies/servers/playwright.toml"),
+        include_str!("../../policies/servers/chrome.toml"),
+    ];
     static ALL: LazyLock<Vec<ServerProfile>> = LazyLock::new(|| FILES.iter().map(|file| embedded(file)).collect());
     let names = |package: &String| {
         word.match_indices(package.as_str()).any(|(at, _)| {
             let (before, after) = (&word[..at], &word[at + package.len()..]);
             let is_whole =
-                (before.is_empty() || before.ends_with('/')) && after.chars().next().is_none_or(|c| "@=".contains(c));
+                (before.is_empty() || before.ends_with('/')) && after.chars().next().is_none_or(|c| "@=:[".contains(c));
             is_whole || (before.ends_with("node_modules/") && after.starts_with('/'))
         })
     };

@@ -1,4 +1,4 @@
-//! Messages with attached descriptors, over a Unix socket that keeps their boundaries.
+//! Messages with attached descriptors, over a Unix socket that keeps their boundaries; and socket options.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -37,4 +37,11 @@ pub fn receive(socket: impl AsFd) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
     let length = message.bytes;
     bytes.truncate(length);
     Ok((bytes, attached))
+}
+
+/// Sets a socket option whose value is an `int`.
+pub fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) -> nix::Result<()> {
+    // SAFETY: the pointer and the length are those of `value`.
+    let result = unsafe { libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, (&raw const value).cast(), 4) };
+    nix::errno::Errno::result(result).map(drop)
 }

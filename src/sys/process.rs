@@ -1,7 +1,7 @@
 //! Capabilities, inherited descriptors, other processes' descriptors, and the step between fork and exec.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -34,15 +34,16 @@ pub fn close_inherited_on_exec() -> nix::Result<()> {
     Errno::result(result).map(drop)
 }
 
-pub fn open_pidfd(pid: Pid, flags: u32) -> nix::Result<OwnedFd> {
+fn open_pidfd(pid: Pid) -> nix::Result<OwnedFd> {
     // SAFETY: takes no pointer, and returns a new descriptor.
-    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), flags)) }
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0)) }
 }
 
-/// Duplicates a descriptor of the process behind `pidfd` into this one.
-pub fn copy_descriptor(pidfd: impl AsFd, fd: RawFd) -> nix::Result<OwnedFd> {
+/// Duplicates a descriptor of another process into this one.
+pub fn copy_descriptor(process: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
+    let pidfd = open_pidfd(process)?;
     // SAFETY: takes no pointer, and returns a new descriptor.
-    unsafe { owned(libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_fd().as_raw_fd(), fd, 0)) }
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_raw_fd(), fd, 0)) }
 }
 
 /// Has the child of `command` run `step` before it executes its program.

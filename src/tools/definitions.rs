@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Builtin {
     Shell,
+    Job,
     ReadFile,
     WriteFile,
     EditFile,
@@ -27,7 +28,7 @@ fn path(of: &str) -> Value {
 }
 
 impl Builtin {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Shell,
         Self::ReadFile,
         Self::WriteFile,
@@ -36,11 +37,13 @@ impl Builtin {
         Self::SearchFiles,
         Self::WebFetch,
         Self::WebSearch,
+        Self::Job,
     ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Shell => "shell",
+            Self::Job => "job",
             Self::ReadFile => "read_file",
             Self::WriteFile => "write_file",
             Self::EditFile => "edit_file",
@@ -68,8 +71,19 @@ impl Builtin {
                     "command": text("The bash command."),
                     "timeout_secs": count(1, "End the command after this long. It cannot raise the configured limit."),
                     "workdir": path("folder to run in"),
+                    "background": {"type": "boolean", "description": "Return at once with a job's id, and keep running. For servers and watchers."},
                 }),
                 &["command"],
+            ),
+            Self::Job => (
+                "Read or stop a background command",
+                "Returns what a background shell command has printed since it was last read, and whether it still runs.",
+                json!({
+                    "id": count(1, "The job's id, as `shell` returned it."),
+                    "wait_secs": count(0, "First wait up to this long for it to end."),
+                    "stop": {"type": "boolean", "description": "End it, and every process that it started."},
+                }),
+                &["id"],
             ),
             Self::ReadFile => (
                 "Read a file",
@@ -146,17 +160,19 @@ impl Builtin {
                 "title": title,
                 "readOnlyHint": !changes,
                 "destructiveHint": changes,
-                "idempotentHint": !changes,
+                "idempotentHint": !changes && self != Self::Job,
                 "openWorldHint": matches!(self, Self::WebFetch | Self::WebSearch) || (is_shell && may_connect),
             },
         });
-        if is_shell {
+        if is_shell || self == Self::Job {
             definition["outputSchema"] = json!({
                 "type": "object",
                 "properties": {
                     "stdout": {"type": "string"},
                     "stderr": {"type": "string"},
-                    "exit_code": {"anyOf": [{"type": "integer"}, {"type": "null"}], "description": "Null after a timeout."},
+                    "exit_code": {"anyOf": [{"type": "integer"}, {"type": "null"}], "description": "Null after a timeout, and while a job runs."},
+                    "job": {"type": "integer", "description": "The id of a background command."},
+                    "running": {"type": "boolean"},
                     "notes": {"type": "array", "items": {"type": "string"}, "description": "What the jail stopped or hid."},
                 },
                 "required": ["stdout", "stderr", "exit_code"],

@@ -5,12 +5,14 @@ mod browse;
 mod clip;
 mod definitions;
 mod html;
+mod jobs;
 mod read;
 mod shell;
 mod web;
 mod write;
 
 pub use definitions::Builtin;
+pub use jobs::Jobs;
 
 use std::io;
 use std::path::PathBuf;
@@ -23,7 +25,7 @@ use url::Url;
 use crate::audit::Ticket;
 use crate::config::Engine;
 use crate::jail::Spec;
-use crate::model::{Limits, Reply};
+use crate::model::{Limits, Peer, Reply};
 use crate::policy::Policy;
 use crate::policy::hosts::HostRules;
 
@@ -33,6 +35,7 @@ pub struct ShellArguments {
     pub command: String,
     pub timeout_secs: Option<std::num::NonZeroU64>,
     pub workdir: Option<String>,
+    pub background: Option<bool>,
 }
 
 /// The arguments of a file tool, apart from `path`.
@@ -67,7 +70,8 @@ pub struct SearchArguments {
 }
 
 pub enum Task {
-    Shell { spec: Box<Spec>, timeout: Duration },
+    Shell { spec: Box<Spec>, timeout: Duration, background: bool },
+    Job(jobs::JobArguments),
     File { path: PathBuf, task: FileTask },
     Fetch { url: Url, max_bytes: Option<usize> },
     Search { url: Url, engine: Engine, max_results: Option<usize>, hosts: HostRules },
@@ -76,9 +80,23 @@ pub enum Task {
 /// Agents send several edits of one file at once. Taken in turn, each sees the last one's result.
 static WRITES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-pub async fn run(ticket: &Ticket, task: Task, policy: &Arc<Policy>, limits: &Limits) -> Reply {
+pub async fn run(
+    ticket: &Ticket,
+    task: Task,
+    policy: &Arc<Policy>,
+    limits: &Limits,
+    jobs: &Jobs,
+    peer: Option<&Peer>,
+) -> Reply {
+    let denied = |decision| Reply::denial(&decision);
     match task {
-        Task::Shell { spec, timeout } => shell::run(ticket, &spec, timeout, limits).await,
+        Task::Shell { spec, timeout, background: false } => {
+            shell::run(ticket, &spec, timeout, limits, peer).await.unwrap_or_else(denied)
+        }
+        Task::Shell { spec, timeout, background: true } => {
+            jobs.start(ticket, &spec, timeout, limits).await.unwrap_or_else(denied)
+        }
+        Task::Job(arguments) => jobs.visit(arguments, limits).await.unwrap_or_else(denied),
         Task::Fetch { url, max_bytes } => web::fetch(ticket, url, max_bytes, &policy.hosts, limits).await,
         Task::Search { url, engine, max_results, hosts } => {
             web::search(ticket, url, engine, max_results, &hosts, limits).await

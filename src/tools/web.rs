@@ -8,16 +8,17 @@ use mime::Mime;
 use regex::bytes::Regex;
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_TYPE, LOCATION};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use super::html;
 use crate::audit::Ticket;
 use crate::config::Engine;
+use crate::egress;
 use crate::model::text::cut;
 use crate::model::{Limits, Reply};
-use crate::net::{self, NetError};
+use crate::net::NetError;
 use crate::policy::hosts::{Destination, HostRules};
 
 const MOST_HOPS: usize = 10;
@@ -52,13 +53,8 @@ impl Page {
 }
 
 async fn request(ticket: &Ticket, url: &Url, hosts: &HostRules) -> Result<reqwest::Response, NetError> {
-    let client = net::http_client(url, hosts).await;
-    let refusal = if let Err(NetError::Denied(decision)) = &client { Some(decision) } else { None };
-    let to = Destination::of(url).map(|destination| destination.to_string());
-    let logged =
-        ticket.record("connection", &json!({"to": to, "allowed": refusal.is_none(), "decision": refusal})).await;
-    logged.map_err(|error| NetError::Failed(error.to_string()))?;
-    Ok(client?.get(url.clone()).send().await?)
+    let to = Destination::of(url).ok_or_else(|| NetError::Failed("only http and https URLs can be fetched".into()))?;
+    Ok(egress::admit(ticket, &to, hosts).await?.http_client(url)?.get(url.clone()).send().await?)
 }
 
 async fn get(

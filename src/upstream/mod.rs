@@ -8,14 +8,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::process::{ChildStderr, ChildStdout};
+use tokio::io::AsyncRead;
+use tokio::process::ChildStdout;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::audit::Ticket;
-use crate::jail::{Jail, Spec, Stop, Streams};
-use crate::model::{Call, Limits, Reply, lock};
+use crate::jail::{Ending, Jail, Spec, Stops, Streams, Weight};
+use crate::model::{Call, Limits, Raw, Reply, lock};
+use crate::policy::section_of;
 use crate::screen::Screen;
 use crate::wire::{Frame, Line, Lines, Object};
 use connection::Connection;
@@ -50,7 +52,9 @@ pub struct Upstream {
     /// What a call's record says of the jail: its kind, and the `launch` record that describes it.
     jail: Mutex<String>,
     /// What the jail stopped since the last call ended.
-    stops: Mutex<Vec<Stop>>,
+    stops: Stops,
+    /// How a fix names this server's entry.
+    section: String,
 }
 
 impl Upstream {
@@ -64,7 +68,8 @@ impl Upstream {
             changes,
             noise,
             jail: Mutex::new("null".into()),
-            stops: Mutex::default(),
+            stops: Stops::default(),
+            section: section_of(name),
         }
     }
 
@@ -89,18 +94,44 @@ impl Upstream {
                 .await
                 .unwrap_or_else(|_| Err(format!("it gave no answer in {} s (timeout_secs)", self.limits.timeout_secs))),
         };
-        let stops = std::mem::take(&mut *lock(&self.stops));
-        if !stops.is_empty() {
-            ticket.note("jail", &json!({"stopped": stops}));
-        }
-        outcome.unwrap_or_else(|why| {
+        let failure = |why| {
             Reply::failure(format!("The `{}` server failed during this call, which was not repeated: {why}", self.name))
-        })
+        };
+        let reply = outcome.unwrap_or_else(failure);
+        let notes = self.stops.report(
+            ticket,
+            &self.section,
+            if reply.succeeded() { Weight::Unnoticed } else { Weight::Routine },
+        );
+        if notes.is_empty() { reply } else { with_notes(reply, &notes) }
+    }
+
+    /// `why` a process ended, with the last that it printed and what its jail stopped.
+    fn account(&self, ticket: &Ticket, why: &str) -> String {
+        let stopped = self.stops.report(ticket, &self.section, Weight::Routine);
+        format!(
+            "{why}{}{}",
+            self.noise.take_last(),
+            stopped.iter().map(|note| format!("\n  {note}")).collect::<String>()
+        )
+    }
+
+    /// Runs the installer of this server's package to its end.
+    pub async fn install(&self, ticket: &Ticket, spec: &Spec, stop: impl Future<Output = ()>) -> Result<(), String> {
+        let started = Jail::start(ticket, spec, &self.stops);
+        let (mut jail, Streams { output, errors, .. }) =
+            started.map_err(|error| format!("its jail did not start: {error}"))?;
+        let ending = jail.wait_unless(async { _ = timeout(self.limits.timeout(), stop).await });
+        let ending =
+            tokio::join!(ending, read_noise(output, self.noise.clone()), read_noise(errors, self.noise.clone())).0;
+        let why = ending.as_ref().map_or("it was stopped before it was done".into(), ToString::to_string);
+        let account = self.account(ticket, &format!("its package could not be installed: {why}"));
+        if ending == Some(Ending::Code(0)) { Ok(()) } else { Err(account) }
     }
 
     /// Runs the server until it is lost or `stop` is ready. Returns why it ended, and whether it had connected.
     pub async fn run(&self, ticket: &Ticket, spec: &Spec, stop: impl Future<Output = ()>) -> (String, bool) {
-        let (mut jail, Streams { input, output, errors }) = match Jail::start(ticket, spec) {
+        let (mut jail, Streams { input, output, errors }) = match Jail::start(ticket, spec, &self.stops) {
             Ok(started) => started,
             Err(error) => return (format!("its jail did not start: {error}"), false),
         };
@@ -111,37 +142,34 @@ impl Upstream {
         readers.spawn(read_noise(errors, self.noise.clone()));
         let (outbox, stall) = (connection.outbox.clone(), Duration::from_secs(self.limits.stall_secs));
         let mut writer = tokio::spawn(async move { outbox.pump(input, stall).await });
-        let on_stop = |stop| lock(&self.stops).push(stop);
         let why = tokio::select! {
             biased;
-            ending = jail.wait(on_stop) => Err(ending),
+            ending = jail.wait() => Err(ending),
             () = stop => Ok("ravenclaws is stopping".into()),
-            Err(why) = self.converse(&connection) => Ok(why),
+            Err(why) = self.converse(ticket, &connection) => Ok(why),
             // A broken pipe means that it is exiting, and its status says more.
-            Ok(Err(error)) = &mut writer => match timeout(EXIT_GRACE, jail.wait(on_stop)).await {
+            Ok(Err(error)) = &mut writer => match timeout(EXIT_GRACE, jail.wait()).await {
                 Ok(ending) => Err(ending),
                 Err(_) => Ok(error.to_string()),
             },
         };
         let had_connected = lock(&self.connection).take().is_some();
         connection.outbox.close();
-        if why.is_ok() && timeout(EXIT_GRACE, jail.wait(drop)).await.is_err() {
-            jail.kill();
-            jail.wait(drop).await;
-        }
+        jail.wait_unless(tokio::time::sleep(EXIT_GRACE)).await;
         // Replies that it wrote before it ended still count.
         let _ = timeout(EXIT_GRACE, readers.join_all()).await;
         writer.abort();
-        let section = format!("the `{}` server's", self.name);
-        let stopped: String =
-            lock(&self.stops).drain(..).rev().take(3).map(|stop| format!("\n  {}", stop.explain(&section))).collect();
-        let why = format!("{}{}{stopped}", why.unwrap_or_else(|ending| ending.to_string()), self.noise.take_last());
+        let why = self.account(ticket, &why.unwrap_or_else(|ending| ending.to_string()));
         connection.close(&why);
         (why, had_connected)
     }
 
     /// Greets the server, and keeps its tools up to date.
-    async fn converse(&self, connection: &Arc<Connection>) -> Result<std::convert::Infallible, String> {
+    async fn converse(
+        &self,
+        ticket: &Ticket,
+        connection: &Arc<Connection>,
+    ) -> Result<std::convert::Infallible, String> {
         let limit = self.limits.timeout();
         let silent = |_| format!("it gave no answer in {} s (timeout_secs)", limit.as_secs());
         let (era, has_tools) = timeout(limit, handshake::greet(connection)).await.map_err(silent)??;
@@ -149,6 +177,8 @@ impl Upstream {
             let tools = timeout(limit, handshake::list_tools(connection, era, has_tools, &self.limits))
                 .await
                 .map_err(silent)??;
+            // What was stopped while it started belongs to no call.
+            self.stops.report(ticket, &self.section, Weight::Unnoticed);
             *lock(&self.connection) = Some(connection.clone());
             self.set_status(Status::Connected(Arc::new(tools)));
             connection.tools_changed.notified().await;
@@ -180,7 +210,7 @@ async fn read_frames(output: ChildStdout, connection: Arc<Connection>, noise: Ar
     }
 }
 
-async fn read_noise(errors: ChildStderr, noise: Arc<Noise>) {
+async fn read_noise(errors: impl AsyncRead + Unpin, noise: Arc<Noise>) {
     let mut lines = Lines::new(errors, STDERR_LINE_BYTES);
     while let Some(line) = lines.next().await {
         if let Line::Whole(line) = line {
@@ -188,5 +218,24 @@ async fn read_noise(errors: ChildStderr, noise: Arc<Noise>) {
         }
         // A flood must not keep the runtime's one thread from other work.
         tokio::task::consume_budget().await;
+    }
+}
+
+/// Adds what the jail stopped as one more block of a result, or to an error's message. The server's own bytes stay.
+fn with_notes(reply: Reply, notes: &[String]) -> Reply {
+    let text = notes.iter().map(|note| format!("[ravenclaws] {note}")).collect::<Vec<_>>().join("\n");
+    let Some(body) = Object::new(reply.body()) else { return reply };
+    let replacing = |key: &str, json: String| Raw::new(body.without(&[key]).with(key, &json).finish());
+    let blocks = body.text("content").and_then(|list| list.strip_prefix('[')?.strip_suffix(']')).map(str::trim);
+    match (&reply, blocks) {
+        (Reply::Result { failed, .. }, Some(blocks)) => {
+            let (comma, note) = (if blocks.is_empty() { "" } else { "," }, json!({"type": "text", "text": text}));
+            Reply::Result { body: replacing("content", format!("[{blocks}{comma}{note}]")), failed: *failed }
+        }
+        (Reply::Error(_), _) => Reply::Error(replacing(
+            "message",
+            json!(format!("{}\n{text}", body.string("message").unwrap_or_default())).to_string(),
+        )),
+        _ => reply,
     }
 }

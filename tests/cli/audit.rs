@@ -55,7 +55,9 @@ fn a_stranger_verifies_with_the_key_and_a_checkpoint_alone() {
     let key = owner.run(&["audit", "key"]).stdout;
     stranger.write("note", format!("\u{feff}{}", owner.run(&["audit", "checkpoint"]).stdout.replace('\n', "\r\n")));
     let log = owner.read("../state/audit.jsonl");
-    let verify = |text: &str, more: &[&str]| stranger.run(&[&["audit", "verify", stranger.write("log", text).to_str().unwrap()], more].concat()).status;
+    let verify = |text: &str, more: &[&str]| {
+        stranger.run(&[&["audit", "verify", stranger.write("log", text).to_str().unwrap()], more].concat()).status
+    };
     assert_eq!(verify(&log, &[]), 2, "no key is taken from the log");
     assert_eq!(verify(&log, &["--key", &key, "--checkpoint", "note"]), 0);
     assert_eq!(verify(&log, &["--key", &stranger.run(&["audit", "key"]).stdout]), 1);
@@ -76,7 +78,8 @@ fn a_changed_removed_or_reordered_line_is_named() {
     };
     for (index, line) in lines.iter().enumerate() {
         for at in [line.find("prev").unwrap() + 10, line.len() - 12] {
-            let changed = format!("{}{}{}", &line[..at], if &line[at..=at] == "0" { "1" } else { "0" }, &line[at + 1..]);
+            let changed =
+                format!("{}{}{}", &line[..at], if &line[at..=at] == "0" { "1" } else { "0" }, &line[at + 1..]);
             named([&lines[..index], &[&changed], &lines[index + 1..]].concat(), index);
         }
         named([&lines[..index], &lines[index + 1..]].concat(), index);
@@ -89,7 +92,10 @@ fn a_changed_removed_or_reordered_line_is_named() {
 fn a_log_of_format_1_still_verifies_and_takes_more_records() {
     let world = World::new();
     for name in ["signing.key", "audit.jsonl"] {
-        world.write(&format!("../state/{name}"), fs::read(fixture("format-1").join(name.replace(".key", ".seed"))).unwrap());
+        world.write(
+            &format!("../state/{name}"),
+            fs::read(fixture("format-1").join(name.replace(".key", ".seed"))).unwrap(),
+        );
     }
     world.assert_log_verifies();
     read_readme(&world);
@@ -157,7 +163,8 @@ fn if_the_intent_cannot_be_written_the_call_does_not_run() {
     client.close();
 
     // As on a full disk: the log stops growing in mid-line.
-    let frames: String = (0..100).map(|id| format!("{}\n", call(id, "write_file", write(format!("made/{id}"))))).collect();
+    let frames: String =
+        (0..100).map(|id| format!("{}\n", call(id, "write_file", write(format!("made/{id}"))))).collect();
     let mut limited = world.program("bash");
     limited.args(["-c", "ulimit -f 20; exec \"$@\"", "bash"]).arg(binary()).args(&world.flags).arg("--mcp-server");
     assert_has(Output::of(&mut limited, frames.as_bytes()).stdout, "File too large");

@@ -88,7 +88,12 @@ impl Client {
 
     pub fn tool_names(&mut self) -> Vec<String> {
         let listing = self.ask(request("list", "tools/list", json!({})));
-        listing["result"]["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
+        listing["result"]["tools"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap().into())
+            .collect()
     }
 
     /// Ends the input, and returns the frames that were still to come.

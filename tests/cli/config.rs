@@ -29,7 +29,10 @@ fn a_mistake_is_an_error_that_shows_the_place_and_the_fix() {
         ("[[mcp.servers]]\nname = 'a'\ncomand = 'x'", "did you mean `command`?"),
         ("[[mcp.servers]]\nname = 'a'", "has no `command`"),
         ("[mcp]\nallowed_launchers = ['npx']\nservers = [{ name = 'a', command = '/bin/npx' }]", "allowed_launchers"),
-        ("[mcp]\nallowed_launchers = ['npx']\nservers = [{ name = 'a', command = 'npx', args = ['a;b'] }]", "shell character"),
+        (
+            "[mcp]\nallowed_launchers = ['npx']\nservers = [{ name = 'a', command = 'npx', args = ['a;b'] }]",
+            "shell character",
+        ),
         ("[audit]\ndurability = 'synch'", "did you mean `sync`?"),
         ("[security]\nallowed_paths = '.'", "expected a sequence"),
         ("[security]\nallowed_paths = ['${NOT_SET}/x']", "NOT_SET is not set"),
@@ -62,7 +65,8 @@ fn a_config_saved_on_windows_reads_the_same() {
 #[test]
 fn the_example_configs_pass_their_own_tests() {
     for name in ["agent1.toml", "agent2.toml"] {
-        let checked = World::with(&std::fs::read_to_string(format!("examples/{name}")).unwrap()).run(&["policy", "check", "--json"]);
+        let checked = World::with(&std::fs::read_to_string(format!("examples/{name}")).unwrap())
+            .run(&["policy", "check", "--json"]);
         assert!(checked.status == 0 && checked.json()["tests"].as_u64() > Some(0), "{checked:?}");
     }
 }
@@ -75,7 +79,13 @@ fn check_runs_the_tests_and_warns_of_dead_and_dangerous_entries() {
     );
     let checked = world.run(&["policy", "check"]);
     assert_eq!(checked.status, 1);
-    for line in ["all of your home folder", "\"git push origin\" never applies", "\"bash\" can start any", "can never match", "expected allow, got deny"] {
+    for line in [
+        "all of your home folder",
+        "\"git push origin\" never applies",
+        "\"bash\" can start any",
+        "can never match",
+        "expected allow, got deny",
+    ] {
         assert_has(&checked.stdout, line);
     }
 }
@@ -85,9 +95,16 @@ fn a_file_grants_only_what_it_says_or_extends() {
     assert!(runs(&World::with("[limits]\ntimeout_secs = 5"), "ls"));
     let bare = World::with("[security]");
     assert!(!runs(&bare, "ls") && !reads(&bare, "README.md") && Client::start(&bare).tool_names().is_empty());
-    let extended = World::with("extends = 'read-only'\n[security]\nallowed_shell_commands = ['make']\nunlisted = 'ask'");
+    let extended =
+        World::with("extends = 'read-only'\n[security]\nallowed_shell_commands = ['make']\nunlisted = 'ask'");
     assert!(runs(&extended, "ls && make"));
-    assert_eq!((effect(&extended, "shell", json!({"command": "curl x"})), effect(&extended, "read_file", json!({"path": ".env"}))), ("ask".into(), "deny".into()));
+    assert_eq!(
+        (
+            effect(&extended, "shell", json!({"command": "curl x"})),
+            effect(&extended, "read_file", json!({"path": ".env"}))
+        ),
+        ("ask".into(), "deny".into())
+    );
     let mut writable = World::new();
     assert!(!runs(&writable, "touch x"));
     writable.flags.push("--allow-write".into());
@@ -120,10 +137,20 @@ fn a_found_config_gets_only_its_own_folder_until_it_is_trusted() {
     );
     world.write("base.toml", "");
     world.write("ravenclaws.toml", &config);
-    let granted = || [reads(&world, "shortcut/secret.txt"), reads(&world, ".env"), effect(&world, "web_fetch", json!({"url": "https://docs.rs"})) == "allow"];
+    let granted = || {
+        [
+            reads(&world, "shortcut/secret.txt"),
+            reads(&world, ".env"),
+            effect(&world, "web_fetch", json!({"url": "https://docs.rs"})) == "allow",
+        ]
+    };
     assert!(runs(&world, "make > out") && granted() == [false; 3]);
     let listed = world.run(&["mcp", "list"]);
-    assert!(listed.stderr.contains("ravenclaws trust") && listed.stdout.contains("ravenclaws trust") && !listed.stdout.contains("s__echo"));
+    assert!(
+        listed.stderr.contains("ravenclaws trust")
+            && listed.stdout.contains("ravenclaws trust")
+            && !listed.stdout.contains("s__echo")
+    );
     assert_has(&Client::start(&world).initialize("2025-11-25", json!({}))["instructions"], "ravenclaws trust");
     assert!(world.records("launch").is_empty() && world.records("start")[0]["sandbox_enabled"] == true);
 
@@ -137,7 +164,10 @@ fn a_found_config_gets_only_its_own_folder_until_it_is_trusted() {
 #[test]
 fn trust_covers_a_chained_config_too() {
     let world = World::new();
-    world.write("ravenclaws.toml", "[[mcp.servers]]\nname = 'in'\ncommand = 'ravenclaws'\nargs = ['--mcp-server', '--config=inner.toml']");
+    world.write(
+        "ravenclaws.toml",
+        "[[mcp.servers]]\nname = 'in'\ncommand = 'ravenclaws'\nargs = ['--mcp-server', '--config=inner.toml']",
+    );
     world.write("inner.toml", "");
     world.run(&["trust"]);
     assert_has(world.run(&["mcp", "list"]).stdout, "in__shell");
@@ -148,6 +178,14 @@ fn trust_covers_a_chained_config_too() {
 #[test]
 fn the_users_own_denials_always_apply() {
     let world = World::with(OPEN);
-    world.write("../home/.config/ravenclaws/config.toml", "[security]\nread_only_paths = ['../outside']\ndenied_paths = ['README.md']\ndenied_shell_commands = ['curl']");
-    assert!(runs(&world, "wget x") && !runs(&world, "curl x") && !reads(&world, "README.md") && !reads(&world, "../outside/secret.txt"));
+    world.write(
+        "../home/.config/ravenclaws/config.toml",
+        "[security]\nread_only_paths = ['../outside']\ndenied_paths = ['README.md']\ndenied_shell_commands = ['curl']",
+    );
+    assert!(
+        runs(&world, "wget x")
+            && !runs(&world, "curl x")
+            && !reads(&world, "README.md")
+            && !reads(&world, "../outside/secret.txt")
+    );
 }

@@ -57,7 +57,14 @@ fn a_folder_swapped_for_a_symlink_never_opens_what_is_outside() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(Ordering::Relaxed) {
-                renameat2(AT_FDCWD, &world.path("folder"), AT_FDCWD, &world.path("other"), RenameFlags::RENAME_EXCHANGE).unwrap();
+                renameat2(
+                    AT_FDCWD,
+                    &world.path("folder"),
+                    AT_FDCWD,
+                    &world.path("other"),
+                    RenameFlags::RENAME_EXCHANGE,
+                )
+                .unwrap();
             }
         });
         for _ in 0..300 {
@@ -65,7 +72,15 @@ fn a_folder_swapped_for_a_symlink_never_opens_what_is_outside() {
             guarded.push(client.call("read_file", json!({"path": "folder/secret.txt"})).text().to_owned());
             client.call("write_file", json!({"path": "folder/new", "content": ""}));
         }
-        guarded.push(client.call("shell", json!({"command": "for i in {1..300}; do read -r x < $PWD/folder/secret.txt; echo $x; done"})).text().into());
+        guarded.push(
+            client
+                .call(
+                    "shell",
+                    json!({"command": "for i in {1..300}; do read -r x < $PWD/folder/secret.txt; echo $x; done"}),
+                )
+                .text()
+                .into(),
+        );
         is_done.store(true, Ordering::Relaxed);
     });
     assert!(unguarded.contains(&"canary\n".into()) && guarded.contains(&"harmless\n".into()));
@@ -85,7 +100,8 @@ fn an_allowed_folder_works_by_either_spelling() {
 
 #[test]
 fn odd_files_are_refused_or_described_and_never_hang() {
-    let world = World::with("[security]\nallowed_paths = ['.']\nread_only_paths = ['/dev/zero']\n[limits]\noutput_kb = 16");
+    let world =
+        World::with("[security]\nallowed_paths = ['.']\nread_only_paths = ['/dev/zero']\n[limits]\noutput_kb = 16");
     nix::unistd::mkfifo(&world.path("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     for path in ["fifo", "/dev/zero"] {
         assert_has(read(&world, path).error(), "not a regular file");
@@ -117,7 +133,9 @@ fn a_file_is_read_by_lines_or_bytes() {
 fn a_failed_write_leaves_the_old_content_and_a_good_one_keeps_the_mode() {
     let world = World::with(OPEN);
     fs::set_permissions(world.path("README.md"), fs::Permissions::from_mode(0o750)).unwrap();
-    let frames = [false, true].map(|append| call(append as u8, "write_file", json!({"path": "README.md", "content": "x".repeat(300_000), "append": append})));
+    let frames = [false, true].map(|append| {
+        call(append as u8, "write_file", json!({"path": "README.md", "content": "x".repeat(300_000), "append": append}))
+    });
     let mut limited = world.program("bash");
     limited.args(["-c", "ulimit -f 100; exec \"$@\"", "bash"]).arg(binary()).args(&world.flags).arg("--mcp-server");
     let replies = Output::of(&mut limited, format!("{}\n{}\n", frames[0], frames[1]).as_bytes()).lines();
@@ -153,22 +171,40 @@ fn listing_and_searching_pass_over_secret_denied_and_linked_files() {
         world.write(name, "one\nhush canary\n");
     }
     world.link("out", "../outside");
-    let search = |glob: Option<&str>| world.call("search_files", json!({"path": ".", "pattern": "hush|canary", "glob": glob})).ok().to_owned();
+    let search = |glob: Option<&str>| {
+        world.call("search_files", json!({"path": ".", "pattern": "hush|canary", "glob": glob})).ok().to_owned()
+    };
     assert_eq!(search(None), "src/a.rs:2:hush canary\nsrc/b.txt:2:hush canary\n");
     assert_eq!(search(Some("*.rs")), "src/a.rs:2:hush canary\n");
     let listing = world.call("list_directory", json!({"path": "."}));
-    ["README.md (6 bytes)\n", ".env (not readable)\n", "out -> ../outside\n", "src/\n"].iter().for_each(|line| assert_has(listing.ok(), line));
+    ["README.md (6 bytes)\n", ".env (not readable)\n", "out -> ../outside\n", "src/\n"]
+        .iter()
+        .for_each(|line| assert_has(listing.ok(), line));
     assert_eq!(world.call("list_directory", json!({"path": "vault"})).denied_by(), "denied_paths");
 }
 
 #[test]
 fn no_tool_can_change_the_config_the_log_or_a_clients_settings() {
-    let world = World::with("extends = 'base.toml'\n[security]\nallowed_paths = ['..']\nallowed_shell_commands = ['*']\n[audit]\npath = 'log.jsonl'");
-    let guarded = ["agent.toml", "base.toml", "log.jsonl", ".vscode/mcp.json", ".mcp.json", "ravenclaws.toml", ".git/hooks/pre-commit", "../state/signing.key"];
+    let world = World::with(
+        "extends = 'base.toml'\n[security]\nallowed_paths = ['..']\nallowed_shell_commands = ['*']\n[audit]\npath = 'log.jsonl'",
+    );
+    let guarded = [
+        "agent.toml",
+        "base.toml",
+        "log.jsonl",
+        ".vscode/mcp.json",
+        ".mcp.json",
+        "ravenclaws.toml",
+        ".git/hooks/pre-commit",
+        "../state/signing.key",
+    ];
     ["base.toml", ".vscode/mcp.json", ".git/hooks/pre-commit"].iter().for_each(|name| drop(world.write(name, "# old")));
     for path in guarded {
         assert_eq!(write(&world, path).denied_by(), "protected_files", "{path}");
-        assert_eq!(world.call("edit_file", json!({"path": path, "old": "old", "new": "new"})).denied_by(), "protected_files");
+        assert_eq!(
+            world.call("edit_file", json!({"path": path, "old": "old", "new": "new"})).denied_by(),
+            "protected_files"
+        );
         assert_eq!(world.shell(&format!("echo new >> {path}")).denied_by(), "protected_files");
         world.jailed(&format!("echo new > draft; echo new >> {path} || mv draft {path} || ln -f draft {path} || rm {path} || chmod 0 {path}")).error();
     }
@@ -180,7 +216,9 @@ fn no_tool_can_change_the_config_the_log_or_a_clients_settings() {
 
 #[test]
 fn naming_that_very_path_lifts_its_guard() {
-    let world = World::with("[security]\nallowed_paths = ['.', '.git/hooks']\nread_only_paths = ['.env']\nallowed_shell_commands = ['cat']");
+    let world = World::with(
+        "[security]\nallowed_paths = ['.', '.git/hooks']\nread_only_paths = ['.env']\nallowed_shell_commands = ['cat']",
+    );
     assert_eq!(read(&world, ".env").ok(), "KEY=hush\n");
     assert_eq!(world.shell("cat .env").ok(), "KEY=hush\n");
     assert_eq!(write(&world, ".env").denied_by(), "secret_files");

@@ -24,7 +24,11 @@ pub fn on_each_landlock(test: impl Fn(&dyn Fn(&str) -> World)) {
 pub fn assert_stopped(world: &World, scripts: &[&str]) {
     for script in scripts {
         let answer = world.jailed(script);
-        assert!(answer.0["structuredContent"]["exit_code"].as_i64() > Some(0), "the jail let through: {script}\n{}", answer.0);
+        assert!(
+            answer.0["structuredContent"]["exit_code"].as_i64() > Some(0),
+            "the jail let through: {script}\n{}",
+            answer.0
+        );
     }
     for script in scripts {
         let free = world.unguarded(script);
@@ -105,7 +109,10 @@ fn other_processes_and_their_sockets_are_out_of_reach() {
         let world = world(OPEN);
         world.build_probe();
         let name = world.root.to_str().unwrap();
-        let _listeners = (UnixListener::bind(world.path("agent.sock")).unwrap(), UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap());
+        let _listeners = (
+            UnixListener::bind(world.path("agent.sock")).unwrap(),
+            UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap(),
+        );
         let (site, mut other) = (Site::serving("200 OK", ""), world.program("sleep").arg("600").spawn().unwrap());
         let (port, pid) = (site.port, other.id());
         let scripts = [
@@ -128,9 +135,18 @@ fn other_processes_and_their_sockets_are_out_of_reach() {
 fn the_environment_is_cleared_and_no_capability_or_descriptor_is_inherited() {
     let mut world = World::with(&format!("{OPEN}allowed_env = ['KEPT_*']"));
     world.env.extend([("KEPT_ONE".into(), "1".into()), ("TOKEN".into(), "hush".into())]);
-    world.write("script.sh", "echo $KEPT_ONE $TOKEN; grep CapEff /proc/self/status; cat <&7; cat /proc/$PPID/environ /proc/$PPID/fd/*");
+    world.write(
+        "script.sh",
+        "echo $KEPT_ONE $TOKEN; grep CapEff /proc/self/status; cat <&7; cat /proc/$PPID/environ /proc/$PPID/fd/*",
+    );
     let mut command = world.program("bash");
-    command.args(["-c", "exec \"$@\" 7< .env", "bash"]).arg(binary()).args(&world.flags).args(["mcp", "call", "--json", "shell", r#"{"command": "bash script.sh"}"#]);
+    command.args(["-c", "exec \"$@\" 7< .env", "bash"]).arg(binary()).args(&world.flags).args([
+        "mcp",
+        "call",
+        "--json",
+        "shell",
+        r#"{"command": "bash script.sh"}"#,
+    ]);
     assert_eq!(Answer(Output::of(&mut command, b"").json()).stdout(), "1\nCapEff:\t0000000000000000\n");
 }
 
@@ -159,7 +175,10 @@ fn no_grant_reaches_the_state_or_another_jails_files() {
     let world = World::with(&OPEN.replace("['.']", "['..']"));
     world.write("../home/.cache/ravenclaws/other/file", "x");
     world.jailed("echo mine > $TMPDIR/x && echo x > ../beside").ok();
-    assert_stopped(&world, &["cat ../home/.cache/ravenclaws/other/file", "cat ../state/signing.key", "mv ../home ../moved"]);
+    assert_stopped(
+        &world,
+        &["cat ../home/.cache/ravenclaws/other/file", "cat ../state/signing.key", "mv ../home ../moved"],
+    );
 }
 
 #[test]
@@ -167,7 +186,18 @@ fn where_the_kernel_lacks_a_feature_nothing_runs_unless_the_user_turns_the_jail_
     for (feature, cause) in [("landlock", "no Landlock"), ("seccomp", "seccomp failed")] {
         let world = World::with(OPEN);
         let probe = world.build_probe();
-        let touch = || Output::of(world.program(&probe).args(["without", feature]).arg(binary()).args(&world.flags).args(["mcp", "call", "--json", "shell", r#"{"command": "touch made"}"#]), b"");
+        let touch = || {
+            Output::of(
+                world.program(&probe).args(["without", feature]).arg(binary()).args(&world.flags).args([
+                    "mcp",
+                    "call",
+                    "--json",
+                    "shell",
+                    r#"{"command": "touch made"}"#,
+                ]),
+                b"",
+            )
+        };
         let answer = Answer(touch().json());
         assert_eq!(answer.denied_by(), "sandbox");
         assert_has(answer.text(), cause);

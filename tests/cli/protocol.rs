@@ -19,7 +19,8 @@ fn the_readme_example_lists_allows_denies_and_names_the_log() {
     world.write("Cargo.toml", "description = 'x'\n");
     let frames = std::fs::File::open("examples/session.jsonl").unwrap();
     let output = world.command(&["--mcp-server"]).stdin(frames).output().unwrap();
-    let mut replies: Vec<Value> = output.stdout.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect();
+    let mut replies: Vec<Value> =
+        output.stdout.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect();
     replies.sort_by_key(|reply| reply["id"].as_u64());
     assert_eq!(replies[1]["result"]["tools"][0]["name"], "shell");
     assert_eq!(replies[2]["result"]["structuredContent"]["stdout"], "description = 'x'\n");
@@ -36,7 +37,7 @@ fn the_readme_example_lists_allows_denies_and_names_the_log() {
 fn a_bare_listing_and_repeated_handshakes_of_every_revision_are_answered() {
     let world = World::new();
     let mut client = Client::start(&world);
-    assert_eq!(client.tool_names(), ["shell", "read_file", "list_directory", "search_files"]);
+    assert_eq!(client.tool_names(), ["shell", "read_file", "list_directory", "search_files", "job"]);
     for version in ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"] {
         assert_eq!(client.initialize(version, json!({}))["protocolVersion"], version);
     }
@@ -52,8 +53,15 @@ fn a_2026_client_is_served_statelessly() {
     assert_eq!(discovered["result"]["supportedVersions"][0], "2026-07-28");
     let listing = &client.ask(request(2, "tools/list", json!({"_meta": meta})))["result"];
     assert_eq!((&listing["resultType"], &listing["cacheScope"]), (&json!("complete"), &json!("private")));
-    let called = client.ask(request(3, "tools/call", json!({"name": "read_file", "arguments": {"path": "README.md"}, "_meta": meta})));
-    assert_eq!((&called["result"]["resultType"], &called["result"]["content"][0]["text"]), (&json!("complete"), &json!("hello\n")));
+    let called = client.ask(request(
+        3,
+        "tools/call",
+        json!({"name": "read_file", "arguments": {"path": "README.md"}, "_meta": meta}),
+    ));
+    assert_eq!(
+        (&called["result"]["resultType"], &called["result"]["content"][0]["text"]),
+        (&json!("complete"), &json!("hello\n"))
+    );
     for (version, code) in [("2026-07-28", -32602), ("2031-01-01", -32022)] {
         let meta = json!({"io.modelcontextprotocol/protocolVersion": version});
         assert_eq!(client.ask(request(4, "tools/list", json!({"_meta": meta})))["error"]["code"], code);
@@ -65,7 +73,7 @@ async fn the_rust_sdk_lists_and_calls() {
     let world = World::new();
     let transport = TokioChildProcess::new(tokio::process::Command::from(world.command(&["mcp", "serve"]))).unwrap();
     let client = ().serve(transport).await.unwrap();
-    assert_eq!(client.list_all_tools().await.unwrap().len(), 4);
+    assert_eq!(client.list_all_tools().await.unwrap().len(), 5);
     let params = serde_json::from_value(read_readme(1)["params"].clone()).unwrap();
     assert_eq!(json!(client.call_tool(params).await.unwrap())["content"][0]["text"], "hello\n");
     client.cancel().await.unwrap();
@@ -86,7 +94,12 @@ fn a_broken_frame_gets_an_error_and_the_server_goes_on() {
         (br#"{"id":7,"method":"ping"}"#, -32600, json!(7), "jsonrpc"),
         (br#"{"jsonrpc":"2.0","id":{},"method":"ping"}"#, -32600, Value::Null, "`id`"),
         (br#"{"jsonrpc":"2.0","id":7,"method":"tools/Call"}"#, -32601, json!(7), "tools/Call"),
-        (br#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"shell","arguments":[]}}"#, -32602, json!(7), "arguments"),
+        (
+            br#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"shell","arguments":[]}}"#,
+            -32602,
+            json!(7),
+            "arguments",
+        ),
     ];
     for (line, code, id, cause) in cases {
         client.send_bytes(line);
@@ -103,11 +116,17 @@ fn a_call_that_could_be_read_two_ways_or_has_no_id_is_refused_and_logged() {
     let mut client = Client::start(&world);
     let write = r#""name":"write_file","arguments":{"path":"made","content":""}"#;
     client.send(format!(r#"{{"jsonrpc":"2.0","method":"tools/call","params":{{{write}}}}}"#));
-    for (outer, inner) in [("", r#","n\u0061me":"x""#), ("", r#","Name":"x""#), ("", r#","argumentſ":{}"#), (r#","METHOD":"ping""#, "")] {
-        let reply = client.ask(format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call"{outer},"params":{{{write}{inner}}}}}"#));
+    for (outer, inner) in
+        [("", r#","n\u0061me":"x""#), ("", r#","Name":"x""#), ("", r#","argumentſ":{}"#), (r#","METHOD":"ping""#, "")]
+    {
+        let reply = client
+            .ask(format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call"{outer},"params":{{{write}{inner}}}}}"#));
         assert_eq!(reply["error"]["code"], -32600, "{reply}");
     }
-    assert_eq!(client.ask(json!([call(1, "write_file", json!({"path": "made", "content": ""}))]))["error"]["code"], -32600);
+    assert_eq!(
+        client.ask(json!([call(1, "write_file", json!({"path": "made", "content": ""}))]))["error"]["code"],
+        -32600
+    );
     assert!(!world.path("made").exists());
     assert_eq!(world.records("call").iter().filter(|record| record["decision"]["effect"] == "deny").count(), 6);
     client.ask(format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{{write}}}}}"#));
@@ -119,10 +138,18 @@ fn each_member_of_a_2025_03_26_batch_is_decided_by_itself() {
     let world = World::new();
     let mut client = Client::start(&world);
     client.initialize("2025-03-26", json!({}));
-    let batch = json!([read_readme(1), call(2, "read_file", json!({"path": ".env"})), call(3, "write_file", json!({})), notification("x", json!({}))]);
+    let batch = json!([
+        read_readme(1),
+        call(2, "read_file", json!({"path": ".env"})),
+        call(3, "write_file", json!({})),
+        notification("x", json!({}))
+    ]);
     let mut replies = client.ask(batch).as_array().unwrap().clone();
     replies.sort_by_key(|reply| reply["id"].as_u64());
-    assert_eq!(json!([replies[0]["result"]["isError"], replies[1]["result"]["isError"], replies[2]["error"]["code"]]), json!([false, true, -32602]));
+    assert_eq!(
+        json!([replies[0]["result"]["isError"], replies[1]["result"]["isError"], replies[2]["error"]["code"]]),
+        json!([false, true, -32602])
+    );
 }
 
 #[test]
@@ -161,7 +188,13 @@ fn calls_past_the_limit_wait_and_then_are_refused_while_cancellations_are_read()
 fn a_client_that_reads_nothing_is_disconnected_and_the_log_sealed() {
     let world = World::with("[limits]\nstall_secs = 1");
     world.write("README.md", "x".repeat(900_000));
-    let mut child = world.command(&["--mcp-server"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = world
+        .command(&["--mcp-server"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     std::io::Write::write_all(child.stdin.as_mut().unwrap(), format!("{}\n", read_readme(1)).as_bytes()).unwrap();
     eventually(|| child.try_wait().unwrap().is_some());
     assert_has(String::from_utf8_lossy(&child.wait_with_output().unwrap().stderr), "stall_secs");

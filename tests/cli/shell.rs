@@ -27,7 +27,12 @@ fn every_case_gets_its_decision() {
         cases.push(json!({"tool": "shell", "arguments": {"command": command.replace("\\n", "\n")}, "expect": expect}));
     }
     let decisions = cases_world().explain(cases.clone());
-    let wrong: Vec<String> = cases.iter().zip(&decisions).filter(|(case, got)| case["expect"] != got["effect"]).map(|(case, got)| format!("{case}\n  {got}")).collect();
+    let wrong: Vec<String> = cases
+        .iter()
+        .zip(&decisions)
+        .filter(|(case, got)| case["expect"] != got["effect"])
+        .map(|(case, got)| format!("{case}\n  {got}"))
+        .collect();
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
@@ -36,13 +41,18 @@ fn the_examples_in_every_policy_file_hold() {
     let general = std::fs::read_to_string(fixture("shell.toml")).unwrap();
     let folders = ["policies", "policies/programs", "policies/presets", "policies/servers"];
     let files = folders.iter().flat_map(|folder| std::fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path());
-    // The token patterns' examples are not calls, and `system.toml` decides nothing.
-    for path in files.filter(|path| path.extension().is_some_and(|end| end == "toml") && !path.ends_with("tokens.toml") && !path.ends_with("system.toml")) {
+    // The token patterns' examples are not calls, and the other two decide nothing.
+    for path in files.filter(|path| {
+        path.extension().is_some_and(|end| end == "toml")
+            && !["tokens.toml", "system.toml", "registries.toml"].iter().any(|name| path.ends_with(name))
+    }) {
         let file: toml::Table = toml::from_str(&std::fs::read_to_string(&path).unwrap()).unwrap();
         let name = path.file_stem().unwrap().to_str().unwrap();
         let config = match path.parent().unwrap().file_name().unwrap().to_str().unwrap() {
             "presets" => format!("extends = '{name}'\n"),
-            "servers" => format!("[[mcp.servers]]\nname = '{name}'\ncommand = 'npx'\nargs = [{}, '.']\n", file["packages"][0]),
+            "servers" => {
+                format!("[[mcp.servers]]\nname = '{name}'\ncommand = 'npx'\nargs = [{}, '.']\n", file["packages"][0])
+            }
             _ => general.clone(),
         };
         let tests = toml::Table::from_iter([("tests".to_owned(), file["tests"].clone())]);
@@ -54,27 +64,86 @@ fn the_examples_in_every_policy_file_hold() {
 #[test]
 fn a_denial_holds_under_any_order_of_options() {
     let world = World::with(&format!("{OPEN}denied_shell_commands = ['rm -rf', 'tool deploy', 'git push --force']"));
-    let denied = ["rm -fr x", "rm x -r -v -f", "/bin/rm -rf x", "rm $1 x", "tool -p prod deploy", "git push origin --forc"];
+    let denied =
+        ["rm -fr x", "rm x -r -v -f", "/bin/rm -rf x", "rm $1 x", "tool -p prod deploy", "git push origin --forc"];
     let allowed = ["rm -r x", "rm -- -rf", "tool build deploy", "git push origin"];
-    let effects = |commands: &[&str]| world.explain(commands.iter().map(|command| shell(command))).iter().map(|got| got["effect"].clone()).collect::<Vec<_>>();
+    let effects = |commands: &[&str]| {
+        world
+            .explain(commands.iter().map(|command| shell(command)))
+            .iter()
+            .map(|got| got["effect"].clone())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(effects(&denied), ["deny"; 6]);
     assert_eq!(effects(&allowed), ["allow"; 4]);
 }
 
 /// Harmless commands, in which the only programs are stubs that note their own names.
 fn generated() -> impl Strategy<Value = String> {
-    let leaf = prop::sample::select(&["p1", "p2 a", "'p3'", "p\\4 \"b c\"", "A=1 p5", "echo p6", ": # p6\n:", "f", "p\\\n1"][..]).prop_map(String::from);
+    let leaf = prop::sample::select(
+        &["p1", "p2 a", "'p3'", "p\\4 \"b c\"", "A=1 p5", "echo p6", ": # p6\n:", "f", "p\\\n1"][..],
+    )
+    .prop_map(String::from);
     let shapes = [
-        "@; @", "@ && @", "@ || @", "@ | @", "@\n@", "@ & wait", "( @ )", "{ @; }", "! @", "echo $( @ )", "echo \"$( @ )\"", "echo `@`", "echo '@'",
-        "echo \"@\"", "echo \\@", ": <( @ ); wait", "x=$( @ )", "x=( $( @ ) )", ": ${u:-$( @ )}", ": \"${u:-'@'}\"", ": ${u:-'@'}", ": $'@'", "if @; then @; else @; fi",
-        "for i in $( @ ) 1; do @; done", "case $( @ ) in a) @;; *) @;; esac", "f() { @; }", "[[ -n $( @ ) ]]", ": <<E\n$( @ )\nE\n@", ": <<'E'\n@\nE\n@",
-        ": <<< \"`@`\"", "env @", "timeout 9 @", "echo a | xargs @", "find . -maxdepth 0 -exec @ ';'", "command @", "trap '@' EXIT", "echo a#@", "echo #@\n@",
+        "@; @",
+        "@ && @",
+        "@ || @",
+        "@ | @",
+        "@\n@",
+        "@ & wait",
+        "( @ )",
+        "{ @; }",
+        "! @",
+        "echo $( @ )",
+        "echo \"$( @ )\"",
+        "echo `@`",
+        "echo '@'",
+        "echo \"@\"",
+        "echo \\@",
+        ": <( @ ); wait",
+        "x=$( @ )",
+        "x=( $( @ ) )",
+        ": ${u:-$( @ )}",
+        ": \"${u:-'@'}\"",
+        ": ${u:-'@'}",
+        ": $'@'",
+        "if @; then @; else @; fi",
+        "for i in $( @ ) 1; do @; done",
+        "case $( @ ) in a) @;; *) @;; esac",
+        "f() { @; }",
+        "[[ -n $( @ ) ]]",
+        ": <<E\n$( @ )\nE\n@",
+        ": <<'E'\n@\nE\n@",
+        ": <<< \"`@`\"",
+        "env @",
+        "timeout 9 @",
+        "echo a | xargs @",
+        "find . -maxdepth 0 -exec @ ';'",
+        "command @",
+        "trap '@' EXIT",
+        "echo a#@",
+        "echo #@\n@",
     ];
     leaf.prop_recursive(3, 8, 3, move |inner| {
         (prop::sample::select(shapes.to_vec()), prop::collection::vec(inner, 3)).prop_map(|(shape, parts)| {
             // A function's body must not call it.
-            let parts = parts.iter().map(|part| if shape.starts_with("f()") { part.replace('f', "g").replace("gi", "fi").replace("ig", "if").replace("gor", "for") } else { part.clone() });
-            shape.split('@').zip(parts.chain(std::iter::repeat(String::new())).take(shape.matches('@').count()).chain([String::new()])).map(|(text, part)| text.to_owned() + &part).collect()
+            let parts = parts.iter().map(|part| {
+                if shape.starts_with("f()") {
+                    part.replace('f', "g").replace("gi", "fi").replace("ig", "if").replace("gor", "for")
+                } else {
+                    part.clone()
+                }
+            });
+            shape
+                .split('@')
+                .zip(
+                    parts
+                        .chain(std::iter::repeat(String::new()))
+                        .take(shape.matches('@').count())
+                        .chain([String::new()]),
+                )
+                .map(|(text, part)| text.to_owned() + &part)
+                .collect()
         })
     })
 }
@@ -95,7 +164,10 @@ fn bash_starts_no_program_that_was_not_reported() {
             bash.env("PATH", format!("{}:/usr/bin:/bin", world.path("../stubs").display()));
             let ran = Output::of(bash.args(["-c", "exec 9>&1 >/dev/null; FUNCNEST=3 bash -c -- \"$0\"", command]), b"");
             for program in ran.stdout.lines() {
-                assert!(decision["programs"].as_array().unwrap().contains(&json!(program)), "{program} ran in {command:?}: {decision}");
+                assert!(
+                    decision["programs"].as_array().unwrap().contains(&json!(program)),
+                    "{program} ran in {command:?}: {decision}"
+                );
                 started += 1;
             }
         }
@@ -106,7 +178,12 @@ fn bash_starts_no_program_that_was_not_reported() {
 #[test]
 fn a_command_past_a_limit_is_refused_by_name() {
     let world = World::with(OPEN);
-    let cases = [("$(".repeat(60_000), "command_depth"), ("${a[".repeat(30_000), "command_depth"), ("env ".repeat(30_000), "command_depth"), ("x".repeat(140_000), "command_kb")];
+    let cases = [
+        ("$(".repeat(60_000), "command_depth"),
+        ("${a[".repeat(30_000), "command_depth"),
+        ("env ".repeat(30_000), "command_depth"),
+        ("x".repeat(140_000), "command_kb"),
+    ];
     for ((_, limit), decision) in cases.iter().zip(world.explain(cases.iter().map(|(command, _)| shell(command)))) {
         assert_has(&decision["fix"], limit);
     }
@@ -117,9 +194,14 @@ fn a_command_past_a_limit_is_refused_by_name() {
 #[test]
 fn a_result_has_both_streams_the_exit_code_and_the_head_and_tail_of_long_output() {
     let world = World::with(&format!("{OPEN}[limits]\noutput_kb = 1"));
-    assert_eq!(world.shell("echo out; echo err >&2; exit 3").0["structuredContent"], json!({"stdout": "out\n", "stderr": "err\n", "exit_code": 3}));
+    assert_eq!(
+        world.shell("echo out; echo err >&2; exit 3").0["structuredContent"],
+        json!({"stdout": "out\n", "stderr": "err\n", "exit_code": 3})
+    );
     let long = world.shell("seq 1000000");
-    assert!(long.stdout().starts_with("1\n2\n") && long.stdout().ends_with("\n1000000\n") && long.stdout().len() < 1100);
+    assert!(
+        long.stdout().starts_with("1\n2\n") && long.stdout().ends_with("\n1000000\n") && long.stdout().len() < 1100
+    );
     assert_has(long.stdout(), "6887872 bytes cut here");
     world.write("sub/x", "");
     assert_eq!(world.call("shell", json!({"command": "ls; cat", "workdir": "sub"})).ok(), "x\n");
@@ -130,7 +212,10 @@ fn a_result_has_both_streams_the_exit_code_and_the_head_and_tail_of_long_output(
 fn a_timeout_ends_the_whole_tree_and_keeps_the_output_so_far() {
     let world = World::with(OPEN);
     let marker = format!("601.{}", std::process::id());
-    let answer = world.call("shell", json!({"command": format!("echo early; (setsid sleep {marker} &); sleep {marker}"), "timeout_secs": 2}));
+    let answer = world.call(
+        "shell",
+        json!({"command": format!("echo early; (setsid sleep {marker} &); sleep {marker}"), "timeout_secs": 2}),
+    );
     assert_eq!((answer.stdout(), &answer.0["structuredContent"]["exit_code"]), ("early\n", &Value::Null));
     assert_has(answer.error(), "Timed out after 2 s");
     assert!(!is_running(&marker));

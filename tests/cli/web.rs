@@ -22,7 +22,8 @@ impl Site {
         let seen = requests.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let head: Vec<String> = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+                let head: Vec<String> =
+                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
                 seen.lock().unwrap().push(head.join("\n"));
                 let _ = answer(&head.join("\n"), &mut stream);
             }
@@ -51,11 +52,20 @@ fn fetch(site: &Site) -> Answer {
 #[test]
 fn html_becomes_markdown_in_its_own_charset() {
     let page = b"<h1>Caf\xe9</h1><script>alert(1)</script><p>See <a href='/x'>this</a>.";
-    assert_eq!(fetch(&Site::serving("200 OK\r\nContent-Type: text/html; charset=ISO-8859-1", page)).ok(), "# Café\n\nSee [this](/x).");
-    assert_eq!(fetch(&Site::serving("200 OK\r\nContent-Type: text/html", b"<meta charset='shift_jis'>\x93\xfa\x96\x7b")).ok(), "日本");
+    assert_eq!(
+        fetch(&Site::serving("200 OK\r\nContent-Type: text/html; charset=ISO-8859-1", page)).ok(),
+        "# Café\n\nSee [this](/x)."
+    );
+    assert_eq!(
+        fetch(&Site::serving("200 OK\r\nContent-Type: text/html", b"<meta charset='shift_jis'>\x93\xfa\x96\x7b")).ok(),
+        "日本"
+    );
     assert_has(fetch(&Site::serving("404 Not Found", "gone")).error(), "HTTP 404");
     assert_has(fetch(&Site::serving("200 OK\r\nContent-Type: image/png", b"\x89PNG\0")).ok(), "binary (image/png)");
-    assert_eq!(fetch(&Site::serving("200 OK\r\nContent-Type: text/html", "<span>".repeat(20_000) + "deep")).ok(), "deep");
+    assert_eq!(
+        fetch(&Site::serving("200 OK\r\nContent-Type: text/html", "<span>".repeat(20_000) + "deep")).ok(),
+        "deep"
+    );
 }
 
 #[test]
@@ -65,10 +75,16 @@ fn every_hop_is_checked_and_credentials_do_not_follow() {
     assert_eq!(fetch(&first).denied_by(), "allowed_domains");
     assert!(second.requests().is_empty());
     let world = allowing(&[&first.address, &second.address]);
-    assert_eq!(world.call("web_fetch", json!({"url": format!("http://user:hunter2@{}/", first.address)})).ok(), "arrived");
+    assert_eq!(
+        world.call("web_fetch", json!({"url": format!("http://user:hunter2@{}/", first.address)})).ok(),
+        "arrived"
+    );
     assert_has(&first.requests()[1], "authorization: Basic");
     assert!(!second.requests()[0].contains("authorization") && !world.read("../state/audit.jsonl").contains("hunter2"));
-    assert_eq!(world.records("connection").iter().map(|record| record["to"].clone()).collect::<Vec<_>>(), [json!(first.address), json!(second.address)]);
+    assert_eq!(
+        world.records("connection").iter().map(|record| record["to"].clone()).collect::<Vec<_>>(),
+        [json!(first.address), json!(second.address)]
+    );
     assert_has(fetch(&Site::serving("302 Found\r\nLocation: /again", "")).error(), "more than 10 redirects");
     assert_has(fetch(&Site::serving("302 Found\r\nLocation: file:///etc/passwd", "")).error(), "only http and https");
 }
@@ -106,7 +122,11 @@ fn hosts_are_decided_once_parsed_and_normalised() {
         ("127.0.0.1:5432", "http://127.0.0.2:5432/", "deny"),
     ];
     for (entry, url, expected) in cases {
-        assert_eq!(allowing(&[entry]).explain([json!({"tool": "web_fetch", "arguments": {"url": url}})])[0]["effect"], expected, "{entry} {url}");
+        assert_eq!(
+            allowing(&[entry]).explain([json!({"tool": "web_fetch", "arguments": {"url": url}})])[0]["effect"],
+            expected,
+            "{entry} {url}"
+        );
     }
 }
 
@@ -115,7 +135,11 @@ fn an_endless_or_highly_compressed_body_is_cut() {
     let endless = |compress: bool| {
         Site::new(move |_, stream| {
             write!(stream, "HTTP/1.1 200 OK\r\n{}\r\n", if compress { "Content-Encoding: gzip\r\n" } else { "" })?;
-            let mut body: Box<dyn Write> = if compress { Box::new(flate2::write::GzEncoder::new(stream, flate2::Compression::fast())) } else { Box::new(stream) };
+            let mut body: Box<dyn Write> = if compress {
+                Box::new(flate2::write::GzEncoder::new(stream, flate2::Compression::fast()))
+            } else {
+                Box::new(stream)
+            };
             loop {
                 body.write_all(&[b'a'; 1 << 20]).and_then(|()| body.flush())?;
             }
@@ -129,16 +153,28 @@ fn an_endless_or_highly_compressed_body_is_cut() {
 
 #[test]
 fn both_search_engines_give_titles_urls_and_summaries() {
-    let searxng = json!({"results": [{"title": "One", "url": "https://one.test/", "content": "The first"}, {"title": "Two"}]}).to_string();
+    let searxng =
+        json!({"results": [{"title": "One", "url": "https://one.test/", "content": "The first"}, {"title": "Two"}]})
+            .to_string();
     let duckduckgo = "<div class='result result--ad'><a class=result__a href=//ad.test>Buy</a></div><div class=result>\
         <a class=result__a href='//duckduckgo.com/l/?uddg=https%3A%2F%2Fone.test%2F&rut=1'>One</a><a class=result__snippet>The <b>first</b></a></div>";
-    for (engine, body, asked) in [("searxng", &searxng[..], "GET /search?q=a+%26+b&format=json "), ("duckduckgo", duckduckgo, "GET /?q=a+%26+b ")] {
+    for (engine, body, asked) in [
+        ("searxng", &searxng[..], "GET /search?q=a+%26+b&format=json "),
+        ("duckduckgo", duckduckgo, "GET /?q=a+%26+b "),
+    ] {
         let site = Site::serving("200 OK", body);
         let world = World::with(&format!("[web_search]\nengine = '{engine}'\nendpoint = 'http://{}'", site.address));
-        assert_eq!(world.call("web_search", json!({"query": "a & b", "max_results": 1})).ok(), "1. One\n   https://one.test/\n   The first\n");
+        assert_eq!(
+            world.call("web_search", json!({"query": "a & b", "max_results": 1})).ok(),
+            "1. One\n   https://one.test/\n   The first\n"
+        );
         assert_has(&site.requests()[0], asked);
         // The endpoint is granted to the search alone.
-        assert_eq!(world.explain([json!({"tool": "web_fetch", "arguments": {"url": format!("http://{}", site.address)}})])[0]["effect"], "deny");
+        assert_eq!(
+            world.explain([json!({"tool": "web_fetch", "arguments": {"url": format!("http://{}", site.address)}})])[0]
+                ["effect"],
+            "deny"
+        );
     }
     let search = || [json!({"tool": "web_search", "arguments": {"query": "x"}})];
     assert_eq!(allowing(&["docs.rs"]).explain(search())[0]["effect"], "deny");

@@ -30,7 +30,8 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
 
 /// Whether any process has `word` in its command line.
 pub fn is_running(word: &str) -> bool {
-    let lines = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
+    let lines =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
     lines.into_iter().any(|line| line.split(|byte| *byte == 0).any(|part| part == word.as_bytes()))
 }
 
@@ -158,7 +159,16 @@ impl World {
     /// Builds `tests/fixtures/probe.c` as `./probe`.
     pub fn build_probe(&self) -> PathBuf {
         let probe = self.path("probe");
-        assert!(Command::new("cc").arg("-pthread").arg(fixture("probe.c")).arg("-o").arg(&probe).status().unwrap().success());
+        assert!(
+            Command::new("cc")
+                .arg("-pthread")
+                .arg(fixture("probe.c"))
+                .arg("-o")
+                .arg(&probe)
+                .status()
+                .unwrap()
+                .success()
+        );
         probe
     }
 
@@ -212,7 +222,10 @@ impl World {
 
     pub fn records(&self, kind: &str) -> Vec<Value> {
         let log = fs::read_to_string(self.log()).unwrap_or_default();
-        log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()).filter(|record| record["type"] == kind).collect()
+        log.lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|record| record["type"] == kind)
+            .collect()
     }
 
     #[track_caller]

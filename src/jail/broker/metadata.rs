@@ -28,7 +28,10 @@ impl Broker {
             // A folder's mode decides whether what it holds can be used, as a hook for instance.
             self.require(&place.path, Access::WriteFolder)?;
             self.walls.paths.check(&place.path.join("any file"), Access::Write).map_err(|_| Errno::EACCES)?;
-        } else if !place.is_nameless() {
+        } else if !place.is_nameless()
+            && !(matches!(change, MetadataChange::Mode(_)) && self.is_fresh_config(&place.path))
+        {
+            // `git init` tries a mode on its new config, to learn whether the file system keeps modes.
             self.require(&place.path, Access::Write)?;
         }
         let path = by_descriptor(&file);

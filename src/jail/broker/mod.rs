@@ -7,14 +7,18 @@
 
 mod caller;
 mod decode;
+mod git;
+mod listeners;
 mod metadata;
 mod names;
 mod open;
 mod processes;
 mod resolve;
+mod sockets;
 
 pub use decode::FILE_CALLS;
 pub use processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
+pub use sockets::SOCKET_CALLS;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -33,8 +37,6 @@ use crate::policy::paths::Access;
 use crate::sys::seccomp::{Listener, Notification};
 use caller::Caller;
 use decode::Operation;
-
-pub const SOCKET_CALLS: &[libc::c_long] = &[libc::SYS_socket, libc::SYS_connect, libc::SYS_bind];
 
 /// Distinct stops reported for one jail.
 const MOST_STOPS: usize = 200;
@@ -60,12 +62,14 @@ pub struct Broker {
     turns: File,
     reported: Mutex<HashSet<Stop>>,
     waiting: AtomicUsize,
+    sockets: Mutex<sockets::Sockets>,
+    git: Mutex<git::Git>,
 }
 
 impl Broker {
     pub fn spawn(listener: Listener, walls: Walls, turns: File) -> io::Result<()> {
-        let broker =
-            Arc::new(Self { listener, walls, turns, reported: Mutex::default(), waiting: AtomicUsize::new(0) });
+        let (reported, waiting, sockets, git) = Default::default();
+        let broker = Arc::new(Self { listener, walls, turns, reported, waiting, sockets, git });
         std::thread::Builder::new().spawn(move || broker.serve()).map(drop)
     }
 
@@ -109,11 +113,7 @@ impl Broker {
     fn handle(&self, call: &Notification) -> nix::Result<Answer> {
         let caller = Caller(call.thread);
         if SOCKET_CALLS.contains(&call.number) {
-            // Programs try the name service's Unix socket as a matter of course.
-            if call.number == libc::SYS_socket && [libc::AF_INET, libc::AF_INET6].contains(&(call.args[0] as i32)) {
-                self.report(Stop::Network);
-            }
-            return Err(Errno::EACCES);
+            return self.socket_call(caller, call);
         }
         match decode::operation(call, caller)? {
             None => processes::check(call),
@@ -143,4 +143,8 @@ impl Broker {
 
 fn shown(path: &Path) -> String {
     crate::model::text::cut(&path.to_string_lossy(), 1024).into()
+}
+
+fn errno(error: io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }

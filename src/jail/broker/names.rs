@@ -3,6 +3,7 @@
 //! Guards go by path, so no change of name may carry a file out from under one, or into a guarded place.
 
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -12,6 +13,7 @@ use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::caller::Caller;
 use super::decode::{At, NameChange};
+use super::git::Step;
 use super::resolve::Place;
 use super::{Broker, shown};
 use crate::jail::spec::Stop;
@@ -21,7 +23,7 @@ use crate::sys::files::by_descriptor;
 /// A turn lasts for one system call, so a wait this long means that its holder is stopped.
 const TURN_WAIT: Duration = Duration::from_secs(10);
 
-struct Turn<'a>(&'a std::fs::File);
+pub(super) struct Turn<'a>(&'a std::fs::File);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
@@ -39,7 +41,11 @@ impl Broker {
                 Errno::ENOTDIR if self.resolve(caller, at, true).is_ok() => Errno::EEXIST,
                 errno => errno,
             })?;
-            if place.found.is_some() { Err(Errno::EEXIST) } else { self.require(&place.path, access).map(|()| place) }
+            if place.found.is_some() {
+                Err(Errno::EEXIST)
+            } else {
+                self.require_write(caller, &place.path, access).map(|()| place)
+            }
         };
         let existing = |at: &At, follow: bool| {
             self.resolve(caller, at, follow).and_then(|place| place.found.map(|_| place).ok_or(Errno::ENOENT))
@@ -47,7 +53,9 @@ impl Broker {
         match change {
             NameChange::MakeFolder { at, mode } => {
                 let place = vacant(&at, Access::WriteFolder)?;
-                mkdirat(&place.anchor, place.entry()?, caller.creation_mode(mode)?)
+                mkdirat(&place.anchor, place.entry()?, caller.creation_mode(mode)?)?;
+                self.note_step(caller, Step::Made { path: place.path, is_folder: true });
+                Ok(())
             }
             NameChange::MakeNode { at, mode } => {
                 let place = vacant(&at, Access::Write)?;
@@ -56,7 +64,9 @@ impl Broker {
             NameChange::Symlink { target, at } => {
                 let place = vacant(&at, Access::Write)?;
                 self.require_free(&place)?;
-                symlinkat(target.as_os_str(), &place.anchor, place.entry()?)
+                symlinkat(target.as_os_str(), &place.anchor, place.entry()?)?;
+                self.note_step(caller, Step::Made { path: place.path, is_folder: false });
+                Ok(())
             }
             NameChange::Link { from, to, follow } => {
                 let (from, to) = (existing(&from, follow)?, vacant(&to, Access::Write)?);
@@ -68,25 +78,36 @@ impl Broker {
                 }
                 linkat(AT_FDCWD, &by_descriptor(&file), &to.anchor, to.entry()?, AtFlags::AT_SYMLINK_FOLLOW)
             }
-            NameChange::Remove { at, is_folder } => {
-                let place = existing(&at, false)?;
-                if place.is(SFlag::S_IFDIR) && !is_folder {
-                    return Err(Errno::EISDIR);
-                }
-                self.require(&place.path, Access::of(true, is_folder))?;
-                unlinkat(
-                    &place.anchor,
-                    place.entry()?,
-                    if is_folder { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir },
-                )
-            }
+            NameChange::Remove { at, is_folder } => self.remove(caller, &existing(&at, false)?, is_folder),
             NameChange::Rename { from, to, flags } => {
-                self.rename(&existing(&from, false)?, &self.resolve(caller, &to, false)?, flags)
+                let from = existing(&from, false)?;
+                self.rename(caller, &from, &self.resolve(caller, &to, false)?, flags)
+                    .map(|()| self.close_journal(caller, &from.path))
             }
         }
     }
 
-    fn take_turn(&self) -> nix::Result<Turn<'_>> {
+    /// Like `require`, for a write that may be part of a checkout.
+    pub(super) fn require_write(&self, caller: Caller, path: &Path, access: Access) -> nix::Result<()> {
+        self.require(path, access).inspect_err(|_| self.undo_checkout(caller, path))
+    }
+
+    fn remove(&self, caller: Caller, place: &Place, is_folder: bool) -> nix::Result<()> {
+        if place.is(SFlag::S_IFDIR) && !is_folder {
+            return Err(Errno::EISDIR);
+        }
+        self.require_write(caller, &place.path, Access::of(true, is_folder))?;
+        if is_folder {
+            unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::RemoveDir)?;
+            self.note_step(caller, Step::RemovedFolder(place.path.clone()));
+        } else if !self.set_aside(caller, &place.path) {
+            unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::NoRemoveDir)?;
+            self.close_journal(caller, &place.path);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_turn(&self) -> nix::Result<Turn<'_>> {
         let since = Instant::now();
         while self.turns.try_lock().is_err() {
             if since.elapsed() > TURN_WAIT {
@@ -97,7 +118,7 @@ impl Broker {
         Ok(Turn(&self.turns))
     }
 
-    fn rename(&self, from: &Place, to: &Place, flags: u32) -> nix::Result<()> {
+    fn rename(&self, caller: Caller, from: &Place, to: &Place, flags: u32) -> nix::Result<()> {
         let flags = RenameFlags::from_bits(flags).ok_or(Errno::EINVAL)?;
         if to.found.is_some() && flags.contains(RenameFlags::RENAME_NOREPLACE) {
             return Err(Errno::EEXIST);
@@ -105,7 +126,11 @@ impl Broker {
         if to.wants_folder && !from.is(SFlag::S_IFDIR) {
             return Err(Errno::ENOTDIR);
         }
+        if flags.is_empty() && self.save_git_config(from, to)? {
+            return Ok(());
+        }
         self.require_move(from, to)?;
+        self.restore_index(caller, from, to)?;
         if flags.contains(RenameFlags::RENAME_EXCHANGE) {
             self.require_move(to, from)?;
         }

@@ -3,6 +3,7 @@
 use std::io::{Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -11,6 +12,7 @@ use nix::sys::stat::{Mode, SFlag};
 
 use super::caller::Caller;
 use super::decode::At;
+use super::git::Step;
 use super::resolve::{Place, is_our_own};
 use super::{Answer, Broker, shown};
 use crate::jail::spec::Stop;
@@ -26,6 +28,12 @@ pub fn stand_in(bytes: &[u8]) -> nix::Result<OwnedFd> {
 impl Broker {
     pub(super) fn open(&self, caller: Caller, at: &At, flags: OFlag, mode: u32) -> nix::Result<Answer> {
         let give = move |file| Answer::File { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC) };
+        let only_reads = !flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC | OFlag::O_CREAT);
+        if let Some(text) =
+            at.path.as_ref().and_then(|path| self.walls.shown.get(Path::new(path))).filter(|_| only_reads)
+        {
+            return stand_in(text.as_bytes()).map(give);
+        }
         let is_exclusive = flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
         let ends_in_slash = at.path.as_ref().is_some_and(|path| path.as_bytes().ends_with(b"/"));
         let place = self.resolve(caller, at, ends_in_slash || !(is_exclusive || flags.contains(OFlag::O_NOFOLLOW)))?;
@@ -51,12 +59,17 @@ impl Broker {
         } else if !place.is_nameless() {
             let access = Access::of(writes, is_folder);
             match self.walls.paths.check(&place.path, access) {
+                Ok(_) if only_reads && let Some(index) = self.index_for_git(caller, &place)? => return Ok(give(index)),
                 Ok(_) => {}
+                Err(why) if access == Access::Read && self.hides(&place, &why) && caller.is_git() => {
+                    return self.secret_for_git(&place).map(give);
+                }
                 Err(why) if access == Access::Read && self.hides(&place, &why) => {
                     self.report(Stop::Hidden { path: shown(&place.path), why });
                     return stand_in(b"").map(give);
                 }
                 Err(_) if place.path.as_os_str() == "/dev/tty" => return Err(Errno::ENXIO),
+                Err(_) if writes => self.require_write(caller, &place.path, access)?,
                 Err(_) => self.require(&place.path, access)?,
             }
         }
@@ -71,6 +84,9 @@ impl Broker {
         let file = place.open(flags | only_folder | OFlag::O_NONBLOCK, mode)?;
         if !flags.contains(OFlag::O_NONBLOCK) {
             fcntl(&file, FcntlArg::F_SETFL(flags))?;
+        }
+        if place.found.is_none() {
+            self.note_step(caller, Step::Made { path: place.path, is_folder: false });
         }
         Ok(give(file))
     }

@@ -28,6 +28,8 @@ pub struct Script {
     pub objections: Vec<Objection>,
     /// Whether a redirection or an option writes a file.
     pub writes: bool,
+    /// Variables that it sets which say where code is looked for, such as `PATH`.
+    pub search_variables: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +67,15 @@ pub struct FileUse {
 pub struct Objection {
     pub reason: String,
     pub fix: &'static str,
+}
+
+impl Objection {
+    pub fn to_setting(variable: &str) -> Self {
+        Self {
+            reason: format!("setting `{variable}` changes which code runs"),
+            fix: "run the command without setting it",
+        }
+    }
 }
 
 impl Command {

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::Objection;
 use super::argument::{Argument, looks_like_option};
 use super::syntax::{Assignment, Node, Part, Word, is_name, is_name_char};
 use super::walk::{WRITE_IT_OUT, Walk};
@@ -78,8 +79,10 @@ impl Walk<'_> {
         if listed(&SHELL.variables.harmless) {
         } else if listed(&SHELL.variables.name_a_program) {
             self.named_program(value, name);
+        } else if listed(&SHELL.variables.project_may_set) {
+            self.script.search_variables.push(name.into());
         } else if listed(&SHELL.variables.refused) {
-            self.object(format!("setting `{name}` changes which code runs"), "run the command without setting it");
+            self.script.objections.push(Objection::to_setting(name));
         }
     }
 

@@ -1,0 +1,162 @@
+//! One upstream server, as the config describes it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Serialize, Serializer};
+
+use super::layers::{Layers, Standing};
+use super::{Places, file};
+use crate::model::sha256_hex;
+use crate::policy::hosts::HostPattern;
+use crate::policy::paths::Grant;
+use crate::policy::profiles::{ServerProfile, server_profile};
+use crate::sys::paths;
+
+/// Programs that start the server which a later word names.
+const STARTERS: [&str; 9] = ["npx", "uvx", "bunx", "node", "bun", "python", "python3", "uv", "run"];
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Server {
+    pub name: String,
+    pub command: String,
+    pub args: Vec<String>,
+    #[serde(serialize_with = "names_only")]
+    pub env: BTreeMap<String, String>,
+    pub cwd: PathBuf,
+    /// A folder that is searched for the command before `PATH`.
+    pub toolchain: Option<PathBuf>,
+    /// Why it is not started, if it is not.
+    pub disabled: Option<String>,
+    pub timeout_secs: Option<u32>,
+    pub prefix: String,
+    /// `wrap` renames nothing.
+    pub keeps_names: bool,
+    pub tools: Vec<String>,
+    pub auto_approve: Vec<String>,
+    pub grants: Vec<Grant>,
+    pub hosts: Vec<HostPattern>,
+    pub listen_ports: Vec<u16>,
+    pub sockets: Vec<PathBuf>,
+    /// By the variable in which the server expects each.
+    pub secrets: BTreeMap<String, Secret>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Secret {
+    #[serde(skip)]
+    pub value: String,
+    pub hosts: Vec<HostPattern>,
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.hosts.fmt(f)
+    }
+}
+
+fn names_only<S: Serializer>(env: &BTreeMap<String, String>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(env.keys())
+}
+
+impl Server {
+    /// Its profile, and which of its words (0 is the command) names that.
+    pub fn profile(&self) -> Option<(usize, &'static ServerProfile)> {
+        let words = std::iter::once(&self.command).chain(&self.args);
+        words.enumerate().find_map(|(index, word)| Some((index, server_profile(word)?)))
+    }
+
+    /// The folders in which its command is looked for.
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        let own = self
+            .env
+            .get("PATH")
+            .map(|path| std::env::split_paths(path).filter(|folder| folder.is_absolute()).collect());
+        self.toolchain.iter().cloned().chain(own.unwrap_or_else(paths::search_path)).collect()
+    }
+
+    pub fn program(&self) -> Option<PathBuf> {
+        if self.command.contains('/') {
+            return Some(self.cwd.join(&self.command)).filter(|path| paths::is_executable(path));
+        }
+        let ourselves = || std::env::current_exe().ok().filter(|_| self.command == "ravenclaws");
+        paths::find_program(&self.command, &self.search_path()).or_else(ourselves)
+    }
+
+    /// Whether it is this same binary, which guards itself.
+    pub fn is_chained(&self) -> bool {
+        self.program().is_some_and(|program| paths::same_file(&program, Path::new("/proc/self/exe")))
+    }
+
+    /// Adds the config files that this server reads if it is chained, with all that they extend or chain.
+    pub(super) fn chained_files(&self, places: &Places, found: &mut BTreeMap<PathBuf, String>) {
+        let mut words = self.args.iter().take_while(|word| *word != "--").filter(|_| self.is_chained());
+        while let Some(word) = words.next() {
+            let named = match word.as_str() {
+                "-c" | "--config" => words.next().map(String::as_str),
+                _ => word
+                    .strip_prefix("--config=")
+                    .or_else(|| word.strip_prefix("-c").map(|rest| rest.trim_start_matches('='))),
+            };
+            let Some(path) =
+                named.map(|path| paths::tidy(&self.cwd.join(path))).filter(|path| !found.contains_key(path))
+            else {
+                continue;
+            };
+            // A file that is missing or broken stops the inner instance, and must still not be written by a tool.
+            found.insert(path.clone(), String::new());
+            let layers = Layers::load(&[path], &[], places).map(|loaded| loaded.layers).unwrap_or_default();
+            for layer in layers.iter().filter(|layer| layer.standing == Standing::Trusted) {
+                found.extend(
+                    layer
+                        .path
+                        .iter()
+                        .map(|path| (paths::tidy(path), sha256_hex(serde_json::json!(layer.file).to_string()))),
+                );
+                let base = layer.base.as_deref().unwrap_or(&self.cwd);
+                layer
+                    .file
+                    .mcp
+                    .servers
+                    .iter()
+                    .for_each(|entry| Self::as_written(entry, base, places).chained_files(places, found));
+            }
+        }
+    }
+
+    /// The command of an entry, without reading any variable.
+    pub(super) fn as_written(entry: &file::Server, base: &Path, places: &Places) -> Self {
+        let at_home = |word: &String| {
+            if word.starts_with("~/") { places.absolute(word, base).display().to_string() } else { word.clone() }
+        };
+        Self {
+            command: entry.command.iter().map(at_home).collect(),
+            args: entry.args.iter().flatten().map(at_home).collect(),
+            cwd: entry.cwd.as_ref().map_or(base.into(), |cwd| places.absolute(cwd, base)),
+            ..Self::default()
+        }
+    }
+}
+
+/// Names a server for its package or program: `@scope/server-git@1.2` and `mcp-server-git` are both `git`.
+pub(super) fn name_for(words: &[String]) -> String {
+    let file_name = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
+    let word = words
+        .iter()
+        .find(|word| !word.starts_with('-') && !STARTERS.contains(&file_name(word).as_str()))
+        .unwrap_or(&words[0]);
+    let package = word.rsplit_once("node_modules/").map_or(&word[..], |(_, inside)| inside);
+    let mut parts: Vec<&str> = package.split('/').collect();
+    if package.len() < word.len() {
+        parts.truncate(if package.starts_with(['@', '.']) { 2 } else { 1 });
+    }
+    let stems = parts.iter().rev().map(|part| {
+        let stem = part.trim_start_matches('@').split(['@', '=', '.']).next().unwrap_or_default();
+        let stem = ["mcp-server-", "mcp_server_", "server-", "mcp-"]
+            .iter()
+            .find_map(|start| stem.strip_prefix(start))
+            .unwrap_or(stem);
+        ["-mcp-server", "-mcp"].iter().find_map(|end| stem.strip_suffix(end)).unwrap_or(stem)
+    });
+    stems.into_iter().find(|stem| !["", "mcp", "index", "main", "dist"].contains(stem)).unwrap_or("server").into()
+}

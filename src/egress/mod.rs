@@ -1,0 +1,118 @@
+//! The proxy through which a jail reaches the network. Each connection is decided and logged before it is dialled.
+//!
+//! It is transparent, so programs need no proxy settings. A jail's only name server is ours, which gives each
+//! allowed name a stand-in address and looks nothing up. The jail's broker hands every `connect` to
+//! [`Egress::serve`], which turns that address back into the name.
+
+mod authority;
+mod intercept;
+mod names;
+mod secret;
+
+pub use authority::certificate_pem;
+pub use names::resolver_files;
+pub use secret::Secret;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde_json::json;
+use tokio::io::copy_bidirectional_with_sizes;
+use tokio::net::TcpStream;
+
+use crate::audit::Recorder;
+use crate::model::Decision;
+use crate::net::{self, NetError, Route};
+use crate::policy::hosts::{Destination, Host, HostRules};
+use names::Names;
+
+const BUFFER_BYTES: usize = 32 * 1024;
+
+/// What one jail may reach.
+#[derive(Clone, Debug, Default)]
+pub struct Network {
+    pub hosts: HostRules,
+    pub secrets: Vec<Secret>,
+}
+
+async fn record(recorder: &Recorder, to: String, refusal: Option<&Decision>) -> Result<(), NetError> {
+    let details = json!({"to": to, "allowed": refusal.is_none(), "decision": refusal});
+    recorder.record("connection", &details).await.map_err(|error| NetError::Failed(error.to_string()))
+}
+
+/// Decides a connection and logs the decision. If that cannot be logged, there is no route.
+pub async fn admit(recorder: &Recorder, to: &Destination, hosts: &HostRules) -> Result<Route, NetError> {
+    let route = net::route(to, hosts).await;
+    let refusal = if let Err(NetError::Denied(decision)) = &route { Some(decision) } else { None };
+    record(recorder, to.to_string(), refusal).await?;
+    route
+}
+
+pub struct Egress {
+    network: Network,
+    names: Names,
+    recorder: Recorder,
+    /// Told of each connection that was refused or failed, in words for the result.
+    complain: Box<dyn Fn(String) + Send + Sync>,
+}
+
+impl Egress {
+    pub fn new(network: Network, recorder: Recorder, complain: impl Fn(String) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { names: Names::new(&network.hosts), network, recorder, complain: Box::new(complain) })
+    }
+
+    /// Serves one `connect` of a jailed program. If `accept` is not called, the program finds the connection refused.
+    pub async fn serve<F>(self: Arc<Self>, address: SocketAddr, accept: impl FnOnce() -> F)
+    where
+        F: Future<Output = std::io::Result<TcpStream>>,
+    {
+        let mut to = Destination::from(address);
+        if names::is_name_server(&to) {
+            if let Ok(stream) = accept().await {
+                let _ = names::serve(stream, &self).await;
+            }
+            return;
+        }
+        to.host = self.names.behind(&to.host).unwrap_or(to.host);
+        match self.connect(&to, accept).await {
+            Err(NetError::Denied(decision)) => self.complain_of(&decision),
+            Err(NetError::Failed(why)) => (self.complain)(format!("The connection to {to} failed: {why}.")),
+            Ok(()) => {}
+        }
+    }
+
+    fn complain_of(&self, decision: &Decision) {
+        (self.complain)(format!("Refused: {}. Fix: {}.", decision.reason, decision.fix.as_deref().unwrap_or_default()));
+    }
+
+    /// Whether the jail may be told an address for `host`. A refusal is logged.
+    async fn admits_name(&self, host: &Host) -> bool {
+        let Err(refusal) = self.network.hosts.check_name(host) else { return true };
+        let _ = record(&self.recorder, host.to_string(), Some(&refusal)).await;
+        self.complain_of(&refusal);
+        false
+    }
+
+    async fn connect<F>(&self, to: &Destination, accept: impl FnOnce() -> F) -> Result<(), NetError>
+    where
+        F: Future<Output = std::io::Result<TcpStream>>,
+    {
+        let route = admit(&self.recorder, to, &self.network.hosts).await?;
+        let secrets: Vec<Secret> = self.network.secrets.iter().filter(|secret| secret.is_for(to)).cloned().collect();
+        // Company proxies often tunnel only TLS, and want plain HTTP as requests.
+        if !secrets.is_empty() || (to.port == 80 && net::is_proxied(to)) {
+            return intercept::serve(accept().await?, to, &route, secrets).await;
+        }
+        // The program waits, even on a socket that should not block, until it is accepted. A local service answers
+        // at once, and scripts poll for it by connecting. A distant one is dialled afterwards.
+        let (mut inside, mut outside) = if to.host.is_loopback() {
+            let outside = route.dial().await?;
+            (accept().await?, outside)
+        } else {
+            (accept().await?, route.dial().await?)
+        };
+        // How a connection ends is between its two ends.
+        let _ = copy_bidirectional_with_sizes(&mut inside, &mut outside, BUFFER_BYTES, BUFFER_BYTES).await;
+        Ok(())
+    }
+}

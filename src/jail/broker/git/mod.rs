@@ -1,0 +1,165 @@
+//! Git's own care. Hiding and protecting files must never damage the user's history, or stop ordinary work.
+//!
+//! - Git is never shown a secret as empty, which it would commit. Its index says instead that the file is unchanged.
+//! - A checkout that meets a guarded file is undone whole, where git alone would carry on and leave that file stale.
+//! - Git may save a branch's tracking in its config, and nothing else.
+//!
+//! A program that only calls itself git gains nothing by that: none of this widens what it can read or write.
+
+mod config;
+mod index;
+mod journal;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Read, Seek, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, renameat};
+use nix::sys::stat::{Mode, SFlag};
+
+use super::caller::Caller;
+use super::open::stand_in;
+use super::resolve::Place;
+use super::{Broker, errno};
+use crate::model::lock;
+use crate::policy::paths::{Access, Refusal};
+use index::Index;
+pub use journal::Step;
+
+const INDEX_BYTES: u64 = 512 << 20;
+/// Of a config, or of a tracked secret file.
+const SMALL_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Git {
+    /// For each secret file in an index that git has read, the id of its content there.
+    tracked: HashMap<PathBuf, Vec<u8>>,
+    /// The configs of repositories that this jail has made.
+    fresh: Vec<PathBuf>,
+    journals: Vec<journal::Journal>,
+}
+
+fn read(file: OwnedFd, most: u64) -> nix::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::from(file).take(most + 1).read_to_end(&mut bytes).map_err(errno)?;
+    if bytes.len() as u64 > most { Err(Errno::EFBIG) } else { Ok(bytes) }
+}
+
+/// What a regular file holds; nothing if it is missing.
+fn content(place: &Place, most: u64) -> nix::Result<Vec<u8>> {
+    match place.found {
+        None => Ok(Vec::new()),
+        Some(_) if place.is(SFlag::S_IFREG) => read(place.open(OFlag::O_NONBLOCK, Mode::empty())?, most),
+        Some(_) => Err(Errno::EACCES),
+    }
+}
+
+fn is_named(place: &Place, name: &str) -> bool {
+    place.name.as_deref() == Some(OsStr::new(name))
+}
+
+impl Caller {
+    pub fn is_git(self) -> bool {
+        std::fs::read_link(format!("/proc/{}/exe", self.0)).is_ok_and(|program| program.ends_with("git"))
+    }
+
+    /// Git works from the top of the work tree.
+    fn work_tree(self) -> nix::Result<PathBuf> {
+        std::fs::read_link(format!("/proc/{}/cwd", self.0)).map_err(errno)
+    }
+}
+
+impl Broker {
+    fn is_secret(&self, path: &Path) -> bool {
+        matches!(self.walls.paths.check(path, Access::Read), Err(Refusal::Secret(_) | Refusal::Denied(_)))
+    }
+
+    /// If git is opening an index that tracks secret files, a copy in which they are marked as unchanged.
+    pub(in crate::jail::broker) fn index_for_git(&self, caller: Caller, place: &Place) -> nix::Result<Option<OwnedFd>> {
+        if !is_named(place, "index") || !place.is(SFlag::S_IFREG) || !caller.is_git() {
+            return Ok(None);
+        }
+        let Some(mut index) = Index::parse(content(place, INDEX_BYTES)?) else { return Ok(None) };
+        let top = caller.work_tree()?;
+        let secret = index.entries(|name| self.is_secret(&top.join(name)));
+        if secret.is_empty() {
+            return Ok(None);
+        }
+        secret.iter().for_each(|entry| index.set_unchanged(entry, true));
+        lock(&self.git).tracked.extend(secret.into_iter().map(|entry| (top.join(entry.name), entry.id)));
+        let copy = File::from(stand_in(&index.finish())?);
+        // Git compares the index's own time with those in it.
+        let written =
+            File::from(place.open(OFlag::O_PATH, Mode::empty())?).metadata().and_then(|about| about.modified());
+        written.and_then(|time| copy.set_modified(time)).map_err(errno)?;
+        Ok(Some(copy.into()))
+    }
+
+    /// A secret file for git: its content, if that is just what the repository already holds and git could read there.
+    pub(in crate::jail::broker) fn secret_for_git(&self, place: &Place) -> nix::Result<OwnedFd> {
+        let id = lock(&self.git).tracked.get(&place.path).cloned();
+        match id.zip(content(place, SMALL_BYTES).ok()).filter(|(id, bytes)| index::is_blob(id, bytes)) {
+            Some((_, bytes)) => stand_in(&bytes),
+            None => self.require(&place.path, Access::Read).and(Err(Errno::EACCES)),
+        }
+    }
+
+    /// Before a new index takes the old one's place: takes out the marks that [`Self::index_for_git`] put in.
+    pub(in crate::jail::broker) fn restore_index(&self, caller: Caller, new: &Place, old: &Place) -> nix::Result<()> {
+        if !is_named(old, "index") || lock(&self.git).tracked.is_empty() || !caller.is_git() {
+            return Ok(());
+        }
+        let Some(mut index) = Index::parse(content(new, INDEX_BYTES)?) else { return Ok(()) };
+        let top = caller.work_tree()?;
+        let is_secret = |name: &Path| self.is_secret(&top.join(name));
+        let before = Index::parse(content(old, INDEX_BYTES)?).map(|old| old.entries(is_secret)).unwrap_or_default();
+        for entry in index.entries(is_secret) {
+            index.set_unchanged(&entry, before.iter().any(|old| old.name == entry.name && old.is_unchanged));
+        }
+        let mut file = File::from(new.open(OFlag::O_WRONLY, Mode::empty())?);
+        file.rewind().and_then(|()| file.write_all(&index.finish())).map_err(errno)
+    }
+
+    /// Whether this jail made the repository whose config is at `path`.
+    pub(in crate::jail::broker) fn is_fresh_config(&self, path: &Path) -> bool {
+        lock(&self.git).fresh.iter().any(|fresh| fresh == path)
+    }
+
+    /// Moves `config.lock` over a protected `config`, if it changes only what runs no program. Returns whether it did.
+    pub(in crate::jail::broker) fn save_git_config(&self, new: &Place, old: &Place) -> nix::Result<bool> {
+        let is_config =
+            is_named(new, "config.lock") && is_named(old, "config") && new.path.parent() == old.path.parent();
+        if !is_config
+            || !matches!(self.walls.paths.check(&old.path, Access::Write), Err(Refusal::Protected(_) | Refusal::Fixed))
+        {
+            return Ok(false);
+        }
+        self.require(&new.path, Access::Write)?;
+        let text = content(new, SMALL_BYTES)?;
+        let is_fresh = (old.found.is_none() && old.path.ends_with(".git/config")) || self.is_fresh_config(&old.path);
+        if !(is_fresh || old.path.with_file_name("HEAD").exists())
+            || !config::differs_harmlessly(&content(old, SMALL_BYTES)?, &text, is_fresh)
+        {
+            return Ok(false);
+        }
+        // The program may still have its own file open, so what was checked goes into a file that no jail can open.
+        let draft = format!(".ravenclaws-{}.tmp", hex::encode(crate::model::random::<8>().map_err(errno)?));
+        let mode = Mode::from_bits_truncate(new.found.map_or(0o644, |found| found.st_mode));
+        let file = nix::fcntl::openat(
+            &old.anchor,
+            draft.as_str(),
+            OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC,
+            mode,
+        )?;
+        File::from(file).write_all(&text).map_err(errno)?;
+        renameat(&old.anchor, draft.as_str(), &old.anchor, "config")?;
+        if old.found.is_none() {
+            lock(&self.git).fresh.push(old.path.clone());
+        }
+        nix::unistd::unlinkat(&new.anchor, "config.lock", nix::unistd::UnlinkatFlags::NoRemoveDir).map(|()| true)
+    }
+}

@@ -1,0 +1,157 @@
+//! A jail as this process sees it: its helper, its streams, and the connections that it asks for.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::socket::{Shutdown, shutdown};
+use tokio::io::Interest;
+use tokio::net::unix::pipe;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::process::{Child, ChildStderr, ChildStdout};
+use tokio::task::JoinSet;
+
+use super::helper::HELPER_WORD;
+use super::spec::{Ending, Event, Spec, Stop};
+use super::stops::Stops;
+use crate::audit::{Recorder, Ticket};
+use crate::egress::Egress;
+use crate::sys::channel;
+
+/// Open connections of one jail. Each takes two of this process's descriptors.
+const MOST_CONNECTIONS: usize = 256;
+/// How long what a program sent just before it ended may take to leave.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// Dropping it ends every process in the jail.
+pub struct Jail {
+    control: UnixStream,
+    helper: Child,
+    egress: Arc<Egress>,
+    connections: JoinSet<()>,
+    stops: Stops,
+    ending: Option<Ending>,
+}
+
+pub struct Streams {
+    pub input: pipe::Sender,
+    pub output: ChildStdout,
+    pub errors: ChildStderr,
+}
+
+fn pollable(socket: OwnedFd) -> io::Result<UnixStream> {
+    fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    UnixStream::from_std(socket.into())
+}
+
+async fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    socket.async_io(Interest::READABLE, || Ok(channel::receive(socket)?)).await
+}
+
+/// Tells the broker to connect the program, and returns our end of that connection.
+async fn accept(line: OwnedFd) -> io::Result<TcpStream> {
+    let line = pollable(line)?;
+    channel::send(&line, b"accept", &[])?;
+    let stream = std::net::TcpStream::from(receive(&line).await?.1.pop().ok_or(io::ErrorKind::ConnectionAborted)?);
+    stream.set_nonblocking(true)?;
+    stream.set_nodelay(true)?;
+    TcpStream::from_std(stream)
+}
+
+impl Jail {
+    /// What the jail stops goes into `stops`.
+    #[allow(clippy::disallowed_methods)]
+    pub fn start(ticket: &Ticket, spec: &Spec, stops: &Stops) -> io::Result<(Self, Streams)> {
+        let (control, far_end) = channel::pair()?;
+        let mut helper = tokio::process::Command::new("/proc/self/exe")
+            .arg0("ravenclaws")
+            .arg(HELPER_WORD)
+            .env_clear()
+            .stdin(far_end)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let mut message = std::fs::File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
+        message.write_all(&serde_json::to_vec(spec)?)?;
+        let (reader, writer) = io::pipe()?;
+        channel::send(&control, b"start", &[message.as_fd(), reader.as_fd()])?;
+        let (output, errors) = helper.stdout.take().zip(helper.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let streams = Streams { input: pipe::Sender::from_owned_fd(writer.into())?, output, errors };
+        let complaints = stops.clone();
+        let egress = Egress::new(spec.network.clone(), Recorder::clone(ticket), move |words| {
+            complaints.add(Stop::Network(words))
+        });
+        Ok((
+            Self {
+                control: pollable(control)?,
+                helper,
+                egress,
+                connections: JoinSet::new(),
+                stops: stops.clone(),
+                ending: None,
+            },
+            streams,
+        ))
+    }
+
+    /// Serves the jail until its program and all that it started have ended. Cancelling loses nothing.
+    pub async fn wait(&mut self) -> Ending {
+        loop {
+            if let Some(ending) = self.ending.clone() {
+                let _ =
+                    tokio::time::timeout(LINGER, async { while self.connections.join_next().await.is_some() {} }).await;
+                return ending;
+            }
+            let (bytes, mut attached) = receive(&self.control).await.unwrap_or_default();
+            match serde_json::from_slice(&bytes) {
+                Ok(Event::Stopped(stop)) => self.stops.add(stop),
+                Ok(Event::Ended(ending)) => self.ending = Some(ending),
+                Ok(Event::Connect(address)) => {
+                    while self.connections.try_join_next().is_some() {}
+                    match attached.pop().filter(|_| self.connections.len() < MOST_CONNECTIONS) {
+                        Some(line) => drop(self.connections.spawn(self.egress.clone().serve(address, || accept(line)))),
+                        None => self.stops.add(Stop::Network(format!(
+                            "Refused: a jail may have {MOST_CONNECTIONS} connections open."
+                        ))),
+                    }
+                }
+                Err(_) => {
+                    self.kill();
+                    let status =
+                        self.helper.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+                    self.ending = Some(Ending::Failed(format!("the jail's helper ended unexpectedly ({status})")));
+                }
+            }
+        }
+    }
+
+    fn kill(&self) {
+        let _ = shutdown(self.control.as_raw_fd(), Shutdown::Write);
+    }
+
+    /// Waits for the jail to end by itself, or else ends it when `stop` is ready and returns `None`.
+    pub async fn wait_unless(&mut self, stop: impl Future<Output = ()>) -> Option<Ending> {
+        tokio::select! {
+            biased;
+            ending = self.wait() => return Some(ending),
+            () = stop => {}
+        }
+        self.kill();
+        self.wait().await;
+        None
+    }
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "it exited with status {code}"),
+            Self::Signal(signal) => write!(f, "it was killed by signal {signal}"),
+            Self::Failed(why) => f.write_str(why),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What a jail has stopped, for the log and, with the line that would allow it, for the result.
+
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+
+use super::spec::Stop;
+use crate::audit::Recorder;
+use crate::model::lock;
+use crate::model::text::quoted;
+use crate::policy::paths::{Access, Refusal};
+
+const MOST_KEPT: usize = 200;
+const MOST_TOLD: usize = 6;
+
+/// How much a stop needs telling.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Weight {
+    /// Programs try many files that they can do without, so this matters only if the program failed.
+    Routine,
+    Notable,
+    /// The program itself saw no error.
+    Unnoticed,
+}
+
+#[derive(Clone, Default)]
+pub struct Stops(Arc<Mutex<Vec<Stop>>>);
+
+impl Stops {
+    pub(super) fn add(&self, stop: Stop) {
+        let mut stops = lock(&self.0);
+        if stops.len() < MOST_KEPT && !stops.contains(&stop) {
+            stops.push(stop);
+        }
+    }
+
+    /// Logs what was stopped since this was last asked, and explains what weighs at `least` so much.
+    /// `section` is where the jail's grants are written.
+    pub fn report(&self, recorder: &Recorder, section: &str, least: Weight) -> Vec<String> {
+        let mut stops = std::mem::take(&mut *lock(&self.0));
+        if !stops.is_empty() {
+            recorder.note("jail", &json!({"stopped": stops}));
+        }
+        stops.retain(|stop| stop.weight() >= least);
+        // The last refusal is the likeliest cause.
+        stops.reverse();
+        stops.sort_by_key(|stop| stop.weight() == Weight::Routine);
+        stops.iter().take(MOST_TOLD).map(|stop| stop.explain(section)).collect()
+    }
+}
+
+impl Stop {
+    fn weight(&self) -> Weight {
+        match self {
+            Self::Refused { why: Refusal::Outside | Refusal::ReadOnly | Refusal::Sealed, .. } | Self::Socket { .. } => {
+                Weight::Routine
+            }
+            Self::Hidden { .. } => Weight::Unnoticed,
+            _ => Weight::Notable,
+        }
+    }
+
+    fn explain(&self, section: &str) -> String {
+        let (outcome, decision) = match self {
+            Self::Refused { path, access, why } => ("Refused", why.decision(path.as_ref(), *access, section)),
+            Self::Hidden { path, why } => ("Shown as empty", why.decision(path.as_ref(), Access::Read, section)),
+            Self::Move { path } => {
+                return format!(
+                    "Refused: no folder or link can be moved to or from {path}, since it leads to protected paths."
+                );
+            }
+            Self::Checkout { path } => {
+                return format!(
+                    "Git was stopped and its checkout undone, because it would change {path}, which may not be written. \
+                     Fix: ask the user to run it, or add {} to {section} allowed_paths.",
+                    quoted(path)
+                );
+            }
+            Self::Socket { path } => {
+                return format!(
+                    "Refused: the socket {path} is not allowed. Fix: add {} to {section} allowed_sockets.",
+                    quoted(path)
+                );
+            }
+            Self::Listener { port } => {
+                return format!(
+                    "Port {port} takes connections only from this same jail. To let others in, add {port} to {section} listen_ports."
+                );
+            }
+            Self::Network(words) => return words.clone(),
+        };
+        format!("{outcome}: {}. Fix: {}.", decision.reason, decision.fix.unwrap_or_default())
+    }
+}
