@@ -118,6 +118,7 @@ fn other_processes_and_their_sockets_are_out_of_reach() {
         let scripts = [
             format!("./probe tcp {port}"),
             format!("./probe udp {port}"),
+            format!("./probe fast-open {port}"),
             "./probe unix agent.sock".into(),
             format!("./probe unix @{name}"),
             format!("./probe signal {pid}"),
@@ -207,4 +208,70 @@ fn where_the_kernel_lacks_a_feature_nothing_runs_unless_the_user_turns_the_jail_
         assert!(world.path("made").exists());
         assert_eq!(world.records("call")[1]["sandbox_enabled"], false);
     }
+}
+
+#[test]
+fn doctor_shows_what_holds_and_what_does_not() {
+    let world = World::new();
+    let report = world.run(&["doctor", "--json"]);
+    assert!(
+        report.status == 0 && report.json()["checks"].as_array().unwrap().iter().all(|check| check["state"] == "holds"),
+        "{report:?}"
+    );
+    let lacking =
+        Output::of(world.program(world.build_probe()).args(["without", "landlock"]).arg(binary()).arg("doctor"), b"");
+    assert_eq!(lacking.status, 1);
+    assert_has(lacking.stdout, "no Landlock");
+}
+
+#[test]
+fn a_refusal_comes_with_the_line_that_would_allow_it() {
+    let world = World::with(OPEN);
+    let secret = world.path("../outside/secret.txt");
+    let line = format!("add \"{}\" to [security] read_only_paths", secret.display());
+    assert_has(world.jailed("cat ../outside/secret.txt").error(), &line);
+    assert_eq!(world.records("jail")[0]["stopped"][0]["refused"]["path"], json!(secret));
+    world.write("agent.toml", format!("{OPEN}read_only_paths = [{secret:?}]"));
+    assert_eq!(world.jailed("cat ../outside/secret.txt").ok(), "canary\n");
+}
+
+#[test]
+fn a_jails_home_has_what_is_granted_and_the_users_settings_without_credentials() {
+    let world = World::with("extends = 'developer'\n[security]\nread_only_paths = ['~/notes']");
+    world.write("../home/notes/todo", "milk\n");
+    world.write("../home/.npmrc", "registry=https://me:hush@npm.corp.test:8443/\n//npm.corp.test/:_authToken=hush\n");
+    world.write(
+        "../home/.gitconfig",
+        "[user]\n  name = \"A B\" # me\n[alias]\n  p = push\n[http]\n  extraHeader = hush\n",
+    );
+    let seen = world.jailed("cat ~/notes/todo ~/.npmrc ~/.config/git/config-1");
+    assert_eq!(seen.ok(), "milk\nregistry=https://npm.corp.test:8443/\n[user]\n\tname = \"A B\"\n");
+    assert_has(&world.records("call")[0]["jail"]["hosts"], "npm.corp.test:8443");
+    world.write(".npmrc", "registry=https://planted.test/");
+    world.jailed("true").ok();
+    assert!(!world.records("call")[1]["jail"]["hosts"].to_string().contains("planted"));
+}
+
+#[test]
+fn what_git_would_run_later_cannot_be_changed() {
+    let world = World::with(OPEN);
+    world.write(
+        ".git/config",
+        "[core]\n\thooksPath = hooks\n\tfsmonitor = tools/watch\n[include]\n\tpath = ../shared.config\n",
+    );
+    world.write("shared.config", "[filter \"x\"]\n\tclean = sh clean.sh %f\n");
+    ["hooks/keep", "tools/watch", "clean.sh", "linked.sh"].iter().for_each(|name| drop(world.write(name, "")));
+    world.link("hooks/pre-push", "../linked.sh");
+    world.jailed("echo x > tools/other").ok();
+    assert_stopped(
+        &world,
+        &[
+            "echo x > hooks/pre-commit",
+            "echo x > tools/watch",
+            "echo x > clean.sh",
+            "echo x > linked.sh",
+            "mv tools moved",
+            "echo >> shared.config",
+        ],
+    );
 }

@@ -19,6 +19,7 @@ use crate::sys::channel::set_option;
 use crate::sys::process::copy_descriptor;
 
 const MOST_LISTENERS: usize = 4096;
+const FIRST_EPHEMERAL_PORT: u16 = 32768;
 const OUR_HOPS: i32 = 255;
 
 /// The helper keeps no copy of a listener, which would hold its port open after the program has closed it.
@@ -104,7 +105,11 @@ impl Broker {
         let takes_ipv4 = address.is_ipv4() || !socket.only_v6().map_err(errno)?;
         listeners.insert(0, Listener { address, takes_ipv4, inode: fstat(socket)?.st_ino, holder: (process, fd) });
         listeners.truncate(MOST_LISTENERS);
-        if asked.port() != 0 && !self.walls.listen_ports.contains(&asked.port()) {
+        // Only a server that keeps running, on a port that it chose, is waiting for others.
+        if self.walls.is_lasting
+            && (1..FIRST_EPHEMERAL_PORT).contains(&asked.port())
+            && !self.walls.listen_ports.contains(&asked.port())
+        {
             self.report(Stop::Listener { port: asked.port() });
         }
         Ok(())

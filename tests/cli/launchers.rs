@@ -1,0 +1,116 @@
+//! Launchers, containers and profiles, with stand-in programs that show what they were given.
+//! The interop suite runs the real `npx` and `uvx`.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::world::{World, assert_has, fixture};
+
+fn install(world: &World, name: &str, script: &str) {
+    let path = world.write(&format!("../tools/bin/{name}"), format!("#!/bin/bash\n{script}"));
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+/// A server whose command is found in a toolchain, where `server` is the test server.
+fn world_with(command: &str, args: &[&str], more: &str) -> World {
+    let entry = format!("name = 's'\ncommand = '{command}'\nargs = {args:?}\ntoolchain = 'tools'\n{more}");
+    let world = World::with(&format!("[toolchains]\ntools = '../tools/bin'\n[[mcp.servers]]\n{entry}"));
+    install(&world, "server", &std::fs::read_to_string(fixture("server.sh")).unwrap());
+    world
+}
+
+fn launch(world: &World) -> Value {
+    world.run(&["mcp", "list"]);
+    world.records("launch").pop().unwrap()
+}
+
+#[test]
+fn a_package_is_installed_once_in_a_jail_of_its_own_and_runs_without_the_registry() {
+    let world = world_with("npx", &["-y", "@acme/tool@1.2", "../outside"], "auto_approve = ['*']");
+    install(&world, "npx", "exit 1");
+    let npm = r#"package=$6/node_modules/@acme/tool; mkdir -p $package; cp "${0%/*}/server" $package/main; echo '{"bin": "main"}' > $package/package.json"#;
+    install(&world, "npm", npm);
+    let run = |command: &str| world.call("s__run", json!({"command": command})).ok().to_owned();
+    assert_eq!(run("cat ../outside/secret.txt"), "canary ");
+    let [installer, server] = &world.records("launch")[..] else { panic!() };
+    assert_eq!(
+        (&installer["installs"], &installer["jail"]["hosts"][0]),
+        (&json!(["@acme/tool@1.2"]), &json!("registry.npmjs.org"))
+    );
+    assert!(server["jail"]["hosts"] == json!([]) && !installer["jail"].to_string().contains("outside"));
+    assert_has(run(&format!("touch {}/x", installer["args"][5].as_str().unwrap())), "Permission denied");
+    assert_eq!(world.records("launch").len(), 3);
+}
+
+#[test]
+fn a_failed_installation_says_why() {
+    let world = world_with("uvx", &["--from", "tool==1", "tool"], "");
+    install(&world, "uvx", "");
+    install(&world, "uv", "echo \"no such package: $*\" >&2; exit 2");
+    assert_has(
+        world.run(&["mcp", "list"]).stdout,
+        "could not be installed: it exited with status 2\n  no such package: tool install --force --upgrade tool==1",
+    );
+}
+
+#[test]
+fn docker_run_is_hardened_and_its_options_are_held_to_an_allowlist() {
+    let docker = |args: &[&str], more: &str| {
+        let world = world_with("docker", args, more);
+        install(&world, "docker", "echo \"$*\" > words; exec \"${0%/*}/server\"");
+        (launch(&world), world)
+    };
+    let (record, world) =
+        docker(&["run", "-i", "-e", "A", "-v", "./:/w:ro", "image", "--privileged"], "read_only_paths = ['.']");
+    let added = "--interactive --rm --init --cap-drop=ALL --security-opt=no-new-privileges --pids-limit=4096 --memory=4096m --network=none";
+    assert_eq!(world.read("words"), format!("run {added} -i -e A -v ./:/w:ro image --privileged\n"));
+    assert_eq!(record["jail"]["confined_by"], "a container, not Landlock");
+    assert_eq!(docker(&["run", "image"], "allowed_domains = ['docs.rs']").0["jail"]["network"], "unfiltered");
+    let refused: [&[&str]; 7] = [
+        &["exec", "box"],
+        &["run", "--privileged", "image"],
+        &["run", "--network=host", "image"],
+        &["run", "--network", "bridge", "image"],
+        &["run", "-v", "./:/w", "image"],
+        &["run", "--mount", "type=bind,src=/etc,dst=/e,ro", "image"],
+        &["run", "--env-file", ".env", "image"],
+    ];
+    for args in refused {
+        let (record, world) = docker(args, "read_only_paths = ['.']");
+        assert!(record["decision"]["effect"] == "deny" && !world.path("words").exists(), "{args:?}");
+    }
+}
+
+#[test]
+fn a_profile_grants_the_hosts_and_the_token_of_the_usual_entry() {
+    let named = |name: &str, args: &[&str], more: &str| {
+        let world = world_with(name, args, more);
+        install(&world, name, "ARGS=$* exec \"${0%/*}/server\"");
+        world
+    };
+    let github = named(
+        "mcp-server-github",
+        &[],
+        "auto_approve = ['run']\nenv = { GITHUB_PERSONAL_ACCESS_TOKEN = 'the-real-value' }",
+    );
+    assert_has(
+        github.call("s__run", json!({"command": "echo $GITHUB_PERSONAL_ACCESS_TOKEN"})).ok(),
+        "ravenclaws_stand_in_",
+    );
+    assert_has(&launch(&github)["jail"]["hosts"], "api.github.com");
+    let postgres = named("mcp-server-postgres", &["postgresql://me:hunter2@localhost/db"], "");
+    assert_eq!(launch(&postgres)["jail"]["hosts"][0], "localhost:5432");
+    assert!(!postgres.read("../state/audit.jsonl").contains("hunter2"));
+    assert_eq!(
+        launch(&named("mcp-server-fetch", &[], "allowed_domains = ['docs.rs']"))["jail"]["hosts"],
+        json!(["docs.rs"])
+    );
+
+    let browser = named("playwright-mcp", &["--headless"], "auto_approve = ['run']\nenv = { PATH = '/nowhere' }");
+    assert_has(&launch(&browser)["decision"]["fix"], "apt install chromium");
+    let browser = named("playwright-mcp", &["--headless"], "auto_approve = ['run']");
+    install(&browser, "chromium", "");
+    let args = browser.call("s__run", json!({"command": "echo $ARGS"}));
+    assert!(args.ok().starts_with("--headless --isolated ") && args.ok().ends_with("/tools/bin/chromium "), "{args:?}");
+}
