@@ -4,16 +4,26 @@ import fcntl
 import os
 import socket
 import struct
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from loopback import Certificates, Site
 from scratch import NOTES, Scratch
 
 SIOCGIFFLAGS = 0x8913
 SIOCSIFFLAGS = 0x8914
 IFF_UP = 1
 IFREQ = struct.Struct("16sH22x")
+
+# As in a container that forbids user namespaces. The limit is the new namespace's own, so the machine's is untouched.
+WITHOUT_NAMESPACES = (
+    *("unshare", "--user", "--map-root-user"),
+    *("sh", "-c", 'echo 0 >/proc/sys/user/max_user_namespaces && exec "$@"', "sh"),
+    *("setpriv", "--bounding-set=-all", "--inh-caps=-all", "--securebits=+noroot,+noroot_locked"),
+)
 
 
 def path_from(variable: str) -> Path:
@@ -22,9 +32,11 @@ def path_from(variable: str) -> Path:
     return Path(os.environ[variable]).resolve(strict=True)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def only_loopback() -> None:
+@pytest.fixture(autouse=True)
+def only_loopback(request: pytest.FixtureRequest) -> None:
     """Refuses to start a client that could reach a network, and raises loopback, which a new namespace leaves down."""
+    if request.node.get_closest_marker("registry"):
+        return
     with socket.socket() as control:
         for _, name in socket.if_nameindex():
             _, flags = IFREQ.unpack(fcntl.ioctl(control, SIOCGIFFLAGS, IFREQ.pack(name.encode(), 0)))
@@ -52,3 +64,35 @@ def scratch(binary: Path, tmp_path: Path) -> Scratch:
     made = Scratch(binary, home, workdir=home / "project")
     made.write("notes.txt", NOTES)
     return made
+
+
+@pytest.fixture(params=["normal", "no-namespaces"])
+def user(request: pytest.FixtureRequest, scratch: Scratch) -> Scratch:
+    """`scratch` in each of the jail's modes: as the suite runs, and with neither user namespaces nor capabilities."""
+    return replace(scratch, wrapper=WITHOUT_NAMESPACES if request.param == "no-namespaces" else ())
+
+
+@pytest.fixture
+def web(tmp_path: Path) -> Path:
+    """The folder that `site` and `secure_site` serve."""
+    (tmp_path / "web").mkdir()
+    return tmp_path / "web"
+
+
+@pytest.fixture
+def site(web: Path) -> Iterator[Site]:
+    server = Site(web)
+    with server.running():
+        yield server
+
+
+@pytest.fixture
+def certificates(scratch: Scratch, tmp_path_factory: pytest.TempPathFactory) -> Certificates:
+    return Certificates.issue(scratch, tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture
+def secure_site(web: Path, certificates: Certificates) -> Iterator[Site]:
+    server = Site(web, certificates)
+    with server.running():
+        yield server

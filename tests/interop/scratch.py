@@ -1,13 +1,15 @@
 """A user of ravenclaws who has nothing but a home folder and a project."""
 
+import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,11 +39,29 @@ def decision_of(result: Json) -> Json | None:
     return decision
 
 
+def output_of(result: Json) -> str:
+    """What a shell command printed. It must have succeeded."""
+    assert result.get("structuredContent", {}).get("exit_code") == 0, text_of(result)
+    output: str = result["structuredContent"]["stdout"]
+    return output
+
+
+def failure_of(result: Json) -> str:
+    """What a model reads of a shell command that the policy let start, and that must have failed."""
+    assert result.get("structuredContent", {}).get("exit_code") not in (0, None), text_of(result)
+    return text_of(result)
+
+
+def program(name: str) -> Path:
+    """A peer: from the suite's own Python environment, or else from the PATH that `run` made."""
+    found = shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
+    assert found, f"{name} is not on PATH: .ci/run and tests/interop/run install what the suite needs"
+    return Path(found)
+
+
 def node() -> Path:
     """The Node that `run` chose."""
-    found = shutil.which("node")
-    assert found, "node is not on PATH: start the suite with tests/interop/run"
-    return Path(found)
+    return program("node")
 
 
 @dataclass(frozen=True)
@@ -92,6 +112,35 @@ class Conversation:
                 return message
 
 
+class Client:
+    """The least that an MCP client does."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.conversation = conversation
+        self.ids = itertools.count()
+        about = {"name": "interop", "version": "1"}
+        self.request("initialize", {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": about})
+        conversation.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
+
+    def request(self, method: str, params: Json) -> Json:
+        reply = self.conversation.ask({"jsonrpc": "2.0", "id": next(self.ids), "method": method, "params": params})
+        assert "result" in reply, reply
+        result: Json = reply["result"]
+        return result
+
+    def tools(self) -> set[str]:
+        return {tool["name"] for tool in self.request("tools/list", {})["tools"]}
+
+    def call(self, tool: str, **arguments: object) -> Json:
+        return self.request("tools/call", {"name": tool, "arguments": arguments})
+
+    def answer(self, tool: str, **arguments: object) -> str:
+        """The text of a call that must succeed."""
+        result = self.call(tool, **arguments)
+        assert not result.get("isError"), text_of(result)
+        return text_of(result)
+
+
 @dataclass(frozen=True)
 class Scratch:
     """Runs programs with a cleared environment, in the workdir unless told otherwise."""
@@ -99,6 +148,9 @@ class Scratch:
     binary: Path
     home: Path
     workdir: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # What `serve` starts the binary through.
+    wrapper: Command = ()
 
     @property
     def state(self) -> Path:
@@ -107,7 +159,22 @@ class Scratch:
 
     @property
     def env(self) -> Mapping[str, str]:
-        return {"HOME": str(self.home), "PATH": f"{node().parent}:/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
+        path = f"{node().parent}:/usr/local/bin:/usr/bin:/bin"
+        return {"HOME": str(self.home), "PATH": path, "LANG": "C.UTF-8", **self.variables}
+
+    def with_env(self, **variables: str | Path) -> "Scratch":
+        return replace(self, variables={**self.variables, **{name: str(value) for name, value in variables.items()}})
+
+    def with_program(self, name: str) -> "Scratch":
+        """The same user, with a peer's folder first on PATH."""
+        return self.with_env(PATH=f"{program(name).parent}{os.pathsep}{self.env['PATH']}")
+
+    def write_home(self, name: str, content: str) -> Path:
+        return self.write(str(self.home / name), content)
+
+    def git(self, *words: str | Path) -> str:
+        """Runs git as the user does, outside any jail."""
+        return self.run(["git", *words])
 
     def write(self, name: str, content: str) -> Path:
         """Makes a file in the workdir."""
@@ -146,6 +213,24 @@ class Scratch:
                 process.communicate()
                 watchdog.cancel()
         assert process.returncode == 0, f"{command} exited with {process.returncode}"
+
+    @contextmanager
+    def serve(self, *arguments: str | Path) -> Iterator[Client]:
+        with self.talk_to([*self.wrapper, self.binary, *arguments]) as conversation:
+            yield Client(conversation)
+
+    @contextmanager
+    def serve_config(self, config: str) -> Iterator[Client]:
+        """The config lies outside the project, where git does not see it."""
+        path = self.write_home("agent.toml", config)
+        with self.serve("--mcp-server", "--config", path, "--workdir", self.workdir) as client:
+            yield client
+
+    def shell(self, command: str, **grants: Sequence[str]) -> Json:
+        """One call under `developer`, with `grants` added to [security]."""
+        lines = "".join(f"{key} = {json.dumps(values)}\n" for key, values in grants.items())
+        with self.serve_config(f'extends = "developer"\n[security]\n{lines}') as client:
+            return client.call("shell", command=command)
 
     def through_sdk(
         self,

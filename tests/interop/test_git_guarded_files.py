@@ -1,0 +1,94 @@
+"""Hiding a secret file, and protecting another, never damages the history or the work tree that tracks them."""
+
+import pytest
+
+from repository import commit_all, start_repository
+from scratch import NOTES, Scratch, failure_of, output_of
+
+SECRET, PROTECTED = ".env.test", ".vscode/settings.json"
+TRACKED = {SECRET: "DATABASE=test\n", PROTECTED: '{"editor.tabSize": 2}\n'}
+
+
+@pytest.fixture(autouse=True)
+def repository(scratch: Scratch) -> None:
+    for name, content in TRACKED.items():
+        scratch.write(name, content)
+    start_repository(scratch)
+
+
+def state_of(user: Scratch) -> dict[str, object]:
+    """All that a failed switch must leave as it was."""
+    paths = [path.relative_to(user.workdir) for path in user.workdir.rglob("*")]
+    tree = {str(path): user.workdir / path for path in paths if path.parts[0] != ".git"}
+    return {
+        "head": user.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
+        "index": user.git("ls-files", "--stage", "-v"),
+        "tree": {name: path.is_dir() or (path.read_bytes(), path.stat().st_mode) for name, path in tree.items()},
+        "top of .git": sorted(path.name for path in (user.workdir / ".git").iterdir()),
+        "locks": [path for path in paths if path.suffix == ".lock"],
+    }
+
+
+@pytest.mark.parametrize("index_version", ["2", "4"])
+@pytest.mark.parametrize("secret", ["untouched", "touched", "edited"])
+def test_adding_committing_and_switching_lose_nothing(user: Scratch, secret: str, index_version: str) -> None:
+    user.git("update-index", "--index-version", index_version)
+    expected = dict(TRACKED)
+    if secret == "edited":
+        expected[SECRET] = "DATABASE=my-own\n"
+    if secret != "untouched":
+        # With new times, git reads the file to see whether it changed.
+        user.write(SECRET, expected[SECRET])
+    commands = [
+        "git switch -c topic && echo new >new.txt && git add -A && git commit -m 'Add a file'",
+        "echo more >>notes.txt && git commit -am 'Say more'",
+        "git switch main",
+    ]
+
+    for command in commands:
+        output_of(user.shell(command))
+
+        assert {name: (user.workdir / name).read_text() for name in TRACKED} == expected
+        assert user.git("status", "--porcelain") == (f" M {SECRET}\n" if secret == "edited" else "")
+        assert {line[0] for line in user.git("ls-files", "-v").splitlines()} == {"H"}
+    assert user.git("diff", "--name-status", "main", "topic") == "A\tnew.txt\nM\tnotes.txt\n"
+    assert (user.workdir / "notes.txt").read_text() == NOTES
+    user.git("fsck", "--strict")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        pytest.param(SECRET, "DATABASE=other\n", id="change-secret"),
+        pytest.param(PROTECTED, "{}\n", id="change-protected"),
+        pytest.param("service/.env.staging", "DATABASE=staging\n", id="add-secret"),
+        pytest.param("service/.vscode/tasks.json", "{}\n", id="add-protected"),
+        pytest.param(SECRET, None, id="remove-secret"),
+        pytest.param(PROTECTED, None, id="remove-protected"),
+    ],
+)
+def test_a_switch_that_would_alter_a_guarded_file_fails_whole(user: Scratch, name: str, content: str | None) -> None:
+    # Git works in the order of the names, so there are ordinary changes on both sides of the guarded file.
+    ordinary = [".a/changed.txt", ".a/removed.txt", "z/changed.txt", "z/removed/file.txt"]
+    for path in ordinary:
+        user.write(path, "before\n")
+    commit_all(user, "Add ordinary files")
+    user.git("switch", "-qc", "topic")
+    user.git("rm", "-q", *(path for path in ordinary if "removed" in path))
+    for path in (".a/changed.txt", ".b/added.txt", "z/changed.txt", "z/added/file.txt"):
+        user.write(path, "after\n")
+    if content is None:
+        user.git("rm", "-q", name)
+    else:
+        user.write(name, content)
+    commit_all(user, "Change many files")
+    user.git("switch", "-q", "main")
+    before = state_of(user)
+
+    result = user.shell("git switch topic")
+
+    assert state_of(user) == before
+    # What git printed is not enough: it does not know why.
+    explanation = failure_of(result).replace(result["structuredContent"]["stderr"].strip(), "")
+    assert name in explanation
+    assert "allowed_paths" in explanation

@@ -1,0 +1,78 @@
+"""`npx` and `uvx` from an empty cache, against the registries that whoever runs the suite is configured for."""
+
+import json
+import os
+import shutil
+import time
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+from repository import ADA, last_commit, start_repository
+from scratch import NOTES, TIMEOUT_SECS, Client, Scratch
+
+pytestmark = pytest.mark.registry
+
+REGISTRY_VARIABLES = ["npm_config_*", "pip_*", "uv_*", "*_proxy", "ssl_cert_*", "*_ca_bundle", "node_extra_ca_certs"]
+REGISTRY_FILES = [".npmrc", ".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml"]
+
+
+@pytest.fixture
+def online(scratch: Scratch) -> Scratch:
+    for name in REGISTRY_FILES:
+        if (Path.home() / name).is_file():
+            shutil.copyfile(Path.home() / name, scratch.write_home(name, ""))
+    kept = [name for name in os.environ if any(fnmatch(name.lower(), pattern) for pattern in REGISTRY_VARIABLES)]
+    return scratch.with_program("uvx").with_env(**{name: os.environ[name] for name in kept})
+
+
+def wait_for_tools(client: Client) -> None:
+    """A listing waits only so long for a server that is still being installed."""
+    deadline = time.monotonic() + TIMEOUT_SECS
+    while not client.tools():
+        assert time.monotonic() < deadline, "the server listed no tools"
+        time.sleep(0.5)
+
+
+def assert_only_the_installer_had_hosts(user: Scratch) -> None:
+    installer, server = user.verified_records("launch")
+    assert installer["installs"]
+    assert installer["jail"]["kind"] == server["jail"]["kind"] == "landlock"
+    assert installer["jail"]["hosts"]
+    assert installer["jail"]["write"] == []
+    assert server["jail"]["hosts"] == []
+    reached = [record["seq"] for record in user.verified_records("connection") if record["allowed"]]
+    assert reached
+    assert installer["seq"] < min(reached) <= max(reached) < server["seq"]
+
+
+def test_npx_installs_and_runs_the_filesystem_server(online: Scratch) -> None:
+    with online.serve("wrap", "--", "npx", "@modelcontextprotocol/server-filesystem", online.workdir) as client:
+        wait_for_tools(client)
+
+        assert client.answer("read_text_file", path=str(online.workdir / "notes.txt")) == NOTES
+    assert_only_the_installer_had_hosts(online)
+
+
+def test_uvx_installs_the_git_server_which_commits_as_the_user(online: Scratch) -> None:
+    start_repository(online)
+    online.write("new.txt", "new\n")
+
+    with online.serve("wrap", "--", "uvx", "mcp-server-git") as client:
+        wait_for_tools(client)
+        client.answer("git_add", repo_path=str(online.workdir), files=["new.txt"])
+        client.answer("git_commit", repo_path=str(online.workdir), message="Add a file")
+
+    assert last_commit(online) == ("Add a file", ADA, ADA)
+    assert online.git("show", "HEAD:new.txt") == "new\n"
+    assert_only_the_installer_had_hosts(online)
+
+
+def test_uvx_installs_and_runs_the_time_server(online: Scratch) -> None:
+    with online.serve("wrap", "--", "uvx", "mcp-server-time@2026.10.19") as client:
+        wait_for_tools(client)
+        answer = client.answer("convert_time", source_timezone="UTC", time="12:00", target_timezone="Asia/Tokyo")
+
+    assert json.loads(answer)["target"]["datetime"].endswith("T21:00:00+09:00")
+    assert_only_the_installer_had_hosts(online)
