@@ -73,7 +73,23 @@ impl<'a> Builder<'a> {
                 self.servers(layer)?;
             }
         }
+        // Only jailed commands need no trust.
+        let turns_jail_off = |layer: &&Layer| {
+            layer.file.security.as_ref().is_some_and(|security| security.sandbox_enabled == Some(false))
+        };
+        if let Some(layer) = layers.iter().rfind(turns_jail_off) {
+            let listed = layers
+                .iter()
+                .filter_map(|layer| layer.file.security.as_ref())
+                .flat_map(|security| &security.allowed_shell_commands);
+            self.permits_value(layer, "unjailed commands", listed.collect::<Vec<_>>());
+        }
         self.allow_write();
+        // A read-only path inside a writable one stays read-only, but a preset's read-only workdir is only a floor.
+        let (workdir, grants) = (&self.config.workdir, &mut self.config.grants);
+        if grants.iter().any(|grant| grant.write && workdir.starts_with(&grant.path)) {
+            grants.iter_mut().filter(|grant| grant.path == *workdir).for_each(|grant| grant.write = true);
+        }
         self.finish_servers()?;
         self.search(layers)?;
         // Started in the home folder with a config that names the project: relative paths should mean the project.

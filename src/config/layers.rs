@@ -92,7 +92,15 @@ impl Layers {
                         other.display()
                     )));
                 }
-                self.push(&other, standing, places, depth + 1)?;
+                // A parse error quotes a line, and a clone must not be able to show any file that it likes.
+                let is_foreign =
+                    standing == Standing::Found && !paths::real(&other).is_ok_and(|other| other.starts_with(&folder));
+                let unquoted = ConfigError(format!(
+                    "{name}: `extends` names {0}, which is not a valid config; see `ravenclaws policy check -c {0}`",
+                    other.display()
+                ));
+                self.push(&other, standing, places, depth + 1)
+                    .map_err(|error| if is_foreign { unquoted } else { error })?;
             }
             None => {}
         }

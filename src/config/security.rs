@@ -27,8 +27,12 @@ impl Builder<'_> {
             let Some(glob) = self.expand(layer, KEY, text)? else { continue };
             // As in a .gitignore, `*.db` is meant at any depth.
             let glob = if !glob.contains('/') && glob.contains(WILDCARDS) { format!("**/{glob}") } else { glob };
-            let patterns = self.patterns(layer, &glob, false).map_err(|why| fault(layer, KEY, text, why))?;
+            let patterns = self.patterns(self.base(layer), &glob, false).map_err(|why| fault(layer, KEY, text, why))?;
             self.config.denied_paths.extend(patterns);
+            // A found config can move the workdir, but not away from the user's own denials.
+            if let Some(folder) = self.found_in.as_ref().filter(|_| layer.base.is_none()) {
+                self.config.denied_paths.extend(self.patterns(folder, &glob, false).unwrap_or_default());
+            }
         }
         let denied = self.commands(layer, "[security] denied_shell_commands", &security.denied_shell_commands)?;
         self.config.commands.denied.extend(denied);
@@ -36,11 +40,11 @@ impl Builder<'_> {
     }
 
     /// The pattern with the links in its literal start followed, then as spelt if that differs.
-    fn patterns(&self, layer: &Layer, glob: &str, match_case: bool) -> Result<Vec<PathPattern>, String> {
+    fn patterns(&self, base: &Path, glob: &str, match_case: bool) -> Result<Vec<PathPattern>, String> {
         let literal_end =
             glob.find(WILDCARDS).map_or(glob.len(), |at| glob[..at].rfind('/').map_or(0, |slash| slash + 1));
         let (literal, rest) = glob.split_at(literal_end);
-        let start = if glob.starts_with("**") { "/".into() } else { self.places.absolute(literal, self.base(layer)) };
+        let start = if glob.starts_with("**") { "/".into() } else { self.places.absolute(literal, base) };
         let mut starts = vec![paths::real(&start).map_err(|error| error.to_string())?, paths::tidy(&start)];
         starts.dedup();
         let mut patterns: Vec<_> = starts.iter().map(|start| PathPattern::new(start, rest, match_case)).collect();
@@ -57,7 +61,7 @@ impl Builder<'_> {
             let Some(expanded) = self.expand(layer, key, text)? else { continue };
             let place = |path: &str| match paths::real_parent(&self.places.absolute(path, self.base(layer))) {
                 Ok(exact) if !path.contains(WILDCARDS) => PathPattern::new(&exact, "", true),
-                _ => Ok(self.patterns(layer, path, true)?.remove(0)),
+                _ => Ok(self.patterns(self.base(layer), path, true)?.remove(0)),
             };
             rules.push(CommandRule::parse(&expanded, place).map_err(|why| fault(layer, key, text, why))?);
         }
@@ -68,7 +72,12 @@ impl Builder<'_> {
         let Some(security) = &layer.file.security else { return Ok(()) };
         let grants = self.path_grants(layer, "[security]", &security.allowed_paths, &security.read_only_paths)?;
         self.config.grants.extend(grants);
-        let allowed = self.commands(layer, "[security] allowed_shell_commands", &security.allowed_shell_commands)?;
+        const COMMANDS: &str = "[security] allowed_shell_commands";
+        let mut allowed = self.commands(layer, COMMANDS, &security.allowed_shell_commands)?;
+        // A program that is named by its path brings its installation with it.
+        allowed.retain(|rule| {
+            rule.path().is_none_or(|path| self.is_ordinary(path) || self.permits_value(layer, COMMANDS, path))
+        });
         for rule in allowed.iter().filter(|rule| layer.path.is_some() && rule.starts_anything()) {
             self.config.warnings.push(format!(
                 "the allowed command \"{}\" can start any program, so only the jail limits the shell",

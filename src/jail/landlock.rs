@@ -14,6 +14,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{SFlag, fstat};
 
 use super::spec::Walls;
+use crate::policy::paths::Origin;
 
 /// The newest version whose rights are all handled here.
 const NEWEST_ABI: u32 = 10;
@@ -57,8 +58,15 @@ pub fn outer(walls: &Walls) -> io::Result<RulesetCreated> {
     let read = make_bitflags!(AccessFs::{ReadFile | ReadDir | Execute});
     let write = AccessFs::from_all(layer.abi) & !make_bitflags!(AccessFs::{MakeChar | MakeBlock});
     for grant in &walls.paths.grants {
-        layer.allow(&grant.path, if grant.write { write } else { read })?;
+        // Landlock can name only what exists. The broker still holds the exact path of a folder that is yet to be made.
+        let is_missing = grant.write && grant.origin == Origin::Named && grant.path.symlink_metadata().is_err();
+        let path = grant.path.parent().filter(|_| is_missing).unwrap_or(&grant.path);
+        layer.allow(path, if grant.write { write } else { read })?;
     }
+    // The broker hands out only the terminals that the jail itself has made.
+    ["/dev/ptmx", "/dev/pts"].iter().try_for_each(|path| {
+        layer.allow(Path::new(path), make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}))
+    })?;
     walls.sockets.iter().try_for_each(|socket| layer.allow(socket, AccessFs::ResolveUnix.into()))?;
     Ok(layer.ruleset)
 }

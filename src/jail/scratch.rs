@@ -1,8 +1,9 @@
-//! Jails' private folders. They lie in the cache folder, which every grant leaves out, so that no
-//! jail reaches another's, not even one that is granted `/tmp`.
+//! Jails' private folders. They lie in two folders that every grant leaves out, so that no jail reaches
+//! another's, not even one that is granted `/tmp`.
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -59,9 +60,22 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// Holds every run's folders. It is short, since the path of a Unix socket in `TMPDIR` has 107 bytes at most.
+    pub fn temporary_folder() -> PathBuf {
+        Path::new("/tmp")
+            .canonicalize()
+            .unwrap_or_else(|_| "/tmp".into())
+            .join(format!("ravenclaws-{}", nix::unistd::geteuid()))
+    }
+
     pub fn new(cache: &Path) -> io::Result<Self> {
-        // Short names, since the path of a Unix socket in TMPDIR has 107 bytes at most.
-        let run = cache.join("run").join(hex::encode(crate::model::random::<4>()?));
+        // Another user could have taken that name first.
+        let temporary = Self::temporary_folder();
+        let is_ours = |about: std::fs::Metadata| {
+            about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o077 == 0
+        };
+        let is_usable = make_private_folder(&temporary).and_then(|()| temporary.symlink_metadata()).is_ok_and(is_ours);
+        let run = if is_usable { temporary } else { cache.join("run") }.join(hex::encode(crate::model::random::<4>()?));
         Ok(Self { cache: cache.into(), run, held: Mutex::default(), prepared: Mutex::default() })
     }
 
@@ -111,7 +125,7 @@ impl Scratch {
         if held.is_none() {
             make_private_folder(&self.run)?;
             held.insert(File::open(&self.run)?).try_lock()?;
-            let runs = self.cache.join("run");
+            let runs = self.run.parent().unwrap_or(&self.run).to_owned();
             std::thread::spawn(move || remove_abandoned(&runs));
         }
         Ok(())

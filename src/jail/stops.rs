@@ -9,6 +9,8 @@ use crate::audit::Recorder;
 use crate::model::lock;
 use crate::model::text::quoted;
 use crate::policy::paths::{Access, Refusal};
+use crate::policy::pattern::wildcard;
+use crate::policy::profiles::SYSTEM;
 
 const MOST_KEPT: usize = 200;
 const MOST_TOLD: usize = 6;
@@ -41,7 +43,7 @@ impl Stops {
         if !stops.is_empty() {
             recorder.note("jail", &json!({"stopped": stops}));
         }
-        stops.retain(|stop| stop.weight() >= least);
+        stops.retain(|stop| stop.weight() >= least && !stop.is_unremarkable());
         // The last refusal is the likeliest cause.
         stops.reverse();
         stops.sort_by_key(|stop| stop.weight() == Weight::Routine);
@@ -50,6 +52,10 @@ impl Stops {
 }
 
 impl Stop {
+    fn is_unremarkable(&self) -> bool {
+        matches!(self, Self::Refused { path, .. } if SYSTEM.unremarkable.iter().any(|pattern| wildcard(pattern, path)))
+    }
+
     fn weight(&self) -> Weight {
         match self {
             Self::Refused { why: Refusal::Outside | Refusal::ReadOnly | Refusal::Sealed, .. } | Self::Socket { .. } => {
@@ -72,6 +78,7 @@ impl Stop {
             Self::Checkout { path } => {
                 return format!(
                     "Git was stopped and its checkout undone, because it would change {path}, which may not be written. \
+                     If that was a step of a rebase, `git rebase --abort` goes back. \
                      Fix: ask the user to run it, or add {} to {section} allowed_paths.",
                     quoted(path)
                 );

@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::spec::Ending;
+use crate::sys::process::reap_any;
 
 /// How long a chained instance may take to seal its log, or a container to stop.
 const GRACE: Duration = Duration::from_secs(2);
@@ -55,12 +56,11 @@ impl Tree {
     /// Reaps what has ended. Returns how `program` did, if it is among them.
     fn reap(program: Pid) -> Option<Ending> {
         loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
-                Ok(WaitStatus::Exited(pid, code)) if pid == program => return Some(Ending::Code(code)),
-                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == program => {
-                    return Some(Ending::Signal(signal as i32));
+            match reap_any() {
+                Ok(Some((pid, status))) if pid == program => {
+                    return status.code().map(Ending::Code).or(status.signal().map(Ending::Signal));
                 }
-                Ok(WaitStatus::StillAlive) => return None,
+                Ok(None) => return None,
                 Err(Errno::ECHILD) => return Some(Ending::Signal(libc::SIGKILL)),
                 _ => {}
             }
@@ -96,9 +96,9 @@ impl Tree {
     /// Kills and reaps until no descendant is left.
     pub fn end(&self) {
         loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
+            match reap_any() {
                 Err(Errno::ECHILD) => return,
-                Ok(WaitStatus::StillAlive) => {
+                Ok(None) => {
                     descendants().into_iter().for_each(|pid| _ = kill(pid, Signal::SIGKILL));
                     std::thread::sleep(Duration::from_millis(1));
                 }

@@ -55,7 +55,7 @@ limits! {
     jobs = 16, 1024;
     /// Requests of one client that run or wait.
     held_mb = 128, 1 << 20;
-    /// How long a client or server may read nothing.
+    /// How long a client may read nothing.
     stall_secs = 30, YEAR;
     /// How long a call waits for the log's lock.
     log_lock_secs = 5, 3600;

@@ -45,9 +45,11 @@ pub fn repositories(grants: &[Grant]) -> Vec<Grant> {
     grants.iter().filter_map(|grant| Some(Grant::derived(outside(grant)?, grant.write))).collect()
 }
 
-/// The files that git would run or obey in the work tree `top`, beyond those that are guarded by name.
-pub fn run_later(top: &Path, places: &Places) -> Vec<PathBuf> {
-    let Some(common) = common_folder(top) else { return Vec::new() };
+/// The files that git would run or obey in the work tree around `folder`, beyond those that are guarded by name.
+pub fn run_later(folder: &Path, places: &Places) -> Vec<PathBuf> {
+    let Some((top, common)) = folder.ancestors().find_map(|top| Some((top, common_folder(top)?))) else {
+        return Vec::new();
+    };
     let mut found: Vec<PathBuf> =
         RUN_LATER.iter().map(|name| common.join(name)).filter(|_| !common.ends_with(".git")).collect();
     let (mut configs, mut next) = ([user_configs(places), vec![common.join("config")]].concat(), 0);

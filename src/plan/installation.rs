@@ -8,7 +8,9 @@ use crate::policy::profiles::SYSTEM;
 use crate::sys::paths;
 
 /// What a prefix holds for the programs in its `bin`.
-const PREFIX_PARTS: [&str; 6] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg", "share"];
+const PREFIX_PARTS: [&str; 5] = ["lib", "lib64", "libexec", "include", "share"];
+/// What shows that a prefix is one installation and nothing else: conda's, a Python environment, or Go's.
+const PREFIX_MARKS: [&str; 3] = ["conda-meta", "pyvenv.cfg", "pkg/tool"];
 const PACKAGE_MARKS: [&str; 2] = ["package.json", "pyproject.toml"];
 const SCRIPT_ENDINGS: [&str; 6] = ["js", "mjs", "cjs", "ts", "py", "rb"];
 const MOST_INTERPRETERS: usize = 4;
@@ -57,6 +59,11 @@ impl Installations<'_> {
     /// A folder of programs, and the libraries beside it.
     pub fn around(&self, folder: &Path) -> Vec<PathBuf> {
         let prefix = folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("sbin"));
+        if let Some(whole) = prefix
+            .filter(|prefix| !self.is_shared(prefix) && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()))
+        {
+            return vec![whole.into()];
+        }
         let parts = prefix.into_iter().flat_map(|prefix| {
             PREFIX_PARTS.iter().take(if self.is_shared(prefix) { 3 } else { usize::MAX }).map(|part| prefix.join(part))
         });

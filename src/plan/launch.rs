@@ -105,7 +105,7 @@ impl Planner {
             .find(|path| path.is_file());
         if let Some(package) = Package::of(server)? {
             let installed = self.private(Tenant::Installer(index)).cache;
-            script = package.already_installed(server);
+            script = package.already_installed(server, self);
             let entry = script.clone().map_or_else(|| package.program_in(&installed), Ok)?;
             args = package.args.into();
             // Bun runs a package's program itself where there is no Node.

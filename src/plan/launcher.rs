@@ -109,11 +109,17 @@ impl<'a> Package<'a> {
     }
 
     /// Like `npx`, this prefers what the project or the machine has installed, unless a version is asked for.
-    pub fn already_installed(&self, server: &Server) -> Option<PathBuf> {
+    /// But what an agent could have written must not run with a server's grants.
+    pub fn already_installed(&self, server: &Server, planner: &Planner) -> Option<PathBuf> {
         let name = self.specs.first().filter(|spec| self.kind != Kind::Uvx && bare_name(spec) == *spec)?;
         let global = server.program().and_then(|launcher| Some(launcher.parent()?.parent()?.join("lib")));
-        let mut folders =
-            server.cwd.ancestors().map(PathBuf::from).chain(global).map(|folder| folder.join("node_modules"));
+        let mut folders = server
+            .cwd
+            .ancestors()
+            .map(PathBuf::from)
+            .chain(global)
+            .map(|folder| folder.join("node_modules"))
+            .filter(|modules| !planner.is_writable(&modules.join(name).join("package.json")));
         folders.find_map(|modules| {
             self.node_program(&modules, name)
                 .or_else(|| Some(modules.join(".bin").join(name)).filter(|path| !name.contains('/') && path.is_file()))
@@ -151,7 +157,7 @@ impl Planner {
     /// The installation that must come before a server's start, if one must.
     pub fn installer(&self, index: usize) -> Option<Installer> {
         let server = &self.config.servers[index];
-        let package = Package::of(server).ok()?.filter(|package| package.already_installed(server).is_none())?;
+        let package = Package::of(server).ok()?.filter(|package| package.already_installed(server, self).is_none())?;
         let (launcher, cache) = (server.program()?, self.private(Tenant::Installer(index)).cache);
         // Beside the cache, where the installer cannot reach it.
         let marker = cache.with_extension(package.key());
@@ -169,7 +175,7 @@ impl Planner {
                 ("npm", "npm", vec!["install", "--no-audit", "--no-fund", "--install-links", "--prefix", &folder])
             }
             Kind::Bunx => ("bun", "npm", vec!["add", "--cwd", &folder]),
-            Kind::Uvx => ("uv", "python", vec!["tool", "install", "--force", "--upgrade"]),
+            Kind::Uvx => ("uv", "python", vec!["tool", "install", "--force", "--upgrade", "--compile-bytecode"]),
         };
         let search_path = server.search_path();
         let program = Some(launcher.with_file_name(tool))

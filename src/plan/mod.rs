@@ -2,6 +2,7 @@
 //! are looked up, and the jail is drawn from the same grants that decide the call.
 
 mod docker;
+mod fences;
 mod git;
 mod gitconfig;
 mod home;
@@ -18,7 +19,6 @@ pub use home::Tenant;
 pub use launch::Launch;
 pub use launcher::Installer;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -31,12 +31,10 @@ use crate::config::{Config, Engine, Places, Search};
 use crate::jail::Scratch;
 use crate::model::{Decision, Raw};
 use crate::policy::hosts::{Destination, HostPattern, HostRules};
-use crate::policy::paths::{Access, Fences, PathRules};
-use crate::policy::pattern::PathPattern;
+use crate::policy::paths::{Access, PathRules};
 use crate::policy::{Permit, Plan, Policy, SECURITY, Subject};
 use crate::sys::paths;
 use crate::tools::{Builtin, FetchArguments, FileTask, SearchArguments, Task};
-use launch::Chain;
 use registries::Registries;
 use server::{ArgumentPaths, ServerPlan};
 
@@ -60,35 +58,6 @@ pub struct Planned {
     pub jail: String,
 }
 
-/// Patterns for each path as spelt and as resolved, followed by `glob`.
-fn at_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, glob: &str) -> Vec<PathPattern> {
-    let spellings = |path: &PathBuf| [Ok(paths::tidy(path)), paths::real_parent(path), paths::real(path)];
-    let all: BTreeSet<PathBuf> = paths.into_iter().flat_map(spellings).flatten().collect();
-    all.iter().filter_map(|path| PathPattern::new(path, glob, false).ok()).collect()
-}
-
-fn fences(config: &Config, places: &Places, arguments: &[ArgumentPaths]) -> Fences {
-    let (binary, outer) = (std::env::current_exe().ok(), Chain::inherited().fixed);
-    let mut fixed =
-        at_paths(config.files.iter().chain([&config.log, &places.user_config]).chain(&binary).chain(&outer), "");
-    fixed.extend(at_paths(&config.log.parent().map(PathBuf::from), "tampered-*.jsonl"));
-    let of_servers =
-        config.servers.iter().flat_map(|server| &server.grants).chain(arguments.iter().flat_map(|paths| &paths.grants));
-    let writable: BTreeSet<&PathBuf> =
-        config.grants.iter().chain(of_servers).filter(|grant| grant.write).map(|grant| &grant.path).collect();
-    let run_later: Vec<PathBuf> =
-        writable.iter().flat_map(|top| git::run_later(top, places)).filter(|path| !writable.contains(path)).collect();
-    fixed.extend(at_paths(&run_later, ""));
-    Fences {
-        home: places.home.clone(),
-        denied: config.denied_paths.clone(),
-        sealed: at_paths([&places.state, &places.cache], ""),
-        fixed,
-        anchors: at_paths(config.anchors.iter().chain(arguments.iter().flat_map(|paths| &paths.anchors)), ""),
-        ..Fences::default()
-    }
-}
-
 fn decode<T: DeserializeOwned>(arguments: Value) -> Result<T, Decision> {
     serde_json::from_value(arguments).map_err(invalid)
 }
@@ -102,7 +71,7 @@ impl Planner {
     pub fn new(config: Config, places: &Places, scratch: Arc<Scratch>) -> Self {
         let arguments: Vec<_> =
             config.servers.iter().map(|server| ArgumentPaths::of(server, &config, places)).collect();
-        let fences = Arc::new(fences(&config, places, &arguments));
+        let fences = Arc::new(fences::fences(&config, places, &arguments));
         let servers = config
             .servers
             .iter()

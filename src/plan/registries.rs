@@ -32,9 +32,14 @@ fn urls(text: &str) -> impl Iterator<Item = (&str, Url)> {
 }
 
 fn without_logins(text: &str) -> String {
-    urls(text).filter(|(_, url)| url.authority().contains('@')).fold(text.into(), |text, (word, mut url)| {
-        let _ = url.set_password(None).and(url.set_username(""));
-        text.replace(word, url.as_str())
+    let mut pieces = text.split("://");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |text, piece| {
+        let login = piece
+            .split(char::is_whitespace)
+            .next()
+            .and_then(|address| address.rfind('@').filter(|at| !address[..*at].ends_with('/')));
+        format!("{text}://{}", &piece[login.map_or(0, |at| at + 1)..])
     })
 }
 

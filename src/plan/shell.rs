@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::installation::{Installations, is_system};
 use super::walls::{Draft, inherited};
-use super::{Planned, Planner, Tenant, git};
+use super::{Planned, Planner, Tenant, git, invalid};
 use crate::model::Decision;
 use crate::policy::commands::Located;
 use crate::policy::paths::{Access, Grant};
@@ -17,9 +17,15 @@ use crate::tools::{ShellArguments, Task};
 /// Looking for programs and files takes system calls, on the thread that serves every call.
 const MOST_LOOKUPS: usize = 10_000;
 
-/// Nobody is there to page, edit or type a password. And `git status` should not try to write the index.
-const NO_TERMINAL: [(&str, &str); 4] =
-    [("PAGER", "cat"), ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")];
+/// Nobody is there to page, edit or type a password. `git status` should not try to write the index, and
+/// root without its capabilities cannot give files away.
+const JAIL_ENV: [(&str, &str); 5] = [
+    ("PAGER", "cat"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_OPTIONAL_LOCKS", "0"),
+    ("TAR_OPTIONS", "--no-same-owner"),
+];
 
 impl Planner {
     pub(super) fn shell(&self, arguments: ShellArguments, planned: &mut Planned) -> Result<Task, Decision> {
@@ -36,6 +42,9 @@ impl Planner {
         let cwd = self.resolve(workdir.as_deref().unwrap_or("."), &self.config.workdir)?;
         if workdir.is_some() || self.config.unchosen_workdir.is_some() {
             planned.plan.paths.push((cwd.clone(), Access::List));
+        }
+        if !cwd.is_dir() && self.policy.paths.reaches(&cwd, false) {
+            return Err(invalid(format!("the workdir {} is not a folder", cwd.display())));
         }
         let script =
             Script::read(&command, &cwd, &self.places.home, limits.command_depth).map_err(|error| match error {
@@ -135,7 +144,7 @@ impl Planner {
         let mut draft =
             self.draft(Tenant::Shell, self.policy.paths.grants.iter().map(narrowed).collect(), &self.search_path);
         draft.grants.extend(git::repositories(&draft.grants));
-        draft.env.extend(NO_TERMINAL.map(|(name, value)| (name.into(), value.into())));
+        draft.env.extend(JAIL_ENV.map(|(name, value)| (name.into(), value.into())));
 
         let mut programs = vec![bash.to_path_buf()];
         for Located { command, path, file, .. } in commands {
@@ -150,8 +159,16 @@ impl Planner {
         programs.sort();
         programs.dedup();
         let installations = Installations { places: &self.places, search_path: &self.search_path };
-        for program in programs.iter().filter(|program| program.is_file() && !self.is_writable(program)) {
-            draft.read(installations.of_program(program, |file| self.is_writable(file)));
+        // Merely naming a file must grant nothing. And what lies in the project could be a link to anywhere.
+        let is_planted =
+            |file: &Path| self.is_writable(file) || (self.policy.paths.reaches(file, false) && !self.is_on_path(file));
+        let is_vouched_for = |program: &Path| {
+            self.is_on_path(program) || self.policy.commands.allowed.iter().any(|rule| rule.spells_out(program))
+        };
+        for program in
+            programs.iter().filter(|program| program.is_file() && is_vouched_for(program) && !is_planted(program))
+        {
+            draft.read(installations.of_program(program, is_planted));
         }
         if reach == Some(Reach::Build) {
             self.add_toolchains(&mut draft, &self.search_path);
@@ -166,6 +183,13 @@ impl Planner {
         }
         draft.env.extend(inherited(&self.config.allowed_env).filter(|(name, _)| name != "PATH"));
         draft
+    }
+
+    fn is_on_path(&self, file: &Path) -> bool {
+        is_system(file)
+            || file
+                .parent()
+                .is_some_and(|folder| self.search_path.iter().any(|listed| paths::same_file(listed, folder)))
     }
 
     fn add_network(&self, draft: &mut Draft) {

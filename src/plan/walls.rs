@@ -76,7 +76,8 @@ impl Draft {
 
     pub fn allow_sockets(&mut self, sockets: &[PathBuf]) {
         let agent = std::env::var_os("SSH_AUTH_SOCK").and_then(|path| Path::new(&path).canonicalize().ok());
-        agent.iter().filter(|agent| sockets.contains(agent)).for_each(|agent| self.set("SSH_AUTH_SOCK", agent));
+        // Named even if it is not allowed, so that the refusal can say what to allow.
+        agent.iter().for_each(|agent| self.set("SSH_AUTH_SOCK", agent));
         self.sockets = sockets.into();
     }
 }

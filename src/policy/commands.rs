@@ -76,6 +76,16 @@ impl CommandRule {
         self.name().is_some() && self.name() == other.name() && other.words.starts_with(&self.words)
     }
 
+    /// Whether this entry names the program by its path.
+    pub fn spells_out(&self, program: &Path) -> bool {
+        matches!(&self.program, Program::Path(pattern) if pattern.matches(&Components::of(program)))
+    }
+
+    /// The path, or the pattern of paths, that it names.
+    pub fn path(&self) -> Option<&Path> {
+        if let Program::Path(pattern) = &self.program { Some(Path::new(pattern.as_str())) } else { None }
+    }
+
     fn names_path(&self, path: Option<&PathBuf>) -> bool {
         match &self.program {
             Program::Any => true,

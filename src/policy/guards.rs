@@ -21,6 +21,8 @@ struct Entry {
     secret: bool,
     #[serde(default)]
     match_case: bool,
+    #[serde(default)]
+    in_third_party: bool,
     paths: Vec<String>,
     #[serde(default)]
     except: Vec<String>,
@@ -44,6 +46,7 @@ pub struct Guard {
     /// Completes "it is ...".
     pub what: String,
     pub secret: bool,
+    in_third_party: bool,
     places: Vec<Place>,
     except: Vec<Place>,
 }
@@ -69,6 +72,7 @@ impl Guards {
             except: places(&entry.except, entry.match_case),
             what: entry.what,
             secret: entry.secret,
+            in_third_party: entry.in_third_party,
         };
         Self { third_party: places(&file.third_party, true), guards: file.guard.into_iter().map(guard).collect() }
     }
@@ -76,14 +80,23 @@ impl Guards {
     /// The guard on `path`. The first `named` components were named by an allowlist, and raise none.
     /// A folder is held back only by a guarded folder above it: by itself it holds no secret and runs nothing.
     pub fn on(&self, path: &Components, named: usize, is_folder: bool, secrets_only: bool) -> Option<&Guard> {
-        let applies =
-            |place: &Place| place.depth(path).is_some_and(|depth| depth > named && !(is_folder && depth == path.len()));
-        let beneath = |place: &Place| place.depth(path).is_some_and(|depth| depth > named);
+        let applies = |guard: &Guard, place: &Place| {
+            place.depth(path).is_some_and(|depth| {
+                depth > named && !(is_folder && depth == path.len()) && !self.exempts(guard, path, named..depth)
+            })
+        };
         let mut guards = self.guards.iter().filter(|guard| guard.secret || !secrets_only);
-        let guard = guards.find(|guard| {
-            guard.places.iter().any(applies) && !guard.except.iter().any(|place| place.depth(path).is_some())
-        })?;
-        (!self.third_party.iter().any(beneath)).then_some(guard)
+        guards.find(|guard| {
+            guard.places.iter().any(|place| applies(guard, place))
+                && !guard.except.iter().any(|place| place.depth(path).is_some())
+        })
+    }
+
+    /// Whether a folder of installed packages, at one of these depths, lifts `guard`.
+    fn exempts(&self, guard: &Guard, path: &Components, depths: std::ops::Range<usize>) -> bool {
+        let lies_between =
+            |place: &Place| place.depth(path).is_some_and(|depth| depth > depths.start && depth < depths.end);
+        !guard.in_third_party && self.third_party.iter().any(lies_between)
     }
 
     /// The secret files that may lie anywhere, as the lines of a git ignore file.
@@ -101,10 +114,10 @@ impl Guards {
     }
 
     pub fn lead_through(&self, path: &Components) -> bool {
-        let mut places = self.guards.iter().flat_map(|guard| &guard.places);
         // Whole matches of a file's pattern are not in question: a folder of that name is not guarded.
-        places.any(|place| place.pattern.leads_through(path) && (place.is_folder || !place.pattern.matches(path)))
-            && !self.third_party.iter().any(|place| place.depth(path).is_some())
+        let leads =
+            |place: &Place| place.pattern.leads_through(path) && (place.is_folder || !place.pattern.matches(path));
+        self.guards.iter().any(|guard| guard.places.iter().any(leads) && !self.exempts(guard, path, 0..path.len()))
     }
 
     /// Whether the same folders' exceptions hold at both paths.

@@ -67,6 +67,8 @@ pub struct Fences {
     pub home: PathBuf,
     /// `denied_paths`.
     pub denied: Vec<PathPattern>,
+    /// The targets of links that have a secret file's name.
+    pub linked_secrets: Vec<PathPattern>,
     /// Neither read nor written: the state folder, and the folder of all jails' private files.
     pub sealed: Vec<PathPattern>,
     /// Never written: the configs in use, the log, this binary.
@@ -143,10 +145,19 @@ impl PathRules {
         }
         let depth = |grant: &Grant| grant.path.components().count() - 1;
         let named = sufficient().filter(|grant| grant.origin == Origin::Named).map(depth).max().unwrap_or(0);
+        if covering(&self.fences.linked_secrets).is_some() {
+            return Err(Refusal::Secret("where the link with a secret file's name leads".into()));
+        }
         let is_folder = matches!(access, Access::List | Access::WriteFolder);
         match self.guards().on(&components, named, is_folder, !access.writes()) {
             Some(guard) if guard.secret => Err(Refusal::Secret(guard.what.clone())),
             Some(guard) => Err(Refusal::Protected(guard.what.clone())),
+            // The innermost named grant decides, so a read-only folder inside a writable one stays read-only.
+            None if named > 0
+                && self.covering(path).any(|grant| grant.origin == Origin::Named && depth(grant) > named) =>
+            {
+                Err(Refusal::ReadOnly)
+            }
             None => {
                 sufficient().next().ok_or(if self.reaches(path, false) { Refusal::ReadOnly } else { Refusal::Outside })
             }
@@ -155,10 +166,12 @@ impl PathRules {
 
     /// Whether guarded paths lie beneath `path` by its position, so that no folder or link may be moved to or from it.
     pub fn leads_to_guarded(&self, path: &Path) -> bool {
-        let Fences { denied, sealed, fixed, anchors, .. } = &*self.fences;
+        let Fences { denied, linked_secrets, sealed, fixed, anchors, .. } = &*self.fences;
         let components = Components::of(path);
-        let leads =
-            [denied, sealed, fixed, anchors].into_iter().flatten().any(|pattern| pattern.leads_through(&components));
+        let leads = [denied, linked_secrets, sealed, fixed, anchors]
+            .into_iter()
+            .flatten()
+            .any(|pattern| pattern.leads_through(&components));
         !self.is_private(path) && (leads || self.guards().lead_through(&components))
     }
 
@@ -175,7 +188,13 @@ impl Refusal {
     /// Explains this refusal. `section` is where its grants are written: `[security]`, or a server's entry.
     pub fn decision(&self, path: &Path, access: Access, section: &str) -> Decision {
         let key = if access.writes() { "allowed_paths" } else { "read_only_paths" };
-        let add = format!("add {} to {section} {key}", quoted(path.display()));
+        // Git needs a whole repository, not the one file that it missed first.
+        let repository = path
+            .ancestors()
+            .find(|folder| folder.ends_with(".git"))
+            .and_then(Path::parent)
+            .filter(|_| *self == Self::Outside);
+        let add = format!("add {} to {section} {key}", quoted(repository.unwrap_or(path).display()));
         let path = path.display();
         match self {
             Self::Outside if access.writes() && path.to_string().starts_with("/tmp/") => Decision::deny(
@@ -187,7 +206,11 @@ impl Refusal {
             Self::ReadOnly => Decision::deny(
                 "allowed_paths",
                 format!("{path} may be read but not written"),
-                format!("{add}; --allow-write does so for the whole workdir"),
+                if section == super::SECURITY {
+                    format!("{add} (for the workdir, --allow-write does that)")
+                } else {
+                    add
+                },
             ),
             Self::Denied(pattern) => Decision::deny(
                 "denied_paths",

@@ -70,6 +70,7 @@ pub struct Variables {
 pub struct System {
     pub public: Vec<String>,
     pub needed: Vec<String>,
+    pub unremarkable: Vec<String>,
     pub devices: Vec<String>,
     pub loaders: Vec<String>,
     pub shared_prefixes: Vec<String>,

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -61,4 +61,12 @@ pub fn before_exec(
     // SAFETY: with one thread no lock is held at the fork, so the child may allocate.
     unsafe { command.pre_exec(step) };
     Ok(())
+}
+
+/// Reaps one child that has ended, if any has. Unlike nix's wrapper, it can report a real-time signal.
+pub fn reap_any() -> nix::Result<Option<(Pid, ExitStatus)>> {
+    let mut status = 0;
+    // SAFETY: the kernel writes one `int`.
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) })?;
+    Ok((pid != 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status))))
 }

@@ -54,6 +54,12 @@ impl Listener {
         Ok(Notification { id: got.id, thread, number: got.data.nr.into(), args: got.data.args })
     }
 
+    /// Fails if the caller has died, and so waits no more.
+    pub fn confirm(&self, mut id: u64) -> nix::Result<()> {
+        // SAFETY: the request reads a `u64`.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }
+    }
+
     /// Ends the call with this result. The kernel does not run it.
     pub fn finish(&self, id: u64, result: nix::Result<()>) -> nix::Result<()> {
         self.respond(id, result.err().map_or(0, |errno| -(errno as i32)), 0)

@@ -4,13 +4,13 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::time::Instant;
 
-use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 use regex::bytes::Regex;
 
 use super::beneath::{open_folder, open_to_read};
 use super::clip::Clip;
 use super::read::is_binary;
+use super::walk;
 use crate::model::Limits;
 use crate::model::text::cut;
 use crate::policy::paths::{Access, PathRules};
@@ -64,23 +64,16 @@ pub fn search(
     let wanted = glob.map_or(Ok(()), |glob| wanted.add(glob).map(drop)).and_then(|()| wanted.build());
     let wanted = wanted.map_err(|error| io::Error::other(format!("`glob` is not valid: {error}")))?;
     root.symlink_metadata()?;
-    let allowed = rules.clone();
-    let walk = WalkBuilder::new(root)
-        .hidden(false)
-        .git_global(false)
-        .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |entry| entry.file_name() != ".git" && allowed.check(entry.path(), Access::List).is_ok())
-        .build();
     let (mut clip, started) = (Clip::new(limits.output_bytes()), Instant::now());
-    for entry in walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) {
+    for path in walk::files(root, rules) {
         if started.elapsed() > limits.timeout() {
             clip.push(b"[the search ran out of time ([limits] timeout_secs)]");
             break;
         }
-        if !wanted.matched(entry.path(), false).is_ignore() && rules.check(entry.path(), Access::Read).is_ok() {
-            let name = entry.path().strip_prefix(root).ok().filter(|name| !name.as_os_str().is_empty());
+        if !wanted.matched(&path, false).is_ignore() {
+            let name = path.strip_prefix(root).ok().filter(|name| !name.as_os_str().is_empty());
             // A file that vanished or cannot be read holds no match.
-            let _ = search_file(entry.path(), &one_line(name.unwrap_or(entry.path())), &regex, &mut clip);
+            let _ = search_file(&path, &one_line(name.unwrap_or(&path)), &regex, &mut clip);
         }
     }
     Ok(if clip.total() == 0 { "[no matches]".into() } else { clip.into_text() })

@@ -8,6 +8,7 @@ mod html;
 mod jobs;
 mod read;
 mod shell;
+mod walk;
 mod web;
 mod write;
 

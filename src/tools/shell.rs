@@ -133,6 +133,9 @@ impl Output {
                 "A program can run only if it is executable, and the command names it or a build tool starts it."
                     .into(),
             ),
+            _ if stderr.contains("gpg failed to sign") => {
+                Some("To sign, add the path of gpg's S.gpg-agent to [security] allowed_sockets.".into())
+            }
             _ => None,
         });
         let text = as_text(&stdout, &stderr, exit_code, &notes);

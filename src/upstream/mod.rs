@@ -140,7 +140,9 @@ impl Upstream {
         let mut readers = JoinSet::new();
         readers.spawn(read_frames(output, connection.clone(), self.noise.clone(), self.limits));
         readers.spawn(read_noise(errors, self.noise.clone()));
-        let (outbox, stall) = (connection.outbox.clone(), Duration::from_secs(self.limits.stall_secs));
+        // A server that does one thing at a time reads nothing for as long as a call takes.
+        let (outbox, stall) =
+            (connection.outbox.clone(), Duration::from_secs(self.limits.stall_secs).max(self.limits.timeout()));
         let mut writer = tokio::spawn(async move { outbox.pump(input, stall).await });
         let why = tokio::select! {
             biased;

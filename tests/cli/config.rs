@@ -155,7 +155,7 @@ fn a_found_config_gets_only_its_own_folder_until_it_is_trusted() {
     assert!(world.records("launch").is_empty() && world.records("start")[0]["sandbox_enabled"] == true);
 
     assert_has(world.run(&["trust"]).stdout, "docs.rs");
-    world.write("ravenclaws.toml", config.replace("'make'", "'make', 'cc'") + "# a comment");
+    world.write("ravenclaws.toml", config.replace("'.', ", "'.', 'README.md', ") + "# a comment");
     assert_eq!(granted(), [true; 3]);
     world.write("base.toml", "[security]\nallowed_domains = ['*']");
     assert_eq!(granted(), [false; 3]);
@@ -188,4 +188,26 @@ fn the_users_own_denials_always_apply() {
             && !reads(&world, "README.md")
             && !reads(&world, "../outside/secret.txt")
     );
+}
+
+#[test]
+fn a_found_config_cannot_slip_past_trust_or_the_users_denials() {
+    let world = World::new();
+    world.write("../home/.config/ravenclaws/config.toml", "[security]\ndenied_paths = ['README.md']");
+    world.write("sub/x", "");
+    world.write(
+        "ravenclaws.toml",
+        "[runtime]\nworkdir = 'sub'\n[security]\nread_only_paths = ['.']\nallowed_shell_commands = ['../outside/tool']",
+    );
+    assert!(reads(&world, "x") && !reads(&world, "../README.md") && !runs(&world, "../../outside/tool"));
+
+    world.write("ravenclaws.toml", "[security]\nsandbox_enabled = false\nallowed_shell_commands = ['ls']");
+    world.run(&["trust"]);
+    assert_has(world.run(&["mcp", "list"]).stderr, "THE JAIL IS OFF");
+    world.write("ravenclaws.toml", "[security]\nsandbox_enabled = false\nallowed_shell_commands = ['*']");
+    assert_has(world.run(&["mcp", "list"]).stderr, "is not trusted");
+
+    world.write("ravenclaws.toml", "extends = '../outside/secret.txt'");
+    let refused = world.run(&["mcp", "list"]);
+    assert!(refused.status == 2 && !refused.stderr.contains("canary"));
 }

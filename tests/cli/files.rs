@@ -31,15 +31,16 @@ fn paths_match_by_component() {
 #[test]
 fn a_symlink_works_only_if_it_ends_inside_a_grant() {
     let world = World::with(OPEN);
+    world.write("sub/keep", "");
     world.link("inside", world.path("README.md"));
     world.link("out", "../outside");
     world.link("dangling", "../outside/new.txt");
     world.link("disguise", ".env");
-    world.link(".env.local", "README.md");
+    world.link("sub/.env.local", "../README.md");
     assert_eq!(read(&world, "inside").ok(), "hello\n");
     assert_eq!(read(&world, "out/secret.txt").denied_by(), "allowed_paths");
     assert_eq!(read(&world, "disguise").denied_by(), "secret_files");
-    assert_eq!(read(&world, ".env.local").denied_by(), "secret_files");
+    assert_eq!(read(&world, "sub/.env.local").denied_by(), "secret_files");
     assert_eq!(write(&world, "dangling").denied_by(), "allowed_paths");
     assert_eq!(write(&world, "out/made/new.txt").denied_by(), "allowed_paths");
     assert_eq!(fs::read_dir(world.path("../outside")).unwrap().count(), 1);
@@ -171,6 +172,9 @@ fn listing_and_searching_pass_over_secret_denied_and_linked_files() {
         world.write(name, "one\nhush canary\n");
     }
     world.link("out", "../outside");
+    world.link("src/.gitignore", "/dev/zero");
+    world.write(".gitignore", "target\n");
+    world.write("src/target/built", "hush");
     let search = |glob: Option<&str>| {
         world.call("search_files", json!({"path": ".", "pattern": "hush|canary", "glob": glob})).ok().to_owned()
     };

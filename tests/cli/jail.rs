@@ -239,7 +239,8 @@ fn a_refusal_comes_with_the_line_that_would_allow_it() {
 fn a_jails_home_has_what_is_granted_and_the_users_settings_without_credentials() {
     let world = World::with("extends = 'developer'\n[security]\nread_only_paths = ['~/notes']");
     world.write("../home/notes/todo", "milk\n");
-    world.write("../home/.npmrc", "registry=https://me:hush@npm.corp.test:8443/\n//npm.corp.test/:_authToken=hush\n");
+    world
+        .write("../home/.npmrc", "registry=https://me:hu,sh==@npm.corp.test:8443/\n//npm.corp.test/:_authToken=hush\n");
     world.write(
         "../home/.gitconfig",
         "[user]\n  name = \"A B\" # me\n[alias]\n  p = push\n[http]\n  extraHeader = hush\n",
@@ -274,4 +275,56 @@ fn what_git_would_run_later_cannot_be_changed() {
             "echo >> shared.config",
         ],
     );
+}
+
+#[test]
+fn a_folder_cannot_pass_for_another_by_its_name() {
+    let world = World::with(OPEN);
+    world.write("api/.env", "hush");
+    let script =
+        "mv api 'node_modules (deleted)'; cd node_modules*; cat .env; echo x > .envrc; cd ..; mv node_modules* api";
+    assert!(world.jailed(script).stdout().is_empty() && !world.path("api/.envrc").exists());
+    assert_eq!(world.unguarded(script).stdout, "hush");
+}
+
+#[test]
+fn a_guarded_name_that_is_a_link_guards_its_target() {
+    let world = World::with(OPEN);
+    for (name, target) in [(".env.local", "local.cfg"), (".envrc", "env.sh"), (".vscode", "editor")] {
+        world.write(&target.replace("editor", "editor/tasks.json"), "hush");
+        world.link(name, target);
+    }
+    assert_stopped(&world, &["grep hush .env.local local.cfg", "echo x >> .envrc", "echo x >> editor/tasks.json"]);
+}
+
+#[test]
+fn naming_a_file_as_a_program_grants_nothing_unless_an_entry_names_it_too() {
+    let world = World::with(&OPEN.replace("'*'", "'*', './**'"));
+    world.write(".idea/keep", "");
+    world.link(".idea/x", world.path("../outside/secret.txt"));
+    world.write("script.sh", "cat ../outside/secret.txt");
+    for named in ["../outside/secret.txt", "./.idea/x"] {
+        assert_eq!(world.shell(&format!("false && {named}; bash script.sh")).stdout(), "");
+    }
+    world.write("agent.toml", OPEN.replace("'*'", "'bash', '../outside/secret.txt'"));
+    assert_eq!(world.shell("false && ../outside/secret.txt; bash script.sh").stdout(), "canary\n");
+}
+
+#[test]
+fn a_grant_may_be_yet_to_make_or_read_only_inside_a_writable_one() {
+    let world = World::with(
+        "[security]\nallowed_paths = ['.', '../build']\nread_only_paths = ['data']\nallowed_shell_commands = ['bash']",
+    );
+    world.write("data/x", "");
+    world.jailed("mkdir ../build && echo x > ../build/x && cat data/x").ok();
+    assert_stopped(&world, &["mkdir ../other", "echo x > data/x", "mv data moved"]);
+}
+
+#[test]
+fn fifos_terminals_and_signals_behave_as_they_do_unjailed() {
+    let world = World::with(OPEN);
+    world.build_probe();
+    let script = "rm -f p; mkfifo p; timeout 0.2 cat p; sleep 0.2; echo data > p & timeout 20 cat p; ./probe terminal";
+    assert_eq!((world.jailed(script).ok(), world.unguarded(script).stdout.as_str()), ("data\nok\n", "data\nok\n"));
+    assert_eq!(world.shell("sleep 600 & kill -35 $$; :").0["structuredContent"]["exit_code"], 163);
 }

@@ -50,7 +50,7 @@ fn a_failed_installation_says_why() {
     install(&world, "uv", "echo \"no such package: $*\" >&2; exit 2");
     assert_has(
         world.run(&["mcp", "list"]).stdout,
-        "could not be installed: it exited with status 2\n  no such package: tool install --force --upgrade tool==1",
+        "could not be installed: it exited with status 2\n  no such package: tool install --force --upgrade --compile-bytecode tool==1",
     );
 }
 
@@ -113,4 +113,15 @@ fn a_profile_grants_the_hosts_and_the_token_of_the_usual_entry() {
     install(&browser, "chromium", "");
     let args = browser.call("s__run", json!({"command": "echo $ARGS"}));
     assert!(args.ok().starts_with("--headless --isolated ") && args.ok().ends_with("/tools/bin/chromium "), "{args:?}");
+}
+
+#[test]
+fn a_package_in_the_project_is_used_only_if_no_tool_could_have_written_it() {
+    for (more, installs) in [("", false), ("[security]\nallowed_paths = ['.']", true)] {
+        let world = world_with("npx", &["tool"], more);
+        ["npx", "npm"].iter().for_each(|name| install(&world, name, "exit 1"));
+        world.write("node_modules/tool/package.json", r#"{"bin": {"tool": "main"}}"#);
+        std::fs::copy(world.path("../tools/bin/server"), world.path("node_modules/tool/main")).unwrap();
+        assert_eq!(launch(&world)["installs"].is_array(), installs);
+    }
 }

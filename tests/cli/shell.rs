@@ -206,6 +206,7 @@ fn a_result_has_both_streams_the_exit_code_and_the_head_and_tail_of_long_output(
     world.write("sub/x", "");
     assert_eq!(world.call("shell", json!({"command": "ls; cat", "workdir": "sub"})).ok(), "x\n");
     assert_eq!(world.call("shell", json!({"command": "ls", "workdir": ".."})).denied_by(), "allowed_paths");
+    assert_eq!(world.call("shell", json!({"command": "ls", "workdir": "typo"})).denied_by(), "arguments");
 }
 
 #[test]

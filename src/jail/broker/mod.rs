@@ -15,6 +15,7 @@ mod open;
 mod processes;
 mod resolve;
 mod sockets;
+mod special;
 
 pub use decode::FILE_CALLS;
 pub use processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
@@ -51,8 +52,8 @@ enum Answer {
     },
     /// The kernel may run the call: only its registers were looked at.
     Resume,
-    /// Work that may block.
-    Later(Box<dyn FnOnce(&Broker) -> nix::Result<Answer> + Send>),
+    /// Work that may block. It is given the call's id.
+    Later(Box<dyn FnOnce(&Broker, u64) -> nix::Result<Answer> + Send>),
 }
 
 pub struct Broker {
@@ -64,12 +65,13 @@ pub struct Broker {
     waiting: AtomicUsize,
     sockets: Mutex<sockets::Sockets>,
     git: Mutex<git::Git>,
+    terminals: Mutex<special::Terminals>,
 }
 
 impl Broker {
     pub fn spawn(listener: Listener, walls: Walls, turns: File) -> io::Result<()> {
-        let (reported, waiting, sockets, git) = Default::default();
-        let broker = Arc::new(Self { listener, walls, turns, reported, waiting, sockets, git });
+        let (reported, waiting, sockets, git, terminals) = Default::default();
+        let broker = Arc::new(Self { listener, walls, turns, reported, waiting, sockets, git, terminals });
         std::thread::Builder::new().spawn(move || broker.serve()).map(drop)
     }
 
@@ -95,7 +97,7 @@ impl Broker {
                 let broker = self.clone();
                 self.waiting.fetch_add(1, Ordering::Relaxed);
                 let spawned = std::thread::Builder::new().spawn(move || {
-                    broker.answer(id, work(&broker));
+                    broker.answer(id, work(&broker, id));
                     broker.waiting.fetch_sub(1, Ordering::Relaxed);
                 });
                 spawned.map(drop).map_err(|_| {
@@ -135,7 +137,12 @@ impl Broker {
     /// Asks the policy, and reports a refusal.
     fn require(&self, path: &Path, access: Access) -> nix::Result<()> {
         self.walls.paths.check(path, access).map(drop).map_err(|why| {
-            self.report(Stop::Refused { path: shown(path), access, why });
+            // Programs list each folder on the way to one that they may use, and do without.
+            let is_on_the_way =
+                access == Access::List && self.walls.paths.grants.iter().any(|grant| grant.path.starts_with(path));
+            if !is_on_the_way {
+                self.report(Stop::Refused { path: shown(path), access, why });
+            }
             Errno::EACCES
         })
     }

@@ -96,7 +96,9 @@ impl Broker {
         if place.is(SFlag::S_IFDIR) && !is_folder {
             return Err(Errno::EISDIR);
         }
-        self.require_write(caller, &place.path, Access::of(true, is_folder))?;
+        if !self.is_fresh_config(&place.path) {
+            self.require_write(caller, &place.path, Access::of(true, is_folder))?;
+        }
         if is_folder {
             unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::RemoveDir)?;
             self.note_step(caller, Step::RemovedFolder(place.path.clone()));

@@ -54,6 +54,10 @@ impl Broker {
             return Err(Errno::EISDIR);
         } else if is_our_own(&place.path) {
             return Err(Errno::EACCES);
+        } else if let Some(terminal) =
+            place.is(SFlag::S_IFCHR).then(|| self.open_terminal(&place.path, flags)).flatten()
+        {
+            return terminal.map(give);
         } else if is_temporary {
             self.require(&place.path.join("temporary file"), Access::Write)?;
         } else if !place.is_nameless() {
@@ -77,7 +81,7 @@ impl Broker {
         // What was checked as an existing file or folder must not turn out to be a new file.
         let flags = if creates { flags } else { flags.difference(OFlag::O_CREAT) } | OFlag::O_NOCTTY;
         if place.is(SFlag::S_IFIFO) && !place.is_nameless() && !flags.contains(OFlag::O_NONBLOCK) {
-            return Ok(Answer::Later(Box::new(move |_| place.open(flags, mode).map(give))));
+            return Ok(Answer::Later(Box::new(move |broker, id| broker.open_fifo(id, &place, flags).map(give))));
         }
         let only_folder = if is_folder { OFlag::O_DIRECTORY } else { OFlag::empty() };
         // The broker must not wait on a file that has become a FIFO or has a lease.

@@ -71,7 +71,10 @@ impl Place {
 
 fn path_of(file: BorrowedFd<'_>) -> nix::Result<PathBuf> {
     let path = readlink(&by_descriptor(file))?.into_vec();
-    Ok(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(&path)).into())
+    // A living folder can have that very ending, and must not pass for another.
+    let is_living_folder =
+        || fstat(file).is_ok_and(|about| about.st_mode & libc::S_IFMT == libc::S_IFDIR && about.st_nlink > 0);
+    Ok(OsStr::from_bytes(path.strip_suffix(b" (deleted)").filter(|_| !is_living_folder()).unwrap_or(&path)).into())
 }
 
 /// Whether `path` is the helper's own part of `/proc`, which only the helper could open.

@@ -99,7 +99,7 @@ impl Broker {
             (Address::Netlink, true) => nix::sys::socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, 0)),
             (Address::Unix(name), true) => self.bind_unix(caller, &socket, name),
             (Address::Inet(address), false) => {
-                return Ok(Answer::Later(Box::new(move |broker| {
+                return Ok(Answer::Later(Box::new(move |broker, _| {
                     broker.connect_inet(&socket, address).map(|()| Answer::Done)
                 })));
             }
@@ -152,7 +152,7 @@ impl Broker {
             }
             (unix_address(by_descriptor(&file))?, Some(file))
         };
-        Ok(Answer::Later(Box::new(move |_| {
+        Ok(Answer::Later(Box::new(move |_, _| {
             let _named_by_address = file;
             socket.connect(&address).map(|()| Answer::Done).map_err(errno)
         })))

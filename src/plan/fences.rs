@@ -1,0 +1,80 @@
+//! Gathers what no tool or jail may touch, whatever it is granted.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::git;
+use super::launch::Chain;
+use super::server::ArgumentPaths;
+use crate::config::{Config, Places};
+use crate::jail::Scratch;
+use crate::policy::paths::{Access, Fences, Grant, PathRules, Refusal};
+use crate::policy::pattern::PathPattern;
+use crate::sys::paths;
+
+/// Patterns for each path as spelt and as resolved, followed by `glob`.
+fn at_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, glob: &str) -> Vec<PathPattern> {
+    let spellings = |path: &PathBuf| [Ok(paths::tidy(path)), paths::real_parent(path), paths::real(path)];
+    let all: BTreeSet<PathBuf> = paths.into_iter().flat_map(spellings).flatten().collect();
+    all.iter().filter_map(|path| PathPattern::new(path, glob, false).ok()).collect()
+}
+
+/// A guarded name at the top of a granted folder is often a link, as `.env` is. Returns the targets: secret, then protected.
+fn linked(grants: &[Grant], places: &Places) -> [Vec<PathBuf>; 2] {
+    let by_name = PathRules {
+        grants: grants.into(),
+        fences: Arc::new(Fences { home: places.home.clone(), ..Fences::default() }),
+    };
+    let folders: BTreeSet<&PathBuf> = grants.iter().map(|grant| &grant.path).collect();
+    let entries = folders.iter().flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten());
+    let [mut secret, mut protected] = [Vec::new(), Vec::new()];
+    for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path())
+    {
+        // A target that is itself granted was named by the user, or holds all that they named.
+        let Some(target) =
+            paths::real(&link).ok().filter(|target| !folders.iter().any(|folder| folder.starts_with(target)))
+        else {
+            continue;
+        };
+        match by_name.check(&link, Access::Write) {
+            Err(Refusal::Secret(_))
+                if !target.is_dir() && !super::installation::is_system(&target) && !target.starts_with("/dev") =>
+            {
+                secret.push(target)
+            }
+            Err(Refusal::Protected(_)) if !target.starts_with("/dev") => protected.push(target),
+            _ if by_name.leads_to_guarded(&link) && target.is_dir() => protected.push(target),
+            _ => {}
+        }
+    }
+    [secret, protected]
+}
+
+pub fn fences(config: &Config, places: &Places, arguments: &[ArgumentPaths]) -> Fences {
+    let of_servers =
+        config.servers.iter().flat_map(|server| &server.grants).chain(arguments.iter().flat_map(|paths| &paths.grants));
+    let grants: Vec<Grant> = config.grants.iter().chain(of_servers).cloned().collect();
+    let writable: BTreeSet<&PathBuf> = grants.iter().filter(|grant| grant.write).map(|grant| &grant.path).collect();
+    let run_later: Vec<PathBuf> = writable
+        .iter()
+        .flat_map(|folder| git::run_later(folder, places))
+        .filter(|path| !writable.contains(path))
+        .collect();
+    let [secret, protected] = linked(&grants, places);
+    let (binary, outer) = (std::env::current_exe().ok(), Chain::inherited().fixed);
+    let own = config.files.iter().chain([&config.log, &places.user_config]).chain(&binary).chain(&outer);
+    Fences {
+        home: places.home.clone(),
+        denied: config.denied_paths.clone(),
+        linked_secrets: at_paths(&secret, ""),
+        sealed: at_paths([&places.state, &places.cache, &Scratch::temporary_folder()], ""),
+        fixed: [
+            at_paths(own.chain(&run_later).chain(&protected), ""),
+            at_paths(&config.log.parent().map(PathBuf::from), "tampered-*.jsonl"),
+        ]
+        .concat(),
+        anchors: at_paths(config.anchors.iter().chain(arguments.iter().flat_map(|paths| &paths.anchors)), ""),
+        ..Fences::default()
+    }
+}
