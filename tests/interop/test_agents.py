@@ -25,5 +25,5 @@ def test_codex_connects_and_lists_the_tools(scratch: Scratch) -> None:
         (server,) = app.ask({"id": 2, "method": "mcpServerStatus/list", "params": {}})["result"]["data"]
 
     assert (server["name"], server["serverInfo"]["name"]) == ("guarded", "ravenclaws")
-    assert set(server["tools"]) == {"shell", "read_file", "list_directory", "search_files"}
+    assert set(server["tools"]) == {"shell", "job", "read_file", "list_directory", "search_files"}
     assert scratch.verified_records("start")

@@ -23,7 +23,7 @@ def shell(command: str) -> list[str]:
 def test_the_inspector_lists_the_tools_and_finds_their_schemas_portable(scratch: Scratch, era: str) -> None:
     tools = inspect(scratch, era, "--method", "tools/list", "--strict")["result"]["tools"]
 
-    assert {tool["name"] for tool in tools} == {"shell", "read_file", "list_directory", "search_files"}
+    assert {tool["name"] for tool in tools} == {"shell", "job", "read_file", "list_directory", "search_files"}
 
 
 def test_the_inspector_calls_a_tool(scratch: Scratch, era: str) -> None:

@@ -130,6 +130,8 @@ def test_an_outer_proxy_and_a_private_ca_are_honoured(
     # Each of these clients has its own variable for a CA, in the jail as outside it.
     variable = {"curl": "SSL_CERT_FILE", "git": "GIT_SSL_CAINFO", "pip": "PIP_CERT"}.get(client, "NODE_EXTRA_CA_CERTS")
     user = user.with_env(HTTPS_PROXY=f"http://ada:{TOKEN}@{proxy.at()}", **{variable: certificates.authority})
+    # A `cafile` in the machine's npmrc would win over npm's variable.
+    user.write_home(".npmrc", f"cafile={certificates.authority}\n" if client == "npm" else "")
     command = script_for(user, client, f"https://{BEYOND_PROXY}")
 
     assert output_of(user.shell(command, allowed_domains=[BEYOND_PROXY])) == CLIENTS[client][1]

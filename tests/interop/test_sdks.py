@@ -12,7 +12,7 @@ def test_an_sdk_lists_and_calls_the_tools_that_the_policy_allows(scratch: Scratc
 
     tools, (read, shell) = scratch.through_sdk(sdk, ["--mcp-server"], calls)
 
-    assert tools == {"shell", "read_file", "list_directory", "search_files"}
+    assert tools == {"shell", "job", "read_file", "list_directory", "search_files"}
     assert text_of(read) == NOTES
     assert shell["structuredContent"] == {"stdout": "THE CAFé OPENS AT NINE.\n", "stderr": "", "exit_code": 0}
     assert scratch.verified_calls() == [("read_file", "allow"), ("shell", "allow")]
