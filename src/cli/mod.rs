@@ -48,8 +48,8 @@ impl From<std::io::Error> for Fault {
 }
 
 pub fn run() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|word| word == crate::jail::HELPER_WORD) {
-        return crate::jail::run_helper();
+    if std::env::args_os().nth(1).is_some_and(|word| word == crate::jail::NURSERY_WORD) {
+        return crate::jail::run_nursery();
     }
     let status =
         dispatch(args::parse().unwrap_or_else(|error| error.exit())).unwrap_or_else(|Fault(status, message)| {

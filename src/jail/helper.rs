@@ -17,12 +17,13 @@ use super::tree::Tree;
 use super::{filter, landlock};
 use crate::sys::{channel, process, seccomp};
 
-/// The first argument that makes this binary a helper.
-pub const HELPER_WORD: &str = "__jail";
-
-/// Its standard input is the control socket.
-pub fn run_helper() -> ExitCode {
-    let ending = supervise().unwrap_or_else(|error| Ending::Failed(error.to_string()));
+/// Takes the control socket, a file that holds the [`Spec`], and the program's three streams.
+pub(super) fn run([control, message, input, output, errors]: [OwnedFd; 5]) -> ExitCode {
+    // Any thread can then report, on standard input.
+    if nix::unistd::dup2_stdin(control).is_err() {
+        return ExitCode::FAILURE;
+    }
+    let ending = supervise(message, [input, output, errors]).unwrap_or_else(|error| Ending::Failed(error.to_string()));
     report(&Event::Ended(ending));
     ExitCode::SUCCESS
 }
@@ -37,8 +38,8 @@ fn step<T, E: std::fmt::Display>(name: &str, result: Result<T, E>) -> io::Result
 }
 
 #[allow(clippy::disallowed_methods)]
-fn supervise() -> io::Result<Ending> {
-    let (spec, input) = receive_spec()?;
+fn supervise(message: OwnedFd, [input, output, errors]: [OwnedFd; 3]) -> io::Result<Ending> {
+    let spec = read_spec(message)?;
     // No controlling terminal to type into, and no signal to our parent's group can orphan the tree.
     step("leaving the terminal", setsid())?;
     let tree = step("becoming a subreaper", Tree::new())?;
@@ -47,7 +48,7 @@ fn supervise() -> io::Result<Ending> {
     step(&format!("entering {}", spec.cwd.display()), std::env::set_current_dir(&spec.cwd))?;
 
     let mut command = Command::new(&spec.program);
-    command.env_clear().envs(&spec.env).stdin(input);
+    command.env_clear().envs(&spec.env).stdin(input).stdout(output).stderr(errors);
     if let Some((name, arguments)) = spec.words.split_first() {
         command.arg0(name).args(arguments);
     }
@@ -63,12 +64,10 @@ fn supervise() -> io::Result<Ending> {
     ending
 }
 
-fn receive_spec() -> io::Result<(Spec, OwnedFd)> {
-    let attached = <[OwnedFd; 2]>::try_from(channel::receive(io::stdin())?.1);
-    let [message, input] = attached.map_err(|_| io::Error::other("the helper was given no jail to build"))?;
+fn read_spec(message: OwnedFd) -> io::Result<Spec> {
     let (mut message, mut bytes) = (File::from(message), Vec::new());
     message.rewind().and_then(|()| message.read_to_end(&mut bytes))?;
-    Ok((serde_json::from_slice(&bytes)?, input))
+    Ok(serde_json::from_slice(&bytes)?)
 }
 
 fn start(mut command: Command) -> io::Result<Pid> {

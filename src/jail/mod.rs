@@ -1,19 +1,20 @@
 //! The jail, and the only place where processes are started.
 //!
-//! Each jail is this binary started again as a small helper, which builds the walls, starts the program
+//! Each jail has a small helper process, which builds the walls, starts the program
 //! and stays as its supervisor. When its control socket closes, for whatever reason, it ends the whole tree.
 
 mod broker;
 mod filter;
 mod helper;
 mod landlock;
+mod nursery;
 mod running;
 mod scratch;
 mod spec;
 mod stops;
 mod tree;
 
-pub use helper::{HELPER_WORD, run_helper};
+pub use nursery::{NURSERY_WORD, run_nursery};
 pub use running::{Jail, Streams};
 pub use scratch::{Furniture, Private, Scratch};
 pub use spec::{Ending, Mode, Spec, Walls};

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,10 +11,9 @@ use nix::sys::socket::{Shutdown, shutdown};
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 use tokio::net::{TcpStream, UnixStream};
-use tokio::process::{Child, ChildStderr, ChildStdout};
 use tokio::task::JoinSet;
 
-use super::helper::HELPER_WORD;
+use super::nursery::start_helper;
 use super::spec::{Ending, Event, Spec, Stop};
 use super::stops::Stops;
 use crate::audit::{Recorder, Ticket};
@@ -30,7 +28,6 @@ const LINGER: Duration = Duration::from_millis(200);
 /// Dropping it ends every process in the jail.
 pub struct Jail {
     control: UnixStream,
-    helper: Child,
     egress: Arc<Egress>,
     connections: JoinSet<()>,
     stops: Stops,
@@ -39,8 +36,8 @@ pub struct Jail {
 
 pub struct Streams {
     pub input: pipe::Sender,
-    pub output: ChildStdout,
-    pub errors: ChildStderr,
+    pub output: pipe::Receiver,
+    pub errors: pipe::Receiver,
 }
 
 fn pollable(socket: OwnedFd) -> io::Result<UnixStream> {
@@ -64,23 +61,14 @@ async fn accept(line: OwnedFd) -> io::Result<TcpStream> {
 
 impl Jail {
     /// What the jail stops goes into `stops`.
-    #[allow(clippy::disallowed_methods)]
     pub fn start(ticket: &Ticket, spec: &Spec, stops: &Stops) -> io::Result<(Self, Streams)> {
         let (control, far_end) = channel::pair()?;
-        let mut helper = tokio::process::Command::new("/proc/self/exe")
-            .arg0("ravenclaws")
-            .arg(HELPER_WORD)
-            .env_clear()
-            .stdin(far_end)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
         let mut message = std::fs::File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
         message.write_all(&serde_json::to_vec(spec)?)?;
-        let (reader, writer) = io::pipe()?;
-        channel::send(&control, b"start", &[message.as_fd(), reader.as_fd()])?;
-        let (output, errors) = helper.stdout.take().zip(helper.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        let streams = Streams { input: pipe::Sender::from_owned_fd(writer.into())?, output, errors };
+        let ((its_input, input), (output, its_output), (errors, its_errors)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        start_helper([far_end.as_fd(), message.as_fd(), its_input.as_fd(), its_output.as_fd(), its_errors.as_fd()])?;
+        let [output, errors] = [output, errors].map(|stream| pipe::Receiver::from_owned_fd(stream.into()));
+        let streams = Streams { input: pipe::Sender::from_owned_fd(input.into())?, output: output?, errors: errors? };
         let complaints = stops.clone();
         let egress = Egress::new(spec.network.clone(), Recorder::clone(ticket), move |words| {
             complaints.add(Stop::Network(words))
@@ -88,7 +76,6 @@ impl Jail {
         Ok((
             Self {
                 control: pollable(control)?,
-                helper,
                 egress,
                 connections: JoinSet::new(),
                 stops: stops.clone(),
@@ -121,9 +108,7 @@ impl Jail {
                 }
                 Err(_) => {
                     self.kill();
-                    let status =
-                        self.helper.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
-                    self.ending = Some(Ending::Failed(format!("the jail's helper ended unexpectedly ({status})")));
+                    self.ending = Some(Ending::Failed("the jail's helper could not start, or was killed".into()));
                 }
             }
         }

@@ -1,11 +1,19 @@
 //! The built-in lists of secret files and of files that run code later, from `policies/files.toml`.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use super::pattern::{Components, PathPattern};
 use super::profiles::embedded;
+
+static FILE: LazyLock<File> = LazyLock::new(|| embedded(include_str!("../../policies/files.toml")));
+
+/// Reads the lists now, and not at their first use.
+pub fn load_guards() {
+    LazyLock::force(&FILE);
+}
 
 #[derive(Deserialize)]
 struct File {
@@ -59,7 +67,7 @@ pub struct Guards {
 
 impl Guards {
     pub fn new(home: &Path) -> Self {
-        let file: File = embedded(include_str!("../../policies/files.toml"));
+        let file = &*FILE;
         let places = |texts: &[String], match_case: bool| -> Vec<Place> {
             let place = |text: &String| {
                 let (base, glob) = text.strip_prefix("~/").map_or((Path::new("/"), &text[..]), |glob| (home, glob));
@@ -67,14 +75,14 @@ impl Guards {
             };
             texts.iter().filter_map(place).collect()
         };
-        let guard = |entry: Entry| Guard {
+        let guard = |entry: &Entry| Guard {
             places: places(&entry.paths, entry.match_case),
             except: places(&entry.except, entry.match_case),
-            what: entry.what,
+            what: entry.what.clone(),
             secret: entry.secret,
             in_third_party: entry.in_third_party,
         };
-        Self { third_party: places(&file.third_party, true), guards: file.guard.into_iter().map(guard).collect() }
+        Self { third_party: places(&file.third_party, true), guards: file.guard.iter().map(guard).collect() }
     }
 
     /// The guard on `path`. The first `named` components were named by an allowlist, and raise none.

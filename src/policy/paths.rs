@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::guards::Guards;
+pub use super::guards::load_guards;
 use super::pattern::{Components, PathPattern};
 use crate::model::Decision;
 use crate::model::text::quoted;

@@ -126,6 +126,11 @@ impl PathPattern {
 
     /// The number of components in the longest leading part of `path` that matches.
     pub fn covers(&self, path: &Components) -> Option<usize> {
+        // Nearly every path lacks the last name altogether, and this runs for each open in a jail.
+        let names = if self.match_case { &path.exact } else { &path.folded };
+        if self.segments.last().is_some_and(|last| matches!(last, Segment::Literal(name) if !names.contains(name))) {
+            return None;
+        }
         let matched = self.states(path).enumerate().filter(|(_, states)| states >> self.segments.len() & 1 == 1);
         matched.last().map(|(depth, _)| depth)
     }

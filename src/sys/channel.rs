@@ -21,10 +21,10 @@ pub fn send(socket: impl AsFd, bytes: &[u8], attached: &[BorrowedFd<'_>]) -> nix
     sendmsg::<()>(socket.as_fd().as_raw_fd(), &[IoSlice::new(bytes)], control, MsgFlags::MSG_NOSIGNAL, None).map(drop)
 }
 
-/// Returns the next message and its descriptors (two at most). An empty message means that the peer is gone.
+/// Returns the next message and its descriptors (five at most). An empty message means that the peer is gone.
 pub fn receive(socket: impl AsFd) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
     let mut bytes = vec![0; MESSAGE_BYTES];
-    let mut space = nix::cmsg_space!([RawFd; 2]);
+    let mut space = nix::cmsg_space!([RawFd; 5]);
     let mut slices = [IoSliceMut::new(&mut bytes)];
     let message = recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut slices, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
     let mut attached = Vec::new();

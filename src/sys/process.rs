@@ -46,6 +46,22 @@ pub fn copy_descriptor(process: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
     unsafe { owned(libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_raw_fd(), fd, 0)) }
 }
 
+fn require_one_thread() -> io::Result<()> {
+    // The kernel lets only a process with one thread "unshare" its address space, and changes nothing.
+    // SAFETY: takes no pointer.
+    if unsafe { libc::unshare(libc::CLONE_VM) } != 0 && Errno::last() == Errno::EINVAL {
+        return Err(io::Error::other("the jail's helper has more than one thread"));
+    }
+    Ok(())
+}
+
+/// Returns true in the child. Refuses unless this process has one thread.
+pub fn fork() -> io::Result<bool> {
+    require_one_thread()?;
+    // SAFETY: with one thread no lock is held at the fork, so the child may do anything.
+    Ok(unsafe { nix::unistd::fork() }?.is_child())
+}
+
 /// Has the child of `command` run `step` before it executes its program.
 ///
 /// Refuses unless this process has one thread, and the caller must spawn before it starts another.
@@ -53,11 +69,7 @@ pub fn before_exec(
     command: &mut Command,
     step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
 ) -> io::Result<()> {
-    // The kernel lets only a process with one thread "unshare" its address space, and changes nothing.
-    // SAFETY: takes no pointer.
-    if unsafe { libc::unshare(libc::CLONE_VM) } != 0 && Errno::last() == Errno::EINVAL {
-        return Err(io::Error::other("the jail's helper has more than one thread"));
-    }
+    require_one_thread()?;
     // SAFETY: with one thread no lock is held at the fork, so the child may allocate.
     unsafe { command.pre_exec(step) };
     Ok(())

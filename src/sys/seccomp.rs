@@ -1,8 +1,9 @@
 //! Installing a system-call filter, and answering the calls that it hands to a supervisor.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::unistd::Pid;
 
 use super::owned;
@@ -52,6 +53,13 @@ impl Listener {
         unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut got) }?;
         let thread = Pid::from_raw(got.pid as i32);
         Ok(Notification { id: got.id, thread, number: got.data.nr.into(), args: got.data.args })
+    }
+
+    /// Whether every process under the filter has ended.
+    pub fn is_deserted(&self) -> bool {
+        let mut watched = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+        poll(&mut watched, 0_u8).is_ok()
+            && watched[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
     }
 
     /// Fails if the caller has died, and so waits no more.

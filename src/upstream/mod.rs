@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::io::AsyncRead;
-use tokio::process::ChildStdout;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -190,7 +189,7 @@ impl Upstream {
     }
 }
 
-async fn read_frames(output: ChildStdout, connection: Arc<Connection>, noise: Arc<Noise>, limits: Limits) {
+async fn read_frames(output: impl AsyncRead + Unpin, connection: Arc<Connection>, noise: Arc<Noise>, limits: Limits) {
     let mut lines = Lines::new(output, limits.message_bytes());
     while let Some(line) = lines.next().await {
         let Line::Whole(line) = line else {

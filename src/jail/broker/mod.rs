@@ -80,8 +80,8 @@ impl Broker {
         loop {
             match self.listener.next() {
                 Ok(call) => self.answer(call.id, self.handle(&call)),
-                // The caller was interrupted or killed first, or every process has ended.
-                Err(Errno::ENOENT | Errno::EINTR) => std::thread::yield_now(),
+                // The caller was interrupted or killed first.
+                Err(Errno::ENOENT | Errno::EINTR) if !self.listener.is_deserted() => {}
                 Err(_) => return,
             }
         }
