@@ -177,6 +177,12 @@ fn located(text: &str, name: &str, span: Option<std::ops::Range<usize>>, message
     let mut words = message.split('`').skip(1).step_by(2);
     let near = words.next().filter(|_| message.starts_with("unknown")).and_then(|word| nearest(word, words));
     let hint = near.map(|near| format!("\n  did you mean `{near}`?")).unwrap_or_default();
+    // Pasted text often has a no-break space or a curly quote, which looks right.
+    let odd = line
+        .chars()
+        .find(|c| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2018}'..='\u{201d}'));
+    let hint =
+        odd.map_or(hint, |c| format!("\n  the line has U+{:04X} where a plain space or quote belongs", c as u32));
     let message = message.replacen("unknown field", "unknown key", 1).replacen("unknown variant", "unknown value", 1);
     ConfigError(format!("{name}, line {number}: {message}\n  {number} | {line}{hint}"))
 }

@@ -33,7 +33,8 @@ pub fn quoted(text: impl std::fmt::Display) -> String {
 
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(word, candidate), candidate));
+    let scored =
+        candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&word.to_lowercase(), candidate), candidate));
     scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score > 0.7).map(|(_, candidate)| candidate)
 }
 

@@ -94,6 +94,8 @@ impl Planner {
         let bash = bash.ok_or_else(|| Decision::deny("shell", "bash is not on PATH", "install bash"))?;
         let mut draft = self.shell_jail(&planned.plan.commands, script.writes, &bash);
         draft.set("PWD", &cwd);
+        // Without it, bash looks the user up at every start.
+        draft.set("SHELL", &bash);
         let background = background == Some(true);
         draft.is_lasting = background;
         // The kernel takes at most 128 KiB in one argument, so a long command goes in pieces.
@@ -195,7 +197,9 @@ impl Planner {
     fn add_network(&self, draft: &mut Draft) {
         let hosts = &mut draft.network.hosts;
         hosts.clone_from(&self.policy.hosts);
-        hosts.endpoints.extend(self.config.allow_registries.then(|| self.registries().hosts(None)).unwrap_or_default());
+        if self.config.allow_registries {
+            hosts.endpoints.extend(self.registries().hosts(None));
+        }
         draft.listen_ports.clone_from(&self.config.listen_ports);
         draft.allow_sockets(&self.config.sockets);
     }

@@ -122,6 +122,11 @@ impl Planner {
             draft.set(&name, &file);
             draft.read([file]);
         }
+        if let Some(folder) = std::env::var_os("SSL_CERT_DIR").and_then(|folder| Path::new(&folder).canonicalize().ok())
+        {
+            draft.set("SSL_CERT_DIR", &folder);
+            draft.read((!self.places.is_too_wide(&folder)).then_some(folder));
+        }
         let registries = self.registries();
         draft.env.extend(registries.env.clone());
         draft.read(registries.certificates.iter().cloned());

@@ -23,6 +23,7 @@ fn a_mistake_is_an_error_that_shows_the_place_and_the_fix() {
     let cases = [
         ("[security]\nallowed_pahts = []", "line 2: unknown key `allowed_pahts`"),
         ("[security]\nallowed_pahts = []", "2 | allowed_pahts = []\n  did you mean `allowed_paths`?"),
+        ("extends =\u{a0}'strict'", "U+00A0 where a plain space"),
         ("[securty]", "did you mean `security`?"),
         ("[limits]\ntimeout_sec = 1", "did you mean `timeout_secs`?"),
         ("[limits]\nmessage_depth = 0", "must be from 1 to 512"),

@@ -21,6 +21,8 @@ impl Broker {
     ) -> nix::Result<()> {
         let place = self.resolve(caller, at, follow)?;
         let file = place.open(OFlag::O_PATH, Mode::empty())?;
+        // `git init` tries a mode on its new config, to learn whether the file system keeps modes.
+        let is_gits_trial = matches!(change, MetadataChange::Mode(_)) && self.is_fresh_config(&place.path);
         if place.is(SFlag::S_IFCHR) {
             // `/dev/null` is writable, but it is the whole machine's.
             return if matches!(change, MetadataChange::Times(_)) { Ok(()) } else { Err(Errno::EPERM) };
@@ -28,10 +30,7 @@ impl Broker {
             // A folder's mode decides whether what it holds can be used, as a hook for instance.
             self.require(&place.path, Access::WriteFolder)?;
             self.walls.paths.check(&place.path.join("any file"), Access::Write).map_err(|_| Errno::EACCES)?;
-        } else if !place.is_nameless()
-            && !(matches!(change, MetadataChange::Mode(_)) && self.is_fresh_config(&place.path))
-        {
-            // `git init` tries a mode on its new config, to learn whether the file system keeps modes.
+        } else if !place.is_nameless() && !is_gits_trial {
             self.require(&place.path, Access::Write)?;
         }
         let path = by_descriptor(&file);

@@ -44,6 +44,9 @@ const MOST_STOPS: usize = 200;
 /// Calls that may block at once, each on a thread of its own.
 const MOST_WAITING: usize = 256;
 
+/// Work that may block. It is given the call's id.
+type Work = Box<dyn FnOnce(&Broker, u64) -> nix::Result<Answer> + Send>;
+
 enum Answer {
     Done,
     File {
@@ -52,8 +55,7 @@ enum Answer {
     },
     /// The kernel may run the call: only its registers were looked at.
     Resume,
-    /// Work that may block. It is given the call's id.
-    Later(Box<dyn FnOnce(&Broker, u64) -> nix::Result<Answer> + Send>),
+    Later(Work),
 }
 
 pub struct Broker {

@@ -15,8 +15,8 @@ impl Walk<'_> {
         let Some(name) = first.as_literal() else {
             return self.object("a program's name is not literal", WRITE_IT_OUT);
         };
-        let is_builtin = in_shell && self.builtin(name, arguments);
-        if !is_builtin && !(in_shell && self.functions.contains(name)) {
+        let stays_in_shell = in_shell && (self.builtin(name, arguments) || self.functions.contains(name));
+        if !stays_in_shell {
             self.program(first, arguments);
         }
     }

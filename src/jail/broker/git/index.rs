@@ -38,6 +38,19 @@ pub fn is_blob(id: &[u8], bytes: &[u8]) -> bool {
     digest(id.len(), [format!("blob {}\0", bytes.len()).as_bytes(), bytes]) == id
 }
 
+/// Git's own kind of variable-length number.
+fn varint(bytes: &[u8], at: &mut usize) -> Option<usize> {
+    let mut value = 0_usize;
+    loop {
+        let byte = *bytes.get(*at)?;
+        (*at, value) = (*at + 1, value.checked_add((byte & 0x7f).into())?);
+        if byte & 0x80 == 0 {
+            return Some(value);
+        }
+        value = value.checked_add(1)?.checked_mul(128)?;
+    }
+}
+
 impl Index {
     pub fn parse(bytes: Vec<u8>) -> Option<Self> {
         let mut index = Self { bytes, id_bytes: 0 };
@@ -58,16 +71,8 @@ impl Index {
             let flags_at = start + STAT_BYTES + self.id_bytes;
             let flags = *bytes.get(flags_at..)?.first_chunk::<2>()?;
             let mut at = flags_at + if flags[0] & EXTENDED == 0 { 2 } else { 4 };
-            // Version 4 says how much of the last name to drop, in git's own kind of varint.
-            let mut dropped = if version == 4 { 0 } else { name.len() };
-            while version == 4 {
-                let byte = *bytes.get(at)?;
-                (at, dropped) = (at + 1, dropped + usize::from(byte & 0x7f));
-                if byte & 0x80 == 0 {
-                    break;
-                }
-                dropped = (dropped + 1).checked_mul(128).filter(|dropped| *dropped <= name.len())?;
-            }
+            // Version 4 says how much of the last name to drop.
+            let dropped = if version == 4 { varint(bytes, &mut at)? } else { name.len() };
             let end = at + memchr::memchr(0, bytes.get(at..)?)?;
             name.truncate(name.len().checked_sub(dropped)?);
             name.extend_from_slice(&bytes[at..end]);
