@@ -11,8 +11,9 @@ use super::Egress;
 use crate::model::lock;
 use crate::policy::hosts::{Destination, Host, HostRules};
 
-/// Stand-in addresses follow it, in 198.18.0.0/16. That range is never routed, and no packet is sent to it.
-const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// Stand-in addresses follow it. No packet is ever sent to one. They look public, in a block that hosts no public
+/// service, because programs that guard against private addresses would refuse a reserved one.
+const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(22, 22, 0, 1);
 const MOST_NAMES: usize = 10_000;
 
 pub(super) fn is_name_server(to: &Destination) -> bool {

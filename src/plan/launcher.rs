@@ -16,6 +16,9 @@ use crate::sys::paths;
 
 /// How long an installation is used before the registry is asked again.
 const FRESH_FOR: Duration = Duration::from_secs(24 * 3600);
+/// Where uv and bun install, inside the package's folder.
+const DESTINATION_ENV: [(&str, &str); 4] =
+    [("UV_TOOL_DIR", "tools"), ("UV_TOOL_BIN_DIR", "bin"), ("BUN_INSTALL_GLOBAL_DIR", ""), ("BUN_INSTALL_BIN", "bin")];
 const NODE_FLAGS: [&str; 6] = ["-y", "--yes", "-q", "--quiet", "--silent", "--bun"];
 const UV_FLAGS: [&str; 6] = ["-q", "--quiet", "--refresh", "--isolated", "--native-tls", "--no-cache"];
 const UV_VALUED: [&str; 6] = ["--with", "--python", "-p", "--index", "--index-url", "--default-index"];
@@ -174,7 +177,7 @@ impl Planner {
             Kind::Npx => {
                 ("npm", "npm", vec!["install", "--no-audit", "--no-fund", "--install-links", "--prefix", &folder])
             }
-            Kind::Bunx => ("bun", "npm", vec!["add", "--cwd", &folder]),
+            Kind::Bunx => ("bun", "npm", vec!["add", "--global"]),
             Kind::Uvx => ("uv", "python", vec!["tool", "install", "--force", "--upgrade", "--compile-bytecode"]),
         };
         let search_path = server.search_path();
@@ -196,10 +199,7 @@ impl Planner {
             })
             .collect();
         draft.read(specs.iter().filter(|spec| spec.starts_with('/')).map(PathBuf::from));
-        draft.env.extend(
-            [("UV_TOOL_DIR", "tools"), ("UV_TOOL_BIN_DIR", "bin")]
-                .map(|(name, inside)| (name.into(), format!("{folder}/{inside}"))),
-        );
+        draft.env.extend(DESTINATION_ENV.map(|(name, inside)| (name.into(), format!("{folder}/{inside}"))));
         let given =
             package.options.iter().filter_map(|option| crate::policy::hosts::Destination::of(&option.parse().ok()?));
         let endpoints = self

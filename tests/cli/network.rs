@@ -44,7 +44,7 @@ fn only_allowed_names_resolve_and_no_query_leaves() {
     let answer = world.jailed(
         "for name in exact.test a.wild.test data.other.test; do getent ahostsv4 $name | head -1 | cut -d' ' -f1; done",
     );
-    assert_eq!(answer.stdout(), "198.18.0.2\n198.18.0.3\n");
+    assert_eq!(answer.stdout(), "22.22.0.2\n22.22.0.3\n");
     assert_has(answer.ok(), "add \"data.other.test\" to [security] allowed_domains");
     assert_eq!(world.records("connection")[0]["to"], "data.other.test");
 }
