@@ -74,6 +74,11 @@ impl Builder<'_> {
         self.config.grants.extend(grants);
         const COMMANDS: &str = "[security] allowed_shell_commands";
         let mut allowed = self.commands(layer, COMMANDS, &security.allowed_shell_commands)?;
+        // A workdir that nobody chose grants nothing, not even the programs in it.
+        let is_in_unchosen = |rule: &CommandRule| {
+            layer.base.is_none() && rule.text.starts_with("./") && self.config.unchosen_workdir.is_some()
+        };
+        allowed.retain(|rule| !is_in_unchosen(rule));
         // A program that is named by its path brings its installation with it.
         allowed.retain(|rule| {
             rule.path().is_none_or(|path| self.is_ordinary(path) || self.permits_value(layer, COMMANDS, path))

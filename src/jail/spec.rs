@@ -108,6 +108,10 @@ pub enum Stop {
     Checkout {
         path: String,
     },
+    /// A package's file that is hard-linked elsewhere could not be changed in place.
+    SharedFile {
+        path: String,
+    },
     Socket {
         path: String,
     },

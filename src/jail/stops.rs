@@ -83,6 +83,11 @@ impl Stop {
                     quoted(path)
                 );
             }
+            Self::SharedFile { path } => {
+                return format!(
+                    "Refused: {path} is a hard link, probably into a store that other projects share. Fix: replace the file, as `sed -i` and edit_file do."
+                );
+            }
             Self::Socket { path } => {
                 return format!(
                     "Refused: the socket {path} is not allowed. Fix: add {} to {section} allowed_sockets.",

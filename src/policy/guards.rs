@@ -100,6 +100,10 @@ impl Guards {
         })
     }
 
+    pub fn is_third_party(&self, path: &Components) -> bool {
+        self.third_party.iter().any(|place| place.depth(path).is_some())
+    }
+
     /// Whether a folder of installed packages, at one of these depths, lifts `guard`.
     fn exempts(&self, guard: &Guard, path: &Components, depths: std::ops::Range<usize>) -> bool {
         let lies_between =

@@ -121,6 +121,11 @@ impl PathRules {
         self.covering(path).any(|grant| grant.origin == Origin::Private && grant.write)
     }
 
+    /// Whether `path` lies among installed packages, outside the jail's own folders.
+    pub fn is_third_party(&self, path: &Path) -> bool {
+        !self.is_private(path) && self.guards().is_third_party(&Components::of(path))
+    }
+
     /// Whether a grant reaches `path`, be it guarded or not.
     pub fn reaches(&self, path: &Path, writes: bool) -> bool {
         self.covering(path).any(|grant| grant.write || !writes)

@@ -42,6 +42,11 @@ pub fn append(path: &Path, content: &str) -> io::Result<String> {
     let (folder, name) = make_parent(path)?;
     match existing(&folder, name)? {
         None => replace(path, content.as_bytes())?,
+        Some(file) if file.metadata()?.nlink() > 1 => {
+            return Err(io::Error::other(
+                "it has other names (hard links), which may lie outside the grants; replace it instead",
+            ));
+        }
         Some(mut file) => {
             let length = file.metadata()?.len();
             file.write_all(content.as_bytes()).inspect_err(|_| drop(file.set_len(length)))?;

@@ -125,6 +125,9 @@ fn started_at_home_a_named_config_still_means_its_own_folder() {
     let world = World::with(OPEN);
     let mut client = Client::of(world.command(&["--mcp-server"]).current_dir(world.path("../home")));
     assert_eq!(client.call("shell", json!({"command": "cat README.md"})).ok(), "hello\n");
+    world.write("agent.toml", "extends = 'developer'\n[security]\nallowed_paths = ['.']");
+    let mut client = Client::of(world.command(&["--mcp-server"]).current_dir(world.path("../home")));
+    assert_eq!(client.call("shell", json!({"command": "~/private/tool"})).denied_by(), "allowed_shell_commands");
 }
 
 #[test]

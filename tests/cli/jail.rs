@@ -328,3 +328,19 @@ fn fifos_terminals_and_signals_behave_as_they_do_unjailed() {
     assert_eq!((world.jailed(script).ok(), world.unguarded(script).stdout.as_str()), ("data\nok\n", "data\nok\n"));
     assert_eq!(world.shell("sleep 600 & kill -35 $$; :").0["structuredContent"]["exit_code"], 163);
 }
+
+#[test]
+fn a_package_store_cannot_be_changed_through_its_hard_links() {
+    let world = World::with(OPEN);
+    let (store, linked) = (
+        world.write("../outside/store", "original"),
+        world.write("node_modules/p/keep", "").with_file_name("index.js"),
+    );
+    std::fs::hard_link(store, linked).unwrap();
+    world.call("write_file", json!({"path": "node_modules/p/index.js", "content": "x", "append": true})).error();
+    assert_has(world.jailed("echo x >> node_modules/p/index.js").error(), "is a hard link");
+    world.jailed("ln node_modules/p/index.js a && echo x >> a; mv node_modules/p/index.js b && echo x >> b").ok();
+    assert_eq!(world.read("../outside/store"), "original");
+    world.unguarded("ln ../outside/store node_modules/p/index.js; echo x >> node_modules/p/index.js");
+    assert_eq!(world.read("../outside/store"), "originalx\n");
+}

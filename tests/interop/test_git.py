@@ -189,3 +189,17 @@ def test_a_commit_is_signed_through_an_allowed_agent(user: Scratch, agent: Path)
     output_of(user.with_env(SSH_AUTH_SOCK=agent).shell(COMMIT, allowed_sockets=[str(agent)]))
 
     assert user.git("log", "-1", "--format=%s: %G? %GS") == "Say more: G ada@example.com\n"
+
+
+def test_gpg_signs_only_through_an_allowed_agent(user: Scratch, tmp_path_factory: pytest.TempPathFactory) -> None:
+    signer = user.with_env(GNUPGHOME=tmp_path_factory.mktemp("gpg"))
+    signer.git("config", "--global", "commit.gpgsign", "true")
+    try:
+        signer.run(["gpg", "--batch", "--passphrase", "", "--quick-gen-key", ADA, "ed25519", "sign"])
+        socket = signer.run(["gpgconf", "--list-dirs", "agent-socket"]).strip()
+
+        assert "allowed_sockets" in failure_of(signer.shell(COMMIT))
+        output_of(signer.shell(COMMIT, allowed_sockets=[socket]))
+        assert signer.git("log", "-1", "--format=%s: %G?") == "Say more: G\n"
+    finally:
+        signer.run(["gpgconf", "--kill", "gpg-agent"])

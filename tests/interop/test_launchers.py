@@ -1,4 +1,4 @@
-"""`npx` and `uvx` from an empty cache, against the registries that whoever runs the suite is configured for."""
+"""The launchers from an empty cache, against the registries that whoever runs the suite is configured for."""
 
 import json
 import os
@@ -47,8 +47,10 @@ def assert_only_the_installer_had_hosts(user: Scratch) -> None:
     assert installer["seq"] < min(reached) <= max(reached) < server["seq"]
 
 
-def test_npx_installs_and_runs_the_filesystem_server(online: Scratch) -> None:
-    with online.serve("wrap", "--", "npx", "@modelcontextprotocol/server-filesystem", online.workdir) as client:
+@pytest.mark.parametrize("launcher", ["npx", "bunx"])
+def test_a_launcher_installs_and_runs_the_filesystem_server(online: Scratch, launcher: str) -> None:
+    command = [launcher, "@modelcontextprotocol/server-filesystem", online.workdir]
+    with online.with_program(launcher).serve("wrap", "--", *command) as client:
         wait_for_tools(client)
 
         assert client.answer("read_text_file", path=str(online.workdir / "notes.txt")) == NOTES

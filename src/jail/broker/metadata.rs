@@ -45,7 +45,7 @@ impl Broker {
             MetadataChange::Times([read, written]) => {
                 utimensat(AT_FDCWD, &path, &read, &written, UtimensatFlags::FollowSymlink)
             }
-            MetadataChange::Length(length) => truncate(&path, length),
+            MetadataChange::Length(length) => self.require_unshared(&place).and_then(|()| truncate(&path, length)),
             MetadataChange::SetAttribute { name, value, flags } => set_attribute(&path, &name, &value, flags),
             MetadataChange::RemoveAttribute(name) => remove_attribute(&path, &name),
         }

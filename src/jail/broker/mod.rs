@@ -30,6 +30,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
+use nix::sys::stat::SFlag;
 
 use super::helper::report;
 use super::spec::{Event, Stop, Walls};
@@ -38,6 +39,7 @@ use crate::policy::paths::Access;
 use crate::sys::seccomp::{Listener, Notification};
 use caller::Caller;
 use decode::Operation;
+use resolve::Place;
 
 /// Distinct stops reported for one jail.
 const MOST_STOPS: usize = 200;
@@ -134,6 +136,22 @@ impl Broker {
         if reported.len() < MOST_STOPS && reported.insert(stop.clone()) {
             report(&Event::Stopped(stop));
         }
+    }
+
+    /// Whether it is a package's file with other names. pnpm and uv link those to a store that all the user's projects share.
+    fn is_in_shared_store(&self, place: &Place) -> bool {
+        place.is(SFlag::S_IFREG)
+            && place.found.is_some_and(|found| found.st_nlink > 1)
+            && self.walls.paths.is_third_party(&place.path)
+    }
+
+    /// Such a file may be replaced, but not changed in place.
+    fn require_unshared(&self, place: &Place) -> nix::Result<()> {
+        if self.is_in_shared_store(place) {
+            self.report(Stop::SharedFile { path: shown(&place.path) });
+            return Err(Errno::EACCES);
+        }
+        Ok(())
     }
 
     /// Asks the policy, and reports a refusal.

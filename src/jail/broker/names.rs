@@ -72,6 +72,7 @@ impl Broker {
                 let (from, to) = (existing(&from, follow)?, vacant(&to, Access::Write)?);
                 // The new name would be a way to write the file. Programs copy instead when told this.
                 self.walls.paths.check(&from.path, Access::Write).map_err(|_| Errno::EXDEV)?;
+                self.require_same_store(&from, &to)?;
                 let file = from.open(OFlag::O_PATH, Mode::empty())?;
                 if nix::sys::stat::fstat(&file)?.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFREG.bits() {
                     self.require_free(&to)?;
@@ -148,7 +149,16 @@ impl Broker {
             // As between two file systems: `mv` copies file by file, and each file is checked.
             return Err(Errno::EXDEV);
         }
-        Ok(())
+        self.require_same_store(from, to)
+    }
+
+    /// Outside its package, a shared file could be changed in place.
+    fn require_same_store(&self, from: &Place, to: &Place) -> nix::Result<()> {
+        if self.is_in_shared_store(from) && !self.walls.paths.is_third_party(&to.path) {
+            Err(Errno::EXDEV)
+        } else {
+            Ok(())
+        }
     }
 
     fn require_free(&self, place: &Place) -> nix::Result<()> {

@@ -64,6 +64,7 @@ impl Broker {
             let access = Access::of(writes, is_folder);
             match self.walls.paths.check(&place.path, access) {
                 Ok(_) if only_reads && let Some(index) = self.index_for_git(caller, &place)? => return Ok(give(index)),
+                Ok(_) if writes => self.require_unshared(&place)?,
                 Ok(_) => {}
                 Err(why) if access == Access::Read && self.hides(&place, &why) && caller.is_git() => {
                     return self.secret_for_git(&place).map(give);
