@@ -84,6 +84,7 @@ async fn forward(
     head.headers.remove(header::HOST);
     // Our client asks only for what it can decompress, so that the reply can be searched.
     head.headers.remove(header::ACCEPT_ENCODING);
+    let has_body = head.method != hyper::Method::HEAD;
     let scrubber = Scrubber::reveal(secrets, &mut head.headers);
     let reply = client.request(head.method, url).headers(head.headers).body(reqwest::Body::wrap(body)).send().await?;
     let (mut head, body) = Response::from(reply).into_parts();
@@ -93,7 +94,10 @@ async fn forward(
         ));
     }
     drop_hop_headers(&mut head.headers);
-    head.headers.remove(header::CONTENT_LENGTH);
+    // Scrubbing can change a body's length.
+    if has_body {
+        head.headers.remove(header::CONTENT_LENGTH);
+    }
     head.extensions.clear();
     for value in head.headers.values_mut() {
         *value = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes())).map_err(failed)?;

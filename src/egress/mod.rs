@@ -17,8 +17,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde_json::json;
-use tokio::io::copy_bidirectional_with_sizes;
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::watch;
 
 use crate::audit::Recorder;
 use crate::model::Decision;
@@ -48,17 +50,36 @@ pub async fn admit(recorder: &Recorder, to: &Destination, hosts: &HostRules) -> 
     route
 }
 
+/// Copies one direction. How a connection ends is between its two ends.
+async fn pass_on(from: ReadHalf<'_>, mut to: WriteHalf<'_>) {
+    let _ = tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await;
+    let _ = to.shutdown().await;
+}
+
 pub struct Egress {
     network: Network,
     names: Names,
     recorder: Recorder,
+    /// Has a receiver for each connection that may still have bytes to send.
+    sending: watch::Sender<()>,
     /// Told of each connection that was refused or failed, in words for the result.
     complain: Box<dyn Fn(String) + Send + Sync>,
 }
 
 impl Egress {
     pub fn new(network: Network, recorder: Recorder, complain: impl Fn(String) + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { names: Names::new(&network.hosts), network, recorder, complain: Box::new(complain) })
+        Arc::new(Self {
+            names: Names::new(&network.hosts),
+            network,
+            recorder,
+            sending: watch::Sender::new(()),
+            complain: Box::new(complain),
+        })
+    }
+
+    /// Waits until all that the jail has sent has left.
+    pub async fn flushed(&self) {
+        self.sending.closed().await;
     }
 
     /// Serves one `connect` of a jailed program. If `accept` is not called, the program finds the connection refused.
@@ -97,6 +118,7 @@ impl Egress {
     where
         F: Future<Output = std::io::Result<TcpStream>>,
     {
+        let is_sending = self.sending.subscribe();
         let route = admit(&self.recorder, to, &self.network.hosts).await?;
         let secrets: Vec<Secret> = self.network.secrets.iter().filter(|secret| secret.is_for(to)).cloned().collect();
         // Company proxies often tunnel only TLS, and want plain HTTP as requests.
@@ -111,8 +133,14 @@ impl Egress {
         } else {
             (accept().await?, route.dial().await?)
         };
-        // How a connection ends is between its two ends.
-        let _ = copy_bidirectional_with_sizes(&mut inside, &mut outside, BUFFER_BYTES, BUFFER_BYTES).await;
+        let ((from_inside, to_inside), (from_outside, to_outside)) = (inside.split(), outside.split());
+        tokio::join!(
+            async {
+                pass_on(from_inside, to_outside).await;
+                drop(is_sending);
+            },
+            pass_on(from_outside, to_inside)
+        );
         Ok(())
     }
 }

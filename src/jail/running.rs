@@ -23,7 +23,7 @@ use crate::sys::channel;
 /// Open connections of one jail. Each takes two of this process's descriptors.
 const MOST_CONNECTIONS: usize = 256;
 /// How long what a program sent just before it ended may take to leave.
-const LINGER: Duration = Duration::from_millis(200);
+const LINGER: Duration = Duration::from_secs(30);
 
 /// Dropping it ends every process in the jail.
 pub struct Jail {
@@ -89,8 +89,13 @@ impl Jail {
     pub async fn wait(&mut self) -> Ending {
         loop {
             if let Some(ending) = self.ending.clone() {
-                let _ =
-                    tokio::time::timeout(LINGER, async { while self.connections.join_next().await.is_some() {} }).await;
+                if !self.connections.is_empty() && tokio::time::timeout(LINGER, self.egress.flushed()).await.is_err() {
+                    self.stops.add(Stop::Network(format!(
+                        "A connection still had bytes to send {} s after the end, and was cut.",
+                        LINGER.as_secs()
+                    )));
+                }
+                self.connections.shutdown().await;
                 return ending;
             }
             let (bytes, mut attached) = receive(&self.control).await.unwrap_or_default();
@@ -126,6 +131,7 @@ impl Jail {
             () = stop => {}
         }
         self.kill();
+        self.connections.shutdown().await;
         self.wait().await;
         None
     }

@@ -78,7 +78,8 @@ impl Stop {
             Self::Checkout { path } => {
                 return format!(
                     "Git was stopped and its checkout undone, because it would change {path}, which may not be written. \
-                     If that was a step of a rebase, `git rebase --abort` goes back. \
+                     If that was a step of a rebase or cherry-pick, --abort goes back; after --autostash, \
+                     `git stash apply MERGE_AUTOSTASH` restores the edits. \
                      Fix: ask the user to run it, or add {} to {section} allowed_paths.",
                     quoted(path)
                 );

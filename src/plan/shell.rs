@@ -10,7 +10,7 @@ use crate::model::Decision;
 use crate::policy::commands::Located;
 use crate::policy::paths::{Access, Grant};
 use crate::policy::profiles::Reach;
-use crate::policy::shell::{Command, Kind, Objection, Script, SyntaxError};
+use crate::policy::shell::{Command, Kind, Script, SyntaxError};
 use crate::sys::paths;
 use crate::tools::{ShellArguments, Task};
 
@@ -68,13 +68,9 @@ impl Planner {
             ));
         }
         let runs_project_code = self.policy.commands.allow_all_in(&self.config.workdir);
-        let settings =
-            script.search_variables.iter().filter(|_| !runs_project_code).map(|name| Objection::to_setting(name));
-        let objections = script
-            .objections
-            .into_iter()
-            .chain(settings)
-            .map(|objection| Decision::deny("shell_syntax", objection.reason, objection.fix));
+        let objections =
+            script.objections.into_iter().filter(|objection| !(objection.is_moot_for_builds && runs_project_code));
+        let objections = objections.map(|objection| Decision::deny("shell_syntax", objection.reason, objection.fix));
         planned.plan.obstacles.extend(objections);
         for file in &script.files {
             // `rm` and `mv` act on a link itself, wherever it points.

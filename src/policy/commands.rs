@@ -185,6 +185,24 @@ impl CommandRules {
             };
             return Err(Decision::deny("denied_shell_commands", reason, fix));
         }
+        let is_named = |rule: &CommandRule| !rule.words.is_empty() && rule.allows(located);
+        let hidden = self
+            .denied
+            .iter()
+            .find(|rule| command.may_be_alias && !rule.words.is_empty() && rule.allows_program(located));
+        if let Some((rule, word)) = hidden.filter(|_| !self.allowed.iter().any(is_named)).zip(command.arguments.first())
+        {
+            let entry = format!("{} {}", command.program, word.text);
+            let fix = format!(
+                "use the subcommand's own name, or add {} to [security] allowed_shell_commands",
+                quoted(&entry)
+            );
+            return Err(Decision::deny(
+                "denied_shell_commands",
+                format!("`{entry}` could be an alias of the denied command `{}`", rule.text),
+                fix,
+            ));
+        }
         // With no entry at all the shell is off, builtins too.
         let is_free = command.kind == Kind::Harmless && !self.allowed.is_empty();
         if is_free || self.allowed.iter().any(|rule| rule.allows(located)) {

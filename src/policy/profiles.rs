@@ -44,6 +44,7 @@ pub struct Registry {
 #[derive(Deserialize)]
 pub struct Shell {
     pub prints_numbers: Vec<String>,
+    pub prints_one_word: Vec<String>,
     pub builtins: Builtins,
     pub variables: Variables,
 }
@@ -63,6 +64,7 @@ pub struct Variables {
     pub name_a_program: Vec<String>,
     pub harmless: Vec<String>,
     pub numbers: Vec<String>,
+    pub plain: Vec<String>,
     pub set_by_shell: Vec<String>,
 }
 
@@ -125,6 +127,8 @@ pub struct Profile {
     pub leading_options: Vec<String>,
     pub refused_text: Vec<String>,
     pub subcommands: bool,
+    pub own_subcommands: Vec<String>,
+    pub counts_as: Option<String>,
     pub single_dash: bool,
     pub plus_options: bool,
     pub flags: Vec<String>,
@@ -201,7 +205,7 @@ impl Profile {
     pub fn can_start_programs(&self) -> bool {
         self.stops_at_operand()
             || self.settings.is_some()
-            || [&self.dangerous, &self.runs, &self.runs_script].iter().any(|list| !list.is_empty())
+            || [&self.dangerous, &self.runs, &self.runs_script, &self.exec_options].iter().any(|list| !list.is_empty())
     }
 }
 

@@ -155,3 +155,20 @@ fn a_secret_reaches_only_the_authentication_headers_of_its_hosts() {
         assert!(!text.contains("the-real-value") && !text.contains("bWU6dGhlLXJlYWwtdmFsdWU"));
     }
 }
+
+#[test]
+fn what_a_program_sent_before_it_exited_still_arrives() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let reader = std::thread::spawn(move || {
+        let (mut stream, mut total) = (listener.accept().unwrap().0, 0);
+        while let Ok(read @ 1..) = stream.read(&mut [0; 65536]) {
+            total += read;
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        total
+    });
+    let world = World::with(&format!("{OPEN}allowed_domains = ['{address}']"));
+    world.jailed(&format!("head -c 12000000 /dev/zero > /dev/tcp/127.0.0.1/{}", address.port())).ok();
+    assert_eq!(reader.join().unwrap(), 12_000_000);
+}

@@ -92,3 +92,31 @@ def test_a_switch_that_would_alter_a_guarded_file_fails_whole(user: Scratch, nam
     explanation = failure_of(result).replace(result["structuredContent"]["stderr"].strip(), "")
     assert name in explanation
     assert "allowed_paths" in explanation
+
+
+@pytest.mark.parametrize("command", ["git stash && git stash pop", "git commit -m Change .", "git reset --hard"])
+def test_the_users_edit_of_a_secret_file_neither_stops_git_nor_is_lost(user: Scratch, command: str) -> None:
+    user.write(SECRET, "DATABASE=my-own\n")
+
+    output_of(user.shell(f"echo more >>notes.txt && {command}"))
+
+    assert (user.workdir / SECRET).read_text() == "DATABASE=my-own\n"
+    assert user.git("show", f"HEAD:{SECRET}") == TRACKED[SECRET]
+    assert f" M {SECRET}\n" in user.git("status", "--porcelain")
+
+
+def test_a_patch_that_touches_a_protected_file_fails_whole(user: Scratch) -> None:
+    user.write("z.txt", "".join(f"{number}\n" for number in range(20)))
+    user.write(".a.txt", "before\n")
+    commit_all(user, "Add files")
+    for name in [".a.txt", PROTECTED, "z.txt"]:
+        user.write(name, "first\n" + (user.workdir / name).read_text())
+    user.write("change.patch", user.git("diff"))
+    user.git("restore", ".")
+    user.write("z.txt", (user.workdir / "z.txt").read_text() + "not committed\n")
+    before = state_of(user)
+
+    assert PROTECTED in failure_of(user.shell("git apply change.patch"))
+
+    assert state_of(user) == before
+    user.git("apply", "change.patch")

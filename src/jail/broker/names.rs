@@ -103,7 +103,7 @@ impl Broker {
         if is_folder {
             unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::RemoveDir)?;
             self.note_step(caller, Step::RemovedFolder(place.path.clone()));
-        } else if !self.set_aside(caller, &place.path) {
+        } else if !self.set_aside(caller, place) {
             unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::NoRemoveDir)?;
             self.close_journal(caller, &place.path);
         }

@@ -9,6 +9,8 @@ pub struct Argument {
     pub form: Form,
     /// Starts with an unquoted `~`.
     pub from_home: bool,
+    /// Not literal, and it could start with a dash.
+    pub may_be_option: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,40 +22,44 @@ pub enum Form {
     Anything,
 }
 
+/// What is known of an expansion's value.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Value {
+    /// One word that is no option.
+    Plain,
+    Unknown,
+    /// The script itself gives it a value that looks like an option.
+    Option,
+}
+
 impl Argument {
     pub fn literal(text: impl Into<String>) -> Self {
-        Self { text: text.into(), form: Form::Literal, from_home: false }
+        Self { text: text.into(), form: Form::Literal, from_home: false, may_be_option: false }
     }
 
     pub fn unknown() -> Self {
-        Self { form: Form::Unknown, ..Self::literal("") }
+        Self { form: Form::Unknown, may_be_option: true, ..Self::literal("") }
     }
 
-    /// `holds_option` tells whether a variable was given a value that looks like an option.
-    pub(super) fn from_word(word: &Word, holds_option: impl Fn(&str) -> bool) -> Self {
+    /// `expands_to` tells what is known of an expansion's value.
+    pub(super) fn from_word(word: &Word, mut expands_to: impl FnMut(&Part) -> Value) -> Self {
         let outline = unquoted_outline(word);
         let mut known = Self::literal("");
         for part in &word.0 {
-            let form = match part {
-                Part::Text { text, .. } if known.form == Form::Literal => {
-                    known.text.push_str(text);
+            let (value, splits) = match part {
+                Part::Text { text, .. } => {
+                    known.text.push_str(if known.form == Form::Literal { text } else { "" });
                     continue;
                 }
-                Part::Text { .. } => continue,
-                Part::Parameter { parameter, quoted } => {
-                    let default_is_option = parameter.operand.iter().any(looks_like_option);
-                    if *quoted && !holds_option(&parameter.name) && !default_is_option {
-                        Form::Unknown
-                    } else {
-                        Form::Anything
-                    }
-                }
-                Part::Output { quoted: false, .. } | Part::Binary => Form::Anything,
-                Part::Output { .. } | Part::Process(_) | Part::Arithmetic(_) | Part::Unknowable(_) => Form::Unknown,
+                Part::Parameter { parameter, quoted } => (expands_to(part), !quoted || parameter.name == "@"),
+                Part::Output { quoted, .. } => (expands_to(part), !quoted),
+                Part::Process(_) | Part::Arithmetic(_) => (Value::Plain, false),
+                Part::Binary | Part::Unknowable(_) => (Value::Option, false),
             };
-            if known.form != Form::Anything {
-                known.form = form;
-            }
+            known.may_be_option |= value != Value::Plain && known.text.is_empty();
+            let is_anything =
+                known.form == Form::Anything || value == Value::Option || (value == Value::Unknown && splits);
+            known.form = if is_anything { Form::Anything } else { Form::Unknown };
         }
         let class = outline.find('[').filter(|open| outline[*open..].contains(']'));
         let brace = brace_expansion(&outline);
@@ -79,7 +85,7 @@ impl Argument {
 
     /// The same word without its first `bytes`.
     pub(super) fn after(&self, bytes: usize) -> Self {
-        Self { text: self.text[bytes..].into(), form: self.form, from_home: false }
+        Self { text: self.text[bytes..].into(), from_home: false, ..*self }
     }
 }
 

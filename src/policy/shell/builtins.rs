@@ -28,7 +28,7 @@ impl Walk<'_> {
         match name {
             "cd" | "pushd" | "popd" => {
                 let target = arguments.iter().find(|argument| !argument.text.starts_with(['-', '+']));
-                self.folder = target.and_then(|target| self.path(target));
+                self.enter(target);
             }
             "command" if arguments.first().is_some_and(|first| first.is("-v") || first.is("-V")) => {}
             "command" | "builtin" | "exec" => {
@@ -62,6 +62,7 @@ impl Walk<'_> {
                 }
             }
             "printf" | "test" | "[" | "wait" => self.may_name_variable(name, arguments),
+            "jobs" if arguments.iter().all(|argument| argument.is("-p") || argument.is("-l")) => {}
             "set" | "shopt" => self.shell_options(name, arguments),
             "declare" | "typeset" | "local" | "export" | "readonly" => {
                 self.object(format!("`{name}` is quoted or wrapped"), WRITE_IT_OUT);
@@ -73,7 +74,14 @@ impl Walk<'_> {
             _ => return false,
         }
         let (program, arguments) = (if name == "." { "source" } else { name }.into(), arguments.into());
-        self.script.commands.push(Command { program, kind, arguments, folder: None, profiles: Vec::new() });
+        self.script.commands.push(Command {
+            program,
+            kind,
+            may_be_alias: false,
+            arguments,
+            folder: None,
+            profiles: Vec::new(),
+        });
         true
     }
 
@@ -153,7 +161,8 @@ impl Walk<'_> {
                 Some(assignment.name)
             } else {
                 self.expand(word);
-                let name = self.variable_name(&self.argument(word), builtin);
+                let argument = self.argument(word);
+                let name = self.variable_name(&argument, builtin);
                 if name.as_deref() == Some("PATH") && builtin != "export" {
                     self.set_variable("PATH", &Argument::unknown());
                 }

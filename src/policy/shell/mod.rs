@@ -28,8 +28,6 @@ pub struct Script {
     pub objections: Vec<Objection>,
     /// Whether a redirection or an option writes a file.
     pub writes: bool,
-    /// Variables that it sets which say where code is looked for, such as `PATH`.
-    pub search_variables: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +35,8 @@ pub struct Command {
     /// As written.
     pub program: String,
     pub kind: Kind,
+    /// Its subcommand is not one of the program's own, so it may stand for any of them.
+    pub may_be_alias: bool,
     /// What rules are matched against: the arguments, less the options before a subcommand.
     pub arguments: Vec<Argument>,
     /// Where it runs, if that is known.
@@ -67,15 +67,8 @@ pub struct FileUse {
 pub struct Objection {
     pub reason: String,
     pub fix: &'static str,
-}
-
-impl Objection {
-    pub fn to_setting(variable: &str) -> Self {
-        Self {
-            reason: format!("setting `{variable}` changes which code runs"),
-            fix: "run the command without setting it",
-        }
-    }
+    /// It does not apply where the policy lets any program in the workdir run.
+    pub is_moot_for_builds: bool,
 }
 
 impl Command {

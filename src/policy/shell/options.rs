@@ -29,7 +29,9 @@ pub(super) fn sort<'a>(profile: &Profile, arguments: &'a [Argument]) -> Sorted<'
             break;
         }
         rest = after;
-        sorted.uncertain |= !options_ended && argument.form == Form::Anything;
+        // Where an option takes shell code, even one unknown word is too much.
+        let may_run_code = argument.may_be_option && !profile.runs_script.is_empty();
+        sorted.uncertain |= !options_ended && (argument.form == Form::Anything || may_run_code);
         if !is_option {
             sorted.operands.push(argument);
             options_ended |= profile.wraps;
@@ -62,7 +64,8 @@ fn option(profile: &Profile, word: &Argument, sorted: &mut Sorted<'_>) -> Option
     for (index, letter) in text.char_indices().skip(1) {
         let name = format!("-{letter}");
         let attached = word.after(index + letter.len_utf8());
-        if !profile.takes_value(&name) {
+        let takes_attached = profile.placeholder_options.contains(&name) && !attached.is("");
+        if !profile.takes_value(&name) && !takes_attached {
             sorted.options.push(Given { name, value: None });
         } else if attached.is("") {
             return Some(name);

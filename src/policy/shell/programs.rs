@@ -22,6 +22,7 @@ impl Walk<'_> {
         self.script.commands.push(Command {
             program,
             kind: Kind::Program,
+            may_be_alias: false,
             arguments: arguments.into(),
             folder,
             profiles: Vec::new(),
@@ -30,12 +31,19 @@ impl Walk<'_> {
             let mut arguments = arguments;
             while let Some(profile) = program_profile(&name) {
                 let rest = walk.apply(profile, &name, arguments);
+                if let Some(other) = &profile.counts_as {
+                    let same =
+                        Command { arguments: vec![Argument::literal(other)], ..walk.script.commands[index].clone() };
+                    walk.script.commands.push(same);
+                }
                 let command = &mut walk.script.commands[index];
                 command.profiles.push(profile);
                 let Some((subcommand, after)) = rest.split_first().filter(|_| profile.subcommands) else { break };
                 if command.profiles.len() == 1 {
                     command.arguments = rest.into();
                 }
+                command.may_be_alias |=
+                    !profile.own_subcommands.is_empty() && !profile.own_subcommands.contains(&subcommand.text);
                 if subcommand.form != Form::Literal {
                     walk.object(format!("the subcommand of `{name}` is not literal"), WRITE_IT_OUT);
                 }
@@ -56,7 +64,7 @@ impl Walk<'_> {
         }
         let sorted = options::sort(profile, arguments);
         if sorted.uncertain && profile.can_start_programs() {
-            self.uncertain(name);
+            self.uncertain(profile, name);
         }
         sorted.options.iter().for_each(|given| self.option(profile, name, given));
         let given = |names: &[String]| sorted.options.iter().any(|given| names.contains(&given.name));
@@ -74,11 +82,10 @@ impl Walk<'_> {
         for (index, path) in paths.iter().enumerate() {
             let is_target = index > 0 && index + 1 == paths.len() && !given(&profile.writes);
             match operands {
-                Operands::Other => {}
+                Operands::Other | Operands::Script => {}
                 Operands::Read => self.file(path, false, false),
                 Operands::Write => self.file(path, true, false),
                 Operands::Copy => self.file(path, is_target, false),
-                Operands::Script => self.inner_script(path, name),
             }
         }
         if let Some(store) = &profile.stores {
@@ -90,17 +97,20 @@ impl Walk<'_> {
         if let Some(script) = paths.first().filter(|_| given(&profile.script_options)) {
             self.inner_script(script, name);
         }
-        if profile.wraps {
+        if matches!(operands, Operands::Script) {
+            let words: Option<Vec<&str>> = sorted.rest.iter().map(Argument::as_literal).collect();
+            self.inner_script(&words.map_or_else(Argument::unknown, |words| Argument::literal(words.join(" "))), name);
+        } else if profile.wraps {
             self.wrapped(profile, &sorted);
         }
         sorted.rest
     }
 
-    fn uncertain(&mut self, name: &str) {
-        self.object(
-            format!("an argument of `{name}` could become an option that starts another program"),
-            "write options out, and put other expansions in double quotes",
-        );
+    fn uncertain(&mut self, profile: &Profile, name: &str) {
+        let reason = format!("an argument of `{name}` could become an option that starts another program");
+        let fix = "write options and revisions out, and put other expansions in double quotes or after `--`";
+        // Before a subcommand or a wrapped program, it could also become that word.
+        if profile.stops_at_operand() { self.object(reason, fix) } else { self.object_unless_building(reason, fix) }
     }
 
     fn option(&mut self, profile: &Profile, program: &str, Given { name, value }: &Given) {
@@ -120,7 +130,7 @@ impl Walk<'_> {
         } else if profile.reads.contains(name) || profile.writes.contains(name) {
             self.file(value, profile.writes.contains(name), false);
         } else if profile.enters.contains(name) {
-            self.folder = self.path(value);
+            self.enter(Some(value));
         } else if let Some(settings) = profile.settings.as_ref().filter(|settings| settings.options.contains(name)) {
             let (key, _) = value.text.split_once('=').unwrap_or((value.as_literal().unwrap_or_default(), ""));
             let listed = |patterns: &[String]| patterns.iter().any(|pattern| wildcard(pattern, &key.to_lowercase()));
@@ -164,22 +174,34 @@ impl Walk<'_> {
             Some(_) => fill_in(&mut words, "{}"),
             None => {}
         }
-        if profile.appends {
-            words.push(Argument::unknown());
+        if profile.appends && !sorted.options.iter().any(|given| profile.placeholder_options.contains(&given.name)) {
+            let is_expression = words
+                .first()
+                .and_then(|first| program_profile(first.text.rsplit('/').next()?))
+                .is_some_and(|wrapped| !wrapped.exec_options.is_empty());
+            words.push(Argument {
+                form: if is_expression { Form::Anything } else { Form::Unknown },
+                ..Argument::unknown()
+            });
         }
         self.invoke(&words, false);
     }
 
     /// `find`: paths, then an expression in which some words start a command that ends at `;` or `{} +`.
     fn expression(&mut self, profile: &Profile, name: &str, arguments: &[Argument]) {
-        let starts = arguments.iter().take_while(|word| !word.text.starts_with(['-', '(', '!']));
-        starts.for_each(|path| self.file(path, false, false));
-        // Such a word could also end a command early, and start another.
-        if arguments
-            .iter()
-            .any(|word| word.form == Form::Anything || (word.form == Form::Unknown && word.text.starts_with('-')))
+        let after_flags = arguments.iter().skip_while(|word| profile.flags.contains(&word.text));
+        after_flags
+            .take_while(|word| !word.text.starts_with(['-', '(', '!']))
+            .for_each(|path| self.file(path, false, false));
+        // Such a word could also end a command early, and start another. A lone `;` shows that one is meant to.
+        let runs_nothing = !arguments.iter().any(|word| profile.exec_options.contains(&word.text));
+        let has_stray_end = runs_nothing && arguments.iter().any(|word| word.is("{}") || word.is(";"));
+        if has_stray_end
+            || arguments
+                .iter()
+                .any(|word| word.form == Form::Anything || (word.form == Form::Unknown && word.text.starts_with('-')))
         {
-            self.uncertain(name);
+            self.uncertain(profile, name);
         }
         let mut rest = arguments;
         while let Some(word) = rest.split_off_first() {
@@ -209,6 +231,7 @@ fn fill_in(words: &mut [Argument], mark: &str) {
     for word in words {
         if let Some(at) = word.text.find(mark) {
             word.text.truncate(at);
+            word.may_be_option |= at == 0;
             word.form = if word.form == Form::Literal { Form::Unknown } else { word.form };
         }
     }

@@ -5,13 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Objection;
-use super::argument::{Argument, looks_like_option};
+use super::argument::{Argument, Form, Value, looks_like_option};
 use super::syntax::{Assignment, Node, Part, Word, is_name, is_name_char};
 use super::walk::{WRITE_IT_OUT, Walk};
 use crate::policy::pattern::wildcard;
 use crate::policy::profiles::SHELL;
 
+const WITHOUT_SETTING: &str = "run the command without setting it";
 const NUMBERS_ONLY: &str = "compare with `[ ... ]`, or compute with `expr`";
 
 #[derive(Default)]
@@ -22,15 +22,13 @@ pub(super) struct Variables {
     copied_to: HashMap<String, Vec<String>>,
     evaluated: Vec<String>,
     options: HashSet<String>,
+    /// For each variable that is assigned, whether its every value so far is one word that is no option.
+    plain: HashMap<String, bool>,
+    /// Those that were taken to be plain, which a later assignment in a loop or a function could undo.
+    taken_as_plain: Vec<String>,
     pub arrays: HashSet<String>,
     /// Given a value by `declare`, which evaluates `(...)` in it if the variable is an array.
     pub declared: Vec<String>,
-}
-
-impl Variables {
-    pub fn holds_option(&self, name: &str) -> bool {
-        self.options.contains(name)
-    }
 }
 
 impl Walk<'_> {
@@ -54,10 +52,18 @@ impl Walk<'_> {
                     "list its values in order",
                 );
             }
-            self.check_meaning(name, &self.argument(value));
-            if looks_like_option(value) {
-                self.variables.options.insert(name.clone());
-            }
+            let argument = self.argument(value);
+            self.check_meaning(name, &argument);
+            let is_option =
+                looks_like_option(value) || value.0.iter().any(|part| self.expands_to(part) == Value::Option);
+            self.variables.options.extend(is_option.then(|| name.clone()));
+            let has_space = value
+                .0
+                .iter()
+                .any(|part| matches!(part, Part::Text { text, .. } if text.contains(char::is_whitespace)));
+            let parts_are_plain = value.0.iter().all(|part| self.expands_to(part) == Value::Plain);
+            *self.variables.plain.entry(name.clone()).or_insert(true) &=
+                parts_are_plain && !is_option && !has_space && argument.form != Form::Anything;
             let mut sources = Vec::new();
             if !self.is_number(value, &mut sources) {
                 self.variables.textual.insert(name.clone());
@@ -72,17 +78,50 @@ impl Walk<'_> {
     pub(super) fn set_variable(&mut self, name: &str, value: &Argument) {
         self.check_meaning(name, value);
         self.variables.textual.insert(name.into());
+        self.variables.plain.insert(name.into(), false);
+    }
+
+    pub(super) fn expands_to(&mut self, part: &Part) -> Value {
+        match part {
+            Part::Parameter { parameter, .. } if parameter.length => Value::Plain,
+            Part::Parameter { parameter, .. } => {
+                let (name, variables) = (&parameter.name, &mut self.variables);
+                let is_given = || SHELL.variables.plain.contains(name);
+                if variables.options.contains(name) || parameter.operand.iter().any(looks_like_option) {
+                    Value::Option
+                } else if variables.plain.get(name).copied().unwrap_or_else(is_given)
+                    && parameter.operand.is_none()
+                    && parameter.arithmetic.is_empty()
+                {
+                    variables.taken_as_plain.push(name.clone());
+                    Value::Plain
+                } else {
+                    Value::Unknown
+                }
+            }
+            Part::Output { script, .. } => {
+                let prints = |patterns| matches!(&script[..], [only] if self.prints(only, patterns));
+                if prints(&SHELL.prints_numbers) || prints(&SHELL.prints_one_word) {
+                    Value::Plain
+                } else {
+                    Value::Unknown
+                }
+            }
+            Part::Text { .. } | Part::Arithmetic(_) | Part::Process(_) => Value::Plain,
+            Part::Binary | Part::Unknowable(_) => Value::Unknown,
+        }
     }
 
     fn check_meaning(&mut self, name: &str, value: &Argument) {
         let listed = |patterns: &[String]| patterns.iter().any(|pattern| wildcard(pattern, name));
+        let changes_code = || format!("setting `{name}` changes which code runs");
         if listed(&SHELL.variables.harmless) {
         } else if listed(&SHELL.variables.name_a_program) {
             self.named_program(value, name);
         } else if listed(&SHELL.variables.project_may_set) {
-            self.script.search_variables.push(name.into());
+            self.object_unless_building(changes_code(), WITHOUT_SETTING);
         } else if listed(&SHELL.variables.refused) {
-            self.script.objections.push(Objection::to_setting(name));
+            self.object(changes_code(), WITHOUT_SETTING);
         }
     }
 
@@ -105,23 +144,29 @@ impl Walk<'_> {
                 sources.push(parameter.name.clone());
                 parameter.operand.iter().all(|operand| self.is_number(operand, sources))
             }
-            Part::Output { script, .. } => matches!(&script[..], [only] if self.prints_number(only)),
+            Part::Output { script, .. } => matches!(&script[..], [only] if self.prints(only, &SHELL.prints_numbers)),
             Part::Process(_) | Part::Binary | Part::Unknowable(_) => false,
         })
     }
 
-    fn prints_number(&self, node: &Node) -> bool {
+    /// Whether what `node` prints comes from a command that matches one of `patterns`.
+    fn prints(&self, node: &Node, patterns: &[String]) -> bool {
         match node {
             // A pipeline is a subshell of subshells, and prints what its last stage prints.
             Node::Subshell(stages)
                 if stages.len() == 1 || stages.iter().all(|stage| matches!(stage, Node::Subshell(_))) =>
             {
-                stages.last().is_some_and(|last| self.prints_number(last))
+                stages.last().is_some_and(|last| self.prints(last, patterns))
             }
             Node::Simple(simple) => {
                 let words: Vec<String> = simple.words.iter().map(|word| word.text().unwrap_or("$".into())).collect();
                 let is_program = words.first().is_some_and(|name| !self.functions.contains(name));
-                is_program && SHELL.prints_numbers.iter().any(|pattern| wildcard(pattern, &words.join(" ")))
+                // An option that the pattern does not spell out could change what is printed.
+                let fits = |pattern: &String| {
+                    wildcard(pattern, &words.join(" "))
+                        && words.iter().all(|word| !word.starts_with('-') || pattern.split(' ').any(|own| own == word))
+                };
+                is_program && patterns.iter().any(fits)
             }
             _ => false,
         }
@@ -158,7 +203,8 @@ impl Walk<'_> {
 
     /// The checks that need every assignment, since a loop or a function can run them in any order.
     pub(super) fn check_variables(&mut self) {
-        let Variables { mut textual, copied_to, evaluated, arrays, declared, .. } = std::mem::take(&mut self.variables);
+        let Variables { mut textual, copied_to, evaluated, arrays, declared, plain, taken_as_plain, .. } =
+            std::mem::take(&mut self.variables);
         let set_by_shell = |name: &str| {
             let listed = SHELL.variables.set_by_shell.iter().any(|pattern| wildcard(pattern, name));
             listed || !(is_name(name) || ["?", "#", "$", "!"].contains(&name))
@@ -171,6 +217,23 @@ impl Walk<'_> {
         }
         if let Some(name) = evaluated.iter().find(|name| textual.contains(*name)) {
             self.object(format!("`{name}` may hold text, and arithmetic on text can run commands"), NUMBERS_ONLY);
+        }
+        let can_start_programs = self
+            .script
+            .commands
+            .iter()
+            .flat_map(|command| &command.profiles)
+            .any(|profile| profile.can_start_programs());
+        let splits_oddly = textual.contains("IFS");
+        if let Some(name) = taken_as_plain
+            .iter()
+            .find(|name| splits_oddly || plain.get(*name) == Some(&false))
+            .filter(|_| can_start_programs)
+        {
+            self.object_unless_building(
+                format!("`{name}` could become an option that starts another program"),
+                "give each value a variable of its own",
+            );
         }
         if let Some(name) = declared.iter().find(|name| arrays.contains(*name)) {
             self.object(

@@ -7,6 +7,7 @@ use super::argument::{Argument, brace_expansion, unquoted_outline};
 use super::syntax::{Node, Part, Redirect, Redirection, Simple, Word};
 use super::variables::Variables;
 use super::{FileUse, Objection, Script, grammar};
+use crate::sys::paths::tidy;
 
 /// Streams that bash or the jail always provides.
 const STREAMS: [&str; 5] = ["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"];
@@ -38,7 +39,12 @@ impl<'a> Walk<'a> {
     }
 
     pub fn object(&mut self, reason: impl Into<String>, fix: &'static str) {
-        self.script.objections.push(Objection { reason: reason.into(), fix });
+        self.script.objections.push(Objection { reason: reason.into(), fix, is_moot_for_builds: false });
+    }
+
+    /// Objects to what could only run the project's own code by another route.
+    pub fn object_unless_building(&mut self, reason: String, fix: &'static str) {
+        self.script.objections.push(Objection { reason, fix, is_moot_for_builds: true });
     }
 
     pub fn top_level(&mut self, nodes: &[Node]) {
@@ -119,8 +125,8 @@ impl<'a> Walk<'a> {
         self.folder = after;
     }
 
-    pub fn argument(&self, word: &Word) -> Argument {
-        Argument::from_word(word, |name| self.variables.holds_option(name))
+    pub fn argument(&mut self, word: &Word) -> Argument {
+        Argument::from_word(word, |part| self.expands_to(part))
     }
 
     /// Finds the commands that expanding `word` would run.
@@ -163,7 +169,8 @@ impl<'a> Walk<'a> {
             }
             self.expand(word);
             if before.and_then(Word::bare) == Some("-v") {
-                self.variable_name(&self.argument(word), "[[ -v");
+                let name = self.argument(word);
+                self.variable_name(&name, "[[ -v");
             }
         }
     }
@@ -193,10 +200,18 @@ impl<'a> Walk<'a> {
         (path.as_os_str().len() <= PATH_BYTES).then_some(path)
     }
 
+    /// Follows a change of folder.
+    pub fn enter(&mut self, target: Option<&Argument>) {
+        target.iter().for_each(|target| self.file(target, false, false));
+        self.folder = target.and_then(|target| self.path(target));
+    }
+
     /// Notes a file that the command names. One that is not literal is left to the jail.
     pub fn file(&mut self, argument: &Argument, writes: bool, certain: bool) {
         let path = self.path(argument);
-        if path.as_ref().is_some_and(|path| STREAMS.iter().any(|stream| path.starts_with(stream))) || argument.is("-") {
+        if path.as_ref().is_some_and(|path| STREAMS.iter().any(|stream| tidy(path).starts_with(stream)))
+            || argument.is("-")
+        {
             return;
         }
         self.script.writes |= writes;

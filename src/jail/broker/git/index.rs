@@ -1,23 +1,36 @@
-//! Just enough of git's index format (versions 2 to 4) to set the "assume unchanged" bit of some entries in place.
+//! Just enough of git's index format (versions 2 to 4) to change the "skip worktree" bit of some entries.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 const HEADER_BYTES: usize = 12;
 const STAT_BYTES: usize = 40;
-/// In the first byte of an entry's flags.
-const UNCHANGED: u8 = 0x80;
+/// In the first byte of an entry's flags: two more bytes of flags follow.
 const EXTENDED: u8 = 0x40;
+/// In the first of those.
+const SKIPPED: u8 = 0x40;
+/// Extensions that hold offsets into the file. Git does without them.
+const OFFSET_TABLES: [&[u8]; 2] = [b"EOIE", b"IEOT"];
 
-pub struct Entry {
-    pub name: PathBuf,
-    pub id: Vec<u8>,
-    pub is_unchanged: bool,
-    flags_at: usize,
+pub struct Entry<'a> {
+    pub name: &'a Path,
+    pub id: &'a [u8],
+    /// The stat data and the id.
+    head: &'a [u8],
+    flags: [u8; 2],
+    more_flags: [u8; 2],
+    /// The name as it is stored, with its NUL and without padding.
+    stored_name: &'a [u8],
+}
+
+impl Entry<'_> {
+    pub fn is_skipped(&self) -> bool {
+        self.more_flags[0] & SKIPPED != 0
+    }
 }
 
 pub struct Index {
@@ -56,21 +69,23 @@ impl Index {
         let mut index = Self { bytes, id_bytes: 0 };
         [20, 32].into_iter().find(|id_bytes| {
             index.id_bytes = *id_bytes;
-            index.walk(|_, _| {}).is_some()
+            index.walk(|_| {}).is_some()
         })?;
         Some(index)
     }
 
-    /// Gives each entry's name and the place of its flags. `None` if the bytes are no index.
-    fn walk(&self, mut visit: impl FnMut(&[u8], usize)) -> Option<()> {
+    /// Visits each entry, and returns the extensions that follow them. `None` if the bytes are no index.
+    pub fn walk(&self, mut visit: impl FnMut(&Entry<'_>)) -> Option<&[u8]> {
         let bytes = &self.bytes[..self.bytes.len().checked_sub(self.id_bytes)?];
         let number = |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
         let version = number(4).filter(|version| bytes.starts_with(b"DIRC") && (2..=4).contains(version))?;
         let (mut start, mut name) = (HEADER_BYTES, Vec::new());
         for _ in 0..number(8)? {
-            let flags_at = start + STAT_BYTES + self.id_bytes;
-            let flags = *bytes.get(flags_at..)?.first_chunk::<2>()?;
-            let mut at = flags_at + if flags[0] & EXTENDED == 0 { 2 } else { 4 };
+            let (head, rest) = bytes.get(start..)?.split_at_checked(STAT_BYTES + self.id_bytes)?;
+            let flags = *rest.first_chunk::<2>()?;
+            let more_flags = if flags[0] & EXTENDED == 0 { None } else { Some(*rest[2..].first_chunk::<2>()?) };
+            let name_at = start + head.len() + if more_flags.is_some() { 4 } else { 2 };
+            let mut at = name_at;
             // Version 4 says how much of the last name to drop.
             let dropped = if version == 4 { varint(bytes, &mut at)? } else { name.len() };
             let end = at + memchr::memchr(0, bytes.get(at..)?)?;
@@ -81,38 +96,42 @@ impl Index {
             {
                 return None;
             }
-            visit(&name, flags_at);
+            let (name, more_flags) = (Path::new(OsStr::from_bytes(&name)), more_flags.unwrap_or_default());
+            visit(&Entry {
+                name,
+                id: &head[STAT_BYTES..],
+                head,
+                flags,
+                more_flags,
+                stored_name: &bytes[name_at..=end],
+            });
             start = if version == 4 { end + 1 } else { start + (end + 1 - start).next_multiple_of(8) };
         }
-        Some(())
+        bytes.get(start..)
     }
 
-    pub fn entries(&self, wanted: impl Fn(&Path) -> bool) -> Vec<Entry> {
-        let mut entries = Vec::new();
-        self.walk(|name, flags_at| {
-            let name = Path::new(OsStr::from_bytes(name));
-            if wanted(name) {
-                let id = self.bytes[flags_at - self.id_bytes..flags_at].into();
-                entries.push(Entry {
-                    name: name.into(),
-                    id,
-                    is_unchanged: self.bytes[flags_at] & UNCHANGED != 0,
-                    flags_at,
-                });
-            }
-        });
-        entries
-    }
-
-    pub fn set_unchanged(&mut self, entry: &Entry, on: bool) {
-        self.bytes[entry.flags_at] = self.bytes[entry.flags_at] & !UNCHANGED | if on { UNCHANGED } else { 0 };
-    }
-
-    /// The bytes, with their checksum made right.
-    pub fn finish(mut self) -> Vec<u8> {
-        self.bytes.truncate(self.bytes.len() - self.id_bytes);
-        let checksum = digest(self.id_bytes, [&self.bytes, &[]]);
-        self.bytes.extend(checksum);
-        self.bytes
+    /// The index again, with the entries that `skips` chooses marked and all others not.
+    pub fn rewritten(&self, skips: impl Fn(&Entry<'_>) -> bool) -> Option<Vec<u8>> {
+        let (mut bytes, mut is_extended) = (self.bytes.get(..HEADER_BYTES)?.to_vec(), false);
+        let is_padded = bytes[7] != 4;
+        let mut extensions = self.walk(|entry| {
+            let more_flags =
+                [entry.more_flags[0] & !SKIPPED | if skips(entry) { SKIPPED } else { 0 }, entry.more_flags[1]];
+            let (extends, start) = (more_flags != [0, 0], bytes.len());
+            let flags = [entry.flags[0] & !EXTENDED | if extends { EXTENDED } else { 0 }, entry.flags[1]];
+            bytes.extend([entry.head, &flags, &more_flags[..if extends { 2 } else { 0 }], entry.stored_name].concat());
+            bytes.resize(if is_padded { start + (bytes.len() - start).next_multiple_of(8) } else { bytes.len() }, 0);
+            is_extended |= extends;
+        })?;
+        if is_padded {
+            bytes[7] = if is_extended { 3 } else { 2 };
+        }
+        while !extensions.is_empty() {
+            let length = u32::from_be_bytes(*extensions.get(4..)?.first_chunk()?);
+            let extension = extensions.split_off(..8 + length as usize)?;
+            bytes.extend(if OFFSET_TABLES.contains(&&extension[..4]) { &[] } else { extension });
+        }
+        bytes.extend(digest(self.id_bytes, [&bytes, &[]]));
+        Some(bytes)
     }
 }

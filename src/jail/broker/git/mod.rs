@@ -1,6 +1,6 @@
 //! Git's own care. Hiding and protecting files must never damage the user's history, or stop ordinary work.
 //!
-//! - Git is never shown a secret as empty, which it would commit. Its index says instead that the file is unchanged.
+//! - Git is never shown a secret as empty, which it would commit. Its index says instead to skip that file.
 //! - A checkout that meets a guarded file is undone whole, where git alone would carry on and leave that file stale.
 //! - Git may save a branch's tracking in its config, and nothing else.
 //!
@@ -10,10 +10,10 @@ mod config;
 mod index;
 mod journal;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -41,6 +41,7 @@ pub struct Git {
     /// The configs of repositories that this jail has made.
     fresh: Vec<PathBuf>,
     journals: Vec<journal::Journal>,
+    is_undoing: bool,
 }
 
 fn read(file: OwnedFd, most: u64) -> nix::Result<Vec<u8>> {
@@ -78,20 +79,20 @@ impl Broker {
         matches!(self.walls.paths.check(path, Access::Read), Err(Refusal::Secret(_) | Refusal::Denied(_)))
     }
 
-    /// If git is opening an index that tracks secret files, a copy in which they are marked as unchanged.
+    /// If git is opening an index that tracks secret files, a copy in which they are marked to be skipped.
     pub(in crate::jail::broker) fn index_for_git(&self, caller: Caller, place: &Place) -> nix::Result<Option<OwnedFd>> {
         if !is_named(place, "index") || !place.is(SFlag::S_IFREG) || !caller.is_git() {
             return Ok(None);
         }
-        let Some(mut index) = Index::parse(content(place, INDEX_BYTES)?) else { return Ok(None) };
-        let top = caller.work_tree()?;
-        let secret = index.entries(|name| self.is_secret(&top.join(name)));
-        if secret.is_empty() {
-            return Ok(None);
-        }
-        secret.iter().for_each(|entry| index.set_unchanged(entry, true));
-        lock(&self.git).tracked.extend(secret.into_iter().map(|entry| (top.join(entry.name), entry.id)));
-        let copy = File::from(stand_in(&index.finish())?);
+        let Some(index) = Index::parse(content(place, INDEX_BYTES)?) else { return Ok(None) };
+        let (top, mut secret) = (caller.work_tree()?, HashMap::new());
+        index.walk(|entry| {
+            secret.extend(self.is_secret(&top.join(entry.name)).then(|| (entry.name.to_owned(), entry.id.to_vec())))
+        });
+        let marked = || index.rewritten(|entry| entry.is_skipped() || secret.contains_key(entry.name));
+        let Some(bytes) = (!secret.is_empty()).then(marked).flatten() else { return Ok(None) };
+        lock(&self.git).tracked.extend(secret.into_iter().map(|(name, id)| (top.join(name), id)));
+        let copy = File::from(stand_in(&bytes)?);
         // Git compares the index's own time with those in it.
         let written =
             File::from(place.open(OFlag::O_PATH, Mode::empty())?).metadata().and_then(|about| about.modified());
@@ -113,15 +114,14 @@ impl Broker {
         if !is_named(old, "index") || lock(&self.git).tracked.is_empty() || !caller.is_git() {
             return Ok(());
         }
-        let Some(mut index) = Index::parse(content(new, INDEX_BYTES)?) else { return Ok(()) };
-        let top = caller.work_tree()?;
-        let is_secret = |name: &Path| self.is_secret(&top.join(name));
-        let before = Index::parse(content(old, INDEX_BYTES)?).map(|old| old.entries(is_secret)).unwrap_or_default();
-        for entry in index.entries(is_secret) {
-            index.set_unchanged(&entry, before.iter().any(|old| old.name == entry.name && old.is_unchanged));
+        let Some(index) = Index::parse(content(new, INDEX_BYTES)?) else { return Ok(()) };
+        let (top, mut by_user) = (caller.work_tree()?, HashSet::new());
+        if let Some(old) = Index::parse(content(old, INDEX_BYTES)?) {
+            old.walk(|entry| by_user.extend(entry.is_skipped().then(|| entry.name.to_owned())));
         }
-        let mut file = File::from(new.open(OFlag::O_WRONLY, Mode::empty())?);
-        file.rewind().and_then(|()| file.write_all(&index.finish())).map_err(errno)
+        let stays = |name: &Path| by_user.contains(name) || !self.is_secret(&top.join(name));
+        let bytes = index.rewritten(|entry| entry.is_skipped() && stays(entry.name)).ok_or(Errno::EIO)?;
+        File::from(new.open(OFlag::O_WRONLY | OFlag::O_TRUNC, Mode::empty())?).write_all(&bytes).map_err(errno)
     }
 
     /// Whether this jail made the repository whose config is at `path`.
