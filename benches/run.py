@@ -255,6 +255,9 @@ def jail_table(bench: Bench, files: int) -> str:
 
     with contextlib.chdir(bench.new_folder("empty")):
         found = rows(f"`{TRUE}` in an empty workdir", TRUE, "", STARTS_PER_ROUND, baselines)
+        # A plain command is started without bash, and any shell syntax brings it in.
+        with_bash = {name: start for name, start in baselines.items() if start != BUBBLEWRAP}
+        found += rows(f"`{TRUE} ;`, which needs bash", f"{TRUE} ;", "", STARTS_PER_ROUND, with_bash)
     with contextlib.chdir(bench.new_folder("large")):
         fill(Path.cwd(), files)
         # Writing them back would compete with what is timed.

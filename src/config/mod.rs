@@ -8,6 +8,7 @@ mod places;
 mod security;
 mod server;
 mod servers;
+pub mod toolchains;
 
 pub use file::{Durability, Engine, Test};
 pub use places::Places;

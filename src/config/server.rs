@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Serialize, Serializer};
 
 use super::layers::{Layers, Standing};
-use super::{Places, file};
+use super::{Places, file, toolchains};
 use crate::model::sha256_hex;
 use crate::policy::hosts::HostPattern;
 use crate::policy::paths::Grant;
@@ -72,7 +72,7 @@ impl Server {
             .env
             .get("PATH")
             .map(|path| std::env::split_paths(path).filter(|folder| folder.is_absolute()).collect());
-        self.toolchain.iter().cloned().chain(own.unwrap_or_else(paths::search_path)).collect()
+        self.toolchain.iter().cloned().chain(own.unwrap_or_else(toolchains::search_path)).collect()
     }
 
     pub fn program(&self) -> Option<PathBuf> {

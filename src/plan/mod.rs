@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::catalog;
-use crate::config::{Config, Engine, Places, Search};
+use crate::config::{Config, Engine, Places, Search, toolchains};
 use crate::jail::Scratch;
 use crate::model::{Decision, Raw};
 use crate::policy::hosts::{Destination, HostPattern, HostRules};
@@ -97,7 +97,7 @@ impl Planner {
             servers,
             places: places.clone(),
             scratch,
-            search_path: paths::search_path(),
+            search_path: toolchains::search_path(),
             registries: OnceLock::new(),
         };
         // In a folder that the agent can write, any program could take an allowed name.

@@ -16,6 +16,8 @@ use crate::tools::{ShellArguments, Task};
 
 /// Looking for programs and files takes system calls, on the thread that serves every call.
 const MOST_LOOKUPS: usize = 10_000;
+/// The kernel takes at most 128 KiB in one argument, so a longer command goes to bash in pieces.
+const PIECE_BYTES: usize = 100_000;
 
 /// Nobody is there to page, edit or type a password. `git status` should not try to write the index, and
 /// root without its capabilities cannot give files away.
@@ -94,16 +96,23 @@ impl Planner {
         draft.set("SHELL", &bash);
         let background = background == Some(true);
         draft.is_lasting = background;
-        // The kernel takes at most 128 KiB in one argument, so a long command goes in pieces.
-        let words = match command.len() < 100_000 {
-            true => vec!["bash".into(), "--norc".into(), "-c".into(), "--".into(), command],
-            false => in_pieces(&command),
-        };
-        let (spec, jail) = self.finish(draft, bash, words, cwd)?;
+        let (program, words) =
+            self.without_bash(&command, &planned.plan.commands).unwrap_or_else(|| (bash, for_bash(command)));
+        let (spec, jail) = self.finish(draft, program, words, cwd)?;
         planned.jail = jail.to_string();
         let longest = if background { u32::MAX.into() } else { limits.timeout_secs };
         let timeout = Duration::from_secs(timeout_secs.map_or(longest, u64::from).min(longest));
         Ok(Task::Shell { spec: Box::new(spec), timeout, background })
+    }
+
+    /// A system utility with plain words, such as `git status`, is started directly. Bash would only split it at its spaces.
+    fn without_bash(&self, text: &str, commands: &[Located]) -> Option<(PathBuf, Vec<String>)> {
+        let [Located { command, path: Some(path), file: Some(file), .. }] = commands else { return None };
+        let words: Vec<String> = text.split(' ').filter(|word| !word.is_empty()).map(String::from).collect();
+        let is_plain =
+            text.len() < PIECE_BYTES && text.chars().all(|c| c.is_ascii_alphanumeric() || " -_./:,@%+=".contains(c));
+        let is_utility = is_system(file) && paths::is_executable(file) && command.reach() < Reach::Build;
+        (is_plain && is_utility && words.first() == Some(&command.program)).then(|| (path.clone(), words))
     }
 
     fn locate(&self, command: Command) -> Located {
@@ -201,12 +210,15 @@ impl Planner {
     }
 }
 
-fn in_pieces(command: &str) -> Vec<String> {
+fn for_bash(command: String) -> Vec<String> {
+    if command.len() < PIECE_BYTES {
+        return vec!["bash".into(), "--norc".into(), "-c".into(), "--".into(), command];
+    }
     let mut words =
         ["bash", "--norc", "-c", r#"IFS=; eval "IFS=\$' \t\n'; set --"$'\n'"$*""#, "bash"].map(String::from).to_vec();
-    let mut rest = command;
+    let mut rest = command.as_str();
     while !rest.is_empty() {
-        let piece = crate::model::text::cut(rest, 100_000);
+        let piece = crate::model::text::cut(rest, PIECE_BYTES);
         rest = &rest[piece.len()..];
         words.push(piece.into());
     }

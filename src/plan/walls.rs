@@ -10,6 +10,7 @@ use super::gitconfig::small_text;
 use super::installation::{Installations, is_system};
 use super::registries::without_credentials;
 use super::{Planner, Tenant};
+use crate::config::toolchains::root_of;
 use crate::egress::{Network, resolver_files};
 use crate::jail::{self, Mode, Private, Spec, Walls};
 use crate::model::Decision;
@@ -101,9 +102,7 @@ impl Planner {
     /// For a jail that may start any program: the programs on its `PATH`, the user's toolchains and their settings, and a cache.
     pub(super) fn add_toolchains(&self, draft: &mut Draft, search_path: &[PathBuf]) {
         for toolchain in &SYSTEM.toolchain {
-            let moved = toolchain.variable.as_ref().and_then(std::env::var_os).map(PathBuf::from);
-            let root = moved.unwrap_or_else(|| self.places.absolute(&toolchain.root, &self.places.home));
-            let Some(root) = root.canonicalize().ok().filter(|root| !self.places.is_too_wide(root)) else { continue };
+            let Some(root) = root_of(toolchain, &self.places.home) else { continue };
             toolchain.variable.iter().for_each(|variable| draft.set(variable, &root));
             draft.read(
                 toolchain

@@ -90,6 +90,7 @@ pub struct System {
 pub struct Toolchain {
     pub root: String,
     pub variable: Option<String>,
+    pub programs: Option<String>,
     #[serde(default)]
     pub parts: Vec<String>,
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::world::{World, assert_has, fixture};
+use crate::world::{OPEN, World, assert_has, fixture};
 
 fn install(world: &World, name: &str, script: &str) {
     let path = world.write(&format!("../tools/bin/{name}"), format!("#!/bin/bash\n{script}"));
@@ -124,4 +124,22 @@ fn a_package_in_the_project_is_used_only_if_no_tool_could_have_written_it() {
         std::fs::copy(world.path("../tools/bin/server"), world.path("node_modules/tool/main")).unwrap();
         assert_eq!(launch(&world)["installs"].is_array(), installs);
     }
+}
+
+#[test]
+fn version_managers_are_found_without_being_on_path() {
+    let world = World::with(OPEN);
+    for (folder, name) in [
+        (".nvm/versions/node/v9.0.0/bin", "by-nvm"),
+        (".nvm/versions/node/v22.1.0/bin", "by-nvm"),
+        (".cargo/bin", "by-cargo"),
+        (".pyenv/shims", "by-pyenv"),
+    ] {
+        let program = world.write(&format!("../home/{folder}/{name}"), format!("#!/bin/sh\necho {folder}"));
+        std::fs::set_permissions(program, std::fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    assert_eq!(
+        world.jailed("by-nvm; by-cargo; by-pyenv").ok(),
+        ".nvm/versions/node/v22.1.0/bin\n.cargo/bin\n.pyenv/shims\n"
+    );
 }

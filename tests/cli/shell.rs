@@ -223,3 +223,25 @@ fn a_timeout_ends_the_whole_tree_and_keeps_the_output_so_far() {
     world.shell(&format!("setsid sleep {marker} &")).ok();
     assert!(!is_running(&marker));
 }
+
+#[test]
+fn a_plain_command_gives_what_bash_would() {
+    let world = World::with(OPEN);
+    for command in [
+        "ls  -a README.md",
+        "/bin/ls missing",
+        "ls --width=1 .",
+        "A=1 printenv A",
+        "time ls",
+        "command ls",
+        "date +%Y",
+        "no-such-program",
+    ] {
+        let (ours, theirs) = (world.shell(command), world.unguarded(command));
+        assert_eq!(
+            (ours.stdout(), &ours.0["structuredContent"]["exit_code"]),
+            (theirs.stdout.as_str(), &json!(theirs.status)),
+            "{command}"
+        );
+    }
+}
