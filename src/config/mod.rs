@@ -2,6 +2,7 @@
 //! understood is an error that shows where it is.
 
 mod builder;
+mod environment;
 mod file;
 mod layers;
 mod places;
@@ -10,6 +11,7 @@ mod server;
 mod servers;
 pub mod toolchains;
 
+pub use environment::inherited;
 pub use file::{Durability, Engine, Test};
 pub use places::Places;
 pub use server::Server;

@@ -105,10 +105,7 @@ impl Builder<'_> {
         for name in &security.allowed_env {
             if self.permits_value(layer, "[security] allowed_env", name) {
                 self.config.allowed_env.push(name.clone());
-                let values = std::env::vars_os()
-                    .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-                let secret =
-                    values.filter(|(set, _)| crate::policy::pattern::wildcard(name, set) && names_a_secret(set));
+                let secret = super::inherited(std::slice::from_ref(name)).filter(|(set, _)| names_a_secret(set));
                 self.config.secrets.extend(secret.map(|(_, value)| value));
             }
         }

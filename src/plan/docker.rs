@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::Planner;
-use super::walls::inherited;
+use crate::config::inherited;
 use crate::jail::{Mode, Spec};
 use crate::model::Decision;
 use crate::model::text::say;

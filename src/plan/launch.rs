@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::home::certificates_file;
 use super::installation::Installations;
 use super::launcher::Package;
-use super::walls::{Draft, inherited};
+use super::walls::Draft;
 use super::{Planner, Tenant, git};
-use crate::config::Server;
+use crate::config::{Server, inherited};
 use crate::egress::Secret;
 use crate::jail::{Mode, Spec};
 use crate::model::{Decision, sha256_hex};
@@ -54,7 +54,7 @@ impl Launch {
     }
 }
 
-fn refusal(reason: impl Into<String>, fix: &str) -> Decision {
+pub(super) fn refusal(reason: impl Into<String>, fix: &str) -> Decision {
     Decision::deny("mcp.servers", reason, fix)
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::gitconfig::small_text;
+use super::launch::refusal;
 use super::{Launch, Planner, Tenant};
 use crate::config::Server;
 use crate::model::{Decision, sha256_hex};
@@ -46,10 +47,6 @@ pub struct Package<'a> {
 pub struct Installer {
     pub launch: Launch,
     pub marker: PathBuf,
-}
-
-fn refusal(reason: String, fix: &str) -> Decision {
-    Decision::deny("mcp.servers", reason, fix)
 }
 
 /// `@scope/name@1.2` and `name[extra]==1.2` without their versions.

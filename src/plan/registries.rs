@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::gitconfig::small_text;
-use super::walls::inherited;
-use crate::config::Places;
+use crate::config::{Places, inherited};
 use crate::policy::hosts::{Destination, HostPattern};
 use crate::policy::profiles::REGISTRIES;
 use crate::screen::names_a_secret;

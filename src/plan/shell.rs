@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::installation::{Installations, is_system};
-use super::walls::{Draft, inherited};
+use super::walls::Draft;
 use super::{Planned, Planner, Tenant, git, invalid};
+use crate::config::inherited;
 use crate::model::Decision;
 use crate::policy::commands::Located;
 use crate::policy::paths::{Access, Grant};

@@ -10,12 +10,11 @@ use super::gitconfig::small_text;
 use super::installation::{Installations, is_system};
 use super::registries::without_credentials;
 use super::{Planner, Tenant};
-use crate::config::toolchains::root_of;
+use crate::config::{inherited, toolchains::root_of};
 use crate::egress::{Network, resolver_files};
 use crate::jail::{self, Mode, Private, Spec, Walls};
 use crate::model::Decision;
 use crate::policy::paths::{Grant, Origin, PathRules};
-use crate::policy::pattern::wildcard;
 use crate::policy::profiles::SYSTEM;
 use crate::sys::paths;
 
@@ -50,15 +49,6 @@ pub struct Draft {
     pub listen_ports: Vec<u16>,
     pub sockets: Vec<PathBuf>,
     shown: BTreeMap<PathBuf, String>,
-}
-
-pub fn inherited(patterns: &[String]) -> impl Iterator<Item = (String, String)> {
-    static SET: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
-        std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .collect()
-    });
-    SET.iter().filter(|(name, _)| patterns.iter().any(|pattern| wildcard(pattern, name))).cloned()
 }
 
 impl Draft {

@@ -248,3 +248,8 @@ impl Refusal {
         }
     }
 }
+
+/// A fresh name for a file that is about to replace another. `policies/files.toml` guards names of this form.
+pub fn draft_name() -> std::io::Result<String> {
+    Ok(format!(".ravenclaws-{}.tmp", hex::encode(crate::model::random::<8>()?)))
+}

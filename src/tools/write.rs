@@ -11,6 +11,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::beneath::{make_parent, open, open_file, open_to_read};
 use crate::model::Limits;
+use crate::policy::paths::draft_name;
 
 /// The file, opened to append, which also shows that its mode lets us write it.
 fn existing(folder: &std::os::fd::OwnedFd, name: &Path) -> io::Result<Option<File>> {
@@ -23,7 +24,7 @@ fn existing(folder: &std::os::fd::OwnedFd, name: &Path) -> io::Result<Option<Fil
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let (folder, name) = make_parent(path)?;
     let old = existing(&folder, name)?.map(|old| old.metadata()).transpose()?;
-    let draft = PathBuf::from(format!(".ravenclaws-{}.tmp", hex::encode(crate::model::random::<8>()?)));
+    let draft = PathBuf::from(draft_name()?);
     let mut file = File::from(open(&folder, &draft, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)?);
     let mut finish = || {
         if let Some(old) = &old {

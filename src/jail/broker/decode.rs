@@ -21,6 +21,13 @@ pub struct At {
     pub path: Option<OsString>,
 }
 
+impl At {
+    /// A path as the caller would resolve it from its current folder.
+    pub fn named(path: impl Into<OsString>) -> Self {
+        Self { folder: libc::AT_FDCWD, path: Some(path.into()) }
+    }
+}
+
 pub enum Operation {
     Open { at: At, flags: OFlag, mode: u32 },
     Name(NameChange),

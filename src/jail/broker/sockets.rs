@@ -71,10 +71,6 @@ fn unix_address(name: impl AsRef<OsStr>) -> nix::Result<SockAddr> {
     SockAddr::unix(name.as_ref()).map_err(|_| Errno::ENAMETOOLONG)
 }
 
-fn at(name: &[u8]) -> At {
-    At { folder: libc::AT_FDCWD, path: Some(OsStr::from_bytes(name).into()) }
-}
-
 impl Broker {
     pub(super) fn socket_call(&self, caller: Caller, call: &Notification) -> nix::Result<Answer> {
         let [first, second, third] = [0, 1, 2].map(|index| call.args[index] as i32);
@@ -118,7 +114,7 @@ impl Broker {
         }
         // Programs read the name back and expect their own, so it is bound as given, while no jail can change where it leads.
         let _turn = self.take_turn()?;
-        let place = self.resolve(caller, &at(&name), false)?;
+        let place = self.resolve(caller, &At::named(OsStr::from_bytes(&name)), false)?;
         place.found.map_or_else(|| self.require(&place.path, Access::Write), |_| Err(Errno::EADDRINUSE))?;
         caller.creation_mode(0)?;
         nix::unistd::fchdir(caller.descriptor(libc::AT_FDCWD)?)?;
@@ -140,7 +136,7 @@ impl Broker {
             }
             (unix_address(OsStr::from_bytes(name))?, None)
         } else {
-            let place = self.resolve(caller, &at(name), true)?;
+            let place = self.resolve(caller, &At::named(OsStr::from_bytes(name)), true)?;
             let file = place.open(OFlag::O_PATH, Mode::empty())?;
             let identity = |file: &OwnedFd| fstat(file).map(|about| (about.st_dev, about.st_ino));
             let is_own = lock(&self.sockets).files.iter().any(|own| identity(own) == identity(&file));

@@ -39,10 +39,6 @@ pub struct Journal {
     steps: Vec<Step>,
 }
 
-fn at(path: &Path) -> At {
-    At { folder: libc::AT_FDCWD, path: Some(path.into()) }
-}
-
 impl Journal {
     /// In the work tree, so that it is on the same file system.
     fn holding_folder(&self) -> PathBuf {
@@ -102,12 +98,14 @@ impl Broker {
 
     fn undo(&self, caller: Caller, step: &Step) -> nix::Result<()> {
         let change = match step {
-            Step::Made { path, is_folder } => NameChange::Remove { at: at(path), is_folder: *is_folder },
-            Step::RemovedFolder(path) => NameChange::MakeFolder { at: at(path), mode: 0o777 },
-            Step::SetAside { path, held } => NameChange::Rename { from: at(held), to: at(path), flags: 0 },
+            Step::Made { path, is_folder } => NameChange::Remove { at: At::named(path), is_folder: *is_folder },
+            Step::RemovedFolder(path) => NameChange::MakeFolder { at: At::named(path), mode: 0o777 },
+            Step::SetAside { path, held } => {
+                NameChange::Rename { from: At::named(held), to: At::named(path), flags: 0 }
+            }
             Step::Copied { path, bytes, mode } => {
                 let Answer::File { file, .. } =
-                    self.open(caller, &at(path), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, *mode)?
+                    self.open(caller, &At::named(path), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, *mode)?
                 else {
                     return Err(Errno::EIO);
                 };
@@ -135,8 +133,10 @@ impl Broker {
         }
         let folder = journal.holding_folder();
         let held = folder.join(journal.steps.len().to_string());
-        let _ = self.change_name(caller, NameChange::MakeFolder { at: at(&folder), mode: 0o700 });
-        let is_moved = self.change_name(caller, NameChange::Rename { from: at(path), to: at(&held), flags: 0 }).is_ok();
+        let _ = self.change_name(caller, NameChange::MakeFolder { at: At::named(&folder), mode: 0o700 });
+        let is_moved = self
+            .change_name(caller, NameChange::Rename { from: At::named(path), to: At::named(&held), flags: 0 })
+            .is_ok();
         journal.steps.extend(is_moved.then(|| Step::SetAside { path: path.into(), held }));
         lock(&self.git).journals.push(journal);
         is_moved
@@ -151,7 +151,7 @@ impl Broker {
                 if let Step::SetAside { held, .. } = step { Some((held.clone(), false)) } else { None }
             });
             for (path, is_folder) in held.chain([(journal.holding_folder(), true)]) {
-                let _ = self.change_name(caller, NameChange::Remove { at: at(&path), is_folder });
+                let _ = self.change_name(caller, NameChange::Remove { at: At::named(&path), is_folder });
             }
         }
     }

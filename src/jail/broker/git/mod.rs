@@ -147,7 +147,7 @@ impl Broker {
             return Ok(false);
         }
         // The program may still have its own file open, so what was checked goes into a file that no jail can open.
-        let draft = format!(".ravenclaws-{}.tmp", hex::encode(crate::model::random::<8>().map_err(errno)?));
+        let draft = crate::policy::paths::draft_name().map_err(errno)?;
         let mode = Mode::from_bits_truncate(new.found.map_or(0o644, |found| found.st_mode));
         let file = nix::fcntl::openat(
             &old.anchor,
