@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use crate::model::text::cut;
 
+/// What rules can read of a request for a skill or a prompt, as of a tool's definition.
+pub const DEFINITION: &str = r#"{"annotations":{"readOnlyHint":true,"openWorldHint":false}}"#;
 pub const URI_START: &str = "ravenclaws://skills/";
 const FILE: &str = "SKILL.md";
 /// In the workdir. The first to have a name keeps it.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{FlushArg, tcflush};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Answer, Petition, Scope, Via};
 use crate::model::{Caller, Peer, Question, lock};
@@ -22,7 +22,7 @@ pub fn can_show_form(peer: &Peer) -> bool {
     declared.is_some_and(|modes| modes.text("form").is_some() || modes.text("url").is_none())
 }
 
-pub fn form(petition: &Petition) -> Question {
+fn schema() -> Value {
     let scope = json!({
         "type": "string",
         "title": "Allow",
@@ -30,8 +30,18 @@ pub fn form(petition: &Petition) -> Question {
         "enum": [Scope::Once, Scope::Run, Scope::Always],
         "default": Scope::Once,
     });
-    let schema = json!({"type": "object", "properties": {"scope": scope}, "required": ["scope"]});
-    let params = json!({"message": petition.text(), "requestedSchema": schema});
+    json!({"type": "object", "properties": {"scope": scope}, "required": ["scope"]})
+}
+
+/// Whether a server's question is the approval form of another instance of ours.
+pub fn is_form(question: &Question) -> bool {
+    let asked = Object::or_empty(Some(&question.params)).object_or_empty("requestedSchema");
+    let scopes = asked.object_or_empty("properties").object_or_empty("scope").get("enum");
+    scopes.and_then(|scopes| scopes.decode::<Value>().ok()).as_ref() == Some(&schema()["properties"]["scope"]["enum"])
+}
+
+pub fn form(petition: &Petition) -> Question {
+    let params = json!({"message": petition.text(), "requestedSchema": schema()});
     Question { method: "elicitation/create".into(), params: params.into() }
 }
 

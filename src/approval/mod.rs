@@ -4,7 +4,7 @@
 mod form;
 mod token;
 
-pub use form::{KEY, ask_terminal, can_show_form, form, read_form, tell_terminal};
+pub use form::{KEY, ask_terminal, can_show_form, form, is_form, read_form, tell_terminal};
 pub use token::{Step, Token};
 
 use std::io;
@@ -22,6 +22,11 @@ use crate::state::State;
 const SECRET: &str = "approvals/key";
 const WAITING: &str = "approvals/waiting";
 const ANSWERS: &str = "approvals/answers";
+/// By the id of a call, the id of its question: while that waits, and once it has been answered with a no.
+const ASKED: &str = "approvals/asked";
+const REFUSED: &str = "approvals/refused";
+/// Lasts as long as any entry in those two folders, so that most calls need not look there.
+const RECENT: &str = "approvals/recent";
 const ALWAYS: &str = "approvals/always";
 const FORMAT: u32 = 1;
 /// Past this, the one that would expire first makes room.
@@ -81,6 +86,9 @@ pub struct Standing {
 #[derive(Serialize, Deserialize)]
 pub struct Petition {
     pub id: String,
+    /// Stands for the call alone, whereas `id` also depends on why the policy asks about it.
+    #[serde(default)]
+    pub call: String,
     pub time: String,
     pub cover: Cover,
     pub client: String,
@@ -93,6 +101,10 @@ pub struct Petition {
 }
 
 impl Answer {
+    pub fn is_no(&self) -> bool {
+        self.scope.is_none()
+    }
+
     pub fn giver(&self) -> String {
         format!(
             "{} {}",
@@ -171,13 +183,46 @@ impl Approvals {
         Ok(self.digest(parts)?[..ID_DIGITS].into())
     }
 
+    fn make_room(&self, folder: &str) -> io::Result<()> {
+        let others = self.state.sweep(folder)?;
+        if others.len() >= MOST_WAITING
+            && let Some(oldest) = others.iter().min_by_key(|name| self.state.time_left(name))
+        {
+            self.state.remove(oldest)?;
+        }
+        Ok(())
+    }
+
+    /// Lets the call find its question again, even under a policy that would not ask.
+    fn index(&self, folder: &str, petition: &Petition) -> io::Result<()> {
+        let life = Duration::from_secs(petition.life_secs);
+        self.make_room(folder)?;
+        self.state.keep(&entry(folder, &petition.call), &petition.id, life, true)?;
+        let longest = life.max(self.state.time_left(RECENT).unwrap_or_default());
+        self.state.keep(RECENT, &(), longest, true).map(drop)
+    }
+
     pub fn post(&self, petition: &Petition) -> io::Result<()> {
-        let others = self.state.sweep(WAITING)?;
-        let oldest = others.iter().filter(|_| others.len() >= MOST_WAITING).min_by_key(|it| self.state.time_left(it));
-        oldest.into_iter().try_for_each(|name| self.state.remove(name))?;
+        self.index(ASKED, petition)?;
+        self.make_room(WAITING)?;
         self.state
             .keep(&entry(WAITING, &petition.id), petition, Duration::from_secs(petition.life_secs), true)
             .map(drop)
+    }
+
+    /// If not, no call has a question that waits or was refused.
+    pub fn has_recent_questions(&self) -> bool {
+        self.state.time_left(RECENT).is_some()
+    }
+
+    /// The id of the question about this call that was answered with a no. Only one call gets it.
+    pub fn take_refused(&self, call: &str) -> io::Result<Option<String>> {
+        self.state.take(&entry(REFUSED, call))
+    }
+
+    /// The id of the last question about this call.
+    pub fn take_asked(&self, call: &str) -> io::Result<Option<String>> {
+        self.state.take(&entry(ASKED, call))
     }
 
     pub fn withdraw(&self, id: &str) -> io::Result<()> {
@@ -196,11 +241,23 @@ impl Approvals {
         Ok(all)
     }
 
-    /// Leaves an answer for the call, which may still wait or may come again.
+    /// Leaves an answer for the call, which may still wait or may come again. A yes never replaces another answer.
     pub fn leave(&self, petition: &Petition, answer: &Answer) -> io::Result<()> {
+        let life = Duration::from_secs(petition.life_secs);
         self.state.sweep(ANSWERS)?;
         self.withdraw(&petition.id)?;
-        self.state.keep(&entry(ANSWERS, &petition.id), answer, Duration::from_secs(petition.life_secs), true).map(drop)
+        if !self.state.keep(&entry(ANSWERS, &petition.id), answer, life, answer.is_no())? {
+            return Err(io::Error::other("someone else has just answered this call, and that answer stands"));
+        }
+        if answer.is_no() { self.index(REFUSED, petition) } else { Ok(()) }
+    }
+
+    /// The no that was left for a question. A yes stays where it is.
+    pub fn take_no(&self, id: &str) -> io::Result<Option<Answer>> {
+        match self.state.peek::<Answer>(&entry(ANSWERS, id))? {
+            Some(answer) if answer.is_no() => self.take_answer(id),
+            _ => Ok(None),
+        }
     }
 
     pub fn is_answered(&self, id: &str) -> bool {

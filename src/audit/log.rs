@@ -41,6 +41,11 @@ pub struct Context {
     pub tap: Option<super::Tap>,
 }
 
+/// The config as a `start` record holds it. The hash of this text names the policy in other records.
+pub fn recorded_policy(config: &Config, screen: &Screen) -> serde_json::Result<String> {
+    Ok(screen.json(serde_json::to_string(config)?))
+}
+
 impl Context {
     /// `policy` is the config as it is recorded.
     pub fn new(config: &Config, policy: &str, screen: Arc<Screen>) -> Self {

@@ -34,7 +34,7 @@ pub use files::{Lines, Place};
 pub use files::{Source, segment_affixes};
 pub use kept::Kept;
 pub use key::Keys;
-pub use log::{Context, Log, LogError, Position};
+pub use log::{Context, Log, LogError, Position, recorded_policy};
 pub use note::{Checkpoint, Note, as_printed};
 pub use owner::verify_as_owner;
 pub use record::{Intent, digest, now};

@@ -34,7 +34,7 @@ impl Code {
         Self::ALL.into_iter().find(|tool| tool.name() == name)
     }
 
-    pub(super) fn definition(self, Limits { snippet_secs, snippet_mb, .. }: &Limits) -> Value {
+    pub fn definition(self, Limits { snippet_secs, snippet_mb, .. }: &Limits) -> Value {
         let (key, description) = match self {
             Self::Search => {
                 ("query", "Finds the tools for a task, with their signatures. An empty query names them all.".into())

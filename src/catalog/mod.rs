@@ -20,7 +20,7 @@ use serde::Serialize;
 use crate::config::hooks::{Action, Hook};
 use crate::config::{Config, Listing, Server};
 use crate::model::text::quoted;
-use crate::model::{Decision, Effect, List, Principal};
+use crate::model::{Decision, DecisionSource, Effect, List, Principal};
 use crate::pins;
 use crate::policy::pattern::wildcard;
 use crate::policy::{GET_PROMPTS, Policy, READ_RESOURCES, ServerPolicy, Subject, Traffic};
@@ -63,6 +63,8 @@ pub struct Catalog {
     pub flags: Vec<String>,
     /// The first server that is not connected, which could yet take a name from a later one.
     pub first_absent: Option<usize>,
+    /// The hidden tools that the policy alone hides. Others are hidden by a pin, by the caller's access or by a fault.
+    hidden_by_policy: HashSet<String>,
     is_read_only: bool,
     by_name: HashMap<String, usize>,
     /// By list. That of tools is not used.
@@ -100,6 +102,19 @@ fn denial(config: &Config, policy: Viewed<'_>, subject: Subject<'_>) -> Option<S
     (config.listing != Listing::Full && standing.effect == Effect::Deny).then(|| with_fix(standing))
 }
 
+/// Why the policy hides a built-in tool, if it does.
+pub fn hidden_builtin(config: &Config, viewed: Viewed<'_>, tool: Builtin) -> Option<String> {
+    let name = tool.name();
+    if let Some(reason) = exclusion(config, [name; 2], None).or_else(|| denial(config, viewed, Subject::Builtin(name)))
+    {
+        return Some(reason);
+    }
+    if tool == Builtin::Job && hidden_builtin(config, viewed, Builtin::Shell).is_some() {
+        return Some("`shell` is hidden".into());
+    }
+    if config.listing == Listing::Full { None } else { hopeless(tool, config, viewed.0) }
+}
+
 /// A cache keeps results, and the other hooks on a reply change them.
 fn is_hooked(config: &Config, subject: Subject<'_>) -> bool {
     let needs_result = |hook: &Hook| hook.changes_replies() || matches!(hook.action, Action::Cache { .. });
@@ -127,19 +142,21 @@ impl Catalog {
     ) -> Self {
         let mut catalog = Self { is_read_only: who.is_read_only, ..Self::default() };
         let mut names = Names::default();
-        let is_curated = config.listing != Listing::Full;
         let may_write =
             config.writes_workdir || policy.paths.grants.iter().any(|grant| grant.write) || !config.sandbox_enabled;
         let may_connect = !config.hosts.is_empty() || config.allow_registries || !config.sandbox_enabled;
         for tool in Builtin::ALL.into_iter().filter(|_| config.has_builtin_tools) {
             let name = names.assign("", tool.name(), tool.name());
-            let hidden =
-                exclusion(config, [&name; 2], None).or_else(|| denial(config, viewed, Subject::Builtin(tool.name())));
+            let hidden = hidden_builtin(config, viewed, tool);
+            if hidden.is_some() {
+                catalog.hidden_by_policy.insert(name.clone());
+            }
+            // Read-only access can hide `shell` too.
             let needs_shell = || {
                 (tool == Builtin::Job && catalog.find(Builtin::Shell.name()).is_none())
                     .then(|| "`shell` is hidden".into())
             };
-            let hidden = hidden.or_else(needs_shell).or_else(|| hopeless(tool, config, policy).filter(|_| is_curated));
+            let hidden = hidden.or_else(needs_shell);
             catalog.add(name, hidden, |name| {
                 let definition = tool.definition(&policy_note(tool, policy), may_write, may_connect).into();
                 let definition =
@@ -217,7 +234,11 @@ impl Catalog {
             let name =
                 if server.keeps_names { own.clone() } else { names.assign(&server.name, own, &behind.unrenamed) };
             let hidden = exclusion(config, [&name, &behind.unrenamed], Some((server, own)))
-                .or_else(|| denial(config, policy, behind.subject(&name, rules)))
+                .or_else(|| denial(config, policy, behind.subject(&name, rules)));
+            if hidden.is_some() {
+                self.hidden_by_policy.insert(name.clone());
+            }
+            let hidden = hidden
                 .or_else(|| review.fault.as_ref().or(review.held.get(&item)).cloned())
                 .or_else(|| mirror::mirrored(definition).map(|mirrored| behind.mirrored = mirrored).err());
             behind.needs_task =
@@ -320,7 +341,10 @@ impl Catalog {
                 crate::model::text::suggestion(shown, self.by_name.keys().map(String::as_str))
             ),
         };
-        Decision::deny("tools", reason, "call a listed tool; `ravenclaws mcp list` shows why others are hidden")
+        let fix = "call a listed tool; `ravenclaws mcp list` shows why others are hidden";
+        let is_by_policy = self.hidden_by_policy.contains(name);
+        let source = if is_by_policy { DecisionSource::Builtin } else { DecisionSource::Circumstance };
+        Decision { source, ..Decision::deny("tools", reason, fix) }
     }
 
     /// The array of a listing, which ends with our `own` items.

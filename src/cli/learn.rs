@@ -106,20 +106,19 @@ pub fn replay(
     let with = |file| Options { configs: vec![file], workdir: Some(config.workdir.clone()), ..setting.options.clone() };
     let planner = Setting::new(candidate.map_or(setting.options.clone(), with), setting.places.clone())?.planner()?;
     let mut changes = Vec::new();
-    let tally =
-        learn::replay(&planner, past(setting, &config, &which, filters)?, |Changed { record, path, was, now }| {
-            if json {
-                let (tool, what) =
-                    (record.get::<String>("tool"), path.unwrap_or(crate::audit::read::words::what(&record)));
-                let change =
-                    json!({"seq": record.seq, "type": record.kind, "tool": tool, "what": what, "was": was, "now": now});
-                changes.extend((changes.len() < learn::MOST_KEPT).then_some(change));
-            } else {
-                show(line_of(&record));
-                let about = path.map(|path| format!("{path}: ")).unwrap_or_default();
-                show(format!("         {was} -> {}: {about}{}", now.effect, now.reason).replace('\n', "\\n"));
-            }
-        })?;
+    let entries = past(setting, &config, &which, filters)?;
+    let tally = learn::replay(&setting.planner()?, &planner, entries, |Changed { record, path, was, now }| {
+        if json {
+            let (tool, what) = (record.get::<String>("tool"), path.unwrap_or(crate::audit::read::words::what(&record)));
+            let change =
+                json!({"seq": record.seq, "type": record.kind, "tool": tool, "what": what, "was": was, "now": now});
+            changes.extend((changes.len() < learn::MOST_KEPT).then_some(change));
+        } else {
+            show(line_of(&record));
+            let about = path.map(|path| format!("{path}: ")).unwrap_or_default();
+            show(format!("         {was} -> {}: {about}{}", now.effect, now.reason).replace('\n', "\\n"));
+        }
+    })?;
     if json {
         show_json(
             json!({"replayed": tally.replayed, "changed": tally.changed, "skipped": tally.skipped, "changes": changes}),

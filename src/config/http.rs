@@ -21,7 +21,7 @@ pub struct Section {
     behind_proxy: bool,
     /// Whether apps can ask the owner for access. By default they can, unless `jwt` is set.
     approval_page: Option<bool>,
-    /// With false, only the owner answers a call that asks, and never the principal's own client.
+    /// With true, a principal's own client answers a call that asks. By default, only the owner does.
     self_approval: Option<bool>,
     jwt: Option<JwtSection>,
 }
@@ -71,7 +71,7 @@ pub struct Http {
     pub tls: Option<Tls>,
     pub is_behind_proxy: bool,
     approval_page: Option<bool>,
-    pub asks_only_owner: bool,
+    pub allows_self_approval: bool,
     pub jwt: Option<Jwt>,
 }
 
@@ -118,7 +118,7 @@ impl Builder<'_> {
         http.jwt = section.jwt.as_ref().map(|jwt| self.jwt(layer, jwt)).transpose()?.or(http.jwt);
         http.is_behind_proxy |= section.behind_proxy;
         http.approval_page = section.approval_page.or(http.approval_page);
-        http.asks_only_owner = section.self_approval.map_or(http.asks_only_owner, |allowed| !allowed);
+        http.allows_self_approval = section.self_approval.unwrap_or(http.allows_self_approval);
         self.config.http = Some(http);
         Ok(())
     }

@@ -73,8 +73,19 @@ impl Gate {
             false => self.planner.decide(subject, case.plan, call),
         };
         let Consent { permit, yes } = match verdict {
-            Verdict::Allow(permit) => Consent { permit, yes: None },
-            Verdict::Ask(query) => Box::pin(self.consent(&case, query)).await?,
+            Verdict::Allow(permit) => {
+                let indexed = self.heed_no(&case, &[]).await?;
+                self.settle_question(&case, indexed.as_deref()).await?;
+                Consent { permit, yes: None }
+            }
+            Verdict::Ask(query) => {
+                let indexed = self.heed_no(&case, &query.reasons()).await?;
+                let consent = Box::pin(self.consent(&case, query)).await?;
+                if consent.yes.is_none() {
+                    self.settle_question(&case, indexed.as_deref()).await?;
+                }
+                consent
+            }
             Verdict::Deny(refusal) => return Err(self.deny(intent, refusal).await),
         };
         let is_underway = matches!(case.grounds, Grounds::Underway { .. });

@@ -11,7 +11,8 @@ use super::admission::{Case, Halt};
 use crate::approval::{self, Answer, Cover, Petition, Scope, Via};
 use crate::audit::{Ticket, now};
 use crate::catalog::Entry;
-use crate::model::{Call, Caller, Decision, Effect, Method, Peer};
+use crate::model::text::quoted;
+use crate::model::{Call, Caller, Decision, DecisionSource, Effect, Method, Peer, Principal};
 use crate::plan;
 use crate::policy::{Permit, Query, Traffic};
 use crate::wire::Object;
@@ -81,6 +82,11 @@ pub(super) fn unusable(error: io::Error) -> Decision {
 }
 
 impl Gate {
+    /// Whether a principal may answer the questions about its own calls. If not, only the owner does.
+    pub(super) fn may_approve_itself(&self, principal: &Principal) -> bool {
+        principal.is_local() || self.planner.config.http.as_ref().is_some_and(|http| http.allows_self_approval)
+    }
+
     pub(super) fn cover(&self, entry: &Entry, caller: &Caller) -> io::Result<Cover> {
         let (config, principal) = (&self.planner.config, caller.principal.name.clone());
         let project = config.workdir.display().to_string();
@@ -99,13 +105,19 @@ impl Gate {
         let (Case { entry, intent, run, .. }, approvals) = (case, &self.commons.approvals);
         let cover = self.cover(entry, intent.caller)?;
         // An answer is to the reasons that were given, so another reason is another question.
-        let mut rules: Vec<&str> = query.of_call.iter().map(|concern| &*concern.rule).collect();
+        let name_of = |concern: &Decision| match concern.source {
+            DecisionSource::Rule => format!("rule {}", quoted(&concern.rule)),
+            _ => concern.rule.to_string(),
+        };
+        let mut rules: Vec<String> = query.of_call.iter().map(name_of).collect();
         rules.dedup();
         let call = self.digest_of(&cover, intent.method, intent.arguments)?;
         let replaced = plan::replaced(case.plan, intent.arguments);
         let id = approvals.id(&["question", &call, intent.plan, &replaced, &rules.join("\n")])?;
         let brought = match &case.grounds {
-            Grounds::Asked(asked, answer) if *asked == id => answer.clone(),
+            Grounds::Asked(asked, answer) if *asked == id && self.may_approve_itself(&intent.caller.principal) => {
+                answer.clone()
+            }
             _ => None,
         };
         let answers = brought.into_iter().chain(approvals.take_answer(&id)?);
@@ -122,6 +134,7 @@ impl Gate {
         let preview = self.planner.preview(self.subject(entry), case.plan, intent.arguments, &self.screen);
         Ok(Finding::Open(Box::new(Petition {
             id,
+            call: approvals.id(&[&call])?,
             time: now(),
             cover,
             client: intent.caller.client.clone(),
@@ -156,19 +169,14 @@ impl Gate {
                 let (Ok(halt) | Err(halt)) = self.ask(case, &query, &petition).await;
                 Err(halt)
             }
+            Ok(Finding::Answered(id, answer, _)) if answer.is_no() => {
+                Err(self.refuse(case, &id, &answer, &query.reasons()).await)
+            }
             Ok(Finding::Answered(id, answer, cover)) => {
                 let mut record = answer.record(&id);
                 record["asked"] = json!(query.reasons());
-                if answer.scope.is_some() {
-                    let permit = query.approved(format!("{} approved it", answer.giver()));
-                    return Ok(Consent { permit, yes: Some(Box::new(Yes { record, answer, cover })) });
-                }
-                let reason =
-                    format!("{} said no to this call, which asked because {}", answer.giver(), query.decision().reason);
-                let refusal = Decision::deny(RULE, reason, "do not repeat it; ask the user what to do instead");
-                record["call"] = self.record_halt(&case.intent, &refusal).await?.into();
-                self.log.note("approval", &record);
-                Err(Halt::Denied(refusal, record["call"].as_u64()))
+                let permit = query.approved(format!("{} approved it", answer.giver()));
+                Ok(Consent { permit, yes: Some(Box::new(Yes { record, answer, cover })) })
             }
         }
     }
@@ -197,8 +205,7 @@ impl Gate {
 
     async fn ask(&self, case: &Case<'_>, query: &Query, petition: &Petition) -> Result<Halt, Halt> {
         let (Case { intent, channel, .. }, id) = (case, &petition.id);
-        let is_for_owner = !intent.caller.principal.is_local()
-            && self.planner.config.http.as_ref().is_some_and(|it| it.asks_only_owner);
+        let is_for_owner = !self.may_approve_itself(&intent.caller.principal);
         let channel = if is_for_owner && !matches!(channel, Channel::Never) { &Channel::Aside } else { channel };
         let question = Decision { approval: Some(id.clone()), ..query.decision() };
         if matches!((channel, &case.grounds), (Channel::Never, _) | (_, Grounds::Underway { .. })) {
@@ -211,6 +218,7 @@ impl Gate {
             (Grounds::Asked(asked, _), _) if asked == id => {
                 Some("the question was not answered, which it must be within [limits] approval_secs")
             }
+            (_, Channel::Aside) if is_for_owner => Some("only the owner of this server can answer"),
             (_, Channel::Aside) if !self.commons.has_terminal.load(Ordering::Relaxed) => Some("there is no one to ask"),
             _ => None,
         };

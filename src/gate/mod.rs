@@ -7,6 +7,7 @@ mod admission;
 mod chain;
 mod commons;
 mod consent;
+mod earlier;
 mod flow;
 mod forward;
 mod hooks;

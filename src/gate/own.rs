@@ -12,7 +12,7 @@ use crate::config::components::Stage;
 use crate::config::llm::Model;
 use crate::jail::Spec;
 use crate::model::text::cut;
-use crate::model::{Call, Decision, Effect, List, Method, Peer, Question, Raw, Reply, Way, Within};
+use crate::model::{Call, Decision, DecisionSource, Effect, List, Method, Peer, Question, Raw, Reply, Way, Within};
 use crate::plan::{self, Tenant};
 use crate::policy::hosts::{Destination, HostPattern, HostRules};
 use crate::policy::{GET_PROMPTS, READ_RESOURCES, Subject};
@@ -58,8 +58,8 @@ impl Gate {
         if call.within.is_none() && self.planner.config.listing == crate::config::Listing::Code {
             let reason = format!("`{name}` is not listed: in code mode, tools are called from `read` and `run`");
             let listed = self.catalog().listed().iter().find(|entry| entry.name == call.target).cloned();
-            return listed
-                .ok_or_else(|| Decision::deny("tools", reason, "find it with `search`, and call it in a snippet"));
+            let refusal = Decision::deny("tools", reason, "find it with `search`, and call it in a snippet");
+            return listed.ok_or(Decision { source: DecisionSource::Circumstance, ..refusal });
         }
         let entry = self.tool(&call.target).await?;
         match call.within.as_ref().is_some_and(|within| within.only_inspects) && !entry.only_inspects() {
@@ -105,11 +105,7 @@ impl Gate {
             Method::Subscribe | Method::Unsubscribe => Target::Ready(json!({}).into()),
             _ => target,
         };
-        Some(Entry::new(
-            method.into(),
-            target,
-            json!({"annotations": {"readOnlyHint": true, "openWorldHint": false}}).to_string(),
-        ))
+        Some(Entry::new(method.into(), target, skills::DEFINITION.into()))
     }
 
     /// Boxed, since a snippet's calls come back through the pipeline.

@@ -6,6 +6,7 @@ use super::Gate;
 use super::admission::{Case, Halt};
 use super::consent::{Channel, Grounds};
 use super::forward::Questions;
+use crate::approval;
 use crate::audit::{Intent, Ticket};
 use crate::catalog::Entry;
 use crate::model::text::{cut, quoted};
@@ -88,7 +89,15 @@ impl Gate {
             plan: "{}",
             jail: &jail,
         };
-        let plan = Plan { obstacles: obstacle.into_iter().collect(), ..Plan::default() };
+        let mut plan = Plan { obstacles: obstacle.into_iter().collect(), ..Plan::default() };
+        // A chained instance takes all our calls for the owner's own, so it would let anyone answer.
+        if method == ELICITATION && approval::is_form(question) && !self.may_approve_itself(&intent.caller.principal) {
+            plan.obstacles.push(Decision::deny(
+                "self_approval",
+                "the call needs approval, and only the owner of this server can answer",
+                "have the owner answer with `ravenclaws approvals`, then make the same call again",
+            ));
+        }
         let (peer, mut grounds) = (cause.and_then(|cause| cause.peer.as_deref()), Grounds::None);
         let run = peer.map_or(NO_SESSION, |peer| peer.run);
         loop {
@@ -164,7 +173,7 @@ impl Gate {
         match self.consult(server, vec![question], cause.as_ref(), obstacle).await {
             Ok(mut replies) => replies.remove(0),
             Err(refusal) => {
-                let code = if refusal.rule == UNANSWERABLE { wire::METHOD_NOT_FOUND } else { wire::DENIED };
+                let code = if refusal.is_by_check(UNANSWERABLE) { wire::METHOD_NOT_FOUND } else { wire::DENIED };
                 Reply::refusal(code, &refusal.to_string(), &refusal)
             }
         }

@@ -2,6 +2,7 @@
 
 mod grants;
 mod past;
+mod recorded;
 mod replay;
 
 pub use grants::{Need, Want};
@@ -51,7 +52,7 @@ impl Learner<'_> {
         let command = &located.command;
         match self.planner.policy.commands.check(located) {
             Ok(()) => return Ok(Vec::new()),
-            Err(denial) if denial.rule != "allowed_shell_commands" => return Err(reason(denial)),
+            Err(denial) if !denial.is_by_check("allowed_shell_commands") => return Err(reason(denial)),
             Err(_) => {}
         }
         let has_subcommands = command.profiles.first().is_some_and(|profile| profile.subcommands);
@@ -88,7 +89,9 @@ impl Learner<'_> {
         let by_rules = self.planner.decide(subject, &Plan::default(), call).decision();
         let approval = match (by_rules.effect, own) {
             (Effect::Deny, _) => Err(reason(by_rules)),
-            (Effect::Ask, Some(own)) if by_rules.rule == "auto_approve" => grants::approval(own).map(|need| vec![need]),
+            (Effect::Ask, Some(own)) if by_rules.is_by_check("auto_approve") => {
+                grants::approval(own).map(|need| vec![need])
+            }
             _ => Ok(Vec::new()),
         };
         let named = plan.commands.iter().filter_map(|located| plan::destinations(&located.command)).flatten();

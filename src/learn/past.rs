@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::MOST_KEPT;
+use super::recorded::decision_in;
 use crate::audit::read::{Entries, Entry, Record};
 use crate::jail::Stop;
 use crate::model::{Decision, Effect, Principal, Raw};
@@ -18,8 +19,8 @@ use crate::tools::Builtin;
 
 pub struct Call {
     pub tool: String,
-    principal: Principal,
-    arguments: Raw,
+    pub principal: Principal,
+    pub arguments: Raw,
 }
 
 pub enum Act {
@@ -37,6 +38,8 @@ pub struct Event {
     pub config: Option<String>,
     /// The same for all that belongs to a call, and to each repeat of it.
     pub likeness: u64,
+    /// The hash of the policy that decided its call or launch.
+    pub policy: String,
 }
 
 /// A call or a launch that later records point to.
@@ -44,6 +47,7 @@ pub struct Event {
 struct Cause {
     server: Option<String>,
     likeness: u64,
+    policy: String,
     is_shell: bool,
     has_failed: bool,
 }
@@ -89,8 +93,8 @@ impl Call {
 impl Event {
     /// What the policy said then, whatever a person made of a question.
     pub fn effect(&self) -> Effect {
-        match self.record.get::<Decision>("decision") {
-            Some(decision) if decision.approval.is_some() || decision.rule == "approvals" => Effect::Ask,
+        match decision_in(&self.record) {
+            Some(decision) if decision.approval.is_some() || decision.is_by_check("approvals") => Effect::Ask,
             Some(decision) => decision.effect,
             None if self.record.get("allowed") == Some(true) => Effect::Allow,
             None => Effect::Deny,
@@ -123,9 +127,16 @@ impl Past {
         Ok(self.ready.pop_front())
     }
 
-    fn event(&self, act: Act, record: &Record, Cause { server, likeness, .. }: &Cause) -> Event {
+    fn event(&self, act: Act, record: &Record, Cause { server, likeness, policy, .. }: &Cause) -> Event {
         let config = self.configs.get(&record.text("run")).cloned().flatten();
-        Event { act, record: record.clone(), server: server.clone(), config, likeness: *likeness }
+        Event {
+            act,
+            record: record.clone(),
+            server: server.clone(),
+            config,
+            likeness: *likeness,
+            policy: policy.clone(),
+        }
     }
 
     fn take(&mut self, Entry { record, result, .. }: Entry) {
@@ -133,7 +144,8 @@ impl Past {
         let cause = about.and_then(|seq| self.causes.get(&seq)).cloned();
         let mut hasher = DefaultHasher::new();
         (record.raw("tool"), record.raw("server"), record.raw("arguments")).hash(&mut hasher);
-        let own = Cause { server, likeness: hasher.finish(), is_shell: false, has_failed: true };
+        let policy = record.text("policy");
+        let own = Cause { server, likeness: hasher.finish(), policy, is_shell: false, has_failed: true };
         match (record.kind.as_str(), cause) {
             ("start" | "reload", _) if self.configs.len() < MOST_KEPT => {
                 let files = record.value("policy")["files"].as_array().and_then(|files| files.last().cloned());
@@ -152,7 +164,7 @@ impl Past {
             }
             ("connection", Some(cause)) => {
                 let to = HostPattern::parse(&record.text("to")).ok().and_then(|host| host.sample());
-                let is_by_list = record.get::<Decision>("decision").is_none_or(|it| it.rule == "allowed_domains");
+                let is_by_list = decision_in(&record).is_none_or(|it| it.is_by_check("allowed_domains"));
                 let act = to.filter(|_| is_by_list).map(|to| Act::Connection { to, is_shell: cause.is_shell });
                 let event = act.map(|act| self.event(act, &record, &cause));
                 self.ready.extend(event);

@@ -1,15 +1,24 @@
 //! Past decisions, made again by another policy.
 
+use std::collections::HashSet;
 use std::io;
 
-use super::past::{self, Act, Event, Past};
-use crate::audit::read::{Entries, Record};
-use crate::model::{Decision, Effect};
-use crate::plan::Planner;
-use crate::policy::section_of;
+use serde_json::json;
 
-/// These speak for the moment, and not for the policy.
-const CIRCUMSTANCES: [&str; 10] = [
+use super::MOST_KEPT;
+use super::past::{self, Act, Call, Event, Past};
+use super::recorded::decision_in;
+use crate::audit::read::{Entries, Record};
+use crate::audit::recorded_policy;
+use crate::catalog::{self, Code};
+use crate::model::{Decision, DecisionSource, Effect, Method, sha256_hex};
+use crate::plan::{Particulars, Planner};
+use crate::policy::{GET_PROMPTS, READ_RESOURCES, Subject, section_of};
+use crate::screen::Screen;
+use crate::tools::Builtin;
+
+/// These checks speak for the moment, and not for the policy.
+const CIRCUMSTANCES: [&str; 13] = [
     "state",
     "paused",
     "data_flow",
@@ -20,10 +29,11 @@ const CIRCUMSTANCES: [&str; 10] = [
     "mcp.servers",
     "protocol",
     "sandbox",
+    "shell",
+    "client",
+    "self_approval",
 ];
-/// So does a hidden tool's reason, if it has one of these.
-const ABSENCES: [&str; 6] =
-    ["read-only", "there is no tool", "is not running", "is still starting", "mcp pins", "in code mode"];
+const HINTS: [&str; 4] = ["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
 
 pub struct Changed {
     pub record: Record,
@@ -41,22 +51,76 @@ pub struct Tally {
     pub skipped: u64,
 }
 
-fn decided(planner: &Planner, Event { act, record, server: name, .. }: &Event) -> Option<Decision> {
-    let is_circumstantial = |then: Decision| {
-        CIRCUMSTANCES.contains(&&*then.rule)
-            || (then.rule == "tools" && ABSENCES.iter().any(|it| then.reason.contains(it)))
-    };
-    if record.get("decision").is_some_and(is_circumstantial) {
-        return None;
+fn is_circumstantial(decision: &Decision) -> bool {
+    // What follows from an allowed call passes under `protocol`, and a rule could have stopped it.
+    let is_check = |name: &&str| decision.effect != Effect::Allow && decision.is_by_check(name);
+    decision.source == DecisionSource::Circumstance || CIRCUMSTANCES.iter().any(is_check)
+}
+
+/// `None` if the decision depends on the tool's annotations, which the log does not hold.
+fn server_call(planner: &Planner, call: &Call) -> Option<Decision> {
+    let decision = planner.explain(&call.tool, call.particulars());
+    if !planner.config.rules.iter().any(|rule| rule.is_about_tools()) {
+        return Some(decision);
     }
+    for combination in 0..1 << HINTS.len() {
+        let mut definition = json!({});
+        for (bit, hint) in HINTS.iter().enumerate() {
+            definition["annotations"][hint] = json!(combination & (1 << bit) != 0);
+        }
+        let particulars = Particulars { definition: &definition.to_string(), ..call.particulars() };
+        if planner.explain(&call.tool, particulars).effect != decision.effect {
+            return None;
+        }
+    }
+    Some(decision)
+}
+
+fn call_decision(planner: &Planner, call: &Call, event: &Event) -> Option<Decision> {
+    let was_hidden = decision_in(&event.record).is_some_and(|then| then.is_by_check("tools"));
+    let method = Method::named(&event.record.text("method"));
+    let mut decision = if event.server.is_some() {
+        if event.record.raw("abridged").is_some() {
+            return None;
+        }
+        server_call(planner, call)?
+    } else if let Some(method) = method {
+        // The record of a hidden resource or prompt does not say whose it was.
+        if was_hidden || ![READ_RESOURCES, GET_PROMPTS].contains(&call.tool.as_str()) {
+            return None;
+        }
+        planner.explain_own(&call.tool, method, call.particulars())?
+    } else if let Some(tool) = Code::named(&call.tool) {
+        // A flag of that run may have chosen code mode.
+        let definition = tool.definition(&planner.config.limits).to_string();
+        let particulars = Particulars { definition: &definition, ..call.particulars() };
+        planner.decide(Subject::Builtin(tool.name()), &planner.code(tool, &call.arguments).plan, particulars).decision()
+    } else if was_hidden
+        && let Some(tool) = Builtin::named(&call.tool)
+        && let Some(reason) = catalog::hidden_builtin(&planner.config, (&planner.policy, &call.principal), tool)
+    {
+        Decision::deny("tools", reason, "see `ravenclaws mcp list`")
+    } else {
+        planner.explain(&call.tool, call.particulars())
+    };
+    // These requests never ask. Unless an earlier approval covered them, they are denied.
+    let never_asks = matches!(method, Some(Method::Complete | Method::Unsubscribe));
+    if never_asks && decision.effect == Effect::Ask && event.effect() != Effect::Ask {
+        decision.effect = Effect::Deny;
+    }
+    Some(decision)
+}
+
+/// `None` if the log and the policy do not settle it.
+fn decided(planner: &Planner, event: &Event) -> Option<Decision> {
+    let Event { act, server: name, .. } = event;
     let server = || match name {
         Some(name) => planner.config.servers.iter().position(|server| server.name == *name).map(Some),
         None => Some(None),
     };
     let allowed = |rule| Decision::allow(rule, "it is granted");
     match act {
-        Act::Call(_) if record.raw("abridged").is_some() && name.is_some() => None,
-        Act::Call(call) => Some(planner.explain(&call.tool, call.particulars())),
+        Act::Call(call) => call_decision(&planner.for_principal(&call.principal.clone().into()), call, event),
         Act::Connection { to, is_shell } if past::reaches(planner, server()?, to, *is_shell) => {
             Some(allowed("allowed_domains"))
         }
@@ -70,18 +134,71 @@ fn decided(planner: &Planner, Event { act, record, server: name, .. }: &Event) -
     }
 }
 
-pub fn replay(planner: &Planner, entries: Entries, mut each: impl FnMut(Changed)) -> io::Result<Tally> {
-    let (mut past, mut tally) = (Past::new(entries), Tally::default());
-    while let Some(event) = past.next()? {
-        let Some(now) = decided(planner, &event) else {
-            tally.skipped += 1;
-            continue;
+/// Leaves out the decisions that something other than the policy made.
+struct Sieve<'a> {
+    in_force: &'a Planner,
+    in_force_hash: String,
+    /// The calls that asked because of their circumstances, by their likeness.
+    asked_by_circumstance: HashSet<u64>,
+    /// The calls that a person approved, which may have widened their jails.
+    approved: HashSet<u64>,
+}
+
+impl Sieve<'_> {
+    fn is_circumstantial(&mut self, event: &Event) -> bool {
+        let Some(then) = decision_in(&event.record) else {
+            return matches!(event.act, Act::Connection { .. }) && self.approved.contains(&event.likeness);
         };
+        if then.is_by_check("approvals") {
+            if then.effect == Effect::Allow && self.approved.len() < MOST_KEPT {
+                self.approved.insert(event.likeness);
+            }
+            return self.asked_by_circumstance.contains(&event.likeness);
+        }
+        let is_circumstantial = is_circumstantial(&then);
+        if is_circumstantial && then.approval.is_some() && self.asked_by_circumstance.len() < MOST_KEPT {
+            self.asked_by_circumstance.insert(event.likeness);
+        }
+        is_circumstantial
+    }
+
+    /// Whether the very policy that made a decision would now make another. The cause is then something that the log
+    /// does not hold, such as a redacted argument or a link that has changed.
+    fn is_irreproducible(&self, event: &Event) -> bool {
+        event.policy == self.in_force_hash
+            && decided(self.in_force, event).is_none_or(|again| again.effect != event.effect())
+    }
+}
+
+/// Shows `each` the decisions that the `candidate` would make otherwise. It may be the policy that is `in_force`.
+pub fn replay(
+    in_force: &Planner,
+    candidate: &Planner,
+    entries: Entries,
+    mut each: impl FnMut(Changed),
+) -> io::Result<Tally> {
+    let screen = Screen::new(in_force.config.secrets.clone());
+    let mut sieve = Sieve {
+        in_force,
+        in_force_hash: sha256_hex(recorded_policy(&in_force.config, &screen)?),
+        asked_by_circumstance: HashSet::new(),
+        approved: HashSet::new(),
+    };
+    let mut past = Past::new(entries);
+    let mut tally = Tally::default();
+    while let Some(event) = past.next()? {
         let was = event.effect();
-        (tally.replayed, tally.changed) = (tally.replayed + 1, tally.changed + u64::from(now.effect != was));
-        if now.effect != was {
-            let path = if let Act::File { path, .. } = &event.act { Some(path.display().to_string()) } else { None };
-            each(Changed { record: event.record, path, was, now });
+        let now = if sieve.is_circumstantial(&event) { None } else { decided(candidate, &event) };
+        match now {
+            Some(now) if now.effect == was => tally.replayed += 1,
+            Some(now) if !sieve.is_irreproducible(&event) => {
+                tally.replayed += 1;
+                tally.changed += 1;
+                let path =
+                    if let Act::File { path, .. } = &event.act { Some(path.display().to_string()) } else { None };
+                each(Changed { record: event.record, path, was, now });
+            }
+            _ => tally.skipped += 1,
         }
     }
     Ok(Tally { skipped: tally.skipped + past.abridged, ..tally })

@@ -25,10 +25,26 @@ impl fmt::Display for Effect {
     }
 }
 
+/// What made a decision. A user's rule may have any name, so the name alone never tells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DecisionSource {
+    /// One of our own checks.
+    #[default]
+    Builtin,
+    /// An entry of `[[rules]]`.
+    Rule,
+    /// The moment: the tool was not on offer, or an earlier question stood in the way, whatever the policy says.
+    Circumstance,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub effect: Effect,
+    /// The name of the check or of the user's rule. Compare it only through [`Decision::is_by_check`].
     pub rule: Cow<'static, str>,
+    #[serde(default)]
+    pub source: DecisionSource,
     pub reason: Cow<'static, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
@@ -45,6 +61,7 @@ impl Decision {
         Self {
             effect: Effect::Allow,
             rule: rule.into(),
+            source: DecisionSource::Builtin,
             reason: reason.into(),
             fix: None,
             programs: None,
@@ -58,6 +75,11 @@ impl Decision {
 
     pub fn ask(rule: impl Into<Cow<'static, str>>, reason: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { effect: Effect::Ask, ..Self::deny(rule, reason, fix) }
+    }
+
+    /// Whether our own check of this name made it, and not a user's rule that is named alike.
+    pub fn is_by_check(&self, name: &str) -> bool {
+        self.source != DecisionSource::Rule && self.rule == name
     }
 }
 

@@ -11,7 +11,7 @@ mod within;
 
 pub use call::{Call, Raw, Reply};
 pub use caller::{Caller, LOCAL, Principal, Trace};
-pub use decision::{Decision, Effect};
+pub use decision::{Decision, DecisionSource, Effect};
 pub use limits::Limits;
 pub use method::{List, Method};
 pub use peer::{Level, NO_SESSION, Peer, Question, Way};

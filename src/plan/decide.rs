@@ -10,9 +10,10 @@ use super::Planner;
 use crate::catalog::{self, Code};
 use crate::config::Listing;
 use crate::model::text::quoted;
-use crate::model::{Decision, Principal, Raw};
+use crate::model::{Decision, Method, Principal, Raw};
 use crate::policy::rules::Facts;
-use crate::policy::{Plan, READ_RESOURCES, Subject, Traffic, Verdict};
+use crate::policy::{GET_PROMPTS, Plan, READ_RESOURCES, Subject, Traffic, Verdict};
+use crate::skills;
 use crate::sys::paths;
 use crate::tools::Builtin;
 use crate::wire::Object;
@@ -88,6 +89,18 @@ impl Planner {
         decision
     }
 
+    /// The decision on a request about one of our own skills or prompts, which go by the `name` of a method. `None`
+    /// if the skill is gone.
+    pub fn explain_own(&self, name: &str, method: Method, call: Particulars<'_>) -> Option<Decision> {
+        let mut plan = Plan::default();
+        if method == Method::ReadResource {
+            let params = Object::new(call.arguments)?;
+            plan = self.skill(&skills::source(&self.config.workdir, &params.string("uri")?)?).plan;
+        }
+        let call = Particulars { definition: skills::DEFINITION, ..call };
+        Some(self.decide(Subject::Builtin(name), &plan, call).decision())
+    }
+
     /// Shows `judge` the plan of a call, unless its tool is hidden or unknown. A server's tool is known by its prefix.
     pub fn examine<T>(
         &self,
@@ -102,14 +115,15 @@ impl Planner {
         let call = Particulars { arguments, ..call };
         let excluded =
             |reason| Err(Decision::deny("tools", format!("`{tool}` is hidden: {reason}"), "see `ravenclaws mcp list`"));
-        let decide = |subject, plan: &Plan| Ok(judge(subject, plan, call));
         if let Some(code) = Code::named(tool).filter(|_| self.config.listing == Listing::Code) {
-            return decide(Subject::Builtin(tool), &self.code(code, arguments).plan);
+            return Ok(judge(Subject::Builtin(tool), &self.code(code, arguments).plan, call));
         }
         if let Some(builtin) = Builtin::named(tool).filter(|_| self.config.has_builtin_tools) {
             let hidden = catalog::exclusion(&self.config, [tool; 2], None);
-            return hidden
-                .map_or_else(|| decide(Subject::Builtin(tool), &self.builtin(builtin, arguments).plan), excluded);
+            return hidden.map_or_else(
+                || Ok(judge(Subject::Builtin(tool), &self.builtin(builtin, arguments).plan, call)),
+                excluded,
+            );
         }
         let own_names = self.config.servers.iter().enumerate().filter_map(|(index, server)| {
             Some((
@@ -142,6 +156,21 @@ impl Planner {
             [&exposed, &unrenamed],
             (traffic == Traffic::Tool).then_some((server, own)),
         );
-        hidden.map_or_else(|| decide(subject, &self.upstream(index, own, arguments)), excluded)
+        if let Some(reason) = hidden {
+            return excluded(reason);
+        }
+        let params = Object::or_empty(Some(arguments));
+        if own == READ_RESOURCES {
+            return Ok(judge(subject, &self.resource(index, &params.string("uri").unwrap_or_default()), call));
+        }
+        if own == GET_PROMPTS
+            && let Some(name) = params.string("name")
+            && let Some(own_name) = name.strip_prefix(&catalog::plain(&server.prefix))
+        {
+            let arguments = &as_forwarded(arguments, GET_PROMPTS, own_name);
+            return Ok(judge(subject, &Plan::default(), Particulars { arguments, ..call }));
+        }
+        let plan = self.upstream(index, own, arguments);
+        Ok(judge(subject, &plan, call))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Planned, Planner, Tenant, invalid};
 use crate::catalog::Code;
 use crate::jail::Spec;
-use crate::model::{Decision, Effect, Raw};
+use crate::model::{Decision, DecisionSource, Effect, Raw};
 use crate::policy::{Plan, Subject};
 use crate::skills::{self, Skill, Source};
 use crate::snippet::SNIPPET_WORD;
@@ -73,10 +73,9 @@ impl Planner {
         let mut planned = self.builtin(Builtin::ReadFile, &arguments);
         let call = super::Particulars { principal: &self.principal, arguments: &arguments, definition: "" };
         let by_rules = self.decide(Subject::Builtin(Builtin::ReadFile.name()), &Plan::default(), call).decision();
-        planned
-            .plan
-            .obstacles
-            .extend(Some(by_rules).filter(|it| it.effect != Effect::Allow && it.rule != "require_approval"));
+        if by_rules.source == DecisionSource::Rule && by_rules.effect != Effect::Allow {
+            planned.plan.obstacles.push(by_rules);
+        }
         planned
     }
 

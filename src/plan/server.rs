@@ -47,6 +47,7 @@ impl ServerPlan {
             paths: PathRules { grants: [server.grants.clone(), arguments.grants].concat(), fences: fences.clone() },
             hosts: HostRules { allowed, endpoints: endpoints.cloned().collect(), section: section_of(&server.name) },
             auto_approve: server.auto_approve.clone(),
+            reading_calls: profile.map(|profile| profile.reading_calls.clone()).unwrap_or_default(),
             allow_sampling: server.allow_sampling,
         };
         let fingerprint = super::changes::fingerprint(config, server, &policy.paths);

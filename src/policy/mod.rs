@@ -14,16 +14,18 @@ mod verdict;
 
 pub use verdict::{Permit, Query, Verdict};
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
 use crate::model::text::quoted;
-use crate::model::{Decision, Effect, Principal};
+use crate::model::{Decision, DecisionSource, Effect, Principal};
 use commands::{CommandRules, Located};
 use hosts::{Destination, HostRules};
 use paths::{Access, Grant, Origin, PathRules, Refusal};
 use pattern::wildcard;
+use profiles::ReadingCall;
 use rules::{Facts, Rule, Rules};
 
 pub const SECURITY: &str = "[security]";
@@ -51,6 +53,9 @@ pub struct ServerPolicy {
     pub hosts: HostRules,
     /// Patterns for the server's own tool names.
     pub auto_approve: Vec<String>,
+    /// The tools that its profile approves only for some arguments, by their own names.
+    #[serde(skip)]
+    pub reading_calls: BTreeMap<String, ReadingCall>,
     pub allow_sampling: bool,
 }
 
@@ -156,10 +161,9 @@ impl Policy {
         let commands = plan.commands.iter().filter_map(|command| self.commands.check(command).err());
         let hosts = plan.hosts.iter().filter_map(|host| self.hosts.check(host).err());
         let (commands, hosts) = (commands.map(|miss| self.soften(miss)), hosts.map(|miss| self.soften(miss)));
-        let (by_rule, of_tool) = match self.by_rules(subject, who, Some(facts)) {
-            (decision, true) if decision.effect == Effect::Ask => (Some(decision), None),
-            (decision, _) => (None, Some(decision)),
-        };
+        let decision = self.by_rules(subject, who, Some(facts));
+        let asks_each_time = decision.source == DecisionSource::Rule && decision.effect == Effect::Ask;
+        let (by_rule, of_tool) = if asks_each_time { (Some(decision), None) } else { (None, Some(decision)) };
         let of_call =
             by_rule.into_iter().chain(plan.obstacles.iter().cloned()).chain(commands).chain(paths).chain(hosts);
         Verdict::of(of_tool.map(|decision| self.if_required(subject, decision)), of_call, plan.programs.clone())
@@ -195,11 +199,10 @@ impl Policy {
 
     /// What holds for a tool and a principal, but for the rules that read the call.
     pub fn standing(&self, subject: Subject<'_>, who: &Principal) -> Decision {
-        self.by_rules(subject, who, None).0
+        self.by_rules(subject, who, None)
     }
 
-    /// Also says whether it was a `[[rules]]` entry that spoke.
-    fn by_rules(&self, subject: Subject<'_>, who: &Principal, facts: Option<&Facts<'_>>) -> (Decision, bool) {
+    fn by_rules(&self, subject: Subject<'_>, who: &Principal, facts: Option<&Facts<'_>>) -> Decision {
         let [name, unrenamed] = subject.names();
         let traffic = if let Subject::Upstream { traffic, .. } = subject { traffic } else { Traffic::Tool };
         if let Subject::Upstream {
@@ -208,19 +211,29 @@ impl Policy {
             ..
         } = subject
         {
-            let denial = Decision::deny(
+            return Decision::deny(
                 "allow_sampling",
                 format!("the `{name}` server may not use the client's model"),
                 format!("set allow_sampling = true in {} entry, or start with --allow-sampling", section_of(name)),
             );
-            return (denial, false);
         }
         if let Some((rule, doubt)) =
             self.rules.strictest([name, unrenamed], facts, |rule| traffic.is_under(rule) && rule.is_for(who))
         {
-            return (rule.decision(name, doubt), true);
+            return rule.decision(name, doubt);
         }
-        let decision = match subject {
+        if let Subject::Upstream { traffic: Traffic::Tool, own, server, .. } = subject
+            && !server.approves(traffic, own)
+            && let Some(reading) = server.reading_calls.get(own)
+        {
+            if facts.is_none_or(|facts| reading.when.surely_holds(facts)) {
+                return Decision::allow("auto_approve", "the tool is approved for reading");
+            }
+            let section = section_of(&server.name);
+            let fix = format!("call it so, or approve all its calls: add {} to {section} auto_approve", quoted(own));
+            return Decision::ask("reading_calls", format!("`{name}` is approved only {}", reading.only), fix);
+        }
+        match subject {
             Subject::Builtin(_) => Decision::allow("allowlists", "all that the call needs is allowed"),
             Subject::Upstream { traffic: Traffic::Sequel, .. } => Decision::allow("protocol", "no rule denies it"),
             Subject::Upstream { traffic: Traffic::Sampling, .. } => Decision::allow("allow_sampling", "it is granted"),
@@ -234,8 +247,7 @@ impl Policy {
                     .and_then(|_| self.rules.advice([name, unrenamed], who))
                     .unwrap_or_else(|| format!("add {} to {} auto_approve", quoted(own), section_of(&server.name))),
             ),
-        };
-        (decision, false)
+        }
     }
 
     pub fn check_path(&self, subject: Subject<'_>, path: &std::path::Path, access: Access) -> Result<(), Decision> {

@@ -264,11 +264,21 @@ pub struct ServerProfile {
     pub browser_options: Vec<String>,
     pub add_args: Vec<String>,
     pub auto_approve: Vec<String>,
+    pub reading_calls: BTreeMap<String, ReadingCall>,
     /// For each tool, the arguments that are paths.
     pub reads: BTreeMap<String, Vec<String>>,
     pub writes: BTreeMap<String, Vec<String>>,
     #[serde(rename = "tests")]
     _tests: IgnoredAny,
+}
+
+/// The calls that only read, of a tool that can also write.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReadingCall {
+    pub when: super::rules::Condition,
+    /// The same in words, which follow "is approved only".
+    pub only: String,
 }
 
 #[derive(Debug, Deserialize)]

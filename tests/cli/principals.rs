@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::client::{call, hello, modern, request};
 use crate::http_client::{Exchange, Served};
 use crate::puppet::{Stage, text};
-use crate::world::{Answer, OPEN, World, assert_has, eventually, fixture};
+use crate::world::{Answer, OPEN, World, assert_has, binary, eventually, fixture};
 
 struct Holder<'a>(&'a Served, String);
 
@@ -171,8 +171,8 @@ fn revoking_ends_streams_running_calls_and_jobs() {
 }
 
 #[test]
-fn without_self_approval_only_the_owner_answers() {
-    for (line, is_asked) in [("", true), ("self_approval = false", false)] {
+fn by_default_only_the_owner_answers() {
+    for (line, is_asked) in [("", false), ("self_approval = false", false), ("self_approval = true", true)] {
         let world = World::with(&format!("[[rules]]\ntool = 'read_file'\neffect = 'ask'\n[http]\n{line}"));
         let served = Served::start(&world);
         let holder = Holder::new(&world, &served, &["a"]);
@@ -186,6 +186,27 @@ fn without_self_approval_only_the_owner_answers() {
         let result = served.post(&headers, &frame).next()["result"].take();
         assert_eq!((result["resultType"] == "input_required", result["isError"] == true), (is_asked, !is_asked));
     }
+}
+
+#[test]
+fn a_chained_instances_question_is_not_put_to_a_remote_principal() {
+    let world = World::with("");
+    let inner = world.write("inner.toml", format!("{OPEN}[[rules]]\ntool = 'read_file'\neffect = 'ask'"));
+    let entry = format!("name = 'in'\ncommand = {:?}\nargs = ['--mcp-server', '--config', {inner:?}]", binary());
+    world.write("agent.toml", format!("[http]\n[[mcp.servers]]\n{entry}\nauto_approve = ['*']"));
+    let served = Served::start(&world);
+    let holder = Holder::new(&world, &served, &["a"]);
+    let frame = modern(call(1, "in__read_file", json!({"path": "README.md"})), json!({"elicitation": {}}));
+    let headers = [
+        ("authorization", &*holder.1),
+        ("mcp-protocol-version", "2026-07-28"),
+        ("mcp-method", "tools/call"),
+        ("mcp-name", "in__read_file"),
+    ];
+    assert_has(served.post(&headers, &frame).next(), "only the owner");
+    let listed = world.ok(&["approvals", "list", "--json"]).json();
+    world.ok(&["approvals", "approve", listed["waiting"][0]["id"].as_str().unwrap()]);
+    assert_has(served.post(&headers, &frame).next(), "hello");
 }
 
 #[test]

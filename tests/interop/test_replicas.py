@@ -23,7 +23,7 @@ rules = [{{ tool = "write_file", effect = "ask" }}]
 security = {{ allowed_paths = ["."], allowed_domains = ["localhost:*"] }}
 data_flow = {{ mode = "deny", outside_tools = ["search_files"], open_tools = ["edit_file"] }}
 mcp.servers = [{{ name = "s", command = "{server}", auto_approve = ["*"] }}]
-http = {{ public_url = "http://127.0.0.1:{front}", behind_proxy = true }}
+http = {{ public_url = "http://127.0.0.1:{front}", behind_proxy = true, self_approval = true }}
 state.url = "redis://:opensesame1@127.0.0.1:{store}"
 """
 NGINX = """

@@ -1,8 +1,9 @@
 //! The grammar of the `audit` commands.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clap::{Args, Subcommand, ValueEnum};
 
@@ -112,10 +113,10 @@ pub struct Which {
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     /// From this time on: 2026-03-01, "2026-03-01 14:30" (UTC), or as long ago as 90m or 2d
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = start_of)]
     pub since: Option<SystemTime>,
-    /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    /// Up to this time, with the whole of the day, minute or second that it names
+    #[arg(long, value_name = "TIME", value_parser = end_of)]
     pub until: Option<SystemTime>,
     /// Of the run whose id starts so
     #[arg(long, value_name = "ID")]
@@ -186,14 +187,29 @@ pub struct Witness {
     pub print_keys: bool,
 }
 
-fn time(text: &str) -> Result<SystemTime, &'static str> {
-    let whole = |rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok();
-    let ago = || SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?);
-    ["", ":00", " 00:00:00"]
-        .into_iter()
-        .find_map(whole)
-        .or_else(ago)
-        .ok_or("write a time in UTC, like 2026-03-01 or \"2026-03-01 14:30\", or one ago, like 90m or 2d")
+/// The day, minute or second that `text` names. A time ago, or one with a fraction of a second, is an instant.
+fn period(text: &str) -> Result<Range<SystemTime>, &'static str> {
+    const MINUTE: Duration = Duration::from_secs(60);
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+    // The log has its times in microseconds.
+    let finest = if text.contains('.') { Duration::from_micros(1) } else { Duration::from_secs(1) };
+    for (missing, length) in [("", finest), (":00", MINUTE), (" 00:00:00", DAY)] {
+        if let Ok(start) = humantime::parse_rfc3339_weak(&format!("{text}{missing}")) {
+            return Ok(start..start + length);
+        }
+    }
+    let then = humantime::parse_duration(text).ok().and_then(|ago| SystemTime::now().checked_sub(ago));
+    let then =
+        then.ok_or("write a time in UTC, like 2026-03-01 or \"2026-03-01 14:30\", or one ago, like 90m or 2d")?;
+    Ok(then..then)
+}
+
+fn start_of(text: &str) -> Result<SystemTime, &'static str> {
+    Ok(period(text)?.start)
+}
+
+fn end_of(text: &str) -> Result<SystemTime, &'static str> {
+    Ok(period(text)?.end)
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -10,7 +10,8 @@ use url::Url;
 use crate::policy::hosts::{Destination, HostPattern};
 use crate::policy::pattern::wildcard;
 
-const NAMES: &str = "`equals`, `one_of`, `glob`, `regex`, `range`, `within`, `host`, `present`, `not`, `any`, `all`";
+const NAMES: &str =
+    "`equals`, `one_of`, `glob`, `regex`, `range`, `within`, `host`, `sql`, `present`, `not`, `any`, `all`";
 
 /// Turns a path argument into the absolute path that it leads to.
 pub type Resolve<'a> = &'a dyn Fn(&str) -> Option<PathBuf>;
@@ -27,6 +28,7 @@ pub enum Matcher {
     /// As written, and then where the config's reader has found it to lie.
     Within(String, Option<PathBuf>),
     Host(HostPattern),
+    ReadingSql,
     Present(bool),
     Not(Box<Self>),
     Any(Vec<Self>),
@@ -142,6 +144,8 @@ impl Matcher {
             ("range", _) => {
                 range(given).map_or_else(|| takes("{ min = A, max = B }, or one of the two, with A at most B"), Ok)
             }
+            ("sql", Value::String(kind)) if kind == "postgres-read" => Ok(Self::ReadingSql),
+            ("sql", _) => takes("\"postgres-read\""),
             ("present", Value::Bool(wanted)) => Ok(Self::Present(*wanted)),
             ("present", _) => takes("true or false"),
             ("not", _) => Ok(Self::Not(Self::parse(given)?.into())),
@@ -179,6 +183,7 @@ impl Matcher {
             }
             Self::Within(_, place) => Some(resolve(text().filter(|text| !is_url(text))?)?.starts_with(place.as_ref()?)),
             Self::Host(pattern) => Some(pattern.matches(&destination(text()?)?)),
+            Self::ReadingSql => Some(super::sql::only_reads(text()?)),
             // Some servers read `null` as absent, and some do not.
             Self::Present(_) if value == Some(&Value::Null) => None,
             Self::Present(wanted) => Some(value.is_some() == *wanted),

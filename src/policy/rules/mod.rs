@@ -2,6 +2,7 @@
 
 mod index;
 mod matcher;
+mod sql;
 mod when;
 
 pub use index::Rules;
@@ -15,7 +16,7 @@ use serde_json::Value;
 
 use super::pattern::wildcard;
 use crate::model::text::{cut, quoted};
-use crate::model::{Decision, Effect, Principal, Raw};
+use crate::model::{Decision, DecisionSource, Effect, Principal, Raw};
 use matcher::Resolve;
 use when::{Look, When};
 
@@ -69,9 +70,17 @@ impl Hint {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
-struct Condition {
+pub struct Condition {
     written: Value,
     when: When,
+}
+
+impl Condition {
+    /// Whether it holds for a call beyond doubt, as the condition of an allow rule must.
+    pub(super) fn surely_holds(&self, facts: &Facts<'_>) -> bool {
+        let look = Look { arguments: facts.arguments(), resolve: facts.resolve, doubt: Cell::new(None) };
+        self.when.holds(&look, false)
+    }
 }
 
 impl TryFrom<Value> for Condition {
@@ -155,10 +164,8 @@ impl Rule {
     pub(super) fn decision(&self, tool: &str, doubt: Option<&str>) -> Decision {
         let label = self.name.clone().unwrap_or_else(|| format!("rules: {}", self.tool));
         if self.effect == Effect::Allow {
-            return Decision::allow(
-                label,
-                if self.is_conditional() { "a rule allows this call" } else { "a rule allows this tool" },
-            );
+            let reason = if self.is_conditional() { "a rule allows this call" } else { "a rule allows this tool" };
+            return Decision { source: DecisionSource::Rule, ..Decision::allow(label, reason) };
         }
         let mut reason = match self.effect {
             Effect::Ask => format!("a rule asks before `{tool}` runs"),
@@ -173,6 +180,6 @@ impl Rule {
         reason.extend(doubt.map(|name| format!(", and `{name}` is missing or is not of the kind that the rule reads")));
         let other = if self.when.is_some() { "call it with other arguments, or " } else { "" };
         let fix = format!("{other}change or remove the [[rules]] entry with tool = {}", quoted(&self.tool));
-        Decision { effect: self.effect, ..Decision::deny(label, reason, fix) }
+        Decision { effect: self.effect, source: DecisionSource::Rule, ..Decision::deny(label, reason, fix) }
     }
 }

@@ -183,3 +183,18 @@ fn a_log_that_does_not_verify_is_shown_only_with_a_warning() {
         assert!(shown.contains("READM3") && shown.contains("TAMPERED at line 3"), "{shown}");
     }
 }
+
+#[test]
+fn until_covers_the_whole_of_the_day_minute_or_second_that_it_names() {
+    let world = World::new();
+    read_readme(&world);
+    let time = records(&world, "call")[0]["time"].as_str().unwrap().to_owned();
+    for unit in [&time[..10], &time[..16], &time[..19], &time] {
+        let filters = ["--since", unit, "--until", unit];
+        for command in [&["audit", "show"][..], &["audit", "export"]] {
+            assert_has(world.ok(&[command, &filters].concat()).stdout, "read_file");
+        }
+        assert_eq!(world.ok(&[&["policy", "replay", "--json"][..], &filters].concat()).json()["replayed"], 1);
+    }
+    assert!(!audited(&world, "show --until 2026-01-01", 0).contains("read_file"));
+}
