@@ -94,6 +94,8 @@ impl Gate {
             Target::Builtin(Builtin::WriteFile | Builtin::EditFile | Builtin::Job) => return None,
             Target::Builtin(Builtin::Shell) if Object::new(&call.arguments)?.is_true("background") => return None,
             Target::Builtin(Builtin::Shell) => (BUILTIN, Some(call.run())),
+            // A run must itself have read a file, for a later write to know which version it saw.
+            Target::Builtin(Builtin::ReadFile) => (READ, Some(call.run())),
             Target::Builtin(_) => (READ, None),
             Target::Upstream(_) => ("", None),
             Target::Code(_) | Target::Skill(_) | Target::Ready(_) => return None,

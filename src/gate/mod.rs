@@ -200,12 +200,14 @@ impl Gate {
 
     async fn run_builtin(&self, ticket: &Ticket, task: Task, call: &Call) -> Reply {
         let is_shell = matches!(task, Task::Shell { .. });
-        if let Some(Err(error)) = is_shell.then(|| self.planner.prepare(Tenant::Shell)) {
+        let is_in_scratch = matches!(&task, Task::File { path, rules, .. } if rules.is_private(path));
+        if let Some(Err(error)) = (is_shell || is_in_scratch).then(|| self.planner.prepare(Tenant::Shell)) {
             return Reply::failure(format!("The jail's folders cannot be made: {error}"));
         }
         let (limits, mut narrowed) = (&self.planner.config.limits, self.commons.narrowed.subscribe());
+        let seen = self.commons.runs.with(call.run(), &call.caller.principal.name, |run| run.files.clone());
         tokio::select! {
-            reply = tools::run(ticket, task, limits, &self.commons.jobs, call) => reply,
+            reply = tools::run(ticket, task, limits, &self.commons.jobs, seen, call) => reply,
             _ = narrowed.changed(), if is_shell => Reply::failure(NARROWED),
         }
     }

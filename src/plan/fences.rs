@@ -10,12 +10,12 @@ use super::server::ArgumentPaths;
 use crate::audit::segment_affixes;
 use crate::config::{Config, Places};
 use crate::jail::Scratch;
-use crate::policy::paths::{Access, Fences, Grant, PathRules, Refusal};
+use crate::policy::paths::{Access, Fences, Grant, MovedFolder, PathRules, Refusal, movable_folders};
 use crate::policy::pattern::PathPattern;
 use crate::sys::paths;
 
 /// Patterns for each path as spelt and as resolved, followed by `glob`.
-fn at_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, glob: &str) -> Vec<PathPattern> {
+pub(super) fn at_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, glob: &str) -> Vec<PathPattern> {
     let spellings = |path: &PathBuf| [Ok(paths::tidy(path)), paths::real_parent(path), paths::real(path)];
     let all: BTreeSet<PathBuf> = paths.into_iter().flat_map(spellings).flatten().collect();
     all.iter().filter_map(|path| PathPattern::new(path, glob, false).ok()).collect()
@@ -48,6 +48,8 @@ fn linked(grants: &[Grant], places: &Places) -> [Vec<PathBuf>; 2] {
             continue;
         };
         match by_name.check(&link, Access::Write) {
+            // Its target is among the agents' scripts, which are looked for at each call.
+            _ if by_name.asks_to_write(&link) => {}
             Err(Refusal::Secret(_))
                 if !target.is_dir() && !super::installation::is_system(&target) && !target.starts_with("/dev") =>
             {
@@ -59,6 +61,22 @@ fn linked(grants: &[Grant], places: &Places) -> [Vec<PathBuf>; 2] {
         }
     }
     [secret, protected]
+}
+
+fn moved_folders(places: &Places) -> Vec<MovedFolder> {
+    let mut moved = Vec::new();
+    for folder in movable_folders() {
+        let usual = places.home.join(&folder.usual);
+        let named = folder.variable.as_ref().and_then(std::env::var_os).map(PathBuf::from);
+        for path in named.iter().chain([&usual]).filter(|path| path.is_absolute()) {
+            if let Ok(actual) = paths::real(path)
+                && actual != usual
+            {
+                moved.push(MovedFolder { usual: folder.usual.clone(), actual });
+            }
+        }
+    }
+    moved
 }
 
 pub fn fences(config: &Config, places: &Places, arguments: &[ArgumentPaths]) -> Fences {
@@ -76,6 +94,7 @@ pub fn fences(config: &Config, places: &Places, arguments: &[ArgumentPaths]) -> 
     let own = config.files.iter().chain([&config.log, &places.user_config]).chain(&binary).chain(&outer);
     Fences {
         home: places.home.clone(),
+        moved: moved_folders(places),
         denied: config.denied_paths.clone(),
         linked_secrets: at_paths(&secret, ""),
         sealed: at_paths([&places.state, &places.cache, &Scratch::temporary_folder()], ""),

@@ -1,9 +1,9 @@
 //! The built-in lists of secret files and of files that run code later, from `policies/files.toml`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::pattern::{Components, PathPattern};
 use super::profiles::embedded;
@@ -18,7 +18,20 @@ pub fn load_guards() {
 #[derive(Deserialize)]
 struct File {
     third_party: Vec<String>,
+    movable: Vec<Movable>,
     guard: Vec<Entry>,
+}
+
+/// A folder in the home folder that users put elsewhere.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Movable {
+    pub usual: String,
+    pub variable: Option<String>,
+}
+
+pub fn movable_folders() -> &'static [Movable] {
+    &FILE.movable
 }
 
 #[derive(Deserialize)]
@@ -28,12 +41,40 @@ struct Entry {
     #[serde(default)]
     secret: bool,
     #[serde(default)]
+    asks: bool,
+    checkouts_in: Option<String>,
+    #[serde(default)]
     match_case: bool,
     #[serde(default)]
     in_third_party: bool,
     paths: Vec<String>,
     #[serde(default)]
     except: Vec<String>,
+}
+
+/// A folder of the user's that a variable or a link has put elsewhere. Its guards hold there too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MovedFolder {
+    /// Its usual path from the home folder, such as `.codex`.
+    pub usual: String,
+    pub actual: PathBuf,
+}
+
+impl MovedFolder {
+    /// What the pattern `text` names inside this folder, if it names the folder.
+    fn inside<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let relative = text.strip_prefix("~/").or_else(|| text.strip_prefix("**/"))?;
+        relative.strip_prefix(&self.usual)?.strip_prefix('/')
+    }
+}
+
+/// Which guards are in question.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Reading,
+    Writing,
+    /// A file tool's write to which a person has said yes.
+    ApprovedWriting,
 }
 
 /// A pattern for files of that name, or, if it ends in `/`, for a folder and all that it holds.
@@ -47,6 +88,11 @@ impl Place {
     fn depth(&self, path: &Components) -> Option<usize> {
         if self.is_folder { self.pattern.covers(path) } else { self.pattern.matches(path).then(|| path.len()) }
     }
+
+    /// A folder's name can occur in a path more than once, and an exception for one of them is none for the others.
+    fn depths(&self, path: &Components) -> Vec<usize> {
+        if self.is_folder { self.pattern.depths(path) } else { Vec::from_iter(self.depth(path)) }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +100,10 @@ pub struct Guard {
     /// Completes "it is ...".
     pub what: String,
     pub secret: bool,
+    /// Whether a person can let a file tool write there.
+    asks: bool,
+    /// The name of a folder, directly in a guarded one, that holds whole checkouts and is not guarded for lying there.
+    checkouts_in: Option<String>,
     in_third_party: bool,
     places: Vec<Place>,
     except: Vec<Place>,
@@ -66,20 +116,28 @@ pub struct Guards {
 }
 
 impl Guards {
-    pub fn new(home: &Path) -> Self {
+    pub fn new(home: &Path, moved: &[MovedFolder]) -> Self {
         let file = &*FILE;
-        let places = |texts: &[String], match_case: bool| -> Vec<Place> {
-            let place = |text: &String| {
-                let (base, glob) = text.strip_prefix("~/").map_or((Path::new("/"), &text[..]), |glob| (home, glob));
-                Some(Place { pattern: PathPattern::new(base, glob, match_case).ok()?, is_folder: text.ends_with('/') })
-            };
-            texts.iter().filter_map(place).collect()
+        let places = |texts: &[String], match_case: bool| {
+            let mut places = Vec::new();
+            for text in texts {
+                let usual = text.strip_prefix("~/").map_or((Path::new("/"), &text[..]), |glob| (home, glob));
+                let others = moved.iter().filter_map(|folder| Some((folder.actual.as_path(), folder.inside(text)?)));
+                for (base, glob) in others.chain([usual]) {
+                    if let Ok(pattern) = PathPattern::new(base, glob, match_case) {
+                        places.push(Place { pattern, is_folder: text.ends_with('/') });
+                    }
+                }
+            }
+            places
         };
         let guard = |entry: &Entry| Guard {
             places: places(&entry.paths, entry.match_case),
             except: places(&entry.except, entry.match_case),
             what: entry.what.clone(),
             secret: entry.secret,
+            asks: entry.asks,
+            checkouts_in: entry.checkouts_in.clone(),
             in_third_party: entry.in_third_party,
         };
         Self { third_party: places(&file.third_party, true), guards: file.guard.iter().map(guard).collect() }
@@ -87,13 +145,19 @@ impl Guards {
 
     /// The guard on `path`. The first `named` components were named by an allowlist, and raise none.
     /// A folder is held back only by a guarded folder above it: by itself it holds no secret and runs nothing.
-    pub fn on(&self, path: &Components, named: usize, is_folder: bool, secrets_only: bool) -> Option<&Guard> {
+    pub fn on(&self, path: &Components, named: usize, is_folder: bool, scope: Scope) -> Option<&Guard> {
         let applies = |guard: &Guard, place: &Place| {
-            place.depth(path).is_some_and(|depth| {
-                depth > named && !(is_folder && depth == path.len()) && !self.exempts(guard, path, named..depth)
+            place.depths(path).into_iter().any(|depth| {
+                let is_the_folder = is_folder && depth == path.len();
+                let is_in_checkout = guard.checkouts_in.as_deref().is_some_and(|name| path.after(depth) == Some(name));
+                depth > named && !is_the_folder && !is_in_checkout && !self.exempts(guard, path, named..depth)
             })
         };
-        let mut guards = self.guards.iter().filter(|guard| guard.secret || !secrets_only);
+        let mut guards = self.guards.iter().filter(|guard| match scope {
+            Scope::Reading => guard.secret,
+            Scope::Writing => true,
+            Scope::ApprovedWriting => !guard.asks,
+        });
         guards.find(|guard| {
             guard.places.iter().any(|place| applies(guard, place))
                 && !guard.except.iter().any(|place| place.depth(path).is_some())

@@ -145,6 +145,10 @@ pub struct Plan {
     /// Why the needs could not all be found, and what else stands in the call's way.
     pub obstacles: Vec<Decision>,
     pub programs: Option<Vec<String>>,
+    /// The caller's own `TMPDIR`, which a built-in tool may use whatever is granted.
+    pub scratch: Option<PathBuf>,
+    /// A file tool's change can be shown to a person, so it asks where a command would be denied.
+    pub is_file_tool: bool,
 }
 
 impl Policy {
@@ -152,7 +156,13 @@ impl Policy {
     pub fn decide(&self, subject: Subject<'_>, who: &Principal, plan: &Plan, facts: &Facts<'_>) -> Verdict {
         let widened = std::cell::OnceCell::new();
         let paths = plan.paths.iter().filter_map(|(path, access)| {
+            if plan.scratch.as_ref().is_some_and(|scratch| path.starts_with(scratch)) {
+                return None;
+            }
             let miss = self.check_path(subject, path, *access).err()?;
+            if plan.is_file_tool && access.writes() && self.paths.asks_to_write(path) {
+                return Some(Decision { effect: Effect::Ask, ..miss });
+            }
             // A server's jail is made once, so no answer could widen it.
             let can_widen = matches!(subject, Subject::Builtin(_))
                 && widened.get_or_init(|| self.widened(plan)).check(path, *access).is_ok();
@@ -189,6 +199,11 @@ impl Policy {
             write: access.writes(),
             origin: Origin::Approved,
         }));
+        if plan.is_file_tool
+            && let Some(scratch) = &plan.scratch
+        {
+            rules.grants.push(Grant { path: scratch.clone(), write: true, origin: Origin::Private });
+        }
         rules
     }
 

@@ -6,11 +6,17 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::guards::Guards;
-pub use super::guards::load_guards;
+use super::guards::{Guards, Scope};
+pub use super::guards::{MovedFolder, load_guards, movable_folders};
 use super::pattern::{Components, PathPattern};
 use crate::model::Decision;
 use crate::model::text::quoted;
+
+/// Completes "it is ...", for the paths in [`Fences::agent_scripts`].
+const AGENT_SCRIPT: &str =
+    "named or linked to by an agent's, editor's or hook manager's settings, so it runs outside the jail";
+/// The files under `/proc/PID` that hold what a process was given, and so its keys.
+const PROCESS_SECRETS: [&str; 3] = ["cmdline", "environ", "mem"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -78,6 +84,11 @@ pub struct Fences {
     pub fixed: Vec<PathPattern>,
     /// Granted paths as the config spells them. A link put there would widen the grant at the next start.
     pub anchors: Vec<PathPattern>,
+    /// Protected like the settings that name them. They are looked for anew for each jail and each write.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agent_scripts: Vec<PathPattern>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moved: Vec<MovedFolder>,
     #[serde(skip)]
     pub(crate) guards: OnceLock<Guards>,
 }
@@ -101,7 +112,7 @@ pub struct PathRules {
 
 impl PathRules {
     fn guards(&self) -> &Guards {
-        self.fences.guards.get_or_init(|| Guards::new(&self.fences.home))
+        self.fences.guards.get_or_init(|| Guards::new(&self.fences.home, &self.fences.moved))
     }
 
     /// Lines for a git ignore file at `top`, so that `git add -A` passes over what it cannot read.
@@ -140,6 +151,33 @@ impl PathRules {
 
     /// Returns the grant that allows this access.
     pub fn check(&self, path: &Path, access: Access) -> Result<&Grant, Refusal> {
+        self.check_within(path, access, if access.writes() { Scope::Writing } else { Scope::Reading })
+    }
+
+    /// Whether `path` is protected, but a file tool may write it once a person has said yes to the change.
+    pub fn asks_to_write(&self, path: &Path) -> bool {
+        matches!(self.check(path, Access::Write), Err(Refusal::Protected(_)))
+            && self.check_within(path, Access::Write, Scope::ApprovedWriting).is_ok()
+    }
+
+    /// Whether an allowlist names `path` itself, or a folder that holds it and lies strictly inside `outer`.
+    pub fn is_named_inside(&self, path: &Path, outer: &Path, writes: bool) -> bool {
+        self.covering(path).any(|grant| {
+            let is_inside = grant.path.starts_with(outer) && grant.path != outer;
+            grant.origin == Origin::Named && (grant.write || !writes) && is_inside
+        })
+    }
+
+    /// Whether the file tools must pass over `path`. They run in our own process, so even `/proc/self` is not theirs.
+    pub fn hides_process_file(&self, path: &Path) -> bool {
+        let proc = Path::new("/proc");
+        let is_of_process = path.starts_with(proc) && path.parent() != Some(proc);
+        is_of_process
+            && PROCESS_SECRETS.iter().any(|name| path.ends_with(name))
+            && !self.is_named_inside(path, proc, false)
+    }
+
+    fn check_within(&self, path: &Path, access: Access, scope: Scope) -> Result<&Grant, Refusal> {
         let sufficient = || self.covering(path).filter(|grant| grant.write || !access.writes());
         if let Some(grant) = sufficient().find(|grant| grant.origin == Origin::Private) {
             return Ok(grant);
@@ -162,9 +200,12 @@ impl PathRules {
             return Err(Refusal::Secret("where the link with a secret file's name leads".into()));
         }
         let is_folder = matches!(access, Access::List | Access::WriteFolder);
-        match self.guards().on(&components, named, is_folder, !access.writes()) {
+        match self.guards().on(&components, named, is_folder, scope) {
             Some(guard) if guard.secret => Err(Refusal::Secret(guard.what.clone())),
             Some(guard) => Err(Refusal::Protected(guard.what.clone())),
+            None if matches!(scope, Scope::Writing) && self.is_agent_script(&components, named) => {
+                Err(Refusal::Protected(AGENT_SCRIPT.into()))
+            }
             // The innermost named grant decides, so a read-only folder inside a writable one stays read-only.
             None if named > 0
                 && self.covering(path).any(|grant| grant.origin == Origin::Named && depth(grant) > named) =>
@@ -177,11 +218,15 @@ impl PathRules {
         }
     }
 
+    fn is_agent_script(&self, path: &Components, named: usize) -> bool {
+        self.fences.agent_scripts.iter().any(|script| script.covers(path).is_some_and(|depth| depth > named))
+    }
+
     /// Whether guarded paths lie beneath `path` by its position, so that no folder or link may be moved to or from it.
     pub fn leads_to_guarded(&self, path: &Path) -> bool {
-        let Fences { denied, linked_secrets, sealed, fixed, anchors, .. } = &*self.fences;
+        let Fences { denied, linked_secrets, sealed, fixed, anchors, agent_scripts, .. } = &*self.fences;
         let components = Components::of(path);
-        let leads = [denied, linked_secrets, sealed, fixed, anchors]
+        let leads = [denied, linked_secrets, sealed, fixed, anchors, agent_scripts]
             .into_iter()
             .flatten()
             .any(|pattern| pattern.leads_through(&components));
@@ -259,4 +304,10 @@ impl Refusal {
 /// A fresh name for a file that is about to replace another. `policies/files.toml` guards names of this form.
 pub fn draft_name() -> std::io::Result<String> {
     Ok(format!(".ravenclaws-{}.tmp", hex::encode(crate::model::random::<8>()?)))
+}
+
+/// Whether [`draft_name`] could have made `name`.
+pub fn is_draft_name(name: &str) -> bool {
+    let random = name.strip_prefix(".ravenclaws-").and_then(|rest| rest.strip_suffix(".tmp"));
+    random.is_some_and(|random| hex::decode_to_slice(random, &mut [0; 8]).is_ok())
 }

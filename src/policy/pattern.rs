@@ -54,6 +54,11 @@ impl Components {
     pub fn len(&self) -> usize {
         self.exact.len()
     }
+
+    /// The name that follows the first `depth` components.
+    pub fn after(&self, depth: usize) -> Option<&str> {
+        self.exact.get(depth).map(String::as_str)
+    }
 }
 
 /// Ignores case unless told otherwise, since some file systems do and a denial must hold on them.
@@ -130,13 +135,18 @@ impl PathPattern {
 
     /// The number of components in the longest leading part of `path` that matches.
     pub fn covers(&self, path: &Components) -> Option<usize> {
+        self.depths(path).pop()
+    }
+
+    /// The number of components in each leading part of `path` that matches, the shortest first.
+    pub fn depths(&self, path: &Components) -> Vec<usize> {
         // Nearly every path lacks the last name altogether, and this runs for each open in a jail.
         let names = if self.match_case { &path.exact } else { &path.folded };
         if self.segments.last().is_some_and(|last| matches!(last, Segment::Literal(name) if !names.contains(name))) {
-            return None;
+            return Vec::new();
         }
         let matched = self.states(path).enumerate().filter(|(_, states)| states >> self.segments.len() & 1 == 1);
-        matched.last().map(|(depth, _)| depth)
+        matched.map(|(depth, _)| depth).collect()
     }
 
     pub fn matches(&self, path: &Components) -> bool {

@@ -4,10 +4,12 @@
 mod answers;
 mod passing;
 mod runs;
+mod seen;
 mod shared;
 
 pub use answers::Answers;
 pub use runs::{MOST_STOPPED, Run, Runs, SESSION_LIFE, Source};
+pub use seen::{Extent, SeenFiles, Stamp, Version};
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};

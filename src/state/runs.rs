@@ -3,13 +3,13 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::State;
+use super::{SeenFiles, State};
 use crate::model::{NO_SESSION, lock, sha256_hex};
 
 /// A client with no session never says that it has ended, so this long a silence does.
@@ -49,6 +49,8 @@ pub struct Run {
     pub private: Vec<Source>,
     /// Digests of the commands that were refused a connection for what those calls took in.
     pub stopped: Vec<String>,
+    /// Each replica has its own.
+    pub files: Arc<SeenFiles>,
     /// The fields that the store is known to have.
     told: HashMap<String, String>,
 }

@@ -68,6 +68,7 @@ pub fn search(
     let wanted = wanted.map_err(|error| io::Error::other(format!("`glob` is not valid: {error}")))?;
     root.symlink_metadata()?;
     let (mut clip, started) = (Clip::new(limits.output_bytes()), Instant::now());
+    let mut unreadable = 0;
     for path in walk::files(root, rules).take_while(|_| caller.strong_count() > 0) {
         if started.elapsed() > limits.timeout() {
             clip.push(b"[the search ran out of time ([limits] timeout_secs)]");
@@ -75,11 +76,16 @@ pub fn search(
         }
         if !wanted.matched(&path, false).is_ignore() {
             let name = path.strip_prefix(root).ok().filter(|name| !name.as_os_str().is_empty());
-            // A file that vanished or cannot be read holds no match.
-            let _ = search_file(&path, &one_line(name.unwrap_or(&path)), &regex, &mut clip, caller);
+            let searched = search_file(&path, &one_line(name.unwrap_or(&path)), &regex, &mut clip, caller);
+            // A file that vanished holds no match, and nor does a FIFO or a socket.
+            unreadable += usize::from(searched.is_err() && (path.is_file() || path.is_dir()));
         }
     }
-    Ok(if clip.total() == 0 { "[no matches]".into() } else { clip.into_text() })
+    let mut text = if clip.total() == 0 { "[no matches]".into() } else { clip.into_text() };
+    if unreadable > 0 {
+        text += &format!("\n[{unreadable} files or folders could not be read, and were not searched]");
+    }
+    Ok(text)
 }
 
 fn search_file(path: &Path, name: &str, regex: &Regex, clip: &mut Clip, caller: &Weak<()>) -> io::Result<()> {

@@ -1,9 +1,11 @@
 //! The built-in tools. Each runs only with a [`Ticket`], on paths, programs and hosts that the plan resolved.
 
+mod attributes;
 mod beneath;
 mod browse;
 mod clip;
 mod definitions;
+mod draft;
 mod html;
 mod jobs;
 mod read;
@@ -33,6 +35,7 @@ use crate::egress::Network;
 use crate::jail::Spec;
 use crate::model::{Call, Limits, Reply};
 use crate::policy::paths::PathRules;
+use crate::state::SeenFiles;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -96,12 +99,20 @@ impl Task {
 /// Agents send several edits of one file at once. Taken in turn, each sees the last one's result.
 static WRITES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-pub async fn run(ticket: &Ticket, task: Task, limits: &Limits, jobs: &Jobs, call: &Call) -> Reply {
+pub async fn run(
+    ticket: &Ticket,
+    task: Task,
+    limits: &Limits,
+    jobs: &Jobs,
+    seen: Arc<SeenFiles>,
+    call: &Call,
+) -> Reply {
     let (peer, principal) = (call.peer.as_deref(), &call.caller.principal);
     let denied = |decision| Reply::denial(&decision);
     match task {
         Task::Shell { spec, timeout, background: false } => {
-            shell::run(ticket, &spec, timeout, limits, peer).await.unwrap_or_else(denied)
+            let reply = shell::run(ticket, &spec, timeout, limits, peer).await;
+            reply.unwrap_or_else(denied)
         }
         Task::Shell { spec, timeout, background: true } => {
             jobs.start(ticket, principal, &spec, timeout, limits).await.unwrap_or_else(denied)
@@ -119,7 +130,7 @@ pub async fn run(ticket: &Ticket, task: Task, limits: &Limits, jobs: &Jobs, call
             let caller = Arc::downgrade(&waiting);
             let work = tokio::task::spawn_blocking(move || {
                 let _turn = turn;
-                on_file(&path, task, &rules, &limits, &caller)
+                on_file(&path, task, &rules, &limits, &seen, &caller)
                     .map_or_else(|error| Reply::failure(format!("{}: {error}", path.display())), Reply::text)
             });
             match tokio::time::timeout(limits.timeout() + Duration::from_secs(1), work).await {
@@ -138,14 +149,16 @@ fn on_file(
     task: FileTask,
     rules: &PathRules,
     limits: &Limits,
+    seen: &SeenFiles,
     caller: &Weak<()>,
 ) -> io::Result<String> {
     match task {
-        FileTask::ReadFile { offset, limit, max_bytes } => read::read_file(path, offset, limit, max_bytes, limits),
-        FileTask::WriteFile { content, append: Some(true) } => write::append(path, &content),
-        FileTask::WriteFile { content, .. } => write::replace(path, content.as_bytes())
-            .map(|()| format!("Wrote {} bytes to {}.", content.len(), path.display())),
-        FileTask::EditFile { old, new } => write::edit(path, &old, &new, limits),
+        FileTask::ReadFile { offset, limit, max_bytes } => {
+            read::read_file(path, offset, limit, max_bytes, limits, seen)
+        }
+        FileTask::WriteFile { content, append: Some(true) } => write::append(path, &content, seen),
+        FileTask::WriteFile { content, .. } => write::write(path, &content, seen),
+        FileTask::EditFile { old, new } => write::edit(path, &old, &new, limits, seen),
         FileTask::ListDirectory {} => browse::list(path, rules, limits),
         FileTask::SearchFiles { pattern, glob } => {
             browse::search(path, &pattern, glob.as_deref(), rules, limits, caller)

@@ -5,6 +5,9 @@ use std::path::Path;
 
 use super::beneath::open_to_read;
 use crate::model::Limits;
+use crate::state::{Extent, SeenFiles, Version};
+
+const NOT_UTF8: &str = "\n[the file is not UTF-8, and \u{fffd} stands for the other bytes; edit_file keeps them, and write_file does not]\n";
 
 /// As git judges it: by a NUL near the start.
 pub fn is_binary(reader: &mut impl BufRead) -> io::Result<bool> {
@@ -17,9 +20,13 @@ pub fn read_file(
     limit: Option<u64>,
     max_bytes: Option<usize>,
     limits: &Limits,
+    seen: &SeenFiles,
 ) -> io::Result<String> {
     let file = open_to_read(path)?;
     let size = file.metadata()?.len();
+    // Taken first, so that a change during the read counts as one that the agent has not seen.
+    let version = Version::of(&file)?;
+    seen.record(path, version, Extent::Part);
     let mut reader = BufReader::new(file);
     if is_binary(&mut reader)? {
         return Ok(format!("[{} is a binary file of {size} bytes, and is not shown]", path.display()));
@@ -42,7 +49,15 @@ pub fn read_file(
         line += u64::from(bytes.ends_with(b"\n"));
     }
     let mut text = String::from_utf8_lossy(&bytes).into_owned();
-    if line < last_line && !reader.fill_buf()?.is_empty() {
+    // A character that is only cut short has no `error_len`.
+    if str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_some()) {
+        text += NOT_UTF8;
+    }
+    let is_at_end = reader.fill_buf()?.is_empty();
+    if is_at_end && offset.unwrap_or(0) == 0 {
+        seen.record(path, version, Extent::Whole);
+    }
+    if line < last_line && !is_at_end {
         let at = reader.stream_position()?;
         text += &format!("\n[... cut at byte {at} of {size}, in line {}; read on with offset {line} ...]\n", line + 1);
         if tail_bytes > 0 {

@@ -28,7 +28,7 @@ fn with_own(mut ignores: Ignores, folder: &Path, rules: &PathRules) -> Ignores {
     ignores
 }
 
-/// In order of name. Links are not followed.
+/// In order of name. Links are not followed. A folder that cannot be listed comes in place of its files.
 pub fn files<'a>(root: &Path, rules: &'a PathRules) -> impl Iterator<Item = PathBuf> + 'a {
     let above: Vec<&Path> = root.ancestors().skip(1).collect();
     let ignores = above.iter().rev().fold(Ignores::new(), |ignores, folder| with_own(ignores, folder, rules));
@@ -36,18 +36,17 @@ pub fn files<'a>(root: &Path, rules: &'a PathRules) -> impl Iterator<Item = Path
     std::iter::from_fn(move || {
         loop {
             let (path, is_folder, ignores) = ahead.pop()?;
-            if rules.check(&path, Access::of(false, is_folder)).is_err() {
+            if rules.check(&path, Access::of(false, is_folder)).is_err() || rules.hides_process_file(&path) {
                 continue;
             } else if !is_folder {
                 return Some(path);
             }
             let ignores = with_own(ignores, &path, rules);
-            let entries = open_folder(&path)
-                .and_then(|folder| std::fs::read_dir(by_descriptor(&folder)))
-                .into_iter()
-                .flatten()
-                .flatten();
+            let Ok(entries) = open_folder(&path).and_then(|folder| std::fs::read_dir(by_descriptor(&folder))) else {
+                return Some(path);
+            };
             let mut inside: Vec<(PathBuf, bool)> = entries
+                .flatten()
                 .filter(|entry| entry.file_name() != ".git")
                 .filter_map(|entry| {
                     Some((

@@ -1,47 +1,130 @@
-//! `write_file` and `edit_file`. A write happens whole or not at all.
+//! `write_file` and `edit_file`. A write happens whole or not at all, and never over a change that the agent missed.
 
-use std::fs::File;
+use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use memchr::memmem;
-use nix::fcntl::{OFlag, renameat};
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::fcntl::OFlag;
 
-use super::beneath::{make_parent, open, open_file, open_to_read};
+use super::attributes;
+use super::beneath::{make_parent, open, open_file, open_folder, open_to_read};
+use super::draft::{Draft, remove_abandoned};
 use crate::model::Limits;
-use crate::policy::paths::draft_name;
+use crate::state::{Extent, SeenFiles, Stamp, Version};
+
+const LOCK_WAIT: Duration = Duration::from_secs(10);
+const LOCK_POLL: Duration = Duration::from_millis(1);
+const CHANGED_SINCE_READ: &str =
+    "it has changed since you last read or wrote it, so nothing was written; read it again, and keep those changes";
+
+/// Waits until no other instance writes in this folder, and keeps them out until the result is dropped. The lock is
+/// on the folder, because a write puts another file in the old one's place, and instances may share no other state.
+fn lock_folder(folder: &OwnedFd) -> io::Result<File> {
+    let lock = File::from(open(folder, Path::new("."), OFlag::O_RDONLY | OFlag::O_DIRECTORY)?);
+    let started = Instant::now();
+    // Any other error means that the file system has no locks. There, the stamp that `save` compares is the only check.
+    while let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        if started.elapsed() > LOCK_WAIT {
+            let seconds = LOCK_WAIT.as_secs();
+            return Err(io::Error::other(format!(
+                "another program has kept its folder locked for {seconds} s, so nothing was written; try again"
+            )));
+        }
+        std::thread::sleep(LOCK_POLL);
+    }
+    Ok(lock)
+}
 
 /// The file, opened to append, which also shows that its mode lets us write it.
-fn existing(folder: &std::os::fd::OwnedFd, name: &Path) -> io::Result<Option<File>> {
+fn existing(folder: &OwnedFd, name: &Path) -> io::Result<Option<File>> {
     match open_file(folder, name, File::options().append(true)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
 }
 
-pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let (folder, name) = make_parent(path)?;
-    let old = existing(&folder, name)?.map(|old| old.metadata()).transpose()?;
-    let draft = PathBuf::from(draft_name()?);
-    let mut file = File::from(open(&folder, &draft, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)?);
-    let mut finish = || {
-        if let Some(old) = &old {
-            // Only root can give a file away; for others it is theirs already.
-            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
-            file.set_permissions(old.permissions())?;
-        }
-        file.write_all(content)?;
-        file.sync_data()?;
-        Ok(renameat(&folder, &draft, &folder, name)?)
-    };
-    finish().inspect_err(|_| _ = unlinkat(&folder, &draft, UnlinkatFlags::NoRemoveDir))
+/// What a replacement left behind.
+struct Saved {
+    version: Version,
+    /// Sentences about what could not be kept, each after a space.
+    remarks: String,
 }
 
-pub fn append(path: &Path, content: &str) -> io::Result<String> {
+/// Puts `content` in the place of `name`. With a stamp that is `expected`, only if the file there still has it.
+fn save(folder: &OwnedFd, name: &Path, content: &[u8], expected: Option<Stamp>) -> io::Result<Saved> {
+    let old = existing(folder, name)?;
+    let mut draft = Draft::new(folder)?;
+    let mut remarks = String::new();
+    if let Some(old) = &old {
+        attributes::copy(old, &draft.file)?;
+        remarks = remarks_on(&old.metadata()?, &draft.file.metadata()?);
+    }
+    draft.file.write_all(content)?;
+    draft.file.sync_data()?;
+    // An editor or a command takes no lock, and may have saved the file while the draft was written.
+    if let Some(expected) = expected {
+        let now = File::from(open(folder, name, OFlag::O_PATH)?).metadata()?;
+        if Stamp::of(&now) != expected {
+            return Err(io::Error::other(CHANGED_SINCE_READ));
+        }
+    }
+    draft.publish(name)?;
+    Ok(Saved { version: Version::of(&draft.file)?, remarks })
+}
+
+fn remarks_on(old: &Metadata, new: &Metadata) -> String {
+    let mut remarks = String::new();
+    // Writing in place would also change the other names, which may lie outside the grants.
+    if old.nlink() > 1 {
+        remarks += " Its other names (hard links) keep the old content.";
+    }
+    if old.uid() != new.uid() || old.gid() != new.gid() {
+        remarks += &format!(" Its owner was {}:{}, and is {}:{}.", old.uid(), old.gid(), new.uid(), new.gid());
+    }
+    remarks
+}
+
+/// Writes a file whole or not at all. It takes no lock, so its caller may hold one.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let (folder, name) = make_parent(path)?;
-    // Made empty first, so that two instances which both find it missing both add to it.
+    save(&folder, name, content, None).map(drop)
+}
+
+pub fn write(path: &Path, content: &str, seen: &SeenFiles) -> io::Result<String> {
+    let (folder, name) = make_parent(path)?;
+    let _lock = lock_folder(&folder)?;
+    let before = version_if_seen(path, seen)?;
+    if before.is_some_and(|before| seen.warn_if_changed(path, &before)) {
+        return Err(io::Error::other(CHANGED_SINCE_READ));
+    }
+    let saved = save(&folder, name, content.as_bytes(), before.map(|before| before.stamp))?;
+    seen.record(path, saved.version, Extent::Whole);
+    Ok(format!("Wrote {} bytes to {}.{}", content.len(), path.display(), saved.remarks))
+}
+
+/// `None` if the agent has never seen the file, or it is gone.
+fn version_if_seen(path: &Path, seen: &SeenFiles) -> io::Result<Option<Version>> {
+    if !seen.contains(path) {
+        return Ok(None);
+    }
+    match open_to_read(path) {
+        Ok(file) => Version::of(&file).map(Some),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Some(Version::unread(&path.metadata()?))),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn append(path: &Path, content: &str, seen: &SeenFiles) -> io::Result<String> {
+    let (folder, name) = make_parent(path)?;
+    let _lock = lock_folder(&folder)?;
+    remove_abandoned(&folder);
+    let before = version_if_seen(path, seen)?;
+    // Made empty first, so that two programs which both find it missing both add to it.
     let made = open(&folder, name, OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_EXCL);
     let mut file = match made {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -56,23 +139,39 @@ pub fn append(path: &Path, content: &str) -> io::Result<String> {
         ));
     }
     file.write_all(content.as_bytes()).inspect_err(|_| drop(file.set_len(about.len())))?;
+    if let Some(before) = before
+        && let Ok(Some(after)) = version_if_seen(path, seen)
+    {
+        seen.record_change(path, &before, after);
+    }
     Ok(format!("Appended {} bytes to {}.", content.len(), path.display()))
 }
 
 /// A whole file, unless it has more than `most_mb`.
 pub fn content_of(path: &Path, most_mb: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open_to_read(path)?.take((most_mb << 20) + 1).read_to_end(&mut bytes)?;
-    match bytes.len() as u64 > most_mb << 20 {
-        true => Err(io::Error::other(format!("it is larger than {most_mb} MiB ([limits] message_mb)"))),
-        false => Ok(bytes),
-    }
+    read_whole(&open_to_read(path)?, most_mb)
 }
 
-pub fn edit(path: &Path, old: &str, new: &str, limits: &Limits) -> io::Result<String> {
-    let (bytes, at) = edited(content_of(path, limits.message_mb)?, old, new)?;
-    replace(path, &bytes)?;
-    Ok(format!("Edited {} at line {}.", path.display(), memchr::memchr_iter(b'\n', &bytes[..at]).count() + 1))
+fn read_whole(file: &File, most_mb: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take((most_mb << 20) + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > most_mb << 20 {
+        return Err(io::Error::other(format!("it is larger than {most_mb} MiB ([limits] message_mb)")));
+    }
+    Ok(bytes)
+}
+
+pub fn edit(path: &Path, old: &str, new: &str, limits: &Limits, seen: &SeenFiles) -> io::Result<String> {
+    let folder = open_folder(path.parent().unwrap_or(path))?;
+    let name = Path::new(path.file_name().unwrap_or(path.as_os_str()));
+    let _lock = lock_folder(&folder)?;
+    let file = open_file(&folder, name, File::options().read(true))?;
+    let before = Version::of(&file)?;
+    let (bytes, at) = edited(read_whole(&file, limits.message_mb)?, old, new)?;
+    let saved = save(&folder, name, &bytes, Some(before.stamp))?;
+    seen.record_change(path, &before, saved.version);
+    let line = memchr::memchr_iter(b'\n', &bytes[..at]).count() + 1;
+    Ok(format!("Edited {} at line {line}.{}", path.display(), saved.remarks))
 }
 
 /// `bytes` after an edit, and where that starts.

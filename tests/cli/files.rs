@@ -1,5 +1,7 @@
 //! The file tools, and the paths that they may reach.
 
+mod writing;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, Ordering};
