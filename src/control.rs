@@ -31,6 +31,8 @@ const MOST_EXCHANGES: usize = 16;
 const REQUEST_BYTES: usize = 1 << 20;
 const DESCRIPTION_BYTES: usize = 200;
 const REPLY_BYTES: u64 = 64 << 20;
+/// A socket that has been deleted is made again within this time.
+const SOCKET_CHECKED_EVERY: Duration = Duration::from_millis(200);
 /// A socket is made a moment before it listens.
 const NEWBORN: Duration = Duration::from_secs(5);
 
@@ -162,21 +164,34 @@ pub struct Control {
     path: PathBuf,
 }
 
+fn listen_at(path: &Path) -> io::Result<UnixListener> {
+    let folder = path.parent().unwrap_or(path);
+    make_private_folder(folder)?;
+    // By descriptor, since a socket's address has room for only 107 bytes.
+    UnixListener::bind(by_descriptor(&File::open(folder)?).join(path.file_name().unwrap_or_default()))
+}
+
 impl Control {
     pub fn open(state: &State, name: &str) -> io::Result<Self> {
         let folder = state.path(FOLDER);
-        make_private_folder(&folder)?;
-        // By descriptor, since a socket's address has room for only 107 bytes.
-        let listener = UnixListener::bind(by_descriptor(&File::open(&folder)?).join(name))?;
         let path = folder.join(name);
+        let listener = listen_at(&path)?;
         std::thread::spawn(move || connect_to_all(&folder).map(drop));
         Ok(Self { listener, path })
     }
 
     pub async fn serve(&self, instance: &Arc<Instance>, serving: &str) -> std::convert::Infallible {
         let mut exchanges = JoinSet::new();
+        let mut renewed = None;
         loop {
-            let Ok((stream, _)) = self.listener.accept().await else {
+            if !self.path.exists() {
+                renewed = listen_at(&self.path).ok();
+                // A `pause` may have found no socket.
+                instance.gate().heed_pause();
+            }
+            let listener = renewed.as_ref().unwrap_or(&self.listener);
+            let Ok(accepted) = tokio::time::timeout(SOCKET_CHECKED_EVERY, listener.accept()).await else { continue };
+            let Ok((stream, _)) = accepted else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };

@@ -79,6 +79,45 @@ impl Document {
         done.ok_or_else(|| self.misshapen(keys))
     }
 
+    /// The place of a JSON member among those of its object.
+    pub fn position(&self, keys: &[String]) -> Option<usize> {
+        let (key, parents) = keys.split_last()?;
+        let Tree::Json(_) = self.tree else { return None };
+        at(&self.value, parents).as_object()?.keys().position(|other| other == key)
+    }
+
+    /// Adds a member that is missing, in JSON at `position`.
+    pub fn insert(&mut self, keys: &[String], value: &Value, position: usize) -> Result<(), ConfigError> {
+        let (Tree::Json(root), Some((key, parents))) = (&self.tree, keys.split_last()) else {
+            return self.set(keys, value);
+        };
+        let object = object_at(root, parents).ok_or_else(|| self.misshapen(keys))?;
+        object.insert(position.min(object.properties().len()), key, values::jsonc(value));
+        Ok(())
+    }
+
+    /// Takes an item out of a list, if both are there.
+    pub fn remove(&mut self, keys: &[String], item: &Value) {
+        let Some(position) = at(&self.value, keys).as_array().and_then(|items| items.iter().position(|it| it == item))
+        else {
+            return;
+        };
+        let Some((key, parents)) = keys.split_last() else { return };
+        match &mut self.tree {
+            Tree::Json(root) => {
+                let list = object_at(root, parents).and_then(|object| object.array_value(key));
+                if let Some(element) = list.and_then(|list| list.elements().into_iter().nth(position)) {
+                    element.remove();
+                }
+            }
+            Tree::Toml(root) => {
+                if let Some(list) = table_at(root, parents).and_then(|table| table.get_mut(key)?.as_array_mut()) {
+                    values::remove(list, item.as_str().unwrap_or_default());
+                }
+            }
+        }
+    }
+
     /// Adds an item to a list.
     pub fn add(&mut self, keys: &[String], item: &Value) -> Result<(), ConfigError> {
         let Some((key, parents)) = keys.split_last() else { return Ok(()) };

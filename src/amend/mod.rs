@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
+use crate::config::saving::{Attempt, is_being_saved, once_saved};
 use crate::config::{ConfigError, read_text};
 use crate::model::text::difference;
 use crate::screen::Screen;
@@ -32,7 +33,13 @@ pub struct Revision {
 
 impl Revision {
     pub fn open(path: &Path) -> Result<Self, ConfigError> {
-        let (before, text) = path.exists().then(|| read_text(path)).transpose()?.unzip();
+        // An edit to a file that is half saved would take the place of the whole.
+        let read = once_saved(|| {
+            let was_being_saved = is_being_saved(path);
+            let result = path.exists().then(|| read_text(path));
+            Attempt { result, met_a_save: was_being_saved || is_being_saved(path) }
+        });
+        let (before, text) = read.transpose()?.unzip();
         let text = text.unwrap_or_default();
         let has_crlf = text.contains('\n') && text.matches("\r\n").count() == text.matches('\n').count();
         let old = if has_crlf { text.replace("\r\n", "\n") } else { text };
@@ -63,18 +70,30 @@ impl Revision {
 
     /// An error if the file is no longer what was read.
     pub fn check(&self) -> io::Result<()> {
-        let changed = || io::Error::other(format!("{} has changed meanwhile; try again", self.path.display()));
-        (std::fs::read(&self.path).ok() == self.before).then_some(()).ok_or_else(changed)
+        check(&self.path, self.before.as_deref())
     }
 
     pub fn save(&self) -> io::Result<()> {
-        self.check()?;
         if self.is_private && self.before.is_none() {
-            replace(&self.path, b"")
-                .and_then(|()| std::fs::set_permissions(&self.path, PermissionsExt::from_mode(0o600)))?;
+            replace_unchanged(&self.path, None, b"")?;
+            std::fs::set_permissions(&self.path, PermissionsExt::from_mode(0o600))?;
+            return replace_unchanged(&self.path, Some(b""), &self.bytes());
         }
-        replace(&self.path, &self.bytes())
+        replace_unchanged(&self.path, self.before.as_deref(), &self.bytes())
     }
+}
+
+fn check(path: &Path, before: Option<&[u8]>) -> io::Result<()> {
+    if std::fs::read(path).ok().as_deref() == before {
+        return Ok(());
+    }
+    Err(io::Error::other(format!("{} has changed meanwhile; try again", path.display())))
+}
+
+/// Like [`replace`], but only if the file still holds what it did `before`. `None` means that there was no such file.
+pub fn replace_unchanged(path: &Path, before: Option<&[u8]>, bytes: &[u8]) -> io::Result<()> {
+    check(path, before)?;
+    replace(path, bytes)
 }
 
 /// Writes a file whole or not at all. If it is a link, as in a repository of dotfiles, it stays one.

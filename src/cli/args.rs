@@ -157,7 +157,7 @@ pub struct Install {
     /// Put back every file that `install` changed for this client, its projects' too
     #[arg(long, conflicts_with_all = ["project", "file", "disable_own_tools"])]
     pub undo: bool,
-    /// With --undo, keep what has changed in those files since
+    /// With --undo, also keep the ravenclaws configs that install wrote
     #[arg(long, requires = "undo")]
     pub keep_changes: bool,
 }

@@ -14,7 +14,7 @@ use crate::config::Options;
 use crate::instance::Setting;
 use crate::learn::{self, Want};
 use crate::model::text::say;
-use crate::setup::{Client, Home, Installation, Journal, Sighting, Tokens, Wishes};
+use crate::setup::{Client, Home, Installation, Journal, Sighting, Tokens, Undoing, Wishes};
 use crate::upstream::Offer;
 
 const LOCK: &str = "installs.lock";
@@ -90,26 +90,26 @@ fn confirmed(flags: &Install, json: bool) -> Result<bool, Fault> {
 
 fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outcome {
     let journal = Journal::of(&setting.state, client.name())?;
-    let reversals = journal.reversals(flags.keep_changes)?;
-    if reversals.is_empty() {
+    let Undoing { reversals, kept } = journal.undoing(flags.keep_changes)?;
+    if reversals.is_empty() && kept.is_empty() {
         return Err(Fault(
             Status::Failure,
             format!("nothing is installed for {}, so there is nothing to undo", client.title),
         ));
     }
-    for reversal in reversals.iter().filter(|_| !json) {
-        show_diff(&reversal.revision.diff(&[]));
-        let path = reversal.revision.path.display();
-        reversal
-            .displaces
-            .then(|| say(format!("{path} has changed since; --keep-changes would take back only what install did")));
+    if !json {
+        for reversal in &reversals {
+            show_diff(&reversal.revision.diff(&[]));
+        }
+        for path in &kept {
+            say(format!("{} stays, with any edits of yours; {} will not use it", path.display(), client.title));
+        }
     }
     let is_done = confirmed(flags, json)?;
-    let kept = is_done
-        .then(|| setting.state.lock(LOCK).and_then(|_turn| journal.undo(&reversals)))
-        .transpose()?
-        .unwrap_or_default();
-    kept.iter().for_each(|path| say(format!("the version that was replaced is kept as {}", path.display())));
+    if is_done {
+        let _turn = setting.state.lock(LOCK)?;
+        journal.undo(&reversals)?;
+    }
     match is_done {
         _ if json => show_json(json!({"undone": is_done, "kept": kept})),
         true => show(format!("Undone. Start {} again; its servers are no longer guarded.", client.title)),
@@ -126,7 +126,7 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
     let (title, asks) = (&client.title, has_terminal() && !flags.yes && !flags.print && !json);
     let offer =
         format!("{title}'s own shell and edit tools do not pass through ravenclaws. Switch them off, and use ours?");
-    let has_switches = !client.switches.is_empty();
+    let has_switches = client.orders_permissions || !client.switches.is_empty();
     let wishes = Wishes {
         file: flags.file.as_ref().map(|file| setting.places.current.join(file)),
         project: flags.project.then(|| project_folder(setting)).transpose()?,
@@ -143,8 +143,14 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
             settle(&trial, &mut home.revision, asks, &mut planned.notes)?;
             setting_of(setting, &planned.homes, &planned.homes[index])?.config()?;
         }
+        let home = &planned.homes[index];
+        let trial = setting_of(setting, &planned.homes, home)?;
+        planned.notes.extend(trial.planner()?.data_left_behind(&home.arrivals));
     }
     planned.notes.push(match (has_switches, wishes.disables_own_tools) {
+        (true, true) if !planned.still_on.is_empty() => {
+            format!("{title}'s own shell and edit tools are NOT off:\n  {}", planned.still_on.join("\n  "))
+        }
         (true, true) => format!("{title}'s own shell and edit tools are switched off. {}", client.own_tools),
         (true, false) => format!(
             "{title}'s own shell and edit tools do not pass through ravenclaws; --disable-own-tools switches them off"

@@ -43,10 +43,11 @@ pub fn init(setting: &Setting, Init { preset, print, force }: &Init, json: bool)
     }
     // A clone could have made it a link to any file of the user's.
     path.is_symlink().then(|| std::fs::remove_file(&path)).transpose()?;
+    let before = if *force { std::fs::read(&path).ok() } else { None };
     let drafts = vec![(path.clone(), text.clone())];
     let options = Options { workdir: Some(folder.clone()), drafts, ..setting.options.clone() };
     let found = Setting::new(options, setting.places.clone())?.found_config()?;
-    amend::replace(&path, text.as_bytes())?;
+    amend::replace_unchanged(&path, before.as_deref(), text.as_bytes())?;
     found.iter().try_for_each(|found| setting.state.trust(&found.path, &found.digest))?;
     write_schema(setting);
     if json {
@@ -117,6 +118,9 @@ pub fn import(setting: &Setting, file: &Path, print: bool, json: bool) -> Outcom
         ));
     }
     tokens.keep();
+    if let Ok(config) = setting.with_drafts([&revision]).as_if_trusted() {
+        notes.extend(setting.planner_for(config).data_left_behind(&added));
+    }
     if json {
         show_json(json!({"config": revision.path.to_string_lossy(), "servers": added, "notes": notes}));
         return Ok(Status::Success);

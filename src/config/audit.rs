@@ -5,6 +5,7 @@ mod vkey;
 pub use vkey::{Scheme, Vkey};
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize, Serializer};
 use url::Url;
@@ -90,21 +91,69 @@ impl Default for Keeping {
 }
 
 impl Builder<'_> {
+    /// What the user's own config sets holds under every other. Any config may ask for `durability = "sync"`.
     pub(super) fn audit(&mut self, layer: &Layer) -> Result<(), ConfigError> {
         let section = &layer.file.audit;
-        if let Some(path) = section.path.as_ref().filter(|path| self.permits_value(layer, "[audit] path", path)) {
-            self.config.log = self.place(layer, "[audit] path", path)?;
+        if let Some(path) = &section.path
+            && self.permits_value(layer, "[audit] path", path)
+        {
+            let log = self.place(layer, "[audit] path", path)?;
+            self.choose_log(layer, log);
         }
-        let mut permitted = |key: &str, value: Option<u32>| value.filter(|value| self.permits_value(layer, key, value));
-        let segment_kb = permitted("[audit] segment_kb", section.segment_kb.map(u32::from));
-        let keep_segments = permitted("[audit] keep_segments", section.keep_segments);
-        let witness_secs = permitted("[audit] witness_secs", section.witness_secs.map(u32::from));
-        let keeping = &mut self.config.keeping;
-        keeping.durability = section.durability.unwrap_or(keeping.durability);
-        keeping.segment_kb = segment_kb.unwrap_or(keeping.segment_kb);
-        keeping.keep_segments = keep_segments.or(keeping.keep_segments);
-        keeping.witness_secs = witness_secs.unwrap_or(keeping.witness_secs);
+        if let Some(durability) = section.durability {
+            if layer.is_own {
+                self.fixed.syncs = durability == Durability::Sync;
+            }
+            if self.fixed.syncs && durability != Durability::Sync {
+                self.overrule(layer, "[audit] durability");
+            } else {
+                self.config.keeping.durability = durability;
+            }
+        }
+        // Whoever names the log also says how much of it is kept.
+        let is_fixed = self.fixed.log || self.fixed.segment_kb;
+        if let Some(size) = self.number(layer, "[audit] segment_kb", section.segment_kb.map(u32::from), is_fixed) {
+            self.config.keeping.segment_kb = size;
+            self.fixed.segment_kb = layer.is_own;
+        }
+        let is_fixed = self.fixed.log || self.fixed.keep_segments;
+        if let Some(count) = self.number(layer, "[audit] keep_segments", section.keep_segments, is_fixed) {
+            self.config.keeping.keep_segments = Some(count);
+            self.fixed.keep_segments = layer.is_own;
+        }
+        let is_fixed = self.fixed.witness_secs;
+        if let Some(secs) = self.number(layer, "[audit] witness_secs", section.witness_secs.map(u32::from), is_fixed) {
+            self.config.keeping.witness_secs = secs;
+            self.fixed.witness_secs = layer.is_own;
+        }
         Ok(())
+    }
+
+    fn choose_log(&mut self, layer: &Layer, log: PathBuf) {
+        if layer.is_own {
+            self.fixed.log = true;
+        } else if log == self.config.log {
+            return;
+        } else if self.fixed.log {
+            return self.overrule(layer, "[audit] path");
+        } else {
+            // The user's `keep_segments` is about the default log, and must not delete parts of another.
+            if std::mem::take(&mut self.fixed.keep_segments) {
+                self.config.keeping.keep_segments = None;
+            }
+            self.fixed.segment_kb = false;
+        }
+        self.config.log = log;
+    }
+
+    /// The `value` of `key`, if `layer` may set it.
+    fn number(&mut self, layer: &Layer, key: &str, value: Option<u32>, is_fixed: bool) -> Option<u32> {
+        let value = value.filter(|value| self.permits_value(layer, key, value))?;
+        if is_fixed && !layer.is_own {
+            self.overrule(layer, key);
+            return None;
+        }
+        Some(value)
     }
 
     /// Those of the user's own config apply under any other, so that a project cannot turn them off.

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::file::{Engine, WebSearch};
 use super::layers::{Layer, Standing};
+use super::own::Fixed;
 use super::{Config, ConfigError, Options, Places, Search};
 use crate::model::text::{cut, quoted};
 use crate::policy::flow::Mode;
@@ -28,6 +29,8 @@ pub(super) struct Builder<'a> {
     held: Vec<String>,
     pub toolchains: BTreeMap<String, PathBuf>,
     pub launchers: Option<Vec<String>>,
+    /// The keys that the user's own config has set, and that other configs cannot change.
+    pub fixed: Fixed,
     /// What the user's own config sets while another is in use.
     pub least_flow_mode: Option<Mode>,
     pub config: Config,
@@ -60,6 +63,7 @@ impl<'a> Builder<'a> {
             held: Vec::new(),
             toolchains: BTreeMap::new(),
             launchers: None,
+            fixed: Fixed::default(),
             least_flow_mode: None,
             config,
         }
@@ -73,7 +77,10 @@ impl<'a> Builder<'a> {
     ) -> Result<(Config, Vec<String>), ConfigError> {
         self.choose_workdir(layers, given_workdir)?;
         for layer in layers {
-            self.config.files.extend(layer.path.clone());
+            if let Some(path) = &layer.path {
+                self.config.files.push(path.clone());
+                self.config.texts.insert(path.clone(), layer.text.clone());
+            }
             self.config.main =
                 layer.path.clone().filter(|_| layer.standing != Standing::DenialsOnly).or(self.config.main);
             self.denials(layer)?;
@@ -81,7 +88,9 @@ impl<'a> Builder<'a> {
             self.witnesses(layer)?;
             self.hooks(layer, None, &layer.file.tool_hooks)?;
             self.data_flow(layer)?;
-            if layer.standing != Standing::DenialsOnly {
+            if layer.standing == Standing::DenialsOnly {
+                self.protections(layer)?;
+            } else {
                 self.grants(layer)?;
                 self.settings(layer)?;
                 self.servers(layer)?;

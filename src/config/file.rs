@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::ConfigError;
-use super::foreign::{Imported, Syntax};
+use super::foreign::{Forms, Imported, Syntax};
 use crate::model::Effect;
 use crate::model::text::nearest;
 use crate::policy::rules::{Annotations, Rule};
@@ -281,7 +281,7 @@ impl File {
         };
         match syntax == Syntax::Toml && document.get("mcp_servers").is_none() {
             true => Self::parse(text, &name),
-            false => Imported::of(&document, &name, project)?.into_file(&name),
+            false => Imported::of(&document, &name, project, Forms::ALL)?.into_file(&name),
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use url::Url;
 
 use super::builder::{Builder, fault};
-use super::layers::Layer;
+use super::layers::{Layer, Standing};
 use super::remote::described;
 use super::{ConfigError, Remote};
 
@@ -70,6 +70,12 @@ impl Builder<'_> {
         if !self.permits_value(layer, "[state]", json!({"url": shown, "prefix": prefix})) {
             return Ok(());
         }
+        // A named config may describe another deployment, with a store of its own.
+        if self.fixed.store && layer.standing == Standing::Found {
+            self.overrule(layer, "[state]");
+            return Ok(());
+        }
+        self.fixed.store = layer.is_own;
         let filled =
             self.fill(layer, "[state] url", url)?.map_err(|missing| fault(layer, "[state] url", &shown, missing))?;
         let url = Url::parse(&filled.replacen("valkey", "redis", usize::from(filled.starts_with("valkey")))).ok();
@@ -95,6 +101,11 @@ impl Builder<'_> {
         if !self.permits_value(layer, "[telemetry]", shown) {
             return Ok(());
         }
+        if self.fixed.telemetry && !layer.is_own {
+            self.overrule(layer, "[telemetry]");
+            return Ok(());
+        }
+        self.fixed.telemetry = layer.is_own;
         let mut collector =
             Remote::at(&self.substitute(layer, KEY, endpoint)?).map_err(|why| fault(layer, KEY, endpoint, why))?;
         for (name, text) in headers {

@@ -22,7 +22,7 @@ pub enum Standing {
     Trusted,
     /// Found in the project, perhaps after a clone.
     Found,
-    /// The user's own config while another is in use.
+    /// The user's own config while another is in use. It grants nothing, and only what protects the user applies.
     DenialsOnly,
 }
 
@@ -35,6 +35,10 @@ pub struct Layer {
     /// Where relative paths start; `None` means the workdir.
     pub base: Option<PathBuf>,
     pub standing: Standing,
+    /// Whether it is the user's own config, or one that that extends.
+    pub is_own: bool,
+    /// What the file held. It is empty for a preset.
+    pub text: String,
 }
 
 pub struct Layers {
@@ -87,6 +91,9 @@ impl Layers {
         if places.user_config.exists() || stack.draft(&places.user_config).is_some() {
             let standing = if is_replaced || found.is_some() { Standing::DenialsOnly } else { Standing::Trusted };
             stack.push(&places.user_config, standing, 0)?;
+            for layer in &mut stack.layers {
+                layer.is_own = true;
+            }
         }
         found.iter().try_for_each(|path| stack.push(path, Standing::Found, 0))?;
         // A preset that serves any project is only for those that choose none.
@@ -144,7 +151,7 @@ impl Stack<'_> {
         }
         let is_general = file.runtime.any_project || file.is_foreign || paths::same_file(path, &places.user_config);
         let base = (!is_general).then_some(folder);
-        self.layers.push(Layer { file, name, path: Some(path.into()), base, standing });
+        self.layers.push(Layer { file, name, path: Some(path.into()), base, standing, is_own: false, text });
         Ok(())
     }
 
@@ -163,7 +170,7 @@ impl Stack<'_> {
         if let Some(lower) = &file.extends {
             self.push_preset(lower, standing)?;
         }
-        self.layers.push(Layer { file, name, path: None, base: None, standing });
+        self.layers.push(Layer { file, name, path: None, base: None, standing, is_own: false, text: String::new() });
         Ok(())
     }
 }

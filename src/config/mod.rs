@@ -5,6 +5,7 @@ mod agent_yaml;
 pub mod audit;
 mod builder;
 pub mod components;
+mod env_file;
 mod environment;
 mod file;
 pub mod fleet;
@@ -14,9 +15,11 @@ pub mod hooks;
 pub mod http;
 mod layers;
 pub mod llm;
+mod own;
 mod places;
 mod remote;
 mod rules;
+pub mod saving;
 #[cfg(test)]
 mod schema;
 mod security;
@@ -34,6 +37,7 @@ pub use places::Places;
 pub use remote::Remote;
 pub use server::{SCRIPT_ENDINGS, Server};
 pub use tasks::Task;
+pub use variables::ESCAPED_OPENING;
 
 use std::path::{Path, PathBuf};
 
@@ -168,6 +172,9 @@ pub struct Config {
     pub has_builtin_tools: bool,
     /// The files in use, extended and chained ones too.
     pub files: Vec<PathBuf>,
+    /// What each of them held when it was read. Chained ones are left to their own instances.
+    #[serde(skip)]
+    pub texts: std::collections::BTreeMap<PathBuf, String>,
     /// The uppermost of them, under whose path pins are kept.
     #[serde(skip)]
     pub main: Option<PathBuf>,
@@ -197,6 +204,9 @@ pub struct Config {
     pub found: Option<Found>,
     #[serde(skip)]
     pub warnings: Vec<String>,
+    /// A sentence for each setting that gives way to the user's own.
+    #[serde(skip)]
+    pub overruled: Vec<String>,
 }
 
 impl Config {
@@ -250,6 +260,7 @@ impl Config {
             ));
         }
         notices.extend(self.left_out());
+        notices.extend(self.overruled.iter().cloned());
         if !self.sandbox_enabled {
             notices.push(
                 "THE JAIL IS OFF (sandbox_enabled = false): commands and servers run with all of your rights".into(),

@@ -44,6 +44,9 @@ pub struct Server {
     /// Whether it comes from the command line.
     #[serde(skip)]
     pub is_given: bool,
+    /// Whether it takes the place of another program's entry of the same name.
+    #[serde(skip)]
+    pub has_namesake: bool,
     pub timeout_secs: Option<u32>,
     pub prefix: String,
     /// `wrap` renames nothing.

@@ -14,10 +14,16 @@ use crate::screen::names_a_secret;
 pub(super) const SHELL_CHARACTERS: [char; 10] = [';', '&', '|', '`', '$', '<', '>', '(', ')', '\n'];
 
 impl Builder<'_> {
-    pub(super) fn servers(&mut self, layer: &Layer) -> Result<(), ConfigError> {
-        if let Some(launchers) = &layer.file.mcp.allowed_launchers {
-            self.launchers = Some(launchers.clone());
+    pub(super) fn launchers(&mut self, layer: &Layer) {
+        let Some(launchers) = &layer.file.mcp.allowed_launchers else { return };
+        if layer.is_own {
+            self.fixed.launchers = Some(launchers.clone());
         }
+        self.launchers = Some(launchers.clone());
+    }
+
+    pub(super) fn servers(&mut self, layer: &Layer) -> Result<(), ConfigError> {
+        self.launchers(layer);
         let mut seen = HashSet::new();
         for entry in &layer.file.mcp.servers {
             if entry.name.is_empty() || !seen.insert(&entry.name) {
@@ -57,7 +63,12 @@ impl Builder<'_> {
         // There, as in a client, a namesake is another server, and must not get the first one's token and grants.
         let is_another = layer.file.runtime.any_project && (entry.command.is_some() || entry.url.is_some());
         let earlier = known.filter(|_| !is_another).map(|index| self.config.servers[index].clone());
-        let server = self.laid_over(layer, key, entry, earlier)?;
+        let mut server = self.laid_over(layer, key, entry, earlier)?;
+        if is_another && let Some(index) = known {
+            let replaced = &self.config.servers[index];
+            server.has_namesake =
+                replaced.has_namesake || replaced.command != server.command || replaced.args != server.args;
+        }
         match known {
             Some(index) => self.config.servers[index] = server,
             None => self.config.servers.push(server),
@@ -274,6 +285,10 @@ impl Builder<'_> {
         let why = match &self.launchers {
             _ if remote.is_some() => return Ok(()),
             _ if command.is_empty() => "has neither a `command` nor a `url`".into(),
+            _ if self.fixed.launchers.as_ref().is_some_and(|own| !own.contains(command)) => {
+                let own = self.places.user_config.display();
+                format!("runs `{command}`, which is not a bare name in [mcp] allowed_launchers of {own}")
+            }
             Some(launchers) if !launchers.contains(command) || command.contains('/') => {
                 format!("runs `{command}`, which is not a bare name in [mcp] allowed_launchers")
             }

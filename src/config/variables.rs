@@ -1,6 +1,7 @@
-//! `${VAR}`, `${VAR:-default}`, `${file:PATH}` and `${workdir}` in a config's strings.
+//! `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${workdir}` and `${$}` in a config's strings.
 
 use std::io::Read;
+use std::path::Path;
 
 use super::ConfigError;
 use super::builder::{Builder, fault};
@@ -10,6 +11,9 @@ use crate::screen::names_a_secret;
 
 /// Of a file that holds a secret, or a server's variables.
 const FILE_BYTES: u64 = 1 << 20;
+
+/// Stands for a `${` that starts no variable.
+pub const ESCAPED_OPENING: &str = "${$}{";
 
 impl Builder<'_> {
     /// `text` with its variables filled in, or `None` while reading them waits for trust.
@@ -29,8 +33,9 @@ impl Builder<'_> {
         let mut pieces = text.split("${");
         let mut filled = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            let (inside, after) =
-                piece.split_once('}').ok_or_else(|| fault(layer, key, text, "a `${` is not closed"))?;
+            let (inside, after) = piece.split_once('}').ok_or_else(|| {
+                fault(layer, key, text, "a `${` is not closed; write `${$}{` for those two characters")
+            })?;
             match self.value_of(layer, inside) {
                 Ok(value) => filled.extend([&value, after]),
                 missing => return Ok(missing),
@@ -40,9 +45,15 @@ impl Builder<'_> {
     }
 
     fn value_of(&mut self, layer: &Layer, inside: &str) -> Result<String, String> {
+        if inside == "$" {
+            return Ok(inside.into());
+        }
         if let Some(path) = inside.strip_prefix("file:") {
-            let value = self.private_text(layer, path)?.trim().to_owned();
-            return Ok(self.config.secrets.push_mut(value).clone());
+            let text = self.private_text(layer, path)?;
+            self.config.secrets.push(text.trim().to_owned());
+            // An editor ends a file with a line break. A token that `import` stored has only those that belong to it.
+            let is_imported = Path::new(path).starts_with(self.places.state.join("tokens"));
+            return Ok(if is_imported { text } else { text.trim_end_matches(['\r', '\n']).to_owned() });
         }
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         let set = match name {
@@ -63,17 +74,21 @@ impl Builder<'_> {
         }
         let mut bytes = Vec::new();
         let read = std::fs::File::open(&real).and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes));
-        match read.map_err(|error| format!("the file {} cannot be read: {error}", path.display()))? as u64 {
-            0..=FILE_BYTES => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
-            _ => Err(format!("the file {} is larger than {} MiB", path.display(), FILE_BYTES >> 20)),
+        let length = read.map_err(|error| format!("the file {} cannot be read: {error}", path.display()))?;
+        if length as u64 > FILE_BYTES {
+            return Err(format!("the file {} is larger than {} MiB", path.display(), FILE_BYTES >> 20));
         }
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+        if is_damaged || text.contains('\0') {
+            return Err(format!("the file {} is not UTF-8; save it as UTF-8", path.display()));
+        }
+        Ok(text.into_owned())
     }
 
     /// The variables in an `env_file`. An error never quotes the line.
     pub(super) fn variables_in(&mut self, layer: &Layer, path: &str) -> Result<Vec<(String, String)>, String> {
         let text = self.private_text(layer, path)?;
-        let wrong = |index| format!("entry {} of {path} is not NAME=VALUE; quote a value that has spaces", index + 1);
-        dotenvy::from_read_iter(text.as_bytes()).enumerate().map(|(index, set)| set.map_err(|_| wrong(index))).collect()
+        super::env_file::parse(&text).map_err(|error| format!("in {path}, {error}"))
     }
 
     /// For a server's entry, where what is missing leaves out that server alone.

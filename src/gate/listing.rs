@@ -56,8 +56,7 @@ impl Gate {
     pub async fn settled(&self, needs_all: bool) {
         self.started(|_| true).await;
         let is_due = |index: &usize| {
-            let is_installed =
-                self.planner.config.servers[*index].is_container() || self.planner.package_folder(*index).is_some();
+            let is_installed = self.planner.config.servers[*index].is_container() || self.planner.has_launcher(*index);
             (needs_all || is_installed) && matches!(self.servers[*index].upstream.status(), Status::Starting)
         };
         let (mut changes, latest) =

@@ -99,8 +99,11 @@ impl Gate {
     }
 
     /// Why a server must not start, if its launcher has installed something else than it did at first.
-    pub(super) async fn changed_package(&self, index: usize) -> Option<Decision> {
-        let folder = self.planner.package_folder(index)?;
+    pub(super) async fn changed_package(&self, index: usize, installed: Option<&std::path::Path>) -> Option<Decision> {
+        let folder = match installed {
+            Some(folder) => folder.to_owned(),
+            None => self.planner.found_package(index)?,
+        };
         let contents =
             tokio::task::spawn_blocking(move || pins::contents(&folder)).await.map_err(io::Error::other).flatten();
         let compared = contents

@@ -47,7 +47,9 @@ impl Gate {
     /// Waits for the servers that could own it. One that lacks it is asked again, since the tool may be new.
     pub async fn tool(&self, name: &str) -> Result<Arc<Entry>, Decision> {
         let catalog = self.catalog();
-        if let Some(entry) = catalog.find(name) {
+        if let Some(entry) = catalog.find(name)
+            && !entry.behind().is_some_and(|behind| self.servers[behind.server].restart_if_folders_are_lost())
+        {
             let owner = entry.behind().map_or(0, |behind| behind.server);
             if catalog.first_absent.is_none_or(|absent| absent >= owner) {
                 return Ok(entry.clone());

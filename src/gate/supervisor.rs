@@ -1,7 +1,8 @@
 //! The life of one server. Each start passes the policy and the log, and one that is lost is started again.
 
 use std::fs::File;
-use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,19 +18,47 @@ use crate::jail::Spec;
 use crate::model::text::say;
 use crate::model::{Decision, Principal, Reply, lock};
 use crate::pins::Owner;
-use crate::plan::{Installer, Launch, Tenant};
+use crate::plan::{Installed, Launch, PackageStore, Tenant};
 use crate::upstream::{Answerer, Ended, Next, Offering, START_WAIT, Status, Upstream};
 use crate::wire;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 const INSTALL_POLL: Duration = Duration::from_millis(100);
+/// Calls that follow each other faster than this share one look at their server's folders.
+const FOLDERS_CHECKED_EVERY: Duration = Duration::from_millis(1);
+const FOLDERS_LOST: &str = "one of its private folders was deleted";
 
 #[derive(Clone, PartialEq)]
 enum Order {
-    /// Each such order starts it anew.
-    Run,
+    /// Each such order starts it anew, for the reason that it gives.
+    Run(&'static str),
     Stop(String),
+}
+
+/// The private folders that a server was started with, each with its inode.
+struct Folders {
+    inodes: Vec<(PathBuf, Option<u64>)>,
+    checked: Instant,
+}
+
+fn inode_of(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|about| about.ino())
+}
+
+impl Folders {
+    fn of(paths: Vec<PathBuf>) -> Self {
+        let inodes = paths.into_iter().map(|path| (path.clone(), inode_of(&path))).collect();
+        Self { inodes, checked: Instant::now() }
+    }
+
+    fn are_lost(&mut self) -> bool {
+        if self.checked.elapsed() < FOLDERS_CHECKED_EVERY {
+            return false;
+        }
+        self.checked = Instant::now();
+        self.inodes.iter().any(|(path, inode)| inode_of(path) != *inode)
+    }
 }
 
 pub(super) struct Supervised {
@@ -42,6 +71,7 @@ pub(super) struct Supervised {
     /// Until when calls wait for it: after its first start, a retry, or the moment that it was lost.
     expected: Mutex<Option<Instant>>,
     last_fault: Mutex<Option<String>>,
+    folders: Mutex<Option<Folders>>,
     is_over: watch::Sender<bool>,
 }
 
@@ -52,13 +82,16 @@ fn first_line(text: &str) -> &str {
 /// Ready, with the reason, once there is a new order.
 async fn next_order(mut orders: watch::Receiver<Order>) -> String {
     let _ = orders.changed().await;
-    if let Order::Stop(why) = &*orders.borrow() { why.clone() } else { "the user had it reconnected".into() }
+    match &*orders.borrow() {
+        Order::Run(why) => why.to_string(),
+        Order::Stop(why) => why.clone(),
+    }
 }
 
 impl Supervised {
     pub fn new(upstream: Upstream, fingerprint: &str, owner: Owner, disabled: Option<&str>) -> Arc<Self> {
         disabled.into_iter().for_each(|why| upstream.set_status(Status::Down(why.into())));
-        let orders = watch::Sender::new(disabled.map_or(Order::Run, |why| Order::Stop(why.into())));
+        let orders = watch::Sender::new(disabled.map_or(Order::Run("it is configured"), |why| Order::Stop(why.into())));
         let (review, expected, last_fault, is_over) = Default::default();
         let server = Arc::new(Self {
             upstream,
@@ -68,6 +101,7 @@ impl Supervised {
             orders,
             expected,
             last_fault,
+            folders: Mutex::default(),
             is_over,
         });
         server.expect(disabled.is_none());
@@ -92,7 +126,7 @@ impl Supervised {
     }
 
     fn is_stopped(&self) -> bool {
-        *self.orders.borrow() != Order::Run
+        matches!(*self.orders.borrow(), Order::Stop(_))
     }
 
     pub fn stop(&self, why: &str) {
@@ -102,8 +136,22 @@ impl Supervised {
     }
 
     pub fn retry(&self) {
+        self.restart("the user had it reconnected");
+    }
+
+    /// A jail cannot reach a folder that is made after its start, so the server has to start again. Returns whether it does.
+    pub fn restart_if_folders_are_lost(&self) -> bool {
+        let is_lost = lock(&self.folders).take_if(Folders::are_lost).is_some();
+        if is_lost {
+            say(format!("the `{}` server is started again: {FOLDERS_LOST}", self.upstream.terms.name));
+            self.restart(FOLDERS_LOST);
+        }
+        is_lost
+    }
+
+    fn restart(&self, why: &'static str) {
         if !self.is_stopped() {
-            self.orders.send_replace(Order::Run);
+            self.orders.send_replace(Order::Run(why));
             self.expect(true);
             self.upstream.set_status(Status::Starting);
         }
@@ -202,32 +250,66 @@ impl Gate {
         Ok((ticket, spec.map_err(|refusal| refused(&refusal))?))
     }
 
-    async fn install(&self, index: usize, orders: &watch::Receiver<Order>) -> Result<(), Ended> {
-        let Some(Installer { marker, .. }) = self.planner.installer(index) else { return Ok(()) };
-        let failed = |why| Ended::new(why, Next::RestartIfItWorked);
-        let unusable = |error: std::io::Error| failed(format!("{}: {error}", marker.display()));
-        self.planner.prepare(Tenant::Installer(index)).map_err(unusable)?;
-        let mut marker_file = File::options().create(true).append(true).open(&marker).map_err(unusable)?;
-        // Another instance may be installing the same package; that ends within its own time limit.
+    /// The whole installation from which a launcher's server is to run. It is made or updated first, if that is due.
+    async fn install(&self, index: usize, orders: &watch::Receiver<Order>) -> Result<Option<Installed>, Ended> {
+        let Some(store) = self.planner.package_store(index) else { return Ok(None) };
+        if let Some(installed) = in_store(&store, PackageStore::installed).await?
+            && installed.is_fresh
+        {
+            return Ok(Some(installed));
+        }
+        self.planner.prepare(Tenant::Installer(index)).map_err(unusable_store)?;
+        let _turn = self.turn_to_install(&store, orders).await?;
+        // Another instance may have had its turn meanwhile.
+        let earlier = in_store(&store, PackageStore::installed).await?;
+        if earlier.as_ref().is_some_and(|installed| installed.is_fresh) {
+            return Ok(earlier);
+        }
+        let installed = match self.run_installer(index, &store, orders).await {
+            Ok(installed) => {
+                drop(earlier);
+                Ok(Some(installed))
+            }
+            // Offline, an earlier installation will do.
+            Err(_) if earlier.is_some() && !orders.has_changed().unwrap_or(true) => Ok(earlier),
+            Err(ended) => Err(ended),
+        };
+        in_store(&store, PackageStore::sweep).await?;
+        installed
+    }
+
+    /// Another instance may be installing the same package; that ends within its own time limit.
+    async fn turn_to_install(&self, store: &PackageStore, orders: &watch::Receiver<Order>) -> Result<File, Ended> {
+        let turn = File::options().create(true).append(true).open(store.lock_path()).map_err(unusable_store)?;
         let since = Instant::now();
-        while marker_file.try_lock().is_err() {
+        while turn.try_lock().is_err() {
             if since.elapsed() > self.planner.config.limits.timeout()
                 || timeout(INSTALL_POLL, next_order(orders.clone())).await.is_ok()
             {
                 return Err(Ended::new("another instance is still installing its package".into(), Next::Restart));
             }
         }
-        let Some(Installer { launch, .. }) = self.planner.installer(index) else { return Ok(()) };
+        Ok(turn)
+    }
+
+    async fn run_installer(
+        &self,
+        index: usize,
+        store: &PackageStore,
+        orders: &watch::Receiver<Order>,
+    ) -> Result<Installed, Ended> {
+        let failed = |why: &str| Ended::new(why.into(), Next::RestartIfItWorked);
+        let folder = in_store(store, PackageStore::begin).await?.map_err(unusable_store)?;
+        let launch = self.planner.installer(index, &folder);
+        let launch =
+            launch.ok_or_else(|| failed("its launcher's installer (npm, bun or uv) was not found; install it"))?;
         let (ticket, spec) = self.admit_launch(Tenant::Installer(index), launch).await?;
-        let installed = self.servers[index].upstream.install(&ticket, &spec, next_order(orders.clone())).await;
-        ticket.exited(installed.as_ref().map_or_else(|why| first_line(why), |()| "installed"));
-        let is_interrupted = orders.has_changed().unwrap_or(true);
-        match installed {
-            Ok(()) => marker_file.set_len(0).and_then(|()| marker_file.write_all(b"installed\n")).map_err(unusable),
-            // Offline, an earlier installation will do.
-            Err(_) if marker_file.metadata().is_ok_and(|about| about.len() > 0) && !is_interrupted => Ok(()),
-            Err(why) => Err(failed(why)),
-        }
+        let outcome = self.servers[index].upstream.install(&ticket, &spec, next_order(orders.clone())).await;
+        ticket.exited(outcome.as_ref().map_or_else(|why| first_line(why), |()| "installed"));
+        outcome.map_err(|why| failed(&why))?;
+        in_store(store, move |store| store.commit(&folder)).await?.map_err(unusable_store)?;
+        let installed = in_store(store, PackageStore::installed).await?;
+        installed.ok_or_else(|| failed("its package was removed as it was installed; try again"))
     }
 
     /// The error is for a server that did not get as far as starting.
@@ -245,14 +327,19 @@ impl Gate {
             let ended = server.upstream.connect(&ticket, remote, self.answerer(server), stop).await;
             (ticket, ended)
         } else {
-            self.install(index, orders).await?;
-            let mut launch = self.planner.launch(index);
+            let installed = self.install(index, orders).await?;
+            let package = installed.as_ref().map(|installed| installed.folder.as_path());
+            let mut launch = self.planner.launch(index, package);
             if launch.spec.is_ok()
-                && let Some(held) = self.changed_package(index).await
+                && let Some(held) = self.changed_package(index, package).await
             {
                 launch.spec = Err(held);
             }
             let (ticket, spec) = self.admit_launch(Tenant::Server(index), launch).await?;
+            let mut folders = self.planner.folders_of_server(index);
+            folders.extend(package.map(PathBuf::from));
+            folders.extend(package.map(|_| spec.program.clone()));
+            *lock(&server.folders) = Some(Folders::of(folders));
             let ended = server.upstream.run(&ticket, &spec, self.answerer(server), stop).await;
             (ticket, ended)
         };
@@ -278,4 +365,17 @@ impl Gate {
 
 fn refused(refusal: &Decision) -> Ended {
     Ended::new(format!("{}; {}", refusal.reason, refusal.fix.as_deref().unwrap_or_default()), Next::RestartIfItWorked)
+}
+
+/// Work on a whole installation takes too long for the thread that serves calls.
+async fn in_store<T: Send + 'static>(
+    store: &PackageStore,
+    work: impl FnOnce(&PackageStore) -> T + Send + 'static,
+) -> Result<T, Ended> {
+    let store = store.clone();
+    tokio::task::spawn_blocking(move || work(&store)).await.map_err(|error| unusable_store(error.into()))
+}
+
+fn unusable_store(error: std::io::Error) -> Ended {
+    Ended::new(format!("its package cannot be kept in the cache folder: {error}"), Next::RestartIfItWorked)
 }

@@ -5,6 +5,8 @@ use crate::amend::{Draft, Revision};
 use crate::config::{Config, ConfigError, FILE_NAME, Options};
 use crate::plan::Planner;
 
+const EDITS_LOCK: &str = "edits.lock";
+
 impl Setting {
     /// As it would be with these files saved.
     pub fn with_drafts<'a>(&self, revisions: impl IntoIterator<Item = &'a Revision>) -> Self {
@@ -53,6 +55,8 @@ impl Setting {
 
     /// Returns false if the file is a found one that still waits for trust.
     pub fn save(&self, revision: &Revision) -> Result<bool, StartError> {
+        // Between the save and its trust, another editor would take the file for one that waits for trust.
+        let _turn = self.state.lock(EDITS_LOCK)?;
         let was_trusted = self.found_config()?.is_none_or(|found| found.is_trusted);
         // Of the text that was seen, and not of whatever is there a moment later.
         let found = self.with_drafts([revision]).found_config()?;

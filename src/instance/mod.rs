@@ -3,6 +3,7 @@
 mod edit;
 #[cfg(test)]
 mod principals;
+mod saving;
 mod watch;
 
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
-use crate::audit::{Context, Log, LogError};
+use crate::audit::{Context, Log, LogError, Ticket};
 use crate::config::{Config, ConfigError, Found, Options, Places};
 use crate::gate::{Commons, Gate};
 use crate::jail::{self, Scratch};
@@ -21,6 +22,7 @@ use crate::screen::Screen;
 use crate::state::State;
 use crate::telemetry::Exporter;
 use crate::upstream::Audience;
+use saving::is_unfinished;
 use watch::Stamps;
 
 #[derive(Debug, thiserror::Error)]
@@ -76,9 +78,17 @@ impl Setting {
 
     /// The policy, with no log opened and no server started.
     pub fn planner(&self) -> Result<Planner, ConfigError> {
-        let config = self.config()?;
-        config.notices().iter().filter(|_| !self.options.is_trial).for_each(say);
-        Ok(self.planner_for(config))
+        Ok(self.announced(self.config()?))
+    }
+
+    /// The policy of `config`, once the user has had its notices.
+    fn announced(&self, config: Config) -> Planner {
+        if !self.options.is_trial {
+            for notice in config.notices() {
+                say(notice);
+            }
+        }
+        self.planner_for(config)
     }
 
     pub fn named_configs(&self) -> Vec<PathBuf> {
@@ -156,7 +166,9 @@ pub struct Instance {
 
 impl Instance {
     pub fn start(setting: Setting, audience: Arc<Audience>) -> Result<Self, StartError> {
-        let (before, planner, mut logs) = (Stamps::of(setting.watched(&[])), setting.planner()?, Vec::new());
+        let (config, before) = setting.config_once_saved()?;
+        let planner = setting.announced(config);
+        let mut logs = Vec::new();
         let commons =
             Commons::new(audience, setting.state.clone(), setting.state.or_store(planner.config.store.as_ref()))?;
         let exporter = planner.config.telemetry.as_ref().map(|telemetry| Exporter::new(telemetry, &commons.instance));
@@ -189,9 +201,10 @@ impl Instance {
         self.wants_root && !self.commons.audience.is_shared
     }
 
-    fn load(&self, loaded: &mut Loaded, setting: Setting) -> Result<(), StartError> {
-        let before = loaded.stamps.again();
-        let planner = setting.planner()?;
+    /// `before` has the stamps of the files from before `config` was read.
+    fn load(&self, loaded: &mut Loaded, setting: Setting, config: Config, before: Stamps) -> Result<(), StartError> {
+        setting.check_nothing_is_lost(&loaded.gate.planner.config, &config)?;
+        let planner = setting.announced(config);
         // Half of such a change would be worse than none: tokens checked by the old issuer, or two stores in use.
         let lasting = |config: &Config| format!("{:?}", (&config.http, &config.store, &config.telemetry));
         if lasting(&planner.config) != lasting(&loaded.gate.planner.config) {
@@ -207,14 +220,12 @@ impl Instance {
     pub fn reload(&self) {
         let loaded = &mut *lock(&self.loaded);
         let (earlier, stamps, setting) = (loaded.gate.clone(), loaded.stamps.again(), loaded.setting.clone());
-        // Without its config, or with one that came through a pipe, a project would lose its denials.
-        let mut own = setting.options.project_configs(&setting.places);
-        own.extend(setting.named_configs().into_iter().chain([setting.places.user_config.clone()]));
-        let reloaded = match own.iter().find(|path| earlier.planner.config.files.contains(path) && !path.is_file()) {
-            Some(gone) => {
-                Err(format!("{} is gone, or is no file; put it back, or start ravenclaws again", gone.display()))
-            }
-            None => self.load(loaded, setting).map_err(|error| error.to_string()),
+        let read = setting.check_nothing_is_gone(&earlier.planner.config).and_then(|()| setting.config());
+        let reloaded = match read {
+            // The stamps in force stay as they are, so the files are read again at the next look.
+            Ok(config) if is_unfinished(&earlier.planner.config, &loaded.stamps, &config, &stamps) => return,
+            Ok(config) => self.load(loaded, setting, config, stamps.clone()).map_err(|error| error.to_string()),
+            Err(error) => Err(error.to_string()),
         };
         let Err(why) = reloaded else {
             let waits = earlier.planner.config.limits.of_clients() != loaded.gate.planner.config.limits.of_clients();
@@ -243,7 +254,12 @@ impl Instance {
             return;
         }
         let options = Options { root: Some(root), ..loaded.setting.options.clone() };
-        if let Err(error) = self.load(loaded, Setting { options, ..loaded.setting.clone() }) {
+        let setting = Setting { options, ..loaded.setting.clone() };
+        let adopted = match setting.config_once_saved() {
+            Ok((config, before)) => self.load(loaded, setting, config, before),
+            Err(error) => Err(error.into()),
+        };
+        if let Err(error) = adopted {
             say(format!("the client's root cannot be the workdir: {error}"));
         }
     }
@@ -252,6 +268,12 @@ impl Instance {
     pub async fn stop(&self) -> Result<(), LogError> {
         self.gate().close().await;
         lock(&self.loaded).setting.scratch.remove();
+        if let Some(exporter) = &self.exporter
+            && !exporter.is_connected().await
+            && let Some(ticket) = self.admit_export(exporter).await
+        {
+            exporter.connect(&ticket).await;
+        }
         let logs = lock(&self.loaded).logs.clone();
         for log in logs {
             log.seal().await?;
@@ -262,16 +284,17 @@ impl Instance {
         Ok(())
     }
 
+    async fn admit_export(&self, exporter: &Exporter) -> Option<Ticket> {
+        let details = json!({"telemetry": true, "url": exporter.origin()});
+        self.gate().admit_start("telemetry", None, &details).await.ok()
+    }
+
     /// Sends telemetry, if that is configured. It waits while its start cannot be logged.
     pub async fn export(&self) -> std::convert::Infallible {
         while let Some(exporter) = &self.exporter {
-            match self
-                .gate()
-                .admit_start("telemetry", None, &json!({"telemetry": true, "url": exporter.origin()}))
-                .await
-            {
-                Ok(ticket) => return exporter.run(&ticket).await,
-                Err(_) => tokio::time::sleep(std::time::Duration::from_secs(5)).await,
+            match self.admit_export(exporter).await {
+                Some(ticket) => return exporter.run(&ticket).await,
+                None => tokio::time::sleep(std::time::Duration::from_secs(5)).await,
             }
         }
         std::future::pending().await

@@ -1,7 +1,7 @@
 //! Notices that a config has been edited, or that calls are paused. Polling sees every way of saving a file, through links too.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::Instance;
@@ -28,6 +28,15 @@ impl Stamps {
 
     pub fn again(&self) -> Self {
         Self::of(self.0.iter().map(|(path, _)| path.clone()))
+    }
+
+    /// Whether `path` is the same file in both, and so was written in place if it has changed.
+    pub fn has_same_inode(&self, other: &Self, path: &Path) -> bool {
+        let inode = |stamps: &Self| {
+            let (_, stamp) = stamps.0.iter().find(|(stamped, _)| stamped == path)?;
+            stamp.map(|[inode, ..]| inode)
+        };
+        inode(self) == inode(other)
     }
 
     /// The stamps of `paths`, as they were when these were taken if they are among them.

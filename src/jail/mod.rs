@@ -5,6 +5,7 @@
 
 mod broker;
 mod filter;
+mod furniture;
 mod helper;
 mod landlock;
 mod nursery;
@@ -14,9 +15,10 @@ mod spec;
 mod stops;
 mod tree;
 
+pub use furniture::{Furniture, is_furnished, move_file};
 pub use nursery::{NURSERY_WORD, run_nursery};
 pub use running::{Jail, Streams};
-pub use scratch::{Furniture, Private, Scratch};
+pub use scratch::{Private, Scratch};
 pub use spec::{Ending, Mode, Spec, Stop, Walls};
 pub use stops::{Stops, Weight};
 

@@ -1,15 +1,19 @@
-//! Jails' private folders. They lie in two folders that every grant leaves out, so that no jail reaches
-//! another's, not even one that is granted `/tmp`.
+//! Jails' private folders. They lie in folders that every grant leaves out, so that no jail reaches another's, not even
+//! one that is granted `/tmp`. Any of them may be deleted during a run, and is then made again.
 
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use super::Furniture;
 use crate::model::lock;
 use crate::state::{key_for, make_private_folder};
+use crate::sys::files::by_descriptor;
+use crate::sys::paths;
 
 /// A run's folder that nobody has locked by this age belongs to a run that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
@@ -17,15 +21,17 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 /// Where one jail keeps its own files.
 #[derive(Clone, Debug)]
 pub struct Private {
-    /// Holds `home`, `tmp` and `shm`, and lasts for this run.
+    /// Holds `tmp`, `shm` and a home that does not last, and is there for this run.
     pub root: PathBuf,
     /// Lasts between runs, apart for each project and server.
     pub cache: PathBuf,
+    /// The home of a server or a hook. It holds their data, so it is in the state folder.
+    pub lasting_home: Option<PathBuf>,
 }
 
 impl Private {
     pub fn home(&self) -> PathBuf {
-        self.root.join("home")
+        self.lasting_home.clone().unwrap_or_else(|| self.root.join("home"))
     }
 
     pub fn tmp(&self) -> PathBuf {
@@ -37,26 +43,14 @@ impl Private {
     }
 }
 
-/// What a jail finds in its private folders when it first starts.
-#[derive(Default)]
-pub struct Furniture {
-    /// In the cache, only at its top.
-    pub files: Vec<(PathBuf, Vec<u8>)>,
-    /// Each link, and its target.
-    pub links: Vec<(PathBuf, PathBuf)>,
-}
-
-fn ignore_existing(error: io::Error) -> io::Result<()> {
-    if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
-}
-
 /// The folders of one run, removed when it ends.
 pub struct Scratch {
     cache: PathBuf,
     run: PathBuf,
     /// Locked while the run lasts. Nothing is made until a jail needs it.
     held: Mutex<Option<File>>,
-    prepared: Mutex<Vec<PathBuf>>,
+    /// By the root of each jail that has started.
+    prepared: Mutex<HashMap<PathBuf, Furniture>>,
 }
 
 impl Scratch {
@@ -69,66 +63,55 @@ impl Scratch {
     }
 
     pub fn new(cache: &Path) -> io::Result<Self> {
-        // Another user could have taken that name first.
         let temporary = Self::temporary_folder();
-        let is_ours = |about: std::fs::Metadata| {
-            about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o077 == 0
-        };
-        let is_usable = make_private_folder(&temporary).and_then(|()| temporary.symlink_metadata()).is_ok_and(is_ours);
-        let run = if is_usable { temporary } else { cache.join("run") }.join(hex::encode(crate::model::random::<4>()?));
+        let runs = if make_own_folder(&temporary).is_ok() { temporary } else { cache.join("run") };
+        let run = runs.join(hex::encode(crate::model::random::<4>()?));
         Ok(Self { cache: cache.into(), run, held: Mutex::default(), prepared: Mutex::default() })
     }
 
-    /// The folders of a server's jail, or with no `server`, of the shell's. A jail may have left links in its
-    /// `HOME`, so that is furnished only once, and each `edition` of its grants gets another.
+    /// The folders of a server's jail, or with no `server`, of the shell's. Each `edition` of its grants gets another root.
     pub fn private(&self, project: &Path, server: Option<&str>, edition: &str) -> Private {
         let cache =
             self.cache.join(key_for(project)).join(server.map_or("shell".into(), |server| key_for(Path::new(server))));
-        Private { root: self.run.join(&key_for(&cache.join(edition))[..8]), cache }
+        Private { root: self.run.join(&key_for(&cache.join(edition))[..8]), cache, lasting_home: None }
     }
 
-    /// Makes the folders, the first time that a jail needs them.
+    /// Sees to it that the folders and their furniture are there. A lasting home is furnished anew each time.
     pub fn prepare(&self, private: &Private, furnish: impl FnOnce() -> io::Result<Furniture>) -> io::Result<()> {
-        let in_cache = |error: io::Error| {
-            io::Error::other(format!("{}: {error}; set XDG_CACHE_HOME to a writable folder", self.cache.display()))
-        };
         let mut prepared = lock(&self.prepared);
-        if prepared.contains(&private.root) {
-            return Ok(());
+        self.hold()?;
+        for folder in [private.home(), private.tmp(), private.shared_memory()] {
+            make_folder(&folder)?;
         }
-        self.hold().map_err(in_cache)?;
-        [private.home(), private.tmp(), private.shared_memory(), private.cache.clone()]
-            .iter()
-            .try_for_each(|folder| make_private_folder(folder))
-            .map_err(in_cache)?;
-        let Furniture { files, mut links } = furnish()?;
-        for (path, content) in files {
-            path.parent().map_or(Ok(()), make_private_folder)?;
-            // The cache outlasts a run, and a jail may have left a link there.
-            let _ = std::fs::remove_file(&path);
-            File::create_new(&path).and_then(|mut file| file.write_all(&content)).or_else(ignore_existing)?;
+        make_folder(&private.cache)
+            .map_err(|error| io::Error::other(format!("{error}; set XDG_CACHE_HOME to a writable folder")))?;
+        let home = private.home();
+        let tops = [private.root.as_path(), &private.cache, &home];
+        if private.lasting_home.is_none()
+            && let Some(furniture) = prepared.get(&private.root)
+        {
+            return if furniture.is_in_place() { Ok(()) } else { furniture.place(&tops, false) };
         }
-        // Links come last, and never one inside another, so that nothing is made through a link.
-        links.sort();
-        links.dedup_by(|inner, outer| inner.0.starts_with(&outer.0));
-        for (link, target) in links {
-            link.parent()
-                .map_or(Ok(()), make_private_folder)
-                .and_then(|()| std::os::unix::fs::symlink(target, &link))
-                .or_else(ignore_existing)?;
+        let furniture = furnish()?.without_overlaps();
+        if private.lasting_home.is_some() {
+            furniture.clear_out(&home)?;
         }
-        prepared.push(private.root.clone());
+        furniture.place(&tops, true)?;
+        prepared.insert(private.root.clone(), furniture);
         Ok(())
     }
 
+    /// Makes and locks the run's folder, unless the one that was locked is still in its place.
     fn hold(&self) -> io::Result<()> {
         let mut held = lock(&self.held);
-        if held.is_none() {
-            make_private_folder(&self.run)?;
-            held.insert(File::open(&self.run)?).try_lock()?;
-            let runs = self.run.parent().unwrap_or(&self.run).to_owned();
-            std::thread::spawn(move || remove_abandoned(&runs));
+        if held.as_ref().is_some_and(|folder| paths::same_file(&by_descriptor(folder), &self.run)) {
+            return Ok(());
         }
+        let runs = self.run.parent().unwrap_or(&self.run).to_owned();
+        make_own_folder(&runs)?;
+        make_folder(&self.run)?;
+        held.insert(File::open(&self.run)?).try_lock()?;
+        std::thread::spawn(move || remove_abandoned(&runs));
         Ok(())
     }
 
@@ -137,6 +120,26 @@ impl Scratch {
             let _ = std::fs::remove_dir_all(&self.run);
         }
     }
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    make_private_folder(folder).map_err(|error| io::Error::other(format!("{}: {error}", folder.display())))
+}
+
+/// Under `/tmp`, another user could have taken the name first.
+fn make_own_folder(folder: &Path) -> io::Result<()> {
+    make_folder(folder)?;
+    let about = folder.symlink_metadata()?;
+    if about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o077 == 0 {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "{} is not for this user alone; remove it, or start ravenclaws again",
+        folder.display()
+    )))
 }
 
 fn remove_abandoned(runs: &Path) {

@@ -43,6 +43,7 @@ impl Planner {
         let planned = disabled.map_or(program.ok_or_else(missing), Err).and_then(|program| {
             let (arguments, search_path) = (arguments(hook, &self.config, &self.places), &self.search_path);
             let mut draft = self.draft(Tenant::Hook(index), [&hook.grants[..], &arguments].concat(), search_path);
+            draft.add_lasting_home();
             self.add_program(&mut draft, &program, search_path);
             let script = arguments.iter().map(|grant| &grant.path).find(|path| path.is_file());
             let beside =

@@ -59,10 +59,11 @@ pub(super) fn refusal(reason: impl Into<String>, fix: &str) -> Decision {
 }
 
 impl Planner {
-    pub fn launch(&self, index: usize) -> Launch {
+    /// `installed` is the folder of its package, if a launcher has installed one.
+    pub fn launch(&self, index: usize, installed: Option<&Path>) -> Launch {
         let server = &self.config.servers[index];
         Launch::new(
-            self.server_spec(index),
+            self.server_spec(index, installed),
             json!({"server": server.name, "command": server.command, "args": server.args}),
         )
     }
@@ -75,7 +76,7 @@ impl Planner {
         self.add_toolchains(draft, search_path);
     }
 
-    fn server_spec(&self, index: usize) -> Result<(Spec, Value), Decision> {
+    fn server_spec(&self, index: usize, installed: Option<&Path>) -> Result<(Spec, Value), Decision> {
         let (server, plan) = (&self.config.servers[index], &self.servers[index]);
         let mut program = server.program().ok_or_else(|| {
             let fix = if server.command.contains(' ') {
@@ -94,6 +95,7 @@ impl Planner {
         let (search_path, mut args) = (server.search_path(), server.args.clone());
         let mut draft = self.draft(Tenant::Server(index), plan.policy.paths.grants.clone(), &search_path);
         draft.is_lasting = true;
+        draft.add_lasting_home();
         self.add_program(&mut draft, &program, &search_path);
         let mut script = plan
             .policy
@@ -104,9 +106,16 @@ impl Planner {
             .map(|grant| grant.path.clone())
             .find(|path| path.is_file());
         if let Some(package) = Package::of(server)? {
-            let installed = self.private(Tenant::Installer(index)).cache;
-            script = package.already_installed(server, self);
-            let entry = script.clone().map_or_else(|| package.program_in(&installed), Ok)?;
+            let entry = match installed {
+                Some(folder) => {
+                    script = None;
+                    package.program_in(folder)?
+                }
+                None => {
+                    script = package.already_installed(server, self);
+                    script.clone().ok_or_else(|| refusal("its package has just been removed", "try again"))?
+                }
+            };
             args = package.args.into();
             // Bun runs a package's program itself where there is no Node.
             if program.ends_with("bunx") && paths::find_program("node", &search_path).is_none() {
@@ -115,7 +124,8 @@ impl Planner {
             } else {
                 program = entry;
             }
-            draft.grants.push(Grant { path: installed, write: false, origin: Origin::Private });
+            let packages = self.private(Tenant::Installer(index)).cache;
+            draft.grants.push(Grant { path: packages, write: false, origin: Origin::Private });
         }
         draft.read(
             script
@@ -143,9 +153,9 @@ impl Planner {
     ) -> Result<(), Decision> {
         let name_of = |arg: &str| arg.split('=').next().unwrap_or_default().to_owned();
         let given: Vec<String> = args.iter().map(|arg| name_of(arg)).collect();
-        let cache = draft.private.cache.clone();
+        let home = draft.private.home();
         let added = profile.add_args.iter().filter(|arg| !given.contains(&name_of(arg)));
-        args.extend(added.map(|arg| arg.replace("${cache}", &cache.to_string_lossy())));
+        args.extend(added.map(|arg| arg.replace("${home}", &home.to_string_lossy())));
         if let Some(option) = profile
             .browser_options
             .first()
@@ -159,7 +169,7 @@ impl Planner {
             );
             args.push(format!("{option}={}", browser.display()));
         }
-        profile.data_file.iter().for_each(|file| draft.set(&file.variable, &cache.join(&file.default)));
+        profile.data_file.iter().for_each(|file| draft.set(&file.variable, &home.join(&file.default)));
         if profile.uses_git {
             draft.grants.extend(git::repositories(&draft.grants));
             draft.read(git::user_hooks(&self.places));

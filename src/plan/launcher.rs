@@ -2,21 +2,18 @@
 //! program then runs directly, in a jail that can neither reach the registry nor change the installation.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde_json::Value;
 
 use super::gitconfig::small_text;
 use super::launch::refusal;
-use super::{Launch, Planner, Tenant};
+use super::{Launch, PackageStore, Planner, Tenant};
 use crate::config::Server;
 use crate::model::{Decision, sha256_hex};
 use crate::policy::hosts::HostRules;
 use crate::policy::section_of;
 use crate::sys::paths;
 
-/// How long an installation is used before the registry is asked again.
-const FRESH_FOR: Duration = Duration::from_secs(24 * 3600);
 /// Where uv and bun install, inside the package's folder.
 const DESTINATION_ENV: [(&str, &str); 4] =
     [("UV_TOOL_DIR", "tools"), ("UV_TOOL_BIN_DIR", "bin"), ("BUN_INSTALL_GLOBAL_DIR", ""), ("BUN_INSTALL_BIN", "bin")];
@@ -41,12 +38,6 @@ pub struct Package<'a> {
     /// For the installer.
     options: Vec<String>,
     pub args: &'a [String],
-}
-
-/// An installation that is due. `marker` is touched when it has succeeded, and locked while it runs.
-pub struct Installer {
-    pub launch: Launch,
-    pub marker: PathBuf,
 }
 
 /// `@scope/name@1.2` and `name[extra]==1.2` without their versions.
@@ -126,14 +117,18 @@ impl<'a> Package<'a> {
         })
     }
 
+    /// Without its version.
+    pub fn name(&self) -> &str {
+        bare_name(&self.specs[0])
+    }
+
     fn key(&self) -> String {
         sha256_hex(format!("{:?}", (self.kind as u8, &self.specs, &self.options)))[..16].into()
     }
 
     /// The program, once the package is in `folder`.
     pub fn program_in(&self, folder: &Path) -> Result<PathBuf, Decision> {
-        let folder = folder.join(self.key());
-        let name = bare_name(&self.specs[0]);
+        let name = self.name();
         let program = match self.kind {
             Kind::Uvx => {
                 Some(folder.join("bin").join(bare_name(self.command.unwrap_or(name)))).filter(|path| path.is_file())
@@ -154,13 +149,30 @@ impl<'a> Package<'a> {
 }
 
 impl Planner {
-    /// The folder of what a server's launcher has installed, or of the one package that it found installed.
-    pub fn package_folder(&self, index: usize) -> Option<PathBuf> {
+    pub fn has_launcher(&self, index: usize) -> bool {
+        matches!(Package::of(&self.config.servers[index]), Ok(Some(_)))
+    }
+
+    /// Where a server's package is kept, if we are to install it.
+    pub fn package_store(&self, index: usize) -> Option<PackageStore> {
         let server = &self.config.servers[index];
         let package = Package::of(server).ok()??;
-        let Some(program) = package.already_installed(server, self) else {
-            return Some(self.private(Tenant::Installer(index)).cache.join(package.key()));
-        };
+        if package.already_installed(server, self).is_some() || server.program().is_none() {
+            return None;
+        }
+        Some(PackageStore { cache: self.private(Tenant::Installer(index)).cache, key: package.key() })
+    }
+
+    /// The program of the package that was last installed for a server.
+    pub(super) fn installed_program(&self, index: usize) -> Option<PathBuf> {
+        let installed = self.package_store(index)?.installed()?;
+        Package::of(&self.config.servers[index]).ok()??.program_in(&installed.folder).ok()
+    }
+
+    /// The folder of a server's package, if the project or the machine has installed that.
+    pub fn found_package(&self, index: usize) -> Option<PathBuf> {
+        let server = &self.config.servers[index];
+        let program = Package::of(server).ok()??.already_installed(server, self)?;
         let is_store = |folder: &Path| folder.ends_with("node_modules");
         let is_package = |folder: &&Path| {
             let is_scope =
@@ -172,22 +184,13 @@ impl Planner {
         paths::real(&program).ok()?.ancestors().find(is_package).map(PathBuf::from)
     }
 
-    /// The installation that must come before a server's start, if one must.
-    pub fn installer(&self, index: usize) -> Option<Installer> {
+    /// What installs a server's package in `folder`.
+    pub fn installer(&self, index: usize, folder: &Path) -> Option<Launch> {
         let server = &self.config.servers[index];
-        let package = Package::of(server).ok()?.filter(|package| package.already_installed(server, self).is_none())?;
-        let (launcher, cache) = (server.program()?, self.private(Tenant::Installer(index)).cache);
-        // Beside the cache, where the installer cannot reach it.
-        let marker = cache.with_extension(package.key());
-        let age = marker
-            .metadata()
-            .ok()
-            .filter(|about| about.len() > 0)
-            .and_then(|about| about.modified().ok()?.elapsed().ok());
-        if age.is_some_and(|age| age < FRESH_FOR) && package.program_in(&cache).is_ok() {
-            return None;
-        }
-        let folder = cache.join(package.key()).display().to_string();
+        let package = Package::of(server).ok()??;
+        let launcher = server.program()?;
+        let cache = self.private(Tenant::Installer(index)).cache;
+        let folder = folder.display().to_string();
         let (tool, registry, steps) = match package.kind {
             Kind::Npx => {
                 ("npm", "npm", vec!["install", "--no-audit", "--no-fund", "--install-links", "--prefix", &folder])
@@ -238,6 +241,6 @@ impl Planner {
         let words: Vec<String> = words.collect();
         let details =
             serde_json::json!({"server": server.name, "installs": package.specs, "command": tool, "args": words[1..]});
-        Some(Installer { launch: Launch::new(self.finish(draft, program, words, cache), details), marker })
+        Some(Launch::new(self.finish(draft, program, words, cache), details))
     }
 }

@@ -14,11 +14,13 @@ mod installation;
 mod launch;
 mod launcher;
 mod own;
+mod package_store;
 mod preview;
 mod registries;
 mod roots;
 mod server;
 mod shell;
+mod user_data;
 mod walls;
 mod warnings;
 
@@ -26,8 +28,8 @@ pub use decide::{Particulars, as_forwarded};
 pub use flow::destinations;
 pub use home::Tenant;
 pub use launch::Launch;
-pub use launcher::Installer;
 pub use own::text_for;
+pub use package_store::{Installed, PackageStore};
 pub use preview::replaced;
 
 use std::path::{Path, PathBuf};

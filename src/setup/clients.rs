@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::config::foreign::{Forms, at};
 use crate::config::{ConfigError, Places};
 use crate::model::text::suggestion;
 use crate::policy::profiles::embedded;
@@ -33,7 +34,20 @@ pub struct Client {
     passes_variables: Option<Passing>,
     settings: Option<Settings>,
     pub switches: Vec<Switch>,
+    pub(super) switches_need_user_file: bool,
+    pub(super) outranked_by: Vec<Outranking>,
+    /// It is OpenCode, whose permissions are switched by their order.
+    pub orders_permissions: bool,
     pub own_tools: String,
+    pub(super) variables: Forms,
+}
+
+/// A setting that keeps a client's own tools on, if it is true.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Outranking {
+    pub file: String,
+    pub keys: Vec<String>,
 }
 
 /// How a client that hides its variables from servers is told to pass one.
@@ -60,7 +74,7 @@ pub struct Switch {
 }
 
 /// `text` may start with `${VARIABLE:-default}`.
-fn placed(text: &str, places: &Places, project: &Path) -> PathBuf {
+pub(super) fn placed(text: &str, places: &Places, project: &Path) -> PathBuf {
     let start = text.strip_prefix("${").and_then(|rest| rest.split_once('}'));
     let chosen = start.and_then(|(inside, rest)| {
         let (variable, default) = inside.split_once(":-")?;
@@ -77,6 +91,26 @@ impl Client {
         let names: Vec<&str> = CLIENTS.iter().map(Self::name).collect();
         let unknown = || format!("`{name}` is none of {}{}", names.join(", "), suggestion(name, names.clone()));
         CLIENTS.iter().find(is_it).ok_or_else(|| ConfigError(unknown()))
+    }
+
+    /// The client that keeps its servers in a file of this name.
+    pub(super) fn of_file(path: &Path) -> Option<&'static Self> {
+        const SHARED_NAMES: [&str; 3] = ["settings.json", "mcp.json", "config.toml"];
+        let path = std::path::absolute(path).ok()?;
+        let is_it = |text: &String| {
+            let end = Path::new(text.rsplit(['}', '~']).next().unwrap_or_default().trim_start_matches('/'));
+            let has_shared_name = SHARED_NAMES.iter().any(|name| end.ends_with(name));
+            if has_shared_name { path.ends_with(end) } else { path.file_name() == end.file_name() }
+        };
+        CLIENTS.iter().find(|client| client.user.iter().chain(&client.project).any(is_it))
+    }
+
+    /// The only client that keeps its servers under the keys that `document` has.
+    pub(super) fn of_document(document: &Value) -> Option<&'static Self> {
+        let mut clients =
+            CLIENTS.iter().filter(|client| client.tables.iter().any(|keys| at(document, keys).is_object()));
+        let first = clients.next()?;
+        clients.next().is_none().then_some(first)
     }
 
     pub fn name(&self) -> &str {

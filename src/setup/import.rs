@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::Client;
 use crate::amend::Draft;
-use crate::config::foreign::{Converted, Imported, Syntax};
-use crate::config::{Config, ConfigError};
+use crate::config::foreign::{Converted, Forms, Imported, Syntax};
+use crate::config::{Config, ConfigError, ESCAPED_OPENING};
 use crate::state::State;
 
 /// Tokens on their way into the state folder, which no jail can read. Those that are not kept go with this.
@@ -30,6 +31,7 @@ impl Tokens {
         let mut whole = Value::Object(std::mem::take(entry));
         for literal in literals {
             let Some(Value::String(text)) = whole.pointer_mut(&literal.pointer) else { continue };
+            *text = text.replace(ESCAPED_OPENING, "${");
             let (reference, fate) = match &self.state {
                 Some(state) => {
                     let name = format!("tokens/{}-{}", literal.variable, hex::encode(crate::model::random::<4>()?));
@@ -62,7 +64,11 @@ pub fn read_servers(path: &Path, text: &str, project: &Path) -> Result<Vec<Conve
     let name = path.display().to_string();
     let imported = match Syntax::of(path, text) {
         Syntax::Yaml => Imported::of_agent(text, &name),
-        syntax => Imported::of(&syntax.parse(text, &name)?, &name, project),
+        syntax => {
+            let document = syntax.parse(text, &name)?;
+            let client = Client::of_file(path).or_else(|| Client::of_document(&document));
+            Imported::of(&document, &name, project, client.map_or(Forms::ALL, |client| client.variables))
+        }
     };
     Ok(imported?.servers)
 }

@@ -8,16 +8,16 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::import::{Tokens, is_ours, put};
-use super::journal::{Change, Step};
+use super::journal::{Change, Changes, Step};
 use super::restrictions::Restrictions;
-use super::{Client, schema_path, trial};
+use super::{Client, opencode, own_tools, schema_path, trial};
 use crate::amend::{Document, Draft, Revision};
 use crate::config::foreign::{self, Converted, Unusable, at};
-use crate::config::{ConfigError, Places, inherited};
+use crate::config::{ConfigError, Places, inherited, read_text};
 use crate::policy::profiles::server_profile;
 use crate::state::key_for;
 
-const ENTRY: &str = "ravenclaws";
+pub(super) const ENTRY: &str = "ravenclaws";
 /// An instance that the client starts must use the same state as this one.
 const OWN_VARIABLES: [&str; 4] = ["RAVENCLAWS_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"];
 
@@ -44,7 +44,9 @@ pub struct Installation<'a> {
     /// The user's is first.
     pub homes: Vec<Home>,
     /// The client's files.
-    pub theirs: Vec<Change>,
+    theirs: Changes,
+    /// Why the client's own tools are on although they were to be switched off.
+    pub still_on: Vec<String>,
     pub notes: Vec<String>,
     pub tokens: Tokens,
 }
@@ -77,12 +79,20 @@ impl<'a> Installation<'a> {
         let project = wishes.project.as_deref();
         let none = || ConfigError(format!("{} keeps no servers in a project; leave out --project", client.title));
         let file = wishes.file.clone().or_else(|| client.file(places, project)).ok_or_else(none)?;
-        let mut planned = Self { client, places, homes: Vec::new(), theirs: Vec::new(), notes: Vec::new(), tokens };
+        let mut planned = Self {
+            client,
+            places,
+            homes: Vec::new(),
+            theirs: Changes::default(),
+            still_on: Vec::new(),
+            notes: Vec::new(),
+            tokens,
+        };
         planned.home(None, wishes.disables_own_tools)?;
         let mut change = Change::open(&file)?;
-        let mut document = Document::of(&change.revision)?;
+        let document = Document::of(&change.revision)?;
         let table = client.tables.iter().find(|keys| !at(&document.value, keys).is_null()).unwrap_or(&client.tables[0]);
-        planned.move_servers(&mut change, &mut document, table, project)?;
+        planned.move_servers(&mut change, &document, table, project)?;
         let known = document.value["projects"].as_object().into_iter().flatten().map(|(folder, _)| folder.clone());
         let here = places.current.to_str().filter(|_| !places.is_too_wide(&places.current)).map(String::from);
         for folder in known.chain(here).filter(|_| client.keeps_projects && project.is_none()).collect::<BTreeSet<_>>()
@@ -96,19 +106,29 @@ impl<'a> Installation<'a> {
                 continue;
             }
             let keys = [&["projects".into(), folder.clone()], &table[..]].concat();
-            planned.move_servers(&mut change, &mut document, &keys, Some(folder.as_ref()))?;
+            planned.move_servers(&mut change, &document, &keys, Some(folder.as_ref()))?;
         }
-        let mut settings = client.settings(places, project).map(|path| Change::open(&path)).transpose()?;
-        match &mut settings {
-            _ if !wishes.disables_own_tools => {}
-            Some(apart) => {
-                let mut document = Document::of(&apart.revision)?;
-                planned.switch_off(apart, &mut document)?;
-            }
-            None => planned.switch_off(&mut change, &mut document)?,
+        planned.theirs.0.push(change);
+        if client.orders_permissions {
+            planned.name_servers_beside(&file, table)?;
         }
-        planned.theirs = [change].into_iter().chain(settings).collect();
+        if wishes.disables_own_tools {
+            planned.still_on = own_tools::switch_off(&mut planned.theirs, client, &file, project, places)?;
+        }
         Ok(planned)
+    }
+
+    /// The client also reads the files beside `file`, whose servers do not move.
+    fn name_servers_beside(&mut self, file: &Path, table: &[String]) -> Result<(), ConfigError> {
+        for other in opencode::files_beside(file, self.places).iter().filter(|other| *other != file) {
+            let settings = self.theirs.settings_in(other)?;
+            for name in at(&settings, table).as_object().into_iter().flat_map(Map::keys).filter(|name| *name != ENTRY) {
+                let other = other.display();
+                self.notes
+                    .push(format!("the `{name}` server stays in {other}, UNGUARDED; move it with --file {other}"));
+            }
+        }
+        Ok(())
     }
 
     /// The place in `homes` of the user's config, or a project's, which extends that.
@@ -153,7 +173,7 @@ impl<'a> Installation<'a> {
     fn move_servers(
         &mut self,
         change: &mut Change,
-        document: &mut Document,
+        document: &Document,
         table: &[String],
         project: Option<&Path>,
     ) -> Result<(), ConfigError> {
@@ -163,7 +183,7 @@ impl<'a> Installation<'a> {
         let mut env =
             ["env", "environment"].iter().find_map(|key| earlier[key].as_object()).cloned().unwrap_or_default();
         let original = document.value.clone();
-        for mut server in foreign::converted(&original, at(&original, table)) {
+        for mut server in foreign::converted(&original, at(&original, table), self.client.variables) {
             let name = server.name.clone();
             if name == ENTRY && !earlier.to_string().contains(&*self.homes[index].revision.path.to_string_lossy()) {
                 let file = change.revision.path.display();
@@ -181,7 +201,7 @@ impl<'a> Installation<'a> {
             env.extend(
                 server.inputs.iter().map(|(id, variable)| (variable.clone(), format!("${{input:{id}}}").into())),
             );
-            change.set(document, key(&name), &Value::Null)?;
+            change.replace(key(&name), &Value::Null)?;
             self.homes[index].arrivals.push(name);
         }
         let servers = [servers_in(&self.homes[0].revision.text), servers_in(&draft.text())].concat();
@@ -202,10 +222,14 @@ impl<'a> Installation<'a> {
         self.notes.extend(left.into_iter().filter(|note| !self.notes.contains(note)).collect::<Vec<_>>());
         self.homes[index].revision.text = draft.text();
         self.homes[index].needed = &variables_in(&draft.text()) | &self.homes[0].needed;
-        change.set(document, key(ENTRY), &self.entry(index, env, earlier)?)?;
+        // The user's own config applies too, and its collector or store may need a token.
+        if let Ok((_, own)) = read_text(&self.places.user_config) {
+            self.homes[index].needed.extend(variables_in(&own));
+        }
+        change.replace(key(ENTRY), &self.entry(index, env, earlier)?)?;
         // Gemini starts only the servers in this list, if there is one.
         if original["mcp"]["allowed"].is_array() {
-            change.add(document, vec!["mcp".into(), "allowed".into()], &[ENTRY.into()])?;
+            change.add(vec!["mcp".into(), "allowed".into()], &[ENTRY.into()])?;
         }
         Ok(())
     }
@@ -244,16 +268,9 @@ impl<'a> Installation<'a> {
         Ok(entry)
     }
 
-    fn switch_off(&self, change: &mut Change, document: &mut Document) -> Result<(), ConfigError> {
-        self.client.switches.iter().try_for_each(|switch| match &switch.set {
-            Some(value) => change.set(document, switch.keys.clone(), value),
-            None => change.add(document, switch.keys.clone(), &switch.add),
-        })
-    }
-
     /// Ours come first, so that the client never starts us without them.
     pub fn revisions(&self) -> impl Iterator<Item = (&Revision, Option<&[Step]>)> {
-        let theirs = self.theirs.iter().map(|change| (&change.revision, Some(&change.steps[..])));
+        let theirs = self.theirs.0.iter().map(|change| (&change.revision, Some(&change.steps[..])));
         self.homes.iter().map(|home| (&home.revision, None)).chain(theirs).filter(|(revision, _)| revision.changes())
     }
 }

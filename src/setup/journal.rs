@@ -4,8 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::install::ENTRY;
 use crate::amend::{self, Document, Revision};
 use crate::config::ConfigError;
 use crate::config::foreign::at;
@@ -22,6 +23,49 @@ pub struct Step {
     was: Value,
     /// If it is a list that was only added to: those items.
     added: Vec<Value>,
+    /// The value that was written. It is `None` for a member that was removed, and in a journal of version 0.1.0.
+    #[serde(default)]
+    written: Option<Value>,
+    /// Where it stood in its object, which matters to a client whose last rule wins.
+    #[serde(default)]
+    position: Option<usize>,
+}
+
+impl Step {
+    /// Whether a member that is `now` this is still as the step left it.
+    fn is_untouched(&self, now: &Value) -> bool {
+        // Our entry goes, whatever has been added to it.
+        if self.keys.last().is_some_and(|key| key == ENTRY) {
+            return !now.is_null();
+        }
+        match &self.written {
+            Some(written) => now == written,
+            // Version 0.1.0 wrote no other values than these.
+            None => now.is_null() || now == "deny" || *now == false,
+        }
+    }
+
+    fn take_back(&self, revision: &mut Revision) -> Result<(), ConfigError> {
+        for item in &self.added {
+            let mut document = Document::of(revision)?;
+            document.remove(&self.keys, item);
+            revision.text = document.text();
+        }
+        let mut document = Document::of(revision)?;
+        let now = at(&document.value, &self.keys).clone();
+        if !self.added.is_empty() {
+            if self.was.is_null() && now.as_array().is_some_and(Vec::is_empty) {
+                document.set(&self.keys, &Value::Null)?;
+            }
+        } else if self.is_untouched(&now) {
+            match self.position {
+                Some(position) if now.is_null() => document.insert(&self.keys, &self.was, position)?,
+                _ => document.set(&self.keys, &self.was)?,
+            }
+        }
+        revision.text = document.text();
+        Ok(())
+    }
 }
 
 /// A client's file, while it is changed.
@@ -35,26 +79,53 @@ impl Change {
         Ok(Self { revision: Revision::open(path)?, steps: Vec::new() })
     }
 
-    pub fn set(&mut self, document: &mut Document, keys: Vec<String>, value: &Value) -> Result<(), ConfigError> {
+    /// Null removes the member.
+    pub fn replace(&mut self, keys: Vec<String>, value: &Value) -> Result<(), ConfigError> {
+        let mut document = Document::of(&self.revision)?;
         let was = at(&document.value, &keys).clone();
         if was != *value {
+            let position = document.position(&keys);
             document.set(&keys, value)?;
             self.revision.text = document.text();
-            self.steps.push(Step { keys, was, added: Vec::new() });
+            let written = Some(value.clone()).filter(|value| !value.is_null());
+            self.steps.push(Step { keys, was, added: Vec::new(), written, position });
         }
         Ok(())
     }
 
-    pub fn add(&mut self, document: &mut Document, keys: Vec<String>, items: &[Value]) -> Result<(), ConfigError> {
+    pub fn add(&mut self, keys: Vec<String>, items: &[Value]) -> Result<(), ConfigError> {
+        let mut document = Document::of(&self.revision)?;
         let was = at(&document.value, &keys).clone();
         let added: Vec<_> =
             items.iter().filter(|it| was.as_array().is_none_or(|all| !all.contains(it))).cloned().collect();
         if !added.is_empty() {
             added.iter().try_for_each(|item| document.add(&keys, item))?;
             self.revision.text = document.text();
-            self.steps.push(Step { keys, was, added });
+            self.steps.push(Step { keys, was, added, written: None, position: None });
         }
         Ok(())
+    }
+}
+
+/// All of a client's files that are being changed.
+#[derive(Default)]
+pub struct Changes(pub Vec<Change>);
+
+impl Changes {
+    pub fn of(&mut self, path: &Path) -> Result<&mut Change, ConfigError> {
+        match self.0.iter().position(|change| change.revision.path == path) {
+            Some(index) => Ok(&mut self.0[index]),
+            None => Ok(self.0.push_mut(Change::open(path)?)),
+        }
+    }
+
+    /// What a file will hold, whether or not it is among these. It is null if there is no such file.
+    pub fn settings_in(&self, path: &Path) -> Result<Value, ConfigError> {
+        match self.0.iter().find(|change| change.revision.path == path) {
+            Some(change) => Ok(Document::of(&change.revision)?.value),
+            None if path.is_file() => Ok(Document::of(&Revision::open(path)?)?.value),
+            None => Ok(Value::Null),
+        }
     }
 }
 
@@ -67,6 +138,9 @@ struct Changed {
     written: String,
     /// `None` for a config of ours.
     steps: Option<Vec<Step>>,
+    /// Whether a config of ours was edited between two installs, so that `written` holds the user's work too.
+    #[serde(default)]
+    was_edited: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,21 +160,52 @@ pub struct Reversal {
     pub revision: Revision,
     /// `None` removes the file.
     bytes: Option<Vec<u8>>,
-    /// Whether something else has changed the file since, which this would lose.
-    pub displaces: bool,
 }
 
-/// The file as it is now, without our `steps`.
-fn without(path: &Path, steps: &[Step]) -> Result<Revision, ConfigError> {
-    let mut revision = Revision::open(path)?;
-    for Step { keys, was, added } in steps.iter().rev() {
-        let mut document = Document::of(&revision)?;
-        let rest = at(&document.value, keys).as_array().into_iter().flatten().filter(|item| !added.contains(item));
-        let rest = Some(Value::from_iter(rest.cloned())).filter(|rest| !added.is_empty() && rest[0] != Value::Null);
-        document.set(keys, rest.as_ref().unwrap_or(was))?;
-        revision.text = document.text();
+/// What undoing does.
+pub struct Undoing {
+    /// The client's files come first.
+    pub reversals: Vec<Reversal>,
+    /// Our configs, if they stay.
+    pub kept: Vec<PathBuf>,
+}
+
+impl Changed {
+    fn has_changed(&self, revision: &Revision) -> bool {
+        self.was_edited || revision.before.as_ref().is_some_and(|now| sha256_hex(now) != self.written)
     }
-    Ok(revision)
+
+    /// Takes our steps back in the file as it is now, and leaves all that others have done to it.
+    fn take_back(&self, revision: &mut Revision) -> Result<(), ConfigError> {
+        let steps = self.steps.as_deref().unwrap_or_default();
+        for step in steps.iter().rev() {
+            step.take_back(revision)?;
+        }
+        // The objects that were made only to hold our members go too.
+        let backup = self.backup.as_deref().and_then(|backup| Revision::open(backup).ok());
+        let original = backup.and_then(|backup| Document::of(&backup).ok()).map(|it| it.value).unwrap_or_default();
+        for step in steps {
+            for length in (1..step.keys.len()).rev() {
+                let keys = &step.keys[..length];
+                let mut document = Document::of(revision)?;
+                if at(&original, keys).is_null() && at(&document.value, keys).as_object().is_some_and(Map::is_empty) {
+                    document.set(keys, &Value::Null)?;
+                    revision.text = document.text();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reversal(&self, mut revision: Revision) -> Result<Reversal, ConfigError> {
+        if self.has_changed(&revision) {
+            self.take_back(&mut revision)?;
+            return Ok(Reversal { bytes: Some(revision.bytes()), revision });
+        }
+        let original = self.backup.as_deref().map(crate::config::read_text).transpose()?;
+        revision.text = original.as_ref().map(|(_, text)| text.replace("\r\n", "\n")).unwrap_or_default();
+        Ok(Reversal { revision, bytes: original.map(|(bytes, _)| bytes) })
+    }
 }
 
 impl<'a> Journal<'a> {
@@ -133,13 +238,17 @@ impl<'a> Journal<'a> {
             let earlier =
                 self.files.iter().position(|it| it.path == revision.path).map(|index| self.files.remove(index));
             let (mut backup, mut all_steps) = (None, Vec::new());
+            let mut was_edited = false;
             if let Some(earlier) = earlier {
-                (backup, all_steps) = (earlier.backup, earlier.steps.unwrap_or_default());
+                backup = earlier.backup.clone();
+                was_edited = steps.is_none() && earlier.has_changed(revision);
                 // A server that was added since the first install must come back too.
-                if steps.is_some() && revision.before.as_ref().is_some_and(|now| sha256_hex(now) != earlier.written) {
-                    let unguarded = without(&revision.path, &all_steps).map_err(io::Error::other)?;
+                if steps.is_some() && earlier.has_changed(revision) {
+                    let mut unguarded = Revision::open(&revision.path).map_err(io::Error::other)?;
+                    earlier.take_back(&mut unguarded).map_err(io::Error::other)?;
                     backup = Some(self.back_up(&revision.path, &unguarded.bytes())?);
                 }
+                all_steps = earlier.steps.unwrap_or_default();
             } else if let Some(bytes) = &revision.before {
                 backup = Some(self.back_up(&revision.path, bytes)?);
             }
@@ -150,42 +259,49 @@ impl<'a> Journal<'a> {
                 backup,
                 written: sha256_hex(revision.bytes()),
                 steps,
+                was_edited,
             });
         }
         self.state.write(&self.entry, &serde_json::to_string(&Stored { format: FORMAT, files: self.files })?, true)?;
         revisions.iter().try_for_each(|(revision, _)| revision.save()).map(|()| backups)
     }
 
-    /// With `keeps_changes`, only our own steps are taken back, and our configs stay. The client's files come first.
-    pub fn reversals(&self, keeps_changes: bool) -> Result<Vec<Reversal>, ConfigError> {
-        let reverse = |Changed { path, backup, written, steps }: &Changed| {
-            let mut revision = Revision::open(path)?;
-            let displaces = revision.before.as_ref().is_some_and(|now| sha256_hex(now) != *written);
-            if let Some(steps) = steps.as_ref().filter(|_| keeps_changes && displaces) {
-                let revision = without(path, steps)?;
-                return Ok(Reversal { bytes: Some(revision.bytes()), revision, displaces: false });
+    /// Our configs stay with `keeps_configs`, or if one has been edited. They extend each other, so all stay or none.
+    pub fn undoing(&self, keeps_configs: bool) -> Result<Undoing, ConfigError> {
+        let mut reversals = Vec::new();
+        let mut ours = Vec::new();
+        for file in &self.files {
+            let revision = Revision::open(&file.path)?;
+            if file.steps.is_some() {
+                reversals.push(file.reversal(revision)?);
+            } else {
+                ours.push((file, revision));
             }
-            let original = backup.as_deref().map(crate::config::read_text).transpose()?;
-            revision.text = original.as_ref().map(|(_, text)| text.replace("\r\n", "\n")).unwrap_or_default();
-            Ok(Reversal { revision, bytes: original.map(|(bytes, _)| bytes), displaces })
-        };
-        let (theirs, ours): (Vec<_>, Vec<_>) = self.files.iter().partition(|file| file.steps.is_some());
-        theirs.into_iter().chain(ours.into_iter().filter(|_| !keeps_changes)).map(reverse).collect()
+        }
+        if keeps_configs || ours.iter().any(|(file, revision)| file.has_changed(revision)) {
+            let kept = ours.iter().map(|(file, _)| file.path.clone()).filter(|path| path.exists()).collect();
+            return Ok(Undoing { reversals, kept });
+        }
+        for (file, revision) in ours {
+            reversals.push(file.reversal(revision)?);
+        }
+        Ok(Undoing { reversals, kept: Vec::new() })
     }
 
-    /// Returns where each displaced version is kept.
-    pub fn undo(self, reversals: &[Reversal]) -> io::Result<Vec<PathBuf>> {
-        let mut kept = Vec::new();
-        for Reversal { revision, bytes, displaces } in reversals {
-            revision.check()?;
-            let displaced = revision.before.as_ref().filter(|_| *displaces);
-            kept.extend(displaced.map(|now| self.back_up(&revision.path, now)).transpose()?);
+    pub fn undo(self, reversals: &[Reversal]) -> io::Result<()> {
+        for reversal in reversals {
+            reversal.revision.check()?;
+        }
+        for Reversal { revision, bytes } in reversals {
             match bytes {
-                Some(bytes) => amend::replace(&revision.path, bytes)?,
-                None if revision.before.is_some() => std::fs::remove_file(&revision.path)?,
+                Some(bytes) => amend::replace_unchanged(&revision.path, revision.before.as_deref(), bytes)?,
+                None if revision.before.is_some() => {
+                    revision.check()?;
+                    std::fs::remove_file(&revision.path)?;
+                }
                 None => {}
             }
         }
-        self.state.remove(&self.entry).map(|()| kept)
+        self.state.remove(&self.entry)
     }
 }

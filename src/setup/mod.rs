@@ -6,6 +6,8 @@ mod import;
 mod init;
 mod install;
 mod journal;
+mod opencode;
+mod own_tools;
 mod restrictions;
 mod trial;
 
@@ -14,5 +16,5 @@ pub use edit::Edit;
 pub use import::{Tokens, add_servers, read_servers};
 pub use init::{first_config, schema_path};
 pub use install::{Home, Installation, Wishes};
-pub use journal::Journal;
+pub use journal::{Journal, Undoing};
 pub use trial::Sighting;

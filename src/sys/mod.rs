@@ -2,6 +2,7 @@
 
 pub mod channel;
 pub mod files;
+pub mod lease;
 pub mod paths;
 pub mod process;
 pub mod seccomp;

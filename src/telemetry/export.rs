@@ -94,9 +94,20 @@ impl Exporter {
         }
     }
 
+    pub async fn is_connected(&self) -> bool {
+        self.sender.lock().await.client.is_some()
+    }
+
+    /// For a run that ends before it has reached the collector. A connection is logged, so it must come before the seal.
+    pub async fn connect(&self, ticket: &Ticket) {
+        // If this fails, `finish` says so.
+        let _ = tokio::time::timeout(LAST_WAIT, self.send_all(Some(ticket))).await;
+    }
+
     /// For after the log is sealed, so that its last checkpoint goes too.
     pub async fn finish(&self) {
-        if !matches!(tokio::time::timeout(LAST_WAIT, self.send_all(None)).await, Ok(Ok(()))) {
+        let sent = tokio::time::timeout(LAST_WAIT, self.send_all(None)).await;
+        if !matches!(sent, Ok(Ok(()))) || !self.is_connected().await {
             say(format!("warning: the last of the telemetry did not reach {}", self.origin()));
         }
     }

@@ -103,3 +103,28 @@ fn its_edits_reach_a_clients_instance_and_keep_the_comments_and_the_trust() {
     assert_eq!(world.read("ravenclaws.toml"), config + "enabled = true\n");
     eventually(|| world.records("edit").len() == 6);
 }
+
+#[test]
+fn two_consoles_that_edit_one_config_at_once_lose_no_edit_in_silence() {
+    let world = World::new();
+    world.ok(&["init"]);
+    let sides = ["a", "b"].map(|name| {
+        let mut client = Client::start(&world);
+        client.tool_names();
+        (name, Console::start(&world), client.child.id(), client)
+    });
+    for round in 0..15 {
+        let add = |name: &str, console: &Console, pid: u32| {
+            let text = json!({format!("{name}{round}"): {"command": "x", "disabled": true}}).to_string();
+            console.ask(json!({"do": "edit", "pid": pid, "edit": {"kind": "add", "text": text}}))
+        };
+        let answers = std::thread::scope(|scope| {
+            let running = sides.each_ref().map(|(name, console, pid, _)| scope.spawn(move || add(name, console, *pid)));
+            running.map(|thread| thread.join().unwrap())
+        });
+        for ((name, ..), answer) in sides.iter().zip(answers) {
+            let is_added = world.read("ravenclaws.toml").contains(&format!("\"{name}{round}\""));
+            assert_eq!(is_added, !answer.to_string().contains("has changed meanwhile"), "{answer}");
+        }
+    }
+}

@@ -199,3 +199,95 @@ fn importing_earns_no_trust_for_the_rest_of_a_cloned_config() {
     assert_has(world.ok(&["import", file.to_str().unwrap()]).stderr, "ravenclaws trust");
     assert_eq!(world.run(&["policy", "explain", "read_file", r#"{"path": "../outside/secret.txt"}"#]).status, 1);
 }
+
+/// What the `s` server has in these variables, in hex so that no character is lost on the way.
+fn assert_server_has(world: &World, variables: &[(String, &str)]) {
+    let mut client = crate::client::Client::start(world);
+    for (name, value) in variables {
+        let shown = client.call("s__run", json!({"command": format!("printenv {name} | od -An -tx1 -v")}));
+        let bytes = hex::decode(shown.ok().replace(' ', "")).unwrap();
+        assert_eq!(String::from_utf8(bytes).unwrap(), format!("{value}\n"), "{name}");
+    }
+}
+
+#[test]
+fn an_env_files_values_reach_the_server_as_written() {
+    let cases = [
+        ("pa$$word1", "pa$$word1"),
+        (r#""ab$cd""#, "ab$cd"),
+        (r#"{"a":1}"#, r#"{"a":1}"#),
+        (r#"{"a": "b c"}"#, r#"{"a": "b c"}"#),
+        ("${HOME}", "${HOME}"),
+        (r"C:\new\dir", r"C:\new\dir"),
+        ("it's", "it's"),
+        ("a#b=c", "a#b=c"),
+        (" two words  # A comment.", "two words"),
+        (r#"'a\n "b" # c' # A comment."#, r#"a\n "b" # c"#),
+        (r#""a\nb \"c\" \d""#, "a\nb \"c\" \\d"),
+        ("\"two\nlines\"", "two\nlines"),
+        (r#""a","b""#, r#""a","b""#),
+        ("", ""),
+    ];
+    let world = World::with(&crate::upstream::entry("s", "auto_approve = ['*']\nenv_file = 'server.env'"));
+    let lines = cases.iter().enumerate().map(|(index, (written, _))| format!("X{index}={written}\n"));
+    world.write("server.env", lines.collect::<String>());
+    let expected: Vec<_> = cases.iter().enumerate().map(|(index, (_, value))| (format!("X{index}"), *value)).collect();
+    assert_server_has(&world, &expected);
+}
+
+#[test]
+fn an_env_file_that_cannot_be_read_is_named_by_its_line_and_never_quoted() {
+    let cases: [(&[u8], &str); 3] = [
+        (b"# Mine.\nA=1\nhunter2\n", "line 3 is not NAME=VALUE"),
+        (b"A=\"hunter2\nB=\"b\"\n", "opens on line 1 is not closed"),
+        (b"A=hunter2\xe9\n", "is not UTF-8"),
+    ];
+    for (text, message) in cases {
+        let world = World::with(&crate::upstream::entry("s", "env_file = 'server.env'"));
+        world.write("server.env", text);
+        let said = world.run(&["mcp", "list"]).stderr;
+        assert_has(&said, message);
+        assert!(!said.contains("hunter2"));
+    }
+}
+
+#[test]
+fn what_is_plain_text_to_a_client_stays_so_after_import() {
+    let values = [
+        ("A", "$UPER"),
+        ("B", "${HOME} {env:HOME}"),
+        ("C", "open ${"),
+        ("DB_PASSWORD", " pa${ss}word1 "),
+        ("PRIVATE_KEY", "first line\nlast line\n"),
+    ];
+    let world = World::new();
+    let env = Value::from_iter(values);
+    let theirs = json!({"mcpServers": {"s": {"command": fixture("server.sh"), "env": env}}});
+    world.write("../claude_desktop_config.json", theirs.to_string());
+    world.write("ravenclaws.toml", "[[rules]]\ntool = 's__*'\neffect = 'allow'\n");
+    world.ok(&["import", "../claude_desktop_config.json"]);
+    world.ok(&["trust"]);
+    assert!(!world.read("ravenclaws.toml").contains("word1"));
+    assert_server_has(&world, &values.map(|(name, value)| (name.to_owned(), value)));
+}
+
+#[test]
+fn imports_at_the_same_time_each_add_their_server_or_fail() {
+    let world = World::new();
+    world.ok(&["init"]);
+    let import = |name: &String| {
+        let theirs = json!({name: {"command": "x"}}).to_string();
+        Output::of(&mut world.command(&["import", "-"]), theirs.as_bytes()).status == 0
+    };
+    for round in 0..5 {
+        let names: Vec<String> = (0..8).map(|index| format!("s{round}{index}")).collect();
+        let outcomes: Vec<bool> = std::thread::scope(|scope| {
+            let running: Vec<_> = names.iter().map(|name| scope.spawn(|| import(name))).collect();
+            running.into_iter().map(|thread| thread.join().unwrap()).collect()
+        });
+        let config = world.read("ravenclaws.toml");
+        let added: Vec<bool> = names.iter().map(|name| config.contains(&format!("\"{name}\""))).collect();
+        assert!(outcomes == added && added.contains(&true), "{outcomes:?} {config}");
+    }
+    assert!(!world.run(&["policy", "check"]).stderr.contains("not trusted"));
+}

@@ -12,7 +12,7 @@ fn server() -> Value {
     json!({"command": fixture("server.sh")})
 }
 
-fn json_in(world: &World, name: &str) -> Value {
+pub fn json_in(world: &World, name: &str) -> Value {
     let text = world.read(name);
     let parse = || jsonc_parser::cst::CstRootNode::parse(&text, &Default::default()).unwrap().to_serde_value().unwrap();
     if name.ends_with(".toml") { toml::from_str(&text).unwrap() } else { parse() }
@@ -152,12 +152,39 @@ fn undoing_loses_nothing_that_was_added_since() {
         assert_eq!(world.ok(&["install", "claude-code", "--json"]).json()["servers"], json!(["later"]));
         add("", "theme", "dark".into());
         let flags = ["install", "claude-code", "--undo", "--json", "--keep-changes"];
-        let kept = world.ok(&flags[..4 + usize::from(keeps_changes)]).json()["kept"].take();
+        world.ok(&flags[..4 + usize::from(keeps_changes)]);
         let theirs = json_in(&world, CLAUDE);
-        assert_eq!(theirs["mcpServers"], json!({"s": server(), "later": server()}));
-        let holder = if keeps_changes { theirs } else { json_in(&world, kept[0].as_str().unwrap()) };
-        assert_eq!((&holder["theme"], world.path(OURS).exists()), (&json!("dark"), keeps_changes));
+        assert_eq!(theirs, json!({"mcpServers": {"s": server(), "later": server()}, "theme": "dark"}));
+        assert_eq!(world.path(OURS).exists(), keeps_changes);
     }
+}
+
+#[test]
+fn undoing_leaves_what_the_user_has_since_put_in_the_places_that_install_changed() {
+    const SETTINGS: &str = "../home/.claude/settings.json";
+    let world = World::new();
+    world.write(CLAUDE, json!({"mcpServers": {"s": server(), "t": server()}}).to_string());
+    world.write(SETTINGS, r#"{"permissions": {"deny": ["WebFetch"]}}"#);
+    world.ok(&["install", "claude-code", "--disable-own-tools"]);
+    let mut theirs = json_in(&world, CLAUDE);
+    theirs["mcpServers"]["s"] = json!({"command": "newer"});
+    world.write(CLAUDE, theirs.to_string());
+    world.write(SETTINGS, world.read(SETTINGS).replace("\"WebFetch\",", ""));
+    world.write(OURS, world.read(OURS) + "allowed_domains = ['docs.rs']\n");
+    assert_has(world.ok(&["install", "claude-code", "--undo"]).stderr, "claude-code.toml stays");
+    assert_eq!(json_in(&world, CLAUDE), json!({"mcpServers": {"s": {"command": "newer"}, "t": server()}}));
+    assert_eq!(json_in(&world, SETTINGS), json!({"permissions": {"deny": []}}));
+    assert_has(world.read(OURS), "docs.rs");
+}
+
+#[test]
+fn a_file_that_install_made_stays_if_the_client_has_written_to_it() {
+    const CODEX: &str = "../home/.codex/config.toml";
+    let world = World::new();
+    world.ok(&["install", "codex", "--disable-own-tools"]);
+    world.write(CODEX, format!("model = 'mine'\n{}", world.read(CODEX)));
+    world.ok(&["install", "codex", "--undo"]);
+    assert_eq!(json_in(&world, CODEX), json!({"model": "mine"}));
 }
 
 #[test]

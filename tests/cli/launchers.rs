@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::world::{OPEN, World, assert_has, fixture};
+use crate::client::Client;
+use crate::world::{OPEN, World, assert_has, eventually, fixture};
 
 pub fn install(world: &World, name: &str, script: &str) {
     let path = world.write(&format!("../tools/bin/{name}"), format!("#!/bin/bash\n{script}"));
@@ -151,4 +152,85 @@ fn a_docker_that_a_tool_could_have_written_is_not_run() {
         install(&world, "docker", ": > ran; exec \"${0%/*}/server\"");
         assert_eq!((launch(&world)["decision"]["effect"] == "allow", world.path("ran").exists()), (runs, runs));
     }
+}
+
+/// Each launcher, with a stand-in for its installer. Like npm, that takes a package that is there for one that is whole.
+/// It stops halfway, for good, while `../tools/bin/stall` exists.
+fn each_launcher() -> Vec<World> {
+    let node = r#"mkdir -p $TOP/node_modules; cd $TOP/node_modules; mkdir tool || exit 0; cd tool; echo '{"bin": "main"}' > package.json; MAIN=main"#;
+    let installers = [
+        ("npx", "npm", format!("TOP=$6; {node}")),
+        ("bunx", "bun", format!("TOP=$BUN_INSTALL_GLOBAL_DIR; {node}")),
+        ("uvx", "uv", "mkdir -p $UV_TOOL_BIN_DIR; cd $UV_TOOL_BIN_DIR; [ -e tool ] && exit; MAIN=tool".into()),
+    ];
+    let finish = r#"echo broken > $MAIN; [ -e "${0%/*}/stall" ] && : > halfway && sleep 600; cp "${0%/*}/server" $MAIN; chmod +x $MAIN"#;
+    let mut worlds = Vec::new();
+    for (launcher, installer, start) in installers {
+        let world = world_with(launcher, &["tool"], "auto_approve = ['*']");
+        install(&world, launcher, "exit 1");
+        install(&world, "node", "exit 1");
+        install(&world, installer, &format!("{start}; {finish}"));
+        worlds.push(world);
+    }
+    worlds
+}
+
+fn in_cache(world: &World, command: &str) -> String {
+    world.unguarded(&format!("cd ~/.cache/ravenclaws && {command}")).stdout
+}
+
+fn cut_an_installation_short(world: &World) {
+    let stall = world.write("../tools/bin/stall", "");
+    let client = Client::start(world);
+    eventually(|| !in_cache(world, "find . -name halfway").is_empty());
+    drop(client);
+    std::fs::remove_file(stall).unwrap();
+}
+
+#[test]
+fn a_first_installation_that_is_cut_short_is_made_anew() {
+    for world in each_launcher() {
+        cut_an_installation_short(&world);
+        world.call("s__echo", json!({})).ok();
+        assert_eq!(in_cache(&world, "find . -name halfway"), "");
+    }
+}
+
+#[test]
+fn an_update_that_is_cut_short_leaves_the_earlier_installation_whole() {
+    for world in each_launcher() {
+        world.call("s__echo", json!({})).ok();
+        in_cache(&world, "find . -maxdepth 2 -type f -exec touch -d '2 days ago' {} +");
+        // An installer changes what it finds in its folder.
+        for name in ["npm", "bun", "uv"].into_iter().filter(|name| world.path(&format!("../tools/bin/{name}")).exists())
+        {
+            let script = world.read(&format!("../tools/bin/{name}"));
+            install(&world, name, &script.replace("|| exit 0", "").replace("&& exit;", ";"));
+        }
+        cut_an_installation_short(&world);
+        for name in ["npm", "bun", "uv"] {
+            install(&world, name, "echo offline; exit 1");
+        }
+        world.call("s__echo", json!({})).ok();
+    }
+}
+
+#[test]
+fn an_installation_that_has_lost_a_file_is_made_anew() {
+    for world in each_launcher() {
+        world.call("s__echo", json!({})).ok();
+        in_cache(&world, r"find . -type f \( -name main -o -name tool \) -exec truncate -s 0 {} +");
+        world.call("s__echo", json!({})).ok();
+    }
+}
+
+#[test]
+fn instances_that_start_together_install_a_package_once() {
+    let world = &each_launcher()[0];
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| world.call("s__echo", json!({})).ok().len());
+        }
+    });
+    assert_eq!(world.records("launch").iter().filter(|launch| launch["installs"].is_array()).count(), 1);
 }

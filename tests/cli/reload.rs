@@ -1,5 +1,7 @@
 //! An edited config takes effect in a running instance.
 
+use std::io::Write;
+
 use serde_json::json;
 
 use crate::client::{Client, call};
@@ -94,7 +96,7 @@ fn only_the_servers_whose_jails_change_are_started_again() {
 
     client.send(call("cut", "kept__a", json!({})));
     kept.expect("tools/call");
-    save(&world, "agent.toml", "");
+    save(&world, "agent.toml", "extends = 'read-only'");
     assert_has(client.reply(), "not repeated: the user changed its config");
     assert!(kept.next().is_null());
     let launches: Vec<_> = world.records("launch").iter().map(|launch| launch["server"].to_string()).collect();
@@ -135,4 +137,89 @@ fn a_call_that_was_allowed_before_the_policy_was_narrowed_does_not_start_after()
     world.write("go", "");
     assert_has(client.reply(), "the user has narrowed the policy");
     assert!(!world.path("made").exists());
+}
+
+const GRANT: &str = "[security]\nread_only_paths = ['.']\n";
+const DENIAL: &str = "denied_paths = ['README.md']\n";
+const OWN: &str = "../home/.config/ravenclaws/config.toml";
+
+/// A trusted project, with the denial in `file`.
+fn denying_in(file: &str) -> World {
+    let world = World::new();
+    world.write("base.toml", GRANT);
+    world.write("ravenclaws.toml", "extends = 'base.toml'\n[limits]\njobs = 20\n");
+    let limit = "[limits]\njobs = 20\n";
+    world.write(file, format!("{}{GRANT}{DENIAL}", if file == OWN { "" } else { limit }));
+    world.ok(&["trust"]);
+    world
+}
+
+fn assert_denies(client: &mut Client) {
+    assert_eq!(client.call("read_file", json!({"path": "README.md"})).denied_by(), "denied_paths");
+}
+
+#[test]
+fn a_config_that_is_empty_while_it_is_saved_leaves_the_old_policy_in_force() {
+    for (file, blank) in [("ravenclaws.toml", ""), ("base.toml", " \n"), (OWN, "# Mine.\n")] {
+        let world = denying_in(file);
+        let whole = world.read(file);
+        let mut client = Client::start(&world);
+        assert_denies(&mut client);
+        save(&world, file, blank);
+        assert_denies(&mut client);
+        assert_has(&world.records("refused_reload")[0]["reason"], "is empty");
+        world.write(file, whole.replace(DENIAL, ""));
+        eventually(|| !client.call("read_file", json!({"path": "README.md"})).failed());
+    }
+}
+
+/// Long enough for an instance to read a file that stands still. If it is too short, a test only shows less.
+fn pause_in_the_save() {
+    std::thread::sleep(std::time::Duration::from_millis(700));
+}
+
+#[test]
+fn a_config_that_is_half_written_is_not_put_in_force() {
+    for stays_open in [true, false] {
+        let world = denying_in("ravenclaws.toml");
+        let start = world.read("ravenclaws.toml").replace(DENIAL, "");
+        let mut client = Client::start(&world);
+        assert_denies(&mut client);
+        let path = world.write("ravenclaws.toml", if stays_open { format!("# New.\n{start}") } else { start });
+        let open = || std::fs::File::options().append(true).open(&path).unwrap();
+        let held = stays_open.then(open);
+        pause_in_the_save();
+        held.unwrap_or_else(open).write_all(DENIAL.as_bytes()).unwrap();
+        eventually(|| !world.records("reload").is_empty());
+        assert_has(&world.records("reload")[0]["policy"], "README.md");
+    }
+}
+
+#[test]
+fn an_instance_that_starts_during_a_save_waits_for_it() {
+    for file in ["ravenclaws.toml", "base.toml", OWN] {
+        for way in ["emptied", "half written", "renamed away"] {
+            // A file that is extended and missing is an error, as at any other time.
+            if (file, way) == ("base.toml", "renamed away") {
+                continue;
+            }
+            let world = denying_in(file);
+            let whole = world.read(file);
+            let mut held = None;
+            match way {
+                "emptied" => drop(world.write(file, "")),
+                "half written" => {
+                    let path = world.write(file, whole.replace(DENIAL, ""));
+                    held = Some(std::fs::File::options().append(true).open(path).unwrap());
+                }
+                _ => std::fs::rename(world.path(file), world.path(&format!("{file}~"))).unwrap(),
+            }
+            let mut client = Client::start(&world);
+            client.send(call(1, "read_file", json!({"path": "README.md"})));
+            pause_in_the_save();
+            world.write(file, whole);
+            drop(held);
+            assert_eq!(client.result().denied_by(), "denied_paths", "{file} {way}");
+        }
+    }
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::variables::{translated, variable_for};
+use super::variables::{Forms, translated, variable_for};
+use crate::config::ESCAPED_OPENING;
 use crate::config::server::name_for;
 use crate::screen::{Screen, names_a_secret};
 
@@ -51,7 +52,7 @@ pub fn is_entry(value: &Value) -> bool {
 /// For an entry that was pasted without its name.
 pub fn name_of(entry: &Value) -> String {
     let derived = || {
-        let entry = Value::Object(Converted::of("", entry, false).entry.ok()?);
+        let entry = Value::Object(Converted::of("", entry, false, Forms::ALL).entry.ok()?);
         let host = entry["url"].as_str().and_then(|url| Some(url::Url::parse(url).ok()?.host_str()?.to_owned()));
         let words = [&entry["command"]].into_iter().chain(entry["args"].as_array().into_iter().flatten());
         let words: Vec<String> = words.filter_map(|word| word.as_str().map(String::from)).collect();
@@ -64,6 +65,7 @@ pub fn name_of(entry: &Value) -> String {
 struct Rest<'a> {
     members: Map<String, Value>,
     inputs: &'a mut Vec<(String, String)>,
+    forms: Forms,
 }
 
 fn wrong<T>(key: &str, wanted: &str) -> Result<T, Unusable> {
@@ -79,7 +81,7 @@ impl Rest<'_> {
 
     fn scalar(&mut self, key: &str, value: &Value) -> Result<String, Unusable> {
         match value {
-            Value::String(text) => translated(text, self.inputs).map_err(Unusable::Native),
+            Value::String(text) => translated(text, self.forms, self.inputs).map_err(Unusable::Native),
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             _ => wrong(key, "only text"),
         }
@@ -152,7 +154,7 @@ impl Rest<'_> {
     fn oauth(&mut self) -> Result<Map<String, Value>, Unusable> {
         let members =
             self.take(&["oauth", "auth"]).and_then(|(_, oauth)| oauth.as_object().cloned()).unwrap_or_default();
-        let mut rest = Rest { members, inputs: self.inputs };
+        let mut rest = Rest { members, inputs: self.inputs, forms: self.forms };
         let (id, secret) = (
             rest.text(&["clientId", "client_id", "CLIENT_ID"])?,
             rest.text(&["clientSecret", "client_secret", "CLIENT_SECRET"])?,
@@ -199,16 +201,16 @@ impl Rest<'_> {
 }
 
 impl Converted {
-    pub(super) fn of(name: &str, written: &Value, is_off: bool) -> Self {
+    pub(super) fn of(name: &str, written: &Value, is_off: bool, forms: Forms) -> Self {
         let (denied, notes, inputs) = Default::default();
         let mut server = Self { name: name.into(), entry: Ok(Map::new()), denied, notes, inputs };
-        server.entry = server.read(written, is_off);
+        server.entry = server.read(written, is_off, forms);
         server
     }
 
-    fn read(&mut self, written: &Value, is_off: bool) -> Result<Map<String, Value>, Unusable> {
+    fn read(&mut self, written: &Value, is_off: bool, forms: Forms) -> Result<Map<String, Value>, Unusable> {
         let members = written.as_object().cloned().ok_or(Unusable::Native("is not an object".into()))?;
-        let mut rest = Rest { members, inputs: &mut self.inputs };
+        let mut rest = Rest { members, inputs: &mut self.inputs, forms };
         let way = rest.way()?;
         let is_off = is_off | (rest.flag("disabled")? == Some(true)) | (rest.flag("enabled")? == Some(false));
         // In Codex, `tools` holds each tool's approval.
@@ -267,7 +269,8 @@ impl Converted {
             let is_password =
                 upper.split(['_', '-']).any(|word| word.starts_with("PASS") || ["PWD", "COOKIE"].contains(&word));
             let is_named = !is_file && !text.is_empty() && (is_password || (names_a_secret(name) && !is_setting));
-            if !text.contains("${") && (is_named || !screen.spans(text).is_empty()) {
+            let has_variable = text.replace(ESCAPED_OPENING, "").contains("${");
+            if !has_variable && (is_named || !screen.spans(text).is_empty()) {
                 let variable = variable_for(&if pointer.starts_with("/env/") {
                     name.into()
                 } else {

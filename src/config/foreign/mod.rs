@@ -6,6 +6,7 @@ mod variables;
 
 pub use entry::{Converted, Unusable};
 pub use json::options as json_options;
+pub use variables::Forms;
 
 use std::path::Path;
 
@@ -65,13 +66,13 @@ pub fn at<'a>(document: &'a Value, keys: &[impl AsRef<str>]) -> &'a Value {
 }
 
 /// The servers in one of a `document`'s tables.
-pub fn converted(document: &Value, table: &Value) -> Vec<Converted> {
+pub fn converted(document: &Value, table: &Value, forms: Forms) -> Vec<Converted> {
     let is_in = |key: &str, name: &str| document["mcp"][key].as_array().map(|names| names.contains(&name.into()));
     let entries = table.as_object().into_iter().flatten();
     entries
         .map(|(name, entry)| {
             let is_off = is_in("allowed", name) == Some(false) || is_in("excluded", name) == Some(true);
-            Converted::of(name, entry, is_off)
+            Converted::of(name, entry, is_off, forms)
         })
         .collect()
 }
@@ -84,7 +85,7 @@ pub struct Imported {
 
 impl Imported {
     /// A file that keeps servers for each project gives those of `project` too.
-    pub fn of(document: &Value, name: &str, project: &Path) -> Result<Self, ConfigError> {
+    pub fn of(document: &Value, name: &str, project: &Path, forms: Forms) -> Result<Self, ConfigError> {
         let of_project = &document["projects"][&*project.to_string_lossy()];
         let has_entries = |table: &Value| table.as_object().is_some_and(|all| all.values().any(entry::is_entry));
         let mut tables: Vec<&Value> = TABLES.iter().map(|keys| at(document, keys)).collect();
@@ -106,7 +107,7 @@ impl Imported {
             )));
         }
         let mut imported = Self::default();
-        for mut server in tables.into_iter().flat_map(|table| converted(document, table)) {
+        for mut server in tables.into_iter().flat_map(|table| converted(document, table, forms)) {
             if let Err(Unusable::Wrong(why)) = &server.entry {
                 return Err(ConfigError(format!("{name}: the `{}` server {why}", server.name)));
             }

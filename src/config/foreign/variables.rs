@@ -3,6 +3,26 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde::Deserialize;
+
+use crate::config::ESCAPED_OPENING;
+
+/// The ways to write a variable that a client knows. To it, any other is plain text.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Forms {
+    /// `${NAME}`, `${env:NAME}` and the like.
+    dollar_and_braces: bool,
+    /// `{env:NAME}` and `{file:PATH}`.
+    braces: bool,
+    /// `$NAME`.
+    dollar: bool,
+}
+
+impl Forms {
+    /// For a file whose client is not known.
+    pub const ALL: Self = Self { dollar_and_braces: true, braces: true, dollar: true };
+}
 
 /// `${...}`, OpenCode's `{env:...}` and `{file:...}`, and Gemini's `$NAME`. Other clients leave that one alone, so it counts
 /// only where it could hardly be a part of a script or a password.
@@ -17,10 +37,14 @@ pub fn variable_for(text: &str) -> String {
 }
 
 /// `inputs` gets each value that VS Code would ask for: its id, and the variable that now stands for it.
-pub fn translated(text: &str, inputs: &mut Vec<(String, String)>) -> Result<String, String> {
+pub fn translated(text: &str, forms: Forms, inputs: &mut Vec<(String, String)>) -> Result<String, String> {
     let (mut done, mut copied) = (String::new(), 0);
     for found in FORMS.captures_iter(text) {
         let whole = found.get_match();
+        let known = [(1, forms.dollar_and_braces), (2, forms.braces), (3, forms.dollar)];
+        if !known.iter().any(|(group, is_known)| *is_known && found.get(*group).is_some()) {
+            continue;
+        }
         let (start, end, inside) = match found.get(3) {
             Some(name) => (name.start() - 1, name.end(), name.as_str()),
             None => (whole.start(), whole.end(), found.get(1).or(found.get(2)).map_or("", |inside| inside.as_str())),
@@ -41,8 +65,13 @@ pub fn translated(text: &str, inputs: &mut Vec<(String, String)>) -> Result<Stri
             _ if is_name(name) && !name.starts_with("workspace") => format!("${{{inside}}}"),
             _ => return Err(format!("uses `${{{inside}}}`, which only its client can fill in; write the value out")),
         };
-        done.extend([&text[copied..start], &ours]);
+        done += &literal(&text[copied..start]);
+        done += &ours;
         copied = end;
     }
-    Ok(done + &text[copied..])
+    Ok(done + &literal(&text[copied..]))
+}
+
+fn literal(text: &str) -> String {
+    text.replace("${", ESCAPED_OPENING)
 }
