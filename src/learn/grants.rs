@@ -75,7 +75,7 @@ pub struct Prudence<'a> {
 
 impl<'a> Prudence<'a> {
     pub fn new(planner: &'a Planner, places: &'a Places) -> Self {
-        let guards = PathRules { grants: vec![Grant::derived("/", true)], fences: planner.policy.paths.fences.clone() };
+        let guards = PathRules { grants: vec![Grant::derived("/", true)], fences: planner.current_fences() };
         let workdir = &planner.config.workdir;
         let writes_in_project =
             planner.config.grants.iter().any(|grant| grant.write && grant.path.starts_with(workdir));

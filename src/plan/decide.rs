@@ -76,7 +76,7 @@ impl Planner {
 
     /// `None` if a server could take it in two ways: some drop `link/..` from the text before they follow links.
     fn argument_path(&self, subject: Subject<'_>, text: &str) -> Option<PathBuf> {
-        let Subject::Upstream { server, .. } = subject else { return self.resolve(text, &self.config.workdir).ok() };
+        let Subject::Upstream { server, .. } = subject else { return self.resolve_own(text).ok() };
         let base = &self.servers.iter().find(|it| it.policy.name == server.name)?.base;
         let tidied = || paths::real(&paths::tidy(&self.places.absolute(text, base))).ok();
         self.resolve(text, base).ok().filter(|real| !text.contains("..") || tidied().as_ref() == Some(real))

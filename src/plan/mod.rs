@@ -1,10 +1,14 @@
 //! Finds out what a call needs. This is the I/O that keeps `policy` pure: paths are resolved, programs
 //! are looked up, and the jail is drawn from the same grants that decide the call.
 
+mod agent_scripts;
+mod agent_settings;
 mod changes;
+mod command_scripts;
 mod decide;
 mod docker;
 mod fences;
+mod file;
 mod flow;
 mod git;
 mod gitconfig;
@@ -15,6 +19,7 @@ mod launch;
 mod launcher;
 mod own;
 mod package_store;
+mod path_text;
 mod preview;
 mod registries;
 mod roots;
@@ -47,7 +52,7 @@ use crate::policy::paths::{Access, PathRules};
 use crate::policy::rules::Rules;
 use crate::policy::{Plan, Policy, SECURITY};
 use crate::sys::paths;
-use crate::tools::{Builtin, FetchArguments, FileTask, NOT_FETCHABLE, SearchArguments, Task};
+use crate::tools::{Builtin, FetchArguments, NOT_FETCHABLE, SearchArguments, Task};
 use registries::Registries;
 use server::{ArgumentPaths, ServerPlan};
 
@@ -91,6 +96,11 @@ fn decode<T: DeserializeOwned>(arguments: Value) -> Result<T, Decision> {
 fn invalid(why: impl std::fmt::Display) -> Decision {
     let reason = format!("the arguments are not valid: {}", crate::model::text::cut(&why.to_string(), 400));
     Decision::deny("arguments", reason, "follow the tool's input schema")
+}
+
+/// `path` with its links followed. An error quotes the `text` that it was made from.
+fn real(path: &Path, text: &str) -> Result<PathBuf, Decision> {
+    paths::real(path).map_err(|error| invalid(format!("{}: {error}", crate::model::text::cut(text, 200))))
 }
 
 impl Planner {
@@ -165,13 +175,19 @@ impl Planner {
         !installation::is_system(path) && (writes(path) || paths::real_parent(path).is_ok_and(|real| writes(&real)))
     }
 
+    /// Where a path that is given to a server leads.
     fn resolve(&self, text: &str, base: &Path) -> Result<PathBuf, Decision> {
-        paths::real(&self.places.absolute(text, base))
-            .map_err(|error| invalid(format!("{}: {error}", crate::model::text::cut(text, 200))))
+        real(&self.places.absolute(text, base), text)
+    }
+
+    /// Where a path that is given to a built-in tool leads.
+    fn resolve_own(&self, text: &str) -> Result<PathBuf, Decision> {
+        real(&self.expand(text)?, text)
     }
 
     pub fn builtin(&self, tool: Builtin, arguments: &Raw) -> Planned {
         let mut planned = Planned::default();
+        planned.plan.scratch = Some(self.scratch_folder());
         // As a map, since a `Value` could be another object than the rules saw (see `wire::value_of`).
         let task = arguments.decode().map(Value::Object).map_err(invalid).and_then(|arguments| match tool {
             Builtin::Shell => self.shell(decode(arguments)?, &mut planned),
@@ -185,25 +201,6 @@ impl Planner {
             Err(obstacle) => planned.plan.obstacles.push(obstacle),
         }
         planned
-    }
-
-    fn file(&self, tool: Builtin, mut arguments: Value, plan: &mut Plan) -> Result<Task, Decision> {
-        let given = arguments.as_object_mut().and_then(|arguments| arguments.shift_remove("path"));
-        let text =
-            given.as_ref().and_then(Value::as_str).ok_or_else(|| invalid("`path` must be given, as a string"))?;
-        let task: FileTask = decode(Value::Object([(tool.name().to_owned(), arguments)].into_iter().collect()))?;
-        let path = self.resolve(text, &self.config.workdir)?;
-        let lists = matches!(tool, Builtin::ListDirectory | Builtin::SearchFiles) && !path.is_file();
-        let access = Access::of(task.writes(), lists);
-        plan.paths.push((path.clone(), access));
-        // A guarded name keeps its guard when it is a link, as `.env` often is.
-        let as_named = paths::real_parent(&self.places.absolute(text, &self.config.workdir)).ok();
-        plan.paths.extend(
-            as_named
-                .filter(|named| *named != path && self.policy.paths.reaches(named, task.writes()))
-                .map(|named| (named, access)),
-        );
-        Ok(Task::File { path, task, rules: self.policy.widened(plan) })
     }
 
     fn fetch(&self, FetchArguments { url, max_bytes }: FetchArguments, plan: &mut Plan) -> Result<Task, Decision> {

@@ -1,16 +1,22 @@
 //! What a call will do, for the person who is asked about it.
 
+use std::collections::HashSet;
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::json;
 
 use super::Planner;
-use crate::model::Raw;
+use crate::config::hooks::{Action, Event};
+use crate::hooks::Redactor;
 use crate::model::text::{cut, difference};
+use crate::model::{Decision, Effect, Raw};
 use crate::policy::paths::Access;
 use crate::policy::{Plan, Subject};
-use crate::screen::Screen;
+use crate::screen::{MARK, Screen};
 use crate::tools::{self, Builtin};
 use crate::wire::{self, Object};
 
@@ -46,7 +52,7 @@ fn shortened(json: String) -> String {
 }
 
 impl Planner {
-    pub fn preview(&self, subject: Subject<'_>, plan: &Plan, arguments: &Raw, screen: &Screen) -> String {
+    pub fn preview(&self, subject: Subject<'_>, plan: &Plan, arguments: &Raw, screen: &Arc<Screen>) -> String {
         let given = Object::or_empty(Some(arguments));
         let (mut shown, mut spent) = (String::new(), &[][..]);
         let written = plan.paths.first().filter(|(_, access)| *access == Access::Write);
@@ -55,7 +61,7 @@ impl Planner {
         {
             (shown, spent) = (section("Command", &given.string("command").unwrap_or_default()), &["command"]);
         } else if let Some((path, change)) =
-            written.and_then(|(path, _)| Some((path, self.change(subject, path, &given, screen)?)))
+            written.and_then(|(path, _)| Some((path, self.change(subject, path, arguments, screen)?)))
         {
             (shown, spent) = (section(&format!("Change to {path:?}"), &change), &["content", "old", "new"]);
         }
@@ -73,10 +79,12 @@ impl Planner {
     }
 
     /// `None` unless the difference is known, and the caller may see the file as it is now.
-    fn change(&self, subject: Subject<'_>, path: &Path, given: &Object, screen: &Screen) -> Option<String> {
+    fn change(&self, subject: Subject<'_>, path: &Path, arguments: &Raw, screen: &Arc<Screen>) -> Option<String> {
+        let given = Object::new(arguments)?;
         let before = match tools::content_of(path, COMPARED_MB) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => read.ok().filter(|_| self.policy.check_path(subject, path, Access::Read).is_ok())?,
+            Ok(content) if self.may_show(subject, path, arguments) => content,
+            _ => return None,
         };
         let is_builtin = matches!(subject, Subject::Builtin(_));
         let after = match (given.string("content"), given.string("old").zip(given.string("new"))) {
@@ -85,10 +93,86 @@ impl Planner {
             (None, Some((old, new))) if is_builtin => tools::edited(before.clone(), &old, &new).ok()?.0,
             _ => return None,
         };
-        let lines = difference(str::from_utf8(&before).ok()?, str::from_utf8(&after).ok()?);
-        // What is added is the call's own, and is shown as it is.
-        let lines =
-            lines.split_inclusive('\n').map(|line| if line.starts_with('+') { line.into() } else { screen.text(line) });
-        Some(lines.collect::<String>()).filter(|text| !text.is_empty())
+        let before = str::from_utf8(&before).ok()?;
+        let readable = if before.is_empty() { String::new() } else { self.as_readable(subject, before, screen)? };
+        let readable_lines: HashSet<&str> = readable.lines().collect();
+        let own_text = given.string("content").or(given.string("new"))?;
+        let changes = difference(before, str::from_utf8(&after).ok()?);
+
+        let mut shown = String::new();
+        let mut removes_hidden_text = false;
+        for line in changes.split_inclusive('\n') {
+            let (sign, text) = line.split_at_checked(1)?;
+            let text = text.lines().next().unwrap_or_default();
+            match sign {
+                " " | "-" if !readable_lines.contains(text) => {
+                    removes_hidden_text |= sign == "-";
+                    // A line of a longer secret, such as a key, does not look like one by itself.
+                    let alone = self.as_readable(subject, text, screen)?;
+                    let masked = if readable_lines.contains(alone.as_str()) { &alone } else { MARK };
+                    shown += &format!("{sign}{masked}\n");
+                }
+                // An edit keeps the rest of its line. What it adds must be shown as it is, so the arguments are.
+                "+" if removes_hidden_text && !own_text.contains(text) => return None,
+                _ => shown += line,
+            }
+        }
+        (!shown.is_empty()).then_some(shown)
+    }
+
+    /// Whether the caller could read the file too, or would have only this same question to get past.
+    fn may_show(&self, subject: Subject<'_>, path: &Path, arguments: &Raw) -> bool {
+        let is_scratch = matches!(subject, Subject::Builtin(_)) && path.starts_with(self.scratch_folder());
+        if !is_scratch && self.policy.check_path(subject, path, Access::Read).is_err() {
+            return false;
+        }
+        let given = Object::or_empty(Some(arguments));
+        let as_given = given.string("path").unwrap_or_else(|| path.to_string_lossy());
+        let mut against = Vec::from_iter(self.rule_against_reading(&as_given, path));
+        for tool in self.reading_tools(subject) {
+            for spelling in [&as_given, &path.to_string_lossy()] {
+                let reading = json!({"path": spelling}).into();
+                let judge =
+                    |reader: Subject<'_>, _: &Plan, _: super::Particulars<'_>| self.rule_against(reader, &reading);
+                against.extend(self.examine(&tool, super::Particulars::local(&reading), judge).ok().flatten());
+            }
+        }
+        let on_writing = self.rule_against(subject, arguments).map(|decision| decision.rule);
+        let is_same_question = |it: &Decision| it.effect == Effect::Ask && Some(&it.rule) == on_writing.as_ref();
+        against.iter().all(is_same_question)
+    }
+
+    /// The tools of the same server that read the file at their `path`.
+    fn reading_tools(&self, subject: Subject<'_>) -> Vec<String> {
+        let Some((name, _)) = subject.behind() else { return Vec::new() };
+        let Some(index) = self.config.servers.iter().position(|server| server.name == name) else { return Vec::new() };
+        let Some(profile) = self.servers[index].profile else { return Vec::new() };
+        let mut tools = Vec::new();
+        for (tool, keys) in profile.reads.iter().filter(|(tool, _)| tool.starts_with("read")) {
+            if keys.iter().any(|key| key == "path") {
+                tools.push(format!("{}{tool}", self.config.servers[index].prefix));
+            }
+        }
+        tools
+    }
+
+    /// `text` as the hooks on `read_file`, or on this tool's server, would leave it. `None` if that takes a program of the user's.
+    fn as_readable(&self, subject: Subject<'_>, text: &str, screen: &Arc<Screen>) -> Option<String> {
+        let mut text = screen.text(text).into_owned();
+        for hook in self.config.hooks.iter().filter(|hook| hook.event == Event::Result) {
+            let is_of_its_server =
+                subject.behind().is_some() && hook.server.as_deref() == subject.behind().map(|it| it.0);
+            if !is_of_its_server && !hook.covers(Subject::Builtin(Builtin::ReadFile.name())) {
+                continue;
+            }
+            let redactor = match hook.action {
+                Action::RedactPii => Redactor::Pii,
+                Action::RedactSecrets => Redactor::Secrets(screen.clone()),
+                Action::Command(_) => return None,
+                _ => continue,
+            };
+            text = redactor.json(&json!(text).into()).decode().ok()?;
+        }
+        Some(text)
     }
 }

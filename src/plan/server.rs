@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Planner;
+use super::path_text::refuse_unexpanded;
 use crate::catalog::Entry;
 use crate::config::{Config, Places, Server};
 use crate::model::{Decision, Raw};
@@ -131,6 +132,8 @@ impl Planner {
                 }
             }
         }
+        let server = &self.servers[index].policy;
+        self.guard_agent_scripts(&mut plan, &server.paths, &section_of(&server.name));
         plan
     }
 
@@ -142,6 +145,9 @@ impl Planner {
         let value = arguments.get(key).ok_or_else(|| refuse(format!("the argument `{key}` is missing")))?;
         let texts = value.decode::<String>().map(|one| vec![one]).or_else(|_| value.decode::<Vec<String>>());
         let texts = texts.map_err(|_| refuse(format!("the argument `{key}` must be a path or a list of paths")))?;
+        for text in &texts {
+            refuse_unexpanded(text, base)?;
+        }
         texts.iter().map(|text| self.resolve(text, base)).collect()
     }
 }

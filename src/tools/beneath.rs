@@ -13,7 +13,8 @@ use nix::sys::stat::{Mode, mkdirat};
 use crate::sys::files::by_descriptor;
 
 pub fn open(folder: impl AsFd, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
-    let mode = Mode::from_bits_truncate(if flags.contains(OFlag::O_CREAT) { 0o666 } else { 0 });
+    let creates = flags.contains(OFlag::O_CREAT) || flags.contains(OFlag::O_TMPFILE);
+    let mode = Mode::from_bits_truncate(if creates { 0o666 } else { 0 });
     let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(mode).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     openat2(folder, path, how).map_err(|errno| match errno {
         Errno::ELOOP => io::Error::other("a part of the path became a link after it was checked"),

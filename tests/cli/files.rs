@@ -1,5 +1,8 @@
 //! The file tools, and the paths that they may reach.
 
+mod guarded;
+mod previews;
+mod reach;
 mod writing;
 
 use std::fs;
@@ -147,6 +150,8 @@ fn a_failed_write_leaves_the_old_content_and_a_good_one_keeps_the_mode() {
     write(&world, "README.md").ok();
     assert_eq!(world.path("README.md").metadata().unwrap().permissions().mode() & 0o777, 0o750);
     write(&world, "a/b/c").ok();
+    let permissions = |name| world.path(name).metadata().unwrap().permissions();
+    assert_eq!(permissions("a/b/c"), permissions("agent.toml"));
     world.call("write_file", json!({"path": "a/b/c", "content": "er", "append": true})).ok();
     assert_eq!(world.read("a/b/c"), "newer");
 }
