@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::access::{Grant, Grants, NAMED};
+use crate::access::{self, Grant, Grants, NAMED, Revocations};
 use crate::approval::{Answer, Approvals, Petition, Scope, Standing, Via};
 use crate::audit::{Context, Log, LogError, Source, now};
 use crate::config::Config;
@@ -14,6 +14,7 @@ use crate::config::audit::Keeping;
 use crate::control::{self, Command, Request};
 use crate::gate::{is_paused, set_paused};
 use crate::instance::{Setting, StartError};
+use crate::login::forget_logins;
 use crate::model::VERSION;
 use crate::pins::Change;
 use crate::screen::Screen;
@@ -104,18 +105,45 @@ pub fn grant(setting: &Setting, grant: &Grant) -> Result<(), StartError> {
     Ok(Grants(&setting.store()).add(grant)?)
 }
 
-/// Ends the access of an app or a named token, which is given by its id or its principal.
+/// Ends the access of an app or a named token, which is given by its id or its principal, or else of an identity
+/// provider's user. Its approvals and logins go with it.
 pub fn revoke_access(setting: &Setting, which: &str) -> Result<Value, StartError> {
     let store = setting.store();
     let is_it =
         |grant: &Grant| grant.id == which || [which, &format!("{NAMED}{which}")].contains(&&*grant.principal.name);
-    let grant = Grants(&store).all()?.into_iter().find(is_it);
-    let grant =
-        grant.ok_or_else(|| failure(format!("nothing has access as `{which}`; see `ravenclaws mcp clients`")))?;
-    Grants(&store).revoke(&grant.id)?;
-    let details = json!({"event": "revoked", "by": user_name(), "grant": grant.described()});
+    let (principal, described) = if let Some(grant) = Grants(&store).all()?.into_iter().find(is_it) {
+        Grants(&store).revoke(&grant.id)?;
+        (grant.principal.clone(), grant.described())
+    } else if access::is_providers_name(which)
+        && let Some(jwt) = setting.config()?.http.and_then(|http| http.jwt)
+        && let Some(user) = access::holder_of(&store, which)?
+    {
+        Revocations(&store).revoke(which)?;
+        (user, json!({"principal": which, "issuer": jwt.issuer}))
+    } else {
+        return Err(failure(format!(
+            "nothing has access as `{which}`; see `ravenclaws mcp clients`. \
+             For an identity provider's user, give the --config that has [http.jwt]"
+        )));
+    };
+    let details = json!({"event": "revoked", "by": user_name(), "grant": described});
     let unlogged = |error| failure(format!("the access is revoked, but that is not logged: {error}"));
-    record(setting, "access", &[details]).map_err(unlogged).map(|()| grant.described())
+    record(setting, "access", &[details]).map_err(unlogged)?;
+    let kept = |error| failure(format!("the access is revoked, but its approvals and logins are not deleted: {error}"));
+    Approvals::new(&store).forget(&principal.name).map_err(kept)?;
+    forget_logins(&store, &setting.config()?.servers, &principal).map_err(kept)?;
+    Ok(described)
+}
+
+/// Lets an identity provider's user in again, once that is logged.
+pub fn restore_access(setting: &Setting, principal: &str) -> Result<(), StartError> {
+    let store = setting.store();
+    let revocation = Revocations(&store).find(principal)?.filter(|revocation| !revocation.is_restored);
+    let unknown =
+        || failure(format!("no identity provider's user `{principal}` is revoked; see `ravenclaws mcp clients`"));
+    let revocation = revocation.ok_or_else(unknown)?;
+    record(setting, "access", &[json!({"event": "restored", "by": user_name(), "grant": {"principal": principal}})])?;
+    Ok(Revocations(&store).restore(revocation)?)
 }
 
 pub struct Heard {

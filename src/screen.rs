@@ -1,5 +1,10 @@
 //! Takes secrets out of text before it is recorded: values that the config names, in the spellings that they
-//! commonly travel in; common token shapes; and the values of JSON members with a secret's name.
+//! commonly travel in; common token shapes; and the values of JSON members, variables and options with a secret's name.
+
+mod named;
+mod question;
+
+pub use question::QuestionScreen;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -24,7 +29,11 @@ const SHAPE_BYTES: usize = 1024;
 struct Tokens {
     variable_words: Vec<String>,
     member_names: String,
+    password_names: String,
+    token_names: String,
+    plain_values: Vec<String>,
     patterns: Vec<String>,
+    named: Vec<named::Introduction>,
 }
 
 const TOKENS_FILE: &str = include_str!("../policies/tokens.toml");
@@ -186,16 +195,26 @@ impl Screen {
         self.values.iter().any(|value| text.contains(value))
             || shapes().is_match(text.as_bytes())
             || secret_members(text).next().is_some()
+            || named::may_be_in(text)
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if self.finds(text) { redacted(text, self.spans(text)).into() } else { text.into() }
+        if !self.finds(text) {
+            return text.into();
+        }
+        let mut spans = self.spans(text);
+        spans.extend(named::spans(text));
+        redacted(text, spans).into()
+    }
+
+    fn known_values<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+        self.values.iter().flat_map(|value| places(text, value).map(|at| at..at + value.len()))
     }
 
     /// Each rule reads the whole text: redacting by one first could take away what another knows a secret by.
+    /// It leaves out what only the word before it suggests, which would spoil source code that is to be used.
     pub fn spans(&self, text: &str) -> Vec<Range<usize>> {
-        let known = self.values.iter().flat_map(|value| places(text, value).map(|at| at..at + value.len()));
-        known.chain(member_words(text)).chain(shaped(text)).collect()
+        self.known_values(text).chain(member_words(text)).chain(shaped(text)).collect()
     }
 
     /// Redacts each string of valid JSON, and leaves all other bytes as they are.
@@ -216,7 +235,12 @@ impl Screen {
             let (through, after) = rest.split_at(length.map_or(rest.len(), |length| start + length + 2));
             let (before, string) = through.split_at(start);
             screened.push_str(&between(previous, before));
-            if string.len() > 2 && before.trim() == ":" && is_secret_key(previous) {
+            let is_secret = match before.trim() {
+                ":" => is_secret_key(previous),
+                "," => named::is_option_with_secret(previous, string),
+                _ => false,
+            };
+            if string.len() > 2 && is_secret {
                 screened.push_str(&quoted(MARK));
             } else {
                 screened.push_str(&self.string(string, length.is_some()));
@@ -230,8 +254,10 @@ impl Screen {
     fn string<'a>(&self, string: &'a str, is_closed: bool) -> Cow<'a, str> {
         let closed = |back| serde_json::from_str(&[cut(string, string.len().saturating_sub(back)), "\""].concat()).ok();
         match if is_closed { serde_json::from_str::<String>(string).ok() } else { (0..12).find_map(closed) } {
-            Some(text) if !self.finds(&text) => string.into(),
-            Some(text) => quoted(self.text(&text)).into(),
+            Some(text) => match self.text(&text) {
+                screened if screened == text => string.into(),
+                screened => quoted(screened).into(),
+            },
             // Half a surrogate pair: keep it as its escape, in a string that every reader can decode.
             None => quoted(self.text(string.trim_matches('"'))).into(),
         }

@@ -7,11 +7,11 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
 use serde_json::Value;
 
-use super::{APP, NAMED};
+use super::is_providers_name;
 use crate::config::http::Jwt;
 use crate::egress::Errands;
 use crate::model::text::{hidden_characters, say};
-use crate::model::{LOCAL, Principal, lock};
+use crate::model::{Principal, lock};
 
 /// Keys are fetched again once they are this old, and serve until this old if that fails.
 const FRESH: Duration = Duration::from_secs(600);
@@ -37,6 +37,7 @@ pub struct Provider {
 
 pub struct Claimed {
     pub principal: Principal,
+    pub issued: Option<SystemTime>,
     pub until: SystemTime,
     pub has_scopes: bool,
 }
@@ -44,6 +45,10 @@ pub struct Claimed {
 /// A name with dots in it is tried whole first, since some providers use URLs as names.
 fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
     claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |value, key| &value[key]))
+}
+
+fn time(seconds: &Value) -> Option<SystemTime> {
+    UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds.as_f64()?).ok()?)
 }
 
 fn words(value: &Value) -> Option<Vec<String>> {
@@ -145,7 +150,7 @@ impl Provider {
         let is_name = |name: &&str| {
             (1..=NAME_BYTES).contains(&name.len()) && !name.contains('\n') && hidden_characters(name).next().is_none()
         };
-        let is_free = |name: &&str| *name != LOCAL && !name.starts_with(APP) && !name.starts_with(NAMED);
+        let is_free = |name: &&str| is_providers_name(name);
         let name = claim(claims, &self.settings.principal_claim).as_str().filter(is_name).filter(is_free);
         if self.settings.principal_claim == "email"
             && matches!(&*claims["email_verified"].to_string(), "false" | "\"false\"")
@@ -161,10 +166,8 @@ impl Provider {
         let scopes = ["scope", "scp"].map(|key| words(&claims[key]).unwrap_or_default().join(" ")).join(" ");
         Ok(Claimed {
             principal: Principal::named(name.ok_or("the token names no principal that can be used")?, groups),
-            until: Duration::try_from_secs_f64(claims["exp"].as_f64().unwrap_or_default())
-                .ok()
-                .and_then(|it| UNIX_EPOCH.checked_add(it))
-                .ok_or("the token's exp is no time")?,
+            issued: time(&claims["iat"]),
+            until: time(&claims["exp"]).ok_or("the token's exp is no time")?,
             has_scopes: self.settings.scopes.iter().all(|wanted| scopes.split(' ').any(|scope| scope == wanted)),
         })
     }

@@ -2,9 +2,11 @@
 
 mod codes;
 mod jwt;
+mod revoked;
 
 pub use codes::{Promise, Refused};
 pub use jwt::Provider;
+pub use revoked::{Revocation, Revocations};
 
 use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -14,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::Sha256;
 
-use crate::model::{Principal, random};
+use crate::model::{LOCAL, Principal, random};
 use crate::state::State;
 
 const GRANTS: &str = "access/grants";
@@ -82,7 +84,7 @@ impl Grant {
     }
 
     pub fn described(&self) -> Value {
-        let Principal { name, groups, is_read_only } = &self.principal;
+        let Principal { name, groups, is_read_only, .. } = &self.principal;
         json!({
             "id": self.id, "principal": name, "groups": groups, "read_only": is_read_only, "resource": self.resource,
             "redirect_uri": self.client.as_ref().map(|(_, uri)| uri), "since": self.time, "expires": self.expires,
@@ -98,6 +100,25 @@ impl Kind {
 
 pub fn is_ours(token: &str) -> bool {
     token.starts_with(TOKEN_START)
+}
+
+/// Whether an identity provider's user can have this name.
+pub fn is_providers_name(name: &str) -> bool {
+    name != LOCAL && !name.starts_with(APP) && !name.starts_with(NAMED)
+}
+
+/// The present holder of a name, without its groups. `None` if no app or named token has it.
+pub fn holder_of(store: &State, name: &str) -> io::Result<Option<Principal>> {
+    let tenure = if name == LOCAL {
+        None
+    } else if is_providers_name(name) {
+        Revocations(store).find(name)?.map(|revocation| revocation.tenure)
+    } else {
+        let grants = Grants(store).all()?;
+        let Some(grant) = grants.into_iter().find(|grant| grant.principal.name == name) else { return Ok(None) };
+        grant.principal.tenure
+    };
+    Ok(Some(Principal { tenure, ..Principal::named(name, Vec::new()) }))
 }
 
 pub struct Grants<'a>(pub &'a State);

@@ -286,6 +286,21 @@ impl Approvals {
         self.state.names(ALWAYS)?.iter().filter_map(|name| self.state.read_json(name).transpose()).collect()
     }
 
+    /// Removes a principal's questions, and what is approved for it for always.
+    pub fn forget(&self, principal: &str) -> io::Result<()> {
+        for standing in self.all_standing()? {
+            if standing.cover.principal == principal {
+                self.revoke(&standing.cover.id)?;
+            }
+        }
+        for petition in self.waiting()? {
+            if petition.cover.principal == principal {
+                self.withdraw(&petition.id)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn revoke(&self, id: &str) -> io::Result<()> {
         self.state.remove(&entry(ALWAYS, id))
     }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::SystemTime;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::tree::{hex_text, sha256};
 use crate::model::text::{cut, quoted};
@@ -43,6 +43,8 @@ pub struct Intent<'a> {
     pub server: Option<&'a str>,
     pub trace: Option<&'a Trace>,
     pub arguments: &'a Raw,
+    /// What is recorded in their place, if they write to a secret file.
+    pub screened: Option<&'a Raw>,
     /// Record the arguments whatever their size.
     pub whole: bool,
     /// Resolved paths, programs and hosts, as a JSON object.
@@ -90,10 +92,15 @@ impl Intent<'_> {
         text.pop();
         text.remove(0);
         let arguments = self.arguments.as_str();
+        let shown = self.screened.unwrap_or(self.arguments).as_str();
         let _ = if self.whole || arguments.len() <= WHOLE_BYTES {
-            write!(text, ",\"arguments\":{arguments}")
+            if self.screened.is_some() {
+                let withheld = json!({"digest": digest(arguments), "bytes": arguments.len()});
+                let _ = write!(text, ",\"withheld\":{withheld}");
+            }
+            write!(text, ",\"arguments\":{shown}")
         } else {
-            let (digest, preview) = (digest(arguments), quoted(screen.preview(arguments, PREVIEW_BYTES)));
+            let (digest, preview) = (digest(arguments), quoted(screen.preview(shown, PREVIEW_BYTES)));
             write!(
                 text,
                 ",\"arguments\":{{\"digest\":\"{digest}\",\"bytes\":{},\"preview\":{preview}}},\"abridged\":true",

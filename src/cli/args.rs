@@ -200,7 +200,7 @@ pub enum Mcp {
         #[command(subcommand)]
         command: Option<Clients>,
     },
-    /// End the access of an app or a named token, and all that it has open
+    /// End the access of an app, a named token or an identity provider's user, and all that it has open
     Revoke {
         /// Its id, or its principal
         id: String,
@@ -231,6 +231,8 @@ pub enum Clients {
         #[arg(long, value_name = "TIME", value_parser = lifetime)]
         expires: Option<Duration>,
     },
+    /// Let an identity provider's user whom you have revoked in again, with a new token
+    Restore { principal: String },
 }
 
 #[derive(Subcommand)]

@@ -4,18 +4,20 @@ use serde_json::json;
 
 use super::args::Clients;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::access::{Grant, Grants, Kind, NAMED};
+use crate::access::{Grant, Grants, Kind, NAMED, Revocation, Revocations};
 use crate::instance::Setting;
 use crate::model::Principal;
 use crate::model::text::say;
 use crate::oversight;
 
-fn list(grants: &[Grant], json: bool) {
+fn list(grants: &[Grant], revoked: &[Revocation], json: bool) {
     if json {
-        return show_json(json!({"clients": grants.iter().map(Grant::described).collect::<Vec<_>>()}));
+        let clients: Vec<_> = grants.iter().map(Grant::described).collect();
+        let revoked: Vec<_> = revoked.iter().map(|it| json!({"principal": it.principal, "since": it.time})).collect();
+        return show_json(json!({"clients": clients, "revoked": revoked}));
     }
     let width = grants.iter().map(|grant| grant.principal.name.len()).max().unwrap_or(0);
-    for Grant { id, principal: Principal { name, groups, is_read_only }, client, time, expires, .. } in grants {
+    for Grant { id, principal: Principal { name, groups, is_read_only, .. }, client, time, expires, .. } in grants {
         let more = client
             .iter()
             .map(|(_, uri)| format!("  through {uri}"))
@@ -28,13 +30,27 @@ fn list(grants: &[Grant], json: bool) {
         );
     }
     show(if grants.is_empty() { "No app or token has access." } else { "End one with `ravenclaws mcp revoke ID`." });
+    for Revocation { principal, time, .. } in revoked {
+        show(format!("The identity provider's user {principal:?} is revoked since {time}."));
+    }
 }
 
 pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
     let (config, store) = (setting.config()?, setting.store());
     let (key, secret, note) = match command.unwrap_or(Clients::List) {
         Clients::List => {
-            list(&Grants(&store).all()?, json);
+            let mut revoked = Revocations(&store).all()?;
+            revoked.retain(|revocation| !revocation.is_restored);
+            list(&Grants(&store).all()?, &revoked, json);
+            return Ok(Status::Success);
+        }
+        Clients::Restore { principal } => {
+            oversight::restore_access(setting, &principal)?;
+            if json {
+                show_json(json!({"restored": principal}));
+            } else {
+                show(format!("{principal} has access again, with a token that was issued after the revocation."));
+            }
             return Ok(Status::Success);
         }
         Clients::Code => {
@@ -42,7 +58,7 @@ pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
         }
         Clients::Add { name, group: mut groups, read_only, expires } => {
             groups.sort();
-            let principal = Principal { name: format!("{NAMED}{name}"), groups, is_read_only: read_only };
+            let principal = Principal { name: format!("{NAMED}{name}"), groups, is_read_only: read_only, tenure: None };
             if name.is_empty()
                 || crate::catalog::plain(&name) != name
                 || Grants(&store).all()?.iter().any(|it| it.principal.name == principal.name)
@@ -54,6 +70,7 @@ pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
             }
             let mut grant =
                 Grant::new(principal, config.http.and_then(|http| http.public_url).map(|origin| origin + "/mcp"))?;
+            grant.principal.tenure = Some(grant.id.clone());
             grant.expires =
                 expires.map(|life| humantime::format_rfc3339_seconds(std::time::SystemTime::now() + life).to_string());
             oversight::grant(setting, &grant)?;
@@ -76,6 +93,10 @@ pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
 pub fn revoke(setting: &Setting, which: &str, json: bool) -> Outcome {
     match oversight::revoke_access(setting, which)? {
         grant if json => show_json(json!({"revoked": grant})),
+        user if user["issuer"].is_string() => show(format!(
+            "The identity provider's user {which:?} is revoked, until `ravenclaws mcp clients restore`. \
+             What it has open ends within a second."
+        )),
         grant => show(format!(
             "{} is revoked. What it has open ends within a second.",
             grant["principal"].as_str().unwrap_or_default()

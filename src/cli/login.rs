@@ -9,6 +9,7 @@ use tokio::io::AsyncBufReadExt;
 use super::dialogue::agrees;
 use super::mcp::{unless, with_instance};
 use super::{Fault, Outcome, Status, has_terminal, show, show_json, trust};
+use crate::access::holder_of;
 use crate::config::{Config, Options};
 use crate::control::{self, Command, Request};
 use crate::instance::Setting;
@@ -58,9 +59,12 @@ fn tell_instances(setting: &Setting) -> Outcome {
 }
 
 fn log_in(setting: &Setting, server: &str, principal: &str, announce: impl Fn(&str), takes_paste: bool) -> Outcome {
+    let unknown =
+        || failure(format!("nothing has access as `{principal}`; make it first with `ravenclaws mcp clients add`"));
+    let holder = Arc::new(holder_of(&setting.store(), principal)?.ok_or_else(unknown)?);
     with_instance(only(setting, server)?, Some(Offer::everything()), async |instance, interrupted| {
         let work = async {
-            let gate = instance.gate().view(&Arc::new(Principal::named(principal, Vec::new())));
+            let gate = instance.gate().view(&holder);
             // Its refusal says where its metadata is, and which scopes it wants.
             gate.started(|_| true).await;
             let (account, ticket) = gate.account(server).await?;
@@ -90,8 +94,10 @@ pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Ou
 }
 
 pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
+    let holder = holder_of(&setting.store(), principal)?.unwrap_or_else(|| Principal::named(principal, Vec::new()));
+    let holder = Arc::new(holder);
     let ended = with_instance(only(setting, server)?, Some(Offer::nothing()), async |instance, _| {
-        let gate = instance.gate().view(&Arc::new(Principal::named(principal, Vec::new())));
+        let gate = instance.gate().view(&holder);
         let (account, ticket) = gate.account(server).await.map_err(failure)?;
         let ended = account.log_out(&ticket).await?;
         ended.iter().for_each(|_| {
@@ -120,8 +126,9 @@ pub fn require(setting: &Setting, config: &Config) -> Result<(), Fault> {
         else {
             continue;
         };
-        let Some(account) = crate::login::Account::of(&setting.store(), server, &Default::default(), LOCAL)
-            .filter(|it| !it.is_logged_in())
+        let Some(account) =
+            crate::login::Account::of(&setting.store(), server, &Default::default(), Principal::local())
+                .filter(|it| !it.is_logged_in())
         else {
             continue;
         };

@@ -30,7 +30,7 @@ impl Roaming {
         Some(Self {
             store,
             digest: sha256_hex(serde_json::json!([id, principal]).to_string()),
-            principal: sha256_hex(&principal.name),
+            principal: sha256_hex(principal.key()),
         })
     }
 

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use super::link::Outlet;
 use crate::gate::Gate;
 use crate::model::text::quoted;
-use crate::model::{Call, Decision, Level, Limits, Peer, Question, Raw, Reply, Way, lock, random};
+use crate::model::{Call, Decision, Level, Limits, Peer, Principal, Question, Raw, Reply, Way, lock, random};
 use crate::wire::{self, Object, ObjectWriter};
 
 /// Starts each `requestState` of ours. Any other is a server's, and is passed on.
@@ -100,8 +100,8 @@ impl Parked {
         let _cancelled = std::mem::take(&mut *lock(&self.calls));
     }
 
-    pub fn dismiss(&self, principal: &str) {
-        let is_theirs = |running: &Running| running.first.caller.principal.name == principal;
+    pub fn dismiss(&self, principal: &Principal) {
+        let is_theirs = |running: &Running| running.first.caller.principal.key() == principal.key();
         let _cancelled: Vec<_> = lock(&self.calls).extract_if(|_, (running, _)| is_theirs(running)).collect();
     }
 

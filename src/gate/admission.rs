@@ -62,7 +62,9 @@ impl Gate {
             Subject::Upstream { server, .. } => (Some(server.name.as_str()), false),
         };
         let described = plan::describe(plan);
-        let case = Case { intent: Intent { server, whole, plan: &described, ..case.intent }, ..case };
+        let screened = self.without_secret_content(case.intent.arguments, plan);
+        let intent = Intent { server, whole, plan: &described, screened: screened.as_ref(), ..case.intent };
+        let case = Case { intent, ..case };
         let (entry, intent) = (case.entry, &case.intent);
         let content = entry.behind().filter(|behind| behind.traffic == Traffic::Content);
         let forwarded = content.map(|behind| plan::as_forwarded(intent.arguments, &behind.approved_as, &behind.own));

@@ -106,8 +106,8 @@ impl Commons {
     }
 
     /// Ends all that runs for a principal whose access is revoked.
-    pub fn dismiss(&self, principal: &str) {
-        self.end_views("its principal's access was revoked", |gate, _| gate.planner.principal.name == principal);
+    pub fn dismiss(&self, principal: &Principal) {
+        self.end_views("its principal's access was revoked", |gate, _| gate.planner.principal.key() == principal.key());
         self.jobs.interrupt_those_of(principal);
     }
 

@@ -11,15 +11,19 @@ use super::admission::{Case, Halt};
 use crate::approval::{self, Answer, Cover, Petition, Scope, Via};
 use crate::audit::{Ticket, now};
 use crate::catalog::Entry;
-use crate::model::text::quoted;
+use crate::model::text::{cut, quoted};
 use crate::model::{Call, Caller, Decision, DecisionSource, Effect, Method, Peer, Principal};
 use crate::plan;
-use crate::policy::{Permit, Query, Traffic};
+use crate::policy::{Permit, Plan, Query, Traffic};
+use crate::screen::{MARK, QuestionScreen};
 use crate::wire::Object;
 
 pub(super) const RULE: &str = "approvals";
 /// How often a call that waits looks for an answer from `ravenclaws approvals`.
 const POLL: Duration = Duration::from_millis(100);
+
+/// A long list of files must not push the command out of sight.
+const NOTED_FILES_BYTES: usize = 8 * 1024;
 
 /// What a call brings with it.
 pub(super) enum Grounds {
@@ -81,6 +85,17 @@ pub(super) fn unusable(error: io::Error) -> Decision {
     Decision::deny(RULE, format!("approvals cannot be kept: {error}"), "mend the state folder or its store")
 }
 
+/// A word that passes for a secret could be a program or a file, so these are named apart from the command.
+fn redaction_note(plan: &Plan) -> String {
+    let mut note = format!("{MARK} stands for what looks like a secret. The call runs with the real text.\n");
+    if let Some(programs) = &plan.programs {
+        let files: Vec<_> = plan.paths.iter().map(|(path, _)| path).collect();
+        let files = format!("{files:?}");
+        note += &format!("It starts {programs:?}, and names the files {}.\n", cut(&files, NOTED_FILES_BYTES));
+    }
+    note
+}
+
 impl Gate {
     /// Whether a principal may answer the questions about its own calls. If not, only the owner does.
     pub(super) fn may_approve_itself(&self, principal: &Principal) -> bool {
@@ -97,7 +112,7 @@ impl Gate {
             }
             None => ("", entry.name.clone()),
         };
-        let id = self.commons.approvals.id(&["tool", &principal, &project, server, &tool])?;
+        let id = self.commons.approvals.id(&["tool", &caller.principal.key(), &project, server, &tool])?;
         Ok(Cover { id, tool: entry.name.clone(), principal, project, pin: entry.pin.clone() })
     }
 
@@ -132,15 +147,20 @@ impl Gate {
             }
         }
         let preview = self.planner.preview(self.subject(entry), case.plan, intent.arguments, &self.screen);
+        let screen = QuestionScreen::new(&self.screen, &preview, intent.screened.is_some());
+        let mut shown = screen.preview(&preview);
+        if shown != preview {
+            shown.insert_str(0, &screen.sentence(&redaction_note(case.plan)));
+        }
         Ok(Finding::Open(Box::new(Petition {
             id,
             call: approvals.id(&[&call])?,
             time: now(),
             cover,
-            client: intent.caller.client.clone(),
-            reasons: query.reasons(),
+            client: screen.sentence(&intent.caller.client),
+            reasons: query.reasons().iter().map(|reason| screen.sentence(reason)).collect(),
             recurs: !query.of_call.is_empty(),
-            preview: Petition::bounded(preview),
+            preview: Petition::bounded(shown),
             life_secs: self.planner.config.limits.approval_secs,
         })))
     }

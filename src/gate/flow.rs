@@ -14,6 +14,7 @@ use crate::egress::Watch;
 use crate::model::text::cut;
 use crate::model::{Call, Decision, Effect, Principal, Raw, Reply, sha256_hex};
 use crate::plan::Planned;
+use crate::policy::Plan;
 use crate::policy::flow::{Labels, Mode, RULE};
 use crate::policy::hosts::Destination;
 use crate::state::{MOST_STOPPED, Run, Source};
@@ -107,7 +108,7 @@ impl Gate {
             _ => (false, false),
         };
         let digest = (is_shell && has_network).then(|| sha256_hex(wire::canonical(call.arguments.as_str())));
-        let (run, principal) = (call.run(), call.caller.principal.name.clone());
+        let (run, principal) = (call.run(), call.caller.principal.key());
         let shared = self.commons.runs.share(&self.commons.store, run, &principal, true);
         planned.plan.obstacles.extend(shared.err().map(|error| unshared(&error, "it did not run")));
         let exposure = self.commons.runs.with(run, &principal, |run| {
@@ -126,35 +127,37 @@ impl Gate {
         let is_trusted = rules.trusts(subject.names());
         // What a lasting command sends can be steered, through files, by what is read after it has started.
         let is_weighed = is_trusted || exposure.is_some() || (labels.open && !is_lasting);
-        let (commons, what) = (self.commons.clone(), self.gist(entry, call));
+        let (commons, what) = (self.commons.clone(), self.gist(entry, call, &planned.plan));
         Some(Flow { commons, run, principal, labels, what, digest, is_weighed, is_trusted, exposure })
     }
 
     /// No reply leaves before every replica can know what its call took in.
     pub(super) fn share_flow(&self, call: &Call) -> Result<(), Decision> {
-        let shared = self.commons.runs.share(&self.commons.store, call.run(), &call.caller.principal.name, false);
+        let shared = self.commons.runs.share(&self.commons.store, call.run(), &call.caller.principal.key(), false);
         shared.map_err(|error| unshared(&error, "it ran, but its reply is withheld"))
     }
 
     /// What the call's run has taken in, as JSON for a chained instance.
     pub(super) fn flow_so_far(&self, call: &Call) -> String {
         let copy = |run: &mut Run| Exposure { outside: run.outside.clone(), private: run.private.clone() };
-        json!(self.commons.runs.with(call.run(), &call.caller.principal.name, copy)).to_string()
+        json!(self.commons.runs.with(call.run(), &call.caller.principal.key(), copy)).to_string()
     }
 
     /// Adds what such an instance has told. That can only make more calls ask, so it needs no proof.
     pub(super) fn learn_flow(&self, call: &Call, told: Option<Raw>) {
         let told = told.filter(|it| it.as_str().len() <= TOLD_BYTES).and_then(|it| it.decode().ok());
         let Some(Exposure { outside, private }) = told else { return };
-        self.commons.runs.with(call.run(), &call.caller.principal.name, |run| {
+        self.commons.runs.with(call.run(), &call.caller.principal.key(), |run| {
             outside.into_iter().for_each(|source| source.add_to(&mut run.outside));
             private.into_iter().for_each(|source| source.add_to(&mut run.private));
         });
     }
 
-    fn gist(&self, entry: &Entry, call: &Call) -> String {
+    fn gist(&self, entry: &Entry, call: &Call, plan: &Plan) -> String {
         // A large call is not scanned again for the sake of a few words.
-        let arguments = Object::or_empty(Some(&call.arguments).filter(|it| it.as_str().len() < 16 * 1024));
+        let small = Some(&call.arguments).filter(|it| it.as_str().len() < 16 * 1024);
+        let screened = small.and_then(|arguments| self.without_secret_content(arguments, plan));
+        let arguments = Object::or_empty(screened.as_ref().or(small));
         let telling = ["command", "url", "path", "uri", "query"].iter().find_map(|key| arguments.string(key));
         let telling = telling.map(|text| self.screen.text(&text).into_owned());
         telling.map_or(cut(&entry.name, GIST_BYTES).into(), |text| {

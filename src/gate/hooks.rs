@@ -59,7 +59,7 @@ impl Gate {
             let config = self.planner.config.main.as_ref().map(|path| path.to_string_lossy());
             let name = format!(
                 "counts/{}",
-                &sha256_hex(json!([intent.caller.principal.name, config, hook]).to_string())[..32]
+                &sha256_hex(json!([intent.caller.principal.key(), config, hook]).to_string())[..32]
             );
             let (reason, fix) =
                 match self.commons.store.count(&name, calls.into(), Duration::from_secs(per_secs.into())) {

@@ -18,6 +18,7 @@ mod pinning;
 mod questions;
 mod rounds;
 mod route;
+mod secret_writes;
 mod servers;
 mod supervisor;
 mod tasks;
@@ -71,7 +72,19 @@ fn intent_of<'a>(call: &'a Call, tool: &'a str) -> Intent<'a> {
     let method = (call.method != Method::CallTool).then(|| call.method.name());
     let (caller, arguments, parent) = (&call.caller, &call.arguments, call.within.as_ref().and_then(|it| it.parent));
     let trace = call.trace.as_deref();
-    Intent { caller, tool, method, parent, server: None, trace, arguments, whole: false, plan: "{}", jail: "null" }
+    Intent {
+        caller,
+        tool,
+        method,
+        parent,
+        server: None,
+        trace,
+        arguments,
+        screened: None,
+        whole: false,
+        plan: "{}",
+        jail: "null",
+    }
 }
 
 impl Gate {
@@ -205,7 +218,7 @@ impl Gate {
             return Reply::failure(format!("The jail's folders cannot be made: {error}"));
         }
         let (limits, mut narrowed) = (&self.planner.config.limits, self.commons.narrowed.subscribe());
-        let seen = self.commons.runs.with(call.run(), &call.caller.principal.name, |run| run.files.clone());
+        let seen = self.commons.runs.with(call.run(), &call.caller.principal.key(), |run| run.files.clone());
         tokio::select! {
             reply = tools::run(ticket, task, limits, &self.commons.jobs, seen, call) => reply,
             _ = narrowed.changed(), if is_shell => Reply::failure(NARROWED),
@@ -217,8 +230,10 @@ impl Gate {
         let tool = if call.method == Method::CallTool { &call.target } else { call.method.name() };
         // Long arguments are abridged, so only the plan would tell `policy learn` which file a hidden tool was to write.
         let writer = Builtin::named(tool).filter(|tool| matches!(tool, Builtin::WriteFile | Builtin::EditFile));
-        let plan = plan::describe(&writer.map(|it| self.planner.builtin(it, &call.arguments).plan).unwrap_or_default());
-        let logged = self.log.refuse(&Intent { plan: &plan, ..intent_of(call, tool) }, refusal).await;
+        let plan = writer.map(|it| self.planner.builtin(it, &call.arguments).plan).unwrap_or_default();
+        let screened = self.without_secret_content(&call.arguments, &plan);
+        let intent = Intent { plan: &plan::describe(&plan), screened: screened.as_ref(), ..intent_of(call, tool) };
+        let logged = self.log.refuse(&intent, refusal).await;
         self.count(None, refusal.effect);
         let unlogged = logged.as_ref().err().map(|error| format!(" (also, {error})")).unwrap_or_default();
         let mut reply = Reply::refusal(code, &format!("{}{unlogged}", refusal.reason), refusal);

@@ -85,6 +85,7 @@ impl Gate {
             server: None,
             trace: None,
             arguments: &question.params,
+            screened: None,
             whole: false,
             plan: "{}",
             jail: &jail,

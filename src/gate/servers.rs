@@ -81,7 +81,7 @@ impl Gate {
                 (running.iter().find(|it| it.upstream.terms.name == entry.name), &planner.servers[index]);
             let owner = Owner::new(planner.config.main.as_deref(), &entry.name, &entry.identity());
             let has_own_account = base.is_some() && entry.remote.as_ref().is_some_and(|it| it.may_log_in());
-            let owner = if has_own_account { owner.seen_by(&planner.principal.name) } else { owner };
+            let owner = if has_own_account { owner.seen_by(&planner.principal) } else { owner };
             if let Some(kept) = namesake.filter(|it| it.fingerprint == plan.fingerprint && it.owner.key == owner.key) {
                 *lock(&kept.review) = None;
                 return Arc::clone(kept);
@@ -95,7 +95,7 @@ impl Gate {
                 needs_roots: planner.needs_roots(index),
                 opening: entry.handshake,
                 principal: entry.is_per_principal().then(|| planner.principal.clone()),
-                account: Account::of(&commons.store, entry, &plan.policy.hosts, &planner.principal.name),
+                account: Account::of(&commons.store, entry, &plan.policy.hosts, &planner.principal),
             };
             let server = Supervised::new(
                 Upstream::new(terms, screen.clone()),

@@ -120,9 +120,8 @@ impl Setting {
         planner.unknown_tools().iter().for_each(|warning| say(format!("warning: {warning}")));
         let config = &planner.config;
         let screen = Arc::new(Screen::new(config.secrets.clone()));
-        let described = serde_json::to_string(config)
+        let described = crate::audit::recorded_policy(config, &screen)
             .map_err(|error| ConfigError(format!("the policy cannot be recorded: {error}")))?;
-        let described = screen.json(described);
         let context =
             Context { tap: exporter.map(|it| it.tap.clone()), ..Context::new(config, &described, screen.clone()) };
         let start = start_record(config, &described, &context.policy_hash);

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::audit::Recorder;
 use crate::config::{Remote, Server};
 use crate::egress::Errands;
-use crate::model::{LOCAL, sha256_hex};
+use crate::model::{LOCAL, Principal, sha256_hex};
 use crate::policy::hosts::HostRules;
 use crate::state::State;
 use tokens::Login;
@@ -52,13 +52,26 @@ fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
     Some(pair.get(2).or(pair.get(3))?.as_str())
 }
 
+fn entry_of(principal: &Principal, remote: &Remote) -> String {
+    format!("logins/{}", sha256_hex(serde_json::json!([principal.key(), remote.url]).to_string()))
+}
+
+/// Deletes a principal's logins to these servers. Their authorization servers are not told.
+pub fn forget_logins(store: &State, servers: &[Server], principal: &Principal) -> io::Result<()> {
+    for remote in servers.iter().filter_map(|server| server.remote.as_ref()) {
+        store.remove(&entry_of(principal, remote))?;
+    }
+    Ok(())
+}
+
 impl Account {
     /// `None` if nobody can log in to that server. `hosts` are its own, which its authorization server may be among.
-    pub fn of(store: &State, server: &Server, hosts: &HostRules, principal: &str) -> Option<Arc<Self>> {
+    pub fn of(store: &State, server: &Server, hosts: &HostRules, principal: &Principal) -> Option<Arc<Self>> {
         let remote = server.remote.clone().filter(Remote::may_log_in)?;
-        let entry = format!("logins/{}", sha256_hex(serde_json::json!([principal, remote.url]).to_string()));
+        let entry = entry_of(principal, &remote);
         let (is_in_use, is_wanted) = (AtomicBool::new(!matches!(store.read(&entry), Ok(None))), AtomicBool::new(false));
-        let (store, server, principal, hosts) = (store.clone(), server.name.clone(), principal.into(), hosts.clone());
+        let (store, server, principal, hosts) =
+            (store.clone(), server.name.clone(), principal.name.clone(), hosts.clone());
         Some(Arc::new(Self { store, entry, server, principal, remote, hosts, is_in_use, is_wanted }))
     }
 

@@ -14,6 +14,9 @@ pub struct Principal {
     pub groups: Vec<String>,
     /// Whether it has only the tools that say that they change nothing.
     pub is_read_only: bool,
+    /// Tells it from an earlier holder of its name, whose access was revoked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenure: Option<String>,
 }
 
 impl Principal {
@@ -23,7 +26,15 @@ impl Principal {
     }
 
     pub fn named(name: &str, groups: Vec<String>) -> Self {
-        Self { name: name.into(), groups, is_read_only: false }
+        Self { name: name.into(), groups, is_read_only: false, tenure: None }
+    }
+
+    /// What all that is remembered of it is kept under. Rules and the log go by its name.
+    pub fn key(&self) -> String {
+        match &self.tenure {
+            Some(tenure) => format!("{}\n{tenure}", self.name),
+            None => self.name.clone(),
+        }
     }
 
     pub fn is_local(&self) -> bool {

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::sha256_hex;
 use crate::model::text::{difference, hidden_characters};
+use crate::model::{Principal, sha256_hex};
 use crate::state::State;
 use crate::wire;
 
@@ -101,10 +101,10 @@ impl Owner {
     }
 
     /// A server shows each account its own tools and instructions, which are no other's business.
-    pub fn seen_by(self, principal: &str) -> Self {
+    pub fn seen_by(self, principal: &Principal) -> Self {
         Self {
-            key: sha256_hex(format!("{}\n{principal}", self.key))[..32].into(),
-            principal: Some(principal.into()),
+            key: sha256_hex(format!("{}\n{}", self.key, principal.key()))[..32].into(),
+            principal: Some(principal.name.clone()),
             ..self
         }
     }

@@ -69,7 +69,7 @@ impl Planner {
         let is_ambiguous = entry.is_given || entry.has_namesake || matches!(tenant, Tenant::Hook(_));
         let program = if is_ambiguous { program_words(entry) } else { Vec::new() };
         let project = crate::state::key_for(&self.config.workdir);
-        let identity = serde_json::json!([project, self.principal.name, role, entry.name, program]);
+        let identity = serde_json::json!([project, self.principal.key(), role, entry.name, program]);
         let label: String = plain(entry.name.rsplit('/').next()?).chars().take(LABEL_LENGTH).collect();
         let name = format!("{label}-{}", &sha256_hex(identity.to_string())[..DIGEST_LENGTH]);
         let homes = self.places.state.join(HOMES);
@@ -92,7 +92,7 @@ impl Planner {
         };
         // A package is installed once for all, and a shared server is started by the local principal.
         let is_own = !self.principal.is_local() && !matches!(tenant, Tenant::Installer(_));
-        let name = if is_own { Some(format!("{name:?} of {:?}", self.principal.name)) } else { name };
+        let name = if is_own { Some(format!("{name:?} of {:?}", self.principal.key())) } else { name };
         let private = self.scratch.private(&self.config.workdir, name.as_deref(), fingerprint);
         Private { lasting_home: self.lasting_home(tenant), ..private }
     }

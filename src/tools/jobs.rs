@@ -98,7 +98,7 @@ impl Jobs {
         principal: &Arc<Principal>,
         limits: &Limits,
     ) -> Result<Reply, Decision> {
-        let is_theirs = |job: &Job| job.principal.name == principal.name;
+        let is_theirs = |job: &Job| job.principal.key() == principal.key();
         let Some(job) = lock(&self.0).get(&id).cloned().filter(is_theirs) else {
             let running: Vec<u64> =
                 lock(&self.0).iter().filter(|(_, job)| job.is_running() && is_theirs(job)).map(|(id, _)| *id).collect();
@@ -116,8 +116,11 @@ impl Jobs {
         lock(&self.0).values().for_each(|job| job.stop.notify_one());
     }
 
-    pub fn interrupt_those_of(&self, principal: &str) {
-        lock(&self.0).values().filter(|job| job.principal.name == principal).for_each(|job| job.stop.notify_one());
+    pub fn interrupt_those_of(&self, principal: &Principal) {
+        lock(&self.0)
+            .values()
+            .filter(|job| job.principal.key() == principal.key())
+            .for_each(|job| job.stop.notify_one());
     }
 
     pub async fn stop_all(&self) {

@@ -171,6 +171,37 @@ fn revoking_ends_streams_running_calls_and_jobs() {
 }
 
 #[test]
+fn a_new_token_with_a_revoked_ones_name_inherits_nothing() {
+    let hooks = "tool_hooks = [{ hook = 'cache', targets = ['read_file'] }, \
+                 { hook = 'rate_limit', calls = 1, per_secs = 3600, targets = ['list_directory'] }]";
+    let server = format!("name = 's'\ncommand = {:?}", fixture("server.sh"));
+    let world = World::with(&format!("{hooks}\n{OPEN}[[mcp.servers]]\n{server}\n[http]"));
+    let served = Served::start(&world);
+    let old = Holder::new(&world, &served, &["ci"]);
+    for (tool, scope) in [("s__echo", "always"), ("s__seen", "run")] {
+        world.ok(&["approvals", "approve", old.call(tool, json!({})).approval(), "--scope", scope]);
+        old.call(tool, json!({})).ok();
+    }
+    old.call("shell", json!({"command": "echo mine | tee $HOME/note", "background": true})).ok();
+    let read_notes = json!({"command": "cat $HOME/note"});
+    eventually(|| old.call("shell", read_notes.clone()).text() == "mine\n");
+    old.call("list_directory", json!({"path": "."})).ok();
+    old.call("read_file", json!({"path": "README.md"})).ok();
+    world.write("README.md", "changed");
+
+    world.ok(&["mcp", "revoke", "token:ci"]);
+    let new = Holder::new(&world, &served, &["ci"]);
+    assert_eq!(new.call("read_file", json!({"path": "README.md"})).ok(), "changed");
+    for tool in ["s__echo", "s__seen"] {
+        assert_eq!(new.call(tool, json!({})).denied_by(), "auto_approve");
+    }
+    assert!(!new.call("shell", read_notes).text().contains("mine"));
+    assert_has(new.call("job", json!({"id": 1})).error(), "There is no job");
+    new.call("list_directory", json!({"path": "."})).ok();
+    assert_eq!(world.ok(&["approvals", "list", "--json"]).json()["always"], json!([]));
+}
+
+#[test]
 fn by_default_only_the_owner_answers() {
     for (line, is_asked) in [("", false), ("self_approval = false", false), ("self_approval = true", true)] {
         let world = World::with(&format!("[[rules]]\ntool = 'read_file'\neffect = 'ask'\n[http]\n{line}"));

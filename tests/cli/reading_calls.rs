@@ -66,6 +66,7 @@ const NOT_READING: &[&str] = &[
     "SELECT * FROM dblink('', 'DROP TABLE t') AS (a int)",
     "SELECT public.count(1)",
     "SELECT own_function()",
+    "SELECT system('id')",
 ];
 
 #[test]

@@ -204,6 +204,29 @@ def test_a_providers_jwts_are_taken_and_no_others(scratch: Scratch) -> None:
     assert {call["principal"] for call in scratch.verified_records("call")} == {"u-1"}
 
 
+def test_a_providers_user_is_revoked_until_it_is_restored_and_then_inherits_nothing(scratch: Scratch) -> None:
+    provider = Provider()
+    config = scratch.write_home("team.toml", f"extends = 'developer'\n[http.jwt]\nissuer = '{provider.issuer}'")
+    owner = [scratch.binary, "--config", config, "mcp"]
+    with provider.running(), scratch.serve_http("mcp", "serve", "--config", config) as url:
+        token = provider.token(url, iat=int(time.time()) - 1)
+        call(url, token, "shell", {"command": "echo mine > $HOME/note"})
+        assert "mine" in call(url, token, "shell", {"command": "cat $HOME/note"}).text
+        call(url, token, "shell", {"command": "sleep 600", "background": True})
+
+        scratch.run([*owner, "revoke", "u-1"])
+        tokens = [token, provider.token(url), provider.token(url, sub="u-2")]
+        assert [call(url, each, "read_file", READ).status for each in tokens] == [401, 401, 200]
+        eventually(lambda: '"job":1' in (scratch.state / "audit.jsonl").read_text())
+        assert "u-1" in scratch.run([*owner, "clients"])
+
+        scratch.run([*owner, "clients", "restore", "u-1"])
+        assert call(url, token, "read_file", READ).status == 401
+        fresh = provider.token(url, iat=int(time.time()) + 1)
+        assert "No such file" in call(url, fresh, "shell", {"command": "cat $HOME/note"}).text
+    assert [record["event"] for record in scratch.verified_records("access")] == ["revoked", "restored"]
+
+
 def test_it_serves_tls_and_takes_up_a_renewed_certificate(scratch: Scratch) -> None:
     def renew() -> ssl.SSLContext:
         request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ours"]

@@ -153,6 +153,18 @@ def test_each_principal_has_its_own_login_and_its_token_never_goes_upstream(scra
     assert not any(token in request for token in tokens for request in tickets.requests)
 
 
+def test_a_new_token_with_a_revoked_ones_name_does_not_get_its_login(scratch: Scratch, tickets: Tickets) -> None:
+    user = configured(scratch, tickets.config() + "[http]")
+    old = user.run([user.binary, "mcp", "clients", "add", "ci"]).strip()
+    user.run([user.binary, "mcp", "login", "tickets", "--principal", "token:ci"])
+    with user.serve_http("mcp", "serve") as url:
+        assert text_of(call(url, old, "tickets__whoami", {}).json["result"]) == "user1"
+        user.run([user.binary, "mcp", "revoke", "token:ci"])
+        new = user.run([user.binary, "mcp", "clients", "add", "ci"]).strip()
+        assert "--principal token:ci" in call(url, new, "tickets__whoami", {}).text
+    assert not list((user.state / "logins").iterdir())
+
+
 def test_a_running_instance_takes_up_a_login_at_a_server_that_also_serves_guests(
     scratch: Scratch, tickets: Tickets
 ) -> None:

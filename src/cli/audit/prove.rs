@@ -117,7 +117,11 @@ pub fn match_digest(inputs: &Inputs<'_>, log: &Source, seq: u64, file: &Path, js
         .subject
         .raw("abridged")
         .map(|_| ("arguments", &story.subject, story.subject.value("arguments")["digest"].clone()));
-    let digests = abridged.into_iter().chain(story.result().map(|result| ("reply", result, result.value("digest"))));
+    let withheld = ("arguments", &story.subject, story.subject.value("withheld")["digest"].clone());
+    let digests = abridged
+        .into_iter()
+        .chain([withheld])
+        .chain(story.result().map(|result| ("reply", result, result.value("digest"))));
     let digests: Vec<_> = digests.filter(|(.., digest)| digest.is_string()).collect();
     if digests.is_empty() {
         return Err(usage(format!(

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use url::Url;
 
 use super::reply::{Response, refusal};
-use crate::access::{self, Grants, Kind, Provider};
+use crate::access::{self, Grants, Kind, Provider, Revocations};
 use crate::config::http::Http;
 use crate::egress::Errands;
 use crate::front::Front;
@@ -61,6 +61,8 @@ pub(super) struct Entrance {
     provider: Option<Arc<Provider>>,
     /// The grants that have been used here. Only the owner makes them, which bounds this.
     seen: Mutex<HashMap<String, Admitted>>,
+    /// The identity provider's users who have been here, by their keys. Only the provider makes them, which bounds this.
+    users: Mutex<HashMap<String, Admitted>>,
     /// A shared store's news when its grants were last listed.
     heard: Mutex<News>,
 }
@@ -89,6 +91,7 @@ impl Entrance {
             origin,
             resource,
             seen: Mutex::default(),
+            users: Mutex::default(),
             heard: Mutex::default(),
         }
     }
@@ -147,24 +150,48 @@ impl Entrance {
         let verified = Box::pin(provider.verify(token, async || errands(instance, &named()).await)).await;
         let claimed =
             verified.ok_or_else(|| unavailable("the identity provider's keys cannot be fetched"))?.map_err(invalid)?;
-        match claimed.has_scopes {
-            true => Ok(Pass { principal: claimed.principal.into(), revoked: None, until: Some(claimed.until) }),
-            false => Err(self.challenge(StatusCode::FORBIDDEN, Some("insufficient_scope"), "the token lacks a scope")),
+        if !claimed.has_scopes {
+            return Err(self.challenge(StatusCode::FORBIDDEN, Some("insufficient_scope"), "the token lacks a scope"));
         }
+        let revocation = Revocations(&instance.commons.store).find(&claimed.principal.name);
+        let revocation = revocation.map_err(|_| unavailable("the state store cannot be read"))?;
+        if revocation.as_ref().is_some_and(|revocation| revocation.refuses(claimed.issued)) {
+            return Err(invalid("the owner of this server has revoked the token's principal"));
+        }
+        let tenure = revocation.map(|revocation| revocation.tenure);
+        let principal = Arc::new(Principal { tenure, ..claimed.principal });
+        let mut users = lock(&self.users);
+        let (_, revoked) =
+            users.entry(principal.key()).or_insert_with(|| (principal.clone(), watch::Sender::new(false)));
+        Ok(Pass { principal, revoked: Some(revoked.subscribe()), until: Some(claimed.until) })
     }
 
-    /// Ends the passes of the grants that are gone, and what runs for them.
+    /// Ends the passes of the grants that are gone and of the users who are revoked, and what runs for them.
     pub fn heed_revocations(&self, Front { instance, parked, .. }: &Front) {
-        let (mut seen, store) = (lock(&self.seen), &instance.commons.store);
-        let Some(Ok(news)) = (!seen.is_empty()).then(|| store.news()) else { return };
+        let store = &instance.commons.store;
+        let mut seen = lock(&self.seen);
+        let mut users = lock(&self.users);
+        if seen.is_empty() && users.is_empty() {
+            return;
+        }
+        let Ok(news) = store.news() else { return };
         // A listing reads every key in a shared store.
-        let may_differ = !store.is_shared() || news != *lock(&self.heard);
-        let Some(Ok(standing)) = may_differ.then(|| Grants(store).ids()) else { return };
-        *lock(&self.heard) = news;
-        for (_, (principal, revoked)) in seen.extract_if(|id, _| standing.binary_search(id).is_err()) {
+        if store.is_shared() && news == *lock(&self.heard) {
+            return;
+        }
+        let Ok(standing) = Grants(store).ids() else { return };
+        let mut ended: Vec<_> = seen.extract_if(|id, _| standing.binary_search(id).is_err()).collect();
+        if let Ok(revocations) = Revocations(store).all() {
+            *lock(&self.heard) = news;
+            let tenures: HashMap<_, _> = revocations.iter().map(|it| (&it.principal, &it.tenure)).collect();
+            ended.extend(users.extract_if(|_, (user, _)| {
+                tenures.get(&user.name).is_some_and(|tenure| user.tenure.as_ref() != Some(tenure))
+            }));
+        }
+        for (_, (principal, revoked)) in ended {
             revoked.send_replace(true);
-            instance.commons.dismiss(&principal.name);
-            parked.dismiss(&principal.name);
+            instance.commons.dismiss(&principal);
+            parked.dismiss(&principal);
         }
     }
 }

@@ -242,10 +242,10 @@ fn calls_only_reading_functions(tokens: &[Token]) -> bool {
             [.., Token::Symbol(_), Token::Symbol('.')] => is_known,
             [.., Token::Symbol('.')] => !WORDS.never_attributes.iter().any(|pattern| wildcard(pattern, name)),
             _ if !has_arguments || is_known || token.is_one_of(&WORDS.before_parenthesis) => true,
-            // What is left is a type with its size, or an alias with its columns.
+            // What is left is a type with its size, an alias with its columns, or a method of sampling.
             [.., Token::Symbol(':'), Token::Symbol(':')] => true,
             [.., Token::Symbol(')')] => !follows_distinct_on,
-            [.., previous] => previous.is_one_of(&["as", "with", "recursive", "ordinality"]),
+            [.., previous] => previous.is_one_of(&["as", "with", "recursive", "ordinality", "tablesample"]),
             [] => false,
         };
         if !is_harmless {

@@ -1,7 +1,7 @@
 //! What is kept out of the log.
 
 use super::*;
-use crate::world::assert_has;
+use crate::world::{assert_has, fixture};
 
 #[test]
 fn tokens_are_redacted_and_large_arguments_abridged_but_commands_kept_whole() {
@@ -89,4 +89,128 @@ fn cutting_a_long_tool_name_leaves_no_part_of_a_token() {
     let world = World::new();
     world.run(&["mcp", "call", &format!("{}ghp_{}", "x".repeat(240), "a1".repeat(18)), "{}"]);
     assert_eq!(world.records("call")[0]["tool"], format!("{}[redacted]", "x".repeat(240)));
+}
+
+/// All that the state folder holds, and all that `approvals list` prints.
+fn kept(world: &World) -> String {
+    world.unguarded("find ../state -type f -exec cat {} +").stdout + &world.ok(&["approvals", "list"]).stdout
+}
+
+const NAMED_SECRETS: &[&str] = &[
+    "echo password: s3same",
+    "echo 'API_KEY = \"s3same\"'",
+    "echo 'db_password = \"open s3same now\"'",
+    "echo //r.test/:_authToken=s3same",
+    "echo \"client_secret: 's3same'\"",
+    "true --token s3same",
+    "true --api-key 'p@$$s3same'",
+    "true --db-password=x/s3same",
+    "true mysql -u root -ps3same db",
+    "true sshpass -p s3same ssh host",
+    "true docker login -u me -p s3same",
+    "true redis-cli -h db -a s3same",
+    "true curl -u me:s3same",
+    "true -H 'PRIVATE-TOKEN: s3same'",
+    "true npm config set //r.test/:_authToken s3same",
+    "true \"ALTER ROLE me WITH PASSWORD 's3same'\"",
+    "PGPASSWORD=s3same true",
+];
+
+#[test]
+fn a_secret_that_only_its_name_gives_away_is_in_neither_the_log_nor_a_waiting_approval() {
+    let world = World::with(&format!("{OPEN}[[rules]]\ntool = '*'\neffect = 'ask'"));
+    for command in NAMED_SECRETS {
+        world.shell(command).approval();
+    }
+    world.call("write_file", json!({"path": "a.yaml", "content": "user: me\npassword: s3same\n"})).approval();
+    let key = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", "s3sameAB".repeat(8));
+    world.call("write_file", json!({"path": "a.txt", "content": key})).approval();
+    let kept = kept(&world);
+    let leaks: Vec<_> = kept.match_indices("s3same").map(|(at, _)| &kept[at - 40..at]).collect();
+    assert_eq!(leaks, [""; 0]);
+    assert_has(kept, "true mysql -u root -p[redacted] db");
+}
+
+#[test]
+fn a_servers_secret_arguments_are_in_neither_the_log_nor_a_waiting_approval() {
+    let server = format!("name = 's'\ncommand = {:?}\nargs = ['--api-key', 's3same']", fixture("server.sh"));
+    let world = World::with(&format!("[[mcp.servers]]\n{server}"));
+    let arguments = json!({
+        "password": "open s3same", "env": {"NPM_TOKEN": "s3same"}, "args": ["--token", "s3same"],
+        "script": "a\nAPI_KEY = \"s3same\"", "to": "eve",
+    });
+    world.call("s__echo", arguments).approval();
+    let kept = kept(&world);
+    assert!(!kept.contains("s3same"), "{kept}");
+    assert_has(kept, "\"to\": \"eve\"");
+}
+
+#[test]
+fn ordinary_commands_are_logged_as_they_are() {
+    let world = World::with(OPEN);
+    let commands = [
+        "mkdir -p x",
+        "true ssh -p22 host",
+        "true mysql -p -P3306 db; true cp -pr a b",
+        "true docker run -p 80:80 -u 1000:1000 mysql",
+        "true docker login --password-stdin registry",
+        "true git commit -m 'fix token: handle expiry'",
+        "true --token \"$TOKEN\" --max-tokens 5 --no-password db",
+        "grep -rn 'password:' README.md",
+        "rm .env",
+        "echo a=b > notes",
+    ];
+    for command in commands {
+        world.shell(command);
+    }
+    let logged: Vec<_> = world.records("call").iter().map(|call| call["arguments"]["command"].clone()).collect();
+    assert_eq!(logged, commands);
+}
+
+#[test]
+fn a_command_that_is_dressed_as_a_secret_stays_in_the_question() {
+    let world = World::with(&format!("{OPEN}[[rules]]\ntool = 'shell'\neffect = 'ask'"));
+    let cases = [
+        ("echo password: s3same; rm notes", "; rm notes"),
+        ("true --token \"$(rm notes)\" --token s3same", "$(rm notes)"),
+        ("echo 'token='x;rm<notes;echo '' --token s3same", ";rm<notes;"),
+        ("TOKEN='rm -r notes' true --token s3same", "rm -r notes"),
+        ("echo -----BEGIN PRIVATE KEY-----\nrm notes\ntrue --token s3same", "\n    rm notes\n"),
+        ("echo token=\"a\nrm notes\n\" --token s3same", "\n    rm notes\n"),
+        ("rm -- --token README.md; true --token s3same", "work/README.md"),
+    ];
+    for (command, visible) in cases {
+        let question = world.ok(&["approvals", "show", world.shell(command).approval()]).stdout;
+        assert_has(&question, visible);
+        assert!(!question.contains("s3same"), "{question}");
+    }
+}
+
+#[test]
+fn what_is_written_to_a_secret_file_is_only_a_digest() {
+    let named = "[security]\nallowed_paths = ['.', '.env']\nallowed_shell_commands = ['*']\n";
+    let asking = format!("{named}[[rules]]\ntool = '*'\neffect = 'ask'");
+    for config in [OPEN, named, &asking, "extends = 'read-only'"] {
+        let world = World::with(config);
+        world.link("link", ".env");
+        let write = json!({"path": ".env", "content": "A=s3same\n"});
+        world.call("write_file", write.clone());
+        world.call("write_file", json!({"content": format!("A=s3same\n{}", "#\n".repeat(2000)), "path": "link"}));
+        world.call("edit_file", json!({"path": ".env", "old": "A=s3same", "new": "B=s3same"}));
+        world.call("files__edit_file", json!({"path": ".env", "edits": [{"oldText": "A", "newText": "s3same"}]}));
+        for command in [
+            "true kept; echo A=s3same >> .env",
+            "cat > .env <<'EOF'\nA=s3same\nEOF\ntrue kept",
+            "printf '%s\\n' \"A=s3same\" | tee -a \"$PWD/.env\"; true kept",
+            "sed -i 's/A=.*/A=s3same/' .env; true kept",
+        ] {
+            world.shell(command);
+            assert_has(&world.records("call").pop().unwrap()["arguments"]["command"], "true kept");
+        }
+        let kept = kept(&world);
+        assert!(!kept.contains("s3same"), "{config}\n{kept}");
+        world.write("arguments", write.to_string());
+        let seq = &world.records("call")[0]["seq"];
+        assert_has(audited(&world, &format!("match {seq} arguments"), 0), "is the arguments");
+    }
 }

@@ -1,0 +1,138 @@
+//! Finds what a call would write to a secret file, so that it is kept out of the log whether the call runs or not.
+//! It reads the arguments themselves, since a call that is refused early has no plan.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::Gate;
+use crate::model::Raw;
+use crate::policy::Plan;
+use crate::policy::paths::{Access, PathRules, Refusal};
+use crate::screen::{MARK, redacted};
+use crate::sys::paths;
+use crate::wire;
+
+/// Of the paths in one call. Each is looked up on the thread that serves every call.
+const MOST_PATHS: usize = 256;
+/// One word of a shell command, with its quotes.
+const WORD: &str = r#"(?:'[^']*'|"(?:[^"\\]|\\(?s:.))*"|\\(?s:.)|[^\s;&|<>()'"\\])+"#;
+/// The arguments that name a file, and those that hold what is written to it.
+const PATH_KEYS: &str = "path|file_path|filePath|filename";
+const CONTENT_KEYS: &str =
+    "content|contents|text|file_text|data|old|new|oldText|newText|old_string|new_string|old_str|new_str";
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(&text.replace("WORD", WORD).replace("PATH_KEYS", PATH_KEYS).replace("CONTENT_KEYS", CONTENT_KEYS))
+        .expect("a fixed pattern")
+}
+
+static WORDS: LazyLock<Regex> = LazyLock::new(|| pattern("WORD"));
+
+/// The files that a command writes with a redirection, `tee` and the like, as far as its text shows them.
+fn written_files(command: &str) -> impl Iterator<Item = String> {
+    static WRITE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r">\|?[ \t]*([^\s;&|<>()]+)|(?-u:\b)(?:tee|sponge|dd|sed -i\S*)((?:[ \t]+WORD)+)"));
+    let operands = WRITE.captures_iter(command).filter_map(|found| found.get(1).or(found.get(2)));
+    let words = operands.flat_map(|operands| WORDS.find_iter(operands.as_str()));
+    words.map(|word| word.as_str().trim_start_matches("of=").replace(['"', '\''], ""))
+}
+
+/// The bodies of a command's here-documents.
+fn here_documents(command: &str) -> Vec<Range<usize>> {
+    static START: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"(?:^|[^<])<<-?[ \t]*['"\\]?([^\s;&|<>()'"]+)[^\n]*\n"#));
+    let mut bodies = Vec::new();
+    let mut from = 0;
+    while let Some(found) = START.captures_at(command, from) {
+        let start = found.get_match().end();
+        let lines = command[start..].split_inclusive('\n').take_while(|line| line.trim() != &found[1]);
+        from = start + lines.map(str::len).sum::<usize>();
+        bodies.push(start..start + command[start..from].trim_end().len());
+    }
+    bodies
+}
+
+impl Gate {
+    /// Whether a file is one that no tool may read unless the config names it.
+    fn is_secret_file(&self, path: &Path) -> bool {
+        let rules = PathRules { grants: Vec::new(), fences: self.planner.policy.paths.fences.clone() };
+        matches!(rules.check(path, Access::Read), Err(Refusal::Secret(_) | Refusal::Denied(_)))
+    }
+
+    fn names_secret_file(&self, text: &str) -> bool {
+        let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| text.strip_prefix(start));
+        let path = match in_home {
+            Some(rest) => self.planner.policy.paths.fences.home.join(rest),
+            None => self.planner.config.workdir.join(text),
+        };
+        self.is_secret_file(&paths::tidy(&path)) || paths::real(&path).is_ok_and(|real| self.is_secret_file(&real))
+    }
+
+    /// A command without the text that it supplies: its here-documents, the values that it assigns, and the operands
+    /// of the programs that print theirs. Its other commands stay as they are.
+    fn command_without_text(&self, command: &str) -> String {
+        static TEXT: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(
+                r"(?-u:\b)(?:echo|printf|sed|yes)((?:(?:[ \t]*>>?[ \t]*|[ \t]+)WORD)+)|(?:<<<[ \t]*|[A-Za-z0-9_]=)(WORD)",
+            )
+        });
+        let mut spans = here_documents(command);
+        for operands in TEXT.captures_iter(command).filter_map(|found| found.get(1).or(found.get(2))) {
+            for word in WORDS.find_iter(operands.as_str()) {
+                let start = operands.start() + word.start();
+                let is_option = word.as_str().starts_with('-') && word.len() <= "-ne".len();
+                let is_target = command[..start].trim_end().ends_with('>');
+                let is_file = !word.as_str().contains(['=', ' ', '\'', '"'])
+                    && self.is_secret_file(&self.planner.config.workdir.join(word.as_str()));
+                if !(is_option || is_target || is_file) {
+                    spans.push(start..start + word.len());
+                }
+            }
+        }
+        redacted(command, spans)
+    }
+
+    /// A snippet without its strings. Each call that it makes has its own record.
+    fn snippet_without_text(code: &str) -> String {
+        static STRING: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r#"(?s)"(?:[^"\\]|\\.)+"|'(?:[^'\\]|\\.)+'|`(?:[^`\\]|\\.)+`"#));
+        let strings = STRING.find_iter(code).map(|string| string.start() + 1..string.end() - 1);
+        redacted(code, strings.collect())
+    }
+
+    /// The arguments with a mark in place of what they would write to a secret file. `None` if they write to none.
+    pub(super) fn without_secret_content(&self, arguments: &Raw, plan: &Plan) -> Option<Raw> {
+        // These also match an object in a snippet's code.
+        static PATH: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r#"(?:PATH_KEYS)(?:\\?["'])?\s*:\s*\\?["'`]((?:[^"'`\\]|\\/){1,4096})"#));
+        static CONTENT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?-u:\b)(?:CONTENT_KEYS)(?:\\?["'])?\s*[:,}]"#));
+        static CONTENT_KEY: LazyLock<Regex> = LazyLock::new(|| pattern("^(?:CONTENT_KEYS)$"));
+
+        let json = arguments.as_str();
+        let mut is_secret = plan.paths.iter().any(|(path, access)| access.writes() && self.is_secret_file(path));
+        if !is_secret && ["path", "Path", "filename"].iter().any(|key| json.contains(key)) && CONTENT.is_match(json) {
+            let mut named = PATH.captures_iter(json).take(MOST_PATHS);
+            is_secret = named.any(|found| self.names_secret_file(&found[1].replace("\\/", "/")));
+        }
+        if !is_secret && !json.contains("\"command\"") {
+            return None;
+        }
+        let command_writes = |command: &str| {
+            let may_write = [">", "tee", "sponge", "dd", "sed"].iter().any(|word| command.contains(word));
+            may_write && written_files(command).take(MOST_PATHS).any(|file| self.names_secret_file(&file))
+        };
+        let screened = wire::map_scalars(json, |key, text| {
+            let screened = match key? {
+                "command" if is_secret || command_writes(text) => self.command_without_text(text),
+                "code" if is_secret => Self::snippet_without_text(text),
+                key if is_secret && CONTENT_KEY.is_match(key) && !text.is_empty() => MARK.into(),
+                _ => return None,
+            };
+            (screened != text).then_some(screened)
+        });
+        (screened != json).then(|| Raw::new(screened))
+    }
+}
