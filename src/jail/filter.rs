@@ -56,6 +56,18 @@ const REFUSED: &[c_long] = &[
     libc::SYS_shmctl,
 ];
 
+/// A thread's own instruction or call raises these, so they never find it waiting for the broker.
+const SYNCHRONOUS_SIGNALS: [i32; 8] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGTRAP,
+    libc::SIGABRT,
+    libc::SIGPIPE,
+    libc::SIGSYS,
+];
+
 /// If the low word of an argument, masked, has a value, then an action.
 type Case = (u32, u32, u32, u32);
 
@@ -119,6 +131,22 @@ pub fn computing(own: i32) -> Vec<sock_filter> {
     filter.0
 }
 
+/// Whether this call may wait for the broker. Unjailed, none of these waits, but for a FIFO's `open` and `connect`.
+pub fn is_brokered(call: c_long, args: &[u64; 6]) -> bool {
+    if call == libc::SYS_flock {
+        return args[1] as i32 & libc::LOCK_NB != 0;
+    }
+    let lists = [
+        broker::FILE_CALLS,
+        broker::SOCKET_CALLS,
+        broker::TUNING_CALLS,
+        broker::PRIORITY_CALLS,
+        broker::SIGNAL_CALLS,
+        &[libc::SYS_rt_sigaction, libc::SYS_ptrace],
+    ];
+    lists.iter().any(|calls| calls.contains(&call))
+}
+
 pub fn program(landlock_abi: u32) -> Vec<sock_filter> {
     let mut filter = Filter::new();
     filter.emit(libc::BPF_JMP | libc::BPF_JGT, NEWEST_CALL, 0, 1);
@@ -168,6 +196,20 @@ pub fn program(landlock_abi: u32) -> Vec<sock_filter> {
         filter.rule(call, &[], MISSING);
     }
     REFUSED.iter().for_each(|call| filter.rule(*call, &[], REFUSE));
+    // Whether a file exists is no secret.
+    #[cfg(target_arch = "x86_64")]
+    filter.rule(libc::SYS_access, &[equals(1, libc::F_OK, ALLOW)], BROKER);
+    for call in [libc::SYS_faccessat, libc::SYS_faccessat2] {
+        filter.rule(call, &[equals(2, libc::F_OK, ALLOW)], BROKER);
+    }
+    // The helper traces a process that sets a handler without `SA_RESTART`, and makes way for a debugger.
+    let mut harmless = vec![equals(1, 0, ALLOW)];
+    harmless.extend(SYNCHRONOUS_SIGNALS.map(|signal| equals(0, signal, ALLOW)));
+    filter.rule(libc::SYS_rt_sigaction, &harmless, BROKER);
+    let attaching = [libc::PTRACE_TRACEME, libc::PTRACE_ATTACH, libc::PTRACE_SEIZE];
+    filter.rule(libc::SYS_ptrace, &attaching.map(|request| equals(0, request as i32, BROKER)), ALLOW);
+    // Until the broker has closed its copy of a file that it opened, a lock on that file outlasts the program's `close`.
+    filter.rule(libc::SYS_flock, &[has(1, libc::LOCK_NB, BROKER)], ALLOW);
     broker::FILE_CALLS.iter().chain(broker::SOCKET_CALLS).for_each(|call| filter.rule(*call, &[], BROKER));
     broker::TUNING_CALLS.iter().for_each(|call| filter.rule(*call, &[equals(0, 0, ALLOW)], BROKER));
     broker::PRIORITY_CALLS.iter().for_each(|call| filter.rule(*call, &[], BROKER));

@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
+use std::sync::Arc;
 
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -13,8 +14,10 @@ use nix::unistd::{Pid, setsid};
 
 use super::broker::Broker;
 use super::spec::{Ending, Event, Mode, Spec, Walls};
+use super::tracer::{Tracer, TracerHandle};
 use super::tree::Tree;
 use super::{filter, landlock};
+use crate::sys::files::by_descriptor;
 use crate::sys::{channel, process, seccomp};
 
 /// Takes the control socket, a file that holds the [`Spec`], and the program's three streams.
@@ -42,7 +45,10 @@ fn supervise(message: OwnedFd, [input, output, errors]: [OwnedFd; 3]) -> io::Res
     let spec = read_spec(message)?;
     // No controlling terminal to type into, and no signal to our parent's group can orphan the tree.
     step("leaving the terminal", setsid())?;
-    let tree = step("becoming a subreaper", Tree::new())?;
+    let (tracer, tracer_handle) = Tracer::new();
+    let mut tree = step("becoming a subreaper", Tree::new(tracer))?;
+    // A cancelled call closes its ends of these pipes. A trap that prints must not die of that before it has cleaned up.
+    let _readers = [&output, &errors].map(|pipe| File::open(by_descriptor(pipe)));
     // Whatever the client left open in us would be a way out.
     step("closing inherited files", process::close_inherited_on_exec())?;
     step(&format!("entering {}", spec.cwd.display()), std::env::set_current_dir(&spec.cwd))?;
@@ -52,16 +58,31 @@ fn supervise(message: OwnedFd, [input, output, errors]: [OwnedFd; 3]) -> io::Res
     if let Some((name, arguments)) = spec.words.split_first() {
         command.arg0(name).args(arguments);
     }
-    let gently = matches!(spec.mode, Mode::Chained | Mode::Container);
+    let shuts_down = matches!(spec.mode, Mode::Chained | Mode::Container);
     let started = match spec.mode {
-        Mode::Jailed(walls) => start_jailed(command, *walls),
-        Mode::Off | Mode::Chained | Mode::Container => {
-            process::before_exec(&mut command, detach).and_then(|()| start(command))
-        }
+        Mode::Jailed(walls) => start_jailed(command, *walls, tracer_handle),
+        Mode::Off | Mode::Chained | Mode::Container => start_unjailed(command),
     };
-    let ending = started.and_then(|program| tree.wait(program, gently));
+    let Started { program, broker } = started.inspect_err(|_| tree.end())?;
+    let ending = tree.wait(program);
+    if shuts_down && matches!(ending, Ok(None)) {
+        tree.ask_to_end(program);
+    }
     tree.end();
-    ending
+    if let Some(broker) = broker {
+        broker.finish();
+    }
+    Ok(ending?.unwrap_or(Ending::Signal(libc::SIGKILL)))
+}
+
+struct Started {
+    program: Pid,
+    broker: Option<Arc<Broker>>,
+}
+
+fn start_unjailed(mut command: Command) -> io::Result<Started> {
+    process::before_exec(&mut command, detach)?;
+    Ok(Started { program: start(command)?, broker: None })
 }
 
 fn read_spec(message: OwnedFd) -> io::Result<Spec> {
@@ -83,7 +104,7 @@ fn detach() -> io::Result<()> {
     Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
 }
 
-fn start_jailed(mut command: Command, walls: Walls) -> io::Result<Pid> {
+fn start_jailed(mut command: Command, walls: Walls, tracer: TracerHandle) -> io::Result<Started> {
     let turns = step("opening the cache folder", File::open(&walls.all_jails))?;
     // The program inherits these three. They bind the helper too, so the broker can do no more than the grants allow.
     step("setting no_new_privs", prctl::set_no_new_privs())?;
@@ -111,7 +132,8 @@ fn start_jailed(mut command: Command, walls: Walls) -> io::Result<Pid> {
             let program = started?;
             // The broker truncates files for the program.
             lower(Resource::RLIMIT_FSIZE, walls.limits.file_mb << 20)?;
-            Broker::spawn(seccomp::Listener::new(listener), walls, turns).map(|()| program)
+            let broker = Broker::spawn(seccomp::Listener::new(listener), walls, turns, tracer)?;
+            Ok(Started { program, broker: Some(broker) })
         }
         None if message.is_empty() => {
             started.and(Err(io::Error::other("the program ended before its filter was installed")))

@@ -12,12 +12,15 @@ mod nursery;
 mod running;
 mod scratch;
 mod spec;
+mod status;
 mod stops;
+mod tracer;
 mod tree;
 
+pub use broker::JAIL_VARIABLE;
 pub use furniture::{Furniture, is_furnished, move_file};
 pub use nursery::{NURSERY_WORD, run_nursery};
-pub use running::{Jail, Streams};
+pub use running::{Jail, Outputs, Streams};
 pub use scratch::{Private, Scratch};
 pub use spec::{Ending, Mode, Spec, Stop, Walls};
 pub use stops::{Stops, Weight};

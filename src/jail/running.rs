@@ -41,6 +41,11 @@ pub struct Streams {
     pub errors: pipe::Receiver,
 }
 
+pub struct Outputs {
+    pub output: pipe::Receiver,
+    pub errors: pipe::Receiver,
+}
+
 fn pollable(socket: OwnedFd) -> io::Result<UnixStream> {
     fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     UnixStream::from_std(socket.into())
@@ -63,13 +68,26 @@ async fn accept(line: OwnedFd) -> io::Result<TcpStream> {
 impl Jail {
     /// What the jail stops goes into `stops`.
     pub fn start(ticket: &Ticket, spec: &Spec, stops: &Stops) -> io::Result<(Self, Streams)> {
+        let (its_input, input) = io::pipe()?;
+        let (jail, Outputs { output, errors }) = Self::start_reading(its_input.into(), ticket, spec, stops)?;
+        let input = pipe::Sender::from_owned_fd(input.into())?;
+        Ok((jail, Streams { input, output, errors }))
+    }
+
+    /// The program's input is `/dev/null`. Given an empty pipe, `rg` would search that in place of its folder.
+    pub fn start_without_input(ticket: &Ticket, spec: &Spec, stops: &Stops) -> io::Result<(Self, Outputs)> {
+        Self::start_reading(std::fs::File::open("/dev/null")?.into(), ticket, spec, stops)
+    }
+
+    fn start_reading(its_input: OwnedFd, ticket: &Ticket, spec: &Spec, stops: &Stops) -> io::Result<(Self, Outputs)> {
         let (control, far_end) = channel::pair()?;
         let mut message = std::fs::File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
         message.write_all(&serde_json::to_vec(spec)?)?;
-        let ((its_input, input), (output, its_output), (errors, its_errors)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let (output, its_output) = io::pipe()?;
+        let (errors, its_errors) = io::pipe()?;
         start_helper([far_end.as_fd(), message.as_fd(), its_input.as_fd(), its_output.as_fd(), its_errors.as_fd()])?;
         let [output, errors] = [output, errors].map(|stream| pipe::Receiver::from_owned_fd(stream.into()));
-        let streams = Streams { input: pipe::Sender::from_owned_fd(input.into())?, output: output?, errors: errors? };
+        let streams = Outputs { output: output?, errors: errors? };
         let complaints = stops.clone();
         let egress = Egress::new(spec.network.clone(), Recorder::clone(ticket), move |words| {
             complaints.add(Stop::Network(words))

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::egress::Network;
 use crate::model::Limits;
-use crate::policy::paths::{Access, PathRules, Refusal};
+use crate::policy::paths::{Access, Grant, PathRules, Refusal};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
@@ -52,6 +52,14 @@ pub struct Walls {
     pub paths: PathRules,
     /// Files, and folders of files, that may be executed.
     pub executable: Vec<PathBuf>,
+    /// Whether `executable` is all that it may read, and not just the programs that its command names.
+    pub executes_what_it_reads: bool,
+    /// Writing that the policy grants, but that this jail's programs do not need. Permission tests count it.
+    pub unneeded_grants: Vec<Grant>,
+    /// Repositories that lie outside their work trees, and so may have another name than `.git`.
+    pub git_folders: Vec<PathBuf>,
+    /// The git on its `PATH`, and the folders of git's helpers.
+    pub git_programs: Vec<PathBuf>,
     /// Files that read as this text, whatever they hold.
     pub shown: BTreeMap<PathBuf, String>,
     /// Unix sockets that it may connect to.
@@ -112,6 +120,20 @@ pub enum Stop {
     Checkout {
         path: String,
     },
+    /// Git skipped this tracked secret file, which is not as its index has it.
+    Skipped {
+        path: String,
+    },
+    /// A program other than git could not remove or change a file in this git folder.
+    Repository {
+        path: String,
+    },
+    /// The command line of a process outside the jail could not be read.
+    CommandLine {},
+    /// A file was made in `/dev/shm` by its path, which `stat` does not find.
+    SharedMemory {},
+    /// A process that needs the helper's tracer could not be given it.
+    Untraced {},
     /// A package's file that is hard-linked elsewhere could not be changed in place.
     SharedFile {
         path: String,

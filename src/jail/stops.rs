@@ -75,7 +75,7 @@ impl Stop {
                 Weight::Routine
             }
             Self::Above { .. } => Weight::Incidental,
-            Self::Hidden { .. } => Weight::Unnoticed,
+            Self::Hidden { .. } | Self::Skipped { .. } | Self::CommandLine {} => Weight::Unnoticed,
             _ => Weight::Notable,
         }
     }
@@ -94,10 +94,39 @@ impl Stop {
                 return format!(
                     "Git was stopped and its checkout undone, because it would change {path}, which may not be written. \
                      If that was a step of a rebase or cherry-pick, --abort goes back; after --autostash, \
-                     `git stash apply MERGE_AUTOSTASH` restores the edits. \
+                     `git stash apply MERGE_AUTOSTASH` restores the edits; \
+                     after `git stash`, the entry that it saved is a copy, which `git stash drop` removes. \
                      Fix: ask the user to run it, or add {} to {section} allowed_paths.",
                     quoted(path)
                 );
+            }
+            Self::Skipped { path } => {
+                return format!(
+                    "Skipped by git: {path} has changed, but it is secret, so git does not show, stage or restore it. \
+                     Fix: ask the user to commit it, or add {} to {section} allowed_paths.",
+                    quoted(path)
+                );
+            }
+            Self::Repository { path } => {
+                return format!(
+                    "Refused: only git may remove or change what is in {path}, and nothing there was lost. \
+                     Fix: use a git command, such as `git rebase --quit` or `git update-ref`, or ask the user to do it."
+                );
+            }
+            Self::CommandLine {} => {
+                return "Refused: the command lines of processes outside this jail, since they can hold secrets. \
+                        `ps` and `pgrep -f` see only their names."
+                    .into();
+            }
+            Self::SharedMemory {} => {
+                return "Files in the jail's /dev/shm can be opened, but `test`, `ls`, `cd` and `rm` do not find them. \
+                        Fix: use \"$TMPDIR\" for scratch files."
+                    .into();
+            }
+            Self::Untraced {} => {
+                return "A process could not be traced, so a signal may have made one of its file operations fail. \
+                        Fix: allow ptrace in the container or security profile around ravenclaws."
+                    .into();
             }
             Self::SharedFile { path } => {
                 return format!(

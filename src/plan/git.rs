@@ -45,6 +45,15 @@ pub fn repositories(grants: &[Grant]) -> Vec<Grant> {
     grants.iter().filter_map(|grant| Some(Grant::derived(outside(grant)?, grant.write))).collect()
 }
 
+/// The git on `search_path`, and the folders where its helpers may be.
+pub fn programs(search_path: &[PathBuf]) -> Vec<PathBuf> {
+    let Some(git) = paths::find_program("git", search_path).and_then(|git| git.canonicalize().ok()) else {
+        return Vec::new();
+    };
+    let helpers = ["../../lib/git-core", "../../libexec/git-core"].map(|folder| paths::tidy(&git.join(folder)));
+    [&[git], &helpers[..]].concat()
+}
+
 /// The files that git would run or obey in the work tree around `folder`, beyond those that are guarded by name.
 pub fn run_later(folder: &Path, places: &Places) -> Vec<PathBuf> {
     let Some((top, common)) = folder.ancestors().find_map(|top| Some((top, common_folder(top)?))) else {

@@ -24,7 +24,8 @@ const PIECE_BYTES: usize = 100_000;
 
 /// Nobody is there to page, edit, update or type a password. `git status` should not try to write the index, and
 /// root without its capabilities cannot give files away.
-const JAIL_ENV: [(&str, &str); 6] = [
+const JAIL_ENV: [(&str, &str); 7] = [
+    (crate::jail::JAIL_VARIABLE, "1"),
     ("npm_config_update_notifier", "false"),
     ("PAGER", "cat"),
     ("GIT_EDITOR", "true"),
@@ -162,6 +163,9 @@ impl Planner {
         let mut draft =
             self.draft(Tenant::Shell, self.policy.paths.grants.iter().map(narrowed).collect(), &self.search_path);
         draft.grants.extend(git::repositories(&draft.grants));
+        if reach == Some(Reach::Read) {
+            draft.unneeded_grants = self.policy.paths.grants.iter().filter(|grant| grant.write).cloned().collect();
+        }
         if self.policy.unlisted_asks {
             draft
                 .grants

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::gitconfig::small_text;
 use super::installation::{Installations, is_system};
 use super::registries::without_credentials;
-use super::{Planner, Tenant};
+use super::{Planner, Tenant, git};
 use crate::config::{inherited, toolchains::root_of};
 use crate::egress::{Network, resolver_files};
 use crate::jail::{self, Mode, Private, Spec, Walls};
@@ -40,6 +40,8 @@ static LOADERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| existing(&SYSTEM.loade
 /// A jail in the making.
 pub struct Draft {
     pub grants: Vec<Grant>,
+    /// Writing that the policy grants, but that its programs do not need.
+    pub unneeded_grants: Vec<Grant>,
     /// `None` lets it execute whatever it can read.
     pub executable: Option<Vec<PathBuf>>,
     pub env: BTreeMap<String, String>,
@@ -77,8 +79,18 @@ impl Planner {
     pub(super) fn draft(&self, tenant: Tenant, grants: Vec<Grant>, search_path: &[PathBuf]) -> Draft {
         let (network, listen_ports, sockets, shown) = Default::default();
         let (env, private) = (inherited(&SYSTEM.inherited_env).collect(), self.private(tenant));
-        let mut draft =
-            Draft { grants, executable: None, env, private, is_lasting: false, network, listen_ports, sockets, shown };
+        let mut draft = Draft {
+            grants,
+            unneeded_grants: Vec::new(),
+            executable: None,
+            env,
+            private,
+            is_lasting: false,
+            network,
+            listen_ports,
+            sockets,
+            shown,
+        };
         draft.env.insert(
             "PATH".into(),
             search_path.iter().map(|folder| folder.to_string_lossy()).collect::<Vec<_>>().join(":"),
@@ -143,8 +155,18 @@ impl Planner {
         words: Vec<String>,
         cwd: PathBuf,
     ) -> Result<(Spec, Value), Decision> {
-        let Draft { mut grants, executable, mut env, private, is_lasting, network, listen_ports, sockets, mut shown } =
-            draft;
+        let Draft {
+            mut grants,
+            unneeded_grants,
+            executable,
+            mut env,
+            private,
+            is_lasting,
+            network,
+            listen_ports,
+            sockets,
+            mut shown,
+        } = draft;
         if !self.config.sandbox_enabled {
             // Nothing would put the real values in.
             env.values_mut().for_each(|value| network.secrets.iter().for_each(|secret| secret.give_away(value)));
@@ -175,6 +197,10 @@ impl Planner {
         if !sockets.is_empty() || !listen_ports.is_empty() {
             (description["sockets"], description["listen_ports"]) = (texts(&mut sockets.iter()), json!(listen_ports));
         }
+        let writable: Vec<Grant> = grants.iter().filter(|grant| grant.write).cloned().collect();
+        let git_folders = git::repositories(&writable).into_iter().map(|grant| grant.path).collect();
+        let git_programs = if writable.is_empty() { Vec::new() } else { git::programs(&self.search_path) };
+        let executes_what_it_reads = executable.is_none();
         grants.push(Grant { path: private.root.clone(), write: true, origin: Origin::Private });
         grants.extend(SYSTEM_GRANTS.iter().cloned());
         let executable = match executable {
@@ -189,6 +215,10 @@ impl Planner {
         let walls = Walls {
             paths: PathRules { grants, fences: self.policy.paths.fences.clone() },
             executable,
+            executes_what_it_reads,
+            unneeded_grants,
+            git_folders,
+            git_programs,
             shown,
             sockets,
             listen_ports,

@@ -25,6 +25,9 @@ pub struct Git {
     pub new_repository: Vec<String>,
     pub inherited: Vec<String>,
     pub runs: Vec<String>,
+    pub editable: Vec<String>,
+    pub appendable: Vec<String>,
+    pub in_progress: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -88,6 +91,8 @@ pub struct System {
     pub never_learnt: Vec<String>,
     pub never_learnt_writable: Vec<String>,
     pub never_learnt_hosts: Vec<String>,
+    pub archivers: Vec<String>,
+    pub archive_endings: Vec<String>,
     pub devices: Vec<String>,
     pub loaders: Vec<String>,
     pub shared_prefixes: Vec<String>,

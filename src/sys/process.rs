@@ -75,7 +75,7 @@ pub fn before_exec(
     Ok(())
 }
 
-/// Reaps one child that has ended, if any has. Unlike nix's wrapper, it can report a real-time signal.
+/// Reaps one child that has ended, or finds one traced thread that has stopped. Unlike nix's wrapper, it can report a real-time signal.
 pub fn reap_any() -> nix::Result<Option<(Pid, ExitStatus)>> {
     let mut status = 0;
     // SAFETY: the kernel writes one `int`.

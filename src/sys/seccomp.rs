@@ -52,9 +52,9 @@ impl Listener {
     /// # Safety
     ///
     /// `T` must be the type that the kernel expects for `request`.
-    unsafe fn ask<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<()> {
+    unsafe fn ask<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<i32> {
         // SAFETY: the caller's promise.
-        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) }).map(drop)
+        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) })
     }
 
     pub fn next(&self) -> nix::Result<Notification> {
@@ -76,29 +76,46 @@ impl Listener {
     /// Fails if the caller has died, and so waits no more.
     pub fn confirm(&self, mut id: u64) -> nix::Result<()> {
         // SAFETY: the request reads a `u64`.
-        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }.map(drop)
     }
 
     /// Ends the call with this result. The kernel does not run it.
-    pub fn finish(&self, id: u64, result: nix::Result<()>) -> nix::Result<()> {
-        self.respond(id, result.err().map_or(0, |errno| -(errno as i32)), 0)
+    pub fn finish(&self, id: u64, value: i64) -> nix::Result<()> {
+        self.respond(libc::seccomp_notif_resp { id, val: value, error: 0, flags: 0 })
+    }
+
+    /// Ends the call with this error number.
+    pub fn fail(&self, id: u64, error: i32) -> nix::Result<()> {
+        self.respond(libc::seccomp_notif_resp { id, val: 0, error: -error, flags: 0 })
     }
 
     /// Lets the kernel run the call. Sound only where the decision read none of the caller's memory.
     pub fn resume(&self, id: u64) -> nix::Result<()> {
-        self.respond(id, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.respond(libc::seccomp_notif_resp { id, val: 0, error: 0, flags })
     }
 
-    fn respond(&self, id: u64, error: i32, flags: u32) -> nix::Result<()> {
+    fn respond(&self, mut response: libc::seccomp_notif_resp) -> nix::Result<()> {
         // SAFETY: the request reads a `seccomp_notif_resp`.
-        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut libc::seccomp_notif_resp { id, val: 0, error, flags }) }
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) }.map(drop)
     }
 
-    /// Ends the call by giving the caller a copy of `file` as its result.
-    pub fn give(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) -> nix::Result<()> {
+    /// Ends the call by giving the caller a copy of `file` as its result. The caller may run before `file` is closed.
+    pub fn share(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) -> nix::Result<()> {
+        self.add_descriptor(id, file, close_on_exec, libc::SECCOMP_ADDFD_FLAG_SEND as u32).map(drop)
+    }
+
+    /// Like [`Self::share`], but by the time that the caller runs, it has the only copy. That takes a second wake-up.
+    pub fn give(&self, id: u64, file: OwnedFd, close_on_exec: bool) -> nix::Result<()> {
+        let number = self.add_descriptor(id, file.as_fd(), close_on_exec, 0)?;
+        drop(file);
+        self.finish(id, number.into())
+    }
+
+    fn add_descriptor(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool, flags: u32) -> nix::Result<i32> {
         let mut request = libc::seccomp_notif_addfd {
             id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags,
             srcfd: file.as_raw_fd() as u32,
             newfd: 0,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },

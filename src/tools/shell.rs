@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::clip::Clip;
 use crate::audit::{Recorder, Ticket};
-use crate::jail::{self, Ending, Jail, Spec, Stops, Streams, Weight};
+use crate::jail::{self, Ending, Jail, Outputs, Spec, Stops, Weight};
 use crate::model::{Decision, Limits, Peer, Reply, lock};
 use crate::policy::SECURITY;
 
@@ -36,13 +36,13 @@ pub enum State {
 /// A command that has started.
 pub struct Started {
     jail: Jail,
-    streams: Streams,
+    streams: Outputs,
     pub output: Arc<Output>,
 }
 
 pub fn start(ticket: &Ticket, spec: &Spec, limits: &Limits) -> Result<Started, Decision> {
     let (stops, budget) = (Stops::default(), limits.output_bytes());
-    let (jail, streams) = Jail::start(ticket, spec, &stops)
+    let (jail, streams) = Jail::start_without_input(ticket, spec, &stops)
         .map_err(|error| jail::unavailable(&format!("its helper did not start: {error}")))?;
     let output = Output {
         streams: Mutex::new([Clip::new(budget), Clip::new(budget)]),
@@ -56,8 +56,7 @@ pub fn start(ticket: &Ticket, spec: &Spec, limits: &Limits) -> Result<Started, D
 impl Started {
     /// Runs until the command ends, its time is up, or `stop` is ready.
     pub async fn finish(self, timeout: Duration, stop: impl Future<Output = ()>) -> State {
-        let Self { mut jail, streams: Streams { input, output: stdout, errors: stderr }, output } = self;
-        drop(input);
+        let Self { mut jail, streams: Outputs { output: stdout, errors: stderr }, output } = self;
         let mut is_late = false;
         let ending = jail.wait_unless(async { is_late = tokio::time::timeout(timeout, stop).await.is_err() });
         match tokio::join!(ending, output.drain(stdout, 0), output.drain(stderr, 1)).0 {

@@ -1,5 +1,8 @@
 //! What the kernel and the broker stop once a program runs, and what they leave working.
 
+mod probing;
+mod stopping;
+
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 

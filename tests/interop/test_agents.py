@@ -3,7 +3,7 @@
 import json
 
 from model import Model
-from scratch import NOTES, NPM_PROGRAMS, Scratch
+from scratch import NOTES, NPM_PROGRAMS, SUITE, Scratch
 
 
 def test_claude_code_connects(scratch: Scratch) -> None:
@@ -16,6 +16,20 @@ def test_claude_code_connects(scratch: Scratch) -> None:
     (status,) = (line for line in listing.splitlines() if line.startswith("guarded:"))
     assert status.endswith(" Connected")
     assert {start["workdir"] for start in scratch.verified_records("start")} == {str(scratch.workdir)}
+
+
+def test_claude_code_finds_matches_with_rg(scratch: Scratch) -> None:
+    claude = NPM_PROGRAMS / "claude"
+    scratch.write("agent1.toml", (SUITE / "../../examples/agent1.toml").read_text())
+    scratch.run([claude, "mcp", "add", "guarded", "--", scratch.binary, "--mcp-server", "--config", "agent1.toml"])
+    model = Model("anthropic", [[("mcp__guarded__shell", {"command": "rg -n opens"})], "Done."])
+    user = scratch.with_env(**model.variables, CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1")
+
+    with model.running():
+        user.run([claude, "-p", "Search", "--tools", "", "--allowedTools", "mcp__guarded__shell"])
+
+    assert "notes.txt:1:The caf" in json.dumps(model.heard[-1][2])
+    assert scratch.verified_calls() == [("shell", "allow")]
 
 
 def test_codex_connects_and_lists_the_tools(scratch: Scratch) -> None:

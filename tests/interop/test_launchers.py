@@ -65,9 +65,15 @@ def test_uvx_installs_the_git_server_which_commits_as_the_user(online: Scratch) 
         wait_for_tools(client)
         client.answer("git_add", repo_path=str(online.workdir), files=["new.txt"])
         client.answer("git_commit", repo_path=str(online.workdir), message="Add a file")
+        online.write("staged.txt", "staged\n")
+        client.answer("git_add", repo_path=str(online.workdir), files=["staged.txt"])
+        client.answer("git_reset", repo_path=str(online.workdir))
+        client.answer("git_create_branch", repo_path=str(online.workdir), branch_name="topic")
+        client.answer("git_checkout", repo_path=str(online.workdir), branch_name="topic")
 
     assert last_commit(online) == ("Add a file", ADA, ADA)
     assert online.git("show", "HEAD:new.txt") == "new\n"
+    assert online.git("status", "--short", "--branch") == "## topic\n?? staged.txt\n"
     assert_only_the_installer_had_hosts(online)
 
 

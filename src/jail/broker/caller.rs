@@ -4,14 +4,16 @@
 //! look only into its own jail, and one policy holds for every process there.
 
 use std::ffi::{CString, OsString};
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 const PAGE: usize = 4096;
@@ -19,7 +21,44 @@ const PAGE: usize = 4096;
 #[derive(Clone, Copy)]
 pub struct Caller(pub Pid);
 
+pub struct OpenFile {
+    pub path: PathBuf,
+    pub is_for_writing: bool,
+}
+
 impl Caller {
+    /// For what the broker does of its own accord, by absolute paths.
+    pub fn helper() -> Self {
+        Self(Pid::this())
+    }
+
+    /// The file that it runs. Empty once it has ended.
+    pub fn program(self) -> PathBuf {
+        std::fs::read_link(format!("/proc/{}/exe", self.0)).unwrap_or_default()
+    }
+
+    pub fn has_argument(self, word: &str) -> bool {
+        let words = std::fs::read(format!("/proc/{}/cmdline", self.0)).unwrap_or_default();
+        words.split(|byte| *byte == 0).any(|argument| argument == word.as_bytes())
+    }
+
+    pub fn open_files(self) -> Vec<OpenFile> {
+        let mut files = Vec::new();
+        for entry in std::fs::read_dir(format!("/proc/{}/fd", self.0)).into_iter().flatten().flatten() {
+            // The mode of each link says how its file was opened.
+            if let (Ok(path), Ok(link)) = (std::fs::read_link(entry.path()), entry.metadata()) {
+                files.push(OpenFile { path, is_for_writing: link.mode() & libc::S_IWUSR != 0 });
+            }
+        }
+        files
+    }
+
+    pub fn write(self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        let remote = RemoteIoVec { base: address as usize, len: bytes.len() };
+        let written = process_vm_writev(self.0, &[IoSlice::new(bytes)], &[remote])?;
+        if written == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
+    }
+
     fn read_into(self, address: usize, bytes: &mut [u8]) -> nix::Result<()> {
         let wanted = bytes.len();
         let read =

@@ -12,7 +12,8 @@ use crate::sys::seccomp::Notification;
 
 /// The same number on every architecture.
 const SYS_FCHMODAT2: c_long = 452;
-const ATTRIBUTE_BYTES: u64 = 64 * 1024;
+/// The most that the kernel takes for an attribute's value, or for a file's list of names.
+pub const ATTRIBUTE_BYTES: u64 = 64 * 1024;
 
 /// A path, and the descriptor that it starts at.
 pub struct At {
@@ -32,6 +33,30 @@ pub enum Operation {
     Open { at: At, flags: OFlag, mode: u32 },
     Name(NameChange),
     Metadata { at: At, follow: bool, change: MetadataChange },
+    Inspect { at: At, follow: bool, what: Inspection },
+}
+
+/// A place in the caller's memory for an answer.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub address: u64,
+    pub length: u64,
+}
+
+pub enum Inspection {
+    /// `R_OK`, `W_OK` and `X_OK`.
+    Permission(i32),
+    Watch {
+        inotify: i32,
+        mask: u32,
+    },
+    Attribute {
+        name: CString,
+        into: Buffer,
+    },
+    AttributeNames {
+        into: Buffer,
+    },
 }
 
 pub enum NameChange {
@@ -110,6 +135,19 @@ impl Arguments {
         Ok(MetadataChange::SetAttribute { name, value, flags: self.word(4) as i32 })
     }
 
+    fn permission(&self, index: usize) -> Inspection {
+        Inspection::Permission(self.word(index) as i32)
+    }
+
+    fn attribute(&self) -> nix::Result<Inspection> {
+        let into = Buffer { address: self.values[2], length: self.values[3] };
+        Ok(Inspection::Attribute { name: self.caller.c_string(self.values[1])?, into })
+    }
+
+    fn attribute_names(&self) -> Inspection {
+        Inspection::AttributeNames { into: Buffer { address: self.values[1], length: self.values[2] } }
+    }
+
     fn remove_attribute(&self) -> nix::Result<MetadataChange> {
         self.caller.c_string(self.values[1]).map(MetadataChange::RemoveAttribute)
     }
@@ -117,6 +155,10 @@ impl Arguments {
 
 fn metadata(at: At, follow: bool, change: MetadataChange) -> Operation {
     Operation::Metadata { at, follow, change }
+}
+
+fn inspect(at: At, follow: bool, what: Inspection) -> Operation {
+    Operation::Inspect { at, follow, what }
 }
 
 /// Lists each call once, for the filter and for the broker.
@@ -165,6 +207,17 @@ calls! { a;
     libc::SYS_removexattr => metadata(a.path(0)?, true, a.remove_attribute()?),
     libc::SYS_lremovexattr => metadata(a.path(0)?, false, a.remove_attribute()?),
     libc::SYS_fremovexattr => metadata(a.descriptor(), true, a.remove_attribute()?),
+    libc::SYS_getxattr => inspect(a.path(0)?, true, a.attribute()?),
+    libc::SYS_lgetxattr => inspect(a.path(0)?, false, a.attribute()?),
+    libc::SYS_listxattr => inspect(a.path(0)?, true, a.attribute_names()),
+    libc::SYS_llistxattr => inspect(a.path(0)?, false, a.attribute_names()),
+    libc::SYS_faccessat => inspect(a.at(0)?, true, a.permission(2)),
+    libc::SYS_faccessat2 => inspect(a.at_or_descriptor(3)?, !a.has(3, NO_FOLLOW), a.permission(2)),
+    libc::SYS_inotify_add_watch => {
+        let watch = Inspection::Watch { inotify: a.word(0) as i32, mask: a.word(2) };
+        inspect(a.path(1)?, !a.has(2, libc::IN_DONT_FOLLOW as i32), watch)
+    },
+    #[cfg(target_arch = "x86_64")] libc::SYS_access => inspect(a.path(0)?, true, a.permission(1)),
     #[cfg(target_arch = "x86_64")] libc::SYS_open => a.open(a.path(0)?, a.word(1), 2),
     #[cfg(target_arch = "x86_64")] libc::SYS_creat => a.open(a.path(0)?, (libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC) as u32, 1),
     #[cfg(target_arch = "x86_64")] libc::SYS_mkdir => Name(MakeFolder { at: a.path(0)?, mode: a.word(1) }),

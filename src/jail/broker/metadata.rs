@@ -8,6 +8,7 @@ use nix::unistd::{Gid, Uid, chown, truncate};
 use super::Broker;
 use super::caller::Caller;
 use super::decode::{At, MetadataChange};
+use super::git::Change;
 use crate::policy::paths::Access;
 use crate::sys::files::{by_descriptor, remove_attribute, set_attribute};
 
@@ -45,7 +46,11 @@ impl Broker {
             MetadataChange::Times([read, written]) => {
                 utimensat(AT_FDCWD, &path, &read, &written, UtimensatFlags::FollowSymlink)
             }
-            MetadataChange::Length(length) => self.require_unshared(&place).and_then(|()| truncate(&path, length)),
+            MetadataChange::Length(length) => {
+                self.require_unshared(&place)?;
+                self.before_change(caller, &place.path, Change::Replace)?;
+                truncate(&path, length)
+            }
             MetadataChange::SetAttribute { name, value, flags } => set_attribute(&path, &name, &value, flags),
             MetadataChange::RemoveAttribute(name) => remove_attribute(&path, &name),
         }

@@ -8,16 +8,20 @@
 mod caller;
 mod decode;
 mod git;
+mod hidden;
+mod inspect;
 mod listeners;
 mod metadata;
 mod names;
 mod open;
 mod processes;
 mod resolve;
+mod signals;
 mod sockets;
 mod special;
 
 pub use decode::FILE_CALLS;
+pub use git::JAIL_VARIABLE;
 pub use processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
 pub use sockets::SOCKET_CALLS;
 
@@ -34,8 +38,9 @@ use nix::sys::stat::SFlag;
 
 use super::helper::report;
 use super::spec::{Event, Stop, Walls};
+use super::tracer::{ERESTARTNOHAND, ERESTARTNOINTR, TracerHandle};
 use crate::model::lock;
-use crate::policy::paths::Access;
+use crate::policy::paths::{Access, Refusal};
 use crate::sys::seccomp::{Listener, Notification};
 use caller::Caller;
 use decode::Operation;
@@ -51,10 +56,18 @@ type Work = Box<dyn FnOnce(&Broker, u64) -> nix::Result<Answer> + Send>;
 
 enum Answer {
     Done,
+    Value(i64),
     File {
         file: OwnedFd,
         close_on_exec: bool,
+        /// Whether it matters if our copy is still open after the caller has closed its own. A program cannot be
+        /// executed while it is open for writing, and a pipe's other end sees no close.
+        must_be_only_copy: bool,
     },
+    /// The caller makes the call again. The tracer must have interrupted it.
+    Restart,
+    /// A signal ends the wait, as it would unjailed. The tracer must have interrupted the caller.
+    Interrupted,
     /// The kernel may run the call: only its registers were looked at.
     Resume,
     Later(Work),
@@ -70,13 +83,30 @@ pub struct Broker {
     sockets: Mutex<sockets::Sockets>,
     git: Mutex<git::Git>,
     terminals: Mutex<special::Terminals>,
+    /// Held while a FIFO is opened or given up, so that no writer meets a reader that is about to leave.
+    fifos: Mutex<()>,
+    hidden_readers: Mutex<hidden::Readers>,
+    tracer: TracerHandle,
 }
 
 impl Broker {
-    pub fn spawn(listener: Listener, walls: Walls, turns: File) -> io::Result<()> {
-        let (reported, waiting, sockets, git, terminals) = Default::default();
-        let broker = Arc::new(Self { listener, walls, turns, reported, waiting, sockets, git, terminals });
-        std::thread::Builder::new().spawn(move || broker.serve()).map(drop)
+    pub fn spawn(listener: Listener, walls: Walls, turns: File, tracer: TracerHandle) -> io::Result<Arc<Self>> {
+        let broker = Arc::new(Self {
+            listener,
+            walls,
+            turns,
+            reported: Mutex::default(),
+            waiting: AtomicUsize::default(),
+            sockets: Mutex::default(),
+            git: Mutex::default(),
+            terminals: Mutex::default(),
+            fifos: Mutex::default(),
+            hidden_readers: Mutex::default(),
+            tracer,
+        });
+        let server = broker.clone();
+        std::thread::Builder::new().spawn(move || server.serve())?;
+        Ok(broker)
     }
 
     /// If this ever returns, the listener closes and every brokered call fails.
@@ -93,9 +123,18 @@ impl Broker {
 
     fn answer(self: &Arc<Self>, id: u64, answer: nix::Result<Answer>) {
         let failed = match answer {
-            Ok(Answer::Done) => self.listener.finish(id, Ok(())),
+            Ok(Answer::Done) => self.listener.finish(id, 0),
+            Ok(Answer::Value(value)) => self.listener.finish(id, value),
+            Ok(Answer::Restart) => self.listener.fail(id, ERESTARTNOINTR),
+            Ok(Answer::Interrupted) => self.listener.fail(id, ERESTARTNOHAND),
             Ok(Answer::Resume) => self.listener.resume(id),
-            Ok(Answer::File { file, close_on_exec }) => self.listener.give(id, file.as_fd(), close_on_exec),
+            Ok(Answer::File { file, close_on_exec, must_be_only_copy }) => {
+                if must_be_only_copy {
+                    self.listener.give(id, file, close_on_exec)
+                } else {
+                    self.listener.share(id, file.as_fd(), close_on_exec)
+                }
+            }
             Ok(Answer::Later(_)) if self.waiting.load(Ordering::Relaxed) >= MOST_WAITING => Err(Errno::EAGAIN),
             Ok(Answer::Later(work)) => {
                 let broker = self.clone();
@@ -111,19 +150,26 @@ impl Broker {
             }
             Err(errno) => Err(errno),
         };
-        if failed.is_err() {
-            let _ = self.listener.finish(id, failed);
+        if let Err(errno) = failed {
+            let _ = self.listener.fail(id, errno as i32);
         }
     }
 
     fn handle(&self, call: &Notification) -> nix::Result<Answer> {
         let caller = Caller(call.thread);
-        if SOCKET_CALLS.contains(&call.number) {
-            return self.socket_call(caller, call);
+        self.close_ended_stashes();
+        match call.number {
+            libc::SYS_rt_sigaction => return Ok(self.set_handler(caller, call)),
+            libc::SYS_ptrace => return Ok(self.make_way_for_debugger(caller, call)),
+            // Calls are answered in turn, so by now our copies of the files that were opened before are closed.
+            libc::SYS_flock => return Ok(Answer::Resume),
+            number if SOCKET_CALLS.contains(&number) => return self.socket_call(caller, call),
+            _ => {}
         }
         match decode::operation(call, caller)? {
             None => processes::check(call),
             Some(Operation::Open { at, flags, mode }) => self.open(caller, &at, flags, mode),
+            Some(Operation::Inspect { at, follow, what }) => self.inspect(caller, &at, follow, what),
             Some(Operation::Name(change)) => self.change_name(caller, change).map(|()| Answer::Done),
             Some(Operation::Metadata { at, follow, change }) => {
                 self.change_metadata(caller, &at, follow, change).map(|()| Answer::Done)
@@ -159,13 +205,18 @@ impl Broker {
 
     /// Asks the policy, and reports a refusal.
     fn require(&self, path: &Path, access: Access) -> nix::Result<()> {
-        self.walls.paths.check(path, access).map(drop).map_err(|why| {
-            let is_on_the_way =
-                access == Access::List && self.walls.paths.grants.iter().any(|grant| grant.path.starts_with(path));
-            let path = shown(path);
-            self.report(if is_on_the_way { Stop::Above { path } } else { Stop::Refused { path, access, why } });
-            Errno::EACCES
-        })
+        if let Err(why) = self.walls.paths.check(path, access) {
+            self.report_refusal(path, access, why);
+            return Err(Errno::EACCES);
+        }
+        Ok(())
+    }
+
+    fn report_refusal(&self, path: &Path, access: Access, why: Refusal) {
+        let is_on_the_way =
+            access == Access::List && self.walls.paths.grants.iter().any(|grant| grant.path.starts_with(path));
+        let path = shown(path);
+        self.report(if is_on_the_way { Stop::Above { path } } else { Stop::Refused { path, access, why } });
     }
 }
 

@@ -13,7 +13,7 @@ use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::caller::Caller;
 use super::decode::{At, NameChange};
-use super::git::Step;
+use super::git::{Change, Step};
 use super::resolve::Place;
 use super::{Broker, shown};
 use crate::jail::spec::Stop;
@@ -42,10 +42,11 @@ impl Broker {
                 errno => errno,
             })?;
             if place.found.is_some() {
-                Err(Errno::EEXIST)
-            } else {
-                self.require_write(caller, &place.path, access).map(|()| place)
+                return Err(Errno::EEXIST);
             }
+            self.require_write(caller, &place.path, access)?;
+            self.before_change(caller, &place.path, Change::Create)?;
+            Ok(place)
         };
         let existing = |at: &At, follow: bool| {
             self.resolve(caller, at, follow).and_then(|place| place.found.map(|_| place).ok_or(Errno::ENOENT))
@@ -54,6 +55,7 @@ impl Broker {
             NameChange::MakeFolder { at, mode } => {
                 let place = vacant(&at, Access::WriteFolder)?;
                 mkdirat(&place.anchor, place.entry()?, caller.creation_mode(mode)?)?;
+                self.report_if_in_shared_memory(&place);
                 self.note_step(caller, Step::Made { path: place.path, is_folder: true });
                 Ok(())
             }
@@ -72,6 +74,9 @@ impl Broker {
                 let (from, to) = (existing(&from, follow)?, vacant(&to, Access::Write)?);
                 // The new name would be a way to write the file. Programs copy instead when told this.
                 self.walls.paths.check(&from.path, Access::Write).map_err(|_| Errno::EXDEV)?;
+                if self.is_kept_from(caller, &from.path) {
+                    return Err(Errno::EXDEV);
+                }
                 self.require_same_store(&from, &to)?;
                 let file = from.open(OFlag::O_PATH, Mode::empty())?;
                 if nix::sys::stat::fstat(&file)?.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFREG.bits() {
@@ -83,7 +88,7 @@ impl Broker {
             NameChange::Rename { from, to, flags } => {
                 let from = existing(&from, false)?;
                 self.rename(caller, &from, &self.resolve(caller, &to, false)?, flags)
-                    .map(|()| self.close_journal(caller, &from.path))
+                    .map(|()| self.close_journal(&from.path))
             }
         }
     }
@@ -100,12 +105,14 @@ impl Broker {
         if !self.is_fresh_config(&place.path) {
             self.require_write(caller, &place.path, Access::of(true, is_folder))?;
         }
+        self.before_change(caller, &place.path, Change::Remove)?;
         if is_folder {
             unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::RemoveDir)?;
-            self.note_step(caller, Step::RemovedFolder(place.path.clone()));
+            let mode = place.found.map_or(0, |found| found.st_mode);
+            self.note_step(caller, Step::RemovedFolder { path: place.path.clone(), mode });
         } else if !self.set_aside(caller, place) {
             unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::NoRemoveDir)?;
-            self.close_journal(caller, &place.path);
+            self.close_journal(&place.path);
         }
         Ok(())
     }
@@ -133,10 +140,12 @@ impl Broker {
             return Ok(());
         }
         self.require_move(from, to)?;
-        self.restore_index(caller, from, to)?;
         if flags.contains(RenameFlags::RENAME_EXCHANGE) {
             self.require_move(to, from)?;
+            self.before_change(caller, &to.path, Change::Remove)?;
         }
+        self.before_move(caller, from, to)?;
+        self.restore_index(caller, from, to)?;
         renameat2(from.anchor.as_fd(), from.entry()?, to.anchor.as_fd(), to.entry()?, flags)
     }
 

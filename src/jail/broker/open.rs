@@ -1,39 +1,32 @@
 //! Opening a file for the caller.
 
-use std::io::{Seek, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, SFlag};
 
 use super::caller::Caller;
 use super::decode::At;
-use super::git::Step;
+use super::git::{Change, Step};
+use super::hidden::stand_in;
 use super::resolve::{Place, is_our_own};
-use super::{Answer, Broker, shown};
-use crate::jail::spec::Stop;
+use super::{Answer, Broker};
 use crate::policy::paths::{Access, Refusal};
 use crate::policy::profiles::SYSTEM;
 
-/// A regular file that holds `bytes` and is no part of any folder.
-pub fn stand_in(bytes: &[u8]) -> nix::Result<OwnedFd> {
-    let mut file = std::fs::File::from(memfd_create("stand-in", MFdFlags::MFD_CLOEXEC)?);
-    file.write_all(bytes).and_then(|()| file.rewind()).map_err(|_| Errno::ENOMEM)?;
-    Ok(file.into())
-}
-
 impl Broker {
     pub(super) fn open(&self, caller: Caller, at: &At, flags: OFlag, mode: u32) -> nix::Result<Answer> {
-        let give = move |file| Answer::File { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC) };
+        let close_on_exec = flags.contains(OFlag::O_CLOEXEC);
+        let share = |file| Answer::File { file, close_on_exec, must_be_only_copy: false };
+        let give = |file| Answer::File { file, close_on_exec, must_be_only_copy: true };
+        let last_hidden = self.take_last_hidden(caller);
         let only_reads = !flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC | OFlag::O_CREAT);
         if let Some(text) =
             at.path.as_ref().and_then(|path| self.walls.shown.get(Path::new(path))).filter(|_| only_reads)
         {
-            return stand_in(text.as_bytes()).map(give);
+            return stand_in(text.as_bytes(), None).map(share);
         }
         let is_exclusive = flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
         let ends_in_slash = at.path.as_ref().is_some_and(|path| path.as_bytes().ends_with(b"/"));
@@ -64,17 +57,23 @@ impl Broker {
         } else if !place.is_nameless() {
             let access = Access::of(writes, is_folder);
             match self.walls.paths.check(&place.path, access) {
-                Ok(_) if only_reads && let Some(index) = self.index_for_git(caller, &place)? => return Ok(give(index)),
-                Ok(_) if writes => self.require_unshared(&place)?,
-                Ok(_) => {}
-                Err(why) if access == Access::Read && self.hides(&place, &why) && caller.is_git() => {
-                    return self.secret_for_git(&place).map(give);
+                Ok(_) if writes => {
+                    self.require_unshared(&place)?;
+                    if let Some(hidden) = &last_hidden
+                        && !place.is(SFlag::S_IFCHR)
+                        && !flags.contains(OFlag::O_APPEND)
+                    {
+                        self.refuse_copy(caller, hidden)?;
+                    }
+                    self.before_change(caller, &place.path, change_by_open(&place, flags))?;
                 }
-                Err(why) if access == Access::Read && self.hides(&place, &why) => {
-                    self.report(Stop::Hidden { path: shown(&place.path), why });
-                    return stand_in(b"").map(give);
+                Ok(_) if let Some(file) = self.stand_in_for_git(caller, &place)? => return Ok(share(file)),
+                Ok(_) if let Some(file) = self.stand_in_for_status(&place)? => return Ok(share(file)),
+                Ok(_) => self.require_own_command_line(&place.path)?,
+                Err(why) if access == Access::Read && self.is_hidden(&place) => {
+                    return self.open_hidden(caller, &place, why).map(share);
                 }
-                Err(Refusal::Outside) if is_folder && SYSTEM.listed.iter().any(|it| place.path == Path::new(it)) => {}
+                Err(Refusal::Outside) if self.is_listed_by_all(&place) => {}
                 Err(_) if place.path.as_os_str() == "/dev/tty" => return Err(Errno::ENXIO),
                 Err(_) if writes => self.require_write(caller, &place.path, access)?,
                 Err(_) => self.require(&place.path, access)?,
@@ -84,7 +83,7 @@ impl Broker {
         // What was checked as an existing file or folder must not turn out to be a new file.
         let flags = if creates { flags } else { flags.difference(OFlag::O_CREAT) } | OFlag::O_NOCTTY;
         if place.is(SFlag::S_IFIFO) && !place.is_nameless() && !flags.contains(OFlag::O_NONBLOCK) {
-            return Ok(Answer::Later(Box::new(move |broker, id| broker.open_fifo(id, &place, flags).map(give))));
+            return Ok(Answer::Later(Box::new(move |broker, id| broker.open_fifo(caller, id, &place, flags))));
         }
         let only_folder = if is_folder { OFlag::O_DIRECTORY } else { OFlag::empty() };
         // The broker must not wait on a file that has become a FIFO or has a lease.
@@ -92,15 +91,30 @@ impl Broker {
         if !flags.contains(OFlag::O_NONBLOCK) {
             fcntl(&file, FcntlArg::F_SETFL(flags))?;
         }
+        if only_reads && (is_folder || place.is(SFlag::S_IFREG)) {
+            return Ok(share(file));
+        }
         if place.found.is_none() {
+            // `shm_open` and `sem_open` set one of these flags, and never look at the path again.
+            if !flags.intersects(OFlag::O_NOFOLLOW | OFlag::O_EXCL) {
+                self.report_if_in_shared_memory(&place);
+            }
             self.note_step(caller, Step::Made { path: place.path, is_folder: false });
         }
         Ok(give(file))
     }
 
-    /// A secret file in a folder that can be listed reads as empty. An error there would stop `grep -r` and test runners.
-    fn hides(&self, place: &Place, why: &Refusal) -> bool {
-        let is_listed = place.path.parent().is_some_and(|folder| self.walls.paths.check(folder, Access::List).is_ok());
-        matches!(why, Refusal::Secret(_) | Refusal::Denied(_)) && place.is(SFlag::S_IFREG) && is_listed
+    pub(super) fn is_listed_by_all(&self, place: &Place) -> bool {
+        place.is(SFlag::S_IFDIR) && SYSTEM.listed.iter().any(|folder| place.path == Path::new(folder))
+    }
+}
+
+fn change_by_open(place: &Place, flags: OFlag) -> Change {
+    if place.found.is_none() {
+        Change::Create
+    } else if flags.contains(OFlag::O_APPEND) && !flags.contains(OFlag::O_TRUNC) {
+        Change::Append
+    } else {
+        Change::Replace
     }
 }

@@ -1,11 +1,18 @@
-//! Calls that act on another process by its id. They may reach only processes of the same jail.
+//! Calls that act on another process by its id, and its files in `/proc`. They may reach only processes of the same jail.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use libc::c_long;
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid};
 
-use super::Answer;
-use crate::jail::tree::parent_of;
+use super::hidden::stand_in;
+use super::resolve::Place;
+use super::{Answer, Broker};
+use crate::jail::spec::Stop;
+use crate::jail::status::Status;
+use crate::jail::tree::{ancestors, parent_of};
 use crate::sys::seccomp::Notification;
 
 /// Brokered only where Landlock cannot scope signals.
@@ -22,13 +29,42 @@ pub const TUNING_CALLS: &[c_long] = &[
 /// Their first argument says whether the second is a process, a group or a user.
 pub const PRIORITY_CALLS: &[c_long] = &[libc::SYS_setpriority, libc::SYS_ioprio_set];
 
-/// No real tree is this deep.
-const MOST_ANCESTORS: usize = 4096;
-
 fn is_inside(process: Pid) -> bool {
-    std::iter::successors(parent_of(process), |ancestor| parent_of(*ancestor))
-        .take(MOST_ANCESTORS)
-        .any(|ancestor| ancestor == Pid::this())
+    ancestors(process).any(|ancestor| ancestor == Pid::this())
+}
+
+/// The process or thread whose file `name` in `/proc` is at `path`.
+fn owner_of(path: &Path, name: &str) -> Option<Pid> {
+    if !path.starts_with("/proc") || !path.ends_with(name) {
+        return None;
+    }
+    path.parent()?.file_name()?.to_str()?.parse().ok().map(Pid::from_raw)
+}
+
+impl Broker {
+    /// Any user may read any command line, and servers are often given their keys there.
+    pub(super) fn require_own_command_line(&self, path: &Path) -> nix::Result<()> {
+        match owner_of(path, "cmdline") {
+            // It has ended since its file was found.
+            Some(process) if parent_of(process).is_none() => Err(Errno::ENOENT),
+            Some(process) if !is_inside(process) => {
+                self.report(Stop::CommandLine {});
+                Err(Errno::EACCES)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The status of a thread that the helper traces, without that. Test frameworks that find a tracer there take it
+    /// for a debugger, and raise `SIGTRAP` in place of reporting a failure.
+    pub(super) fn stand_in_for_status(&self, place: &Place) -> nix::Result<Option<OwnedFd>> {
+        let Some(thread) = owner_of(&place.path, "status") else { return Ok(None) };
+        let status = Status::of(thread);
+        if !status.is_traced_by_us() {
+            return Ok(None);
+        }
+        stand_in(status.without_our_tracer().as_bytes(), Some(place)).map(Some)
+    }
 }
 
 /// A group belongs to the session that made it, and the program has a session of its own.

@@ -14,6 +14,7 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use super::Broker;
 use super::caller::Caller;
 use super::decode::At;
+use crate::jail::spec::Stop;
 use crate::sys::files::by_descriptor;
 use crate::sys::paths::{MOST_LINKS, is_plain, tidy};
 
@@ -168,6 +169,13 @@ impl Resolver {
 }
 
 impl Broker {
+    /// Only the broker leads `/dev/shm` to the jail's own folder, and `stat` does not pass the broker.
+    pub(super) fn report_if_in_shared_memory(&self, place: &Place) {
+        if place.path.starts_with(&self.walls.shared_memory) {
+            self.report(Stop::SharedMemory {});
+        }
+    }
+
     pub(super) fn resolve(&self, caller: Caller, at: &At, follow: bool) -> nix::Result<Place> {
         let Some(path) = &at.path else { return Place::of(caller.descriptor(at.folder)?) };
         let start = match path.as_bytes() {

@@ -13,15 +13,18 @@ use std::time::Duration;
 use libc::c_long;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::NetlinkAddr;
 use nix::sys::stat::{Mode, SFlag, fstat};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::caller::Caller;
 use super::decode::At;
+use super::git::Change;
 use super::listeners::Listeners;
 use super::{Answer, Broker, errno, shown};
 use crate::jail::spec::{Event, Stop};
+use crate::jail::status::Status;
 use crate::model::lock;
 use crate::policy::paths::{Access, Refusal};
 use crate::sys::files::by_descriptor;
@@ -31,6 +34,7 @@ use crate::sys::{channel, process};
 pub const SOCKET_CALLS: &[c_long] = &[libc::SYS_socket, libc::SYS_connect, libc::SYS_bind, libc::SYS_listen];
 /// Unix sockets of its own that a jail is known to have.
 const MOST_BOUND: usize = 512;
+const SIGNAL_POLL_MS: u8 = 20;
 const ACCEPT_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -95,9 +99,7 @@ impl Broker {
             (Address::Netlink, true) => nix::sys::socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, 0)),
             (Address::Unix(name), true) => self.bind_unix(caller, &socket, name),
             (Address::Inet(address), false) => {
-                return Ok(Answer::Later(Box::new(move |broker, _| {
-                    broker.connect_inet(&socket, address).map(|()| Answer::Done)
-                })));
+                return Ok(Answer::Later(Box::new(move |broker, _| broker.connect_inet(caller, &socket, address))));
             }
             (Address::Unix(name), false) => return self.connect_unix(caller, socket, &name),
             (Address::Netlink, false) => Err(Errno::EACCES),
@@ -116,6 +118,7 @@ impl Broker {
         let _turn = self.take_turn()?;
         let place = self.resolve(caller, &At::named(OsStr::from_bytes(&name)), false)?;
         place.found.map_or_else(|| self.require(&place.path, Access::Write), |_| Err(Errno::EADDRINUSE))?;
+        self.before_change(caller, &place.path, Change::Create)?;
         caller.creation_mode(0)?;
         nix::unistd::fchdir(caller.descriptor(libc::AT_FDCWD)?)?;
         let is_ours_too = !name.starts_with(b"/proc/") && !name.starts_with(b"/dev/");
@@ -158,7 +161,7 @@ impl Broker {
         })))
     }
 
-    fn connect_inet(&self, socket: &Socket, mut address: SocketAddr) -> nix::Result<()> {
+    fn connect_inet(&self, caller: Caller, socket: &Socket, mut address: SocketAddr) -> nix::Result<Answer> {
         if socket.peer_addr().is_ok() {
             return Err(Errno::EISCONN);
         }
@@ -166,18 +169,24 @@ impl Broker {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
         if let Some(connected) = self.connect_inside(socket, address) {
-            return connected;
+            return connected.map(|()| Answer::Done);
         }
         let (line, far_end) = channel::pair()?;
         let question = serde_json::to_vec(&Event::Connect(address)).map_err(|_| Errno::EINVAL)?;
         channel::send(std::io::stdin(), &question, &[far_end.as_fd()])?;
         drop(far_end);
+        // A signal that would kill a traced process only waits for it to leave this call.
+        while poll(&mut [PollFd::new(line.as_fd(), PollFlags::POLLIN)], SIGNAL_POLL_MS)? == 0 {
+            if Status::of(caller.0).has_fatal_signal() && self.interrupt(caller) {
+                return Ok(Answer::Interrupted);
+            }
+        }
         if channel::receive(&line)?.0.is_empty() {
             return Err(Errno::ECONNREFUSED);
         }
         let (accepted, outcome) = connect_to_ourselves(socket).map_err(errno)?;
         channel::send(&line, b"connected", &[accepted.as_fd()])?;
-        outcome
+        outcome.map(|()| Answer::Done)
     }
 }
 

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use nix::sys::stat::FileStat;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
@@ -11,7 +12,9 @@ const HEADER_BYTES: usize = 12;
 const STAT_BYTES: usize = 40;
 /// In the first byte of an entry's flags: two more bytes of flags follow.
 const EXTENDED: u8 = 0x40;
-/// In the first of those.
+/// In that byte too: the user has told git to assume that the file is unchanged.
+const ASSUMED_UNCHANGED: u8 = 0x80;
+/// In the first of the two more bytes.
 const SKIPPED: u8 = 0x40;
 /// Extensions that hold offsets into the file. Git does without them.
 const OFFSET_TABLES: [&[u8]; 2] = [b"EOIE", b"IEOT"];
@@ -30,6 +33,19 @@ pub struct Entry<'a> {
 impl Entry<'_> {
     pub fn is_skipped(&self) -> bool {
         self.more_flags[0] & SKIPPED != 0
+    }
+
+    pub fn is_ignored_by_user(&self) -> bool {
+        self.is_skipped() || self.flags[0] & ASSUMED_UNCHANGED != 0
+    }
+
+    /// Whether `file` has the size and the time of change that git saw. Git keeps 32 bits of each.
+    pub fn has_size_and_time_of(&self, file: &FileStat) -> bool {
+        const SECONDS_AT: usize = 8;
+        const NANOSECONDS_AT: usize = 12;
+        const SIZE_AT: usize = 36;
+        let is = |at: usize, value: i64| self.head[at..].starts_with(&(value as u32).to_be_bytes());
+        is(SECONDS_AT, file.st_mtime) && is(NANOSECONDS_AT, file.st_mtime_nsec) && is(SIZE_AT, file.st_size)
     }
 }
 

@@ -3,6 +3,7 @@
 //! Git changes the work tree while it holds `index.lock`, and moves the index and `HEAD` only afterwards. So while it
 //! holds that lock, what it removes is set aside and what it makes is noted. The undoing goes through the same checks
 //! as any change of name. `git apply` takes no lock, so what it removes is copied.
+//! `git stash -u` has `git clean` remove files before its checkout begins, so those stay set aside until the stash ends.
 
 use std::fs::File;
 use std::io::Write;
@@ -19,11 +20,12 @@ use super::super::resolve::Place;
 use super::super::{Answer, Broker, errno, shown};
 use super::content;
 use crate::jail::spec::Stop;
+use crate::jail::tree::parent_of;
 use crate::model::lock;
 
 pub enum Step {
     Made { path: PathBuf, is_folder: bool },
-    RemovedFolder(PathBuf),
+    RemovedFolder { path: PathBuf, mode: u32 },
     SetAside { path: PathBuf, held: PathBuf },
     Copied { path: PathBuf, bytes: Vec<u8>, mode: u32 },
 }
@@ -31,16 +33,28 @@ pub enum Step {
 /// Of all the files that `git apply` replaces in one jail at a time.
 const COPIED_BYTES: u64 = 256 << 20;
 
+#[derive(PartialEq)]
+enum Kind {
+    /// It lasts as long as this lock file.
+    Checkout(PathBuf),
+    Apply,
+    /// It lasts as long as its process, and holds what that process's `git clean` removes.
+    Stash,
+}
+
 pub struct Journal {
     process: Pid,
-    /// `None` for `git apply`.
-    lock: Option<PathBuf>,
+    kind: Kind,
     work_tree: PathBuf,
     steps: Vec<Step>,
     copied: u64,
 }
 
 impl Journal {
+    fn new(process: Pid, kind: Kind, work_tree: PathBuf) -> Self {
+        Self { process, kind, work_tree, steps: Vec::new(), copied: 0 }
+    }
+
     /// In the work tree, so that it is on the same file system.
     fn holding_folder(&self) -> PathBuf {
         self.work_tree.join(format!(".ravenclaws-undo-{}", self.process))
@@ -55,54 +69,71 @@ impl Broker {
     /// Takes out the caller's journal, if it has one that covers `path`. What is done while it is out is not noted.
     fn take_journal(&self, caller: Caller, path: &Path) -> Option<Journal> {
         let journals = &mut lock(&self.git).journals;
-        let index =
-            journals.iter().position(|journal| journal.covers(path) && caller.process() == Ok(journal.process))?;
+        let index = journals.iter().position(|journal| {
+            journal.kind != Kind::Stash && journal.covers(path) && caller.process() == Ok(journal.process)
+        })?;
         Some(journals.swap_remove(index))
     }
 
     /// Notes that the caller has made or removed something.
     pub(in crate::jail::broker) fn note_step(&self, caller: Caller, step: Step) {
         let (Step::Made { path, .. }
-        | Step::RemovedFolder(path)
+        | Step::RemovedFolder { path, .. }
         | Step::SetAside { path, .. }
         | Step::Copied { path, .. }) = &step;
         if path.ends_with("index.lock") && caller.is_git() {
-            self.close_journal(caller, path);
+            self.close_journal(path);
             if let (Ok(process), Ok(work_tree)) = (caller.process(), caller.work_tree()) {
-                lock(&self.git).journals.push(Journal {
-                    process,
-                    lock: Some(path.clone()),
-                    work_tree,
-                    steps: Vec::new(),
-                    copied: 0,
-                });
+                lock(&self.git).journals.push(Journal::new(process, Kind::Checkout(path.clone()), work_tree));
             }
         } else if let Some(mut journal) = self.take_journal(caller, path) {
+            journal.steps.push(step);
+            lock(&self.git).journals.push(journal);
+        } else if matches!(step, Step::RemovedFolder { .. })
+            && let Some(mut journal) = self.journal_for_clean(caller, path)
+        {
             journal.steps.push(step);
             lock(&self.git).journals.push(journal);
         }
     }
 
     fn journal_for_apply(&self, caller: Caller, path: &Path) -> Option<Journal> {
-        let is_undoing = lock(&self.git).is_undoing;
-        let words =
-            (!is_undoing && caller.is_git()).then(|| std::fs::read(format!("/proc/{}/cmdline", caller.0)).ok())??;
-        words.split(|byte| *byte == 0).find(|word| *word == b"apply")?;
-        lock(&self.git).journals.retain(|journal| journal.lock.is_some() || Caller(journal.process).is_git());
-        Some(Journal {
-            process: caller.process().ok()?,
-            lock: None,
-            work_tree: caller.work_tree().ok()?,
-            steps: Vec::new(),
-            copied: 0,
-        })
-        .filter(|journal| journal.covers(path))
+        if lock(&self.git).is_undoing || !caller.is_git() || !caller.has_argument("apply") {
+            return None;
+        }
+        lock(&self.git).journals.retain(|journal| journal.kind != Kind::Apply || Caller(journal.process).is_git());
+        let journal = Journal::new(caller.process().ok()?, Kind::Apply, caller.work_tree().ok()?);
+        journal.covers(path).then_some(journal)
+    }
+
+    /// If the caller is the `git clean` of a `git stash`, takes out that stash's journal, or begins it.
+    fn journal_for_clean(&self, caller: Caller, path: &Path) -> Option<Journal> {
+        if lock(&self.git).is_undoing || !caller.is_git() || !caller.has_argument("clean") {
+            return None;
+        }
+        let stash = Caller(parent_of(caller.0)?);
+        if !stash.is_git() || !stash.has_argument("stash") {
+            return None;
+        }
+        let begun = Journal::new(stash.0, Kind::Stash, caller.work_tree().ok()?);
+        if !begun.covers(path) {
+            return None;
+        }
+        Some(self.take_stash_journal(caller).unwrap_or(begun))
+    }
+
+    /// Takes out the journal of the `git stash` that started the caller.
+    fn take_stash_journal(&self, caller: Caller) -> Option<Journal> {
+        let parent = parent_of(caller.0)?;
+        let journals = &mut lock(&self.git).journals;
+        let index = journals.iter().position(|journal| journal.kind == Kind::Stash && journal.process == parent)?;
+        Some(journals.swap_remove(index))
     }
 
     fn undo(&self, caller: Caller, step: &Step) -> nix::Result<()> {
         let change = match step {
             Step::Made { path, is_folder } => NameChange::Remove { at: At::named(path), is_folder: *is_folder },
-            Step::RemovedFolder(path) => NameChange::MakeFolder { at: At::named(path), mode: 0o777 },
+            Step::RemovedFolder { path, mode } => NameChange::MakeFolder { at: At::named(path), mode: *mode },
             Step::SetAside { path, held } => {
                 NameChange::Rename { from: At::named(held), to: At::named(path), flags: 0 }
             }
@@ -121,10 +152,10 @@ impl Broker {
     /// Moves a file that git is about to remove out of the way instead. Returns whether it did.
     pub(in crate::jail::broker) fn set_aside(&self, caller: Caller, place: &Place) -> bool {
         let path = &place.path;
-        let Some(mut journal) = self.take_journal(caller, path).or_else(|| self.journal_for_apply(caller, path)) else {
-            return false;
-        };
-        if journal.lock.is_none() {
+        let journal = self.take_journal(caller, path);
+        let journal = journal.or_else(|| self.journal_for_apply(caller, path));
+        let Some(mut journal) = journal.or_else(|| self.journal_for_clean(caller, path)) else { return false };
+        if journal.kind == Kind::Apply {
             let mode = place.found.map_or(0, |found| found.st_mode);
             let held: u64 = lock(&self.git).journals.iter().chain([&journal]).map(|journal| journal.copied).sum();
             if let Ok(bytes) = content(place, COPIED_BYTES.saturating_sub(held)) {
@@ -146,28 +177,51 @@ impl Broker {
     }
 
     /// The lock at `path` is gone, so what was done under it stands.
-    pub(in crate::jail::broker) fn close_journal(&self, caller: Caller, path: &Path) {
-        let closed: Vec<Journal> =
-            lock(&self.git).journals.extract_if(.., |journal| journal.lock.as_deref() == Some(path)).collect();
+    pub(in crate::jail::broker) fn close_journal(&self, path: &Path) {
+        self.close_journals(|journal| matches!(&journal.kind, Kind::Checkout(lock) if lock == path));
+    }
+
+    /// Nothing tells the broker when a process ends, so this is done before each call. No program sees what was set aside.
+    pub(in crate::jail::broker) fn close_ended_stashes(&self) {
+        self.close_journals(|journal| journal.kind == Kind::Stash && !Caller(journal.process).is_git());
+    }
+
+    pub(super) fn close_journals(&self, is_over: impl Fn(&Journal) -> bool) {
+        let closed: Vec<Journal> = lock(&self.git).journals.extract_if(.., |journal| is_over(journal)).collect();
+        let remove = |path: &Path, is_folder: bool| {
+            let _ = self.change_name(Caller::helper(), NameChange::Remove { at: At::named(path), is_folder });
+        };
         for journal in closed {
-            let held = journal.steps.iter().filter_map(|step| {
-                if let Step::SetAside { held, .. } = step { Some((held.clone(), false)) } else { None }
-            });
-            for (path, is_folder) in held.chain([(journal.holding_folder(), true)]) {
-                let _ = self.change_name(caller, NameChange::Remove { at: At::named(&path), is_folder });
+            for step in &journal.steps {
+                if let Step::SetAside { held, .. } = step {
+                    remove(held, false);
+                }
             }
+            remove(&journal.holding_folder(), true);
         }
     }
 
     /// The caller was refused a write at `path`. If that is git in mid-checkout, undoes its work and ends it.
     pub(in crate::jail::broker) fn undo_checkout(&self, caller: Caller, path: &Path) {
-        let Some(journal) = self.take_journal(caller, path) else { return };
-        let emptied = Step::Made { path: journal.holding_folder(), is_folder: true };
+        let journal = self.take_journal(caller, path);
+        let Some(journal) = journal.or_else(|| self.journal_for_clean(caller, path)) else { return };
         lock(&self.git).is_undoing = true;
-        journal.steps.iter().rev().chain([&emptied]).for_each(|step| _ = self.undo(caller, step));
+        self.undo_journal(caller, &journal);
+        if let Some(stash) = self.take_stash_journal(caller) {
+            self.undo_journal(caller, &stash);
+        }
         lock(&self.git).is_undoing = false;
         // On this signal git removes its own locks. It arrives before git's next instruction.
-        let _ = kill(journal.process, Signal::SIGTERM);
+        if let Ok(process) = caller.process() {
+            let _ = kill(process, Signal::SIGTERM);
+        }
         self.report(Stop::Checkout { path: shown(path) });
+    }
+
+    fn undo_journal(&self, caller: Caller, journal: &Journal) {
+        for step in journal.steps.iter().rev() {
+            let _ = self.undo(caller, step);
+        }
+        let _ = self.undo(caller, &Step::Made { path: journal.holding_folder(), is_folder: true });
     }
 }

@@ -3,12 +3,17 @@
 //! - Git is never shown a secret as empty, which it would commit. Its index says instead to skip that file.
 //! - A checkout that meets a guarded file is undone whole, where git alone would carry on and leave that file stale.
 //! - Git may save a branch's tracking in its config, and nothing else.
+//! - Only git may remove or change what is in a `.git`.
 //!
-//! A program that only calls itself git gains nothing by that: none of this widens what it can read or write.
+//! A program that only calls itself git gains nothing by that: the last of these asks for the git that is installed,
+//! and none of the others widens what it can read or write.
 
 mod config;
 mod index;
 mod journal;
+mod repository;
+mod secrets;
+mod todo;
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -22,13 +27,15 @@ use nix::fcntl::{OFlag, renameat};
 use nix::sys::stat::{Mode, SFlag};
 
 use super::caller::Caller;
-use super::open::stand_in;
+use super::hidden::stand_in;
 use super::resolve::Place;
 use super::{Broker, errno};
 use crate::model::lock;
 use crate::policy::paths::{Access, Refusal};
 use index::Index;
 pub use journal::Step;
+pub use repository::Change;
+pub use todo::JAIL_VARIABLE;
 
 const INDEX_BYTES: u64 = 512 << 20;
 /// Of a config, or of a tracked secret file.
@@ -38,6 +45,12 @@ const SMALL_BYTES: u64 = 1 << 20;
 pub struct Git {
     /// For each secret file in an index that git has read, the id of its content there.
     tracked: HashMap<PathBuf, Vec<u8>>,
+    /// The new places of tracked secret files that have moved, from the top of the work tree.
+    moved: HashSet<PathBuf>,
+    /// What programs other than git have written in repositories.
+    added: HashSet<PathBuf>,
+    /// The folder of each rebase or cherry-pick that this jail has touched, with the steps that it had before.
+    todos: HashMap<PathBuf, Vec<u8>>,
     /// The configs of repositories that this jail has made.
     fresh: Vec<PathBuf>,
     journals: Vec<journal::Journal>,
@@ -65,7 +78,7 @@ fn is_named(place: &Place, name: &str) -> bool {
 
 impl Caller {
     pub fn is_git(self) -> bool {
-        std::fs::read_link(format!("/proc/{}/exe", self.0)).is_ok_and(|program| program.ends_with("git"))
+        self.program().ends_with("git")
     }
 
     /// Git works from the top of the work tree.
@@ -79,32 +92,49 @@ impl Broker {
         matches!(self.walls.paths.check(path, Access::Read), Err(Refusal::Secret(_) | Refusal::Denied(_)))
     }
 
-    /// If git is opening an index that tracks secret files, a copy in which they are marked to be skipped.
-    pub(in crate::jail::broker) fn index_for_git(&self, caller: Caller, place: &Place) -> nix::Result<Option<OwnedFd>> {
-        if !is_named(place, "index") || !place.is(SFlag::S_IFREG) || !caller.is_git() {
+    /// Tidies up once every process of the jail has ended.
+    pub fn finish(&self) {
+        self.close_journals(|_| true);
+        self.guard_todos();
+    }
+
+    /// What git is to read in place of its index or its ignore file, if that differs.
+    pub(in crate::jail::broker) fn stand_in_for_git(
+        &self,
+        caller: Caller,
+        place: &Place,
+    ) -> nix::Result<Option<OwnedFd>> {
+        let is_ignore_file = is_named(place, "ignore") && place.path.ends_with(".config/git/ignore");
+        if !(is_named(place, "index") || is_ignore_file) || !place.is(SFlag::S_IFREG) || !caller.is_git() {
             return Ok(None);
         }
+        if !is_ignore_file {
+            return self.index_for_git(caller, place);
+        }
+        let mut lines = content(place, INDEX_BYTES)?;
+        lines.extend(self.moved_as_gitignore().as_bytes());
+        stand_in(&lines, Some(place)).map(Some)
+    }
+
+    /// If the index tracks secret files, a copy in which they are marked to be skipped.
+    fn index_for_git(&self, caller: Caller, place: &Place) -> nix::Result<Option<OwnedFd>> {
         let Some(index) = Index::parse(content(place, INDEX_BYTES)?) else { return Ok(None) };
-        let (top, mut secret) = (caller.work_tree()?, HashMap::new());
-        index.walk(|entry| {
-            secret.extend(self.is_secret(&top.join(entry.name)).then(|| (entry.name.to_owned(), entry.id.to_vec())))
-        });
-        let marked = || index.rewritten(|entry| entry.is_skipped() || secret.contains_key(entry.name));
-        let Some(bytes) = (!secret.is_empty()).then(marked).flatten() else { return Ok(None) };
-        lock(&self.git).tracked.extend(secret.into_iter().map(|(name, id)| (top.join(name), id)));
-        let copy = File::from(stand_in(&bytes)?);
+        let skipped = self.secrets_to_skip(&index, &caller.work_tree()?);
+        if skipped.is_empty() {
+            return Ok(None);
+        }
+        let Some(bytes) = index.rewritten(|entry| entry.is_skipped() || skipped.contains(entry.name)) else {
+            return Ok(None);
+        };
         // Git compares the index's own time with those in it.
-        let written =
-            File::from(place.open(OFlag::O_PATH, Mode::empty())?).metadata().and_then(|about| about.modified());
-        written.and_then(|time| copy.set_modified(time)).map_err(errno)?;
-        Ok(Some(copy.into()))
+        stand_in(&bytes, Some(place)).map(Some)
     }
 
     /// A secret file for git: its content, if that is just what the repository already holds and git could read there.
     pub(in crate::jail::broker) fn secret_for_git(&self, place: &Place) -> nix::Result<OwnedFd> {
         let id = lock(&self.git).tracked.get(&place.path).cloned();
         match id.zip(content(place, SMALL_BYTES).ok()).filter(|(id, bytes)| index::is_blob(id, bytes)) {
-            Some((_, bytes)) => stand_in(&bytes),
+            Some((_, bytes)) => stand_in(&bytes, Some(place)),
             None => self.require(&place.path, Access::Read).and(Err(Errno::EACCES)),
         }
     }
