@@ -70,7 +70,8 @@ impl Revision {
 
     /// An error if the file is no longer what was read.
     pub fn check(&self) -> io::Result<()> {
-        check(&self.path, self.before.as_deref())
+        let checked = check(&self.path, self.before.as_deref());
+        checked.map_err(|error| io::Error::other(format!("{} cannot be written: {error}", self.path.display())))
     }
 
     pub fn save(&self) -> io::Result<()> {
@@ -87,13 +88,13 @@ fn check(path: &Path, before: Option<&[u8]>) -> io::Result<()> {
     if std::fs::read(path).ok().as_deref() == before {
         return Ok(());
     }
-    Err(io::Error::other(format!("{} has changed meanwhile; try again", path.display())))
+    Err(io::Error::other("it has changed meanwhile; try again"))
 }
 
 /// Like [`replace`], but only if the file still holds what it did `before`. `None` means that there was no such file.
 pub fn replace_unchanged(path: &Path, before: Option<&[u8]>, bytes: &[u8]) -> io::Result<()> {
-    check(path, before)?;
-    replace(path, bytes)
+    let written = paths::real(path).and_then(|real| crate::tools::replace_if(&real, bytes, || check(&real, before)));
+    written.map_err(|error| io::Error::other(format!("{} cannot be written: {error}", path.display())))
 }
 
 /// Writes a file whole or not at all. If it is a link, as in a repository of dotfiles, it stays one.

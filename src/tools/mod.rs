@@ -19,7 +19,7 @@ pub use clip::Clip;
 pub use definitions::Builtin;
 pub use jobs::Jobs;
 pub use web::NOT_FETCHABLE;
-pub use write::{content_of, edited, replace};
+pub use write::{content_of, edited, replace, replace_if};
 
 use std::io;
 use std::path::PathBuf;

@@ -56,6 +56,18 @@ struct Saved {
 
 /// Puts `content` in the place of `name`. With a stamp that is `expected`, only if the file there still has it.
 fn save(folder: &OwnedFd, name: &Path, content: &[u8], expected: Option<Stamp>) -> io::Result<Saved> {
+    save_if(folder, name, content, || {
+        let Some(expected) = expected else { return Ok(()) };
+        let now = File::from(open(folder, name, OFlag::O_PATH)?).metadata()?;
+        if Stamp::of(&now) != expected {
+            return Err(io::Error::other(CHANGED_SINCE_READ));
+        }
+        Ok(())
+    })
+}
+
+/// `check` runs at the last moment, and its error leaves the old file in place.
+fn save_if(folder: &OwnedFd, name: &Path, content: &[u8], check: impl FnOnce() -> io::Result<()>) -> io::Result<Saved> {
     let old = existing(folder, name)?;
     let mut draft = Draft::new(folder)?;
     let mut remarks = String::new();
@@ -66,12 +78,7 @@ fn save(folder: &OwnedFd, name: &Path, content: &[u8], expected: Option<Stamp>) 
     draft.file.write_all(content)?;
     draft.file.sync_data()?;
     // An editor or a command takes no lock, and may have saved the file while the draft was written.
-    if let Some(expected) = expected {
-        let now = File::from(open(folder, name, OFlag::O_PATH)?).metadata()?;
-        if Stamp::of(&now) != expected {
-            return Err(io::Error::other(CHANGED_SINCE_READ));
-        }
-    }
+    check()?;
     draft.publish(name)?;
     Ok(Saved { version: Version::of(&draft.file)?, remarks })
 }
@@ -92,6 +99,13 @@ fn remarks_on(old: &Metadata, new: &Metadata) -> String {
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let (folder, name) = make_parent(path)?;
     save(&folder, name, content, None).map(drop)
+}
+
+/// Like [`replace`], in turn with other instances, and only if `check` passes just before the file is replaced.
+pub fn replace_if(path: &Path, content: &[u8], check: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let (folder, name) = make_parent(path)?;
+    let _lock = lock_folder(&folder)?;
+    save_if(&folder, name, content, check).map(drop)
 }
 
 pub fn write(path: &Path, content: &str, seen: &SeenFiles) -> io::Result<String> {
