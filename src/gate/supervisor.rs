@@ -267,6 +267,7 @@ impl Gate {
         }
         let installed = match self.run_installer(index, &store, orders).await {
             Ok(installed) => {
+                // Its lock would keep it from being swept.
                 drop(earlier);
                 Ok(Some(installed))
             }

@@ -3,17 +3,19 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::state::make_private_folder;
+use crate::sys::files::by_descriptor;
 use crate::tools::{content_of, replace};
 
 /// How long an installation is used before the registry is asked again.
 const FRESH_FOR: Duration = Duration::from_secs(24 * 3600);
-/// An update starts from these, so that it keeps the versions of the package's dependencies.
+/// These keep the versions of a package's dependencies when its installation cannot be copied.
 const LOCK_FILES: [&str; 4] = ["package.json", "package-lock.json", "bun.lock", "bun.lockb"];
 const LOCK_FILE_MB: u64 = 64;
 
@@ -29,7 +31,7 @@ pub struct PackageStore {
 pub struct Installed {
     pub folder: PathBuf,
     pub is_fresh: bool,
-    _in_use: File,
+    in_use: File,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,14 +101,24 @@ impl PackageStore {
             return None;
         }
         let is_fresh = crate::config::saving::has_changed_within(&self.record_path(), FRESH_FOR);
-        Some(Installed { folder, is_fresh, _in_use: in_use })
+        Some(Installed { folder, is_fresh, in_use })
     }
 
-    /// Makes the folder for another installation. The caller holds the lock, and later calls [`Self::sweep`].
+    /// Makes the folder for another installation, with what the installer can use of the last one. The caller holds the
+    /// lock, and later calls [`Self::sweep`].
     pub fn begin(&self) -> io::Result<PathBuf> {
         self.sweep();
         let folder = self.cache.join(format!("{}-{}", self.key, hex::encode(crate::model::random::<4>()?)));
         make_private_folder(&folder)?;
+        // With a whole copy, an update that finds nothing new has nothing to unpack. A Python environment names its own
+        // folder, so it is always made anew.
+        if self.record().is_some()
+            && let Some(earlier) = self.installed()
+            && earlier.folder.join("node_modules").is_dir()
+        {
+            copy_tree(&earlier.in_use, &open_folder(&folder)?)?;
+            return Ok(folder);
+        }
         let Some(earlier) = self.recorded_folder() else { return Ok(folder) };
         for name in LOCK_FILES {
             if let Ok(content) = content_of(&earlier.join(name), LOCK_FILE_MB) {
@@ -146,6 +158,27 @@ impl PackageStore {
 
 /// An installer could have put a link or a FIFO in its place.
 fn open_folder(path: &Path) -> io::Result<File> {
-    use std::os::unix::fs::OpenOptionsExt;
     File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
+}
+
+/// Copies by descriptor and follows no link, since an installer's jail can write to both folders.
+fn copy_tree(from: &File, to: &File) -> io::Result<()> {
+    for entry in by_descriptor(from).read_dir()? {
+        let entry = entry?;
+        let source = entry.path();
+        let target = by_descriptor(to).join(entry.file_name());
+        let about = entry.metadata()?;
+        if about.is_symlink() {
+            std::os::unix::fs::symlink(source.read_link()?, target)?;
+        } else if about.is_dir() {
+            std::fs::create_dir(&target)?;
+            copy_tree(&open_folder(&source)?, &open_folder(&target)?)?;
+        } else if about.is_file() {
+            let mut original =
+                File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(source)?;
+            let mut copy = File::options().write(true).create_new(true).mode(about.mode() & 0o777).open(target)?;
+            io::copy(&mut original, &mut copy)?;
+        }
+    }
+    Ok(())
 }
