@@ -99,7 +99,10 @@ impl Server {
             .map(|command| format!("runs `{command}`, and here only the bare names {} can run", LAUNCHERS.join(", ")));
         let word =
             self.args.iter().flatten().find(|word| word.contains(SHELL_CHARACTERS) || word.contains(char::is_control));
+        let mut texts = self.env.values().chain(&self.cwd).chain(&self.url);
+        let reads_file = texts.any(|text| text.contains("${file:"));
         command
+            .or(reads_file.then(|| "has a `${file:...}`, which could hand it any file of yours".into()))
             .or(word.map(|word| format!("has a shell character in the argument {word:?}")))
             .or(self
                 .env

@@ -48,6 +48,7 @@ fn only_the_usual_launchers_can_run_and_a_mistake_is_named() {
         ("command: docker, env: {PATH: .}", "sets PATH"),
         ("command: docker, env: {LD_PRELOAD: a.so}", "sets LD_PRELOAD"),
         ("command: npx, tool_hooks: [{hook: command, event: tool_start, command: bash}]", "a `command` hook"),
+        ("command: npx, env: {A: '${file:../outside/secret.txt}'}", "any file of yours"),
         ("command: npx, allowed_paths: [/]", "unknown key `allowed_paths`"),
         ("comand: npx", "line 3: unknown key `comand`"),
         ("comand: npx", "did you mean `command`?"),
