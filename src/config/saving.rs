@@ -1,6 +1,7 @@
 //! Tells whether a file is in the middle of being saved, so that a part of a config is not taken for the whole.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,8 @@ use crate::sys::lease::has_writer;
 pub const SAVE_PAUSE: Duration = Duration::from_secs(2);
 /// The same for a file that is open for writing. It is also the longest that anything waits for a save.
 pub const LONGEST_SAVE: Duration = Duration::from_secs(5);
+/// One rename may stamp a file and its folder this far apart.
+const SAME_CHANGE: Duration = Duration::from_millis(10);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Whether `text` has nothing but white space and comments.
@@ -32,11 +35,26 @@ pub fn may_have_just_gone(path: &Path) -> bool {
     !path.exists() && path.parent().is_some_and(|folder| has_changed_within(folder, SAVE_PAUSE))
 }
 
+/// The entries that were made or renamed by the last change to the folder of `path`, or have changed since.
+fn newest_beside(path: &Path) -> Vec<DirEntry> {
+    let folder = path.parent().unwrap_or(path);
+    let (Ok(about), Ok(entries)) = (folder.metadata(), folder.read_dir()) else { return Vec::new() };
+    let time = |secs: i64, nanos: i64| Duration::new(secs.max(0) as u64, nanos as u32);
+    let changed = time(about.mtime(), about.mtime_nsec());
+    let is_new =
+        |entry: &DirEntry| entry.metadata().is_ok_and(|it| time(it.ctime(), it.ctime_nsec()) + SAME_CHANGE >= changed);
+    entries.flatten().filter(is_new).collect()
+}
+
+/// Whether the last change to its folder took a file away, and this one is missing.
+pub fn may_have_just_been_removed(path: &Path) -> bool {
+    may_have_just_gone(path) && newest_beside(path).is_empty()
+}
+
 /// Some editors rename a file to a name such as `config.toml~` before they write it anew.
 fn has_backup(path: &Path) -> bool {
-    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return false };
-    let Ok(entries) = folder.read_dir() else { return false };
-    entries.flatten().any(|entry| entry.file_name().to_string_lossy().contains(&*name.to_string_lossy()))
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    newest_beside(path).iter().any(|entry| entry.file_name().to_string_lossy().contains(&*name))
 }
 
 pub fn is_being_saved(path: &Path) -> bool {

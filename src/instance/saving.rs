@@ -73,7 +73,8 @@ impl Setting {
         if project.iter().any(|path| saving::may_have_just_gone(path) && was_trusted(path)) {
             return true;
         }
-        self.top_configs().iter().any(|path| is_being_saved(path))
+        saving::may_have_just_been_removed(&self.places.user_config)
+            || self.top_configs().iter().any(|path| is_being_saved(path))
     }
 
     /// The files that are read if they exist, and not because another names them.

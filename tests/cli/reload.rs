@@ -198,9 +198,9 @@ fn a_config_that_is_half_written_is_not_put_in_force() {
 #[test]
 fn an_instance_that_starts_during_a_save_waits_for_it() {
     for file in ["ravenclaws.toml", "base.toml", OWN] {
-        for way in ["emptied", "half written", "renamed away"] {
+        for way in ["emptied", "half written", "renamed away", "removed"] {
             // A file that is extended and missing is an error, as at any other time.
-            if (file, way) == ("base.toml", "renamed away") {
+            if file == "base.toml" && ["renamed away", "removed"].contains(&way) {
                 continue;
             }
             let world = denying_in(file);
@@ -212,6 +212,7 @@ fn an_instance_that_starts_during_a_save_waits_for_it() {
                     let path = world.write(file, whole.replace(DENIAL, ""));
                     held = Some(std::fs::File::options().append(true).open(path).unwrap());
                 }
+                "removed" => std::fs::remove_file(world.path(file)).unwrap(),
                 _ => std::fs::rename(world.path(file), world.path(&format!("{file}~"))).unwrap(),
             }
             let mut client = Client::start(&world);
