@@ -23,7 +23,7 @@ def test_install_alone_guards_the_servers_of_claude_code(scratch: Scratch, scope
     scratch.run([*add, "all", "--", NPM_PROGRAMS / "mcp-server-everything"])
     scratch.write(".env", "KEY=hush\n")
     theirs = scratch.home / ".claude.json"
-    original = theirs.read_bytes()
+    original = json.loads(theirs.read_text())
 
     scratch.run([scratch.binary, "install", "claude-code"])
 
@@ -50,8 +50,18 @@ def test_install_alone_guards_the_servers_of_claude_code(scratch: Scratch, scope
     made = [call for call in scratch.verified_calls() if not call[0].endswith("roots/list")]
     assert sorted(made) == [(calls[1][0], "allow"), (calls[0][0], "allow"), (calls[2][0], "deny")]
 
+    # Claude Code has written to its file meanwhile, and that stays.
+    changed = json.loads(theirs.read_text())
+    assert changed.keys() > original.keys()
     scratch.run([scratch.binary, "install", "claude-code", "--undo"])
-    assert theirs.read_bytes() == original
+    undone = json.loads(theirs.read_text())
+    assert servers_in(undone) == servers_in(original)
+    assert undone.keys() - {"mcpServers"} == changed.keys() - {"mcpServers"}
+
+
+def servers_in(claude_json: dict) -> list[dict]:
+    holders = [claude_json, *claude_json.get("projects", {}).values()]
+    return [holder["mcpServers"] for holder in holders if holder.get("mcpServers")]
 
 
 def test_codex_connects_after_install_with_its_variables_and_no_shell(scratch: Scratch) -> None:
