@@ -30,6 +30,7 @@ def contents(user: Scratch, folder: str) -> dict[str, object]:
         "python3 -c 'import shutil; shutil.rmtree(\".git\", ignore_errors=True); exit(1)'",
         "git -c alias.wipe='!rm -rf .git' wipe",
         "mv .git/objects $TMPDIR",
+        "git --git-dir .git --work-tree .git clean -fdx",
     ],
 )
 def test_nothing_in_the_repository_is_lost(user: Scratch, command: str) -> None:
@@ -39,6 +40,10 @@ def test_nothing_in_the_repository_is_lost(user: Scratch, command: str) -> None:
     assert "only git may remove" in failure_of(user.shell("sh wipe.sh"))
 
     assert contents(user, ".git") == before
+
+
+def test_a_branch_may_have_a_subcommands_name(scratch: Scratch) -> None:
+    output_of(scratch.shell("git switch -c clean && git commit --allow-empty -m clean"))
 
 
 def test_the_bare_repository_of_a_linked_work_tree_is_kept(scratch: Scratch) -> None:

@@ -37,11 +37,6 @@ impl Caller {
         std::fs::read_link(format!("/proc/{}/exe", self.0)).unwrap_or_default()
     }
 
-    pub fn has_argument(self, word: &str) -> bool {
-        let words = std::fs::read(format!("/proc/{}/cmdline", self.0)).unwrap_or_default();
-        words.split(|byte| *byte == 0).any(|argument| argument == word.as_bytes())
-    }
-
     pub fn open_files(self) -> Vec<OpenFile> {
         let mut files = Vec::new();
         for entry in std::fs::read_dir(format!("/proc/{}/fd", self.0)).into_iter().flatten().flatten() {

@@ -98,7 +98,7 @@ impl Broker {
     }
 
     fn journal_for_apply(&self, caller: Caller, path: &Path) -> Option<Journal> {
-        if lock(&self.git).is_undoing || !caller.is_git() || !caller.has_argument("apply") {
+        if lock(&self.git).is_undoing || !caller.runs_git("apply") {
             return None;
         }
         lock(&self.git).journals.retain(|journal| journal.kind != Kind::Apply || Caller(journal.process).is_git());
@@ -108,11 +108,11 @@ impl Broker {
 
     /// If the caller is the `git clean` of a `git stash`, takes out that stash's journal, or begins it.
     fn journal_for_clean(&self, caller: Caller, path: &Path) -> Option<Journal> {
-        if lock(&self.git).is_undoing || !caller.is_git() || !caller.has_argument("clean") {
+        if lock(&self.git).is_undoing || !caller.runs_git("clean") {
             return None;
         }
         let stash = Caller(parent_of(caller.0)?);
-        if !stash.is_git() || !stash.has_argument("stash") {
+        if !stash.runs_git("stash") {
             return None;
         }
         let begun = Journal::new(stash.0, Kind::Stash, caller.work_tree().ok()?);

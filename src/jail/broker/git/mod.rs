@@ -37,6 +37,9 @@ pub use journal::Step;
 pub use repository::Change;
 pub use todo::JAIL_VARIABLE;
 
+/// The options before git's subcommand whose value is the next word.
+const VALUED_OPTIONS: [&str; 7] =
+    ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--attr-source", "--config-env"];
 const INDEX_BYTES: u64 = 512 << 20;
 /// Of a config, or of a tracked secret file.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -79,6 +82,24 @@ fn is_named(place: &Place, name: &str) -> bool {
 impl Caller {
     pub fn is_git(self) -> bool {
         self.program().ends_with("git")
+    }
+
+    /// Whether it is git, with this subcommand. For an alias, git starts itself again with the real one.
+    fn runs_git(self, subcommand: &str) -> bool {
+        if !self.is_git() {
+            return false;
+        }
+        let line = std::fs::read(format!("/proc/{}/cmdline", self.0)).unwrap_or_default();
+        let line = String::from_utf8_lossy(&line);
+        let mut words = line.split('\0').skip(1);
+        while let Some(word) = words.next() {
+            if VALUED_OPTIONS.contains(&word) {
+                words.next();
+            } else if !word.starts_with('-') {
+                return word == subcommand;
+            }
+        }
+        false
     }
 
     /// Git works from the top of the work tree.

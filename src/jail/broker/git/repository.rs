@@ -76,7 +76,8 @@ impl Broker {
         change: Change,
     ) -> nix::Result<()> {
         let Some(folder) = self.kept_repository(path) else { return Ok(()) };
-        if self.is_installed_git(caller) {
+        // `git clean` takes a nested repository, or a `.git` that is given as the work tree, for untracked files.
+        if self.is_installed_git(caller) && !caller.runs_git("clean") {
             return Ok(());
         }
         let inside = path.strip_prefix(folder).unwrap_or(path);
