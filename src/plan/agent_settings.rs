@@ -15,6 +15,8 @@ use crate::state::Stamp;
 
 /// A larger file is not read.
 const MOST_BYTES: u64 = 16 << 20;
+/// A shell script is parsed for each search, so a larger one is not read.
+const MOST_SCRIPT_BYTES: usize = 128 << 10;
 /// The cache is emptied when it holds this many files.
 const MOST_CACHED: usize = 8192;
 
@@ -81,7 +83,9 @@ fn read(file: &Path, project: &Path) -> Vec<Mention> {
         Some("toml") => toml::from_str(&text).ok(),
         Some("yml" | "yaml") => serde_saphyr::from_str(&text).ok(),
         Some("md") => front_matter(&text).and_then(|head| serde_saphyr::from_str(head).ok()),
-        Some("sh" | "bash") | None if is_for_shell(&text) => return vec![Mention::Script(text)],
+        Some("sh" | "bash") | None if text.len() <= MOST_SCRIPT_BYTES && is_for_shell(&text) => {
+            return vec![Mention::Script(text)];
+        }
         _ => None,
     };
     let mut settings = settings.unwrap_or_default();

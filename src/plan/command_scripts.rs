@@ -71,7 +71,7 @@ fn interpreted(command: &Command, folder: &Path, places: &Places) -> Vec<PathBuf
     let mut folder = folder.to_path_buf();
     let mut found = Vec::new();
     let mut previous_option = None;
-    for word in command.arguments.iter().filter_map(|argument| argument.as_literal()) {
+    for word in command.leading_options.iter().chain(&command.arguments).filter_map(|argument| argument.as_literal()) {
         let mut option = previous_option.take();
         let mut word = word;
         if AGENTS.leading_words.iter().any(|leading| leading == word) {

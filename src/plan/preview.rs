@@ -137,8 +137,9 @@ impl Planner {
                 against.extend(self.examine(&tool, super::Particulars::local(&reading), judge).ok().flatten());
             }
         }
-        let on_writing = self.rule_against(subject, arguments).map(|decision| decision.rule);
-        let is_same_question = |it: &Decision| it.effect == Effect::Ask && Some(&it.rule) == on_writing.as_ref();
+        // A rule's name is only a label. Its fix has its pattern for tools, which here must cover both calls.
+        let on_writing = self.rule_against(subject, arguments).and_then(|decision| decision.fix);
+        let is_same_question = |it: &Decision| it.effect == Effect::Ask && it.fix == on_writing;
         against.iter().all(is_same_question)
     }
 
@@ -156,7 +157,8 @@ impl Planner {
         tools
     }
 
-    /// `text` as the hooks on `read_file`, or on this tool's server, would leave it. `None` if that takes a program of the user's.
+    /// `text` as the hooks on `read_file`, or on this tool's server, would leave it.
+    /// `None` if that takes a program of the user's.
     fn as_readable(&self, subject: Subject<'_>, text: &str, screen: &Arc<Screen>) -> Option<String> {
         let mut text = screen.text(text).into_owned();
         for hook in self.config.hooks.iter().filter(|hook| hook.event == Event::Result) {

@@ -8,14 +8,14 @@ use super::walls::Draft;
 use super::{Planned, Planner, Tenant, git, invalid};
 use crate::config::inherited;
 use crate::model::Decision;
-use crate::policy::Plan;
 use crate::policy::commands::Located;
 use crate::policy::hosts::Destination;
 use crate::policy::paths::{Access, Grant};
 use crate::policy::profiles::Reach;
 use crate::policy::shell::{Command, Kind, Script, SyntaxError};
+use crate::policy::{Plan, SECURITY};
 use crate::sys::paths;
-use crate::tools::{ShellArguments, Task};
+use crate::tools::{Operands, ShellArguments, Task};
 
 /// Looking for programs and files takes system calls, on the thread that serves every call.
 const MOST_LOOKUPS: usize = 10_000;
@@ -46,7 +46,7 @@ impl Planner {
                 "put long text in a file with write_file, or raise [limits] command_kb",
             ));
         }
-        let cwd = self.resolve(workdir.as_deref().unwrap_or("."), &self.config.workdir)?;
+        let cwd = self.resolve_own(workdir.as_deref().unwrap_or("."))?;
         if workdir.is_some() || self.config.unchosen_workdir.is_some() {
             planned.plan.paths.push((cwd.clone(), Access::List));
         }
@@ -90,6 +90,7 @@ impl Planner {
                 planned.plan.paths.push((path, access));
             }
         }
+        self.guard_agent_scripts(&mut planned.plan, &self.policy.paths, SECURITY);
         planned.plan.commands = script.commands.into_iter().map(|command| self.locate(command)).collect();
         // Otherwise the jail refuses them, with no one asked.
         if self.policy.unlisted_asks {
@@ -113,7 +114,7 @@ impl Planner {
         planned.jail = jail.to_string();
         let longest = if background { u32::MAX.into() } else { limits.timeout_secs };
         let timeout = Duration::from_secs(timeout_secs.map_or(longest, u64::from).min(longest));
-        Ok(Task::Shell { spec: Box::new(spec), timeout, background })
+        Ok(Task::Shell { spec: Box::new(spec), timeout, background, operands: Operands::of(&planned.plan) })
     }
 
     /// A system utility with plain words, such as `git status`, is started directly. Bash would only split it at its spaces.

@@ -213,7 +213,7 @@ impl Planner {
         };
         shown.extend(resolver_files(&network.hosts).map(|(path, text)| (path.into(), text)));
         let walls = Walls {
-            paths: PathRules { grants, fences: self.policy.paths.fences.clone() },
+            paths: PathRules { grants, fences: self.current_fences() },
             executable,
             executes_what_it_reads,
             unneeded_grants,

@@ -8,6 +8,7 @@ mod definitions;
 mod draft;
 mod html;
 mod jobs;
+mod operands;
 mod read;
 mod shell;
 mod walk;
@@ -18,6 +19,7 @@ pub use beneath::open_to_read;
 pub use clip::Clip;
 pub use definitions::Builtin;
 pub use jobs::Jobs;
+pub use operands::Operands;
 pub use web::NOT_FETCHABLE;
 pub use write::{content_of, edited, replace, replace_if};
 
@@ -78,7 +80,7 @@ pub struct SearchArguments {
 }
 
 pub enum Task {
-    Shell { spec: Box<Spec>, timeout: Duration, background: bool },
+    Shell { spec: Box<Spec>, timeout: Duration, background: bool, operands: Operands },
     Job(jobs::JobArguments),
     File { path: PathBuf, task: FileTask, rules: PathRules },
     Fetch { url: Url, max_bytes: Option<usize>, network: Network },
@@ -110,11 +112,13 @@ pub async fn run(
     let (peer, principal) = (call.peer.as_deref(), &call.caller.principal);
     let denied = |decision| Reply::denial(&decision);
     match task {
-        Task::Shell { spec, timeout, background: false } => {
+        Task::Shell { spec, timeout, background: false, operands } => {
+            let before = operands.begin(&seen);
             let reply = shell::run(ticket, &spec, timeout, limits, peer).await;
+            before.end(&seen);
             reply.unwrap_or_else(denied)
         }
-        Task::Shell { spec, timeout, background: true } => {
+        Task::Shell { spec, timeout, background: true, .. } => {
             jobs.start(ticket, principal, &spec, timeout, limits).await.unwrap_or_else(denied)
         }
         Task::Job(arguments) => jobs.visit(arguments, principal, limits).await.unwrap_or_else(denied),

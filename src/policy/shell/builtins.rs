@@ -84,6 +84,7 @@ impl Walk<'_> {
         }
         let (program, arguments) = (if name == "." { "source" } else { name }.into(), arguments.into());
         self.script.commands.push(Command {
+            leading_options: Vec::new(),
             program,
             kind,
             may_be_alias: false,

@@ -39,6 +39,8 @@ pub struct Command {
     pub may_be_alias: bool,
     /// What rules are matched against: the arguments, less the options before a subcommand.
     pub arguments: Vec<Argument>,
+    /// The options before a subcommand, with their values.
+    pub leading_options: Vec<Argument>,
     /// Where it runs, if that is known.
     pub folder: Option<PathBuf>,
     /// The program's profile, then its subcommand's.

@@ -24,6 +24,7 @@ impl Walk<'_> {
             kind: Kind::Program,
             may_be_alias: false,
             arguments: arguments.into(),
+            leading_options: Vec::new(),
             folder,
             profiles: Vec::new(),
         });
@@ -40,6 +41,7 @@ impl Walk<'_> {
                 command.profiles.push(profile);
                 let Some((subcommand, after)) = rest.split_first().filter(|_| profile.subcommands) else { break };
                 if command.profiles.len() == 1 {
+                    command.leading_options = arguments[..arguments.len() - rest.len()].into();
                     command.arguments = rest.into();
                 }
                 command.may_be_alias |=

@@ -164,7 +164,7 @@ fn a_link_among_an_agents_settings_guards_its_target() {
     world.write("editor/keep", "");
     world.link(".claude/skills/review", "../../shared/review");
     world.link(".cursor", "editor");
-    for path in ["shared/review/SKILL.md", "editor/hooks.json", ".cursor/hooks.json"] {
+    for path in ["shared/review/SKILL.md", "editor/hooks.json", ".cursor/cli.json"] {
         assert_guarded(&world, &mut client, path);
     }
 }

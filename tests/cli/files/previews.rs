@@ -22,7 +22,11 @@ fn calls() -> [(&'static str, Value); 4] {
 
 /// The questions about each of the calls, under this addition to a config in which every write asks.
 fn questions(more: &str) -> Vec<String> {
-    let world = World::with(&format!("{OPEN}{}{}{more}", rule("write_file", "ask", ""), rule("edit_file", "ask", "")));
+    questions_under(&format!("{}{}{more}", rule("write_file", "ask", ""), rule("edit_file", "ask", "")))
+}
+
+fn questions_under(rules: &str) -> Vec<String> {
+    let world = World::with(&format!("{OPEN}{rules}"));
     world.write("hr/pay.txt", TEXT);
     let mut client = Client::with_forms(&world);
     calls().into_iter().map(|(tool, arguments)| client.call_answering(tool, arguments, no()).0).collect()
@@ -31,6 +35,9 @@ fn questions(more: &str) -> Vec<String> {
 #[test]
 fn a_question_shows_nothing_that_a_rule_or_a_hook_keeps_from_read_file() {
     for question in questions(&rule("read_file", "deny", "when = { path = { within = 'other' } }")) {
+        assert_has(question, "canary");
+    }
+    for question in questions_under(&rule("*", "ask", "")) {
         assert_has(question, "canary");
     }
     for guard in [
