@@ -28,6 +28,7 @@ pub struct Agents {
     command_keys: Vec<String>,
     path_keys: Vec<String>,
     pub interpreters: Vec<String>,
+    pub runners: Vec<String>,
     pub leading_words: Vec<String>,
     pub folder_options: Vec<String>,
     pub script_endings: Vec<String>,

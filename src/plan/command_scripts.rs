@@ -50,16 +50,25 @@ pub fn scripts_in(line: &str, base: &Path, places: &Places) -> Vec<PathBuf> {
         if command.program.contains('/') {
             found.push(places.absolute(&command.program, folder));
         }
-        if is_interpreter(&command.program) {
+        if is_among(&command.program, &AGENTS.interpreters) && command.arguments.is_empty() {
+            // Its code comes on its input, from a redirection or a pipe.
+            let read = script.files.iter().filter(|file| !file.writes).map(|file| file.path.clone());
+            found.extend(read.filter(|path| has_script_ending(&path.to_string_lossy())));
+        } else if runs_code(&command.program) {
             found.extend(interpreted(command, folder, places));
         }
     }
     found.iter().map(|path| paths::tidy(path)).filter(|path| !path.is_dir()).collect()
 }
 
-fn is_interpreter(word: &str) -> bool {
+fn is_among(word: &str, programs: &[String]) -> bool {
     let name = word.rsplit('/').next().unwrap_or(word);
-    !has_script_ending(name) && AGENTS.interpreters.iter().any(|pattern| wildcard(pattern, name))
+    let name = name.split_once('@').map_or(name, |(package, _version)| package);
+    !has_script_ending(name) && programs.iter().any(|pattern| wildcard(pattern, name))
+}
+
+fn runs_code(word: &str) -> bool {
+    is_among(word, &AGENTS.interpreters) || is_among(word, &AGENTS.runners)
 }
 
 fn has_script_ending(word: &str) -> bool {
@@ -70,6 +79,7 @@ fn has_script_ending(word: &str) -> bool {
 fn interpreted(command: &Command, folder: &Path, places: &Places) -> Vec<PathBuf> {
     let mut folder = folder.to_path_buf();
     let mut found = Vec::new();
+    let mut program = command.program.as_str();
     let mut previous_option = None;
     for word in command.leading_options.iter().chain(&command.arguments).filter_map(|argument| argument.as_literal()) {
         let mut option = previous_option.take();
@@ -93,9 +103,13 @@ fn interpreted(command: &Command, folder: &Path, places: &Places) -> Vec<PathBuf
             let files = [module.with_extension("py"), module.join("__main__.py"), module.join("__init__.py")];
             found.extend(files.into_iter().filter(|file| file.is_file()));
             break;
-        } else if !is_interpreter(word) {
+        } else if runs_code(word) {
+            program = word;
+        } else {
+            let is_surely_code = option.is_none() && is_among(program, &AGENTS.interpreters);
             let is_path = word.contains('/') && !word.starts_with('@');
-            if has_script_ending(word) || (path.extension().is_none() && (is_path || path.is_file())) {
+            if is_surely_code || has_script_ending(word) || (path.extension().is_none() && (is_path || path.is_file()))
+            {
                 found.push(path);
             }
             // After an option, this word may have been its value, with the script still to come.
