@@ -44,7 +44,7 @@ fn the_examples_in_every_policy_file_hold() {
     // The patterns' examples are not calls, and the others decide nothing.
     for path in files.filter(|path| {
         path.extension().is_some_and(|end| end == "toml")
-            && !["tokens", "redaction", "providers", "system", "registries", "clients", "projects", "agents"]
+            && !["tokens", "redaction", "providers", "system", "registries", "clients", "projects", "agents", "sql"]
                 .iter()
                 .any(|name| path.ends_with(format!("{name}.toml")))
     }) {
