@@ -9,11 +9,12 @@ use regex::Regex;
 
 use super::Gate;
 use crate::model::Raw;
+use crate::model::text::quoted;
 use crate::policy::Plan;
 use crate::policy::paths::{Access, PathRules, Refusal};
 use crate::screen::{MARK, redacted};
 use crate::sys::paths;
-use crate::wire;
+use crate::wire::{self, Object};
 
 /// Of the paths in one call. Each is looked up on the thread that serves every call.
 const MOST_PATHS: usize = 256;
@@ -31,11 +32,19 @@ fn pattern(text: &str) -> Regex {
 
 static WORDS: LazyLock<Regex> = LazyLock::new(|| pattern("WORD"));
 
-/// The files that a command writes with a redirection, `tee` and the like, as far as its text shows them.
+/// The files that a command writes, as far as its text shows them.
 fn written_files(command: &str) -> impl Iterator<Item = String> {
-    static WRITE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r">\|?[ \t]*([^\s;&|<>()]+)|(?-u:\b)(?:tee|sponge|dd|sed -i\S*)((?:[ \t]+WORD)+)"));
-    let operands = WRITE.captures_iter(command).filter_map(|found| found.get(1).or(found.get(2)));
+    static WRITE: LazyLock<Regex> = LazyLock::new(|| {
+        let ways = [
+            r">\|?[ \t]*([^\s;&|<>()]+)",
+            r"(?-u:\b)(?:tee|sponge|dd|sed -i\S*)((?:[ \t]+WORD)+)",
+            // These are in the code that is given to an interpreter.
+            r#"(?:open|File|FileSync|write)\(\\?['"]([^'"\\]+)\\?['"], ?(?:mode=)?\\?['"`][^r]"#,
+            r#"\(\\?['"]([^'"\\]+)\\?['"]\)\.write"#,
+        ];
+        pattern(&ways.join("|"))
+    });
+    let operands = WRITE.captures_iter(command).filter_map(|found| found.iter().flatten().nth(1));
     let words = operands.flat_map(|operands| WORDS.find_iter(operands.as_str()));
     words.map(|word| word.as_str().trim_start_matches("of=").replace(['"', '\''], ""))
 }
@@ -53,6 +62,17 @@ fn here_documents(command: &str) -> Vec<Range<usize>> {
         bodies.push(start..start + command[start..from].trim_end().len());
     }
     bodies
+}
+
+/// A caller may give content as a list or an object, whose strings have no key of their own to know them by.
+fn without_structured_content(mut arguments: Raw) -> Raw {
+    for key in CONTENT_KEYS.split('|') {
+        let object = Object::or_empty(Some(&arguments));
+        if object.text(key).is_some_and(|value| value.starts_with(['[', '{'])) {
+            arguments = object.set(key, &quoted(MARK)).into();
+        }
+    }
+    arguments
 }
 
 impl Gate {
@@ -74,13 +94,18 @@ impl Gate {
     /// A command without the text that it supplies: its here-documents, the values that it assigns, and the operands
     /// of the programs that print theirs. Its other commands stay as they are.
     fn command_without_text(&self, command: &str) -> String {
-        static TEXT: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(
-                r"(?-u:\b)(?:echo|printf|sed|yes)((?:(?:[ \t]*>>?[ \t]*|[ \t]+)WORD)+)|(?:<<<[ \t]*|[A-Za-z0-9_]=)(WORD)",
-            )
+        static OPERANDS: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(r"(?-u:\b)(?:echo|printf|sed|yes)((?:(?:[ \t]*>>?[ \t]*|[ \t]+)WORD)+)|<<<[ \t]*(WORD)")
+        });
+        static VALUE: LazyLock<Regex> = LazyLock::new(|| {
+            let assigned = r#"[A-Za-z0-9_]=(?:'([^']*)'|"([^"]*)"|([^\s;&|<>()'"\\]+))"#;
+            let passed_in_code = r#"(?:write\w*\(|['"], ?)(?:'([^']{3,})'|\\?"([^"]{3,}?)\\?")\)"#;
+            pattern(&format!("{assigned}|{passed_in_code}"))
         });
         let mut spans = here_documents(command);
-        for operands in TEXT.captures_iter(command).filter_map(|found| found.get(1).or(found.get(2))) {
+        let values = VALUE.captures_iter(command).filter_map(|found| found.iter().flatten().nth(1));
+        spans.extend(values.map(|value| value.range()));
+        for operands in OPERANDS.captures_iter(command).filter_map(|found| found.get(1).or(found.get(2))) {
             for word in WORDS.find_iter(operands.as_str()) {
                 let start = operands.start() + word.start();
                 let is_option = word.as_str().starts_with('-') && word.len() <= "-ne".len();
@@ -109,6 +134,7 @@ impl Gate {
         static PATH: LazyLock<Regex> =
             LazyLock::new(|| pattern(r#"(?:PATH_KEYS)(?:\\?["'])?\s*:\s*\\?["'`]((?:[^"'`\\]|\\/){1,4096})"#));
         static CONTENT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?-u:\b)(?:CONTENT_KEYS)(?:\\?["'])?\s*[:,}]"#));
+        static WRITING_TOOL: LazyLock<Regex> = LazyLock::new(|| pattern("write|edit|create|push"));
         static CONTENT_KEY: LazyLock<Regex> = LazyLock::new(|| pattern("^(?:CONTENT_KEYS)$"));
 
         let json = arguments.as_str();
@@ -121,18 +147,28 @@ impl Gate {
             return None;
         }
         let command_writes = |command: &str| {
-            let may_write = [">", "tee", "sponge", "dd", "sed"].iter().any(|word| command.contains(word));
+            let may_write =
+                [">", "tee", "sponge", "dd ", "sed ", "write", "append"].iter().any(|word| command.contains(word));
             may_write && written_files(command).take(MOST_PATHS).any(|file| self.names_secret_file(&file))
+        };
+        let snippet_writes = |code: &str| {
+            let is_write = |call: &&str| call.split('(').next().is_some_and(|tool| WRITING_TOOL.is_match(tool));
+            let named = code.split("tools").filter(is_write).flat_map(|call| PATH.captures_iter(call));
+            named.take(MOST_PATHS).any(|found| self.names_secret_file(&found[1]))
         };
         let screened = wire::map_scalars(json, |key, text| {
             let screened = match key? {
                 "command" if is_secret || command_writes(text) => self.command_without_text(text),
-                "code" if is_secret => Self::snippet_without_text(text),
+                "code" if is_secret && snippet_writes(text) => Self::snippet_without_text(text),
                 key if is_secret && CONTENT_KEY.is_match(key) && !text.is_empty() => MARK.into(),
                 _ => return None,
             };
             (screened != text).then_some(screened)
         });
-        (screened != json).then(|| Raw::new(screened))
+        let mut screened = Raw::new(screened);
+        if is_secret {
+            screened = without_structured_content(screened);
+        }
+        (screened.as_str() != json).then_some(screened)
     }
 }

@@ -81,7 +81,7 @@ fn asks(result: &Value) -> bool {
 
 #[tokio::test]
 async fn an_approval_of_any_kind_is_for_its_principal_alone() {
-    let project = Project::new("", true);
+    let project = Project::new("http.self_approval = true", true);
     for (principal, scope) in [("a", Scope::Once), ("b", Scope::Run), ("c", Scope::Always)] {
         let retry = answering(&project.read(principal, None).await, scope);
         assert!(
@@ -109,7 +109,10 @@ async fn a_cached_answer_and_a_rate_limit_are_for_their_principal_alone() {
 
 #[tokio::test]
 async fn what_one_principal_has_read_does_not_stop_another() {
-    let project = Project::new("[data_flow]\noutside_tools = ['read_file']\nopen_tools = ['read_file']", false);
+    let project = Project::new(
+        "http.self_approval = true\n[data_flow]\noutside_tools = ['read_file']\nopen_tools = ['read_file']",
+        false,
+    );
     let mut asked = Vec::new();
     for principal in ["a", "b", "a"] {
         asked.push(asks(&project.read(principal, None).await));

@@ -45,6 +45,9 @@ pub struct Decision {
     pub rule: Cow<'static, str>,
     #[serde(default)]
     pub source: DecisionSource,
+    /// The place of the user's rule among the policy's. Two rules may have one name.
+    #[serde(skip)]
+    pub place: Option<usize>,
     pub reason: Cow<'static, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
@@ -62,6 +65,7 @@ impl Decision {
             effect: Effect::Allow,
             rule: rule.into(),
             source: DecisionSource::Builtin,
+            place: None,
             reason: reason.into(),
             fix: None,
             programs: None,

@@ -137,9 +137,8 @@ impl Planner {
                 against.extend(self.examine(&tool, super::Particulars::local(&reading), judge).ok().flatten());
             }
         }
-        // A rule's name is only a label. Its fix has its pattern for tools, which here must cover both calls.
-        let on_writing = self.rule_against(subject, arguments).and_then(|decision| decision.fix);
-        let is_same_question = |it: &Decision| it.effect == Effect::Ask && it.fix == on_writing;
+        let on_writing = self.rule_against(subject, arguments).and_then(|decision| decision.place);
+        let is_same_question = |it: &Decision| it.effect == Effect::Ask && it.place == on_writing;
         against.iter().all(is_same_question)
     }
 

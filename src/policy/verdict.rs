@@ -80,9 +80,11 @@ impl Query {
     pub fn decision(&self) -> Decision {
         let rule = self.concerns().next().map(|first| first.rule.clone()).unwrap_or_default();
         let source = self.concerns().next().map(|first| first.source).unwrap_or_default();
+        let place = self.concerns().next().and_then(|first| first.place);
         let fixes: Vec<&str> = self.concerns().take(MOST_REASONS).filter_map(|it| it.fix.as_deref()).collect();
         Decision {
             source,
+            place,
             programs: self.programs.clone(),
             ..Decision::ask(rule, self.reasons().join("; "), fixes.join("; and "))
         }

@@ -136,3 +136,11 @@ fn what_the_log_does_not_hold_is_not_taken_for_a_change_of_policy() {
     world.link("link", ".env");
     assert_eq!(changes(&world), [""; 0]);
 }
+
+#[test]
+fn two_rules_with_one_name_are_two_questions() {
+    let rule = |tool| format!("[[rules]]\nname = 'same'\ntool = '{tool}'\neffect = 'ask'\n");
+    let world = World::with(&format!("{OPEN}{}{}", rule("read_file"), rule("write_file")));
+    let id = world.call("write_file", json!({"path": "README.md", "content": "new"})).approval().to_owned();
+    assert!(!world.ok(&["approvals", "show", &id]).stdout.contains("hello"));
+}

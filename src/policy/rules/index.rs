@@ -75,9 +75,10 @@ impl Group {
 }
 
 impl Rules {
-    pub fn new(list: Vec<Rule>) -> Self {
+    pub fn new(mut list: Vec<Rule>) -> Self {
         let mut groups = HashMap::<String, Group>::new();
-        for (place, rule) in list.iter().enumerate() {
+        for (place, rule) in list.iter_mut().enumerate() {
+            rule.place = Some(place);
             let group = groups.entry(rule.tool.split('*').next().unwrap_or_default().into()).or_default();
             let when = rule.when.as_ref().map(|condition| &condition.when);
             if let Some((argument, texts)) = when.and_then(When::choices) {

@@ -39,6 +39,9 @@ pub struct Rule {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, schemars(with = "Option<serde_json::Map<String, Value>>"))]
     when: Option<Condition>,
+    /// Among the policy's rules, once it is one of them.
+    #[serde(skip)]
+    place: Option<usize>,
 }
 
 pub type Annotations = BTreeMap<Hint, bool>;
@@ -180,6 +183,7 @@ impl Rule {
         reason.extend(doubt.map(|name| format!(", and `{name}` is missing or is not of the kind that the rule reads")));
         let other = if self.when.is_some() { "call it with other arguments, or " } else { "" };
         let fix = format!("{other}change or remove the [[rules]] entry with tool = {}", quoted(&self.tool));
-        Decision { effect: self.effect, source: DecisionSource::Rule, ..Decision::deny(label, reason, fix) }
+        let denial = Decision::deny(label, reason, fix);
+        Decision { effect: self.effect, source: DecisionSource::Rule, place: self.place, ..denial }
     }
 }

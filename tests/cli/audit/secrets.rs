@@ -158,6 +158,7 @@ fn ordinary_commands_are_logged_as_they_are() {
         "true --token \"$TOKEN\" --max-tokens 5 --no-password db",
         "grep -rn 'password:' README.md",
         "rm .env",
+        "find . -name mysql -print",
         "echo a=b > notes",
     ];
     for command in commands {
@@ -196,12 +197,15 @@ fn what_is_written_to_a_secret_file_is_only_a_digest() {
         let write = json!({"path": ".env", "content": "A=s3same\n"});
         world.call("write_file", write.clone());
         world.call("write_file", json!({"content": format!("A=s3same\n{}", "#\n".repeat(2000)), "path": "link"}));
+        world.call("write_file", json!({"path": ".env", "content": ["s3same"]}));
         world.call("edit_file", json!({"path": ".env", "old": "A=s3same", "new": "B=s3same"}));
         world.call("files__edit_file", json!({"path": ".env", "edits": [{"oldText": "A", "newText": "s3same"}]}));
         for command in [
             "true kept; echo A=s3same >> .env",
             "cat > .env <<'EOF'\nA=s3same\nEOF\ntrue kept",
             "printf '%s\\n' \"A=s3same\" | tee -a \"$PWD/.env\"; true kept",
+            "true -c \"open('.env', 'w').write('A=s3same')\"; true kept",
+            "true -e \"fs.writeFileSync('.env', 'A=s3same')\"; true kept",
             "sed -i 's/A=.*/A=s3same/' .env; true kept",
         ] {
             world.shell(command);
@@ -213,4 +217,13 @@ fn what_is_written_to_a_secret_file_is_only_a_digest() {
         let seq = &world.records("call")[0]["seq"];
         assert_has(audited(&world, &format!("match {seq} arguments"), 0), "is the arguments");
     }
+}
+
+#[test]
+fn a_snippet_that_writes_to_a_secret_file_is_logged_without_its_strings() {
+    let mut world = World::with(OPEN);
+    world.flags.extend(["--tools".into(), "code".into()]);
+    world.call("run", json!({"code": "await tools.write_file({path: '.env', content: `A=s3same`})"}));
+    assert_eq!(world.records("call").len(), 2);
+    assert!(!kept(&world).contains("s3same"));
 }
