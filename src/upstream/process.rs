@@ -14,7 +14,7 @@ use super::noise::Noise;
 use super::{Answerer, Ended, Next, Upstream};
 use crate::audit::Ticket;
 use crate::config::Opening;
-use crate::jail::{Ending, Jail, Spec, Streams, Weight};
+use crate::jail::{Ending, Jail, Outputs, Spec, Streams, Weight};
 use crate::model::lock;
 use crate::wire::{Frame, Line, Lines, Outbox};
 
@@ -45,8 +45,8 @@ impl Upstream {
         stop: impl Future<Output = String>,
     ) -> Result<(), String> {
         self.noise.forget();
-        let started = Jail::start(ticket, spec, &self.stops);
-        let (mut jail, Streams { output, errors, .. }) =
+        let started = Jail::start_without_input(ticket, spec, &self.stops);
+        let (mut jail, Outputs { output, errors }) =
             started.map_err(|error| format!("its jail did not start: {error}"))?;
         let ending = jail.wait_unless(async { _ = timeout(self.terms.limits.timeout(), stop).await });
         let ending =

@@ -2,7 +2,7 @@
 //! runners. A program that copies or archives one gets the error, since an empty copy could later replace the real file.
 
 use std::fs::{File, FileTimes};
-use std::io::{Seek, Write};
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,7 @@ use crate::jail::spec::Stop;
 use crate::model::lock;
 use crate::policy::paths::{Access, Refusal};
 use crate::policy::profiles::SYSTEM;
+use crate::sys::files::by_descriptor;
 
 const STAND_IN: &str = "stand-in";
 const HIDDEN: &str = "hidden";
@@ -34,9 +35,10 @@ pub fn stand_in(bytes: &[u8], place: Option<&Place>) -> nix::Result<OwnedFd> {
 }
 
 fn named_stand_in(name: &str, bytes: &[u8], place: Option<&Place>) -> nix::Result<OwnedFd> {
-    let mut file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC)?);
-    file.write_all(bytes).map_err(errno)?;
-    file.rewind().map_err(errno)?;
+    let mut writable = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC)?);
+    writable.write_all(bytes).map_err(errno)?;
+    // The program asked only to read, and Chromium for one checks that.
+    let file = File::open(by_descriptor(&writable)).map_err(errno)?;
     let Some(place) = place else {
         fchmod(&file, Mode::from_bits_truncate(0o644))?;
         return Ok(file.into());

@@ -1,5 +1,7 @@
 //! Permission tests, watches and the reading of extended attributes. Landlock leaves all of these open.
 
+use std::path::Path;
+
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::sys::stat::{Mode, SFlag};
@@ -27,6 +29,10 @@ fn to_nix(error: rustix::io::Errno) -> Errno {
 
 impl Broker {
     pub(super) fn inspect(&self, caller: Caller, at: &At, follow: bool, what: Inspection) -> nix::Result<Answer> {
+        let is_shown = at.path.as_ref().is_some_and(|path| self.walls.shown.contains_key(Path::new(path)));
+        if is_shown && matches!(what, Inspection::Permission(libc::R_OK)) {
+            return Ok(Answer::Done);
+        }
         let place = self.resolve(caller, at, follow)?;
         let file = place.open(OFlag::O_PATH, Mode::empty())?;
         let path = by_descriptor(&file);

@@ -14,6 +14,7 @@ fn a_permission_test_is_false_where_the_operation_would_be_refused() {
     let tool = world.write("../outside/tool", "#!/bin/sh\n");
     std::fs::set_permissions(tool, std::fs::Permissions::from_mode(0o755)).unwrap();
     world.jailed("[ -w . ] && [ -w README.md ] && [ -r ../data ] && [ -r ../data/file ] && [ -e ../outside ]").ok();
+    world.jailed("[ -r /etc/resolv.conf ] && cat /etc/resolv.conf").ok();
     assert_eq!(world.shell("[ -w . ] && [ ! -w ../data ] && echo right").ok(), "right\n");
     assert_stopped(
         &world,
