@@ -1,5 +1,6 @@
 //! What the kernel and the broker stop once a program runs, and what they leave working.
 
+mod keeping;
 mod probing;
 mod stopping;
 
