@@ -128,6 +128,13 @@ pub enum Stop {
     Repository {
         path: String,
     },
+    /// A program that had the hidden file at `path` open could not open `copy` for writing.
+    Copy {
+        path: String,
+        copy: String,
+    },
+    /// Steps that the jail added to an unfinished rebase were made to run only in a jail.
+    RebaseSteps {},
     /// The command line of a process outside the jail could not be read.
     CommandLine {},
     /// A file was made in `/dev/shm` by its path, which `stat` does not find.

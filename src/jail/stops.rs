@@ -110,8 +110,20 @@ impl Stop {
             Self::Repository { path } => {
                 return format!(
                     "Refused: only git may remove or change what is in {path}, and nothing there was lost. \
-                     Fix: use a git command, such as `git rebase --quit` or `git update-ref`, or ask the user to do it."
+                     Fix: use a git command, ask the user to do it, or add {} to {section} allowed_paths.",
+                    quoted(path)
                 );
+            }
+            Self::Copy { path, copy } => {
+                return format!(
+                    "Refused: {copy} would be made from {path}, which is secret and reads as empty here. \
+                     Fix: leave that file out, or add {} to {section} read_only_paths.",
+                    quoted(path)
+                );
+            }
+            Self::RebaseSteps {} => {
+                return "The `exec` steps that are left in this rebase run only in the jail, so finish or abort it here."
+                    .into();
             }
             Self::CommandLine {} => {
                 return "Refused: the command lines of processes outside this jail, since they can hold secrets. \

@@ -26,6 +26,7 @@ pub struct Git {
     pub inherited: Vec<String>,
     pub runs: Vec<String>,
     pub editable: Vec<String>,
+    pub own_files: Vec<String>,
     pub appendable: Vec<String>,
     pub in_progress: Vec<String>,
 }

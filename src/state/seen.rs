@@ -110,6 +110,10 @@ impl SeenFiles {
         }
     }
 
+    pub fn stamp_of(&self, path: &Path) -> Option<Stamp> {
+        lock(&self.0).get(path).map(|entry| entry.version.stamp)
+    }
+
     pub fn contains(&self, path: &Path) -> bool {
         lock(&self.0).contains_key(path)
     }

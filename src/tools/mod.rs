@@ -114,9 +114,9 @@ pub async fn run(
     match task {
         Task::Shell { spec, timeout, background: false, operands } => {
             let before = operands.begin(&seen);
-            let reply = shell::run(ticket, &spec, timeout, limits, peer).await;
-            before.end(&seen);
-            reply.unwrap_or_else(denied)
+            let reply = shell::run(ticket, &spec, timeout, limits, peer).await.unwrap_or_else(denied);
+            before.end(&seen, &reply);
+            reply
         }
         Task::Shell { spec, timeout, background: true, .. } => {
             jobs.start(ticket, principal, &spec, timeout, limits).await.unwrap_or_else(denied)

@@ -2,20 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
+use super::content_of;
+use crate::model::Reply;
 use crate::policy::Plan;
 use crate::state::{Extent, SeenFiles, Version};
 
 /// Looking at a file takes a system call, on the thread that serves every call.
 const MOST_FILES: usize = 64;
+/// A larger file is not looked for in a command's output.
+const MOST_PRINTED_MB: u64 = 1;
 
+#[derive(Default)]
 pub struct Operands {
     read: Vec<PathBuf>,
     written: Vec<PathBuf>,
-    extent: Extent,
 }
 
-/// The files that a running command is to write, as they were before it.
-pub struct Before(Vec<(PathBuf, Version)>);
+/// The files of a running command, as they were before it.
+#[derive(Default)]
+pub struct Before {
+    /// Those that it reads, and that have changed since the agent saw them.
+    changed: Vec<(PathBuf, Version)>,
+    written: Vec<(PathBuf, Version)>,
+}
 
 fn version_of(path: &Path) -> Option<Version> {
     let about = path.metadata().ok()?;
@@ -24,9 +33,7 @@ fn version_of(path: &Path) -> Option<Version> {
 
 impl Operands {
     pub fn of(plan: &Plan) -> Self {
-        let is_plain_cat = plan.programs.as_deref().is_some_and(|programs| programs == ["cat"]);
-        let extent = if is_plain_cat { Extent::Whole } else { Extent::Part };
-        let mut operands = Self { read: Vec::new(), written: Vec::new(), extent };
+        let mut operands = Self::default();
         for (path, access) in plan.paths.iter().take(MOST_FILES) {
             let list = if access.writes() { &mut operands.written } else { &mut operands.read };
             list.push(path.clone());
@@ -35,25 +42,38 @@ impl Operands {
     }
 
     pub fn begin(self, seen: &SeenFiles) -> Before {
-        for path in &self.read {
-            if let Some(version) = version_of(path) {
-                seen.record(path, version, self.extent);
+        let mut before = Before::default();
+        for path in self.read {
+            let Some(version) = version_of(&path) else { continue };
+            match seen.stamp_of(&path) {
+                None => seen.record(&path, version, Extent::Part),
+                Some(stamp) if stamp != version.stamp => before.changed.push((path, version)),
+                Some(_) => {}
             }
         }
-        let mut before = Vec::new();
         for path in self.written {
             if let Some(version) = version_of(&path) {
-                before.push((path, version));
+                before.written.push((path, version));
             }
         }
-        Before(before)
+        before
     }
 }
 
 impl Before {
-    /// Any other file that changed meanwhile may have been saved by the user, so only these count as the agent's work.
-    pub fn end(self, seen: &SeenFiles) {
-        for (path, before) in self.0 {
+    pub fn end(self, seen: &SeenFiles, reply: &Reply) {
+        // `ls` and `wc` name a file too, so a change counts as seen only if the reply holds the whole file.
+        if !self.changed.is_empty() {
+            let printed = crate::wire::text_of(reply);
+            for (path, version) in self.changed {
+                let content = content_of(&path, MOST_PRINTED_MB);
+                if content.is_ok_and(|content| memchr::memmem::find(printed.as_bytes(), &content).is_some()) {
+                    seen.record(&path, version, Extent::Whole);
+                }
+            }
+        }
+        // Any other file that changed meanwhile may have been saved by the user, so only these count as the agent's work.
+        for (path, before) in self.written {
             if let Some(after) = version_of(&path) {
                 seen.record_change(&path, &before, after);
             }

@@ -1,5 +1,8 @@
 """A jail loses nothing of a repository, leaves nothing there that runs outside it, and says what git was not shown."""
 
+import os
+import time
+
 import pytest
 
 from repository import commit_all, start_repository
@@ -63,7 +66,7 @@ def test_a_step_that_a_jail_adds_to_a_rebase_runs_only_in_a_jail(user: Scratch) 
     user.write("notes.txt", "more\n")
     commit_all(user, "More")
     user.write("rebase.sh", "git rebase HEAD~ -x false -x 'touch outside' -x 'touch inside'")
-    failure_of(user.shell("sh rebase.sh"))
+    assert "run only in the jail" in failure_of(user.shell("sh rebase.sh"))
 
     user.run(["git", "rebase", "--continue"], status=1)
     output_of(user.shell("git rebase --continue"))
@@ -126,6 +129,42 @@ def test_a_tracked_secret_moves_with_its_folder_across_calls(user: Scratch) -> N
         "new [api]/main.py",
     ]
     assert user.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(
+    ("command", "tracked"),
+    [
+        ("mv svc api && git add api && git commit -am Move", "api/.env.development\napi/main.py\n"),
+        ("mv svc api && git -C api add . && git add -u && git commit -m Move", "api/.env.development\napi/main.py\n"),
+        ("git rm -r --cached svc && git commit -m Untrack", ""),
+    ],
+)
+def test_a_tracked_secret_does_not_stay_at_its_old_path(scratch: Scratch, command: str, tracked: str) -> None:
+    output_of(scratch.shell(command))
+
+    assert scratch.git("ls-tree", "-r", "--name-only", "HEAD", "svc", "api") == tracked
+
+
+def test_removing_a_folder_with_a_tracked_secret_fails_whole(scratch: Scratch) -> None:
+    before = contents(scratch, ".")
+
+    assert SECRET in failure_of(scratch.shell("git rm -r svc"))
+
+    assert (contents(scratch, "."), scratch.git("status", "--porcelain")) == (before, "")
+
+
+def test_an_edit_in_the_instant_of_the_last_commit_stays_visible_to_the_user(scratch: Scratch) -> None:
+    path, instant = scratch.workdir / SECRET, time.time_ns() // 10**9 * 10**9 - 10**10
+    scratch.git("config", "core.trustctime", "false")
+    os.utime(path, ns=(instant, instant))
+    scratch.git("add", SECRET)
+    scratch.write(SECRET, "DATABASE=mine\n")
+    os.utime(path, ns=(instant + 1, instant + 1))
+    os.utime(scratch.workdir / ".git/index", ns=(instant, instant))
+
+    output_of(scratch.shell("echo more >>notes.txt && git commit -am More"))
+
+    assert scratch.git("status", "--porcelain") == f" M {SECRET}\n"
 
 
 def test_an_edited_secret_that_has_moved_fails_the_commit(user: Scratch) -> None:

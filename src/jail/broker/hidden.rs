@@ -95,10 +95,11 @@ impl Broker {
     }
 
     /// Libraries copy a file by opening it and then, while it is still open, the copy. That second open is refused.
-    pub(super) fn refuse_copy(&self, caller: Caller, hidden: &Path) -> nix::Result<()> {
+    pub(super) fn refuse_copy(&self, caller: Caller, hidden: &Path, copy: &Path) -> nix::Result<()> {
         let stand_in = format!("/memfd:{HIDDEN} (deleted)");
         if caller.open_files().iter().any(|file| file.path == Path::new(&stand_in)) {
-            return self.require(hidden, Access::Read);
+            self.report(Stop::Copy { path: shown(hidden), copy: shown(copy) });
+            return Err(Errno::EACCES);
         }
         Ok(())
     }

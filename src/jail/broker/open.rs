@@ -63,7 +63,7 @@ impl Broker {
                         && !place.is(SFlag::S_IFCHR)
                         && !flags.contains(OFlag::O_APPEND)
                     {
-                        self.refuse_copy(caller, hidden)?;
+                        self.refuse_copy(caller, hidden, &place.path)?;
                     }
                     self.before_change(caller, &place.path, change_by_open(&place, flags))?;
                 }

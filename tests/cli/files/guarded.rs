@@ -41,6 +41,7 @@ fn a_write_to_what_an_agent_editor_or_hook_manager_runs_asks_and_a_command_is_re
         ".config/lefthook-local.toml",
         ".lefthook/pre-commit/x.sh",
         "packages/app/.husky/pre-commit",
+        "mise.toml",
     ] {
         assert_guarded(&world, &mut client, path);
     }
@@ -145,6 +146,8 @@ fn a_script_that_settings_name_is_guarded_from_the_moment_that_they_do() {
         ("opencode.jsonc", "\u{feff}// Ours\r\n{\"plugin\": [\"./scripts/plugin.js\"],}".into(), "scripts/plugin.js"),
         (".pre-commit-config.yaml", "repos:\n- hooks:\n  - entry: ./j.sh\n".into(), "j.sh"),
         (".husky/pre-commit", "npm test && ./scripts/lint\n".into(), "scripts/lint"),
+        (".git/hooks/pre-push", "#!/bin/sh\nexec ./scripts/before-push\n".into(), "scripts/before-push"),
+        (".envrc", "source scripts/env.sh\n".into(), "scripts/env.sh"),
     ];
     for (settings, text, script) in cases {
         world.write(settings, text);

@@ -77,9 +77,11 @@ fn a_write_over_a_change_that_the_agent_has_not_seen_is_refused_until_it_reads_a
         before(&mut client);
         world.write("f", "one\nthe user's\n");
         after(&mut client);
-        for _ in 0..2 {
+        for command in ["ls -l f", "head -1 f", "cat f > /dev/null"] {
             assert_has(write(&mut client, "new").error(), "read it again");
+            shell(&mut client, command);
         }
+        assert_has(write(&mut client, "new").error(), "read it again");
         assert!(world.read("f").contains("the user's"), "case {index}");
         read(&mut client);
         write(&mut client, "new").ok();

@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 
 const HEADER_BYTES: usize = 12;
 const STAT_BYTES: usize = 40;
+/// The file's size is the last of an entry's stat data.
+const SIZE_AT: usize = 36;
 /// In the first byte of an entry's flags: two more bytes of flags follow.
 const EXTENDED: u8 = 0x40;
 /// In that byte too: the user has told git to assume that the file is unchanged.
@@ -43,7 +45,6 @@ impl Entry<'_> {
     pub fn has_size_and_time_of(&self, file: &FileStat) -> bool {
         const SECONDS_AT: usize = 8;
         const NANOSECONDS_AT: usize = 12;
-        const SIZE_AT: usize = 36;
         let is = |at: usize, value: i64| self.head[at..].starts_with(&(value as u32).to_be_bytes());
         is(SECONDS_AT, file.st_mtime) && is(NANOSECONDS_AT, file.st_mtime_nsec) && is(SIZE_AT, file.st_size)
     }
@@ -126,8 +127,13 @@ impl Index {
         bytes.get(start..)
     }
 
-    /// The index again, with the entries that `skips` chooses marked and all others not.
-    pub fn rewritten(&self, skips: impl Fn(&Entry<'_>) -> bool) -> Option<Vec<u8>> {
+    /// The index again, with the entries that `skips` chooses marked and all others not. Those that are stale
+    /// lose their size, which makes git compare their content.
+    pub fn rewritten(
+        &self,
+        skips: impl Fn(&Entry<'_>) -> bool,
+        is_stale: impl Fn(&Entry<'_>) -> bool,
+    ) -> Option<Vec<u8>> {
         let (mut bytes, mut is_extended) = (self.bytes.get(..HEADER_BYTES)?.to_vec(), false);
         let is_padded = bytes[7] != 4;
         let mut extensions = self.walk(|entry| {
@@ -138,6 +144,9 @@ impl Index {
             bytes.extend([entry.head, &flags, &more_flags[..if extends { 2 } else { 0 }], entry.stored_name].concat());
             bytes.resize(if is_padded { start + (bytes.len() - start).next_multiple_of(8) } else { bytes.len() }, 0);
             is_extended |= extends;
+            if is_stale(entry) {
+                bytes[start + SIZE_AT..start + STAT_BYTES].fill(0);
+            }
         })?;
         if is_padded {
             bytes[7] = if is_extended { 3 } else { 2 };

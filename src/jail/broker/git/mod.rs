@@ -32,7 +32,7 @@ use super::resolve::Place;
 use super::{Broker, errno};
 use crate::model::lock;
 use crate::policy::paths::{Access, Refusal};
-use index::Index;
+use index::{Entry, Index};
 pub use journal::Step;
 pub use repository::Change;
 pub use todo::JAIL_VARIABLE;
@@ -141,10 +141,11 @@ impl Broker {
     fn index_for_git(&self, caller: Caller, place: &Place) -> nix::Result<Option<OwnedFd>> {
         let Some(index) = Index::parse(content(place, INDEX_BYTES)?) else { return Ok(None) };
         let skipped = self.secrets_to_skip(&index, &caller.work_tree()?);
-        if skipped.is_empty() {
+        // `git rm -r` would pass over a skipped file in silence. Unmarked, it is untracked as asked, or its removal is refused.
+        if skipped.is_empty() || caller.runs_git("rm") {
             return Ok(None);
         }
-        let Some(bytes) = index.rewritten(|entry| entry.is_skipped() || skipped.contains(entry.name)) else {
+        let Some(bytes) = index.rewritten(|entry| entry.is_skipped() || skipped.contains(entry.name), |_| false) else {
             return Ok(None);
         };
         // Git compares the index's own time with those in it.
@@ -171,7 +172,12 @@ impl Broker {
             old.walk(|entry| by_user.extend(entry.is_skipped().then(|| entry.name.to_owned())));
         }
         let stays = |name: &Path| by_user.contains(name) || !self.is_secret(&top.join(name));
-        let bytes = index.rewritten(|entry| entry.is_skipped() && stays(entry.name)).ok_or(Errno::EIO)?;
+        let keeps_mark = |entry: &Entry<'_>| entry.is_skipped() && stays(entry.name);
+        // Git could take an edit for none by its size and time, since it did not look when it had the chance.
+        let is_stale = |entry: &Entry<'_>| {
+            entry.is_skipped() && !stays(entry.name) && self.report_if_changed(&top.join(entry.name), entry)
+        };
+        let bytes = index.rewritten(keeps_mark, is_stale).ok_or(Errno::EIO)?;
         File::from(new.open(OFlag::O_WRONLY | OFlag::O_TRUNC, Mode::empty())?).write_all(&bytes).map_err(errno)
     }
 

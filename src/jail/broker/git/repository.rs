@@ -1,7 +1,8 @@
 //! Keeps what is in a repository's `.git` from every program but git.
 //!
 //! Other programs may add files there, and change or remove what they added. They may edit the messages and lists that
-//! git leaves to an editor. And they may update a file through its lock file, as git's libraries do.
+//! git leaves to an editor, and the files that people and hooks keep at the top.
+//! And they may update a file through its lock file, as git's libraries do.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -38,6 +39,18 @@ pub enum Change {
 fn is_listed(patterns: &[String], inside: &Path) -> bool {
     let path = format!("/{}/", inside.display());
     patterns.iter().any(|pattern| wildcard(pattern, &path))
+}
+
+/// Whether `path` is at the top of a git folder, or of a work tree's or submodule's part of one.
+fn is_at_top(path: &Path) -> bool {
+    let has = |name: &str| path.with_file_name(name).exists();
+    has("HEAD") && (has("objects") || has("commondir"))
+}
+
+/// Whether it is a file at the top of a git folder that holds nothing of the repository, such as a message.
+fn is_scratch_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    is_at_top(path) && !path.is_dir() && !GIT.own_files.iter().any(|pattern| wildcard(pattern, &name))
 }
 
 impl Broker {
@@ -92,9 +105,12 @@ impl Broker {
         } else {
             match change {
                 Change::Create | Change::Commit => true,
-                Change::Append => is_listed(&GIT.editable, inside) || is_listed(&GIT.appendable, inside),
-                Change::Replace => is_listed(&GIT.editable, inside),
-                Change::Remove => false,
+                Change::Append if is_listed(&GIT.appendable, inside) => true,
+                Change::Append | Change::Replace => is_listed(&GIT.editable, inside) || is_scratch_file(path),
+                // A hook removes what it left the last time.
+                Change::Remove => {
+                    is_scratch_file(path) && !is_listed(&GIT.editable, inside) && self.is_started_by_git(caller)
+                }
             }
         };
         if !is_allowed {
@@ -132,10 +148,15 @@ impl Broker {
     /// Like [`Self::before_change`], for moving `from` to `to`.
     pub(in crate::jail::broker) fn before_move(&self, caller: Caller, from: &Place, to: &Place) -> nix::Result<()> {
         let is_index = |place: &Place| place.name.as_ref().is_some_and(|name| name.as_bytes().starts_with(b"index"));
-        let is_beside = |place: &Place| place.path.parent().is_some_and(|folder| folder.join("HEAD").exists());
-        // GitPython moves the index aside, and then back, to read a tree.
-        if is_index(from) && is_index(to) && from.path.parent() == to.path.parent() && is_beside(to) {
-            return self.before_change(caller, &to.path, Change::Commit);
+        if from.path.parent() == to.path.parent() && self.kept_repository(&to.path).is_some() {
+            // GitPython moves the index aside, and then back, to read a tree.
+            if is_index(from) && is_index(to) && is_at_top(&to.path) {
+                return self.before_change(caller, &to.path, Change::Commit);
+            }
+            // `sed -i.bak` moves a message aside.
+            if is_scratch_file(&from.path) && is_scratch_file(&to.path) {
+                return self.before_change(caller, &to.path, Change::Replace);
+            }
         }
         self.before_change(caller, &from.path, Change::Remove)?;
         let change = if from.path == to.path.with_added_extension("lock") {

@@ -48,10 +48,20 @@ impl Broker {
         }
     }
 
+    /// Whether git, having skipped the secret file at `path`, has an entry for it that does not match it. That is reported.
+    pub(super) fn report_if_changed(&self, path: &Path, entry: &Entry<'_>) -> bool {
+        let is_changed = matches!(self.difference(path, entry), Difference::Changed);
+        if is_changed {
+            self.report(Stop::Skipped { path: shown(path) });
+        }
+        is_changed
+    }
+
     /// The names in `index` that git is to skip. Reports those that have changed, and notes those that have moved.
     pub(super) fn secrets_to_skip(&self, index: &Index, top: &Path) -> HashSet<PathBuf> {
         let mut secret = HashSet::new();
         let mut missing = Vec::new();
+        let mut unchanged = Vec::new();
         index.walk(|entry| {
             let path = top.join(entry.name);
             if !self.is_secret(&path) {
@@ -63,7 +73,7 @@ impl Broker {
                 return;
             }
             match self.difference(&path, entry) {
-                Difference::None => {}
+                Difference::None => unchanged.push((entry.name.to_owned(), entry.id.to_vec())),
                 Difference::Changed => self.report(Stop::Skipped { path: shown(&path) }),
                 Difference::Missing => missing.push((entry.name.to_owned(), entry.id.to_vec())),
             }
@@ -74,6 +84,11 @@ impl Broker {
         let untracked = self.untracked_secrets(top, &secret);
         let mut skipped = secret;
         for (name, id) in missing {
+            // Its new place may have been added already.
+            if unchanged.iter().any(|(other, other_id)| other.file_name() == name.file_name() && *other_id == id) {
+                skipped.remove(&name);
+                continue;
+            }
             match self.new_place(&name, &id, &untracked, top) {
                 Some(path) => {
                     skipped.remove(&name);

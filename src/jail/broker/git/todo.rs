@@ -12,6 +12,7 @@ use super::super::caller::Caller;
 use super::super::decode::At;
 use super::super::{Broker, errno};
 use super::{SMALL_BYTES, content};
+use crate::jail::spec::Stop;
 use crate::model::lock;
 
 pub const TODO: &str = "git-rebase-todo";
@@ -87,6 +88,7 @@ impl Broker {
             if checked != todo {
                 let file = place.open(OFlag::O_WRONLY | OFlag::O_TRUNC | OFlag::O_NONBLOCK, Mode::empty())?;
                 std::fs::File::from(file).write_all(&checked).map_err(errno)?;
+                self.report(Stop::RebaseSteps {});
             }
             Ok(())
         });
