@@ -15,7 +15,7 @@ use crate::control::{self, Command, Request};
 use crate::gate::{is_paused, set_paused};
 use crate::instance::{Setting, StartError};
 use crate::login::forget_logins;
-use crate::model::VERSION;
+use crate::model::{Principal, VERSION};
 use crate::pins::Change;
 use crate::screen::Screen;
 use crate::sys::process::user_name;
@@ -106,32 +106,47 @@ pub fn grant(setting: &Setting, grant: &Grant) -> Result<(), StartError> {
 }
 
 /// Ends the access of an app or a named token, which is given by its id or its principal, or else of an identity
-/// provider's user. Its approvals and logins go with it.
+/// provider's user who has been here. Its approvals and logins go with it.
 pub fn revoke_access(setting: &Setting, which: &str) -> Result<Value, StartError> {
     let store = setting.store();
     let is_it =
         |grant: &Grant| grant.id == which || [which, &format!("{NAMED}{which}")].contains(&&*grant.principal.name);
-    let (principal, described) = if let Some(grant) = Grants(&store).all()?.into_iter().find(is_it) {
+    if let Some(grant) = Grants(&store).all()?.into_iter().find(is_it) {
         Grants(&store).revoke(&grant.id)?;
-        (grant.principal.clone(), grant.described())
-    } else if access::is_providers_name(which)
-        && let Some(jwt) = setting.config()?.http.and_then(|http| http.jwt)
-        && let Some(user) = access::holder_of(&store, which)?
-    {
-        Revocations(&store).revoke(which)?;
-        (user, json!({"principal": which, "issuer": jwt.issuer}))
-    } else {
-        return Err(failure(format!(
-            "nothing has access as `{which}`; see `ravenclaws mcp clients`. \
-             For an identity provider's user, give the --config that has [http.jwt]"
-        )));
+        return finish_revoking(setting, &grant.principal, grant.described());
+    }
+    if Revocations(&store).knows(which)? {
+        return revoke_user(setting, which);
+    }
+    Err(failure(format!(
+        "nothing has access as `{which}`, so nothing is revoked; see `ravenclaws mcp clients`. \
+         To bar an identity provider's user who has not called, add --user"
+    )))
+}
+
+/// Bars an identity provider's user, whether or not it has been here.
+pub fn revoke_user(setting: &Setting, name: &str) -> Result<Value, StartError> {
+    let store = setting.store();
+    let Some(jwt) = setting.config()?.http.and_then(|http| http.jwt) else {
+        return Err(failure("to revoke an identity provider's user, give the --config that has [http.jwt]".into()));
     };
+    let holder = if access::is_providers_name(name) { access::holder_of(&store, name)? } else { None };
+    let Some(user) = holder else {
+        return Err(failure(format!("no identity provider's user can be named `{name}`; leave out --user")));
+    };
+    Revocations(&store).revoke(name)?;
+    finish_revoking(setting, &user, json!({"principal": name, "issuer": jwt.issuer}))
+}
+
+/// Logs a revocation, and deletes the principal's approvals and logins.
+fn finish_revoking(setting: &Setting, principal: &Principal, described: Value) -> Result<Value, StartError> {
+    let store = setting.store();
     let details = json!({"event": "revoked", "by": user_name(), "grant": described});
     let unlogged = |error| failure(format!("the access is revoked, but that is not logged: {error}"));
     record(setting, "access", &[details]).map_err(unlogged)?;
     let kept = |error| failure(format!("the access is revoked, but its approvals and logins are not deleted: {error}"));
     Approvals::new(&store).forget(&principal.name).map_err(kept)?;
-    forget_logins(&store, &setting.config()?.servers, &principal).map_err(kept)?;
+    forget_logins(&store, &setting.config()?.servers, principal).map_err(kept)?;
     Ok(described)
 }
 

@@ -10,6 +10,8 @@ use crate::model::{random, sha256_hex};
 use crate::state::State;
 
 const REVOKED: &str = "access/revoked";
+/// The users who have been let in, so that a mistyped name is not taken for one.
+const SEEN: &str = "access/seen";
 
 #[derive(Serialize, Deserialize)]
 pub struct Revocation {
@@ -38,6 +40,16 @@ impl Revocations<'_> {
     /// The user's latest revocation.
     pub fn find(&self, principal: &str) -> io::Result<Option<Revocation>> {
         self.0.read_json(&entry(principal))
+    }
+
+    pub fn note_seen(&self, principal: &str) -> io::Result<()> {
+        self.0.write(&format!("{SEEN}/{}", sha256_hex(principal)), principal, true)
+    }
+
+    /// Whether a user of this name was ever let in or revoked.
+    pub fn knows(&self, principal: &str) -> io::Result<bool> {
+        let is_seen = self.0.read(&format!("{SEEN}/{}", sha256_hex(principal)))?.is_some();
+        Ok(is_seen || self.find(principal)?.is_some())
     }
 
     pub fn all(&self) -> io::Result<Vec<Revocation>> {

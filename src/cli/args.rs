@@ -204,6 +204,9 @@ pub enum Mcp {
     Revoke {
         /// Its id, or its principal
         id: String,
+        /// Take ID for the principal of an identity provider's user, even one who has never called
+        #[arg(long)]
+        user: bool,
     },
     /// Show how each server differs from what was pinned when it was first seen
     Pins {

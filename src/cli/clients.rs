@@ -90,8 +90,9 @@ pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
     Ok(Status::Success)
 }
 
-pub fn revoke(setting: &Setting, which: &str, json: bool) -> Outcome {
-    match oversight::revoke_access(setting, which)? {
+pub fn revoke(setting: &Setting, which: &str, is_user: bool, json: bool) -> Outcome {
+    let revoke = if is_user { oversight::revoke_user } else { oversight::revoke_access };
+    match revoke(setting, which)? {
         grant if json => show_json(json!({"revoked": grant})),
         user if user["issuer"].is_string() => show(format!(
             "The identity provider's user {which:?} is revoked, until `ravenclaws mcp clients restore`. \

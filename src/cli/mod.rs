@@ -97,7 +97,7 @@ fn dispatch(Parsed { command, options, json, http }: Parsed) -> Outcome {
         Command::Mcp(Mcp::Login { server, principal }) => login::login(&setting, &server, &principal, json),
         Command::Mcp(Mcp::Logout { server, principal }) => login::logout(&setting, &server, &principal, json),
         Command::Mcp(Mcp::Clients { command }) => clients::run(&setting, command, json),
-        Command::Mcp(Mcp::Revoke { id }) => clients::revoke(&setting, &id, json),
+        Command::Mcp(Mcp::Revoke { id, user }) => clients::revoke(&setting, &id, user, json),
         Command::Mcp(Mcp::List) => mcp::list(setting, json),
         Command::Mcp(Mcp::Call { tool, arguments }) => mcp::call(setting, tool, &arguments, json),
         Command::Mcp(Mcp::Pins { command: None }) => pins::list(setting, json),

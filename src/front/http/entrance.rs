@@ -160,6 +160,11 @@ impl Entrance {
         }
         let tenure = revocation.map(|revocation| revocation.tenure);
         let principal = Arc::new(Principal { tenure, ..claimed.principal });
+        let is_new_here = !lock(&self.users).contains_key(&principal.key());
+        if is_new_here {
+            let noted = Revocations(&instance.commons.store).note_seen(&principal.name);
+            noted.map_err(|_| unavailable("the state store cannot be written"))?;
+        }
         let mut users = lock(&self.users);
         let (_, revoked) =
             users.entry(principal.key()).or_insert_with(|| (principal.clone(), watch::Sender::new(false)));
