@@ -26,7 +26,7 @@ fn the_readme_example_lists_allows_denies_and_names_the_log() {
     assert_eq!(replies[2]["result"]["structuredContent"]["stdout"], "description = 'x'\n");
     let decision = json!({
         "effect": "deny", "rule": "allowed_shell_commands", "reason": "`curl` is not an allowed command",
-        "fix": "add \"curl\" to [security] allowed_shell_commands", "programs": ["cat", "curl"],
+        "fix": "add \"curl\" to [security] allowed_shell_commands", "programs": ["cat", "curl"], "source": "builtin",
     });
     assert_eq!(replies[3]["result"]["_meta"]["ravenclaws/decision"], decision);
     assert_has(String::from_utf8_lossy(&output.stderr), world.log().to_str().unwrap());
