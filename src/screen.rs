@@ -3,6 +3,7 @@
 
 mod named;
 mod question;
+mod value;
 
 pub use question::QuestionScreen;
 
@@ -31,6 +32,7 @@ struct Tokens {
     member_names: String,
     password_names: String,
     token_names: String,
+    search_commands: String,
     plain_values: Vec<String>,
     patterns: Vec<String>,
     named: Vec<named::Introduction>,
@@ -202,9 +204,20 @@ impl Screen {
         if !self.finds(text) {
             return text.into();
         }
+        redacted(text, self.all_spans(text)).into()
+    }
+
+    fn all_spans(&self, text: &str) -> Vec<Range<usize>> {
         let mut spans = self.spans(text);
         spans.extend(named::spans(text));
-        redacted(text, spans).into()
+        spans
+    }
+
+    /// Redacts `text` as it would be between `before` and `after`, where the name of its secret may be.
+    pub fn text_between(&self, before: &str, text: &str, after: &str) -> String {
+        let inside = |at: usize| at.saturating_sub(before.len()).min(text.len());
+        let spans = self.all_spans(&[before, text, after].concat());
+        redacted(text, spans.into_iter().map(|span| inside(span.start)..inside(span.end)).collect())
     }
 
     fn known_values<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
@@ -230,12 +243,19 @@ impl Screen {
             false => Cow::Borrowed(text),
         };
         let (mut rest, mut previous) = (json.as_str(), "");
+        let mut field_name = None;
         while let Some(start) = rest.find('"') {
             let length = length_of_string(&rest[start + 1..]);
             let (through, after) = rest.split_at(length.map_or(rest.len(), |length| start + length + 2));
             let (before, string) = through.split_at(start);
             screened.push_str(&between(previous, before));
+            if before.contains(['{', '}']) {
+                field_name = None;
+            } else if ["\"name\"", "\"key\""].contains(&previous) && before.trim() == ":" {
+                field_name = Some(string);
+            }
             let is_secret = match before.trim() {
+                ":" if previous == "\"value\"" => field_name.is_some_and(named::is_secret_field),
                 ":" => is_secret_key(previous),
                 "," => named::is_option_with_secret(previous, string),
                 _ => false,

@@ -62,7 +62,7 @@ impl Gate {
             Subject::Upstream { server, .. } => (Some(server.name.as_str()), false),
         };
         let described = plan::describe(plan);
-        let screened = self.without_secret_content(case.intent.arguments, plan);
+        let screened = self.screened_arguments(case.intent.arguments, plan);
         let intent = Intent { server, whole, plan: &described, screened: screened.as_ref(), ..case.intent };
         let case = Case { intent, ..case };
         let (entry, intent) = (case.entry, &case.intent);

@@ -147,9 +147,10 @@ impl Gate {
             }
         }
         let preview = self.planner.preview(self.subject(entry), case.plan, intent.arguments, &self.screen);
-        let screen = QuestionScreen::new(&self.screen, &preview, intent.screened.is_some());
+        let writes_secret_file = self.without_secret_content(intent.arguments, case.plan).is_some();
+        let screen = QuestionScreen::new(&self.screen, &preview, writes_secret_file);
         let mut shown = screen.preview(&preview);
-        if shown != preview {
+        if shown.contains(MARK) {
             shown.insert_str(0, &screen.sentence(&redaction_note(case.plan)));
         }
         Ok(Finding::Open(Box::new(Petition {

@@ -15,6 +15,7 @@ mod listing;
 mod own;
 mod pause;
 mod pinning;
+mod pipelines;
 mod questions;
 mod rounds;
 mod route;
@@ -231,7 +232,7 @@ impl Gate {
         // Long arguments are abridged, so only the plan would tell `policy learn` which file a hidden tool was to write.
         let writer = Builtin::named(tool).filter(|tool| matches!(tool, Builtin::WriteFile | Builtin::EditFile));
         let plan = writer.map(|it| self.planner.builtin(it, &call.arguments).plan).unwrap_or_default();
-        let screened = self.without_secret_content(&call.arguments, &plan);
+        let screened = self.screened_arguments(&call.arguments, &plan);
         let intent = Intent { plan: &plan::describe(&plan), screened: screened.as_ref(), ..intent_of(call, tool) };
         let logged = self.log.refuse(&intent, refusal).await;
         self.count(None, refusal.effect);

@@ -8,18 +8,24 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::Gate;
+use super::pipelines::{WORD, pipelines};
 use crate::model::Raw;
-use crate::model::text::quoted;
+use crate::model::text::{cut, quoted};
 use crate::policy::Plan;
 use crate::policy::paths::{Access, PathRules, Refusal};
 use crate::screen::{MARK, redacted};
 use crate::sys::paths;
+use crate::tools;
 use crate::wire::{self, Object};
 
 /// Of the paths in one call. Each is looked up on the thread that serves every call.
 const MOST_PATHS: usize = 256;
-/// One word of a shell command, with its quotes.
-const WORD: &str = r#"(?:'[^']*'|"(?:[^"\\]|\\(?s:.))*"|\\(?s:.)|[^\s;&|<>()'"\\])+"#;
+/// A command with more is redacted as a whole.
+const MOST_PIPELINES: usize = 64;
+/// A larger file is not read to learn whether an edit changes a secret.
+const EDITED_FILE_MB: u64 = 1;
+/// How far before and after an edit the name and the end of a secret are looked for.
+const EDIT_CONTEXT_BYTES: usize = 256;
 /// The arguments that name a file, and those that hold what is written to it.
 const PATH_KEYS: &str = "path|file_path|filePath|filename";
 const CONTENT_KEYS: &str =
@@ -64,6 +70,19 @@ fn here_documents(command: &str) -> Vec<Range<usize>> {
     bodies
 }
 
+/// Whether a pipeline makes a variable, a function or a file that the `later` commands may use.
+fn feeds(pipeline: &str, later: &str) -> bool {
+    static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| pattern(r"([A-Za-z0-9_]+)(?:\+?=|\(\))|read (?:-r )?(\S+)"));
+    let mut names = ASSIGNED.captures_iter(pipeline).filter_map(|found| found.get(1).or(found.get(2)));
+    let is_read_later = |file: String| {
+        let mut words = later.split([' ', '<', '/', '"', '\'', ')', '\n']).filter(|word| !word.is_empty());
+        words.any(|word| file.rsplit('/').next() == Some(word))
+    };
+    pipeline.trim_start().starts_with("export ")
+        || names.any(|name| later.contains(name.as_str()))
+        || written_files(pipeline).take(MOST_PATHS).any(is_read_later)
+}
+
 /// A caller may give content as a list or an object, whose strings have no key of their own to know them by.
 fn without_structured_content(mut arguments: Raw) -> Raw {
     for key in CONTENT_KEYS.split('|') {
@@ -91,9 +110,39 @@ impl Gate {
         self.is_secret_file(&paths::tidy(&path)) || paths::real(&path).is_ok_and(|real| self.is_secret_file(&real))
     }
 
-    /// A command without the text that it supplies: its here-documents, the values that it assigns, and the operands
-    /// of the programs that print theirs. Its other commands stay as they are.
-    fn command_without_text(&self, command: &str) -> String {
+    fn command_writes(&self, command: &str) -> bool {
+        let may_write =
+            [">", "tee", "sponge", "dd ", "sed ", "write", "append"].iter().any(|word| command.contains(word));
+        may_write && written_files(command).take(MOST_PATHS).any(|file| self.names_secret_file(&file))
+    }
+
+    /// A command without the text that is supplied by the pipelines that write a secret file, or that feed those.
+    /// If they cannot be told from the others, it is without the text of all.
+    fn command_without_text(&self, command: &str, plan: &Plan) -> String {
+        let secret_paths = plan.paths.iter().filter(|(path, access)| access.writes() && self.is_secret_file(path));
+        let names: Vec<&str> = secret_paths.filter_map(|(path, _)| path.file_name()?.to_str()).collect();
+        let pipelines = pipelines(command, &here_documents(command)).unwrap_or_default();
+        if pipelines.len() > MOST_PIPELINES || command.contains("exec ") {
+            return self.without_text(command);
+        }
+        let mut shown = command.to_owned();
+        let mut writers = String::new();
+        for range in pipelines.into_iter().rev() {
+            let pipeline = &command[range.clone()];
+            let writes = names.iter().any(|name| pipeline.contains(name))
+                || self.command_writes(pipeline)
+                || written_files(pipeline).any(|file| file.starts_with('$'));
+            if writes || (!writers.is_empty() && feeds(pipeline, &writers)) {
+                shown.replace_range(range, &self.without_text(pipeline));
+                writers.extend([pipeline, "\n"]);
+            }
+        }
+        if writers.is_empty() { self.without_text(command) } else { shown }
+    }
+
+    /// Commands without their here-documents, the values that they assign, and the operands of the programs that
+    /// print theirs.
+    fn without_text(&self, command: &str) -> String {
         static OPERANDS: LazyLock<Regex> = LazyLock::new(|| {
             pattern(r"(?-u:\b)(?:echo|printf|sed|yes)((?:(?:[ \t]*>>?[ \t]*|[ \t]+)WORD)+)|<<<[ \t]*(WORD)")
         });
@@ -128,6 +177,29 @@ impl Gate {
         redacted(code, strings.collect())
     }
 
+    /// The arguments as the log may have them. `None` if the log's own redaction is enough.
+    pub(super) fn screened_arguments(&self, arguments: &Raw, plan: &Plan) -> Option<Raw> {
+        self.without_secret_content(arguments, plan).or_else(|| self.without_edited_secret(arguments, plan))
+    }
+
+    /// The arguments of an edit without the values that only the file shows to be secrets, by the name before them.
+    fn without_edited_secret(&self, arguments: &Raw, plan: &Plan) -> Option<Raw> {
+        let (path, _) = plan.paths.first().filter(|(_, access)| plan.is_file_tool && access.writes())?;
+        let old = Object::new(arguments)?.string("old")?.into_owned();
+        self.planner.policy.paths.check(path, Access::Read).ok()?;
+        let content = String::from_utf8(tools::content_of(path, EDITED_FILE_MB).ok()?).ok()?;
+        let (before, after) = content.split_once(&old)?;
+        let before = &before[before.floor_char_boundary(before.len().saturating_sub(EDIT_CONTEXT_BYTES))..];
+        let screened = wire::map_scalars(arguments.as_str(), |key, text| {
+            if !matches!(key, Some("old" | "new")) {
+                return None;
+            }
+            let screened = self.screen.text_between(before, text, cut(after, EDIT_CONTEXT_BYTES));
+            (screened != text).then_some(screened)
+        });
+        (screened != arguments.as_str()).then(|| Raw::new(screened))
+    }
+
     /// The arguments with a mark in place of what they would write to a secret file. `None` if they write to none.
     pub(super) fn without_secret_content(&self, arguments: &Raw, plan: &Plan) -> Option<Raw> {
         // These also match an object in a snippet's code.
@@ -146,11 +218,6 @@ impl Gate {
         if !is_secret && !json.contains("\"command\"") {
             return None;
         }
-        let command_writes = |command: &str| {
-            let may_write =
-                [">", "tee", "sponge", "dd ", "sed ", "write", "append"].iter().any(|word| command.contains(word));
-            may_write && written_files(command).take(MOST_PATHS).any(|file| self.names_secret_file(&file))
-        };
         let snippet_writes = |code: &str| {
             let is_write = |call: &&str| call.split('(').next().is_some_and(|tool| WRITING_TOOL.is_match(tool));
             let named = code.split("tools").filter(is_write).flat_map(|call| PATH.captures_iter(call));
@@ -158,7 +225,7 @@ impl Gate {
         };
         let screened = wire::map_scalars(json, |key, text| {
             let screened = match key? {
-                "command" if is_secret || command_writes(text) => self.command_without_text(text),
+                "command" if is_secret || self.command_writes(text) => self.command_without_text(text, plan),
                 "code" if is_secret && snippet_writes(text) => Self::snippet_without_text(text),
                 key if is_secret && CONTENT_KEY.is_match(key) && !text.is_empty() => MARK.into(),
                 _ => return None,

@@ -1,6 +1,6 @@
 //! What a call will do, for the person who is asked about it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +16,7 @@ use crate::model::text::{cut, difference};
 use crate::model::{Decision, Effect, Raw};
 use crate::policy::paths::Access;
 use crate::policy::{Plan, Subject};
-use crate::screen::{MARK, Screen};
+use crate::screen::{MARK, QuestionScreen, Screen};
 use crate::tools::{self, Builtin};
 use crate::wire::{self, Object};
 
@@ -40,6 +40,14 @@ fn replaced_file(plan: &Plan, given: &Object) -> Option<Metadata> {
 pub fn replaced(plan: &Plan, arguments: &Raw) -> String {
     let file = plan.paths.first().and_then(|_| replaced_file(plan, &Object::new(arguments)?));
     file.map(|about| format!("{:?}", (about.ino(), about.len(), about.ctime(), about.ctime_nsec()))).unwrap_or_default()
+}
+
+/// Whether what an edit of `old` keeps of its first and last lines is all in the `readable` text.
+fn keeps_only_readable_text(before: &str, old: &str, readable: &str) -> bool {
+    let Some((head, tail)) = before.split_once(old) else { return false };
+    let head = head.rsplit('\n').next().unwrap_or_default();
+    let tail = tail.lines().next().unwrap_or_default();
+    readable.lines().any(|line| line.starts_with(head)) && readable.lines().any(|line| line.ends_with(tail))
 }
 
 /// One long value must not push the others out of sight.
@@ -97,23 +105,42 @@ impl Planner {
         let readable = if before.is_empty() { String::new() } else { self.as_readable(subject, before, screen)? };
         let readable_lines: HashSet<&str> = readable.lines().collect();
         let own_text = given.string("content").or(given.string("new"))?;
-        let changes = difference(before, str::from_utf8(&after).ok()?);
+        let after = str::from_utf8(&after).ok()?;
+        let changes = difference(before, after);
+        let old = given.string("old").unwrap_or_default();
+        let keeps_no_hidden_text = !old.is_empty() && keeps_only_readable_text(before, &old, &readable);
+        // The name of a secret may be on a line that the difference leaves out or sets apart.
+        let screened = QuestionScreen::new(screen, "", false).sentence(after);
+        let mut screened_lines = HashMap::new();
+        if screened.lines().count() == after.lines().count() {
+            screened_lines.extend(after.lines().zip(screened.lines()).filter(|(line, screened)| line != screened));
+        }
 
         let mut shown = String::new();
-        let mut removes_hidden_text = false;
+        // The last line with hidden text that is removed, as it is shown.
+        let mut removed: Option<String> = None;
         for line in changes.split_inclusive('\n') {
             let (sign, text) = line.split_at_checked(1)?;
             let text = text.lines().next().unwrap_or_default();
             match sign {
                 " " | "-" if !readable_lines.contains(text) => {
-                    removes_hidden_text |= sign == "-";
                     // A line of a longer secret, such as a key, does not look like one by itself.
                     let alone = self.as_readable(subject, text, screen)?;
                     let masked = if readable_lines.contains(alone.as_str()) { &alone } else { MARK };
                     shown += &format!("{sign}{masked}\n");
+                    if sign == "-" {
+                        removed = Some(masked.into());
+                    }
                 }
-                // An edit keeps the rest of its line. What it adds must be shown as it is, so the arguments are.
-                "+" if removes_hidden_text && !own_text.contains(text) => return None,
+                "+" => {
+                    let added = screened_lines.get(text).copied().unwrap_or(text);
+                    // An edit keeps the rest of its line. If that would bring hidden text to light, the arguments are shown.
+                    let reveals = |removed: &String| removed.replacen(&*old, &own_text, 1) != added;
+                    if !keeps_no_hidden_text && !own_text.contains(text) && removed.as_ref().is_some_and(reveals) {
+                        return None;
+                    }
+                    shown.extend([sign, added, &line[sign.len() + text.len()..]]);
+                }
                 _ => shown += line,
             }
         }

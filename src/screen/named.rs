@@ -1,5 +1,5 @@
 //! Secrets that have no shape, and are known by what stands before them: `password: X`, `--token X`, `mysql -pX`.
-//! Only one word or one quoted text is taken for the secret, so the rest of a command stays in sight.
+//! Only one word, one quoted text or one setting is taken for the secret, so the rest of a command stays in sight.
 
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
@@ -8,9 +8,20 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::TOKENS;
+use super::value::{block_lines, is_prose, is_secret, value_at, whole_setting};
 
-/// A quote that is not closed within this is not taken to enclose a secret.
-const QUOTED_BYTES: usize = 1000;
+/// A match with one of these groups introduces no secret.
+const EXCEPTIONS: [&str; 3] = ["unless", "without", "search"];
+
+/// How the secret is written.
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Form {
+    #[default]
+    WordOrQuoted,
+    Quoted,
+    Block,
+}
 
 /// What stands before a secret.
 #[derive(Deserialize)]
@@ -18,15 +29,20 @@ const QUOTED_BYTES: usize = 1000;
 pub(super) struct Introduction {
     words: Vec<String>,
     pattern: String,
-    /// Whether a sentence can have it too, as in "token: handle expiry".
+    /// If a sentence can have it too, as in "token: handle expiry": how many words after the value show that.
+    prose_words: Option<usize>,
     #[serde(default)]
-    may_be_prose: bool,
+    form: Form,
+    /// Whether the name can be on an earlier line than the secret.
+    #[serde(default)]
+    multiline: bool,
     #[serde(skip)]
     compiled: OnceLock<Regex>,
 }
 
 fn compile(pattern: &str) -> Regex {
     let pattern = pattern.replace("{password}", &TOKENS.password_names).replace("{token}", &TOKENS.token_names);
+    let pattern = pattern.replace("{search}", &TOKENS.search_commands);
     RegexBuilder::new(&pattern).unicode(false).case_insensitive(true).build().expect("policies/tokens.toml")
 }
 
@@ -39,12 +55,25 @@ impl Introduction {
         let mut from = 0;
         while let Some(found) = self.regex().captures_at(text.as_bytes(), from) {
             from = found.get_match().end();
-            if found.name("unless").is_some() || found.name("without").is_some() {
+            if EXCEPTIONS.iter().any(|group| found.name(group).is_some()) {
                 continue;
             }
-            let value = value_at(text, from);
-            from = value.end;
-            if is_secret(text, &value) && !(self.may_be_prose && is_prose(text, &value)) {
+            if self.form == Form::Block {
+                let lines = block_lines(text, from);
+                from = lines.last().map_or(from, |line| line.end);
+                spans.extend(lines);
+                continue;
+            }
+            let start = found.name("value").map_or(from, |value| value.start());
+            let value = value_at(text, start);
+            // The end of a value can be the next name, as in `s/token: a/token: b/`.
+            let next_name = text[value.clone()].strip_suffix(':').and_then(|word| word.rfind('/'));
+            from = from.max(next_name.map_or(value.end, |slash| value.start + slash));
+            if self.form == Form::Quoted && value.start == start {
+                continue;
+            }
+            spans.extend(whole_setting(text, &value));
+            if is_secret(text, &value) && !self.prose_words.is_some_and(|words| is_prose(text, &value, words)) {
                 spans.push(value);
             }
         }
@@ -86,45 +115,16 @@ pub(super) fn is_option_with_secret(option: &str, value: &str) -> bool {
     !value.starts_with("\"-") && spans(&pair).iter().any(|span| span.start > option.len())
 }
 
-/// The word or the quoted text that starts at `start`. It is empty if there is none.
-pub(super) fn value_at(text: &str, start: usize) -> Range<usize> {
-    let rest = &text[start..];
-    let Some(quote) = ["\"", "'", "\\\""].into_iter().find(|quote| rest.starts_with(quote)) else {
-        // These start a path or another option.
-        return if rest.starts_with(['/', '~', '.', '-']) { start..start } else { word_at(text, start) };
-    };
-    let start = start + quote.len();
-    let inside = crate::model::text::cut(&text[start..], QUOTED_BYTES);
-    match inside.split_once(quote) {
-        Some((quoted, _)) if is_one_value(quoted) => start..start + quoted.len(),
-        _ => word_at(text, start),
+/// Whether the JSON string `name` makes a secret of the `value` beside it, as in `{"name": "Password", "value": "X"}`.
+pub(super) fn is_secret_field(name: &str) -> bool {
+    !multiline_spans(&format!(r#""name":{name},"value":"x""#)).is_empty()
+}
+
+/// The secrets that a search of each line by itself would miss.
+pub(super) fn multiline_spans(text: &str) -> Vec<Range<usize>> {
+    let mut spans = Vec::new();
+    for introduction in candidates(text).into_iter().filter(|introduction| introduction.multiline) {
+        introduction.add_spans(text, &mut spans);
     }
-}
-
-/// The quote before it may be a closing one, as in `echo "token="; rm a; echo ""`.
-fn is_one_value(quoted: &str) -> bool {
-    let has_commands = quoted.contains(char::is_whitespace) && quoted.contains([';', '|', '&', '<', '>', '\n']);
-    let has_substitution = quoted.contains("$(") || quoted.contains('`');
-    !(has_commands || has_substitution || quoted.starts_with([' ', '\t', ')', ',', ';']))
-}
-
-fn word_at(text: &str, start: usize) -> Range<usize> {
-    let rest = &text[start..];
-    let length = rest.find(|c: char| c.is_whitespace() || "\"'`;&|<>(){}[]\\,".contains(c)).unwrap_or(rest.len());
-    let word = rest[..length].trim_end_matches('$');
-    if word.starts_with(['=', ':']) { start..start } else { start..start + word.len() }
-}
-
-/// A variable, a type or a call in source code only stands for a secret.
-fn is_secret(text: &str, value: &Range<usize>) -> bool {
-    let word = &text[value.clone()];
-    let is_variable = word.starts_with('$') && !text[..value.start].ends_with('\'');
-    let is_code = text[value.end..].starts_with(['(', '[']);
-    let is_plain = TOKENS.plain_values.iter().any(|plain| plain.eq_ignore_ascii_case(word));
-    !(word.is_empty() || is_variable || is_code || is_plain)
-}
-
-fn is_prose(text: &str, value: &Range<usize>) -> bool {
-    let goes_on = text[value.end..].strip_prefix(' ').is_some_and(|rest| rest.starts_with(char::is_alphabetic));
-    goes_on && text[value.clone()].chars().all(char::is_lowercase)
+    spans
 }

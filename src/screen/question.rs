@@ -6,12 +6,18 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{MARK, Screen, is_secret_member, member_words, named, redacted, shaped};
+use super::{MARK, Screen, is_secret_member, member_words, named, redacted, shaped, value};
 use crate::model::text::quoted;
 
 /// Whether a shell could make more of `text` than some words with no option or path among them.
 fn could_be_a_command(text: &str) -> bool {
-    let has_syntax = text.contains([';', '|', '>', '`', '\n']) || ["$(", "${", "&&"].iter().any(|it| text.contains(it));
+    // A program's name is seldom anything but small letters, and the rest of a password seldom is that.
+    let is_password_part = |part: &str| {
+        part.contains(|c: char| c.is_uppercase() || c.is_numeric()) && !part.contains([' ', '\t', '/', '<'])
+    };
+    let has_list = !text.split(';').skip(1).all(is_password_part) || (text.contains('&') && text.contains("./"));
+    let has_syntax =
+        has_list || text.contains(['|', '>', '`', '\n']) || ["$(", "${", "&&"].iter().any(|it| text.contains(it));
     let has_operands = text.contains(char::is_whitespace) && (text.contains(['/', '&', '<']) || text.contains(" -"));
     has_syntax || has_operands
 }
@@ -31,7 +37,7 @@ fn all_values(text: &str) -> Vec<Range<usize>> {
     let mut values = Vec::new();
     let mut from = 0;
     while let Some(name) = NAME.find_at(text, from) {
-        let value = named::value_at(text, name.end());
+        let value = value::value_at(text, name.end());
         from = value.end;
         values.push(value);
     }
@@ -106,6 +112,9 @@ impl<'a> QuestionScreen<'a> {
             shown += &self.json_line(line, previous).unwrap_or_else(as_text);
             previous = line;
         }
-        shown
+        let mut spans = named::multiline_spans(&shown);
+        // In arguments that are shown as JSON, an escape may be a line break.
+        spans.retain(|span| !could_be_a_command(&shown[span.clone()]) && !shown[span.clone()].contains("\\n"));
+        redacted(&shown, spans)
     }
 }

@@ -114,7 +114,116 @@ const NAMED_SECRETS: &[&str] = &[
     "true npm config set //r.test/:_authToken s3same",
     "true \"ALTER ROLE me WITH PASSWORD 's3same'\"",
     "PGPASSWORD=s3same true",
+    "true git config --global github.token s3same",
+    "true gh secret set NAME --body s3same",
+    "echo s3same | true docker login --password-stdin",
+    "printf '%s' \"s3same\" | true gh auth login --with-token",
+    "echo 'password: a&s3same' > a.yml",
+    "sed -i 's/token: s3same/token: s3same/' a.yml",
+    "grep -r 'password: s3same' .",
+    "cat <<E\n- name: DB_PASSWORD\n  value: s3same\npassword: |\n  s3same\nE",
 ];
+
+const SECRETS_IN_FILES: &[&str] = &[
+    "password: Xk&s3same",
+    "password: Xk,s3same # mine",
+    "password: Xk;s3same",
+    "password: Xk(s3same)",
+    "password: \"$Xs3same\"",
+    "db:\n  password: open now s3same\n",
+    "db.password=a&s3same",
+    "const API_KEY: &str = \"s3same\";",
+    "static API_KEY: &'static str = \"s3same\";",
+    "password = \"\"\"s3same\"\"\"",
+    "password = b's3same'",
+    "#define API_KEY \"s3same\"",
+    "define('DB_PASSWORD', 's3same');",
+    "connection.setPassword(\"s3same\")",
+    "ENV API_KEY s3same",
+    "Server=h;Pwd=s3same;",
+    "env:\n  - name: DB_PASSWORD\n    value: s3same\n",
+    "password: |\n  s3same\n  s3same\nuser: me\n",
+];
+
+fn asking_world() -> World {
+    World::with(&format!("{OPEN}[[rules]]\ntool = '*'\neffect = 'ask'"))
+}
+
+#[test]
+fn a_secret_in_a_written_file_is_in_neither_the_log_nor_a_waiting_approval() {
+    let world = asking_world();
+    for content in SECRETS_IN_FILES {
+        world.call("write_file", json!({"path": "a.txt", "content": content})).approval();
+    }
+    let kept = kept(&world);
+    let leaks: Vec<_> = kept.match_indices("s3same").map(|(at, _)| &kept[at - 40..at]).collect();
+    assert_eq!(leaks, [""; 0]);
+    assert_has(kept, "+user: me");
+}
+
+#[test]
+fn ordinary_code_is_logged_as_it_is() {
+    let world = asking_world();
+    let contents = [
+        "self.password = password",
+        "f(token=token, secret=secret)",
+        "token: number",
+        "password: Optional[str]",
+        "token = lexer.next()",
+        "let token = tokens[0];",
+        "password = request.form[\"password\"]",
+        "password: ${DB_PASSWORD}",
+        "- name: PORT\n  value: 80",
+    ];
+    for content in contents {
+        world.call("write_file", json!({"path": "a.txt", "content": content})).approval();
+    }
+    let logged: Vec<_> = world.records("call").iter().map(|call| call["arguments"]["content"].clone()).collect();
+    assert_eq!(logged, contents);
+}
+
+#[test]
+fn an_edit_of_a_secret_shows_its_line_and_neither_value() {
+    let world = asking_world();
+    let cases = [
+        ("user: me\npassword: s3same1\n", "s3same1", "s3same2", "+password: [redacted]\n"),
+        ("API_KEY = \"CHANGEME\"\n", "CHANGEME", "s3same", "+API_KEY = \"[redacted]\"\n"),
+        ("password: a-s3same1-z\n", "s3same1", "s3same2", "+password: [redacted]\n"),
+        ("API_KEY = \"s3same\"\n", "\"s3same\"", "load()", "+API_KEY = load()\n"),
+        ("open(password=\"s3same\", port=1)\n", "port=1", "port=2", "+open(password=\"[redacted]\", port=2)\n"),
+        ("- name: DB_PASSWORD\n  value: s3same1\n", "s3same1", "s3same2", "+  value: [redacted]\n"),
+        ("password: s3same\nport: 1\n", "s3same\nport: 1", "s3same2\nport: 2", "+port: 2\n"),
+        ("TOKEN=s3same\n", "s3same", "x; rm notes", "; rm notes\n"),
+    ];
+    for (content, old, new, line) in cases {
+        world.write("conf.yml", content);
+        let asked = world.call("edit_file", json!({"path": "conf.yml", "old": old, "new": new}));
+        assert_has(world.ok(&["approvals", "show", asked.approval()]).stdout, line);
+        let kept = kept(&world);
+        assert!(!kept.contains("s3same"), "{kept}");
+    }
+}
+
+#[test]
+fn only_the_commands_that_write_a_secret_file_or_feed_those_lose_their_text() {
+    let world = World::with(OPEN);
+    let others = "sed -i s/foo/bar/ a.py && CI=1 true";
+    for writer in [
+        "cp .env.example .env",
+        "echo A=s3same > .env",
+        "B=s3same; echo \"A=$B\" > .env",
+        "echo A=s3same > draft && cp draft .env",
+        "{ echo A=s3same; echo B=s3same; } > .env",
+        "for n in 1 2; do echo A=s3same; done |\n tee .env",
+    ] {
+        for command in [format!("{writer} && {others}"), format!("{others}; {writer}")] {
+            world.shell(&command);
+            assert_has(&world.records("call").pop().unwrap()["arguments"]["command"], others);
+        }
+    }
+    let kept = kept(&world);
+    assert!(!kept.contains("s3same"), "{kept}");
+}
 
 #[test]
 fn a_secret_that_only_its_name_gives_away_is_in_neither_the_log_nor_a_waiting_approval() {
@@ -138,6 +247,8 @@ fn a_servers_secret_arguments_are_in_neither_the_log_nor_a_waiting_approval() {
     let arguments = json!({
         "password": "open s3same", "env": {"NPM_TOKEN": "s3same"}, "args": ["--token", "s3same"],
         "script": "a\nAPI_KEY = \"s3same\"", "to": "eve",
+        "headers": [{"name": "Authorization", "value": "Bearer s3same"}, {"name": "Accept", "value": "text"}],
+        "fields": [{"name": "Password", "type": "textbox", "value": "s3same"}],
     });
     world.call("s__echo", arguments).approval();
     let kept = kept(&world);
@@ -157,6 +268,10 @@ fn ordinary_commands_are_logged_as_they_are() {
         "true git commit -m 'fix token: handle expiry'",
         "true --token \"$TOKEN\" --max-tokens 5 --no-password db",
         "grep -rn 'password:' README.md",
+        "grep -rn password: src",
+        "grep -rn -e --token docs/",
+        "sed -i \"s/token: old/token: new/\" a.py",
+        "true git commit -m \"Fix password: reset link expires\"",
         "rm .env",
         "find . -name mysql -print",
         "echo a=b > notes",
