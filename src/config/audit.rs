@@ -5,14 +5,14 @@ mod vkey;
 pub use vkey::{Scheme, Vkey};
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize, Serializer};
 use url::Url;
 
 use super::ConfigError;
 use super::builder::{Builder, fault};
-use super::layers::Layer;
+use super::layers::{Layer, Standing};
 use crate::model::text::cut;
 use crate::policy::hosts::Destination;
 
@@ -94,7 +94,9 @@ impl Builder<'_> {
     /// What the user's own config sets holds under every other. Any config may ask for `durability = "sync"`.
     pub(super) fn audit(&mut self, layer: &Layer) -> Result<(), ConfigError> {
         let section = &layer.file.audit;
+        let is_for_another_log = self.names_log_of_its_own_runs(layer)?;
         if let Some(path) = &section.path
+            && !is_for_another_log
             && self.permits_value(layer, "[audit] path", path)
         {
             let log = self.place(layer, "[audit] path", path)?;
@@ -111,6 +113,31 @@ impl Builder<'_> {
             }
         }
         // Whoever names the log also says how much of it is kept.
+        if !is_for_another_log {
+            self.segments(layer);
+        }
+        let is_fixed = self.fixed.witness_secs;
+        if let Some(secs) = self.number(layer, "[audit] witness_secs", section.witness_secs.map(u32::from), is_fixed) {
+            self.config.keeping.witness_secs = secs;
+            self.fixed.witness_secs = layer.is_own;
+        }
+        Ok(())
+    }
+
+    /// Whether `layer` is the user's own config while another is in use, and its `path` starts at the workdir. To follow
+    /// that would put a log into the work tree of every project.
+    fn names_log_of_its_own_runs(&mut self, layer: &Layer) -> Result<bool, ConfigError> {
+        let Some(path) = &layer.file.audit.path else { return Ok(false) };
+        if layer.standing != Standing::DenialsOnly {
+            return Ok(false);
+        }
+        let expanded = self.substitute(layer, "[audit] path", path)?;
+        let is_relative = self.places.absolute(&expanded, Path::new("")).is_relative();
+        Ok(path.starts_with("${workdir}") || (is_relative && layer.base.is_none()))
+    }
+
+    fn segments(&mut self, layer: &Layer) {
+        let section = &layer.file.audit;
         let is_fixed = self.fixed.log || self.fixed.segment_kb;
         if let Some(size) = self.number(layer, "[audit] segment_kb", section.segment_kb.map(u32::from), is_fixed) {
             self.config.keeping.segment_kb = size;
@@ -121,12 +148,6 @@ impl Builder<'_> {
             self.config.keeping.keep_segments = Some(count);
             self.fixed.keep_segments = layer.is_own;
         }
-        let is_fixed = self.fixed.witness_secs;
-        if let Some(secs) = self.number(layer, "[audit] witness_secs", section.witness_secs.map(u32::from), is_fixed) {
-            self.config.keeping.witness_secs = secs;
-            self.fixed.witness_secs = layer.is_own;
-        }
-        Ok(())
     }
 
     fn choose_log(&mut self, layer: &Layer, log: PathBuf) {

@@ -107,3 +107,26 @@ fn install_has_the_client_pass_on_the_variables_of_the_users_config() {
     world.ok(&["install", "codex"]);
     assert_has(world.read("../home/.codex/config.toml"), r#"env_vars = ["LOGS"]"#);
 }
+
+#[test]
+fn a_log_that_the_user_names_from_the_workdir_is_not_made_in_projects_that_have_a_config() {
+    for path in ["audit.jsonl", "${workdir}/audit.jsonl"] {
+        let own = format!("[audit]\npath = '{path}'\nkeep_segments = 1\ndurability = 'sync'");
+        let [untrusted, trusted, named, for_any_project] = each_way_to_use(OPEN);
+        // Without a project's config, one for any project is laid over the user's own, which is then in use.
+        for_any_project.write("ravenclaws.toml", OPEN);
+        for world in [untrusted, trusted, named, for_any_project] {
+            world.write(OWN, &own);
+            read_readme(&world);
+            assert!(!world.path("audit.jsonl").exists());
+            assert_eq!(world.records("call").len(), 1);
+            let policy = &world.records("start")[0]["policy"];
+            assert_has(policy, r#""keep_segments":null"#);
+            assert_has(policy, r#""durability":"sync""#);
+        }
+        let with_no_other = World::new();
+        with_no_other.write(OWN, &own);
+        read_readme(&with_no_other);
+        assert_has(with_no_other.read("audit.jsonl"), "README.md");
+    }
+}
