@@ -1,6 +1,8 @@
 //! An edited config takes effect in a running instance.
 
+use std::fs::File;
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -174,24 +176,38 @@ fn a_config_that_is_empty_while_it_is_saved_leaves_the_old_policy_in_force() {
 }
 
 /// Long enough for an instance to read a file that stands still. If it is too short, a test only shows less.
-fn pause_in_the_save() {
-    std::thread::sleep(std::time::Duration::from_millis(700));
+const PAUSE_IN_THE_SAVE: Duration = Duration::from_millis(700);
+/// An instance waits 2 s for a save, by a file's time, which may be a clock tick early.
+const LONGEST_FAIR_SAVE: Duration = Duration::from_millis(1800);
+
+/// Repeats a `trial` until it has finished its save in time, which it tells by returning true. On a machine that stalls
+/// for longer, an instance is right to take the file as it is.
+fn until_saved_in_time(mut trial: impl FnMut() -> bool) {
+    assert!((0..20).any(|_| trial()), "this machine stalled in every one of 20 saves");
 }
 
 #[test]
 fn a_config_that_is_half_written_is_not_put_in_force() {
     for stays_open in [true, false] {
-        let world = denying_in("ravenclaws.toml");
-        let start = world.read("ravenclaws.toml").replace(DENIAL, "");
-        let mut client = Client::start(&world);
-        assert_denies(&mut client);
-        let path = world.write("ravenclaws.toml", if stays_open { format!("# New.\n{start}") } else { start });
-        let open = || std::fs::File::options().append(true).open(&path).unwrap();
-        let held = stays_open.then(open);
-        pause_in_the_save();
-        held.unwrap_or_else(open).write_all(DENIAL.as_bytes()).unwrap();
-        eventually(|| !world.records("reload").is_empty());
-        assert_has(&world.records("reload")[0]["policy"], "README.md");
+        until_saved_in_time(|| {
+            let world = denying_in("ravenclaws.toml");
+            let start = world.read("ravenclaws.toml").replace(DENIAL, "");
+            let mut client = Client::start(&world);
+            assert_denies(&mut client);
+            let since = Instant::now();
+            let mut file = File::create(world.path("ravenclaws.toml")).unwrap();
+            file.write_all(if stays_open { format!("# New.\n{start}") } else { start }.as_bytes()).unwrap();
+            let held = stays_open.then_some(file);
+            std::thread::sleep(PAUSE_IN_THE_SAVE);
+            let open = || File::options().append(true).open(world.path("ravenclaws.toml")).unwrap();
+            held.unwrap_or_else(open).write_all(DENIAL.as_bytes()).unwrap();
+            if since.elapsed() > LONGEST_FAIR_SAVE {
+                return false;
+            }
+            eventually(|| !world.records("reload").is_empty());
+            assert_has(&world.records("reload")[0]["policy"], "README.md");
+            true
+        });
     }
 }
 
@@ -203,24 +219,31 @@ fn an_instance_that_starts_during_a_save_waits_for_it() {
             if file == "base.toml" && ["renamed away", "removed"].contains(&way) {
                 continue;
             }
-            let world = denying_in(file);
-            let whole = world.read(file);
-            let mut held = None;
-            match way {
-                "emptied" => drop(world.write(file, "")),
-                "half written" => {
-                    let path = world.write(file, whole.replace(DENIAL, ""));
-                    held = Some(std::fs::File::options().append(true).open(path).unwrap());
+            until_saved_in_time(|| {
+                let world = denying_in(file);
+                let whole = world.read(file);
+                let since = Instant::now();
+                let mut held = None;
+                match way {
+                    "emptied" => drop(world.write(file, "")),
+                    "half written" => {
+                        let path = world.write(file, whole.replace(DENIAL, ""));
+                        held = Some(File::options().append(true).open(path).unwrap());
+                    }
+                    "removed" => std::fs::remove_file(world.path(file)).unwrap(),
+                    _ => std::fs::rename(world.path(file), world.path(&format!("{file}~"))).unwrap(),
                 }
-                "removed" => std::fs::remove_file(world.path(file)).unwrap(),
-                _ => std::fs::rename(world.path(file), world.path(&format!("{file}~"))).unwrap(),
-            }
-            let mut client = Client::start(&world);
-            client.send(call(1, "read_file", json!({"path": "README.md"})));
-            pause_in_the_save();
-            world.write(file, whole);
-            drop(held);
-            assert_eq!(client.result().denied_by(), "denied_paths", "{file} {way}");
+                let mut client = Client::start(&world);
+                client.send(call(1, "read_file", json!({"path": "README.md"})));
+                std::thread::sleep(PAUSE_IN_THE_SAVE);
+                world.write(file, whole);
+                drop(held);
+                if since.elapsed() > LONGEST_FAIR_SAVE {
+                    return false;
+                }
+                assert_eq!(client.result().denied_by(), "denied_paths", "{file} {way}");
+                true
+            });
         }
     }
 }
