@@ -23,18 +23,19 @@ pub struct Document {
     comments: String,
 }
 
-fn object_at(root: &CstRootNode, keys: &[String]) -> Option<CstObject> {
+pub(super) fn object_at(root: &CstRootNode, keys: &[String]) -> Option<CstObject> {
     keys.iter().try_fold(root.object_value_or_create()?, |object, key| object.object_value_or_create(key))
 }
 
-fn table_at<'a>(root: &'a mut DocumentMut, keys: &[String]) -> Option<&'a mut dyn TableLike> {
+pub(super) fn table_at<'a>(root: &'a mut DocumentMut, keys: &[String]) -> Option<&'a mut dyn TableLike> {
     keys.iter().try_fold(root.as_table_mut() as &mut dyn TableLike, |table, key| table_in(table, key))
 }
 
-fn comments_above(item: &Item) -> String {
-    let Some(table) = item.as_table() else { return String::new() };
-    let own = table.decor().prefix().and_then(|raw| raw.as_str()).filter(|text| text.contains('#')).unwrap_or_default();
-    table.iter().fold(own.into(), |all, (_, inner)| all + &comments_above(inner))
+/// The lines with comments above the header of a table, and above those of the tables in it.
+pub(super) fn comments_above(item: &Item) -> Vec<String> {
+    let Some(table) = item.as_table() else { return Vec::new() };
+    let own = table.decor().prefix().and_then(|raw| raw.as_str()).filter(|text| text.contains('#'));
+    own.map(String::from).into_iter().chain(table.iter().flat_map(|(_, inner)| comments_above(inner))).collect()
 }
 
 impl Document {
@@ -68,7 +69,7 @@ impl Document {
                 (None, _) => drop(object.append(key, values::jsonc(value))),
             }),
             Tree::Toml(root) => table_at(root, parents).map(|table| match value {
-                Value::Null => table.remove(key).iter().for_each(|old| self.comments += &comments_above(old)),
+                Value::Null => self.comments.extend(table.remove(key).iter().flat_map(comments_above)),
                 Value::Object(members) => {
                     let entry = Table::from_iter(members.iter().map(|(key, value)| (key, values::toml(value))));
                     table.insert(key, Item::Table(entry));

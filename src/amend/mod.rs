@@ -2,10 +2,12 @@
 
 mod document;
 mod draft;
+mod restore;
 mod values;
 
 pub use document::Document;
 pub use draft::Draft;
+pub use restore::restored;
 
 use std::io;
 use std::os::unix::fs::PermissionsExt;

@@ -14,6 +14,7 @@ use crate::config::Options;
 use crate::instance::Setting;
 use crate::learn::{self, Want};
 use crate::model::text::say;
+use crate::plan::home_with_data;
 use crate::setup::{Client, Home, Installation, Journal, Sighting, Tokens, Undoing, Wishes};
 use crate::upstream::Offer;
 
@@ -97,6 +98,12 @@ fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outc
             format!("nothing is installed for {}, so there is nothing to undo", client.title),
         ));
     }
+    let mut homes = Vec::new();
+    for name in journal.moved_servers() {
+        for config in journal.configs() {
+            homes.extend(home_with_data(&setting.places, &config, name).map(|home| (name.clone(), home)));
+        }
+    }
     if !json {
         for reversal in &reversals {
             show_diff(&reversal.revision.diff(&[]));
@@ -104,14 +111,22 @@ fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outc
         for path in &kept {
             say(format!("{} stays, with any edits of yours; {} will not use it", path.display(), client.title));
         }
+        for (name, home) in &homes {
+            say(format!(
+                "the `{name}` server has saved data in {}, where it will NOT look once it is unguarded; \
+                 copy what it needs from there to your home folder, or to where it is set to keep its data",
+                home.display()
+            ));
+        }
     }
+    let homes: Vec<_> = homes.iter().map(|(name, home)| json!({"server": name, "path": home})).collect();
     let is_done = confirmed(flags, json)?;
     if is_done {
         let _turn = setting.state.lock(LOCK)?;
         journal.undo(&reversals)?;
     }
     match is_done {
-        _ if json => show_json(json!({"undone": is_done, "kept": kept})),
+        _ if json => show_json(json!({"undone": is_done, "kept": kept, "homes": homes})),
         true => show(format!("Undone. Start {} again; its servers are no longer guarded.", client.title)),
         false => show("Nothing is changed."),
     }

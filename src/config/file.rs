@@ -52,6 +52,9 @@ pub struct File {
     /// Whether it is a client's own config.
     #[serde(skip)]
     pub is_foreign: bool,
+    /// The servers that such a one has for the current project alone.
+    #[serde(skip)]
+    pub project_servers: Vec<String>,
     /// What was left out of such a one.
     #[serde(skip)]
     pub notes: Vec<String>,

@@ -35,7 +35,7 @@ pub use file::{Engine, OAuth, Opening, Test, Transport, read_text};
 pub use layers::{FILE_NAME, PRESETS};
 pub use places::Places;
 pub use remote::Remote;
-pub use server::{SCRIPT_ENDINGS, Server};
+pub use server::{Definition, SCRIPT_ENDINGS, Server};
 pub use tasks::Task;
 pub use variables::ESCAPED_OPENING;
 

@@ -44,9 +44,9 @@ pub struct Server {
     /// Whether it comes from the command line.
     #[serde(skip)]
     pub is_given: bool,
-    /// Whether it takes the place of another program's entry of the same name.
+    /// Where its command line is written. It is `None` if that is not in a file that lasts.
     #[serde(skip)]
-    pub has_namesake: bool,
+    pub definition: Option<Definition>,
     pub timeout_secs: Option<u32>,
     pub prefix: String,
     /// `wrap` renames nothing.
@@ -66,6 +66,27 @@ pub struct Server {
     pub sockets: Vec<PathBuf>,
     /// By the variable in which the server expects each.
     pub secrets: BTreeMap<String, Secret>,
+}
+
+/// The place in which a server's command line is written.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    /// Links are followed in its folder but not in its name, so projects that link to one file stay apart.
+    pub file: PathBuf,
+    /// Whose section it is in, in a client's file that keeps servers for each project.
+    pub project: Option<PathBuf>,
+}
+
+impl Definition {
+    /// It is `None` for a pipe or a descriptor, whose name says nothing about what it holds.
+    pub fn in_file(path: &Path) -> Option<Self> {
+        let folder = paths::real(path.parent()?).ok()?;
+        let is_descriptor = folder.starts_with("/proc") || folder == Path::new("/dev");
+        if is_descriptor || (path.exists() && !path.is_file()) {
+            return None;
+        }
+        Some(Self { file: folder.join(path.file_name()?), project: None })
+    }
 }
 
 #[derive(Clone, Serialize)]

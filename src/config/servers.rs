@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::builder::{Builder, as_set, fault};
 use super::layers::Layer;
 use super::remote::described;
-use super::server::{Secret, Server, name_for};
+use super::server::{Definition, Secret, Server, name_for};
 use super::{ConfigError, Remote, components, file};
 use crate::model::text::suggestion;
 use crate::policy::hosts::{Destination, Host, HostPattern};
@@ -63,12 +63,7 @@ impl Builder<'_> {
         // There, as in a client, a namesake is another server, and must not get the first one's token and grants.
         let is_another = layer.file.runtime.any_project && (entry.command.is_some() || entry.url.is_some());
         let earlier = known.filter(|_| !is_another).map(|index| self.config.servers[index].clone());
-        let mut server = self.laid_over(layer, key, entry, earlier)?;
-        if is_another && let Some(index) = known {
-            let replaced = &self.config.servers[index];
-            server.has_namesake =
-                replaced.has_namesake || replaced.command != server.command || replaced.args != server.args;
-        }
+        let server = self.laid_over(layer, key, entry, earlier)?;
         match known {
             Some(index) => self.config.servers[index] = server,
             None => self.config.servers.push(server),
@@ -91,6 +86,11 @@ impl Builder<'_> {
             ..Server::default()
         });
         server.file = layer.editable().or(server.file);
+        if entry.command.is_some() || entry.args.is_some() {
+            let project = layer.file.project_servers.contains(&entry.name).then(|| self.places.current.clone());
+            let definition = layer.path.as_deref().and_then(Definition::in_file);
+            server.definition = definition.map(|definition| Definition { project, ..definition });
+        }
         if let Some(enabled) = entry.enabled {
             server.disabled = if enabled { server.lack.clone() } else { Some("its entry says enabled = false".into()) };
         }
@@ -230,7 +230,18 @@ impl Builder<'_> {
             let Server { command, args, remote, cwd, prefix, keeps_names, auto_approve, .. } = server.clone();
             self.config.servers = vec![entry.map_or(server, |entry| {
                 let remote = remote.map(|given| given.with_settings_of(entry.remote.as_ref()));
-                Server { command, args, remote, cwd, prefix, keeps_names, auto_approve, is_given: true, ..entry }
+                Server {
+                    command,
+                    args,
+                    remote,
+                    cwd,
+                    prefix,
+                    keeps_names,
+                    auto_approve,
+                    is_given: true,
+                    definition: None,
+                    ..entry
+                }
             })];
         }
         for text in &self.options.mcp_clients {

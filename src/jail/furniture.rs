@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::model::text::say;
 use crate::sys::files::by_descriptor;
 
+/// A home with more entries than this is taken to hold data.
+const MOST_ENTRIES_SEARCHED: usize = 10_000;
+
 /// What a jail finds in its private folders when it starts.
 #[derive(Default)]
 pub struct Furniture {
@@ -153,6 +156,7 @@ impl Furniture {
                 && slot.path().is_symlink()
             {
                 std::fs::remove_file(slot.path())?;
+                remove_empty_folders_above(home, link);
             }
         }
         for link in wanted.links.iter().filter(|link| !earlier.links.contains(link)) {
@@ -178,6 +182,35 @@ pub fn is_furnished(home: &Path, path: &Path) -> bool {
     files.iter().chain(&links).any(|furnished| furnished.starts_with(path))
 }
 
+/// Whether a lasting `home` holds a regular file that we did not put there.
+pub fn has_own_files(home: &Path) -> bool {
+    let furnished: Vec<PathBuf> = Inventory::of(home).files.iter().map(|file| home.join(file)).collect();
+    let mut folders = vec![home.to_owned()];
+    let mut seen = 0;
+    while let Some(folder) = folders.pop() {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let Ok(kind) = entry.file_type() else { continue };
+            seen += 1;
+            if seen > MOST_ENTRIES_SEARCHED || (kind.is_file() && !furnished.contains(&entry.path())) {
+                return true;
+            }
+            if kind.is_dir() {
+                folders.push(entry.path());
+            }
+        }
+    }
+    false
+}
+
+/// Removes the folders that led only to `link`, so that they are not taken for the jail's own.
+fn remove_empty_folders_above(home: &Path, link: &Path) {
+    for folder in link.ancestors().skip(1).take_while(|folder| *folder != Path::new("")) {
+        if Slot::find(home, &home.join(folder), false).and_then(|slot| std::fs::remove_dir(slot.path())).is_err() {
+            return;
+        }
+    }
+}
+
 /// The user has granted their own file or folder of this name, which the jail's must not hide.
 fn set_aside(home: &Path, path: &Path) -> io::Result<()> {
     let Ok(slot) = Slot::find(home, path, false) else { return Ok(()) };
@@ -191,15 +224,16 @@ fn set_aside(home: &Path, path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Moves the regular file `name` from the top of one private folder to the top of another, unless that has one.
-pub fn move_file(name: &Path, from: &Path, to: &Path) -> io::Result<()> {
-    let source = Slot::find(from, &from.join(name), false)?;
-    let target = Slot::find(to, &to.join(name), false)?;
-    if !target.is_free() || !source.path().symlink_metadata().is_ok_and(|about| about.is_file()) {
+/// Copies the regular file `source` to `target`, unless that is there. Each lies at the top of a private folder.
+pub fn copy_file(source: &Path, target: &Path) -> io::Result<()> {
+    if !source.symlink_metadata().is_ok_and(|about| about.is_file()) {
         return Ok(());
     }
-    let mut file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(source.path())?;
+    let target = Slot::find(target.parent().unwrap_or(target), target, false)?;
+    if !target.is_free() {
+        return Ok(());
+    }
+    let mut file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(source)?;
     target.write(&mut file)?.sync_all()?;
-    target.folder.sync_all()?;
-    std::fs::remove_file(source.path())
+    target.folder.sync_all()
 }

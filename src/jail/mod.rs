@@ -11,6 +11,7 @@ mod landlock;
 mod nursery;
 mod running;
 mod scratch;
+mod shared_links;
 mod spec;
 mod status;
 mod stops;
@@ -18,7 +19,7 @@ mod tracer;
 mod tree;
 
 pub use broker::JAIL_VARIABLE;
-pub use furniture::{Furniture, is_furnished, move_file};
+pub use furniture::{Furniture, copy_file, has_own_files, is_furnished};
 pub use nursery::{NURSERY_WORD, run_nursery};
 pub use running::{Jail, Outputs, Streams};
 pub use scratch::{Private, Scratch};

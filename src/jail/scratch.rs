@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::Furniture;
+use super::{Furniture, shared_links};
 use crate::model::lock;
 use crate::state::{key_for, make_private_folder};
 use crate::sys::files::by_descriptor;
@@ -92,7 +92,12 @@ impl Scratch {
         {
             return if furniture.is_in_place() { Ok(()) } else { furniture.place(&tops, false) };
         }
-        let furniture = furnish()?.without_overlaps();
+        let mut furniture = furnish()?;
+        if private.lasting_home.is_some() {
+            let of_others = shared_links::exchange(&self.run, &home, &furniture.links)?;
+            furniture.links.extend(of_others);
+        }
+        let furniture = furniture.without_overlaps();
         if private.lasting_home.is_some() {
             furniture.clear_out(&home)?;
         }

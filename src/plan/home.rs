@@ -4,22 +4,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::gitconfig::small_text;
+use super::home_folder::{HOOK_ROLE, Namesakes, SERVER_ROLE};
 use super::launcher::Package;
 use super::walls::Draft;
 use super::{Planner, git};
-use crate::catalog::plain;
 use crate::config::{SCRIPT_ENDINGS, Server};
-use crate::jail::{Furniture, Private, move_file};
-use crate::model::sha256_hex;
+use crate::jail::{Furniture, Private, copy_file, has_own_files};
+use crate::model::text::say;
 use crate::policy::paths::{Grant, Origin};
 use crate::policy::profiles::SYSTEM;
-use crate::sys::paths;
-
-/// The folder of the state that holds the homes of servers and hooks.
-const HOMES: &str = "homes";
-/// A home's name is short, since the path of a Unix socket in it has 107 bytes at most.
-const LABEL_LENGTH: usize = 20;
-const DIGEST_LENGTH: usize = 16;
 
 /// Whose jail it is. Each has private folders of its own.
 #[derive(Clone, Copy)]
@@ -58,25 +51,33 @@ impl Draft {
 }
 
 impl Planner {
-    /// It goes by the project, the principal and the entry's name, so it survives any other edit of the entry.
-    fn lasting_home(&self, tenant: Tenant) -> Option<PathBuf> {
+    /// The entry of a tenant whose home lasts, and the homes of that name.
+    fn namesakes(&self, tenant: Tenant) -> Option<(&Server, Namesakes)> {
         let (role, entry) = match tenant {
-            Tenant::Server(index) => ("server", &self.config.servers[index]),
-            Tenant::Hook(index) => ("hook", self.config.hooks[index].program()?),
+            Tenant::Server(index) => (SERVER_ROLE, &self.config.servers[index]),
+            Tenant::Hook(index) => (HOOK_ROLE, self.config.hooks[index].program()?),
             Tenant::Shell | Tenant::Installer(_) | Tenant::Snippet => return None,
         };
-        // Where the user did not choose the name, or gave it twice, another program could have the same.
-        let is_ambiguous = entry.is_given || entry.has_namesake || matches!(tenant, Tenant::Hook(_));
-        let program = if is_ambiguous { program_words(entry) } else { Vec::new() };
-        let project = crate::state::key_for(&self.config.workdir);
-        let identity = serde_json::json!([project, self.principal.key(), role, entry.name, program]);
-        let label: String = plain(entry.name.rsplit('/').next()?).chars().take(LABEL_LENGTH).collect();
-        let name = format!("{label}-{}", &sha256_hex(identity.to_string())[..DIGEST_LENGTH]);
-        let homes = self.places.state.join(HOMES);
-        Some(paths::real(&homes).unwrap_or(homes).join(name))
+        Some((entry, Namesakes::new(&self.places, &self.principal, role, &entry.name)))
+    }
+
+    /// It goes by the file that defines the entry, its name and the principal, so it survives any other edit of the entry.
+    fn lasting_home(&self, tenant: Tenant) -> Option<PathBuf> {
+        let (entry, namesakes) = self.namesakes(tenant)?;
+        Some(match (&entry.definition, tenant) {
+            // A hook is named for its command, which other hooks in the file may have too.
+            (Some(definition), Tenant::Hook(_)) => namesakes.defined_by(definition, &program_words(entry)),
+            (Some(definition), _) => namesakes.defined_by(definition, &[]),
+            (None, _) => namesakes.given_in(&self.config.workdir, &program_words(entry)),
+        })
     }
 
     pub(super) fn private(&self, tenant: Tenant) -> Private {
+        Private { lasting_home: self.lasting_home(tenant), ..self.private_in(&self.config.workdir, tenant) }
+    }
+
+    /// The folders that are apart for each project.
+    fn private_in(&self, project: &Path, tenant: Tenant) -> Private {
         let of_server = |role, index: usize| {
             (Some(format!("{role} {}", self.config.servers[index].name)), &self.servers[index].fingerprint)
         };
@@ -93,21 +94,67 @@ impl Planner {
         // A package is installed once for all, and a shared server is started by the local principal.
         let is_own = !self.principal.is_local() && !matches!(tenant, Tenant::Installer(_));
         let name = if is_own { Some(format!("{name:?} of {:?}", self.principal.key())) } else { name };
-        let private = self.scratch.private(&self.config.workdir, name.as_deref(), fingerprint);
-        Private { lasting_home: self.lasting_home(tenant), ..private }
+        self.scratch.private(project, name.as_deref(), fingerprint)
     }
 
     /// Makes a tenant's private folders, just before its jail starts.
     pub fn prepare(&self, tenant: Tenant) -> io::Result<()> {
         let private = self.private(tenant);
+        let is_new = private.lasting_home.as_ref().is_some_and(|home| !home.exists());
         self.scratch.prepare(&private, || self.furniture(tenant, &private))?;
-        // Version 0.1.0 kept a profile's data file in the cache.
-        if let Tenant::Server(index) = tenant
-            && let Some(file) = self.servers[index].profile.and_then(|profile| profile.data_file.as_ref())
-        {
-            move_file(file.default.as_ref(), &private.cache, &private.home())?;
+        let Tenant::Server(index) = tenant else { return Ok(()) };
+        self.carry_data_file_over(index)?;
+        if is_new && !has_own_files(&private.home()) {
+            self.name_other_homes(tenant, &private.home());
         }
         Ok(())
+    }
+
+    /// A server whose config has been moved would otherwise seem to have lost its data.
+    fn name_other_homes(&self, tenant: Tenant, home: &Path) {
+        let Some((entry, namesakes)) = self.namesakes(tenant) else { return };
+        let mut others = namesakes.with_data();
+        let Some(latest) = others.pop() else { return };
+        let more = if others.is_empty() { String::new() } else { format!(" (and in {} more beside it)", others.len()) };
+        say(format!(
+            "the `{}` server gets a new, empty home, {}. A server of that name has data in {}{more}; \
+             if it is the same one, as after a project is moved, stop it and copy the files over",
+            entry.name,
+            home.display(),
+            latest.display()
+        ));
+    }
+
+    /// The project that a server's home belongs to. For a config that serves many, it is merely that config's folder.
+    fn project_of_home(&self, index: usize) -> &Path {
+        let Some(definition) = &self.config.servers[index].definition else { return &self.config.workdir };
+        definition.project.as_deref().or(definition.file.parent()).unwrap_or(&self.config.workdir)
+    }
+
+    /// Where version 0.1.0 kept a profile's data file, apart for each project.
+    fn released_data_file(&self, index: usize, project: &Path, name: &str) -> PathBuf {
+        self.private_in(project, Tenant::Server(index)).cache.join(name)
+    }
+
+    /// Where a profile's data file `name` is by default. A project that shares the home with others, and has such a file
+    /// from version 0.1.0, goes on with that one.
+    pub(super) fn data_file(&self, index: usize, name: &str) -> PathBuf {
+        let workdir = &self.config.workdir;
+        let home = self.private(Tenant::Server(index)).home();
+        let of_project = home.join(format!("{}-{name}", crate::state::key_for(workdir)));
+        let has_its_own = of_project.exists() || self.released_data_file(index, workdir, name).is_file();
+        if has_its_own && workdir != self.project_of_home(index) { of_project } else { home.join(name) }
+    }
+
+    /// The old file stays, since the servers of that name in all of a project's configs shared it.
+    fn carry_data_file_over(&self, index: usize) -> io::Result<()> {
+        let Some(file) = self.servers[index].profile.and_then(|profile| profile.data_file.as_ref()) else {
+            return Ok(());
+        };
+        let name = &file.default;
+        let home = self.private(Tenant::Server(index)).home();
+        copy_file(&self.released_data_file(index, self.project_of_home(index), name), &home.join(name))?;
+        copy_file(&self.released_data_file(index, &self.config.workdir, name), &self.data_file(index, name))
     }
 
     /// The private folders that a running server needs. Its jail holds the very folders, and cannot reach new ones.

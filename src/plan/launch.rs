@@ -134,6 +134,9 @@ impl Planner {
         );
         if let Some(profile) = plan.profile {
             self.add_profile(&mut draft, profile, &mut args, &search_path)?;
+            if let Some(file) = &profile.data_file {
+                draft.set(&file.variable, &self.data_file(index, &file.default));
+            }
         }
         draft.env.extend(server.env.clone().into_iter().filter(|(name, _)| name != "PATH"));
         draft.network.hosts = plan.policy.hosts.clone();
@@ -169,7 +172,6 @@ impl Planner {
             );
             args.push(format!("{option}={}", browser.display()));
         }
-        profile.data_file.iter().for_each(|file| draft.set(&file.variable, &home.join(&file.default)));
         if profile.uses_git {
             draft.grants.extend(git::repositories(&draft.grants));
             draft.read(git::user_hooks(&self.places));

@@ -52,17 +52,16 @@ impl Planner {
         let name = &server.name;
         let mut notes = Vec::new();
         for path in self.default_data_files(index) {
-            let file = path.file_name().unwrap_or_default();
-            let copy = self.private(Tenant::Server(index)).home().join(file);
+            let copy = self.data_file(index, &path.file_name().unwrap_or_default().to_string_lossy());
             notes.push(format!(
-                "the `{name}` server has data in {}, which it will NOT see; for this project, copy that to {}",
+                "the `{name}` server has data in {}, which it will NOT see; copy that to {}",
                 path.display(),
                 copy.display()
             ));
         }
         for path in self.folders_named_like(index) {
             notes.push(format!(
-                "the `{name}` server gets a home folder of its own in each project, so it will NOT see {}; \
+                "the `{name}` server gets a home folder of its own, so it will NOT see {}; \
                  if that is its data, add it to the server's allowed_paths",
                 path.display()
             ));

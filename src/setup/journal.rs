@@ -1,5 +1,6 @@
 //! What `install` has changed for a client, and the files as they were, so that it can be undone.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +32,20 @@ pub struct Step {
     position: Option<usize>,
 }
 
+/// A client's file as it was before any step. It is empty if there was none.
+#[derive(Default)]
+struct Backup {
+    text: String,
+    value: Value,
+}
+
+impl Backup {
+    fn read(path: &Path) -> Option<Self> {
+        let revision = Revision::open(path).ok()?;
+        Some(Self { value: Document::of(&revision).ok()?.value, text: revision.text })
+    }
+}
+
 impl Step {
     /// Whether a member that is `now` this is still as the step left it.
     fn is_untouched(&self, now: &Value) -> bool {
@@ -45,7 +60,15 @@ impl Step {
         }
     }
 
-    fn take_back(&self, revision: &mut Revision) -> Result<(), ConfigError> {
+    /// The text with the member put back as it was written in the backup, if that has it.
+    fn restored(&self, revision: &Revision, backup: &Backup) -> Option<String> {
+        if self.was.is_null() || *at(&backup.value, &self.keys) != self.was {
+            return None;
+        }
+        amend::restored(revision, &backup.text, &self.keys, self.position)
+    }
+
+    fn take_back(&self, revision: &mut Revision, backup: &Backup) -> Result<(), ConfigError> {
         for item in &self.added {
             let mut document = Document::of(revision)?;
             document.remove(&self.keys, item);
@@ -58,6 +81,10 @@ impl Step {
                 document.set(&self.keys, &Value::Null)?;
             }
         } else if self.is_untouched(&now) {
+            if let Some(text) = self.restored(revision, backup) {
+                revision.text = text;
+                return Ok(());
+            }
             match self.position {
                 Some(position) if now.is_null() => document.insert(&self.keys, &self.was, position)?,
                 _ => document.set(&self.keys, &self.was)?,
@@ -178,17 +205,17 @@ impl Changed {
     /// Takes our steps back in the file as it is now, and leaves all that others have done to it.
     fn take_back(&self, revision: &mut Revision) -> Result<(), ConfigError> {
         let steps = self.steps.as_deref().unwrap_or_default();
+        let backup = self.backup.as_deref().and_then(Backup::read).unwrap_or_default();
         for step in steps.iter().rev() {
-            step.take_back(revision)?;
+            step.take_back(revision, &backup)?;
         }
         // The objects that were made only to hold our members go too.
-        let backup = self.backup.as_deref().and_then(|backup| Revision::open(backup).ok());
-        let original = backup.and_then(|backup| Document::of(&backup).ok()).map(|it| it.value).unwrap_or_default();
         for step in steps {
             for length in (1..step.keys.len()).rev() {
                 let keys = &step.keys[..length];
                 let mut document = Document::of(revision)?;
-                if at(&original, keys).is_null() && at(&document.value, keys).as_object().is_some_and(Map::is_empty) {
+                if at(&backup.value, keys).is_null() && at(&document.value, keys).as_object().is_some_and(Map::is_empty)
+                {
                     document.set(keys, &Value::Null)?;
                     revision.text = document.text();
                 }
@@ -286,6 +313,27 @@ impl<'a> Journal<'a> {
             reversals.push(file.reversal(revision)?);
         }
         Ok(Undoing { reversals, kept: Vec::new() })
+    }
+
+    /// The names of the members that were taken out of the client's files, which are its servers.
+    pub fn moved_servers(&self) -> BTreeSet<&String> {
+        let removals = self.steps().filter(|step| step.was.is_object() && step.written.is_none());
+        removals.filter_map(|step| step.keys.last()).collect()
+    }
+
+    /// Our configs for this client: those that were written, and those that our entries name.
+    pub fn configs(&self) -> BTreeSet<PathBuf> {
+        let ours = self.files.iter().filter(|file| file.steps.is_none());
+        let mut configs: BTreeSet<PathBuf> = ours.map(|file| file.path.clone()).collect();
+        for entry in self.steps().filter_map(|step| step.written.as_ref()) {
+            let words = ["command", "args"].iter().filter_map(|key| entry[key].as_array()).flatten();
+            configs.extend(words.filter_map(Value::as_str).filter(|word| word.ends_with(".toml")).map(PathBuf::from));
+        }
+        configs
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.files.iter().filter_map(|file| file.steps.as_ref()).flatten()
     }
 
     pub fn undo(self, reversals: &[Reversal]) -> io::Result<()> {

@@ -40,7 +40,7 @@ fn a_home_is_apart_for_each_server_and_project_and_no_other_jail_reaches_it() {
     assert_eq!(world.unguarded(&format!("cat {note}")).stdout, "mine\n");
     assert!(!run_in(&world, "other", &format!("cat ~/note {note}")).contains("mine"));
     assert!(!world.jailed(&format!("cat {note}")).text().contains("mine"));
-    world.flags.extend(["--workdir".into(), "../outside".into()]);
+    world.flags = vec!["--config".into(), world.write("../outside/agent.toml", &config).display().to_string()];
     assert_has(run(&world, "cat ~/note"), "No such file");
 }
 
@@ -173,4 +173,136 @@ fn an_instance_can_be_reached_after_its_socket_is_deleted() {
     world.ok(&["pause"]);
     eventually(|| client.call("shell", json!({"command": "true"})).failed());
     eventually(|| world.ok(&["resume", "--json"]).json()["instances"] == 1);
+}
+
+const COUNT: &str = "echo x >> ~/count; wc -l < ~/count";
+
+/// Has the following commands use `config`, with `workdir` as their current folder.
+fn start_in(world: &mut World, workdir: &str, config: &str) {
+    world.work = world.root.join(workdir);
+    std::fs::create_dir_all(&world.work).unwrap();
+    world.flags = vec!["--config".into(), config.into()];
+}
+
+#[test]
+fn a_home_goes_by_the_config_that_defines_the_server_and_not_by_the_workdir() {
+    let mut world = World::new();
+    world.write("a.toml", entry("s", APPROVED));
+    world.write("b.toml", entry("s", APPROVED));
+    world.write("grants.toml", "extends = './a.toml'\n[[mcp.servers]]\nname = 's'\nread_only_paths = ['.']");
+    world.write("args.toml", "extends = './a.toml'\n[[mcp.servers]]\nname = 's'\nargs = ['other']");
+    world.link("../outside/a.toml", world.path("a.toml"));
+    let starts = [
+        ("work", "a.toml", "1"),
+        ("work", "b.toml", "1"),
+        ("work/sub", "../a.toml", "2"),
+        ("work", "grants.toml", "3"),
+        ("work", "args.toml", "1"),
+        ("outside", "a.toml", "1"),
+    ];
+    for (workdir, config, count) in starts {
+        start_in(&mut world, workdir, config);
+        assert_eq!(run(&world, COUNT), count, "{config} in {workdir}");
+    }
+}
+
+#[test]
+fn a_clients_server_has_one_home_and_those_of_its_projects_have_their_own() {
+    for is_installed in [true, false] {
+        let mut world = World::new();
+        let server = json!({"command": fixture("server.sh")});
+        let section = json!({"mcpServers": {"s": server}});
+        let folder = |name: &str| world.write(&format!("../{name}/file"), "").parent().unwrap().display().to_string();
+        let theirs = json!({"mcpServers": {"s": server}, "projects": {folder("a"): section, folder("b"): section}});
+        let file = world.write("../home/.claude.json", theirs.to_string());
+        let approval = world.write("../approval.toml", "[[rules]]\ntool = 's__run'\neffect = 'allow'");
+        if is_installed {
+            world.ok(&["install", "claude-code"]);
+        }
+        let theirs = crate::install::json_in(&world, "../home/.claude.json");
+        for (workdir, count) in [("c", "1"), ("a", "1"), ("b", "1"), ("d", "2"), ("a", "2")] {
+            let section = theirs["projects"].get(world.root.join(workdir).to_str().unwrap()).unwrap_or(&theirs);
+            let args = section["mcpServers"]["ravenclaws"]["args"].as_array();
+            let ours = args.into_iter().flatten().filter_map(|arg| arg.as_str()).find(|arg| arg.ends_with(".toml"));
+            start_in(&mut world, workdir, ours.unwrap_or(file.to_str().unwrap()));
+            world.flags.extend(["--config".into(), approval.display().to_string()]);
+            assert_eq!(run(&world, COUNT), count, "{workdir}, installed: {is_installed}");
+        }
+    }
+}
+
+#[test]
+fn a_server_keeps_its_links_while_another_project_uses_its_home() {
+    let mut world = World::new();
+    let general = format!("runtime.any_project = true\n{}", entry("s", &format!("{APPROVED}read_only_paths = ['.']")));
+    let config = world.write("../general.toml", general).display().to_string();
+    world.write("../home/one/file", "one");
+    start_in(&mut world, "home/one", &config);
+    let mut client = Client::start(&world);
+    let mut read = || client.call("s__run", json!({"command": "cat ~/one/file"})).ok().trim().to_owned();
+    assert_eq!(read(), "one");
+    start_in(&mut world, "home/two", &config);
+    assert_has(run(&world, "cat ~/one/file"), "Permission denied");
+    assert_eq!(read(), "one");
+}
+
+#[test]
+fn each_project_reads_its_own_memory_file_from_the_cache_under_a_config_that_they_share() {
+    let mut world = world_with("mcp-server-memory", &[], APPROVED);
+    install(&world, "mcp-server-memory", "exec \"${0%/*}/server\"");
+    let configs = [world.path("agent.toml"), world.write("second.toml", world.read("agent.toml"))];
+    let configs = configs.map(|path| path.display().to_string());
+    let projects = ["a", "work", "b"];
+    for project in projects {
+        start_in(&mut world, project, &configs[0]);
+        // Version 0.1.0 had it keep its file there.
+        run(&world, &format!("echo {project} > $XDG_CACHE_HOME/memory.jsonl"));
+    }
+    for config in &configs {
+        for project in projects {
+            start_in(&mut world, project, config);
+            assert_eq!(run(&world, "cat $MEMORY_FILE_PATH; echo more >> $MEMORY_FILE_PATH"), project);
+        }
+    }
+    std::fs::remove_dir_all(world.path("../home/.cache")).unwrap();
+    for (workdir, project) in [("a", "a"), ("b", "b"), ("work", "work"), ("work/sub", "work")] {
+        start_in(&mut world, workdir, &configs[0]);
+        assert_eq!(run(&world, "cat $MEMORY_FILE_PATH"), format!("{project} more"));
+    }
+}
+
+#[test]
+fn a_new_home_is_announced_once_if_a_namesakes_has_data() {
+    let mut world = World::new();
+    world.write("../home/.npmrc", "registry=https://one.example.test/\n");
+    let mut start = |project: &str, command: &str| {
+        world.write(&format!("../{project}/agent.toml"), entry("s", APPROVED));
+        start_in(&mut world, project, "agent.toml");
+        let said = world.ok(&["mcp", "list"]).stderr;
+        (said, run(&world, &format!("{command}; echo ~")))
+    };
+    start("unused", "true");
+    let (said, old) = start("old", "mkdir ~/.notes; echo mine > ~/.notes/all");
+    assert!(!said.contains("empty home"), "{said}");
+    let (said, new) = start("new", "true");
+    assert_has(&said, &format!("empty home, {new}. A server of that name has data in {old};"));
+    let (said, _) = start("new", "true");
+    assert!(!said.contains("empty home"), "{said}");
+}
+
+#[test]
+fn undoing_an_install_names_the_homes_that_have_data() {
+    let mut world = World::new();
+    let server = json!({"command": fixture("server.sh")});
+    world.write("../home/.cursor/mcp.json", json!({"mcpServers": {"s": server, "idle": server}}).to_string());
+    world.ok(&["install", "cursor"]);
+    let ours = world.path("../home/.config/ravenclaws/cursor.toml");
+    start_in(&mut world, "outside", ours.to_str().unwrap());
+    let approval = world.write("../approval.toml", "[[rules]]\ntool = 's__run'\neffect = 'allow'");
+    world.flags.extend(["--config".into(), approval.display().to_string()]);
+    let home = run(&world, "echo mine > ~/note; echo ~");
+    world.flags.clear();
+    let preview = world.ok(&["install", "cursor", "--undo", "--print", "--json"]).json();
+    assert_eq!(preview["homes"], json!([{"server": "s", "path": home}]));
+    assert_has(world.ok(&["install", "cursor", "--undo"]).stderr, &format!("the `s` server has saved data in {home},"));
 }

@@ -260,3 +260,78 @@ fn what_the_client_forbade_stays_forbidden_or_is_named() {
         "belong in the project's config",
     );
 }
+
+const CODEX_TABLES: &str = r#"model = "m"
+
+# my server
+[mcp_servers.n]
+command="SERVER" # why
+# args=["old"]
+args = [ 'a',  # first
+]
+
+# its variables
+[mcp_servers.n.env]
+A = "1"
+# B = "2"
+
+[[profiles.list]]
+x = 1
+
+# my server
+[mcp_servers."o"]  # other
+command = "SERVER"
+# cwd = "/"
+"#;
+
+const CODEX_VALUES: &str = r#"[mcp_servers]
+# my server
+n = { command="SERVER" } # why
+# dotted
+o.command = "SERVER"  # so
+
+[tui]
+x = 1
+"#;
+
+const ZED_ENTRIES: &str = r#"{
+  "context_servers": {
+    // my server
+    "n": {
+      "command":"SERVER", // why
+      // "args": ["old"],
+      "args": [ /* none */ ]
+    }, // after
+    /* block */
+    // my server
+    "o": { "command": "SERVER" } // last
+    // "p": {}
+  },
+  "size": 1.50
+}
+"#;
+
+#[test]
+fn undoing_gives_each_entry_back_as_it_was_written_after_the_file_has_changed() {
+    let add_table: fn(&str) -> String = |text| format!("{text}\n[projects.\"/x\"]\ntrust_level = \"trusted\"\n");
+    let add_member: fn(&str) -> String = |text| text.replacen("{\n", "{\n  \"theme\": \"dark\", // new\n", 1);
+    let files = [
+        ("codex", "../home/.codex/config.toml", CODEX_TABLES, add_table),
+        ("codex", "../home/.codex/config.toml", CODEX_VALUES, add_table),
+        ("zed", "../home/.config/zed/settings.json", ZED_ENTRIES, add_member),
+    ];
+    for (client, file, original, change) in files {
+        for installs_again in [false, true] {
+            let world = World::new();
+            let original = original.replace("SERVER", fixture("server.sh").to_str().unwrap());
+            world.write(file, &original);
+            world.ok(&["install", client]);
+            world.write(file, change(&world.read(file)));
+            if installs_again {
+                world.ok(&["install", client, "--disable-own-tools"]);
+            }
+            world.ok(&["install", client, "--undo"]);
+            assert_eq!(world.read(file), change(&original));
+        }
+    }
+}

@@ -81,6 +81,8 @@ pub fn converted(document: &Value, table: &Value, forms: Forms) -> Vec<Converted
 #[derive(Default)]
 pub struct Imported {
     pub servers: Vec<Converted>,
+    /// The names of those that come from the project's section.
+    of_project: Vec<String>,
 }
 
 impl Imported {
@@ -106,7 +108,8 @@ impl Imported {
                  and no entry with a `command` or a `url`"
             )));
         }
-        let mut imported = Self::default();
+        let in_section = of_project["mcpServers"].as_object().into_iter().flat_map(Map::keys);
+        let mut imported = Self { servers: Vec::new(), of_project: in_section.cloned().collect() };
         for mut server in tables.into_iter().flat_map(|table| converted(document, table, forms)) {
             if let Err(Unusable::Wrong(why)) = &server.entry {
                 return Err(ConfigError(format!("{name}: the `{}` server {why}", server.name)));
@@ -126,7 +129,7 @@ impl Imported {
             let (denied, notes, inputs) = Default::default();
             Converted { name: server.name.clone(), entry: Ok(entry), denied, notes, inputs }
         };
-        Ok(Self { servers: servers.iter().map(convert).collect() })
+        Ok(Self { servers: servers.iter().map(convert).collect(), of_project: Vec::new() })
     }
 
     /// For a file that is used as it is.
@@ -144,6 +147,7 @@ impl Imported {
         Ok(File {
             notes: notes.map(|note| format!("{name}: {note}")).collect(),
             is_foreign: true,
+            project_servers: self.of_project.clone(),
             ..file.map_err(|error| ConfigError(format!("{name}: {error}")))?
         })
     }
