@@ -7,6 +7,7 @@ import ssl
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -26,22 +27,27 @@ VERIFIER = "v" * 43
 REDIRECT = "https://app.example.test/back"
 
 
-@pytest.fixture
-def url(scratch: Scratch) -> Iterator[str]:
+def serving(scratch: Scratch) -> AbstractContextManager[str]:
     scratch.write_home(
         ".config/ravenclaws/config.toml", "extends = 'developer'\nsecurity.allowed_domains = ['localhost:*']\n[http]"
     )
-    with scratch.serve_http("mcp", "serve") as served:
+    return scratch.serve_http("mcp", "serve")
+
+
+@pytest.fixture
+def url(scratch: Scratch) -> Iterator[str]:
+    with serving(scratch) as served:
         yield served
 
 
 @pytest.mark.parametrize("may_write", [True, False])
 def test_an_sdk_is_let_in_through_the_page_and_is_refused_once_revoked(
-    scratch: Scratch, url: str, page: Page, site: Site, *, may_write: bool
+    scratch: Scratch, page: Page, site: Site, *, may_write: bool
 ) -> None:
     button = "Allow all" if may_write else "Allow reading only"
-    command = [sys.executable, SUITE / "clients/oauth_app.py", url, MARKUP, f"{site.url()}/"]
-    with scratch.talk_to(command, is_ended=True) as app:
+    program = [sys.executable, SUITE / "clients/oauth_app.py"]
+    # The log is verified after the server has ended, since the newest records of a running one are not yet signed.
+    with serving(scratch) as url, scratch.talk_to([*program, url, MARKUP, f"{site.url()}/"], is_ended=True) as app:
         page.goto(app.receive()["visit"])
         expect(page.locator("body")).to_contain_text(MARKUP)
         for code in ["2222-2222-2222", scratch.run([scratch.binary, "mcp", "clients", "code"]).lower()]:
