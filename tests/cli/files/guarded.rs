@@ -127,6 +127,8 @@ fn a_script_that_settings_name_is_guarded_from_the_moment_that_they_do() {
     world.write("scripts/inner.sh", "");
     world.write("scripts/lint", "");
     world.write("scripts/plugin.js", "");
+    world.write("scripts/before-push", "");
+    world.write("scripts/env.sh", "");
     let cases = [
         (claude, hook("scripts/a.sh"), "scripts/a.sh"),
         (claude, hook("\"$CLAUDE_PROJECT_DIR\"/scripts/b --fast"), "scripts/b"),
