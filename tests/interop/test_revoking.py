@@ -12,7 +12,8 @@ def test_a_name_that_was_never_seen_is_revoked_only_as_a_user_by_choice(scratch:
     scratch.run([*owner, "clients", "add", "deploy"])
     for name in ["deplyo", "0123456789ab", "u-1"]:
         said = scratch.run(["sh", "-c", '"$@" 2>&1 || echo failed', "sh", *owner, "revoke", name])
-        assert "nothing is revoked" in said and "failed" in said
+        assert "nothing is revoked" in said
+        assert "failed" in said
     scratch.run([*owner, "revoke", "--user", "u-1"])
     with provider.running(), scratch.serve_http("mcp", "serve", "--config", config) as url:
         tokens = [provider.token(url), provider.token(url, sub="u-2")]
