@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
+use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
@@ -80,17 +81,26 @@ impl Introduction {
     }
 }
 
-/// Every record is searched, and few have any of the words, so one search rules out most patterns.
+/// The introductions that have one of their words in `text`. Every record is searched, so the text is read once.
 fn candidates(text: &str) -> Vec<&'static Introduction> {
-    static ANY_WORD: LazyLock<Regex> = LazyLock::new(|| {
+    static WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
         let words = TOKENS.named.iter().flat_map(|introduction| &introduction.words);
-        compile(&words.map(|word| regex::escape(word)).collect::<Vec<_>>().join("|"))
+        AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("policies/tokens.toml")
     });
-    if !ANY_WORD.is_match(text.as_bytes()) {
-        return Vec::new();
+    let mut is_found = vec![false; WORDS.patterns_len()];
+    for found in WORDS.find_overlapping_iter(text) {
+        is_found[found.pattern()] = true;
     }
-    let lower = text.to_ascii_lowercase();
-    TOKENS.named.iter().filter(|introduction| introduction.words.iter().any(|word| lower.contains(word))).collect()
+    let mut candidates = Vec::new();
+    let mut first_word = 0;
+    for introduction in &TOKENS.named {
+        let own_words = first_word..first_word + introduction.words.len();
+        first_word = own_words.end;
+        if is_found[own_words].contains(&true) {
+            candidates.push(introduction);
+        }
+    }
+    candidates
 }
 
 /// Whether [`spans`] could find something in `text`, or in one of its strings if it is JSON.
