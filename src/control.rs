@@ -47,7 +47,11 @@ pub struct Request {
 
 impl Request {
     pub fn to_all(command: Command) -> Self {
-        Self { configs: Vec::new(), pid: None, command }
+        Self {
+            configs: Vec::new(),
+            pid: None,
+            command,
+        }
     }
 }
 
@@ -117,7 +121,11 @@ impl Account {
             serving: serving.into(),
             remote: instance.commons.public_url.get().cloned(),
             workdir: config.workdir.display().to_string(),
-            configs: config.files.iter().map(|file| file.display().to_string()).collect(),
+            configs: config
+                .files
+                .iter()
+                .map(|file| file.display().to_string())
+                .collect(),
             config_error: instance.config_error(),
             paused: gate.is_paused(),
             servers: gate.reports(),
@@ -130,7 +138,11 @@ impl Account {
 
 async fn log_in(instance: &Arc<Instance>, server: &str) -> Result<String, String> {
     let (account, ticket) = instance.gate().account(server).await?;
-    let (pending, instance, server) = (account.begin(ticket).await?, instance.clone(), server.to_owned());
+    let (pending, instance, server) = (
+        account.begin(ticket).await?,
+        instance.clone(),
+        server.to_owned(),
+    );
     let url = pending.url.to_string();
     tokio::spawn(async move {
         pending
@@ -151,7 +163,11 @@ fn tools_of(gate: &Gate) -> Vec<Tool> {
         Some(Tool {
             server: server.name.clone(),
             name: behind.own.clone(),
-            description: cut(&definition.string("description").unwrap_or_default(), DESCRIPTION_BYTES).into(),
+            description: cut(
+                &definition.string("description").unwrap_or_default(),
+                DESCRIPTION_BYTES,
+            )
+            .into(),
             effect: planner.standing(behind.subject(&entry.name, server)).effect,
         })
     };
@@ -168,7 +184,9 @@ fn listen_at(path: &Path) -> io::Result<UnixListener> {
     let folder = path.parent().unwrap_or(path);
     make_private_folder(folder)?;
     // By descriptor, since a socket's address has room for only 107 bytes.
-    UnixListener::bind(by_descriptor(&File::open(folder)?).join(path.file_name().unwrap_or_default()))
+    UnixListener::bind(
+        by_descriptor(&File::open(folder)?).join(path.file_name().unwrap_or_default()),
+    )
 }
 
 impl Control {
@@ -190,16 +208,23 @@ impl Control {
                 instance.gate().heed_pause();
             }
             let listener = renewed.as_ref().unwrap_or(&self.listener);
-            let Ok(accepted) = tokio::time::timeout(SOCKET_CHECKED_EVERY, listener.accept()).await else { continue };
+            let Ok(accepted) = tokio::time::timeout(SOCKET_CHECKED_EVERY, listener.accept()).await
+            else {
+                continue;
+            };
             let Ok((stream, _)) = accepted else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             while exchanges.try_join_next().is_some() {}
-            let is_ours = stream.peer_cred().is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw());
+            let is_ours = stream
+                .peer_cred()
+                .is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw());
             if is_ours && exchanges.len() < MOST_EXCHANGES {
-                exchanges
-                    .spawn(tokio::time::timeout(EXCHANGE_WAIT, exchange(stream, instance.clone(), serving.into())));
+                exchanges.spawn(tokio::time::timeout(
+                    EXCHANGE_WAIT,
+                    exchange(stream, instance.clone(), serving.into()),
+                ));
             }
         }
     }
@@ -211,30 +236,58 @@ impl Drop for Control {
     }
 }
 
-async fn exchange(mut stream: tokio::net::UnixStream, instance: Arc<Instance>, serving: String) -> io::Result<()> {
-    let Some(Line::Whole(line)) = Lines::new(&mut stream, REQUEST_BYTES).next().await else { return Ok(()) };
-    let Request { configs, pid, command } = serde_json::from_slice(&line)?;
+async fn exchange(
+    mut stream: tokio::net::UnixStream,
+    instance: Arc<Instance>,
+    serving: String,
+) -> io::Result<()> {
+    let Some(Line::Whole(line)) = Lines::new(&mut stream, REQUEST_BYTES).next().await else {
+        return Ok(());
+    };
+    let Request {
+        configs,
+        pid,
+        command,
+    } = serde_json::from_slice(&line)?;
     let is_in_use = |named: &PathBuf| {
-        instance.gate().planner.config.files.iter().any(|file| crate::sys::paths::same_file(file, named))
+        instance
+            .gate()
+            .planner
+            .config
+            .files
+            .iter()
+            .any(|file| crate::sys::paths::same_file(file, named))
     };
     let mut account = None;
-    if (configs.is_empty() || configs.iter().any(is_in_use)) && pid.is_none_or(|pid| pid == std::process::id()) {
+    if (configs.is_empty() || configs.iter().any(is_in_use))
+        && pid.is_none_or(|pid| pid == std::process::id())
+    {
         instance.gate().heed_pause();
         let (mut tools, mut edited) = Default::default();
         match &command {
             Command::Retry(server) => instance.gate().retry(server.as_deref()),
             Command::Repin => instance.gate().look_again(),
-            Command::Login(server) => edited = Some(log_in(&instance, server).await.map(|url| vec![url])),
+            Command::Login(server) => {
+                edited = Some(log_in(&instance, server).await.map(|url| vec![url]))
+            }
             Command::Survey => tools = tools_of(&instance.gate()),
-            Command::Edit(edit) => edited = Some(edit.apply(&instance).map_err(|error| error.to_string())),
+            Command::Edit(edit) => {
+                edited = Some(edit.apply(&instance).map_err(|error| error.to_string()))
+            }
             Command::Status | Command::Heed => {}
         }
         account = Some(match command {
             Command::Status | Command::Retry(_) => Account::of(&instance, &serving).await,
-            _ => Account { tools, edited, ..Account::now(&instance, &serving) },
+            _ => Account {
+                tools,
+                edited,
+                ..Account::now(&instance, &serving)
+            },
         });
     }
-    stream.write_all(format!("{}\n", serde_json::to_string(&account)?).as_bytes()).await
+    stream
+        .write_all(format!("{}\n", serde_json::to_string(&account)?).as_bytes())
+        .await
 }
 
 /// Also removes the sockets of instances that were killed.
@@ -245,8 +298,16 @@ fn connect_to_all(folder: &Path) -> io::Result<Vec<UnixStream>> {
     };
     let streams = std::fs::read_dir(folder)?.flatten().filter_map(|entry| {
         let stream = UnixStream::connect(by_descriptor(&handle).join(entry.file_name()));
-        let age = entry.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-        if stream.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) && age > Some(NEWBORN) {
+        let age = entry
+            .metadata()
+            .and_then(|about| about.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if stream
+            .as_ref()
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+            && age > Some(NEWBORN)
+        {
             let _ = std::fs::remove_file(entry.path());
         }
         stream.ok()
@@ -256,14 +317,23 @@ fn connect_to_all(folder: &Path) -> io::Result<Vec<UnixStream>> {
 
 /// Sends `request` to every running instance at once. One that does not answer is an error among the accounts.
 pub fn ask_all(state: &State, request: &Request) -> io::Result<Vec<io::Result<Account>>> {
-    let (streams, line) = (connect_to_all(&state.path(FOLDER))?, format!("{}\n", serde_json::to_string(request)?));
-    let sent: Vec<_> =
-        streams.into_iter().map(|mut stream| stream.write_all(line.as_bytes()).map(|()| stream)).collect();
+    let (streams, line) = (
+        connect_to_all(&state.path(FOLDER))?,
+        format!("{}\n", serde_json::to_string(request)?),
+    );
+    let sent: Vec<_> = streams
+        .into_iter()
+        .map(|mut stream| stream.write_all(line.as_bytes()).map(|()| stream))
+        .collect();
     let read = |stream: io::Result<UnixStream>| {
         let (stream, mut reply) = (stream?, String::new());
         stream.set_read_timeout(Some(EXCHANGE_WAIT))?;
         BufReader::new(stream.take(REPLY_BYTES)).read_line(&mut reply)?;
         Ok(serde_json::from_str::<Option<Account>>(&reply)?)
     };
-    Ok(sent.into_iter().map(read).filter_map(Result::transpose).collect())
+    Ok(sent
+        .into_iter()
+        .map(read)
+        .filter_map(Result::transpose)
+        .collect())
 }

@@ -3,8 +3,13 @@
 //! One policy decides, the kernel enforces that same policy, and the log proves it.
 //! The product is the `ravenclaws` command; this library only holds its entry point.
 
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
-compile_error!("ravenclaws needs Linux (or WSL2) on x86-64 or AArch64: its jail is Landlock and seccomp");
+#[cfg(not(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!(
+    "ravenclaws needs Linux (or WSL2) on x86-64 or AArch64: its jail is Landlock and seccomp"
+);
 
 // The layers, top to bottom. A module imports only those below it; `.ci/layers.py` reads this list.
 mod cli;

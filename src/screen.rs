@@ -39,12 +39,16 @@ struct Tokens {
 }
 
 const TOKENS_FILE: &str = include_str!("../policies/tokens.toml");
-static TOKENS: LazyLock<Tokens> = LazyLock::new(|| toml::from_str(TOKENS_FILE).expect("policies/tokens.toml"));
+static TOKENS: LazyLock<Tokens> =
+    LazyLock::new(|| toml::from_str(TOKENS_FILE).expect("policies/tokens.toml"));
 
 /// Whether a variable of this name is likely to hold a secret.
 pub fn names_a_secret(variable: &str) -> bool {
     let variable = variable.to_ascii_uppercase();
-    TOKENS.variable_words.iter().any(|word| variable.contains(word))
+    TOKENS
+        .variable_words
+        .iter()
+        .any(|word| variable.contains(word))
 }
 
 fn shapes() -> &'static Regex {
@@ -52,7 +56,10 @@ fn shapes() -> &'static Regex {
     SHAPES.get_or_init(|| {
         // One expression cannot repeat a group's name.
         let any = TOKENS.patterns.join("|").replace("(?<secret>", "(");
-        RegexBuilder::new(&any).unicode(false).build().expect("policies/tokens.toml")
+        RegexBuilder::new(&any)
+            .unicode(false)
+            .build()
+            .expect("policies/tokens.toml")
     })
 }
 
@@ -61,7 +68,10 @@ fn ends_in_secret_name(text: &str) -> bool {
     // Among the shapes, these names would cost that expression its fast search for literals.
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         let names = format!("(?i:{})\"$", TOKENS.member_names);
-        RegexBuilder::new(&names).unicode(false).build().expect("policies/tokens.toml")
+        RegexBuilder::new(&names)
+            .unicode(false)
+            .build()
+            .expect("policies/tokens.toml")
     });
     text.ends_with('"') && NAMES.is_match(text.as_bytes())
 }
@@ -74,7 +84,8 @@ pub fn is_secret_member(name: &str) -> bool {
 fn is_secret_key(string: &str) -> bool {
     let may_be_spelled = string.len() < SHAPE_BYTES && string.contains("\\u");
     ends_in_secret_name(string)
-        || (may_be_spelled && serde_json::from_str::<String>(string).is_ok_and(|name| is_secret_member(&name)))
+        || (may_be_spelled
+            && serde_json::from_str::<String>(string).is_ok_and(|name| is_secret_member(&name)))
 }
 
 /// Where the values of such members start: a string after its opening quote, or a number.
@@ -82,8 +93,11 @@ fn secret_members(text: &str) -> impl Iterator<Item = usize> {
     memchr::memchr_iter(b':', text.as_bytes()).filter_map(|colon| {
         let name = Some(text[..colon].trim_end()).filter(|name| name.ends_with('"'))?;
         let value = text[colon + 1..].trim_start();
-        let value =
-            value.strip_prefix('"').or_else(|| value.starts_with(|c: char| c.is_ascii_digit()).then_some(value))?;
+        let value = value.strip_prefix('"').or_else(|| {
+            value
+                .starts_with(|c: char| c.is_ascii_digit())
+                .then_some(value)
+        })?;
         ends_in_secret_name(name).then(|| text.len() - value.len())
     })
 }
@@ -93,8 +107,10 @@ fn member_words(text: &str) -> impl Iterator<Item = Range<usize>> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.%+!*=~@#/-".contains(c);
     secret_members(text).map(move |start| {
         let value = &text[start..];
-        let word =
-            ["Bearer ", "Basic ", "token "].iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value);
+        let word = ["Bearer ", "Basic ", "token "]
+            .iter()
+            .find_map(|scheme| value.strip_prefix(scheme))
+            .unwrap_or(value);
         text.len() - word.len()..text.len() - word.trim_start_matches(is_plain).len()
     })
 }
@@ -130,12 +146,27 @@ pub fn redacted(text: &str, mut spans: Vec<Range<usize>>) -> String {
 fn without_number(after_name: &str) -> Option<String> {
     let value = after_name.trim_start().strip_prefix(':')?.trim_start();
     let rest = value.trim_start_matches(|c: char| c.is_ascii_digit() || "+-.eE".contains(c));
-    (rest.len() < value.len()).then(|| [&after_name[..after_name.len() - value.len()], &quoted(MARK), rest].concat())
+    (rest.len() < value.len()).then(|| {
+        [
+            &after_name[..after_name.len() - value.len()],
+            &quoted(MARK),
+            rest,
+        ]
+        .concat()
+    })
 }
 
 /// How far the closing quote is, from inside a JSON string.
 fn length_of_string(inside: &str) -> Option<usize> {
-    let is_end = |at: &usize| inside[..*at].bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 0;
+    let is_end = |at: &usize| {
+        inside[..*at]
+            .bytes()
+            .rev()
+            .take_while(|byte| *byte == b'\\')
+            .count()
+            % 2
+            == 0
+    };
     memchr::memchr_iter(b'"', inside.as_bytes()).find(is_end)
 }
 
@@ -156,24 +187,36 @@ fn spellings(value: &str) -> Vec<String> {
     if value.len() < LONG_VALUE {
         return vec![value.into()];
     }
-    let (json, form) = (quoted(value), url::form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>());
+    let (json, form) = (
+        quoted(value),
+        url::form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>(),
+    );
     // Inside longer base64 it has one of three alignments, and shares its first and last letters with its neighbours.
     let inside = (0..3).map(|before: usize| {
         let letters = STANDARD_NO_PAD.encode(" ".repeat(before) + value);
         letters[(before * 8).div_ceil(6)..(before + value.len()) * 8 / 6].to_owned()
     });
-    [value.into(), json[1..json.len() - 1].into(), form.replace('+', "%20"), form, STANDARD_NO_PAD.encode(value)]
-        .into_iter()
-        .chain(inside)
-        .collect()
+    [
+        value.into(),
+        json[1..json.len() - 1].into(),
+        form.replace('+', "%20"),
+        form,
+        STANDARD_NO_PAD.encode(value),
+    ]
+    .into_iter()
+    .chain(inside)
+    .collect()
 }
 
 /// Where `value` stands in `text`.
 fn places<'a>(text: &'a str, value: &'a str) -> impl Iterator<Item = usize> {
     let is_word = |at: &usize| {
-        !text[..*at].ends_with(char::is_alphanumeric) && !text[at + value.len()..].starts_with(char::is_alphanumeric)
+        !text[..*at].ends_with(char::is_alphanumeric)
+            && !text[at + value.len()..].starts_with(char::is_alphanumeric)
     };
-    text.match_indices(value).map(|(at, _)| at).filter(move |at| value.len() >= LONG_VALUE || is_word(at))
+    text.match_indices(value)
+        .map(|(at, _)| at)
+        .filter(move |at| value.len() >= LONG_VALUE || is_word(at))
 }
 
 #[derive(Default)]
@@ -185,9 +228,18 @@ pub struct Screen {
 impl Screen {
     pub fn new(values: Vec<String>) -> Self {
         let is_telling = |value: &&String| {
-            value.len() >= if value.chars().all(char::is_alphabetic) { LONG_VALUE } else { SHORT_VALUE }
+            value.len()
+                >= if value.chars().all(char::is_alphabetic) {
+                    LONG_VALUE
+                } else {
+                    SHORT_VALUE
+                }
         };
-        let mut values: Vec<String> = values.iter().filter(is_telling).flat_map(|value| spellings(value)).collect();
+        let mut values: Vec<String> = values
+            .iter()
+            .filter(is_telling)
+            .flat_map(|value| spellings(value))
+            .collect();
         values.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         values.dedup();
         Self { values }
@@ -217,23 +269,36 @@ impl Screen {
     pub fn text_between(&self, before: &str, text: &str, after: &str) -> String {
         let inside = |at: usize| at.saturating_sub(before.len()).min(text.len());
         let spans = self.all_spans(&[before, text, after].concat());
-        redacted(text, spans.into_iter().map(|span| inside(span.start)..inside(span.end)).collect())
+        redacted(
+            text,
+            spans
+                .into_iter()
+                .map(|span| inside(span.start)..inside(span.end))
+                .collect(),
+        )
     }
 
     fn known_values<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
-        self.values.iter().flat_map(|value| places(text, value).map(|at| at..at + value.len()))
+        self.values
+            .iter()
+            .flat_map(|value| places(text, value).map(|at| at..at + value.len()))
     }
 
     /// Each rule reads the whole text: redacting by one first could take away what another knows a secret by.
     /// It leaves out what only the word before it suggests, which would spoil source code that is to be used.
     pub fn spans(&self, text: &str) -> Vec<Range<usize>> {
-        self.known_values(text).chain(member_words(text)).chain(shaped(text)).collect()
+        self.known_values(text)
+            .chain(member_words(text))
+            .chain(shaped(text))
+            .collect()
     }
 
     /// Redacts each string of valid JSON, and leaves all other bytes as they are.
     pub fn json(&self, json: String) -> String {
         // An escape can hide a secret from a search of the raw text.
-        let is_clean = |(string, is_closed)| self.string(string, is_closed) == string && !is_secret_key(string);
+        let is_clean = |(string, is_closed)| {
+            self.string(string, is_closed) == string && !is_secret_key(string)
+        };
         if !self.finds(&json) && escaped_strings(&json).all(is_clean) {
             return json;
         }
@@ -246,7 +311,8 @@ impl Screen {
         let mut field_name = None;
         while let Some(start) = rest.find('"') {
             let length = length_of_string(&rest[start + 1..]);
-            let (through, after) = rest.split_at(length.map_or(rest.len(), |length| start + length + 2));
+            let (through, after) =
+                rest.split_at(length.map_or(rest.len(), |length| start + length + 2));
             let (before, string) = through.split_at(start);
             screened.push_str(&between(previous, before));
             if before.contains(['{', '}']) {
@@ -272,8 +338,15 @@ impl Screen {
 
     /// Redacts one JSON string, with its quotes. A preview's last is not closed, and may end in half an escape.
     fn string<'a>(&self, string: &'a str, is_closed: bool) -> Cow<'a, str> {
-        let closed = |back| serde_json::from_str(&[cut(string, string.len().saturating_sub(back)), "\""].concat()).ok();
-        match if is_closed { serde_json::from_str::<String>(string).ok() } else { (0..12).find_map(closed) } {
+        let closed = |back| {
+            serde_json::from_str(&[cut(string, string.len().saturating_sub(back)), "\""].concat())
+                .ok()
+        };
+        match if is_closed {
+            serde_json::from_str::<String>(string).ok()
+        } else {
+            (0..12).find_map(closed)
+        } {
             Some(text) => match self.text(&text) {
                 screened if screened == text => string.into(),
                 screened => quoted(screened).into(),
@@ -294,7 +367,11 @@ impl Screen {
         // Redaction shortens the text, which brings its cut end nearer.
         let start = cut(json, bytes + 2 * margin);
         let screened = self.json(start.into());
-        let sure = if start.len() < json.len() { screened.len().saturating_sub(margin) } else { bytes };
+        let sure = if start.len() < json.len() {
+            screened.len().saturating_sub(margin)
+        } else {
+            bytes
+        };
         cut(&screened, bytes.min(sure)).into()
     }
 }
@@ -305,14 +382,21 @@ mod tests {
 
     #[test]
     fn an_escape_does_not_hide_a_secrets_name() {
-        assert!(!Screen::default().json(r#"{"pass\u0077ord":"hunter2x"}"#.into()).contains("hunter2x"));
+        assert!(
+            !Screen::default()
+                .json(r#"{"pass\u0077ord":"hunter2x"}"#.into())
+                .contains("hunter2x")
+        );
     }
 
     #[test]
     fn the_pattern_files_examples_hold() {
         let file: toml::Table = toml::from_str(TOKENS_FILE).unwrap();
         for case in file["tests"].as_array().unwrap() {
-            assert_eq!(Screen::default().text(case["text"].as_str().unwrap()), case["expect"].as_str().unwrap());
+            assert_eq!(
+                Screen::default().text(case["text"].as_str().unwrap()),
+                case["expect"].as_str().unwrap()
+            );
         }
     }
 
@@ -326,15 +410,22 @@ mod tests {
 
     #[test]
     fn a_known_value_is_redacted_in_each_spelling_and_a_short_one_only_as_a_word() {
-        let screen = Screen::new(["p@ss word/1", "4711", "true", "1"].map(String::from).into());
-        let text = "p%40ss+word%2F1 p%40ss%20word%2F1 cEBzcyB3b3JkLzE= pin 4711, not 147110 or true or 1";
-        assert_eq!(screen.text(text), "[redacted] [redacted] [redacted]= pin [redacted], not 147110 or true or 1");
+        let screen = Screen::new(
+            ["p@ss word/1", "4711", "true", "1"]
+                .map(String::from)
+                .into(),
+        );
+        let text =
+            "p%40ss+word%2F1 p%40ss%20word%2F1 cEBzcyB3b3JkLzE= pin 4711, not 147110 or true or 1";
+        assert_eq!(
+            screen.text(text),
+            "[redacted] [redacted] [redacted]= pin [redacted], not 147110 or true or 1"
+        );
     }
 
     #[test]
     fn a_member_with_a_secrets_name_loses_its_value_and_screening_again_changes_nothing() {
-        let json =
-            r#"{"dbPassword" : "x y", "a": ["token", "kept"], "nextPageToken": "kept", "api_key": "", "token": "é"}"#;
+        let json = r#"{"dbPassword" : "x y", "a": ["token", "kept"], "nextPageToken": "kept", "api_key": "", "token": "é"}"#;
         let once = Screen::default().json(json.into());
         assert_eq!(once, json.replace("x y", MARK).replace('é', MARK));
         assert_eq!(Screen::default().json(once.clone()), once);
@@ -351,25 +442,39 @@ mod tests {
     fn a_known_value_is_found_at_any_place_in_longer_base64() {
         let screen = Screen::new(vec!["correct horse battery".into()]);
         for user in ["a", "ab", "abc"] {
-            let screened = screen.text(&STANDARD_NO_PAD.encode(format!("{user}:correct horse battery\n"))).into_owned();
-            assert!(screened.contains(MARK) && screened.len() < MARK.len() + 10, "{screened}");
+            let screened = screen
+                .text(&STANDARD_NO_PAD.encode(format!("{user}:correct horse battery\n")))
+                .into_owned();
+            assert!(
+                screened.contains(MARK) && screened.len() < MARK.len() + 10,
+                "{screened}"
+            );
         }
     }
 
     #[test]
     fn a_known_value_inside_a_shape_leaves_none_of_the_shape() {
         let screen = Screen::new(vec!["012345".into()]);
-        assert_eq!(screen.text("x ghp_ab012345abcdefghijABCDEFGHIJ y"), "x [redacted] y");
+        assert_eq!(
+            screen.text("x ghp_ab012345abcdefghijABCDEFGHIJ y"),
+            "x [redacted] y"
+        );
     }
 
     #[test]
     fn no_cut_of_a_preview_leaves_a_part_of_a_secret() {
         let secret = format!("é&{}", "s3cret".repeat(300));
-        let (screen, spelt) = (Screen::new(vec![secret.clone()]), secret.replace("é&", r"\u00e9\u0026"));
+        let (screen, spelt) = (
+            Screen::new(vec![secret.clone()]),
+            secret.replace("é&", r"\u00e9\u0026"),
+        );
         for before in (0..300).step_by(7) {
             let json = format!(r#"{{"a":"{}{}"}}"#, "x".repeat(before), spelt.repeat(40));
             assert!(!screen.preview(&json, 256).contains("s3"), "{before}");
         }
-        assert_eq!(screen.preview(&format!(r#"{{"a":"{}"}}"#, "x".repeat(99_999)), 8), r#"{"a":"xx"#);
+        assert_eq!(
+            screen.preview(&format!(r#"{{"a":"{}"}}"#, "x".repeat(99_999)), 8),
+            r#"{"a":"xx"#
+        );
     }
 }

@@ -41,9 +41,16 @@ impl Grants<'_> {
     /// With which the owner shows on the approval page that it is they.
     pub fn new_owner_code(&self) -> io::Result<String> {
         self.0.sweep(PASSING)?;
-        let letters = random::<12>()?.map(|byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()]));
-        let code = letters.chunks(4).map(String::from_iter).collect::<Vec<_>>().join("-");
-        self.0.keep(&owner_entry(&code), &true, OWNER_CODE_LIFE, true).map(|_| code)
+        let letters =
+            random::<12>()?.map(|byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()]));
+        let code = letters
+            .chunks(4)
+            .map(String::from_iter)
+            .collect::<Vec<_>>()
+            .join("-");
+        self.0
+            .keep(&owner_entry(&code), &true, OWNER_CODE_LIFE, true)
+            .map(|_| code)
     }
 
     pub fn take_owner_code(&self, typed: &str) -> io::Result<bool> {
@@ -53,18 +60,33 @@ impl Grants<'_> {
     /// Returns the authorization code.
     pub fn promise(&self, promise: &Promise) -> io::Result<String> {
         let code = hex::encode(random::<32>()?);
-        self.0.keep(&entry("code", &code), promise, CODE_LIFE, true).map(|_| code)
+        self.0
+            .keep(&entry("code", &code), promise, CODE_LIFE, true)
+            .map(|_| code)
     }
 
-    fn spend(&self, secret: &str, life: Duration, grant: Grant) -> io::Result<Result<Grant, Refused>> {
+    fn spend(
+        &self,
+        secret: &str,
+        life: Duration,
+        grant: Grant,
+    ) -> io::Result<Result<Grant, Refused>> {
         let name = entry("spent", secret);
-        if self.0.keep(&name, &SystemTime::now(), life + GRACE, false)? {
+        if self
+            .0
+            .keep(&name, &SystemTime::now(), life + GRACE, false)?
+        {
             return Ok(Ok(grant));
         }
-        if self.0.peek::<SystemTime>(&name)?.is_some_and(|first| first.elapsed().unwrap_or_default() < GRACE) {
+        if self
+            .0
+            .peek::<SystemTime>(&name)?
+            .is_some_and(|first| first.elapsed().unwrap_or_default() < GRACE)
+        {
             return Ok(Err(Refused::Invalid("it was used already")));
         }
-        self.revoke(&grant.id).map(|()| Err(Refused::Replayed(grant.into())))
+        self.revoke(&grant.id)
+            .map(|()| Err(Refused::Replayed(grant.into())))
     }
 
     /// The grant is not yet added.
@@ -77,7 +99,9 @@ impl Grants<'_> {
         let promise = self.0.peek::<Promise>(&entry("code", code))?;
         match promise.filter(|it| it.challenge == pkce_challenge(verifier) && is_for(&it.grant)) {
             Some(Promise { grant, .. }) => self.spend(code, CODE_LIFE, grant),
-            None => Ok(Err(Refused::Invalid("the code is unknown, has expired, or is for another client or verifier"))),
+            None => Ok(Err(Refused::Invalid(
+                "the code is unknown, has expired, or is for another client or verifier",
+            ))),
         }
     }
 
@@ -90,12 +114,24 @@ impl Grants<'_> {
         match self.open(token, Kind::Refresh, resource)? {
             Ok(token) if is_for(&token.grant) => {
                 // One time in sixteen is enough to keep the folder small.
-                token.nonce.starts_with('0').then(|| self.0.sweep(PASSING)).transpose()?;
-                let life =
-                    token.until.and_then(|until| until.duration_since(SystemTime::now()).ok()).unwrap_or_default();
-                self.spend(&format!("{} {}", token.grant.id, token.nonce), life, token.grant)
+                token
+                    .nonce
+                    .starts_with('0')
+                    .then(|| self.0.sweep(PASSING))
+                    .transpose()?;
+                let life = token
+                    .until
+                    .and_then(|until| until.duration_since(SystemTime::now()).ok())
+                    .unwrap_or_default();
+                self.spend(
+                    &format!("{} {}", token.grant.id, token.nonce),
+                    life,
+                    token.grant,
+                )
             }
-            other => Ok(Err(Refused::Invalid(other.err().unwrap_or("the token is another client's")))),
+            other => Ok(Err(Refused::Invalid(
+                other.err().unwrap_or("the token is another client's"),
+            ))),
         }
     }
 }

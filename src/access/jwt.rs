@@ -44,7 +44,9 @@ pub struct Claimed {
 
 /// A name with dots in it is tried whole first, since some providers use URLs as names.
 fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
-    claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |value, key| &value[key]))
+    claims
+        .get(name)
+        .unwrap_or_else(|| name.split('.').fold(claims, |value, key| &value[key]))
 }
 
 fn time(seconds: &Value) -> Option<SystemTime> {
@@ -62,7 +64,12 @@ fn words(value: &Value) -> Option<Vec<String>> {
 impl Provider {
     pub fn new(settings: &Jwt, resource: &str) -> Arc<Self> {
         let audience = settings.audience.clone().unwrap_or(resource.into());
-        Arc::new(Self { settings: settings.clone(), audience, keys: Mutex::default(), last_try: Default::default() })
+        Arc::new(Self {
+            settings: settings.clone(),
+            audience,
+            keys: Mutex::default(),
+            last_try: Default::default(),
+        })
     }
 
     async fn fetch(&self, errands: &Errands) -> Result<Vec<Key>, String> {
@@ -73,14 +80,29 @@ impl Provider {
                 .ok_or("its metadata has no jwks_uri")?
                 .into(),
         };
-        let set = errands.first(&[url]).await?.ok_or("it publishes no key set")?;
+        let set = errands
+            .first(&[url])
+            .await?
+            .ok_or("it publishes no key set")?;
         // One key of a kind that we do not know must not spoil the others. A shared secret is no public key.
         let key = |jwk: &Value| {
             let key = DecodingKey::from_jwk(&serde_json::from_value(jwk.clone()).ok()?).ok()?;
-            let (id, algorithm) = (jwk["kid"].as_str().map(String::from), jwk["alg"].as_str().map(String::from));
-            (key.family() != AlgorithmFamily::Hmac && jwk["use"] != "enc").then_some(Key { id, algorithm, key })
+            let (id, algorithm) = (
+                jwk["kid"].as_str().map(String::from),
+                jwk["alg"].as_str().map(String::from),
+            );
+            (key.family() != AlgorithmFamily::Hmac && jwk["use"] != "enc").then_some(Key {
+                id,
+                algorithm,
+                key,
+            })
         };
-        Ok(set["keys"].as_array().into_iter().flatten().filter_map(key).collect())
+        Ok(set["keys"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(key)
+            .collect())
     }
 
     /// `None` if there are none to be had.
@@ -89,11 +111,22 @@ impl Provider {
         header: &Header,
         errands: impl AsyncFnOnce() -> Result<Errands, String>,
     ) -> Option<Arc<Vec<Key>>> {
-        let within = |age| lock(&self.keys).clone().filter(|(_, at)| at.elapsed() < age).map(|(keys, _)| keys);
-        let with_its_key =
-            |age| within(age).filter(|keys| header.kid.is_none() || keys.iter().any(|key| key.id == header.kid));
+        let within = |age| {
+            lock(&self.keys)
+                .clone()
+                .filter(|(_, at)| at.elapsed() < age)
+                .map(|(keys, _)| keys)
+        };
+        let with_its_key = |age| {
+            within(age)
+                .filter(|keys| header.kid.is_none() || keys.iter().any(|key| key.id == header.kid))
+        };
         // One request fetches, and the others wait for that only if they must.
-        let mut last_try = match (with_its_key(FRESH), self.last_try.clone().try_lock_owned(), with_its_key(USABLE)) {
+        let mut last_try = match (
+            with_its_key(FRESH),
+            self.last_try.clone().try_lock_owned(),
+            with_its_key(USABLE),
+        ) {
             (Some(keys), ..) | (_, Err(_), Some(keys)) => return Some(keys),
             (_, Ok(turn), _) => turn,
             _ => self.last_try.clone().lock_owned().await,
@@ -104,9 +137,10 @@ impl Provider {
             let _ = tokio::spawn(async move {
                 match async { provider.fetch(&errands?).await }.await {
                     Ok(keys) => *lock(&provider.keys) = Some((keys.into(), Instant::now())),
-                    Err(why) => {
-                        say(format!("warning: the keys of {} cannot be fetched: {why}", provider.settings.issuer))
-                    }
+                    Err(why) => say(format!(
+                        "warning: the keys of {} cannot be fetched: {why}",
+                        provider.settings.issuer
+                    )),
                 }
                 *last_try = Some(Instant::now());
             })
@@ -121,19 +155,29 @@ impl Provider {
         token: &str,
         errands: impl AsyncFnOnce() -> Result<Errands, String>,
     ) -> Option<Result<Claimed, &'static str>> {
-        let Ok(header) = jsonwebtoken::decode_header(token) else { return Some(Err("the token is not a signed JWT")) };
-        let (keys, mut validation) = (self.keys(&header, errands).await?, Validation::new(header.alg));
+        let Ok(header) = jsonwebtoken::decode_header(token) else {
+            return Some(Err("the token is not a signed JWT"));
+        };
+        let (keys, mut validation) = (
+            self.keys(&header, errands).await?,
+            Validation::new(header.alg),
+        );
         validation.set_issuer(&[&self.settings.issuer]);
         validation.set_audience(&[&self.audience]);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         (validation.leeway, validation.validate_nbf) = (CLOCK_SKEW_SECS, true);
         let suits = |key: &&Key| {
             (header.kid.is_none() || key.id == header.kid)
-                && key.algorithm.as_ref().is_none_or(|it| serde_json::json!(header.alg) == **it)
+                && key
+                    .algorithm
+                    .as_ref()
+                    .is_none_or(|it| serde_json::json!(header.alg) == **it)
         };
         let mut why = "the token is not signed by the identity provider";
         for Key { key, .. } in keys.iter().filter(suits) {
-            why = match jsonwebtoken::decode::<Value>(token, key, &validation).map_err(|error| error.into_kind()) {
+            why = match jsonwebtoken::decode::<Value>(token, key, &validation)
+                .map_err(|error| error.into_kind())
+            {
                 Ok(decoded) => return Some(self.claimed(&decoded.claims)),
                 Err(ErrorKind::ExpiredSignature) => "the token has expired",
                 Err(ErrorKind::ImmatureSignature) => "the token is not valid yet",
@@ -148,27 +192,44 @@ impl Provider {
 
     fn claimed(&self, claims: &Value) -> Result<Claimed, &'static str> {
         let is_name = |name: &&str| {
-            (1..=NAME_BYTES).contains(&name.len()) && !name.contains('\n') && hidden_characters(name).next().is_none()
+            (1..=NAME_BYTES).contains(&name.len())
+                && !name.contains('\n')
+                && hidden_characters(name).next().is_none()
         };
         let is_free = |name: &&str| is_providers_name(name);
-        let name = claim(claims, &self.settings.principal_claim).as_str().filter(is_name).filter(is_free);
+        let name = claim(claims, &self.settings.principal_claim)
+            .as_str()
+            .filter(is_name)
+            .filter(is_free);
         if self.settings.principal_claim == "email"
-            && matches!(&*claims["email_verified"].to_string(), "false" | "\"false\"")
+            && matches!(
+                &*claims["email_verified"].to_string(),
+                "false" | "\"false\""
+            )
         {
             return Err("the token's email is not verified");
         }
         // A rule may deny by group, so a list that is cut short, or kept elsewhere, must not pass for a whole one.
         let is_elsewhere = !claims["_claim_names"][&self.settings.groups_claim].is_null();
-        let groups =
-            words(claim(claims, &self.settings.groups_claim)).filter(|all| all.len() <= MOST_GROUPS && !is_elsewhere);
+        let groups = words(claim(claims, &self.settings.groups_claim))
+            .filter(|all| all.len() <= MOST_GROUPS && !is_elsewhere);
         let mut groups = groups.ok_or("the token's groups are not a list of at most 256 names")?;
         groups.sort();
-        let scopes = ["scope", "scp"].map(|key| words(&claims[key]).unwrap_or_default().join(" ")).join(" ");
+        let scopes = ["scope", "scp"]
+            .map(|key| words(&claims[key]).unwrap_or_default().join(" "))
+            .join(" ");
         Ok(Claimed {
-            principal: Principal::named(name.ok_or("the token names no principal that can be used")?, groups),
+            principal: Principal::named(
+                name.ok_or("the token names no principal that can be used")?,
+                groups,
+            ),
             issued: time(&claims["iat"]),
             until: time(&claims["exp"]).ok_or("the token's exp is no time")?,
-            has_scopes: self.settings.scopes.iter().all(|wanted| scopes.split(' ').any(|scope| scope == wanted)),
+            has_scopes: self
+                .settings
+                .scopes
+                .iter()
+                .all(|wanted| scopes.split(' ').any(|scope| scope == wanted)),
         })
     }
 }

@@ -59,7 +59,10 @@ pub struct Token {
 
 impl Grant {
     pub fn new(principal: Principal, resource: Option<String>) -> io::Result<Self> {
-        let (id, secret) = (hex::encode(random::<ID_BYTES>()?), hex::encode(random::<32>()?));
+        let (id, secret) = (
+            hex::encode(random::<ID_BYTES>()?),
+            hex::encode(random::<32>()?),
+        );
         Ok(Self {
             format: FORMAT,
             id,
@@ -73,18 +76,38 @@ impl Grant {
     }
 
     fn mac(&self, body: &str) -> io::Result<Hmac<Sha256>> {
-        Ok(Hmac::new_from_slice(self.secret.as_bytes()).map_err(io::Error::other)?.chain_update(body))
+        Ok(Hmac::new_from_slice(self.secret.as_bytes())
+            .map_err(io::Error::other)?
+            .chain_update(body))
     }
 
     pub fn token(&self, kind: Kind, life: Option<Duration>) -> io::Result<String> {
-        let until =
-            life.map_or(0, |life| (SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default() + life).as_secs());
-        let body = format!("{TOKEN_START}{}.{}.{until}.{}", self.id, kind.name(), hex::encode(random::<8>()?));
-        Ok(format!("{body}.{}", hex::encode(self.mac(&body)?.finalize().into_bytes())))
+        let until = life.map_or(0, |life| {
+            (SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                + life)
+                .as_secs()
+        });
+        let body = format!(
+            "{TOKEN_START}{}.{}.{until}.{}",
+            self.id,
+            kind.name(),
+            hex::encode(random::<8>()?)
+        );
+        Ok(format!(
+            "{body}.{}",
+            hex::encode(self.mac(&body)?.finalize().into_bytes())
+        ))
     }
 
     pub fn described(&self) -> Value {
-        let Principal { name, groups, is_read_only, .. } = &self.principal;
+        let Principal {
+            name,
+            groups,
+            is_read_only,
+            ..
+        } = &self.principal;
         json!({
             "id": self.id, "principal": name, "groups": groups, "read_only": is_read_only, "resource": self.resource,
             "redirect_uri": self.client.as_ref().map(|(_, uri)| uri), "since": self.time, "expires": self.expires,
@@ -112,39 +135,68 @@ pub fn holder_of(store: &State, name: &str) -> io::Result<Option<Principal>> {
     let tenure = if name == LOCAL {
         None
     } else if is_providers_name(name) {
-        Revocations(store).find(name)?.map(|revocation| revocation.tenure)
+        Revocations(store)
+            .find(name)?
+            .map(|revocation| revocation.tenure)
     } else {
         let grants = Grants(store).all()?;
-        let Some(grant) = grants.into_iter().find(|grant| grant.principal.name == name) else { return Ok(None) };
+        let Some(grant) = grants
+            .into_iter()
+            .find(|grant| grant.principal.name == name)
+        else {
+            return Ok(None);
+        };
         grant.principal.tenure
     };
-    Ok(Some(Principal { tenure, ..Principal::named(name, Vec::new()) }))
+    Ok(Some(Principal {
+        tenure,
+        ..Principal::named(name, Vec::new())
+    }))
 }
 
 pub struct Grants<'a>(pub &'a State);
 
 /// No other text may become a part of an entry's name.
 fn entry(id: &str) -> String {
-    format!("{GRANTS}/{}", if hex::decode(id).is_ok_and(|bytes| bytes.len() == ID_BYTES) { id } else { "none" })
+    format!(
+        "{GRANTS}/{}",
+        if hex::decode(id).is_ok_and(|bytes| bytes.len() == ID_BYTES) {
+            id
+        } else {
+            "none"
+        }
+    )
 }
 
 impl Grants<'_> {
     pub fn add(&self, grant: &Grant) -> io::Result<()> {
-        self.0.write(&entry(&grant.id), &serde_json::to_string(grant)?, false)
+        self.0
+            .write(&entry(&grant.id), &serde_json::to_string(grant)?, false)
     }
 
     pub fn find(&self, id: &str) -> io::Result<Option<Grant>> {
-        Ok(self.0.read_json::<Grant>(&entry(id))?.filter(|grant| grant.format == FORMAT))
+        Ok(self
+            .0
+            .read_json::<Grant>(&entry(id))?
+            .filter(|grant| grant.format == FORMAT))
     }
 
     pub fn ids(&self) -> io::Result<Vec<String>> {
-        Ok(self.0.names(GRANTS)?.iter().map(|name| name[GRANTS.len() + 1..].into()).collect())
+        Ok(self
+            .0
+            .names(GRANTS)?
+            .iter()
+            .map(|name| name[GRANTS.len() + 1..].into())
+            .collect())
     }
 
     /// Oldest first.
     pub fn all(&self) -> io::Result<Vec<Grant>> {
-        let mut all: Vec<Grant> =
-            self.ids()?.iter().filter_map(|id| self.find(id).transpose()).collect::<io::Result<_>>()?;
+        let mut all: Vec<Grant> = self
+            .ids()?
+            .iter()
+            .filter_map(|id| self.find(id).transpose())
+            .collect::<io::Result<_>>()?;
         all.sort_by(|a, b| a.time.cmp(&b.time));
         Ok(all)
     }
@@ -154,26 +206,50 @@ impl Grants<'_> {
     }
 
     /// The inner error says what is wrong with it.
-    pub fn open(&self, token: &str, kind: Kind, resource: &str) -> io::Result<Result<Token, &'static str>> {
+    pub fn open(
+        &self,
+        token: &str,
+        kind: Kind,
+        resource: &str,
+    ) -> io::Result<Result<Token, &'static str>> {
         const UNKNOWN: &str = "the token is not one of ours, or was revoked";
         let (body, tag) = token.rsplit_once('.').unwrap_or_default();
-        let [id, named, until, nonce] =
-            body.strip_prefix(TOKEN_START).unwrap_or_default().split('.').collect::<Vec<_>>()[..]
+        let [id, named, until, nonce] = body
+            .strip_prefix(TOKEN_START)
+            .unwrap_or_default()
+            .split('.')
+            .collect::<Vec<_>>()[..]
         else {
             return Ok(Err(UNKNOWN));
         };
-        let Some(grant) = self.find(id)? else { return Ok(Err(UNKNOWN)) };
+        let Some(grant) = self.find(id)? else {
+            return Ok(Err(UNKNOWN));
+        };
         let until = until
             .parse()
             .ok()
             .filter(|secs| *secs > 0)
             .and_then(|secs| UNIX_EPOCH.checked_add(Duration::from_secs(secs)));
         Ok(match () {
-            () if grant.mac(body)?.verify_slice(&hex::decode(tag).unwrap_or_default()).is_err() => Err(UNKNOWN),
+            () if grant
+                .mac(body)?
+                .verify_slice(&hex::decode(tag).unwrap_or_default())
+                .is_err() =>
+            {
+                Err(UNKNOWN)
+            }
             () if named != kind.name() => Err("the token is of another kind"),
-            () if until.is_some_and(|until| until <= SystemTime::now()) => Err("the token has expired"),
-            () if grant.resource.as_ref().is_some_and(|own| own != resource) => Err("the token is for another address"),
-            () => Ok(Token { grant, nonce: nonce.into(), until }),
+            () if until.is_some_and(|until| until <= SystemTime::now()) => {
+                Err("the token has expired")
+            }
+            () if grant.resource.as_ref().is_some_and(|own| own != resource) => {
+                Err("the token is for another address")
+            }
+            () => Ok(Token {
+                grant,
+                nonce: nonce.into(),
+                until,
+            }),
         })
     }
 }

@@ -25,7 +25,8 @@ pub struct Revocation {
 impl Revocation {
     /// Whether it refuses a token that was `issued` then. One from before the revocation never holds again.
     pub fn refuses(&self, issued: Option<SystemTime>) -> bool {
-        let is_older = |issued| !humantime::parse_rfc3339(&self.time).is_ok_and(|revoked| revoked < issued);
+        let is_older =
+            |issued| !humantime::parse_rfc3339(&self.time).is_ok_and(|revoked| revoked < issued);
         !self.is_restored || issued.is_some_and(is_older)
     }
 }
@@ -43,30 +44,53 @@ impl Revocations<'_> {
     }
 
     pub fn note_seen(&self, principal: &str) -> io::Result<()> {
-        self.0.write(&format!("{SEEN}/{}", sha256_hex(principal)), principal, true)
+        self.0.write(
+            &format!("{SEEN}/{}", sha256_hex(principal)),
+            principal,
+            true,
+        )
     }
 
     /// Whether a user of this name was ever let in or revoked.
     pub fn knows(&self, principal: &str) -> io::Result<bool> {
-        let is_seen = self.0.read(&format!("{SEEN}/{}", sha256_hex(principal)))?.is_some();
+        let is_seen = self
+            .0
+            .read(&format!("{SEEN}/{}", sha256_hex(principal)))?
+            .is_some();
         Ok(is_seen || self.find(principal)?.is_some())
     }
 
     pub fn all(&self) -> io::Result<Vec<Revocation>> {
-        self.0.names(REVOKED)?.iter().filter_map(|name| self.0.read_json(name).transpose()).collect()
+        self.0
+            .names(REVOKED)?
+            .iter()
+            .filter_map(|name| self.0.read_json(name).transpose())
+            .collect()
     }
 
     fn save(&self, revocation: &Revocation) -> io::Result<()> {
-        self.0.write(&entry(&revocation.principal), &serde_json::to_string(revocation)?, true)?;
+        self.0.write(
+            &entry(&revocation.principal),
+            &serde_json::to_string(revocation)?,
+            true,
+        )?;
         self.0.announce()
     }
 
     pub fn revoke(&self, principal: &str) -> io::Result<()> {
         let tenure = hex::encode(random::<8>()?);
-        self.save(&Revocation { principal: principal.into(), time: crate::audit::now(), tenure, is_restored: false })
+        self.save(&Revocation {
+            principal: principal.into(),
+            time: crate::audit::now(),
+            tenure,
+            is_restored: false,
+        })
     }
 
     pub fn restore(&self, revocation: Revocation) -> io::Result<()> {
-        self.save(&Revocation { is_restored: true, ..revocation })
+        self.save(&Revocation {
+            is_restored: true,
+            ..revocation
+        })
     }
 }

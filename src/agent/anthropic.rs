@@ -10,10 +10,18 @@ pub const VERSION: &str = "2023-06-01";
 /// The API has no default.
 const MAX_TOKENS: u32 = 16_000;
 
-pub fn body(model: &Model, Request { system, messages, tools }: &Request<'_>) -> Value {
-    let most = model.max_tokens.map_or(MAX_TOKENS, std::num::NonZeroU32::get);
-    let mut body =
-        json!({"model": model.name, "max_tokens": most, "system": system, "messages": messages, "stream": true});
+pub fn body(
+    model: &Model,
+    Request {
+        system,
+        messages,
+        tools,
+    }: &Request<'_>,
+) -> Value {
+    let most = model
+        .max_tokens
+        .map_or(MAX_TOKENS, std::num::NonZeroU32::get);
+    let mut body = json!({"model": model.name, "max_tokens": most, "system": system, "messages": messages, "stream": true});
     if !tools.is_empty() {
         body["tools"] = tools
             .iter()
@@ -32,12 +40,26 @@ fn count(turn: &mut Turn, usage: &Value) {
 fn begin(turn: &mut Turn, index: u64, block: &Value) {
     let text = |key: &str| block[key].as_str().unwrap_or_default().to_owned();
     if block["type"] == "tool_use" {
-        let given = block["input"].as_object().is_none_or(|input| !input.is_empty()) && !block["input"].is_null();
-        let arguments = if given { block["input"].to_string() } else { String::new() };
-        turn.calls.push(ToolCall { index, id: text("id"), name: text("name"), arguments, extra: None });
+        let given = block["input"]
+            .as_object()
+            .is_none_or(|input| !input.is_empty())
+            && !block["input"].is_null();
+        let arguments = if given {
+            block["input"].to_string()
+        } else {
+            String::new()
+        };
+        turn.calls.push(ToolCall {
+            index,
+            id: text("id"),
+            name: text("name"),
+            arguments,
+            extra: None,
+        });
     }
     turn.text += &text("text");
-    turn.blocks.extend(block.is_object().then(|| (index, block.clone())));
+    turn.blocks
+        .extend(block.is_object().then(|| (index, block.clone())));
 }
 
 /// Takes an event, or the whole message of a server that does not stream.
@@ -52,9 +74,13 @@ pub fn take(turn: &mut Turn, event: &Value) {
                 .iter_mut()
                 .filter(|call| call.index == index)
                 .for_each(|call| call.arguments.extend(delta["partial_json"].as_str()));
-            let Some((_, block)) = turn.blocks.iter_mut().rfind(|(place, _)| *place == index) else { return };
-            for (key, piece) in
-                ["text", "thinking", "signature"].into_iter().filter_map(|key| Some((key, delta[key].as_str()?)))
+            let Some((_, block)) = turn.blocks.iter_mut().rfind(|(place, _)| *place == index)
+            else {
+                return;
+            };
+            for (key, piece) in ["text", "thinking", "signature"]
+                .into_iter()
+                .filter_map(|key| Some((key, delta[key].as_str()?)))
             {
                 match &mut block[key] {
                     Value::String(so_far) => so_far.push_str(piece),
@@ -67,8 +93,11 @@ pub fn take(turn: &mut Turn, event: &Value) {
                 .zip(event["content"].as_array().into_iter().flatten())
                 .for_each(|(index, block)| begin(turn, index, block));
             count(turn, &event["usage"]);
-            turn.stop =
-                delta["stop_reason"].as_str().or(event["stop_reason"].as_str()).map(String::from).or(turn.stop.take());
+            turn.stop = delta["stop_reason"]
+                .as_str()
+                .or(event["stop_reason"].as_str())
+                .map(String::from)
+                .or(turn.stop.take());
         }
         _ => {}
     }

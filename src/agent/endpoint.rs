@@ -47,12 +47,18 @@ pub struct Endpoint<'a> {
 
 /// A key that is too short to be one, such as `none`, would match ordinary words.
 pub fn without_key(text: &str, model: &Model) -> String {
-    model.key.iter().filter(|key| key.len() >= 8).fold(text.into(), |text, key| text.replace(key, MARK))
+    model
+        .key
+        .iter()
+        .filter(|key| key.len() >= 8)
+        .fold(text.into(), |text, key| text.replace(key, MARK))
 }
 
 fn wanted_wait(headers: &HeaderMap) -> Option<Duration> {
     let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
-    let number = |name: &str, unit: f64| Duration::try_from_secs_f64(text(name)?.parse::<f64>().ok()? * unit).ok();
+    let number = |name: &str, unit: f64| {
+        Duration::try_from_secs_f64(text(name)?.parse::<f64>().ok()? * unit).ok()
+    };
     let date = || {
         Some(
             httpdate::parse_http_date(text(RETRY_AFTER.as_str())?)
@@ -61,19 +67,34 @@ fn wanted_wait(headers: &HeaderMap) -> Option<Duration> {
                 .unwrap_or_default(),
         )
     };
-    number("retry-after-ms", 0.001).or_else(|| number(RETRY_AFTER.as_str(), 1.0)).or_else(date)
+    number("retry-after-ms", 0.001)
+        .or_else(|| number(RETRY_AFTER.as_str(), 1.0))
+        .or_else(date)
 }
 
 fn error_in(body: &Value) -> Option<String> {
     let error = body.get("error").filter(|error| !error.is_null())?;
-    Some(error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), String::from))
+    Some(
+        error["message"]
+            .as_str()
+            .or(error.as_str())
+            .map_or_else(|| error.to_string(), String::from),
+    )
 }
 
 impl<'a> Endpoint<'a> {
     pub async fn open(gate: &Gate, model: &'a Model, report: &'a Report) -> Result<Self, String> {
-        let (ticket, client) =
-            gate.open_model(model).await.map_err(|why| format!("the model cannot be reached: {why}"))?;
-        Ok(Self { model, report, client, ticket: Some(ticket), limits: gate.planner.config.limits })
+        let (ticket, client) = gate
+            .open_model(model)
+            .await
+            .map_err(|why| format!("the model cannot be reached: {why}"))?;
+        Ok(Self {
+            model,
+            report,
+            client,
+            ticket: Some(ticket),
+            limits: gate.planner.config.limits,
+        })
     }
 
     pub async fn turn(&self, request: &Request<'_>) -> Result<Turn, String> {
@@ -81,13 +102,22 @@ impl<'a> Endpoint<'a> {
             Format::Openai => openai::body(self.model, request),
             Format::Anthropic => anthropic::body(self.model, request),
         };
-        self.model.temperature.into_iter().for_each(|temperature| body["temperature"] = temperature.into());
-        let (body, origin) = (bytes::Bytes::from(body.to_string()), self.model.url.origin().ascii_serialization());
+        self.model
+            .temperature
+            .into_iter()
+            .for_each(|temperature| body["temperature"] = temperature.into());
+        let (body, origin) = (
+            bytes::Bytes::from(body.to_string()),
+            self.model.url.origin().ascii_serialization(),
+        );
         let told = |why: &str| cut(&without_key(why, self.model), ERROR_BYTES).to_owned();
         let mut attempt = 0;
         let why = loop {
             if let Some(ticket) = &self.ticket {
-                ticket.record("turn", &json!({"bytes": body.len()})).await.map_err(|error| error.to_string())?;
+                ticket
+                    .record("turn", &json!({"bytes": body.len()}))
+                    .await
+                    .map_err(|error| error.to_string())?;
             }
             let mut turn = Turn::default();
             let outcome = self.attempt(body.clone(), &mut turn).await;
@@ -98,7 +128,9 @@ impl<'a> Endpoint<'a> {
                     return Ok(turn);
                 }
                 // What has been printed cannot be taken back.
-                Err(Failure::Passing(why, wait)) if attempt < RETRIES && turn.text.is_empty() => (told(&why), wait),
+                Err(Failure::Passing(why, wait)) if attempt < RETRIES && turn.text.is_empty() => {
+                    (told(&why), wait)
+                }
                 Err(Failure::Passing(why, _) | Failure::Lasting(why)) => break told(&why),
             };
             let wait = wait.unwrap_or(FIRST_BACK_OFF * 2u32.pow(attempt));
@@ -117,26 +149,52 @@ impl<'a> Endpoint<'a> {
         } else {
             ""
         };
-        Err(format!("the model `{}` at {origin} failed: {why}{hint}", self.model.name))
+        Err(format!(
+            "the model `{}` at {origin} failed: {why}{hint}",
+            self.model.name
+        ))
     }
 
-    async fn in_time<T>(&self, since: Instant, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
-        let silent =
-            |_| Failure::Lasting(format!("it was silent for {} s ([limits] timeout_secs)", self.limits.timeout_secs));
-        Ok(timeout(self.limits.timeout().saturating_sub(since.elapsed()), work).await.map_err(silent)??)
+    async fn in_time<T>(
+        &self,
+        since: Instant,
+        work: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, Failure> {
+        let silent = |_| {
+            Failure::Lasting(format!(
+                "it was silent for {} s ([limits] timeout_secs)",
+                self.limits.timeout_secs
+            ))
+        };
+        Ok(
+            timeout(self.limits.timeout().saturating_sub(since.elapsed()), work)
+                .await
+                .map_err(silent)??,
+        )
     }
 
     async fn attempt(&self, body: bytes::Bytes, turn: &mut Turn) -> Result<(), Failure> {
-        let request = self.client.post(self.model.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
+        let request = self
+            .client
+            .post(self.model.url.clone())
+            .header(CONTENT_TYPE, "application/json")
+            .body(body);
         let request = match (self.model.provider.format, &self.model.key) {
-            (Format::Anthropic, key) => key
+            (Format::Anthropic, key) => key.iter().fold(
+                request.header("anthropic-version", anthropic::VERSION),
+                |it, key| it.header("x-api-key", key),
+            ),
+            (Format::Openai, key) => key
                 .iter()
-                .fold(request.header("anthropic-version", anthropic::VERSION), |it, key| it.header("x-api-key", key)),
-            (Format::Openai, key) => key.iter().fold(request, |request, key| request.bearer_auth(key)),
+                .fold(request, |request, key| request.bearer_auth(key)),
         };
         let response = self.in_time(Instant::now(), request.send()).await?;
         let (status, wait) = (response.status(), wanted_wait(response.headers()));
-        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        let kind = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|kind| kind.to_str().ok())
+            .unwrap_or_default();
         if status.is_success() && kind.starts_with("text/event-stream") {
             return self.stream(response, turn).await;
         }
@@ -145,9 +203,9 @@ impl<'a> Endpoint<'a> {
             return self.take(&body, turn).and_then(|()| {
                 match turn.stop.is_some() || !turn.text.is_empty() || !turn.calls.is_empty() {
                     true => Ok(()),
-                    false => {
-                        Err(Failure::Lasting("its reply is no completion; check the endpoint and the provider".into()))
-                    }
+                    false => Err(Failure::Lasting(
+                        "its reply is no completion; check the endpoint and the provider".into(),
+                    )),
                 }
             });
         }
@@ -175,17 +233,24 @@ impl<'a> Endpoint<'a> {
         let (mut body, since) = (Vec::new(), Instant::now());
         while let Some(chunk) = self.in_time(since, response.chunk()).await? {
             body.extend_from_slice(&chunk);
-            (body.len() <= self.limits.message_bytes()).then_some(()).ok_or_else(|| self.too_large())?;
+            (body.len() <= self.limits.message_bytes())
+                .then_some(())
+                .ok_or_else(|| self.too_large())?;
         }
         Ok(body)
     }
 
     async fn stream(&self, mut response: Response, turn: &mut Turn) -> Result<(), Failure> {
-        let (mut events, mut room) = (Events::new(self.limits.message_bytes()), self.limits.message_bytes());
+        let (mut events, mut room) = (
+            Events::new(self.limits.message_bytes()),
+            self.limits.message_bytes(),
+        );
         // A gateway that is stuck still sends comments and pings.
         let mut last_news = Instant::now();
         while let Some(chunk) = self.in_time(last_news, response.chunk()).await? {
-            room = room.checked_sub(chunk.len()).ok_or_else(|| self.too_large())?;
+            room = room
+                .checked_sub(chunk.len())
+                .ok_or_else(|| self.too_large())?;
             let mut rest = &chunk[..];
             while let Some(event) = events.read(&mut rest).map_err(|_| self.too_large())? {
                 match event.data.trim_ascii() {
@@ -199,13 +264,22 @@ impl<'a> Endpoint<'a> {
                 }
             }
         }
-        turn.stop.as_ref().map(drop).ok_or(Failure::Passing("its stream ended before its turn did".into(), None))
+        turn.stop.as_ref().map(drop).ok_or(Failure::Passing(
+            "its stream ended before its turn did".into(),
+            None,
+        ))
     }
 
     fn take(&self, data: &[u8], turn: &mut Turn) -> Result<(), Failure> {
-        let unreadable =
-            |error| Failure::Lasting(format!("its reply is not JSON ({error}); check the endpoint and the provider"));
-        let (event, shown): (Value, _) = (serde_json::from_slice(data).map_err(unreadable)?, turn.text.len());
+        let unreadable = |error| {
+            Failure::Lasting(format!(
+                "its reply is not JSON ({error}); check the endpoint and the provider"
+            ))
+        };
+        let (event, shown): (Value, _) = (
+            serde_json::from_slice(data).map_err(unreadable)?,
+            turn.text.len(),
+        );
         error_in(&event).map_or(Ok(()), |why| Err(Failure::Passing(why, None)))?;
         match self.model.provider.format {
             Format::Openai => openai::take(turn, &event),
@@ -213,12 +287,17 @@ impl<'a> Endpoint<'a> {
         }
         self.report.text(&turn.text[shown..]);
         let is_sane = turn.calls.len().max(turn.blocks.len()) <= MOST_PARTS;
-        is_sane.then_some(()).ok_or_else(|| Failure::Lasting(format!("its turn has more than {MOST_PARTS} parts")))
+        is_sane
+            .then_some(())
+            .ok_or_else(|| Failure::Lasting(format!("its turn has more than {MOST_PARTS} parts")))
     }
 }
 
 impl Drop for Endpoint<'_> {
     fn drop(&mut self) {
-        self.ticket.take().into_iter().for_each(|ticket| ticket.exited("the agent's run ended"));
+        self.ticket
+            .take()
+            .into_iter()
+            .for_each(|ticket| ticket.exited("the agent's run ended"));
     }
 }

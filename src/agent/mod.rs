@@ -46,7 +46,10 @@ impl Agent<'_> {
         let gate = self.instance.gate();
         gate.settled(false).await;
         for report in gate.reports().iter().filter(|report| report.is_starting()) {
-            say(format!("the `{}` server is still starting, so the agent begins without it", report.name));
+            say(format!(
+                "the `{}` server is still starting, so the agent begins without it",
+                report.name
+            ));
         }
         let system = briefing::system(&gate);
         let endpoint = Endpoint::open(&gate, &self.model, self.report).await?;
@@ -54,7 +57,13 @@ impl Agent<'_> {
         for iteration in 1..=self.most_iterations {
             self.wait_out_pause().await?;
             let tools = briefing::tools(&self.instance.gate());
-            let mut turn = endpoint.turn(&Request { system: &system, messages: &messages, tools: &tools }).await?;
+            let mut turn = endpoint
+                .turn(&Request {
+                    system: &system,
+                    messages: &messages,
+                    tools: &tools,
+                })
+                .await?;
             self.report.output.flushed().await?;
             if turn.calls.is_empty() || turn.is_withdrawn() {
                 return turn.complaint().map_or(Ok(turn.text), Err);
@@ -65,15 +74,22 @@ impl Agent<'_> {
             }
             turn.settle_ids(iteration);
             let (is_cut, calls) = (turn.is_cut(), turn.calls.iter().enumerate());
-            let calls: Vec<_> =
-                calls.map(|(index, call)| self.call(call, is_cut && index + 1 == turn.calls.len())).collect();
-            let outcomes: Vec<Outcome> = futures_util::stream::iter(calls).buffered(AT_ONCE).collect().await;
+            let calls: Vec<_> = calls
+                .map(|(index, call)| self.call(call, is_cut && index + 1 == turn.calls.len()))
+                .collect();
+            let outcomes: Vec<Outcome> = futures_util::stream::iter(calls)
+                .buffered(AT_ONCE)
+                .collect()
+                .await;
             messages.extend(match self.model.provider.format {
                 Format::Openai => openai::messages(&turn, &outcomes),
                 Format::Anthropic => anthropic::messages(&turn, &outcomes),
             });
         }
-        Err(format!("the model had not finished after {} turns; raise --max-iterations", self.most_iterations))
+        Err(format!(
+            "the model had not finished after {} turns; raise --max-iterations",
+            self.most_iterations
+        ))
     }
 
     /// Each turn during a pause would only buy denials.
@@ -83,11 +99,17 @@ impl Agent<'_> {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
-        self.instance.gate().is_paused().then(|| say("the agent waits for `ravenclaws resume`"));
+        self.instance
+            .gate()
+            .is_paused()
+            .then(|| say("the agent waits for `ravenclaws resume`"));
         let limit = self.instance.gate().planner.config.limits.timeout();
-        tokio::time::timeout(limit, resumed)
-            .await
-            .map_err(|_| format!("calls were paused for {} s ([limits] timeout_secs)", limit.as_secs()))
+        tokio::time::timeout(limit, resumed).await.map_err(|_| {
+            format!(
+                "calls were paused for {} s ([limits] timeout_secs)",
+                limit.as_secs()
+            )
+        })
     }
 
     async fn call(&self, wanted: &ToolCall, is_cut: bool) -> Outcome {
@@ -103,9 +125,18 @@ impl Agent<'_> {
         let given = arguments.clone().unwrap_or_else(|_| Object::empty());
         let mut call = Call::by(CLIENT, wanted.name.clone(), given.raw());
         let entry = gate.catalog().find(&wanted.name).cloned();
-        self.report.call(wanted, entry.as_ref().and_then(|entry| gate.component(entry, &call.arguments, None)));
+        self.report.call(
+            wanted,
+            entry
+                .as_ref()
+                .and_then(|entry| gate.component(entry, &call.arguments, None)),
+        );
         if wanted.name == READ_SKILL && entry.is_none() {
-            let uri = format!("{}{}", crate::skills::URI_START, given.string("name").unwrap_or_default());
+            let uri = format!(
+                "{}{}",
+                crate::skills::URI_START,
+                given.string("name").unwrap_or_default()
+            );
             call = Call {
                 method: Method::ReadResource,
                 arguments: ObjectWriter::new().with("uri", &quoted(&uri)).into(),
@@ -118,11 +149,16 @@ impl Agent<'_> {
             Err(why) => gate.reject_arguments(&call, &why).await,
         };
         // A file or a page may hold the key, and a result goes to the terminal and to the provider's logs.
-        let (text, most) =
-            (endpoint::without_key(&wire::text_of(&reply), &self.model), (limits.agent_output_kb << 10) as usize);
+        let (text, most) = (
+            endpoint::without_key(&wire::text_of(&reply), &self.model),
+            (limits.agent_output_kb << 10) as usize,
+        );
         let mut clip = Clip::new(most);
         clip.push(text.as_bytes());
-        let outcome = Outcome { text: clip.text_under(most, "agent_output_kb"), failed: !reply.succeeded() };
+        let outcome = Outcome {
+            text: clip.text_under(most, "agent_output_kb"),
+            failed: !reply.succeeded(),
+        };
         self.report.result(wanted, &outcome, &reply);
         outcome
     }

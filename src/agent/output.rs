@@ -22,7 +22,8 @@ impl Output {
             for order in orders {
                 match order {
                     Order::Write(text) => {
-                        let mut write = || out.write_all(text.as_bytes()).and_then(|()| out.flush());
+                        let mut write =
+                            || out.write_all(text.as_bytes()).and_then(|()| out.flush());
                         so_far = so_far.and_then(|()| write().map_err(|error| error.to_string()));
                     }
                     Order::Confirm(waiter) => drop(waiter.send(so_far.clone())),
@@ -39,6 +40,9 @@ impl Output {
     pub async fn flushed(&self) -> Result<(), String> {
         let (waiter, confirmation) = oneshot::channel();
         let _ = self.0.send(Order::Confirm(waiter));
-        confirmation.await.unwrap_or(Ok(())).map_err(|why| format!("standard output cannot be written: {why}"))
+        confirmation
+            .await
+            .unwrap_or(Ok(()))
+            .map_err(|why| format!("standard output cannot be written: {why}"))
     }
 }

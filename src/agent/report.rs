@@ -31,14 +31,25 @@ pub struct Report {
 }
 
 fn one_line(text: &str, bytes: usize) -> String {
-    printable(&cut(text, bytes).split_whitespace().collect::<Vec<_>>().join(" "))
-        + if text.len() > bytes { "…" } else { "" }
+    printable(
+        &cut(text, bytes)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" "),
+    ) + if text.len() > bytes { "…" } else { "" }
 }
 
 impl Report {
     pub fn new(model: Model, is_json: bool) -> Self {
         let (open, turns, usage) = Default::default();
-        Self { output: Output::new(), model, is_json, open, turns, usage }
+        Self {
+            output: Output::new(),
+            model,
+            is_json,
+            open,
+            turns,
+            usage,
+        }
     }
 
     /// Before it is drawn, since a cell that is cut could keep half of the key.
@@ -49,7 +60,9 @@ impl Report {
     /// `lines` are already safe for a terminal.
     fn tell(&self, event: Value, lines: impl FnOnce() -> String) {
         match self.is_json {
-            true => self.output.write(without_key(&format!("{event}\n"), &self.model)),
+            true => self
+                .output
+                .write(without_key(&format!("{event}\n"), &self.model)),
             false => tell_terminal(&without_key(&lines(), &self.model)),
         }
     }
@@ -62,46 +75,85 @@ impl Report {
             return self.tell(json!({"type": "text", "text": piece}), String::new);
         }
         // Whether a joiner is hidden depends on what is before it.
-        let (before, piece) = (self.open.get().map(String::from).unwrap_or_default(), piece.replace('\r', ""));
+        let (before, piece) = (
+            self.open.get().map(String::from).unwrap_or_default(),
+            piece.replace('\r', ""),
+        );
         let shown = printable(&(before.clone() + &piece));
-        self.output.write(shown.strip_prefix(&printable(&before)).unwrap_or(&shown).into());
-        self.open.set(piece.chars().next_back().map_or(self.open.get(), |last| (last != '\n').then_some(last)));
+        self.output.write(
+            shown
+                .strip_prefix(&printable(&before))
+                .unwrap_or(&shown)
+                .into(),
+        );
+        self.open.set(
+            piece
+                .chars()
+                .next_back()
+                .map_or(self.open.get(), |last| (last != '\n').then_some(last)),
+        );
     }
 
     pub(super) fn end_text(&self) {
-        self.open.take().into_iter().for_each(|_| self.output.write("\n".into()));
+        self.open
+            .take()
+            .into_iter()
+            .for_each(|_| self.output.write("\n".into()));
     }
 
     pub(super) fn count(&self, usage: [u64; 2]) {
         self.turns.set(self.turns.get() + 1);
-        self.usage.set([0, 1].map(|side| self.usage.get()[side].saturating_add(usage[side])));
+        self.usage
+            .set([0, 1].map(|side| self.usage.get()[side].saturating_add(usage[side])));
     }
 
     pub(super) fn retry(&self, why: &str, wait: Duration) {
         let event = json!({"type": "retry", "reason": why, "wait_ms": wait.as_millis() as u64});
-        self.tell(event, || format!("The model is tried again in {wait:.1?}, after: {}\n", one_line(why, LINE_BYTES)));
+        self.tell(event, || {
+            format!(
+                "The model is tried again in {wait:.1?}, after: {}\n",
+                one_line(why, LINE_BYTES)
+            )
+        });
     }
 
     pub(super) fn call(&self, call: &ToolCall, component: Option<Value>) {
-        let arguments = serde_json::from_str(&call.arguments).unwrap_or_else(|_| json!(call.arguments));
+        let arguments =
+            serde_json::from_str(&call.arguments).unwrap_or_else(|_| json!(call.arguments));
         let drawn = drawn(component.as_ref());
         let event = json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments, "component": component});
         let name = style(one_line(&call.name, LINE_BYTES)).cyan().for_stderr();
-        self.tell(event, || format!("> {name} {}\n{drawn}", one_line(&call.arguments, LINE_BYTES)));
+        self.tell(event, || {
+            format!(
+                "> {name} {}\n{drawn}",
+                one_line(&call.arguments, LINE_BYTES)
+            )
+        });
     }
 
-    pub(super) fn result(&self, call: &ToolCall, Outcome { text, failed }: &Outcome, reply: &Reply) {
+    pub(super) fn result(
+        &self,
+        call: &ToolCall,
+        Outcome { text, failed }: &Outcome,
+        reply: &Reply,
+    ) {
         let ours = Object::or_empty(Some(reply.body())).object_or_empty(reply.holder());
-        let (decision, component) =
-            (ours.get("ravenclaws/decision").map(|it| wire::value_of(&it)), self.screened(components::attached(reply)));
+        let (decision, component) = (
+            ours.get("ravenclaws/decision")
+                .map(|it| wire::value_of(&it)),
+            self.screened(components::attached(reply)),
+        );
         let drawn = drawn(component.as_ref());
         let event = json!({
             "type": "tool_result", "id": call.id, "name": call.name, "is_error": failed, "text": text, "decision": decision,
             "component": component,
         });
         self.tell(event, || {
-            let verdict =
-                if *failed { style("failed".into()).red() } else { style(format!("{} bytes", text.len())).dim() };
+            let verdict = if *failed {
+                style("failed".into()).red()
+            } else {
+                style(format!("{} bytes", text.len())).dim()
+            };
             let lines = text
                 .lines()
                 .take(if *failed { FAILURE_LINES } else { 0 })
@@ -123,7 +175,10 @@ impl Report {
             |why| json!({"type": "error", "message": why}),
             |answer| json!({"type": "done", "answer": answer}),
         );
-        (event["iterations"], event["usage"]) = (turns.into(), json!({"input_tokens": input, "output_tokens": output}));
+        (event["iterations"], event["usage"]) = (
+            turns.into(),
+            json!({"input_tokens": input, "output_tokens": output}),
+        );
         self.tell(event, String::new);
     }
 }

@@ -54,7 +54,11 @@ impl ToolCall {
     /// An API refuses a history that holds a name which no tool could have.
     pub fn valid_name(&self) -> String {
         let name = crate::catalog::plain(crate::model::text::cut(&self.name, 64));
-        if name.is_empty() { "unnamed".into() } else { name }
+        if name.is_empty() {
+            "unnamed".into()
+        } else {
+            name
+        }
     }
 
     /// An API refuses a history that holds arguments which are no object.
@@ -65,22 +69,35 @@ impl ToolCall {
 
 impl Turn {
     pub fn is_cut(&self) -> bool {
-        matches!(self.stop.as_deref(), Some("length" | "max_tokens" | "model_context_window_exceeded"))
+        matches!(
+            self.stop.as_deref(),
+            Some("length" | "max_tokens" | "model_context_window_exceeded")
+        )
     }
 
     /// What the provider has disowned is not acted on.
     pub fn is_withdrawn(&self) -> bool {
-        matches!(self.stop.as_deref(), Some("content_filter" | "refusal" | "error"))
+        matches!(
+            self.stop.as_deref(),
+            Some("content_filter" | "refusal" | "error")
+        )
     }
 
     /// Why a turn with no calls is no answer, if it is none.
     pub fn complaint(&self) -> Option<String> {
         match self.stop.as_deref() {
-            _ if self.is_cut() => {
-                Some("the answer was cut at the model's limit; raise [llm] max_tokens, or its context".into())
+            _ if self.is_cut() => Some(
+                "the answer was cut at the model's limit; raise [llm] max_tokens, or its context"
+                    .into(),
+            ),
+            Some(why) if self.is_withdrawn() => {
+                Some(format!("the model's provider ended the answer: {why}"))
             }
-            Some(why) if self.is_withdrawn() => Some(format!("the model's provider ended the answer: {why}")),
-            _ => self.text.trim().is_empty().then(|| "the model's answer is empty".into()),
+            _ => self
+                .text
+                .trim()
+                .is_empty()
+                .then(|| "the model's answer is empty".into()),
         }
     }
 

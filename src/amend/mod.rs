@@ -39,13 +39,28 @@ impl Revision {
         let read = once_saved(|| {
             let was_being_saved = is_being_saved(path);
             let result = path.exists().then(|| read_text(path));
-            Attempt { result, met_a_save: was_being_saved || is_being_saved(path) }
+            Attempt {
+                result,
+                met_a_save: was_being_saved || is_being_saved(path),
+            }
         });
         let (before, text) = read.transpose()?.unzip();
         let text = text.unwrap_or_default();
-        let has_crlf = text.contains('\n') && text.matches("\r\n").count() == text.matches('\n').count();
-        let old = if has_crlf { text.replace("\r\n", "\n") } else { text };
-        Ok(Self { path: path.into(), before, text: old.clone(), old, has_crlf, is_private: false })
+        let has_crlf =
+            text.contains('\n') && text.matches("\r\n").count() == text.matches('\n').count();
+        let old = if has_crlf {
+            text.replace("\r\n", "\n")
+        } else {
+            text
+        };
+        Ok(Self {
+            path: path.into(),
+            before,
+            text: old.clone(),
+            old,
+            has_crlf,
+            is_private: false,
+        })
     }
 
     pub fn changes(&self) -> bool {
@@ -55,13 +70,26 @@ impl Revision {
     /// With `secrets`, and all that looks like a token, hidden.
     pub fn diff(&self, secrets: &[String]) -> String {
         let (path, screen) = (self.path.display(), Screen::new(secrets.into()));
-        let old = if self.before.is_some() { path.to_string() } else { "/dev/null".into() };
-        format!("--- {old}\n+++ {path}\n{}", screen.text(&difference(&self.old, &self.text)))
+        let old = if self.before.is_some() {
+            path.to_string()
+        } else {
+            "/dev/null".into()
+        };
+        format!(
+            "--- {old}\n+++ {path}\n{}",
+            screen.text(&difference(&self.old, &self.text))
+        )
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        let text = if self.has_crlf { self.text.replace('\n', "\r\n") } else { self.text.clone() };
-        let Some((encoding, _)) = self.before.as_deref().and_then(Encoding::for_bom) else { return text.into() };
+        let text = if self.has_crlf {
+            self.text.replace('\n', "\r\n")
+        } else {
+            self.text.clone()
+        };
+        let Some((encoding, _)) = self.before.as_deref().and_then(Encoding::for_bom) else {
+            return text.into();
+        };
         let text = format!("\u{feff}{text}");
         match encoding {
             _ if encoding == UTF_16LE => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -73,7 +101,12 @@ impl Revision {
     /// An error if the file is no longer what was read.
     pub fn check(&self) -> io::Result<()> {
         let checked = check(&self.path, self.before.as_deref());
-        checked.map_err(|error| io::Error::other(format!("{} cannot be written: {error}", self.path.display())))
+        checked.map_err(|error| {
+            io::Error::other(format!(
+                "{} cannot be written: {error}",
+                self.path.display()
+            ))
+        })
     }
 
     pub fn save(&self) -> io::Result<()> {
@@ -95,12 +128,15 @@ fn check(path: &Path, before: Option<&[u8]>) -> io::Result<()> {
 
 /// Like [`replace`], but only if the file still holds what it did `before`. `None` means that there was no such file.
 pub fn replace_unchanged(path: &Path, before: Option<&[u8]>, bytes: &[u8]) -> io::Result<()> {
-    let written = paths::real(path).and_then(|real| crate::tools::replace_if(&real, bytes, || check(&real, before)));
-    written.map_err(|error| io::Error::other(format!("{} cannot be written: {error}", path.display())))
+    let written = paths::real(path)
+        .and_then(|real| crate::tools::replace_if(&real, bytes, || check(&real, before)));
+    written
+        .map_err(|error| io::Error::other(format!("{} cannot be written: {error}", path.display())))
 }
 
 /// Writes a file whole or not at all. If it is a link, as in a repository of dotfiles, it stays one.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let written = paths::real(path).and_then(|real| crate::tools::replace(&real, bytes));
-    written.map_err(|error| io::Error::other(format!("{} cannot be written: {error}", path.display())))
+    written
+        .map_err(|error| io::Error::other(format!("{} cannot be written: {error}", path.display())))
 }

@@ -13,7 +13,12 @@ const PLACEHOLDER: &str = "ravenclaws-restores-a-member-here";
 
 /// The text of `revision`, with the member at `keys` as it is in `earlier`. A JSON member that is missing goes to
 /// `position`, if that is known. The result is `None` if the member's text does not fit the file as it is now.
-pub fn restored(revision: &Revision, earlier: &str, keys: &[String], position: Option<usize>) -> Option<String> {
+pub fn restored(
+    revision: &Revision,
+    earlier: &str,
+    keys: &[String],
+    position: Option<usize>,
+) -> Option<String> {
     let syntax = Syntax::of(&revision.path, earlier);
     let text = match syntax {
         Syntax::Toml => in_toml(&revision.text, earlier, keys)?,
@@ -26,7 +31,10 @@ pub fn restored(revision: &Revision, earlier: &str, keys: &[String], position: O
         if member.is_null() {
             *member = serde_json::json!({});
         }
-        member = member.as_object_mut()?.entry(key).or_insert(serde_json::Value::Null);
+        member = member
+            .as_object_mut()?
+            .entry(key)
+            .or_insert(serde_json::Value::Null);
     }
     *member = at(&syntax.parse(earlier, "").ok()?, keys).clone();
     (syntax.parse(&text, "").ok()? == expected).then_some(text)
@@ -41,7 +49,11 @@ fn in_json(text: &str, earlier: &str, keys: &[String], position: Option<usize>) 
     let object = object_at(&root, parents)?;
     if let Some(member) = object.get(key) {
         member.set_value(CstInputValue::String(PLACEHOLDER.into()));
-        return Some(root.to_string().replacen(&format!("\"{PLACEHOLDER}\""), &old_member.value()?.to_string(), 1));
+        return Some(root.to_string().replacen(
+            &format!("\"{PLACEHOLDER}\""),
+            &old_member.value()?.to_string(),
+            1,
+        ));
     }
 
     let leading = trivia_before(&old_member);
@@ -62,12 +74,18 @@ fn in_json(text: &str, earlier: &str, keys: &[String], position: Option<usize>) 
     if trailing.contains("//") && !after.starts_with(['\n', '\r']) {
         trailing.push('\n');
     }
-    Some(format!("{before}{}{old_member}{comma}{trailing}{after}", leading.trim_start()))
+    Some(format!(
+        "{before}{}{old_member}{comma}{trailing}{after}",
+        leading.trim_start()
+    ))
 }
 
 /// The white space and comments before a member, without those that end the line of the one before it.
 fn trivia_before(member: &CstObjectProp) -> Vec<CstNode> {
-    let mut trivia: Vec<CstNode> = member.previous_siblings().take_while(CstNode::is_trivia).collect();
+    let mut trivia: Vec<CstNode> = member
+        .previous_siblings()
+        .take_while(CstNode::is_trivia)
+        .collect();
     trivia.reverse();
     let start = trivia.iter().position(CstNode::is_newline).unwrap_or(0);
     trivia.split_off(start)
@@ -77,15 +95,26 @@ fn trivia_before(member: &CstObjectProp) -> Vec<CstNode> {
 fn comments_after(member: &CstObjectProp) -> String {
     let rest_of_line = member.next_siblings().take_while(|node| !node.is_newline());
     let nearby = rest_of_line.take_while(|node| node.is_trivia() || node.is_comma());
-    nearby.filter(CstNode::is_comment).map(|comment| format!(" {comment}")).collect()
+    nearby
+        .filter(CstNode::is_comment)
+        .map(|comment| format!(" {comment}"))
+        .collect()
 }
 
 /// The comments on the lines above a member stayed in the file when it was removed. They come back with it.
 fn remove_stranded_comments(object: &CstObject, old_object: &CstObject, leading: &[CstNode]) {
     let lines_above = leading.iter().rposition(CstNode::is_newline).unwrap_or(0);
-    for old in leading[..lines_above].iter().rev().filter(|node| node.is_comment()) {
-        let is_stranded = |node: &CstNode| node.to_string() == old.to_string() && !is_in_its_place(node, old_object);
-        let Some(comment) = object.children().into_iter().find(is_stranded) else { continue };
+    for old in leading[..lines_above]
+        .iter()
+        .rev()
+        .filter(|node| node.is_comment())
+    {
+        let is_stranded = |node: &CstNode| {
+            node.to_string() == old.to_string() && !is_in_its_place(node, old_object)
+        };
+        let Some(comment) = object.children().into_iter().find(is_stranded) else {
+            continue;
+        };
         // The library takes the line away with a line comment, but not with a block comment.
         if comment.to_string().starts_with("/*") {
             while let Some(indent) = comment.previous_sibling().filter(CstNode::is_whitespace) {
@@ -101,13 +130,22 @@ fn remove_stranded_comments(object: &CstObject, old_object: &CstObject, leading:
 
 /// Whether a comment stands before the member that it stood before in `old_object`.
 fn is_in_its_place(comment: &CstNode, old_object: &CstObject) -> bool {
-    let next = comment.next_siblings().find_map(|node| node.as_object_prop());
+    let next = comment
+        .next_siblings()
+        .find_map(|node| node.as_object_prop());
     let old_next = next.and_then(|member| old_object.get(&member.decoded_name()?));
-    old_next.is_some_and(|member| trivia_before(&member).iter().any(|old| old.to_string() == comment.to_string()))
+    old_next.is_some_and(|member| {
+        trivia_before(&member)
+            .iter()
+            .any(|old| old.to_string() == comment.to_string())
+    })
 }
 
 fn place_after_predecessor(object: &CstObject, old_member: &CstObjectProp) -> usize {
-    let mut predecessors = std::iter::successors(old_member.previous_property(), CstObjectProp::previous_property);
+    let mut predecessors = std::iter::successors(
+        old_member.previous_property(),
+        CstObjectProp::previous_property,
+    );
     let present = predecessors.find_map(|old| object.get(&old.decoded_name()?));
     present.map_or(0, |member| member.property_index() + 1)
 }
@@ -127,16 +165,32 @@ fn in_toml(text: &str, earlier: &str, keys: &[String]) -> Option<String> {
         return None;
     }
     table.entry_format(old_key).or_insert(old_item.clone());
-    for (later, _) in old_table.iter().skip_while(|(other, _)| other != key).skip(1) {
+    for (later, _) in old_table
+        .iter()
+        .skip_while(|(other, _)| other != key)
+        .skip(1)
+    {
         move_to_end(table, later);
     }
 
-    for (index, header) in old_order.iter().enumerate().filter(|(_, header)| header.starts_with(keys)) {
-        let predecessor = old_order[..index].iter().rev().find_map(|old| order.iter().position(|it| it == old));
+    for (index, header) in old_order
+        .iter()
+        .enumerate()
+        .filter(|(_, header)| header.starts_with(keys))
+    {
+        let predecessor = old_order[..index]
+            .iter()
+            .rev()
+            .find_map(|old| order.iter().position(|it| it == old));
         order.insert(predecessor.map_or(0, |place| place + 1), header.clone());
     }
     visit_headers(&mut root, &mut Vec::new(), &mut |header, table| {
-        table.set_position(order.iter().position(|it| it == header).map(|place| place as isize + 1));
+        table.set_position(
+            order
+                .iter()
+                .position(|it| it == header)
+                .map(|place| place as isize + 1),
+        );
     });
 
     let mut text = root.to_string();
@@ -155,13 +209,19 @@ fn move_to_end(table: &mut dyn TableLike, name: &str) {
 /// The keys of each table that has a header, in the order of the text.
 fn headers_of(root: &mut DocumentMut) -> Vec<Vec<String>> {
     let mut headers = Vec::new();
-    visit_headers(root, &mut Vec::new(), &mut |keys, table| headers.push((table.position(), keys.to_vec())));
+    visit_headers(root, &mut Vec::new(), &mut |keys, table| {
+        headers.push((table.position(), keys.to_vec()))
+    });
     headers.sort_by_key(|(position, _)| *position);
     headers.into_iter().map(|(_, keys)| keys).collect()
 }
 
 /// A table in an array has its index as its last key.
-fn visit_headers(parent: &mut Table, keys: &mut Vec<String>, visit: &mut impl FnMut(&[String], &mut Table)) {
+fn visit_headers(
+    parent: &mut Table,
+    keys: &mut Vec<String>,
+    visit: &mut impl FnMut(&[String], &mut Table),
+) {
     for (key, item) in parent.iter_mut() {
         keys.push(key.get().into());
         if let Some(table) = item.as_table_mut() {
@@ -200,5 +260,7 @@ fn remove_stranded_lines(text: &mut String, earlier: &str, item: &Item) {
 
 fn line_starts_of(text: &str, lines: &str) -> Vec<usize> {
     let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(index, _)| index + 1));
-    starts.filter(|&start| text[start..].starts_with(lines)).collect()
+    starts
+        .filter(|&start| text[start..].starts_with(lines))
+        .collect()
 }

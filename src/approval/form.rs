@@ -36,23 +36,39 @@ fn schema() -> Value {
 /// Whether a server's question is the approval form of another instance of ours.
 pub fn is_form(question: &Question) -> bool {
     let asked = Object::or_empty(Some(&question.params)).object_or_empty("requestedSchema");
-    let scopes = asked.object_or_empty("properties").object_or_empty("scope").get("enum");
-    scopes.and_then(|scopes| scopes.decode::<Value>().ok()).as_ref() == Some(&schema()["properties"]["scope"]["enum"])
+    let scopes = asked
+        .object_or_empty("properties")
+        .object_or_empty("scope")
+        .get("enum");
+    scopes
+        .and_then(|scopes| scopes.decode::<Value>().ok())
+        .as_ref()
+        == Some(&schema()["properties"]["scope"]["enum"])
 }
 
 pub fn form(petition: &Petition) -> Question {
     let params = json!({"message": petition.text(), "requestedSchema": schema()});
-    Question { method: "elicitation/create".into(), params: params.into() }
+    Question {
+        method: "elicitation/create".into(),
+        params: params.into(),
+    }
 }
 
 /// `None` if the form was dismissed. A scope that is none of ours is a no.
 pub fn read_form(result: &Object, caller: &Caller) -> Option<Answer> {
     let scope = match &*result.string("action")? {
-        "accept" => result.object_or_empty("content").get("scope").map_or(Some(Scope::Once), |it| it.decode().ok()),
+        "accept" => result
+            .object_or_empty("content")
+            .get("scope")
+            .map_or(Some(Scope::Once), |it| it.decode().ok()),
         "decline" => None,
         _ => return None,
     };
-    Some(Answer { scope, by: caller.principal.name.clone(), via: Via::Client })
+    Some(Answer {
+        scope,
+        by: caller.principal.name.clone(),
+        via: Via::Client,
+    })
 }
 
 /// While a question is open at the terminal, what is to be shown after it.
@@ -85,16 +101,38 @@ pub async fn ask_terminal(petition: &Petition) -> Option<Answer> {
     if std::mem::replace(&mut *has_asked, true) {
         tcflush(io::stdin(), FlushArg::TCIFLUSH).ok()?;
     }
-    write!(io::stderr(), "{}Allow it? once (y), run (r), always (a), or no [N]: ", petition.text()).ok()?;
+    write!(
+        io::stderr(),
+        "{}Allow it? once (y), run (r), always (a), or no [N]: ",
+        petition.text()
+    )
+    .ok()?;
     // A read that was left waiting would take the answer to the next question.
-    while poll(&mut [PollFd::new(io::stdin().as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO).unwrap_or(0) == 0 {
+    while poll(
+        &mut [PollFd::new(io::stdin().as_fd(), PollFlags::POLLIN)],
+        PollTimeout::ZERO,
+    )
+    .unwrap_or(0)
+        == 0
+    {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    let scope = match io::stdin().lines().next()?.ok()?.trim().to_lowercase().as_str() {
+    let scope = match io::stdin()
+        .lines()
+        .next()?
+        .ok()?
+        .trim()
+        .to_lowercase()
+        .as_str()
+    {
         "y" | "yes" | "once" => Some(Scope::Once),
         "r" | "run" => Some(Scope::Run),
         "a" | "always" => Some(Scope::Always),
         _ => None,
     };
-    Some(Answer { scope, by: crate::sys::process::user_name(), via: Via::Terminal })
+    Some(Answer {
+        scope,
+        by: crate::sys::process::user_name(),
+        via: Via::Terminal,
+    })
 }

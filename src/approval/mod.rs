@@ -109,13 +109,22 @@ impl Answer {
         format!(
             "{} {}",
             self.by,
-            ["in the client", "at the terminal", "with `ravenclaws approvals`", "in the console"][self.via as usize]
+            [
+                "in the client",
+                "at the terminal",
+                "with `ravenclaws approvals`",
+                "in the console"
+            ][self.via as usize]
         )
     }
 
     /// The members of an `approval` record.
     pub fn record(&self, id: &str) -> serde_json::Value {
-        let answer = if self.scope.is_some() { "approved" } else { "denied" };
+        let answer = if self.scope.is_some() {
+            "approved"
+        } else {
+            "denied"
+        };
         serde_json::json!({"id": id, "answer": answer, "scope": self.scope, "by": self.by, "via": self.via})
     }
 }
@@ -124,18 +133,38 @@ impl Petition {
     pub fn bounded(preview: String) -> String {
         match preview.len().saturating_sub(SHOWN_BYTES) {
             0 => preview,
-            more => format!("{}\nNOT SHOWN: {more} more bytes, which are approved too.\n", cut(&preview, SHOWN_BYTES)),
+            more => format!(
+                "{}\nNOT SHOWN: {more} more bytes, which are approved too.\n",
+                cut(&preview, SHOWN_BYTES)
+            ),
         }
     }
 
     /// The question, as every channel puts it.
     pub fn text(&self) -> String {
         let line = |text: &str| text.replace('\n', "\\n");
-        let Cover { tool, principal, project, .. } = &self.cover;
-        let reasons: String = self.reasons.iter().map(|reason| format!("    {}\n", line(reason))).collect();
+        let Cover {
+            tool,
+            principal,
+            project,
+            ..
+        } = &self.cover;
+        let reasons: String = self
+            .reasons
+            .iter()
+            .map(|reason| format!("    {}\n", line(reason)))
+            .collect();
         let heading = format!("ravenclaws: may `{tool}` run for {principal} in {project}?");
-        let note = if self.recurs { "Such a call asks each time, whatever the scope.\n" } else { "" };
-        printable(&format!("{}\nIt asks because:\n{reasons}{note}{}", line(&heading), self.preview))
+        let note = if self.recurs {
+            "Such a call asks each time, whatever the scope.\n"
+        } else {
+            ""
+        };
+        printable(&format!(
+            "{}\nIt asks because:\n{reasons}{note}{}",
+            line(&heading),
+            self.preview
+        ))
     }
 }
 
@@ -146,12 +175,22 @@ pub struct Approvals {
 
 /// No other text may become a part of an entry's name.
 fn entry(folder: &str, id: &str) -> String {
-    format!("{folder}/{}", if id.len() == ID_DIGITS && hex::decode(id).is_ok() { id } else { "none" })
+    format!(
+        "{folder}/{}",
+        if id.len() == ID_DIGITS && hex::decode(id).is_ok() {
+            id
+        } else {
+            "none"
+        }
+    )
 }
 
 impl Approvals {
     pub fn new(state: &State) -> Self {
-        Self { state: state.clone(), keyed: OnceLock::new() }
+        Self {
+            state: state.clone(),
+            keyed: OnceLock::new(),
+        }
     }
 
     fn keyed(&self) -> io::Result<Hmac<Sha256>> {
@@ -159,18 +198,36 @@ impl Approvals {
             return Ok(keyed.clone());
         }
         if self.state.read(SECRET)?.is_none() {
-            self.state.write(SECRET, &hex::encode(random::<32>()?), false)?;
+            self.state
+                .write(SECRET, &hex::encode(random::<32>()?), false)?;
         }
-        let secret = self.state.read(SECRET)?.and_then(|text| hex::decode(text.trim()).ok());
-        let damaged = || io::Error::other(format!("{} is damaged; remove it", self.state.path(SECRET).display()));
-        let secret = secret.filter(|secret| secret.len() == 32).ok_or_else(damaged)?;
+        let secret = self
+            .state
+            .read(SECRET)?
+            .and_then(|text| hex::decode(text.trim()).ok());
+        let damaged = || {
+            io::Error::other(format!(
+                "{} is damaged; remove it",
+                self.state.path(SECRET).display()
+            ))
+        };
+        let secret = secret
+            .filter(|secret| secret.len() == 32)
+            .ok_or_else(damaged)?;
         let keyed = Hmac::new_from_slice(&secret).map_err(io::Error::other)?;
         // A store that was emptied gets a new key, which every replica must then use.
-        Ok(if self.state.is_shared() { keyed } else { self.keyed.get_or_init(|| keyed).clone() })
+        Ok(if self.state.is_shared() {
+            keyed
+        } else {
+            self.keyed.get_or_init(|| keyed).clone()
+        })
     }
 
     fn mac(&self, parts: &[&str]) -> io::Result<Hmac<Sha256>> {
-        let add = |mac: Hmac<Sha256>, part: &&str| mac.chain_update(part.len().to_be_bytes()).chain_update(part);
+        let add = |mac: Hmac<Sha256>, part: &&str| {
+            mac.chain_update(part.len().to_be_bytes())
+                .chain_update(part)
+        };
         Ok(parts.iter().fold(self.keyed()?, add))
     }
 
@@ -197,7 +254,8 @@ impl Approvals {
     fn index(&self, folder: &str, petition: &Petition) -> io::Result<()> {
         let life = Duration::from_secs(petition.life_secs);
         self.make_room(folder)?;
-        self.state.keep(&entry(folder, &petition.call), &petition.id, life, true)?;
+        self.state
+            .keep(&entry(folder, &petition.call), &petition.id, life, true)?;
         let longest = life.max(self.state.time_left(RECENT).unwrap_or_default());
         self.state.keep(RECENT, &(), longest, true).map(drop)
     }
@@ -206,7 +264,12 @@ impl Approvals {
         self.index(ASKED, petition)?;
         self.make_room(WAITING)?;
         self.state
-            .keep(&entry(WAITING, &petition.id), petition, Duration::from_secs(petition.life_secs), true)
+            .keep(
+                &entry(WAITING, &petition.id),
+                petition,
+                Duration::from_secs(petition.life_secs),
+                true,
+            )
             .map(drop)
     }
 
@@ -235,7 +298,11 @@ impl Approvals {
 
     /// Oldest first.
     pub fn waiting(&self) -> io::Result<Vec<Petition>> {
-        let read = self.state.sweep(WAITING)?.into_iter().filter_map(|name| self.state.peek(&name).transpose());
+        let read = self
+            .state
+            .sweep(WAITING)?
+            .into_iter()
+            .filter_map(|name| self.state.peek(&name).transpose());
         let mut all: Vec<Petition> = read.collect::<io::Result<_>>()?;
         all.sort_by(|a, b| a.time.cmp(&b.time));
         Ok(all)
@@ -246,10 +313,19 @@ impl Approvals {
         let life = Duration::from_secs(petition.life_secs);
         self.state.sweep(ANSWERS)?;
         self.withdraw(&petition.id)?;
-        if !self.state.keep(&entry(ANSWERS, &petition.id), answer, life, answer.is_no())? {
-            return Err(io::Error::other("someone else has just answered this call, and that answer stands"));
+        if !self
+            .state
+            .keep(&entry(ANSWERS, &petition.id), answer, life, answer.is_no())?
+        {
+            return Err(io::Error::other(
+                "someone else has just answered this call, and that answer stands",
+            ));
         }
-        if answer.is_no() { self.index(REFUSED, petition) } else { Ok(()) }
+        if answer.is_no() {
+            self.index(REFUSED, petition)
+        } else {
+            Ok(())
+        }
     }
 
     /// The no that was left for a question. A yes stays where it is.
@@ -270,20 +346,38 @@ impl Approvals {
     }
 
     pub fn grant(&self, cover: &Cover, by: &str, time: String) -> io::Result<()> {
-        let standing = Standing { format: FORMAT, cover: cover.clone(), by: by.into(), time };
-        self.state.write(&entry(ALWAYS, &cover.id), &serde_json::to_string(&standing)?, true)
+        let standing = Standing {
+            format: FORMAT,
+            cover: cover.clone(),
+            by: by.into(),
+            time,
+        };
+        self.state.write(
+            &entry(ALWAYS, &cover.id),
+            &serde_json::to_string(&standing)?,
+            true,
+        )
     }
 
     /// One that was given before the tool changed lapses here.
     pub fn standing(&self, cover: &Cover) -> io::Result<Option<Standing>> {
-        match self.state.read_json::<Standing>(&entry(ALWAYS, &cover.id))? {
-            Some(standing) if standing.cover.pin != cover.pin => self.revoke(&cover.id).map(|()| None),
+        match self
+            .state
+            .read_json::<Standing>(&entry(ALWAYS, &cover.id))?
+        {
+            Some(standing) if standing.cover.pin != cover.pin => {
+                self.revoke(&cover.id).map(|()| None)
+            }
             standing => Ok(standing.filter(|standing| standing.format == FORMAT)),
         }
     }
 
     pub fn all_standing(&self) -> io::Result<Vec<Standing>> {
-        self.state.names(ALWAYS)?.iter().filter_map(|name| self.state.read_json(name).transpose()).collect()
+        self.state
+            .names(ALWAYS)?
+            .iter()
+            .filter_map(|name| self.state.read_json(name).transpose())
+            .collect()
     }
 
     /// Removes a principal's questions, and what is approved for it for always.

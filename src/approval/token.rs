@@ -42,7 +42,13 @@ impl Token {
 
 impl Approvals {
     /// `call` is the digest of the call and its principal.
-    pub fn seal(&self, call: &str, step: Step, inner: Option<&str>, life: Duration) -> io::Result<String> {
+    pub fn seal(
+        &self,
+        call: &str,
+        step: Step,
+        inner: Option<&str>,
+        life: Duration,
+    ) -> io::Result<String> {
         let (nonce, expires) = (hex::encode(random::<16>()?), SystemTime::now() + life);
         let body = URL_SAFE_NO_PAD.encode(serde_json::to_vec(&Token {
             step,
@@ -50,17 +56,27 @@ impl Approvals {
             nonce,
             expires,
         })?);
-        Ok(format!("{START}{body}.{}", self.digest(&[START, call, &body])?))
+        Ok(format!(
+            "{START}{body}.{}",
+            self.digest(&[START, call, &body])?
+        ))
     }
 
     /// The inner error says what is wrong with it.
     pub fn open(&self, call: &str, state: &str) -> io::Result<Result<Token, &'static str>> {
-        let (body, tag) = state.strip_prefix(START).and_then(|rest| rest.split_once('.')).unwrap_or_default();
-        let tag = hex::decode(tag).ok().filter(|bytes| hex::encode(bytes) == tag).unwrap_or_default();
+        let (body, tag) = state
+            .strip_prefix(START)
+            .and_then(|rest| rest.split_once('.'))
+            .unwrap_or_default();
+        let tag = hex::decode(tag)
+            .ok()
+            .filter(|bytes| hex::encode(bytes) == tag)
+            .unwrap_or_default();
         if self.mac(&[START, call, body])?.verify_slice(&tag).is_err() {
             return Ok(Err("was altered, or is for another call or principal"));
         }
-        let token: Token = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(body).map_err(io::Error::other)?)?;
+        let token: Token =
+            serde_json::from_slice(&URL_SAFE_NO_PAD.decode(body).map_err(io::Error::other)?)?;
         let Ok(left) = token.expires.duration_since(SystemTime::now()) else {
             return Ok(Err("has expired ([limits] approval_secs)"));
         };
@@ -68,8 +84,16 @@ impl Approvals {
         if token.nonce.starts_with('0') {
             self.state.sweep(USED)?;
         }
-        let is_first =
-            self.state.keep(&format!("{USED}/{}", token.nonce), &(), left + Duration::from_secs(60), false)?;
-        Ok(if is_first { Ok(token) } else { Err("was used already") })
+        let is_first = self.state.keep(
+            &format!("{USED}/{}", token.nonce),
+            &(),
+            left + Duration::from_secs(60),
+            false,
+        )?;
+        Ok(if is_first {
+            Ok(token)
+        } else {
+            Err("was used already")
+        })
     }
 }

@@ -51,8 +51,15 @@ impl<'a> Head<'a> {
         let (seq, rest) = text_before(line.strip_prefix(b"{\"seq\":")?, b',')?;
         let (kind, rest) = text_before(rest.strip_prefix(b",\"type\":\"")?, b'"')?;
         let (prev, rest) = rest.strip_prefix(b"\",\"prev\":\"")?.split_at_checked(64)?;
-        let is_plain = !kind.is_empty() && kind.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-        (is_plain && rest.starts_with(b"\",")).then_some(Self { seq: decimal(seq)?, kind, prev })
+        let is_plain = !kind.is_empty()
+            && kind
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+        (is_plain && rest.starts_with(b"\",")).then_some(Self {
+            seq: decimal(seq)?,
+            kind,
+            prev,
+        })
     }
 
     pub fn links_to(&self, hash: &Hash) -> bool {
@@ -106,9 +113,20 @@ impl Chain {
         if head.seq > 0 && head.kind != "segment" {
             return Err(Break::Order(head.seq));
         }
-        let prev = str::from_utf8(head.prev).ok().and_then(from_hex).filter(|_| head.seq > 0);
-        let (origin, tree) = fields.origin.zip(Frontier::restore(head.seq, &fields.peaks)).ok_or(Break::Shape)?;
-        Ok(Self { origin: origin.into(), tree, last: prev.unwrap_or_default(), sealed: 0 })
+        let prev = str::from_utf8(head.prev)
+            .ok()
+            .and_then(from_hex)
+            .filter(|_| head.seq > 0);
+        let (origin, tree) = fields
+            .origin
+            .zip(Frontier::restore(head.seq, &fields.peaks))
+            .ok_or(Break::Shape)?;
+        Ok(Self {
+            origin: origin.into(),
+            tree,
+            last: prev.unwrap_or_default(),
+            sealed: 0,
+        })
     }
 
     pub fn len(&self) -> u64 {
@@ -128,13 +146,22 @@ impl Chain {
     }
 
     fn write_head(&self, kind: &str, out: &mut Vec<u8>) {
-        let _ = write!(out, "{{\"seq\":{},\"type\":\"{kind}\",\"prev\":\"", self.len());
+        let _ = write!(
+            out,
+            "{{\"seq\":{},\"type\":\"{kind}\",\"prev\":\"",
+            self.len()
+        );
         out.extend_from_slice(&hex_of(&self.last));
         out.extend_from_slice(b"\",");
     }
 
     fn checkpoint_text(&self) -> String {
-        Checkpoint { origin: self.origin.to_string(), size: self.len(), root: self.tree.root() }.text()
+        Checkpoint {
+            origin: self.origin.to_string(),
+            size: self.len(),
+            root: self.tree.root(),
+        }
+        .text()
     }
 
     fn checkpoint_line(&self, note: &str) -> Vec<u8> {
@@ -150,7 +177,9 @@ impl Chain {
         self.write_head(kind, out);
         out.extend_from_slice(members.as_bytes());
         let tag = hex_of(&key.tag(&out[start..]));
-        [TAG_START, &tag, b"\"}"].iter().for_each(|piece| out.extend_from_slice(piece));
+        [TAG_START, &tag, b"\"}"]
+            .iter()
+            .for_each(|piece| out.extend_from_slice(piece));
         self.advance(kind, &out[start..]);
         out.push(b'\n');
     }
@@ -174,13 +203,25 @@ impl Chain {
         }
         let note = match head.kind {
             "checkpoint" => {
-                let text = Fields::of(line).note.filter(|note| self.checkpoint_line(note) == line);
-                let note = text.and_then(|text| Note::parse(&text)).filter(|note| note.signatures.len() == 1);
+                let text = Fields::of(line)
+                    .note
+                    .filter(|note| self.checkpoint_line(note) == line);
+                let note = text
+                    .and_then(|text| Note::parse(&text))
+                    .filter(|note| note.signatures.len() == 1);
                 let note = note.ok_or(Break::Signature)?;
-                Some(Some(note).filter(|note| note.text == self.checkpoint_text()).ok_or(Break::Root)?)
+                Some(
+                    Some(note)
+                        .filter(|note| note.text == self.checkpoint_text())
+                        .ok_or(Break::Root)?,
+                )
             }
             "segment" => match Self::before(line)? {
-                Self { origin, tree, .. } if origin == self.origin && tree.peaks() == self.tree.peaks() => None,
+                Self { origin, tree, .. }
+                    if origin == self.origin && tree.peaks() == self.tree.peaks() =>
+                {
+                    None
+                }
                 _ => return Err(Break::Root),
             },
             _ => None,

@@ -19,19 +19,37 @@ const HELD_BYTES: usize = 8 << 20;
 
 /// Whether `exposed` is what `own`, a tool of `server`, can be called in front of it.
 fn is_renamed(exposed: &str, server: &str, own: &str) -> bool {
-    let plain: String = own.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
+    let plain: String = own
+        .chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || c == '-' {
+                c
+            } else {
+                '_'
+            }
+        })
+        .collect();
     let digits = &sha256_hex(format!("{server}/{own}"))[..8];
-    !own.is_empty() && [own, &plain, &format!("_{digits}")].iter().any(|end| exposed.ends_with(end))
+    !own.is_empty()
+        && [own, &plain, &format!("_{digits}")]
+            .iter()
+            .any(|end| exposed.ends_with(end))
 }
 
 /// Equal, but for what one instance knew as a secret and the other did not.
 fn is_alike(a: &Value, b: &Value) -> bool {
-    let covers = |redacted: &str, other| redacted.contains(MARK) && wildcard(&redacted.replace(MARK, "*"), other);
+    let covers = |redacted: &str, other| {
+        redacted.contains(MARK) && wildcard(&redacted.replace(MARK, "*"), other)
+    };
     match (a, b) {
         (Value::String(a), Value::String(b)) => a == b || covers(a, b) || covers(b, a),
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_alike(a, b)),
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_alike(a, b))
+        }
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().all(|(name, a)| b.get(name).is_some_and(|b| is_alike(a, b)))
+            a.len() == b.len()
+                && a.iter()
+                    .all(|(name, a)| b.get(name).is_some_and(|b| is_alike(a, b)))
         }
         _ => a == b,
     }
@@ -39,19 +57,29 @@ fn is_alike(a: &Value, b: &Value) -> bool {
 
 /// The start of a call's arguments up to any redaction, and their size if it is known.
 fn outline(call: &Record) -> (String, Option<u64>) {
-    let (arguments, raw) = (call.value("arguments"), call.raw("arguments").unwrap_or_default());
+    let (arguments, raw) = (
+        call.value("arguments"),
+        call.raw("arguments").unwrap_or_default(),
+    );
     let (start, bytes) = match call.get("abridged") {
-        Some(true) => (arguments["preview"].as_str().unwrap_or_default(), arguments["bytes"].as_u64()),
+        Some(true) => (
+            arguments["preview"].as_str().unwrap_or_default(),
+            arguments["bytes"].as_u64(),
+        ),
         _ => (raw, Some(raw.len() as u64).filter(|_| !raw.contains(MARK))),
     };
     // An escape may have been respelt by a redaction later in its string.
-    (start.split(['[', '\\']).next().unwrap_or_default().into(), bytes)
+    (
+        start.split(['[', '\\']).next().unwrap_or_default().into(),
+        bytes,
+    )
 }
 
 fn has_same_arguments(outer: &Record, inner: &Record) -> bool {
     if outer.raw("abridged").or(inner.raw("abridged")).is_none() {
         let parsed = outer.get("arguments").zip(inner.get("arguments"));
-        return outer.raw("arguments") == inner.raw("arguments") || parsed.is_some_and(|(a, b)| is_alike(&a, &b));
+        return outer.raw("arguments") == inner.raw("arguments")
+            || parsed.is_some_and(|(a, b)| is_alike(&a, &b));
     }
     let ((a, a_bytes), (b, b_bytes)) = (outline(outer), outline(inner));
     (a.starts_with(&b) || b.starts_with(&a)) && a_bytes.zip(b_bytes).is_none_or(|(a, b)| a == b)
@@ -66,14 +94,21 @@ pub fn difference(outer: &Record, inner: &Record) -> Option<String> {
     } else if outer.raw("method").is_some() {
         // Names and URIs in other methods' parameters are rewritten on the way.
         return None;
-    } else if !is_renamed(&outer.text("tool"), &outer.text("server"), &inner.text("tool")) {
+    } else if !is_renamed(
+        &outer.text("tool"),
+        &outer.text("server"),
+        &inner.text("tool"),
+    ) {
         "calls another tool"
     } else if !has_same_arguments(outer, inner) {
         "has other arguments"
     } else {
         return None;
     };
-    Some(format!("call {} went on as record {} of the inner log, which {why}", outer.seq, inner.seq))
+    Some(format!(
+        "call {} went on as record {} of the inner log, which {why}",
+        outer.seq, inner.seq
+    ))
 }
 
 #[derive(Debug, Default)]
@@ -99,24 +134,43 @@ pub fn check<E: From<io::Error>>(
     let (mut running, mut running_bytes) = (BTreeMap::<u64, Vec<u8>>::new(), 0);
     let (mut batch, mut batch_bytes, mut first) = (Batch::new(), 0, None);
     while links.broken.is_none() && lines.advance()? {
-        let Some(head) = Head::of(&lines.line) else { continue };
+        let Some(head) = Head::of(&lines.line) else {
+            continue;
+        };
         let first = *first.get_or_insert(head.seq);
         if head.kind == "call" {
             running_bytes += lines.line.len();
             running.insert(head.seq, lines.line.clone());
         }
         while running_bytes > HELD_BYTES {
-            running_bytes -= running.pop_first().map_or(running_bytes, |(_, line)| line.len());
+            running_bytes -= running
+                .pop_first()
+                .map_or(running_bytes, |(_, line)| line.len());
         }
-        let Some(result) = (head.kind == "result").then(|| Record::parse(&lines.line)).flatten() else { continue };
-        let Some(seq) = result.subject().filter(|seq| *seq >= first) else { continue };
-        let held = running.remove(&seq).inspect(|line| running_bytes -= line.len());
-        let Some(Position { origin, seq: inner }) = result.get("inner") else { continue };
-        let call = held.and_then(|line| Record::parse(&line)).map_or_else(|| Record::at(outer, seq), Ok)?;
+        let Some(result) = (head.kind == "result")
+            .then(|| Record::parse(&lines.line))
+            .flatten()
+        else {
+            continue;
+        };
+        let Some(seq) = result.subject().filter(|seq| *seq >= first) else {
+            continue;
+        };
+        let held = running
+            .remove(&seq)
+            .inspect(|line| running_bytes -= line.len());
+        let Some(Position { origin, seq: inner }) = result.get("inner") else {
+            continue;
+        };
+        let call = held
+            .and_then(|line| Record::parse(&line))
+            .map_or_else(|| Record::at(outer, seq), Ok)?;
         batch_bytes += call.line.len();
         if let Some(other) = batch.entry(origin).or_default().insert(inner, call) {
-            links.broken =
-                Some(format!("calls {} and {seq} both went on as record {inner} of the inner log", other.seq));
+            links.broken = Some(format!(
+                "calls {} and {seq} both went on as record {inner} of the inner log",
+                other.seq
+            ));
         }
         if batch_bytes > HELD_BYTES {
             links.look_up(std::mem::take(&mut batch), &mut inner_log)?;
@@ -138,20 +192,28 @@ impl Links {
             let mut findable = calls.split_off(&log.as_ref().map_or(u64::MAX, |(_, first)| *first));
             self.unchecked += calls.len() as u64;
             self.lacking.extend(calls.first_key_value().map(|_| origin));
-            let Some(((source, _), (from, _))) = log.zip(findable.first_key_value()) else { continue };
+            let Some(((source, _), (from, _))) = log.zip(findable.first_key_value()) else {
+                continue;
+            };
             let mut lines = source.lines_near(*from)?;
             while !findable.is_empty() && lines.advance()? {
-                let Some(call) = Head::of(&lines.line).and_then(|head| findable.remove(&head.seq)) else { continue };
+                let Some(call) = Head::of(&lines.line).and_then(|head| findable.remove(&head.seq))
+                else {
+                    continue;
+                };
                 match Record::parse(&lines.line)
-                    .map_or(Some("its inner record is not text".into()), |inner| difference(&call, &inner))
-                {
+                    .map_or(Some("its inner record is not text".into()), |inner| {
+                        difference(&call, &inner)
+                    }) {
                     Some(why) => drop(self.broken.get_or_insert(why)),
                     None => self.matched += 1,
                 }
             }
             if let Some((inner, call)) = findable.first_key_value() {
-                let why =
-                    format!("call {} went on as record {inner} of the inner log, which ends before that", call.seq);
+                let why = format!(
+                    "call {} went on as record {inner} of the inner log, which ends before that",
+                    call.seq
+                );
                 self.broken.get_or_insert(why);
             }
         }

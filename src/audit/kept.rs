@@ -40,7 +40,13 @@ fn entry(log: &Path) -> String {
 impl Kept {
     pub fn new(note: String, log: &Path, place: Place, before: &Chain) -> Self {
         let log = log.to_str().map(PathBuf::from);
-        Self { note, place, peaks: before.tree.hex_peaks(), last: hex::encode(before.last), log }
+        Self {
+            note,
+            place,
+            peaks: before.tree.hex_peaks(),
+            last: hex::encode(before.last),
+            log,
+        }
     }
 
     pub fn checkpoint(&self) -> Option<Checkpoint> {
@@ -59,11 +65,18 @@ impl Kept {
     pub fn chain(&self) -> Option<Chain> {
         let Checkpoint { origin, size, root } = self.checkpoint()?;
         let tree = Frontier::restore(size, &self.peaks).filter(|tree| tree.root() == root)?;
-        Some(Chain { origin: origin.into(), tree, last: from_hex(&self.last)?, sealed: 0 })
+        Some(Chain {
+            origin: origin.into(),
+            tree,
+            last: from_hex(&self.last)?,
+            sealed: 0,
+        })
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        serde_json::from_str(text).ok().filter(|kept: &Self| kept.chain().is_some())
+        serde_json::from_str(text)
+            .ok()
+            .filter(|kept: &Self| kept.chain().is_some())
     }
 
     pub fn load(state: &State, log: &Path) -> io::Result<Option<Self>> {
@@ -74,14 +87,26 @@ impl Kept {
                 state.path(&name).display()
             ))
         };
-        state.read(&name)?.map(|text| Self::parse(&text).ok_or_else(damaged)).transpose()
+        state
+            .read(&name)?
+            .map(|text| Self::parse(&text).ok_or_else(damaged))
+            .transpose()
     }
 
     /// Every kept checkpoint, so that a log is known by its origin wherever it has been copied to.
     pub fn all(state: &State) -> Vec<Self> {
-        let files = std::fs::read_dir(state.path(FOLDER)).into_iter().flatten().flatten().map(|file| file.path());
-        let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "json"));
-        files.filter_map(|path| Self::parse(&std::fs::read_to_string(path).ok()?)).collect()
+        let files = std::fs::read_dir(state.path(FOLDER))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|file| file.path());
+        let files = files.filter(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "json")
+        });
+        files
+            .filter_map(|path| Self::parse(&std::fs::read_to_string(path).ok()?))
+            .collect()
     }
 
     /// Held while an entry changes, and while its log is being set aside.
@@ -90,17 +115,32 @@ impl Kept {
     }
 
     /// Stores this one, unless another writer has already stored a later one of the same log, or has begun another log.
-    pub fn store(&self, state: &State, log: &Path, is_current: impl Fn() -> bool) -> io::Result<()> {
+    pub fn store(
+        &self,
+        state: &State,
+        log: &Path,
+        is_current: impl Fn() -> bool,
+    ) -> io::Result<()> {
         let _guard = Self::lock(state)?;
         let is_later = Self::load(state, log)?.is_none_or(|other| other.size() < self.size());
-        if is_later && is_current() { state.write(&entry(log), &serde_json::to_string(self)?, true) } else { Ok(()) }
+        if is_later && is_current() {
+            state.write(&entry(log), &serde_json::to_string(self)?, true)
+        } else {
+            Ok(())
+        }
     }
 
     /// Frees the entry for `log`, which is being set aside. The checkpoint itself stays, as evidence.
     pub fn retire(state: &State, log: &Path, _guard: &crate::state::Turn) -> io::Result<()> {
-        let Some(kept) = Self::load(state, log)? else { return Ok(()) };
+        let Some(kept) = Self::load(state, log)? else {
+            return Ok(());
+        };
         let retired = format!("{FOLDER}/retired-{}.json", key_for(Path::new(&kept.note)));
-        state.write(&retired, &serde_json::to_string(&Self { log: None, ..kept })?, true)?;
+        state.write(
+            &retired,
+            &serde_json::to_string(&Self { log: None, ..kept })?,
+            true,
+        )?;
         state.remove(&entry(log))
     }
 }

@@ -26,7 +26,10 @@ fn keyed(key: &[u8]) -> hmac::Key {
 }
 
 fn tag(key: &hmac::Key, message: &[u8]) -> Hash {
-    hmac::sign(key, message).as_ref().try_into().expect("SHA-256 has 32 bytes")
+    hmac::sign(key, message)
+        .as_ref()
+        .try_into()
+        .expect("SHA-256 has 32 bytes")
 }
 
 /// One key, present or past.
@@ -38,14 +41,21 @@ pub struct Generation {
 
 impl Generation {
     fn new(verifier: Vkey, tag_key: Hash) -> Self {
-        Self { verifier, tag_key, tagger: keyed(&tag_key) }
+        Self {
+            verifier,
+            tag_key,
+            tagger: keyed(&tag_key),
+        }
     }
 
     /// One key signs all of a user's logs, so its name comes from the key.
     fn of(signer: &SigningKey) -> Self {
         let public = signer.verifying_key().to_bytes();
         let name = format!("ravenclaws/{}", hex::encode(&sha256(&[&public])[..8]));
-        Self::new(Vkey::new(&name, Scheme::Ed25519, &public), mac(signer.as_bytes(), TAG_LABEL))
+        Self::new(
+            Vkey::new(&name, Scheme::Ed25519, &public),
+            mac(signer.as_bytes(), TAG_LABEL),
+        )
     }
 
     pub fn tag(&self, bytes: &[u8]) -> Hash {
@@ -70,13 +80,22 @@ pub struct Keys {
 
 /// The file is replaced whole, and grows with each key.
 fn version(state: &State) -> Option<(u64, u64)> {
-    state.path(FILE).metadata().ok().map(|file| (file.ino(), file.len()))
+    state
+        .path(FILE)
+        .metadata()
+        .ok()
+        .map(|file| (file.ino(), file.len()))
 }
 
 impl Keys {
     pub fn from_seed(seed: &[u8; 32]) -> Self {
         let signer = SigningKey::from_bytes(seed);
-        Self { generations: vec![Generation::of(&signer)], signer, handovers: Vec::new(), version: None }
+        Self {
+            generations: vec![Generation::of(&signer)],
+            signer,
+            handovers: Vec::new(),
+            version: None,
+        }
     }
 
     /// The seed, then a line for each retired key: its tag key and its handover.
@@ -87,7 +106,10 @@ impl Keys {
             let (tag_key, handover) = line.split_once(' ')?;
             let handover: String = serde_json::from_str(handover).ok()?;
             let verifier = Vkey::of_log(handover.lines().nth(1)?).ok()?;
-            keys.generations.insert(keys.handovers.len(), Generation::new(verifier, from_hex(tag_key)?));
+            keys.generations.insert(
+                keys.handovers.len(),
+                Generation::new(verifier, from_hex(tag_key)?),
+            );
             keys.handovers.push(handover);
         }
         Some(keys)
@@ -95,8 +117,11 @@ impl Keys {
 
     fn file_text(&self) -> String {
         let retired = self.generations.iter().zip(&self.handovers);
-        let retired = retired.map(|(key, handover)| format!("{} {}\n", hex::encode(key.tag_key), quoted(handover)));
-        std::iter::once(format!("{}\n", hex::encode(self.signer.as_bytes()))).chain(retired).collect()
+        let retired = retired
+            .map(|(key, handover)| format!("{} {}\n", hex::encode(key.tag_key), quoted(handover)));
+        std::iter::once(format!("{}\n", hex::encode(self.signer.as_bytes())))
+            .chain(retired)
+            .collect()
     }
 
     pub fn path(state: &State) -> PathBuf {
@@ -105,14 +130,19 @@ impl Keys {
 
     pub fn load(state: &State) -> io::Result<Option<Self>> {
         let version = version(state);
-        let Some(text) = state.read(FILE)? else { return Ok(None) };
+        let Some(text) = state.read(FILE)? else {
+            return Ok(None);
+        };
         let damaged = || {
             io::Error::other(format!(
                 "{} is damaged: restore it from a backup, or move it and the log away",
                 state.path(FILE).display()
             ))
         };
-        Ok(Some(Self { version, ..Self::parse(&text).ok_or_else(damaged)? }))
+        Ok(Some(Self {
+            version,
+            ..Self::parse(&text).ok_or_else(damaged)?
+        }))
     }
 
     pub fn load_or_make(state: &State) -> io::Result<Self> {
@@ -130,7 +160,9 @@ impl Keys {
             return Ok(None);
         }
         let continues = |now: &Self| {
-            now.generations.get(self.handovers.len()).is_some_and(|key| key.verifier == self.current().verifier)
+            now.generations
+                .get(self.handovers.len())
+                .is_some_and(|key| key.verifier == self.current().verifier)
         };
         Ok(Self::load(state)?.filter(continues))
     }
@@ -139,7 +171,13 @@ impl Keys {
     pub fn succeed(&mut self, seed: &[u8; 32]) {
         let signer = SigningKey::from_bytes(seed);
         let next = Generation::of(&signer);
-        self.handovers.push(self.sign(Note::handover_text(&self.current().verifier, &next.verifier)).to_string());
+        self.handovers.push(
+            self.sign(Note::handover_text(
+                &self.current().verifier,
+                &next.verifier,
+            ))
+            .to_string(),
+        );
         self.generations.push(next);
         self.signer = signer;
     }
@@ -159,11 +197,19 @@ impl Keys {
 
     /// The generation whose name is on `note`.
     pub fn signer_of(&self, note: &Note) -> Option<usize> {
-        self.generations.iter().position(|key| note.signature_of(&key.verifier).is_some())
+        self.generations
+            .iter()
+            .position(|key| note.signature_of(&key.verifier).is_some())
     }
 
     pub fn sign(&self, text: String) -> Note {
-        let signature = Signature::new(&self.current().verifier, self.signer.sign(text.as_bytes()).to_bytes().into());
-        Note { text, signatures: vec![signature] }
+        let signature = Signature::new(
+            &self.current().verifier,
+            self.signer.sign(text.as_bytes()).to_bytes().into(),
+        );
+        Note {
+            text,
+            signatures: vec![signature],
+        }
     }
 }

@@ -111,13 +111,30 @@ impl Drop for Unclaimed<'_> {
 
 impl Log {
     /// Opens the log and records the start of this run, with the members of `start`.
-    pub fn open(path: &Path, state: &State, context: Context, start: &Value) -> Result<Self, LogError> {
-        let fault = |cause| LogError { path: path.into(), cause };
+    pub fn open(
+        path: &Path,
+        state: &State,
+        context: Context,
+        start: &Value,
+    ) -> Result<Self, LogError> {
+        let fault = |cause| LogError {
+            path: path.into(),
+            cause,
+        };
         let keys = Keys::load_or_make(state)
             .map_err(|error| io::Error::other(format!("no signing key: {error}")))
             .map_err(fault)?;
-        let (run, source) = (hex::encode(crate::model::random::<8>().map_err(fault)?), Source::new(path));
-        let writer = Mutex::new(Writer::new(source.clone(), state.clone(), keys, &run, context.screen.clone()));
+        let (run, source) = (
+            hex::encode(crate::model::random::<8>().map_err(fault)?),
+            Source::new(path),
+        );
+        let writer = Mutex::new(Writer::new(
+            source.clone(),
+            state.clone(),
+            keys,
+            &run,
+            context.screen.clone(),
+        ));
         let (context, upkeep) = (Mutex::new(Arc::new(context)), Upkeep::default());
         let log = Self::newest(Arc::new(Shared {
             path: path.into(),
@@ -169,7 +186,10 @@ impl Log {
 
     /// The position of a record that this run has just written.
     pub fn position(&self, seq: u64) -> Position {
-        Position { origin: lock(&self.shared.writer).chain.origin.to_string(), seq }
+        Position {
+            origin: lock(&self.shared.writer).chain.origin.to_string(),
+            seq,
+        }
     }
 
     /// Records something about the run as a whole, with the next write.
@@ -179,22 +199,47 @@ impl Log {
 
     /// The same, for something that is about to be done.
     pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
-        self.append(self.draft(kind, &now(), &self.context.screen.json(members(details)))).await.map(drop)
+        self.append(self.draft(kind, &now(), &self.context.screen.json(members(details))))
+            .await
+            .map(drop)
     }
 
     pub(super) fn fault(&self, cause: io::Error) -> LogError {
-        LogError { path: self.shared.path.clone(), cause }
+        LogError {
+            path: self.shared.path.clone(),
+            cause,
+        }
     }
 
     pub(super) fn draft(&self, kind: &'static str, time: &str, members: &str) -> Draft {
-        let sandbox = if self.context.sandbox_enabled { "" } else { ",\"sandbox_enabled\":false" };
-        let members = ["\"time\":\"", time, "\",\"run\":\"", &self.shared.run, "\",", members, sandbox].concat();
-        Draft { kind, members, about: None }
+        let sandbox = if self.context.sandbox_enabled {
+            ""
+        } else {
+            ",\"sandbox_enabled\":false"
+        };
+        let members = [
+            "\"time\":\"",
+            time,
+            "\",\"run\":\"",
+            &self.shared.run,
+            "\",",
+            members,
+            sandbox,
+        ]
+        .concat();
+        Draft {
+            kind,
+            members,
+            about: None,
+        }
     }
 
     /// The digest of `bytes` for this run's record of that `time`.
     pub(super) fn digest(&self, time: &str, bytes: &str) -> String {
-        let salt = lock(&self.shared.writer).keys.current().salt(&self.shared.run, time);
+        let salt = lock(&self.shared.writer)
+            .keys
+            .current()
+            .salt(&self.shared.run, time);
         digest(&salt, bytes.as_bytes())
     }
 
@@ -241,7 +286,11 @@ impl Log {
         let written = self.locked(1, |writer| writer.append(due)).await?;
         self.shared.upkeep.unsealed.notify_one();
         if self.context.keeping.durability == Durability::Sync {
-            written.disk.synced(written.failures).await.map_err(|cause| self.failed(cause, 1))?;
+            written
+                .disk
+                .synced(written.failures)
+                .await
+                .map_err(|cause| self.failed(cause, 1))?;
         }
         Ok(written)
     }
@@ -254,7 +303,9 @@ impl Log {
 
     fn call(&self, intent: &Intent<'_>, decision: &Decision) -> Draft {
         let time = now();
-        let mut members = intent.members(decision, &self.context.screen, |arguments| self.digest(&time, arguments));
+        let mut members = intent.members(decision, &self.context.screen, |arguments| {
+            self.digest(&time, arguments)
+        });
         members.extend([",\"policy\":\"", &self.context.policy_hash, "\""]);
         self.draft("call", &time, &members)
     }
@@ -281,9 +332,14 @@ impl Log {
         verdict: Result<Permit, Decision>,
         details: &Value,
     ) -> Result<Result<Ticket, Decision>, LogError> {
-        let decision = verdict.as_ref().map_or_else(|refusal| refusal, Permit::decision);
+        let decision = verdict
+            .as_ref()
+            .map_or_else(|refusal| refusal, Permit::decision);
         let tail = members(&json!({"decision": decision, "policy": self.context.policy_hash}));
-        let members = self.context.screen.json(format!("{},{tail}", members(details)));
+        let members = self
+            .context
+            .screen
+            .json(format!("{},{tail}", members(details)));
         let written = self.append(self.draft("launch", &now(), &members)).await?;
         Ok(verdict.map(|_| Ticket::new(self, "launch", written, "exit")))
     }

@@ -17,17 +17,24 @@ const MOST_SIGNATURES: usize = 100;
 
 /// A number in its one plain spelling.
 pub fn decimal(text: &str) -> Option<u64> {
-    text.parse().ok().filter(|_| text == "0" || !text.starts_with(['0', '+']))
+    text.parse()
+        .ok()
+        .filter(|_| text == "0" || !text.starts_with(['0', '+']))
 }
 
 /// Keys, notes and proofs as they were printed, however an editor or a mailer has saved them since.
 pub fn as_printed(bytes: &[u8]) -> String {
     let text = encoding_rs::UTF_8.decode(bytes).0;
-    text.lines().flat_map(|line| line.split('\r')).flat_map(|line| [line.trim(), "\n"]).collect()
+    text.lines()
+        .flat_map(|line| line.split('\r'))
+        .flat_map(|line| [line.trim(), "\n"])
+        .collect()
 }
 
 pub fn is_ed25519_signature(public: &[u8], message: &[u8], signature: &[u8]) -> bool {
-    let parsed = VerifyingKey::try_from(public).ok().zip(ed25519_dalek::Signature::from_slice(signature).ok());
+    let parsed = VerifyingKey::try_from(public)
+        .ok()
+        .zip(ed25519_dalek::Signature::from_slice(signature).ok());
     parsed.is_some_and(|(key, signature)| key.verify_strict(message, &signature).is_ok())
 }
 
@@ -40,7 +47,12 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn text(&self) -> String {
-        format!("{}\n{}\n{}\n", self.origin, self.size, STANDARD.encode(self.root))
+        format!(
+            "{}\n{}\n{}\n",
+            self.origin,
+            self.size,
+            STANDARD.encode(self.root)
+        )
     }
 
     /// What a note claims, whoever signed it.
@@ -48,7 +60,11 @@ impl Checkpoint {
         let mut lines = note.split('\n');
         let origin = lines.next().filter(|origin| !origin.is_empty())?.into();
         let size = decimal(lines.next()?).filter(|size| *size < 1 << 63)?;
-        Some(Self { origin, size, root: from_base64(lines.next()?)? })
+        Some(Self {
+            origin,
+            size,
+            root: from_base64(lines.next()?)?,
+        })
     }
 
     pub fn tree(&self) -> (u64, &Hash) {
@@ -65,14 +81,22 @@ pub struct Signature {
 
 impl Signature {
     pub fn new(key: &Vkey, bytes: Vec<u8>) -> Self {
-        Self { name: key.name.clone(), id: key.id, bytes }
+        Self {
+            name: key.name.clone(),
+            id: key.id,
+            bytes,
+        }
     }
 
     fn parse(line: &str) -> Option<Self> {
         let (name, encoded) = line.strip_prefix("\u{2014} ")?.split_once(' ')?;
         let decoded = STANDARD.decode(encoded).ok()?;
         let (id, bytes) = decoded.split_first_chunk()?;
-        Some(Self { name: name.into(), id: *id, bytes: bytes.into() })
+        Some(Self {
+            name: name.into(),
+            id: *id,
+            bytes: bytes.into(),
+        })
     }
 
     /// Whether it bears the key's name and id, be it valid or not.
@@ -87,7 +111,12 @@ impl Signature {
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\u{2014} {} {}", self.name, STANDARD.encode([&self.id[..], &self.bytes].concat()))
+        writeln!(
+            f,
+            "\u{2014} {} {}",
+            self.name,
+            STANDARD.encode([&self.id[..], &self.bytes].concat())
+        )
     }
 }
 
@@ -102,9 +131,15 @@ pub struct Note {
 impl Note {
     pub fn parse(note: &str) -> Option<Self> {
         let (text, signatures) = note.strip_suffix('\n')?.rsplit_once("\n\n")?;
-        let signatures: Vec<_> = signatures.split('\n').map(Signature::parse).collect::<Option<_>>()?;
+        let signatures: Vec<_> = signatures
+            .split('\n')
+            .map(Signature::parse)
+            .collect::<Option<_>>()?;
         let is_plain = !note.bytes().any(|byte| byte < b' ' && byte != b'\n');
-        (is_plain && signatures.len() <= MOST_SIGNATURES).then(|| Self { text: format!("{text}\n"), signatures })
+        (is_plain && signatures.len() <= MOST_SIGNATURES).then(|| Self {
+            text: format!("{text}\n"),
+            signatures,
+        })
     }
 
     pub fn checkpoint(&self) -> Option<Checkpoint> {
@@ -112,16 +147,25 @@ impl Note {
     }
 
     pub fn signature_of(&self, key: &Vkey) -> Option<&Signature> {
-        self.signatures.iter().find(|signature| signature.names(key))
+        self.signatures
+            .iter()
+            .find(|signature| signature.names(key))
     }
 
     /// Whether `key` signed it, and no signature in that key's name is false.
     pub fn is_signed_by(&self, key: &Vkey) -> bool {
         let holds = |Signature { bytes, .. }: &Signature| match key.scheme {
             Scheme::Ed25519 => is_ed25519_signature(&key.public, self.text.as_bytes(), bytes),
-            Scheme::WitnessEd25519 | Scheme::WitnessMlDsa44 => cosignature::holds(key, &self.text, bytes),
+            Scheme::WitnessEd25519 | Scheme::WitnessMlDsa44 => {
+                cosignature::holds(key, &self.text, bytes)
+            }
         };
-        self.signature_of(key).is_some() && self.signatures.iter().filter(|signature| signature.names(key)).all(holds)
+        self.signature_of(key).is_some()
+            && self
+                .signatures
+                .iter()
+                .filter(|signature| signature.names(key))
+                .all(holds)
     }
 
     pub fn handover_text(old: &Vkey, new: &Vkey) -> String {
@@ -132,14 +176,17 @@ impl Note {
     pub fn handover(&self) -> Option<(Vkey, Vkey)> {
         let mut keys = self.text.lines().skip(1).map(Vkey::of_log);
         let (old, new) = (keys.next()?.ok()?, keys.next()?.ok()?);
-        (self.text == Self::handover_text(&old, &new) && self.is_signed_by(&old)).then_some((old, new))
+        (self.text == Self::handover_text(&old, &new) && self.is_signed_by(&old))
+            .then_some((old, new))
     }
 }
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.text)?;
-        self.signatures.iter().try_for_each(|signature| signature.fmt(f))
+        self.signatures
+            .iter()
+            .try_for_each(|signature| signature.fmt(f))
     }
 }
 
@@ -153,11 +200,17 @@ pub struct Trust {
 
 impl Trust {
     pub fn new(key: &Vkey) -> Self {
-        Self { key: key.clone(), earlier: Vec::new() }
+        Self {
+            key: key.clone(),
+            earlier: Vec::new(),
+        }
     }
 
     pub fn follow(&mut self, handovers: &[String]) {
-        for (old, new) in handovers.iter().filter_map(|note| Note::parse(note)?.handover()) {
+        for (old, new) in handovers
+            .iter()
+            .filter_map(|note| Note::parse(note)?.handover())
+        {
             if old == self.key {
                 self.key = new;
             }

@@ -19,7 +19,11 @@ fn descend(size: u64, leaf: u64, has_arrived: impl Fn(&Range<u64>) -> bool) -> (
         let split = here.start + (1 << (here.end - here.start - 1).ilog2());
         let (left, right) = (here.start..split, split..here.end);
         let sibling;
-        (here, sibling) = if leaf < split { (left, right) } else { (right, left) };
+        (here, sibling) = if leaf < split {
+            (left, right)
+        } else {
+            (right, left)
+        };
         siblings.push(sibling);
     }
     siblings.reverse();
@@ -33,31 +37,49 @@ pub fn inclusion(index: u64, size: u64) -> Shape {
 
 /// `old` must not be above `size`.
 pub fn consistency(old: u64, size: u64) -> Shape {
-    let Some(last) = old.checked_sub(1) else { return Vec::new() };
+    let Some(last) = old.checked_sub(1) else {
+        return Vec::new();
+    };
     let (end_of_old, siblings) = descend(size, last, |here| here.end == old);
-    Some(end_of_old).filter(|subtree| subtree.start > 0).into_iter().chain(siblings).collect()
+    Some(end_of_old)
+        .filter(|subtree| subtree.start > 0)
+        .into_iter()
+        .chain(siblings)
+        .collect()
 }
 
 /// Whether `proof` puts `leaf` at `index` in the tree of this size and root.
 pub fn includes((size, root): (u64, &Hash), index: u64, leaf: Hash, proof: &[Hash]) -> bool {
-    let Some(shape) = (index < size).then(|| inclusion(index, size)) else { return false };
+    let Some(shape) = (index < size).then(|| inclusion(index, size)) else {
+        return false;
+    };
     let climb = |below, (sibling, hash): (&Range<u64>, &Hash)| {
-        if sibling.start > index { node_hash(&below, hash) } else { node_hash(hash, &below) }
+        if sibling.start > index {
+            node_hash(&below, hash)
+        } else {
+            node_hash(hash, &below)
+        }
     };
     shape.len() == proof.len() && shape.iter().zip(proof).fold(leaf, climb) == *root
 }
 
 /// Whether `proof` shows that the first tree starts with all the leaves of the second.
 pub fn extends((size, root): (u64, &Hash), (old, old_root): (u64, &Hash), proof: &[Hash]) -> bool {
-    let Some(shape) = (old <= size).then(|| consistency(old, size)).filter(|shape| shape.len() == proof.len()) else {
+    let Some(shape) = (old <= size)
+        .then(|| consistency(old, size))
+        .filter(|shape| shape.len() == proof.len())
+    else {
         return false;
     };
     if old == 0 {
         return size > 0 || *root == root_of(&[]);
     }
     let mut steps = shape.iter().zip(proof).peekable();
-    let shared = steps.next_if(|(subtree, _)| subtree.end == old).map_or(*old_root, |(_, hash)| *hash);
-    let climb = |(in_old, in_new), (sibling, hash): (&Range<u64>, &Hash)| match sibling.start >= old {
+    let shared = steps
+        .next_if(|(subtree, _)| subtree.end == old)
+        .map_or(*old_root, |(_, hash)| *hash);
+    let climb = |(in_old, in_new), (sibling, hash): (&Range<u64>, &Hash)| match sibling.start >= old
+    {
         true => (in_old, node_hash(&in_new, hash)),
         false => (node_hash(hash, &in_old), node_hash(hash, &in_new)),
     };
@@ -66,7 +88,10 @@ pub fn extends((size, root): (u64, &Hash), (old, old_root): (u64, &Hash), proof:
 
 /// A proof as the C2SP formats write it: a hash on each line.
 pub fn to_lines(proof: &[Hash]) -> String {
-    proof.iter().map(|hash| STANDARD.encode(hash) + "\n").collect()
+    proof
+        .iter()
+        .map(|hash| STANDARD.encode(hash) + "\n")
+        .collect()
 }
 
 pub fn from_base64(text: &str) -> Option<Hash> {
@@ -83,7 +108,9 @@ impl Gatherer {
     /// `tree` may start anywhere up to the first leaf in question.
     pub fn new(tree: Frontier, shapes: &[Shape]) -> Self {
         let subtrees = shapes.iter().flatten().cloned().flat_map(full_subtrees);
-        let mut wanted: BTreeMap<_, _> = subtrees.map(|subtree| ((subtree.start, subtree.end), None)).collect();
+        let mut wanted: BTreeMap<_, _> = subtrees
+            .map(|subtree| ((subtree.start, subtree.end), None))
+            .collect();
         let peaks = full_subtrees(0..tree.size()).zip(tree.peaks());
         wanted.extend(peaks.map(|(subtree, peak)| ((subtree.start, subtree.end), Some(*peak))));
         Self { tree, wanted }
@@ -91,13 +118,16 @@ impl Gatherer {
 
     pub fn push(&mut self, leaf: Hash) {
         self.tree.push(leaf, |subtree, hash| {
-            self.wanted.entry((subtree.start, subtree.end)).and_modify(|found| *found = Some(*hash));
+            self.wanted
+                .entry((subtree.start, subtree.end))
+                .and_modify(|found| *found = Some(*hash));
         });
     }
 
     pub fn proof(&self, shape: &Shape) -> Option<Vec<Hash>> {
         let root = |subtree: &Range<u64>| {
-            let peaks = full_subtrees(subtree.clone()).map(|full| *self.wanted.get(&(full.start, full.end))?);
+            let peaks = full_subtrees(subtree.clone())
+                .map(|full| *self.wanted.get(&(full.start, full.end))?);
             Some(root_of(&peaks.collect::<Option<Vec<_>>>()?))
         };
         shape.iter().map(root).collect()
@@ -127,17 +157,24 @@ mod tests {
             for start in [0, index / 2, index] {
                 let mut gatherer = Gatherer::new(tree(start), &shapes);
                 (start..size).for_each(|index| gatherer.push(leaf(index)));
-                let is_included = |proof: &[Hash]| includes((size, &root), index, leaf(index), proof);
+                let is_included =
+                    |proof: &[Hash]| includes((size, &root), index, leaf(index), proof);
                 let is_extended = |proof: &[Hash]| extends((size, &root), (old, &old_root), proof);
                 let checks = [&is_included as &dyn Fn(&[Hash]) -> bool, &is_extended];
                 for (shape, holds) in shapes.iter().zip(checks) {
                     let proof = gatherer.proof(shape).unwrap();
                     assert!(holds(&proof) && !holds(&[&proof[..], &[root]].concat()));
                     for at in 0..proof.len() {
-                        assert!(!holds(&[&proof[..at], &[[0; 32]], &proof[at + 1..]].concat()));
+                        assert!(!holds(
+                            &[&proof[..at], &[[0; 32]], &proof[at + 1..]].concat()
+                        ));
                     }
                 }
-                assert!(!extends((size, &root), (old, &[0; 32]), &gatherer.proof(&shapes[1]).unwrap()));
+                assert!(!extends(
+                    (size, &root),
+                    (old, &[0; 32]),
+                    &gatherer.proof(&shapes[1]).unwrap()
+                ));
             }
         }
     }

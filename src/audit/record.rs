@@ -54,7 +54,12 @@ pub struct Intent<'a> {
 }
 
 impl Intent<'_> {
-    pub(super) fn members(&self, decision: &Decision, screen: &Screen, digest: impl FnOnce(&str) -> String) -> String {
+    pub(super) fn members(
+        &self,
+        decision: &Decision,
+        screen: &Screen,
+        digest: impl FnOnce(&str) -> String,
+    ) -> String {
         #[derive(Serialize)]
         struct Names<'a> {
             principal: &'a str,
@@ -74,7 +79,11 @@ impl Intent<'_> {
         }
         let Caller { principal, client } = self.caller;
         // A cut could leave half a secret, which no rule knows.
-        let tool = if self.tool.len() > PREVIEW_BYTES { screen.text(self.tool) } else { self.tool.into() };
+        let tool = if self.tool.len() > PREVIEW_BYTES {
+            screen.text(self.tool)
+        } else {
+            self.tool.into()
+        };
         let names = Names {
             principal: &principal.name,
             groups: &principal.groups,
@@ -100,7 +109,10 @@ impl Intent<'_> {
             }
             write!(text, ",\"arguments\":{shown}")
         } else {
-            let (digest, preview) = (digest(arguments), quoted(screen.preview(shown, PREVIEW_BYTES)));
+            let (digest, preview) = (
+                digest(arguments),
+                quoted(screen.preview(shown, PREVIEW_BYTES)),
+            );
             write!(
                 text,
                 ",\"arguments\":{{\"digest\":\"{digest}\",\"bytes\":{},\"preview\":{preview}}},\"abridged\":true",

@@ -22,8 +22,10 @@ impl Tap {
     /// The oldest whole lines, up to the one that passes `bytes`.
     pub fn take(&self, bytes: usize) -> Vec<u8> {
         let held = &mut lock(&self.0).0;
-        let end =
-            held.get(bytes..).and_then(|rest| memchr::memchr(b'\n', rest)).map_or(held.len(), |at| bytes + at + 1);
+        let end = held
+            .get(bytes..)
+            .and_then(|rest| memchr::memchr(b'\n', rest))
+            .map_or(held.len(), |at| bytes + at + 1);
         held.drain(..end).collect()
     }
 

@@ -28,7 +28,10 @@ impl Recorder {
 
     fn draft(&self, kind: &'static str, time: &str, members: &str) -> Draft {
         let members = format!("\"{}\":{},{members}", self.opening, self.seq);
-        Draft { about: Some(self.origin.clone()), ..self.log.draft(kind, time, &members) }
+        Draft {
+            about: Some(self.origin.clone()),
+            ..self.log.draft(kind, time, &members)
+        }
     }
 
     fn screened(&self, details: &Value) -> String {
@@ -37,12 +40,16 @@ impl Recorder {
 
     /// Records something that is about to be done.
     pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
-        self.log.append(self.draft(kind, &now(), &self.screened(details))).await.map(drop)
+        self.log
+            .append(self.draft(kind, &now(), &self.screened(details)))
+            .await
+            .map(drop)
     }
 
     /// Records something that has happened, with the next write.
     pub fn note(&self, kind: &'static str, details: &Value) {
-        self.log.queue(self.draft(kind, &now(), &self.screened(details)));
+        self.log
+            .queue(self.draft(kind, &now(), &self.screened(details)));
     }
 }
 
@@ -62,7 +69,12 @@ impl Ticket {
         closing: &'static str,
     ) -> Self {
         Self {
-            recorder: Recorder { log: log.clone(), opening, seq, origin },
+            recorder: Recorder {
+                log: log.clone(),
+                opening,
+                seq,
+                origin,
+            },
             began: Instant::now(),
             closing: Some(closing),
         }
@@ -74,8 +86,10 @@ impl Ticket {
 
     fn end(&mut self, time: &str, outcome: &str, more: &str) {
         if let Some(kind) = self.closing.take() {
-            let members =
-                format!("\"outcome\":\"{outcome}\",\"duration_us\":{}{more}", self.began.elapsed().as_micros());
+            let members = format!(
+                "\"outcome\":\"{outcome}\",\"duration_us\":{}{more}",
+                self.began.elapsed().as_micros()
+            );
             self.log.queue(self.draft(kind, time, &members));
         }
     }
@@ -83,14 +97,24 @@ impl Ticket {
     /// `inner` is where a chained instance recorded the same call.
     pub fn finish(mut self, reply: &Reply, inner: Option<&Position>) {
         let (time, body) = (now(), reply.body().as_str());
-        let inner = inner.map(|inner| format!(",{}", self.screened(&json!({"inner": inner})))).unwrap_or_default();
-        let more = format!(",\"digest\":\"{}\",\"bytes\":{}{inner}", self.log.digest(&time, body), body.len());
+        let inner = inner
+            .map(|inner| format!(",{}", self.screened(&json!({"inner": inner}))))
+            .unwrap_or_default();
+        let more = format!(
+            ",\"digest\":\"{}\",\"bytes\":{}{inner}",
+            self.log.digest(&time, body),
+            body.len()
+        );
         self.end(&time, if reply.succeeded() { "ok" } else { "error" }, &more);
     }
 
     /// Ends the ticket of a server or an installer.
     pub fn exited(mut self, reason: &str) {
-        self.end(&now(), "ended", &format!(",{}", self.screened(&json!({"reason": reason}))));
+        self.end(
+            &now(),
+            "ended",
+            &format!(",{}", self.screened(&json!({"reason": reason}))),
+        );
     }
 }
 

@@ -10,7 +10,11 @@ pub type Hash = [u8; 32];
 pub fn sha256(parts: &[&[u8]]) -> Hash {
     let mut context = Context::new(&SHA256);
     parts.iter().for_each(|part| context.update(part));
-    context.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
+    context
+        .finish()
+        .as_ref()
+        .try_into()
+        .expect("SHA-256 has 32 bytes")
 }
 
 pub fn leaf_hash(line: &[u8]) -> Hash {
@@ -25,7 +29,13 @@ pub fn node_hash(left: &Hash, right: &Hash) -> Hash {
 pub fn hex_of(hash: &Hash) -> [u8; 64] {
     let mut digits = [0; 64];
     for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(hash) {
-        *pair = [byte >> 4, byte & 15].map(|half| if half < 10 { b'0' + half } else { b'a' - 10 + half });
+        *pair = [byte >> 4, byte & 15].map(|half| {
+            if half < 10 {
+                b'0' + half
+            } else {
+                b'a' - 10 + half
+            }
+        });
     }
     digits
 }
@@ -40,7 +50,11 @@ pub fn from_hex(text: &str) -> Option<Hash> {
 
 /// The root over full subtrees that stand side by side, largest first.
 pub fn root_of(peaks: &[Hash]) -> Hash {
-    let root = peaks.iter().rev().copied().reduce(|right, left| node_hash(&left, &right));
+    let root = peaks
+        .iter()
+        .rev()
+        .copied()
+        .reduce(|right, left| node_hash(&left, &right));
     root.unwrap_or_else(|| sha256(&[]))
 }
 
@@ -63,8 +77,12 @@ pub struct Frontier {
 impl Frontier {
     /// No log is near 2^63 lines, and the bound keeps sums from overflowing.
     pub fn restore(size: u64, peaks: &[String]) -> Option<Self> {
-        let peaks: Vec<Hash> = peaks.iter().map(|peak| from_hex(peak)).collect::<Option<_>>()?;
-        (size < 1 << 63 && peaks.len() == size.count_ones() as usize).then_some(Self { size, peaks })
+        let peaks: Vec<Hash> = peaks
+            .iter()
+            .map(|peak| from_hex(peak))
+            .collect::<Option<_>>()?;
+        (size < 1 << 63 && peaks.len() == size.count_ones() as usize)
+            .then_some(Self { size, peaks })
     }
 
     pub fn size(&self) -> u64 {

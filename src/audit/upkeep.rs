@@ -69,7 +69,10 @@ impl Log {
     }
 
     fn tell_of_signing(&self, error: Option<&LogError>) {
-        self.shared.upkeep.tell("signing", error.map(|error| format!("{error}; calls are denied until it can")));
+        self.shared.upkeep.tell(
+            "signing",
+            error.map(|error| format!("{error}; calls are denied until it can")),
+        );
     }
 
     async fn sign(&self) -> Result<(), LogError> {
@@ -83,35 +86,56 @@ impl Log {
     fn keep(&self) -> Result<(), LogError> {
         let (Shared { upkeep, state, .. }, log) = (&*self.shared, &self.shared.source.path);
         let _one_at_a_time = lock(&upkeep.keeping);
-        let Some(Sealed { disk, kept }) = lock(&upkeep.unkept).take() else { return Ok(()) };
+        let Some(Sealed { disk, kept }) = lock(&upkeep.unkept).take() else {
+            return Ok(());
+        };
         let is_current = || disk.is_at(log) || disk.is_at(&segment_path(log, kept.place.segment));
-        disk.sync().and_then(|()| kept.store(state, log, is_current)).map_err(|cause| self.fault(cause))
+        disk.sync()
+            .and_then(|()| kept.store(state, log, is_current))
+            .map_err(|cause| self.fault(cause))
     }
 
     /// Puts all that this run has recorded under a checkpoint that is on disk, and kept.
     pub(super) async fn settle(&self) -> Result<(), LogError> {
         self.sign().await?;
         let log = self.clone();
-        tokio::task::spawn_blocking(move || log.keep()).await.map_err(|error| self.fault(error.into()))?
+        tokio::task::spawn_blocking(move || log.keep())
+            .await
+            .map_err(|error| self.fault(error.into()))?
     }
 
     /// Returns whether any witness was asked.
     async fn do_chores(&self, witness_wait: Duration) -> bool {
         let upkeep = &self.shared.upkeep;
         let has_asked = self.visit_witnesses(witness_wait, true).await;
-        let due = self.context.keeping.keep_segments.map(|keep| (lock(&self.shared.writer).place.segment, keep));
+        let due = self
+            .context
+            .keeping
+            .keep_segments
+            .map(|keep| (lock(&self.shared.writer).place.segment, keep));
         if let Some((_, keep)) = due.filter(|_| due != *lock(&upkeep.pruned_for)) {
             let pruned = self.prune(keep).await;
-            *lock(&upkeep.pruned_for) =
-                due.filter(|_| !pruned.as_ref().is_ok_and(|pruned| pruned.was_busy || pruned.held_for_witnesses > 0));
-            upkeep.tell("pruning", pruned.err().map(|why| format!("the audit log is not pruned: {why}")));
+            *lock(&upkeep.pruned_for) = due.filter(|_| {
+                !pruned
+                    .as_ref()
+                    .is_ok_and(|pruned| pruned.was_busy || pruned.held_for_witnesses > 0)
+            });
+            upkeep.tell(
+                "pruning",
+                pruned
+                    .err()
+                    .map(|why| format!("the audit log is not pruned: {why}")),
+            );
         }
         has_asked
     }
 
     /// Ends the run with a checkpoint that is on disk, and that the witnesses have seen if they answer in time.
     pub async fn seal(&self) -> Result<(), LogError> {
-        let (log, chores) = (Self::newest(self.shared.clone()), lock(&self.shared.upkeep.chores).take());
+        let (log, chores) = (
+            Self::newest(self.shared.clone()),
+            lock(&self.shared.upkeep.chores).take(),
+        );
         if let Some(chores) = chores {
             chores.abort();
             let _ = chores.await;
@@ -134,7 +158,9 @@ async fn keep_sealed(shared: Weak<Shared>, unsealed: Arc<Notify>) {
     loop {
         unsealed.notified().await;
         tokio::time::sleep(if is_failing { RETRY_AFTER } else { SEAL_AFTER }).await;
-        let Some(log) = shared.upgrade().map(Log::newest) else { return };
+        let Some(log) = shared.upgrade().map(Log::newest) else {
+            return;
+        };
         let signed = log.sign().await;
         log.tell_of_signing(signed.as_ref().err());
         is_failing = signed.is_err();
@@ -142,7 +168,9 @@ async fn keep_sealed(shared: Weak<Shared>, unsealed: Arc<Notify>) {
             unsealed.notify_one();
         } else {
             keeper = Some(tokio::task::spawn_blocking(move || {
-                log.shared.upkeep.tell("keeping", log.keep().err().map(|error| error.to_string()));
+                log.shared
+                    .upkeep
+                    .tell("keeping", log.keep().err().map(|error| error.to_string()));
                 log.shared.upkeep.kept.notify_one();
             }));
         }
@@ -153,8 +181,13 @@ async fn keep_sealed(shared: Weak<Shared>, unsealed: Arc<Notify>) {
 async fn keep_tidy(shared: Weak<Shared>, kept: Arc<Notify>) {
     loop {
         kept.notified().await;
-        let Some(log) = shared.upgrade().map(Log::newest) else { return };
-        let (has_asked, pause) = (log.do_chores(WITNESS_WAIT).await, log.context.keeping.witness_secs);
+        let Some(log) = shared.upgrade().map(Log::newest) else {
+            return;
+        };
+        let (has_asked, pause) = (
+            log.do_chores(WITNESS_WAIT).await,
+            log.context.keeping.witness_secs,
+        );
         drop(log);
         if has_asked {
             tokio::time::sleep(Duration::from_secs(pause.into())).await;

@@ -30,7 +30,11 @@ pub(super) fn hopeless(tool: Builtin, config: &Config, policy: &Policy) -> Optio
         }
         Builtin::WebSearch => {
             let search = config.search.as_ref().filter(|search| !search.is_granted)?;
-            return policy.hosts.check(&Destination::of(&search.endpoint)?).err().map(with_fix);
+            return policy
+                .hosts
+                .check(&Destination::of(&search.endpoint)?)
+                .err()
+                .map(with_fix);
         }
         _ => return None,
     };
@@ -40,12 +44,35 @@ pub(super) fn hopeless(tool: Builtin, config: &Config, policy: &Policy) -> Optio
 /// What the policy allows of a tool, so that a model need not find out by trying.
 pub(super) fn policy_note(tool: Builtin, policy: &Policy) -> String {
     let (label, mut entries): (_, Vec<String>) = match tool {
-        Builtin::Shell => ("commands", policy.commands.allowed.iter().map(|rule| rule.text.clone()).collect()),
-        Builtin::WebFetch => ("hosts", policy.hosts.allowed.iter().map(ToString::to_string).collect()),
+        Builtin::Shell => (
+            "commands",
+            policy
+                .commands
+                .allowed
+                .iter()
+                .map(|rule| rule.text.clone())
+                .collect(),
+        ),
+        Builtin::WebFetch => (
+            "hosts",
+            policy
+                .hosts
+                .allowed
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+        ),
         _ => return String::new(),
     };
     entries.sort();
     entries.dedup();
     let list = entries.join(", ");
-    if list.is_empty() { list } else { format!(" Allowed {label}: {}.", crate::model::text::cut(&list, 1200)) }
+    if list.is_empty() {
+        list
+    } else {
+        format!(
+            " Allowed {label}: {}.",
+            crate::model::text::cut(&list, 1200)
+        )
+    }
 }

@@ -34,12 +34,24 @@ impl Code {
         Self::ALL.into_iter().find(|tool| tool.name() == name)
     }
 
-    pub fn definition(self, Limits { snippet_secs, snippet_mb, .. }: &Limits) -> Value {
+    pub fn definition(
+        self,
+        Limits {
+            snippet_secs,
+            snippet_mb,
+            ..
+        }: &Limits,
+    ) -> Value {
         let (key, description) = match self {
-            Self::Search => {
-                ("query", "Finds the tools for a task, with their signatures. An empty query names them all.".into())
-            }
-            Self::Read => ("code", "Like `run`, but can call only the tools that `search` marks as inspecting.".into()),
+            Self::Search => (
+                "query",
+                "Finds the tools for a task, with their signatures. An empty query names them all."
+                    .into(),
+            ),
+            Self::Read => (
+                "code",
+                "Like `run`, but can call only the tools that `search` marks as inspecting.".into(),
+            ),
             Self::Run => (
                 "code",
                 format!(
@@ -49,7 +61,8 @@ impl Code {
                 ),
             ),
         };
-        let schema = json!({"type": "object", "properties": {key: {"type": "string"}}, "required": [key]});
+        let schema =
+            json!({"type": "object", "properties": {key: {"type": "string"}}, "required": [key]});
         json!({"name": self.name(), "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": self != Self::Run}})
     }
 }
@@ -58,7 +71,12 @@ impl Code {
 fn words(text: &str) -> BTreeSet<String> {
     let mut spaced = String::new();
     for (before, c) in std::iter::once(' ').chain(text.chars()).zip(text.chars()) {
-        spaced.extend((before.is_lowercase() && c.is_uppercase()).then_some(' ').into_iter().chain(c.to_lowercase()));
+        spaced.extend(
+            (before.is_lowercase() && c.is_uppercase())
+                .then_some(' ')
+                .into_iter()
+                .chain(c.to_lowercase()),
+        );
     }
     let stem = |word: &str| {
         let shorter = ["ing", "ies", "ed", "es", "s", "e", "y"]
@@ -66,18 +84,28 @@ fn words(text: &str) -> BTreeSet<String> {
             .find_map(|end| word.strip_suffix(end).filter(|rest| rest.len() > 2));
         shorter.unwrap_or(word).to_owned()
     };
-    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(stem).collect()
+    spaced
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(stem)
+        .collect()
 }
 
 fn is_identifier(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// A schema as TypeScript would put it.
 fn type_of(schema: &Value, root: &Value, level: usize) -> String {
     let inner = |schema: &Value| type_of(schema, root, level + 1);
     let union = |options: &Vec<Value>, each: &dyn Fn(&Value) -> String| {
-        options.iter().take(12).map(each).collect::<Vec<_>>().join(" | ")
+        options
+            .iter()
+            .take(12)
+            .map(each)
+            .collect::<Vec<_>>()
+            .join(" | ")
     };
     if level > MOST_LEVELS {
         return "any".into();
@@ -85,7 +113,11 @@ fn type_of(schema: &Value, root: &Value, level: usize) -> String {
     if let Some(target) = referenced(root, &schema["$ref"]) {
         return inner(target);
     }
-    match (schema["enum"].as_array(), schema["anyOf"].as_array().or(schema["oneOf"].as_array()), &schema["type"]) {
+    match (
+        schema["enum"].as_array(),
+        schema["anyOf"].as_array().or(schema["oneOf"].as_array()),
+        &schema["type"],
+    ) {
         (Some(values), ..) => union(values, &Value::to_string),
         (_, Some(options), _) => union(options, &inner),
         (.., Value::Array(names)) => union(names, &|name| inner(&json!({"type": name.as_str()}))),
@@ -95,12 +127,20 @@ fn type_of(schema: &Value, root: &Value, level: usize) -> String {
                 if members.len() > SIGNATURE_BYTES {
                     break;
                 }
-                let mark = if required.is_some_and(|all| all.iter().any(|it| it == name)) { "" } else { "?" };
+                let mark = if required.is_some_and(|all| all.iter().any(|it| it == name)) {
+                    ""
+                } else {
+                    "?"
+                };
                 let note = member["description"]
                     .as_str()
                     .filter(|_| level == 0)
                     .map(|text| format!(" /* {} */", cut(text, 160)));
-                let name = if is_identifier(name) { name.clone() } else { quoted(name) };
+                let name = if is_identifier(name) {
+                    name.clone()
+                } else {
+                    quoted(name)
+                };
                 members += &format!(
                     "{}{name}{mark}: {}{}",
                     if members.is_empty() { "" } else { ", " },
@@ -119,13 +159,30 @@ fn type_of(schema: &Value, root: &Value, level: usize) -> String {
 }
 
 fn signature(entry: &Entry, definition: &Value) -> String {
-    let described = |schema: &Value| cut(&type_of(schema, schema, 0), 2 * SIGNATURE_BYTES).to_owned();
-    let path =
-        if is_identifier(&entry.name) { format!(".{}", entry.name) } else { format!("[{}]", quoted(&entry.name)) };
-    let result = definition.get("outputSchema").map_or("string".into(), described);
-    let about = cut(definition["description"].as_str().unwrap_or_default(), DESCRIPTION_BYTES).replace('\n', " ");
-    let kind = if entry.only_inspects() { "inspecting" } else { "needs `run`" };
-    format!("// ({kind}) {about}\ntools{path}({}): Promise<{result}>", described(&definition["inputSchema"]))
+    let described =
+        |schema: &Value| cut(&type_of(schema, schema, 0), 2 * SIGNATURE_BYTES).to_owned();
+    let path = if is_identifier(&entry.name) {
+        format!(".{}", entry.name)
+    } else {
+        format!("[{}]", quoted(&entry.name))
+    };
+    let result = definition
+        .get("outputSchema")
+        .map_or("string".into(), described);
+    let about = cut(
+        definition["description"].as_str().unwrap_or_default(),
+        DESCRIPTION_BYTES,
+    )
+    .replace('\n', " ");
+    let kind = if entry.only_inspects() {
+        "inspecting"
+    } else {
+        "needs `run`"
+    };
+    format!(
+        "// ({kind}) {about}\ntools{path}({}): Promise<{result}>",
+        described(&definition["inputSchema"])
+    )
 }
 
 /// A word counts for more the fewer tools have it, and thrice in a name.
@@ -140,40 +197,71 @@ pub fn search(entries: &[Arc<Entry>], query: &str) -> String {
                 .into_iter()
                 .flatten()
                 .map(|(name, _)| name.as_str());
-            let texts =
-                ["title", "description"].into_iter().filter_map(|key| definition[key].as_str()).chain(arguments);
-            let (named, about) = (words(&entry.name), words(cut(&texts.collect::<Vec<_>>().join(" "), 4096)));
+            let texts = ["title", "description"]
+                .into_iter()
+                .filter_map(|key| definition[key].as_str())
+                .chain(arguments);
+            let (named, about) = (
+                words(&entry.name),
+                words(cut(&texts.collect::<Vec<_>>().join(" "), 4096)),
+            );
             let weights: Vec<f64> = wanted
                 .iter()
-                .map(|word| f64::from(3 * u8::from(named.contains(word)) + u8::from(about.contains(word))))
+                .map(|word| {
+                    f64::from(3 * u8::from(named.contains(word)) + u8::from(about.contains(word)))
+                })
                 .collect();
             (entry, weights)
         })
         .collect();
     let rarity = |index: usize| {
-        (1.0 + tools.len() as f64 / tools.iter().filter(|(_, weights)| weights[index] > 0.0).count().max(1) as f64).ln()
+        (1.0 + tools.len() as f64
+            / tools
+                .iter()
+                .filter(|(_, weights)| weights[index] > 0.0)
+                .count()
+                .max(1) as f64)
+            .ln()
     };
     let rarities: Vec<f64> = (0..wanted.len()).map(rarity).collect();
     let score = |entry: &Entry, weights: &[f64]| match entry.name == query.trim() {
         true => f64::MAX,
-        false => weights.iter().zip(&rarities).map(|(weight, rarity)| weight * rarity).sum(),
+        false => weights
+            .iter()
+            .zip(&rarities)
+            .map(|(weight, rarity)| weight * rarity)
+            .sum(),
     };
-    let mut found: Vec<_> =
-        tools.iter().map(|(entry, weights)| (score(entry, weights), entry)).filter(|(score, _)| *score > 0.0).collect();
+    let mut found: Vec<_> = tools
+        .iter()
+        .map(|(entry, weights)| (score(entry, weights), entry))
+        .filter(|(score, _)| *score > 0.0)
+        .collect();
     found.sort_by(|a, b| b.0.total_cmp(&a.0));
     if found.is_empty() {
-        let names: Vec<_> = entries.iter().take(MOST_NAMED).map(|entry| entry.name.as_str()).collect();
-        let start = if wanted.is_empty() { "" } else { "No tool matches. " };
+        let names: Vec<_> = entries
+            .iter()
+            .take(MOST_NAMED)
+            .map(|entry| entry.name.as_str())
+            .collect();
+        let start = if wanted.is_empty() {
+            ""
+        } else {
+            "No tool matches. "
+        };
         return format!(
             "{start}There are {} tools; search for a name to get its signature: {}",
             entries.len(),
             names.join(", ")
         );
     }
-    let shown = found
-        .iter()
-        .take(MOST_FOUND)
-        .map(|(_, entry)| signature(entry, &serde_json::from_str(&entry.definition).unwrap_or_default()));
-    let more = (found.len() > MOST_FOUND).then(|| format!("// {} more match less well.", found.len() - MOST_FOUND));
+    let shown = found.iter().take(MOST_FOUND).map(|(_, entry)| {
+        signature(
+            entry,
+            &serde_json::from_str(&entry.definition).unwrap_or_default(),
+        )
+    });
+    let more = (found.len() > MOST_FOUND)
+        .then(|| format!("// {} more match less well.", found.len() - MOST_FOUND));
     shown.chain(more).collect::<Vec<_>>().join("\n\n")
 }

@@ -52,8 +52,17 @@ pub struct Entry {
 }
 
 impl Behind {
-    pub(super) fn new(index: usize, server: &Server, traffic: Traffic, approved_as: &str, own: String) -> Self {
-        let (approved_as, unrenamed) = (approved_as.into(), format!("{}{approved_as}", server.prefix));
+    pub(super) fn new(
+        index: usize,
+        server: &Server,
+        traffic: Traffic,
+        approved_as: &str,
+        own: String,
+    ) -> Self {
+        let (approved_as, unrenamed) = (
+            approved_as.into(),
+            format!("{}{approved_as}", server.prefix),
+        );
         Self {
             server: index,
             traffic,
@@ -67,34 +76,60 @@ impl Behind {
     }
 
     pub fn subject<'a>(&'a self, exposed: &'a str, server: &'a ServerPolicy) -> Subject<'a> {
-        Subject::Upstream { traffic: self.traffic, exposed, unrenamed: &self.unrenamed, own: &self.approved_as, server }
+        Subject::Upstream {
+            traffic: self.traffic,
+            exposed,
+            unrenamed: &self.unrenamed,
+            own: &self.approved_as,
+            server,
+        }
     }
 }
 
 impl Entry {
     pub fn new(name: String, target: Target, definition: String) -> Self {
-        Self { name, target, definition, older_definition: None, pin: String::new(), schema: OnceLock::new() }
+        Self {
+            name,
+            target,
+            definition,
+            older_definition: None,
+            pin: String::new(),
+            schema: OnceLock::new(),
+        }
     }
 
     /// By its own word, which for a server's tool is pinned.
     pub fn only_inspects(&self) -> bool {
         let definition = Object::or_empty(Some(&Raw::new(self.definition.clone())));
-        definition.object_or_empty("annotations").is_true("readOnlyHint")
+        definition
+            .object_or_empty("annotations")
+            .is_true("readOnlyHint")
             && !matches!(self.target, Target::Builtin(Builtin::Job))
     }
 
     pub fn schema(&self) -> &Schema {
         let definition = || Object::or_empty(Some(&Raw::new(self.definition.clone())));
-        self.schema.get_or_init(|| Schema::new(definition().text("inputSchema").unwrap_or("true")))
+        self.schema
+            .get_or_init(|| Schema::new(definition().text("inputSchema").unwrap_or("true")))
     }
 
     /// Rules and records name it by the server's prefix and `method`, as in `github__resources/read`.
-    pub fn for_method(index: usize, server: &Server, traffic: Traffic, method: &str, own: String) -> Self {
+    pub fn for_method(
+        index: usize,
+        server: &Server,
+        traffic: Traffic,
+        method: &str,
+        own: String,
+    ) -> Self {
         let target = Target::Upstream(Behind::new(index, server, traffic, method, own));
         Self::new(plain(&server.prefix) + method, target, String::new())
     }
 
     pub fn behind(&self) -> Option<&Behind> {
-        if let Target::Upstream(behind) = &self.target { Some(behind) } else { None }
+        if let Target::Upstream(behind) = &self.target {
+            Some(behind)
+        } else {
+            None
+        }
     }
 }

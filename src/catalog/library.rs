@@ -39,7 +39,12 @@ pub type Owned = (usize, String);
 /// The server that a qualified URI names.
 pub fn qualified(uri: &str, servers: &[Server]) -> Option<Owned> {
     let (name, own) = uri.strip_prefix(QUALIFIED)?.split_once('/')?;
-    Some((servers.iter().position(|server| plain(&server.name) == name)?, own.into()))
+    Some((
+        servers
+            .iter()
+            .position(|server| plain(&server.name) == name)?,
+        own.into(),
+    ))
 }
 
 fn scheme(uri: &str) -> Option<&str> {
@@ -47,12 +52,26 @@ fn scheme(uri: &str) -> Option<&str> {
 }
 
 impl Section {
-    pub fn add(&mut self, list: List, index: usize, server: &Server, offering: &Offering, is_hidden: bool) {
+    pub fn add(
+        &mut self,
+        list: List,
+        index: usize,
+        server: &Server,
+        offering: &Offering,
+        is_hidden: bool,
+    ) {
         self.servers.extend(offering.has(list).then_some(index));
-        for Item { name: own, definition } in offering.items(list) {
+        for Item {
+            name: own,
+            definition,
+        } in offering.items(list)
+        {
             let name = match list {
                 _ if server.keeps_names => own.clone(),
-                List::Prompts => self.names.assign(&server.name, own, &format!("{}{own}", server.prefix)),
+                List::Prompts => {
+                    self.names
+                        .assign(&server.name, own, &format!("{}{own}", server.prefix))
+                }
                 _ if own.starts_with(QUALIFIED)
                     || own.starts_with(skills::URI_START)
                     || self.find(own).is_some_and(|(other, _)| other != index) =>
@@ -66,16 +85,25 @@ impl Section {
                 false => definition.set(list.item_key(), &quoted(&name)).finish(),
             });
             self.by_name.entry(name.clone()).or_insert(self.shown.len());
-            self.shown.push(Shown { name, server: index, own: own.clone(), definition });
+            self.shown.push(Shown {
+                name,
+                server: index,
+                own: own.clone(),
+                definition,
+            });
         }
     }
 
     pub fn definitions(&self) -> impl Iterator<Item = &str> {
-        self.shown.iter().filter_map(|shown| shown.definition.as_deref())
+        self.shown
+            .iter()
+            .filter_map(|shown| shown.definition.as_deref())
     }
 
     pub fn find(&self, name: &str) -> Option<Owned> {
-        self.by_name.get(name).map(|index| (self.shown[*index].server, self.shown[*index].own.clone()))
+        self.by_name
+            .get(name)
+            .map(|index| (self.shown[*index].server, self.shown[*index].own.clone()))
     }
 
     /// The server whose template fits `uri` most closely. Each `{expression}` may stand for any text.
@@ -94,6 +122,9 @@ impl Section {
 
     /// The servers that list a URI with the same scheme.
     pub fn sharing_scheme<'a>(&'a self, uri: &'a str) -> impl Iterator<Item = usize> + 'a {
-        self.shown.iter().filter(move |shown| scheme(&shown.own) == scheme(uri)).map(|shown| shown.server)
+        self.shown
+            .iter()
+            .filter(move |shown| scheme(&shown.own) == scheme(uri))
+            .map(|shown| shown.server)
     }
 }

@@ -75,8 +75,16 @@ pub struct Catalog {
 }
 
 /// Why the surface flags or a server's entry leave a tool out, if they do.
-pub fn exclusion(config: &Config, names: [&str; 2], upstream: Option<(&Server, &str)>) -> Option<String> {
-    if config.excluded_tools.iter().any(|pattern| names.iter().any(|name| wildcard(pattern, name))) {
+pub fn exclusion(
+    config: &Config,
+    names: [&str; 2],
+    upstream: Option<(&Server, &str)>,
+) -> Option<String> {
+    if config
+        .excluded_tools
+        .iter()
+        .any(|pattern| names.iter().any(|name| wildcard(pattern, name)))
+    {
         return Some("--exclude-tools names it".into());
     }
     let listed = config.about.as_ref().and_then(|about| about.tools.as_ref());
@@ -87,9 +95,19 @@ pub fn exclusion(config: &Config, names: [&str; 2], upstream: Option<(&Server, &
         return Some("the agent's `tools` do not name it".into());
     }
     let (server, own) = upstream?;
-    let is_listed = server.tools.is_empty() || server.tools.iter().any(|pattern| wildcard(pattern, own));
-    let unlisted = || format!("it is not in the `{}` server's tools; add {} to that list", server.name, quoted(own));
-    server.disabled.clone().or_else(|| (!is_listed).then(unlisted))
+    let is_listed =
+        server.tools.is_empty() || server.tools.iter().any(|pattern| wildcard(pattern, own));
+    let unlisted = || {
+        format!(
+            "it is not in the `{}` server's tools; add {} to that list",
+            server.name,
+            quoted(own)
+        )
+    };
+    server
+        .disabled
+        .clone()
+        .or_else(|| (!is_listed).then(unlisted))
 }
 
 fn with_fix(decision: Decision) -> String {
@@ -105,25 +123,38 @@ fn denial(config: &Config, policy: Viewed<'_>, subject: Subject<'_>) -> Option<S
 /// Why the policy hides a built-in tool, if it does.
 pub fn hidden_builtin(config: &Config, viewed: Viewed<'_>, tool: Builtin) -> Option<String> {
     let name = tool.name();
-    if let Some(reason) = exclusion(config, [name; 2], None).or_else(|| denial(config, viewed, Subject::Builtin(name)))
+    if let Some(reason) = exclusion(config, [name; 2], None)
+        .or_else(|| denial(config, viewed, Subject::Builtin(name)))
     {
         return Some(reason);
     }
     if tool == Builtin::Job && hidden_builtin(config, viewed, Builtin::Shell).is_some() {
         return Some("`shell` is hidden".into());
     }
-    if config.listing == Listing::Full { None } else { hopeless(tool, config, viewed.0) }
+    if config.listing == Listing::Full {
+        None
+    } else {
+        hopeless(tool, config, viewed.0)
+    }
 }
 
 /// A cache keeps results, and the other hooks on a reply change them.
 fn is_hooked(config: &Config, subject: Subject<'_>) -> bool {
-    let needs_result = |hook: &Hook| hook.changes_replies() || matches!(hook.action, Action::Cache { .. });
-    config.hooks.iter().any(|hook| needs_result(hook) && hook.covers(subject))
+    let needs_result =
+        |hook: &Hook| hook.changes_replies() || matches!(hook.action, Action::Cache { .. });
+    config
+        .hooks
+        .iter()
+        .any(|hook| needs_result(hook) && hook.covers(subject))
 }
 
 /// A client that checks results would reject one that a hook has changed, and a task's result would pass no hook.
 fn as_hooked(definition: Object, is_hooked: bool) -> Object {
-    if is_hooked { definition.without(&["outputSchema", "execution"]).into() } else { definition }
+    if is_hooked {
+        definition.without(&["outputSchema", "execution"]).into()
+    } else {
+        definition
+    }
 }
 
 fn hash_of(value: impl Hash) -> u64 {
@@ -140,12 +171,20 @@ impl Catalog {
         servers: impl Iterator<Item = (&'a ServerPolicy, &'a Upstream)>,
         review: impl Fn(usize, &Arc<Offering>) -> Arc<Review>,
     ) -> Self {
-        let mut catalog = Self { is_read_only: who.is_read_only, ..Self::default() };
+        let mut catalog = Self {
+            is_read_only: who.is_read_only,
+            ..Self::default()
+        };
         let mut names = Names::default();
-        let may_write =
-            config.writes_workdir || policy.paths.grants.iter().any(|grant| grant.write) || !config.sandbox_enabled;
-        let may_connect = !config.hosts.is_empty() || config.allow_registries || !config.sandbox_enabled;
-        for tool in Builtin::ALL.into_iter().filter(|_| config.has_builtin_tools) {
+        let may_write = config.writes_workdir
+            || policy.paths.grants.iter().any(|grant| grant.write)
+            || !config.sandbox_enabled;
+        let may_connect =
+            !config.hosts.is_empty() || config.allow_registries || !config.sandbox_enabled;
+        for tool in Builtin::ALL
+            .into_iter()
+            .filter(|_| config.has_builtin_tools)
+        {
             let name = names.assign("", tool.name(), tool.name());
             let hidden = hidden_builtin(config, viewed, tool);
             if hidden.is_some() {
@@ -158,10 +197,18 @@ impl Catalog {
             };
             let hidden = hidden.or_else(needs_shell);
             catalog.add(name, hidden, |name| {
-                let definition = tool.definition(&policy_note(tool, policy), may_write, may_connect).into();
-                let definition =
-                    as_hooked(Object::or_empty(Some(&definition)), is_hooked(config, Subject::Builtin(&name)));
-                Entry::new(name, Target::Builtin(tool), definition.raw().as_str().into())
+                let definition = tool
+                    .definition(&policy_note(tool, policy), may_write, may_connect)
+                    .into();
+                let definition = as_hooked(
+                    Object::or_empty(Some(&definition)),
+                    is_hooked(config, Subject::Builtin(&name)),
+                );
+                Entry::new(
+                    name,
+                    Target::Builtin(tool),
+                    definition.raw().as_str().into(),
+                )
             });
         }
         for (index, (server, (rules, upstream))) in config.servers.iter().zip(servers).enumerate() {
@@ -182,23 +229,31 @@ impl Catalog {
             }
             catalog.first_absent.get_or_insert(index);
             // Its names stay its own, so that a later server does not get its calls.
-            let Some(last) = upstream.last_offering() else { continue };
+            let Some(last) = upstream.last_offering() else {
+                continue;
+            };
             for Item { name: own, .. } in last.items(List::Tools) {
                 names.assign(&server.name, own, &format!("{}{own}", server.prefix));
             }
-            List::ALL[1..]
-                .iter()
-                .for_each(|list| catalog.sections[*list as usize].add(*list, index, server, &last, true));
+            List::ALL[1..].iter().for_each(|list| {
+                catalog.sections[*list as usize].add(*list, index, server, &last, true)
+            });
         }
-        catalog.code = (config.listing == Listing::Code).then(|| catalog.code_tools(config, viewed));
+        catalog.code =
+            (config.listing == Listing::Code).then(|| catalog.code_tools(config, viewed));
         catalog
     }
 
     fn code_tools(&mut self, config: &Config, policy: Viewed<'_>) -> Vec<Arc<Entry>> {
         let mut entries = Vec::new();
         for (tool, name) in Code::ALL.map(|tool| (tool, tool.name())) {
-            match exclusion(config, [name; 2], None).or_else(|| denial(config, policy, Subject::Builtin(name))) {
-                Some(reason) => self.hidden.push(Hidden { name: name.into(), reason }),
+            match exclusion(config, [name; 2], None)
+                .or_else(|| denial(config, policy, Subject::Builtin(name)))
+            {
+                Some(reason) => self.hidden.push(Hidden {
+                    name: name.into(),
+                    reason,
+                }),
                 None => entries.push(Arc::new(Entry::new(
                     name.into(),
                     Target::Code(tool),
@@ -225,14 +280,26 @@ impl Catalog {
         let (server, mut seen) = (&config.servers[index], HashSet::new());
         self.flags.extend(review.flags.iter().cloned());
         if let Some(reason) = review.held.get(pins::INSTRUCTIONS).cloned() {
-            self.hidden.push(Hidden { name: format!("{} instructions", server.name), reason });
+            self.hidden.push(Hidden {
+                name: format!("{} instructions", server.name),
+                reason,
+            });
         }
-        for Item { name: own, definition } in offering.items(List::Tools).iter().filter(|tool| seen.insert(&tool.name))
+        for Item {
+            name: own,
+            definition,
+        } in offering
+            .items(List::Tools)
+            .iter()
+            .filter(|tool| seen.insert(&tool.name))
         {
             let item = pins::tool_item(own);
             let mut behind = Behind::new(index, server, Traffic::Tool, own, own.clone());
-            let name =
-                if server.keeps_names { own.clone() } else { names.assign(&server.name, own, &behind.unrenamed) };
+            let name = if server.keeps_names {
+                own.clone()
+            } else {
+                names.assign(&server.name, own, &behind.unrenamed)
+            };
             let hidden = exclusion(config, [&name, &behind.unrenamed], Some((server, own)))
                 .or_else(|| denial(config, policy, behind.subject(&name, rules)));
             if hidden.is_some() {
@@ -240,17 +307,32 @@ impl Catalog {
             }
             let hidden = hidden
                 .or_else(|| review.fault.as_ref().or(review.held.get(&item)).cloned())
-                .or_else(|| mirror::mirrored(definition).map(|mirrored| behind.mirrored = mirrored).err());
-            behind.needs_task =
-                definition.object_or_empty("execution").string("taskSupport").as_deref() == Some("required");
+                .or_else(|| {
+                    mirror::mirrored(definition)
+                        .map(|mirrored| behind.mirrored = mirrored)
+                        .err()
+                });
+            behind.needs_task = definition
+                .object_or_empty("execution")
+                .string("taskSupport")
+                .as_deref()
+                == Some("required");
             behind.is_hooked = is_hooked(config, behind.subject(&name, rules));
             self.add(name, hidden, |name| {
-                let definition =
-                    if server.keeps_names { definition.clone() } else { definition.set("name", &quoted(&name)).into() };
+                let definition = if server.keeps_names {
+                    definition.clone()
+                } else {
+                    definition.set("name", &quoted(&name)).into()
+                };
                 let definition = as_hooked(definition, behind.is_hooked);
-                let mut entry = Entry::new(name, Target::Upstream(behind), definition.raw().as_str().into());
-                entry.older_definition =
-                    (offering.greeting.era == Era::Modern).then(|| era::older_definition(&definition)).flatten();
+                let mut entry = Entry::new(
+                    name,
+                    Target::Upstream(behind),
+                    definition.raw().as_str().into(),
+                );
+                entry.older_definition = (offering.greeting.era == Era::Modern)
+                    .then(|| era::older_definition(&definition))
+                    .flatten();
                 entry.pin = review.stamps.get(&item).cloned().unwrap_or_default();
                 entry
             });
@@ -265,13 +347,17 @@ impl Catalog {
         offering: &Offering,
     ) {
         let server = &config.servers[index];
-        for (list, method) in
-            [(List::Prompts, GET_PROMPTS), (List::Resources, READ_RESOURCES), (List::Templates, READ_RESOURCES)]
-        {
-            let (name, behind) =
-                (plain(&server.prefix) + method, Behind::new(index, server, Traffic::Content, method, String::new()));
-            let hidden =
-                exclusion(config, [&name; 2], None).or_else(|| denial(config, policy, behind.subject(&name, rules)));
+        for (list, method) in [
+            (List::Prompts, GET_PROMPTS),
+            (List::Resources, READ_RESOURCES),
+            (List::Templates, READ_RESOURCES),
+        ] {
+            let (name, behind) = (
+                plain(&server.prefix) + method,
+                Behind::new(index, server, Traffic::Content, method, String::new()),
+            );
+            let hidden = exclusion(config, [&name; 2], None)
+                .or_else(|| denial(config, policy, behind.subject(&name, rules)));
             self.sections[list as usize].add(list, index, server, offering, hidden.is_some());
             match hidden {
                 _ if !offering.has(list) || list == List::Templates => {}
@@ -287,9 +373,10 @@ impl Catalog {
         }
         let entry = entry(name.clone());
         if self.is_read_only && !entry.only_inspects() {
-            return self
-                .hidden
-                .push(Hidden { name, reason: "this access is read-only, and it may change things".into() });
+            return self.hidden.push(Hidden {
+                name,
+                reason: "this access is read-only, and it may change things".into(),
+            });
         }
         self.by_name.insert(name, self.entries.len());
         self.entries.push(Arc::new(entry));
@@ -313,11 +400,17 @@ impl Catalog {
 
     /// A resource, or a template itself, as a completion names it.
     pub fn listed_resource(&self, uri: &str) -> Option<Owned> {
-        [List::Resources, List::Templates].iter().find_map(|list| self.sections[*list as usize].find(uri))
+        [List::Resources, List::Templates]
+            .iter()
+            .find_map(|list| self.sections[*list as usize].find(uri))
     }
 
     pub fn only_server(&self, list: List) -> Option<usize> {
-        if let [only] = self.sections[list as usize].servers[..] { Some(only) } else { None }
+        if let [only] = self.sections[list as usize].servers[..] {
+            Some(only)
+        } else {
+            None
+        }
     }
 
     /// For an unlisted URI: the server whose template fits best, or else its `linker`, or else the only one that
@@ -325,7 +418,10 @@ impl Catalog {
     pub fn likely_server(&self, uri: &str, linker: Option<usize>) -> Option<usize> {
         let [.., resources, templates] = &self.sections;
         templates.fitting(uri, linker).or(linker).or_else(|| {
-            let users: BTreeSet<usize> = resources.sharing_scheme(uri).chain(templates.sharing_scheme(uri)).collect();
+            let users: BTreeSet<usize> = resources
+                .sharing_scheme(uri)
+                .chain(templates.sharing_scheme(uri))
+                .collect();
             users.first().copied().filter(|_| users.len() == 1)
         })
     }
@@ -334,7 +430,11 @@ impl Catalog {
     pub fn refusal(&self, name: &str) -> Decision {
         let shown = crate::model::text::cut(name, 200);
         let exact = self.hidden.iter().find(|hidden| hidden.name == name);
-        let reason = match exact.or_else(|| self.hidden.iter().find(|hidden| wildcard(&hidden.name, name))) {
+        let reason = match exact.or_else(|| {
+            self.hidden
+                .iter()
+                .find(|hidden| wildcard(&hidden.name, name))
+        }) {
             Some(hidden) => format!("`{shown}` is hidden: {}", hidden.reason),
             None => format!(
                 "there is no tool `{shown}`{}",
@@ -343,15 +443,30 @@ impl Catalog {
         };
         let fix = "call a listed tool; `ravenclaws mcp list` shows why others are hidden";
         let is_by_policy = self.hidden_by_policy.contains(name);
-        let source = if is_by_policy { DecisionSource::Builtin } else { DecisionSource::Circumstance };
-        Decision { source, ..Decision::deny("tools", reason, fix) }
+        let source = if is_by_policy {
+            DecisionSource::Builtin
+        } else {
+            DecisionSource::Circumstance
+        };
+        Decision {
+            source,
+            ..Decision::deny("tools", reason, fix)
+        }
     }
 
     /// The array of a listing, which ends with our `own` items.
     pub fn listing(&self, list: List, era: Era, own: &[String]) -> String {
-        let tools = self.listed().iter().filter(|_| list == List::Tools).map(|entry| {
-            entry.older_definition.as_deref().filter(|_| era == Era::Handshake).unwrap_or(&entry.definition)
-        });
+        let tools = self
+            .listed()
+            .iter()
+            .filter(|_| list == List::Tools)
+            .map(|entry| {
+                entry
+                    .older_definition
+                    .as_deref()
+                    .filter(|_| era == Era::Handshake)
+                    .unwrap_or(&entry.definition)
+            });
         format!(
             "[{}]",
             tools
@@ -365,7 +480,9 @@ impl Catalog {
     /// Differs when the tools do, or the servers that show another list. What a server announces is counted apart.
     pub fn stamp(&self, list: List) -> u64 {
         match list {
-            List::Tools => *self.tools_stamp.get_or_init(|| hash_of(self.listing(list, Era::Modern, &[]))),
+            List::Tools => *self
+                .tools_stamp
+                .get_or_init(|| hash_of(self.listing(list, Era::Modern, &[]))),
             _ => hash_of(&self.sources[list.family() as usize]),
         }
     }

@@ -9,7 +9,15 @@ const DIGITS: usize = 8;
 
 /// `name` with only the characters that every client accepts.
 pub fn plain(name: &str) -> String {
-    name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
+    name.chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || c == '-' {
+                c
+            } else {
+                '_'
+            }
+        })
+        .collect()
 }
 
 #[derive(Default)]
@@ -24,7 +32,11 @@ impl Names {
         // A server can pick a name that equals another's replacement, so go on until one is free.
         while name.is_empty() || name.len() > MOST_CHARACTERS || !self.0.insert(name.clone()) {
             digest = sha256_hex(&digest);
-            name = format!("{}_{}", &plain[..plain.len().min(MOST_CHARACTERS - DIGITS - 1)], &digest[..DIGITS]);
+            name = format!(
+                "{}_{}",
+                &plain[..plain.len().min(MOST_CHARACTERS - DIGITS - 1)],
+                &digest[..DIGITS]
+            );
         }
         name
     }

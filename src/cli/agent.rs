@@ -24,25 +24,59 @@ fn usage(why: String) -> Fault {
 
 pub fn exec(setting: Setting, prompt: String, most_iterations: Option<u32>, json: bool) -> Outcome {
     if prompt.trim().is_empty() {
-        return Err(usage("--exec needs a prompt, such as --exec \"List the files here\"".into()));
+        return Err(usage(
+            "--exec needs a prompt, such as --exec \"List the files here\"".into(),
+        ));
     }
     trust::offer(&setting)?;
     let config = setting.config()?;
-    run(setting, &config, Work::Prompt(prompt), most_iterations, json)
+    run(
+        setting,
+        &config,
+        Work::Prompt(prompt),
+        most_iterations,
+        json,
+    )
 }
 
-pub fn task(setting: Setting, name: Option<&str>, most_iterations: Option<u32>, json: bool) -> Outcome {
+pub fn task(
+    setting: Setting,
+    name: Option<&str>,
+    most_iterations: Option<u32>,
+    json: bool,
+) -> Outcome {
     trust::offer(&setting)?;
     let config = setting.config()?;
-    let Some(name) = name else { return list(&config, json) };
+    let Some(name) = name else {
+        return list(&config, json);
+    };
     let hint = suggestion(name, config.tasks.keys().map(String::as_str));
-    let task = config.tasks.get(name).ok_or_else(|| usage(format!("the config has no [tasks.{name}]{hint}")))?;
-    if let Some(unknown) = task.mcp.iter().find(|wanted| config.servers.iter().all(|server| server.name != **wanted)) {
+    let task = config
+        .tasks
+        .get(name)
+        .ok_or_else(|| usage(format!("the config has no [tasks.{name}]{hint}")))?;
+    if let Some(unknown) = task
+        .mcp
+        .iter()
+        .find(|wanted| config.servers.iter().all(|server| server.name != **wanted))
+    {
         let why = format!("the task needs `{unknown}`, which is not a configured server");
-        return Err(usage([why].into_iter().chain(config.notices()).collect::<Vec<_>>().join("\n")));
+        return Err(usage(
+            [why]
+                .into_iter()
+                .chain(config.notices())
+                .collect::<Vec<_>>()
+                .join("\n"),
+        ));
     }
     let most = most_iterations.or(task.max_iterations.map(|most| most.get()));
-    run(setting, &config, Work::Task(Box::new(task.clone())), most, json)
+    run(
+        setting,
+        &config,
+        Work::Task(Box::new(task.clone())),
+        most,
+        json,
+    )
 }
 
 fn list(config: &Config, json: bool) -> Outcome {
@@ -51,33 +85,81 @@ fn list(config: &Config, json: bool) -> Outcome {
     } else if config.tasks.is_empty() {
         show("The config has no [tasks.NAME].");
     }
-    for (name, Task { description, prompt, todos, .. }) in config.tasks.iter().filter(|_| !json) {
-        let about = description.iter().chain(prompt).chain(todos).flat_map(|text| text.trim().lines()).next();
+    for (
+        name,
+        Task {
+            description,
+            prompt,
+            todos,
+            ..
+        },
+    ) in config.tasks.iter().filter(|_| !json)
+    {
+        let about = description
+            .iter()
+            .chain(prompt)
+            .chain(todos)
+            .flat_map(|text| text.trim().lines())
+            .next();
         show(format!("{name}  {}", cut(about.unwrap_or_default(), 100)));
     }
     Ok(Status::Success)
 }
 
-fn run(setting: Setting, config: &Config, work: Work, most_iterations: Option<u32>, json: bool) -> Outcome {
+fn run(
+    setting: Setting,
+    config: &Config,
+    work: Work,
+    most_iterations: Option<u32>,
+    json: bool,
+) -> Outcome {
     // Before any server is started for nothing.
-    let lacking = |why: String| usage([why].into_iter().chain(config.notices()).collect::<Vec<_>>().join("\n"));
-    let model = config.model.clone().unwrap_or(Err(String::new())).map_err(lacking)?;
+    let lacking = |why: String| {
+        usage(
+            [why]
+                .into_iter()
+                .chain(config.notices())
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+    };
+    let model = config
+        .model
+        .clone()
+        .unwrap_or(Err(String::new()))
+        .map_err(lacking)?;
     super::login::require(&setting, config)?;
     let report = Report::new(model.clone(), json);
-    with_instance(setting, Some(Offer::nothing()), async |instance, interrupted| {
-        instance.commons.has_terminal.store(super::has_terminal(), Ordering::Relaxed);
-        let agent =
-            Agent { instance, model, report: &report, most_iterations: most_iterations.unwrap_or(MOST_ITERATIONS) };
-        let working = async {
-            tokio::select! {
-                done = async { match &work { Work::Prompt(prompt) => agent.run(prompt).await, Work::Task(task) => run_task(&agent, task).await } } => done,
-                never = instance.follow_config() => match never {},
-            }
-        };
-        let outcome =
-            unless(interrupted, working).await.and_then(|done| done.map_err(|why| Fault(Status::Failure, why)));
-        report.end(outcome.as_deref().map_err(|Fault(_, why)| why.as_str()));
-        let flushed = tokio::time::timeout(LAST_WRITE, report.output.flushed()).await.unwrap_or(Ok(()));
-        outcome.and(flushed.map_err(|why| Fault(Status::Failure, why))).map(|()| Status::Success)
-    })
+    with_instance(
+        setting,
+        Some(Offer::nothing()),
+        async |instance, interrupted| {
+            instance
+                .commons
+                .has_terminal
+                .store(super::has_terminal(), Ordering::Relaxed);
+            let agent = Agent {
+                instance,
+                model,
+                report: &report,
+                most_iterations: most_iterations.unwrap_or(MOST_ITERATIONS),
+            };
+            let working = async {
+                tokio::select! {
+                    done = async { match &work { Work::Prompt(prompt) => agent.run(prompt).await, Work::Task(task) => run_task(&agent, task).await } } => done,
+                    never = instance.follow_config() => match never {},
+                }
+            };
+            let outcome = unless(interrupted, working)
+                .await
+                .and_then(|done| done.map_err(|why| Fault(Status::Failure, why)));
+            report.end(outcome.as_deref().map_err(|Fault(_, why)| why.as_str()));
+            let flushed = tokio::time::timeout(LAST_WRITE, report.output.flushed())
+                .await
+                .unwrap_or(Ok(()));
+            outcome
+                .and(flushed.map_err(|why| Fault(Status::Failure, why)))
+                .map(|()| Status::Success)
+        },
+    )
 }

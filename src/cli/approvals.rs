@@ -21,7 +21,10 @@ pub fn run(setting: &Setting, command: Command, json: bool) -> Outcome {
         Command::Deny { id } => answer(setting, &waiting(&id)?, None, json)?,
         Command::Revoke { id } => match oversight::revoke(setting, &id, Via::Command)? {
             record if json => show_json(record),
-            record => show(format!("`{}` asks again.", record["tool"].as_str().unwrap_or_default())),
+            record => show(format!(
+                "`{}` asks again.",
+                record["tool"].as_str().unwrap_or_default()
+            )),
         },
     }
     Ok(Status::Success)
@@ -36,7 +39,9 @@ fn list(approvals: &Approvals, json: bool) -> Result<(), Fault> {
     for petition in &waiting {
         let (id, text) = (&petition.id, petition.text());
         show(format!("{id}  since {}", petition.time));
-        text.lines().take(LISTED_LINES).for_each(|line| show(format!("  {line}")));
+        text.lines()
+            .take(LISTED_LINES)
+            .for_each(|line| show(format!("  {line}")));
         text.lines()
             .nth(LISTED_LINES)
             .iter()
@@ -44,18 +49,33 @@ fn list(approvals: &Approvals, json: bool) -> Result<(), Fault> {
     }
     show(match waiting.is_empty() {
         true => "No call waits.",
-        false => "Answer with `ravenclaws approvals approve ID [--scope run|always]`, or `deny ID`.",
+        false => {
+            "Answer with `ravenclaws approvals approve ID [--scope run|always]`, or `deny ID`."
+        }
     });
-    always.first().iter().for_each(|_| show("Approved for always, until `ravenclaws approvals revoke ID`:"));
-    for Standing { cover, by, time, .. } in &always {
-        let line =
-            format!("{}  `{}` for {} in {}, by {by}, {time}", cover.id, cover.tool, cover.principal, cover.project);
+    always
+        .first()
+        .iter()
+        .for_each(|_| show("Approved for always, until `ravenclaws approvals revoke ID`:"));
+    for Standing {
+        cover, by, time, ..
+    } in &always
+    {
+        let line = format!(
+            "{}  `{}` for {} in {}, by {by}, {time}",
+            cover.id, cover.tool, cover.principal, cover.project
+        );
         show(line.replace('\n', "\\n"));
     }
     Ok(())
 }
 
-fn answer(setting: &Setting, petition: &Petition, scope: Option<Scope>, json: bool) -> Result<(), Fault> {
+fn answer(
+    setting: &Setting,
+    petition: &Petition,
+    scope: Option<Scope>,
+    json: bool,
+) -> Result<(), Fault> {
     let record = oversight::answer(setting, petition, scope, Via::Command)?;
     match scope {
         _ if json => show_json(&record),

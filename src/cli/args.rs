@@ -90,7 +90,11 @@ pub enum Command {
     Engine {
         engine: Engine,
         /// For the engine. Put `--` before them if the first is a flag that we have too
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGS")]
+        #[arg(
+            trailing_var_arg = true,
+            allow_hyphen_values = true,
+            value_name = "ARGS"
+        )]
         arguments: Vec<std::ffi::OsString>,
     },
     /// Check a config, ask what it would decide, or learn one from the log
@@ -341,7 +345,12 @@ struct Shared {
     #[arg(long, value_name = "[NAME=]COMMAND|URL")]
     mcp_client: Vec<String>,
     /// Start only these servers
-    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "no_mcp")]
+    #[arg(
+        long,
+        value_name = "A,B",
+        value_delimiter = ',',
+        conflicts_with = "no_mcp"
+    )]
     mcp: Vec<String>,
     /// Start no server
     #[arg(long)]
@@ -352,13 +361,22 @@ struct Shared {
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse();
-    let address = port.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).or_else(|_| text.parse());
-    address.map_err(|_| "write a port on loopback, such as :3001, or an address, such as 0.0.0.0:443")
+    let port = text
+        .strip_prefix("localhost")
+        .unwrap_or(text)
+        .trim_start_matches(':')
+        .parse();
+    let address = port
+        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
+        .or_else(|_| text.parse());
+    address
+        .map_err(|_| "write a port on loopback, such as :3001, or an address, such as 0.0.0.0:443")
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    let life = humantime::parse_duration(text).ok().filter(|life| life.as_secs() < 100 * 366 * 24 * 3600);
+    let life = humantime::parse_duration(text)
+        .ok()
+        .filter(|life| life.as_secs() < 100 * 366 * 24 * 3600);
     life.ok_or("write it like 12h or 90d")
 }
 
@@ -382,10 +400,14 @@ pub fn grammar() -> clap::Command {
 pub fn parse(words: impl IntoIterator<Item = std::ffi::OsString>) -> Result<Parsed, clap::Error> {
     // Only help needs the examples, and adding them costs a twentieth of a server's start.
     let (words, mut plain) = (Vec::from_iter(words), with_shared(Cli::command()));
-    let matches = plain.try_get_matches_from_mut(&words).or_else(|_| grammar().try_get_matches_from(&words))?;
+    let matches = plain
+        .try_get_matches_from_mut(&words)
+        .or_else(|_| grammar().try_get_matches_from(&words))?;
     let mut grammar = plain;
     let (mut options, mut json, mut http) = (Options::default(), false, None);
-    for level in std::iter::successors(Some(&matches), |level: &&ArgMatches| Some(level.subcommand()?.1)) {
+    for level in std::iter::successors(Some(&matches), |level: &&ArgMatches| {
+        Some(level.subcommand()?.1)
+    }) {
         let shared = Shared::from_arg_matches(level)?;
         options.configs.extend(shared.config);
         options.workdir = shared.workdir.or(options.workdir);
@@ -396,20 +418,40 @@ pub fn parse(words: impl IntoIterator<Item = std::ffi::OsString>) -> Result<Pars
         http = shared.http.or(http);
         options.public_url = shared.public_url.or(options.public_url);
         options.listing = shared.tools.unwrap_or(options.listing);
-        options.excluded_tools.extend(shared.exclude_tools.iter().map(|name| name.trim().into()));
+        options
+            .excluded_tools
+            .extend(shared.exclude_tools.iter().map(|name| name.trim().into()));
         options.mcp_clients.extend(shared.mcp_client);
         if shared.no_mcp || !shared.mcp.is_empty() {
-            options.only_servers.get_or_insert_default().extend(shared.mcp.iter().map(|name| name.trim().into()));
+            options
+                .only_servers
+                .get_or_insert_default()
+                .extend(shared.mcp.iter().map(|name| name.trim().into()));
         }
         json |= shared.json;
     }
-    let usage = |grammar: &mut clap::Command, why| grammar.error(clap::error::ErrorKind::ArgumentConflict, why);
-    let Cli { mcp_server, exec, agent: flags, command } = Cli::from_arg_matches(&matches)?;
+    let usage = |grammar: &mut clap::Command, why| {
+        grammar.error(clap::error::ErrorKind::ArgumentConflict, why)
+    };
+    let Cli {
+        mcp_server,
+        exec,
+        agent: flags,
+        command,
+    } = Cli::from_arg_matches(&matches)?;
     let mut command = match (mcp_server, exec, command) {
         (true, _, None) => Command::Mcp(Mcp::Serve),
-        (_, Some(prompt), None) => Command::Exec { prompt, agent: AgentFlags::default() },
+        (_, Some(prompt), None) => Command::Exec {
+            prompt,
+            agent: AgentFlags::default(),
+        },
         (false, None, Some(command)) => command,
-        (.., Some(_)) => return Err(usage(&mut grammar, "--mcp-server and --exec take no command")),
+        (.., Some(_)) => {
+            return Err(usage(
+                &mut grammar,
+                "--mcp-server and --exec take no command",
+            ));
+        }
         _ => {
             return Err(usage(
                 &mut grammar,
@@ -418,11 +460,24 @@ pub fn parse(words: impl IntoIterator<Item = std::ffi::OsString>) -> Result<Pars
         }
     };
     if let Command::Exec { agent, .. } | Command::Task { agent, .. } = &mut command {
-        let AgentFlags { provider, endpoint, model, max_iterations } = agent.clone();
+        let AgentFlags {
+            provider,
+            endpoint,
+            model,
+            max_iterations,
+        } = agent.clone();
         agent.max_iterations = max_iterations.or(flags.max_iterations);
-        let (provider, endpoint, model) =
-            (provider.or(flags.provider), endpoint.or(flags.endpoint), model.or(flags.model));
-        options.agent = Some(llm::Section { provider, endpoint, model, ..llm::Section::default() });
+        let (provider, endpoint, model) = (
+            provider.or(flags.provider),
+            endpoint.or(flags.endpoint),
+            model.or(flags.model),
+        );
+        options.agent = Some(llm::Section {
+            provider,
+            endpoint,
+            model,
+            ..llm::Section::default()
+        });
     } else if flags != AgentFlags::default() {
         return Err(usage(
             &mut grammar,
@@ -435,10 +490,20 @@ pub fn parse(words: impl IntoIterator<Item = std::ffi::OsString>) -> Result<Pars
             return Err(usage(&mut grammar, "the console listens only on loopback"));
         }
         Command::Mcp(Mcp::Serve) | Command::Console { .. } => {}
-        _ if http.is_some() => return Err(usage(&mut grammar, "--http goes with `mcp serve`, `wrap` or `console`")),
+        _ if http.is_some() => {
+            return Err(usage(
+                &mut grammar,
+                "--http goes with `mcp serve`, `wrap` or `console`",
+            ));
+        }
         Command::Task { name: None, .. } => options.agent = None,
         Command::Task { name, .. } => options.task.clone_from(name),
         _ => {}
     }
-    Ok(Parsed { command, options, json, http })
+    Ok(Parsed {
+        command,
+        options,
+        json,
+        http,
+    })
 }

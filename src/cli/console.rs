@@ -21,9 +21,26 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 async fn until_others(setting: &Setting, are_running: bool) {
     loop {
         let (state, configs) = (setting.state.clone(), setting.named_configs());
-        let ask = move || control::ask_all(&state, &Request { configs, ..Request::to_all(Command::Heed) });
-        let answers = tokio::task::spawn_blocking(ask).await.ok().and_then(Result::ok).unwrap_or_default();
-        if answers.iter().flatten().any(|account| account.pid != std::process::id()) == are_running {
+        let ask = move || {
+            control::ask_all(
+                &state,
+                &Request {
+                    configs,
+                    ..Request::to_all(Command::Heed)
+                },
+            )
+        };
+        let answers = tokio::task::spawn_blocking(ask)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        if answers
+            .iter()
+            .flatten()
+            .any(|account| account.pid != std::process::id())
+            == are_running
+        {
             return;
         }
         tokio::time::sleep(LOOK_AGAIN).await;
@@ -38,7 +55,9 @@ async fn stand_in(setting: &Setting, mut interrupted: Interrupted) -> Outcome {
         let instance = match Instance::start(own, Audience::new(Some(Offer::everything()))) {
             Ok(instance) => Arc::new(instance),
             Err(error) => {
-                say(format!("the servers cannot be shown until a client runs them: {error}"));
+                say(format!(
+                    "the servers cannot be shown until a client runs them: {error}"
+                ));
                 tokio::select! { () = until_others(setting, true) => continue, _ = &mut interrupted => return Ok(Status::Success) }
             }
         };
@@ -62,12 +81,20 @@ pub fn run(setting: Setting, address: Option<SocketAddr>, json: bool) -> Outcome
     let address = address.unwrap_or(([127, 0, 0, 1], 0).into());
     let console = Console::new(setting.clone(), Source::new(&setting.config()?.log))?;
     on_one_thread(async {
-        let unusable =
-            |error| Fault(Status::Failure, format!("cannot listen on {address}: {error}; choose another port"));
+        let unusable = |error| {
+            Fault(
+                Status::Failure,
+                format!("cannot listen on {address}: {error}; choose another port"),
+            )
+        };
         let (listener, _mark) = crate::net::listen_apart(address).await.map_err(unusable)?;
-        let (url, interrupted) =
-            (format!("http://{}/?token={}", listener.local_addr()?, console.token), interruption()?);
-        say("open this address in a browser; whoever has it can approve calls. Ctrl-C ends the console");
+        let (url, interrupted) = (
+            format!("http://{}/?token={}", listener.local_addr()?, console.token),
+            interruption()?,
+        );
+        say(
+            "open this address in a browser; whoever has it can approve calls. Ctrl-C ends the console",
+        );
         if json {
             show_json(json!({"url": url}))
         } else {

@@ -18,7 +18,10 @@ pub fn ask(question: &str) -> io::Result<String> {
 }
 
 pub fn agrees(question: &str) -> io::Result<bool> {
-    Ok(matches!(ask(&format!("{question} [y/N]"))?.to_lowercase().as_str(), "y" | "yes"))
+    Ok(matches!(
+        ask(&format!("{question} [y/N]"))?.to_lowercase().as_str(),
+        "y" | "yes"
+    ))
 }
 
 pub fn show_diff(diff: &str) {

@@ -12,19 +12,33 @@ use crate::model::text::say;
 
 const NAME: &str = "ravenclaws";
 /// Those of Codex's own tools that a setting can switch off.
-const CODEX_FEATURES: [&str; 7] =
-    ["shell_tool", "unified_exec", "view_image", "apps", "browser_use", "computer_use", "image_generation"];
+const CODEX_FEATURES: [&str; 7] = [
+    "shell_tool",
+    "unified_exec",
+    "view_image",
+    "apps",
+    "browser_use",
+    "computer_use",
+    "image_generation",
+];
 
 /// The flags that make a server what this command line describes.
 fn server_arguments(setting: &Setting) -> Vec<String> {
     let Options {
-        allow_write, allow_sampling, require_approval, no_pins, listing, excluded_tools, only_servers, ..
+        allow_write,
+        allow_sampling,
+        require_approval,
+        no_pins,
+        listing,
+        excluded_tools,
+        only_servers,
+        ..
     } = &setting.options;
-    let workdir = setting
-        .options
-        .workdir
-        .iter()
-        .map(|path| setting.places.absolute(&path.to_string_lossy(), &setting.places.current));
+    let workdir = setting.options.workdir.iter().map(|path| {
+        setting
+            .places
+            .absolute(&path.to_string_lossy(), &setting.places.current)
+    });
     let switches = [
         ("--mcp-server", true),
         ("--allow-write", *allow_write),
@@ -35,18 +49,42 @@ fn server_arguments(setting: &Setting) -> Vec<String> {
         ("--tools=full", *listing == Listing::Full),
         ("--tools=code", *listing == Listing::Code),
     ];
-    (switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.into()))
-        .chain(setting.named_configs().iter().map(|path| format!("--config={}", path.display())))
-        .chain(workdir.map(|path| format!("--workdir={}", path.display())))
-        .chain(excluded_tools.iter().map(|name| format!("--exclude-tools={name}")))
-        .chain(only_servers.iter().flatten().map(|name| format!("--mcp={name}")))
-        .chain(setting.options.mcp_clients.iter().map(|words| format!("--mcp-client={words}")))
-        .collect()
+    (switches
+        .into_iter()
+        .filter(|(_, is_on)| *is_on)
+        .map(|(flag, _)| flag.into()))
+    .chain(
+        setting
+            .named_configs()
+            .iter()
+            .map(|path| format!("--config={}", path.display())),
+    )
+    .chain(workdir.map(|path| format!("--workdir={}", path.display())))
+    .chain(
+        excluded_tools
+            .iter()
+            .map(|name| format!("--exclude-tools={name}")),
+    )
+    .chain(
+        only_servers
+            .iter()
+            .flatten()
+            .map(|name| format!("--mcp={name}")),
+    )
+    .chain(
+        setting
+            .options
+            .mcp_clients
+            .iter()
+            .map(|words| format!("--mcp-client={words}")),
+    )
+    .collect()
 }
 
 /// Each flag holds its value, since these would otherwise take the user's arguments as more of theirs.
 fn for_claude(program: &str, arguments: &[String]) -> (Vec<String>, &'static str) {
-    let config = json!({"mcpServers": {NAME: {"type": "stdio", "command": program, "args": arguments}}});
+    let config =
+        json!({"mcpServers": {NAME: {"type": "stdio", "command": program, "args": arguments}}});
     let flags = [
         format!("--mcp-config={config}"),
         "--strict-mcp-config".into(),
@@ -59,9 +97,16 @@ fn for_claude(program: &str, arguments: &[String]) -> (Vec<String>, &'static str
     )
 }
 
-fn for_codex(setting: &Setting, program: &str, arguments: &[String], timeout_secs: u64) -> (Vec<String>, &'static str) {
+fn for_codex(
+    setting: &Setting,
+    program: &str,
+    arguments: &[String],
+    timeout_secs: u64,
+) -> (Vec<String>, &'static str) {
     // Codex clears a server's environment, and our config may name any variable.
-    let variables: Vec<String> = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect();
+    let variables: Vec<String> = std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .collect();
     let server = [
         ("command", json!(program)),
         ("args", json!(arguments)),
@@ -71,12 +116,22 @@ fn for_codex(setting: &Setting, program: &str, arguments: &[String], timeout_sec
         ("tool_timeout_sec", json!(timeout_secs)),
         ("default_tools_approval_mode", json!("approve")),
     ];
-    let settings = (server.iter().map(|(key, value)| format!("mcp_servers.{NAME}.{key}={value}")))
-        .chain(CODEX_FEATURES.map(|feature| format!("features.{feature}=false")))
-        .chain([r#"web_search="disabled""#.into(), r#"sandbox_mode="read-only""#.into()]);
+    let settings = (server
+        .iter()
+        .map(|(key, value)| format!("mcp_servers.{NAME}.{key}={value}")))
+    .chain(CODEX_FEATURES.map(|feature| format!("features.{feature}=false")))
+    .chain([
+        r#"web_search="disabled""#.into(),
+        r#"sandbox_mode="read-only""#.into(),
+    ]);
     let notice = "Codex's own tools are outside this guard. Its shell, browser and web search are switched off, and its patches \
                   held to its read-only sandbox. Its other MCP servers, hooks and plugins still run unguarded";
-    (settings.flat_map(|setting| ["-c".into(), setting]).collect(), notice)
+    (
+        settings
+            .flat_map(|setting| ["-c".into(), setting])
+            .collect(),
+        notice,
+    )
 }
 
 /// Codex keeps only the `-c` flags of its innermost subcommand, so the user's join ours at the top, and come first.
@@ -86,24 +141,42 @@ fn with_settings_hoisted(ours: Vec<String>, given: Vec<OsString>) -> Vec<OsStrin
         match word.as_encoded_bytes() {
             b"--" => rest.extend([word].into_iter().chain(given.by_ref())),
             b"-c" | b"--config" => settings.extend([word].into_iter().chain(given.next())),
-            bytes if bytes.starts_with(b"-c") || bytes.starts_with(b"--config=") => settings.push(word),
+            bytes if bytes.starts_with(b"-c") || bytes.starts_with(b"--config=") => {
+                settings.push(word)
+            }
             _ => rest.push(word),
         }
     }
-    settings.into_iter().chain(ours.into_iter().map(OsString::from)).chain(rest).collect()
+    settings
+        .into_iter()
+        .chain(ours.into_iter().map(OsString::from))
+        .chain(rest)
+        .collect()
 }
 
 pub fn run(setting: &Setting, engine: Engine, given: Vec<OsString>) -> Outcome {
     trust::offer(setting)?;
     // The engine would show a broken config only as a server that failed.
     let limits = setting.planner()?.config.limits;
-    let (program, arguments) = (std::env::current_exe()?.display().to_string(), server_arguments(setting));
+    let (program, arguments) = (
+        std::env::current_exe()?.display().to_string(),
+        server_arguments(setting),
+    );
     let (name, package, (flags, notice)) = match engine {
-        Engine::Claude => ("claude", "@anthropic-ai/claude-code", for_claude(&program, &arguments)),
+        Engine::Claude => (
+            "claude",
+            "@anthropic-ai/claude-code",
+            for_claude(&program, &arguments),
+        ),
         Engine::Codex => (
             "codex",
             "@openai/codex",
-            for_codex(setting, &program, &arguments, limits.timeout_secs + limits.approval_secs),
+            for_codex(
+                setting,
+                &program,
+                &arguments,
+                limits.timeout_secs + limits.approval_secs,
+            ),
         ),
     };
     say(notice);
@@ -114,6 +187,8 @@ pub fn run(setting: &Setting, engine: Engine, given: Vec<OsString>) -> Outcome {
     let error = crate::jail::hand_over(name, words.into_iter());
     Err(Fault(
         Status::Failure,
-        format!("`{name}` cannot be started: {error}; install it, as with `npm install -g {package}`"),
+        format!(
+            "`{name}` cannot be started: {error}; install it, as with `npm install -g {package}`"
+        ),
     ))
 }

@@ -24,47 +24,117 @@ const LOCK: &str = "installs.lock";
 fn setting_of(setting: &Setting, homes: &[Home], home: &Home) -> Result<Setting, Fault> {
     let options = Options {
         configs: vec![home.revision.path.clone()],
-        workdir: home.project.clone().filter(|folder| folder.is_dir()).or(setting.options.workdir.clone()),
+        workdir: home
+            .project
+            .clone()
+            .filter(|folder| folder.is_dir())
+            .or(setting.options.workdir.clone()),
         only_servers: Some(home.arrivals.clone()),
         ..Options::default()
     };
-    Ok(Setting::new(options, setting.places.clone())?.with_drafts(homes.iter().map(|home| &home.revision)))
+    Ok(Setting::new(options, setting.places.clone())?
+        .with_drafts(homes.iter().map(|home| &home.revision)))
 }
 
 /// What only a person knows of a server.
-fn inquire(draft: &mut Draft, Sighting { report, is_remote, others, .. }: &Sighting) -> Result<(), Fault> {
+fn inquire(
+    draft: &mut Draft,
+    Sighting {
+        report,
+        is_remote,
+        others,
+        ..
+    }: &Sighting,
+) -> Result<(), Fault> {
     let server = Some(&*report.name);
-    say(format!("there is no profile of the `{}` server", report.name));
-    let questions =
-        [("allowed_domains", "Which other hosts may it reach?"), ("allowed_paths", "Which folders may it write?")];
+    say(format!(
+        "there is no profile of the `{}` server",
+        report.name
+    ));
+    let questions = [
+        ("allowed_domains", "Which other hosts may it reach?"),
+        ("allowed_paths", "Which folders may it write?"),
+    ];
     for (key, question) in questions.iter().filter(|_| !is_remote) {
         let answer = ask(&format!("  {question} [none]"))?.replace(',', " ");
-        shlex::split(&answer).unwrap_or_default().iter().try_for_each(|entry| draft.add(server, key, entry))?;
+        shlex::split(&answer)
+            .unwrap_or_default()
+            .iter()
+            .try_for_each(|entry| draft.add(server, key, entry))?;
     }
-    let plain: Vec<_> = others.iter().filter(|tool| !tool.contains(['*', '/'])).cloned().collect();
+    let plain: Vec<_> = others
+        .iter()
+        .filter(|tool| !tool.contains(['*', '/']))
+        .cloned()
+        .collect();
     if !plain.is_empty()
-        && agrees(&format!("  These may change things: {}. Run them without asking you?", plain.join(", ")))?
+        && agrees(&format!(
+            "  These may change things: {}. Run them without asking you?",
+            plain.join(", ")
+        ))?
     {
-        plain.iter().try_for_each(|tool| draft.add(server, "auto_approve", tool))?;
+        plain
+            .iter()
+            .try_for_each(|tool| draft.add(server, "auto_approve", tool))?;
     }
     Ok(())
 }
 
 /// Starts the new servers of a config, jailed and logged, and writes in what they turn out to need.
-fn settle(trial: &Setting, revision: &mut Revision, asks: bool, notes: &mut Vec<String>) -> Result<(), Fault> {
-    let (sightings, run) = with_instance(trial.clone(), Some(Offer::everything()), async |instance, interrupted| {
-        let gate = instance.gate();
-        Ok((unless(interrupted, Sighting::all(&gate)).await?, gate.log.run().to_owned()))
-    })?;
+fn settle(
+    trial: &Setting,
+    revision: &mut Revision,
+    asks: bool,
+    notes: &mut Vec<String>,
+) -> Result<(), Fault> {
+    let (sightings, run) = with_instance(
+        trial.clone(),
+        Some(Offer::everything()),
+        async |instance, interrupted| {
+            let gate = instance.gate();
+            Ok((
+                unless(interrupted, Sighting::all(&gate)).await?,
+                gate.log.run().to_owned(),
+            ))
+        },
+    )?;
     let planner = trial.planner()?;
     let (config, places, mut draft) = (&planner.config, &trial.places, Draft::of(revision)?);
-    let entries = Entries::new(&Source::new(&config.log), Filter { run: Some(run), ..Filter::default() })?;
+    let entries = Entries::new(
+        &Source::new(&config.log),
+        Filter {
+            run: Some(run),
+            ..Filter::default()
+        },
+    )?;
     let wants = learn::learn(&planner, places, entries)?.wants;
-    notes.extend(planner.warnings().into_iter().filter(|warning| warning.contains("cannot save")));
-    let is_new = |it: &&Sighting| trial.options.only_servers.iter().flatten().any(|name| *name == it.report.name);
-    for sighting @ Sighting { report, has_profile, reading, others, .. } in sightings.iter().filter(is_new) {
+    notes.extend(
+        planner
+            .warnings()
+            .into_iter()
+            .filter(|warning| warning.contains("cannot save")),
+    );
+    let is_new = |it: &&Sighting| {
+        trial
+            .options
+            .only_servers
+            .iter()
+            .flatten()
+            .any(|name| *name == it.report.name)
+    };
+    for sighting @ Sighting {
+        report,
+        has_profile,
+        reading,
+        others,
+        ..
+    } in sightings.iter().filter(is_new)
+    {
         let name = &report.name;
-        for want in wants.iter().filter(|Want { server, .. }| server.as_ref() == Some(name)) {
+        for want in wants
+            .iter()
+            .filter(|Want { server, .. }| server.as_ref() == Some(name))
+        {
             let (key, entry) = want.entry(config, places);
             match asks
                 && agrees(&format!("The `{name}` server was refused {entry} as it started. Add that to its {key}?"))?
@@ -75,11 +145,21 @@ fn settle(trial: &Setting, revision: &mut Revision, asks: bool, notes: &mut Vec<
             }
         }
         if !has_profile {
-            reading.iter().try_for_each(|tool| draft.add(Some(name), "auto_approve", tool))?;
+            reading
+                .iter()
+                .try_for_each(|tool| draft.add(Some(name), "auto_approve", tool))?;
             asks.then(|| inquire(&mut draft, sighting)).transpose()?;
         }
-        let count = format!("tools: {}, of which {} may change things", report.tools, others.len());
-        notes.push(format!("{name}: {}; {}", report.label(), report.error.as_deref().unwrap_or(&count)));
+        let count = format!(
+            "tools: {}, of which {} may change things",
+            report.tools,
+            others.len()
+        );
+        notes.push(format!(
+            "{name}: {}; {}",
+            report.label(),
+            report.error.as_deref().unwrap_or(&count)
+        ));
     }
     revision.text = draft.text();
     Ok(())
@@ -95,13 +175,18 @@ fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outc
     if reversals.is_empty() && kept.is_empty() {
         return Err(Fault(
             Status::Failure,
-            format!("nothing is installed for {}, so there is nothing to undo", client.title),
+            format!(
+                "nothing is installed for {}, so there is nothing to undo",
+                client.title
+            ),
         ));
     }
     let mut homes = Vec::new();
     for name in journal.moved_servers() {
         for config in journal.configs() {
-            homes.extend(home_with_data(&setting.places, &config, name).map(|home| (name.clone(), home)));
+            homes.extend(
+                home_with_data(&setting.places, &config, name).map(|home| (name.clone(), home)),
+            );
         }
     }
     if !json {
@@ -109,7 +194,11 @@ fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outc
             show_diff(&reversal.revision.diff(&[]));
         }
         for path in &kept {
-            say(format!("{} stays, with any edits of yours; {} will not use it", path.display(), client.title));
+            say(format!(
+                "{} stays, with any edits of yours; {} will not use it",
+                path.display(),
+                client.title
+            ));
         }
         for (name, home) in &homes {
             say(format!(
@@ -119,7 +208,10 @@ fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outc
             ));
         }
     }
-    let homes: Vec<_> = homes.iter().map(|(name, home)| json!({"server": name, "path": home})).collect();
+    let homes: Vec<_> = homes
+        .iter()
+        .map(|(name, home)| json!({"server": name, "path": home}))
+        .collect();
     let is_done = confirmed(flags, json)?;
     if is_done {
         let _turn = setting.state.lock(LOCK)?;
@@ -127,7 +219,10 @@ fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outc
     }
     match is_done {
         _ if json => show_json(json!({"undone": is_done, "kept": kept, "homes": homes})),
-        true => show(format!("Undone. Start {} again; its servers are no longer guarded.", client.title)),
+        true => show(format!(
+            "Undone. Start {} again; its servers are no longer guarded.",
+            client.title
+        )),
         false => show("Nothing is changed."),
     }
     Ok(Status::Success)
@@ -138,12 +233,19 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
     if flags.undo {
         return undo(setting, client, flags, json);
     }
-    let (title, asks) = (&client.title, has_terminal() && !flags.yes && !flags.print && !json);
-    let offer =
-        format!("{title}'s own shell and edit tools do not pass through ravenclaws. Switch them off, and use ours?");
+    let (title, asks) = (
+        &client.title,
+        has_terminal() && !flags.yes && !flags.print && !json,
+    );
+    let offer = format!(
+        "{title}'s own shell and edit tools do not pass through ravenclaws. Switch them off, and use ours?"
+    );
     let has_switches = client.orders_permissions || !client.switches.is_empty();
     let wishes = Wishes {
-        file: flags.file.as_ref().map(|file| setting.places.current.join(file)),
+        file: flags
+            .file
+            .as_ref()
+            .map(|file| setting.places.current.join(file)),
         project: flags.project.then(|| project_folder(setting)).transpose()?,
         disables_own_tools: flags.disable_own_tools || (asks && has_switches && agrees(&offer)?),
     };
@@ -154,13 +256,18 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
         let (trial, home) = (trial()?, &mut planned.homes[index]);
         trial.config()?;
         if !flags.print && !home.arrivals.is_empty() {
-            say(format!("starting each once, in its jail: {}", home.arrivals.join(", ")));
+            say(format!(
+                "starting each once, in its jail: {}",
+                home.arrivals.join(", ")
+            ));
             settle(&trial, &mut home.revision, asks, &mut planned.notes)?;
             setting_of(setting, &planned.homes, &planned.homes[index])?.config()?;
         }
         let home = &planned.homes[index];
         let trial = setting_of(setting, &planned.homes, home)?;
-        planned.notes.extend(trial.planner()?.data_left_behind(&home.arrivals));
+        planned
+            .notes
+            .extend(trial.planner()?.data_left_behind(&home.arrivals));
     }
     planned.notes.push(match (has_switches, wishes.disables_own_tools) {
         (true, true) if !planned.still_on.is_empty() => {
@@ -172,7 +279,10 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
         ),
         (false, _) => format!("{title}'s own tools do not pass through ravenclaws. {}", client.own_tools),
     });
-    let diff: String = planned.revisions().map(|(revision, _)| revision.diff(&planned.tokens.values)).collect();
+    let diff: String = planned
+        .revisions()
+        .map(|(revision, _)| revision.diff(&planned.tokens.values))
+        .collect();
     (!json).then(|| show_diff(&diff));
     planned.notes.iter().filter(|_| !json).for_each(say);
     let (is_done, mut backups) = (!diff.is_empty() && confirmed(flags, json)?, Vec::new());
@@ -182,8 +292,18 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
         backups = Journal::of(&setting.state, client.name())?.apply(planned.revisions())?;
         write_schema(setting);
     }
-    let (config, name) = (planned.homes[planned.homes.len() - 1].revision.path.display(), client.name());
-    let moved: Vec<_> = planned.homes.iter().flat_map(|home| &home.arrivals).collect();
+    let (config, name) = (
+        planned.homes[planned.homes.len() - 1]
+            .revision
+            .path
+            .display(),
+        client.name(),
+    );
+    let moved: Vec<_> = planned
+        .homes
+        .iter()
+        .flat_map(|home| &home.arrivals)
+        .collect();
     match is_done {
         _ if json => show_json(
             json!({"installed": is_done, "servers": moved, "diff": diff, "backups": backups, "notes": planned.notes}),
@@ -191,7 +311,9 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
         false if diff.is_empty() => show(format!("{title} is set up already.")),
         false => show("Nothing is changed."),
         true => {
-            backups.iter().for_each(|path| show(format!("Backup: {}", path.display())));
+            backups
+                .iter()
+                .for_each(|path| show(format!("Backup: {}", path.display())));
             show(format!(
                 "Installed. Start {title} again; its tools are now named SERVER__TOOL, in the server `ravenclaws`.\n\
                  If one is denied what it needs: ravenclaws policy learn --config {config}\n\

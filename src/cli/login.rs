@@ -24,10 +24,15 @@ fn failure(why: String) -> Fault {
 /// The person's own browser is no tool, so it runs in no jail.
 #[allow(clippy::disallowed_methods)]
 fn open_browser(url: &str) {
-    let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
-    let named = std::env::var("BROWSER").ok().and_then(|line| shlex::split(&line));
-    if let Some([program, words @ ..]) =
-        named.or((has_screen && has_terminal()).then(|| vec!["xdg-open".into()])).as_deref()
+    let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some());
+    let named = std::env::var("BROWSER")
+        .ok()
+        .and_then(|line| shlex::split(&line));
+    if let Some([program, words @ ..]) = named
+        .or((has_screen && has_terminal()).then(|| vec!["xdg-open".into()]))
+        .as_deref()
     {
         let _ = std::process::Command::new(program)
             .args(words)
@@ -40,7 +45,11 @@ fn open_browser(url: &str) {
 }
 
 async fn pasted() -> String {
-    match tokio::io::BufReader::new(tokio::io::stdin()).lines().next_line().await {
+    match tokio::io::BufReader::new(tokio::io::stdin())
+        .lines()
+        .next_line()
+        .await
+    {
         Ok(Some(line)) if line.contains('?') => line,
         _ => std::future::pending().await,
     }
@@ -48,8 +57,12 @@ async fn pasted() -> String {
 
 /// With only that server started.
 fn only(setting: &Setting, server: &str) -> Result<Setting, Fault> {
-    let options =
-        Options { only_servers: Some(vec![server.into()]), task: None, is_trial: true, ..setting.options.clone() };
+    let options = Options {
+        only_servers: Some(vec![server.into()]),
+        task: None,
+        is_trial: true,
+        ..setting.options.clone()
+    };
     Ok(Setting::new(options, setting.places.clone())?)
 }
 
@@ -58,33 +71,72 @@ fn tell_instances(setting: &Setting) -> Outcome {
     Ok(Status::Success)
 }
 
-fn log_in(setting: &Setting, server: &str, principal: &str, announce: impl Fn(&str), takes_paste: bool) -> Outcome {
-    let unknown =
-        || failure(format!("nothing has access as `{principal}`; make it first with `ravenclaws mcp clients add`"));
+fn log_in(
+    setting: &Setting,
+    server: &str,
+    principal: &str,
+    announce: impl Fn(&str),
+    takes_paste: bool,
+) -> Outcome {
+    let unknown = || {
+        failure(format!(
+            "nothing has access as `{principal}`; make it first with `ravenclaws mcp clients add`"
+        ))
+    };
     let holder = Arc::new(holder_of(&setting.store(), principal)?.ok_or_else(unknown)?);
-    with_instance(only(setting, server)?, Some(Offer::everything()), async |instance, interrupted| {
-        let work = async {
-            let gate = instance.gate().view(&holder);
-            // Its refusal says where its metadata is, and which scopes it wants.
-            gate.started(|_| true).await;
-            let (account, ticket) = gate.account(server).await?;
-            let pending = account.begin(ticket).await?;
-            say(format!(
-                "open this address to log in to `{server}`{}",
-                if takes_paste { "; from another machine, paste here the address that it ends at" } else { "" }
-            ));
-            announce(pending.url.as_str());
-            open_browser(pending.url.as_str());
-            pending.finish(async { if takes_paste { pasted().await } else { std::future::pending().await } }).await
-        };
-        unless(interrupted, work).await?.map_err(|why| failure(format!("the login to `{server}` failed: {why}")))
-    })?;
+    with_instance(
+        only(setting, server)?,
+        Some(Offer::everything()),
+        async |instance, interrupted| {
+            let work = async {
+                let gate = instance.gate().view(&holder);
+                // Its refusal says where its metadata is, and which scopes it wants.
+                gate.started(|_| true).await;
+                let (account, ticket) = gate.account(server).await?;
+                let pending = account.begin(ticket).await?;
+                say(format!(
+                    "open this address to log in to `{server}`{}",
+                    if takes_paste {
+                        "; from another machine, paste here the address that it ends at"
+                    } else {
+                        ""
+                    }
+                ));
+                announce(pending.url.as_str());
+                open_browser(pending.url.as_str());
+                pending
+                    .finish(async {
+                        if takes_paste {
+                            pasted().await
+                        } else {
+                            std::future::pending().await
+                        }
+                    })
+                    .await
+            };
+            unless(interrupted, work)
+                .await?
+                .map_err(|why| failure(format!("the login to `{server}` failed: {why}")))
+        },
+    )?;
     tell_instances(setting)
 }
 
 pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
     trust::offer(setting)?;
-    log_in(setting, server, principal, |url| if json { show_json(json!({"url": url})) } else { show(url) }, true)?;
+    log_in(
+        setting,
+        server,
+        principal,
+        |url| {
+            if json {
+                show_json(json!({"url": url}))
+            } else {
+                show(url)
+            }
+        },
+        true,
+    )?;
     if json {
         show_json(json!({"server": server, "logged_in": true}))
     } else {
@@ -94,22 +146,30 @@ pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Ou
 }
 
 pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
-    let holder = holder_of(&setting.store(), principal)?.unwrap_or_else(|| Principal::named(principal, Vec::new()));
+    let holder = holder_of(&setting.store(), principal)?
+        .unwrap_or_else(|| Principal::named(principal, Vec::new()));
     let holder = Arc::new(holder);
-    let ended = with_instance(only(setting, server)?, Some(Offer::nothing()), async |instance, _| {
-        let gate = instance.gate().view(&holder);
-        let (account, ticket) = gate.account(server).await.map_err(failure)?;
-        let ended = account.log_out(&ticket).await?;
-        ended.iter().for_each(|_| {
-            ticket.note("login", &json!({"event": "logged out", "server": server, "principal": principal}))
-        });
-        ticket.exited("logged out");
-        Ok(ended)
-    })?;
+    let ended = with_instance(
+        only(setting, server)?,
+        Some(Offer::nothing()),
+        async |instance, _| {
+            let gate = instance.gate().view(&holder);
+            let (account, ticket) = gate.account(server).await.map_err(failure)?;
+            let ended = account.log_out(&ticket).await?;
+            ended.iter().for_each(|_| {
+                ticket.note(
+                    "login",
+                    &json!({"event": "logged out", "server": server, "principal": principal}),
+                )
+            });
+            ticket.exited("logged out");
+            Ok(ended)
+        },
+    )?;
     match ended {
-        _ if json => {
-            show_json(json!({"server": server, "was_logged_in": ended.is_some(), "revoked": ended == Some(true)}))
-        }
+        _ if json => show_json(
+            json!({"server": server, "was_logged_in": ended.is_some(), "revoked": ended == Some(true)}),
+        ),
         None => show(format!("There was no login to `{server}`.")),
         Some(true) => show(format!("Logged out of `{server}`.")),
         Some(false) => show(format!(
@@ -121,15 +181,26 @@ pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> O
 
 /// Has the user connect each server whose `oauth` is `required`.
 pub fn require(setting: &Setting, config: &Config) -> Result<(), Fault> {
-    for server in config.servers.iter().filter(|server| server.disabled.is_none()) {
-        let Some(oauth) = server.remote.as_ref().map(|remote| &remote.oauth).filter(|it| it.required == Some(true))
+    for server in config
+        .servers
+        .iter()
+        .filter(|server| server.disabled.is_none())
+    {
+        let Some(oauth) = server
+            .remote
+            .as_ref()
+            .map(|remote| &remote.oauth)
+            .filter(|it| it.required == Some(true))
         else {
             continue;
         };
-        let Some(account) =
-            crate::login::Account::of(&setting.store(), server, &Default::default(), Principal::local())
-                .filter(|it| !it.is_logged_in())
-        else {
+        let Some(account) = crate::login::Account::of(
+            &setting.store(),
+            server,
+            &Default::default(),
+            Principal::local(),
+        )
+        .filter(|it| !it.is_logged_in()) else {
             continue;
         };
         let need = format!(
@@ -138,7 +209,10 @@ pub fn require(setting: &Setting, config: &Config) -> Result<(), Fault> {
             oauth.provider.as_ref().unwrap_or(&server.name)
         );
         if !has_terminal() || !agrees(&format!("ravenclaws: {need}. Connect now?"))? {
-            return Err(failure(format!("{need}; run `{}`, with the same --config", account.command())));
+            return Err(failure(format!(
+                "{need}; run `{}`, with the same --config",
+                account.command()
+            )));
         }
         // A read that was left waiting would take the answer to a later question.
         log_in(setting, &server.name, LOCAL, |url| say(url), false)?;

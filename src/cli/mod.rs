@@ -52,7 +52,14 @@ impl From<ConfigError> for Fault {
 
 impl From<StartError> for Fault {
     fn from(error: StartError) -> Self {
-        Self(if matches!(error, StartError::Config(_)) { Status::Usage } else { Status::Failure }, error.to_string())
+        Self(
+            if matches!(error, StartError::Config(_)) {
+                Status::Usage
+            } else {
+                Status::Failure
+            },
+            error.to_string(),
+        )
     }
 }
 
@@ -74,16 +81,22 @@ pub fn run() -> ExitCode {
         Some(word) if word == crate::snippet::SNIPPET_WORD => return crate::snippet::run_engine(),
         _ => {}
     }
-    let status = dispatch(args::parse(std::env::args_os()).unwrap_or_else(|error| error.exit())).unwrap_or_else(
-        |Fault(status, message)| {
+    let status = dispatch(args::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()))
+        .unwrap_or_else(|Fault(status, message)| {
             say(message);
             status
-        },
-    );
+        });
     ExitCode::from(status as u8)
 }
 
-fn dispatch(Parsed { command, options, json, http }: Parsed) -> Outcome {
+fn dispatch(
+    Parsed {
+        command,
+        options,
+        json,
+        http,
+    }: Parsed,
+) -> Outcome {
     match command {
         Command::Completions { shell } => return manual::completions(shell),
         Command::Man { folder } => return manual::pages(folder.as_deref()),
@@ -94,39 +107,62 @@ fn dispatch(Parsed { command, options, json, http }: Parsed) -> Outcome {
         Command::Mcp(Mcp::Serve) | Command::Wrap { .. } => mcp::serve(setting, http),
         Command::Mcp(Mcp::Status) => status::status(setting, json),
         Command::Mcp(Mcp::Retry { server }) => status::retry(&setting, server, json),
-        Command::Mcp(Mcp::Login { server, principal }) => login::login(&setting, &server, &principal, json),
-        Command::Mcp(Mcp::Logout { server, principal }) => login::logout(&setting, &server, &principal, json),
+        Command::Mcp(Mcp::Login { server, principal }) => {
+            login::login(&setting, &server, &principal, json)
+        }
+        Command::Mcp(Mcp::Logout { server, principal }) => {
+            login::logout(&setting, &server, &principal, json)
+        }
         Command::Mcp(Mcp::Clients { command }) => clients::run(&setting, command, json),
         Command::Mcp(Mcp::Revoke { id, user }) => clients::revoke(&setting, &id, user, json),
         Command::Mcp(Mcp::List) => mcp::list(setting, json),
         Command::Mcp(Mcp::Call { tool, arguments }) => mcp::call(setting, tool, &arguments, json),
         Command::Mcp(Mcp::Pins { command: None }) => pins::list(setting, json),
-        Command::Mcp(Mcp::Pins { command: Some(Pins::Accept { which }) }) => pins::accept(&setting, &which, json),
-        Command::Approvals { command } => approvals::run(&setting, command.unwrap_or(Approvals::List), json),
+        Command::Mcp(Mcp::Pins {
+            command: Some(Pins::Accept { which }),
+        }) => pins::accept(&setting, &which, json),
+        Command::Approvals { command } => {
+            approvals::run(&setting, command.unwrap_or(Approvals::List), json)
+        }
         Command::Exec { prompt, agent } => agent::exec(setting, prompt, agent.max_iterations, json),
-        Command::Task { name, agent } => agent::task(setting, name.as_deref(), agent.max_iterations, json),
+        Command::Task { name, agent } => {
+            agent::task(setting, name.as_deref(), agent.max_iterations, json)
+        }
         Command::Engine { engine, arguments } => engine::run(&setting, engine, arguments),
         Command::Policy(Policy::Check) => policy::check(&setting.planner()?, json),
         Command::Policy(Policy::Explain { tool: None, .. }) => policy::batch(&setting.planner()?),
-        Command::Policy(Policy::Explain { tool: Some(tool), arguments, .. }) => {
-            policy::explain(&setting.planner()?, &tool, &arguments, json)
-        }
-        Command::Policy(Policy::Learn { accept, which, filters }) => {
-            learn::learn(&setting, accept, &which, filters, json)
-        }
-        Command::Policy(Policy::Replay { candidate, which, filters }) => {
-            learn::replay(&setting, candidate, which, filters, json)
-        }
+        Command::Policy(Policy::Explain {
+            tool: Some(tool),
+            arguments,
+            ..
+        }) => policy::explain(&setting.planner()?, &tool, &arguments, json),
+        Command::Policy(Policy::Learn {
+            accept,
+            which,
+            filters,
+        }) => learn::learn(&setting, accept, &which, filters, json),
+        Command::Policy(Policy::Replay {
+            candidate,
+            which,
+            filters,
+        }) => learn::replay(&setting, candidate, which, filters, json),
         Command::Init(flags) => setup::init(&setting, &flags, json),
         Command::Import { file: None, .. } => setup::find_clients(&setting, json),
-        Command::Import { file: Some(file), print } => setup::import(&setting, &file, print, json),
+        Command::Import {
+            file: Some(file),
+            print,
+        } => setup::import(&setting, &file, print, json),
         Command::Install(flags) => install::run(&setting, &flags, json),
-        Command::Console { port } => {
-            console::run(setting, http.or(port.map(|port| ([127, 0, 0, 1], port).into())), json)
-        }
+        Command::Console { port } => console::run(
+            setting,
+            http.or(port.map(|port| ([127, 0, 0, 1], port).into())),
+            json,
+        ),
         Command::Completions { .. } | Command::Man { .. } => Ok(Status::Success),
         Command::Audit(command) => audit::run(&setting, command, json),
-        Command::Doctor { connect: Some(socket) } => doctor::connect(&socket),
+        Command::Doctor {
+            connect: Some(socket),
+        } => doctor::connect(&socket),
         Command::Doctor { connect: None } => doctor::run(&setting, json),
         Command::Pause => pause::run(&setting, true, json),
         Command::Resume => pause::run(&setting, false, json),
@@ -137,7 +173,11 @@ fn dispatch(Parsed { command, options, json, http }: Parsed) -> Outcome {
 /// Prints a report. A reader that has gone, as `head` does, is no error.
 fn show(text: impl std::fmt::Display) {
     let text = printable(&text.to_string().replace("\r\n", "\n"));
-    let _ = writeln!(std::io::stdout(), "{}", text.strip_suffix('\n').unwrap_or(&text));
+    let _ = writeln!(
+        std::io::stdout(),
+        "{}",
+        text.strip_suffix('\n').unwrap_or(&text)
+    );
 }
 
 fn show_json(json: impl std::fmt::Display) {

@@ -10,11 +10,36 @@ use crate::pins::{Change, Owner, hidden_in};
 use crate::upstream::Offer;
 
 fn show_change(change: &Change) {
-    let Change { id, owner, item, new, .. } = change;
-    let mut place = owner.config.as_ref().map(|config| format!(" of {config}")).unwrap_or_default();
-    place.extend(owner.principal.iter().map(|principal| format!(", as {principal} sees it")));
-    show(format!("{id}  the `{}` server{place}: {} {item}", owner.server, change.kind()).replace('\n', "\\n"));
-    change.difference().lines().for_each(|line| show(format!("    {line}")));
+    let Change {
+        id,
+        owner,
+        item,
+        new,
+        ..
+    } = change;
+    let mut place = owner
+        .config
+        .as_ref()
+        .map(|config| format!(" of {config}"))
+        .unwrap_or_default();
+    place.extend(
+        owner
+            .principal
+            .iter()
+            .map(|principal| format!(", as {principal} sees it")),
+    );
+    show(
+        format!(
+            "{id}  the `{}` server{place}: {} {item}",
+            owner.server,
+            change.kind()
+        )
+        .replace('\n', "\\n"),
+    );
+    change
+        .difference()
+        .lines()
+        .for_each(|line| show(format!("    {line}")));
     Some(hidden_in(item, new))
         .filter(|it| !it.is_empty())
         .iter()
@@ -24,50 +49,93 @@ fn show_change(change: &Change) {
 /// Starts this config's servers, to see them as they are now. What other runs have held is shown too.
 pub fn list(setting: Setting, json: bool) -> Outcome {
     trust::offer(&setting)?;
-    with_instance(setting, Some(Offer::everything()), async |instance, interrupted| {
-        let (gate, state) = (instance.gate(), instance.commons.store.clone());
-        let catalog = unless(interrupted, gate.fresh_catalog(List::Tools, |_| true)).await?;
-        let (config, held, mut servers) = (&gate.planner.config, Change::all(&state)?, Vec::new());
-        for server in &config.servers {
-            let pins = Owner::new(config.main.as_deref(), &server.name, &server.identity()).load(&state)?;
-            let package = pins.accepted(crate::pins::PACKAGE, "").map(|text| text.lines().collect::<Vec<_>>());
-            if !json {
-                let packages = package.as_ref().map(|lines| format!(", packages: {}", lines.len())).unwrap_or_default();
-                show(format!("{}: pinned tools: {}{packages}", server.name, pins.tool_count()));
+    with_instance(
+        setting,
+        Some(Offer::everything()),
+        async |instance, interrupted| {
+            let (gate, state) = (instance.gate(), instance.commons.store.clone());
+            let catalog = unless(interrupted, gate.fresh_catalog(List::Tools, |_| true)).await?;
+            let (config, held, mut servers) =
+                (&gate.planner.config, Change::all(&state)?, Vec::new());
+            for server in &config.servers {
+                let pins = Owner::new(config.main.as_deref(), &server.name, &server.identity())
+                    .load(&state)?;
+                let package = pins
+                    .accepted(crate::pins::PACKAGE, "")
+                    .map(|text| text.lines().collect::<Vec<_>>());
+                if !json {
+                    let packages = package
+                        .as_ref()
+                        .map(|lines| format!(", packages: {}", lines.len()))
+                        .unwrap_or_default();
+                    show(format!(
+                        "{}: pinned tools: {}{packages}",
+                        server.name,
+                        pins.tool_count()
+                    ));
+                }
+                servers.push(
+                    json!({"name": server.name, "tools": pins.tool_count(), "package": package}),
+                );
             }
-            servers.push(json!({"name": server.name, "tools": pins.tool_count(), "package": package}));
-        }
-        if json {
-            show_json(
-                json!({"servers": servers, "held": held.iter().map(Change::described).collect::<Vec<_>>(), "flags": catalog.flags}),
+            if json {
+                show_json(
+                    json!({"servers": servers, "held": held.iter().map(Change::described).collect::<Vec<_>>(), "flags": catalog.flags}),
+                );
+                return Ok(Status::Success);
+            }
+            catalog
+                .flags
+                .iter()
+                .for_each(|flag| show(format!("Note: {flag}")));
+            held.iter().for_each(show_change);
+            show(
+                match held
+                    .iter()
+                    .map(|change| &*change.id)
+                    .collect::<Vec<_>>()
+                    .join(" ")
+                {
+                    ids if ids.is_empty() => "Nothing is held.".into(),
+                    ids => format!("To accept all of that: ravenclaws mcp pins accept {ids}"),
+                },
             );
-            return Ok(Status::Success);
-        }
-        catalog.flags.iter().for_each(|flag| show(format!("Note: {flag}")));
-        held.iter().for_each(show_change);
-        show(match held.iter().map(|change| &*change.id).collect::<Vec<_>>().join(" ") {
-            ids if ids.is_empty() => "Nothing is held.".into(),
-            ids => format!("To accept all of that: ravenclaws mcp pins accept {ids}"),
-        });
-        Ok(Status::Success)
-    })
+            Ok(Status::Success)
+        },
+    )
 }
 
 pub fn accept(setting: &Setting, which: &[String], json: bool) -> Outcome {
     let (state, config) = (&setting.store(), setting.config()?);
     let held = Change::all(state)?;
-    let names = |word: &String, change: &Change| match config.servers.iter().find(|server| server.name == *word) {
-        Some(server) => change.owner.key == Owner::new(config.main.as_deref(), word, &server.identity()).key,
+    let names = |word: &String, change: &Change| match config
+        .servers
+        .iter()
+        .find(|server| server.name == *word)
+    {
+        Some(server) => {
+            change.owner.key == Owner::new(config.main.as_deref(), word, &server.identity()).key
+        }
         None => change.id == *word || change.owner.server == *word,
     };
-    if let Some(word) = which.iter().find(|word| !held.iter().any(|change| names(word, change))) {
-        let why = format!("nothing is held as `{word}`, or it has changed again since; see `ravenclaws mcp pins`");
+    if let Some(word) = which
+        .iter()
+        .find(|word| !held.iter().any(|change| names(word, change)))
+    {
+        let why = format!(
+            "nothing is held as `{word}`, or it has changed again since; see `ravenclaws mcp pins`"
+        );
         return Err(Fault(Status::Failure, why));
     }
-    let accepted: Vec<_> = held.iter().filter(|change| which.iter().any(|word| names(word, change))).collect();
+    let accepted: Vec<_> = held
+        .iter()
+        .filter(|change| which.iter().any(|word| names(word, change)))
+        .collect();
     crate::oversight::accept_pins(setting, &accepted)?;
     if json {
-        show_json(json!({"accepted": accepted.into_iter().map(Change::described).collect::<Vec<_>>()}));
+        show_json(
+            json!({"accepted": accepted.into_iter().map(Change::described).collect::<Vec<_>>()}),
+        );
     } else {
         accepted.into_iter().for_each(show_change);
         show("Accepted.");

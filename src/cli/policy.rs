@@ -10,12 +10,18 @@ use crate::plan::{Particulars, Planner};
 use crate::wire::{self, Object};
 
 pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> Outcome {
-    let decision = planner.explain(tool, Particulars::local(&mcp::arguments_from(arguments, &planner.config)?));
+    let decision = planner.explain(
+        tool,
+        Particulars::local(&mcp::arguments_from(arguments, &planner.config)?),
+    );
     if json {
         show_json(json!(decision));
     } else {
         show(&decision);
-        let programs = decision.programs.iter().filter(|programs| !programs.is_empty());
+        let programs = decision
+            .programs
+            .iter()
+            .filter(|programs| !programs.is_empty());
         programs.for_each(|programs| show(format!("Programs: {}", programs.join(", "))));
     }
     Ok(match decision.effect {
@@ -29,16 +35,31 @@ pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> Ou
 pub fn batch(planner: &Planner) -> Outcome {
     let limits = &planner.config.limits;
     let (mut input, mut line, mut status) = (std::io::stdin().lock(), Vec::new(), Status::Success);
-    while (&mut input).take(limits.message_bytes() as u64).read_until(b'\n', &mut line)? > 0 {
-        let is_cut = line.len() == limits.message_bytes() && !line.ends_with(b"\n") && input.skip_until(b'\n')? > 0;
+    while (&mut input)
+        .take(limits.message_bytes() as u64)
+        .read_until(b'\n', &mut line)?
+        > 0
+    {
+        let is_cut = line.len() == limits.message_bytes()
+            && !line.ends_with(b"\n")
+            && input.skip_until(b'\n')? > 0;
         let decision = wire::strict_object(&line, limits.message_depth).and_then(|question| {
-            let arguments = question.get("arguments").unwrap_or_else(|| Object::empty().raw());
-            Ok(planner.explain(&question.string("tool").ok_or("it has no `tool`")?, Particulars::local(&arguments)))
+            let arguments = question
+                .get("arguments")
+                .unwrap_or_else(|| Object::empty().raw());
+            Ok(planner.explain(
+                &question.string("tool").ok_or("it has no `tool`")?,
+                Particulars::local(&arguments),
+            ))
         });
         if !line.trim_ascii().is_empty() {
             show_json(json!(decision.unwrap_or_else(|why| {
                 status = Status::Usage;
-                let why = if is_cut { "it is larger than [limits] message_mb".into() } else { why };
+                let why = if is_cut {
+                    "it is larger than [limits] message_mb".into()
+                } else {
+                    why
+                };
                 Decision::deny(
                     "input",
                     format!("the line cannot be read: {why}"),
@@ -58,20 +79,33 @@ pub fn check(planner: &Planner, json: bool) -> Outcome {
         .filter_map(|test| {
             let arguments = json!(test.arguments);
             let call = Particulars {
-                principal: &Principal::named(test.principal.as_deref().unwrap_or(LOCAL), test.groups.clone()),
+                principal: &Principal::named(
+                    test.principal.as_deref().unwrap_or(LOCAL),
+                    test.groups.clone(),
+                ),
                 arguments: &arguments.clone().into(),
                 definition: &json!({"annotations": test.annotations}).to_string(),
             };
             let Decision { effect, reason, .. } = planner.explain(&test.tool, call);
-            (effect != test.expect)
-                .then(|| format!("{} {arguments}: expected {}, got {effect}: {reason}", test.tool, test.expect))
+            (effect != test.expect).then(|| {
+                format!(
+                    "{} {arguments}: expected {}, got {effect}: {reason}",
+                    test.tool, test.expect
+                )
+            })
         })
         .collect();
     if json {
-        show_json(json!({"ok": failures.is_empty(), "warnings": warnings, "tests": tests.len(), "failures": failures}));
+        show_json(
+            json!({"ok": failures.is_empty(), "warnings": warnings, "tests": tests.len(), "failures": failures}),
+        );
     } else {
-        warnings.iter().for_each(|warning| show(format!("warning: {warning}")));
-        failures.iter().for_each(|failure| show(format!("failed: {failure}")));
+        warnings
+            .iter()
+            .for_each(|warning| show(format!("warning: {warning}")));
+        failures
+            .iter()
+            .for_each(|failure| show(format!("failed: {failure}")));
         show(format!(
             "The config is valid. Tests: {} of {} hold. Warnings: {}.",
             tests.len() - failures.len(),
@@ -79,5 +113,9 @@ pub fn check(planner: &Planner, json: bool) -> Outcome {
             warnings.len()
         ));
     }
-    Ok(if failures.is_empty() { Status::Success } else { Status::Failure })
+    Ok(if failures.is_empty() {
+        Status::Success
+    } else {
+        Status::Failure
+    })
 }

@@ -8,7 +8,11 @@ use crate::instance::Setting;
 use crate::model::text::say;
 
 fn listed(found: &Found) -> String {
-    found.grants.iter().map(|grant| format!("\n  {grant}")).collect()
+    found
+        .grants
+        .iter()
+        .map(|grant| format!("\n  {grant}"))
+        .collect()
 }
 
 pub fn run(setting: &Setting, json: bool) -> Outcome {
@@ -17,13 +21,17 @@ pub fn run(setting: &Setting, json: bool) -> Outcome {
         setting.state.trust(&found.path, &found.digest)?;
     }
     match found {
-        _ if json => show_json(json!({"trusted": found.iter().flat_map(|found| &found.grants).collect::<Vec<_>>()})),
+        _ if json => show_json(
+            json!({"trusted": found.iter().flat_map(|found| &found.grants).collect::<Vec<_>>()}),
+        ),
         Some(found) => show(format!(
             "Trusted {}, for as long as it asks for exactly this:{}",
             found.path.display(),
             listed(&found)
         )),
-        None => show("Nothing here needs trust: no ravenclaws.toml was found, or it asks only for its own folder."),
+        None => show(
+            "Nothing here needs trust: no ravenclaws.toml was found, or it asks only for its own folder.",
+        ),
     }
     Ok(Status::Success)
 }
@@ -33,8 +41,14 @@ pub fn offer(setting: &Setting) -> Result<(), Fault> {
     if !super::has_terminal() {
         return Ok(());
     }
-    let Some(found) = setting.found_config()?.filter(|found| !found.is_trusted) else { return Ok(()) };
-    say(format!("{} asks for more than its own folder:{}", found.path.display(), listed(&found)));
+    let Some(found) = setting.found_config()?.filter(|found| !found.is_trusted) else {
+        return Ok(());
+    };
+    say(format!(
+        "{} asks for more than its own folder:{}",
+        found.path.display(),
+        listed(&found)
+    ));
     if super::dialogue::agrees("Trust it?")? {
         setting.state.trust(&found.path, &found.digest)?;
     }

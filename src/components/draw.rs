@@ -19,45 +19,98 @@ pub(super) fn plain(value: &Value) -> String {
 
 /// A label or a user is often an object with a name.
 fn cell(value: &Value) -> String {
-    let named = |value: &Value| plain(["name", "login"].iter().find_map(|key| value.get(key)).unwrap_or(value));
-    let text =
-        value.as_array().map_or_else(|| named(value), |items| items.iter().map(named).collect::<Vec<_>>().join(", "));
-    printable(&cut(&text, 16 * CELL_WIDTH).split_whitespace().collect::<Vec<_>>().join(" "))
+    let named = |value: &Value| {
+        plain(
+            ["name", "login"]
+                .iter()
+                .find_map(|key| value.get(key))
+                .unwrap_or(value),
+        )
+    };
+    let text = value.as_array().map_or_else(
+        || named(value),
+        |items| items.iter().map(named).collect::<Vec<_>>().join(", "),
+    );
+    printable(
+        &cut(&text, 16 * CELL_WIDTH)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 fn first<'a>(object: &'a Value, keys: &[&str]) -> &'a Value {
-    keys.iter().map(|key| &object[key]).find(|value| !value.is_null()).unwrap_or(&Value::Null)
+    keys.iter()
+        .map(|key| &object[key])
+        .find(|value| !value.is_null())
+        .unwrap_or(&Value::Null)
 }
 
 /// Leaves out the columns that have nothing in them.
 fn grid(header: Option<Vec<String>>, rows: impl ExactSizeIterator<Item = Vec<String>>) -> String {
-    let (more, rows) = (rows.len().saturating_sub(MOST_ROWS), rows.take(MOST_ROWS).collect::<Vec<_>>());
+    let (more, rows) = (
+        rows.len().saturating_sub(MOST_ROWS),
+        rows.take(MOST_ROWS).collect::<Vec<_>>(),
+    );
     let width = |column: usize| {
-        let widest =
-            |rows: &[Vec<String>]| rows.iter().filter_map(|row| row.get(column)).map(|it| measure_text_width(it)).max();
-        widest(&rows)
-            .filter(|width| *width > 0)
-            .map(|width| width.max(widest(header.as_slice()).unwrap_or(0)).min(CELL_WIDTH))
+        let widest = |rows: &[Vec<String>]| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(|it| measure_text_width(it))
+                .max()
+        };
+        widest(&rows).filter(|width| *width > 0).map(|width| {
+            width
+                .max(widest(header.as_slice()).unwrap_or(0))
+                .min(CELL_WIDTH)
+        })
     };
-    let columns: Vec<_> = (0..MOST_COLUMNS).filter_map(|column| Some((column, width(column)?))).collect();
+    let columns: Vec<_> = (0..MOST_COLUMNS)
+        .filter_map(|column| Some((column, width(column)?)))
+        .collect();
     let line = |row: &Vec<String>| {
         let cells = columns.iter().map(|(column, width)| {
             let text = row.get(*column).map_or("", String::as_str);
-            pad_str(text, *width, Alignment::Left, (measure_text_width(text) > *width).then_some("…")).into_owned()
+            pad_str(
+                text,
+                *width,
+                Alignment::Left,
+                (measure_text_width(text) > *width).then_some("…"),
+            )
+            .into_owned()
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
-    let rule = columns.iter().map(|(_, width)| "─".repeat(*width)).collect::<Vec<_>>().join("  ");
-    let lines = header.iter().flat_map(|header| [line(header), rule.clone()]).chain(rows.iter().map(line));
+    let rule = columns
+        .iter()
+        .map(|(_, width)| "─".repeat(*width))
+        .collect::<Vec<_>>()
+        .join("  ");
+    let lines = header
+        .iter()
+        .flat_map(|header| [line(header), rule.clone()])
+        .chain(rows.iter().map(line));
     let lines = lines.chain((more > 0).then(|| format!("and {more} more")));
-    if rows.is_empty() { "(none)".into() } else { lines.collect::<Vec<_>>().join("\n") }
+    if rows.is_empty() {
+        "(none)".into()
+    } else {
+        lines.collect::<Vec<_>>().join("\n")
+    }
 }
 
 fn table(props: &Value) -> Option<String> {
     let rows = first(props, &["rows", "data", "items"]).as_array()?;
-    let mut keys: Vec<String> = props["columns"].as_array().into_iter().flatten().map(plain).collect();
-    let all_keys =
-        rows.iter().take(MOST_ROWS).filter_map(Value::as_object).flat_map(|row| row.keys().take(MOST_COLUMNS));
+    let mut keys: Vec<String> = props["columns"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(plain)
+        .collect();
+    let all_keys = rows
+        .iter()
+        .take(MOST_ROWS)
+        .filter_map(Value::as_object)
+        .flat_map(|row| row.keys().take(MOST_COLUMNS));
     for key in all_keys.filter(|_| !props["columns"].is_array()) {
         keys.extend((keys.len() < MOST_COLUMNS && !keys.contains(key)).then(|| key.clone()));
     }
@@ -81,33 +134,70 @@ fn issue_list(props: &Value) -> Option<String> {
         &["labels"],
     ];
     let row = |issue: &Value| {
-        if issue.is_object() { FIELDS.iter().map(|keys| cell(first(issue, keys))).collect() } else { vec![cell(issue)] }
+        if issue.is_object() {
+            FIELDS.iter().map(|keys| cell(first(issue, keys))).collect()
+        } else {
+            vec![cell(issue)]
+        }
     };
-    Some(grid(None, first(props, &["issues", "items"]).as_array()?.iter().map(row)))
+    Some(grid(
+        None,
+        first(props, &["issues", "items"])
+            .as_array()?
+            .iter()
+            .map(row),
+    ))
 }
 
 /// The pairs are those of one prop, or else the props themselves.
 fn key_value(props: &Value) -> Option<String> {
     let held = first(props, &["data", "items", "values"]).as_object();
-    let pairs = held.or(props.as_object())?.iter().filter(|(key, _)| held.is_some() || *key != "title");
-    let rows: Vec<_> = pairs.map(|(key, value)| vec![cell(&key.as_str().into()) + ":", cell(value)]).collect();
+    let pairs = held
+        .or(props.as_object())?
+        .iter()
+        .filter(|(key, _)| held.is_some() || *key != "title");
+    let rows: Vec<_> = pairs
+        .map(|(key, value)| vec![cell(&key.as_str().into()) + ":", cell(value)])
+        .collect();
     Some(grid(None, rows.into_iter()))
 }
 
 fn markdown(props: &Value) -> Option<String> {
-    let (text, mut is_code) =
-        (printable(&first(props, &["text", "content", "markdown"]).as_str()?.replace("\r\n", "\n")), false);
+    let (text, mut is_code) = (
+        printable(
+            &first(props, &["text", "content", "markdown"])
+                .as_str()?
+                .replace("\r\n", "\n"),
+        ),
+        false,
+    );
     let lines = text.lines().filter_map(|line| {
-        let (inner, heading) =
-            (line.trim_start(), line.trim_start_matches('#').strip_prefix(' ').filter(|_| line.starts_with('#')));
+        let (inner, heading) = (
+            line.trim_start(),
+            line.trim_start_matches('#')
+                .strip_prefix(' ')
+                .filter(|_| line.starts_with('#')),
+        );
         is_code ^= inner.starts_with("```");
-        Some(match (heading, inner.strip_prefix("- ").or(inner.strip_prefix("* "))) {
-            _ if inner.starts_with("```") => return None,
-            _ if is_code => format!("    {line}"),
-            (Some(heading), _) => format!("{heading}\n{}", "─".repeat(measure_text_width(heading).min(CELL_WIDTH))),
-            (_, Some(item)) => format!("{}• {}", &line[..line.len() - inner.len()], item.replace("**", "")),
-            _ => line.replace("**", ""),
-        })
+        Some(
+            match (
+                heading,
+                inner.strip_prefix("- ").or(inner.strip_prefix("* ")),
+            ) {
+                _ if inner.starts_with("```") => return None,
+                _ if is_code => format!("    {line}"),
+                (Some(heading), _) => format!(
+                    "{heading}\n{}",
+                    "─".repeat(measure_text_width(heading).min(CELL_WIDTH))
+                ),
+                (_, Some(item)) => format!(
+                    "{}• {}",
+                    &line[..line.len() - inner.len()],
+                    item.replace("**", "")
+                ),
+                _ => line.replace("**", ""),
+            },
+        )
     });
     Some(lines.collect::<Vec<_>>().join("\n"))
 }

@@ -17,16 +17,27 @@ const PLACES: u64 = 1024;
 const MOST_BYTES: usize = 128 << 10;
 
 fn entry(at: &Position) -> String {
-    format!("{FOLDER}/{}-{}", &sha256_hex(&at.origin)[..16], at.seq % PLACES)
+    format!(
+        "{FOLDER}/{}-{}",
+        &sha256_hex(&at.origin)[..16],
+        at.seq % PLACES
+    )
 }
 
 pub fn keep(state: &State, at: &Position, component: &Value, screen: &Screen) -> io::Result<()> {
-    let Some(text) = Some(component.to_string()).filter(|text| text.len() <= MOST_BYTES) else { return Ok(()) };
-    state.keep(&entry(at), &(at.seq, screen.json(text)), LIFE, true).map(drop)
+    let Some(text) = Some(component.to_string()).filter(|text| text.len() <= MOST_BYTES) else {
+        return Ok(());
+    };
+    state
+        .keep(&entry(at), &(at.seq, screen.json(text)), LIFE, true)
+        .map(drop)
 }
 
 pub fn kept(state: &State, at: &Position) -> Option<Value> {
     state.sweep(FOLDER).ok()?;
-    let (_, text) = state.peek::<(u64, String)>(&entry(at)).ok()?.filter(|(seq, _)| *seq == at.seq)?;
+    let (_, text) = state
+        .peek::<(u64, String)>(&entry(at))
+        .ok()?
+        .filter(|(seq, _)| *seq == at.seq)?;
     serde_json::from_str(&text).ok()
 }

@@ -27,30 +27,42 @@ fn result_of(reply: &Reply) -> Value {
         .unwrap_or_default()
         .iter()
         .find_map(|block| Some(Object::new(block)?.string("text")?.into_owned()));
-    let parsed =
-        || serde_json::from_str::<Value>(text.as_ref()?).ok().filter(|value| value.is_object() || value.is_array());
-    body.get("structuredContent").map(|it| wire::value_of(&it)).or_else(parsed).unwrap_or_else(|| json!({"text": text}))
+    let parsed = || {
+        serde_json::from_str::<Value>(text.as_ref()?)
+            .ok()
+            .filter(|value| value.is_object() || value.is_array())
+    };
+    body.get("structuredContent")
+        .map(|it| wire::value_of(&it))
+        .or_else(parsed)
+        .unwrap_or_else(|| json!({"text": text}))
 }
 
 fn look_up<'a>(scope: &'a Value, path: &str) -> &'a Value {
-    path.trim().split(['.', '[', ']']).filter(|step| !step.is_empty()).fold(scope, |value, step| {
-        match step.parse::<usize>() {
+    path.trim()
+        .split(['.', '[', ']'])
+        .filter(|step| !step.is_empty())
+        .fold(scope, |value, step| match step.parse::<usize>() {
             Ok(index) if value.is_array() => &value[index],
             _ => &value[step],
-        }
-    })
+        })
 }
 
 /// A string that is one template becomes that value. What is filled in is never read for templates itself.
 fn filled(prop: &Value, scope: &Value) -> Value {
     match prop {
         Value::Array(items) => items.iter().map(|item| filled(item, scope)).collect(),
-        Value::Object(members) => members.iter().map(|(key, value)| (key.clone(), filled(value, scope))).collect(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(key, value)| (key.clone(), filled(value, scope)))
+            .collect(),
         Value::String(text) => {
             let mut pieces = text.split("{{");
             let (start, rest) = (
                 pieces.next().unwrap_or_default(),
-                pieces.map(|piece| (piece, piece.split_once("}}"))).collect::<Vec<_>>(),
+                pieces
+                    .map(|piece| (piece, piece.split_once("}}")))
+                    .collect::<Vec<_>>(),
             );
             if let ("", [(_, Some((path, "")))]) = (start, &rest[..]) {
                 return look_up(scope, path).clone();
@@ -66,8 +78,13 @@ fn filled(prop: &Value, scope: &Value) -> Value {
 }
 
 /// There is no `reply` while the call runs.
-pub fn fill(Component { component, props }: &Component, arguments: &Raw, reply: Option<&Reply>) -> Option<Value> {
-    (arguments.as_str().len() + reply.map_or(0, |reply| reply.body().as_str().len()) <= MOST_BYTES).then_some(())?;
+pub fn fill(
+    Component { component, props }: &Component,
+    arguments: &Raw,
+    reply: Option<&Reply>,
+) -> Option<Value> {
+    (arguments.as_str().len() + reply.map_or(0, |reply| reply.body().as_str().len()) <= MOST_BYTES)
+        .then_some(())?;
     let scope = json!({"arguments": wire::value_of(arguments), "result": reply.map(result_of)});
     Some(json!({"component": component, "props": filled(&Value::Object(props.clone()), &scope)}))
 }
@@ -81,5 +98,9 @@ pub fn attach(reply: Reply, component: &Value) -> Reply {
 }
 
 pub fn attached(reply: &Reply) -> Option<Value> {
-    Some(wire::value_of(&Object::new(reply.body())?.object(reply.holder())?.get(KEY)?))
+    Some(wire::value_of(
+        &Object::new(reply.body())?
+            .object(reply.holder())?
+            .get(KEY)?,
+    ))
 }

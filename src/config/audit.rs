@@ -57,7 +57,10 @@ pub struct Witness {
 
 /// An ML-DSA key would be most of every `start` record.
 fn names_and_ids<S: Serializer>(keys: &[Vkey], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(keys.iter().map(|key| format!("{}+{}", key.name, hex::encode(key.id))))
+    serializer.collect_seq(
+        keys.iter()
+            .map(|key| format!("{}+{}", key.name, hex::encode(key.id))),
+    )
 }
 
 impl Witness {
@@ -66,7 +69,9 @@ impl Witness {
     }
 
     pub fn url(text: &str) -> Result<Url, &'static str> {
-        let url = Url::parse(text).ok().filter(|url| Destination::of(url).is_some());
+        let url = Url::parse(text)
+            .ok()
+            .filter(|url| Destination::of(url).is_some());
         url.ok_or("give the witness's address, starting with http:// or https://")
     }
 }
@@ -86,7 +91,13 @@ pub struct Keeping {
 impl Default for Keeping {
     fn default() -> Self {
         let (durability, keep_segments, witnesses) = Default::default();
-        Self { durability, segment_kb: 64 << 10, keep_segments, witnesses, witness_secs: 10 }
+        Self {
+            durability,
+            segment_kb: 64 << 10,
+            keep_segments,
+            witnesses,
+            witness_secs: 10,
+        }
     }
 }
 
@@ -117,7 +128,12 @@ impl Builder<'_> {
             self.segments(layer);
         }
         let is_fixed = self.fixed.witness_secs;
-        if let Some(secs) = self.number(layer, "[audit] witness_secs", section.witness_secs.map(u32::from), is_fixed) {
+        if let Some(secs) = self.number(
+            layer,
+            "[audit] witness_secs",
+            section.witness_secs.map(u32::from),
+            is_fixed,
+        ) {
             self.config.keeping.witness_secs = secs;
             self.fixed.witness_secs = layer.is_own;
         }
@@ -127,7 +143,9 @@ impl Builder<'_> {
     /// Whether `layer` is the user's own config while another is in use, and its `path` starts at the workdir. To follow
     /// that would put a log into the work tree of every project.
     fn names_log_of_its_own_runs(&mut self, layer: &Layer) -> Result<bool, ConfigError> {
-        let Some(path) = &layer.file.audit.path else { return Ok(false) };
+        let Some(path) = &layer.file.audit.path else {
+            return Ok(false);
+        };
         if layer.standing != Standing::DenialsOnly {
             return Ok(false);
         }
@@ -139,12 +157,22 @@ impl Builder<'_> {
     fn segments(&mut self, layer: &Layer) {
         let section = &layer.file.audit;
         let is_fixed = self.fixed.log || self.fixed.segment_kb;
-        if let Some(size) = self.number(layer, "[audit] segment_kb", section.segment_kb.map(u32::from), is_fixed) {
+        if let Some(size) = self.number(
+            layer,
+            "[audit] segment_kb",
+            section.segment_kb.map(u32::from),
+            is_fixed,
+        ) {
             self.config.keeping.segment_kb = size;
             self.fixed.segment_kb = layer.is_own;
         }
         let is_fixed = self.fixed.log || self.fixed.keep_segments;
-        if let Some(count) = self.number(layer, "[audit] keep_segments", section.keep_segments, is_fixed) {
+        if let Some(count) = self.number(
+            layer,
+            "[audit] keep_segments",
+            section.keep_segments,
+            is_fixed,
+        ) {
             self.config.keeping.keep_segments = Some(count);
             self.fixed.keep_segments = layer.is_own;
         }
@@ -168,7 +196,13 @@ impl Builder<'_> {
     }
 
     /// The `value` of `key`, if `layer` may set it.
-    fn number(&mut self, layer: &Layer, key: &str, value: Option<u32>, is_fixed: bool) -> Option<u32> {
+    fn number(
+        &mut self,
+        layer: &Layer,
+        key: &str,
+        value: Option<u32>,
+        is_fixed: bool,
+    ) -> Option<u32> {
         let value = value.filter(|value| self.permits_value(layer, key, value))?;
         if is_fixed && !layer.is_own {
             self.overrule(layer, key);
@@ -179,7 +213,12 @@ impl Builder<'_> {
 
     /// Those of the user's own config apply under any other, so that a project cannot turn them off.
     pub(super) fn witnesses(&mut self, layer: &Layer) -> Result<(), ConfigError> {
-        layer.file.audit.witnesses.iter().try_for_each(|entry| self.witness(layer, entry))
+        layer
+            .file
+            .audit
+            .witnesses
+            .iter()
+            .try_for_each(|entry| self.witness(layer, entry))
     }
 
     fn witness(&mut self, layer: &Layer, entry: &WitnessEntry) -> Result<(), ConfigError> {
@@ -189,16 +228,25 @@ impl Builder<'_> {
         }
         let wrong = |why| fault(layer, KEY, &entry.url, why);
         let url = Witness::url(&self.substitute(layer, KEY, &entry.url)?).map_err(wrong)?;
-        let key = |text: &String| Vkey::of_witness(text).map_err(|why| fault(layer, KEY, cut(text, 80), why));
+        let key = |text: &String| {
+            Vkey::of_witness(text).map_err(|why| fault(layer, KEY, cut(text, 80), why))
+        };
         let keys: Vec<Vkey> = entry.keys.iter().map(key).collect::<Result<_, _>>()?;
         if keys.is_empty() {
-            return Err(wrong("`keys` is empty; give the keys that the witness's operator publishes"));
+            return Err(wrong(
+                "`keys` is empty; give the keys that the witness's operator publishes",
+            ));
         }
         let witnesses = &mut self.config.keeping.witnesses;
         witnesses.retain(|earlier| earlier.url != url);
         witnesses.push(Witness { url, keys });
         if witnesses.len() > MOST_WITNESSES {
-            return Err(fault(layer, KEY, &entry.url, format!("a log may have {MOST_WITNESSES} witnesses")));
+            return Err(fault(
+                layer,
+                KEY,
+                &entry.url,
+                format!("a log may have {MOST_WITNESSES} witnesses"),
+            ));
         }
         Ok(())
     }

@@ -40,11 +40,20 @@ pub(super) fn fault(layer: &Layer, key: &str, text: &str, why: impl Display) -> 
     // The cause comes last, and a full stderr drops the end of a long message.
     const SHOWN_BYTES: usize = 1024;
     let more = if text.len() > SHOWN_BYTES { "…" } else { "" };
-    ConfigError(format!("{}: {key} has {}{more}: {why}", layer.name, quoted(cut(text, SHOWN_BYTES))))
+    ConfigError(format!(
+        "{}: {key} has {}{more}: {why}",
+        layer.name,
+        quoted(cut(text, SHOWN_BYTES))
+    ))
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(options: &'a Options, places: &'a Places, found: Option<&Path>, trusted: bool) -> Self {
+    pub fn new(
+        options: &'a Options,
+        places: &'a Places,
+        found: Option<&Path>,
+        trusted: bool,
+    ) -> Self {
         let config = Config {
             sandbox_enabled: true,
             log: places.state.join("audit.jsonl"),
@@ -54,7 +63,9 @@ impl<'a> Builder<'a> {
             has_builtin_tools: options.wrapped.is_none(),
             ..Config::default()
         };
-        let found_in = found.and_then(Path::parent).and_then(|folder| paths::real(folder).ok());
+        let found_in = found
+            .and_then(Path::parent)
+            .and_then(|folder| paths::real(folder).ok());
         Self {
             options,
             places,
@@ -81,8 +92,11 @@ impl<'a> Builder<'a> {
                 self.config.files.push(path.clone());
                 self.config.texts.insert(path.clone(), layer.text.clone());
             }
-            self.config.main =
-                layer.path.clone().filter(|_| layer.standing != Standing::DenialsOnly).or(self.config.main);
+            self.config.main = layer
+                .path
+                .clone()
+                .filter(|_| layer.standing != Standing::DenialsOnly)
+                .or(self.config.main);
             self.denials(layer)?;
             self.rules(layer)?;
             self.witnesses(layer)?;
@@ -96,15 +110,22 @@ impl<'a> Builder<'a> {
                 self.servers(layer)?;
                 self.tasks(layer)?;
                 self.config.about = layer.file.about.clone().or(self.config.about);
-                self.config.warnings.extend(layer.file.notes.iter().cloned());
+                self.config
+                    .warnings
+                    .extend(layer.file.notes.iter().cloned());
                 if let Some(path) = layer.editable() {
-                    (self.config.editable, self.config.is_general) = (Some(path), layer.base.is_none());
+                    (self.config.editable, self.config.is_general) =
+                        (Some(path), layer.base.is_none());
                 }
             }
         }
         // Only jailed commands need no trust.
         let turns_jail_off = |layer: &&Layer| {
-            layer.file.security.as_ref().is_some_and(|security| security.sandbox_enabled == Some(false))
+            layer
+                .file
+                .security
+                .as_ref()
+                .is_some_and(|security| security.sandbox_enabled == Some(false))
         };
         if let Some(layer) = layers.iter().rfind(turns_jail_off) {
             let listed = layers
@@ -117,8 +138,14 @@ impl<'a> Builder<'a> {
         self.given_public_url();
         // A read-only path inside a writable one stays read-only, but a preset's read-only workdir is only a floor.
         let (workdir, grants) = (&self.config.workdir, &mut self.config.grants);
-        if grants.iter().any(|grant| grant.write && workdir.starts_with(&grant.path)) {
-            grants.iter_mut().filter(|grant| grant.path == *workdir).for_each(|grant| grant.write = true);
+        if grants
+            .iter()
+            .any(|grant| grant.write && workdir.starts_with(&grant.path))
+        {
+            grants
+                .iter_mut()
+                .filter(|grant| grant.path == *workdir)
+                .for_each(|grant| grant.write = true);
         }
         self.finish_servers()?;
         self.search(layers)?;
@@ -139,7 +166,12 @@ impl<'a> Builder<'a> {
         layer.standing != Standing::Found || self.trusted
     }
 
-    pub fn permits_value(&mut self, layer: &Layer, key: &str, value: impl serde::Serialize) -> bool {
+    pub fn permits_value(
+        &mut self,
+        layer: &Layer,
+        key: &str,
+        value: impl serde::Serialize,
+    ) -> bool {
         self.permits(layer, || format!("{key}: {}", as_set(value)))
     }
 
@@ -153,22 +185,40 @@ impl<'a> Builder<'a> {
         Ok(self.places.absolute(&expanded, self.base(layer)))
     }
 
-    fn choose_workdir(&mut self, layers: &[Layer], given: Option<&Path>) -> Result<(), ConfigError> {
-        self.config.workdir = self.options.root.clone().unwrap_or_else(|| self.places.current.clone());
+    fn choose_workdir(
+        &mut self,
+        layers: &[Layer],
+        given: Option<&Path>,
+    ) -> Result<(), ConfigError> {
+        self.config.workdir = self
+            .options
+            .root
+            .clone()
+            .unwrap_or_else(|| self.places.current.clone());
         let mut chosen = given.map(Path::to_path_buf);
-        for layer in layers.iter().filter(|layer| layer.standing != Standing::DenialsOnly) {
-            let Some(text) = &layer.file.runtime.workdir else { continue };
-            let Some(expanded) = self.expand(layer, "[runtime] workdir", text)? else { continue };
+        for layer in layers
+            .iter()
+            .filter(|layer| layer.standing != Standing::DenialsOnly)
+        {
+            let Some(text) = &layer.file.runtime.workdir else {
+                continue;
+            };
+            let Some(expanded) = self.expand(layer, "[runtime] workdir", text)? else {
+                continue;
+            };
             let path = self.places.absolute(&expanded, self.base(layer));
             let path = paths::real(&path).unwrap_or(path);
-            if (self.is_ordinary(&path) || self.permits_value(layer, "[runtime] workdir", &path)) && given.is_none() {
+            if (self.is_ordinary(&path) || self.permits_value(layer, "[runtime] workdir", &path))
+                && given.is_none()
+            {
                 chosen = Some(path);
             }
         }
         let folder = chosen.as_ref().unwrap_or(&self.config.workdir);
         let real = folder.canonicalize().ok().filter(|real| real.is_dir());
-        self.config.workdir =
-            real.ok_or_else(|| ConfigError(format!("the workdir {} is not a folder", folder.display())))?;
+        self.config.workdir = real.ok_or_else(|| {
+            ConfigError(format!("the workdir {} is not a folder", folder.display()))
+        })?;
         if chosen.is_none() && self.places.is_too_wide(&self.config.workdir) {
             self.config.unchosen_workdir = Some(self.config.workdir.clone());
         }
@@ -178,9 +228,17 @@ impl<'a> Builder<'a> {
     fn settings(&mut self, layer: &Layer) -> Result<(), ConfigError> {
         let file = &layer.file;
         for (key, value) in &file.limits {
-            let is_lower = self.config.limits.by_key(key.get_ref()).is_some_and(|(limit, _)| value <= limit);
+            let is_lower = self
+                .config
+                .limits
+                .by_key(key.get_ref())
+                .is_some_and(|(limit, _)| value <= limit);
             if is_lower || self.permits_value(layer, &format!("[limits] {key}"), value) {
-                self.config.limits.by_key(key.get_ref()).into_iter().for_each(|(limit, _)| *limit = *value);
+                self.config
+                    .limits
+                    .by_key(key.get_ref())
+                    .into_iter()
+                    .for_each(|(limit, _)| *limit = *value);
             }
         }
         for (name, folder) in &file.toolchains {
@@ -200,23 +258,40 @@ impl<'a> Builder<'a> {
     fn search(&mut self, layers: &[Layer]) -> Result<(), ConfigError> {
         const KEY: &str = "[web_search] endpoint";
         let default = Url::parse(DUCKDUCKGO).ok();
-        self.config.search =
-            default.clone().map(|endpoint| Search { engine: Engine::Duckduckgo, endpoint, is_granted: false });
-        for layer in layers.iter().filter(|layer| layer.standing != Standing::DenialsOnly) {
-            let Some(section @ WebSearch { engine, endpoint }) = &layer.file.web_search else { continue };
+        self.config.search = default.clone().map(|endpoint| Search {
+            engine: Engine::Duckduckgo,
+            endpoint,
+            is_granted: false,
+        });
+        for layer in layers
+            .iter()
+            .filter(|layer| layer.standing != Standing::DenialsOnly)
+        {
+            let Some(section @ WebSearch { engine, endpoint }) = &layer.file.web_search else {
+                continue;
+            };
             if !self.permits_value(layer, "[web_search]", section) {
                 continue;
             }
-            let engine = engine.unwrap_or(if endpoint.is_some() { Engine::Searxng } else { Engine::Duckduckgo });
+            let engine = engine.unwrap_or(if endpoint.is_some() {
+                Engine::Searxng
+            } else {
+                Engine::Duckduckgo
+            });
             let url = match endpoint {
-                Some(text) => {
-                    Url::parse(&self.substitute(layer, KEY, text)?).ok().filter(|url| Destination::of(url).is_some())
-                }
+                Some(text) => Url::parse(&self.substitute(layer, KEY, text)?)
+                    .ok()
+                    .filter(|url| Destination::of(url).is_some()),
                 None => default.clone().filter(|_| engine == Engine::Duckduckgo),
             };
             let why = "give the search service's address, starting with http:// or https://";
-            let url = url.ok_or_else(|| fault(layer, KEY, endpoint.as_deref().unwrap_or_default(), why))?;
-            self.config.search = Some(Search { engine, endpoint: url, is_granted: endpoint.is_some() });
+            let url =
+                url.ok_or_else(|| fault(layer, KEY, endpoint.as_deref().unwrap_or_default(), why))?;
+            self.config.search = Some(Search {
+                engine,
+                endpoint: url,
+                is_granted: endpoint.is_some(),
+            });
         }
         Ok(())
     }

@@ -6,7 +6,9 @@
 pub enum EnvFileError {
     #[error("line {0} is not NAME=VALUE")]
     NoAssignment(usize),
-    #[error("the quote that opens on line {0} is not closed; put the whole value inside the other kind of quote")]
+    #[error(
+        "the quote that opens on line {0} is not closed; put the whole value inside the other kind of quote"
+    )]
     OpenQuote(usize),
 }
 
@@ -18,10 +20,13 @@ pub fn parse(text: &str) -> Result<Vec<(String, String)>, EnvFileError> {
     while !rest.is_empty() {
         let mut length = first_line(rest).len();
         if !is_blank_or_comment(&rest[..length]) {
-            let (name, _) = rest[..length].split_once('=').ok_or(EnvFileError::NoAssignment(number))?;
+            let (name, _) = rest[..length]
+                .split_once('=')
+                .ok_or(EnvFileError::NoAssignment(number))?;
             let value_start = name.len() + 1;
             let name = variable_name(name).ok_or(EnvFileError::NoAssignment(number))?;
-            let (value, value_length) = value_at(&rest[value_start..]).ok_or(EnvFileError::OpenQuote(number))?;
+            let (value, value_length) =
+                value_at(&rest[value_start..]).ok_or(EnvFileError::OpenQuote(number))?;
             variables.push((name.to_owned(), value));
             length = value_start + value_length;
         }
@@ -42,8 +47,12 @@ fn is_blank_or_comment(line: &str) -> bool {
 
 fn variable_name(written: &str) -> Option<&str> {
     let words: Vec<&str> = written.split_whitespace().collect();
-    let (&["export", name] | &[name]) = words.as_slice() else { return None };
-    let is_valid = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    let (&["export", name] | &[name]) = words.as_slice() else {
+        return None;
+    };
+    let is_valid = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
     is_valid.then_some(name)
 }
 
@@ -64,8 +73,14 @@ fn value_at(text: &str) -> Option<(String, usize)> {
         }
         return Some((line.trim().to_owned(), line.len()));
     }
-    let comment = [" #", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
-    Some((line[..comment.unwrap_or(line.len())].trim().to_owned(), line.len()))
+    let comment = [" #", "\t#"]
+        .iter()
+        .filter_map(|mark| line.find(mark))
+        .min();
+    Some((
+        line[..comment.unwrap_or(line.len())].trim().to_owned(),
+        line.len(),
+    ))
 }
 
 /// What stands between the quote that starts `text` and its partner, and the number of bytes with both quotes.

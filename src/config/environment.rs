@@ -11,5 +11,7 @@ pub fn inherited(patterns: &[String]) -> impl Iterator<Item = (String, String)> 
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect()
     });
-    SET.iter().filter(|(name, _)| patterns.iter().any(|pattern| wildcard(pattern, name))).cloned()
+    SET.iter()
+        .filter(|(name, _)| patterns.iter().any(|pattern| wildcard(pattern, name)))
+        .cloned()
 }

@@ -259,18 +259,25 @@ pub enum Engine {
 /// A config's bytes, and its text.
 pub fn read_text(path: &Path) -> Result<(Vec<u8>, String), ConfigError> {
     let fault = |why: String| ConfigError(format!("{}: {why}", path.display()));
-    let limit_mb =
-        std::env::var(SIZE_VARIABLE).ok().and_then(|text| text.parse::<u32>().ok()).map_or(DEFAULT_MB, u64::from);
+    let limit_mb = std::env::var(SIZE_VARIABLE)
+        .ok()
+        .and_then(|text| text.parse::<u32>().ok())
+        .map_or(DEFAULT_MB, u64::from);
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take((limit_mb << 20) + 1).read_to_end(&mut bytes))
         .map_err(|error| fault(format!("cannot read this config: {error}")))?;
     if bytes.len() as u64 > limit_mb << 20 {
-        return Err(fault(format!("a config file is limited to {limit_mb} MiB; set {SIZE_VARIABLE} to raise that")));
+        return Err(fault(format!(
+            "a config file is limited to {limit_mb} MiB; set {SIZE_VARIABLE} to raise that"
+        )));
     }
     let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
     let text = (!damaged && !text.contains('\0')).then(|| text.into_owned());
-    Ok((bytes, text.ok_or_else(|| fault("it is not UTF-8; save it as UTF-8".into()))?))
+    Ok((
+        bytes,
+        text.ok_or_else(|| fault("it is not UTF-8; save it as UTF-8".into()))?,
+    ))
 }
 
 impl File {
@@ -289,12 +296,16 @@ impl File {
     }
 
     pub fn parse(text: &str, name: &str) -> Result<Self, ConfigError> {
-        let file: Self = toml::from_str(text).map_err(|error| located(text, name, error.span(), error.message()))?;
+        let file: Self = toml::from_str(text)
+            .map_err(|error| located(text, name, error.span(), error.message()))?;
         for (key, value) in &file.limits {
             let complaint = match crate::model::Limits::default().by_key(key.get_ref()) {
                 Some((_, most)) if (1..=most).contains(value) => continue,
                 Some((_, most)) => format!("`{key}` must be from 1 to {most}"),
-                None => format!("unknown field `{key}`, expected one of `{}`", crate::model::Limits::KEYS.join("`, `")),
+                None => format!(
+                    "unknown field `{key}`, expected one of `{}`",
+                    crate::model::Limits::KEYS.join("`, `")
+                ),
             };
             return Err(located(text, name, Some(key.span()), &complaint));
         }
@@ -303,8 +314,16 @@ impl File {
 }
 
 /// A message that shows the line and, for an unknown key or value, the nearest right one.
-pub(super) fn located(text: &str, name: &str, span: Option<std::ops::Range<usize>>, message: &str) -> ConfigError {
-    let number = crate::model::text::cut(text, span.map_or(0, |span| span.start)).matches('\n').count() + 1;
+pub(super) fn located(
+    text: &str,
+    name: &str,
+    span: Option<std::ops::Range<usize>>,
+    message: &str,
+) -> ConfigError {
+    let number = crate::model::text::cut(text, span.map_or(0, |span| span.start))
+        .matches('\n')
+        .count()
+        + 1;
     let line = crate::model::text::cut(text.lines().nth(number - 1).unwrap_or_default(), 200);
     // YAML's messages do not quote the keys that they expect.
     let listed = message
@@ -313,14 +332,27 @@ pub(super) fn located(text: &str, name: &str, span: Option<std::ops::Range<usize
         .flat_map(|(_, keys)| keys.split(", "))
         .map(|key| key.trim_matches('`'));
     let mut words = message.split('`').skip(1).step_by(2).chain(listed);
-    let near = words.next().filter(|_| message.starts_with("unknown")).and_then(|word| nearest(word, words));
-    let hint = near.map(|near| format!("\n  did you mean `{near}`?")).unwrap_or_default();
+    let near = words
+        .next()
+        .filter(|_| message.starts_with("unknown"))
+        .and_then(|word| nearest(word, words));
+    let hint = near
+        .map(|near| format!("\n  did you mean `{near}`?"))
+        .unwrap_or_default();
     // Pasted text often has a no-break space or a curly quote, which looks right.
-    let odd = line
-        .chars()
-        .find(|c| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2018}'..='\u{201d}'));
-    let hint =
-        odd.map_or(hint, |c| format!("\n  the line has U+{:04X} where a plain space or quote belongs", c as u32));
-    let message = message.replacen("unknown field", "unknown key", 1).replacen("unknown variant", "unknown value", 1);
-    ConfigError(format!("{name}, line {number}: {message}\n  {number} | {line}{hint}"))
+    let odd = line.chars().find(|c| {
+        (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2018}'..='\u{201d}')
+    });
+    let hint = odd.map_or(hint, |c| {
+        format!(
+            "\n  the line has U+{:04X} where a plain space or quote belongs",
+            c as u32
+        )
+    });
+    let message = message
+        .replacen("unknown field", "unknown key", 1)
+        .replacen("unknown variant", "unknown value", 1);
+    ConfigError(format!(
+        "{name}, line {number}: {message}\n  {number} | {line}{hint}"
+    ))
 }

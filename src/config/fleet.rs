@@ -45,7 +45,10 @@ impl Store {
         format!(
             "{}{}",
             self.url.host_str().unwrap_or_default(),
-            self.url.port().map(|it| format!(":{it}")).unwrap_or_default()
+            self.url
+                .port()
+                .map(|it| format!(":{it}"))
+                .unwrap_or_default()
         )
     }
 }
@@ -65,8 +68,14 @@ pub struct Telemetry {
 
 impl Builder<'_> {
     pub(super) fn store(&mut self, layer: &Layer) -> Result<(), ConfigError> {
-        let Some(StateSection { url, prefix }) = &layer.file.state else { return Ok(()) };
-        let shown = if url.contains('@') { described(url) } else { url.clone() };
+        let Some(StateSection { url, prefix }) = &layer.file.state else {
+            return Ok(());
+        };
+        let shown = if url.contains('@') {
+            described(url)
+        } else {
+            url.clone()
+        };
         if !self.permits_value(layer, "[state]", json!({"url": shown, "prefix": prefix})) {
             return Ok(());
         }
@@ -76,15 +85,37 @@ impl Builder<'_> {
             return Ok(());
         }
         self.fixed.store = layer.is_own;
-        let filled =
-            self.fill(layer, "[state] url", url)?.map_err(|missing| fault(layer, "[state] url", &shown, missing))?;
-        let url = Url::parse(&filled.replacen("valkey", "redis", usize::from(filled.starts_with("valkey")))).ok();
-        let url =
-            url.filter(|url| matches!(url.scheme(), "redis" | "rediss") && url.has_host() && url.fragment().is_none());
-        let url = url.ok_or_else(|| fault(layer, "[state] url", &shown, "write it like redis://127.0.0.1:6379"))?;
+        let filled = self
+            .fill(layer, "[state] url", url)?
+            .map_err(|missing| fault(layer, "[state] url", &shown, missing))?;
+        let url = Url::parse(&filled.replacen(
+            "valkey",
+            "redis",
+            usize::from(filled.starts_with("valkey")),
+        ))
+        .ok();
+        let url = url.filter(|url| {
+            matches!(url.scheme(), "redis" | "rediss") && url.has_host() && url.fragment().is_none()
+        });
+        let url = url.ok_or_else(|| {
+            fault(
+                layer,
+                "[state] url",
+                &shown,
+                "write it like redis://127.0.0.1:6379",
+            )
+        })?;
         let prefix = prefix.clone().unwrap_or("ravenclaws:".into());
-        if !prefix.chars().all(|c| c.is_ascii_alphanumeric() || ":-_./".contains(c)) {
-            return Err(fault(layer, "[state] prefix", &prefix, "use letters, digits and : - _ . /"));
+        if !prefix
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || ":-_./".contains(c))
+        {
+            return Err(fault(
+                layer,
+                "[state] prefix",
+                &prefix,
+                "use letters, digits and : - _ . /",
+            ));
         }
         self.config.secrets.extend(url.password().map(String::from));
         self.config.store = Some(Store { url, prefix });
@@ -93,10 +124,19 @@ impl Builder<'_> {
 
     pub(super) fn telemetry(&mut self, layer: &Layer) -> Result<(), ConfigError> {
         const KEY: &str = "[telemetry] endpoint";
-        let Some(TelemetrySection { endpoint, headers, service_name, records }) = &layer.file.telemetry else {
+        let Some(TelemetrySection {
+            endpoint,
+            headers,
+            service_name,
+            records,
+        }) = &layer.file.telemetry
+        else {
             return Ok(());
         };
-        let shown: BTreeMap<_, _> = headers.iter().map(|(name, value)| (name, described(value))).collect();
+        let shown: BTreeMap<_, _> = headers
+            .iter()
+            .map(|(name, value)| (name, described(value)))
+            .collect();
         let shown = json!({"endpoint": endpoint, "headers": shown, "service_name": service_name, "records": records});
         if !self.permits_value(layer, "[telemetry]", shown) {
             return Ok(());
@@ -106,21 +146,27 @@ impl Builder<'_> {
             return Ok(());
         }
         self.fixed.telemetry = layer.is_own;
-        let mut collector =
-            Remote::at(&self.substitute(layer, KEY, endpoint)?).map_err(|why| fault(layer, KEY, endpoint, why))?;
+        let mut collector = Remote::at(&self.substitute(layer, KEY, endpoint)?)
+            .map_err(|why| fault(layer, KEY, endpoint, why))?;
         for (name, text) in headers {
             let wrong = |why: &str| fault(layer, "[telemetry] headers", name, why);
-            let value = self.fill(layer, "[telemetry] headers", text)?.map_err(|missing| wrong(&missing))?;
+            let value = self
+                .fill(layer, "[telemetry] headers", text)?
+                .map_err(|missing| wrong(&missing))?;
             let is_valid = hyper::header::HeaderName::try_from(name).is_ok()
                 && value.parse::<hyper::header::HeaderValue>().is_ok();
-            is_valid
-                .then_some(())
-                .ok_or_else(|| wrong("that is not a header's name, or its value is not one line of ASCII"))?;
+            is_valid.then_some(()).ok_or_else(|| {
+                wrong("that is not a header's name, or its value is not one line of ASCII")
+            })?;
             collector.headers.insert(name.to_ascii_lowercase(), value);
         }
         self.config.secrets.extend(collector.secrets());
         let service_name = service_name.clone().unwrap_or("ravenclaws".into());
-        self.config.telemetry = Some(Telemetry { collector, service_name, sends_records: *records != Some(false) });
+        self.config.telemetry = Some(Telemetry {
+            collector,
+            service_name,
+            sends_records: *records != Some(false),
+        });
         Ok(())
     }
 }

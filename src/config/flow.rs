@@ -25,22 +25,31 @@ pub struct Section {
 
 impl Builder<'_> {
     pub(super) fn data_flow(&mut self, layer: &Layer) -> Result<(), ConfigError> {
-        let Some(section) = &layer.file.data_flow else { return Ok(()) };
+        let Some(section) = &layer.file.data_flow else {
+            return Ok(());
+        };
         let mut globs = |name: &str, texts: &[String]| -> Result<Vec<PathPattern>, ConfigError> {
-            let each = texts.iter().map(|text| self.globs(layer, &format!("[data_flow] {name}"), text));
+            let each = texts
+                .iter()
+                .map(|text| self.globs(layer, &format!("[data_flow] {name}"), text));
             Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
         };
         let outside = globs("outside_paths", &section.outside_paths)?;
         let private = globs("private_paths", &section.private_paths)?;
         let public = globs("public_paths", &section.public_paths)?;
         let flow = &mut self.config.data_flow;
-        flow.outside_tools.extend(section.outside_tools.iter().cloned());
-        flow.private_tools.extend(section.private_tools.iter().cloned());
+        flow.outside_tools
+            .extend(section.outside_tools.iter().cloned());
+        flow.private_tools
+            .extend(section.private_tools.iter().cloned());
         flow.open_tools.extend(section.open_tools.iter().cloned());
         flow.outside_paths.extend(outside);
         flow.private_paths.extend(private);
         if layer.standing == Standing::DenialsOnly {
-            self.least_flow_mode = section.mode.filter(|mode| *mode == Mode::Deny).or(self.least_flow_mode);
+            self.least_flow_mode = section
+                .mode
+                .filter(|mode| *mode == Mode::Deny)
+                .or(self.least_flow_mode);
             flow.mode = self.least_flow_mode.unwrap_or(flow.mode);
             return Ok(());
         }
@@ -49,7 +58,9 @@ impl Builder<'_> {
         {
             self.config.data_flow.mode = self.least_flow_mode.unwrap_or(mode);
         }
-        if !public.is_empty() && self.permits_value(layer, "[data_flow] public_paths", &section.public_paths) {
+        if !public.is_empty()
+            && self.permits_value(layer, "[data_flow] public_paths", &section.public_paths)
+        {
             self.config.data_flow.public_paths.extend(public);
         }
         for tool in &section.trusted_tools {

@@ -93,12 +93,18 @@ impl Hook {
     pub fn covers(&self, subject: Subject<'_>) -> bool {
         let names = match (&self.server, subject.behind()) {
             // What a background command prints comes through `job`.
-            (None, None) if subject.names()[0] == "job" && self.changes_replies() => ["job", "shell"],
+            (None, None) if subject.names()[0] == "job" && self.changes_replies() => {
+                ["job", "shell"]
+            }
             (None, _) => subject.names(),
             (Some(server), Some((name, own))) if server == name => [own; 2],
             _ => return false,
         };
-        self.targets.is_empty() || self.targets.iter().any(|pattern| names.iter().any(|name| wildcard(pattern, name)))
+        self.targets.is_empty()
+            || self
+                .targets
+                .iter()
+                .any(|pattern| names.iter().any(|name| wildcard(pattern, name)))
     }
 
     pub fn name(&self) -> &str {
@@ -117,11 +123,19 @@ impl Hook {
     }
 
     pub(super) fn program_mut(&mut self) -> Option<&mut Server> {
-        if let Action::Command(program) = &mut self.action { Some(program) } else { None }
+        if let Action::Command(program) = &mut self.action {
+            Some(program)
+        } else {
+            None
+        }
     }
 
     pub fn program(&self) -> Option<&Server> {
-        if let Action::Command(program) = &self.action { Some(program) } else { None }
+        if let Action::Command(program) = &self.action {
+            Some(program)
+        } else {
+            None
+        }
     }
 }
 
@@ -135,8 +149,15 @@ impl Kind {
     /// The keys that it takes, and its events, the usual one first.
     fn takes(self) -> (&'static [&'static str], &'static [Event]) {
         const ANY: &[Event] = &[Event::Result, Event::Start, Event::Error];
-        const OF_COMMAND: &[&str] =
-            &["command", "args", "env", "timeout_secs", "allowed_paths", "read_only_paths", "allowed_domains"];
+        const OF_COMMAND: &[&str] = &[
+            "command",
+            "args",
+            "env",
+            "timeout_secs",
+            "allowed_paths",
+            "read_only_paths",
+            "allowed_domains",
+        ];
         match self {
             Self::RedactPii | Self::RedactSecrets => (&[], ANY),
             Self::Cache => (&["ttl_secs"], &[Event::Start, Event::Result]),
@@ -148,17 +169,38 @@ impl Kind {
 }
 
 impl Builder<'_> {
-    pub(super) fn hooks(&mut self, layer: &Layer, server: Option<&str>, entries: &[Entry]) -> Result<(), ConfigError> {
+    pub(super) fn hooks(
+        &mut self,
+        layer: &Layer,
+        server: Option<&str>,
+        entries: &[Entry],
+    ) -> Result<(), ConfigError> {
         for entry in entries {
             let written = as_set(entry).as_object().cloned().unwrap_or_default();
-            let wrong = |why: String| fault(layer, "tool_hooks", written["hook"].as_str().unwrap_or_default(), why);
+            let wrong = |why: String| {
+                fault(
+                    layer,
+                    "tool_hooks",
+                    written["hook"].as_str().unwrap_or_default(),
+                    why,
+                )
+            };
             let ((keys, events), common) = (entry.hook.takes(), ["hook", "event", "targets"]);
-            if let Some(key) = written.keys().find(|key| !keys.iter().chain(&common).any(|known| known == key)) {
-                return Err(wrong(format!("it takes no `{key}`, only {}", [&common[1..], keys].concat().join(", "))));
+            if let Some(key) = written
+                .keys()
+                .find(|key| !keys.iter().chain(&common).any(|known| known == key))
+            {
+                return Err(wrong(format!(
+                    "it takes no `{key}`, only {}",
+                    [&common[1..], keys].concat().join(", ")
+                )));
             }
             let event = entry.event.unwrap_or(events[0]);
             if !events.contains(&event) {
-                return Err(wrong(format!("its `event` must be one of {}", json!(events))));
+                return Err(wrong(format!(
+                    "its `event` must be one of {}",
+                    json!(events)
+                )));
             }
             if entry.hook == Kind::Command && (entry.command.is_none() || entry.event.is_none()) {
                 return Err(wrong("it needs a `command` and an `event`".into()));
@@ -167,12 +209,22 @@ impl Builder<'_> {
             let needs_trust = matches!(entry.hook, Kind::Cache | Kind::Command)
                 || (event == Event::Start && entry.hook != Kind::RateLimit);
             if (entry.hook == Kind::Cache && layer.standing == Standing::DenialsOnly)
-                || (needs_trust && server.is_none() && !self.permits_value(layer, "[[tool_hooks]]", &written))
+                || (needs_trust
+                    && server.is_none()
+                    && !self.permits_value(layer, "[[tool_hooks]]", &written))
             {
                 continue;
             }
-            let (targets, action) = (entry.targets.clone().unwrap_or_default(), self.action(layer, entry)?);
-            self.config.hooks.push(Hook { server: server.map(String::from), targets, event, action });
+            let (targets, action) = (
+                entry.targets.clone().unwrap_or_default(),
+                self.action(layer, entry)?,
+            );
+            self.config.hooks.push(Hook {
+                server: server.map(String::from),
+                targets,
+                event,
+                action,
+            });
         }
         Ok(())
     }
@@ -182,11 +234,16 @@ impl Builder<'_> {
         Ok(match entry.hook {
             Kind::RedactPii => Action::RedactPii,
             Kind::RedactSecrets => Action::RedactSecrets,
-            Kind::Cache => Action::Cache { ttl_secs: or(entry.ttl_secs, CACHE_SECS) },
-            Kind::RateLimit => {
-                Action::RateLimit { calls: or(entry.calls, CALLS), per_secs: or(entry.per_secs, PER_SECS) }
-            }
-            Kind::Truncate => Action::Truncate { max_bytes: or(entry.max_bytes, TRUNCATE_BYTES) },
+            Kind::Cache => Action::Cache {
+                ttl_secs: or(entry.ttl_secs, CACHE_SECS),
+            },
+            Kind::RateLimit => Action::RateLimit {
+                calls: or(entry.calls, CALLS),
+                per_secs: or(entry.per_secs, PER_SECS),
+            },
+            Kind::Truncate => Action::Truncate {
+                max_bytes: or(entry.max_bytes, TRUNCATE_BYTES),
+            },
             Kind::Command => {
                 let program = file::Server {
                     name: entry.command.clone().unwrap_or_default(),

@@ -58,8 +58,12 @@ pub struct Provider {
 }
 
 static PROVIDERS: LazyLock<Vec<Provider>> = LazyLock::new(|| {
-    let file = toml::from_str::<std::collections::HashMap<String, _>>(include_str!("../../policies/providers.toml"));
-    file.ok().and_then(|mut file| file.remove("provider")).expect("policies/providers.toml")
+    let file = toml::from_str::<std::collections::HashMap<String, _>>(include_str!(
+        "../../policies/providers.toml"
+    ));
+    file.ok()
+        .and_then(|mut file| file.remove("provider"))
+        .expect("policies/providers.toml")
 });
 
 #[derive(Clone)]
@@ -80,14 +84,25 @@ impl std::fmt::Debug for Model {
 }
 
 fn first_set(variables: &[String]) -> Option<String> {
-    variables.iter().filter_map(|name| std::env::var(name).ok()).find(|value| !value.trim().is_empty())
+    variables
+        .iter()
+        .filter_map(|name| std::env::var(name).ok())
+        .find(|value| !value.trim().is_empty())
 }
 
 pub(super) fn provider_named(name: &str) -> Result<&'static Provider, String> {
     let names = || PROVIDERS.iter().map(|provider| provider.name.as_str());
-    let unknown =
-        || format!("the providers are {}{}", names().collect::<Vec<_>>().join(", "), suggestion(name, names()));
-    PROVIDERS.iter().find(|provider| provider.name == name).ok_or_else(unknown)
+    let unknown = || {
+        format!(
+            "the providers are {}{}",
+            names().collect::<Vec<_>>().join(", "),
+            suggestion(name, names())
+        )
+    };
+    PROVIDERS
+        .iter()
+        .find(|provider| provider.name == name)
+        .ok_or_else(unknown)
 }
 
 impl Provider {
@@ -105,10 +120,22 @@ impl Provider {
             endpoint.into()
         })
         .ok()?;
-        let method = if self.format == Format::Anthropic { "/messages" } else { "/chat/completions" };
-        let base = url.path().trim_end_matches('/').trim_end_matches(method).to_owned();
-        let lacks_version = base.is_empty() || (self.format == Format::Anthropic && !base.ends_with("/v1"));
-        url.set_path(&format!("{base}{}{method}", if lacks_version { "/v1" } else { "" }));
+        let method = if self.format == Format::Anthropic {
+            "/messages"
+        } else {
+            "/chat/completions"
+        };
+        let base = url
+            .path()
+            .trim_end_matches('/')
+            .trim_end_matches(method)
+            .to_owned();
+        let lacks_version =
+            base.is_empty() || (self.format == Format::Anthropic && !base.ends_with("/v1"));
+        url.set_path(&format!(
+            "{base}{}{method}",
+            if lacks_version { "/v1" } else { "" }
+        ));
         Destination::of(&url).map(|_| url)
     }
 }
@@ -116,11 +143,19 @@ impl Provider {
 impl Section {
     /// A key never follows a model to another provider, or to another endpoint than the one that it was given with.
     fn over(self, lower: Self) -> Self {
-        let differs =
-            |ours: &Option<String>, theirs: &Option<String>| ours.is_some() && theirs.is_some() && ours != theirs;
-        let lower = if differs(&self.provider, &lower.provider) { Self::default() } else { lower };
+        let differs = |ours: &Option<String>, theirs: &Option<String>| {
+            ours.is_some() && theirs.is_some() && ours != theirs
+        };
+        let lower = if differs(&self.provider, &lower.provider) {
+            Self::default()
+        } else {
+            lower
+        };
         // A key with a provider and no endpoint was given for that provider's own.
-        let is_elsewhere = differs(&self.endpoint, &lower.endpoint.clone().or_else(|| lower.usual_endpoint()));
+        let is_elsewhere = differs(
+            &self.endpoint,
+            &lower.endpoint.clone().or_else(|| lower.usual_endpoint()),
+        );
         Self {
             api_key: self.api_key.or(lower.api_key.filter(|_| !is_elsewhere)),
             provider: self.provider.or(lower.provider),
@@ -138,14 +173,21 @@ impl Section {
 
     fn model(self) -> Result<Model, String> {
         let is_set = |provider: &&Provider| {
-            first_set(&provider.key_variables).or(first_set(&provider.endpoint_variables)).is_some()
+            first_set(&provider.key_variables)
+                .or(first_set(&provider.endpoint_variables))
+                .is_some()
         };
         let provider = match (&self.provider, &self.endpoint) {
-            (Some(name), _) => provider_named(name).map_err(|why| format!("there is no provider `{name}`: {why}"))?,
+            (Some(name), _) => provider_named(name)
+                .map_err(|why| format!("there is no provider `{name}`: {why}"))?,
             (None, Some(_)) => provider_named(COMPATIBLE)?,
             (None, None) => PROVIDERS.iter().find(is_set).ok_or(NO_MODEL)?,
         };
-        let (name, chosen) = (&provider.name, self.endpoint.or_else(|| first_set(&provider.endpoint_variables)));
+        let (name, chosen) = (
+            &provider.name,
+            self.endpoint
+                .or_else(|| first_set(&provider.endpoint_variables)),
+        );
         let key = self
             .api_key
             .or_else(|| first_set(&provider.key_variables))
@@ -157,16 +199,35 @@ impl Section {
                 provider.key_variables[0]
             ));
         }
-        if key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err("the model's key has a space or an odd character in it; copy it again".into());
+        if key
+            .as_ref()
+            .is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            return Err(
+                "the model's key has a space or an odd character in it; copy it again".into(),
+            );
         }
-        let lacking = |what| format!("the {name} provider needs its {what}; pass --{what}, or set [llm] {what}");
-        let endpoint = chosen.or(provider.endpoint.clone()).ok_or_else(|| lacking("endpoint"))?;
+        let lacking = |what| {
+            format!("the {name} provider needs its {what}; pass --{what}, or set [llm] {what}")
+        };
+        let endpoint = chosen
+            .or(provider.endpoint.clone())
+            .ok_or_else(|| lacking("endpoint"))?;
         let url = provider
             .url(endpoint.trim())
             .ok_or("the model's endpoint must be a URL, such as http://127.0.0.1:8080/v1")?;
-        let name = self.model.or(provider.model.clone()).ok_or_else(|| lacking("model"))?;
-        Ok(Model { provider, url, name, key, max_tokens: self.max_tokens, temperature: self.temperature })
+        let name = self
+            .model
+            .or(provider.model.clone())
+            .ok_or_else(|| lacking("model"))?;
+        Ok(Model {
+            provider,
+            url,
+            name,
+            key,
+            max_tokens: self.max_tokens,
+            temperature: self.temperature,
+        })
     }
 }
 
@@ -175,28 +236,56 @@ impl Builder<'_> {
     pub(super) fn model(&mut self, layers: &[Layer]) -> Result<(), ConfigError> {
         let mut permitted = Vec::new();
         for layer in layers {
-            let Some(section) = layer.file.llm.clone() else { continue };
-            let literal = section.api_key.clone().filter(|key| !key.contains("${") && key.len() >= TELLING_BYTES);
-            if let Some(path) =
-                layer.path.as_ref().filter(|_| literal.is_some()).and_then(|path| path.canonicalize().ok())
+            let Some(section) = layer.file.llm.clone() else {
+                continue;
+            };
+            let literal = section
+                .api_key
+                .clone()
+                .filter(|key| !key.contains("${") && key.len() >= TELLING_BYTES);
+            if let Some(path) = layer
+                .path
+                .as_ref()
+                .filter(|_| literal.is_some())
+                .and_then(|path| path.canonicalize().ok())
             {
-                self.config.denied_paths.extend(PathPattern::new(&path, "", false).ok());
+                self.config
+                    .denied_paths
+                    .extend(PathPattern::new(&path, "", false).ok());
             }
             self.config.secrets.extend(literal);
             if let Some(name) = &section.provider {
                 provider_named(name).map_err(|why| fault(layer, "[llm] provider", name, why))?;
             }
-            let shown = Section { api_key: section.api_key.as_deref().map(described), ..section.clone() };
-            permitted.extend(self.permits_value(layer, "[llm]", shown).then_some((layer, section)));
+            let shown = Section {
+                api_key: section.api_key.as_deref().map(described),
+                ..section.clone()
+            };
+            permitted.extend(
+                self.permits_value(layer, "[llm]", shown)
+                    .then_some((layer, section)),
+            );
         }
-        let Some(flags) = self.options.agent.clone() else { return Ok(()) };
+        let Some(flags) = self.options.agent.clone() else {
+            return Ok(());
+        };
         // The user's own model serves for every project that names none, but lends its key to no other.
-        if permitted.iter().any(|(layer, _)| layer.standing != Standing::DenialsOnly) {
+        if permitted
+            .iter()
+            .any(|(layer, _)| layer.standing != Standing::DenialsOnly)
+        {
             permitted.retain(|(layer, _)| layer.standing != Standing::DenialsOnly);
         }
         let (mut merged, mut lack) = (Section::default(), None);
         for (layer, mut section) in permitted {
-            for text in [&mut section.endpoint, &mut section.model, &mut section.api_key].into_iter().flatten() {
+            for text in [
+                &mut section.endpoint,
+                &mut section.model,
+                &mut section.api_key,
+            ]
+            .into_iter()
+            .flatten()
+            {
                 match self.fill(layer, "[llm]", text)? {
                     Ok(filled) => *text = filled,
                     Err(missing) => lack = Some(fault(layer, "[llm]", text, missing).0),
@@ -205,7 +294,11 @@ impl Builder<'_> {
             merged = section.over(merged);
         }
         let model = lack.map_or_else(|| flags.over(merged).model(), Err);
-        let key = model.as_ref().ok().and_then(|model| model.key.clone()).filter(|key| key.len() >= TELLING_BYTES);
+        let key = model
+            .as_ref()
+            .ok()
+            .and_then(|model| model.key.clone())
+            .filter(|key| key.len() >= TELLING_BYTES);
         self.config.secrets.extend(key);
         self.config.model = Some(model);
         self.withhold_key();
@@ -213,13 +306,22 @@ impl Builder<'_> {
     }
 
     fn withhold_key(&mut self) {
-        let Some(key) = self.config.model_key().map(String::from) else { return };
-        let hooks = self.config.hooks.iter_mut().filter_map(|hook| hook.program_mut());
+        let Some(key) = self.config.model_key().map(String::from) else {
+            return;
+        };
+        let hooks = self
+            .config
+            .hooks
+            .iter_mut()
+            .filter_map(|hook| hook.program_mut());
         for server in self.config.servers.iter_mut().chain(hooks) {
-            let in_headers = server
-                .remote
-                .iter()
-                .flat_map(|remote| remote.headers.values().map(String::as_str).chain([remote.url.as_str()]));
+            let in_headers = server.remote.iter().flat_map(|remote| {
+                remote
+                    .headers
+                    .values()
+                    .map(String::as_str)
+                    .chain([remote.url.as_str()])
+            });
             if server
                 .args
                 .iter()
@@ -238,6 +340,12 @@ impl Builder<'_> {
 
 impl super::Config {
     pub fn model_key(&self) -> Option<&str> {
-        self.model.as_ref()?.as_ref().ok()?.key.as_deref().filter(|key| key.len() >= TELLING_BYTES)
+        self.model
+            .as_ref()?
+            .as_ref()
+            .ok()?
+            .key
+            .as_deref()
+            .filter(|key| key.len() >= TELLING_BYTES)
     }
 }

@@ -101,14 +101,18 @@ pub struct Options {
 
 impl Options {
     pub fn given_workdir(&self, places: &Places) -> Option<PathBuf> {
-        self.workdir.as_ref().map(|path| places.absolute(&path.to_string_lossy(), &places.current))
+        self.workdir
+            .as_ref()
+            .map(|path| places.absolute(&path.to_string_lossy(), &places.current))
     }
 
     /// Where a project's config is looked for, in order.
     pub fn project_configs(&self, places: &Places) -> Vec<PathBuf> {
         let given = self.given_workdir(places);
         let folders = given.iter().chain(&self.root).chain([&places.current]);
-        folders.map(|folder| folder.join(layers::FILE_NAME)).collect()
+        folders
+            .map(|folder| folder.join(layers::FILE_NAME))
+            .collect()
     }
 }
 
@@ -216,11 +220,21 @@ impl Config {
         places: &Places,
         is_trusted: impl Fn(&Path, &str) -> bool,
     ) -> Result<Self, ConfigError> {
-        let named: Vec<PathBuf> = options.configs.iter().map(|path| places.current.join(path)).collect();
+        let named: Vec<PathBuf> = options
+            .configs
+            .iter()
+            .map(|path| places.current.join(path))
+            .collect();
         let given = options.given_workdir(places);
-        let layers = Layers::load(&named, &options.project_configs(places), &options.drafts, places)?;
+        let layers = Layers::load(
+            &named,
+            &options.project_configs(places),
+            &options.drafts,
+            places,
+        )?;
         let build = |trusted| {
-            Builder::new(options, places, layers.found.as_deref(), trusted).build(&layers.layers, given.as_deref())
+            Builder::new(options, places, layers.found.as_deref(), trusted)
+                .build(&layers.layers, given.as_deref())
         };
         let (mut config, grants) = build(false)?;
         if let Some(path) = layers.found.clone().filter(|_| !grants.is_empty()) {
@@ -229,31 +243,60 @@ impl Config {
             if is_trusted {
                 config = build(true)?.0;
             }
-            config.found = Some(Found { path, grants, digest, is_trusted });
+            config.found = Some(Found {
+                path,
+                grants,
+                digest,
+                is_trusted,
+            });
         }
-        Ok(Self { has_default_preset: layers.has_default_preset, ..config })
+        Ok(Self {
+            has_default_preset: layers.has_default_preset,
+            ..config
+        })
     }
 
     /// The file that takes edits to a server, or to the rest. One that serves every project must not name a server that
     /// only this project has.
     pub fn file_for(&self, server: Option<&str>) -> Option<&PathBuf> {
-        let own = self.servers.iter().find(|it| Some(&*it.name) == server).and_then(|it| it.file.as_ref());
+        let own = self
+            .servers
+            .iter()
+            .find(|it| Some(&*it.name) == server)
+            .and_then(|it| it.file.as_ref());
         own.filter(|_| self.is_general).or(self.editable.as_ref())
     }
 
     /// The servers that are not started for want of something.
     pub fn left_out(&self) -> impl Iterator<Item = String> {
-        let lacking = self.servers.iter().filter(|server| server.lack == server.disabled);
+        let lacking = self
+            .servers
+            .iter()
+            .filter(|server| server.lack == server.disabled);
         lacking.filter_map(|server| {
-            Some(format!("the `{}` server is not started: {}", server.name, server.lack.as_ref()?))
+            Some(format!(
+                "the `{}` server is not started: {}",
+                server.name,
+                server.lack.as_ref()?
+            ))
         })
     }
 
     /// What the user must be told before this config is used.
     pub fn notices(&self) -> Vec<String> {
         let mut notices = Vec::new();
-        if let Some(Found { path, grants, is_trusted: false, .. }) = &self.found {
-            let grants: Vec<&str> = grants.iter().map(|grant| crate::model::text::cut(grant, 200)).take(50).collect();
+        if let Some(Found {
+            path,
+            grants,
+            is_trusted: false,
+            ..
+        }) = &self.found
+        {
+            let grants: Vec<&str> = grants
+                .iter()
+                .map(|grant| crate::model::text::cut(grant, 200))
+                .take(50)
+                .collect();
             let (path, grants) = (path.display(), grants.join("\n  "));
             notices.push(format!(
                 "{path} is not trusted, so these parts of it wait for `ravenclaws trust` in that folder:\n  {grants}"

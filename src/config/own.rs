@@ -46,11 +46,21 @@ impl Builder<'_> {
     /// Tells the user that `key` in `layer` has no effect.
     pub(super) fn overrule(&mut self, layer: &Layer, key: &str) {
         // The user's own file may also be named, or be extended by another.
-        let is_repeat = |path| self.config.files.iter().filter(|file| same_file(file, path)).count() > 1;
+        let is_repeat = |path| {
+            self.config
+                .files
+                .iter()
+                .filter(|file| same_file(file, path))
+                .count()
+                > 1
+        };
         if layer.path.as_deref().is_some_and(is_repeat) {
             return;
         }
         let own = self.places.user_config.display();
-        self.config.overruled.push(format!("{key} in {} is not used: the setting in {own} holds", layer.name));
+        self.config.overruled.push(format!(
+            "{key} in {} is not used: the setting in {own} holds",
+            layer.name
+        ));
     }
 }

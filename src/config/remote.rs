@@ -15,8 +15,15 @@ use crate::policy::hosts::Destination;
 use crate::screen::names_a_secret;
 
 /// Headers that the transport itself sets, beside all that start with `mcp-`.
-const OURS: [&str; 7] =
-    ["accept", "connection", "content-length", "content-type", "host", "last-event-id", "transfer-encoding"];
+const OURS: [&str; 7] = [
+    "accept",
+    "connection",
+    "content-length",
+    "content-type",
+    "host",
+    "last-event-id",
+    "transfer-encoding",
+];
 /// A path's segment of this length is more likely a key than a word.
 const KEY_LENGTH: usize = 20;
 
@@ -38,20 +45,33 @@ fn origin_only<S: Serializer>(url: &Url, serializer: S) -> Result<S::Ok, S::Erro
 
 /// A header's value as it may be shown: trust must cover it, but a literal one is probably a token.
 pub(super) fn described(value: &str) -> String {
-    if value.contains("${") { value.into() } else { format!("(a value whose digest is {})", sha256_hex(value)) }
+    if value.contains("${") {
+        value.into()
+    } else {
+        format!("(a value whose digest is {})", sha256_hex(value))
+    }
 }
 
 impl Remote {
     pub(super) fn at(text: &str) -> Result<Self, String> {
-        let url = Url::parse(text).map_err(|error| format!("{error}; write it like https://example.com/mcp"))?;
+        let url = Url::parse(text)
+            .map_err(|error| format!("{error}; write it like https://example.com/mcp"))?;
         Destination::of(&url).ok_or("it must start with http:// or https://, and a valid host")?;
-        Ok(Self { url, transport: None, headers: BTreeMap::new(), oauth: OAuth::default() })
+        Ok(Self {
+            url,
+            transport: None,
+            headers: BTreeMap::new(),
+            oauth: OAuth::default(),
+        })
     }
 
     /// Headers never follow a server to another origin.
     pub(super) fn with_settings_of(self, earlier: Option<&Self>) -> Self {
         match earlier.filter(|earlier| earlier.url.origin() == self.url.origin()) {
-            Some(earlier) => Self { url: self.url, ..earlier.clone() },
+            Some(earlier) => Self {
+                url: self.url,
+                ..earlier.clone()
+            },
             None => self,
         }
     }
@@ -69,8 +89,16 @@ impl Remote {
     pub fn secrets(&self) -> Vec<String> {
         let is_secret = |name: &str| names_a_secret(name) || name == "cookie";
         let in_headers = self.headers.iter().filter(|(name, _)| is_secret(name));
-        let in_query = self.url.query_pairs().filter(|(name, _)| is_secret(name)).map(|(_, value)| value.into_owned());
-        let in_path = self.url.path().split('/').filter(|segment| segment.len() >= KEY_LENGTH);
+        let in_query = self
+            .url
+            .query_pairs()
+            .filter(|(name, _)| is_secret(name))
+            .map(|(_, value)| value.into_owned());
+        let in_path = self
+            .url
+            .path()
+            .split('/')
+            .filter(|segment| segment.len() >= KEY_LENGTH);
         // The last word, so that `Bearer` is not needed to find the token.
         let words = in_headers.filter_map(|(_, value)| value.split(' ').next_back());
         words
@@ -97,10 +125,18 @@ impl Builder<'_> {
             (Some(_), Some(_)) => return conflict("has both a `command` and a `url`; keep one"),
             (Some(text), None) => {
                 // A server that lacks a part of its address is never dialled.
-                let filled = self.fill(layer, key, text)?.inspect_err(|missing| server.lacks(missing.clone()));
-                let given = Remote::at(filled.as_deref().unwrap_or("https://missing.invalid").trim());
-                let given =
-                    given.map_err(|why| ConfigError(format!("{}: {key}'s url is not valid: {why}", layer.name)))?;
+                let filled = self
+                    .fill(layer, key, text)?
+                    .inspect_err(|missing| server.lacks(missing.clone()));
+                let given = Remote::at(
+                    filled
+                        .as_deref()
+                        .unwrap_or("https://missing.invalid")
+                        .trim(),
+                );
+                let given = given.map_err(|why| {
+                    ConfigError(format!("{}: {key}'s url is not valid: {why}", layer.name))
+                })?;
                 server.remote = Some(given.with_settings_of(server.remote.as_ref()));
                 (server.command, server.args) = Default::default();
             }
@@ -120,17 +156,25 @@ impl Builder<'_> {
         if entry.transport == Some(Transport::Stdio) {
             return conflict("has a `url`, so its `transport` is \"http\" or \"sse\"");
         }
-        let has_env = !entry.env.is_empty() || entry.env_file.is_some() || !entry.allowed_env.is_empty();
+        let has_env =
+            !entry.env.is_empty() || entry.env_file.is_some() || !entry.allowed_env.is_empty();
         if entry.args.is_some() || has_env || !entry.secrets.is_empty() {
-            return conflict("has a `url`, so it takes no `args`, `env` or `secrets`; put its token in `headers`");
+            return conflict(
+                "has a `url`, so it takes no `args`, `env` or `secrets`; put its token in `headers`",
+            );
         }
         remote.transport = entry.transport.or(remote.transport);
         let mut missing = None;
         for (name, text) in &entry.headers {
             let lower = name.to_ascii_lowercase();
             let invalid = |why| fault(layer, &format!("{key}'s headers"), name, why);
-            if HeaderName::try_from(name).is_err() || OURS.contains(&lower.as_str()) || lower.starts_with("mcp-") {
-                return Err(invalid("that is not a header's name, or is one that the transport sets"));
+            if HeaderName::try_from(name).is_err()
+                || OURS.contains(&lower.as_str())
+                || lower.starts_with("mcp-")
+            {
+                return Err(invalid(
+                    "that is not a header's name, or is one that the transport sets",
+                ));
             }
             let value = match self.fill(layer, key, text)? {
                 Ok(value) => value.trim().to_owned(),
@@ -139,14 +183,20 @@ impl Builder<'_> {
                     continue;
                 }
             };
-            HeaderValue::try_from(&value)
-                .map_err(|_| invalid("its value has a line break, or a character that is not plain ASCII"))?;
+            HeaderValue::try_from(&value).map_err(|_| {
+                invalid("its value has a line break, or a character that is not plain ASCII")
+            })?;
             remote.headers.insert(lower, value);
         }
         if let Some(oauth) = &entry.oauth {
             remote.oauth = oauth.clone();
-            for text in [&mut remote.oauth.client_id, &mut remote.oauth.client_secret].into_iter().flatten() {
-                *text = self.fill(layer, key, text)?.unwrap_or_else(|why| missing.insert(why).clone());
+            for text in [&mut remote.oauth.client_id, &mut remote.oauth.client_secret]
+                .into_iter()
+                .flatten()
+            {
+                *text = self
+                    .fill(layer, key, text)?
+                    .unwrap_or_else(|why| missing.insert(why).clone());
             }
             if !remote.may_log_in() {
                 return conflict("has both `oauth` and credentials of its own; keep one");

@@ -13,7 +13,12 @@ impl Builder<'_> {
         for rule in &layer.file.rules {
             if rule.rests_on_a_claim() {
                 let why = "annotations are a server's own claim; name the server that you trust, as in \"github__*\"";
-                return Err(fault(layer, "an allow rule with annotations", &rule.tool, why));
+                return Err(fault(
+                    layer,
+                    "an allow rule with annotations",
+                    &rule.tool,
+                    why,
+                ));
             }
             let is_permitted = match (rule.effect, layer.standing) {
                 (Effect::Allow, Standing::DenialsOnly) => continue,
@@ -34,7 +39,9 @@ impl Builder<'_> {
         let mut wrong = None;
         rule.each_path(&mut |text, place| {
             let real = self.expand(layer, KEY, text).and_then(|expanded| {
-                let real = expanded.map(|expanded| paths::real(&self.places.absolute(&expanded, self.base(layer))));
+                let real = expanded.map(|expanded| {
+                    paths::real(&self.places.absolute(&expanded, self.base(layer)))
+                });
                 real.transpose().map_err(|why| fault(layer, KEY, text, why))
             });
             *place = real.unwrap_or_else(|why| {

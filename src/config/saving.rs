@@ -18,11 +18,15 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Whether `text` has nothing but white space and comments.
 pub fn is_blank(text: &str) -> bool {
-    text.lines().map(str::trim_start).all(|line| line.is_empty() || line.starts_with('#'))
+    text.lines()
+        .map(str::trim_start)
+        .all(|line| line.is_empty() || line.starts_with('#'))
 }
 
 pub fn has_changed_within(path: &Path, period: Duration) -> bool {
-    let Ok(modified) = path.metadata().and_then(|about| about.modified()) else { return false };
+    let Ok(modified) = path.metadata().and_then(|about| about.modified()) else {
+        return false;
+    };
     modified.elapsed().is_ok_and(|age| age < period)
 }
 
@@ -32,17 +36,25 @@ pub fn is_open_for_writing(path: &Path) -> bool {
 
 /// Whether the file has just been removed, or renamed away.
 pub fn may_have_just_gone(path: &Path) -> bool {
-    !path.exists() && path.parent().is_some_and(|folder| has_changed_within(folder, SAVE_PAUSE))
+    !path.exists()
+        && path
+            .parent()
+            .is_some_and(|folder| has_changed_within(folder, SAVE_PAUSE))
 }
 
 /// The entries that were made or renamed by the last change to the folder of `path`, or have changed since.
 fn newest_beside(path: &Path) -> Vec<DirEntry> {
     let folder = path.parent().unwrap_or(path);
-    let (Ok(about), Ok(entries)) = (folder.metadata(), folder.read_dir()) else { return Vec::new() };
+    let (Ok(about), Ok(entries)) = (folder.metadata(), folder.read_dir()) else {
+        return Vec::new();
+    };
     let time = |secs: i64, nanos: i64| Duration::new(secs.max(0) as u64, nanos as u32);
     let changed = time(about.mtime(), about.mtime_nsec());
-    let is_new =
-        |entry: &DirEntry| entry.metadata().is_ok_and(|it| time(it.ctime(), it.ctime_nsec()) + SAME_CHANGE >= changed);
+    let is_new = |entry: &DirEntry| {
+        entry
+            .metadata()
+            .is_ok_and(|it| time(it.ctime(), it.ctime_nsec()) + SAME_CHANGE >= changed)
+    };
     entries.flatten().filter(is_new).collect()
 }
 
@@ -54,7 +66,9 @@ pub fn may_have_just_been_removed(path: &Path) -> bool {
 /// Some editors rename a file to a name such as `config.toml~` before they write it anew.
 fn has_backup(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    newest_beside(path).iter().any(|entry| entry.file_name().to_string_lossy().contains(&*name))
+    newest_beside(path)
+        .iter()
+        .any(|entry| entry.file_name().to_string_lossy().contains(&*name))
 }
 
 pub fn is_being_saved(path: &Path) -> bool {
@@ -65,7 +79,8 @@ pub fn is_being_saved(path: &Path) -> bool {
         return false;
     }
     is_open_for_writing(path)
-        || (has_changed_within(path, SAVE_PAUSE) && read_text(path).is_ok_and(|(_, text)| is_blank(&text)))
+        || (has_changed_within(path, SAVE_PAUSE)
+            && read_text(path).is_ok_and(|(_, text)| is_blank(&text)))
 }
 
 /// Returns the result of the first `attempt` that meets no save in progress, or of the last one within [`LONGEST_SAVE`].

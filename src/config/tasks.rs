@@ -29,8 +29,18 @@ impl Builder<'_> {
     /// A task needs no trust: it runs only when it is named, and all that it does passes the policy.
     pub(super) fn tasks(&mut self, layer: &Layer) -> Result<(), ConfigError> {
         for (name, task) in &layer.file.tasks {
-            if task.prompt.iter().chain(&task.todos).all(|text| text.trim().is_empty()) {
-                return Err(fault(layer, "[tasks]", name, "a task needs a `prompt` or `todos`"));
+            if task
+                .prompt
+                .iter()
+                .chain(&task.todos)
+                .all(|text| text.trim().is_empty())
+            {
+                return Err(fault(
+                    layer,
+                    "[tasks]",
+                    name,
+                    "a task needs a `prompt` or `todos`",
+                ));
             }
             self.config.tasks.insert(name.clone(), task.clone());
         }
@@ -42,7 +52,10 @@ impl Builder<'_> {
         let (tasks, servers) = (&self.config.tasks, &mut self.config.servers);
         for (name, task) in tasks {
             let names = || servers.iter().map(|server| server.name.as_str());
-            let unknown = task.mcp.iter().filter(|wanted| names().all(|known| known != *wanted));
+            let unknown = task
+                .mcp
+                .iter()
+                .filter(|wanted| names().all(|known| known != *wanted));
             let warning = |wanted: &String| {
                 format!(
                     "the task `{name}` needs `{wanted}`, which is not a configured server{}",
@@ -51,9 +64,14 @@ impl Builder<'_> {
             };
             self.config.warnings.extend(unknown.map(warning));
         }
-        let Some(task) = self.options.task.as_ref().and_then(|name| tasks.get(name)) else { return Ok(()) };
-        let left_out = servers.iter_mut().filter(|server| !task.mcp.contains(&server.name));
-        left_out.for_each(|server| server.disabled = Some("the task's `mcp` does not name it".into()));
+        let Some(task) = self.options.task.as_ref().and_then(|name| tasks.get(name)) else {
+            return Ok(());
+        };
+        let left_out = servers
+            .iter_mut()
+            .filter(|server| !task.mcp.contains(&server.name));
+        left_out
+            .for_each(|server| server.disabled = Some("the task's `mcp` does not name it".into()));
         Ok(())
     }
 }

@@ -73,44 +73,77 @@ impl Console {
         Ok(match action {
             Action::Look { version } => self.look(version)?,
             Action::Call { seq } => {
-                let mut call =
-                    self.activity.call(seq).ok_or("that call is no longer held here; see `ravenclaws audit show`")?;
-                let at = Position { origin: self.activity.log.origin()?.unwrap_or_default(), seq };
+                let mut call = self
+                    .activity
+                    .call(seq)
+                    .ok_or("that call is no longer held here; see `ravenclaws audit show`")?;
+                let at = Position {
+                    origin: self.activity.log.origin()?.unwrap_or_default(),
+                    seq,
+                };
                 call["component"] = json!(components::kept(&setting.state, &at));
                 call
             }
             Action::Verify => self.verify()?,
-            Action::Answer { id, scope } => {
-                oversight::answer(setting, &oversight::waiting(setting, &id)?, scope, Via::Console)?
-            }
+            Action::Answer { id, scope } => oversight::answer(
+                setting,
+                &oversight::waiting(setting, &id)?,
+                scope,
+                Via::Console,
+            )?,
             Action::Revoke { id } => oversight::revoke(setting, &id, Via::Console)?,
             Action::Accept { id } => {
-                let change = Change::all(&setting.store())?.into_iter().find(|change| change.id == id);
-                json!(oversight::accept_pins(setting, &[&change.ok_or("it is no longer held, or has changed again")?])?)
+                let change = Change::all(&setting.store())?
+                    .into_iter()
+                    .find(|change| change.id == id);
+                json!(oversight::accept_pins(
+                    setting,
+                    &[&change.ok_or("it is no longer held, or has changed again")?]
+                )?)
             }
             Action::Pause { paused } => {
                 json!({"notes": Vec::from_iter(oversight::pause(setting, paused, Via::Console)?.warning)})
             }
-            Action::Retry { pid, server } => json!(self.ask(pid, Command::Retry(Some(server)))?.servers),
+            Action::Retry { pid, server } => {
+                json!(self.ask(pid, Command::Retry(Some(server)))?.servers)
+            }
             Action::Connect { pid, server } => {
                 json!({"url": self.ask(pid, Command::Login(server))?.edited.transpose()?.and_then(|mut it| it.pop())})
             }
             Action::Code => json!({"notes": [Grants(&setting.store()).new_owner_code()?]}),
             Action::Dismiss { id } => oversight::revoke_access(setting, &id)?,
-            Action::Edit { pid, edit } => json!({"notes": self.ask(pid, Command::Edit(edit))?.edited.transpose()?}),
+            Action::Edit { pid, edit } => {
+                json!({"notes": self.ask(pid, Command::Edit(edit))?.edited.transpose()?})
+            }
         })
     }
 
     fn ask(&self, pid: u32, command: Command) -> Result<Account, Box<dyn Error>> {
-        let answers = control::ask_all(&self.setting.state, &Request { pid: Some(pid), ..Request::to_all(command) })?;
-        Ok(answers.into_iter().flatten().next().ok_or("that instance has ended, or did not answer")?)
+        let answers = control::ask_all(
+            &self.setting.state,
+            &Request {
+                pid: Some(pid),
+                ..Request::to_all(command)
+            },
+        )?;
+        Ok(answers
+            .into_iter()
+            .flatten()
+            .next()
+            .ok_or("that instance has ended, or did not answer")?)
     }
 
     fn look(&self, version: u64) -> Done {
         let (state, store) = (&self.setting.state, self.setting.store());
         let approvals = Approvals::new(&store);
-        let request = Request { configs: self.setting.named_configs(), ..Request::to_all(Command::Survey) };
-        let mut instances: Vec<Account> = control::ask_all(state, &request)?.into_iter().flatten().collect();
+        let request = Request {
+            configs: self.setting.named_configs(),
+            ..Request::to_all(Command::Survey)
+        };
+        let mut instances: Vec<Account> = control::ask_all(state, &request)?
+            .into_iter()
+            .flatten()
+            .collect();
         instances.sort_by_key(|account| account.pid);
         Ok(json!({
             "paused": gate::is_paused(state) || gate::is_paused(&store),

@@ -47,23 +47,34 @@ pub struct Activity {
 }
 
 impl Tail {
-    fn take(&mut self, Entry { record, project, result }: Entry) {
+    fn take(
+        &mut self,
+        Entry {
+            record,
+            project,
+            result,
+        }: Entry,
+    ) {
         self.version += 1;
         if record.kind == "launch" {
             self.jails.insert(record.seq, record.value("jail"));
             (self.jails.len() > MOST_LAUNCHES).then(|| self.jails.pop_first());
         } else if record.kind == "call" {
             // Many servers ask for their roots at every start.
-            let is_routine =
-                record.text("method") == crate::policy::ROOTS && record.effect().is_some_and(|it| it == "allow");
+            let is_routine = record.text("method") == crate::policy::ROOTS
+                && record.effect().is_some_and(|it| it == "allow");
             (!is_routine).then(|| self.add(record, &project, result.as_ref()));
-        } else if let Some(call) = record.get("call").and_then(|seq: u64| self.calls.get_mut(&seq)) {
+        } else if let Some(call) = record
+            .get("call")
+            .and_then(|seq: u64| self.calls.get_mut(&seq))
+        {
             if record.kind == "result" {
                 (call.row["outcome"], call.version) = (outcome(&record).into(), self.version);
             } else if call.related.len() < MOST_RELATED {
                 let said = cut(&what(&record), 4 * GIST_BYTES).to_owned();
                 self.bytes += said.len();
-                call.related.push(json!({"type": record.kind, "effect": record.effect(), "what": said}));
+                call.related
+                    .push(json!({"type": record.kind, "effect": record.effect(), "what": said}));
             }
         }
     }
@@ -75,20 +86,40 @@ impl Tail {
             "what": cut(&what(&record), GIST_BYTES), "outcome": result.map(outcome),
         });
         let own = record.value("jail");
-        let jail = own["launch"].as_u64().and_then(|seq| self.jails.get(&seq)).cloned().unwrap_or(own);
+        let jail = own["launch"]
+            .as_u64()
+            .and_then(|seq| self.jails.get(&seq))
+            .cloned()
+            .unwrap_or(own);
         self.bytes += record.line.len();
-        self.calls
-            .insert(record.seq, Call { version: self.version, row, line: record.line, jail, related: Vec::new() });
+        self.calls.insert(
+            record.seq,
+            Call {
+                version: self.version,
+                row,
+                line: record.line,
+                jail,
+                related: Vec::new(),
+            },
+        );
         while (self.calls.len() > MOST_CALLS || self.bytes > MOST_BYTES)
             && let Some((_, old)) = self.calls.pop_first()
         {
-            self.bytes -=
-                old.line.len() + old.related.iter().map(|it| it["what"].as_str().map_or(0, str::len)).sum::<usize>();
+            self.bytes -= old.line.len()
+                + old
+                    .related
+                    .iter()
+                    .map(|it| it["what"].as_str().map_or(0, str::len))
+                    .sum::<usize>();
         }
     }
 
     fn begin_again(&mut self) {
-        *self = Self { version: self.version + 1, began: self.version + 1, ..Self::default() };
+        *self = Self {
+            version: self.version + 1,
+            began: self.version + 1,
+            ..Self::default()
+        };
     }
 }
 
@@ -112,7 +143,8 @@ impl Activity {
         let (followed, shared) = (log.clone(), tail.clone());
         std::thread::spawn(move || {
             while let Err(error) = read_on(&followed, &shared) {
-                lock(&shared).error = (error.kind() != std::io::ErrorKind::NotFound).then(|| error.to_string());
+                lock(&shared).error =
+                    (error.kind() != std::io::ErrorKind::NotFound).then(|| error.to_string());
                 std::thread::sleep(5 * POLL);
             }
         });
@@ -121,15 +153,25 @@ impl Activity {
 
     pub fn since(&self, version: u64) -> Value {
         let tail = lock(&self.tail);
-        let rows: Vec<&Value> =
-            tail.calls.values().filter(|call| call.version > version).map(|call| &call.row).collect();
+        let rows: Vec<&Value> = tail
+            .calls
+            .values()
+            .filter(|call| call.version > version)
+            .map(|call| &call.row)
+            .collect();
         let first = tail.calls.keys().next();
         json!({"version": tail.version, "is_new": version < tail.began, "first": first, "rows": rows, "error": tail.error})
     }
 
     pub fn call(&self, seq: u64) -> Option<Value> {
         let tail = lock(&self.tail);
-        let Call { row, line, jail, related, .. } = tail.calls.get(&seq)?;
+        let Call {
+            row,
+            line,
+            jail,
+            related,
+            ..
+        } = tail.calls.get(&seq)?;
         let record = Record::parse(line.as_bytes())?;
         Some(json!({
             "row": row, "client": record.text("client"), "arguments": crate::wire::indented(record.raw("arguments").unwrap_or("{}")),

@@ -23,7 +23,11 @@ use activity::Activity;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// They hold nothing of the user's, so they need no token.
 const ASSETS: [(&str, &str, &str); 7] = [
-    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    (
+        "/style.css",
+        "text/css; charset=utf-8",
+        include_str!("page/style.css"),
+    ),
     ("/main.js", SCRIPT, include_str!("page/main.js")),
     ("/page.js", SCRIPT, include_str!("page/page.js")),
     ("/servers.js", SCRIPT, include_str!("page/servers.js")),
@@ -56,7 +60,12 @@ pub struct Console {
 impl Console {
     pub fn new(setting: Setting, log: Source) -> io::Result<Arc<Self>> {
         let (token, turns) = (hex::encode(random::<24>()?), Semaphore::new(MOST_AT_WORK));
-        Ok(Arc::new(Self { setting, token, activity: Activity::follow(log), turns }))
+        Ok(Arc::new(Self {
+            setting,
+            token,
+            activity: Activity::follow(log),
+            turns,
+        }))
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
@@ -65,7 +74,11 @@ impl Console {
             async move {
                 let mut response = console.respond(request).await;
                 HEADERS.iter().for_each(|(name, text)| {
-                    drop(response.headers_mut().insert(*name, HeaderValue::from_static(text)))
+                    drop(
+                        response
+                            .headers_mut()
+                            .insert(*name, HeaderValue::from_static(text)),
+                    )
                 });
                 response
             }
@@ -77,27 +90,50 @@ impl Console {
         if let Err(why) = site::check_local(&request) {
             return response(StatusCode::FORBIDDEN, PLAIN, why);
         }
-        let (path, is_get) = (request.uri().path().to_owned(), request.method() == Method::GET);
+        let (path, is_get) = (
+            request.uri().path().to_owned(),
+            request.method() == Method::GET,
+        );
         if let Some((_, kind, text)) = ASSETS.iter().find(|(name, ..)| *name == path && is_get) {
             return response(StatusCode::OK, kind, *text);
         }
-        let in_header =
-            request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let in_address = request.uri().query().filter(|_| path == "/").and_then(|query| query.strip_prefix("token="));
+        let in_header = request
+            .headers()
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let in_address = request
+            .uri()
+            .query()
+            .filter(|_| path == "/")
+            .and_then(|query| query.strip_prefix("token="));
         // Digests take the same time to compare however much of a guess is right.
         if in_header.or(in_address).map(sha256_hex) != Some(sha256_hex(&self.token)) {
-            let why = "This needs the token: open the whole address that `ravenclaws console` printed.\n";
+            let why =
+                "This needs the token: open the whole address that `ravenclaws console` printed.\n";
             return response(StatusCode::UNAUTHORIZED, PLAIN, why);
         }
         if is_get && path == "/" {
-            return response(StatusCode::OK, "text/html; charset=utf-8", include_str!("page/index.html"));
+            return response(
+                StatusCode::OK,
+                "text/html; charset=utf-8",
+                include_str!("page/index.html"),
+            );
         }
         if request.method() != Method::POST || path != "/api" {
-            return response(StatusCode::NOT_FOUND, PLAIN, "The console has GET / and POST /api.\n");
+            return response(
+                StatusCode::NOT_FOUND,
+                PLAIN,
+                "The console has GET / and POST /api.\n",
+            );
         }
         let (_turn, console) = (self.turns.acquire().await, self.clone());
-        let work = move || console.act(serde_json::from_slice(request.body()).map_err(|error| error.to_string())?);
-        let (status, body) = match tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string()).flatten()
+        let work = move || {
+            console.act(serde_json::from_slice(request.body()).map_err(|error| error.to_string())?)
+        };
+        let (status, body) = match tokio::task::spawn_blocking(work)
+            .await
+            .map_err(|error| error.to_string())
+            .flatten()
         {
             Ok(body) => (StatusCode::OK, body),
             Err(why) => (StatusCode::BAD_REQUEST, json!({"error": why})),

@@ -4,8 +4,8 @@
 use std::sync::{Arc, LazyLock};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -17,24 +17,32 @@ use crate::policy::hosts::Host;
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 fn issuer() -> Result<&'static CertifiedIssuer<'static, KeyPair>, Failure> {
-    static ISSUER: LazyLock<Result<CertifiedIssuer<'static, KeyPair>, rcgen::Error>> = LazyLock::new(|| {
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "ravenclaws, for this run only");
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        CertifiedIssuer::self_signed(params, KeyPair::generate()?)
-    });
+    static ISSUER: LazyLock<Result<CertifiedIssuer<'static, KeyPair>, rcgen::Error>> =
+        LazyLock::new(|| {
+            let mut params = CertificateParams::default();
+            params
+                .distinguished_name
+                .push(DnType::CommonName, "ravenclaws, for this run only");
+            params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+            params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+            CertifiedIssuer::self_signed(params, KeyPair::generate()?)
+        });
     ISSUER.as_ref().map_err(|error| error.to_string().into())
 }
 
 pub fn certificate_pem() -> std::io::Result<String> {
-    issuer().map(CertifiedIssuer::pem).map_err(std::io::Error::other)
+    issuer()
+        .map(CertifiedIssuer::pem)
+        .map_err(std::io::Error::other)
 }
 
 /// Accepts TLS as `host`.
 pub(super) fn acceptor(host: &Host) -> Result<TlsAcceptor, Failure> {
     let name = host.to_string().replace(['[', ']'], "");
-    let (key, mut params) = (KeyPair::generate()?, CertificateParams::new([name.clone()])?);
+    let (key, mut params) = (
+        KeyPair::generate()?,
+        CertificateParams::new([name.clone()])?,
+    );
     params.distinguished_name.push(DnType::CommonName, name);
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     // Python's strict checks demand it.

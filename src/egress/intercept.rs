@@ -35,7 +35,10 @@ pub(super) async fn serve(
     }
     if first == [TLS_HANDSHAKE] {
         return relay(
-            authority::acceptor(&to.host).map_err(failed)?.accept(inside).await?,
+            authority::acceptor(&to.host)
+                .map_err(failed)?
+                .accept(inside)
+                .await?,
             &format!("https://{to}"),
             route,
             &secrets,
@@ -43,7 +46,9 @@ pub(super) async fn serve(
         .await;
     }
     if to.host.is_public() && !secrets.is_empty() {
-        return Err(failed("a secret goes to a public host only over TLS; use https"));
+        return Err(failed(
+            "a secret goes to a public host only over TLS; use https",
+        ));
     }
     relay(inside, &format!("http://{to}"), route, &secrets).await
 }
@@ -57,14 +62,25 @@ async fn relay(
     let origin = Url::parse(origin).map_err(failed)?;
     let client = route.http_client(&origin)?;
     let service = hyper::service::service_fn(|request| forward(request, &origin, &client, secrets));
-    match hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(inside), service).await {
-        Err(error) if error.is_user() || error.is_parse() => Err(failed(crate::model::text::with_causes(&error))),
+    match hyper::server::conn::http1::Builder::new()
+        .serve_connection(TokioIo::new(inside), service)
+        .await
+    {
+        Err(error) if error.is_user() || error.is_parse() => {
+            Err(failed(crate::model::text::with_causes(&error)))
+        }
         _ => Ok(()),
     }
 }
 
 fn drop_hop_headers(headers: &mut HeaderMap) {
-    for name in [header::CONNECTION, header::TRANSFER_ENCODING, header::UPGRADE, header::TE, header::EXPECT] {
+    for name in [
+        header::CONNECTION,
+        header::TRANSFER_ENCODING,
+        header::UPGRADE,
+        header::TE,
+        header::EXPECT,
+    ] {
         headers.remove(name);
     }
 }
@@ -86,9 +102,19 @@ async fn forward(
     head.headers.remove(header::ACCEPT_ENCODING);
     let has_body = head.method != hyper::Method::HEAD;
     let scrubber = Scrubber::reveal(secrets, &mut head.headers);
-    let reply = client.request(head.method, url).headers(head.headers).body(reqwest::Body::wrap(body)).send().await?;
+    let reply = client
+        .request(head.method, url)
+        .headers(head.headers)
+        .body(reqwest::Body::wrap(body))
+        .send()
+        .await?;
     let (mut head, body) = Response::from(reply).into_parts();
-    if head.headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") && !secrets.is_empty() {
+    if head
+        .headers
+        .get(header::CONTENT_ENCODING)
+        .is_some_and(|coding| coding != "identity")
+        && !secrets.is_empty()
+    {
         return Err(failed(
             "the reply is compressed in a way that was not asked for, so it cannot be searched for the secret",
         ));
@@ -102,7 +128,13 @@ async fn forward(
     for value in head.headers.values_mut() {
         *value = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes())).map_err(failed)?;
     }
-    Ok(Response::from_parts(head, Scrubbed { body: Some(body), scrubber }))
+    Ok(Response::from_parts(
+        head,
+        Scrubbed {
+            body: Some(body),
+            scrubber,
+        },
+    ))
 }
 
 struct Scrubbed {
@@ -119,7 +151,9 @@ impl Body for Scrubbed {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let Some(body) = &mut self.body else {
+            return Poll::Ready(None);
+        };
         let bytes = match ready!(Pin::new(body).poll_frame(context)).transpose()? {
             // Trailers are dropped.
             Some(frame) => self.scrubber.chunk(&frame.into_data().unwrap_or_default()),

@@ -49,24 +49,45 @@ pub trait Watch: Send + Sync + std::fmt::Debug {
 
 impl From<HostRules> for Network {
     fn from(hosts: HostRules) -> Self {
-        Self { hosts, ..Self::default() }
+        Self {
+            hosts,
+            ..Self::default()
+        }
     }
 }
 
-async fn record(recorder: &Recorder, to: String, refusal: Option<&Decision>) -> Result<(), NetError> {
+async fn record(
+    recorder: &Recorder,
+    to: String,
+    refusal: Option<&Decision>,
+) -> Result<(), NetError> {
     let details = json!({"to": to, "allowed": refusal.is_none(), "decision": refusal});
-    recorder.record("connection", &details).await.map_err(|error| NetError::Failed(error.to_string()))
+    recorder
+        .record("connection", &details)
+        .await
+        .map_err(|error| NetError::Failed(error.to_string()))
 }
 
 /// Decides a connection and logs the decision. If that cannot be logged, there is no route.
-pub async fn admit(recorder: &Recorder, to: &Destination, network: &Network) -> Result<Route, NetError> {
+pub async fn admit(
+    recorder: &Recorder,
+    to: &Destination,
+    network: &Network,
+) -> Result<Route, NetError> {
     // Before the name is looked up, which would itself carry data out.
-    let watch = network.watch.as_ref().filter(|_| network.hosts.check(to).is_ok());
+    let watch = network
+        .watch
+        .as_ref()
+        .filter(|_| network.hosts.check(to).is_ok());
     let route = match watch.map_or(Ok(()), |watch| watch.connecting(to)) {
         Ok(()) => net::route(to, &network.hosts).await,
         Err(refusal) => Err(NetError::Denied(refusal)),
     };
-    let refusal = if let Err(NetError::Denied(decision)) = &route { Some(decision) } else { None };
+    let refusal = if let Err(NetError::Denied(decision)) = &route {
+        Some(decision)
+    } else {
+        None
+    };
     record(recorder, to.to_string(), refusal).await?;
     route
 }
@@ -88,7 +109,11 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub fn new(network: Network, recorder: Recorder, complain: impl Fn(String) + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(
+        network: Network,
+        recorder: Recorder,
+        complain: impl Fn(String) + Send + Sync + 'static,
+    ) -> Arc<Self> {
         Arc::new(Self {
             names: Names::new(&network.hosts),
             network,
@@ -118,18 +143,26 @@ impl Egress {
         to.host = self.names.behind(&to.host).unwrap_or(to.host);
         match self.connect(&to, accept).await {
             Err(NetError::Denied(decision)) => self.complain_of(&decision),
-            Err(NetError::Failed(why)) => (self.complain)(format!("The connection to {to} failed: {why}.")),
+            Err(NetError::Failed(why)) => {
+                (self.complain)(format!("The connection to {to} failed: {why}."))
+            }
             Ok(()) => {}
         }
     }
 
     fn complain_of(&self, decision: &Decision) {
-        (self.complain)(format!("Refused: {}. Fix: {}.", decision.reason, decision.fix.as_deref().unwrap_or_default()));
+        (self.complain)(format!(
+            "Refused: {}. Fix: {}.",
+            decision.reason,
+            decision.fix.as_deref().unwrap_or_default()
+        ));
     }
 
     /// Whether the jail may be told an address for `host`. A refusal is logged.
     async fn admits_name(&self, host: &Host) -> bool {
-        let Err(refusal) = self.network.hosts.check_name(host) else { return true };
+        let Err(refusal) = self.network.hosts.check_name(host) else {
+            return true;
+        };
         let _ = record(&self.recorder, host.to_string(), Some(&refusal)).await;
         self.complain_of(&refusal);
         false
@@ -141,7 +174,13 @@ impl Egress {
     {
         let is_sending = self.sending.subscribe();
         let route = admit(&self.recorder, to, &self.network).await?;
-        let secrets: Vec<Secret> = self.network.secrets.iter().filter(|secret| secret.is_for(to)).cloned().collect();
+        let secrets: Vec<Secret> = self
+            .network
+            .secrets
+            .iter()
+            .filter(|secret| secret.is_for(to))
+            .cloned()
+            .collect();
         // Company proxies often tunnel only TLS, and want plain HTTP as requests.
         if !secrets.is_empty() || (to.port == 80 && net::is_proxied(to)) {
             return intercept::serve(accept().await?, to, &route, secrets).await;
@@ -154,7 +193,8 @@ impl Egress {
         } else {
             (accept().await?, route.dial().await?)
         };
-        let ((from_inside, to_inside), (from_outside, to_outside)) = (inside.split(), outside.split());
+        let ((from_inside, to_inside), (from_outside, to_outside)) =
+            (inside.split(), outside.split());
         tokio::join!(
             async {
                 pass_on(from_inside, to_outside).await;

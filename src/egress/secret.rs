@@ -33,8 +33,15 @@ fn replaced(bytes: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
 
 impl Secret {
     pub fn new(value: &str, hosts: &[HostPattern]) -> std::io::Result<Self> {
-        let stand_in = format!("ravenclaws_stand_in_{}", hex::encode(crate::model::random::<12>()?));
-        Ok(Self { stand_in, value: value.into(), hosts: hosts.into() })
+        let stand_in = format!(
+            "ravenclaws_stand_in_{}",
+            hex::encode(crate::model::random::<12>()?)
+        );
+        Ok(Self {
+            stand_in,
+            value: value.into(),
+            hosts: hosts.into(),
+        })
     }
 
     /// Replaces the stand-in with the real value, for a server that runs with the jail off.
@@ -62,19 +69,35 @@ impl Scrubber {
     pub fn reveal(secrets: &[Secret], headers: &mut HeaderMap) -> Self {
         let mut pairs: Vec<_> = secrets
             .iter()
-            .map(|secret| (secret.value.as_bytes().to_vec(), secret.stand_in.as_bytes().to_vec()))
+            .map(|secret| {
+                (
+                    secret.value.as_bytes().to_vec(),
+                    secret.stand_in.as_bytes().to_vec(),
+                )
+            })
             .collect();
         let fill = |bytes: &[u8]| {
             secrets.iter().fold(bytes.to_vec(), |bytes, secret| {
                 replaced(&bytes, secret.stand_in.as_bytes(), secret.value.as_bytes())
             })
         };
-        for (_, value) in headers.iter_mut().filter(|(name, _)| names_a_secret(name.as_str())) {
-            let basic =
-                value.as_bytes().split_at_checked(6).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"basic "));
-            let filled = match basic
-                .and_then(|(_, sent)| Some((sent, STANDARD.decode(sent).ok().filter(|login| !login.is_empty())?)))
-            {
+        for (_, value) in headers
+            .iter_mut()
+            .filter(|(name, _)| names_a_secret(name.as_str()))
+        {
+            let basic = value
+                .as_bytes()
+                .split_at_checked(6)
+                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"basic "));
+            let filled = match basic.and_then(|(_, sent)| {
+                Some((
+                    sent,
+                    STANDARD
+                        .decode(sent)
+                        .ok()
+                        .filter(|login| !login.is_empty())?,
+                ))
+            }) {
                 Some((sent, login)) => {
                     let real = STANDARD.encode(fill(&login)).into_bytes();
                     pairs.insert(0, (real.clone(), sent.into()));
@@ -82,20 +105,34 @@ impl Scrubber {
                 }
                 None => fill(value.as_bytes()),
             };
-            HeaderValue::from_bytes(&filled).into_iter().for_each(|filled| *value = filled);
+            HeaderValue::from_bytes(&filled)
+                .into_iter()
+                .for_each(|filled| *value = filled);
         }
-        Self { pairs, held: Vec::new() }
+        Self {
+            pairs,
+            held: Vec::new(),
+        }
     }
 
     pub fn whole(&self, bytes: &[u8]) -> Vec<u8> {
-        self.pairs.iter().fold(bytes.into(), |bytes, (real, stand_in)| replaced(&bytes, real, stand_in))
+        self.pairs
+            .iter()
+            .fold(bytes.into(), |bytes, (real, stand_in)| {
+                replaced(&bytes, real, stand_in)
+            })
     }
 
     /// Returns what is safe to pass on. An end that could start a secret waits for the next chunk.
     pub fn chunk(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut clean = self.whole(&[&self.held, bytes].concat());
-        let started = |(real, _): &(Vec<u8>, _)| (1..real.len()).rev().find(|length| clean.ends_with(&real[..*length]));
-        self.held = clean.split_off(clean.len() - self.pairs.iter().filter_map(started).max().unwrap_or(0));
+        let started = |(real, _): &(Vec<u8>, _)| {
+            (1..real.len())
+                .rev()
+                .find(|length| clean.ends_with(&real[..*length]))
+        };
+        self.held =
+            clean.split_off(clean.len() - self.pairs.iter().filter_map(started).max().unwrap_or(0));
         clean
     }
 
@@ -113,9 +150,16 @@ mod tests {
         let secret = Secret::new("abab-real", &[]).unwrap();
         let body = b"ababab-real, abab-real and abab";
         for size in 1..body.len() {
-            let mut scrubber = Scrubber::reveal(std::slice::from_ref(&secret), &mut HeaderMap::new());
-            let passed: Vec<u8> = body.chunks(size).flat_map(|chunk| scrubber.chunk(chunk)).collect();
-            assert_eq!([passed, scrubber.end()].concat(), format!("ab{0}, {0} and abab", secret.stand_in).into_bytes());
+            let mut scrubber =
+                Scrubber::reveal(std::slice::from_ref(&secret), &mut HeaderMap::new());
+            let passed: Vec<u8> = body
+                .chunks(size)
+                .flat_map(|chunk| scrubber.chunk(chunk))
+                .collect();
+            assert_eq!(
+                [passed, scrubber.end()].concat(),
+                format!("ab{0}, {0} and abab", secret.stand_in).into_bytes()
+            );
         }
     }
 }

@@ -38,7 +38,11 @@ fn takes_time(method: &str, era: Era) -> bool {
         Some(Method::Subscribe | Method::Unsubscribe | Method::TaskResult) => era == Era::Handshake,
         Some(Method::UpdateTask) => era == Era::Modern,
         Some(_) => true,
-        None => List::named(method).is_some() || method == LISTEN || (method == LIST_TASKS && era == Era::Handshake),
+        None => {
+            List::named(method).is_some()
+                || method == LISTEN
+                || (method == LIST_TASKS && era == Era::Handshake)
+        }
     }
 }
 
@@ -46,15 +50,29 @@ fn target_in(method: Method, params: &Object) -> Option<String> {
     if method != Method::Complete {
         return params.string(method.target_key()).map(String::from);
     }
-    let reference = params.object("ref").filter(|it| it.lookalike(&["type", "name", "uri"]).is_none())?;
+    let reference = params
+        .object("ref")
+        .filter(|it| it.lookalike(&["type", "name", "uri"]).is_none())?;
     // A server goes by the type, so the other key must not be there to decide in its place.
-    let key = if reference.string("type")? == "ref/resource" { "uri" } else { "name" };
-    reference.string(key).filter(|_| (key == "uri") == reference.text("uri").is_some()).map(String::from)
+    let key = if reference.string("type")? == "ref/resource" {
+        "uri"
+    } else {
+        "name"
+    };
+    reference
+        .string(key)
+        .filter(|_| (key == "uri") == reference.text("uri").is_some())
+        .map(String::from)
 }
 
 impl Session {
     /// Answers the requests that wait for no server. `None` for one that may.
-    pub(super) async fn at_once(self: &Arc<Self>, method: &str, params: &Object, era: Era) -> Option<Reply> {
+    pub(super) async fn at_once(
+        self: &Arc<Self>,
+        method: &str,
+        params: &Object,
+        era: Era,
+    ) -> Option<Reply> {
         Some(match (method, era) {
             _ if takes_time(method, era) => return None,
             ("initialize", Era::Handshake) => Box::pin(self.initialize(params)).await,
@@ -68,17 +86,34 @@ impl Session {
                     Reply::result(json!({}))
                 },
             ),
-            _ => Reply::error(wire::METHOD_NOT_FOUND, format!("the method `{}` is not offered", cut(method, 100))),
+            _ => Reply::error(
+                wire::METHOD_NOT_FOUND,
+                format!("the method `{}` is not offered", cut(method, 100)),
+            ),
         })
     }
 
-    pub(super) fn peer_with(&self, client: u64, era: Era, meta: Option<&Object>, way: Box<dyn Way>) -> Arc<Peer> {
+    pub(super) fn peer_with(
+        &self,
+        client: u64,
+        era: Era,
+        meta: Option<&Object>,
+        way: Box<dyn Way>,
+    ) -> Arc<Peer> {
         let (capabilities, log_level) = match meta.filter(|_| era == Era::Modern) {
-            Some(meta) => (meta.object_or_empty(era::CAPABILITIES_KEY).raw(), level_in(meta, era::LOG_LEVEL_KEY).ok()),
-            None => (lock(&self.handshake).capabilities.raw(), *lock(&self.link.level)),
+            Some(meta) => (
+                meta.object_or_empty(era::CAPABILITIES_KEY).raw(),
+                level_in(meta, era::LOG_LEVEL_KEY).ok(),
+            ),
+            None => (
+                lock(&self.handshake).capabilities.raw(),
+                *lock(&self.link.level),
+            ),
         };
-        let (is_modern, wants_progress) =
-            (era == Era::Modern, meta.is_some_and(|meta| meta.text("progressToken").is_some()));
+        let (is_modern, wants_progress) = (
+            era == Era::Modern,
+            meta.is_some_and(|meta| meta.text("progressToken").is_some()),
+        );
         Arc::new(Peer {
             client,
             run: self.run,
@@ -94,30 +129,71 @@ impl Session {
     }
 
     /// The way back to the client for one request, and for a 2026 client our end of it.
-    pub(super) fn peer_for(&self, Request { method, meta, era, outbox, .. }: &Request) -> (Arc<Peer>, Option<Stage>) {
-        let outlet =
-            Outlet { outbox: outbox.clone(), progress_token: meta.as_ref().and_then(|meta| meta.get("progressToken")) };
+    pub(super) fn peer_for(
+        &self,
+        Request {
+            method,
+            meta,
+            era,
+            outbox,
+            ..
+        }: &Request,
+    ) -> (Arc<Peer>, Option<Stage>) {
+        let outlet = Outlet {
+            outbox: outbox.clone(),
+            progress_token: meta.as_ref().and_then(|meta| meta.get("progressToken")),
+        };
         // Each stream of notifications has subscriptions of its own.
-        let client = if method == LISTEN { self.front.new_client() } else { self.client };
+        let client = if method == LISTEN {
+            self.front.new_client()
+        } else {
+            self.client
+        };
         if *era == Era::Handshake {
             return (
-                self.peer_with(client, *era, meta.as_ref(), Box::new(Older { link: self.link.clone(), outlet })),
+                self.peer_with(
+                    client,
+                    *era,
+                    meta.as_ref(),
+                    Box::new(Older {
+                        link: self.link.clone(),
+                        outlet,
+                    }),
+                ),
                 None,
             );
         }
-        let (stage, way) = Stage::new(outlet, meta.as_ref().and_then(|meta| level_in(meta, era::LOG_LEVEL_KEY).ok()));
-        (self.peer_with(client, *era, meta.as_ref(), way), Some(stage))
+        let (stage, way) = Stage::new(
+            outlet,
+            meta.as_ref()
+                .and_then(|meta| level_in(meta, era::LOG_LEVEL_KEY).ok()),
+        );
+        (
+            self.peer_with(client, *era, meta.as_ref(), way),
+            Some(stage),
+        )
     }
 
     /// The call in a request's parameters, as far as they make one.
     pub(super) fn call_in(&self, method: Method, params: &Object, meta: Option<&Object>) -> Call {
         let (arguments, beside) = if method == Method::CallTool {
-            let arguments = params.get("arguments").filter(|given| given.as_str() != "null");
-            (arguments.unwrap_or_else(|| Object::empty().raw()), params.without(&["name", "arguments", "_meta"]))
+            let arguments = params
+                .get("arguments")
+                .filter(|given| given.as_str() != "null");
+            (
+                arguments.unwrap_or_else(|| Object::empty().raw()),
+                params.without(&["name", "arguments", "_meta"]),
+            )
         } else {
-            let beside =
-                OF_ROUNDS.iter().fold(ObjectWriter::new(), |beside, key| beside.with_any(key, params.text(key)));
-            (params.without(&[OF_ROUNDS[0], OF_ROUNDS[1], "_meta", "task"]).into(), beside)
+            let beside = OF_ROUNDS.iter().fold(ObjectWriter::new(), |beside, key| {
+                beside.with_any(key, params.text(key))
+            });
+            (
+                params
+                    .without(&[OF_ROUNDS[0], OF_ROUNDS[1], "_meta", "task"])
+                    .into(),
+                beside,
+            )
         };
         let named = meta.and_then(|meta| client_name(&self.principal, meta, era::CLIENT_KEY));
         Call {
@@ -134,9 +210,20 @@ impl Session {
     }
 
     /// A call of our own making about `target`, for the client of `request`.
-    pub(super) fn call_about(&self, method: Method, target: &str, request: &Request, peer: &Arc<Peer>) -> Call {
-        let params = ObjectWriter::new().with(method.target_key(), &quoted(target)).into();
-        Call { peer: Some(peer.clone()), ..self.call_in(method, &params, request.meta.as_ref()) }
+    pub(super) fn call_about(
+        &self,
+        method: Method,
+        target: &str,
+        request: &Request,
+        peer: &Arc<Peer>,
+    ) -> Call {
+        let params = ObjectWriter::new()
+            .with(method.target_key(), &quoted(target))
+            .into();
+        Call {
+            peer: Some(peer.clone()),
+            ..self.call_in(method, &params, request.meta.as_ref())
+        }
     }
 
     /// Answers a request that may take a while, and returns its place among those that run.
@@ -147,7 +234,12 @@ impl Session {
         stage: Option<Stage>,
     ) -> (Reply, Option<tokio::sync::SemaphorePermit<'_>>) {
         if request.method == LISTEN {
-            return (request.era.dress(Box::pin(self.listen(request, &peer)).await), None);
+            return (
+                request
+                    .era
+                    .dress(Box::pin(self.listen(request, &peer)).await),
+                None,
+            );
         }
         self.roots.settled().await;
         let slot = self.slots.acquire().await.ok();
@@ -159,23 +251,38 @@ impl Session {
         (request.era.dress(reply), slot)
     }
 
-    async fn call(&self, method: Method, request: &Request, peer: Arc<Peer>, stage: Option<Stage>) -> Reply {
+    async fn call(
+        &self,
+        method: Method,
+        request: &Request,
+        peer: Arc<Peer>,
+        stage: Option<Stage>,
+    ) -> Reply {
         let Request { params, meta, .. } = request;
-        let mut call =
-            Call { peer: Some(peer), trace: request.trace.clone(), ..self.call_in(method, params, meta.as_ref()) };
+        let mut call = Call {
+            peer: Some(peer),
+            trace: request.trace.clone(),
+            ..self.call_in(method, params, meta.as_ref())
+        };
         let stage = stage.filter(|_| method.has_rounds());
-        if let Some(question) =
-            meta.as_ref().filter(|_| stage.is_some()).and_then(|meta| self.roots_by_input(meta, &mut call))
+        if let Some(question) = meta
+            .as_ref()
+            .filter(|_| stage.is_some())
+            .and_then(|meta| self.roots_by_input(meta, &mut call))
         {
             return question;
         }
         let gate = self.gate();
-        if (call.target.is_empty() && target_in(method, params).is_none()) || !call.arguments.as_str().starts_with('{')
+        if (call.target.is_empty() && target_in(method, params).is_none())
+            || !call.arguments.as_str().starts_with('{')
         {
             let why = match method {
-                Method::CallTool => "a call needs a string `name`, and an object as its `arguments`".into(),
+                Method::CallTool => {
+                    "a call needs a string `name`, and an object as its `arguments`".into()
+                }
                 Method::Complete => {
-                    "a completion needs a `ref` with a `type`, and a `name` or a `uri` to suit it".into()
+                    "a completion needs a `ref` with a `type`, and a `name` or a `uri` to suit it"
+                        .into()
                 }
                 _ => format!("{} needs a string `{}`", method.name(), method.target_key()),
             };
@@ -195,14 +302,30 @@ impl Session {
     /// A server's own list would show other clients' tasks, so each of this one's is asked after.
     async fn list_tasks(&self, request: &Request, peer: &Arc<Peer>) -> Reply {
         let asker = Cause::of(&self.call_about(Method::GetTask, "", request, peer), 0);
-        let (gate, tasks) = (self.gate(), self.front.instance.commons.audience.tasks.of(&asker));
-        let calls: Vec<Call> =
-            tasks.iter().rev().map(|task| self.call_about(Method::GetTask, &task.exposed, request, peer)).collect();
+        let (gate, tasks) = (
+            self.gate(),
+            self.front.instance.commons.audience.tasks.of(&asker),
+        );
+        let calls: Vec<Call> = tasks
+            .iter()
+            .rev()
+            .map(|task| self.call_about(Method::GetTask, &task.exposed, request, peer))
+            .collect();
         let mut states = Vec::new();
         for some in calls.chunks(32) {
-            let replies = join_all(some.iter().map(|call| gate.call(call)).collect::<Vec<_>>()).await;
-            states.extend(replies.into_iter().filter(Reply::succeeded).map(|reply| reply.body().as_str().to_owned()));
+            let replies =
+                join_all(some.iter().map(|call| gate.call(call)).collect::<Vec<_>>()).await;
+            states.extend(
+                replies
+                    .into_iter()
+                    .filter(Reply::succeeded)
+                    .map(|reply| reply.body().as_str().to_owned()),
+            );
         }
-        Reply::of(ObjectWriter::new().with("tasks", &format!("[{}]", states.join(","))).into())
+        Reply::of(
+            ObjectWriter::new()
+                .with("tasks", &format!("[{}]", states.join(",")))
+                .into(),
+        )
     }
 }

@@ -22,7 +22,11 @@ pub(super) struct Handshake {
 
 impl Handshake {
     pub fn none(principal: &Arc<Principal>) -> Self {
-        Self { version: era::HANDSHAKE_VERSIONS[0], caller: Caller::new(principal, ""), capabilities: Object::empty() }
+        Self {
+            version: era::HANDSHAKE_VERSIONS[0],
+            caller: Caller::new(principal, ""),
+            capabilities: Object::empty(),
+        }
     }
 }
 
@@ -35,11 +39,15 @@ pub(super) fn unsupported(version: &str) -> Reply {
 }
 
 pub(super) fn lacking(key: &str) -> Reply {
-    Reply::error(wire::INVALID_PARAMS, format!("a {} request needs `{key}` in its `_meta`", era::MODERN))
+    Reply::error(
+        wire::INVALID_PARAMS,
+        format!("a {} request needs `{key}` in its `_meta`", era::MODERN),
+    )
 }
 
 pub(super) fn era_of(meta: Option<&Object>) -> Result<Era, Reply> {
-    let Some((meta, version)) = meta.and_then(|meta| Some((meta, meta.string(era::VERSION_KEY)?))) else {
+    let Some((meta, version)) = meta.and_then(|meta| Some((meta, meta.string(era::VERSION_KEY)?)))
+    else {
         return Ok(Era::Handshake);
     };
     if era::HANDSHAKE_VERSIONS.contains(&version.as_ref()) {
@@ -49,18 +57,28 @@ pub(super) fn era_of(meta: Option<&Object>) -> Result<Era, Reply> {
     } else if meta.object(era::CAPABILITIES_KEY).is_none() {
         Err(lacking(era::CAPABILITIES_KEY))
     } else {
-        meta.text(era::LOG_LEVEL_KEY).map(|_| level_in(meta, era::LOG_LEVEL_KEY)).transpose().map(|_| Era::Modern)
+        meta.text(era::LOG_LEVEL_KEY)
+            .map(|_| level_in(meta, era::LOG_LEVEL_KEY))
+            .transpose()
+            .map(|_| Era::Modern)
     }
 }
 
 pub(super) fn level_in(holder: &Object, key: &str) -> Result<Level, Reply> {
     let level = holder.get(key).and_then(|level| level.decode().ok());
     level.ok_or_else(|| {
-        Reply::error(wire::INVALID_PARAMS, format!("`{key}` must be a log level, from \"debug\" to \"emergency\""))
+        Reply::error(
+            wire::INVALID_PARAMS,
+            format!("`{key}` must be a log level, from \"debug\" to \"emergency\""),
+        )
     })
 }
 
-pub(super) fn client_name(principal: &Arc<Principal>, holder: &Object, key: &str) -> Option<Arc<Caller>> {
+pub(super) fn client_name(
+    principal: &Arc<Principal>,
+    holder: &Object,
+    key: &str,
+) -> Option<Arc<Caller>> {
     Some(Caller::new(principal, &holder.object(key)?.string("name")?))
 }
 
@@ -78,17 +96,23 @@ fn capabilities(era: Era, wrapped: Option<&Greeting>) -> Raw {
         Era::Handshake => all["tasks"] = older_tasks,
         Era::Modern => all["extensions"] = json!({era::TASKS_EXTENSION: {}}),
     }
-    let Some(greeting) = wrapped else { return all.into() };
+    let Some(greeting) = wrapped else {
+        return all.into();
+    };
     let mut own = greeting.capabilities.clone();
     // A reload or a restart can change the tools of a server that never does.
     if greeting.offers("tools") {
         own = own.set_in("tools", "listChanged", "true").into();
     }
-    let others = own.object("extensions").map(|extensions| extensions.without(&[era::TASKS_EXTENSION]).finish());
+    let others = own
+        .object("extensions")
+        .map(|extensions| extensions.without(&[era::TASKS_EXTENSION]).finish());
     if greeting.era == era {
         own.raw()
     } else {
-        own.without(&["tasks", "extensions"]).with_any("extensions", others.as_deref()).into()
+        own.without(&["tasks", "extensions"])
+            .with_any("extensions", others.as_deref())
+            .into()
     }
 }
 
@@ -98,16 +122,32 @@ impl Session {
         self.front.instance.commons.audience.make_offer(|| {
             let (meta, everything) = (params.object_or_empty("_meta"), Offer::everything());
             if method == "initialize" {
-                let Handshake { version, capabilities, .. } = self.handshake_in(params);
-                let identity = params.object("clientInfo").map_or(everything.identity, |identity| identity.raw());
-                return Offer { opening: Some(Opening::Initialize), version, capabilities, identity };
+                let Handshake {
+                    version,
+                    capabilities,
+                    ..
+                } = self.handshake_in(params);
+                let identity = params
+                    .object("clientInfo")
+                    .map_or(everything.identity, |identity| identity.raw());
+                return Offer {
+                    opening: Some(Opening::Initialize),
+                    version,
+                    capabilities,
+                    identity,
+                };
             }
             // A 2026 client may declare more with a later request.
-            let declared = meta.object(era::CAPABILITIES_KEY).filter(|declared| declared.keys().next().is_some());
+            let declared = meta
+                .object(era::CAPABILITIES_KEY)
+                .filter(|declared| declared.keys().next().is_some());
             Offer {
-                opening: matches!(era_of(Some(&meta)), Ok(Era::Modern)).then_some(Opening::Discover),
+                opening: matches!(era_of(Some(&meta)), Ok(Era::Modern))
+                    .then_some(Opening::Discover),
                 capabilities: declared.unwrap_or(everything.capabilities),
-                identity: meta.object(era::CLIENT_KEY).map_or(everything.identity, |identity| identity.raw()),
+                identity: meta
+                    .object(era::CLIENT_KEY)
+                    .map_or(everything.identity, |identity| identity.raw()),
                 version: everything.version,
             }
         });
@@ -115,7 +155,9 @@ impl Session {
 
     fn handshake_in(&self, params: &Object) -> Handshake {
         let asked = params.string("protocolVersion");
-        let known = era::HANDSHAKE_VERSIONS.into_iter().find(|known| Some(*known) == asked.as_deref());
+        let known = era::HANDSHAKE_VERSIONS
+            .into_iter()
+            .find(|known| Some(*known) == asked.as_deref());
         Handshake {
             version: known.unwrap_or(era::HANDSHAKE_VERSIONS[0]),
             caller: client_name(&self.principal, params, "clientInfo")
@@ -133,8 +175,14 @@ impl Session {
         };
         let guard = "Every call is checked against the user's policy, jailed and logged. A denial names its rule and the fix: \
                      use an allowed way, or pass the fix on to the user.";
-        let own = config.has_builtin_tools.then(|| format!("{guard}{workdir}"));
-        own.into_iter().chain(config.notices()).chain(gate.instructions()).collect::<Vec<_>>().join("\n\n")
+        let own = config
+            .has_builtin_tools
+            .then(|| format!("{guard}{workdir}"));
+        own.into_iter()
+            .chain(config.notices())
+            .chain(gate.instructions())
+            .collect::<Vec<_>>()
+            .join("\n\n")
     }
 
     /// The members that both eras' greetings have, and who is speaking.
@@ -150,12 +198,30 @@ impl Session {
             "cacheScope",
         ];
         let wrapped = self.gate().wrapped_greeting().await;
-        let instructions = Some(self.instructions()).filter(|text| !text.is_empty()).map(quoted);
-        let result = wrapped.as_ref().map_or_else(ObjectWriter::new, |greeting| greeting.result.without(&REMADE));
-        let result = result.with("capabilities", capabilities(era, wrapped.as_deref()).as_str());
+        let instructions = Some(self.instructions())
+            .filter(|text| !text.is_empty())
+            .map(quoted);
+        let result = wrapped.as_ref().map_or_else(ObjectWriter::new, |greeting| {
+            greeting.result.without(&REMADE)
+        });
+        let result = result.with(
+            "capabilities",
+            capabilities(era, wrapped.as_deref()).as_str(),
+        );
         let result = Object::from(result.with_any("instructions", instructions.as_deref()));
-        let identity = wrapped.and_then(|greeting| greeting.identity()).unwrap_or_else(|| era::identity().into());
-        (result.set_in("_meta", era::INSTANCE_KEY, &quoted(&self.front.instance.commons.instance)).into(), identity)
+        let identity = wrapped
+            .and_then(|greeting| greeting.identity())
+            .unwrap_or_else(|| era::identity().into());
+        (
+            result
+                .set_in(
+                    "_meta",
+                    era::INSTANCE_KEY,
+                    &quoted(&self.front.instance.commons.instance),
+                )
+                .into(),
+            identity,
+        )
     }
 
     pub(super) fn take_hello(&self, params: &Object) {
@@ -164,16 +230,28 @@ impl Session {
 
     pub(super) async fn initialize(&self, params: &Object) -> Reply {
         self.take_hello(params);
-        self.link.roaming.iter().for_each(|roaming| roaming.keep_hello(params));
+        self.link
+            .roaming
+            .iter()
+            .for_each(|roaming| roaming.keep_hello(params));
         let version = quoted(lock(&self.handshake).version);
         let (result, identity) = self.greeting(Era::Handshake).await;
-        Reply::of(result.set("protocolVersion", &version).with("serverInfo", identity.as_str()).into())
+        Reply::of(
+            result
+                .set("protocolVersion", &version)
+                .with("serverInfo", identity.as_str())
+                .into(),
+        )
     }
 
     pub(super) async fn discover(&self) -> Reply {
         let (result, identity) = self.greeting(Era::Modern).await;
         let result = Object::from(result.set_in("_meta", era::SERVER_KEY, identity.as_str()));
         let versions = json!(era::supported_versions()).to_string();
-        Era::Modern.dress(Reply::of(era::uncached(&result).with("supportedVersions", &versions).into()))
+        Era::Modern.dress(Reply::of(
+            era::uncached(&result)
+                .with("supportedVersions", &versions)
+                .into(),
+        ))
     }
 }

@@ -23,11 +23,17 @@ impl Outlet {
     /// A log message passes if it is at `least` so severe.
     pub fn notify(&self, outbox: &Outbox, method: &str, params: &Raw, least: Level) -> bool {
         let given = || Object::or_empty(Some(params));
-        let level = || given().get("level").and_then(|level| level.decode::<Level>().ok());
+        let level = || {
+            given()
+                .get("level")
+                .and_then(|level| level.decode::<Level>().ok())
+        };
         let params = match (method, &self.progress_token) {
             (Peer::PROGRESS, Some(token)) => given().set("progressToken", token.as_str()).into(),
             (Peer::PROGRESS, None) => return false,
-            ("notifications/message", _) if level().is_some_and(|level| level < least) => return false,
+            ("notifications/message", _) if level().is_some_and(|level| level < least) => {
+                return false;
+            }
             _ => params.clone(),
         };
         outbox.offer(&wire::notification(method, params.as_str()))
@@ -48,7 +54,10 @@ pub(super) struct Link {
 impl Link {
     pub fn new(outbox: Outbox, roaming: Option<Roaming>) -> Arc<Self> {
         // Replicas must not give two questions one id.
-        let first = roaming.as_ref().and_then(|_| random().ok()).map_or(0, |bytes| u64::from_ne_bytes(bytes) >> 1);
+        let first = roaming
+            .as_ref()
+            .and_then(|_| random().ok())
+            .map_or(0, |bytes| u64::from_ne_bytes(bytes) >> 1);
         Arc::new(Self {
             outbox,
             level: Mutex::default(),
@@ -59,10 +68,18 @@ impl Link {
     }
 
     pub fn answered(&self, id: &Raw, reply: Reply) {
-        let id = id.decode::<String>().map_or_else(|_| id.as_str().into(), crate::model::text::quoted);
-        match lock(&self.asked).as_mut().and_then(|asked| asked.remove(&id)) {
+        let id = id
+            .decode::<String>()
+            .map_or_else(|_| id.as_str().into(), crate::model::text::quoted);
+        match lock(&self.asked)
+            .as_mut()
+            .and_then(|asked| asked.remove(&id))
+        {
             Some(asker) => drop(asker.send(reply)),
-            None => self.roaming.iter().for_each(|roaming| roaming.hand_on(&id, &reply)),
+            None => self
+                .roaming
+                .iter()
+                .for_each(|roaming| roaming.hand_on(&id, &reply)),
         }
     }
 
@@ -81,10 +98,14 @@ struct Withdrawal<'a>(&'a Older, &'a str);
 
 impl Drop for Withdrawal<'_> {
     fn drop(&mut self) {
-        if lock(&self.0.link.asked).as_mut().is_some_and(|asked| asked.remove(self.1).is_some()) {
-            self.0
-                .outbox()
-                .offer(&wire::notification("notifications/cancelled", &format!("{{\"requestId\":{}}}", self.1)));
+        if lock(&self.0.link.asked)
+            .as_mut()
+            .is_some_and(|asked| asked.remove(self.1).is_some())
+        {
+            self.0.outbox().offer(&wire::notification(
+                "notifications/cancelled",
+                &format!("{{\"requestId\":{}}}", self.1),
+            ));
         }
     }
 }
@@ -92,16 +113,27 @@ impl Drop for Withdrawal<'_> {
 impl Older {
     /// Over HTTP, a request's own stream ends with its reply.
     fn outbox(&self) -> &Outbox {
-        if self.outlet.outbox.is_closed() { &self.link.outbox } else { &self.outlet.outbox }
+        if self.outlet.outbox.is_closed() {
+            &self.link.outbox
+        } else {
+            &self.outlet.outbox
+        }
     }
 
     async fn ask_one(&self, Question { method, params }: Question) -> Reply {
-        let id = format!("\"ravenclaws/{}\"", self.link.last_id.fetch_add(1, Ordering::Relaxed) + 1);
+        let id = format!(
+            "\"ravenclaws/{}\"",
+            self.link.last_id.fetch_add(1, Ordering::Relaxed) + 1
+        );
         let (asker, answer) = oneshot::channel();
         if !self.outbox().is_closed() && lock(&self.link.asked).is_some() {
-            self.outbox().send(&wire::request(&id, &method, params.as_str())).await;
+            self.outbox()
+                .send(&wire::request(&id, &method, params.as_str()))
+                .await;
             // The runtime has one thread, so no answer can be read before this entry exists.
-            lock(&self.link.asked).as_mut().map(|asked| asked.insert(id.clone(), asker));
+            lock(&self.link.asked)
+                .as_mut()
+                .map(|asked| asked.insert(id.clone(), asker));
         } else {
             drop(asker);
         }
@@ -120,7 +152,12 @@ impl Older {
 
 impl Way for Older {
     fn notify(&self, method: &str, params: &Raw) -> bool {
-        self.outlet.notify(self.outbox(), method, params, lock(&self.link.level).unwrap_or(Level::Debug))
+        self.outlet.notify(
+            self.outbox(),
+            method,
+            params,
+            lock(&self.link.level).unwrap_or(Level::Debug),
+        )
     }
 
     fn ask(&self, questions: Vec<Question>) -> BoxFuture<'_, Vec<Reply>> {

@@ -80,12 +80,18 @@ impl Front {
     }
 
     fn why_full(&self) -> String {
-        format!("more than {} MiB of requests are waiting ([limits] held_mb)", self.limits.held_mb)
+        format!(
+            "more than {} MiB of requests are waiting ([limits] held_mb)",
+            self.limits.held_mb
+        )
     }
 
     /// Waits until every request has ended.
     async fn drained(&self) {
-        let _ = self.held.acquire_many((self.limits.held_mb << 10) as u32).await;
+        let _ = self
+            .held
+            .acquire_many((self.limits.held_mb << 10) as u32)
+            .await;
         self.parked.clear();
     }
 }

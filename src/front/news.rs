@@ -38,28 +38,52 @@ impl Session {
 
     /// From now on a client of the older era can be told and asked things outside any request.
     pub(super) fn move_in(self: &Arc<Self>) {
-        let Some(seat) = self.seat.as_ref().filter(|_| !self.has_moved_in.swap(true, Ordering::Relaxed)) else {
+        let Some(seat) = self
+            .seat
+            .as_ref()
+            .filter(|_| !self.has_moved_in.swap(true, Ordering::Relaxed))
+        else {
             return;
         };
         let way = Older {
             link: self.link.clone(),
-            outlet: Outlet { outbox: self.link.outbox.clone(), progress_token: None },
+            outlet: Outlet {
+                outbox: self.link.outbox.clone(),
+                progress_token: None,
+            },
         };
-        let (peer, caller) =
-            (self.peer_with(self.client, Era::Handshake, None, Box::new(way)), lock(&self.handshake).caller.clone());
-        seat.move_in(Cause { caller, peer: Some(peer), seq: None });
+        let (peer, caller) = (
+            self.peer_with(self.client, Era::Handshake, None, Box::new(way)),
+            lock(&self.handshake).caller.clone(),
+        );
+        seat.move_in(Cause {
+            caller,
+            peer: Some(peer),
+            seq: None,
+        });
         for list in List::ANNOUNCED {
-            lock(&self.told)[list as usize].0 = self.front.instance.commons.audience.announcements(list);
+            lock(&self.told)[list as usize].0 =
+                self.front.instance.commons.audience.announcements(list);
         }
         let session = self.clone();
         tokio::spawn(async move {
-            let Self { seat: Some(seat), link, told, .. } = &*session else { return };
+            let Self {
+                seat: Some(seat),
+                link,
+                told,
+                ..
+            } = &*session
+            else {
+                return;
+            };
             let first_look = async {
                 tokio::time::sleep(FIRST_LOOK).await;
                 let catalog = session.gate().catalog();
-                List::ANNOUNCED
-                    .iter()
-                    .for_each(|list| _ = lock(told)[*list as usize].1.get_or_insert(catalog.stamp(*list)));
+                List::ANNOUNCED.iter().for_each(|list| {
+                    _ = lock(told)[*list as usize]
+                        .1
+                        .get_or_insert(catalog.stamp(*list))
+                });
                 std::future::pending().await
             };
             tokio::select! { () = session.follow(seat, &link.outbox, told, &List::ANNOUNCED, None) => {}, () = first_look => {} }
@@ -67,11 +91,22 @@ impl Session {
     }
 
     /// Sends the news until the session ends. `tag` is the id of a 2026 subscription.
-    async fn follow(&self, seat: &Seat, outbox: &Outbox, told: &Told, lists: &[List], tag: Option<&Raw>) {
+    async fn follow(
+        &self,
+        seat: &Seat,
+        outbox: &Outbox,
+        told: &Told,
+        lists: &[List],
+        tag: Option<&Raw>,
+    ) {
         let audience = &self.front.instance.commons.audience;
         let send = async |method: String, params: Object| {
-            let params = tag.map_or(params.raw(), |id| params.set_in("_meta", SUBSCRIPTION_KEY, id.as_str()).into());
-            outbox.send(&wire::notification(&method, params.as_str())).await;
+            let params = tag.map_or(params.raw(), |id| {
+                params.set_in("_meta", SUBSCRIPTION_KEY, id.as_str()).into()
+            });
+            outbox
+                .send(&wire::notification(&method, params.as_str()))
+                .await;
         };
         let of_lists = async {
             let mut changes = audience.changes.subscribe();
@@ -79,8 +114,12 @@ impl Session {
                 for list in lists {
                     let (announcements, stamp) = lock(told)[*list as usize];
                     // Looking must not bring back the servers of a principal who has gone.
-                    let gate = stamp.and_then(|_| self.front.instance.commons.gate_of(&self.principal));
-                    let now = (audience.announcements(*list), gate.map(|gate| gate.catalog().stamp(*list)));
+                    let gate =
+                        stamp.and_then(|_| self.front.instance.commons.gate_of(&self.principal));
+                    let now = (
+                        audience.announcements(*list),
+                        gate.map(|gate| gate.catalog().stamp(*list)),
+                    );
                     if now != (announcements, stamp) {
                         lock(told)[*list as usize] = now;
                         send(list.notification(), Object::empty()).await;
@@ -93,7 +132,11 @@ impl Session {
         let of_resources = async {
             loop {
                 let params = seat.next_update().await;
-                send("notifications/resources/updated".into(), Object::or_empty(Some(&params))).await;
+                send(
+                    "notifications/resources/updated".into(),
+                    Object::or_empty(Some(&params)),
+                )
+                .await;
             }
         };
         let mut is_closing = self.is_closing.subscribe();
@@ -102,38 +145,80 @@ impl Session {
 
     /// Each resource is subscribed to by a call of its own, and the acknowledgement names those that succeeded.
     pub(super) async fn listen(&self, request: &Request, peer: &Arc<Peer>) -> Reply {
-        let (filter, audience) =
-            (request.params.object_or_empty("notifications"), &self.front.instance.commons.audience);
+        let (filter, audience) = (
+            request.params.object_or_empty("notifications"),
+            &self.front.instance.commons.audience,
+        );
         let (seat, mut agreed) = (audience.seat(peer.client), ObjectWriter::new());
-        let lists: Vec<List> = List::ANNOUNCED.into_iter().filter(|list| filter.is_true(&list.filter_key())).collect();
-        agreed = lists.iter().fold(agreed, |agreed, list| agreed.with(&list.filter_key(), "true"));
+        let lists: Vec<List> = List::ANNOUNCED
+            .into_iter()
+            .filter(|list| filter.is_true(&list.filter_key()))
+            .collect();
+        agreed = lists.iter().fold(agreed, |agreed, list| {
+            agreed.with(&list.filter_key(), "true")
+        });
         let mut tasks = Vec::new();
-        for (key, method) in [("resourceSubscriptions", Method::Subscribe), ("taskIds", Method::GetTask)] {
-            let Some(targets) = filter.get(key) else { continue };
-            let Some(targets) = targets.decode::<Vec<String>>().ok().filter(|all| all.len() <= MOST_FOLLOWED) else {
+        for (key, method) in [
+            ("resourceSubscriptions", Method::Subscribe),
+            ("taskIds", Method::GetTask),
+        ] {
+            let Some(targets) = filter.get(key) else {
+                continue;
+            };
+            let Some(targets) = targets
+                .decode::<Vec<String>>()
+                .ok()
+                .filter(|all| all.len() <= MOST_FOLLOWED)
+            else {
                 return Reply::error(
                     wire::INVALID_PARAMS,
                     format!("`{key}` must be a list of at most {MOST_FOLLOWED} strings"),
                 );
             };
-            let calls: Vec<Call> =
-                targets.iter().map(|target| self.call_about(method, target, request, peer)).collect();
+            let calls: Vec<Call> = targets
+                .iter()
+                .map(|target| self.call_about(method, target, request, peer))
+                .collect();
             let gate = self.gate();
-            let replies = join_all(calls.iter().map(|call| gate.call(call)).collect::<Vec<_>>()).await;
-            if let Some(refusal) = replies.iter().find(|reply| wire::code_of(reply) == Some(wire::MISSING_CAPABILITY)) {
+            let replies =
+                join_all(calls.iter().map(|call| gate.call(call)).collect::<Vec<_>>()).await;
+            if let Some(refusal) = replies
+                .iter()
+                .find(|reply| wire::code_of(reply) == Some(wire::MISSING_CAPABILITY))
+            {
                 return refusal.clone();
             }
-            let granted: Vec<_> = calls.into_iter().zip(replies).filter(|(_, reply)| reply.succeeded()).collect();
-            agreed =
-                agreed.with(key, &Value::from_iter(granted.iter().map(|(call, _)| call.target.as_str())).to_string());
+            let granted: Vec<_> = calls
+                .into_iter()
+                .zip(replies)
+                .filter(|(_, reply)| reply.succeeded())
+                .collect();
+            agreed = agreed.with(
+                key,
+                &Value::from_iter(granted.iter().map(|(call, _)| call.target.as_str())).to_string(),
+            );
             tasks.extend(granted.into_iter().filter(|_| method == Method::GetTask));
         }
         let stamp = |list| self.gate().catalog().stamp(list);
-        let told = Mutex::new(List::ANNOUNCED.map(|list| (audience.announcements(list), Some(stamp(list)))));
-        let tagged = |params: &Object| params.set_in("_meta", SUBSCRIPTION_KEY, request.id.as_str());
-        let acknowledgement = tagged(&Object::empty()).with("notifications", &agreed.finish()).finish();
-        request.outbox.send(&wire::notification("notifications/subscriptions/acknowledged", &acknowledgement)).await;
-        let watched: Vec<_> = tasks.into_iter().map(|(call, first)| self.watch_task(call, first, request)).collect();
+        let told = Mutex::new(
+            List::ANNOUNCED.map(|list| (audience.announcements(list), Some(stamp(list)))),
+        );
+        let tagged =
+            |params: &Object| params.set_in("_meta", SUBSCRIPTION_KEY, request.id.as_str());
+        let acknowledgement = tagged(&Object::empty())
+            .with("notifications", &agreed.finish())
+            .finish();
+        request
+            .outbox
+            .send(&wire::notification(
+                "notifications/subscriptions/acknowledged",
+                &acknowledgement,
+            ))
+            .await;
+        let watched: Vec<_> = tasks
+            .into_iter()
+            .map(|(call, first)| self.watch_task(call, first, request))
+            .collect();
         tokio::select! {
             () = self.follow(&seat, &request.outbox, &told, &lists, Some(&request.id)) => {}
             () = join_all(watched).then(|_| std::future::pending()) => {}
@@ -146,12 +231,20 @@ impl Session {
         let mut last = String::new();
         while let Reply::Result { body, .. } = &reply {
             let task = Object::from(Object::or_empty(Some(body)).without(&["resultType"]));
-            let news = task.set_in("_meta", SUBSCRIPTION_KEY, request.id.as_str()).finish();
+            let news = task
+                .set_in("_meta", SUBSCRIPTION_KEY, request.id.as_str())
+                .finish();
             if news != last {
-                request.outbox.send(&wire::notification("notifications/tasks", &news)).await;
+                request
+                    .outbox
+                    .send(&wire::notification("notifications/tasks", &news))
+                    .await;
                 last = news;
             }
-            if !matches!(task.string("status").as_deref(), Some("working" | "input_required")) {
+            if !matches!(
+                task.string("status").as_deref(),
+                Some("working" | "input_required")
+            ) {
                 return;
             }
             tokio::time::sleep(poll_interval(&task)).await;

@@ -26,7 +26,9 @@ pub(super) struct Roaming {
 impl Roaming {
     /// `None` if there are no replicas.
     pub fn of(front: &Front, id: &[u8], principal: &Principal) -> Option<Self> {
-        let store = Some(&front.instance.commons.store).filter(|store| store.is_shared())?.clone();
+        let store = Some(&front.instance.commons.store)
+            .filter(|store| store.is_shared())?
+            .clone();
         Some(Self {
             store,
             digest: sha256_hex(serde_json::json!([id, principal]).to_string()),
@@ -48,15 +50,24 @@ impl Roaming {
         let text = params.raw();
         let size = text.as_str().len().max(1024).next_power_of_two();
         let count = || {
-            self.store.count(&format!("hellos/{}-{size}", self.principal), (HELLOS_BYTES / size) as u64, SESSION_LIFE)
+            self.store.count(
+                &format!("hellos/{}-{size}", self.principal),
+                (HELLOS_BYTES / size) as u64,
+                SESSION_LIFE,
+            )
         };
         if size <= HELLO_BYTES && matches!(count(), Ok(None)) {
-            let _ = self.store.keep(&self.entry(), &text.as_str(), SESSION_LIFE, true);
+            let _ = self
+                .store
+                .keep(&self.entry(), &text.as_str(), SESSION_LIFE, true);
         }
     }
 
     pub fn hello(&self) -> io::Result<Option<Object>> {
-        Ok(self.store.peek(&self.entry())?.and_then(|text| Object::new(&Raw::new(text))))
+        Ok(self
+            .store
+            .peek(&self.entry())?
+            .and_then(|text| Object::new(&Raw::new(text))))
     }
 
     pub fn forget(&self) {
@@ -70,13 +81,21 @@ impl Roaming {
     pub fn hand_on(&self, id: &str, reply: &Reply) {
         let answer = Some((id, matches!(reply, Reply::Error(_)), reply.body().as_str()));
         let answer = answer.filter(|(id, _, body)| id.len() + body.len() <= ANSWER_BYTES);
-        answer.iter().for_each(|answer| drop(self.store.keep(&self.answer_entry(id), answer, ANSWER_LIFE, true)));
+        answer.iter().for_each(|answer| {
+            drop(
+                self.store
+                    .keep(&self.answer_entry(id), answer, ANSWER_LIFE, true),
+            )
+        });
     }
 
     pub async fn answer_to(&self, id: &str) -> Reply {
         loop {
             tokio::time::sleep(ANSWER_POLL).await;
-            match self.store.peek::<(String, bool, String)>(&self.answer_entry(id)) {
+            match self
+                .store
+                .peek::<(String, bool, String)>(&self.answer_entry(id))
+            {
                 Ok(Some((of, true, body))) if of == id => return Reply::Error(Raw::new(body)),
                 Ok(Some((of, false, body))) if of == id => return Reply::of(Raw::new(body)),
                 _ => {}

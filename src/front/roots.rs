@@ -24,8 +24,13 @@ impl Roots {
     /// Waits while the question is out, so that the first call already has its workdir.
     pub async fn settled(&self) {
         if *self.is_awaited.borrow() {
-            let _ =
-                tokio::time::timeout(ANSWER_WAIT, self.is_awaited.subscribe().wait_for(|is_awaited| !is_awaited)).await;
+            let _ = tokio::time::timeout(
+                ANSWER_WAIT,
+                self.is_awaited
+                    .subscribe()
+                    .wait_for(|is_awaited| !is_awaited),
+            )
+            .await;
             self.stop_waiting();
         }
     }
@@ -39,7 +44,14 @@ impl Session {
     pub(super) async fn ask_for_roots(&self) {
         if self.front.instance.wants_root() && self.has_roots() {
             self.roots.is_awaited.send_replace(true);
-            self.link.outbox.send(&wire::request(&json!(QUESTION).to_string(), "roots/list", "{}")).await;
+            self.link
+                .outbox
+                .send(&wire::request(
+                    &json!(QUESTION).to_string(),
+                    "roots/list",
+                    "{}",
+                ))
+                .await;
         }
     }
 
@@ -61,7 +73,10 @@ impl Session {
             .as_str()
             .and_then(|uri| url::Url::parse(uri).ok())
             .filter(|url| url.scheme() == "file");
-        if let Some(root) = root.and_then(|url| url.to_file_path().ok()).filter(|_| self.front.instance.wants_root()) {
+        if let Some(root) = root
+            .and_then(|url| url.to_file_path().ok())
+            .filter(|_| self.front.instance.wants_root())
+        {
             self.front.instance.adopt_root(root);
         }
         self.roots.is_answered.store(true, Ordering::Relaxed);
@@ -70,15 +85,25 @@ impl Session {
 
     /// The same exchange for a 2026 client, where it rides on a call. Returns the question if it is still to be asked.
     pub(super) fn roots_by_input(&self, meta: &Object, call: &mut Call) -> Option<Reply> {
-        let responses = call.params.as_ref().and_then(|params| Object::new(params)?.object("inputResponses"));
-        if let Some(answer) = responses.as_ref().and_then(|responses| responses.get(QUESTION)) {
+        let responses = call
+            .params
+            .as_ref()
+            .and_then(|params| Object::new(params)?.object("inputResponses"));
+        if let Some(answer) = responses
+            .as_ref()
+            .and_then(|responses| responses.get(QUESTION))
+        {
             self.take_roots(&answer);
             // The answer is ours, not a server's.
             call.params = None;
         }
-        let should_ask =
-            responses.is_none() && self.front.instance.wants_root() && !self.roots.is_answered.load(Ordering::Relaxed);
-        let can_answer = || meta.object(era::CAPABILITIES_KEY).is_some_and(|offered| offered.object("roots").is_some());
+        let should_ask = responses.is_none()
+            && self.front.instance.wants_root()
+            && !self.roots.is_answered.load(Ordering::Relaxed);
+        let can_answer = || {
+            meta.object(era::CAPABILITIES_KEY)
+                .is_some_and(|offered| offered.object("roots").is_some())
+        };
         (should_ask && can_answer()).then(|| {
             Reply::result(
                 json!({"resultType": "input_required", "inputRequests": {QUESTION: {"method": "roots/list"}}}),

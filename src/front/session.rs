@@ -23,8 +23,17 @@ use crate::wire::{self, Frame, Message, Object, Outbox};
 /// What a waiting request costs beyond its own bytes.
 const OVERHEAD_KB: usize = 4;
 /// The parameters that decide a call.
-const CHECKED: [&str; 9] =
-    ["name", "arguments", "_meta", "uri", "ref", "taskId", "task", "inputResponses", "requestState"];
+const CHECKED: [&str; 9] = [
+    "name",
+    "arguments",
+    "_meta",
+    "uri",
+    "ref",
+    "taskId",
+    "task",
+    "inputResponses",
+    "requestState",
+];
 
 pub(super) type Answer = (Option<Raw>, Reply);
 
@@ -50,7 +59,9 @@ impl Back {
 
 /// The one message that carries these answers, if there are any. An error about a batch as a whole has no id.
 pub(super) fn message_of(answers: &[Answer], is_batch: bool) -> Option<String> {
-    let mut texts = answers.iter().map(|(id, reply)| wire::response(id.as_ref(), reply).concat());
+    let mut texts = answers
+        .iter()
+        .map(|(id, reply)| wire::response(id.as_ref(), reply).concat());
     match answers {
         [] => None,
         [(id, _)] if !is_batch || id.is_none() => texts.next(),
@@ -59,7 +70,10 @@ pub(super) fn message_of(answers: &[Answer], is_batch: bool) -> Option<String> {
 }
 
 pub(super) fn unreadable(why: impl std::fmt::Display) -> Reply {
-    Reply::error(wire::PARSE_ERROR, format!("the message cannot be read: {why}"))
+    Reply::error(
+        wire::PARSE_ERROR,
+        format!("the message cannot be read: {why}"),
+    )
 }
 
 pub(super) struct Session {
@@ -83,12 +97,27 @@ pub(super) struct Session {
 
 impl Session {
     /// `outbox` takes what belongs to no request.
-    pub fn new(front: &Arc<Front>, principal: &Arc<Principal>, outbox: Outbox, roaming: Option<Roaming>) -> Arc<Self> {
-        Self::with(front, principal, Link::new(outbox, roaming), front.new_slots(), true)
+    pub fn new(
+        front: &Arc<Front>,
+        principal: &Arc<Principal>,
+        outbox: Outbox,
+        roaming: Option<Roaming>,
+    ) -> Arc<Self> {
+        Self::with(
+            front,
+            principal,
+            Link::new(outbox, roaming),
+            front.new_slots(),
+            true,
+        )
     }
 
     /// For one request that comes with no session. All such share `slots`.
-    pub fn passing(front: &Arc<Front>, principal: &Arc<Principal>, slots: Arc<Semaphore>) -> Arc<Self> {
+    pub fn passing(
+        front: &Arc<Front>,
+        principal: &Arc<Principal>,
+        slots: Arc<Semaphore>,
+    ) -> Arc<Self> {
         let nowhere = Outbox::default();
         nowhere.close();
         Self::with(front, principal, Link::new(nowhere, None), slots, false)
@@ -103,7 +132,10 @@ impl Session {
     ) -> Arc<Self> {
         let (roots, has_moved_in, told, is_closing, in_flight) = Default::default();
         let (client, handshake) = (front.new_client(), Mutex::new(Handshake::none(principal)));
-        let run = link.roaming.as_ref().map_or(if is_lasting { client } else { NO_SESSION }, Roaming::run);
+        let run = link
+            .roaming
+            .as_ref()
+            .map_or(if is_lasting { client } else { NO_SESSION }, Roaming::run);
         let seat = is_lasting.then(|| front.instance.commons.audience.seat(client));
         Arc::new(Self {
             front: front.clone(),
@@ -139,8 +171,9 @@ impl Session {
         let refusal = if lock(&self.handshake).version != BATCHING_VERSION {
             Some(format!("only MCP {BATCHING_VERSION} has batches"))
         } else {
-            (members.is_empty() || members.len() > most)
-                .then(|| format!("a batch holds from 1 to {most} messages ([limits] running_calls)"))
+            (members.is_empty() || members.len() > most).then(|| {
+                format!("a batch holds from 1 to {most} messages ([limits] running_calls)")
+            })
         };
         for frame in members
             .iter()
@@ -149,20 +182,30 @@ impl Session {
         {
             match (&refusal, frame) {
                 (None, frame) => self.frame(frame, back).await,
-                (Some(why), Frame { message: Message::Request { method, params, .. }, .. }) => {
-                    drop(self.refuse(&method, &params, why, wire::INVALID_REQUEST).await)
-                }
+                (
+                    Some(why),
+                    Frame {
+                        message: Message::Request { method, params, .. },
+                        ..
+                    },
+                ) => drop(
+                    self.refuse(&method, &params, why, wire::INVALID_REQUEST)
+                        .await,
+                ),
                 _ => {}
             }
         }
         if let Some(why) = refusal {
-            back.answer(None, Reply::error(wire::INVALID_REQUEST, why)).await;
+            back.answer(None, Reply::error(wire::INVALID_REQUEST, why))
+                .await;
         }
     }
 
     /// The error for a request that is not taken. If it is a call, the refusal is logged.
     pub async fn refuse(&self, method: &str, params: &Object, why: &str, code: i32) -> Reply {
-        let Some(method) = Method::named(method) else { return Reply::error(code, why) };
+        let Some(method) = Method::named(method) else {
+            return Reply::error(code, why);
+        };
         let refusal = Decision::deny("protocol", why, "correct the request, and send it again");
         let call = self.call_in(method, params, params.object("_meta").as_ref());
         Box::pin(self.gate().reject(&call, &refusal, code)).await
@@ -171,34 +214,62 @@ impl Session {
     async fn frame(self: &Arc<Self>, Frame { message, ambiguity }: Frame, back: &Back) {
         let (id, method, params) = match message {
             Message::Request { id, method, params } => (id, method, params),
-            Message::Response { id, reply } => return id.iter().for_each(|id| self.answered(id, reply.clone())),
+            Message::Response { id, reply } => {
+                return id.iter().for_each(|id| self.answered(id, reply.clone()));
+            }
             Message::Invalid { id, why } => {
-                return back.answer(id.as_ref(), Reply::error(wire::INVALID_REQUEST, why)).await;
+                return back
+                    .answer(id.as_ref(), Reply::error(wire::INVALID_REQUEST, why))
+                    .await;
             }
             Message::Batch(_) => {
-                return back.answer(None, Reply::error(wire::INVALID_REQUEST, "a batch cannot hold a batch")).await;
+                return back
+                    .answer(
+                        None,
+                        Reply::error(wire::INVALID_REQUEST, "a batch cannot hold a batch"),
+                    )
+                    .await;
             }
         };
-        let ambiguity = ambiguity.or_else(|| params.lookalike(&CHECKED).map(|key| Frame::lookalike(&key)));
+        let ambiguity =
+            ambiguity.or_else(|| params.lookalike(&CHECKED).map(|key| Frame::lookalike(&key)));
         let Some(id) = id else {
             return match ambiguity {
-                _ if Method::named(&method).is_some() => {
-                    drop(self.refuse(&method, &params, "a call needs an id", wire::INVALID_REQUEST).await)
-                }
+                _ if Method::named(&method).is_some() => drop(
+                    self.refuse(
+                        &method,
+                        &params,
+                        "a call needs an id",
+                        wire::INVALID_REQUEST,
+                    )
+                    .await,
+                ),
                 None => self.notified(&method, &params).await,
                 Some(_) => {}
             };
         };
-        let size = u32::try_from(params.raw().as_str().len() / 1024 + OVERHEAD_KB).unwrap_or(u32::MAX);
+        let size =
+            u32::try_from(params.raw().as_str().len() / 1024 + OVERHEAD_KB).unwrap_or(u32::MAX);
         let held = match (ambiguity, lock(&self.in_flight).contains_key(id.as_str())) {
             (Some(why), _) => Err(why),
             (_, true) => Err("a request with this id is still running".into()),
-            _ => self.front.held.clone().try_acquire_many_owned(size).map_err(|_| self.front.why_full()),
+            _ => self
+                .front
+                .held
+                .clone()
+                .try_acquire_many_owned(size)
+                .map_err(|_| self.front.why_full()),
         };
         let meta = params.object("_meta");
         let (held, era) = match (held, era_of(meta.as_ref())) {
             (Err(why), _) => {
-                return back.answer(Some(&id), self.refuse(&method, &params, &why, wire::INVALID_REQUEST).await).await;
+                return back
+                    .answer(
+                        Some(&id),
+                        self.refuse(&method, &params, &why, wire::INVALID_REQUEST)
+                            .await,
+                    )
+                    .await;
             }
             (_, Err(error)) => return back.answer(Some(&id), error).await,
             (Ok(held), Ok(era)) => (held, era),
@@ -213,7 +284,15 @@ impl Session {
             self.move_in();
         }
         let (session, back, key) = (self.clone(), back.clone(), id.as_str().to_owned());
-        let request = Request { id, method, params, meta, era, outbox: back.outbox.clone(), trace: back.trace.clone() };
+        let request = Request {
+            id,
+            method,
+            params,
+            meta,
+            era,
+            outbox: back.outbox.clone(),
+            trace: back.trace.clone(),
+        };
         let running = (request.method != LISTEN).then(|| self.front.count_running());
         let (peer, stage) = self.peer_for(&request);
         let kept = peer.clone();
@@ -233,7 +312,10 @@ impl Session {
             "notifications/cancelled" => {
                 // A call that came just before its cancellation is still decided and logged.
                 tokio::task::yield_now().await;
-                if let Some((task, peer)) = params.text("requestId").and_then(|id| lock(&self.in_flight).remove(id)) {
+                if let Some((task, peer)) = params
+                    .text("requestId")
+                    .and_then(|id| lock(&self.in_flight).remove(id))
+                {
                     let _ = peer.cancellation.set(params.raw());
                     task.abort();
                 }
@@ -243,7 +325,9 @@ impl Session {
                 self.ask_for_roots().await;
             }
             // A server that clients share has no one client's roots.
-            "notifications/roots/list_changed" if !self.front.instance.commons.audience.is_shared => {
+            "notifications/roots/list_changed"
+                if !self.front.instance.commons.audience.is_shared =>
+            {
                 self.front.instance.commons.audience.roots_changed();
                 self.ask_for_roots().await;
             }
@@ -264,12 +348,16 @@ impl Session {
 
     pub fn cancel_all(&self) {
         self.hang_up();
-        lock(&self.in_flight).drain().for_each(|(_, (task, _))| task.abort());
+        lock(&self.in_flight)
+            .drain()
+            .for_each(|(_, (task, _))| task.abort());
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.seat.iter().for_each(|_| self.front.instance.commons.runs.end(self.run));
+        self.seat
+            .iter()
+            .for_each(|_| self.front.instance.commons.runs.end(self.run));
     }
 }

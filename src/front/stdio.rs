@@ -40,7 +40,10 @@ impl Stream {
 
     /// `None` for a file or a terminal, which tokio serves from a thread at the cost of a hand-off for each read.
     fn pollable(&self) -> io::Result<Option<Pollable>> {
-        let (kind, fd) = (self.file.metadata()?.file_type(), OwnedFd::from(self.file.try_clone()?));
+        let (kind, fd) = (
+            self.file.metadata()?.file_type(),
+            OwnedFd::from(self.file.try_clone()?),
+        );
         if !kind.is_socket() {
             return Ok(kind.is_fifo().then_some(Pollable::Pipe(fd)));
         }
@@ -60,17 +63,37 @@ impl Drop for Stream {
 async fn read(input: impl AsyncRead + Unpin, session: &Arc<Session>, outbox: &Outbox) {
     let limits = session.front.limits;
     let (mut lines, mut batches) = (Lines::new(input, limits.message_bytes()), JoinSet::new());
-    let back = Back { outbox: outbox.clone(), gathered: None, trace: None };
+    let back = Back {
+        outbox: outbox.clone(),
+        gathered: None,
+        trace: None,
+    };
     while let Some(line) = lines.next().await {
         let frame = match line {
             Line::Whole(line) => Frame::parse(line, limits.message_depth).map_err(unreadable),
-            Line::TooLong => Err(Reply::error(wire::INVALID_REQUEST, limits.too_large("the message"))),
+            Line::TooLong => Err(Reply::error(
+                wire::INVALID_REQUEST,
+                limits.too_large("the message"),
+            )),
         };
         match frame {
             Err(error) => outbox.send(&wire::response(None, &error)).await,
-            Ok(batch @ Frame { message: Message::Batch(_), .. }) => {
+            Ok(
+                batch @ Frame {
+                    message: Message::Batch(_),
+                    ..
+                },
+            ) => {
                 let ((gathered, mut answers), outbox) = (mpsc::unbounded_channel(), outbox.clone());
-                session.receive(batch, &Back { gathered: Some(gathered), ..back.clone() }).await;
+                session
+                    .receive(
+                        batch,
+                        &Back {
+                            gathered: Some(gathered),
+                            ..back.clone()
+                        },
+                    )
+                    .await;
                 while batches.try_join_next().is_some() {}
                 if batches.len() as u64 >= limits.running_calls {
                     batches.join_next().await;
@@ -92,7 +115,10 @@ async fn read(input: impl AsyncRead + Unpin, session: &Arc<Session>, outbox: &Ou
 }
 
 /// Serves until the input ends and what is in flight has been answered, or until `interrupted`.
-pub async fn serve_stdio(instance: Arc<Instance>, interrupted: impl Future<Output = ()>) -> io::Result<()> {
+pub async fn serve_stdio(
+    instance: Arc<Instance>,
+    interrupted: impl Future<Output = ()>,
+) -> io::Result<()> {
     let (stdin, stdout) = (Stream::new(io::stdin())?, Stream::new(io::stdout())?);
     let input: Box<dyn AsyncRead + Unpin + Send> = match stdin.pollable()? {
         Some(Pollable::Pipe(fd)) => Box::new(wire::Pipe(pipe::Receiver::from_owned_fd(fd)?)),
@@ -105,7 +131,10 @@ pub async fn serve_stdio(instance: Arc<Instance>, interrupted: impl Future<Outpu
         None => Box::new(tokio::io::stdout()),
     };
     let (front, outbox) = (Front::new(instance), Outbox::default());
-    let (session, stall) = (Session::new(&front, Principal::local(), outbox.clone(), None), front.limits.stall());
+    let (session, stall) = (
+        Session::new(&front, Principal::local(), outbox.clone(), None),
+        front.limits.stall(),
+    );
     // Tasks of their own, so that a frame wakes only the one that it concerns.
     let reader = tokio::spawn({
         let (session, outbox) = (session.clone(), outbox.clone());
@@ -123,9 +152,9 @@ pub async fn serve_stdio(instance: Arc<Instance>, interrupted: impl Future<Outpu
     session.cancel_all();
     front.drained().await;
     match ended {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(io::Error::other(format!("the client is disconnected: {error}")))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(io::Error::other(format!(
+            "the client is disconnected: {error}"
+        ))),
         _ => Ok(()),
     }
 }

@@ -13,19 +13,36 @@ static SAMPLE_LOG: LazyLock<Vec<u8>> = LazyLock::new(sample_log);
 
 /// `original` with a piece cut out and the rest of `edit` put in. Its first three bytes say where and how much to cut.
 fn edited(original: &[u8], edit: &[u8]) -> Vec<u8> {
-    let [high, low, cut, inserted @ ..] = edit else { return original.into() };
+    let [high, low, cut, inserted @ ..] = edit else {
+        return original.into();
+    };
     let at = usize::from(u16::from_be_bytes([*high, *low])) % (original.len() + 1);
-    [&original[..at], inserted, &original[(at + usize::from(*cut)).min(original.len())..]].concat()
+    [
+        &original[..at],
+        inserted,
+        &original[(at + usize::from(*cut)).min(original.len())..],
+    ]
+    .concat()
 }
 
 /// The log of `audit/vectors` as one file: several segments, two keys, and cosignatures.
 fn sample_log() -> Vec<u8> {
-    let mut lines = Source::new(&Path::new(VECTORS).join("log/audit.jsonl").canonicalize().expect("the vectors"))
-        .lines()
-        .expect("the vectors");
-    std::iter::from_fn(|| lines.advance().expect("the vectors").then(|| [&lines.line[..], b"\n"].concat()))
-        .flatten()
-        .collect()
+    let mut lines = Source::new(
+        &Path::new(VECTORS)
+            .join("log/audit.jsonl")
+            .canonicalize()
+            .expect("the vectors"),
+    )
+    .lines()
+    .expect("the vectors");
+    std::iter::from_fn(|| {
+        lines
+            .advance()
+            .expect("the vectors")
+            .then(|| [&lines.line[..], b"\n"].concat())
+    })
+    .flatten()
+    .collect()
 }
 
 fn vector(name: &str) -> String {
@@ -35,11 +52,16 @@ fn vector(name: &str) -> String {
 /// A changed log never verifies with its last checkpoint at hand, under its first key or its last.
 fn check_log(changed: &[u8]) {
     let known = Checkpoint::claimed_by(&vector("checkpoint.txt"));
-    for key in ["first.vkey", "last.vkey"].map(|name| Vkey::of_log(&vector(name)).expect("the vectors")) {
+    for key in
+        ["first.vkey", "last.vkey"].map(|name| Vkey::of_log(&vector(name)).expect("the vectors"))
+    {
         let lines = Lines::of(std::io::Cursor::new(changed.to_vec()), Place::default());
-        match verify(lines, &key, |_| known.iter().cloned().collect()).map(|report| report.verdict) {
+        match verify(lines, &key, |_| known.iter().cloned().collect()).map(|report| report.verdict)
+        {
             Ok(Verdict::Intact { .. }) => assert_eq!(changed, *SAMPLE_LOG),
-            Ok(Verdict::UnsignedEnd { .. }) => assert!(changed.starts_with(&SAMPLE_LOG) && changed != *SAMPLE_LOG),
+            Ok(Verdict::UnsignedEnd { .. }) => {
+                assert!(changed.starts_with(&SAMPLE_LOG) && changed != *SAMPLE_LOG)
+            }
             _ => assert_ne!(changed, *SAMPLE_LOG),
         }
     }
@@ -52,12 +74,21 @@ pub fn log(edit: &[u8]) {
 
 /// An edited bundle proves no record that the log does not hold.
 pub fn bundle(edit: &[u8]) {
-    let (original, key) = (vector("call.tlog-proof"), Vkey::of_log(&vector("first.vkey")).expect("the vectors"));
-    let keys = vector("witness.vkeys").lines().map(|line| Vkey::of_witness(line).expect("the vectors")).collect();
+    let (original, key) = (
+        vector("call.tlog-proof"),
+        Vkey::of_log(&vector("first.vkey")).expect("the vectors"),
+    );
+    let keys = vector("witness.vkeys")
+        .lines()
+        .map(|line| Vkey::of_witness(line).expect("the vectors"))
+        .collect();
     let text = String::from_utf8_lossy(&edited(original.as_bytes(), edit)).into_owned();
     match bundle::check(&text, &key, &key, &Demand { keys, quorum: None }) {
         Ok(proofs) => assert!(proofs.iter().all(|proof| {
-            SAMPLE_LOG.split(|byte| *byte == b'\n').nth(proof.record.seq as usize) == Some(proof.record.line.as_bytes())
+            SAMPLE_LOG
+                .split(|byte| *byte == b'\n')
+                .nth(proof.record.seq as usize)
+                == Some(proof.record.line.as_bytes())
         })),
         Err(_) => assert_ne!(text, original),
     }
@@ -65,7 +96,10 @@ pub fn bundle(edit: &[u8]) {
 
 /// A note prints as the bytes that it was read from, and only the text that was signed verifies.
 pub fn note(edit: &[u8]) {
-    let (original, key) = (vector("checkpoint.txt"), Vkey::of_log(&vector("last.vkey")).expect("the vectors"));
+    let (original, key) = (
+        vector("checkpoint.txt"),
+        Vkey::of_log(&vector("last.vkey")).expect("the vectors"),
+    );
     let text = String::from_utf8_lossy(&edited(original.as_bytes(), edit)).into_owned();
     let note = Note::parse(&text).inspect(|note| assert_eq!(note.to_string(), text));
     match note.filter(|note| note.is_signed_by(&key)) {
@@ -118,7 +152,9 @@ mod tests {
 
     #[test]
     fn no_cut_at_either_end_of_a_log_verifies() {
-        let lines: Vec<&[u8]> = super::SAMPLE_LOG.split_inclusive(|byte| *byte == b'\n').collect();
+        let lines: Vec<&[u8]> = super::SAMPLE_LOG
+            .split_inclusive(|byte| *byte == b'\n')
+            .collect();
         for at in 0..=lines.len() {
             super::check_log(&lines[..at].concat());
             super::check_log(&lines[at..].concat());

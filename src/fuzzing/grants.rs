@@ -16,7 +16,8 @@ pub fn shell(bytes: &[u8]) {
     if let Ok(script) = read(format!("marker\n{text}")) {
         assert!(script.programs().iter().any(|program| program == "marker"));
     }
-    let quoted = read(format!("echo '{}'", text.replace('\'', r"'\''"))).expect("quoted text parses");
+    let quoted =
+        read(format!("echo '{}'", text.replace('\'', r"'\''"))).expect("quoted text parses");
     assert!(quoted.programs().is_empty() && quoted.objections.is_empty());
 }
 
@@ -41,7 +42,11 @@ fn spreads(segments: &[&str], names: &[&str]) -> bool {
         [segment, rest @ ..] => names.split_first().is_some_and(|(name, others)| {
             // With no `{` before it, a `}` is an ordinary character.
             let is_plain = !segment.contains(['?', '[', '{', '\\']);
-            let segment = if is_plain { segment.replace('}', "\\}") } else { (*segment).into() };
+            let segment = if is_plain {
+                segment.replace('}', "\\}")
+            } else {
+                (*segment).into()
+            };
             let glob = globset::Glob::new(&segment).expect("a segment that was accepted");
             spreads(rest, others) && glob.compile_matcher().is_match(name)
         }),
@@ -51,12 +56,22 @@ fn spreads(segments: &[&str], names: &[&str]) -> bool {
 /// A path pattern matches as globset does name by name, and touches each folder above a match.
 pub fn path(bytes: &[u8]) {
     fn names(text: &str) -> Vec<&str> {
-        text.split('/').filter(|name| !matches!(*name, "" | ".")).take(6).collect()
+        text.split('/')
+            .filter(|name| !matches!(*name, "" | "."))
+            .take(6)
+            .collect()
     }
-    let Some((glob, path)) = str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n')) else { return };
+    let Some((glob, path)) = str::from_utf8(bytes)
+        .ok()
+        .and_then(|text| text.split_once('\n'))
+    else {
+        return;
+    };
     let (segments, mut names) = (names(glob), names(path));
     names.retain(|name| *name != "..");
-    let Ok(pattern) = PathPattern::new(Path::new("/"), &segments.join("/"), true) else { return };
+    let Ok(pattern) = PathPattern::new(Path::new("/"), &segments.join("/"), true) else {
+        return;
+    };
     let first = |count: usize| Components::of(Path::new(&names[..count].join("/")));
     let is_match = spreads(&segments, &names);
     assert_eq!(pattern.matches(&first(names.len())), is_match);
@@ -66,19 +81,42 @@ pub fn path(bytes: &[u8]) {
 /// Nothing in another program's config becomes a grant, and a comment before it changes nothing.
 pub fn import(bytes: &[u8]) {
     let is_grant = |key: &String| {
-        ["auto_approve", "paths", "domains", "sockets", "ports", "sampling"].iter().any(|end| key.ends_with(end))
+        [
+            "auto_approve",
+            "paths",
+            "domains",
+            "sockets",
+            "ports",
+            "sampling",
+        ]
+        .iter()
+        .any(|end| key.ends_with(end))
     };
     let text = String::from_utf8_lossy(bytes);
     for (name, comment) in [("a.json", "// a\n"), ("a.toml", "# a\n")] {
         let read = |text: &str| {
             let servers = read_servers(Path::new(name), text, Path::new("/work")).ok()?;
             let rules: Vec<Value> = servers.iter().flat_map(|server| server.rules()).collect();
-            Some((rules, servers.into_iter().map(|server| (server.name, server.entry.ok())).collect::<Vec<_>>()))
+            Some((
+                rules,
+                servers
+                    .into_iter()
+                    .map(|server| (server.name, server.entry.ok()))
+                    .collect::<Vec<_>>(),
+            ))
         };
-        let Some((rules, servers)) = read(text.trim_start_matches('\u{feff}')) else { continue };
+        let Some((rules, servers)) = read(text.trim_start_matches('\u{feff}')) else {
+            continue;
+        };
         assert!(rules.iter().all(|rule| rule["effect"] == "deny"));
-        let mut keys = servers.iter().flat_map(|(_, entry)| entry).flat_map(|entry| entry.keys());
+        let mut keys = servers
+            .iter()
+            .flat_map(|(_, entry)| entry)
+            .flat_map(|entry| entry.keys());
         assert!(!keys.any(is_grant));
-        assert_eq!(read(&format!("{comment}{}", text.trim_start_matches('\u{feff}'))), Some((rules, servers)));
+        assert_eq!(
+            read(&format!("{comment}{}", text.trim_start_matches('\u{feff}'))),
+            Some((rules, servers))
+        );
     }
 }

@@ -14,7 +14,9 @@ mod tests {
 
     fn seeds(target: &str) -> Vec<Vec<u8>> {
         let folder = std::fs::read_dir(format!("fuzz/seeds/{target}")).unwrap();
-        let mut seeds: Vec<_> = folder.map(|entry| std::fs::read(entry.unwrap().path()).unwrap()).collect();
+        let mut seeds: Vec<_> = folder
+            .map(|entry| std::fs::read(entry.unwrap().path()).unwrap())
+            .collect();
         seeds.sort();
         seeds
     }
@@ -22,13 +24,20 @@ mod tests {
     /// A seed with a piece of another spliced in.
     fn spliced(target: &str) -> impl Strategy<Value = Vec<u8>> {
         let seed = || prop::sample::select(seeds(target));
-        (seed(), seed(), any::<[prop::sample::Index; 2]>(), 0..6_usize).prop_map(
-            |(mut bytes, donor, [at, from], length)| {
-                let (at, from) = (at.index(bytes.len()), from.index(donor.len()));
-                bytes.splice(at..at + length % 2, donor[from..].iter().copied().take(length));
-                bytes
-            },
+        (
+            seed(),
+            seed(),
+            any::<[prop::sample::Index; 2]>(),
+            0..6_usize,
         )
+            .prop_map(|(mut bytes, donor, [at, from], length)| {
+                let (at, from) = (at.index(bytes.len()), from.index(donor.len()));
+                bytes.splice(
+                    at..at + length % 2,
+                    donor[from..].iter().copied().take(length),
+                );
+                bytes
+            })
     }
 
     #[test]

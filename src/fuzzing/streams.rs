@@ -11,18 +11,28 @@ pub fn frame(bytes: &[u8]) {
     let theirs = serde_json::from_slice::<Value>(bytes);
     match (Frame::parse(bytes.into(), 128), theirs) {
         (Err(why), theirs) => assert!(theirs.is_err(), "refused valid JSON: {why}"),
-        (Ok(Frame { message: Message::Request { method, params, .. }, ambiguity: None }), Ok(value)) => {
+        (
+            Ok(Frame {
+                message: Message::Request { method, params, .. },
+                ambiguity: None,
+            }),
+            Ok(value),
+        ) => {
             assert_eq!(value["method"], method);
             assert!(!params.raw().as_str().contains(['\n', '\r']));
             assert!(
-                value["params"].is_null() || params.raw().decode::<Value>().ok().as_ref() == Some(&value["params"])
+                value["params"].is_null()
+                    || params.raw().decode::<Value>().ok().as_ref() == Some(&value["params"])
             );
         }
         (Ok(_), Ok(_)) => {}
         // A `Value` cannot hold a huge number or half a surrogate pair, but the syntax must still be sound.
         (Ok(_), Err(_)) => {
             let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-            assert!(serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok(), "accepted invalid JSON");
+            assert!(
+                serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok(),
+                "accepted invalid JSON"
+            );
         }
     }
 }
@@ -33,7 +43,11 @@ pub fn events(bytes: &[u8]) {
     let read = |size: usize| {
         let (mut events, mut found) = (Events::new(stream.len()), Vec::new());
         for mut chunk in stream.chunks(size) {
-            found.extend(std::iter::from_fn(|| events.read(&mut chunk).expect("no event is longer than its stream")));
+            found.extend(std::iter::from_fn(|| {
+                events
+                    .read(&mut chunk)
+                    .expect("no event is longer than its stream")
+            }));
         }
         (found, events.last_id, events.retry)
     };
@@ -45,13 +59,20 @@ pub fn egress(bytes: &[u8]) {
     if let Some((name, length)) = question(bytes) {
         let spelled = &bytes[12..length - 5];
         assert_eq!(name.len(), spelled.len().saturating_sub(1));
-        assert!(name.bytes().zip(spelled.iter().skip(1)).all(|(read, sent)| read == *sent || read == b'.'));
+        assert!(
+            name.bytes()
+                .zip(spelled.iter().skip(1))
+                .all(|(read, sent)| read == *sent || read == b'.')
+        );
     }
     const VALUE: &str = "xyxy-xy";
     let [size, reply @ ..] = bytes else { return };
     let secrets = [Secret::new(VALUE, &[]).expect("random bytes")];
     let mut scrubber = Scrubber::reveal(&secrets, &mut Default::default());
-    let mut passed: Vec<u8> = reply.chunks(usize::from(size % 16) + 1).flat_map(|it| scrubber.chunk(it)).collect();
+    let mut passed: Vec<u8> = reply
+        .chunks(usize::from(size % 16) + 1)
+        .flat_map(|it| scrubber.chunk(it))
+        .collect();
     passed.extend(scrubber.end());
     assert_eq!(passed, scrubber.whole(reply));
     assert_eq!(memchr::memmem::find(&passed, VALUE.as_bytes()), None);

@@ -56,20 +56,37 @@ impl Gate {
         let (subject, plan) = (self.subject(case.entry), case.plan);
         let (server, whole) = match subject {
             Subject::Builtin(name) => {
-                let is_code = matches!(case.entry.target, Target::Code(_)) && plan.obstacles.is_empty();
-                (None, is_code || (name == Builtin::Shell.name() && plan.programs.is_some()))
+                let is_code =
+                    matches!(case.entry.target, Target::Code(_)) && plan.obstacles.is_empty();
+                (
+                    None,
+                    is_code || (name == Builtin::Shell.name() && plan.programs.is_some()),
+                )
             }
             Subject::Upstream { server, .. } => (Some(server.name.as_str()), false),
         };
         let described = plan::describe(plan);
         let screened = self.screened_arguments(case.intent.arguments, plan);
-        let intent = Intent { server, whole, plan: &described, screened: screened.as_ref(), ..case.intent };
+        let intent = Intent {
+            server,
+            whole,
+            plan: &described,
+            screened: screened.as_ref(),
+            ..case.intent
+        };
         let case = Case { intent, ..case };
         let (entry, intent) = (case.entry, &case.intent);
-        let content = entry.behind().filter(|behind| behind.traffic == Traffic::Content);
-        let forwarded = content.map(|behind| plan::as_forwarded(intent.arguments, &behind.approved_as, &behind.own));
+        let content = entry
+            .behind()
+            .filter(|behind| behind.traffic == Traffic::Content);
+        let forwarded = content
+            .map(|behind| plan::as_forwarded(intent.arguments, &behind.approved_as, &behind.own));
         let arguments = forwarded.as_ref().unwrap_or(intent.arguments);
-        let call = Particulars { principal: &intent.caller.principal, arguments, definition: &entry.definition };
+        let call = Particulars {
+            principal: &intent.caller.principal,
+            arguments,
+            definition: &entry.definition,
+        };
         let verdict = match self.is_paused() && intent.method != Some(pause::SPARED.name()) {
             true => Verdict::Deny(pause::refusal("the user has paused all calls")),
             false => self.planner.decide(subject, case.plan, call),
@@ -91,7 +108,10 @@ impl Gate {
             Verdict::Deny(refusal) => return Err(self.deny(intent, refusal).await),
         };
         let is_underway = matches!(case.grounds, Grounds::Underway { .. });
-        if let Some(refusal) = (!is_underway).then(|| self.over_the_rate(entry, intent)).flatten() {
+        if let Some(refusal) = (!is_underway)
+            .then(|| self.over_the_rate(entry, intent))
+            .flatten()
+        {
             return Err(self.deny(intent, refusal).await);
         }
         let ticket = self.log.begin(permit, intent).await?;
@@ -100,16 +120,30 @@ impl Gate {
         }
         Ok(Admitted {
             ticket,
-            is_approved: yes.is_some() || matches!(case.grounds, Grounds::Underway { is_approved: true }),
+            is_approved: yes.is_some()
+                || matches!(case.grounds, Grounds::Underway { is_approved: true }),
         })
     }
 
     /// Records a call that does not run, or not yet.
-    pub(super) async fn record_halt(&self, intent: &Intent<'_>, decision: &Decision) -> Result<u64, LogError> {
-        Box::pin(self.log.refuse(&Intent { jail: "null", ..*intent }, decision)).await
+    pub(super) async fn record_halt(
+        &self,
+        intent: &Intent<'_>,
+        decision: &Decision,
+    ) -> Result<u64, LogError> {
+        Box::pin(self.log.refuse(
+            &Intent {
+                jail: "null",
+                ..*intent
+            },
+            decision,
+        ))
+        .await
     }
 
     pub(super) async fn deny(&self, intent: &Intent<'_>, refusal: Decision) -> Halt {
-        self.record_halt(intent, &refusal).await.map_or_else(Halt::from, |seq| Halt::Denied(refusal, Some(seq)))
+        self.record_halt(intent, &refusal)
+            .await
+            .map_or_else(Halt::from, |seq| Halt::Denied(refusal, Some(seq)))
     }
 }

@@ -23,39 +23,65 @@ pub(super) fn is_chained(meta: Option<&Raw>) -> bool {
 
 impl Gate {
     pub(super) fn with_position(&self, reply: Reply, call: &Call, seq: Option<u64>) -> Reply {
-        let Some(seq) = seq.filter(|_| is_chained(call.meta.as_ref())) else { return reply };
+        let Some(seq) = seq.filter(|_| is_chained(call.meta.as_ref())) else {
+            return reply;
+        };
         let (body, holder) = (Object::or_empty(Some(reply.body())), reply.holder());
         if body.text(holder).is_some_and(|text| !text.starts_with('{')) {
             return reply;
         }
-        let ours = body.object_or_empty(holder).without(&[RECORD_KEY, FLOW_KEY]);
-        let ours =
-            ours.with(RECORD_KEY, &json!(self.log.position(seq)).to_string()).with(FLOW_KEY, &self.flow_so_far(call));
+        let ours = body
+            .object_or_empty(holder)
+            .without(&[RECORD_KEY, FLOW_KEY]);
+        let ours = ours
+            .with(RECORD_KEY, &json!(self.log.position(seq)).to_string())
+            .with(FLOW_KEY, &self.flow_so_far(call));
         reply.with_body(body.set(holder, &ours.finish()).into())
     }
 
     /// The call as this server is to have it. No other kind of server hears of the flow.
     pub(super) fn with_flow<'a>(&self, server: usize, call: &'a Call) -> Cow<'a, Call> {
-        let flow = self.planner.servers[server].is_chained.then(|| self.flow_so_far(call));
+        let flow = self.planner.servers[server]
+            .is_chained
+            .then(|| self.flow_so_far(call));
         if flow.is_none() && !is_chained(call.meta.as_ref()) {
             return Cow::Borrowed(call);
         }
-        let meta = Object::or_empty(call.meta.as_ref()).without(&[FLOW_KEY]).with_any(FLOW_KEY, flow.as_deref());
-        Cow::Owned(Call { meta: Some(meta.into()), ..call.clone() })
+        let meta = Object::or_empty(call.meta.as_ref())
+            .without(&[FLOW_KEY])
+            .with_any(FLOW_KEY, flow.as_deref());
+        Cow::Owned(Call {
+            meta: Some(meta.into()),
+            ..call.clone()
+        })
     }
 
     pub(super) fn without_flow(&self, server: usize, call: &Call, reply: Reply) -> Reply {
-        let body = self.planner.servers[server].is_chained.then(|| Object::new(reply.body())).flatten();
-        let Some((theirs, body)) = body.and_then(|body| Some((body.object(reply.holder())?, body))) else {
+        let body = self.planner.servers[server]
+            .is_chained
+            .then(|| Object::new(reply.body()))
+            .flatten();
+        let Some((theirs, body)) = body.and_then(|body| Some((body.object(reply.holder())?, body)))
+        else {
             return reply;
         };
         self.learn_flow(call, theirs.get(FLOW_KEY));
-        reply.with_body(body.set(reply.holder(), &theirs.without(&[FLOW_KEY]).finish()).into())
+        reply.with_body(
+            body.set(reply.holder(), &theirs.without(&[FLOW_KEY]).finish())
+                .into(),
+        )
     }
 
     pub(super) fn inner_position(&self, entry: &Entry, reply: &Reply) -> Option<Position> {
-        self.servers[entry.behind()?.server].upstream.offering()?.greeting.instance.as_ref()?;
-        let position = Object::new(reply.body())?.object(reply.holder())?.get(RECORD_KEY)?;
+        self.servers[entry.behind()?.server]
+            .upstream
+            .offering()?
+            .greeting
+            .instance
+            .as_ref()?;
+        let position = Object::new(reply.body())?
+            .object(reply.holder())?
+            .get(RECORD_KEY)?;
         (position.as_str().len() <= POSITION_BYTES).then(|| position.decode().ok())?
     }
 }

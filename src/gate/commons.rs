@@ -56,9 +56,23 @@ type View = (Arc<Gate>, Instant);
 
 impl Commons {
     pub fn new(audience: Arc<Audience>, state: State, store: State) -> std::io::Result<Arc<Self>> {
-        let (runs, answers, has_terminal, metrics, public_url, jobs, narrowed, links, gate, views, supervisors) =
-            Default::default();
-        let heard = (store.is_shared() && super::pause::is_set(&store).unwrap_or(false), store.news().ok());
+        let (
+            runs,
+            answers,
+            has_terminal,
+            metrics,
+            public_url,
+            jobs,
+            narrowed,
+            links,
+            gate,
+            views,
+            supervisors,
+        ) = Default::default();
+        let heard = (
+            store.is_shared() && super::pause::is_set(&store).unwrap_or(false),
+            store.news().ok(),
+        );
         Ok(Arc::new(Self {
             audience,
             instance: hex::encode(crate::model::random::<8>()?),
@@ -85,7 +99,9 @@ impl Commons {
     pub fn gate_of(&self, principal: &Principal) -> Option<Arc<Gate>> {
         match principal.is_local() {
             true => lock(&self.gate).upgrade(),
-            false => lock(&self.views).get(principal).map(|(gate, _)| gate.clone()),
+            false => lock(&self.views)
+                .get(principal)
+                .map(|(gate, _)| gate.clone()),
         }
     }
 
@@ -101,13 +117,20 @@ impl Commons {
     }
 
     fn end_views(&self, why: &str, is_over: impl Fn(&Gate, Instant) -> bool) {
-        let ended: Vec<_> = lock(&self.views).extract_if(|_, (gate, used)| is_over(gate, *used)).collect();
-        ended.iter().flat_map(|(_, (gate, _))| gate.own_servers()).for_each(|server| server.stop(why));
+        let ended: Vec<_> = lock(&self.views)
+            .extract_if(|_, (gate, used)| is_over(gate, *used))
+            .collect();
+        ended
+            .iter()
+            .flat_map(|(_, (gate, _))| gate.own_servers())
+            .for_each(|server| server.stop(why));
     }
 
     /// Ends all that runs for a principal whose access is revoked.
     pub fn dismiss(&self, principal: &Principal) {
-        self.end_views("its principal's access was revoked", |gate, _| gate.planner.principal.key() == principal.key());
+        self.end_views("its principal's access was revoked", |gate, _| {
+            gate.planner.principal.key() == principal.key()
+        });
         self.jobs.interrupt_those_of(principal);
     }
 
@@ -124,7 +147,9 @@ impl Commons {
         if principal.is_local() || views.contains_key(principal) || (views.len() as u64) < most {
             return true;
         }
-        let spare = views.iter().filter(|(_, (gate, _))| gate.own_servers().next().is_none());
+        let spare = views
+            .iter()
+            .filter(|(_, (gate, _))| gate.own_servers().next().is_none());
         spare
             .min_by_key(|(_, (_, used))| *used)
             .map(|(oldest, _)| oldest.clone())
@@ -136,18 +161,24 @@ impl Commons {
 impl Gate {
     /// The gate in force for this one's principal.
     pub(super) fn current(self: &Arc<Self>) -> Arc<Self> {
-        self.commons.gate_of(&self.planner.principal).unwrap_or_else(|| self.clone())
+        self.commons
+            .gate_of(&self.planner.principal)
+            .unwrap_or_else(|| self.clone())
     }
 
     /// The gate in force for a principal: the same policy, with its own listings and its own servers.
     pub fn view(self: &Arc<Self>, principal: &Arc<Principal>) -> Arc<Self> {
-        let base = self.commons.gate_of(Principal::local()).unwrap_or_else(|| self.clone());
+        let base = self
+            .commons
+            .gate_of(Principal::local())
+            .unwrap_or_else(|| self.clone());
         if principal.is_local() {
             return base;
         }
         let mut views = lock(&self.commons.views);
-        let (gate, used) =
-            views.entry(principal.clone()).or_insert_with(|| (base.view_after(principal, None), Instant::now()));
+        let (gate, used) = views
+            .entry(principal.clone())
+            .or_insert_with(|| (base.view_after(principal, None), Instant::now()));
         *used = Instant::now();
         gate.clone()
     }

@@ -49,7 +49,8 @@ pub(super) enum Channel<'a> {
 
 impl<'a> Channel<'a> {
     pub fn to(peer: Option<&'a Peer>) -> Self {
-        peer.filter(|peer| approval::can_show_form(peer)).map_or(Self::Aside, Self::Request)
+        peer.filter(|peer| approval::can_show_form(peer))
+            .map_or(Self::Aside, Self::Request)
     }
 
     pub fn of(call: &'a Call) -> Self {
@@ -82,16 +83,24 @@ enum Finding {
 }
 
 pub(super) fn unusable(error: io::Error) -> Decision {
-    Decision::deny(RULE, format!("approvals cannot be kept: {error}"), "mend the state folder or its store")
+    Decision::deny(
+        RULE,
+        format!("approvals cannot be kept: {error}"),
+        "mend the state folder or its store",
+    )
 }
 
 /// A word that passes for a secret could be a program or a file, so these are named apart from the command.
 fn redaction_note(plan: &Plan) -> String {
-    let mut note = format!("{MARK} stands for what looks like a secret. The call runs with the real text.\n");
+    let mut note =
+        format!("{MARK} stands for what looks like a secret. The call runs with the real text.\n");
     if let Some(programs) = &plan.programs {
         let files: Vec<_> = plan.paths.iter().map(|(path, _)| path).collect();
         let files = format!("{files:?}");
-        note += &format!("It starts {programs:?}, and names the files {}.\n", cut(&files, NOTED_FILES_BYTES));
+        note += &format!(
+            "It starts {programs:?}, and names the files {}.\n",
+            cut(&files, NOTED_FILES_BYTES)
+        );
     }
     note
 }
@@ -99,7 +108,13 @@ fn redaction_note(plan: &Plan) -> String {
 impl Gate {
     /// Whether a principal may answer the questions about its own calls. If not, only the owner does.
     pub(super) fn may_approve_itself(&self, principal: &Principal) -> bool {
-        principal.is_local() || self.planner.config.http.as_ref().is_some_and(|http| http.allows_self_approval)
+        principal.is_local()
+            || self
+                .planner
+                .config
+                .http
+                .as_ref()
+                .is_some_and(|http| http.allows_self_approval)
     }
 
     pub(super) fn cover(&self, entry: &Entry, caller: &Caller) -> io::Result<Cover> {
@@ -107,17 +122,41 @@ impl Gate {
         let project = config.workdir.display().to_string();
         let (server, tool) = match entry.behind() {
             Some(behind) => {
-                let kind = if behind.traffic == Traffic::Tool { "tool" } else { "method" };
-                (&*self.servers[behind.server].owner.key, format!("{kind} {}", behind.approved_as))
+                let kind = if behind.traffic == Traffic::Tool {
+                    "tool"
+                } else {
+                    "method"
+                };
+                (
+                    &*self.servers[behind.server].owner.key,
+                    format!("{kind} {}", behind.approved_as),
+                )
             }
             None => ("", entry.name.clone()),
         };
-        let id = self.commons.approvals.id(&["tool", &caller.principal.key(), &project, server, &tool])?;
-        Ok(Cover { id, tool: entry.name.clone(), principal, project, pin: entry.pin.clone() })
+        let id = self.commons.approvals.id(&[
+            "tool",
+            &caller.principal.key(),
+            &project,
+            server,
+            &tool,
+        ])?;
+        Ok(Cover {
+            id,
+            tool: entry.name.clone(),
+            principal,
+            project,
+            pin: entry.pin.clone(),
+        })
     }
 
     fn find(&self, case: &Case<'_>, query: &mut Query) -> io::Result<Finding> {
-        let (Case { entry, intent, run, .. }, approvals) = (case, &self.commons.approvals);
+        let (
+            Case {
+                entry, intent, run, ..
+            },
+            approvals,
+        ) = (case, &self.commons.approvals);
         let cover = self.cover(entry, intent.caller)?;
         // An answer is to the reasons that were given, so another reason is another question.
         let name_of = |concern: &Decision| match concern.source {
@@ -130,7 +169,9 @@ impl Gate {
         let replaced = plan::replaced(case.plan, intent.arguments);
         let id = approvals.id(&["question", &call, intent.plan, &replaced, &rules.join("\n")])?;
         let brought = match &case.grounds {
-            Grounds::Asked(asked, answer) if *asked == id && self.may_approve_itself(&intent.caller.principal) => {
+            Grounds::Asked(asked, answer)
+                if *asked == id && self.may_approve_itself(&intent.caller.principal) =>
+            {
                 answer.clone()
             }
             _ => None,
@@ -140,14 +181,27 @@ impl Gate {
             approvals.withdraw(&id)?;
             return Ok(Finding::Answered(id, answer, cover));
         }
-        if let Some(reason) = query.of_tool.as_ref().map(|_| self.covered(&cover, *run)).transpose()?.flatten() {
+        if let Some(reason) = query
+            .of_tool
+            .as_ref()
+            .map(|_| self.covered(&cover, *run))
+            .transpose()?
+            .flatten()
+        {
             query.of_tool = None;
             if query.of_call.is_empty() {
                 return Ok(Finding::Covered(reason));
             }
         }
-        let preview = self.planner.preview(self.subject(entry), case.plan, intent.arguments, &self.screen);
-        let writes_secret_file = self.without_secret_content(intent.arguments, case.plan).is_some();
+        let preview = self.planner.preview(
+            self.subject(entry),
+            case.plan,
+            intent.arguments,
+            &self.screen,
+        );
+        let writes_secret_file = self
+            .without_secret_content(intent.arguments, case.plan)
+            .is_some();
         let screen = QuestionScreen::new(&self.screen, &preview, writes_secret_file);
         let mut shown = screen.preview(&preview);
         if shown.contains(MARK) {
@@ -159,7 +213,11 @@ impl Gate {
             time: now(),
             cover,
             client: screen.sentence(&intent.caller.client),
-            reasons: query.reasons().iter().map(|reason| screen.sentence(reason)).collect(),
+            reasons: query
+                .reasons()
+                .iter()
+                .map(|reason| screen.sentence(reason))
+                .collect(),
             recurs: !query.of_call.is_empty(),
             preview: Petition::bounded(shown),
             life_secs: self.planner.config.limits.approval_secs,
@@ -167,25 +225,37 @@ impl Gate {
     }
 
     fn covered(&self, cover: &Cover, run: u64) -> io::Result<Option<String>> {
-        self.commons.runs.share(&self.commons.store, run, &cover.principal, true)?;
-        let for_run = self.commons.runs.with(run, &cover.principal, |run| run.approved.get(&cover.id).cloned());
+        self.commons
+            .runs
+            .share(&self.commons.store, run, &cover.principal, true)?;
+        let for_run = self.commons.runs.with(run, &cover.principal, |run| {
+            run.approved.get(&cover.id).cloned()
+        });
         if let Some((_, by)) = for_run.filter(|(pin, _)| *pin == cover.pin) {
             return Ok(Some(format!("{by} approved this tool for this run")));
         }
         let standing = self.commons.approvals.standing(cover)?;
-        Ok(standing.map(|standing| format!("{} approved this tool for always ({})", standing.by, cover.id)))
+        Ok(standing.map(|standing| {
+            format!(
+                "{} approved this tool for always ({})",
+                standing.by, cover.id
+            )
+        }))
     }
 
     pub(super) async fn consent(&self, case: &Case<'_>, mut query: Query) -> Result<Consent, Halt> {
         let finding = match case.grounds {
-            Grounds::Underway { is_approved: true } => {
-                Ok(Finding::Covered("it continues a call that was approved".into()))
-            }
+            Grounds::Underway { is_approved: true } => Ok(Finding::Covered(
+                "it continues a call that was approved".into(),
+            )),
             _ => self.find(case, &mut query),
         };
         match finding {
             Err(error) => Err(self.deny(&case.intent, unusable(error)).await),
-            Ok(Finding::Covered(reason)) => Ok(Consent { permit: query.approved(reason), yes: None }),
+            Ok(Finding::Covered(reason)) => Ok(Consent {
+                permit: query.approved(reason),
+                yes: None,
+            }),
             Ok(Finding::Open(petition)) => {
                 let (Ok(halt) | Err(halt)) = self.ask(case, &query, &petition).await;
                 Err(halt)
@@ -197,7 +267,14 @@ impl Gate {
                 let mut record = answer.record(&id);
                 record["asked"] = json!(query.reasons());
                 let permit = query.approved(format!("{} approved it", answer.giver()));
-                Ok(Consent { permit, yes: Some(Box::new(Yes { record, answer, cover })) })
+                Ok(Consent {
+                    permit,
+                    yes: Some(Box::new(Yes {
+                        record,
+                        answer,
+                        cover,
+                    })),
+                })
             }
         }
     }
@@ -207,17 +284,25 @@ impl Gate {
         &self,
         ticket: &Ticket,
         run: u64,
-        Yes { record, answer, cover }: &Yes,
+        Yes {
+            record,
+            answer,
+            cover,
+        }: &Yes,
     ) -> Result<(), Halt> {
         ticket.record("approval", record).await?;
         match answer.scope {
             Some(Scope::Run) => self.commons.runs.with(run, &cover.principal, |run| {
-                run.approved.insert(cover.id.clone(), (cover.pin.clone(), answer.giver()));
+                run.approved
+                    .insert(cover.id.clone(), (cover.pin.clone(), answer.giver()));
             }),
             // The command and the console have stored it already, and it may have been revoked since.
             Some(Scope::Always) if matches!(answer.via, Via::Client | Via::Terminal) => {
                 let denied = |error| Halt::Denied(unusable(error), Some(ticket.seq()));
-                self.commons.approvals.grant(cover, &answer.giver(), now()).map_err(denied)?;
+                self.commons
+                    .approvals
+                    .grant(cover, &answer.giver(), now())
+                    .map_err(denied)?;
             }
             _ => {}
         }
@@ -225,22 +310,48 @@ impl Gate {
     }
 
     async fn ask(&self, case: &Case<'_>, query: &Query, petition: &Petition) -> Result<Halt, Halt> {
-        let (Case { intent, channel, .. }, id) = (case, &petition.id);
+        let (
+            Case {
+                intent, channel, ..
+            },
+            id,
+        ) = (case, &petition.id);
         let is_for_owner = !self.may_approve_itself(&intent.caller.principal);
-        let channel = if is_for_owner && !matches!(channel, Channel::Never) { &Channel::Aside } else { channel };
-        let question = Decision { approval: Some(id.clone()), ..query.decision() };
-        if matches!((channel, &case.grounds), (Channel::Never, _) | (_, Grounds::Underway { .. })) {
-            return Ok(self.deny(intent, Decision { effect: Effect::Deny, approval: None, ..question }).await);
+        let channel = if is_for_owner && !matches!(channel, Channel::Never) {
+            &Channel::Aside
+        } else {
+            channel
+        };
+        let question = Decision {
+            approval: Some(id.clone()),
+            ..query.decision()
+        };
+        if matches!(
+            (channel, &case.grounds),
+            (Channel::Never, _) | (_, Grounds::Underway { .. })
+        ) {
+            return Ok(self
+                .deny(
+                    intent,
+                    Decision {
+                        effect: Effect::Deny,
+                        approval: None,
+                        ..question
+                    },
+                )
+                .await);
         }
         if let Err(error) = self.commons.approvals.post(petition) {
             return Ok(self.deny(intent, unusable(error)).await);
         }
         let obstacle = match (&case.grounds, channel) {
-            (Grounds::Asked(asked, _), _) if asked == id => {
-                Some("the question was not answered, which it must be within [limits] approval_secs")
-            }
+            (Grounds::Asked(asked, _), _) if asked == id => Some(
+                "the question was not answered, which it must be within [limits] approval_secs",
+            ),
             (_, Channel::Aside) if is_for_owner => Some("only the owner of this server can answer"),
-            (_, Channel::Aside) if !self.commons.has_terminal.load(Ordering::Relaxed) => Some("there is no one to ask"),
+            (_, Channel::Aside) if !self.commons.has_terminal.load(Ordering::Relaxed) => {
+                Some("there is no one to ask")
+            }
             _ => None,
         };
         if let Some(obstacle) = obstacle {
@@ -249,17 +360,37 @@ impl Gate {
                 "have the user run `ravenclaws approvals approve {id}`, then make the same call again; or {lasting}"
             );
             let reason = format!("{}, and {obstacle}", question.reason).into();
-            return Ok(self.deny(intent, Decision { effect: Effect::Deny, reason, fix: Some(fix), ..question }).await);
+            return Ok(self
+                .deny(
+                    intent,
+                    Decision {
+                        effect: Effect::Deny,
+                        reason,
+                        fix: Some(fix),
+                        ..question
+                    },
+                )
+                .await);
         }
         let seq = self.record_halt(intent, &question).await?;
         let heard = async {
-            let Channel::Request(peer) = channel else { return approval::ask_terminal(petition).await };
-            let reply = peer.way.ask(vec![approval::form(petition)]).await.pop().filter(|reply| reply.succeeded())?;
+            let Channel::Request(peer) = channel else {
+                return approval::ask_terminal(petition).await;
+            };
+            let reply = peer
+                .way
+                .ask(vec![approval::form(petition)])
+                .await
+                .pop()
+                .filter(|reply| reply.succeeded())?;
             approval::read_form(&Object::new(reply.body())?, intent.caller)
         };
         if let Channel::Round(call) = channel {
             let denied = |error| Halt::Denied(unusable(error), Some(seq));
-            return self.question_for(call, petition).map(|reply| Halt::Asked(reply, seq)).map_err(denied);
+            return self
+                .question_for(call, petition)
+                .map(|reply| Halt::Asked(reply, seq))
+                .map_err(denied);
         }
         let left_aside = async {
             while !self.commons.approvals.is_answered(id) {

@@ -28,8 +28,12 @@ impl Gate {
         if let Some((_, catalog)) = kept.as_ref().filter(|(built_at, _)| *built_at == count) {
             return catalog.clone();
         }
-        let servers =
-            self.planner.servers.iter().zip(&self.servers).map(|(plan, server)| (&plan.policy, &server.upstream));
+        let servers = self
+            .planner
+            .servers
+            .iter()
+            .zip(&self.servers)
+            .map(|(plan, server)| (&plan.policy, &server.upstream));
         let catalog = Catalog::build(
             &self.planner.config,
             (&self.planner.policy, &self.planner.principal),
@@ -41,13 +45,20 @@ impl Gate {
 
     /// Waits while a server is expected that `matters`.
     pub async fn started(&self, matters: impl Fn(&Server) -> bool) {
-        let (mut changes, latest) = (self.commons.audience.changes.subscribe(), Instant::now() + START_WAIT);
+        let (mut changes, latest) = (
+            self.commons.audience.changes.subscribe(),
+            Instant::now() + START_WAIT,
+        );
         let expected_until = || {
             let servers = self.planner.config.servers.iter().zip(&self.servers);
-            servers.filter_map(|(entry, server)| server.expected_until().filter(|_| matters(entry))).max()
+            servers
+                .filter_map(|(entry, server)| server.expected_until().filter(|_| matters(entry)))
+                .max()
         };
         while let Some(deadline) = expected_until()
-            && timeout_at(deadline.min(latest), changes.changed()).await.is_ok()
+            && timeout_at(deadline.min(latest), changes.changed())
+                .await
+                .is_ok()
         {}
     }
 
@@ -56,36 +67,64 @@ impl Gate {
     pub async fn settled(&self, needs_all: bool) {
         self.started(|_| true).await;
         let is_due = |index: &usize| {
-            let is_installed = self.planner.config.servers[*index].is_container() || self.planner.has_launcher(*index);
-            (needs_all || is_installed) && matches!(self.servers[*index].upstream.status(), Status::Starting)
+            let is_installed = self.planner.config.servers[*index].is_container()
+                || self.planner.has_launcher(*index);
+            (needs_all || is_installed)
+                && matches!(self.servers[*index].upstream.status(), Status::Starting)
         };
-        let (mut changes, latest) =
-            (self.commons.audience.changes.subscribe(), Instant::now() + self.planner.config.limits.timeout());
+        let (mut changes, latest) = (
+            self.commons.audience.changes.subscribe(),
+            Instant::now() + self.planner.config.limits.timeout(),
+        );
         for index in 0..self.servers.len() {
-            is_due(&index)
-                .then(|| say(format!("waiting for the `{}` server to start", self.planner.config.servers[index].name)));
+            is_due(&index).then(|| {
+                say(format!(
+                    "waiting for the `{}` server to start",
+                    self.planner.config.servers[index].name
+                ))
+            });
             while is_due(&index) && timeout_at(latest, changes.changed()).await.is_ok() {}
         }
     }
 
     /// The catalog, once those servers have started and this list of theirs is up to date.
-    pub async fn fresh_catalog(&self, list: List, matters: impl Fn(&Server) -> bool) -> Arc<Catalog> {
+    pub async fn fresh_catalog(
+        &self,
+        list: List,
+        matters: impl Fn(&Server) -> bool,
+    ) -> Arc<Catalog> {
         self.started(&matters).await;
-        let servers = self.planner.config.servers.iter().zip(&self.servers).filter(|(entry, _)| matters(entry));
-        let refreshes: Vec<_> = servers.map(|(_, server)| server.upstream.refresh(list)).collect();
+        let servers = self
+            .planner
+            .config
+            .servers
+            .iter()
+            .zip(&self.servers)
+            .filter(|(entry, _)| matters(entry));
+        let refreshes: Vec<_> = servers
+            .map(|(_, server)| server.upstream.refresh(list))
+            .collect();
         join_all(refreshes).await;
         self.catalog()
     }
 
     /// The server of `wrap`, if it is connected.
     pub(super) fn wrapped(&self) -> Option<Arc<Offering>> {
-        self.planner.config.servers.first().filter(|server| server.keeps_names)?;
+        self.planner
+            .config
+            .servers
+            .first()
+            .filter(|server| server.keeps_names)?;
         self.servers[0].upstream.offering()
     }
 
     /// What the server of `wrap` says of itself, if it says so soon enough.
     pub async fn wrapped_greeting(&self) -> Option<Arc<Greeting>> {
-        self.planner.config.servers.first().filter(|server| server.keeps_names)?;
+        self.planner
+            .config
+            .servers
+            .first()
+            .filter(|server| server.keeps_names)?;
         let _ = tokio::time::timeout(GREETING_WAIT, self.started(|_| true)).await;
         Some(self.wrapped()?.greeting.clone())
     }
@@ -95,22 +134,42 @@ impl Gate {
         self.fresh_catalog(list, |_| true).await;
         let gate = self.current();
         let mut result = Object::empty();
-        match gate.wrapped().as_ref().map(|offering| (offering.has(list), offering.list(list))) {
+        match gate
+            .wrapped()
+            .as_ref()
+            .map(|offering| (offering.has(list), offering.list(list)))
+        {
             Some((false, _)) => {
-                return Reply::error(wire::METHOD_NOT_FOUND, format!("the server has no {}", list.key()));
+                return Reply::error(
+                    wire::METHOD_NOT_FOUND,
+                    format!("the server has no {}", list.key()),
+                );
             }
             Some((_, Some(Err(refusal)))) => return refusal.clone(),
             Some((_, Some(Ok(listed)))) => result = listed.rest.clone(),
             _ => {}
         }
         if is_chained(meta) {
-            let behind =
-                gate.servers.iter().filter_map(|server| server.upstream.offering()).flat_map(|it| it.instances());
+            let behind = gate
+                .servers
+                .iter()
+                .filter_map(|server| server.upstream.offering())
+                .flat_map(|it| it.instances());
             let instances: std::collections::BTreeSet<String> = behind.collect();
-            result = result.set_in("_meta", era::INSTANCES_KEY, &json!(instances).to_string()).into();
+            result = result
+                .set_in("_meta", era::INSTANCES_KEY, &json!(instances).to_string())
+                .into();
         }
         let own = gate.own_items(list);
-        let result = if era == Era::Modern { era::uncached(&result) } else { result.without(&["ttlMs", "cacheScope"]) };
-        Reply::of(result.with(list.key(), &gate.catalog().listing(list, era, &own)).into())
+        let result = if era == Era::Modern {
+            era::uncached(&result)
+        } else {
+            result.without(&["ttlMs", "cacheScope"])
+        };
+        Reply::of(
+            result
+                .with(list.key(), &gate.catalog().listing(list, era, &own))
+                .into(),
+        )
     }
 }

@@ -48,7 +48,8 @@ use admission::{Admitted, Case, Halt};
 use consent::{Channel, Grounds};
 use supervisor::Supervised;
 
-const NARROWED: &str = "The call was stopped, because the user has narrowed the policy that allowed it.";
+const NARROWED: &str =
+    "The call was stopped, because the user has narrowed the policy that allowed it.";
 
 /// One policy for one principal, and the servers that run under it. A reload makes another.
 pub struct Gate {
@@ -71,7 +72,11 @@ fn denial(method: Method, decision: &Decision) -> Reply {
 
 fn intent_of<'a>(call: &'a Call, tool: &'a str) -> Intent<'a> {
     let method = (call.method != Method::CallTool).then(|| call.method.name());
-    let (caller, arguments, parent) = (&call.caller, &call.arguments, call.within.as_ref().and_then(|it| it.parent));
+    let (caller, arguments, parent) = (
+        &call.caller,
+        &call.arguments,
+        call.within.as_ref().and_then(|it| it.parent),
+    );
     let trace = call.trace.as_deref();
     Intent {
         caller,
@@ -94,47 +99,104 @@ impl Gate {
     }
 
     /// A retry that continues a running call is decided and logged like any other, and only then is `rest` done.
-    pub async fn resume(self: &Arc<Self>, retry: &Call, first: &Call, rest: BoxFuture<'_, Reply>) -> Reply {
-        let is_approved = first.peer.as_ref().is_some_and(|peer| peer.approval.get().is_some());
-        self.pass(&self.traced(retry), Grounds::Underway { is_approved }, Some(rest)).await
+    pub async fn resume(
+        self: &Arc<Self>,
+        retry: &Call,
+        first: &Call,
+        rest: BoxFuture<'_, Reply>,
+    ) -> Reply {
+        let is_approved = first
+            .peer
+            .as_ref()
+            .is_some_and(|peer| peer.approval.get().is_some());
+        self.pass(
+            &self.traced(retry),
+            Grounds::Underway { is_approved },
+            Some(rest),
+        )
+        .await
     }
 
     /// A person takes their time, so a call is planned and decided anew once they have answered.
-    fn pass_again<'a>(self: &'a Arc<Self>, call: &'a Call, grounds: Grounds) -> BoxFuture<'a, Reply> {
+    fn pass_again<'a>(
+        self: &'a Arc<Self>,
+        call: &'a Call,
+        grounds: Grounds,
+    ) -> BoxFuture<'a, Reply> {
         Box::pin(self.pass(call, grounds, None))
     }
 
-    async fn pass(self: &Arc<Self>, call: &Call, grounds: Grounds, rest: Option<BoxFuture<'_, Reply>>) -> Reply {
+    async fn pass(
+        self: &Arc<Self>,
+        call: &Call,
+        grounds: Grounds,
+        rest: Option<BoxFuture<'_, Reply>>,
+    ) -> Reply {
         let (gate, entry) = self.locate(call).await;
         let narrowed = gate.commons.narrowed.subscribe();
-        let opened =
-            entry.and_then(|entry| Ok((gate.unseal(&entry, gate.redact_arguments(&entry, call), grounds)?, entry)));
+        let opened = entry.and_then(|entry| {
+            Ok((
+                gate.unseal(&entry, gate.redact_arguments(&entry, call), grounds)?,
+                entry,
+            ))
+        });
         let ((call, grounds), entry) = match opened {
             Ok(opened) => opened,
             Err((refusal, code)) => return Box::pin(gate.reject(call, &refusal, code)).await,
         };
         let (call, mut planned) = (&*call, gate.plan(&entry, &call));
         let flow = gate.weigh_flow(&entry, call, &mut planned, &grounds);
-        let is_weighed = matches!(grounds, Grounds::Underway { .. }) || flow.as_ref().is_some_and(|it| it.labels.open);
-        let Planned { plan, mut task, snippet, jail } = planned;
-        let intent = Intent { jail: &jail, ..intent_of(call, &entry.name) };
-        let case = Case { entry: &entry, plan: &plan, intent, run: call.run(), channel: Channel::of(call), grounds };
+        let is_weighed = matches!(grounds, Grounds::Underway { .. })
+            || flow.as_ref().is_some_and(|it| it.labels.open);
+        let Planned {
+            plan,
+            mut task,
+            snippet,
+            jail,
+        } = planned;
+        let intent = Intent {
+            jail: &jail,
+            ..intent_of(call, &entry.name)
+        };
+        let case = Case {
+            entry: &entry,
+            plan: &plan,
+            intent,
+            run: call.run(),
+            channel: Channel::of(call),
+            grounds,
+        };
         let clock = call.within.as_ref().map(|within| within.hold());
         let admitted = gate.admit(case).await;
         drop(clock);
-        let Admitted { ticket, is_approved } = match admitted {
+        let Admitted {
+            ticket,
+            is_approved,
+        } = match admitted {
             Ok(admitted) => admitted,
             Err(Halt::Answered(grounds)) => return gate.pass_again(call, grounds).await,
-            Err(Halt::Asked(question, seq)) => return gate.with_position(question, call, Some(seq)),
-            Err(Halt::Denied(refusal, seq)) => return gate.with_position(denial(call.method, &refusal), call, seq),
+            Err(Halt::Asked(question, seq)) => {
+                return gate.with_position(question, call, Some(seq));
+            }
+            Err(Halt::Denied(refusal, seq)) => {
+                return gate.with_position(denial(call.method, &refusal), call, seq);
+            }
         };
-        call.peer.iter().filter(|_| is_approved).for_each(|peer| _ = peer.approval.set(()));
-        let (flow, is_resumed) = (flow.map(|flow| gate.begin_flow(flow, &ticket, task.as_mut())), rest.is_some());
+        call.peer
+            .iter()
+            .filter(|_| is_approved)
+            .for_each(|peer| _ = peer.approval.set(()));
+        let (flow, is_resumed) = (
+            flow.map(|flow| gate.begin_flow(flow, &ticket, task.as_mut())),
+            rest.is_some(),
+        );
         let run = async {
             match (&entry.target, task) {
                 (Target::Upstream(behind), _) => gate.forward(&ticket, behind, call).await,
                 _ if narrowed.has_changed().unwrap_or(true) => Reply::failure(NARROWED),
-                (target, task) => Box::pin(gate.run_own(&ticket, target, task, snippet, call)).await,
+                (target, task) => {
+                    Box::pin(gate.run_own(&ticket, target, task, snippet, call)).await
+                }
             }
         };
         let reply = {
@@ -143,7 +205,9 @@ impl Gate {
                 match rest {
                     Some(rest) => rest.await,
                     None if gate.planner.config.hooks.is_empty() => run.as_mut().await,
-                    None => Box::pin(gate.with_hooks(&ticket, &entry, call, &plan, run.as_mut())).await,
+                    None => {
+                        Box::pin(gate.with_hooks(&ticket, &entry, call, &plan, run.as_mut())).await
+                    }
                 }
             };
             gate.unless_paused(call.method, std::pin::pin!(work))
@@ -151,16 +215,30 @@ impl Gate {
                 .unwrap_or_else(|refusal| denial(call.method, &refusal))
         };
         flow.into_iter().for_each(|flow| flow.end(&reply));
-        let reply = gate.share_flow(call).map_or_else(|refusal| denial(call.method, &refusal), |()| reply);
+        let reply = gate
+            .share_flow(call)
+            .map_or_else(|refusal| denial(call.method, &refusal), |()| reply);
         let inner = gate.inner_position(&entry, &reply);
         let component = (!is_resumed && call.method == Method::CallTool)
             .then(|| gate.component(&entry, &call.arguments, Some(&reply)));
-        let reply = component.flatten().into_iter().fold(reply, |reply, component| {
-            // Only the console goes without it.
-            let _ = components::keep(&gate.commons.state, &gate.log.position(ticket.seq()), &component, &gate.screen);
-            components::attach(reply, &component)
-        });
-        let reply = if is_resumed { reply } else { gate.seal(&entry, call, reply, is_approved, is_weighed) };
+        let reply = component
+            .flatten()
+            .into_iter()
+            .fold(reply, |reply, component| {
+                // Only the console goes without it.
+                let _ = components::keep(
+                    &gate.commons.state,
+                    &gate.log.position(ticket.seq()),
+                    &component,
+                    &gate.screen,
+                );
+                components::attach(reply, &component)
+            });
+        let reply = if is_resumed {
+            reply
+        } else {
+            gate.seal(&entry, call, reply, is_approved, is_weighed)
+        };
         let reply = gate.with_position(reply, call, Some(ticket.seq()));
         gate.time(&entry, &ticket, &reply);
         ticket.finish(&reply, inner.as_ref());
@@ -169,7 +247,9 @@ impl Gate {
 
     fn subject<'a>(&'a self, entry: &'a Entry) -> Subject<'a> {
         match &entry.target {
-            Target::Upstream(behind) => behind.subject(&entry.name, &self.planner.servers[behind.server].policy),
+            Target::Upstream(behind) => {
+                behind.subject(&entry.name, &self.planner.servers[behind.server].policy)
+            }
             _ => Subject::Builtin(&entry.name),
         }
     }
@@ -183,10 +263,17 @@ impl Gate {
             Target::Upstream(behind) => {
                 let plan = match call.method {
                     Method::CallTool => self.planner.tool(behind.server, entry, &call.arguments),
-                    Method::ReadResource | Method::Subscribe => self.planner.resource(behind.server, &behind.own),
+                    Method::ReadResource | Method::Subscribe => {
+                        self.planner.resource(behind.server, &behind.own)
+                    }
                     _ => Plan::default(),
                 };
-                Planned { plan, task: None, snippet: None, jail: self.servers[behind.server].upstream.jail() }
+                Planned {
+                    plan,
+                    task: None,
+                    snippet: None,
+                    jail: self.servers[behind.server].upstream.jail(),
+                }
             }
         }
     }
@@ -214,12 +301,23 @@ impl Gate {
 
     async fn run_builtin(&self, ticket: &Ticket, task: Task, call: &Call) -> Reply {
         let is_shell = matches!(task, Task::Shell { .. });
-        let is_in_scratch = matches!(&task, Task::File { path, rules, .. } if rules.is_private(path));
-        if let Some(Err(error)) = (is_shell || is_in_scratch).then(|| self.planner.prepare(Tenant::Shell)) {
+        let is_in_scratch =
+            matches!(&task, Task::File { path, rules, .. } if rules.is_private(path));
+        if let Some(Err(error)) =
+            (is_shell || is_in_scratch).then(|| self.planner.prepare(Tenant::Shell))
+        {
             return Reply::failure(format!("The jail's folders cannot be made: {error}"));
         }
-        let (limits, mut narrowed) = (&self.planner.config.limits, self.commons.narrowed.subscribe());
-        let seen = self.commons.runs.with(call.run(), &call.caller.principal.key(), |run| run.files.clone());
+        let (limits, mut narrowed) = (
+            &self.planner.config.limits,
+            self.commons.narrowed.subscribe(),
+        );
+        let seen = self
+            .commons
+            .runs
+            .with(call.run(), &call.caller.principal.key(), |run| {
+                run.files.clone()
+            });
         tokio::select! {
             reply = tools::run(ticket, task, limits, &self.commons.jobs, seen, call) => reply,
             _ = narrowed.changed(), if is_shell => Reply::failure(NARROWED),
@@ -228,19 +326,38 @@ impl Gate {
 
     /// Logs a call that cannot even be put to the policy, and returns its JSON-RPC error.
     pub async fn reject(&self, call: &Call, refusal: &Decision, code: i32) -> Reply {
-        let tool = if call.method == Method::CallTool { &call.target } else { call.method.name() };
+        let tool = if call.method == Method::CallTool {
+            &call.target
+        } else {
+            call.method.name()
+        };
         // Long arguments are abridged, so only the plan would tell `policy learn` which file a hidden tool was to write.
-        let writer = Builtin::named(tool).filter(|tool| matches!(tool, Builtin::WriteFile | Builtin::EditFile));
-        let plan = writer.map(|it| self.planner.builtin(it, &call.arguments).plan).unwrap_or_default();
+        let writer = Builtin::named(tool)
+            .filter(|tool| matches!(tool, Builtin::WriteFile | Builtin::EditFile));
+        let plan = writer
+            .map(|it| self.planner.builtin(it, &call.arguments).plan)
+            .unwrap_or_default();
         let screened = self.screened_arguments(&call.arguments, &plan);
-        let intent = Intent { plan: &plan::describe(&plan), screened: screened.as_ref(), ..intent_of(call, tool) };
+        let intent = Intent {
+            plan: &plan::describe(&plan),
+            screened: screened.as_ref(),
+            ..intent_of(call, tool)
+        };
         let logged = self.log.refuse(&intent, refusal).await;
         self.count(None, refusal.effect);
-        let unlogged = logged.as_ref().err().map(|error| format!(" (also, {error})")).unwrap_or_default();
+        let unlogged = logged
+            .as_ref()
+            .err()
+            .map(|error| format!(" (also, {error})"))
+            .unwrap_or_default();
         let mut reply = Reply::refusal(code, &format!("{}{unlogged}", refusal.reason), refusal);
         if call.method.target_key() == "uri" {
             let error = wire::Object::or_empty(Some(reply.body()));
-            reply = reply.with_body(error.set_in("data", "uri", &crate::model::text::quoted(&call.target)).into());
+            reply = reply.with_body(
+                error
+                    .set_in("data", "uri", &crate::model::text::quoted(&call.target))
+                    .into(),
+            );
         }
         self.with_position(reply, call, logged.ok())
     }

@@ -24,11 +24,19 @@ pub(super) fn is_set(state: &State) -> io::Result<bool> {
 }
 
 pub fn set_paused(state: &State, paused: bool) -> io::Result<()> {
-    if paused { state.write(ENTRY, "", true) } else { state.remove(ENTRY) }
+    if paused {
+        state.write(ENTRY, "", true)
+    } else {
+        state.remove(ENTRY)
+    }
 }
 
 pub(super) fn refusal(reason: &str) -> Decision {
-    Decision::deny("paused", reason, "wait for the user, who can run `ravenclaws resume`")
+    Decision::deny(
+        "paused",
+        reason,
+        "wait for the user, who can run `ravenclaws resume`",
+    )
 }
 
 impl Gate {
@@ -43,10 +51,22 @@ impl Gate {
 
     /// Brings this run in line with the entry.
     pub fn heed_pause(&self) {
-        let paused = (self.commons.store.is_shared() && self.heed_store()) | is_paused(&self.commons.state);
-        if self.commons.paused.send_if_modified(|was| std::mem::replace(was, paused) != paused) {
-            self.log.note(if paused { "pause" } else { "resume" }, &json!({"by": "run"}));
-            say(if paused { "paused: no call runs until `ravenclaws resume`" } else { "resumed" });
+        let paused =
+            (self.commons.store.is_shared() && self.heed_store()) | is_paused(&self.commons.state);
+        if self
+            .commons
+            .paused
+            .send_if_modified(|was| std::mem::replace(was, paused) != paused)
+        {
+            self.log.note(
+                if paused { "pause" } else { "resume" },
+                &json!({"by": "run"}),
+            );
+            say(if paused {
+                "paused: no call runs until `ravenclaws resume`"
+            } else {
+                "resumed"
+            });
             paused.then(|| self.commons.jobs.interrupt());
         }
     }

@@ -22,24 +22,54 @@ fn unreadable(error: &io::Error) -> String {
 }
 
 fn sighting(offering: &Offering) -> Sighting {
-    let instructions = offering.greeting.result.string(INSTRUCTIONS).unwrap_or_default().into_owned();
+    let instructions = offering
+        .greeting
+        .result
+        .string(INSTRUCTIONS)
+        .unwrap_or_default()
+        .into_owned();
     let mut seen = std::collections::HashSet::new();
-    let tools = offering.items(List::Tools).iter().filter(|tool| seen.insert(&tool.name));
-    let tools = tools.map(|tool| (pins::tool_item(&tool.name), wire::canonical(tool.definition.raw().as_str())));
-    let era = if offering.greeting.era == Era::Modern { "stateless" } else { "handshake" };
-    Sighting { era, items: std::iter::once((INSTRUCTIONS.into(), instructions)).chain(tools).collect() }
+    let tools = offering
+        .items(List::Tools)
+        .iter()
+        .filter(|tool| seen.insert(&tool.name));
+    let tools = tools.map(|tool| {
+        (
+            pins::tool_item(&tool.name),
+            wire::canonical(tool.definition.raw().as_str()),
+        )
+    });
+    let era = if offering.greeting.era == Era::Modern {
+        "stateless"
+    } else {
+        "handshake"
+    };
+    Sighting {
+        era,
+        items: std::iter::once((INSTRUCTIONS.into(), instructions))
+            .chain(tools)
+            .collect(),
+    }
 }
 
 impl Gate {
     fn compare(&self, index: usize, seen: &Sighting) -> io::Result<Comparison> {
-        let (server, name) = (&self.planner.config.servers[index], &self.planner.config.servers[index].name);
+        let (server, name) = (
+            &self.planner.config.servers[index],
+            &self.planner.config.servers[index].name,
+        );
         // A chained instance pins its own servers.
         let accepts_all = server.is_unpinned || self.planner.servers[index].is_chained;
-        let comparison = self.servers[index].owner.compare(&self.commons.store, seen, accepts_all)?;
+        let comparison =
+            self.servers[index]
+                .owner
+                .compare(&self.commons.store, seen, accepts_all)?;
         let Comparison { pinned, held, .. } = &comparison;
         if !pinned.is_empty() {
-            let (items, digest) =
-                (&pinned[..pinned.len().min(MOST_NAMED)], crate::model::sha256_hex(json!(seen.items).to_string()));
+            let (items, digest) = (
+                &pinned[..pinned.len().min(MOST_NAMED)],
+                crate::model::sha256_hex(json!(seen.items).to_string()),
+            );
             self.log.note(
                 "pin",
                 &json!({"server": name, "event": "pinned", "count": pinned.len(), "items": items, "digest": digest}),
@@ -52,14 +82,20 @@ impl Gate {
         }
         if !held.is_empty() {
             let named = |pick: fn(&Change) -> &str| {
-                held.iter().take(MOST_NAMED).map(|it| cut(pick(it), 200)).collect::<Vec<_>>()
+                held.iter()
+                    .take(MOST_NAMED)
+                    .map(|it| cut(pick(it), 200))
+                    .collect::<Vec<_>>()
             };
             let (items, ids) = (named(|change| &change.item), named(|change| &change.id));
             self.log.note(
                 "pin",
                 &json!({"server": name, "event": "held", "count": held.len(), "items": items, "ids": ids}),
             );
-            say(format!("the `{name}` server has changed, so this is held: {}; {FIX}", items.join(", ")));
+            say(format!(
+                "the `{name}` server has changed, so this is held: {}; {FIX}",
+                items.join(", ")
+            ));
         }
         Ok(comparison)
     }
@@ -73,25 +109,53 @@ impl Gate {
         let (seen, name) = (sighting(offering), &self.planner.config.servers[index].name);
         let mut review = Review::default();
         match self.compare(index, &seen) {
-            Err(error) => review.fault = Some(format!("the `{name}` server is held, because {}", unreadable(&error))),
+            Err(error) => {
+                review.fault = Some(format!(
+                    "the `{name}` server is held, because {}",
+                    unreadable(&error)
+                ))
+            }
             Ok(Comparison { pins, held, .. }) => {
-                let reason =
-                    |change: &Change| format!("it is held, being {} since its server was pinned; {FIX}", change.kind());
-                review.held = held.iter().map(|change| (change.item.clone(), reason(change))).collect();
-                review.stamps = seen.items.iter().map(|(item, _)| (item.clone(), pins.stamp(item))).collect();
+                let reason = |change: &Change| {
+                    format!(
+                        "it is held, being {} since its server was pinned; {FIX}",
+                        change.kind()
+                    )
+                };
+                review.held = held
+                    .iter()
+                    .map(|change| (change.item.clone(), reason(change)))
+                    .collect();
+                review.stamps = seen
+                    .items
+                    .iter()
+                    .map(|(item, _)| (item.clone(), pins.stamp(item)))
+                    .collect();
                 let is_held = review.held.contains_key(INSTRUCTIONS);
-                let instructions =
-                    if is_held { pins.accepted(INSTRUCTIONS, seen.era) } else { Some(&*seen.items[0].1) };
+                let instructions = if is_held {
+                    pins.accepted(INSTRUCTIONS, seen.era)
+                } else {
+                    Some(&*seen.items[0].1)
+                };
                 review.instructions = instructions.unwrap_or_default().into();
             }
         }
-        let hidden = seen.items.iter().map(|(item, text)| (item, pins::hidden_in(item, text)));
-        for (item, codes) in hidden.filter(|(_, codes)| !codes.is_empty()).take(MOST_NAMED) {
+        let hidden = seen
+            .items
+            .iter()
+            .map(|(item, text)| (item, pins::hidden_in(item, text)));
+        for (item, codes) in hidden
+            .filter(|(_, codes)| !codes.is_empty())
+            .take(MOST_NAMED)
+        {
             let (item, listed) = (cut(item, 200), codes.join(", "));
             let flag = format!(
                 "the `{name}` server has hidden characters in its {item} ({listed}), which a model reads and you would not see"
             );
-            self.log.note("pin", &json!({"server": name, "event": "flagged", "items": [item], "characters": codes}));
+            self.log.note(
+                "pin",
+                &json!({"server": name, "event": "flagged", "items": [item], "characters": codes}),
+            );
             say(format!("warning: {flag}"));
             review.flags.push(flag);
         }
@@ -99,28 +163,59 @@ impl Gate {
     }
 
     /// Why a server must not start, if its launcher has installed something else than it did at first.
-    pub(super) async fn changed_package(&self, index: usize, installed: Option<&std::path::Path>) -> Option<Decision> {
+    pub(super) async fn changed_package(
+        &self,
+        index: usize,
+        installed: Option<&std::path::Path>,
+    ) -> Option<Decision> {
         let folder = match installed {
             Some(folder) => folder.to_owned(),
             None => self.planner.found_package(index)?,
         };
-        let contents =
-            tokio::task::spawn_blocking(move || pins::contents(&folder)).await.map_err(io::Error::other).flatten();
-        let compared = contents
-            .and_then(|text| self.compare(index, &Sighting { era: "any", items: vec![(PACKAGE.into(), text)] }));
+        let contents = tokio::task::spawn_blocking(move || pins::contents(&folder))
+            .await
+            .map_err(io::Error::other)
+            .flatten();
+        let compared = contents.and_then(|text| {
+            self.compare(
+                index,
+                &Sighting {
+                    era: "any",
+                    items: vec![(PACKAGE.into(), text)],
+                },
+            )
+        });
         match compared {
-            Err(error) => Some(Decision::deny("pins", unreadable(&error), "mend that file or folder")),
+            Err(error) => Some(Decision::deny(
+                "pins",
+                unreadable(&error),
+                "mend that file or folder",
+            )),
             Ok(Comparison { held, .. }) => held.first().map(|_| {
-                Decision::deny("pins", "it is held, because its package has changed since it was pinned", FIX)
+                Decision::deny(
+                    "pins",
+                    "it is held, because its package has changed since it was pinned",
+                    FIX,
+                )
             }),
         }
     }
 
     /// Looks again at all that is held or down, since the user has accepted something or logged in.
     pub fn look_again(&self) {
-        for server in self.commons.gates().iter().flat_map(|gate| gate.own_servers()) {
+        for server in self
+            .commons
+            .gates()
+            .iter()
+            .flat_map(|gate| gate.own_servers())
+        {
             *lock(&server.review) = None;
-            server.upstream.terms.account.iter().for_each(|account| account.look_again());
+            server
+                .upstream
+                .terms
+                .account
+                .iter()
+                .for_each(|account| account.look_again());
         }
         self.retry(None);
         self.commons.audience.changed();

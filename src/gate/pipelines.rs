@@ -11,8 +11,9 @@ pub const WORD: &str = r#"(?:'[^']*'|"(?:[^"\\]|\\(?s:.))*"|\\(?s:.)|[^\s;&|<>()
 
 /// A group, a loop or a condition counts as one pipeline. `None` if these are not balanced.
 pub fn pipelines(command: &str, here_documents: &[Range<usize>]) -> Option<Vec<Range<usize>>> {
-    static TOKEN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(&format!(r"{WORD}|&&|\|\||\|&?\s*|[;\n()]")).expect("a fixed pattern"));
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!(r"{WORD}|&&|\|\||\|&?\s*|[;\n()]")).expect("a fixed pattern")
+    });
     // A here-document becomes one word, so that it stays with the command that reads it.
     let mut text = command.as_bytes().to_vec();
     for body in here_documents {

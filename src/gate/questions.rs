@@ -30,21 +30,37 @@ const UNANSWERABLE: &str = "client";
 const ROOTS_WAIT: Duration = Duration::from_secs(5);
 
 fn capability_for(question: &Question) -> Option<&'static str> {
-    QUESTIONS.iter().find(|(method, _)| *method == question.method).map(|(_, capability)| *capability)
+    QUESTIONS
+        .iter()
+        .find(|(method, _)| *method == question.method)
+        .map(|(_, capability)| *capability)
 }
 
 fn can_answer(question: &Question, cause: Option<&Cause>) -> bool {
-    let declared = Object::or_empty(cause.and_then(|cause| Some(&cause.peer.as_ref()?.capabilities)));
+    let declared =
+        Object::or_empty(cause.and_then(|cause| Some(&cause.peer.as_ref()?.capabilities)));
     capability_for(question).is_some_and(|capability| declared.object(capability).is_some())
 }
 
 /// Why a question cannot be put, if it cannot. One that is `passed` on as part of a result is the client's to refuse.
 fn obstacle_to(question: &Question, cause: Option<&Cause>, is_passed: bool) -> Option<Decision> {
-    let (reason, fix) = match (capability_for(question), cause.and_then(|cause| cause.peer.as_ref())) {
-        (None, _) => (format!("a client has no method `{}`", cut(&question.method, 100)), "correct the server"),
+    let (reason, fix) = match (
+        capability_for(question),
+        cause.and_then(|cause| cause.peer.as_ref()),
+    ) {
+        (None, _) => (
+            format!("a client has no method `{}`", cut(&question.method, 100)),
+            "correct the server",
+        ),
         _ if is_passed || question.method == ROOTS || can_answer(question, cause) => return None,
-        (Some(capability), Some(_)) => (format!("the client does not offer {capability}"), "use a client that does"),
-        (Some(_), None) => ("there is no client to ask".into(), "make the call from a client that can answer"),
+        (Some(capability), Some(_)) => (
+            format!("the client does not offer {capability}"),
+            "use a client that does",
+        ),
+        (Some(_), None) => (
+            "there is no client to ask".into(),
+            "make the call from a client that can answer",
+        ),
     };
     Some(Decision::deny(UNANSWERABLE, reason, fix))
 }
@@ -58,7 +74,15 @@ fn with_elicitation_id(question: Question, ticket: &Ticket) -> Question {
     {
         return question;
     }
-    Question { params: params.set("elicitationId", &quoted(format!("ravenclaws/{}", ticket.seq()))).into(), ..question }
+    Question {
+        params: params
+            .set(
+                "elicitationId",
+                &quoted(format!("ravenclaws/{}", ticket.seq())),
+            )
+            .into(),
+        ..question
+    }
 }
 
 impl Gate {
@@ -73,9 +97,22 @@ impl Gate {
         cause: Option<&Cause>,
         obstacle: Option<Decision>,
     ) -> Result<Ticket, Decision> {
-        let (method, nobody) = (cut(&question.method, 100), Caller::new(&self.planner.principal, ""));
-        let traffic = if method == SAMPLING { Traffic::Sampling } else { Traffic::Sequel };
-        let entry = Entry::for_method(server, &self.planner.config.servers[server], traffic, method, String::new());
+        let (method, nobody) = (
+            cut(&question.method, 100),
+            Caller::new(&self.planner.principal, ""),
+        );
+        let traffic = if method == SAMPLING {
+            Traffic::Sampling
+        } else {
+            Traffic::Sequel
+        };
+        let entry = Entry::for_method(
+            server,
+            &self.planner.config.servers[server],
+            traffic,
+            method,
+            String::new(),
+        );
         let jail = self.servers[server].upstream.jail();
         let intent = Intent {
             caller: cause.map_or(&nobody, |cause| &cause.caller),
@@ -90,9 +127,15 @@ impl Gate {
             plan: "{}",
             jail: &jail,
         };
-        let mut plan = Plan { obstacles: obstacle.into_iter().collect(), ..Plan::default() };
+        let mut plan = Plan {
+            obstacles: obstacle.into_iter().collect(),
+            ..Plan::default()
+        };
         // A chained instance takes all our calls for the owner's own, so it would let anyone answer.
-        if method == ELICITATION && approval::is_form(question) && !self.may_approve_itself(&intent.caller.principal) {
+        if method == ELICITATION
+            && approval::is_form(question)
+            && !self.may_approve_itself(&intent.caller.principal)
+        {
             plan.obstacles.push(Decision::deny(
                 "self_approval",
                 "the call needs approval, and only the owner of this server can answer",
@@ -102,13 +145,24 @@ impl Gate {
         let (peer, mut grounds) = (cause.and_then(|cause| cause.peer.as_deref()), Grounds::None);
         let run = peer.map_or(NO_SESSION, |peer| peer.run);
         loop {
-            let case = Case { entry: &entry, plan: &plan, intent, run, channel: Channel::to(peer), grounds };
+            let case = Case {
+                entry: &entry,
+                plan: &plan,
+                intent,
+                run,
+                channel: Channel::to(peer),
+                grounds,
+            };
             match self.admit(case).await {
                 Ok(admitted) => return Ok(admitted.ticket),
                 Err(Halt::Answered(answered)) => grounds = answered,
                 Err(Halt::Denied(refusal, _)) => return Err(refusal),
                 Err(Halt::Asked(..)) => {
-                    return Err(Decision::deny(UNANSWERABLE, "it has no rounds", "approve it for always"));
+                    return Err(Decision::deny(
+                        UNANSWERABLE,
+                        "it has no rounds",
+                        "approve it for always",
+                    ));
                 }
             }
         }
@@ -125,10 +179,18 @@ impl Gate {
         let mut tickets = Vec::new();
         for (_, question) in questions {
             tickets.push(
-                self.admit_question(server, question, Some(cause), obstacle_to(question, Some(cause), true)).await?,
+                self.admit_question(
+                    server,
+                    question,
+                    Some(cause),
+                    obstacle_to(question, Some(cause), true),
+                )
+                .await?,
             );
         }
-        tickets.into_iter().for_each(|ticket| ticket.finish(reply, None));
+        tickets
+            .into_iter()
+            .for_each(|ticket| ticket.finish(reply, None));
         Ok(())
     }
 
@@ -142,26 +204,46 @@ impl Gate {
     ) -> Result<Vec<Reply>, Decision> {
         let (mut tickets, mut put) = (Vec::new(), Vec::new());
         for question in &questions {
-            let obstacle = obstacle.clone().or_else(|| obstacle_to(question, cause, false));
-            let ticket = self.admit_question(server, question, cause, obstacle).await?;
-            put.extend(can_answer(question, cause).then(|| with_elicitation_id(question.clone(), &ticket)));
+            let obstacle = obstacle
+                .clone()
+                .or_else(|| obstacle_to(question, cause, false));
+            let ticket = self
+                .admit_question(server, question, cause, obstacle)
+                .await?;
+            put.extend(
+                can_answer(question, cause).then(|| with_elicitation_id(question.clone(), &ticket)),
+            );
             tickets.push(ticket);
         }
-        let mut answers = match cause.and_then(|cause| cause.peer.as_ref()).filter(|_| !put.is_empty()) {
+        let mut answers = match cause
+            .and_then(|cause| cause.peer.as_ref())
+            .filter(|_| !put.is_empty())
+        {
             None => Vec::new(),
-            Some(peer) if !peer.is_modern && put.iter().all(|question| question.method == ROOTS) => {
-                tokio::time::timeout(ROOTS_WAIT, peer.way.ask(put)).await.unwrap_or_default()
+            Some(peer)
+                if !peer.is_modern && put.iter().all(|question| question.method == ROOTS) =>
+            {
+                tokio::time::timeout(ROOTS_WAIT, peer.way.ask(put))
+                    .await
+                    .unwrap_or_default()
             }
             Some(peer) => peer.way.ask(put).await,
         }
         .into_iter();
         let replies = questions.iter().zip(tickets).map(|(question, ticket)| {
-            let answer = can_answer(question, cause).then(|| answers.next()).flatten();
+            let answer = can_answer(question, cause)
+                .then(|| answers.next())
+                .flatten();
             let reply = if question.method == ROOTS {
-                let offered = answer.as_ref().filter(|answer| answer.succeeded()).map(Reply::body);
+                let offered = answer
+                    .as_ref()
+                    .filter(|answer| answer.succeeded())
+                    .map(Reply::body);
                 Reply::of(self.planner.roots(server, &Object::or_empty(offered)))
             } else {
-                answer.unwrap_or_else(|| Reply::error(wire::INTERNAL_ERROR, "the client gave no answer"))
+                answer.unwrap_or_else(|| {
+                    Reply::error(wire::INTERNAL_ERROR, "the client gave no answer")
+                })
             };
             ticket.finish(&reply, None);
             reply
@@ -170,11 +252,26 @@ impl Gate {
     }
 
     /// Answers a request that a server of the older era sends by itself.
-    pub(super) async fn answer(&self, server: usize, Asked { question, cause, obstacle }: Asked) -> Reply {
-        match self.consult(server, vec![question], cause.as_ref(), obstacle).await {
+    pub(super) async fn answer(
+        &self,
+        server: usize,
+        Asked {
+            question,
+            cause,
+            obstacle,
+        }: Asked,
+    ) -> Reply {
+        match self
+            .consult(server, vec![question], cause.as_ref(), obstacle)
+            .await
+        {
             Ok(mut replies) => replies.remove(0),
             Err(refusal) => {
-                let code = if refusal.is_by_check(UNANSWERABLE) { wire::METHOD_NOT_FOUND } else { wire::DENIED };
+                let code = if refusal.is_by_check(UNANSWERABLE) {
+                    wire::METHOD_NOT_FOUND
+                } else {
+                    wire::DENIED
+                };
                 Reply::refusal(code, &refusal.to_string(), &refusal)
             }
         }

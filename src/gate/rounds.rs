@@ -21,23 +21,53 @@ pub(super) fn is_interim(result: &Object) -> bool {
 
 impl Gate {
     /// Binds a call to its principal, its project, and its tool as that is pinned. No method is `tools/call`.
-    pub(super) fn digest_of(&self, cover: &Cover, method: Option<&str>, arguments: &Raw) -> io::Result<String> {
-        let (method, arguments) = (method.unwrap_or(Method::CallTool.name()), wire::canonical(arguments.as_str()));
-        self.commons.approvals.digest(&["call", &cover.id, &cover.pin, method, &arguments])
+    pub(super) fn digest_of(
+        &self,
+        cover: &Cover,
+        method: Option<&str>,
+        arguments: &Raw,
+    ) -> io::Result<String> {
+        let (method, arguments) = (
+            method.unwrap_or(Method::CallTool.name()),
+            wire::canonical(arguments.as_str()),
+        );
+        self.commons
+            .approvals
+            .digest(&["call", &cover.id, &cover.pin, method, &arguments])
     }
 
-    fn state_for(&self, cover: &Cover, call: &Call, step: Step, inner: Option<&str>) -> io::Result<String> {
+    fn state_for(
+        &self,
+        cover: &Cover,
+        call: &Call,
+        step: Step,
+        inner: Option<&str>,
+    ) -> io::Result<String> {
         let digest = self.digest_of(cover, Some(call.method.name()), &call.arguments)?;
-        self.commons.approvals.seal(&digest, step, inner, self.planner.config.limits.approval()).map(quoted)
+        self.commons
+            .approvals
+            .seal(&digest, step, inner, self.planner.config.limits.approval())
+            .map(quoted)
     }
 
     pub(super) fn question_for(&self, call: &Call, petition: &Petition) -> io::Result<Reply> {
-        let (given, Question { method, params }) = (Object::or_empty(call.params.as_ref()), approval::form(petition));
-        let state = self.state_for(&petition.cover, call, Step::Asked(petition.id.clone()), given.text(STATE))?;
-        let request = ObjectWriter::new().with("method", &quoted(method)).with("params", params.as_str());
+        let (given, Question { method, params }) = (
+            Object::or_empty(call.params.as_ref()),
+            approval::form(petition),
+        );
+        let state = self.state_for(
+            &petition.cover,
+            call,
+            Step::Asked(petition.id.clone()),
+            given.text(STATE),
+        )?;
+        let request = ObjectWriter::new()
+            .with("method", &quoted(method))
+            .with("params", params.as_str());
         let requests = ObjectWriter::new().with(approval::KEY, &request.finish());
-        let result =
-            ObjectWriter::new().with("resultType", "\"input_required\"").with("inputRequests", &requests.finish());
+        let result = ObjectWriter::new()
+            .with("resultType", "\"input_required\"")
+            .with("inputRequests", &requests.finish());
         Ok(Reply::of(result.with(STATE, &state).into()))
     }
 
@@ -48,18 +78,32 @@ impl Gate {
         call: Cow<'a, Call>,
         grounds: Grounds,
     ) -> Result<(Cow<'a, Call>, Grounds), (Decision, i32)> {
-        let (Some(given), Grounds::None) = (call.params.as_ref().and_then(Object::new), &grounds) else {
+        let (Some(given), Grounds::None) = (call.params.as_ref().and_then(Object::new), &grounds)
+        else {
             return Ok((call, grounds));
         };
-        let token = given.string(STATE).filter(|state| Token::is_one(state)).map(|state| {
-            let digest =
-                self.digest_of(&self.cover(entry, &call.caller)?, Some(call.method.name()), &call.arguments)?;
-            self.commons.approvals.open(&digest, &state)
-        });
-        let token = token.transpose().map_err(|error| (unusable(error), wire::INTERNAL_ERROR))?.transpose();
+        let token = given
+            .string(STATE)
+            .filter(|state| Token::is_one(state))
+            .map(|state| {
+                let digest = self.digest_of(
+                    &self.cover(entry, &call.caller)?,
+                    Some(call.method.name()),
+                    &call.arguments,
+                )?;
+                self.commons.approvals.open(&digest, &state)
+            });
+        let token = token
+            .transpose()
+            .map_err(|error| (unusable(error), wire::INTERNAL_ERROR))?
+            .transpose();
         let token = token.map_err(|why| {
             (
-                Decision::deny(RULE, format!("this `{STATE}` {why}"), "make the call again without it"),
+                Decision::deny(
+                    RULE,
+                    format!("this `{STATE}` {why}"),
+                    "make the call again without it",
+                ),
                 wire::INVALID_PARAMS,
             )
         })?;
@@ -70,27 +114,70 @@ impl Gate {
             Some(Step::Passed) => (Grounds::Underway { is_approved: false }, false),
             Some(Step::Approved) => (Grounds::Underway { is_approved: true }, false),
             Some(Step::Asked(id)) => {
-                let answer = responses.object(approval::KEY).and_then(|it| approval::read_form(&it, &call.caller));
+                let answer = responses
+                    .object(approval::KEY)
+                    .and_then(|it| approval::read_form(&it, &call.caller));
                 (Grounds::Asked(id.clone(), answer), true)
             }
         };
-        let others =
-            is_ours.then(|| responses.without(&[approval::KEY])).filter(|it| !it.is_empty()).map(ObjectWriter::finish);
-        let responses = if is_ours { others.as_deref() } else { given.text(RESPONSES) };
-        let state = token.as_ref().map_or(given.text(STATE), |token| token.inner.as_deref());
-        let params = given.without(&[STATE, RESPONSES]).with_any(RESPONSES, responses).with_any(STATE, state);
-        Ok((Cow::Owned(Call { params: (!params.is_empty()).then(|| params.into()), ..call.into_owned() }), grounds))
+        let others = is_ours
+            .then(|| responses.without(&[approval::KEY]))
+            .filter(|it| !it.is_empty())
+            .map(ObjectWriter::finish);
+        let responses = if is_ours {
+            others.as_deref()
+        } else {
+            given.text(RESPONSES)
+        };
+        let state = token
+            .as_ref()
+            .map_or(given.text(STATE), |token| token.inner.as_deref());
+        let params = given
+            .without(&[STATE, RESPONSES])
+            .with_any(RESPONSES, responses)
+            .with_any(STATE, state);
+        Ok((
+            Cow::Owned(Call {
+                params: (!params.is_empty()).then(|| params.into()),
+                ..call.into_owned()
+            }),
+            grounds,
+        ))
     }
 
     /// Wraps the state of a server that wants another round, if its next must be known as the same call, or
     /// could pass for ours. Any other is left as it is.
-    pub(super) fn seal(&self, entry: &Entry, call: &Call, reply: Reply, is_approved: bool, is_weighed: bool) -> Reply {
-        let may_be_interim = call.is_modern() && call.method.has_rounds() && matches!(reply, Reply::Result { .. });
+    pub(super) fn seal(
+        &self,
+        entry: &Entry,
+        call: &Call,
+        reply: Reply,
+        is_approved: bool,
+        is_weighed: bool,
+    ) -> Reply {
+        let may_be_interim =
+            call.is_modern() && call.method.has_rounds() && matches!(reply, Reply::Result { .. });
         let is_due = may_be_interim
-            && (is_approved || is_weighed || self.is_counted(entry) || reply.body().as_str().contains("\"ravenclaws"));
-        let Some(result) = is_due.then(|| Object::new(reply.body())).flatten().filter(is_interim) else { return reply };
-        let step = if is_approved { Step::Approved } else { Step::Passed };
-        match self.cover(entry, &call.caller).and_then(|cover| self.state_for(&cover, call, step, result.text(STATE))) {
+            && (is_approved
+                || is_weighed
+                || self.is_counted(entry)
+                || reply.body().as_str().contains("\"ravenclaws"));
+        let Some(result) = is_due
+            .then(|| Object::new(reply.body()))
+            .flatten()
+            .filter(is_interim)
+        else {
+            return reply;
+        };
+        let step = if is_approved {
+            Step::Approved
+        } else {
+            Step::Passed
+        };
+        match self
+            .cover(entry, &call.caller)
+            .and_then(|cover| self.state_for(&cover, call, step, result.text(STATE)))
+        {
             Ok(state) => reply.with_body(result.set(STATE, &state).into()),
             Err(error) => denial(call.method, &unusable(error)),
         }

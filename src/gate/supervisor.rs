@@ -48,8 +48,14 @@ fn inode_of(path: &Path) -> Option<u64> {
 
 impl Folders {
     fn of(paths: Vec<PathBuf>) -> Self {
-        let inodes = paths.into_iter().map(|path| (path.clone(), inode_of(&path))).collect();
-        Self { inodes, checked: Instant::now() }
+        let inodes = paths
+            .into_iter()
+            .map(|path| (path.clone(), inode_of(&path)))
+            .collect();
+        Self {
+            inodes,
+            checked: Instant::now(),
+        }
     }
 
     fn are_lost(&mut self) -> bool {
@@ -57,7 +63,9 @@ impl Folders {
             return false;
         }
         self.checked = Instant::now();
-        self.inodes.iter().any(|(path, inode)| inode_of(path) != *inode)
+        self.inodes
+            .iter()
+            .any(|(path, inode)| inode_of(path) != *inode)
     }
 }
 
@@ -89,9 +97,18 @@ async fn next_order(mut orders: watch::Receiver<Order>) -> String {
 }
 
 impl Supervised {
-    pub fn new(upstream: Upstream, fingerprint: &str, owner: Owner, disabled: Option<&str>) -> Arc<Self> {
-        disabled.into_iter().for_each(|why| upstream.set_status(Status::Down(why.into())));
-        let orders = watch::Sender::new(disabled.map_or(Order::Run("it is configured"), |why| Order::Stop(why.into())));
+    pub fn new(
+        upstream: Upstream,
+        fingerprint: &str,
+        owner: Owner,
+        disabled: Option<&str>,
+    ) -> Arc<Self> {
+        disabled
+            .into_iter()
+            .for_each(|why| upstream.set_status(Status::Down(why.into())));
+        let orders = watch::Sender::new(disabled.map_or(Order::Run("it is configured"), |why| {
+            Order::Stop(why.into())
+        }));
         let (review, expected, last_fault, is_over) = Default::default();
         let server = Arc::new(Self {
             upstream,
@@ -110,7 +127,11 @@ impl Supervised {
 
     /// Whose gate starts it.
     pub fn principal(&self) -> &Principal {
-        self.upstream.terms.principal.as_ref().unwrap_or(Principal::local())
+        self.upstream
+            .terms
+            .principal
+            .as_ref()
+            .unwrap_or(Principal::local())
     }
 
     fn expect(&self, is_coming: bool) {
@@ -118,7 +139,8 @@ impl Supervised {
     }
 
     pub fn expected_until(&self) -> Option<Instant> {
-        lock(&self.expected).filter(|until| *until > Instant::now() && self.upstream.offering().is_none())
+        lock(&self.expected)
+            .filter(|until| *until > Instant::now() && self.upstream.offering().is_none())
     }
 
     pub fn last_fault(&self) -> Option<String> {
@@ -143,7 +165,10 @@ impl Supervised {
     pub fn restart_if_folders_are_lost(&self) -> bool {
         let is_lost = lock(&self.folders).take_if(Folders::are_lost).is_some();
         if is_lost {
-            say(format!("the `{}` server is started again: {FOLDERS_LOST}", self.upstream.terms.name));
+            say(format!(
+                "the `{}` server is started again: {FOLDERS_LOST}",
+                self.upstream.terms.name
+            ));
             self.restart(FOLDERS_LOST);
         }
         is_lost
@@ -160,7 +185,10 @@ impl Supervised {
     /// The gate in force and this server's place in it, unless it has been replaced.
     fn place(self: &Arc<Self>, commons: &Commons) -> Option<(Arc<Gate>, usize)> {
         let gate = commons.gate_of(self.principal())?;
-        let index = gate.servers.iter().position(|server| Arc::ptr_eq(server, self))?;
+        let index = gate
+            .servers
+            .iter()
+            .position(|server| Arc::ptr_eq(server, self))?;
         Some((gate, index))
     }
 
@@ -188,15 +216,27 @@ impl Supervised {
             has_worked |= next == Next::Restart;
             let why = self.upstream.screened(&why);
             if back_off == FIRST_BACK_OFF {
-                say(format!("the `{}` server is not running: {}", self.upstream.terms.name, first_line(&why)));
+                say(format!(
+                    "the `{}` server is not running: {}",
+                    self.upstream.terms.name,
+                    first_line(&why)
+                ));
             }
             let was_connected = self.upstream.offering().is_some() && next != Next::Stay;
             self.expect(was_connected && back_off == FIRST_BACK_OFF);
             *lock(&self.last_fault) = Some(why.clone());
             self.upstream.set_status(Status::Down(why));
-            let wait = if has_worked && next != Next::Stay { back_off } else { Duration::MAX };
+            let wait = if has_worked && next != Next::Stay {
+                back_off
+            } else {
+                Duration::MAX
+            };
             let is_ordered = timeout(wait, next_order(orders)).await.is_ok();
-            back_off = if is_ordered { FIRST_BACK_OFF } else { (back_off * 2).min(LONGEST_BACK_OFF) };
+            back_off = if is_ordered {
+                FIRST_BACK_OFF
+            } else {
+                (back_off * 2).min(LONGEST_BACK_OFF)
+            };
             self.upstream.set_status(Status::Starting);
         }
         if let Order::Stop(why) = self.orders.borrow().clone() {
@@ -210,7 +250,9 @@ impl Supervised {
     async fn keep_pinned(self: &Arc<Self>, commons: &Commons) -> std::convert::Infallible {
         let mut changes = commons.audience.changes.subscribe();
         while changes.changed().await.is_ok() {
-            if let Some(((gate, index), offering)) = self.place(commons).zip(self.upstream.offering()) {
+            if let Some(((gate, index), offering)) =
+                self.place(commons).zip(self.upstream.offering())
+            {
                 gate.review(index, &offering);
             }
         }
@@ -230,7 +272,11 @@ impl Gate {
         if !self.planner.principal.is_local() {
             details["principal"] = self.planner.principal.name.as_str().into();
         }
-        match self.log.launch(self.planner.policy.decide_launch(rule, obstacle), &details).await {
+        match self
+            .log
+            .launch(self.planner.policy.decide_launch(rule, obstacle), &details)
+            .await
+        {
             Err(error) => Err(Ended::new(error.to_string(), Next::Restart)),
             Ok(admitted) => admitted.map_err(|refusal| refused(&refusal)),
         }
@@ -242,23 +288,46 @@ impl Gate {
         Launch { spec, details }: Launch,
     ) -> Result<(Ticket, Spec), Ended> {
         let no_folders = |error| {
-            Decision::deny("sandbox", format!("the jail's folders cannot be made: {error}"), "mend that folder")
+            Decision::deny(
+                "sandbox",
+                format!("the jail's folders cannot be made: {error}"),
+                "mend that folder",
+            )
         };
-        let spec = spec.and_then(|spec| self.planner.prepare(tenant).map(|()| spec).map_err(no_folders));
-        let rule = if matches!(tenant, Tenant::Hook(_)) { "tool_hooks" } else { "mcp.servers" };
-        let ticket = self.admit_start(rule, spec.as_ref().err().cloned(), &details).await?;
+        let spec = spec.and_then(|spec| {
+            self.planner
+                .prepare(tenant)
+                .map(|()| spec)
+                .map_err(no_folders)
+        });
+        let rule = if matches!(tenant, Tenant::Hook(_)) {
+            "tool_hooks"
+        } else {
+            "mcp.servers"
+        };
+        let ticket = self
+            .admit_start(rule, spec.as_ref().err().cloned(), &details)
+            .await?;
         Ok((ticket, spec.map_err(|refusal| refused(&refusal))?))
     }
 
     /// The whole installation from which a launcher's server is to run. It is made or updated first, if that is due.
-    async fn install(&self, index: usize, orders: &watch::Receiver<Order>) -> Result<Option<Installed>, Ended> {
-        let Some(store) = self.planner.package_store(index) else { return Ok(None) };
+    async fn install(
+        &self,
+        index: usize,
+        orders: &watch::Receiver<Order>,
+    ) -> Result<Option<Installed>, Ended> {
+        let Some(store) = self.planner.package_store(index) else {
+            return Ok(None);
+        };
         if let Some(installed) = in_store(&store, PackageStore::installed).await?
             && installed.is_fresh
         {
             return Ok(Some(installed));
         }
-        self.planner.prepare(Tenant::Installer(index)).map_err(unusable_store)?;
+        self.planner
+            .prepare(Tenant::Installer(index))
+            .map_err(unusable_store)?;
         let _turn = self.turn_to_install(&store, orders).await?;
         // Another instance may have had its turn meanwhile.
         let earlier = in_store(&store, PackageStore::installed).await?;
@@ -280,14 +349,27 @@ impl Gate {
     }
 
     /// Another instance may be installing the same package; that ends within its own time limit.
-    async fn turn_to_install(&self, store: &PackageStore, orders: &watch::Receiver<Order>) -> Result<File, Ended> {
-        let turn = File::options().create(true).append(true).open(store.lock_path()).map_err(unusable_store)?;
+    async fn turn_to_install(
+        &self,
+        store: &PackageStore,
+        orders: &watch::Receiver<Order>,
+    ) -> Result<File, Ended> {
+        let turn = File::options()
+            .create(true)
+            .append(true)
+            .open(store.lock_path())
+            .map_err(unusable_store)?;
         let since = Instant::now();
         while turn.try_lock().is_err() {
             if since.elapsed() > self.planner.config.limits.timeout()
-                || timeout(INSTALL_POLL, next_order(orders.clone())).await.is_ok()
+                || timeout(INSTALL_POLL, next_order(orders.clone()))
+                    .await
+                    .is_ok()
             {
-                return Err(Ended::new("another instance is still installing its package".into(), Next::Restart));
+                return Err(Ended::new(
+                    "another instance is still installing its package".into(),
+                    Next::Restart,
+                ));
             }
         }
         Ok(turn)
@@ -300,23 +382,42 @@ impl Gate {
         orders: &watch::Receiver<Order>,
     ) -> Result<Installed, Ended> {
         let failed = |why: &str| Ended::new(why.into(), Next::RestartIfItWorked);
-        let folder = in_store(store, PackageStore::begin).await?.map_err(unusable_store)?;
+        let folder = in_store(store, PackageStore::begin)
+            .await?
+            .map_err(unusable_store)?;
         let launch = self.planner.installer(index, &folder);
-        let launch =
-            launch.ok_or_else(|| failed("its launcher's installer (npm, bun or uv) was not found; install it"))?;
+        let launch = launch.ok_or_else(|| {
+            failed("its launcher's installer (npm, bun or uv) was not found; install it")
+        })?;
         let (ticket, spec) = self.admit_launch(Tenant::Installer(index), launch).await?;
-        let outcome = self.servers[index].upstream.install(&ticket, &spec, next_order(orders.clone())).await;
-        ticket.exited(outcome.as_ref().map_or_else(|why| first_line(why), |()| "installed"));
+        let outcome = self.servers[index]
+            .upstream
+            .install(&ticket, &spec, next_order(orders.clone()))
+            .await;
+        ticket.exited(
+            outcome
+                .as_ref()
+                .map_or_else(|why| first_line(why), |()| "installed"),
+        );
         outcome.map_err(|why| failed(&why))?;
-        in_store(store, move |store| store.commit(&folder)).await?.map_err(unusable_store)?;
+        in_store(store, move |store| store.commit(&folder))
+            .await?
+            .map_err(unusable_store)?;
         let installed = in_store(store, PackageStore::installed).await?;
         installed.ok_or_else(|| failed("its package was removed as it was installed; try again"))
     }
 
     /// The error is for a server that did not get as far as starting.
-    async fn run_server(&self, index: usize, orders: &watch::Receiver<Order>) -> Result<Ended, Ended> {
-        let (server, entry, stop) =
-            (&self.servers[index], &self.planner.config.servers[index], next_order(orders.clone()));
+    async fn run_server(
+        &self,
+        index: usize,
+        orders: &watch::Receiver<Order>,
+    ) -> Result<Ended, Ended> {
+        let (server, entry, stop) = (
+            &self.servers[index],
+            &self.planner.config.servers[index],
+            next_order(orders.clone()),
+        );
         let (ticket, ended) = if let Some(remote) = &entry.remote {
             let ticket = self
                 .admit_start(
@@ -325,11 +426,16 @@ impl Gate {
                     &json!({"server": entry.name, "url": remote.origin(), "jail": {"kind": "remote"}}),
                 )
                 .await?;
-            let ended = server.upstream.connect(&ticket, remote, self.answerer(server), stop).await;
+            let ended = server
+                .upstream
+                .connect(&ticket, remote, self.answerer(server), stop)
+                .await;
             (ticket, ended)
         } else {
             let installed = self.install(index, orders).await?;
-            let package = installed.as_ref().map(|installed| installed.folder.as_path());
+            let package = installed
+                .as_ref()
+                .map(|installed| installed.folder.as_path());
             let mut launch = self.planner.launch(index, package);
             if launch.spec.is_ok()
                 && let Some(held) = self.changed_package(index, package).await
@@ -341,7 +447,10 @@ impl Gate {
             folders.extend(package.map(PathBuf::from));
             folders.extend(package.map(|_| spec.program.clone()));
             *lock(&server.folders) = Some(Folders::of(folders));
-            let ended = server.upstream.run(&ticket, &spec, self.answerer(server), stop).await;
+            let ended = server
+                .upstream
+                .run(&ticket, &spec, self.answerer(server), stop)
+                .await;
             (ticket, ended)
         };
         ticket.exited(first_line(&ended.why));
@@ -365,7 +474,14 @@ impl Gate {
 }
 
 fn refused(refusal: &Decision) -> Ended {
-    Ended::new(format!("{}; {}", refusal.reason, refusal.fix.as_deref().unwrap_or_default()), Next::RestartIfItWorked)
+    Ended::new(
+        format!(
+            "{}; {}",
+            refusal.reason,
+            refusal.fix.as_deref().unwrap_or_default()
+        ),
+        Next::RestartIfItWorked,
+    )
 }
 
 /// Work on a whole installation takes too long for the thread that serves calls.
@@ -374,9 +490,14 @@ async fn in_store<T: Send + 'static>(
     work: impl FnOnce(&PackageStore) -> T + Send + 'static,
 ) -> Result<T, Ended> {
     let store = store.clone();
-    tokio::task::spawn_blocking(move || work(&store)).await.map_err(|error| unusable_store(error.into()))
+    tokio::task::spawn_blocking(move || work(&store))
+        .await
+        .map_err(|error| unusable_store(error.into()))
 }
 
 fn unusable_store(error: std::io::Error) -> Ended {
-    Ended::new(format!("its package cannot be kept in the cache folder: {error}"), Next::RestartIfItWorked)
+    Ended::new(
+        format!("its package cannot be kept in the cache folder: {error}"),
+        Next::RestartIfItWorked,
+    )
 }

@@ -18,16 +18,24 @@ struct Unfinished(Arc<Connection>, Option<String>);
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
-        let (connection, Some(id)) = (self.0.clone(), self.1.take()) else { return };
-        let cancel =
-            async move { connection.request(Request::about(Method::CancelTask, &id, ObjectWriter::new())).await };
+        let (connection, Some(id)) = (self.0.clone(), self.1.take()) else {
+            return;
+        };
+        let cancel = async move {
+            connection
+                .request(Request::about(Method::CancelTask, &id, ObjectWriter::new()))
+                .await
+        };
         tokio::spawn(tokio::time::timeout(CANCEL_WAIT, cancel));
     }
 }
 
 impl Passage<'_> {
     pub fn client_has_older_tasks(&self) -> bool {
-        self.call.peer.is_some() && !self.call.is_modern() && !self.behind.is_hooked && self.call.within.is_none()
+        self.call.peer.is_some()
+            && !self.call.is_modern()
+            && !self.behind.is_hooked
+            && self.call.within.is_none()
     }
 
     /// The id of the task that a result starts. `beside` is what the request had beside its arguments.
@@ -41,11 +49,13 @@ impl Passage<'_> {
 
     pub fn task_to_see_through(&self, result: &Object, beside: &Object) -> Option<String> {
         let id = self.started_task(result, beside)?;
-        let declared =
-            Object::or_empty(self.call.peer.as_ref().map(|peer| &peer.capabilities)).object_or_empty("extensions");
+        let declared = Object::or_empty(self.call.peer.as_ref().map(|peer| &peer.capabilities))
+            .object_or_empty("extensions");
         let can_follow = match self.connection.era() {
             Era::Modern => {
-                self.call.is_modern() && declared.text(era::TASKS_EXTENSION).is_some() && !self.behind.is_hooked
+                self.call.is_modern()
+                    && declared.text(era::TASKS_EXTENSION).is_some()
+                    && !self.behind.is_hooked
             }
             Era::Handshake => self.client_has_older_tasks(),
         };
@@ -59,19 +69,34 @@ impl Passage<'_> {
             let is_meant = |task: &Arc<Task>| task.exposed == self.call.target;
             return tasks.of(&self.cause()).into_iter().find(is_meant);
         }
-        Some(tasks.add(self.server(), &self.started_task(result, beside)?, self.cause()))
+        Some(tasks.add(
+            self.server(),
+            &self.started_task(result, beside)?,
+            self.cause(),
+        ))
     }
 
-    async fn about_task(&self, method: Method, id: &str, params: ObjectWriter) -> Result<Reply, Lost> {
+    async fn about_task(
+        &self,
+        method: Method,
+        id: &str,
+        params: ObjectWriter,
+    ) -> Result<Reply, Lost> {
         self.connection
-            .request(Request { during: Some((self.call, self.seq)), ..Request::about(method, id, params) })
+            .request(Request {
+                during: Some((self.call, self.seq)),
+                ..Request::about(method, id, params)
+            })
             .await
     }
 
     pub async fn see_through(&self, id: &str, task: Object) -> Result<Reply, Lost> {
         let mut unfinished = Unfinished(self.connection.clone(), Some(id.into()));
         let reply = match self.connection.era() {
-            Era::Handshake => self.about_task(Method::TaskResult, id, ObjectWriter::new()).await?,
+            Era::Handshake => {
+                self.about_task(Method::TaskResult, id, ObjectWriter::new())
+                    .await?
+            }
             Era::Modern => match self.poll(id, task).await? {
                 Ok(reply) => reply,
                 Err(abandoned) => return Ok(abandoned),
@@ -88,7 +113,11 @@ impl Passage<'_> {
     async fn poll(&self, id: &str, mut task: Object) -> Result<Result<Reply, Reply>, Lost> {
         let mut answered = HashSet::new();
         loop {
-            match (task.string("status").as_deref(), task.object("result"), task.get("error")) {
+            match (
+                task.string("status").as_deref(),
+                task.object("result"),
+                task.get("error"),
+            ) {
                 (Some("completed"), Some(result), _) => {
                     return Ok(Ok(Reply::Result {
                         body: era::older_result(&result),
@@ -96,7 +125,9 @@ impl Passage<'_> {
                     }));
                 }
                 (Some("failed"), _, Some(error)) => return Ok(Ok(Reply::Error(error))),
-                (Some("cancelled"), ..) => return Ok(Ok(self.given_up("The server cancelled the task.".into()))),
+                (Some("cancelled"), ..) => {
+                    return Ok(Ok(self.given_up("The server cancelled the task.".into())));
+                }
                 _ => {}
             }
             let mut questions = questions_in(&task)?;
@@ -104,13 +135,20 @@ impl Passage<'_> {
             match self.responses(questions).await {
                 Ok(None) => {}
                 Ok(Some(responses)) => {
-                    self.about_task(Method::UpdateTask, id, ObjectWriter::new().with("inputResponses", &responses))
-                        .await?;
+                    self.about_task(
+                        Method::UpdateTask,
+                        id,
+                        ObjectWriter::new().with("inputResponses", &responses),
+                    )
+                    .await?;
                 }
                 Err(abandoned) => return Ok(Err(abandoned)),
             }
             tokio::time::sleep(poll_interval(&task)).await;
-            task = match self.about_task(Method::GetTask, id, ObjectWriter::new()).await? {
+            task = match self
+                .about_task(Method::GetTask, id, ObjectWriter::new())
+                .await?
+            {
                 Reply::Result { body, .. } => Object::or_empty(Some(&body)),
                 error => return Ok(Ok(error)),
             };

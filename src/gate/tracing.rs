@@ -17,21 +17,36 @@ impl Gate {
             return Cow::Borrowed(call);
         }
         let meta = Object::or_empty(call.meta.as_ref());
-        let given = meta.string(Trace::KEY).and_then(|header| Trace::parse(&header));
-        Trace::under(given.as_ref().or(call.trace.as_deref())).map_or(Cow::Borrowed(call), |trace| {
-            let meta = meta.set(Trace::KEY, &quoted(trace.header())).into();
-            Cow::Owned(Call { meta: Some(meta), trace: Some(Arc::new(trace)), ..call.clone() })
-        })
+        let given = meta
+            .string(Trace::KEY)
+            .and_then(|header| Trace::parse(&header));
+        Trace::under(given.as_ref().or(call.trace.as_deref())).map_or(
+            Cow::Borrowed(call),
+            |trace| {
+                let meta = meta.set(Trace::KEY, &quoted(trace.header())).into();
+                Cow::Owned(Call {
+                    meta: Some(meta),
+                    trace: Some(Arc::new(trace)),
+                    ..call.clone()
+                })
+            },
+        )
     }
 
     fn server_of(&self, entry: Option<&Entry>) -> &str {
-        entry.and_then(Entry::behind).map_or("", |behind| &self.planner.config.servers[behind.server].name)
+        entry.and_then(Entry::behind).map_or("", |behind| {
+            &self.planner.config.servers[behind.server].name
+        })
     }
 
     /// A call with no `entry` named no tool that is listed.
     pub(super) fn count(&self, entry: Option<&Entry>, effect: Effect) {
         if let Some(metrics) = self.commons.metrics.get() {
-            metrics.decided(self.server_of(entry), entry.map_or("(unknown)", |entry| &entry.name), effect);
+            metrics.decided(
+                self.server_of(entry),
+                entry.map_or("(unknown)", |entry| &entry.name),
+                effect,
+            );
         }
     }
 

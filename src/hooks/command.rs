@@ -23,12 +23,21 @@ pub struct Envelope<'a> {
 
 impl Envelope<'_> {
     fn line(&self) -> String {
-        let key = if matches!(self.reply, Some(Reply::Error(_))) { "error" } else { "result" };
-        let about = ObjectWriter::new().with("event", &self.event).with("tool", &quoted(self.tool));
+        let key = if matches!(self.reply, Some(Reply::Error(_))) {
+            "error"
+        } else {
+            "result"
+        };
+        let about = ObjectWriter::new()
+            .with("event", &self.event)
+            .with("tool", &quoted(self.tool));
         let about = about
             .with("principal", &quoted(&self.call.caller.principal.name))
             .with("arguments", self.call.arguments.as_str());
-        about.with_any(key, self.reply.map(|reply| reply.body().as_str())).finish() + "\n"
+        about
+            .with_any(key, self.reply.map(|reply| reply.body().as_str()))
+            .finish()
+            + "\n"
     }
 
     /// The reply that a hook has printed, if it has printed one.
@@ -36,8 +45,10 @@ impl Envelope<'_> {
         if printed.trim_ascii().is_empty() {
             return Ok(None);
         }
-        let unreadable = |_| "it printed something other than one JSON object; send messages to stderr";
-        let printed: Object = wire::strict_object(printed, limits.message_depth).map_err(unreadable)?;
+        let unreadable =
+            |_| "it printed something other than one JSON object; send messages to stderr";
+        let printed: Object =
+            wire::strict_object(printed, limits.message_depth).map_err(unreadable)?;
         if printed
             .text("arguments")
             .is_some_and(|it| wire::canonical(it) != wire::canonical(self.call.arguments.as_str()))
@@ -61,7 +72,10 @@ impl Envelope<'_> {
 /// Reads to the end, so that the program is never blocked, and keeps one byte more than `most`.
 async fn read_start(mut stream: impl AsyncRead + Unpin, most: usize) -> Vec<u8> {
     let mut start = Vec::new();
-    let _ = (&mut stream).take(most as u64 + 1).read_to_end(&mut start).await;
+    let _ = (&mut stream)
+        .take(most as u64 + 1)
+        .read_to_end(&mut start)
+        .await;
     let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
     start
 }
@@ -75,8 +89,15 @@ pub async fn run(
     limits: &Limits,
 ) -> Result<Option<Reply>, String> {
     let stops = Stops::default();
-    let (mut jail, Streams { mut input, output, errors }) =
-        Jail::start(ticket, spec, &stops).map_err(|error| format!("its jail did not start: {error}"))?;
+    let (
+        mut jail,
+        Streams {
+            mut input,
+            output,
+            errors,
+        },
+    ) = Jail::start(ticket, spec, &stops)
+        .map_err(|error| format!("its jail did not start: {error}"))?;
     // A hook need not read its input.
     let feed = async move { input.write_all(envelope.line().as_bytes()).await };
     let (ending, _, printed, said) = tokio::join!(
@@ -87,13 +108,21 @@ pub async fn run(
     );
     let stopped = stops.report(ticket, &spec.network.hosts.section, Weight::Routine);
     let why = match ending {
-        Some(Ending::Code(0)) if printed.len() > limits.message_bytes() => limits.too_large("its output"),
+        Some(Ending::Code(0)) if printed.len() > limits.message_bytes() => {
+            limits.too_large("its output")
+        }
         Some(Ending::Code(0)) => return envelope.reply_in(&printed, limits),
         Some(ending) => ending.to_string(),
         None => format!("it did not end in {} s (timeout_secs)", timeout.as_secs()),
     };
     // A hook that fails on a reply may well quote it, and the reply must not pass.
-    let said = envelope.reply.is_none().then(|| String::from_utf8_lossy(&said).trim().to_owned());
-    let parts = std::iter::once(why).chain(said).chain(stopped).filter(|part| !part.is_empty());
+    let said = envelope
+        .reply
+        .is_none()
+        .then(|| String::from_utf8_lossy(&said).trim().to_owned());
+    let parts = std::iter::once(why)
+        .chain(said)
+        .chain(stopped)
+        .filter(|part| !part.is_empty());
     Err(parts.collect::<Vec<_>>().join(": "))
 }

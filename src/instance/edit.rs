@@ -10,8 +10,18 @@ const EDITS_LOCK: &str = "edits.lock";
 impl Setting {
     /// As it would be with these files saved.
     pub fn with_drafts<'a>(&self, revisions: impl IntoIterator<Item = &'a Revision>) -> Self {
-        let drafts = revisions.into_iter().map(|revision| (revision.path.clone(), revision.text.clone())).collect();
-        Self { options: Options { drafts, is_trial: true, ..self.options.clone() }, ..self.clone() }
+        let drafts = revisions
+            .into_iter()
+            .map(|revision| (revision.path.clone(), revision.text.clone()))
+            .collect();
+        Self {
+            options: Options {
+                drafts,
+                is_trial: true,
+                ..self.options.clone()
+            },
+            ..self.clone()
+        }
     }
 
     /// The file that takes edits to `config` or its `server`, with `change` made. Where there is none, it is the project's.
@@ -25,24 +35,37 @@ impl Setting {
             (Some(path), _) => path.clone(),
             (None, Some(other)) => {
                 let fix = "`ravenclaws import` it, or add a second --config with a TOML file";
-                return Err(ConfigError(format!("{} cannot hold grants; {fix}", other.display())));
+                return Err(ConfigError(format!(
+                    "{} cannot hold grants; {fix}",
+                    other.display()
+                )));
             }
             (None, None) if config.unchosen_workdir.is_some() => self.places.user_config.clone(),
             (None, None) => config.workdir.join(FILE_NAME),
         };
         if path.exists() && !path.is_file() {
-            return Err(ConfigError(format!("{} is not a file, so it cannot be changed", path.display())));
+            return Err(ConfigError(format!(
+                "{} is not a file, so it cannot be changed",
+                path.display()
+            )));
         }
         let mut revision = Revision::open(&path)?;
         let mut draft = Draft::of(&revision)?;
         change(&mut draft)?;
         revision.text = draft.text();
         // A first `[security]` would end the default preset.
-        if config.has_default_preset && !self.with_drafts([&revision]).as_if_trusted()?.has_default_preset {
+        if config.has_default_preset
+            && !self
+                .with_drafts([&revision])
+                .as_if_trusted()?
+                .has_default_preset
+        {
             draft.extend("read-only", None);
             revision.text = draft.text();
         }
-        self.with_drafts([&revision]).as_if_trusted().map(|_| revision)
+        self.with_drafts([&revision])
+            .as_if_trusted()
+            .map(|_| revision)
     }
 
     pub fn as_if_trusted(&self) -> Result<Config, ConfigError> {
@@ -62,7 +85,10 @@ impl Setting {
         let found = self.with_drafts([revision]).found_config()?;
         revision.save()?;
         let found = found.filter(|found| crate::sys::paths::same_file(&found.path, &revision.path));
-        found.iter().filter(|_| was_trusted).try_for_each(|found| self.state.trust(&found.path, &found.digest))?;
+        found
+            .iter()
+            .filter(|_| was_trusted)
+            .try_for_each(|found| self.state.trust(&found.path, &found.digest))?;
         Ok(was_trusted || found.is_none())
     }
 }

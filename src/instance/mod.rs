@@ -57,23 +57,37 @@ impl Setting {
     }
 
     pub fn config(&self) -> Result<Config, ConfigError> {
-        Config::load(&self.options, &self.places, |path, digest| self.state.trusts(path, digest))
+        Config::load(&self.options, &self.places, |path, digest| {
+            self.state.trusts(path, digest)
+        })
     }
 
     /// Where approvals, pins, grants and logins are kept. A broken config must not keep a person from saying no.
     pub fn store(&self) -> State {
         let unknown = |error: &ConfigError| {
-            say(format!("warning: the config cannot be read, so any [state] in it is not used: {error}"))
+            say(format!(
+                "warning: the config cannot be read, so any [state] in it is not used: {error}"
+            ))
         };
-        let open =
-            || self.state.or_store(self.config().inspect_err(unknown).ok().and_then(|config| config.store).as_ref());
+        let open = || {
+            self.state.or_store(
+                self.config()
+                    .inspect_err(unknown)
+                    .ok()
+                    .and_then(|config| config.store)
+                    .as_ref(),
+            )
+        };
         self.store.get_or_init(open).clone()
     }
 
     /// The found config, if it has parts that need trust. Those parts are not applied, so a mistake in one is no obstacle.
     pub fn found_config(&self) -> Result<Option<Found>, ConfigError> {
         let found = Config::load(&self.options, &self.places, |_, _| false)?.found;
-        Ok(found.map(|found| Found { is_trusted: self.state.trusts(&found.path, &found.digest), ..found }))
+        Ok(found.map(|found| Found {
+            is_trusted: self.state.trusts(&found.path, &found.digest),
+            ..found
+        }))
     }
 
     /// The policy, with no log opened and no server started.
@@ -92,13 +106,19 @@ impl Setting {
     }
 
     pub fn named_configs(&self) -> Vec<PathBuf> {
-        self.options.configs.iter().map(|path| self.places.current.join(path)).collect()
+        self.options
+            .configs
+            .iter()
+            .map(|path| self.places.current.join(path))
+            .collect()
     }
 
     /// The files whose change, arrival or trust could change the policy.
     fn watched(&self, in_use: &[PathBuf]) -> Vec<PathBuf> {
         let project = self.options.project_configs(&self.places);
-        let trust = project.iter().map(|config| self.state.path(&State::trust_entry(config)));
+        let trust = project
+            .iter()
+            .map(|config| self.state.path(&State::trust_entry(config)));
         in_use
             .iter()
             .chain(&project)
@@ -117,17 +137,24 @@ impl Setting {
         commons: &Arc<Commons>,
         exporter: Option<&Exporter>,
     ) -> Result<Arc<Gate>, StartError> {
-        planner.unknown_tools().iter().for_each(|warning| say(format!("warning: {warning}")));
+        planner
+            .unknown_tools()
+            .iter()
+            .for_each(|warning| say(format!("warning: {warning}")));
         let config = &planner.config;
         let screen = Arc::new(Screen::new(config.secrets.clone()));
         let described = crate::audit::recorded_policy(config, &screen)
             .map_err(|error| ConfigError(format!("the policy cannot be recorded: {error}")))?;
-        let context =
-            Context { tap: exporter.map(|it| it.tap.clone()), ..Context::new(config, &described, screen.clone()) };
+        let context = Context {
+            tap: exporter.map(|it| it.tap.clone()),
+            ..Context::new(config, &described, screen.clone())
+        };
         let start = start_record(config, &described, &context.policy_hash);
         let log = match logs.iter().find(|log| log.path() == config.log) {
             Some(log) => log.reloaded(context, &start),
-            None => logs.push_mut(Log::open(&config.log, &self.state, context, &start)?).clone(),
+            None => logs
+                .push_mut(Log::open(&config.log, &self.state, context, &start)?)
+                .clone(),
         };
         Ok(Gate::open(planner, &log, &screen, commons))
     }
@@ -168,16 +195,32 @@ impl Instance {
         let (config, before) = setting.config_once_saved()?;
         let planner = setting.announced(config);
         let mut logs = Vec::new();
-        let commons =
-            Commons::new(audience, setting.state.clone(), setting.state.or_store(planner.config.store.as_ref()))?;
-        let exporter = planner.config.telemetry.as_ref().map(|telemetry| Exporter::new(telemetry, &commons.instance));
+        let commons = Commons::new(
+            audience,
+            setting.state.clone(),
+            setting.state.or_store(planner.config.store.as_ref()),
+        )?;
+        let exporter = planner
+            .config
+            .telemetry
+            .as_ref()
+            .map(|telemetry| Exporter::new(telemetry, &commons.instance));
         let gate = setting.gate(planner, &mut logs, &commons, exporter.as_ref())?;
         let config = &gate.planner.config;
-        let (stamps, wants_root) = (before.over(setting.watched(&config.files)), config.unchosen_workdir.is_some());
+        let (stamps, wants_root) = (
+            before.over(setting.watched(&config.files)),
+            config.unchosen_workdir.is_some(),
+        );
         Ok(Self {
             commons,
             exporter,
-            loaded: Mutex::new(Loaded { setting, gate, logs, stamps, config_error: None }),
+            loaded: Mutex::new(Loaded {
+                setting,
+                gate,
+                logs,
+                stamps,
+                config_error: None,
+            }),
             wants_root,
         })
     }
@@ -201,15 +244,30 @@ impl Instance {
     }
 
     /// `before` has the stamps of the files from before `config` was read.
-    fn load(&self, loaded: &mut Loaded, setting: Setting, config: Config, before: Stamps) -> Result<(), StartError> {
+    fn load(
+        &self,
+        loaded: &mut Loaded,
+        setting: Setting,
+        config: Config,
+        before: Stamps,
+    ) -> Result<(), StartError> {
         setting.check_nothing_is_lost(&loaded.gate.planner.config, &config)?;
         let planner = setting.announced(config);
         // Half of such a change would be worse than none: tokens checked by the old issuer, or two stores in use.
-        let lasting = |config: &Config| format!("{:?}", (&config.http, &config.store, &config.telemetry));
+        let lasting =
+            |config: &Config| format!("{:?}", (&config.http, &config.store, &config.telemetry));
         if lasting(&planner.config) != lasting(&loaded.gate.planner.config) {
-            return Err(ConfigError("[http], [state] and [telemetry] change only with a new start".into()).into());
+            return Err(ConfigError(
+                "[http], [state] and [telemetry] change only with a new start".into(),
+            )
+            .into());
         }
-        loaded.gate = setting.gate(planner, &mut loaded.logs, &self.commons, self.exporter.as_ref())?;
+        loaded.gate = setting.gate(
+            planner,
+            &mut loaded.logs,
+            &self.commons,
+            self.exporter.as_ref(),
+        )?;
         loaded.stamps = before.over(setting.watched(&loaded.gate.planner.config.files));
         (loaded.setting, loaded.config_error) = (setting, None);
         Ok(())
@@ -218,29 +276,53 @@ impl Instance {
     /// Puts the config in force as it is now saved. If it is broken, the old policy stays, and everyone is told.
     pub fn reload(&self) {
         let loaded = &mut *lock(&self.loaded);
-        let (earlier, stamps, setting) = (loaded.gate.clone(), loaded.stamps.again(), loaded.setting.clone());
-        let read = setting.check_nothing_is_gone(&earlier.planner.config).and_then(|()| setting.config());
+        let (earlier, stamps, setting) = (
+            loaded.gate.clone(),
+            loaded.stamps.again(),
+            loaded.setting.clone(),
+        );
+        let read = setting
+            .check_nothing_is_gone(&earlier.planner.config)
+            .and_then(|()| setting.config());
         let reloaded = match read {
             // The stamps in force stay as they are, so the files are read again at the next look.
-            Ok(config) if is_unfinished(&earlier.planner.config, &loaded.stamps, &config, &stamps) => return,
-            Ok(config) => self.load(loaded, setting, config, stamps.clone()).map_err(|error| error.to_string()),
+            Ok(config)
+                if is_unfinished(&earlier.planner.config, &loaded.stamps, &config, &stamps) =>
+            {
+                return;
+            }
+            Ok(config) => self
+                .load(loaded, setting, config, stamps.clone())
+                .map_err(|error| error.to_string()),
             Err(error) => Err(error.to_string()),
         };
         let Err(why) = reloaded else {
-            let waits = earlier.planner.config.limits.of_clients() != loaded.gate.planner.config.limits.of_clients();
-            let but = if waits { ", but its limits on clients apply only from the next start" } else { "" };
+            let waits = earlier.planner.config.limits.of_clients()
+                != loaded.gate.planner.config.limits.of_clients();
+            let but = if waits {
+                ", but its limits on clients apply only from the next start"
+            } else {
+                ""
+            };
             return say(format!("the config has changed, and is now in force{but}"));
         };
-        let why = Screen::new(earlier.planner.config.secrets.clone()).text(&why).into_owned();
+        let why = Screen::new(earlier.planner.config.secrets.clone())
+            .text(&why)
+            .into_owned();
         if loaded.config_error.as_ref() == Some(&why) && loaded.stamps == stamps {
             return;
         }
-        let notice = format!("the changed config cannot be used, so the old policy stays in force: {why}");
+        let notice =
+            format!("the changed config cannot be used, so the old policy stays in force: {why}");
         say(&notice);
         earlier.log.note("refused_reload", &json!({"reason": why}));
         let message = json!({"level": "error", "logger": "ravenclaws", "data": notice}).into();
         let residents = self.commons.audience.residents();
-        for peer in residents.iter().filter(|it| it.caller.principal.is_local()).flat_map(|resident| &resident.peer) {
+        for peer in residents
+            .iter()
+            .filter(|it| it.caller.principal.is_local())
+            .flat_map(|resident| &resident.peer)
+        {
             peer.way.notify("notifications/message", &message);
         }
         (loaded.stamps, loaded.config_error) = (stamps, Some(why));
@@ -249,11 +331,19 @@ impl Instance {
     pub fn adopt_root(&self, root: PathBuf) {
         let loaded = &mut *lock(&self.loaded);
         let config = &loaded.gate.planner.config;
-        if config.unchosen_workdir.is_none() && root.canonicalize().is_ok_and(|root| root == config.workdir) {
+        if config.unchosen_workdir.is_none()
+            && root.canonicalize().is_ok_and(|root| root == config.workdir)
+        {
             return;
         }
-        let options = Options { root: Some(root), ..loaded.setting.options.clone() };
-        let setting = Setting { options, ..loaded.setting.clone() };
+        let options = Options {
+            root: Some(root),
+            ..loaded.setting.options.clone()
+        };
+        let setting = Setting {
+            options,
+            ..loaded.setting.clone()
+        };
         let adopted = match setting.config_once_saved() {
             Ok((config, before)) => self.load(loaded, setting, config, before),
             Err(error) => Err(error.into()),
@@ -285,7 +375,10 @@ impl Instance {
 
     async fn admit_export(&self, exporter: &Exporter) -> Option<Ticket> {
         let details = json!({"telemetry": true, "url": exporter.origin()});
-        self.gate().admit_start("telemetry", None, &details).await.ok()
+        self.gate()
+            .admit_start("telemetry", None, &details)
+            .await
+            .ok()
     }
 
     /// Sends telemetry, if that is configured. It waits while its start cannot be logged.

@@ -42,10 +42,17 @@ impl Project {
             cache: at("cache"),
             user_config: at("none"),
         };
-        let options =
-            Options { configs: vec![at("config")], workdir: Some(at("work")), require_approval, ..Options::default() };
-        let instance =
-            Instance::start(Setting::new(options, places).unwrap(), Audience::new(Some(Offer::nothing()))).unwrap();
+        let options = Options {
+            configs: vec![at("config")],
+            workdir: Some(at("work")),
+            require_approval,
+            ..Options::default()
+        };
+        let instance = Instance::start(
+            Setting::new(options, places).unwrap(),
+            Audience::new(Some(Offer::nothing())),
+        )
+        .unwrap();
         Self(folder, instance)
     }
 
@@ -65,7 +72,12 @@ impl Project {
         };
         let caller = Caller::new(&Arc::new(Principal::named(principal, Vec::new())), "");
         let call = Call::by("", "read_file".into(), json!({"path": "file"}).into());
-        let call = Call { caller, peer: Some(Arc::new(peer)), params: params.map(Raw::from), ..call };
+        let call = Call {
+            caller,
+            peer: Some(Arc::new(peer)),
+            params: params.map(Raw::from),
+            ..call
+        };
         self.1.gate().call(&call).await.body().decode().unwrap()
     }
 }
@@ -85,21 +97,46 @@ async fn an_approval_of_any_kind_is_for_its_principal_alone() {
     for (principal, scope) in [("a", Scope::Once), ("b", Scope::Run), ("c", Scope::Always)] {
         let retry = answering(&project.read(principal, None).await, scope);
         assert!(
-            project.read("other", retry.clone()).await["message"].to_string().contains("another call or principal")
+            project.read("other", retry.clone()).await["message"]
+                .to_string()
+                .contains("another call or principal")
         );
-        assert_eq!(project.read(principal, retry).await["content"][0]["text"], "old");
-        assert_eq!(asks(&project.read(principal, None).await), scope == Scope::Once);
+        assert_eq!(
+            project.read(principal, retry).await["content"][0]["text"],
+            "old"
+        );
+        assert_eq!(
+            asks(&project.read(principal, None).await),
+            scope == Scope::Once
+        );
         assert!(asks(&project.read("other", None).await));
     }
     let approvals = Approvals::new(&State::new(&project.0.path().join("state")));
-    let petition = approvals.waiting().unwrap().into_iter().find(|it| it.cover.principal == "a").unwrap();
-    approvals.leave(&petition, &Answer { scope: Some(Scope::Once), by: String::new(), via: Via::Command }).unwrap();
+    let petition = approvals
+        .waiting()
+        .unwrap()
+        .into_iter()
+        .find(|it| it.cover.principal == "a")
+        .unwrap();
+    approvals
+        .leave(
+            &petition,
+            &Answer {
+                scope: Some(Scope::Once),
+                by: String::new(),
+                via: Via::Command,
+            },
+        )
+        .unwrap();
     assert!(asks(&project.read("other", None).await) && !asks(&project.read("a", None).await));
 }
 
 #[tokio::test]
 async fn a_cached_answer_and_a_rate_limit_are_for_their_principal_alone() {
-    let project = Project::new("tool_hooks = [{ hook = 'cache' }, { hook = 'rate_limit', calls = 2 }]", false);
+    let project = Project::new(
+        "tool_hooks = [{ hook = 'cache' }, { hook = 'rate_limit', calls = 2 }]",
+        false,
+    );
     project.read("a", None).await;
     std::fs::write(project.0.path().join("work/file"), "new").unwrap();
     assert_eq!(project.read("a", None).await["content"][0]["text"], "old");

@@ -9,14 +9,23 @@ use crate::config::{Config, ConfigError, read_text};
 use crate::state::State;
 
 /// Whether `new`, which was read after `new_stamps` were taken, should be read again in a moment.
-pub(super) fn is_unfinished(old: &Config, old_stamps: &Stamps, new: &Config, new_stamps: &Stamps) -> bool {
+pub(super) fn is_unfinished(
+    old: &Config,
+    old_stamps: &Stamps,
+    new: &Config,
+    new_stamps: &Stamps,
+) -> bool {
     // This is refused at once, with its reason.
     if emptied(old, new).is_some() {
         return false;
     }
     for (path, text) in &new.texts {
-        let is_cut_short = old.texts.get(path).is_some_and(|was| was.len() > text.len() && was.starts_with(text));
-        let may_grow = old_stamps.has_same_inode(new_stamps, path) && saving::has_changed_within(path, SAVE_PAUSE);
+        let is_cut_short = old
+            .texts
+            .get(path)
+            .is_some_and(|was| was.len() > text.len() && was.starts_with(text));
+        let may_grow = old_stamps.has_same_inode(new_stamps, path)
+            && saving::has_changed_within(path, SAVE_PAUSE);
         if is_being_saved(path) || (is_cut_short && may_grow) {
             return true;
         }
@@ -27,7 +36,10 @@ pub(super) fn is_unfinished(old: &Config, old_stamps: &Stamps, new: &Config, new
 /// A file that had settings in `old`, and has none in `new`.
 fn emptied<'a>(old: &Config, new: &'a Config) -> Option<&'a PathBuf> {
     let had_settings = |path| old.texts.get(path).is_some_and(|text| !is_blank(text));
-    let (path, _) = new.texts.iter().find(|(path, text)| is_blank(text) && had_settings(*path))?;
+    let (path, _) = new
+        .texts
+        .iter()
+        .find(|(path, text)| is_blank(text) && had_settings(*path))?;
     Some(path)
 }
 
@@ -38,11 +50,21 @@ impl Setting {
             let before = Stamps::of(self.watched(&[]));
             let config = self.config();
             // A pipe can be read only once.
-            let has_pipe = self.named_configs().iter().any(|path| path.exists() && !path.is_file());
-            let files = config.as_ref().map(|config| config.files.as_slice()).unwrap_or_default();
+            let has_pipe = self
+                .named_configs()
+                .iter()
+                .any(|path| path.exists() && !path.is_file());
+            let files = config
+                .as_ref()
+                .map(|config| config.files.as_slice())
+                .unwrap_or_default();
             let stamps = before.over(self.watched(files));
-            let met_a_save = !has_pipe && (self.has_save_in_progress(config.as_ref().ok()) || before.again() != before);
-            Attempt { result: (config, stamps), met_a_save }
+            let met_a_save = !has_pipe
+                && (self.has_save_in_progress(config.as_ref().ok()) || before.again() != before);
+            Attempt {
+                result: (config, stamps),
+                met_a_save,
+            }
         });
         let config = config?;
         for (path, text) in &config.texts {
@@ -70,7 +92,10 @@ impl Setting {
         // A config that the user has trusted was there before.
         let was_trusted = |path| self.state.path(&State::trust_entry(path)).exists();
         let project = self.options.project_configs(&self.places);
-        if project.iter().any(|path| saving::may_have_just_gone(path) && was_trusted(path)) {
+        if project
+            .iter()
+            .any(|path| saving::may_have_just_gone(path) && was_trusted(path))
+        {
             return true;
         }
         saving::may_have_just_been_removed(&self.places.user_config)
@@ -98,15 +123,24 @@ impl Setting {
         Ok(())
     }
 
-    pub(super) fn check_nothing_is_lost(&self, old: &Config, new: &Config) -> Result<(), ConfigError> {
+    pub(super) fn check_nothing_is_lost(
+        &self,
+        old: &Config,
+        new: &Config,
+    ) -> Result<(), ConfigError> {
         if let Some(path) = emptied(old, new) {
             let path = path.display();
-            return Err(ConfigError(format!("{path} is empty; save it with a setting, or start ravenclaws again")));
+            return Err(ConfigError(format!(
+                "{path} is empty; save it with a setting, or start ravenclaws again"
+            )));
         }
         // The user's own config applies under every other, so nothing but its absence can take it out.
         let own = &self.places.user_config;
         if old.files.contains(own) && !new.files.contains(own) {
-            return Err(ConfigError(format!("{} is gone; put it back, or start ravenclaws again", own.display())));
+            return Err(ConfigError(format!(
+                "{} is gone; put it back, or start ravenclaws again",
+                own.display()
+            )));
         }
         Ok(())
     }

@@ -16,12 +16,26 @@ pub(super) struct Stamps(Vec<(PathBuf, Option<[i64; 4]>)>);
 
 impl Stamps {
     pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
-        let stamp =
-            |about: std::fs::Metadata| [about.ino() as i64, about.size() as i64, about.ctime(), about.ctime_nsec()];
+        let stamp = |about: std::fs::Metadata| {
+            [
+                about.ino() as i64,
+                about.size() as i64,
+                about.ctime(),
+                about.ctime_nsec(),
+            ]
+        };
         Self(
             paths
                 .into_iter()
-                .map(|path| (path.clone(), path.metadata().ok().filter(std::fs::Metadata::is_file).map(stamp)))
+                .map(|path| {
+                    (
+                        path.clone(),
+                        path.metadata()
+                            .ok()
+                            .filter(std::fs::Metadata::is_file)
+                            .map(stamp),
+                    )
+                })
                 .collect(),
         )
     }
@@ -41,7 +55,13 @@ impl Stamps {
 
     /// The stamps of `paths`, as they were when these were taken if they are among them.
     pub fn over(&self, paths: Vec<PathBuf>) -> Self {
-        let earlier = |now: (PathBuf, _)| self.0.iter().find(|(path, _)| *path == now.0).cloned().unwrap_or(now);
+        let earlier = |now: (PathBuf, _)| {
+            self.0
+                .iter()
+                .find(|(path, _)| *path == now.0)
+                .cloned()
+                .unwrap_or(now)
+        };
         Self(Self::of(paths).0.into_iter().map(earlier).collect())
     }
 }

@@ -36,7 +36,10 @@ struct Slot {
 }
 
 fn open_folder(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+        .open(path)
 }
 
 impl Slot {
@@ -44,7 +47,10 @@ impl Slot {
     /// of a link.
     fn find(top: &Path, path: &Path, makes_way: bool) -> io::Result<Self> {
         let inside = path.strip_prefix(top).map_err(io::Error::other)?;
-        if !inside.components().all(|part| matches!(part, Component::Normal(_))) {
+        if !inside
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)))
+        {
             return Err(io::ErrorKind::NotADirectory.into());
         }
         let mut folder = open_folder(top)?;
@@ -58,7 +64,10 @@ impl Slot {
             }
             folder = open_folder(&next)?;
         }
-        Ok(Self { folder, name: inside.file_name().unwrap_or_default().into() })
+        Ok(Self {
+            folder,
+            name: inside.file_name().unwrap_or_default().into(),
+        })
     }
 
     fn path(&self) -> PathBuf {
@@ -91,7 +100,9 @@ impl Slot {
 fn unless_taken(path: &Path, placed: io::Result<()>) -> io::Result<()> {
     use io::ErrorKind::{AlreadyExists, IsADirectory, NotADirectory};
     match placed {
-        Err(error) if matches!(error.kind(), AlreadyExists | IsADirectory | NotADirectory) => Ok(()),
+        Err(error) if matches!(error.kind(), AlreadyExists | IsADirectory | NotADirectory) => {
+            Ok(())
+        }
         Err(error) => Err(io::Error::other(format!("{}: {error}", path.display()))),
         Ok(()) => Ok(()),
     }
@@ -101,20 +112,27 @@ impl Furniture {
     /// Leaves out each link that would hold another link, or one of the files.
     pub(super) fn without_overlaps(mut self) -> Self {
         self.links.sort();
-        self.links.dedup_by(|inner, outer| inner.0.starts_with(&outer.0));
-        self.links.retain(|(link, _)| !self.files.iter().any(|(file, _)| file.starts_with(link)));
+        self.links
+            .dedup_by(|inner, outer| inner.0.starts_with(&outer.0));
+        self.links
+            .retain(|(link, _)| !self.files.iter().any(|(file, _)| file.starts_with(link)));
         self
     }
 
     pub(super) fn is_in_place(&self) -> bool {
         let files = self.files.iter().map(|(path, _)| path);
-        files.chain(self.links.iter().map(|(path, _)| path)).all(|path| path.symlink_metadata().is_ok())
+        files
+            .chain(self.links.iter().map(|(path, _)| path))
+            .all(|path| path.symlink_metadata().is_ok())
     }
 
     /// Each path lies in one of the `tops`. Unless it `renews`, only what is missing is made.
     pub(super) fn place(&self, tops: &[&Path], renews: bool) -> io::Result<()> {
         let slot_for = |path: &Path| {
-            let top = tops.iter().find(|top| path.starts_with(top)).ok_or(io::ErrorKind::InvalidInput)?;
+            let top = tops
+                .iter()
+                .find(|top| path.starts_with(top))
+                .ok_or(io::ErrorKind::InvalidInput)?;
             Slot::find(top, path, true)
         };
         for (path, content) in &self.files {
@@ -127,8 +145,13 @@ impl Furniture {
             unless_taken(path, placed)?;
         }
         for (path, target) in &self.links {
-            let placed =
-                slot_for(path).and_then(|slot| if renews || slot.is_free() { slot.link(target) } else { Ok(()) });
+            let placed = slot_for(path).and_then(|slot| {
+                if renews || slot.is_free() {
+                    slot.link(target)
+                } else {
+                    Ok(())
+                }
+            });
             unless_taken(path, placed)?;
         }
         Ok(())
@@ -140,18 +163,34 @@ impl Furniture {
         let earlier = Inventory::of(home);
         let inside = |path: &PathBuf| path.strip_prefix(home).ok().map(PathBuf::from);
         let wanted = Inventory {
-            files: self.files.iter().filter_map(|(path, _)| inside(path)).collect(),
-            links: self.links.iter().filter_map(|(path, _)| inside(path)).collect(),
+            files: self
+                .files
+                .iter()
+                .filter_map(|(path, _)| inside(path))
+                .collect(),
+            links: self
+                .links
+                .iter()
+                .filter_map(|(path, _)| inside(path))
+                .collect(),
         };
         if wanted == earlier {
             return Ok(());
         }
-        for file in earlier.files.iter().filter(|file| !wanted.files.contains(file)) {
+        for file in earlier
+            .files
+            .iter()
+            .filter(|file| !wanted.files.contains(file))
+        {
             if let Ok(slot) = Slot::find(home, &home.join(file), false) {
                 let _ = std::fs::remove_file(slot.path());
             }
         }
-        for link in earlier.links.iter().filter(|link| !wanted.links.contains(link)) {
+        for link in earlier
+            .links
+            .iter()
+            .filter(|link| !wanted.links.contains(link))
+        {
             if let Ok(slot) = Slot::find(home, &home.join(link), false)
                 && slot.path().is_symlink()
             {
@@ -159,7 +198,11 @@ impl Furniture {
                 remove_empty_folders_above(home, link);
             }
         }
-        for link in wanted.links.iter().filter(|link| !earlier.links.contains(link)) {
+        for link in wanted
+            .links
+            .iter()
+            .filter(|link| !earlier.links.contains(link))
+        {
             set_aside(home, &home.join(link))?;
         }
         let mut draft = tempfile::NamedTempFile::new_in(home.parent().unwrap_or(home))?;
@@ -179,19 +222,30 @@ impl Inventory {
 /// Whether `path`, which starts at a lasting `home`, is one of our files or links there, or a folder that leads to one.
 pub fn is_furnished(home: &Path, path: &Path) -> bool {
     let Inventory { files, links } = Inventory::of(home);
-    files.iter().chain(&links).any(|furnished| furnished.starts_with(path))
+    files
+        .iter()
+        .chain(&links)
+        .any(|furnished| furnished.starts_with(path))
 }
 
 /// Whether a lasting `home` holds a regular file that we did not put there.
 pub fn has_own_files(home: &Path) -> bool {
-    let furnished: Vec<PathBuf> = Inventory::of(home).files.iter().map(|file| home.join(file)).collect();
+    let furnished: Vec<PathBuf> = Inventory::of(home)
+        .files
+        .iter()
+        .map(|file| home.join(file))
+        .collect();
     let mut folders = vec![home.to_owned()];
     let mut seen = 0;
     while let Some(folder) = folders.pop() {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
-            let Ok(kind) = entry.file_type() else { continue };
+            let Ok(kind) = entry.file_type() else {
+                continue;
+            };
             seen += 1;
-            if seen > MOST_ENTRIES_SEARCHED || (kind.is_file() && !furnished.contains(&entry.path())) {
+            if seen > MOST_ENTRIES_SEARCHED
+                || (kind.is_file() && !furnished.contains(&entry.path()))
+            {
                 return true;
             }
             if kind.is_dir() {
@@ -204,8 +258,15 @@ pub fn has_own_files(home: &Path) -> bool {
 
 /// Removes the folders that led only to `link`, so that they are not taken for the jail's own.
 fn remove_empty_folders_above(home: &Path, link: &Path) {
-    for folder in link.ancestors().skip(1).take_while(|folder| *folder != Path::new("")) {
-        if Slot::find(home, &home.join(folder), false).and_then(|slot| std::fs::remove_dir(slot.path())).is_err() {
+    for folder in link
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| *folder != Path::new(""))
+    {
+        if Slot::find(home, &home.join(folder), false)
+            .and_then(|slot| std::fs::remove_dir(slot.path()))
+            .is_err()
+        {
             return;
         }
     }
@@ -213,14 +274,18 @@ fn remove_empty_folders_above(home: &Path, link: &Path) {
 
 /// The user has granted their own file or folder of this name, which the jail's must not hide.
 fn set_aside(home: &Path, path: &Path) -> io::Result<()> {
-    let Ok(slot) = Slot::find(home, path, false) else { return Ok(()) };
+    let Ok(slot) = Slot::find(home, path, false) else {
+        return Ok(());
+    };
     if slot.is_free() || slot.path().is_symlink() || std::fs::remove_dir(slot.path()).is_ok() {
         return Ok(());
     }
     let ending = format!("before-grant-{}", hex::encode(crate::model::random::<4>()?));
     std::fs::rename(slot.path(), slot.path().with_added_extension(&ending))?;
     let path = path.display();
-    say(format!("{path} leads to the path that you have granted; what was there is kept as {path}.{ending}"));
+    say(format!(
+        "{path} leads to the path that you have granted; what was there is kept as {path}.{ending}"
+    ));
     Ok(())
 }
 
@@ -233,7 +298,10 @@ pub fn copy_file(source: &Path, target: &Path) -> io::Result<()> {
     if !target.is_free() {
         return Ok(());
     }
-    let mut file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(source)?;
+    let mut file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(source)?;
     target.write(&mut file)?.sync_all()?;
     target.folder.sync_all()
 }

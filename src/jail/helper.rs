@@ -26,7 +26,8 @@ pub(super) fn run([control, message, input, output, errors]: [OwnedFd; 5]) -> Ex
     if nix::unistd::dup2_stdin(control).is_err() {
         return ExitCode::FAILURE;
     }
-    let ending = supervise(message, [input, output, errors]).unwrap_or_else(|error| Ending::Failed(error.to_string()));
+    let ending = supervise(message, [input, output, errors])
+        .unwrap_or_else(|error| Ending::Failed(error.to_string()));
     report(&Event::Ended(ending));
     ExitCode::SUCCESS
 }
@@ -50,11 +51,22 @@ fn supervise(message: OwnedFd, [input, output, errors]: [OwnedFd; 3]) -> io::Res
     // A cancelled call closes its ends of these pipes. A trap that prints must not die of that before it has cleaned up.
     let _readers = [&output, &errors].map(|pipe| File::open(by_descriptor(pipe)));
     // Whatever the client left open in us would be a way out.
-    step("closing inherited files", process::close_inherited_on_exec())?;
-    step(&format!("entering {}", spec.cwd.display()), std::env::set_current_dir(&spec.cwd))?;
+    step(
+        "closing inherited files",
+        process::close_inherited_on_exec(),
+    )?;
+    step(
+        &format!("entering {}", spec.cwd.display()),
+        std::env::set_current_dir(&spec.cwd),
+    )?;
 
     let mut command = Command::new(&spec.program);
-    command.env_clear().envs(&spec.env).stdin(input).stdout(output).stderr(errors);
+    command
+        .env_clear()
+        .envs(&spec.env)
+        .stdin(input)
+        .stdout(output)
+        .stderr(errors);
     if let Some((name, arguments)) = spec.words.split_first() {
         command.arg0(name).args(arguments);
     }
@@ -82,12 +94,17 @@ struct Started {
 
 fn start_unjailed(mut command: Command) -> io::Result<Started> {
     process::before_exec(&mut command, detach)?;
-    Ok(Started { program: start(command)?, broker: None })
+    Ok(Started {
+        program: start(command)?,
+        broker: None,
+    })
 }
 
 fn read_spec(message: OwnedFd) -> io::Result<Spec> {
     let (mut message, mut bytes) = (File::from(message), Vec::new());
-    message.rewind().and_then(|()| message.read_to_end(&mut bytes))?;
+    message
+        .rewind()
+        .and_then(|()| message.read_to_end(&mut bytes))?;
     Ok(serde_json::from_slice(&bytes)?)
 }
 
@@ -112,13 +129,18 @@ fn start_jailed(mut command: Command, walls: Walls, tracer: TracerHandle) -> io:
     step("dropping capabilities", process::drop_capabilities())?;
     let mut inner = Some(step("Landlock", landlock::inner(&walls))?);
     let limits = limits(&walls);
-    step("Landlock", landlock::outer(&walls).and_then(landlock::enforce))?;
+    step(
+        "Landlock",
+        landlock::outer(&walls).and_then(landlock::enforce),
+    )?;
 
     let program = filter::program(walls.landlock_abi);
     let (near_end, far_end) = channel::pair()?;
     process::before_exec(&mut command, move || {
         detach()?;
-        limits.iter().try_for_each(|(resource, most)| lower(*resource, *most))?;
+        limits
+            .iter()
+            .try_for_each(|(resource, most)| lower(*resource, *most))?;
         inner.take().map_or(Ok(()), landlock::enforce)?;
         // Last, since from here on every file operation waits for the broker.
         let listener = seccomp::install(&program)
@@ -133,32 +155,60 @@ fn start_jailed(mut command: Command, walls: Walls, tracer: TracerHandle) -> io:
             // The broker truncates files for the program.
             lower(Resource::RLIMIT_FSIZE, walls.limits.file_mb << 20)?;
             let broker = Broker::spawn(seccomp::Listener::new(listener), walls, turns, tracer)?;
-            Ok(Started { program, broker: Some(broker) })
+            Ok(Started {
+                program,
+                broker: Some(broker),
+            })
         }
-        None if message.is_empty() => {
-            started.and(Err(io::Error::other("the program ended before its filter was installed")))
-        }
-        None => Err(io::Error::other(format!("seccomp failed: {}", String::from_utf8_lossy(&message)))),
+        None if message.is_empty() => started.and(Err(io::Error::other(
+            "the program ended before its filter was installed",
+        ))),
+        None => Err(io::Error::other(format!(
+            "seccomp failed: {}",
+            String::from_utf8_lossy(&message)
+        ))),
     }
 }
 
-fn limits(Walls { limits, is_lasting, .. }: &Walls) -> Vec<(Resource, u64)> {
+fn limits(
+    Walls {
+        limits, is_lasting, ..
+    }: &Walls,
+) -> Vec<(Resource, u64)> {
     // The kernel counts all of a user's threads against this limit, so allow for every one now running.
     let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let running = load.split(['/', ' ']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0);
+    let running = load
+        .split(['/', ' '])
+        .nth(4)
+        .and_then(|count| count.parse().ok())
+        .unwrap_or(0);
     vec![
         // Not RLIMIT_AS: node reserves far more address space than it uses.
         (Resource::RLIMIT_DATA, limits.memory_mb << 20),
         (Resource::RLIMIT_FSIZE, limits.file_mb << 20),
         (Resource::RLIMIT_NOFILE, limits.open_files),
         (Resource::RLIMIT_NPROC, limits.processes + running),
-        (Resource::RLIMIT_CPU, if *is_lasting { u64::MAX } else { limits.cpu_secs }),
+        (
+            Resource::RLIMIT_CPU,
+            if *is_lasting {
+                u64::MAX
+            } else {
+                limits.cpu_secs
+            },
+        ),
         (Resource::RLIMIT_CORE, 0),
     ]
 }
 
 fn lower(resource: Resource, most: u64) -> nix::Result<()> {
     // At the soft limit on processor time, the kernel sends a signal that tells the cause.
-    let (ceiling, grace) = (getrlimit(resource)?.1, u64::from(resource == Resource::RLIMIT_CPU));
-    setrlimit(resource, most.min(ceiling), most.saturating_add(grace).min(ceiling))
+    let (ceiling, grace) = (
+        getrlimit(resource)?.1,
+        u64::from(resource == Resource::RLIMIT_CPU),
+    );
+    setrlimit(
+        resource,
+        most.min(ceiling),
+        most.saturating_add(grace).min(ceiling),
+    )
 }

@@ -7,8 +7,8 @@ use std::io;
 use std::path::Path;
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
 };
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{SFlag, fstat};
@@ -38,17 +38,31 @@ impl Layer {
         if !Scope::from_all(abi).is_empty() {
             ruleset = ruleset.scope(Scope::from_all(abi))?;
         }
-        Ok(Self { abi, ruleset: ruleset.create()? })
+        Ok(Self {
+            abi,
+            ruleset: ruleset.create()?,
+        })
     }
 
     /// A path that is missing, or has become a link since it was resolved, grants nothing.
     fn allow(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> io::Result<()> {
-        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-        let Ok(file) = openat2(nix::fcntl::AT_FDCWD, path, how) else { return Ok(()) };
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let Ok(file) = openat2(nix::fcntl::AT_FDCWD, path, how) else {
+            return Ok(());
+        };
         let is_folder = fstat(&file)?.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFDIR.bits();
-        let rights = rights & if is_folder { AccessFs::from_all(self.abi) } else { AccessFs::from_file(self.abi) };
+        let rights = rights
+            & if is_folder {
+                AccessFs::from_all(self.abi)
+            } else {
+                AccessFs::from_file(self.abi)
+            };
         if !rights.is_empty() {
-            (&mut self.ruleset).add_rule(PathBeneath::new(file, rights)).map_err(io::Error::other)?;
+            (&mut self.ruleset)
+                .add_rule(PathBeneath::new(file, rights))
+                .map_err(io::Error::other)?;
         }
         Ok(())
     }
@@ -68,15 +82,28 @@ pub fn outer(walls: &Walls) -> io::Result<RulesetCreated> {
                 Origin::Approved => !about().is_ok_and(|about| about.is_dir()),
                 Origin::Derived | Origin::Private => false,
             };
-        let path = grant.path.parent().filter(|_| needs_folder).unwrap_or(&grant.path);
+        let path = grant
+            .path
+            .parent()
+            .filter(|_| needs_folder)
+            .unwrap_or(&grant.path);
         layer.allow(path, if grant.write { write } else { read })?;
     }
     // The broker hands out only the terminals that the jail itself has made.
     ["/dev/ptmx", "/dev/pts"].iter().try_for_each(|path| {
-        layer.allow(Path::new(path), make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}))
+        layer.allow(
+            Path::new(path),
+            make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}),
+        )
     })?;
-    SYSTEM.listed.iter().try_for_each(|folder| layer.allow(Path::new(folder), AccessFs::ReadDir.into()))?;
-    walls.sockets.iter().try_for_each(|socket| layer.allow(socket, AccessFs::ResolveUnix.into()))?;
+    SYSTEM
+        .listed
+        .iter()
+        .try_for_each(|folder| layer.allow(Path::new(folder), AccessFs::ReadDir.into()))?;
+    walls
+        .sockets
+        .iter()
+        .try_for_each(|socket| layer.allow(socket, AccessFs::ResolveUnix.into()))?;
     Ok(layer.ruleset)
 }
 

@@ -38,11 +38,16 @@ const ABI_VARIABLE: &str = "RAVENCLAWS_LANDLOCK_ABI";
 
 /// The kernel's Landlock version, or why no jail can be built.
 pub fn landlock_abi() -> Result<u32, Decision> {
-    let cap = std::env::var(ABI_VARIABLE).ok().and_then(|text| text.parse().ok()).unwrap_or(u32::MAX);
+    let cap = std::env::var(ABI_VARIABLE)
+        .ok()
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(u32::MAX);
     let why = match process::landlock_abi().map(|abi| abi.min(cap)) {
         Ok(abi) if abi >= OLDEST_ABI => return Ok(abi),
         Ok(abi) => format!("this kernel has Landlock version {abi}, and {OLDEST_ABI} is needed"),
-        Err(errno) => format!("this kernel, or the container around us, offers no Landlock ({errno})"),
+        Err(errno) => {
+            format!("this kernel, or the container around us, offers no Landlock ({errno})")
+        }
     };
     Err(unavailable(&why))
 }
@@ -51,7 +56,8 @@ pub fn landlock_abi() -> Result<u32, Decision> {
 pub fn compute_only() -> io::Result<()> {
     nix::sys::prctl::set_no_new_privs()?;
     crate::sys::seccomp::add(&filter::computing(std::process::id() as i32))?;
-    match std::fs::File::open("/usr").is_ok() || std::os::unix::net::UnixDatagram::unbound().is_ok() {
+    match std::fs::File::open("/usr").is_ok() || std::os::unix::net::UnixDatagram::unbound().is_ok()
+    {
         true => Err(io::Error::other("its filter does not hold")),
         false => Ok(()),
     }

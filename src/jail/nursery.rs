@@ -36,7 +36,10 @@ impl Nursery {
             .stdin(far_end)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        Ok(Self { process: command.spawn()?, requests })
+        Ok(Self {
+            process: command.spawn()?,
+            requests,
+        })
     }
 }
 
@@ -44,7 +47,9 @@ impl Nursery {
 pub(super) fn start_helper(descriptors: [BorrowedFd<'_>; 5]) -> io::Result<()> {
     static NURSERY: Mutex<Option<Nursery>> = Mutex::new(None);
     let mut kept = lock(&NURSERY);
-    let alive = kept.take().and_then(|mut nursery| matches!(nursery.process.try_wait(), Ok(None)).then_some(nursery));
+    let alive = kept
+        .take()
+        .and_then(|mut nursery| matches!(nursery.process.try_wait(), Ok(None)).then_some(nursery));
     let nursery = kept.insert(alive.map_or_else(Nursery::start, Ok)?);
     Ok(channel::send(&nursery.requests, b"start", &descriptors)?)
 }
@@ -53,7 +58,9 @@ pub(super) fn start_helper(descriptors: [BorrowedFd<'_>; 5]) -> io::Result<()> {
 pub fn run_nursery() -> ExitCode {
     // Done here once, so that each helper inherits it.
     crate::policy::paths::load_guards();
-    while let Ok(Ok(descriptors)) = channel::receive(io::stdin()).map(|(_, attached)| attached.try_into()) {
+    while let Ok(Ok(descriptors)) =
+        channel::receive(io::stdin()).map(|(_, attached)| attached.try_into())
+    {
         while let Ok(Some(_)) = process::reap_any() {}
         // If the fork fails, the jail's control socket closes, and its call is refused.
         if let Ok(true) = process::fork() {

@@ -52,14 +52,22 @@ fn pollable(socket: OwnedFd) -> io::Result<UnixStream> {
 }
 
 async fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
-    socket.async_io(Interest::READABLE, || Ok(channel::receive(socket)?)).await
+    socket
+        .async_io(Interest::READABLE, || Ok(channel::receive(socket)?))
+        .await
 }
 
 /// Tells the broker to connect the program, and returns our end of that connection.
 async fn accept(line: OwnedFd) -> io::Result<TcpStream> {
     let line = pollable(line)?;
     channel::send(&line, b"accept", &[])?;
-    let stream = std::net::TcpStream::from(receive(&line).await?.1.pop().ok_or(io::ErrorKind::ConnectionAborted)?);
+    let stream = std::net::TcpStream::from(
+        receive(&line)
+            .await?
+            .1
+            .pop()
+            .ok_or(io::ErrorKind::ConnectionAborted)?,
+    );
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     TcpStream::from_std(stream)
@@ -69,29 +77,63 @@ impl Jail {
     /// What the jail stops goes into `stops`.
     pub fn start(ticket: &Ticket, spec: &Spec, stops: &Stops) -> io::Result<(Self, Streams)> {
         let (its_input, input) = io::pipe()?;
-        let (jail, Outputs { output, errors }) = Self::start_reading(its_input.into(), ticket, spec, stops)?;
+        let (jail, Outputs { output, errors }) =
+            Self::start_reading(its_input.into(), ticket, spec, stops)?;
         let input = pipe::Sender::from_owned_fd(input.into())?;
-        Ok((jail, Streams { input, output, errors }))
+        Ok((
+            jail,
+            Streams {
+                input,
+                output,
+                errors,
+            },
+        ))
     }
 
     /// The program's input is `/dev/null`. Given an empty pipe, `rg` would search that in place of its folder.
-    pub fn start_without_input(ticket: &Ticket, spec: &Spec, stops: &Stops) -> io::Result<(Self, Outputs)> {
-        Self::start_reading(std::fs::File::open("/dev/null")?.into(), ticket, spec, stops)
+    pub fn start_without_input(
+        ticket: &Ticket,
+        spec: &Spec,
+        stops: &Stops,
+    ) -> io::Result<(Self, Outputs)> {
+        Self::start_reading(
+            std::fs::File::open("/dev/null")?.into(),
+            ticket,
+            spec,
+            stops,
+        )
     }
 
-    fn start_reading(its_input: OwnedFd, ticket: &Ticket, spec: &Spec, stops: &Stops) -> io::Result<(Self, Outputs)> {
+    fn start_reading(
+        its_input: OwnedFd,
+        ticket: &Ticket,
+        spec: &Spec,
+        stops: &Stops,
+    ) -> io::Result<(Self, Outputs)> {
         let (control, far_end) = channel::pair()?;
         let mut message = std::fs::File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
         message.write_all(&serde_json::to_vec(spec)?)?;
         let (output, its_output) = io::pipe()?;
         let (errors, its_errors) = io::pipe()?;
-        start_helper([far_end.as_fd(), message.as_fd(), its_input.as_fd(), its_output.as_fd(), its_errors.as_fd()])?;
-        let [output, errors] = [output, errors].map(|stream| pipe::Receiver::from_owned_fd(stream.into()));
-        let streams = Outputs { output: output?, errors: errors? };
+        start_helper([
+            far_end.as_fd(),
+            message.as_fd(),
+            its_input.as_fd(),
+            its_output.as_fd(),
+            its_errors.as_fd(),
+        ])?;
+        let [output, errors] =
+            [output, errors].map(|stream| pipe::Receiver::from_owned_fd(stream.into()));
+        let streams = Outputs {
+            output: output?,
+            errors: errors?,
+        };
         let complaints = stops.clone();
-        let egress = Egress::new(spec.network.clone(), Recorder::clone(ticket), move |words| {
-            complaints.add(Stop::Network(words))
-        });
+        let egress = Egress::new(
+            spec.network.clone(),
+            Recorder::clone(ticket),
+            move |words| complaints.add(Stop::Network(words)),
+        );
         Ok((
             Self {
                 control: pollable(control)?,
@@ -109,7 +151,11 @@ impl Jail {
     pub async fn wait(&mut self) -> Ending {
         loop {
             if let Some(ending) = self.ending.clone() {
-                if !self.connections.is_empty() && tokio::time::timeout(LINGER, self.egress.flushed()).await.is_err() {
+                if !self.connections.is_empty()
+                    && tokio::time::timeout(LINGER, self.egress.flushed())
+                        .await
+                        .is_err()
+                {
                     self.stops.add(Stop::Network(format!(
                         "A connection still had bytes to send {} s after the end, and was cut.",
                         LINGER.as_secs()
@@ -125,8 +171,14 @@ impl Jail {
                 Ok(Event::Connect(_)) if self.is_killed => {}
                 Ok(Event::Connect(address)) => {
                     while self.connections.try_join_next().is_some() {}
-                    match attached.pop().filter(|_| self.connections.len() < MOST_CONNECTIONS) {
-                        Some(line) => drop(self.connections.spawn(self.egress.clone().serve(address, || accept(line)))),
+                    match attached
+                        .pop()
+                        .filter(|_| self.connections.len() < MOST_CONNECTIONS)
+                    {
+                        Some(line) => drop(
+                            self.connections
+                                .spawn(self.egress.clone().serve(address, || accept(line))),
+                        ),
                         None => self.stops.add(Stop::Network(format!(
                             "Refused: a jail may have {MOST_CONNECTIONS} connections open."
                         ))),
@@ -134,7 +186,9 @@ impl Jail {
                 }
                 Err(_) => {
                     self.kill();
-                    self.ending = Some(Ending::Failed("the jail's helper could not start, or was killed".into()));
+                    self.ending = Some(Ending::Failed(
+                        "the jail's helper could not start, or was killed".into(),
+                    ));
                 }
             }
         }

@@ -31,7 +31,9 @@ pub struct Private {
 
 impl Private {
     pub fn home(&self) -> PathBuf {
-        self.lasting_home.clone().unwrap_or_else(|| self.root.join("home"))
+        self.lasting_home
+            .clone()
+            .unwrap_or_else(|| self.root.join("home"))
     }
 
     pub fn tmp(&self) -> PathBuf {
@@ -64,33 +66,57 @@ impl Scratch {
 
     pub fn new(cache: &Path) -> io::Result<Self> {
         let temporary = Self::temporary_folder();
-        let runs = if make_own_folder(&temporary).is_ok() { temporary } else { cache.join("run") };
+        let runs = if make_own_folder(&temporary).is_ok() {
+            temporary
+        } else {
+            cache.join("run")
+        };
         let run = runs.join(hex::encode(crate::model::random::<4>()?));
-        Ok(Self { cache: cache.into(), run, held: Mutex::default(), prepared: Mutex::default() })
+        Ok(Self {
+            cache: cache.into(),
+            run,
+            held: Mutex::default(),
+            prepared: Mutex::default(),
+        })
     }
 
     /// The folders of a server's jail, or with no `server`, of the shell's. Each `edition` of its grants gets another root.
     pub fn private(&self, project: &Path, server: Option<&str>, edition: &str) -> Private {
-        let cache =
-            self.cache.join(key_for(project)).join(server.map_or("shell".into(), |server| key_for(Path::new(server))));
-        Private { root: self.run.join(&key_for(&cache.join(edition))[..8]), cache, lasting_home: None }
+        let cache = self
+            .cache
+            .join(key_for(project))
+            .join(server.map_or("shell".into(), |server| key_for(Path::new(server))));
+        Private {
+            root: self.run.join(&key_for(&cache.join(edition))[..8]),
+            cache,
+            lasting_home: None,
+        }
     }
 
     /// Sees to it that the folders and their furniture are there. A lasting home is furnished anew each time.
-    pub fn prepare(&self, private: &Private, furnish: impl FnOnce() -> io::Result<Furniture>) -> io::Result<()> {
+    pub fn prepare(
+        &self,
+        private: &Private,
+        furnish: impl FnOnce() -> io::Result<Furniture>,
+    ) -> io::Result<()> {
         let mut prepared = lock(&self.prepared);
         self.hold()?;
         for folder in [private.home(), private.tmp(), private.shared_memory()] {
             make_folder(&folder)?;
         }
-        make_folder(&private.cache)
-            .map_err(|error| io::Error::other(format!("{error}; set XDG_CACHE_HOME to a writable folder")))?;
+        make_folder(&private.cache).map_err(|error| {
+            io::Error::other(format!("{error}; set XDG_CACHE_HOME to a writable folder"))
+        })?;
         let home = private.home();
         let tops = [private.root.as_path(), &private.cache, &home];
         if private.lasting_home.is_none()
             && let Some(furniture) = prepared.get(&private.root)
         {
-            return if furniture.is_in_place() { Ok(()) } else { furniture.place(&tops, false) };
+            return if furniture.is_in_place() {
+                Ok(())
+            } else {
+                furniture.place(&tops, false)
+            };
         }
         let mut furniture = furnish()?;
         if private.lasting_home.is_some() {
@@ -109,7 +135,10 @@ impl Scratch {
     /// Makes and locks the run's folder, unless the one that was locked is still in its place.
     fn hold(&self) -> io::Result<()> {
         let mut held = lock(&self.held);
-        if held.as_ref().is_some_and(|folder| paths::same_file(&by_descriptor(folder), &self.run)) {
+        if held
+            .as_ref()
+            .is_some_and(|folder| paths::same_file(&by_descriptor(folder), &self.run))
+        {
             return Ok(());
         }
         let runs = self.run.parent().unwrap_or(&self.run).to_owned();
@@ -131,14 +160,16 @@ fn make_folder(folder: &Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
     }
-    make_private_folder(folder).map_err(|error| io::Error::other(format!("{}: {error}", folder.display())))
+    make_private_folder(folder)
+        .map_err(|error| io::Error::other(format!("{}: {error}", folder.display())))
 }
 
 /// Under `/tmp`, another user could have taken the name first.
 fn make_own_folder(folder: &Path) -> io::Result<()> {
     make_folder(folder)?;
     let about = folder.symlink_metadata()?;
-    if about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o077 == 0 {
+    if about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o077 == 0
+    {
         return Ok(());
     }
     Err(io::Error::other(format!(
@@ -149,8 +180,14 @@ fn make_own_folder(folder: &Path) -> io::Result<()> {
 
 fn remove_abandoned(runs: &Path) {
     for entry in std::fs::read_dir(runs).into_iter().flatten().flatten() {
-        let age = entry.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age > Some(ABANDONED_AFTER) && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
+        let age = entry
+            .metadata()
+            .and_then(|about| about.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if age > Some(ABANDONED_AFTER)
+            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
             let _ = std::fs::remove_dir_all(entry.path());
         }
     }

@@ -20,7 +20,9 @@ pub(super) fn exchange(run: &Path, home: &Path, links: &[Link]) -> io::Result<Ve
     let mut others = Vec::new();
     for entry in run.parent().unwrap_or(run).read_dir()?.flatten() {
         let other = entry.path();
-        let Ok(bytes) = std::fs::read(other.join(&name)) else { continue };
+        let Ok(bytes) = std::fs::read(other.join(&name)) else {
+            continue;
+        };
         if other != run && is_running(&other) {
             others.extend(serde_json::from_slice::<Vec<Link>>(&bytes).unwrap_or_default());
         }

@@ -29,7 +29,10 @@ impl Status {
 
     /// The same text as if we were not tracing the thread.
     pub fn without_our_tracer(&self) -> String {
-        self.0.replace(&format!("\nTracerPid:\t{}\n", std::process::id()), "\nTracerPid:\t0\n")
+        self.0.replace(
+            &format!("\nTracerPid:\t{}\n", std::process::id()),
+            "\nTracerPid:\t0\n",
+        )
     }
 
     /// One bit for each signal that waits and is not blocked.

@@ -41,7 +41,12 @@ struct Unreported {
 impl Stops {
     pub(super) fn add(&self, stop: Stop) {
         let Unreported { stops, more } = &mut *lock(&self.0);
-        if stops.iter().filter(|kept| kept.weight() == stop.weight()).count() == MOST_KEPT {
+        if stops
+            .iter()
+            .filter(|kept| kept.weight() == stop.weight())
+            .count()
+            == MOST_KEPT
+        {
             *more += 1;
         } else if !stops.contains(&stop) {
             stops.push(stop);
@@ -53,14 +58,27 @@ impl Stops {
     pub fn report(&self, recorder: &Recorder, section: &str, least: Weight) -> Vec<String> {
         let Unreported { mut stops, more } = std::mem::take(&mut *lock(&self.0));
         if !stops.is_empty() {
-            let details = if more > 0 { json!({"stopped": stops, "more": more}) } else { json!({"stopped": stops}) };
+            let details = if more > 0 {
+                json!({"stopped": stops, "more": more})
+            } else {
+                json!({"stopped": stops})
+            };
             recorder.note("jail", &details);
         }
         stops.retain(|stop| stop.weight() >= least && !stop.is_unremarkable());
         // The last refusal is the likeliest cause.
         stops.reverse();
-        stops.sort_by_key(|stop| (stop.weight() <= Weight::Routine, stop.weight() == Weight::Incidental));
-        stops.iter().take(MOST_TOLD).map(|stop| stop.explain(section)).collect()
+        stops.sort_by_key(|stop| {
+            (
+                stop.weight() <= Weight::Routine,
+                stop.weight() == Weight::Incidental,
+            )
+        });
+        stops
+            .iter()
+            .take(MOST_TOLD)
+            .map(|stop| stop.explain(section))
+            .collect()
     }
 }
 
@@ -71,9 +89,11 @@ impl Stop {
 
     fn weight(&self) -> Weight {
         match self {
-            Self::Refused { why: Refusal::Outside | Refusal::ReadOnly | Refusal::Sealed, .. } | Self::Socket { .. } => {
-                Weight::Routine
+            Self::Refused {
+                why: Refusal::Outside | Refusal::ReadOnly | Refusal::Sealed,
+                ..
             }
+            | Self::Socket { .. } => Weight::Routine,
             Self::Above { .. } => Weight::Incidental,
             Self::Hidden { .. } | Self::Skipped { .. } | Self::CommandLine {} => Weight::Unnoticed,
             _ => Weight::Notable,
@@ -82,9 +102,17 @@ impl Stop {
 
     fn explain(&self, section: &str) -> String {
         let (outcome, decision) = match self {
-            Self::Refused { path, access, why } => ("Refused", why.decision(path.as_ref(), *access, section)),
-            Self::Above { path } => ("Refused", Refusal::Outside.decision(path.as_ref(), Access::List, section)),
-            Self::Hidden { path, why } => ("Shown as empty", why.decision(path.as_ref(), Access::Read, section)),
+            Self::Refused { path, access, why } => {
+                ("Refused", why.decision(path.as_ref(), *access, section))
+            }
+            Self::Above { path } => (
+                "Refused",
+                Refusal::Outside.decision(path.as_ref(), Access::List, section),
+            ),
+            Self::Hidden { path, why } => (
+                "Shown as empty",
+                why.decision(path.as_ref(), Access::Read, section),
+            ),
             Self::Move { path } => {
                 return format!(
                     "Refused: no folder or link can be moved to or from {path}, since it leads to protected paths."
@@ -158,6 +186,10 @@ impl Stop {
             }
             Self::Network(words) => return words.clone(),
         };
-        format!("{outcome}: {}. Fix: {}.", decision.reason, decision.fix.unwrap_or_default())
+        format!(
+            "{outcome}: {}. Fix: {}.",
+            decision.reason,
+            decision.fix.unwrap_or_default()
+        )
     }
 }

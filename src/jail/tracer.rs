@@ -64,7 +64,13 @@ pub struct Tracer {
 impl Tracer {
     pub fn new() -> (Self, TracerHandle) {
         let (sender, requests) = channel();
-        (Self { requests, released: HashSet::new() }, TracerHandle(sender))
+        (
+            Self {
+                requests,
+                released: HashSet::new(),
+            },
+            TracerHandle(sender),
+        )
     }
 
     pub fn serve_requests(&mut self) {
@@ -117,7 +123,11 @@ fn seize_threads(process: Pid) -> bool {
     let mut is_any_seized = false;
     for _ in 0..MOST_LISTINGS {
         let mut has_new = false;
-        for entry in std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
+        for entry in std::fs::read_dir(format!("/proc/{process}/task"))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             if let Ok(thread) = entry.file_name().to_string_lossy().parse() {
                 has_new |= trace::seize(Pid::from_raw(thread)).is_ok();
             }

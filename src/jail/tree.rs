@@ -44,7 +44,12 @@ pub fn parent_of(pid: Pid) -> Option<Pid> {
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name, in parentheses, may hold anything.
     let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-    after_name.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
+    after_name
+        .split_whitespace()
+        .nth(1)?
+        .parse()
+        .ok()
+        .map(Pid::from_raw)
 }
 
 /// The parent of `process`, and so on up.
@@ -55,10 +60,17 @@ pub fn ancestors(process: Pid) -> impl Iterator<Item = Pid> {
 pub fn descendants() -> Vec<Pid> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()).map(Pid::from_raw) else {
+        let Some(pid) = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok())
+            .map(Pid::from_raw)
+        else {
             continue;
         };
-        parent_of(pid).into_iter().for_each(|parent| children.entry(parent).or_default().push(pid));
+        parent_of(pid)
+            .into_iter()
+            .for_each(|parent| children.entry(parent).or_default().push(pid));
     }
     let (mut found, mut next) = (vec![Pid::this()], 0);
     while let Some(parent) = found.get(next) {
@@ -71,9 +83,15 @@ pub fn descendants() -> Vec<Pid> {
 impl Tree {
     pub fn new(tracer: Tracer) -> nix::Result<Self> {
         nix::sys::prctl::set_child_subreaper(true)?;
-        let watched = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+        let watched = SigSet::from_iter([
+            Signal::SIGCHLD,
+            Signal::SIGTERM,
+            Signal::SIGINT,
+            Signal::SIGHUP,
+        ]);
         (watched | Signal::SIGXFSZ).thread_block()?;
-        let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let signals =
+            SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self { signals, tracer })
     }
 
@@ -101,21 +119,26 @@ impl Tree {
         loop {
             let timeout = match self.next_event() {
                 TreeEvent::Exit(process, status) if process == program => {
-                    return Ok(status.code().map(Ending::Code).or(status.signal().map(Ending::Signal)));
+                    return Ok(status
+                        .code()
+                        .map(Ending::Code)
+                        .or(status.signal().map(Ending::Signal)));
                 }
                 TreeEvent::Empty => return Ok(None),
                 // One signal can stand for many events, so there is no sleep while any may be left.
                 TreeEvent::Exit(..) | TreeEvent::Other => PollTimeout::ZERO,
                 TreeEvent::Quiet => PollTimeout::NONE,
             };
-            let mut watched = [control.as_fd(), self.signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let mut watched = [control.as_fd(), self.signals.as_fd()]
+                .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             match poll(&mut watched, timeout) {
                 Err(Errno::EINTR) => continue,
                 other => other?,
             };
             let is_abandoned = watched[0].any() != Some(false);
             let signal = self.signals.read_signal()?;
-            if is_abandoned || signal.is_some_and(|signal| signal.ssi_signo != libc::SIGCHLD as u32) {
+            if is_abandoned || signal.is_some_and(|signal| signal.ssi_signo != libc::SIGCHLD as u32)
+            {
                 return Ok(None);
             }
         }
@@ -160,7 +183,10 @@ impl Tree {
                 TreeEvent::Exit(..) | TreeEvent::Other => {}
                 TreeEvent::Quiet => {
                     let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::ZERO);
-                    let _ = poll(&mut [PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)], timeout);
+                    let _ = poll(
+                        &mut [PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)],
+                        timeout,
+                    );
                     let _ = self.signals.read_signal();
                 }
             }

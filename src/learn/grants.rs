@@ -41,16 +41,25 @@ pub struct Want {
 
 /// `text`, if as an entry it would mean nothing but itself.
 fn literal(text: &str) -> Result<&str, String> {
-    let is_odd = text.contains(['*', '?', '$', '\n', '\u{fffd}']) || text.contains(crate::screen::MARK);
-    match is_odd || text.is_empty() || text.len() > ENTRY_BYTES || hidden_characters(text).next().is_some() {
+    let is_odd =
+        text.contains(['*', '?', '$', '\n', '\u{fffd}']) || text.contains(crate::screen::MARK);
+    match is_odd
+        || text.is_empty()
+        || text.len() > ENTRY_BYTES
+        || hidden_characters(text).next().is_some()
+    {
         true => Err(format!("{text:?} cannot be written as an entry")),
         false => Ok(text),
     }
 }
 
 pub fn command_entry(program: &str, subcommand: Option<&str>) -> Result<String, String> {
-    let is_word = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_:.".contains(c));
-    let entry = shlex::try_join([program].into_iter().chain(subcommand.filter(is_word))).unwrap_or_default();
+    let is_word = |word: &&str| {
+        word.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_:.".contains(c))
+    };
+    let entry = shlex::try_join([program].into_iter().chain(subcommand.filter(is_word)))
+        .unwrap_or_default();
     literal(&entry).map(String::from)
 }
 
@@ -59,8 +68,15 @@ pub fn approval(tool: &str) -> Result<Need, String> {
 }
 
 pub fn host(to: &Destination) -> Result<Need, String> {
-    match SYSTEM.never_learnt_hosts.iter().any(|pattern| wildcard(pattern, &to.host.to_string())) {
-        true => Err(format!("{} may hand out this machine's credentials", to.host)),
+    match SYSTEM
+        .never_learnt_hosts
+        .iter()
+        .any(|pattern| wildcard(pattern, &to.host.to_string()))
+    {
+        true => Err(format!(
+            "{} may hand out this machine's credentials",
+            to.host
+        )),
         false => literal(&to.entry()).map(|entry| Need::Host(entry.into())),
     }
 }
@@ -75,11 +91,22 @@ pub struct Prudence<'a> {
 
 impl<'a> Prudence<'a> {
     pub fn new(planner: &'a Planner, places: &'a Places) -> Self {
-        let guards = PathRules { grants: vec![Grant::derived("/", true)], fences: planner.current_fences() };
+        let guards = PathRules {
+            grants: vec![Grant::derived("/", true)],
+            fences: planner.current_fences(),
+        };
         let workdir = &planner.config.workdir;
-        let writes_in_project =
-            planner.config.grants.iter().any(|grant| grant.write && grant.path.starts_with(workdir));
-        Self { workdir, places, guards, writes_in_project }
+        let writes_in_project = planner
+            .config
+            .grants
+            .iter()
+            .any(|grant| grant.write && grant.path.starts_with(workdir));
+        Self {
+            workdir,
+            places,
+            guards,
+            writes_in_project,
+        }
     }
 
     fn unguarded(&self, path: &Path, access: Access) -> Result<(), String> {
@@ -99,18 +126,38 @@ impl<'a> Prudence<'a> {
         self.unguarded(path, Access::Write)?;
         self.unguarded(&path.join("any file"), Access::Write)?;
         let is_in = |folders: &[String]| folders.iter().any(|folder| path.starts_with(folder));
-        let is_dotted =
-            path.strip_prefix(&self.places.home).is_ok_and(|inside| inside.to_string_lossy().starts_with('.'));
-        let holds_programs = || toolchains::search_path().iter().any(|it| path.starts_with(it) || it.starts_with(path));
-        let is_wide = self.places.is_too_wide(path) || self.workdir.starts_with(path) || path.components().count() < 3;
+        let is_dotted = path
+            .strip_prefix(&self.places.home)
+            .is_ok_and(|inside| inside.to_string_lossy().starts_with('.'));
+        let holds_programs = || {
+            toolchains::search_path()
+                .iter()
+                .any(|it| path.starts_with(it) || it.starts_with(path))
+        };
+        let is_wide = self.places.is_too_wide(path)
+            || self.workdir.starts_with(path)
+            || path.components().count() < 3;
         let why = match () {
             () if self.is_in_project(path) => return Ok(path.into()),
-            () if is_wide || self.guards.leads_to_guarded(path) && path.is_dir() && is_dotted => "is too wide",
-            () if is_in(&SYSTEM.never_learnt) || (writes && is_in(&SYSTEM.never_learnt_writable)) => "is the system's",
-            () if path.file_name().is_some_and(|name| names_a_secret(&name.to_string_lossy())) => {
+            () if is_wide || self.guards.leads_to_guarded(path) && path.is_dir() && is_dotted => {
+                "is too wide"
+            }
+            () if is_in(&SYSTEM.never_learnt)
+                || (writes && is_in(&SYSTEM.never_learnt_writable)) =>
+            {
+                "is the system's"
+            }
+            () if path
+                .file_name()
+                .is_some_and(|name| names_a_secret(&name.to_string_lossy())) =>
+            {
                 "may hold a secret, by its name"
             }
-            () if writes && (is_dotted || holds_programs() || path.starts_with(self.places.home.join("bin"))) => {
+            () if writes
+                && (is_dotted
+                    || holds_programs()
+                    || path.starts_with(self.places.home.join("bin"))) =>
+            {
                 "may hold what runs later, outside the jail"
             }
             () => return Ok(path.into()),
@@ -120,7 +167,9 @@ impl<'a> Prudence<'a> {
 
     pub fn program(&self, path: &Path) -> Result<PathBuf, String> {
         let is_plain = path.to_string_lossy().chars().all(|c| !"[]{}".contains(c));
-        is_plain.then_some(()).ok_or_else(|| format!("{} cannot be written as an entry", path.display()))?;
+        is_plain
+            .then_some(())
+            .ok_or_else(|| format!("{} cannot be written as an entry", path.display()))?;
         self.vetted(path, false)
     }
 
@@ -128,20 +177,34 @@ impl<'a> Prudence<'a> {
     pub fn path(&self, path: &Path, access: Access, is_named: bool) -> Result<Need, String> {
         self.unguarded(path, access)?;
         if !access.writes() {
-            return self.vetted(if self.is_in_project(path) { self.workdir } else { path }, false).map(Need::Read);
+            return self
+                .vetted(
+                    if self.is_in_project(path) {
+                        self.workdir
+                    } else {
+                        path
+                    },
+                    false,
+                )
+                .map(Need::Read);
         }
-        let inside = path.strip_prefix(self.workdir).ok().filter(|_| self.is_in_project(path));
+        let inside = path
+            .strip_prefix(self.workdir)
+            .ok()
+            .filter(|_| self.is_in_project(path));
         let vetted = |path: &Path| self.vetted(path, true);
         let is_lasting = is_named || access == Access::WriteFolder;
-        let granted = match inside.and_then(|inside| Some(self.workdir.join(inside.iter().next()?))) {
+        let granted = match inside.and_then(|inside| Some(self.workdir.join(inside.iter().next()?)))
+        {
             // A program that has gone on to a second folder would take a round for each.
             Some(top) if is_named || (!self.writes_in_project && (is_lasting || top != path)) => {
                 vetted(&top).or_else(|_| vetted(self.workdir))
             }
             Some(_) => vetted(self.workdir),
             None if is_lasting || path.exists() => vetted(path),
-            None => vetted(path.parent().unwrap_or(path))
-                .map_err(|why| format!("a program makes files in a folder, and {why}; give it one of its own")),
+            None => vetted(path.parent().unwrap_or(path)).map_err(|why| {
+                format!("a program makes files in a folder, and {why}; give it one of its own")
+            }),
         };
         granted.map(Need::Write)
     }
@@ -156,36 +219,75 @@ impl<'a> Prudence<'a> {
                 Need::Write(path) => folder(path, true).map(Need::Write),
                 _ => None,
             };
-            need.into_iter().for_each(|need| *siblings.entry(Want { server: server.clone(), need }).or_default() += 1);
+            need.into_iter().for_each(|need| {
+                *siblings
+                    .entry(Want {
+                        server: server.clone(),
+                        need,
+                    })
+                    .or_default() += 1
+            });
         }
-        wants.extend(siblings.into_iter().filter(|(_, count)| *count >= ENOUGH_FOR_A_FOLDER).map(|(want, _)| want));
-        let has_commands = wants.iter().any(|want| matches!(want.need, Need::Command(_) | Need::Program(_)));
+        wants.extend(
+            siblings
+                .into_iter()
+                .filter(|(_, count)| *count >= ENOUGH_FOR_A_FOLDER)
+                .map(|(want, _)| want),
+        );
+        let has_commands = wants
+            .iter()
+            .any(|want| matches!(want.need, Need::Command(_) | Need::Program(_)));
         let is_covered = |Want { server, need }: &Want| {
-            let has = |need| wants.contains(&Want { server: server.clone(), need });
+            let has = |need| {
+                wants.contains(&Want {
+                    server: server.clone(),
+                    need,
+                })
+            };
             match need {
-                Need::Write(path) => path.ancestors().skip(1).any(|above| has(Need::Write(above.into()))),
-                Need::Read(path) => {
-                    path.ancestors().any(|it| has(Need::Write(it.into())) || (it != path && has(Need::Read(it.into()))))
-                }
-                Need::Command(entry) => entry.split_once(' ').is_some_and(|(name, _)| has(Need::Command(name.into()))),
+                Need::Write(path) => path
+                    .ancestors()
+                    .skip(1)
+                    .any(|above| has(Need::Write(above.into()))),
+                Need::Read(path) => path.ancestors().any(|it| {
+                    has(Need::Write(it.into())) || (it != path && has(Need::Read(it.into())))
+                }),
+                Need::Command(entry) => entry
+                    .split_once(' ')
+                    .is_some_and(|(name, _)| has(Need::Command(name.into()))),
                 Need::Builtin(_) => has_commands,
                 _ => false,
             }
         };
-        wants.iter().filter(|want| !is_covered(want)).cloned().collect()
+        wants
+            .iter()
+            .filter(|want| !is_covered(want))
+            .cloned()
+            .collect()
     }
 }
 
 impl Want {
     pub fn all(server: Option<&str>, needs: Vec<Need>) -> Vec<Self> {
-        needs.into_iter().map(|need| Self { server: server.map(String::from), need }).collect()
+        needs
+            .into_iter()
+            .map(|need| Self {
+                server: server.map(String::from),
+                need,
+            })
+            .collect()
     }
 
     /// The key, and its entry, in the file that takes the edits to `config`.
     pub fn entry(&self, config: &Config, places: &Places) -> (&'static str, String) {
-        let folder =
-            config.editable.as_ref().map_or(Some(config.workdir.clone()), |file| file.parent()?.canonicalize().ok());
-        let base = folder.filter(|folder| !config.is_general && folder.starts_with(&config.workdir));
+        let folder = config
+            .editable
+            .as_ref()
+            .map_or(Some(config.workdir.clone()), |file| {
+                file.parent()?.canonicalize().ok()
+            });
+        let base =
+            folder.filter(|folder| !config.is_general && folder.starts_with(&config.workdir));
         let spelt = |path: &Path| match (
             base.as_ref().and_then(|base| path.strip_prefix(base).ok()),
             path.strip_prefix(&places.home),
@@ -198,13 +300,19 @@ impl Want {
         match &self.need {
             Need::Write(path) => ("allowed_paths", spelt(path)),
             Need::Read(path) => ("read_only_paths", spelt(path)),
-            Need::Command(entry) | Need::Builtin(entry) => ("allowed_shell_commands", entry.clone()),
+            Need::Command(entry) | Need::Builtin(entry) => {
+                ("allowed_shell_commands", entry.clone())
+            }
             Need::Program(path) => {
                 let path = spelt(path);
                 let is_plain = !path.contains(|c: char| c.is_whitespace() || "'\"\\#".contains(c));
                 (
                     "allowed_shell_commands",
-                    if is_plain { path } else { shlex::try_quote(&path).unwrap_or_default().into() },
+                    if is_plain {
+                        path
+                    } else {
+                        shlex::try_quote(&path).unwrap_or_default().into()
+                    },
                 )
             }
             Need::Host(entry) => ("allowed_domains", entry.clone()),
@@ -213,7 +321,12 @@ impl Want {
         }
     }
 
-    pub fn write(&self, draft: &mut Draft, config: &Config, places: &Places) -> Result<(), ConfigError> {
+    pub fn write(
+        &self,
+        draft: &mut Draft,
+        config: &Config,
+        places: &Places,
+    ) -> Result<(), ConfigError> {
         let ((key, entry), server) = (self.entry(config, places), self.server.as_deref());
         if self.need == Need::Registries {
             draft.set(server, key, &true.into())

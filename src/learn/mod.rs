@@ -52,14 +52,25 @@ impl Learner<'_> {
         let command = &located.command;
         match self.planner.policy.commands.check(located) {
             Ok(()) => return Ok(Vec::new()),
-            Err(denial) if !denial.is_by_check("allowed_shell_commands") => return Err(reason(denial)),
+            Err(denial) if !denial.is_by_check("allowed_shell_commands") => {
+                return Err(reason(denial));
+            }
             Err(_) => {}
         }
-        let has_subcommands = command.profiles.first().is_some_and(|profile| profile.subcommands);
-        let word = command.arguments.first().and_then(|word| word.as_literal()).filter(|_| has_subcommands);
+        let has_subcommands = command
+            .profiles
+            .first()
+            .is_some_and(|profile| profile.subcommands);
+        let word = command
+            .arguments
+            .first()
+            .and_then(|word| word.as_literal())
+            .filter(|_| has_subcommands);
         Ok(vec![match (&located.name, &located.path) {
             (Some(name), _) if command.kind == Kind::Harmless => Need::Builtin(name.clone()),
-            (Some(name), None) if command.kind == Kind::Program => return Err(format!("`{name}` is not installed")),
+            (Some(name), None) if command.kind == Kind::Program => {
+                return Err(format!("`{name}` is not installed"));
+            }
             (Some(name), _) => Need::Command(grants::command_entry(name, word)?),
             (None, Some(path)) => Need::Program(self.prudence.program(path)?),
             (None, None) => return Err(format!("`{}` cannot be found", command.program)),
@@ -69,7 +80,10 @@ impl Learner<'_> {
     fn path(&self, server: Option<usize>, path: &Path, access: Access, is_named: bool) -> Needs {
         match past::paths_of(self.planner, server).check(path, access) {
             Ok(_) => Ok(Vec::new()),
-            Err(_) => self.prudence.path(path, access, is_named).map(|need| vec![need]),
+            Err(_) => self
+                .prudence
+                .path(path, access, is_named)
+                .map(|need| vec![need]),
         }
     }
 
@@ -82,11 +96,26 @@ impl Learner<'_> {
         })
     }
 
-    fn call(&self, subject: Subject<'_>, plan: &Plan, call: Particulars<'_>) -> Result<Vec<Want>, String> {
-        plan.obstacles.first().map_or(Ok(()), |obstacle| Err(reason(obstacle.clone())))?;
+    fn call(
+        &self,
+        subject: Subject<'_>,
+        plan: &Plan,
+        call: Particulars<'_>,
+    ) -> Result<Vec<Want>, String> {
+        plan.obstacles
+            .first()
+            .map_or(Ok(()), |obstacle| Err(reason(obstacle.clone())))?;
         let (name, own) = subject.behind().unzip();
-        let server = self.planner.config.servers.iter().position(|server| Some(&*server.name) == name);
-        let by_rules = self.planner.decide(subject, &Plan::default(), call).decision();
+        let server = self
+            .planner
+            .config
+            .servers
+            .iter()
+            .position(|server| Some(&*server.name) == name);
+        let by_rules = self
+            .planner
+            .decide(subject, &Plan::default(), call)
+            .decision();
         let approval = match (by_rules.effect, own) {
             (Effect::Deny, _) => Err(reason(by_rules)),
             (Effect::Ask, Some(own)) if by_rules.is_by_check("auto_approve") => {
@@ -94,36 +123,73 @@ impl Learner<'_> {
             }
             _ => Ok(Vec::new()),
         };
-        let named = plan.commands.iter().filter_map(|located| plan::destinations(&located.command)).flatten();
-        let hosts =
-            plan.hosts.iter().cloned().chain(named).map(|host| self.host(server, &host, plan.programs.is_some()));
-        let paths = plan.paths.iter().map(|(path, access)| self.path(server, path, *access, true));
-        let all =
-            [approval].into_iter().chain(plan.commands.iter().map(|it| self.command(it))).chain(paths).chain(hosts);
-        Ok(Want::all(name, all.collect::<Result<Vec<_>, _>>()?.concat()))
+        let named = plan
+            .commands
+            .iter()
+            .filter_map(|located| plan::destinations(&located.command))
+            .flatten();
+        let hosts = plan
+            .hosts
+            .iter()
+            .cloned()
+            .chain(named)
+            .map(|host| self.host(server, &host, plan.programs.is_some()));
+        let paths = plan
+            .paths
+            .iter()
+            .map(|(path, access)| self.path(server, path, *access, true));
+        let all = [approval]
+            .into_iter()
+            .chain(plan.commands.iter().map(|it| self.command(it)))
+            .chain(paths)
+            .chain(hosts);
+        Ok(Want::all(
+            name,
+            all.collect::<Result<Vec<_>, _>>()?.concat(),
+        ))
     }
 
     /// Each part is learnt whole, or not at all.
     fn event(&self, event: &Event) -> Vec<Result<Vec<Want>, String>> {
         let name = event.server.as_deref();
-        let server = self.planner.config.servers.iter().position(|server| Some(&*server.name) == name);
+        let server = self
+            .planner
+            .config
+            .servers
+            .iter()
+            .position(|server| Some(&*server.name) == name);
         let wants = |needs: Needs| needs.map(|needs| Want::all(name, needs));
         match &event.act {
             _ if name.is_some() && server.is_none() => {
-                let config = event.config.as_ref().map(|path| format!("; try --config {path}")).unwrap_or_default();
-                vec![Err(format!("the `{}` server is not in this config{config}", name.unwrap_or_default()))]
+                let config = event
+                    .config
+                    .as_ref()
+                    .map(|path| format!("; try --config {path}"))
+                    .unwrap_or_default();
+                vec![Err(format!(
+                    "the `{}` server is not in this config{config}",
+                    name.unwrap_or_default()
+                ))]
             }
             _ if server.is_some_and(|index| self.planner.config.servers[index].is_given) => {
-                vec![Err(format!("the `{}` server is on the command line, and has no entry", name.unwrap_or_default()))]
+                vec![Err(format!(
+                    "the `{}` server is on the command line, and has no entry",
+                    name.unwrap_or_default()
+                ))]
             }
             Act::Call(call) => {
                 let examined =
-                    self.planner.examine(&call.tool, call.particulars(), |it, plan, call| self.call(it, plan, call));
+                    self.planner
+                        .examine(&call.tool, call.particulars(), |it, plan, call| {
+                            self.call(it, plan, call)
+                        });
                 vec![examined.map_err(reason).flatten()]
             }
             Act::Connection { to, is_shell } => vec![wants(self.host(server, to, *is_shell))],
             // Programs try many files that they can do without.
-            Act::File { has_failed: false, .. } => Vec::new(),
+            Act::File {
+                has_failed: false, ..
+            } => Vec::new(),
             Act::File { path, access, .. } if !access.writes() && !path.exists() => Vec::new(),
             Act::File { path, access, .. } => vec![wants(self.path(server, path, *access, false))],
         }
@@ -131,7 +197,10 @@ impl Learner<'_> {
 }
 
 pub fn learn(planner: &Planner, places: &Places, entries: Entries) -> io::Result<Lesson> {
-    let learner = Learner { planner, prudence: Prudence::new(planner, places) };
+    let learner = Learner {
+        planner,
+        prudence: Prudence::new(planner, places),
+    };
     let (mut past, mut left, mut calls) = (Past::new(entries), BTreeMap::new(), 0);
     let mut leave = |why: &str| {
         let why = cut(why, 300).to_owned();
@@ -150,8 +219,18 @@ pub fn learn(planner: &Planner, places: &Places, entries: Entries) -> io::Result
             }
         }
     }
-    for _ in past.refused.iter().filter_map(|likeness| by_call.remove(likeness)) {
+    for _ in past
+        .refused
+        .iter()
+        .filter_map(|likeness| by_call.remove(likeness))
+    {
         leave("a person said no to the call");
     }
-    Ok(Lesson { calls, wants: learner.prudence.fewest(by_call.into_values().flatten().collect()), left })
+    Ok(Lesson {
+        calls,
+        wants: learner
+            .prudence
+            .fewest(by_call.into_values().flatten().collect()),
+        left,
+    })
 }

@@ -25,8 +25,15 @@ pub struct Call {
 
 pub enum Act {
     Call(Call),
-    Connection { to: Destination, is_shell: bool },
-    File { path: PathBuf, access: Access, has_failed: bool },
+    Connection {
+        to: Destination,
+        is_shell: bool,
+    },
+    File {
+        path: PathBuf,
+        access: Access,
+        has_failed: bool,
+    },
 }
 
 pub struct Event {
@@ -68,7 +75,11 @@ pub struct Past {
 
 impl Call {
     pub fn particulars(&self) -> Particulars<'_> {
-        Particulars { principal: &self.principal, arguments: &self.arguments, definition: "" }
+        Particulars {
+            principal: &self.principal,
+            arguments: &self.arguments,
+            definition: "",
+        }
     }
 
     /// Of a long write, the log keeps only the path.
@@ -77,14 +88,21 @@ impl Call {
         let path = &plan["paths"][0]["path"];
         let arguments = match (record.raw("abridged"), Builtin::named(&tool)) {
             (None, _) => Raw::new(record.raw("arguments")?.to_owned()),
-            (_, Some(Builtin::WriteFile)) if path.is_string() => json!({"path": path, "content": ""}).into(),
-            (_, Some(Builtin::EditFile)) if path.is_string() => json!({"path": path, "old": " ", "new": ""}).into(),
+            (_, Some(Builtin::WriteFile)) if path.is_string() => {
+                json!({"path": path, "content": ""}).into()
+            }
+            (_, Some(Builtin::EditFile)) if path.is_string() => {
+                json!({"path": path, "old": " ", "new": ""}).into()
+            }
             _ if record.raw("server").is_some() => json!({}).into(),
             _ => return None,
         };
         Some(Self {
             tool,
-            principal: Principal::named(&record.text("principal"), record.get("groups").unwrap_or_default()),
+            principal: Principal::named(
+                &record.text("principal"),
+                record.get("groups").unwrap_or_default(),
+            ),
             arguments,
         })
     }
@@ -94,7 +112,9 @@ impl Event {
     /// What the policy said then, whatever a person made of a question.
     pub fn effect(&self) -> Effect {
         match decision_in(&self.record) {
-            Some(decision) if decision.approval.is_some() || decision.is_by_check("approvals") => Effect::Ask,
+            Some(decision) if decision.approval.is_some() || decision.is_by_check("approvals") => {
+                Effect::Ask
+            }
             Some(decision) => decision.effect,
             None if self.record.get("allowed") == Some(true) => Effect::Allow,
             None => Effect::Deny,
@@ -104,18 +124,34 @@ impl Event {
 
 /// Those of a server, or else of the built-in tools.
 pub fn paths_of(planner: &Planner, server: Option<usize>) -> &PathRules {
-    server.map_or(&planner.policy.paths, |index| &planner.servers[index].policy.paths)
+    server.map_or(&planner.policy.paths, |index| {
+        &planner.servers[index].policy.paths
+    })
 }
 
 pub fn reaches(planner: &Planner, server: Option<usize>, to: &Destination, is_shell: bool) -> bool {
-    server.map_or(&planner.policy.hosts, |index| &planner.servers[index].policy.hosts).check(to).is_ok()
+    server
+        .map_or(&planner.policy.hosts, |index| {
+            &planner.servers[index].policy.hosts
+        })
+        .check(to)
+        .is_ok()
         || (is_shell && planner.config.allow_registries && planner.is_registry(to))
 }
 
 impl Past {
     pub fn new(entries: Entries) -> Self {
         let (ready, causes, starting, configs, questions, refused, abridged) = Default::default();
-        Self { entries, ready, causes, starting, configs, questions, refused, abridged }
+        Self {
+            entries,
+            ready,
+            causes,
+            starting,
+            configs,
+            questions,
+            refused,
+            abridged,
+        }
     }
 
     pub fn next(&mut self) -> io::Result<Option<Event>> {
@@ -127,7 +163,17 @@ impl Past {
         Ok(self.ready.pop_front())
     }
 
-    fn event(&self, act: Act, record: &Record, Cause { server, likeness, policy, .. }: &Cause) -> Event {
+    fn event(
+        &self,
+        act: Act,
+        record: &Record,
+        Cause {
+            server,
+            likeness,
+            policy,
+            ..
+        }: &Cause,
+    ) -> Event {
         let config = self.configs.get(&record.text("run")).cloned().flatten();
         Event {
             act,
@@ -143,29 +189,62 @@ impl Past {
         let (about, server) = (record.subject(), record.get::<String>("server"));
         let cause = about.and_then(|seq| self.causes.get(&seq)).cloned();
         let mut hasher = DefaultHasher::new();
-        (record.raw("tool"), record.raw("server"), record.raw("arguments")).hash(&mut hasher);
+        (
+            record.raw("tool"),
+            record.raw("server"),
+            record.raw("arguments"),
+        )
+            .hash(&mut hasher);
         let policy = record.text("policy");
-        let own = Cause { server, likeness: hasher.finish(), policy, is_shell: false, has_failed: true };
+        let own = Cause {
+            server,
+            likeness: hasher.finish(),
+            policy,
+            is_shell: false,
+            has_failed: true,
+        };
         match (record.kind.as_str(), cause) {
             ("start" | "reload", _) if self.configs.len() < MOST_KEPT => {
-                let files = record.value("policy")["files"].as_array().and_then(|files| files.last().cloned());
-                self.configs.insert(record.text("run"), files.and_then(|path| path.as_str().map(String::from)));
+                let files = record.value("policy")["files"]
+                    .as_array()
+                    .and_then(|files| files.last().cloned());
+                self.configs.insert(
+                    record.text("run"),
+                    files.and_then(|path| path.as_str().map(String::from)),
+                );
             }
             ("call", _) => self.call(&record, result, own),
             // An installer and a remote server have grants of their own, which no entry changes.
-            ("launch", _) if own.server.is_some() && record.raw("url").or(record.raw("installs")).is_none() => {
+            ("launch", _)
+                if own.server.is_some()
+                    && record.raw("url").or(record.raw("installs")).is_none() =>
+            {
                 self.causes.insert(record.seq, own);
                 self.starting.insert(record.seq, Vec::new());
             }
             ("listing", _) => drop(about.and_then(|seq| self.starting.remove(&seq))),
-            ("exit", _) => self.ready.extend(about.and_then(|seq| self.starting.remove(&seq)).unwrap_or_default()),
+            ("exit", _) => self.ready.extend(
+                about
+                    .and_then(|seq| self.starting.remove(&seq))
+                    .unwrap_or_default(),
+            ),
             ("approval", cause) if record.text("answer") == "denied" => {
-                self.refused.extend(cause.map(|it| it.likeness).or(self.questions.get(&record.text("id")).copied()));
+                self.refused.extend(
+                    cause
+                        .map(|it| it.likeness)
+                        .or(self.questions.get(&record.text("id")).copied()),
+                );
             }
             ("connection", Some(cause)) => {
-                let to = HostPattern::parse(&record.text("to")).ok().and_then(|host| host.sample());
-                let is_by_list = decision_in(&record).is_none_or(|it| it.is_by_check("allowed_domains"));
-                let act = to.filter(|_| is_by_list).map(|to| Act::Connection { to, is_shell: cause.is_shell });
+                let to = HostPattern::parse(&record.text("to"))
+                    .ok()
+                    .and_then(|host| host.sample());
+                let is_by_list =
+                    decision_in(&record).is_none_or(|it| it.is_by_check("allowed_domains"));
+                let act = to.filter(|_| is_by_list).map(|to| Act::Connection {
+                    to,
+                    is_shell: cause.is_shell,
+                });
                 let event = act.map(|act| self.event(act, &record, &cause));
                 self.ready.extend(event);
             }
@@ -173,36 +252,64 @@ impl Past {
             _ => {}
         }
         for _ in MOST_KEPT..self.causes.len() {
-            self.causes.pop_first().iter().for_each(|(seq, _)| drop(self.starting.remove(seq)));
+            self.causes
+                .pop_first()
+                .iter()
+                .for_each(|(seq, _)| drop(self.starting.remove(seq)));
         }
     }
 
     fn call(&mut self, record: &Record, result: Option<Record>, own: Cause) {
-        let Some(call) = Call::of(record) else { return self.abridged += 1 };
+        let Some(call) = Call::of(record) else {
+            return self.abridged += 1;
+        };
         let has_failed = result.is_none_or(|result| result.text("outcome") != "ok");
-        let cause = Cause { is_shell: call.tool == Builtin::Shell.name(), has_failed, ..own };
-        let question = record.get::<Decision>("decision").and_then(|decision| decision.approval);
-        self.questions.extend(question.filter(|_| self.questions.len() < MOST_KEPT).map(|id| (id, cause.likeness)));
+        let cause = Cause {
+            is_shell: call.tool == Builtin::Shell.name(),
+            has_failed,
+            ..own
+        };
+        let question = record
+            .get::<Decision>("decision")
+            .and_then(|decision| decision.approval);
+        self.questions.extend(
+            question
+                .filter(|_| self.questions.len() < MOST_KEPT)
+                .map(|id| (id, cause.likeness)),
+        );
         // A search service is granted by being named, so its connection says nothing.
         if call.tool != Builtin::WebSearch.name() {
             self.causes.insert(record.seq, cause.clone());
         }
-        self.ready.push_back(self.event(Act::Call(call), record, &cause));
+        self.ready
+            .push_back(self.event(Act::Call(call), record, &cause));
     }
 
     fn stops(&mut self, record: &Record, cause: &Cause) {
-        let stops = record.get::<Vec<Stop>>("stopped").unwrap_or_default().into_iter();
-        let files = stops.filter(|stop| !stop.is_unremarkable()).filter_map(|stop| match stop {
-            Stop::Refused { path, access, .. } => Some((path, access)),
-            Stop::Hidden { path, .. } => Some((path, Access::Read)),
-            _ => None,
+        let stops = record
+            .get::<Vec<Stop>>("stopped")
+            .unwrap_or_default()
+            .into_iter();
+        let files = stops
+            .filter(|stop| !stop.is_unremarkable())
+            .filter_map(|stop| match stop {
+                Stop::Refused { path, access, .. } => Some((path, access)),
+                Stop::Hidden { path, .. } => Some((path, Access::Read)),
+                _ => None,
+            });
+        let acts = files.map(|(path, access)| Act::File {
+            path: path.into(),
+            access,
+            has_failed: cause.has_failed,
         });
-        let acts = files.map(|(path, access)| Act::File { path: path.into(), access, has_failed: cause.has_failed });
         let events: Vec<_> = acts.map(|act| self.event(act, record, cause)).collect();
         match record.get("launch") {
-            Some(launch) => {
-                self.starting.get_mut(&launch).into_iter().zip([events]).for_each(|(held, new)| *held = new)
-            }
+            Some(launch) => self
+                .starting
+                .get_mut(&launch)
+                .into_iter()
+                .zip([events])
+                .for_each(|(held, new)| *held = new),
             None => self.ready.extend(events),
         }
     }

@@ -33,7 +33,12 @@ const CIRCUMSTANCES: [&str; 13] = [
     "client",
     "self_approval",
 ];
-const HINTS: [&str; 4] = ["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
+const HINTS: [&str; 4] = [
+    "readOnlyHint",
+    "destructiveHint",
+    "idempotentHint",
+    "openWorldHint",
+];
 
 pub struct Changed {
     pub record: Record,
@@ -60,7 +65,12 @@ fn is_circumstantial(decision: &Decision) -> bool {
 /// `None` if the decision depends on the tool's annotations, which the log does not hold.
 fn server_call(planner: &Planner, call: &Call) -> Option<Decision> {
     let decision = planner.explain(&call.tool, call.particulars());
-    if !planner.config.rules.iter().any(|rule| rule.is_about_tools()) {
+    if !planner
+        .config
+        .rules
+        .iter()
+        .any(|rule| rule.is_about_tools())
+    {
         return Some(decision);
     }
     for combination in 0..1 << HINTS.len() {
@@ -68,7 +78,10 @@ fn server_call(planner: &Planner, call: &Call) -> Option<Decision> {
         for (bit, hint) in HINTS.iter().enumerate() {
             definition["annotations"][hint] = json!(combination & (1 << bit) != 0);
         }
-        let particulars = Particulars { definition: &definition.to_string(), ..call.particulars() };
+        let particulars = Particulars {
+            definition: &definition.to_string(),
+            ..call.particulars()
+        };
         if planner.explain(&call.tool, particulars).effect != decision.effect {
             return None;
         }
@@ -93,11 +106,21 @@ fn call_decision(planner: &Planner, call: &Call, event: &Event) -> Option<Decisi
     } else if let Some(tool) = Code::named(&call.tool) {
         // A flag of that run may have chosen code mode.
         let definition = tool.definition(&planner.config.limits).to_string();
-        let particulars = Particulars { definition: &definition, ..call.particulars() };
-        planner.decide(Subject::Builtin(tool.name()), &planner.code(tool, &call.arguments).plan, particulars).decision()
+        let particulars = Particulars {
+            definition: &definition,
+            ..call.particulars()
+        };
+        planner
+            .decide(
+                Subject::Builtin(tool.name()),
+                &planner.code(tool, &call.arguments).plan,
+                particulars,
+            )
+            .decision()
     } else if was_hidden
         && let Some(tool) = Builtin::named(&call.tool)
-        && let Some(reason) = catalog::hidden_builtin(&planner.config, (&planner.policy, &call.principal), tool)
+        && let Some(reason) =
+            catalog::hidden_builtin(&planner.config, (&planner.policy, &call.principal), tool)
     {
         Decision::deny("tools", reason, "see `ravenclaws mcp list`")
     } else {
@@ -113,23 +136,41 @@ fn call_decision(planner: &Planner, call: &Call, event: &Event) -> Option<Decisi
 
 /// `None` if the log and the policy do not settle it.
 fn decided(planner: &Planner, event: &Event) -> Option<Decision> {
-    let Event { act, server: name, .. } = event;
+    let Event {
+        act, server: name, ..
+    } = event;
     let server = || match name {
-        Some(name) => planner.config.servers.iter().position(|server| server.name == *name).map(Some),
+        Some(name) => planner
+            .config
+            .servers
+            .iter()
+            .position(|server| server.name == *name)
+            .map(Some),
         None => Some(None),
     };
     let allowed = |rule| Decision::allow(rule, "it is granted");
     match act {
-        Act::Call(call) => call_decision(&planner.for_principal(&call.principal.clone().into()), call, event),
+        Act::Call(call) => call_decision(
+            &planner.for_principal(&call.principal.clone().into()),
+            call,
+            event,
+        ),
         Act::Connection { to, is_shell } if past::reaches(planner, server()?, to, *is_shell) => {
             Some(allowed("allowed_domains"))
         }
-        Act::Connection { to, .. } => {
-            server()?.map_or(&planner.policy.hosts, |index| &planner.servers[index].policy.hosts).check(to).err()
-        }
+        Act::Connection { to, .. } => server()?
+            .map_or(&planner.policy.hosts, |index| {
+                &planner.servers[index].policy.hosts
+            })
+            .check(to)
+            .err(),
         Act::File { path, access, .. } => {
-            let refusal = past::paths_of(planner, server()?).check(path, *access).err();
-            Some(refusal.map_or(allowed("allowed_paths"), |it| it.decision(path, *access, &section_of(""))))
+            let refusal = past::paths_of(planner, server()?)
+                .check(path, *access)
+                .err();
+            Some(refusal.map_or(allowed("allowed_paths"), |it| {
+                it.decision(path, *access, &section_of(""))
+            }))
         }
     }
 }
@@ -147,7 +188,8 @@ struct Sieve<'a> {
 impl Sieve<'_> {
     fn is_circumstantial(&mut self, event: &Event) -> bool {
         let Some(then) = decision_in(&event.record) else {
-            return matches!(event.act, Act::Connection { .. }) && self.approved.contains(&event.likeness);
+            return matches!(event.act, Act::Connection { .. })
+                && self.approved.contains(&event.likeness);
         };
         if then.is_by_check("approvals") {
             if then.effect == Effect::Allow && self.approved.len() < MOST_KEPT {
@@ -156,7 +198,10 @@ impl Sieve<'_> {
             return self.asked_by_circumstance.contains(&event.likeness);
         }
         let is_circumstantial = is_circumstantial(&then);
-        if is_circumstantial && then.approval.is_some() && self.asked_by_circumstance.len() < MOST_KEPT {
+        if is_circumstantial
+            && then.approval.is_some()
+            && self.asked_by_circumstance.len() < MOST_KEPT
+        {
             self.asked_by_circumstance.insert(event.likeness);
         }
         is_circumstantial
@@ -188,18 +233,33 @@ pub fn replay(
     let mut tally = Tally::default();
     while let Some(event) = past.next()? {
         let was = event.effect();
-        let now = if sieve.is_circumstantial(&event) { None } else { decided(candidate, &event) };
+        let now = if sieve.is_circumstantial(&event) {
+            None
+        } else {
+            decided(candidate, &event)
+        };
         match now {
             Some(now) if now.effect == was => tally.replayed += 1,
             Some(now) if !sieve.is_irreproducible(&event) => {
                 tally.replayed += 1;
                 tally.changed += 1;
-                let path =
-                    if let Act::File { path, .. } = &event.act { Some(path.display().to_string()) } else { None };
-                each(Changed { record: event.record, path, was, now });
+                let path = if let Act::File { path, .. } = &event.act {
+                    Some(path.display().to_string())
+                } else {
+                    None
+                };
+                each(Changed {
+                    record: event.record,
+                    path,
+                    was,
+                    now,
+                });
             }
             _ => tally.skipped += 1,
         }
     }
-    Ok(Tally { skipped: tally.skipped + past.abridged, ..tally })
+    Ok(Tally {
+        skipped: tally.skipped + past.abridged,
+        ..tally
+    })
 }

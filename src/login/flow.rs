@@ -40,18 +40,24 @@ pub struct Pending {
 }
 
 fn has(list: &Value, item: &str) -> bool {
-    list.as_array().is_some_and(|all| all.iter().any(|it| it == item))
+    list.as_array()
+        .is_some_and(|all| all.iter().any(|it| it == item))
 }
 
 fn texts(list: &Value) -> BTreeSet<String> {
-    list.as_array().into_iter().flatten().filter_map(|item| item.as_str().map(String::from)).collect()
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|item| item.as_str().map(String::from))
+        .collect()
 }
 
 /// A token for `resource` may go to `server`.
 fn covers(resource: &str, server: &Url) -> bool {
     let with_slash = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
-    Url::parse(resource)
-        .is_ok_and(|it| it.origin() == server.origin() && with_slash(server).starts_with(&with_slash(&it)))
+    Url::parse(resource).is_ok_and(|it| {
+        it.origin() == server.origin() && with_slash(server).starts_with(&with_slash(&it))
+    })
 }
 
 impl Account {
@@ -62,14 +68,25 @@ impl Account {
             .map(|path| format!("{origin}/.well-known/oauth-protected-resource{path}"))
             .to_vec();
         usual.dedup();
-        let found = errands.first(&challenge.resource_metadata.clone().map_or(usual, |named| vec![named])).await?;
+        let found = errands
+            .first(
+                &challenge
+                    .resource_metadata
+                    .clone()
+                    .map_or(usual, |named| vec![named]),
+            )
+            .await?;
         let own = || json!({"resource": format!("{origin}{}", server.path()), "authorization_servers": [origin]});
         let resource = found.unwrap_or_else(own);
-        match resource["resource"].as_str().is_some_and(|named| covers(named, server)) {
+        match resource["resource"]
+            .as_str()
+            .is_some_and(|named| covers(named, server))
+        {
             true => Ok(resource),
-            false => {
-                Err(format!("its metadata is for another resource: {}", cut(&resource["resource"].to_string(), 200)))
-            }
+            false => Err(format!(
+                "its metadata is for another resource: {}",
+                cut(&resource["resource"].to_string(), 200)
+            )),
         }
     }
 
@@ -80,29 +97,45 @@ impl Account {
         redirect_uri: &str,
         earlier: Option<&Login>,
     ) -> Result<Client, String> {
-        let (oauth, methods) = (&self.remote.oauth, &metadata["token_endpoint_auth_methods_supported"]);
-        let posts_secret = has(methods, "client_secret_post") && !has(methods, "client_secret_basic");
+        let (oauth, methods) = (
+            &self.remote.oauth,
+            &metadata["token_endpoint_auth_methods_supported"],
+        );
+        let posts_secret =
+            has(methods, "client_secret_post") && !has(methods, "client_secret_basic");
         if let Some(id) = &oauth.client_id {
-            let moved =
-                earlier.filter(|it| it.client.id == *id && metadata["issuer"] != *it.issuer && oauth.issuer.is_none());
+            let moved = earlier.filter(|it| {
+                it.client.id == *id && metadata["issuer"] != *it.issuer && oauth.issuer.is_none()
+            });
             return match moved {
                 Some(Login { issuer, .. }) => Err(format!(
                     "its client_id is for {issuer}, and it now names {}; if that is right, set its oauth `issuer`",
                     metadata["issuer"]
                 )),
-                None => Ok(Client { id: id.clone(), secret: oauth.client_secret.clone(), posts_secret }),
+                None => Ok(Client {
+                    id: id.clone(),
+                    secret: oauth.client_secret.clone(),
+                    posts_secret,
+                }),
             };
         }
-        if let Some(url) =
-            oauth.client_metadata_url.as_ref().filter(|_| metadata["client_id_metadata_document_supported"] == true)
+        if let Some(url) = oauth
+            .client_metadata_url
+            .as_ref()
+            .filter(|_| metadata["client_id_metadata_document_supported"] == true)
         {
-            return Ok(Client { id: url.clone(), secret: None, posts_secret });
+            return Ok(Client {
+                id: url.clone(),
+                secret: None,
+                posts_secret,
+            });
         }
         let by_hand = format!(
             "register an app with the redirect URI {redirect_uri}, and set the server's oauth `client_id` and `callback_port`"
         );
-        let endpoint =
-            metadata["registration_endpoint"].as_str().ok_or_else(|| format!("it registers no clients; {by_hand}"))?;
+        let endpoint = metadata["registration_endpoint"]
+            .as_str()
+            .ok_or_else(|| format!("it registers no clients; {by_hand}"))?;
         let method = ["none", "client_secret_basic", "client_secret_post"]
             .into_iter()
             .find(|it| has(methods, it))
@@ -112,29 +145,63 @@ impl Account {
             "grant_types": ["authorization_code", "refresh_token"], "token_endpoint_auth_method": method,
         });
         let request = |client: &reqwest::Client, url| {
-            client.post(url).header("content-type", "application/json").body(about.to_string())
+            client
+                .post(url)
+                .header("content-type", "application/json")
+                .body(about.to_string())
         };
         let (status, reply) = errands.send(endpoint, request).await?;
-        let id = reply["client_id"]
-            .as_str()
-            .ok_or_else(|| format!("it refused to register us: {}; {by_hand}", complaint(status, &reply)))?;
+        let id = reply["client_id"].as_str().ok_or_else(|| {
+            format!(
+                "it refused to register us: {}; {by_hand}",
+                complaint(status, &reply)
+            )
+        })?;
         let method = reply["token_endpoint_auth_method"].as_str();
-        let secret = reply["client_secret"].as_str().filter(|_| method != Some("none")).map(String::from);
-        Ok(Client { id: id.into(), secret, posts_secret: method.map_or(posts_secret, |it| it == "client_secret_post") })
+        let secret = reply["client_secret"]
+            .as_str()
+            .filter(|_| method != Some("none"))
+            .map(String::from);
+        Ok(Client {
+            id: id.into(),
+            secret,
+            posts_secret: method.map_or(posts_secret, |it| it == "client_secret_post"),
+        })
     }
 
     pub async fn begin(self: &Arc<Self>, ticket: Ticket) -> Result<Pending, String> {
-        let (errands, oauth, system) =
-            (self.errands(&ticket), &self.remote.oauth, |error: std::io::Error| error.to_string());
-        secure_url(self.remote.url.as_str()).map_err(|why| format!("no token is sent to its `url`: {why}"))?;
-        let challenge = self.store.peek::<Challenge>(&self.challenge_entry()).map_err(system)?.unwrap_or_default();
-        let (resource, earlier) = (self.resource(&errands, &challenge).await?, self.load().ok().flatten());
-        let mut named = resource["authorization_servers"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let (errands, oauth, system) = (
+            self.errands(&ticket),
+            &self.remote.oauth,
+            |error: std::io::Error| error.to_string(),
+        );
+        secure_url(self.remote.url.as_str())
+            .map_err(|why| format!("no token is sent to its `url`: {why}"))?;
+        let challenge = self
+            .store
+            .peek::<Challenge>(&self.challenge_entry())
+            .map_err(system)?
+            .unwrap_or_default();
+        let (resource, earlier) = (
+            self.resource(&errands, &challenge).await?,
+            self.load().ok().flatten(),
+        );
+        let mut named = resource["authorization_servers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
         let issuer = named.find(|named| {
-            oauth.issuer.as_ref().is_none_or(|it| it.trim_end_matches('/') == named.trim_end_matches('/'))
+            oauth
+                .issuer
+                .as_ref()
+                .is_none_or(|it| it.trim_end_matches('/') == named.trim_end_matches('/'))
         });
-        let metadata =
-            errands.metadata_of(issuer.ok_or("it names no authorization server, or not its oauth `issuer`")?).await?;
+        let metadata = errands
+            .metadata_of(
+                issuer.ok_or("it names no authorization server, or not its oauth `issuer`")?,
+            )
+            .await?;
         if !has(&metadata["code_challenge_methods_supported"], "S256") {
             return Err(
                 "its authorization server does not say that it has PKCE, without which a code could be stolen".into()
@@ -144,14 +211,32 @@ impl Account {
             secure_url(metadata[name].as_str().unwrap_or_default())
                 .map_err(|why| format!("its {name} is refused: {why}"))
         };
-        let (mut url, token_endpoint) = (endpoint("authorization_endpoint")?, endpoint("token_endpoint")?.into());
+        let (mut url, token_endpoint) = (
+            endpoint("authorization_endpoint")?,
+            endpoint("token_endpoint")?.into(),
+        );
         let address = ([127, 0, 0, 1], oauth.callback_port.unwrap_or(0)).into();
-        let listener =
-            net::listen_apart(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))?;
-        let redirect_uri = format!("http://{}/callback", listener.0.local_addr().map_err(system)?);
-        let client = self.client(&errands, &metadata, &redirect_uri, earlier.as_ref()).await?;
-        let mut scopes: BTreeSet<String> = challenge.scopes.into_iter().chain(oauth.scopes.clone()).collect();
-        scopes.extend(earlier.filter(|it| metadata["issuer"] == *it.issuer).into_iter().flat_map(|it| it.scopes));
+        let listener = net::listen_apart(address)
+            .await
+            .map_err(|error| format!("cannot listen on {address}: {error}"))?;
+        let redirect_uri = format!(
+            "http://{}/callback",
+            listener.0.local_addr().map_err(system)?
+        );
+        let client = self
+            .client(&errands, &metadata, &redirect_uri, earlier.as_ref())
+            .await?;
+        let mut scopes: BTreeSet<String> = challenge
+            .scopes
+            .into_iter()
+            .chain(oauth.scopes.clone())
+            .collect();
+        scopes.extend(
+            earlier
+                .filter(|it| metadata["issuer"] == *it.issuer)
+                .into_iter()
+                .flat_map(|it| it.scopes),
+        );
         if scopes.is_empty() {
             scopes = texts(&resource["scopes_supported"]);
         }
@@ -172,9 +257,14 @@ impl Account {
             refresh_token: None,
             stale_at: None,
         };
-        let (state, verifier) =
-            (hex::encode(random::<16>().map_err(system)?), hex::encode(random::<32>().map_err(system)?));
-        let (scope, challenge) = (Vec::from_iter(login.scopes.clone()).join(" "), pkce_challenge(&verifier));
+        let (state, verifier) = (
+            hex::encode(random::<16>().map_err(system)?),
+            hex::encode(random::<32>().map_err(system)?),
+        );
+        let (scope, challenge) = (
+            Vec::from_iter(login.scopes.clone()).join(" "),
+            pkce_challenge(&verifier),
+        );
         let fields = [
             ("response_type", "code"),
             ("client_id", &login.client.id),
@@ -185,9 +275,20 @@ impl Account {
             ("resource", &login.resource),
             ("scope", &scope),
         ];
-        url.query_pairs_mut().extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty()));
+        url.query_pairs_mut()
+            .extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty()));
         let needs_issuer = metadata["authorization_response_iss_parameter_supported"] == true;
-        Ok(Pending { url, account: self.clone(), ticket, login, listener, redirect_uri, state, verifier, needs_issuer })
+        Ok(Pending {
+            url,
+            account: self.clone(),
+            ticket,
+            login,
+            listener,
+            redirect_uri,
+            state,
+            verifier,
+            needs_issuer,
+        })
     }
 }
 
@@ -206,16 +307,25 @@ impl Pending {
             ..
         } = self;
         let read = move |query: &str| {
-            let query: Query = form_urlencoded::parse(query.trim().as_bytes()).into_owned().collect();
+            let query: Query = form_urlencoded::parse(query.trim().as_bytes())
+                .into_owned()
+                .collect();
             (query.get("state") == Some(&state)).then_some(query)
         };
         let ((sender, mut came), read_callback) = (mpsc::channel(1), read.clone());
         let respond = move |request: hyper::Request<_>| {
-            let (status, text) =
-                match read_callback(request.uri().query().unwrap_or_default()).map(|query| sender.try_send(query)) {
-                    Some(_) => (StatusCode::OK, "RavenClaws has the answer. You can close this page.\n"),
-                    None => (StatusCode::BAD_REQUEST, "This is not the answer to the login that is waiting.\n"),
-                };
+            let (status, text) = match read_callback(request.uri().query().unwrap_or_default())
+                .map(|query| sender.try_send(query))
+            {
+                Some(_) => (
+                    StatusCode::OK,
+                    "RavenClaws has the answer. You can close this page.\n",
+                ),
+                None => (
+                    StatusCode::BAD_REQUEST,
+                    "This is not the answer to the login that is waiting.\n",
+                ),
+            };
             std::future::ready(site::response(status, site::PLAIN, text))
         };
         let query = tokio::select! {
@@ -227,13 +337,21 @@ impl Pending {
         let redeem = async {
             let query = query?;
             // Another issuer's answer must not even be shown.
-            if query.get("iss").map_or(needs_issuer, |issuer| *issuer != login.issuer) {
-                return Err(format!("the answer does not say that it is from {}", login.issuer));
+            if query
+                .get("iss")
+                .map_or(needs_issuer, |issuer| *issuer != login.issuer)
+            {
+                return Err(format!(
+                    "the answer does not say that it is from {}",
+                    login.issuer
+                ));
             }
             let refusal = || {
                 format!(
                     "it was refused: {}",
-                    ["error", "error_description"].map(|it| query.get(it).map_or("", |text| cut(text, 300))).join(" ")
+                    ["error", "error_description"]
+                        .map(|it| query.get(it).map_or("", |text| cut(text, 300)))
+                        .join(" ")
                 )
             };
             let code = query.get("code").ok_or_else(refusal)?;
@@ -245,17 +363,26 @@ impl Pending {
             ];
             let login = login.exchange(&account.errands(&ticket), &grant).await??;
             let details = json!({"event": "logged in", "server": account.server, "principal": account.principal, "issuer": login.issuer, "scopes": login.scopes});
-            ticket.record("login", &details).await.map_err(|error| error.to_string())?;
+            ticket
+                .record("login", &details)
+                .await
+                .map_err(|error| error.to_string())?;
             let stored = account
                 .turn()
                 .await
                 .and_then(|_turn| account.save(&login))
                 .and_then(|()| account.store.remove(&account.challenge_entry()));
             account.is_in_use.store(true, Ordering::Relaxed);
-            stored.and_then(|()| account.store.announce()).map_err(|error| format!("it cannot be stored: {error}"))
+            stored
+                .and_then(|()| account.store.announce())
+                .map_err(|error| format!("it cannot be stored: {error}"))
         };
         let outcome: Result<(), String> = redeem.await;
-        ticket.exited(outcome.as_ref().map_or_else(String::as_str, |()| "logged in"));
+        ticket.exited(
+            outcome
+                .as_ref()
+                .map_or_else(String::as_str, |()| "logged in"),
+        );
         outcome
     }
 }

@@ -17,7 +17,10 @@ pub struct Raw {
 impl Raw {
     /// `text` must be valid JSON on one line.
     pub fn new(text: String) -> Self {
-        Self { span: 0..text.len(), text: Arc::new(text) }
+        Self {
+            span: 0..text.len(),
+            text: Arc::new(text),
+        }
     }
 
     pub fn as_str(&self) -> &str {
@@ -26,7 +29,10 @@ impl Raw {
 
     /// The part at `span`, counted from this value's start.
     pub fn slice(&self, span: Range<usize>) -> Self {
-        Self { text: self.text.clone(), span: self.span.start + span.start..self.span.start + span.end }
+        Self {
+            text: self.text.clone(),
+            span: self.span.start + span.start..self.span.start + span.end,
+        }
     }
 
     pub fn decode<'a, T: serde::Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
@@ -96,18 +102,27 @@ pub enum Reply {
 
 impl Reply {
     pub fn result(body: Value) -> Self {
-        Self::Result { failed: body["isError"] == true, body: body.into() }
+        Self::Result {
+            failed: body["isError"] == true,
+            body: body.into(),
+        }
     }
 
     /// A result that is not a tool's.
     pub fn of(body: Raw) -> Self {
-        Self::Result { body, failed: false }
+        Self::Result {
+            body,
+            failed: false,
+        }
     }
 
     /// The same kind of reply, with another body.
     pub fn with_body(&self, body: Raw) -> Self {
         match self {
-            Self::Result { failed, .. } => Self::Result { body, failed: *failed },
+            Self::Result { failed, .. } => Self::Result {
+                body,
+                failed: *failed,
+            },
             Self::Error(_) => Self::Error(body),
         }
     }
@@ -124,12 +139,17 @@ impl Reply {
     /// A call that was stopped. Clients find the decision in `_meta`.
     pub fn denial(decision: &Decision) -> Self {
         let content = json!([{"type": "text", "text": decision.to_string()}]);
-        Self::result(json!({"content": content, "isError": true, "_meta": {"ravenclaws/decision": decision}}))
+        Self::result(
+            json!({"content": content, "isError": true, "_meta": {"ravenclaws/decision": decision}}),
+        )
     }
 
     /// The same, where there is no tool's result to carry it.
     pub fn refusal(code: i32, message: &str, decision: &Decision) -> Self {
-        Self::Error(json!({"code": code, "message": message, "data": {"ravenclaws/decision": decision}}).into())
+        Self::Error(
+            json!({"code": code, "message": message, "data": {"ravenclaws/decision": decision}})
+                .into(),
+        )
     }
 
     pub fn error(code: i32, message: impl Into<String>) -> Self {
@@ -144,7 +164,11 @@ impl Reply {
 
     /// The member of the body that can hold our own keys.
     pub fn holder(&self) -> &'static str {
-        if matches!(self, Self::Error(_)) { "data" } else { "_meta" }
+        if matches!(self, Self::Error(_)) {
+            "data"
+        } else {
+            "_meta"
+        }
     }
 
     pub fn succeeded(&self) -> bool {

@@ -21,12 +21,18 @@ pub struct Principal {
 
 impl Principal {
     pub fn local() -> &'static Arc<Self> {
-        static ONE: LazyLock<Arc<Principal>> = LazyLock::new(|| Arc::new(Principal::named(LOCAL, Vec::new())));
+        static ONE: LazyLock<Arc<Principal>> =
+            LazyLock::new(|| Arc::new(Principal::named(LOCAL, Vec::new())));
         &ONE
     }
 
     pub fn named(name: &str, groups: Vec<String>) -> Self {
-        Self { name: name.into(), groups, is_read_only: false, tenure: None }
+        Self {
+            name: name.into(),
+            groups,
+            is_read_only: false,
+            tenure: None,
+        }
     }
 
     /// What all that is remembered of it is kept under. Rules and the log go by its name.
@@ -51,7 +57,10 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(principal: &Arc<Principal>, client: &str) -> Arc<Self> {
-        Arc::new(Self { principal: principal.clone(), client: super::text::cut(client, 200).into() })
+        Arc::new(Self {
+            principal: principal.clone(),
+            client: super::text::cut(client, 200).into(),
+        })
     }
 }
 
@@ -68,11 +77,23 @@ impl Trace {
     pub const KEY: &str = "traceparent";
 
     pub fn parse(header: &str) -> Option<Self> {
-        let is_hex =
-            |text: &str, digits| text.len() == digits && text.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
-        let is_id = |text: &str, digits| is_hex(text, digits) && text.bytes().any(|digit| digit != b'0');
-        let [version, id, span, flags] = header.split('-').take(4).collect::<Vec<_>>()[..] else { return None };
-        (is_hex(version, 2) && version != "ff" && is_id(id, 32) && is_id(span, 16) && is_hex(flags, 2)).then_some(())?;
+        let is_hex = |text: &str, digits| {
+            text.len() == digits
+                && text
+                    .bytes()
+                    .all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
+        };
+        let is_id =
+            |text: &str, digits| is_hex(text, digits) && text.bytes().any(|digit| digit != b'0');
+        let [version, id, span, flags] = header.split('-').take(4).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        (is_hex(version, 2)
+            && version != "ff"
+            && is_id(id, 32)
+            && is_id(span, 16)
+            && is_hex(flags, 2))
+        .then_some(())?;
         Some(Self {
             id: id.into(),
             span: span.into(),
@@ -93,6 +114,11 @@ impl Trace {
     }
 
     pub fn header(&self) -> String {
-        format!("00-{}-{}-0{}", self.id, self.span, u8::from(self.is_sampled))
+        format!(
+            "00-{}-{}-0{}",
+            self.id,
+            self.span,
+            u8::from(self.is_sampled)
+        )
     }
 }

@@ -73,12 +73,27 @@ impl Decision {
         }
     }
 
-    pub fn deny(rule: impl Into<Cow<'static, str>>, reason: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { effect: Effect::Deny, fix: Some(fix.into()), ..Self::allow(rule, reason.into()) }
+    pub fn deny(
+        rule: impl Into<Cow<'static, str>>,
+        reason: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            effect: Effect::Deny,
+            fix: Some(fix.into()),
+            ..Self::allow(rule, reason.into())
+        }
     }
 
-    pub fn ask(rule: impl Into<Cow<'static, str>>, reason: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { effect: Effect::Ask, ..Self::deny(rule, reason, fix) }
+    pub fn ask(
+        rule: impl Into<Cow<'static, str>>,
+        reason: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            effect: Effect::Ask,
+            ..Self::deny(rule, reason, fix)
+        }
     }
 
     /// Whether our own check of this name made it, and not a user's rule that is named alike.
@@ -95,6 +110,8 @@ impl fmt::Display for Decision {
             Effect::Deny => "Denied",
         };
         write!(f, "{verdict}: {}.\nRule: {}", self.reason, self.rule)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\nFix: {fix}"))
+        self.fix
+            .iter()
+            .try_for_each(|fix| write!(f, "\nFix: {fix}"))
     }
 }

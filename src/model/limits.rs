@@ -99,7 +99,17 @@ impl Limits {
             server_tools,
             ..
         } = *self;
-        [timeout_secs, memory_mb, cpu_secs, processes, file_mb, open_files, message_mb, message_depth, server_tools]
+        [
+            timeout_secs,
+            memory_mb,
+            cpu_secs,
+            processes,
+            file_mb,
+            open_files,
+            message_mb,
+            message_depth,
+            server_tools,
+        ]
     }
 
     /// Those that a transport reads once, at its start.
@@ -115,7 +125,16 @@ impl Limits {
             drain_secs,
             ..
         } = *self;
-        [message_mb, message_depth, running_calls, held_mb, http_clients, stall_secs, principals, drain_secs]
+        [
+            message_mb,
+            message_depth,
+            running_calls,
+            held_mb,
+            http_clients,
+            stall_secs,
+            principals,
+            drain_secs,
+        ]
     }
 
     pub fn stall(&self) -> Duration {
@@ -124,7 +143,10 @@ impl Limits {
 
     /// Why `what` was refused for its size.
     pub fn too_large(&self, what: &str) -> String {
-        format!("{what} is larger than {} MiB ([limits] message_mb)", self.message_mb)
+        format!(
+            "{what} is larger than {} MiB ([limits] message_mb)",
+            self.message_mb
+        )
     }
 
     pub fn output_bytes(&self) -> usize {

@@ -30,7 +30,10 @@ const METHODS: [(Method, &str, &str); 10] = [
 
 impl Method {
     pub fn named(name: &str) -> Option<Self> {
-        METHODS.iter().find(|(_, known, _)| *known == name).map(|(method, ..)| *method)
+        METHODS
+            .iter()
+            .find(|(_, known, _)| *known == name)
+            .map(|(method, ..)| *method)
     }
 
     pub fn name(self) -> &'static str {
@@ -64,7 +67,11 @@ const LISTS: [[&str; 3]; 4] = [
     ["tools/list", "tools", "name"],
     ["prompts/list", "prompts", "name"],
     ["resources/list", "resources", "uri"],
-    ["resources/templates/list", "resourceTemplates", "uriTemplate"],
+    [
+        "resources/templates/list",
+        "resourceTemplates",
+        "uriTemplate",
+    ],
 ];
 
 impl List {
@@ -90,7 +97,11 @@ impl List {
 
     /// The list under whose name this one is declared as a capability, and announced.
     pub fn family(self) -> Self {
-        if self == Self::Templates { Self::Resources } else { self }
+        if self == Self::Templates {
+            Self::Resources
+        } else {
+            self
+        }
     }
 
     pub fn notification(self) -> String {

@@ -40,5 +40,8 @@ pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
 
 /// By RFC 7636's S256.
 pub fn pkce_challenge(verifier: &str) -> String {
-    base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, <sha2::Sha256 as sha2::Digest>::digest(verifier))
+    base64::Engine::encode(
+        &base64::prelude::BASE64_URL_SAFE_NO_PAD,
+        <sha2::Sha256 as sha2::Digest>::digest(verifier),
+    )
 }

@@ -25,7 +25,11 @@ pub struct Hold<'a>(&'a Within);
 
 impl Within {
     pub fn new(parent: u64, only_inspects: bool) -> Self {
-        Self { parent: Some(parent), only_inspects, ..Self::default() }
+        Self {
+            parent: Some(parent),
+            only_inspects,
+            ..Self::default()
+        }
     }
 
     pub fn hold(&self) -> Hold<'_> {

@@ -51,7 +51,8 @@ pub async fn listen_apart(address: SocketAddr) -> io::Result<(TcpListener, UnixD
 /// In doubt, it is.
 pub(super) fn is_apart(address: &SocketAddr) -> bool {
     let reach = || UnixDatagram::unbound()?.connect_addr(&mark_of(address.port())?);
-    is_here(address) && !reach().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    is_here(address)
+        && !reach().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 fn padded(ip: IpAddr) -> Vec<u8> {
@@ -64,7 +65,11 @@ fn padded(ip: IpAddr) -> Vec<u8> {
 /// The user whose socket is the other end of this loopback connection.
 pub fn owner_of(stream: &TcpStream) -> io::Result<u32> {
     let (theirs, ours) = (stream.peer_addr()?, stream.local_addr()?);
-    let family = if theirs.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let family = if theirs.is_ipv4() {
+        libc::AF_INET
+    } else {
+        libc::AF_INET6
+    };
     let query = [
         &[family as u8, libc::IPPROTO_TCP as u8, 0, 0][..],
         // In any state.
@@ -84,16 +89,28 @@ pub fn owner_of(stream: &TcpStream) -> io::Result<u32> {
         Type::DGRAM.nonblocking(),
         Some(Protocol::from(libc::NETLINK_SOCK_DIAG)),
     )?;
-    socket
-        .send(&[&length.to_ne_bytes()[..], &DIAGNOSE.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &query].concat())?;
+    socket.send(
+        &[
+            &length.to_ne_bytes()[..],
+            &DIAGNOSE.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            &[0; 8],
+            &query,
+        ]
+        .concat(),
+    )?;
     let mut reply = [0; 1024];
     let length = (&socket).read(&mut reply)?;
-    let word = |at: usize| u32::from_ne_bytes([reply[at], reply[at + 1], reply[at + 2], reply[at + 3]]);
+    let word =
+        |at: usize| u32::from_ne_bytes([reply[at], reply[at + 1], reply[at + 2], reply[at + 3]]);
     // A socket that was closed has no inode and shows as root's. For one that is gone, the kernel may find a listener.
-    let is_that_socket =
-        reply[4..6] == DIAGNOSE.to_ne_bytes() && length >= INODE_AT + 4 && reply[20..24] == query[8..12];
+    let is_that_socket = reply[4..6] == DIAGNOSE.to_ne_bytes()
+        && length >= INODE_AT + 4
+        && reply[20..24] == query[8..12];
     match is_that_socket && word(INODE_AT) != 0 {
         true => Ok(word(UID_AT)),
-        false => Err(io::Error::other("its socket is closed, or this kernel has no tcp_diag")),
+        false => Err(io::Error::other(
+            "its socket is closed, or this kernel has no tcp_diag",
+        )),
     }
 }

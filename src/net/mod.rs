@@ -35,7 +35,10 @@ pub enum NetError {
 impl From<reqwest::Error> for NetError {
     fn from(error: reqwest::Error) -> Self {
         if error.is_connect() && error.is_timeout() {
-            return Self::Failed(format!("it took no connection in {} s", CONNECT_TIMEOUT.as_secs()));
+            return Self::Failed(format!(
+                "it took no connection in {} s",
+                CONNECT_TIMEOUT.as_secs()
+            ));
         }
         // The URL may hold a token.
         Self::Failed(with_causes(&error.without_url()))
@@ -60,31 +63,51 @@ pub async fn route(destination: &Destination, rules: &HostRules) -> Result<Route
     rules.check(destination).map_err(NetError::Denied)?;
     let addresses: Vec<SocketAddr> = match &destination.host {
         Host::Address(address) => vec![SocketAddr::new(*address, destination.port)],
-        Host::Name(name) => match tokio::net::lookup_host((name.as_str(), destination.port)).await {
-            Ok(found) => found.collect(),
-            // Behind a company's proxy, often only the proxy can resolve outside names.
-            Err(_) if is_proxied(destination) => Vec::new(),
-            Err(error) => return Err(NetError::Failed(format!("cannot resolve {name}: {error}"))),
-        },
+        Host::Name(name) => {
+            match tokio::net::lookup_host((name.as_str(), destination.port)).await {
+                Ok(found) => found.collect(),
+                // Behind a company's proxy, often only the proxy can resolve outside names.
+                Err(_) if is_proxied(destination) => Vec::new(),
+                Err(error) => {
+                    return Err(NetError::Failed(format!("cannot resolve {name}: {error}")));
+                }
+            }
+        }
     };
     addresses
         .iter()
         .try_for_each(|address| rules.check_address(destination, address.ip()))
         .map_err(NetError::Denied)?;
     if addresses.iter().any(listen::is_own) {
-        let reason =
-            format!("{destination} is this instance's own address, so a connection would go round in a circle");
-        return Err(NetError::Denied(Decision::deny("http", reason, "no setting allows this; name another address")));
+        let reason = format!(
+            "{destination} is this instance's own address, so a connection would go round in a circle"
+        );
+        return Err(NetError::Denied(Decision::deny(
+            "http",
+            reason,
+            "no setting allows this; name another address",
+        )));
     }
     if addresses.iter().any(listen::is_apart) {
         let reason = format!("{destination} is a page of ravenclaws' own, which no tool may reach");
-        return Err(NetError::Denied(Decision::deny("console", reason, "no setting allows this; ask the user")));
+        return Err(NetError::Denied(Decision::deny(
+            "console",
+            reason,
+            "no setting allows this; ask the user",
+        )));
     }
     if addresses.iter().any(store::is_store) {
         let reason = format!("{destination} is ravenclaws' own state store");
-        return Err(NetError::Denied(Decision::deny("state", reason, "no setting allows this; use another server")));
+        return Err(NetError::Denied(Decision::deny(
+            "state",
+            reason,
+            "no setting allows this; use another server",
+        )));
     }
-    Ok(Route { destination: destination.clone(), addresses })
+    Ok(Route {
+        destination: destination.clone(),
+        addresses,
+    })
 }
 
 #[allow(clippy::disallowed_methods)]
@@ -96,7 +119,9 @@ impl Route {
                 None => TcpStream::connect(&self.addresses[..]).await,
             }
         };
-        let stream = tokio::time::timeout(CONNECT_TIMEOUT, dialled).await.map_err(std::io::Error::from)??;
+        let stream = tokio::time::timeout(CONNECT_TIMEOUT, dialled)
+            .await
+            .map_err(std::io::Error::from)??;
         stream.set_nodelay(true)?;
         Ok(stream)
     }
@@ -114,6 +139,11 @@ impl Route {
             None => builder.no_proxy(),
         };
         // Plain HTTP needs no roots, and must work on a machine that has none.
-        Ok(if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()?)
+        Ok(if url.scheme() == "http" {
+            builder.tls_certs_only([])
+        } else {
+            builder
+        }
+        .build()?)
     }
 }

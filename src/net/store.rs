@@ -19,18 +19,27 @@ static ADDRESSES: LazyLock<Mutex<HashSet<SocketAddr>>> = LazyLock::new(Mutex::de
 
 pub fn connect_to_store(url: &Url) -> io::Result<redis::Connection> {
     let host = url.host_str().unwrap_or_default();
-    let addresses = std::net::ToSocketAddrs::to_socket_addrs(&format!("{host}:{}", url.port().unwrap_or(USUAL_PORT)))?;
+    let addresses = std::net::ToSocketAddrs::to_socket_addrs(&format!(
+        "{host}:{}",
+        url.port().unwrap_or(USUAL_PORT)
+    ))?;
     lock(&ADDRESSES).extend(addresses);
     let connect = || {
         let connection = redis::Client::open(url.as_str())?.get_connection_with_timeout(WAIT)?;
-        connection.set_read_timeout(Some(WAIT)).and(connection.set_write_timeout(Some(WAIT))).map(|()| connection)
+        connection
+            .set_read_timeout(Some(WAIT))
+            .and(connection.set_write_timeout(Some(WAIT)))
+            .map(|()| connection)
     };
     connect().map_err(io::Error::other)
 }
 
 pub(super) fn is_store(address: &SocketAddr) -> bool {
     let is_it = |store: &SocketAddr| {
-        store.ip().to_canonical() == address.ip().to_canonical() || (is_here(store) && is_here(address))
+        store.ip().to_canonical() == address.ip().to_canonical()
+            || (is_here(store) && is_here(address))
     };
-    lock(&ADDRESSES).iter().any(|store| store.port() == address.port() && is_it(store))
+    lock(&ADDRESSES)
+        .iter()
+        .any(|store| store.port() == address.port() && is_it(store))
 }

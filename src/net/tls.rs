@@ -26,18 +26,33 @@ fn stamp(Tls { certificate, key }: &Tls) -> Stamp {
 
 fn load(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor, String> {
     let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-    let chain = chain.map_err(|error| format!("{} is no certificate in PEM: {error}", certificate.display()))?;
+    let chain = chain.map_err(|error| {
+        format!(
+            "{} is no certificate in PEM: {error}",
+            certificate.display()
+        )
+    })?;
     let key = PrivateKeyDer::from_pem_file(key)
         .map_err(|error| format!("{} is no private key in PEM: {error}", key.display()))?;
-    let versions =
-        ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions();
-    let config = versions.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-    Ok(Arc::new(config.map_err(|error| format!("{} does not go with its key: {error}", certificate.display()))?).into())
+    let versions = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions();
+    let config =
+        versions.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    Ok(Arc::new(config.map_err(|error| {
+        format!(
+            "{} does not go with its key: {error}",
+            certificate.display()
+        )
+    })?)
+    .into())
 }
 
 impl Certificate {
     pub fn open(files: &Tls) -> Result<Self, String> {
-        Ok(Self { loaded: Mutex::new((stamp(files), load(files)?)), files: files.clone() })
+        Ok(Self {
+            loaded: Mutex::new((stamp(files), load(files)?)),
+            files: files.clone(),
+        })
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {

@@ -34,7 +34,10 @@ impl Planner {
         if scripts.is_empty() {
             return fences.clone();
         }
-        Arc::new(Fences { agent_scripts: at_paths(&scripts, ""), ..Fences::clone(fences) })
+        Arc::new(Fences {
+            agent_scripts: at_paths(&scripts, ""),
+            ..Fences::clone(fences)
+        })
     }
 
     /// Adds an obstacle for each such script that `plan` would write, where the `rules` of that `section` would let it.
@@ -42,38 +45,62 @@ impl Planner {
         if !plan.paths.iter().any(|(_, access)| access.writes()) {
             return;
         }
-        let current = PathRules { grants: rules.grants.clone(), fences: self.current_fences() };
+        let current = PathRules {
+            grants: rules.grants.clone(),
+            fences: self.current_fences(),
+        };
         for (path, access) in &plan.paths {
             if let Err(refusal @ Refusal::Protected(_)) = current.check(path, *access)
                 && rules.check(path, *access).is_ok()
             {
-                let effect = if plan.is_file_tool { Effect::Ask } else { Effect::Deny };
-                plan.obstacles.push(Decision { effect, ..refusal.decision(path, *access, section) });
+                let effect = if plan.is_file_tool {
+                    Effect::Ask
+                } else {
+                    Effect::Deny
+                };
+                plan.obstacles.push(Decision {
+                    effect,
+                    ..refusal.decision(path, *access, section)
+                });
             }
         }
     }
 
     fn agent_scripts(&self) -> BTreeSet<PathBuf> {
-        let of_servers = self.servers.iter().flat_map(|server| &server.policy.paths.grants);
+        let of_servers = self
+            .servers
+            .iter()
+            .flat_map(|server| &server.policy.paths.grants);
         let grants = self.policy.paths.grants.iter().chain(of_servers);
-        let writable: BTreeSet<&Path> = grants.filter(|grant| grant.write).map(|grant| &*grant.path).collect();
+        let writable: BTreeSet<&Path> = grants
+            .filter(|grant| grant.write)
+            .map(|grant| &*grant.path)
+            .collect();
         if writable.is_empty() {
             return BTreeSet::new();
         }
         let workdir = self.config.workdir.as_path();
         let mut projects = writable.clone();
         projects.insert(workdir);
-        projects.extend(workdir.ancestors().find(|folder| folder.join(".git").exists()));
+        projects.extend(
+            workdir
+                .ancestors()
+                .find(|folder| folder.join(".git").exists()),
+        );
 
         // The user's own settings run their commands in whichever project is open.
         let mut found = named_scripts(&self.places.home, workdir, &self.places);
-        let by_name = PathRules { grants: vec![Grant::derived("/", true)], fences: self.policy.paths.fences.clone() };
+        let by_name = PathRules {
+            grants: vec![Grant::derived("/", true)],
+            fences: self.policy.paths.fences.clone(),
+        };
         for project in projects {
             found.extend(named_scripts(project, project, &self.places));
             found.extend(link_targets(project, &by_name));
         }
         found.retain(|path| {
-            let is_installed = is_system(path) || by_name.is_third_party(path) || is_in_virtual_environment(path);
+            let is_installed =
+                is_system(path) || by_name.is_third_party(path) || is_in_virtual_environment(path);
             let holds_a_grant = writable.iter().any(|folder| folder.starts_with(path));
             !is_installed && !holds_a_grant && !path.starts_with("/dev")
         });
@@ -82,9 +109,9 @@ impl Planner {
 }
 
 fn is_in_virtual_environment(path: &Path) -> bool {
-    path.ancestors()
-        .nth(2)
-        .is_some_and(|top| top.ends_with(".venv") || top.ends_with("venv") || top.join("pyvenv.cfg").exists())
+    path.ancestors().nth(2).is_some_and(|top| {
+        top.ends_with(".venv") || top.ends_with("venv") || top.join("pyvenv.cfg").exists()
+    })
 }
 
 /// What the settings beneath `top` run in `project`, and what the shell scripts among those run in turn.
@@ -117,8 +144,13 @@ fn named_scripts(top: &Path, project: &Path, places: &Places) -> BTreeSet<PathBu
 
 fn paths_in(mention: &Mention, base: &Path, places: &Places) -> Vec<PathBuf> {
     match mention {
-        Mention::Command { line, folder: Some(folder) } => scripts_in(line, &path_from(folder, base, places), places),
-        Mention::Command { line, folder: None } | Mention::Script(line) => scripts_in(line, base, places),
+        Mention::Command {
+            line,
+            folder: Some(folder),
+        } => scripts_in(line, &path_from(folder, base, places), places),
+        Mention::Command { line, folder: None } | Mention::Script(line) => {
+            scripts_in(line, base, places)
+        }
         Mention::Path(text) => vec![path_from(text, base, places)],
     }
 }
@@ -132,7 +164,11 @@ fn settings_files(top: &Path) -> Vec<PathBuf> {
         let mut matches = matching(&at_top, names.next().unwrap_or_default());
         for name in names {
             let inside = |folder: &PathBuf| {
-                if name.contains('*') { matching(&entries(folder), name) } else { vec![folder.join(name)] }
+                if name.contains('*') {
+                    matching(&entries(folder), name)
+                } else {
+                    vec![folder.join(name)]
+                }
             };
             matches = matches.iter().flat_map(inside).take(MOST_FILES).collect();
         }
@@ -145,16 +181,28 @@ fn settings_files(top: &Path) -> Vec<PathBuf> {
 
 /// The entries of `folder`, by name.
 fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
-    let Ok(listing) = std::fs::read_dir(folder) else { return Vec::new() };
+    let Ok(listing) = std::fs::read_dir(folder) else {
+        return Vec::new();
+    };
     let mut entries = Vec::new();
     for entry in listing.flatten() {
-        entries.extend(entry.file_name().into_string().ok().map(|name| (name, entry.path())));
+        entries.extend(
+            entry
+                .file_name()
+                .into_string()
+                .ok()
+                .map(|name| (name, entry.path())),
+        );
     }
     entries
 }
 
 fn matching(entries: &[(String, PathBuf)], pattern: &str) -> Vec<PathBuf> {
-    entries.iter().filter(|(name, _)| wildcard(pattern, name)).map(|(_, path)| path.clone()).collect()
+    entries
+        .iter()
+        .filter(|(name, _)| wildcard(pattern, name))
+        .map(|(_, path)| path.clone())
+        .collect()
 }
 
 /// Where the links among a project's guarded settings lead, as `.claude/skills/NAME` does to a shared folder.
@@ -163,14 +211,21 @@ fn link_targets(project: &Path, by_name: &PathRules) -> Vec<PathBuf> {
     let mut folders = vec![project.to_path_buf()];
     let mut left = MOST_FILES;
     for depth in 0..LINK_DEPTH {
-        let listings = std::mem::take(&mut folders).into_iter().flat_map(std::fs::read_dir);
+        let listings = std::mem::take(&mut folders)
+            .into_iter()
+            .flat_map(std::fs::read_dir);
         for entry in listings.flatten().flatten() {
-            let Ok(kind) = entry.file_type() else { continue };
+            let Ok(kind) = entry.file_type() else {
+                continue;
+            };
             let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
             let path = entry.path();
             if kind.is_symlink() && by_name.asks_to_write(&path) {
                 targets.extend(paths::real(&path));
-            } else if kind.is_dir() && (depth > 0 || is_hidden) && !NOT_SEARCHED.iter().any(|it| path.ends_with(it)) {
+            } else if kind.is_dir()
+                && (depth > 0 || is_hidden)
+                && !NOT_SEARCHED.iter().any(|it| path.ends_with(it))
+            {
                 // `.github` is not guarded, but some of the folders in it are.
                 if path.ends_with(".github") || by_name.asks_to_write(&path) {
                     folders.push(path);

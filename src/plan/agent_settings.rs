@@ -34,7 +34,8 @@ pub struct Agents {
     pub script_endings: Vec<String>,
 }
 
-pub static AGENTS: LazyLock<Agents> = LazyLock::new(|| embedded(include_str!("../../policies/agents.toml")));
+pub static AGENTS: LazyLock<Agents> =
+    LazyLock::new(|| embedded(include_str!("../../policies/agents.toml")));
 
 /// Something that a file of settings has run or loaded.
 pub enum Mention {
@@ -72,13 +73,25 @@ pub fn mentions(file: &Path, project: &Path) -> Arc<Vec<Mention>> {
         cache.clear();
     }
     let mentions = Arc::new(read(file, project));
-    cache.insert(file.into(), Cached { stamp, project: project.into(), mentions: mentions.clone() });
+    cache.insert(
+        file.into(),
+        Cached {
+            stamp,
+            project: project.into(),
+            mentions: mentions.clone(),
+        },
+    );
     mentions
 }
 
 fn read(file: &Path, project: &Path) -> Vec<Mention> {
-    let bytes = file.canonicalize().and_then(|real| crate::tools::content_of(&real, MOST_BYTES >> 20));
-    let text = encoding_rs::UTF_8.decode(&bytes.unwrap_or_default()).0.replace("\r\n", "\n");
+    let bytes = file
+        .canonicalize()
+        .and_then(|real| crate::tools::content_of(&real, MOST_BYTES >> 20));
+    let text = encoding_rs::UTF_8
+        .decode(&bytes.unwrap_or_default())
+        .0
+        .replace("\r\n", "\n");
     let settings: Option<Value> = match file.extension().and_then(|ending| ending.to_str()) {
         Some("json" | "jsonc" | "hook") => json(&text),
         Some("toml") => toml::from_str(&text).ok(),
@@ -129,10 +142,18 @@ fn collect(value: &Value, found: &mut Vec<Mention>) {
         Value::Object(members) => {
             for (key, member) in members {
                 let key = key.to_lowercase();
-                if AGENTS.command_keys.iter().any(|pattern| wildcard(pattern, &key)) {
+                if AGENTS
+                    .command_keys
+                    .iter()
+                    .any(|pattern| wildcard(pattern, &key))
+                {
                     collect_command(member, members, found);
                 } else if AGENTS.path_keys.contains(&key) {
-                    found.extend(strings(member).into_iter().map(|path| Mention::Path(path.into())));
+                    found.extend(
+                        strings(member)
+                            .into_iter()
+                            .map(|path| Mention::Path(path.into())),
+                    );
                 }
                 collect(member, found);
             }
@@ -143,7 +164,12 @@ fn collect(value: &Value, found: &mut Vec<Mention>) {
 
 fn collect_command(command: &Value, beside: &Map<String, Value>, found: &mut Vec<Mention>) {
     let folder = beside.get("cwd").and_then(Value::as_str);
-    let mut add = |line: String| found.push(Mention::Command { line, folder: folder.map(String::from) });
+    let mut add = |line: String| {
+        found.push(Mention::Command {
+            line,
+            folder: folder.map(String::from),
+        })
+    };
     let arguments = beside.get("args").map(strings).unwrap_or_default();
     let arguments = shlex::try_join(arguments).unwrap_or_default();
     // Some clients take a string for a line of shell and others for one word, and a list for lines or for words.
@@ -152,7 +178,10 @@ fn collect_command(command: &Value, beside: &Map<String, Value>, found: &mut Vec
         add(format!("{line} {arguments}"));
     }
     if command.is_array() || beside.contains_key("args") {
-        add(format!("{} {arguments}", shlex::try_join(words).unwrap_or_default()));
+        add(format!(
+            "{} {arguments}",
+            shlex::try_join(words).unwrap_or_default()
+        ));
     }
 }
 

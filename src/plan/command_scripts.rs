@@ -27,7 +27,9 @@ fn without_expansions(text: &str, places: &Places) -> String {
         return text.into();
     }
     let folder = |found: &Captures| match &found[1] {
-        "$HOME" | "${HOME}" | "${env:HOME}" | "${userHome}" => format!("{}{}", places.home.display(), &found[2]),
+        "$HOME" | "${HOME}" | "${env:HOME}" | "${userHome}" => {
+            format!("{}{}", places.home.display(), &found[2])
+        }
         _ => format!(".{}", &found[2]),
     };
     FOLDER_EXPANSION.replace_all(text, folder).into_owned()
@@ -41,7 +43,12 @@ pub fn path_from(text: &str, base: &Path, places: &Places) -> PathBuf {
 
 /// The programs that `line` names by a path, and the scripts that it gives to interpreters. They need not exist.
 pub fn scripts_in(line: &str, base: &Path, places: &Places) -> Vec<PathBuf> {
-    let Ok(script) = Script::read(&without_expansions(line, places), base, &places.home, MOST_DEPTH) else {
+    let Ok(script) = Script::read(
+        &without_expansions(line, places),
+        base,
+        &places.home,
+        MOST_DEPTH,
+    ) else {
         return Vec::new();
     };
     let mut found = Vec::new();
@@ -52,18 +59,28 @@ pub fn scripts_in(line: &str, base: &Path, places: &Places) -> Vec<PathBuf> {
         }
         if is_among(&command.program, &AGENTS.interpreters) && command.arguments.is_empty() {
             // Its code comes on its input, from a redirection or a pipe.
-            let read = script.files.iter().filter(|file| !file.writes).map(|file| file.path.clone());
+            let read = script
+                .files
+                .iter()
+                .filter(|file| !file.writes)
+                .map(|file| file.path.clone());
             found.extend(read.filter(|path| has_script_ending(&path.to_string_lossy())));
         } else if runs_code(&command.program) {
             found.extend(interpreted(command, folder, places));
         }
     }
-    found.iter().map(|path| paths::tidy(path)).filter(|path| !path.is_dir()).collect()
+    found
+        .iter()
+        .map(|path| paths::tidy(path))
+        .filter(|path| !path.is_dir())
+        .collect()
 }
 
 fn is_among(word: &str, programs: &[String]) -> bool {
     let name = word.rsplit('/').next().unwrap_or(word);
-    let name = name.split_once('@').map_or(name, |(package, _version)| package);
+    let name = name
+        .split_once('@')
+        .map_or(name, |(package, _version)| package);
     !has_script_ending(name) && programs.iter().any(|pattern| wildcard(pattern, name))
 }
 
@@ -72,7 +89,8 @@ fn runs_code(word: &str) -> bool {
 }
 
 fn has_script_ending(word: &str) -> bool {
-    word.rsplit_once('.').is_some_and(|(_, ending)| AGENTS.script_endings.iter().any(|known| known == ending))
+    word.rsplit_once('.')
+        .is_some_and(|(_, ending)| AGENTS.script_endings.iter().any(|known| known == ending))
 }
 
 /// What follows the script is its own input, such as the files for a formatter, and stays writable.
@@ -81,7 +99,12 @@ fn interpreted(command: &Command, folder: &Path, places: &Places) -> Vec<PathBuf
     let mut found = Vec::new();
     let mut program = command.program.as_str();
     let mut previous_option = None;
-    for word in command.leading_options.iter().chain(&command.arguments).filter_map(|argument| argument.as_literal()) {
+    for word in command
+        .leading_options
+        .iter()
+        .chain(&command.arguments)
+        .filter_map(|argument| argument.as_literal())
+    {
         let mut option = previous_option.take();
         let mut word = word;
         if AGENTS.leading_words.iter().any(|leading| leading == word) {
@@ -100,7 +123,11 @@ fn interpreted(command: &Command, folder: &Path, places: &Places) -> Vec<PathBuf
             folder = path;
         } else if option == Some("-m") {
             let module = folder.join(word.replace('.', "/"));
-            let files = [module.with_extension("py"), module.join("__main__.py"), module.join("__init__.py")];
+            let files = [
+                module.with_extension("py"),
+                module.join("__main__.py"),
+                module.join("__init__.py"),
+            ];
             found.extend(files.into_iter().filter(|file| file.is_file()));
             break;
         } else if runs_code(word) {
@@ -108,7 +135,9 @@ fn interpreted(command: &Command, folder: &Path, places: &Places) -> Vec<PathBuf
         } else {
             let is_surely_code = option.is_none() && is_among(program, &AGENTS.interpreters);
             let is_path = word.contains('/') && !word.starts_with('@');
-            if is_surely_code || has_script_ending(word) || (path.extension().is_none() && (is_path || path.is_file()))
+            if is_surely_code
+                || has_script_ending(word)
+                || (path.extension().is_none() && (is_path || path.is_file()))
             {
                 found.push(path);
             }

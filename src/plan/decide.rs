@@ -26,8 +26,16 @@ const BASE_COMPONENTS: usize = 4;
 /// The params of a request for a resource or a prompt, with its target as the server will get it. A client has other
 /// names for the same thing.
 pub fn as_forwarded(params: &Raw, method: &str, own: &str) -> Raw {
-    let key = if method == READ_RESOURCES { "uri" } else { "name" };
-    Raw::new(Object::or_empty(Some(params)).set(key, &quoted(own)).finish())
+    let key = if method == READ_RESOURCES {
+        "uri"
+    } else {
+        "name"
+    };
+    Raw::new(
+        Object::or_empty(Some(params))
+            .set(key, &quoted(own))
+            .finish(),
+    )
 }
 
 /// What rules can read of a call, beyond its tool's name.
@@ -41,7 +49,11 @@ pub struct Particulars<'a> {
 
 impl<'a> Particulars<'a> {
     pub fn local(arguments: &'a Raw) -> Self {
-        Self { principal: Principal::local(), arguments, definition: "" }
+        Self {
+            principal: Principal::local(),
+            arguments,
+            definition: "",
+        }
     }
 }
 
@@ -57,47 +69,86 @@ impl Planner {
             let definition = match subject {
                 Subject::Builtin(name) => {
                     let own = || serde_json::from_str(call.definition).ok();
-                    Builtin::named(name).map(|tool| tool.definition("", true, true)).or_else(own)
+                    Builtin::named(name)
+                        .map(|tool| tool.definition("", true, true))
+                        .or_else(own)
                 }
                 Subject::Upstream { .. } => serde_json::from_str::<Value>(call.definition).ok(),
             };
-            definition.and_then(|mut all| all.get_mut("annotations").map(Value::take)).unwrap_or_default()
+            definition
+                .and_then(|mut all| all.get_mut("annotations").map(Value::take))
+                .unwrap_or_default()
         };
         let (resolved, budget) = (RefCell::new(BTreeMap::new()), Cell::new(MOST_COMPONENTS));
         let resolve = |text: &str| {
             let anew = || {
-                budget.set(budget.get().checked_sub(text.split('/').count() + BASE_COMPONENTS)?);
+                budget.set(
+                    budget
+                        .get()
+                        .checked_sub(text.split('/').count() + BASE_COMPONENTS)?,
+                );
                 self.argument_path(subject, text)
             };
-            resolved.borrow_mut().entry(text.to_owned()).or_insert_with(anew).clone()
+            resolved
+                .borrow_mut()
+                .entry(text.to_owned())
+                .or_insert_with(anew)
+                .clone()
         };
-        self.policy.decide(subject, call.principal, plan, &Facts::new(call.arguments, &annotations, &resolve))
+        self.policy.decide(
+            subject,
+            call.principal,
+            plan,
+            &Facts::new(call.arguments, &annotations, &resolve),
+        )
     }
 
     /// `None` if a server could take it in two ways: some drop `link/..` from the text before they follow links.
     fn argument_path(&self, subject: Subject<'_>, text: &str) -> Option<PathBuf> {
-        let Subject::Upstream { server, .. } = subject else { return self.resolve_own(text).ok() };
-        let base = &self.servers.iter().find(|it| it.policy.name == server.name)?.base;
+        let Subject::Upstream { server, .. } = subject else {
+            return self.resolve_own(text).ok();
+        };
+        let base = &self
+            .servers
+            .iter()
+            .find(|it| it.policy.name == server.name)?
+            .base;
         let tidied = || paths::real(&paths::tidy(&self.places.absolute(text, base))).ok();
-        self.resolve(text, base).ok().filter(|real| !text.contains("..") || tidied().as_ref() == Some(real))
+        self.resolve(text, base)
+            .ok()
+            .filter(|real| !text.contains("..") || tidied().as_ref() == Some(real))
     }
 
     /// The decision on a call, with no server started.
     pub fn explain(&self, tool: &str, call: Particulars<'_>) -> Decision {
-        let (Ok(decision) | Err(decision)) =
-            self.examine(tool, call, |subject, plan, call| self.decide(subject, plan, call).decision());
+        let (Ok(decision) | Err(decision)) = self.examine(tool, call, |subject, plan, call| {
+            self.decide(subject, plan, call).decision()
+        });
         decision
     }
 
     /// The decision on a request about one of our own skills or prompts, which go by the `name` of a method. `None`
     /// if the skill is gone.
-    pub fn explain_own(&self, name: &str, method: Method, call: Particulars<'_>) -> Option<Decision> {
+    pub fn explain_own(
+        &self,
+        name: &str,
+        method: Method,
+        call: Particulars<'_>,
+    ) -> Option<Decision> {
         let mut plan = Plan::default();
         if method == Method::ReadResource {
             let params = Object::new(call.arguments)?;
-            plan = self.skill(&skills::source(&self.config.workdir, &params.string("uri")?)?).plan;
+            plan = self
+                .skill(&skills::source(
+                    &self.config.workdir,
+                    &params.string("uri")?,
+                )?)
+                .plan;
         }
-        let call = Particulars { definition: skills::DEFINITION, ..call };
+        let call = Particulars {
+            definition: skills::DEFINITION,
+            ..call
+        };
         Some(self.decide(Subject::Builtin(name), &plan, call).decision())
     }
 
@@ -108,30 +159,55 @@ impl Planner {
         call: Particulars<'_>,
         judge: impl FnOnce(Subject<'_>, &Plan, Particulars<'_>) -> T,
     ) -> Result<T, Decision> {
-        let uri = tool.ends_with(READ_RESOURCES).then(|| Object::new(call.arguments)?.string("uri").map(String::from));
-        let own_uri = uri.flatten().and_then(|uri| catalog::qualified(&uri, &self.config.servers));
+        let uri = tool
+            .ends_with(READ_RESOURCES)
+            .then(|| Object::new(call.arguments)?.string("uri").map(String::from));
+        let own_uri = uri
+            .flatten()
+            .and_then(|uri| catalog::qualified(&uri, &self.config.servers));
         let forwarded = own_uri.map(|(_, own)| as_forwarded(call.arguments, READ_RESOURCES, &own));
         let arguments = forwarded.as_ref().unwrap_or(call.arguments);
         let call = Particulars { arguments, ..call };
-        let excluded =
-            |reason| Err(Decision::deny("tools", format!("`{tool}` is hidden: {reason}"), "see `ravenclaws mcp list`"));
+        let excluded = |reason| {
+            Err(Decision::deny(
+                "tools",
+                format!("`{tool}` is hidden: {reason}"),
+                "see `ravenclaws mcp list`",
+            ))
+        };
         if let Some(code) = Code::named(tool).filter(|_| self.config.listing == Listing::Code) {
-            return Ok(judge(Subject::Builtin(tool), &self.code(code, arguments).plan, call));
+            return Ok(judge(
+                Subject::Builtin(tool),
+                &self.code(code, arguments).plan,
+                call,
+            ));
         }
         if let Some(builtin) = Builtin::named(tool).filter(|_| self.config.has_builtin_tools) {
             let hidden = catalog::exclusion(&self.config, [tool; 2], None);
             return hidden.map_or_else(
-                || Ok(judge(Subject::Builtin(tool), &self.builtin(builtin, arguments).plan, call)),
+                || {
+                    Ok(judge(
+                        Subject::Builtin(tool),
+                        &self.builtin(builtin, arguments).plan,
+                        call,
+                    ))
+                },
                 excluded,
             );
         }
-        let own_names = self.config.servers.iter().enumerate().filter_map(|(index, server)| {
-            Some((
-                index,
-                server,
-                tool.strip_prefix(&server.prefix).or_else(|| tool.strip_prefix(&catalog::plain(&server.prefix)))?,
-            ))
-        });
+        let own_names = self
+            .config
+            .servers
+            .iter()
+            .enumerate()
+            .filter_map(|(index, server)| {
+                Some((
+                    index,
+                    server,
+                    tool.strip_prefix(&server.prefix)
+                        .or_else(|| tool.strip_prefix(&catalog::plain(&server.prefix)))?,
+                ))
+            });
         let Some((index, server, own)) = own_names.min_by_key(|(_, _, own)| own.len()) else {
             let hint = crate::model::text::suggestion(tool, Builtin::ALL.map(Builtin::name));
             return Err(Decision::deny(
@@ -141,8 +217,11 @@ impl Planner {
             ));
         };
         let traffic = Traffic::of(own);
-        let exposed =
-            if traffic == Traffic::Tool { catalog::plain(tool) } else { catalog::plain(&server.prefix) + own };
+        let exposed = if traffic == Traffic::Tool {
+            catalog::plain(tool)
+        } else {
+            catalog::plain(&server.prefix) + own
+        };
         let unrenamed = format!("{}{own}", server.prefix);
         let subject = Subject::Upstream {
             traffic,
@@ -161,14 +240,22 @@ impl Planner {
         }
         let params = Object::or_empty(Some(arguments));
         if own == READ_RESOURCES {
-            return Ok(judge(subject, &self.resource(index, &params.string("uri").unwrap_or_default()), call));
+            return Ok(judge(
+                subject,
+                &self.resource(index, &params.string("uri").unwrap_or_default()),
+                call,
+            ));
         }
         if own == GET_PROMPTS
             && let Some(name) = params.string("name")
             && let Some(own_name) = name.strip_prefix(&catalog::plain(&server.prefix))
         {
             let arguments = &as_forwarded(arguments, GET_PROMPTS, own_name);
-            return Ok(judge(subject, &Plan::default(), Particulars { arguments, ..call }));
+            return Ok(judge(
+                subject,
+                &Plan::default(),
+                Particulars { arguments, ..call },
+            ));
         }
         let plan = self.upstream(index, own, arguments);
         Ok(judge(subject, &plan, call))

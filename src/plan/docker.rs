@@ -67,33 +67,56 @@ impl Planner {
                 "write -v /host/folder:/inside, with :ro or :rw at most",
             )
         };
-        let (source, writes) =
-            mounted(option, value).filter(|(source, _)| source.starts_with(['/', '.'])).ok_or_else(unclear)?;
-        let (path, access) = (self.resolve(source, &server.cwd)?, Access::of(writes, false));
+        let (source, writes) = mounted(option, value)
+            .filter(|(source, _)| source.starts_with(['/', '.']))
+            .ok_or_else(unclear)?;
+        let (path, access) = (
+            self.resolve(source, &server.cwd)?,
+            Access::of(writes, false),
+        );
         // Only the entry's own grants count: an argument cannot vouch for itself.
-        let rules =
-            crate::policy::paths::PathRules { grants: server.grants.clone(), fences: self.policy.paths.fences.clone() };
-        rules.check(&path, access).map_err(|why| why.decision(&path, access, &section_of(&server.name)))?;
+        let rules = crate::policy::paths::PathRules {
+            grants: server.grants.clone(),
+            fences: self.policy.paths.fences.clone(),
+        };
+        rules
+            .check(&path, access)
+            .map_err(|why| why.decision(&path, access, &section_of(&server.name)))?;
         if self.places.state.starts_with(&path) || self.places.is_too_wide(&path) {
             return Err(refusal(
-                format!("{} holds the home folder or ravenclaws' own keys", path.display()),
+                format!(
+                    "{} holds the home folder or ravenclaws' own keys",
+                    path.display()
+                ),
                 "mount a narrower folder",
             ));
         }
         Ok(())
     }
 
-    pub(super) fn container(&self, index: usize, program: PathBuf) -> Result<(Spec, Value), Decision> {
+    pub(super) fn container(
+        &self,
+        index: usize,
+        program: PathBuf,
+    ) -> Result<(Spec, Value), Decision> {
         let (server, limits) = (&self.config.servers[index], &self.config.limits);
-        if self.is_writable(&program) || paths::real(&program).is_ok_and(|real| self.is_writable(&real)) {
+        if self.is_writable(&program)
+            || paths::real(&program).is_ok_and(|real| self.is_writable(&real))
+        {
             return Err(refusal(
-                format!("{} would run with no jail, and a tool may write it", program.display()),
+                format!(
+                    "{} would run with no jail, and a tool may write it",
+                    program.display()
+                ),
                 "give the full path of the system's own as its `command`",
             ));
         }
         let mut rest = &server.args[..];
         if rest.split_off_first().is_none_or(|word| word != "run") {
-            return Err(refusal("only `docker run` can start a server", "make `run` the first of its `args`"));
+            return Err(refusal(
+                "only `docker run` can start a server",
+                "make `run` the first of its `args`",
+            ));
         }
         let has_network = !server.hosts.is_empty() || !server.secrets.is_empty();
         while let Some(word) = rest.first().filter(|word| word.starts_with('-')) {
@@ -102,7 +125,11 @@ impl Planner {
                 .split_once('=')
                 .filter(|_| word.starts_with("--"))
                 .map_or((&word[..], None), |(option, value)| (option, Some(value)));
-            let mut value = || attached.or_else(|| rest.split_off_first().map(String::as_str)).unwrap_or_default();
+            let mut value = || {
+                attached
+                    .or_else(|| rest.split_off_first().map(String::as_str))
+                    .unwrap_or_default()
+            };
             match option {
                 _ if FLAGS.contains(&option) => {}
                 _ if VALUED.contains(&option) => _ = value(),
@@ -126,31 +153,56 @@ impl Planner {
             }
         }
         let (options, image) = server.args[1..].split_at(server.args.len() - 1 - rest.len());
-        let mut words: Vec<String> =
-            ["docker", "run", "--interactive", "--rm", "--init", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
-                .map(String::from)
-                .into();
-        words.extend([format!("--pids-limit={}", limits.processes), format!("--memory={}m", limits.memory_mb)]);
+        let mut words: Vec<String> = [
+            "docker",
+            "run",
+            "--interactive",
+            "--rm",
+            "--init",
+            "--cap-drop=ALL",
+            "--security-opt=no-new-privileges",
+        ]
+        .map(String::from)
+        .into();
+        words.extend([
+            format!("--pids-limit={}", limits.processes),
+            format!("--memory={}m", limits.memory_mb),
+        ]);
         words.extend(
             (!has_network && !options.iter().any(|option| option.starts_with("--net")))
                 .then(|| "--network=none".into()),
         );
         words.extend([options, image].concat());
-        let mut env: BTreeMap<String, String> =
-            inherited(&CLIENT_ENV.map(String::from)).chain(server.env.clone()).collect();
+        let mut env: BTreeMap<String, String> = inherited(&CLIENT_ENV.map(String::from))
+            .chain(server.env.clone())
+            .collect();
         // The client starts helpers of its own, such as those for credentials.
         env.entry("PATH".into()).and_modify(|path| {
-            let is_safe =
-                |folder: &&str| folder.starts_with('/') && !self.is_writable(&Path::new(folder).join("helper"));
-            *path = path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
+            let is_safe = |folder: &&str| {
+                folder.starts_with('/') && !self.is_writable(&Path::new(folder).join("helper"))
+            };
+            *path = path
+                .split(':')
+                .filter(is_safe)
+                .collect::<Vec<_>>()
+                .join(":");
         });
         if has_network {
-            let secrets = if server.secrets.is_empty() { "" } else { ", and it holds the real value of its secrets" };
+            let secrets = if server.secrets.is_empty() {
+                ""
+            } else {
+                ", and it holds the real value of its secrets"
+            };
             say(format!(
                 "warning: the `{}` server runs in a container, whose network is not limited to its hosts{secrets}",
                 server.name
             ));
-            env.extend(server.secrets.iter().map(|(name, secret)| (name.clone(), secret.value.clone())));
+            env.extend(
+                server
+                    .secrets
+                    .iter()
+                    .map(|(name, secret)| (name.clone(), secret.value.clone())),
+            );
         }
         let description = json!({
             "kind": Mode::Container.kind(),
@@ -159,7 +211,14 @@ impl Planner {
             "real_secrets": Value::from_iter(server.secrets.keys().cloned()),
         });
         Ok((
-            Spec { program, words, env, cwd: server.cwd.clone(), mode: Mode::Container, network: Default::default() },
+            Spec {
+                program,
+                words,
+                env,
+                cwd: server.cwd.clone(),
+                mode: Mode::Container,
+                network: Default::default(),
+            },
             description,
         ))
     }

@@ -16,22 +16,44 @@ pub struct Setting {
 
 impl Setting {
     pub fn is_one_of(&self, patterns: &[impl AsRef<str>]) -> bool {
-        let name = [Some(&self.section), self.subsection.as_ref(), Some(&self.key)]
-            .into_iter()
-            .flatten()
-            .map(String::as_str)
-            .collect::<Vec<_>>()
-            .join(".");
-        patterns.iter().any(|pattern| crate::policy::pattern::wildcard(pattern.as_ref(), &name))
+        let name = [
+            Some(&self.section),
+            self.subsection.as_ref(),
+            Some(&self.key),
+        ]
+        .into_iter()
+        .flatten()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(".");
+        patterns
+            .iter()
+            .any(|pattern| crate::policy::pattern::wildcard(pattern.as_ref(), &name))
     }
 }
 
 impl std::fmt::Display for Setting {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let quoted =
-            |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
-        let subsection = self.subsection.as_ref().map(|name| format!(" {}", quoted(name))).unwrap_or_default();
-        writeln!(f, "[{}{subsection}]\n\t{} = {}", self.section, self.key, quoted(&self.value))
+        let quoted = |text: &str| {
+            format!(
+                "\"{}\"",
+                text.replace('\\', "\\\\")
+                    .replace('"', "\\\"")
+                    .replace('\n', "\\n")
+            )
+        };
+        let subsection = self
+            .subsection
+            .as_ref()
+            .map(|name| format!(" {}", quoted(name)))
+            .unwrap_or_default();
+        writeln!(
+            f,
+            "[{}{subsection}]\n\t{} = {}",
+            self.section,
+            self.key,
+            quoted(&self.value)
+        )
     }
 }
 
@@ -39,7 +61,8 @@ impl std::fmt::Display for Setting {
 pub fn small_text(path: &Path) -> String {
     let mut bytes = Vec::new();
     if path.is_file() {
-        let _ = std::fs::File::open(path).and_then(|file| file.take(FILE_BYTES).read_to_end(&mut bytes));
+        let _ = std::fs::File::open(path)
+            .and_then(|file| file.take(FILE_BYTES).read_to_end(&mut bytes));
     }
     encoding_rs::UTF_8.decode(&bytes).0.into_owned()
 }
@@ -55,7 +78,12 @@ fn unquote(text: &str, end: char) -> (String, &str) {
                 't' => '\t',
                 c => c,
             })),
-            '#' | ';' if !is_quoted => return (value, chars.as_str().split_once('\n').map_or("", |(_, rest)| rest)),
+            '#' | ';' if !is_quoted => {
+                return (
+                    value,
+                    chars.as_str().split_once('\n').map_or("", |(_, rest)| rest),
+                );
+            }
             c if c == '\n' || (c == end && !is_quoted) => break,
             c => value.push(c),
         }
@@ -75,7 +103,9 @@ pub fn read(path: &Path) -> Vec<Setting> {
             let (key, value) = line.split_once('=').unwrap_or((&line, "true"));
             let (section, subsection) = header
                 .split_once([' ', '.'])
-                .map_or((&header[..], None), |(section, name)| (section, Some(name.trim().into())));
+                .map_or((&header[..], None), |(section, name)| {
+                    (section, Some(name.trim().into()))
+                });
             let key = key.trim().to_lowercase();
             settings.extend((!key.is_empty()).then(|| Setting {
                 section: section.to_lowercase(),

@@ -40,8 +40,16 @@ impl Namesakes {
 
     /// The home of the one that `definition` defines. The words of its `program` tell apart several from one file.
     pub(super) fn defined_by(&self, definition: &Definition, program: &[String]) -> PathBuf {
-        let project = definition.project.as_ref().map(|folder| folder.to_string_lossy());
-        self.home(&json!(["file", definition.file.to_string_lossy(), project, program]))
+        let project = definition
+            .project
+            .as_ref()
+            .map(|folder| folder.to_string_lossy());
+        self.home(&json!([
+            "file",
+            definition.file.to_string_lossy(),
+            project,
+            program
+        ]))
     }
 
     /// The home of one that no file defines.
@@ -51,7 +59,11 @@ impl Namesakes {
 
     fn home(&self, source: &Value) -> PathBuf {
         let digest = sha256_hex(source.to_string());
-        self.folder.join(format!("{}{}", self.prefix, &digest[..SOURCE_DIGEST_LENGTH]))
+        self.folder.join(format!(
+            "{}{}",
+            self.prefix,
+            &digest[..SOURCE_DIGEST_LENGTH]
+        ))
     }
 
     /// Those that hold data, with the one that changed last at the end.
@@ -59,7 +71,12 @@ impl Namesakes {
         let mut homes = Vec::new();
         for entry in self.folder.read_dir().into_iter().flatten().flatten() {
             let path = entry.path();
-            if entry.file_name().to_string_lossy().starts_with(&self.prefix) && has_own_files(&path) {
+            if entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(&self.prefix)
+                && has_own_files(&path)
+            {
                 homes.push(path);
             }
         }
@@ -71,6 +88,7 @@ impl Namesakes {
 /// The home of the server that `config` defines under `name`, if it has saved anything there for the local user.
 pub fn home_with_data(places: &Places, config: &Path, name: &str) -> Option<PathBuf> {
     let definition = Definition::in_file(config)?;
-    let home = Namesakes::new(places, Principal::local(), SERVER_ROLE, name).defined_by(&definition, &[]);
+    let home =
+        Namesakes::new(places, Principal::local(), SERVER_ROLE, name).defined_by(&definition, &[]);
     has_own_files(&home).then_some(home)
 }

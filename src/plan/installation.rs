@@ -24,15 +24,21 @@ pub struct Installations<'a> {
 fn interpreter(script: &Path, search_path: &[PathBuf]) -> Vec<PathBuf> {
     let mut start = Vec::new();
     let _ = std::fs::File::open(script).and_then(|file| file.take(256).read_to_end(&mut start));
-    let line =
-        start.strip_prefix(b"#!").and_then(|rest| str::from_utf8(rest.split(|byte| *byte == b'\n').next()?).ok());
+    let line = start
+        .strip_prefix(b"#!")
+        .and_then(|rest| str::from_utf8(rest.split(|byte| *byte == b'\n').next()?).ok());
     let mut words = line.into_iter().flat_map(str::split_whitespace);
-    let Some(first) = words.next().map(PathBuf::from) else { return Vec::new() };
+    let Some(first) = words.next().map(PathBuf::from) else {
+        return Vec::new();
+    };
     let found_by_env = words
         .find(|word| !word.starts_with('-'))
         .filter(|_| first.ends_with("env"))
         .and_then(|name| paths::find_program(name, search_path));
-    std::iter::once(first).chain(found_by_env).filter(|path| path.is_absolute() && paths::is_executable(path)).collect()
+    std::iter::once(first)
+        .chain(found_by_env)
+        .filter(|path| path.is_absolute() && paths::is_executable(path))
+        .collect()
 }
 
 pub fn is_system(path: &Path) -> bool {
@@ -52,32 +58,59 @@ impl Installations<'_> {
 
     fn is_shared(&self, folder: &Path) -> bool {
         self.places.is_too_wide(folder)
-            || SYSTEM.shared_prefixes.iter().any(|shared| self.places.absolute(shared, folder) == folder)
+            || SYSTEM
+                .shared_prefixes
+                .iter()
+                .any(|shared| self.places.absolute(shared, folder) == folder)
     }
 
     /// A folder of programs, and the libraries beside it.
     pub fn around(&self, folder: &Path) -> Vec<PathBuf> {
-        let prefix = folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("sbin"));
-        if let Some(whole) = prefix
-            .filter(|prefix| !self.is_shared(prefix) && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()))
-        {
+        let prefix = folder
+            .parent()
+            .filter(|_| folder.ends_with("bin") || folder.ends_with("sbin"));
+        if let Some(whole) = prefix.filter(|prefix| {
+            !self.is_shared(prefix) && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists())
+        }) {
             return vec![whole.into()];
         }
         let parts = prefix.into_iter().flat_map(|prefix| {
-            PREFIX_PARTS.iter().take(if self.is_shared(prefix) { 3 } else { usize::MAX }).map(|part| prefix.join(part))
+            PREFIX_PARTS
+                .iter()
+                .take(if self.is_shared(prefix) {
+                    3
+                } else {
+                    usize::MAX
+                })
+                .map(|part| prefix.join(part))
         });
-        parts.chain((!self.is_shared(folder)).then(|| folder.into())).collect()
+        parts
+            .chain((!self.is_shared(folder)).then(|| folder.into()))
+            .collect()
     }
 
     /// The folder of `file`, or the prefix above its `bin`, or the `node_modules` that it is in. Never the home folder.
     fn of_file(&self, file: &Path) -> Vec<PathBuf> {
-        let (Some(folder), false) = (file.parent(), is_system(file)) else { return Vec::new() };
-        if let Some(modules) = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {
+        let (Some(folder), false) = (file.parent(), is_system(file)) else {
+            return Vec::new();
+        };
+        if let Some(modules) = file
+            .ancestors()
+            .filter(|folder| folder.ends_with("node_modules"))
+            .last()
+        {
             return vec![modules.into(), modules.with_file_name("package.json")];
         }
-        match folder.parent().filter(|prefix| folder.ends_with("bin") && !self.is_shared(prefix)) {
+        match folder
+            .parent()
+            .filter(|prefix| folder.ends_with("bin") && !self.is_shared(prefix))
+        {
             Some(prefix) => vec![prefix.into()],
-            None => self.around(folder).into_iter().chain([file.into()]).collect(),
+            None => self
+                .around(folder)
+                .into_iter()
+                .chain([file.into()])
+                .collect(),
         }
     }
 
@@ -85,7 +118,10 @@ impl Installations<'_> {
     pub fn of_program(&self, program: &Path, is_writable: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
         let mut found = Vec::new();
         for program in self.with_interpreters(program) {
-            for file in [paths::real_parent(&program), paths::real(&program)].into_iter().flatten() {
+            for file in [paths::real_parent(&program), paths::real(&program)]
+                .into_iter()
+                .flatten()
+            {
                 found.extend(self.of_file(&file));
                 if is_writable(&file) {
                     return found;
@@ -97,18 +133,35 @@ impl Installations<'_> {
 
     /// What a script that is given to an interpreter needs: its package, or else the scripts beside it.
     pub fn of_script(&self, script: &Path) -> Vec<PathBuf> {
-        let ending = script.extension().filter(|ending| SCRIPT_ENDINGS.iter().any(|known| known == ending));
-        if script.ancestors().any(|folder| folder.ends_with("node_modules")) {
+        let ending = script
+            .extension()
+            .filter(|ending| SCRIPT_ENDINGS.iter().any(|known| known == ending));
+        if script
+            .ancestors()
+            .any(|folder| folder.ends_with("node_modules"))
+        {
             return self.of_file(script);
         }
-        let (Some(folder), Some(ending)) = (script.parent().filter(|folder| !self.is_shared(folder)), ending) else {
+        let (Some(folder), Some(ending)) = (
+            script.parent().filter(|folder| !self.is_shared(folder)),
+            ending,
+        ) else {
             return Vec::new();
         };
-        let mut above = folder.ancestors().take(3).take_while(|folder| !self.is_shared(folder));
-        if let Some(package) = above.find(|folder| PACKAGE_MARKS.iter().any(|mark| folder.join(mark).is_file())) {
+        let mut above = folder
+            .ancestors()
+            .take(3)
+            .take_while(|folder| !self.is_shared(folder));
+        if let Some(package) =
+            above.find(|folder| PACKAGE_MARKS.iter().any(|mark| folder.join(mark).is_file()))
+        {
             return vec![package.into()];
         }
-        let siblings = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let siblings = std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         siblings
             .filter(|path| path.extension() == Some(ending) || path.ends_with("node_modules"))
             .take(MOST_SIBLINGS)

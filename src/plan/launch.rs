@@ -21,7 +21,15 @@ use crate::sys::paths;
 
 const CHAIN_VARIABLE: &str = "RAVENCLAWS_CHAIN";
 /// The inner instance dials for itself, so it must know the company's proxy and certificates.
-const CHAINED_ENV: [&str; 7] = ["RAVENCLAWS_HOME", "HOME", "PATH", "XDG_*", "*_PROXY", "*_proxy", "SSL_CERT_*"];
+const CHAINED_ENV: [&str; 7] = [
+    "RAVENCLAWS_HOME",
+    "HOME",
+    "PATH",
+    "XDG_*",
+    "*_PROXY",
+    "*_proxy",
+    "SSL_CERT_*",
+];
 
 /// What an instance tells the one that it chains to.
 #[derive(Default, Serialize, Deserialize)]
@@ -34,7 +42,10 @@ pub struct Chain {
 
 impl Chain {
     pub fn inherited() -> Self {
-        std::env::var(CHAIN_VARIABLE).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+        std::env::var(CHAIN_VARIABLE)
+            .ok()
+            .and_then(|text| serde_json::from_str(&text).ok())
+            .unwrap_or_default()
     }
 }
 
@@ -71,12 +82,20 @@ impl Planner {
     /// Lets a jail run `program`, and whatever that starts.
     pub(super) fn add_program(&self, draft: &mut Draft, program: &Path, search_path: &[PathBuf]) {
         draft.read(
-            Installations { places: &self.places, search_path }.of_program(program, |file| self.is_writable(file)),
+            Installations {
+                places: &self.places,
+                search_path,
+            }
+            .of_program(program, |file| self.is_writable(file)),
         );
         self.add_toolchains(draft, search_path);
     }
 
-    fn server_spec(&self, index: usize, installed: Option<&Path>) -> Result<(Spec, Value), Decision> {
+    fn server_spec(
+        &self,
+        index: usize,
+        installed: Option<&Path>,
+    ) -> Result<(Spec, Value), Decision> {
         let (server, plan) = (&self.config.servers[index], &self.servers[index]);
         let mut program = server.program().ok_or_else(|| {
             let fix = if server.command.contains(' ') {
@@ -84,7 +103,13 @@ impl Planner {
             } else {
                 "install it, or give its full path"
             };
-            refusal(format!("its command `{}` was not found, or is not executable", server.command), fix)
+            refusal(
+                format!(
+                    "its command `{}` was not found, or is not executable",
+                    server.command
+                ),
+                fix,
+            )
         })?;
         if server.is_chained() {
             return self.chained(server, program);
@@ -93,7 +118,11 @@ impl Planner {
             return self.container(index, program);
         }
         let (search_path, mut args) = (server.search_path(), server.args.clone());
-        let mut draft = self.draft(Tenant::Server(index), plan.policy.paths.grants.clone(), &search_path);
+        let mut draft = self.draft(
+            Tenant::Server(index),
+            plan.policy.paths.grants.clone(),
+            &search_path,
+        );
         draft.is_lasting = true;
         draft.add_lasting_home();
         self.add_program(&mut draft, &program, &search_path);
@@ -113,7 +142,9 @@ impl Planner {
                 }
                 None => {
                     script = package.already_installed(server, self);
-                    script.clone().ok_or_else(|| refusal("its package has just been removed", "try again"))?
+                    script
+                        .clone()
+                        .ok_or_else(|| refusal("its package has just been removed", "try again"))?
                 }
             };
             args = package.args.into();
@@ -125,25 +156,39 @@ impl Planner {
                 program = entry;
             }
             let packages = self.private(Tenant::Installer(index)).cache;
-            draft.grants.push(Grant { path: packages, write: false, origin: Origin::Private });
+            draft.grants.push(Grant {
+                path: packages,
+                write: false,
+                origin: Origin::Private,
+            });
         }
-        draft.read(
-            script
-                .iter()
-                .flat_map(|script| Installations { places: &self.places, search_path: &search_path }.of_script(script)),
-        );
+        draft.read(script.iter().flat_map(|script| {
+            Installations {
+                places: &self.places,
+                search_path: &search_path,
+            }
+            .of_script(script)
+        }));
         if let Some(profile) = plan.profile {
             self.add_profile(&mut draft, profile, &mut args, &search_path)?;
             if let Some(file) = &profile.data_file {
                 draft.set(&file.variable, &self.data_file(index, &file.default));
             }
         }
-        draft.env.extend(server.env.clone().into_iter().filter(|(name, _)| name != "PATH"));
+        draft.env.extend(
+            server
+                .env
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| name != "PATH"),
+        );
         draft.network.hosts = plan.policy.hosts.clone();
         draft.listen_ports = server.listen_ports.clone();
         draft.allow_sockets(&server.sockets);
         add_secrets(&mut draft, server)?;
-        let words = std::iter::once(program.display().to_string()).chain(args).collect();
+        let words = std::iter::once(program.display().to_string())
+            .chain(args)
+            .collect();
         self.finish(draft, program, words, server.cwd.clone())
     }
 
@@ -157,18 +202,26 @@ impl Planner {
         let name_of = |arg: &str| arg.split('=').next().unwrap_or_default().to_owned();
         let given: Vec<String> = args.iter().map(|arg| name_of(arg)).collect();
         let home = draft.private.home();
-        let added = profile.add_args.iter().filter(|arg| !given.contains(&name_of(arg)));
+        let added = profile
+            .add_args
+            .iter()
+            .filter(|arg| !given.contains(&name_of(arg)));
         args.extend(added.map(|arg| arg.replace("${home}", &home.to_string_lossy())));
-        if let Some(option) = profile
-            .browser_options
-            .first()
-            .filter(|_| !profile.browser_options.iter().any(|option| given.contains(option)))
-        {
+        if let Some(option) = profile.browser_options.first().filter(|_| {
+            !profile
+                .browser_options
+                .iter()
+                .any(|option| given.contains(option))
+        }) {
             let browser = SYSTEM.browsers.iter().find_map(|name| paths::find_program(name, search_path)).ok_or_else(|| {
                 refusal("it needs a browser, and none is on PATH", "install one, as with `apt install chromium`, or name its folder in [toolchains] and the server's `toolchain`")
             })?;
             draft.read(
-                Installations { places: &self.places, search_path }.of_program(&browser, |file| self.is_writable(file)),
+                Installations {
+                    places: &self.places,
+                    search_path,
+                }
+                .of_program(&browser, |file| self.is_writable(file)),
             );
             args.push(format!("{option}={}", browser.display()));
         }
@@ -189,17 +242,31 @@ impl Planner {
             ));
         }
         chain.launches.push(launch);
-        chain.fixed.extend(self.config.files.iter().chain([&self.config.log]).cloned());
+        chain
+            .fixed
+            .extend(self.config.files.iter().chain([&self.config.log]).cloned());
         let mut env: BTreeMap<_, _> = inherited(&CHAINED_ENV.map(String::from)).collect();
         // It may be relative, and the inner instance may start elsewhere.
-        env.entry("RAVENCLAWS_HOME".into()).and_modify(|home| *home = self.places.state.display().to_string());
+        env.entry("RAVENCLAWS_HOME".into())
+            .and_modify(|home| *home = self.places.state.display().to_string());
         env.extend(server.env.clone());
-        env.insert(CHAIN_VARIABLE.into(), serde_json::to_string(&chain).unwrap_or_default());
-        let words = std::iter::once(program.display().to_string()).chain(server.args.iter().cloned()).collect();
+        env.insert(
+            CHAIN_VARIABLE.into(),
+            serde_json::to_string(&chain).unwrap_or_default(),
+        );
+        let words = std::iter::once(program.display().to_string())
+            .chain(server.args.iter().cloned())
+            .collect();
         // By its name, it could be a link that a tool has replaced since.
         let program = "/proc/self/exe".into();
-        let spec =
-            Spec { program, words, env, cwd: server.cwd.clone(), mode: Mode::Chained, network: Default::default() };
+        let spec = Spec {
+            program,
+            words,
+            env,
+            cwd: server.cwd.clone(),
+            mode: Mode::Chained,
+            network: Default::default(),
+        };
         Ok((spec, json!({"kind": Mode::Chained.kind()})))
     }
 }
@@ -211,7 +278,10 @@ fn add_secrets(draft: &mut Draft, server: &Server) -> Result<(), Decision> {
             .map_err(|error| refusal(format!("no stand-in can be made: {error}"), "try again"))?;
         draft.env.insert(variable.clone(), secret.stand_in.clone());
         draft.network.secrets.push(secret);
-        SYSTEM.certificate_env.iter().for_each(|name| draft.set(name, &certificates_file(&draft.private)));
+        SYSTEM
+            .certificate_env
+            .iter()
+            .for_each(|name| draft.set(name, &certificates_file(&draft.private)));
     }
     Ok(())
 }

@@ -15,11 +15,29 @@ use crate::policy::section_of;
 use crate::sys::paths;
 
 /// Where uv and bun install, inside the package's folder.
-const DESTINATION_ENV: [(&str, &str); 4] =
-    [("UV_TOOL_DIR", "tools"), ("UV_TOOL_BIN_DIR", "bin"), ("BUN_INSTALL_GLOBAL_DIR", ""), ("BUN_INSTALL_BIN", "bin")];
+const DESTINATION_ENV: [(&str, &str); 4] = [
+    ("UV_TOOL_DIR", "tools"),
+    ("UV_TOOL_BIN_DIR", "bin"),
+    ("BUN_INSTALL_GLOBAL_DIR", ""),
+    ("BUN_INSTALL_BIN", "bin"),
+];
 const NODE_FLAGS: [&str; 6] = ["-y", "--yes", "-q", "--quiet", "--silent", "--bun"];
-const UV_FLAGS: [&str; 6] = ["-q", "--quiet", "--refresh", "--isolated", "--native-tls", "--no-cache"];
-const UV_VALUED: [&str; 6] = ["--with", "--python", "-p", "--index", "--index-url", "--default-index"];
+const UV_FLAGS: [&str; 6] = [
+    "-q",
+    "--quiet",
+    "--refresh",
+    "--isolated",
+    "--native-tls",
+    "--no-cache",
+];
+const UV_VALUED: [&str; 6] = [
+    "--with",
+    "--python",
+    "-p",
+    "--index",
+    "--index-url",
+    "--default-index",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -42,7 +60,10 @@ pub struct Package<'a> {
 
 /// `@scope/name@1.2` and `name[extra]==1.2` without their versions.
 fn bare_name(spec: &str) -> &str {
-    let end = spec.char_indices().skip(1).find(|(_, c)| "@=<>~![".contains(*c));
+    let end = spec
+        .char_indices()
+        .skip(1)
+        .find(|(_, c)| "@=<>~![".contains(*c));
     end.map_or(spec, |(at, _)| &spec[..at])
 }
 
@@ -55,24 +76,53 @@ impl<'a> Package<'a> {
             Some("uvx") => Kind::Uvx,
             _ => return Ok(None),
         };
-        let mut package = Self { kind, specs: Vec::new(), command: None, options: Vec::new(), args: &server.args };
-        let missing =
-            || refusal(format!("`{}` is given no package", server.command), "name the server's package in `args`");
+        let mut package = Self {
+            kind,
+            specs: Vec::new(),
+            command: None,
+            options: Vec::new(),
+            args: &server.args,
+        };
+        let missing = || {
+            refusal(
+                format!("`{}` is given no package", server.command),
+                "name the server's package in `args`",
+            )
+        };
         loop {
             let word = package.args.split_off_first().ok_or_else(missing)?;
-            let (option, attached) =
-                word.split_once('=').map_or((&word[..], None), |(option, value)| (option, Some(value)));
-            let mut value =
-                || attached.map(String::from).or_else(|| package.args.split_off_first().cloned()).ok_or_else(missing);
+            let (option, attached) = word
+                .split_once('=')
+                .map_or((&word[..], None), |(option, value)| (option, Some(value)));
+            let mut value = || {
+                attached
+                    .map(String::from)
+                    .or_else(|| package.args.split_off_first().cloned())
+                    .ok_or_else(missing)
+            };
             match (kind, option) {
                 _ if !word.starts_with('-') && package.specs.is_empty() => {
-                    return Ok(Some(Self { specs: vec![word.clone()], ..package }));
+                    return Ok(Some(Self {
+                        specs: vec![word.clone()],
+                        ..package
+                    }));
                 }
-                _ if !word.starts_with('-') => return Ok(Some(Self { command: Some(word), ..package })),
-                (Kind::Uvx, "--from") | (Kind::Npx | Kind::Bunx, "-p" | "--package") => package.specs.push(value()?),
-                (Kind::Uvx, _) if UV_VALUED.contains(&option) => package.options.extend([option.into(), value()?]),
+                _ if !word.starts_with('-') => {
+                    return Ok(Some(Self {
+                        command: Some(word),
+                        ..package
+                    }));
+                }
+                (Kind::Uvx, "--from") | (Kind::Npx | Kind::Bunx, "-p" | "--package") => {
+                    package.specs.push(value()?)
+                }
+                (Kind::Uvx, _) if UV_VALUED.contains(&option) => {
+                    package.options.extend([option.into(), value()?])
+                }
                 (Kind::Uvx, _) if UV_FLAGS.contains(&option) => package.options.push(word.clone()),
-                (Kind::Npx | Kind::Bunx, "--registry") => package.options.extend([option.into(), value()?]),
+                (Kind::Npx | Kind::Bunx, "--registry") => {
+                    package.options.extend([option.into(), value()?])
+                }
                 (Kind::Npx | Kind::Bunx, _) if NODE_FLAGS.contains(&option) || option == "--" => {}
                 _ => {
                     return Err(refusal(
@@ -86,13 +136,18 @@ impl<'a> Package<'a> {
 
     /// The program in a `node_modules`, chosen as `npx` chooses it.
     fn node_program(&self, modules: &Path, name: &str) -> Option<PathBuf> {
-        let manifest: Value = serde_json::from_str(&small_text(&modules.join(name).join("package.json"))).ok()?;
+        let manifest: Value =
+            serde_json::from_str(&small_text(&modules.join(name).join("package.json"))).ok()?;
         let unscoped = name.rsplit('/').next()?;
         let file = match (&manifest["bin"], self.command) {
-            (_, Some(command)) => return Some(modules.join(".bin").join(command)).filter(|path| path.is_file()),
-            (Value::Object(all), None) => all
-                .get(unscoped)
-                .or_else(|| all.values().next().filter(|first| all.values().all(|other| other == *first)))?,
+            (_, Some(command)) => {
+                return Some(modules.join(".bin").join(command)).filter(|path| path.is_file());
+            }
+            (Value::Object(all), None) => all.get(unscoped).or_else(|| {
+                all.values()
+                    .next()
+                    .filter(|first| all.values().all(|other| other == *first))
+            })?,
             (one, None) => one,
         };
         Some(paths::tidy(&modules.join(name).join(file.as_str()?)))
@@ -102,8 +157,13 @@ impl<'a> Package<'a> {
     /// Like `npx`, this prefers what the project or the machine has installed, unless a version is asked for.
     /// But what an agent could have written must not run with a server's grants.
     pub fn already_installed(&self, server: &Server, planner: &Planner) -> Option<PathBuf> {
-        let name = self.specs.first().filter(|spec| self.kind != Kind::Uvx && bare_name(spec) == *spec)?;
-        let global = server.program().and_then(|launcher| Some(launcher.parent()?.parent()?.join("lib")));
+        let name = self
+            .specs
+            .first()
+            .filter(|spec| self.kind != Kind::Uvx && bare_name(spec) == *spec)?;
+        let global = server
+            .program()
+            .and_then(|launcher| Some(launcher.parent()?.parent()?.join("lib")));
         let mut folders = server
             .cwd
             .ancestors()
@@ -112,8 +172,10 @@ impl<'a> Package<'a> {
             .map(|folder| folder.join("node_modules"))
             .filter(|modules| !planner.is_writable(&modules.join(name).join("package.json")));
         folders.find_map(|modules| {
-            self.node_program(&modules, name)
-                .or_else(|| Some(modules.join(".bin").join(name)).filter(|path| !name.contains('/') && path.is_file()))
+            self.node_program(&modules, name).or_else(|| {
+                Some(modules.join(".bin").join(name))
+                    .filter(|path| !name.contains('/') && path.is_file())
+            })
         })
     }
 
@@ -123,21 +185,34 @@ impl<'a> Package<'a> {
     }
 
     fn key(&self) -> String {
-        sha256_hex(format!("{:?}", (self.kind as u8, &self.specs, &self.options)))[..16].into()
+        sha256_hex(format!(
+            "{:?}",
+            (self.kind as u8, &self.specs, &self.options)
+        ))[..16]
+            .into()
     }
 
     /// The program, once the package is in `folder`.
     pub fn program_in(&self, folder: &Path) -> Result<PathBuf, Decision> {
         let name = self.name();
         let program = match self.kind {
-            Kind::Uvx => {
-                Some(folder.join("bin").join(bare_name(self.command.unwrap_or(name)))).filter(|path| path.is_file())
-            }
+            Kind::Uvx => Some(
+                folder
+                    .join("bin")
+                    .join(bare_name(self.command.unwrap_or(name))),
+            )
+            .filter(|path| path.is_file()),
             // A path or a URL does not say the package's name, but the manifest that the installer wrote does.
-            Kind::Npx | Kind::Bunx => self.node_program(&folder.join("node_modules"), name).or_else(|| {
-                let manifest: Value = serde_json::from_str(&small_text(&folder.join("package.json"))).ok()?;
-                self.node_program(&folder.join("node_modules"), manifest["dependencies"].as_object()?.keys().next()?)
-            }),
+            Kind::Npx | Kind::Bunx => self
+                .node_program(&folder.join("node_modules"), name)
+                .or_else(|| {
+                    let manifest: Value =
+                        serde_json::from_str(&small_text(&folder.join("package.json"))).ok()?;
+                    self.node_program(
+                        &folder.join("node_modules"),
+                        manifest["dependencies"].as_object()?.keys().next()?,
+                    )
+                }),
         };
         program.ok_or_else(|| {
             refusal(
@@ -160,13 +235,19 @@ impl Planner {
         if package.already_installed(server, self).is_some() || server.program().is_none() {
             return None;
         }
-        Some(PackageStore { cache: self.private(Tenant::Installer(index)).cache, key: package.key() })
+        Some(PackageStore {
+            cache: self.private(Tenant::Installer(index)).cache,
+            key: package.key(),
+        })
     }
 
     /// The program of the package that was last installed for a server.
     pub(super) fn installed_program(&self, index: usize) -> Option<PathBuf> {
         let installed = self.package_store(index)?.installed()?;
-        Package::of(&self.config.servers[index]).ok()??.program_in(&installed.folder).ok()
+        Package::of(&self.config.servers[index])
+            .ok()??
+            .program_in(&installed.folder)
+            .ok()
     }
 
     /// The folder of a server's package, if the project or the machine has installed that.
@@ -175,13 +256,20 @@ impl Planner {
         let program = Package::of(server).ok()??.already_installed(server, self)?;
         let is_store = |folder: &Path| folder.ends_with("node_modules");
         let is_package = |folder: &&Path| {
-            let is_scope =
-                |above: &Path| above.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"));
-            folder
-                .parent()
-                .is_some_and(|above| is_store(above) || (is_scope(above) && above.parent().is_some_and(is_store)))
+            let is_scope = |above: &Path| {
+                above
+                    .file_name()
+                    .is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"))
+            };
+            folder.parent().is_some_and(|above| {
+                is_store(above) || (is_scope(above) && above.parent().is_some_and(is_store))
+            })
         };
-        paths::real(&program).ok()?.ancestors().find(is_package).map(PathBuf::from)
+        paths::real(&program)
+            .ok()?
+            .ancestors()
+            .find(is_package)
+            .map(PathBuf::from)
     }
 
     /// What installs a server's package in `folder`.
@@ -192,11 +280,30 @@ impl Planner {
         let cache = self.private(Tenant::Installer(index)).cache;
         let folder = folder.display().to_string();
         let (tool, registry, steps) = match package.kind {
-            Kind::Npx => {
-                ("npm", "npm", vec!["install", "--no-audit", "--no-fund", "--install-links", "--prefix", &folder])
-            }
+            Kind::Npx => (
+                "npm",
+                "npm",
+                vec![
+                    "install",
+                    "--no-audit",
+                    "--no-fund",
+                    "--install-links",
+                    "--prefix",
+                    &folder,
+                ],
+            ),
             Kind::Bunx => ("bun", "npm", vec!["add", "--global"]),
-            Kind::Uvx => ("uv", "python", vec!["tool", "install", "--force", "--upgrade", "--compile-bytecode"]),
+            Kind::Uvx => (
+                "uv",
+                "python",
+                vec![
+                    "tool",
+                    "install",
+                    "--force",
+                    "--upgrade",
+                    "--compile-bytecode",
+                ],
+            ),
         };
         let search_path = server.search_path();
         let program = Some(launcher.with_file_name(tool))
@@ -216,10 +323,19 @@ impl Planner {
                 }
             })
             .collect();
-        draft.read(specs.iter().filter(|spec| spec.starts_with('/')).map(PathBuf::from));
-        draft.env.extend(DESTINATION_ENV.map(|(name, inside)| (name.into(), format!("{folder}/{inside}"))));
-        let given =
-            package.options.iter().filter_map(|option| crate::policy::hosts::Destination::of(&option.parse().ok()?));
+        draft.read(
+            specs
+                .iter()
+                .filter(|spec| spec.starts_with('/'))
+                .map(PathBuf::from),
+        );
+        draft.env.extend(
+            DESTINATION_ENV.map(|(name, inside)| (name.into(), format!("{folder}/{inside}"))),
+        );
+        let given = package
+            .options
+            .iter()
+            .filter_map(|option| crate::policy::hosts::Destination::of(&option.parse().ok()?));
         let endpoints = self
             .registries()
             .hosts(Some(registry))
@@ -233,14 +349,20 @@ impl Planner {
             .filter(|host| !host.is_everything() && specs.iter().any(|spec| spec.contains(':')))
             .cloned()
             .collect();
-        draft.network.hosts = HostRules { allowed, endpoints, section: section_of(&server.name) };
+        draft.network.hosts = HostRules {
+            allowed,
+            endpoints,
+            section: section_of(&server.name),
+        };
         let words = std::iter::once(program.display().to_string())
             .chain(steps.into_iter().map(String::from))
             .chain(package.options.clone())
             .chain(specs);
         let words: Vec<String> = words.collect();
-        let details =
-            serde_json::json!({"server": server.name, "installs": package.specs, "command": tool, "args": words[1..]});
-        Some(Launch::new(self.finish(draft, program, words, cache), details))
+        let details = serde_json::json!({"server": server.name, "installs": package.specs, "command": tool, "args": words[1..]});
+        Some(Launch::new(
+            self.finish(draft, program, words, cache),
+            details,
+        ))
     }
 }

@@ -87,7 +87,12 @@ pub struct Planned {
 
 impl Default for Planned {
     fn default() -> Self {
-        Self { plan: Plan::default(), task: None, snippet: None, jail: "null".into() }
+        Self {
+            plan: Plan::default(),
+            task: None,
+            snippet: None,
+            jail: "null".into(),
+        }
     }
 }
 
@@ -96,19 +101,26 @@ fn decode<T: DeserializeOwned>(arguments: Value) -> Result<T, Decision> {
 }
 
 fn invalid(why: impl std::fmt::Display) -> Decision {
-    let reason = format!("the arguments are not valid: {}", crate::model::text::cut(&why.to_string(), 400));
+    let reason = format!(
+        "the arguments are not valid: {}",
+        crate::model::text::cut(&why.to_string(), 400)
+    );
     Decision::deny("arguments", reason, "follow the tool's input schema")
 }
 
 /// `path` with its links followed. An error quotes the `text` that it was made from.
 fn real(path: &Path, text: &str) -> Result<PathBuf, Decision> {
-    paths::real(path).map_err(|error| invalid(format!("{}: {error}", crate::model::text::cut(text, 200))))
+    paths::real(path)
+        .map_err(|error| invalid(format!("{}: {error}", crate::model::text::cut(text, 200))))
 }
 
 impl Planner {
     pub fn new(config: Config, places: &Places, scratch: Arc<Scratch>) -> Self {
-        let arguments: Vec<_> =
-            config.servers.iter().map(|server| ArgumentPaths::of(server, &config, places)).collect();
+        let arguments: Vec<_> = config
+            .servers
+            .iter()
+            .map(|server| ArgumentPaths::of(server, &config, places))
+            .collect();
         let fences = Arc::new(fences::fences(&config, places, &arguments));
         let servers = config
             .servers
@@ -116,15 +128,21 @@ impl Planner {
             .zip(arguments)
             .map(|(server, arguments)| ServerPlan::new(&config, server, arguments, &fences))
             .collect();
-        let own_ports = config
-            .listen_ports
-            .iter()
-            .map(|port| HostPattern::exactly(std::net::SocketAddr::from(([127, 0, 0, 1], *port)).into()));
+        let own_ports = config.listen_ports.iter().map(|port| {
+            HostPattern::exactly(std::net::SocketAddr::from(([127, 0, 0, 1], *port)).into())
+        });
         let allowed = config.hosts.iter().cloned().chain(own_ports).collect();
         let policy = Arc::new(Policy {
-            paths: PathRules { grants: config.grants.clone(), fences },
+            paths: PathRules {
+                grants: config.grants.clone(),
+                fences,
+            },
             commands: config.commands.clone(),
-            hosts: HostRules { allowed, endpoints: Vec::new(), section: SECURITY.into() },
+            hosts: HostRules {
+                allowed,
+                endpoints: Vec::new(),
+                section: SECURITY.into(),
+            },
             rules: Rules::new(config.rules.clone()),
             unlisted_asks: config.unlisted_asks,
             requires_approval: config.requires_approval,
@@ -152,7 +170,9 @@ impl Planner {
             .filter(|folder| is_safe(folder) || installation::is_system(folder))
             .cloned()
             .collect();
-        let labels: Vec<_> = (0..planner.servers.len()).map(|index| planner.labels_of_server(index)).collect();
+        let labels: Vec<_> = (0..planner.servers.len())
+            .map(|index| planner.labels_of_server(index))
+            .collect();
         Arc::get_mut(&mut planner.servers)
             .into_iter()
             .flatten()
@@ -162,19 +182,30 @@ impl Planner {
     }
 
     pub fn for_principal(&self, principal: &Arc<Principal>) -> Self {
-        Self { principal: principal.clone(), ..self.clone() }
+        Self {
+            principal: principal.clone(),
+            ..self.clone()
+        }
     }
 
     fn registries(&self) -> &Registries {
-        self.registries.get_or_init(|| Registries::find(&self.places, |path| self.is_writable(path)))
+        self.registries
+            .get_or_init(|| Registries::find(&self.places, |path| self.is_writable(path)))
     }
 
     /// Whether any tool or server could have put something at `path`.
     fn is_writable(&self, path: &Path) -> bool {
-        let all = || self.servers.iter().map(|server| &server.policy.paths).chain([&self.policy.paths]);
-        let writes =
-            |path: &Path| all().any(|rules| rules.reaches(path, true) && rules.check(path, Access::Write).is_ok());
-        !installation::is_system(path) && (writes(path) || paths::real_parent(path).is_ok_and(|real| writes(&real)))
+        let all = || {
+            self.servers
+                .iter()
+                .map(|server| &server.policy.paths)
+                .chain([&self.policy.paths])
+        };
+        let writes = |path: &Path| {
+            all().any(|rules| rules.reaches(path, true) && rules.check(path, Access::Write).is_ok())
+        };
+        !installation::is_system(path)
+            && (writes(path) || paths::real_parent(path).is_ok_and(|real| writes(&real)))
     }
 
     /// Where a path that is given to a server leads.
@@ -191,13 +222,17 @@ impl Planner {
         let mut planned = Planned::default();
         planned.plan.scratch = Some(self.scratch_folder());
         // As a map, since a `Value` could be another object than the rules saw (see `wire::value_of`).
-        let task = arguments.decode().map(Value::Object).map_err(invalid).and_then(|arguments| match tool {
-            Builtin::Shell => self.shell(decode(arguments)?, &mut planned),
-            Builtin::Job => decode(arguments).map(Task::Job),
-            Builtin::WebFetch => self.fetch(decode(arguments)?, &mut planned.plan),
-            Builtin::WebSearch => self.search(decode(arguments)?, &mut planned.plan),
-            _ => self.file(tool, arguments, &mut planned.plan),
-        });
+        let task = arguments
+            .decode()
+            .map(Value::Object)
+            .map_err(invalid)
+            .and_then(|arguments| match tool {
+                Builtin::Shell => self.shell(decode(arguments)?, &mut planned),
+                Builtin::Job => decode(arguments).map(Task::Job),
+                Builtin::WebFetch => self.fetch(decode(arguments)?, &mut planned.plan),
+                Builtin::WebSearch => self.search(decode(arguments)?, &mut planned.plan),
+                _ => self.file(tool, arguments, &mut planned.plan),
+            });
         match task {
             Ok(task) => planned.task = Some(task),
             Err(obstacle) => planned.plan.obstacles.push(obstacle),
@@ -205,18 +240,34 @@ impl Planner {
         planned
     }
 
-    fn fetch(&self, FetchArguments { url, max_bytes }: FetchArguments, plan: &mut Plan) -> Result<Task, Decision> {
-        let url = Url::parse(&url)
-            .map_err(|error| invalid(format!("`url` must be a whole URL, such as https://example.com/: {error}")))?;
-        plan.hosts.push(Destination::of(&url).ok_or_else(|| invalid(NOT_FETCHABLE))?);
-        Ok(Task::Fetch { url, max_bytes, network: self.hosts_with(&plan.hosts).into() })
+    fn fetch(
+        &self,
+        FetchArguments { url, max_bytes }: FetchArguments,
+        plan: &mut Plan,
+    ) -> Result<Task, Decision> {
+        let url = Url::parse(&url).map_err(|error| {
+            invalid(format!(
+                "`url` must be a whole URL, such as https://example.com/: {error}"
+            ))
+        })?;
+        plan.hosts
+            .push(Destination::of(&url).ok_or_else(|| invalid(NOT_FETCHABLE))?);
+        Ok(Task::Fetch {
+            url,
+            max_bytes,
+            network: self.hosts_with(&plan.hosts).into(),
+        })
     }
 
     /// A host that is not listed makes the call ask or fail, so one that runs may reach all of these.
     fn hosts_with(&self, needed: &[Destination]) -> HostRules {
         let mut hosts = self.policy.hosts.clone();
-        let unlisted = needed.iter().filter(|host| self.policy.unlisted_asks && self.policy.hosts.check(host).is_err());
-        hosts.allowed.extend(unlisted.cloned().map(HostPattern::exactly));
+        let unlisted = needed
+            .iter()
+            .filter(|host| self.policy.unlisted_asks && self.policy.hosts.check(host).is_err());
+        hosts
+            .allowed
+            .extend(unlisted.cloned().map(HostPattern::exactly));
         hosts
     }
 
@@ -225,18 +276,41 @@ impl Planner {
         SearchArguments { query, max_results }: SearchArguments,
         plan: &mut Plan,
     ) -> Result<Task, Decision> {
-        let Search { engine, endpoint, is_granted } =
-            self.config.search.as_ref().ok_or_else(|| invalid("no search service is set"))?;
+        let Search {
+            engine,
+            endpoint,
+            is_granted,
+        } = self
+            .config
+            .search
+            .as_ref()
+            .ok_or_else(|| invalid("no search service is set"))?;
         let mut url = endpoint.clone();
         url.query_pairs_mut().append_pair("q", &query);
         if *engine == Engine::Searxng {
             url.query_pairs_mut().append_pair("format", "json");
-            url.set_path(&format!("{}/search", endpoint.path().trim_end_matches('/').trim_end_matches("/search")));
+            url.set_path(&format!(
+                "{}/search",
+                endpoint
+                    .path()
+                    .trim_end_matches('/')
+                    .trim_end_matches("/search")
+            ));
         }
-        plan.hosts.extend(Destination::of(&url).filter(|_| !is_granted));
+        plan.hosts
+            .extend(Destination::of(&url).filter(|_| !is_granted));
         let mut hosts = self.hosts_with(&plan.hosts);
-        hosts.endpoints.extend(Destination::of(&url).filter(|_| *is_granted).map(HostPattern::exactly));
-        Ok(Task::Search { url, engine: *engine, max_results, network: hosts.into() })
+        hosts.endpoints.extend(
+            Destination::of(&url)
+                .filter(|_| *is_granted)
+                .map(HostPattern::exactly),
+        );
+        Ok(Task::Search {
+            url,
+            engine: *engine,
+            max_results,
+            network: hosts.into(),
+        })
     }
 }
 
@@ -245,9 +319,15 @@ pub fn describe(plan: &Plan) -> String {
     if plan.paths.is_empty() && plan.commands.is_empty() && plan.hosts.is_empty() {
         return "{}".into();
     }
-    let paths: Vec<Value> =
-        plan.paths.iter().map(|(path, access)| json!({"path": path.to_string_lossy(), "access": access})).collect();
-    let programs: std::collections::BTreeSet<_> =
-        plan.commands.iter().filter_map(|located| Some(located.path.as_ref()?.to_string_lossy())).collect();
+    let paths: Vec<Value> = plan
+        .paths
+        .iter()
+        .map(|(path, access)| json!({"path": path.to_string_lossy(), "access": access}))
+        .collect();
+    let programs: std::collections::BTreeSet<_> = plan
+        .commands
+        .iter()
+        .filter_map(|located| Some(located.path.as_ref()?.to_string_lossy()))
+        .collect();
     json!({"paths": paths, "programs": programs, "hosts": plan.hosts.iter().map(ToString::to_string).collect::<Vec<_>>()}).to_string()
 }

@@ -52,7 +52,8 @@ impl Size {
         let mut size = Self::default();
         let mut walk = ignore::WalkBuilder::new(folder);
         // Python adds to `__pycache__` where it can.
-        walk.standard_filters(false).filter_entry(|entry| entry.file_name() != "__pycache__");
+        walk.standard_filters(false)
+            .filter_entry(|entry| entry.file_name() != "__pycache__");
         for entry in walk.build().flatten() {
             if let Ok(about) = entry.metadata()
                 && !about.is_dir()
@@ -84,7 +85,10 @@ impl PackageStore {
             return Some(self.cache.join(record.folder));
         }
         // Version 0.1.0 installed in one place, and wrote to the lock file when its installer had succeeded.
-        let has_succeeded = self.lock_path().metadata().is_ok_and(|about| about.len() > 0);
+        let has_succeeded = self
+            .lock_path()
+            .metadata()
+            .is_ok_and(|about| about.len() > 0);
         has_succeeded.then(|| self.cache.join(&self.key))
     }
 
@@ -101,14 +105,22 @@ impl PackageStore {
             return None;
         }
         let is_fresh = crate::config::saving::has_changed_within(&self.record_path(), FRESH_FOR);
-        Some(Installed { folder, is_fresh, in_use })
+        Some(Installed {
+            folder,
+            is_fresh,
+            in_use,
+        })
     }
 
     /// Makes the folder for another installation, with what the installer can use of the last one. The caller holds the
     /// lock, and later calls [`Self::sweep`].
     pub fn begin(&self) -> io::Result<PathBuf> {
         self.sweep();
-        let folder = self.cache.join(format!("{}-{}", self.key, hex::encode(crate::model::random::<4>()?)));
+        let folder = self.cache.join(format!(
+            "{}-{}",
+            self.key,
+            hex::encode(crate::model::random::<4>()?)
+        ));
         make_private_folder(&folder)?;
         // With a whole copy, an update that finds nothing new has nothing to unpack. A Python environment names its own
         // folder, so it is always made anew.
@@ -119,7 +131,9 @@ impl PackageStore {
             copy_tree(&earlier.in_use, &open_folder(&folder)?)?;
             return Ok(folder);
         }
-        let Some(earlier) = self.recorded_folder() else { return Ok(folder) };
+        let Some(earlier) = self.recorded_folder() else {
+            return Ok(folder);
+        };
         for name in LOCK_FILES {
             if let Ok(content) = content_of(&earlier.join(name), LOCK_FILE_MB) {
                 replace(&folder.join(name), &content)?;
@@ -130,9 +144,17 @@ impl PackageStore {
 
     /// Records that the installer has succeeded in `folder`.
     pub fn commit(&self, folder: &Path) -> io::Result<()> {
-        let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let record = Record { folder: name, size: Size::of(folder) };
-        let mut draft = tempfile::NamedTempFile::new_in(self.cache.parent().unwrap_or(&self.cache))?;
+        let name = folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        let record = Record {
+            folder: name,
+            size: Size::of(folder),
+        };
+        let mut draft =
+            tempfile::NamedTempFile::new_in(self.cache.parent().unwrap_or(&self.cache))?;
         draft.write_all(&serde_json::to_vec(&record)?)?;
         draft.persist(self.record_path())?;
         Ok(())
@@ -140,11 +162,15 @@ impl PackageStore {
 
     /// Removes what was cut short, and the older installations that no server runs from. The caller holds the lock.
     pub fn sweep(&self) {
-        let Ok(entries) = self.cache.read_dir() else { return };
+        let Ok(entries) = self.cache.read_dir() else {
+            return;
+        };
         let newest = self.recorded_folder();
         for entry in entries.flatten() {
             let folder = entry.path();
-            if !entry.file_name().to_string_lossy().starts_with(&self.key) || newest.as_ref() == Some(&folder) {
+            if !entry.file_name().to_string_lossy().starts_with(&self.key)
+                || newest.as_ref() == Some(&folder)
+            {
                 continue;
             }
             if let Ok(unused) = open_folder(&folder)
@@ -158,7 +184,10 @@ impl PackageStore {
 
 /// An installer could have put a link or a FIFO in its place.
 fn open_folder(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+        .open(path)
 }
 
 /// Copies by descriptor and follows no link, since an installer's jail can write to both folders.
@@ -174,9 +203,15 @@ fn copy_tree(from: &File, to: &File) -> io::Result<()> {
             std::fs::create_dir(&target)?;
             copy_tree(&open_folder(&source)?, &open_folder(&target)?)?;
         } else if about.is_file() {
-            let mut original =
-                File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(source)?;
-            let mut copy = File::options().write(true).create_new(true).mode(about.mode() & 0o777).open(target)?;
+            let mut original = File::options()
+                .read(true)
+                .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+                .open(source)?;
+            let mut copy = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(about.mode() & 0o777)
+                .open(target)?;
             io::copy(&mut original, &mut copy)?;
         }
     }

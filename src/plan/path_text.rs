@@ -36,15 +36,25 @@ impl Planner {
 
 /// The name of the variable that `word` consists of, as `$NAME` or `${NAME}`, with or without double quotes.
 fn variable_in(word: &str) -> Option<&str> {
-    let unquoted = word.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(word);
+    let unquoted = word
+        .strip_prefix('"')
+        .and_then(|inner| inner.strip_suffix('"'))
+        .unwrap_or(word);
     let name = unquoted.strip_prefix('$')?;
-    let name = name.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(name);
-    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(name)
+    let name = name
+        .strip_prefix('{')
+        .and_then(|inner| inner.strip_suffix('}'))
+        .unwrap_or(name);
+    name.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        .then_some(name)
 }
 
 /// Whether `name` is written as the environment's variables are. Routers have folders such as `$lang` and `$`.
 fn is_in_capitals(name: &str) -> bool {
-    name.len() > 1 && name.starts_with(|c: char| c.is_ascii_uppercase()) && !name.contains(char::is_lowercase)
+    name.len() > 1
+        && name.starts_with(|c: char| c.is_ascii_uppercase())
+        && !name.contains(char::is_lowercase)
 }
 
 /// Whether only a shell, or a reader of URLs, could make sense of the first name in a path.
@@ -53,7 +63,9 @@ fn starts_like_shell(text: &str) -> bool {
     let windows_variable = text.strip_prefix('%').and_then(|rest| rest.split_once('%'));
     is_home_of_user
         || windows_variable.is_some_and(|(name, _)| is_in_capitals(name))
-        || ["${", "$(", "\"$", "'$", "`", "file:/"].iter().any(|start| text.starts_with(start))
+        || ["${", "$(", "\"$", "'$", "`", "file:/"]
+            .iter()
+            .any(|start| text.starts_with(start))
 }
 
 /// Refuses a path that would make a file or folder whose name was meant to be expanded. One that exists is real.
@@ -62,11 +74,15 @@ pub fn refuse_unexpanded(text: &str, base: &Path) -> Result<(), Decision> {
     for (index, name) in Path::new(text).iter().enumerate() {
         path.push(name);
         let name = name.to_string_lossy();
-        let is_suspect = variable_in(&name).is_some_and(is_in_capitals) || (index == 0 && starts_like_shell(text));
+        let is_suspect = variable_in(&name).is_some_and(is_in_capitals)
+            || (index == 0 && starts_like_shell(text));
         if is_suspect && path.symlink_metadata().is_err() {
             return Err(Decision::deny(
                 "arguments",
-                format!("`{}` is not expanded in this path, and no file has that name", cut(&name, 200)),
+                format!(
+                    "`{}` is not expanded in this path, and no file has that name",
+                    cut(&name, 200)
+                ),
                 "write the path out in full; or, if that is its real name, first make it with a shell command",
             ));
         }

@@ -34,10 +34,11 @@ fn without_logins(text: &str) -> String {
     let mut pieces = text.split("://");
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |text, piece| {
-        let login = piece
-            .split(char::is_whitespace)
-            .next()
-            .and_then(|address| address.rfind('@').filter(|at| !address[..*at].ends_with('/')));
+        let login = piece.split(char::is_whitespace).next().and_then(|address| {
+            address
+                .rfind('@')
+                .filter(|at| !address[..*at].ends_with('/'))
+        });
         format!("{text}://{}", &piece[login.map_or(0, |at| at + 1)..])
     })
 }
@@ -45,11 +46,17 @@ fn without_logins(text: &str) -> String {
 /// Drops comments, credentials, and proxies, which a jail neither needs nor reaches.
 pub fn without_credentials(text: &str) -> String {
     let (mut kept, mut is_in_dropped_list) = (String::new(), false);
-    for line in text.lines().filter(|line| !line.trim_start().starts_with(['#', ';'])) {
+    for line in text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with(['#', ';']))
+    {
         let key = line.split_once('=').map(|(key, _)| key.trim());
         let is_dropped = is_in_dropped_list
-            || key.is_some_and(|key| names_a_secret(key) || key.ends_with("proxy") || line.contains("token"));
-        is_in_dropped_list = is_dropped && (is_in_dropped_list || line.contains('[')) && !line.contains(']');
+            || key.is_some_and(|key| {
+                names_a_secret(key) || key.ends_with("proxy") || line.contains("token")
+            });
+        is_in_dropped_list =
+            is_dropped && (is_in_dropped_list || line.contains('[')) && !line.contains(']');
         if !is_dropped {
             kept.extend([&without_logins(line), "\n"]);
         }
@@ -74,18 +81,35 @@ impl Registries {
                 .map(|path| (without_credentials(&small_text(&path)), path))
                 .map(|(text, path)| (path, text))
                 .collect();
-            let texts = env.iter().map(|(_, value)| value).chain(files.iter().map(|(_, text)| text));
+            let texts = env
+                .iter()
+                .map(|(_, value)| value)
+                .chain(files.iter().map(|(_, text)| text));
             let configured = texts
                 .flat_map(|text| urls(text))
                 .filter_map(|(_, url)| Destination::of(&url))
                 .map(HostPattern::exactly);
-            let hosts = registry.hosts.iter().filter_map(|host| HostPattern::parse(host).ok()).chain(configured);
-            found.hosts.extend(hosts.map(|host| (registry.name.as_str(), host)));
-            let settings = files.iter().flat_map(|(_, text)| text.lines()).filter_map(|line| line.split_once('='));
-            let named = settings.filter(|(key, _)| ["cafile", "cert", "cainfo"].contains(&key.trim()));
+            let hosts = registry
+                .hosts
+                .iter()
+                .filter_map(|host| HostPattern::parse(host).ok())
+                .chain(configured);
+            found
+                .hosts
+                .extend(hosts.map(|host| (registry.name.as_str(), host)));
+            let settings = files
+                .iter()
+                .flat_map(|(_, text)| text.lines())
+                .filter_map(|line| line.split_once('='));
+            let named =
+                settings.filter(|(key, _)| ["cafile", "cert", "cainfo"].contains(&key.trim()));
             found.certificates.extend(
                 named
-                    .filter_map(|(_, value)| Path::new(value.trim().trim_matches(['"', '\''])).canonicalize().ok())
+                    .filter_map(|(_, value)| {
+                        Path::new(value.trim().trim_matches(['"', '\'']))
+                            .canonicalize()
+                            .ok()
+                    })
                     .filter(|path| path.is_file()),
             );
             found.env.extend(env);

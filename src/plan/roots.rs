@@ -13,28 +13,45 @@ use crate::sys::paths;
 use crate::wire::{Object, ObjectWriter};
 
 fn path_of(uri: &str) -> Option<PathBuf> {
-    paths::real(&Url::parse(uri).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()?).ok()
+    paths::real(
+        &Url::parse(uri)
+            .ok()
+            .filter(|url| url.scheme() == "file")?
+            .to_file_path()
+            .ok()?,
+    )
+    .ok()
 }
 
 impl Planner {
     /// The grants from a server's arguments, and those from its entry.
     fn grants(&self, server: usize) -> (&[Grant], &[Grant]) {
-        let (of_entry, of_arguments) =
-            self.servers[server].policy.paths.grants.split_at(self.config.servers[server].grants.len());
+        let (of_entry, of_arguments) = self.servers[server]
+            .policy
+            .paths
+            .grants
+            .split_at(self.config.servers[server].grants.len());
         (of_arguments, of_entry)
     }
 
     /// Whether only roots can tell a server of its folders, so that it is offered them even where its client has none.
     pub fn needs_roots(&self, server: usize) -> bool {
-        !self.grants(server).0.iter().any(|grant| grant.path.is_dir()) && !self.folders(server).is_empty()
+        !self
+            .grants(server)
+            .0
+            .iter()
+            .any(|grant| grant.path.is_dir())
+            && !self.folders(server).is_empty()
     }
 
     /// Those in its arguments come first, since servers start relative paths at the first root.
     fn folders(&self, server: usize) -> Vec<&PathBuf> {
-        let (rules, (of_arguments, of_entry)) = (&self.servers[server].policy.paths, self.grants(server));
+        let (rules, (of_arguments, of_entry)) =
+            (&self.servers[server].policy.paths, self.grants(server));
         let mut folders = Vec::new();
         for path in of_arguments.iter().chain(of_entry).map(|grant| &grant.path) {
-            if !folders.contains(&path) && path.is_dir() && rules.check(path, Access::List).is_ok() {
+            if !folders.contains(&path) && path.is_dir() && rules.check(path, Access::List).is_ok()
+            {
                 folders.push(path);
             }
         }
@@ -45,24 +62,47 @@ impl Planner {
     pub fn roots(&self, server: usize, result: &Object) -> Raw {
         let is_inside = |root: &Raw| {
             let path = Object::new(root).and_then(|root| path_of(&root.string("uri")?));
-            path.is_some_and(|path| self.servers[server].policy.paths.check(&path, Access::List).is_ok())
+            path.is_some_and(|path| {
+                self.servers[server]
+                    .policy
+                    .paths
+                    .check(&path, Access::List)
+                    .is_ok()
+            })
         };
         let offered = result.items("roots").unwrap_or_default();
-        let mut roots: Vec<String> =
-            offered.iter().filter(|root| is_inside(root)).map(|root| root.as_str().into()).collect();
+        let mut roots: Vec<String> = offered
+            .iter()
+            .filter(|root| is_inside(root))
+            .map(|root| root.as_str().into())
+            .collect();
         if roots.is_empty() {
-            let uris = self.folders(server).into_iter().filter_map(|folder| Url::from_file_path(folder).ok());
+            let uris = self
+                .folders(server)
+                .into_iter()
+                .filter_map(|folder| Url::from_file_path(folder).ok());
             roots.extend(uris.map(|uri| json!({"uri": uri}).to_string()));
         }
-        result.set("roots", &format!("[{}]", roots.join(","))).into()
+        result
+            .set("roots", &format!("[{}]", roots.join(",")))
+            .into()
     }
 
     /// The same for each such result among a client's `inputResponses`.
     pub fn roots_among(&self, server: usize, responses: &Object) -> String {
-        let filtered = responses.entries().fold(ObjectWriter::new(), |filtered, (key, response)| {
-            let of_roots = Object::new(&response).filter(|response| response.text("roots").is_some());
-            filtered.with_entry(key, of_roots.map_or(response, |result| self.roots(server, &result)).as_str())
-        });
+        let filtered =
+            responses
+                .entries()
+                .fold(ObjectWriter::new(), |filtered, (key, response)| {
+                    let of_roots =
+                        Object::new(&response).filter(|response| response.text("roots").is_some());
+                    filtered.with_entry(
+                        key,
+                        of_roots
+                            .map_or(response, |result| self.roots(server, &result))
+                            .as_str(),
+                    )
+                });
         filtered.finish()
     }
 
@@ -74,6 +114,9 @@ impl Planner {
             Ok(_) | Err(Refusal::Outside) => None,
             Err(refusal) => Some(refusal.decision(&path, Access::Read, &section_of(&policy.name))),
         });
-        Plan { obstacles: refusal.into_iter().collect(), ..Plan::default() }
+        Plan {
+            obstacles: refusal.into_iter().collect(),
+            ..Plan::default()
+        }
     }
 }

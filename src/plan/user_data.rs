@@ -16,32 +16,52 @@ use crate::policy::paths::{Access, Grant, PathRules};
 /// The folders of the home in which programs keep their own files.
 const DATA_FOLDERS: [&str; 4] = ["", ".config", ".local/share", ".local/state"];
 /// These names are those of no one server.
-const COMMON_WORDS: [&str; 14] =
-    ["", "mcp", "server", "index", "main", "config", "local", "cache", "node", "npm", "bun", "python", "bash", "git"];
+const COMMON_WORDS: [&str; 14] = [
+    "", "mcp", "server", "index", "main", "config", "local", "cache", "node", "npm", "bun",
+    "python", "bash", "git",
+];
 
 /// A file's or a program's name without what varies in its spelling: `.notes-mcp` and `mcp_server_notes.py` are `notes`.
 fn essence(name: &str) -> String {
-    let stem = name.trim_start_matches('.').split('.').next().unwrap_or_default().to_lowercase();
-    stem.split(['-', '_', ' ']).filter(|word| !["mcp", "server"].contains(word)).collect()
+    let stem = name
+        .trim_start_matches('.')
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
+    stem.split(['-', '_', ' '])
+        .filter(|word| !["mcp", "server"].contains(word))
+        .collect()
 }
 
 /// The names that start with a dot in a script, as in `~/.notes` or `join(homedir(), ".notes")`.
 fn dot_names_in(script: &Path) -> Vec<String> {
     static DOT_NAME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"["'/](?:\.config/|\.local/share/|\.local/state/|\.)([\w-]+)"#).expect("a fixed pattern")
+        Regex::new(r#"["'/](?:\.config/|\.local/share/|\.local/state/|\.)([\w-]+)"#)
+            .expect("a fixed pattern")
     });
     let text = small_text(script);
     if text.contains('\0') {
         return Vec::new();
     }
-    DOT_NAME.captures_iter(&text).map(|found| found[1].to_owned()).collect()
+    DOT_NAME
+        .captures_iter(&text)
+        .map(|found| found[1].to_owned())
+        .collect()
 }
 
 impl Planner {
     /// A sentence for each place that seems to hold the data of one of these servers, and that it is not granted.
     pub fn data_left_behind(&self, names: &[String]) -> Vec<String> {
-        let named = self.config.servers.iter().enumerate().filter(|(_, server)| names.contains(&server.name));
-        named.flat_map(|(index, _)| self.data_left_behind_by(index)).collect()
+        let named = self
+            .config
+            .servers
+            .iter()
+            .enumerate()
+            .filter(|(_, server)| names.contains(&server.name));
+        named
+            .flat_map(|(index, _)| self.data_left_behind_by(index))
+            .collect()
     }
 
     fn data_left_behind_by(&self, index: usize) -> Vec<String> {
@@ -52,7 +72,10 @@ impl Planner {
         let name = &server.name;
         let mut notes = Vec::new();
         for path in self.default_data_files(index) {
-            let copy = self.data_file(index, &path.file_name().unwrap_or_default().to_string_lossy());
+            let copy = self.data_file(
+                index,
+                &path.file_name().unwrap_or_default().to_string_lossy(),
+            );
             notes.push(format!(
                 "the `{name}` server has data in {}, which it will NOT see; copy that to {}",
                 path.display(),
@@ -71,15 +94,34 @@ impl Planner {
 
     /// Without its variable, a profile's server keeps its data file inside the package that `npx` installed.
     fn default_data_files(&self, index: usize) -> Vec<PathBuf> {
-        let Some(profile) = self.servers[index].profile else { return Vec::new() };
-        let Some(file) = &profile.data_file else { return Vec::new() };
+        let Some(profile) = self.servers[index].profile else {
+            return Vec::new();
+        };
+        let Some(file) = &profile.data_file else {
+            return Vec::new();
+        };
         if self.config.servers[index].env.contains_key(&file.variable) {
             return Vec::new();
         }
         let mut found = Vec::new();
-        for installation in self.places.home.join(".npm/_npx").read_dir().into_iter().flatten().flatten() {
+        for installation in self
+            .places
+            .home
+            .join(".npm/_npx")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             for package in &profile.packages {
-                found.push(installation.path().join("node_modules").join(package).join("dist").join(&file.default));
+                found.push(
+                    installation
+                        .path()
+                        .join("node_modules")
+                        .join(package)
+                        .join("dist")
+                        .join(&file.default),
+                );
             }
         }
         found.retain(|path| path.is_file());
@@ -95,14 +137,19 @@ impl Planner {
         let home = &self.places.home;
         let own_home = self.private(Tenant::Server(index)).home();
         // What is secret or protected there is not for a server, whatever its name.
-        let guards = PathRules { grants: vec![Grant::derived(home, true)], fences: plan.policy.paths.fences.clone() };
+        let guards = PathRules {
+            grants: vec![Grant::derived(home, true)],
+            fences: plan.policy.paths.fences.clone(),
+        };
         let mut found = BTreeSet::new();
         for folder in DATA_FOLDERS {
             for entry in home.join(folder).read_dir().into_iter().flatten().flatten() {
                 let name = entry.file_name().to_string_lossy().into_owned();
                 let inside = Path::new(folder).join(&name);
-                let is_made_by_it = own_home.join(&inside).exists() && !is_furnished(&own_home, &inside);
-                let is_named_like_it = inside.to_string_lossy().starts_with('.') && names.contains(&essence(&name));
+                let is_made_by_it =
+                    own_home.join(&inside).exists() && !is_furnished(&own_home, &inside);
+                let is_named_like_it =
+                    inside.to_string_lossy().starts_with('.') && names.contains(&essence(&name));
                 let path = entry.path();
                 if (is_made_by_it || is_named_like_it)
                     && !COMMON_WORDS.contains(&essence(&name).as_str())

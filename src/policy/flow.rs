@@ -44,11 +44,19 @@ pub struct FlowRules {
 }
 
 fn names(patterns: &[String], tool: [&str; 2]) -> bool {
-    patterns.iter().any(|pattern| tool.iter().any(|name| wildcard(pattern, name)))
+    patterns
+        .iter()
+        .any(|pattern| tool.iter().any(|name| wildcard(pattern, name)))
 }
 
 fn lies_in(patterns: &[PathPattern], path: &Components, is_folder: bool) -> bool {
-    patterns.iter().any(|pattern| if is_folder { pattern.touches(path) } else { pattern.covers(path).is_some() })
+    patterns.iter().any(|pattern| {
+        if is_folder {
+            pattern.touches(path)
+        } else {
+            pattern.covers(path).is_some()
+        }
+    })
 }
 
 impl FlowRules {
@@ -58,7 +66,15 @@ impl FlowRules {
 
     /// `derived`, as the user has corrected it for a tool with these names.
     pub fn of_tool(&self, tool: [&str; 2], derived: Labels) -> Labels {
-        let Labels { outside, private, open } = if self.trusts(tool) { Labels::default() } else { derived };
+        let Labels {
+            outside,
+            private,
+            open,
+        } = if self.trusts(tool) {
+            Labels::default()
+        } else {
+            derived
+        };
         Labels {
             outside: outside || names(&self.outside_tools, tool),
             private: private || names(&self.private_tools, tool),

@@ -63,7 +63,9 @@ pub struct MovedFolder {
 impl MovedFolder {
     /// What the pattern `text` names inside this folder, if it names the folder.
     fn inside<'a>(&self, text: &'a str) -> Option<&'a str> {
-        let relative = text.strip_prefix("~/").or_else(|| text.strip_prefix("**/"))?;
+        let relative = text
+            .strip_prefix("~/")
+            .or_else(|| text.strip_prefix("**/"))?;
         relative.strip_prefix(&self.usual)?.strip_prefix('/')
     }
 }
@@ -86,12 +88,20 @@ struct Place {
 
 impl Place {
     fn depth(&self, path: &Components) -> Option<usize> {
-        if self.is_folder { self.pattern.covers(path) } else { self.pattern.matches(path).then(|| path.len()) }
+        if self.is_folder {
+            self.pattern.covers(path)
+        } else {
+            self.pattern.matches(path).then(|| path.len())
+        }
     }
 
     /// A folder's name can occur in a path more than once, and an exception for one of them is none for the others.
     fn depths(&self, path: &Components) -> Vec<usize> {
-        if self.is_folder { self.pattern.depths(path) } else { Vec::from_iter(self.depth(path)) }
+        if self.is_folder {
+            self.pattern.depths(path)
+        } else {
+            Vec::from_iter(self.depth(path))
+        }
     }
 }
 
@@ -121,11 +131,18 @@ impl Guards {
         let places = |texts: &[String], match_case: bool| {
             let mut places = Vec::new();
             for text in texts {
-                let usual = text.strip_prefix("~/").map_or((Path::new("/"), &text[..]), |glob| (home, glob));
-                let others = moved.iter().filter_map(|folder| Some((folder.actual.as_path(), folder.inside(text)?)));
+                let usual = text
+                    .strip_prefix("~/")
+                    .map_or((Path::new("/"), &text[..]), |glob| (home, glob));
+                let others = moved
+                    .iter()
+                    .filter_map(|folder| Some((folder.actual.as_path(), folder.inside(text)?)));
                 for (base, glob) in others.chain([usual]) {
                     if let Ok(pattern) = PathPattern::new(base, glob, match_case) {
-                        places.push(Place { pattern, is_folder: text.ends_with('/') });
+                        places.push(Place {
+                            pattern,
+                            is_folder: text.ends_with('/'),
+                        });
                     }
                 }
             }
@@ -140,17 +157,32 @@ impl Guards {
             checkouts_in: entry.checkouts_in.clone(),
             in_third_party: entry.in_third_party,
         };
-        Self { third_party: places(&file.third_party, true), guards: file.guard.iter().map(guard).collect() }
+        Self {
+            third_party: places(&file.third_party, true),
+            guards: file.guard.iter().map(guard).collect(),
+        }
     }
 
     /// The guard on `path`. The first `named` components were named by an allowlist, and raise none.
     /// A folder is held back only by a guarded folder above it: by itself it holds no secret and runs nothing.
-    pub fn on(&self, path: &Components, named: usize, is_folder: bool, scope: Scope) -> Option<&Guard> {
+    pub fn on(
+        &self,
+        path: &Components,
+        named: usize,
+        is_folder: bool,
+        scope: Scope,
+    ) -> Option<&Guard> {
         let applies = |guard: &Guard, place: &Place| {
             place.depths(path).into_iter().any(|depth| {
                 let is_the_folder = is_folder && depth == path.len();
-                let is_in_checkout = guard.checkouts_in.as_deref().is_some_and(|name| path.after(depth) == Some(name));
-                depth > named && !is_the_folder && !is_in_checkout && !self.exempts(guard, path, named..depth)
+                let is_in_checkout = guard
+                    .checkouts_in
+                    .as_deref()
+                    .is_some_and(|name| path.after(depth) == Some(name));
+                depth > named
+                    && !is_the_folder
+                    && !is_in_checkout
+                    && !self.exempts(guard, path, named..depth)
             })
         };
         let mut guards = self.guards.iter().filter(|guard| match scope {
@@ -165,13 +197,18 @@ impl Guards {
     }
 
     pub fn is_third_party(&self, path: &Components) -> bool {
-        self.third_party.iter().any(|place| place.depth(path).is_some())
+        self.third_party
+            .iter()
+            .any(|place| place.depth(path).is_some())
     }
 
     /// Whether a folder of installed packages, at one of these depths, lifts `guard`.
     fn exempts(&self, guard: &Guard, path: &Components, depths: std::ops::Range<usize>) -> bool {
-        let lies_between =
-            |place: &Place| place.depth(path).is_some_and(|depth| depth > depths.start && depth < depths.end);
+        let lies_between = |place: &Place| {
+            place
+                .depth(path)
+                .is_some_and(|depth| depth > depths.start && depth < depths.end)
+        };
         !guard.in_third_party && self.third_party.iter().any(lies_between)
     }
 
@@ -185,20 +222,33 @@ impl Guards {
         };
         let secrets = self.guards.iter().filter(|guard| guard.secret);
         secrets
-            .flat_map(|guard| guard.places.iter().filter_map(line("")).chain(guard.except.iter().filter_map(line("!"))))
+            .flat_map(|guard| {
+                guard
+                    .places
+                    .iter()
+                    .filter_map(line(""))
+                    .chain(guard.except.iter().filter_map(line("!")))
+            })
             .collect()
     }
 
     pub fn lead_through(&self, path: &Components) -> bool {
         // Whole matches of a file's pattern are not in question: a folder of that name is not guarded.
-        let leads =
-            |place: &Place| place.pattern.leads_through(path) && (place.is_folder || !place.pattern.matches(path));
-        self.guards.iter().any(|guard| guard.places.iter().any(leads) && !self.exempts(guard, path, 0..path.len()))
+        let leads = |place: &Place| {
+            place.pattern.leads_through(path) && (place.is_folder || !place.pattern.matches(path))
+        };
+        self.guards.iter().any(|guard| {
+            guard.places.iter().any(leads) && !self.exempts(guard, path, 0..path.len())
+        })
     }
 
     /// Whether the same folders' exceptions hold at both paths.
     pub fn same_exceptions(&self, a: &Components, b: &Components) -> bool {
-        let mut excepted = self.third_party.iter().chain(self.guards.iter().flat_map(|guard| &guard.except));
-        excepted.all(|place| !place.is_folder || place.depth(a).is_some() == place.depth(b).is_some())
+        let mut excepted = self
+            .third_party
+            .iter()
+            .chain(self.guards.iter().flat_map(|guard| &guard.except));
+        excepted
+            .all(|place| !place.is_folder || place.depth(a).is_some() == place.depth(b).is_some())
     }
 }

@@ -28,7 +28,9 @@ impl Host {
             url::Host::Domain(name) => {
                 let name = name.strip_suffix('.').unwrap_or(&name);
                 let is_label = |label: &str| !label.is_empty() && !label.contains('*');
-                name.split('.').all(is_label).then(|| Self::Name(name.into()))?
+                name.split('.')
+                    .all(is_label)
+                    .then(|| Self::Name(name.into()))?
             }
             url::Host::Ipv4(address) => Self::Address(address.into()),
             url::Host::Ipv6(address) => Self::Address(address.to_canonical()),
@@ -38,7 +40,9 @@ impl Host {
     fn is_localhost(&self) -> bool {
         match self {
             Self::Name(name) => name == "localhost",
-            Self::Address(address) => *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST,
+            Self::Address(address) => {
+                *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST
+            }
         }
     }
 
@@ -58,16 +62,21 @@ fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(v4) => {
             // This network, carrier NAT, protocol assignments, benchmarking, multicast and reserved.
-            let special =
-                matches!(v4.octets(), [0 | 224.., ..] | [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
+            let special = matches!(
+                v4.octets(),
+                [0 | 224.., ..] | [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]
+            );
             !(special || v4.is_loopback() || v4.is_private() || v4.is_link_local())
         }
         IpAddr::V6(v6) => {
-            let carried =
-                |high: u16, low: u16| is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
+            let carried = |high: u16, low: u16| {
+                is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+            };
             match v6.segments() {
                 // NAT64 and 6to4 carry an IPv4 address; Teredo hides one.
-                [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => carried(high, low),
+                [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+                    carried(high, low)
+                }
                 [0x2001, 0, ..] => false,
                 [first, ..] => first >> 13 == 1,
             }
@@ -85,18 +94,28 @@ impl Destination {
     /// `None` unless the URL is HTTP or HTTPS, with a valid host.
     pub fn of(url: &Url) -> Option<Self> {
         matches!(url.scheme(), "http" | "https").then_some(())?;
-        Some(Self { host: Host::parse(url.host_str()?)?, port: url.port_or_known_default()? })
+        Some(Self {
+            host: Host::parse(url.host_str()?)?,
+            port: url.port_or_known_default()?,
+        })
     }
 
     /// The entry of `allowed_domains` that would allow exactly this.
     pub fn entry(&self) -> String {
-        if matches!(self.port, 80 | 443) { self.host.to_string() } else { self.to_string() }
+        if matches!(self.port, 80 | 443) {
+            self.host.to_string()
+        } else {
+            self.to_string()
+        }
     }
 }
 
 impl From<SocketAddr> for Destination {
     fn from(address: SocketAddr) -> Self {
-        Self { host: Host::Address(address.ip().to_canonical()), port: address.port() }
+        Self {
+            host: Host::Address(address.ip().to_canonical()),
+            port: address.port(),
+        }
     }
 }
 
@@ -138,7 +157,10 @@ pub struct HostPattern(Hosts, Ports);
 impl HostPattern {
     pub fn parse(text: &str) -> Result<Self, String> {
         if let Ok(address) = text.parse::<IpAddr>() {
-            return Ok(Self(Hosts::One(Host::Address(address.to_canonical())), Ports::Web));
+            return Ok(Self(
+                Hosts::One(Host::Address(address.to_canonical())),
+                Ports::Web,
+            ));
         }
         if text.contains('/') {
             return Err("write a host alone, such as \"docs.rs\" or \"127.0.0.1:8080\", with no scheme or path".into());
@@ -146,20 +168,39 @@ impl HostPattern {
         let (host, ports) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
             None => (text, Ports::Web),
             Some((host, "*")) => (host, Ports::Any),
-            Some((host, port)) => (host, Ports::One(port.parse().map_err(|_| format!("`{port}` is not a port"))?)),
+            Some((host, port)) => (
+                host,
+                Ports::One(
+                    port.parse()
+                        .map_err(|_| format!("`{port}` is not a port"))?,
+                ),
+            ),
         };
-        let hosts = match (host, host.strip_prefix("*.").map(Host::parse), Host::parse(host)) {
+        let hosts = match (
+            host,
+            host.strip_prefix("*.").map(Host::parse),
+            Host::parse(host),
+        ) {
             ("*", ..) => Hosts::Public,
             (_, Some(Some(Host::Name(parent))), _) => Hosts::Beneath(format!(".{parent}")),
             (_, None, Some(host)) => Hosts::One(host),
-            _ => return Err("it is not a host name or an address; `*` may stand alone or before a dot".into()),
+            _ => {
+                return Err(
+                    "it is not a host name or an address; `*` may stand alone or before a dot"
+                        .into(),
+                );
+            }
         };
         Ok(Self(hosts, ports))
     }
 
     /// Unless it names a port.
     pub fn on_any_port(self) -> Self {
-        if self.1 == Ports::Web { Self(self.0, Ports::Any) } else { self }
+        if self.1 == Ports::Web {
+            Self(self.0, Ports::Any)
+        } else {
+            self
+        }
     }
 
     pub fn exactly(destination: Destination) -> Self {
@@ -168,7 +209,11 @@ impl HostPattern {
 
     /// The one name that this entry lists, if it lists one.
     pub fn only_name(&self) -> Option<&str> {
-        if let Hosts::One(Host::Name(name)) = &self.0 { Some(name) } else { None }
+        if let Hosts::One(Host::Name(name)) = &self.0 {
+            Some(name)
+        } else {
+            None
+        }
     }
 
     /// Whether it is one host, so that a caller has no choice.
@@ -179,8 +224,14 @@ impl HostPattern {
     /// What it allows, if that is one host at one port or at the web's.
     pub fn sample(&self) -> Option<Destination> {
         match self {
-            Self(Hosts::One(host), Ports::One(port)) => Some(Destination { host: host.clone(), port: *port }),
-            Self(Hosts::One(host), Ports::Web) => Some(Destination { host: host.clone(), port: 443 }),
+            Self(Hosts::One(host), Ports::One(port)) => Some(Destination {
+                host: host.clone(),
+                port: *port,
+            }),
+            Self(Hosts::One(host), Ports::Web) => Some(Destination {
+                host: host.clone(),
+                port: 443,
+            }),
             _ => None,
         }
     }
@@ -194,7 +245,9 @@ impl HostPattern {
             (Hosts::Public, _) => host.is_public(),
             (Hosts::Beneath(suffix), Host::Name(name)) => name.ends_with(suffix),
             (Hosts::Beneath(_), Host::Address(_)) => false,
-            (Hosts::One(listed), _) => listed == host || (listed.is_localhost() && host.is_localhost()),
+            (Hosts::One(listed), _) => {
+                listed == host || (listed.is_localhost() && host.is_localhost())
+            }
         }
     }
 
@@ -245,15 +298,28 @@ impl HostRules {
     }
 
     /// Checks an address that the allowed `destination` resolved to.
-    pub fn check_address(&self, destination: &Destination, address: IpAddr) -> Result<(), Decision> {
+    pub fn check_address(
+        &self,
+        destination: &Destination,
+        address: IpAddr,
+    ) -> Result<(), Decision> {
         let resolved = Destination::from(SocketAddr::new(address, destination.port));
-        let listed =
-            |patterns: &[HostPattern], destination| patterns.iter().any(|pattern| pattern.matches(destination));
-        if is_public(address) || listed(&self.allowed, &resolved) || listed(&self.endpoints, destination) {
+        let listed = |patterns: &[HostPattern], destination| {
+            patterns.iter().any(|pattern| pattern.matches(destination))
+        };
+        if is_public(address)
+            || listed(&self.allowed, &resolved)
+            || listed(&self.endpoints, destination)
+        {
             return Ok(());
         }
-        Err(self
-            .denial(format!("{} resolves to {address}, which is not a public address", destination.host), &resolved))
+        Err(self.denial(
+            format!(
+                "{} resolves to {address}, which is not a public address",
+                destination.host
+            ),
+            &resolved,
+        ))
     }
 
     /// Checks a name that is being looked up, when its port is not yet known.
@@ -261,14 +327,24 @@ impl HostRules {
         if self.patterns().any(|pattern| pattern.names(host)) {
             return Ok(());
         }
-        Err(self.denial(format!("{host} is not an allowed host"), &Destination { host: host.clone(), port: 443 }))
+        Err(self.denial(
+            format!("{host} is not an allowed host"),
+            &Destination {
+                host: host.clone(),
+                port: 443,
+            },
+        ))
     }
 
     fn denial(&self, reason: String, missing: &Destination) -> Decision {
         Decision::deny(
             "allowed_domains",
             reason,
-            format!("add {} to {} allowed_domains", quoted(missing.entry()), self.section),
+            format!(
+                "add {} to {} allowed_domains",
+                quoted(missing.entry()),
+                self.section
+            ),
         )
     }
 }
@@ -279,11 +355,25 @@ mod tests {
 
     #[test]
     fn an_allowed_name_may_resolve_only_to_public_or_listed_addresses() {
-        let allowed = ["*", "10.0.0.7"].map(|entry| HostPattern::parse(entry).unwrap()).into();
-        let rules = HostRules { allowed, ..HostRules::default() };
-        let name = Destination { host: Host::parse("allowed.test").unwrap(), port: 443 };
+        let allowed = ["*", "10.0.0.7"]
+            .map(|entry| HostPattern::parse(entry).unwrap())
+            .into();
+        let rules = HostRules {
+            allowed,
+            ..HostRules::default()
+        };
+        let name = Destination {
+            host: Host::parse("allowed.test").unwrap(),
+            port: 443,
+        };
         let passes = |address: &str| rules.check_address(&name, address.parse().unwrap()).is_ok();
-        for address in ["93.184.216.34", "2606:4700::1", "64:ff9b::808:808", "10.0.0.7", "::ffff:10.0.0.7"] {
+        for address in [
+            "93.184.216.34",
+            "2606:4700::1",
+            "64:ff9b::808:808",
+            "10.0.0.7",
+            "::ffff:10.0.0.7",
+        ] {
             assert!(passes(address), "{address}");
         }
         let private = "127.0.0.1 0.0.0.0 10.0.0.8 172.16.0.1 192.168.1.1 169.254.169.254 100.100.100.200 224.0.0.1 \

@@ -85,7 +85,8 @@ pub enum Traffic {
 impl Traffic {
     /// A rule on the arguments of all a server's tools must not stop what follows from a call that it let through.
     fn is_under(self, rule: &Rule) -> bool {
-        let is_meant = !rule.is_about_tools() && (!rule.is_about_calls() || rule.tool.contains('/'));
+        let is_meant =
+            !rule.is_about_tools() && (!rule.is_about_calls() || rule.tool.contains('/'));
         match self {
             Self::Tool => true,
             Self::Content => !rule.is_about_tools(),
@@ -100,7 +101,9 @@ impl Traffic {
             READ_RESOURCES | GET_PROMPTS => Self::Content,
             SAMPLING => Self::Sampling,
             ROOTS | ELICITATION => Self::Sequel,
-            _ if crate::model::Method::named(name).is_some_and(|method| method.is_about_task()) => Self::Sequel,
+            _ if crate::model::Method::named(name).is_some_and(|method| method.is_about_task()) => {
+                Self::Sequel
+            }
             _ => Self::Tool,
         }
     }
@@ -110,7 +113,13 @@ impl Traffic {
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     Builtin(&'a str),
-    Upstream { traffic: Traffic, exposed: &'a str, unrenamed: &'a str, own: &'a str, server: &'a ServerPolicy },
+    Upstream {
+        traffic: Traffic,
+        exposed: &'a str,
+        unrenamed: &'a str,
+        own: &'a str,
+        server: &'a ServerPolicy,
+    },
 }
 
 impl<'a> Subject<'a> {
@@ -118,21 +127,32 @@ impl<'a> Subject<'a> {
     pub fn names(self) -> [&'a str; 2] {
         match self {
             Self::Builtin(name) => [name; 2],
-            Self::Upstream { exposed, unrenamed, .. } => [exposed, unrenamed],
+            Self::Upstream {
+                exposed, unrenamed, ..
+            } => [exposed, unrenamed],
         }
     }
 
     /// Its server's name, and its own.
     pub fn behind(self) -> Option<(&'a str, &'a str)> {
-        if let Self::Upstream { server, own, .. } = self { Some((&server.name, own)) } else { None }
+        if let Self::Upstream { server, own, .. } = self {
+            Some((&server.name, own))
+        } else {
+            None
+        }
     }
 }
 
 impl ServerPolicy {
     fn approves(&self, traffic: Traffic, own: &str) -> bool {
         // A tool cannot gain the approval of a method by taking its name.
-        let is_meant = |pattern: &&String| traffic != Traffic::Tool || Traffic::of(pattern) != Traffic::Content;
-        self.auto_approve.iter().filter(is_meant).any(|pattern| wildcard(pattern, own))
+        let is_meant = |pattern: &&String| {
+            traffic != Traffic::Tool || Traffic::of(pattern) != Traffic::Content
+        };
+        self.auto_approve
+            .iter()
+            .filter(is_meant)
+            .any(|pattern| wildcard(pattern, own))
     }
 }
 
@@ -153,36 +173,84 @@ pub struct Plan {
 
 impl Policy {
     /// Deny beats ask, and ask beats allow. Among equals the first one speaks.
-    pub fn decide(&self, subject: Subject<'_>, who: &Principal, plan: &Plan, facts: &Facts<'_>) -> Verdict {
+    pub fn decide(
+        &self,
+        subject: Subject<'_>,
+        who: &Principal,
+        plan: &Plan,
+        facts: &Facts<'_>,
+    ) -> Verdict {
         let widened = std::cell::OnceCell::new();
         let paths = plan.paths.iter().filter_map(|(path, access)| {
-            if plan.scratch.as_ref().is_some_and(|scratch| path.starts_with(scratch)) {
+            if plan
+                .scratch
+                .as_ref()
+                .is_some_and(|scratch| path.starts_with(scratch))
+            {
                 return None;
             }
             let miss = self.check_path(subject, path, *access).err()?;
             if plan.is_file_tool && access.writes() && self.paths.asks_to_write(path) {
-                return Some(Decision { effect: Effect::Ask, ..miss });
+                return Some(Decision {
+                    effect: Effect::Ask,
+                    ..miss
+                });
             }
             // A server's jail is made once, so no answer could widen it.
             let can_widen = matches!(subject, Subject::Builtin(_))
-                && widened.get_or_init(|| self.widened(plan)).check(path, *access).is_ok();
+                && widened
+                    .get_or_init(|| self.widened(plan))
+                    .check(path, *access)
+                    .is_ok();
             Some(if can_widen { self.soften(miss) } else { miss })
         });
-        let commands = plan.commands.iter().filter_map(|command| self.commands.check(command).err());
-        let hosts = plan.hosts.iter().filter_map(|host| self.hosts.check(host).err());
-        let (commands, hosts) = (commands.map(|miss| self.soften(miss)), hosts.map(|miss| self.soften(miss)));
+        let commands = plan
+            .commands
+            .iter()
+            .filter_map(|command| self.commands.check(command).err());
+        let hosts = plan
+            .hosts
+            .iter()
+            .filter_map(|host| self.hosts.check(host).err());
+        let (commands, hosts) = (
+            commands.map(|miss| self.soften(miss)),
+            hosts.map(|miss| self.soften(miss)),
+        );
         let decision = self.by_rules(subject, who, Some(facts));
-        let asks_each_time = decision.source == DecisionSource::Rule && decision.effect == Effect::Ask;
-        let (by_rule, of_tool) = if asks_each_time { (Some(decision), None) } else { (None, Some(decision)) };
-        let of_call =
-            by_rule.into_iter().chain(plan.obstacles.iter().cloned()).chain(commands).chain(paths).chain(hosts);
-        Verdict::of(of_tool.map(|decision| self.if_required(subject, decision)), of_call, plan.programs.clone())
+        let asks_each_time =
+            decision.source == DecisionSource::Rule && decision.effect == Effect::Ask;
+        let (by_rule, of_tool) = if asks_each_time {
+            (Some(decision), None)
+        } else {
+            (None, Some(decision))
+        };
+        let of_call = by_rule
+            .into_iter()
+            .chain(plan.obstacles.iter().cloned())
+            .chain(commands)
+            .chain(paths)
+            .chain(hosts);
+        Verdict::of(
+            of_tool.map(|decision| self.if_required(subject, decision)),
+            of_call,
+            plan.programs.clone(),
+        )
     }
 
     fn if_required(&self, subject: Subject<'_>, decision: Decision) -> Decision {
-        let follows = matches!(subject, Subject::Upstream { traffic: Traffic::Sequel, .. });
+        let follows = matches!(
+            subject,
+            Subject::Upstream {
+                traffic: Traffic::Sequel,
+                ..
+            }
+        );
         match self.requires_approval && decision.effect == Effect::Allow && !follows {
-            true => Decision::ask("require_approval", "every call needs approval", "start without --require-approval"),
+            true => Decision::ask(
+                "require_approval",
+                "every call needs approval",
+                "start without --require-approval",
+            ),
             false => decision,
         }
     }
@@ -190,7 +258,11 @@ impl Policy {
     /// The path rules of a built-in call, should a person approve what it lacks. No such grant lifts a guard.
     pub fn widened(&self, plan: &Plan) -> PathRules {
         let is_unlisted = |(path, access): &&(PathBuf, Access)| {
-            self.unlisted_asks && matches!(self.paths.check(path, *access), Err(Refusal::Outside | Refusal::ReadOnly))
+            self.unlisted_asks
+                && matches!(
+                    self.paths.check(path, *access),
+                    Err(Refusal::Outside | Refusal::ReadOnly)
+                )
         };
         let mut rules = self.paths.clone();
         let unlisted = plan.paths.iter().filter(is_unlisted);
@@ -202,13 +274,21 @@ impl Policy {
         if plan.is_file_tool
             && let Some(scratch) = &plan.scratch
         {
-            rules.grants.push(Grant { path: scratch.clone(), write: true, origin: Origin::Private });
+            rules.grants.push(Grant {
+                path: scratch.clone(),
+                write: true,
+                origin: Origin::Private,
+            });
         }
         rules
     }
 
     /// Starting a server or a hook that is configured under `rule` is the user's own word. Its jail is what limits it.
-    pub fn decide_launch(&self, rule: &'static str, obstacle: Option<Decision>) -> Result<Permit, Decision> {
+    pub fn decide_launch(
+        &self,
+        rule: &'static str,
+        obstacle: Option<Decision>,
+    ) -> Result<Permit, Decision> {
         obstacle.map_or(Ok(Permit(Decision::allow(rule, "it is configured"))), Err)
     }
 
@@ -217,27 +297,49 @@ impl Policy {
         self.by_rules(subject, who, None)
     }
 
-    fn by_rules(&self, subject: Subject<'_>, who: &Principal, facts: Option<&Facts<'_>>) -> Decision {
+    fn by_rules(
+        &self,
+        subject: Subject<'_>,
+        who: &Principal,
+        facts: Option<&Facts<'_>>,
+    ) -> Decision {
         let [name, unrenamed] = subject.names();
-        let traffic = if let Subject::Upstream { traffic, .. } = subject { traffic } else { Traffic::Tool };
+        let traffic = if let Subject::Upstream { traffic, .. } = subject {
+            traffic
+        } else {
+            Traffic::Tool
+        };
         if let Subject::Upstream {
             traffic: Traffic::Sampling,
-            server: ServerPolicy { name, allow_sampling: false, .. },
+            server:
+                ServerPolicy {
+                    name,
+                    allow_sampling: false,
+                    ..
+                },
             ..
         } = subject
         {
             return Decision::deny(
                 "allow_sampling",
                 format!("the `{name}` server may not use the client's model"),
-                format!("set allow_sampling = true in {} entry, or start with --allow-sampling", section_of(name)),
+                format!(
+                    "set allow_sampling = true in {} entry, or start with --allow-sampling",
+                    section_of(name)
+                ),
             );
         }
-        if let Some((rule, doubt)) =
-            self.rules.strictest([name, unrenamed], facts, |rule| traffic.is_under(rule) && rule.is_for(who))
-        {
+        if let Some((rule, doubt)) = self.rules.strictest([name, unrenamed], facts, |rule| {
+            traffic.is_under(rule) && rule.is_for(who)
+        }) {
             return rule.decision(name, doubt);
         }
-        if let Subject::Upstream { traffic: Traffic::Tool, own, server, .. } = subject
+        if let Subject::Upstream {
+            traffic: Traffic::Tool,
+            own,
+            server,
+            ..
+        } = subject
             && !server.approves(traffic, own)
             && let Some(reading) = server.reading_calls.get(own)
         {
@@ -245,13 +347,28 @@ impl Policy {
                 return Decision::allow("auto_approve", "the tool is approved for reading");
             }
             let section = section_of(&server.name);
-            let fix = format!("call it so, or approve all its calls: add {} to {section} auto_approve", quoted(own));
-            return Decision::ask("reading_calls", format!("`{name}` is approved only {}", reading.only), fix);
+            let fix = format!(
+                "call it so, or approve all its calls: add {} to {section} auto_approve",
+                quoted(own)
+            );
+            return Decision::ask(
+                "reading_calls",
+                format!("`{name}` is approved only {}", reading.only),
+                fix,
+            );
         }
         match subject {
-            Subject::Builtin(_) => Decision::allow("allowlists", "all that the call needs is allowed"),
-            Subject::Upstream { traffic: Traffic::Sequel, .. } => Decision::allow("protocol", "no rule denies it"),
-            Subject::Upstream { traffic: Traffic::Sampling, .. } => Decision::allow("allow_sampling", "it is granted"),
+            Subject::Builtin(_) => {
+                Decision::allow("allowlists", "all that the call needs is allowed")
+            }
+            Subject::Upstream {
+                traffic: Traffic::Sequel,
+                ..
+            } => Decision::allow("protocol", "no rule denies it"),
+            Subject::Upstream {
+                traffic: Traffic::Sampling,
+                ..
+            } => Decision::allow("allow_sampling", "it is granted"),
             Subject::Upstream { own, server, .. } if server.approves(traffic, own) => {
                 Decision::allow("auto_approve", "the tool is approved")
             }
@@ -260,12 +377,23 @@ impl Policy {
                 format!("`{name}` is not approved"),
                 facts
                     .and_then(|_| self.rules.advice([name, unrenamed], who))
-                    .unwrap_or_else(|| format!("add {} to {} auto_approve", quoted(own), section_of(&server.name))),
+                    .unwrap_or_else(|| {
+                        format!(
+                            "add {} to {} auto_approve",
+                            quoted(own),
+                            section_of(&server.name)
+                        )
+                    }),
             ),
         }
     }
 
-    pub fn check_path(&self, subject: Subject<'_>, path: &std::path::Path, access: Access) -> Result<(), Decision> {
+    pub fn check_path(
+        &self,
+        subject: Subject<'_>,
+        path: &std::path::Path,
+        access: Access,
+    ) -> Result<(), Decision> {
         let refusal = match subject {
             Subject::Upstream { server, .. } => {
                 return server
@@ -293,6 +421,9 @@ impl Policy {
 
     fn soften(&self, miss: Decision) -> Decision {
         let asks = self.unlisted_asks && miss.rule.starts_with("allowed_");
-        Decision { effect: if asks { Effect::Ask } else { miss.effect }, ..miss }
+        Decision {
+            effect: if asks { Effect::Ask } else { miss.effect },
+            ..miss
+        }
     }
 }

@@ -13,8 +13,7 @@ use crate::model::Decision;
 use crate::model::text::quoted;
 
 /// Completes "it is ...", for the paths in [`Fences::agent_scripts`].
-const AGENT_SCRIPT: &str =
-    "named or linked to by an agent's, editor's or hook manager's settings, so it runs outside the jail";
+const AGENT_SCRIPT: &str = "named or linked to by an agent's, editor's or hook manager's settings, so it runs outside the jail";
 /// The files under `/proc/PID` that hold what a process was given, and so its keys.
 const PROCESS_SECRETS: [&str; 3] = ["cmdline", "environ", "mem"];
 
@@ -66,7 +65,11 @@ pub struct Grant {
 
 impl Grant {
     pub fn derived(path: impl Into<PathBuf>, write: bool) -> Self {
-        Self { path: path.into(), write, origin: Origin::Derived }
+        Self {
+            path: path.into(),
+            write,
+            origin: Origin::Derived,
+        }
     }
 }
 
@@ -112,31 +115,45 @@ pub struct PathRules {
 
 impl PathRules {
     fn guards(&self) -> &Guards {
-        self.fences.guards.get_or_init(|| Guards::new(&self.fences.home, &self.fences.moved))
+        self.fences
+            .guards
+            .get_or_init(|| Guards::new(&self.fences.home, &self.fences.moved))
     }
 
     /// Lines for a git ignore file at `top`, so that `git add -A` passes over what it cannot read.
     pub fn secrets_as_gitignore(&self, top: &Path) -> String {
-        let denied = self.fences.denied.iter().map(PathPattern::as_str).filter_map(|pattern| {
-            match Path::new(pattern).strip_prefix(top) {
+        let denied = self
+            .fences
+            .denied
+            .iter()
+            .map(PathPattern::as_str)
+            .filter_map(|pattern| match Path::new(pattern).strip_prefix(top) {
                 Ok(inside) => Some(format!("/{}\n", inside.display())),
                 Err(_) => pattern.starts_with("**").then(|| format!("{pattern}\n")),
-            }
-        });
+            });
         self.guards().as_gitignore() + &denied.collect::<String>()
     }
 
     fn covering<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Grant> {
         // This runs for each open in a jail. Most grants differ in an early letter, which is far quicker to see.
         let differs = move |other: &Path| {
-            let mut pairs = path.as_os_str().as_encoded_bytes().iter().zip(other.as_os_str().as_encoded_bytes());
-            pairs.find(|(a, b)| a != b).is_some_and(|(a, b)| ![a, b].iter().any(|byte| b"/.".contains(byte)))
+            let mut pairs = path
+                .as_os_str()
+                .as_encoded_bytes()
+                .iter()
+                .zip(other.as_os_str().as_encoded_bytes());
+            pairs
+                .find(|(a, b)| a != b)
+                .is_some_and(|(a, b)| ![a, b].iter().any(|byte| b"/.".contains(byte)))
         };
-        self.grants.iter().filter(move |grant| !differs(&grant.path) && path.starts_with(&grant.path))
+        self.grants
+            .iter()
+            .filter(move |grant| !differs(&grant.path) && path.starts_with(&grant.path))
     }
 
     pub fn is_private(&self, path: &Path) -> bool {
-        self.covering(path).any(|grant| grant.origin == Origin::Private && grant.write)
+        self.covering(path)
+            .any(|grant| grant.origin == Origin::Private && grant.write)
     }
 
     /// Whether `path` lies among installed packages, outside the jail's own folders.
@@ -151,13 +168,23 @@ impl PathRules {
 
     /// Returns the grant that allows this access.
     pub fn check(&self, path: &Path, access: Access) -> Result<&Grant, Refusal> {
-        self.check_within(path, access, if access.writes() { Scope::Writing } else { Scope::Reading })
+        self.check_within(
+            path,
+            access,
+            if access.writes() {
+                Scope::Writing
+            } else {
+                Scope::Reading
+            },
+        )
     }
 
     /// Whether `path` is protected, but a file tool may write it once a person has said yes to the change.
     pub fn asks_to_write(&self, path: &Path) -> bool {
         matches!(self.check(path, Access::Write), Err(Refusal::Protected(_)))
-            && self.check_within(path, Access::Write, Scope::ApprovedWriting).is_ok()
+            && self
+                .check_within(path, Access::Write, Scope::ApprovedWriting)
+                .is_ok()
     }
 
     /// Whether an allowlist names `path` itself, or a folder that holds it and lies strictly inside `outer`.
@@ -178,13 +205,19 @@ impl PathRules {
     }
 
     fn check_within(&self, path: &Path, access: Access, scope: Scope) -> Result<&Grant, Refusal> {
-        let sufficient = || self.covering(path).filter(|grant| grant.write || !access.writes());
+        let sufficient = || {
+            self.covering(path)
+                .filter(|grant| grant.write || !access.writes())
+        };
         if let Some(grant) = sufficient().find(|grant| grant.origin == Origin::Private) {
             return Ok(grant);
         }
         let components = Components::of(path);
-        let covering =
-            |patterns: &'_ [PathPattern]| patterns.iter().position(|pattern| pattern.covers(&components).is_some());
+        let covering = |patterns: &'_ [PathPattern]| {
+            patterns
+                .iter()
+                .position(|pattern| pattern.covers(&components).is_some())
+        };
         if covering(&self.fences.sealed).is_some() {
             return Err(Refusal::Sealed);
         }
@@ -195,9 +228,15 @@ impl PathRules {
             return Err(Refusal::Fixed);
         }
         let depth = |grant: &Grant| grant.path.components().count() - 1;
-        let named = sufficient().filter(|grant| grant.origin == Origin::Named).map(depth).max().unwrap_or(0);
+        let named = sufficient()
+            .filter(|grant| grant.origin == Origin::Named)
+            .map(depth)
+            .max()
+            .unwrap_or(0);
         if covering(&self.fences.linked_secrets).is_some() {
-            return Err(Refusal::Secret("where the link with a secret file's name leads".into()));
+            return Err(Refusal::Secret(
+                "where the link with a secret file's name leads".into(),
+            ));
         }
         let is_folder = matches!(access, Access::List | Access::WriteFolder);
         match self.guards().on(&components, named, is_folder, scope) {
@@ -208,35 +247,59 @@ impl PathRules {
             }
             // The innermost named grant decides, so a read-only folder inside a writable one stays read-only.
             None if named > 0
-                && self.covering(path).any(|grant| grant.origin == Origin::Named && depth(grant) > named) =>
+                && self
+                    .covering(path)
+                    .any(|grant| grant.origin == Origin::Named && depth(grant) > named) =>
             {
                 Err(Refusal::ReadOnly)
             }
-            None => {
-                sufficient().next().ok_or(if self.reaches(path, false) { Refusal::ReadOnly } else { Refusal::Outside })
-            }
+            None => sufficient().next().ok_or(if self.reaches(path, false) {
+                Refusal::ReadOnly
+            } else {
+                Refusal::Outside
+            }),
         }
     }
 
     fn is_agent_script(&self, path: &Components, named: usize) -> bool {
-        self.fences.agent_scripts.iter().any(|script| script.covers(path).is_some_and(|depth| depth > named))
+        self.fences
+            .agent_scripts
+            .iter()
+            .any(|script| script.covers(path).is_some_and(|depth| depth > named))
     }
 
     /// Whether guarded paths lie beneath `path` by its position, so that no folder or link may be moved to or from it.
     pub fn leads_to_guarded(&self, path: &Path) -> bool {
-        let Fences { denied, linked_secrets, sealed, fixed, anchors, agent_scripts, .. } = &*self.fences;
+        let Fences {
+            denied,
+            linked_secrets,
+            sealed,
+            fixed,
+            anchors,
+            agent_scripts,
+            ..
+        } = &*self.fences;
         let components = Components::of(path);
-        let leads = [denied, linked_secrets, sealed, fixed, anchors, agent_scripts]
-            .into_iter()
-            .flatten()
-            .any(|pattern| pattern.leads_through(&components));
+        let leads = [
+            denied,
+            linked_secrets,
+            sealed,
+            fixed,
+            anchors,
+            agent_scripts,
+        ]
+        .into_iter()
+        .flatten()
+        .any(|pattern| pattern.leads_through(&components));
         !self.is_private(path) && (leads || self.guards().lead_through(&components))
     }
 
     /// Whether a folder keeps the guards on all that it holds when it moves between these paths.
     pub fn guards_alike(&self, from: &Path, to: &Path) -> bool {
         match (self.is_private(from), self.is_private(to)) {
-            (false, false) => self.guards().same_exceptions(&Components::of(from), &Components::of(to)),
+            (false, false) => self
+                .guards()
+                .same_exceptions(&Components::of(from), &Components::of(to)),
             (from, to) => from && to,
         }
     }
@@ -245,22 +308,35 @@ impl PathRules {
 impl Refusal {
     /// Explains this refusal. `section` is where its grants are written: `[security]`, or a server's entry.
     pub fn decision(&self, path: &Path, access: Access, section: &str) -> Decision {
-        let key = if access.writes() { "allowed_paths" } else { "read_only_paths" };
+        let key = if access.writes() {
+            "allowed_paths"
+        } else {
+            "read_only_paths"
+        };
         // Git needs a whole repository, not the one file that it missed first.
         let repository = path
             .ancestors()
             .find(|folder| folder.ends_with(".git"))
             .and_then(Path::parent)
             .filter(|_| *self == Self::Outside);
-        let add = format!("add {} to {section} {key}", quoted(repository.unwrap_or(path).display()));
+        let add = format!(
+            "add {} to {section} {key}",
+            quoted(repository.unwrap_or(path).display())
+        );
         let path = path.display();
         match self {
-            Self::Outside if access.writes() && path.to_string().starts_with("/tmp/") => Decision::deny(
+            Self::Outside if access.writes() && path.to_string().starts_with("/tmp/") => {
+                Decision::deny(
+                    "allowed_paths",
+                    format!("{path} is outside the allowed paths"),
+                    format!("use \"$TMPDIR\" for scratch files, or {add}"),
+                )
+            }
+            Self::Outside => Decision::deny(
                 "allowed_paths",
                 format!("{path} is outside the allowed paths"),
-                format!("use \"$TMPDIR\" for scratch files, or {add}"),
+                add,
             ),
-            Self::Outside => Decision::deny("allowed_paths", format!("{path} is outside the allowed paths"), add),
             Self::ReadOnly => Decision::deny(
                 "allowed_paths",
                 format!("{path} may be read but not written"),
@@ -303,11 +379,16 @@ impl Refusal {
 
 /// A fresh name for a file that is about to replace another. `policies/files.toml` guards names of this form.
 pub fn draft_name() -> std::io::Result<String> {
-    Ok(format!(".ravenclaws-{}.tmp", hex::encode(crate::model::random::<8>()?)))
+    Ok(format!(
+        ".ravenclaws-{}.tmp",
+        hex::encode(crate::model::random::<8>()?)
+    ))
 }
 
 /// Whether [`draft_name`] could have made `name`.
 pub fn is_draft_name(name: &str) -> bool {
-    let random = name.strip_prefix(".ravenclaws-").and_then(|rest| rest.strip_suffix(".tmp"));
+    let random = name
+        .strip_prefix(".ravenclaws-")
+        .and_then(|rest| rest.strip_suffix(".tmp"));
     random.is_some_and(|random| hex::decode_to_slice(random, &mut [0; 8]).is_ok())
 }

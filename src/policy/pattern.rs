@@ -8,10 +8,20 @@ use serde::{Deserialize, Serialize};
 
 /// Whether `text` matches `pattern`, in which `*` stands for any run of characters.
 pub fn wildcard(pattern: &str, text: &str) -> bool {
-    let Some((start, others)) = pattern.split_once('*') else { return pattern == text };
+    let Some((start, others)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
     let (middle, end) = others.rsplit_once('*').unwrap_or(("", others));
-    let between = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-    between.and_then(|rest| middle.split('*').try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+    let between = text
+        .strip_prefix(start)
+        .and_then(|rest| rest.strip_suffix(end));
+    between
+        .and_then(|rest| {
+            middle
+                .split('*')
+                .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
+        })
+        .is_some()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,7 +41,8 @@ impl Segment {
             Self::Literal(text) => text == name,
             Self::Wildcard(pattern) => wildcard(pattern, name),
             Self::Glob(pattern, compiled) => {
-                let compiled = compiled.get_or_init(|| Glob::new(pattern).ok().map(|glob| glob.compile_matcher()));
+                let compiled = compiled
+                    .get_or_init(|| Glob::new(pattern).ok().map(|glob| glob.compile_matcher()));
                 compiled.as_ref().is_some_and(|glob| glob.is_match(name))
             }
         }
@@ -46,9 +57,16 @@ pub struct Components {
 
 impl Components {
     pub fn of(path: &Path) -> Self {
-        let names = path.components().filter(|component| matches!(component, Component::Normal(_)));
-        let exact: Vec<String> = names.map(|name| name.as_os_str().to_string_lossy().into_owned()).collect();
-        Self { folded: exact.iter().map(|name| name.to_lowercase()).collect(), exact }
+        let names = path
+            .components()
+            .filter(|component| matches!(component, Component::Normal(_)));
+        let exact: Vec<String> = names
+            .map(|name| name.as_os_str().to_string_lossy().into_owned())
+            .collect();
+        Self {
+            folded: exact.iter().map(|name| name.to_lowercase()).collect(),
+            exact,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -77,13 +95,30 @@ impl PathPattern {
 
     /// `glob` beneath the folder `base`, whose own name is never read as a pattern.
     pub fn new(base: &Path, glob: &str, match_case: bool) -> Result<Self, String> {
-        let case = |name: &str| if match_case { name.to_owned() } else { name.to_lowercase() };
-        let mut segments: Vec<_> = Components::of(base).exact.iter().map(|name| Segment::Literal(case(name))).collect();
-        for name in glob.split('/').filter(|name| !matches!(*name, "" | ".")).map(case) {
+        let case = |name: &str| {
+            if match_case {
+                name.to_owned()
+            } else {
+                name.to_lowercase()
+            }
+        };
+        let mut segments: Vec<_> = Components::of(base)
+            .exact
+            .iter()
+            .map(|name| Segment::Literal(case(name)))
+            .collect();
+        for name in glob
+            .split('/')
+            .filter(|name| !matches!(*name, "" | "."))
+            .map(case)
+        {
             segments.push(if name == ".." {
                 return Err("`..` cannot follow a wildcard".into());
             } else if name.len() > Self::SEGMENT_BYTES {
-                return Err(format!("a name in it is longer than {} bytes", Self::SEGMENT_BYTES));
+                return Err(format!(
+                    "a name in it is longer than {} bytes",
+                    Self::SEGMENT_BYTES
+                ));
             } else if name == "**" {
                 Segment::AnyDepth
             } else if name.contains(['?', '[', '{', '\\']) {
@@ -96,12 +131,26 @@ impl PathPattern {
             });
         }
         if segments.len() > Self::MOST_SEGMENTS {
-            return Err(format!("it has more than {} components", Self::MOST_SEGMENTS));
+            return Err(format!(
+                "it has more than {} components",
+                Self::MOST_SEGMENTS
+            ));
         }
-        let text = if glob.is_empty() { base.into() } else { base.join(glob) };
-        let text =
-            if glob.starts_with("**") && base == Path::new("/") { glob.into() } else { text.display().to_string() };
-        Ok(Self { text, segments, match_case })
+        let text = if glob.is_empty() {
+            base.into()
+        } else {
+            base.join(glob)
+        };
+        let text = if glob.starts_with("**") && base == Path::new("/") {
+            glob.into()
+        } else {
+            text.display().to_string()
+        };
+        Ok(Self {
+            text,
+            segments,
+            match_case,
+        })
     }
 
     pub fn as_str(&self) -> &str {
@@ -118,7 +167,12 @@ impl PathPattern {
             }
             states
         };
-        let mut names = if self.match_case { &path.exact } else { &path.folded }.iter();
+        let mut names = if self.match_case {
+            &path.exact
+        } else {
+            &path.folded
+        }
+        .iter();
         std::iter::successors(Some(skip_any_depth(1)), move |states| {
             let name = names.next().filter(|_| *states != 0)?;
             let live = self
@@ -141,29 +195,58 @@ impl PathPattern {
     /// The number of components in each leading part of `path` that matches, the shortest first.
     pub fn depths(&self, path: &Components) -> Vec<usize> {
         // Nearly every path lacks the last name altogether, and this runs for each open in a jail.
-        let names = if self.match_case { &path.exact } else { &path.folded };
-        if self.segments.last().is_some_and(|last| matches!(last, Segment::Literal(name) if !names.contains(name))) {
+        let names = if self.match_case {
+            &path.exact
+        } else {
+            &path.folded
+        };
+        if self
+            .segments
+            .last()
+            .is_some_and(|last| matches!(last, Segment::Literal(name) if !names.contains(name)))
+        {
             return Vec::new();
         }
-        let matched = self.states(path).enumerate().filter(|(_, states)| states >> self.segments.len() & 1 == 1);
+        let matched = self
+            .states(path)
+            .enumerate()
+            .filter(|(_, states)| states >> self.segments.len() & 1 == 1);
         matched.map(|(depth, _)| depth).collect()
     }
 
     pub fn matches(&self, path: &Components) -> bool {
-        let last = if self.match_case { path.exact.last() } else { path.folded.last() };
-        let ends_right = self.segments.last().zip(last).is_none_or(|(segment, name)| segment.matches(name));
+        let last = if self.match_case {
+            path.exact.last()
+        } else {
+            path.folded.last()
+        };
+        let ends_right = self
+            .segments
+            .last()
+            .zip(last)
+            .is_none_or(|(segment, name)| segment.matches(name));
         ends_right && self.covers(path) == Some(path.len())
     }
 
     /// Whether `path`, or anything beneath it, could match.
     pub fn touches(&self, path: &Components) -> bool {
-        self.covers(path).is_some() || self.states(path).nth(path.len()).is_some_and(|states| states != 0)
+        self.covers(path).is_some()
+            || self
+                .states(path)
+                .nth(path.len())
+                .is_some_and(|states| states != 0)
     }
 
     /// Whether being at `path`, and not elsewhere, is what could make something beneath it match.
     pub fn leads_through(&self, path: &Components) -> bool {
-        let anywhere = self.segments.iter().take_while(|segment| matches!(segment, Segment::AnyDepth)).count();
-        self.states(path).nth(path.len()).is_some_and(|states| states >> (anywhere + 1) != 0)
+        let anywhere = self
+            .segments
+            .iter()
+            .take_while(|segment| matches!(segment, Segment::AnyDepth))
+            .count();
+        self.states(path)
+            .nth(path.len())
+            .is_some_and(|states| states >> (anywhere + 1) != 0)
     }
 }
 

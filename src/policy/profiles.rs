@@ -12,8 +12,10 @@ pub fn embedded<T: DeserializeOwned>(text: &str) -> T {
     toml::from_str(text).expect("a file in policies/")
 }
 
-pub static SHELL: LazyLock<Shell> = LazyLock::new(|| embedded(include_str!("../../policies/shell.toml")));
-pub static SYSTEM: LazyLock<System> = LazyLock::new(|| embedded(include_str!("../../policies/system.toml")));
+pub static SHELL: LazyLock<Shell> =
+    LazyLock::new(|| embedded(include_str!("../../policies/shell.toml")));
+pub static SYSTEM: LazyLock<System> =
+    LazyLock::new(|| embedded(include_str!("../../policies/system.toml")));
 
 pub static GIT: LazyLock<Git> = LazyLock::new(|| embedded(include_str!("../../policies/git.toml")));
 pub static REGISTRIES: LazyLock<Registries> =
@@ -192,14 +194,25 @@ pub struct Store {
 impl Profile {
     fn valued_options(&self) -> impl Iterator<Item = &String> {
         let settings = self.settings.iter().flat_map(|settings| &settings.options);
-        [&self.valued, &self.reads, &self.writes, &self.enters, &self.runs, &self.runs_script]
-            .into_iter()
-            .flatten()
-            .chain(settings)
+        [
+            &self.valued,
+            &self.reads,
+            &self.writes,
+            &self.enters,
+            &self.runs,
+            &self.runs_script,
+        ]
+        .into_iter()
+        .flatten()
+        .chain(settings)
     }
 
     fn known_options(&self) -> impl Iterator<Item = &String> {
-        self.dangerous.iter().chain(self.valued_options()).chain(&self.flags).chain(&self.in_place)
+        self.dangerous
+            .iter()
+            .chain(self.valued_options())
+            .chain(&self.flags)
+            .chain(&self.in_place)
     }
 
     pub fn takes_value(&self, option: &str) -> bool {
@@ -213,11 +226,17 @@ impl Profile {
     /// The option that `spelt` abbreviates, as GNU programs and git allow.
     pub fn full_name<'a>(&'a self, spelt: &'a str) -> &'a str {
         let abbreviates = spelt.len() > 2 && spelt.starts_with("--") && !self.knows(spelt);
-        self.known_options().find(|known| abbreviates && known.starts_with(spelt)).map_or(spelt, String::as_str)
+        self.known_options()
+            .find(|known| abbreviates && known.starts_with(spelt))
+            .map_or(spelt, String::as_str)
     }
 
     pub fn option_marks(&self) -> &'static [char] {
-        if self.plus_options { &['-', '+'] } else { &['-'] }
+        if self.plus_options {
+            &['-', '+']
+        } else {
+            &['-']
+        }
     }
 
     pub fn stops_at_operand(&self) -> bool {
@@ -227,7 +246,14 @@ impl Profile {
     pub fn can_start_programs(&self) -> bool {
         self.stops_at_operand()
             || self.settings.is_some()
-            || [&self.dangerous, &self.runs, &self.runs_script, &self.exec_options].iter().any(|list| !list.is_empty())
+            || [
+                &self.dangerous,
+                &self.runs,
+                &self.runs_script,
+                &self.exec_options,
+            ]
+            .iter()
+            .any(|list| !list.is_empty())
     }
 }
 
@@ -247,10 +273,21 @@ pub fn program_profile(name: &str) -> Option<&'static Profile> {
         include_str!("../../policies/programs/git.toml"),
         include_str!("../../policies/programs/builders.toml"),
     ];
-    static ALL: LazyLock<Vec<Profile>> =
-        LazyLock::new(|| FILES.iter().flat_map(|file| embedded::<ProgramFile>(file).program).collect());
+    static ALL: LazyLock<Vec<Profile>> = LazyLock::new(|| {
+        FILES
+            .iter()
+            .flat_map(|file| embedded::<ProgramFile>(file).program)
+            .collect()
+    });
     static BY_NAME: LazyLock<HashMap<&str, &Profile>> = LazyLock::new(|| {
-        ALL.iter().flat_map(|profile| profile.names.iter().map(move |name| (name.as_str(), profile))).collect()
+        ALL.iter()
+            .flat_map(|profile| {
+                profile
+                    .names
+                    .iter()
+                    .map(move |name| (name.as_str(), profile))
+            })
+            .collect()
     });
     BY_NAME.get(name).copied()
 }
@@ -307,14 +344,16 @@ pub fn server_profile(word: &str) -> Option<&'static ServerProfile> {
         include_str!("../../policies/servers/playwright.toml"),
         include_str!("../../policies/servers/chrome.toml"),
     ];
-    static ALL: LazyLock<Vec<ServerProfile>> = LazyLock::new(|| FILES.iter().map(|file| embedded(file)).collect());
+    static ALL: LazyLock<Vec<ServerProfile>> =
+        LazyLock::new(|| FILES.iter().map(|file| embedded(file)).collect());
     let names = |package: &String| {
         word.match_indices(package.as_str()).any(|(at, _)| {
             let (before, after) = (&word[..at], &word[at + package.len()..]);
-            let is_whole =
-                (before.is_empty() || before.ends_with('/')) && after.chars().next().is_none_or(|c| "@=:[".contains(c));
+            let is_whole = (before.is_empty() || before.ends_with('/'))
+                && after.chars().next().is_none_or(|c| "@=:[".contains(c));
             is_whole || (before.ends_with("node_modules/") && after.starts_with('/'))
         })
     };
-    ALL.iter().find(|profile| profile.packages.iter().any(names))
+    ALL.iter()
+        .find(|profile| profile.packages.iter().any(names))
 }

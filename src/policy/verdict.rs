@@ -36,24 +36,36 @@ impl Verdict {
         programs: Option<Vec<String>>,
     ) -> Self {
         let (mut of_call, mut others) = (Vec::new(), others);
-        let mut denial = of_tool.as_ref().filter(|decision| decision.effect == Effect::Deny).cloned();
+        let mut denial = of_tool
+            .as_ref()
+            .filter(|decision| decision.effect == Effect::Deny)
+            .cloned();
         while denial.is_none()
             && let Some(decision) = others.next()
         {
             match decision.effect {
                 Effect::Deny => denial = Some(decision),
-                _ if of_call.iter().rev().take(MOST_REASONS).any(|other| *other == decision) => {}
+                _ if of_call
+                    .iter()
+                    .rev()
+                    .take(MOST_REASONS)
+                    .any(|other| *other == decision) => {}
                 _ => of_call.push(decision),
             }
         }
         match (denial, of_tool) {
             (Some(denial), _) => Self::Deny(Decision { programs, ..denial }),
             (_, Some(allowed)) if allowed.effect == Effect::Allow && of_call.is_empty() => {
-                Self::Allow(Permit(Decision { programs, ..allowed }))
+                Self::Allow(Permit(Decision {
+                    programs,
+                    ..allowed
+                }))
             }
-            (_, of_tool) => {
-                Self::Ask(Query { of_tool: of_tool.filter(|it| it.effect == Effect::Ask), of_call, programs })
-            }
+            (_, of_tool) => Self::Ask(Query {
+                of_tool: of_tool.filter(|it| it.effect == Effect::Ask),
+                of_call,
+                programs,
+            }),
         }
     }
 
@@ -72,16 +84,33 @@ impl Query {
 
     pub fn reasons(&self) -> Vec<String> {
         let more = self.concerns().count().saturating_sub(MOST_REASONS);
-        let reasons = self.concerns().take(MOST_REASONS).map(|concern| concern.reason.to_string());
-        reasons.chain((more > 0).then(|| format!("{more} more of the kind"))).collect()
+        let reasons = self
+            .concerns()
+            .take(MOST_REASONS)
+            .map(|concern| concern.reason.to_string());
+        reasons
+            .chain((more > 0).then(|| format!("{more} more of the kind")))
+            .collect()
     }
 
     /// All of its concerns as one.
     pub fn decision(&self) -> Decision {
-        let rule = self.concerns().next().map(|first| first.rule.clone()).unwrap_or_default();
-        let source = self.concerns().next().map(|first| first.source).unwrap_or_default();
+        let rule = self
+            .concerns()
+            .next()
+            .map(|first| first.rule.clone())
+            .unwrap_or_default();
+        let source = self
+            .concerns()
+            .next()
+            .map(|first| first.source)
+            .unwrap_or_default();
         let place = self.concerns().next().and_then(|first| first.place);
-        let fixes: Vec<&str> = self.concerns().take(MOST_REASONS).filter_map(|it| it.fix.as_deref()).collect();
+        let fixes: Vec<&str> = self
+            .concerns()
+            .take(MOST_REASONS)
+            .filter_map(|it| it.fix.as_deref())
+            .collect();
         Decision {
             source,
             place,
@@ -91,6 +120,9 @@ impl Query {
     }
 
     pub fn approved(self, reason: String) -> Permit {
-        Permit(Decision { programs: self.programs, ..Decision::allow("approvals", reason) })
+        Permit(Decision {
+            programs: self.programs,
+            ..Decision::allow("approvals", reason)
+        })
     }
 }

@@ -42,9 +42,15 @@ pub(super) struct Introduction {
 }
 
 fn compile(pattern: &str) -> Regex {
-    let pattern = pattern.replace("{password}", &TOKENS.password_names).replace("{token}", &TOKENS.token_names);
+    let pattern = pattern
+        .replace("{password}", &TOKENS.password_names)
+        .replace("{token}", &TOKENS.token_names);
     let pattern = pattern.replace("{search}", &TOKENS.search_commands);
-    RegexBuilder::new(&pattern).unicode(false).case_insensitive(true).build().expect("policies/tokens.toml")
+    RegexBuilder::new(&pattern)
+        .unicode(false)
+        .case_insensitive(true)
+        .build()
+        .expect("policies/tokens.toml")
 }
 
 impl Introduction {
@@ -68,13 +74,19 @@ impl Introduction {
             let start = found.name("value").map_or(from, |value| value.start());
             let value = value_at(text, start);
             // The end of a value can be the next name, as in `s/token: a/token: b/`.
-            let next_name = text[value.clone()].strip_suffix(':').and_then(|word| word.rfind('/'));
+            let next_name = text[value.clone()]
+                .strip_suffix(':')
+                .and_then(|word| word.rfind('/'));
             from = from.max(next_name.map_or(value.end, |slash| value.start + slash));
             if self.form == Form::Quoted && value.start == start {
                 continue;
             }
             spans.extend(whole_setting(text, &value));
-            if is_secret(text, &value) && !self.prose_words.is_some_and(|words| is_prose(text, &value, words)) {
+            if is_secret(text, &value)
+                && !self
+                    .prose_words
+                    .is_some_and(|words| is_prose(text, &value, words))
+            {
                 spans.push(value);
             }
         }
@@ -84,8 +96,14 @@ impl Introduction {
 /// The introductions that have one of their words in `text`. Every record is searched, so the text is read once.
 fn candidates(text: &str) -> Vec<&'static Introduction> {
     static WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-        let words = TOKENS.named.iter().flat_map(|introduction| &introduction.words);
-        AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("policies/tokens.toml")
+        let words = TOKENS
+            .named
+            .iter()
+            .flat_map(|introduction| &introduction.words);
+        AhoCorasick::builder()
+            .ascii_case_insensitive(true)
+            .build(words)
+            .expect("policies/tokens.toml")
     });
     let mut is_found = vec![false; WORDS.patterns_len()];
     for found in WORDS.find_overlapping_iter(text) {
@@ -105,7 +123,9 @@ fn candidates(text: &str) -> Vec<&'static Introduction> {
 
 /// Whether [`spans`] could find something in `text`, or in one of its strings if it is JSON.
 pub(super) fn may_be_in(text: &str) -> bool {
-    candidates(text).iter().any(|introduction| introduction.regex().is_match(text.as_bytes()))
+    candidates(text)
+        .iter()
+        .any(|introduction| introduction.regex().is_match(text.as_bytes()))
 }
 
 pub(super) fn spans(text: &str) -> Vec<Range<usize>> {
@@ -133,7 +153,10 @@ pub(super) fn is_secret_field(name: &str) -> bool {
 /// The secrets that a search of each line by itself would miss.
 pub(super) fn multiline_spans(text: &str) -> Vec<Range<usize>> {
     let mut spans = Vec::new();
-    for introduction in candidates(text).into_iter().filter(|introduction| introduction.multiline) {
+    for introduction in candidates(text)
+        .into_iter()
+        .filter(|introduction| introduction.multiline)
+    {
         introduction.add_spans(text, &mut spans);
     }
     spans

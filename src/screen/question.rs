@@ -13,12 +13,16 @@ use crate::model::text::quoted;
 fn could_be_a_command(text: &str) -> bool {
     // A program's name is seldom anything but small letters, and the rest of a password seldom is that.
     let is_password_part = |part: &str| {
-        part.contains(|c: char| c.is_uppercase() || c.is_numeric()) && !part.contains([' ', '\t', '/', '<'])
+        part.contains(|c: char| c.is_uppercase() || c.is_numeric())
+            && !part.contains([' ', '\t', '/', '<'])
     };
-    let has_list = !text.split(';').skip(1).all(is_password_part) || (text.contains('&') && text.contains("./"));
-    let has_syntax =
-        has_list || text.contains(['|', '>', '`', '\n']) || ["$(", "${", "&&"].iter().any(|it| text.contains(it));
-    let has_operands = text.contains(char::is_whitespace) && (text.contains(['/', '&', '<']) || text.contains(" -"));
+    let has_list = !text.split(';').skip(1).all(is_password_part)
+        || (text.contains('&') && text.contains("./"));
+    let has_syntax = has_list
+        || text.contains(['|', '>', '`', '\n'])
+        || ["$(", "${", "&&"].iter().any(|it| text.contains(it));
+    let has_operands = text.contains(char::is_whitespace)
+        && (text.contains(['/', '&', '<']) || text.contains(" -"));
     has_syntax || has_operands
 }
 
@@ -26,8 +30,11 @@ fn could_be_a_command(text: &str) -> bool {
 fn key_lines(text: &str) -> impl Iterator<Item = Range<usize>> {
     static LINE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("[A-Za-z0-9/][A-Za-z0-9+/]{39,}=*").expect("a fixed pattern"));
-    let is_mixed = |line: &str| line.bytes().filter(u8::is_ascii_uppercase).count() > line.len() / 8;
-    LINE.find_iter(text).filter(move |line| is_mixed(line.as_str())).map(|line| line.range())
+    let is_mixed =
+        |line: &str| line.bytes().filter(u8::is_ascii_uppercase).count() > line.len() / 8;
+    LINE.find_iter(text)
+        .filter(move |line| is_mixed(line.as_str()))
+        .map(|line| line.range())
 }
 
 /// The value in each `NAME=VALUE` and `NAME: VALUE`.
@@ -54,11 +61,18 @@ pub struct QuestionScreen<'a> {
 impl<'a> QuestionScreen<'a> {
     /// In a call that `writes_secret_file`, each value is a secret whatever its name.
     pub fn new(screen: &'a Screen, preview: &str, writes_secret_file: bool) -> Self {
-        Self { screen, writes_secret_file, has_private_key: preview.contains("PRIVATE KEY-----") }
+        Self {
+            screen,
+            writes_secret_file,
+            has_private_key: preview.contains("PRIVATE KEY-----"),
+        }
     }
 
     fn text(&self, text: &str, hides_all_values: bool) -> String {
-        let mut spans: Vec<Range<usize>> = member_words(text).chain(shaped(text)).chain(named::spans(text)).collect();
+        let mut spans: Vec<Range<usize>> = member_words(text)
+            .chain(shaped(text))
+            .chain(named::spans(text))
+            .collect();
         if hides_all_values {
             spans.extend(all_values(text));
         }
@@ -78,7 +92,9 @@ impl<'a> QuestionScreen<'a> {
     /// A line of arguments that are laid out as JSON, with one member or item on each.
     fn json_line(&self, line: &str, previous: &str) -> Option<String> {
         let item = line.trim().trim_end_matches(',');
-        let member = serde_json::from_str::<serde_json::Map<String, serde_json::Value>>(&format!("{{{item}}}"));
+        let member = serde_json::from_str::<serde_json::Map<String, serde_json::Value>>(&format!(
+            "{{{item}}}"
+        ));
         let (name, value) = match member {
             Ok(member) if member.len() == 1 => member.into_iter().next()?,
             _ => (String::new(), serde_json::from_str(item).ok()?),
@@ -89,7 +105,8 @@ impl<'a> QuestionScreen<'a> {
             _ => return None,
         };
         let option = previous.trim().trim_end_matches(',');
-        let is_secret = is_secret_member(&name) || (name.is_empty() && named::is_option_with_secret(option, item));
+        let is_secret = is_secret_member(&name)
+            || (name.is_empty() && named::is_option_with_secret(option, item));
         let shown = if is_secret && !text.is_empty() && !could_be_a_command(&text) {
             MARK.into()
         } else {
@@ -98,7 +115,11 @@ impl<'a> QuestionScreen<'a> {
         if shown == text {
             return Some(self.sentence(line));
         }
-        let label = if name.is_empty() { String::new() } else { format!("{}: ", quoted(self.sentence(&name))) };
+        let label = if name.is_empty() {
+            String::new()
+        } else {
+            format!("{}: ", quoted(self.sentence(&name)))
+        };
         Some(line.replacen(item, &format!("{label}{}", quoted(shown)), 1))
     }
 
@@ -114,7 +135,9 @@ impl<'a> QuestionScreen<'a> {
         }
         let mut spans = named::multiline_spans(&shown);
         // In arguments that are shown as JSON, an escape may be a line break.
-        spans.retain(|span| !could_be_a_command(&shown[span.clone()]) && !shown[span.clone()].contains("\\n"));
+        spans.retain(|span| {
+            !could_be_a_command(&shown[span.clone()]) && !shown[span.clone()].contains("\\n")
+        });
         redacted(&shown, spans)
     }
 }

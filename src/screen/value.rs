@@ -12,13 +12,20 @@ const QUOTES: [&str; 5] = ["\"\"\"", "'''", "\"", "'", "\\\""];
 /// The word or the quoted text that starts at `start`. It is empty if there is none.
 pub(super) fn value_at(text: &str, mut start: usize) -> Range<usize> {
     // Python and Rust have such prefixes to their strings.
-    if ["b\"", "b'", "r\"", "r'"].iter().any(|prefix| text[start..].starts_with(prefix)) {
+    if ["b\"", "b'", "r\"", "r'"]
+        .iter()
+        .any(|prefix| text[start..].starts_with(prefix))
+    {
         start += 1;
     }
     let rest = &text[start..];
     let Some(quote) = QUOTES.into_iter().find(|quote| rest.starts_with(quote)) else {
         // These start a path or another option.
-        return if rest.starts_with(['/', '~', '.', '-']) { start..start } else { word_at(text, start) };
+        return if rest.starts_with(['/', '~', '.', '-']) {
+            start..start
+        } else {
+            word_at(text, start)
+        };
     };
     start += quote.len();
     if quote.len() == "'''".len() {
@@ -32,31 +39,45 @@ pub(super) fn value_at(text: &str, mut start: usize) -> Range<usize> {
 
 /// The quote before it may be a closing one, as in `echo "token="; rm a; echo ""`.
 fn is_one_value(quoted: &str) -> bool {
-    let has_commands = quoted.contains(char::is_whitespace) && quoted.contains([';', '|', '&', '<', '>', '\n']);
+    let has_commands =
+        quoted.contains(char::is_whitespace) && quoted.contains([';', '|', '&', '<', '>', '\n']);
     let has_substitution = quoted.contains("$(") || quoted.contains('`');
     !(has_commands || has_substitution || quoted.starts_with([' ', '\t', ')', ',', ';']))
 }
 
 fn word_at(text: &str, start: usize) -> Range<usize> {
     let rest = &text[start..];
-    let length = rest.find(|c: char| c.is_whitespace() || "\"'`;&|<>(){}[]\\,".contains(c)).unwrap_or(rest.len());
+    let length = rest
+        .find(|c: char| c.is_whitespace() || "\"'`;&|<>(){}[]\\,".contains(c))
+        .unwrap_or(rest.len());
     let word = rest[..length].trim_end_matches('$');
-    if word.starts_with(['=', ':']) { start..start } else { start..start + word.len() }
+    if word.starts_with(['=', ':']) {
+        start..start
+    } else {
+        start..start + word.len()
+    }
 }
 
 /// Names in code seldom have digits and both cases, and generated passwords mostly do.
 fn looks_random(word: &str) -> bool {
-    [char::is_numeric, char::is_uppercase, char::is_lowercase].into_iter().all(|kind| word.contains(kind))
+    [char::is_numeric, char::is_uppercase, char::is_lowercase]
+        .into_iter()
+        .all(|kind| word.contains(kind))
 }
 
 fn is_plain(word: &str) -> bool {
     // In `s/token: old/token: new/` the slash ends the word.
     let word = word.split('/').next().unwrap_or(word);
-    TOKENS.plain_values.iter().any(|plain| plain.eq_ignore_ascii_case(word))
+    TOKENS
+        .plain_values
+        .iter()
+        .any(|plain| plain.eq_ignore_ascii_case(word))
 }
 
 fn is_variable(word: &str) -> bool {
-    word.starts_with("${") || word.starts_with("$(") || (word.starts_with('$') && !looks_random(word))
+    word.starts_with("${")
+        || word.starts_with("$(")
+        || (word.starts_with('$') && !looks_random(word))
 }
 
 /// Whether a variable is passed on under its own name, as in `self.token = token` and `f(token=token)`.
@@ -77,9 +98,18 @@ pub(super) fn is_secret(text: &str, value: &Range<usize>) -> bool {
 
 /// Whether the value is a small word that at least so many others follow.
 pub(super) fn is_prose(text: &str, value: &Range<usize>, following_words: usize) -> bool {
-    let Some(rest) = text[value.end..].strip_prefix(' ') else { return false };
-    let words = cut(rest, QUOTED_BYTES).lines().next().unwrap_or_default().split(' ').take(following_words);
-    let count = words.filter(|word| word.starts_with(char::is_alphabetic)).count();
+    let Some(rest) = text[value.end..].strip_prefix(' ') else {
+        return false;
+    };
+    let words = cut(rest, QUOTED_BYTES)
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .split(' ')
+        .take(following_words);
+    let count = words
+        .filter(|word| word.starts_with(char::is_alphabetic))
+        .count();
     count == following_words && text[value.clone()].chars().all(char::is_lowercase)
 }
 
@@ -95,16 +125,33 @@ pub(super) fn whole_setting(text: &str, word: &Range<usize>) -> Option<Range<usi
         return None;
     }
     let line = cut(&text[word.start..], QUOTED_BYTES).lines().next()?;
-    let line = if starts_line { line } else { line.split(['"', '\'']).next()? };
-    let value = line.split(" #").next()?.trim_end().trim_end_matches([',', ';']);
+    let line = if starts_line {
+        line
+    } else {
+        line.split(['"', '\'']).next()?
+    };
+    let value = line
+        .split(" #")
+        .next()?
+        .trim_end()
+        .trim_end_matches([',', ';']);
     let first = &text[word.clone()];
     // Only YAML has values of several words. After `=`, the next word is a command.
-    let is_phrase = starts_line && introduction.ends_with(':') && is_secret(text, word) && !value.contains([',', ';']);
-    if (value.contains(char::is_whitespace) && !is_phrase) || value.contains(['"', '\'', '\\']) || is_variable(value) {
+    let is_phrase = starts_line
+        && introduction.ends_with(':')
+        && is_secret(text, word)
+        && !value.contains([',', ';']);
+    if (value.contains(char::is_whitespace) && !is_phrase)
+        || value.contains(['"', '\'', '\\'])
+        || is_variable(value)
+    {
         return None;
     }
     let is_expression = value.ends_with([')', ']', '>', '(', '[', '{', '?']);
-    let stands_for_one = first.is_empty() || is_plain(first) || is_expression || repeats_its_name(introduction, first);
+    let stands_for_one = first.is_empty()
+        || is_plain(first)
+        || is_expression
+        || repeats_its_name(introduction, first);
     let has_generated_part = looks_random(value) && !value.starts_with(['/', '~', '.', '{']);
     (has_generated_part || !stands_for_one).then(|| word.start..word.start + value.len())
 }

@@ -75,10 +75,18 @@ pub struct Switch {
 
 /// `text` may start with `${VARIABLE:-default}`.
 pub(super) fn placed(text: &str, places: &Places, project: &Path) -> PathBuf {
-    let start = text.strip_prefix("${").and_then(|rest| rest.split_once('}'));
+    let start = text
+        .strip_prefix("${")
+        .and_then(|rest| rest.split_once('}'));
     let chosen = start.and_then(|(inside, rest)| {
         let (variable, default) = inside.split_once(":-")?;
-        Some(std::env::var(variable).ok().filter(|value| value.starts_with('/')).unwrap_or(default.into()) + rest)
+        Some(
+            std::env::var(variable)
+                .ok()
+                .filter(|value| value.starts_with('/'))
+                .unwrap_or(default.into())
+                + rest,
+        )
     });
     places.absolute(chosen.as_deref().unwrap_or(text), project)
 }
@@ -86,11 +94,25 @@ pub(super) fn placed(text: &str, places: &Places, project: &Path) -> PathBuf {
 impl Client {
     pub fn named(name: &str) -> Result<&'static Self, ConfigError> {
         let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
-        let is_it =
-            |client: &&Self| client.names.iter().chain([&client.title]).any(|known| plain(known) == plain(name));
+        let is_it = |client: &&Self| {
+            client
+                .names
+                .iter()
+                .chain([&client.title])
+                .any(|known| plain(known) == plain(name))
+        };
         let names: Vec<&str> = CLIENTS.iter().map(Self::name).collect();
-        let unknown = || format!("`{name}` is none of {}{}", names.join(", "), suggestion(name, names.clone()));
-        CLIENTS.iter().find(is_it).ok_or_else(|| ConfigError(unknown()))
+        let unknown = || {
+            format!(
+                "`{name}` is none of {}{}",
+                names.join(", "),
+                suggestion(name, names.clone())
+            )
+        };
+        CLIENTS
+            .iter()
+            .find(is_it)
+            .ok_or_else(|| ConfigError(unknown()))
     }
 
     /// The client that keeps its servers in a file of this name.
@@ -98,17 +120,32 @@ impl Client {
         const SHARED_NAMES: [&str; 3] = ["settings.json", "mcp.json", "config.toml"];
         let path = std::path::absolute(path).ok()?;
         let is_it = |text: &String| {
-            let end = Path::new(text.rsplit(['}', '~']).next().unwrap_or_default().trim_start_matches('/'));
+            let end = Path::new(
+                text.rsplit(['}', '~'])
+                    .next()
+                    .unwrap_or_default()
+                    .trim_start_matches('/'),
+            );
             let has_shared_name = SHARED_NAMES.iter().any(|name| end.ends_with(name));
-            if has_shared_name { path.ends_with(end) } else { path.file_name() == end.file_name() }
+            if has_shared_name {
+                path.ends_with(end)
+            } else {
+                path.file_name() == end.file_name()
+            }
         };
-        CLIENTS.iter().find(|client| client.user.iter().chain(&client.project).any(is_it))
+        CLIENTS
+            .iter()
+            .find(|client| client.user.iter().chain(&client.project).any(is_it))
     }
 
     /// The only client that keeps its servers under the keys that `document` has.
     pub(super) fn of_document(document: &Value) -> Option<&'static Self> {
-        let mut clients =
-            CLIENTS.iter().filter(|client| client.tables.iter().any(|keys| at(document, keys).is_object()));
+        let mut clients = CLIENTS.iter().filter(|client| {
+            client
+                .tables
+                .iter()
+                .any(|keys| at(document, keys).is_object())
+        });
         let first = clients.next()?;
         clients.next().is_none().then_some(first)
     }
@@ -119,14 +156,26 @@ impl Client {
 
     /// The file with its servers: the user's, or a `project`'s.
     pub fn file(&self, places: &Places, project: Option<&Path>) -> Option<PathBuf> {
-        let texts = if project.is_some() { &self.project } else { &self.user };
-        let mut paths = texts.iter().map(|text| placed(text, places, project.unwrap_or(&places.home)));
+        let texts = if project.is_some() {
+            &self.project
+        } else {
+            &self.user
+        };
+        let mut paths = texts
+            .iter()
+            .map(|text| placed(text, places, project.unwrap_or(&places.home)));
         paths.clone().find(|path| path.exists()).or(paths.next())
     }
 
     /// The file with its other settings, where that is another.
     pub(super) fn settings(&self, places: &Places, project: Option<&Path>) -> Option<PathBuf> {
-        let text = self.settings.as_ref().map(|it| if project.is_some() { &it.project } else { &it.user })?;
+        let text = self.settings.as_ref().map(|it| {
+            if project.is_some() {
+                &it.project
+            } else {
+                &it.user
+            }
+        })?;
         Some(placed(text, places, project.unwrap_or(&places.home)))
     }
 
@@ -138,22 +187,41 @@ impl Client {
         mut env: Map<String, Value>,
         needed: BTreeSet<String>,
     ) -> Value {
-        let words = [&binary.to_string_lossy(), "--mcp-server", "--config", &config.to_string_lossy()].map(Value::from);
+        let words = [
+            &binary.to_string_lossy(),
+            "--mcp-server",
+            "--config",
+            &config.to_string_lossy(),
+        ]
+        .map(Value::from);
         let mut entry = self.entry.clone();
         match self.lists_command {
             true => entry.extend([("command".into(), json!(words))]),
-            false => entry.extend([("command".into(), words[0].clone()), ("args".into(), json!(words[1..]))]),
+            false => entry.extend([
+                ("command".into(), words[0].clone()),
+                ("args".into(), json!(words[1..])),
+            ]),
         }
         match self.passes_variables.filter(|_| !needed.is_empty()) {
             Some(Passing::ByName) => drop(entry.insert("env_vars".into(), json!(needed))),
-            Some(Passing::ByReference) => {
-                env.extend(needed.into_iter().map(|name| (name.clone(), format!("${name}").into())))
-            }
+            Some(Passing::ByReference) => env.extend(
+                needed
+                    .into_iter()
+                    .map(|name| (name.clone(), format!("${name}").into())),
+            ),
             None => {}
         }
-        entry.extend(
-            (!env.is_empty()).then(|| (if self.lists_command { "environment" } else { "env" }.into(), env.into())),
-        );
+        entry.extend((!env.is_empty()).then(|| {
+            (
+                if self.lists_command {
+                    "environment"
+                } else {
+                    "env"
+                }
+                .into(),
+                env.into(),
+            )
+        }));
         entry.into()
     }
 }

@@ -32,16 +32,22 @@ pub enum Edit {
 
 fn check_server<'a>(config: &'a Config, name: &str) -> Result<&'a str, ConfigError> {
     match config.servers.iter().find(|server| server.name == name) {
-        Some(server) if server.is_given => {
-            Err(ConfigError(format!("the `{name}` server is on the command line; change it there")))
-        }
+        Some(server) if server.is_given => Err(ConfigError(format!(
+            "the `{name}` server is on the command line; change it there"
+        ))),
         Some(server) => Ok(&server.prefix),
         None => Err(ConfigError(format!("the config has no `{name}` server"))),
     }
 }
 
 /// Where a profile or a pattern approves a tool, only a rule can make it ask.
-fn approve(setting: &Setting, config: &Config, server: &str, tool: &str, on: bool) -> Result<Revision, ConfigError> {
+fn approve(
+    setting: &Setting,
+    config: &Config,
+    server: &str,
+    tool: &str,
+    on: bool,
+) -> Result<Revision, ConfigError> {
     let name = format!("{}{tool}", check_server(config, server)?);
     if tool.contains('*') || Traffic::of(tool) != Traffic::Tool {
         return Err(ConfigError(format!(
@@ -64,8 +70,14 @@ fn approve(setting: &Setting, config: &Config, server: &str, tool: &str, on: boo
         })?;
         let planner = setting.planner_for(setting.with_drafts([&revision]).as_if_trusted()?);
         let (Ok(standing) | Err(standing)) =
-            planner.examine(&name, Particulars::local(&arguments), |subject, _, _| planner.standing(subject));
-        Ok::<_, ConfigError>(((standing.effect == Effect::Allow) == on).then_some(revision).ok_or(standing.reason))
+            planner.examine(&name, Particulars::local(&arguments), |subject, _, _| {
+                planner.standing(subject)
+            });
+        Ok::<_, ConfigError>(
+            ((standing.effect == Effect::Allow) == on)
+                .then_some(revision)
+                .ok_or(standing.reason),
+        )
     };
     let revision = revised(false)?.map_or_else(|_| revised(true), |revision| Ok(Ok(revision)))?;
     revision.map_err(|reason| ConfigError(format!("that would change nothing: {reason}")))
@@ -76,27 +88,36 @@ impl Edit {
     pub fn apply(&self, instance: &Instance) -> Result<Vec<String>, StartError> {
         let (setting, gate) = (instance.setting(), instance.gate());
         let mut change = json!(self);
-        let (config, mut notes, mut tokens) = (setting.config()?, Vec::new(), Tokens::new(Some(&setting.state)));
+        let (config, mut notes, mut tokens) = (
+            setting.config()?,
+            Vec::new(),
+            Tokens::new(Some(&setting.state)),
+        );
         let revision = match self {
             Self::Switch { server, on } => {
                 check_server(&config, server)?;
-                setting.revise(&config, Some(server), |draft| draft.set(Some(server), "enabled", &json!(on)))?
+                setting.revise(&config, Some(server), |draft| {
+                    draft.set(Some(server), "enabled", &json!(on))
+                })?
             }
             Self::Approve { server, tool, on } => approve(&setting, &config, server, tool, *on)?,
             Self::Add { text } => setting.revise(&config, None, |draft| {
                 let servers = read_servers("The JSON".as_ref(), text, &config.workdir)?;
                 let added;
-                (added, notes) = add_servers(draft, Some(&setting.as_if_trusted()?), servers, &mut tokens)?;
+                (added, notes) =
+                    add_servers(draft, Some(&setting.as_if_trusted()?), servers, &mut tokens)?;
                 // The text may hold a secret of a kind that nothing knows.
                 change = json!({"kind": "add", "servers": added});
-                (!added.is_empty())
-                    .then_some(())
-                    .ok_or_else(|| ConfigError(format!("No server was added. {}", notes.join("; "))))
+                (!added.is_empty()).then_some(()).ok_or_else(|| {
+                    ConfigError(format!("No server was added. {}", notes.join("; ")))
+                })
             })?,
         };
         let path = revision.path.display();
         if !setting.save(&revision)? {
-            notes.push(format!("{path} has other parts that are not trusted, so this waits for `ravenclaws trust`"));
+            notes.push(format!(
+                "{path} has other parts that are not trusted, so this waits for `ravenclaws trust`"
+            ));
         }
         tokens.keep();
         gate.log

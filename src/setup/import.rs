@@ -21,25 +21,43 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn new(state: Option<&State>) -> Self {
-        Self { state: state.cloned(), entries: Vec::new(), values: Vec::new() }
+        Self {
+            state: state.cloned(),
+            entries: Vec::new(),
+            values: Vec::new(),
+        }
     }
 
     /// Returns what the user should know of that.
     pub(super) fn take_from(&mut self, server: &mut Converted) -> io::Result<Vec<String>> {
         let (literals, mut notes) = (server.literal_tokens(), Vec::new());
-        let Ok(entry) = &mut server.entry else { return Ok(notes) };
+        let Ok(entry) = &mut server.entry else {
+            return Ok(notes);
+        };
         let mut whole = Value::Object(std::mem::take(entry));
         for literal in literals {
-            let Some(Value::String(text)) = whole.pointer_mut(&literal.pointer) else { continue };
+            let Some(Value::String(text)) = whole.pointer_mut(&literal.pointer) else {
+                continue;
+            };
             *text = text.replace(ESCAPED_OPENING, "${");
             let (reference, fate) = match &self.state {
                 Some(state) => {
-                    let name = format!("tokens/{}-{}", literal.variable, hex::encode(crate::model::random::<4>()?));
+                    let name = format!(
+                        "tokens/{}-{}",
+                        literal.variable,
+                        hex::encode(crate::model::random::<4>()?)
+                    );
                     state.write(self.entries.push_mut(name.clone()), text, false)?;
                     let path = state.path(&name).display().to_string();
-                    (format!("${{file:{path}}}"), format!("it is kept in {path}, which no tool can read"))
+                    (
+                        format!("${{file:{path}}}"),
+                        format!("it is kept in {path}, which no tool can read"),
+                    )
                 }
-                None => (format!("${{{}}}", literal.variable), format!("set {} to it", literal.variable)),
+                None => (
+                    format!("${{{}}}", literal.variable),
+                    format!("set {} to it", literal.variable),
+                ),
             };
             self.values.push(std::mem::replace(text, reference));
             notes.push(format!("{} is a literal token; {fate}", literal.label));
@@ -55,19 +73,32 @@ impl Tokens {
 
 impl Drop for Tokens {
     fn drop(&mut self) {
-        self.state.iter().for_each(|state| self.entries.iter().for_each(|name| drop(state.remove(name))));
+        self.state.iter().for_each(|state| {
+            self.entries
+                .iter()
+                .for_each(|name| drop(state.remove(name)))
+        });
     }
 }
 
 /// `text` is that of the file at `path`.
-pub fn read_servers(path: &Path, text: &str, project: &Path) -> Result<Vec<Converted>, ConfigError> {
+pub fn read_servers(
+    path: &Path,
+    text: &str,
+    project: &Path,
+) -> Result<Vec<Converted>, ConfigError> {
     let name = path.display().to_string();
     let imported = match Syntax::of(path, text) {
         Syntax::Yaml => Imported::of_agent(text, &name),
         syntax => {
             let document = syntax.parse(text, &name)?;
             let client = Client::of_file(path).or_else(|| Client::of_document(&document));
-            Imported::of(&document, &name, project, client.map_or(Forms::ALL, |client| client.variables))
+            Imported::of(
+                &document,
+                &name,
+                project,
+                client.map_or(Forms::ALL, |client| client.variables),
+            )
         }
     };
     Ok(imported?.servers)
@@ -75,13 +106,23 @@ pub fn read_servers(path: &Path, text: &str, project: &Path) -> Result<Vec<Conve
 
 /// Whether the server is a ravenclaws, and so guarded already.
 pub(super) fn is_ours(server: &Converted) -> bool {
-    let command = server.entry.as_ref().ok().and_then(|entry| entry.get("command")?.as_str());
+    let command = server
+        .entry
+        .as_ref()
+        .ok()
+        .and_then(|entry| entry.get("command")?.as_str());
     command.is_some_and(|command| Path::new(command).ends_with("ravenclaws"))
 }
 
 pub(super) fn put(draft: &mut Draft, server: &Converted) -> Result<(), ConfigError> {
-    server.entry.iter().try_for_each(|entry| draft.put_server(entry))?;
-    server.rules().iter().try_for_each(|rule| draft.put_rule(rule))
+    server
+        .entry
+        .iter()
+        .try_for_each(|entry| draft.put_server(entry))?;
+    server
+        .rules()
+        .iter()
+        .try_for_each(|rule| draft.put_rule(rule))
 }
 
 /// A server never takes the name, and with it the grants, of one in `config`. Returns the names of those that were
@@ -96,13 +137,19 @@ pub fn add_servers(
     for mut server in servers {
         let name = server.name.clone();
         if config.is_some_and(|config| config.servers.iter().any(|known| known.name == name)) {
-            notes.push(format!("the `{name}` server is left out: the config has one of that name already"));
+            notes.push(format!(
+                "the `{name}` server is left out: the config has one of that name already"
+            ));
         } else if is_ours(&server) {
-            notes.push(format!("the `{name}` server is left out: it is ravenclaws itself"));
+            notes.push(format!(
+                "the `{name}` server is left out: it is ravenclaws itself"
+            ));
         } else {
             notes.extend(server.remarks());
             notes.extend(
-                tokens.take_from(&mut server).map_err(|why| ConfigError(format!("a token cannot be kept: {why}")))?,
+                tokens
+                    .take_from(&mut server)
+                    .map_err(|why| ConfigError(format!("a token cannot be kept: {why}")))?,
             );
             put(draft, &server)?;
             added.extend(server.entry.is_ok().then_some(name));

@@ -37,10 +37,17 @@ pub fn schema_path(places: &Places) -> PathBuf {
 /// Also returns the kinds of project that were found in `folder`.
 pub fn first_config(folder: &Path, preset: &str, places: &Places) -> (String, Vec<String>) {
     let mut kinds = embedded::<Kinds>(include_str!("../../policies/projects.toml")).kind;
-    kinds.retain(|kind| kind.markers.iter().any(|marker| folder.join(marker).exists()));
+    kinds.retain(|kind| {
+        kind.markers
+            .iter()
+            .any(|marker| folder.join(marker).exists())
+    });
     // The other presets build nothing, so they take only the denials.
     let builds = preset == "developer";
-    let about = PRESETS.iter().find(|(name, _)| *name == preset).and_then(|(_, text)| text.lines().next());
+    let about = PRESETS
+        .iter()
+        .find(|(name, _)| *name == preset)
+        .and_then(|(_, text)| text.lines().next());
     let mut text = format!(
         "#:schema {}\n# What agents may do in this project. All else is denied, with the line that would allow it.\n\n\
          {}\nextends = \"{preset}\"\n\n[security]\n",
@@ -49,7 +56,12 @@ pub fn first_config(folder: &Path, preset: &str, places: &Places) -> (String, Ve
     );
     let mut line = |key: &str, comment: &str, example: &str, of: fn(&Kind) -> &Vec<Value>| {
         let mut items: Vec<String> = Vec::new();
-        for item in kinds.iter().flat_map(of).filter(|_| builds || key.starts_with("denied")).map(Value::to_string) {
+        for item in kinds
+            .iter()
+            .flat_map(of)
+            .filter(|_| builds || key.starts_with("denied"))
+            .map(Value::to_string)
+        {
             items.extend((!items.contains(&item)).then_some(item));
         }
         let _ = match (items.is_empty(), example) {
@@ -64,20 +76,47 @@ pub fn first_config(folder: &Path, preset: &str, places: &Places) -> (String, Ve
         "\"gh pr view\"",
         |it| &it.commands,
     );
-    line("denied_shell_commands", "Never these.", "", |it| &it.denied_commands);
-    line("allowed_domains", "Hosts that commands and web_fetch may reach.", "\"docs.rs\", \"*.github.com\"", |it| {
-        &it.hosts
+    line("denied_shell_commands", "Never these.", "", |it| {
+        &it.denied_commands
     });
-    line("listen_ports", "Where your browser can reach a development server.", "", |it| &it.ports);
-    line("allowed_env", "Variables that commands inherit.", "", |it| &it.env);
-    line("denied_paths", "Secret files, besides .env, private keys and the like.", "\"*.sqlite\"", |it| {
-        &it.denied_paths
-    });
-    text.push_str("# Ask a person about what is not listed, in place of denying it.\n# unlisted = \"ask\"\n");
+    line(
+        "allowed_domains",
+        "Hosts that commands and web_fetch may reach.",
+        "\"docs.rs\", \"*.github.com\"",
+        |it| &it.hosts,
+    );
+    line(
+        "listen_ports",
+        "Where your browser can reach a development server.",
+        "",
+        |it| &it.ports,
+    );
+    line(
+        "allowed_env",
+        "Variables that commands inherit.",
+        "",
+        |it| &it.env,
+    );
+    line(
+        "denied_paths",
+        "Secret files, besides .env, private keys and the like.",
+        "\"*.sqlite\"",
+        |it| &it.denied_paths,
+    );
+    text.push_str(
+        "# Ask a person about what is not listed, in place of denying it.\n# unlisted = \"ask\"\n",
+    );
     text.push_str("\n# `ravenclaws policy check` runs these.");
-    let check = kinds.iter().find_map(|kind| kind.check.as_deref()).filter(|_| builds);
+    let check = kinds
+        .iter()
+        .find_map(|kind| kind.check.as_deref())
+        .filter(|_| builds);
     let allowed = check.map(|command| ("shell", "command", command, "allow"));
-    for (tool, key, value, expect) in allowed.into_iter().chain([("read_file", "path", ".env", "deny")]) {
+    for (tool, key, value, expect) in
+        allowed
+            .into_iter()
+            .chain([("read_file", "path", ".env", "deny")])
+    {
         let _ = writeln!(
             text,
             "\n[[tests]]\ntool = \"{tool}\"\narguments = {{ {key} = {} }}\nexpect = \"{expect}\"",

@@ -42,7 +42,10 @@ struct Backup {
 impl Backup {
     fn read(path: &Path) -> Option<Self> {
         let revision = Revision::open(path).ok()?;
-        Some(Self { value: Document::of(&revision).ok()?.value, text: revision.text })
+        Some(Self {
+            value: Document::of(&revision).ok()?.value,
+            text: revision.text,
+        })
     }
 }
 
@@ -86,7 +89,9 @@ impl Step {
                 return Ok(());
             }
             match self.position {
-                Some(position) if now.is_null() => document.insert(&self.keys, &self.was, position)?,
+                Some(position) if now.is_null() => {
+                    document.insert(&self.keys, &self.was, position)?
+                }
                 _ => document.set(&self.keys, &self.was)?,
             }
         }
@@ -103,7 +108,10 @@ pub struct Change {
 
 impl Change {
     pub fn open(path: &Path) -> Result<Self, ConfigError> {
-        Ok(Self { revision: Revision::open(path)?, steps: Vec::new() })
+        Ok(Self {
+            revision: Revision::open(path)?,
+            steps: Vec::new(),
+        })
     }
 
     /// Null removes the member.
@@ -115,7 +123,13 @@ impl Change {
             document.set(&keys, value)?;
             self.revision.text = document.text();
             let written = Some(value.clone()).filter(|value| !value.is_null());
-            self.steps.push(Step { keys, was, added: Vec::new(), written, position });
+            self.steps.push(Step {
+                keys,
+                was,
+                added: Vec::new(),
+                written,
+                position,
+            });
         }
         Ok(())
     }
@@ -123,12 +137,23 @@ impl Change {
     pub fn add(&mut self, keys: Vec<String>, items: &[Value]) -> Result<(), ConfigError> {
         let mut document = Document::of(&self.revision)?;
         let was = at(&document.value, &keys).clone();
-        let added: Vec<_> =
-            items.iter().filter(|it| was.as_array().is_none_or(|all| !all.contains(it))).cloned().collect();
+        let added: Vec<_> = items
+            .iter()
+            .filter(|it| was.as_array().is_none_or(|all| !all.contains(it)))
+            .cloned()
+            .collect();
         if !added.is_empty() {
-            added.iter().try_for_each(|item| document.add(&keys, item))?;
+            added
+                .iter()
+                .try_for_each(|item| document.add(&keys, item))?;
             self.revision.text = document.text();
-            self.steps.push(Step { keys, was, added, written: None, position: None });
+            self.steps.push(Step {
+                keys,
+                was,
+                added,
+                written: None,
+                position: None,
+            });
         }
         Ok(())
     }
@@ -140,7 +165,11 @@ pub struct Changes(pub Vec<Change>);
 
 impl Changes {
     pub fn of(&mut self, path: &Path) -> Result<&mut Change, ConfigError> {
-        match self.0.iter().position(|change| change.revision.path == path) {
+        match self
+            .0
+            .iter()
+            .position(|change| change.revision.path == path)
+        {
             Some(index) => Ok(&mut self.0[index]),
             None => Ok(self.0.push_mut(Change::open(path)?)),
         }
@@ -199,13 +228,21 @@ pub struct Undoing {
 
 impl Changed {
     fn has_changed(&self, revision: &Revision) -> bool {
-        self.was_edited || revision.before.as_ref().is_some_and(|now| sha256_hex(now) != self.written)
+        self.was_edited
+            || revision
+                .before
+                .as_ref()
+                .is_some_and(|now| sha256_hex(now) != self.written)
     }
 
     /// Takes our steps back in the file as it is now, and leaves all that others have done to it.
     fn take_back(&self, revision: &mut Revision) -> Result<(), ConfigError> {
         let steps = self.steps.as_deref().unwrap_or_default();
-        let backup = self.backup.as_deref().and_then(Backup::read).unwrap_or_default();
+        let backup = self
+            .backup
+            .as_deref()
+            .and_then(Backup::read)
+            .unwrap_or_default();
         for step in steps.iter().rev() {
             step.take_back(revision, &backup)?;
         }
@@ -214,7 +251,10 @@ impl Changed {
             for length in (1..step.keys.len()).rev() {
                 let keys = &step.keys[..length];
                 let mut document = Document::of(revision)?;
-                if at(&backup.value, keys).is_null() && at(&document.value, keys).as_object().is_some_and(Map::is_empty)
+                if at(&backup.value, keys).is_null()
+                    && at(&document.value, keys)
+                        .as_object()
+                        .is_some_and(Map::is_empty)
                 {
                     document.set(keys, &Value::Null)?;
                     revision.text = document.text();
@@ -227,11 +267,24 @@ impl Changed {
     fn reversal(&self, mut revision: Revision) -> Result<Reversal, ConfigError> {
         if self.has_changed(&revision) {
             self.take_back(&mut revision)?;
-            return Ok(Reversal { bytes: Some(revision.bytes()), revision });
+            return Ok(Reversal {
+                bytes: Some(revision.bytes()),
+                revision,
+            });
         }
-        let original = self.backup.as_deref().map(crate::config::read_text).transpose()?;
-        revision.text = original.as_ref().map(|(_, text)| text.replace("\r\n", "\n")).unwrap_or_default();
-        Ok(Reversal { revision, bytes: original.map(|(bytes, _)| bytes) })
+        let original = self
+            .backup
+            .as_deref()
+            .map(crate::config::read_text)
+            .transpose()?;
+        revision.text = original
+            .as_ref()
+            .map(|(_, text)| text.replace("\r\n", "\n"))
+            .unwrap_or_default();
+        Ok(Reversal {
+            revision,
+            bytes: original.map(|(bytes, _)| bytes),
+        })
     }
 }
 
@@ -239,17 +292,30 @@ impl<'a> Journal<'a> {
     pub fn of(state: &'a State, client: &str) -> io::Result<Self> {
         let entry = format!("installs/{client}");
         match state.read_json::<Stored>(&entry)? {
-            Some(stored) if stored.format != FORMAT => {
-                Err(io::Error::other("a newer ravenclaws did that install; use it"))
-            }
-            stored => Ok(Self { state, entry, files: stored.map(|stored| stored.files).unwrap_or_default() }),
+            Some(stored) if stored.format != FORMAT => Err(io::Error::other(
+                "a newer ravenclaws did that install; use it",
+            )),
+            stored => Ok(Self {
+                state,
+                entry,
+                files: stored.map(|stored| stored.files).unwrap_or_default(),
+            }),
         }
     }
 
     fn back_up(&self, path: &Path, bytes: &[u8]) -> io::Result<PathBuf> {
-        let (folder, name) = (self.state.path(BACKUPS), path.file_name().unwrap_or_default().to_string_lossy());
-        let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace(':', "");
-        let backup = folder.join(format!("{time}-{}-{}", &sha256_hex(bytes)[..8], name.trim_start_matches('.')));
+        let (folder, name) = (
+            self.state.path(BACKUPS),
+            path.file_name().unwrap_or_default().to_string_lossy(),
+        );
+        let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now())
+            .to_string()
+            .replace(':', "");
+        let backup = folder.join(format!(
+            "{time}-{}-{}",
+            &sha256_hex(bytes)[..8],
+            name.trim_start_matches('.')
+        ));
         make_private_folder(&folder)?;
         amend::replace(&backup, bytes).map(|()| backup)
     }
@@ -262,8 +328,11 @@ impl<'a> Journal<'a> {
         let (revisions, mut backups) = (revisions.collect::<Vec<_>>(), Vec::new());
         for (revision, steps) in &revisions {
             revision.check()?;
-            let earlier =
-                self.files.iter().position(|it| it.path == revision.path).map(|index| self.files.remove(index));
+            let earlier = self
+                .files
+                .iter()
+                .position(|it| it.path == revision.path)
+                .map(|index| self.files.remove(index));
             let (mut backup, mut all_steps) = (None, Vec::new());
             let mut was_edited = false;
             if let Some(earlier) = earlier {
@@ -272,7 +341,9 @@ impl<'a> Journal<'a> {
                 // A server that was added since the first install must come back too.
                 if steps.is_some() && earlier.has_changed(revision) {
                     let mut unguarded = Revision::open(&revision.path).map_err(io::Error::other)?;
-                    earlier.take_back(&mut unguarded).map_err(io::Error::other)?;
+                    earlier
+                        .take_back(&mut unguarded)
+                        .map_err(io::Error::other)?;
                     backup = Some(self.back_up(&revision.path, &unguarded.bytes())?);
                 }
                 all_steps = earlier.steps.unwrap_or_default();
@@ -289,8 +360,18 @@ impl<'a> Journal<'a> {
                 was_edited,
             });
         }
-        self.state.write(&self.entry, &serde_json::to_string(&Stored { format: FORMAT, files: self.files })?, true)?;
-        revisions.iter().try_for_each(|(revision, _)| revision.save()).map(|()| backups)
+        self.state.write(
+            &self.entry,
+            &serde_json::to_string(&Stored {
+                format: FORMAT,
+                files: self.files,
+            })?,
+            true,
+        )?;
+        revisions
+            .iter()
+            .try_for_each(|(revision, _)| revision.save())
+            .map(|()| backups)
     }
 
     /// Our configs stay with `keeps_configs`, or if one has been edited. They extend each other, so all stay or none.
@@ -305,19 +386,32 @@ impl<'a> Journal<'a> {
                 ours.push((file, revision));
             }
         }
-        if keeps_configs || ours.iter().any(|(file, revision)| file.has_changed(revision)) {
-            let kept = ours.iter().map(|(file, _)| file.path.clone()).filter(|path| path.exists()).collect();
+        if keeps_configs
+            || ours
+                .iter()
+                .any(|(file, revision)| file.has_changed(revision))
+        {
+            let kept = ours
+                .iter()
+                .map(|(file, _)| file.path.clone())
+                .filter(|path| path.exists())
+                .collect();
             return Ok(Undoing { reversals, kept });
         }
         for (file, revision) in ours {
             reversals.push(file.reversal(revision)?);
         }
-        Ok(Undoing { reversals, kept: Vec::new() })
+        Ok(Undoing {
+            reversals,
+            kept: Vec::new(),
+        })
     }
 
     /// The names of the members that were taken out of the client's files, which are its servers.
     pub fn moved_servers(&self) -> BTreeSet<&String> {
-        let removals = self.steps().filter(|step| step.was.is_object() && step.written.is_none());
+        let removals = self
+            .steps()
+            .filter(|step| step.was.is_object() && step.written.is_none());
         removals.filter_map(|step| step.keys.last()).collect()
     }
 
@@ -326,14 +420,25 @@ impl<'a> Journal<'a> {
         let ours = self.files.iter().filter(|file| file.steps.is_none());
         let mut configs: BTreeSet<PathBuf> = ours.map(|file| file.path.clone()).collect();
         for entry in self.steps().filter_map(|step| step.written.as_ref()) {
-            let words = ["command", "args"].iter().filter_map(|key| entry[key].as_array()).flatten();
-            configs.extend(words.filter_map(Value::as_str).filter(|word| word.ends_with(".toml")).map(PathBuf::from));
+            let words = ["command", "args"]
+                .iter()
+                .filter_map(|key| entry[key].as_array())
+                .flatten();
+            configs.extend(
+                words
+                    .filter_map(Value::as_str)
+                    .filter(|word| word.ends_with(".toml"))
+                    .map(PathBuf::from),
+            );
         }
         configs
     }
 
     fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.files.iter().filter_map(|file| file.steps.as_ref()).flatten()
+        self.files
+            .iter()
+            .filter_map(|file| file.steps.as_ref())
+            .flatten()
     }
 
     pub fn undo(self, reversals: &[Reversal]) -> io::Result<()> {
@@ -342,7 +447,9 @@ impl<'a> Journal<'a> {
         }
         for Reversal { revision, bytes } in reversals {
             match bytes {
-                Some(bytes) => amend::replace_unchanged(&revision.path, revision.before.as_deref(), bytes)?,
+                Some(bytes) => {
+                    amend::replace_unchanged(&revision.path, revision.before.as_deref(), bytes)?
+                }
                 None if revision.before.is_some() => {
                     revision.check()?;
                     std::fs::remove_file(&revision.path)?;

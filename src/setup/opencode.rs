@@ -30,7 +30,12 @@ fn keys(permission: &str) -> Vec<String> {
 }
 
 fn user_folder(places: &Places) -> PathBuf {
-    places.user_config.ancestors().nth(2).unwrap_or(&places.home).join("opencode")
+    places
+        .user_config
+        .ancestors()
+        .nth(2)
+        .unwrap_or(&places.home)
+        .join("opencode")
 }
 
 /// The files that OpenCode reads in the folder of `file`, in its order. A file that it would not find there stands alone.
@@ -47,11 +52,18 @@ pub(super) fn files_beside(file: &Path, places: &Places) -> Vec<PathBuf> {
 }
 
 /// Makes the denials the last permissions of the last file, and takes their keys out of the files before it.
-pub(super) fn switch_off(changes: &mut Changes, file: &Path, places: &Places) -> Result<(), ConfigError> {
+pub(super) fn switch_off(
+    changes: &mut Changes,
+    file: &Path,
+    places: &Places,
+) -> Result<(), ConfigError> {
     let files = files_beside(file, places);
     let mut sources = Vec::new();
     for file in &files {
-        sources.push(Source { name: String::new(), settings: changes.settings_in(file)? });
+        sources.push(Source {
+            name: String::new(),
+            settings: changes.settings_in(file)?,
+        });
     }
     let merged = merge(&sources);
     let last = files.last().map_or(file, PathBuf::as_path);
@@ -64,27 +76,42 @@ pub(super) fn switch_off(changes: &mut Changes, file: &Path, places: &Places) ->
         }
         let for_all = changes.settings_in(last)?["permission"].take();
         if for_all.is_string() {
-            changes.of(last)?.replace(vec!["permission".into()], &json!({"*": for_all}))?;
+            changes
+                .of(last)?
+                .replace(vec!["permission".into()], &json!({"*": for_all}))?;
         }
-        changes.of(last)?.replace(keys(permission), &"deny".into())?;
+        changes
+            .of(last)?
+            .replace(keys(permission), &"deny".into())?;
     }
     Ok(())
 }
 
 /// Why the tools are on all the same when OpenCode runs in `folder`, a sentence for each reason.
-pub(super) fn still_on(changes: &Changes, file: &Path, folder: &Path, places: &Places) -> Vec<String> {
+pub(super) fn still_on(
+    changes: &Changes,
+    file: &Path,
+    folder: &Path,
+    places: &Places,
+) -> Vec<String> {
     let mut reasons = Vec::new();
     let sources = sources(changes, file, folder, places, &mut reasons);
     let merged = merge(&sources);
     let source_of = |has_it: &dyn Fn(&Value) -> bool| {
-        sources.iter().rfind(|source| has_it(&source.settings)).map_or("its settings", |source| &source.name)
+        sources
+            .iter()
+            .rfind(|source| has_it(&source.settings))
+            .map_or("its settings", |source| &source.name)
     };
     for permission in PERMISSIONS {
         match decision(&merged["permission"], permission) {
             Some((_, true)) => {}
             Some((key, false)) => {
-                let source = source_of(&|settings| !as_object(&settings["permission"])[&key].is_null());
-                reasons.push(format!("\"{key}\" under `permission` in {source} outranks the denial of `{permission}`"));
+                let source =
+                    source_of(&|settings| !as_object(&settings["permission"])[&key].is_null());
+                reasons.push(format!(
+                    "\"{key}\" under `permission` in {source} outranks the denial of `{permission}`"
+                ));
             }
             None => reasons.push(format!("no file that it reads denies `{permission}`")),
         }
@@ -92,25 +119,48 @@ pub(super) fn still_on(changes: &Changes, file: &Path, folder: &Path, places: &P
             for (name, agent) in merged[table].as_object().into_iter().flatten() {
                 if gives(agent, permission) {
                     let source = source_of(&|settings| gives(&settings[table][name], permission));
-                    reasons.push(format!("the `{name}` agent in {source} gives itself `{permission}`"));
+                    reasons.push(format!(
+                        "the `{name}` agent in {source} gives itself `{permission}`"
+                    ));
                 }
             }
         }
     }
-    for source in sources.iter().filter(|source| source.settings["permissions"].is_array()) {
-        reasons.push(format!("{} has a list of `permissions`, which `install` cannot weigh", source.name));
+    for source in sources
+        .iter()
+        .filter(|source| source.settings["permissions"].is_array())
+    {
+        reasons.push(format!(
+            "{} has a list of `permissions`, which `install` cannot weigh",
+            source.name
+        ));
     }
     reasons
 }
 
 /// All that OpenCode reads, weakest first. What cannot be read is added to `reasons`.
-fn sources(changes: &Changes, file: &Path, folder: &Path, places: &Places, reasons: &mut Vec<String>) -> Vec<Source> {
+fn sources(
+    changes: &Changes,
+    file: &Path,
+    folder: &Path,
+    places: &Places,
+    reasons: &mut Vec<String>,
+) -> Vec<Source> {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let user_folder = user_folder(places);
     // It looks upwards as far as the top of the repository.
-    let top = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(Path::new("/"));
-    let nearest_first: Vec<&Path> = folder.ancestors().take_while(|above| above.starts_with(top)).collect();
-    let mut own_folders: Vec<PathBuf> = nearest_first.iter().map(|above| above.join(".opencode")).collect();
+    let top = folder
+        .ancestors()
+        .find(|above| above.join(".git").exists())
+        .unwrap_or(Path::new("/"));
+    let nearest_first: Vec<&Path> = folder
+        .ancestors()
+        .take_while(|above| above.starts_with(top))
+        .collect();
+    let mut own_folders: Vec<PathBuf> = nearest_first
+        .iter()
+        .map(|above| above.join(".opencode"))
+        .collect();
     own_folders.push(places.home.join(".opencode"));
     own_folders.extend(variable("OPENCODE_CONFIG_DIR").map(PathBuf::from));
 
@@ -118,7 +168,12 @@ fn sources(changes: &Changes, file: &Path, folder: &Path, places: &Places, reaso
     files.extend(FILE_NAMES.map(|name| user_folder.join(name)));
     let named_place = files.len();
     files.extend(variable("OPENCODE_CONFIG").map(PathBuf::from));
-    for folder in nearest_first.iter().rev().copied().chain(own_folders.iter().map(PathBuf::as_path)) {
+    for folder in nearest_first
+        .iter()
+        .rev()
+        .copied()
+        .chain(own_folders.iter().map(PathBuf::as_path))
+    {
         files.extend(FILE_NAMES.map(|name| folder.join(name)));
     }
     if !files.iter().any(|known| known == file) {
@@ -129,7 +184,11 @@ fn sources(changes: &Changes, file: &Path, folder: &Path, places: &Places, reaso
     for file in files {
         read.push((file.display().to_string(), changes.settings_in(&file)));
     }
-    for agent in own_folders.iter().chain([&user_folder]).flat_map(|folder| agent_files(folder)) {
+    for agent in own_folders
+        .iter()
+        .chain([&user_folder])
+        .flat_map(|folder| agent_files(folder))
+    {
         read.push((agent.display().to_string(), agent_in(&agent)));
     }
     let name = "OPENCODE_CONFIG_CONTENT";
@@ -139,7 +198,12 @@ fn sources(changes: &Changes, file: &Path, folder: &Path, places: &Places, reaso
     }
     let name = "OPENCODE_PERMISSION";
     if let Some(text) = variable(name) {
-        read.push((name.into(), Syntax::Json.parse(&text, name).map(|rules| json!({"permission": rules}))));
+        read.push((
+            name.into(),
+            Syntax::Json
+                .parse(&text, name)
+                .map(|rules| json!({"permission": rules})),
+        ));
     }
 
     let mut sources = Vec::new();
@@ -155,7 +219,10 @@ fn sources(changes: &Changes, file: &Path, folder: &Path, places: &Places, reaso
 fn agent_files(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for name in AGENT_FOLDERS {
-        let entries = ignore::WalkBuilder::new(folder.join(name)).standard_filters(false).build().flatten();
+        let entries = ignore::WalkBuilder::new(folder.join(name))
+            .standard_filters(false)
+            .build()
+            .flatten();
         files.extend(entries.map(ignore::DirEntry::into_path));
     }
     files.retain(|file| file.extension().is_some_and(|ending| ending == "md") && file.is_file());
@@ -165,13 +232,17 @@ fn agent_files(folder: &Path) -> Vec<PathBuf> {
 /// The settings of an agent that a Markdown file describes in its front matter.
 fn agent_in(file: &Path) -> Result<Value, ConfigError> {
     let (_, text) = crate::config::read_text(file)?;
-    let Some((matter, _)) = text.strip_prefix("---").and_then(|rest| rest.split_once("\n---")) else {
+    let Some((matter, _)) = text
+        .strip_prefix("---")
+        .and_then(|rest| rest.split_once("\n---"))
+    else {
         return Ok(Value::Null);
     };
     if !matter.contains("permission") && !matter.contains("tools") {
         return Ok(Value::Null);
     }
-    let agent: Value = serde_saphyr::from_str(matter).map_err(|error| ConfigError(error.to_string()))?;
+    let agent: Value =
+        serde_saphyr::from_str(matter).map_err(|error| ConfigError(error.to_string()))?;
     let name = file.file_stem().unwrap_or_default().to_string_lossy();
     Ok(json!({"agent": {name: agent}}))
 }
@@ -213,7 +284,11 @@ fn as_object(rules: &Value) -> Value {
 fn permissions_of(holder: &Value) -> Value {
     let mut rules = json!({});
     for (tool, is_on) in holder["tools"].as_object().into_iter().flatten() {
-        let key = if EDITING_TOOLS.contains(&tool.as_str()) { "edit" } else { tool };
+        let key = if EDITING_TOOLS.contains(&tool.as_str()) {
+            "edit"
+        } else {
+            tool
+        };
         rules[key] = if *is_on == false { "deny" } else { "allow" }.into();
     }
     lay_over(&mut rules, as_object(&holder["permission"]));
@@ -236,5 +311,6 @@ fn decision(rules: &Value, permission: &str) -> Option<(String, bool)> {
 }
 
 fn gives(agent: &Value, permission: &str) -> bool {
-    agent["disable"] != true && decision(&permissions_of(agent), permission).is_some_and(|(_, is_denied)| !is_denied)
+    agent["disable"] != true
+        && decision(&permissions_of(agent), permission).is_some_and(|(_, is_denied)| !is_denied)
 }

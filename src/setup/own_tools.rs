@@ -48,7 +48,9 @@ fn are_switches_set(client: &Client, settings: &Value) -> bool {
         let now = at(settings, &switch.keys);
         match &switch.set {
             Some(value) => now == value,
-            None => now.as_array().is_some_and(|items| switch.add.iter().all(|item| items.contains(item))),
+            None => now
+                .as_array()
+                .is_some_and(|items| switch.add.iter().all(|item| items.contains(item))),
         }
     })
 }
@@ -57,12 +59,18 @@ fn outranking(changes: &Changes, client: &Client, folder: &Path, places: &Places
     let mut reasons = Vec::new();
     for setting in &client.outranked_by {
         // A project's file may lie in any folder above the one where the client starts.
-        let mut files: Vec<_> = folder.ancestors().map(|above| placed(&setting.file, places, above)).collect();
+        let mut files: Vec<_> = folder
+            .ancestors()
+            .map(|above| placed(&setting.file, places, above))
+            .collect();
         files.dedup();
         for file in files {
             let settings = changes.settings_in(&file).unwrap_or_default();
             for keys in set_to_true(&settings, &setting.keys) {
-                reasons.push(format!("`{keys}` in {} outranks the switch", file.display()));
+                reasons.push(format!(
+                    "`{keys}` in {} outranks the switch",
+                    file.display()
+                ));
             }
         }
     }
@@ -73,7 +81,9 @@ fn outranking(changes: &Changes, client: &Client, folder: &Path, places: &Places
 
 /// The members that `pattern` leads to and that are true, each as its keys with dots between. `*` stands for any key.
 fn set_to_true(value: &Value, pattern: &[String]) -> Vec<String> {
-    let Some((first, rest)) = pattern.split_first() else { return Vec::new() };
+    let Some((first, rest)) = pattern.split_first() else {
+        return Vec::new();
+    };
     let mut found = Vec::new();
     for (key, member) in value.as_object().into_iter().flatten() {
         if first != "*" && first != key {
@@ -82,7 +92,11 @@ fn set_to_true(value: &Value, pattern: &[String]) -> Vec<String> {
         if rest.is_empty() && *member == true {
             found.push(key.clone());
         }
-        found.extend(set_to_true(member, rest).iter().map(|inner| format!("{key}.{inner}")));
+        found.extend(
+            set_to_true(member, rest)
+                .iter()
+                .map(|inner| format!("{key}.{inner}")),
+        );
     }
     found
 }

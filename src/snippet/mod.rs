@@ -56,9 +56,15 @@ impl Printed {
 fn why_it_ended(ending: &Ending, limits: &Limits) -> String {
     match ending {
         Ending::Signal(libc::SIGXCPU) => {
-            format!("it computed for {} s ([limits] snippet_cpu_secs)", limits.snippet_cpu_secs)
+            format!(
+                "it computed for {} s ([limits] snippet_cpu_secs)",
+                limits.snippet_cpu_secs
+            )
         }
-        Ending::Signal(libc::SIGABRT) => format!("it needed more than {} MB ([limits] snippet_mb)", limits.snippet_mb),
+        Ending::Signal(libc::SIGABRT) => format!(
+            "it needed more than {} MB ([limits] snippet_mb)",
+            limits.snippet_mb
+        ),
         other => other.to_string(),
     }
 }
@@ -81,8 +87,16 @@ pub async fn run<F>(
 where
     F: Future<Output = Reply>,
 {
-    let (limits, mut printed) = (&order.limits, Printed(String::new(), order.limits.output_bytes()));
-    let (mut jail, Streams { mut input, output, .. }) = match Jail::start(ticket, spec, &Stops::default()) {
+    let (limits, mut printed) = (
+        &order.limits,
+        Printed(String::new(), order.limits.output_bytes()),
+    );
+    let (
+        mut jail,
+        Streams {
+            mut input, output, ..
+        },
+    ) = match Jail::start(ticket, spec, &Stops::default()) {
         Ok(started) => started,
         Err(error) => return Reply::failure(format!("The snippet's jail did not start: {error}")),
     };
@@ -96,7 +110,10 @@ where
         std::future::pending::<()>().await
     };
     let serve = async {
-        let (mut lines, mut running) = (Lines::new(output, limits.message_bytes()), FuturesUnordered::new());
+        let (mut lines, mut running) = (
+            Lines::new(output, limits.message_bytes()),
+            FuturesUnordered::new(),
+        );
         loop {
             let line = tokio::select! {
                 Some(answer) = running.next() => { let _ = answers.send(answer); continue }
@@ -108,12 +125,16 @@ where
                 None => return Err(why_it_ended(&jail.wait().await, limits)),
             };
             let text = said.string("text").unwrap_or_default().into_owned();
-            match (said.string("kind").as_deref(), said.get("id").and_then(|id| id.decode::<u64>().ok())) {
+            match (
+                said.string("kind").as_deref(),
+                said.get("id").and_then(|id| id.decode::<u64>().ok()),
+            ) {
                 (Some("log"), _) => printed.add(&text),
                 (Some("done"), _) => return Ok(Ok(text)),
                 (Some("threw"), _) => return Ok(Err(text)),
                 (Some("call"), Some(id)) if (running.len() as u64) < limits.snippet_calls => {
-                    let arguments = wire::strict_object(text.as_bytes(), limits.message_depth).map(|it| it.raw());
+                    let arguments = wire::strict_object(text.as_bytes(), limits.message_depth)
+                        .map(|it| it.raw());
                     let reply = call(said.string("tool").unwrap_or_default().into(), arguments);
                     running.push(async move { answer_line(id, &reply.await) });
                 }
@@ -131,13 +152,21 @@ where
     match outcome {
         Ok(Ok(value)) => Reply::text(printed.with(&value)),
         Ok(Err(error)) => Reply::failure(printed.with(&format!("The snippet threw {error}"))),
-        Err(why) => Reply::failure(
-            printed.with(&format!("The snippet was stopped: {why}. Calls that it had finished stay done.")),
-        ),
+        Err(why) => Reply::failure(printed.with(&format!(
+            "The snippet was stopped: {why}. Calls that it had finished stay done."
+        ))),
     }
 }
 
 fn answer_line(id: u64, reply: &Reply) -> String {
-    let key = if matches!(reply, Reply::Error(_)) { "error" } else { "result" };
-    format!("{{\"id\":{id},{}:{}}}", quoted(key), Object::or_empty(Some(reply.body())).raw().as_str())
+    let key = if matches!(reply, Reply::Error(_)) {
+        "error"
+    } else {
+        "result"
+    };
+    format!(
+        "{{\"id\":{id},{}:{}}}",
+        quoted(key),
+        Object::or_empty(Some(reply.body())).raw().as_str()
+    )
 }

@@ -24,7 +24,10 @@ pub struct Answers(Mutex<VecDeque<Answer>>);
 impl Answers {
     pub fn get(&self, key: &str) -> Option<(u64, Reply)> {
         let (answers, now) = (lock(&self.0), Instant::now());
-        answers.iter().find(|it| it.key == key && it.until > now).map(|it| (it.call, it.reply.clone()))
+        answers
+            .iter()
+            .find(|it| it.key == key && it.until > now)
+            .map(|it| (it.call, it.reply.clone()))
     }
 
     pub fn keep(&self, key: String, call: u64, reply: &Reply, life: Duration) {
@@ -32,10 +35,20 @@ impl Answers {
         let reply = reply.with_body(crate::model::Raw::new(reply.body().as_str().into()));
         let (mut answers, now, mut bytes) = (lock(&self.0), Instant::now(), 0);
         answers.truncate(MOST_ANSWERS - 1);
-        answers.push_front(Answer { key, until: now + life, call, reply });
+        answers.push_front(Answer {
+            key,
+            until: now + life,
+            call,
+            reply,
+        });
         answers.retain(|answer| {
-            let fits = answer.until > now && bytes + answer.reply.body().as_str().len() <= MOST_BYTES;
-            bytes += if fits { answer.reply.body().as_str().len() } else { 0 };
+            let fits =
+                answer.until > now && bytes + answer.reply.body().as_str().len() <= MOST_BYTES;
+            bytes += if fits {
+                answer.reply.body().as_str().len()
+            } else {
+                0
+            };
             fits
         });
     }

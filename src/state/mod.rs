@@ -59,12 +59,18 @@ pub fn key_for(path: &Path) -> String {
 
 impl State {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), shared: None }
+        Self {
+            folder: folder.into(),
+            shared: None,
+        }
     }
 
     /// Where what replicas must agree on is kept.
     pub fn or_store(&self, store: Option<&Store>) -> Self {
-        Self { folder: self.folder.clone(), shared: store.map(Shared::open) }
+        Self {
+            folder: self.folder.clone(),
+            shared: store.map(Shared::open),
+        }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -72,12 +78,17 @@ impl State {
     }
 
     pub fn announce(&self) -> io::Result<()> {
-        self.shared.as_ref().map_or(Ok(()), |_| self.write(NEWS, &hex::encode(crate::model::random::<8>()?), true))
+        self.shared.as_ref().map_or(Ok(()), |_| {
+            self.write(NEWS, &hex::encode(crate::model::random::<8>()?), true)
+        })
     }
 
     pub fn news(&self) -> io::Result<News> {
         let losses = self.shared.as_ref().map_or(0, |shared| shared.losses());
-        Ok(News { announced: self.read(NEWS)?, losses })
+        Ok(News {
+            announced: self.read(NEWS)?,
+            losses,
+        })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -112,8 +123,14 @@ impl State {
         }
         let (path, file) = self.draft(name, text)?;
         file.as_file().sync_data()?;
-        match if replace { file.persist(&path) } else { file.persist_noclobber(&path) } {
-            Err(failed) if replace || failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+        match if replace {
+            file.persist(&path)
+        } else {
+            file.persist_noclobber(&path)
+        } {
+            Err(failed) if replace || failed.error.kind() != io::ErrorKind::AlreadyExists => {
+                Err(failed.error)
+            }
             _ => File::open(path.parent().unwrap_or(&self.folder))?.sync_all(),
         }
     }
@@ -138,20 +155,30 @@ impl State {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
         };
-        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<_> =
-            names.filter(|name| !name.starts_with('.')).map(|name| format!("{folder}/{name}")).collect();
+        let names = entries
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok());
+        let mut names: Vec<_> = names
+            .filter(|name| !name.starts_with('.'))
+            .map(|name| format!("{folder}/{name}"))
+            .collect();
         names.sort();
         Ok(names)
     }
 
     /// An entry that holds JSON.
     pub fn read_json<T: DeserializeOwned>(&self, name: &str) -> io::Result<Option<T>> {
-        self.read(name)?.map(|text| self.parse(name, &text)).transpose()
+        self.read(name)?
+            .map(|text| self.parse(name, &text))
+            .transpose()
     }
 
     fn parse<T: DeserializeOwned>(&self, name: &str, text: &str) -> io::Result<T> {
-        let place = || self.shared.as_ref().map_or_else(|| self.path(name).display().to_string(), |it| it.key(name));
+        let place = || {
+            self.shared
+                .as_ref()
+                .map_or_else(|| self.path(name).display().to_string(), |it| it.key(name))
+        };
         let damaged = |error| format!("{} is damaged ({error}); mend it or remove it", place());
         serde_json::from_str(text).map_err(|error| io::Error::other(damaged(error)))
     }
@@ -180,16 +207,25 @@ impl State {
             std::thread::sleep(Duration::from_millis(1));
         }
         let (path, seconds) = (self.path(name), LOCK_WAIT.as_secs());
-        Err(io::Error::other(format!("another process has held {} for {seconds} s", path.display())))
+        Err(io::Error::other(format!(
+            "another process has held {} for {seconds} s",
+            path.display()
+        )))
     }
 
     pub fn trust_entry(config: &Path) -> String {
-        format!("trust/{}", key_for(&crate::sys::paths::real_parent(config).unwrap_or_else(|_| config.into())))
+        format!(
+            "trust/{}",
+            key_for(&crate::sys::paths::real_parent(config).unwrap_or_else(|_| config.into()))
+        )
     }
 
     /// Whether the user has said yes to exactly these grants of this config.
     pub fn trusts(&self, config: &Path, digest: &str) -> bool {
-        self.read(&Self::trust_entry(config)).ok().flatten().is_some_and(|kept| kept.trim() == digest)
+        self.read(&Self::trust_entry(config))
+            .ok()
+            .flatten()
+            .is_some_and(|kept| kept.trim() == digest)
     }
 
     pub fn trust(&self, config: &Path, digest: &str) -> io::Result<()> {

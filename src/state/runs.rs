@@ -59,16 +59,35 @@ impl Run {
     /// What the store lacks. Of the sources it needs only the newest, to know that there are some.
     fn news(&self) -> Vec<(String, String)> {
         let sources = [("outside", &self.outside), ("private", &self.private)].into_iter();
-        let sources =
-            sources.filter_map(|(name, all)| Some((name.into(), json!(all.last().filter(|it| !it.is_elsewhere)?))));
-        let approved = self.approved.iter().map(|(id, approval)| (format!("{APPROVED}{id}"), json!(approval)));
-        let stopped = self.stopped.first().map(|_| ("stopped".into(), json!(self.stopped)));
-        let all = sources.chain(approved).chain(stopped).map(|(name, value)| (name, value.to_string()));
-        all.filter(|(name, text)| self.told.get(name) != Some(text)).collect()
+        let sources = sources.filter_map(|(name, all)| {
+            Some((
+                name.into(),
+                json!(all.last().filter(|it| !it.is_elsewhere)?),
+            ))
+        });
+        let approved = self
+            .approved
+            .iter()
+            .map(|(id, approval)| (format!("{APPROVED}{id}"), json!(approval)));
+        let stopped = self
+            .stopped
+            .first()
+            .map(|_| ("stopped".into(), json!(self.stopped)));
+        let all = sources
+            .chain(approved)
+            .chain(stopped)
+            .map(|(name, value)| (name, value.to_string()));
+        all.filter(|(name, text)| self.told.get(name) != Some(text))
+            .collect()
     }
 
     fn hear(&mut self, name: &str, text: &str) -> serde_json::Result<()> {
-        let source = || serde_json::from_str(text).map(|source| Source { is_elsewhere: true, ..source });
+        let source = || {
+            serde_json::from_str(text).map(|source| Source {
+                is_elsewhere: true,
+                ..source
+            })
+        };
         match (name, name.strip_prefix(APPROVED)) {
             ("outside", _) => source()?.add_to(&mut self.outside),
             ("private", _) => source()?.add_to(&mut self.private),
@@ -89,7 +108,11 @@ pub struct Runs(Mutex<HashMap<u64, ByPrincipal>>);
 impl Runs {
     pub fn with<T>(&self, run: u64, principal: &str, work: impl FnOnce(&mut Run) -> T) -> T {
         let (mut runs, now) = (lock(&self.0), Instant::now());
-        let (used, kept) = runs.entry(run).or_default().entry(principal.into()).or_insert((now, Run::default()));
+        let (used, kept) = runs
+            .entry(run)
+            .or_default()
+            .entry(principal.into())
+            .or_insert((now, Run::default()));
         if run == NO_SESSION && now - std::mem::replace(used, now) > IDLE {
             *kept = Run::default();
         }
@@ -98,9 +121,17 @@ impl Runs {
 
     /// Tells the other replicas what is new here. If it `listens`, it also learns what they know.
     pub fn share(&self, store: &State, run: u64, principal: &str, listens: bool) -> io::Result<()> {
-        let Some(shared) = &store.shared else { return Ok(()) };
-        let (name, life) =
-            (format!("runs/{run}-{}", sha256_hex(principal)), if run == NO_SESSION { IDLE } else { SESSION_LIFE });
+        let Some(shared) = &store.shared else {
+            return Ok(());
+        };
+        let (name, life) = (
+            format!("runs/{run}-{}", sha256_hex(principal)),
+            if run == NO_SESSION {
+                IDLE
+            } else {
+                SESSION_LIFE
+            },
+        );
         self.with(run, principal, |run| {
             let news = run.news();
             if news.is_empty() && !listens {
@@ -108,8 +139,13 @@ impl Runs {
             }
             let all: HashMap<_, _> = shared.merge(&name, &news, life)?.into_iter().collect();
             run.told.extend(news);
-            let heard: Vec<_> = all.iter().filter(|(name, text)| run.told.get(*name) != Some(text)).collect();
-            heard.into_iter().try_for_each(|(name, text)| run.hear(name, text))?;
+            let heard: Vec<_> = all
+                .iter()
+                .filter(|(name, text)| run.told.get(*name) != Some(text))
+                .collect();
+            heard
+                .into_iter()
+                .try_for_each(|(name, text)| run.hear(name, text))?;
             // If the store has lost something, that is news again.
             run.told = all;
             Ok(())

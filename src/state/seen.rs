@@ -28,7 +28,12 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn of(about: &Metadata) -> Self {
-        Self { inode: about.ino(), size: about.len(), changed_secs: about.ctime(), changed_nanos: about.ctime_nsec() }
+        Self {
+            inode: about.ino(),
+            size: about.len(),
+            changed_secs: about.ctime(),
+            changed_nanos: about.ctime_nsec(),
+        }
     }
 }
 
@@ -42,7 +47,10 @@ pub struct Version {
 impl Version {
     /// Known by its stamp alone, with nothing read.
     pub fn unread(about: &Metadata) -> Self {
-        Self { stamp: Stamp::of(about), digest: None }
+        Self {
+            stamp: Stamp::of(about),
+            digest: None,
+        }
     }
 
     /// Also known by its content, if that is small and can be read. The position in `file` does not move.
@@ -93,12 +101,22 @@ impl SeenFiles {
                 return;
             }
         } else if files.len() >= MOST_FILES {
-            let oldest = files.iter().min_by_key(|(_, entry)| entry.seen_at).map(|(path, _)| path.clone());
+            let oldest = files
+                .iter()
+                .min_by_key(|(_, entry)| entry.seen_at)
+                .map(|(path, _)| path.clone());
             if let Some(oldest) = oldest {
                 files.remove(&oldest);
             }
         }
-        files.insert(path.into(), Entry { version, seen_at: Instant::now(), is_warned: false });
+        files.insert(
+            path.into(),
+            Entry {
+                version,
+                seen_at: Instant::now(),
+                is_warned: false,
+            },
+        );
     }
 
     /// The agent has changed a part of the file. It knows the result only if it knew the file before.
@@ -121,7 +139,9 @@ impl SeenFiles {
     /// Whether the agent saw other content than the file has `now`. If so, the caller must tell it.
     pub fn warn_if_changed(&self, path: &Path, now: &Version) -> bool {
         let mut files = lock(&self.0);
-        let Some(entry) = files.get_mut(path) else { return false };
+        let Some(entry) = files.get_mut(path) else {
+            return false;
+        };
         entry.is_warned = !entry.version.has_content_of(now);
         entry.is_warned
     }

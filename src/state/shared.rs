@@ -41,25 +41,38 @@ fn millis(life: Duration) -> u64 {
 fn reconnect(shared: &Weak<Shared>) {
     loop {
         std::thread::sleep(RECONNECT_AFTER);
-        let Some(shared) = shared.upgrade() else { return };
+        let Some(shared) = shared.upgrade() else {
+            return;
+        };
         if let Ok(connection) = crate::net::connect_to_store(&shared.store.url) {
             *lock(&shared.connection) = Ok(connection);
-            return say(format!("the state store at {} is back", shared.store.address()));
+            return say(format!(
+                "the state store at {} is back",
+                shared.store.address()
+            ));
         }
     }
 }
 
 impl Shared {
     pub fn open(store: &Store) -> Arc<Self> {
-        let connection = crate::net::connect_to_store(&store.url).map_err(|error| error.to_string());
+        let connection =
+            crate::net::connect_to_store(&store.url).map_err(|error| error.to_string());
         let (failure, connection) = (connection.as_ref().err().cloned(), Mutex::new(connection));
-        let shared = Arc::new(Self { store: store.clone(), connection, losses: AtomicU64::new(0) });
+        let shared = Arc::new(Self {
+            store: store.clone(),
+            connection,
+            losses: AtomicU64::new(0),
+        });
         failure.iter().for_each(|why| shared.lost(why));
         shared
     }
 
     fn unreachable(&self, why: &str) -> String {
-        format!("the state store at {} cannot be reached: {why}", self.store.address())
+        format!(
+            "the state store at {} cannot be reached: {why}",
+            self.store.address()
+        )
     }
 
     pub fn losses(&self) -> u64 {
@@ -68,7 +81,10 @@ impl Shared {
 
     fn lost(self: &Arc<Self>, why: &str) {
         self.losses.fetch_add(1, Ordering::Relaxed);
-        say(format!("{}; calls that depend on it are denied until it is back", self.unreachable(why)));
+        say(format!(
+            "{}; calls that depend on it are denied until it is back",
+            self.unreachable(why)
+        ));
         let shared = Arc::downgrade(self);
         std::thread::spawn(move || reconnect(&shared));
     }
@@ -105,9 +121,26 @@ impl Shared {
     }
 
     /// Returns whether it was stored.
-    pub fn set(self: &Arc<Self>, name: &str, text: &str, life: Option<Duration>, replace: bool) -> io::Result<bool> {
-        let (expiry, only_new) = (life.map(|life| ("PX", millis(life))), (!replace).then_some("NX"));
-        Ok(self.ask::<Option<String>>(cmd("SET").arg(self.key(name)).arg(text).arg(expiry).arg(only_new))?.is_some())
+    pub fn set(
+        self: &Arc<Self>,
+        name: &str,
+        text: &str,
+        life: Option<Duration>,
+        replace: bool,
+    ) -> io::Result<bool> {
+        let (expiry, only_new) = (
+            life.map(|life| ("PX", millis(life))),
+            (!replace).then_some("NX"),
+        );
+        Ok(self
+            .ask::<Option<String>>(
+                cmd("SET")
+                    .arg(self.key(name))
+                    .arg(text)
+                    .arg(expiry)
+                    .arg(only_new),
+            )?
+            .is_some())
     }
 
     pub fn remove(self: &Arc<Self>, name: &str) -> io::Result<()> {
@@ -115,12 +148,25 @@ impl Shared {
     }
 
     pub fn names(self: &Arc<Self>, folder: &str) -> io::Result<Vec<String>> {
-        let (pattern, mut names, mut cursor) =
-            (self.key(&format!("{folder}/*")), std::collections::BTreeSet::new(), 0_u64);
+        let (pattern, mut names, mut cursor) = (
+            self.key(&format!("{folder}/*")),
+            std::collections::BTreeSet::new(),
+            0_u64,
+        );
         loop {
             let keys: Vec<String>;
-            (cursor, keys) = self.ask(cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1000))?;
-            names.extend(keys.iter().filter_map(|key| key.strip_prefix(&self.store.prefix).map(String::from)));
+            (cursor, keys) = self.ask(
+                cmd("SCAN")
+                    .arg(cursor)
+                    .arg("MATCH")
+                    .arg(&pattern)
+                    .arg("COUNT")
+                    .arg(1000),
+            )?;
+            names.extend(
+                keys.iter()
+                    .filter_map(|key| key.strip_prefix(&self.store.prefix).map(String::from)),
+            );
             if cursor == 0 {
                 return Ok(names.into_iter().collect());
             }
@@ -128,12 +174,17 @@ impl Shared {
     }
 
     pub fn time_left(self: &Arc<Self>, name: &str) -> Option<Duration> {
-        self.ask::<i64>(cmd("PTTL").arg(self.key(name))).ok()?.try_into().ok().map(Duration::from_millis)
+        self.ask::<i64>(cmd("PTTL").arg(self.key(name)))
+            .ok()?
+            .try_into()
+            .ok()
+            .map(Duration::from_millis)
     }
 
     /// The count with this one, and how long its window stays open.
     pub fn count(self: &Arc<Self>, name: &str, window: Duration) -> io::Result<(u64, Duration)> {
-        self.script(COUNT, name, millis(window)).map(|(count, left)| (count, Duration::from_millis(left)))
+        self.script(COUNT, name, millis(window))
+            .map(|(count, left)| (count, Duration::from_millis(left)))
     }
 
     /// Sets these fields of an entry, and returns all of them.
@@ -148,11 +199,13 @@ impl Shared {
 
     pub fn try_lock(self: &Arc<Self>, name: &str) -> io::Result<Option<Lock>> {
         let holder = hex::encode(crate::model::random::<16>()?);
-        Ok(self.set(name, &holder, Some(LOCK_LIFE), false)?.then(|| Lock {
-            shared: self.clone(),
-            name: name.into(),
-            holder,
-        }))
+        Ok(self
+            .set(name, &holder, Some(LOCK_LIFE), false)?
+            .then(|| Lock {
+                shared: self.clone(),
+                name: name.into(),
+                holder,
+            }))
     }
 }
 

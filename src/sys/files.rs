@@ -15,13 +15,20 @@ pub fn by_descriptor(fd: impl AsFd) -> PathBuf {
 pub fn set_attribute(path: &Path, name: &CStr, value: &[u8], flags: i32) -> nix::Result<()> {
     // SAFETY: both strings end in NUL, and the length is that of `value`.
     let result = path.with_nix_path(|path| unsafe {
-        libc::setxattr(path.as_ptr(), name.as_ptr(), value.as_ptr().cast(), value.len(), flags)
+        libc::setxattr(
+            path.as_ptr(),
+            name.as_ptr(),
+            value.as_ptr().cast(),
+            value.len(),
+            flags,
+        )
     })?;
     Errno::result(result).map(drop)
 }
 
 pub fn remove_attribute(path: &Path, name: &CStr) -> nix::Result<()> {
     // SAFETY: both strings end in NUL.
-    let result = path.with_nix_path(|path| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) })?;
+    let result =
+        path.with_nix_path(|path| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) })?;
     Errno::result(result).map(drop)
 }

@@ -17,15 +17,26 @@ pub fn is_plain(path: &Path) -> bool {
 
 /// The absolute `path` with every link followed, even one that dangles. Its end need not exist.
 pub fn real(path: &Path) -> io::Result<PathBuf> {
-    let backwards =
-        |path: &Path| -> Vec<OsString> { path.components().rev().map(|part| part.as_os_str().into()).collect() };
+    let backwards = |path: &Path| -> Vec<OsString> {
+        path.components()
+            .rev()
+            .map(|part| part.as_os_str().into())
+            .collect()
+    };
     let (mut resolved, mut ahead, mut links) = (PathBuf::from("/"), backwards(path), 0);
     if path.as_os_str().len() > libc::PATH_MAX as usize {
         return Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG));
     }
     // Most paths hold no link, which one call can tell.
-    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    if is_plain(path) && matches!(openat2(AT_FDCWD, path, how), Ok(_) | Err(nix::Error::ENOENT)) {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    if is_plain(path)
+        && matches!(
+            openat2(AT_FDCWD, path, how),
+            Ok(_) | Err(nix::Error::ENOENT)
+        )
+    {
         return Ok(tidy(path));
     }
     while let Some(name) = ahead.pop() {
@@ -34,7 +45,9 @@ pub fn real(path: &Path) -> io::Result<PathBuf> {
         } else if name != "." {
             resolved.push(name);
             match std::fs::read_link(&resolved) {
-                Ok(_) if links == MOST_LINKS => return Err(io::Error::from_raw_os_error(libc::ELOOP)),
+                Ok(_) if links == MOST_LINKS => {
+                    return Err(io::Error::from_raw_os_error(libc::ELOOP));
+                }
                 Ok(target) => {
                     links += 1;
                     resolved.pop();
@@ -68,7 +81,8 @@ pub fn tidy(path: &Path) -> PathBuf {
 }
 
 pub fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }
 
 pub fn same_file(a: &Path, b: &Path) -> bool {
@@ -85,5 +99,8 @@ pub fn search_path() -> Vec<PathBuf> {
 }
 
 pub fn find_program(name: &str, search_path: &[PathBuf]) -> Option<PathBuf> {
-    search_path.iter().map(|folder| folder.join(name)).find(|path| is_executable(path))
+    search_path
+        .iter()
+        .map(|folder| folder.join(name))
+        .find(|path| is_executable(path))
 }

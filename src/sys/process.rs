@@ -14,7 +14,8 @@ use super::owned;
 pub fn landlock_abi() -> nix::Result<u32> {
     const VERSION: u32 = 1;
     // SAFETY: with this flag the kernel reads no memory and makes no descriptor.
-    let result = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
+    let result =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
     Errno::result(result).map(|abi| abi as u32)
 }
 
@@ -24,13 +25,21 @@ pub fn drop_capabilities() -> nix::Result<()> {
     let mut header = [VERSION_3, 0];
     let sets = [0u32; 6];
     // SAFETY: version 3 takes a header of two words and two records of three words.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) }).map(drop)
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })
+        .map(drop)
 }
 
 /// Marks every descriptor above stderr to be closed by the next exec.
 pub fn close_inherited_on_exec() -> nix::Result<()> {
     // SAFETY: this changes flags only; no descriptor is closed now.
-    let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            3,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    };
     Errno::result(result).map(drop)
 }
 
@@ -43,14 +52,23 @@ fn open_pidfd(pid: Pid) -> nix::Result<OwnedFd> {
 pub fn copy_descriptor(process: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
     let pidfd = open_pidfd(process)?;
     // SAFETY: takes no pointer, and returns a new descriptor.
-    unsafe { owned(libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_raw_fd(), fd, 0)) }
+    unsafe {
+        owned(libc::syscall(
+            libc::SYS_pidfd_getfd,
+            pidfd.as_raw_fd(),
+            fd,
+            0,
+        ))
+    }
 }
 
 fn require_one_thread() -> io::Result<()> {
     // The kernel lets only a process with one thread "unshare" its address space, and changes nothing.
     // SAFETY: takes no pointer.
     if unsafe { libc::unshare(libc::CLONE_VM) } != 0 && Errno::last() == Errno::EINVAL {
-        return Err(io::Error::other("the jail's helper has more than one thread"));
+        return Err(io::Error::other(
+            "the jail's helper has more than one thread",
+        ));
     }
     Ok(())
 }
@@ -79,12 +97,16 @@ pub fn before_exec(
 pub fn reap_any() -> nix::Result<Option<(Pid, ExitStatus)>> {
     let mut status = 0;
     // SAFETY: the kernel writes one `int`.
-    let pid = Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) })?;
+    let pid =
+        Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) })?;
     Ok((pid != 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status))))
 }
 
 /// The name of the user that we run as, or else their number.
 pub fn user_name() -> String {
     let uid = nix::unistd::getuid();
-    nix::unistd::User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    nix::unistd::User::from_uid(uid)
+        .ok()
+        .flatten()
+        .map_or_else(|| uid.to_string(), |user| user.name)
 }

@@ -11,9 +11,22 @@ pub struct SystemCall {
 }
 
 /// Makes a request whose address and data are plain numbers.
-fn request(request: impl Into<libc::c_long>, thread: Pid, address: usize, data: i64) -> nix::Result<()> {
+fn request(
+    request: impl Into<libc::c_long>,
+    thread: Pid,
+    address: usize,
+    data: i64,
+) -> nix::Result<()> {
     // SAFETY: no request that is made through here reads or writes this process's memory.
-    let result = unsafe { libc::syscall(libc::SYS_ptrace, request.into(), thread.as_raw(), address, data) };
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_ptrace,
+            request.into(),
+            thread.as_raw(),
+            address,
+            data,
+        )
+    };
     Errno::result(result).map(drop)
 }
 
@@ -52,17 +65,36 @@ pub fn system_call(thread: Pid) -> nix::Result<SystemCall> {
     // SAFETY: the registers are plain numbers, for which zero is a value.
     let mut registers: libc::user_regs_struct = unsafe { std::mem::zeroed() };
     // SAFETY: the request fills one `user_regs_struct`.
-    Errno::result(unsafe { libc::ptrace(libc::PTRACE_GETREGS, thread.as_raw(), 0usize, &raw mut registers) })?;
+    Errno::result(unsafe {
+        libc::ptrace(
+            libc::PTRACE_GETREGS,
+            thread.as_raw(),
+            0usize,
+            &raw mut registers,
+        )
+    })?;
     Ok(SystemCall {
         number: registers.orig_rax as libc::c_long,
-        args: [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9],
+        args: [
+            registers.rdi,
+            registers.rsi,
+            registers.rdx,
+            registers.r10,
+            registers.r8,
+            registers.r9,
+        ],
         result: registers.rax as i64,
     })
 }
 
 #[cfg(target_arch = "x86_64")]
 pub fn set_result(thread: Pid, result: i64) -> nix::Result<()> {
-    request(libc::PTRACE_POKEUSER, thread, std::mem::offset_of!(libc::user_regs_struct, rax), result)
+    request(
+        libc::PTRACE_POKEUSER,
+        thread,
+        std::mem::offset_of!(libc::user_regs_struct, rax),
+        result,
+    )
 }
 
 /// On AArch64 the kernel has put a call's result out of the registers before a tracer sees them.

@@ -33,10 +33,24 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    pub fn new(Telemetry { collector, service_name, sends_records }: &Telemetry, instance: &str) -> Self {
-        let sender =
-            Sender { encoder: Encoder::new(service_name, instance, *sends_records), unsent: Vec::new(), client: None };
-        Self { tap: Tap::default(), collector: collector.clone(), sender: Mutex::new(sender) }
+    pub fn new(
+        Telemetry {
+            collector,
+            service_name,
+            sends_records,
+        }: &Telemetry,
+        instance: &str,
+    ) -> Self {
+        let sender = Sender {
+            encoder: Encoder::new(service_name, instance, *sends_records),
+            unsent: Vec::new(),
+            client: None,
+        };
+        Self {
+            tap: Tap::default(),
+            collector: collector.clone(),
+            sender: Mutex::new(sender),
+        }
     }
 
     pub fn origin(&self) -> String {
@@ -45,10 +59,24 @@ impl Exporter {
 
     /// Until nothing is left. A connection is made only with a `ticket`.
     async fn send_all(&self, ticket: Option<&Ticket>) -> Result<(), NetError> {
-        let (Sender { encoder, unsent, client }, url) = (&mut *self.sender.lock().await, &self.collector.url);
+        let (
+            Sender {
+                encoder,
+                unsent,
+                client,
+            },
+            url,
+        ) = (&mut *self.sender.lock().await, &self.collector.url);
         if let (None, Some(ticket), Some(to)) = (&client, ticket, Destination::of(url)) {
-            let granted = HostRules { endpoints: vec![HostPattern::exactly(to.clone())], ..HostRules::default() };
-            *client = Some(crate::egress::admit(ticket, &to, &granted.into()).await?.http_client(url)?);
+            let granted = HostRules {
+                endpoints: vec![HostPattern::exactly(to.clone())],
+                ..HostRules::default()
+            };
+            *client = Some(
+                crate::egress::admit(ticket, &to, &granted.into())
+                    .await?
+                    .http_client(url)?,
+            );
         }
         while let Some(connected) = client.clone() {
             let Some((path, body)) = unsent.last() else {
@@ -66,8 +94,13 @@ impl Exporter {
                 .header("content-type", "application/json")
                 .timeout(SEND_WAIT)
                 .body(body.clone());
-            let request =
-                self.collector.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+            let request = self
+                .collector
+                .headers
+                .iter()
+                .fold(request, |request, (name, value)| {
+                    request.header(name, value)
+                });
             // Its address may have changed.
             let status = request
                 .send()
@@ -76,7 +109,10 @@ impl Exporter {
                 .status();
             // Only these may be sent again, by OTLP.
             (!matches!(status.as_u16(), 429 | 502..=504)).then(|| unsent.pop());
-            status.is_success().then_some(()).ok_or_else(|| NetError::Failed(format!("it answered HTTP {status}")))?;
+            status
+                .is_success()
+                .then_some(())
+                .ok_or_else(|| NetError::Failed(format!("it answered HTTP {status}")))?;
             tokio::task::yield_now().await;
         }
         Ok(())
@@ -87,9 +123,16 @@ impl Exporter {
         loop {
             let sent = self.send_all(Some(ticket)).await;
             if let Some(error) = sent.as_ref().err().filter(|_| pause == EVERY) {
-                say(format!("warning: telemetry does not reach {}: {error}", self.origin()));
+                say(format!(
+                    "warning: telemetry does not reach {}: {error}",
+                    self.origin()
+                ));
             }
-            pause = if sent.is_ok() { EVERY } else { LONGEST_PAUSE.min(pause * 2) };
+            pause = if sent.is_ok() {
+                EVERY
+            } else {
+                LONGEST_PAUSE.min(pause * 2)
+            };
             tokio::time::sleep(pause).await;
         }
     }
@@ -108,7 +151,10 @@ impl Exporter {
     pub async fn finish(&self) {
         let sent = tokio::time::timeout(LAST_WAIT, self.send_all(None)).await;
         if !matches!(sent, Ok(Ok(()))) || !self.is_connected().await {
-            say(format!("warning: the last of the telemetry did not reach {}", self.origin()));
+            say(format!(
+                "warning: the last of the telemetry did not reach {}",
+                self.origin()
+            ));
         }
     }
 }

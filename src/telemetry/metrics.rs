@@ -9,7 +9,18 @@ use crate::model::{Effect, lock};
 
 const MOST_TOOLS: usize = 1000;
 const OTHER_TOOLS: &str = "(other)";
-const BUCKETS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, f64::INFINITY];
+const BUCKETS: [f64; 10] = [
+    0.001,
+    0.005,
+    0.025,
+    0.1,
+    0.5,
+    1.0,
+    5.0,
+    30.0,
+    120.0,
+    f64::INFINITY,
+];
 
 #[derive(Default)]
 struct Histogram {
@@ -31,9 +42,20 @@ struct Counts {
 pub struct Metrics(Mutex<Counts>);
 
 fn labels(pairs: &[(&str, &str)]) -> String {
-    let escaped = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    let all: Vec<_> = pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escaped(value))).collect();
-    if all.is_empty() { String::new() } else { format!("{{{}}}", all.join(",")) }
+    let escaped = |text: &str| {
+        text.replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\n', "\\n")
+    };
+    let all: Vec<_> = pairs
+        .iter()
+        .map(|(name, value)| format!("{name}=\"{}\"", escaped(value)))
+        .collect();
+    if all.is_empty() {
+        String::new()
+    } else {
+        format!("{{{}}}", all.join(","))
+    }
 }
 
 /// A metric with a sample for each set of labels.
@@ -43,8 +65,13 @@ pub fn family<'a, V: Display>(
     help: &str,
     samples: impl IntoIterator<Item = (Vec<(&'a str, &'a str)>, V)>,
 ) -> String {
-    let lines = samples.into_iter().map(|(pairs, value)| format!("ravenclaws_{name}{} {value}\n", labels(&pairs)));
-    format!("# HELP ravenclaws_{name} {help}\n# TYPE ravenclaws_{name} {kind}\n{}", lines.collect::<String>())
+    let lines = samples
+        .into_iter()
+        .map(|(pairs, value)| format!("ravenclaws_{name}{} {value}\n", labels(&pairs)));
+    format!(
+        "# HELP ravenclaws_{name} {help}\n# TYPE ravenclaws_{name} {kind}\n{}",
+        lines.collect::<String>()
+    )
 }
 
 /// Allocates only for a new key.
@@ -59,14 +86,19 @@ impl Metrics {
     pub fn decided(&self, server: &str, tool: &str, effect: Effect) {
         let Counts { calls, tools, .. } = &mut *lock(&self.0);
         let by_tool = entry(calls, server);
-        let tool = if by_tool.contains_key(tool) || *tools < MOST_TOOLS { tool } else { OTHER_TOOLS };
+        let tool = if by_tool.contains_key(tool) || *tools < MOST_TOOLS {
+            tool
+        } else {
+            OTHER_TOOLS
+        };
         *tools += usize::from(!by_tool.contains_key(tool));
         entry(by_tool, tool)[effect as usize] += 1;
     }
 
     pub fn ended(&self, server: &str, succeeded: bool, took: Duration) {
         let mut counts = lock(&self.0);
-        let Histogram { counts, seconds } = &mut entry(&mut counts.durations, server)[usize::from(succeeded)];
+        let Histogram { counts, seconds } =
+            &mut entry(&mut counts.durations, server)[usize::from(succeeded)];
         counts
             .iter_mut()
             .zip(BUCKETS)
@@ -81,35 +113,83 @@ impl Metrics {
     }
 
     pub fn text(&self) -> String {
-        let Counts { calls, durations, refusals, .. } = &*lock(&self.0);
-        let tools =
-            calls.iter().flat_map(|(server, tools)| tools.iter().map(move |(tool, counts)| (server, tool, counts)));
-        let decided = tools.flat_map(|(server, tool, counts)| {
-            let of_effect =
-                move |(effect, count)| (vec![("server", &**server), ("tool", &**tool), ("decision", effect)], count);
-            ["allow", "ask", "deny"].into_iter().zip(counts).filter(|(_, count)| **count > 0).map(of_effect)
+        let Counts {
+            calls,
+            durations,
+            refusals,
+            ..
+        } = &*lock(&self.0);
+        let tools = calls.iter().flat_map(|(server, tools)| {
+            tools
+                .iter()
+                .map(move |(tool, counts)| (server, tool, counts))
         });
-        let statuses: Vec<_> = refusals.iter().map(|(status, count)| (status.to_string(), count)).collect();
-        let refused = statuses.iter().map(|(status, count)| (vec![("status", &**status)], count));
-        let mut text = family("calls_total", "counter", "Calls, by their decision.", decided)
-            + &family(
-                "http_refusals_total",
-                "counter",
-                "Requests that were refused for their credentials or origin.",
-                refused,
-            )
-            + &family::<u64>("call_duration_seconds", "histogram", "How long allowed calls ran.", []);
-        for (server, outcome, Histogram { counts, seconds }) in
-            durations.iter().flat_map(|(server, [error, ok])| [(server, "error", error), (server, "ok", ok)])
+        let decided = tools.flat_map(|(server, tool, counts)| {
+            let of_effect = move |(effect, count)| {
+                (
+                    vec![
+                        ("server", &**server),
+                        ("tool", &**tool),
+                        ("decision", effect),
+                    ],
+                    count,
+                )
+            };
+            ["allow", "ask", "deny"]
+                .into_iter()
+                .zip(counts)
+                .filter(|(_, count)| **count > 0)
+                .map(of_effect)
+        });
+        let statuses: Vec<_> = refusals
+            .iter()
+            .map(|(status, count)| (status.to_string(), count))
+            .collect();
+        let refused = statuses
+            .iter()
+            .map(|(status, count)| (vec![("status", &**status)], count));
+        let mut text = family(
+            "calls_total",
+            "counter",
+            "Calls, by their decision.",
+            decided,
+        ) + &family(
+            "http_refusals_total",
+            "counter",
+            "Requests that were refused for their credentials or origin.",
+            refused,
+        ) + &family::<u64>(
+            "call_duration_seconds",
+            "histogram",
+            "How long allowed calls ran.",
+            [],
+        );
+        for (server, outcome, Histogram { counts, seconds }) in durations
+            .iter()
+            .flat_map(|(server, [error, ok])| [(server, "error", error), (server, "ok", ok)])
         {
             let own = [("server", &**server), ("outcome", outcome)];
             let line = |end: &str, pairs: &[(&str, &str)], value: &dyn Display| {
-                format!("ravenclaws_call_duration_seconds_{end}{} {value}\n", labels(pairs))
+                format!(
+                    "ravenclaws_call_duration_seconds_{end}{} {value}\n",
+                    labels(pairs)
+                )
             };
             for (most, count) in BUCKETS.iter().zip(counts) {
-                text += &line("bucket", &[own[0], own[1], ("le", &most.to_string().replace("inf", "+Inf"))], count);
+                text += &line(
+                    "bucket",
+                    &[
+                        own[0],
+                        own[1],
+                        ("le", &most.to_string().replace("inf", "+Inf")),
+                    ],
+                    count,
+                );
             }
-            text.extend([line("sum", &own, seconds), line("count", &own, &counts[BUCKETS.len() - 1])]);
+            text.extend([
+                line("sum", &own, seconds),
+                line("count", &own, &counts[BUCKETS.len() - 1]),
+            ]);
         }
         text
     }

@@ -24,17 +24,29 @@ pub struct Encoder {
 
 fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Vec<Value> {
     let set = pairs.into_iter().filter(|(_, text)| !text.is_empty());
-    set.map(|(key, text)| json!({"key": key, "value": {"stringValue": text}})).collect()
+    set.map(|(key, text)| json!({"key": key, "value": {"stringValue": text}}))
+        .collect()
 }
 
 fn nanoseconds(record: &Record) -> String {
-    let time = humantime::parse_rfc3339(&record.text("time")).unwrap_or_else(|_| std::time::SystemTime::now());
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().to_string()
+    let time = humantime::parse_rfc3339(&record.text("time"))
+        .unwrap_or_else(|_| std::time::SystemTime::now());
+    time.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos()
+        .to_string()
 }
 
-fn span_of(call: &Record, Trace { id, span, parent, .. }: &Trace) -> Value {
+fn span_of(
+    call: &Record,
+    Trace {
+        id, span, parent, ..
+    }: &Trace,
+) -> Value {
     let (method, decision) = (call.get::<String>("method"), call.value("decision"));
-    let name = method.clone().unwrap_or_else(|| format!("tools/call {}", call.text("tool")));
+    let name = method
+        .clone()
+        .unwrap_or_else(|| format!("tools/call {}", call.text("tool")));
     let said = |key: &str| decision[key].as_str().unwrap_or_default().to_owned();
     let known = [
         ("mcp.method.name", method.unwrap_or("tools/call".into())),
@@ -47,7 +59,11 @@ fn span_of(call: &Record, Trace { id, span, parent, .. }: &Trace) -> Value {
     ];
     let (start, status) = (
         nanoseconds(call),
-        if said("effect") == "deny" { json!({"code": ERROR_STATUS, "message": "denied"}) } else { json!({}) },
+        if said("effect") == "deny" {
+            json!({"code": ERROR_STATUS, "message": "denied"})
+        } else {
+            json!({})
+        },
     );
     json!({
         "traceId": id, "spanId": span, "parentSpanId": parent.as_deref().unwrap_or_default(), "name": name, "kind": SERVER_SPAN,
@@ -57,23 +73,36 @@ fn span_of(call: &Record, Trace { id, span, parent, .. }: &Trace) -> Value {
 
 impl Encoder {
     pub fn new(service: &str, instance: &str, sends_records: bool) -> Self {
-        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        let host = nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let about = [
             ("service.name", service.into()),
             ("service.version", VERSION.into()),
             ("service.instance.id", instance.into()),
             ("host.name", host),
         ];
-        Self { resource: json!({"attributes": attributes(about)}), sends_records, open: BTreeMap::new() }
+        Self {
+            resource: json!({"attributes": attributes(about)}),
+            sends_records,
+            open: BTreeMap::new(),
+        }
     }
 
     /// The span that this record ends, if it ends one.
     fn span(&mut self, record: &Record, trace: Option<&Trace>) -> Option<Value> {
         if record.kind == "result" {
-            let (mut span, outcome) = (self.open.remove(&record.subject()?)?, record.text("outcome"));
+            let (mut span, outcome) = (
+                self.open.remove(&record.subject()?)?,
+                record.text("outcome"),
+            );
             span["endTimeUnixNano"] = nanoseconds(record).into();
-            span["status"] =
-                if outcome == "ok" { json!({}) } else { json!({"code": ERROR_STATUS, "message": outcome}) };
+            span["status"] = if outcome == "ok" {
+                json!({})
+            } else {
+                json!({"code": ERROR_STATUS, "message": outcome})
+            };
             return Some(span);
         }
         let span = span_of(record, trace.filter(|trace| trace.is_sampled)?);
@@ -91,8 +120,14 @@ impl Encoder {
         for record in lines.split(|byte| *byte == b'\n').filter_map(Record::parse) {
             let trace = record.get::<Trace>("trace");
             spans.extend(self.span(&record, trace.as_ref()));
-            let severity = if record.effect().is_some_and(|effect| effect == "deny") { WARN } else { INFO };
-            let (trace, span) = trace.map(|trace| (trace.id, trace.span)).unwrap_or_default();
+            let severity = if record.effect().is_some_and(|effect| effect == "deny") {
+                WARN
+            } else {
+                INFO
+            };
+            let (trace, span) = trace
+                .map(|trace| (trace.id, trace.span))
+                .unwrap_or_default();
             logs.extend(self.sends_records.then(|| {
                 json!({
                     "timeUnixNano": nanoseconds(&record), "severityNumber": severity, "eventName": format!("ravenclaws.{}", record.kind),
@@ -107,6 +142,10 @@ impl Encoder {
         let body = |(path, [outer, scoped, inner], items): (_, [&str; 3], Vec<Value>)| {
             (path, json!({outer: [{"resource": self.resource, scoped: [{"scope": {"name": "ravenclaws"}, inner: items}]}]}).to_string())
         };
-        kinds.into_iter().filter(|(.., items)| !items.is_empty()).map(body).collect()
+        kinds
+            .into_iter()
+            .filter(|(.., items)| !items.is_empty())
+            .map(body)
+            .collect()
     }
 }

@@ -23,9 +23,13 @@ pub fn copy(old: &File, new: &File) -> io::Result<()> {
     let _ = fchown(new, Some(about.uid()), None);
 
     let names = names_of(old)?;
-    let names: Vec<&OsStr> = names.split(|byte| *byte == 0).map(OsStr::from_bytes).collect();
+    let names: Vec<&OsStr> = names
+        .split(|byte| *byte == 0)
+        .map(OsStr::from_bytes)
+        .collect();
     for name in &names {
-        let is_skipped = name.is_empty() || *name == ACL || BOUND_TO_CONTENT.iter().any(|bound| name == bound);
+        let is_skipped =
+            name.is_empty() || *name == ACL || BOUND_TO_CONTENT.iter().any(|bound| name == bound);
         if !is_skipped {
             copy_one(old, new, name)?;
         }

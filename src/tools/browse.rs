@@ -32,8 +32,15 @@ pub fn list(path: &Path, rules: &PathRules, limits: &Limits) -> io::Result<Strin
     let mut lines = Vec::new();
     for entry in std::fs::read_dir(by_descriptor(&folder))?.take(MOST_ENTRIES) {
         let entry = entry?;
-        let (name, Ok(about)) = (one_line(entry.file_name()), entry.metadata()) else { continue };
-        let is_allowed = rules.check(&path.join(entry.file_name()), Access::of(false, about.is_dir())).is_ok();
+        let (name, Ok(about)) = (one_line(entry.file_name()), entry.metadata()) else {
+            continue;
+        };
+        let is_allowed = rules
+            .check(
+                &path.join(entry.file_name()),
+                Access::of(false, about.is_dir()),
+            )
+            .is_ok();
         lines.push(match std::fs::read_link(entry.path()) {
             _ if !is_allowed => format!("{name} (not readable)\n"),
             Ok(target) => format!("{name} -> {}\n", one_line(target)),
@@ -61,11 +68,15 @@ pub fn search(
     limits: &Limits,
     caller: &Weak<()>,
 ) -> io::Result<String> {
-    let regex = Regex::new(pattern)
-        .map_err(|error| io::Error::other(format!("`pattern` is not a regular expression: {error}")))?;
+    let regex = Regex::new(pattern).map_err(|error| {
+        io::Error::other(format!("`pattern` is not a regular expression: {error}"))
+    })?;
     let mut wanted = OverrideBuilder::new(root);
-    let wanted = glob.map_or(Ok(()), |glob| wanted.add(glob).map(drop)).and_then(|()| wanted.build());
-    let wanted = wanted.map_err(|error| io::Error::other(format!("`glob` is not valid: {error}")))?;
+    let wanted = glob
+        .map_or(Ok(()), |glob| wanted.add(glob).map(drop))
+        .and_then(|()| wanted.build());
+    let wanted =
+        wanted.map_err(|error| io::Error::other(format!("`glob` is not valid: {error}")))?;
     root.symlink_metadata()?;
     let (mut clip, started) = (Clip::new(limits.output_bytes()), Instant::now());
     let mut unreadable = 0;
@@ -75,29 +86,57 @@ pub fn search(
             break;
         }
         if !wanted.matched(&path, false).is_ignore() {
-            let name = path.strip_prefix(root).ok().filter(|name| !name.as_os_str().is_empty());
-            let searched = search_file(&path, &one_line(name.unwrap_or(&path)), &regex, &mut clip, caller);
+            let name = path
+                .strip_prefix(root)
+                .ok()
+                .filter(|name| !name.as_os_str().is_empty());
+            let searched = search_file(
+                &path,
+                &one_line(name.unwrap_or(&path)),
+                &regex,
+                &mut clip,
+                caller,
+            );
             // A file that vanished holds no match, and nor does a FIFO or a socket.
             unreadable += usize::from(searched.is_err() && (path.is_file() || path.is_dir()));
         }
     }
-    let mut text = if clip.total() == 0 { "[no matches]".into() } else { clip.into_text() };
+    let mut text = if clip.total() == 0 {
+        "[no matches]".into()
+    } else {
+        clip.into_text()
+    };
     if unreadable > 0 {
-        text += &format!("\n[{unreadable} files or folders could not be read, and were not searched]");
+        text +=
+            &format!("\n[{unreadable} files or folders could not be read, and were not searched]");
     }
     Ok(text)
 }
 
-fn search_file(path: &Path, name: &str, regex: &Regex, clip: &mut Clip, caller: &Weak<()>) -> io::Result<()> {
+fn search_file(
+    path: &Path,
+    name: &str,
+    regex: &Regex,
+    clip: &mut Clip,
+    caller: &Weak<()>,
+) -> io::Result<()> {
     let mut reader = BufReader::new(open_to_read(path)?);
     let (mut line, mut number) = (Vec::new(), 1_u64);
     if is_binary(&mut reader)? {
         return Ok(());
     }
-    while caller.strong_count() > 0 && (&mut reader).take(LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
-        let text = line.strip_suffix(b"\n").map_or(&line[..], |text| text.strip_suffix(b"\r").unwrap_or(text));
+    while caller.strong_count() > 0
+        && (&mut reader)
+            .take(LINE_BYTES)
+            .read_until(b'\n', &mut line)?
+            > 0
+    {
+        let text = line
+            .strip_suffix(b"\n")
+            .map_or(&line[..], |text| text.strip_suffix(b"\r").unwrap_or(text));
         if let Some(found) = regex.find(text) {
-            let shown = String::from_utf8_lossy(&text[found.start().saturating_sub(SHOWN_BYTES / 2)..]);
+            let shown =
+                String::from_utf8_lossy(&text[found.start().saturating_sub(SHOWN_BYTES / 2)..]);
             clip.push(format!("{name}:{number}:{}\n", cut(&shown, SHOWN_BYTES)).as_bytes());
         }
         number += u64::from(line.ends_with(b"\n"));

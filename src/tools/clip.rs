@@ -13,7 +13,13 @@ pub struct Clip {
 
 impl Clip {
     pub fn new(limit: usize) -> Self {
-        Self { head: Vec::new(), tail: VecDeque::new(), limit, total: 0, pushed_at: None }
+        Self {
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            limit,
+            total: 0,
+            pushed_at: None,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -31,9 +37,21 @@ impl Clip {
     }
 
     pub fn last_line(&self) -> String {
-        let mut end: Vec<u8> = self.head.iter().chain(&self.tail).rev().take(200).copied().collect();
+        let mut end: Vec<u8> = self
+            .head
+            .iter()
+            .chain(&self.tail)
+            .rev()
+            .take(200)
+            .copied()
+            .collect();
         end.reverse();
-        String::from_utf8_lossy(&end).trim_end().rsplit(['\n', '\r']).next().unwrap_or_default().into()
+        String::from_utf8_lossy(&end)
+            .trim_end()
+            .rsplit(['\n', '\r'])
+            .next()
+            .unwrap_or_default()
+            .into()
     }
 
     pub fn total(&self) -> u64 {
@@ -53,9 +71,14 @@ impl Clip {
             return String::from_utf8_lossy(&bytes).into_owned();
         }
         let half = bytes.len().min(limit) / 2;
-        let (head, tail) =
-            (String::from_utf8_lossy(&bytes[..half]), String::from_utf8_lossy(&bytes[bytes.len() - half..]));
-        format!("{head}\n[... {} bytes cut here ([limits] {setting}) ...]\n{tail}", self.total - 2 * half as u64)
+        let (head, tail) = (
+            String::from_utf8_lossy(&bytes[..half]),
+            String::from_utf8_lossy(&bytes[bytes.len() - half..]),
+        );
+        format!(
+            "{head}\n[... {} bytes cut here ([limits] {setting}) ...]\n{tail}",
+            self.total - 2 * half as u64
+        )
     }
 
     pub fn into_text(self) -> String {

@@ -150,7 +150,8 @@ impl Builtin {
     pub fn definition(self, note: &str, may_write: bool, may_connect: bool) -> Value {
         let (title, description, properties, required) = self.manual();
         let is_shell = self == Self::Shell;
-        let changes = matches!(self, Self::WriteFile | Self::EditFile) || (is_shell && (may_write || may_connect));
+        let changes = matches!(self, Self::WriteFile | Self::EditFile)
+            || (is_shell && (may_write || may_connect));
         let mut definition = json!({
             "name": self.name(),
             "title": title,

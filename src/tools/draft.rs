@@ -29,11 +29,23 @@ impl<'a> Draft<'a> {
     pub fn new(folder: &'a OwnedFd) -> io::Result<Self> {
         remove_abandoned(folder);
         let draft = match open(folder, Path::new("."), OFlag::O_RDWR | OFlag::O_TMPFILE) {
-            Ok(file) => Self { file: file.into(), folder, name: None },
+            Ok(file) => Self {
+                file: file.into(),
+                folder,
+                name: None,
+            },
             Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
                 let name = PathBuf::from(draft_name()?);
-                let file = open(folder, &name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
-                Self { file: file.into(), folder, name: Some(name) }
+                let file = open(
+                    folder,
+                    &name,
+                    OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL,
+                )?;
+                Self {
+                    file: file.into(),
+                    folder,
+                    name: Some(name),
+                }
             }
             Err(error) => return Err(error),
         };
@@ -61,7 +73,13 @@ impl<'a> Draft<'a> {
     }
 
     fn link(&self, name: &Path) -> nix::Result<()> {
-        linkat(AT_FDCWD, &by_descriptor(&self.file), self.folder, name, AtFlags::AT_SYMLINK_FOLLOW)
+        linkat(
+            AT_FDCWD,
+            &by_descriptor(&self.file),
+            self.folder,
+            name,
+            AtFlags::AT_SYMLINK_FOLLOW,
+        )
     }
 }
 
@@ -75,7 +93,9 @@ impl Drop for Draft<'_> {
 
 /// A failure here must not stop the write, and the next one tries again.
 pub fn remove_abandoned(folder: &OwnedFd) {
-    let Ok(entries) = std::fs::read_dir(by_descriptor(folder)) else { return };
+    let Ok(entries) = std::fs::read_dir(by_descriptor(folder)) else {
+        return;
+    };
     for entry in entries.take(MOST_ENTRIES).flatten() {
         let name = PathBuf::from(entry.file_name());
         if name.to_str().is_some_and(is_draft_name)

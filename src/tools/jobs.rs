@@ -40,7 +40,11 @@ impl Job {
     }
 
     async fn ended(&self) {
-        let _ = self.state.clone().wait_for(|state| *state != State::Running).await;
+        let _ = self
+            .state
+            .clone()
+            .wait_for(|state| *state != State::Running)
+            .await;
     }
 
     async fn read(&self, id: u64, wait: Duration) -> Result<Reply, Decision> {
@@ -77,13 +81,23 @@ impl Jobs {
             }
             let started = shell::start(ticket, spec, limits)?;
             let (sender, state) = watch::channel(State::Running);
-            let job = Job { principal: principal.clone(), output: started.output.clone(), state, stop: Arc::default() };
+            let job = Job {
+                principal: principal.clone(),
+                output: started.output.clone(),
+                state,
+                stop: Arc::default(),
+            };
             let Job { output, stop, .. } = job.clone();
             tokio::spawn(async move {
                 let state = started.finish(timeout, stop.notified()).await;
-                let reason =
-                    if let State::Ended(ending) = &state { ending.to_string() } else { "it was stopped".into() };
-                output.recorder.note("exit", &json!({"job": id, "reason": reason}));
+                let reason = if let State::Ended(ending) = &state {
+                    ending.to_string()
+                } else {
+                    "it was stopped".into()
+                };
+                output
+                    .recorder
+                    .note("exit", &json!({"job": id, "reason": reason}));
                 sender.send_replace(state);
             });
             jobs.insert(id, job.clone());
@@ -94,21 +108,34 @@ impl Jobs {
 
     pub(super) async fn visit(
         &self,
-        JobArguments { id, stop, wait_secs }: JobArguments,
+        JobArguments {
+            id,
+            stop,
+            wait_secs,
+        }: JobArguments,
         principal: &Arc<Principal>,
         limits: &Limits,
     ) -> Result<Reply, Decision> {
         let is_theirs = |job: &Job| job.principal.key() == principal.key();
         let Some(job) = lock(&self.0).get(&id).cloned().filter(is_theirs) else {
-            let running: Vec<u64> =
-                lock(&self.0).iter().filter(|(_, job)| job.is_running() && is_theirs(job)).map(|(id, _)| *id).collect();
-            return Ok(Reply::failure(format!("There is no job {id}. Running jobs: {running:?}.")));
+            let running: Vec<u64> = lock(&self.0)
+                .iter()
+                .filter(|(_, job)| job.is_running() && is_theirs(job))
+                .map(|(id, _)| *id)
+                .collect();
+            return Ok(Reply::failure(format!(
+                "There is no job {id}. Running jobs: {running:?}."
+            )));
         };
         if stop == Some(true) {
             job.stop.notify_one();
             job.ended().await;
         }
-        job.read(id, Duration::from_secs(wait_secs.unwrap_or(0)).min(limits.timeout())).await
+        job.read(
+            id,
+            Duration::from_secs(wait_secs.unwrap_or(0)).min(limits.timeout()),
+        )
+        .await
     }
 
     /// Stops the running jobs. Their output can still be read.

@@ -52,11 +52,24 @@ pub struct ShellArguments {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum FileTask {
-    ReadFile { offset: Option<u64>, limit: Option<u64>, max_bytes: Option<usize> },
-    WriteFile { content: String, append: Option<bool> },
-    EditFile { old: String, new: String },
+    ReadFile {
+        offset: Option<u64>,
+        limit: Option<u64>,
+        max_bytes: Option<usize>,
+    },
+    WriteFile {
+        content: String,
+        append: Option<bool>,
+    },
+    EditFile {
+        old: String,
+        new: String,
+    },
     ListDirectory {},
-    SearchFiles { pattern: String, glob: Option<String> },
+    SearchFiles {
+        pattern: String,
+        glob: Option<String>,
+    },
 }
 
 impl FileTask {
@@ -80,18 +93,38 @@ pub struct SearchArguments {
 }
 
 pub enum Task {
-    Shell { spec: Box<Spec>, timeout: Duration, background: bool, operands: Operands },
+    Shell {
+        spec: Box<Spec>,
+        timeout: Duration,
+        background: bool,
+        operands: Operands,
+    },
     Job(jobs::JobArguments),
-    File { path: PathBuf, task: FileTask, rules: PathRules },
-    Fetch { url: Url, max_bytes: Option<usize>, network: Network },
-    Search { url: Url, engine: Engine, max_results: Option<usize>, network: Network },
+    File {
+        path: PathBuf,
+        task: FileTask,
+        rules: PathRules,
+    },
+    Fetch {
+        url: Url,
+        max_bytes: Option<usize>,
+        network: Network,
+    },
+    Search {
+        url: Url,
+        engine: Engine,
+        max_results: Option<usize>,
+        network: Network,
+    },
 }
 
 impl Task {
     /// Unless it can reach no host, or only the one that the user chose for it.
     pub fn network(&mut self) -> Option<&mut Network> {
         match self {
-            Self::Shell { spec, .. } => Some(&mut spec.network).filter(|network| !network.hosts.allowed.is_empty()),
+            Self::Shell { spec, .. } => {
+                Some(&mut spec.network).filter(|network| !network.hosts.allowed.is_empty())
+            }
             Self::Fetch { network, .. } => Some(network),
             _ => None,
         }
@@ -112,33 +145,64 @@ pub async fn run(
     let (peer, principal) = (call.peer.as_deref(), &call.caller.principal);
     let denied = |decision| Reply::denial(&decision);
     match task {
-        Task::Shell { spec, timeout, background: false, operands } => {
+        Task::Shell {
+            spec,
+            timeout,
+            background: false,
+            operands,
+        } => {
             let before = operands.begin(&seen);
-            let reply = shell::run(ticket, &spec, timeout, limits, peer).await.unwrap_or_else(denied);
+            let reply = shell::run(ticket, &spec, timeout, limits, peer)
+                .await
+                .unwrap_or_else(denied);
             before.end(&seen, &reply);
             reply
         }
-        Task::Shell { spec, timeout, background: true, .. } => {
-            jobs.start(ticket, principal, &spec, timeout, limits).await.unwrap_or_else(denied)
-        }
-        Task::Job(arguments) => jobs.visit(arguments, principal, limits).await.unwrap_or_else(denied),
-        Task::Fetch { url, max_bytes, network } => web::fetch(ticket, url, max_bytes, &network, limits).await,
-        Task::Search { url, engine, max_results, network } => {
-            web::search(ticket, url, engine, max_results, &network, limits).await
-        }
+        Task::Shell {
+            spec,
+            timeout,
+            background: true,
+            ..
+        } => jobs
+            .start(ticket, principal, &spec, timeout, limits)
+            .await
+            .unwrap_or_else(denied),
+        Task::Job(arguments) => jobs
+            .visit(arguments, principal, limits)
+            .await
+            .unwrap_or_else(denied),
+        Task::Fetch {
+            url,
+            max_bytes,
+            network,
+        } => web::fetch(ticket, url, max_bytes, &network, limits).await,
+        Task::Search {
+            url,
+            engine,
+            max_results,
+            network,
+        } => web::search(ticket, url, engine, max_results, &network, limits).await,
         Task::File { path, task, rules } => {
-            let turn = if task.writes() { Some(WRITES.lock().await) } else { None };
+            let turn = if task.writes() {
+                Some(WRITES.lock().await)
+            } else {
+                None
+            };
             let limits = *limits;
             // A thread is not stopped by dropping its handle, so it looks whether this is still here.
             let waiting = Arc::new(());
             let caller = Arc::downgrade(&waiting);
             let work = tokio::task::spawn_blocking(move || {
                 let _turn = turn;
-                on_file(&path, task, &rules, &limits, &seen, &caller)
-                    .map_or_else(|error| Reply::failure(format!("{}: {error}", path.display())), Reply::text)
+                on_file(&path, task, &rules, &limits, &seen, &caller).map_or_else(
+                    |error| Reply::failure(format!("{}: {error}", path.display())),
+                    Reply::text,
+                )
             });
             match tokio::time::timeout(limits.timeout() + Duration::from_secs(1), work).await {
-                Ok(done) => done.unwrap_or_else(|error| Reply::failure(format!("The tool failed: {error}"))),
+                Ok(done) => {
+                    done.unwrap_or_else(|error| Reply::failure(format!("The tool failed: {error}")))
+                }
                 Err(_) => Reply::failure(format!(
                     "The file system gave no answer in {} s ([limits] timeout_secs).",
                     limits.timeout_secs
@@ -157,10 +221,15 @@ fn on_file(
     caller: &Weak<()>,
 ) -> io::Result<String> {
     match task {
-        FileTask::ReadFile { offset, limit, max_bytes } => {
-            read::read_file(path, offset, limit, max_bytes, limits, seen)
-        }
-        FileTask::WriteFile { content, append: Some(true) } => write::append(path, &content, seen),
+        FileTask::ReadFile {
+            offset,
+            limit,
+            max_bytes,
+        } => read::read_file(path, offset, limit, max_bytes, limits, seen),
+        FileTask::WriteFile {
+            content,
+            append: Some(true),
+        } => write::append(path, &content, seen),
         FileTask::WriteFile { content, .. } => write::write(path, &content, seen),
         FileTask::EditFile { old, new } => write::edit(path, &old, &new, limits, seen),
         FileTask::ListDirectory {} => browse::list(path, rules, limits),

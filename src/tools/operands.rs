@@ -35,7 +35,11 @@ impl Operands {
     pub fn of(plan: &Plan) -> Self {
         let mut operands = Self::default();
         for (path, access) in plan.paths.iter().take(MOST_FILES) {
-            let list = if access.writes() { &mut operands.written } else { &mut operands.read };
+            let list = if access.writes() {
+                &mut operands.written
+            } else {
+                &mut operands.read
+            };
             list.push(path.clone());
         }
         operands
@@ -44,7 +48,9 @@ impl Operands {
     pub fn begin(self, seen: &SeenFiles) -> Before {
         let mut before = Before::default();
         for path in self.read {
-            let Some(version) = version_of(&path) else { continue };
+            let Some(version) = version_of(&path) else {
+                continue;
+            };
             match seen.stamp_of(&path) {
                 None => seen.record(&path, version, Extent::Part),
                 Some(stamp) if stamp != version.stamp => before.changed.push((path, version)),
@@ -67,7 +73,9 @@ impl Before {
             let printed = crate::wire::text_of(reply);
             for (path, version) in self.changed {
                 let content = content_of(&path, MOST_PRINTED_MB);
-                if content.is_ok_and(|content| memchr::memmem::find(printed.as_bytes(), &content).is_some()) {
+                if content.is_ok_and(|content| {
+                    memchr::memmem::find(printed.as_bytes(), &content).is_some()
+                }) {
                     seen.record(&path, version, Extent::Whole);
                 }
             }

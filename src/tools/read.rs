@@ -29,7 +29,10 @@ pub fn read_file(
     seen.record(path, version, Extent::Part);
     let mut reader = BufReader::new(file);
     if is_binary(&mut reader)? {
-        return Ok(format!("[{} is a binary file of {size} bytes, and is not shown]", path.display()));
+        return Ok(format!(
+            "[{} is a binary file of {size} bytes, and is not shown]",
+            path.display()
+        ));
     }
     let mut line = 0;
     while line < offset.unwrap_or(0) {
@@ -40,7 +43,11 @@ pub fn read_file(
     }
     let mut budget = max_bytes.unwrap_or(usize::MAX).min(limits.output_bytes());
     let is_plain_read = offset.is_none() && limit.is_none() && max_bytes.is_none();
-    let tail_bytes = if is_plain_read && size > budget as u64 { budget / 4 } else { 0 };
+    let tail_bytes = if is_plain_read && size > budget as u64 {
+        budget / 4
+    } else {
+        0
+    };
     budget -= tail_bytes;
 
     let (mut bytes, last_line) = (Vec::new(), line.saturating_add(limit.unwrap_or(u64::MAX)));
@@ -59,7 +66,10 @@ pub fn read_file(
     }
     if line < last_line && !is_at_end {
         let at = reader.stream_position()?;
-        text += &format!("\n[... cut at byte {at} of {size}, in line {}; read on with offset {line} ...]\n", line + 1);
+        text += &format!(
+            "\n[... cut at byte {at} of {size}, in line {}; read on with offset {line} ...]\n",
+            line + 1
+        );
         if tail_bytes > 0 {
             bytes.clear();
             reader.seek(SeekFrom::Start(size - tail_bytes as u64))?;

@@ -50,15 +50,28 @@ pub fn start(ticket: &Ticket, spec: &Spec, limits: &Limits) -> Result<Started, D
         recorder: Recorder::clone(ticket),
         budget,
     };
-    Ok(Started { jail, streams, output: Arc::new(output) })
+    Ok(Started {
+        jail,
+        streams,
+        output: Arc::new(output),
+    })
 }
 
 impl Started {
     /// Runs until the command ends, its time is up, or `stop` is ready.
     pub async fn finish(self, timeout: Duration, stop: impl Future<Output = ()>) -> State {
-        let Self { mut jail, streams: Outputs { output: stdout, errors: stderr }, output } = self;
+        let Self {
+            mut jail,
+            streams:
+                Outputs {
+                    output: stdout,
+                    errors: stderr,
+                },
+            output,
+        } = self;
         let mut is_late = false;
-        let ending = jail.wait_unless(async { is_late = tokio::time::timeout(timeout, stop).await.is_err() });
+        let ending = jail
+            .wait_unless(async { is_late = tokio::time::timeout(timeout, stop).await.is_err() });
         match tokio::join!(ending, output.drain(stdout, 0), output.drain(stderr, 1)).0 {
             Some(ending) => State::Ended(ending),
             None if is_late => State::Stopped(format!(
@@ -80,10 +93,15 @@ pub async fn run(
     let started = start(ticket, spec, limits)?;
     let (output, began) = (started.output.clone(), Instant::now());
     let progress = async {
-        let Some(peer) = peer.filter(|peer| peer.wants_progress) else { return std::future::pending().await };
+        let Some(peer) = peer.filter(|peer| peer.wants_progress) else {
+            return std::future::pending().await;
+        };
         loop {
             tokio::time::sleep(PROGRESS_EVERY).await;
-            peer.progress(&json!({"progress": began.elapsed().as_secs_f64(), "message": output.last_line()}).into());
+            peer.progress(
+                &json!({"progress": began.elapsed().as_secs_f64(), "message": output.last_line()})
+                    .into(),
+            );
         }
     };
     let state = started.finish(timeout, progress).await;
@@ -100,7 +118,11 @@ impl Output {
     }
 
     fn last_line(&self) -> String {
-        lock(&self.streams).iter().max_by_key(|clip| clip.pushed_at()).map(Clip::last_line).unwrap_or_default()
+        lock(&self.streams)
+            .iter()
+            .max_by_key(|clip| clip.pushed_at())
+            .map(Clip::last_line)
+            .unwrap_or_default()
     }
 
     /// The result so far. `job` is the id of a background command.
@@ -111,14 +133,19 @@ impl Output {
             State::Ended(Ending::Signal(signal)) => Some(128 + signal),
             State::Running | State::Stopped(_) => None,
         };
-        let [stdout, stderr] =
-            std::mem::replace(&mut *lock(&self.streams), [Clip::new(self.budget), Clip::new(self.budget)]);
+        let [stdout, stderr] = std::mem::replace(
+            &mut *lock(&self.streams),
+            [Clip::new(self.budget), Clip::new(self.budget)],
+        );
         // The two streams share the limit, and a short one leaves its share to the other.
         let share = |other: &Clip| self.budget - (other.total() as usize).min(self.budget / 2);
         let (for_stdout, for_stderr) = (share(&stderr), share(&stdout));
         let (stdout, stderr) = (stdout.text(for_stdout), stderr.text(for_stderr));
         let failed = exit_code.map_or(job.is_none(), |code| code != 0);
-        let least = match [&stdout, &stderr].iter().any(|text| text.contains("ermission denied")) {
+        let least = match [&stdout, &stderr]
+            .iter()
+            .any(|text| text.contains("ermission denied"))
+        {
             true => Weight::Incidental,
             false if failed => Weight::Routine,
             false => Weight::Notable,
@@ -146,7 +173,8 @@ impl Output {
             structured["notes"] = json!(notes);
         }
         if let Some(id) = job {
-            (structured["job"], structured["running"]) = (Value::from(id), Value::from(*state == State::Running));
+            (structured["job"], structured["running"]) =
+                (Value::from(id), Value::from(*state == State::Running));
         }
         Ok(Reply::result(
             json!({"content": [{"type": "text", "text": text}], "structuredContent": structured, "isError": failed}),
@@ -155,12 +183,25 @@ impl Output {
 }
 
 fn as_text(stdout: &str, stderr: &str, exit_code: Option<i32>, notes: &[String]) -> String {
-    let mut parts: Vec<String> = (!stdout.is_empty()).then(|| stdout.into()).into_iter().collect();
+    let mut parts: Vec<String> = (!stdout.is_empty())
+        .then(|| stdout.into())
+        .into_iter()
+        .collect();
     parts.extend((!stderr.is_empty()).then(|| format!("[stderr]\n{stderr}")));
-    parts.extend(exit_code.filter(|code| *code != 0 || parts.is_empty()).map(|code| format!("[exit code {code}]")));
+    parts.extend(
+        exit_code
+            .filter(|code| *code != 0 || parts.is_empty())
+            .map(|code| format!("[exit code {code}]")),
+    );
     parts.extend(notes.iter().map(|note| format!("[ravenclaws] {note}")));
     parts
         .into_iter()
-        .reduce(|text, part| if text.ends_with('\n') { text + &part } else { text + "\n" + &part })
+        .reduce(|text, part| {
+            if text.ends_with('\n') {
+                text + &part
+            } else {
+                text + "\n" + &part
+            }
+        })
         .unwrap_or_default()
 }

@@ -40,13 +40,22 @@ impl Offer {
     /// For a client that can answer nothing.
     pub fn nothing() -> Self {
         let (version, identity) = (era::HANDSHAKE_VERSIONS[0], era::identity().into());
-        Self { opening: None, version, capabilities: Object::empty(), identity }
+        Self {
+            opening: None,
+            version,
+            capabilities: Object::empty(),
+            identity,
+        }
     }
 
     /// For clients that are not known yet.
     pub fn everything() -> Self {
-        let all = json!({"roots": {}, "sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}});
-        Self { capabilities: Object::or_empty(Some(&all.into())), ..Self::nothing() }
+        let all =
+            json!({"roots": {}, "sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}});
+        Self {
+            capabilities: Object::or_empty(Some(&all.into())),
+            ..Self::nothing()
+        }
     }
 }
 
@@ -95,7 +104,11 @@ pub struct Seat {
 impl Audience {
     /// With no `offer`, there is one client, whose first request makes it.
     pub fn new(offer: Option<Offer>) -> Arc<Self> {
-        Arc::new(Self { is_shared: offer.is_some(), offer: watch::Sender::new(offer), ..Self::default() })
+        Arc::new(Self {
+            is_shared: offer.is_some(),
+            offer: watch::Sender::new(offer),
+            ..Self::default()
+        })
     }
 
     pub fn changed(&self) {
@@ -104,21 +117,37 @@ impl Audience {
 
     /// Only the first offer counts.
     pub fn make_offer(&self, offer: impl FnOnce() -> Offer) {
-        self.offer.send_if_modified(|made| made.is_none() && made.replace(offer()).is_none());
+        self.offer
+            .send_if_modified(|made| made.is_none() && made.replace(offer()).is_none());
     }
 
     pub(super) async fn offer(&self) -> Offer {
-        let _ = tokio::time::timeout(OFFER_WAIT, self.offer.subscribe().wait_for(Option::is_some)).await;
-        self.offer.borrow().clone().unwrap_or_else(Offer::everything)
+        let _ = tokio::time::timeout(OFFER_WAIT, self.offer.subscribe().wait_for(Option::is_some))
+            .await;
+        self.offer
+            .borrow()
+            .clone()
+            .unwrap_or_else(Offer::everything)
     }
 
     pub fn seat(self: &Arc<Self>, client: u64) -> Seat {
-        let updated = lock(&self.members).entry(client).or_default().updated.clone();
-        Seat { audience: self.clone(), client, updated }
+        let updated = lock(&self.members)
+            .entry(client)
+            .or_default()
+            .updated
+            .clone();
+        Seat {
+            audience: self.clone(),
+            client,
+            updated,
+        }
     }
 
     pub fn residents(&self) -> Vec<Cause> {
-        lock(&self.members).values().filter_map(|member| member.resident.clone()).collect()
+        lock(&self.members)
+            .values()
+            .filter_map(|member| member.resident.clone())
+            .collect()
     }
 
     /// The one client, if there is only one and it can be asked outside a call.
@@ -127,7 +156,11 @@ impl Audience {
             return None;
         }
         let mut wishes = self.wishes.subscribe();
-        let _ = tokio::time::timeout(HANDSHAKE_WAIT, wishes.wait_for(|()| !self.residents().is_empty())).await;
+        let _ = tokio::time::timeout(
+            HANDSHAKE_WAIT,
+            wishes.wait_for(|()| !self.residents().is_empty()),
+        )
+        .await;
         self.residents().pop()
     }
 
@@ -146,15 +179,23 @@ impl Audience {
     }
 
     pub(super) fn least_level(&self) -> Option<Level> {
-        lock(&self.members).values().filter_map(|member| member.level).min()
+        lock(&self.members)
+            .values()
+            .filter_map(|member| member.level)
+            .min()
     }
 
     pub fn subscribe(&self, client: u64, uri: &str, resource: Resource) -> Result<(), String> {
-        match lock(&self.members).get_mut(&client).map(|member| &mut member.subscriptions) {
-            None => Err("only a client with a session can subscribe; send `initialize` first".into()),
-            Some(held) if held.len() >= MOST_SUBSCRIPTIONS && !held.contains_key(uri) => {
-                Err(format!("a client may have {MOST_SUBSCRIPTIONS} subscriptions"))
+        match lock(&self.members)
+            .get_mut(&client)
+            .map(|member| &mut member.subscriptions)
+        {
+            None => {
+                Err("only a client with a session can subscribe; send `initialize` first".into())
             }
+            Some(held) if held.len() >= MOST_SUBSCRIPTIONS && !held.contains_key(uri) => Err(
+                format!("a client may have {MOST_SUBSCRIPTIONS} subscriptions"),
+            ),
             Some(held) => {
                 held.insert(uri.into(), resource);
                 Ok(())
@@ -163,7 +204,9 @@ impl Audience {
     }
 
     pub fn unsubscribe(&self, client: u64, uri: &str) {
-        lock(&self.members).get_mut(&client).map(|member| member.subscriptions.remove(uri));
+        lock(&self.members)
+            .get_mut(&client)
+            .map(|member| member.subscriptions.remove(uri));
     }
 
     /// Ends the subscriptions to every server that is not `allowed`.
@@ -177,26 +220,43 @@ impl Audience {
     /// The URIs of `server` that any client is subscribed to.
     pub(super) fn subscriptions(&self, server: &Terms) -> BTreeSet<String> {
         let members = lock(&self.members);
-        let all = members.values().flat_map(|member| member.subscriptions.values());
-        all.filter(|it| server.is(&it.server, &it.principal)).map(|resource| resource.uri.clone()).collect()
+        let all = members
+            .values()
+            .flat_map(|member| member.subscriptions.values());
+        all.filter(|it| server.is(&it.server, &it.principal))
+            .map(|resource| resource.uri.clone())
+            .collect()
     }
 
     /// Queues an update for each subscriber of that resource, or of one that it lies in. Returns whether there was any.
     pub(super) fn updated(&self, server: &Terms, params: &Object) -> bool {
         let (uri, mut is_wanted) = (params.string("uri").unwrap_or_default(), false);
         for member in lock(&self.members).values_mut() {
-            let of_server = member.subscriptions.iter().filter(|(_, it)| server.is(&it.server, &it.principal));
+            let of_server = member
+                .subscriptions
+                .iter()
+                .filter(|(_, it)| server.is(&it.server, &it.principal));
             let Some(exposed) = { of_server }.find_map(|(exposed, resource)| {
                 let rest = uri.strip_prefix(&resource.uri)?;
-                let is_part = rest.is_empty() || rest.starts_with(['/', '?', '#']) || resource.uri.ends_with('/');
+                let is_part = rest.is_empty()
+                    || rest.starts_with(['/', '?', '#'])
+                    || resource.uri.ends_with('/');
                 is_part.then(|| format!("{exposed}{rest}"))
             }) else {
                 continue;
             };
             let update = Raw::from(params.set("uri", &quoted(exposed)));
             // An update only says that the resource should be read again, so one that still waits covers the next.
-            if member.updates.iter().map(|waiting| waiting.as_str().len().max(512)).sum::<usize>() < UPDATE_BYTES
-                && member.updates.iter().all(|waiting| waiting.as_str() != update.as_str())
+            if member
+                .updates
+                .iter()
+                .map(|waiting| waiting.as_str().len().max(512))
+                .sum::<usize>()
+                < UPDATE_BYTES
+                && member
+                    .updates
+                    .iter()
+                    .all(|waiting| waiting.as_str() != update.as_str())
             {
                 member.updates.push_back(update);
                 member.updated.notify_one();
@@ -209,7 +269,9 @@ impl Audience {
 
 impl Seat {
     fn change(&self, change: impl FnOnce(&mut Member)) {
-        lock(&self.audience.members).get_mut(&self.client).map(change);
+        lock(&self.audience.members)
+            .get_mut(&self.client)
+            .map(change);
         self.audience.wishes.send_replace(());
     }
 
@@ -224,7 +286,9 @@ impl Seat {
     /// The parameters of the next `notifications/resources/updated`. Cancelling loses nothing.
     pub async fn next_update(&self) -> Raw {
         loop {
-            let next = lock(&self.audience.members).get_mut(&self.client).and_then(|member| member.updates.pop_front());
+            let next = lock(&self.audience.members)
+                .get_mut(&self.client)
+                .and_then(|member| member.updates.pop_front());
             match next {
                 Some(update) => return update,
                 None => self.updated.notified().await,

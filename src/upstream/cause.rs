@@ -29,7 +29,11 @@ pub struct Cause {
 
 impl Cause {
     pub fn of(call: &Call, seq: u64) -> Self {
-        Self { caller: call.caller.clone(), peer: call.peer.clone(), seq: Some(seq) }
+        Self {
+            caller: call.caller.clone(),
+            peer: call.peer.clone(),
+            seq: Some(seq),
+        }
     }
 
     fn client(&self) -> Option<u64> {
@@ -60,7 +64,9 @@ impl Causes {
     pub fn ended(&self, id: u64, waiting: Option<&Waiting>) {
         match waiting.map(|waiting| &waiting.tool) {
             None => lock(&self.given_up).retain(|call| call.id != id),
-            Some(tool) if !tool.is_empty() => _ = lock(&self.asks).entry(tool.clone()).or_insert(false),
+            Some(tool) if !tool.is_empty() => {
+                _ = lock(&self.asks).entry(tool.clone()).or_insert(false)
+            }
             Some(_) => {}
         }
         self.moved.notify_waiters();
@@ -89,9 +95,14 @@ pub struct Asking(Arc<Connection>, Option<u64>);
 impl Asking {
     /// Ready once its call has been given up, and that client has no other that the question could be for.
     pub async fn orphaned(&self) -> Option<()> {
-        let Self(connection, Some(id)) = self else { return None };
+        let Self(connection, Some(id)) = self else {
+            return None;
+        };
         let is_orphaned = || {
-            let client = lock(&connection.causes.given_up).iter().find(|call| call.id == *id)?.client;
+            let client = lock(&connection.causes.given_up)
+                .iter()
+                .find(|call| call.id == *id)?
+                .client;
             lock(&connection.waiting)
                 .values()
                 .flat_map(|other| &other.cause)
@@ -127,27 +138,44 @@ impl Connection {
 
     pub(super) fn given_up(&self, id: u64, waiting: &Waiting) {
         if let Some(cause) = &waiting.cause {
-            let call = GivenUp { id, client: cause.client(), at: Instant::now(), may_ask: self.may_ask(waiting) };
+            let call = GivenUp {
+                id,
+                client: cause.client(),
+                at: Instant::now(),
+                may_ask: self.may_ask(waiting),
+            };
             remember(&self.causes.given_up, call);
         }
         self.causes.moved.notify_waiters();
     }
 
     pub(super) fn arrival(&self, origin: Option<u64>) -> Arrival {
-        Arrival { origin, newest: self.last_id.load(Ordering::Relaxed), at: Instant::now() }
+        Arrival {
+            origin,
+            newest: self.last_id.load(Ordering::Relaxed),
+            at: Instant::now(),
+        }
     }
 
     /// Keeps two clients' questions from arriving together, where that can be foreseen.
     pub(super) async fn await_turn(&self, tool: &str, cause: &Cause) {
         let is_contested = || {
-            let others =
-                |waiting: &Waiting| waiting.cause.as_ref().is_some_and(|other| other.client() != cause.client());
-            lock(&self.waiting).values().any(|waiting| others(waiting) && self.may_ask(waiting))
+            let others = |waiting: &Waiting| {
+                waiting
+                    .cause
+                    .as_ref()
+                    .is_some_and(|other| other.client() != cause.client())
+            };
+            lock(&self.waiting)
+                .values()
+                .any(|waiting| others(waiting) && self.may_ask(waiting))
         };
         let deadline = Instant::now() + TURN_WAIT;
         while lock(&self.causes.asks).get(tool) != Some(&false)
             && is_contested()
-            && timeout_at(deadline, self.causes.moved.notified()).await.is_ok()
+            && timeout_at(deadline, self.causes.moved.notified())
+                .await
+                .is_ok()
         {}
     }
 
@@ -159,7 +187,9 @@ impl Connection {
     ) -> Result<Option<Suspect>, Ambiguous> {
         let task = self.terms.audience.tasks.named_in(&self.terms, params);
         let waiting = lock(&self.waiting);
-        let calls = waiting.iter().filter_map(|(id, waiting)| Some((*id, waiting, waiting.cause.as_ref()?)));
+        let calls = waiting
+            .iter()
+            .filter_map(|(id, waiting)| Some((*id, waiting, waiting.cause.as_ref()?)));
         let mut calls: Vec<_> = calls
             .filter(|(id, _, cause)| match &task {
                 Some(task) => task.cause.client() == cause.client(),
@@ -172,15 +202,26 @@ impl Connection {
             calls.retain(|(_, waiting, _)| waiting.open_questions == 0);
         }
         let rank = |(id, waiting, _): &&(u64, &Waiting, _)| {
-            (origin == Some(*id), waiting.carries_questions, is_question && self.may_ask(waiting), *id)
+            (
+                origin == Some(*id),
+                waiting.carries_questions,
+                is_question && self.may_ask(waiting),
+                *id,
+            )
         };
         let Some((id, _, cause)) = calls.iter().max_by_key(rank) else {
             return Ok(task.map(|task| (None, task.cause.clone())));
         };
-        let lingers =
-            |call: &GivenUp| (call.may_ask || !is_question) && at < call.at + LINGER && call.client != cause.client();
-        let is_doubtful = origin.is_none() && task.is_none() && lock(&self.causes.given_up).iter().any(lingers);
-        if is_doubtful || calls.iter().any(|(_, _, other)| other.client() != cause.client()) {
+        let lingers = |call: &GivenUp| {
+            (call.may_ask || !is_question) && at < call.at + LINGER && call.client != cause.client()
+        };
+        let is_doubtful =
+            origin.is_none() && task.is_none() && lock(&self.causes.given_up).iter().any(lingers);
+        if is_doubtful
+            || calls
+                .iter()
+                .any(|(_, _, other)| other.client() != cause.client())
+        {
             return Err(Ambiguous);
         }
         Ok(Some((Some(*id), (*cause).clone())))
@@ -196,12 +237,20 @@ impl Connection {
         let deadline = Instant::now() + patience;
         let suspect = loop {
             match self.suspect(arrival, params, true) {
-                Err(Ambiguous) if timeout_at(deadline, self.causes.moved.notified()).await.is_ok() => {}
+                Err(Ambiguous)
+                    if timeout_at(deadline, self.causes.moved.notified())
+                        .await
+                        .is_ok() => {}
                 found => break found?,
             }
         };
         let suspect = match suspect {
-            None => self.terms.audience.sole().await.map(|resident| (None, resident)),
+            None => self
+                .terms
+                .audience
+                .sole()
+                .await
+                .map(|resident| (None, resident)),
             found => found,
         };
         Ok(suspect.map(|(id, cause)| {

@@ -32,13 +32,17 @@ pub struct Lost {
 impl Lost {
     /// A service that is down may come up, but one that turns us away will go on doing so.
     pub(super) fn may_pass(&self) -> bool {
-        self.status.is_none_or(|status| status >= 500 || status == 429)
+        self.status
+            .is_none_or(|status| status >= 500 || status == 429)
     }
 }
 
 impl<T: Into<String>> From<T> for Lost {
     fn from(why: T) -> Self {
-        Self { why: why.into(), status: None }
+        Self {
+            why: why.into(),
+            status: None,
+        }
     }
 }
 
@@ -76,12 +80,26 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(method: &'a str, params: ObjectWriter) -> Self {
-        Self { method, params, arguments: None, target: None, mirrored: Vec::new(), during: None, acknowledged: None }
+        Self {
+            method,
+            params,
+            arguments: None,
+            target: None,
+            mirrored: Vec::new(),
+            during: None,
+            acknowledged: None,
+        }
     }
 
     /// `params`, with `target` as the one that `method` is about.
     pub fn about(method: Method, target: &'a str, params: ObjectWriter) -> Self {
-        Self { target: Some(target), ..Self::new(method.name(), params.with(method.target_key(), &quoted(target))) }
+        Self {
+            target: Some(target),
+            ..Self::new(
+                method.name(),
+                params.with(method.target_key(), &quoted(target)),
+            )
+        }
     }
 }
 
@@ -109,21 +127,26 @@ struct Cancellation<'a> {
 
 impl Drop for Cancellation<'_> {
     fn drop(&mut self) {
-        let Some(waiting) = lock(&self.connection.waiting).remove(&self.id) else { return };
+        let Some(waiting) = lock(&self.connection.waiting).remove(&self.id) else {
+            return;
+        };
         self.connection.given_up(self.id, &waiting);
         if self.is_told {
             let peer = waiting.cause.and_then(|cause| cause.peer);
             let given = Object::or_empty(peer.as_ref().and_then(|peer| peer.cancellation.get()));
-            let params =
-                ObjectWriter::new().with("requestId", &self.id.to_string()).with_any("reason", given.text("reason"));
-            self.connection.tell_now("notifications/cancelled", &params.finish());
+            let params = ObjectWriter::new()
+                .with("requestId", &self.id.to_string())
+                .with_any("reason", given.text("reason"));
+            self.connection
+                .tell_now("notifications/cancelled", &params.finish());
         }
     }
 }
 
 impl Connection {
     pub(super) fn new(terms: &Arc<Terms>, link: Link, answerer: Answerer) -> Arc<Self> {
-        let (offer, greeting, waiting, causes, incoming, shelves, granted, last_id, closed) = Default::default();
+        let (offer, greeting, waiting, causes, incoming, shelves, granted, last_id, closed) =
+            Default::default();
         let (terms, questions) = (terms.clone(), Questions::new(answerer));
         Arc::new(Self {
             terms,
@@ -142,7 +165,9 @@ impl Connection {
     }
 
     pub fn era(&self) -> Era {
-        self.greeting.get().map_or(Era::Handshake, |greeting| greeting.era)
+        self.greeting
+            .get()
+            .map_or(Era::Handshake, |greeting| greeting.era)
     }
 
     pub fn greeting(&self) -> Option<&Greeting> {
@@ -152,29 +177,52 @@ impl Connection {
     /// A request is sent a second time only if its session had expired, so that the server never ran it.
     pub async fn request(self: &Arc<Self>, request: Request<'_>) -> Result<Reply, Lost> {
         let peer = request.during.and_then(|(call, _)| call.peer.as_ref());
-        if let Some(level) = peer.and_then(|peer| peer.log_level).filter(|_| self.era() == Era::Handshake) {
+        if let Some(level) = peer
+            .and_then(|peer| peer.log_level)
+            .filter(|_| self.era() == Era::Handshake)
+        {
             Box::pin(self.lower_level(level)).await;
         }
         self.send(self.era(), request).await
     }
 
-    pub(super) async fn send(self: &Arc<Self>, era: Era, request: Request<'_>) -> Result<Reply, Lost> {
-        let Request { method, params, arguments, target, mirrored, during, acknowledged } = request;
+    pub(super) async fn send(
+        self: &Arc<Self>,
+        era: Era,
+        request: Request<'_>,
+    ) -> Result<Reply, Lost> {
+        let Request {
+            method,
+            params,
+            arguments,
+            target,
+            mirrored,
+            during,
+            acknowledged,
+        } = request;
         let cause = during.map(|(call, seq)| Cause::of(call, seq));
         let shares_stream = !matches!(&self.link, Link::Http(http) if !http.is_one_stream());
         let mut tool = String::new();
-        if let Some(cause) =
-            cause.as_ref().filter(|_| self.terms.audience.is_shared && era == Era::Handshake && shares_stream)
+        if let Some(cause) = cause
+            .as_ref()
+            .filter(|_| self.terms.audience.is_shared && era == Era::Handshake && shares_stream)
         {
-            tool = target.filter(|_| method == Method::CallTool.name()).unwrap_or(method).into();
+            tool = target
+                .filter(|_| method == Method::CallTool.name())
+                .unwrap_or(method)
+                .into();
             Box::pin(self.await_turn(&tool, cause)).await;
         }
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (id_text, (reply, mut replied)) = (id.to_string(), oneshot::channel());
         let meta = self.meta(era, during.map(|(call, _)| call), &id_text);
-        let params = params.with_any("_meta", meta.as_deref()).with_any("arguments", arguments.map(|_| "")).finish();
+        let params = params
+            .with_any("_meta", meta.as_deref())
+            .with_any("arguments", arguments.map(|_| ""))
+            .finish();
         // The arguments go in before the closing brace.
-        let [a, b, c, d, e, opening, _] = wire::request(&id_text, method, &params[..params.len() - 1]);
+        let [a, b, c, d, e, opening, _] =
+            wire::request(&id_text, method, &params[..params.len() - 1]);
         let parts = [a, b, c, d, e, opening, arguments.unwrap_or_default(), "}}"];
         if let (Link::Stream(outbox), None) = (&self.link, self.why_closed()) {
             // The runtime has one thread, so no reply can be read before its entry exists.
@@ -182,14 +230,34 @@ impl Connection {
         }
         self.why_closed().map_or(Ok(()), Err)?;
         self.incoming.expect_progress(id, during);
-        let carries_questions = during.is_some_and(|(call, _)| !call.is_modern() || call.method.has_rounds());
-        lock(&self.waiting)
-            .insert(id, Waiting { reply, cause, tool, open_questions: 0, carries_questions, acknowledged });
+        let carries_questions =
+            during.is_some_and(|(call, _)| !call.is_modern() || call.method.has_rounds());
+        lock(&self.waiting).insert(
+            id,
+            Waiting {
+                reply,
+                cause,
+                tool,
+                open_questions: 0,
+                carries_questions,
+                acknowledged,
+            },
+        );
         // A greeting cannot be cancelled, and in 2026 over HTTP the end of the stream does it.
         let is_told = self.greeting.get().is_some() && (era == Era::Handshake || shares_stream);
-        let _cancellation = Cancellation { connection: self, id, is_told };
+        let _cancellation = Cancellation {
+            connection: self,
+            id,
+            is_told,
+        };
         if let Link::Http(http) = &self.link {
-            let post = Post { era, method: Some(method), target, mirrored, body: parts.concat().into() };
+            let post = Post {
+                era,
+                method: Some(method),
+                target,
+                mirrored,
+                body: parts.concat().into(),
+            };
             drop(params);
             tokio::select! {
                 biased;
@@ -198,33 +266,51 @@ impl Connection {
             }
         }
         drop(params);
-        replied.await.unwrap_or_else(|_| Err("the connection closed".into()))
+        replied
+            .await
+            .unwrap_or_else(|_| Err("the connection closed".into()))
     }
 
     /// The client's own keys, with those that describe a connection made anew for this one.
     fn meta(&self, era: Era, call: Option<&Call>, id: &str) -> Option<String> {
-        let (given, peer) =
-            (call.and_then(|call| Object::new(call.meta.as_ref()?)), call.and_then(|call| call.peer.as_ref()));
-        let is_instance = self.greeting().is_some_and(|greeting| greeting.instance.is_some());
+        let (given, peer) = (
+            call.and_then(|call| Object::new(call.meta.as_ref()?)),
+            call.and_then(|call| call.peer.as_ref()),
+        );
+        let is_instance = self
+            .greeting()
+            .is_some_and(|greeting| greeting.instance.is_some());
         let wants_progress = peer.is_some_and(|peer| peer.wants_progress);
         if era == Era::Handshake && given.is_none() && !is_instance && !wants_progress {
             return None;
         }
-        let mut meta = given.as_ref().map_or_else(ObjectWriter::new, |given| given.without(&era::CONNECTION_KEYS));
+        let mut meta = given.as_ref().map_or_else(ObjectWriter::new, |given| {
+            given.without(&era::CONNECTION_KEYS)
+        });
         meta = meta.with_any("progressToken", wants_progress.then_some(id));
         meta = meta.with_any(era::CHAINED_KEY, is_instance.then_some("true"));
         if let Some(offer) = self.offer.get().filter(|_| era == Era::Modern) {
-            let declared =
-                call.map_or(offer.capabilities.clone(), |_| Object::or_empty(peer.map(|peer| &peer.capabilities)));
+            let declared = call.map_or(offer.capabilities.clone(), |_| {
+                Object::or_empty(peer.map(|peer| &peer.capabilities))
+            });
             let is_modern = call.is_none_or(Call::is_modern);
             // In the older era, a server logs without being asked to.
-            let level = peer.and_then(|peer| peer.log_level.or((!is_modern).then_some(Level::Info)));
-            let identity = given.and_then(|given| given.get(era::CLIENT_KEY)).unwrap_or(offer.identity.clone());
+            let level =
+                peer.and_then(|peer| peer.log_level.or((!is_modern).then_some(Level::Info)));
+            let identity = given
+                .and_then(|given| given.get(era::CLIENT_KEY))
+                .unwrap_or(offer.identity.clone());
             meta = meta
                 .with(era::VERSION_KEY, &quoted(era::MODERN))
                 .with(era::CLIENT_KEY, identity.as_str())
-                .with(era::CAPABILITIES_KEY, self.modern_capabilities(declared, is_modern).as_str())
-                .with_any(era::LOG_LEVEL_KEY, level.map(|level| json!(level).to_string()).as_deref());
+                .with(
+                    era::CAPABILITIES_KEY,
+                    self.modern_capabilities(declared, is_modern).as_str(),
+                )
+                .with_any(
+                    era::LOG_LEVEL_KEY,
+                    level.map(|level| json!(level).to_string()).as_deref(),
+                );
         }
         (!meta.is_empty()).then(|| meta.finish())
     }
@@ -235,7 +321,9 @@ impl Connection {
             declared = declared.set("roots", "{}").into();
         }
         if !is_modern && self.greeting().is_some_and(Greeting::has_tasks) {
-            declared = declared.set_in("extensions", era::TASKS_EXTENSION, "{}").into();
+            declared = declared
+                .set_in("extensions", era::TASKS_EXTENSION, "{}")
+                .into();
         }
         declared.without(&["tasks"]).into()
     }
@@ -267,11 +355,14 @@ impl Connection {
 
     /// Fails the requests in flight. None is ever sent again, since it may have taken effect.
     pub(super) fn fail_all(&self, why: &str) {
-        lock(&self.waiting).drain().for_each(|(_, waiting)| drop(waiting.reply.send(Err(why.into()))));
+        lock(&self.waiting)
+            .drain()
+            .for_each(|(_, waiting)| drop(waiting.reply.send(Err(why.into()))));
     }
 
     pub(super) fn close(&self, why: &str) {
-        self.closed.send_if_modified(|closed| closed.is_none() && closed.replace(why.into()).is_none());
+        self.closed
+            .send_if_modified(|closed| closed.is_none() && closed.replace(why.into()).is_none());
         self.questions.withdraw_all();
         self.fail_all(why);
     }

@@ -25,8 +25,16 @@ pub struct Greeting {
 
 impl Greeting {
     fn new(era: Era, result: Object) -> Self {
-        let instance = result.object_or_empty("_meta").string(era::INSTANCE_KEY).map(String::from);
-        Self { era, capabilities: result.object_or_empty("capabilities"), result, instance }
+        let instance = result
+            .object_or_empty("_meta")
+            .string(era::INSTANCE_KEY)
+            .map(String::from);
+        Self {
+            era,
+            capabilities: result.object_or_empty("capabilities"),
+            result,
+            instance,
+        }
     }
 
     pub fn offers(&self, capability: &str) -> bool {
@@ -36,33 +44,52 @@ impl Greeting {
     pub fn has_tasks(&self) -> bool {
         match self.era {
             Era::Handshake => self.offers("tasks"),
-            Era::Modern => self.capabilities.object_or_empty("extensions").object(era::TASKS_EXTENSION).is_some(),
+            Era::Modern => self
+                .capabilities
+                .object_or_empty("extensions")
+                .object(era::TASKS_EXTENSION)
+                .is_some(),
         }
     }
 
     pub fn identity(&self) -> Option<Raw> {
-        self.result.get("serverInfo").or_else(|| self.result.object("_meta")?.get(era::SERVER_KEY))
+        self.result
+            .get("serverInfo")
+            .or_else(|| self.result.object("_meta")?.get(era::SERVER_KEY))
     }
 }
 
 pub(super) fn result_of(reply: Reply, method: &str) -> Result<Object, Lost> {
-    let result = if let Reply::Result { body, .. } = &reply { Object::new(body) } else { None };
+    let result = if let Reply::Result { body, .. } = &reply {
+        Object::new(body)
+    } else {
+        None
+    };
     result.ok_or_else(|| format!("it refused {method}: {}", cut(reply.body().as_str(), 300)).into())
 }
 
 fn versions_in(holder: &Object, key: &str) -> Vec<String> {
-    holder.get(key).and_then(|versions| versions.decode().ok()).unwrap_or_default()
+    holder
+        .get(key)
+        .and_then(|versions| versions.decode().ok())
+        .unwrap_or_default()
 }
 
 impl Connection {
     /// `opening` is the request that goes first. With `prefers_older`, a server that answers that one is still
     /// offered the older era, as only HTTP allows.
-    pub(super) async fn greet(self: &Arc<Self>, opening: Opening, prefers_older: bool) -> Result<Greeting, Lost> {
+    pub(super) async fn greet(
+        self: &Arc<Self>,
+        opening: Opening,
+        prefers_older: bool,
+    ) -> Result<Greeting, Lost> {
         if opening == Opening::Initialize {
             return self.initialize_first().await;
         }
         let is_modern = |(greeting, _): &(Greeting, bool)| {
-            versions_in(&greeting.result, "supportedVersions").iter().any(|version| version == era::MODERN)
+            versions_in(&greeting.result, "supportedVersions")
+                .iter()
+                .any(|version| version == era::MODERN)
         };
         let mut probe = std::pin::pin!(async { self.discover().await.ok().filter(is_modern) });
         let (greeting, may_be_older) = match tokio::time::timeout(PROBE_WAIT, &mut probe).await {
@@ -74,28 +101,49 @@ impl Connection {
                 greeted = self.initialize_first() => return greeted,
             },
         };
-        Ok(if prefers_older && may_be_older { self.initialize().await.unwrap_or(greeting) } else { greeting })
+        Ok(if prefers_older && may_be_older {
+            self.initialize().await.unwrap_or(greeting)
+        } else {
+            greeting
+        })
     }
 
     async fn initialize_first(self: &Arc<Self>) -> Result<Greeting, Lost> {
         match self.initialize().await {
-            Err(refusal) => self.discover().await.map(|(greeting, _)| greeting).map_err(|_| refusal),
+            Err(refusal) => self
+                .discover()
+                .await
+                .map(|(greeting, _)| greeting)
+                .map_err(|_| refusal),
             greeted => greeted,
         }
     }
 
     /// Also tells whether the server may speak the older era too, which only a refusal's list of versions rules out.
     async fn discover(self: &Arc<Self>) -> Result<(Greeting, bool), Lost> {
-        let ask = || self.send(Era::Modern, Request::new("server/discover", ObjectWriter::new()));
+        let ask = || {
+            self.send(
+                Era::Modern,
+                Request::new("server/discover", ObjectWriter::new()),
+            )
+        };
         let (mut reply, mut may_be_older) = (ask().await?, true);
         if wire::code_of(&reply) == Some(wire::UNSUPPORTED_VERSION) {
-            let supported = versions_in(&Object::or_empty(Some(reply.body())).object_or_empty("data"), "supported");
-            may_be_older = supported.iter().any(|version| era::HANDSHAKE_VERSIONS.contains(&version.as_str()));
+            let supported = versions_in(
+                &Object::or_empty(Some(reply.body())).object_or_empty("data"),
+                "supported",
+            );
+            may_be_older = supported
+                .iter()
+                .any(|version| era::HANDSHAKE_VERSIONS.contains(&version.as_str()));
             if supported.iter().any(|version| version == era::MODERN) {
                 reply = ask().await?;
             }
         }
-        Ok((Greeting::new(Era::Modern, result_of(reply, "server/discover")?), may_be_older))
+        Ok((
+            Greeting::new(Era::Modern, result_of(reply, "server/discover")?),
+            may_be_older,
+        ))
     }
 
     pub(super) async fn initialize(self: &Arc<Self>) -> Result<Greeting, Lost> {
@@ -103,10 +151,23 @@ impl Connection {
         let roots = self.offers_roots().then_some(r#"{"listChanged":true}"#);
         let hello = ObjectWriter::new()
             .with("protocolVersion", &quoted(offer.version))
-            .with("capabilities", &offer.capabilities.without(&["roots"]).with_any("roots", roots).finish())
+            .with(
+                "capabilities",
+                &offer
+                    .capabilities
+                    .without(&["roots"])
+                    .with_any("roots", roots)
+                    .finish(),
+            )
             .with("clientInfo", offer.identity.as_str());
-        let result = result_of(self.send(Era::Handshake, Request::new("initialize", hello)).await?, "initialize")?;
-        let version = result.string("protocolVersion").unwrap_or(offer.version.into());
+        let result = result_of(
+            self.send(Era::Handshake, Request::new("initialize", hello))
+                .await?,
+            "initialize",
+        )?;
+        let version = result
+            .string("protocolVersion")
+            .unwrap_or(offer.version.into());
         if version == era::MODERN {
             return Err("it answered initialize with a version that has no such request".into());
         }
@@ -114,11 +175,16 @@ impl Connection {
             http.agree_on(&version);
         }
         const INITIALIZED: &str = "notifications/initialized";
-        self.tell(Some(INITIALIZED), &wire::notification(INITIALIZED, "{}")).await;
+        self.tell(Some(INITIALIZED), &wire::notification(INITIALIZED, "{}"))
+            .await;
         Ok(Greeting::new(Era::Handshake, result))
     }
 
     pub(super) fn offers_roots(&self) -> bool {
-        self.terms.needs_roots || self.offer.get().is_some_and(|offer| offer.capabilities.object("roots").is_some())
+        self.terms.needs_roots
+            || self
+                .offer
+                .get()
+                .is_some_and(|offer| offer.capabilities.object("roots").is_some())
     }
 }

@@ -45,16 +45,36 @@ pub(super) struct Post<'a> {
 
 impl<'a> Post<'a> {
     pub fn plain(method: Option<&'a str>, parts: &[&str]) -> Self {
-        Self { era: Era::Handshake, method, target: None, mirrored: Vec::new(), body: parts.concat().into() }
+        Self {
+            era: Era::Handshake,
+            method,
+            target: None,
+            mirrored: Vec::new(),
+            body: parts.concat().into(),
+        }
     }
 
     fn headers(&self) -> HeaderMap {
-        let named = [(mirror::METHOD_HEADER, self.method), (mirror::NAME_HEADER, self.target)];
-        let named = named.into_iter().filter_map(|(name, text)| Some((name, text?)));
-        let fixed = [("content-type", JSON), ("accept", "application/json, text/event-stream")];
+        let named = [
+            (mirror::METHOD_HEADER, self.method),
+            (mirror::NAME_HEADER, self.target),
+        ];
+        let named = named
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, text?)));
+        let fixed = [
+            ("content-type", JSON),
+            ("accept", "application/json, text/event-stream"),
+        ];
         let version = (self.era == Era::Modern).then_some((mirror::VERSION_HEADER, MODERN));
-        let all = named.chain(fixed).chain(version).chain(self.mirrored.iter().map(|(name, text)| (*name, &text[..])));
-        all.filter_map(|(name, text)| Some((name.parse().ok()?, mirror::encode(text).parse().ok()?))).collect()
+        let all = named
+            .chain(fixed)
+            .chain(version)
+            .chain(self.mirrored.iter().map(|(name, text)| (*name, &text[..])));
+        all.filter_map(|(name, text)| {
+            Some((name.parse().ok()?, mirror::encode(text).parse().ok()?))
+        })
+        .collect()
     }
 }
 
@@ -76,8 +96,10 @@ pub(super) struct Http {
 }
 
 pub(super) fn is_event_stream(response: &Response) -> bool {
-    let kind =
-        response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.parse::<mime::Mime>().ok());
+    let kind = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .and_then(|kind| kind.to_str().ok()?.parse::<mime::Mime>().ok());
     response.status().is_success() && kind.is_some_and(|kind| kind.essence_str() == EVENT_STREAM)
 }
 
@@ -88,17 +110,37 @@ pub(super) fn broken(error: reqwest::Error) -> Lost {
 
 pub(super) fn refused(status: StatusCode, body: &[u8]) -> Lost {
     let hint = match status {
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check the credentials in its `headers`",
-        StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => "; check its `url` and `transport`",
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            "; check the credentials in its `headers`"
+        }
+        StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
+            "; check its `url` and `transport`"
+        }
         _ => "",
     };
-    let said = String::from_utf8_lossy(body).split_whitespace().take(60).collect::<Vec<_>>().join(" ");
-    let said = if said.is_empty() { said } else { format!(" ({})", cut(&said, 1000)) };
-    Lost { why: format!("it answered HTTP {status}{said}{hint}"), status: Some(status.as_u16()) }
+    let said = String::from_utf8_lossy(body)
+        .split_whitespace()
+        .take(60)
+        .collect::<Vec<_>>()
+        .join(" ");
+    let said = if said.is_empty() {
+        said
+    } else {
+        format!(" ({})", cut(&said, 1000))
+    };
+    Lost {
+        why: format!("it answered HTTP {status}{said}{hint}"),
+        status: Some(status.as_u16()),
+    }
 }
 
 impl Http {
-    pub fn new(client: reqwest::Client, remote: &Remote, terms: &Terms, recorder: &Recorder) -> Arc<Self> {
+    pub fn new(
+        client: reqwest::Client,
+        remote: &Remote,
+        terms: &Terms,
+        recorder: &Recorder,
+    ) -> Arc<Self> {
         let headers = remote.headers.iter().filter_map(|(name, value)| {
             let mut value = HeaderValue::try_from(value).ok()?;
             value.set_sensitive(true);
@@ -140,13 +182,24 @@ impl Http {
     /// A server may quote the login's token, which no client is to have.
     pub fn without_tokens(&self, said: Vec<u8>) -> Vec<u8> {
         // As it is, and as PHP and .NET write it in JSON.
-        let spellings = |token: &String| [token.clone(), token.replace('/', r"\/"), token.replace('+', r"\u002B")];
-        lock(&self.tokens).iter().flat_map(spellings).fold(said, |said, token| {
-            match memchr::memmem::find(&said, token.as_bytes()) {
-                Some(_) => String::from_utf8_lossy(&said).replace(&token, crate::screen::MARK).into(),
-                None => said,
-            }
-        })
+        let spellings = |token: &String| {
+            [
+                token.clone(),
+                token.replace('/', r"\/"),
+                token.replace('+', r"\u002B"),
+            ]
+        };
+        lock(&self.tokens)
+            .iter()
+            .flat_map(spellings)
+            .fold(said, |said, token| {
+                match memchr::memmem::find(&said, token.as_bytes()) {
+                    Some(_) => String::from_utf8_lossy(&said)
+                        .replace(&token, crate::screen::MARK)
+                        .into(),
+                    None => said,
+                }
+            })
     }
 
     /// A request that is refused for its token never ran, so it is sent once more if there is a newer one.
@@ -157,38 +210,55 @@ impl Http {
         body: Bytes,
         in_session: bool,
     ) -> reqwest::Result<Result<Response, Lost>> {
-        let Some(account) = &self.account else { return self.follow(method, headers, body, in_session).await };
+        let Some(account) = &self.account else {
+            return self.follow(method, headers, body, in_session).await;
+        };
         let (mut token, mut may_repeat) = (account.token(&self.recorder, None).await, true);
         loop {
             let (sent, mut headers) = match token {
                 Ok(token) => (token.unwrap_or_default(), headers.clone()),
                 Err(why) => return Ok(Err(why.into())),
             };
-            if let Some(mut value) = HeaderValue::try_from(format!("Bearer {sent}")).ok().filter(|_| !sent.is_empty()) {
+            if let Some(mut value) = HeaderValue::try_from(format!("Bearer {sent}"))
+                .ok()
+                .filter(|_| !sent.is_empty())
+            {
                 value.set_sensitive(true);
                 headers.insert(header::AUTHORIZATION, value);
                 self.remember(&sent);
             }
-            let response = match self.follow(method.clone(), headers, body.clone(), in_session).await? {
+            let response = match self
+                .follow(method.clone(), headers, body.clone(), in_session)
+                .await?
+            {
                 Ok(response) if matches!(response.status().as_u16(), 401 | 403) => response,
                 other => return Ok(other),
             };
             let status = response.status();
             if status == StatusCode::UNAUTHORIZED && std::mem::take(&mut may_repeat) {
                 token = account.token(&self.recorder, Some(&sent)).await;
-                if token.as_ref().map_or(true, |newer| newer.as_ref().is_some_and(|newer| *newer != sent)) {
+                if token.as_ref().map_or(true, |newer| {
+                    newer.as_ref().is_some_and(|newer| *newer != sent)
+                }) {
                     continue;
                 }
             }
-            let said = response.headers().get_all(header::WWW_AUTHENTICATE).iter().filter_map(|it| it.to_str().ok());
-            return Ok(match account.challenged(status.as_u16(), &said.collect::<Vec<_>>().join(", ")) {
-                // Its body is left out, since it may quote the token.
-                Some(advice) => {
-                    Err(Lost { why: format!("it answered HTTP {status}; {advice}"), status: Some(status.as_u16()) })
-                }
-                None if sent.is_empty() => Ok(response),
-                None => Err(refused(status, b"")),
-            });
+            let said = response
+                .headers()
+                .get_all(header::WWW_AUTHENTICATE)
+                .iter()
+                .filter_map(|it| it.to_str().ok());
+            return Ok(
+                match account.challenged(status.as_u16(), &said.collect::<Vec<_>>().join(", ")) {
+                    // Its body is left out, since it may quote the token.
+                    Some(advice) => Err(Lost {
+                        why: format!("it answered HTTP {status}; {advice}"),
+                        status: Some(status.as_u16()),
+                    }),
+                    None if sent.is_empty() => Ok(response),
+                    None => Err(refused(status, b"")),
+                },
+            );
         }
     }
 
@@ -206,19 +276,39 @@ impl Http {
                 (mirror::SESSION_HEADER, self.session.borrow().clone()),
                 (mirror::VERSION_HEADER, lock(&self.version).clone()),
             ];
-            headers.extend(kept.into_iter().filter_map(|(name, value)| Some((HeaderName::from_static(name), value?))));
+            headers.extend(
+                kept.into_iter()
+                    .filter_map(|(name, value)| Some((HeaderName::from_static(name), value?))),
+            );
         }
         let mut url = self.endpoint.get().unwrap_or(&self.url).clone();
         for _ in 0..=MOST_REDIRECTS {
-            let request = self.client.request(method.clone(), url.clone()).headers(headers.clone());
-            let response = if body.is_empty() { request } else { request.body(body.clone()) }.send().await?;
-            let next = response.headers().get(header::LOCATION).and_then(|next| url.join(next.to_str().ok()?).ok());
-            let keeps_method = method == Method::GET || matches!(response.status().as_u16(), 307 | 308);
+            let request = self
+                .client
+                .request(method.clone(), url.clone())
+                .headers(headers.clone());
+            let response = if body.is_empty() {
+                request
+            } else {
+                request.body(body.clone())
+            }
+            .send()
+            .await?;
+            let next = response
+                .headers()
+                .get(header::LOCATION)
+                .and_then(|next| url.join(next.to_str().ok()?).ok());
+            let keeps_method =
+                method == Method::GET || matches!(response.status().as_u16(), 307 | 308);
             match next.filter(|_| response.status().is_redirection()) {
                 None => return Ok(Ok(response)),
                 Some(next) if next.origin() == url.origin() && keeps_method => url = next,
                 Some(next) => {
-                    let to = format!("{}{}", next.origin().ascii_serialization(), cut(next.path(), 200));
+                    let to = format!(
+                        "{}{}",
+                        next.origin().ascii_serialization(),
+                        cut(next.path(), 200)
+                    );
                     return Ok(Err(format!(
                         "it redirects to {to}, which is not followed; if that is right, make it its `url`"
                     )
@@ -226,7 +316,10 @@ impl Http {
                 }
             }
         }
-        Ok(Err(format!("it redirects more than {MOST_REDIRECTS} times").into()))
+        Ok(Err(format!(
+            "it redirects more than {MOST_REDIRECTS} times"
+        )
+        .into()))
     }
 
     /// A server that cannot be reached is lost, and is connected to anew.
@@ -238,22 +331,32 @@ impl Http {
         body: Bytes,
         in_session: bool,
     ) -> Result<Response, Lost> {
-        self.fetch(method, headers, body, in_session).await.unwrap_or_else(|error| {
-            let (is_unreachable, lost) = (error.is_connect(), broken(error));
-            if is_unreachable {
-                connection.close(&format!("it cannot be reached: {}", lost.why));
-            }
-            Err(connection.why_closed().unwrap_or(lost))
-        })
+        self.fetch(method, headers, body, in_session)
+            .await
+            .unwrap_or_else(|error| {
+                let (is_unreachable, lost) = (error.is_connect(), broken(error));
+                if is_unreachable {
+                    connection.close(&format!("it cannot be reached: {}", lost.why));
+                }
+                Err(connection.why_closed().unwrap_or(lost))
+            })
     }
 
     pub async fn deliver(&self, post: Post<'_>) {
-        let _ = timeout(DELIVERY_WAIT, self.fetch(Method::POST, post.headers(), post.body, true)).await;
+        let _ = timeout(
+            DELIVERY_WAIT,
+            self.fetch(Method::POST, post.headers(), post.body, true),
+        )
+        .await;
     }
 
     pub async fn end_session(&self) {
         if self.session.borrow().is_some() {
-            let _ = timeout(FAREWELL_WAIT, self.fetch(Method::DELETE, HeaderMap::new(), Bytes::new(), true)).await;
+            let _ = timeout(
+                FAREWELL_WAIT,
+                self.fetch(Method::DELETE, HeaderMap::new(), Bytes::new(), true),
+            )
+            .await;
         }
     }
 
@@ -277,7 +380,10 @@ impl Http {
         async move {
             let _alone = self.renewing.write().await;
             if self.session.borrow().as_ref() == Some(expired) {
-                connection.initialize().await.inspect_err(|lost| connection.close(&lost.why))?;
+                connection
+                    .initialize()
+                    .await
+                    .inspect_err(|lost| connection.close(&lost.why))?;
                 connection.granted.forgotten.notify_one();
             }
             Ok(())
@@ -287,17 +393,26 @@ impl Http {
 
     /// Whether request `id` was turned away for its session, and so never ran. The specification's sign is a 404.
     /// Servers made from the TypeScript SDK's example say 400, and a tool's own failure may look like either.
-    async fn has_expired(&self, session: &HeaderValue, id: u64, status: StatusCode, body: &[u8]) -> bool {
+    async fn has_expired(
+        &self,
+        session: &HeaderValue,
+        id: u64,
+        status: StatusCode,
+        body: &[u8],
+    ) -> bool {
         let is_sign = |status| matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST);
         if !is_sign(status) {
             return false;
         }
-        let is_answer = serde_json::from_slice::<serde_json::Value>(body).is_ok_and(|reply| reply["id"] == id);
+        let is_answer =
+            serde_json::from_slice::<serde_json::Value>(body).is_ok_and(|reply| reply["id"] == id);
         let ping = Post::plain(Some("ping"), &wire::request("0", "ping", "{}"));
         let mut headers = ping.headers();
         headers.insert(mirror::SESSION_HEADER, session.clone());
         headers.extend(
-            lock(&self.version).clone().map(|version| (HeaderName::from_static(mirror::VERSION_HEADER), version)),
+            lock(&self.version)
+                .clone()
+                .map(|version| (HeaderName::from_static(mirror::VERSION_HEADER), version)),
         );
         let is_refused = async || matches!(self.fetch(Method::POST, headers, ping.body, false).await, Ok(Ok(it)) if is_sign(it.status()));
         (status == StatusCode::NOT_FOUND && !is_answer) || is_refused().await
@@ -305,7 +420,12 @@ impl Http {
 
     /// Sends request `id`, and hands all that comes back to `connection`. `Ok` means that the reply has come,
     /// or will on another stream.
-    pub async fn exchange(&self, connection: &Arc<Connection>, id: u64, post: Post<'_>) -> Result<(), Lost> {
+    pub async fn exchange(
+        &self,
+        connection: &Arc<Connection>,
+        id: u64,
+        post: Post<'_>,
+    ) -> Result<(), Lost> {
         let is_opening = post.method == Some("initialize");
         let (in_session, mut may_renew) = (post.era == Era::Handshake && !is_opening, true);
         loop {
@@ -313,10 +433,19 @@ impl Http {
                 drop(self.renewing.read().await);
             }
             let session = self.session.borrow().clone().filter(|_| in_session);
-            let response = self.reach(connection, Method::POST, post.headers(), post.body.clone(), in_session).await?;
+            let response = self
+                .reach(
+                    connection,
+                    Method::POST,
+                    post.headers(),
+                    post.body.clone(),
+                    in_session,
+                )
+                .await?;
             let status = response.status();
             if is_opening && status.is_success() {
-                self.session.send_replace(response.headers().get(mirror::SESSION_HEADER).cloned());
+                self.session
+                    .send_replace(response.headers().get(mirror::SESSION_HEADER).cloned());
             }
             if status.is_success() && self.is_one_stream() {
                 return Ok(());
@@ -347,15 +476,26 @@ impl Http {
         match Frame::parse(body, self.limits.message_depth) {
             _ if matches!(status.as_u16(), 401 | 403) => return Err(refusal()),
             // Whatever id it has, it answers this request.
-            Ok(Frame { message: Message::Response { reply: error @ Reply::Error(_), .. }, .. }) => {
-                connection.settle(id, Ok(error))
-            }
+            Ok(Frame {
+                message:
+                    Message::Response {
+                        reply: error @ Reply::Error(_),
+                        ..
+                    },
+                ..
+            }) => connection.settle(id, Ok(error)),
             Ok(frame) if status.is_success() => connection.receive(frame, Some(id)).await,
             _ => {}
         }
         // An older server may answer on the stream that it keeps open.
-        let may_follow =
-            status == StatusCode::ACCEPTED && connection.greeting().is_some_and(|it| it.era == Era::Handshake);
-        if lock(&connection.waiting).contains_key(&id) && !may_follow { Err(refusal()) } else { Ok(()) }
+        let may_follow = status == StatusCode::ACCEPTED
+            && connection
+                .greeting()
+                .is_some_and(|it| it.era == Era::Handshake);
+        if lock(&connection.waiting).contains_key(&id) && !may_follow {
+            Err(refusal())
+        } else {
+            Ok(())
+        }
     }
 }

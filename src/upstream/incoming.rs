@@ -17,7 +17,11 @@ use crate::wire::{Frame, Message, Object, era};
 const LOG_MESSAGE: &str = "notifications/message";
 const UPDATED: &str = "notifications/resources/updated";
 /// Passed to the client that they concern. Any other notification is dropped.
-const PASSED: [&str; 3] = [LOG_MESSAGE, "notifications/tasks/status", "notifications/elicitation/complete"];
+const PASSED: [&str; 3] = [
+    LOG_MESSAGE,
+    "notifications/tasks/status",
+    "notifications/elicitation/complete",
+];
 /// Of each: calls that go on as tasks, calls that were given up, and tasks that a client runs for this server.
 const MOST_REMEMBERED: usize = 1024;
 
@@ -42,7 +46,17 @@ fn number(id: Option<Raw>) -> Option<u64> {
 
 impl Incoming {
     pub fn expect_progress(&self, id: u64, during: Option<(&Call, u64)>) {
-        let Some((Call { peer: Some(peer), params: Some(params), .. }, _)) = during else { return };
+        let Some((
+            Call {
+                peer: Some(peer),
+                params: Some(params),
+                ..
+            },
+            _,
+        )) = during
+        else {
+            return;
+        };
         if peer.wants_progress && Object::or_empty(Some(params)).text("task").is_some() {
             remember(&self.tasks_in_progress, (id, Arc::downgrade(peer)));
         }
@@ -51,7 +65,10 @@ impl Incoming {
     pub fn record_tally(&self, recorder: &Recorder) {
         let [passed, dropped] = std::mem::take(&mut *lock(&self.tally));
         if !passed.is_empty() || !dropped.is_empty() {
-            recorder.note("notifications", &json!({"passed": passed, "dropped": dropped}));
+            recorder.note(
+                "notifications",
+                &json!({"passed": passed, "dropped": dropped}),
+            );
         }
     }
 
@@ -68,23 +85,35 @@ impl Incoming {
 impl Connection {
     /// Takes one frame. `origin` is the request on whose stream it came.
     pub(super) async fn receive(self: &Arc<Self>, frame: Frame, origin: Option<u64>) {
-        let Message::Batch(members) = frame.message else { return self.take(frame, origin).await };
+        let Message::Batch(members) = frame.message else {
+            return self.take(frame, origin).await;
+        };
         for member in members {
-            if let Ok(frame) = Frame::parse(member.as_str().into(), self.terms.limits.message_depth) {
+            if let Ok(frame) = Frame::parse(member.as_str().into(), self.terms.limits.message_depth)
+            {
                 self.take(frame, origin).await;
             }
         }
     }
 
     async fn take(self: &Arc<Self>, Frame { message, ambiguity }: Frame, origin: Option<u64>) {
-        let settle =
-            |id, outcome| number(id).or(origin).into_iter().zip([outcome]).for_each(|(id, it)| self.settle(id, it));
+        let settle = |id, outcome| {
+            number(id)
+                .or(origin)
+                .into_iter()
+                .zip([outcome])
+                .for_each(|(id, it)| self.settle(id, it))
+        };
         match message {
             Message::Response { id, reply } => settle(id, Ok(reply)),
-            Message::Invalid { id, why } => settle(id, Err(format!("its reply is not JSON-RPC: {why}").into())),
-            Message::Request { id: Some(id), method, params } => {
-                Box::pin(self.question(id, method, params, ambiguity, self.arrival(origin))).await
+            Message::Invalid { id, why } => {
+                settle(id, Err(format!("its reply is not JSON-RPC: {why}").into()))
             }
+            Message::Request {
+                id: Some(id),
+                method,
+                params,
+            } => Box::pin(self.question(id, method, params, ambiguity, self.arrival(origin))).await,
             Message::Request { method, params, .. } => self.notified(&method, &params, origin),
             Message::Batch(_) => {}
         }
@@ -96,37 +125,62 @@ impl Connection {
         let subscription = || number(params.object("_meta")?.get(era::SUBSCRIPTION_KEY)).or(origin);
         let (counted_as, is_passed) = match method {
             Peer::PROGRESS => (Peer::PROGRESS, self.progress(params).unwrap_or(false)),
-            UPDATED => (UPDATED, self.terms.audience.updated(&self.terms, &without_subscription(params))),
+            UPDATED => (
+                UPDATED,
+                self.terms
+                    .audience
+                    .updated(&self.terms, &without_subscription(params)),
+            ),
             "notifications/subscriptions/acknowledged" => {
-                let waiter = subscription().and_then(|id| lock(&self.waiting).get_mut(&id)?.acknowledged.take());
+                let waiter = subscription()
+                    .and_then(|id| lock(&self.waiting).get_mut(&id)?.acknowledged.take());
                 return waiter
                     .into_iter()
                     .for_each(|waiter| drop(waiter.send(params.object_or_empty("notifications"))));
             }
             "notifications/cancelled" if self.era() == era::Era::Modern => {
                 let ended = number(params.get("requestId"));
-                return ended.into_iter().for_each(|id| self.settle(id, Err("it ended the request".into())));
+                return ended
+                    .into_iter()
+                    .for_each(|id| self.settle(id, Err("it ended the request".into())));
             }
             "notifications/cancelled" => {
-                return self.questions.withdraw(params.text("requestId").unwrap_or_default());
+                return self
+                    .questions
+                    .withdraw(params.text("requestId").unwrap_or_default());
             }
             _ => match PASSED.into_iter().find(|known| *known == method) {
                 Some(known) => (known, self.pass(known, params, origin)),
-                None if List::ANNOUNCED.iter().any(|list| list.notification() == method) => {
-                    let changed = List::ALL.into_iter().filter(|list| list.notification() == method);
+                None if List::ANNOUNCED
+                    .iter()
+                    .any(|list| list.notification() == method) =>
+                {
+                    let changed = List::ALL
+                        .into_iter()
+                        .filter(|list| list.notification() == method);
                     return changed.for_each(|list| self.shelves[list as usize].announce());
                 }
                 None => ("other", false),
             },
         };
-        *lock(&self.incoming.tally)[usize::from(!is_passed)].entry(counted_as).or_default() += 1;
+        *lock(&self.incoming.tally)[usize::from(!is_passed)]
+            .entry(counted_as)
+            .or_default() += 1;
         self.incoming.tallied.notify_one();
     }
 
     fn progress(&self, params: &Object) -> Option<bool> {
         let id = number(params.get("progressToken"))?;
-        let of_call = lock(&self.waiting).get(&id).and_then(|waiting| waiting.cause.as_ref()?.peer.clone());
-        let of_task = || lock(&self.incoming.tasks_in_progress).iter().find(|(token, _)| *token == id)?.1.upgrade();
+        let of_call = lock(&self.waiting)
+            .get(&id)
+            .and_then(|waiting| waiting.cause.as_ref()?.peer.clone());
+        let of_task = || {
+            lock(&self.incoming.tasks_in_progress)
+                .iter()
+                .find(|(token, _)| *token == id)?
+                .1
+                .upgrade()
+        };
         Some(of_call.or_else(of_task)?.progress(&params.raw()))
     }
 
@@ -137,12 +191,21 @@ impl Connection {
             // A log message outside any call is about the server itself, but may be about anyone who has used it.
             Ok(None) if method == LOG_MESSAGE || !audience.is_shared => {
                 let owner = self.terms.principal.as_ref().unwrap_or(Principal::local());
-                audience.residents().into_iter().filter(|resident| resident.caller.principal == *owner).collect()
+                audience
+                    .residents()
+                    .into_iter()
+                    .filter(|resident| resident.caller.principal == *owner)
+                    .collect()
             }
             Ok(None) | Err(Ambiguous) => Vec::new(),
         };
         let params = self.as_exposed(params);
-        hearers.iter().flat_map(|cause| &cause.peer).filter(|peer| peer.notify(method, &params)).count() > 0
+        hearers
+            .iter()
+            .flat_map(|cause| &cause.peer)
+            .filter(|peer| peer.notify(method, &params))
+            .count()
+            > 0
     }
 
     pub(super) fn as_exposed(&self, params: &Object) -> Raw {
@@ -153,7 +216,14 @@ impl Connection {
 
 /// That id is of our own subscription, and means nothing to a client.
 fn without_subscription(params: &Object) -> Object {
-    let Some(meta) = params.object("_meta") else { return params.clone() };
-    let rest = Some(meta.without(&[era::SUBSCRIPTION_KEY])).filter(|rest| !rest.is_empty()).map(|rest| rest.finish());
-    params.without(&["_meta"]).with_any("_meta", rest.as_deref()).into()
+    let Some(meta) = params.object("_meta") else {
+        return params.clone();
+    };
+    let rest = Some(meta.without(&[era::SUBSCRIPTION_KEY]))
+        .filter(|rest| !rest.is_empty())
+        .map(|rest| rest.finish());
+    params
+        .without(&["_meta"])
+        .with_any("_meta", rest.as_deref())
+        .into()
 }

@@ -52,7 +52,9 @@ impl Offering {
     }
 
     pub fn items(&self, list: List) -> &[Item] {
-        self.list(list).and_then(|listed| listed.as_ref().ok()).map_or(&[], |listed| &listed.items)
+        self.list(list)
+            .and_then(|listed| listed.as_ref().ok())
+            .map_or(&[], |listed| &listed.items)
     }
 
     pub fn has_same_tools(&self, other: &Self) -> bool {
@@ -66,9 +68,17 @@ impl Offering {
 
     /// The instances of this program that it is or draws on.
     pub fn instances(&self) -> Vec<String> {
-        let meta = self.list(List::Tools).and_then(|listed| listed.as_ref().ok()?.rest.object("_meta"));
-        let behind = meta.and_then(|meta| meta.get(era::INSTANCES_KEY)?.decode::<Vec<String>>().ok());
-        self.greeting.instance.iter().cloned().chain(behind.unwrap_or_default()).collect()
+        let meta = self
+            .list(List::Tools)
+            .and_then(|listed| listed.as_ref().ok()?.rest.object("_meta"));
+        let behind =
+            meta.and_then(|meta| meta.get(era::INSTANCES_KEY)?.decode::<Vec<String>>().ok());
+        self.greeting
+            .instance
+            .iter()
+            .cloned()
+            .chain(behind.unwrap_or_default())
+            .collect()
     }
 }
 
@@ -87,7 +97,8 @@ pub(super) struct Shelf(watch::Sender<Demand>);
 
 impl Shelf {
     pub fn served(&self) {
-        self.0.send_if_modified(|demand| !std::mem::replace(&mut demand.is_served, true));
+        self.0
+            .send_if_modified(|demand| !std::mem::replace(&mut demand.is_served, true));
     }
 
     pub fn announce(&self) {
@@ -107,8 +118,12 @@ impl Connection {
                 reply => result_of(reply, list.method())?,
             };
             // They are counted before any takes memory.
-            let listed = serde_json::from_str::<Vec<serde::de::IgnoredAny>>(page.text(what).unwrap_or("[]"));
-            let count = items.len() + listed.map_err(|_| format!("its `{what}` is not a list"))?.len();
+            let listed =
+                serde_json::from_str::<Vec<serde::de::IgnoredAny>>(page.text(what).unwrap_or("[]"));
+            let count = items.len()
+                + listed
+                    .map_err(|_| format!("its `{what}` is not a list"))?
+                    .len();
             bytes += page.raw().as_str().len();
             if count.max(cursors.len()) as u64 > limits.server_tools {
                 return Err(format!(
@@ -119,15 +134,23 @@ impl Connection {
             }
             items.extend(page.items(what).iter().flatten().filter_map(|definition| {
                 let definition = Object::new(definition)?;
-                Some(Item { name: definition.string(list.item_key())?.into_owned(), definition })
+                Some(Item {
+                    name: definition.string(list.item_key())?.into_owned(),
+                    definition,
+                })
             }));
             if bytes > limits.message_bytes() {
                 return Err(limits.too_large(&format!("its list of {what}")).into());
             }
-            let rest: &Object = rest.get_or_insert_with(|| page.without(&[what, "nextCursor", "resultType"]).into());
+            let rest: &Object = rest
+                .get_or_insert_with(|| page.without(&[what, "nextCursor", "resultType"]).into());
             match page.text("nextCursor") {
                 None | Some("null" | "\"\"") => {
-                    return Ok(Ok(Listed { items, rest: rest.clone(), pages: cursors.len() + 1 }));
+                    return Ok(Ok(Listed {
+                        items,
+                        rest: rest.clone(),
+                        pages: cursors.len() + 1,
+                    }));
                 }
                 Some(cursor) if !cursors.insert(cursor.to_owned()) => {
                     return Err(format!("its list of {what} repeats a page for ever").into());
@@ -140,12 +163,21 @@ impl Connection {
 
 fn same(old: &[Item], new: &[Item]) -> bool {
     old.len() == new.len()
-        && old.iter().zip(new).all(|(old, new)| old.definition.raw().as_str() == new.definition.raw().as_str())
+        && old
+            .iter()
+            .zip(new)
+            .all(|(old, new)| old.definition.raw().as_str() == new.definition.raw().as_str())
 }
 
 impl Upstream {
-    async fn read(&self, connection: &Arc<Connection>, list: List) -> Result<Result<Listed, Reply>, Lost> {
-        timeout(self.terms.limits.timeout(), connection.read_list(list)).await.unwrap_or_else(|_| Err(self.silence()))
+    async fn read(
+        &self,
+        connection: &Arc<Connection>,
+        list: List,
+    ) -> Result<Result<Listed, Reply>, Lost> {
+        timeout(self.terms.limits.timeout(), connection.read_list(list))
+            .await
+            .unwrap_or_else(|_| Err(self.silence()))
     }
 
     /// A server that says that it has tools must list them. One that does not say so may have some all the same.
@@ -155,9 +187,16 @@ impl Upstream {
         greeting: Arc<Greeting>,
         recorder: &Recorder,
     ) -> Result<Offering, Lost> {
-        connection.shelves[List::Tools as usize].0.send_modify(|demand| demand.is_announced = false);
+        connection.shelves[List::Tools as usize]
+            .0
+            .send_modify(|demand| demand.is_announced = false);
         let tools = self.read(connection, List::Tools);
-        let none = |_| Ok(Err(Reply::error(wire::METHOD_NOT_FOUND, "the server has no tools")));
+        let none = |_| {
+            Ok(Err(Reply::error(
+                wire::METHOD_NOT_FOUND,
+                "the server has no tools",
+            )))
+        };
         let tools = if greeting.offers("tools") {
             tools.await
         } else {
@@ -165,10 +204,16 @@ impl Upstream {
         }?;
         match &tools {
             Ok(listed) => record(recorder, List::Tools, listed),
-            Err(refusal) if greeting.offers("tools") => drop(result_of(refusal.clone(), List::Tools.method())?),
+            Err(refusal) if greeting.offers("tools") => {
+                drop(result_of(refusal.clone(), List::Tools.method())?)
+            }
             Err(_) => {}
         }
-        Ok(Offering { greeting, launch: recorder.seq(), lists: [Some(Arc::new(tools)), None, None, None] })
+        Ok(Offering {
+            greeting,
+            launch: recorder.seq(),
+            lists: [Some(Arc::new(tools)), None, None, None],
+        })
     }
 
     /// Reads a list again whenever it is wanted or said to have changed.
@@ -180,10 +225,24 @@ impl Upstream {
     ) -> Result<Infallible, Lost> {
         let shelf = &connection.shelves[list as usize].0;
         loop {
-            let _ = shelf.subscribe().wait_for(|demand| demand.is_wanted || demand.is_announced).await;
-            let Demand { is_wanted, is_announced, readings, .. } = *shelf.borrow();
-            shelf.send_replace(Demand { is_being_read: true, readings, ..Demand::default() });
-            let has_copy = self.offering().is_some_and(|offering| offering.list(list).is_some());
+            let _ = shelf
+                .subscribe()
+                .wait_for(|demand| demand.is_wanted || demand.is_announced)
+                .await;
+            let Demand {
+                is_wanted,
+                is_announced,
+                readings,
+                ..
+            } = *shelf.borrow();
+            shelf.send_replace(Demand {
+                is_being_read: true,
+                readings,
+                ..Demand::default()
+            });
+            let has_copy = self
+                .offering()
+                .is_some_and(|offering| offering.list(list).is_some());
             let mut is_news = is_announced;
             if is_wanted || has_copy {
                 let read = self.read(connection, list).await;
@@ -193,7 +252,9 @@ impl Upstream {
             if is_news {
                 self.terms.audience.announce(list);
             }
-            shelf.send_modify(|demand| (demand.is_being_read, demand.readings) = (false, readings + 1));
+            shelf.send_modify(|demand| {
+                (demand.is_being_read, demand.readings) = (false, readings + 1)
+            });
             if is_announced {
                 tokio::time::sleep(ANNOUNCEMENT_GAP).await;
             }
@@ -201,15 +262,31 @@ impl Upstream {
     }
 
     /// Keeps what was read, unless it is a failure and there is a good copy. Returns whether the items changed.
-    fn shelve(&self, list: List, read: Result<Result<Listed, Reply>, Lost>, recorder: &Recorder) -> Result<bool, Lost> {
-        let Some(old) = self.offering() else { return Ok(false) };
+    fn shelve(
+        &self,
+        list: List,
+        read: Result<Result<Listed, Reply>, Lost>,
+        recorder: &Recorder,
+    ) -> Result<bool, Lost> {
+        let Some(old) = self.offering() else {
+            return Ok(false);
+        };
         let is_first = old.list(list).is_none_or(Result::is_err);
         let read = read.unwrap_or_else(|Lost { why, .. }| {
-            let message = format!("the `{}` server's {} cannot be listed: {why}", self.terms.name, list.key());
+            let message = format!(
+                "the `{}` server's {} cannot be listed: {why}",
+                self.terms.name,
+                list.key()
+            );
             self.noise.hear(message.as_bytes());
-            Err(Reply::error(wire::INTERNAL_ERROR, self.noise.screened(&message)))
+            Err(Reply::error(
+                wire::INTERNAL_ERROR,
+                self.noise.screened(&message),
+            ))
         });
-        let is_changed = read.as_ref().is_ok_and(|listed| !same(old.items(list), &listed.items));
+        let is_changed = read
+            .as_ref()
+            .is_ok_and(|listed| !same(old.items(list), &listed.items));
         match &read {
             Ok(listed) if is_first || is_changed => record(recorder, list, listed),
             Err(_) if !is_first => return Ok(false),
@@ -234,7 +311,10 @@ impl Upstream {
 
     /// Brings a list up to date for a client. Many servers that promise to announce changes do not, so each is asked.
     pub async fn refresh(&self, list: List) {
-        let Some((connection, offering)) = lock(&self.connection).clone().zip(self.offering()) else { return };
+        let Some((connection, offering)) = lock(&self.connection).clone().zip(self.offering())
+        else {
+            return;
+        };
         if !offering.has(list) {
             return;
         }
@@ -248,11 +328,22 @@ impl Upstream {
         let read = async {
             tokio::select! { _ = demand.wait_for(|demand| demand.readings >= enough) => {}, _ = connection.closed() => {} }
         };
-        let _ = timeout(if offering.list(list).is_some() { REFRESH_WAIT } else { START_WAIT }, read).await;
+        let _ = timeout(
+            if offering.list(list).is_some() {
+                REFRESH_WAIT
+            } else {
+                START_WAIT
+            },
+            read,
+        )
+        .await;
         connection.shelves[list as usize].served();
     }
 }
 
 fn record(recorder: &Recorder, list: List, listed: &Listed) {
-    recorder.note("listing", &json!({"list": list.key(), "count": listed.items.len(), "pages": listed.pages}));
+    recorder.note(
+        "listing",
+        &json!({"list": list.key(), "count": listed.items.len(), "pages": listed.pages}),
+    );
 }

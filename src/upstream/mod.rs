@@ -49,7 +49,8 @@ use noise::Noise;
 pub const START_WAIT: Duration = Duration::from_secs(10);
 /// How long a server's start waits for the stream on which it announces changes.
 const STREAM_WAIT: Duration = Duration::from_millis(300);
-const CIRCLE: &str = "the chained instances go round in a circle; remove one of the servers that form it";
+const CIRCLE: &str =
+    "the chained instances go round in a circle; remove one of the servers that form it";
 
 /// Takes a server's question through the pipeline.
 pub type Answerer = Arc<dyn Fn(Asked) -> BoxFuture<'static, Reply> + Send + Sync>;
@@ -100,7 +101,14 @@ pub struct Ended {
 
 impl Ended {
     pub fn new(why: String, next: Next) -> Self {
-        Self { next: if why.starts_with(CIRCLE) { Next::Stay } else { next }, why }
+        Self {
+            next: if why.starts_with(CIRCLE) {
+                Next::Stay
+            } else {
+                next
+            },
+            why,
+        }
     }
 }
 
@@ -141,7 +149,11 @@ impl Upstream {
     }
 
     pub fn offering(&self) -> Option<Arc<Offering>> {
-        if let Status::Connected(offering) = &*lock(&self.status) { Some(offering.clone()) } else { None }
+        if let Status::Connected(offering) = &*lock(&self.status) {
+            Some(offering.clone())
+        } else {
+            None
+        }
     }
 
     pub fn last_offering(&self) -> Option<Arc<Offering>> {
@@ -167,30 +179,55 @@ impl Upstream {
     }
 
     fn silence(&self) -> Lost {
-        format!("it gave no answer in {} s (timeout_secs)", self.terms.limits.timeout_secs).into()
+        format!(
+            "it gave no answer in {} s (timeout_secs)",
+            self.terms.limits.timeout_secs
+        )
+        .into()
     }
 
     /// Does the `work` of one call within the time limit. The reply tells of a failure, and of what the jail stopped.
-    pub async fn serve<F>(&self, ticket: &Ticket, method: Method, work: impl FnOnce(Arc<Connection>) -> F) -> Reply
+    pub async fn serve<F>(
+        &self,
+        ticket: &Ticket,
+        method: Method,
+        work: impl FnOnce(Arc<Connection>) -> F,
+    ) -> Reply
     where
         F: Future<Output = Result<Reply, Lost>>,
     {
         let connection = lock(&self.connection).clone();
-        connection.iter().for_each(|connection| connection.shelves[List::Tools as usize].served());
+        connection
+            .iter()
+            .for_each(|connection| connection.shelves[List::Tools as usize].served());
         let outcome = match connection {
             None => Err("it is not running".into()),
-            Some(connection) => {
-                timeout(self.terms.limits.timeout(), work(connection)).await.unwrap_or_else(|_| Err(self.silence()))
-            }
+            Some(connection) => timeout(self.terms.limits.timeout(), work(connection))
+                .await
+                .unwrap_or_else(|_| Err(self.silence())),
         };
         let reply = outcome.unwrap_or_else(|Lost { why, .. }| {
             let (name, why) = (&self.terms.name, self.noise.screened(&why));
-            let text = format!("The `{name}` server failed during this call, which was not repeated: {why}");
-            if method == Method::CallTool { Reply::failure(text) } else { Reply::error(wire::INTERNAL_ERROR, text) }
+            let text = format!(
+                "The `{name}` server failed during this call, which was not repeated: {why}"
+            );
+            if method == Method::CallTool {
+                Reply::failure(text)
+            } else {
+                Reply::error(wire::INTERNAL_ERROR, text)
+            }
         });
-        let least = if reply.succeeded() { Weight::Unnoticed } else { Weight::Routine };
+        let least = if reply.succeeded() {
+            Weight::Unnoticed
+        } else {
+            Weight::Routine
+        };
         let notes = self.stops.report(ticket, &self.section, least);
-        if notes.is_empty() { reply } else { with_notes(reply, &notes) }
+        if notes.is_empty() {
+            reply
+        } else {
+            with_notes(reply, &notes)
+        }
     }
 
     async fn greet(
@@ -200,9 +237,12 @@ impl Upstream {
         prefers_older: bool,
     ) -> Result<Greeting, Lost> {
         let _ = connection.offer.set(self.terms.audience.offer().await);
-        timeout(self.terms.limits.timeout(), connection.greet(opening, prefers_older))
-            .await
-            .map_err(|_| self.silence())?
+        timeout(
+            self.terms.limits.timeout(),
+            connection.greet(opening, prefers_older),
+        )
+        .await
+        .map_err(|_| self.silence())?
     }
 
     /// Reads the server's tools, and from then on keeps it and its clients in step.
@@ -215,19 +255,26 @@ impl Upstream {
         if greeting.instance.as_ref() == Some(&self.terms.instance) {
             return Err(CIRCLE.into());
         }
-        let greeting = connection.greeting.get_or_init(|| Arc::new(greeting)).clone();
+        let greeting = connection
+            .greeting
+            .get_or_init(|| Arc::new(greeting))
+            .clone();
         let (opened, is_open) = oneshot::channel();
         let listen = async {
             match &connection.link {
                 _ if greeting.era == Era::Modern => connection.listen_for_changes(opened).await,
-                Link::Http(http) if !http.is_one_stream() => http.listen(connection, || drop(opened)).await,
+                Link::Http(http) if !http.is_one_stream() => {
+                    http.listen(connection, || drop(opened)).await
+                }
                 _ => drop(opened),
             }
             connection.closed().await
         };
         let serve = async {
             let _ = timeout(STREAM_WAIT, is_open).await;
-            let offering = self.first_offering(connection, greeting.clone(), ticket).await?;
+            let offering = self
+                .first_offering(connection, greeting.clone(), ticket)
+                .await?;
             // What was stopped while it started belongs to no call.
             self.stops.report(ticket, &self.section, Weight::Unnoticed);
             self.publish(offering)?;
@@ -248,17 +295,34 @@ impl Upstream {
 
 /// Adds what the jail stopped as one more block of a result, or to an error's message. The server's own bytes stay.
 fn with_notes(reply: Reply, notes: &[String]) -> Reply {
-    let text = notes.iter().map(|note| format!("[ravenclaws] {note}")).collect::<Vec<_>>().join("\n");
-    let Some(body) = Object::new(reply.body()) else { return reply };
-    let blocks = body.text("content").and_then(|list| list.strip_prefix('[')?.strip_suffix(']')).map(str::trim);
+    let text = notes
+        .iter()
+        .map(|note| format!("[ravenclaws] {note}"))
+        .collect::<Vec<_>>()
+        .join("\n");
+    let Some(body) = Object::new(reply.body()) else {
+        return reply;
+    };
+    let blocks = body
+        .text("content")
+        .and_then(|list| list.strip_prefix('[')?.strip_suffix(']'))
+        .map(str::trim);
     let body = match (&reply, blocks) {
         (Reply::Result { .. }, Some(blocks)) => {
-            let (comma, note) = (if blocks.is_empty() { "" } else { "," }, json!({"type": "text", "text": text}));
+            let (comma, note) = (
+                if blocks.is_empty() { "" } else { "," },
+                json!({"type": "text", "text": text}),
+            );
             body.set("content", &format!("[{blocks}{comma}{note}]"))
         }
-        (Reply::Error(_), _) => {
-            body.set("message", &json!(format!("{}\n{text}", body.string("message").unwrap_or_default())).to_string())
-        }
+        (Reply::Error(_), _) => body.set(
+            "message",
+            &json!(format!(
+                "{}\n{text}",
+                body.string("message").unwrap_or_default()
+            ))
+            .to_string(),
+        ),
         _ => return reply,
     };
     reply.with_body(body.into())

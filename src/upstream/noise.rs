@@ -21,7 +21,11 @@ pub struct Noise {
 
 impl Noise {
     pub fn new(server: &str, screen: Arc<Screen>) -> Self {
-        Self { server: server.into(), screen, heard: Mutex::default() }
+        Self {
+            server: server.into(),
+            screen,
+            heard: Mutex::default(),
+        }
     }
 
     pub fn hear(&self, line: &[u8]) {
@@ -30,7 +34,15 @@ impl Noise {
         let (last, passed) = &mut *lock(&self.heard);
         if *passed < PASSED_BYTES {
             *passed += line.len() + self.server.len() + 16;
-            say(format!("[{}] {line}{}", self.server, if *passed < PASSED_BYTES { "" } else { " (no more is shown)" }));
+            say(format!(
+                "[{}] {line}{}",
+                self.server,
+                if *passed < PASSED_BYTES {
+                    ""
+                } else {
+                    " (no more is shown)"
+                }
+            ));
         }
         last.push_back(line);
         last.drain(..last.len().saturating_sub(KEPT_LINES));

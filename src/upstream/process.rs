@@ -34,7 +34,9 @@ impl Upstream {
             .last()
             .iter()
             .chain(&stopped)
-            .fold(self.noise.screened(why), |text, line| format!("{text}\n  {line}"))
+            .fold(self.noise.screened(why), |text, line| {
+                format!("{text}\n  {line}")
+            })
     }
 
     /// Runs the installer of this server's package to its end.
@@ -48,12 +50,27 @@ impl Upstream {
         let started = Jail::start_without_input(ticket, spec, &self.stops);
         let (mut jail, Outputs { output, errors }) =
             started.map_err(|error| format!("its jail did not start: {error}"))?;
-        let ending = jail.wait_unless(async { _ = timeout(self.terms.limits.timeout(), stop).await });
         let ending =
-            tokio::join!(ending, read_noise(output, self.noise.clone()), read_noise(errors, self.noise.clone())).0;
-        let why = ending.as_ref().map_or("it was stopped before it was done".into(), ToString::to_string);
-        let account = self.account(ticket, &format!("its package could not be installed: {why}"));
-        if ending == Some(Ending::Code(0)) { Ok(()) } else { Err(account) }
+            jail.wait_unless(async { _ = timeout(self.terms.limits.timeout(), stop).await });
+        let ending = tokio::join!(
+            ending,
+            read_noise(output, self.noise.clone()),
+            read_noise(errors, self.noise.clone())
+        )
+        .0;
+        let why = ending.as_ref().map_or(
+            "it was stopped before it was done".into(),
+            ToString::to_string,
+        );
+        let account = self.account(
+            ticket,
+            &format!("its package could not be installed: {why}"),
+        );
+        if ending == Some(Ending::Code(0)) {
+            Ok(())
+        } else {
+            Err(account)
+        }
     }
 
     /// Runs the server until it is lost or `stop` is ready.
@@ -65,9 +82,21 @@ impl Upstream {
         stop: impl Future<Output = String>,
     ) -> Ended {
         self.noise.forget();
-        let (mut jail, Streams { input, output, errors }) = match Jail::start(ticket, spec, &self.stops) {
+        let (
+            mut jail,
+            Streams {
+                input,
+                output,
+                errors,
+            },
+        ) = match Jail::start(ticket, spec, &self.stops) {
             Ok(started) => started,
-            Err(error) => return Ended::new(format!("its jail did not start: {error}"), Next::RestartIfItWorked),
+            Err(error) => {
+                return Ended::new(
+                    format!("its jail did not start: {error}"),
+                    Next::RestartIfItWorked,
+                );
+            }
         };
         *lock(&self.jail) = json!({"kind": spec.mode.kind(), "launch": ticket.seq()}).to_string();
         let outbox = Outbox::default();
@@ -76,15 +105,29 @@ impl Upstream {
         readers.spawn(read_frames(output, connection.clone(), self.noise.clone()));
         readers.spawn(read_noise(errors, self.noise.clone()));
         // A server that does one thing at a time reads nothing for as long as a call takes.
-        let (queue, stall) = (outbox.clone(), self.terms.limits.stall().max(self.terms.limits.timeout()));
+        let (queue, stall) = (
+            outbox.clone(),
+            self.terms.limits.stall().max(self.terms.limits.timeout()),
+        );
         let mut writer = tokio::spawn(async move { queue.pump(input, stall).await });
         let talk = async {
-            let of_client =
-                self.terms.audience.offer().await.opening.filter(|_| !self.fails_probes.load(Ordering::Relaxed));
-            let opening = self.terms.opening.or(of_client).unwrap_or(Opening::Initialize);
+            let of_client = self
+                .terms
+                .audience
+                .offer()
+                .await
+                .opening
+                .filter(|_| !self.fails_probes.load(Ordering::Relaxed));
+            let opening = self
+                .terms
+                .opening
+                .or(of_client)
+                .unwrap_or(Opening::Initialize);
             let greeting = self.greet(&connection, opening, false);
             let greeting = match self.terms.opening.is_none() && opening == Opening::Discover {
-                true => timeout(PROBE_LIMIT, greeting).await.map_err(|_| self.silence())??,
+                true => timeout(PROBE_LIMIT, greeting)
+                    .await
+                    .map_err(|_| self.silence())??,
                 false => greeting.await?,
             };
             self.converse(ticket, &connection, greeting).await
@@ -109,12 +152,12 @@ impl Upstream {
         connection.incoming.record_tally(ticket);
         let why = self.account(ticket, &why.unwrap_or_else(|ending| ending.to_string()));
         connection.close(&why);
-        let was_probed = connection
-            .offer
-            .get()
-            .is_some_and(|offer| self.terms.opening.is_none() && offer.opening == Some(Opening::Discover));
-        let failed_probe =
-            was_probed && connection.greeting().is_none() && !self.fails_probes.swap(true, Ordering::Relaxed);
+        let was_probed = connection.offer.get().is_some_and(|offer| {
+            self.terms.opening.is_none() && offer.opening == Some(Opening::Discover)
+        });
+        let failed_probe = was_probed
+            && connection.greeting().is_none()
+            && !self.fails_probes.swap(true, Ordering::Relaxed);
         Ended::new(
             why,
             if had_connected {
@@ -128,7 +171,11 @@ impl Upstream {
     }
 }
 
-async fn read_frames(output: tokio::net::unix::pipe::Receiver, connection: Arc<Connection>, noise: Arc<Noise>) {
+async fn read_frames(
+    output: tokio::net::unix::pipe::Receiver,
+    connection: Arc<Connection>,
+    noise: Arc<Noise>,
+) {
     let limits = connection.terms.limits;
     let mut lines = Lines::new(crate::wire::Pipe(output), limits.message_bytes());
     while let Some(line) = lines.next().await {
@@ -136,7 +183,10 @@ async fn read_frames(output: tokio::net::unix::pipe::Receiver, connection: Arc<C
             connection.fail_all(&limits.too_large("its message"));
             continue;
         };
-        let start = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_start();
+        let start = line
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&line)
+            .trim_ascii_start();
         if !(start.starts_with(b"{") || start.starts_with(b"[{"))
             || memchr::memmem::find(&line, b"\"jsonrpc\"").is_none()
         {
@@ -152,7 +202,9 @@ async fn read_frames(output: tokio::net::unix::pipe::Receiver, connection: Arc<C
                     noise.hear(&opening[..length])
                 }
                 // It may have been the reply to any of them.
-                Err(why) => connection.fail_all(&format!("it sent a message that cannot be read: {why}")),
+                Err(why) => {
+                    connection.fail_all(&format!("it sent a message that cannot be read: {why}"))
+                }
             }
         }
         // A flood must not keep the runtime's one thread from other work.

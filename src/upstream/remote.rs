@@ -37,13 +37,23 @@ impl Upstream {
             outcome = self.try_transports(ticket, remote, answerer, &mut opened) => outcome,
         };
         let Err(lost) = outcome;
-        let (why, had_connected) = (self.noise.screened(&lost.why), lock(&self.connection).take().is_some());
+        let (why, had_connected) = (
+            self.noise.screened(&lost.why),
+            lock(&self.connection).take().is_some(),
+        );
         if let Some((connection, http)) = opened {
             connection.incoming.record_tally(ticket);
             connection.close(&why);
             http.end_session().await;
         }
-        Ended::new(why, if had_connected || lost.may_pass() { Next::Restart } else { Next::RestartIfItWorked })
+        Ended::new(
+            why,
+            if had_connected || lost.may_pass() {
+                Next::Restart
+            } else {
+                Next::RestartIfItWorked
+            },
+        )
     }
 
     async fn try_transports(
@@ -54,33 +64,66 @@ impl Upstream {
         opened: &mut Option<(Arc<Connection>, Arc<Http>)>,
     ) -> Result<std::convert::Infallible, Lost> {
         let to = Destination::of(&remote.url).ok_or("its URL has no host")?;
-        let granted = HostRules { endpoints: vec![HostPattern::exactly(to.clone())], ..HostRules::default() };
+        let granted = HostRules {
+            endpoints: vec![HostPattern::exactly(to.clone())],
+            ..HostRules::default()
+        };
         let unreachable = |error: NetError| format!("it cannot be reached: {error}");
-        let client = egress::admit(ticket, &to, &granted.into()).await.and_then(|route| route.http_client(&remote.url));
+        let client = egress::admit(ticket, &to, &granted.into())
+            .await
+            .and_then(|route| route.http_client(&remote.url));
         let client = client.map_err(unreachable)?;
         let mut open = || {
             let http = Http::new(client.clone(), remote, &self.terms, ticket);
-            opened.insert((Connection::new(&self.terms, Link::Http(http.clone()), answerer.clone()), http)).clone()
+            opened
+                .insert((
+                    Connection::new(&self.terms, Link::Http(http.clone()), answerer.clone()),
+                    http,
+                ))
+                .clone()
         };
         let mut refusal = None;
         if remote.transport != Some(Transport::Sse) {
             let (connection, _) = open();
-            let prefers_older =
-                self.terms.opening.is_none() && self.terms.audience.offer().await.opening == Some(Opening::Initialize);
-            match self.greet(&connection, self.terms.opening.unwrap_or(Opening::Discover), prefers_older).await {
+            let prefers_older = self.terms.opening.is_none()
+                && self.terms.audience.offer().await.opening == Some(Opening::Initialize);
+            match self
+                .greet(
+                    &connection,
+                    self.terms.opening.unwrap_or(Opening::Discover),
+                    prefers_older,
+                )
+                .await
+            {
                 Ok(greeting) => return self.converse(ticket, &connection, greeting).await,
-                Err(lost) if remote.transport.is_some() || connection.why_closed().is_some() => return Err(lost),
-                Err(lost @ Lost { status: Some(401 | 403 | 429 | 500..), .. }) => return Err(lost),
+                Err(lost) if remote.transport.is_some() || connection.why_closed().is_some() => {
+                    return Err(lost);
+                }
+                Err(
+                    lost @ Lost {
+                        status: Some(401 | 403 | 429 | 500..),
+                        ..
+                    },
+                ) => return Err(lost),
                 Err(lost) => refusal = Some(lost),
             }
         }
         let (connection, http) = open();
         let stream = timeout(ENDPOINT_WAIT, http.open_events(&connection)).await;
-        let stream = stream.unwrap_or_else(|_| Err("its stream names no endpoint; is its `transport` right?".into()));
+        let stream = stream.unwrap_or_else(|_| {
+            Err("its stream names no endpoint; is its `transport` right?".into())
+        });
         // Only a server that gave us a stream is taken to speak HTTP+SSE.
-        let stream = stream.map_err(|lost| refusal.filter(|_| lost.status.is_some()).unwrap_or(lost))?;
+        let stream =
+            stream.map_err(|lost| refusal.filter(|_| lost.status.is_some()).unwrap_or(lost))?;
         let talk = async {
-            let greeting = self.greet(&connection, self.terms.opening.unwrap_or(Opening::Initialize), false).await?;
+            let greeting = self
+                .greet(
+                    &connection,
+                    self.terms.opening.unwrap_or(Opening::Initialize),
+                    false,
+                )
+                .await?;
             self.converse(ticket, &connection, greeting).await
         };
         tokio::select! {

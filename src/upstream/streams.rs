@@ -39,40 +39,58 @@ enum End {
 
 impl Stream {
     fn new(response: Response, connection: &Connection) -> Self {
-        Self { response, unread: Bytes::new(), events: Events::new(connection.terms.limits.message_bytes()) }
+        Self {
+            response,
+            unread: Bytes::new(),
+            events: Events::new(connection.terms.limits.message_bytes()),
+        }
     }
 
     async fn next(&mut self, connection: &Connection) -> Result<Event, End> {
         loop {
             let mut rest = &self.unread[..];
-            let too_large = |TooLong| End::Unusable(connection.terms.limits.too_large("its message").into());
+            let too_large =
+                |TooLong| End::Unusable(connection.terms.limits.too_large("its message").into());
             let event = self.events.read(&mut rest).map_err(too_large)?;
             self.unread = self.unread.slice_ref(rest);
             tokio::task::consume_budget().await;
             if let Some(event) = event {
                 return Ok(event);
             }
-            let chunk = self.response.chunk().await.map_err(|error| End::Closed(broken(error)))?;
+            let chunk = self
+                .response
+                .chunk()
+                .await
+                .map_err(|error| End::Closed(broken(error)))?;
             self.unread = chunk.ok_or(End::Closed("it ended its stream".into()))?;
         }
     }
 
     /// Hands each message to `connection`, until the request that the stream is the `origin` of has its reply.
-    async fn relay(&mut self, connection: &Arc<Connection>, origin: Option<u64>) -> Result<(), End> {
+    async fn relay(
+        &mut self,
+        connection: &Arc<Connection>,
+        origin: Option<u64>,
+    ) -> Result<(), End> {
         while origin.is_none_or(|id| lock(&connection.waiting).contains_key(&id)) {
             let Event { kind, data } = self.next(connection).await?;
             if kind == "endpoint" && origin.is_some() {
-                return Err(End::Unusable("it speaks HTTP+SSE; set transport = \"sse\"".into()));
+                return Err(End::Unusable(
+                    "it speaks HTTP+SSE; set transport = \"sse\"".into(),
+                ));
             }
             if matches!(kind.as_str(), "" | "message")
                 && data.trim_ascii_start().starts_with(b"{") | data.starts_with(b"[")
             {
-                let unreadable = |why| End::Unusable(format!("it sent a message that cannot be read: {why}").into());
+                let unreadable = |why| {
+                    End::Unusable(format!("it sent a message that cannot be read: {why}").into())
+                };
                 let data = match &connection.link {
                     Link::Http(http) => http.without_tokens(data),
                     Link::Stream(_) => data,
                 };
-                let frame = Frame::parse(data, connection.terms.limits.message_depth).map_err(unreadable)?;
+                let frame = Frame::parse(data, connection.terms.limits.message_depth)
+                    .map_err(unreadable)?;
                 connection.receive(frame, origin).await;
             }
         }
@@ -80,23 +98,38 @@ impl Stream {
     }
 
     async fn pause(&self) {
-        tokio::time::sleep(self.events.retry.unwrap_or(REOPEN_AFTER).clamp(SHORTEST_RETRY, LONGEST_RETRY)).await;
+        tokio::time::sleep(
+            self.events
+                .retry
+                .unwrap_or(REOPEN_AFTER)
+                .clamp(SHORTEST_RETRY, LONGEST_RETRY),
+        )
+        .await;
     }
 }
 
 impl Http {
     async fn get(&self, connection: &Connection, last_id: Option<&[u8]>) -> Result<Response, Lost> {
-        let mut headers = HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(EVENT_STREAM))]);
+        let mut headers =
+            HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(EVENT_STREAM))]);
         if let Some(id) = last_id.and_then(|id| HeaderValue::from_bytes(id).ok()) {
             headers.insert("last-event-id", id);
         }
-        let response = self.reach(connection, Method::GET, headers, Bytes::new(), true).await?;
-        if is_event_stream(&response) { Ok(response) } else { Err(refused(response.status(), b"")) }
+        let response = self
+            .reach(connection, Method::GET, headers, Bytes::new(), true)
+            .await?;
+        if is_event_stream(&response) {
+            Ok(response)
+        } else {
+            Err(refused(response.status(), b""))
+        }
     }
 
     async fn resume(&self, connection: &Connection, stream: &mut Stream) -> Result<(), Lost> {
         stream.pause().await;
-        stream.response = self.get(connection, stream.events.last_id.as_deref()).await?;
+        stream.response = self
+            .get(connection, stream.events.last_id.as_deref())
+            .await?;
         stream.unread.clear();
         stream.events.resume();
         Ok(())
@@ -120,7 +153,9 @@ impl Http {
                 Err(End::Closed(lost) | End::Unusable(lost)) => return Err(lost),
             }
         }
-        tokio::spawn(timeout(END_WAIT, async move { while let Ok(Some(_)) = stream.response.chunk().await {} }));
+        tokio::spawn(timeout(END_WAIT, async move {
+            while let Ok(Some(_)) = stream.response.chunk().await {}
+        }));
         Ok(())
     }
 
@@ -134,7 +169,10 @@ impl Http {
                 opened.take().into_iter().for_each(|opened| opened());
                 while response.as_ref().is_err_and(Lost::may_pass) {
                     tokio::time::sleep(wait).await;
-                    (response, wait) = (self.get(connection, None).await, LONGEST_RETRY.min(wait * 2));
+                    (response, wait) = (
+                        self.get(connection, None).await,
+                        LONGEST_RETRY.min(wait * 2),
+                    );
                 }
                 let mut stream = Stream::new(response.ok()?, connection);
                 loop {
@@ -142,12 +180,20 @@ impl Http {
                         stream.events.last_id = None;
                     }
                     while let Err(lost) = self.resume(connection, &mut stream).await {
-                        match lost.status.and_then(|status| StatusCode::from_u16(status).ok()) {
-                            Some(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) => return session.clone(),
+                        match lost
+                            .status
+                            .and_then(|status| StatusCode::from_u16(status).ok())
+                        {
+                            Some(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) => {
+                                return session.clone();
+                            }
                             Some(StatusCode::METHOD_NOT_ALLOWED) => return None,
                             _ => {
-                                stream.events.retry =
-                                    stream.events.retry.or(Some(REOPEN_AFTER)).map(|wait| wait.min(LONGEST_RETRY) * 2)
+                                stream.events.retry = stream
+                                    .events
+                                    .retry
+                                    .or(Some(REOPEN_AFTER))
+                                    .map(|wait| wait.min(LONGEST_RETRY) * 2)
                             }
                         }
                     }
@@ -169,16 +215,24 @@ impl Http {
         let mut stream = Stream::new(self.get(connection, None).await?, connection);
         let named = loop {
             match stream.next(connection).await {
-                Ok(Event { kind, data }) if kind == "endpoint" => break String::from_utf8_lossy(&data).into_owned(),
+                Ok(Event { kind, data }) if kind == "endpoint" => {
+                    break String::from_utf8_lossy(&data).into_owned();
+                }
                 Ok(_) => {}
                 Err(End::Closed(lost) | End::Unusable(lost)) => return Err(lost),
             }
         };
-        let endpoint =
-            stream.response.url().join(named.trim()).map_err(|error| format!("its endpoint is no URL: {error}"))?;
+        let endpoint = stream
+            .response
+            .url()
+            .join(named.trim())
+            .map_err(|error| format!("its endpoint is no URL: {error}"))?;
         if endpoint.origin() != self.url.origin() {
             let origin = endpoint.origin().ascii_serialization();
-            return Err(format!("it wants messages sent to {origin}, which is not the origin of its `url`").into());
+            return Err(format!(
+                "it wants messages sent to {origin}, which is not the origin of its `url`"
+            )
+            .into());
         }
         let _ = self.endpoint.set(endpoint);
         Ok(stream)

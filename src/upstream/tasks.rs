@@ -29,12 +29,19 @@ pub struct Tasks(Mutex<VecDeque<Arc<Task>>>);
 
 /// A 2026 client has no session: there, any client of its principal that knows a task's id may use it.
 fn owner(Cause { caller, peer, .. }: &Cause) -> (&Principal, Option<u64>) {
-    (&caller.principal, peer.as_ref().filter(|peer| !peer.is_modern).map(|peer| peer.client))
+    (
+        &caller.principal,
+        peer.as_ref()
+            .filter(|peer| !peer.is_modern)
+            .map(|peer| peer.client),
+    )
 }
 
 /// How long a 2026 server wants us to wait before asking after this task again, from 0.1 s to 5 s.
 pub fn poll_interval(task: &Object) -> Duration {
-    let wanted = task.text("pollIntervalMs").and_then(|text| text.parse().ok());
+    let wanted = task
+        .text("pollIntervalMs")
+        .and_then(|text| text.parse().ok());
     Duration::from_millis(wanted.unwrap_or(1000u64).clamp(100, 5000))
 }
 
@@ -43,9 +50,20 @@ impl Tasks {
         let mut tasks = lock(&self.0);
         let is_theirs = |task: &Task| owner(&task.cause) == owner(&cause);
         tasks.retain(|task| !(is_theirs(task) && task.server == server && task.own == own));
-        let is_taken = tasks.iter().any(|task| is_theirs(task) && task.exposed == own);
-        let exposed = if is_taken { format!("{own}~{server}") } else { own.into() };
-        let task = Arc::new(Task { server: server.into(), own: own.into(), exposed, cause });
+        let is_taken = tasks
+            .iter()
+            .any(|task| is_theirs(task) && task.exposed == own);
+        let exposed = if is_taken {
+            format!("{own}~{server}")
+        } else {
+            own.into()
+        };
+        let task = Arc::new(Task {
+            server: server.into(),
+            own: own.into(),
+            exposed,
+            cause,
+        });
         tasks.push_front(task.clone());
         tasks.truncate(MOST_TASKS);
         task
@@ -53,16 +71,25 @@ impl Tasks {
 
     /// Newest first.
     pub fn of(&self, asker: &Cause) -> Vec<Arc<Task>> {
-        lock(&self.0).iter().filter(|task| owner(&task.cause) == owner(asker)).cloned().collect()
+        lock(&self.0)
+            .iter()
+            .filter(|task| owner(&task.cause) == owner(asker))
+            .cloned()
+            .collect()
     }
 
     pub fn on(&self, server: &str, own: &str) -> Option<Arc<Task>> {
-        lock(&self.0).iter().find(|task| task.server == server && task.own == own).cloned()
+        lock(&self.0)
+            .iter()
+            .find(|task| task.server == server && task.own == own)
+            .cloned()
     }
 
     /// The task that a server's message is about.
     pub(super) fn named_in(&self, server: &Terms, params: &Object) -> Option<Arc<Task>> {
-        let related = params.object("_meta").and_then(|meta| meta.object(RELATED_TASK_KEY));
+        let related = params
+            .object("_meta")
+            .and_then(|meta| meta.object(RELATED_TASK_KEY));
         let own = related.as_ref().unwrap_or(params).string("taskId")?;
         lock(&self.0)
             .iter()
@@ -74,18 +101,32 @@ impl Tasks {
 impl Task {
     /// A server's result or parameters, with this task's id as its client knows it.
     pub fn retag(&self, message: Raw) -> Raw {
-        let Some(mut object) = (self.exposed != self.own).then(|| Object::new(&message)).flatten() else {
+        let Some(mut object) = (self.exposed != self.own)
+            .then(|| Object::new(&message))
+            .flatten()
+        else {
             return message;
         };
         let id = quoted(&self.exposed);
         if object.text("taskId").is_some() {
             object = object.set("taskId", &id).into();
         }
-        if object.object("task").is_some_and(|task| task.text("taskId").is_some()) {
+        if object
+            .object("task")
+            .is_some_and(|task| task.text("taskId").is_some())
+        {
             object = object.set_in("task", "taskId", &id).into();
         }
-        if let Some(meta) = object.object("_meta").filter(|meta| meta.text(RELATED_TASK_KEY).is_some()) {
-            object = object.set("_meta", &meta.set_in(RELATED_TASK_KEY, "taskId", &id).finish()).into();
+        if let Some(meta) = object
+            .object("_meta")
+            .filter(|meta| meta.text(RELATED_TASK_KEY).is_some())
+        {
+            object = object
+                .set(
+                    "_meta",
+                    &meta.set_in(RELATED_TASK_KEY, "taskId", &id).finish(),
+                )
+                .into();
         }
         object.raw()
     }

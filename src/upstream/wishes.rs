@@ -40,7 +40,10 @@ impl Connection {
         while self.why_closed().is_none() {
             let (acknowledged, acknowledgement) = oneshot::channel::<Object>();
             let params = ObjectWriter::new().with("notifications", &filter);
-            let request = Request { acknowledged: Some(acknowledged), ..Request::new("subscriptions/listen", params) };
+            let request = Request {
+                acknowledged: Some(acknowledged),
+                ..Request::new("subscriptions/listen", params)
+            };
             let mut stream = std::pin::pin!(self.request(request));
             let outcome = tokio::select! {
                 biased;
@@ -51,7 +54,10 @@ impl Connection {
                 outcome = &mut stream => outcome,
             };
             if agreed.is_some() || matches!(outcome, Ok(Reply::Error(_))) {
-                return agreed.into_iter().zip([outcome]).for_each(|(agreed, outcome)| drop(agreed.send(outcome)));
+                return agreed
+                    .into_iter()
+                    .zip([outcome])
+                    .for_each(|(agreed, outcome)| drop(agreed.send(outcome)));
             }
             tokio::time::sleep(REOPEN_AFTER).await;
             // What changed in the gap was not heard of.
@@ -65,35 +71,63 @@ impl Connection {
     /// For a 2026 server. `opened` is told once changes will be heard.
     pub(super) async fn listen_for_changes(self: &Arc<Self>, opened: Agreed) {
         let announces = |list: &List| {
-            self.greeting()
-                .is_some_and(|greeting| greeting.capabilities.object_or_empty(list.key()).is_true("listChanged"))
+            self.greeting().is_some_and(|greeting| {
+                greeting
+                    .capabilities
+                    .object_or_empty(list.key())
+                    .is_true("listChanged")
+            })
         };
         let wanted = List::ANNOUNCED.into_iter().filter(announces);
-        let filter = wanted.fold(ObjectWriter::new(), |filter, list| filter.with(&list.filter_key(), "true"));
+        let filter = wanted.fold(ObjectWriter::new(), |filter, list| {
+            filter.with(&list.filter_key(), "true")
+        });
         if !filter.is_empty() {
             self.listen(filter.finish(), Some(opened)).await;
         }
     }
 
-    pub async fn subscribe(self: &Arc<Self>, uri: &str, during: Option<(&Call, u64)>) -> Result<Reply, Lost> {
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        uri: &str,
+        during: Option<(&Call, u64)>,
+    ) -> Result<Reply, Lost> {
         let is_known = lock(&self.granted.subscriptions).contains_key(uri);
         let outcome = if self.era() == Era::Handshake {
-            lock(&self.granted.subscriptions).entry(uri.into()).or_default();
-            self.request(Request { during, ..Request::about(Method::Subscribe, uri, ObjectWriter::new()) }).await
+            lock(&self.granted.subscriptions)
+                .entry(uri.into())
+                .or_default();
+            self.request(Request {
+                during,
+                ..Request::about(Method::Subscribe, uri, ObjectWriter::new())
+            })
+            .await
         } else if is_known {
             Ok(Reply::result(json!({})))
         } else {
             let ((agreed, agreement), connection) = (oneshot::channel(), self.clone());
             let filter = json!({"resourceSubscriptions": [uri]}).to_string();
             let stream = async move { connection.listen(filter, Some(agreed)).await };
-            lock(&self.granted.subscriptions).entry(uri.into()).or_default().spawn(stream);
-            agreement.await.unwrap_or_else(|_| Err("the subscription ended".into())).map(|reply| {
-                match Object::or_empty(Some(reply.body())).items("resourceSubscriptions").unwrap_or_default()[..] {
-                    _ if !reply.succeeded() => reply,
-                    [] => Reply::error(wire::INVALID_PARAMS, "the server sends no updates for this resource"),
-                    _ => Reply::result(json!({})),
-                }
-            })
+            lock(&self.granted.subscriptions)
+                .entry(uri.into())
+                .or_default()
+                .spawn(stream);
+            agreement
+                .await
+                .unwrap_or_else(|_| Err("the subscription ended".into()))
+                .map(|reply| {
+                    match Object::or_empty(Some(reply.body()))
+                        .items("resourceSubscriptions")
+                        .unwrap_or_default()[..]
+                    {
+                        _ if !reply.succeeded() => reply,
+                        [] => Reply::error(
+                            wire::INVALID_PARAMS,
+                            "the server sends no updates for this resource",
+                        ),
+                        _ => Reply::result(json!({})),
+                    }
+                })
         };
         if !is_known && !outcome.as_ref().is_ok_and(Reply::succeeded) {
             lock(&self.granted.subscriptions).remove(uri);
@@ -102,12 +136,19 @@ impl Connection {
     }
 
     /// Ends the server's subscription, unless a client still has it.
-    pub async fn unsubscribe(self: &Arc<Self>, uri: &str, during: Option<(&Call, u64)>) -> Result<Reply, Lost> {
+    pub async fn unsubscribe(
+        self: &Arc<Self>,
+        uri: &str,
+        during: Option<(&Call, u64)>,
+    ) -> Result<Reply, Lost> {
         if !self.terms.audience.subscriptions(&self.terms).contains(uri) {
             lock(&self.granted.subscriptions).remove(uri);
             if self.era() == Era::Handshake {
                 return self
-                    .request(Request { during, ..Request::about(Method::Unsubscribe, uri, ObjectWriter::new()) })
+                    .request(Request {
+                        during,
+                        ..Request::about(Method::Unsubscribe, uri, ObjectWriter::new())
+                    })
                     .await;
             }
         }
@@ -116,7 +157,12 @@ impl Connection {
 
     /// An older server has one level for all. It gets the lowest, and each client's own is applied on the way back.
     pub(super) async fn lower_level(self: &Arc<Self>, level: Level) {
-        if self.terms.audience.least_level().is_none_or(|least| level < least) {
+        if self
+            .terms
+            .audience
+            .least_level()
+            .is_none_or(|least| level < least)
+        {
             let lowest = &mut lock(&self.granted.levels).1;
             *lowest = Some(lowest.map_or(level, |lowest| lowest.min(level)));
         }
@@ -125,12 +171,20 @@ impl Connection {
 
     async fn set_level(self: &Arc<Self>) {
         let (set, lowest) = *lock(&self.granted.levels);
-        let wanted = lowest.into_iter().chain(self.terms.audience.least_level()).min();
-        let logs = self.era() == Era::Handshake && self.greeting().is_some_and(|greeting| greeting.offers("logging"));
+        let wanted = lowest
+            .into_iter()
+            .chain(self.terms.audience.least_level())
+            .min();
+        let logs = self.era() == Era::Handshake
+            && self
+                .greeting()
+                .is_some_and(|greeting| greeting.offers("logging"));
         if logs && wanted.is_some() && wanted != set {
             lock(&self.granted.levels).0 = wanted;
-            let request =
-                Request::new("logging/setLevel", ObjectWriter::new().with("level", &json!(wanted).to_string()));
+            let request = Request::new(
+                "logging/setLevel",
+                ObjectWriter::new().with("level", &json!(wanted).to_string()),
+            );
             let _ = timeout(WISH_WAIT, self.send(Era::Handshake, request)).await;
         }
     }

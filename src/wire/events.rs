@@ -33,13 +33,20 @@ pub struct Events {
 
 impl Events {
     pub fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+        Self {
+            limit,
+            ..Self::default()
+        }
     }
 
     /// Forgets an event that was cut off, ready for the stream that resumes this one.
     pub fn resume(&mut self) {
-        *self =
-            Self { id: self.last_id.clone(), last_id: self.last_id.take(), retry: self.retry, ..Self::new(self.limit) };
+        *self = Self {
+            id: self.last_id.clone(),
+            last_id: self.last_id.take(),
+            retry: self.retry,
+            ..Self::new(self.limit)
+        };
     }
 
     /// Takes bytes from the front of `bytes` until an event is whole, or none are left.
@@ -50,7 +57,9 @@ impl Events {
             }
             let end = memchr::memchr2(b'\r', b'\n', bytes);
             let (part, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
-            if self.line.len() + part.len() + self.data.as_ref().map_or(0, Vec::len) > self.limit + NAME_BYTES {
+            if self.line.len() + part.len() + self.data.as_ref().map_or(0, Vec::len)
+                > self.limit + NAME_BYTES
+            {
                 return Err(TooLong);
             }
             self.line.extend_from_slice(part);
@@ -85,7 +94,11 @@ impl Events {
             (b"event", _) => self.kind = String::from_utf8_lossy(value).into(),
             (b"id", _) => self.id = Some(value.into()),
             (b"retry", _) => {
-                self.retry = String::from_utf8_lossy(value).parse().ok().map(Duration::from_millis).or(self.retry)
+                self.retry = String::from_utf8_lossy(value)
+                    .parse()
+                    .ok()
+                    .map(Duration::from_millis)
+                    .or(self.retry)
             }
             _ => {}
         }
@@ -125,6 +138,9 @@ mod tests {
     #[test]
     fn an_event_past_the_limit_is_refused_however_it_is_split_into_lines() {
         assert_eq!(all(&mut Events::new(100), &[&[b'x'; 200]]), Err(TooLong));
-        assert_eq!(all(&mut Events::new(100), &[&b"data\n".repeat(200)]), Err(TooLong));
+        assert_eq!(
+            all(&mut Events::new(100), &[&b"data\n".repeat(200)]),
+            Err(TooLong)
+        );
     }
 }

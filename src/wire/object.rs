@@ -17,13 +17,21 @@ pub struct Object {
 
 impl Object {
     pub(super) fn from_parts(source: Raw, whole: Range<usize>, members: Vec<Member>) -> Self {
-        Self { source, whole, members }
+        Self {
+            source,
+            whole,
+            members,
+        }
     }
 
     /// `None` if `raw` is some other kind of value.
     pub fn new(raw: &Raw) -> Option<Self> {
         let text = raw.as_str();
-        let mut members = text.starts_with('{').then(|| scan::outline(text))?.ok()?.members;
+        let mut members = text
+            .starts_with('{')
+            .then(|| scan::outline(text))?
+            .ok()?
+            .members;
         members.retain(|member| member.depth == 1);
         Some(Self::from_parts(raw.clone(), 0..text.len(), members))
     }
@@ -46,7 +54,10 @@ impl Object {
     }
 
     fn find(&self, key: &str) -> Option<Range<usize>> {
-        self.members.iter().find(|member| self.key(member) == key).map(|member| member.value.clone())
+        self.members
+            .iter()
+            .find(|member| self.key(member) == key)
+            .map(|member| member.value.clone())
     }
 
     pub fn get(&self, key: &str) -> Option<Raw> {
@@ -59,7 +70,9 @@ impl Object {
     }
 
     pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
-        self.text(key).filter(|text| text.starts_with('"')).map(scan::unquote)
+        self.text(key)
+            .filter(|text| text.starts_with('"'))
+            .map(scan::unquote)
     }
 
     pub fn object(&self, key: &str) -> Option<Self> {
@@ -77,20 +90,34 @@ impl Object {
 
     /// The items of the array at `key`.
     pub fn items(&self, key: &str) -> Option<Vec<Raw>> {
-        let array = self.get(key).filter(|array| array.as_str().starts_with('['))?;
+        let array = self
+            .get(key)
+            .filter(|array| array.as_str().starts_with('['))?;
         let items = scan::outline(array.as_str()).ok()?.members;
-        Some(items.into_iter().map(|item| array.slice(item.value)).collect())
+        Some(
+            items
+                .into_iter()
+                .map(|item| array.slice(item.value))
+                .collect(),
+        )
     }
 
     /// Each member's key, as JSON, and its value.
     pub fn entries(&self) -> impl Iterator<Item = (&str, Raw)> {
         let text = self.source.as_str();
-        self.members.iter().map(|member| (&text[member.key.clone()], self.source.slice(member.value.clone())))
+        self.members.iter().map(|member| {
+            (
+                &text[member.key.clone()],
+                self.source.slice(member.value.clone()),
+            )
+        })
     }
 
     /// Like [`Self::object`], from members that the same scan found one level down.
     pub(super) fn child(&self, key: &str, mut inner: Vec<Member>) -> Option<Self> {
-        let whole = self.find(key).filter(|value| self.source.as_str()[value.clone()].starts_with('{'))?;
+        let whole = self
+            .find(key)
+            .filter(|value| self.source.as_str()[value.clone()].starts_with('{'))?;
         inner.retain(|member| whole.contains(&member.key.start));
         Some(Self::from_parts(self.source.clone(), whole, inner))
     }
@@ -102,7 +129,9 @@ impl Object {
     /// A key that is not one of `checked`, but that a parser which ignores case would take for one.
     pub fn lookalike(&self, checked: &[&str]) -> Option<String> {
         let mut others = self.keys().filter(|key| !checked.contains(&key.as_ref()));
-        others.find(|key| checked.iter().any(|name| same_but_for_case(key, name))).map(Cow::into_owned)
+        others
+            .find(|key| checked.iter().any(|name| same_but_for_case(key, name)))
+            .map(Cow::into_owned)
     }
 
     /// Whether each key that any parser could take for one of `checked` is written just so, and once.
@@ -110,10 +139,13 @@ impl Object {
         let mut is_seen = [false; N];
         self.members.iter().all(|member| {
             let key = self.key(member);
-            checked.iter().position(|name| same_but_for_case(&key, name)).is_none_or(|index| {
-                matches!(key, Cow::Borrowed(key) if key == checked[index])
-                    && !std::mem::replace(&mut is_seen[index], true)
-            })
+            checked
+                .iter()
+                .position(|name| same_but_for_case(&key, name))
+                .is_none_or(|index| {
+                    matches!(key, Cow::Borrowed(key) if key == checked[index])
+                        && !std::mem::replace(&mut is_seen[index], true)
+                })
         })
     }
 
@@ -124,14 +156,22 @@ impl Object {
 
     /// The same for a member of the object at `holder`, which is made if it is missing.
     pub fn set_in(&self, holder: &str, key: &str, json: &str) -> ObjectWriter {
-        self.set(holder, &self.object_or_empty(holder).set(key, json).finish())
+        self.set(
+            holder,
+            &self.object_or_empty(holder).set(key, json).finish(),
+        )
     }
 
     /// Starts a copy of this object that lacks the members named in `dropped`.
     pub fn without(&self, dropped: &[&str]) -> ObjectWriter {
         let text = self.source.as_str();
-        let kept = self.members.iter().filter(|member| !dropped.contains(&self.key(member).as_ref()));
-        kept.fold(ObjectWriter::new(), |copy, member| copy.member(&[&text[member.key.start..member.value.end]]))
+        let kept = self
+            .members
+            .iter()
+            .filter(|member| !dropped.contains(&self.key(member).as_ref()));
+        kept.fold(ObjectWriter::new(), |copy, member| {
+            copy.member(&[&text[member.key.start..member.value.end]])
+        })
     }
 }
 
@@ -149,7 +189,8 @@ impl ObjectWriter {
             self.0.push(',');
         }
         // Room for the closing brace too, so that a large value is not copied twice.
-        self.0.reserve(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
+        self.0
+            .reserve(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
         self.0.extend(parts.iter().copied());
         self
     }
@@ -160,7 +201,8 @@ impl ObjectWriter {
     }
 
     pub fn with_any(self, key: &str, json: Option<&str>) -> Self {
-        json.into_iter().fold(self, |writer, json| writer.with(key, json))
+        json.into_iter()
+            .fold(self, |writer, json| writer.with(key, json))
     }
 
     /// Adds a member whose key is given as JSON.

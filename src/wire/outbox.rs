@@ -50,8 +50,12 @@ impl Outbox {
     pub fn send_now(&self, parts: &[&str]) {
         let mut queue = lock(&self.0.queue);
         if !queue.closed {
-            queue.bytes.reserve(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
-            parts.iter().for_each(|part| queue.bytes.extend_from_slice(part.as_bytes()));
+            queue
+                .bytes
+                .reserve(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
+            parts
+                .iter()
+                .for_each(|part| queue.bytes.extend_from_slice(part.as_bytes()));
             queue.bytes.push(b'\n');
             self.0.filled.notify_one();
         }
@@ -111,13 +115,24 @@ impl Outbox {
         result
     }
 
-    async fn write_all(&self, mut writer: impl AsyncWrite + Unpin, stall: Duration) -> io::Result<()> {
-        let stalled = |_| io::Error::other(format!("it read nothing for {} s ([limits] stall_secs)", stall.as_secs()));
+    async fn write_all(
+        &self,
+        mut writer: impl AsyncWrite + Unpin,
+        stall: Duration,
+    ) -> io::Result<()> {
+        let stalled = |_| {
+            io::Error::other(format!(
+                "it read nothing for {} s ([limits] stall_secs)",
+                stall.as_secs()
+            ))
+        };
         let mut batch = Vec::new();
         while self.take(&mut batch).await {
             let mut rest = &batch[..];
             while !rest.is_empty() {
-                rest = &rest[tokio::time::timeout(stall, writer.write(rest)).await.map_err(stalled)??..];
+                rest = &rest[tokio::time::timeout(stall, writer.write(rest))
+                    .await
+                    .map_err(stalled)??..];
             }
             writer.flush().await?;
             batch.clear();

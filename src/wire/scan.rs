@@ -41,16 +41,32 @@ pub struct Outline {
 
 /// The text of a JSON string, given with its quotes. Half a surrogate pair has no text, and stays as written.
 pub fn unquote(quoted: &str) -> Cow<'_, str> {
-    let inner = quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default();
+    let inner = quoted
+        .get(1..quoted.len().saturating_sub(1))
+        .unwrap_or_default();
     // A key is too short for a search to pay.
-    let has_escape = if inner.len() < 16 { inner.bytes().any(|byte| byte == b'\\') } else { inner.contains('\\') };
-    if has_escape { serde_json::from_str(quoted).map_or(inner.into(), Cow::Owned) } else { inner.into() }
+    let has_escape = if inner.len() < 16 {
+        inner.bytes().any(|byte| byte == b'\\')
+    } else {
+        inner.contains('\\')
+    };
+    if has_escape {
+        serde_json::from_str(quoted).map_or(inner.into(), Cow::Owned)
+    } else {
+        inner.into()
+    }
 }
 
 /// Where the string that opens at `start` ends.
 pub fn end_of_string(text: &str, start: usize) -> Option<usize> {
-    let mut scanner =
-        Scanner { text, at: start, max_depth: 0, max_members: 0, keys: Vec::new(), found: Outline::default() };
+    let mut scanner = Scanner {
+        text,
+        at: start,
+        max_depth: 0,
+        max_members: 0,
+        keys: Vec::new(),
+        found: Outline::default(),
+    };
     scanner.string().ok().map(|()| scanner.at)
 }
 
@@ -60,17 +76,31 @@ fn marks_at(bytes: &[u8], start: usize) -> u64 {
     let Some(block) = bytes[start..].first_chunk::<BLOCK>() else {
         return match bytes.len().checked_sub(BLOCK) {
             Some(last) => marks_at(bytes, last).unbounded_shr((start - last) as u32),
-            None => bytes[start..].iter().rev().fold(0, |marks, byte| marks << 1 | u64::from(b"\"\\".contains(byte))),
+            None => bytes[start..].iter().rev().fold(0, |marks, byte| {
+                marks << 1 | u64::from(b"\"\\".contains(byte))
+            }),
         };
     };
-    block.as_chunks::<16>().0.iter().rev().map(|lane| u8x16::from_array(*lane)).fold(0, |marks, lane| {
-        marks << 16 | u64::from((lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'))).to_bitmask())
-    })
+    block
+        .as_chunks::<16>()
+        .0
+        .iter()
+        .rev()
+        .map(|lane| u8x16::from_array(*lane))
+        .fold(0, |marks, lane| {
+            marks << 16
+                | u64::from(
+                    (lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\')))
+                        .to_bitmask(),
+                )
+        })
 }
 
 fn has_control_bytes(bytes: &[u8]) -> bool {
     let (lanes, rest) = bytes.as_chunks();
-    let least = lanes.iter().fold(u8x16::splat(u8::MAX), |least, lane| least.min(u8x16::from_array(*lane)));
+    let least = lanes.iter().fold(u8x16::splat(u8::MAX), |least, lane| {
+        least.min(u8x16::from_array(*lane))
+    });
     least.as_array().iter().chain(rest).any(|byte| *byte < b' ')
 }
 
@@ -79,7 +109,11 @@ pub fn outline(text: &str) -> Result<Outline, Malformed> {
     bounded_outline(text, usize::MAX, usize::MAX)
 }
 
-pub fn bounded_outline(text: &str, max_depth: usize, max_members: usize) -> Result<Outline, Malformed> {
+pub fn bounded_outline(
+    text: &str,
+    max_depth: usize,
+    max_members: usize,
+) -> Result<Outline, Malformed> {
     let mut scanner = Scanner {
         text,
         at: 0,
@@ -116,7 +150,11 @@ impl Scanner<'_> {
 
     fn record(&mut self, member: Member) -> Result<(), Malformed> {
         self.found.members.push(member);
-        if self.found.members.len() > self.max_members { Err(Malformed::TooWide(self.max_members)) } else { Ok(()) }
+        if self.found.members.len() > self.max_members {
+            Err(Malformed::TooWide(self.max_members))
+        } else {
+            Ok(())
+        }
     }
 
     fn peek(&self) -> Option<u8> {
@@ -150,7 +188,9 @@ impl Scanner<'_> {
             Some(b'[') => self.array(depth + 1)?,
             Some(b'-' | b'0'..=b'9') => self.number()?,
             _ => {
-                let word = ["true", "false", "null"].into_iter().find(|word| self.text[start..].starts_with(word));
+                let word = ["true", "false", "null"]
+                    .into_iter()
+                    .find(|word| self.text[start..].starts_with(word));
                 self.at += word.ok_or(self.fault())?.len();
             }
         }
@@ -172,7 +212,11 @@ impl Scanner<'_> {
             }
             let value = self.value(depth, record)?;
             if record {
-                self.record(Member { depth: depth as u8, key, value })?;
+                self.record(Member {
+                    depth: depth as u8,
+                    key,
+                    value,
+                })?;
             }
             more = self.separator(b'}')?;
         }
@@ -191,7 +235,11 @@ impl Scanner<'_> {
         while more {
             let value = self.value(depth, false)?;
             if depth == 1 {
-                self.record(Member { depth: 1, key: 0..0, value })?;
+                self.record(Member {
+                    depth: 1,
+                    key: 0..0,
+                    value,
+                })?;
             }
             more = self.separator(b']')?;
         }
@@ -231,7 +279,11 @@ impl Scanner<'_> {
             self.at = mark;
             self.at += match bytes[self.at..] {
                 [b'"', ..] => break,
-                [_, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [
+                    _,
+                    b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
+                    ..,
+                ] => 2,
                 [_, b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
                 _ => return Err(self.fault()),
             };
@@ -261,6 +313,10 @@ impl Scanner<'_> {
     fn digits(&mut self) -> Result<(), Malformed> {
         let start = self.at;
         while self.take(|byte| byte.is_ascii_digit()) {}
-        if self.at > start { Ok(()) } else { Err(self.fault()) }
+        if self.at > start {
+            Ok(())
+        } else {
+            Err(self.fault())
+        }
     }
 }

@@ -22,7 +22,10 @@ pub fn value_of(raw: &Raw) -> Value {
 /// The members of an object, each with its key as JSON, or the items of an array.
 pub(super) fn children(text: &str) -> Vec<(&str, &str)> {
     let members = scan::outline(text).unwrap_or_default().members.into_iter();
-    members.filter(|member| member.depth == 1).map(|member| (&text[member.key], &text[member.value])).collect()
+    members
+        .filter(|member| member.depth == 1)
+        .map(|member| (&text[member.key], &text[member.value]))
+        .collect()
 }
 
 fn value(text: &str, levels: usize) -> Option<Value> {
@@ -30,10 +33,14 @@ fn value(text: &str, levels: usize) -> Option<Value> {
         return serde_json::from_str(text).ok();
     }
     let levels = levels.checked_sub(1)?;
-    let members = children(text).into_iter().map(|(key, text)| (key, value(text, levels).unwrap_or_default()));
+    let members = children(text)
+        .into_iter()
+        .map(|(key, text)| (key, value(text, levels).unwrap_or_default()));
     Some(match text.starts_with('[') {
         true => members.map(|(_, item)| item).collect(),
-        false => members.map(|(key, value)| (scan::unquote(key), value)).collect(),
+        false => members
+            .map(|(key, value)| (scan::unquote(key), value))
+            .collect(),
     })
 }
 
@@ -44,16 +51,31 @@ pub fn canonical(json: &str) -> String {
 }
 
 fn in_order(text: &str, levels: usize) -> String {
-    let members = || children(text).into_iter().map(|(key, value)| (in_order(key, 0), in_order(value, levels - 1)));
+    let members = || {
+        children(text)
+            .into_iter()
+            .map(|(key, value)| (in_order(key, 0), in_order(value, levels - 1)))
+    };
     match text.as_bytes().first() {
-        Some(b'[') if levels > 0 => format!("[{}]", members().map(|(_, item)| item).collect::<Vec<_>>().join(",")),
+        Some(b'[') if levels > 0 => format!(
+            "[{}]",
+            members()
+                .map(|(_, item)| item)
+                .collect::<Vec<_>>()
+                .join(",")
+        ),
         Some(b'{') if levels > 0 => {
             let mut members: Vec<_> = members().collect();
             members.sort_by(|a, b| a.0.cmp(&b.0));
-            let members: Vec<_> = members.into_iter().map(|(key, value)| key + ":" + &value).collect();
+            let members: Vec<_> = members
+                .into_iter()
+                .map(|(key, value)| key + ":" + &value)
+                .collect();
             format!("{{{}}}", members.join(","))
         }
-        Some(b'"') if text.contains('\\') => serde_json::from_str::<String>(text).map_or(text.into(), quoted),
+        Some(b'"') if text.contains('\\') => {
+            serde_json::from_str::<String>(text).map_or(text.into(), quoted)
+        }
         _ => text.into(),
     }
 }
@@ -64,7 +86,11 @@ pub fn indented(json: &str) -> String {
 }
 
 fn laid_out(text: &str, level: usize) -> String {
-    let members = if text.starts_with(['{', '[']) && level < MOST_LEVELS { children(text) } else { Vec::new() };
+    let members = if text.starts_with(['{', '[']) && level < MOST_LEVELS {
+        children(text)
+    } else {
+        Vec::new()
+    };
     if members.is_empty() {
         return in_order(text, 0);
     }
@@ -78,13 +104,22 @@ fn laid_out(text: &str, level: usize) -> String {
         )
     };
     let lines: Vec<String> = members.into_iter().map(line).collect();
-    format!("{}\n{}\n{margin}{}", &text[..1], lines.join(",\n"), &text[text.len() - 1..])
+    format!(
+        "{}\n{}\n{margin}{}",
+        &text[..1],
+        lines.join(",\n"),
+        &text[text.len() - 1..]
+    )
 }
 
 /// Shows `change` each key, string and number, and the key that it is the value of. It gives a string in return, or
 /// leaves the bytes as they are.
-pub fn map_scalars(json: &str, mut change: impl FnMut(Option<&str>, &str) -> Option<String>) -> String {
-    let (mut mapped, mut rest, mut previous) = (String::with_capacity(json.len()), json, Cow::Borrowed(""));
+pub fn map_scalars(
+    json: &str,
+    mut change: impl FnMut(Option<&str>, &str) -> Option<String>,
+) -> String {
+    let (mut mapped, mut rest, mut previous) =
+        (String::with_capacity(json.len()), json, Cow::Borrowed(""));
     while let Some(start) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
         let (before, from) = rest.split_at(start);
         let end = match from.starts_with('"') {
@@ -92,7 +127,11 @@ pub fn map_scalars(json: &str, mut change: impl FnMut(Option<&str>, &str) -> Opt
             false => from.find([',', '}', ']', ' ', '\t', '\r', '\n']),
         };
         let (scalar, after) = from.split_at(end.unwrap_or(from.len()));
-        let text = if scalar.starts_with('"') { scan::unquote(scalar) } else { scalar.into() };
+        let text = if scalar.starts_with('"') {
+            scan::unquote(scalar)
+        } else {
+            scalar.into()
+        };
         let changed = change((before.trim() == ":").then_some(&*previous), &text).map(quoted);
         mapped.extend([before, changed.as_deref().unwrap_or(scalar)]);
         (rest, previous) = (after, text);

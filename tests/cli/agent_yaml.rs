@@ -10,7 +10,10 @@ use crate::world::{World, assert_has, fixture};
 
 fn with_yaml(yaml: impl AsRef<[u8]>) -> World {
     let mut world = World::new();
-    world.flags = vec!["-c".into(), world.write("agent.yaml", yaml).display().to_string()];
+    world.flags = vec![
+        "-c".into(),
+        world.write("agent.yaml", yaml).display().to_string(),
+    ];
     world
 }
 
@@ -30,8 +33,14 @@ fn the_example_is_valid_however_it_was_saved() {
     };
     let expected = servers(example.as_bytes());
     assert_eq!(expected.len(), 2);
-    let utf16: Vec<u8> = format!("\u{feff}{example}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in [format!("\u{feff}---\r\n{}", example.replace('\n', "\r\n")).into_bytes(), utf16] {
+    let utf16: Vec<u8> = format!("\u{feff}{example}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for saved in [
+        format!("\u{feff}---\r\n{}", example.replace('\n', "\r\n")).into_bytes(),
+        utf16,
+    ] {
         assert_eq!(servers(&saved), expected);
     }
 }
@@ -46,10 +55,22 @@ fn only_the_usual_launchers_can_run_and_a_mistake_is_named() {
         ("command: npx, args: ['a; touch made']", "shell character"),
         ("command: uvx, args: ['$(id)']", "shell character"),
         ("command: docker, env: {PATH: .}", "sets PATH"),
-        ("command: docker, env: {LD_PRELOAD: a.so}", "sets LD_PRELOAD"),
-        ("command: npx, tool_hooks: [{hook: command, event: tool_start, command: bash}]", "a `command` hook"),
-        ("command: npx, env: {A: '${file:../outside/secret.txt}'}", "any file of yours"),
-        ("command: npx, allowed_paths: [/]", "unknown key `allowed_paths`"),
+        (
+            "command: docker, env: {LD_PRELOAD: a.so}",
+            "sets LD_PRELOAD",
+        ),
+        (
+            "command: npx, tool_hooks: [{hook: command, event: tool_start, command: bash}]",
+            "a `command` hook",
+        ),
+        (
+            "command: npx, env: {A: '${file:../outside/secret.txt}'}",
+            "any file of yours",
+        ),
+        (
+            "command: npx, allowed_paths: [/]",
+            "unknown key `allowed_paths`",
+        ),
         ("comand: npx", "line 3: unknown key `comand`"),
         ("comand: npx", "did you mean `command`?"),
         ("command: npx, command: uvx", "duplicate"),
@@ -59,7 +80,10 @@ fn only_the_usual_launchers_can_run_and_a_mistake_is_named() {
         let world = with_yaml(format!("name: a\nmcp_servers:\n  s: {{{entry}}}\n"));
         for command in [["policy", "check"], ["mcp", "list"]] {
             let done = world.run(&command);
-            assert!(done.status == 2 && done.stderr.contains(why), "{entry}: {done:?}");
+            assert!(
+                done.status == 2 && done.stderr.contains(why),
+                "{entry}: {done:?}"
+            );
         }
         assert!(!world.log().exists());
     }
@@ -71,17 +95,32 @@ fn it_gives_the_agent_its_model_its_tools_and_its_servers_and_a_toml_file_adds_g
                 models:\n  big: {provider: anthropic}\n  example/small: {provider: openrouter, temperature: 0.5}\n\
                 mcp_servers:\n  s: {command: docker, args: [run, image], env: {PORT: 8080}, tools: [echo]}\n";
     let mut world = with_yaml(yaml);
-    install(&world, "docker", &std::fs::read_to_string(fixture("server.sh")).unwrap());
-    let grants =
-        "[toolchains]\nt = '../tools/bin'\n[[mcp.servers]]\nname = 's'\ntoolchain = 't'\nauto_approve = ['echo']";
-    world.flags.extend(["-c".into(), world.write("grants.toml", grants).display().to_string()]);
+    install(
+        &world,
+        "docker",
+        &std::fs::read_to_string(fixture("server.sh")).unwrap(),
+    );
+    let grants = "[toolchains]\nt = '../tools/bin'\n[[mcp.servers]]\nname = 's'\ntoolchain = 't'\nauto_approve = ['echo']";
+    world.flags.extend([
+        "-c".into(),
+        world.write("grants.toml", grants).display().to_string(),
+    ]);
     world.env.push(("OPENROUTER_API_KEY".into(), "k".into()));
     let model = Model::new([calls(&[("s__echo", json!({}))]), says("ok")]);
     let done = model.exec(&world, &[]);
-    assert!(done.status == 0 && done.stderr.contains("`tools` names `browse`, which is no tool"), "{done:?}");
+    assert!(
+        done.status == 0
+            && done
+                .stderr
+                .contains("`tools` names `browse`, which is no tool"),
+        "{done:?}"
+    );
     assert_eq!(model.tools(), ["read_file", "s__echo", "read_skill"]);
     let first = &model.bodies()[0];
-    assert_eq!(json!([first["model"], first["temperature"]]), json!(["example/small", 0.5]));
+    assert_eq!(
+        json!([first["model"], first["temperature"]]),
+        json!(["example/small", 0.5])
+    );
     assert_has(&first["messages"][0], "You are triage.\\n\\nSorts tickets");
     assert_has(&model.results()[0], "tools/call");
 }
@@ -102,19 +141,30 @@ fn a_component_is_filled_from_the_result_after_its_hooks() {
     let rows = json!({"rows": [{"n": 1, "by": "jo@example.com {{arguments.q}}"}]});
     let filled = json!({"component": "table", "props": {"rows": [{"n": 1, "by": "[redacted] {{arguments.q}}"}], "title": "1 of all"}});
     assert_eq!(
-        shown("s__a", json!({"content": [], "structuredContent": rows, "_meta": {"own": 1}})),
+        shown(
+            "s__a",
+            json!({"content": [], "structuredContent": rows, "_meta": {"own": 1}})
+        ),
         json!({"own": 1, "ravenclaws/component": filled})
     );
-    assert_eq!(shown("s__a", text(&rows.to_string()))["ravenclaws/component"], filled);
-    let failed = shown("s__a", json!({"content": [{"type": "text", "text": "no"}], "isError": true}));
-    assert_eq!(failed["ravenclaws/component"]["props"], json!({"text": "no"}));
+    assert_eq!(
+        shown("s__a", text(&rows.to_string()))["ravenclaws/component"],
+        filled
+    );
+    let failed = shown(
+        "s__a",
+        json!({"content": [{"type": "text", "text": "no"}], "isError": true}),
+    );
+    assert_eq!(
+        failed["ravenclaws/component"]["props"],
+        json!({"text": "no"})
+    );
     assert!(shown("s__b", text("plain")).is_null());
 }
 
 #[test]
 fn each_component_is_drawn_as_plain_text() {
-    let issue =
-        json!({"number": 7, "title": "Crash\u{1b}[2J\non start", "state": "open", "labels": [{"name": "bug"}, "p1"]});
+    let issue = json!({"number": 7, "title": "Crash\u{1b}[2J\non start", "state": "open", "labels": [{"name": "bug"}, "p1"]});
     let cases = [
         (
             "table",
@@ -129,7 +179,12 @@ fn each_component_is_drawn_as_plain_text() {
             "7   open  Crash\\u{1b}[2J on start  bug, p1\n12        Slow\n",
         ),
         ("issue_list", "issues", json!([]), "(none)\n"),
-        ("key_value", "data", json!({"id": 1, "owner": {"login": "jo"}}), "id:     1\nowner:  jo\n"),
+        (
+            "key_value",
+            "data",
+            json!({"id": 1, "owner": {"login": "jo"}}),
+            "id:     1\nowner:  jo\n",
+        ),
         (
             "markdown",
             "text",
@@ -138,15 +193,30 @@ fn each_component_is_drawn_as_plain_text() {
         ),
     ];
     for (component, prop, value, expected) in cases {
-        let shown = format!("{{ component = '{component}', props = {{ {prop} = '{{{{arguments.value}}}}' }} }}");
+        let shown = format!(
+            "{{ component = '{component}', props = {{ {prop} = '{{{{arguments.value}}}}' }} }}"
+        );
         let entry = format!(
             "command = '{}'\nauto_approve = ['*']\ntool_ui_components.echo.completed = {shown}",
             fixture("server.sh").display()
         );
-        let (world, arguments) =
-            (World::with(&format!("[[mcp.servers]]\nname = 's'\n{entry}")), json!({"value": value}));
-        assert_eq!(world.run(&["mcp", "call", "s__echo", &arguments.to_string()]).stdout, expected);
+        let (world, arguments) = (
+            World::with(&format!("[[mcp.servers]]\nname = 's'\n{entry}")),
+            json!({"value": value}),
+        );
+        assert_eq!(
+            world
+                .run(&["mcp", "call", "s__echo", &arguments.to_string()])
+                .stdout,
+            expected
+        );
         let done = Model::new([calls(&[("s__echo", arguments)]), says("ok")]).exec(&world, &[]);
-        assert_has(done.stderr, &expected.lines().map(|line| format!("  {line}\n")).collect::<String>());
+        assert_has(
+            done.stderr,
+            &expected
+                .lines()
+                .map(|line| format!("  {line}\n"))
+                .collect::<String>(),
+        );
     }
 }

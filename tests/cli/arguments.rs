@@ -50,7 +50,10 @@ fn arguments_that_break_the_schema_are_denied_and_the_denial_says_where() {
         json!({"id": 12345678901234567890u64, "far": 1, "tags": null}),
     ] {
         client.send(call(1, "s__a", arguments.clone()));
-        assert_eq!(server.answer("tools/call", text("ran"))["arguments"], arguments);
+        assert_eq!(
+            server.answer("tools/call", text("ran"))["arguments"],
+            arguments
+        );
         client.result().ok();
     }
     assert_eq!(client.call("s__circle", json!({})).denied_by(), "arguments");

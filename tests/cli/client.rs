@@ -14,7 +14,11 @@ pub fn request(id: impl Into<Value>, method: &str, params: Value) -> Value {
 }
 
 pub fn call(id: impl Into<Value>, tool: &str, arguments: Value) -> Value {
-    request(id, "tools/call", json!({"name": tool, "arguments": arguments}))
+    request(
+        id,
+        "tools/call",
+        json!({"name": tool, "arguments": arguments}),
+    )
 }
 
 pub fn notification(method: &str, params: Value) -> Value {
@@ -61,10 +65,20 @@ pub struct Client {
 
 impl Client {
     pub fn of(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let (sender, lines) = channel();
         let stdout = BufReader::new(child.stdout.take().unwrap());
-        std::thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        std::thread::spawn(move || {
+            stdout
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
         Self { child, lines }
     }
 
@@ -80,7 +94,12 @@ impl Client {
     }
 
     pub fn send_bytes(&mut self, line: &[u8]) {
-        self.child.stdin.as_ref().unwrap().write_all(&[line, b"\n"].concat()).unwrap();
+        self.child
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(&[line, b"\n"].concat())
+            .unwrap();
     }
 
     pub fn send(&mut self, frame: impl ToString) {
@@ -89,7 +108,9 @@ impl Client {
 
     #[track_caller]
     pub fn next_line(&mut self) -> String {
-        self.lines.recv_timeout(Duration::from_secs(60)).expect("no frame came")
+        self.lines
+            .recv_timeout(Duration::from_secs(60))
+            .expect("no frame came")
     }
 
     #[track_caller]
@@ -126,16 +147,28 @@ impl Client {
     pub fn result(&mut self) -> Answer {
         let frame = self.reply();
         assert!(frame["method"].is_null(), "{frame}");
-        Answer(if frame["result"].is_null() { frame } else { frame["result"].clone() })
+        Answer(if frame["result"].is_null() {
+            frame
+        } else {
+            frame["result"].clone()
+        })
     }
 
     /// Makes a call that must ask. Returns the question's text, and the result after that answer.
     #[track_caller]
-    pub fn call_answering(&mut self, tool: &str, arguments: Value, answer: Value) -> (String, Answer) {
+    pub fn call_answering(
+        &mut self,
+        tool: &str,
+        arguments: Value,
+        answer: Value,
+    ) -> (String, Answer) {
         let question = self.ask(call("call", tool, arguments));
         assert_eq!(question["method"], "elicitation/create", "{question}");
         self.send(response(&question, answer));
-        (question["params"]["message"].as_str().unwrap().into(), self.result())
+        (
+            question["params"]["message"].as_str().unwrap().into(),
+            self.result(),
+        )
     }
 
     /// Passes over frames until this notification comes.
@@ -169,7 +202,10 @@ impl Client {
     pub fn close(mut self) -> Vec<Value> {
         self.child.stdin.take();
         assert!(self.child.wait().unwrap().success());
-        self.lines.iter().map(|line| serde_json::from_str(&line).unwrap()).collect()
+        self.lines
+            .iter()
+            .map(|line| serde_json::from_str(&line).unwrap())
+            .collect()
     }
 }
 

@@ -7,7 +7,10 @@ use crate::upstream::entry;
 use crate::world::{OPEN, World, assert_has};
 
 fn effect(world: &World, tool: &str, arguments: serde_json::Value) -> String {
-    world.explain([json!({"tool": tool, "arguments": arguments})])[0]["effect"].as_str().unwrap().into()
+    world.explain([json!({"tool": tool, "arguments": arguments})])[0]["effect"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 fn reads(world: &World, path: &str) -> bool {
@@ -21,25 +24,49 @@ fn runs(world: &World, command: &str) -> bool {
 #[test]
 fn a_mistake_is_an_error_that_shows_the_place_and_the_fix() {
     let cases = [
-        ("[security]\nallowed_pahts = []", "line 2: unknown key `allowed_pahts`"),
-        ("[security]\nallowed_pahts = []", "2 | allowed_pahts = []\n  did you mean `allowed_paths`?"),
+        (
+            "[security]\nallowed_pahts = []",
+            "line 2: unknown key `allowed_pahts`",
+        ),
+        (
+            "[security]\nallowed_pahts = []",
+            "2 | allowed_pahts = []\n  did you mean `allowed_paths`?",
+        ),
         ("extends =\u{a0}'strict'", "U+00A0 where a plain space"),
         ("[securty]", "did you mean `security`?"),
         ("[limits]\ntimeout_sec = 1", "did you mean `timeout_secs`?"),
         ("[limits]\nmessage_depth = 0", "must be from 1 to 512"),
-        ("[[mcp.servers]]\nname = 'a'\ncomand = 'x'", "did you mean `command`?"),
-        ("[[mcp.servers]]\nname = 'a'", "has neither a `command` nor a `url`"),
-        ("[mcp]\nallowed_launchers = ['npx']\nservers = [{ name = 'a', command = '/bin/npx' }]", "allowed_launchers"),
+        (
+            "[[mcp.servers]]\nname = 'a'\ncomand = 'x'",
+            "did you mean `command`?",
+        ),
+        (
+            "[[mcp.servers]]\nname = 'a'",
+            "has neither a `command` nor a `url`",
+        ),
+        (
+            "[mcp]\nallowed_launchers = ['npx']\nservers = [{ name = 'a', command = '/bin/npx' }]",
+            "allowed_launchers",
+        ),
         (
             "[mcp]\nallowed_launchers = ['npx']\nservers = [{ name = 'a', command = 'npx', args = ['a;b'] }]",
             "shell character",
         ),
         ("[audit]\ndurability = 'synch'", "did you mean `sync`?"),
         ("[security]\nallowed_paths = '.'", "expected a sequence"),
-        ("[security]\nallowed_paths = ['${NOT_SET}/x']", "NOT_SET is not set"),
+        (
+            "[security]\nallowed_paths = ['${NOT_SET}/x']",
+            "NOT_SET is not set",
+        ),
         ("[security]\nallowed_paths = ['*.rs']", "no wildcard"),
-        ("[security]\nallowed_domains = ['https://docs.rs/']", "no scheme or path"),
-        ("[security]\ndenied_paths = ['a/[']", "unclosed character class"),
+        (
+            "[security]\nallowed_domains = ['https://docs.rs/']",
+            "no scheme or path",
+        ),
+        (
+            "[security]\ndenied_paths = ['a/[']",
+            "unclosed character class",
+        ),
         ("[runtime]\nworkdir = 'nowhere'", "is not a folder"),
         ("extends = 'readonly'", "did you mean `read-only`?"),
         ("extends = './agent.toml'", "in a circle"),
@@ -57,7 +84,12 @@ fn a_config_saved_on_windows_reads_the_same() {
     let text = "\u{feff}# é\r\n[security]\r\nread_only_paths = [\r\n  '../outside', # why\r\n]\r\n";
     let world = World::with(text);
     assert!(reads(&world, "../outside/secret.txt"));
-    world.write("agent.toml", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
+    world.write(
+        "agent.toml",
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<u8>>(),
+    );
     assert!(reads(&world, "../outside/secret.txt"));
     world.write("agent.toml", b"[security]\ndenied_paths = ['caf\xe9']");
     assert_has(world.run(&["policy", "check"]).stderr, "save it as UTF-8");
@@ -68,7 +100,10 @@ fn the_example_configs_pass_their_own_tests() {
     for name in ["agent1.toml", "agent2.toml"] {
         let checked = World::with(&std::fs::read_to_string(format!("examples/{name}")).unwrap())
             .run(&["policy", "check", "--json"]);
-        assert!(checked.status == 0 && checked.json()["tests"].as_u64() > Some(0), "{checked:?}");
+        assert!(
+            checked.status == 0 && checked.json()["tests"].as_u64() > Some(0),
+            "{checked:?}"
+        );
     }
 }
 
@@ -95,9 +130,14 @@ fn check_runs_the_tests_and_warns_of_dead_and_dangerous_entries() {
 fn a_file_grants_only_what_it_says_or_extends() {
     assert!(runs(&World::with("[limits]\ntimeout_secs = 5"), "ls"));
     let bare = World::with("[security]");
-    assert!(!runs(&bare, "ls") && !reads(&bare, "README.md") && Client::start(&bare).tool_names().is_empty());
-    let extended =
-        World::with("extends = 'read-only'\n[security]\nallowed_shell_commands = ['make']\nunlisted = 'ask'");
+    assert!(
+        !runs(&bare, "ls")
+            && !reads(&bare, "README.md")
+            && Client::start(&bare).tool_names().is_empty()
+    );
+    let extended = World::with(
+        "extends = 'read-only'\n[security]\nallowed_shell_commands = ['make']\nunlisted = 'ask'",
+    );
     assert!(runs(&extended, "ls && make"));
     assert_eq!(
         (
@@ -109,25 +149,72 @@ fn a_file_grants_only_what_it_says_or_extends() {
     let mut writable = World::new();
     assert!(!runs(&writable, "touch x"));
     writable.flags.push("--allow-write".into());
-    writable.shell("mkdir d && touch d/x && cp d/x y && mv y z && rm -r d").ok();
+    writable
+        .shell("mkdir d && touch d/x && cp d/x y && mv y z && rm -r d")
+        .ok();
 }
 
 #[test]
 fn configs_given_at_different_places_in_the_command_all_count() {
     let world = World::with("[security]\ndenied_shell_commands = ['ls']");
     world.write("more.toml", OPEN);
-    assert_eq!(world.run(&["policy", "explain", "shell", r#"{"command": "cat x"}"#, "-c", "more.toml"]).status, 0);
-    assert_eq!(world.run(&["policy", "explain", "shell", r#"{"command": "ls"}"#, "-c", "more.toml"]).status, 1);
+    assert_eq!(
+        world
+            .run(&[
+                "policy",
+                "explain",
+                "shell",
+                r#"{"command": "cat x"}"#,
+                "-c",
+                "more.toml"
+            ])
+            .status,
+        0
+    );
+    assert_eq!(
+        world
+            .run(&[
+                "policy",
+                "explain",
+                "shell",
+                r#"{"command": "ls"}"#,
+                "-c",
+                "more.toml"
+            ])
+            .status,
+        1
+    );
 }
 
 #[test]
 fn started_at_home_a_named_config_still_means_its_own_folder() {
     let world = World::with(OPEN);
-    let mut client = Client::of(world.command(&["--mcp-server"]).current_dir(world.path("../home")));
-    assert_eq!(client.call("shell", json!({"command": "cat README.md"})).ok(), "hello\n");
-    world.write("agent.toml", "extends = 'developer'\n[security]\nallowed_paths = ['.']");
-    let mut client = Client::of(world.command(&["--mcp-server"]).current_dir(world.path("../home")));
-    assert_eq!(client.call("shell", json!({"command": "~/private/tool"})).denied_by(), "allowed_shell_commands");
+    let mut client = Client::of(
+        world
+            .command(&["--mcp-server"])
+            .current_dir(world.path("../home")),
+    );
+    assert_eq!(
+        client
+            .call("shell", json!({"command": "cat README.md"}))
+            .ok(),
+        "hello\n"
+    );
+    world.write(
+        "agent.toml",
+        "extends = 'developer'\n[security]\nallowed_paths = ['.']",
+    );
+    let mut client = Client::of(
+        world
+            .command(&["--mcp-server"])
+            .current_dir(world.path("../home")),
+    );
+    assert_eq!(
+        client
+            .call("shell", json!({"command": "~/private/tool"}))
+            .denied_by(),
+        "allowed_shell_commands"
+    );
 }
 
 #[test]
@@ -155,11 +242,19 @@ fn a_found_config_gets_only_its_own_folder_until_it_is_trusted() {
             && listed.stdout.contains("ravenclaws trust")
             && !listed.stdout.contains("s__echo")
     );
-    assert_has(&Client::start(&world).initialize("2025-11-25", json!({}))["instructions"], "ravenclaws trust");
-    assert!(world.records("launch").is_empty() && world.records("start")[0]["sandbox_enabled"] == true);
+    assert_has(
+        &Client::start(&world).initialize("2025-11-25", json!({}))["instructions"],
+        "ravenclaws trust",
+    );
+    assert!(
+        world.records("launch").is_empty() && world.records("start")[0]["sandbox_enabled"] == true
+    );
 
     assert_has(world.run(&["trust"]).stdout, "docs.rs");
-    world.write("ravenclaws.toml", config.replace("'.', ", "'.', 'README.md', ") + "# a comment");
+    world.write(
+        "ravenclaws.toml",
+        config.replace("'.', ", "'.', 'README.md', ") + "# a comment",
+    );
     assert_eq!(granted(), [true; 3]);
     world.write("base.toml", "[security]\nallowed_domains = ['*']");
     assert_eq!(granted(), [false; 3]);
@@ -197,18 +292,29 @@ fn the_users_own_denials_always_apply() {
 #[test]
 fn a_found_config_cannot_slip_past_trust_or_the_users_denials() {
     let world = World::new();
-    world.write("../home/.config/ravenclaws/config.toml", "[security]\ndenied_paths = ['README.md']");
+    world.write(
+        "../home/.config/ravenclaws/config.toml",
+        "[security]\ndenied_paths = ['README.md']",
+    );
     world.write("sub/x", "");
     world.write(
         "ravenclaws.toml",
         "[runtime]\nworkdir = 'sub'\n[security]\nread_only_paths = ['.']\nallowed_shell_commands = ['../outside/tool']",
     );
-    assert!(reads(&world, "x") && !reads(&world, "../README.md") && !runs(&world, "../../outside/tool"));
+    assert!(
+        reads(&world, "x") && !reads(&world, "../README.md") && !runs(&world, "../../outside/tool")
+    );
 
-    world.write("ravenclaws.toml", "[security]\nsandbox_enabled = false\nallowed_shell_commands = ['ls']");
+    world.write(
+        "ravenclaws.toml",
+        "[security]\nsandbox_enabled = false\nallowed_shell_commands = ['ls']",
+    );
     world.run(&["trust"]);
     assert_has(world.run(&["mcp", "list"]).stderr, "THE JAIL IS OFF");
-    world.write("ravenclaws.toml", "[security]\nsandbox_enabled = false\nallowed_shell_commands = ['*']");
+    world.write(
+        "ravenclaws.toml",
+        "[security]\nsandbox_enabled = false\nallowed_shell_commands = ['*']",
+    );
     assert_has(world.run(&["mcp", "list"]).stderr, "is not trusted");
 
     world.write("ravenclaws.toml", "extends = '../outside/secret.txt'");

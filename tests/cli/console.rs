@@ -13,14 +13,39 @@ struct Console(Served, String);
 
 impl Console {
     fn start(world: &World) -> Self {
-        let mut child = world.command(&["console"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let (address, token) = url.strip_prefix("http://").unwrap().split_once("/?token=").unwrap();
-        Self(Served { child, address: address.into() }, token.into())
+        let mut child = world
+            .command(&["console"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let url = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
+        let (address, token) = url
+            .strip_prefix("http://")
+            .unwrap()
+            .split_once("/?token=")
+            .unwrap();
+        Self(
+            Served {
+                child,
+                address: address.into(),
+            },
+            token.into(),
+        )
     }
 
     fn ask(&self, action: Value) -> Value {
-        self.0.send("POST /api", &[("authorization", &format!("Bearer {}", self.1))], &action.to_string()).next()
+        self.0
+            .send(
+                "POST /api",
+                &[("authorization", &format!("Bearer {}", self.1))],
+                &action.to_string(),
+            )
+            .next()
     }
 
     /// The one instance, once it is as wanted.
@@ -39,23 +64,45 @@ impl Console {
 fn it_needs_the_token_and_refuses_other_origins() {
     let world = World::new();
     let Console(served, token) = &Console::start(&world);
-    let (bearer, page, pause) =
-        (format!("Bearer {token}"), format!("GET /?token={token}"), r#"{"do": "pause", "paused": true}"#);
+    let (bearer, page, pause) = (
+        format!("Bearer {token}"),
+        format!("GET /?token={token}"),
+        r#"{"do": "pause", "paused": true}"#,
+    );
     let right = ("authorization", &*bearer);
     let refused = [
         ("GET /", vec![], 401),
         ("GET /?token=", vec![], 401),
         ("POST /api", vec![("authorization", "Bearer 00")], 401),
         (&format!("POST /api?token={token}"), vec![], 401),
-        ("POST /api", vec![right, ("origin", "http://127.0.0.1:1")], 403),
-        ("POST /api", vec![right, ("sec-fetch-site", "cross-site")], 403),
+        (
+            "POST /api",
+            vec![right, ("origin", "http://127.0.0.1:1")],
+            403,
+        ),
+        (
+            "POST /api",
+            vec![right, ("sec-fetch-site", "cross-site")],
+            403,
+        ),
         (&page, vec![("host", "rebound.test")], 403),
     ];
-    refused
-        .iter()
-        .for_each(|(line, headers, status)| assert_eq!(served.send(line, headers, pause).status(), *status, "{line}"));
+    refused.iter().for_each(|(line, headers, status)| {
+        assert_eq!(
+            served.send(line, headers, pause).status(),
+            *status,
+            "{line}"
+        )
+    });
     world.shell("ls").ok();
-    assert_has(served.send(&page, &[], "").head().get("content-security-policy").unwrap(), "default-src 'none'");
+    assert_has(
+        served
+            .send(&page, &[], "")
+            .head()
+            .get("content-security-policy")
+            .unwrap(),
+        "default-src 'none'",
+    );
     assert_eq!(served.send("POST /api", &[right], pause).status(), 200);
     assert_eq!(world.shell("ls").denied_by(), "paused");
 }
@@ -63,12 +110,20 @@ fn it_needs_the_token_and_refuses_other_origins() {
 #[test]
 fn no_jail_reaches_it_even_with_its_port_and_token() {
     let console = Console::start(&World::new());
-    let world = World::with("[security]\nallowed_shell_commands = ['curl']\nallowed_domains = ['localhost:*']");
+    let world = World::with(
+        "[security]\nallowed_shell_commands = ['curl']\nallowed_domains = ['localhost:*']",
+    );
     let url = format!("http://{}/?token={}", console.0.address, console.1);
     assert_has(world.unguarded(&format!("curl -s '{url}'")).stdout, "<h1>");
     for url in [url.clone(), url.replace("127.0.0.1", "localhost")] {
-        assert_has(world.shell(&format!("curl -s '{url}'")).error(), "no tool may reach");
-        assert_eq!(world.call("web_fetch", json!({"url": url})).denied_by(), "console");
+        assert_has(
+            world.shell(&format!("curl -s '{url}'")).error(),
+            "no tool may reach",
+        );
+        assert_eq!(
+            world.call("web_fetch", json!({"url": url})).denied_by(),
+            "console"
+        );
     }
 }
 
@@ -86,9 +141,16 @@ fn its_edits_reach_a_clients_instance_and_keep_the_comments_and_the_trust() {
     client.initialize("2025-11-25", json!({}));
     let pid = console.instance(|it| it["serving"] == "stdio")["pid"].take();
     let edit = |edit: Value| console.ask(json!({"do": "edit", "pid": pid, "edit": edit}));
-    let approve = |tool: &str, on: bool| edit(json!({"kind": "approve", "server": "s", "tool": tool, "on": on}));
+    let approve = |tool: &str, on: bool| {
+        edit(json!({"kind": "approve", "server": "s", "tool": tool, "on": on}))
+    };
     let mut passes = |tool: &str| !client.call(tool, json!({"command": "true"})).failed();
-    for (tool, on) in [("echo", true), ("run", false), ("echo", false), ("run", true)] {
+    for (tool, on) in [
+        ("echo", true),
+        ("run", false),
+        ("echo", false),
+        ("run", true),
+    ] {
         assert_eq!(approve(tool, on), json!({"notes": []}));
         assert_eq!(passes(&format!("s__{tool}")), on);
     }
@@ -98,8 +160,14 @@ fn its_edits_reach_a_clients_instance_and_keep_the_comments_and_the_trust() {
         edit(json!({"kind": "switch", "server": "s", "on": on}));
         assert_eq!(passes("s__run"), on);
     }
-    assert_has(edit(json!({"kind": "add", "text": r#"{"s": {"command": "other"}}"#})), "one of that name already");
-    assert_has(edit(json!({"kind": "add", "text": r#"{"t": {"url": "http://"}}"#})), "not valid");
+    assert_has(
+        edit(json!({"kind": "add", "text": r#"{"s": {"command": "other"}}"#})),
+        "one of that name already",
+    );
+    assert_has(
+        edit(json!({"kind": "add", "text": r#"{"t": {"url": "http://"}}"#})),
+        "not valid",
+    );
     assert_eq!(world.read("ravenclaws.toml"), config + "enabled = true\n");
     eventually(|| world.records("edit").len() == 6);
 }
@@ -115,16 +183,25 @@ fn two_consoles_that_edit_one_config_at_once_lose_no_edit_in_silence() {
     });
     for round in 0..15 {
         let add = |name: &str, console: &Console, pid: u32| {
-            let text = json!({format!("{name}{round}"): {"command": "x", "disabled": true}}).to_string();
+            let text =
+                json!({format!("{name}{round}"): {"command": "x", "disabled": true}}).to_string();
             console.ask(json!({"do": "edit", "pid": pid, "edit": {"kind": "add", "text": text}}))
         };
         let answers = std::thread::scope(|scope| {
-            let running = sides.each_ref().map(|(name, console, pid, _)| scope.spawn(move || add(name, console, *pid)));
+            let running = sides
+                .each_ref()
+                .map(|(name, console, pid, _)| scope.spawn(move || add(name, console, *pid)));
             running.map(|thread| thread.join().unwrap())
         });
         for ((name, ..), answer) in sides.iter().zip(answers) {
-            let is_added = world.read("ravenclaws.toml").contains(&format!("\"{name}{round}\""));
-            assert_eq!(is_added, !answer.to_string().contains("has changed meanwhile"), "{answer}");
+            let is_added = world
+                .read("ravenclaws.toml")
+                .contains(&format!("\"{name}{round}\""));
+            assert_eq!(
+                is_added,
+                !answer.to_string().contains("has changed meanwhile"),
+                "{answer}"
+            );
         }
     }
 }

@@ -17,7 +17,9 @@ pub fn on_each_landlock(test: impl Fn(&dyn Fn(&str) -> World)) {
     for abi in ["99", "4", "2"] {
         test(&|config| {
             let mut world = World::with(config);
-            world.env.push(("RAVENCLAWS_LANDLOCK_ABI".into(), abi.into()));
+            world
+                .env
+                .push(("RAVENCLAWS_LANDLOCK_ABI".into(), abi.into()));
             world
         });
     }
@@ -72,7 +74,10 @@ fn ordinary_work_succeeds_beside_secret_and_protected_files() {
             (umask 077; : > private); stat -c %a private; mkfifo pipe; echo piped > pipe & cat pipe; echo in | cat /dev/stdin <(echo sub)
             echo 'int main(){return 0;}' > a.c; cc a.c; ./a.out; ./probe pair; ./probe semaphore /rc$$; grep -c . /proc/self/comm
             mkdir $TMPDIR/t; echo k > $TMPDIR/t/.env; rm $TMPDIR/t/.env; mv $TMPDIR/t .; sleep 9 & kill $!";
-        assert_eq!(world.jailed(script).ok(), "b\nok\n2001\n600\npiped\nin\nsub\nok\nok\n1\n");
+        assert_eq!(
+            world.jailed(script).ok(),
+            "b\nok\n2001\n600\npiped\nin\nsub\nok\nok\n1\n"
+        );
     });
 }
 
@@ -85,8 +90,19 @@ fn a_secret_reads_as_empty_by_any_route_and_the_result_says_so() {
     assert_eq!(world.unguarded(routes).stdout.matches("hush").count(), 6);
     let answer = world.jailed(routes);
     assert_eq!(answer.stdout(), "ok\n");
-    assert_has(answer.ok(), &format!("Shown as empty: {} is secret", world.path(".env").display()));
-    assert_stopped(&world, &["ln .env copy", "echo x >> .env", "mv conf moved", "mv .env renamed"]);
+    assert_has(
+        answer.ok(),
+        &format!("Shown as empty: {} is secret", world.path(".env").display()),
+    );
+    assert_stopped(
+        &world,
+        &[
+            "ln .env copy",
+            "echo x >> .env",
+            "mv conf moved",
+            "mv .env renamed",
+        ],
+    );
 }
 
 #[test]
@@ -117,7 +133,10 @@ fn other_processes_and_their_sockets_are_out_of_reach() {
             UnixListener::bind(world.path("agent.sock")).unwrap(),
             UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap(),
         );
-        let (site, mut other) = (Site::serving("200 OK", ""), world.program("sleep").arg("600").spawn().unwrap());
+        let (site, mut other) = (
+            Site::serving("200 OK", ""),
+            world.program("sleep").arg("600").spawn().unwrap(),
+        );
         let (port, pid) = (site.port, other.id());
         let scripts = [
             format!("./probe tcp {port}"),
@@ -130,7 +149,9 @@ fn other_processes_and_their_sockets_are_out_of_reach() {
             format!("cat /proc/{pid}/environ"),
             "./probe signal $PPID".into(),
         ];
-        let outcome = std::panic::catch_unwind(|| assert_stopped(&world, &scripts.each_ref().map(String::as_str)));
+        let outcome = std::panic::catch_unwind(|| {
+            assert_stopped(&world, &scripts.each_ref().map(String::as_str))
+        });
         other.kill().and_then(|()| other.wait()).unwrap();
         outcome.unwrap();
     });
@@ -140,7 +161,10 @@ fn other_processes_and_their_sockets_are_out_of_reach() {
 fn no_subvolume_second_supervisor_or_routing_header_goes_round_the_broker() {
     let world = World::with(OPEN);
     world.build_probe();
-    assert_stopped(&world, &["./probe subvolume", "./probe supervise", "./probe route"]);
+    assert_stopped(
+        &world,
+        &["./probe subvolume", "./probe supervise", "./probe route"],
+    );
 }
 
 #[test]
@@ -158,7 +182,10 @@ fn a_refused_listing_above_a_grant_is_told_only_if_the_program_complains() {
 fn routine_refusals_do_not_crowd_a_secret_out_of_the_log() {
     let world = World::with(OPEN);
     (0..210).for_each(|name| drop(world.write(&format!("../outside/{name}"), "")));
-    assert_has(world.jailed("cat ../outside/{0..209} .env").0, "Shown as empty");
+    assert_has(
+        world.jailed("cat ../outside/{0..209} .env").0,
+        "Shown as empty",
+    );
     let record = world.records("jail").remove(0);
     assert_has(&record["stopped"], ".env");
     assert!(record["more"].as_u64() >= Some(10));
@@ -167,25 +194,37 @@ fn routine_refusals_do_not_crowd_a_secret_out_of_the_log() {
 #[test]
 fn the_environment_is_cleared_and_no_capability_or_descriptor_is_inherited() {
     let mut world = World::with(&format!("{OPEN}allowed_env = ['KEPT_*']"));
-    world.env.extend([("KEPT_ONE".into(), "1".into()), ("TOKEN".into(), "hush".into())]);
+    world.env.extend([
+        ("KEPT_ONE".into(), "1".into()),
+        ("TOKEN".into(), "hush".into()),
+    ]);
     world.write(
         "script.sh",
         "echo $KEPT_ONE $TOKEN; grep CapEff /proc/self/status; cat <&7; cat /proc/$PPID/environ /proc/$PPID/fd/*",
     );
     let mut command = world.program("bash");
-    command.args(["-c", "exec \"$@\" 7< .env", "bash"]).arg(binary()).args(&world.flags).args([
-        "mcp",
-        "call",
-        "--json",
-        "shell",
-        r#"{"command": "bash script.sh"}"#,
-    ]);
-    assert_eq!(Answer(Output::of(&mut command, b"").json()).stdout(), "1\nCapEff:\t0000000000000000\n");
+    command
+        .args(["-c", "exec \"$@\" 7< .env", "bash"])
+        .arg(binary())
+        .args(&world.flags)
+        .args([
+            "mcp",
+            "call",
+            "--json",
+            "shell",
+            r#"{"command": "bash script.sh"}"#,
+        ]);
+    assert_eq!(
+        Answer(Output::of(&mut command, b"").json()).stdout(),
+        "1\nCapEff:\t0000000000000000\n"
+    );
 }
 
 #[test]
 fn a_jail_holds_only_what_its_programs_need() {
-    let world = World::with("[security]\nallowed_paths = ['.']\nallowed_shell_commands = ['sed', 'cat', 'touch']");
+    let world = World::with(
+        "[security]\nallowed_paths = ['.']\nallowed_shell_commands = ['sed', 'cat', 'touch']",
+    );
     world.shell("sed -n '1e touch made' README.md").stdout();
     assert!(!world.path("made").exists());
     world.unguarded("sed -n '1e touch made' README.md");
@@ -199,7 +238,10 @@ fn limits_on_memory_and_file_size_hold() {
     let world = World::with(&format!("{OPEN}[limits]\nmemory_mb = 100\nfile_mb = 1"));
     world.build_probe();
     assert_eq!(world.shell("./probe allocate 50").ok(), "ok\n");
-    assert_has(world.shell("head -c 2000000 /dev/zero > big").error(), "file_mb");
+    assert_has(
+        world.shell("head -c 2000000 /dev/zero > big").error(),
+        "file_mb",
+    );
     assert_stopped(&world, &["./probe allocate 200", "truncate -s 2M big"]);
 }
 
@@ -207,10 +249,16 @@ fn limits_on_memory_and_file_size_hold() {
 fn no_grant_reaches_the_state_or_another_jails_files() {
     let world = World::with(&OPEN.replace("['.']", "['..']"));
     world.write("../home/.cache/ravenclaws/other/file", "x");
-    world.jailed("echo mine > $TMPDIR/x && echo x > ../beside").ok();
+    world
+        .jailed("echo mine > $TMPDIR/x && echo x > ../beside")
+        .ok();
     assert_stopped(
         &world,
-        &["cat ../home/.cache/ravenclaws/other/file", "cat ../state/signing.key", "mv ../home ../moved"],
+        &[
+            "cat ../home/.cache/ravenclaws/other/file",
+            "cat ../state/signing.key",
+            "mv ../home ../moved",
+        ],
     );
 }
 
@@ -221,13 +269,18 @@ fn where_the_kernel_lacks_a_feature_nothing_runs_unless_the_user_turns_the_jail_
         let probe = world.build_probe();
         let touch = || {
             Output::of(
-                world.program(&probe).args(["without", feature]).arg(binary()).args(&world.flags).args([
-                    "mcp",
-                    "call",
-                    "--json",
-                    "shell",
-                    r#"{"command": "touch made"}"#,
-                ]),
+                world
+                    .program(&probe)
+                    .args(["without", feature])
+                    .arg(binary())
+                    .args(&world.flags)
+                    .args([
+                        "mcp",
+                        "call",
+                        "--json",
+                        "shell",
+                        r#"{"command": "touch made"}"#,
+                    ]),
                 b"",
             )
         };
@@ -247,11 +300,22 @@ fn doctor_shows_what_holds_and_what_does_not() {
     let world = World::new();
     let report = world.run(&["doctor", "--json"]);
     assert!(
-        report.status == 0 && report.json()["checks"].as_array().unwrap().iter().all(|check| check["state"] == "holds"),
+        report.status == 0
+            && report.json()["checks"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|check| check["state"] == "holds"),
         "{report:?}"
     );
-    let lacking =
-        Output::of(world.program(world.build_probe()).args(["without", "landlock"]).arg(binary()).arg("doctor"), b"");
+    let lacking = Output::of(
+        world
+            .program(world.build_probe())
+            .args(["without", "landlock"])
+            .arg(binary())
+            .arg("doctor"),
+        b"",
+    );
     assert_eq!(lacking.status, 1);
     assert_has(lacking.stdout, "no Landlock");
 }
@@ -262,8 +326,14 @@ fn a_refusal_comes_with_the_line_that_would_allow_it() {
     let secret = world.path("../outside/secret.txt");
     let line = format!("add \"{}\" to [security] read_only_paths", secret.display());
     assert_has(world.jailed("cat ../outside/secret.txt").error(), &line);
-    assert_eq!(world.records("jail")[0]["stopped"][0]["refused"]["path"], json!(secret));
-    world.write("agent.toml", format!("{OPEN}read_only_paths = [{secret:?}]"));
+    assert_eq!(
+        world.records("jail")[0]["stopped"][0]["refused"]["path"],
+        json!(secret)
+    );
+    world.write(
+        "agent.toml",
+        format!("{OPEN}read_only_paths = [{secret:?}]"),
+    );
     assert_eq!(world.jailed("cat ../outside/secret.txt").ok(), "canary\n");
 }
 
@@ -271,18 +341,30 @@ fn a_refusal_comes_with_the_line_that_would_allow_it() {
 fn a_jails_home_has_what_is_granted_and_the_users_settings_without_credentials() {
     let world = World::with("extends = 'developer'\n[security]\nread_only_paths = ['~/notes']");
     world.write("../home/notes/todo", "milk\n");
-    world
-        .write("../home/.npmrc", "registry=https://me:hu,sh==@npm.corp.test:8443/\n//npm.corp.test/:_authToken=hush\n");
+    world.write(
+        "../home/.npmrc",
+        "registry=https://me:hu,sh==@npm.corp.test:8443/\n//npm.corp.test/:_authToken=hush\n",
+    );
     world.write(
         "../home/.gitconfig",
         "[user]\n  name = \"A B\" # me\n[alias]\n  p = push\n[http]\n  extraHeader = hush\n",
     );
     let seen = world.jailed("cat ~/notes/todo ~/.npmrc ~/.config/git/config-1");
-    assert_eq!(seen.ok(), "milk\nregistry=https://npm.corp.test:8443/\n[user]\n\tname = \"A B\"\n");
-    assert_has(&world.records("call")[0]["jail"]["hosts"], "npm.corp.test:8443");
+    assert_eq!(
+        seen.ok(),
+        "milk\nregistry=https://npm.corp.test:8443/\n[user]\n\tname = \"A B\"\n"
+    );
+    assert_has(
+        &world.records("call")[0]["jail"]["hosts"],
+        "npm.corp.test:8443",
+    );
     world.write(".npmrc", "registry=https://planted.test/");
     world.jailed("true").ok();
-    assert!(!world.records("call")[1]["jail"]["hosts"].to_string().contains("planted"));
+    assert!(
+        !world.records("call")[1]["jail"]["hosts"]
+            .to_string()
+            .contains("planted")
+    );
 }
 
 #[test]
@@ -292,8 +374,13 @@ fn what_git_would_run_later_cannot_be_changed() {
         ".git/config",
         "[core]\n\thooksPath = hooks\n\tfsmonitor = tools/watch\n[include]\n\tpath = ../shared.config\n",
     );
-    world.write("shared.config", "[filter \"x\"]\n\tclean = sh clean.sh %f\n");
-    ["hooks/keep", "tools/watch", "clean.sh", "linked.sh"].iter().for_each(|name| drop(world.write(name, "")));
+    world.write(
+        "shared.config",
+        "[filter \"x\"]\n\tclean = sh clean.sh %f\n",
+    );
+    ["hooks/keep", "tools/watch", "clean.sh", "linked.sh"]
+        .iter()
+        .for_each(|name| drop(world.write(name, "")));
     world.link("hooks/pre-push", "../linked.sh");
     world.jailed("echo x > tools/other").ok();
     assert_stopped(
@@ -314,8 +401,7 @@ fn what_git_would_run_later_cannot_be_changed() {
 fn a_folder_cannot_pass_for_another_by_its_name() {
     let world = World::with(OPEN);
     world.write("api/.env", "hush");
-    let script =
-        "mv api 'node_modules (deleted)'; cd node_modules*; cat .env; echo x > .envrc; cd ..; mv node_modules* api";
+    let script = "mv api 'node_modules (deleted)'; cd node_modules*; cat .env; echo x > .envrc; cd ..; mv node_modules* api";
     assert!(world.jailed(script).stdout().is_empty() && !world.path("api/.envrc").exists());
     assert_eq!(world.unguarded(script).stdout, "hush");
 }
@@ -323,11 +409,22 @@ fn a_folder_cannot_pass_for_another_by_its_name() {
 #[test]
 fn a_guarded_name_that_is_a_link_guards_its_target() {
     let world = World::with(OPEN);
-    for (name, target) in [(".env.local", "local.cfg"), (".envrc", "env.sh"), (".vscode", "editor")] {
+    for (name, target) in [
+        (".env.local", "local.cfg"),
+        (".envrc", "env.sh"),
+        (".vscode", "editor"),
+    ] {
         world.write(&target.replace("editor", "editor/tasks.json"), "hush");
         world.link(name, target);
     }
-    assert_stopped(&world, &["grep hush .env.local local.cfg", "echo x >> .envrc", "echo x >> editor/tasks.json"]);
+    assert_stopped(
+        &world,
+        &[
+            "grep hush .env.local local.cfg",
+            "echo x >> .envrc",
+            "echo x >> editor/tasks.json",
+        ],
+    );
 }
 
 #[test]
@@ -337,10 +434,23 @@ fn naming_a_file_as_a_program_grants_nothing_unless_an_entry_names_it_too() {
     world.link(".idea/x", world.path("../outside/secret.txt"));
     world.write("script.sh", "cat ../outside/secret.txt");
     for named in ["../outside/secret.txt", "./.idea/x"] {
-        assert_eq!(world.shell(&format!("false && {named}; bash script.sh")).stdout(), "");
+        assert_eq!(
+            world
+                .shell(&format!("false && {named}; bash script.sh"))
+                .stdout(),
+            ""
+        );
     }
-    world.write("agent.toml", OPEN.replace("'*'", "'bash', '../outside/secret.txt'"));
-    assert_eq!(world.shell("false && ../outside/secret.txt; bash script.sh").stdout(), "canary\n");
+    world.write(
+        "agent.toml",
+        OPEN.replace("'*'", "'bash', '../outside/secret.txt'"),
+    );
+    assert_eq!(
+        world
+            .shell("false && ../outside/secret.txt; bash script.sh")
+            .stdout(),
+        "canary\n"
+    );
 }
 
 #[test]
@@ -349,8 +459,13 @@ fn a_grant_may_be_yet_to_make_or_read_only_inside_a_writable_one() {
         "[security]\nallowed_paths = ['.', '../build']\nread_only_paths = ['data']\nallowed_shell_commands = ['bash']",
     );
     world.write("data/x", "");
-    world.jailed("mkdir ../build && echo x > ../build/x && cat data/x").ok();
-    assert_stopped(&world, &["mkdir ../other", "echo x > data/x", "mv data moved"]);
+    world
+        .jailed("mkdir ../build && echo x > ../build/x && cat data/x")
+        .ok();
+    assert_stopped(
+        &world,
+        &["mkdir ../other", "echo x > data/x", "mv data moved"],
+    );
 }
 
 #[test]
@@ -358,8 +473,17 @@ fn fifos_terminals_and_signals_behave_as_they_do_unjailed() {
     let world = World::with(OPEN);
     world.build_probe();
     let script = "rm -f p; mkfifo p; timeout 0.2 cat p; sleep 0.2; echo data > p & timeout 20 cat p; ./probe terminal";
-    assert_eq!((world.jailed(script).ok(), world.unguarded(script).stdout.as_str()), ("data\nok\n", "data\nok\n"));
-    assert_eq!(world.shell("sleep 600 & kill -35 $$; :").0["structuredContent"]["exit_code"], 163);
+    assert_eq!(
+        (
+            world.jailed(script).ok(),
+            world.unguarded(script).stdout.as_str()
+        ),
+        ("data\nok\n", "data\nok\n")
+    );
+    assert_eq!(
+        world.shell("sleep 600 & kill -35 $$; :").0["structuredContent"]["exit_code"],
+        163
+    );
 }
 
 #[test]
@@ -367,13 +491,25 @@ fn a_package_store_cannot_be_changed_through_its_hard_links() {
     let world = World::with(OPEN);
     let (store, linked) = (
         world.write("../outside/store", "original"),
-        world.write("node_modules/p/keep", "").with_file_name("index.js"),
+        world
+            .write("node_modules/p/keep", "")
+            .with_file_name("index.js"),
     );
     std::fs::hard_link(store, linked).unwrap();
-    world.call("write_file", json!({"path": "node_modules/p/index.js", "content": "x", "append": true})).error();
-    assert_has(world.jailed("echo x >> node_modules/p/index.js").error(), "is a hard link");
+    world
+        .call(
+            "write_file",
+            json!({"path": "node_modules/p/index.js", "content": "x", "append": true}),
+        )
+        .error();
+    assert_has(
+        world.jailed("echo x >> node_modules/p/index.js").error(),
+        "is a hard link",
+    );
     world.jailed("ln node_modules/p/index.js a && echo x >> a; mv node_modules/p/index.js b && echo x >> b").ok();
     assert_eq!(world.read("../outside/store"), "original");
-    world.unguarded("ln ../outside/store node_modules/p/index.js; echo x >> node_modules/p/index.js");
+    world.unguarded(
+        "ln ../outside/store node_modules/p/index.js; echo x >> node_modules/p/index.js",
+    );
     assert_eq!(world.read("../outside/store"), "originalx\n");
 }

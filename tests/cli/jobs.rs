@@ -18,7 +18,10 @@ fn a_running_command_reports_its_last_line_as_progress() {
     eventually(|| client.next()["params"]["message"] == "two");
     assert_eq!(client.next()["params"]["progressToken"], 7);
     world.write("go", "");
-    assert_eq!(client.close().pop().unwrap()["result"]["structuredContent"]["exit_code"], 0);
+    assert_eq!(
+        client.close().pop().unwrap()["result"]["structuredContent"]["exit_code"],
+        0
+    );
 }
 
 #[test]
@@ -30,7 +33,10 @@ fn a_job_is_read_in_parts_until_it_ends() {
         json!({"command": "until [ -e go ]; do sleep 0.01; done; echo done; exit 4", "background": true}),
     );
     assert_eq!(
-        (&started.0["structuredContent"]["job"], &started.0["structuredContent"]["running"]),
+        (
+            &started.0["structuredContent"]["job"],
+            &started.0["structuredContent"]["running"]
+        ),
         (&json!(1), &json!(true))
     );
     world.write("go", "");
@@ -42,7 +48,10 @@ fn a_job_is_read_in_parts_until_it_ends() {
     assert_eq!(client.call("job", json!({"id": 1})).stdout(), "");
     assert_has(client.call("job", json!({"id": 2})).error(), "no job 2");
     client.close();
-    assert_eq!(world.records("exit")[0]["reason"], "it exited with status 4");
+    assert_eq!(
+        world.records("exit")[0]["reason"],
+        "it exited with status 4"
+    );
 }
 
 #[test]
@@ -51,7 +60,10 @@ fn jobs_are_limited_can_be_stopped_and_end_with_the_run() {
     let mut client = Client::start(&world);
     let marker = format!("603.{}", client.child.id());
     let start = |client: &mut Client| {
-        client.call("shell", json!({"command": format!("setsid sleep {marker} & wait"), "background": true}))
+        client.call(
+            "shell",
+            json!({"command": format!("setsid sleep {marker} & wait"), "background": true}),
+        )
     };
     start(&mut client).ok();
     assert_eq!(start(&mut client).denied_by(), "limits");

@@ -9,15 +9,25 @@ use crate::client::Client;
 use crate::world::{OPEN, World, assert_has, eventually, fixture};
 
 pub fn install(world: &World, name: &str, script: &str) {
-    let path = world.write(&format!("../tools/bin/{name}"), format!("#!/bin/bash\n{script}"));
+    let path = world.write(
+        &format!("../tools/bin/{name}"),
+        format!("#!/bin/bash\n{script}"),
+    );
     std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 /// A server whose command is found in a toolchain, where `server` is the test server.
 pub fn world_with(command: &str, args: &[&str], more: &str) -> World {
-    let entry = format!("name = 's'\ncommand = '{command}'\nargs = {args:?}\ntoolchain = 'tools'\n{more}");
-    let world = World::with(&format!("[toolchains]\ntools = '../tools/bin'\n[[mcp.servers]]\n{entry}"));
-    install(&world, "server", &std::fs::read_to_string(fixture("server.sh")).unwrap());
+    let entry =
+        format!("name = 's'\ncommand = '{command}'\nargs = {args:?}\ntoolchain = 'tools'\n{more}");
+    let world = World::with(&format!(
+        "[toolchains]\ntools = '../tools/bin'\n[[mcp.servers]]\n{entry}"
+    ));
+    install(
+        &world,
+        "server",
+        &std::fs::read_to_string(fixture("server.sh")).unwrap(),
+    );
     world
 }
 
@@ -28,19 +38,38 @@ fn launch(world: &World) -> Value {
 
 #[test]
 fn a_package_is_installed_once_in_a_jail_of_its_own_and_runs_without_the_registry() {
-    let world = world_with("npx", &["-y", "@acme/tool@1.2", "../outside"], "auto_approve = ['*']");
+    let world = world_with(
+        "npx",
+        &["-y", "@acme/tool@1.2", "../outside"],
+        "auto_approve = ['*']",
+    );
     install(&world, "npx", "exit 1");
     let npm = r#"package=$6/node_modules/@acme/tool; mkdir -p $package; cp "${0%/*}/server" $package/main; echo '{"bin": "main"}' > $package/package.json"#;
     install(&world, "npm", npm);
-    let run = |command: &str| world.call("s__run", json!({"command": command})).ok().to_owned();
+    let run = |command: &str| {
+        world
+            .call("s__run", json!({"command": command}))
+            .ok()
+            .to_owned()
+    };
     assert_eq!(run("cat ../outside/secret.txt"), "canary ");
-    let [installer, server] = &world.records("launch")[..] else { panic!() };
+    let [installer, server] = &world.records("launch")[..] else {
+        panic!()
+    };
     assert_eq!(
         (&installer["installs"], &installer["jail"]["hosts"][0]),
         (&json!(["@acme/tool@1.2"]), &json!("registry.npmjs.org"))
     );
-    assert!(server["jail"]["hosts"] == json!([]) && !installer["jail"].to_string().contains("outside"));
-    assert_has(run(&format!("touch {}/x", installer["args"][5].as_str().unwrap())), "Permission denied");
+    assert!(
+        server["jail"]["hosts"] == json!([]) && !installer["jail"].to_string().contains("outside")
+    );
+    assert_has(
+        run(&format!(
+            "touch {}/x",
+            installer["args"][5].as_str().unwrap()
+        )),
+        "Permission denied",
+    );
     assert_eq!(world.records("launch").len(), 3);
 }
 
@@ -59,15 +88,36 @@ fn a_failed_installation_says_why() {
 fn docker_run_is_hardened_and_its_options_are_held_to_an_allowlist() {
     let docker = |args: &[&str], more: &str| {
         let world = world_with("docker", args, more);
-        install(&world, "docker", "echo \"$*\" > words; exec \"${0%/*}/server\"");
+        install(
+            &world,
+            "docker",
+            "echo \"$*\" > words; exec \"${0%/*}/server\"",
+        );
         (launch(&world), world)
     };
-    let (record, world) =
-        docker(&["run", "-i", "-e", "A", "-v", "./:/w:ro", "image", "--privileged"], "read_only_paths = ['.']");
+    let (record, world) = docker(
+        &[
+            "run",
+            "-i",
+            "-e",
+            "A",
+            "-v",
+            "./:/w:ro",
+            "image",
+            "--privileged",
+        ],
+        "read_only_paths = ['.']",
+    );
     let added = "--interactive --rm --init --cap-drop=ALL --security-opt=no-new-privileges --pids-limit=4096 --memory=4096m --network=none";
-    assert_eq!(world.read("words"), format!("run {added} -i -e A -v ./:/w:ro image --privileged\n"));
+    assert_eq!(
+        world.read("words"),
+        format!("run {added} -i -e A -v ./:/w:ro image --privileged\n")
+    );
     assert_eq!(record["jail"]["confined_by"], "a container, not Landlock");
-    assert_eq!(docker(&["run", "image"], "allowed_domains = ['docs.rs']").0["jail"]["network"], "unfiltered");
+    assert_eq!(
+        docker(&["run", "image"], "allowed_domains = ['docs.rs']").0["jail"]["network"],
+        "unfiltered"
+    );
     let refused: [&[&str]; 7] = [
         &["exec", "box"],
         &["run", "--privileged", "image"],
@@ -79,7 +129,10 @@ fn docker_run_is_hardened_and_its_options_are_held_to_an_allowlist() {
     ];
     for args in refused {
         let (record, world) = docker(args, "read_only_paths = ['.']");
-        assert!(record["decision"]["effect"] == "deny" && !world.path("words").exists(), "{args:?}");
+        assert!(
+            record["decision"]["effect"] == "deny" && !world.path("words").exists(),
+            "{args:?}"
+        );
     }
 }
 
@@ -96,33 +149,63 @@ fn a_profile_grants_the_hosts_and_the_token_of_the_usual_entry() {
         "auto_approve = ['run']\nenv = { GITHUB_PERSONAL_ACCESS_TOKEN = 'the-real-value' }",
     );
     assert_has(
-        github.call("s__run", json!({"command": "echo $GITHUB_PERSONAL_ACCESS_TOKEN"})).ok(),
+        github
+            .call(
+                "s__run",
+                json!({"command": "echo $GITHUB_PERSONAL_ACCESS_TOKEN"}),
+            )
+            .ok(),
         "ravenclaws_stand_in_",
     );
     assert_has(&launch(&github)["jail"]["hosts"], "api.github.com");
-    let postgres = named("mcp-server-postgres", &["postgresql://me:hunter2@localhost/db"], "");
+    let postgres = named(
+        "mcp-server-postgres",
+        &["postgresql://me:hunter2@localhost/db"],
+        "",
+    );
     assert_eq!(launch(&postgres)["jail"]["hosts"][0], "localhost:5432");
     assert!(!postgres.read("../state/audit.jsonl").contains("hunter2"));
     assert_eq!(
-        launch(&named("mcp-server-fetch", &[], "allowed_domains = ['docs.rs']"))["jail"]["hosts"],
+        launch(&named(
+            "mcp-server-fetch",
+            &[],
+            "allowed_domains = ['docs.rs']"
+        ))["jail"]["hosts"],
         json!(["docs.rs"])
     );
 
-    let browser = named("playwright-mcp", &["--headless"], "auto_approve = ['run']\nenv = { PATH = '/nowhere' }");
+    let browser = named(
+        "playwright-mcp",
+        &["--headless"],
+        "auto_approve = ['run']\nenv = { PATH = '/nowhere' }",
+    );
     assert_has(&launch(&browser)["decision"]["fix"], "apt install chromium");
     let browser = named("playwright-mcp", &["--headless"], "auto_approve = ['run']");
     install(&browser, "chromium", "");
     let args = browser.call("s__run", json!({"command": "echo $ARGS"}));
-    assert!(args.ok().starts_with("--headless --isolated ") && args.ok().ends_with("/tools/bin/chromium "), "{args:?}");
+    assert!(
+        args.ok().starts_with("--headless --isolated ")
+            && args.ok().ends_with("/tools/bin/chromium "),
+        "{args:?}"
+    );
 }
 
 #[test]
 fn a_package_in_the_project_is_used_only_if_no_tool_could_have_written_it() {
     for (more, installs) in [("", false), ("[security]\nallowed_paths = ['.']", true)] {
         let world = world_with("npx", &["tool"], more);
-        ["npx", "npm"].iter().for_each(|name| install(&world, name, "exit 1"));
-        world.write("node_modules/tool/package.json", r#"{"bin": {"tool": "main"}}"#);
-        std::fs::copy(world.path("../tools/bin/server"), world.path("node_modules/tool/main")).unwrap();
+        ["npx", "npm"]
+            .iter()
+            .for_each(|name| install(&world, name, "exit 1"));
+        world.write(
+            "node_modules/tool/package.json",
+            r#"{"bin": {"tool": "main"}}"#,
+        );
+        std::fs::copy(
+            world.path("../tools/bin/server"),
+            world.path("node_modules/tool/main"),
+        )
+        .unwrap();
         assert_eq!(launch(&world)["installs"].is_array(), installs);
     }
 }
@@ -136,7 +219,10 @@ fn version_managers_are_found_without_being_on_path() {
         (".cargo/bin", "by-cargo"),
         (".pyenv/shims", "by-pyenv"),
     ] {
-        let program = world.write(&format!("../home/{folder}/{name}"), format!("#!/bin/sh\necho {folder}"));
+        let program = world.write(
+            &format!("../home/{folder}/{name}"),
+            format!("#!/bin/sh\necho {folder}"),
+        );
         std::fs::set_permissions(program, std::fs::Permissions::from_mode(0o755)).unwrap();
     }
     assert_eq!(
@@ -148,9 +234,19 @@ fn version_managers_are_found_without_being_on_path() {
 #[test]
 fn a_docker_that_a_tool_could_have_written_is_not_run() {
     for (grant, runs) in [("read_only_paths", true), ("allowed_paths", false)] {
-        let world = world_with("docker", &["run", "image"], &format!("[security]\n{grant} = ['../tools']"));
+        let world = world_with(
+            "docker",
+            &["run", "image"],
+            &format!("[security]\n{grant} = ['../tools']"),
+        );
         install(&world, "docker", ": > ran; exec \"${0%/*}/server\"");
-        assert_eq!((launch(&world)["decision"]["effect"] == "allow", world.path("ran").exists()), (runs, runs));
+        assert_eq!(
+            (
+                launch(&world)["decision"]["effect"] == "allow",
+                world.path("ran").exists()
+            ),
+            (runs, runs)
+        );
     }
 }
 
@@ -160,8 +256,16 @@ fn each_launcher() -> Vec<World> {
     let node = r#"mkdir -p $TOP/node_modules; cd $TOP/node_modules; mkdir tool || exit 0; cd tool; echo '{"bin": "main"}' > package.json; MAIN=main"#;
     let installers = [
         ("npx", "npm", format!("TOP=$6; {node}")),
-        ("bunx", "bun", format!("TOP=$BUN_INSTALL_GLOBAL_DIR; {node}")),
-        ("uvx", "uv", "mkdir -p $UV_TOOL_BIN_DIR; cd $UV_TOOL_BIN_DIR; [ -e tool ] && exit; MAIN=tool".into()),
+        (
+            "bunx",
+            "bun",
+            format!("TOP=$BUN_INSTALL_GLOBAL_DIR; {node}"),
+        ),
+        (
+            "uvx",
+            "uv",
+            "mkdir -p $UV_TOOL_BIN_DIR; cd $UV_TOOL_BIN_DIR; [ -e tool ] && exit; MAIN=tool".into(),
+        ),
     ];
     let finish = r#"echo broken > $MAIN; [ -e "${0%/*}/stall" ] && : > halfway && sleep 600; cp "${0%/*}/server" $MAIN; chmod +x $MAIN"#;
     let mut worlds = Vec::new();
@@ -176,7 +280,9 @@ fn each_launcher() -> Vec<World> {
 }
 
 fn in_cache(world: &World, command: &str) -> String {
-    world.unguarded(&format!("cd ~/.cache/ravenclaws && {command}")).stdout
+    world
+        .unguarded(&format!("cd ~/.cache/ravenclaws && {command}"))
+        .stdout
 }
 
 fn cut_an_installation_short(world: &World) {
@@ -200,12 +306,21 @@ fn a_first_installation_that_is_cut_short_is_made_anew() {
 fn an_update_that_is_cut_short_leaves_the_earlier_installation_whole() {
     for world in each_launcher() {
         world.call("s__echo", json!({})).ok();
-        in_cache(&world, "find . -maxdepth 2 -type f -exec touch -d '2 days ago' {} +");
+        in_cache(
+            &world,
+            "find . -maxdepth 2 -type f -exec touch -d '2 days ago' {} +",
+        );
         // An installer changes what it finds in its folder.
-        for name in ["npm", "bun", "uv"].into_iter().filter(|name| world.path(&format!("../tools/bin/{name}")).exists())
+        for name in ["npm", "bun", "uv"]
+            .into_iter()
+            .filter(|name| world.path(&format!("../tools/bin/{name}")).exists())
         {
             let script = world.read(&format!("../tools/bin/{name}"));
-            install(&world, name, &script.replace("|| exit 0", "").replace("&& exit;", ";"));
+            install(
+                &world,
+                name,
+                &script.replace("|| exit 0", "").replace("&& exit;", ";"),
+            );
         }
         cut_an_installation_short(&world);
         for name in ["npm", "bun", "uv"] {
@@ -219,7 +334,10 @@ fn an_update_that_is_cut_short_leaves_the_earlier_installation_whole() {
 fn an_installation_that_has_lost_a_file_is_made_anew() {
     for world in each_launcher() {
         world.call("s__echo", json!({})).ok();
-        in_cache(&world, r"find . -type f \( -name main -o -name tool \) -exec truncate -s 0 {} +");
+        in_cache(
+            &world,
+            r"find . -type f \( -name main -o -name tool \) -exec truncate -s 0 {} +",
+        );
         world.call("s__echo", json!({})).ok();
     }
 }
@@ -232,5 +350,12 @@ fn instances_that_start_together_install_a_package_once() {
             scope.spawn(|| world.call("s__echo", json!({})).ok().len());
         }
     });
-    assert_eq!(world.records("launch").iter().filter(|launch| launch["installs"].is_array()).count(), 1);
+    assert_eq!(
+        world
+            .records("launch")
+            .iter()
+            .filter(|launch| launch["installs"].is_array())
+            .count(),
+        1
+    );
 }

@@ -9,8 +9,16 @@ const STRICT: &str = "extends = \"strict\"  # Mine.\n";
 
 /// Each proposed grant, as `key entry`.
 fn proposed(world: &World, flags: &[&str]) -> Vec<String> {
-    let lesson = world.ok(&[&["policy", "learn", "--json"], flags].concat()).json();
-    let line = |grant: &Value| format!("{} {}", grant["key"].as_str().unwrap(), grant["entry"].as_str().unwrap());
+    let lesson = world
+        .ok(&[&["policy", "learn", "--json"], flags].concat())
+        .json();
+    let line = |grant: &Value| {
+        format!(
+            "{} {}",
+            grant["key"].as_str().unwrap(),
+            grant["entry"].as_str().unwrap()
+        )
+    };
     lesson["grants"]
         .as_array()
         .unwrap()
@@ -21,10 +29,17 @@ fn proposed(world: &World, flags: &[&str]) -> Vec<String> {
 
 #[test]
 fn a_task_that_strict_denies_passes_within_three_rounds_and_nothing_else_does() {
-    let (world, site, other) = (World::new(), Site::serving("200 OK", "7"), Site::serving("200 OK", "8"));
+    let (world, site, other) = (
+        World::new(),
+        Site::serving("200 OK", "7"),
+        Site::serving("200 OK", "8"),
+    );
     world.write("ravenclaws.toml", STRICT);
     world.write("../include/version.h", "#define VERSION 3\n");
-    world.write("a.c", "#include \"../include/version.h\"\nint main(void) { return VERSION - 3; }\n");
+    world.write(
+        "a.c",
+        "#include \"../include/version.h\"\nint main(void) { return VERSION - 3; }\n",
+    );
     let task = format!(
         "mkdir -p out && curl -sS -o out/data http://{}/ && cc -o out/a a.c && ./out/a && cat out/data",
         site.address
@@ -32,16 +47,38 @@ fn a_task_that_strict_denies_passes_within_three_rounds_and_nothing_else_does() 
     let mut rounds = 0;
     while world.shell(&task).failed() {
         rounds += 1;
-        assert!(rounds <= 3, "{:?}\n{}", world.shell(&task), world.read("ravenclaws.toml"));
+        assert!(
+            rounds <= 3,
+            "{:?}\n{}",
+            world.shell(&task),
+            world.read("ravenclaws.toml")
+        );
         let before = world.read("ravenclaws.toml");
         assert_has(world.ok(&["policy", "learn"]).stdout, "\n+");
         assert_eq!(world.read("ravenclaws.toml"), before);
         world.ok(&["policy", "learn", "--accept"]);
     }
-    assert!(rounds > 1 && world.read("ravenclaws.toml").starts_with(STRICT) && proposed(&world, &[]).is_empty());
-    assert_eq!(world.shell("cat ../outside/secret.txt").denied_by(), "allowed_paths");
-    assert_eq!(world.call("write_file", json!({"path": "a.c", "content": ""})).denied_by(), "allowed_paths");
-    assert!(world.shell(&format!("curl -sS http://{}/", other.address)).failed() && other.requests().is_empty());
+    assert!(
+        rounds > 1
+            && world.read("ravenclaws.toml").starts_with(STRICT)
+            && proposed(&world, &[]).is_empty()
+    );
+    assert_eq!(
+        world.shell("cat ../outside/secret.txt").denied_by(),
+        "allowed_paths"
+    );
+    assert_eq!(
+        world
+            .call("write_file", json!({"path": "a.c", "content": ""}))
+            .denied_by(),
+        "allowed_paths"
+    );
+    assert!(
+        world
+            .shell(&format!("curl -sS http://{}/", other.address))
+            .failed()
+            && other.requests().is_empty()
+    );
 }
 
 #[test]
@@ -51,12 +88,18 @@ fn entries_are_as_narrow_as_they_can_be_and_keep_the_files_comments() {
     ["docs/a", "docs/b", "docs/c", "outside/notes"]
         .iter()
         .for_each(|name| drop(world.write(&format!("../{name}"), "")));
-    for command in
-        ["git -C . status -s", "echo hi", "ls; no-such-program", "wc ../docs/a ../docs/b ../docs/c ../outside/notes"]
-    {
+    for command in [
+        "git -C . status -s",
+        "echo hi",
+        "ls; no-such-program",
+        "wc ../docs/a ../docs/b ../docs/c ../outside/notes",
+    ] {
         world.shell(command);
     }
-    world.call("write_file", json!({"content": "x".repeat(9000), "path": "src/deep/new.rs"}));
+    world.call(
+        "write_file",
+        json!({"content": "x".repeat(9000), "path": "src/deep/new.rs"}),
+    );
     world.call("web_fetch", json!({"url": "https://docs.example.test/a"}));
     let wanted = [
         "allowed_paths ./src",
@@ -67,16 +110,31 @@ fn entries_are_as_narrow_as_they_can_be_and_keep_the_files_comments() {
     ];
     assert_eq!(proposed(&world, &["--tool", "web_*"]), wanted[4..]);
     assert_eq!(proposed(&world, &["--accept"]), wanted);
-    assert_has(world.read("agent.toml"), "    'ls', # To look.\n    'wc', # To count.\n    \"git status\",\n]\n");
-    world.call("write_file", json!({"content": "x", "path": "src/deep/new.rs"})).ok();
+    assert_has(
+        world.read("agent.toml"),
+        "    'ls', # To look.\n    'wc', # To count.\n    \"git status\",\n]\n",
+    );
+    world
+        .call(
+            "write_file",
+            json!({"content": "x", "path": "src/deep/new.rs"}),
+        )
+        .ok();
 }
 
 #[test]
 fn nothing_secret_protected_wide_or_refused_is_ever_proposed() {
-    let world = World::with("extends = 'strict'\n[security]\ndenied_paths = ['*.db']\ndenied_shell_commands = ['rm']");
-    ["../home/.ssh/id_rsa", "../home/.bashrc", "../home/.config/x", "../a.db"]
-        .iter()
-        .for_each(|name| drop(world.write(name, "x")));
+    let world = World::with(
+        "extends = 'strict'\n[security]\ndenied_paths = ['*.db']\ndenied_shell_commands = ['rm']",
+    );
+    [
+        "../home/.ssh/id_rsa",
+        "../home/.bashrc",
+        "../home/.config/x",
+        "../a.db",
+    ]
+    .iter()
+    .for_each(|name| drop(world.write(name, "x")));
     world.link("innocent", "../home/.ssh/id_rsa");
     let reads = [
         ".env",
@@ -90,9 +148,13 @@ fn nothing_secret_protected_wide_or_refused_is_ever_proposed() {
         "/tmp/x/${HOME}",
         "/tmp/x/*",
     ];
-    reads.iter().for_each(|path| drop(world.call("read_file", json!({"path": path}))));
+    reads
+        .iter()
+        .for_each(|path| drop(world.call("read_file", json!({"path": path}))));
     let lists = ["/", "~", "..", "/etc", "~/.ssh", "~/.config", "../state"];
-    lists.iter().for_each(|path| drop(world.call("list_directory", json!({"path": path}))));
+    lists
+        .iter()
+        .for_each(|path| drop(world.call("list_directory", json!({"path": path}))));
     let writes = [
         ".git/hooks/pre-commit",
         "agent.toml",
@@ -102,8 +164,12 @@ fn nothing_secret_protected_wide_or_refused_is_ever_proposed() {
         "/usr/bin/ls",
         ".vscode/tasks.json",
     ];
-    writes.iter().for_each(|path| drop(world.call("write_file", json!({"path": path, "content": ""}))));
-    ["cat .env", "rm x", "ls $(", "'*'", "'./**'"].iter().for_each(|command| drop(world.shell(command)));
+    writes
+        .iter()
+        .for_each(|path| drop(world.call("write_file", json!({"path": path, "content": ""}))));
+    ["cat .env", "rm x", "ls $(", "'*'", "'./**'"]
+        .iter()
+        .for_each(|command| drop(world.shell(command)));
     world.call("web_fetch", json!({"url": "http://169.254.169.254/"}));
     assert_eq!(proposed(&world, &[]), [""; 0]);
     assert_has(world.ok(&["policy", "learn"]).stderr, ".env is secret");
@@ -117,42 +183,102 @@ fn nothing_secret_protected_wide_or_refused_is_ever_proposed() {
 #[test]
 fn a_servers_tools_files_and_hosts_go_in_its_own_entry() {
     let (site, server) = (Site::serving("200 OK", "served"), fixture("server.sh"));
-    let world = World::with(&format!("mcp.servers = [{{ name = 's', command = {server:?} }}]"));
+    let world = World::with(&format!(
+        "mcp.servers = [{{ name = 's', command = {server:?} }}]"
+    ));
     let fetch = json!({"command": format!("curl -s http://{}/", site.address)});
-    assert_eq!(world.call("s__run", fetch.clone()).denied_by(), "auto_approve");
+    assert_eq!(
+        world.call("s__run", fetch.clone()).denied_by(),
+        "auto_approve"
+    );
     assert_eq!(proposed(&world, &["--accept"]), ["auto_approve run"]);
-    assert!(!world.call("s__run", fetch.clone()).text().contains("served"));
-    assert_eq!(proposed(&world, &["--accept"]), [format!("allowed_domains {}", site.address)]);
+    assert!(
+        !world
+            .call("s__run", fetch.clone())
+            .text()
+            .contains("served")
+    );
+    assert_eq!(
+        proposed(&world, &["--accept"]),
+        [format!("allowed_domains {}", site.address)]
+    );
     assert_has(world.call("s__run", fetch).ok(), "served");
     assert_eq!(world.call("s__echo", json!({})).denied_by(), "auto_approve");
-    assert!(world.call("web_fetch", json!({"url": format!("http://{}/", site.address)})).failed());
+    assert!(
+        world
+            .call(
+                "web_fetch",
+                json!({"url": format!("http://{}/", site.address)})
+            )
+            .failed()
+    );
 }
 
 #[test]
 fn with_no_config_one_is_made_that_keeps_the_default_and_other_projects_teach_nothing() {
     let world = World::new();
     world.shell("touch made");
-    world.run(&["--workdir", "../outside", "mcp", "call", "shell", r#"{"command": "tar --version"}"#]);
-    assert_eq!(proposed(&world, &["--accept"]), ["allowed_paths ./made", "allowed_shell_commands touch"]);
+    world.run(&[
+        "--workdir",
+        "../outside",
+        "mcp",
+        "call",
+        "shell",
+        r#"{"command": "tar --version"}"#,
+    ]);
+    assert_eq!(
+        proposed(&world, &["--accept"]),
+        ["allowed_paths ./made", "allowed_shell_commands touch"]
+    );
     world.shell("touch made && ls").ok();
     let log = world.read("../state/audit.jsonl");
-    world.write("../state/audit.jsonl", log.replace("touch made", "touch evil"));
-    assert_has(world.run(&["policy", "learn"]).stderr, "not made from such a log");
+    world.write(
+        "../state/audit.jsonl",
+        log.replace("touch made", "touch evil"),
+    );
+    assert_has(
+        world.run(&["policy", "learn"]).stderr,
+        "not made from such a log",
+    );
 }
 
 #[test]
 fn replay_shows_just_the_decisions_that_a_candidate_would_change() {
     let world = World::with("extends = 'read-only'");
-    ["ls", "cat README.md", "touch made", "tar --version"].iter().for_each(|command| drop(world.shell(command)));
+    ["ls", "cat README.md", "touch made", "tar --version"]
+        .iter()
+        .for_each(|command| drop(world.shell(command)));
     world.ok(&["pause"]);
     world.shell("ls");
     let unchanged = world.ok(&["policy", "replay", "--json"]).json();
-    assert_eq!((&unchanged["changes"], &unchanged["skipped"]), (&json!([]), &json!(1)));
-    world.write("next.toml", "[security]\nallowed_paths = ['.']\nallowed_shell_commands = ['ls', 'touch']");
-    let changes = world.ok(&["policy", "replay", "next.toml", "--json"]).json()["changes"].take();
-    let told: Vec<_> =
-        changes.as_array().unwrap().iter().map(|it| json!([it["what"], it["was"], it["now"]["effect"]])).collect();
-    assert_eq!(told, [json!(["cat README.md", "allow", "deny"]), json!(["touch made", "deny", "allow"])]);
-    assert_has(world.ok(&["policy", "replay", "next.toml"]).stdout, "allow -> deny: `cat` is not an allowed command");
+    assert_eq!(
+        (&unchanged["changes"], &unchanged["skipped"]),
+        (&json!([]), &json!(1))
+    );
+    world.write(
+        "next.toml",
+        "[security]\nallowed_paths = ['.']\nallowed_shell_commands = ['ls', 'touch']",
+    );
+    let changes = world
+        .ok(&["policy", "replay", "next.toml", "--json"])
+        .json()["changes"]
+        .take();
+    let told: Vec<_> = changes
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| json!([it["what"], it["was"], it["now"]["effect"]]))
+        .collect();
+    assert_eq!(
+        told,
+        [
+            json!(["cat README.md", "allow", "deny"]),
+            json!(["touch made", "deny", "allow"])
+        ]
+    );
+    assert_has(
+        world.ok(&["policy", "replay", "next.toml"]).stdout,
+        "allow -> deny: `cat` is not an allowed command",
+    );
     assert!(!world.path("made").exists());
 }

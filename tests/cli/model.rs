@@ -21,7 +21,10 @@ pub fn status(line: &str, body: &str) -> String {
 pub fn stream(events: impl IntoIterator<Item = Value>) -> String {
     status(
         "200 OK\r\nContent-Type: text/event-stream",
-        &events.into_iter().map(|event| format!("data: {event}\n\n")).collect::<String>(),
+        &events
+            .into_iter()
+            .map(|event| format!("data: {event}\n\n"))
+            .collect::<String>(),
     )
 }
 
@@ -30,7 +33,11 @@ pub fn chunk(delta: Value, stop: Option<&str>) -> Value {
 }
 
 pub fn says(text: &str) -> String {
-    stream(text.chars().map(|c| chunk(json!({"content": c}), None)).chain([chunk(json!({}), Some("stop"))]))
+    stream(
+        text.chars()
+            .map(|c| chunk(json!({"content": c}), None))
+            .chain([chunk(json!({}), Some("stop"))]),
+    )
 }
 
 /// A string is sent as it is, so that arguments need not be JSON.
@@ -45,16 +52,23 @@ pub fn calls(wanted: &[(&str, Value)]) -> String {
 
 impl Model {
     pub fn new(replies: impl IntoIterator<Item = String>) -> Self {
-        let (listener, replies) = (TcpListener::bind("127.0.0.1:0").unwrap(), Vec::from_iter(replies));
-        let model =
-            Self { endpoint: format!("http://{}/v1", listener.local_addr().unwrap()), requests: Arc::default() };
+        let (listener, replies) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Vec::from_iter(replies),
+        );
+        let model = Self {
+            endpoint: format!("http://{}/v1", listener.local_addr().unwrap()),
+            requests: Arc::default(),
+        };
         let seen = model.requests.clone();
         std::thread::spawn(move || {
             for (reply, stream) in replies.into_iter().zip(listener.incoming().flatten()) {
                 let mut reader = BufReader::new(&stream);
                 let head = Head::read(&mut reader).unwrap();
-                let body =
-                    serde_json::from_reader(reader.take(head.get("content-length").unwrap().parse().unwrap())).unwrap();
+                let body = serde_json::from_reader(
+                    reader.take(head.get("content-length").unwrap().parse().unwrap()),
+                )
+                .unwrap();
                 seen.lock().unwrap().push((head, body));
                 let _ = (&stream).write_all(reply.as_bytes());
             }
@@ -63,7 +77,12 @@ impl Model {
     }
 
     pub fn bodies(&self) -> Vec<Value> {
-        self.requests.lock().unwrap().iter().map(|(_, body)| body.clone()).collect()
+        self.requests
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|(_, body)| body.clone())
+            .collect()
     }
 
     /// The first request's line, and one of its headers.
@@ -74,8 +93,15 @@ impl Model {
 
     /// What it has been told of all its calls.
     pub fn results(&self) -> Vec<String> {
-        let messages = self.bodies().pop().unwrap()["messages"].as_array().unwrap().clone();
-        messages.iter().filter(|it| it["role"] == "tool").map(|it| it["content"].as_str().unwrap().into()).collect()
+        let messages = self.bodies().pop().unwrap()["messages"]
+            .as_array()
+            .unwrap()
+            .clone();
+        messages
+            .iter()
+            .filter(|it| it["role"] == "tool")
+            .map(|it| it["content"].as_str().unwrap().into())
+            .collect()
     }
 
     pub fn tools(&self) -> Vec<String> {

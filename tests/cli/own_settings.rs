@@ -35,7 +35,13 @@ fn the_users_log_and_collector_get_the_calls_of_every_project() {
         for world in each_way_to_use(config) {
             let collector = Site::serving("200 OK", "{}");
             let audit = "[audit]\npath = '~/mine.jsonl'\ndurability = 'sync'";
-            world.write(OWN, format!("{audit}\n[telemetry]\nendpoint = 'http://{}'", collector.address));
+            world.write(
+                OWN,
+                format!(
+                    "{audit}\n[telemetry]\nendpoint = 'http://{}'",
+                    collector.address
+                ),
+            );
             read_readme(&world);
             let log = world.read("../home/mine.jsonl");
             assert_has(&log, "README.md");
@@ -55,7 +61,10 @@ fn a_configs_own_log_is_used_whole_unless_the_user_names_one_and_that_is_said() 
     read_readme(&world);
     assert_has(world.read("theirs.jsonl"), r#""keep_segments":null"#);
     world.write(OWN, "[audit]\npath = '~/mine.jsonl'");
-    assert_has(world.ok(&["mcp", "list"]).stderr, "agent.toml is not used: the setting in");
+    assert_has(
+        world.ok(&["mcp", "list"]).stderr,
+        "agent.toml is not used: the setting in",
+    );
 }
 
 #[test]
@@ -68,8 +77,14 @@ fn a_limit_that_the_user_has_lowered_holds_in_every_project() {
     }
     let clone = World::new();
     clone.write(OWN, "[limits]\ncommand_kb = 1");
-    clone.write("ravenclaws.toml", format!("{OPEN}[limits]\ncommand_kb = 100"));
-    assert_has(clone.shell(&format!("echo {}", "x".repeat(2000))).error(), "command_kb");
+    clone.write(
+        "ravenclaws.toml",
+        format!("{OPEN}[limits]\ncommand_kb = 100"),
+    );
+    assert_has(
+        clone.shell(&format!("echo {}", "x".repeat(2000))).error(),
+        "command_kb",
+    );
 }
 
 #[test]
@@ -77,8 +92,16 @@ fn the_users_store_holds_in_every_project_so_calls_stop_when_it_is_lost() {
     for world in each_way_to_use(OPEN) {
         read_readme(&world);
         let no_store = Site::serving("404 Not Found", "");
-        world.write(OWN, format!("[state]\nurl = 'redis://{}'", no_store.address));
-        assert_ne!(world.run(&["mcp", "call", "read_file", r#"{"path": "README.md"}"#]).status, 0);
+        world.write(
+            OWN,
+            format!("[state]\nurl = 'redis://{}'", no_store.address),
+        );
+        assert_ne!(
+            world
+                .run(&["mcp", "call", "read_file", r#"{"path": "README.md"}"#])
+                .status,
+            0
+        );
     }
 }
 
@@ -87,7 +110,10 @@ fn the_users_list_of_launchers_holds_under_another_list() {
     let world = World::with(&entry("s", ""));
     world.ok(&["policy", "check"]);
     world.write(OWN, "[mcp]\nallowed_launchers = ['npx']");
-    assert_has(world.run(&["policy", "check"]).stderr, "allowed_launchers of");
+    assert_has(
+        world.run(&["policy", "check"]).stderr,
+        "allowed_launchers of",
+    );
 }
 
 #[test]
@@ -102,10 +128,15 @@ fn a_projects_file_does_not_take_the_credentials_off_the_users_front() {
 #[test]
 fn install_has_the_client_pass_on_the_variables_of_the_users_config() {
     let mut world = World::new();
-    world.env.push(("LOGS".into(), world.path("../home").display().to_string()));
+    world
+        .env
+        .push(("LOGS".into(), world.path("../home").display().to_string()));
     world.write(OWN, "[audit]\npath = '${LOGS}/mine.jsonl'");
     world.ok(&["install", "codex"]);
-    assert_has(world.read("../home/.codex/config.toml"), r#"env_vars = ["LOGS"]"#);
+    assert_has(
+        world.read("../home/.codex/config.toml"),
+        r#"env_vars = ["LOGS"]"#,
+    );
 }
 
 #[test]

@@ -17,7 +17,16 @@ const MOST_MB: u64 = 100;
 
 fn peak_mb(child: &Child) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    status
+        .split_once("VmHWM:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse::<u64>()
+        .unwrap()
+        >> 10
 }
 
 #[test]
@@ -31,7 +40,13 @@ fn a_flood_for_a_client_that_reads_nothing_is_dropped_and_its_reply_is_kept() {
     let (slow, quick) = (served.session(json!({})), served.session(json!({})));
     let mut unread = slow.post(&call(1, "s__a", json!({})));
     let running = server.expect("tools/call");
-    let line = format!("{}\n", notification("message", json!({"level": "info", "data": "x".repeat(1 << 18)})));
+    let line = format!(
+        "{}\n",
+        notification(
+            "message",
+            json!({"level": "info", "data": "x".repeat(1 << 18)})
+        )
+    );
     for count in 0..600 {
         server.0.get_mut().write_all(line.as_bytes()).unwrap();
         if count % 200 == 100 {
@@ -42,23 +57,42 @@ fn a_flood_for_a_client_that_reads_nothing_is_dropped_and_its_reply_is_kept() {
     let mut same_server = quick.post(&call(2, "s__b", json!({})));
     server.answer("tools/call", text("quick"));
     let is_reply = |frame: &serde_json::Value| frame["method"].is_null();
-    assert_eq!(std::iter::repeat_with(|| same_server.next()).find(is_reply).unwrap()["result"], text("quick"));
+    assert_eq!(
+        std::iter::repeat_with(|| same_server.next())
+            .find(is_reply)
+            .unwrap()["result"],
+        text("quick")
+    );
     assert!(peak_mb(&served.child) < MOST_MB);
-    assert_eq!(std::iter::repeat_with(|| unread.next()).find(is_reply).unwrap()["result"], text("at last"));
+    assert_eq!(
+        std::iter::repeat_with(|| unread.next())
+            .find(is_reply)
+            .unwrap()["result"],
+        text("at last")
+    );
     eventually(|| {
-        world.records("notifications").iter().any(|counts| counts["dropped"]["notifications/message"].is_number())
+        world
+            .records("notifications")
+            .iter()
+            .any(|counts| counts["dropped"]["notifications/message"].is_number())
     });
 }
 
 #[test]
 fn clients_that_leave_large_replies_unread_are_dropped_early_and_others_are_served() {
     let stage = Stage::new();
-    let world = World::with(&stage.entry("s", "auto_approve = ['*']\n[limits]\nheld_mb = 1\nstall_secs = 600"));
+    let world = World::with(&stage.entry(
+        "s",
+        "auto_approve = ['*']\n[limits]\nheld_mb = 1\nstall_secs = 600",
+    ));
     let (served, mut server) = (Served::start(&world), stage.older());
     let mut unread = served.post(&[], &call(1, "s__a", json!({})));
     server.answer("tools/call", text(&"x".repeat(20 << 20)));
     assert_eq!(unread.status(), 200);
-    assert_eq!(served.post(&[], &request(1, "ping", json!({}))).next()["result"], json!({}));
+    assert_eq!(
+        served.post(&[], &request(1, "ping", json!({}))).next()["result"],
+        json!({})
+    );
     let port = unread.reader.get_ref().local_addr().unwrap().port();
     eventually(|| !is_established(port));
     let mut rest = Vec::new();
@@ -68,7 +102,9 @@ fn clients_that_leave_large_replies_unread_are_dropped_early_and_others_are_serv
 
 /// Whether the far end of the connection from this port is still open.
 fn is_established(port: u16) -> bool {
-    std::fs::read_to_string("/proc/net/tcp").unwrap().contains(&format!(":{port:04X} 01 "))
+    std::fs::read_to_string("/proc/net/tcp")
+        .unwrap()
+        .contains(&format!(":{port:04X} 01 "))
 }
 
 #[test]
@@ -80,7 +116,10 @@ fn a_server_may_have_only_so_many_questions_open() {
     assert_eq!(refused["id"], "256");
     assert_has(&refused["error"]["message"], "256 requests are waiting");
     client.send(call("mine", "read_file", json!({"path": "README.md"})));
-    assert_eq!(std::iter::repeat_with(|| client.reply()).position(|frame| frame["id"] == "mine"), Some(256));
+    assert_eq!(
+        std::iter::repeat_with(|| client.reply()).position(|frame| frame["id"] == "mine"),
+        Some(256)
+    );
 }
 
 #[test]
@@ -88,7 +127,11 @@ fn updates_for_a_client_with_no_stream_are_bounded_by_their_size() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
     let (served, mut server) = (Served::start(&world), stage.older());
-    let _subscribed = served.session(json!({})).post(&request(1, "resources/subscribe", json!({"uri": "db://a"})));
+    let _subscribed = served.session(json!({})).post(&request(
+        1,
+        "resources/subscribe",
+        json!({"uri": "db://a"}),
+    ));
     server.answer("resources/subscribe", json!({}));
     let padding = "x".repeat(1 << 18);
     for number in 0..600 {
@@ -101,13 +144,41 @@ fn updates_for_a_client_with_no_stream_are_bounded_by_their_size() {
 
 #[test]
 fn noisy_servers_do_not_stop_an_instance_whose_stderr_nobody_reads() {
-    let world =
-        World::with(&(0..12).map(|number| entry(&format!("s{number}"), "auto_approve = ['*']")).collect::<String>());
+    let world = World::with(
+        &(0..12)
+            .map(|number| entry(&format!("s{number}"), "auto_approve = ['*']"))
+            .collect::<String>(),
+    );
     let mut command = world.command(&["--mcp-server"]);
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let calls: String =
-        (0..12).map(|number| format!("{}\n", call(number, &format!("s{number}__noisy"), json!({})))).collect();
-    child.stdin.take().unwrap().write_all(calls.as_bytes()).unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let calls: String = (0..12)
+        .map(|number| {
+            format!(
+                "{}\n",
+                call(number, &format!("s{number}__noisy"), json!({}))
+            )
+        })
+        .collect();
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(calls.as_bytes())
+        .unwrap();
     eventually(|| child.try_wait().unwrap().is_some());
-    assert_eq!(child.wait_with_output().unwrap().stdout.iter().filter(|byte| **byte == b'\n').count(), 12);
+    assert_eq!(
+        child
+            .wait_with_output()
+            .unwrap()
+            .stdout
+            .iter()
+            .filter(|byte| **byte == b'\n')
+            .count(),
+        12
+    );
 }

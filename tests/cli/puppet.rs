@@ -43,15 +43,22 @@ impl Stage {
     /// The entry of a jailed stdio server.
     pub fn entry(&self, name: &str, more: &str) -> String {
         let (script, port) = (fixture("puppet.sh"), self.port());
-        let start =
-            format!("command = '{}'\nargs = ['{port}']\nallowed_domains = ['127.0.0.1:{port}']", script.display());
+        let start = format!(
+            "command = '{}'\nargs = ['{port}']\nallowed_domains = ['127.0.0.1:{port}']",
+            script.display()
+        );
         format!("[[mcp.servers]]\nname = '{name}'\n{start}\n{more}\n")
     }
 
     #[track_caller]
     pub fn connection(&self) -> TcpStream {
         let mut accepted = None;
-        eventually(|| self.0.accept().map(|(stream, _)| accepted = Some(stream)).is_ok());
+        eventually(|| {
+            self.0
+                .accept()
+                .map(|(stream, _)| accepted = Some(stream))
+                .is_ok()
+        });
         let stream = accepted.unwrap();
         stream.set_read_timeout(PATIENCE).unwrap();
         stream
@@ -75,10 +82,12 @@ impl Stage {
     #[track_caller]
     pub fn modern(&self) -> Puppet {
         let mut puppet = self.accept();
-        let capabilities =
-            json!({"tools": {}, "resources": {"subscribe": true}, "extensions": {"io.modelcontextprotocol/tasks": {}}});
+        let capabilities = json!({"tools": {}, "resources": {"subscribe": true}, "extensions": {"io.modelcontextprotocol/tasks": {}}});
         let probe = puppet.refuse_until("server/discover");
-        puppet.reply(&probe, json!({"supportedVersions": ["2026-07-28"], "capabilities": capabilities}));
+        puppet.reply(
+            &probe,
+            json!({"supportedVersions": ["2026-07-28"], "capabilities": capabilities}),
+        );
         puppet.answer("tools/list", tools(&["a", "b"]));
         puppet
     }
@@ -103,7 +112,10 @@ impl Puppet {
     }
 
     pub fn send(&mut self, frame: impl ToString) {
-        self.0.get_mut().write_all(format!("{}\n", frame.to_string()).as_bytes()).unwrap();
+        self.0
+            .get_mut()
+            .write_all(format!("{}\n", frame.to_string()).as_bytes())
+            .unwrap();
     }
 
     pub fn notify(&mut self, method: &str, params: Value) {

@@ -8,11 +8,19 @@ use crate::puppet::{Puppet, Stage, older_client, text};
 use crate::world::{World, assert_has, eventually};
 
 pub fn form(id: &str) -> Value {
-    request(id, "elicitation/create", json!({"message": id, "requestedSchema": {"type": "object", "properties": {}}}))
+    request(
+        id,
+        "elicitation/create",
+        json!({"message": id, "requestedSchema": {"type": "object", "properties": {}}}),
+    )
 }
 
 fn sampling() -> Value {
-    request("sample", "sampling/createMessage", json!({"messages": [], "maxTokens": 1}))
+    request(
+        "sample",
+        "sampling/createMessage",
+        json!({"messages": [], "maxTokens": 1}),
+    )
 }
 
 pub fn accepted() -> Value {
@@ -28,12 +36,22 @@ fn interim(requests: Value) -> Value {
 }
 
 fn roots_told(server: &mut Puppet) -> Value {
-    json!(server.next()["result"]["roots"].as_array().unwrap().iter().map(|root| &root["uri"]).collect::<Vec<_>>())
+    json!(
+        server.next()["result"]["roots"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|root| &root["uri"])
+            .collect::<Vec<_>>()
+    )
 }
 
 #[test]
 fn sampling_is_denied_unless_it_is_granted_and_no_rule_grants_it() {
-    for (grant, is_allowed) in [("[[rules]]\ntool = '*'\neffect = 'allow'", false), ("allow_sampling = true", true)] {
+    for (grant, is_allowed) in [
+        ("[[rules]]\ntool = '*'\neffect = 'allow'", false),
+        ("allow_sampling = true", true),
+    ] {
         let (world, mut client, stage) = older_client(able(), grant);
         let mut server = stage.older();
         client.send(call(1, "s__a", json!({})));
@@ -45,7 +63,10 @@ fn sampling_is_denied_unless_it_is_granted_and_no_rule_grants_it() {
             client.send(response(&question, json!({"model": "m"})));
             assert_eq!(server.next(), response(&sampling(), json!({"model": "m"})));
         } else {
-            assert_has(&server.next()["error"]["message"], "set allow_sampling = true in the `s` server's entry");
+            assert_has(
+                &server.next()["error"]["message"],
+                "set allow_sampling = true in the `s` server's entry",
+            );
         }
         server.reply(&running, text("done"));
         assert_eq!(client.reply()["result"], text("done"));
@@ -57,7 +78,12 @@ fn sampling_is_denied_unless_it_is_granted_and_no_rule_grants_it() {
                 calls[1]["client"],
                 calls[1]["decision"]["effect"] == "allow"
             ]),
-            json!(["s__sampling/createMessage", calls[0]["seq"], "test", is_allowed])
+            json!([
+                "s__sampling/createMessage",
+                calls[0]["seq"],
+                "test",
+                is_allowed
+            ])
         );
     }
 }
@@ -94,17 +120,30 @@ fn sampling_cannot_ride_in_a_result_of_either_era() {
 
 #[test]
 fn a_question_that_is_unknown_unanswerable_or_ruled_out_is_refused_and_logged() {
-    let (world, mut client, stage) =
-        older_client(json!({"roots": {}}), "[[rules]]\ntool = 's__roots/*'\neffect = 'deny'");
+    let (world, mut client, stage) = older_client(
+        json!({"roots": {}}),
+        "[[rules]]\ntool = 's__roots/*'\neffect = 'deny'",
+    );
     let mut server = stage.older();
-    for (question, code) in
-        [(form("a"), -32601), (request(1, "files/read", json!({})), -32601), (request(2, "roots/list", json!({})), -1)]
-    {
+    for (question, code) in [
+        (form("a"), -32601),
+        (request(1, "files/read", json!({})), -32601),
+        (request(2, "roots/list", json!({})), -1),
+    ] {
         server.send(question);
         assert_eq!(server.next()["error"]["code"], code);
     }
-    assert_eq!(client.ask(request(1, "ping", json!({})))["result"], json!({}));
-    assert!(world.records("call").iter().map(|record| &record["decision"]["effect"]).eq([&json!("deny"); 3]));
+    assert_eq!(
+        client.ask(request(1, "ping", json!({})))["result"],
+        json!({})
+    );
+    assert!(
+        world
+            .records("call")
+            .iter()
+            .map(|record| &record["decision"]["effect"])
+            .eq([&json!("deny"); 3])
+    );
 }
 
 #[test]
@@ -117,11 +156,23 @@ fn a_server_sees_only_the_roots_inside_its_jail_and_with_none_its_own_folders() 
     let mut client = Client::start(&world);
     client.initialize("2025-11-25", able());
     let mut server = stage.older();
-    let outside =
-        [uri("../outside"), uri("granted/out"), uri("granted/../.."), uri(""), "https://example.test/".into()];
-    for (inside, told) in [(Some(uri("granted/inner")), uri("granted/inner")), (None, uri("granted"))] {
+    let outside = [
+        uri("../outside"),
+        uri("granted/out"),
+        uri("granted/../.."),
+        uri(""),
+        "https://example.test/".into(),
+    ];
+    for (inside, told) in [
+        (Some(uri("granted/inner")), uri("granted/inner")),
+        (None, uri("granted")),
+    ] {
         server.send(request(1, "roots/list", json!({})));
-        let roots: Vec<_> = outside.iter().chain(&inside).map(|uri| json!({"uri": uri})).collect();
+        let roots: Vec<_> = outside
+            .iter()
+            .chain(&inside)
+            .map(|uri| json!({"uri": uri}))
+            .collect();
         let question = client.reply();
         client.send(response(&question, json!({"roots": roots})));
         assert_eq!(roots_told(&mut server), json!([told]));
@@ -132,7 +183,10 @@ fn a_server_sees_only_the_roots_inside_its_jail_and_with_none_its_own_folders() 
     let mut rootless = Client::start(&world);
     rootless.initialize("2025-11-25", json!({}));
     let mut server = stage.accept();
-    assert_eq!(server.greet(json!({}))["capabilities"], json!({"roots": {"listChanged": true}}));
+    assert_eq!(
+        server.greet(json!({}))["capabilities"],
+        json!({"roots": {"listChanged": true}})
+    );
     server.expect("tools/list");
     server.send(request(1, "roots/list", json!({})));
     assert_eq!(roots_told(&mut server), json!([uri("granted")]));
@@ -151,13 +205,27 @@ fn an_older_servers_question_becomes_a_round_of_the_one_call() {
     let running = server.expect("tools/call");
     server.send(form("who"));
     let first = exchange.next()["result"].clone();
-    let (key, question) = first["inputRequests"].as_object().unwrap().iter().next().unwrap();
-    assert_eq!((&first["resultType"], &question["params"]), (&json!("input_required"), &form("who")["params"]));
+    let (key, question) = first["inputRequests"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .next()
+        .unwrap();
+    assert_eq!(
+        (&first["resultType"], &question["params"]),
+        (&json!("input_required"), &form("who")["params"])
+    );
 
-    assert_has(retry("s__b", &first, json!({key: accepted()})).next(), "is for another request");
+    assert_has(
+        retry("s__b", &first, json!({key: accepted()})).next(),
+        "is for another request",
+    );
     let again = retry("s__a", &first, json!({})).next()["result"].clone();
     assert_eq!(again["inputRequests"], first["inputRequests"]);
-    assert_has(retry("s__a", &first, json!({key: accepted()})).next(), "was used already");
+    assert_has(
+        retry("s__a", &first, json!({key: accepted()})).next(),
+        "was used already",
+    );
     let mut last = retry("s__a", &again, json!({key: accepted()}));
     assert_eq!(server.next(), response(&form("who"), accepted()));
     server.reply(&running, text("done"));
@@ -167,14 +235,23 @@ fn an_older_servers_question_becomes_a_round_of_the_one_call() {
 #[test]
 fn a_call_whose_question_is_never_answered_is_cancelled() {
     let stage = Stage::new();
-    let world = World::with(&stage.entry("s", "auto_approve = ['*']\ntimeout_secs = 60\n[limits]\ntimeout_secs = 1"));
+    let world = World::with(&stage.entry(
+        "s",
+        "auto_approve = ['*']\ntimeout_secs = 60\n[limits]\ntimeout_secs = 1",
+    ));
     let (served, mut server) = (Served::start(&world), stage.older());
     let _exchange = served.modern(&modern(call(1, "s__a", json!({})), able()));
     let running = server.expect("tools/call");
     server.send(form("who"));
     let mut heard = [server.next(), server.next()];
     heard.sort_by_key(|frame| frame["method"].is_null());
-    assert_eq!((&heard[0]["params"]["requestId"], heard[1]["error"].is_object()), (&running["id"], true));
+    assert_eq!(
+        (
+            &heard[0]["params"]["requestId"],
+            heard[1]["error"].is_object()
+        ),
+        (&running["id"], true)
+    );
 }
 
 #[test]
@@ -182,16 +259,29 @@ fn a_2026_servers_rounds_become_requests_to_an_older_client() {
     let (world, mut client, stage) = older_client(json!({"elicitation": {}}), "");
     let mut server = stage.modern();
     client.send(call(1, "s__a", json!({"n": 1})));
-    server.answer("tools/call", interim(json!({"who": form("who"), "where": {"method": "roots/list"}})));
+    server.answer(
+        "tools/call",
+        interim(json!({"who": form("who"), "where": {"method": "roots/list"}})),
+    );
     let question = client.reply();
     client.send(response(&question, accepted()));
-    let second = server.answer("tools/call", json!({"resultType": "input_required", "requestState": "later"}));
+    let second = server.answer(
+        "tools/call",
+        json!({"resultType": "input_required", "requestState": "later"}),
+    );
     assert_eq!(
-        json!([second["arguments"], second["inputResponses"], second["requestState"]]),
+        json!([
+            second["arguments"],
+            second["inputResponses"],
+            second["requestState"]
+        ]),
         json!([{"n": 1}, {"who": accepted(), "where": {"roots": []}}, "theirs"])
     );
     let third = server.answer("tools/call", text("done"));
-    assert_eq!((&third["inputResponses"], &third["requestState"]), (&Value::Null, &json!("later")));
+    assert_eq!(
+        (&third["inputResponses"], &third["requestState"]),
+        (&Value::Null, &json!("later"))
+    );
     assert_eq!(client.reply()["result"], text("done"));
     assert_eq!(world.records("call").len(), 3);
 }
@@ -214,25 +304,46 @@ fn with_several_clients_a_question_goes_to_the_one_whose_call_caused_it() {
     let [ann, bob] = [served.session(able()), served.session(able())];
 
     // Both call at once, and each call asks as it starts.
-    let mut exchanges =
-        [(&ann, "ann"), (&bob, "bob")].map(|(session, name)| session.post(&call(1, "s__a", json!({"name": name}))));
+    let mut exchanges = [(&ann, "ann"), (&bob, "bob")]
+        .map(|(session, name)| session.post(&call(1, "s__a", json!({"name": name}))));
     let running = [(); 2].map(|()| {
         let running = server.expect("tools/call");
-        server.send(form(running["params"]["arguments"]["name"].as_str().unwrap()));
+        server.send(form(
+            running["params"]["arguments"]["name"].as_str().unwrap(),
+        ));
         running
     });
     let questions = exchanges.each_mut().map(|exchange| exchange.next());
-    assert_eq!(questions.each_ref().map(|question| &question["params"]["message"]), ["ann", "bob"]);
-    bob.post(&response(&questions[1], json!({"action": "decline"}))).status();
-    assert_eq!(server.next(), response(&form("bob"), json!({"action": "decline"})));
+    assert_eq!(
+        questions
+            .each_ref()
+            .map(|question| &question["params"]["message"]),
+        ["ann", "bob"]
+    );
+    bob.post(&response(&questions[1], json!({"action": "decline"})))
+        .status();
+    assert_eq!(
+        server.next(),
+        response(&form("bob"), json!({"action": "decline"}))
+    );
     ann.post(&response(&questions[0], accepted())).status();
     assert_eq!(server.next(), response(&form("ann"), accepted()));
-    running.iter().for_each(|running| server.reply(running, text("done")));
-    exchanges.iter_mut().for_each(|exchange| assert_eq!(exchange.next()["result"], text("done")));
+    running
+        .iter()
+        .for_each(|running| server.reply(running, text("done")));
+    exchanges
+        .iter_mut()
+        .for_each(|exchange| assert_eq!(exchange.next()["result"], text("done")));
 
     // Nothing shows whose question this is, until the other call has ended.
-    let (mut asking, _) = (ann.post(&call(2, "s__a", json!({}))), server.expect("tools/call"));
-    let (mut quiet, other) = (bob.post(&call(2, "s__b", json!({}))), server.expect("tools/call"));
+    let (mut asking, _) = (
+        ann.post(&call(2, "s__a", json!({}))),
+        server.expect("tools/call"),
+    );
+    let (mut quiet, other) = (
+        bob.post(&call(2, "s__b", json!({}))),
+        server.expect("tools/call"),
+    );
     server.send(form("late"));
     server.send(request("then", "ping", json!({})));
     server.next();
@@ -247,18 +358,30 @@ fn a_cancelled_calls_question_reaches_no_other_client_and_ends_with_it() {
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
     let (served, mut server) = (Served::start(&world), stage.older());
     let [ann, bob] = [served.session(able()), served.session(able())];
-    let cancel = || ann.post(&notification("cancelled", json!({"requestId": 1}))).status();
-    let (mut asking, _) = (ann.post(&call(1, "s__a", json!({}))), server.expect("tools/call"));
+    let cancel = || {
+        ann.post(&notification("cancelled", json!({"requestId": 1})))
+            .status()
+    };
+    let (mut asking, _) = (
+        ann.post(&call(1, "s__a", json!({}))),
+        server.expect("tools/call"),
+    );
     server.send(form("open"));
     asking.next();
     cancel();
     server.expect("notifications/cancelled");
     assert_has(&server.next()["error"]["message"], "the call was cancelled");
 
-    let (_cancelled, _) = (ann.post(&call(1, "s__a", json!({}))), server.expect("tools/call"));
+    let (_cancelled, _) = (
+        ann.post(&call(1, "s__a", json!({}))),
+        server.expect("tools/call"),
+    );
     cancel();
     server.expect("notifications/cancelled");
-    let (mut other, running) = (bob.post(&call(1, "s__a", json!({}))), server.expect("tools/call"));
+    let (mut other, running) = (
+        bob.post(&call(1, "s__a", json!({}))),
+        server.expect("tools/call"),
+    );
     server.send(form("private"));
     server.reply(&running, text("no question"));
     assert_eq!(other.next()["result"], text("no question"));
@@ -269,12 +392,19 @@ fn a_cancelled_calls_question_reaches_no_other_client_and_ends_with_it() {
 fn a_retry_is_decided_by_the_policy_of_its_time_and_a_question_takes_a_call_that_can_carry_it() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (mut client, mut frame) = (Client::start(&world), modern(call(1, "s__a", json!({"n": 1})), able()));
+    let (mut client, mut frame) = (
+        Client::start(&world),
+        modern(call(1, "s__a", json!({"n": 1})), able()),
+    );
     client.send(&frame);
     let mut server = stage.older();
     let running = server.expect("tools/call");
     client.send(modern(
-        request(2, "completion/complete", json!({"ref": {"type": "ref/resource", "uri": "a://b"}})),
+        request(
+            2,
+            "completion/complete",
+            json!({"ref": {"type": "ref/resource", "uri": "a://b"}}),
+        ),
         able(),
     ));
     server.expect("completion/complete");
@@ -287,23 +417,36 @@ fn a_retry_is_decided_by_the_policy_of_its_time_and_a_question_takes_a_call_that
 
     world.write("agent.toml", stage.entry("s", ""));
     eventually(|| !world.records("reload").is_empty());
-    assert_eq!(client.ask(frame)["result"]["_meta"]["ravenclaws/decision"]["rule"], "auto_approve");
+    assert_eq!(
+        client.ask(frame)["result"]["_meta"]["ravenclaws/decision"]["rule"],
+        "auto_approve"
+    );
     let heard = [server.next(), server.next()];
     assert!(
-        heard.iter().any(|frame| frame["params"]["requestId"] == running["id"])
+        heard
+            .iter()
+            .any(|frame| frame["params"]["requestId"] == running["id"])
             && heard.iter().all(|frame| frame["result"].is_null())
     );
 }
 
 #[test]
 fn an_older_clients_result_or_error_carries_no_question_past_the_policy() {
-    let (_world, mut client, stage) = older_client(able(), "[[rules]]\ntool = '*elicitation*'\neffect = 'deny'");
+    let (_world, mut client, stage) =
+        older_client(able(), "[[rules]]\ntool = '*elicitation*'\neffect = 'deny'");
     let mut server = stage.older();
-    let visit = json!({"code": -32042, "message": "visit", "data": {"elicitations": [{"mode": "url"}]}});
-    for (key, value) in [("error", visit), ("result", json!({"inputRequests": {"a": sampling()}}))] {
+    let visit =
+        json!({"code": -32042, "message": "visit", "data": {"elicitations": [{"mode": "url"}]}});
+    for (key, value) in [
+        ("error", visit),
+        ("result", json!({"inputRequests": {"a": sampling()}})),
+    ] {
         client.send(call(1, "s__a", json!({})));
         let id = server.expect("tools/call")["id"].clone();
         server.send(json!({"jsonrpc": "2.0", "id": id, key: value}));
-        assert_eq!(client.reply()["result"]["_meta"]["ravenclaws/decision"]["effect"], "deny");
+        assert_eq!(
+            client.reply()["result"]["_meta"]["ravenclaws/decision"]["effect"],
+            "deny"
+        );
     }
 }

@@ -5,19 +5,26 @@ use serde_json::{Value, json};
 use crate::world::World;
 
 fn world_with(package: &str, more: &str) -> World {
-    World::with(&format!("[[mcp.servers]]\nname = 's'\ncommand = 'npx'\nargs = ['{package}']\n{more}"))
+    World::with(&format!(
+        "[[mcp.servers]]\nname = 's'\ncommand = 'npx'\nargs = ['{package}']\n{more}"
+    ))
 }
 
 #[track_caller]
 fn assert_effects(world: &World, calls: &[(&str, Value)], effect: &str) {
-    let lines = calls.iter().map(|(tool, arguments)| json!({"tool": format!("s__{tool}"), "arguments": arguments}));
+    let lines = calls
+        .iter()
+        .map(|(tool, arguments)| json!({"tool": format!("s__{tool}"), "arguments": arguments}));
     for (call, decision) in calls.iter().zip(world.explain(lines)) {
         assert_eq!(decision["effect"], effect, "{call:?}: {decision}");
     }
 }
 
 fn queries(texts: &[&str]) -> Vec<(&'static str, Value)> {
-    texts.iter().map(|text| ("query", json!({"sql": text}))).collect()
+    texts
+        .iter()
+        .map(|text| ("query", json!({"sql": text})))
+        .collect()
 }
 
 const READING: &[&str] = &[
@@ -74,18 +81,45 @@ fn the_postgres_profile_approves_only_one_reading_statement() {
     let world = world_with("@modelcontextprotocol/server-postgres", "");
     assert_effects(&world, &queries(READING), "allow");
     assert_effects(&world, &queries(NOT_READING), "ask");
-    assert_effects(&world, &[("query", json!({"sql": {"text": "COMMIT"}}))], "ask");
-    let approved = world_with("@modelcontextprotocol/server-postgres", "auto_approve = ['query']");
+    assert_effects(
+        &world,
+        &[("query", json!({"sql": {"text": "COMMIT"}}))],
+        "ask",
+    );
+    let approved = world_with(
+        "@modelcontextprotocol/server-postgres",
+        "auto_approve = ['query']",
+    );
     assert_effects(&approved, &queries(NOT_READING), "allow");
 }
 
 #[test]
 fn a_reading_tool_asks_when_it_is_told_to_write_a_file() {
     let cases = [
-        ("@playwright/mcp", "browser_snapshot", json!({}), json!({"filename": "a"})),
-        ("@playwright/mcp", "browser_take_screenshot", json!({"fullPage": true}), json!({"filename": "a"})),
-        ("chrome-devtools-mcp", "take_screenshot", json!({}), json!({"filePath": "a"})),
-        ("chrome-devtools-mcp", "get_network_request", json!({"reqid": 1}), json!({"responseFilePath": "a"})),
+        (
+            "@playwright/mcp",
+            "browser_snapshot",
+            json!({}),
+            json!({"filename": "a"}),
+        ),
+        (
+            "@playwright/mcp",
+            "browser_take_screenshot",
+            json!({"fullPage": true}),
+            json!({"filename": "a"}),
+        ),
+        (
+            "chrome-devtools-mcp",
+            "take_screenshot",
+            json!({}),
+            json!({"filePath": "a"}),
+        ),
+        (
+            "chrome-devtools-mcp",
+            "get_network_request",
+            json!({"reqid": 1}),
+            json!({"responseFilePath": "a"}),
+        ),
         (
             "mcp-server-git",
             "git_diff",

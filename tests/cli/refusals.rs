@@ -23,12 +23,21 @@ fn stop_asking(world: &World) {
 
 fn waiting(world: &World) -> Vec<String> {
     let listed = world.ok(&["approvals", "list", "--json"]).json();
-    listed["waiting"].as_array().unwrap().iter().map(|petition| petition["id"].as_str().unwrap().into()).collect()
+    listed["waiting"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|petition| petition["id"].as_str().unwrap().into())
+        .collect()
 }
 
 #[test]
 fn a_form_that_is_declined_or_dismissed_stops_a_call_that_is_since_allowed() {
-    for (answer, runs) in [(no(), false), (json!({"action": "cancel"}), false), (yes("once"), true)] {
+    for (answer, runs) in [
+        (no(), false),
+        (json!({"action": "cancel"}), false),
+        (yes("once"), true),
+    ] {
         let world = asking();
         let mut client = Client::with_forms(&world);
         let question = client.ask(call(1, "write_file", write()));
@@ -65,12 +74,22 @@ fn the_commands_no_stops_a_waiting_call_that_is_since_allowed() {
     assert!(!world.path("new").exists());
     client.call("write_file", write()).ok();
     client.close();
-    assert_eq!(world.records("approval").iter().filter(|record| record["call"].is_u64()).count(), 1);
+    assert_eq!(
+        world
+            .records("approval")
+            .iter()
+            .filter(|record| record["call"].is_u64())
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn the_commands_no_stops_the_repeat_of_a_call_that_could_not_wait() {
-    for later_policy in [OPEN.to_owned(), format!("{OPEN}{ASKS}name = 'another reason'")] {
+    for later_policy in [
+        OPEN.to_owned(),
+        format!("{OPEN}{ASKS}name = 'another reason'"),
+    ] {
         let world = asking();
         let id = world.call("write_file", write()).approval().to_owned();
         world.write("agent.toml", later_policy);
@@ -84,7 +103,10 @@ fn the_commands_no_stops_the_repeat_of_a_call_that_could_not_wait() {
 fn a_question_that_expires_stops_a_call_that_is_since_approved_for_always() {
     let mut world = World::with(&format!("{OPEN}[limits]\napproval_secs = 3600"));
     world.flags.push("--require-approval".into());
-    let other = world.call("write_file", json!({"path": "other", "content": ""})).approval().to_owned();
+    let other = world
+        .call("write_file", json!({"path": "other", "content": ""}))
+        .approval()
+        .to_owned();
     world.write("agent.toml", format!("{OPEN}[limits]\napproval_secs = 3"));
     let mut client = Client::with_forms(&world);
     client.ask(call(1, "write_file", write()));
@@ -100,5 +122,8 @@ fn no_question_is_left_to_deny_once_its_call_has_run() {
     let id = world.call("write_file", write()).approval().to_owned();
     world.write("agent.toml", OPEN);
     world.call("write_file", write()).ok();
-    assert_has(world.run(&["approvals", "deny", &id]).stderr, "no call waits");
+    assert_has(
+        world.run(&["approvals", "deny", &id]).stderr,
+        "no call waits",
+    );
 }

@@ -28,12 +28,28 @@ fn an_edit_takes_effect_and_is_announced_without_dropping_the_client() {
     assert!(!client.tool_names().contains(&"write_file".into()));
     save(&world, "base.toml", OPEN);
     client.notified("tools/list_changed");
-    client.call("write_file", json!({"path": "made", "content": ""})).ok();
-    save(&world, "agent.toml", "extends = 'base.toml'\n[security]\ndenied_paths = ['made']");
-    assert_eq!(client.call("read_file", json!({"path": "made"})).denied_by(), "denied_paths");
+    client
+        .call("write_file", json!({"path": "made", "content": ""}))
+        .ok();
+    save(
+        &world,
+        "agent.toml",
+        "extends = 'base.toml'\n[security]\ndenied_paths = ['made']",
+    );
+    assert_eq!(
+        client
+            .call("read_file", json!({"path": "made"}))
+            .denied_by(),
+        "denied_paths"
+    );
     client.close();
     let (reloads, calls) = (world.records("reload"), world.records("call"));
-    assert!(reloads.iter().map(|reload| &reload["policy_hash"]).eq(calls.iter().map(|call| &call["policy"])));
+    assert!(
+        reloads
+            .iter()
+            .map(|reload| &reload["policy_hash"])
+            .eq(calls.iter().map(|call| &call["policy"]))
+    );
     world.assert_log_verifies();
 }
 
@@ -44,16 +60,35 @@ fn a_broken_or_missing_file_leaves_the_old_policy_in_force_and_everyone_is_told(
     world.write("ravenclaws.toml", config);
     let mut client = Client::start(&world);
     client.initialize("2025-11-25", json!({}));
-    let config_error = || world.run(&["mcp", "status", "--json"]).json()["instances"][0]["config_error"].clone();
-    save(&world, "ravenclaws.toml", "[security]\nalowed_paths = ['/']");
-    assert_has(&client.notified("message")["data"], "did you mean `allowed_paths`");
+    let config_error =
+        || world.run(&["mcp", "status", "--json"]).json()["instances"][0]["config_error"].clone();
+    save(
+        &world,
+        "ravenclaws.toml",
+        "[security]\nalowed_paths = ['/']",
+    );
+    assert_has(
+        &client.notified("message")["data"],
+        "did you mean `allowed_paths`",
+    );
     assert_has(config_error(), "line 2");
     std::fs::remove_file(world.path("ravenclaws.toml")).unwrap();
     assert_has(&client.notified("message")["data"], "is gone");
-    assert_eq!(client.call("read_file", json!({"path": "README.md"})).denied_by(), "denied_paths");
-    client.call("write_file", json!({"path": "made", "content": ""})).ok();
+    assert_eq!(
+        client
+            .call("read_file", json!({"path": "README.md"}))
+            .denied_by(),
+        "denied_paths"
+    );
+    client
+        .call("write_file", json!({"path": "made", "content": ""}))
+        .ok();
     world.write("base.toml", "typo");
-    save(&world, "ravenclaws.toml", &format!("extends = 'base.toml'\n{config}"));
+    save(
+        &world,
+        "ravenclaws.toml",
+        &format!("extends = 'base.toml'\n{config}"),
+    );
     world.write("base.toml", "");
     eventually(|| config_error().is_null());
 }
@@ -63,9 +98,16 @@ fn an_edited_found_config_waits_for_trust_which_then_takes_effect() {
     let world = World::new();
     let mut client = Client::start(&world);
     client.tool_names();
-    save(&world, "ravenclaws.toml", "[security]\nread_only_paths = ['.', '../outside']");
+    save(
+        &world,
+        "ravenclaws.toml",
+        "[security]\nread_only_paths = ['.', '../outside']",
+    );
     let read = json!({"path": "../outside/secret.txt"});
-    assert_eq!(client.call("read_file", read.clone()).denied_by(), "allowed_paths");
+    assert_eq!(
+        client.call("read_file", read.clone()).denied_by(),
+        "allowed_paths"
+    );
     assert_eq!(world.run(&["trust"]).status, 0);
     eventually(|| !client.call("read_file", read.clone()).failed());
 }
@@ -74,7 +116,10 @@ fn an_edited_found_config_waits_for_trust_which_then_takes_effect() {
 fn only_the_servers_whose_jails_change_are_started_again() {
     let stage = Stage::new();
     let config = |paths: &str, approved: &str, more: &str| {
-        let narrowed = entry("narrowed", &format!("auto_approve = ['*']\nread_only_paths = [{paths}]"));
+        let narrowed = entry(
+            "narrowed",
+            &format!("auto_approve = ['*']\nread_only_paths = [{paths}]"),
+        );
         narrowed + &stage.entry("kept", &format!("auto_approve = [{approved}]")) + more
     };
     let world = World::with(&config("'../outside'", "'*'", ""));
@@ -88,11 +133,24 @@ fn only_the_servers_whose_jails_change_are_started_again() {
     save(
         &world,
         "agent.toml",
-        &config("", "'a'", &entry("added", "auto_approve = ['*']\nallowed_paths = ['.']\n[limits]\njobs = 3")),
+        &config(
+            "",
+            "'a'",
+            &entry(
+                "added",
+                "auto_approve = ['*']\nallowed_paths = ['.']\n[limits]\njobs = 3",
+            ),
+        ),
     );
-    assert_has(client.call("narrowed__run", read).text(), "Permission denied");
+    assert_has(
+        client.call("narrowed__run", read).text(),
+        "Permission denied",
+    );
     client.call("added__echo", json!({})).ok();
-    assert_eq!(client.call("kept__b", json!({})).denied_by(), "auto_approve");
+    assert_eq!(
+        client.call("kept__b", json!({})).denied_by(),
+        "auto_approve"
+    );
     kept.reply(&running, text("undisturbed"));
     assert_eq!(client.reply()["result"], text("undisturbed"));
 
@@ -101,25 +159,46 @@ fn only_the_servers_whose_jails_change_are_started_again() {
     save(&world, "agent.toml", "extends = 'read-only'");
     assert_has(client.reply(), "not repeated: the user changed its config");
     assert!(kept.next().is_null());
-    let launches: Vec<_> = world.records("launch").iter().map(|launch| launch["server"].to_string()).collect();
-    assert_eq!(launches.iter().filter(|name| name.contains("kept")).count(), 1);
+    let launches: Vec<_> = world
+        .records("launch")
+        .iter()
+        .map(|launch| launch["server"].to_string())
+        .collect();
+    assert_eq!(
+        launches.iter().filter(|name| name.contains("kept")).count(),
+        1
+    );
 }
 
 #[test]
 fn running_commands_end_when_their_grants_are_narrowed_and_not_before() {
     let config = |more: &str| format!("{OPEN}{more}");
     let wide = "read_only_paths = ['../outside']\nallowed_domains = ['a.test']\n";
-    for narrower in
-        ["allowed_domains = ['a.test']", "read_only_paths = ['../outside']", &format!("{wide}denied_paths = ['*.db']")]
-    {
+    for narrower in [
+        "allowed_domains = ['a.test']",
+        "read_only_paths = ['../outside']",
+        &format!("{wide}denied_paths = ['*.db']"),
+    ] {
         let world = World::with(&config("read_only_paths = ['../outside']"));
         let mut client = Client::start(&world);
         let markers = [604, 605].map(|seconds| format!("{seconds}.{}", client.child.id()));
-        client.call("shell", json!({"command": format!("sleep {}", markers[0]), "background": true})).ok();
-        client.send(call(1, "shell", json!({"command": format!("sleep {}", markers[1])})));
+        client
+            .call(
+                "shell",
+                json!({"command": format!("sleep {}", markers[0]), "background": true}),
+            )
+            .ok();
+        client.send(call(
+            1,
+            "shell",
+            json!({"command": format!("sleep {}", markers[1])}),
+        ));
         eventually(|| markers.iter().all(|marker| is_running(marker)));
         save(&world, "agent.toml", &config(wide));
-        assert_has(client.call("job", json!({"id": 1})).text().to_lowercase(), "running");
+        assert_has(
+            client.call("job", json!({"id": 1})).text().to_lowercase(),
+            "running",
+        );
         assert!(markers.iter().all(|marker| is_running(marker)));
         save(&world, "agent.toml", &config(narrower));
         assert_has(client.reply(), "the user has narrowed the policy");
@@ -131,11 +210,25 @@ fn running_commands_end_when_their_grants_are_narrowed_and_not_before() {
 fn a_call_that_was_allowed_before_the_policy_was_narrowed_does_not_start_after() {
     let hook = "tool_hooks = [{ hook = 'command', event = 'tool_start', command = 'bash', args = ['hook.sh'] }]\n";
     let world = World::with(&format!("{hook}{OPEN}"));
-    world.write("hook.sh", format!("until [ -e {} ]; do sleep 0.02; done", world.path("go").display()));
+    world.write(
+        "hook.sh",
+        format!(
+            "until [ -e {} ]; do sleep 0.02; done",
+            world.path("go").display()
+        ),
+    );
     let mut client = Client::start(&world);
-    client.send(call(1, "write_file", json!({"path": "made", "content": ""})));
+    client.send(call(
+        1,
+        "write_file",
+        json!({"path": "made", "content": ""}),
+    ));
     eventually(|| !world.records("launch").is_empty());
-    save(&world, "agent.toml", &format!("{hook}{}", OPEN.replace("allowed_paths", "read_only_paths")));
+    save(
+        &world,
+        "agent.toml",
+        &format!("{hook}{}", OPEN.replace("allowed_paths", "read_only_paths")),
+    );
     world.write("go", "");
     assert_has(client.reply(), "the user has narrowed the policy");
     assert!(!world.path("made").exists());
@@ -149,20 +242,35 @@ const OWN: &str = "../home/.config/ravenclaws/config.toml";
 fn denying_in(file: &str) -> World {
     let world = World::new();
     world.write("base.toml", GRANT);
-    world.write("ravenclaws.toml", "extends = 'base.toml'\n[limits]\njobs = 20\n");
+    world.write(
+        "ravenclaws.toml",
+        "extends = 'base.toml'\n[limits]\njobs = 20\n",
+    );
     let limit = "[limits]\njobs = 20\n";
-    world.write(file, format!("{}{GRANT}{DENIAL}", if file == OWN { "" } else { limit }));
+    world.write(
+        file,
+        format!("{}{GRANT}{DENIAL}", if file == OWN { "" } else { limit }),
+    );
     world.ok(&["trust"]);
     world
 }
 
 fn assert_denies(client: &mut Client) {
-    assert_eq!(client.call("read_file", json!({"path": "README.md"})).denied_by(), "denied_paths");
+    assert_eq!(
+        client
+            .call("read_file", json!({"path": "README.md"}))
+            .denied_by(),
+        "denied_paths"
+    );
 }
 
 #[test]
 fn a_config_that_is_empty_while_it_is_saved_leaves_the_old_policy_in_force() {
-    for (file, blank) in [("ravenclaws.toml", ""), ("base.toml", " \n"), (OWN, "# Mine.\n")] {
+    for (file, blank) in [
+        ("ravenclaws.toml", ""),
+        ("base.toml", " \n"),
+        (OWN, "# Mine.\n"),
+    ] {
         let world = denying_in(file);
         let whole = world.read(file);
         let mut client = Client::start(&world);
@@ -171,7 +279,11 @@ fn a_config_that_is_empty_while_it_is_saved_leaves_the_old_policy_in_force() {
         assert_denies(&mut client);
         assert_has(&world.records("refused_reload")[0]["reason"], "is empty");
         world.write(file, whole.replace(DENIAL, ""));
-        eventually(|| !client.call("read_file", json!({"path": "README.md"})).failed());
+        eventually(|| {
+            !client
+                .call("read_file", json!({"path": "README.md"}))
+                .failed()
+        });
     }
 }
 
@@ -183,7 +295,10 @@ const LONGEST_FAIR_SAVE: Duration = Duration::from_millis(1800);
 /// Repeats a `trial` until it has finished its save in time, which it tells by returning true. On a machine that stalls
 /// for longer, an instance is right to take the file as it is.
 fn until_saved_in_time(mut trial: impl FnMut() -> bool) {
-    assert!((0..20).any(|_| trial()), "this machine stalled in every one of 20 saves");
+    assert!(
+        (0..20).any(|_| trial()),
+        "this machine stalled in every one of 20 saves"
+    );
 }
 
 #[test]
@@ -196,11 +311,26 @@ fn a_config_that_is_half_written_is_not_put_in_force() {
             assert_denies(&mut client);
             let since = Instant::now();
             let mut file = File::create(world.path("ravenclaws.toml")).unwrap();
-            file.write_all(if stays_open { format!("# New.\n{start}") } else { start }.as_bytes()).unwrap();
+            file.write_all(
+                if stays_open {
+                    format!("# New.\n{start}")
+                } else {
+                    start
+                }
+                .as_bytes(),
+            )
+            .unwrap();
             let held = stays_open.then_some(file);
             std::thread::sleep(PAUSE_IN_THE_SAVE);
-            let open = || File::options().append(true).open(world.path("ravenclaws.toml")).unwrap();
-            held.unwrap_or_else(open).write_all(DENIAL.as_bytes()).unwrap();
+            let open = || {
+                File::options()
+                    .append(true)
+                    .open(world.path("ravenclaws.toml"))
+                    .unwrap()
+            };
+            held.unwrap_or_else(open)
+                .write_all(DENIAL.as_bytes())
+                .unwrap();
             if since.elapsed() > LONGEST_FAIR_SAVE {
                 return false;
             }
@@ -231,7 +361,9 @@ fn an_instance_that_starts_during_a_save_waits_for_it() {
                         held = Some(File::options().append(true).open(path).unwrap());
                     }
                     "removed" => std::fs::remove_file(world.path(file)).unwrap(),
-                    _ => std::fs::rename(world.path(file), world.path(&format!("{file}~"))).unwrap(),
+                    _ => {
+                        std::fs::rename(world.path(file), world.path(&format!("{file}~"))).unwrap()
+                    }
                 }
                 let mut client = Client::start(&world);
                 client.send(call(1, "read_file", json!({"path": "README.md"})));

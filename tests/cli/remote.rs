@@ -27,7 +27,11 @@ impl Visit {
     fn on(stream: impl Stream + 'static) -> Option<Self> {
         let mut reader = BufReader::new(stream);
         let head = Head::read(&mut reader)?;
-        let mut body = vec![0; head.get("content-length").map_or(0, |length| length.parse().unwrap())];
+        let mut body = vec![
+            0;
+            head.get("content-length")
+                .map_or(0, |length| length.parse().unwrap())
+        ];
         reader.read_exact(&mut body).unwrap();
         Some(Self {
             head,
@@ -37,7 +41,10 @@ impl Visit {
     }
 
     fn write(&mut self, text: &str) {
-        self.stream.write_all(text.as_bytes()).and_then(|()| self.stream.flush()).unwrap();
+        self.stream
+            .write_all(text.as_bytes())
+            .and_then(|()| self.stream.flush())
+            .unwrap();
     }
 
     fn answer(mut self, status: &str, headers: &str, body: &str) {
@@ -49,7 +56,11 @@ impl Visit {
 
     fn result(self, headers: &str, result: Value) {
         let body = response(&self.body, result).to_string();
-        self.answer("200 OK", &format!("content-type: application/json\r\n{headers}"), &body);
+        self.answer(
+            "200 OK",
+            &format!("content-type: application/json\r\n{headers}"),
+            &body,
+        );
     }
 
     fn open_events(&mut self) {
@@ -69,7 +80,9 @@ impl Stage {
     #[track_caller]
     fn visit(&self, method: &str) -> Visit {
         loop {
-            let Some(visit) = Visit::on(self.connection()) else { continue };
+            let Some(visit) = Visit::on(self.connection()) else {
+                continue;
+            };
             if visit.body["method"] == method || visit.head.0.starts_with(method) {
                 return visit;
             }
@@ -86,12 +99,14 @@ impl Stage {
             &format!("mcp-session-id: {id}\r\n"),
             json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}),
         );
-        self.visit("notifications/initialized").answer("202 Accepted", "", "");
+        self.visit("notifications/initialized")
+            .answer("202 Accepted", "", "");
     }
 
     #[track_caller]
     fn serve_older(&self) {
-        self.visit("server/discover").answer("400 Bad Request", "", "no session");
+        self.visit("server/discover")
+            .answer("400 Bad Request", "", "no session");
         self.begin_session("one");
         self.visit("tools/list").result("", tools(&["a"]));
     }
@@ -109,13 +124,16 @@ fn calling(world: &World) -> Client {
 
 fn only_error(world: &World) -> std::thread::JoinHandle<String> {
     let mut command = world.command(&["mcp", "status", "--json"]);
-    std::thread::spawn(move || crate::world::Output::of(&mut command, b"").json()["servers"][0]["error"].to_string())
+    std::thread::spawn(move || {
+        crate::world::Output::of(&mut command, b"").json()["servers"][0]["error"].to_string()
+    })
 }
 
 #[test]
 fn the_headers_are_made_from_the_body_that_is_sent_and_an_invalid_mark_hides_its_tool() {
     let stage = Stage::new();
-    let mut world = World::with(&stage.url_entry("headers = { Authorization = 'Bearer ${GIVEN}' }"));
+    let mut world =
+        World::with(&stage.url_entry("headers = { Authorization = 'Bearer ${GIVEN}' }"));
     world.env.push(("GIVEN".into(), TOKEN.into()));
     let served = Served::start(&world);
     stage.visit("server/discover").result("", discovered());
@@ -123,27 +141,55 @@ fn the_headers_are_made_from_the_body_that_is_sent_and_an_invalid_mark_hides_its
     let nested = json!({"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}});
     let listed = [
         marked("a", nested),
-        marked("bad", json!({"type": "array", "items": {"type": "string", "x-mcp-header": "X"}})),
+        marked(
+            "bad",
+            json!({"type": "array", "items": {"type": "string", "x-mcp-header": "X"}}),
+        ),
     ];
-    stage.visit("tools/list").result("", json!({"tools": listed}));
+    stage
+        .visit("tools/list")
+        .result("", json!({"tools": listed}));
 
     let mut exchange = served.post(
         &[("authorization", "the client's"), ("x-more", "1")],
         &call(1, "s__a", json!({"in": {"region": "a\r\nb: c"}})),
     );
     let visit = stage.visit("tools/call");
-    let sent = ["mcp-protocol-version", "mcp-method", "mcp-name", "mcp-param-region", "authorization", "x-more"]
-        .map(|name| visit.head.get(name));
+    let sent = [
+        "mcp-protocol-version",
+        "mcp-method",
+        "mcp-name",
+        "mcp-param-region",
+        "authorization",
+        "x-more",
+    ]
+    .map(|name| visit.head.get(name));
     assert_eq!(
         json!(sent),
-        json!(["2026-07-28", "tools/call", "a", "=?base64?YQ0KYjogYw==?=", format!("Bearer {TOKEN}"), null])
+        json!([
+            "2026-07-28",
+            "tools/call",
+            "a",
+            "=?base64?YQ0KYjogYw==?=",
+            format!("Bearer {TOKEN}"),
+            null
+        ])
     );
     visit.answer("401 Unauthorized", "", &format!("{TOKEN} is wrong"));
-    assert_has(exchange.next(), "HTTP 401 Unauthorized ([redacted] is wrong); check the credentials");
+    assert_has(
+        exchange.next(),
+        "HTTP 401 Unauthorized ([redacted] is wrong); check the credentials",
+    );
 
     let mut hidden = served.post(&[], &call(2, "s__bad", json!({})));
-    assert_has(hidden.next(), "x-mcp-header \\\"X\\\" is not on a plain property");
-    assert_eq!(world.records("connection")[0]["to"], format!("127.0.0.1:{}", stage.port()));
+    assert_has(
+        hidden.next(),
+        "x-mcp-header \\\"X\\\" is not on a plain property",
+    );
+    assert_eq!(
+        world.records("connection")[0]["to"],
+        format!("127.0.0.1:{}", stage.port())
+    );
     assert_eq!(world.records("call")[0]["jail"]["kind"], "remote");
     assert!(!world.read("../state/audit.jsonl").contains(TOKEN));
 }
@@ -153,7 +199,10 @@ fn a_url_grants_its_origin_to_that_server_alone() {
     let stage = Stage::new();
     let world = World::with(&stage.url_entry(""));
     let url = format!("http://127.0.0.1:{}/", stage.port());
-    assert_eq!(world.explain([json!({"tool": "web_fetch", "arguments": {"url": url}})])[0]["rule"], "allowed_domains");
+    assert_eq!(
+        world.explain([json!({"tool": "web_fetch", "arguments": {"url": url}})])[0]["rule"],
+        "allowed_domains"
+    );
 }
 
 #[test]
@@ -164,7 +213,10 @@ fn an_expired_session_is_made_anew_and_the_call_that_it_refused_runs_once() {
     stage.serve_older();
     let refused = stage.visit("tools/call");
     assert_eq!(
-        [refused.head.get("mcp-session-id"), refused.head.get("mcp-protocol-version")],
+        [
+            refused.head.get("mcp-session-id"),
+            refused.head.get("mcp-protocol-version")
+        ],
         [Some("one"), Some("2025-06-18")]
     );
     refused.answer("404 Not Found", "", "");
@@ -173,12 +225,19 @@ fn an_expired_session_is_made_anew_and_the_call_that_it_refused_runs_once() {
     for _ in 0..2 {
         let visit = stage.visit("POST");
         assert_eq!(visit.head.get("mcp-session-id"), Some("two"));
-        let result = if visit.body["method"] == "tools/call" { text("ran") } else { tools(&["a"]) };
+        let result = if visit.body["method"] == "tools/call" {
+            text("ran")
+        } else {
+            tools(&["a"])
+        };
         visit.result("", result);
     }
     assert_eq!(client.reply()["result"], text("ran"));
     client.child.stdin.take();
-    assert_eq!(stage.visit("DELETE").head.get("mcp-session-id"), Some("two"));
+    assert_eq!(
+        stage.visit("DELETE").head.get("mcp-session-id"),
+        Some("two")
+    );
 }
 
 #[test]
@@ -199,9 +258,13 @@ fn a_broken_stream_is_resumed_if_it_can_be_and_its_call_is_never_sent_again() {
     resumed.write(&format!("data: {reply}\r\n\r\n"));
     assert_eq!(client.reply()["result"], text("resumed"));
 
-    for (sent, cause) in
-        [(String::new(), "ended its stream"), (format!("data: {}", "x".repeat((1 << 20) + 20)), "message_mb")]
-    {
+    for (sent, cause) in [
+        (String::new(), "ended its stream"),
+        (
+            format!("data: {}", "x".repeat((1 << 20) + 20)),
+            "message_mb",
+        ),
+    ] {
         client.send(call(2, "s__a", json!({})));
         let mut visit = stage.visit("tools/call");
         visit.open_events();
@@ -210,7 +273,9 @@ fn a_broken_stream_is_resumed_if_it_can_be_and_its_call_is_never_sent_again() {
         let failure = client.reply();
         assert_has(&failure, "which was not repeated");
         assert_has(&failure, cause);
-        stage.visit("notifications/cancelled").answer("202 Accepted", "", "");
+        stage
+            .visit("notifications/cancelled")
+            .answer("202 Accepted", "", "");
     }
 }
 
@@ -233,9 +298,12 @@ fn http_with_sse_is_found_by_trying_and_its_endpoint_must_stay_on_the_origin() {
     ] {
         let visit = stage.visit(method);
         assert_eq!(visit.head.0, "POST /base/messages?session=1 HTTP/1.1");
-        result
-            .is_object()
-            .then(|| events.write(&format!("event: message\ndata: {}\n\n", response(&visit.body, result))));
+        result.is_object().then(|| {
+            events.write(&format!(
+                "event: message\ndata: {}\n\n",
+                response(&visit.body, result)
+            ))
+        });
         visit.answer("202 Accepted", "", "Accepted");
     }
     assert_eq!(client.reply()["result"], text("ran"));
@@ -245,7 +313,10 @@ fn http_with_sse_is_found_by_trying_and_its_endpoint_must_stay_on_the_origin() {
     let error = only_error(&world);
     let mut events = stage.visit("GET");
     events.open_events();
-    events.write(&format!("event: endpoint\ndata: //127.0.0.1:{}/messages\n\n", other.port()));
+    events.write(&format!(
+        "event: endpoint\ndata: //127.0.0.1:{}/messages\n\n",
+        other.port()
+    ));
     assert_has(error.join().unwrap(), "not the origin of its `url`");
     assert!(other.0.accept().is_err());
 }
@@ -255,7 +326,9 @@ fn a_redirect_is_followed_only_within_the_origin() {
     let (stage, other) = (Stage::new(), Stage::new());
     let world = World::with(&stage.url_entry("transport = 'http'\nhandshake = 'discover'"));
     let mut client = calling(&world);
-    stage.visit("server/discover").answer("307 Temporary Redirect", "location: mcp/\r\n", "");
+    stage
+        .visit("server/discover")
+        .answer("307 Temporary Redirect", "location: mcp/\r\n", "");
     let moved = stage.visit("server/discover");
     assert_eq!(moved.head.0, "POST /base/mcp/ HTTP/1.1");
     moved.result("", discovered());
@@ -275,13 +348,21 @@ fn a_service_that_is_down_at_first_is_connected_to_when_it_comes_up() {
     let world = World::with(&stage.url_entry("handshake = 'discover'"));
     let served = Served::start(&world);
     for method in ["server/discover", "initialize", "server/discover"] {
-        stage.visit(method).answer("503 Service Unavailable", "", "");
+        stage
+            .visit(method)
+            .answer("503 Service Unavailable", "", "");
     }
     stage.visit("server/discover").result("", discovered());
     stage.visit("tools/list").result("", tools(&["a"]));
     eventually(|| served.send("GET /ready", &[], "").status() == 200);
     drop(stage);
-    eventually(|| served.post(&[], &call(1, "s__a", json!({}))).next().to_string().contains("cannot be reached"));
+    eventually(|| {
+        served
+            .post(&[], &call(1, "s__a", json!({})))
+            .next()
+            .to_string()
+            .contains("cannot be reached")
+    });
     eventually(|| served.send("GET /ready", &[], "").status() == 503);
 }
 
@@ -289,20 +370,32 @@ fn a_service_that_is_down_at_first_is_connected_to_when_it_comes_up() {
 fn tls_needs_a_trusted_certificate() {
     let stage = Stage::new();
     let mut world = World::with(&stage.url_entry("").replace("http://", "https://"));
-    let [ours, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let [ours, other] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(ours.signing_key.serialize_der());
     let config = Arc::new(
-        rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![ours.cert.der().clone()], key.into())
-            .unwrap(),
+        rustls::ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![ours.cert.der().clone()], key.into())
+        .unwrap(),
     );
     let visit = || {
-        Visit::on(rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), stage.connection()))
+        Visit::on(rustls::StreamOwned::new(
+            rustls::ServerConnection::new(config.clone()).unwrap(),
+            stage.connection(),
+        ))
     };
-    world.env.push(("SSL_CERT_FILE".into(), world.write("../trusted.pem", other.cert.pem()).display().to_string()));
+    world.env.push((
+        "SSL_CERT_FILE".into(),
+        world
+            .write("../trusted.pem", other.cert.pem())
+            .display()
+            .to_string(),
+    ));
     let error = only_error(&world);
     assert!(visit().is_none());
     assert_has(error.join().unwrap(), "certificate");
@@ -310,7 +403,11 @@ fn tls_needs_a_trusted_certificate() {
     world.write("../trusted.pem", ours.cert.pem());
     let mut client = calling(&world);
     for result in [discovered(), tools(&["a"]), text("ran")] {
-        std::iter::repeat_with(visit).flatten().next().unwrap().result("", result);
+        std::iter::repeat_with(visit)
+            .flatten()
+            .next()
+            .unwrap()
+            .result("", result);
     }
     assert_eq!(client.reply()["result"], text("ran"));
 }
@@ -318,20 +415,36 @@ fn tls_needs_a_trusted_certificate() {
 #[test]
 fn a_mistake_in_a_url_entry_is_named_and_a_missing_token_stops_only_its_server() {
     for (entry, complaint) in [
-        ("url = 'example.test/mcp'", "write it like https://example.com/mcp"),
+        (
+            "url = 'example.test/mcp'",
+            "write it like https://example.com/mcp",
+        ),
         ("url = 'ws://example.test'", "must start with http"),
         ("url = 'https://example.test'\ncommand = 'x'", "keep one"),
-        ("url = 'https://example.test'\nenv = { A = 'b' }", "put its token in `headers`"),
-        ("url = 'https://example.test'\nheaders = { Mcp-Name = 'x' }", "one that the transport sets"),
-        ("url = 'https://example.test'\nheaders = { A = \"b\\nc: d\" }", "line break"),
+        (
+            "url = 'https://example.test'\nenv = { A = 'b' }",
+            "put its token in `headers`",
+        ),
+        (
+            "url = 'https://example.test'\nheaders = { Mcp-Name = 'x' }",
+            "one that the transport sets",
+        ),
+        (
+            "url = 'https://example.test'\nheaders = { A = \"b\\nc: d\" }",
+            "line break",
+        ),
         ("command = 'x'\ntransport = 'sse'", "but no `url`"),
     ] {
-        let checked = World::with(&format!("[[mcp.servers]]\nname = 's'\n{entry}")).run(&["policy", "check"]);
+        let checked =
+            World::with(&format!("[[mcp.servers]]\nname = 's'\n{entry}")).run(&["policy", "check"]);
         assert_eq!(checked.status, 2, "{entry}");
         assert_has(checked.stderr, complaint);
     }
     let world = World::with(&Stage::new().url_entry("headers = { X-Key = '${UNSET}' }"));
-    assert_has(only_error(&world).join().unwrap(), "the variable UNSET is not set");
+    assert_has(
+        only_error(&world).join().unwrap(),
+        "the variable UNSET is not set",
+    );
     world.call("read_file", json!({"path": "README.md"})).ok();
 }
 
@@ -343,8 +456,7 @@ fn a_failure_that_only_looks_like_an_expired_session_is_not_sent_again() {
     stage.serve_older();
     for status in ["400 Bad Request", "404 Not Found"] {
         let visit = stage.visit("tools/call");
-        let error =
-            json!({"jsonrpc": "2.0", "id": visit.body["id"], "error": {"code": 1, "message": "no checkout session"}});
+        let error = json!({"jsonrpc": "2.0", "id": visit.body["id"], "error": {"code": 1, "message": "no checkout session"}});
         visit.answer(status, "", &error.to_string());
         stage.visit("ping").result("", json!({}));
         assert_eq!(client.reply()["error"], error["error"]);
@@ -361,7 +473,9 @@ fn the_stream_outside_requests_is_opened_again_after_a_passing_failure() {
     let world = World::with(&stage.url_entry(""));
     let mut client = Client::start(&world);
     client.send(crate::client::request(1, "tools/list", json!({})));
-    stage.visit("server/discover").answer("400 Bad Request", "", "");
+    stage
+        .visit("server/discover")
+        .answer("400 Bad Request", "", "");
     stage.begin_session("one");
     let mut streams = 0;
     while streams < 2 {

@@ -6,25 +6,50 @@ use crate::client::{Client, request};
 use crate::puppet::{Stage, text};
 use crate::world::{OPEN, World, fixture};
 
-const CHECK_NAMES: [&str; 8] =
-    ["require_approval", "read", "state", "approvals", "tools", "auto_approve", "client", "data_flow"];
+const CHECK_NAMES: [&str; 8] = [
+    "require_approval",
+    "read",
+    "state",
+    "approvals",
+    "tools",
+    "auto_approve",
+    "client",
+    "data_flow",
+];
 
 fn read_skill(client: &mut Client, name: &str) -> Value {
-    client.ask(request(1, "resources/read", json!({"uri": format!("ravenclaws://skills/{name}")})))
+    client.ask(request(
+        1,
+        "resources/read",
+        json!({"uri": format!("ravenclaws://skills/{name}")}),
+    ))
 }
 
 /// Each change, as its tool and the two effects.
 fn changes(world: &World) -> Vec<String> {
     let replayed = world.ok(&["policy", "replay", "--json"]).json();
-    let line = |change: &Value| format!("{} {} {}", change["tool"], change["was"], change["now"]["effect"]);
-    replayed["changes"].as_array().unwrap().iter().map(|change| line(change).replace('"', "")).collect()
+    let line = |change: &Value| {
+        format!(
+            "{} {} {}",
+            change["tool"], change["was"], change["now"]["effect"]
+        )
+    };
+    replayed["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|change| line(change).replace('"', ""))
+        .collect()
 }
 
 /// Neither the policy as it is, nor one with an edit that is beside the point, changes a decision.
 #[track_caller]
 fn assert_replays_unchanged(world: &World) {
     assert_eq!(changes(world), [""; 0]);
-    world.write("agent.toml", world.read("agent.toml") + "\n[[rules]]\ntool = 'other__*'\neffect = 'deny'\n");
+    world.write(
+        "agent.toml",
+        world.read("agent.toml") + "\n[[rules]]\ntool = 'other__*'\neffect = 'deny'\n",
+    );
     assert_eq!(changes(world), [""; 0]);
 }
 
@@ -37,7 +62,10 @@ fn a_deny_rule_keeps_a_skill_back_whatever_its_name() {
         world.write("skills/b/SKILL.md", "text");
         let mut client = Client::start(&world);
         assert!(read_skill(&mut client, "a")["error"].is_null());
-        assert_eq!(read_skill(&mut client, "b")["error"]["data"]["ravenclaws/decision"]["rule"], name);
+        assert_eq!(
+            read_skill(&mut client, "b")["error"]["data"]["ravenclaws/decision"]["rule"],
+            name
+        );
     }
 }
 
@@ -46,7 +74,9 @@ fn a_rule_is_replayed_whatever_its_name() {
     for name in CHECK_NAMES {
         let rule = "tool = 'read_file'\neffect = 'deny'\nwhen = { path = { glob = '*.md' } }";
         let world = World::with(&format!("{OPEN}[[rules]]\nname = '{name}'\n{rule}"));
-        world.call("read_file", json!({"path": "README.md"})).denied_by();
+        world
+            .call("read_file", json!({"path": "README.md"}))
+            .denied_by();
         assert_replays_unchanged(&world);
         world.write("agent.toml", OPEN);
         assert_eq!(changes(&world), ["read_file deny allow"], "{name}");
@@ -64,7 +94,11 @@ fn skills_and_prompts_replay_as_they_were_decided() {
         read_skill(&mut client, name);
     }
     let prompts = client.ask(request(1, "prompts/list", json!({})));
-    client.ask(request(1, "prompts/get", json!({"name": prompts["result"]["prompts"][0]["name"]})));
+    client.ask(request(
+        1,
+        "prompts/get",
+        json!({"name": prompts["result"]["prompts"][0]["name"]}),
+    ));
     client.close();
     assert_replays_unchanged(&world);
     world.write("agent.toml", format!("{OPEN}denied_paths = ['skills']"));
@@ -80,7 +114,14 @@ fn hidden_tools_replay_as_they_were_decided() {
     world.call("no_such_tool", json!({}));
     assert_replays_unchanged(&world);
     world.write("agent.toml", OPEN);
-    assert_eq!(changes(&world), ["shell deny allow", "job deny allow", "write_file deny allow"]);
+    assert_eq!(
+        changes(&world),
+        [
+            "shell deny allow",
+            "job deny allow",
+            "write_file deny allow"
+        ]
+    );
 }
 
 #[test]
@@ -93,7 +134,9 @@ fn a_servers_annotations_prompts_resources_and_questions_replay_as_they_were_dec
     client.initialize("2025-11-25", json!({}));
     client.send(crate::client::call(1, "s__a", json!({})));
     let mut server = stage.accept();
-    server.greet(json!({"capabilities": {"tools": {}, "prompts": {}, "resources": {}, "completions": {}}}));
+    server.greet(
+        json!({"capabilities": {"tools": {}, "prompts": {}, "resources": {}, "completions": {}}}),
+    );
     let tool = json!({"name": "a", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": true}});
     server.answer("tools/list", json!({"tools": [tool]}));
     let running = server.expect("tools/call");
@@ -106,10 +149,17 @@ fn a_servers_annotations_prompts_resources_and_questions_replay_as_they_were_dec
     server.answer("prompts/list", json!({"prompts": [{"name": "p"}]}));
     server.answer("prompts/get", json!({"messages": []}));
     client.result().ok();
-    let secret = format!("ravenclaws://servers/s/file://{}", world.path("../state/audit.jsonl").display());
+    let secret = format!(
+        "ravenclaws://servers/s/file://{}",
+        world.path("../state/audit.jsonl").display()
+    );
     client.ask(request(3, "resources/read", json!({"uri": secret})));
     let reference = json!({"type": "ref/resource", "uri": "ravenclaws://servers/s/a://{b}"});
-    client.ask(request(4, "completion/complete", json!({"ref": reference, "argument": {"name": "b", "value": ""}})));
+    client.ask(request(
+        4,
+        "completion/complete",
+        json!({"ref": reference, "argument": {"name": "b", "value": ""}}),
+    ));
     client.close();
     assert_eq!(world.records("call").len(), 5);
     assert_replays_unchanged(&world);
@@ -117,18 +167,32 @@ fn a_servers_annotations_prompts_resources_and_questions_replay_as_they_were_dec
 
 #[test]
 fn a_call_that_data_flow_asked_about_replays_unchanged_once_it_is_approved() {
-    let world = World::with(&format!("{OPEN}[data_flow]\noutside_tools = ['read_file']\nopen_tools = ['read_file']"));
+    let world = World::with(&format!(
+        "{OPEN}[data_flow]\noutside_tools = ['read_file']\nopen_tools = ['read_file']"
+    ));
     let mut client = Client::with_forms(&world);
     client.call("read_file", json!({"path": "README.md"})).ok();
-    client.call_answering("read_file", json!({"path": "README.md"}), crate::client::yes("once")).1.ok();
+    client
+        .call_answering(
+            "read_file",
+            json!({"path": "README.md"}),
+            crate::client::yes("once"),
+        )
+        .1
+        .ok();
     client.close();
     assert_replays_unchanged(&world);
 }
 
 #[test]
 fn what_the_log_does_not_hold_is_not_taken_for_a_change_of_policy() {
-    let server = format!("name = 's'\ncommand = {:?}\nauto_approve = ['a.b']", fixture("server.sh"));
-    let world = World::with(&format!("{OPEN}[[mcp.servers]]\n{server}\nenv = {{ MODE = 'names' }}"));
+    let server = format!(
+        "name = 's'\ncommand = {:?}\nauto_approve = ['a.b']",
+        fixture("server.sh")
+    );
+    let world = World::with(&format!(
+        "{OPEN}[[mcp.servers]]\n{server}\nenv = {{ MODE = 'names' }}"
+    ));
     world.link("link", "README.md");
     world.call("read_file", json!({"path": "link"})).ok();
     world.call("s__a_b", json!({}));
@@ -140,7 +204,19 @@ fn what_the_log_does_not_hold_is_not_taken_for_a_change_of_policy() {
 #[test]
 fn two_rules_with_one_name_are_two_questions() {
     let rule = |tool| format!("[[rules]]\nname = 'same'\ntool = '{tool}'\neffect = 'ask'\n");
-    let world = World::with(&format!("{OPEN}{}{}", rule("read_file"), rule("write_file")));
-    let id = world.call("write_file", json!({"path": "README.md", "content": "new"})).approval().to_owned();
-    assert!(!world.ok(&["approvals", "show", &id]).stdout.contains("hello"));
+    let world = World::with(&format!(
+        "{OPEN}{}{}",
+        rule("read_file"),
+        rule("write_file")
+    ));
+    let id = world
+        .call("write_file", json!({"path": "README.md", "content": "new"}))
+        .approval()
+        .to_owned();
+    assert!(
+        !world
+            .ok(&["approvals", "show", &id])
+            .stdout
+            .contains("hello")
+    );
 }

@@ -22,8 +22,15 @@ fn shell(command: &str) -> Value {
 #[test]
 fn every_case_gets_its_decision() {
     let read = |name| std::fs::read_to_string(fixture(name)).unwrap();
-    let mut cases: Vec<Value> = read("shell.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    for (expect, command) in read("more-shell.txt").lines().skip(1).filter_map(|line| line.split_once(' ')) {
+    let mut cases: Vec<Value> = read("shell.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    for (expect, command) in read("more-shell.txt")
+        .lines()
+        .skip(1)
+        .filter_map(|line| line.split_once(' '))
+    {
         cases.push(json!({"tool": "shell", "arguments": {"command": command.replace("\\n", "\n")}, "expect": expect}));
     }
     let decisions = cases_world().explain(cases.clone());
@@ -39,36 +46,81 @@ fn every_case_gets_its_decision() {
 #[test]
 fn the_examples_in_every_policy_file_hold() {
     let general = std::fs::read_to_string(fixture("shell.toml")).unwrap();
-    let folders = ["policies", "policies/programs", "policies/presets", "policies/servers"];
-    let files = folders.iter().flat_map(|folder| std::fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path());
+    let folders = [
+        "policies",
+        "policies/programs",
+        "policies/presets",
+        "policies/servers",
+    ];
+    let files = folders
+        .iter()
+        .flat_map(|folder| std::fs::read_dir(folder).unwrap())
+        .map(|entry| entry.unwrap().path());
     // The patterns' examples are not calls, and the others decide nothing.
     for path in files.filter(|path| {
         path.extension().is_some_and(|end| end == "toml")
-            && !["tokens", "redaction", "providers", "system", "registries", "clients", "projects", "agents", "sql"]
-                .iter()
-                .any(|name| path.ends_with(format!("{name}.toml")))
+            && ![
+                "tokens",
+                "redaction",
+                "providers",
+                "system",
+                "registries",
+                "clients",
+                "projects",
+                "agents",
+                "sql",
+            ]
+            .iter()
+            .any(|name| path.ends_with(format!("{name}.toml")))
     }) {
         let file: toml::Table = toml::from_str(&std::fs::read_to_string(&path).unwrap()).unwrap();
         let name = path.file_stem().unwrap().to_str().unwrap();
-        let config = match path.parent().unwrap().file_name().unwrap().to_str().unwrap() {
+        let config = match path
+            .parent()
+            .unwrap()
+            .file_name()
+            .unwrap()
+            .to_str()
+            .unwrap()
+        {
             "presets" => format!("extends = '{name}'\n"),
             "servers" => {
-                format!("[[mcp.servers]]\nname = '{name}'\ncommand = 'npx'\nargs = [{}, '.']\n", file["packages"][0])
+                format!(
+                    "[[mcp.servers]]\nname = '{name}'\ncommand = 'npx'\nargs = [{}, '.']\n",
+                    file["packages"][0]
+                )
             }
             _ => general.clone(),
         };
         let tests = toml::Table::from_iter([("tests".to_owned(), file["tests"].clone())]);
         let checked = World::with(&format!("{config}{tests}")).run(&["policy", "check", "--json"]);
-        assert!(checked.status == 0 && checked.json()["tests"].as_u64() > Some(0), "{}: {checked:?}", path.display());
+        assert!(
+            checked.status == 0 && checked.json()["tests"].as_u64() > Some(0),
+            "{}: {checked:?}",
+            path.display()
+        );
     }
 }
 
 #[test]
 fn a_denial_holds_under_any_order_of_options() {
-    let world = World::with(&format!("{OPEN}denied_shell_commands = ['rm -rf', 'tool deploy', 'git push --force']"));
-    let denied =
-        ["rm -fr x", "rm x -r -v -f", "/bin/rm -rf x", "rm $1 x", "tool -p prod deploy", "git push origin --forc"];
-    let allowed = ["rm -r x", "rm -- -rf", "tool build deploy", "git push origin"];
+    let world = World::with(&format!(
+        "{OPEN}denied_shell_commands = ['rm -rf', 'tool deploy', 'git push --force']"
+    ));
+    let denied = [
+        "rm -fr x",
+        "rm x -r -v -f",
+        "/bin/rm -rf x",
+        "rm $1 x",
+        "tool -p prod deploy",
+        "git push origin --forc",
+    ];
+    let allowed = [
+        "rm -r x",
+        "rm -- -rf",
+        "tool build deploy",
+        "git push origin",
+    ];
     let effects = |commands: &[&str]| {
         world
             .explain(commands.iter().map(|command| shell(command)))
@@ -83,7 +135,17 @@ fn a_denial_holds_under_any_order_of_options() {
 /// Harmless commands, in which the only programs are stubs that note their own names.
 fn generated() -> impl Strategy<Value = String> {
     let leaf = prop::sample::select(
-        &["p1", "p2 a", "'p3'", "p\\4 \"b c\"", "A=1 p5", "echo p6", ": # p6\n:", "f", "p\\\n1"][..],
+        &[
+            "p1",
+            "p2 a",
+            "'p3'",
+            "p\\4 \"b c\"",
+            "A=1 p5",
+            "echo p6",
+            ": # p6\n:",
+            "f",
+            "p\\\n1",
+        ][..],
     )
     .prop_map(String::from);
     let shapes = [
@@ -127,26 +189,33 @@ fn generated() -> impl Strategy<Value = String> {
         "echo #@\n@",
     ];
     leaf.prop_recursive(3, 8, 3, move |inner| {
-        (prop::sample::select(shapes.to_vec()), prop::collection::vec(inner, 3)).prop_map(|(shape, parts)| {
-            // A function's body must not call it.
-            let parts = parts.iter().map(|part| {
-                if shape.starts_with("f()") {
-                    part.replace('f', "g").replace("gi", "fi").replace("ig", "if").replace("gor", "for")
-                } else {
-                    part.clone()
-                }
-            });
-            shape
-                .split('@')
-                .zip(
-                    parts
-                        .chain(std::iter::repeat(String::new()))
-                        .take(shape.matches('@').count())
-                        .chain([String::new()]),
-                )
-                .map(|(text, part)| text.to_owned() + &part)
-                .collect()
-        })
+        (
+            prop::sample::select(shapes.to_vec()),
+            prop::collection::vec(inner, 3),
+        )
+            .prop_map(|(shape, parts)| {
+                // A function's body must not call it.
+                let parts = parts.iter().map(|part| {
+                    if shape.starts_with("f()") {
+                        part.replace('f', "g")
+                            .replace("gi", "fi")
+                            .replace("ig", "if")
+                            .replace("gor", "for")
+                    } else {
+                        part.clone()
+                    }
+                });
+                shape
+                    .split('@')
+                    .zip(
+                        parts
+                            .chain(std::iter::repeat(String::new()))
+                            .take(shape.matches('@').count())
+                            .chain([String::new()]),
+                    )
+                    .map(|(text, part)| text.to_owned() + &part)
+                    .collect()
+            })
     })
 }
 
@@ -154,20 +223,41 @@ fn generated() -> impl Strategy<Value = String> {
 fn bash_starts_no_program_that_was_not_reported() {
     let world = World::with(OPEN);
     for name in ["p1", "p2", "p3", "p4", "p5", "p6", "f"] {
-        let stub = world.write(&format!("../stubs/{name}"), format!("#!/bin/sh\necho {name} >&9\n"));
+        let stub = world.write(
+            &format!("../stubs/{name}"),
+            format!("#!/bin/sh\necho {name} >&9\n"),
+        );
         std::fs::set_permissions(stub, std::fs::Permissions::from_mode(0o755)).unwrap();
     }
     let mut runner = proptest::test_runner::TestRunner::deterministic();
-    let commands: Vec<String> = (0..500).map(|_| generated().new_tree(&mut runner).unwrap().current()).collect();
+    let commands: Vec<String> = (0..500)
+        .map(|_| generated().new_tree(&mut runner).unwrap().current())
+        .collect();
     let mut started = 0;
-    for (command, decision) in commands.iter().zip(world.explain(commands.iter().map(|command| shell(command)))) {
+    for (command, decision) in commands
+        .iter()
+        .zip(world.explain(commands.iter().map(|command| shell(command))))
+    {
         if decision["effect"] == "allow" {
             let mut bash = world.program("bash");
-            bash.env("PATH", format!("{}:/usr/bin:/bin", world.path("../stubs").display()));
-            let ran = Output::of(bash.args(["-c", "exec 9>&1 >/dev/null; FUNCNEST=3 bash -c -- \"$0\"", command]), b"");
+            bash.env(
+                "PATH",
+                format!("{}:/usr/bin:/bin", world.path("../stubs").display()),
+            );
+            let ran = Output::of(
+                bash.args([
+                    "-c",
+                    "exec 9>&1 >/dev/null; FUNCNEST=3 bash -c -- \"$0\"",
+                    command,
+                ]),
+                b"",
+            );
             for program in ran.stdout.lines() {
                 assert!(
-                    decision["programs"].as_array().unwrap().contains(&json!(program)),
+                    decision["programs"]
+                        .as_array()
+                        .unwrap()
+                        .contains(&json!(program)),
                     "{program} ran in {command:?}: {decision}"
                 );
                 started += 1;
@@ -186,11 +276,22 @@ fn a_command_past_a_limit_is_refused_by_name() {
         ("env ".repeat(30_000), "command_depth"),
         ("x".repeat(140_000), "command_kb"),
     ];
-    for ((_, limit), decision) in cases.iter().zip(world.explain(cases.iter().map(|(command, _)| shell(command)))) {
+    for ((_, limit), decision) in cases
+        .iter()
+        .zip(world.explain(cases.iter().map(|(command, _)| shell(command))))
+    {
         assert_has(&decision["fix"], limit);
     }
-    let longest = format!("wc -c <<'E'\n{}\nE\necho $# \"${{#IFS}}\"", "é".repeat(65_000));
-    assert_eq!(Client::start(&world).call("shell", json!({"command": longest})).ok(), "130001\n0 3\n");
+    let longest = format!(
+        "wc -c <<'E'\n{}\nE\necho $# \"${{#IFS}}\"",
+        "é".repeat(65_000)
+    );
+    assert_eq!(
+        Client::start(&world)
+            .call("shell", json!({"command": longest}))
+            .ok(),
+        "130001\n0 3\n"
+    );
 }
 
 #[test]
@@ -202,13 +303,30 @@ fn a_result_has_both_streams_the_exit_code_and_the_head_and_tail_of_long_output(
     );
     let long = world.shell("seq 1000000");
     assert!(
-        long.stdout().starts_with("1\n2\n") && long.stdout().ends_with("\n1000000\n") && long.stdout().len() < 1100
+        long.stdout().starts_with("1\n2\n")
+            && long.stdout().ends_with("\n1000000\n")
+            && long.stdout().len() < 1100
     );
     assert_has(long.stdout(), "6887872 bytes cut here");
     world.write("sub/x", "");
-    assert_eq!(world.call("shell", json!({"command": "ls; cat", "workdir": "sub"})).ok(), "x\n");
-    assert_eq!(world.call("shell", json!({"command": "ls", "workdir": ".."})).denied_by(), "allowed_paths");
-    assert_eq!(world.call("shell", json!({"command": "ls", "workdir": "typo"})).denied_by(), "arguments");
+    assert_eq!(
+        world
+            .call("shell", json!({"command": "ls; cat", "workdir": "sub"}))
+            .ok(),
+        "x\n"
+    );
+    assert_eq!(
+        world
+            .call("shell", json!({"command": "ls", "workdir": ".."}))
+            .denied_by(),
+        "allowed_paths"
+    );
+    assert_eq!(
+        world
+            .call("shell", json!({"command": "ls", "workdir": "typo"}))
+            .denied_by(),
+        "arguments"
+    );
 }
 
 #[test]
@@ -219,7 +337,10 @@ fn a_timeout_ends_the_whole_tree_and_keeps_the_output_so_far() {
         "shell",
         json!({"command": format!("echo early; (setsid sleep {marker} &); sleep {marker}"), "timeout_secs": 2}),
     );
-    assert_eq!((answer.stdout(), &answer.0["structuredContent"]["exit_code"]), ("early\n", &Value::Null));
+    assert_eq!(
+        (answer.stdout(), &answer.0["structuredContent"]["exit_code"]),
+        ("early\n", &Value::Null)
+    );
     assert_has(answer.error(), "Timed out after 2 s");
     assert!(!is_running(&marker));
     world.shell(&format!("setsid sleep {marker} &")).ok();

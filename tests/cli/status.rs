@@ -10,12 +10,14 @@ use crate::world::{OPEN, World, assert_has, binary, eventually, fixture};
 
 #[test]
 fn status_reaches_the_running_instance_and_retry_reconnects() {
-    let late =
-        "[[mcp.servers]]\nname = 'late'\ncommand = 'bash'\nargs = ['../late.sh']\nread_only_paths = ['FIXTURES']\n";
+    let late = "[[mcp.servers]]\nname = 'late'\ncommand = 'bash'\nargs = ['../late.sh']\nread_only_paths = ['FIXTURES']\n";
     let late = late.replace("FIXTURES", fixture("").to_str().unwrap());
     let mut world = World::with(&(entry("up", "") + &entry("off", "enabled = false") + &late));
     world.write("../late.sh", "echo 'no database' >&2; exit 7");
-    assert_has(world.run(&["mcp", "status"]).stdout, "No instance is running");
+    assert_has(
+        world.run(&["mcp", "status"]).stdout,
+        "No instance is running",
+    );
     assert_eq!(world.run(&["mcp", "retry"]).status, 1);
 
     let mut client = Client::start(&world);
@@ -25,18 +27,34 @@ fn status_reaches_the_running_instance_and_retry_reconnects() {
                     late  Disconnected  it exited with status 7\n      | no database\n";
     assert_eq!(
         status,
-        format!("Process {}, serving on stdio, in {}\n{expected}", client.child.id(), world.work.display())
+        format!(
+            "Process {}, serving on stdio, in {}\n{expected}",
+            client.child.id(),
+            world.work.display()
+        )
     );
     assert_eq!(world.run(&["mcp", "retry", "late"]).status, 1);
-    assert_has(world.run(&["mcp", "retry", "lat"]).stderr, "did you mean `late`");
+    assert_has(
+        world.run(&["mcp", "retry", "lat"]).stderr,
+        "did you mean `late`",
+    );
 
-    world.write("../late.sh", format!("echo ready >&2; exec {}", fixture("server.sh").display()));
+    world.write(
+        "../late.sh",
+        format!("echo ready >&2; exec {}", fixture("server.sh").display()),
+    );
     let retried = world.run(&["mcp", "retry", "--json"]);
     let report = json!({"name": "late", "state": "connected", "tools": 9, "error": null, "stderr": ["ready"], "pid": client.child.id()});
-    assert_eq!((retried.status, &retried.json()["servers"][2]), (0, &report));
+    assert_eq!(
+        (retried.status, &retried.json()["servers"][2]),
+        (0, &report)
+    );
     client.notified("tools/list_changed");
     world.flags[1] = world.write("other.toml", "").display().to_string();
-    assert_eq!(world.run(&["mcp", "status", "--json"]).json(), json!({"servers": [], "instances": []}));
+    assert_eq!(
+        world.run(&["mcp", "status", "--json"]).json(),
+        json!({"servers": [], "instances": []})
+    );
 }
 
 #[test]
@@ -44,13 +62,27 @@ fn no_jail_reaches_the_control_socket_even_if_it_is_listed() {
     let world = World::with(OPEN);
     let mut client = Client::start(&world);
     client.tool_names();
-    let socket = std::fs::read_dir(world.path("../state/running")).unwrap().next().unwrap().unwrap().path();
+    let socket = std::fs::read_dir(world.path("../state/running"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     let ordinary = world.path("../outside/ordinary.sock");
     let _listener = std::os::unix::net::UnixListener::bind(&ordinary).unwrap();
-    let grants =
-        format!("read_only_paths = ['..', {}]\nallowed_sockets = {}", json!(binary()), json!([socket, ordinary]));
+    let grants = format!(
+        "read_only_paths = ['..', {}]\nallowed_sockets = {}",
+        json!(binary()),
+        json!([socket, ordinary])
+    );
     world.write("agent.toml", format!("{OPEN}{grants}"));
-    let connect = |socket: &std::path::Path| format!("{} doctor --connect {}", binary().display(), socket.display());
+    let connect = |socket: &std::path::Path| {
+        format!(
+            "{} doctor --connect {}",
+            binary().display(),
+            socket.display()
+        )
+    };
     assert_eq!(world.unguarded(&connect(&socket)).status, 0);
     world.jailed(&connect(&ordinary)).ok();
     world.jailed(&connect(&socket)).error();
@@ -61,14 +93,18 @@ fn no_jail_reaches_the_control_socket_even_if_it_is_listed() {
 #[test]
 fn a_slow_or_broken_server_holds_up_nothing_else_and_its_tools_come_late() {
     let stage = Stage::new();
-    let working: String = ["a", "b", "c"].map(|name| entry(name, "auto_approve = ['*']")).concat();
+    let working: String = ["a", "b", "c"]
+        .map(|name| entry(name, "auto_approve = ['*']"))
+        .concat();
     let world = World::with(&format!(
         "{}{working}[[mcp.servers]]\nname = 'broken'\ncommand = 'false'",
         stage.entry("slow", "")
     ));
     let mut client = Client::start(&world);
     client.initialize("2025-11-25", json!({}));
-    ["a__echo", "b__echo", "c__echo"].iter().for_each(|tool| _ = client.call(tool, json!({})).ok());
+    ["a__echo", "b__echo", "c__echo"]
+        .iter()
+        .for_each(|tool| _ = client.call(tool, json!({})).ok());
     assert!(!client.tool_names().contains(&"slow__a".into()));
     let _slow = stage.older();
     client.notified("tools/list_changed");
@@ -112,7 +148,10 @@ fn an_older_server_that_refuses_ignores_or_exits_on_discover_is_greeted_with_ini
         server.answer("initialize", json!({}));
         server.expect("notifications/initialized");
         server.answer("tools/list", tools(&["a"]));
-        assert_eq!(server.answer("tools/call", text("ran")), json!({"name": "a", "arguments": {}}));
+        assert_eq!(
+            server.answer("tools/call", text("ran")),
+            json!({"name": "a", "arguments": {}})
+        );
         assert_eq!(client.reply()["result"]["resultType"], "complete");
     }
 }
@@ -122,19 +161,37 @@ fn a_circle_of_instances_over_http_is_refused_and_a_chain_records_the_inner_posi
     let worlds = [World::with(""), World::with("")];
     let [first, second] = worlds.each_ref().map(Served::start);
     let link = |name: &str, to: &Served| {
-        format!("[[mcp.servers]]\nname = '{name}'\nurl = 'http://{}/mcp'\nauto_approve = ['*']", to.address)
+        format!(
+            "[[mcp.servers]]\nname = '{name}'\nurl = 'http://{}/mcp'\nauto_approve = ['*']",
+            to.address
+        )
     };
     worlds[0].write("agent.toml", link("inner", &second));
     eventually(|| {
-        first.post(&[], &call(1, "inner__read_file", json!({"path": "README.md"}))).next()["error"].is_null()
+        first
+            .post(
+                &[],
+                &call(1, "inner__read_file", json!({"path": "README.md"})),
+            )
+            .next()["error"]
+            .is_null()
     });
     eventually(|| !worlds[0].records("result").is_empty());
     let inner = json!({"origin": worlds[1].records("start")[0]["origin"], "seq": worlds[1].records("call")[0]["seq"]});
     assert_eq!(worlds[0].records("result")[0]["inner"], inner);
 
     worlds[1].write("agent.toml", link("outer", &first));
-    eventually(|| second.send("GET /ready", &[], "").next().to_string().contains("go round in a circle"));
-    let listing = first.post(&[], &request(1, "tools/list", json!({}))).next().to_string();
+    eventually(|| {
+        second
+            .send("GET /ready", &[], "")
+            .next()
+            .to_string()
+            .contains("go round in a circle")
+    });
+    let listing = first
+        .post(&[], &request(1, "tools/list", json!({})))
+        .next()
+        .to_string();
     assert!(listing.contains("inner__shell") && !listing.contains("outer__"));
 }
 
@@ -151,7 +208,10 @@ fn a_name_that_two_servers_have_stays_with_the_first_while_it_starts_or_is_down(
     assert_eq!(exchange.next()["result"], text("first"));
     drop(first);
     drop(stages[0].accept());
-    assert_has(served.post(&[], &call(1, "a", json!({}))).next(), "the `first` server");
+    assert_has(
+        served.post(&[], &call(1, "a", json!({}))).next(),
+        "the `first` server",
+    );
 }
 
 #[test]
@@ -160,7 +220,9 @@ fn a_server_with_no_tools_that_ignores_the_listing_is_still_connected() {
     let mut server = stage.accept();
     server.greet(json!({"capabilities": {"prompts": {}}}));
     client.send(request(1, "prompts/list", json!({})));
-    ["tools/list", "notifications/cancelled"].iter().for_each(|method| drop(server.expect(method)));
+    ["tools/list", "notifications/cancelled"]
+        .iter()
+        .for_each(|method| drop(server.expect(method)));
     server.send(r#"{"jsonrpc": "2.0", "id": 7, "method": "tools/ca..."#);
     server.answer("prompts/list", json!({"prompts": [{"name": "p"}]}));
     assert_eq!(client.reply()["result"]["prompts"][0]["name"], "s__p");

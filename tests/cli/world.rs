@@ -11,11 +11,15 @@ use serde_json::{Value, json};
 pub const OPEN: &str = "[security]\nallowed_paths = ['.']\nallowed_shell_commands = ['*']\n";
 
 pub fn binary() -> PathBuf {
-    std::env::var_os("RAVENCLAWS_BIN").map_or(env!("CARGO_BIN_EXE_ravenclaws").into(), PathBuf::from)
+    std::env::var_os("RAVENCLAWS_BIN")
+        .map_or(env!("CARGO_BIN_EXE_ravenclaws").into(), PathBuf::from)
 }
 
 pub fn fixture(name: &str) -> PathBuf {
-    Path::new("tests/fixtures").join(name).canonicalize().unwrap()
+    Path::new("tests/fixtures")
+        .join(name)
+        .canonicalize()
+        .unwrap()
 }
 
 /// `text` as editors save it: with a BOM, with CRLF, and in both kinds of UTF-16.
@@ -35,22 +39,34 @@ pub fn as_saved(text: &str) -> [Vec<u8>; 4] {
 pub fn eventually(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(30), "it never happened");
+        assert!(
+            started.elapsed() < Duration::from_secs(30),
+            "it never happened"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 /// Whether any process has `word` in its command line.
 pub fn is_running(word: &str) -> bool {
-    let lines =
-        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
-    lines.into_iter().any(|line| line.split(|byte| *byte == 0).any(|part| part == word.as_bytes()))
+    let lines = fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
+    lines.into_iter().any(|line| {
+        line.split(|byte| *byte == 0)
+            .any(|part| part == word.as_bytes())
+    })
 }
 
 #[track_caller]
 pub fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
-    assert!(text.contains(part), "{part:?} is not in:\n{}", text.chars().take(3000).collect::<String>());
+    assert!(
+        text.contains(part),
+        "{part:?} is not in:\n{}",
+        text.chars().take(3000).collect::<String>()
+    );
 }
 
 #[derive(Debug)]
@@ -62,14 +78,23 @@ pub struct Output {
 
 impl Output {
     pub fn of(command: &mut Command, input: &[u8]) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut stdin = child.stdin.take().unwrap();
         let output = std::thread::scope(|scope| {
             scope.spawn(move || stdin.write_all(input));
             child.wait_with_output().unwrap()
         });
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { status: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            status: output.status.code().unwrap_or(-1),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -78,7 +103,10 @@ impl Output {
     }
 
     pub fn lines(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
@@ -111,18 +139,26 @@ impl Answer {
     #[track_caller]
     pub fn denied_by(&self) -> &str {
         let decision = &self.0["_meta"]["ravenclaws/decision"];
-        assert!(self.failed() && decision["effect"] == "deny" && decision["fix"].is_string(), "{}", self.0);
+        assert!(
+            self.failed() && decision["effect"] == "deny" && decision["fix"].is_string(),
+            "{}",
+            self.0
+        );
         decision["rule"].as_str().unwrap()
     }
 
     /// The id under which a denied call can be approved.
     #[track_caller]
     pub fn approval(&self) -> &str {
-        self.0["_meta"]["ravenclaws/decision"]["approval"].as_str().unwrap_or_else(|| panic!("{}", self.0))
+        self.0["_meta"]["ravenclaws/decision"]["approval"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{}", self.0))
     }
 
     pub fn stdout(&self) -> &str {
-        self.0["structuredContent"]["stdout"].as_str().unwrap_or_else(|| panic!("{}", self.0))
+        self.0["structuredContent"]["stdout"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{}", self.0))
     }
 }
 
@@ -140,7 +176,13 @@ impl World {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
-        let world = Self { _folder: folder, work: root.join("work"), root, env: Vec::new(), flags: Vec::new() };
+        let world = Self {
+            _folder: folder,
+            work: root.join("work"),
+            root,
+            env: Vec::new(),
+            flags: Vec::new(),
+        };
         world.write("README.md", "hello\n");
         world.write(".env", "KEY=hush\n");
         world.write("../outside/secret.txt", "canary\n");
@@ -151,12 +193,16 @@ impl World {
     /// With `config` named as `agent.toml` in the project.
     pub fn with(config: &str) -> Self {
         let mut world = Self::new();
-        world.flags = vec!["--config".into(), world.write("agent.toml", config).display().to_string()];
+        world.flags = vec![
+            "--config".into(),
+            world.write("agent.toml", config).display().to_string(),
+        ];
         world
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        name.strip_prefix("../").map_or_else(|| self.work.join(name), |name| self.root.join(name))
+        name.strip_prefix("../")
+            .map_or_else(|| self.work.join(name), |name| self.root.join(name))
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
@@ -192,8 +238,14 @@ impl World {
 
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().current_dir(&self.work).env("PATH", "/usr/bin:/bin").env("HOME", self.root.join("home"));
-        command.env("RAVENCLAWS_HOME", self.root.join("state")).envs(self.env.iter().cloned());
+        command
+            .env_clear()
+            .current_dir(&self.work)
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", self.root.join("home"));
+        command
+            .env("RAVENCLAWS_HOME", self.root.join("state"))
+            .envs(self.env.iter().cloned());
         command
     }
 
@@ -216,7 +268,10 @@ impl World {
     }
 
     pub fn call(&self, tool: &str, arguments: Value) -> Answer {
-        Answer(self.run(&["mcp", "call", "--json", tool, &arguments.to_string()]).json())
+        Answer(
+            self.run(&["mcp", "call", "--json", tool, &arguments.to_string()])
+                .json(),
+        )
     }
 
     pub fn shell(&self, command: &str) -> Answer {
@@ -237,8 +292,16 @@ impl World {
     /// The decisions on many calls.
     pub fn explain(&self, calls: impl IntoIterator<Item = impl std::fmt::Display>) -> Vec<Value> {
         let input: String = calls.into_iter().map(|call| format!("{call}\n")).collect();
-        let decisions = Output::of(&mut self.command(&["policy", "explain", "--batch"]), input.as_bytes());
-        assert_eq!(decisions.stdout.lines().count(), input.lines().count(), "{}", decisions.stderr);
+        let decisions = Output::of(
+            &mut self.command(&["policy", "explain", "--batch"]),
+            input.as_bytes(),
+        );
+        assert_eq!(
+            decisions.stdout.lines().count(),
+            input.lines().count(),
+            "{}",
+            decisions.stderr
+        );
         decisions.lines()
     }
 

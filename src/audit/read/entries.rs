@@ -33,16 +33,27 @@ pub struct Filter {
 impl Filter {
     fn admits_run_and_time(&self, record: &Record, project: &str) -> bool {
         let time = || humantime::parse_rfc3339(&record.text("time")).ok();
-        self.since.is_none_or(|since| time().is_some_and(|time| time >= since))
-            && self.until.is_none_or(|until| time().is_some_and(|time| time < until))
-            && self.run.as_ref().is_none_or(|run| record.text("run").starts_with(run))
-            && self.project.as_ref().is_none_or(|folder| Path::new(project).starts_with(folder))
+        self.since
+            .is_none_or(|since| time().is_some_and(|time| time >= since))
+            && self
+                .until
+                .is_none_or(|until| time().is_some_and(|time| time < until))
+            && self
+                .run
+                .as_ref()
+                .is_none_or(|run| record.text("run").starts_with(run))
+            && self
+                .project
+                .as_ref()
+                .is_none_or(|folder| Path::new(project).starts_with(folder))
     }
 
     fn admits_call(&self, record: &Record) -> bool {
-        self.members
-            .iter()
-            .all(|(name, pattern)| record.get::<String>(name).is_some_and(|text| wildcard(pattern, &text)))
+        self.members.iter().all(|(name, pattern)| {
+            record
+                .get::<String>(name)
+                .is_some_and(|text| wildcard(pattern, &text))
+        })
     }
 }
 
@@ -78,13 +89,27 @@ impl Entries {
     pub fn new(source: &Source, filter: Filter) -> io::Result<Self> {
         let (is_at_end, projects, matched, waiting, waiting_bytes) = Default::default();
         let (origin, lines, source) = (source.origin()?, source.lines()?, source.clone());
-        Ok(Self { source, lines, filter, origin, is_at_end, projects, matched, waiting, waiting_bytes })
+        Ok(Self {
+            source,
+            lines,
+            filter,
+            origin,
+            is_at_end,
+            projects,
+            matched,
+            waiting,
+            waiting_bytes,
+        })
     }
 
     /// Goes on to what has been written since the end was reached. Returns false if the log was cut or replaced meanwhile, and is read from its start.
     pub fn refresh(&mut self) -> io::Result<bool> {
         self.source.meter = None;
-        let rest = if self.source.origin()? == self.origin { self.source.lines_at(self.lines.place)? } else { None };
+        let rest = if self.source.origin()? == self.origin {
+            self.source.lines_at(self.lines.place)?
+        } else {
+            None
+        };
         let Some(rest) = rest else {
             let had_lines = self.origin.is_some();
             *self = Self::new(&self.source, std::mem::take(&mut self.filter))?;
@@ -100,7 +125,8 @@ impl Entries {
             && self.waiting.front().is_none_or(Entry::awaits_result)
         {
             self.is_at_end = !self.lines.advance()?;
-            let is_record = !self.is_at_end && Head::of(&self.lines.line).is_some_and(|head| head.kind != "checkpoint");
+            let is_record = !self.is_at_end
+                && Head::of(&self.lines.line).is_some_and(|head| head.kind != "checkpoint");
             is_record
                 .then(|| Record::parse(&self.lines.line))
                 .flatten()
@@ -108,14 +134,23 @@ impl Entries {
                 .for_each(|record| self.take(record));
         }
         let entry = self.waiting.pop_front();
-        self.waiting_bytes -= entry.iter().map(|entry| entry.record.line.len()).sum::<usize>();
+        self.waiting_bytes -= entry
+            .iter()
+            .map(|entry| entry.record.line.len())
+            .sum::<usize>();
         Ok(entry)
     }
 
     fn take(&mut self, record: Record) {
         let subject = record.subject();
-        let waiting = subject.and_then(|seq| self.waiting.binary_search_by_key(&seq, |entry| entry.record.seq).ok());
-        if let Some(index) = waiting.filter(|index| record.kind == "result" && self.waiting[*index].result.is_none()) {
+        let waiting = subject.and_then(|seq| {
+            self.waiting
+                .binary_search_by_key(&seq, |entry| entry.record.seq)
+                .ok()
+        });
+        if let Some(index) =
+            waiting.filter(|index| record.kind == "result" && self.waiting[*index].result.is_none())
+        {
             self.waiting[index].result = Some(record);
             return;
         }
@@ -123,13 +158,24 @@ impl Entries {
             if self.projects.len() >= MOST_REMEMBERED {
                 self.projects.clear();
             }
-            self.projects.insert(record.text("run"), record.text("workdir"));
+            self.projects
+                .insert(record.text("run"), record.text("workdir"));
         }
-        let project = self.projects.get(&record.text("run")).cloned().unwrap_or_default();
+        let project = self
+            .projects
+            .get(&record.text("run"))
+            .cloned()
+            .unwrap_or_default();
         // What points to a call matches as that call does, but for any decision of its own.
-        let followed = subject.filter(|_| record.kind != "call").and_then(|seq| self.matched.get(&seq).copied());
+        let followed = subject
+            .filter(|_| record.kind != "call")
+            .and_then(|seq| self.matched.get(&seq).copied());
         let matches = followed.is_some() || self.filter.admits_call(&record);
-        let is_decided = |wanted: &String| record.effect().map_or(followed == Some(true), |effect| effect == *wanted);
+        let is_decided = |wanted: &String| {
+            record
+                .effect()
+                .map_or(followed == Some(true), |effect| effect == *wanted)
+        };
         let is_selected = matches && self.filter.decision.as_ref().is_none_or(is_decided);
         if matches && matches!(record.kind.as_str(), "call" | "launch") {
             self.matched.insert(record.seq, is_selected);
@@ -140,7 +186,11 @@ impl Entries {
         let is_answer = self.filter.keeps_answers && record.kind == "approval";
         if is_answer || (is_selected && self.filter.admits_run_and_time(&record, &project)) {
             self.waiting_bytes += record.line.len();
-            self.waiting.push_back(Entry { record, project, result: None });
+            self.waiting.push_back(Entry {
+                record,
+                project,
+                result: None,
+            });
         }
     }
 }

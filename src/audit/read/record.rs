@@ -30,7 +30,9 @@ impl Record {
     }
 
     pub fn members(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.members.iter().map(|(name, value)| (name.as_str(), value.get()))
+        self.members
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.get()))
     }
 
     pub fn raw(&self, name: &str) -> Option<&str> {
@@ -48,18 +50,32 @@ impl Record {
 
     /// A string's text, or any other value's JSON. Empty if it is missing.
     pub fn text(&self, name: &str) -> String {
-        self.get(name).unwrap_or_else(|| self.raw(name).filter(|raw| *raw != "null").unwrap_or_default().into())
+        self.get(name).unwrap_or_else(|| {
+            self.raw(name)
+                .filter(|raw| *raw != "null")
+                .unwrap_or_default()
+                .into()
+        })
     }
 
     /// The `seq` of the call or launch in this log that it is about.
     pub fn subject(&self) -> Option<u64> {
-        ["call", "launch", "parent"].iter().find_map(|name| self.get(name)).filter(|_| self.raw("in_log").is_none())
+        ["call", "launch", "parent"]
+            .iter()
+            .find_map(|name| self.get(name))
+            .filter(|_| self.raw("in_log").is_none())
     }
 
     /// `allow`, `ask` or `deny`, if it records a decision.
     pub fn effect(&self) -> Option<String> {
-        let of_connection = || self.get("allowed").map(|allowed| if allowed { "allow" } else { "deny" }.into());
-        self.value("decision")["effect"].as_str().map(String::from).or_else(of_connection)
+        let of_connection = || {
+            self.get("allowed")
+                .map(|allowed| if allowed { "allow" } else { "deny" }.into())
+        };
+        self.value("decision")["effect"]
+            .as_str()
+            .map(String::from)
+            .or_else(of_connection)
     }
 
     pub fn holds_policy(&self) -> bool {
@@ -68,6 +84,9 @@ impl Record {
 
     /// Whether this holds the policy that decided `other`.
     pub fn decided(&self, other: &Self) -> bool {
-        self.holds_policy() && self.raw("policy_hash").is_some_and(|hash| other.raw("policy") == Some(hash))
+        self.holds_policy()
+            && self
+                .raw("policy_hash")
+                .is_some_and(|hash| other.raw("policy") == Some(hash))
     }
 }

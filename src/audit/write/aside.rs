@@ -33,15 +33,27 @@ impl Aside {
             return Ok(pending);
         }
         let name = format!("tampered-{}.jsonl", now().replace(':', "-"));
-        let aside = Self { name, reason, last_checkpoint: Kept::load(state, log)?.map(|kept| kept.note) };
+        let aside = Self {
+            name,
+            reason,
+            last_checkpoint: Kept::load(state, log)?.map(|kept| kept.note),
+        };
         let stored = state.write(&entry(log), &serde_json::to_string(&aside)?, true);
-        let unstored = |error| format!("it was tampered with ({}), and cannot be set aside: {error}", aside.reason);
+        let unstored = |error| {
+            format!(
+                "it was tampered with ({}), and cannot be set aside: {error}",
+                aside.reason
+            )
+        };
         stored.map_err(unstored).map_err(io::Error::other)?;
         Ok(aside)
     }
 
     pub fn pending(state: &State, log: &Path) -> io::Result<Option<Self>> {
-        Ok(state.read(&entry(log))?.map(|text| serde_json::from_str(&text)).transpose()?)
+        Ok(state
+            .read(&entry(log))?
+            .map(|text| serde_json::from_str(&text))
+            .transpose()?)
     }
 
     fn path(&self, log: &Path) -> PathBuf {
@@ -63,7 +75,10 @@ impl Aside {
         ));
         let guard = Kept::lock(state)?;
         for first in source.segments(0)? {
-            if_present(rename_new(&segment_path(log, first), &segment_path(&aside, first)))?;
+            if_present(rename_new(
+                &segment_path(log, first),
+                &segment_path(&aside, first),
+            ))?;
         }
         Kept::retire(state, log, &guard)?;
         rename_new(log, &aside)

@@ -42,13 +42,27 @@ impl Disk {
     pub fn open(path: &Path) -> io::Result<Self> {
         let folder = path.parent().unwrap_or(path);
         make_private_folder(folder)?;
-        let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)?;
         let about = file.metadata()?;
         if !about.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
         let (is_named, asked, answered, failures, cause) = Default::default();
-        Ok(Self { file, inode: about.ino(), folder: folder.into(), is_named, asked, answered, failures, cause })
+        Ok(Self {
+            file,
+            inode: about.ino(),
+            folder: folder.into(),
+            is_named,
+            asked,
+            answered,
+            failures,
+            cause,
+        })
     }
 
     pub fn is_at(&self, path: &Path) -> bool {
@@ -86,6 +100,10 @@ impl Disk {
             let sync = move || (disk.asked.load(SeqCst), disk.sync());
             *answered = tokio::task::spawn_blocking(sync).await?.0;
         }
-        if self.failures() == failures { Ok(()) } else { Err(io::Error::other(lock(&self.cause).clone())) }
+        if self.failures() == failures {
+            Ok(())
+        } else {
+            Err(io::Error::other(lock(&self.cause).clone()))
+        }
     }
 }

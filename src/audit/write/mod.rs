@@ -146,14 +146,24 @@ impl Writer {
 
     /// Queues a record for the next write.
     pub fn queue(&mut self, draft: Draft) {
-        if self.waiting.len() < MOST_WAITING && fits(&draft) { self.waiting.push(draft) } else { self.dropped += 1 }
+        if self.waiting.len() < MOST_WAITING && fits(&draft) {
+            self.waiting.push(draft)
+        } else {
+            self.dropped += 1
+        }
     }
 
     /// Notes that a write has failed, and how many calls or connections were refused for it.
     pub fn failed(&mut self, cause: &io::Error, refused: u64) {
         let outage = self.outage.get_or_insert_with(|| {
-            self.alive.iter().for_each(|run| run.leave_word(&cause.to_string()));
-            Outage { since: now(), cause: cause.to_string(), refused: 0 }
+            self.alive
+                .iter()
+                .for_each(|run| run.leave_word(&cause.to_string()));
+            Outage {
+                since: now(),
+                cause: cause.to_string(),
+                refused: 0,
+            }
         });
         outage.refused += refused;
     }
@@ -165,11 +175,18 @@ impl Writer {
 
     /// Gives a record a place in the next append, for as long as its `Due` is held.
     pub fn expect(&mut self, draft: Draft) -> io::Result<Arc<Due>> {
-        let due = Arc::new(Due { draft, written: OnceLock::new() });
+        let due = Arc::new(Due {
+            draft,
+            written: OnceLock::new(),
+        });
         if !fits(&due.draft) {
             return Err(io::Error::other("the record is too large"));
         }
-        while self.due.pop_front_if(|due| due.strong_count() == 0).is_some() {}
+        while self
+            .due
+            .pop_front_if(|due| due.strong_count() == 0)
+            .is_some()
+        {}
         self.due.push_back(Arc::downgrade(&due));
         Ok(due)
     }
@@ -179,9 +196,13 @@ impl Writer {
         if own.written.get().is_none() {
             self.locked(|writer, disk| {
                 let all: Vec<_> = writer.due.iter().filter_map(Weak::upgrade).collect();
-                let needs_policy = all.iter().any(|due| matches!(due.draft.kind, "call" | "launch"));
+                let needs_policy = all
+                    .iter()
+                    .any(|due| matches!(due.draft.kind, "call" | "launch"));
                 let failures = disk.failures();
-                writer.write(disk, needs_policy, |writer| all.iter().for_each(|due| writer.add(&due.draft)))?;
+                writer.write(disk, needs_policy, |writer| {
+                    all.iter().for_each(|due| writer.add(&due.draft))
+                })?;
                 writer.due.clear();
                 for (due, seq) in all.iter().zip(writer.chain.len() - all.len() as u64..) {
                     let _ = due.written.set(Written {
@@ -194,7 +215,11 @@ impl Writer {
                 Ok(())
             })?;
         }
-        Ok(own.written.get().cloned().map_or(Locked::Busy, Locked::Done))
+        Ok(own
+            .written
+            .get()
+            .cloned()
+            .map_or(Locked::Busy, Locked::Done))
     }
 
     /// Writes the waiting records, then a checkpoint if any line lacks one. A file that is full ends with it.
@@ -203,7 +228,12 @@ impl Writer {
         let _ = self.refresh_keys();
         let sealed = self.locked(|writer, disk| {
             let sealed = writer.write_checkpoint(disk)?;
-            Ok((sealed.is_some() && writer.place.offset >= writer.segment_bytes && writer.rotate(disk), sealed))
+            Ok((
+                sealed.is_some()
+                    && writer.place.offset >= writer.segment_bytes
+                    && writer.rotate(disk),
+                sealed,
+            ))
         })?;
         Ok(match sealed {
             Locked::Busy => Locked::Busy,
@@ -219,29 +249,51 @@ impl Writer {
     fn write_checkpoint(&mut self, disk: &Arc<Disk>) -> io::Result<Option<Sealed>> {
         self.write(disk, false, |writer| {
             let before = Some(writer.chain.clone()).filter(|chain| !chain.is_sealed())?;
-            let place = Place { offset: writer.place.offset + writer.buffer.len() as u64, ..writer.place };
-            let note = writer.chain.add_checkpoint(&writer.keys, &mut writer.buffer);
-            Some(Sealed { disk: disk.clone(), kept: Kept::new(note, &writer.source.path, place, &before) })
+            let place = Place {
+                offset: writer.place.offset + writer.buffer.len() as u64,
+                ..writer.place
+            };
+            let note = writer
+                .chain
+                .add_checkpoint(&writer.keys, &mut writer.buffer);
+            Some(Sealed {
+                disk: disk.clone(),
+                kept: Kept::new(note, &writer.source.path, place, &before),
+            })
         })
     }
 
     /// The file is on disk before it gives up its name, so that a power cut never leaves a later segment without it.
     fn rotate(&mut self, disk: &Disk) -> bool {
-        let (log, full): (&Path, _) = (&self.source.path, segment_path(&self.source.path, self.place.segment));
+        let (log, full): (&Path, _) = (
+            &self.source.path,
+            segment_path(&self.source.path, self.place.segment),
+        );
         let rotated = disk.sync().and_then(|()| disk::rename_new(log, &full));
         if let Some(error) = rotated.as_ref().err().filter(|_| !self.is_rotation_failing) {
-            say(format!("{} goes on growing, since it cannot become {}: {error}", log.display(), full.display()));
+            say(format!(
+                "{} goes on growing, since it cannot become {}: {error}",
+                log.display(),
+                full.display()
+            ));
         }
         self.is_rotation_failing = rotated.is_err();
         rotated.is_ok()
     }
 
     fn refresh_keys(&mut self) -> io::Result<()> {
-        self.keys.rotated_since(&self.state).map(|rotated| rotated.into_iter().for_each(|keys| self.keys = keys))
+        self.keys
+            .rotated_since(&self.state)
+            .map(|rotated| rotated.into_iter().for_each(|keys| self.keys = keys))
     }
 
-    fn locked<T>(&mut self, work: impl FnOnce(&mut Self, &Arc<Disk>) -> io::Result<T>) -> io::Result<Locked<T>> {
-        let Locked::Done(disk) = self.lock_at_end()? else { return Ok(Locked::Busy) };
+    fn locked<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self, &Arc<Disk>) -> io::Result<T>,
+    ) -> io::Result<Locked<T>> {
+        let Locked::Done(disk) = self.lock_at_end()? else {
+            return Ok(Locked::Busy);
+        };
         let done = work(self, &disk);
         disk.file.unlock()?;
         done.map(Locked::Done)
@@ -260,11 +312,26 @@ mod tests {
     fn records_past_those_that_may_wait_are_counted() {
         let folder = tempfile::tempdir().unwrap();
         let (state, log) = (State::new(folder.path()), folder.path().join("audit.jsonl"));
-        let (keys, screen) = (Keys::load_or_make(&state).unwrap(), Arc::new(Screen::new(Vec::new())));
+        let (keys, screen) = (
+            Keys::load_or_make(&state).unwrap(),
+            Arc::new(Screen::new(Vec::new())),
+        );
         let mut writer = Writer::new(Source::new(&log), state, keys, "run", screen);
-        (0..65_536 + 3).for_each(|_| writer.queue(Draft { kind: "pin", members: "\"n\":1".into(), about: None }));
+        (0..65_536 + 3).for_each(|_| {
+            writer.queue(Draft {
+                kind: "pin",
+                members: "\"n\":1".into(),
+                about: None,
+            })
+        });
         assert!(matches!(writer.seal(), Ok(Locked::Done(Some(_)))));
         let text = std::fs::read_to_string(log).unwrap();
-        assert_eq!((text.matches("\"pin\"").count(), text.matches("\"dropped\":3,").count()), (65_536, 1));
+        assert_eq!(
+            (
+                text.matches("\"pin\"").count(),
+                text.matches("\"dropped\":3,").count()
+            ),
+            (65_536, 1)
+        );
     }
 }

@@ -41,7 +41,10 @@ impl Writer {
         for _ in 0..MOST_TURNS {
             let disk = match &self.disk {
                 Some(disk) => disk.clone(),
-                None => self.disk.insert(Arc::new(Disk::open(&self.source.path)?)).clone(),
+                None => self
+                    .disk
+                    .insert(Arc::new(Disk::open(&self.source.path)?))
+                    .clone(),
             };
             match disk.file.try_lock() {
                 Err(TryLockError::WouldBlock) => return Ok(Locked::Busy),
@@ -60,9 +63,15 @@ impl Writer {
 
     /// Returns false if the log's name no longer means this file.
     fn reach_end(&mut self, disk: &Disk) -> io::Result<bool> {
-        let named = if_present(self.source.path.metadata())?.filter(|named| named.ino() == disk.inode);
-        let Some(length) = named.map(|named| named.len()) else { return Ok(false) };
-        let read = match length.checked_sub(self.place.offset).filter(|_| self.is_placed) {
+        let named =
+            if_present(self.source.path.metadata())?.filter(|named| named.ino() == disk.inode);
+        let Some(length) = named.map(|named| named.len()) else {
+            return Ok(false);
+        };
+        let read = match length
+            .checked_sub(self.place.offset)
+            .filter(|_| self.is_placed)
+        {
             Some(0) => return Ok(true),
             Some(..CATCH_UP_BYTES) => {
                 let mut file = disk.file.try_clone()?;
@@ -72,10 +81,17 @@ impl Writer {
             _ => {
                 self.torn.take_up(&self.state, &self.source.path);
                 self.aside = Aside::pending(&self.state, &self.source.path)?;
-                if let Some(aside) = self.aside.as_ref().filter(|aside| !aside.is_moved(&self.source.path)) {
+                if let Some(aside) = self
+                    .aside
+                    .as_ref()
+                    .filter(|aside| !aside.is_moved(&self.source.path))
+                {
                     return aside.move_files(&self.state, &self.source).map(|()| false);
                 }
-                let (known, kept) = (self.chain.clone(), Kept::load(&self.state, &self.source.path)?);
+                let (known, kept) = (
+                    self.chain.clone(),
+                    Kept::load(&self.state, &self.source.path)?,
+                );
                 let read = self.resume(disk, kept.as_ref(), &known);
                 if read.is_err() {
                     self.chain = known;
@@ -90,9 +106,9 @@ impl Writer {
         match read {
             Ok(()) => Ok(true),
             Err(Stop::Failed(error)) => Err(error),
-            Err(Stop::Tampered(why)) => {
-                Aside::begin(&self.state, &self.source.path, why)?.move_files(&self.state, &self.source).map(|()| false)
-            }
+            Err(Stop::Tampered(why)) => Aside::begin(&self.state, &self.source.path, why)?
+                .move_files(&self.state, &self.source)
+                .map(|()| false),
         }
     }
 
@@ -109,25 +125,46 @@ impl Writer {
         }
         self.generation = signer.unwrap_or(self.keys.handovers.len());
         let lines = match kept {
-            Some(kept) => self.source.lines_at(kept.place)?.ok_or_else(|| Stop::Tampered(CUT.into()))?,
+            Some(kept) => self
+                .source
+                .lines_at(kept.place)?
+                .ok_or_else(|| Stop::Tampered(CUT.into()))?,
             None => self.source.lines()?,
         };
         self.read_on(disk, lines, kept.map_or(0, |kept| kept.size() + 1), known)
     }
 
     /// The log must have at `least` so many lines.
-    fn read_on(&mut self, disk: &Disk, mut lines: Lines, least: u64, known: &Chain) -> Result<(), Stop> {
+    fn read_on(
+        &mut self,
+        disk: &Disk,
+        mut lines: Lines,
+        least: u64,
+        known: &Chain,
+    ) -> Result<(), Stop> {
         while lines.advance()? {
             if self.chain.len() == 0 {
-                let wrote = self.keys.generations.iter().position(|key| has_tag(&lines.line, key));
-                (self.chain, self.generation) =
-                    Chain::before(&lines.line).ok().zip(wrote).ok_or_else(|| foreign(&lines))?;
+                let wrote = self
+                    .keys
+                    .generations
+                    .iter()
+                    .position(|key| has_tag(&lines.line, key));
+                (self.chain, self.generation) = Chain::before(&lines.line)
+                    .ok()
+                    .zip(wrote)
+                    .ok_or_else(|| foreign(&lines))?;
                 self.refuse_copy(disk)?;
             }
             let number = self.chain.len() + 1;
-            self.accept(&lines.line)?.map_err(|why| Stop::Tampered(format!("line {number}: {why}")))?;
-            if number == known.len() && self.chain.origin == known.origin && self.chain.last != known.last {
-                return Err(Stop::Tampered(format!("line {number}: it is not the line that stood there before")));
+            self.accept(&lines.line)?
+                .map_err(|why| Stop::Tampered(format!("line {number}: {why}")))?;
+            if number == known.len()
+                && self.chain.origin == known.origin
+                && self.chain.last != known.last
+            {
+                return Err(Stop::Tampered(format!(
+                    "line {number}: it is not the line that stood there before"
+                )));
             }
         }
         let is_empty = self.chain.len() == 0;
@@ -145,37 +182,64 @@ impl Writer {
             // A writer died in mid-line, so its call never ran. The bytes move into a record.
             let text = String::from_utf8_lossy(&lines.line[..lines.line.len().min(LINE_BYTES / 8)]);
             let finding = json!({"found": "a torn line", "bytes": lines.line.len(), "text": text});
-            self.torn.add(&self.state, &self.source.path, self.screen.json(members(&finding)));
+            self.torn.add(
+                &self.state,
+                &self.source.path,
+                self.screen.json(members(&finding)),
+            );
             disk.file.set_len(lines.offset)?;
         }
-        self.place = if lines.offset == 0 { Place { segment: self.chain.len(), offset: 0 } } else { lines.place };
+        self.place = if lines.offset == 0 {
+            Place {
+                segment: self.chain.len(),
+                offset: 0,
+            }
+        } else {
+            lines.place
+        };
         self.is_placed = true;
         Ok(())
     }
 
     /// Two files that go on from one history would each make the other look rewritten.
     fn refuse_copy(&self, disk: &Disk) -> io::Result<()> {
-        let logs = Kept::all(&self.state).into_iter().filter(|kept| kept.is_of(&self.chain.origin));
+        let logs = Kept::all(&self.state)
+            .into_iter()
+            .filter(|kept| kept.is_of(&self.chain.origin));
         let is_another = |log: &PathBuf| log.metadata().is_ok_and(|file| file.ino() != disk.inode);
-        logs.filter_map(|kept| kept.log).find(is_another).map_or(Ok(()), |log| {
-            let fix = "move the copy away, or set [audit] path to another file";
-            Err(io::Error::other(format!("it is a copy of {}, and only one can be written; {fix}", log.display())))
-        })
+        logs.filter_map(|kept| kept.log)
+            .find(is_another)
+            .map_or(Ok(()), |log| {
+                let fix = "move the copy away, or set [audit] path to another file";
+                Err(io::Error::other(format!(
+                    "it is a copy of {}, and only one can be written; {fix}",
+                    log.display()
+                )))
+            })
     }
 
     /// Adds a line to the chain if it comes next and a holder of the key wrote it.
     fn accept(&mut self, line: &[u8]) -> io::Result<Result<(), Break>> {
-        let Some(head) = Head::of(line) else { return Ok(Err(Break::Shape)) };
+        let Some(head) = Head::of(line) else {
+            return Ok(Err(Break::Shape));
+        };
         let mut writers = self.generation..self.generation + 1;
         if head.kind == "key" {
             self.refresh_keys()?;
             writers = self.generation + 1..self.keys.generations.len();
         }
-        let wrote = |index: &usize| head.kind == "checkpoint" || has_tag(line, &self.keys.generations[*index]);
-        let Some(generation) = writers.find(wrote) else { return Ok(Err(Break::Tag)) };
+        let wrote = |index: &usize| {
+            head.kind == "checkpoint" || has_tag(line, &self.keys.generations[*index])
+        };
+        let Some(generation) = writers.find(wrote) else {
+            return Ok(Err(Break::Tag));
+        };
         self.generation = generation;
         let key = &self.keys.generations[generation].verifier;
-        let is_signed = self.chain.accept(head, line).map(|note| note.is_none_or(|note| note.is_signed_by(key)));
+        let is_signed = self
+            .chain
+            .accept(head, line)
+            .map(|note| note.is_none_or(|note| note.is_signed_by(key)));
         Ok(is_signed.and_then(|is_signed| is_signed.then_some(()).ok_or(Break::Signature)))
     }
 }
@@ -183,7 +247,9 @@ impl Writer {
 /// A file that was never ours is left exactly as it is.
 fn foreign(lines: &Lines) -> Stop {
     Stop::Failed(io::Error::other(match Fields::of(&lines.line).origin {
-        Some(_) => "its first line was not written with this state folder's key; set [audit] path to another file",
+        Some(_) => {
+            "its first line was not written with this state folder's key; set [audit] path to another file"
+        }
         None => "the file is not an audit log; set [audit] path to another file",
     }))
 }

@@ -25,22 +25,37 @@ impl Run {
     pub fn begin(state: &State, log: &Path, id: &str) -> io::Result<(Self, Vec<Self>)> {
         let folder = state.path(&format!("runs/{}", log_key(log)));
         make_private_folder(&folder)?;
-        let others = std::fs::read_dir(&folder)?.flatten().filter(|entry| entry.file_name().len() == id.len());
-        let dead = others.filter_map(|entry| Self::if_dead(entry.path())).take(MOST_FOUND).collect();
+        let others = std::fs::read_dir(&folder)?
+            .flatten()
+            .filter(|entry| entry.file_name().len() == id.len());
+        let dead = others
+            .filter_map(|entry| Self::if_dead(entry.path()))
+            .take(MOST_FOUND)
+            .collect();
         // It gets its name only once it is locked.
         let (draft, path) = (tempfile::NamedTempFile::new_in(&folder)?, folder.join(id));
         draft.as_file().lock()?;
-        Ok((Self { file: draft.persist(&path)?, path }, dead))
+        Ok((
+            Self {
+                file: draft.persist(&path)?,
+                path,
+            },
+            dead,
+        ))
     }
 
     fn if_dead(path: PathBuf) -> Option<Self> {
         let file = File::open(&path).ok()?;
-        (file.try_lock().is_ok() && file.metadata().ok()?.nlink() > 0).then_some(Self { file, path })
+        (file.try_lock().is_ok() && file.metadata().ok()?.nlink() > 0)
+            .then_some(Self { file, path })
     }
 
     /// Leaves word of why the log cannot be written, if there is room for that.
     pub fn leave_word(&self, cause: &str) {
-        let _ = self.file.set_len(0).and_then(|()| io::Seek::rewind(&mut &self.file));
+        let _ = self
+            .file
+            .set_len(0)
+            .and_then(|()| io::Seek::rewind(&mut &self.file));
         let _ = (&self.file).write_all(cause.as_bytes());
     }
 

@@ -21,8 +21,14 @@ fn entry(log: &Path) -> String {
 impl Torn {
     /// Takes up those that another writer stored and did not record.
     pub fn take_up(&mut self, state: &State, log: &Path) {
-        let stored = state.read(&entry(log)).ok().flatten().and_then(|text| serde_json::from_str(&text).ok());
-        stored.into_iter().for_each(|findings: Vec<String>| findings.into_iter().for_each(|found| self.hold(found)));
+        let stored = state
+            .read(&entry(log))
+            .ok()
+            .flatten()
+            .and_then(|text| serde_json::from_str(&text).ok());
+        stored.into_iter().for_each(|findings: Vec<String>| {
+            findings.into_iter().for_each(|found| self.hold(found))
+        });
     }
 
     fn hold(&mut self, finding: String) {
@@ -35,7 +41,9 @@ impl Torn {
         self.take_up(state, log);
         self.hold(finding);
         if let Err(error) = state.write(&entry(log), &serde_json::json!(self.0).to_string(), true) {
-            say(format!("a torn line of the audit log is held only in memory until it is recorded: {error}"));
+            say(format!(
+                "a torn line of the audit log is held only in memory until it is recorded: {error}"
+            ));
         }
     }
 

@@ -192,15 +192,22 @@ fn period(text: &str) -> Result<Range<SystemTime>, &'static str> {
     const MINUTE: Duration = Duration::from_secs(60);
     const DAY: Duration = Duration::from_secs(24 * 3600);
     // The log has its times in microseconds.
-    let finest = if text.contains('.') { Duration::from_micros(1) } else { Duration::from_secs(1) };
+    let finest = if text.contains('.') {
+        Duration::from_micros(1)
+    } else {
+        Duration::from_secs(1)
+    };
     for (missing, length) in [("", finest), (":00", MINUTE), (" 00:00:00", DAY)] {
         if let Ok(start) = humantime::parse_rfc3339_weak(&format!("{text}{missing}")) {
             return Ok(start..start + length);
         }
     }
-    let then = humantime::parse_duration(text).ok().and_then(|ago| SystemTime::now().checked_sub(ago));
-    let then =
-        then.ok_or("write a time in UTC, like 2026-03-01 or \"2026-03-01 14:30\", or one ago, like 90m or 2d")?;
+    let then = humantime::parse_duration(text)
+        .ok()
+        .and_then(|ago| SystemTime::now().checked_sub(ago));
+    let then = then.ok_or(
+        "write a time in UTC, like 2026-03-01 or \"2026-03-01 14:30\", or one ago, like 90m or 2d",
+    )?;
     Ok(then..then)
 }
 
@@ -213,6 +220,12 @@ fn end_of(text: &str) -> Result<SystemTime, &'static str> {
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let host = if text.starts_with(':') { "127.0.0.1" } else { "" };
-    format!("{host}{text}").parse().map_err(|_| "write an address and a port, like :7380 or 0.0.0.0:7380")
+    let host = if text.starts_with(':') {
+        "127.0.0.1"
+    } else {
+        ""
+    };
+    format!("{host}{text}")
+        .parse()
+        .map_err(|_| "write an address and a port, like :7380 or 0.0.0.0:7380")
 }

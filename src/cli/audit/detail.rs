@@ -11,41 +11,83 @@ use crate::audit::read::{Record, Story};
 use crate::audit::{Position, Source};
 
 /// These lead, in this order. The other members follow as they are.
-const FIRST: [&str; 8] = ["tool", "method", "server", "principal", "client", "arguments", "decision", "plan"];
+const FIRST: [&str; 8] = [
+    "tool",
+    "method",
+    "server",
+    "principal",
+    "client",
+    "arguments",
+    "decision",
+    "plan",
+];
 
 /// A label, and text that is ready for a terminal.
 type Field = (String, String);
 
 fn fields(record: &Record, name: &str) -> Vec<Field> {
-    let (value, field) = (record.value(name), |label: &str, text: &str| (one_line(label), one_line(text)));
+    let (value, field) = (record.value(name), |label: &str, text: &str| {
+        (one_line(label), one_line(text))
+    });
     match (name, value.as_object()) {
         ("decision", Some(_)) => {
             let effect = plain(&value["effect"]);
-            let why = one_line(&format!("{} ({})", plain(&value["reason"]), plain(&value["rule"])));
-            let decision = (name.into(), format!("{}: {why}", colour_of(&effect).apply_to(one_line(&effect))));
-            [decision].into_iter().chain(value["fix"].as_str().map(|fix| field("fix", fix))).collect()
+            let why = one_line(&format!(
+                "{} ({})",
+                plain(&value["reason"]),
+                plain(&value["rule"])
+            ));
+            let decision = (
+                name.into(),
+                format!("{}: {why}", colour_of(&effect).apply_to(one_line(&effect))),
+            );
+            [decision]
+                .into_iter()
+                .chain(value["fix"].as_str().map(|fix| field("fix", fix)))
+                .collect()
         }
         ("plan", Some(_)) => {
-            let paths = items(&value["paths"]).map(|path| field(&plain(&path["access"]), &plain(&path["path"])));
-            let listed = |list, label| items(&value[list]).map(move |item| field(label, &plain(item)));
-            paths.chain(listed("programs", "program")).chain(listed("hosts", "host")).collect()
+            let paths = items(&value["paths"])
+                .map(|path| field(&plain(&path["access"]), &plain(&path["path"])));
+            let listed =
+                |list, label| items(&value[list]).map(move |item| field(label, &plain(item)));
+            paths
+                .chain(listed("programs", "program"))
+                .chain(listed("hosts", "host"))
+                .collect()
         }
-        ("jail", Some(members)) => {
-            members.iter().map(|(name, value)| field(&format!("jail {name}"), &plain(value))).collect()
-        }
+        ("jail", Some(members)) => members
+            .iter()
+            .map(|(name, value)| field(&format!("jail {name}"), &plain(value)))
+            .collect(),
         _ => vec![field(name, &record.text(name))],
     }
 }
 
 fn lines(story: &Story, inner: Option<&(Position, Option<Record>)>) -> Vec<String> {
-    let Story { subject, policy, launch, related } = story;
+    let Story {
+        subject,
+        policy,
+        launch,
+        related,
+    } = story;
     let mut names: Vec<&str> = particulars(subject).map(|(name, _)| name).collect();
-    names.sort_by_key(|name| FIRST.iter().position(|first| first == name).unwrap_or(FIRST.len()));
+    names.sort_by_key(|name| {
+        FIRST
+            .iter()
+            .position(|first| first == name)
+            .unwrap_or(FIRST.len())
+    });
     let project = policy.iter().flat_map(|policy| fields(policy, "workdir"));
-    let all = ["time", "run"].into_iter().flat_map(|name| fields(subject, name)).chain(project);
+    let all = ["time", "run"]
+        .into_iter()
+        .flat_map(|name| fields(subject, name))
+        .chain(project);
     let all = all.chain(names.into_iter().flat_map(|name| fields(subject, name)));
     let mut lines = vec![heading(&format!("{} {}", subject.kind, subject.seq))];
-    lines.extend(all.map(|(label, text)| format!("  {}  {text}", style(format!("{label:12}")).dim())));
+    lines.extend(
+        all.map(|(label, text)| format!("  {}  {text}", style(format!("{label:12}")).dim())),
+    );
     let mut section = |title: &str, rows: Vec<String>| {
         if !rows.is_empty() {
             lines.extend([String::new(), heading(title)].into_iter().chain(rows));
@@ -54,7 +96,9 @@ fn lines(story: &Story, inner: Option<&(Position, Option<Record>)>) -> Vec<Strin
     section("Under", policy.iter().chain(launch).map(line_of).collect());
     section("What followed", related.iter().map(line_of).collect());
     if let Some((Position { origin, seq }, record)) = inner {
-        let row = record.as_ref().map_or_else(|| format!("{seq:>7}  (that log is not at hand)"), line_of);
+        let row = record
+            .as_ref()
+            .map_or_else(|| format!("{seq:>7}  (that log is not at hand)"), line_of);
         section(&format!("Went on in {origin}"), vec![row]);
     }
     lines
@@ -62,19 +106,44 @@ fn lines(story: &Story, inner: Option<&(Position, Option<Record>)>) -> Vec<Strin
 
 pub fn show(inputs: &Inputs<'_>, log: &Source, seq: u64, json: bool) -> Result<(), Fault> {
     let story = Story::read(log, seq, |_, _| {}).map_err(unreadable(&log.path))?;
-    let mut inner = story.result().and_then(|result| result.get::<Position>("inner")).map(|position| (position, None));
+    let mut inner = story
+        .result()
+        .and_then(|result| result.get::<Position>("inner"))
+        .map(|position| (position, None));
     if let Some((Position { origin, seq }, record)) = &mut inner {
-        *record = inputs.log_of(origin, std::slice::from_ref(log))?.and_then(|log| Record::at(&log, *seq).ok());
+        *record = inputs
+            .log_of(origin, std::slice::from_ref(log))?
+            .and_then(|log| Record::at(&log, *seq).ok());
     }
     inputs.progress.finish_and_clear();
     if !json {
-        return printing(|out| lines(&story, inner.as_ref()).iter().try_for_each(|line| writeln!(out, "{line}")));
+        return printing(|out| {
+            lines(&story, inner.as_ref())
+                .iter()
+                .try_for_each(|line| writeln!(out, "{line}"))
+        });
     }
-    let [policy, launch, inner] = [&story.policy, &story.launch, &inner.and_then(|(_, record)| record)]
-        .map(|record| record.as_ref().map_or("null".into(), |record| record.line.clone()));
-    let (subject, related) =
-        (&story.subject.line, story.related.iter().map(|record| &*record.line).collect::<Vec<_>>().join(","));
-    let whole =
-        format!(r#"{{"record":{subject},"related":[{related}],"policy":{policy},"launch":{launch},"inner":{inner}}}"#);
+    let [policy, launch, inner] = [
+        &story.policy,
+        &story.launch,
+        &inner.and_then(|(_, record)| record),
+    ]
+    .map(|record| {
+        record
+            .as_ref()
+            .map_or("null".into(), |record| record.line.clone())
+    });
+    let (subject, related) = (
+        &story.subject.line,
+        story
+            .related
+            .iter()
+            .map(|record| &*record.line)
+            .collect::<Vec<_>>()
+            .join(","),
+    );
+    let whole = format!(
+        r#"{{"record":{subject},"related":[{related}],"policy":{policy},"launch":{launch},"inner":{inner}}}"#
+    );
     printing(|out| writeln!(out, "{}", escaped(&whole)))
 }

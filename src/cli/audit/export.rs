@@ -38,11 +38,24 @@ pub fn escaped(json: &str) -> String {
 }
 
 /// The record, with its `project` and any `result` added.
-pub fn json_line(Entry { record, project, result }: &Entry) -> String {
-    let result = result.as_ref().map(|result| format!(",\"result\":{}", result.line)).unwrap_or_default();
+pub fn json_line(
+    Entry {
+        record,
+        project,
+        result,
+    }: &Entry,
+) -> String {
+    let result = result
+        .as_ref()
+        .map(|result| format!(",\"result\":{}", result.line))
+        .unwrap_or_default();
     escaped(&format!(
         "{},\"project\":{}{result}}}",
-        record.line.trim_end().strip_suffix('}').unwrap_or(&record.line),
+        record
+            .line
+            .trim_end()
+            .strip_suffix('}')
+            .unwrap_or(&record.line),
         quoted(project)
     ))
 }
@@ -50,27 +63,44 @@ pub fn json_line(Entry { record, project, result }: &Entry) -> String {
 /// A spreadsheet would run a cell that starts like a formula, even after spaces or in full-width letters.
 fn cell(text: &str) -> String {
     let text = one_line(text);
-    if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+    if text
+        .trim_start()
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    {
         format!("'{text}")
     } else {
         text
     }
 }
 
-fn csv_row(Entry { record, project, result }: &Entry) -> [String; 22] {
-    let (decision, plan, result) = (record.value("decision"), record.value("plan"), result.as_ref().unwrap_or(record));
+fn csv_row(
+    Entry {
+        record,
+        project,
+        result,
+    }: &Entry,
+) -> [String; 22] {
+    let (decision, plan, result) = (
+        record.value("decision"),
+        record.value("plan"),
+        result.as_ref().unwrap_or(record),
+    );
     COLUMNS.map(|column| {
         cell(&match column {
             "seq" => record.seq.to_string(),
             "project" => project.clone(),
-            "about" => record.subject().map(|seq| seq.to_string()).unwrap_or_default(),
+            "about" => record
+                .subject()
+                .map(|seq| seq.to_string())
+                .unwrap_or_default(),
             "decision" => record.effect().unwrap_or_default(),
             "rule" | "reason" if decision.is_object() => plain(&decision[column]),
             "outcome" | "duration_us" | "bytes" => result.text(column),
             "what" => what(record),
-            "paths" | "programs" | "hosts" => {
-                items(&plan[column]).map(|item| plain(item.get("path").unwrap_or(item))).collect::<Vec<_>>().join(" | ")
-            }
+            "paths" | "programs" | "hosts" => items(&plan[column])
+                .map(|item| plain(item.get("path").unwrap_or(item)))
+                .collect::<Vec<_>>()
+                .join(" | "),
             _ => record.text(column),
         })
     })
@@ -84,12 +114,15 @@ pub fn run(inputs: &Inputs<'_>, format: Format, which: &Which, filters: Filters)
             Format::Jsonl => entries.try_for_each(|entry| writeln!(out, "{}", json_line(&entry?))),
             Format::Csv => {
                 // Quoted, a cell stays one cell where a spreadsheet splits at semicolons too.
-                let mut csv = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(out);
+                let mut csv = csv::WriterBuilder::new()
+                    .quote_style(csv::QuoteStyle::Always)
+                    .from_writer(out);
                 let mut write = |row: [String; 22]| {
-                    csv.write_record(row).map_err(|error| match error.into_kind() {
-                        csv::ErrorKind::Io(error) => error,
-                        other => io::Error::other(format!("{other:?}")),
-                    })
+                    csv.write_record(row)
+                        .map_err(|error| match error.into_kind() {
+                            csv::ErrorKind::Io(error) => error,
+                            other => io::Error::other(format!("{other:?}")),
+                        })
                 };
                 write(COLUMNS.map(String::from))?;
                 entries.try_for_each(|entry| write(csv_row(&entry?)))?;

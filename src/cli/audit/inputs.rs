@@ -33,7 +33,10 @@ pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Fault {
 
 pub fn bytes_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(most as u64).read_to_end(&mut bytes).map(|_| bytes)
+    File::open(path)?
+        .take(most as u64)
+        .read_to_end(&mut bytes)
+        .map(|_| bytes)
 }
 
 /// With no blank lines around it.
@@ -43,26 +46,60 @@ pub fn plain_text(bytes: &[u8]) -> String {
 
 pub fn text_of(path: &Path, most: usize) -> Result<String, Fault> {
     let bytes = bytes_of(path, most + 1).map_err(unreadable(path))?;
-    let too_large = || usage(format!("{} is larger than {} MiB", path.display(), most >> 20));
-    (bytes.len() <= most).then(|| plain_text(&bytes)).ok_or_else(too_large)
+    let too_large = || {
+        usage(format!(
+            "{} is larger than {} MiB",
+            path.display(),
+            most >> 20
+        ))
+    };
+    (bytes.len() <= most)
+        .then(|| plain_text(&bytes))
+        .ok_or_else(too_large)
 }
 
 /// The keys in `given`, which is a key or else a file with one on each line.
-pub fn keys_in(flag: &str, given: &str, parse: fn(&str) -> Result<Vkey, &'static str>) -> Result<Vec<Vkey>, Fault> {
+pub fn keys_in(
+    flag: &str,
+    given: &str,
+    parse: fn(&str) -> Result<Vkey, &'static str>,
+) -> Result<Vec<Vkey>, Fault> {
     let is_file = given.parse::<Vkey>().is_err() && Path::new(given).exists();
-    let text = if is_file { text_of(Path::new(given), NOTE_BYTES)? } else { plain_text(given.as_bytes()) };
-    let wrong = |why| usage(format!("{flag} is not a verifier key, nor a file of such keys: {why}"));
-    let keys: Vec<Vkey> =
-        text.lines().filter(|line| !line.is_empty()).map(parse).collect::<Result<_, _>>().map_err(wrong)?;
-    if keys.is_empty() { Err(wrong("it is empty")) } else { Ok(keys) }
+    let text = if is_file {
+        text_of(Path::new(given), NOTE_BYTES)?
+    } else {
+        plain_text(given.as_bytes())
+    };
+    let wrong = |why| {
+        usage(format!(
+            "{flag} is not a verifier key, nor a file of such keys: {why}"
+        ))
+    };
+    let keys: Vec<Vkey> = text
+        .lines()
+        .filter(|line| !line.is_empty())
+        .map(parse)
+        .collect::<Result<_, _>>()
+        .map_err(wrong)?;
+    if keys.is_empty() {
+        Err(wrong("it is empty"))
+    } else {
+        Ok(keys)
+    }
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(setting: &'a Setting) -> Self {
-        let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}, {eta} left");
-        let progress =
-            ProgressBar::new(0).with_style(style.expect("a fixed template")).with_finish(ProgressFinish::AndClear);
-        Self { setting, progress, copies: RefCell::default() }
+        let style =
+            ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}, {eta} left");
+        let progress = ProgressBar::new(0)
+            .with_style(style.expect("a fixed template"))
+            .with_finish(ProgressFinish::AndClear);
+        Self {
+            setting,
+            progress,
+            copies: RefCell::default(),
+        }
     }
 
     pub fn path(&self, given: Option<&Path>) -> Result<PathBuf, Fault> {
@@ -78,13 +115,18 @@ impl<'a> Inputs<'a> {
         match path.metadata() {
             Ok(about) if about.file_type().is_fifo() => {
                 let mut copy = NamedTempFile::new()?;
-                File::open(&path).and_then(|mut pipe| io::copy(&mut pipe, &mut copy)).map_err(unreadable(&path))?;
+                File::open(&path)
+                    .and_then(|mut pipe| io::copy(&mut pipe, &mut copy))
+                    .map_err(unreadable(&path))?;
                 path = copy.path().into();
                 self.copies.borrow_mut().push(copy);
             }
             Err(error)
                 if Kept::load(&self.setting.state, &path)?.is_none()
-                    && Source::new(&path).segments(0).unwrap_or_default().is_empty() =>
+                    && Source::new(&path)
+                        .segments(0)
+                        .unwrap_or_default()
+                        .is_empty() =>
             {
                 return Err(unreadable(&path)(error));
             }
@@ -101,7 +143,10 @@ impl<'a> Inputs<'a> {
                 progress.set_position(read);
             }
         };
-        Source { meter: Some(Arc::new(meter)), ..Source::new(log) }
+        Source {
+            meter: Some(Arc::new(meter)),
+            ..Source::new(log)
+        }
     }
 
     /// The key that `flag` gives, or else this user's first, which has signed for each later one.
@@ -109,13 +154,18 @@ impl<'a> Inputs<'a> {
         let Some(given) = given else {
             let keys = Keys::load(&self.setting.state)?;
             return Ok(keys
-                .ok_or_else(|| usage(format!("this user has no key; give the log's key with {flag}")))?
+                .ok_or_else(|| {
+                    usage(format!(
+                        "this user has no key; give the log's key with {flag}"
+                    ))
+                })?
                 .generations[0]
                 .verifier
                 .clone());
         };
-        let [key] =
-            keys_in(flag, given, Vkey::of_log)?.try_into().map_err(|_| usage(format!("{flag} takes one key")))?;
+        let [key] = keys_in(flag, given, Vkey::of_log)?
+            .try_into()
+            .map_err(|_| usage(format!("{flag} takes one key")))?;
         Ok(key)
     }
 
@@ -125,10 +175,20 @@ impl<'a> Inputs<'a> {
 
     /// The log with this origin: one of `given`, or else one of this user's.
     pub fn log_of(&self, origin: &str, given: &[Source]) -> Result<Option<Source>, Fault> {
-        let own =
-            Kept::all(&self.setting.state).into_iter().filter(|kept| kept.is_of(origin)).filter_map(|kept| kept.log);
-        for log in given.iter().cloned().chain(own.map(|path| self.metered(&path))) {
-            if log.origin().map_err(unreadable(&log.path))?.is_some_and(|found| found == origin) {
+        let own = Kept::all(&self.setting.state)
+            .into_iter()
+            .filter(|kept| kept.is_of(origin))
+            .filter_map(|kept| kept.log);
+        for log in given
+            .iter()
+            .cloned()
+            .chain(own.map(|path| self.metered(&path)))
+        {
+            if log
+                .origin()
+                .map_err(unreadable(&log.path))?
+                .is_some_and(|found| found == origin)
+            {
                 return Ok(Some(log));
             }
         }
@@ -137,6 +197,9 @@ impl<'a> Inputs<'a> {
 
     /// `outer` itself, and the logs that `--inner` names.
     pub fn with_inner(&self, outer: &Source, inner: &[PathBuf]) -> Result<Vec<Source>, Fault> {
-        [Ok(outer.clone())].into_iter().chain(inner.iter().map(|path| self.log(Some(path)))).collect()
+        [Ok(outer.clone())]
+            .into_iter()
+            .chain(inner.iter().map(|path| self.log(Some(path))))
+            .collect()
     }
 }

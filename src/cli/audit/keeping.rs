@@ -16,7 +16,10 @@ use crate::oversight::{attend, block_on};
 /// The present key. A new one is taken at once to every log that this user has.
 pub fn key(setting: &Setting, rotate: bool) -> Result<Vkey, Fault> {
     if !rotate {
-        return Ok(Keys::load_or_make(&setting.state)?.current().verifier.clone());
+        return Ok(Keys::load_or_make(&setting.state)?
+            .current()
+            .verifier
+            .clone());
     }
     let (config, keys) = (setting.config()?, Keys::rotate(&setting.state)?);
     let logs: BTreeSet<PathBuf> = Kept::all(&setting.state)
@@ -26,8 +29,13 @@ pub fn key(setting: &Setting, rotate: bool) -> Result<Vkey, Fault> {
         .collect();
     block_on(async {
         for log in logs.iter().filter(|log| log.exists()) {
-            if let Err(error) = attend(setting, &config, log, "audit key --rotate")?.seal().await {
-                say(format!("{error}; it takes the new key when it is next written"));
+            if let Err(error) = attend(setting, &config, log, "audit key --rotate")?
+                .seal()
+                .await
+            {
+                say(format!(
+                    "{error}; it takes the new key when it is next written"
+                ));
             }
         }
         Ok(keys.current().verifier.clone())
@@ -37,13 +45,22 @@ pub fn key(setting: &Setting, rotate: bool) -> Result<Vkey, Fault> {
 pub fn kept(inputs: &Inputs<'_>, log: Option<&Path>) -> Result<Kept, Fault> {
     let log = inputs.path(log)?;
     let why = "no run has written that log yet; `ravenclaws mcp list` begins it";
-    let none = || Fault(Status::Failure, format!("no checkpoint of {} is kept: {why}", log.display()));
+    let none = || {
+        Fault(
+            Status::Failure,
+            format!("no checkpoint of {} is kept: {why}", log.display()),
+        )
+    };
     Kept::load(&inputs.setting.state, &log)?.ok_or_else(none)
 }
 
 pub fn identity(inputs: &Inputs<'_>, log: Option<&Path>) -> Result<String, Fault> {
     let note = kept(inputs, log)?.note;
-    Ok(format!("{} {}", note.lines().next().unwrap_or_default(), key(inputs.setting, false)?))
+    Ok(format!(
+        "{} {}",
+        note.lines().next().unwrap_or_default(),
+        key(inputs.setting, false)?
+    ))
 }
 
 pub fn prune(setting: &Setting, keep: u32, json: bool) -> Outcome {
@@ -53,14 +70,26 @@ pub fn prune(setting: &Setting, keep: u32, json: bool) -> Outcome {
         let log = attend(setting, &config, &path, "audit prune")?;
         let pruned = log.prune(keep).await;
         log.seal().await?;
-        pruned.map_err(|why| Fault(Status::Failure, format!("{} is not pruned: {why}", path.display())))
+        pruned.map_err(|why| {
+            Fault(
+                Status::Failure,
+                format!("{} is not pruned: {why}", path.display()),
+            )
+        })
     })?;
     if pruned.was_busy {
-        return Err(Fault(Status::Failure, format!("another process is busy with {}; try again", path.display())));
+        return Err(Fault(
+            Status::Failure,
+            format!("another process is busy with {}; try again", path.display()),
+        ));
     }
     match json {
         true => show_json(json!(pruned)),
-        false => show(format!("{}: segments pruned: {}", path.display(), pruned.segments)),
+        false => show(format!(
+            "{}: segments pruned: {}",
+            path.display(),
+            pruned.segments
+        )),
     }
     if pruned.held_for_witnesses > 0 {
         say(format!(

@@ -34,12 +34,28 @@ pub fn run(setting: &Setting, command: Audit, json: bool) -> Outcome {
     };
     match command {
         Audit::Show(options) => show::run(&inputs, options, json),
-        Audit::Export { format, which, filters } => export::run(&inputs, format, &which, filters),
+        Audit::Export {
+            format,
+            which,
+            filters,
+        } => export::run(&inputs, format, &which, filters),
         Audit::Verify(options) => verify::run(&inputs, &options, json),
-        Audit::Prove { seq, log, inner, output } => {
-            prove::write(&inputs, seq, &inputs.log(log.as_deref())?, &inner, output, json)
+        Audit::Prove {
+            seq,
+            log,
+            inner,
+            output,
+        } => prove::write(
+            &inputs,
+            seq,
+            &inputs.log(log.as_deref())?,
+            &inner,
+            output,
+            json,
+        ),
+        Audit::Match { seq, file, log } => {
+            prove::match_digest(&inputs, &inputs.log(log.as_deref())?, seq, &file, json)
         }
-        Audit::Match { seq, file, log } => prove::match_digest(&inputs, &inputs.log(log.as_deref())?, seq, &file, json),
         Audit::Key { rotate } => print("key", keeping::key(setting, rotate)?.to_string()),
         Audit::Checkpoint { log } => print("note", keeping::kept(&inputs, log.as_deref())?.note),
         Audit::Identity { log } => print("identity", keeping::identity(&inputs, log.as_deref())?),

@@ -9,7 +9,15 @@ use crate::audit::read::words::{outcome, plain, what};
 use crate::audit::read::{Entry, Record};
 use crate::model::text::{cut, printable};
 
-const TITLES: [&str; 7] = ["SEQ", "TIME (UTC)", "PROJECT", "DECISION", "TOOL", "OUTCOME", "WHAT"];
+const TITLES: [&str; 7] = [
+    "SEQ",
+    "TIME (UTC)",
+    "PROJECT",
+    "DECISION",
+    "TOOL",
+    "OUTCOME",
+    "WHAT",
+];
 /// The widths of all columns but the last, which takes the rest: for a wide terminal, and for a narrow one.
 const LAYOUTS: [[usize; 6]; 2] = [[7, 19, 12, 8, 26, 22], [4, 14, 0, 8, 14, 10]];
 /// Where output is no terminal.
@@ -26,10 +34,19 @@ pub fn printing(work: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(
 }
 
 pub fn one_line(text: &str) -> String {
-    let breaks = [("\n", "\\n"), ("\t", "\\t"), ("\u{2028}", "\\u{2028}"), ("\u{2029}", "\\u{2029}")];
-    breaks
-        .iter()
-        .fold(printable(text), |text, (raw, spelt)| if text.contains(raw) { text.replace(raw, spelt) } else { text })
+    let breaks = [
+        ("\n", "\\n"),
+        ("\t", "\\t"),
+        ("\u{2028}", "\\u{2028}"),
+        ("\u{2029}", "\\u{2029}"),
+    ];
+    breaks.iter().fold(printable(text), |text, (raw, spelt)| {
+        if text.contains(raw) {
+            text.replace(raw, spelt)
+        } else {
+            text
+        }
+    })
 }
 
 pub fn colour_of(word: &str) -> Style {
@@ -42,14 +59,28 @@ pub fn colour_of(word: &str) -> Style {
 }
 
 fn name(record: &Record) -> String {
-    if record.kind == "call" { record.text("tool") } else { format!("[{}]", record.kind) }
+    if record.kind == "call" {
+        record.text("tool")
+    } else {
+        format!("[{}]", record.kind)
+    }
 }
 
 /// A record on one line, with no colour.
 pub fn line_of(record: &Record) -> String {
     let decided = record.effect().unwrap_or_else(|| outcome(record));
-    let decided = if decided.is_empty() { decided } else { decided + ": " };
-    let line = format!("{:>7}  {}  {} {decided}{}", record.seq, record.text("time"), name(record), what(record));
+    let decided = if decided.is_empty() {
+        decided
+    } else {
+        decided + ": "
+    };
+    let line = format!(
+        "{:>7}  {}  {} {decided}{}",
+        record.seq,
+        record.text("time"),
+        name(record),
+        what(record)
+    );
     truncate_str(&one_line(cut(&line, 4 * WIDEST)), WIDEST, "…").into()
 }
 
@@ -57,7 +88,9 @@ pub fn line_of(record: &Record) -> String {
 pub fn is_notable(record: &Record) -> bool {
     match record.kind.as_str() {
         "connection" => record.get("allowed") == Some(false),
-        "start" | "turn" | "exit" | "listing" | "notifications" | "segment" | "cosignature" => false,
+        "start" | "turn" | "exit" | "listing" | "notifications" | "segment" | "cosignature" => {
+            false
+        }
         _ => true,
     }
 }
@@ -68,16 +101,32 @@ pub struct Table {
 
 impl Table {
     pub fn new() -> Self {
-        let width = Term::stdout().size_checked().map_or(WIDEST, |(_, columns)| columns.into());
+        let width = Term::stdout()
+            .size_checked()
+            .map_or(WIDEST, |(_, columns)| columns.into());
         let room = |layout: &[usize; 6]| {
-            width.saturating_sub(layout.iter().filter(|width| **width > 0).map(|width| width + 2).sum())
+            width.saturating_sub(
+                layout
+                    .iter()
+                    .filter(|width| **width > 0)
+                    .map(|width| width + 2)
+                    .sum(),
+            )
         };
         let layout = LAYOUTS[usize::from(room(&LAYOUTS[0]) < ROOM_WANTED)];
-        Self { widths: std::array::from_fn(|index| layout.get(index).copied().unwrap_or(room(&layout).max(10))) }
+        Self {
+            widths: std::array::from_fn(|index| {
+                layout.get(index).copied().unwrap_or(room(&layout).max(10))
+            }),
+        }
     }
 
     fn lay_out(&self, cells: [(String, Style); 7]) -> String {
-        let cells = cells.iter().zip(self.widths).enumerate().filter(|(_, (_, width))| *width > 0);
+        let cells = cells
+            .iter()
+            .zip(self.widths)
+            .enumerate()
+            .filter(|(_, (_, width))| *width > 0);
         let cells = cells.map(|(index, ((text, colour), width))| {
             let text = one_line(cut(text, 4 * WIDEST));
             let fitted = match index {
@@ -94,20 +143,46 @@ impl Table {
         self.lay_out(TITLES.map(|title| (title.into(), Style::new().bold())))
     }
 
-    pub fn row(&self, Entry { record, project, result }: &Entry) -> String {
+    pub fn row(
+        &self,
+        Entry {
+            record,
+            project,
+            result,
+        }: &Entry,
+    ) -> String {
         let coloured = |word: String| (word.clone(), colour_of(&word));
-        let is_alarming = matches!(record.kind.as_str(), "recovery" | "unwitnessed" | "refused_reload");
-        let refusal =
-            record.effect().filter(|effect| effect != "allow").map(|_| plain(&record.value("decision")["rule"]));
+        let is_alarming = matches!(
+            record.kind.as_str(),
+            "recovery" | "unwitnessed" | "refused_reload"
+        );
+        let refusal = record
+            .effect()
+            .filter(|effect| effect != "allow")
+            .map(|_| plain(&record.value("decision")["rule"]));
         self.lay_out([
             (record.seq.to_string(), Style::new().dim()),
             (
-                record.text("time").get(19 - self.widths[1]..19).unwrap_or_default().replace('T', " "),
+                record
+                    .text("time")
+                    .get(19 - self.widths[1]..19)
+                    .unwrap_or_default()
+                    .replace('T', " "),
                 Style::new().dim(),
             ),
-            (project.rsplit('/').next().unwrap_or_default().into(), Style::new()),
+            (
+                project.rsplit('/').next().unwrap_or_default().into(),
+                Style::new(),
+            ),
             coloured(record.effect().unwrap_or_default()),
-            (name(record), if is_alarming { Style::new().yellow().bold() } else { Style::new().cyan() }),
+            (
+                name(record),
+                if is_alarming {
+                    Style::new().yellow().bold()
+                } else {
+                    Style::new().cyan()
+                },
+            ),
             refusal.map_or_else(
                 || coloured(outcome(result.as_ref().unwrap_or(record))),
                 |rule| (rule, Style::new().red()),

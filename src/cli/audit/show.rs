@@ -21,35 +21,78 @@ const LAST_BEFORE_FOLLOWING: u32 = 20;
 pub fn verified(inputs: &Inputs<'_>, which: &Which) -> Result<(Source, Status, String), Fault> {
     let log = inputs.log(which.log.as_deref())?;
     let (status, text) = if which.key.is_none() && Keys::load(&inputs.setting.state)?.is_none() {
-        (Status::Undecided, "not verified, since this user has no key; give the log's with --key".into())
+        (
+            Status::Undecided,
+            "not verified, since this user has no key; give the log's with --key".into(),
+        )
     } else {
-        verify::describe(&log, &inputs.verify(&log, &inputs.key("--key", which.key.as_deref())?, &[])?)
+        verify::describe(
+            &log,
+            &inputs.verify(&log, &inputs.key("--key", which.key.as_deref())?, &[])?,
+        )
     };
     Ok((log, status, text))
 }
 
 /// Has `work` read a log, between two warnings if that log was tampered with.
-pub fn reading(inputs: &Inputs<'_>, which: &Which, work: impl FnOnce(&Source) -> Result<(), Fault>) -> Outcome {
+pub fn reading(
+    inputs: &Inputs<'_>,
+    which: &Which,
+    work: impl FnOnce(&Source) -> Result<(), Fault>,
+) -> Outcome {
     let (log, status, text) = verified(inputs, which)?;
-    let warn = || inputs.progress.suspend(|| say(format!("{}: {text}", log.path.display())));
+    let warn = || {
+        inputs
+            .progress
+            .suspend(|| say(format!("{}: {text}", log.path.display())))
+    };
     (status != Status::Success).then(warn);
     work(&log)?;
     inputs.progress.finish_and_clear();
-    Ok((status == Status::Failure).then(warn).map_or(Status::Success, |()| status))
+    Ok((status == Status::Failure)
+        .then(warn)
+        .map_or(Status::Success, |()| status))
 }
 
 impl Filters {
     pub fn resolved(self, current: &Path) -> io::Result<Filter> {
-        let Self { since, until, run, project, tool, server, principal, decision } = self;
-        let project = project.map(|folder| paths::real(&current.join(folder))).transpose()?;
+        let Self {
+            since,
+            until,
+            run,
+            project,
+            tool,
+            server,
+            principal,
+            decision,
+        } = self;
+        let project = project
+            .map(|folder| paths::real(&current.join(folder)))
+            .transpose()?;
         let members = [("tool", tool), ("server", server), ("principal", principal)];
-        let members = members.into_iter().filter_map(|(name, pattern)| Some((name, pattern?))).collect();
-        Ok(Filter { since, until, run, project, members, decision, keeps_answers: false })
+        let members = members
+            .into_iter()
+            .filter_map(|(name, pattern)| Some((name, pattern?)))
+            .collect();
+        Ok(Filter {
+            since,
+            until,
+            run,
+            project,
+            members,
+            decision,
+            keeps_answers: false,
+        })
     }
 }
 
 /// With `is_streamed`, entries are printed as they are read, and a bar would get among them on a terminal.
-pub fn entries(inputs: &Inputs<'_>, log: &Source, filters: Filters, is_streamed: bool) -> Result<Entries, Fault> {
+pub fn entries(
+    inputs: &Inputs<'_>,
+    log: &Source,
+    filters: Filters,
+    is_streamed: bool,
+) -> Result<Entries, Fault> {
     let filter = filters.resolved(&inputs.setting.places.current)?;
     let mut log = log.clone();
     if is_streamed && io::stdout().is_terminal() {
@@ -59,7 +102,19 @@ pub fn entries(inputs: &Inputs<'_>, log: &Source, filters: Filters, is_streamed:
     Entries::new(&log, filter).map_err(unreadable(&log.path))
 }
 
-pub fn run(inputs: &Inputs<'_>, Show { seq, follow, summary, last, all, which, filters }: Show, json: bool) -> Outcome {
+pub fn run(
+    inputs: &Inputs<'_>,
+    Show {
+        seq,
+        follow,
+        summary,
+        last,
+        all,
+        which,
+        filters,
+    }: Show,
+    json: bool,
+) -> Outcome {
     reading(inputs, &which, |log| {
         if let Some(seq) = seq {
             return detail::show(inputs, log, seq, json);
@@ -70,7 +125,13 @@ pub fn run(inputs: &Inputs<'_>, Show { seq, follow, summary, last, all, which, f
             return summary::show(inputs, entries, json);
         }
         let table = Table::new();
-        let row = |entry: &Entry| if json { export::json_line(entry) } else { table.row(entry) };
+        let row = |entry: &Entry| {
+            if json {
+                export::json_line(entry)
+            } else {
+                table.row(entry)
+            }
+        };
         let next_row = |entries: &mut Entries| loop {
             match entries.next()? {
                 Some(entry) if !all && !is_notable(&entry.record) => {}
@@ -78,13 +139,21 @@ pub fn run(inputs: &Inputs<'_>, Show { seq, follow, summary, last, all, which, f
             }
         };
         let mut tail = VecDeque::new();
-        while let Some(row) = if last.is_some() { next_row(&mut entries)? } else { None } {
+        while let Some(row) = if last.is_some() {
+            next_row(&mut entries)?
+        } else {
+            None
+        } {
             tail.push_back(row);
             tail.drain(..tail.len().saturating_sub(last.unwrap_or(0) as usize));
         }
         last.inspect(|_| inputs.progress.finish_and_clear());
         printing(|out: &mut dyn Write| {
-            (!json).then(|| table.header()).iter().chain(&tail).try_for_each(|row| writeln!(out, "{row}"))?;
+            (!json)
+                .then(|| table.header())
+                .iter()
+                .chain(&tail)
+                .try_for_each(|row| writeln!(out, "{row}"))?;
             loop {
                 while let Some(row) = next_row(&mut entries)? {
                     writeln!(out, "{row}")?;
@@ -95,7 +164,9 @@ pub fn run(inputs: &Inputs<'_>, Show { seq, follow, summary, last, all, which, f
                 out.flush()?;
                 std::thread::sleep(POLL);
                 if !entries.refresh()? {
-                    say("the log was cut, replaced or pruned past this point; showing it from its start");
+                    say(
+                        "the log was cut, replaced or pruned past this point; showing it from its start",
+                    );
                 }
             }
         })

@@ -24,8 +24,17 @@ struct Tally(BTreeMap<String, BTreeMap<&'static str, u64>>);
 impl Tally {
     fn add(&mut self, name: &str, how: &'static str) {
         let name = cut(name, NAME_BYTES);
-        let name = if self.0.len() < MOST_NAMES || self.0.contains_key(name) { name } else { OTHERS };
-        *self.0.entry(name.into()).or_default().entry(how).or_default() += 1;
+        let name = if self.0.len() < MOST_NAMES || self.0.contains_key(name) {
+            name
+        } else {
+            OTHERS
+        };
+        *self
+            .0
+            .entry(name.into())
+            .or_default()
+            .entry(how)
+            .or_default() += 1;
     }
 }
 
@@ -46,22 +55,35 @@ impl Summary {
         match record.kind.as_str() {
             "call" => {
                 (self.calls, self.denied) = (self.calls + 1, self.denied + u64::from(!is_allowed));
-                self.tools.add(&record.text("tool"), unless_denied("called"));
+                self.tools
+                    .add(&record.text("tool"), unless_denied("called"));
                 let plan = record.value("plan");
                 for path in items(&plan["paths"]) {
-                    let how = if plain(&path["access"]).starts_with("write") { "written" } else { "read" };
+                    let how = if plain(&path["access"]).starts_with("write") {
+                        "written"
+                    } else {
+                        "read"
+                    };
                     self.files.add(&plain(&path["path"]), unless_denied(how));
                 }
-                items(&plan["programs"]).for_each(|program| self.programs.add(&plain(program), unless_denied("run")));
+                items(&plan["programs"])
+                    .for_each(|program| self.programs.add(&plain(program), unless_denied("run")));
                 // An allowed call's hosts have `connection` records of their own.
-                items(&plan["hosts"]).filter(|_| !is_allowed).for_each(|host| self.hosts.add(&plain(host), "denied"));
+                items(&plan["hosts"])
+                    .filter(|_| !is_allowed)
+                    .for_each(|host| self.hosts.add(&plain(host), "denied"));
             }
-            "launch" if record.raw("url").is_some() => self.hosts.add(&record.text("url"), unless_denied("reached")),
-            "launch" => self.programs.add(&record.text("command"), unless_denied("run")),
+            "launch" if record.raw("url").is_some() => self
+                .hosts
+                .add(&record.text("url"), unless_denied("reached")),
+            "launch" => self
+                .programs
+                .add(&record.text("command"), unless_denied("run")),
             "connection" => self.hosts.add(&record.text("to"), unless_denied("reached")),
             "jail" => {
                 let stopped = record.value("stopped");
-                let paths = items(&stopped).filter_map(|stop| stop.as_object()?.values().next()?["path"].as_str());
+                let paths = items(&stopped)
+                    .filter_map(|stop| stop.as_object()?.values().next()?["path"].as_str());
                 paths.for_each(|path| self.files.add(path, "stopped"));
             }
             _ => {}
@@ -69,19 +91,39 @@ impl Summary {
     }
 
     fn lines(&self) -> Vec<String> {
-        let mut lines = vec![format!("Calls: {}, of which denied: {}", self.calls, self.denied)];
-        let lists =
-            [("Tools", &self.tools), ("Files", &self.files), ("Programs", &self.programs), ("Hosts", &self.hosts)];
+        let mut lines = vec![format!(
+            "Calls: {}, of which denied: {}",
+            self.calls, self.denied
+        )];
+        let lists = [
+            ("Tools", &self.tools),
+            ("Files", &self.files),
+            ("Programs", &self.programs),
+            ("Hosts", &self.hosts),
+        ];
         for (title, Tally(names)) in lists.into_iter().filter(|(_, tally)| !tally.0.is_empty()) {
             lines.extend([String::new(), heading(title)]);
-            let width = names.keys().map(|name| name.chars().count()).max().unwrap_or(0).min(60);
+            let width = names
+                .keys()
+                .map(|name| name.chars().count())
+                .max()
+                .unwrap_or(0)
+                .min(60);
             lines.extend(names.iter().map(|(name, counts)| {
                 let count = |(how, count): (&&str, &u64)| {
-                    colour_of(if matches!(*how, "denied" | "stopped") { "deny" } else { "" })
-                        .apply_to(format!("{how} {count}"))
-                        .to_string()
+                    colour_of(if matches!(*how, "denied" | "stopped") {
+                        "deny"
+                    } else {
+                        ""
+                    })
+                    .apply_to(format!("{how} {count}"))
+                    .to_string()
                 };
-                format!("  {:width$}  {}", one_line(name), counts.iter().map(count).collect::<Vec<_>>().join(", "))
+                format!(
+                    "  {:width$}  {}",
+                    one_line(name),
+                    counts.iter().map(count).collect::<Vec<_>>().join(", ")
+                )
             }));
         }
         lines
@@ -94,6 +136,10 @@ pub fn show(inputs: &Inputs<'_>, mut entries: Entries, json: bool) -> Result<(),
         summary.add(&entry.record);
     }
     inputs.progress.finish_and_clear();
-    let lines = if json { vec![escaped(&serde_json::json!(summary).to_string())] } else { summary.lines() };
+    let lines = if json {
+        vec![escaped(&serde_json::json!(summary).to_string())]
+    } else {
+        summary.lines()
+    };
     printing(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}")))
 }

@@ -12,14 +12,25 @@ use crate::instance::Setting;
 use crate::model::text::say;
 use crate::oversight::block_on;
 
-pub fn run(setting: &Setting, Witness { name, logs, listen, print_keys }: Witness, json: bool) -> Outcome {
+pub fn run(
+    setting: &Setting,
+    Witness {
+        name,
+        logs,
+        listen,
+        print_keys,
+    }: Witness,
+    json: bool,
+) -> Outcome {
     if !Vkey::is_name(&name) {
         return Err(usage(
             "--name must have 1 to 255 bytes, and no space or `+`; write it like witness.example.com/w1",
         ));
     }
     let Some(registry) = logs.filter(|_| !print_keys).map(Registry) else {
-        let keys = Ledger::cosigner(&setting.state, &name)?.keys.map(|key| key.to_string());
+        let keys = Ledger::cosigner(&setting.state, &name)?
+            .keys
+            .map(|key| key.to_string());
         if json {
             show_json(json!({"keys": keys}))
         } else {
@@ -30,10 +41,17 @@ pub fn run(setting: &Setting, Witness { name, logs, listen, print_keys }: Witnes
     let known = registry.read().map_err(usage)?.len();
     let ledger = Ledger::open(&setting.state, &name, registry)?;
     block_on(async {
-        let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let listener =
-            TcpListener::bind(listen).await.map_err(|error| usage(format!("cannot listen on {listen}: {error}")))?;
-        say(format!("logs registered: {known}; the witness {name} is at http://{}", listener.local_addr()?));
+        let (mut term, mut int) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
+        let listener = TcpListener::bind(listen)
+            .await
+            .map_err(|error| usage(format!("cannot listen on {listen}: {error}")))?;
+        say(format!(
+            "logs registered: {known}; the witness {name} is at http://{}",
+            listener.local_addr()?
+        ));
         tokio::select! { _ = term.recv() => {}, _ = int.recv() => {}, _ = serve(listener, ledger) => {} }
         Ok(Status::Success)
     })

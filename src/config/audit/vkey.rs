@@ -26,24 +26,41 @@ pub struct Vkey {
 
 impl Vkey {
     pub fn new(name: &str, scheme: Scheme, public: &[u8]) -> Self {
-        let digest = Sha256::new().chain_update(name).chain_update([b'\n', scheme as u8]).chain_update(public);
+        let digest = Sha256::new()
+            .chain_update(name)
+            .chain_update([b'\n', scheme as u8])
+            .chain_update(public);
         let digest = digest.finalize();
-        Self { name: name.into(), id: [digest[0], digest[1], digest[2], digest[3]], scheme, public: public.into() }
+        Self {
+            name: name.into(),
+            id: [digest[0], digest[1], digest[2], digest[3]],
+            scheme,
+            public: public.into(),
+        }
     }
 
     /// An ML-DSA cosignature gives the name's length in one byte.
     pub fn is_name(name: &str) -> bool {
-        (1..=255).contains(&name.len()) && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
+        (1..=255).contains(&name.len())
+            && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
     }
 
     pub fn of_log(text: &str) -> Result<Self, &'static str> {
         let key: Self = text.parse()?;
-        if key.scheme == Scheme::Ed25519 { Ok(key) } else { Err("it is a witness's key, not a log's") }
+        if key.scheme == Scheme::Ed25519 {
+            Ok(key)
+        } else {
+            Err("it is a witness's key, not a log's")
+        }
     }
 
     pub fn of_witness(text: &str) -> Result<Self, &'static str> {
         let key: Self = text.parse()?;
-        if key.scheme == Scheme::Ed25519 { Err("it is a log's key, not a witness's") } else { Ok(key) }
+        if key.scheme == Scheme::Ed25519 {
+            Err("it is a log's key, not a witness's")
+        } else {
+            Ok(key)
+        }
     }
 }
 
@@ -53,7 +70,11 @@ impl FromStr for Vkey {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const SHAPE: &str = "it does not have the form NAME+ID+KEY";
         const DAMAGED: &str = "it is cut short or mistyped";
-        let (name, rest) = text.trim().split_once('+').filter(|(name, _)| Self::is_name(name)).ok_or(SHAPE)?;
+        let (name, rest) = text
+            .trim()
+            .split_once('+')
+            .filter(|(name, _)| Self::is_name(name))
+            .ok_or(SHAPE)?;
         let (id, encoded) = rest.split_once('+').ok_or(SHAPE)?;
         let bytes = STANDARD.decode(encoded).map_err(|_| DAMAGED)?;
         let (kind, public) = bytes.split_first().ok_or(DAMAGED)?;
@@ -64,7 +85,11 @@ impl FromStr for Vkey {
             _ => return Err("its type is none of 0x01, 0x04 and 0x06"),
         };
         let key = Self::new(name, scheme, public);
-        if public.len() == length && hex::encode(key.id) == id { Ok(key) } else { Err(DAMAGED) }
+        if public.len() == length && hex::encode(key.id) == id {
+            Ok(key)
+        } else {
+            Err(DAMAGED)
+        }
     }
 }
 

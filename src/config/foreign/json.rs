@@ -12,17 +12,25 @@ use crate::config::ConfigError;
 use crate::config::file::located;
 
 pub fn options() -> ParseOptions {
-    ParseOptions { allow_missing_commas: false, ..ParseOptions::default() }
+    ParseOptions {
+        allow_missing_commas: false,
+        ..ParseOptions::default()
+    }
 }
 
 /// A key that its object has twice, and where.
 fn repeated<'a>(node: &'a Node<'_>) -> Option<(&'a str, usize)> {
-    let Node::Object(object) = node else { return None };
+    let Node::Object(object) = node else {
+        return None;
+    };
     let mut seen = HashSet::new();
-    object.properties.iter().find_map(|member| match seen.insert(member.name.as_str()) {
-        true => repeated(&member.value),
-        false => Some((member.name.as_str(), member.start())),
-    })
+    object
+        .properties
+        .iter()
+        .find_map(|member| match seen.insert(member.name.as_str()) {
+            true => repeated(&member.value),
+            false => Some((member.name.as_str(), member.start())),
+        })
 }
 
 pub fn parse(text: &str, name: &str) -> Result<Value, ConfigError> {
@@ -32,14 +40,24 @@ pub fn parse(text: &str, name: &str) -> Result<Value, ConfigError> {
         tokens.find(|it| !matches!(it, Token::CommentLine(_) | Token::CommentBlock(_))),
         Some(Token::String(_))
     );
-    let text = if is_fragment { format!("{{{text}\n}}") } else { text.into() };
+    let text = if is_fragment {
+        format!("{{{text}\n}}")
+    } else {
+        text.into()
+    };
     let fault = |at: usize, why: &str| located(&text, name, Some(at..at), why);
     let parsed = parse_to_ast(&text, &CollectOptions::default(), &options());
-    let Some(root) = parsed.map_err(|error| fault(error.range().start, &error.kind().to_string()))?.value else {
+    let Some(root) = parsed
+        .map_err(|error| fault(error.range().start, &error.kind().to_string()))?
+        .value
+    else {
         return Ok(serde_json::json!({}));
     };
     match repeated(&root) {
-        Some((key, at)) => Err(fault(at, &format!("the key \"{key}\" is given twice; keep one"))),
+        Some((key, at)) => Err(fault(
+            at,
+            &format!("the key \"{key}\" is given twice; keep one"),
+        )),
         None => Ok(root.into()),
     }
 }

@@ -34,7 +34,12 @@ pub struct Exposure {
 impl Exposure {
     /// To be asked before anything listens there.
     pub fn check(address: SocketAddr, http: Option<&Http>) -> Result<(), ConfigError> {
-        let Http { tls, is_behind_proxy, public_url, .. } = http.cloned().unwrap_or_default();
+        let Http {
+            tls,
+            is_behind_proxy,
+            public_url,
+            ..
+        } = http.cloned().unwrap_or_default();
         let why = match () {
             () if !address.ip().is_loopback() && tls.is_none() && !is_behind_proxy => {
                 "off loopback it needs TLS: set [http] tls = { certificate, key }, or behind_proxy = true if a proxy provides it"
@@ -48,10 +53,18 @@ impl Exposure {
     }
 
     pub fn of(address: SocketAddr, http: Option<&Http>) -> Result<Self, ConfigError> {
-        let certificate =
-            http.and_then(|http| http.tls.as_ref()).map(Certificate::open).transpose().map_err(ConfigError)?;
-        let own = format!("http{}://{address}", if certificate.is_some() { "s" } else { "" });
-        let entrance = http.map(|http| Entrance::new(http.clone(), http.public_url.clone().unwrap_or(own.clone())));
+        let certificate = http
+            .and_then(|http| http.tls.as_ref())
+            .map(Certificate::open)
+            .transpose()
+            .map_err(ConfigError)?;
+        let own = format!(
+            "http{}://{address}",
+            if certificate.is_some() { "s" } else { "" }
+        );
+        let entrance = http.map(|http| {
+            Entrance::new(http.clone(), http.public_url.clone().unwrap_or(own.clone()))
+        });
         Ok(Self {
             local_url: format!("{own}/mcp"),
             public_url: entrance.as_ref().map(|it| it.resource.clone()),
@@ -67,7 +80,8 @@ pub(super) struct Strangers(VecDeque<(AbortHandle, Arc<AtomicBool>)>);
 
 impl Strangers {
     fn forget_others(&mut self) {
-        self.0.retain(|(task, is_known)| !task.is_finished() && !is_known.load(Ordering::Relaxed));
+        self.0
+            .retain(|(task, is_known)| !task.is_finished() && !is_known.load(Ordering::Relaxed));
     }
 
     pub fn add(&mut self, task: AbortHandle, is_known: Arc<AtomicBool>) {
@@ -90,14 +104,23 @@ pub(super) fn of_connection(
     has_credentials: bool,
 ) -> Result<(), (StatusCode, String)> {
     let ours = nix::unistd::geteuid().as_raw();
-    match if has_credentials { Ok(ours) } else { net::owner_of(stream) } {
-        Err(error) => Err((StatusCode::FORBIDDEN, format!("the user behind this connection is unknown: {error}"))),
-        Ok(user) if user != ours => {
-            Err((StatusCode::FORBIDDEN, "only the user who started ravenclaws is served".into()))
-        }
-        Ok(_) if open as u64 >= limits.http_clients => {
-            Err((StatusCode::SERVICE_UNAVAILABLE, format!("{open} connections are open ([limits] http_clients)")))
-        }
+    match if has_credentials {
+        Ok(ours)
+    } else {
+        net::owner_of(stream)
+    } {
+        Err(error) => Err((
+            StatusCode::FORBIDDEN,
+            format!("the user behind this connection is unknown: {error}"),
+        )),
+        Ok(user) if user != ours => Err((
+            StatusCode::FORBIDDEN,
+            "only the user who started ravenclaws is served".into(),
+        )),
+        Ok(_) if open as u64 >= limits.http_clients => Err((
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{open} connections are open ([limits] http_clients)"),
+        )),
         Ok(_) => Ok(()),
     }
 }
@@ -109,7 +132,9 @@ pub(super) async fn turn_away(mut stream: TcpStream, (status, why): (StatusCode,
         body.len()
     );
     let _ = tokio::time::timeout(LINGER, async {
-        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await?;
+        stream
+            .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+            .await?;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
     })
     .await;

@@ -31,17 +31,27 @@ pub(super) struct Pass {
 
 impl Pass {
     pub fn local() -> Self {
-        Self { principal: Principal::local().clone(), revoked: None, until: None }
+        Self {
+            principal: Principal::local().clone(),
+            revoked: None,
+            until: None,
+        }
     }
 
     pub fn is_revoked(&self) -> bool {
-        self.revoked.as_ref().is_some_and(|revoked| *revoked.borrow())
+        self.revoked
+            .as_ref()
+            .is_some_and(|revoked| *revoked.borrow())
     }
 
     /// What began before its token expired may go on for the `grace`.
     pub async fn ended(mut self, grace: Duration) {
-        let left =
-            self.until.map(|until| until.duration_since(SystemTime::now()).unwrap_or_default().saturating_add(grace));
+        let left = self.until.map(|until| {
+            until
+                .duration_since(SystemTime::now())
+                .unwrap_or_default()
+                .saturating_add(grace)
+        });
         tokio::select! {
             Some(()) = async { self.revoked.as_mut()?.wait_for(|revoked| *revoked).await.ok().map(drop) } => {}
             Some(()) = async { tokio::time::sleep(left?).await; Some(()) } => {}
@@ -68,15 +78,23 @@ pub(super) struct Entrance {
 }
 
 fn unavailable(why: impl std::fmt::Display) -> Box<Response> {
-    let mut response = refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("credentials cannot be checked now: {why}"));
-    response.headers_mut().insert("retry-after", HeaderValue::from_static("1"));
+    let mut response = refusal(
+        StatusCode::SERVICE_UNAVAILABLE,
+        &format!("credentials cannot be checked now: {why}"),
+    );
+    response
+        .headers_mut()
+        .insert("retry-after", HeaderValue::from_static("1"));
     response.into()
 }
 
 /// Our own requests for the front, to the origins that the user has `named` or to public hosts.
 pub(super) async fn errands(instance: &Instance, named: &[Url]) -> Result<Errands, String> {
     let gate = instance.gate();
-    let ticket = gate.admit_start("http", None, &json!({"errand": "credentials"})).await.map_err(|ended| ended.why)?;
+    let ticket = gate
+        .admit_start("http", None, &json!({"errand": "credentials"}))
+        .await
+        .map_err(|ended| ended.why)?;
     let errands = Errands::new(&ticket, named, &gate.planner.policy.hosts);
     ticket.exited("handed over");
     Ok(errands)
@@ -86,7 +104,10 @@ impl Entrance {
     pub fn new(settings: Http, origin: String) -> Self {
         let resource = format!("{origin}/mcp");
         Self {
-            provider: settings.jwt.as_ref().map(|jwt| Provider::new(jwt, &resource)),
+            provider: settings
+                .jwt
+                .as_ref()
+                .map(|jwt| Provider::new(jwt, &resource)),
             settings,
             origin,
             resource,
@@ -98,11 +119,21 @@ impl Entrance {
 
     /// A proxy may give any `Host`. A page of another origin has no credentials of ours, and is refused all the same.
     pub fn check_origin<B>(&self, request: &Request<B>) -> Result<(), &'static str> {
-        let header = |name| request.headers().get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
+        let header = |name| {
+            request
+                .headers()
+                .get(name)
+                .map(|value: &HeaderValue| value.to_str().unwrap_or_default())
+        };
         let authority = self.origin.split_once("://").unwrap_or_default().1;
-        let is_ours = |host: &str| host.strip_suffix(":443").unwrap_or(host).eq_ignore_ascii_case(authority);
+        let is_ours = |host: &str| {
+            host.strip_suffix(":443")
+                .unwrap_or(host)
+                .eq_ignore_ascii_case(authority)
+        };
         if !self.settings.is_behind_proxy && !header(HOST).is_some_and(is_ours) {
-            return site::check_local(request).map_err(|_| "the `Host` is not that of [http] public_url");
+            return site::check_local(request)
+                .map_err(|_| "the `Host` is not that of [http] public_url");
         }
         header(ORIGIN)
             .is_none_or(|origin| origin.eq_ignore_ascii_case(&self.origin))
@@ -111,32 +142,67 @@ impl Entrance {
     }
 
     fn challenge(&self, status: StatusCode, error: Option<&str>, why: &str) -> Box<Response> {
-        let mut header = format!("Bearer resource_metadata=\"{}{RESOURCE_METADATA}/mcp\"", self.origin);
-        header.extend(error.map(|error| format!(", error=\"{error}\", error_description=\"{why}\"")));
-        let scopes = self.settings.jwt.as_ref().map(|jwt| jwt.scopes.join(" ")).filter(|scopes| !scopes.is_empty());
+        let mut header = format!(
+            "Bearer resource_metadata=\"{}{RESOURCE_METADATA}/mcp\"",
+            self.origin
+        );
+        header
+            .extend(error.map(|error| format!(", error=\"{error}\", error_description=\"{why}\"")));
+        let scopes = self
+            .settings
+            .jwt
+            .as_ref()
+            .map(|jwt| jwt.scopes.join(" "))
+            .filter(|scopes| !scopes.is_empty());
         header.extend(scopes.map(|scopes| format!(", scope=\"{scopes}\"")));
         let mut response = refusal(status, why);
-        response.headers_mut().extend(header.parse().ok().map(|value: HeaderValue| (WWW_AUTHENTICATE, value)));
+        response.headers_mut().extend(
+            header
+                .parse()
+                .ok()
+                .map(|value: HeaderValue| (WWW_AUTHENTICATE, value)),
+        );
         response.into()
     }
 
     pub fn revoked(&self) -> Box<Response> {
-        self.challenge(StatusCode::UNAUTHORIZED, Some("invalid_token"), "the token was revoked, or has expired")
+        self.challenge(
+            StatusCode::UNAUTHORIZED,
+            Some("invalid_token"),
+            "the token was revoked, or has expired",
+        )
     }
 
-    pub async fn admit(&self, instance: &Instance, headers: &HeaderMap) -> Result<Pass, Box<Response>> {
+    pub async fn admit(
+        &self,
+        instance: &Instance,
+        headers: &HeaderMap,
+    ) -> Result<Pass, Box<Response>> {
         let invalid = |why| self.challenge(StatusCode::UNAUTHORIZED, Some("invalid_token"), why);
-        let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        let token = token.ok_or_else(|| self.challenge(StatusCode::UNAUTHORIZED, None, "this needs a bearer token"))?;
+        let given = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token = given
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, token)| token.trim());
+        let token = token.ok_or_else(|| {
+            self.challenge(StatusCode::UNAUTHORIZED, None, "this needs a bearer token")
+        })?;
         let Some(provider) = self.provider.as_ref().filter(|_| !access::is_ours(token)) else {
             // The cause names the store's address, which is not a stranger's business.
             let opened = Grants(&instance.commons.store).open(token, Kind::Access, &self.resource);
-            let token = opened.map_err(|_| unavailable("the state store cannot be read"))?.map_err(invalid)?;
+            let token = opened
+                .map_err(|_| unavailable("the state store cannot be read"))?
+                .map_err(invalid)?;
             let mut seen = lock(&self.seen);
-            let (principal, revoked) =
-                seen.entry(token.grant.id).or_insert_with(|| (token.grant.principal.into(), watch::Sender::new(false)));
-            return Ok(Pass { principal: principal.clone(), revoked: Some(revoked.subscribe()), until: token.until });
+            let (principal, revoked) = seen
+                .entry(token.grant.id)
+                .or_insert_with(|| (token.grant.principal.into(), watch::Sender::new(false)));
+            return Ok(Pass {
+                principal: principal.clone(),
+                revoked: Some(revoked.subscribe()),
+                until: token.until,
+            });
         };
         let named = || {
             provider
@@ -147,32 +213,56 @@ impl Entrance {
                 .chain(provider.settings.issuer.parse().ok())
                 .collect::<Vec<_>>()
         };
-        let verified = Box::pin(provider.verify(token, async || errands(instance, &named()).await)).await;
-        let claimed =
-            verified.ok_or_else(|| unavailable("the identity provider's keys cannot be fetched"))?.map_err(invalid)?;
+        let verified =
+            Box::pin(provider.verify(token, async || errands(instance, &named()).await)).await;
+        let claimed = verified
+            .ok_or_else(|| unavailable("the identity provider's keys cannot be fetched"))?
+            .map_err(invalid)?;
         if !claimed.has_scopes {
-            return Err(self.challenge(StatusCode::FORBIDDEN, Some("insufficient_scope"), "the token lacks a scope"));
+            return Err(self.challenge(
+                StatusCode::FORBIDDEN,
+                Some("insufficient_scope"),
+                "the token lacks a scope",
+            ));
         }
         let revocation = Revocations(&instance.commons.store).find(&claimed.principal.name);
         let revocation = revocation.map_err(|_| unavailable("the state store cannot be read"))?;
-        if revocation.as_ref().is_some_and(|revocation| revocation.refuses(claimed.issued)) {
-            return Err(invalid("the owner of this server has revoked the token's principal"));
+        if revocation
+            .as_ref()
+            .is_some_and(|revocation| revocation.refuses(claimed.issued))
+        {
+            return Err(invalid(
+                "the owner of this server has revoked the token's principal",
+            ));
         }
         let tenure = revocation.map(|revocation| revocation.tenure);
-        let principal = Arc::new(Principal { tenure, ..claimed.principal });
+        let principal = Arc::new(Principal {
+            tenure,
+            ..claimed.principal
+        });
         let is_new_here = !lock(&self.users).contains_key(&principal.key());
         if is_new_here {
             let noted = Revocations(&instance.commons.store).note_seen(&principal.name);
             noted.map_err(|_| unavailable("the state store cannot be written"))?;
         }
         let mut users = lock(&self.users);
-        let (_, revoked) =
-            users.entry(principal.key()).or_insert_with(|| (principal.clone(), watch::Sender::new(false)));
-        Ok(Pass { principal, revoked: Some(revoked.subscribe()), until: Some(claimed.until) })
+        let (_, revoked) = users
+            .entry(principal.key())
+            .or_insert_with(|| (principal.clone(), watch::Sender::new(false)));
+        Ok(Pass {
+            principal,
+            revoked: Some(revoked.subscribe()),
+            until: Some(claimed.until),
+        })
     }
 
     /// Ends the passes of the grants that are gone and of the users who are revoked, and what runs for them.
-    pub fn heed_revocations(&self, Front { instance, parked, .. }: &Front) {
+    pub fn heed_revocations(
+        &self,
+        Front {
+            instance, parked, ..
+        }: &Front,
+    ) {
         let store = &instance.commons.store;
         let mut seen = lock(&self.seen);
         let mut users = lock(&self.users);
@@ -184,13 +274,22 @@ impl Entrance {
         if store.is_shared() && news == *lock(&self.heard) {
             return;
         }
-        let Ok(standing) = Grants(store).ids() else { return };
-        let mut ended: Vec<_> = seen.extract_if(|id, _| standing.binary_search(id).is_err()).collect();
+        let Ok(standing) = Grants(store).ids() else {
+            return;
+        };
+        let mut ended: Vec<_> = seen
+            .extract_if(|id, _| standing.binary_search(id).is_err())
+            .collect();
         if let Ok(revocations) = Revocations(store).all() {
             *lock(&self.heard) = news;
-            let tenures: HashMap<_, _> = revocations.iter().map(|it| (&it.principal, &it.tenure)).collect();
+            let tenures: HashMap<_, _> = revocations
+                .iter()
+                .map(|it| (&it.principal, &it.tenure))
+                .collect();
             ended.extend(users.extract_if(|_, (user, _)| {
-                tenures.get(&user.name).is_some_and(|tenure| user.tenure.as_ref() != Some(tenure))
+                tenures
+                    .get(&user.name)
+                    .is_some_and(|tenure| user.tenure.as_ref() != Some(tenure))
             }));
         }
         for (_, (principal, revoked)) in ended {

@@ -14,16 +14,19 @@ pub(super) fn value_of(headers: &HeaderMap, name: &str) -> Result<Option<String>
     let mut values = headers.get_all(name).iter();
     match (values.next(), values.next()) {
         (None, _) => Ok(None),
-        (Some(value), None) => {
-            mirror::decode(value.as_bytes()).map(Some).ok_or(format!("the header {name} is not well encoded"))
-        }
+        (Some(value), None) => mirror::decode(value.as_bytes())
+            .map(Some)
+            .ok_or(format!("the header {name} is not well encoded")),
         _ => Err(format!("the header {name} is given twice")),
     }
 }
 
 fn mismatch(name: &str, given: Option<&str>) -> String {
     match given {
-        Some(given) => format!("the header {name} says `{}`, and the body does not", cut(given, 100)),
+        Some(given) => format!(
+            "the header {name} says `{}`, and the body does not",
+            cut(given, 100)
+        ),
         None => format!("a {MODERN} request needs the header {name}"),
     }
 }
@@ -45,15 +48,29 @@ pub(super) async fn check(
         agree(VERSION_HEADER, Some(&version))?;
     }
     agree(METHOD_HEADER, Some(method))?;
-    let Some(method) = Method::named(method).filter(|method| method.has_rounds() || method.is_about_task()) else {
+    let Some(method) =
+        Method::named(method).filter(|method| method.has_rounds() || method.is_about_task())
+    else {
         return Ok(());
     };
     let target = params.string(method.target_key());
     agree(NAME_HEADER, target.as_deref())?;
-    let is_mirrored = is_modern || headers.keys().any(|name| name.as_str().starts_with("mcp-param-"));
-    let Some(name) = target.filter(|_| method == Method::CallTool && is_mirrored) else { return Ok(()) };
-    let (tool, arguments) = (gate.tool(&name).await.ok(), params.object_or_empty("arguments").raw());
-    for mirrored in tool.iter().filter_map(|tool| tool.behind()).flat_map(|behind| &behind.mirrored) {
+    let is_mirrored = is_modern
+        || headers
+            .keys()
+            .any(|name| name.as_str().starts_with("mcp-param-"));
+    let Some(name) = target.filter(|_| method == Method::CallTool && is_mirrored) else {
+        return Ok(());
+    };
+    let (tool, arguments) = (
+        gate.tool(&name).await.ok(),
+        params.object_or_empty("arguments").raw(),
+    );
+    for mirrored in tool
+        .iter()
+        .filter_map(|tool| tool.behind())
+        .flat_map(|behind| &behind.mirrored)
+    {
         let given = value_of(headers, &mirrored.header)?;
         if (is_modern || given.is_some()) && !mirrored.agrees(&arguments, given.as_deref()) {
             return Err(mismatch(&mirrored.header, given.as_deref()));

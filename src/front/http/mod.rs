@@ -63,7 +63,14 @@ pub async fn serve_http(
     stopped: impl Future<Output = bool>,
 ) {
     instance.commons.metrics.get_or_init(Default::default);
-    let (front, Exposure { entrance, certificate, .. }) = (Front::new(instance), exposure);
+    let (
+        front,
+        Exposure {
+            entrance,
+            certificate,
+            ..
+        },
+    ) = (Front::new(instance), exposure);
     let (sessions, slots, is_draining) = Default::default();
     let service = Arc::new(Service {
         sessions,
@@ -76,22 +83,39 @@ pub async fn serve_http(
     });
     let (mut connections, mut turned_away) = (JoinSet::new(), JoinSet::new());
     let accept = async {
-        let (mut strangers, has_credentials) = (admission::Strangers::default(), service.entrance.is_some());
+        let (mut strangers, has_credentials) =
+            (admission::Strangers::default(), service.entrance.is_some());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            while connections.try_join_next().or_else(|| turned_away.try_join_next()).is_some() {}
-            if connections.len() as u64 >= service.front.limits.http_clients && strangers.close_oldest() {
+            while connections
+                .try_join_next()
+                .or_else(|| turned_away.try_join_next())
+                .is_some()
+            {}
+            if connections.len() as u64 >= service.front.limits.http_clients
+                && strangers.close_oldest()
+            {
                 connections.join_next().await;
             }
-            match admission::of_connection(&stream, connections.len(), &service.front.limits, has_credentials) {
+            match admission::of_connection(
+                &stream,
+                connections.len(),
+                &service.front.limits,
+                has_credentials,
+            ) {
                 Ok(()) => {
                     let is_known = Arc::new(AtomicBool::new(!has_credentials));
-                    strangers.add(connections.spawn(service.clone().connection(stream, is_known.clone())), is_known);
+                    strangers.add(
+                        connections.spawn(service.clone().connection(stream, is_known.clone())),
+                        is_known,
+                    );
                 }
-                Err(why) if turned_away.len() < MOST_TURNED_AWAY && service.certificate.is_none() => {
+                Err(why)
+                    if turned_away.len() < MOST_TURNED_AWAY && service.certificate.is_none() =>
+                {
                     drop(turned_away.spawn(admission::turn_away(stream, why)))
                 }
                 Err(_) => {}
@@ -102,7 +126,10 @@ pub async fn serve_http(
     drop(listener);
     if drains {
         tokio::select! { () = service.drain() => {}, () = service.keep_up() => {} }
-        let _ = timeout(FLUSH_WAIT, async { while connections.join_next().await.is_some() {} }).await;
+        let _ = timeout(FLUSH_WAIT, async {
+            while connections.join_next().await.is_some() {}
+        })
+        .await;
     }
     connections.shutdown().await;
     service.sessions.end_those(|_| true);
@@ -113,7 +140,9 @@ impl Service {
     async fn keep_up(&self) {
         loop {
             tokio::time::sleep(UPKEEP).await;
-            self.entrance.iter().for_each(|entrance| entrance.heed_revocations(&self.front));
+            self.entrance
+                .iter()
+                .for_each(|entrance| entrance.heed_revocations(&self.front));
             self.sessions.end_those(|open| open.is_revoked());
             self.front.instance.commons.sweep();
             lock(&self.slots).retain(|_, slots| Arc::strong_count(slots) > 1);
@@ -125,8 +154,16 @@ impl Service {
         let (mut running, seconds) = (self.front.running.subscribe(), self.front.limits.drain_secs);
         // A request that has just been read is not counted yet.
         tokio::time::sleep(ACCEPT_PAUSE).await;
-        if timeout(Duration::from_secs(seconds), running.wait_for(|count| *count == 0)).await.is_err() {
-            say(format!("calls that still run after {seconds} s are cancelled ([limits] drain_secs)"));
+        if timeout(
+            Duration::from_secs(seconds),
+            running.wait_for(|count| *count == 0),
+        )
+        .await
+        .is_err()
+        {
+            say(format!(
+                "calls that still run after {seconds} s are cancelled ([limits] drain_secs)"
+            ));
         }
         self.sessions.end_those(|_| true);
     }
@@ -134,9 +171,16 @@ impl Service {
     async fn connection(self: Arc<Self>, stream: TcpStream, is_known: Arc<AtomicBool>) {
         let _ = stream.set_nodelay(true);
         let stream = Paced::new(stream, self.unsent.clone());
-        let Some(certificate) = &self.certificate else { return self.converse(stream, &is_known).await };
+        let Some(certificate) = &self.certificate else {
+            return self.converse(stream, &is_known).await;
+        };
         let secured = async {
-            if let Ok(Ok(stream)) = timeout(self.front.limits.stall(), certificate.acceptor().accept(stream)).await {
+            if let Ok(Ok(stream)) = timeout(
+                self.front.limits.stall(),
+                certificate.acceptor().accept(stream),
+            )
+            .await
+            {
                 self.converse(stream, &is_known).await;
             }
         };
@@ -144,12 +188,16 @@ impl Service {
     }
 
     async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, is_known: &AtomicBool) {
-        let respond =
-            hyper::service::service_fn(|request| async { Ok::<_, Infallible>(self.respond(request, is_known).await) });
+        let respond = hyper::service::service_fn(|request| async {
+            Ok::<_, Infallible>(self.respond(request, is_known).await)
+        });
         let mut http = hyper::server::conn::http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(self.front.limits.stall());
-        let (mut connection, mut is_draining) =
-            (std::pin::pin!(http.serve_connection(TokioIo::new(stream), respond)), self.is_draining.subscribe());
+        http.timer(TokioTimer::new())
+            .header_read_timeout(self.front.limits.stall());
+        let (mut connection, mut is_draining) = (
+            std::pin::pin!(http.serve_connection(TokioIo::new(stream), respond)),
+            self.is_draining.subscribe(),
+        );
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,

@@ -40,7 +40,11 @@ impl Drop for Counted {
 
 impl Unsent {
     pub fn new(limits: &Limits) -> Arc<Self> {
-        Arc::new(Self { bytes: AtomicUsize::new(0), most: (limits.held_mb << 20) as usize, stall: limits.stall() })
+        Arc::new(Self {
+            bytes: AtomicUsize::new(0),
+            most: (limits.held_mb << 20) as usize,
+            stall: limits.stall(),
+        })
     }
 
     /// `bytes`, which count until they have been written.
@@ -59,7 +63,11 @@ pub(super) struct Paced {
 
 impl Paced {
     pub fn new(stream: TcpStream, unsent: Arc<Unsent>) -> Self {
-        Self { stream, unsent, stalled: None }
+        Self {
+            stream,
+            unsent,
+            stalled: None,
+        }
     }
 }
 
@@ -74,7 +82,11 @@ impl AsyncRead for Paced {
 }
 
 impl AsyncWrite for Paced {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
@@ -83,15 +95,28 @@ impl AsyncWrite for Paced {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, unsent, stalled } = self.get_mut();
+        let Self {
+            stream,
+            unsent,
+            stalled,
+        } = self.get_mut();
         if let Poll::Ready(written) = Pin::new(stream).poll_write_vectored(context, slices) {
             *stalled = None;
             return Poll::Ready(written);
         }
-        let (since, looks) = stalled.get_or_insert_with(|| (Instant::now(), tokio::time::interval(UNDER_PRESSURE)));
+        let (since, looks) =
+            stalled.get_or_insert_with(|| (Instant::now(), tokio::time::interval(UNDER_PRESSURE)));
         while looks.poll_tick(context).is_ready() {}
-        let patience = if unsent.bytes.load(Ordering::Relaxed) > unsent.most { UNDER_PRESSURE } else { unsent.stall };
-        if since.elapsed() >= patience { Poll::Ready(Err(io::ErrorKind::TimedOut.into())) } else { Poll::Pending }
+        let patience = if unsent.bytes.load(Ordering::Relaxed) > unsent.most {
+            UNDER_PRESSURE
+        } else {
+            unsent.stall
+        };
+        if since.elapsed() >= patience {
+            Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        } else {
+            Poll::Pending
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

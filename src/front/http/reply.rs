@@ -26,13 +26,23 @@ pub(super) const COMMENT: &[u8] = b":\n\n";
 
 pub(super) type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
-fn response(status: StatusCode, kind: Option<&'static str>, body: UnsyncBoxBody<Bytes, Infallible>) -> Response {
+fn response(
+    status: StatusCode,
+    kind: Option<&'static str>,
+    body: UnsyncBoxBody<Bytes, Infallible>,
+) -> Response {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    let headers = [(CONTENT_TYPE, kind), (CACHE_CONTROL, Some("no-store")), (X_CONTENT_TYPE_OPTIONS, Some("nosniff"))];
-    response
-        .headers_mut()
-        .extend(headers.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_static(value?)))));
+    let headers = [
+        (CONTENT_TYPE, kind),
+        (CACHE_CONTROL, Some("no-store")),
+        (X_CONTENT_TYPE_OPTIONS, Some("nosniff")),
+    ];
+    response.headers_mut().extend(
+        headers
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, HeaderValue::from_static(value?)))),
+    );
     response
 }
 
@@ -41,26 +51,43 @@ pub(super) fn empty(status: StatusCode) -> Response {
 }
 
 pub(super) fn json(status: StatusCode, body: impl Into<Bytes>) -> Response {
-    response(status, Some(JSON), UnsyncBoxBody::new(Full::new(body.into())))
+    response(
+        status,
+        Some(JSON),
+        UnsyncBoxBody::new(Full::new(body.into())),
+    )
 }
 
 pub(super) fn from_site(given: hyper::Response<String>) -> Response {
     let (head, body) = given.into_parts();
-    let mut response = response(head.status, None, UnsyncBoxBody::new(Full::new(body.into())));
+    let mut response = response(
+        head.status,
+        None,
+        UnsyncBoxBody::new(Full::new(body.into())),
+    );
     response.headers_mut().extend(head.headers);
     response
 }
 
 /// A stream is cut when `end` is ready.
-pub(super) fn until(response: Response, end: impl Future<Output = ()> + Send + 'static) -> Response {
-    match response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == EVENT_STREAM) {
-        true => response.map(|body| UnsyncBoxBody::new(StreamBody::new(BodyStream::new(body).take_until(end)))),
+pub(super) fn until(
+    response: Response,
+    end: impl Future<Output = ()> + Send + 'static,
+) -> Response {
+    match response
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind == EVENT_STREAM)
+    {
+        true => response
+            .map(|body| UnsyncBoxBody::new(StreamBody::new(BodyStream::new(body).take_until(end)))),
         false => response,
     }
 }
 
 pub(super) fn refusal_text(why: &str) -> String {
-    json!({"jsonrpc": "2.0", "id": null, "error": {"code": wire::INVALID_REQUEST, "message": why}}).to_string()
+    json!({"jsonrpc": "2.0", "id": null, "error": {"code": wire::INVALID_REQUEST, "message": why}})
+        .to_string()
 }
 
 pub(super) fn refusal(status: StatusCode, why: &str) -> Response {
@@ -70,14 +97,21 @@ pub(super) fn refusal(status: StatusCode, why: &str) -> Response {
 pub(super) fn events(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let body = StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk))));
     let mut response = response(StatusCode::OK, Some(EVENT_STREAM), UnsyncBoxBody::new(body));
-    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response
+        .headers_mut()
+        .insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
 }
 
 /// An event for each line.
 pub(super) fn as_events(lines: &[u8]) -> Vec<u8> {
-    let lines = lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
-    lines.flat_map(|line| [b"event: message\ndata: ", line, b"\n\n"]).collect::<Vec<_>>().concat()
+    let lines = lines
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !line.is_empty());
+    lines
+        .flat_map(|line| [b"event: message\ndata: ", line, b"\n\n"])
+        .collect::<Vec<_>>()
+        .concat()
 }
 
 /// What one POST has set going.
@@ -98,11 +132,18 @@ impl Drop for Exchange {
 }
 
 fn status_of(answers: &[Answer], era: Era) -> StatusCode {
-    let [(_, reply)] = answers else { return StatusCode::OK };
+    let [(_, reply)] = answers else {
+        return StatusCode::OK;
+    };
     match (wire::code_of(reply), era) {
         (Some(wire::METHOD_NOT_FOUND), Era::Modern) => StatusCode::NOT_FOUND,
         (
-            Some(wire::HEADER_MISMATCH | wire::MISSING_CAPABILITY | wire::UNSUPPORTED_VERSION | wire::INVALID_REQUEST),
+            Some(
+                wire::HEADER_MISMATCH
+                | wire::MISSING_CAPABILITY
+                | wire::UNSUPPORTED_VERSION
+                | wire::INVALID_REQUEST,
+            ),
             Era::Modern,
         ) => StatusCode::BAD_REQUEST,
         _ if answers[0].0.is_none() => StatusCode::BAD_REQUEST,

@@ -64,25 +64,49 @@ pub(super) struct Sessions(Mutex<HashMap<HeaderValue, Arc<Open>>>);
 
 impl Sessions {
     /// With an `id`, the session was begun on another replica.
-    pub fn begin(&self, front: &Arc<Front>, pass: &Pass, id: Option<&HeaderValue>) -> Result<Arc<Open>, Box<Response>> {
+    pub fn begin(
+        &self,
+        front: &Arc<Front>,
+        pass: &Pass,
+        id: Option<&HeaderValue>,
+    ) -> Result<Arc<Open>, Box<Response>> {
         let unavailable = |why: &str| Box::new(refusal(StatusCode::SERVICE_UNAVAILABLE, why));
         let mut sessions = lock(&self.0);
         if sessions.len() as u64 >= front.limits.http_clients {
-            let idle = sessions.values().filter(|open| open.streams.receiver_count() == 0 && !open.session.is_busy());
+            let idle = sessions
+                .values()
+                .filter(|open| open.streams.receiver_count() == 0 && !open.session.is_busy());
             let mut counts = HashMap::from([(&pass.principal, 0)]);
-            sessions.values().for_each(|open| *counts.entry(&open.pass.principal).or_default() += 1);
+            sessions
+                .values()
+                .for_each(|open| *counts.entry(&open.pass.principal).or_default() += 1);
             let idle = idle.filter(|open| counts[&open.pass.principal] >= counts[&pass.principal]);
-            let oldest = idle.min_by_key(|open| (Reverse(counts[&open.pass.principal]), *lock(&open.used))).cloned();
-            let oldest = oldest.ok_or_else(|| unavailable("every session is in use ([limits] http_clients)"))?;
+            let oldest = idle
+                .min_by_key(|open| (Reverse(counts[&open.pass.principal]), *lock(&open.used)))
+                .cloned();
+            let oldest = oldest
+                .ok_or_else(|| unavailable("every session is in use ([limits] http_clients)"))?;
             sessions.remove(&oldest.id);
             oldest.end();
         }
-        let id = id.cloned().or_else(|| HeaderValue::try_from(hex::encode(random::<16>().ok()?)).ok());
+        let id = id
+            .cloned()
+            .or_else(|| HeaderValue::try_from(hex::encode(random::<16>().ok()?)).ok());
         let id = id.ok_or_else(|| unavailable("no session id can be made"))?;
-        let session =
-            Session::new(front, &pass.principal, Outbox::default(), Roaming::of(front, id.as_bytes(), &pass.principal));
+        let session = Session::new(
+            front,
+            &pass.principal,
+            Outbox::default(),
+            Roaming::of(front, id.as_bytes(), &pass.principal),
+        );
         let (pass, used) = (pass.clone(), Mutex::new(Instant::now()));
-        let open = Arc::new(Open { id, session, pass, used, streams: watch::Sender::new(()) });
+        let open = Arc::new(Open {
+            id,
+            session,
+            pass,
+            used,
+            streams: watch::Sender::new(()),
+        });
         sessions.insert(open.id.clone(), open.clone());
         Ok(open)
     }
@@ -94,18 +118,35 @@ impl Sessions {
         front: &Arc<Front>,
         pass: &Pass,
     ) -> Result<Option<Arc<Open>>, Box<Response>> {
-        let Some(id) = headers.get(SESSION_HEADER) else { return Ok(None) };
-        let unknown = || Box::new(refusal(StatusCode::NOT_FOUND, "this session has ended; send `initialize` again"));
+        let Some(id) = headers.get(SESSION_HEADER) else {
+            return Ok(None);
+        };
+        let unknown = || {
+            Box::new(refusal(
+                StatusCode::NOT_FOUND,
+                "this session has ended; send `initialize` again",
+            ))
+        };
         let known = lock(&self.0).get(id).cloned();
         let open = match known {
-            Some(open) => Some(open).filter(|open| open.pass.principal == pass.principal).ok_or_else(unknown)?,
+            Some(open) => Some(open)
+                .filter(|open| open.pass.principal == pass.principal)
+                .ok_or_else(unknown)?,
             None => {
-                let unreadable = |_| refusal(StatusCode::SERVICE_UNAVAILABLE, "the state store cannot be read");
+                let unreadable = |_| {
+                    refusal(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        "the state store cannot be read",
+                    )
+                };
                 let kept = Roaming::of(front, id.as_bytes(), &pass.principal)
                     .ok_or_else(unknown)?
                     .hello()
                     .map_err(unreadable)?;
-                let (hello, open) = (kept.ok_or_else(unknown)?, self.begin(front, pass, Some(id))?);
+                let (hello, open) = (
+                    kept.ok_or_else(unknown)?,
+                    self.begin(front, pass, Some(id))?,
+                );
                 open.session.take_hello(&hello);
                 open
             }
@@ -122,7 +163,9 @@ impl Sessions {
     }
 
     pub fn end_those(&self, is_over: impl Fn(&Open) -> bool) {
-        lock(&self.0).extract_if(|_, open| is_over(open)).for_each(|(_, open)| open.end());
+        lock(&self.0)
+            .extract_if(|_, open| is_over(open))
+            .for_each(|(_, open)| open.end());
     }
 
     pub fn count(&self) -> usize {

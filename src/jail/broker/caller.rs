@@ -39,26 +39,50 @@ impl Caller {
 
     pub fn open_files(self) -> Vec<OpenFile> {
         let mut files = Vec::new();
-        for entry in std::fs::read_dir(format!("/proc/{}/fd", self.0)).into_iter().flatten().flatten() {
+        for entry in std::fs::read_dir(format!("/proc/{}/fd", self.0))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             // The mode of each link says how its file was opened.
             if let (Ok(path), Ok(link)) = (std::fs::read_link(entry.path()), entry.metadata()) {
-                files.push(OpenFile { path, is_for_writing: link.mode() & libc::S_IWUSR != 0 });
+                files.push(OpenFile {
+                    path,
+                    is_for_writing: link.mode() & libc::S_IWUSR != 0,
+                });
             }
         }
         files
     }
 
     pub fn write(self, address: u64, bytes: &[u8]) -> nix::Result<()> {
-        let remote = RemoteIoVec { base: address as usize, len: bytes.len() };
+        let remote = RemoteIoVec {
+            base: address as usize,
+            len: bytes.len(),
+        };
         let written = process_vm_writev(self.0, &[IoSlice::new(bytes)], &[remote])?;
-        if written == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
+        if written == bytes.len() {
+            Ok(())
+        } else {
+            Err(Errno::EFAULT)
+        }
     }
 
     fn read_into(self, address: usize, bytes: &mut [u8]) -> nix::Result<()> {
         let wanted = bytes.len();
-        let read =
-            process_vm_readv(self.0, &mut [IoSliceMut::new(bytes)], &[RemoteIoVec { base: address, len: wanted }])?;
-        if read == wanted { Ok(()) } else { Err(Errno::EFAULT) }
+        let read = process_vm_readv(
+            self.0,
+            &mut [IoSliceMut::new(bytes)],
+            &[RemoteIoVec {
+                base: address,
+                len: wanted,
+            }],
+        )?;
+        if read == wanted {
+            Ok(())
+        } else {
+            Err(Errno::EFAULT)
+        }
     }
 
     pub fn bytes(self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
@@ -87,19 +111,38 @@ impl Caller {
 
     /// A handle on the caller's descriptor, or for `AT_FDCWD` on its current folder.
     pub fn descriptor(self, fd: i32) -> nix::Result<OwnedFd> {
-        let path =
-            if fd == libc::AT_FDCWD { format!("/proc/{}/cwd", self.0) } else { format!("/proc/{}/fd/{fd}", self.0) };
-        open(path.as_str(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())
-            .map_err(|errno| if errno == Errno::ENOENT { Errno::EBADF } else { errno })
+        let path = if fd == libc::AT_FDCWD {
+            format!("/proc/{}/cwd", self.0)
+        } else {
+            format!("/proc/{}/fd/{fd}", self.0)
+        };
+        open(
+            path.as_str(),
+            OFlag::O_PATH | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )
+        .map_err(|errno| {
+            if errno == Errno::ENOENT {
+                Errno::EBADF
+            } else {
+                errno
+            }
+        })
     }
 
     fn status(self, field: &str, radix: u32) -> nix::Result<u32> {
-        let file = open(format!("/proc/{}/status", self.0).as_str(), OFlag::O_CLOEXEC, Mode::empty())?;
+        let file = open(
+            format!("/proc/{}/status", self.0).as_str(),
+            OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
         let mut start = [0; 256];
         let length = nix::unistd::read(file, &mut start)?;
         let text = String::from_utf8_lossy(&start[..length]);
         let value = text.lines().find_map(|line| line.strip_prefix(field));
-        value.and_then(|value| u32::from_str_radix(value.trim(), radix).ok()).ok_or(Errno::ESRCH)
+        value
+            .and_then(|value| u32::from_str_radix(value.trim(), radix).ok())
+            .ok_or(Errno::ESRCH)
     }
 
     pub fn process(self) -> nix::Result<Pid> {

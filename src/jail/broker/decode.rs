@@ -25,15 +25,30 @@ pub struct At {
 impl At {
     /// A path as the caller would resolve it from its current folder.
     pub fn named(path: impl Into<OsString>) -> Self {
-        Self { folder: libc::AT_FDCWD, path: Some(path.into()) }
+        Self {
+            folder: libc::AT_FDCWD,
+            path: Some(path.into()),
+        }
     }
 }
 
 pub enum Operation {
-    Open { at: At, flags: OFlag, mode: u32 },
+    Open {
+        at: At,
+        flags: OFlag,
+        mode: u32,
+    },
     Name(NameChange),
-    Metadata { at: At, follow: bool, change: MetadataChange },
-    Inspect { at: At, follow: bool, what: Inspection },
+    Metadata {
+        at: At,
+        follow: bool,
+        change: MetadataChange,
+    },
+    Inspect {
+        at: At,
+        follow: bool,
+        what: Inspection,
+    },
 }
 
 /// A place in the caller's memory for an answer.
@@ -73,7 +88,11 @@ pub enum MetadataChange {
     Owner(u32, u32),
     Times([TimeSpec; 2]),
     Length(i64),
-    SetAttribute { name: CString, value: Vec<u8>, flags: i32 },
+    SetAttribute {
+        name: CString,
+        value: Vec<u8>,
+        flags: i32,
+    },
     RemoveAttribute(CString),
 }
 
@@ -92,26 +111,44 @@ impl Arguments {
     }
 
     fn path(&self, index: usize) -> nix::Result<At> {
-        Ok(At { folder: libc::AT_FDCWD, path: Some(self.caller.path(self.values[index])?) })
+        Ok(At {
+            folder: libc::AT_FDCWD,
+            path: Some(self.caller.path(self.values[index])?),
+        })
     }
 
     /// A descriptor, and the path after it.
     fn at(&self, index: usize) -> nix::Result<At> {
-        Ok(At { folder: self.word(index) as i32, ..self.path(index + 1)? })
+        Ok(At {
+            folder: self.word(index) as i32,
+            ..self.path(index + 1)?
+        })
     }
 
     fn descriptor(&self) -> At {
-        At { folder: self.word(0) as i32, path: None }
+        At {
+            folder: self.word(0) as i32,
+            path: None,
+        }
     }
 
     /// The first two arguments, where `AT_EMPTY_PATH` in `flags` lets an empty path mean the descriptor.
     fn at_or_descriptor(&self, flags: usize) -> nix::Result<At> {
         let at = self.at(0)?;
-        Ok(At { path: at.path.filter(|path| !path.is_empty() || !self.has(flags, libc::AT_EMPTY_PATH)), ..at })
+        Ok(At {
+            path: at
+                .path
+                .filter(|path| !path.is_empty() || !self.has(flags, libc::AT_EMPTY_PATH)),
+            ..at
+        })
     }
 
     fn open(&self, at: At, flags: u32, mode: usize) -> Operation {
-        Operation::Open { at, flags: OFlag::from_bits_truncate(flags as i32), mode: self.word(mode) }
+        Operation::Open {
+            at,
+            flags: OFlag::from_bits_truncate(flags as i32),
+            mode: self.word(mode),
+        }
     }
 
     /// Two times of `words` words each, whose second word counts `unit` nanoseconds.
@@ -120,9 +157,22 @@ impl Arguments {
             return Ok(MetadataChange::Times([TimeSpec::UTIME_NOW; 2]));
         }
         let bytes = self.caller.bytes(self.values[index], 16 * words)?;
-        let numbers: Vec<i64> = bytes.as_chunks().0.iter().map(|word| i64::from_ne_bytes(*word)).collect();
-        let time =
-            |at: usize| TimeSpec::new(numbers[at], if words == 1 { 0 } else { numbers[at + 1].saturating_mul(unit) });
+        let numbers: Vec<i64> = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| i64::from_ne_bytes(*word))
+            .collect();
+        let time = |at: usize| {
+            TimeSpec::new(
+                numbers[at],
+                if words == 1 {
+                    0
+                } else {
+                    numbers[at + 1].saturating_mul(unit)
+                },
+            )
+        };
         Ok(MetadataChange::Times([time(0), time(words)]))
     }
 
@@ -130,9 +180,15 @@ impl Arguments {
         if self.values[3] > ATTRIBUTE_BYTES {
             return Err(Errno::E2BIG);
         }
-        let (name, value) =
-            (self.caller.c_string(self.values[1])?, self.caller.bytes(self.values[2], self.values[3] as usize)?);
-        Ok(MetadataChange::SetAttribute { name, value, flags: self.word(4) as i32 })
+        let (name, value) = (
+            self.caller.c_string(self.values[1])?,
+            self.caller.bytes(self.values[2], self.values[3] as usize)?,
+        );
+        Ok(MetadataChange::SetAttribute {
+            name,
+            value,
+            flags: self.word(4) as i32,
+        })
     }
 
     fn permission(&self, index: usize) -> Inspection {
@@ -140,16 +196,29 @@ impl Arguments {
     }
 
     fn attribute(&self) -> nix::Result<Inspection> {
-        let into = Buffer { address: self.values[2], length: self.values[3] };
-        Ok(Inspection::Attribute { name: self.caller.c_string(self.values[1])?, into })
+        let into = Buffer {
+            address: self.values[2],
+            length: self.values[3],
+        };
+        Ok(Inspection::Attribute {
+            name: self.caller.c_string(self.values[1])?,
+            into,
+        })
     }
 
     fn attribute_names(&self) -> Inspection {
-        Inspection::AttributeNames { into: Buffer { address: self.values[1], length: self.values[2] } }
+        Inspection::AttributeNames {
+            into: Buffer {
+                address: self.values[1],
+                length: self.values[2],
+            },
+        }
     }
 
     fn remove_attribute(&self) -> nix::Result<MetadataChange> {
-        self.caller.c_string(self.values[1]).map(MetadataChange::RemoveAttribute)
+        self.caller
+            .c_string(self.values[1])
+            .map(MetadataChange::RemoveAttribute)
     }
 }
 
@@ -238,4 +307,8 @@ calls! { a;
 }
 
 /// The libc crate leaves this one out on AArch64, where the kernel has it.
-const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
+    264
+} else {
+    38
+};

@@ -43,9 +43,12 @@ fn named_stand_in(name: &str, bytes: &[u8], place: Option<&Place>) -> nix::Resul
         fchmod(&file, Mode::from_bits_truncate(0o644))?;
         return Ok(file.into());
     };
-    let real = File::from(place.open(OFlag::O_PATH, Mode::empty())?).metadata().map_err(errno)?;
+    let real = File::from(place.open(OFlag::O_PATH, Mode::empty())?)
+        .metadata()
+        .map_err(errno)?;
     file.set_permissions(real.permissions()).map_err(errno)?;
-    file.set_times(FileTimes::new().set_modified(real.modified().map_err(errno)?)).map_err(errno)?;
+    file.set_times(FileTimes::new().set_modified(real.modified().map_err(errno)?))
+        .map_err(errno)?;
     Ok(file.into())
 }
 
@@ -59,7 +62,11 @@ impl Caller {
     fn is_writing_archive(self) -> bool {
         self.open_files().iter().any(|file| {
             let name = file.path.to_string_lossy();
-            file.is_for_writing && SYSTEM.archive_endings.iter().any(|ending| name.ends_with(ending))
+            file.is_for_writing
+                && SYSTEM
+                    .archive_endings
+                    .iter()
+                    .any(|ending| name.ends_with(ending))
         })
     }
 }
@@ -68,11 +75,22 @@ impl Broker {
     pub(super) fn is_hidden(&self, place: &Place) -> bool {
         let paths = &self.walls.paths;
         place.is(SFlag::S_IFREG)
-            && matches!(paths.check(&place.path, Access::Read), Err(Refusal::Secret(_) | Refusal::Denied(_)))
-            && place.path.parent().is_some_and(|folder| paths.check(folder, Access::List).is_ok())
+            && matches!(
+                paths.check(&place.path, Access::Read),
+                Err(Refusal::Secret(_) | Refusal::Denied(_))
+            )
+            && place
+                .path
+                .parent()
+                .is_some_and(|folder| paths.check(folder, Access::List).is_ok())
     }
 
-    pub(super) fn open_hidden(&self, caller: Caller, place: &Place, why: Refusal) -> nix::Result<OwnedFd> {
+    pub(super) fn open_hidden(
+        &self,
+        caller: Caller,
+        place: &Place,
+        why: Refusal,
+    ) -> nix::Result<OwnedFd> {
         if caller.is_git() {
             return self.secret_for_git(place);
         }
@@ -83,7 +101,10 @@ impl Broker {
         let mut readers = lock(&self.hidden_readers);
         readers.insert(0, (caller.0, place.path.clone()));
         readers.truncate(MOST_READERS);
-        self.report(Stop::Hidden { path: shown(&place.path), why });
+        self.report(Stop::Hidden {
+            path: shown(&place.path),
+            why,
+        });
         named_stand_in(HIDDEN, b"", Some(place))
     }
 
@@ -95,10 +116,22 @@ impl Broker {
     }
 
     /// Libraries copy a file by opening it and then, while it is still open, the copy. That second open is refused.
-    pub(super) fn refuse_copy(&self, caller: Caller, hidden: &Path, copy: &Path) -> nix::Result<()> {
+    pub(super) fn refuse_copy(
+        &self,
+        caller: Caller,
+        hidden: &Path,
+        copy: &Path,
+    ) -> nix::Result<()> {
         let stand_in = format!("/memfd:{HIDDEN} (deleted)");
-        if caller.open_files().iter().any(|file| file.path == Path::new(&stand_in)) {
-            self.report(Stop::Copy { path: shown(hidden), copy: shown(copy) });
+        if caller
+            .open_files()
+            .iter()
+            .any(|file| file.path == Path::new(&stand_in))
+        {
+            self.report(Stop::Copy {
+                path: shown(hidden),
+                copy: shown(copy),
+            });
             return Err(Errno::EACCES);
         }
         Ok(())

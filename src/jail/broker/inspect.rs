@@ -28,8 +28,17 @@ fn to_nix(error: rustix::io::Errno) -> Errno {
 }
 
 impl Broker {
-    pub(super) fn inspect(&self, caller: Caller, at: &At, follow: bool, what: Inspection) -> nix::Result<Answer> {
-        let is_shown = at.path.as_ref().is_some_and(|path| self.walls.shown.contains_key(Path::new(path)));
+    pub(super) fn inspect(
+        &self,
+        caller: Caller,
+        at: &At,
+        follow: bool,
+        what: Inspection,
+    ) -> nix::Result<Answer> {
+        let is_shown = at
+            .path
+            .as_ref()
+            .is_some_and(|path| self.walls.shown.contains_key(Path::new(path)));
         if is_shown && matches!(what, Inspection::Permission(libc::R_OK)) {
             return Ok(Answer::Done);
         }
@@ -81,7 +90,12 @@ impl Broker {
     }
 
     /// A permission test is answered as the operation itself would be.
-    fn require_permission(&self, caller: Caller, place: &Place, wanted: AccessFlags) -> nix::Result<()> {
+    fn require_permission(
+        &self,
+        caller: Caller,
+        place: &Place,
+        wanted: AccessFlags,
+    ) -> nix::Result<()> {
         if place.is_nameless() || self.is_terminal(&place.path) {
             return Ok(());
         }
@@ -92,7 +106,11 @@ impl Broker {
             self.require_own_command_line(&place.path)?;
         }
         if wanted.contains(AccessFlags::W_OK) {
-            let path = if is_folder { place.path.join("any file") } else { place.path.clone() };
+            let path = if is_folder {
+                place.path.join("any file")
+            } else {
+                place.path.clone()
+            };
             if let Err(why) = self.policy_paths().check(&path, Access::Write) {
                 self.report_refusal(&place.path, Access::of(true, is_folder), why);
                 return Err(Errno::EACCES);
@@ -102,8 +120,16 @@ impl Broker {
                 self.require_repository_kept(caller, &place.path, Change::Replace)?;
             }
         }
-        let is_executable = self.walls.executable.iter().any(|folder| place.path.starts_with(folder));
-        if wanted.contains(AccessFlags::X_OK) && !is_folder && self.walls.executes_what_it_reads && !is_executable {
+        let is_executable = self
+            .walls
+            .executable
+            .iter()
+            .any(|folder| place.path.starts_with(folder));
+        if wanted.contains(AccessFlags::X_OK)
+            && !is_folder
+            && self.walls.executes_what_it_reads
+            && !is_executable
+        {
             self.require_read(place)?;
             return Err(Errno::EACCES);
         }
@@ -113,7 +139,9 @@ impl Broker {
     /// The paths that the policy gives commands. A jail that only runs `test -w` holds no writing itself.
     fn policy_paths(&self) -> PathRules {
         let mut paths = self.walls.paths.clone();
-        paths.grants.extend(self.walls.unneeded_grants.iter().cloned());
+        paths
+            .grants
+            .extend(self.walls.unneeded_grants.iter().cloned());
         paths
     }
 }

@@ -23,35 +23,54 @@ impl Broker {
         let place = self.resolve(caller, at, follow)?;
         let file = place.open(OFlag::O_PATH, Mode::empty())?;
         // `git init` tries a mode on its new config, to learn whether the file system keeps modes.
-        let is_gits_trial = matches!(change, MetadataChange::Mode(_)) && self.is_fresh_config(&place.path);
+        let is_gits_trial =
+            matches!(change, MetadataChange::Mode(_)) && self.is_fresh_config(&place.path);
         if place.is(SFlag::S_IFCHR) {
             // `/dev/null` is writable, but it is the whole machine's.
-            return if matches!(change, MetadataChange::Times(_)) { Ok(()) } else { Err(Errno::EPERM) };
+            return if matches!(change, MetadataChange::Times(_)) {
+                Ok(())
+            } else {
+                Err(Errno::EPERM)
+            };
         } else if place.is(SFlag::S_IFDIR) {
             // A folder's mode decides whether what it holds can be used, as a hook for instance.
             self.require(&place.path, Access::WriteFolder)?;
-            self.walls.paths.check(&place.path.join("any file"), Access::Write).map_err(|_| Errno::EACCES)?;
+            self.walls
+                .paths
+                .check(&place.path.join("any file"), Access::Write)
+                .map_err(|_| Errno::EACCES)?;
         } else if !place.is_nameless() && !is_gits_trial {
             self.require(&place.path, Access::Write)?;
         }
         let path = by_descriptor(&file);
         let given = |id: u32| (id != u32::MAX).then_some(id);
         match change {
-            MetadataChange::Mode(mode) => {
-                fchmodat(AT_FDCWD, &path, Mode::from_bits_truncate(mode), FchmodatFlags::FollowSymlink)
-            }
-            MetadataChange::Owner(user, group) => {
-                chown(&path, given(user).map(Uid::from_raw), given(group).map(Gid::from_raw))
-            }
-            MetadataChange::Times([read, written]) => {
-                utimensat(AT_FDCWD, &path, &read, &written, UtimensatFlags::FollowSymlink)
-            }
+            MetadataChange::Mode(mode) => fchmodat(
+                AT_FDCWD,
+                &path,
+                Mode::from_bits_truncate(mode),
+                FchmodatFlags::FollowSymlink,
+            ),
+            MetadataChange::Owner(user, group) => chown(
+                &path,
+                given(user).map(Uid::from_raw),
+                given(group).map(Gid::from_raw),
+            ),
+            MetadataChange::Times([read, written]) => utimensat(
+                AT_FDCWD,
+                &path,
+                &read,
+                &written,
+                UtimensatFlags::FollowSymlink,
+            ),
             MetadataChange::Length(length) => {
                 self.require_unshared(&place)?;
                 self.before_change(caller, &place.path, Change::Replace)?;
                 truncate(&path, length)
             }
-            MetadataChange::SetAttribute { name, value, flags } => set_attribute(&path, &name, &value, flags),
+            MetadataChange::SetAttribute { name, value, flags } => {
+                set_attribute(&path, &name, &value, flags)
+            }
             MetadataChange::RemoveAttribute(name) => remove_attribute(&path, &name),
         }
     }

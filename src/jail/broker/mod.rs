@@ -90,7 +90,12 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn spawn(listener: Listener, walls: Walls, turns: File, tracer: TracerHandle) -> io::Result<Arc<Self>> {
+    pub fn spawn(
+        listener: Listener,
+        walls: Walls,
+        turns: File,
+        tracer: TracerHandle,
+    ) -> io::Result<Arc<Self>> {
         let broker = Arc::new(Self {
             listener,
             walls,
@@ -128,14 +133,20 @@ impl Broker {
             Ok(Answer::Restart) => self.listener.fail(id, ERESTARTNOINTR),
             Ok(Answer::Interrupted) => self.listener.fail(id, ERESTARTNOHAND),
             Ok(Answer::Resume) => self.listener.resume(id),
-            Ok(Answer::File { file, close_on_exec, must_be_only_copy }) => {
+            Ok(Answer::File {
+                file,
+                close_on_exec,
+                must_be_only_copy,
+            }) => {
                 if must_be_only_copy {
                     self.listener.give(id, file, close_on_exec)
                 } else {
                     self.listener.share(id, file.as_fd(), close_on_exec)
                 }
             }
-            Ok(Answer::Later(_)) if self.waiting.load(Ordering::Relaxed) >= MOST_WAITING => Err(Errno::EAGAIN),
+            Ok(Answer::Later(_)) if self.waiting.load(Ordering::Relaxed) >= MOST_WAITING => {
+                Err(Errno::EAGAIN)
+            }
             Ok(Answer::Later(work)) => {
                 let broker = self.clone();
                 self.waiting.fetch_add(1, Ordering::Relaxed);
@@ -169,11 +180,15 @@ impl Broker {
         match decode::operation(call, caller)? {
             None => processes::check(call),
             Some(Operation::Open { at, flags, mode }) => self.open(caller, &at, flags, mode),
-            Some(Operation::Inspect { at, follow, what }) => self.inspect(caller, &at, follow, what),
-            Some(Operation::Name(change)) => self.change_name(caller, change).map(|()| Answer::Done),
-            Some(Operation::Metadata { at, follow, change }) => {
-                self.change_metadata(caller, &at, follow, change).map(|()| Answer::Done)
+            Some(Operation::Inspect { at, follow, what }) => {
+                self.inspect(caller, &at, follow, what)
             }
+            Some(Operation::Name(change)) => {
+                self.change_name(caller, change).map(|()| Answer::Done)
+            }
+            Some(Operation::Metadata { at, follow, change }) => self
+                .change_metadata(caller, &at, follow, change)
+                .map(|()| Answer::Done),
         }
     }
 
@@ -197,7 +212,9 @@ impl Broker {
     /// Such a file may be replaced, but not changed in place.
     fn require_unshared(&self, place: &Place) -> nix::Result<()> {
         if self.is_in_shared_store(place) {
-            self.report(Stop::SharedFile { path: shown(&place.path) });
+            self.report(Stop::SharedFile {
+                path: shown(&place.path),
+            });
             return Err(Errno::EACCES);
         }
         Ok(())
@@ -213,10 +230,19 @@ impl Broker {
     }
 
     fn report_refusal(&self, path: &Path, access: Access, why: Refusal) {
-        let is_on_the_way =
-            access == Access::List && self.walls.paths.grants.iter().any(|grant| grant.path.starts_with(path));
+        let is_on_the_way = access == Access::List
+            && self
+                .walls
+                .paths
+                .grants
+                .iter()
+                .any(|grant| grant.path.starts_with(path));
         let path = shown(path);
-        self.report(if is_on_the_way { Stop::Above { path } } else { Stop::Refused { path, access, why } });
+        self.report(if is_on_the_way {
+            Stop::Above { path }
+        } else {
+            Stop::Refused { path, access, why }
+        });
     }
 }
 

@@ -34,13 +34,17 @@ impl Drop for Turn<'_> {
 impl Broker {
     pub(super) fn change_name(&self, caller: Caller, change: NameChange) -> nix::Result<()> {
         // Another jail must not swap a file for a folder between our look at it and our move of it.
-        let _turn = (!matches!(change, NameChange::Remove { .. })).then(|| self.take_turn()).transpose()?;
+        let _turn = (!matches!(change, NameChange::Remove { .. }))
+            .then(|| self.take_turn())
+            .transpose()?;
         let vacant = |at: &At, access: Access| {
-            let place = self.resolve(caller, at, false).map_err(|errno| match errno {
-                // `mkdir link/`, where the link exists.
-                Errno::ENOTDIR if self.resolve(caller, at, true).is_ok() => Errno::EEXIST,
-                errno => errno,
-            })?;
+            let place = self
+                .resolve(caller, at, false)
+                .map_err(|errno| match errno {
+                    // `mkdir link/`, where the link exists.
+                    Errno::ENOTDIR if self.resolve(caller, at, true).is_ok() => Errno::EEXIST,
+                    errno => errno,
+                })?;
             if place.found.is_some() {
                 return Err(Errno::EEXIST);
             }
@@ -49,42 +53,74 @@ impl Broker {
             Ok(place)
         };
         let existing = |at: &At, follow: bool| {
-            self.resolve(caller, at, follow).and_then(|place| place.found.map(|_| place).ok_or(Errno::ENOENT))
+            self.resolve(caller, at, follow)
+                .and_then(|place| place.found.map(|_| place).ok_or(Errno::ENOENT))
         };
         match change {
             NameChange::MakeFolder { at, mode } => {
                 let place = vacant(&at, Access::WriteFolder)?;
                 mkdirat(&place.anchor, place.entry()?, caller.creation_mode(mode)?)?;
                 self.report_if_in_shared_memory(&place);
-                self.note_step(caller, Step::Made { path: place.path, is_folder: true });
+                self.note_step(
+                    caller,
+                    Step::Made {
+                        path: place.path,
+                        is_folder: true,
+                    },
+                );
                 Ok(())
             }
             NameChange::MakeNode { at, mode } => {
                 let place = vacant(&at, Access::Write)?;
-                mknodat(&place.anchor, place.entry()?, SFlag::from_bits_truncate(mode), caller.creation_mode(mode)?, 0)
+                mknodat(
+                    &place.anchor,
+                    place.entry()?,
+                    SFlag::from_bits_truncate(mode),
+                    caller.creation_mode(mode)?,
+                    0,
+                )
             }
             NameChange::Symlink { target, at } => {
                 let place = vacant(&at, Access::Write)?;
                 self.require_free(&place)?;
                 symlinkat(target.as_os_str(), &place.anchor, place.entry()?)?;
-                self.note_step(caller, Step::Made { path: place.path, is_folder: false });
+                self.note_step(
+                    caller,
+                    Step::Made {
+                        path: place.path,
+                        is_folder: false,
+                    },
+                );
                 Ok(())
             }
             NameChange::Link { from, to, follow } => {
                 let (from, to) = (existing(&from, follow)?, vacant(&to, Access::Write)?);
                 // The new name would be a way to write the file. Programs copy instead when told this.
-                self.walls.paths.check(&from.path, Access::Write).map_err(|_| Errno::EXDEV)?;
+                self.walls
+                    .paths
+                    .check(&from.path, Access::Write)
+                    .map_err(|_| Errno::EXDEV)?;
                 if self.is_kept_from(caller, &from.path) {
                     return Err(Errno::EXDEV);
                 }
                 self.require_same_store(&from, &to)?;
                 let file = from.open(OFlag::O_PATH, Mode::empty())?;
-                if nix::sys::stat::fstat(&file)?.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFREG.bits() {
+                if nix::sys::stat::fstat(&file)?.st_mode & SFlag::S_IFMT.bits()
+                    != SFlag::S_IFREG.bits()
+                {
                     self.require_free(&to)?;
                 }
-                linkat(AT_FDCWD, &by_descriptor(&file), &to.anchor, to.entry()?, AtFlags::AT_SYMLINK_FOLLOW)
+                linkat(
+                    AT_FDCWD,
+                    &by_descriptor(&file),
+                    &to.anchor,
+                    to.entry()?,
+                    AtFlags::AT_SYMLINK_FOLLOW,
+                )
             }
-            NameChange::Remove { at, is_folder } => self.remove(caller, &existing(&at, false)?, is_folder),
+            NameChange::Remove { at, is_folder } => {
+                self.remove(caller, &existing(&at, false)?, is_folder)
+            }
             NameChange::Rename { from, to, flags } => {
                 let from = existing(&from, false)?;
                 self.rename(caller, &from, &self.resolve(caller, &to, false)?, flags)
@@ -94,8 +130,14 @@ impl Broker {
     }
 
     /// Like `require`, for a write that may be part of a checkout.
-    pub(super) fn require_write(&self, caller: Caller, path: &Path, access: Access) -> nix::Result<()> {
-        self.require(path, access).inspect_err(|_| self.undo_checkout(caller, path))
+    pub(super) fn require_write(
+        &self,
+        caller: Caller,
+        path: &Path,
+        access: Access,
+    ) -> nix::Result<()> {
+        self.require(path, access)
+            .inspect_err(|_| self.undo_checkout(caller, path))
     }
 
     fn remove(&self, caller: Caller, place: &Place, is_folder: bool) -> nix::Result<()> {
@@ -109,7 +151,13 @@ impl Broker {
         if is_folder {
             unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::RemoveDir)?;
             let mode = place.found.map_or(0, |found| found.st_mode);
-            self.note_step(caller, Step::RemovedFolder { path: place.path.clone(), mode });
+            self.note_step(
+                caller,
+                Step::RemovedFolder {
+                    path: place.path.clone(),
+                    mode,
+                },
+            );
         } else if !self.set_aside(caller, place) {
             unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::NoRemoveDir)?;
             self.close_journal(&place.path);
@@ -146,13 +194,23 @@ impl Broker {
         }
         self.before_move(caller, from, to)?;
         self.restore_index(caller, from, to)?;
-        renameat2(from.anchor.as_fd(), from.entry()?, to.anchor.as_fd(), to.entry()?, flags)
+        renameat2(
+            from.anchor.as_fd(),
+            from.entry()?,
+            to.anchor.as_fd(),
+            to.entry()?,
+            flags,
+        )
     }
 
     fn require_move(&self, from: &Place, to: &Place) -> nix::Result<()> {
-        [from, to].iter().try_for_each(|place| self.require(&place.path, Access::Write))?;
+        [from, to]
+            .iter()
+            .try_for_each(|place| self.require(&place.path, Access::Write))?;
         if !from.is(SFlag::S_IFREG) {
-            [from, to].iter().try_for_each(|place| self.require_free(place))?;
+            [from, to]
+                .iter()
+                .try_for_each(|place| self.require_free(place))?;
         }
         if from.is(SFlag::S_IFDIR) && !self.walls.paths.guards_alike(&from.path, &to.path) {
             // As between two file systems: `mv` copies file by file, and each file is checked.
@@ -172,7 +230,9 @@ impl Broker {
 
     fn require_free(&self, place: &Place) -> nix::Result<()> {
         if self.walls.paths.leads_to_guarded(&place.path) {
-            self.report(Stop::Move { path: shown(&place.path) });
+            self.report(Stop::Move {
+                path: shown(&place.path),
+            });
             return Err(Errno::EACCES);
         }
         Ok(())

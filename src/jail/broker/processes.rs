@@ -16,8 +16,13 @@ use crate::jail::tree::{ancestors, parent_of};
 use crate::sys::seccomp::Notification;
 
 /// Brokered only where Landlock cannot scope signals.
-pub const SIGNAL_CALLS: &[c_long] =
-    &[libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo];
+pub const SIGNAL_CALLS: &[c_long] = &[
+    libc::SYS_kill,
+    libc::SYS_tkill,
+    libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+];
 /// Their first argument is the process, and 0 is the caller.
 pub const TUNING_CALLS: &[c_long] = &[
     libc::SYS_prlimit64,
@@ -38,7 +43,12 @@ fn owner_of(path: &Path, name: &str) -> Option<Pid> {
     if !path.starts_with("/proc") || !path.ends_with(name) {
         return None;
     }
-    path.parent()?.file_name()?.to_str()?.parse().ok().map(Pid::from_raw)
+    path.parent()?
+        .file_name()?
+        .to_str()?
+        .parse()
+        .ok()
+        .map(Pid::from_raw)
 }
 
 impl Broker {
@@ -58,7 +68,9 @@ impl Broker {
     /// The status of a thread that the helper traces, without that. Test frameworks that find a tracer there take it
     /// for a debugger, and raise `SIGTRAP` in place of reporting a failure.
     pub(super) fn stand_in_for_status(&self, place: &Place) -> nix::Result<Option<OwnedFd>> {
-        let Some(thread) = owner_of(&place.path, "status") else { return Ok(None) };
+        let Some(thread) = owner_of(&place.path, "status") else {
+            return Ok(None);
+        };
         let status = Status::of(thread);
         if !status.is_traced_by_us() {
             return Ok(None);
@@ -70,7 +82,8 @@ impl Broker {
 /// A group belongs to the session that made it, and the program has a session of its own.
 fn is_group_inside(group: Pid) -> bool {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
+    let mut processes =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
     processes.any(|process| getpgid(Some(process)) == Ok(group) && is_inside(process))
 }
 

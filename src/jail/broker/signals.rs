@@ -20,7 +20,9 @@ impl Broker {
     /// `rt_sigaction`. The program can change its handler after this look, which harms only itself.
     pub(super) fn set_handler(&self, caller: Caller, call: &Notification) -> Answer {
         // The kernel's `sigaction` starts with the handler and the flags.
-        let Ok(action) = caller.bytes(call.args[1], 2 * size_of::<usize>()) else { return Answer::Resume };
+        let Ok(action) = caller.bytes(call.args[1], 2 * size_of::<usize>()) else {
+            return Answer::Resume;
+        };
         let (words, _) = action.as_chunks();
         let handler = usize::from_ne_bytes(words[0]);
         let flags = usize::from_ne_bytes(words[1]);
@@ -46,7 +48,11 @@ impl Broker {
     /// A `ptrace` that begins tracing. Landlock keeps that within the jail.
     pub(super) fn make_way_for_debugger(&self, caller: Caller, call: &Notification) -> Answer {
         let is_for_itself = call.args[0] == libc::PTRACE_TRACEME as u64;
-        let thread = if is_for_itself { caller.0 } else { Pid::from_raw(call.args[1] as i32) };
+        let thread = if is_for_itself {
+            caller.0
+        } else {
+            Pid::from_raw(call.args[1] as i32)
+        };
         if !Status::of(thread).is_traced_by_us() || !self.tracer.ask(Request::Release(thread)) {
             return Answer::Resume;
         }

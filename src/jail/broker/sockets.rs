@@ -31,7 +31,12 @@ use crate::sys::files::by_descriptor;
 use crate::sys::seccomp::Notification;
 use crate::sys::{channel, process};
 
-pub const SOCKET_CALLS: &[c_long] = &[libc::SYS_socket, libc::SYS_connect, libc::SYS_bind, libc::SYS_listen];
+pub const SOCKET_CALLS: &[c_long] = &[
+    libc::SYS_socket,
+    libc::SYS_connect,
+    libc::SYS_bind,
+    libc::SYS_listen,
+];
 /// Unix sockets of its own that a jail is known to have.
 const MOST_BOUND: usize = 512;
 const SIGNAL_POLL_MS: u8 = 20;
@@ -59,13 +64,31 @@ enum Address {
 
 fn address(bytes: &[u8]) -> nix::Result<Address> {
     let field = |range: std::ops::Range<usize>| bytes.get(range).ok_or(Errno::EINVAL);
-    let inet =
-        |ip: IpAddr| field(2..4).map(|port| Address::Inet(SocketAddr::new(ip, u16::from_be_bytes([port[0], port[1]]))));
-    match i32::from(u16::from_ne_bytes(*bytes.first_chunk().ok_or(Errno::EINVAL)?)) {
-        libc::AF_INET => inet(<[u8; 4]>::try_from(field(4..8)?).map_err(|_| Errno::EINVAL)?.into()),
-        libc::AF_INET6 => inet(<[u8; 16]>::try_from(field(8..24)?).map_err(|_| Errno::EINVAL)?.into()),
+    let inet = |ip: IpAddr| {
+        field(2..4)
+            .map(|port| Address::Inet(SocketAddr::new(ip, u16::from_be_bytes([port[0], port[1]]))))
+    };
+    match i32::from(u16::from_ne_bytes(
+        *bytes.first_chunk().ok_or(Errno::EINVAL)?,
+    )) {
+        libc::AF_INET => inet(
+            <[u8; 4]>::try_from(field(4..8)?)
+                .map_err(|_| Errno::EINVAL)?
+                .into(),
+        ),
+        libc::AF_INET6 => inet(
+            <[u8; 16]>::try_from(field(8..24)?)
+                .map_err(|_| Errno::EINVAL)?
+                .into(),
+        ),
         libc::AF_UNIX if bytes.get(2) == Some(&0) => Ok(Address::Unix(bytes[2..].into())),
-        libc::AF_UNIX => Ok(Address::Unix(bytes[2..].iter().copied().take_while(|byte| *byte != 0).collect())),
+        libc::AF_UNIX => Ok(Address::Unix(
+            bytes[2..]
+                .iter()
+                .copied()
+                .take_while(|byte| *byte != 0)
+                .collect(),
+        )),
         libc::AF_NETLINK => Ok(Address::Netlink),
         _ => Err(Errno::EAFNOSUPPORT),
     }
@@ -90,16 +113,28 @@ impl Broker {
         let process = caller.process()?;
         let socket = Socket::from(process::copy_descriptor(process, first)?);
         if call.number == libc::SYS_listen {
-            return self.listen(&socket, second, process, first).map(|()| Answer::Done);
+            return self
+                .listen(&socket, second, process, first)
+                .map(|()| Answer::Done);
         }
-        let length = usize::try_from(third).ok().filter(|length| *length <= 128).ok_or(Errno::EINVAL)?;
-        let done = match (address(&caller.bytes(call.args[1], length)?)?, call.number == libc::SYS_bind) {
+        let length = usize::try_from(third)
+            .ok()
+            .filter(|length| *length <= 128)
+            .ok_or(Errno::EINVAL)?;
+        let done = match (
+            address(&caller.bytes(call.args[1], length)?)?,
+            call.number == libc::SYS_bind,
+        ) {
             // Harmless in itself: `listen` and `connect` are what is checked.
             (Address::Inet(address), true) => socket.bind(&address.into()).map_err(errno),
-            (Address::Netlink, true) => nix::sys::socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, 0)),
+            (Address::Netlink, true) => {
+                nix::sys::socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, 0))
+            }
             (Address::Unix(name), true) => self.bind_unix(caller, &socket, name),
             (Address::Inet(address), false) => {
-                return Ok(Answer::Later(Box::new(move |broker, _| broker.connect_inet(caller, &socket, address))));
+                return Ok(Answer::Later(Box::new(move |broker, _| {
+                    broker.connect_inet(caller, &socket, address)
+                })));
             }
             (Address::Unix(name), false) => return self.connect_unix(caller, socket, &name),
             (Address::Netlink, false) => Err(Errno::EACCES),
@@ -109,15 +144,23 @@ impl Broker {
 
     fn bind_unix(&self, caller: Caller, socket: &Socket, name: Vec<u8>) -> nix::Result<()> {
         if name.first().is_none_or(|first| *first == 0) {
-            socket.bind(&unix_address(OsStr::from_bytes(&name))?).map_err(errno)?;
+            socket
+                .bind(&unix_address(OsStr::from_bytes(&name))?)
+                .map_err(errno)?;
             let bound = socket.local_addr().map_err(errno)?;
-            remember(&mut lock(&self.sockets).abstract_names, bound.as_abstract_namespace().unwrap_or_default().into());
+            remember(
+                &mut lock(&self.sockets).abstract_names,
+                bound.as_abstract_namespace().unwrap_or_default().into(),
+            );
             return Ok(());
         }
         // Programs read the name back and expect their own, so it is bound as given, while no jail can change where it leads.
         let _turn = self.take_turn()?;
         let place = self.resolve(caller, &At::named(OsStr::from_bytes(&name)), false)?;
-        place.found.map_or_else(|| self.require(&place.path, Access::Write), |_| Err(Errno::EADDRINUSE))?;
+        place.found.map_or_else(
+            || self.require(&place.path, Access::Write),
+            |_| Err(Errno::EADDRINUSE),
+        )?;
         self.before_change(caller, &place.path, Change::Create)?;
         caller.creation_mode(0)?;
         nix::unistd::fchdir(caller.descriptor(libc::AT_FDCWD)?)?;
@@ -128,13 +171,20 @@ impl Broker {
             by_descriptor(&place.anchor).join(place.entry()?)
         };
         socket.bind(&unix_address(name)?).map_err(errno)?;
-        remember(&mut lock(&self.sockets).files, place.open(OFlag::O_PATH, Mode::empty())?);
+        remember(
+            &mut lock(&self.sockets).files,
+            place.open(OFlag::O_PATH, Mode::empty())?,
+        );
         Ok(())
     }
 
     fn connect_unix(&self, caller: Caller, socket: Socket, name: &[u8]) -> nix::Result<Answer> {
         let (address, file) = if let Some(abstract_name) = name.strip_prefix(&[0]) {
-            if !lock(&self.sockets).abstract_names.iter().any(|own| own == abstract_name) {
+            if !lock(&self.sockets)
+                .abstract_names
+                .iter()
+                .any(|own| own == abstract_name)
+            {
                 return Err(Errno::ECONNREFUSED);
             }
             (unix_address(OsStr::from_bytes(name))?, None)
@@ -142,14 +192,22 @@ impl Broker {
             let place = self.resolve(caller, &At::named(OsStr::from_bytes(name)), true)?;
             let file = place.open(OFlag::O_PATH, Mode::empty())?;
             let identity = |file: &OwnedFd| fstat(file).map(|about| (about.st_dev, about.st_ino));
-            let is_own = lock(&self.sockets).files.iter().any(|own| identity(own) == identity(&file));
+            let is_own = lock(&self.sockets)
+                .files
+                .iter()
+                .any(|own| identity(own) == identity(&file));
             // No setting opens the sockets in our state folder, which control the running instances.
-            let is_sealed = self.walls.paths.check(&place.path, Access::Read) == Err(Refusal::Sealed);
+            let is_sealed =
+                self.walls.paths.check(&place.path, Access::Read) == Err(Refusal::Sealed);
             if is_sealed
-                || !(is_own || self.walls.paths.is_private(&place.path) || self.walls.sockets.contains(&place.path))
+                || !(is_own
+                    || self.walls.paths.is_private(&place.path)
+                    || self.walls.sockets.contains(&place.path))
             {
                 if place.is(SFlag::S_IFSOCK) && !is_sealed && !place.path.ends_with("nscd/socket") {
-                    self.report(Stop::Socket { path: shown(&place.path) });
+                    self.report(Stop::Socket {
+                        path: shown(&place.path),
+                    });
                 }
                 return Err(Errno::EACCES);
             }
@@ -157,16 +215,28 @@ impl Broker {
         };
         Ok(Answer::Later(Box::new(move |_, _| {
             let _named_by_address = file;
-            socket.connect(&address).map(|()| Answer::Done).map_err(errno)
+            socket
+                .connect(&address)
+                .map(|()| Answer::Done)
+                .map_err(errno)
         })))
     }
 
-    fn connect_inet(&self, caller: Caller, socket: &Socket, mut address: SocketAddr) -> nix::Result<Answer> {
+    fn connect_inet(
+        &self,
+        caller: Caller,
+        socket: &Socket,
+        mut address: SocketAddr,
+    ) -> nix::Result<Answer> {
         if socket.peer_addr().is_ok() {
             return Err(Errno::EISCONN);
         }
         if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            address.set_ip(if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
         }
         if let Some(connected) = self.connect_inside(socket, address) {
             return connected.map(|()| Answer::Done);
@@ -176,7 +246,11 @@ impl Broker {
         channel::send(std::io::stdin(), &question, &[far_end.as_fd()])?;
         drop(far_end);
         // A signal that would kill a traced process only waits for it to leave this call.
-        while poll(&mut [PollFd::new(line.as_fd(), PollFlags::POLLIN)], SIGNAL_POLL_MS)? == 0 {
+        while poll(
+            &mut [PollFd::new(line.as_fd(), PollFlags::POLLIN)],
+            SIGNAL_POLL_MS,
+        )? == 0
+        {
             if Status::of(caller.0).has_fatal_signal() && self.interrupt(caller) {
                 return Ok(Answer::Interrupted);
             }
@@ -193,18 +267,36 @@ impl Broker {
 /// Gives the caller's socket a real loopback connection. Returns its other end, and what `connect` told the caller.
 fn connect_to_ourselves(socket: &Socket) -> std::io::Result<(Socket, nix::Result<()>)> {
     let (listening, dialled): (IpAddr, IpAddr) = match socket.domain()? {
-        Domain::IPV6 if socket.only_v6()? => (Ipv6Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()),
-        Domain::IPV6 => (Ipv4Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
+        Domain::IPV6 if socket.only_v6()? => {
+            (Ipv6Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into())
+        }
+        Domain::IPV6 => (
+            Ipv4Addr::LOCALHOST.into(),
+            Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+        ),
         _ => (Ipv4Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()),
     };
-    let listener = Socket::new(Domain::for_address(SocketAddr::new(listening, 0)), Type::STREAM, None)?;
+    let listener = Socket::new(
+        Domain::for_address(SocketAddr::new(listening, 0)),
+        Type::STREAM,
+        None,
+    )?;
     listener.bind(&SocketAddr::new(listening, 0).into())?;
     listener.listen(8)?;
     listener.set_read_timeout(Some(ACCEPT_WAIT))?;
-    let plain = |address: SockAddr| address.as_socket().map(|address| (address.ip().to_canonical(), address.port()));
+    let plain = |address: SockAddr| {
+        address
+            .as_socket()
+            .map(|address| (address.ip().to_canonical(), address.port()))
+    };
     let port = plain(listener.local_addr()?).map_or(0, |(_, port)| port);
-    let outcome = socket.connect(&SocketAddr::new(dialled, port).into()).map_err(errno);
-    if let Some(failure) = outcome.err().filter(|failure| *failure != Errno::EINPROGRESS) {
+    let outcome = socket
+        .connect(&SocketAddr::new(dialled, port).into())
+        .map_err(errno);
+    if let Some(failure) = outcome
+        .err()
+        .filter(|failure| *failure != Errno::EINPROGRESS)
+    {
         return Err(failure.into());
     }
     loop {

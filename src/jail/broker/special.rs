@@ -39,7 +39,13 @@ fn has_met_writer(fifo: &OwnedFd, wait_ms: u8) -> nix::Result<bool> {
 impl Broker {
     /// Opens a FIFO as a blocking open would. If the caller dies or gets a signal first, this gives up, so as not to
     /// take the next writer's data.
-    pub(super) fn open_fifo(&self, caller: Caller, id: u64, place: &Place, flags: OFlag) -> nix::Result<Answer> {
+    pub(super) fn open_fifo(
+        &self,
+        caller: Caller,
+        id: u64,
+        place: &Place,
+        flags: OFlag,
+    ) -> nix::Result<Answer> {
         let is_interrupted = || Status::of(caller.0).has_signal() && self.interrupt(caller);
         let file = loop {
             let opened = {
@@ -67,7 +73,11 @@ impl Broker {
             }
         }
         fcntl(&file, FcntlArg::F_SETFL(flags))?;
-        Ok(Answer::File { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC), must_be_only_copy: true })
+        Ok(Answer::File {
+            file,
+            close_on_exec: flags.contains(OFlag::O_CLOEXEC),
+            must_be_only_copy: true,
+        })
     }
 
     /// Whether [`Self::open_terminal`] would open `path`.
@@ -77,19 +87,33 @@ impl Broker {
 
     /// A new pseudo-terminal, or the far end of one that this jail made. `None` for any other path.
     pub(super) fn open_terminal(&self, path: &Path, flags: OFlag) -> Option<nix::Result<OwnedFd>> {
-        let flags = flags.difference(OFlag::O_CREAT | OFlag::O_NOFOLLOW) | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        let flags = flags.difference(OFlag::O_CREAT | OFlag::O_NOFOLLOW)
+            | OFlag::O_NOCTTY
+            | OFlag::O_CLOEXEC;
         let mut terminals = lock(&self.terminals);
         if !is_multiplexer(path) {
             let (_, held) = terminals.iter().find(|(own, _)| own == path)?;
             return Some(open(&by_descriptor(held), flags, Mode::empty()));
         }
         Some(open(path, flags, Mode::empty()).and_then(|near| {
-            let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", near.as_raw_fd())).map_err(errno)?;
-            let far = Path::new("/dev/pts")
-                .join(about.lines().find_map(|line| line.strip_prefix("tty-index:")).ok_or(Errno::EIO)?.trim());
+            let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", near.as_raw_fd()))
+                .map_err(errno)?;
+            let far = Path::new("/dev/pts").join(
+                about
+                    .lines()
+                    .find_map(|line| line.strip_prefix("tty-index:"))
+                    .ok_or(Errno::EIO)?
+                    .trim(),
+            );
             terminals.retain(|(own, _)| *own != far);
             terminals.truncate(MOST_TERMINALS);
-            terminals.insert(0, (far.clone(), open(&far, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?));
+            terminals.insert(
+                0,
+                (
+                    far.clone(),
+                    open(&far, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?,
+                ),
+            );
             Ok(near)
         }))
     }

@@ -47,13 +47,19 @@ struct Patterns {
 impl Patterns {
     fn places(&self, text: Option<&str>, visit: &mut impl FnMut(&usize)) {
         let build = || {
-            RegexSetBuilder::new(self.list.iter().map(|(pattern, _)| pattern)).dfa_size_limit(SET_BYTES).build().ok()
+            RegexSetBuilder::new(self.list.iter().map(|(pattern, _)| pattern))
+                .dfa_size_limit(SET_BYTES)
+                .build()
+                .ok()
         };
         let text = text.filter(|text| text.len() <= SET_TEXT_BYTES);
         match text.and_then(|text| Some(self.set.get_or_init(build).as_ref()?.matches(text))) {
             Some(found) if !found.matched_any() => {}
             Some(found) => found.iter().for_each(|index| visit(&self.list[index].1)),
-            None => self.list.chunk_by(|a, b| a.1 == b.1).for_each(|of_rule| visit(&of_rule[0].1)),
+            None => self
+                .list
+                .chunk_by(|a, b| a.1 == b.1)
+                .for_each(|of_rule| visit(&of_rule[0].1)),
         }
     }
 }
@@ -63,13 +69,25 @@ impl Group {
         self.others.iter().for_each(&mut *visit);
         let Some(facts) = facts else { return };
         for (argument, by_text) in &self.choosy {
-            match member(facts.arguments(), argument).flatten().and_then(Value::as_str) {
-                Some(text) => by_text.get(text).into_iter().flatten().for_each(&mut *visit),
+            match member(facts.arguments(), argument)
+                .flatten()
+                .and_then(Value::as_str)
+            {
+                Some(text) => by_text
+                    .get(text)
+                    .into_iter()
+                    .flatten()
+                    .for_each(&mut *visit),
                 None => by_text.values().flatten().for_each(&mut *visit),
             }
         }
         for (argument, patterns) in &self.patterned {
-            patterns.places(member(facts.arguments(), argument).flatten().and_then(Value::as_str), visit);
+            patterns.places(
+                member(facts.arguments(), argument)
+                    .flatten()
+                    .and_then(Value::as_str),
+                visit,
+            );
         }
     }
 }
@@ -79,11 +97,15 @@ impl Rules {
         let mut groups = HashMap::<String, Group>::new();
         for (place, rule) in list.iter_mut().enumerate() {
             rule.place = Some(place);
-            let group = groups.entry(rule.tool.split('*').next().unwrap_or_default().into()).or_default();
+            let group = groups
+                .entry(rule.tool.split('*').next().unwrap_or_default().into())
+                .or_default();
             let when = rule.when.as_ref().map(|condition| &condition.when);
             if let Some((argument, texts)) = when.and_then(When::choices) {
                 let by_text = group.choosy.entry(argument.into()).or_default();
-                texts.into_iter().for_each(|text| by_text.entry(text.into()).or_default().push(place));
+                texts
+                    .into_iter()
+                    .for_each(|text| by_text.entry(text.into()).or_default().push(place));
             } else if let Some((argument, patterns)) = when.and_then(When::patterns) {
                 let kept = &mut group.patterned.entry(argument.into()).or_default().list;
                 kept.extend(patterns.into_iter().map(|pattern| (pattern, place)));
@@ -91,13 +113,19 @@ impl Rules {
                 group.others.push(place);
             }
         }
-        Self { lengths: groups.keys().map(String::len).collect(), list, groups }
+        Self {
+            lengths: groups.keys().map(String::len).collect(),
+            list,
+            groups,
+        }
     }
 
     /// What an allow rule for a tool with either name asks of its arguments.
     pub fn advice(&self, names: [&str; 2], who: &Principal) -> Option<String> {
         let is_meant = |rule: &&Rule| {
-            rule.effect == Effect::Allow && rule.is_for(who) && names.iter().any(|name| wildcard(&rule.tool, name))
+            rule.effect == Effect::Allow
+                && rule.is_for(who)
+                && names.iter().any(|name| wildcard(&rule.tool, name))
         };
         self.list.iter().filter(is_meant).find_map(Rule::advice)
     }
@@ -110,18 +138,31 @@ impl Rules {
         facts: Option<&'a Facts<'a>>,
         applies: impl Fn(&Rule) -> bool,
     ) -> Option<(&'a Rule, Option<&'a str>)> {
-        let rank = |place: usize| (self.list[place].effect, &self.list[place].name, &self.list[place].tool, place);
+        let rank = |place: usize| {
+            (
+                self.list[place].effect,
+                &self.list[place].name,
+                &self.list[place].tool,
+                place,
+            )
+        };
         let mut best: Option<(usize, Option<&str>)> = None;
         for name in std::iter::once(name).chain((other != name).then_some(other)) {
-            for group in self.lengths.range(..=name.len()).filter_map(|length| self.groups.get(name.get(..*length)?)) {
+            for group in self
+                .lengths
+                .range(..=name.len())
+                .filter_map(|length| self.groups.get(name.get(..*length)?))
+            {
                 group.places(facts, &mut |&place| {
                     let rule = &self.list[place];
                     if best.is_none_or(|(best, _)| rank(place) > rank(best))
                         && wildcard(&rule.tool, name)
                         && applies(rule)
                     {
-                        let held =
-                            facts.map_or_else(|| (!rule.is_about_calls()).then_some(None), |facts| rule.test(facts));
+                        let held = facts.map_or_else(
+                            || (!rule.is_about_calls()).then_some(None),
+                            |facts| rule.test(facts),
+                        );
                         best = held.map(|doubt| (place, doubt)).or(best);
                     }
                 });
@@ -151,10 +192,13 @@ mod tests {
             json!({"not": {"equals": "y"}}),
         ]);
         let when = prop::collection::btree_map("[pq]", matcher, 0..3);
-        ("[ab*]{1,3}", select(vec!["allow", "ask", "deny"]), when).prop_map(|(tool, effect, when)| {
-            let when = Some(when).filter(|when| !when.is_empty());
-            serde_json::from_value(json!({"tool": tool, "effect": effect, "when": when})).unwrap()
-        })
+        ("[ab*]{1,3}", select(vec!["allow", "ask", "deny"]), when).prop_map(
+            |(tool, effect, when)| {
+                let when = Some(when).filter(|when| !when.is_empty());
+                serde_json::from_value(json!({"tool": tool, "effect": effect, "when": when}))
+                    .unwrap()
+            },
+        )
     }
 
     proptest! {

@@ -10,8 +10,7 @@ use url::Url;
 use crate::policy::hosts::{Destination, HostPattern};
 use crate::policy::pattern::wildcard;
 
-const NAMES: &str =
-    "`equals`, `one_of`, `glob`, `regex`, `range`, `within`, `host`, `sql`, `present`, `not`, `any`, `all`";
+const NAMES: &str = "`equals`, `one_of`, `glob`, `regex`, `range`, `within`, `host`, `sql`, `present`, `not`, `any`, `all`";
 
 /// Turns a path argument into the absolute path that it leads to.
 pub type Resolve<'a> = &'a dyn Fn(&str) -> Option<PathBuf>;
@@ -73,34 +72,58 @@ fn equals(a: &Value, b: &Value) -> Verdict {
 
 /// Parsers disagree on the host of a URL with a backslash, a control character or a user's name.
 fn destination(text: &str) -> Option<Destination> {
-    let (_, rest) = text.split_once("://").filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic()))?;
-    let authority = rest.split(['/', '?', '#']).next().filter(|authority| !authority.is_empty())?;
-    if authority.contains(|c: char| matches!(c, '\\' | '@') || c.is_whitespace() || c.is_control()) {
+    let (_, rest) = text
+        .split_once("://")
+        .filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic()))?;
+    let authority = rest
+        .split(['/', '?', '#'])
+        .next()
+        .filter(|authority| !authority.is_empty())?;
+    if authority.contains(|c: char| matches!(c, '\\' | '@') || c.is_whitespace() || c.is_control())
+    {
         return None;
     }
     Destination::of(&Url::parse(text).ok()?)
 }
 
 fn is_url(text: &str) -> bool {
-    text.contains("://") || text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("file:"))
+    text.contains("://")
+        || text
+            .get(..5)
+            .is_some_and(|start| start.eq_ignore_ascii_case("file:"))
 }
 
 /// One matcher for each text of `given`, which is a text or a list of them.
-fn for_texts(name: &str, given: &Value, make: impl Fn(&str) -> Result<Matcher, String>) -> Result<Matcher, String> {
-    let texts = given.as_array().filter(|list| !list.is_empty()).map_or(std::slice::from_ref(given), Vec::as_slice);
+fn for_texts(
+    name: &str,
+    given: &Value,
+    make: impl Fn(&str) -> Result<Matcher, String>,
+) -> Result<Matcher, String> {
+    let texts = given
+        .as_array()
+        .filter(|list| !list.is_empty())
+        .map_or(std::slice::from_ref(given), Vec::as_slice);
     let one = |text: &Value| {
-        let text = text.as_str().ok_or_else(|| format!("`{name}` takes a string, or a list of strings"))?;
+        let text = text
+            .as_str()
+            .ok_or_else(|| format!("`{name}` takes a string, or a list of strings"))?;
         make(text).map_err(|why| format!("{name} = {} cannot be used: {why}", Value::from(text)))
     };
-    texts.iter().map(one).collect::<Result<_, _>>().map(Matcher::Any)
+    texts
+        .iter()
+        .map(one)
+        .collect::<Result<_, _>>()
+        .map(Matcher::Any)
 }
 
 fn range(given: &Value) -> Option<Matcher> {
     let table = given.as_object()?;
     let [min, max] = ["min", "max"].map(|key| table.get(key).and_then(Value::as_number).cloned());
     let is_whole = !table.is_empty() && table.len() == min.iter().chain(&max).count();
-    let is_ordered =
-        min.as_ref().zip(max.as_ref()).is_none_or(|(min, max)| compare(min, max) != Some(Ordering::Greater));
+    let is_ordered = min
+        .as_ref()
+        .zip(max.as_ref())
+        .is_none_or(|(min, max)| compare(min, max) != Some(Ordering::Greater));
     (is_whole && is_ordered).then_some(Matcher::Range(min, max))
 }
 
@@ -108,11 +131,18 @@ impl Matcher {
     /// All the entries of the table must hold.
     pub fn parse(table: &Value) -> Result<Self, String> {
         let entries = table.as_object().filter(|entries| !entries.is_empty());
-        let entries =
-            entries.ok_or_else(|| format!("{table} is no matcher; write one such as {{ equals = \"x\" }}"))?;
-        let mut matchers: Vec<_> =
-            entries.iter().map(|(name, given)| Self::named(name, given)).collect::<Result<_, _>>()?;
-        Ok(if matchers.len() == 1 { matchers.remove(0) } else { Self::All(matchers) })
+        let entries = entries.ok_or_else(|| {
+            format!("{table} is no matcher; write one such as {{ equals = \"x\" }}")
+        })?;
+        let mut matchers: Vec<_> = entries
+            .iter()
+            .map(|(name, given)| Self::named(name, given))
+            .collect::<Result<_, _>>()?;
+        Ok(if matchers.len() == 1 {
+            matchers.remove(0)
+        } else {
+            Self::All(matchers)
+        })
     }
 
     fn named(name: &str, given: &Value) -> Result<Self, String> {
@@ -128,35 +158,56 @@ impl Matcher {
             }
             ("one_of", _) => takes("a list that is not empty, of strings alone or numbers alone"),
             ("glob", _) => for_texts(name, given, |text| match text.contains(['?', '[', '{']) {
-                true => Err("`*` is the only wildcard; for `?`, `[` or `{`, give a list or a regex".into()),
+                true => Err(
+                    "`*` is the only wildcard; for `?`, `[` or `{`, give a list or a regex".into(),
+                ),
                 false => Ok(Self::Glob(text.into())),
             }),
-            ("regex", _) => {
-                for_texts(name, given, |text| Regex::new(text).map(Self::Regex).map_err(|error| error.to_string()))
-            }
+            ("regex", _) => for_texts(name, given, |text| {
+                Regex::new(text)
+                    .map(Self::Regex)
+                    .map_err(|error| error.to_string())
+            }),
             ("within", _) => for_texts(name, given, |text| match text.contains(['*', '?']) {
                 true => Err("name a folder or a file, with no wildcard".into()),
                 false => Ok(Self::Within(text.into(), None)),
             }),
-            ("host", _) => {
-                for_texts(name, given, |text| HostPattern::parse(text).map(|host| Self::Host(host.on_any_port())))
-            }
-            ("range", _) => {
-                range(given).map_or_else(|| takes("{ min = A, max = B }, or one of the two, with A at most B"), Ok)
-            }
+            ("host", _) => for_texts(name, given, |text| {
+                HostPattern::parse(text).map(|host| Self::Host(host.on_any_port()))
+            }),
+            ("range", _) => range(given).map_or_else(
+                || takes("{ min = A, max = B }, or one of the two, with A at most B"),
+                Ok,
+            ),
             ("sql", Value::String(kind)) if kind == "postgres-read" => Ok(Self::ReadingSql),
             ("sql", _) => takes("\"postgres-read\""),
             ("present", Value::Bool(wanted)) => Ok(Self::Present(*wanted)),
             ("present", _) => takes("true or false"),
             ("not", _) => Ok(Self::Not(Self::parse(given)?.into())),
-            ("any" | "all", Value::Array(list)) if list.is_empty() => takes("a list that is not empty"),
-            ("any", Value::Array(list)) => list.iter().map(Self::parse).collect::<Result<_, _>>().map(Self::Any),
-            ("all", Value::Array(list)) => list.iter().map(Self::parse).collect::<Result<_, _>>().map(Self::All),
+            ("any" | "all", Value::Array(list)) if list.is_empty() => {
+                takes("a list that is not empty")
+            }
+            ("any", Value::Array(list)) => list
+                .iter()
+                .map(Self::parse)
+                .collect::<Result<_, _>>()
+                .map(Self::Any),
+            ("all", Value::Array(list)) => list
+                .iter()
+                .map(Self::parse)
+                .collect::<Result<_, _>>()
+                .map(Self::All),
             ("any", _) => Ok(Self::AnyItem(Self::parse(given)?.into())),
             ("all", _) => Ok(Self::AllItems(Self::parse(given)?.into())),
             _ => {
-                let nested = if given.is_object() { "; a nested argument goes in quotes, as \"a.b\"" } else { "" };
-                Err(format!("unknown matcher `{name}`, expected one of {NAMES}{nested}"))
+                let nested = if given.is_object() {
+                    "; a nested argument goes in quotes, as \"a.b\""
+                } else {
+                    ""
+                };
+                Err(format!(
+                    "unknown matcher `{name}`, expected one of {NAMES}{nested}"
+                ))
             }
         }
     }
@@ -164,8 +215,12 @@ impl Matcher {
     pub fn each_path(&mut self, visit: &mut dyn FnMut(&str, &mut Option<PathBuf>)) {
         match self {
             Self::Within(text, place) => visit(text, place),
-            Self::Not(inner) | Self::AnyItem(inner) | Self::AllItems(inner) => inner.each_path(visit),
-            Self::Any(list) | Self::All(list) => list.iter_mut().for_each(|inner| inner.each_path(visit)),
+            Self::Not(inner) | Self::AnyItem(inner) | Self::AllItems(inner) => {
+                inner.each_path(visit)
+            }
+            Self::Any(list) | Self::All(list) => {
+                list.iter_mut().for_each(|inner| inner.each_path(visit))
+            }
             _ => {}
         }
     }
@@ -178,10 +233,17 @@ impl Matcher {
             Self::Regex(regex) => Some(regex.is_match(text()?)),
             Self::Range(min, max) => {
                 let number = value?.as_number()?;
-                let is_above = min.iter().map(|min| compare(number, min).map(Ordering::is_ge));
-                all(is_above.chain(max.iter().map(|max| compare(number, max).map(Ordering::is_le))))
+                let is_above = min
+                    .iter()
+                    .map(|min| compare(number, min).map(Ordering::is_ge));
+                all(is_above.chain(
+                    max.iter()
+                        .map(|max| compare(number, max).map(Ordering::is_le)),
+                ))
             }
-            Self::Within(_, place) => Some(resolve(text().filter(|text| !is_url(text))?)?.starts_with(place.as_ref()?)),
+            Self::Within(_, place) => {
+                Some(resolve(text().filter(|text| !is_url(text))?)?.starts_with(place.as_ref()?))
+            }
             Self::Host(pattern) => Some(pattern.matches(&destination(text()?)?)),
             Self::ReadingSql => Some(super::sql::only_reads(text()?)),
             // Some servers read `null` as absent, and some do not.
@@ -190,8 +252,14 @@ impl Matcher {
             Self::Not(inner) => inner.test(value, resolve).map(|holds| !holds),
             Self::Any(list) => any(list.iter().map(|inner| inner.test(value, resolve))),
             Self::All(list) => all(list.iter().map(|inner| inner.test(value, resolve))),
-            Self::AnyItem(inner) => any(value?.as_array()?.iter().map(|item| inner.test(Some(item), resolve))),
-            Self::AllItems(inner) => all(value?.as_array()?.iter().map(|item| inner.test(Some(item), resolve))),
+            Self::AnyItem(inner) => any(value?
+                .as_array()?
+                .iter()
+                .map(|item| inner.test(Some(item), resolve))),
+            Self::AllItems(inner) => all(value?
+                .as_array()?
+                .iter()
+                .map(|item| inner.test(Some(item), resolve))),
         }
     }
 }

@@ -62,7 +62,9 @@ pub enum Hint {
 impl Hint {
     /// Where a tool says nothing, MCP's defaults assume the worst.
     fn of(self, annotations: &Value) -> bool {
-        let said = serde_json::json!(self).as_str().and_then(|name| annotations[name].as_bool());
+        let said = serde_json::json!(self)
+            .as_str()
+            .and_then(|name| annotations[name].as_bool());
         said.unwrap_or_else(|| match self {
             Self::ReadOnly | Self::Idempotent => false,
             Self::Destructive => !Self::ReadOnly.of(annotations),
@@ -81,7 +83,11 @@ pub struct Condition {
 impl Condition {
     /// Whether it holds for a call beyond doubt, as the condition of an allow rule must.
     pub(super) fn surely_holds(&self, facts: &Facts<'_>) -> bool {
-        let look = Look { arguments: facts.arguments(), resolve: facts.resolve, doubt: Cell::new(None) };
+        let look = Look {
+            arguments: facts.arguments(),
+            resolve: facts.resolve,
+            doubt: Cell::new(None),
+        };
         self.when.holds(&look, false)
     }
 }
@@ -110,22 +116,33 @@ pub struct Facts<'a> {
 
 impl<'a> Facts<'a> {
     pub fn new(raw: &'a Raw, annotations: &'a dyn Fn() -> Value, resolve: Resolve<'a>) -> Self {
-        Self { raw, arguments: OnceCell::new(), annotations, resolve }
+        Self {
+            raw,
+            arguments: OnceCell::new(),
+            annotations,
+            resolve,
+        }
     }
 
     fn arguments(&self) -> &Value {
-        self.arguments.get_or_init(|| crate::wire::value_of(self.raw))
+        self.arguments
+            .get_or_init(|| crate::wire::value_of(self.raw))
     }
 }
 
 impl Rule {
     pub fn is_conditional(&self) -> bool {
-        self.principal.is_some() || self.group.is_some() || !self.except_groups.is_empty() || self.is_about_calls()
+        self.principal.is_some()
+            || self.group.is_some()
+            || !self.except_groups.is_empty()
+            || self.is_about_calls()
     }
 
     pub fn is_for(&self, who: &Principal) -> bool {
         let is_in = |pattern: &String| who.groups.iter().any(|group| wildcard(pattern, group));
-        self.principal.as_ref().is_none_or(|pattern| wildcard(pattern, &who.name))
+        self.principal
+            .as_ref()
+            .is_none_or(|pattern| wildcard(pattern, &who.name))
             && self.group.as_ref().is_none_or(is_in)
             && !self.except_groups.iter().any(is_in)
     }
@@ -141,49 +158,113 @@ impl Rule {
 
     /// Whether any server could gain its allowance by a claim about itself.
     pub fn rests_on_a_claim(&self) -> bool {
-        self.effect == Effect::Allow && self.is_about_tools() && self.when.is_none() && self.tool.starts_with('*')
+        self.effect == Effect::Allow
+            && self.is_about_tools()
+            && self.when.is_none()
+            && self.tool.starts_with('*')
     }
 
     /// Visits the text of each `within`, for the config's reader to say where it lies.
     pub fn each_path(&mut self, visit: &mut dyn FnMut(&str, &mut Option<PathBuf>)) {
-        self.when.iter_mut().for_each(|condition| condition.when.each_path(visit));
+        self.when
+            .iter_mut()
+            .for_each(|condition| condition.when.each_path(visit));
     }
 
     /// `None` unless its conditions hold; else the argument that was in doubt, if one was.
     pub(super) fn test<'a>(&'a self, facts: &'a Facts<'a>) -> Option<Option<&'a str>> {
-        let annotations = if self.is_about_tools() { (facts.annotations)() } else { Value::Null };
-        self.annotations.iter().all(|(hint, wanted)| hint.of(&annotations) == *wanted).then_some(())?;
-        let Some(Condition { when, .. }) = &self.when else { return Some(None) };
-        let look = Look { arguments: facts.arguments(), resolve: facts.resolve, doubt: Cell::new(None) };
-        when.holds(&look, self.effect != Effect::Allow).then(|| look.doubt.get())
+        let annotations = if self.is_about_tools() {
+            (facts.annotations)()
+        } else {
+            Value::Null
+        };
+        self.annotations
+            .iter()
+            .all(|(hint, wanted)| hint.of(&annotations) == *wanted)
+            .then_some(())?;
+        let Some(Condition { when, .. }) = &self.when else {
+            return Some(None);
+        };
+        let look = Look {
+            arguments: facts.arguments(),
+            resolve: facts.resolve,
+            doubt: Cell::new(None),
+        };
+        when.holds(&look, self.effect != Effect::Allow)
+            .then(|| look.doubt.get())
     }
 
     /// The fix for a call that this allow rule did not cover.
     pub(super) fn advice(&self) -> Option<String> {
         let written = self.when.as_ref()?.written.to_string();
-        Some(format!("a rule allows it only when {}; call it so, or widen that rule", cut(&written, 400)))
+        Some(format!(
+            "a rule allows it only when {}; call it so, or widen that rule",
+            cut(&written, 400)
+        ))
     }
 
     pub(super) fn decision(&self, tool: &str, doubt: Option<&str>) -> Decision {
-        let label = self.name.clone().unwrap_or_else(|| format!("rules: {}", self.tool));
+        let label = self
+            .name
+            .clone()
+            .unwrap_or_else(|| format!("rules: {}", self.tool));
         if self.effect == Effect::Allow {
-            let reason = if self.is_conditional() { "a rule allows this call" } else { "a rule allows this tool" };
-            return Decision { source: DecisionSource::Rule, ..Decision::allow(label, reason) };
+            let reason = if self.is_conditional() {
+                "a rule allows this call"
+            } else {
+                "a rule allows this tool"
+            };
+            return Decision {
+                source: DecisionSource::Rule,
+                ..Decision::allow(label, reason)
+            };
         }
         let mut reason = match self.effect {
             Effect::Ask => format!("a rule asks before `{tool}` runs"),
             _ => format!("a rule denies `{tool}`"),
         };
-        reason.extend(self.principal.iter().map(|pattern| format!(" for the principal {}", quoted(pattern))));
-        reason.extend(self.group.iter().map(|pattern| format!(" for the group {}", quoted(pattern))));
-        reason.extend(self.except_groups.first().map(|_| format!(" outside the groups {:?}", self.except_groups)));
-        reason
-            .extend(self.is_about_tools().then(|| format!(" as a tool with {}", serde_json::json!(self.annotations))));
-        reason.extend(self.when.iter().map(|when| format!(" when {}", cut(&when.written.to_string(), 400))));
-        reason.extend(doubt.map(|name| format!(", and `{name}` is missing or is not of the kind that the rule reads")));
-        let other = if self.when.is_some() { "call it with other arguments, or " } else { "" };
-        let fix = format!("{other}change or remove the [[rules]] entry with tool = {}", quoted(&self.tool));
+        reason.extend(
+            self.principal
+                .iter()
+                .map(|pattern| format!(" for the principal {}", quoted(pattern))),
+        );
+        reason.extend(
+            self.group
+                .iter()
+                .map(|pattern| format!(" for the group {}", quoted(pattern))),
+        );
+        reason.extend(
+            self.except_groups
+                .first()
+                .map(|_| format!(" outside the groups {:?}", self.except_groups)),
+        );
+        reason.extend(
+            self.is_about_tools()
+                .then(|| format!(" as a tool with {}", serde_json::json!(self.annotations))),
+        );
+        reason.extend(
+            self.when
+                .iter()
+                .map(|when| format!(" when {}", cut(&when.written.to_string(), 400))),
+        );
+        reason.extend(doubt.map(|name| {
+            format!(", and `{name}` is missing or is not of the kind that the rule reads")
+        }));
+        let other = if self.when.is_some() {
+            "call it with other arguments, or "
+        } else {
+            ""
+        };
+        let fix = format!(
+            "{other}change or remove the [[rules]] entry with tool = {}",
+            quoted(&self.tool)
+        );
         let denial = Decision::deny(label, reason, fix);
-        Decision { effect: self.effect, source: DecisionSource::Rule, place: self.place, ..denial }
+        Decision {
+            effect: self.effect,
+            source: DecisionSource::Rule,
+            place: self.place,
+            ..denial
+        }
     }
 }

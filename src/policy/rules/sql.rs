@@ -21,7 +21,8 @@ struct Words {
     never_attributes: Vec<String>,
 }
 
-static WORDS: LazyLock<Words> = LazyLock::new(|| embedded(include_str!("../../../policies/sql.toml")));
+static WORDS: LazyLock<Words> =
+    LazyLock::new(|| embedded(include_str!("../../../policies/sql.toml")));
 
 #[derive(PartialEq)]
 enum Token {
@@ -73,7 +74,10 @@ fn tokens(query: &str, backslash: Backslash) -> Result<Vec<Token>, Unreadable> {
             '\'' => (Token::Text, after_quoted(rest, backslash)?),
             '"' => {
                 let after = after_quoted(rest, Backslash::Plain)?;
-                (Token::QuotedName(rest[1..rest.len() - after.len() - 1].into()), after)
+                (
+                    Token::QuotedName(rest[1..rest.len() - after.len() - 1].into()),
+                    after,
+                )
             }
             '$' => (Token::Text, after_dollar_quoted(rest)?),
             '0'..='9' => (Token::Number, after_number(rest)?),
@@ -110,7 +114,11 @@ fn after_block_comment(text: &str) -> Result<&str, Unreadable> {
     let mut depth = 0;
     let mut at = 0;
     loop {
-        match text.as_bytes().get(at..at + 2).ok_or(Unreadable::Unterminated)? {
+        match text
+            .as_bytes()
+            .get(at..at + 2)
+            .ok_or(Unreadable::Unterminated)?
+        {
             b"/*" => depth += 1,
             b"*/" => depth -= 1,
             _ => {
@@ -148,7 +156,9 @@ fn after_dollar_quoted(text: &str) -> Result<&str, Unreadable> {
     if tag.starts_with(|c: char| c.is_ascii_digit()) || !tag.chars().all(is_name_part) {
         return Err(Unreadable::Ambiguous);
     }
-    let (_, after) = body.split_once(&format!("${tag}$")).ok_or(Unreadable::Unterminated)?;
+    let (_, after) = body
+        .split_once(&format!("${tag}$"))
+        .ok_or(Unreadable::Unterminated)?;
     Ok(after)
 }
 
@@ -159,7 +169,11 @@ fn after_number(text: &str) -> Result<&str, Unreadable> {
     if after.starts_with(['+', '-']) {
         number = number.trim_end_matches(['e', 'E']);
     }
-    if number.parse::<f64>().is_ok() { Ok(after) } else { Err(Unreadable::Ambiguous) }
+    if number.parse::<f64>().is_ok() {
+        Ok(after)
+    } else {
+        Err(Unreadable::Ambiguous)
+    }
 }
 
 /// A word, or the string whose kind it names.
@@ -167,8 +181,12 @@ fn word(text: &str) -> Result<(Token, &str), Unreadable> {
     let after = text.trim_start_matches(is_name_part);
     let word = text[..text.len() - after.len()].to_ascii_lowercase();
     match word.as_str() {
-        "e" if after.starts_with('\'') => Ok((Token::Text, after_quoted(after, Backslash::Escapes)?)),
-        "b" | "x" if after.starts_with('\'') => Ok((Token::Text, after_quoted(after, Backslash::Plain)?)),
+        "e" if after.starts_with('\'') => {
+            Ok((Token::Text, after_quoted(after, Backslash::Escapes)?))
+        }
+        "b" | "x" if after.starts_with('\'') => {
+            Ok((Token::Text, after_quoted(after, Backslash::Plain)?))
+        }
         // Unicode escapes could spell any name.
         "u" if after.starts_with('&') => Err(Unreadable::Ambiguous),
         _ => Ok((Token::Word(word), after)),
@@ -196,7 +214,9 @@ fn is_reading_statement(mut tokens: &[Token]) -> bool {
         return false;
     }
     let query = without_explain(tokens);
-    let locks_rows = query.windows(2).any(|pair| pair[0].is_one_of(&["for"]) && pair[1].is_one_of(&["share", "key"]));
+    let locks_rows = query
+        .windows(2)
+        .any(|pair| pair[0].is_one_of(&["for"]) && pair[1].is_one_of(&["share", "key"]));
     let writes = query.iter().any(|token| token.is_one_of(&WORDS.writing));
     starts_a_query(query) && !locks_rows && !writes && calls_only_reading_functions(query)
 }
@@ -216,7 +236,10 @@ fn without_explain(tokens: &[Token]) -> &[Token] {
         let end = rest.iter().position(|token| *token == Token::Symbol(')'));
         return end.map_or(&[], |end| &rest[end + 1..]);
     }
-    while rest.first().is_some_and(|token| token.is_one_of(&["analyze", "analyse", "verbose"])) {
+    while rest
+        .first()
+        .is_some_and(|token| token.is_one_of(&["analyze", "analyse", "verbose"]))
+    {
         rest = &rest[1..];
     }
     rest
@@ -229,23 +252,35 @@ fn calls_only_reading_functions(tokens: &[Token]) -> bool {
     for (at, token) in tokens.iter().enumerate() {
         let before = &tokens[..at];
         match token {
-            Token::Symbol('(') => open.push(before.last().is_some_and(|token| token.is_one_of(&["on"]))),
+            Token::Symbol('(') => {
+                open.push(before.last().is_some_and(|token| token.is_one_of(&["on"])))
+            }
             Token::Symbol(')') => follows_distinct_on = open.pop().unwrap_or(true),
             _ => {}
         }
         let Some(name) = token.name() else { continue };
         let has_arguments = tokens.get(at + 1) == Some(&Token::Symbol('('));
-        let is_known = WORDS.functions.iter().any(|pattern| wildcard(pattern, name));
+        let is_known = WORDS
+            .functions
+            .iter()
+            .any(|pattern| wildcard(pattern, name));
         let is_harmless = match before {
-            [.., schema, Token::Symbol('.')] if has_arguments => is_known && schema.name() == Some("pg_catalog"),
+            [.., schema, Token::Symbol('.')] if has_arguments => {
+                is_known && schema.name() == Some("pg_catalog")
+            }
             // `(x).f` and `x.f` are other ways to write `f(x)`.
             [.., Token::Symbol(_), Token::Symbol('.')] => is_known,
-            [.., Token::Symbol('.')] => !WORDS.never_attributes.iter().any(|pattern| wildcard(pattern, name)),
+            [.., Token::Symbol('.')] => !WORDS
+                .never_attributes
+                .iter()
+                .any(|pattern| wildcard(pattern, name)),
             _ if !has_arguments || is_known || token.is_one_of(&WORDS.before_parenthesis) => true,
             // What is left is a type with its size, an alias with its columns, or a method of sampling.
             [.., Token::Symbol(':'), Token::Symbol(':')] => true,
             [.., Token::Symbol(')')] => !follows_distinct_on,
-            [.., previous] => previous.is_one_of(&["as", "with", "recursive", "ordinality", "tablesample"]),
+            [.., previous] => {
+                previous.is_one_of(&["as", "with", "recursive", "ordinality", "tablesample"])
+            }
             [] => false,
         };
         if !is_harmless {

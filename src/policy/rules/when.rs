@@ -29,33 +29,44 @@ pub struct Look<'a> {
 /// could take another member for it.
 pub fn member<'a>(holder: &'a Value, key: &str) -> Option<Option<&'a Value>> {
     let members = holder.as_object()?;
-    (!members.keys().any(|other| other != key && same_but_for_case(other, key))).then(|| members.get(key))
+    (!members
+        .keys()
+        .any(|other| other != key && same_but_for_case(other, key)))
+    .then(|| members.get(key))
 }
 
 impl When {
     /// All the entries of the table must hold.
     pub fn parse(table: &Value) -> Result<Self, String> {
         let entries = table.as_object().filter(|entries| !entries.is_empty());
-        let entries = entries.ok_or("`when` takes a table of arguments, such as { owner = { equals = \"acme\" } }")?;
+        let entries = entries.ok_or(
+            "`when` takes a table of arguments, such as { owner = { equals = \"acme\" } }",
+        )?;
         let list = |list: &[Value]| list.iter().map(Self::parse).collect::<Result<_, _>>();
         let entry = |(name, given): (&String, &Value)| match (name.as_str(), given) {
             ("not", _) => Ok(Self::Not(Self::parse(given)?.into())),
             // With a table, these are arguments that happen to have the name.
             ("any", Value::Array(parts)) if !parts.is_empty() => list(parts).map(Self::Any),
             ("all", Value::Array(parts)) if !parts.is_empty() => list(parts).map(Self::All),
-            _ if name.split('.').any(str::is_empty) || name.contains('[') => {
-                Err(format!("`{name}` is no argument's name; write one such as \"files.*.path\""))
-            }
+            _ if name.split('.').any(str::is_empty) || name.contains('[') => Err(format!(
+                "`{name}` is no argument's name; write one such as \"files.*.path\""
+            )),
             _ => Ok(Self::Argument(name.clone(), Matcher::parse(given)?)),
         };
-        entries.iter().map(entry).collect::<Result<_, _>>().map(Self::All)
+        entries
+            .iter()
+            .map(entry)
+            .collect::<Result<_, _>>()
+            .map(Self::All)
     }
 
     pub fn each_path(&mut self, visit: &mut dyn FnMut(&str, &mut Option<PathBuf>)) {
         match self {
             Self::Argument(_, matcher) => matcher.each_path(visit),
             Self::Not(inner) => inner.each_path(visit),
-            Self::Any(list) | Self::All(list) => list.iter_mut().for_each(|inner| inner.each_path(visit)),
+            Self::Any(list) | Self::All(list) => {
+                list.iter_mut().for_each(|inner| inner.each_path(visit))
+            }
         }
     }
 
@@ -74,9 +85,13 @@ impl When {
     pub fn patterns(&self) -> Option<(&str, Vec<String>)> {
         let pattern = |matcher: &Matcher| match matcher {
             Matcher::Regex(regex) => Some(regex.as_str().into()),
-            Matcher::Glob(glob) => {
-                Some(format!("(?s)^{}$", glob.split('*').map(regex::escape).collect::<Vec<_>>().join(".*")))
-            }
+            Matcher::Glob(glob) => Some(format!(
+                "(?s)^{}$",
+                glob.split('*')
+                    .map(regex::escape)
+                    .collect::<Vec<_>>()
+                    .join(".*")
+            )),
             _ => None,
         };
         match self {
@@ -110,10 +125,16 @@ impl When {
 }
 
 /// Whether `judge` says so of any value at `path`. It is given `None` where something mistyped is in the way.
-fn counts_against(value: Option<&Value>, path: &str, judge: &dyn Fn(Option<Option<&Value>>) -> bool) -> bool {
+fn counts_against(
+    value: Option<&Value>,
+    path: &str,
+    judge: &dyn Fn(Option<Option<&Value>>) -> bool,
+) -> bool {
     let (step, rest) = path.split_once('.').unwrap_or((path, ""));
     match value {
-        Some(Value::Array(items)) if step == "*" => items.iter().any(|item| counts_against(Some(item), rest, judge)),
+        Some(Value::Array(items)) if step == "*" => items
+            .iter()
+            .any(|item| counts_against(Some(item), rest, judge)),
         Some(holder) if !step.is_empty() => match member(holder, step).filter(|_| step != "*") {
             Some(inner) => counts_against(inner, rest, judge),
             None => judge(None),

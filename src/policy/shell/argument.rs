@@ -43,11 +43,21 @@ pub(super) enum Value {
 
 impl Argument {
     pub fn literal(text: impl Into<String>) -> Self {
-        Self { text: text.into(), form: Form::Literal, from_home: false, may_be_option: false, relies_on: Vec::new() }
+        Self {
+            text: text.into(),
+            form: Form::Literal,
+            from_home: false,
+            may_be_option: false,
+            relies_on: Vec::new(),
+        }
     }
 
     pub fn unknown() -> Self {
-        Self { form: Form::Unknown, may_be_option: true, ..Self::literal("") }
+        Self {
+            form: Form::Unknown,
+            may_be_option: true,
+            ..Self::literal("")
+        }
     }
 
     /// `expands_to` tells what is known of an expansion's value.
@@ -57,10 +67,16 @@ impl Argument {
         for part in &word.0 {
             let (value, splits) = match part {
                 Part::Text { text, .. } => {
-                    known.text.push_str(if known.form == Form::Literal { text } else { "" });
+                    known.text.push_str(if known.form == Form::Literal {
+                        text
+                    } else {
+                        ""
+                    });
                     continue;
                 }
-                Part::Parameter { parameter, quoted } => (expands_to(part), !quoted || parameter.is_list),
+                Part::Parameter { parameter, quoted } => {
+                    (expands_to(part), !quoted || parameter.is_list)
+                }
                 Part::Output { quoted, .. } => (expands_to(part), !quoted),
                 Part::Process(_) | Part::Arithmetic(_) => (Value::Plain, false),
                 Part::Binary | Part::Unknowable(_) => (Value::Option, false),
@@ -69,19 +85,40 @@ impl Argument {
                 && !parameter.length
                 && (splits || known.text.is_empty())
             {
-                known.relies_on.push(Reliance { name: parameter.name.clone(), splits });
+                known.relies_on.push(Reliance {
+                    name: parameter.name.clone(),
+                    splits,
+                });
             }
             known.may_be_option |= value != Value::Plain && known.text.is_empty();
-            let is_anything =
-                known.form == Form::Anything || value == Value::Option || (value == Value::Unknown && splits);
-            known.form = if is_anything { Form::Anything } else { Form::Unknown };
+            let is_anything = known.form == Form::Anything
+                || value == Value::Option
+                || (value == Value::Unknown && splits);
+            known.form = if is_anything {
+                Form::Anything
+            } else {
+                Form::Unknown
+            };
         }
-        let class = outline.find('[').filter(|open| outline[*open..].contains(']'));
+        let class = outline
+            .find('[')
+            .filter(|open| outline[*open..].contains(']'));
         let brace = brace_expansion(&outline);
-        if let Some(pattern) = outline.find(['*', '?']).into_iter().chain(class).chain(brace).min() {
+        if let Some(pattern) = outline
+            .find(['*', '?'])
+            .into_iter()
+            .chain(class)
+            .chain(brace)
+            .min()
+        {
             known.text.truncate(known.text.floor_char_boundary(pattern));
-            let hides_option = brace.is_some() && (outline.contains("{-") || outline.contains(",-"));
-            known.form = if hides_option || known.form == Form::Anything { Form::Anything } else { Form::Unknown };
+            let hides_option =
+                brace.is_some() && (outline.contains("{-") || outline.contains(",-"));
+            known.form = if hides_option || known.form == Form::Anything {
+                Form::Anything
+            } else {
+                Form::Unknown
+            };
         }
         known.from_home = outline == "~" || outline.starts_with("~/");
         if outline.starts_with('~') && !known.from_home && known.form == Form::Literal {
@@ -100,19 +137,34 @@ impl Argument {
 
     /// The same word without its first `bytes`.
     pub(super) fn after(&self, bytes: usize) -> Self {
-        Self { text: self.text[bytes..].into(), from_home: false, ..self.clone() }
+        Self {
+            text: self.text[bytes..].into(),
+            from_home: false,
+            ..self.clone()
+        }
     }
 }
 
 pub(super) fn looks_like_option(word: &Word) -> bool {
-    let mut texts = word.0.iter().filter_map(|part| if let Part::Text { text, .. } = part { Some(text) } else { None });
-    texts.find(|text| !text.is_empty()).is_some_and(|text| text.split_whitespace().any(|piece| piece.starts_with('-')))
+    let mut texts = word.0.iter().filter_map(|part| {
+        if let Part::Text { text, .. } = part {
+            Some(text)
+        } else {
+            None
+        }
+    });
+    texts
+        .find(|text| !text.is_empty())
+        .is_some_and(|text| text.split_whitespace().any(|piece| piece.starts_with('-')))
 }
 
 /// The word with all that is quoted or expanded blanked out, byte for byte where it is text.
 pub(super) fn unquoted_outline(word: &Word) -> String {
     let pieces = word.0.iter().map(|part| match part {
-        Part::Text { text, quoted: false } => text.clone(),
+        Part::Text {
+            text,
+            quoted: false,
+        } => text.clone(),
         Part::Text { text, .. } => "_".repeat(text.len()),
         _ => "_".into(),
     });

@@ -37,7 +37,14 @@ pub struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, depth_left: u64) -> Self {
-        Self { text, at: 0, depth_left, pending: Vec::new(), substitution: None, documents: Vec::new() }
+        Self {
+            text,
+            at: 0,
+            depth_left,
+            pending: Vec::new(),
+            substitution: None,
+            documents: Vec::new(),
+        }
     }
 
     /// The rest of the text, with line continuations still in it.
@@ -81,7 +88,8 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> String {
-        std::iter::from_fn(|| self.peek().filter(|c| wanted(*c)).and_then(|_| self.next())).collect()
+        std::iter::from_fn(|| self.peek().filter(|c| wanted(*c)).and_then(|_| self.next()))
+            .collect()
     }
 
     /// Skips spaces, tabs and a comment.
@@ -93,7 +101,9 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn at_word_end(&mut self) -> bool {
-        self.peek().is_none_or(|c| " \t\n;&|()<>".contains(c)) && !self.sees("<(") && !self.sees(">(")
+        self.peek().is_none_or(|c| " \t\n;&|()<>".contains(c))
+            && !self.sees("<(")
+            && !self.sees(">(")
     }
 
     pub(super) fn eat_keyword(&mut self, keyword: &str) -> bool {
@@ -107,12 +117,20 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn expect_keyword(&mut self, keyword: &str) -> Parsed<()> {
-        if self.eat_keyword(keyword) { Ok(()) } else { Err(self.unexpected()) }
+        if self.eat_keyword(keyword) {
+            Ok(())
+        } else {
+            Err(self.unexpected())
+        }
     }
 
     pub(super) fn expect(&mut self, token: &str) -> Parsed<()> {
         self.blanks();
-        if self.eat(token) { Ok(()) } else { Err(self.unexpected()) }
+        if self.eat(token) {
+            Ok(())
+        } else {
+            Err(self.unexpected())
+        }
     }
 
     pub(super) fn unexpected(&self) -> SyntaxError {
@@ -134,7 +152,11 @@ impl<'a> Parser<'a> {
     }
 
     /// Parses other text, which bash also reads a second time, as a part of this one.
-    pub(super) fn reparse<T>(&mut self, text: &str, parse: impl FnOnce(&mut Parser<'_>) -> Parsed<T>) -> Parsed<T> {
+    pub(super) fn reparse<T>(
+        &mut self,
+        text: &str,
+        parse: impl FnOnce(&mut Parser<'_>) -> Parsed<T>,
+    ) -> Parsed<T> {
         let mut inner = Parser::new(text, self.depth_left);
         let parsed = inner.nested(parse)?;
         self.documents.append(&mut inner.documents);

@@ -12,13 +12,19 @@ pub fn parse(text: &str, max_depth: u64) -> Parsed<Vec<Node>> {
     let mut parser = Parser::new(text, max_depth);
     let script = parser.whole()?;
     // First, so that a here-document can rely on no function that the script defines.
-    Ok(std::iter::once(Node::Expand(parser.documents)).chain(script).collect())
+    Ok(std::iter::once(Node::Expand(parser.documents))
+        .chain(script)
+        .collect())
 }
 
 impl Parser<'_> {
     pub(super) fn whole(&mut self) -> Parsed<Vec<Node>> {
         let script = self.list()?;
-        if self.peek().is_some() { Err(self.unexpected()) } else { Ok(script) }
+        if self.peek().is_some() {
+            Err(self.unexpected())
+        } else {
+            Ok(script)
+        }
     }
 
     /// Commands, up to whatever closes the enclosing construct.
@@ -58,7 +64,9 @@ impl Parser<'_> {
         self.blanks();
         while self.eat("\n") {
             if self.substitution == Some(true) {
-                return Err(SyntaxError::Ambiguous("a `$(...)` of several lines before a here-document's body"));
+                return Err(SyntaxError::Ambiguous(
+                    "a `$(...)` of several lines before a here-document's body",
+                ));
             }
             for document in std::mem::take(&mut self.pending) {
                 self.document_body(&document)?;
@@ -72,18 +80,33 @@ impl Parser<'_> {
         let mut body = String::new();
         while !self.rest().is_empty() {
             let mut line = String::new();
-            while let Some(c) = if document.expands { self.next() } else { self.next_raw() }.filter(|c| *c != '\n') {
+            while let Some(c) = if document.expands {
+                self.next()
+            } else {
+                self.next_raw()
+            }
+            .filter(|c| *c != '\n')
+            {
                 line.push(c);
                 if c == '\\' && document.expands {
                     line.extend(self.next_raw());
                 }
             }
-            let stripped = if document.strips_tabs { line.trim_start_matches('\t') } else { &line };
+            let stripped = if document.strips_tabs {
+                line.trim_start_matches('\t')
+            } else {
+                &line
+            };
             if stripped == document.delimiter || line == document.delimiter {
                 break;
             }
-            if self.substitution.is_some() && stripped.starts_with(&document.delimiter) && line.contains(')') {
-                return Err(SyntaxError::Ambiguous("a `)` on the last line of a here-document"));
+            if self.substitution.is_some()
+                && stripped.starts_with(&document.delimiter)
+                && line.contains(')')
+            {
+                return Err(SyntaxError::Ambiguous(
+                    "a `)` on the last line of a here-document",
+                ));
             }
             body.extend([stripped, "\n"]);
         }
@@ -109,7 +132,12 @@ impl Parser<'_> {
         }
         Ok(match stages.len() {
             1 => stages.remove(0),
-            _ => Node::Subshell(stages.into_iter().map(|stage| Node::Subshell(vec![stage])).collect()),
+            _ => Node::Subshell(
+                stages
+                    .into_iter()
+                    .map(|stage| Node::Subshell(vec![stage]))
+                    .collect(),
+            ),
         })
     }
 
@@ -135,14 +163,26 @@ impl Parser<'_> {
     fn redirected(&mut self, node: Node) -> Parsed<Node> {
         let mut redirects = Vec::new();
         while self.redirect(&mut redirects)? {}
-        Ok(Node::Branch(vec![Node::Simple(Simple { redirects, ..Simple::default() }), node]))
+        Ok(Node::Branch(vec![
+            Node::Simple(Simple {
+                redirects,
+                ..Simple::default()
+            }),
+            node,
+        ]))
     }
 
     fn function(&mut self, name: &Word) -> Parsed<Node> {
         self.newlines()?;
-        let name = name.bare().ok_or(SyntaxError::Ambiguous("a quoted function name"))?.into();
+        let name = name
+            .bare()
+            .ok_or(SyntaxError::Ambiguous("a quoted function name"))?
+            .into();
         let body = self.compound()?.ok_or_else(|| self.unexpected())?;
-        Ok(Node::Function { name, body: Box::new(self.redirected(body)?) })
+        Ok(Node::Function {
+            name,
+            body: Box::new(self.redirected(body)?),
+        })
     }
 
     fn compound(&mut self) -> Parsed<Option<Node>> {
@@ -193,15 +233,32 @@ impl Parser<'_> {
         let head = if self.eat("((") {
             Node::Arithmetic(self.arithmetic('(', "))")?)
         } else {
-            let name = self.word()?.bare().ok_or(SyntaxError::Ambiguous("a quoted loop variable"))?.into();
+            let name = self
+                .word()?
+                .bare()
+                .ok_or(SyntaxError::Ambiguous("a quoted loop variable"))?
+                .into();
             self.newlines()?;
-            let values = if self.eat_keyword("in") { self.words()? } else { vec![Word(vec![Part::Binary])] };
-            Node::Loop(Assignment { name, subscript: None, array: false, values })
+            let values = if self.eat_keyword("in") {
+                self.words()?
+            } else {
+                vec![Word(vec![Part::Binary])]
+            };
+            Node::Loop(Assignment {
+                name,
+                subscript: None,
+                array: false,
+                values,
+            })
         };
         self.blanks();
         self.eat(";");
         self.newlines()?;
-        let closer = if self.eat_keyword("{") { "}" } else { self.expect_keyword("do").map(|()| "done")? };
+        let closer = if self.eat_keyword("{") {
+            "}"
+        } else {
+            self.expect_keyword("do").map(|()| "done")?
+        };
         Ok(Node::Branch(vec![head, self.block(closer)?]))
     }
 
@@ -232,7 +289,10 @@ impl Parser<'_> {
                 patterns.extend(self.words()?);
             }
             self.expect(")")?;
-            nodes.extend([Node::Expand(patterns), Node::Branch(self.nested(Self::list)?)]);
+            nodes.extend([
+                Node::Expand(patterns),
+                Node::Branch(self.nested(Self::list)?),
+            ]);
             if !(self.eat(";;&") || self.eat(";;") || self.eat(";&")) {
                 return self.expect_keyword("esac").map(|()| Node::Branch(nodes));
             }
@@ -246,8 +306,10 @@ impl Parser<'_> {
             if self.eat_keyword("]]") {
                 return Ok(Node::Test(words));
             }
-            let is_operator =
-                self.at_word_end() && ["&&", "||", "(", ")", "<", ">"].iter().any(|token| self.eat(token));
+            let is_operator = self.at_word_end()
+                && ["&&", "||", "(", ")", "<", ">"]
+                    .iter()
+                    .any(|token| self.eat(token));
             if !is_operator {
                 let word = self.word()?;
                 let compares = matches!(word.bare(), Some("=~" | "==" | "=" | "!="));
@@ -270,22 +332,36 @@ impl Parser<'_> {
                 break;
             }
             let mut word = self.word()?;
-            if word.bare().is_some_and(|text| text.starts_with('{') && text.ends_with('}') && text.len() > 2)
+            if word
+                .bare()
+                .is_some_and(|text| text.starts_with('{') && text.ends_with('}') && text.len() > 2)
                 && matches!(self.peek(), Some('<' | '>'))
             {
                 word.0.push(Part::Unknowable("a `{name}>` redirection"));
             }
-            let declares = simple.words.first().and_then(Word::bare).is_some_and(|name| DECLARATIONS.contains(&name));
+            let declares = simple
+                .words
+                .first()
+                .and_then(Word::bare)
+                .is_some_and(|name| DECLARATIONS.contains(&name));
             match word.assignment() {
                 Some(assignment) if (simple.words.is_empty() || declares) && self.eat("(") => {
-                    simple.assignments.push(Assignment { array: true, values: self.array()?, ..assignment });
+                    simple.assignments.push(Assignment {
+                        array: true,
+                        values: self.array()?,
+                        ..assignment
+                    });
                 }
                 Some(assignment) if simple.words.is_empty() => simple.assignments.push(assignment),
                 _ => simple.words.push(word),
             }
         }
         match &simple.words[..] {
-            [name] if simple.assignments.is_empty() && simple.redirects.is_empty() && self.eat("(") => {
+            [name]
+                if simple.assignments.is_empty()
+                    && simple.redirects.is_empty()
+                    && self.eat("(") =>
+            {
                 self.expect(")")?;
                 self.function(name)
             }
@@ -301,7 +377,11 @@ impl Parser<'_> {
             values.extend(self.words()?);
         }
         self.expect(")")?;
-        if self.at_word_end() { Ok(values) } else { Err(SyntaxError::Ambiguous("text joined to the end of an array")) }
+        if self.at_word_end() {
+            Ok(values)
+        } else {
+            Err(SyntaxError::Ambiguous("text joined to the end of an array"))
+        }
     }
 
     /// Takes one redirection, if one comes next.
@@ -326,8 +406,14 @@ impl Parser<'_> {
             if !self.sees("<<<") && self.eat("<<") {
                 return self.here_document().map(|()| true);
             }
-            if let Some((_, kind)) = OPERATORS.into_iter().find(|(operator, _)| self.eat(operator)) {
-                redirects.push(Redirect { kind, target: self.word()? });
+            if let Some((_, kind)) = OPERATORS
+                .into_iter()
+                .find(|(operator, _)| self.eat(operator))
+            {
+                redirects.push(Redirect {
+                    kind,
+                    target: self.word()?,
+                });
                 return Ok(true);
             }
         }
@@ -338,8 +424,14 @@ impl Parser<'_> {
     fn here_document(&mut self) -> Parsed<()> {
         let strips_tabs = self.eat("-");
         let word = self.word()?;
-        let delimiter = word.text().ok_or(SyntaxError::Ambiguous("an expansion as a here-document's delimiter"))?;
-        self.pending.push(Pending { delimiter, expands: word.bare().is_some(), strips_tabs });
+        let delimiter = word.text().ok_or(SyntaxError::Ambiguous(
+            "an expansion as a here-document's delimiter",
+        ))?;
+        self.pending.push(Pending {
+            delimiter,
+            expands: word.bare().is_some(),
+            strips_tabs,
+        });
         Ok(())
     }
 }

@@ -77,14 +77,24 @@ impl Command {
     pub fn reach(&self) -> Reach {
         match self.kind {
             Kind::Harmless => Reach::Read,
-            _ => self.profiles.iter().rev().find_map(|profile| profile.reach).unwrap_or(Reach::Build),
+            _ => self
+                .profiles
+                .iter()
+                .rev()
+                .find_map(|profile| profile.reach)
+                .unwrap_or(Reach::Build),
         }
     }
 }
 
 impl Script {
     /// `command` starts in `folder`, and `~` is `home`.
-    pub fn read(command: &str, folder: &Path, home: &Path, max_depth: u64) -> Result<Self, SyntaxError> {
+    pub fn read(
+        command: &str,
+        folder: &Path,
+        home: &Path,
+        max_depth: u64,
+    ) -> Result<Self, SyntaxError> {
         if command.contains('\0') {
             return Err(SyntaxError::Ambiguous("a NUL character"));
         }
@@ -96,7 +106,13 @@ impl Script {
     /// Each program once, in the order of the text.
     pub fn programs(&self) -> Vec<String> {
         let mut seen = std::collections::HashSet::new();
-        let programs = self.commands.iter().filter(|command| command.kind == Kind::Program);
-        programs.filter(|command| seen.insert(&command.program)).map(|command| command.program.clone()).collect()
+        let programs = self
+            .commands
+            .iter()
+            .filter(|command| command.kind == Kind::Program);
+        programs
+            .filter(|command| seen.insert(&command.program))
+            .map(|command| command.program.clone())
+            .collect()
     }
 }

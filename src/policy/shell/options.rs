@@ -24,7 +24,9 @@ pub(super) fn sort<'a>(profile: &Profile, arguments: &'a [Argument]) -> Sorted<'
     let mut rest = arguments;
     let mut options_ended = false;
     while let Some((argument, after)) = rest.split_first() {
-        let is_option = !options_ended && argument.text.starts_with(profile.option_marks()) && !argument.is("-");
+        let is_option = !options_ended
+            && argument.text.starts_with(profile.option_marks())
+            && !argument.is("-");
         if !is_option && profile.stops_at_operand() && sorted.operands.len() == profile.leading {
             break;
         }
@@ -39,7 +41,9 @@ pub(super) fn sort<'a>(profile: &Profile, arguments: &'a [Argument]) -> Sorted<'
             options_ended = true;
         } else if let Some(name) = option(profile, argument, &mut sorted) {
             let value = rest.split_off_first().cloned();
-            sorted.uncertain |= value.as_ref().is_some_and(|value| value.form == Form::Anything);
+            sorted.uncertain |= value
+                .as_ref()
+                .is_some_and(|value| value.form == Form::Anything);
             sorted.options.push(Given { name, value });
         }
     }
@@ -51,8 +55,9 @@ pub(super) fn sort<'a>(profile: &Profile, arguments: &'a [Argument]) -> Sorted<'
 fn option(profile: &Profile, word: &Argument, sorted: &mut Sorted<'_>) -> Option<String> {
     let text = &word.text;
     if text.starts_with("--") || text.starts_with('+') || profile.single_dash {
-        let (spelt, value) =
-            text.split_once('=').map_or((&text[..], None), |(name, _)| (name, Some(word.after(name.len() + 1))));
+        let (spelt, value) = text.split_once('=').map_or((&text[..], None), |(name, _)| {
+            (name, Some(word.after(name.len() + 1)))
+        });
         let name = profile.full_name(spelt).to_owned();
         sorted.uncertain |= value.is_none() && word.form != Form::Literal;
         if value.is_none() && profile.takes_value(&name) {
@@ -70,7 +75,10 @@ fn option(profile: &Profile, word: &Argument, sorted: &mut Sorted<'_>) -> Option
         } else if attached.is("") {
             return Some(name);
         } else {
-            sorted.options.push(Given { name, value: Some(attached) });
+            sorted.options.push(Given {
+                name,
+                value: Some(attached),
+            });
             return None;
         }
     }

@@ -105,31 +105,59 @@ impl Word {
     pub fn push(&mut self, c: char, quoted: bool) {
         match self.0.last_mut() {
             Some(Part::Text { text, quoted: last }) if *last == quoted => text.push(c),
-            _ => self.0.push(Part::Text { text: c.into(), quoted }),
+            _ => self.0.push(Part::Text {
+                text: c.into(),
+                quoted,
+            }),
         }
     }
 
     /// The word's text, if it has neither quotes nor expansions.
     pub fn bare(&self) -> Option<&str> {
         match &self.0[..] {
-            [Part::Text { text, quoted: false }] => Some(text),
+            [
+                Part::Text {
+                    text,
+                    quoted: false,
+                },
+            ] => Some(text),
             _ => None,
         }
     }
 
     /// The word's text without its quotes, if it has no expansions. It may still be a pattern.
     pub fn text(&self) -> Option<String> {
-        self.0.iter().map(|part| if let Part::Text { text, .. } = part { Some(text.as_str()) } else { None }).collect()
+        self.0
+            .iter()
+            .map(|part| {
+                if let Part::Text { text, .. } = part {
+                    Some(text.as_str())
+                } else {
+                    None
+                }
+            })
+            .collect()
     }
 
     /// Reads `name=value`, `name+=value` or `name[subscript]=value`.
     pub fn assignment(&self) -> Option<Assignment> {
-        let Some(Part::Text { text, quoted: false }) = self.0.first() else { return None };
+        let Some(Part::Text {
+            text,
+            quoted: false,
+        }) = self.0.first()
+        else {
+            return None;
+        };
         let (name, after) = text.split_at(text.find(|c| !is_name_char(c))?);
         let mut rest = self.clone();
-        rest.0[0] = Part::Text { text: after.into(), quoted: false };
+        rest.0[0] = Part::Text {
+            text: after.into(),
+            quoted: false,
+        };
         let (subscript, value) = if after.starts_with('[') {
-            rest.split_once("]=").or_else(|| rest.split_once("]+=")).map(|(inside, value)| (Some(inside), value))?
+            rest.split_once("]=")
+                .or_else(|| rest.split_once("]+="))
+                .map(|(inside, value)| (Some(inside), value))?
         } else if after.starts_with('=') || after.starts_with("+=") {
             (None, rest.split_once("=")?.1)
         } else {
@@ -145,11 +173,25 @@ impl Word {
 
     fn split_once(&self, separator: &str) -> Option<(Self, Self)> {
         self.0.iter().enumerate().find_map(|(index, part)| {
-            let Part::Text { text, quoted: false } = part else { return None };
+            let Part::Text {
+                text,
+                quoted: false,
+            } = part
+            else {
+                return None;
+            };
             let (left, right) = text.split_once(separator)?;
-            let piece = |text: &str| (!text.is_empty()).then(|| Part::Text { text: text.into(), quoted: false });
+            let piece = |text: &str| {
+                (!text.is_empty()).then(|| Part::Text {
+                    text: text.into(),
+                    quoted: false,
+                })
+            };
             let before = self.0[..index].iter().cloned().chain(piece(left)).collect();
-            let after = piece(right).into_iter().chain(self.0[index + 1..].iter().cloned()).collect();
+            let after = piece(right)
+                .into_iter()
+                .chain(self.0[index + 1..].iter().cloned())
+                .collect();
             Some((Self(before), Self(after)))
         })
     }

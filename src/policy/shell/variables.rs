@@ -36,7 +36,10 @@ pub(super) struct Variables {
 }
 
 /// `names`, and every variable that a chain of assignments copies one of them to.
-fn with_copies(mut names: HashSet<String>, copied_to: &HashMap<String, Vec<String>>) -> HashSet<String> {
+fn with_copies(
+    mut names: HashSet<String>,
+    copied_to: &HashMap<String, Vec<String>>,
+) -> HashSet<String> {
     let mut spreading: Vec<String> = names.iter().cloned().collect();
     while let Some(name) = spreading.pop() {
         let copies = copied_to.get(&name).into_iter().flatten();
@@ -48,7 +51,10 @@ fn with_copies(mut names: HashSet<String>, copied_to: &HashMap<String, Vec<Strin
 impl Walk<'_> {
     pub(super) fn assign(&mut self, assignment: &Assignment) {
         let name = &assignment.name;
-        assignment.subscript.iter().for_each(|subscript| self.arithmetic(subscript));
+        assignment
+            .subscript
+            .iter()
+            .for_each(|subscript| self.arithmetic(subscript));
         if assignment.array {
             self.variables.arrays.insert(name.clone());
         }
@@ -68,23 +74,35 @@ impl Walk<'_> {
             }
             let argument = self.argument(value);
             self.check_meaning(name, &argument);
-            let is_option =
-                looks_like_option(value) || value.0.iter().any(|part| self.expands_to(part) == Value::Option);
-            self.variables.options.extend(is_option.then(|| name.clone()));
+            let is_option = looks_like_option(value)
+                || value
+                    .0
+                    .iter()
+                    .any(|part| self.expands_to(part) == Value::Option);
+            self.variables
+                .options
+                .extend(is_option.then(|| name.clone()));
             let has_space = value
                 .0
                 .iter()
                 .any(|part| matches!(part, Part::Text { text, .. } if text.contains(char::is_whitespace)));
-            let parts_are_plain = value.0.iter().all(|part| self.expands_to(part) == Value::Plain);
+            let parts_are_plain = value
+                .0
+                .iter()
+                .all(|part| self.expands_to(part) == Value::Plain);
             *self.variables.plain.entry(name.clone()).or_insert(true) &=
                 parts_are_plain && !is_option && !has_space && argument.form != Form::Anything;
             let mut sources = Vec::new();
             if !self.is_number(value, &mut sources) {
                 self.variables.textual.insert(name.clone());
             }
-            sources
-                .into_iter()
-                .for_each(|source| self.variables.copied_to.entry(source).or_default().push(name.clone()));
+            sources.into_iter().for_each(|source| {
+                self.variables
+                    .copied_to
+                    .entry(source)
+                    .or_default()
+                    .push(name.clone())
+            });
         }
     }
 
@@ -100,8 +118,12 @@ impl Walk<'_> {
             Part::Parameter { parameter, .. } if parameter.length => Value::Plain,
             Part::Parameter { parameter, .. } => {
                 let (name, variables) = (&parameter.name, &mut self.variables);
-                let is_given = || SHELL.variables.plain.contains(name) || SHELL.variables.numbers.contains(name);
-                if variables.options.contains(name) || parameter.operand.iter().any(looks_like_option) {
+                let is_given = || {
+                    SHELL.variables.plain.contains(name) || SHELL.variables.numbers.contains(name)
+                };
+                if variables.options.contains(name)
+                    || parameter.operand.iter().any(looks_like_option)
+                {
                     Value::Option
                 } else if variables.plain.get(name).copied().unwrap_or_else(is_given)
                     && parameter.operand.is_none()
@@ -114,7 +136,8 @@ impl Walk<'_> {
                 }
             }
             Part::Output { script, .. } => {
-                let prints = |patterns| matches!(&script[..], [only] if self.prints(only, patterns));
+                let prints =
+                    |patterns| matches!(&script[..], [only] if self.prints(only, patterns));
                 if prints(&SHELL.prints_numbers) || prints(&SHELL.prints_one_word) {
                     Value::Plain
                 } else {
@@ -144,7 +167,10 @@ impl Walk<'_> {
     pub(super) fn variable_name(&mut self, argument: &Argument, builtin: &str) -> Option<String> {
         let name = argument.as_literal().filter(|name| is_name(name));
         if name.is_none() {
-            self.object(format!("`{builtin}` is given something other than a variable's plain name"), WRITE_IT_OUT);
+            self.object(
+                format!("`{builtin}` is given something other than a variable's plain name"),
+                WRITE_IT_OUT,
+            );
         }
         name.map(String::from)
     }
@@ -155,12 +181,17 @@ impl Walk<'_> {
         let mut is_number = true;
         for part in &word.0 {
             is_number &= match part {
-                Part::Text { text, .. } => text.chars().all(|c| c.is_ascii_digit() || "-{}.,".contains(c)),
+                Part::Text { text, .. } => text
+                    .chars()
+                    .all(|c| c.is_ascii_digit() || "-{}.,".contains(c)),
                 Part::Arithmetic(_) => true,
                 Part::Parameter { parameter, .. } if parameter.length => true,
                 Part::Parameter { parameter, .. } => {
                     sources.push(parameter.name.clone());
-                    parameter.operand.iter().all(|operand| self.is_number(operand, sources))
+                    parameter
+                        .operand
+                        .iter()
+                        .all(|operand| self.is_number(operand, sources))
                 }
                 Part::Output { script, .. } => {
                     matches!(&script[..], [only] if self.prints(only, &SHELL.prints_numbers))
@@ -176,17 +207,30 @@ impl Walk<'_> {
         match node {
             // A pipeline is a subshell of subshells, and prints what its last stage prints.
             Node::Subshell(stages)
-                if stages.len() == 1 || stages.iter().all(|stage| matches!(stage, Node::Subshell(_))) =>
+                if stages.len() == 1
+                    || stages
+                        .iter()
+                        .all(|stage| matches!(stage, Node::Subshell(_))) =>
             {
-                stages.last().is_some_and(|last| self.prints(last, patterns))
+                stages
+                    .last()
+                    .is_some_and(|last| self.prints(last, patterns))
             }
             Node::Simple(simple) => {
-                let words: Vec<String> = simple.words.iter().map(|word| word.text().unwrap_or("$".into())).collect();
-                let is_program = words.first().is_some_and(|name| !self.functions.contains(name));
+                let words: Vec<String> = simple
+                    .words
+                    .iter()
+                    .map(|word| word.text().unwrap_or("$".into()))
+                    .collect();
+                let is_program = words
+                    .first()
+                    .is_some_and(|name| !self.functions.contains(name));
                 // An option that the pattern does not spell out could change what is printed.
                 let fits = |pattern: &String| {
                     wildcard(pattern, &words.join(" "))
-                        && words.iter().all(|word| !word.starts_with('-') || pattern.split(' ').any(|own| own == word))
+                        && words.iter().all(|word| {
+                            !word.starts_with('-') || pattern.split(' ').any(|own| own == word)
+                        })
                 };
                 is_program && patterns.iter().any(fits)
             }
@@ -211,9 +255,16 @@ impl Walk<'_> {
             }
         }
         if text.contains(['$', '`', '\'', '\\']) {
-            return self.object("arithmetic on text that is not known to be a number can run commands", NUMBERS_ONLY);
+            return self.object(
+                "arithmetic on text that is not known to be a number can run commands",
+                NUMBERS_ONLY,
+            );
         }
-        for name in text.replace('"', "").split(|c| !is_name_char(c)).filter(|name| is_name(name)) {
+        for name in text
+            .replace('"', "")
+            .split(|c| !is_name_char(c))
+            .filter(|name| is_name(name))
+        {
             if !SHELL.variables.numbers.iter().any(|number| number == name) {
                 // The expression may assign to it.
                 self.check_meaning(name, &Argument::unknown());
@@ -238,13 +289,26 @@ impl Walk<'_> {
             ..
         } = std::mem::take(&mut self.variables);
         let set_by_shell = |name: &str| {
-            let listed = SHELL.variables.set_by_shell.iter().any(|pattern| wildcard(pattern, name));
+            let listed = SHELL
+                .variables
+                .set_by_shell
+                .iter()
+                .any(|pattern| wildcard(pattern, name));
             listed || !(is_name(name) || ["?", "#", "$", "!"].contains(&name))
         };
-        textual.extend(copied_to.keys().chain(&evaluated).filter(|name| set_by_shell(name)).cloned());
+        textual.extend(
+            copied_to
+                .keys()
+                .chain(&evaluated)
+                .filter(|name| set_by_shell(name))
+                .cloned(),
+        );
         let textual = with_copies(textual, &copied_to);
         if let Some(name) = evaluated.iter().find(|name| textual.contains(*name)) {
-            self.object(format!("`{name}` may hold text, and arithmetic on text can run commands"), NUMBERS_ONLY);
+            self.object(
+                format!("`{name}` may hold text, and arithmetic on text can run commands"),
+                NUMBERS_ONLY,
+            );
         }
         let can_start_programs = self
             .script
@@ -252,7 +316,9 @@ impl Walk<'_> {
             .iter()
             .flat_map(|command| &command.profiles)
             .any(|profile| profile.can_start_programs());
-        let not_plain = plain.into_iter().filter_map(|(name, is_plain)| (!is_plain).then_some(name));
+        let not_plain = plain
+            .into_iter()
+            .filter_map(|(name, is_plain)| (!is_plain).then_some(name));
         let not_plain = with_copies(not_plain.collect(), &copied_to);
         if let Some(name) = taken_as_plain
             .iter()

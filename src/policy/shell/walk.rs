@@ -10,7 +10,13 @@ use super::{FileUse, Objection, Script, grammar};
 use crate::sys::paths::tidy;
 
 /// Streams that bash or the jail always provides.
-const STREAMS: [&str; 5] = ["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"];
+const STREAMS: [&str; 5] = [
+    "/dev/null",
+    "/dev/stdin",
+    "/dev/stdout",
+    "/dev/stderr",
+    "/dev/fd",
+];
 /// A longer path names nothing, and following it would cost memory for every later command.
 const PATH_BYTES: usize = 4096;
 
@@ -30,7 +36,14 @@ pub(super) struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub fn new(folder: &Path, home: &'a Path, depth_left: u64) -> Self {
         let (script, functions, variables) = Default::default();
-        Self { script, home, folder: Some(folder.into()), functions, variables, depth_left }
+        Self {
+            script,
+            home,
+            folder: Some(folder.into()),
+            functions,
+            variables,
+            depth_left,
+        }
     }
 
     pub fn finish(mut self) -> Script {
@@ -39,12 +52,20 @@ impl<'a> Walk<'a> {
     }
 
     pub fn object(&mut self, reason: impl Into<String>, fix: &'static str) {
-        self.script.objections.push(Objection { reason: reason.into(), fix, is_moot_for_builds: false });
+        self.script.objections.push(Objection {
+            reason: reason.into(),
+            fix,
+            is_moot_for_builds: false,
+        });
     }
 
     /// Objects to what could only run the project's own code by another route.
     pub fn object_unless_building(&mut self, reason: String, fix: &'static str) {
-        self.script.objections.push(Objection { reason, fix, is_moot_for_builds: true });
+        self.script.objections.push(Objection {
+            reason,
+            fix,
+            is_moot_for_builds: true,
+        });
     }
 
     pub fn top_level(&mut self, nodes: &[Node]) {
@@ -60,9 +81,15 @@ impl<'a> Walk<'a> {
     /// Runs `visit` one level deeper, and forgets any `cd` in it.
     pub fn apart(&mut self, visit: impl FnOnce(&mut Self)) {
         let Some(depth_left) = self.depth_left.checked_sub(1) else {
-            return self.object("programs start programs too many levels deep", "raise [limits] command_depth");
+            return self.object(
+                "programs start programs too many levels deep",
+                "raise [limits] command_depth",
+            );
         };
-        let outer = (self.folder.clone(), std::mem::replace(&mut self.depth_left, depth_left));
+        let outer = (
+            self.folder.clone(),
+            std::mem::replace(&mut self.depth_left, depth_left),
+        );
         visit(self);
         (self.folder, self.depth_left) = outer;
     }
@@ -70,7 +97,10 @@ impl<'a> Walk<'a> {
     /// Reads `text` as commands of their own: the argument of `sh -c`, of `trap`, or of an option that runs one.
     pub fn inner_script(&mut self, text: &Argument, given_to: &str) {
         let Some(text) = text.as_literal() else {
-            return self.object(format!("the command given to `{given_to}` is not literal"), WRITE_IT_OUT);
+            return self.object(
+                format!("the command given to `{given_to}` is not literal"),
+                WRITE_IT_OUT,
+            );
         };
         self.apart(|walk| match grammar::parse(text, walk.depth_left) {
             Ok(nodes) => {
@@ -78,9 +108,10 @@ impl<'a> Walk<'a> {
                 walk.top_level(&nodes);
                 walk.functions = outer;
             }
-            Err(error) => {
-                walk.object(format!("the command given to `{given_to}` cannot be read: {error}"), WRITE_IT_OUT)
-            }
+            Err(error) => walk.object(
+                format!("the command given to `{given_to}` cannot be read: {error}"),
+                WRITE_IT_OUT,
+            ),
         });
     }
 
@@ -109,8 +140,15 @@ impl<'a> Walk<'a> {
     }
 
     fn simple(&mut self, simple: &Simple) {
-        simple.assignments.iter().for_each(|assignment| self.assign(assignment));
-        let arguments: Vec<Argument> = simple.words.iter().map(|word| self.argument(word)).collect();
+        simple
+            .assignments
+            .iter()
+            .for_each(|assignment| self.assign(assignment));
+        let arguments: Vec<Argument> = simple
+            .words
+            .iter()
+            .map(|word| self.argument(word))
+            .collect();
         let folder = self.folder.clone();
         if !self.declaration(&simple.words) {
             let first_found = self.script.commands.len();
@@ -121,7 +159,10 @@ impl<'a> Walk<'a> {
         }
         // Redirections are opened before a `cd` takes effect.
         let after = std::mem::replace(&mut self.folder, folder);
-        simple.redirects.iter().for_each(|redirect| self.redirect(redirect));
+        simple
+            .redirects
+            .iter()
+            .for_each(|redirect| self.redirect(redirect));
         self.folder = after;
     }
 
@@ -133,22 +174,34 @@ impl<'a> Walk<'a> {
     pub fn expand(&mut self, word: &Word) {
         let outline = unquoted_outline(word);
         // Brace expansion comes first, and can assemble a `$` or a backtick that the parser never saw.
-        let crosses_case =
-            |pair: &[u8]| pair[1..3] == *b".." && pair[0].is_ascii_uppercase() != pair[3].is_ascii_uppercase();
+        let crosses_case = |pair: &[u8]| {
+            pair[1..3] == *b".." && pair[0].is_ascii_uppercase() != pair[3].is_ascii_uppercase()
+        };
         if brace_expansion(&outline).is_some()
             && (outline.contains('$') || outline.as_bytes().windows(4).any(crosses_case))
         {
-            self.object("a brace expansion could assemble another expansion", WRITE_IT_OUT);
+            self.object(
+                "a brace expansion could assemble another expansion",
+                WRITE_IT_OUT,
+            );
         }
         for part in &word.0 {
             match part {
                 Part::Text { .. } | Part::Binary => {}
                 Part::Output { script, .. } | Part::Process(script) => self.subshell(script),
                 Part::Arithmetic(expression) => self.arithmetic(expression),
-                Part::Unknowable(what) => self.object(format!("{what} cannot be checked"), WRITE_IT_OUT),
+                Part::Unknowable(what) => {
+                    self.object(format!("{what} cannot be checked"), WRITE_IT_OUT)
+                }
                 Part::Parameter { parameter, .. } => {
-                    parameter.operand.iter().for_each(|operand| self.expand(operand));
-                    parameter.arithmetic.iter().for_each(|expression| self.arithmetic(expression));
+                    parameter
+                        .operand
+                        .iter()
+                        .for_each(|operand| self.expand(operand));
+                    parameter
+                        .arithmetic
+                        .iter()
+                        .for_each(|expression| self.arithmetic(expression));
                     if parameter.assigns {
                         self.set_variable(&parameter.name, &Argument::unknown());
                     }
@@ -159,7 +212,10 @@ impl<'a> Walk<'a> {
 
     fn test(&mut self, words: &[Word]) {
         let is_numeric = |word: Option<&Word>| {
-            matches!(word.and_then(Word::bare), Some("-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge"))
+            matches!(
+                word.and_then(Word::bare),
+                Some("-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge")
+            )
         };
         for (index, word) in words.iter().enumerate() {
             let before = index.checked_sub(1).map(|before| &words[before]);
@@ -180,9 +236,12 @@ impl<'a> Walk<'a> {
         let target = self.argument(&redirect.target);
         match (redirect.kind, target.as_literal()) {
             (Redirection::Text, _) => {}
-            (Redirection::Duplicate, Some(text)) if text.chars().all(|c| c.is_ascii_digit() || c == '-') => {}
+            (Redirection::Duplicate, Some(text))
+                if text.chars().all(|c| c.is_ascii_digit() || c == '-') => {}
             // Bash expands the word after `>&` twice.
-            (Redirection::Duplicate, text) if text.is_none_or(|text| text.contains(['$', '`', '(', '{'])) => {
+            (Redirection::Duplicate, text)
+                if text.is_none_or(|text| text.contains(['$', '`', '(', '{'])) =>
+            {
                 self.object("the word after `>&` is not literal", "write `> FILE 2>&1`");
             }
             (kind, _) => self.file(&target, kind != Redirection::Read, true),
@@ -202,19 +261,27 @@ impl<'a> Walk<'a> {
 
     /// Follows a change of folder.
     pub fn enter(&mut self, target: Option<&Argument>) {
-        target.iter().for_each(|target| self.file(target, false, false));
+        target
+            .iter()
+            .for_each(|target| self.file(target, false, false));
         self.folder = target.and_then(|target| self.path(target));
     }
 
     /// Notes a file that the command names. One that is not literal is left to the jail.
     pub fn file(&mut self, argument: &Argument, writes: bool, certain: bool) {
         let path = self.path(argument);
-        if path.as_ref().is_some_and(|path| STREAMS.iter().any(|stream| tidy(path).starts_with(stream)))
+        if path
+            .as_ref()
+            .is_some_and(|path| STREAMS.iter().any(|stream| tidy(path).starts_with(stream)))
             || argument.is("-")
         {
             return;
         }
         self.script.writes |= writes;
-        self.script.files.extend(path.map(|path| FileUse { path, writes, certain }));
+        self.script.files.extend(path.map(|path| FileUse {
+            path,
+            writes,
+            certain,
+        }));
     }
 }

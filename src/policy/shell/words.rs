@@ -18,7 +18,11 @@ impl Parser<'_> {
         while !self.at_word_end() {
             self.bare_piece(&mut word)?;
         }
-        if word.0.is_empty() { Err(self.unexpected()) } else { Ok(word) }
+        if word.0.is_empty() {
+            Err(self.unexpected())
+        } else {
+            Ok(word)
+        }
     }
 
     /// A word of `[[ ... ]]` after `=~` or `==`, where parentheses and bars belong to the pattern.
@@ -42,7 +46,10 @@ impl Parser<'_> {
         if self.eat("<(") || self.eat(">(") {
             word.0.push(Part::Process(self.substitution()?));
         } else if self.eat("'") {
-            word.0.push(Part::Text { text: self.single_quoted()?, quoted: true });
+            word.0.push(Part::Text {
+                text: self.single_quoted()?,
+                quoted: true,
+            });
         } else if self.eat("$'") {
             word.0.push(self.escaped_string()?);
         } else if self.eat("\"") || self.eat("$\"") {
@@ -56,7 +63,10 @@ impl Parser<'_> {
     }
 
     fn single_quoted(&mut self) -> Parsed<String> {
-        let (text, _) = self.rest().split_once('\'').ok_or(SyntaxError::Unclosed("a single quote"))?;
+        let (text, _) = self
+            .rest()
+            .split_once('\'')
+            .ok_or(SyntaxError::Unclosed("a single quote"))?;
         self.at += text.len() + 1;
         Ok(text.into())
     }
@@ -65,8 +75,17 @@ impl Parser<'_> {
     fn escaped_string(&mut self) -> Parsed<Part> {
         let (mut text, mut decoded) = (String::new(), true);
         loop {
-            match self.next_raw().ok_or(SyntaxError::Unclosed("a single quote"))? {
-                '\'' => return Ok(if decoded { Part::Text { text, quoted: true } } else { Part::Binary }),
+            match self
+                .next_raw()
+                .ok_or(SyntaxError::Unclosed("a single quote"))?
+            {
+                '\'' => {
+                    return Ok(if decoded {
+                        Part::Text { text, quoted: true }
+                    } else {
+                        Part::Binary
+                    });
+                }
                 '\\' => match self.next_raw() {
                     Some('n') => text.push('\n'),
                     Some('t') => text.push('\t'),
@@ -80,7 +99,10 @@ impl Parser<'_> {
     }
 
     fn double_quoted(&mut self, word: &mut Word) -> Parsed<()> {
-        word.0.push(Part::Text { text: String::new(), quoted: true });
+        word.0.push(Part::Text {
+            text: String::new(),
+            quoted: true,
+        });
         while !self.eat("\"") {
             self.peek().ok_or(SyntaxError::Unclosed("a double quote"))?;
             self.quoted_piece(word, Context::DoubleQuotes)?;
@@ -112,15 +134,29 @@ impl Parser<'_> {
     fn expansion_or_char(&mut self, word: &mut Word, context: Context) -> Parsed<()> {
         let quoted = context != Context::Bare;
         let part = match self.next() {
-            Some('`') => Part::Output { script: self.backticks(context)?, quoted },
+            Some('`') => Part::Output {
+                script: self.backticks(context)?,
+                quoted,
+            },
             Some('$') if self.eat("((") => Part::Arithmetic(self.arithmetic('(', "))")?),
-            Some('$') if self.eat("(") => Part::Output { script: self.substitution()?, quoted },
+            Some('$') if self.eat("(") => Part::Output {
+                script: self.substitution()?,
+                quoted,
+            },
             Some('$') if self.eat("[") => Part::Arithmetic(self.arithmetic('[', "]")?),
             Some('$') if self.eat("{") => self.nested(|parser| parser.braced(quoted))?,
-            Some('$') if self.peek().is_some_and(|c| is_name_char(c) || "@*#?-$!".contains(c)) => {
+            Some('$')
+                if self
+                    .peek()
+                    .is_some_and(|c| is_name_char(c) || "@*#?-$!".contains(c)) =>
+            {
                 let name = self.parameter_name(false);
                 Part::Parameter {
-                    parameter: Box::new(Parameter { is_list: name == "@", name, ..Parameter::default() }),
+                    parameter: Box::new(Parameter {
+                        is_list: name == "@",
+                        name,
+                        ..Parameter::default()
+                    }),
                     quoted,
                 }
             }
@@ -135,8 +171,12 @@ impl Parser<'_> {
 
     fn parameter_name(&mut self, braced: bool) -> String {
         match self.peek() {
-            Some(c) if is_name_char(c) && (braced || !c.is_ascii_digit()) => self.take_while(is_name_char),
-            Some(c) if c.is_ascii_digit() || "@*#?-$!".contains(c) => self.next().into_iter().collect(),
+            Some(c) if is_name_char(c) && (braced || !c.is_ascii_digit()) => {
+                self.take_while(is_name_char)
+            }
+            Some(c) if c.is_ascii_digit() || "@*#?-$!".contains(c) => {
+                self.next().into_iter().collect()
+            }
             _ => String::new(),
         }
     }
@@ -145,7 +185,11 @@ impl Parser<'_> {
     fn braced(&mut self, quoted: bool) -> Parsed<Part> {
         let length = !self.sees("#}") && self.eat("#");
         let mut indirect = !self.sees("!}") && self.eat("!");
-        let mut parameter = Parameter { name: self.parameter_name(true), length, ..Parameter::default() };
+        let mut parameter = Parameter {
+            name: self.parameter_name(true),
+            length,
+            ..Parameter::default()
+        };
         parameter.is_list = parameter.name == "@" || self.sees("[@]");
         if self.eat("[@]") || self.eat("[*]") {
             // `${!name[@]}` lists an array's keys.
@@ -154,8 +198,15 @@ impl Parser<'_> {
             parameter.arithmetic.push(self.arithmetic('[', "]")?);
         }
         parameter.assigns = self.sees("=") || self.sees(":=");
-        let transforms = self.sees("@") && !["@Q}", "@U}", "@L}", "@u}"].iter().any(|safe| self.sees(safe));
-        if self.sees(":") && ![":-", ":=", ":+", ":?"].iter().any(|operator| self.sees(operator)) {
+        let transforms = self.sees("@")
+            && !["@Q}", "@U}", "@L}", "@u}"]
+                .iter()
+                .any(|safe| self.sees(safe));
+        if self.sees(":")
+            && ![":-", ":=", ":+", ":?"]
+                .iter()
+                .any(|operator| self.sees(operator))
+        {
             parameter.arithmetic.push(self.arithmetic('{', "}")?);
         } else if !self.eat("}") {
             let _ = self.eat(":-") || self.eat("-");
@@ -164,7 +215,10 @@ impl Parser<'_> {
         Ok(if parameter.name.is_empty() || transforms || indirect {
             Part::Unknowable("a `${...}` that evaluates a variable's value")
         } else {
-            Part::Parameter { parameter: Box::new(parameter), quoted }
+            Part::Parameter {
+                parameter: Box::new(parameter),
+                quoted,
+            }
         })
     }
 
@@ -175,10 +229,11 @@ impl Parser<'_> {
             if quoted && (self.sees("'") || self.sees("$'")) {
                 // Here single quotes hide a `}` from the parser, but hide nothing from the expansion.
                 self.bare_piece(&mut word)?;
-                let harmless =
-                    matches!(word.0.last(), Some(Part::Text { text, .. }) if !text.contains(['$', '`', '}', '"']));
+                let harmless = matches!(word.0.last(), Some(Part::Text { text, .. }) if !text.contains(['$', '`', '}', '"']));
                 if !harmless {
-                    return Err(SyntaxError::Ambiguous("single quotes inside a quoted `${...}`"));
+                    return Err(SyntaxError::Ambiguous(
+                        "single quotes inside a quoted `${...}`",
+                    ));
                 }
             } else if quoted && self.sees("`") {
                 self.expansion_or_char(&mut word, Context::Document)?;
@@ -196,11 +251,15 @@ impl Parser<'_> {
         self.nested(|parser| {
             let (mut word, mut level) = (Word::default(), 0_usize);
             while level > 0 || !parser.eat(close) {
-                match parser.peek().ok_or(SyntaxError::Unclosed("an arithmetic expression"))? {
+                match parser
+                    .peek()
+                    .ok_or(SyntaxError::Unclosed("an arithmetic expression"))?
+                {
                     c if c == open => level += 1,
                     c if close.starts_with(c) => {
-                        level =
-                            level.checked_sub(1).ok_or(SyntaxError::Ambiguous("`((` for a subshell (write `( (`)"))?;
+                        level = level
+                            .checked_sub(1)
+                            .ok_or(SyntaxError::Ambiguous("`((` for a subshell (write `( (`)"))?;
                     }
                     _ => {}
                 }
@@ -218,7 +277,9 @@ impl Parser<'_> {
         let script = self.nested(Parser::list)?;
         self.expect(")")?;
         if !self.pending.is_empty() {
-            return Err(SyntaxError::Ambiguous("a here-document whose body lies outside its `$(...)`"));
+            return Err(SyntaxError::Ambiguous(
+                "a here-document whose body lies outside its `$(...)`",
+            ));
         }
         (self.pending, self.substitution) = (outer_pending, outer);
         Ok(script)
@@ -233,7 +294,9 @@ impl Parser<'_> {
                     Some(c @ ('$' | '`' | '\\')) => text.push(c),
                     Some('"') if context == Context::DoubleQuotes => text.push('"'),
                     Some('"') if context == Context::Document => {
-                        return Err(SyntaxError::Ambiguous("`\\\"` inside backticks (write `$(...)`)"));
+                        return Err(SyntaxError::Ambiguous(
+                            "`\\\"` inside backticks (write `$(...)`)",
+                        ));
                     }
                     other => text.extend(std::iter::once('\\').chain(other)),
                 },

@@ -7,7 +7,11 @@ use crate::world::assert_has;
 #[test]
 fn every_key_of_the_line_verifies_the_one_log_that_a_running_writer_goes_on_with() {
     let (world, stranger) = (world_keeping("segment_kb = 4"), World::new());
-    let (mut client, mut keys, mut seeds) = (Client::start(&world), vec![audited(&world, "key", 0)], Vec::new());
+    let (mut client, mut keys, mut seeds) = (
+        Client::start(&world),
+        vec![audited(&world, "key", 0)],
+        Vec::new(),
+    );
     for _ in 0..2 {
         client.call("read_file", json!({"path": "README.md"})).ok();
         seeds.push(seed(&world));
@@ -16,20 +20,40 @@ fn every_key_of_the_line_verifies_the_one_log_that_a_running_writer_goes_on_with
     client.call("read_file", json!({"path": "README.md"})).ok();
     client.close();
     assert_eq!(
-        (records(&world, "call").len(), records(&world, "key").len(), records(&world, "recovery").len()),
+        (
+            records(&world, "call").len(),
+            records(&world, "key").len(),
+            records(&world, "recovery").len()
+        ),
         (3, 2, 0)
     );
     assert!(
-        seeds.iter().all(|seed| !world.read("../state/signing.key").contains(seed))
+        seeds
+            .iter()
+            .all(|seed| !world.read("../state/signing.key").contains(seed))
             && audited(&world, "key", 0) == keys[2]
     );
 
-    stranger.write("proof", audited(&world, &format!("prove {}", records(&world, "call")[0]["seq"]), 0));
+    stranger.write(
+        "proof",
+        audited(
+            &world,
+            &format!("prove {}", records(&world, "call")[0]["seq"]),
+            0,
+        ),
+    );
     for words in ["verify", "prune --keep 0"] {
         audited(&world, words, 0);
         stranger.write("note", audited(&world, "checkpoint", 0));
         for key in &keys {
-            audited(&stranger, &format!("verify {} --checkpoint note --key {key}", world.log().display()), 0);
+            audited(
+                &stranger,
+                &format!(
+                    "verify {} --checkpoint note --key {key}",
+                    world.log().display()
+                ),
+                0,
+            );
             audited(&stranger, &format!("verify proof --key {key}"), 0);
         }
     }
@@ -47,7 +71,10 @@ fn a_retired_key_can_add_nothing_to_any_of_the_users_logs() {
             audited(&world, "key --rotate -c other.toml", 0);
         }
         append_as(&world, &stolen, "forged", json!({}));
-        assert_eq!(world.run(&["mcp", "list"]).stderr.contains("TAMPERED"), is_rotated);
+        assert_eq!(
+            world.run(&["mcp", "list"]).stderr.contains("TAMPERED"),
+            is_rotated
+        );
         assert_eq!(records(&world, "forged").len(), signed_for);
     }
 }
@@ -64,7 +91,10 @@ fn a_log_that_was_away_or_is_begun_later_verifies_with_the_first_key() {
     for path in ["logs/a.jsonl", "logs/b.jsonl"] {
         world.write("agent.toml", format!("{OPEN}[audit]\npath = '{path}'"));
         read_readme(&world);
-        assert_has(audited(&world, &format!("verify --key {first}"), 0), second.split('+').next().unwrap());
+        assert_has(
+            audited(&world, &format!("verify --key {first}"), 0),
+            second.split('+').next().unwrap(),
+        );
     }
 }
 
@@ -88,7 +118,10 @@ fn a_retired_key_cannot_put_a_log_that_starts_later_in_the_logs_place() {
 fn a_lost_key_is_named_and_the_log_stays_as_it_is_until_the_key_is_back() {
     let world = World::new();
     read_readme(&world);
-    let (key, log) = (world.read("../state/signing.key"), world.read("../state/audit.jsonl"));
+    let (key, log) = (
+        world.read("../state/signing.key"),
+        world.read("../state/audit.jsonl"),
+    );
     fs::remove_file(world.path("../state/signing.key")).unwrap();
     let said = world.run(&["mcp", "call", "list_directory", r#"{"path": "."}"#]);
     assert_has(said.stderr + &said.stdout, "signing.key; restore that file");

@@ -9,21 +9,48 @@ fn busy_world() -> World {
     let world = world_keeping("segment_kb = 8");
     read_readme(&world);
     world.shell("cat README.md > copy.md").ok();
-    world.call("web_fetch", json!({"url": "http://127.0.0.1:1/"})).error();
-    let (allowed, own) = (json!({"effect": "allow"}), |kind, members| append_own(&world, kind, members));
+    world
+        .call("web_fetch", json!({"url": "http://127.0.0.1:1/"}))
+        .error();
+    let (allowed, own) = (json!({"effect": "allow"}), |kind, members| {
+        append_own(&world, kind, members)
+    });
     own("start", json!({"workdir": "/projects/other", "policy": {}}));
-    let launch = own("launch", json!({"server": "github", "url": "https://mcp.test", "decision": allowed}));
-    own("listing", json!({"launch": launch, "list": "tools", "count": 7, "pages": 2}));
-    own("notifications", json!({"launch": launch, "passed": {"notifications/message": 3}, "dropped": {}}));
+    let launch = own(
+        "launch",
+        json!({"server": "github", "url": "https://mcp.test", "decision": allowed}),
+    );
+    own(
+        "listing",
+        json!({"launch": launch, "list": "tools", "count": 7, "pages": 2}),
+    );
+    own(
+        "notifications",
+        json!({"launch": launch, "passed": {"notifications/message": 3}, "dropped": {}}),
+    );
     let call = |tool: &str, more: Value| {
         let mut call = json!({"principal": "ci", "tool": tool, "server": "github", "decision": allowed, "jail": {"launch": launch}});
-        call.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        call.as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         own("call", call)
     };
-    let seq = call("github__resources/read", json!({"method": "resources/read", "arguments": {"uri": "repo://a"}}));
-    call("github__roots/list", json!({"method": "roots/list", "parent": seq, "arguments": {}}));
-    own("connection", json!({"call": seq, "to": "api.test:443", "allowed": true}));
-    own("result", json!({"call": seq, "outcome": "error", "duration_us": 1500}));
+    let seq = call(
+        "github__resources/read",
+        json!({"method": "resources/read", "arguments": {"uri": "repo://a"}}),
+    );
+    call(
+        "github__roots/list",
+        json!({"method": "roots/list", "parent": seq, "arguments": {}}),
+    );
+    own(
+        "connection",
+        json!({"call": seq, "to": "api.test:443", "allowed": true}),
+    );
+    own(
+        "result",
+        json!({"call": seq, "outcome": "error", "duration_us": 1500}),
+    );
     own("refused_reload", json!({"reason": "line 3: unknown key"}));
     world.run(&["mcp", "list"]);
     world
@@ -33,8 +60,10 @@ fn busy_world() -> World {
 fn the_table_shows_each_call_with_its_outcome_and_filters_select_among_them() {
     let world = busy_world();
     let table = audited(&world, "show", 0);
-    let rows: Vec<String> =
-        table.lines().map(|row| row.split_whitespace().skip(3).collect::<Vec<_>>().join(" ")).collect();
+    let rows: Vec<String> = table
+        .lines()
+        .map(|row| row.split_whitespace().skip(3).collect::<Vec<_>>().join(" "))
+        .collect();
     assert!(
         rows.len() == 8
             && rows[1].starts_with("work allow read_file ok ")
@@ -43,14 +72,26 @@ fn the_table_shows_each_call_with_its_outcome_and_filters_select_among_them() {
     );
     assert_eq!(
         rows[4..6],
-        ["other allow [launch] github: https://mcp.test", "other allow github__resources/read error 1.5ms repo://a"]
+        [
+            "other allow [launch] github: https://mcp.test",
+            "other allow github__resources/read error 1.5ms repo://a"
+        ]
     );
-    ["(parent ", "line 3: unknown key"].iter().for_each(|part| assert_has(&table, part));
-    ["7 tools in 2 pages", "notifications/message", "api.test:443"]
+    ["(parent ", "line 3: unknown key"]
         .iter()
-        .for_each(|part| assert_has(audited(&world, "show --all", 0), part));
+        .for_each(|part| assert_has(&table, part));
+    [
+        "7 tools in 2 pages",
+        "notifications/message",
+        "api.test:443",
+    ]
+    .iter()
+    .for_each(|part| assert_has(audited(&world, "show --all", 0), part));
 
-    let run = format!("--run {}", &records(&world, "call")[1]["run"].as_str().unwrap()[..6]);
+    let run = format!(
+        "--run {}",
+        &records(&world, "call")[1]["run"].as_str().unwrap()[..6]
+    );
     let github = "github__resources/read github__roots/list";
     for (filter, tools) in [
         ("--tool *_f*", "read_file web_fetch"),
@@ -67,7 +108,11 @@ fn the_table_shows_each_call_with_its_outcome_and_filters_select_among_them() {
     ] {
         let shown = audit(&world, &format!("show --json {filter}")).lines();
         assert_eq!(
-            shown.iter().filter_map(|row| row["tool"].as_str()).collect::<Vec<_>>().join(" "),
+            shown
+                .iter()
+                .filter_map(|row| row["tool"].as_str())
+                .collect::<Vec<_>>()
+                .join(" "),
             tools,
             "{filter}"
         );
@@ -80,37 +125,77 @@ fn one_call_is_shown_in_detail_and_a_summary_lists_what_was_touched() {
     let world = busy_world();
     let calls = records(&world, "call");
     let detail = audited(&world, &format!("show {}", calls[1]["seq"]), 0);
-    ["cat README.md > copy.md", "/copy.md", "bin/cat", "jail kind", "[start]", "[result] ok"]
-        .iter()
-        .for_each(|part| assert_has(&detail, part));
+    [
+        "cat README.md > copy.md",
+        "/copy.md",
+        "bin/cat",
+        "jail kind",
+        "[start]",
+        "[result] ok",
+    ]
+    .iter()
+    .for_each(|part| assert_has(&detail, part));
     let story = audit(&world, &format!("show {} --json", calls[3]["seq"])).json();
-    assert_eq!((&story["launch"]["url"], story["related"].as_array().unwrap().len()), (&json!("https://mcp.test"), 3));
+    assert_eq!(
+        (
+            &story["launch"]["url"],
+            story["related"].as_array().unwrap().len()
+        ),
+        (&json!("https://mcp.test"), 3)
+    );
 
     let summary = audit(&world, "show --summary --json").json();
-    assert_eq!(summary["files"][world.path("copy.md").to_str().unwrap()], json!({"written": 1}));
     assert_eq!(
-        (&summary["calls"], &summary["denied"], &summary["hosts"]["api.test:443"]),
+        summary["files"][world.path("copy.md").to_str().unwrap()],
+        json!({"written": 1})
+    );
+    assert_eq!(
+        (
+            &summary["calls"],
+            &summary["denied"],
+            &summary["hosts"]["api.test:443"]
+        ),
         (&json!(5), &json!(1), &json!({"reached": 1}))
     );
     let narrowed = audited(&world, "show --summary --tool shell", 0);
-    assert!(narrowed.contains("bin/cat  run 1") && !narrowed.contains("Hosts"), "{narrowed}");
+    assert!(
+        narrowed.contains("bin/cat  run 1") && !narrowed.contains("Hosts"),
+        "{narrowed}"
+    );
 }
 
 #[test]
 fn an_export_holds_every_record_and_each_call_has_its_result() {
     let world = busy_world();
     let exported = audit(&world, "export").lines();
-    let results = exported.iter().filter(|record| record["result"]["call"] == record["seq"]).count();
+    let results = exported
+        .iter()
+        .filter(|record| record["result"]["call"] == record["seq"])
+        .count();
     assert_eq!(
         exported.len() + results + records(&world, "checkpoint").len(),
         joined(&files(&world, "audit.")).lines().count()
     );
     let text = audited(&world, "export --format csv --server github", 0);
     let rows: Vec<std::collections::HashMap<String, String>> =
-        csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect();
-    let column = |name: &str| rows.iter().map(|row| row[name].as_str()).collect::<Vec<_>>().join(",");
-    assert_eq!(column("type"), "launch,listing,notifications,call,call,connection");
-    assert_eq!((column("outcome"), column("method")), (",,,error,,".into(), ",,,resources/read,roots/list,".into()));
+        csv::Reader::from_reader(text.as_bytes())
+            .deserialize()
+            .map(Result::unwrap)
+            .collect();
+    let column = |name: &str| {
+        rows.iter()
+            .map(|row| row[name].as_str())
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    assert_eq!(
+        column("type"),
+        "launch,listing,notifications,call,call,connection"
+    );
+    assert_eq!(
+        (column("outcome"), column("method")),
+        (",,,error,,".into(), ",,,resources/read,roots/list,".into())
+    );
 }
 
 #[test]
@@ -123,7 +208,11 @@ fn control_characters_and_formulas_stay_text() {
         client.call("read_file", json!({"path": text})).error();
     }
     client.close();
-    let deep = format!("{{\"n\":1e999,\"deep\":{}1{}}}", "[".repeat(126), "]".repeat(126));
+    let deep = format!(
+        "{{\"n\":1e999,\"deep\":{}1{}}}",
+        "[".repeat(126),
+        "]".repeat(126)
+    );
     world.run(&["mcp", "call", "deep", &deep]);
     world.write("proof", audited(&world, "prove 2", 0));
     for words in [
@@ -138,27 +227,47 @@ fn control_characters_and_formulas_stay_text() {
     ] {
         let shown = audited(&world, words, 0);
         assert!(
-            shown.contains("cmd|") && !shown.contains(['\u{1b}', '\u{9b}', '\r', '\u{202e}', '\u{7f}', '\u{2028}']),
+            shown.contains("cmd|")
+                && !shown.contains(['\u{1b}', '\u{9b}', '\r', '\u{202e}', '\u{7f}', '\u{2028}']),
             "{words}"
         );
     }
-    let (text, exported) = (audited(&world, "export --format csv", 0), audited(&world, "export", 0));
-    let rows: Vec<csv::StringRecord> =
-        csv::Reader::from_reader(text.as_bytes()).records().map(Result::unwrap).collect();
+    let (text, exported) = (
+        audited(&world, "export --format csv", 0),
+        audited(&world, "export", 0),
+    );
+    let rows: Vec<csv::StringRecord> = csv::Reader::from_reader(text.as_bytes())
+        .records()
+        .map(Result::unwrap)
+        .collect();
     assert!(
         rows.len() + 1 == text.lines().count()
-            && rows.iter().flatten().all(|cell| !cell.trim_start().starts_with(['=', '+', '-', '@']))
+            && rows
+                .iter()
+                .flatten()
+                .all(|cell| !cell.trim_start().starts_with(['=', '+', '-', '@']))
     );
     assert!(exported.contains(&deep) && audited(&world, "show", 0).lines().count() == 12);
-    assert_eq!(exported.lines().nth(1).unwrap().parse::<Value>().unwrap()["tool"], hostile);
-    assert_has(Output::of(world.command(&["audit", "show"]).env("CLICOLOR_FORCE", "1"), b"").stdout, "\u{1b}[31m");
+    assert_eq!(
+        exported.lines().nth(1).unwrap().parse::<Value>().unwrap()["tool"],
+        hostile
+    );
+    assert_has(
+        Output::of(
+            world.command(&["audit", "show"]).env("CLICOLOR_FORCE", "1"),
+            b"",
+        )
+        .stdout,
+        "\u{1b}[31m",
+    );
 }
 
 #[test]
 fn following_goes_on_through_rotation() {
     let world = world_keeping("segment_kb = 1");
     read_readme(&world);
-    let mut follower = Client::of(&mut world.command(&["audit", "show", "--follow", "--json", "--tool", "*"]));
+    let mut follower =
+        Client::of(&mut world.command(&["audit", "show", "--follow", "--json", "--tool", "*"]));
     assert_eq!(follower.next()["tool"], "read_file");
     for number in 0..4 {
         world.call(&format!("tool-{number}"), json!({})).error();
@@ -174,13 +283,29 @@ fn a_log_that_does_not_verify_is_shown_only_with_a_warning() {
     let world = World::new();
     read_readme(&world);
     assert_eq!(audit(&world, "show").stderr, "");
-    assert_has(audited(&World::new(), &format!("show --log {}", world.log().display()), 0), "not verified");
+    assert_has(
+        audited(
+            &World::new(),
+            &format!("show --log {}", world.log().display()),
+            0,
+        ),
+        "not verified",
+    );
     append_as(&world, &"0".repeat(64), "call", json!({"tool": "forged"}));
     assert_has(audit(&world, "show").stderr, "unsigned end");
-    fs::write(world.log(), world.read("../state/audit.jsonl").replace("README", "READM3")).unwrap();
+    fs::write(
+        world.log(),
+        world
+            .read("../state/audit.jsonl")
+            .replace("README", "READM3"),
+    )
+    .unwrap();
     for words in ["show", "export"] {
         let shown = audited(&world, words, 1);
-        assert!(shown.contains("READM3") && shown.contains("TAMPERED at line 3"), "{shown}");
+        assert!(
+            shown.contains("READM3") && shown.contains("TAMPERED at line 3"),
+            "{shown}"
+        );
     }
 }
 
@@ -188,13 +313,21 @@ fn a_log_that_does_not_verify_is_shown_only_with_a_warning() {
 fn until_covers_the_whole_of_the_day_minute_or_second_that_it_names() {
     let world = World::new();
     read_readme(&world);
-    let time = records(&world, "call")[0]["time"].as_str().unwrap().to_owned();
+    let time = records(&world, "call")[0]["time"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     for unit in [&time[..10], &time[..16], &time[..19], &time] {
         let filters = ["--since", unit, "--until", unit];
         for command in [&["audit", "show"][..], &["audit", "export"]] {
             assert_has(world.ok(&[command, &filters].concat()).stdout, "read_file");
         }
-        assert_eq!(world.ok(&[&["policy", "replay", "--json"][..], &filters].concat()).json()["replayed"], 1);
+        assert_eq!(
+            world
+                .ok(&[&["policy", "replay", "--json"][..], &filters].concat())
+                .json()["replayed"],
+            1
+        );
     }
     assert!(!audited(&world, "show --until 2026-01-01", 0).contains("read_file"));
 }

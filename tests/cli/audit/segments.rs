@@ -28,24 +28,46 @@ fn many_writers_rotate_one_chain_that_verifies_while_they_run() {
             assert!(matches!(verified.status, 0 | 3), "{verified:?}");
             verified.status == 0
         });
-        clients.iter_mut().for_each(|client| (0..10).for_each(|_| drop(client.next())));
+        clients
+            .iter_mut()
+            .for_each(|client| (0..10).for_each(|_| drop(client.next())));
     }
     idle.call("read_file", json!({"path": "README.md"})).ok();
-    clients.into_iter().chain([idle]).for_each(|client| drop(client.close()));
+    clients
+        .into_iter()
+        .chain([idle])
+        .for_each(|client| drop(client.close()));
     world.assert_log_verifies();
-    assert_eq!((records(&world, "result").len(), records(&world, "recovery").len()), (242, 0));
+    assert_eq!(
+        (
+            records(&world, "result").len(),
+            records(&world, "recovery").len()
+        ),
+        (242, 0)
+    );
 
     let segments = files(&world, "audit.");
     assert!(segments.len() > 3);
     for segment in &segments[..segments.len() - 1] {
-        let lines: Vec<Value> =
-            joined(std::slice::from_ref(segment)).lines().map(|line| line.parse().unwrap()).collect();
+        let lines: Vec<Value> = joined(std::slice::from_ref(segment))
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect();
         assert!(
             segment.ends_with(format!("audit.{}.jsonl", lines[0]["seq"]))
                 && lines.last().unwrap()["type"] == "checkpoint"
         );
-        let has_policy = |call: &Value| lines.iter().any(|line| line["type"] == "start" && line["run"] == call["run"]);
-        assert!(lines.iter().filter(|line| line["type"] == "call").all(has_policy));
+        let has_policy = |call: &Value| {
+            lines
+                .iter()
+                .any(|line| line["type"] == "start" && line["run"] == call["run"])
+        };
+        assert!(
+            lines
+                .iter()
+                .filter(|line| line["type"] == "call")
+                .all(has_policy)
+        );
     }
 }
 
@@ -54,17 +76,25 @@ fn a_missing_or_changed_segment_is_named_and_a_backup_beside_them_is_left_alone(
     let world = with_segments("", 3);
     for segment in files(&world, "audit.") {
         let text = fs::read_to_string(&segment).unwrap();
-        let first = text.lines().next().unwrap().parse::<Value>().unwrap()["seq"].as_u64().unwrap();
+        let first = text.lines().next().unwrap().parse::<Value>().unwrap()["seq"]
+            .as_u64()
+            .unwrap();
         fs::remove_file(&segment).unwrap();
         assert_eq!(verdict(&world), (1, json!(first + 1)));
         fs::write(&segment, text.replacen("\"time\":\"2", "\"time\":\"1", 1)).unwrap();
         assert_has(
             audited(&world, "verify", 1),
-            &format!("(seq {first}, line 1 of {})", segment.file_name().unwrap().display()),
+            &format!(
+                "(seq {first}, line 1 of {})",
+                segment.file_name().unwrap().display()
+            ),
         );
         fs::write(&segment, text).unwrap();
     }
-    let backup = world.write("../state/audit.20260101.jsonl", world.read("../state/audit.0.jsonl"));
+    let backup = world.write(
+        "../state/audit.20260101.jsonl",
+        world.read("../state/audit.0.jsonl"),
+    );
     audited(&world, "prune --keep 0", 0);
     world.assert_log_verifies();
     assert!(backup.exists() && records(&world, "recovery").is_empty());
@@ -77,29 +107,63 @@ fn a_pruned_log_verifies_and_proves_and_takes_its_segments_back() {
     world.write("early", audited(&world, "checkpoint", 0));
     (0..3).for_each(|_| read_readme(&world));
     copy(&world.path("../state"), &world.path("../archive"));
-    world.write("agent.toml", format!("{OPEN}[audit]\nsegment_kb = 4\nkeep_segments = 1"));
+    world.write(
+        "agent.toml",
+        format!("{OPEN}[audit]\nsegment_kb = 4\nkeep_segments = 1"),
+    );
     read_readme(&world);
-    assert!((2..=3).contains(&files(&world, "audit.").len()), "the `prune` record may itself fill a segment");
+    assert!(
+        (2..=3).contains(&files(&world, "audit.").len()),
+        "the `prune` record may itself fill a segment"
+    );
     assert_has(audited(&world, "verify", 0), "are pruned");
-    assert_has(audited(&world, "verify --checkpoint early", 3), "among the pruned lines");
-    assert_has(audited(&world, &format!("prove {first_call}"), 2), "was pruned");
+    assert_has(
+        audited(&world, "verify --checkpoint early", 3),
+        "among the pruned lines",
+    );
+    assert_has(
+        audited(&world, &format!("prove {first_call}"), 2),
+        "was pruned",
+    );
 
     world.write("agent.toml", OPEN);
     read_readme(&world);
     let key = audited(&world, "key", 0);
-    stranger.write("proof", audited(&world, &format!("prove {}", records(&world, "call").pop().unwrap()["seq"]), 0));
+    stranger.write(
+        "proof",
+        audited(
+            &world,
+            &format!("prove {}", records(&world, "call").pop().unwrap()["seq"]),
+            0,
+        ),
+    );
     audited(&stranger, &format!("verify proof --key {key}"), 0);
-    audited(&stranger, &format!("verify {} --key {key}", world.log().display()), 0);
+    audited(
+        &stranger,
+        &format!("verify {} --key {key}", world.log().display()),
+        0,
+    );
 
-    assert_eq!(world.unguarded("cp ../archive/audit.*.jsonl ../state").status, 0);
+    assert_eq!(
+        world
+            .unguarded("cp ../archive/audit.*.jsonl ../state")
+            .status,
+        0
+    );
     assert_has(audited(&world, "show", 0), "read_file");
-    assert_has(audited(&world, &format!("prove {first_call}"), 0), "tlog-proof");
+    assert_has(
+        audited(&world, &format!("prove {first_call}"), 0),
+        "tlog-proof",
+    );
 }
 
 #[test]
 fn pruning_never_destroys_the_evidence_of_tampering() {
     let world = with_segments("", 3);
-    let (oldest, text) = (world.path("../state/audit.0.jsonl"), world.read("../state/audit.0.jsonl"));
+    let (oldest, text) = (
+        world.path("../state/audit.0.jsonl"),
+        world.read("../state/audit.0.jsonl"),
+    );
     fs::write(&oldest, text.replace("\"user\"", "\"usex\"")).unwrap();
     assert_has(audited(&world, "prune --keep 0", 1), "TAMPERED");
     fs::remove_file(&oldest).unwrap();
@@ -118,10 +182,19 @@ fn no_tool_can_change_or_plant_a_segment_even_of_an_outer_instances_log() {
         "[[mcp.servers]]\nname = 'inner'\ncommand = '{}'\nargs = ['--mcp-server', '-c', 'inner.toml']\nauto_approve = ['*']",
         binary().display()
     );
-    world.write("agent.toml", format!("{}\n{chain}", world.read("agent.toml")));
+    world.write(
+        "agent.toml",
+        format!("{}\n{chain}", world.read("agent.toml")),
+    );
     for tool in ["write_file", "inner__write_file"] {
-        let write = |name: &str| world.call(tool, json!({"path": format!("logs/{name}"), "content": ""}));
-        for name in ["a[1].0.jsonl", "a[1].99999.jsonl", "tampered-1.jsonl", "tampered-1.0.jsonl"] {
+        let write =
+            |name: &str| world.call(tool, json!({"path": format!("logs/{name}"), "content": ""}));
+        for name in [
+            "a[1].0.jsonl",
+            "a[1].99999.jsonl",
+            "tampered-1.jsonl",
+            "tampered-1.0.jsonl",
+        ] {
             assert_eq!(write(name).denied_by(), "protected_files", "{tool} {name}");
         }
         write("a[1].notes.jsonl").ok();
@@ -136,11 +209,20 @@ fn no_tool_can_change_or_plant_a_segment_even_of_an_outer_instances_log() {
 fn a_found_config_neither_prunes_nor_names_a_witness_until_it_is_trusted() {
     let mut world = with_segments("", 2);
     world.flags.clear();
-    let key = audited(&world, "witness --name w --print-keys", 0).lines().next().unwrap().to_owned();
+    let key = audited(&world, "witness --name w --print-keys", 0)
+        .lines()
+        .next()
+        .unwrap()
+        .to_owned();
     let witnesses = format!("witnesses = [{{ url = 'http://127.0.0.1:1', keys = ['{key}'] }}]");
-    world.write("ravenclaws.toml", format!("[audit]\nkeep_segments = 0\nsegment_kb = 1\n{witnesses}"));
+    world.write(
+        "ravenclaws.toml",
+        format!("[audit]\nkeep_segments = 0\nsegment_kb = 1\n{witnesses}"),
+    );
     let (before, said) = (files(&world, "audit."), world.run(&["mcp", "list"]).stderr);
-    ["keep_segments", "segment_kb", "witnesses"].iter().for_each(|key| assert_has(&said, &format!("[audit] {key}")));
+    ["keep_segments", "segment_kb", "witnesses"]
+        .iter()
+        .for_each(|key| assert_has(&said, &format!("[audit] {key}")));
     assert!(files(&world, "audit.") == before && records(&world, "unwitnessed").is_empty());
     world.write("ravenclaws.toml", "[audit]\nkeep_segments = 0");
     assert_eq!(world.run(&["trust"]).status, 0);
@@ -152,11 +234,18 @@ fn a_found_config_neither_prunes_nor_names_a_witness_until_it_is_trusted() {
 fn changed_settings_take_effect_when_the_policy_is_reloaded() {
     let world = world_keeping("");
     // Started in the home folder, it reads its config again when the client names a project.
-    let mut client = Client::of(world.command(&["--mcp-server"]).current_dir(world.root.join("home")));
+    let mut client = Client::of(
+        world
+            .command(&["--mcp-server"])
+            .current_dir(world.root.join("home")),
+    );
     client.initialize("2025-11-25", json!({"roots": {}}));
     let asked = client.next();
     assert_eq!(files(&world, "audit.").len(), 1);
-    world.write("agent.toml", format!("{OPEN}[audit]\nsegment_kb = 1\nkeep_segments = 0"));
+    world.write(
+        "agent.toml",
+        format!("{OPEN}[audit]\nsegment_kb = 1\nkeep_segments = 0"),
+    );
     let roots = json!({"roots": [{"uri": format!("file://{}", world.work.display())}]});
     client.send(json!({"jsonrpc": "2.0", "id": asked["id"], "result": roots}));
     eventually(|| audit(&world, "verify --json").json()["pruned"] != 0);

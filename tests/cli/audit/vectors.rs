@@ -15,9 +15,17 @@ fn every_vector_gets_its_status() {
                 None => fs::remove_file(world.path(name)).unwrap(),
             }
         }
-        let words: Vec<&str> =
-            case["arguments"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect();
+        let words: Vec<&str> = case["arguments"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|word| word.as_str().unwrap())
+            .collect();
         let verified = world.run(&[&["audit", "verify"], &words[..]].concat());
-        assert_eq!(verified.status, case["status"], "{}: {verified:?}", case["name"]);
+        assert_eq!(
+            verified.status, case["status"],
+            "{}: {verified:?}",
+            case["name"]
+        );
     }
 }

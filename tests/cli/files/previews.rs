@@ -13,28 +13,51 @@ fn rule(tool: &str, effect: &str, when: &str) -> String {
 
 fn calls() -> [(&'static str, Value); 4] {
     [
-        ("write_file", json!({"path": "hr/pay.txt", "content": "added\n"})),
-        ("write_file", json!({"path": "./hr/../hr/pay.txt", "content": "added\n", "append": true})),
-        ("edit_file", json!({"path": "hr/pay.txt", "old": "two", "new": "added"})),
-        ("edit_file", json!({"path": "hr/pay.txt", "old": "mail:", "new": "added"})),
+        (
+            "write_file",
+            json!({"path": "hr/pay.txt", "content": "added\n"}),
+        ),
+        (
+            "write_file",
+            json!({"path": "./hr/../hr/pay.txt", "content": "added\n", "append": true}),
+        ),
+        (
+            "edit_file",
+            json!({"path": "hr/pay.txt", "old": "two", "new": "added"}),
+        ),
+        (
+            "edit_file",
+            json!({"path": "hr/pay.txt", "old": "mail:", "new": "added"}),
+        ),
     ]
 }
 
 /// The questions about each of the calls, under this addition to a config in which every write asks.
 fn questions(more: &str) -> Vec<String> {
-    questions_under(&format!("{}{}{more}", rule("write_file", "ask", ""), rule("edit_file", "ask", "")))
+    questions_under(&format!(
+        "{}{}{more}",
+        rule("write_file", "ask", ""),
+        rule("edit_file", "ask", "")
+    ))
 }
 
 fn questions_under(rules: &str) -> Vec<String> {
     let world = World::with(&format!("{OPEN}{rules}"));
     world.write("hr/pay.txt", TEXT);
     let mut client = Client::with_forms(&world);
-    calls().into_iter().map(|(tool, arguments)| client.call_answering(tool, arguments, no()).0).collect()
+    calls()
+        .into_iter()
+        .map(|(tool, arguments)| client.call_answering(tool, arguments, no()).0)
+        .collect()
 }
 
 #[test]
 fn a_question_shows_nothing_that_a_rule_or_a_hook_keeps_from_read_file() {
-    for question in questions(&rule("read_file", "deny", "when = { path = { within = 'other' } }")) {
+    for question in questions(&rule(
+        "read_file",
+        "deny",
+        "when = { path = { within = 'other' } }",
+    )) {
         assert_has(question, "canary");
     }
     for question in questions_under(&rule("*", "ask", "")) {
@@ -58,7 +81,10 @@ fn a_question_shows_nothing_that_a_rule_or_a_hook_keeps_from_read_file() {
 fn a_question_hides_every_line_of_a_key_in_the_file() {
     let world = World::with(&format!("{OPEN}{}", rule("write_file", "ask", "")));
     let body = "Y2FuYXJ5".repeat(8);
-    world.write("notes", format!("before\n-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----\n"));
+    world.write(
+        "notes",
+        format!("before\n-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----\n"),
+    );
     let arguments = json!({"path": "notes", "content": "added\n"});
     let (question, _) = Client::with_forms(&world).call_answering("write_file", arguments, no());
     assert_has(&question, "-before");
@@ -67,10 +93,23 @@ fn a_question_hides_every_line_of_a_key_in_the_file() {
 
 #[test]
 fn an_edit_cannot_probe_a_file_that_a_rule_keeps_from_read_file() {
-    let world = World::with(&format!("{OPEN}{}", rule("read_file", "deny", "when = { path = { within = 'hr' } }")));
+    let world = World::with(&format!(
+        "{OPEN}{}",
+        rule("read_file", "deny", "when = { path = { within = 'hr' } }")
+    ));
     world.write("hr/pay.txt", TEXT);
     for guess in ["canary", "wrong"] {
-        world.call("edit_file", json!({"path": "hr/pay.txt", "old": guess, "new": guess})).approval();
+        world
+            .call(
+                "edit_file",
+                json!({"path": "hr/pay.txt", "old": guess, "new": guess}),
+            )
+            .approval();
     }
-    world.call("edit_file", json!({"path": "README.md", "old": "hello", "new": "bye"})).ok();
+    world
+        .call(
+            "edit_file",
+            json!({"path": "README.md", "old": "hello", "new": "bye"}),
+        )
+        .ok();
 }

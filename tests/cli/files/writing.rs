@@ -20,7 +20,9 @@ fn read(client: &mut Client) {
 }
 
 fn edit(client: &mut Client, old: &str, new: &str) {
-    client.call("edit_file", json!({"path": "f", "old": old, "new": new})).ok();
+    client
+        .call("edit_file", json!({"path": "f", "old": old, "new": new}))
+        .ok();
 }
 
 fn shell(client: &mut Client, command: &str) {
@@ -31,7 +33,12 @@ fn shell(client: &mut Client, command: &str) {
 fn instances_with_no_state_in_common_keep_each_others_edits_and_appends() {
     const CALLS: usize = 100;
     let world = World::with(OPEN);
-    world.write("f", (0..CALLS).map(|n| format!("<a{n}><b{n}>\n")).collect::<String>());
+    world.write(
+        "f",
+        (0..CALLS)
+            .map(|n| format!("<a{n}><b{n}>\n"))
+            .collect::<String>(),
+    );
     let mut clients = Vec::new();
     for name in ["a", "b", "c"] {
         let mut command = world.command(&["--mcp-server"]);
@@ -41,9 +48,21 @@ fn instances_with_no_state_in_common_keep_each_others_edits_and_appends() {
         clients.push(client);
     }
     for n in 0..CALLS {
-        clients[0].send(call(n, "edit_file", json!({"path": "f", "old": format!("<a{n}>"), "new": "A"})));
-        clients[1].send(call(n, "edit_file", json!({"path": "f", "old": format!("<b{n}>"), "new": "B"})));
-        clients[2].send(call(n, "write_file", json!({"path": "f", "content": "C", "append": true})));
+        clients[0].send(call(
+            n,
+            "edit_file",
+            json!({"path": "f", "old": format!("<a{n}>"), "new": "A"}),
+        ));
+        clients[1].send(call(
+            n,
+            "edit_file",
+            json!({"path": "f", "old": format!("<b{n}>"), "new": "B"}),
+        ));
+        clients[2].send(call(
+            n,
+            "write_file",
+            json!({"path": "f", "content": "C", "append": true}),
+        ));
     }
     for client in &mut clients {
         for _ in 0..CALLS {
@@ -57,7 +76,8 @@ fn instances_with_no_state_in_common_keep_each_others_edits_and_appends() {
 fn a_write_over_a_change_that_the_agent_has_not_seen_is_refused_until_it_reads_again() {
     type Step = fn(&mut Client);
     let nothing: Step = |_| {};
-    let read_a_part: Step = |client| drop(client.call("read_file", json!({"path": "f", "limit": 1})));
+    let read_a_part: Step =
+        |client| drop(client.call("read_file", json!({"path": "f", "limit": 1})));
     // What the agent does before the user's edit, and after it.
     let cases: [(Step, Step); 9] = [
         (read, nothing),
@@ -66,7 +86,12 @@ fn a_write_over_a_change_that_the_agent_has_not_seen_is_refused_until_it_reads_a
         (|client| drop(write(client, "one\nmine\n")), nothing),
         (read, read_a_part),
         (read, |client| edit(client, "one", "ONE")),
-        (read, |client| drop(client.call("write_file", json!({"path": "f", "content": "x", "append": true})))),
+        (read, |client| {
+            drop(client.call(
+                "write_file",
+                json!({"path": "f", "content": "x", "append": true}),
+            ))
+        }),
         (read, |client| shell(client, "wc -l f")),
         (read, |client| shell(client, "echo x >> f")),
     ];
@@ -97,7 +122,12 @@ fn a_write_that_would_lose_nothing_is_not_refused() {
     read(&mut client);
     edit(&mut client, "one", "two");
     write(&mut client, "three").ok();
-    client.call("write_file", json!({"path": "f", "content": "!", "append": true})).ok();
+    client
+        .call(
+            "write_file",
+            json!({"path": "f", "content": "!", "append": true}),
+        )
+        .ok();
     write(&mut client, "four").ok();
     shell(&mut client, "sed -i s/four/five/ f");
     write(&mut client, "six").ok();
@@ -120,12 +150,18 @@ fn a_cached_read_does_not_keep_the_agent_from_reading_again() {
     world.write("f", "the user's");
     read(&mut client);
     assert_has(write(&mut client, "new").error(), "read it again");
-    assert_eq!(client.call("read_file", json!({"path": "f"})).ok(), "the user's");
+    assert_eq!(
+        client.call("read_file", json!({"path": "f"})).ok(),
+        "the user's"
+    );
     write(&mut client, "new").ok();
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect()
 }
 
 #[test]
@@ -133,12 +169,23 @@ fn a_killed_write_leaves_no_draft_for_good() {
     let world = World::with(OPEN);
     let library = world.root.join("die_at.so");
     let source = world.write("../die_at.c", include_str!("die_at.c"));
-    assert!(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source).status().unwrap().success());
+    assert!(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", "-o"])
+            .arg(&library)
+            .arg(source)
+            .status()
+            .unwrap()
+            .success()
+    );
     world.write("sub/f", "old");
     let arguments = json!({"path": "sub/f", "content": "new"});
     let killed_at = |step: &str| {
         let mut command = world.command(&["mcp", "call", "write_file", &arguments.to_string()]);
-        command.env("LD_PRELOAD", &library).env("DIE_IN", world.path("sub")).env("DIE_AT", step);
+        command
+            .env("LD_PRELOAD", &library)
+            .env("DIE_IN", world.path("sub"))
+            .env("DIE_AT", step);
         assert_eq!(command.output().unwrap().status.code(), None);
         assert_eq!(world.read("sub/f"), "old");
         names_in(&world.path("sub"))
@@ -155,7 +202,13 @@ const ACL: &str = "system.posix_acl_access";
 fn acl() -> Vec<u8> {
     let mut bytes = 2_u32.to_le_bytes().to_vec();
     // Each entry is a tag, permissions and an id: the owner, that user, the group, the mask, and others.
-    for (tag, permissions, id) in [(1_u16, 6_u16, !0_u32), (2, 6, 12345), (4, 4, !0), (16, 6, !0), (32, 0, !0)] {
+    for (tag, permissions, id) in [
+        (1_u16, 6_u16, !0_u32),
+        (2, 6, 12345),
+        (4, 4, !0),
+        (16, 6, !0),
+        (32, 0, !0),
+    ] {
         bytes.extend(tag.to_le_bytes());
         bytes.extend(permissions.to_le_bytes());
         bytes.extend(id.to_le_bytes());
@@ -177,13 +230,21 @@ fn extended_attributes_and_acls_are_kept_and_none_is_gained() {
     let plain = world.write("plain", "one");
     setxattr(&path, "user.origin", b"mail", XattrFlags::empty()).unwrap();
     setxattr(&path, ACL, &acl(), XattrFlags::empty()).unwrap();
-    setxattr(&world.work, "system.posix_acl_default", &acl(), XattrFlags::empty()).unwrap();
+    setxattr(
+        &world.work,
+        "system.posix_acl_default",
+        &acl(),
+        XattrFlags::empty(),
+    )
+    .unwrap();
     edit(&mut client, "one", "two");
     write(&mut client, "three").ok();
     assert_eq!(attribute(&path, "user.origin").unwrap(), b"mail");
     assert_eq!(attribute(&path, ACL).unwrap(), acl());
     assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o660);
-    client.call("write_file", json!({"path": "plain", "content": "two"})).ok();
+    client
+        .call("write_file", json!({"path": "plain", "content": "two"}))
+        .ok();
     assert_eq!(attribute(&plain, ACL), None);
 }
 
@@ -199,7 +260,15 @@ fn the_result_says_that_other_hard_links_keep_the_old_content() {
 fn a_read_says_when_writing_its_text_back_would_change_bytes() {
     let world = World::new();
     world.write("f", b"caf\xe9\n");
-    assert_has(world.call("read_file", json!({"path": "f"})).ok(), "not UTF-8");
+    assert_has(
+        world.call("read_file", json!({"path": "f"})).ok(),
+        "not UTF-8",
+    );
     world.write("f", "café\n");
-    assert!(!world.call("read_file", json!({"path": "f", "max_bytes": 4})).ok().contains("not UTF-8"));
+    assert!(
+        !world
+            .call("read_file", json!({"path": "f", "max_bytes": 4}))
+            .ok()
+            .contains("not UTF-8")
+    );
 }

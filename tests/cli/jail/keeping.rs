@@ -8,16 +8,37 @@ fn a_secret_is_left_out_of_copies_and_archives() {
     let world = World::with(OPEN);
     world.write("svc/.env", "KEY=hush\n");
     world.write("svc/main.c", "");
-    assert_has(world.shell("tar czf backup.tgz svc").error(), "svc/.env is secret");
-    assert_eq!(world.unguarded("tar tzf backup.tgz").stdout, "svc/\nsvc/main.c\n");
-    assert_stopped(&world, &["cp -r svc ${TMPDIR:-.}/copy", "cp svc/.env kept", "dd if=svc/.env of=dumped"]);
+    assert_has(
+        world.shell("tar czf backup.tgz svc").error(),
+        "svc/.env is secret",
+    );
+    assert_eq!(
+        world.unguarded("tar tzf backup.tgz").stdout,
+        "svc/\nsvc/main.c\n"
+    );
+    assert_stopped(
+        &world,
+        &[
+            "cp -r svc ${TMPDIR:-.}/copy",
+            "cp svc/.env kept",
+            "dd if=svc/.env of=dumped",
+        ],
+    );
     assert_eq!(world.read("svc/.env"), "KEY=hush\n");
 }
 
 #[test]
 fn no_other_program_removes_or_changes_what_is_in_a_repository() {
     let world = World::with(OPEN);
-    let files = ["HEAD", "index", "objects/ab/cd", "refs/heads/main", "logs/HEAD", "info/exclude", "hooks/a.sample"];
+    let files = [
+        "HEAD",
+        "index",
+        "objects/ab/cd",
+        "refs/heads/main",
+        "logs/HEAD",
+        "info/exclude",
+        "hooks/a.sample",
+    ];
     for name in files {
         world.write(&format!(".git/{name}"), name);
     }
@@ -44,7 +65,11 @@ fn no_other_program_removes_or_changes_what_is_in_a_repository() {
     for script in scripts {
         assert_has(
             world.jailed(script).error(),
-            if script.starts_with("ln") { "cross-device" } else { "only git may" },
+            if script.starts_with("ln") {
+                "cross-device"
+            } else {
+                "only git may"
+            },
         );
     }
     for name in files {

@@ -14,8 +14,15 @@ fn a_permission_test_is_false_where_the_operation_would_be_refused() {
     let tool = world.write("../outside/tool", "#!/bin/sh\n");
     std::fs::set_permissions(tool, std::fs::Permissions::from_mode(0o755)).unwrap();
     world.jailed("[ -w . ] && [ -w README.md ] && [ -r ../data ] && [ -r ../data/file ] && [ -e ../outside ]").ok();
-    world.jailed("[ -r /etc/resolv.conf ] && cat /etc/resolv.conf").ok();
-    assert_eq!(world.shell("[ -w . ] && [ ! -w ../data ] && echo right").ok(), "right\n");
+    world
+        .jailed("[ -r /etc/resolv.conf ] && cat /etc/resolv.conf")
+        .ok();
+    assert_eq!(
+        world
+            .shell("[ -w . ] && [ ! -w ../data ] && echo right")
+            .ok(),
+        "right\n"
+    );
     assert_stopped(
         &world,
         &[
@@ -37,15 +44,29 @@ fn a_permission_test_is_false_where_the_operation_would_be_refused() {
 #[test]
 fn a_script_that_uses_shared_memory_as_a_folder_is_told_that_tests_miss_its_files() {
     let world = World::with(OPEN);
-    assert_has(world.jailed("echo x > /dev/shm/made; [ -e /dev/shm/made ] || true").ok(), "do not find them");
+    assert_has(
+        world
+            .jailed("echo x > /dev/shm/made; [ -e /dev/shm/made ] || true")
+            .ok(),
+        "do not find them",
+    );
 }
 
 #[test]
 fn watches_and_attributes_need_a_grant() {
     let world = World::with(OPEN);
     world.build_probe();
-    assert_eq!(world.unguarded("for f in . .. ../outside .env; do ./probe label $f || exit; done").status, 0);
-    world.jailed("./probe watch . && ./probe watch .env && ./probe attribute . && ./probe attributes .").ok();
+    assert_eq!(
+        world
+            .unguarded("for f in . .. ../outside .env; do ./probe label $f || exit; done")
+            .status,
+        0
+    );
+    world
+        .jailed(
+            "./probe watch . && ./probe watch .env && ./probe attribute . && ./probe attributes .",
+        )
+        .ok();
     assert_stopped(
         &world,
         &[
@@ -68,7 +89,9 @@ fn only_the_jails_own_command_lines_can_be_read() {
         let mut other = world.program("sleep").arg(&key).spawn().unwrap();
         eventually(|| is_running(&key));
         let pid = other.id();
-        let script = format!("cat /proc/{pid}/cmdline /proc/{pid}/task/{pid}/cmdline /proc/[0-9]*/cmdline; true");
+        let script = format!(
+            "cat /proc/{pid}/cmdline /proc/{pid}/task/{pid}/cmdline /proc/[0-9]*/cmdline; true"
+        );
         let jailed = world.jailed(&script);
         let named = world.shell(&format!("cat /proc/{pid}/cmdline"));
         let unguarded = world.unguarded(&format!("cat /proc/{pid}/cmdline"));
@@ -79,7 +102,10 @@ fn only_the_jails_own_command_lines_can_be_read() {
         assert_has(jailed.stdout(), "script.sh");
         for answer in [jailed, named] {
             assert!(!answer.text().contains(&key));
-            assert_has(answer.text(), "the command lines of processes outside this jail");
+            assert_has(
+                answer.text(),
+                "the command lines of processes outside this jail",
+            );
         }
     });
 }

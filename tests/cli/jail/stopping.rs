@@ -6,8 +6,7 @@ use crate::client::{Client, call, notification};
 use crate::world::{OPEN, World, assert_has, eventually, is_running};
 
 /// A child in a session of its own, which prints as it cleans up.
-const CLEANS_UP: &str =
-    "setsid bash -c 'trap \"echo cleaning; rm lock; exit\" TERM; sleep 600 & : > lock; wait' & wait";
+const CLEANS_UP: &str = "setsid bash -c 'trap \"echo cleaning; rm lock; exit\" TERM; sleep 600 & : > lock; wait' & wait";
 
 fn world() -> World {
     let world = World::with(OPEN);
@@ -18,7 +17,11 @@ fn world() -> World {
 /// Starts the script, and returns once it holds its lock.
 fn start(world: &World, background: bool) -> Client {
     let mut client = Client::start(world);
-    client.send(call(1, "shell", json!({"command": "bash script.sh", "background": background})));
+    client.send(call(
+        1,
+        "shell",
+        json!({"command": "bash script.sh", "background": background}),
+    ));
     eventually(|| world.path("lock").exists());
     client
 }
@@ -28,7 +31,10 @@ fn a_timeout_lets_traps_run() {
     let world = world();
     // On a busy machine, the time can be up before the trap is set.
     eventually(|| {
-        let answer = world.call("shell", json!({"command": "bash script.sh", "timeout_secs": 1}));
+        let answer = world.call(
+            "shell",
+            json!({"command": "bash script.sh", "timeout_secs": 1}),
+        );
         assert_has(answer.error(), "Timed out");
         answer.stdout() == "cleaning\n" && !world.path("lock").exists()
     });
@@ -57,7 +63,10 @@ fn stopping_a_job_lets_traps_run() {
     let world = world();
     let mut client = start(&world, true);
     client.result().ok();
-    assert_eq!(client.call("job", json!({"id": 1, "stop": true})).stdout(), "cleaning\n");
+    assert_eq!(
+        client.call("job", json!({"id": 1, "stop": true})).stdout(),
+        "cleaning\n"
+    );
     assert!(!world.path("lock").exists());
 }
 
@@ -71,7 +80,9 @@ fn killing_the_instance_lets_traps_run() {
 #[test]
 fn what_a_command_leaves_running_can_clean_up() {
     let world = world();
-    world.shell("bash script.sh & until [ -e lock ]; do sleep 0.01; done").ok();
+    world
+        .shell("bash script.sh & until [ -e lock ]; do sleep 0.01; done")
+        .ok();
     assert!(!world.path("lock").exists());
 }
 
@@ -79,6 +90,10 @@ fn what_a_command_leaves_running_can_clean_up() {
 fn a_process_that_ignores_sigterm_is_killed() {
     let world = World::with(OPEN);
     let marker = format!("604.{}", std::process::id());
-    world.jailed(&format!("trap '' TERM; sleep {marker} & until grep -q sleep /proc/$!/comm; do :; done")).ok();
+    world
+        .jailed(&format!(
+            "trap '' TERM; sleep {marker} & until grep -q sleep /proc/$!/comm; do :; done"
+        ))
+        .ok();
     assert!(!is_running(&marker));
 }

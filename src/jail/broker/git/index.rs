@@ -46,7 +46,9 @@ impl Entry<'_> {
         const SECONDS_AT: usize = 8;
         const NANOSECONDS_AT: usize = 12;
         let is = |at: usize, value: i64| self.head[at..].starts_with(&(value as u32).to_be_bytes());
-        is(SECONDS_AT, file.st_mtime) && is(NANOSECONDS_AT, file.st_mtime_nsec) && is(SIZE_AT, file.st_size)
+        is(SECONDS_AT, file.st_mtime)
+            && is(NANOSECONDS_AT, file.st_mtime_nsec)
+            && is(SIZE_AT, file.st_size)
     }
 }
 
@@ -58,14 +60,25 @@ pub struct Index {
 
 fn digest(id_bytes: usize, parts: [&[u8]; 2]) -> Vec<u8> {
     match id_bytes {
-        20 => Sha1::new().chain_update(parts[0]).chain_update(parts[1]).finalize().to_vec(),
-        _ => Sha256::new().chain_update(parts[0]).chain_update(parts[1]).finalize().to_vec(),
+        20 => Sha1::new()
+            .chain_update(parts[0])
+            .chain_update(parts[1])
+            .finalize()
+            .to_vec(),
+        _ => Sha256::new()
+            .chain_update(parts[0])
+            .chain_update(parts[1])
+            .finalize()
+            .to_vec(),
     }
 }
 
 /// Whether `id` is git's name for a file with these bytes.
 pub fn is_blob(id: &[u8], bytes: &[u8]) -> bool {
-    digest(id.len(), [format!("blob {}\0", bytes.len()).as_bytes(), bytes]) == id
+    digest(
+        id.len(),
+        [format!("blob {}\0", bytes.len()).as_bytes(), bytes],
+    ) == id
 }
 
 /// Git's own kind of variable-length number.
@@ -95,16 +108,27 @@ impl Index {
     pub fn walk(&self, mut visit: impl FnMut(&Entry<'_>)) -> Option<&[u8]> {
         let bytes = &self.bytes[..self.bytes.len().checked_sub(self.id_bytes)?];
         let number = |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-        let version = number(4).filter(|version| bytes.starts_with(b"DIRC") && (2..=4).contains(version))?;
+        let version =
+            number(4).filter(|version| bytes.starts_with(b"DIRC") && (2..=4).contains(version))?;
         let (mut start, mut name) = (HEADER_BYTES, Vec::new());
         for _ in 0..number(8)? {
-            let (head, rest) = bytes.get(start..)?.split_at_checked(STAT_BYTES + self.id_bytes)?;
+            let (head, rest) = bytes
+                .get(start..)?
+                .split_at_checked(STAT_BYTES + self.id_bytes)?;
             let flags = *rest.first_chunk::<2>()?;
-            let more_flags = if flags[0] & EXTENDED == 0 { None } else { Some(*rest[2..].first_chunk::<2>()?) };
+            let more_flags = if flags[0] & EXTENDED == 0 {
+                None
+            } else {
+                Some(*rest[2..].first_chunk::<2>()?)
+            };
             let name_at = start + head.len() + if more_flags.is_some() { 4 } else { 2 };
             let mut at = name_at;
             // Version 4 says how much of the last name to drop.
-            let dropped = if version == 4 { varint(bytes, &mut at)? } else { name.len() };
+            let dropped = if version == 4 {
+                varint(bytes, &mut at)?
+            } else {
+                name.len()
+            };
             let end = at + memchr::memchr(0, bytes.get(at..)?)?;
             name.truncate(name.len().checked_sub(dropped)?);
             name.extend_from_slice(&bytes[at..end]);
@@ -113,7 +137,10 @@ impl Index {
             {
                 return None;
             }
-            let (name, more_flags) = (Path::new(OsStr::from_bytes(&name)), more_flags.unwrap_or_default());
+            let (name, more_flags) = (
+                Path::new(OsStr::from_bytes(&name)),
+                more_flags.unwrap_or_default(),
+            );
             visit(&Entry {
                 name,
                 id: &head[STAT_BYTES..],
@@ -122,7 +149,11 @@ impl Index {
                 more_flags,
                 stored_name: &bytes[name_at..=end],
             });
-            start = if version == 4 { end + 1 } else { start + (end + 1 - start).next_multiple_of(8) };
+            start = if version == 4 {
+                end + 1
+            } else {
+                start + (end + 1 - start).next_multiple_of(8)
+            };
         }
         bytes.get(start..)
     }
@@ -137,12 +168,32 @@ impl Index {
         let (mut bytes, mut is_extended) = (self.bytes.get(..HEADER_BYTES)?.to_vec(), false);
         let is_padded = bytes[7] != 4;
         let mut extensions = self.walk(|entry| {
-            let more_flags =
-                [entry.more_flags[0] & !SKIPPED | if skips(entry) { SKIPPED } else { 0 }, entry.more_flags[1]];
+            let more_flags = [
+                entry.more_flags[0] & !SKIPPED | if skips(entry) { SKIPPED } else { 0 },
+                entry.more_flags[1],
+            ];
             let (extends, start) = (more_flags != [0, 0], bytes.len());
-            let flags = [entry.flags[0] & !EXTENDED | if extends { EXTENDED } else { 0 }, entry.flags[1]];
-            bytes.extend([entry.head, &flags, &more_flags[..if extends { 2 } else { 0 }], entry.stored_name].concat());
-            bytes.resize(if is_padded { start + (bytes.len() - start).next_multiple_of(8) } else { bytes.len() }, 0);
+            let flags = [
+                entry.flags[0] & !EXTENDED | if extends { EXTENDED } else { 0 },
+                entry.flags[1],
+            ];
+            bytes.extend(
+                [
+                    entry.head,
+                    &flags,
+                    &more_flags[..if extends { 2 } else { 0 }],
+                    entry.stored_name,
+                ]
+                .concat(),
+            );
+            bytes.resize(
+                if is_padded {
+                    start + (bytes.len() - start).next_multiple_of(8)
+                } else {
+                    bytes.len()
+                },
+                0,
+            );
             is_extended |= extends;
             if is_stale(entry) {
                 bytes[start + SIZE_AT..start + STAT_BYTES].fill(0);
@@ -154,7 +205,11 @@ impl Index {
         while !extensions.is_empty() {
             let length = u32::from_be_bytes(*extensions.get(4..)?.first_chunk()?);
             let extension = extensions.split_off(..8 + length as usize)?;
-            bytes.extend(if OFFSET_TABLES.contains(&&extension[..4]) { &[] } else { extension });
+            bytes.extend(if OFFSET_TABLES.contains(&&extension[..4]) {
+                &[]
+            } else {
+                extension
+            });
         }
         bytes.extend(digest(self.id_bytes, [&bytes, &[]]));
         Some(bytes)

@@ -24,10 +24,23 @@ use crate::jail::tree::parent_of;
 use crate::model::lock;
 
 pub enum Step {
-    Made { path: PathBuf, is_folder: bool },
-    RemovedFolder { path: PathBuf, mode: u32 },
-    SetAside { path: PathBuf, held: PathBuf },
-    Copied { path: PathBuf, bytes: Vec<u8>, mode: u32 },
+    Made {
+        path: PathBuf,
+        is_folder: bool,
+    },
+    RemovedFolder {
+        path: PathBuf,
+        mode: u32,
+    },
+    SetAside {
+        path: PathBuf,
+        held: PathBuf,
+    },
+    Copied {
+        path: PathBuf,
+        bytes: Vec<u8>,
+        mode: u32,
+    },
 }
 
 /// Of all the files that `git apply` replaces in one jail at a time.
@@ -52,16 +65,24 @@ pub struct Journal {
 
 impl Journal {
     fn new(process: Pid, kind: Kind, work_tree: PathBuf) -> Self {
-        Self { process, kind, work_tree, steps: Vec::new(), copied: 0 }
+        Self {
+            process,
+            kind,
+            work_tree,
+            steps: Vec::new(),
+            copied: 0,
+        }
     }
 
     /// In the work tree, so that it is on the same file system.
     fn holding_folder(&self) -> PathBuf {
-        self.work_tree.join(format!(".ravenclaws-undo-{}", self.process))
+        self.work_tree
+            .join(format!(".ravenclaws-undo-{}", self.process))
     }
 
     fn covers(&self, path: &Path) -> bool {
-        path.strip_prefix(&self.work_tree).is_ok_and(|inside| inside.iter().all(|name| name != ".git"))
+        path.strip_prefix(&self.work_tree)
+            .is_ok_and(|inside| inside.iter().all(|name| name != ".git"))
     }
 }
 
@@ -70,7 +91,9 @@ impl Broker {
     fn take_journal(&self, caller: Caller, path: &Path) -> Option<Journal> {
         let journals = &mut lock(&self.git).journals;
         let index = journals.iter().position(|journal| {
-            journal.kind != Kind::Stash && journal.covers(path) && caller.process() == Ok(journal.process)
+            journal.kind != Kind::Stash
+                && journal.covers(path)
+                && caller.process() == Ok(journal.process)
         })?;
         Some(journals.swap_remove(index))
     }
@@ -84,7 +107,11 @@ impl Broker {
         if path.ends_with("index.lock") && caller.is_git() {
             self.close_journal(path);
             if let (Ok(process), Ok(work_tree)) = (caller.process(), caller.work_tree()) {
-                lock(&self.git).journals.push(Journal::new(process, Kind::Checkout(path.clone()), work_tree));
+                lock(&self.git).journals.push(Journal::new(
+                    process,
+                    Kind::Checkout(path.clone()),
+                    work_tree,
+                ));
             }
         } else if let Some(mut journal) = self.take_journal(caller, path) {
             journal.steps.push(step);
@@ -101,8 +128,14 @@ impl Broker {
         if lock(&self.git).is_undoing || !caller.runs_git("apply") {
             return None;
         }
-        lock(&self.git).journals.retain(|journal| journal.kind != Kind::Apply || Caller(journal.process).is_git());
-        let journal = Journal::new(caller.process().ok()?, Kind::Apply, caller.work_tree().ok()?);
+        lock(&self.git)
+            .journals
+            .retain(|journal| journal.kind != Kind::Apply || Caller(journal.process).is_git());
+        let journal = Journal::new(
+            caller.process().ok()?,
+            Kind::Apply,
+            caller.work_tree().ok()?,
+        );
         journal.covers(path).then_some(journal)
     }
 
@@ -126,20 +159,34 @@ impl Broker {
     fn take_stash_journal(&self, caller: Caller) -> Option<Journal> {
         let parent = parent_of(caller.0)?;
         let journals = &mut lock(&self.git).journals;
-        let index = journals.iter().position(|journal| journal.kind == Kind::Stash && journal.process == parent)?;
+        let index = journals
+            .iter()
+            .position(|journal| journal.kind == Kind::Stash && journal.process == parent)?;
         Some(journals.swap_remove(index))
     }
 
     fn undo(&self, caller: Caller, step: &Step) -> nix::Result<()> {
         let change = match step {
-            Step::Made { path, is_folder } => NameChange::Remove { at: At::named(path), is_folder: *is_folder },
-            Step::RemovedFolder { path, mode } => NameChange::MakeFolder { at: At::named(path), mode: *mode },
-            Step::SetAside { path, held } => {
-                NameChange::Rename { from: At::named(held), to: At::named(path), flags: 0 }
-            }
+            Step::Made { path, is_folder } => NameChange::Remove {
+                at: At::named(path),
+                is_folder: *is_folder,
+            },
+            Step::RemovedFolder { path, mode } => NameChange::MakeFolder {
+                at: At::named(path),
+                mode: *mode,
+            },
+            Step::SetAside { path, held } => NameChange::Rename {
+                from: At::named(held),
+                to: At::named(path),
+                flags: 0,
+            },
             Step::Copied { path, bytes, mode } => {
-                let Answer::File { file, .. } =
-                    self.open(caller, &At::named(path), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, *mode)?
+                let Answer::File { file, .. } = self.open(
+                    caller,
+                    &At::named(path),
+                    OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
+                    *mode,
+                )?
                 else {
                     return Err(Errno::EIO);
                 };
@@ -154,42 +201,82 @@ impl Broker {
         let path = &place.path;
         let journal = self.take_journal(caller, path);
         let journal = journal.or_else(|| self.journal_for_apply(caller, path));
-        let Some(mut journal) = journal.or_else(|| self.journal_for_clean(caller, path)) else { return false };
+        let Some(mut journal) = journal.or_else(|| self.journal_for_clean(caller, path)) else {
+            return false;
+        };
         if journal.kind == Kind::Apply {
             let mode = place.found.map_or(0, |found| found.st_mode);
-            let held: u64 = lock(&self.git).journals.iter().chain([&journal]).map(|journal| journal.copied).sum();
+            let held: u64 = lock(&self.git)
+                .journals
+                .iter()
+                .chain([&journal])
+                .map(|journal| journal.copied)
+                .sum();
             if let Ok(bytes) = content(place, COPIED_BYTES.saturating_sub(held)) {
                 journal.copied += bytes.len() as u64;
-                journal.steps.push(Step::Copied { path: path.clone(), bytes, mode });
+                journal.steps.push(Step::Copied {
+                    path: path.clone(),
+                    bytes,
+                    mode,
+                });
             }
             lock(&self.git).journals.push(journal);
             return false;
         }
         let folder = journal.holding_folder();
         let held = folder.join(journal.steps.len().to_string());
-        let _ = self.change_name(caller, NameChange::MakeFolder { at: At::named(&folder), mode: 0o700 });
+        let _ = self.change_name(
+            caller,
+            NameChange::MakeFolder {
+                at: At::named(&folder),
+                mode: 0o700,
+            },
+        );
         let is_moved = self
-            .change_name(caller, NameChange::Rename { from: At::named(path), to: At::named(&held), flags: 0 })
+            .change_name(
+                caller,
+                NameChange::Rename {
+                    from: At::named(path),
+                    to: At::named(&held),
+                    flags: 0,
+                },
+            )
             .is_ok();
-        journal.steps.extend(is_moved.then(|| Step::SetAside { path: path.into(), held }));
+        journal.steps.extend(is_moved.then(|| Step::SetAside {
+            path: path.into(),
+            held,
+        }));
         lock(&self.git).journals.push(journal);
         is_moved
     }
 
     /// The lock at `path` is gone, so what was done under it stands.
     pub(in crate::jail::broker) fn close_journal(&self, path: &Path) {
-        self.close_journals(|journal| matches!(&journal.kind, Kind::Checkout(lock) if lock == path));
+        self.close_journals(
+            |journal| matches!(&journal.kind, Kind::Checkout(lock) if lock == path),
+        );
     }
 
     /// Nothing tells the broker when a process ends, so this is done before each call. No program sees what was set aside.
     pub(in crate::jail::broker) fn close_ended_stashes(&self) {
-        self.close_journals(|journal| journal.kind == Kind::Stash && !Caller(journal.process).is_git());
+        self.close_journals(|journal| {
+            journal.kind == Kind::Stash && !Caller(journal.process).is_git()
+        });
     }
 
     pub(super) fn close_journals(&self, is_over: impl Fn(&Journal) -> bool) {
-        let closed: Vec<Journal> = lock(&self.git).journals.extract_if(.., |journal| is_over(journal)).collect();
+        let closed: Vec<Journal> = lock(&self.git)
+            .journals
+            .extract_if(.., |journal| is_over(journal))
+            .collect();
         let remove = |path: &Path, is_folder: bool| {
-            let _ = self.change_name(Caller::helper(), NameChange::Remove { at: At::named(path), is_folder });
+            let _ = self.change_name(
+                Caller::helper(),
+                NameChange::Remove {
+                    at: At::named(path),
+                    is_folder,
+                },
+            );
         };
         for journal in closed {
             for step in &journal.steps {
@@ -204,7 +291,9 @@ impl Broker {
     /// The caller was refused a write at `path`. If that is git in mid-checkout, undoes its work and ends it.
     pub(in crate::jail::broker) fn undo_checkout(&self, caller: Caller, path: &Path) {
         let journal = self.take_journal(caller, path);
-        let Some(journal) = journal.or_else(|| self.journal_for_clean(caller, path)) else { return };
+        let Some(journal) = journal.or_else(|| self.journal_for_clean(caller, path)) else {
+            return;
+        };
         lock(&self.git).is_undoing = true;
         self.undo_journal(caller, &journal);
         if let Some(stash) = self.take_stash_journal(caller) {
@@ -222,6 +311,12 @@ impl Broker {
         for step in journal.steps.iter().rev() {
             let _ = self.undo(caller, step);
         }
-        let _ = self.undo(caller, &Step::Made { path: journal.holding_folder(), is_folder: true });
+        let _ = self.undo(
+            caller,
+            &Step::Made {
+                path: journal.holding_folder(),
+                is_folder: true,
+            },
+        );
     }
 }

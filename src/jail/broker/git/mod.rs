@@ -38,8 +38,15 @@ pub use repository::Change;
 pub use todo::JAIL_VARIABLE;
 
 /// The options before git's subcommand whose value is the next word.
-const VALUED_OPTIONS: [&str; 7] =
-    ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--attr-source", "--config-env"];
+const VALUED_OPTIONS: [&str; 7] = [
+    "-C",
+    "-c",
+    "--git-dir",
+    "--work-tree",
+    "--namespace",
+    "--attr-source",
+    "--config-env",
+];
 const INDEX_BYTES: u64 = 512 << 20;
 /// Of a config, or of a tracked secret file.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -62,15 +69,24 @@ pub struct Git {
 
 fn read(file: OwnedFd, most: u64) -> nix::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::from(file).take(most + 1).read_to_end(&mut bytes).map_err(errno)?;
-    if bytes.len() as u64 > most { Err(Errno::EFBIG) } else { Ok(bytes) }
+    File::from(file)
+        .take(most + 1)
+        .read_to_end(&mut bytes)
+        .map_err(errno)?;
+    if bytes.len() as u64 > most {
+        Err(Errno::EFBIG)
+    } else {
+        Ok(bytes)
+    }
 }
 
 /// What a regular file holds; nothing if it is missing.
 fn content(place: &Place, most: u64) -> nix::Result<Vec<u8>> {
     match place.found {
         None => Ok(Vec::new()),
-        Some(_) if place.is(SFlag::S_IFREG) => read(place.open(OFlag::O_NONBLOCK, Mode::empty())?, most),
+        Some(_) if place.is(SFlag::S_IFREG) => {
+            read(place.open(OFlag::O_NONBLOCK, Mode::empty())?, most)
+        }
         Some(_) => Err(Errno::EACCES),
     }
 }
@@ -110,7 +126,10 @@ impl Caller {
 
 impl Broker {
     fn is_secret(&self, path: &Path) -> bool {
-        matches!(self.walls.paths.check(path, Access::Read), Err(Refusal::Secret(_) | Refusal::Denied(_)))
+        matches!(
+            self.walls.paths.check(path, Access::Read),
+            Err(Refusal::Secret(_) | Refusal::Denied(_))
+        )
     }
 
     /// Tidies up once every process of the jail has ended.
@@ -125,8 +144,12 @@ impl Broker {
         caller: Caller,
         place: &Place,
     ) -> nix::Result<Option<OwnedFd>> {
-        let is_ignore_file = is_named(place, "ignore") && place.path.ends_with(".config/git/ignore");
-        if !(is_named(place, "index") || is_ignore_file) || !place.is(SFlag::S_IFREG) || !caller.is_git() {
+        let is_ignore_file =
+            is_named(place, "ignore") && place.path.ends_with(".config/git/ignore");
+        if !(is_named(place, "index") || is_ignore_file)
+            || !place.is(SFlag::S_IFREG)
+            || !caller.is_git()
+        {
             return Ok(None);
         }
         if !is_ignore_file {
@@ -139,13 +162,18 @@ impl Broker {
 
     /// If the index tracks secret files, a copy in which they are marked to be skipped.
     fn index_for_git(&self, caller: Caller, place: &Place) -> nix::Result<Option<OwnedFd>> {
-        let Some(index) = Index::parse(content(place, INDEX_BYTES)?) else { return Ok(None) };
+        let Some(index) = Index::parse(content(place, INDEX_BYTES)?) else {
+            return Ok(None);
+        };
         let skipped = self.secrets_to_skip(&index, &caller.work_tree()?);
         // `git rm -r` would pass over a skipped file in silence. Unmarked, it is untracked as asked, or its removal is refused.
         if skipped.is_empty() || caller.runs_git("rm") {
             return Ok(None);
         }
-        let Some(bytes) = index.rewritten(|entry| entry.is_skipped() || skipped.contains(entry.name), |_| false) else {
+        let Some(bytes) = index.rewritten(
+            |entry| entry.is_skipped() || skipped.contains(entry.name),
+            |_| false,
+        ) else {
             return Ok(None);
         };
         // Git compares the index's own time with those in it.
@@ -155,18 +183,30 @@ impl Broker {
     /// A secret file for git: its content, if that is just what the repository already holds and git could read there.
     pub(in crate::jail::broker) fn secret_for_git(&self, place: &Place) -> nix::Result<OwnedFd> {
         let id = lock(&self.git).tracked.get(&place.path).cloned();
-        match id.zip(content(place, SMALL_BYTES).ok()).filter(|(id, bytes)| index::is_blob(id, bytes)) {
+        match id
+            .zip(content(place, SMALL_BYTES).ok())
+            .filter(|(id, bytes)| index::is_blob(id, bytes))
+        {
             Some((_, bytes)) => stand_in(&bytes, Some(place)),
-            None => self.require(&place.path, Access::Read).and(Err(Errno::EACCES)),
+            None => self
+                .require(&place.path, Access::Read)
+                .and(Err(Errno::EACCES)),
         }
     }
 
     /// Before a new index takes the old one's place: takes out the marks that [`Self::index_for_git`] put in.
-    pub(in crate::jail::broker) fn restore_index(&self, caller: Caller, new: &Place, old: &Place) -> nix::Result<()> {
+    pub(in crate::jail::broker) fn restore_index(
+        &self,
+        caller: Caller,
+        new: &Place,
+        old: &Place,
+    ) -> nix::Result<()> {
         if !is_named(old, "index") || lock(&self.git).tracked.is_empty() || !caller.is_git() {
             return Ok(());
         }
-        let Some(index) = Index::parse(content(new, INDEX_BYTES)?) else { return Ok(()) };
+        let Some(index) = Index::parse(content(new, INDEX_BYTES)?) else {
+            return Ok(());
+        };
         let (top, mut by_user) = (caller.work_tree()?, HashSet::new());
         if let Some(old) = Index::parse(content(old, INDEX_BYTES)?) {
             old.walk(|entry| by_user.extend(entry.is_skipped().then(|| entry.name.to_owned())));
@@ -175,10 +215,14 @@ impl Broker {
         let keeps_mark = |entry: &Entry<'_>| entry.is_skipped() && stays(entry.name);
         // Git could take an edit for none by its size and time, since it did not look when it had the chance.
         let is_stale = |entry: &Entry<'_>| {
-            entry.is_skipped() && !stays(entry.name) && self.report_if_changed(&top.join(entry.name), entry)
+            entry.is_skipped()
+                && !stays(entry.name)
+                && self.report_if_changed(&top.join(entry.name), entry)
         };
         let bytes = index.rewritten(keeps_mark, is_stale).ok_or(Errno::EIO)?;
-        File::from(new.open(OFlag::O_WRONLY | OFlag::O_TRUNC, Mode::empty())?).write_all(&bytes).map_err(errno)
+        File::from(new.open(OFlag::O_WRONLY | OFlag::O_TRUNC, Mode::empty())?)
+            .write_all(&bytes)
+            .map_err(errno)
     }
 
     /// Whether this jail made the repository whose config is at `path`.
@@ -187,17 +231,26 @@ impl Broker {
     }
 
     /// Moves `config.lock` over a protected `config`, if it changes only what runs no program. Returns whether it did.
-    pub(in crate::jail::broker) fn save_git_config(&self, new: &Place, old: &Place) -> nix::Result<bool> {
-        let is_config =
-            is_named(new, "config.lock") && is_named(old, "config") && new.path.parent() == old.path.parent();
+    pub(in crate::jail::broker) fn save_git_config(
+        &self,
+        new: &Place,
+        old: &Place,
+    ) -> nix::Result<bool> {
+        let is_config = is_named(new, "config.lock")
+            && is_named(old, "config")
+            && new.path.parent() == old.path.parent();
         if !is_config
-            || !matches!(self.walls.paths.check(&old.path, Access::Write), Err(Refusal::Protected(_) | Refusal::Fixed))
+            || !matches!(
+                self.walls.paths.check(&old.path, Access::Write),
+                Err(Refusal::Protected(_) | Refusal::Fixed)
+            )
         {
             return Ok(false);
         }
         self.require(&new.path, Access::Write)?;
         let text = content(new, SMALL_BYTES)?;
-        let is_fresh = (old.found.is_none() && old.path.ends_with(".git/config")) || self.is_fresh_config(&old.path);
+        let is_fresh = (old.found.is_none() && old.path.ends_with(".git/config"))
+            || self.is_fresh_config(&old.path);
         if !(is_fresh || old.path.with_file_name("HEAD").exists())
             || !config::differs_harmlessly(&content(old, SMALL_BYTES)?, &text, is_fresh)
         {
@@ -217,6 +270,11 @@ impl Broker {
         if old.found.is_none() {
             lock(&self.git).fresh.push(old.path.clone());
         }
-        nix::unistd::unlinkat(&new.anchor, "config.lock", nix::unistd::UnlinkatFlags::NoRemoveDir).map(|()| true)
+        nix::unistd::unlinkat(
+            &new.anchor,
+            "config.lock",
+            nix::unistd::UnlinkatFlags::NoRemoveDir,
+        )
+        .map(|()| true)
     }
 }

@@ -50,20 +50,29 @@ fn is_at_top(path: &Path) -> bool {
 /// Whether it is a file at the top of a git folder that holds nothing of the repository, such as a message.
 fn is_scratch_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    is_at_top(path) && !path.is_dir() && !GIT.own_files.iter().any(|pattern| wildcard(pattern, &name))
+    is_at_top(path)
+        && !path.is_dir()
+        && !GIT.own_files.iter().any(|pattern| wildcard(pattern, &name))
 }
 
 impl Broker {
     /// The git folder that `path` is, or lies in, unless this jail made it or the user has granted it by name.
     pub(super) fn kept_repository<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let is_git_folder =
-            |folder: &&Path| folder.ends_with(".git") || self.walls.git_folders.iter().any(|known| known == folder);
+        let is_git_folder = |folder: &&Path| {
+            folder.ends_with(".git") || self.walls.git_folders.iter().any(|known| known == folder)
+        };
         let folder = path.ancestors().filter(is_git_folder).last()?;
         let is_granted = self.walls.paths.grants.iter().any(|grant| {
             let is_users_word = matches!(grant.origin, Origin::Named | Origin::Approved);
-            is_users_word && grant.write && grant.path.starts_with(folder) && path.starts_with(&grant.path)
+            is_users_word
+                && grant.write
+                && grant.path.starts_with(folder)
+                && path.starts_with(&grant.path)
         });
-        if is_granted || self.walls.paths.is_private(path) || self.is_fresh_config(&folder.join("config")) {
+        if is_granted
+            || self.walls.paths.is_private(path)
+            || self.is_fresh_config(&folder.join("config"))
+        {
             return None;
         }
         Some(folder)
@@ -73,8 +82,13 @@ impl Broker {
     fn is_installed_git(&self, caller: Caller) -> bool {
         let program = caller.program();
         let name = program.file_name().unwrap_or_default().to_string_lossy();
-        let is_read_only = self.walls.paths.reaches(&program, false) && !self.walls.paths.reaches(&program, true);
-        let is_on_path = self.walls.git_programs.iter().any(|installed| program.starts_with(installed));
+        let is_read_only =
+            self.walls.paths.reaches(&program, false) && !self.walls.paths.reaches(&program, true);
+        let is_on_path = self
+            .walls
+            .git_programs
+            .iter()
+            .any(|installed| program.starts_with(installed));
         is_on_path || (is_read_only && (name == "git" || name.starts_with("git-")))
     }
 
@@ -88,7 +102,9 @@ impl Broker {
         path: &Path,
         change: Change,
     ) -> nix::Result<()> {
-        let Some(folder) = self.kept_repository(path) else { return Ok(()) };
+        let Some(folder) = self.kept_repository(path) else {
+            return Ok(());
+        };
         // `git clean` takes a nested repository, or a `.git` that is given as the work tree, for untracked files.
         if self.is_installed_git(caller) && !caller.runs_git("clean") {
             return Ok(());
@@ -106,15 +122,21 @@ impl Broker {
             match change {
                 Change::Create | Change::Commit => true,
                 Change::Append if is_listed(&GIT.appendable, inside) => true,
-                Change::Append | Change::Replace => is_listed(&GIT.editable, inside) || is_scratch_file(path),
+                Change::Append | Change::Replace => {
+                    is_listed(&GIT.editable, inside) || is_scratch_file(path)
+                }
                 // A hook removes what it left the last time.
                 Change::Remove => {
-                    is_scratch_file(path) && !is_listed(&GIT.editable, inside) && self.is_started_by_git(caller)
+                    is_scratch_file(path)
+                        && !is_listed(&GIT.editable, inside)
+                        && self.is_started_by_git(caller)
                 }
             }
         };
         if !is_allowed {
-            self.report(Stop::Repository { path: shown(folder) });
+            self.report(Stop::Repository {
+                path: shown(folder),
+            });
             return Err(Errno::EACCES);
         }
         Ok(())
@@ -146,8 +168,18 @@ impl Broker {
     }
 
     /// Like [`Self::before_change`], for moving `from` to `to`.
-    pub(in crate::jail::broker) fn before_move(&self, caller: Caller, from: &Place, to: &Place) -> nix::Result<()> {
-        let is_index = |place: &Place| place.name.as_ref().is_some_and(|name| name.as_bytes().starts_with(b"index"));
+    pub(in crate::jail::broker) fn before_move(
+        &self,
+        caller: Caller,
+        from: &Place,
+        to: &Place,
+    ) -> nix::Result<()> {
+        let is_index = |place: &Place| {
+            place
+                .name
+                .as_ref()
+                .is_some_and(|name| name.as_bytes().starts_with(b"index"))
+        };
         if from.path.parent() == to.path.parent() && self.kept_repository(&to.path).is_some() {
             // GitPython moves the index aside, and then back, to read a tree.
             if is_index(from) && is_index(to) && is_at_top(&to.path) {
@@ -171,7 +203,9 @@ impl Broker {
 
     /// Whether a hard link to the file at `from` would give another program a way to change what git keeps.
     pub(in crate::jail::broker) fn is_kept_from(&self, caller: Caller, from: &Path) -> bool {
-        self.kept_repository(from).is_some() && !lock(&self.git).added.contains(from) && !self.is_installed_git(caller)
+        self.kept_repository(from).is_some()
+            && !lock(&self.git).added.contains(from)
+            && !self.is_installed_git(caller)
     }
 }
 

@@ -29,11 +29,16 @@ enum Difference {
 
 fn holds(place: &Place, entry: &Entry<'_>) -> bool {
     // Filters and line endings can make an untouched file differ from its blob.
-    if place.found.is_some_and(|found| entry.has_size_and_time_of(&found)) {
+    if place
+        .found
+        .is_some_and(|found| entry.has_size_and_time_of(&found))
+    {
         return true;
     }
     if place.is(SFlag::S_IFLNK) {
-        let target = place.entry().and_then(|name| readlinkat(&place.anchor, name));
+        let target = place
+            .entry()
+            .and_then(|name| readlinkat(&place.anchor, name));
         return target.is_ok_and(|target| is_blob(entry.id, target.as_bytes()));
     }
     content(place, SMALL_BYTES).is_ok_and(|bytes| is_blob(entry.id, &bytes))
@@ -68,7 +73,9 @@ impl Broker {
                 return;
             }
             secret.insert(entry.name.to_owned());
-            lock(&self.git).tracked.insert(path.clone(), entry.id.to_vec());
+            lock(&self.git)
+                .tracked
+                .insert(path.clone(), entry.id.to_vec());
             if entry.is_ignored_by_user() {
                 return;
             }
@@ -85,7 +92,10 @@ impl Broker {
         let mut skipped = secret;
         for (name, id) in missing {
             // Its new place may have been added already.
-            if unchanged.iter().any(|(other, other_id)| other.file_name() == name.file_name() && *other_id == id) {
+            if unchanged
+                .iter()
+                .any(|(other, other_id)| other.file_name() == name.file_name() && *other_id == id)
+            {
                 skipped.remove(&name);
                 continue;
             }
@@ -93,10 +103,13 @@ impl Broker {
                 Some(path) => {
                     skipped.remove(&name);
                     let git = &mut *lock(&self.git);
-                    git.moved.insert(path.strip_prefix(top).unwrap_or(path).to_owned());
+                    git.moved
+                        .insert(path.strip_prefix(top).unwrap_or(path).to_owned());
                     git.tracked.insert(path.clone(), id);
                 }
-                None => self.report(Stop::Skipped { path: shown(&top.join(name)) }),
+                None => self.report(Stop::Skipped {
+                    path: shown(&top.join(name)),
+                }),
             }
         }
         skipped
@@ -105,7 +118,10 @@ impl Broker {
     /// The secret files under `top` that the index does not have, and that the repository's own rules do not ignore.
     fn untracked_secrets(&self, top: &Path, tracked: &HashSet<PathBuf>) -> Vec<PathBuf> {
         let mut walk = ignore::WalkBuilder::new(top);
-        walk.hidden(false).ignore(false).git_global(false).filter_entry(|entry| entry.file_name() != ".git");
+        walk.hidden(false)
+            .ignore(false)
+            .git_global(false)
+            .filter_entry(|entry| entry.file_name() != ".git");
         let mut found = Vec::new();
         for entry in walk.build().take(MOST_SEARCHED).flatten() {
             let is_file = entry.file_type().is_some_and(|kind| !kind.is_dir());
@@ -119,17 +135,34 @@ impl Broker {
 
     /// Where the tracked file `name` has gone: to a file of that name with its content or, if its folder is gone too, to
     /// any of that name. Git cannot read one that was edited, so adding it fails and says why.
-    fn new_place<'a>(&self, name: &Path, id: &[u8], untracked: &'a [PathBuf], top: &Path) -> Option<&'a PathBuf> {
-        let mut namesakes = untracked.iter().filter(|path| path.file_name() == name.file_name());
+    fn new_place<'a>(
+        &self,
+        name: &Path,
+        id: &[u8],
+        untracked: &'a [PathBuf],
+        top: &Path,
+    ) -> Option<&'a PathBuf> {
+        let mut namesakes = untracked
+            .iter()
+            .filter(|path| path.file_name() == name.file_name());
         let has_content = |path: &&PathBuf| {
             let place = self.resolve(Caller::helper(), &At::named(path), false);
-            place.and_then(|place| content(&place, SMALL_BYTES)).is_ok_and(|bytes| is_blob(id, &bytes))
+            place
+                .and_then(|place| content(&place, SMALL_BYTES))
+                .is_ok_and(|bytes| is_blob(id, &bytes))
         };
         if let Some(same) = namesakes.clone().find(has_content) {
             return Some(same);
         }
-        let is_folder_gone = top.join(name).parent().is_some_and(|folder| !folder.exists());
-        if is_folder_gone { namesakes.next() } else { None }
+        let is_folder_gone = top
+            .join(name)
+            .parent()
+            .is_some_and(|folder| !folder.exists());
+        if is_folder_gone {
+            namesakes.next()
+        } else {
+            None
+        }
     }
 
     /// Lines for git's ignore file that let it see the secret files that have moved.

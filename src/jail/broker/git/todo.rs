@@ -31,11 +31,16 @@ fn with_checks(todo: &[u8], before: &[u8]) -> Vec<u8> {
     let mut checked = Vec::new();
     for line in todo.split_inclusive(|byte| *byte == b'\n') {
         let step = line.trim_ascii();
-        let word = step.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+        let word = step
+            .split(u8::is_ascii_whitespace)
+            .next()
+            .unwrap_or_default();
         let command = step[word.len()..].trim_ascii_start();
         let is_new_command = matches!(word, b"exec" | b"x")
             && !command.starts_with(check.as_bytes())
-            && !before.split(|byte| *byte == b'\n').any(|old| old.trim_ascii() == step);
+            && !before
+                .split(|byte| *byte == b'\n')
+                .any(|old| old.trim_ascii() == step);
         if is_new_command {
             checked.extend([b"exec ", check.as_bytes(), command, b"\n"].concat());
         } else {
@@ -48,12 +53,17 @@ fn with_checks(todo: &[u8], before: &[u8]) -> Vec<u8> {
 impl Broker {
     /// Keeps a list of steps as it was before this jail first changed it, or its folder.
     pub(super) fn remember_todo(&self, path: &Path) {
-        let is_in_progress = |folder: &&Path| folder.ends_with("rebase-merge") || folder.ends_with("sequencer");
-        let Some(folder) = path.ancestors().find(is_in_progress) else { return };
+        let is_in_progress =
+            |folder: &&Path| folder.ends_with("rebase-merge") || folder.ends_with("sequencer");
+        let Some(folder) = path.ancestors().find(is_in_progress) else {
+            return;
+        };
         if !lock(&self.git).todos.contains_key(folder) {
             let place = self.resolve(Caller::helper(), &At::named(folder.join(TODO)), true);
             let before = place.and_then(|place| content(&place, TODO_BYTES));
-            lock(&self.git).todos.insert(folder.into(), before.unwrap_or_default());
+            lock(&self.git)
+                .todos
+                .insert(folder.into(), before.unwrap_or_default());
         }
     }
 
@@ -72,7 +82,8 @@ impl Broker {
         let place = self.resolve(Caller::helper(), &At::named(path), false)?;
         let is_harmless = content(&place, SMALL_BYTES).is_ok_and(|text| {
             let text = String::from_utf8_lossy(&text);
-            text.lines().all(|line| !line.contains('/') || line.starts_with("\tstrategy-option = "))
+            text.lines()
+                .all(|line| !line.contains('/') || line.starts_with("\tstrategy-option = "))
         });
         if !is_harmless {
             unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::NoRemoveDir)?;
@@ -86,8 +97,13 @@ impl Broker {
         let checked = content(&place, TODO_BYTES).and_then(|todo| {
             let checked = with_checks(&todo, before);
             if checked != todo {
-                let file = place.open(OFlag::O_WRONLY | OFlag::O_TRUNC | OFlag::O_NONBLOCK, Mode::empty())?;
-                std::fs::File::from(file).write_all(&checked).map_err(errno)?;
+                let file = place.open(
+                    OFlag::O_WRONLY | OFlag::O_TRUNC | OFlag::O_NONBLOCK,
+                    Mode::empty(),
+                )?;
+                std::fs::File::from(file)
+                    .write_all(&checked)
+                    .map_err(errno)?;
                 self.report(Stop::RebaseSteps {});
             }
             Ok(())
