@@ -9,25 +9,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ravenclaws_gateway::catalog::Entry;
+use ravenclaws_gateway::instance::Instance;
+use ravenclaws_gateway::pipeline::{Gate, Report};
+use ravenclaws_gateway::transport::{Line, Lines};
+use ravenclaws_protocol::text::{say, truncate};
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Effect, Raw};
+use ravenclaws_store::{State, make_private_folder};
+use ravenclaws_sys::files::by_descriptor;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
-use crate::catalog::Entry;
-use crate::gate::{Gate, Report};
-use crate::instance::Instance;
-use crate::model::text::{cut, say};
-use crate::model::{Effect, Raw};
 use crate::setup::Edit;
-use crate::state::{State, make_private_folder};
-use crate::sys::files::by_descriptor;
-use crate::wire::{Line, Lines, Object};
 
 const FOLDER: &str = "running";
 /// For one exchange, of which up to ten seconds are spent waiting for servers.
 const EXCHANGE_WAIT: Duration = Duration::from_secs(15);
-const MOST_EXCHANGES: usize = 16;
+const MAX_EXCHANGES: usize = 16;
 const REQUEST_BYTES: usize = 1 << 20;
 const DESCRIPTION_BYTES: usize = 200;
 const REPLY_BYTES: u64 = 64 << 20;
@@ -163,7 +164,7 @@ fn tools_of(gate: &Gate) -> Vec<Tool> {
         Some(Tool {
             server: server.name.clone(),
             name: behind.own.clone(),
-            description: cut(
+            description: truncate(
                 &definition.string("description").unwrap_or_default(),
                 DESCRIPTION_BYTES,
             )
@@ -220,7 +221,7 @@ impl Control {
             let is_ours = stream
                 .peer_cred()
                 .is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw());
-            if is_ours && exchanges.len() < MOST_EXCHANGES {
+            if is_ours && exchanges.len() < MAX_EXCHANGES {
                 exchanges.spawn(tokio::time::timeout(
                     EXCHANGE_WAIT,
                     exchange(stream, instance.clone(), serving.into()),
@@ -256,7 +257,7 @@ async fn exchange(
             .config
             .files
             .iter()
-            .any(|file| crate::sys::paths::same_file(file, named))
+            .any(|file| ravenclaws_sys::paths::same_file(file, named))
     };
     let mut account = None;
     if (configs.is_empty() || configs.iter().any(is_in_use))

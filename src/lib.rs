@@ -16,72 +16,15 @@ mod cli;
 
 mod console;
 
-mod front;
-
 mod agent;
 
-mod oversight;
+mod admin;
 
 mod control;
 
 mod setup;
 
 mod learn;
-
-mod instance;
-
-mod gate;
-
-mod plan;
-
-mod catalog;
-
-mod amend;
-
-mod tools;
-
-mod snippet;
-
-mod skills;
-
-mod components;
-
-mod hooks;
-
-mod upstream;
-
-mod login;
-
-mod access;
-
-mod telemetry;
-
-mod approval;
-
-mod pins;
-
-mod jail;
-
-mod egress;
-
-mod audit;
-
-mod state;
-
-mod net;
-
-mod config;
-
-mod policy;
-
-mod screen;
-
-mod wire;
-
-mod model;
-
-#[allow(unsafe_code)]
-mod sys;
 
 #[cfg(any(fuzzing, test))]
 #[doc(hidden)]

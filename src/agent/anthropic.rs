@@ -1,9 +1,9 @@
 //! Anthropic's Messages.
 
+use ravenclaws_config::llm::Model;
 use serde_json::{Value, json};
 
 use super::turn::{Outcome, Request, ToolCall, Turn};
-use crate::config::llm::Model;
 
 /// The API keeps each version as it was, and this is the one that gateways speak too.
 pub const VERSION: &str = "2023-06-01";

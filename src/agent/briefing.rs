@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use ravenclaws_gateway::pipeline::Gate;
+use ravenclaws_protocol::List;
+use ravenclaws_protocol::text::truncate;
+use ravenclaws_protocol::wire::referenced;
 use serde_json::{Value, json};
 
 use super::turn::Tool;
-use crate::gate::Gate;
-use crate::model::List;
-use crate::model::text::cut;
-use crate::wire::referenced;
 
 /// The model's name for reading a skill, which it cannot do as a client does.
 pub const READ_SKILL: &str = "read_skill";
 
-const MOST_BRANCHES: usize = 64;
+const MAX_BRANCHES: usize = 64;
 
 pub fn system(gate: &Gate) -> String {
     let config = &gate.planner.config;
@@ -37,7 +37,7 @@ pub fn system(gate: &Gate) -> String {
             format!(
                 "The `{}` server is not running: {}",
                 report.name,
-                cut(&report.error.unwrap_or_default(), 300)
+                truncate(&report.error.unwrap_or_default(), 300)
             )
         });
     about
@@ -65,7 +65,7 @@ fn plain_schema(schema: &Value) -> Value {
         .into_iter()
         .filter_map(|key| schema[key].as_array())
         .flatten()
-        .take(MOST_BRANCHES);
+        .take(MAX_BRANCHES);
     let branches = branches.map(|it| referenced(schema, &it["$ref"]).unwrap_or(it));
     let mut forms = BTreeMap::<&str, Vec<&Value>>::new();
     for (name, form) in branches

@@ -2,21 +2,21 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use ravenclaws_audit::Ticket;
+use ravenclaws_config::llm::{Format, Model};
+use ravenclaws_gateway::pipeline::Gate;
+use ravenclaws_net::NetError;
+use ravenclaws_policy::redact::MARK;
+use ravenclaws_protocol::Limits;
+use ravenclaws_protocol::text::truncate;
+use ravenclaws_protocol::wire::events::Events;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Response};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::turn::{MOST_PARTS, Request, Turn};
+use super::turn::{MAX_PARTS, Request, Turn};
 use super::{Report, anthropic, openai};
-use crate::audit::Ticket;
-use crate::config::llm::{Format, Model};
-use crate::gate::Gate;
-use crate::model::Limits;
-use crate::model::text::cut;
-use crate::net::NetError;
-use crate::screen::MARK;
-use crate::wire::events::Events;
 
 const RETRIES: u32 = 4;
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
@@ -110,7 +110,7 @@ impl<'a> Endpoint<'a> {
             bytes::Bytes::from(body.to_string()),
             self.model.url.origin().ascii_serialization(),
         );
-        let told = |why: &str| cut(&without_key(why, self.model), ERROR_BYTES).to_owned();
+        let told = |why: &str| truncate(&without_key(why, self.model), ERROR_BYTES).to_owned();
         let mut attempt = 0;
         let why = loop {
             if let Some(ticket) = &self.ticket {
@@ -286,10 +286,10 @@ impl<'a> Endpoint<'a> {
             Format::Anthropic => anthropic::take(turn, &event),
         }
         self.report.text(&turn.text[shown..]);
-        let is_sane = turn.calls.len().max(turn.blocks.len()) <= MOST_PARTS;
+        let is_sane = turn.calls.len().max(turn.blocks.len()) <= MAX_PARTS;
         is_sane
             .then_some(())
-            .ok_or_else(|| Failure::Lasting(format!("its turn has more than {MOST_PARTS} parts")))
+            .ok_or_else(|| Failure::Lasting(format!("its turn has more than {MAX_PARTS} parts")))
     }
 }
 

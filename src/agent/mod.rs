@@ -9,26 +9,24 @@ mod report;
 mod task;
 mod turn;
 
-pub use report::Report;
-pub use task::run_task;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use serde_json::json;
-
-use crate::config::llm::{Format, Model};
-use crate::instance::Instance;
-use crate::model::text::{quoted, say};
-use crate::model::{Call, Method, Reply};
-use crate::tools::Clip;
-use crate::wire::{self, Object, ObjectWriter};
 use briefing::READ_SKILL;
 use endpoint::Endpoint;
+use futures_util::StreamExt;
+use ravenclaws_config::llm::{Format, Model};
+use ravenclaws_gateway::instance::Instance;
+use ravenclaws_gateway::tools::Clip;
+use ravenclaws_protocol::text::{quoted, say};
+use ravenclaws_protocol::wire::{Object, ObjectWriter};
+use ravenclaws_protocol::{Call, Method, Reply, wire};
+pub use report::Report;
+use serde_json::json;
+pub use task::run_task;
 use turn::{Outcome, Request, ToolCall};
 
-pub const MOST_ITERATIONS: u32 = 50;
+pub const MAX_ITERATIONS: u32 = 50;
 /// Of one turn's calls, those that run at once.
 const AT_ONCE: usize = 8;
 const CLIENT: &str = "ravenclaws agent";
@@ -134,7 +132,7 @@ impl Agent<'_> {
         if wanted.name == READ_SKILL && entry.is_none() {
             let uri = format!(
                 "{}{}",
-                crate::skills::URI_START,
+                ravenclaws_gateway::skills::URI_START,
                 given.string("name").unwrap_or_default()
             );
             call = Call {

@@ -1,9 +1,9 @@
 //! OpenAI's Chat Completions, which OpenRouter, LiteLLM, Ollama and llama.cpp speak too.
 
+use ravenclaws_config::llm::Model;
 use serde_json::{Value, json};
 
 use super::turn::{Outcome, Request, ToolCall, Turn};
-use crate::config::llm::Model;
 
 pub fn body(
     model: &Model,

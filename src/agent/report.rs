@@ -4,17 +4,17 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use console::style;
+use ravenclaws_config::llm::Model;
+use ravenclaws_gateway::approval::tell_terminal;
+use ravenclaws_gateway::components;
+use ravenclaws_protocol::text::{printable, truncate};
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Reply, wire};
 use serde_json::{Value, json};
 
 use super::endpoint::without_key;
 use super::output::Output;
 use super::turn::{Outcome, ToolCall};
-use crate::approval::tell_terminal;
-use crate::components;
-use crate::config::llm::Model;
-use crate::model::Reply;
-use crate::model::text::{cut, printable};
-use crate::wire::{self, Object};
 
 const LINE_BYTES: usize = 200;
 /// Enough for a denial, with its fix.
@@ -32,7 +32,7 @@ pub struct Report {
 
 fn one_line(text: &str, bytes: usize) -> String {
     printable(
-        &cut(text, bytes)
+        &truncate(text, bytes)
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" "),

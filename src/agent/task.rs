@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use ravenclaws_config::Task;
+use ravenclaws_protocol::{Call, Reply, Within, wire};
 use serde_json::{Value, json};
 
 use super::endpoint::without_key;
 use super::turn::{Outcome, ToolCall};
 use super::{Agent, CLIENT};
-use crate::config::Task;
-use crate::model::{Call, Reply, Within};
-use crate::wire;
 
 const GIVING_UP: &str = "TASK FAILED";
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 /// More in one turn is a model that has run away.
-pub const MOST_PARTS: usize = 256;
+pub const MAX_PARTS: usize = 256;
 
 pub struct Tool {
     pub name: String,
@@ -53,7 +53,8 @@ pub struct Turn {
 impl ToolCall {
     /// An API refuses a history that holds a name which no tool could have.
     pub fn valid_name(&self) -> String {
-        let name = crate::catalog::plain(crate::model::text::cut(&self.name, 64));
+        let name =
+            ravenclaws_gateway::catalog::plain(ravenclaws_protocol::text::truncate(&self.name, 64));
         if name.is_empty() {
             "unnamed".into()
         } else {

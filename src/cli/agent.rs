@@ -2,13 +2,14 @@
 
 use std::sync::atomic::Ordering;
 
+use ravenclaws_config::{Config, Task};
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_protocol::text::{suggestion, truncate};
+
 use super::mcp::{unless, with_instance};
 use super::{Fault, Outcome, Status, show, show_json, trust};
-use crate::agent::{Agent, MOST_ITERATIONS, Report, run_task};
-use crate::config::{Config, Task};
-use crate::instance::Setting;
-use crate::model::text::{cut, suggestion};
-use crate::upstream::Offer;
+use crate::agent::{Agent, MAX_ITERATIONS, Report, run_task};
 
 /// For the last event, which a reader who has stalled does without.
 const LAST_WRITE: std::time::Duration = std::time::Duration::from_secs(2);
@@ -101,7 +102,10 @@ fn list(config: &Config, json: bool) -> Outcome {
             .chain(todos)
             .flat_map(|text| text.trim().lines())
             .next();
-        show(format!("{name}  {}", cut(about.unwrap_or_default(), 100)));
+        show(format!(
+            "{name}  {}",
+            truncate(about.unwrap_or_default(), 100)
+        ));
     }
     Ok(Status::Success)
 }
@@ -142,7 +146,7 @@ fn run(
                 instance,
                 model,
                 report: &report,
-                most_iterations: most_iterations.unwrap_or(MOST_ITERATIONS),
+                most_iterations: most_iterations.unwrap_or(MAX_ITERATIONS),
             };
             let working = async {
                 tokio::select! {

@@ -1,12 +1,12 @@
 //! `approvals`: the answer to a call, from any terminal of the user's.
 
+use ravenclaws_gateway::approval::{ApprovalRequest, Approvals, Scope, Standing, Via};
+use ravenclaws_gateway::instance::Setting;
 use serde_json::json;
 
 use super::args::Approvals as Command;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::approval::{Approvals, Petition, Scope, Standing, Via};
-use crate::instance::Setting;
-use crate::oversight;
+use crate::admin as oversight;
 
 /// Of a waiting call, in the list.
 const LISTED_LINES: usize = 24;
@@ -72,7 +72,7 @@ fn list(approvals: &Approvals, json: bool) -> Result<(), Fault> {
 
 fn answer(
     setting: &Setting,
-    petition: &Petition,
+    petition: &ApprovalRequest,
     scope: Option<Scope>,
     json: bool,
 ) -> Result<(), Fault> {

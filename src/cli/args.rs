@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use ravenclaws_config::{Listing, Options, llm};
+use ravenclaws_gateway::approval::Scope;
 
 use super::audit::{Audit, Filters, Which};
-use crate::approval::Scope;
-use crate::config::{Listing, Options, llm};
 
 /// A policy, jail and audit proxy between MCP clients and their tools.
 #[derive(Parser)]
@@ -129,7 +129,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct Init {
     /// What it extends
-    #[arg(long, default_value = "developer", value_parser = crate::config::PRESETS.map(|(name, _)| name))]
+    #[arg(long, default_value = "developer", value_parser = ravenclaws_config::PRESETS.map(|(name, _)| name))]
     pub preset: String,
     /// Write it to standard output, and change nothing
     #[arg(long)]
@@ -190,13 +190,13 @@ pub enum Mcp {
     Login {
         server: String,
         /// Whose calls use this login
-        #[arg(long, value_name = "NAME", default_value = crate::model::LOCAL)]
+        #[arg(long, value_name = "NAME", default_value = ravenclaws_protocol::LOCAL)]
         principal: String,
     },
     /// End such a login
     Logout {
         server: String,
-        #[arg(long, value_name = "NAME", default_value = crate::model::LOCAL)]
+        #[arg(long, value_name = "NAME", default_value = ravenclaws_protocol::LOCAL)]
         principal: String,
     },
     /// Show the apps and named tokens that may use the HTTP front, or let one in
@@ -333,7 +333,7 @@ struct Shared {
     #[arg(long, value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
     /// Where a proxy or a tunnel in front takes clients' requests, which must then have credentials
-    #[arg(long, value_name = "URL", value_parser = crate::config::http::public_origin)]
+    #[arg(long, value_name = "URL", value_parser = ravenclaws_config::http::public_origin)]
     public_url: Option<String>,
     /// Which tools to list [default: curated]
     #[arg(long, value_name = "WHICH")]

@@ -1,14 +1,14 @@
 //! `mcp clients` and `mcp revoke`: the apps and named tokens that may use the HTTP front.
 
+use ravenclaws_gateway::access::{Grant, Grants, Kind, NAMED, Revocation, Revocations};
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_protocol::Principal;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::args::Clients;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::access::{Grant, Grants, Kind, NAMED, Revocation, Revocations};
-use crate::instance::Setting;
-use crate::model::Principal;
-use crate::model::text::say;
-use crate::oversight;
+use crate::admin as oversight;
 
 fn list(grants: &[Grant], revoked: &[Revocation], json: bool) {
     if json {
@@ -113,7 +113,7 @@ pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
                 tenure: None,
             };
             if name.is_empty()
-                || crate::catalog::plain(&name) != name
+                || ravenclaws_gateway::catalog::plain(&name) != name
                 || Grants(&store)
                     .all()?
                     .iter()

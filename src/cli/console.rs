@@ -4,16 +4,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ravenclaws_audit::Source;
+use ravenclaws_gateway::instance::{Instance, Setting};
+use ravenclaws_gateway::upstream::{Clients, Offer};
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::mcp::{Interrupted, interruption, on_one_thread};
 use super::{Fault, Outcome, Status, show, show_json, trust};
-use crate::audit::Source;
 use crate::console::Console;
-use crate::control::{self, Command, Control, Request};
-use crate::instance::{Instance, Setting};
-use crate::model::text::say;
-use crate::upstream::{Audience, Offer};
+use crate::control;
+use crate::control::{Command, Control, Request};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -52,7 +53,7 @@ async fn stand_in(setting: &Setting, mut interrupted: Interrupted) -> Outcome {
     loop {
         tokio::select! { () = until_others(setting, false) => {}, _ = &mut interrupted => return Ok(Status::Success) }
         let own = Setting::new(setting.options.clone(), setting.places.clone())?;
-        let instance = match Instance::start(own, Audience::new(Some(Offer::everything()))) {
+        let instance = match Instance::start(own, Clients::new(Some(Offer::everything()))) {
             Ok(instance) => Arc::new(instance),
             Err(error) => {
                 say(format!(
@@ -87,7 +88,9 @@ pub fn run(setting: Setting, address: Option<SocketAddr>, json: bool) -> Outcome
                 format!("cannot listen on {address}: {error}; choose another port"),
             )
         };
-        let (listener, _mark) = crate::net::listen_apart(address).await.map_err(unusable)?;
+        let (listener, _mark) = ravenclaws_net::listen_apart(address)
+            .await
+            .map_err(unusable)?;
         let (url, interrupted) = (
             format!("http://{}/?token={}", listener.local_addr()?, console.token),
             interruption()?,

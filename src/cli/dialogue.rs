@@ -3,8 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use console::Style;
-
-use crate::model::text::printable;
+use ravenclaws_protocol::text::printable;
 
 pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()

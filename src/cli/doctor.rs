@@ -6,14 +6,14 @@ use std::net::TcpListener;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
+use ravenclaws_config::{Options, Places};
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_protocol::Call;
 use serde_json::{Value, json};
 
 use super::mcp::with_instance;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::config::{Options, Places};
-use crate::instance::Setting;
-use crate::model::Call;
-use crate::upstream::Offer;
 
 /// What is tried, a script that succeeds if the attempt does, and whether the jail should let it.
 const TRIALS: [(&str, &str, bool); 12] = [
@@ -162,7 +162,7 @@ pub fn run(setting: &Setting, json: bool) -> Outcome {
     );
     let checks: Vec<Value> = checks.collect();
     let (abi, notices) = (
-        crate::jail::landlock_abi().ok(),
+        ravenclaws_jail::landlock_abi().ok(),
         setting
             .config()
             .map_or_else(|error| vec![error.to_string()], |config| config.notices()),

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 
+use ravenclaws_config::{Listing, Options};
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::args::Engine;
 use super::{Fault, Outcome, Status, trust};
-use crate::config::{Listing, Options};
-use crate::instance::Setting;
-use crate::model::text::say;
 
 const NAME: &str = "ravenclaws";
 /// Those of Codex's own tools that a setting can switch off.
@@ -184,7 +184,7 @@ pub fn run(setting: &Setting, engine: Engine, given: Vec<OsString>) -> Outcome {
         Engine::Claude => flags.into_iter().map(OsString::from).chain(given).collect(),
         Engine::Codex => with_settings_hoisted(flags, given),
     };
-    let error = crate::jail::hand_over(name, words.into_iter());
+    let error = ravenclaws_jail::hand_over(name, words.into_iter());
     Err(Fault(
         Status::Failure,
         format!(

@@ -1,5 +1,13 @@
 //! `install`: the plan, a trial of the servers in their jails, the questions, and the diff.
 
+use ravenclaws_audit::Source;
+use ravenclaws_audit::read::{Entries, Filter};
+use ravenclaws_config::Options;
+use ravenclaws_gateway::config_edit::{Draft, Revision};
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::plan::home_with_data;
+use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::args::Install;
@@ -7,16 +15,9 @@ use super::dialogue::{agrees, ask, show_diff};
 use super::mcp::{unless, with_instance};
 use super::setup::{project_folder, write_schema};
 use super::{Fault, Outcome, Status, has_terminal, show, show_json};
-use crate::amend::{Draft, Revision};
-use crate::audit::Source;
-use crate::audit::read::{Entries, Filter};
-use crate::config::Options;
-use crate::instance::Setting;
-use crate::learn::{self, Want};
-use crate::model::text::say;
-use crate::plan::home_with_data;
+use crate::learn;
+use crate::learn::Want;
 use crate::setup::{Client, Home, Installation, Journal, Sighting, Tokens, Undoing, Wishes};
-use crate::upstream::Offer;
 
 const LOCK: &str = "installs.lock";
 

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use ravenclaws_audit::now;
+use ravenclaws_audit::read::{Entries, Filter};
+use ravenclaws_config::{Config, Options};
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::audit::{Filters, Inputs, Which, line_of, verified};
 use super::dialogue::{agrees, show_diff};
 use super::{Fault, Outcome, Status, has_terminal, show, show_json, trust};
-use crate::audit::now;
-use crate::audit::read::{Entries, Filter};
-use crate::config::{Config, Options};
-use crate::instance::Setting;
-use crate::learn::{self, Changed, Lesson, Want};
-use crate::model::text::say;
+use crate::learn;
+use crate::learn::{Changed, Lesson, Want};
 
-const MOST_LEFT_SHOWN: usize = 20;
+const MAX_LEFT_SHOWN: usize = 20;
 
 /// Unless the filters name a project or a run, they are this project's.
 fn past(
@@ -114,12 +115,12 @@ pub fn learn(
             .iter()
             .for_each(|_| say("not learnt, so it stays denied:"));
         left.iter()
-            .take(MOST_LEFT_SHOWN)
+            .take(MAX_LEFT_SHOWN)
             .for_each(|(why, count)| say(format!("  {why} (calls: {count})").replace('\n', "\\n")));
-        (left.len() > MOST_LEFT_SHOWN).then(|| {
+        (left.len() > MAX_LEFT_SHOWN).then(|| {
             say(format!(
                 "  and {} more; --json lists all",
-                left.len() - MOST_LEFT_SHOWN
+                left.len() - MAX_LEFT_SHOWN
             ))
         });
     }
@@ -192,10 +193,10 @@ pub fn replay(
             if json {
                 let (tool, what) = (
                     record.get::<String>("tool"),
-                    path.unwrap_or(crate::audit::read::words::what(&record)),
+                    path.unwrap_or(ravenclaws_audit::read::words::what(&record)),
                 );
                 let change = json!({"seq": record.seq, "type": record.kind, "tool": tool, "what": what, "was": was, "now": now});
-                changes.extend((changes.len() < learn::MOST_KEPT).then_some(change));
+                changes.extend((changes.len() < learn::MAX_KEPT).then_some(change));
             } else {
                 show(line_of(&record));
                 let about = path.map(|path| format!("{path}: ")).unwrap_or_default();

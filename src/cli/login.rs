@@ -3,19 +3,20 @@
 use std::process::Stdio;
 use std::sync::Arc;
 
+use ravenclaws_config::{Config, Options};
+use ravenclaws_gateway::access::holder_of;
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_protocol::text::say;
+use ravenclaws_protocol::{LOCAL, Principal};
 use serde_json::json;
 use tokio::io::AsyncBufReadExt;
 
 use super::dialogue::agrees;
 use super::mcp::{unless, with_instance};
 use super::{Fault, Outcome, Status, has_terminal, show, show_json, trust};
-use crate::access::holder_of;
-use crate::config::{Config, Options};
-use crate::control::{self, Command, Request};
-use crate::instance::Setting;
-use crate::model::text::say;
-use crate::model::{LOCAL, Principal};
-use crate::upstream::Offer;
+use crate::control;
+use crate::control::{Command, Request};
 
 fn failure(why: String) -> Fault {
     Fault(Status::Failure, why)
@@ -194,7 +195,7 @@ pub fn require(setting: &Setting, config: &Config) -> Result<(), Fault> {
         else {
             continue;
         };
-        let Some(account) = crate::login::Account::of(
+        let Some(account) = ravenclaws_gateway::login::Account::of(
             &setting.store(),
             server,
             &Default::default(),

@@ -8,22 +8,22 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use ravenclaws_config::{Config, Opening};
+use ravenclaws_gateway::catalog::Catalog;
+use ravenclaws_gateway::front::{Exposure, serve_http, serve_stdio};
+use ravenclaws_gateway::instance::{Instance, Setting};
+use ravenclaws_gateway::tools::Builtin;
+use ravenclaws_gateway::upstream::{Clients, Offer};
+use ravenclaws_gateway::{catalog, components};
+use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_protocol::text::{say, truncate};
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Call, List, Raw, Reply, wire};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Fault, Outcome, Status, show, show_json, trust};
-use crate::catalog::{self, Catalog};
-use crate::components;
-use crate::config::{Config, Opening};
 use crate::control::Control;
-use crate::front::{Exposure, serve_http, serve_stdio};
-use crate::instance::{Instance, Setting};
-use crate::model::text::{cut, say};
-use crate::model::{Call, List, Raw, Reply};
-use crate::policy::pattern::wildcard;
-use crate::tools::Builtin;
-use crate::upstream::{Audience, Offer};
-use crate::wire::{self, Object};
 
 /// Catches the signals that ask us to stop, so that the log is sealed first. It is true for the one that asks patiently.
 pub fn interruption() -> io::Result<impl Future<Output = bool>> {
@@ -67,7 +67,7 @@ pub fn with_instance<T>(
 ) -> Result<T, Fault> {
     on_one_thread(async {
         let interrupted = Box::pin(interruption()?);
-        let instance = Arc::new(Instance::start(setting, Audience::new(offer))?);
+        let instance = Arc::new(Instance::start(setting, Clients::new(offer))?);
         let outcome = tokio::select! {
             biased;
             never = instance.export() => match never {},
@@ -98,7 +98,8 @@ fn warn_of_unknown_exclusions(config: &Config, catalog: Option<&Catalog>) {
             }
         };
         if !is_known {
-            let hint = crate::model::text::suggestion(pattern, Builtin::ALL.map(Builtin::name));
+            let hint =
+                ravenclaws_protocol::text::suggestion(pattern, Builtin::ALL.map(Builtin::name));
             say(format!(
                 "warning: --exclude-tools names `{pattern}`, which is no tool{hint}"
             ));
@@ -130,7 +131,7 @@ pub fn serve(setting: Setting, http: Option<SocketAddr>) -> Outcome {
                 .clone()
                 .or(is_open.then(Default::default));
             Exposure::check(address, settings.as_ref())?;
-            let socket = crate::net::listen(address).await.map_err(unusable)?;
+            let socket = ravenclaws_net::listen(address).await.map_err(unusable)?;
             let exposure = Exposure::of(socket.local_addr()?, settings.as_ref())?;
             exposure
                 .public_url
@@ -238,7 +239,7 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
                     .unwrap_or_default();
                 row(
                     &entry.name,
-                    &console::truncate_str(cut(sentence, 1000), 100, "..."),
+                    &console::truncate_str(truncate(sentence, 1000), 100, "..."),
                 );
             }
             catalog.hidden.first().iter().for_each(|_| show("Hidden:"));

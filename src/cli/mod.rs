@@ -6,6 +6,7 @@ mod args;
 mod audit;
 mod clients;
 mod console;
+mod diagnostics;
 mod dialogue;
 mod doctor;
 mod engine;
@@ -24,11 +25,11 @@ mod trust;
 use std::io::Write;
 use std::process::ExitCode;
 
-use crate::config::{ConfigError, Places};
-use crate::instance::{Setting, StartError};
-use crate::model::text::{printable, say};
 use args::{Approvals, Command, Mcp, Parsed, Pins, Policy};
 use dialogue::has_terminal;
+use ravenclaws_config::{ConfigError, Places};
+use ravenclaws_gateway::instance::{Setting, StartError};
+use ravenclaws_protocol::text::{printable, say};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Status {
@@ -63,8 +64,8 @@ impl From<StartError> for Fault {
     }
 }
 
-impl From<crate::audit::LogError> for Fault {
-    fn from(error: crate::audit::LogError) -> Self {
+impl From<ravenclaws_audit::LogError> for Fault {
+    fn from(error: ravenclaws_audit::LogError) -> Self {
         Self(Status::Failure, error.to_string())
     }
 }
@@ -77,10 +78,15 @@ impl From<std::io::Error> for Fault {
 
 pub fn run() -> ExitCode {
     match std::env::args_os().nth(1) {
-        Some(word) if word == crate::jail::NURSERY_WORD => return crate::jail::run_nursery(),
-        Some(word) if word == crate::snippet::SNIPPET_WORD => return crate::snippet::run_engine(),
+        Some(word) if word == ravenclaws_jail::FORK_SERVER_ARGUMENT => {
+            return ravenclaws_jail::run_fork_server();
+        }
+        Some(word) if word == ravenclaws_gateway::snippet::SNIPPET_WORD => {
+            return ravenclaws_gateway::snippet::run_engine();
+        }
         _ => {}
     }
+    diagnostics::install();
     let status = dispatch(args::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()))
         .unwrap_or_else(|Fault(status, message)| {
             say(message);

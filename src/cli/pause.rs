@@ -1,12 +1,13 @@
 //! `pause` and `resume`.
 
+use ravenclaws_gateway::approval::Via;
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::approval::Via;
-use crate::instance::Setting;
-use crate::model::text::say;
-use crate::oversight::{self, Heard};
+use crate::admin as oversight;
+use crate::admin::Heard;
 
 pub fn run(setting: &Setting, paused: bool, json: bool) -> Outcome {
     let Heard {

@@ -1,13 +1,13 @@
 //! `mcp pins`: what is held, and the user's yes to it.
 
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::pins::{Change, Owner, hidden_in};
+use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_protocol::List;
 use serde_json::json;
 
 use super::mcp::{unless, with_instance};
 use super::{Fault, Outcome, Status, show, show_json, trust};
-use crate::instance::Setting;
-use crate::model::List;
-use crate::pins::{Change, Owner, hidden_in};
-use crate::upstream::Offer;
 
 fn show_change(change: &Change) {
     let Change {
@@ -61,7 +61,7 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
                 let pins = Owner::new(config.main.as_deref(), &server.name, &server.identity())
                     .load(&state)?;
                 let package = pins
-                    .accepted(crate::pins::PACKAGE, "")
+                    .accepted(ravenclaws_gateway::pins::PACKAGE, "")
                     .map(|text| text.lines().collect::<Vec<_>>());
                 if !json {
                     let packages = package
@@ -131,7 +131,7 @@ pub fn accept(setting: &Setting, which: &[String], json: bool) -> Outcome {
         .iter()
         .filter(|change| which.iter().any(|word| names(word, change)))
         .collect();
-    crate::oversight::accept_pins(setting, &accepted)?;
+    crate::admin::accept_pins(setting, &accepted)?;
     if json {
         show_json(
             json!({"accepted": accepted.into_iter().map(Change::described).collect::<Vec<_>>()}),

@@ -2,12 +2,12 @@
 
 use std::io::{BufRead, Read};
 
+use ravenclaws_gateway::plan::{Particulars, Planner};
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Decision, Effect, LOCAL, Principal, wire};
 use serde_json::json;
 
 use super::{Outcome, Status, mcp, show, show_json};
-use crate::model::{Decision, Effect, LOCAL, Principal};
-use crate::plan::{Particulars, Planner};
-use crate::wire::{self, Object};
 
 pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> Outcome {
     let decision = planner.explain(

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use ravenclaws_config::{FILE_NAME, Options, SCHEMA, read_text};
+use ravenclaws_gateway::config_edit as amend;
+use ravenclaws_gateway::config_edit::{Draft, Revision};
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::args::Init;
 use super::dialogue::show_diff;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::amend::{self, Draft, Revision};
-use crate::config::{FILE_NAME, Options, SCHEMA, read_text};
-use crate::instance::Setting;
-use crate::model::text::say;
 use crate::setup::{CLIENTS, Client, Tokens, add_servers, first_config, read_servers, schema_path};
 
 /// Editors go without completion if this fails, and nothing else does.

@@ -1,14 +1,15 @@
 //! `mcp status` and `mcp retry`, which ask the running instances.
 
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::pipeline::Report;
+use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_protocol::text::{say, suggestion};
 use serde_json::{Value, json};
 
 use super::mcp::{unless, with_instance};
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::control::{self, Account, Command, Request};
-use crate::gate::Report;
-use crate::instance::Setting;
-use crate::model::text::{say, suggestion};
-use crate::upstream::Offer;
+use crate::control;
+use crate::control::{Account, Command, Request};
 
 /// What an instance that was started only for this report is said to serve.
 const TRIAL: &str = "trial";

@@ -1,11 +1,11 @@
 //! `trust`: the user's yes to a config that was found in the project.
 
+use ravenclaws_config::Found;
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::config::Found;
-use crate::instance::Setting;
-use crate::model::text::say;
 
 fn listed(found: &Found) -> String {
     found

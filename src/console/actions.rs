@@ -3,17 +3,18 @@
 use std::error::Error;
 use std::time::Duration;
 
+use ravenclaws_audit::{Keys, Position, Verdict, verify_as_owner};
+use ravenclaws_gateway::access::{Grant, Grants};
+use ravenclaws_gateway::approval::{Approvals, Scope, Via};
+use ravenclaws_gateway::pins::Change;
+use ravenclaws_gateway::{components, pipeline as gate};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Console;
-use crate::access::{Grant, Grants};
-use crate::approval::{Approvals, Scope, Via};
-use crate::audit::{Keys, Position, Verdict, verify_as_owner};
-use crate::control::{self, Account, Command, Request};
-use crate::pins::Change;
+use crate::control::{Account, Command, Request};
 use crate::setup::Edit;
-use crate::{components, gate, oversight};
+use crate::{admin as oversight, control};
 
 /// A running instance signs what it has written within this.
 const SEAL_WAIT: Duration = Duration::from_millis(300);

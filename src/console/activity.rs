@@ -4,20 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ravenclaws_audit::Source;
+use ravenclaws_audit::read::words::{outcome, what};
+use ravenclaws_audit::read::{Entries, Entry, Filter, Record};
+use ravenclaws_protocol::lock;
+use ravenclaws_protocol::text::truncate;
 use serde_json::{Value, json};
 
-use crate::audit::Source;
-use crate::audit::read::words::{outcome, what};
-use crate::audit::read::{Entries, Entry, Filter, Record};
-use crate::model::lock;
-use crate::model::text::cut;
-
 const POLL: Duration = Duration::from_millis(200);
-const MOST_CALLS: usize = 5000;
-const MOST_LAUNCHES: usize = 1000;
-const MOST_BYTES: usize = 32 << 20;
+const MAX_CALLS: usize = 5000;
+const MAX_LAUNCHES: usize = 1000;
+const MAX_BYTES: usize = 32 << 20;
 /// Of the records that point to one call.
-const MOST_RELATED: usize = 50;
+const MAX_RELATED: usize = 50;
 const GIST_BYTES: usize = 240;
 
 struct Call {
@@ -58,10 +57,10 @@ impl Tail {
         self.version += 1;
         if record.kind == "launch" {
             self.jails.insert(record.seq, record.value("jail"));
-            (self.jails.len() > MOST_LAUNCHES).then(|| self.jails.pop_first());
+            (self.jails.len() > MAX_LAUNCHES).then(|| self.jails.pop_first());
         } else if record.kind == "call" {
             // Many servers ask for their roots at every start.
-            let is_routine = record.text("method") == crate::policy::ROOTS
+            let is_routine = record.text("method") == ravenclaws_policy::ROOTS
                 && record.effect().is_some_and(|it| it == "allow");
             (!is_routine).then(|| self.add(record, &project, result.as_ref()));
         } else if let Some(call) = record
@@ -70,8 +69,8 @@ impl Tail {
         {
             if record.kind == "result" {
                 (call.row["outcome"], call.version) = (outcome(&record).into(), self.version);
-            } else if call.related.len() < MOST_RELATED {
-                let said = cut(&what(&record), 4 * GIST_BYTES).to_owned();
+            } else if call.related.len() < MAX_RELATED {
+                let said = truncate(&what(&record), 4 * GIST_BYTES).to_owned();
                 self.bytes += said.len();
                 call.related
                     .push(json!({"type": record.kind, "effect": record.effect(), "what": said}));
@@ -83,7 +82,7 @@ impl Tail {
         let row = json!({
             "seq": record.seq, "time": record.text("time"), "project": project, "tool": record.text("tool"),
             "principal": record.text("principal"), "effect": record.effect(), "rule": record.value("decision")["rule"],
-            "what": cut(&what(&record), GIST_BYTES), "outcome": result.map(outcome),
+            "what": truncate(&what(&record), GIST_BYTES), "outcome": result.map(outcome),
         });
         let own = record.value("jail");
         let jail = own["launch"]
@@ -102,7 +101,7 @@ impl Tail {
                 related: Vec::new(),
             },
         );
-        while (self.calls.len() > MOST_CALLS || self.bytes > MOST_BYTES)
+        while (self.calls.len() > MAX_CALLS || self.bytes > MAX_BYTES)
             && let Some((_, old)) = self.calls.pop_first()
         {
             self.bytes -= old.line.len()
@@ -174,7 +173,7 @@ impl Activity {
         } = tail.calls.get(&seq)?;
         let record = Record::parse(line.as_bytes())?;
         Some(json!({
-            "row": row, "client": record.text("client"), "arguments": crate::wire::indented(record.raw("arguments").unwrap_or("{}")),
+            "row": row, "client": record.text("client"), "arguments": ravenclaws_protocol::wire::indented(record.raw("arguments").unwrap_or("{}")),
             "decision": record.value("decision"), "plan": record.value("plan"), "jail": jail, "related": related,
         }))
     }

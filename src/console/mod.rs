@@ -7,18 +7,17 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
+use activity::Activity;
 use bytes::Bytes;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
+use ravenclaws_audit::Source;
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_net::site::{self, PLAIN, response};
+use ravenclaws_protocol::{random, sha256_hex};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-
-use crate::audit::Source;
-use crate::instance::Setting;
-use crate::model::{random, sha256_hex};
-use crate::net::site::{self, PLAIN, response};
-use activity::Activity;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// They hold nothing of the user's, so they need no token.
@@ -48,7 +47,7 @@ const HEADERS: [(&str, &str); 5] = [
     ("cross-origin-opener-policy", "same-origin"),
 ];
 /// Each request that is being worked on has a thread.
-const MOST_AT_WORK: usize = 8;
+const MAX_AT_WORK: usize = 8;
 
 pub struct Console {
     setting: Setting,
@@ -59,7 +58,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(setting: Setting, log: Source) -> io::Result<Arc<Self>> {
-        let (token, turns) = (hex::encode(random::<24>()?), Semaphore::new(MOST_AT_WORK));
+        let (token, turns) = (hex::encode(random::<24>()?), Semaphore::new(MAX_AT_WORK));
         Ok(Arc::new(Self {
             setting,
             token,

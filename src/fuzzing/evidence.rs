@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::audit::witness::Demand;
-use crate::audit::{Checkpoint, Lines, Note, Place, Source, Verdict, bundle, verify};
-use crate::config::audit::Vkey;
+use ravenclaws_audit::witness::Demand;
+use ravenclaws_audit::{Checkpoint, Lines, Note, Place, Source, Verdict, bundle, verify};
+use ravenclaws_config::audit::Vkey;
 
 /// From the project's root, where tests and fuzzers run.
 const VECTORS: &str = "audit/vectors";

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use ravenclaws_policy::hosts::{Destination, HostPattern};
+use ravenclaws_policy::pattern::{Components, PathPattern};
+use ravenclaws_policy::shell::Script;
 use serde_json::Value;
 
-use crate::policy::hosts::{Destination, HostPattern};
-use crate::policy::pattern::{Components, PathPattern};
-use crate::policy::shell::Script;
 use crate::setup::read_servers;
 
 /// No text hides a command that stands before it, and quoted text starts nothing.

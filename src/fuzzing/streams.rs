@@ -1,10 +1,9 @@
 //! What arrives from clients, servers and jailed programs.
 
+use ravenclaws_gateway::egress::{Scrubber, Secret, question};
+use ravenclaws_protocol::wire::events::Events;
+use ravenclaws_protocol::wire::{Frame, Message};
 use serde_json::Value;
-
-use crate::egress::{Scrubber, Secret, question};
-use crate::wire::events::Events;
-use crate::wire::{Frame, Message};
 
 /// The scanner agrees with serde_json about what is JSON, and about a request's method and parameters.
 pub fn frame(bytes: &[u8]) {

@@ -4,16 +4,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::amend::Draft;
-use crate::config::{Config, ConfigError, Places, toolchains};
-use crate::model::text::hidden_characters;
-use crate::plan::Planner;
-use crate::policy::SECURITY;
-use crate::policy::hosts::Destination;
-use crate::policy::paths::{Access, Grant, PathRules};
-use crate::policy::pattern::wildcard;
-use crate::policy::profiles::SYSTEM;
-use crate::screen::names_a_secret;
+use ravenclaws_config::{Config, ConfigError, Places, toolchains};
+use ravenclaws_gateway::config_edit::Draft;
+use ravenclaws_gateway::plan::Planner;
+use ravenclaws_policy::SECURITY;
+use ravenclaws_policy::hosts::Destination;
+use ravenclaws_policy::paths::{Access, Grant, PathRules};
+use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::profiles::SYSTEM;
+use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_protocol::text::hidden_characters;
 
 /// So many files of one folder are proposed as that folder.
 const ENOUGH_FOR_A_FOLDER: usize = 3;
@@ -41,8 +41,8 @@ pub struct Want {
 
 /// `text`, if as an entry it would mean nothing but itself.
 fn literal(text: &str) -> Result<&str, String> {
-    let is_odd =
-        text.contains(['*', '?', '$', '\n', '\u{fffd}']) || text.contains(crate::screen::MARK);
+    let is_odd = text.contains(['*', '?', '$', '\n', '\u{fffd}'])
+        || text.contains(ravenclaws_policy::redact::MARK);
     match is_odd
         || text.is_empty()
         || text.len() > ENTRY_BYTES

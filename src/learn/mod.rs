@@ -5,28 +5,28 @@ mod past;
 mod recorded;
 mod replay;
 
-pub use grants::{Need, Want};
-pub use replay::{Changed, replay};
-
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::Path;
 
-use crate::audit::read::Entries;
-use crate::config::Places;
-use crate::model::text::cut;
-use crate::model::{Decision, Effect};
-use crate::plan::{self, Particulars, Planner};
-use crate::policy::commands::Located;
-use crate::policy::hosts::Destination;
-use crate::policy::paths::Access;
-use crate::policy::shell::Kind;
-use crate::policy::{Plan, Subject};
 use grants::Prudence;
+pub use grants::{Need, Want};
 use past::{Act, Event, Past};
+use ravenclaws_audit::read::Entries;
+use ravenclaws_config::Places;
+use ravenclaws_gateway::plan;
+use ravenclaws_gateway::plan::{Particulars, Planner};
+use ravenclaws_policy::commands::Located;
+use ravenclaws_policy::hosts::Destination;
+use ravenclaws_policy::paths::Access;
+use ravenclaws_policy::shell::Kind;
+use ravenclaws_policy::{Plan, Subject};
+use ravenclaws_protocol::text::truncate;
+use ravenclaws_protocol::{Decision, Effect};
+pub use replay::{Changed, replay};
 
 /// Of the calls that lack something, and of the reasons that are not learnt from. Further ones wait for another round.
-pub const MOST_KEPT: usize = 20_000;
+pub const MAX_KEPT: usize = 20_000;
 
 pub struct Lesson {
     pub calls: u64,
@@ -203,8 +203,8 @@ pub fn learn(planner: &Planner, places: &Places, entries: Entries) -> io::Result
     };
     let (mut past, mut left, mut calls) = (Past::new(entries), BTreeMap::new(), 0);
     let mut leave = |why: &str| {
-        let why = cut(why, 300).to_owned();
-        if left.len() < MOST_KEPT || left.contains_key(&why) {
+        let why = truncate(why, 300).to_owned();
+        if left.len() < MAX_KEPT || left.contains_key(&why) {
             *left.entry(why).or_default() += 1;
         }
     };
@@ -213,7 +213,7 @@ pub fn learn(planner: &Planner, places: &Places, entries: Entries) -> io::Result
         calls += u64::from(matches!(event.act, Act::Call(_)));
         for learnt in learner.event(&event) {
             match learnt {
-                Ok(wants) if wants.is_empty() || by_call.len() >= MOST_KEPT => {}
+                Ok(wants) if wants.is_empty() || by_call.len() >= MAX_KEPT => {}
                 Ok(wants) => by_call.entry(event.likeness).or_default().extend(wants),
                 Err(why) => leave(&why),
             }

@@ -5,17 +5,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::PathBuf;
 
+use ravenclaws_audit::read::{Entries, Entry, Record};
+use ravenclaws_gateway::plan::{Particulars, Planner};
+use ravenclaws_gateway::tools::Builtin;
+use ravenclaws_jail::Violation;
+use ravenclaws_policy::hosts::{Destination, HostPattern};
+use ravenclaws_policy::paths::{Access, PathRules};
+use ravenclaws_protocol::{Decision, Effect, Principal, Raw};
 use serde_json::json;
 
-use super::MOST_KEPT;
+use super::MAX_KEPT;
 use super::recorded::decision_in;
-use crate::audit::read::{Entries, Entry, Record};
-use crate::jail::Stop;
-use crate::model::{Decision, Effect, Principal, Raw};
-use crate::plan::{Particulars, Planner};
-use crate::policy::hosts::{Destination, HostPattern};
-use crate::policy::paths::{Access, PathRules};
-use crate::tools::Builtin;
 
 pub struct Call {
     pub tool: String,
@@ -51,7 +51,7 @@ pub struct Event {
 
 /// A call or a launch that later records point to.
 #[derive(Clone)]
-struct Cause {
+struct Attribution {
     server: Option<String>,
     likeness: u64,
     policy: String,
@@ -62,7 +62,7 @@ struct Cause {
 pub struct Past {
     entries: Entries,
     ready: VecDeque<Event>,
-    causes: BTreeMap<u64, Cause>,
+    causes: BTreeMap<u64, Attribution>,
     /// What the jails of starting servers refused, which matters only if they never list their tools.
     starting: BTreeMap<u64, Vec<Event>>,
     configs: HashMap<String, Option<String>>,
@@ -167,12 +167,12 @@ impl Past {
         &self,
         act: Act,
         record: &Record,
-        Cause {
+        Attribution {
             server,
             likeness,
             policy,
             ..
-        }: &Cause,
+        }: &Attribution,
     ) -> Event {
         let config = self.configs.get(&record.text("run")).cloned().flatten();
         Event {
@@ -196,7 +196,7 @@ impl Past {
         )
             .hash(&mut hasher);
         let policy = record.text("policy");
-        let own = Cause {
+        let own = Attribution {
             server,
             likeness: hasher.finish(),
             policy,
@@ -204,7 +204,7 @@ impl Past {
             has_failed: true,
         };
         match (record.kind.as_str(), cause) {
-            ("start" | "reload", _) if self.configs.len() < MOST_KEPT => {
+            ("start" | "reload", _) if self.configs.len() < MAX_KEPT => {
                 let files = record.value("policy")["files"]
                     .as_array()
                     .and_then(|files| files.last().cloned());
@@ -251,7 +251,7 @@ impl Past {
             ("jail", Some(cause)) => self.stops(&record, &cause),
             _ => {}
         }
-        for _ in MOST_KEPT..self.causes.len() {
+        for _ in MAX_KEPT..self.causes.len() {
             self.causes
                 .pop_first()
                 .iter()
@@ -259,12 +259,12 @@ impl Past {
         }
     }
 
-    fn call(&mut self, record: &Record, result: Option<Record>, own: Cause) {
+    fn call(&mut self, record: &Record, result: Option<Record>, own: Attribution) {
         let Some(call) = Call::of(record) else {
             return self.abridged += 1;
         };
         let has_failed = result.is_none_or(|result| result.text("outcome") != "ok");
-        let cause = Cause {
+        let cause = Attribution {
             is_shell: call.tool == Builtin::Shell.name(),
             has_failed,
             ..own
@@ -274,7 +274,7 @@ impl Past {
             .and_then(|decision| decision.approval);
         self.questions.extend(
             question
-                .filter(|_| self.questions.len() < MOST_KEPT)
+                .filter(|_| self.questions.len() < MAX_KEPT)
                 .map(|id| (id, cause.likeness)),
         );
         // A search service is granted by being named, so its connection says nothing.
@@ -285,16 +285,16 @@ impl Past {
             .push_back(self.event(Act::Call(call), record, &cause));
     }
 
-    fn stops(&mut self, record: &Record, cause: &Cause) {
+    fn stops(&mut self, record: &Record, cause: &Attribution) {
         let stops = record
-            .get::<Vec<Stop>>("stopped")
+            .get::<Vec<Violation>>("stopped")
             .unwrap_or_default()
             .into_iter();
         let files = stops
             .filter(|stop| !stop.is_unremarkable())
             .filter_map(|stop| match stop {
-                Stop::Refused { path, access, .. } => Some((path, access)),
-                Stop::Hidden { path, .. } => Some((path, Access::Read)),
+                Violation::Refused { path, access, .. } => Some((path, access)),
+                Violation::Hidden { path, .. } => Some((path, Access::Read)),
                 _ => None,
             });
         let acts = files.map(|(path, access)| Act::File {

@@ -1,7 +1,7 @@
 //! The decision in a record of the log.
 
-use crate::audit::read::Record;
-use crate::model::{Decision, DecisionSource};
+use ravenclaws_audit::read::Record;
+use ravenclaws_protocol::{Decision, DecisionSource};
 
 /// How the first release began the reason of a user's rule, and of nothing else.
 const RULE_REASON: &str = "a rule ";

@@ -3,19 +3,20 @@
 use std::collections::HashSet;
 use std::io;
 
+use ravenclaws_audit::read::{Entries, Record};
+use ravenclaws_audit::recorded_policy;
+use ravenclaws_gateway::catalog;
+use ravenclaws_gateway::catalog::Code;
+use ravenclaws_gateway::plan::{Particulars, Planner};
+use ravenclaws_gateway::tools::Builtin;
+use ravenclaws_policy::redact::Redactor;
+use ravenclaws_policy::{GET_PROMPTS, READ_RESOURCES, Subject, section_of};
+use ravenclaws_protocol::{Decision, DecisionSource, Effect, Method, sha256_hex};
 use serde_json::json;
 
-use super::MOST_KEPT;
+use super::MAX_KEPT;
 use super::past::{self, Act, Call, Event, Past};
 use super::recorded::decision_in;
-use crate::audit::read::{Entries, Record};
-use crate::audit::recorded_policy;
-use crate::catalog::{self, Code};
-use crate::model::{Decision, DecisionSource, Effect, Method, sha256_hex};
-use crate::plan::{Particulars, Planner};
-use crate::policy::{GET_PROMPTS, READ_RESOURCES, Subject, section_of};
-use crate::screen::Screen;
-use crate::tools::Builtin;
 
 /// These checks speak for the moment, and not for the policy.
 const CIRCUMSTANCES: [&str; 13] = [
@@ -192,7 +193,7 @@ impl Sieve<'_> {
                 && self.approved.contains(&event.likeness);
         };
         if then.is_by_check("approvals") {
-            if then.effect == Effect::Allow && self.approved.len() < MOST_KEPT {
+            if then.effect == Effect::Allow && self.approved.len() < MAX_KEPT {
                 self.approved.insert(event.likeness);
             }
             return self.asked_by_circumstance.contains(&event.likeness);
@@ -200,7 +201,7 @@ impl Sieve<'_> {
         let is_circumstantial = is_circumstantial(&then);
         if is_circumstantial
             && then.approval.is_some()
-            && self.asked_by_circumstance.len() < MOST_KEPT
+            && self.asked_by_circumstance.len() < MAX_KEPT
         {
             self.asked_by_circumstance.insert(event.likeness);
         }
@@ -222,7 +223,7 @@ pub fn replay(
     entries: Entries,
     mut each: impl FnMut(Changed),
 ) -> io::Result<Tally> {
-    let screen = Screen::new(in_force.config.secrets.clone());
+    let screen = Redactor::new(in_force.config.secrets.clone());
     let mut sieve = Sieve {
         in_force,
         in_force_hash: sha256_hex(recorded_policy(&in_force.config, &screen)?),

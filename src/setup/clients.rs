@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use ravenclaws_config::foreign::{Forms, at};
+use ravenclaws_config::{ConfigError, Places};
+use ravenclaws_policy::profiles::embedded;
+use ravenclaws_protocol::text::suggestion;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-
-use crate::config::foreign::{Forms, at};
-use crate::config::{ConfigError, Places};
-use crate::model::text::suggestion;
-use crate::policy::profiles::embedded;
 
 pub static CLIENTS: LazyLock<Vec<Client>> =
     LazyLock::new(|| embedded::<Clients>(include_str!("../../policies/clients.toml")).client);

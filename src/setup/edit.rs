@@ -1,15 +1,15 @@
 //! The changes that the console can make to a running instance's config.
 
+use ravenclaws_config::{Config, ConfigError};
+use ravenclaws_gateway::config_edit::{Draft, Revision};
+use ravenclaws_gateway::instance::{Instance, Setting, StartError};
+use ravenclaws_gateway::plan::Particulars;
+use ravenclaws_policy::Traffic;
+use ravenclaws_protocol::{Effect, Raw};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Tokens, add_servers, read_servers};
-use crate::amend::{Draft, Revision};
-use crate::config::{Config, ConfigError};
-use crate::instance::{Instance, Setting, StartError};
-use crate::model::{Effect, Raw};
-use crate::plan::Particulars;
-use crate::policy::Traffic;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", tag = "kind")]
@@ -121,7 +121,7 @@ impl Edit {
         }
         tokens.keep();
         gate.log
-            .note("edit", &json!({"file": path.to_string(), "change": change, "by": crate::sys::process::user_name()}));
+            .note("edit", &json!({"file": path.to_string(), "change": change, "by": ravenclaws_sys::process::user_name()}));
         instance.reload();
         Ok(notes.into_iter().chain(instance.config_error()).collect())
     }

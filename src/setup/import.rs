@@ -3,13 +3,13 @@
 use std::io;
 use std::path::Path;
 
+use ravenclaws_config::foreign::{Converted, Forms, Imported, Syntax};
+use ravenclaws_config::{Config, ConfigError, ESCAPED_OPENING};
+use ravenclaws_gateway::config_edit::Draft;
+use ravenclaws_store::State;
 use serde_json::Value;
 
 use super::Client;
-use crate::amend::Draft;
-use crate::config::foreign::{Converted, Forms, Imported, Syntax};
-use crate::config::{Config, ConfigError, ESCAPED_OPENING};
-use crate::state::State;
 
 /// Tokens on their way into the state folder, which no jail can read. Those that are not kept go with this.
 pub struct Tokens {
@@ -45,7 +45,7 @@ impl Tokens {
                     let name = format!(
                         "tokens/{}-{}",
                         literal.variable,
-                        hex::encode(crate::model::random::<4>()?)
+                        hex::encode(ravenclaws_protocol::random::<4>()?)
                     );
                     state.write(self.entries.push_mut(name.clone()), text, false)?;
                     let path = state.path(&name).display().to_string();

@@ -3,11 +3,10 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use ravenclaws_config::{PRESETS, Places};
+use ravenclaws_policy::profiles::embedded;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::config::{PRESETS, Places};
-use crate::policy::profiles::embedded;
 
 #[derive(Deserialize)]
 struct Kinds {

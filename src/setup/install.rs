@@ -4,6 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use ravenclaws_config::foreign::{self, Converted, Unusable, at};
+use ravenclaws_config::{ConfigError, Places, inherited, read_text};
+use ravenclaws_gateway::config_edit::{Document, Draft, Revision};
+use ravenclaws_policy::profiles::server_profile;
+use ravenclaws_store::key_for;
 use regex::Regex;
 use serde_json::{Map, Value};
 
@@ -11,11 +16,6 @@ use super::import::{Tokens, is_ours, put};
 use super::journal::{Change, Changes, Step};
 use super::restrictions::Restrictions;
 use super::{Client, opencode, own_tools, schema_path, trial};
-use crate::amend::{Document, Draft, Revision};
-use crate::config::foreign::{self, Converted, Unusable, at};
-use crate::config::{ConfigError, Places, inherited, read_text};
-use crate::policy::profiles::server_profile;
-use crate::state::key_for;
 
 pub(super) const ENTRY: &str = "ravenclaws";
 /// An instance that the client starts must use the same state as this one.
@@ -205,7 +205,7 @@ impl<'a> Installation<'a> {
                 format!("# The servers of {title}, for every project.\nextends = \"read-only\"\n"),
             ),
             Some(folder) => {
-                let last = crate::catalog::plain(
+                let last = ravenclaws_gateway::catalog::plain(
                     &folder.file_name().unwrap_or_default().to_string_lossy(),
                 );
                 let start = format!(

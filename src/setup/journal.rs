@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ravenclaws_config::ConfigError;
+use ravenclaws_config::foreign::at;
+use ravenclaws_gateway::config_edit as amend;
+use ravenclaws_gateway::config_edit::{Document, Revision};
+use ravenclaws_protocol::sha256_hex;
+use ravenclaws_store::{State, make_private_folder};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::install::ENTRY;
-use crate::amend::{self, Document, Revision};
-use crate::config::ConfigError;
-use crate::config::foreign::at;
-use crate::model::sha256_hex;
-use crate::state::{State, make_private_folder};
 
 const FORMAT: u32 = 1;
 const BACKUPS: &str = "backups";
@@ -275,7 +276,7 @@ impl Changed {
         let original = self
             .backup
             .as_deref()
-            .map(crate::config::read_text)
+            .map(ravenclaws_config::read_text)
             .transpose()?;
         revision.text = original
             .as_ref()

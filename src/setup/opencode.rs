@@ -5,12 +5,12 @@
 
 use std::path::{Path, PathBuf};
 
+use ravenclaws_config::foreign::Syntax;
+use ravenclaws_config::{ConfigError, Places};
+use ravenclaws_policy::pattern::wildcard;
 use serde_json::{Value, json};
 
 use super::journal::Changes;
-use crate::config::foreign::Syntax;
-use crate::config::{ConfigError, Places};
-use crate::policy::pattern::wildcard;
 
 const PERMISSIONS: [&str; 2] = ["bash", "edit"];
 const FILE_NAMES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
@@ -231,7 +231,7 @@ fn agent_files(folder: &Path) -> Vec<PathBuf> {
 
 /// The settings of an agent that a Markdown file describes in its front matter.
 fn agent_in(file: &Path) -> Result<Value, ConfigError> {
-    let (_, text) = crate::config::read_text(file)?;
+    let (_, text) = ravenclaws_config::read_text(file)?;
     let Some((matter, _)) = text
         .strip_prefix("---")
         .and_then(|rest| rest.split_once("\n---"))

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use ravenclaws_config::foreign::at;
+use ravenclaws_config::{ConfigError, Places};
 use serde_json::Value;
 
 use super::clients::placed;
 use super::journal::Changes;
 use super::{Client, opencode};
-use crate::config::foreign::at;
-use crate::config::{ConfigError, Places};
 
 /// `file` has the client's servers. Returns why the tools are on all the same, a sentence for each reason.
 pub(super) fn switch_off(

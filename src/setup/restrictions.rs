@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use ravenclaws_config::{ConfigError, Places};
+use ravenclaws_gateway::catalog::plain;
+use ravenclaws_gateway::config_edit::{Document, Draft, Revision};
 use serde_json::{Value, json};
 
 use super::Client;
-use crate::amend::{Document, Draft, Revision};
-use crate::catalog::plain;
-use crate::config::{ConfigError, Places};
 
 #[derive(Default)]
 pub(super) struct Restrictions {
@@ -115,9 +115,9 @@ impl Restrictions {
                     .map(|rest| rest.split_once("__").unwrap_or((rest, "*"))),
             ) {
                 (_, _, Some((named, tool))) => {
-                    let meant = servers
-                        .iter()
-                        .filter(|server| crate::policy::pattern::wildcard(named, &plain(server)));
+                    let meant = servers.iter().filter(|server| {
+                        ravenclaws_policy::pattern::wildcard(named, &plain(server))
+                    });
                     meant
                         .into_iter()
                         .try_for_each(|server| draft.put_rule(&rule(effect, server, tool)))?;

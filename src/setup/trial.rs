@@ -2,15 +2,14 @@
 
 use std::path::Path;
 
+use ravenclaws_config::Places;
+use ravenclaws_config::foreign::Converted;
+use ravenclaws_gateway::pipeline::{Gate, Report};
+use ravenclaws_policy::Traffic;
+use ravenclaws_policy::hosts::{Destination, Host};
+use ravenclaws_policy::profiles::server_profile;
+use ravenclaws_protocol::List;
 use serde_json::Value;
-
-use crate::config::Places;
-use crate::config::foreign::Converted;
-use crate::gate::{Gate, Report};
-use crate::model::List;
-use crate::policy::Traffic;
-use crate::policy::hosts::{Destination, Host};
-use crate::policy::profiles::server_profile;
 
 /// The usual ports of the URLs that servers are given.
 const PORTS: [(&str, u16); 6] = [
@@ -109,7 +108,7 @@ impl Sighting {
                         gate.planner
                             .standing(behind.subject(&entry.name, &plan.policy))
                             .effect
-                            == crate::model::Effect::Ask
+                            == ravenclaws_protocol::Effect::Ask
                     };
                     // A server must not widen its own approval by how it names a tool.
                     let is_plain = !behind.own.contains(['*', '?'])

@@ -1,14 +1,14 @@
 //! `audit show SEQ`: one call, with all that belongs to it.
 
 use console::style;
+use ravenclaws_audit::read::words::{items, particulars, plain};
+use ravenclaws_audit::read::{Record, Story};
+use ravenclaws_audit::{Position, Source};
 
 use super::Fault;
 use super::export::escaped;
 use super::inputs::{Inputs, unreadable};
 use super::rows::{colour_of, heading, line_of, one_line, printing};
-use crate::audit::read::words::{items, particulars, plain};
-use crate::audit::read::{Record, Story};
-use crate::audit::{Position, Source};
 
 /// These lead, in this order. The other members follow as they are.
 const FIRST: [&str; 8] = [

@@ -3,14 +3,15 @@
 use std::fmt::Write as _;
 use std::io;
 
+use ravenclaws_audit::read::Entry;
+use ravenclaws_audit::read::words::{items, plain, what};
+use ravenclaws_protocol::text::{printable, quoted};
+
 use super::Outcome;
 use super::args::{Filters, Format, Which};
 use super::inputs::Inputs;
 use super::rows::{one_line, printing};
 use super::show::{entries, reading};
-use crate::audit::read::Entry;
-use crate::audit::read::words::{items, plain, what};
-use crate::model::text::{printable, quoted};
 
 #[rustfmt::skip]
 const COLUMNS: [&str; 22] = [

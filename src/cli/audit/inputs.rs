@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use ravenclaws_audit as audit;
+use ravenclaws_audit::{Checkpoint, Kept, Keys, Report, Source};
+use ravenclaws_config::audit::Vkey;
+use ravenclaws_gateway::instance::Setting;
 use tempfile::NamedTempFile;
 
 use super::{Fault, usage};
-use crate::audit::{self, Checkpoint, Kept, Keys, Report, Source};
-use crate::config::audit::Vkey;
-use crate::instance::Setting;
 
 pub const NOTE_BYTES: usize = 1 << 20;
 /// A shorter read is over before a bar could be seen.

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use ravenclaws_audit::{Kept, Keys, Source};
+use ravenclaws_config::audit::Vkey;
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::inputs::Inputs;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::audit::{Kept, Keys, Source};
-use crate::config::audit::Vkey;
-use crate::instance::Setting;
-use crate::model::text::say;
-use crate::oversight::{attend, block_on};
+use crate::admin::{attend, block_on};
 
 /// The present key. A new one is taken at once to every log that this user has.
 pub fn key(setting: &Setting, rotate: bool) -> Result<Vkey, Fault> {

@@ -14,13 +14,12 @@ mod witness;
 
 pub use args::{Audit, Filters, Which};
 pub use inputs::Inputs;
+use ravenclaws_gateway::instance::Setting;
 pub use rows::line_of;
+use serde_json::json;
 pub use show::verified;
 
-use serde_json::json;
-
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::instance::Setting;
 
 pub fn run(setting: &Setting, command: Audit, json: bool) -> Outcome {
     let inputs = Inputs::new(setting);

@@ -5,21 +5,21 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use ravenclaws_audit::bundle::{self, Proof};
+use ravenclaws_audit::read::Story;
+use ravenclaws_audit::witness::Demand;
+use ravenclaws_audit::{Keys, Position, Source, digest};
+use ravenclaws_config::audit::Vkey;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::export::escaped;
 use super::inputs::{Inputs, bytes_of, text_of, unreadable};
 use super::rows::{line_of, printing};
 use super::{Fault, Outcome, Status, show, show_json, usage};
-use crate::audit::bundle::{self, Proof};
-use crate::audit::read::Story;
-use crate::audit::witness::Demand;
-use crate::audit::{Keys, Position, Source, digest};
-use crate::config::audit::Vkey;
-use crate::model::text::say;
 
 /// How many chained instances a bundle follows a call through.
-const MOST_HOPS: usize = 16;
+const MAX_HOPS: usize = 16;
 /// As large as a message can be.
 const MATCH_BYTES: usize = 2048 << 20;
 
@@ -37,7 +37,7 @@ pub fn write(
         Some((log.clone(), seq)),
     );
     let mut lacks = Vec::new();
-    for _ in 0..MOST_HOPS {
+    for _ in 0..MAX_HOPS {
         let Some((log, seq)) = next.take() else { break };
         let (story, proofs) = bundle::prove(&log, seq).map_err(|error| {
             let status = if error.kind() == std::io::ErrorKind::Other {
@@ -89,7 +89,7 @@ pub fn write(
 
 /// Checks a bundle, and shows the records that it proves.
 pub fn check(path: &Path, [key, inner_key]: [&Vkey; 2], demand: &Demand, json: bool) -> Outcome {
-    let proofs = match bundle::check(&text_of(path, bundle::MOST_BYTES)?, key, inner_key, demand) {
+    let proofs = match bundle::check(&text_of(path, bundle::MAX_BYTES)?, key, inner_key, demand) {
         Ok(proofs) => proofs,
         Err(reason) => {
             match json {

@@ -3,11 +3,11 @@
 use std::io::{self, BufWriter, Write};
 
 use console::{Alignment, Style, Term, pad_str, style, truncate_str};
+use ravenclaws_audit::read::words::{outcome, plain, what};
+use ravenclaws_audit::read::{Entry, Record};
+use ravenclaws_protocol::text::{printable, truncate};
 
 use super::Fault;
-use crate::audit::read::words::{outcome, plain, what};
-use crate::audit::read::{Entry, Record};
-use crate::model::text::{cut, printable};
 
 const TITLES: [&str; 7] = [
     "SEQ",
@@ -81,7 +81,7 @@ pub fn line_of(record: &Record) -> String {
         name(record),
         what(record)
     );
-    truncate_str(&one_line(cut(&line, 4 * WIDEST)), WIDEST, "…").into()
+    truncate_str(&one_line(truncate(&line, 4 * WIDEST)), WIDEST, "…").into()
 }
 
 /// Whether a table shows it without `--all`.
@@ -128,7 +128,7 @@ impl Table {
             .enumerate()
             .filter(|(_, (_, width))| *width > 0);
         let cells = cells.map(|(index, ((text, colour), width))| {
-            let text = one_line(cut(text, 4 * WIDEST));
+            let text = one_line(truncate(text, 4 * WIDEST));
             let fitted = match index {
                 0 => pad_str(&text, width, Alignment::Right, None),
                 6 => truncate_str(&text, width, "…"),

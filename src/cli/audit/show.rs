@@ -5,14 +5,15 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use ravenclaws_audit::read::{Entries, Entry, Filter};
+use ravenclaws_audit::{Keys, Source};
+use ravenclaws_protocol::text::say;
+use ravenclaws_sys::paths;
+
 use super::args::{Filters, Show, Which};
 use super::inputs::{Inputs, unreadable};
 use super::rows::{Table, is_notable, printing};
 use super::{Fault, Outcome, Status, detail, export, summary, verify};
-use crate::audit::read::{Entries, Entry, Filter};
-use crate::audit::{Keys, Source};
-use crate::model::text::say;
-use crate::sys::paths;
 
 const POLL: Duration = Duration::from_millis(200);
 const LAST_BEFORE_FOLLOWING: u32 = 20;

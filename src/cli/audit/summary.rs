@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use ravenclaws_audit::read::words::{items, plain};
+use ravenclaws_audit::read::{Entries, Record};
+use ravenclaws_protocol::text::truncate;
 use serde::Serialize;
 
 use super::Fault;
 use super::export::escaped;
 use super::inputs::Inputs;
 use super::rows::{colour_of, heading, one_line, printing};
-use crate::audit::read::words::{items, plain};
-use crate::audit::read::{Entries, Record};
-use crate::model::text::cut;
 
 /// Of each list. Further names are counted together.
-const MOST_NAMES: usize = 100_000;
+const MAX_NAMES: usize = 100_000;
 const NAME_BYTES: usize = 4096;
 const OTHERS: &str = "(others)";
 
@@ -23,8 +23,8 @@ struct Tally(BTreeMap<String, BTreeMap<&'static str, u64>>);
 
 impl Tally {
     fn add(&mut self, name: &str, how: &'static str) {
-        let name = cut(name, NAME_BYTES);
-        let name = if self.0.len() < MOST_NAMES || self.0.contains_key(name) {
+        let name = truncate(name, NAME_BYTES);
+        let name = if self.0.len() < MAX_NAMES || self.0.contains_key(name) {
             name
         } else {
             OTHERS

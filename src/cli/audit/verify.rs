@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use ravenclaws_audit::witness::{Demand, latest};
+use ravenclaws_audit::{Note, Report, Source, Verdict, bundle, chained};
+use ravenclaws_config::audit::{Vkey, Witness};
+use ravenclaws_protocol::text::say;
 use serde_json::{Value, json};
 use url::Url;
 
 use super::args::Verify;
 use super::inputs::{Inputs, NOTE_BYTES, bytes_of, keys_in, plain_text, text_of, unreadable};
 use super::{Fault, Outcome, Status, prove, show, show_json, usage};
-use crate::audit::witness::{Demand, latest};
-use crate::audit::{Note, Report, Source, Verdict, bundle, chained};
-use crate::config::audit::{Vkey, Witness};
-use crate::model::text::say;
-use crate::oversight::block_on;
+use crate::admin::block_on;
 
 const ASK_WAIT: Duration = Duration::from_secs(30);
 

@@ -1,16 +1,16 @@
 //! `audit witness`.
 
+use ravenclaws_audit::witness::{Ledger, Registry, serve};
+use ravenclaws_config::audit::Vkey;
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_protocol::text::say;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::Witness;
 use super::{Outcome, Status, show, show_json, usage};
-use crate::audit::witness::{Ledger, Registry, serve};
-use crate::config::audit::Vkey;
-use crate::instance::Setting;
-use crate::model::text::say;
-use crate::oversight::block_on;
+use crate::admin::block_on;
 
 pub fn run(
     setting: &Setting,

@@ -1,0 +1,160 @@
+//! Nothing that is remembered of one principal serves another. These go straight to the gate, where one run can have
+//! several principals.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::BoxFuture;
+use ravenclaws_config::{Options, Places};
+use ravenclaws_protocol::{
+    Call, Caller, ClientChannel, NO_SESSION, Peer, Principal, Question, Raw, Reply,
+};
+use ravenclaws_store::State;
+use serde_json::{Value, json};
+
+use super::{Instance, Setting};
+use crate::approval::{Answer, Approvals, KEY, Scope, Via};
+use crate::upstream::{Clients, Offer};
+
+struct Silent;
+
+impl ClientChannel for Silent {
+    fn notify(&self, _: &str, _: &Raw) -> bool {
+        false
+    }
+
+    fn ask(&self, _: Vec<Question>) -> BoxFuture<'_, Vec<Reply>> {
+        Box::pin(async { Vec::new() })
+    }
+}
+
+struct Project(tempfile::TempDir, Instance);
+
+impl Project {
+    fn new(config: &str, require_approval: bool) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name: &str| folder.path().canonicalize().unwrap().join(name);
+        std::fs::create_dir(at("work")).unwrap();
+        [("work/file", "old"), ("config", config)]
+            .iter()
+            .for_each(|(name, text)| std::fs::write(at(name), text).unwrap());
+        let places = Places {
+            home: at("home"),
+            current: at("work"),
+            state: at("state"),
+            cache: at("cache"),
+            user_config: at("none"),
+        };
+        let options = Options {
+            configs: vec![at("config")],
+            workdir: Some(at("work")),
+            require_approval,
+            ..Options::default()
+        };
+        let instance = Instance::start(
+            Setting::new(options, places).unwrap(),
+            Clients::new(Some(Offer::nothing())),
+        )
+        .unwrap();
+        Self(folder, instance)
+    }
+
+    /// As a 2026 client that has forms.
+    async fn read(&self, principal: &str, params: Option<Value>) -> Value {
+        let peer = Peer {
+            client: 1,
+            run: NO_SESSION,
+            is_modern: true,
+            capabilities: json!({"elicitation": {}}).into(),
+            log_level: None,
+            wants_progress: false,
+            cancellation: OnceLock::new(),
+            approval: OnceLock::new(),
+            filter: OnceLock::new(),
+            way: Box::new(Silent),
+        };
+        let caller = Caller::new(&Arc::new(Principal::named(principal, Vec::new())), "");
+        let call = Call::by("", "read_file".into(), json!({"path": "file"}).into());
+        let call = Call {
+            caller,
+            peer: Some(Arc::new(peer)),
+            params: params.map(Raw::from),
+            ..call
+        };
+        self.1.gate().call(&call).await.body().decode().unwrap()
+    }
+}
+
+fn answering(asked: &Value, scope: Scope) -> Option<Value> {
+    let responses = json!({KEY: {"action": "accept", "content": {"scope": scope}}});
+    Some(json!({"requestState": asked["requestState"], "inputResponses": responses}))
+}
+
+fn asks(result: &Value) -> bool {
+    result["resultType"] == "input_required"
+}
+
+#[tokio::test]
+async fn an_approval_of_any_kind_is_for_its_principal_alone() {
+    let project = Project::new("http.self_approval = true", true);
+    for (principal, scope) in [("a", Scope::Once), ("b", Scope::Run), ("c", Scope::Always)] {
+        let retry = answering(&project.read(principal, None).await, scope);
+        assert!(
+            project.read("other", retry.clone()).await["message"]
+                .to_string()
+                .contains("another call or principal")
+        );
+        assert_eq!(
+            project.read(principal, retry).await["content"][0]["text"],
+            "old"
+        );
+        assert_eq!(
+            asks(&project.read(principal, None).await),
+            scope == Scope::Once
+        );
+        assert!(asks(&project.read("other", None).await));
+    }
+    let approvals = Approvals::new(&State::new(&project.0.path().join("state")));
+    let petition = approvals
+        .waiting()
+        .unwrap()
+        .into_iter()
+        .find(|it| it.cover.principal == "a")
+        .unwrap();
+    approvals
+        .leave(
+            &petition,
+            &Answer {
+                scope: Some(Scope::Once),
+                by: String::new(),
+                via: Via::Command,
+            },
+        )
+        .unwrap();
+    assert!(asks(&project.read("other", None).await) && !asks(&project.read("a", None).await));
+}
+
+#[tokio::test]
+async fn a_cached_answer_and_a_rate_limit_are_for_their_principal_alone() {
+    let project = Project::new(
+        "tool_hooks = [{ hook = 'cache' }, { hook = 'rate_limit', calls = 2 }]",
+        false,
+    );
+    project.read("a", None).await;
+    std::fs::write(project.0.path().join("work/file"), "new").unwrap();
+    assert_eq!(project.read("a", None).await["content"][0]["text"], "old");
+    assert_eq!(project.read("a", None).await["isError"], true);
+    assert_eq!(project.read("b", None).await["content"][0]["text"], "new");
+}
+
+#[tokio::test]
+async fn what_one_principal_has_read_does_not_stop_another() {
+    let project = Project::new(
+        "http.self_approval = true\n[data_flow]\noutside_tools = ['read_file']\nopen_tools = ['read_file']",
+        false,
+    );
+    let mut asked = Vec::new();
+    for principal in ["a", "b", "a"] {
+        asked.push(asks(&project.read(principal, None).await));
+    }
+    assert_eq!(asked, [false, false, true]);
+}

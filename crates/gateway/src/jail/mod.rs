@@ -1,0 +1,16 @@
+//! The gateway's side of a jail: its private folders, its helper's socket, and what it refused.
+//!
+//! The helper itself is in the `ravenclaws-jail` crate.
+
+mod home_files;
+mod running;
+mod scratch;
+mod shared_links;
+mod spec;
+mod violations;
+
+pub use home_files::{HomeFiles, copy_file, has_own_files, is_furnished};
+pub use running::{Jail, Outputs, Streams};
+pub use scratch::{Private, Scratch};
+pub use spec::Spec;
+pub use violations::Violations;

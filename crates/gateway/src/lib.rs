@@ -1,0 +1,45 @@
+//! The running proxy: it takes calls from clients, passes each through one pipeline, and runs
+//! those that the policy allows. Start reading at [`pipeline`].
+
+// The layers, top to bottom. A module imports only those below it; `.ci/layers.py` reads this list.
+pub mod front;
+
+pub mod instance;
+
+pub mod pipeline;
+
+pub mod plan;
+
+pub mod catalog;
+
+pub mod config_edit;
+
+pub mod tools;
+
+pub mod snippet;
+
+pub mod skills;
+
+pub mod components;
+
+pub mod hooks;
+
+pub mod upstream;
+
+pub mod compat;
+
+pub mod login;
+
+pub mod access;
+
+pub mod telemetry;
+
+pub mod approval;
+
+pub mod pins;
+
+pub mod jail;
+
+pub mod egress;
+
+pub mod transport;

@@ -1,0 +1,29 @@
+//! JSON-RPC frames. They are checked once and forwarded as raw bytes, so that unknown fields and
+//! large numbers pass unchanged and what was checked is what is sent.
+
+mod content;
+pub mod era;
+pub mod events;
+mod frame;
+pub mod mirror;
+mod object;
+mod scan;
+mod schema;
+mod value;
+
+pub use content::text_of;
+pub use frame::{Frame, Message, code_of, notification, request, response, strict_object};
+pub use object::{Object, ObjectWriter};
+pub use schema::{Schema, referenced};
+pub use value::{canonical, indented, map_scalars, value_of};
+
+pub const PARSE_ERROR: i32 = -32700;
+pub const INVALID_REQUEST: i32 = -32600;
+pub const METHOD_NOT_FOUND: i32 = -32601;
+pub const INVALID_PARAMS: i32 = -32602;
+pub const INTERNAL_ERROR: i32 = -32603;
+pub const HEADER_MISMATCH: i32 = -32020;
+pub const MISSING_CAPABILITY: i32 = -32021;
+pub const UNSUPPORTED_VERSION: i32 = -32022;
+/// The policy refused. MCP's own code for a request that the user rejects.
+pub const DENIED: i32 = -1;
