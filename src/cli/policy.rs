@@ -4,7 +4,7 @@ use std::io::{BufRead, Read};
 
 use ravenclaws_gateway::plan::{Particulars, Planner};
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Decision, Effect, LOCAL, Principal, wire};
+use ravenclaws_protocol::{Check, Decision, Effect, LOCAL, Principal, wire};
 use serde_json::json;
 
 use super::{Outcome, Status, mcp, show, show_json};
@@ -61,7 +61,7 @@ pub fn batch(planner: &Planner) -> Outcome {
                     why
                 };
                 Decision::deny(
-                    "input",
+                    Check::Input,
                     format!("the line cannot be read: {why}"),
                     r#"write {"tool": ..., "arguments": {...}} on one line"#,
                 )

@@ -2,7 +2,6 @@
 
 mod grants;
 mod past;
-mod recorded;
 mod replay;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -22,7 +21,7 @@ use ravenclaws_policy::paths::Access;
 use ravenclaws_policy::shell::Kind;
 use ravenclaws_policy::{Plan, Subject};
 use ravenclaws_protocol::text::truncate;
-use ravenclaws_protocol::{Decision, Effect};
+use ravenclaws_protocol::{Check, Decision, Effect};
 pub use replay::{Changed, replay};
 
 /// Of the calls that lack something, and of the reasons that are not learnt from. Further ones wait for another round.
@@ -52,7 +51,7 @@ impl Learner<'_> {
         let command = &located.command;
         match self.planner.policy.commands.check(located) {
             Ok(()) => return Ok(Vec::new()),
-            Err(denial) if !denial.is_by_check("allowed_shell_commands") => {
+            Err(denial) if !denial.is_by_check(Check::AllowedShellCommands) => {
                 return Err(reason(denial));
             }
             Err(_) => {}
@@ -118,7 +117,7 @@ impl Learner<'_> {
             .decision();
         let approval = match (by_rules.effect, own) {
             (Effect::Deny, _) => Err(reason(by_rules)),
-            (Effect::Ask, Some(own)) if by_rules.is_by_check("auto_approve") => {
+            (Effect::Ask, Some(own)) if by_rules.is_by_check(Check::AutoApprove) => {
                 grants::approval(own).map(|need| vec![need])
             }
             _ => Ok(Vec::new()),

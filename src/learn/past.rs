@@ -11,11 +11,10 @@ use ravenclaws_gateway::tools::Builtin;
 use ravenclaws_jail::Violation;
 use ravenclaws_policy::hosts::{Destination, HostPattern};
 use ravenclaws_policy::paths::{Access, PathRules};
-use ravenclaws_protocol::{Decision, Effect, Principal, Raw};
+use ravenclaws_protocol::{Check, Decision, Effect, Principal, Raw};
 use serde_json::json;
 
 use super::MAX_KEPT;
-use super::recorded::decision_in;
 
 pub struct Call {
     pub tool: String,
@@ -111,8 +110,10 @@ impl Call {
 impl Event {
     /// What the policy said then, whatever a person made of a question.
     pub fn effect(&self) -> Effect {
-        match decision_in(&self.record) {
-            Some(decision) if decision.approval.is_some() || decision.is_by_check("approvals") => {
+        match self.record.get::<Decision>("decision") {
+            Some(decision)
+                if decision.approval.is_some() || decision.is_by_check(Check::Approvals) =>
+            {
                 Effect::Ask
             }
             Some(decision) => decision.effect,
@@ -239,8 +240,9 @@ impl Past {
                 let to = HostPattern::parse(&record.text("to"))
                     .ok()
                     .and_then(|host| host.sample());
-                let is_by_list =
-                    decision_in(&record).is_none_or(|it| it.is_by_check("allowed_domains"));
+                let is_by_list = record
+                    .get::<Decision>("decision")
+                    .is_none_or(|it| it.is_by_check(Check::AllowedDomains));
                 let act = to.filter(|_| is_by_list).map(|to| Act::Connection {
                     to,
                     is_shell: cause.is_shell,

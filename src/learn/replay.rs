@@ -11,28 +11,27 @@ use ravenclaws_gateway::plan::{Particulars, Planner};
 use ravenclaws_gateway::tools::Builtin;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_policy::{GET_PROMPTS, READ_RESOURCES, Subject, section_of};
-use ravenclaws_protocol::{Decision, DecisionSource, Effect, Method, sha256_hex};
+use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, Method, sha256_hex};
 use serde_json::json;
 
 use super::MAX_KEPT;
 use super::past::{self, Act, Call, Event, Past};
-use super::recorded::decision_in;
 
 /// These checks speak for the moment, and not for the policy.
-const CIRCUMSTANCES: [&str; 13] = [
-    "state",
-    "paused",
-    "data_flow",
-    "rate_limit",
-    "tool_hooks",
-    "arguments",
-    "read",
-    "mcp.servers",
-    "protocol",
-    "sandbox",
-    "shell",
-    "client",
-    "self_approval",
+const CIRCUMSTANCES: [Check; 13] = [
+    Check::State,
+    Check::Paused,
+    Check::DataFlow,
+    Check::RateLimit,
+    Check::ToolHooks,
+    Check::Arguments,
+    Check::Read,
+    Check::McpServers,
+    Check::Protocol,
+    Check::Sandbox,
+    Check::Shell,
+    Check::Client,
+    Check::SelfApproval,
 ];
 const HINTS: [&str; 4] = [
     "readOnlyHint",
@@ -59,8 +58,8 @@ pub struct Tally {
 
 fn is_circumstantial(decision: &Decision) -> bool {
     // What follows from an allowed call passes under `protocol`, and a rule could have stopped it.
-    let is_check = |name: &&str| decision.effect != Effect::Allow && decision.is_by_check(name);
-    decision.source == DecisionSource::Circumstance || CIRCUMSTANCES.iter().any(is_check)
+    let is_check = |check: &Check| decision.effect != Effect::Allow && decision.is_by_check(*check);
+    matches!(decision.source, DecisionSource::Circumstance(_)) || CIRCUMSTANCES.iter().any(is_check)
 }
 
 /// `None` if the decision depends on the tool's annotations, which the log does not hold.
@@ -91,7 +90,10 @@ fn server_call(planner: &Planner, call: &Call) -> Option<Decision> {
 }
 
 fn call_decision(planner: &Planner, call: &Call, event: &Event) -> Option<Decision> {
-    let was_hidden = decision_in(&event.record).is_some_and(|then| then.is_by_check("tools"));
+    let was_hidden = event
+        .record
+        .get::<Decision>("decision")
+        .is_some_and(|then| then.is_by_check(Check::Tools));
     let method = Method::named(&event.record.text("method"));
     let mut decision = if event.server.is_some() {
         if event.record.raw("abridged").is_some() {
@@ -123,7 +125,7 @@ fn call_decision(planner: &Planner, call: &Call, event: &Event) -> Option<Decisi
         && let Some(reason) =
             catalog::hidden_builtin(&planner.config, (&planner.policy, &call.principal), tool)
     {
-        Decision::deny("tools", reason, "see `ravenclaws mcp list`")
+        Decision::deny(Check::Tools, reason, "see `ravenclaws mcp list`")
     } else {
         planner.explain(&call.tool, call.particulars())
     };
@@ -149,7 +151,7 @@ fn decided(planner: &Planner, event: &Event) -> Option<Decision> {
             .map(Some),
         None => Some(None),
     };
-    let allowed = |rule| Decision::allow(rule, "it is granted");
+    let allowed = |rule: Check| Decision::allow(rule, "it is granted");
     match act {
         Act::Call(call) => call_decision(
             &planner.for_principal(&call.principal.clone().into()),
@@ -157,7 +159,7 @@ fn decided(planner: &Planner, event: &Event) -> Option<Decision> {
             event,
         ),
         Act::Connection { to, is_shell } if past::reaches(planner, server()?, to, *is_shell) => {
-            Some(allowed("allowed_domains"))
+            Some(allowed(Check::AllowedDomains))
         }
         Act::Connection { to, .. } => server()?
             .map_or(&planner.policy.hosts, |index| {
@@ -169,7 +171,7 @@ fn decided(planner: &Planner, event: &Event) -> Option<Decision> {
             let refusal = past::paths_of(planner, server()?)
                 .check(path, *access)
                 .err();
-            Some(refusal.map_or(allowed("allowed_paths"), |it| {
+            Some(refusal.map_or(allowed(Check::AllowedPaths), |it| {
                 it.decision(path, *access, &section_of(""))
             }))
         }
@@ -188,11 +190,11 @@ struct Sieve<'a> {
 
 impl Sieve<'_> {
     fn is_circumstantial(&mut self, event: &Event) -> bool {
-        let Some(then) = decision_in(&event.record) else {
+        let Some(then) = event.record.get::<Decision>("decision") else {
             return matches!(event.act, Act::Connection { .. })
                 && self.approved.contains(&event.likeness);
         };
-        if then.is_by_check("approvals") {
+        if then.is_by_check(Check::Approvals) {
             if then.effect == Effect::Allow && self.approved.len() < MAX_KEPT {
                 self.approved.insert(event.likeness);
             }

@@ -46,7 +46,7 @@ fn the_schema_is_that_of_the_types() {
     schema.insert("title".into(), "ravenclaws.toml".into());
     let text = serde_json::to_string_pretty(&schema).unwrap() + "\n";
     if std::env::var_os("UPDATE_SCHEMA").is_some() {
-        std::fs::write("policies/config.schema.json", &text).unwrap();
+        std::fs::write("../../policies/config.schema.json", &text).unwrap();
     }
     assert!(
         text == super::SCHEMA,

@@ -18,7 +18,7 @@ use std::io;
 
 pub use broker::JAIL_VARIABLE;
 pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
-use ravenclaws_protocol::Decision;
+use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::process;
 pub use spec::{Ending, Event, JailRules, Mode, Spec, Violation};
 pub use violation::Weight;
@@ -63,7 +63,7 @@ pub fn hand_over(program: &str, arguments: impl Iterator<Item = std::ffi::OsStri
 
 pub fn unavailable(why: &str) -> Decision {
     Decision::deny(
-        "sandbox",
+        Check::Sandbox,
         format!("the jail cannot be applied: {why}"),
         "use Linux 5.19 or later with Landlock and seccomp enabled, or accept the risk with [security] sandbox_enabled = false",
     )

@@ -13,8 +13,8 @@ use std::time::Duration;
 pub use listen::{listen, listen_apart, owner_of};
 pub use outer::is_proxied;
 use ravenclaws_policy::hosts::{Destination, Host, HostRules};
-use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::with_causes;
+use ravenclaws_protocol::{Check, Decision};
 pub use store::connect_to_store;
 pub use tls::Certificate;
 use tokio::net::TcpStream;
@@ -81,7 +81,7 @@ pub async fn route(destination: &Destination, rules: &HostRules) -> Result<Route
             "{destination} is this instance's own address, so a connection would go round in a circle"
         );
         return Err(NetError::Denied(Decision::deny(
-            "http",
+            Check::Http,
             reason,
             "no setting allows this; name another address",
         )));
@@ -89,7 +89,7 @@ pub async fn route(destination: &Destination, rules: &HostRules) -> Result<Route
     if addresses.iter().any(listen::is_apart) {
         let reason = format!("{destination} is a page of ravenclaws' own, which no tool may reach");
         return Err(NetError::Denied(Decision::deny(
-            "console",
+            Check::Console,
             reason,
             "no setting allows this; ask the user",
         )));
@@ -97,7 +97,7 @@ pub async fn route(destination: &Destination, rules: &HostRules) -> Result<Route
     if addresses.iter().any(store::is_store) {
         let reason = format!("{destination} is ravenclaws' own state store");
         return Err(NetError::Denied(Decision::deny(
-            "state",
+            Check::State,
             reason,
             "no setting allows this; use another server",
         )));

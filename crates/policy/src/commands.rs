@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::quoted;
+use ravenclaws_protocol::{Check, Decision};
 use serde::{Serialize, Serializer};
 
 use super::pattern::{Components, PathPattern, wildcard};
@@ -245,7 +245,7 @@ impl CommandRules {
                     "write that word out".into(),
                 )
             };
-            return Err(Decision::deny("denied_shell_commands", reason, fix));
+            return Err(Decision::deny(Check::DeniedShellCommands, reason, fix));
         }
         let is_named = |rule: &CommandRule| !rule.words.is_empty() && rule.allows(located);
         let hidden = self.denied.iter().find(|rule| {
@@ -261,7 +261,7 @@ impl CommandRules {
                 quoted(&entry)
             );
             return Err(Decision::deny(
-                "denied_shell_commands",
+                Check::DeniedShellCommands,
                 format!(
                     "`{entry}` could be an alias of the denied command `{}`",
                     rule.text
@@ -290,7 +290,7 @@ impl CommandRules {
             .collect::<Vec<_>>()
             .join(" ");
         Err(Decision::deny(
-            "allowed_shell_commands",
+            Check::AllowedShellCommands,
             format!("`{entry}` is not an allowed command"),
             format!(
                 "add {} to [security] allowed_shell_commands",

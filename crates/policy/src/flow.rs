@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::hosts::HostPattern;
 use super::pattern::{Components, PathPattern, wildcard};
 
-pub const RULE: &str = "data_flow";
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "lowercase")]

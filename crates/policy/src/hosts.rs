@@ -4,8 +4,8 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::quoted;
+use ravenclaws_protocol::{Check, Decision};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -337,7 +337,7 @@ impl HostRules {
 
     fn denial(&self, reason: String, missing: &Destination) -> Decision {
         Decision::deny(
-            "allowed_domains",
+            Check::AllowedDomains,
             reason,
             format!(
                 "add {} to {} allowed_domains",

@@ -22,7 +22,7 @@ use paths::{Access, Grant, Origin, PathRules, Refusal};
 use pattern::wildcard;
 use profiles::ReadingCall;
 use ravenclaws_protocol::text::quoted;
-use ravenclaws_protocol::{Decision, DecisionSource, Effect, Principal};
+use ravenclaws_protocol::{Check, Decision, Effect, Principal};
 use rules::{Facts, Rule, Rules};
 use serde::Serialize;
 pub use verdict::{Permit, Query, Verdict};
@@ -218,8 +218,7 @@ impl Policy {
             hosts.map(|miss| self.soften(miss)),
         );
         let decision = self.by_rules(subject, who, Some(facts));
-        let asks_each_time =
-            decision.source == DecisionSource::Rule && decision.effect == Effect::Ask;
+        let asks_each_time = decision.is_by_rule() && decision.effect == Effect::Ask;
         let (by_rule, of_tool) = if asks_each_time {
             (Some(decision), None)
         } else {
@@ -248,7 +247,7 @@ impl Policy {
         );
         match self.requires_approval && decision.effect == Effect::Allow && !follows {
             true => Decision::ask(
-                "require_approval",
+                Check::RequireApproval,
                 "every call needs approval",
                 "start without --require-approval",
             ),
@@ -287,7 +286,7 @@ impl Policy {
     /// Starting a server or a hook that is configured under `rule` is the user's own word. Its jail is what limits it.
     pub fn decide_launch(
         &self,
-        rule: &'static str,
+        rule: Check,
         obstacle: Option<Decision>,
     ) -> Result<Permit, Decision> {
         obstacle.map_or(Ok(Permit(Decision::allow(rule, "it is configured"))), Err)
@@ -322,7 +321,7 @@ impl Policy {
         } = subject
         {
             return Decision::deny(
-                "allow_sampling",
+                Check::AllowSampling,
                 format!("the `{name}` server may not use the client's model"),
                 format!(
                     "set allow_sampling = true in {} entry, or start with --allow-sampling",
@@ -345,7 +344,7 @@ impl Policy {
             && let Some(reading) = server.reading_calls.get(own)
         {
             if facts.is_none_or(|facts| reading.when.surely_holds(facts)) {
-                return Decision::allow("auto_approve", "the tool is approved for reading");
+                return Decision::allow(Check::AutoApprove, "the tool is approved for reading");
             }
             let section = section_of(&server.name);
             let fix = format!(
@@ -353,28 +352,28 @@ impl Policy {
                 quoted(own)
             );
             return Decision::ask(
-                "reading_calls",
+                Check::ReadingCalls,
                 format!("`{name}` is approved only {}", reading.only),
                 fix,
             );
         }
         match subject {
             Subject::Builtin(_) => {
-                Decision::allow("allowlists", "all that the call needs is allowed")
+                Decision::allow(Check::Allowlists, "all that the call needs is allowed")
             }
             Subject::Upstream {
                 traffic: Traffic::Sequel,
                 ..
-            } => Decision::allow("protocol", "no rule denies it"),
+            } => Decision::allow(Check::Protocol, "no rule denies it"),
             Subject::Upstream {
                 traffic: Traffic::Sampling,
                 ..
-            } => Decision::allow("allow_sampling", "it is granted"),
+            } => Decision::allow(Check::AllowSampling, "it is granted"),
             Subject::Upstream { own, server, .. } if server.approves(traffic, own) => {
-                Decision::allow("auto_approve", "the tool is approved")
+                Decision::allow(Check::AutoApprove, "the tool is approved")
             }
             Subject::Upstream { own, server, .. } => Decision::ask(
-                "auto_approve",
+                Check::AutoApprove,
                 format!("`{name}` is not approved"),
                 facts
                     .and_then(|_| self.rules.advice([name, unrenamed], who))
@@ -408,7 +407,7 @@ impl Policy {
         match (refusal, &self.unchosen_workdir) {
             (None, _) => Ok(()),
             (Some(Refusal::Outside), Some(folder)) => Err(Decision::deny(
-                "workdir",
+                Check::Workdir,
                 format!(
                     "{} is not allowed: no workdir was chosen, and {} is too wide to be one",
                     path.display(),
@@ -421,7 +420,7 @@ impl Policy {
     }
 
     fn soften(&self, miss: Decision) -> Decision {
-        let asks = self.unlisted_asks && miss.rule.starts_with("allowed_");
+        let asks = self.unlisted_asks && miss.check().is_some_and(Check::is_allowlist);
         Decision {
             effect: if asks { Effect::Ask } else { miss.effect },
             ..miss

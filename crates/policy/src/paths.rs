@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::quoted;
+use ravenclaws_protocol::{Check, Decision};
 use serde::{Deserialize, Serialize};
 
 use super::guards::{Guards, Scope};
@@ -327,18 +327,18 @@ impl Refusal {
         match self {
             Self::Outside if access.writes() && path.to_string().starts_with("/tmp/") => {
                 Decision::deny(
-                    "allowed_paths",
+                    Check::AllowedPaths,
                     format!("{path} is outside the allowed paths"),
                     format!("use \"$TMPDIR\" for scratch files, or {add}"),
                 )
             }
             Self::Outside => Decision::deny(
-                "allowed_paths",
+                Check::AllowedPaths,
                 format!("{path} is outside the allowed paths"),
                 add,
             ),
             Self::ReadOnly => Decision::deny(
-                "allowed_paths",
+                Check::AllowedPaths,
                 format!("{path} may be read but not written"),
                 if section == super::SECURITY {
                     format!("{add} (for the workdir, --allow-write does that)")
@@ -347,29 +347,29 @@ impl Refusal {
                 },
             ),
             Self::Denied(pattern) => Decision::deny(
-                "denied_paths",
+                Check::DeniedPaths,
                 format!("{path} matches the denied path {pattern}"),
                 "remove or narrow that entry of [security] denied_paths",
             ),
             Self::Sealed => Decision::deny(
-                "protected_files",
+                Check::ProtectedFiles,
                 format!("{path} is part of ravenclaws' own state, or of another jail"),
                 "no setting allows this; use another path",
             ),
             Self::Fixed => Decision::deny(
-                "protected_files",
+                Check::ProtectedFiles,
                 format!(
                     "{path} is protected: it is a config in use, the audit log, or code that runs outside the jail"
                 ),
                 "no setting allows this; ask the user to make the change",
             ),
             Self::Secret(what) => Decision::deny(
-                "secret_files",
+                Check::SecretFiles,
                 format!("{path} is secret: it is {what}"),
                 format!("if the agent needs this very file, {add}"),
             ),
             Self::Protected(what) => Decision::deny(
-                "protected_files",
+                Check::ProtectedFiles,
                 format!("{path} is protected: it is {what}"),
                 format!("ask the user to make the change, or {add}"),
             ),

@@ -1,6 +1,6 @@
 //! The three ways in which a decision can come out.
 
-use ravenclaws_protocol::{Decision, Effect};
+use ravenclaws_protocol::{Check, Decision, Effect};
 
 /// Past this, the reasons for asking are counted. The call itself is still shown whole.
 const MAX_REASONS: usize = 20;
@@ -95,34 +95,25 @@ impl Query {
 
     /// All of its concerns as one.
     pub fn decision(&self) -> Decision {
-        let rule = self
-            .concerns()
-            .next()
-            .map(|first| first.rule.clone())
-            .unwrap_or_default();
-        let source = self
-            .concerns()
-            .next()
-            .map(|first| first.source)
-            .unwrap_or_default();
-        let place = self.concerns().next().and_then(|first| first.place);
+        let source = match self.concerns().next() {
+            Some(first) => first.source.clone(),
+            None => Check::Approvals.into(),
+        };
         let fixes: Vec<&str> = self
             .concerns()
             .take(MAX_REASONS)
             .filter_map(|it| it.fix.as_deref())
             .collect();
         Decision {
-            source,
-            place,
             programs: self.programs.clone(),
-            ..Decision::ask(rule, self.reasons().join("; "), fixes.join("; and "))
+            ..Decision::ask(source, self.reasons().join("; "), fixes.join("; and "))
         }
     }
 
     pub fn approved(self, reason: String) -> Permit {
         Permit(Decision {
             programs: self.programs,
-            ..Decision::allow("approvals", reason)
+            ..Decision::allow(Check::Approvals, reason)
         })
     }
 }

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::Check;
 
 /// Ordered by precedence: deny beats ask, and ask beats allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,47 +27,57 @@ impl fmt::Display for Effect {
     }
 }
 
-/// What made a decision. A user's rule may have any name, so the name alone never tells.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+/// What made a decision. A user's rule may have any name, so a name alone never tells.
+#[derive(Clone, Debug, PartialEq)]
 pub enum DecisionSource {
-    /// One of our own checks.
-    #[default]
-    Builtin,
+    /// One of our own checks, applying the policy.
+    Builtin(Check),
+    /// One of our own checks, for a reason that the policy does not settle: the tool was not on
+    /// offer at that moment, or an earlier question stood in the way.
+    Circumstance(Check),
     /// An entry of `[[rules]]`.
-    Rule,
-    /// The moment: the tool was not on offer, or an earlier question stood in the way, whatever the policy says.
-    Circumstance,
+    Rule {
+        name: String,
+        /// Its position among the policy's rules, since two may have one name. It is not logged.
+        index: Option<usize>,
+    },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl DecisionSource {
+    /// The name to show for it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Builtin(check) | Self::Circumstance(check) => check.name(),
+            Self::Rule { name, .. } => name,
+        }
+    }
+}
+
+impl From<Check> for DecisionSource {
+    fn from(check: Check) -> Self {
+        Self::Builtin(check)
+    }
+}
+
+/// Whether a call may run, what said so, and why.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     pub effect: Effect,
-    /// The name of the check or of the user's rule. Compare it only through [`Decision::is_by_check`].
-    pub rule: Cow<'static, str>,
-    #[serde(default)]
     pub source: DecisionSource,
-    /// The place of the user's rule among the policy's. Two rules may have one name.
-    #[serde(skip)]
-    pub place: Option<usize>,
     pub reason: Cow<'static, str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// What the user or the model can do about a denial or a question.
     pub fix: Option<String>,
     /// Every program that a shell command would start.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub programs: Option<Vec<String>>,
     /// The id under which `ravenclaws approvals` has the call.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
 }
 
 impl Decision {
-    pub fn allow(rule: impl Into<Cow<'static, str>>, reason: impl Into<Cow<'static, str>>) -> Self {
+    pub fn allow(source: impl Into<DecisionSource>, reason: impl Into<Cow<'static, str>>) -> Self {
         Self {
             effect: Effect::Allow,
-            rule: rule.into(),
-            source: DecisionSource::Builtin,
-            place: None,
+            source: source.into(),
             reason: reason.into(),
             fix: None,
             programs: None,
@@ -74,31 +86,42 @@ impl Decision {
     }
 
     pub fn deny(
-        rule: impl Into<Cow<'static, str>>,
+        source: impl Into<DecisionSource>,
         reason: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
         Self {
             effect: Effect::Deny,
             fix: Some(fix.into()),
-            ..Self::allow(rule, reason.into())
+            ..Self::allow(source, reason.into())
         }
     }
 
     pub fn ask(
-        rule: impl Into<Cow<'static, str>>,
+        source: impl Into<DecisionSource>,
         reason: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
         Self {
             effect: Effect::Ask,
-            ..Self::deny(rule, reason, fix)
+            ..Self::deny(source, reason, fix)
         }
     }
 
-    /// Whether our own check of this name made it, and not a user's rule that is named alike.
-    pub fn is_by_check(&self, name: &str) -> bool {
-        self.source != DecisionSource::Rule && self.rule == name
+    /// The built-in check that made it, or `None` if a user's rule did.
+    pub fn check(&self) -> Option<Check> {
+        match self.source {
+            DecisionSource::Builtin(check) | DecisionSource::Circumstance(check) => Some(check),
+            DecisionSource::Rule { .. } => None,
+        }
+    }
+
+    pub fn is_by_check(&self, check: Check) -> bool {
+        self.check() == Some(check)
+    }
+
+    pub fn is_by_rule(&self) -> bool {
+        matches!(self.source, DecisionSource::Rule { .. })
     }
 }
 
@@ -109,9 +132,109 @@ impl fmt::Display for Decision {
             Effect::Ask => "Needs approval",
             Effect::Deny => "Denied",
         };
-        write!(f, "{verdict}: {}.\nRule: {}", self.reason, self.rule)?;
-        self.fix
+        write!(
+            f,
+            "{verdict}: {}.\nRule: {}",
+            self.reason,
+            self.source.name()
+        )?;
+        if let Some(fix) = &self.fix {
+            write!(f, "\nFix: {fix}")?;
+        }
+        Ok(())
+    }
+}
+
+/// A decision as JSON has it, in results and in the log.
+#[derive(Serialize, Deserialize)]
+struct DecisionJson<'a> {
+    effect: Effect,
+    rule: Cow<'a, str>,
+    /// Absent in the records of the first release.
+    source: Option<SourceKind>,
+    reason: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fix: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    programs: Option<Cow<'a, [String]>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approval: Option<Cow<'a, str>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum SourceKind {
+    Builtin,
+    Rule,
+    Circumstance,
+}
+
+impl DecisionJson<'_> {
+    /// The first release recorded no source, so in its records only the reason's wording tells it.
+    /// That wording is part of the stored format, and cannot change.
+    fn first_release_source(&self) -> SourceKind {
+        const RULE_REASON: &str = "a rule ";
+        const ABSENT_TOOL_REASONS: [&str; 6] = [
+            "this access is read-only",
+            "there is no tool",
+            "is not running",
+            "is still starting",
+            "mcp pins",
+            "in code mode",
+        ];
+
+        if self.reason.starts_with(RULE_REASON) {
+            return SourceKind::Rule;
+        }
+        let was_absent = ABSENT_TOOL_REASONS
             .iter()
-            .try_for_each(|fix| write!(f, "\nFix: {fix}"))
+            .any(|words| self.reason.contains(words));
+        if self.rule == Check::Tools.name() && was_absent {
+            return SourceKind::Circumstance;
+        }
+        SourceKind::Builtin
+    }
+}
+
+impl Serialize for Decision {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let source = match self.source {
+            DecisionSource::Builtin(_) => SourceKind::Builtin,
+            DecisionSource::Circumstance(_) => SourceKind::Circumstance,
+            DecisionSource::Rule { .. } => SourceKind::Rule,
+        };
+        let json = DecisionJson {
+            effect: self.effect,
+            rule: Cow::Borrowed(self.source.name()),
+            source: Some(source),
+            reason: Cow::Borrowed(&self.reason),
+            fix: self.fix.as_deref().map(Cow::Borrowed),
+            programs: self.programs.as_deref().map(Cow::Borrowed),
+            approval: self.approval.as_deref().map(Cow::Borrowed),
+        };
+        json.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Decision {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = DecisionJson::deserialize(deserializer)?;
+        let check = Check::named(&json.rule).unwrap_or(Check::Unknown);
+        let source = match json.source.unwrap_or_else(|| json.first_release_source()) {
+            SourceKind::Builtin => DecisionSource::Builtin(check),
+            SourceKind::Circumstance => DecisionSource::Circumstance(check),
+            SourceKind::Rule => DecisionSource::Rule {
+                name: json.rule.into_owned(),
+                index: None,
+            },
+        };
+        Ok(Self {
+            effect: json.effect,
+            source,
+            reason: Cow::Owned(json.reason.into_owned()),
+            fix: json.fix.map(Cow::into_owned),
+            programs: json.programs.map(Cow::into_owned),
+            approval: json.approval.map(Cow::into_owned),
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 mod call;
 mod caller;
+mod check;
 mod decision;
 mod limits;
 mod method;
@@ -14,6 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use call::{Call, Raw, Reply};
 pub use caller::{Caller, LOCAL, Principal, Trace};
+pub use check::Check;
 pub use decision::{Decision, DecisionSource, Effect};
 pub use limits::Limits;
 pub use method::{List, Method};

@@ -24,7 +24,7 @@ use ravenclaws_policy::{GET_PROMPTS, Policy, READ_RESOURCES, ServerPolicy, Subje
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::era::{self, Era};
 use ravenclaws_protocol::wire::{Object, mirror};
-use ravenclaws_protocol::{Decision, DecisionSource, Effect, List, Principal};
+use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, List, Principal};
 use serde::Serialize;
 
 use crate::pins;
@@ -446,14 +446,11 @@ impl Catalog {
         let fix = "call a listed tool; `ravenclaws mcp list` shows why others are hidden";
         let is_by_policy = self.hidden_by_policy.contains(name);
         let source = if is_by_policy {
-            DecisionSource::Builtin
+            DecisionSource::Builtin(Check::Tools)
         } else {
-            DecisionSource::Circumstance
+            DecisionSource::Circumstance(Check::Tools)
         };
-        Decision {
-            source,
-            ..Decision::deny("tools", reason, fix)
-        }
+        Decision::deny(source, reason, fix)
     }
 
     /// The array of a listing, which ends with our `own` items.

@@ -7,7 +7,7 @@ use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::era::{self, Era};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{
-    Call, ClientChannel, Decision, List, Method, Peer, Raw, Reply, Trace, lock, wire,
+    Call, Check, ClientChannel, Decision, List, Method, Peer, Raw, Reply, Trace, lock, wire,
 };
 use serde_json::json;
 
@@ -291,7 +291,7 @@ impl Session {
             };
             return Box::pin(gate.reject(
                 &call,
-                &Decision::deny("protocol", why, "correct the request"),
+                &Decision::deny(Check::Protocol, why, "correct the request"),
                 wire::INVALID_PARAMS,
             ))
             .await;

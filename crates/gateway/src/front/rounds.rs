@@ -9,8 +9,8 @@ use futures_util::future::{BoxFuture, join_all};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{
-    Call, ClientChannel, Decision, Level, Limits, Peer, Principal, Question, Raw, Reply, lock,
-    random, wire,
+    Call, Check, ClientChannel, Decision, Level, Limits, Peer, Principal, Question, Raw, Reply,
+    lock, random, wire,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -161,7 +161,7 @@ impl Parked {
         else {
             let why =
                 "this `requestState` was used already, has expired, or is for another request";
-            let refusal = Decision::deny("protocol", why, "make the call again without it");
+            let refusal = Decision::deny(Check::Protocol, why, "make the call again without it");
             return gate.reject(&call, &refusal, wire::INVALID_PARAMS).await;
         };
         let responses = beside.object_or_empty("inputResponses");

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use ravenclaws_protocol::wire::era::{BATCHING_VERSION, Era};
 use ravenclaws_protocol::wire::{Frame, Message, Object};
 use ravenclaws_protocol::{
-    Decision, Method, NO_SESSION, Peer, Principal, Raw, Reply, Trace, lock, wire,
+    Check, Decision, Method, NO_SESSION, Peer, Principal, Raw, Reply, Trace, lock, wire,
 };
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::AbortHandle;
@@ -209,7 +209,11 @@ impl Session {
         let Some(method) = Method::named(method) else {
             return Reply::error(code, why);
         };
-        let refusal = Decision::deny("protocol", why, "correct the request, and send it again");
+        let refusal = Decision::deny(
+            Check::Protocol,
+            why,
+            "correct the request, and send it again",
+        );
         let call = self.call_in(method, params, params.object("_meta").as_ref());
         Box::pin(self.gate().reject(&call, &refusal, code)).await
     }

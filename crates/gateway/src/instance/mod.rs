@@ -14,7 +14,7 @@ use ravenclaws_config::{Config, ConfigError, Found, Options, Places};
 use ravenclaws_jail as jail;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::text::say;
-use ravenclaws_protocol::{VERSION, lock};
+use ravenclaws_protocol::{Check, VERSION, lock};
 use ravenclaws_store::State;
 use saving::is_unfinished;
 use serde_json::{Value, json};
@@ -377,7 +377,7 @@ impl Instance {
     async fn admit_export(&self, exporter: &Exporter) -> Option<Ticket> {
         let details = json!({"telemetry": true, "url": exporter.origin()});
         self.gate()
-            .admit_start("telemetry", None, &details)
+            .admit_start(Check::Telemetry, None, &details)
             .await
             .ok()
     }

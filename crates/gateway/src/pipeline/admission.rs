@@ -2,7 +2,7 @@
 
 use ravenclaws_audit::{Intent, LogError, Ticket};
 use ravenclaws_policy::{Plan, Subject, Traffic, Verdict};
-use ravenclaws_protocol::{Decision, Effect, Reply};
+use ravenclaws_protocol::{Check, Decision, Effect, Reply};
 
 use super::consent::{Channel, Consent, PriorApproval};
 use super::{Gate, pause};
@@ -38,7 +38,7 @@ pub(super) enum Halt {
 impl From<LogError> for Halt {
     fn from(error: LogError) -> Self {
         let fix = "free the disk or mend the file; no call runs until it is logged";
-        Self::Denied(Decision::deny("audit", error.to_string(), fix), None)
+        Self::Denied(Decision::deny(Check::Audit, error.to_string(), fix), None)
     }
 }
 

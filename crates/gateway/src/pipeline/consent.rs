@@ -10,7 +10,7 @@ use ravenclaws_policy::{Permit, Plan, Query, Traffic};
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{
-    Call, Caller, Decision, DecisionSource, Effect, Method, Peer, Principal,
+    Call, Caller, Check, Decision, DecisionSource, Effect, Method, Peer, Principal,
 };
 use serde_json::{Value, json};
 
@@ -20,7 +20,6 @@ use crate::approval::{Answer, ApprovalKey, ApprovalRequest, Scope, Via};
 use crate::catalog::Entry;
 use crate::{approval, plan};
 
-pub(super) const RULE: &str = "approvals";
 /// How often a call that waits looks for an answer from `ravenclaws approvals`.
 const POLL: Duration = Duration::from_millis(100);
 
@@ -86,7 +85,7 @@ enum Finding {
 
 pub(super) fn unusable(error: io::Error) -> Decision {
     Decision::deny(
-        RULE,
+        Check::Approvals,
         format!("approvals cannot be kept: {error}"),
         "mend the state folder or its store",
     )
@@ -161,9 +160,9 @@ impl Gate {
         ) = (case, &self.commons.approvals);
         let cover = self.cover(entry, intent.caller)?;
         // An answer is to the reasons that were given, so another reason is another question.
-        let name_of = |concern: &Decision| match concern.source {
-            DecisionSource::Rule => format!("rule {}", quoted(&concern.rule)),
-            _ => concern.rule.to_string(),
+        let name_of = |concern: &Decision| match &concern.source {
+            DecisionSource::Rule { name, .. } => format!("rule {}", quoted(name)),
+            check => check.name().to_owned(),
         };
         let mut rules: Vec<String> = query.of_call.iter().map(name_of).collect();
         rules.dedup();

@@ -3,11 +3,11 @@
 
 use std::io;
 
-use ravenclaws_protocol::{Decision, DecisionSource};
+use ravenclaws_protocol::{Check, Decision, DecisionSource};
 
 use super::Gate;
 use super::admission::{Case, Halt};
-use super::consent::{PriorApproval, RULE, unusable};
+use super::consent::{PriorApproval, unusable};
 use crate::approval::Answer;
 
 impl Gate {
@@ -68,13 +68,13 @@ impl Gate {
         reasons: &[String],
     ) -> Halt {
         let mut reason = format!("{} said no to this call", no.giver());
-        let mut source = DecisionSource::Circumstance;
+        let mut source = DecisionSource::Circumstance(Check::Approvals);
         if !reasons.is_empty() {
             reason += &format!(", which asked because {}", reasons.join("; "));
-            source = DecisionSource::Builtin;
+            source = DecisionSource::Builtin(Check::Approvals);
         }
         let refusal = Decision::deny(
-            RULE,
+            Check::Approvals,
             reason,
             "do not repeat it; ask the user what to do instead",
         );
@@ -113,9 +113,13 @@ impl Gate {
             return Ok(None);
         }
         let reason = "the question about this call was dismissed, or was not answered in time";
-        let refusal = Decision::deny(RULE, reason, "ask the user whether to make the call again");
+        let refusal = Decision::deny(
+            Check::Approvals,
+            reason,
+            "ask the user whether to make the call again",
+        );
         Ok(Some(Decision {
-            source: DecisionSource::Circumstance,
+            source: DecisionSource::Circumstance(Check::Approvals),
             ..refusal
         }))
     }

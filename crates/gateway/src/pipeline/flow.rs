@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use ravenclaws_audit::{Recorder, Ticket};
 use ravenclaws_policy::Plan;
-use ravenclaws_policy::flow::{Labels, Mode, RULE};
+use ravenclaws_policy::flow::{Labels, Mode};
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::wire::era::FLOW_KEY;
-use ravenclaws_protocol::{Call, Decision, Effect, Principal, Raw, Reply, sha256_hex, wire};
+use ravenclaws_protocol::{Call, Check, Decision, Effect, Principal, Raw, Reply, sha256_hex, wire};
 use ravenclaws_store::{MAX_STOPPED, Run, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -56,7 +56,7 @@ pub(super) struct Flowing {
 
 fn unshared(error: &std::io::Error, outcome: &str) -> Decision {
     Decision::deny(
-        "state",
+        Check::State,
         format!(
             "{outcome}, because what this run has read cannot be known to all replicas: {error}"
         ),
@@ -170,7 +170,7 @@ impl Gate {
             );
             planned.plan.obstacles.push(Decision {
                 effect,
-                ..Decision::deny(RULE, reason, fix)
+                ..Decision::deny(Check::DataFlow, reason, fix)
             });
         }
         let is_trusted = rules.trusts(subject.names());
@@ -264,7 +264,7 @@ impl Gate {
             .as_ref()
             .filter(|_| self.planner.config.data_flow.mode == Mode::Record)
         {
-            ticket.note(RULE, &json!(exposure));
+            ticket.note("data_flow", &json!(exposure));
         }
         // A file that cannot be read gives nothing away, whereas others speak before they end, and when they fail.
         if let Some(Task::File { .. }) = task {
@@ -342,7 +342,9 @@ impl Watch for Flowing {
             .with_run(|run| Exposure::of(run, *labels, Some(self.recorder.seq())))
             .filter(|_| !is_weighed)
         {
-            Some(exposure) if mode == Mode::Record => self.recorder.note(RULE, &json!(exposure)),
+            Some(exposure) if mode == Mode::Record => {
+                self.recorder.note("data_flow", &json!(exposure))
+            }
             Some(exposure) => {
                 self.with_run(|run| {
                     run.stopped.splice(..0, digest.clone());
@@ -358,7 +360,7 @@ impl Watch for Flowing {
                     to.entry()
                 );
                 return Err(Decision::deny(
-                    RULE,
+                    Check::DataFlow,
                     exposure.reason(&format!("{to} is an open destination")),
                     fix,
                 ));

@@ -8,7 +8,7 @@ use ravenclaws_config::Server;
 use ravenclaws_config::hooks::{Action, Event, Hook};
 use ravenclaws_policy::Plan;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Call, Decision, Method, Raw, Reply, sha256_hex, wire};
+use ravenclaws_protocol::{Call, Check, Decision, Method, Raw, Reply, sha256_hex, wire};
 use serde_json::json;
 
 use super::rounds::is_interim;
@@ -19,7 +19,6 @@ use crate::plan::Tenant;
 use crate::tools::Builtin;
 use crate::{hooks, plan};
 
-const RULE: &str = "tool_hooks";
 /// Starts the keys of the built-in tools' cached answers, and of those among them that are no command's.
 const BUILTIN: &str = "builtin ";
 const READ: &str = "builtin read ";
@@ -105,7 +104,7 @@ impl Gate {
                         ),
                     ),
                 };
-                Some(Decision::deny("rate_limit", reason, fix))
+                Some(Decision::deny(Check::RateLimit, reason, fix))
             })
     }
 
@@ -336,7 +335,7 @@ impl Gate {
                 self.screen.text(&why)
             );
             Decision::deny(
-                RULE,
+                Check::ToolHooks,
                 reason,
                 "do as the hook says, or have the user mend it",
             )

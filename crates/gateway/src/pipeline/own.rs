@@ -11,8 +11,8 @@ use ravenclaws_policy::{GET_PROMPTS, READ_RESOURCES, Subject};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::{Object, era};
 use ravenclaws_protocol::{
-    Call, ClientChannel, Decision, DecisionSource, Effect, List, Method, Peer, Question, Raw,
-    Reply, Within, wire,
+    Call, Check, ClientChannel, Decision, DecisionSource, Effect, List, Method, Peer, Question,
+    Raw, Reply, Within, wire,
 };
 use serde_json::json;
 
@@ -76,12 +76,12 @@ impl Gate {
                 .find(|entry| entry.name == call.target)
                 .cloned();
             let refusal = Decision::deny(
-                "tools",
+                Check::Tools,
                 reason,
                 "find it with `search`, and call it in a snippet",
             );
             return listed.ok_or(Decision {
-                source: DecisionSource::Circumstance,
+                source: DecisionSource::Circumstance(Check::Tools),
                 ..refusal
             });
         }
@@ -93,7 +93,7 @@ impl Gate {
             && !entry.only_inspects()
         {
             true => Err(Decision::deny(
-                "read",
+                Check::Read,
                 format!("`{name}` is not an inspecting tool, so `read` cannot call it; use `run`"),
                 "use `run`",
             )),
@@ -212,7 +212,7 @@ impl Gate {
     /// For a call whose arguments are not one JSON object.
     pub async fn reject_arguments(&self, call: &Call, why: &str) -> Reply {
         let refusal = Decision::deny(
-            "arguments",
+            Check::Arguments,
             format!("the arguments cannot be read: {why}"),
             "give one JSON object",
         );
@@ -249,7 +249,7 @@ impl Gate {
     pub async fn open_model(&self, model: &Model) -> Result<(Ticket, reqwest::Client), String> {
         let details = json!({"model": model.name, "provider": model.provider.name, "url": model.url.origin().ascii_serialization()});
         let ticket = self
-            .admit_start("llm", None, &details)
+            .admit_start(Check::Llm, None, &details)
             .await
             .map_err(|ended| ended.why)?;
         let to = Destination::of(&model.url).ok_or("its endpoint has no host")?;

@@ -4,7 +4,7 @@
 use std::io;
 
 use ravenclaws_protocol::text::say;
-use ravenclaws_protocol::{Decision, Method, lock};
+use ravenclaws_protocol::{Check, Decision, Method, lock};
 use ravenclaws_store::State;
 use serde_json::json;
 
@@ -33,7 +33,7 @@ pub fn set_paused(state: &State, paused: bool) -> io::Result<()> {
 
 pub(super) fn refusal(reason: &str) -> Decision {
     Decision::deny(
-        "paused",
+        Check::Paused,
         reason,
         "wait for the user, who can run `ravenclaws resume`",
     )

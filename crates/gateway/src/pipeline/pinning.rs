@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ravenclaws_protocol::text::{say, truncate};
 use ravenclaws_protocol::wire::era::Era;
-use ravenclaws_protocol::{Decision, List, lock, wire};
+use ravenclaws_protocol::{Check, Decision, List, lock, wire};
 use serde_json::json;
 
 use super::Gate;
@@ -188,13 +188,13 @@ impl Gate {
         });
         match compared {
             Err(error) => Some(Decision::deny(
-                "pins",
+                Check::Pins,
                 unreadable(&error),
                 "mend that file or folder",
             )),
             Ok(Comparison { held, .. }) => held.first().map(|_| {
                 Decision::deny(
-                    "pins",
+                    Check::Pins,
                     "it is held, because its package has changed since it was pinned",
                     FIX,
                 )

@@ -6,7 +6,7 @@ use ravenclaws_audit::{Intent, Ticket};
 use ravenclaws_policy::{ELICITATION, Plan, ROOTS, SAMPLING, Traffic};
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Caller, Decision, NO_SESSION, Question, Reply, wire};
+use ravenclaws_protocol::{Caller, Check, Decision, NO_SESSION, Question, Reply, wire};
 
 use super::Gate;
 use super::admission::{Case, Halt};
@@ -25,8 +25,6 @@ const QUESTIONS: [(&str, &str); 6] = [
     ("tasks/result", "tasks"),
     ("tasks/cancel", "tasks"),
 ];
-/// The rule of a question that nobody could answer.
-const UNANSWERABLE: &str = "client";
 /// After this, a server gets its own folders in place of the client's roots.
 const ROOTS_WAIT: Duration = Duration::from_secs(5);
 
@@ -70,7 +68,7 @@ fn obstacle_to(
             "make the call from a client that can answer",
         ),
     };
-    Some(Decision::deny(UNANSWERABLE, reason, fix))
+    Some(Decision::deny(Check::Client, reason, fix))
 }
 
 /// The older era wants an id with each request to visit a page.
@@ -145,7 +143,7 @@ impl Gate {
             && !self.may_approve_itself(&intent.caller.principal)
         {
             plan.obstacles.push(Decision::deny(
-                "self_approval",
+                Check::SelfApproval,
                 "the call needs approval, and only the owner of this server can answer",
                 "have the owner answer with `ravenclaws approvals`, then make the same call again",
             ));
@@ -170,7 +168,7 @@ impl Gate {
                 Err(Halt::Denied(refusal, _)) => return Err(refusal),
                 Err(Halt::Asked(..)) => {
                     return Err(Decision::deny(
-                        UNANSWERABLE,
+                        Check::Client,
                         "it has no rounds",
                         "approve it for always",
                     ));
@@ -278,7 +276,7 @@ impl Gate {
         {
             Ok(mut replies) => replies.remove(0),
             Err(refusal) => {
-                let code = if refusal.is_by_check(UNANSWERABLE) {
+                let code = if refusal.is_by_check(Check::Client) {
                     wire::METHOD_NOT_FOUND
                 } else {
                     wire::DENIED

@@ -6,9 +6,9 @@ use std::io;
 
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{Call, Decision, Method, Question, Raw, Reply, wire};
+use ravenclaws_protocol::{Call, Check, Decision, Method, Question, Raw, Reply, wire};
 
-use super::consent::{PriorApproval, RULE, unusable};
+use super::consent::{PriorApproval, unusable};
 use super::{Gate, denial};
 use crate::approval;
 use crate::approval::{ApprovalKey, ApprovalRequest, Step, Token};
@@ -107,7 +107,7 @@ impl Gate {
         let token = token.map_err(|why| {
             (
                 Decision::deny(
-                    RULE,
+                    Check::Approvals,
                     format!("this `{STATE}` {why}"),
                     "make the call again without it",
                 ),

@@ -6,7 +6,7 @@ use ravenclaws_config::Server;
 use ravenclaws_policy::{GET_PROMPTS, READ_RESOURCES, Traffic};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::{Object, era};
-use ravenclaws_protocol::{Call, Decision, List, Method, Reply, lock, wire};
+use ravenclaws_protocol::{Call, Check, Decision, List, Method, Reply, lock, wire};
 
 use super::Gate;
 use super::supervisor::Supervised;
@@ -28,7 +28,7 @@ fn missing(what: &str, name: &str, code: i32) -> Missing {
     );
     (
         Decision::deny(
-            "mcp.servers",
+            Check::McpServers,
             reason,
             "name a listed one; `ravenclaws mcp status` shows each server's state",
         ),
@@ -145,7 +145,7 @@ impl Gate {
         {
             Some(why) => Err((
                 Decision::deny(
-                    "tools",
+                    Check::Tools,
                     format!("`{}` is hidden: {why}", entry.name),
                     "change that flag",
                 ),

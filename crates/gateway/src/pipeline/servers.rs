@@ -6,7 +6,7 @@ use ravenclaws_audit::{Log, Ticket};
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_policy::{Plan, READ_RESOURCES, Traffic, Verdict};
 use ravenclaws_protocol::text::{suggestion, truncate};
-use ravenclaws_protocol::{Limits, Principal, lock};
+use ravenclaws_protocol::{Check, Limits, Principal, lock};
 use serde::{Deserialize, Serialize};
 
 use super::supervisor::Supervised;
@@ -297,7 +297,7 @@ impl Gate {
         let details = serde_json::json!({"login": name, "principal": self.planner.principal.name, "url": remote.origin()});
         Ok((
             account,
-            self.admit_start("oauth", None, &details)
+            self.admit_start(Check::Oauth, None, &details)
                 .await
                 .map_err(|ended| ended.why)?,
         ))

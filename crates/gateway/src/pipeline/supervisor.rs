@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use ravenclaws_audit::Ticket;
 use ravenclaws_protocol::text::say;
-use ravenclaws_protocol::{Decision, Principal, Reply, lock, wire};
+use ravenclaws_protocol::{Check, Decision, Principal, Reply, lock, wire};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -263,7 +263,7 @@ impl Gate {
     /// Decides and logs the start of a process or a connection.
     pub async fn admit_start(
         &self,
-        rule: &'static str,
+        rule: Check,
         obstacle: Option<Decision>,
         details: &Value,
     ) -> Result<Ticket, Ended> {
@@ -288,7 +288,7 @@ impl Gate {
     ) -> Result<(Ticket, Spec), Ended> {
         let no_folders = |error| {
             Decision::deny(
-                "sandbox",
+                Check::Sandbox,
                 format!("the jail's folders cannot be made: {error}"),
                 "mend that folder",
             )
@@ -300,9 +300,9 @@ impl Gate {
                 .map_err(no_folders)
         });
         let rule = if matches!(tenant, Tenant::Hook(_)) {
-            "tool_hooks"
+            Check::ToolHooks
         } else {
-            "mcp.servers"
+            Check::McpServers
         };
         let ticket = self
             .admit_start(rule, spec.as_ref().err().cloned(), &details)
@@ -420,7 +420,7 @@ impl Gate {
         let (ticket, ended) = if let Some(remote) = &entry.remote {
             let ticket = self
                 .admit_start(
-                    "mcp.servers",
+                    Check::McpServers,
                     None,
                     &json!({"server": entry.name, "url": remote.origin(), "jail": {"kind": "remote"}}),
                 )

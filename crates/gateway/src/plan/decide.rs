@@ -9,7 +9,7 @@ use ravenclaws_policy::rules::Facts;
 use ravenclaws_policy::{GET_PROMPTS, Plan, READ_RESOURCES, Subject, Traffic, Verdict};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Decision, Method, Principal, Raw};
+use ravenclaws_protocol::{Check, Decision, Method, Principal, Raw};
 use ravenclaws_sys::paths;
 use serde_json::Value;
 
@@ -170,7 +170,7 @@ impl Planner {
         let call = Particulars { arguments, ..call };
         let excluded = |reason| {
             Err(Decision::deny(
-                "tools",
+                Check::Tools,
                 format!("`{tool}` is hidden: {reason}"),
                 "see `ravenclaws mcp list`",
             ))
@@ -211,7 +211,7 @@ impl Planner {
         let Some((index, server, own)) = own_names.min_by_key(|(_, _, own)| own.len()) else {
             let hint = ravenclaws_protocol::text::suggestion(tool, Builtin::ALL.map(Builtin::name));
             return Err(Decision::deny(
-                "tools",
+                Check::Tools,
                 format!("there is no tool `{tool}`{hint}"),
                 "see `ravenclaws mcp list`",
             ));

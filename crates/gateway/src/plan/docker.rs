@@ -8,8 +8,8 @@ use ravenclaws_config::inherited;
 use ravenclaws_jail::Mode;
 use ravenclaws_policy::paths::Access;
 use ravenclaws_policy::section_of;
-use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::say;
+use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ const VALUED: [&str; 13] = [
 const CLIENT_ENV: [&str; 4] = ["PATH", "HOME", "DOCKER_*", "XDG_RUNTIME_DIR"];
 
 fn refusal(reason: impl Into<String>, fix: &str) -> Decision {
-    Decision::deny("docker", reason, fix)
+    Decision::deny(Check::Docker, reason, fix)
 }
 
 /// The host's side of a `-v` or `--mount`, and whether the container may write it.

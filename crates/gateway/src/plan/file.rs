@@ -5,7 +5,7 @@ use std::path::Path;
 use ravenclaws_policy::paths::{Access, PathRules};
 use ravenclaws_policy::{Plan, SECURITY, Subject};
 use ravenclaws_protocol::text::quoted;
-use ravenclaws_protocol::{Decision, DecisionSource, Effect, Raw};
+use ravenclaws_protocol::{Check, Decision, Effect, Raw};
 use ravenclaws_sys::paths;
 use serde_json::Value;
 
@@ -68,8 +68,7 @@ impl Planner {
             definition: "",
         };
         let decision = self.decide(subject, &Plan::default(), call).decision();
-        (decision.source == DecisionSource::Rule && decision.effect != Effect::Allow)
-            .then_some(decision)
+        (decision.is_by_rule() && decision.effect != Effect::Allow).then_some(decision)
     }
 
     /// The strictest rule against `read_file` of a file. A rule may match the text of a path, so each spelling is tried.
@@ -124,7 +123,7 @@ fn git_refusal(path: &Path, rules: &PathRules) -> Option<Decision> {
         return None;
     }
     Some(Decision::deny(
-        "protected_files",
+        Check::ProtectedFiles,
         format!(
             "{} is protected: it is part of a git repository's history or state",
             path.display()
@@ -148,7 +147,7 @@ fn process_refusal(path: &Path, rules: &PathRules) -> Option<Decision> {
         return None;
     }
     Some(Decision::deny(
-        "secret_files",
+        Check::SecretFiles,
         format!(
             "{} is secret: it holds what a process was given, which may be a key",
             path.display()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ravenclaws_config::{Config, Places, Server};
 use ravenclaws_policy::hosts::HostRules;
 use ravenclaws_policy::paths::Grant;
-use ravenclaws_protocol::Decision;
+use ravenclaws_protocol::{Check, Decision};
 use serde_json::json;
 
 use super::installation::{Installations, is_system};
@@ -58,7 +58,11 @@ impl Planner {
                 "the hook `{}` was not found, or is not executable",
                 hook.command
             );
-            Decision::deny("tool_hooks", reason, "install it, or give its full path")
+            Decision::deny(
+                Check::ToolHooks,
+                reason,
+                "install it, or give its full path",
+            )
         };
         // Its name must not be taken by a program in a folder that a tool can write.
         let on_path = || ravenclaws_sys::paths::find_program(&hook.command, &self.search_path);
@@ -70,7 +74,7 @@ impl Planner {
         let disabled = hook
             .disabled
             .clone()
-            .map(|why| Decision::deny("tool_hooks", why, "mend its entry"));
+            .map(|why| Decision::deny(Check::ToolHooks, why, "mend its entry"));
         let planned = disabled
             .map_or(program.ok_or_else(missing), Err)
             .and_then(|program| {

@@ -7,7 +7,7 @@ use ravenclaws_config::{Server, inherited};
 use ravenclaws_jail::Mode;
 use ravenclaws_policy::paths::{Grant, Origin};
 use ravenclaws_policy::profiles::{SYSTEM, ServerProfile};
-use ravenclaws_protocol::{Decision, sha256_hex};
+use ravenclaws_protocol::{Check, Decision, sha256_hex};
 use ravenclaws_sys::paths;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -67,7 +67,7 @@ impl Launch {
 }
 
 pub(super) fn refusal(reason: impl Into<String>, fix: &str) -> Decision {
-    Decision::deny("mcp.servers", reason, fix)
+    Decision::deny(Check::McpServers, reason, fix)
 }
 
 impl Planner {

@@ -46,7 +46,7 @@ use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
 use ravenclaws_policy::paths::{Access, PathRules};
 use ravenclaws_policy::rules::Rules;
 use ravenclaws_policy::{Plan, Policy, SECURITY};
-use ravenclaws_protocol::{Decision, Principal, Raw};
+use ravenclaws_protocol::{Check, Decision, Principal, Raw};
 use ravenclaws_sys::paths;
 use registries::Registries;
 use serde::de::DeserializeOwned;
@@ -104,7 +104,7 @@ fn invalid(why: impl std::fmt::Display) -> Decision {
         "the arguments are not valid: {}",
         ravenclaws_protocol::text::truncate(&why.to_string(), 400)
     );
-    Decision::deny("arguments", reason, "follow the tool's input schema")
+    Decision::deny(Check::Arguments, reason, "follow the tool's input schema")
 }
 
 /// `path` with its links followed. An error quotes the `text` that it was made from.

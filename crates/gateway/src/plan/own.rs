@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use ravenclaws_policy::{Plan, Subject};
-use ravenclaws_protocol::{Decision, DecisionSource, Effect, Raw};
+use ravenclaws_protocol::{Check, Decision, Effect, Raw};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -48,7 +48,7 @@ impl Planner {
         let spec =
             text_for(tool, arguments).and_then(|text| match text.len() as u64 > most << 10 {
                 true => Err(Decision::deny(
-                    "limits",
+                    Check::Limits,
                     format!("it is longer than {most} KiB"),
                     "shorten it, or raise [limits] command_kb",
                 )),
@@ -70,7 +70,7 @@ impl Planner {
     fn snippet_spec(&self) -> Result<(Spec, serde_json::Value), Decision> {
         let gone = || {
             Decision::deny(
-                "sandbox",
+                Check::Sandbox,
                 "this program's file has been replaced or removed",
                 "start ravenclaws again",
             )
@@ -110,7 +110,7 @@ impl Planner {
                 call,
             )
             .decision();
-        if by_rules.source == DecisionSource::Rule && by_rules.effect != Effect::Allow {
+        if by_rules.is_by_rule() && by_rules.effect != Effect::Allow {
             planned.plan.obstacles.push(by_rules);
         }
         planned

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::truncate;
+use ravenclaws_protocol::{Check, Decision};
 
 use super::{Planner, Tenant};
 
@@ -79,7 +79,7 @@ pub fn refuse_unexpanded(text: &str, base: &Path) -> Result<(), Decision> {
             || (index == 0 && starts_like_shell(text));
         if is_suspect && path.symlink_metadata().is_err() {
             return Err(Decision::deny(
-                "arguments",
+                Check::Arguments,
                 format!(
                     "`{}` is not expanded in this path, and no file has that name",
                     truncate(&name, 200)

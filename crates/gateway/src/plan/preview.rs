@@ -258,8 +258,9 @@ impl Planner {
         }
         let on_writing = self
             .rule_against(subject, arguments)
-            .and_then(|decision| decision.place);
-        let is_same_question = |it: &Decision| it.effect == Effect::Ask && it.place == on_writing;
+            .map(|decision| decision.source);
+        let is_same_question =
+            |it: &Decision| it.effect == Effect::Ask && Some(&it.source) == on_writing.as_ref();
         against.iter().all(is_same_question)
     }
 

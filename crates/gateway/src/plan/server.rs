@@ -11,7 +11,7 @@ use ravenclaws_policy::pattern::wildcard;
 use ravenclaws_policy::profiles::ServerProfile;
 use ravenclaws_policy::{Plan, ServerPolicy, section_of};
 use ravenclaws_protocol::wire::{Frame, Object};
-use ravenclaws_protocol::{Decision, Raw};
+use ravenclaws_protocol::{Check, Decision, Raw};
 use ravenclaws_sys::paths;
 
 use super::Planner;
@@ -215,8 +215,9 @@ impl Planner {
         key: &str,
         base: &Path,
     ) -> Result<Vec<PathBuf>, Decision> {
-        let refuse =
-            |reason: String| Decision::deny("arguments", reason, "follow the tool's input schema");
+        let refuse = |reason: String| {
+            Decision::deny(Check::Arguments, reason, "follow the tool's input schema")
+        };
         if let Some(other) = arguments.lookalike(&[key]) {
             return Err(refuse(Frame::lookalike(&other)));
         }

@@ -10,7 +10,7 @@ use ravenclaws_policy::paths::{Access, Grant};
 use ravenclaws_policy::profiles::Reach;
 use ravenclaws_policy::shell::{Command, Kind, Script, SyntaxError};
 use ravenclaws_policy::{Plan, SECURITY};
-use ravenclaws_protocol::Decision;
+use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 
 use super::installation::{Installations, is_system};
@@ -51,7 +51,7 @@ impl Planner {
         if command.len() as u64 > limits.command_kb << 10 {
             let reason = format!("the command is longer than {} KiB", limits.command_kb);
             return Err(Decision::deny(
-                "limits",
+                Check::Limits,
                 reason,
                 "put long text in a file with write_file, or raise [limits] command_kb",
             ));
@@ -69,7 +69,7 @@ impl Planner {
         let script = Script::read(&command, &cwd, &self.places.home, limits.command_depth)
             .map_err(|error| match error {
                 SyntaxError::TooDeep => Decision::deny(
-                    "limits",
+                    Check::Limits,
                     format!(
                         "the command is nested more than {} deep",
                         limits.command_depth
@@ -77,7 +77,7 @@ impl Planner {
                     "flatten it, or raise [limits] command_depth",
                 ),
                 error => Decision::deny(
-                    "shell_syntax",
+                    Check::ShellSyntax,
                     format!("the command cannot be parsed: {error}"),
                     "correct the command, or write it more simply",
                 ),
@@ -85,7 +85,7 @@ impl Planner {
         planned.plan.programs = Some(script.programs());
         if script.commands.len() + script.files.len() > MAX_LOOKUPS {
             return Err(Decision::deny(
-                "limits",
+                Check::Limits,
                 format!("the command names more than {MAX_LOOKUPS} programs and files"),
                 "split it into several calls",
             ));
@@ -96,7 +96,7 @@ impl Planner {
             .into_iter()
             .filter(|objection| !(objection.is_moot_for_builds && runs_project_code));
         let objections = objections
-            .map(|objection| Decision::deny("shell_syntax", objection.reason, objection.fix));
+            .map(|objection| Decision::deny(Check::ShellSyntax, objection.reason, objection.fix));
         planned.plan.obstacles.extend(objections);
         for file in &script.files {
             // `rm` and `mv` act on a link itself, wherever it points.
@@ -138,8 +138,8 @@ impl Planner {
 
         let mut shells = self.search_path.iter().map(|folder| folder.join("bash"));
         let bash = shells.find(|bash| paths::is_executable(bash) && !self.is_writable(bash));
-        let bash =
-            bash.ok_or_else(|| Decision::deny("shell", "bash is not on PATH", "install bash"))?;
+        let bash = bash
+            .ok_or_else(|| Decision::deny(Check::Shell, "bash is not on PATH", "install bash"))?;
         let mut draft = self.shell_jail(&planned.plan, script.writes, &bash);
         draft.set("PWD", &cwd);
         // Without it, bash looks the user up at every start.

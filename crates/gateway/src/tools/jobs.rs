@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ravenclaws_audit::Ticket;
-use ravenclaws_protocol::{Decision, Limits, Principal, Reply, lock};
+use ravenclaws_protocol::{Check, Decision, Limits, Principal, Reply, lock};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{Notify, watch};
@@ -70,7 +70,7 @@ impl Jobs {
             let running = jobs.values().filter(|job| job.is_running()).count();
             if running as u64 >= limits.jobs {
                 return Err(Decision::deny(
-                    "limits",
+                    Check::Limits,
                     format!("{running} jobs are running"),
                     "stop one with the `job` tool, or raise [limits] jobs",
                 ));

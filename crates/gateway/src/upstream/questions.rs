@@ -7,7 +7,7 @@ use std::time::Duration;
 use ravenclaws_policy::ROOTS;
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Decision, Question, Raw, Reply, lock, wire};
+use ravenclaws_protocol::{Check, Decision, Question, Raw, Reply, lock, wire};
 use serde_json::json;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -41,7 +41,7 @@ pub(super) struct Questions {
 }
 
 fn obstacle(why: impl Into<String>, fix: &str) -> Option<Decision> {
-    Some(Decision::deny("protocol", why, fix))
+    Some(Decision::deny(Check::Protocol, why, fix))
 }
 
 impl Questions {

@@ -210,16 +210,17 @@ impl Rule {
             .name
             .clone()
             .unwrap_or_else(|| format!("rules: {}", self.tool));
+        let source = DecisionSource::Rule {
+            name: label,
+            index: self.place,
+        };
         if self.effect == Effect::Allow {
             let reason = if self.is_conditional() {
                 "a rule allows this call"
             } else {
                 "a rule allows this tool"
             };
-            return Decision {
-                source: DecisionSource::Rule,
-                ..Decision::allow(label, reason)
-            };
+            return Decision::allow(source, reason);
         }
         let mut reason = match self.effect {
             Effect::Ask => format!("a rule asks before `{tool}` runs"),
@@ -261,11 +262,10 @@ impl Rule {
             "{other}change or remove the [[rules]] entry with tool = {}",
             quoted(&self.tool)
         );
-        let denial = Decision::deny(label, reason, fix);
+        let denial = Decision::deny(source, reason, fix);
         Decision {
             effect: self.effect,
-            source: DecisionSource::Rule,
-            place: self.place,
+
             ..denial
         }
     }

@@ -8,7 +8,7 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Request, StatusCode};
 use ravenclaws_config::http::Http;
 use ravenclaws_net::site;
-use ravenclaws_protocol::{Principal, lock};
+use ravenclaws_protocol::{Check, Principal, lock};
 use ravenclaws_store::News;
 use serde_json::json;
 use tokio::sync::watch;
@@ -93,7 +93,7 @@ fn unavailable(why: impl std::fmt::Display) -> Box<Response> {
 pub(super) async fn errands(instance: &Instance, named: &[Url]) -> Result<HttpClient, String> {
     let gate = instance.gate();
     let ticket = gate
-        .admit_start("http", None, &json!({"errand": "credentials"}))
+        .admit_start(Check::Http, None, &json!({"errand": "credentials"}))
         .await
         .map_err(|ended| ended.why)?;
     let errands = HttpClient::new(&ticket, named, &gate.planner.policy.hosts);
