@@ -1,11 +1,16 @@
-//! Data flow. Outside content can give an agent orders, private data is what those orders are after, and an open
-//! destination is where it would go. A run that has had the first two may not use the third unasked.
+//! The user's settings for data flow.
+//!
+//! Outside content can give an agent orders, private data is what those orders are after, and an
+//! open destination is where the data would go. A run that has had the first two may not use the
+//! third without asking.
 
 use serde::{Deserialize, Serialize};
 
-use super::hosts::HostPattern;
-use super::pattern::{Components, PathPattern, wildcard};
+use crate::hosts::HostPattern;
+use crate::pattern::{Components, PathPattern, wildcard};
 
+// What to do with a call that could leak private data, from the mildest to the strictest.
+// A doc comment here would become part of the config's JSON Schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "lowercase")]
@@ -16,24 +21,26 @@ pub enum Mode {
     Deny,
 }
 
-/// What a call can do.
+/// What a call can do with data.
 #[derive(Clone, Copy, Default, PartialEq)]
+// RENAME: FlowLabels
 pub struct Labels {
-    /// Take in content that a stranger could have written.
+    /// The call can take in content that a stranger could have written.
     pub outside: bool,
+    /// The call can read private data.
     pub private: bool,
-    /// Send data where a stranger could read it.
+    /// The call can send data where a stranger could read it.
     pub open: bool,
 }
 
-/// The user's own labels.
+/// The labels that the user has given to tools, paths and hosts.
 #[derive(Debug, Default, Serialize)]
 pub struct FlowRules {
     pub mode: Mode,
     pub outside_tools: Vec<String>,
     pub private_tools: Vec<String>,
     pub open_tools: Vec<String>,
-    /// These have only the labels that the lists above give them.
+    /// These tools have only the labels that the lists above give them.
     pub trusted_tools: Vec<String>,
     pub outside_paths: Vec<PathPattern>,
     pub private_paths: Vec<PathPattern>,
@@ -41,51 +48,55 @@ pub struct FlowRules {
     pub trusted_hosts: Vec<HostPattern>,
 }
 
-fn names(patterns: &[String], tool: [&str; 2]) -> bool {
-    patterns
-        .iter()
-        .any(|pattern| tool.iter().any(|name| wildcard(pattern, name)))
-}
-
-fn lies_in(patterns: &[PathPattern], path: &Components, is_folder: bool) -> bool {
-    patterns.iter().any(|pattern| {
-        if is_folder {
-            pattern.touches(path)
-        } else {
-            pattern.covers(path).is_some()
-        }
-    })
-}
-
 impl FlowRules {
-    pub fn trusts(&self, tool: [&str; 2]) -> bool {
-        names(&self.trusted_tools, tool)
+    /// Whether `trusted_tools` lists a tool under either of its names.
+    pub fn trusts(&self, tool_names: [&str; 2]) -> bool {
+        lists_tool(&self.trusted_tools, tool_names)
     }
 
-    /// `derived`, as the user has corrected it for a tool with these names.
-    pub fn of_tool(&self, tool: [&str; 2], derived: Labels) -> Labels {
-        let Labels {
-            outside,
-            private,
-            open,
-        } = if self.trusts(tool) {
+    /// Applies the user's corrections to the labels that were `derived` for a tool.
+    // RENAME: tool_labels
+    pub fn of_tool(&self, tool_names: [&str; 2], derived: Labels) -> Labels {
+        let base = if self.trusts(tool_names) {
             Labels::default()
         } else {
             derived
         };
         Labels {
-            outside: outside || names(&self.outside_tools, tool),
-            private: private || names(&self.private_tools, tool),
-            open: open || names(&self.open_tools, tool),
+            outside: base.outside || lists_tool(&self.outside_tools, tool_names),
+            private: base.private || lists_tool(&self.private_tools, tool_names),
+            open: base.open || lists_tool(&self.open_tools, tool_names),
         }
     }
 
-    /// For a folder, whether anything in it is.
+    /// Whether a file, or anything in a folder, is private. Whatever is not listed as public is.
     pub fn is_private(&self, path: &Components, is_folder: bool) -> bool {
-        lies_in(&self.private_paths, path, is_folder) || !lies_in(&self.public_paths, path, false)
+        if lists_path_or_contents(&self.private_paths, path, is_folder) {
+            return true;
+        }
+        !lists_path(&self.public_paths, path)
     }
 
+    /// Whether a file, or anything in a folder, is listed as outside content.
     pub fn is_outside(&self, path: &Components, is_folder: bool) -> bool {
-        lies_in(&self.outside_paths, path, is_folder)
+        lists_path_or_contents(&self.outside_paths, path, is_folder)
+    }
+}
+
+fn lists_tool(patterns: &[String], tool_names: [&str; 2]) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| tool_names.iter().any(|name| wildcard(pattern, name)))
+}
+
+fn lists_path(patterns: &[PathPattern], path: &Components) -> bool {
+    patterns.iter().any(|pattern| pattern.covers(path))
+}
+
+fn lists_path_or_contents(patterns: &[PathPattern], path: &Components, is_folder: bool) -> bool {
+    if is_folder {
+        patterns.iter().any(|pattern| pattern.touches(path))
+    } else {
+        lists_path(patterns, path)
     }
 }

@@ -6,80 +6,131 @@ use std::sync::OnceLock;
 use globset::{Glob, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
+/// A [`StateSet`] needs a bit for each segment, and one for a complete match.
+const MAX_SEGMENTS: usize = 126;
+/// globset panics at a pattern that is too large to compile.
+const MAX_SEGMENT_BYTES: usize = 4096;
+
 /// Whether `text` matches `pattern`, in which `*` stands for any run of characters.
+// RENAME: wildcard_matches
 pub fn wildcard(pattern: &str, text: &str) -> bool {
-    let Some((start, others)) = pattern.split_once('*') else {
+    let Some((prefix, after_prefix)) = pattern.split_once('*') else {
         return pattern == text;
     };
-    let (middle, end) = others.rsplit_once('*').unwrap_or(("", others));
-    let between = text
-        .strip_prefix(start)
-        .and_then(|rest| rest.strip_suffix(end));
-    between
-        .and_then(|rest| {
-            middle
-                .split('*')
-                .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
-        })
-        .is_some()
+    let (middle, suffix) = after_prefix.rsplit_once('*').unwrap_or(("", after_prefix));
+
+    let Some(rest) = text.strip_prefix(prefix) else {
+        return false;
+    };
+    let Some(mut rest) = rest.strip_suffix(suffix) else {
+        return false;
+    };
+    for piece in middle.split('*') {
+        match rest.split_once(piece) {
+            Some((_, after_piece)) => rest = after_piece,
+            None => return false,
+        }
+    }
+    true
 }
 
+/// A path's components, as written and in lower case. The root is not one of them.
+// RENAME: PathComponents
+pub struct Components {
+    exact: Vec<String>,
+    lowercase: Vec<String>,
+}
+
+impl Components {
+    // RENAME: new
+    pub fn of(path: &Path) -> Self {
+        let mut exact = Vec::new();
+        for component in path.components() {
+            if let Component::Normal(name) = component {
+                exact.push(name.to_string_lossy().into_owned());
+            }
+        }
+        let lowercase = exact.iter().map(|name| name.to_lowercase()).collect();
+        Self { exact, lowercase }
+    }
+
+    /// The number of components.
+    pub(crate) fn depth(&self) -> usize {
+        self.exact.len()
+    }
+
+    /// The name that follows the first `depth` components.
+    pub(crate) fn name_after(&self, depth: usize) -> Option<&str> {
+        self.exact.get(depth).map(String::as_str)
+    }
+}
+
+/// The part of a pattern between two slashes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Segment {
-    /// `**`.
+    /// `**`, which stands for any number of components.
     AnyDepth,
     Literal(String),
-    /// Only `*`. It needs no compiling, which every jail would pay for at its start.
+    /// A name whose only special character is `*`. Unlike a glob it needs no compiling, which
+    /// every jail would pay for at its start.
     Wildcard(String),
+    /// Any other glob. It is compiled at its first use.
     Glob(String, #[serde(skip)] OnceLock<Option<GlobMatcher>>),
 }
 
 impl Segment {
+    fn parse(name: String) -> Result<Self, String> {
+        if name == ".." {
+            return Err("`..` cannot follow a wildcard".into());
+        }
+        if name.len() > MAX_SEGMENT_BYTES {
+            return Err(format!(
+                "a name in it is longer than {MAX_SEGMENT_BYTES} bytes"
+            ));
+        }
+
+        if name == "**" {
+            Ok(Self::AnyDepth)
+        } else if name.contains(['?', '[', '{', '\\']) {
+            Glob::new(&name).map_err(|error| error.kind().to_string())?;
+            Ok(Self::Glob(name, OnceLock::new()))
+        } else if name.contains('*') {
+            Ok(Self::Wildcard(name))
+        } else {
+            Ok(Self::Literal(name))
+        }
+    }
+
+    fn is_any_depth(&self) -> bool {
+        matches!(self, Self::AnyDepth)
+    }
+
     fn matches(&self, name: &str) -> bool {
         match self {
             Self::AnyDepth => true,
             Self::Literal(text) => text == name,
             Self::Wildcard(pattern) => wildcard(pattern, name),
-            Self::Glob(pattern, compiled) => {
-                let compiled = compiled
-                    .get_or_init(|| Glob::new(pattern).ok().map(|glob| glob.compile_matcher()));
-                compiled.as_ref().is_some_and(|glob| glob.is_match(name))
-            }
+            Self::Glob(pattern, compiled) => match compiled.get_or_init(|| compile_glob(pattern)) {
+                Some(glob) => glob.is_match(name),
+                None => false,
+            },
         }
     }
 }
 
-/// A path's components, as written and in lower case.
-pub struct Components {
-    exact: Vec<String>,
-    folded: Vec<String>,
+fn compile_glob(pattern: &str) -> Option<GlobMatcher> {
+    let glob = Glob::new(pattern).ok()?;
+    Some(glob.compile_matcher())
 }
 
-impl Components {
-    pub fn of(path: &Path) -> Self {
-        let names = path
-            .components()
-            .filter(|component| matches!(component, Component::Normal(_)));
-        let exact: Vec<String> = names
-            .map(|name| name.as_os_str().to_string_lossy().into_owned())
-            .collect();
-        Self {
-            folded: exact.iter().map(|name| name.to_lowercase()).collect(),
-            exact,
-        }
-    }
+/// How far a match has come. Bit `n` is set if the components so far can match the first `n`
+/// segments, so that segment `n` could come next. Zero means that the match has failed.
+type StateSet = u128;
 
-    pub fn len(&self) -> usize {
-        self.exact.len()
-    }
-
-    /// The name that follows the first `depth` components.
-    pub fn after(&self, depth: usize) -> Option<&str> {
-        self.exact.get(depth).map(String::as_str)
-    }
-}
-
-/// Ignores case unless told otherwise, since some file systems do and a denial must hold on them.
+/// A glob for absolute paths.
+///
+/// It ignores case unless told otherwise, since some file systems do and a denial must hold on
+/// them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PathPattern {
     text: String,
@@ -88,63 +139,36 @@ pub struct PathPattern {
 }
 
 impl PathPattern {
-    /// The states of a match are the bits of one word.
-    const MAX_SEGMENTS: usize = 126;
-    /// globset panics at a pattern that is too large to compile.
-    const SEGMENT_BYTES: usize = 4096;
-
-    /// `glob` beneath the folder `base`, whose own name is never read as a pattern.
+    /// Makes a pattern for `glob` beneath the folder `base`, whose own name is never read as a
+    /// pattern.
     pub fn new(base: &Path, glob: &str, match_case: bool) -> Result<Self, String> {
-        let case = |name: &str| {
+        let normalize = |name: &str| {
             if match_case {
                 name.to_owned()
             } else {
                 name.to_lowercase()
             }
         };
-        let mut segments: Vec<_> = Components::of(base)
-            .exact
-            .iter()
-            .map(|name| Segment::Literal(case(name)))
-            .collect();
-        for name in glob
-            .split('/')
-            .filter(|name| !matches!(*name, "" | "."))
-            .map(case)
-        {
-            segments.push(if name == ".." {
-                return Err("`..` cannot follow a wildcard".into());
-            } else if name.len() > Self::SEGMENT_BYTES {
-                return Err(format!(
-                    "a name in it is longer than {} bytes",
-                    Self::SEGMENT_BYTES
-                ));
-            } else if name == "**" {
-                Segment::AnyDepth
-            } else if name.contains(['?', '[', '{', '\\']) {
-                Glob::new(&name).map_err(|error| error.kind().to_string())?;
-                Segment::Glob(name, OnceLock::new())
-            } else if name.contains('*') {
-                Segment::Wildcard(name)
-            } else {
-                Segment::Literal(name)
-            });
+
+        let mut segments = Vec::new();
+        for name in &Components::of(base).exact {
+            segments.push(Segment::Literal(normalize(name)));
         }
-        if segments.len() > Self::MAX_SEGMENTS {
-            return Err(format!(
-                "it has more than {} components",
-                Self::MAX_SEGMENTS
-            ));
+        for name in glob.split('/') {
+            if !matches!(name, "" | ".") {
+                segments.push(Segment::parse(normalize(name))?);
+            }
         }
-        let text = if glob.is_empty() {
-            base.into()
-        } else {
-            base.join(glob)
-        };
+        if segments.len() > MAX_SEGMENTS {
+            return Err(format!("it has more than {MAX_SEGMENTS} components"));
+        }
+
         let text = if glob.starts_with("**") && base == Path::new("/") {
-            glob.into()
+            glob.to_owned()
+        } else if glob.is_empty() {
+            base.display().to_string()
         } else {
-            text.display().to_string()
+            base.join(glob).display().to_string()
         };
         Ok(Self {
             text,
@@ -157,116 +181,159 @@ impl PathPattern {
         &self.text
     }
 
-    /// For each leading part of `path`, from the empty one, the set of segments that could come next.
-    fn states<'a>(&'a self, path: &'a Components) -> impl Iterator<Item = u128> + 'a {
-        let skip_any_depth = |mut states: u128| {
-            for (index, segment) in self.segments.iter().enumerate() {
-                if matches!(segment, Segment::AnyDepth) {
-                    states |= (states & (1 << index)) << 1;
-                }
-            }
-            states
-        };
-        let mut names = if self.match_case {
-            &path.exact
-        } else {
-            &path.folded
-        }
-        .iter();
-        std::iter::successors(Some(skip_any_depth(1)), move |states| {
-            let name = names.next().filter(|_| *states != 0)?;
-            let live = self
-                .segments
-                .iter()
-                .enumerate()
-                .filter(|(index, segment)| states >> index & 1 == 1 && segment.matches(name));
-            let next = live.fold(0, |next, (index, segment)| {
-                next | 1 << (index + usize::from(!matches!(segment, Segment::AnyDepth)))
-            });
-            Some(skip_any_depth(next))
-        })
-    }
-
-    /// The number of components in the longest leading part of `path` that matches.
-    pub fn covers(&self, path: &Components) -> Option<usize> {
-        self.depths(path).pop()
-    }
-
-    /// The number of components in each leading part of `path` that matches, the shortest first.
-    pub fn depths(&self, path: &Components) -> Vec<usize> {
-        // Nearly every path lacks the last name altogether, and this runs for each open in a jail.
-        let names = if self.match_case {
-            &path.exact
-        } else {
-            &path.folded
-        };
-        if self
-            .segments
-            .last()
-            .is_some_and(|last| matches!(last, Segment::Literal(name) if !names.contains(name)))
-        {
-            return Vec::new();
-        }
-        let matched = self
-            .states(path)
-            .enumerate()
-            .filter(|(_, states)| states >> self.segments.len() & 1 == 1);
-        matched.map(|(depth, _)| depth).collect()
-    }
-
+    /// Whether the whole of `path` matches.
     pub fn matches(&self, path: &Components) -> bool {
-        let last = if self.match_case {
-            path.exact.last()
-        } else {
-            path.folded.last()
-        };
-        let ends_right = self
-            .segments
-            .last()
-            .zip(last)
-            .is_none_or(|(segment, name)| segment.matches(name));
-        ends_right && self.covers(path) == Some(path.len())
+        // Comparing the last names first rules out nearly every path.
+        if let Some(segment) = self.segments.last()
+            && let Some(name) = self.names_of(path).last()
+            && !segment.matches(name)
+        {
+            return false;
+        }
+        self.deepest_match(path) == Some(path.depth())
     }
 
-    /// Whether `path`, or anything beneath it, could match.
+    /// Whether `path`, or a folder above it, matches.
+    pub fn covers(&self, path: &Components) -> bool {
+        self.deepest_match(path).is_some()
+    }
+
+    /// Whether the pattern covers `path`, or could match anything beneath it.
+    // RENAME: overlaps
     pub fn touches(&self, path: &Components) -> bool {
-        self.covers(path).is_some()
-            || self
-                .states(path)
-                .nth(path.len())
-                .is_some_and(|states| states != 0)
+        self.covers(path) || self.states_after(path) != 0
     }
 
     /// Whether being at `path`, and not elsewhere, is what could make something beneath it match.
     pub fn leads_through(&self, path: &Components) -> bool {
-        let anywhere = self
+        // Every path gets past a leading `**`, so only the states beyond those depend on `path`.
+        let leading_any_depth = self
             .segments
             .iter()
-            .take_while(|segment| matches!(segment, Segment::AnyDepth))
+            .take_while(|segment| segment.is_any_depth())
             .count();
-        self.states(path)
-            .nth(path.len())
-            .is_some_and(|states| states >> (anywhere + 1) != 0)
+        self.states_after(path) >> (leading_any_depth + 1) != 0
+    }
+
+    /// The number of components in the longest leading part of `path` that matches.
+    pub(crate) fn deepest_match(&self, path: &Components) -> Option<usize> {
+        self.matching_depths(path).pop()
+    }
+
+    /// The number of components in each leading part of `path` that matches, the shortest first.
+    pub(crate) fn matching_depths(&self, path: &Components) -> Vec<usize> {
+        let names = self.names_of(path);
+        let mut depths = Vec::new();
+
+        // This runs for each open in a jail, and nearly every path lacks the last name altogether.
+        if let Some(Segment::Literal(last_name)) = self.segments.last()
+            && !names.contains(last_name)
+        {
+            return depths;
+        }
+
+        let complete: StateSet = 1 << self.segments.len();
+        let mut states = self.initial_states();
+        if states & complete != 0 {
+            depths.push(0);
+        }
+        for (index, name) in names.iter().enumerate() {
+            states = self.advance(states, name);
+            if states == 0 {
+                break;
+            }
+            if states & complete != 0 {
+                depths.push(index + 1);
+            }
+        }
+        depths
+    }
+
+    /// The components of `path`, in the case that this pattern compares.
+    fn names_of<'a>(&self, path: &'a Components) -> &'a [String] {
+        if self.match_case {
+            &path.exact
+        } else {
+            &path.lowercase
+        }
+    }
+
+    fn initial_states(&self) -> StateSet {
+        self.skip_any_depth(1)
+    }
+
+    /// The states once every component of `path` has been read.
+    fn states_after(&self, path: &Components) -> StateSet {
+        let mut states = self.initial_states();
+        for name in self.names_of(path) {
+            states = self.advance(states, name);
+            if states == 0 {
+                break;
+            }
+        }
+        states
+    }
+
+    /// The states after reading one more component.
+    fn advance(&self, states: StateSet, name: &str) -> StateSet {
+        let mut next = 0;
+        for (index, segment) in self.segments.iter().enumerate() {
+            let state: StateSet = 1 << index;
+            if states & state == 0 {
+                continue;
+            }
+            if segment.is_any_depth() {
+                // `**` takes this component, and can take more.
+                next |= state;
+            } else if segment.matches(name) {
+                next |= state << 1;
+            }
+        }
+        self.skip_any_depth(next)
+    }
+
+    /// Adds the states in which a `**` takes no further component.
+    fn skip_any_depth(&self, mut states: StateSet) -> StateSet {
+        for (index, segment) in self.segments.iter().enumerate() {
+            if segment.is_any_depth() {
+                let state: StateSet = 1 << index;
+                states |= (states & state) << 1;
+            }
+        }
+        states
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use globset::GlobBuilder;
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn matching_agrees_with_globset(
             pattern in "(/(\\*\\*/[ab]|[ab]{1,2}|a\\*|\\*b|\\*a\\*b|\\*|[ab]\\?|\\{a,bb\\})){1,3}",
             path in "(/[ab]{1,3}){1,4}",
         ) {
-            let theirs = globset::GlobBuilder::new(&pattern).literal_separator(true).build().unwrap().compile_matcher();
-            let ours = PathPattern::new(Path::new("/"), &pattern, false).unwrap();
-            prop_assert_eq!(ours.matches(&Components::of(Path::new(&path))), theirs.is_match(&path));
+            assert_agrees_with_globset(&pattern, &path);
         }
+    }
+
+    fn assert_agrees_with_globset(pattern: &str, path: &str) {
+        let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+        let theirs = glob.unwrap().compile_matcher();
+        let ours = PathPattern::new(Path::new("/"), pattern, false).unwrap();
+        assert_eq!(
+            ours.matches(&Components::of(Path::new(path))),
+            theirs.is_match(path)
+        );
     }
 }

@@ -1,80 +1,57 @@
-//! The three ways in which a decision can come out.
+//! The three ways in which a call can be decided, and how the results of the checks combine.
+//!
+//! Only this crate can make a [`Permit`]: for a call that the policy allows, or for one that
+//! nothing denies and that a person has approved.
 
 use ravenclaws_protocol::{Check, Decision, Effect};
 
-/// Past this, the reasons for asking are counted. The call itself is still shown whole.
+/// Past this many, the reasons for asking are only counted. The call itself is still shown whole.
 const MAX_REASONS: usize = 20;
 
+/// The policy's answer to a call.
+// RENAME: PolicyVerdict
 pub enum Verdict {
     Allow(Permit),
     Ask(Query),
     Deny(Decision),
 }
 
-/// Proof that the policy allowed a call. Only this layer makes one, and the log demands it.
-pub struct Permit(pub(super) Decision);
-
-impl Permit {
-    pub fn decision(&self) -> &Decision {
-        &self.0
-    }
-}
-
-/// Why a call needs a person. Nothing denies it, so their yes is all that it lacks.
-pub struct Query {
-    /// What an approval of the tool would settle.
-    pub of_tool: Option<Decision>,
-    /// What asks each time.
-    pub of_call: Vec<Decision>,
-    programs: Option<Vec<String>>,
-}
-
 impl Verdict {
-    pub(super) fn of(
-        of_tool: Option<Decision>,
-        others: impl Iterator<Item = Decision>,
-        programs: Option<Vec<String>>,
-    ) -> Self {
-        let (mut of_call, mut others) = (Vec::new(), others);
-        let mut denial = of_tool
-            .as_ref()
-            .filter(|decision| decision.effect == Effect::Deny)
-            .cloned();
-        while denial.is_none()
-            && let Some(decision) = others.next()
-        {
-            match decision.effect {
-                Effect::Deny => denial = Some(decision),
-                _ if of_call
-                    .iter()
-                    .rev()
-                    .take(MAX_REASONS)
-                    .any(|other| *other == decision) => {}
-                _ => of_call.push(decision),
-            }
-        }
-        match (denial, of_tool) {
-            (Some(denial), _) => Self::Deny(Decision { programs, ..denial }),
-            (_, Some(allowed)) if allowed.effect == Effect::Allow && of_call.is_empty() => {
-                Self::Allow(Permit(Decision {
-                    programs,
-                    ..allowed
-                }))
-            }
-            (_, of_tool) => Self::Ask(Query {
-                of_tool: of_tool.filter(|it| it.effect == Effect::Ask),
-                of_call,
-                programs,
-            }),
-        }
-    }
-
+    /// The verdict as one decision, to show or to log.
     pub fn decision(&self) -> Decision {
         match self {
-            Self::Allow(Permit(decision)) | Self::Deny(decision) => decision.clone(),
-            Self::Ask(query) => query.decision(),
+            Self::Allow(permit) => permit.decision().clone(),
+            Self::Ask(approval_needed) => approval_needed.decision(),
+            Self::Deny(denial) => denial.clone(),
         }
     }
+}
+
+/// Proof that the policy allowed a call. The audit log demands one before the call can run.
+pub struct Permit {
+    decision: Decision,
+}
+
+impl Permit {
+    pub(crate) fn new(decision: Decision) -> Self {
+        Self { decision }
+    }
+
+    pub fn decision(&self) -> &Decision {
+        &self.decision
+    }
+}
+
+/// Why a call needs a person. Nothing denies the call, so their approval is all that it lacks.
+// RENAME: ApprovalNeeded
+pub struct Query {
+    /// The concern that an approval of the tool would settle.
+    // RENAME: tool_concern
+    pub of_tool: Option<Decision>,
+    /// The concerns that need an approval for each call.
+    // RENAME: call_concerns
+    pub of_call: Vec<Decision>,
+    programs: Option<Vec<String>>,
 }
 
 impl Query {
@@ -82,18 +59,21 @@ impl Query {
         self.of_call.iter().chain(&self.of_tool)
     }
 
+    /// The reasons to show to a person. A long list ends with a count of those left out.
     pub fn reasons(&self) -> Vec<String> {
-        let more = self.concerns().count().saturating_sub(MAX_REASONS);
-        let reasons = self
-            .concerns()
-            .take(MAX_REASONS)
-            .map(|concern| concern.reason.to_string());
+        let mut reasons = Vec::new();
+        for concern in self.concerns().take(MAX_REASONS) {
+            reasons.push(concern.reason.to_string());
+        }
+
+        let omitted = self.concerns().count().saturating_sub(MAX_REASONS);
+        if omitted > 0 {
+            reasons.push(format!("{omitted} more of the kind"));
+        }
         reasons
-            .chain((more > 0).then(|| format!("{more} more of the kind")))
-            .collect()
     }
 
-    /// All of its concerns as one.
+    /// All the concerns as one decision, which has the source of the first.
     pub fn decision(&self) -> Decision {
         let source = match self.concerns().next() {
             Some(first) => first.source.clone(),
@@ -102,18 +82,73 @@ impl Query {
         let fixes: Vec<&str> = self
             .concerns()
             .take(MAX_REASONS)
-            .filter_map(|it| it.fix.as_deref())
+            .filter_map(|concern| concern.fix.as_deref())
             .collect();
+
         Decision {
             programs: self.programs.clone(),
             ..Decision::ask(source, self.reasons().join("; "), fixes.join("; and "))
         }
     }
 
+    /// Permits the call, once it has been approved. `reason` says by whom or by what.
+    // RENAME: approve
     pub fn approved(self, reason: String) -> Permit {
-        Permit(Decision {
+        Permit::new(Decision {
             programs: self.programs,
             ..Decision::allow(Check::Approvals, reason)
         })
+    }
+}
+
+/// What the checks of one call have found so far.
+///
+/// A denial is never stored. It comes back as an error, so that `?` ends the checks.
+#[derive(Default)]
+pub(crate) struct Findings {
+    tool_decision: Option<Decision>,
+    call_concerns: Vec<Decision>,
+}
+
+impl Findings {
+    /// Records the decision on the tool itself.
+    pub(crate) fn set_for_tool(&mut self, decision: Decision) -> Result<(), Decision> {
+        if decision.effect == Effect::Deny {
+            return Err(decision);
+        }
+        self.tool_decision = Some(decision);
+        Ok(())
+    }
+
+    /// Records an objection to this particular call.
+    pub(crate) fn add_for_call(&mut self, decision: Decision) -> Result<(), Decision> {
+        if decision.effect == Effect::Deny {
+            return Err(decision);
+        }
+
+        // Comparing with only the latest concerns keeps a long list from taking quadratic time.
+        let mut latest = self.call_concerns.iter().rev().take(MAX_REASONS);
+        let is_repeat = latest.any(|concern| *concern == decision);
+        if !is_repeat {
+            self.call_concerns.push(decision);
+        }
+        Ok(())
+    }
+
+    /// Allows the call if its tool is allowed and nothing objects to it. Otherwise asks.
+    pub(crate) fn into_verdict(self, programs: Option<Vec<String>>) -> Verdict {
+        match self.tool_decision {
+            Some(allowed) if allowed.effect == Effect::Allow && self.call_concerns.is_empty() => {
+                Verdict::Allow(Permit::new(Decision {
+                    programs,
+                    ..allowed
+                }))
+            }
+            tool_decision => Verdict::Ask(Query {
+                of_tool: tool_decision.filter(|decision| decision.effect == Effect::Ask),
+                of_call: self.call_concerns,
+                programs,
+            }),
+        }
     }
 }

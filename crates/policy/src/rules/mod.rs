@@ -1,24 +1,31 @@
-//! `[[rules]]`: the entry, and which one speaks for a call.
+//! The user's `[[rules]]`: when one applies to a call, and what it then decides.
+//!
+//! Of the rules that apply, the strictest decides, whatever their order. Doubt about an argument
+//! always counts against the call: an allow rule does not apply, and an ask or deny rule does.
 
+mod facts;
 mod index;
 mod matcher;
 mod sql;
 mod when;
 
-use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use facts::Facts;
 pub use index::Rules;
-use matcher::Resolve;
 use ravenclaws_protocol::text::{quoted, truncate};
-use ravenclaws_protocol::{Decision, DecisionSource, Effect, Principal, Raw};
+use ravenclaws_protocol::{Decision, DecisionSource, Effect, Principal};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use when::{Look, When};
+use serde_json::{Value, json};
+use when::{Evaluation, OnDoubt, When};
 
-use super::pattern::wildcard;
+use crate::pattern::wildcard;
 
+/// How much of a rule's `when` a message quotes.
+const MAX_QUOTED_CONDITION_LEN: usize = 400;
+
+// One `[[rules]]` entry. Doc comments on it and its fields become part of the config's JSON Schema.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -41,13 +48,207 @@ pub struct Rule {
         schemars(with = "Option<serde_json::Map<String, Value>>")
     )]
     when: Option<Condition>,
-    /// Among the policy's rules, once it is one of them.
+    /// The rule's index among the policy's rules, once it is one of them.
     #[serde(skip)]
-    place: Option<usize>,
+    index: Option<usize>,
 }
 
+impl Rule {
+    /// Whether the rule depends on anything but the tool's name.
+    pub fn is_conditional(&self) -> bool {
+        self.principal.is_some()
+            || self.group.is_some()
+            || !self.except_groups.is_empty()
+            || self.is_about_calls()
+    }
+
+    /// Whether the rule's `principal`, `group` and `except_groups` let it apply to `principal`.
+    // RENAME: applies_to
+    pub fn is_for(&self, principal: &Principal) -> bool {
+        if let Some(pattern) = &self.principal
+            && !wildcard(pattern, &principal.name)
+        {
+            return false;
+        }
+        if let Some(pattern) = &self.group
+            && !is_in_group(principal, pattern)
+        {
+            return false;
+        }
+        !self
+            .except_groups
+            .iter()
+            .any(|pattern| is_in_group(principal, pattern))
+    }
+
+    /// Whether the rule reads a call's arguments or its tool's annotations.
+    // RENAME: reads_call
+    pub fn is_about_calls(&self) -> bool {
+        self.when.is_some() || self.is_about_tools()
+    }
+
+    // RENAME: reads_annotations
+    pub fn is_about_tools(&self) -> bool {
+        !self.annotations.is_empty()
+    }
+
+    /// Whether any server could have its tools allowed by this rule, just by annotating them.
+    // RENAME: trusts_any_servers_annotations
+    pub fn rests_on_a_claim(&self) -> bool {
+        self.effect == Effect::Allow
+            && self.is_about_tools()
+            && self.when.is_none()
+            && self.tool.starts_with('*')
+    }
+
+    /// Calls `visit` with the text of each `within` matcher, and with a slot in which the config's
+    /// reader puts the absolute path that the text stands for.
+    // RENAME: visit_paths
+    pub fn each_path(&mut self, visit: &mut dyn FnMut(&str, &mut Option<PathBuf>)) {
+        if let Some(condition) = &mut self.when {
+            condition.parsed.visit_paths(visit);
+        }
+    }
+
+    /// Tests the rule's `annotations` and `when`, but not its tool or its principal.
+    ///
+    /// Without `facts`, a rule that reads the call does not match.
+    fn match_call<'a>(&'a self, facts: Option<&'a Facts<'a>>) -> Option<RuleMatch<'a>> {
+        let mut matched = RuleMatch {
+            rule: self,
+            doubtful_argument: None,
+        };
+        if !self.is_about_calls() {
+            return Some(matched);
+        }
+
+        let facts = facts?;
+        if !self.annotations_match(facts) {
+            return None;
+        }
+
+        if let Some(condition) = &self.when {
+            let on_doubt = match self.effect {
+                Effect::Allow => OnDoubt::Fail,
+                Effect::Ask | Effect::Deny => OnDoubt::Hold,
+            };
+            let evaluation = Evaluation::new(facts);
+            if !condition.parsed.holds(&evaluation, on_doubt) {
+                return None;
+            }
+            matched.doubtful_argument = evaluation.doubtful_argument();
+        }
+        Some(matched)
+    }
+
+    fn annotations_match(&self, facts: &Facts<'_>) -> bool {
+        if self.annotations.is_empty() {
+            return true;
+        }
+        let annotations = facts.annotations();
+        self.annotations
+            .iter()
+            .all(|(hint, wanted)| hint.value_in(&annotations) == *wanted)
+    }
+
+    /// The fix for a call that this allow rule's `when` did not cover.
+    fn advice(&self) -> Option<String> {
+        let condition = self.when.as_ref()?.excerpt();
+        Some(format!(
+            "a rule allows it only when {condition}; call it so, or widen that rule"
+        ))
+    }
+
+    fn source(&self) -> DecisionSource {
+        let name = match &self.name {
+            Some(name) => name.clone(),
+            None => format!("rules: {}", self.tool),
+        };
+        DecisionSource::Rule {
+            name,
+            index: self.index,
+        }
+    }
+
+    /// The fix for a call that this rule denies or asks about.
+    fn fix(&self) -> String {
+        let alternative = if self.when.is_some() {
+            "call it with other arguments, or "
+        } else {
+            ""
+        };
+        format!(
+            "{alternative}change or remove the [[rules]] entry with tool = {}",
+            quoted(&self.tool)
+        )
+    }
+}
+
+fn is_in_group(principal: &Principal, pattern: &str) -> bool {
+    principal
+        .groups
+        .iter()
+        .any(|group| wildcard(pattern, group))
+}
+
+/// A rule that applies to a call.
+pub(crate) struct RuleMatch<'a> {
+    rule: &'a Rule,
+    /// The last argument that the rule found missing or mistyped.
+    doubtful_argument: Option<&'a str>,
+}
+
+impl RuleMatch<'_> {
+    /// The rule's decision on a call of the tool that clients know as `tool`.
+    pub(crate) fn decision(&self, tool: &str) -> Decision {
+        let rule = self.rule;
+        let source = rule.source();
+        match rule.effect {
+            Effect::Allow if rule.is_conditional() => {
+                Decision::allow(source, "a rule allows this call")
+            }
+            Effect::Allow => Decision::allow(source, "a rule allows this tool"),
+            Effect::Ask => {
+                let reason = format!("a rule asks before `{tool}` runs{}", self.circumstances());
+                Decision::ask(source, reason, rule.fix())
+            }
+            Effect::Deny => {
+                let reason = format!("a rule denies `{tool}`{}", self.circumstances());
+                Decision::deny(source, reason, rule.fix())
+            }
+        }
+    }
+
+    /// The end of a reason, which says what made the rule apply.
+    fn circumstances(&self) -> String {
+        let rule = self.rule;
+        let mut text = String::new();
+        if let Some(pattern) = &rule.principal {
+            text += &format!(" for the principal {}", quoted(pattern));
+        }
+        if let Some(pattern) = &rule.group {
+            text += &format!(" for the group {}", quoted(pattern));
+        }
+        if !rule.except_groups.is_empty() {
+            text += &format!(" outside the groups {:?}", rule.except_groups);
+        }
+        if rule.is_about_tools() {
+            text += &format!(" as a tool with {}", json!(rule.annotations));
+        }
+        if let Some(condition) = &rule.when {
+            text += &format!(" when {}", condition.excerpt());
+        }
+        if let Some(name) = self.doubtful_argument {
+            text += &format!(", and `{name}` is missing or is not of the kind that the rule reads");
+        }
+        text
+    }
+}
+
+/// The values that a tool's annotations must have.
 pub type Annotations = BTreeMap<Hint, bool>;
 
+// One of MCP's tool annotations. A doc comment here would become part of the config's JSON Schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum Hint {
@@ -62,35 +263,40 @@ pub enum Hint {
 }
 
 impl Hint {
-    /// Where a tool says nothing, MCP's defaults assume the worst.
-    fn of(self, annotations: &Value) -> bool {
-        let said = serde_json::json!(self)
-            .as_str()
-            .and_then(|name| annotations[name].as_bool());
-        said.unwrap_or_else(|| match self {
+    /// The hint's value for a tool with these annotations.
+    fn value_in(self, annotations: &Value) -> bool {
+        if let Value::String(key) = json!(self)
+            && let Some(declared) = annotations[key.as_str()].as_bool()
+        {
+            return declared;
+        }
+
+        // Where a tool declares nothing, MCP's defaults assume the worst.
+        match self {
             Self::ReadOnly | Self::Idempotent => false,
-            Self::Destructive => !Self::ReadOnly.of(annotations),
+            Self::Destructive => !Self::ReadOnly.value_in(annotations),
             Self::OpenWorld => true,
-        })
+        }
     }
 }
 
+/// A `when` table. It is serialised and quoted as the user wrote it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
 pub struct Condition {
     written: Value,
-    when: When,
+    parsed: When,
 }
 
 impl Condition {
-    /// Whether it holds for a call beyond doubt, as the condition of an allow rule must.
-    pub(super) fn surely_holds(&self, facts: &Facts<'_>) -> bool {
-        let look = Look {
-            arguments: facts.arguments(),
-            resolve: facts.resolve,
-            doubt: Cell::new(None),
-        };
-        self.when.holds(&look, false)
+    /// Whether the condition holds for a call beyond doubt, as that of an allow rule must.
+    pub(crate) fn surely_holds(&self, facts: &Facts<'_>) -> bool {
+        self.parsed.holds(&Evaluation::new(facts), OnDoubt::Fail)
+    }
+
+    /// The condition as JSON, shortened to fit in a message.
+    fn excerpt(&self) -> String {
+        truncate(&self.written.to_string(), MAX_QUOTED_CONDITION_LEN).to_string()
     }
 }
 
@@ -98,175 +304,13 @@ impl TryFrom<Value> for Condition {
     type Error = String;
 
     fn try_from(written: Value) -> Result<Self, String> {
-        When::parse(&written).map(|when| Self { written, when })
+        let parsed = When::parse(&written)?;
+        Ok(Self { written, parsed })
     }
 }
 
 impl From<Condition> for Value {
     fn from(condition: Condition) -> Self {
         condition.written
-    }
-}
-
-/// What the conditions of rules can read of a call. Nothing is parsed or resolved until one asks for it.
-pub struct Facts<'a> {
-    raw: &'a Raw,
-    arguments: OnceCell<Value>,
-    annotations: &'a dyn Fn() -> Value,
-    resolve: Resolve<'a>,
-}
-
-impl<'a> Facts<'a> {
-    pub fn new(raw: &'a Raw, annotations: &'a dyn Fn() -> Value, resolve: Resolve<'a>) -> Self {
-        Self {
-            raw,
-            arguments: OnceCell::new(),
-            annotations,
-            resolve,
-        }
-    }
-
-    fn arguments(&self) -> &Value {
-        self.arguments
-            .get_or_init(|| ravenclaws_protocol::wire::value_of(self.raw))
-    }
-}
-
-impl Rule {
-    pub fn is_conditional(&self) -> bool {
-        self.principal.is_some()
-            || self.group.is_some()
-            || !self.except_groups.is_empty()
-            || self.is_about_calls()
-    }
-
-    pub fn is_for(&self, who: &Principal) -> bool {
-        let is_in = |pattern: &String| who.groups.iter().any(|group| wildcard(pattern, group));
-        self.principal
-            .as_ref()
-            .is_none_or(|pattern| wildcard(pattern, &who.name))
-            && self.group.as_ref().is_none_or(is_in)
-            && !self.except_groups.iter().any(is_in)
-    }
-
-    /// Whether it reads a tool's arguments or annotations.
-    pub fn is_about_calls(&self) -> bool {
-        self.when.is_some() || self.is_about_tools()
-    }
-
-    pub fn is_about_tools(&self) -> bool {
-        !self.annotations.is_empty()
-    }
-
-    /// Whether any server could gain its allowance by a claim about itself.
-    pub fn rests_on_a_claim(&self) -> bool {
-        self.effect == Effect::Allow
-            && self.is_about_tools()
-            && self.when.is_none()
-            && self.tool.starts_with('*')
-    }
-
-    /// Visits the text of each `within`, for the config's reader to say where it lies.
-    pub fn each_path(&mut self, visit: &mut dyn FnMut(&str, &mut Option<PathBuf>)) {
-        self.when
-            .iter_mut()
-            .for_each(|condition| condition.when.each_path(visit));
-    }
-
-    /// `None` unless its conditions hold; else the argument that was in doubt, if one was.
-    pub(super) fn test<'a>(&'a self, facts: &'a Facts<'a>) -> Option<Option<&'a str>> {
-        let annotations = if self.is_about_tools() {
-            (facts.annotations)()
-        } else {
-            Value::Null
-        };
-        self.annotations
-            .iter()
-            .all(|(hint, wanted)| hint.of(&annotations) == *wanted)
-            .then_some(())?;
-        let Some(Condition { when, .. }) = &self.when else {
-            return Some(None);
-        };
-        let look = Look {
-            arguments: facts.arguments(),
-            resolve: facts.resolve,
-            doubt: Cell::new(None),
-        };
-        when.holds(&look, self.effect != Effect::Allow)
-            .then(|| look.doubt.get())
-    }
-
-    /// The fix for a call that this allow rule did not cover.
-    pub(super) fn advice(&self) -> Option<String> {
-        let written = self.when.as_ref()?.written.to_string();
-        Some(format!(
-            "a rule allows it only when {}; call it so, or widen that rule",
-            truncate(&written, 400)
-        ))
-    }
-
-    pub(super) fn decision(&self, tool: &str, doubt: Option<&str>) -> Decision {
-        let label = self
-            .name
-            .clone()
-            .unwrap_or_else(|| format!("rules: {}", self.tool));
-        let source = DecisionSource::Rule {
-            name: label,
-            index: self.place,
-        };
-        if self.effect == Effect::Allow {
-            let reason = if self.is_conditional() {
-                "a rule allows this call"
-            } else {
-                "a rule allows this tool"
-            };
-            return Decision::allow(source, reason);
-        }
-        let mut reason = match self.effect {
-            Effect::Ask => format!("a rule asks before `{tool}` runs"),
-            _ => format!("a rule denies `{tool}`"),
-        };
-        reason.extend(
-            self.principal
-                .iter()
-                .map(|pattern| format!(" for the principal {}", quoted(pattern))),
-        );
-        reason.extend(
-            self.group
-                .iter()
-                .map(|pattern| format!(" for the group {}", quoted(pattern))),
-        );
-        reason.extend(
-            self.except_groups
-                .first()
-                .map(|_| format!(" outside the groups {:?}", self.except_groups)),
-        );
-        reason.extend(
-            self.is_about_tools()
-                .then(|| format!(" as a tool with {}", serde_json::json!(self.annotations))),
-        );
-        reason.extend(
-            self.when
-                .iter()
-                .map(|when| format!(" when {}", truncate(&when.written.to_string(), 400))),
-        );
-        reason.extend(doubt.map(|name| {
-            format!(", and `{name}` is missing or is not of the kind that the rule reads")
-        }));
-        let other = if self.when.is_some() {
-            "call it with other arguments, or "
-        } else {
-            ""
-        };
-        let fix = format!(
-            "{other}change or remove the [[rules]] entry with tool = {}",
-            quoted(&self.tool)
-        );
-        let denial = Decision::deny(source, reason, fix);
-        Decision {
-            effect: self.effect,
-
-            ..denial
-        }
     }
 }

@@ -1,0 +1,154 @@
+//! Which programs a shell command may start, and with which leading words.
+//!
+//! A denial beats every allowance. An allowance must match for certain, while a denial holds
+//! whenever it could match.
+
+mod rule;
+
+use std::path::{Path, PathBuf};
+
+use ravenclaws_protocol::text::quoted;
+use ravenclaws_protocol::{Check, Decision};
+pub use rule::CommandRule;
+use serde::Serialize;
+
+use crate::shell::{Command, Form, Kind};
+
+/// A command, and what the search for its program found.
+#[derive(Debug)]
+// RENAME: LocatedCommand
+pub struct Located {
+    pub command: Command,
+    /// The name by which `PATH` finds this same program, if it does.
+    // RENAME: name_on_path
+    pub name: Option<String>,
+    /// The program's path, with the links in its folder's path followed. It need not exist yet.
+    pub path: Option<PathBuf>,
+    /// The file that `path` leads to, if the program's own links are followed too.
+    // RENAME: real_path
+    pub file: Option<PathBuf>,
+}
+
+/// `allowed_shell_commands` and `denied_shell_commands`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct CommandRules {
+    pub allowed: Vec<CommandRule>,
+    pub denied: Vec<CommandRule>,
+}
+
+impl CommandRules {
+    /// Checks one simple command. The error is its denial.
+    pub fn check(&self, located: &Located) -> Result<(), Decision> {
+        self.check_denylist(located)?;
+        self.check_aliases(located)?;
+        self.check_allowlist(located)
+    }
+
+    /// Whether any program in `folder` may run, so that having the folder on `PATH` widens nothing.
+    // RENAME: allows_all_in
+    pub fn allow_all_in(&self, folder: &Path) -> bool {
+        self.allowed.iter().any(|rule| rule.allows_all_in(folder))
+    }
+
+    fn check_denylist(&self, located: &Located) -> Result<(), Decision> {
+        let Some(rule) = self.denied.iter().find(|rule| rule.denies(located)) else {
+            return Ok(());
+        };
+
+        let mut leading_arguments = located.command.arguments.iter().take(rule.word_count());
+        if leading_arguments.all(|argument| argument.form == Form::Literal) {
+            let reason = format!("`{}` is a denied command", rule.text);
+            let fix = format!(
+                "remove {} from [security] denied_shell_commands",
+                quoted(&rule.text)
+            );
+            return Err(Decision::deny(Check::DeniedShellCommands, reason, fix));
+        }
+
+        let reason = format!(
+            "a word that is not literal could make this the denied command `{}`",
+            rule.text
+        );
+        let fix = "write that word out";
+        Err(Decision::deny(Check::DeniedShellCommands, reason, fix))
+    }
+
+    /// Denies an unknown subcommand that could be an alias of a denied one, unless the allowlist
+    /// names that subcommand.
+    fn check_aliases(&self, located: &Located) -> Result<(), Decision> {
+        let command = &located.command;
+        if !command.may_be_alias {
+            return Ok(());
+        }
+
+        let denied_subcommand = self
+            .denied
+            .iter()
+            .find(|rule| rule.word_count() > 0 && rule.matches_program(located));
+        let Some(rule) = denied_subcommand else {
+            return Ok(());
+        };
+        let is_allowed_by_name = self
+            .allowed
+            .iter()
+            .any(|rule| rule.word_count() > 0 && rule.allows(located));
+        if is_allowed_by_name {
+            return Ok(());
+        }
+        let Some(subcommand) = command.arguments.first() else {
+            return Ok(());
+        };
+
+        let entry = format!("{} {}", command.program, subcommand.text);
+        let reason = format!(
+            "`{entry}` could be an alias of the denied command `{}`",
+            rule.text
+        );
+        let fix = format!(
+            "use the subcommand's own name, or add {} to [security] allowed_shell_commands",
+            quoted(&entry)
+        );
+        Err(Decision::deny(Check::DeniedShellCommands, reason, fix))
+    }
+
+    fn check_allowlist(&self, located: &Located) -> Result<(), Decision> {
+        // An empty allowlist turns the shell off, with its harmless builtins.
+        if located.command.kind == Kind::Harmless && !self.allowed.is_empty() {
+            return Ok(());
+        }
+        if self.allowed.iter().any(|rule| rule.allows(located)) {
+            return Ok(());
+        }
+
+        let entry = self.suggest_entry(located);
+        let reason = format!("`{entry}` is not an allowed command");
+        let fix = format!(
+            "add {} to [security] allowed_shell_commands",
+            quoted(&entry)
+        );
+        Err(Decision::deny(Check::AllowedShellCommands, reason, fix))
+    }
+
+    /// An allowlist entry for the command, as narrow as the program's other entries are.
+    fn suggest_entry(&self, located: &Located) -> String {
+        let word_count = self
+            .allowed
+            .iter()
+            .filter(|rule| rule.matches_program(located))
+            .map(CommandRule::word_count)
+            .min()
+            .unwrap_or(0);
+
+        let command = &located.command;
+        let program = located.name.as_deref().unwrap_or(&command.program);
+        let mut entry = program.to_owned();
+        for argument in command.arguments.iter().take(word_count) {
+            let Some(word) = argument.as_literal() else {
+                break;
+            };
+            entry.push(' ');
+            entry.push_str(word);
+        }
+        entry
+    }
+}

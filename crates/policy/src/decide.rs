@@ -1,0 +1,340 @@
+//! The policy, and the order in which it judges a call.
+//!
+//! Deny beats ask, and ask beats allow. The first denial ends the checks and is the one reported.
+//! A call is allowed only if no check denies it and none asks.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+use ravenclaws_protocol::text::quoted;
+use ravenclaws_protocol::{Check, Decision, Effect, Principal};
+use serde::Serialize;
+
+use crate::commands::CommandRules;
+use crate::hosts::HostRules;
+use crate::paths::{Access, Grant, Origin, PathRules, Refusal};
+use crate::plan::Plan;
+use crate::profiles::ReadingCall;
+use crate::rules::{Facts, Rules};
+use crate::subject::{ServerPolicy, Subject, Traffic};
+use crate::verdict::{Findings, Permit, Verdict};
+use crate::{SECURITY, section_of};
+
+/// An immutable snapshot of what is allowed.
+#[derive(Debug, Default, Serialize)]
+pub struct Policy {
+    pub paths: PathRules,
+    pub commands: CommandRules,
+    pub hosts: HostRules,
+    pub rules: Rules,
+    /// Whether a call that only misses an allowlist asks instead of being denied.
+    pub unlisted_asks: bool,
+    /// Whether no call is allowed until a person has approved it.
+    pub requires_approval: bool,
+    /// The folder that ravenclaws was started in, if nobody chose it as the workdir and it is too
+    /// wide to grant.
+    pub unchosen_workdir: Option<PathBuf>,
+}
+
+impl Policy {
+    /// Decides whether `principal` may make a call that needs what `plan` lists.
+    pub fn decide(
+        &self,
+        subject: Subject<'_>,
+        principal: &Principal,
+        plan: &Plan,
+        facts: &Facts<'_>,
+    ) -> Verdict {
+        let programs = plan.programs.clone();
+        match self.run_checks(subject, principal, plan, facts) {
+            Ok(findings) => findings.into_verdict(programs),
+            Err(denial) => Verdict::Deny(Decision { programs, ..denial }),
+        }
+    }
+
+    /// Decides what holds for a tool and a principal, leaving out the rules that read the call.
+    // RENAME: decide_for_tool
+    pub fn standing(&self, subject: Subject<'_>, principal: &Principal) -> Decision {
+        self.check_subject(subject, principal, None)
+    }
+
+    /// Decides whether to start a server or a hook that is configured under `check`.
+    ///
+    /// The user asked for the program by configuring it, so only an obstacle prevents its start.
+    /// The program's jail is what limits it.
+    pub fn decide_launch(
+        &self,
+        check: Check,
+        obstacle: Option<Decision>,
+    ) -> Result<Permit, Decision> {
+        match obstacle {
+            Some(denial) => Err(denial),
+            None => Ok(Permit::new(Decision::allow(check, "it is configured"))),
+        }
+    }
+
+    /// Runs every check in order. The error is the first denial.
+    fn run_checks(
+        &self,
+        subject: Subject<'_>,
+        principal: &Principal,
+        plan: &Plan,
+        facts: &Facts<'_>,
+    ) -> Result<Findings, Decision> {
+        let mut findings = Findings::default();
+
+        let decision = self.check_subject(subject, principal, Some(facts));
+        if decision.is_by_rule() && decision.effect == Effect::Ask {
+            // A rule that asks does so for every call. Approving the tool does not settle it.
+            findings.add_for_call(decision)?;
+        } else {
+            findings.set_for_tool(self.ask_if_approval_is_required(subject, decision))?;
+        }
+
+        for obstacle in &plan.obstacles {
+            findings.add_for_call(obstacle.clone())?;
+        }
+
+        for command in &plan.commands {
+            if let Err(denial) = self.commands.check(command) {
+                findings.add_for_call(self.ask_if_only_unlisted(denial))?;
+            }
+        }
+
+        self.check_planned_paths(subject, plan, &mut findings)?;
+
+        for host in &plan.hosts {
+            if let Err(denial) = self.hosts.check(host) {
+                findings.add_for_call(self.ask_if_only_unlisted(denial))?;
+            }
+        }
+
+        Ok(findings)
+    }
+
+    /// Judges the tool or method itself, whatever paths, commands and hosts the call needs.
+    ///
+    /// Without `facts`, the rules that read the call are left out.
+    fn check_subject(
+        &self,
+        subject: Subject<'_>,
+        principal: &Principal,
+        facts: Option<&Facts<'_>>,
+    ) -> Decision {
+        let names = subject.names();
+        let [exposed_name, _] = names;
+        let traffic = subject.traffic();
+
+        // This check comes before the rules, so that no rule can grant sampling.
+        if let Subject::Upstream { server, .. } = subject
+            && traffic == Traffic::Sampling
+            && !server.allow_sampling
+        {
+            return deny_sampling(server);
+        }
+
+        let strictest = self.rules.strictest(names, facts, |rule| {
+            traffic.is_governed_by(rule) && rule.is_for(principal)
+        });
+        if let Some(matched) = strictest {
+            return matched.decision(exposed_name);
+        }
+
+        // No rule applies, so the default for this kind of subject does.
+        let Subject::Upstream {
+            own: upstream_name,
+            server,
+            ..
+        } = subject
+        else {
+            return Decision::allow(Check::Allowlists, "all that the call needs is allowed");
+        };
+        match traffic {
+            Traffic::Sequel => return Decision::allow(Check::Protocol, "no rule denies it"),
+            Traffic::Sampling => return Decision::allow(Check::AllowSampling, "it is granted"),
+            Traffic::Tool | Traffic::Content => {}
+        }
+
+        if server.auto_approves(traffic, upstream_name) {
+            return Decision::allow(Check::AutoApprove, "the tool is approved");
+        }
+
+        if traffic == Traffic::Tool
+            && let Some(reading) = server.reading_calls.get(upstream_name)
+        {
+            if facts.is_none_or(|facts| reading.when.surely_holds(facts)) {
+                return Decision::allow(Check::AutoApprove, "the tool is approved for reading");
+            }
+            return ask_unless_reading(server, exposed_name, upstream_name, reading);
+        }
+
+        let fix = if facts.is_some()
+            && let Some(advice) = self.rules.advice(names, principal)
+        {
+            advice
+        } else {
+            auto_approve_fix(server, upstream_name)
+        };
+        let reason = format!("`{exposed_name}` is not approved");
+        Decision::ask(Check::AutoApprove, reason, fix)
+    }
+
+    /// Adds a finding for each path of `plan` that is not allowed. The error is the first denial.
+    fn check_planned_paths(
+        &self,
+        subject: Subject<'_>,
+        plan: &Plan,
+        findings: &mut Findings,
+    ) -> Result<(), Decision> {
+        // A server's jail is made once, so no approval could widen it.
+        let can_widen_jail = matches!(subject, Subject::Builtin(_));
+        let widened_rules = OnceCell::new();
+
+        for (path, access) in &plan.paths {
+            if plan.is_in_scratch_dir(path) {
+                continue;
+            }
+            let Err(mut decision) = self.check_path(subject, path, *access) else {
+                continue;
+            };
+
+            if plan.is_file_tool && access.writes() && self.paths.asks_to_write(path) {
+                decision.effect = Effect::Ask;
+            } else if can_widen_jail {
+                // Ask only if an approval would be enough to allow the access.
+                let widened_rules = widened_rules.get_or_init(|| self.widened(plan));
+                if widened_rules.check(path, *access).is_ok() {
+                    decision = self.ask_if_only_unlisted(decision);
+                }
+            }
+            findings.add_for_call(decision)?;
+        }
+        Ok(())
+    }
+
+    /// Checks one access against the subject's path rules: its server's, or the built-in tools'.
+    pub fn check_path(
+        &self,
+        subject: Subject<'_>,
+        path: &Path,
+        access: Access,
+    ) -> Result<(), Decision> {
+        if let Subject::Upstream { server, .. } = subject {
+            return match server.paths.check(path, access) {
+                Ok(_) => Ok(()),
+                Err(refusal) => Err(refusal.decision(path, access, &section_of(&server.name))),
+            };
+        }
+
+        let Err(refusal) = self.paths.check(path, access) else {
+            return Ok(());
+        };
+        if refusal == Refusal::Outside
+            && let Some(start_folder) = &self.unchosen_workdir
+        {
+            return Err(deny_without_workdir(path, start_folder));
+        }
+        Err(refusal.decision(path, access, SECURITY))
+    }
+
+    /// The path rules that a built-in call gets if a person approves the paths that it lacks.
+    ///
+    /// The added grants follow the policy's own. A grant by approval never lifts a guard.
+    // RENAME: widened_path_rules
+    pub fn widened(&self, plan: &Plan) -> PathRules {
+        let mut rules = self.paths.clone();
+
+        if self.unlisted_asks {
+            for (path, access) in &plan.paths {
+                let result = self.paths.check(path, *access);
+                if matches!(result, Err(Refusal::Outside | Refusal::ReadOnly)) {
+                    rules.grants.push(Grant {
+                        path: path.clone(),
+                        write: access.writes(),
+                        origin: Origin::Approved,
+                    });
+                }
+            }
+        }
+
+        if plan.is_file_tool
+            && let Some(scratch_dir) = &plan.scratch
+        {
+            rules.grants.push(Grant {
+                path: scratch_dir.clone(),
+                write: true,
+                origin: Origin::Private,
+            });
+        }
+        rules
+    }
+
+    /// Turns allow into ask under `--require-approval`, except for what follows from a call that
+    /// was already allowed.
+    fn ask_if_approval_is_required(&self, subject: Subject<'_>, decision: Decision) -> Decision {
+        if self.requires_approval
+            && decision.effect == Effect::Allow
+            && subject.traffic() != Traffic::Sequel
+        {
+            return Decision::ask(
+                Check::RequireApproval,
+                "every call needs approval",
+                "start without --require-approval",
+            );
+        }
+        decision
+    }
+
+    /// Turns deny into ask, if the denial only misses an allowlist and the policy asks about those.
+    fn ask_if_only_unlisted(&self, mut decision: Decision) -> Decision {
+        if self.unlisted_asks && decision.check().is_some_and(Check::is_allowlist) {
+            decision.effect = Effect::Ask;
+        }
+        decision
+    }
+}
+
+fn deny_sampling(server: &ServerPolicy) -> Decision {
+    let reason = format!(
+        "the `{}` server may not use the client's model",
+        server.name
+    );
+    let fix = format!(
+        "set allow_sampling = true in {} entry, or start with --allow-sampling",
+        section_of(&server.name)
+    );
+    Decision::deny(Check::AllowSampling, reason, fix)
+}
+
+fn deny_without_workdir(path: &Path, start_folder: &Path) -> Decision {
+    let reason = format!(
+        "{} is not allowed: no workdir was chosen, and {} is too wide to be one",
+        path.display(),
+        start_folder.display()
+    );
+    let fix = "start ravenclaws with --workdir DIR, naming the project's folder";
+    Decision::deny(Check::Workdir, reason, fix)
+}
+
+/// Asks about a call that may write, of a tool that is approved only for reading.
+fn ask_unless_reading(
+    server: &ServerPolicy,
+    exposed_name: &str,
+    upstream_name: &str,
+    reading: &ReadingCall,
+) -> Decision {
+    let reason = format!("`{exposed_name}` is approved only {}", reading.only);
+    let fix = format!(
+        "call it so, or approve all its calls: {}",
+        auto_approve_fix(server, upstream_name)
+    );
+    Decision::ask(Check::ReadingCalls, reason, fix)
+}
+
+fn auto_approve_fix(server: &ServerPolicy, upstream_name: &str) -> String {
+    format!(
+        "add {} to {} auto_approve",
+        quoted(upstream_name),
+        section_of(&server.name)
+    )
+}

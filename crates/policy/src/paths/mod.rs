@@ -1,0 +1,388 @@
+//! Which files may be read and written.
+//!
+//! The same rules decide a tool's arguments and, inside the jail, every open, so
+//! [`PathRules::check`] has to be fast. Paths given here must be absolute, with their links already
+//! followed.
+
+mod guards;
+mod refusal;
+mod temp_name;
+
+use std::iter;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use guards::{GuardScope, GuardTarget, Guards};
+pub use guards::{MovableFolder, MovedFolder, load_guards, movable_folders};
+pub use refusal::Refusal;
+use serde::{Deserialize, Serialize};
+pub use temp_name::{draft_name, is_draft_name};
+
+use crate::pattern::{Components, PathPattern};
+
+/// Completes the sentence "it is ...", for the paths in [`ProtectedPaths::agent_scripts`].
+const AGENT_SCRIPT: &str = "named or linked to by an agent's, editor's or hook manager's settings, \
+                            so it runs outside the jail";
+/// Completes the sentence "it is ...", for the paths in [`ProtectedPaths::linked_secrets`].
+const LINKED_SECRET: &str = "where the link with a secret file's name leads";
+/// The files under `/proc/PID` that hold what a process was given, and so its keys.
+const PROCESS_SECRETS: [&str; 3] = ["cmdline", "environ", "mem"];
+
+/// What is to be done with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Read,
+    /// Read the names in a folder.
+    List,
+    Write,
+    /// Make, remove or move a folder.
+    WriteFolder,
+}
+
+impl Access {
+    // RENAME: new
+    pub fn of(writes: bool, is_folder: bool) -> Self {
+        match (writes, is_folder) {
+            (false, false) => Self::Read,
+            (false, true) => Self::List,
+            (true, false) => Self::Write,
+            (true, true) => Self::WriteFolder,
+        }
+    }
+
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::WriteFolder)
+    }
+
+    fn is_for_folder(self) -> bool {
+        matches!(self, Self::List | Self::WriteFolder)
+    }
+}
+
+/// Why a path is granted, which decides what guards still hold there.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+// RENAME: GrantOrigin
+pub enum Origin {
+    /// An allowlist names the path, which lifts the built-in guard on it.
+    Named,
+    /// A program needs the path: it is the system's, an installation, or a server's argument.
+    Derived,
+    /// A person allows the path for one call.
+    Approved,
+    /// The path is the jail's own `HOME`, `TMPDIR` or cache, where no guard applies.
+    Private,
+}
+
+/// Permission to read, and perhaps to write, a path and all that lies beneath it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub path: PathBuf,
+    pub write: bool,
+    pub origin: Origin,
+}
+
+impl Grant {
+    /// A grant for a path that a program needs. It lifts no guard.
+    pub fn derived(path: impl Into<PathBuf>, write: bool) -> Self {
+        Self {
+            path: path.into(),
+            write,
+            origin: Origin::Derived,
+        }
+    }
+
+    fn covers(&self, path: &Path) -> bool {
+        // This runs for each open in a jail. Most grants differ from the path in an early letter,
+        // which is far quicker to see than a difference in components.
+        !differ_in_a_letter(path, &self.path) && path.starts_with(&self.path)
+    }
+
+    /// Whether the grant is strong enough for an access that reads, or for one that `writes`.
+    fn suffices(&self, writes: bool) -> bool {
+        self.write || !writes
+    }
+
+    /// The number of components in the grant's path, not counting the root.
+    fn depth(&self) -> usize {
+        self.path.components().count() - 1
+    }
+}
+
+/// Whether the first difference in the text of two paths proves that neither lies in the other.
+/// A `/` or a `.` proves nothing, since `a//b` and `a/./b` are both `a/b`.
+fn differ_in_a_letter(left: &Path, right: &Path) -> bool {
+    let left = left.as_os_str().as_encoded_bytes();
+    let right = right.as_os_str().as_encoded_bytes();
+    for (left_byte, right_byte) in iter::zip(left, right) {
+        if left_byte != right_byte {
+            return !matches!(left_byte, b'/' | b'.') && !matches!(right_byte, b'/' | b'.');
+        }
+    }
+    false
+}
+
+/// The restrictions that hold for every tool and every jail, whatever it is granted.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ProtectedPaths {
+    /// The folder that `~` stands for in the built-in guards.
+    pub home: PathBuf,
+    /// The entries of `denied_paths`.
+    pub denied: Vec<PathPattern>,
+    /// The targets of links that have a secret file's name.
+    pub linked_secrets: Vec<PathPattern>,
+    /// Neither read nor written: the state folder, and the folder of all jails' private files.
+    pub sealed: Vec<PathPattern>,
+    /// Never written: the configs in use, the audit log, and this binary.
+    #[serde(rename = "fixed")]
+    // RENAME: immutable
+    pub fixed: Vec<PathPattern>,
+    /// Granted paths as the config spells them, before links are followed. A link put there would
+    /// widen the grant at the next start.
+    #[serde(rename = "anchors")]
+    // RENAME: unresolved_grants
+    pub anchors: Vec<PathPattern>,
+    /// Scripts that an agent's settings name, which are protected like those settings. They are
+    /// looked for anew for each jail and each write.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agent_scripts: Vec<PathPattern>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moved: Vec<MovedFolder>,
+    /// The built-in guards, compiled for `home` and `moved` at their first use.
+    #[serde(skip)]
+    pub guards: OnceLock<Guards>,
+}
+
+impl ProtectedPaths {
+    fn guards(&self) -> &Guards {
+        self.guards
+            .get_or_init(|| Guards::new(&self.home, &self.moved))
+    }
+
+    /// Applies the restrictions that no allowlist entry can lift.
+    fn check_unconditional(&self, path: &Components, access: Access) -> Result<(), Refusal> {
+        if find_covering(&self.sealed, path).is_some() {
+            return Err(Refusal::Sealed);
+        }
+        if let Some(pattern) = find_covering(&self.denied, path) {
+            return Err(Refusal::Denied(pattern.as_str().into()));
+        }
+        if access.writes() && find_covering(&self.fixed, path).is_some() {
+            return Err(Refusal::Fixed);
+        }
+        if find_covering(&self.linked_secrets, path).is_some() {
+            return Err(Refusal::Secret(LINKED_SECRET.into()));
+        }
+        Ok(())
+    }
+
+    /// Applies the restrictions that an allowlist lifts by naming the guarded path.
+    fn check_guards(&self, target: &GuardTarget<'_>, scope: GuardScope) -> Result<(), Refusal> {
+        if let Some(guard) = self.guards().find(target, scope) {
+            let description = guard.description.clone();
+            if guard.is_secret {
+                return Err(Refusal::Secret(description));
+            }
+            return Err(Refusal::Protected(description));
+        }
+        if scope == GuardScope::Writing && self.is_agent_script(target) {
+            return Err(Refusal::Protected(AGENT_SCRIPT.into()));
+        }
+        Ok(())
+    }
+
+    fn is_agent_script(&self, target: &GuardTarget<'_>) -> bool {
+        self.agent_scripts
+            .iter()
+            .filter_map(|script| script.deepest_match(target.path))
+            .any(|depth| depth > target.named_depth)
+    }
+
+    /// Whether something beneath `path` could be protected because of where `path` is.
+    fn lead_through(&self, path: &Components) -> bool {
+        let lists = [
+            &self.denied,
+            &self.linked_secrets,
+            &self.sealed,
+            &self.fixed,
+            &self.anchors,
+            &self.agent_scripts,
+        ];
+        let mut patterns = lists.into_iter().flatten();
+        patterns.any(|pattern| pattern.leads_through(path)) || self.guards().lead_through(path)
+    }
+}
+
+fn find_covering<'a>(patterns: &'a [PathPattern], path: &Components) -> Option<&'a PathPattern> {
+    patterns.iter().find(|pattern| pattern.covers(path))
+}
+
+/// The paths that one jail, or the built-in tools, may use.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PathRules {
+    pub grants: Vec<Grant>,
+    #[serde(rename = "fences")]
+    // RENAME: protected_paths
+    pub fences: Arc<ProtectedPaths>,
+}
+
+impl PathRules {
+    /// Checks one access, and returns the grant that allows it.
+    pub fn check(&self, path: &Path, access: Access) -> Result<&Grant, Refusal> {
+        let scope = if access.writes() {
+            GuardScope::Writing
+        } else {
+            GuardScope::Reading
+        };
+        self.check_in_scope(path, access, scope)
+    }
+
+    fn check_in_scope(
+        &self,
+        path: &Path,
+        access: Access,
+        scope: GuardScope,
+    ) -> Result<&Grant, Refusal> {
+        // Nothing is protected in the jail's own folders.
+        for grant in self.grants_sufficient_for(path, access) {
+            if grant.origin == Origin::Private {
+                return Ok(grant);
+            }
+        }
+
+        let components = Components::of(path);
+        self.fences.check_unconditional(&components, access)?;
+
+        let named_depth = self.named_depth(path, access);
+        let target = GuardTarget {
+            path: &components,
+            is_folder: access.is_for_folder(),
+            named_depth,
+        };
+        self.fences.check_guards(&target, scope)?;
+
+        // The innermost named grant decides, so a read-only folder inside a writable one stays
+        // read-only. Any named grant deeper than `named_depth` is too weak for this access.
+        if named_depth > 0 && self.has_named_grant_deeper_than(named_depth, path) {
+            return Err(Refusal::ReadOnly);
+        }
+
+        if let Some(grant) = self.grants_sufficient_for(path, access).next() {
+            return Ok(grant);
+        }
+        if self.grants_covering(path).next().is_some() {
+            return Err(Refusal::ReadOnly);
+        }
+        Err(Refusal::Outside)
+    }
+
+    fn grants_covering<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Grant> {
+        self.grants.iter().filter(move |grant| grant.covers(path))
+    }
+
+    fn grants_sufficient_for<'a>(
+        &'a self,
+        path: &Path,
+        access: Access,
+    ) -> impl Iterator<Item = &'a Grant> {
+        self.grants_covering(path)
+            .filter(move |grant| grant.suffices(access.writes()))
+    }
+
+    /// The depth of the innermost allowlist entry that grants this access, or zero if none does.
+    fn named_depth(&self, path: &Path, access: Access) -> usize {
+        self.grants_sufficient_for(path, access)
+            .filter(|grant| grant.origin == Origin::Named)
+            .map(Grant::depth)
+            .max()
+            .unwrap_or(0)
+    }
+
+    fn has_named_grant_deeper_than(&self, depth: usize, path: &Path) -> bool {
+        self.grants_covering(path)
+            .any(|grant| grant.origin == Origin::Named && grant.depth() > depth)
+    }
+
+    /// Whether `path` is protected, but a file tool may write it once a person approves the change.
+    // RENAME: is_writable_with_approval
+    pub fn asks_to_write(&self, path: &Path) -> bool {
+        if !matches!(self.check(path, Access::Write), Err(Refusal::Protected(_))) {
+            return false;
+        }
+        self.check_in_scope(path, Access::Write, GuardScope::ApprovedWriting)
+            .is_ok()
+    }
+
+    /// Whether a grant covers `path`, and is writable if `writes` is set. The path may still be
+    /// protected: only [`Self::check`] says whether an access is allowed.
+    // RENAME: has_grant_for
+    pub fn reaches(&self, path: &Path, writes: bool) -> bool {
+        self.grants_covering(path)
+            .any(|grant| grant.suffices(writes))
+    }
+
+    /// Whether `path` lies in one of the jail's own writable folders.
+    pub fn is_private(&self, path: &Path) -> bool {
+        self.grants_covering(path)
+            .any(|grant| grant.origin == Origin::Private && grant.write)
+    }
+
+    /// Whether `path` lies among installed packages, outside the jail's own folders.
+    pub fn is_third_party(&self, path: &Path) -> bool {
+        !self.is_private(path) && self.fences.guards().is_third_party(&Components::of(path))
+    }
+
+    /// Whether an allowlist entry that lies strictly inside `outer` names `path`, or a folder that
+    /// holds `path`.
+    pub fn is_named_inside(&self, path: &Path, outer: &Path, writes: bool) -> bool {
+        self.grants_covering(path).any(|grant| {
+            let is_inside = grant.path.starts_with(outer) && grant.path != outer;
+            grant.origin == Origin::Named && grant.suffices(writes) && is_inside
+        })
+    }
+
+    /// Whether `path` is a process's secret file, which the file tools must skip. Those tools run
+    /// in ravenclaws' own process, so even `/proc/self` is not theirs to read.
+    pub fn hides_process_file(&self, path: &Path) -> bool {
+        let proc = Path::new("/proc");
+        let belongs_to_process = path.starts_with(proc) && path.parent() != Some(proc);
+        belongs_to_process
+            && PROCESS_SECRETS.iter().any(|name| path.ends_with(name))
+            && !self.is_named_inside(path, proc, false)
+    }
+
+    /// Whether paths beneath `path` are guarded because of where it is, so that no folder or link
+    /// may be moved to or from it.
+    pub fn leads_to_guarded(&self, path: &Path) -> bool {
+        !self.is_private(path) && self.fences.lead_through(&Components::of(path))
+    }
+
+    /// Whether a folder keeps the guards on all that it holds when it moves between these paths.
+    // RENAME: move_keeps_guards
+    pub fn guards_alike(&self, from: &Path, to: &Path) -> bool {
+        let from_is_private = self.is_private(from);
+        let to_is_private = self.is_private(to);
+        if from_is_private || to_is_private {
+            return from_is_private && to_is_private;
+        }
+        self.fences
+            .guards()
+            .have_same_exceptions(&Components::of(from), &Components::of(to))
+    }
+
+    /// Lines for a git ignore file in the folder `top`, so that `git add -A` skips the files that
+    /// it cannot read.
+    pub fn secrets_as_gitignore(&self, top: &Path) -> String {
+        let mut lines = self.fences.guards().to_gitignore();
+        for pattern in &self.fences.denied {
+            let glob = pattern.as_str();
+            if let Ok(relative) = Path::new(glob).strip_prefix(top) {
+                lines.push_str(&format!("/{}\n", relative.display()));
+            } else if glob.starts_with("**") {
+                lines.push_str(&format!("{glob}\n"));
+            }
+        }
+        lines
+    }
+}

@@ -1,0 +1,35 @@
+//! What a call needs. The caller works this out, so that the engine itself needs no I/O.
+
+use std::path::{Path, PathBuf};
+
+use ravenclaws_protocol::Decision;
+
+use crate::commands::Located;
+use crate::hosts::Destination;
+use crate::paths::Access;
+
+/// What a call needs, with its paths and programs resolved.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub paths: Vec<(PathBuf, Access)>,
+    pub commands: Vec<Located>,
+    pub hosts: Vec<Destination>,
+    /// Why the needs could not all be found, and anything else that stands in the call's way.
+    pub obstacles: Vec<Decision>,
+    /// Every program that a shell command would start. The decision carries this list to the log.
+    pub programs: Option<Vec<String>>,
+    /// The caller's own `TMPDIR`, which a built-in tool may use whatever is granted.
+    // RENAME: scratch_dir
+    pub scratch: Option<PathBuf>,
+    /// A file tool's change can be shown to a person, so a file tool asks for approval of some
+    /// writes that a command would be denied.
+    pub is_file_tool: bool,
+}
+
+impl Plan {
+    pub(crate) fn is_in_scratch_dir(&self, path: &Path) -> bool {
+        self.scratch
+            .as_ref()
+            .is_some_and(|scratch_dir| path.starts_with(scratch_dir))
+    }
+}

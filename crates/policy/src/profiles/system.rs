@@ -1,0 +1,116 @@
+//! What jails are given of the system, of git's settings and of package registries.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::embedded;
+
+pub static SYSTEM: LazyLock<System> =
+    LazyLock::new(|| embedded(include_str!("../../../../policies/system.toml")));
+
+pub static GIT: LazyLock<Git> =
+    LazyLock::new(|| embedded(include_str!("../../../../policies/git.toml")));
+
+pub static REGISTRIES: LazyLock<Registries> =
+    LazyLock::new(|| embedded(include_str!("../../../../policies/registries.toml")));
+
+/// What every jail is given, whatever the policy: the contents of `policies/system.toml`.
+#[derive(Deserialize)]
+// RENAME: SystemProfile
+pub struct System {
+    /// Paths that are readable, and that a shell command may name.
+    pub public: Vec<String>,
+    /// Paths that are readable because programs need them. A command that names one is denied.
+    pub needed: Vec<String>,
+    /// Folders whose own entries can be listed, and nothing beneath those.
+    pub listed: Vec<String>,
+    /// Paths whose refusal programs expect, so that it is never offered as the cause of a failure.
+    pub unremarkable: Vec<String>,
+    /// Folders in which `policy learn` proposes nothing.
+    pub never_learnt: Vec<String>,
+    /// Folders in which `policy learn` proposes no writing.
+    pub never_learnt_writable: Vec<String>,
+    /// Hosts that hand out a cloud machine's credentials, which `policy learn` never proposes.
+    pub never_learnt_hosts: Vec<String>,
+    /// Programs that get an error for a secret file. Others read such a file as empty.
+    pub archivers: Vec<String>,
+    /// A program that is writing a file with one of these endings counts as an archiver.
+    pub archive_endings: Vec<String>,
+    /// Devices that are readable and writable.
+    pub devices: Vec<String>,
+    /// The kernel starts one of these for every dynamically linked program.
+    pub loaders: Vec<String>,
+    /// Prefixes that hold more than one installation.
+    pub shared_prefixes: Vec<String>,
+    /// The only variables that a jail inherits, apart from `allowed_env`.
+    pub inherited_env: Vec<String>,
+    /// Files that build tools look for in every folder above the workdir.
+    pub ancestor_files: Vec<String>,
+    /// Variables that name files of trusted certificates.
+    pub certificate_env: Vec<String>,
+    pub certificate_bundles: Vec<String>,
+    /// Browsers, for servers whose profile needs one.
+    pub browsers: Vec<String>,
+    /// Variables that put caches in the jail's own folder.
+    pub cache_env: BTreeMap<String, String>,
+    pub toolchain: Vec<Toolchain>,
+}
+
+/// A version manager's installation.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Toolchain {
+    pub root: String,
+    /// The variable that moves `root`. It is set in the jail, whose `HOME` is elsewhere.
+    pub variable: Option<String>,
+    /// The folder that is added to the end of `PATH`.
+    pub programs: Option<String>,
+    /// The readable parts of `root`. If there are none, all of it is readable.
+    #[serde(default)]
+    pub parts: Vec<String>,
+}
+
+/// What is known of git's settings and files: the contents of `policies/git.toml`.
+#[derive(Deserialize)]
+// RENAME: GitProfile
+pub struct Git {
+    /// The settings that a jailed git may change in a repository's config.
+    pub tracking: Vec<String>,
+    /// The further settings that it may change in a repository that the same call has made.
+    pub new_repository: Vec<String>,
+    /// The settings that a jail is given from the user's own config.
+    pub inherited: Vec<String>,
+    /// Settings that name a folder of hooks, another config or a command.
+    pub runs: Vec<String>,
+    /// Paths in a `.git` that programs other than git may write over, but not remove.
+    pub editable: Vec<String>,
+    /// Git's own files at the top of a `.git`.
+    pub own_files: Vec<String>,
+    /// Paths in a `.git` that other programs may append to.
+    pub appendable: Vec<String>,
+    /// Paths in a `.git` that other programs may not write, since git carries out what they hold.
+    pub in_progress: Vec<String>,
+}
+
+/// The contents of `policies/registries.toml`.
+#[derive(Deserialize)]
+// RENAME: PackageRegistries
+pub struct Registries {
+    pub registry: Vec<Registry>,
+}
+
+/// Where one package manager downloads from.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+// RENAME: PackageRegistry
+pub struct Registry {
+    pub name: String,
+    /// The default hosts.
+    pub hosts: Vec<String>,
+    /// Variables in which a URL adds its host.
+    pub variables: Vec<String>,
+    /// Files in which a URL adds its host.
+    pub files: Vec<String>,
+}
