@@ -1,44 +1,52 @@
-//! What is known of a word before the command runs.
+//! Works out what is known of a word before the command runs.
+//!
+//! A word counts as literal only if no expansion can change it, apart from a leading `~` that stands
+//! for the home directory.
 
-use super::syntax::{Part, Word};
+use super::syntax::{Word, WordPart};
 
+/// A word of a command, as far as it is known before expansion.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Argument {
     /// The whole word if it is literal; otherwise the part before the first expansion.
     pub text: String,
     pub form: Form,
-    /// Starts with an unquoted `~`.
-    pub from_home: bool,
-    /// Not literal, and it could start with a dash.
+    /// The word starts with an unquoted `~` that stands for the home directory.
+    pub(super) has_home_prefix: bool,
+    /// The word is not literal, and an expansion could make it start with a dash.
     pub may_be_option: bool,
-    /// The variables in it that were taken to be plain, and could otherwise give an option.
-    pub(super) relies_on: Vec<Reliance>,
+    /// The variables in the word that were assumed to be plain, and could otherwise give an option.
+    pub(super) assumed_plain: Vec<AssumedPlain>,
 }
 
+/// A variable whose value was assumed to be [`ExpansionValue::Plain`].
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Reliance {
+pub(super) struct AssumedPlain {
     pub name: String,
-    /// Its value can become several words.
+    /// The expansion can produce several fields.
     pub splits: bool,
 }
 
+/// How much expansion can change a word.
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME: ArgumentForm
 pub enum Form {
+    /// Exactly the text that is written.
     Literal,
-    /// One word, or file names, that are not known yet.
+    /// One field whose text is not known yet, or the file names that match a pattern.
     Unknown,
-    /// May become any number of words, options among them.
+    /// Any number of fields, options among them.
     Anything,
 }
 
 /// What is known of an expansion's value.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Value {
-    /// One word that is no option.
+pub(super) enum ExpansionValue {
+    /// One field that is not an option.
     Plain,
     Unknown,
-    /// The script itself gives it a value that looks like an option.
-    Option,
+    /// The script itself supplies a value that looks like an option.
+    OptionLike,
 }
 
 impl Argument {
@@ -46,12 +54,13 @@ impl Argument {
         Self {
             text: text.into(),
             form: Form::Literal,
-            from_home: false,
+            has_home_prefix: false,
             may_be_option: false,
-            relies_on: Vec::new(),
+            assumed_plain: Vec::new(),
         }
     }
 
+    /// One field of which nothing is known, so that it may be an option.
     pub fn unknown() -> Self {
         Self {
             form: Form::Unknown,
@@ -60,120 +69,162 @@ impl Argument {
         }
     }
 
-    /// `expands_to` tells what is known of an expansion's value.
-    pub(super) fn from_word(word: &Word, mut expands_to: impl FnMut(&Part) -> Value) -> Self {
-        let outline = unquoted_outline(word);
-        let mut known = Self::literal("");
-        for part in &word.0 {
-            let (value, splits) = match part {
-                Part::Text { text, .. } => {
-                    known.text.push_str(if known.form == Form::Literal {
-                        text
-                    } else {
-                        ""
-                    });
-                    continue;
+    /// Classifies `word`. `value_of` tells what is known of a parameter or a command substitution.
+    pub(super) fn from_word(
+        word: &Word,
+        mut value_of: impl FnMut(&WordPart) -> ExpansionValue,
+    ) -> Self {
+        let mut argument = Self::literal("");
+        for part in &word.parts {
+            argument.append_part(part, &mut value_of);
+        }
+
+        let masked = mask_quoted(word);
+        argument.apply_patterns(&masked);
+
+        argument.has_home_prefix = masked == "~" || masked.starts_with("~/");
+        // Other tilde prefixes, such as `~user` and `~-`, name directories that are not known here.
+        if masked.starts_with('~') && !argument.has_home_prefix && argument.form == Form::Literal {
+            return Self::unknown();
+        }
+        argument
+    }
+
+    fn append_part(
+        &mut self,
+        part: &WordPart,
+        value_of: &mut impl FnMut(&WordPart) -> ExpansionValue,
+    ) {
+        let value = match part {
+            WordPart::Text { text, .. } => {
+                if self.form == Form::Literal {
+                    self.text.push_str(text);
                 }
-                Part::Parameter { parameter, quoted } => {
-                    (expands_to(part), !quoted || parameter.is_list)
-                }
-                Part::Output { quoted, .. } => (expands_to(part), !quoted),
-                Part::Process(_) | Part::Arithmetic(_) => (Value::Plain, false),
-                Part::Binary | Part::Unknowable(_) => (Value::Option, false),
-            };
-            if let (Part::Parameter { parameter, .. }, Value::Plain) = (part, value)
-                && !parameter.length
-                && (splits || known.text.is_empty())
-            {
-                known.relies_on.push(Reliance {
-                    name: parameter.name.clone(),
-                    splits,
-                });
+                return;
             }
-            known.may_be_option |= value != Value::Plain && known.text.is_empty();
-            let is_anything = known.form == Form::Anything
-                || value == Value::Option
-                || (value == Value::Unknown && splits);
-            known.form = if is_anything {
-                Form::Anything
-            } else {
-                Form::Unknown
-            };
-        }
-        let class = outline
-            .find('[')
-            .filter(|open| outline[*open..].contains(']'));
-        let brace = brace_expansion(&outline);
-        if let Some(pattern) = outline
-            .find(['*', '?'])
-            .into_iter()
-            .chain(class)
-            .chain(brace)
-            .min()
+            WordPart::Parameter { .. } | WordPart::CommandSubstitution { .. } => value_of(part),
+            WordPart::ProcessSubstitution(_) | WordPart::Arithmetic(_) => ExpansionValue::Plain,
+            WordPart::Opaque | WordPart::Uncheckable(_) => ExpansionValue::OptionLike,
+        };
+        let splits = may_split(part);
+        let starts_word = self.text.is_empty();
+
+        if let WordPart::Parameter { parameter, .. } = part
+            && value == ExpansionValue::Plain
+            && !parameter.is_length
+            && (splits || starts_word)
         {
-            known.text.truncate(known.text.floor_char_boundary(pattern));
-            let hides_option =
-                brace.is_some() && (outline.contains("{-") || outline.contains(",-"));
-            known.form = if hides_option || known.form == Form::Anything {
-                Form::Anything
-            } else {
-                Form::Unknown
-            };
+            self.assumed_plain.push(AssumedPlain {
+                name: parameter.name.clone(),
+                splits,
+            });
         }
-        known.from_home = outline == "~" || outline.starts_with("~/");
-        if outline.starts_with('~') && !known.from_home && known.form == Form::Literal {
-            known = Self::unknown();
+        if starts_word && value != ExpansionValue::Plain {
+            self.may_be_option = true;
         }
-        known
+
+        match value {
+            ExpansionValue::OptionLike => self.form = Form::Anything,
+            ExpansionValue::Unknown if splits => self.form = Form::Anything,
+            ExpansionValue::Unknown | ExpansionValue::Plain => self.mark_not_literal(),
+        }
     }
 
+    /// Accounts for pathname expansion and brace expansion. `masked` is from [`mask_quoted`].
+    fn apply_patterns(&mut self, masked: &str) {
+        let wildcard = masked.find(['*', '?']);
+        let bracket = find_bracket_expression(masked);
+        let brace = find_brace_expansion(masked);
+        let Some(start) = [wildcard, bracket, brace].into_iter().flatten().min() else {
+            return;
+        };
+
+        self.text.truncate(self.text.floor_char_boundary(start));
+        if brace.is_some() && (masked.contains("{-") || masked.contains(",-")) {
+            // One of the alternatives may be an option.
+            self.form = Form::Anything;
+        } else {
+            self.mark_not_literal();
+        }
+    }
+
+    /// Makes a literal word unknown. A word that may already be anything stays so.
+    pub(super) fn mark_not_literal(&mut self) {
+        if self.form == Form::Literal {
+            self.form = Form::Unknown;
+        }
+    }
+
+    /// The word's text, if all of it is known.
     pub fn as_literal(&self) -> Option<&str> {
-        (self.form == Form::Literal).then_some(&self.text)
+        match self.form {
+            Form::Literal => Some(&self.text),
+            Form::Unknown | Form::Anything => None,
+        }
     }
 
+    /// Whether the word is literal and equal to `text`.
     pub fn is(&self, text: &str) -> bool {
         self.as_literal() == Some(text)
     }
 
-    /// The same word without its first `bytes`.
-    pub(super) fn after(&self, bytes: usize) -> Self {
+    /// The same word from the byte offset `start` on.
+    pub(super) fn suffix_from(&self, start: usize) -> Self {
         Self {
-            text: self.text[bytes..].into(),
-            from_home: false,
+            text: self.text[start..].into(),
+            has_home_prefix: false,
             ..self.clone()
         }
     }
 }
 
-pub(super) fn looks_like_option(word: &Word) -> bool {
-    let mut texts = word.0.iter().filter_map(|part| {
-        if let Part::Text { text, .. } = part {
-            Some(text)
-        } else {
-            None
-        }
-    });
-    texts
-        .find(|text| !text.is_empty())
-        .is_some_and(|text| text.split_whitespace().any(|piece| piece.starts_with('-')))
+/// Whether `part` is a list, or an expansion that undergoes field splitting.
+fn may_split(part: &WordPart) -> bool {
+    match part {
+        WordPart::Parameter { parameter, quoted } => !quoted || parameter.is_list,
+        WordPart::CommandSubstitution { quoted, .. } => !quoted,
+        _ => false,
+    }
 }
 
-/// The word with all that is quoted or expanded blanked out, byte for byte where it is text.
-pub(super) fn unquoted_outline(word: &Word) -> String {
-    let pieces = word.0.iter().map(|part| match part {
-        Part::Text {
-            text,
-            quoted: false,
-        } => text.clone(),
-        Part::Text { text, .. } => "_".repeat(text.len()),
-        _ => "_".into(),
-    });
-    pieces.collect()
+/// Whether the first text in `word` would give an option if it were split into fields.
+pub(super) fn looks_like_option(word: &Word) -> bool {
+    let mut texts = word.parts.iter().filter_map(WordPart::as_text);
+    let Some(first) = texts.find(|text| !text.is_empty()) else {
+        return false;
+    };
+    first.split_whitespace().any(|field| field.starts_with('-'))
+}
+
+/// The word with `_` in place of each quoted byte and of each expansion. What remains are the
+/// characters that can be special, at their own offsets up to the first expansion.
+pub(super) fn mask_quoted(word: &Word) -> String {
+    let mut masked = String::new();
+    for part in &word.parts {
+        match part {
+            WordPart::Text { text, quoted } if !quoted => masked.push_str(text),
+            WordPart::Text { text, .. } => masked.push_str(&"_".repeat(text.len())),
+            _ => masked.push('_'),
+        }
+    }
+    masked
+}
+
+/// Where a `[a-z]` starts.
+fn find_bracket_expression(masked: &str) -> Option<usize> {
+    masked
+        .find('[')
+        .filter(|&open| masked[open..].contains(']'))
 }
 
 /// Where a `{a,b}` or `{1..3}` starts.
-pub(super) fn brace_expansion(outline: &str) -> Option<usize> {
-    let open = outline.find('{')?;
-    let inside = outline.get(open..outline.rfind('}')?)?;
-    (inside.contains(',') || inside.contains("..")).then_some(open)
+pub(super) fn find_brace_expansion(masked: &str) -> Option<usize> {
+    let open = masked.find('{')?;
+    let close = masked.rfind('}')?;
+    let inside = masked.get(open..close)?;
+    if inside.contains(',') || inside.contains("..") {
+        Some(open)
+    } else {
+        None
+    }
 }

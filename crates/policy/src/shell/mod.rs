@@ -1,118 +1,147 @@
-//! Reads a shell command for every program that it would start and every file that it names.
+//! Analyses a shell command to find every program that it would start and every file that it names.
 //!
-//! The answer errs towards refusal: a construct whose effect depends on data is an [`Objection`].
-//! The jail backs it, since no reading of the text can know what a script or an interpreter will do.
+//! The analysis errs towards refusal: a construct whose effect depends on data is reported as an
+//! [`Objection`]. The jail backs it up, because no analysis of the text can know what a script or an
+//! interpreter will do.
+//!
+//! `parser` turns the text into the tree that `syntax` defines. `walk` visits that tree, and hands
+//! each command to `builtins` or `programs` and each assignment to `variables`.
 
 mod argument;
+mod arithmetic;
 mod builtins;
-mod cursor;
-mod grammar;
+mod normalize;
 mod options;
+mod parser;
 mod programs;
 mod syntax;
 mod variables;
 mod walk;
-mod words;
+mod wrappers;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use argument::{Argument, Form};
-pub use cursor::SyntaxError;
+pub use normalize::normalize_lexically;
+pub use parser::SyntaxError;
+use walk::Walker;
 
-use super::profiles::{Profile, Reach};
+use crate::profiles::{Profile, Reach};
 
+/// Everything that the analysis found in one command line.
 #[derive(Debug, Default)]
+// RENAME: ScriptAnalysis
 pub struct Script {
     pub commands: Vec<Command>,
     pub files: Vec<FileUse>,
     pub objections: Vec<Objection>,
     /// Whether a redirection or an option writes a file.
+    // RENAME: writes_files
     pub writes: bool,
 }
 
+/// A builtin or a program that the script may run.
 #[derive(Clone, Debug)]
+// RENAME: Invocation
 pub struct Command {
-    /// As written.
+    /// The command name as it is written, which may be a path.
     pub program: String,
     pub kind: Kind,
-    /// Its subcommand is not one of the program's own, so it may stand for any of them.
+    /// The subcommand is not one that the program defines, so it may be an alias of any of them.
     pub may_be_alias: bool,
     /// What rules are matched against: the arguments, less the options before a subcommand.
     pub arguments: Vec<Argument>,
     /// The options before a subcommand, with their values.
     pub leading_options: Vec<Argument>,
-    /// Where it runs, if that is known.
+    /// The working directory, if it is known.
+    // RENAME: cwd
     pub folder: Option<PathBuf>,
     /// The program's profile, then its subcommand's.
     pub profiles: Vec<&'static Profile>,
 }
 
+/// What a command name refers to.
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME: CommandKind
 pub enum Kind {
     /// A builtin that needs no entry in the allowlist.
+    // RENAME: HarmlessBuiltin
     Harmless,
-    /// A builtin that does: `source`.
+    /// A builtin that needs an entry in the allowlist. `source` is the only one.
+    // RENAME: RestrictedBuiltin
     Builtin,
+    /// An external program.
     Program,
 }
 
+/// A file that a redirection, an option or an operand names.
 #[derive(Debug)]
 pub struct FileUse {
-    /// Absolute, with its links not yet followed.
+    /// An absolute path, whose symbolic links have not been resolved.
     pub path: PathBuf,
     pub writes: bool,
-    /// An operand is only probably a path, so reading one that does not exist is left to the program.
+    /// Whether the word is certainly a path. An operand is only probably one, so an attempt to read
+    /// an operand that does not exist is left to the program.
+    // RENAME: is_certain
     pub certain: bool,
 }
 
+/// A reason to refuse the script, whichever programs are allowed.
 #[derive(Debug, PartialEq)]
 pub struct Objection {
     pub reason: String,
+    /// Advice on how to write the command so that it is accepted.
     pub fix: &'static str,
-    /// It does not apply where the policy lets any program in the workdir run.
+    /// The objection does not apply where the policy lets any program in the workdir run.
+    // RENAME: is_waived_for_builds
     pub is_moot_for_builds: bool,
 }
 
 impl Command {
+    /// How much of the policy's grants this command needs. A subcommand's profile overrides its
+    /// program's, and a program about which nothing is known is treated as a build.
     pub fn reach(&self) -> Reach {
-        match self.kind {
-            Kind::Harmless => Reach::Read,
-            _ => self
-                .profiles
-                .iter()
-                .rev()
-                .find_map(|profile| profile.reach)
-                .unwrap_or(Reach::Build),
+        if self.kind == Kind::Harmless {
+            return Reach::Read;
         }
+        self.profiles
+            .iter()
+            .rev()
+            .find_map(|profile| profile.reach)
+            .unwrap_or(Reach::Build)
     }
 }
 
 impl Script {
-    /// `command` starts in `folder`, and `~` is `home`.
+    /// Analyses `command` as if it started in `cwd`, with `~` standing for `home`. `max_depth` limits
+    /// both the nesting of the syntax and the chain of programs that start other programs.
+    // RENAME: analyze
     pub fn read(
         command: &str,
-        folder: &Path,
+        cwd: &Path,
         home: &Path,
         max_depth: u64,
     ) -> Result<Self, SyntaxError> {
         if command.contains('\0') {
             return Err(SyntaxError::Ambiguous("a NUL character"));
         }
-        let mut walk = walk::Walk::new(folder, home, max_depth);
-        walk.top_level(&grammar::parse(command, max_depth)?);
-        Ok(walk.finish())
+        let nodes = parser::parse(command, max_depth)?;
+
+        let mut walker = Walker::new(cwd, home, max_depth);
+        walker.visit_script(&nodes);
+        Ok(walker.finish())
     }
 
-    /// Each program once, in the order of the text.
+    /// The external programs, each listed once, in the order of the text.
     pub fn programs(&self) -> Vec<String> {
-        let mut seen = std::collections::HashSet::new();
-        let programs = self
-            .commands
-            .iter()
-            .filter(|command| command.kind == Kind::Program);
+        let mut seen = HashSet::new();
+        let mut programs = Vec::new();
+        for command in &self.commands {
+            if command.kind == Kind::Program && seen.insert(&command.program) {
+                programs.push(command.program.clone());
+            }
+        }
         programs
-            .filter(|command| seen.insert(&command.program))
-            .map(|command| command.program.clone())
-            .collect()
     }
 }

@@ -1,87 +1,140 @@
-//! Sorts a program's arguments into options and operands, as its profile says that it would.
+//! Splits a program's arguments into options and operands, as its profile says that the program would.
 
 use super::argument::{Argument, Form};
 use crate::profiles::Profile;
 
-pub(super) struct Given {
-    /// As the profile spells it, where the profile knows it.
+/// An option, with its option-argument if it has one.
+pub(super) struct ParsedOption {
+    /// The name with its dashes. An abbreviation that the profile knows is written out in full.
     pub name: String,
     pub value: Option<Argument>,
 }
 
+/// The arguments of one program or subcommand.
 #[derive(Default)]
-pub(super) struct Sorted<'a> {
-    pub options: Vec<Given>,
+pub(super) struct ParsedArguments<'a> {
+    pub options: Vec<ParsedOption>,
     pub operands: Vec<&'a Argument>,
-    /// What follows, for a program that stops reading options at a subcommand or a wrapped command.
+    /// The remaining words, if the program stops parsing at a subcommand or a wrapped command.
     pub rest: &'a [Argument],
-    /// A word that may turn out to be an option.
-    pub uncertain: bool,
+    /// Some word that is not literal may turn out to be an option.
+    pub may_hide_option: bool,
 }
 
-pub(super) fn sort<'a>(profile: &Profile, arguments: &'a [Argument]) -> Sorted<'a> {
-    let mut sorted = Sorted::default();
-    let mut rest = arguments;
-    let mut options_ended = false;
-    while let Some((argument, after)) = rest.split_first() {
-        let is_option = !options_ended
-            && argument.text.starts_with(profile.option_marks())
-            && !argument.is("-");
-        if !is_option && profile.stops_at_operand() && sorted.operands.len() == profile.leading {
-            break;
-        }
-        rest = after;
-        // Where an option takes shell code, even one unknown word is too much.
-        let may_run_code = argument.may_be_option && !profile.runs_script.is_empty();
-        sorted.uncertain |= !options_ended && (argument.form == Form::Anything || may_run_code);
-        if !is_option {
-            sorted.operands.push(argument);
-            options_ended |= profile.wraps;
-        } else if argument.is("--") {
-            options_ended = true;
-        } else if let Some(name) = option(profile, argument, &mut sorted) {
-            let value = rest.split_off_first().cloned();
-            sorted.uncertain |= value
-                .as_ref()
-                .is_some_and(|value| value.form == Form::Anything);
-            sorted.options.push(Given { name, value });
-        }
-    }
-    sorted.rest = rest;
-    sorted
+/// Whether the last option in a word ends with that word.
+enum OptionEnd {
+    /// The option is complete, and has been recorded.
+    Complete,
+    /// The next word is the value of the option with this name, which has not been recorded yet.
+    NeedsValue(String),
 }
 
-/// Adds the options in one word. Returns the last of them instead, if the next word is its value.
-fn option(profile: &Profile, word: &Argument, sorted: &mut Sorted<'_>) -> Option<String> {
-    let text = &word.text;
-    if text.starts_with("--") || text.starts_with('+') || profile.single_dash {
-        let (spelt, value) = text.split_once('=').map_or((&text[..], None), |(name, _)| {
-            (name, Some(word.after(name.len() + 1)))
-        });
-        let name = profile.full_name(spelt).to_owned();
-        sorted.uncertain |= value.is_none() && word.form != Form::Literal;
-        if value.is_none() && profile.takes_value(&name) {
-            return Some(name);
+impl<'a> ParsedArguments<'a> {
+    pub fn parse(profile: &Profile, arguments: &'a [Argument]) -> Self {
+        let mut parsed = Self::default();
+        let mut rest = arguments;
+        let mut options_ended = false;
+
+        while let Some((argument, following)) = rest.split_first() {
+            let is_option = !options_ended
+                && argument.text.starts_with(profile.option_marks())
+                && !argument.is("-");
+            if !is_option && profile.stops_at_operand() && parsed.operands.len() == profile.leading
+            {
+                break;
+            }
+            rest = following;
+
+            // Where an option takes shell code, even one unknown field is enough to run it.
+            let may_run_code = argument.may_be_option && !profile.runs_script.is_empty();
+            if !options_ended && (argument.form == Form::Anything || may_run_code) {
+                parsed.may_hide_option = true;
+            }
+
+            if !is_option {
+                parsed.operands.push(argument);
+                if profile.wraps {
+                    options_ended = true;
+                }
+            } else if argument.is("--") {
+                options_ended = true;
+            } else if let OptionEnd::NeedsValue(name) = parsed.add_options(profile, argument) {
+                let value = rest.split_off_first();
+                if value.is_some_and(|value| value.form == Form::Anything) {
+                    parsed.may_hide_option = true;
+                }
+                parsed.push_option(name, value.cloned());
+            }
         }
-        sorted.options.push(Given { name, value });
-        return None;
+
+        parsed.rest = rest;
+        parsed
     }
-    for (index, letter) in text.char_indices().skip(1) {
-        let name = format!("-{letter}");
-        let attached = word.after(index + letter.len_utf8());
-        let takes_attached = profile.placeholder_options.contains(&name) && !attached.is("");
-        if !profile.takes_value(&name) && !takes_attached {
-            sorted.options.push(Given { name, value: None });
-        } else if attached.is("") {
-            return Some(name);
+
+    /// Whether any option with one of `names` is given.
+    pub fn has_any_option(&self, names: &[String]) -> bool {
+        self.options
+            .iter()
+            .any(|option| names.contains(&option.name))
+    }
+
+    fn push_option(&mut self, name: String, value: Option<Argument>) {
+        self.options.push(ParsedOption { name, value });
+    }
+
+    /// Adds the options in one word.
+    fn add_options(&mut self, profile: &Profile, word: &Argument) -> OptionEnd {
+        if word.text.starts_with("--") || word.text.starts_with('+') || profile.single_dash {
+            self.add_long_option(profile, word)
         } else {
-            sorted.options.push(Given {
-                name,
-                value: Some(attached),
-            });
-            return None;
+            self.add_short_options(profile, word)
         }
     }
-    sorted.uncertain |= word.form != Form::Literal;
-    None
+
+    /// Adds `--name` or `--name=value`.
+    fn add_long_option(&mut self, profile: &Profile, word: &Argument) -> OptionEnd {
+        if let Some((written_name, _)) = word.text.split_once('=') {
+            let name = profile.full_name(written_name).to_owned();
+            let value = word.suffix_from(written_name.len() + "=".len());
+            self.push_option(name, Some(value));
+            return OptionEnd::Complete;
+        }
+
+        // An expansion may complete the name.
+        if word.form != Form::Literal {
+            self.may_hide_option = true;
+        }
+        let name = profile.full_name(&word.text).to_owned();
+        if profile.takes_value(&name) {
+            return OptionEnd::NeedsValue(name);
+        }
+        self.push_option(name, None);
+        OptionEnd::Complete
+    }
+
+    /// Adds a group such as `-abc`. An option that takes a value takes the rest of the word.
+    fn add_short_options(&mut self, profile: &Profile, word: &Argument) -> OptionEnd {
+        for (index, letter) in word.text.char_indices().skip(1) {
+            let name = format!("-{letter}");
+            let attached = word.suffix_from(index + letter.len_utf8());
+            let has_attached = !attached.is("");
+            let takes_value = profile.takes_value(&name);
+
+            // The value of a placeholder option may be optional, as in `xargs -i`.
+            if has_attached && (takes_value || profile.placeholder_options.contains(&name)) {
+                self.push_option(name, Some(attached));
+                return OptionEnd::Complete;
+            }
+            if takes_value {
+                return OptionEnd::NeedsValue(name);
+            }
+            self.push_option(name, None);
+        }
+
+        // An expansion may add more letters.
+        if word.form != Form::Literal {
+            self.may_hide_option = true;
+        }
+        OptionEnd::Complete
+    }
 }

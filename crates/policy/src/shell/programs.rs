@@ -1,70 +1,90 @@
-//! Applies a program's profile to its arguments: the files that they name, and the programs that they start.
+//! Applies a program's profile to its arguments, to find the files that they name and the programs
+//! that they start. A program with no profile is recorded, and its arguments are not interpreted.
 
 use super::argument::{Argument, Form};
-use super::options::{self, Given, Sorted};
-use super::syntax::is_name;
-use super::walk::{WRITE_IT_OUT, Walk};
+use super::builtins::CommandLookup;
+use super::options::{ParsedArguments, ParsedOption};
+use super::variables::matches_any;
+use super::walk::{Certainty, FIX_USE_LITERALS, FileMode, Walker};
 use super::{Command, Kind};
-use crate::pattern::wildcard;
-use crate::profiles::{Operands, Profile, program_profile};
+use crate::profiles::{Operands, Profile, Settings, program_profile};
 
-const WITHOUT_OPTION: &str = "run the command without that option";
+const FIX_OMIT_OPTION: &str = "run the command without that option";
 
-impl Walk<'_> {
-    pub(super) fn program(&mut self, word: &Argument, arguments: &[Argument]) {
-        let program = match self.path(word).filter(|_| word.from_home) {
-            Some(path) => path.to_string_lossy().into_owned(),
-            None => word.text.clone(),
+/// What a command may hold besides letters and digits, and still be free of shell syntax.
+const PLAIN_COMMAND_PUNCTUATION: &str = " -_./+=:,";
+
+impl Walker<'_> {
+    /// Records and checks a run of the external program that `command_name` names.
+    pub(super) fn visit_program(&mut self, command_name: &Argument, arguments: &[Argument]) {
+        let program = if command_name.has_home_prefix
+            && let Some(path) = self.absolute_path(command_name)
+        {
+            path.to_string_lossy().into_owned()
+        } else {
+            command_name.text.clone()
         };
-        let mut name = program.rsplit('/').next().unwrap_or_default().to_owned();
-        let index = self.script.commands.len();
-        let folder = self.folder.clone();
-        self.script.commands.push(Command {
+        let name = basename(&program).to_owned();
+
+        let index = self.analysis.commands.len();
+        self.analysis.commands.push(Command {
             program,
             kind: Kind::Program,
             may_be_alias: false,
             arguments: arguments.into(),
             leading_options: Vec::new(),
-            folder,
+            folder: self.cwd.clone(),
             profiles: Vec::new(),
         });
-        self.apart(|walk| {
-            let mut arguments = arguments;
-            while let Some(profile) = program_profile(&name) {
-                let rest = walk.apply(profile, &name, arguments);
-                if let Some(other) = &profile.counts_as {
-                    let same = Command {
-                        arguments: vec![Argument::literal(other)],
-                        ..walk.script.commands[index].clone()
-                    };
-                    walk.script.commands.push(same);
-                }
-                let command = &mut walk.script.commands[index];
-                command.profiles.push(profile);
-                let Some((subcommand, after)) = rest.split_first().filter(|_| profile.subcommands)
-                else {
-                    break;
-                };
-                if command.profiles.len() == 1 {
-                    command.leading_options = arguments[..arguments.len() - rest.len()].into();
-                    command.arguments = rest.into();
-                }
-                command.may_be_alias |= !profile.own_subcommands.is_empty()
-                    && !profile.own_subcommands.contains(&subcommand.text);
-                if subcommand.form != Form::Literal {
-                    walk.object(
-                        format!("the subcommand of `{name}` is not literal"),
-                        WRITE_IT_OUT,
-                    );
-                }
-                name = format!("{name} {}", subcommand.text);
-                arguments = after;
-            }
-        });
+        self.nested(|walker| walker.apply_profiles(index, name, arguments));
     }
 
-    /// Returns the words from the subcommand on, if the program has one.
-    fn apply<'a>(
+    /// Applies the profile of the program `name`, then that of each subcommand in turn, to the
+    /// command that is recorded at `index`.
+    fn apply_profiles(&mut self, index: usize, mut name: String, mut arguments: &[Argument]) {
+        while let Some(profile) = program_profile(&name) {
+            let rest = self.apply_profile(profile, &name, arguments);
+            if let Some(equivalent_subcommand) = &profile.counts_as {
+                let equivalent = Command {
+                    arguments: vec![Argument::literal(equivalent_subcommand)],
+                    ..self.analysis.commands[index].clone()
+                };
+                self.analysis.commands.push(equivalent);
+            }
+
+            let command = &mut self.analysis.commands[index];
+            command.profiles.push(profile);
+            if !profile.subcommands {
+                return;
+            }
+            let Some((subcommand, subcommand_arguments)) = rest.split_first() else {
+                return;
+            };
+
+            let is_first_subcommand = command.profiles.len() == 1;
+            if is_first_subcommand {
+                command.leading_options = arguments[..arguments.len() - rest.len()].into();
+                command.arguments = rest.into();
+            }
+            if !profile.own_subcommands.is_empty()
+                && !profile.own_subcommands.contains(&subcommand.text)
+            {
+                command.may_be_alias = true;
+            }
+            if subcommand.form != Form::Literal {
+                self.object(
+                    format!("the subcommand of `{name}` is not literal"),
+                    FIX_USE_LITERALS,
+                );
+            }
+
+            name = format!("{name} {}", subcommand.text);
+            arguments = subcommand_arguments;
+        }
+    }
+
+    /// Applies one profile. Returns the words from the subcommand on, if the program has one.
+    fn apply_profile<'a>(
         &mut self,
         profile: &Profile,
         name: &str,
@@ -77,276 +97,211 @@ impl Walk<'_> {
             );
         }
         if !profile.exec_options.is_empty() {
-            self.expression(profile, name, arguments);
+            self.visit_find(profile, name, arguments);
             return &[];
         }
-        let sorted = options::sort(profile, arguments);
-        if sorted.uncertain && profile.can_start_programs() {
-            self.uncertain(profile, name);
+
+        let parsed = ParsedArguments::parse(profile, arguments);
+        if parsed.may_hide_option && profile.can_start_programs() {
+            self.object_to_hidden_option(profile, name);
         }
-        sorted
-            .options
-            .iter()
-            .for_each(|given| self.option(profile, name, given));
-        let given = |names: &[String]| {
-            sorted
-                .options
-                .iter()
-                .any(|given| names.contains(&given.name))
-        };
-        let skipped = if given(&profile.leading_options) {
+        for option in &parsed.options {
+            self.visit_option(profile, name, option);
+        }
+
+        // Leading operands, such as the pattern of `grep`, are no paths. An option may replace them.
+        let leading_count = if parsed.has_any_option(&profile.leading_options) {
             0
         } else {
-            profile.leading.min(sorted.operands.len())
+            profile.leading.min(parsed.operands.len())
         };
-        let (leading, paths) = sorted.operands.split_at(skipped);
-        if let Some(text) = profile
-            .refused_text
-            .iter()
-            .find(|text| leading.iter().any(|word| word.text.contains(*text)))
-        {
-            self.object(
-                format!("`{text}` in the program given to `{name}` starts another"),
-                "run that program directly",
-            );
-        }
-        let operands = if given(&profile.in_place) {
+        let (leading, operands) = parsed.operands.split_at(leading_count);
+        self.check_leading_operands(profile, name, leading);
+
+        let operand_kind = if parsed.has_any_option(&profile.in_place) {
             Operands::Write
         } else {
             profile.operands
         };
-        for (index, path) in paths.iter().enumerate() {
-            let is_target = index > 0 && index + 1 == paths.len() && !given(&profile.writes);
-            match operands {
-                Operands::Other | Operands::Script => {}
-                Operands::Read => self.file(path, false, false),
-                Operands::Write => self.file(path, true, false),
-                Operands::Copy => self.file(path, is_target, false),
-            }
+        self.record_operands(profile, &parsed, operand_kind, operands);
+        self.record_store(profile, arguments, operands);
+
+        if parsed.has_any_option(&profile.script_options)
+            && let Some(script) = operands.first()
+        {
+            self.visit_command_string(script, name);
         }
-        if let Some(store) = &profile.stores {
-            let exempt = arguments.iter().any(|word| {
-                store
-                    .unless
-                    .iter()
-                    .any(|pattern| wildcard(pattern, &word.text))
-            });
-            if paths.len() > 1 && !exempt {
-                self.file(&Argument::literal(&store.file), true, true);
-            }
-        }
-        if let Some(script) = paths.first().filter(|_| given(&profile.script_options)) {
-            self.inner_script(script, name);
-        }
-        if matches!(operands, Operands::Script) {
-            let words: Option<Vec<&str>> = sorted.rest.iter().map(Argument::as_literal).collect();
-            self.inner_script(
-                &words.map_or_else(Argument::unknown, |words| {
-                    Argument::literal(words.join(" "))
-                }),
-                name,
-            );
+        if matches!(operand_kind, Operands::Script) {
+            self.visit_command_string(&join_words(parsed.rest), name);
         } else if profile.wraps {
-            self.wrapped(profile, &sorted);
+            self.visit_wrapped_command(profile, &parsed);
         }
-        sorted.rest
+        parsed.rest
     }
 
-    fn uncertain(&mut self, profile: &Profile, name: &str) {
+    /// Looks for text that starts a program in the operands that are code, such as a program for `awk`.
+    fn check_leading_operands(&mut self, profile: &Profile, name: &str, leading: &[&Argument]) {
+        for text in &profile.refused_text {
+            if leading.iter().any(|operand| operand.text.contains(text)) {
+                self.object(
+                    format!("`{text}` in the program given to `{name}` starts another"),
+                    "run that program directly",
+                );
+                return;
+            }
+        }
+    }
+
+    /// Records the files that `operands` name.
+    fn record_operands(
+        &mut self,
+        profile: &Profile,
+        parsed: &ParsedArguments<'_>,
+        kind: Operands,
+        operands: &[&Argument],
+    ) {
+        for (index, operand) in operands.iter().enumerate() {
+            // A copy goes to the last of several operands, unless an option such as `-t` says where.
+            let is_destination =
+                index > 0 && index + 1 == operands.len() && !parsed.has_any_option(&profile.writes);
+            let mode = match kind {
+                Operands::Other | Operands::Script => return,
+                Operands::Write => FileMode::Write,
+                Operands::Copy if is_destination => FileMode::Write,
+                Operands::Read | Operands::Copy => FileMode::Read,
+            };
+            self.record_file(operand, mode, Certainty::Probable);
+        }
+    }
+
+    /// Records the file in which a command such as `git config NAME VALUE` stores a value.
+    fn record_store(&mut self, profile: &Profile, arguments: &[Argument], operands: &[&Argument]) {
+        let Some(store) = &profile.stores else {
+            return;
+        };
+        let is_exempt = arguments
+            .iter()
+            .any(|argument| matches_any(&store.unless, &argument.text));
+        if operands.len() > 1 && !is_exempt {
+            let file = Argument::literal(&store.file);
+            self.record_file(&file, FileMode::Write, Certainty::Certain);
+        }
+    }
+
+    /// Objects that a word which is not literal could become an option of the program `name`.
+    pub(super) fn object_to_hidden_option(&mut self, profile: &Profile, name: &str) {
         let reason =
             format!("an argument of `{name}` could become an option that starts another program");
         let fix = "write options and revisions out, and put other expansions in double quotes or after `--`";
-        // Before a subcommand or a wrapped program, it could also become that word.
         if profile.stops_at_operand() {
-            self.object(reason, fix)
+            // The word could also become the subcommand or the wrapped program.
+            self.object(reason, fix);
         } else {
-            self.object_unless_building(reason, fix)
+            self.object_unless_building(reason, fix);
         }
     }
 
-    fn option(&mut self, profile: &Profile, program: &str, Given { name, value }: &Given) {
-        let used_as = format!("{program} {name}");
+    fn visit_option(&mut self, profile: &Profile, program: &str, option: &ParsedOption) {
+        let name = &option.name;
+        let usage = format!("{program} {name}");
         if profile.dangerous.contains(name) {
-            return self.object(
-                format!("`{used_as}` can start another program"),
-                WITHOUT_OPTION,
+            self.object(
+                format!("`{usage}` can start another program"),
+                FIX_OMIT_OPTION,
             );
+            return;
         }
         // An unknown option may take the next word, and so hide which word is the wrapped program.
-        if profile.wraps
-            && !profile.knows(name)
-            && !name[1..].starts_with(|c: char| c.is_ascii_digit())
-        {
-            return self.object(
-                format!("`{used_as}` is not an option that can be checked"),
-                WITHOUT_OPTION,
+        if profile.wraps && !profile.knows(name) && !is_numeric_option(name) {
+            self.object(
+                format!("`{usage}` is not an option that can be checked"),
+                FIX_OMIT_OPTION,
             );
+            return;
         }
-        let Some(value) = value else { return };
+
+        let Some(value) = &option.value else {
+            return;
+        };
         if profile.runs.contains(name) {
-            self.named_program(value, &used_as);
+            self.visit_named_program(value, &usage);
         } else if profile.runs_script.contains(name) {
-            self.inner_script(value, &used_as);
-        } else if profile.reads.contains(name) || profile.writes.contains(name) {
-            self.file(value, profile.writes.contains(name), false);
+            self.visit_command_string(value, &usage);
+        } else if profile.writes.contains(name) {
+            self.record_file(value, FileMode::Write, Certainty::Probable);
+        } else if profile.reads.contains(name) {
+            self.record_file(value, FileMode::Read, Certainty::Probable);
         } else if profile.enters.contains(name) {
-            self.enter(Some(value));
-        } else if let Some(settings) = profile
-            .settings
-            .as_ref()
-            .filter(|settings| settings.options.contains(name))
+            self.change_directory(value);
+        } else if let Some(settings) = &profile.settings
+            && settings.options.contains(name)
         {
-            let (key, _) = value
-                .text
-                .split_once('=')
-                .unwrap_or((value.as_literal().unwrap_or_default(), ""));
-            let listed = |patterns: &[String]| {
-                patterns
-                    .iter()
-                    .any(|pattern| wildcard(pattern, &key.to_lowercase()))
-            };
-            if listed(&settings.name_a_program) && key.len() < value.text.len() {
-                self.named_program(&value.after(key.len() + 1), &format!("{used_as} {key}"));
-            } else if !listed(&settings.harmless) {
-                self.object(
-                    format!("`{used_as} {key}` is not a setting known to start no program"),
-                    WITHOUT_OPTION,
-                );
-            }
+            self.visit_setting(settings, value, &usage);
         }
     }
 
-    /// A value that names a program, which its user will give further arguments.
-    pub(super) fn named_program(&mut self, value: &Argument, given_to: &str) {
-        let plain = |text: &&str| {
-            text.chars()
-                .all(|c| c.is_alphanumeric() || " -_./+=:,".contains(c))
+    /// Visits the `key=value` of an option such as `git -c`. `usage` is the program and that option.
+    fn visit_setting(&mut self, settings: &Settings, setting: &Argument, usage: &str) {
+        // Without an `=`, the key is known only if the whole word is.
+        let key = match setting.text.split_once('=') {
+            Some((key, _)) => key,
+            None => setting.as_literal().unwrap_or_default(),
         };
-        let Some(text) = value.as_literal().filter(plain) else {
-            return self.object(
-                format!("`{given_to}` names a program, and is not a plain command"),
-                WRITE_IT_OUT,
+        let has_value = key.len() < setting.text.len();
+        let lowercase_key = key.to_lowercase();
+
+        if has_value && matches_any(&settings.name_a_program, &lowercase_key) {
+            let value = setting.suffix_from(key.len() + "=".len());
+            self.visit_named_program(&value, &format!("{usage} {key}"));
+        } else if !matches_any(&settings.harmless, &lowercase_key) {
+            self.object(
+                format!("`{usage} {key}` is not a setting known to start no program"),
+                FIX_OMIT_OPTION,
             );
+        }
+    }
+
+    /// Visits a value that names a program, such as that of `EDITOR`. Whatever starts the program
+    /// will give it further arguments.
+    pub(super) fn visit_named_program(&mut self, value: &Argument, given_to: &str) {
+        let Some(command) = value.as_literal().filter(|text| is_plain_command(text)) else {
+            self.object(
+                format!("`{given_to}` names a program, and is not a plain command"),
+                FIX_USE_LITERALS,
+            );
+            return;
         };
-        let mut words: Vec<Argument> = text.split_whitespace().map(Argument::literal).collect();
-        if !matches!(text, "" | ":" | "true" | "false") {
-            words.push(Argument::unknown());
-            self.apart(|walk| walk.invoke(&words, false));
+        // These values are the usual ways to have nothing run.
+        if matches!(command, "" | ":" | "true" | "false") {
+            return;
         }
-    }
 
-    fn wrapped(&mut self, profile: &Profile, sorted: &Sorted<'_>) {
-        let mut words = sorted.rest;
-        while let Some((word, after)) = words.split_first().filter(|_| profile.assigns) {
-            let Some((name, _)) = word.text.split_once('=') else {
-                break;
-            };
-            if word.form == Form::Anything || !is_name(name) {
-                self.object(
-                    format!("the assignment to `{name}` could become other words"),
-                    "put it in double quotes",
-                );
-            }
-            self.set_variable(name, &word.after(name.len() + 1));
-            words = after;
-        }
-        let mut words = words.to_vec();
-        if words.is_empty() {
-            words.extend(profile.default_program.iter().map(Argument::literal));
-        }
-        match sorted
-            .options
-            .iter()
-            .rfind(|given| profile.placeholder_options.contains(&given.name))
-        {
-            Some(Given {
-                value: Some(mark), ..
-            }) => fill_in(&mut words, mark.as_literal().unwrap_or_default()),
-            Some(_) => fill_in(&mut words, "{}"),
-            None => {}
-        }
-        if profile.appends
-            && !sorted
-                .options
-                .iter()
-                .any(|given| profile.placeholder_options.contains(&given.name))
-        {
-            let is_expression = words
-                .first()
-                .and_then(|first| program_profile(first.text.rsplit('/').next()?))
-                .is_some_and(|wrapped| !wrapped.exec_options.is_empty());
-            words.push(Argument {
-                form: if is_expression {
-                    Form::Anything
-                } else {
-                    Form::Unknown
-                },
-                ..Argument::unknown()
-            });
-        }
-        self.invoke(&words, false);
-    }
-
-    /// `find`: paths, then an expression in which some words start a command that ends at `;` or `{} +`.
-    fn expression(&mut self, profile: &Profile, name: &str, arguments: &[Argument]) {
-        let after_flags = arguments
-            .iter()
-            .skip_while(|word| profile.flags.contains(&word.text));
-        after_flags
-            .take_while(|word| !word.text.starts_with(['-', '(', '!']))
-            .for_each(|path| self.file(path, false, false));
-        // Such a word could also end a command early, and start another. A lone `;` shows that one is meant to.
-        let runs_nothing = !arguments
-            .iter()
-            .any(|word| profile.exec_options.contains(&word.text));
-        let has_stray_end =
-            runs_nothing && arguments.iter().any(|word| word.is("{}") || word.is(";"));
-        if has_stray_end
-            || arguments.iter().any(|word| {
-                word.form == Form::Anything
-                    || (word.form == Form::Unknown && word.text.starts_with('-'))
-            })
-        {
-            self.uncertain(profile, name);
-        }
-        let mut rest = arguments;
-        while let Some(word) = rest.split_off_first() {
-            if profile.exec_options.contains(&word.text) {
-                let ends = |index: &usize| {
-                    rest[*index].is(";")
-                        || (*index > 0 && rest[*index].is("+") && rest[index - 1].is("{}"))
-                };
-                let (command, after) =
-                    rest.split_at((0..rest.len()).find(ends).unwrap_or(rest.len()));
-                let mut words = command.to_vec();
-                fill_in(&mut words, "{}");
-                self.apart(|walk| {
-                    walk.folder = walk.folder.take().filter(|_| !word.text.ends_with("dir"));
-                    walk.invoke(&words, false);
-                });
-                rest = after;
-            } else if profile.writes.contains(&word.text) {
-                rest.iter()
-                    .take(1)
-                    .for_each(|path| self.file(path, true, true));
-            } else if profile.in_place.contains(&word.text) {
-                self.script.writes = true;
-            }
-        }
+        let mut words: Vec<Argument> = command.split_whitespace().map(Argument::literal).collect();
+        words.push(Argument::unknown());
+        self.nested(|walker| walker.visit_command(&words, CommandLookup::ProgramsOnly));
     }
 }
 
-/// Marks the words in which a wrapper will replace `mark` with its input.
-fn fill_in(words: &mut [Argument], mark: &str) {
-    for word in words {
-        if let Some(at) = word.text.find(mark) {
-            word.text.truncate(at);
-            word.may_be_option |= at == 0;
-            word.form = if word.form == Form::Literal {
-                Form::Unknown
-            } else {
-                word.form
-            };
-        }
+/// What follows the last slash of `path`.
+pub(super) fn basename(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+/// Whether `name` is a number with a dash, as in `nice -5`.
+fn is_numeric_option(name: &str) -> bool {
+    name[1..].starts_with(|c: char| c.is_ascii_digit())
+}
+
+fn is_plain_command(text: &str) -> bool {
+    text.chars()
+        .all(|c| c.is_alphanumeric() || PLAIN_COMMAND_PUNCTUATION.contains(c))
+}
+
+/// Joins `words` with spaces. The result is unknown unless all of them are literal.
+fn join_words(words: &[Argument]) -> Argument {
+    let literals: Option<Vec<&str>> = words.iter().map(Argument::as_literal).collect();
+    match literals {
+        Some(literals) => Argument::literal(literals.join(" ")),
+        None => Argument::unknown(),
     }
 }

@@ -1,341 +1,324 @@
-//! Variables: those that change which code runs, and those whose value bash would evaluate.
+//! Tracks assignments, to catch variables that change which code runs, that bash would evaluate as
+//! code, or that could become an option.
 //!
-//! Bash evaluates a variable in arithmetic as an expression, and a subscript in that expression may
-//! hold `$(...)`. So arithmetic may use only variables that never hold anything but a number.
+//! A loop or a function can run assignments in any order. So facts about each variable are collected
+//! during the walk, and checked once the whole script has been seen.
+//!
+//! A value is *plain* if it is one field that is not an option.
 
 use std::collections::{HashMap, HashSet};
+use std::mem;
 
-use super::argument::{Argument, Form, Value, looks_like_option};
-use super::syntax::{Assignment, Node, Part, Word, is_name, is_name_char};
-use super::walk::{WRITE_IT_OUT, Walk};
+use super::argument::{Argument, ExpansionValue, Form, looks_like_option};
+use super::arithmetic::FIX_AVOID_ARITHMETIC;
+use super::syntax::{Assignment, ParameterExpansion, Word, WordPart, is_name};
+use super::walk::{FIX_USE_LITERALS, Walker};
 use crate::pattern::wildcard;
 use crate::profiles::SHELL;
 
-const WITHOUT_SETTING: &str = "run the command without setting it";
-const NUMBERS_ONLY: &str = "compare with `[ ... ]`, or compute with `expr`";
+const FIX_DO_NOT_SET: &str = "run the command without setting it";
 
+/// The special parameters whose value is always a number.
+const NUMERIC_SPECIAL_PARAMETERS: [&str; 4] = ["?", "#", "$", "!"];
+
+/// What the script does with its variables. Every string here is a variable's name.
 #[derive(Default)]
-pub(super) struct Variables {
-    /// Those that may hold text.
-    textual: HashSet<String>,
-    /// For each variable, those that are given its value.
+pub(super) struct VariableFacts {
+    /// Variables that are assigned something other than a number.
+    may_hold_text: HashSet<String>,
+    /// Variables that are assigned something that looks like an option.
+    may_hold_option: HashSet<String>,
+    /// For each variable, the variables that are assigned its value.
     copied_to: HashMap<String, Vec<String>>,
-    evaluated: Vec<String>,
-    options: HashSet<String>,
-    /// For each variable that is assigned, whether its every value so far is one word that is no option.
-    plain: HashMap<String, bool>,
-    /// Those that were taken to be plain, which a later assignment in a loop or a function could undo.
-    taken_as_plain: Vec<String>,
-    /// Those that could then become the `-v` of `printf` or `test`, or the `-p` of `wait`.
+    /// For each variable that is assigned, whether every value so far is plain.
+    is_plain: HashMap<String, bool>,
+    /// Variables that were assumed to be plain, which a later assignment in a loop or a function
+    /// could undo.
+    assumed_plain: Vec<String>,
+    /// Those of `assumed_plain` that could then become the `-v` of `printf` or `test`, or the `-p`
+    /// of `wait`.
     pub given_to_builtins: Vec<String>,
     /// `IFS` is given a separator, at which a plain value could be split or joined into an option.
-    splits_oddly: bool,
+    has_custom_ifs: bool,
+    /// Variables that bash evaluates as arithmetic expressions.
+    pub used_in_arithmetic: Vec<String>,
     pub arrays: HashSet<String>,
-    /// Given a value by `declare`, which evaluates `(...)` in it if the variable is an array.
+    /// Variables that are assigned by `declare` or its like, which evaluates a `(...)` in the value
+    /// if the variable is an array.
     pub declared: Vec<String>,
 }
 
-/// `names`, and every variable that a chain of assignments copies one of them to.
-fn with_copies(
-    mut names: HashSet<String>,
-    copied_to: &HashMap<String, Vec<String>>,
-) -> HashSet<String> {
-    let mut spreading: Vec<String> = names.iter().cloned().collect();
-    while let Some(name) = spreading.pop() {
-        let copies = copied_to.get(&name).into_iter().flatten();
-        spreading.extend(copies.filter(|copy| names.insert((*copy).clone())).cloned());
+impl VariableFacts {
+    /// What is known of the value of `parameter`. If that is plain, the assumption is recorded.
+    fn value_of(&mut self, parameter: &ParameterExpansion) -> ExpansionValue {
+        if parameter.is_length {
+            return ExpansionValue::Plain;
+        }
+
+        let name = &parameter.name;
+        if self.may_hold_option.contains(name)
+            || parameter.operand.as_ref().is_some_and(looks_like_option)
+        {
+            return ExpansionValue::OptionLike;
+        }
+
+        let is_plain = match self.is_plain.get(name) {
+            Some(&is_plain) => is_plain,
+            None => SHELL.variables.plain.contains(name) || SHELL.variables.numbers.contains(name),
+        };
+        if is_plain && parameter.operand.is_none() && parameter.arithmetic.is_empty() {
+            self.assumed_plain.push(name.clone());
+            return ExpansionValue::Plain;
+        }
+        ExpansionValue::Unknown
     }
-    names
+
+    /// The first variable in arithmetic that may hold text.
+    fn find_text_in_arithmetic(&self) -> Option<&String> {
+        let mut textual: HashSet<&String> = self.may_hold_text.iter().collect();
+        for name in self.copied_to.keys().chain(&self.used_in_arithmetic) {
+            if shell_may_assign_text(name) {
+                textual.insert(name);
+            }
+        }
+        self.add_copies(&mut textual);
+
+        self.used_in_arithmetic
+            .iter()
+            .find(|name| textual.contains(name))
+    }
+
+    /// The first of `candidates` that may not be plain after all.
+    fn find_not_plain<'a>(
+        &self,
+        mut candidates: impl Iterator<Item = &'a String>,
+    ) -> Option<&'a String> {
+        let mut not_plain = HashSet::new();
+        for (name, is_plain) in &self.is_plain {
+            if !is_plain {
+                not_plain.insert(name);
+            }
+        }
+        self.add_copies(&mut not_plain);
+
+        candidates.find(|name| self.has_custom_ifs || not_plain.contains(name))
+    }
+
+    /// The first array that is assigned by `declare` or its like.
+    fn find_declared_array(&self) -> Option<&String> {
+        self.declared
+            .iter()
+            .find(|name| self.arrays.contains(*name))
+    }
+
+    /// Adds to `names` every variable to which a chain of assignments copies one of them.
+    fn add_copies<'a>(&'a self, names: &mut HashSet<&'a String>) {
+        let mut unvisited: Vec<&String> = names.iter().copied().collect();
+        while let Some(name) = unvisited.pop() {
+            let Some(copies) = self.copied_to.get(name) else {
+                continue;
+            };
+            for copy in copies {
+                if names.insert(copy) {
+                    unvisited.push(copy);
+                }
+            }
+        }
+    }
 }
 
-impl Walk<'_> {
-    pub(super) fn assign(&mut self, assignment: &Assignment) {
+impl Walker<'_> {
+    pub(super) fn visit_assignment(&mut self, assignment: &Assignment) {
         let name = &assignment.name;
-        assignment
-            .subscript
-            .iter()
-            .for_each(|subscript| self.arithmetic(subscript));
-        if assignment.array {
+        if let Some(subscript) = &assignment.subscript {
+            self.visit_arithmetic(subscript);
+        }
+        if assignment.is_array {
             self.variables.arrays.insert(name.clone());
         }
+
         for value in &assignment.values {
-            self.expand(value);
-            if assignment.array
-                && value
-                    .0
-                    .iter()
-                    .take(1)
-                    .any(|part| matches!(part, Part::Text { text, quoted: false } if text.starts_with('[')))
-            {
+            self.visit_word(value);
+            if assignment.is_array && starts_with_subscript(value) {
                 self.object(
                     format!("the subscripts in the array `{name}` cannot be checked"),
                     "list its values in order",
                 );
             }
-            let argument = self.argument(value);
-            self.check_meaning(name, &argument);
-            let is_option = looks_like_option(value)
-                || value
-                    .0
-                    .iter()
-                    .any(|part| self.expands_to(part) == Value::Option);
-            self.variables
-                .options
-                .extend(is_option.then(|| name.clone()));
-            let has_space = value
-                .0
-                .iter()
-                .any(|part| matches!(part, Part::Text { text, .. } if text.contains(char::is_whitespace)));
-            let parts_are_plain = value
-                .0
-                .iter()
-                .all(|part| self.expands_to(part) == Value::Plain);
-            *self.variables.plain.entry(name.clone()).or_insert(true) &=
-                parts_are_plain && !is_option && !has_space && argument.form != Form::Anything;
-            let mut sources = Vec::new();
-            if !self.is_number(value, &mut sources) {
-                self.variables.textual.insert(name.clone());
-            }
-            sources.into_iter().for_each(|source| {
-                self.variables
-                    .copied_to
-                    .entry(source)
-                    .or_default()
-                    .push(name.clone())
-            });
+
+            let argument = self.classify_word(value);
+            self.check_special_variable(name, &argument);
+            self.track_plainness(name, value, argument.form);
+            self.track_numbers(name, value);
         }
     }
 
-    /// An assignment of text by other means than `name=value`.
-    pub(super) fn set_variable(&mut self, name: &str, value: &Argument) {
-        self.check_meaning(name, value);
-        self.variables.textual.insert(name.into());
-        self.variables.plain.insert(name.into(), false);
+    /// Records whether `value`, which is assigned to `name`, is plain or looks like an option.
+    fn track_plainness(&mut self, name: &str, value: &Word, form: Form) {
+        let is_option = looks_like_option(value)
+            || value
+                .parts
+                .iter()
+                .any(|part| self.expansion_value(part) == ExpansionValue::OptionLike);
+        if is_option {
+            self.variables.may_hold_option.insert(name.into());
+        }
+
+        let parts_are_plain = value
+            .parts
+            .iter()
+            .all(|part| self.expansion_value(part) == ExpansionValue::Plain);
+        let is_plain =
+            parts_are_plain && !is_option && !has_whitespace(value) && form != Form::Anything;
+        let always_plain = self.variables.is_plain.entry(name.into()).or_insert(true);
+        *always_plain &= is_plain;
     }
 
-    pub(super) fn expands_to(&mut self, part: &Part) -> Value {
+    /// Records whether `value`, which is assigned to `name`, is a number, and which variables it copies.
+    fn track_numbers(&mut self, name: &str, value: &Word) {
+        let mut sources = Vec::new();
+        if !self.is_numeric_word(value, &mut sources) {
+            self.variables.may_hold_text.insert(name.into());
+        }
+        for source in sources {
+            let copies = self.variables.copied_to.entry(source).or_default();
+            copies.push(name.into());
+        }
+    }
+
+    /// Records an assignment of text by other means than `name=value`, such as `read` or `env`.
+    pub(super) fn assign_text(&mut self, name: &str, value: &Argument) {
+        self.check_special_variable(name, value);
+        self.variables.may_hold_text.insert(name.into());
+        self.variables.is_plain.insert(name.into(), false);
+    }
+
+    /// What is known of the value of `part`. A variable that is assumed to be plain is recorded, so
+    /// that the assumption is checked at the end.
+    pub(super) fn expansion_value(&mut self, part: &WordPart) -> ExpansionValue {
         match part {
-            Part::Parameter { parameter, .. } if parameter.length => Value::Plain,
-            Part::Parameter { parameter, .. } => {
-                let (name, variables) = (&parameter.name, &mut self.variables);
-                let is_given = || {
-                    SHELL.variables.plain.contains(name) || SHELL.variables.numbers.contains(name)
-                };
-                if variables.options.contains(name)
-                    || parameter.operand.iter().any(looks_like_option)
+            WordPart::Parameter { parameter, .. } => self.variables.value_of(parameter),
+            WordPart::CommandSubstitution { script, .. } => {
+                if self.output_comes_from(script, &SHELL.prints_numbers)
+                    || self.output_comes_from(script, &SHELL.prints_one_word)
                 {
-                    Value::Option
-                } else if variables.plain.get(name).copied().unwrap_or_else(is_given)
-                    && parameter.operand.is_none()
-                    && parameter.arithmetic.is_empty()
-                {
-                    variables.taken_as_plain.push(name.clone());
-                    Value::Plain
+                    ExpansionValue::Plain
                 } else {
-                    Value::Unknown
+                    ExpansionValue::Unknown
                 }
             }
-            Part::Output { script, .. } => {
-                let prints =
-                    |patterns| matches!(&script[..], [only] if self.prints(only, patterns));
-                if prints(&SHELL.prints_numbers) || prints(&SHELL.prints_one_word) {
-                    Value::Plain
-                } else {
-                    Value::Unknown
-                }
+            WordPart::Text { .. } | WordPart::Arithmetic(_) | WordPart::ProcessSubstitution(_) => {
+                ExpansionValue::Plain
             }
-            Part::Text { .. } | Part::Arithmetic(_) | Part::Process(_) => Value::Plain,
-            Part::Binary | Part::Unknowable(_) => Value::Unknown,
+            WordPart::Opaque | WordPart::Uncheckable(_) => ExpansionValue::Unknown,
         }
     }
 
-    fn check_meaning(&mut self, name: &str, value: &Argument) {
-        self.variables.splits_oddly |= name == "IFS" && !value.is("");
-        let listed = |patterns: &[String]| patterns.iter().any(|pattern| wildcard(pattern, name));
-        let changes_code = || format!("setting `{name}` changes which code runs");
-        if listed(&SHELL.variables.harmless) {
-        } else if listed(&SHELL.variables.name_a_program) {
-            self.named_program(value, name);
-        } else if listed(&SHELL.variables.project_may_set) {
-            self.object_unless_building(changes_code(), WITHOUT_SETTING);
-        } else if listed(&SHELL.variables.refused) {
-            self.object(changes_code(), WITHOUT_SETTING);
+    /// Checks an assignment to a variable that may have a meaning to the shell or to other programs.
+    pub(super) fn check_special_variable(&mut self, name: &str, value: &Argument) {
+        if name == "IFS" && !value.is("") {
+            self.variables.has_custom_ifs = true;
+        }
+
+        let lists = &SHELL.variables;
+        if matches_any(&lists.harmless, name) {
+            return;
+        }
+        if matches_any(&lists.name_a_program, name) {
+            self.visit_named_program(value, name);
+        } else if matches_any(&lists.project_may_set, name) {
+            self.object_unless_building(changes_code_reason(name), FIX_DO_NOT_SET);
+        } else if matches_any(&lists.refused, name) {
+            self.object(changes_code_reason(name), FIX_DO_NOT_SET);
         }
     }
 
-    /// The name that a builtin is told to read or set. A subscript there would be evaluated.
-    pub(super) fn variable_name(&mut self, argument: &Argument, builtin: &str) -> Option<String> {
-        let name = argument.as_literal().filter(|name| is_name(name));
-        if name.is_none() {
-            self.object(
-                format!("`{builtin}` is given something other than a variable's plain name"),
-                WRITE_IT_OUT,
-            );
-        }
-        name.map(String::from)
-    }
-
-    /// Whether `word` is a number whenever the variables that this adds to `sources` are.
-    fn is_number(&self, word: &Word, sources: &mut Vec<String>) -> bool {
-        // Every part is visited, for its sources.
-        let mut is_number = true;
-        for part in &word.0 {
-            is_number &= match part {
-                Part::Text { text, .. } => text
-                    .chars()
-                    .all(|c| c.is_ascii_digit() || "-{}.,".contains(c)),
-                Part::Arithmetic(_) => true,
-                Part::Parameter { parameter, .. } if parameter.length => true,
-                Part::Parameter { parameter, .. } => {
-                    sources.push(parameter.name.clone());
-                    parameter
-                        .operand
-                        .iter()
-                        .all(|operand| self.is_number(operand, sources))
-                }
-                Part::Output { script, .. } => {
-                    matches!(&script[..], [only] if self.prints(only, &SHELL.prints_numbers))
-                }
-                Part::Process(_) | Part::Binary | Part::Unknowable(_) => false,
-            };
-        }
-        is_number
-    }
-
-    /// Whether what `node` prints comes from a command that matches one of `patterns`.
-    fn prints(&self, node: &Node, patterns: &[String]) -> bool {
-        match node {
-            // A pipeline is a subshell of subshells, and prints what its last stage prints.
-            Node::Subshell(stages)
-                if stages.len() == 1
-                    || stages
-                        .iter()
-                        .all(|stage| matches!(stage, Node::Subshell(_))) =>
-            {
-                stages
-                    .last()
-                    .is_some_and(|last| self.prints(last, patterns))
-            }
-            Node::Simple(simple) => {
-                let words: Vec<String> = simple
-                    .words
-                    .iter()
-                    .map(|word| word.text().unwrap_or("$".into()))
-                    .collect();
-                let is_program = words
-                    .first()
-                    .is_some_and(|name| !self.functions.contains(name));
-                // An option that the pattern does not spell out could change what is printed.
-                let fits = |pattern: &String| {
-                    wildcard(pattern, &words.join(" "))
-                        && words.iter().all(|word| {
-                            !word.starts_with('-') || pattern.split(' ').any(|own| own == word)
-                        })
-                };
-                is_program && patterns.iter().any(fits)
-            }
-            _ => false,
-        }
-    }
-
-    pub(super) fn arithmetic(&mut self, expression: &Word) {
-        self.expand(expression);
-        let mut names = Vec::new();
-        let mut text = String::new();
-        for part in &expression.0 {
-            match part {
-                Part::Text { text: piece, .. } => text.push_str(piece),
-                // A digit stands in for the number. After a letter it would complete a name that is not checked.
-                _ if self.is_number(&Word(vec![part.clone()]), &mut names)
-                    && !text.ends_with(|c: char| is_name_char(c) && !c.is_ascii_digit()) =>
-                {
-                    text.push('0')
-                }
-                _ => text.push('$'),
-            }
-        }
-        if text.contains(['$', '`', '\'', '\\']) {
-            return self.object(
-                "arithmetic on text that is not known to be a number can run commands",
-                NUMBERS_ONLY,
-            );
-        }
-        for name in text
-            .replace('"', "")
-            .split(|c| !is_name_char(c))
-            .filter(|name| is_name(name))
+    /// Returns the name of the variable that `builtin` is told to read or set. Objects to anything
+    /// but a literal name, because bash would evaluate a subscript there.
+    pub(super) fn require_variable_name(
+        &mut self,
+        argument: &Argument,
+        builtin: &str,
+    ) -> Option<String> {
+        if let Some(name) = argument.as_literal()
+            && is_name(name)
         {
-            if !SHELL.variables.numbers.iter().any(|number| number == name) {
-                // The expression may assign to it.
-                self.check_meaning(name, &Argument::unknown());
-            }
-            names.push(name.into());
+            return Some(name.into());
         }
-        self.variables.evaluated.append(&mut names);
+        self.object(
+            format!("`{builtin}` is given something other than a variable's plain name"),
+            FIX_USE_LITERALS,
+        );
+        None
     }
 
-    /// The checks that need every assignment, since a loop or a function can run them in any order.
+    /// Makes the checks that need every assignment of the script.
     pub(super) fn check_variables(&mut self) {
-        let Variables {
-            mut textual,
-            copied_to,
-            evaluated,
-            arrays,
-            declared,
-            plain,
-            taken_as_plain,
-            given_to_builtins,
-            splits_oddly,
-            ..
-        } = std::mem::take(&mut self.variables);
-        let set_by_shell = |name: &str| {
-            let listed = SHELL
-                .variables
-                .set_by_shell
-                .iter()
-                .any(|pattern| wildcard(pattern, name));
-            listed || !(is_name(name) || ["?", "#", "$", "!"].contains(&name))
-        };
-        textual.extend(
-            copied_to
-                .keys()
-                .chain(&evaluated)
-                .filter(|name| set_by_shell(name))
-                .cloned(),
-        );
-        let textual = with_copies(textual, &copied_to);
-        if let Some(name) = evaluated.iter().find(|name| textual.contains(*name)) {
+        let facts = mem::take(&mut self.variables);
+
+        if let Some(name) = facts.find_text_in_arithmetic() {
             self.object(
                 format!("`{name}` may hold text, and arithmetic on text can run commands"),
-                NUMBERS_ONLY,
+                FIX_AVOID_ARITHMETIC,
             );
         }
-        let can_start_programs = self
-            .script
-            .commands
-            .iter()
-            .flat_map(|command| &command.profiles)
-            .any(|profile| profile.can_start_programs());
-        let not_plain = plain
-            .into_iter()
-            .filter_map(|(name, is_plain)| (!is_plain).then_some(name));
-        let not_plain = with_copies(not_plain.collect(), &copied_to);
-        if let Some(name) = taken_as_plain
-            .iter()
-            .filter(|_| can_start_programs)
-            .chain(&given_to_builtins)
-            .find(|name| splits_oddly || not_plain.contains(*name))
-        {
+
+        // An unforeseen option of a program matters only if some option can start another program.
+        let given_to_programs: &[String] = if self.any_command_can_start_programs() {
+            &facts.assumed_plain
+        } else {
+            &[]
+        };
+        let must_be_plain = given_to_programs.iter().chain(&facts.given_to_builtins);
+        if let Some(name) = facts.find_not_plain(must_be_plain) {
             self.object_unless_building(
                 format!("`{name}` could become an option that starts another program"),
                 "give each value a variable of its own",
             );
         }
-        if let Some(name) = declared.iter().find(|name| arrays.contains(*name)) {
+
+        if let Some(name) = facts.find_declared_array() {
             self.object(
                 format!("declaring the array `{name}` from text can run commands"),
                 "assign it as `name=(...)`",
             );
         }
     }
+
+    fn any_command_can_start_programs(&self) -> bool {
+        self.analysis
+            .commands
+            .iter()
+            .flat_map(|command| &command.profiles)
+            .any(|profile| profile.can_start_programs())
+    }
+}
+
+/// Whether `text` matches one of the wildcard `patterns`.
+pub(super) fn matches_any(patterns: &[String], text: &str) -> bool {
+    patterns.iter().any(|pattern| wildcard(pattern, text))
+}
+
+fn changes_code_reason(name: &str) -> String {
+    format!("setting `{name}` changes which code runs")
+}
+
+/// Whether the parameter `name` may hold text without any assignment in the script. This is so for
+/// some of bash's own variables, for positional parameters and for some special parameters.
+fn shell_may_assign_text(name: &str) -> bool {
+    matches_any(&SHELL.variables.set_by_shell, name)
+        || !(is_name(name) || NUMERIC_SPECIAL_PARAMETERS.contains(&name))
+}
+
+/// Whether a value of an array may have the form `[subscript]=value`.
+fn starts_with_subscript(value: &Word) -> bool {
+    let start = value.parts.first().and_then(WordPart::as_unquoted);
+    start.is_some_and(|text| text.starts_with('['))
+}
+
+fn has_whitespace(word: &Word) -> bool {
+    word.parts
+        .iter()
+        .filter_map(WordPart::as_text)
+        .any(|text| text.contains(char::is_whitespace))
 }

@@ -1,14 +1,19 @@
-//! Visits every command and expansion of a script, keeping track of its folder and its functions.
+//! Visits every command and expansion of a script, tracking its working directory and functions.
+//!
+//! Every branch is visited, whether or not it would run.
 
 use std::collections::HashSet;
+use std::mem;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_sys::paths::tidy;
-
-use super::argument::{Argument, brace_expansion, unquoted_outline};
-use super::syntax::{Node, Part, Redirect, Redirection, Simple, Word};
-use super::variables::Variables;
-use super::{FileUse, Objection, Script, grammar};
+use super::argument::{Argument, find_brace_expansion, mask_quoted};
+use super::builtins::CommandLookup;
+use super::normalize::normalize_lexically;
+use super::syntax::{
+    Node, ParameterExpansion, Redirection, RedirectionKind, SimpleCommand, Word, WordPart,
+};
+use super::variables::VariableFacts;
+use super::{FileUse, Objection, Script, parser};
 
 /// Streams that bash or the jail always provides.
 const STREAMS: [&str; 5] = [
@@ -18,271 +23,347 @@ const STREAMS: [&str; 5] = [
     "/dev/stderr",
     "/dev/fd",
 ];
-/// A longer path names nothing, and following it would cost memory for every later command.
-const PATH_BYTES: usize = 4096;
+/// A longer path names nothing, and tracking it would cost memory for every later command.
+const MAX_PATH_BYTES: usize = 4096;
 
-pub(super) const WRITE_IT_OUT: &str = "write the command out in full, with literal words";
+pub(super) const FIX_USE_LITERALS: &str = "write the command out in full, with literal words";
 
-pub(super) struct Walk<'a> {
-    pub script: Script,
-    pub home: &'a Path,
-    /// `None` after a `cd` to a place that is not literal.
-    pub folder: Option<PathBuf>,
-    /// Functions that are certainly defined by now.
+/// How a command uses a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FileMode {
+    Read,
+    Write,
+}
+
+/// How sure the analysis is that a word is a path.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Certainty {
+    Probable,
+    Certain,
+}
+
+/// The state of the analysis as it moves through a script.
+pub(super) struct Walker<'a> {
+    /// What has been found so far.
+    pub analysis: Script,
+    /// The working directory. It is unknown in a function, and after a `cd` whose target is not literal.
+    pub cwd: Option<PathBuf>,
+    /// The functions that are certainly defined at this point.
     pub functions: HashSet<String>,
-    pub variables: Variables,
+    pub variables: VariableFacts,
+    home: &'a Path,
+    /// How many more levels of programs that start programs may follow.
     depth_left: u64,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(folder: &Path, home: &'a Path, depth_left: u64) -> Self {
-        let (script, functions, variables) = Default::default();
+impl<'a> Walker<'a> {
+    pub fn new(cwd: &Path, home: &'a Path, max_depth: u64) -> Self {
         Self {
-            script,
+            analysis: Script::default(),
+            cwd: Some(cwd.into()),
+            functions: HashSet::new(),
+            variables: VariableFacts::default(),
             home,
-            folder: Some(folder.into()),
-            functions,
-            variables,
-            depth_left,
+            depth_left: max_depth,
         }
     }
 
+    /// Makes the checks that need the whole script, and returns the findings.
     pub fn finish(mut self) -> Script {
         self.check_variables();
-        self.script
+        self.analysis
     }
 
+    /// Records a reason to refuse the script.
     pub fn object(&mut self, reason: impl Into<String>, fix: &'static str) {
-        self.script.objections.push(Objection {
+        self.analysis.objections.push(Objection {
             reason: reason.into(),
             fix,
             is_moot_for_builds: false,
         });
     }
 
-    /// Objects to what could only run the project's own code by another route.
+    /// Objects to something that could only run the project's own code by another route. That does
+    /// not matter where the policy lets any program in the workdir run.
     pub fn object_unless_building(&mut self, reason: String, fix: &'static str) {
-        self.script.objections.push(Objection {
+        self.analysis.objections.push(Objection {
             reason,
             fix,
             is_moot_for_builds: true,
         });
     }
 
-    pub fn top_level(&mut self, nodes: &[Node]) {
+    /// Visits the top level of a script.
+    pub fn visit_script(&mut self, nodes: &[Node]) {
         for node in nodes {
             // Only a definition that always runs hides the program of the same name.
-            if let Node::Function { name, .. } = node {
+            if let Node::FunctionDefinition { name, .. } = node {
                 self.functions.insert(name.clone());
             }
-            self.node(node);
+            self.visit_node(node);
         }
     }
 
-    /// Runs `visit` one level deeper, and forgets any `cd` in it.
-    pub fn apart(&mut self, visit: impl FnOnce(&mut Self)) {
-        let Some(depth_left) = self.depth_left.checked_sub(1) else {
-            return self.object(
+    /// Runs `visit` one level deeper, and then restores the working directory. At the depth limit it
+    /// objects instead.
+    pub fn nested(&mut self, visit: impl FnOnce(&mut Self)) {
+        if self.depth_left == 0 {
+            self.object(
                 "programs start programs too many levels deep",
                 "raise [limits] command_depth",
             );
-        };
-        let outer = (
-            self.folder.clone(),
-            std::mem::replace(&mut self.depth_left, depth_left),
-        );
+            return;
+        }
+
+        let outer_cwd = self.cwd.clone();
+        self.depth_left -= 1;
         visit(self);
-        (self.folder, self.depth_left) = outer;
+        self.depth_left += 1;
+        self.cwd = outer_cwd;
     }
 
-    /// Reads `text` as commands of their own: the argument of `sh -c`, of `trap`, or of an option that runs one.
-    pub fn inner_script(&mut self, text: &Argument, given_to: &str) {
-        let Some(text) = text.as_literal() else {
-            return self.object(
+    /// Analyses `argument` as a script of its own. It is the argument of `sh -c`, of `trap`, or of an
+    /// option that runs shell code.
+    pub fn visit_command_string(&mut self, argument: &Argument, given_to: &str) {
+        let Some(text) = argument.as_literal() else {
+            self.object(
                 format!("the command given to `{given_to}` is not literal"),
-                WRITE_IT_OUT,
+                FIX_USE_LITERALS,
             );
+            return;
         };
-        self.apart(|walk| match grammar::parse(text, walk.depth_left) {
+
+        self.nested(|walker| match parser::parse(text, walker.depth_left) {
             Ok(nodes) => {
-                let outer = std::mem::take(&mut walk.functions);
-                walk.top_level(&nodes);
-                walk.functions = outer;
+                let outer_functions = mem::take(&mut walker.functions);
+                walker.visit_script(&nodes);
+                walker.functions = outer_functions;
             }
-            Err(error) => walk.object(
+            Err(error) => walker.object(
                 format!("the command given to `{given_to}` cannot be read: {error}"),
-                WRITE_IT_OUT,
+                FIX_USE_LITERALS,
             ),
         });
     }
 
-    fn subshell(&mut self, nodes: &[Node]) {
-        let outer = self.folder.clone();
-        nodes.iter().for_each(|node| self.node(node));
-        self.folder = outer;
-    }
-
-    fn node(&mut self, node: &Node) {
+    fn visit_node(&mut self, node: &Node) {
         match node {
-            Node::Simple(simple) => self.simple(simple),
-            Node::Branch(nodes) => nodes.iter().for_each(|node| self.node(node)),
-            Node::Subshell(nodes) => self.subshell(nodes),
-            Node::Function { body, .. } => {
-                // It may be called from anywhere.
-                let outer = self.folder.take();
-                self.node(body);
-                self.folder = outer;
+            Node::Simple(command) => self.visit_simple_command(command),
+            Node::Group(nodes) => self.visit_nodes(nodes),
+            Node::Subshell(nodes) => self.visit_subshell(nodes),
+            Node::FunctionDefinition { body, .. } => {
+                // A function may be called from any directory.
+                let outer_cwd = self.cwd.take();
+                self.visit_node(body);
+                self.cwd = outer_cwd;
             }
-            Node::Loop(assignment) => self.assign(assignment),
-            Node::Expand(words) => words.iter().for_each(|word| self.expand(word)),
-            Node::Test(words) => self.test(words),
-            Node::Arithmetic(word) => self.arithmetic(word),
+            Node::LoopVariable(assignment) => self.visit_assignment(assignment),
+            Node::Words(words) => self.visit_words(words),
+            Node::Conditional(words) => self.visit_conditional(words),
+            Node::Arithmetic(expression) => self.visit_arithmetic(expression),
         }
     }
 
-    fn simple(&mut self, simple: &Simple) {
-        simple
-            .assignments
-            .iter()
-            .for_each(|assignment| self.assign(assignment));
-        let arguments: Vec<Argument> = simple
-            .words
-            .iter()
-            .map(|word| self.argument(word))
-            .collect();
-        let folder = self.folder.clone();
-        if !self.declaration(&simple.words) {
-            let first_found = self.script.commands.len();
-            simple.words.iter().for_each(|word| self.expand(word));
-            let substituted = self.script.commands.split_off(first_found);
-            self.invoke(&arguments, true);
-            self.script.commands.extend(substituted);
+    fn visit_nodes(&mut self, nodes: &[Node]) {
+        for node in nodes {
+            self.visit_node(node);
         }
+    }
+
+    fn visit_subshell(&mut self, nodes: &[Node]) {
+        let outer_cwd = self.cwd.clone();
+        self.visit_nodes(nodes);
+        self.cwd = outer_cwd;
+    }
+
+    fn visit_simple_command(&mut self, command: &SimpleCommand) {
+        for assignment in &command.assignments {
+            self.visit_assignment(assignment);
+        }
+
+        let mut arguments = Vec::with_capacity(command.words.len());
+        for word in &command.words {
+            arguments.push(self.classify_word(word));
+        }
+
+        let cwd_before = self.cwd.clone();
+        if !self.visit_if_declaration(&command.words) {
+            // Substitutions run first, but are listed after their command, in the order of the text.
+            let first_substituted = self.analysis.commands.len();
+            self.visit_words(&command.words);
+            let substituted = self.analysis.commands.split_off(first_substituted);
+            self.visit_command(&arguments, CommandLookup::Shell);
+            self.analysis.commands.extend(substituted);
+        }
+
         // Redirections are opened before a `cd` takes effect.
-        let after = std::mem::replace(&mut self.folder, folder);
-        simple
-            .redirects
-            .iter()
-            .for_each(|redirect| self.redirect(redirect));
-        self.folder = after;
+        let cwd_after = mem::replace(&mut self.cwd, cwd_before);
+        for redirection in &command.redirections {
+            self.visit_redirection(redirection);
+        }
+        self.cwd = cwd_after;
     }
 
-    pub fn argument(&mut self, word: &Word) -> Argument {
-        Argument::from_word(word, |part| self.expands_to(part))
+    /// What is known of `word`, given the assignments so far.
+    pub fn classify_word(&mut self, word: &Word) -> Argument {
+        Argument::from_word(word, |part| self.expansion_value(part))
     }
 
-    /// Finds the commands that expanding `word` would run.
-    pub fn expand(&mut self, word: &Word) {
-        let outline = unquoted_outline(word);
-        // Brace expansion comes first, and can assemble a `$` or a backtick that the parser never saw.
-        let crosses_case = |pair: &[u8]| {
-            pair[1..3] == *b".." && pair[0].is_ascii_uppercase() != pair[3].is_ascii_uppercase()
-        };
-        if brace_expansion(&outline).is_some()
-            && (outline.contains('$') || outline.as_bytes().windows(4).any(crosses_case))
-        {
+    fn visit_words(&mut self, words: &[Word]) {
+        for word in words {
+            self.visit_word(word);
+        }
+    }
+
+    /// Finds the commands that expanding `word` would run, and the variables that it would assign.
+    pub fn visit_word(&mut self, word: &Word) {
+        if may_assemble_expansion(word) {
             self.object(
                 "a brace expansion could assemble another expansion",
-                WRITE_IT_OUT,
+                FIX_USE_LITERALS,
             );
         }
-        for part in &word.0 {
+
+        for part in &word.parts {
             match part {
-                Part::Text { .. } | Part::Binary => {}
-                Part::Output { script, .. } | Part::Process(script) => self.subshell(script),
-                Part::Arithmetic(expression) => self.arithmetic(expression),
-                Part::Unknowable(what) => {
-                    self.object(format!("{what} cannot be checked"), WRITE_IT_OUT)
-                }
-                Part::Parameter { parameter, .. } => {
-                    parameter
-                        .operand
-                        .iter()
-                        .for_each(|operand| self.expand(operand));
-                    parameter
-                        .arithmetic
-                        .iter()
-                        .for_each(|expression| self.arithmetic(expression));
-                    if parameter.assigns {
-                        self.set_variable(&parameter.name, &Argument::unknown());
-                    }
+                WordPart::Text { .. } | WordPart::Opaque => {}
+                WordPart::CommandSubstitution { script, .. }
+                | WordPart::ProcessSubstitution(script) => self.visit_subshell(script),
+                WordPart::Arithmetic(expression) => self.visit_arithmetic(expression),
+                WordPart::Parameter { parameter, .. } => self.visit_parameter(parameter),
+                WordPart::Uncheckable(construct) => {
+                    self.object(format!("{construct} cannot be checked"), FIX_USE_LITERALS);
                 }
             }
         }
     }
 
-    fn test(&mut self, words: &[Word]) {
-        let is_numeric = |word: Option<&Word>| {
-            matches!(
-                word.and_then(Word::bare),
-                Some("-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge")
-            )
-        };
+    fn visit_parameter(&mut self, parameter: &ParameterExpansion) {
+        if let Some(operand) = &parameter.operand {
+            self.visit_word(operand);
+        }
+        for expression in &parameter.arithmetic {
+            self.visit_arithmetic(expression);
+        }
+        if parameter.assigns_default {
+            self.assign_text(&parameter.name, &Argument::unknown());
+        }
+    }
+
+    /// Visits the words of `[[ ... ]]`. Bash evaluates both operands of a numeric comparison as
+    /// arithmetic, and the operand of `-v` as a variable's name.
+    fn visit_conditional(&mut self, words: &[Word]) {
         for (index, word) in words.iter().enumerate() {
-            let before = index.checked_sub(1).map(|before| &words[before]);
-            if is_numeric(before) || is_numeric(words.get(index + 1)) {
-                self.arithmetic(word);
+            let previous = words[..index].last().and_then(Word::as_unquoted);
+            let next = words.get(index + 1).and_then(Word::as_unquoted);
+            if previous.is_some_and(is_numeric_comparison)
+                || next.is_some_and(is_numeric_comparison)
+            {
+                self.visit_arithmetic(word);
                 continue;
             }
-            self.expand(word);
-            if before.and_then(Word::bare) == Some("-v") {
-                let name = self.argument(word);
-                self.variable_name(&name, "[[ -v");
+
+            self.visit_word(word);
+            if previous == Some("-v") {
+                let name = self.classify_word(word);
+                self.require_variable_name(&name, "[[ -v");
             }
         }
     }
 
-    fn redirect(&mut self, redirect: &Redirect) {
-        self.expand(&redirect.target);
-        let target = self.argument(&redirect.target);
-        match (redirect.kind, target.as_literal()) {
-            (Redirection::Text, _) => {}
-            (Redirection::Duplicate, Some(text))
-                if text.chars().all(|c| c.is_ascii_digit() || c == '-') => {}
-            // Bash expands the word after `>&` twice.
-            (Redirection::Duplicate, text)
-                if text.is_none_or(|text| text.contains(['$', '`', '(', '{'])) =>
-            {
-                self.object("the word after `>&` is not literal", "write `> FILE 2>&1`");
+    fn visit_redirection(&mut self, redirection: &Redirection) {
+        self.visit_word(&redirection.target);
+        let target = self.classify_word(&redirection.target);
+        match redirection.kind {
+            RedirectionKind::Input => self.record_file(&target, FileMode::Read, Certainty::Certain),
+            RedirectionKind::Output => {
+                self.record_file(&target, FileMode::Write, Certainty::Certain);
             }
-            (kind, _) => self.file(&target, kind != Redirection::Read, true),
+            RedirectionKind::Duplicate => self.visit_duplication(&target),
+            RedirectionKind::HereString => {}
         }
     }
 
-    /// Where `argument` points, if it is literal and the folder is known.
-    pub fn path(&self, argument: &Argument) -> Option<PathBuf> {
+    /// Visits the target of `>&` or `<&`, which is a file unless it names or closes a descriptor.
+    fn visit_duplication(&mut self, target: &Argument) {
+        match target.as_literal() {
+            Some(text) if text.chars().all(|c| c.is_ascii_digit() || c == '-') => {}
+            // Bash expands the word after `>&` twice, so even quoted text must hold no expansion.
+            Some(text) if !text.contains(['$', '`', '(', '{']) => {
+                self.record_file(target, FileMode::Write, Certainty::Certain);
+            }
+            _ => self.object("the word after `>&` is not literal", "write `> FILE 2>&1`"),
+        }
+    }
+
+    /// The absolute path that `argument` names, if it is literal and any directory that it depends
+    /// on is known.
+    pub fn absolute_path(&self, argument: &Argument) -> Option<PathBuf> {
         let text = argument.as_literal()?;
-        let path = match text.strip_prefix('~').filter(|_| argument.from_home) {
-            Some(rest) => self.home.join(rest.trim_start_matches('/')),
-            None if text.starts_with('/') => text.into(),
-            None => self.folder.as_ref()?.join(text),
-        };
-        (path.as_os_str().len() <= PATH_BYTES).then_some(path)
-    }
-
-    /// Follows a change of folder.
-    pub fn enter(&mut self, target: Option<&Argument>) {
-        target
-            .iter()
-            .for_each(|target| self.file(target, false, false));
-        self.folder = target.and_then(|target| self.path(target));
-    }
-
-    /// Notes a file that the command names. One that is not literal is left to the jail.
-    pub fn file(&mut self, argument: &Argument, writes: bool, certain: bool) {
-        let path = self.path(argument);
-        if path
-            .as_ref()
-            .is_some_and(|path| STREAMS.iter().any(|stream| tidy(path).starts_with(stream)))
-            || argument.is("-")
+        let path = if argument.has_home_prefix
+            && let Some(in_home) = text.strip_prefix('~')
         {
+            self.home.join(in_home.trim_start_matches('/'))
+        } else if text.starts_with('/') {
+            PathBuf::from(text)
+        } else {
+            self.cwd.as_ref()?.join(text)
+        };
+
+        if path.as_os_str().len() > MAX_PATH_BYTES {
+            return None;
+        }
+        Some(path)
+    }
+
+    /// Follows a change of the working directory.
+    pub fn change_directory(&mut self, target: &Argument) {
+        self.record_file(target, FileMode::Read, Certainty::Probable);
+        self.cwd = self.absolute_path(target);
+    }
+
+    /// Records a file that the script names. One whose path is not known is left to the jail.
+    pub fn record_file(&mut self, argument: &Argument, mode: FileMode, certainty: Certainty) {
+        let path = self.absolute_path(argument);
+        if path.as_deref().is_some_and(is_stream) || argument.is("-") {
             return;
         }
-        self.script.writes |= writes;
-        self.script.files.extend(path.map(|path| FileUse {
-            path,
-            writes,
-            certain,
-        }));
+
+        let writes = mode == FileMode::Write;
+        if writes {
+            self.analysis.writes = true;
+        }
+        if let Some(path) = path {
+            self.analysis.files.push(FileUse {
+                path,
+                writes,
+                certain: certainty == Certainty::Certain,
+            });
+        }
     }
+}
+
+fn is_stream(path: &Path) -> bool {
+    let path = normalize_lexically(path);
+    STREAMS.iter().any(|stream| path.starts_with(stream))
+}
+
+fn is_numeric_comparison(operator: &str) -> bool {
+    matches!(operator, "-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge")
+}
+
+/// Brace expansion comes before all other expansions, so it can assemble one that the parser never
+/// saw, from a lone `$` or from a backquote.
+fn may_assemble_expansion(word: &Word) -> bool {
+    let masked = mask_quoted(word);
+    find_brace_expansion(&masked).is_some()
+        && (masked.contains('$') || has_mixed_case_sequence(&masked))
+}
+
+/// Whether there is a sequence such as `{Z..a}`. ASCII has the backquote between the two cases.
+fn has_mixed_case_sequence(masked: &str) -> bool {
+    masked.as_bytes().windows("Z..a".len()).any(|window| {
+        matches!(window, [from, b'.', b'.', to]
+            if from.is_ascii_uppercase() != to.is_ascii_uppercase())
+    })
 }
