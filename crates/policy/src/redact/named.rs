@@ -1,5 +1,8 @@
-//! Secrets that have no shape, and are known by what stands before them: `password: X`, `--token X`, `mysql -pX`.
-//! Only one word, one quoted text or one setting is taken for the secret, so the rest of a command stays in sight.
+//! Finds secrets that have no shape, by what stands before them: `password: X`, `--token X`,
+//! `mysql -pX`.
+//!
+//! Only one word, one quoted text or one setting is taken for the secret, so the rest of a command
+//! stays in sight.
 
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
@@ -8,32 +11,47 @@ use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
-use super::TOKENS;
-use super::value::{block_lines, is_prose, is_secret, value_at, whole_setting};
+use super::patterns::PATTERNS;
+use super::value::{is_prose, is_secret, value_at, whole_setting, yaml_block_lines};
 
-/// A match with one of these groups introduces no secret.
-const EXCEPTIONS: [&str; 3] = ["unless", "without", "search"];
+/// If a match has one of these capture groups, no secret follows it.
+const EXCEPTION_GROUPS: [&str; 3] = ["unless", "without", "search"];
+
+/// The keywords of all rules, in the order of the rules.
+static KEYWORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let keywords = PATTERNS.name_rules.iter().flat_map(|rule| &rule.keywords);
+    AhoCorasick::builder()
+        .ascii_case_insensitive(true)
+        .build(keywords)
+        .expect("policies/tokens.toml")
+});
 
 /// How the secret is written.
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-enum Form {
+enum ValueSyntax {
     #[default]
     WordOrQuoted,
+    /// Only quoted text counts.
     Quoted,
+    /// The indented lines of a YAML block scalar.
     Block,
 }
 
-/// What stands before a secret.
+/// Describes one way in which a name introduces a secret.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Introduction {
-    words: Vec<String>,
+pub(super) struct NameRule {
+    /// The pattern is tried only on text that has one of these.
+    #[serde(rename = "words")]
+    keywords: Vec<String>,
+    /// A regular expression. The secret starts at its `value` group, or else where the match ends.
     pattern: String,
-    /// If a sentence can have it too, as in "token: handle expiry": how many words after the value show that.
+    /// Set if a sentence can match too, as in "token: handle expiry". A value that this many words
+    /// follow is taken for prose.
     prose_words: Option<usize>,
-    #[serde(default)]
-    form: Form,
+    #[serde(default, rename = "form")]
+    syntax: ValueSyntax,
     /// Whether the name can be on an earlier line than the secret.
     #[serde(default)]
     multiline: bool,
@@ -41,11 +59,65 @@ pub(super) struct Introduction {
     compiled: OnceLock<Regex>,
 }
 
+impl NameRule {
+    /// The pattern, which is compiled when it is first needed.
+    fn regex(&self) -> &Regex {
+        self.compiled.get_or_init(|| compile(&self.pattern))
+    }
+
+    fn add_spans(&self, text: &str, spans: &mut Vec<Range<usize>>) {
+        let mut search_from = 0;
+        while let Some(captures) = self.regex().captures_at(text.as_bytes(), search_from) {
+            let match_end = captures.get_match().end();
+            search_from = match_end;
+            if EXCEPTION_GROUPS
+                .iter()
+                .any(|group| captures.name(group).is_some())
+            {
+                continue;
+            }
+
+            if self.syntax == ValueSyntax::Block {
+                let lines = yaml_block_lines(text, match_end);
+                if let Some(last) = lines.last() {
+                    search_from = last.end;
+                }
+                spans.extend(lines);
+                continue;
+            }
+
+            let start = match captures.name("value") {
+                Some(group) => group.start(),
+                None => match_end,
+            };
+            let value = value_at(text, start);
+            search_from = match_end.max(earliest_next_name(text, &value));
+
+            // A quoted value starts after its quote.
+            let is_unquoted = value.start == start;
+            if self.syntax == ValueSyntax::Quoted && is_unquoted {
+                continue;
+            }
+            if let Some(setting) = whole_setting(text, &value) {
+                spans.push(setting);
+            }
+            if is_secret(text, &value) && !self.matched_prose(text, &value) {
+                spans.push(value);
+            }
+        }
+    }
+
+    fn matched_prose(&self, text: &str, value: &Range<usize>) -> bool {
+        self.prose_words
+            .is_some_and(|following_words| is_prose(text, value, following_words))
+    }
+}
+
 fn compile(pattern: &str) -> Regex {
     let pattern = pattern
-        .replace("{password}", &TOKENS.password_names)
-        .replace("{token}", &TOKENS.token_names);
-    let pattern = pattern.replace("{search}", &TOKENS.search_commands);
+        .replace("{password}", &PATTERNS.password_names)
+        .replace("{token}", &PATTERNS.token_names)
+        .replace("{search}", &PATTERNS.search_commands);
     RegexBuilder::new(&pattern)
         .unicode(false)
         .case_insensitive(true)
@@ -53,111 +125,76 @@ fn compile(pattern: &str) -> Regex {
         .expect("policies/tokens.toml")
 }
 
-impl Introduction {
-    fn regex(&self) -> &Regex {
-        self.compiled.get_or_init(|| compile(&self.pattern))
+/// Where to go on searching after `value`. That is its end, unless its last part could be the next
+/// name, as in `s/token: a/token: b/`.
+fn earliest_next_name(text: &str, value: &Range<usize>) -> usize {
+    if let Some(before_colon) = text[value.clone()].strip_suffix(':')
+        && let Some(slash) = before_colon.rfind('/')
+    {
+        return value.start + slash;
     }
-
-    fn add_spans(&self, text: &str, spans: &mut Vec<Range<usize>>) {
-        let mut from = 0;
-        while let Some(found) = self.regex().captures_at(text.as_bytes(), from) {
-            from = found.get_match().end();
-            if EXCEPTIONS.iter().any(|group| found.name(group).is_some()) {
-                continue;
-            }
-            if self.form == Form::Block {
-                let lines = block_lines(text, from);
-                from = lines.last().map_or(from, |line| line.end);
-                spans.extend(lines);
-                continue;
-            }
-            let start = found.name("value").map_or(from, |value| value.start());
-            let value = value_at(text, start);
-            // The end of a value can be the next name, as in `s/token: a/token: b/`.
-            let next_name = text[value.clone()]
-                .strip_suffix(':')
-                .and_then(|word| word.rfind('/'));
-            from = from.max(next_name.map_or(value.end, |slash| value.start + slash));
-            if self.form == Form::Quoted && value.start == start {
-                continue;
-            }
-            spans.extend(whole_setting(text, &value));
-            if is_secret(text, &value)
-                && !self
-                    .prose_words
-                    .is_some_and(|words| is_prose(text, &value, words))
-            {
-                spans.push(value);
-            }
-        }
-    }
+    value.end
 }
 
-/// The introductions that have one of their words in `text`. Every record is searched, so the text is read once.
-fn candidates(text: &str) -> Vec<&'static Introduction> {
-    static WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-        let words = TOKENS
-            .named
-            .iter()
-            .flat_map(|introduction| &introduction.words);
-        AhoCorasick::builder()
-            .ascii_case_insensitive(true)
-            .build(words)
-            .expect("policies/tokens.toml")
-    });
-    let mut is_found = vec![false; WORDS.patterns_len()];
-    for found in WORDS.find_overlapping_iter(text) {
+/// The rules that have one of their keywords in `text`. Every record is searched, so this reads the
+/// text only once.
+fn candidate_rules(text: &str) -> Vec<&'static NameRule> {
+    let mut is_found = vec![false; KEYWORDS.patterns_len()];
+    for found in KEYWORDS.find_overlapping_iter(text) {
         is_found[found.pattern()] = true;
     }
+
     let mut candidates = Vec::new();
-    let mut first_word = 0;
-    for introduction in &TOKENS.named {
-        let own_words = first_word..first_word + introduction.words.len();
-        first_word = own_words.end;
-        if is_found[own_words].contains(&true) {
-            candidates.push(introduction);
+    let mut first_keyword = 0;
+    for rule in &PATTERNS.name_rules {
+        let keywords = first_keyword..first_keyword + rule.keywords.len();
+        first_keyword = keywords.end;
+        if is_found[keywords].contains(&true) {
+            candidates.push(rule);
         }
     }
     candidates
 }
 
-/// Whether [`spans`] could find something in `text`, or in one of its strings if it is JSON.
+/// Whether [`add_spans`] could find something in `text`, or in one of its strings if it is JSON.
 pub(super) fn may_be_in(text: &str) -> bool {
-    candidates(text)
+    candidate_rules(text)
         .iter()
-        .any(|introduction| introduction.regex().is_match(text.as_bytes()))
+        .any(|rule| rule.regex().is_match(text.as_bytes()))
 }
 
-pub(super) fn spans(text: &str) -> Vec<Range<usize>> {
-    let mut spans = Vec::new();
-    for introduction in candidates(text) {
-        introduction.add_spans(text, &mut spans);
+/// Adds the secrets that any rule finds.
+pub(super) fn add_spans(text: &str, spans: &mut Vec<Range<usize>>) {
+    for rule in candidate_rules(text) {
+        rule.add_spans(text, spans);
     }
-    spans
-}
-
-/// Whether the second of two JSON strings in a list is the secret of the first, as in `"--token", "X"`.
-pub(super) fn is_option_with_secret(option: &str, value: &str) -> bool {
-    if !option.starts_with("\"-") {
-        return false;
-    }
-    let pair = format!("{option},{value}");
-    !value.starts_with("\"-") && spans(&pair).iter().any(|span| span.start > option.len())
-}
-
-/// Whether the JSON string `name` makes a secret of the `value` beside it, as in `{"name": "Password", "value": "X"}`.
-pub(super) fn is_secret_field(name: &str) -> bool {
-    !multiline_spans(&format!(r#""name":{name},"value":"x""#)).is_empty()
 }
 
 /// The secrets that a search of each line by itself would miss.
 pub(super) fn multiline_spans(text: &str) -> Vec<Range<usize>> {
     let mut spans = Vec::new();
-    for introduction in candidates(text)
-        .into_iter()
-        .filter(|introduction| introduction.multiline)
-    {
-        introduction.add_spans(text, &mut spans);
+    for rule in candidate_rules(text) {
+        if rule.multiline {
+            rule.add_spans(text, &mut spans);
+        }
     }
     spans
+}
+
+/// Whether the second of two JSON strings in a list is the secret of the first, as in
+/// `"--token", "X"`. Both are given with their quotes.
+pub(super) fn is_option_with_secret(option: &str, value: &str) -> bool {
+    if !option.starts_with("\"-") || value.starts_with("\"-") {
+        return false;
+    }
+    let mut spans = Vec::new();
+    add_spans(&format!("{option},{value}"), &mut spans);
+    spans.iter().any(|span| span.start > option.len())
+}
+
+/// Whether the JSON string `name` makes a secret of the `value` member beside it, as in
+/// `{"name": "Password", "value": "X"}`.
+pub(super) fn is_secret_field(name: &str) -> bool {
+    let sample = format!(r#""name":{name},"value":"x""#);
+    !multiline_spans(&sample).is_empty()
 }
