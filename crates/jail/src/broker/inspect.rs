@@ -1,158 +1,200 @@
-//! Permission tests, watches and the reading of extended attributes. Landlock leaves all of these open.
+//! Answers permission tests, adds inotify watches and reads extended attributes for the caller.
+//!
+//! Landlock restricts none of these. Here, a permission test is answered as the operation itself
+//! would be, and the others need the right to read the file.
 
+use std::ffi::CStr;
+use std::os::fd::RawFd;
 use std::path::Path;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
-use nix::sys::stat::{Mode, SFlag};
+use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
-use ravenclaws_policy::paths::{Access, PathRules};
+use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::by_descriptor;
 use ravenclaws_sys::process::copy_descriptor;
-use rustix::fs::inotify::{WatchFlags, add_watch};
+use rustix::fs::inotify::{self, WatchFlags};
 use rustix::fs::{getxattr, listxattr};
 
 use super::caller::Caller;
-use super::decode::{ATTRIBUTE_BYTES, At, Buffer, Inspection};
-use super::git::Change;
-use super::resolve::Place;
-use super::{Answer, Broker};
-
-/// Attributes that, like a file's mode, only say who may use it. `ls -l` asks for those of `..` too.
-fn is_permission(name: &[u8]) -> bool {
-    name.starts_with(b"system.") || name.starts_with(b"security.")
-}
-
-fn to_nix(error: rustix::io::Errno) -> Errno {
-    Errno::from_raw(error.raw_os_error())
-}
+use super::git::{PathChange, is_git};
+use super::hidden::is_archiver;
+use super::open::is_always_listable;
+use super::operation::{FinalLink, Inspection, PathAt, UserBuffer, XATTR_SIZE_MAX};
+use super::policy::{ANY_FILE, JailPolicy};
+use super::resolve::{ResolvedPath, resolve};
+use super::response::SyscallResponse;
+use super::{Broker, processes};
 
 impl Broker {
     pub(super) fn inspect(
         &self,
         caller: Caller,
-        at: &At,
-        follow: bool,
-        what: Inspection,
-    ) -> nix::Result<Answer> {
-        let is_shown = at
-            .path
-            .as_ref()
-            .is_some_and(|path| self.walls.shown.contains_key(Path::new(path)));
-        if is_shown && matches!(what, Inspection::Permission(libc::R_OK)) {
-            return Ok(Answer::Done);
+        at: &PathAt,
+        final_link: FinalLink,
+        inspection: Inspection,
+    ) -> nix::Result<SyscallResponse> {
+        let policy = &self.policy;
+        if matches!(inspection, Inspection::Access { mode: libc::R_OK })
+            && policy.substitute_text(at).is_some()
+        {
+            return Ok(SyscallResponse::Success);
         }
-        let place = self.resolve(caller, at, follow)?;
-        let file = place.open(OFlag::O_PATH, Mode::empty())?;
-        let path = by_descriptor(&file);
-        match what {
-            Inspection::Permission(wanted) => {
-                let wanted = AccessFlags::from_bits(wanted).ok_or(Errno::EINVAL)?;
-                faccessat(AT_FDCWD, &path, wanted, AtFlags::empty())?;
-                self.require_permission(caller, &place, wanted)?;
-                Ok(Answer::Done)
+
+        let target = resolve(&policy.rules, caller, at, final_link)?;
+        let file = target.open_path_only()?;
+        let fd_path = by_descriptor(&file);
+
+        match inspection {
+            Inspection::Access { mode } => {
+                let wanted = AccessFlags::from_bits(mode).ok_or(Errno::EINVAL)?;
+                faccessat(AT_FDCWD, &fd_path, wanted, AtFlags::empty())?;
+                self.test_access(caller, &target, wanted)?;
+                Ok(SyscallResponse::Success)
             }
-            Inspection::Watch { inotify, mask } => {
-                if !self.is_hidden(&place) {
-                    self.require_read(&place)?;
+            Inspection::InotifyAddWatch { inotify, mask } => {
+                if !policy.is_hidden(&target) {
+                    policy.require_readable(&target)?;
                 }
-                let inotify = copy_descriptor(caller.process()?, inotify)?;
-                // The path that names our descriptor is a link, and must be followed.
-                let flags = WatchFlags::from_bits_retain(mask) - WatchFlags::DONT_FOLLOW;
-                let watch = add_watch(inotify, &path, flags).map_err(to_nix)?;
-                Ok(Answer::Value(watch.into()))
+                add_watch(caller, inotify, &fd_path, mask)
             }
-            Inspection::Attribute { name, into } => {
-                if !is_permission(name.as_bytes()) {
-                    self.require_read(&place)?;
+            Inspection::GetXattr { name, buffer } => {
+                if !is_permission_xattr(name.as_bytes()) {
+                    policy.require_readable(&target)?;
                 }
-                let mut value = vec![0; ATTRIBUTE_BYTES as usize];
-                let length = getxattr(&path, &name, &mut value[..]).map_err(to_nix)?;
-                fill(caller, into, &value[..length])
+                copy_to_caller(caller, buffer, &xattr_value(&fd_path, &name)?)
             }
-            Inspection::AttributeNames { into } => {
-                let mut names = vec![0; ATTRIBUTE_BYTES as usize];
-                let length = listxattr(&path, &mut names[..]).map_err(to_nix)?;
-                names.truncate(length);
-                if !names.split_inclusive(|byte| *byte == 0).all(is_permission) {
-                    self.require_read(&place)?;
+            Inspection::ListXattr { buffer } => {
+                let list = xattr_list(&fd_path)?;
+                let mut names = list.split_inclusive(|byte| *byte == 0);
+                if !names.all(is_permission_xattr) {
+                    policy.require_readable(&target)?;
                 }
-                fill(caller, into, &names)
+                copy_to_caller(caller, buffer, &list)
             }
         }
     }
 
-    fn require_read(&self, place: &Place) -> nix::Result<()> {
-        if place.is_nameless() {
-            return Ok(());
-        }
-        self.require(&place.path, Access::of(false, place.is(SFlag::S_IFDIR)))
-    }
-
-    /// A permission test is answered as the operation itself would be.
-    fn require_permission(
+    /// Fails if the jail would refuse any of the `wanted` operations.
+    fn test_access(
         &self,
         caller: Caller,
-        place: &Place,
+        target: &ResolvedPath,
         wanted: AccessFlags,
     ) -> nix::Result<()> {
-        if place.is_nameless() || self.is_terminal(&place.path) {
+        if target.is_anonymous() || self.terminals.can_open(&target.path) {
             return Ok(());
         }
-        let is_folder = place.is(SFlag::S_IFDIR);
-        let reads_as_empty = self.is_hidden(place) && !caller.is_git() && !caller.is_archiver();
-        if wanted.contains(AccessFlags::R_OK) && !reads_as_empty && !self.is_listed_by_all(place) {
-            self.require_read(place)?;
-            self.require_own_command_line(&place.path)?;
+
+        let policy = &self.policy;
+        let reads_as_empty = policy.is_hidden(target) && !is_git(caller) && !is_archiver(caller);
+        if wanted.contains(AccessFlags::R_OK) && !reads_as_empty && !is_always_listable(target) {
+            policy.require_readable(target)?;
+            processes::require_no_outside_command_line(policy, &target.path)?;
         }
         if wanted.contains(AccessFlags::W_OK) {
-            let path = if is_folder {
-                place.path.join("any file")
-            } else {
-                place.path.clone()
-            };
-            if let Err(why) = self.policy_paths().check(&path, Access::Write) {
-                self.report_refusal(&place.path, Access::of(true, is_folder), why);
-                return Err(Errno::EACCES);
-            }
-            if !is_folder {
-                self.require_unshared(place)?;
-                self.require_repository_kept(caller, &place.path, Change::Replace)?;
-            }
+            self.test_write_access(caller, target)?;
         }
-        let is_executable = self
-            .walls
-            .executable
-            .iter()
-            .any(|folder| place.path.starts_with(folder));
-        if wanted.contains(AccessFlags::X_OK)
-            && !is_folder
-            && self.walls.executes_what_it_reads
-            && !is_executable
-        {
-            self.require_read(place)?;
-            return Err(Errno::EACCES);
+        if wanted.contains(AccessFlags::X_OK) {
+            test_execute_access(policy, target)?;
         }
         Ok(())
     }
 
-    /// The paths that the policy gives commands. A jail that only runs `test -w` holds no writing itself.
-    fn policy_paths(&self) -> PathRules {
-        let mut paths = self.walls.paths.clone();
+    fn test_write_access(&self, caller: Caller, target: &ResolvedPath) -> nix::Result<()> {
+        let policy = &self.policy;
+
+        // The answer counts all that the policy grants to commands, because a jail that only runs
+        // `test -w` is given no right to write itself.
+        let mut paths = policy.rules.paths.clone();
         paths
             .grants
-            .extend(self.walls.unneeded_grants.iter().cloned());
-        paths
+            .extend_from_slice(&policy.rules.unneeded_grants);
+
+        let written = if target.is_directory() {
+            target.path.join(ANY_FILE)
+        } else {
+            target.path.clone()
+        };
+        if let Err(why) = paths.check(&written, Access::Write) {
+            policy.report_refusal(&target.path, target.write_access(), why);
+            return Err(Errno::EACCES);
+        }
+
+        if !target.is_directory() {
+            policy.require_unshared(target)?;
+            self.repositories
+                .require_allowed(policy, caller, &target.path, PathChange::Replace)?;
+        }
+        Ok(())
     }
 }
 
-/// Answers as the calls that read attributes do: an empty buffer asks for the length alone.
-fn fill(caller: Caller, buffer: Buffer, bytes: &[u8]) -> nix::Result<Answer> {
-    if buffer.length > 0 {
-        if bytes.len() as u64 > buffer.length {
+fn test_execute_access(policy: &JailPolicy, target: &ResolvedPath) -> nix::Result<()> {
+    let rules = &policy.rules;
+    if target.is_directory() || !rules.executes_what_it_reads {
+        return Ok(());
+    }
+
+    let mut executable = rules.executable.iter();
+    if executable.any(|allowed| target.path.starts_with(allowed)) {
+        return Ok(());
+    }
+
+    // If the file may not be read either, this reports why.
+    policy.require_readable(target)?;
+    Err(Errno::EACCES)
+}
+
+fn add_watch(
+    caller: Caller,
+    inotify_fd: RawFd,
+    fd_path: &Path,
+    mask: u32,
+) -> nix::Result<SyscallResponse> {
+    let instance = copy_descriptor(caller.process()?, inotify_fd)?;
+    // The path that names the broker's descriptor is a link, and must be followed.
+    let flags = WatchFlags::from_bits_retain(mask) - WatchFlags::DONT_FOLLOW;
+    let watch = inotify::add_watch(instance, fd_path, flags).map_err(from_rustix)?;
+    Ok(SyscallResponse::Value(watch.into()))
+}
+
+/// Whether an attribute, like a file's mode, only says who may use the file. Such attributes may
+/// always be read, since `ls -l` asks for those of `..` too.
+fn is_permission_xattr(name: &[u8]) -> bool {
+    name.starts_with(b"system.") || name.starts_with(b"security.")
+}
+
+fn xattr_value(fd_path: &Path, name: &CStr) -> nix::Result<Vec<u8>> {
+    let mut value = vec![0; XATTR_SIZE_MAX];
+    let length = getxattr(fd_path, name, &mut value[..]).map_err(from_rustix)?;
+    value.truncate(length);
+    Ok(value)
+}
+
+/// The names of a file's extended attributes, each followed by a NUL.
+fn xattr_list(fd_path: &Path) -> nix::Result<Vec<u8>> {
+    let mut list = vec![0; XATTR_SIZE_MAX];
+    let length = listxattr(fd_path, &mut list[..]).map_err(from_rustix)?;
+    list.truncate(length);
+    Ok(list)
+}
+
+/// Responds as `getxattr` and `listxattr` do: an empty buffer asks for the length alone.
+fn copy_to_caller(
+    caller: Caller,
+    buffer: UserBuffer,
+    bytes: &[u8],
+) -> nix::Result<SyscallResponse> {
+    if buffer.size > 0 {
+        if bytes.len() as u64 > buffer.size {
             return Err(Errno::ERANGE);
         }
-        caller.write(buffer.address, bytes)?;
+        caller.write_memory(buffer.address, bytes)?;
     }
-    Ok(Answer::Value(bytes.len() as i64))
+    Ok(SyscallResponse::Value(bytes.len() as i64))
+}
+
+fn from_rustix(error: rustix::io::Errno) -> Errno {
+    Errno::from_raw(error.raw_os_error())
 }

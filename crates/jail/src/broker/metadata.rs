@@ -1,77 +1,103 @@
-//! Changing a file's mode, owner, times, length or attributes for the caller. Landlock leaves most of these open.
+//! Changes a file's mode, owner, times, length or extended attributes for the caller.
+//!
+//! Landlock does not restrict most of these. Here, each needs the right to write the file.
+
+use std::path::Path;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag};
-use nix::sys::stat::{FchmodatFlags, Mode, SFlag, UtimensatFlags, fchmodat, utimensat};
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, utimensat};
 use nix::unistd::{Gid, Uid, chown, truncate};
 use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::{by_descriptor, remove_attribute, set_attribute};
 
 use super::Broker;
 use super::caller::Caller;
-use super::decode::{At, MetadataChange};
-use super::git::Change;
+use super::git::PathChange;
+use super::operation::{FinalLink, MetadataChange, PathAt};
+use super::policy::ANY_FILE;
+use super::resolve::{ResolvedPath, resolve};
+
+/// The id, -1 in C, that tells `chown` to leave the owner or the group as it is.
+const UNCHANGED_ID: u32 = u32::MAX;
 
 impl Broker {
     pub(super) fn change_metadata(
         &self,
         caller: Caller,
-        at: &At,
-        follow: bool,
+        at: &PathAt,
+        final_link: FinalLink,
         change: MetadataChange,
     ) -> nix::Result<()> {
-        let place = self.resolve(caller, at, follow)?;
-        let file = place.open(OFlag::O_PATH, Mode::empty())?;
-        // `git init` tries a mode on its new config, to learn whether the file system keeps modes.
-        let is_gits_trial =
-            matches!(change, MetadataChange::Mode(_)) && self.is_fresh_config(&place.path);
-        if place.is(SFlag::S_IFCHR) {
-            // `/dev/null` is writable, but it is the whole machine's.
-            return if matches!(change, MetadataChange::Times(_)) {
-                Ok(())
-            } else {
-                Err(Errno::EPERM)
+        let target = resolve(&self.policy.rules, caller, at, final_link)?;
+        let file = target.open_path_only()?;
+
+        // `/dev/null` is writable, but it belongs to the whole machine. Setting a device's times
+        // succeeds and does nothing.
+        if target.is_character_device() {
+            return match change {
+                MetadataChange::Utimes { .. } => Ok(()),
+                _ => Err(Errno::EPERM),
             };
-        } else if place.is(SFlag::S_IFDIR) {
-            // A folder's mode decides whether what it holds can be used, as a hook for instance.
-            self.require(&place.path, Access::WriteFolder)?;
-            self.walls
-                .paths
-                .check(&place.path.join("any file"), Access::Write)
-                .map_err(|_| Errno::EACCES)?;
-        } else if !place.is_nameless() && !is_gits_trial {
-            self.require(&place.path, Access::Write)?;
         }
-        let path = by_descriptor(&file);
-        let given = |id: u32| (id != u32::MAX).then_some(id);
-        match change {
-            MetadataChange::Mode(mode) => fchmodat(
-                AT_FDCWD,
-                &path,
-                Mode::from_bits_truncate(mode),
-                FchmodatFlags::FollowSymlink,
-            ),
-            MetadataChange::Owner(user, group) => chown(
-                &path,
-                given(user).map(Uid::from_raw),
-                given(group).map(Gid::from_raw),
-            ),
-            MetadataChange::Times([read, written]) => utimensat(
-                AT_FDCWD,
-                &path,
-                &read,
-                &written,
-                UtimensatFlags::FollowSymlink,
-            ),
-            MetadataChange::Length(length) => {
-                self.require_unshared(&place)?;
-                self.before_change(caller, &place.path, Change::Replace)?;
-                truncate(&path, length)
-            }
-            MetadataChange::SetAttribute { name, value, flags } => {
-                set_attribute(&path, &name, &value, flags)
-            }
-            MetadataChange::RemoveAttribute(name) => remove_attribute(&path, &name),
-        }
+
+        self.authorize_metadata_change(caller, &target, &change)?;
+        apply(change, &by_descriptor(&file))
     }
+
+    fn authorize_metadata_change(
+        &self,
+        caller: Caller,
+        target: &ResolvedPath,
+        change: &MetadataChange,
+    ) -> nix::Result<()> {
+        // `git init` tries a mode on its new config, to learn whether the file system keeps modes.
+        let is_git_init_probe = matches!(change, MetadataChange::Chmod { .. })
+            && self.repositories.configs.is_created_by_jail(&target.path);
+
+        if target.is_directory() {
+            // A directory's mode decides whether its files can be used, as hooks for instance.
+            self.policy.require(&target.path, Access::WriteFolder)?;
+            let child = target.path.join(ANY_FILE);
+            if !self.policy.allows(&child, Access::Write) {
+                return Err(Errno::EACCES);
+            }
+        } else if !target.is_anonymous() && !is_git_init_probe {
+            self.policy.require(&target.path, Access::Write)?;
+        }
+
+        if matches!(change, MetadataChange::Truncate { .. }) {
+            self.policy.require_unshared(target)?;
+            self.before_change(caller, &target.path, PathChange::Replace)?;
+        }
+        Ok(())
+    }
+}
+
+/// `fd_path` is the link in `/proc` to the broker's descriptor for the file, so it is followed.
+fn apply(change: MetadataChange, fd_path: &Path) -> nix::Result<()> {
+    match change {
+        MetadataChange::Chmod { mode } => {
+            let mode = Mode::from_bits_truncate(mode);
+            fchmodat(AT_FDCWD, fd_path, mode, FchmodatFlags::FollowSymlink)
+        }
+        MetadataChange::Chown { uid, gid } => {
+            let owner = new_id(uid).map(Uid::from_raw);
+            let group = new_id(gid).map(Gid::from_raw);
+            chown(fd_path, owner, group)
+        }
+        MetadataChange::Utimes { atime, mtime } => {
+            let flags = UtimensatFlags::FollowSymlink;
+            utimensat(AT_FDCWD, fd_path, &atime, &mtime, flags)
+        }
+        MetadataChange::Truncate { length } => truncate(fd_path, length),
+        MetadataChange::SetXattr { name, value, flags } => {
+            set_attribute(fd_path, &name, &value, flags)
+        }
+        MetadataChange::RemoveXattr { name } => remove_attribute(fd_path, &name),
+    }
+}
+
+fn new_id(id: u32) -> Option<u32> {
+    if id == UNCHANGED_ID { None } else { Some(id) }
 }

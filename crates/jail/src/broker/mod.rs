@@ -1,254 +1,237 @@
 //! The broker: a thread of the helper that does the jailed program's file operations for it.
 //!
-//! Landlock can grant a folder, but cannot leave out `.env` or `.git/hooks` inside it. So the filter sends
-//! every call that names a file here. The broker copies the path, resolves it itself, asks the policy's own
-//! [`PathRules`](ravenclaws_policy::paths::PathRules), and acts on what it resolved. It never lets the kernel go on
-//! with a path that the program could still change, and the outer Landlock layer binds it too.
+//! Landlock can grant a directory, but cannot leave out `.env` or `.git/hooks` inside it. So the
+//! seccomp filter sends every system call that names a file here. For each one, the broker:
+//!
+//! 1. copies the arguments out of the caller's memory ([`decode`]);
+//! 2. resolves the path itself, and holds a descriptor on what it found ([`resolve`]);
+//! 3. asks the policy's own [`PathRules`](ravenclaws_policy::paths::PathRules) ([`policy`]);
+//! 4. acts through that descriptor ([`open`], [`names`], [`metadata`], [`inspect`]).
+//!
+//! The broker never lets the kernel continue with a path that the program could still change. The
+//! outer Landlock layer binds the broker too.
 
 mod caller;
 mod decode;
+mod fifos;
 mod git;
 mod hidden;
 mod inspect;
 mod listeners;
 mod metadata;
+mod name_lock;
 mod names;
 mod open;
+mod operation;
+mod policy;
 mod processes;
+mod proxy;
 mod resolve;
+mod response;
 mod signals;
 mod sockets;
-mod special;
+mod stand_in;
+mod terminals;
+mod unix_sockets;
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::thread;
 
-use caller::Caller;
-pub use decode::FILE_CALLS;
-use decode::Operation;
-pub use git::JAIL_VARIABLE;
 use nix::errno::Errno;
-use nix::sys::stat::SFlag;
-pub use processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
-use ravenclaws_policy::paths::{Access, Refusal};
-use ravenclaws_protocol::lock;
 use ravenclaws_sys::seccomp::{Listener, Notification};
-use resolve::Place;
-pub use sockets::SOCKET_CALLS;
 
-use super::helper::report;
-use super::spec::{Event, JailRules, Violation};
-use super::tracer::{ERESTARTNOHAND, ERESTARTNOINTR, TracerHandle};
+use self::caller::Caller;
+pub use self::decode::FILE_CALLS;
+use self::fifos::Fifos;
+pub use self::git::JAIL_VARIABLE;
+use self::git::{Journals, RepositoryGuard, TrackedSecrets};
+use self::hidden::HiddenFiles;
+use self::listeners::TcpListeners;
+use self::name_lock::NameLock;
+use self::operation::FileOperation;
+use self::policy::JailPolicy;
+pub use self::processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
+use self::response::{BlockingWork, SyscallResponse};
+pub use self::sockets::SOCKET_CALLS;
+use self::terminals::Terminals;
+use self::unix_sockets::UnixSockets;
+use crate::spec::JailRules;
+use crate::tracer::{ERESTARTNOHAND, ERESTARTNOINTR, TracerHandle};
 
-/// Stops that are remembered, so that they are not reported again.
-const MAX_STOPS: usize = 200;
-/// Calls that may block at once, each on a thread of its own.
-const MAX_WAITING: usize = 256;
+/// How many calls may block at once, each on a thread of its own.
+const MAX_BLOCKED_CALLS: usize = 256;
 
-/// Work that may block. It is given the call's id.
-type Work = Box<dyn FnOnce(&Broker, u64) -> nix::Result<Answer> + Send>;
-
-enum Answer {
-    Done,
-    Value(i64),
-    File {
-        file: OwnedFd,
-        close_on_exec: bool,
-        /// Whether it matters if our copy is still open after the caller has closed its own. A program cannot be
-        /// executed while it is open for writing, and a pipe's other end sees no close.
-        must_be_only_copy: bool,
-    },
-    /// The caller makes the call again. The tracer must have interrupted it.
-    Restart,
-    /// A signal ends the wait, as it would unjailed. The tracer must have interrupted the caller.
-    Interrupted,
-    /// The kernel may run the call: only its registers were looked at.
-    Resume,
-    Later(Work),
-}
-
+/// Answers the seccomp notifications of one jail.
+///
+/// Each field owns one part of the state. The broker's own methods are the handlers of system
+/// calls, which bring those parts together.
 pub struct Broker {
     listener: Listener,
-    walls: JailRules,
-    /// Its lock orders changes of names among all of this user's jails.
-    turns: File,
-    reported: Mutex<HashSet<Violation>>,
-    waiting: AtomicUsize,
-    sockets: Mutex<sockets::Sockets>,
-    git: Mutex<git::Git>,
-    terminals: Mutex<special::Terminals>,
-    /// Held while a FIFO is opened or given up, so that no writer meets a reader that is about to leave.
-    fifos: Mutex<()>,
-    hidden_readers: Mutex<hidden::Readers>,
     tracer: TracerHandle,
+    blocked_calls: AtomicUsize,
+    policy: JailPolicy,
+    name_lock: NameLock,
+
+    hidden_files: HiddenFiles,
+    fifos: Fifos,
+    terminals: Terminals,
+
+    tcp_listeners: TcpListeners,
+    unix_sockets: UnixSockets,
+
+    repositories: RepositoryGuard,
+    tracked_secrets: TrackedSecrets,
+    journals: Journals,
 }
 
 impl Broker {
+    /// Starts the thread that answers `listener`.
+    ///
+    /// All of this user's jails must open the same file as `lock_file`. They lock it to take turns
+    /// at changing names.
     pub fn spawn(
         listener: Listener,
-        walls: JailRules,
-        turns: File,
+        rules: JailRules,
+        lock_file: File,
         tracer: TracerHandle,
     ) -> io::Result<Arc<Self>> {
         let broker = Arc::new(Self {
             listener,
-            walls,
-            turns,
-            reported: Mutex::default(),
-            waiting: AtomicUsize::default(),
-            sockets: Mutex::default(),
-            git: Mutex::default(),
-            terminals: Mutex::default(),
-            fifos: Mutex::default(),
-            hidden_readers: Mutex::default(),
             tracer,
+            blocked_calls: AtomicUsize::new(0),
+            policy: JailPolicy::new(rules),
+            name_lock: NameLock::new(lock_file),
+            hidden_files: HiddenFiles::default(),
+            fifos: Fifos::default(),
+            terminals: Terminals::default(),
+            tcp_listeners: TcpListeners::default(),
+            unix_sockets: UnixSockets::default(),
+            repositories: RepositoryGuard::default(),
+            tracked_secrets: TrackedSecrets::default(),
+            journals: Journals::default(),
         });
-        let server = broker.clone();
-        std::thread::Builder::new().spawn(move || server.serve())?;
+
+        let server = Arc::clone(&broker);
+        thread::Builder::new().spawn(move || server.serve())?;
         Ok(broker)
+    }
+
+    /// Cleans up after git. Call this once every process of the jail has ended.
+    pub fn finish(&self) {
+        self.commit_all_journals();
+        self.repositories.todos.disarm_all(&self.policy);
     }
 
     /// If this ever returns, the listener closes and every brokered call fails.
     fn serve(self: Arc<Self>) {
         loop {
             match self.listener.next() {
-                Ok(call) => self.answer(call.id, self.handle(&call)),
-                // The caller was interrupted or killed first.
+                Ok(call) => self.respond(call.id, self.handle(&call)),
+                // The caller was interrupted or killed before its call was received.
                 Err(Errno::ENOENT | Errno::EINTR) if !self.listener.is_deserted() => {}
                 Err(_) => return,
             }
         }
     }
 
-    fn answer(self: &Arc<Self>, id: u64, answer: nix::Result<Answer>) {
-        let failed = match answer {
-            Ok(Answer::Done) => self.listener.finish(id, 0),
-            Ok(Answer::Value(value)) => self.listener.finish(id, value),
-            Ok(Answer::Restart) => self.listener.fail(id, ERESTARTNOINTR),
-            Ok(Answer::Interrupted) => self.listener.fail(id, ERESTARTNOHAND),
-            Ok(Answer::Resume) => self.listener.resume(id),
-            Ok(Answer::File {
-                file,
-                close_on_exec,
-                must_be_only_copy,
-            }) => {
-                if must_be_only_copy {
-                    self.listener.give(id, file, close_on_exec)
-                } else {
-                    self.listener.share(id, file.as_fd(), close_on_exec)
-                }
+    fn handle(&self, call: &Notification) -> nix::Result<SyscallResponse> {
+        let caller = Caller::new(call.thread);
+        self.commit_ended_stashes();
+
+        match call.number {
+            libc::SYS_rt_sigaction => Ok(signals::on_sigaction(
+                &self.tracer,
+                &self.policy,
+                caller,
+                call,
+            )),
+            libc::SYS_ptrace => Ok(signals::on_ptrace(&self.tracer, caller, call)),
+            // Calls are answered in order, so by this time the broker has closed its copies of the
+            // files that were opened earlier, and holds none of their locks.
+            libc::SYS_flock => Ok(SyscallResponse::Continue),
+            number if SOCKET_CALLS.contains(&number) => self.handle_socket_call(caller, call),
+            _ => match decode::file_operation(call, caller)? {
+                Some(operation) => self.perform(caller, operation),
+                None => processes::check_target(call),
+            },
+        }
+    }
+
+    fn perform(&self, caller: Caller, operation: FileOperation) -> nix::Result<SyscallResponse> {
+        match operation {
+            FileOperation::Open { at, flags, mode } => self.open(caller, &at, flags, mode),
+            FileOperation::Inspect {
+                at,
+                final_link,
+                inspection,
+            } => self.inspect(caller, &at, final_link, inspection),
+            FileOperation::Name(change) => {
+                self.change_name(caller, change)?;
+                Ok(SyscallResponse::Success)
             }
-            Ok(Answer::Later(_)) if self.waiting.load(Ordering::Relaxed) >= MAX_WAITING => {
-                Err(Errno::EAGAIN)
+            FileOperation::Metadata {
+                at,
+                final_link,
+                change,
+            } => {
+                self.change_metadata(caller, &at, final_link, change)?;
+                Ok(SyscallResponse::Success)
             }
-            Ok(Answer::Later(work)) => {
-                let broker = self.clone();
-                self.waiting.fetch_add(1, Ordering::Relaxed);
-                let spawned = std::thread::Builder::new().spawn(move || {
-                    broker.answer(id, work(&broker, id));
-                    broker.waiting.fetch_sub(1, Ordering::Relaxed);
-                });
-                spawned.map(drop).map_err(|_| {
-                    self.waiting.fetch_sub(1, Ordering::Relaxed);
-                    Errno::EAGAIN
-                })
-            }
-            Err(errno) => Err(errno),
-        };
-        if let Err(errno) = failed {
+        }
+    }
+
+    /// Ends the call `id`. If the response cannot be delivered, the call fails with that error.
+    fn respond(self: &Arc<Self>, id: u64, result: nix::Result<SyscallResponse>) {
+        let delivered = result.and_then(|response| self.deliver(id, response));
+        if let Err(errno) = delivered {
             let _ = self.listener.fail(id, errno as i32);
         }
     }
 
-    fn handle(&self, call: &Notification) -> nix::Result<Answer> {
-        let caller = Caller(call.thread);
-        self.close_ended_stashes();
-        match call.number {
-            libc::SYS_rt_sigaction => return Ok(self.set_handler(caller, call)),
-            libc::SYS_ptrace => return Ok(self.make_way_for_debugger(caller, call)),
-            // Calls are answered in turn, so by now our copies of the files that were opened before are closed.
-            libc::SYS_flock => return Ok(Answer::Resume),
-            number if SOCKET_CALLS.contains(&number) => return self.socket_call(caller, call),
-            _ => {}
-        }
-        match decode::operation(call, caller)? {
-            None => processes::check(call),
-            Some(Operation::Open { at, flags, mode }) => self.open(caller, &at, flags, mode),
-            Some(Operation::Inspect { at, follow, what }) => {
-                self.inspect(caller, &at, follow, what)
-            }
-            Some(Operation::Name(change)) => {
-                self.change_name(caller, change).map(|()| Answer::Done)
-            }
-            Some(Operation::Metadata { at, follow, change }) => self
-                .change_metadata(caller, &at, follow, change)
-                .map(|()| Answer::Done),
+    fn deliver(self: &Arc<Self>, id: u64, response: SyscallResponse) -> nix::Result<()> {
+        match response {
+            SyscallResponse::Success => self.listener.finish(id, 0),
+            SyscallResponse::Value(value) => self.listener.finish(id, value),
+            SyscallResponse::SharedFile {
+                file,
+                close_on_exec,
+            } => self.listener.share(id, file.as_fd(), close_on_exec),
+            SyscallResponse::ExclusiveFile {
+                file,
+                close_on_exec,
+            } => self.listener.give(id, file, close_on_exec),
+            SyscallResponse::Restart => self.listener.fail(id, ERESTARTNOINTR),
+            SyscallResponse::Interrupted => self.listener.fail(id, ERESTARTNOHAND),
+            SyscallResponse::Continue => self.listener.resume(id),
+            SyscallResponse::Blocking(work) => self.spawn_blocking(id, work),
         }
     }
 
-    fn report(&self, stop: Violation) {
-        let mut reported = lock(&self.reported);
-        if reported.len() == MAX_STOPS {
-            reported.clear();
+    /// Runs `work` on a new thread, which then responds to the call `id`.
+    fn spawn_blocking(self: &Arc<Self>, id: u64, work: BlockingWork) -> nix::Result<()> {
+        if self.blocked_calls.load(Ordering::Relaxed) >= MAX_BLOCKED_CALLS {
+            return Err(Errno::EAGAIN);
         }
-        if reported.insert(stop.clone()) {
-            report(&Event::Stopped(stop));
-        }
-    }
 
-    /// Whether it is a package's file with other names. pnpm and uv link those to a store that all the user's projects share.
-    fn is_in_shared_store(&self, place: &Place) -> bool {
-        place.is(SFlag::S_IFREG)
-            && place.found.is_some_and(|found| found.st_nlink > 1)
-            && self.walls.paths.is_third_party(&place.path)
-    }
-
-    /// Such a file may be replaced, but not changed in place.
-    fn require_unshared(&self, place: &Place) -> nix::Result<()> {
-        if self.is_in_shared_store(place) {
-            self.report(Violation::SharedFile {
-                path: shown(&place.path),
-            });
-            return Err(Errno::EACCES);
-        }
-        Ok(())
-    }
-
-    /// Asks the policy, and reports a refusal.
-    fn require(&self, path: &Path, access: Access) -> nix::Result<()> {
-        if let Err(why) = self.walls.paths.check(path, access) {
-            self.report_refusal(path, access, why);
-            return Err(Errno::EACCES);
-        }
-        Ok(())
-    }
-
-    fn report_refusal(&self, path: &Path, access: Access, why: Refusal) {
-        let is_on_the_way = access == Access::List
-            && self
-                .walls
-                .paths
-                .grants
-                .iter()
-                .any(|grant| grant.path.starts_with(path));
-        let path = shown(path);
-        self.report(if is_on_the_way {
-            Violation::Above { path }
-        } else {
-            Violation::Refused { path, access, why }
+        let broker = Arc::clone(self);
+        self.blocked_calls.fetch_add(1, Ordering::Relaxed);
+        let spawned = thread::Builder::new().spawn(move || {
+            broker.respond(id, work(&broker, id));
+            broker.blocked_calls.fetch_sub(1, Ordering::Relaxed);
         });
+        if spawned.is_err() {
+            self.blocked_calls.fetch_sub(1, Ordering::Relaxed);
+            return Err(Errno::EAGAIN);
+        }
+        Ok(())
     }
 }
 
-fn shown(path: &Path) -> String {
-    ravenclaws_protocol::text::truncate(&path.to_string_lossy(), 1024).into()
-}
-
-fn errno(error: io::Error) -> Errno {
+/// The error number to give the caller for `error`.
+fn to_errno(error: io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }

@@ -1,240 +1,281 @@
-//! Making, removing, linking and moving names for the caller.
+//! Creates, removes, links and moves names for the caller.
 //!
-//! Guards go by path, so no change of name may carry a file out from under one, or into a guarded place.
+//! The policy guards files by their paths. So no change of name may carry a file out of a guarded
+//! path, or into one.
 
-use std::os::fd::AsFd;
+use std::ffi::OsStr;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, renameat2};
-use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
+use nix::fcntl::{AT_FDCWD, AtFlags, RenameFlags, renameat2};
+use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::by_descriptor;
 
+use super::Broker;
 use super::caller::Caller;
-use super::decode::{At, NameChange};
-use super::git::{Change, Step};
-use super::resolve::Place;
-use super::{Broker, shown};
-use crate::spec::Violation;
-
-/// A turn lasts for one system call, so a wait this long means that its holder is stopped.
-const TURN_WAIT: Duration = Duration::from_secs(10);
-
-pub(super) struct Turn<'a>(&'a std::fs::File);
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
-}
+use super::git::{JournalEntry, PathChange};
+use super::operation::{FinalLink, NameChange, PathAt};
+use super::policy::JailPolicy;
+use super::resolve::{ResolvedPath, file_type, resolve};
 
 impl Broker {
     pub(super) fn change_name(&self, caller: Caller, change: NameChange) -> nix::Result<()> {
-        // Another jail must not swap a file for a folder between our look at it and our move of it.
-        let _turn = (!matches!(change, NameChange::Remove { .. }))
-            .then(|| self.take_turn())
-            .transpose()?;
-        let vacant = |at: &At, access: Access| {
-            let place = self
-                .resolve(caller, at, false)
-                .map_err(|errno| match errno {
-                    // `mkdir link/`, where the link exists.
-                    Errno::ENOTDIR if self.resolve(caller, at, true).is_ok() => Errno::EEXIST,
-                    errno => errno,
-                })?;
-            if place.found.is_some() {
-                return Err(Errno::EEXIST);
-            }
-            self.require_write(caller, &place.path, access)?;
-            self.before_change(caller, &place.path, Change::Create)?;
-            Ok(place)
+        // Another jail must not swap a file for a directory between our check and our move of it.
+        let _guard = match change {
+            NameChange::Unlink(_) | NameChange::Rmdir(_) => None,
+            _ => Some(self.name_lock.acquire()?),
         };
-        let existing = |at: &At, follow: bool| {
-            self.resolve(caller, at, follow)
-                .and_then(|place| place.found.map(|_| place).ok_or(Errno::ENOENT))
-        };
+
         match change {
-            NameChange::MakeFolder { at, mode } => {
-                let place = vacant(&at, Access::WriteFolder)?;
-                mkdirat(&place.anchor, place.entry()?, caller.creation_mode(mode)?)?;
-                self.report_if_in_shared_memory(&place);
-                self.note_step(
-                    caller,
-                    Step::Made {
-                        path: place.path,
-                        is_folder: true,
-                    },
-                );
-                Ok(())
-            }
-            NameChange::MakeNode { at, mode } => {
-                let place = vacant(&at, Access::Write)?;
-                mknodat(
-                    &place.anchor,
-                    place.entry()?,
-                    SFlag::from_bits_truncate(mode),
-                    caller.creation_mode(mode)?,
-                    0,
-                )
-            }
-            NameChange::Symlink { target, at } => {
-                let place = vacant(&at, Access::Write)?;
-                self.require_free(&place)?;
-                symlinkat(target.as_os_str(), &place.anchor, place.entry()?)?;
-                self.note_step(
-                    caller,
-                    Step::Made {
-                        path: place.path,
-                        is_folder: false,
-                    },
-                );
-                Ok(())
-            }
-            NameChange::Link { from, to, follow } => {
-                let (from, to) = (existing(&from, follow)?, vacant(&to, Access::Write)?);
-                // The new name would be a way to write the file. Programs copy instead when told this.
-                self.walls
-                    .paths
-                    .check(&from.path, Access::Write)
-                    .map_err(|_| Errno::EXDEV)?;
-                if self.is_kept_from(caller, &from.path) {
-                    return Err(Errno::EXDEV);
-                }
-                self.require_same_store(&from, &to)?;
-                let file = from.open(OFlag::O_PATH, Mode::empty())?;
-                if nix::sys::stat::fstat(&file)?.st_mode & SFlag::S_IFMT.bits()
-                    != SFlag::S_IFREG.bits()
-                {
-                    self.require_free(&to)?;
-                }
-                linkat(
-                    AT_FDCWD,
-                    &by_descriptor(&file),
-                    &to.anchor,
-                    to.entry()?,
-                    AtFlags::AT_SYMLINK_FOLLOW,
-                )
-            }
-            NameChange::Remove { at, is_folder } => {
-                self.remove(caller, &existing(&at, false)?, is_folder)
-            }
+            NameChange::Mkdir { at, mode } => self.mkdir(caller, &at, mode),
+            NameChange::Mknod { at, mode } => self.mknod(caller, &at, mode),
+            NameChange::Symlink { contents, at } => self.symlink(caller, &contents, &at),
+            NameChange::Link {
+                from,
+                to,
+                final_link,
+            } => self.link(caller, &from, &to, final_link),
+            NameChange::Unlink(at) => self.unlink(caller, &at),
+            NameChange::Rmdir(at) => self.rmdir(caller, &at),
             NameChange::Rename { from, to, flags } => {
-                let from = existing(&from, false)?;
-                self.rename(caller, &from, &self.resolve(caller, &to, false)?, flags)
-                    .map(|()| self.close_journal(&from.path))
+                let from = self.resolve_existing(caller, &from, FinalLink::NoFollow)?;
+                let to = resolve(&self.policy.rules, caller, &to, FinalLink::NoFollow)?;
+                self.rename(caller, &from, &to, flags)?;
+                self.commit_checkout(&from.path);
+                Ok(())
             }
         }
     }
 
-    /// Like `require`, for a write that may be part of a checkout.
+    /// Like [`JailPolicy::require`], for a write that may be part of a checkout by git. If the
+    /// write is refused, that checkout is rolled back.
     pub(super) fn require_write(
         &self,
         caller: Caller,
         path: &Path,
         access: Access,
     ) -> nix::Result<()> {
-        self.require(path, access)
-            .inspect_err(|_| self.undo_checkout(caller, path))
+        let result = self.policy.require(path, access);
+        if result.is_err() {
+            self.roll_back_checkout(caller, path);
+        }
+        result
     }
 
-    fn remove(&self, caller: Caller, place: &Place, is_folder: bool) -> nix::Result<()> {
-        if place.is(SFlag::S_IFDIR) && !is_folder {
+    /// Applies the rules for git's directories. See [`super::RepositoryGuard::before_change`].
+    pub(super) fn before_change(
+        &self,
+        caller: Caller,
+        path: &Path,
+        change: PathChange,
+    ) -> nix::Result<()> {
+        self.repositories
+            .before_change(&self.policy, caller, path, change)
+    }
+
+    fn mkdir(&self, caller: Caller, at: &PathAt, mode: u32) -> nix::Result<()> {
+        let target = self.authorize_new_name(caller, at, Access::WriteFolder)?;
+        let name = target.entry_name()?;
+
+        caller.adopt_umask()?;
+        mkdirat(&target.anchor, name, Mode::from_bits_truncate(mode))?;
+
+        self.policy.report_if_in_shared_memory(&target.path);
+        self.record_in_journal(caller, JournalEntry::CreatedDirectory { path: target.path });
+        Ok(())
+    }
+
+    fn mknod(&self, caller: Caller, at: &PathAt, mode: u32) -> nix::Result<()> {
+        const NO_DEVICE: libc::dev_t = 0;
+
+        let target = self.authorize_new_name(caller, at, Access::Write)?;
+        let name = target.entry_name()?;
+
+        caller.adopt_umask()?;
+        let kind = SFlag::from_bits_truncate(mode);
+        let permissions = Mode::from_bits_truncate(mode);
+        mknodat(&target.anchor, name, kind, permissions, NO_DEVICE)
+    }
+
+    fn symlink(&self, caller: Caller, contents: &OsStr, at: &PathAt) -> nix::Result<()> {
+        let target = self.authorize_new_name(caller, at, Access::Write)?;
+        self.policy.require_nothing_guarded_below(&target.path)?;
+
+        symlinkat(contents, &target.anchor, target.entry_name()?)?;
+        self.record_in_journal(caller, JournalEntry::CreatedFile { path: target.path });
+        Ok(())
+    }
+
+    fn link(
+        &self,
+        caller: Caller,
+        from: &PathAt,
+        to: &PathAt,
+        final_link: FinalLink,
+    ) -> nix::Result<()> {
+        let policy = &self.policy;
+        let from = self.resolve_existing(caller, from, final_link)?;
+        let to = self.authorize_new_name(caller, to, Access::Write)?;
+
+        // The new name would be a way to write the file. On `EXDEV`, programs copy it instead.
+        if !policy.allows(&from.path, Access::Write)
+            || self.repositories.forbids_link(policy, caller, &from.path)
+            || leaves_shared_store(policy, &from, &to)
+        {
+            return Err(Errno::EXDEV);
+        }
+
+        let file = from.open_path_only()?;
+        if file_type(&fstat(&file)?) != libc::S_IFREG {
+            policy.require_nothing_guarded_below(&to.path)?;
+        }
+        linkat(
+            AT_FDCWD,
+            &by_descriptor(&file),
+            &to.anchor,
+            to.entry_name()?,
+            AtFlags::AT_SYMLINK_FOLLOW,
+        )
+    }
+
+    fn unlink(&self, caller: Caller, at: &PathAt) -> nix::Result<()> {
+        let target = self.resolve_existing(caller, at, FinalLink::NoFollow)?;
+        if target.is_directory() {
             return Err(Errno::EISDIR);
         }
-        if !self.is_fresh_config(&place.path) {
-            self.require_write(caller, &place.path, Access::of(true, is_folder))?;
-        }
-        self.before_change(caller, &place.path, Change::Remove)?;
-        if is_folder {
-            unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::RemoveDir)?;
-            let mode = place.found.map_or(0, |found| found.st_mode);
-            self.note_step(
-                caller,
-                Step::RemovedFolder {
-                    path: place.path.clone(),
-                    mode,
-                },
-            );
-        } else if !self.set_aside(caller, place) {
-            unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::NoRemoveDir)?;
-            self.close_journal(&place.path);
+        self.authorize_removal(caller, &target.path, Access::Write)?;
+
+        let is_moved_away = self.back_up_before_unlink(caller, &target);
+        if !is_moved_away {
+            let name = target.entry_name()?;
+            unlinkat(&target.anchor, name, UnlinkatFlags::NoRemoveDir)?;
+            self.commit_checkout(&target.path);
         }
         Ok(())
     }
 
-    pub(super) fn take_turn(&self) -> nix::Result<Turn<'_>> {
-        let since = Instant::now();
-        while self.turns.try_lock().is_err() {
-            if since.elapsed() > TURN_WAIT {
-                return Err(Errno::EBUSY);
-            }
-            std::thread::sleep(Duration::from_micros(50));
-        }
-        Ok(Turn(&self.turns))
+    fn rmdir(&self, caller: Caller, at: &PathAt) -> nix::Result<()> {
+        let target = self.resolve_existing(caller, at, FinalLink::NoFollow)?;
+        self.authorize_removal(caller, &target.path, Access::WriteFolder)?;
+
+        let name = target.entry_name()?;
+        unlinkat(&target.anchor, name, UnlinkatFlags::RemoveDir)?;
+
+        let entry = JournalEntry::RemovedDirectory {
+            mode: target.mode().unwrap_or(0),
+            path: target.path,
+        };
+        self.record_in_journal(caller, entry);
+        Ok(())
     }
 
-    fn rename(&self, caller: Caller, from: &Place, to: &Place, flags: u32) -> nix::Result<()> {
+    fn rename(
+        &self,
+        caller: Caller,
+        from: &ResolvedPath,
+        to: &ResolvedPath,
+        flags: u32,
+    ) -> nix::Result<()> {
         let flags = RenameFlags::from_bits(flags).ok_or(Errno::EINVAL)?;
-        if to.found.is_some() && flags.contains(RenameFlags::RENAME_NOREPLACE) {
+        if to.exists() && flags.contains(RenameFlags::RENAME_NOREPLACE) {
             return Err(Errno::EEXIST);
         }
-        if to.wants_folder && !from.is(SFlag::S_IFDIR) {
+        if to.has_trailing_slash && !from.is_directory() {
             return Err(Errno::ENOTDIR);
         }
-        if flags.is_empty() && self.save_git_config(from, to)? {
+
+        let policy = &self.policy;
+        if flags.is_empty() && self.repositories.configs.try_save(policy, from, to)? {
             return Ok(());
         }
-        self.require_move(from, to)?;
+
+        require_movable(policy, from, to)?;
         if flags.contains(RenameFlags::RENAME_EXCHANGE) {
-            self.require_move(to, from)?;
-            self.before_change(caller, &to.path, Change::Remove)?;
+            require_movable(policy, to, from)?;
+            self.before_change(caller, &to.path, PathChange::Remove)?;
         }
-        self.before_move(caller, from, to)?;
-        self.restore_index(caller, from, to)?;
+        self.repositories.before_move(policy, caller, from, to)?;
+        self.tracked_secrets
+            .unmark_new_index(policy, caller, from, to)?;
+
         renameat2(
-            from.anchor.as_fd(),
-            from.entry()?,
-            to.anchor.as_fd(),
-            to.entry()?,
+            &from.anchor,
+            from.entry_name()?,
+            &to.anchor,
+            to.entry_name()?,
             flags,
         )
     }
 
-    fn require_move(&self, from: &Place, to: &Place) -> nix::Result<()> {
-        [from, to]
-            .iter()
-            .try_for_each(|place| self.require(&place.path, Access::Write))?;
-        if !from.is(SFlag::S_IFREG) {
-            [from, to]
-                .iter()
-                .try_for_each(|place| self.require_free(place))?;
+    fn resolve_existing(
+        &self,
+        caller: Caller,
+        at: &PathAt,
+        final_link: FinalLink,
+    ) -> nix::Result<ResolvedPath> {
+        let target = resolve(&self.policy.rules, caller, at, final_link)?;
+        if !target.exists() {
+            return Err(Errno::ENOENT);
         }
-        if from.is(SFlag::S_IFDIR) && !self.walls.paths.guards_alike(&from.path, &to.path) {
-            // As between two file systems: `mv` copies file by file, and each file is checked.
-            return Err(Errno::EXDEV);
-        }
-        self.require_same_store(from, to)
+        Ok(target)
     }
 
-    /// Outside its package, a shared file could be changed in place.
-    fn require_same_store(&self, from: &Place, to: &Place) -> nix::Result<()> {
-        if self.is_in_shared_store(from) && !self.walls.paths.is_third_party(&to.path) {
-            Err(Errno::EXDEV)
-        } else {
-            Ok(())
+    /// Resolves a name that must not exist yet, and checks that the caller may create it.
+    fn authorize_new_name(
+        &self,
+        caller: Caller,
+        at: &PathAt,
+        access: Access,
+    ) -> nix::Result<ResolvedPath> {
+        let rules = &self.policy.rules;
+        let target = match resolve(rules, caller, at, FinalLink::NoFollow) {
+            Ok(target) => target,
+            // This is `mkdir link/`, where the link exists.
+            Err(Errno::ENOTDIR) if resolve(rules, caller, at, FinalLink::Follow).is_ok() => {
+                return Err(Errno::EEXIST);
+            }
+            Err(errno) => return Err(errno),
+        };
+        if target.exists() {
+            return Err(Errno::EEXIST);
         }
+
+        self.require_write(caller, &target.path, access)?;
+        self.before_change(caller, &target.path, PathChange::Create)?;
+        Ok(target)
     }
 
-    fn require_free(&self, place: &Place) -> nix::Result<()> {
-        if self.walls.paths.leads_to_guarded(&place.path) {
-            self.report(Violation::Move {
-                path: shown(&place.path),
-            });
-            return Err(Errno::EACCES);
+    fn authorize_removal(&self, caller: Caller, path: &Path, access: Access) -> nix::Result<()> {
+        // A jail may remove the config of a repository that it created, though configs are guarded.
+        if !self.repositories.configs.is_created_by_jail(path) {
+            self.require_write(caller, path, access)?;
         }
-        Ok(())
+        self.before_change(caller, path, PathChange::Remove)
     }
+}
+
+fn require_movable(policy: &JailPolicy, from: &ResolvedPath, to: &ResolvedPath) -> nix::Result<()> {
+    policy.require(&from.path, Access::Write)?;
+    policy.require(&to.path, Access::Write)?;
+    if !from.is_regular_file() {
+        policy.require_nothing_guarded_below(&from.path)?;
+        policy.require_nothing_guarded_below(&to.path)?;
+    }
+
+    // On `EXDEV`, as between two file systems, `mv` copies file by file, and each file is checked.
+    if from.is_directory() && !policy.rules.paths.guards_alike(&from.path, &to.path) {
+        return Err(Errno::EXDEV);
+    }
+    if leaves_shared_store(policy, from, to) {
+        return Err(Errno::EXDEV);
+    }
+    Ok(())
+}
+
+/// Whether a file of a shared store would get a name outside the installed packages. Through such
+/// a name, the file could be changed in place.
+fn leaves_shared_store(policy: &JailPolicy, from: &ResolvedPath, to: &ResolvedPath) -> bool {
+    policy.is_in_shared_store(from) && !policy.rules.paths.is_third_party(&to.path)
 }

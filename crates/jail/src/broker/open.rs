@@ -1,176 +1,293 @@
-//! Opening a file for the caller.
+//! Opens files for the caller.
+//!
+//! The path is resolved, the policy is asked, and then the file that was resolved is opened. A
+//! mistake that the kernel reports before it looks at permissions gets the same error here.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::stat::{Mode, SFlag};
+use nix::sys::stat::Mode;
 use ravenclaws_policy::paths::{Access, Refusal};
 use ravenclaws_policy::profiles::SYSTEM;
 
 use super::caller::Caller;
-use super::decode::At;
-use super::git::{Change, Step};
-use super::hidden::stand_in;
-use super::resolve::{Place, is_our_own};
-use super::{Answer, Broker};
+use super::git::{JournalEntry, PathChange, is_git};
+use super::operation::{FinalLink, PathAt};
+use super::resolve::{ResolvedPath, is_in_helpers_proc, resolve};
+use super::response::SyscallResponse;
+use super::{Broker, hidden, processes, stand_in};
+
+/// What the caller gets from an `open` that is not refused.
+enum OpenGrant {
+    RealFile,
+    StandIn(OwnedFd),
+}
 
 impl Broker {
     pub(super) fn open(
         &self,
         caller: Caller,
-        at: &At,
+        at: &PathAt,
         flags: OFlag,
         mode: u32,
-    ) -> nix::Result<Answer> {
-        let close_on_exec = flags.contains(OFlag::O_CLOEXEC);
-        let share = |file| Answer::File {
-            file,
-            close_on_exec,
-            must_be_only_copy: false,
-        };
-        let give = |file| Answer::File {
-            file,
-            close_on_exec,
-            must_be_only_copy: true,
-        };
-        let last_hidden = self.take_last_hidden(caller);
-        let only_reads = !flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC | OFlag::O_CREAT);
-        if let Some(text) = at
-            .path
-            .as_ref()
-            .and_then(|path| self.walls.shown.get(Path::new(path)))
-            .filter(|_| only_reads)
+    ) -> nix::Result<SyscallResponse> {
+        let last_hidden = self.hidden_files.take_last_opened(caller);
+
+        if is_read_only(flags)
+            && let Some(text) = self.policy.substitute_text(at)
         {
-            return stand_in(text.as_bytes(), None).map(share);
+            let file = stand_in::with_content(text.as_bytes())?;
+            return Ok(SyscallResponse::shared_file(file, flags));
         }
-        let is_exclusive = flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
-        let ends_in_slash = at
-            .path
-            .as_ref()
-            .is_some_and(|path| path.as_bytes().ends_with(b"/"));
-        let place = self.resolve(
-            caller,
-            at,
-            ends_in_slash || !(is_exclusive || flags.contains(OFlag::O_NOFOLLOW)),
-        )?;
-        let is_folder = place.is(SFlag::S_IFDIR);
-        let is_temporary = flags.contains(OFlag::O_TMPFILE);
-        // The answers that the kernel gives before it looks at permissions.
-        match place.found {
-            None if !flags.contains(OFlag::O_CREAT) => return Err(Errno::ENOENT),
-            None if place.wants_folder => return Err(Errno::EISDIR),
-            Some(_) if is_exclusive => return Err(Errno::EEXIST),
-            Some(_) if flags.contains(OFlag::O_DIRECTORY) && !is_folder => {
-                return Err(Errno::ENOTDIR);
-            }
-            Some(_) if place.is(SFlag::S_IFLNK) => return Err(Errno::ELOOP),
-            _ => {}
-        }
-        let creates = place.found.is_none() || is_temporary;
-        let writes = creates || flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC);
-        if is_folder && (writes || flags.contains(OFlag::O_CREAT)) && !is_temporary {
-            return Err(Errno::EISDIR);
-        } else if is_our_own(&place.path) {
+
+        let target = resolve(&self.policy.rules, caller, at, final_link(at, flags))?;
+        check_flags_fit(&target, flags)?;
+        if is_in_helpers_proc(&target.path) {
             return Err(Errno::EACCES);
-        } else if let Some(terminal) = place
-            .is(SFlag::S_IFCHR)
-            .then(|| self.open_terminal(&place.path, flags))
-            .flatten()
+        }
+
+        if target.is_character_device()
+            && let Some(terminal) = self.terminals.open(&target.path, flags)?
         {
-            return terminal.map(give);
-        } else if is_temporary {
-            self.require(&place.path.join("temporary file"), Access::Write)?;
-        } else if !place.is_nameless() {
-            let access = Access::of(writes, is_folder);
-            match self.walls.paths.check(&place.path, access) {
-                Ok(_) if writes => {
-                    self.require_unshared(&place)?;
-                    if let Some(hidden) = &last_hidden
-                        && !place.is(SFlag::S_IFCHR)
-                        && !flags.contains(OFlag::O_APPEND)
-                    {
-                        self.refuse_copy(caller, hidden, &place.path)?;
-                    }
-                    self.before_change(caller, &place.path, change_by_open(&place, flags))?;
-                }
-                Ok(_) if let Some(file) = self.stand_in_for_git(caller, &place)? => {
-                    return Ok(share(file));
-                }
-                Ok(_) if let Some(file) = self.stand_in_for_status(&place)? => {
-                    return Ok(share(file));
-                }
-                Ok(_) => self.require_own_command_line(&place.path)?,
-                Err(why) if access == Access::Read && self.is_hidden(&place) => {
-                    return self.open_hidden(caller, &place, why).map(share);
-                }
-                Err(Refusal::Outside) if self.is_listed_by_all(&place) => {}
-                Err(_) if place.path.as_os_str() == "/dev/tty" => return Err(Errno::ENXIO),
-                Err(_) if writes => self.require_write(caller, &place.path, access)?,
-                Err(_) => self.require(&place.path, access)?,
-            }
+            return Ok(SyscallResponse::exclusive_file(terminal, flags));
         }
-        let mode = if creates {
-            caller.creation_mode(mode)?
-        } else {
-            Mode::empty()
-        };
-        // What was checked as an existing file or folder must not turn out to be a new file.
-        let flags = if creates {
-            flags
-        } else {
-            flags.difference(OFlag::O_CREAT)
-        } | OFlag::O_NOCTTY;
-        if place.is(SFlag::S_IFIFO) && !place.is_nameless() && !flags.contains(OFlag::O_NONBLOCK) {
-            return Ok(Answer::Later(Box::new(move |broker, id| {
-                broker.open_fifo(caller, id, &place, flags)
-            })));
+
+        match self.authorize_open(caller, &target, flags, last_hidden.as_deref())? {
+            OpenGrant::RealFile => self.open_real_file(caller, target, flags, mode),
+            OpenGrant::StandIn(file) => Ok(SyscallResponse::shared_file(file, flags)),
         }
-        let only_folder = if is_folder {
-            OFlag::O_DIRECTORY
-        } else {
-            OFlag::empty()
-        };
-        // The broker must not wait on a file that has become a FIFO or has a lease.
-        let file = place.open(flags | only_folder | OFlag::O_NONBLOCK, mode)?;
-        if !flags.contains(OFlag::O_NONBLOCK) {
-            fcntl(&file, FcntlArg::F_SETFL(flags))?;
-        }
-        if only_reads && (is_folder || place.is(SFlag::S_IFREG)) {
-            return Ok(share(file));
-        }
-        if place.found.is_none() {
-            // `shm_open` and `sem_open` set one of these flags, and never look at the path again.
-            if !flags.intersects(OFlag::O_NOFOLLOW | OFlag::O_EXCL) {
-                self.report_if_in_shared_memory(&place);
-            }
-            self.note_step(
-                caller,
-                Step::Made {
-                    path: place.path,
-                    is_folder: false,
-                },
-            );
-        }
-        Ok(give(file))
     }
 
-    pub(super) fn is_listed_by_all(&self, place: &Place) -> bool {
-        place.is(SFlag::S_IFDIR)
-            && SYSTEM
-                .listed
-                .iter()
-                .any(|folder| place.path == Path::new(folder))
+    /// `last_hidden` is the hidden file that the caller's previous `open` was for, if any.
+    fn authorize_open(
+        &self,
+        caller: Caller,
+        target: &ResolvedPath,
+        flags: OFlag,
+        last_hidden: Option<&Path>,
+    ) -> nix::Result<OpenGrant> {
+        if flags.contains(OFlag::O_TMPFILE) {
+            // The path names the directory in which the unnamed file is made.
+            let path = target.path.join("temporary file");
+            self.policy.require(&path, Access::Write)?;
+            return Ok(OpenGrant::RealFile);
+        }
+        if target.is_anonymous() {
+            return Ok(OpenGrant::RealFile);
+        }
+
+        let access = if writes(target, flags) {
+            target.write_access()
+        } else {
+            target.read_access()
+        };
+        if let Err(why) = self.policy.rules.paths.check(&target.path, access) {
+            return self.handle_refused_open(caller, target, access, why);
+        }
+
+        if access.writes() {
+            self.check_granted_write(caller, target, flags, last_hidden)?;
+            Ok(OpenGrant::RealFile)
+        } else {
+            self.check_granted_read(caller, target)
+        }
+    }
+
+    /// The further checks on a write that the path rules allow.
+    fn check_granted_write(
+        &self,
+        caller: Caller,
+        target: &ResolvedPath,
+        flags: OFlag,
+        last_hidden: Option<&Path>,
+    ) -> nix::Result<()> {
+        self.policy.require_unshared(target)?;
+
+        if let Some(hidden_path) = last_hidden
+            && !target.is_character_device()
+            && !flags.contains(OFlag::O_APPEND)
+        {
+            hidden::require_not_copying(&self.policy, caller, hidden_path, &target.path)?;
+        }
+
+        self.before_change(caller, &target.path, change_by_open(target, flags))
+    }
+
+    /// The further checks on a read that the path rules allow.
+    fn check_granted_read(&self, caller: Caller, target: &ResolvedPath) -> nix::Result<OpenGrant> {
+        let secrets = &self.tracked_secrets;
+        if let Some(file) = secrets.stand_in_for_git_file(&self.policy, caller, target)? {
+            return Ok(OpenGrant::StandIn(file));
+        }
+        if let Some(file) = processes::stand_in_for_status(target)? {
+            return Ok(OpenGrant::StandIn(file));
+        }
+
+        processes::require_no_outside_command_line(&self.policy, &target.path)?;
+        Ok(OpenGrant::RealFile)
+    }
+
+    /// Fails an `open` that the path rules refuse, unless it is for a hidden file or for a
+    /// directory that every jail may list.
+    fn handle_refused_open(
+        &self,
+        caller: Caller,
+        target: &ResolvedPath,
+        access: Access,
+        why: Refusal,
+    ) -> nix::Result<OpenGrant> {
+        if access == Access::Read && self.policy.is_hidden(target) {
+            let file = if is_git(caller) {
+                self.tracked_secrets.open_for_git(&self.policy, target)?
+            } else {
+                self.hidden_files.open(&self.policy, caller, target, why)?
+            };
+            return Ok(OpenGrant::StandIn(file));
+        }
+        if matches!(why, Refusal::Outside) && is_always_listable(target) {
+            return Ok(OpenGrant::RealFile);
+        }
+        if target.path.as_os_str() == "/dev/tty" {
+            // The kernel gives this error to a process that has no controlling terminal.
+            return Err(Errno::ENXIO);
+        }
+
+        // These ask the same rules again, and report the refusal.
+        if access.writes() {
+            self.require_write(caller, &target.path, access)?;
+        } else {
+            self.policy.require(&target.path, access)?;
+        }
+        Ok(OpenGrant::RealFile)
+    }
+
+    fn open_real_file(
+        &self,
+        caller: Caller,
+        target: ResolvedPath,
+        requested: OFlag,
+        requested_mode: u32,
+    ) -> nix::Result<SyscallResponse> {
+        let mut flags = requested | OFlag::O_NOCTTY;
+        let mode = if creates(&target, requested) {
+            caller.adopt_umask()?;
+            Mode::from_bits_truncate(requested_mode)
+        } else {
+            // What was checked as an existing file or directory must not turn out to be a new file.
+            flags.remove(OFlag::O_CREAT);
+            Mode::empty()
+        };
+
+        if target.is_fifo() && !target.is_anonymous() && !flags.contains(OFlag::O_NONBLOCK) {
+            return Ok(SyscallResponse::blocking(move |broker, id| {
+                broker.fifos.open(broker, caller, id, &target, flags)
+            }));
+        }
+
+        let file = open_without_waiting(&target, flags, mode)?;
+        if is_read_only(requested) && (target.is_directory() || target.is_regular_file()) {
+            return Ok(SyscallResponse::shared_file(file, flags));
+        }
+
+        if !target.exists() {
+            // `shm_open` and `sem_open` set one of these flags, and never look at the path again.
+            if !flags.intersects(OFlag::O_NOFOLLOW | OFlag::O_EXCL) {
+                self.policy.report_if_in_shared_memory(&target.path);
+            }
+            self.record_in_journal(caller, JournalEntry::CreatedFile { path: target.path });
+        }
+        Ok(SyscallResponse::exclusive_file(file, flags))
     }
 }
 
-fn change_by_open(place: &Place, flags: OFlag) -> Change {
-    if place.found.is_none() {
-        Change::Create
-    } else if flags.contains(OFlag::O_APPEND) && !flags.contains(OFlag::O_TRUNC) {
-        Change::Append
+/// Whether `target` is one of the system's directories that every jail may list.
+pub fn is_always_listable(target: &ResolvedPath) -> bool {
+    let mut listable = SYSTEM.listed.iter();
+    target.is_directory() && listable.any(|directory| target.path == Path::new(directory))
+}
+
+fn is_read_only(flags: OFlag) -> bool {
+    !flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC | OFlag::O_CREAT)
+}
+
+fn is_exclusive(flags: OFlag) -> bool {
+    flags.contains(OFlag::O_CREAT | OFlag::O_EXCL)
+}
+
+fn creates(target: &ResolvedPath, flags: OFlag) -> bool {
+    !target.exists() || flags.contains(OFlag::O_TMPFILE)
+}
+
+fn writes(target: &ResolvedPath, flags: OFlag) -> bool {
+    creates(target, flags) || flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC)
+}
+
+fn final_link(at: &PathAt, flags: OFlag) -> FinalLink {
+    // A trailing slash makes the kernel follow a link, whatever the flags say.
+    if let Some(path) = &at.path
+        && path.as_bytes().ends_with(b"/")
+    {
+        return FinalLink::Follow;
+    }
+
+    if is_exclusive(flags) || flags.contains(OFlag::O_NOFOLLOW) {
+        FinalLink::NoFollow
     } else {
-        Change::Replace
+        FinalLink::Follow
+    }
+}
+
+/// Gives the errors that the kernel gives before it looks at permissions.
+fn check_flags_fit(target: &ResolvedPath, flags: OFlag) -> nix::Result<()> {
+    if !target.exists() {
+        if !flags.contains(OFlag::O_CREAT) {
+            return Err(Errno::ENOENT);
+        }
+        if target.has_trailing_slash {
+            return Err(Errno::EISDIR);
+        }
+        return Ok(());
+    }
+
+    if is_exclusive(flags) {
+        return Err(Errno::EEXIST);
+    }
+    if flags.contains(OFlag::O_DIRECTORY) && !target.is_directory() {
+        return Err(Errno::ENOTDIR);
+    }
+    if target.is_symlink() {
+        return Err(Errno::ELOOP);
+    }
+    if target.is_directory() && !is_read_only(flags) && !flags.contains(OFlag::O_TMPFILE) {
+        return Err(Errno::EISDIR);
+    }
+    Ok(())
+}
+
+/// The broker must not wait on a file that has become a FIFO, or that has a lease. So the file is
+/// opened with `O_NONBLOCK`, which is then cleared unless the caller asked for it.
+fn open_without_waiting(target: &ResolvedPath, flags: OFlag, mode: Mode) -> nix::Result<OwnedFd> {
+    let mut open_flags = flags | OFlag::O_NONBLOCK;
+    if target.is_directory() {
+        open_flags |= OFlag::O_DIRECTORY;
+    }
+
+    let file = target.open(open_flags, mode)?;
+    if !flags.contains(OFlag::O_NONBLOCK) {
+        fcntl(&file, FcntlArg::F_SETFL(flags))?;
+    }
+    Ok(file)
+}
+
+fn change_by_open(target: &ResolvedPath, flags: OFlag) -> PathChange {
+    if !target.exists() {
+        PathChange::Create
+    } else if flags.contains(OFlag::O_APPEND) && !flags.contains(OFlag::O_TRUNC) {
+        PathChange::Append
+    } else {
+        PathChange::Replace
     }
 }

@@ -1,5 +1,9 @@
-//! Calls that act on another process by its id, and its files in `/proc`. They may reach only processes of the same jail.
+//! System calls that act on another process by its id, and the files of processes in `/proc`.
+//!
+//! Those calls, and reads of a command line, reach only the processes of the same jail.
 
+use std::ffi::OsStr;
+use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -8,14 +12,15 @@ use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid};
 use ravenclaws_sys::seccomp::Notification;
 
-use super::hidden::stand_in;
-use super::resolve::Place;
-use super::{Answer, Broker};
+use super::policy::JailPolicy;
+use super::resolve::ResolvedPath;
+use super::response::SyscallResponse;
+use super::stand_in;
 use crate::spec::Violation;
 use crate::status::Status;
 use crate::tree::{ancestors, parent_of};
 
-/// Brokered only where Landlock cannot scope signals.
+/// Calls that send a signal. They are brokered only where Landlock cannot scope signals.
 pub const SIGNAL_CALLS: &[c_long] = &[
     libc::SYS_kill,
     libc::SYS_tkill,
@@ -23,7 +28,7 @@ pub const SIGNAL_CALLS: &[c_long] = &[
     libc::SYS_rt_sigqueueinfo,
     libc::SYS_rt_tgsigqueueinfo,
 ];
-/// Their first argument is the process, and 0 is the caller.
+/// Calls that set limits or scheduling. Their first argument is the process, and 0 is the caller.
 pub const TUNING_CALLS: &[c_long] = &[
     libc::SYS_prlimit64,
     libc::SYS_sched_setaffinity,
@@ -31,75 +36,112 @@ pub const TUNING_CALLS: &[c_long] = &[
     libc::SYS_sched_setparam,
     libc::SYS_sched_setattr,
 ];
-/// Their first argument says whether the second is a process, a group or a user.
+/// Calls that set a priority. Their first argument says whether the second is a process, a process
+/// group or a user.
 pub const PRIORITY_CALLS: &[c_long] = &[libc::SYS_setpriority, libc::SYS_ioprio_set];
 
-fn is_inside(process: Pid) -> bool {
-    ancestors(process).any(|ancestor| ancestor == Pid::this())
-}
+/// The first arguments with which `setpriority` and `ioprio_set` act on a single process.
+const PRIO_PROCESS: i32 = 0;
+const IOPRIO_WHO_PROCESS: i32 = 1;
 
-/// The process or thread whose file `name` in `/proc` is at `path`.
-fn owner_of(path: &Path, name: &str) -> Option<Pid> {
-    if !path.starts_with("/proc") || !path.ends_with(name) {
-        return None;
-    }
-    path.parent()?
-        .file_name()?
-        .to_str()?
-        .parse()
-        .ok()
-        .map(Pid::from_raw)
-}
-
-impl Broker {
-    /// Any user may read any command line, and servers are often given their keys there.
-    pub(super) fn require_own_command_line(&self, path: &Path) -> nix::Result<()> {
-        match owner_of(path, "cmdline") {
-            // It has ended since its file was found.
-            Some(process) if parent_of(process).is_none() => Err(Errno::ENOENT),
-            Some(process) if !is_inside(process) => {
-                self.report(Violation::CommandLine {});
-                Err(Errno::EACCES)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The status of a thread that the helper traces, without that. Test frameworks that find a tracer there take it
-    /// for a debugger, and raise `SIGTRAP` in place of reporting a failure.
-    pub(super) fn stand_in_for_status(&self, place: &Place) -> nix::Result<Option<OwnedFd>> {
-        let Some(thread) = owner_of(&place.path, "status") else {
-            return Ok(None);
-        };
-        let status = Status::of(thread);
-        if !status.is_traced_by_us() {
-            return Ok(None);
-        }
-        stand_in(status.without_our_tracer().as_bytes(), Some(place)).map(Some)
-    }
-}
-
-/// A group belongs to the session that made it, and the program has a session of its own.
-fn is_group_inside(group: Pid) -> bool {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut processes =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
-    processes.any(|process| getpgid(Some(process)) == Ok(group) && is_inside(process))
-}
-
-pub fn check(call: &Notification) -> nix::Result<Answer> {
-    let [first, second] = [call.args[0] as i32, call.args[1] as i32];
+/// Lets one of the calls listed above continue if its target is inside the jail.
+pub fn check_target(call: &Notification) -> nix::Result<SyscallResponse> {
+    let first = call.args[0] as i32;
+    let second = call.args[1] as i32;
     let target = match call.number {
-        libc::SYS_setpriority if first == 0 => second,
-        libc::SYS_ioprio_set if first == 1 => second,
+        libc::SYS_setpriority if first == PRIO_PROCESS => second,
+        libc::SYS_ioprio_set if first == IOPRIO_WHO_PROCESS => second,
         number if PRIORITY_CALLS.contains(&number) => return Err(Errno::EPERM),
         _ => first,
     };
+
     match target {
-        0 => Ok(Answer::Resume),
-        1.. if is_inside(Pid::from_raw(target)) => Ok(Answer::Resume),
-        1.. if parent_of(Pid::from_raw(target)).is_some() => Err(Errno::EPERM),
-        ..=-2 if is_group_inside(Pid::from_raw(target.saturating_neg())) => Ok(Answer::Resume),
-        _ => Err(Errno::ESRCH),
+        // The caller itself, or for `kill` the caller's own process group.
+        0 => {}
+        // For `kill`, every process that the user may signal.
+        -1 => return Err(Errno::ESRCH),
+        1.. => require_process_in_jail(Pid::from_raw(target))?,
+        // For `kill`, a process group.
+        ..=-2 => require_group_in_jail(Pid::from_raw(target.saturating_neg()))?,
     }
+    Ok(SyscallResponse::Continue)
+}
+
+/// Refuses `path` if it is the `cmdline` of a process outside the jail. The kernel lets any user
+/// read any command line, and servers are often given their keys there.
+pub fn require_no_outside_command_line(policy: &JailPolicy, path: &Path) -> nix::Result<()> {
+    let Some(process) = owner_of_proc_file(path, "cmdline") else {
+        return Ok(());
+    };
+    if !exists(process) {
+        // The process has ended since its file was found.
+        return Err(Errno::ENOENT);
+    }
+    if !is_in_jail(process) {
+        policy.report(Violation::CommandLine {});
+        return Err(Errno::EACCES);
+    }
+    Ok(())
+}
+
+/// If `target` is the `status` of a thread that the helper traces, a copy that shows no tracer.
+/// Test frameworks that find a tracer there take it for a debugger, and raise `SIGTRAP` in place of
+/// reporting a failure.
+pub fn stand_in_for_status(target: &ResolvedPath) -> nix::Result<Option<OwnedFd>> {
+    let Some(thread) = owner_of_proc_file(&target.path, "status") else {
+        return Ok(None);
+    };
+    let status = Status::of(thread);
+    if !status.is_traced_by_us() {
+        return Ok(None);
+    }
+
+    let file = stand_in::imitating(target, status.without_our_tracer().as_bytes())?;
+    Ok(Some(file))
+}
+
+fn require_process_in_jail(process: Pid) -> nix::Result<()> {
+    if is_in_jail(process) {
+        Ok(())
+    } else if exists(process) {
+        Err(Errno::EPERM)
+    } else {
+        Err(Errno::ESRCH)
+    }
+}
+
+/// One member in the jail is enough: a process group belongs to the session that made it, and the
+/// jailed program has a session of its own.
+fn require_group_in_jail(group: Pid) -> nix::Result<()> {
+    let entries = fs::read_dir("/proc").map_err(|_| Errno::ESRCH)?;
+    for entry in entries.flatten() {
+        if let Some(process) = parse_pid(&entry.file_name())
+            && getpgid(Some(process)) == Ok(group)
+            && is_in_jail(process)
+        {
+            return Ok(());
+        }
+    }
+    Err(Errno::ESRCH)
+}
+
+fn exists(process: Pid) -> bool {
+    parent_of(process).is_some()
+}
+
+fn is_in_jail(process: Pid) -> bool {
+    ancestors(process).any(|ancestor| ancestor == Pid::this())
+}
+
+/// If `path` is the file `name` of a process or thread in `/proc`, the id of its owner.
+fn owner_of_proc_file(path: &Path, name: &str) -> Option<Pid> {
+    if !path.starts_with("/proc") || !path.ends_with(name) {
+        return None;
+    }
+    parse_pid(path.parent()?.file_name()?)
+}
+
+fn parse_pid(name: &OsStr) -> Option<Pid> {
+    let id = name.to_str()?.parse().ok()?;
+    Some(Pid::from_raw(id))
 }

@@ -1,5 +1,9 @@
-//! The calls that decide which threads the helper traces, and signals that come while the broker waits for a caller.
+//! Decides which threads the helper traces, and lets a signal end a call that waits in the broker.
+//!
+//! A process is traced once it installs a signal handler without `SA_RESTART`, which could
+//! otherwise make its brokered calls fail. A thread is released when a debugger asks for it.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -7,73 +11,93 @@ use nix::unistd::Pid;
 use ravenclaws_sys::seccomp::Notification;
 
 use super::caller::Caller;
-use super::{Answer, Broker};
+use super::policy::JailPolicy;
+use super::response::SyscallResponse;
 use crate::spec::Violation;
 use crate::status::Status;
-use crate::tracer::Request;
+use crate::tracer::{Request, TracerHandle};
 
-/// How long a thread that a debugger asks for may take to reach a point where we can let go of it.
-const RELEASE_WAIT: Duration = Duration::from_secs(5);
-const RELEASE_POLL: Duration = Duration::from_micros(200);
+/// How long a thread that a debugger asks for may take to reach a point where it can be released.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+const RELEASE_POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-impl Broker {
-    /// `rt_sigaction`. The program can change its handler after this look, which harms only itself.
-    pub(super) fn set_handler(&self, caller: Caller, call: &Notification) -> Answer {
-        // The kernel's `sigaction` starts with the handler and the flags.
-        let Ok(action) = caller.bytes(call.args[1], 2 * size_of::<usize>()) else {
-            return Answer::Resume;
-        };
-        let (words, _) = action.as_chunks();
-        let handler = usize::from_ne_bytes(words[0]);
-        let flags = usize::from_ne_bytes(words[1]);
-        let is_function = handler != libc::SIG_DFL && handler != libc::SIG_IGN;
-        if is_function && flags & libc::SA_RESTART as usize == 0 && !self.trace(caller) {
-            self.report(Violation::Untraced {});
-        }
-        Answer::Resume
+/// Handles `rt_sigaction`. The program can change its handler after the broker has read it, which
+/// harms only the program.
+pub fn on_sigaction(
+    tracer: &TracerHandle,
+    policy: &JailPolicy,
+    caller: Caller,
+    call: &Notification,
+) -> SyscallResponse {
+    let [_signal, action, ..] = call.args;
+    if is_handler_without_restart(caller, action) && !ensure_traced(tracer, caller) {
+        policy.report(Violation::Untraced {});
     }
+    SyscallResponse::Continue
+}
 
-    /// Returns whether the caller has a tracer now, be it the helper or a debugger.
-    fn trace(&self, caller: Caller) -> bool {
-        if Status::of(caller.0).is_traced() {
-            return true;
-        }
-        match caller.process() {
-            Ok(process) => self.tracer.ask(Request::Trace(process)) || caller.process().is_err(),
-            // It has been killed, and needs none.
-            Err(_) => true,
-        }
-    }
+/// Handles a `ptrace` request that begins tracing, by releasing the thread that the debugger wants.
+/// Landlock keeps such requests within the jail.
+pub fn on_ptrace(tracer: &TracerHandle, caller: Caller, call: &Notification) -> SyscallResponse {
+    let [request, pid, ..] = call.args;
+    let tracee = if request == libc::PTRACE_TRACEME as u64 {
+        caller.thread
+    } else {
+        Pid::from_raw(pid as i32)
+    };
 
-    /// A `ptrace` that begins tracing. Landlock keeps that within the jail.
-    pub(super) fn make_way_for_debugger(&self, caller: Caller, call: &Notification) -> Answer {
-        let is_for_itself = call.args[0] == libc::PTRACE_TRACEME as u64;
-        let thread = if is_for_itself {
-            caller.0
-        } else {
-            Pid::from_raw(call.args[1] as i32)
-        };
-        if !Status::of(thread).is_traced_by_us() || !self.tracer.ask(Request::Release(thread)) {
-            return Answer::Resume;
-        }
-        if thread == caller.0 {
-            // It cannot stop for us while it waits for this answer.
-            return Answer::Restart;
-        }
-        Answer::Later(Box::new(move |_, _| {
-            let asked = Instant::now();
-            while Status::of(thread).is_traced_by_us() {
-                if asked.elapsed() > RELEASE_WAIT {
-                    return Err(Errno::EPERM);
-                }
-                std::thread::sleep(RELEASE_POLL);
-            }
-            Ok(Answer::Resume)
-        }))
+    if !Status::of(tracee).is_traced_by_us() || !tracer.ask(Request::Release(tracee)) {
+        return SyscallResponse::Continue;
     }
+    if tracee == caller.thread {
+        // The caller cannot stop for the tracer while it waits for this response.
+        return SyscallResponse::Restart;
+    }
+    SyscallResponse::blocking(move |_, _| {
+        wait_until_released(tracee)?;
+        Ok(SyscallResponse::Continue)
+    })
+}
 
-    /// Readies the caller for [`Answer::Interrupted`]. That fails while a debugger traces it.
-    pub(super) fn interrupt(&self, caller: Caller) -> bool {
-        self.trace(caller) && self.tracer.ask(Request::Interrupt(caller.0))
+/// Prepares the caller for [`SyscallResponse::Interrupted`], and returns whether that worked. It
+/// does not work while a debugger traces the caller.
+pub fn interrupt(tracer: &TracerHandle, caller: Caller) -> bool {
+    ensure_traced(tracer, caller) && tracer.ask(Request::Interrupt(caller.thread))
+}
+
+/// Whether the `struct sigaction` at `address` installs a function, without `SA_RESTART`.
+fn is_handler_without_restart(caller: Caller, address: u64) -> bool {
+    // The kernel's `struct sigaction` starts with two words: the handler and the flags.
+    let Ok(action) = caller.read_memory(address, 2 * size_of::<usize>()) else {
+        return false;
+    };
+    let (words, _) = action.as_chunks();
+    let handler = usize::from_ne_bytes(words[0]);
+    let flags = usize::from_ne_bytes(words[1]);
+
+    let is_function = handler != libc::SIG_DFL && handler != libc::SIG_IGN;
+    is_function && flags & libc::SA_RESTART as usize == 0
+}
+
+/// Returns whether the caller has a tracer afterwards, be it the helper or a debugger. A caller
+/// that has been killed needs none, and counts as traced.
+fn ensure_traced(tracer: &TracerHandle, caller: Caller) -> bool {
+    if Status::of(caller.thread).is_traced() {
+        return true;
     }
+    let Ok(process) = caller.process() else {
+        return true;
+    };
+    tracer.ask(Request::Trace(process)) || caller.process().is_err()
+}
+
+fn wait_until_released(tracee: Pid) -> nix::Result<()> {
+    let start = Instant::now();
+    while Status::of(tracee).is_traced_by_us() {
+        if start.elapsed() > RELEASE_TIMEOUT {
+            return Err(Errno::EPERM);
+        }
+        thread::sleep(RELEASE_POLL_INTERVAL);
+    }
+    Ok(())
 }

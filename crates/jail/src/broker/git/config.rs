@@ -1,120 +1,102 @@
-//! Which changes to a repository's config are harmless.
+//! Saves a repository's config for git, although the path rules protect that file.
 //!
-//! The text comes from the jail, so it is not parsed leniently. A line is harmless only in exactly the form that git
-//! writes, and every other line must stay as it was, in its order and under the same section.
+//! A config can name programs that git would later run outside the jail. So a new config is saved
+//! only if [`super::config_diff`] finds the change harmless, and only the bytes that were checked
+//! are saved.
 
-use ravenclaws_policy::pattern::wildcard;
-use ravenclaws_policy::profiles::GIT;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-fn is_plain(text: &str, also: &str) -> bool {
-    !text.starts_with('-')
-        && !text.contains("::")
-        && text
-            .chars()
-            .all(|c| c.is_alphanumeric() || "-_.+@".contains(c) || also.contains(c))
+use nix::fcntl::{OFlag, openat, renameat};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, unlinkat};
+use ravenclaws_policy::paths::{Access, Refusal, draft_name};
+use ravenclaws_protocol::lock;
+
+use super::config_diff::{RepositoryAge, is_harmless_change};
+use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
+use crate::broker::policy::JailPolicy;
+use crate::broker::resolve::ResolvedPath;
+use crate::broker::to_errno;
+
+const CONFIG_FILE: &str = "config";
+const CONFIG_LOCK_FILE: &str = "config.lock";
+const DEFAULT_MODE: u32 = 0o644;
+
+#[derive(Default)]
+pub struct RepositoryConfigs {
+    /// The paths of the configs of the repositories that this jail has created.
+    created: Mutex<Vec<PathBuf>>,
 }
 
-/// `[branch "main"]` as `branch.main`, and `[core]` as `core`.
-fn section(line: &str) -> Option<String> {
-    let inside = line.strip_prefix('[')?.strip_suffix(']')?;
-    let (name, sub) = inside
-        .split_once(" \"")
-        .map_or(Some((inside, None)), |(name, sub)| {
-            Some((name, Some(sub.strip_suffix('"')?)))
-        })?;
-    let is_sound =
-        name.chars().all(|c| c.is_ascii_lowercase()) && sub.is_none_or(|sub| is_plain(sub, "/#=,"));
-    is_sound.then(|| sub.map_or(name.into(), |sub| format!("{name}.{sub}")))
-}
-
-/// Git takes any other word for a path, and a push there would run that folder's hooks.
-fn is_remote(config: &str, name: &str) -> bool {
-    name == "."
-        || config
-            .split(&format!("[remote \"{name}\"]\n"))
-            .skip(1)
-            .any(|rest| {
-                rest.lines()
-                    .take_while(|line| !line.contains('['))
-                    .any(|line| line.trim_start().starts_with("url = "))
-            })
-}
-
-fn is_harmless(config: &str, section: &str, line: &str, is_fresh: bool) -> bool {
-    let Some((key, value)) = line
-        .strip_prefix('\t')
-        .and_then(|line| line.split_once(" = "))
-    else {
-        return false;
-    };
-    // Git quotes a branch's name if it has a `#`.
-    let value = value
-        .strip_prefix('"')
-        .and_then(|value| value.strip_suffix('"'))
-        .unwrap_or(value);
-    let name = format!("{section}.{}", key.to_lowercase());
-    let listed = |patterns: &[String]| {
-        key.chars().all(|c| c.is_ascii_alphanumeric())
-            && patterns.iter().any(|pattern| wildcard(pattern, &name))
-    };
-    let tracks = listed(&GIT.tracking)
-        && is_plain(value, "/#=,")
-        && (!name.ends_with("remote") || is_remote(config, value));
-    tracks || (is_fresh && listed(&GIT.new_repository) && is_plain(value, "/:*~ "))
-}
-
-/// The lines that are not harmless, each with the header above it.
-fn significant(text: &str, is_fresh: bool) -> Vec<(&str, &str)> {
-    let (mut kept, mut header, mut is_continued) = (Vec::new(), "", false);
-    for line in text.split('\n') {
-        if line.trim_start().starts_with('[') && !is_continued {
-            header = line;
-        }
-        let is_dropped =
-            |section: String| line == header || is_harmless(text, &section, line, is_fresh);
-        if is_continued || !(line.is_empty() || section(header).is_some_and(is_dropped)) {
-            kept.push((header, line));
-        }
-        is_continued = line.trim_end().ends_with('\\');
+impl RepositoryConfigs {
+    /// Whether this jail created the repository whose config is at `path`.
+    pub fn is_created_by_jail(&self, path: &Path) -> bool {
+        lock(&self.created).iter().any(|created| created == path)
     }
-    kept
-}
 
-pub fn differs_harmlessly(old: &[u8], new: &[u8], is_fresh: bool) -> bool {
-    // Every byte is a character in Latin-1, so no difference is lost.
-    let [old, new] = [old, new].map(|bytes| {
-        str::from_utf8(bytes).map_or_else(
-            |_| bytes.iter().map(|byte| char::from(*byte)).collect(),
-            String::from,
-        )
-    });
-    significant(&old, is_fresh) == significant(&new, is_fresh)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_tracking_may_be_added_to_a_config() {
-        let old = "[remote \"origin\"]\n\turl = a\n[core]\n\tbare = false\n[x]\n\tpager = evil\n";
-        let passes = |new: String| differs_harmlessly(old.as_bytes(), new.as_bytes(), false);
-        assert!(passes(format!(
-            "{old}[branch \"fix/a\"]\n\tremote = origin\n\tmerge = refs/heads/fix/a\n"
-        )));
-        for added in [
-            "[core]\n\tpager = evil",
-            "[branch \"a\"] [core] pager = evil",
-            "[branch \"a\"]\n\tremote = ext::evil",
-            "[branch \"a\"]\n\tremote = host:repository",
-            "[branch \"a\"]\n\tpushremote = folder",
-            "[remote \"folder\"]\n[branch \"a\"]\n\tremote = folder",
-            "[branch \"a\"]\n\tmerge = a\r[core]pager=evil",
-            "[branch \"a\"]\n\tmergeoptions = -sevil",
-            "[remote \"a\"]\n\turl = https://example.test/",
-        ] {
-            assert!(!passes(format!("{old}{added}\n")), "{added}");
+    /// Carries out the rename of `from` to `to`, if that moves `config.lock` over a protected
+    /// `config` and the change is harmless. Returns whether it did.
+    pub fn try_save(
+        &self,
+        policy: &JailPolicy,
+        from: &ResolvedPath,
+        to: &ResolvedPath,
+    ) -> nix::Result<bool> {
+        let commits_config = from.is_named(CONFIG_LOCK_FILE)
+            && to.is_named(CONFIG_FILE)
+            && from.path.parent() == to.path.parent();
+        if !commits_config || !is_write_protected(policy, &to.path) {
+            return Ok(false);
         }
-        assert!(!passes(old.replace("[x]", "[x]\n[core]")));
+
+        policy.require(&from.path, Access::Write)?;
+        let new_text = read_file(from, MAX_SMALL_FILE_BYTES)?;
+        let Some(age) = self.repository_age(to) else {
+            return Ok(false);
+        };
+        let old_text = read_file(to, MAX_SMALL_FILE_BYTES)?;
+        if !is_harmless_change(&old_text, &new_text, age) {
+            return Ok(false);
+        }
+
+        replace_config(to, &new_text, from.mode().unwrap_or(DEFAULT_MODE))?;
+        if !to.exists() {
+            lock(&self.created).push(to.path.clone());
+        }
+        unlinkat(&from.anchor, CONFIG_LOCK_FILE, UnlinkatFlags::NoRemoveDir)?;
+        Ok(true)
     }
+
+    /// Returns `None` if `config` does not belong to a repository.
+    fn repository_age(&self, config: &ResolvedPath) -> Option<RepositoryAge> {
+        let is_being_created = !config.exists() && config.path.ends_with(".git/config");
+        if is_being_created || self.is_created_by_jail(&config.path) {
+            Some(RepositoryAge::New)
+        } else if config.path.with_file_name("HEAD").exists() {
+            Some(RepositoryAge::Existing)
+        } else {
+            None
+        }
+    }
+}
+
+fn is_write_protected(policy: &JailPolicy, path: &Path) -> bool {
+    matches!(
+        policy.rules.paths.check(path, Access::Write),
+        Err(Refusal::Protected(_) | Refusal::Fixed)
+    )
+}
+
+/// The program may still have its `config.lock` open. So the text that was checked goes into a new
+/// file that no jail can open, and that file takes the place of the config.
+fn replace_config(config: &ResolvedPath, text: &[u8], mode: u32) -> nix::Result<()> {
+    let directory = &config.anchor;
+    let temporary_name = draft_name().map_err(to_errno)?;
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let mode = Mode::from_bits_truncate(mode);
+
+    let file = openat(directory, temporary_name.as_str(), flags, mode)?;
+    write_and_close(file, text)?;
+    renameat(directory, temporary_name.as_str(), directory, CONFIG_FILE)
 }

@@ -1,4 +1,20 @@
-//! Just enough of git's index format (versions 2 to 4) to change the "skip worktree" bit of some entries.
+//! Just enough of git's index format, versions 2 to 4, to change the skip-worktree bit of entries.
+//!
+//! The format is described in `gitformat-index(5)`. All numbers are big-endian.
+//!
+//! ```text
+//! index      header, entries, extensions, checksum
+//! header     "DIRC", version (4 bytes), number of entries (4)
+//! entry      stat data (40), object id (20 or 32), flags (2), extended flags (0 or 2), name
+//! extension  signature (4), size (4), data
+//! ```
+//!
+//! In versions 2 and 3, a name ends in NUL, and more NULs pad its entry to a multiple of 8 bytes.
+//! In version 4, a name is the number of bytes to strip from the end of the previous name, and then
+//! a suffix that ends in NUL.
+//!
+//! The bytes come from the jail, so every length in them is checked. The checksum is written, but
+//! not verified.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,210 +24,352 @@ use nix::sys::stat::FileStat;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
+// The header.
+const SIGNATURE: &[u8] = b"DIRC";
+const VERSION_OFFSET: usize = 4;
+const ENTRY_COUNT_OFFSET: usize = 8;
 const HEADER_BYTES: usize = 12;
-const STAT_BYTES: usize = 40;
-/// The file's size is the last of an entry's stat data.
-const SIZE_AT: usize = 36;
-/// In the first byte of an entry's flags: two more bytes of flags follow.
-const EXTENDED: u8 = 0x40;
-/// In that byte too: the user has told git to assume that the file is unchanged.
-const ASSUMED_UNCHANGED: u8 = 0x80;
-/// In the first of the two more bytes.
-const SKIPPED: u8 = 0x40;
-/// Extensions that hold offsets into the file. Git does without them.
-const OFFSET_TABLES: [&[u8]; 2] = [b"EOIE", b"IEOT"];
 
-pub struct Entry<'a> {
+const VERSION_BASIC: u32 = 2;
+const VERSION_EXTENDED_FLAGS: u32 = 3;
+const VERSION_COMPRESSED_NAMES: u32 = 4;
+
+// An entry's stat data, which is ten fields of 32 bits.
+const MTIME_SECONDS_OFFSET: usize = 8;
+const MTIME_NANOSECONDS_OFFSET: usize = 12;
+pub const FILE_SIZE_OFFSET: usize = 36;
+const STAT_DATA_BYTES: usize = 40;
+
+// An entry's flags.
+/// The user has run `git update-index --assume-unchanged`.
+const ASSUME_VALID: u16 = 0x8000;
+/// Extended flags follow.
+pub const EXTENDED: u16 = 0x4000;
+/// The length of the name, or all ones if it does not fit.
+const NAME_LENGTH_MASK: u16 = 0x0fff;
+
+// An entry's extended flags.
+/// Git takes the file to be as the entry says, and does not look at the work tree.
+pub const SKIP_WORKTREE: u16 = 0x4000;
+
+const ENTRY_ALIGNMENT: usize = 8;
+
+// An extension.
+const EXTENSION_SIZE_OFFSET: usize = 4;
+const EXTENSION_HEADER_BYTES: usize = 8;
+/// "End of index entry" and "index entry offset table". They hold offsets into the file, which a
+/// rewrite makes wrong. Git does without them.
+const OFFSET_EXTENSIONS: [&[u8]; 2] = [b"EOIE", b"IEOT"];
+
+/// The hash function of a repository, for both object ids and the index's checksum.
+#[derive(Clone, Copy)]
+pub enum ObjectFormat {
+    Sha1,
+    Sha256,
+}
+
+impl ObjectFormat {
+    pub fn hash_bytes(self) -> usize {
+        match self {
+            Self::Sha1 => 20,
+            Self::Sha256 => 32,
+        }
+    }
+
+    /// The hash of `parts`, one after another.
+    pub fn hash(self, parts: &[&[u8]]) -> Vec<u8> {
+        match self {
+            Self::Sha1 => hash_with::<Sha1>(parts),
+            Self::Sha256 => hash_with::<Sha256>(parts),
+        }
+    }
+}
+
+fn hash_with<D: Digest>(parts: &[&[u8]]) -> Vec<u8> {
+    let mut hasher = D::new();
+    for part in parts {
+        hasher.update(part);
+    }
+    hasher.finalize().to_vec()
+}
+
+/// Whether `object_id` is the id of a blob with this content.
+pub fn is_blob_id(object_id: &[u8], content: &[u8]) -> bool {
+    let format = if object_id.len() == ObjectFormat::Sha1.hash_bytes() {
+        ObjectFormat::Sha1
+    } else {
+        ObjectFormat::Sha256
+    };
+    let header = format!("blob {}\0", content.len());
+    format.hash(&[header.as_bytes(), content]) == object_id
+}
+
+pub struct IndexEntry<'a> {
+    /// The path from the top of the work tree.
     pub name: &'a Path,
-    pub id: &'a [u8],
-    /// The stat data and the id.
-    head: &'a [u8],
-    flags: [u8; 2],
-    more_flags: [u8; 2],
+    pub object_id: &'a [u8],
+    pub stat_data: &'a [u8],
+    pub flags: u16,
+    /// Zero if the entry has none.
+    pub extended_flags: u16,
     /// The name as it is stored, with its NUL and without padding.
-    stored_name: &'a [u8],
+    encoded_name: &'a [u8],
 }
 
-impl Entry<'_> {
-    pub fn is_skipped(&self) -> bool {
-        self.more_flags[0] & SKIPPED != 0
+/// What [`GitIndex::rewrite`] is to do with an entry.
+#[derive(Clone, Copy)]
+pub struct EntryUpdate {
+    pub skip_worktree: bool,
+    /// Sets the recorded size to zero, which makes git compare the file's content.
+    pub smudge: bool,
+}
+
+impl IndexEntry<'_> {
+    pub fn is_skip_worktree(&self) -> bool {
+        self.extended_flags & SKIP_WORKTREE != 0
     }
 
-    pub fn is_ignored_by_user(&self) -> bool {
-        self.is_skipped() || self.flags[0] & ASSUMED_UNCHANGED != 0
+    pub fn is_assume_valid(&self) -> bool {
+        self.flags & ASSUME_VALID != 0
     }
 
-    /// Whether `file` has the size and the time of change that git saw. Git keeps 32 bits of each.
-    pub fn has_size_and_time_of(&self, file: &FileStat) -> bool {
-        const SECONDS_AT: usize = 8;
-        const NANOSECONDS_AT: usize = 12;
-        let is = |at: usize, value: i64| self.head[at..].starts_with(&(value as u32).to_be_bytes());
-        is(SECONDS_AT, file.st_mtime)
-            && is(NANOSECONDS_AT, file.st_mtime_nsec)
-            && is(SIZE_AT, file.st_size)
+    /// Whether `stat` has the size and the time of modification that git recorded.
+    pub fn matches_stat(&self, stat: &FileStat) -> bool {
+        self.has_stat_field(MTIME_SECONDS_OFFSET, stat.st_mtime)
+            && self.has_stat_field(MTIME_NANOSECONDS_OFFSET, stat.st_mtime_nsec)
+            && self.has_stat_field(FILE_SIZE_OFFSET, stat.st_size)
+    }
+
+    /// Git keeps the low 32 bits of each field.
+    fn has_stat_field(&self, offset: usize, value: i64) -> bool {
+        read_u32(self.stat_data, offset) == Some(value as u32)
+    }
+
+    /// Appends the entry, without padding. Returns whether it has extended flags.
+    fn write(&self, update: EntryUpdate, output: &mut Vec<u8>) -> bool {
+        let extended_flags = with_flag(self.extended_flags, SKIP_WORKTREE, update.skip_worktree);
+        let is_extended = extended_flags != 0;
+        let flags = with_flag(self.flags, EXTENDED, is_extended);
+
+        let start = output.len();
+        output.extend_from_slice(self.stat_data);
+        if update.smudge {
+            output[start + FILE_SIZE_OFFSET..].fill(0);
+        }
+        output.extend_from_slice(self.object_id);
+        output.extend_from_slice(&flags.to_be_bytes());
+        if is_extended {
+            output.extend_from_slice(&extended_flags.to_be_bytes());
+        }
+        output.extend_from_slice(self.encoded_name);
+        is_extended
     }
 }
 
-pub struct Index {
+/// An index whose header and entries are well formed.
+pub struct GitIndex {
     bytes: Vec<u8>,
-    /// 20 in a SHA-1 repository, 32 in a SHA-256 one. The index does not say which.
-    id_bytes: usize,
+    format: ObjectFormat,
 }
 
-fn digest(id_bytes: usize, parts: [&[u8]; 2]) -> Vec<u8> {
-    match id_bytes {
-        20 => Sha1::new()
-            .chain_update(parts[0])
-            .chain_update(parts[1])
-            .finalize()
-            .to_vec(),
-        _ => Sha256::new()
-            .chain_update(parts[0])
-            .chain_update(parts[1])
-            .finalize()
-            .to_vec(),
-    }
-}
-
-/// Whether `id` is git's name for a file with these bytes.
-pub fn is_blob(id: &[u8], bytes: &[u8]) -> bool {
-    digest(
-        id.len(),
-        [format!("blob {}\0", bytes.len()).as_bytes(), bytes],
-    ) == id
-}
-
-/// Git's own kind of variable-length number.
-fn varint(bytes: &[u8], at: &mut usize) -> Option<usize> {
-    let mut value = 0_usize;
-    loop {
-        let byte = *bytes.get(*at)?;
-        (*at, value) = (*at + 1, value.checked_add((byte & 0x7f).into())?);
-        if byte & 0x80 == 0 {
-            return Some(value);
-        }
-        value = value.checked_add(1)?.checked_mul(128)?;
-    }
-}
-
-impl Index {
+impl GitIndex {
+    /// An index does not say which object format it has. This takes the first that it parses in.
     pub fn parse(bytes: Vec<u8>) -> Option<Self> {
-        let mut index = Self { bytes, id_bytes: 0 };
-        [20, 32].into_iter().find(|id_bytes| {
-            index.id_bytes = *id_bytes;
-            index.walk(|_| {}).is_some()
-        })?;
-        Some(index)
-    }
-
-    /// Visits each entry, and returns the extensions that follow them. `None` if the bytes are no index.
-    pub fn walk(&self, mut visit: impl FnMut(&Entry<'_>)) -> Option<&[u8]> {
-        let bytes = &self.bytes[..self.bytes.len().checked_sub(self.id_bytes)?];
-        let number = |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-        let version =
-            number(4).filter(|version| bytes.starts_with(b"DIRC") && (2..=4).contains(version))?;
-        let (mut start, mut name) = (HEADER_BYTES, Vec::new());
-        for _ in 0..number(8)? {
-            let (head, rest) = bytes
-                .get(start..)?
-                .split_at_checked(STAT_BYTES + self.id_bytes)?;
-            let flags = *rest.first_chunk::<2>()?;
-            let more_flags = if flags[0] & EXTENDED == 0 {
-                None
-            } else {
-                Some(*rest[2..].first_chunk::<2>()?)
-            };
-            let name_at = start + head.len() + if more_flags.is_some() { 4 } else { 2 };
-            let mut at = name_at;
-            // Version 4 says how much of the last name to drop.
-            let dropped = if version == 4 {
-                varint(bytes, &mut at)?
-            } else {
-                name.len()
-            };
-            let end = at + memchr::memchr(0, bytes.get(at..)?)?;
-            name.truncate(name.len().checked_sub(dropped)?);
-            name.extend_from_slice(&bytes[at..end]);
-            if name.len().min(0xfff) != usize::from(u16::from_be_bytes(flags) & 0xfff)
-                || name.len() > libc::PATH_MAX as usize
-            {
-                return None;
+        for format in [ObjectFormat::Sha1, ObjectFormat::Sha256] {
+            if walk_entries(&bytes, format, |_| {}).is_some() {
+                return Some(Self { bytes, format });
             }
-            let (name, more_flags) = (
-                Path::new(OsStr::from_bytes(&name)),
-                more_flags.unwrap_or_default(),
-            );
-            visit(&Entry {
-                name,
-                id: &head[STAT_BYTES..],
-                head,
-                flags,
-                more_flags,
-                stored_name: &bytes[name_at..=end],
-            });
-            start = if version == 4 {
-                end + 1
-            } else {
-                start + (end + 1 - start).next_multiple_of(8)
-            };
         }
-        bytes.get(start..)
+        None
     }
 
-    /// The index again, with the entries that `skips` chooses marked and all others not. Those that are stale
-    /// lose their size, which makes git compare their content.
-    pub fn rewritten(
+    pub fn format(&self) -> ObjectFormat {
+        self.format
+    }
+
+    pub fn visit_entries(&self, visit: impl FnMut(&IndexEntry<'_>)) {
+        walk_entries(&self.bytes, self.format, visit);
+    }
+
+    /// The bytes of this index with each entry changed as `update` says, and with a new checksum.
+    /// Returns `None` if the extensions are malformed.
+    pub fn rewrite(
         &self,
-        skips: impl Fn(&Entry<'_>) -> bool,
-        is_stale: impl Fn(&Entry<'_>) -> bool,
+        mut update: impl FnMut(&IndexEntry<'_>) -> EntryUpdate,
     ) -> Option<Vec<u8>> {
-        let (mut bytes, mut is_extended) = (self.bytes.get(..HEADER_BYTES)?.to_vec(), false);
-        let is_padded = bytes[7] != 4;
-        let mut extensions = self.walk(|entry| {
-            let more_flags = [
-                entry.more_flags[0] & !SKIPPED | if skips(entry) { SKIPPED } else { 0 },
-                entry.more_flags[1],
-            ];
-            let (extends, start) = (more_flags != [0, 0], bytes.len());
-            let flags = [
-                entry.flags[0] & !EXTENDED | if extends { EXTENDED } else { 0 },
-                entry.flags[1],
-            ];
-            bytes.extend(
-                [
-                    entry.head,
-                    &flags,
-                    &more_flags[..if extends { 2 } else { 0 }],
-                    entry.stored_name,
-                ]
-                .concat(),
-            );
-            bytes.resize(
-                if is_padded {
-                    start + (bytes.len() - start).next_multiple_of(8)
-                } else {
-                    bytes.len()
-                },
-                0,
-            );
-            is_extended |= extends;
-            if is_stale(entry) {
-                bytes[start + SIZE_AT..start + STAT_BYTES].fill(0);
+        let mut output = self.bytes.get(..HEADER_BYTES)?.to_vec();
+        let is_padded = read_u32(&output, VERSION_OFFSET)? != VERSION_COMPRESSED_NAMES;
+
+        let mut has_extended_flags = false;
+        let extensions = walk_entries(&self.bytes, self.format, |entry| {
+            let start = output.len();
+            has_extended_flags |= entry.write(update(entry), &mut output);
+            if is_padded {
+                output.resize(padded_end(start, output.len()), 0);
             }
         })?;
+
+        // Like git, use version 3 only if some entry needs it.
         if is_padded {
-            bytes[7] = if is_extended { 3 } else { 2 };
-        }
-        while !extensions.is_empty() {
-            let length = u32::from_be_bytes(*extensions.get(4..)?.first_chunk()?);
-            let extension = extensions.split_off(..8 + length as usize)?;
-            bytes.extend(if OFFSET_TABLES.contains(&&extension[..4]) {
-                &[]
+            let version = if has_extended_flags {
+                VERSION_EXTENDED_FLAGS
             } else {
-                extension
-            });
+                VERSION_BASIC
+            };
+            output[VERSION_OFFSET..ENTRY_COUNT_OFFSET].copy_from_slice(&version.to_be_bytes());
         }
-        bytes.extend(digest(self.id_bytes, [&bytes, &[]]));
+
+        copy_extensions(extensions, &mut output)?;
+        let checksum = self.format.hash(&[&output]);
+        output.extend(checksum);
+        Some(output)
+    }
+}
+
+/// Visits each entry of `index`, and returns the extensions that follow them. Returns `None` if the
+/// bytes are not an index in this object format.
+pub fn walk_entries(
+    index: &[u8],
+    format: ObjectFormat,
+    mut visit: impl FnMut(&IndexEntry<'_>),
+) -> Option<&[u8]> {
+    let checksum_offset = index.len().checked_sub(format.hash_bytes())?;
+    let bytes = &index[..checksum_offset];
+
+    let version = read_u32(bytes, VERSION_OFFSET)?;
+    let is_known_version = (VERSION_BASIC..=VERSION_COMPRESSED_NAMES).contains(&version);
+    if !bytes.starts_with(SIGNATURE) || !is_known_version {
+        return None;
+    }
+    let entry_count = read_u32(bytes, ENTRY_COUNT_OFFSET)?;
+
+    let mut reader = EntryReader {
+        bytes,
+        position: HEADER_BYTES,
+        format,
+        has_compressed_names: version == VERSION_COMPRESSED_NAMES,
+        name: Vec::new(),
+    };
+    for _ in 0..entry_count {
+        visit(&reader.read_entry()?);
+    }
+    bytes.get(reader.position..)
+}
+
+/// Reads entries one after another. Each method returns `None` for malformed input.
+struct EntryReader<'a> {
+    bytes: &'a [u8],
+    position: usize,
+    format: ObjectFormat,
+    has_compressed_names: bool,
+    /// The name of the entry that was read last.
+    name: Vec<u8>,
+}
+
+impl<'a> EntryReader<'a> {
+    fn read_entry(&mut self) -> Option<IndexEntry<'_>> {
+        let start = self.position;
+        let stat_data = self.read_bytes(STAT_DATA_BYTES)?;
+        let object_id = self.read_bytes(self.format.hash_bytes())?;
+        let flags = self.read_u16()?;
+        let extended_flags = if flags & EXTENDED == 0 {
+            0
+        } else {
+            self.read_u16()?
+        };
+        let encoded_name = self.read_name()?;
+
+        let declared_length = usize::from(flags & NAME_LENGTH_MASK);
+        if self.name.len().min(NAME_LENGTH_MASK.into()) != declared_length
+            || self.name.len() > libc::PATH_MAX as usize
+        {
+            return None;
+        }
+
+        if !self.has_compressed_names {
+            self.position = padded_end(start, self.position);
+        }
+        Some(IndexEntry {
+            name: Path::new(OsStr::from_bytes(&self.name)),
+            object_id,
+            stat_data,
+            flags,
+            extended_flags,
+            encoded_name,
+        })
+    }
+
+    /// Updates `self.name`, and returns the bytes that encoded it.
+    fn read_name(&mut self) -> Option<&'a [u8]> {
+        let start = self.position;
+        let prefix_length = if self.has_compressed_names {
+            let stripped = self.read_varint()?;
+            self.name.len().checked_sub(stripped)?
+        } else {
+            0
+        };
+
+        let suffix_length = memchr::memchr(0, self.bytes.get(self.position..)?)?;
+        let suffix_with_nul = self.read_bytes(suffix_length + 1)?;
+
+        self.name.truncate(prefix_length);
+        self.name
+            .extend_from_slice(&suffix_with_nul[..suffix_length]);
+        Some(&self.bytes[start..self.position])
+    }
+
+    /// Reads git's variable-length number, as in the offsets of a pack. It has seven bits a byte,
+    /// the highest first, and one is added before each shift.
+    fn read_varint(&mut self) -> Option<usize> {
+        const CONTINUES: u8 = 0x80;
+        const VALUE_MASK: u8 = 0x7f;
+        const RADIX: usize = 128;
+
+        let mut value = 0_usize;
+        loop {
+            let byte = self.read_bytes(1)?[0];
+            value = value.checked_add((byte & VALUE_MASK).into())?;
+            if byte & CONTINUES == 0 {
+                return Some(value);
+            }
+            value = value.checked_add(1)?.checked_mul(RADIX)?;
+        }
+    }
+
+    fn read_u16(&mut self) -> Option<u16> {
+        let bytes = self.read_bytes(size_of::<u16>())?;
+        Some(u16::from_be_bytes(*bytes.first_chunk()?))
+    }
+
+    fn read_bytes(&mut self, length: usize) -> Option<&'a [u8]> {
+        let bytes = self.bytes.get(self.position..)?.get(..length)?;
+        self.position += length;
         Some(bytes)
     }
+}
+
+/// Appends all but the [`OFFSET_EXTENSIONS`]. Returns `None` if an extension is cut short.
+fn copy_extensions(mut extensions: &[u8], output: &mut Vec<u8>) -> Option<()> {
+    while !extensions.is_empty() {
+        let size = read_u32(extensions, EXTENSION_SIZE_OFFSET)? as usize;
+        let extension = extensions.split_off(..EXTENSION_HEADER_BYTES + size)?;
+        let signature = &extension[..EXTENSION_SIZE_OFFSET];
+        if !OFFSET_EXTENSIONS.contains(&signature) {
+            output.extend_from_slice(extension);
+        }
+    }
+    Some(())
+}
+
+/// Where the entry that spans `start..end` ends once it is padded.
+fn padded_end(start: usize, end: usize) -> usize {
+    start + (end - start).next_multiple_of(ENTRY_ALIGNMENT)
+}
+
+fn read_u32(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+fn with_flag(flags: u16, flag: u16, is_set: bool) -> u16 {
+    if is_set { flags | flag } else { flags & !flag }
 }

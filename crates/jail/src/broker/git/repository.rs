@@ -1,11 +1,13 @@
-//! Keeps what is in a repository's `.git` from every program but git.
+//! Protects what is in a git directory (a `.git`) from every program but git.
 //!
-//! Other programs may add files there, and change or remove what they added. They may edit the messages and lists that
-//! git leaves to an editor, and the files that people and hooks keep at the top.
-//! And they may update a file through its lock file, as git's libraries do.
+//! Other programs may add files there, and change or remove what they added. They may edit the
+//! messages and lists that git leaves to an editor, and the files that people and hooks keep at the
+//! top of the directory. And they may update a file through its lock file, as git's libraries do.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use nix::errno::Errno;
 use ravenclaws_policy::paths::Origin;
@@ -13,202 +15,245 @@ use ravenclaws_policy::pattern::wildcard;
 use ravenclaws_policy::profiles::GIT;
 use ravenclaws_protocol::lock;
 
-use super::super::caller::Caller;
-use super::super::resolve::Place;
-use super::super::{Broker, shown};
-use super::todo::TODO;
-use crate::spec::Violation;
-use crate::tree::ancestors;
+use super::config::RepositoryConfigs;
+use super::process::{is_installed_git, is_started_by_git, runs_git_command};
+use super::todo::{RebaseTodos, TODO_FILE};
+use crate::broker::caller::Caller;
+use crate::broker::policy::{JailPolicy, path_for_report};
+use crate::broker::resolve::ResolvedPath;
+use crate::spec::{JailRules, Violation};
 
-/// Files in repositories that other programs are known to have written. Further ones are kept like git's own.
-const MAX_ADDED: usize = 65_536;
+/// How many files are remembered as added by other programs. Further ones are protected like git's.
+const MAX_ADDED_FILES: usize = 65_536;
 
-/// What an operation does to the file or folder at a path.
+/// What an operation does to the file or directory at a path.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Change {
+pub enum PathChange {
     Create,
     Append,
-    /// Write over it, or move another file onto it.
+    /// Writes over the file, or moves another file onto it.
     Replace,
-    /// Move its own lock file onto it.
-    Commit,
-    /// Remove it, move it away, or give it another name through which it could be changed.
+    /// Moves the file's own lock file onto it.
+    CommitLockFile,
+    /// Removes the file, moves it away, or gives it another name through which it could be changed.
     Remove,
 }
 
-fn is_listed(patterns: &[String], inside: &Path) -> bool {
-    let path = format!("/{}/", inside.display());
-    patterns.iter().any(|pattern| wildcard(pattern, &path))
+/// Decides on changes in git directories, and remembers what this jail has done in them.
+#[derive(Default)]
+pub struct RepositoryGuard {
+    pub configs: RepositoryConfigs,
+    pub todos: RebaseTodos,
+    /// The files that programs other than git have written in git directories.
+    added_files: Mutex<HashSet<PathBuf>>,
 }
 
-/// Whether `path` is at the top of a git folder, or of a work tree's or submodule's part of one.
-fn is_at_top(path: &Path) -> bool {
-    let has = |name: &str| path.with_file_name(name).exists();
-    has("HEAD") && (has("objects") || has("commondir"))
-}
-
-/// Whether it is a file at the top of a git folder that holds nothing of the repository, such as a message.
-fn is_scratch_file(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    is_at_top(path)
-        && !path.is_dir()
-        && !GIT.own_files.iter().any(|pattern| wildcard(pattern, &name))
-}
-
-impl Broker {
-    /// The git folder that `path` is, or lies in, unless this jail made it or the user has granted it by name.
-    pub(super) fn kept_repository<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let is_git_folder = |folder: &&Path| {
-            folder.ends_with(".git") || self.walls.git_folders.iter().any(|known| known == folder)
-        };
-        let folder = path.ancestors().filter(is_git_folder).last()?;
-        let is_granted = self.walls.paths.grants.iter().any(|grant| {
-            let is_users_word = matches!(grant.origin, Origin::Named | Origin::Approved);
-            is_users_word
-                && grant.write
-                && grant.path.starts_with(folder)
-                && path.starts_with(&grant.path)
-        });
-        if is_granted
-            || self.walls.paths.is_private(path)
-            || self.is_fresh_config(&folder.join("config"))
-        {
-            return None;
-        }
-        Some(folder)
-    }
-
-    /// Whether the caller is git or one of its helpers, and no file that a jail has given such a name.
-    fn is_installed_git(&self, caller: Caller) -> bool {
-        let program = caller.program();
-        let name = program.file_name().unwrap_or_default().to_string_lossy();
-        let is_read_only =
-            self.walls.paths.reaches(&program, false) && !self.walls.paths.reaches(&program, true);
-        let is_on_path = self
-            .walls
-            .git_programs
-            .iter()
-            .any(|installed| program.starts_with(installed));
-        is_on_path || (is_read_only && (name == "git" || name.starts_with("git-")))
-    }
-
-    fn is_started_by_git(&self, caller: Caller) -> bool {
-        ancestors(caller.0).any(|process| self.is_installed_git(Caller(process)))
-    }
-
-    pub(in crate::broker) fn require_repository_kept(
+impl RepositoryGuard {
+    /// Checks and records `change`. Call this just before the change is made, once the path rules
+    /// have allowed it.
+    pub fn before_change(
         &self,
+        policy: &JailPolicy,
         caller: Caller,
         path: &Path,
-        change: Change,
+        change: PathChange,
     ) -> nix::Result<()> {
-        let Some(folder) = self.kept_repository(path) else {
-            return Ok(());
-        };
-        // `git clean` takes a nested repository, or a `.git` that is given as the work tree, for untracked files.
-        if self.is_installed_git(caller) && !caller.runs_git("clean") {
+        let rules = &policy.rules;
+        if self.protected_git_dir(rules, path).is_none() {
             return Ok(());
         }
-        let inside = path.strip_prefix(folder).unwrap_or(path);
-        let is_added = lock(&self.git).added.contains(path);
-        let is_allowed = if is_listed(&GIT.in_progress, inside) {
-            // Git's editor changes the list of steps, in place or by a new file.
-            let edits_todo = path.ends_with(TODO) && change != Change::Remove;
-            let is_own = !path.ends_with(TODO) && (is_added || change == Change::Create);
-            (edits_todo || is_own) && self.is_started_by_git(caller)
-        } else if is_added || is_lock(path) {
-            true
-        } else {
-            match change {
-                Change::Create | Change::Commit => true,
-                Change::Append if is_listed(&GIT.appendable, inside) => true,
-                Change::Append | Change::Replace => {
-                    is_listed(&GIT.editable, inside) || is_scratch_file(path)
-                }
-                // A hook removes what it left the last time.
-                Change::Remove => {
-                    is_scratch_file(path)
-                        && !is_listed(&GIT.editable, inside)
-                        && self.is_started_by_git(caller)
-                }
-            }
-        };
-        if !is_allowed {
-            self.report(Violation::Repository {
-                path: shown(folder),
-            });
-            return Err(Errno::EACCES);
-        }
-        Ok(())
-    }
+        self.require_allowed(policy, caller, path, change)?;
+        self.todos.remember_original(rules, path);
 
-    /// To be called just before `change` is made at `path`, once the policy allows it.
-    pub(in crate::broker) fn before_change(
-        &self,
-        caller: Caller,
-        path: &Path,
-        change: Change,
-    ) -> nix::Result<()> {
-        if self.kept_repository(path).is_none() {
-            return Ok(());
-        }
-        self.require_repository_kept(caller, path, change)?;
-        self.remember_todo(path);
-        let is_git = self.is_installed_git(caller);
-        let added = &mut lock(&self.git).added;
+        let is_git = is_installed_git(rules, caller);
+        let mut added_files = lock(&self.added_files);
         if is_git {
-            // Another program may have had a file of that name before.
-            if added.contains(path) && !path.exists() {
-                added.remove(path);
+            // Git is creating this file. Another program may have had one of that name before.
+            if added_files.contains(path) && !path.exists() {
+                added_files.remove(path);
             }
-        } else if matches!(change, Change::Create | Change::Replace) && added.len() < MAX_ADDED {
-            added.insert(path.into());
+        } else if matches!(change, PathChange::Create | PathChange::Replace)
+            && added_files.len() < MAX_ADDED_FILES
+        {
+            added_files.insert(path.to_owned());
         }
         Ok(())
     }
 
     /// Like [`Self::before_change`], for moving `from` to `to`.
-    pub(in crate::broker) fn before_move(
+    pub fn before_move(
         &self,
+        policy: &JailPolicy,
         caller: Caller,
-        from: &Place,
-        to: &Place,
+        from: &ResolvedPath,
+        to: &ResolvedPath,
     ) -> nix::Result<()> {
-        let is_index = |place: &Place| {
-            place
-                .name
-                .as_ref()
-                .is_some_and(|name| name.as_bytes().starts_with(b"index"))
-        };
-        if from.path.parent() == to.path.parent() && self.kept_repository(&to.path).is_some() {
-            // GitPython moves the index aside, and then back, to read a tree.
-            if is_index(from) && is_index(to) && is_at_top(&to.path) {
-                return self.before_change(caller, &to.path, Change::Commit);
+        if from.path.parent() == to.path.parent()
+            && self.protected_git_dir(&policy.rules, &to.path).is_some()
+        {
+            // To read a tree, GitPython moves the index to another name and then back.
+            if has_index_name(from) && has_index_name(to) && is_at_top_of_git_dir(&to.path) {
+                return self.before_change(policy, caller, &to.path, PathChange::CommitLockFile);
             }
-            // `sed -i.bak` moves a message aside.
+            // `sed -i.bak` moves a message to another name.
             if is_scratch_file(&from.path) && is_scratch_file(&to.path) {
-                return self.before_change(caller, &to.path, Change::Replace);
+                return self.before_change(policy, caller, &to.path, PathChange::Replace);
             }
         }
-        self.before_change(caller, &from.path, Change::Remove)?;
+
+        self.before_change(policy, caller, &from.path, PathChange::Remove)?;
         let change = if from.path == to.path.with_added_extension("lock") {
-            Change::Commit
-        } else if to.found.is_some() {
-            Change::Replace
+            PathChange::CommitLockFile
+        } else if to.exists() {
+            PathChange::Replace
         } else {
-            Change::Create
+            PathChange::Create
         };
-        self.before_change(caller, &to.path, change)
+        self.before_change(policy, caller, &to.path, change)
     }
 
-    /// Whether a hard link to the file at `from` would give another program a way to change what git keeps.
-    pub(in crate::broker) fn is_kept_from(&self, caller: Caller, from: &Path) -> bool {
-        self.kept_repository(from).is_some()
-            && !lock(&self.git).added.contains(from)
-            && !self.is_installed_git(caller)
+    /// Checks `change` without recording it. A refusal is reported, and gives `EACCES`.
+    pub fn require_allowed(
+        &self,
+        policy: &JailPolicy,
+        caller: Caller,
+        path: &Path,
+        change: PathChange,
+    ) -> nix::Result<()> {
+        let rules = &policy.rules;
+        let Some(git_dir) = self.protected_git_dir(rules, path) else {
+            return Ok(());
+        };
+
+        // `git clean` is not trusted. It takes a nested repository, or a `.git` that is given as
+        // the work tree, for untracked files.
+        if is_installed_git(rules, caller) && !runs_git_command(caller, "clean") {
+            return Ok(());
+        }
+        if self.allows_other_program(rules, caller, git_dir, path, change) {
+            return Ok(());
+        }
+
+        policy.report(Violation::Repository {
+            path: path_for_report(git_dir),
+        });
+        Err(Errno::EACCES)
+    }
+
+    /// Whether a hard link to `path` would let a program other than git change a protected file.
+    pub fn forbids_link(&self, policy: &JailPolicy, caller: Caller, path: &Path) -> bool {
+        self.protected_git_dir(&policy.rules, path).is_some()
+            && !self.is_added(path)
+            && !is_installed_git(&policy.rules, caller)
+    }
+
+    /// The outermost git directory that `path` is, or lies in. Returns `None` if the jail created
+    /// that repository, if `path` is private to the jail, or if the user has granted it by name.
+    fn protected_git_dir<'a>(&self, rules: &JailRules, path: &'a Path) -> Option<&'a Path> {
+        let git_dir = path
+            .ancestors()
+            .filter(|ancestor| is_git_dir(rules, ancestor))
+            .last()?;
+
+        if is_granted_by_user(rules, git_dir, path)
+            || rules.paths.is_private(path)
+            || self.configs.is_created_by_jail(&git_dir.join("config"))
+        {
+            return None;
+        }
+        Some(git_dir)
+    }
+
+    /// Whether a program other than git may make `change` at `path`, which is in `git_dir`.
+    fn allows_other_program(
+        &self,
+        rules: &JailRules,
+        caller: Caller,
+        git_dir: &Path,
+        path: &Path,
+        change: PathChange,
+    ) -> bool {
+        let relative = path.strip_prefix(git_dir).unwrap_or(path);
+        let is_added = self.is_added(path);
+
+        // This is the state of an operation in progress, such as a rebase.
+        if matches_any(&GIT.in_progress, relative) {
+            let is_editors_change = if path.ends_with(TODO_FILE) {
+                // Git's editor changes the todo list, in place or by a new file.
+                change != PathChange::Remove
+            } else {
+                is_added || change == PathChange::Create
+            };
+            return is_editors_change && is_started_by_git(rules, caller);
+        }
+
+        if is_added || is_lock_file(path) {
+            return true;
+        }
+        match change {
+            PathChange::Create | PathChange::CommitLockFile => true,
+            PathChange::Append if matches_any(&GIT.appendable, relative) => true,
+            PathChange::Append | PathChange::Replace => {
+                matches_any(&GIT.editable, relative) || is_scratch_file(path)
+            }
+            // A hook removes the file that it left the last time.
+            PathChange::Remove => {
+                is_scratch_file(path)
+                    && !matches_any(&GIT.editable, relative)
+                    && is_started_by_git(rules, caller)
+            }
+        }
+    }
+
+    fn is_added(&self, path: &Path) -> bool {
+        lock(&self.added_files).contains(path)
     }
 }
 
-fn is_lock(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending == "lock")
+fn is_git_dir(rules: &JailRules, path: &Path) -> bool {
+    path.ends_with(".git") || rules.git_folders.iter().any(|known| known == path)
+}
+
+/// Whether the user has named or approved a path within `git_dir` for writing, which covers `path`.
+fn is_granted_by_user(rules: &JailRules, git_dir: &Path, path: &Path) -> bool {
+    rules.paths.grants.iter().any(|grant| {
+        matches!(grant.origin, Origin::Named | Origin::Approved)
+            && grant.write
+            && grant.path.starts_with(git_dir)
+            && path.starts_with(&grant.path)
+    })
+}
+
+/// Matches a path within a git directory. The patterns expect a slash before it and after it.
+fn matches_any(patterns: &[String], relative: &Path) -> bool {
+    let path = format!("/{}/", relative.display());
+    patterns.iter().any(|pattern| wildcard(pattern, &path))
+}
+
+/// Whether `path` is at the top of a git directory, or of a work tree's or submodule's part of one.
+fn is_at_top_of_git_dir(path: &Path) -> bool {
+    has_sibling(path, "HEAD") && (has_sibling(path, "objects") || has_sibling(path, "commondir"))
+}
+
+fn has_sibling(path: &Path, name: &str) -> bool {
+    path.with_file_name(name).exists()
+}
+
+/// Whether `path` is a file at the top of a git directory that holds nothing of the repository,
+/// such as a commit message.
+fn is_scratch_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    is_at_top_of_git_dir(path)
+        && !path.is_dir()
+        && !GIT.own_files.iter().any(|pattern| wildcard(pattern, &name))
+}
+
+fn has_index_name(file: &ResolvedPath) -> bool {
+    let name = file.name.as_ref();
+    name.is_some_and(|name| name.as_bytes().starts_with(b"index"))
+}
+
+fn is_lock_file(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| extension == "lock")
 }

@@ -1,182 +1,363 @@
-//! Tracked secret files that are not as git's index has them. Git skips them, so the result names each one. One that
-//! has moved with its folder is shown to git at its new place, so that a commit records the move.
+//! Secret files that a repository tracks.
+//!
+//! Git reads a copy of its index in which these files are marked skip-worktree, and the marks are
+//! taken out of each index that git writes. A secret file that differs from its entry is reported,
+//! because git passes over it in silence. One that has moved with its directory is shown to git at
+//! its new path, so that a commit records the move.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use nix::fcntl::readlinkat;
-use nix::sys::stat::SFlag;
+use ignore::WalkBuilder;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, readlinkat};
+use nix::sys::stat::Mode;
+use ravenclaws_policy::paths::Access;
 use ravenclaws_protocol::lock;
 
-use super::super::caller::Caller;
-use super::super::decode::At;
-use super::super::resolve::Place;
-use super::super::{Broker, shown};
-use super::index::{Entry, Index, is_blob};
-use super::{SMALL_BYTES, content};
+use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
+use super::index::{EntryUpdate, GitIndex, IndexEntry, is_blob_id};
+use super::process::{is_git, runs_git_command, work_tree_of};
+use crate::broker::caller::Caller;
+use crate::broker::operation::FinalLink;
+use crate::broker::policy::{JailPolicy, path_for_report};
+use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
+use crate::broker::stand_in;
 use crate::spec::Violation;
 
-/// Files and folders of the work tree that are looked at, in search of a secret file that has moved.
-const MAX_SEARCHED: usize = 200_000;
+const MAX_INDEX_BYTES: u64 = 512 << 20;
+/// How many files and directories of the work tree are searched for a secret file that has moved.
+const MAX_SEARCHED_PATHS: usize = 200_000;
+/// The characters that need a backslash in a gitignore pattern.
+const GITIGNORE_SPECIAL: &str = "\\*?[ ";
 
-/// How the work tree differs from an entry of the index.
-enum Difference {
-    None,
-    Changed,
+/// The secret files in the indexes that git has read in this jail.
+#[derive(Default)]
+pub struct TrackedSecrets {
+    /// The object id that the index has for each file, by the file's absolute path.
+    object_ids: Mutex<HashMap<PathBuf, Vec<u8>>>,
+    /// The new paths of the files that have moved, from the top of the work tree.
+    moved: Mutex<HashSet<PathBuf>>,
+}
+
+/// The name and the object id of an entry in the index.
+struct TrackedFile {
+    name: PathBuf,
+    object_id: Vec<u8>,
+}
+
+impl TrackedFile {
+    fn new(entry: &IndexEntry<'_>) -> Self {
+        Self {
+            name: entry.name.to_owned(),
+            object_id: entry.object_id.to_vec(),
+        }
+    }
+
+    /// Whether `other` has the same content and the same last component.
+    fn is_copy_of(&self, other: &Self) -> bool {
+        self.name.file_name() == other.name.file_name() && self.object_id == other.object_id
+    }
+}
+
+/// How a file in the work tree compares with its entry in the index.
+#[derive(PartialEq)]
+enum WorkTreeStatus {
+    Unchanged,
+    Modified,
     Missing,
 }
 
-fn holds(place: &Place, entry: &Entry<'_>) -> bool {
-    // Filters and line endings can make an untouched file differ from its blob.
-    if place
-        .found
-        .is_some_and(|found| entry.has_size_and_time_of(&found))
-    {
-        return true;
-    }
-    if place.is(SFlag::S_IFLNK) {
-        let target = place
-            .entry()
-            .and_then(|name| readlinkat(&place.anchor, name));
-        return target.is_ok_and(|target| is_blob(entry.id, target.as_bytes()));
-    }
-    content(place, SMALL_BYTES).is_ok_and(|bytes| is_blob(entry.id, &bytes))
-}
-
-impl Broker {
-    fn difference(&self, path: &Path, entry: &Entry<'_>) -> Difference {
-        match self.resolve(Caller::helper(), &At::named(path), false) {
-            Ok(place) if place.found.is_some() && holds(&place, entry) => Difference::None,
-            Ok(place) if place.found.is_some() => Difference::Changed,
-            _ => Difference::Missing,
+impl TrackedSecrets {
+    /// What git is to read in place of its index or its global ignore file. Returns `None` if the
+    /// caller is to read `target` itself.
+    pub fn stand_in_for_git_file(
+        &self,
+        policy: &JailPolicy,
+        caller: Caller,
+        target: &ResolvedPath,
+    ) -> nix::Result<Option<OwnedFd>> {
+        let is_index = target.is_named("index");
+        let is_ignore_file =
+            target.is_named("ignore") && target.path.ends_with(".config/git/ignore");
+        if !(is_index || is_ignore_file) || !target.is_regular_file() || !is_git(caller) {
+            return Ok(None);
         }
-    }
-
-    /// Whether git, having skipped the secret file at `path`, has an entry for it that does not match it. That is reported.
-    pub(super) fn report_if_changed(&self, path: &Path, entry: &Entry<'_>) -> bool {
-        let is_changed = matches!(self.difference(path, entry), Difference::Changed);
-        if is_changed {
-            self.report(Violation::Skipped { path: shown(path) });
+        if is_index {
+            return self.marked_index(policy, caller, target);
         }
-        is_changed
+
+        let mut patterns = read_file(target, MAX_INDEX_BYTES)?;
+        patterns.extend(self.patterns_for_moved_files().as_bytes());
+        Ok(Some(stand_in::imitating(target, &patterns)?))
     }
 
-    /// The names in `index` that git is to skip. Reports those that have changed, and notes those that have moved.
-    pub(super) fn secrets_to_skip(&self, index: &Index, top: &Path) -> HashSet<PathBuf> {
-        let mut secret = HashSet::new();
-        let mut missing = Vec::new();
+    /// Opens a secret file for git, if it holds just what the repository already has. Git could
+    /// read the same content from the repository.
+    pub fn open_for_git(&self, policy: &JailPolicy, target: &ResolvedPath) -> nix::Result<OwnedFd> {
+        let object_id = lock(&self.object_ids).get(&target.path).cloned();
+        let content = read_file(target, MAX_SMALL_FILE_BYTES);
+        if let Some(object_id) = object_id
+            && let Ok(content) = content
+            && is_blob_id(&object_id, &content)
+        {
+            return stand_in::imitating(target, &content);
+        }
+
+        // This reports why the file may not be read.
+        policy.require(&target.path, Access::Read)?;
+        Err(Errno::EACCES)
+    }
+
+    /// Call this before `new` is renamed to `old`. If that is git replacing its index, this takes
+    /// the broker's skip-worktree marks out of `new`, and leaves the user's own.
+    pub fn unmark_new_index(
+        &self,
+        policy: &JailPolicy,
+        caller: Caller,
+        new: &ResolvedPath,
+        old: &ResolvedPath,
+    ) -> nix::Result<()> {
+        if !old.is_named("index") || lock(&self.object_ids).is_empty() || !is_git(caller) {
+            return Ok(());
+        }
+        let Some(index) = read_index(new)? else {
+            return Ok(());
+        };
+        let work_tree = work_tree_of(caller)?;
+        let marked_by_user = skip_worktree_names(old)?;
+
+        let unmarked = index.rewrite(|entry| {
+            let mut update = EntryUpdate {
+                skip_worktree: entry.is_skip_worktree(),
+                smudge: false,
+            };
+            if !entry.is_skip_worktree() || marked_by_user.contains(entry.name) {
+                return update;
+            }
+            let path = work_tree.join(entry.name);
+            if !policy.is_secret(&path) {
+                return update;
+            }
+
+            update.skip_worktree = false;
+            // Git did not look at this file when it had the chance. Going by size and time alone,
+            // it could later take an edited file for an unchanged one.
+            if work_tree_status(policy, &path, entry) == WorkTreeStatus::Modified {
+                report_skipped(policy, &path);
+                update.smudge = true;
+            }
+            update
+        });
+
+        let unmarked = unmarked.ok_or(Errno::EIO)?;
+        let file = new.open(OFlag::O_WRONLY | OFlag::O_TRUNC, Mode::empty())?;
+        write_and_close(file, &unmarked)
+    }
+
+    /// If the index tracks secret files, a copy of it in which they are marked skip-worktree.
+    fn marked_index(
+        &self,
+        policy: &JailPolicy,
+        caller: Caller,
+        target: &ResolvedPath,
+    ) -> nix::Result<Option<OwnedFd>> {
+        let Some(index) = read_index(target)? else {
+            return Ok(None);
+        };
+        let skipped = self.names_to_skip(policy, &index, &work_tree_of(caller)?);
+
+        // `git rm -r` would pass over a marked file in silence. Without the mark, the file is
+        // untracked as the user asked, or else its removal is refused.
+        if skipped.is_empty() || runs_git_command(caller, "rm") {
+            return Ok(None);
+        }
+
+        let marked = index.rewrite(|entry| EntryUpdate {
+            skip_worktree: entry.is_skip_worktree() || skipped.contains(entry.name),
+            smudge: false,
+        });
+        let Some(marked) = marked else {
+            return Ok(None);
+        };
+        // The copy needs the real index's time, which git compares with the times of the entries.
+        Ok(Some(stand_in::imitating(target, &marked)?))
+    }
+
+    /// The names in `index` that git is to skip: those of secret files that have not moved. This
+    /// reports the files that are modified or gone, and records the ones that have moved.
+    fn names_to_skip(
+        &self,
+        policy: &JailPolicy,
+        index: &GitIndex,
+        work_tree: &Path,
+    ) -> HashSet<PathBuf> {
+        let mut names = HashSet::new();
         let mut unchanged = Vec::new();
-        index.walk(|entry| {
-            let path = top.join(entry.name);
-            if !self.is_secret(&path) {
+        let mut missing = Vec::new();
+        index.visit_entries(|entry| {
+            let path = work_tree.join(entry.name);
+            if !policy.is_secret(&path) {
                 return;
             }
-            secret.insert(entry.name.to_owned());
-            lock(&self.git)
-                .tracked
-                .insert(path.clone(), entry.id.to_vec());
-            if entry.is_ignored_by_user() {
+            names.insert(entry.name.to_owned());
+            lock(&self.object_ids).insert(path.clone(), entry.object_id.to_vec());
+
+            // The user has told git to ignore changes to this file.
+            if entry.is_skip_worktree() || entry.is_assume_valid() {
                 return;
             }
-            match self.difference(&path, entry) {
-                Difference::None => unchanged.push((entry.name.to_owned(), entry.id.to_vec())),
-                Difference::Changed => self.report(Violation::Skipped { path: shown(&path) }),
-                Difference::Missing => missing.push((entry.name.to_owned(), entry.id.to_vec())),
+            match work_tree_status(policy, &path, entry) {
+                WorkTreeStatus::Unchanged => unchanged.push(TrackedFile::new(entry)),
+                WorkTreeStatus::Modified => report_skipped(policy, &path),
+                WorkTreeStatus::Missing => missing.push(TrackedFile::new(entry)),
             }
         });
         if missing.is_empty() {
-            return secret;
+            return names;
         }
-        let untracked = self.untracked_secrets(top, &secret);
-        let mut skipped = secret;
-        for (name, id) in missing {
-            // Its new place may have been added already.
-            if unchanged
-                .iter()
-                .any(|(other, other_id)| other.file_name() == name.file_name() && *other_id == id)
-            {
-                skipped.remove(&name);
-                continue;
-            }
-            match self.new_place(&name, &id, &untracked, top) {
-                Some(path) => {
-                    skipped.remove(&name);
-                    let git = &mut *lock(&self.git);
-                    git.moved
-                        .insert(path.strip_prefix(top).unwrap_or(path).to_owned());
-                    git.tracked.insert(path.clone(), id);
-                }
-                None => self.report(Violation::Skipped {
-                    path: shown(&top.join(name)),
-                }),
+
+        let untracked = untracked_secrets(policy, work_tree, &names);
+        for file in missing {
+            if unchanged.iter().any(|other| other.is_copy_of(&file)) {
+                // The file has moved, and its new path has been added already.
+                names.remove(&file.name);
+            } else if let Some(new_path) = find_new_path(policy, &file, &untracked, work_tree) {
+                names.remove(&file.name);
+                let new_name = new_path.strip_prefix(work_tree).unwrap_or(new_path);
+                lock(&self.moved).insert(new_name.to_owned());
+                lock(&self.object_ids).insert(new_path.clone(), file.object_id);
+            } else {
+                report_skipped(policy, &work_tree.join(file.name));
             }
         }
-        skipped
+        names
     }
 
-    /// The secret files under `top` that the index does not have, and that the repository's own rules do not ignore.
-    fn untracked_secrets(&self, top: &Path, tracked: &HashSet<PathBuf>) -> Vec<PathBuf> {
-        let mut walk = ignore::WalkBuilder::new(top);
-        walk.hidden(false)
-            .ignore(false)
-            .git_global(false)
-            .filter_entry(|entry| entry.file_name() != ".git");
-        let mut found = Vec::new();
-        for entry in walk.build().take(MAX_SEARCHED).flatten() {
-            let is_file = entry.file_type().is_some_and(|kind| !kind.is_dir());
-            let name = entry.path().strip_prefix(top).unwrap_or(entry.path());
-            if is_file && !tracked.contains(name) && self.is_secret(entry.path()) {
-                found.push(entry.into_path());
-            }
-        }
-        found
-    }
-
-    /// Where the tracked file `name` has gone: to a file of that name with its content or, if its folder is gone too, to
-    /// any of that name. Git cannot read one that was edited, so adding it fails and says why.
-    fn new_place<'a>(
-        &self,
-        name: &Path,
-        id: &[u8],
-        untracked: &'a [PathBuf],
-        top: &Path,
-    ) -> Option<&'a PathBuf> {
-        let mut namesakes = untracked
-            .iter()
-            .filter(|path| path.file_name() == name.file_name());
-        let has_content = |path: &&PathBuf| {
-            let place = self.resolve(Caller::helper(), &At::named(path), false);
-            place
-                .and_then(|place| content(&place, SMALL_BYTES))
-                .is_ok_and(|bytes| is_blob(id, &bytes))
-        };
-        if let Some(same) = namesakes.clone().find(has_content) {
-            return Some(same);
-        }
-        let is_folder_gone = top
-            .join(name)
-            .parent()
-            .is_some_and(|folder| !folder.exists());
-        if is_folder_gone {
-            namesakes.next()
-        } else {
-            None
-        }
-    }
-
-    /// Lines for git's ignore file that let it see the secret files that have moved.
-    pub(super) fn moved_as_gitignore(&self) -> String {
-        let mut lines = String::new();
-        for name in &lock(&self.git).moved {
-            lines.push_str("\n!/");
+    /// Negated patterns for git's ignore file, which let git see the secret files that have moved.
+    fn patterns_for_moved_files(&self) -> String {
+        let mut patterns = String::new();
+        for name in lock(&self.moved).iter() {
+            patterns.push_str("\n!/");
             for character in name.to_string_lossy().chars() {
-                if "\\*?[ ".contains(character) {
-                    lines.push('\\');
+                if GITIGNORE_SPECIAL.contains(character) {
+                    patterns.push('\\');
                 }
-                lines.push(character);
+                patterns.push(character);
             }
         }
-        lines
+        patterns
     }
+}
+
+/// Returns `None` if the file is missing, or is not an index.
+fn read_index(target: &ResolvedPath) -> nix::Result<Option<GitIndex>> {
+    Ok(GitIndex::parse(read_file(target, MAX_INDEX_BYTES)?))
+}
+
+fn skip_worktree_names(index_file: &ResolvedPath) -> nix::Result<HashSet<PathBuf>> {
+    let mut names = HashSet::new();
+    if let Some(index) = read_index(index_file)? {
+        index.visit_entries(|entry| {
+            if entry.is_skip_worktree() {
+                names.insert(entry.name.to_owned());
+            }
+        });
+    }
+    Ok(names)
+}
+
+fn report_skipped(policy: &JailPolicy, path: &Path) {
+    policy.report(Violation::Skipped {
+        path: path_for_report(path),
+    });
+}
+
+fn work_tree_status(policy: &JailPolicy, path: &Path, entry: &IndexEntry<'_>) -> WorkTreeStatus {
+    let Ok(file) = resolve_for_helper(&policy.rules, path, FinalLink::NoFollow) else {
+        return WorkTreeStatus::Missing;
+    };
+    let Some(stat) = &file.stat else {
+        return WorkTreeStatus::Missing;
+    };
+
+    // The stat data comes first, because filters and line endings can make an untouched file differ
+    // from its blob.
+    if entry.matches_stat(stat) || matches_blob(&file, entry.object_id) {
+        WorkTreeStatus::Unchanged
+    } else {
+        WorkTreeStatus::Modified
+    }
+}
+
+/// The blob of a symbolic link holds the link's text.
+fn matches_blob(file: &ResolvedPath, object_id: &[u8]) -> bool {
+    if !file.is_symlink() {
+        return has_content(file, object_id);
+    }
+    let Ok(name) = file.entry_name() else {
+        return false;
+    };
+    readlinkat(&file.anchor, name).is_ok_and(|text| is_blob_id(object_id, text.as_bytes()))
+}
+
+fn has_content(file: &ResolvedPath, object_id: &[u8]) -> bool {
+    read_file(file, MAX_SMALL_FILE_BYTES).is_ok_and(|content| is_blob_id(object_id, &content))
+}
+
+/// The secret files in `work_tree` that are not `tracked`, and that the repository's own rules do
+/// not ignore.
+fn untracked_secrets(
+    policy: &JailPolicy,
+    work_tree: &Path,
+    tracked: &HashSet<PathBuf>,
+) -> Vec<PathBuf> {
+    let walk = WalkBuilder::new(work_tree)
+        .hidden(false)
+        .ignore(false)
+        .git_global(false)
+        .filter_entry(|entry| entry.file_name() != ".git")
+        .build();
+
+    let mut untracked = Vec::new();
+    for entry in walk.take(MAX_SEARCHED_PATHS).flatten() {
+        let is_file = entry.file_type().is_some_and(|kind| !kind.is_dir());
+        let name = entry.path().strip_prefix(work_tree).unwrap_or(entry.path());
+        if is_file && !tracked.contains(name) && policy.is_secret(entry.path()) {
+            untracked.push(entry.into_path());
+        }
+    }
+    untracked
+}
+
+/// Where a missing file has gone: to an untracked file with the same last component and content.
+///
+/// If the file's directory is gone too, the last component is enough. Git cannot read a secret file
+/// that was edited, so adding that one fails and says why.
+fn find_new_path<'a>(
+    policy: &JailPolicy,
+    missing: &TrackedFile,
+    untracked: &'a [PathBuf],
+    work_tree: &Path,
+) -> Option<&'a PathBuf> {
+    let mut candidates = untracked
+        .iter()
+        .filter(|path| path.file_name() == missing.name.file_name());
+
+    for candidate in candidates.clone() {
+        if let Ok(file) = resolve_for_helper(&policy.rules, candidate, FinalLink::NoFollow)
+            && has_content(&file, &missing.object_id)
+        {
+            return Some(candidate);
+        }
+    }
+
+    let old_path = work_tree.join(&missing.name);
+    if old_path.parent()?.exists() {
+        return None;
+    }
+    candidates.next()
 }

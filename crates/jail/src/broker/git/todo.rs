@@ -1,116 +1,145 @@
-//! The `exec` steps of a rebase that a jail leaves unfinished. The user's own `git rebase --continue` would run them
-//! outside any jail, so each one that this jail added gets a check that fails there, and passes in a later jail.
+//! Disarms the commands that a jail leaves in an unfinished rebase or cherry-pick.
+//!
+//! The user's own `git rebase --continue` would run the `exec` lines of the todo list outside any
+//! jail. So each one that this jail added gets a check that passes only inside a jail.
 
-use std::io::Write;
-use std::path::Path;
+use std::collections::HashMap;
+use std::mem;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use ravenclaws_protocol::lock;
 
-use super::super::caller::Caller;
-use super::super::decode::At;
-use super::super::{Broker, errno};
-use super::{SMALL_BYTES, content};
-use crate::spec::Violation;
+use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
+use crate::broker::operation::FinalLink;
+use crate::broker::policy::JailPolicy;
+use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
+use crate::spec::{JailRules, Violation};
 
-pub const TODO: &str = "git-rebase-todo";
-/// Set for every shell command.
+/// The environment variable that is set for every shell command in a jail.
 pub const JAIL_VARIABLE: &str = "RAVENCLAWS_JAIL";
-const TODO_BYTES: u64 = 64 << 20;
+pub const TODO_FILE: &str = "git-rebase-todo";
+const MAX_TODO_BYTES: u64 = 64 << 20;
 
-/// If this fails, the shell exits before the rest of the line.
-fn check() -> String {
+/// The rebases and cherry-picks that this jail has touched.
+#[derive(Default)]
+pub struct RebaseTodos {
+    /// For the state directory of each, the todo list as it was before the jail's first change.
+    originals: Mutex<HashMap<PathBuf, Vec<u8>>>,
+}
+
+impl RebaseTodos {
+    /// Call this before `path` is changed. If that is the jail's first change in or to a state
+    /// directory, the todo list there is remembered.
+    pub fn remember_original(&self, rules: &JailRules, path: &Path) {
+        let Some(directory) = path.ancestors().find(|path| is_state_directory(path)) else {
+            return;
+        };
+        if lock(&self.originals).contains_key(directory) {
+            return;
+        }
+
+        let original = resolve_for_helper(rules, &directory.join(TODO_FILE), FinalLink::Follow)
+            .and_then(|todo| read_file(&todo, MAX_TODO_BYTES))
+            .unwrap_or_default();
+        lock(&self.originals).insert(directory.to_owned(), original);
+    }
+
+    /// Call this once every process of the jail has ended.
+    pub fn disarm_all(&self, policy: &JailPolicy) {
+        let originals = mem::take(&mut *lock(&self.originals));
+        for (directory, original) in originals {
+            // These fail if the rebase is over, and its directory is gone.
+            let _ = disarm_todo(policy, &directory.join(TODO_FILE), &original);
+            let _ = disarm_strategy(&policy.rules, &directory.join("strategy"));
+            let _ = disarm_strategy(&policy.rules, &directory.join("opts"));
+        }
+    }
+}
+
+fn is_state_directory(path: &Path) -> bool {
+    path.ends_with("rebase-merge") || path.ends_with("sequencer")
+}
+
+fn disarm_todo(policy: &JailPolicy, path: &Path, original: &[u8]) -> nix::Result<()> {
+    let todo = resolve_for_helper(&policy.rules, path, FinalLink::NoFollow)?;
+    // The jail chose this file's type and mode. A list that cannot be given its checks is removed.
+    if rewrite_todo(policy, &todo, original).is_err() {
+        unlinkat(&todo.anchor, TODO_FILE, UnlinkatFlags::NoRemoveDir)?;
+    }
+    Ok(())
+}
+
+fn rewrite_todo(policy: &JailPolicy, todo: &ResolvedPath, original: &[u8]) -> nix::Result<()> {
+    let current = read_file(todo, MAX_TODO_BYTES)?;
+    let checked = with_jail_checks(&current, original);
+    if checked == current {
+        return Ok(());
+    }
+
+    let flags = OFlag::O_WRONLY | OFlag::O_TRUNC | OFlag::O_NONBLOCK;
+    write_and_close(todo.open(flags, Mode::empty())?, &checked)?;
+    policy.report(Violation::RebaseSteps {});
+    Ok(())
+}
+
+/// Removes a file that may name a merge strategy with a `/`. Git takes such a strategy for a
+/// program in the work tree. Without the file, git uses its default strategy.
+fn disarm_strategy(rules: &JailRules, path: &Path) -> nix::Result<()> {
+    let file = resolve_for_helper(rules, path, FinalLink::NoFollow)?;
+    if let Ok(content) = read_file(&file, MAX_SMALL_FILE_BYTES)
+        && !may_name_program(&content)
+    {
+        return Ok(());
+    }
+    unlinkat(&file.anchor, file.entry_name()?, UnlinkatFlags::NoRemoveDir)
+}
+
+fn may_name_program(content: &[u8]) -> bool {
+    String::from_utf8_lossy(content)
+        .lines()
+        .any(|line| line.contains('/') && !line.starts_with("\tstrategy-option = "))
+}
+
+/// A shell command that fails outside a jail, and makes the shell exit before the rest of the line.
+fn jail_check() -> String {
     format!(": \"${{{JAIL_VARIABLE}:?an agent added this step, so it runs only in a jail}}\"; ")
 }
 
-/// `todo` with the check before each command that `before` does not have.
-fn with_checks(todo: &[u8], before: &[u8]) -> Vec<u8> {
-    let check = check();
+/// `todo`, with the check before the command of each `exec` line that `original` does not have.
+fn with_jail_checks(todo: &[u8], original: &[u8]) -> Vec<u8> {
+    let check = jail_check();
     let mut checked = Vec::new();
     for line in todo.split_inclusive(|byte| *byte == b'\n') {
-        let step = line.trim_ascii();
-        let word = step
-            .split(u8::is_ascii_whitespace)
-            .next()
-            .unwrap_or_default();
-        let command = step[word.len()..].trim_ascii_start();
-        let is_new_command = matches!(word, b"exec" | b"x")
+        let trimmed = line.trim_ascii();
+        if let Some(command) = exec_command(trimmed)
             && !command.starts_with(check.as_bytes())
-            && !before
-                .split(|byte| *byte == b'\n')
-                .any(|old| old.trim_ascii() == step);
-        if is_new_command {
-            checked.extend([b"exec ", check.as_bytes(), command, b"\n"].concat());
+            && !has_line(original, trimmed)
+        {
+            checked.extend_from_slice(b"exec ");
+            checked.extend_from_slice(check.as_bytes());
+            checked.extend_from_slice(command);
+            checked.push(b'\n');
         } else {
-            checked.extend(line);
+            checked.extend_from_slice(line);
         }
     }
     checked
 }
 
-impl Broker {
-    /// Keeps a list of steps as it was before this jail first changed it, or its folder.
-    pub(super) fn remember_todo(&self, path: &Path) {
-        let is_in_progress =
-            |folder: &&Path| folder.ends_with("rebase-merge") || folder.ends_with("sequencer");
-        let Some(folder) = path.ancestors().find(is_in_progress) else {
-            return;
-        };
-        if !lock(&self.git).todos.contains_key(folder) {
-            let place = self.resolve(Caller::helper(), &At::named(folder.join(TODO)), true);
-            let before = place.and_then(|place| content(&place, TODO_BYTES));
-            lock(&self.git)
-                .todos
-                .insert(folder.into(), before.unwrap_or_default());
-        }
+/// The shell command of a trimmed line, if that is an `exec` line.
+fn exec_command(line: &[u8]) -> Option<&[u8]> {
+    let keyword = line.split(u8::is_ascii_whitespace).next()?;
+    match keyword {
+        b"exec" | b"x" => Some(line[keyword.len()..].trim_ascii_start()),
+        _ => None,
     }
+}
 
-    pub(super) fn guard_todos(&self) {
-        let todos = std::mem::take(&mut lock(&self.git).todos);
-        for (folder, before) in todos {
-            // These fail if the rebase is over, and its folder gone.
-            let _ = self.guard_todo(&folder.join(TODO), &before);
-            let _ = self.guard_strategy(&folder.join("strategy"));
-            let _ = self.guard_strategy(&folder.join("opts"));
-        }
-    }
-
-    /// Git takes a merge strategy with a `/` in its name for a program in the work tree. Without its file, it uses its own.
-    fn guard_strategy(&self, path: &Path) -> nix::Result<()> {
-        let place = self.resolve(Caller::helper(), &At::named(path), false)?;
-        let is_harmless = content(&place, SMALL_BYTES).is_ok_and(|text| {
-            let text = String::from_utf8_lossy(&text);
-            text.lines()
-                .all(|line| !line.contains('/') || line.starts_with("\tstrategy-option = "))
-        });
-        if !is_harmless {
-            unlinkat(&place.anchor, place.entry()?, UnlinkatFlags::NoRemoveDir)?;
-        }
-        Ok(())
-    }
-
-    fn guard_todo(&self, path: &Path, before: &[u8]) -> nix::Result<()> {
-        let place = self.resolve(Caller::helper(), &At::named(path), false)?;
-        // The jail chose this file's kind and mode. One that cannot be checked is removed.
-        let checked = content(&place, TODO_BYTES).and_then(|todo| {
-            let checked = with_checks(&todo, before);
-            if checked != todo {
-                let file = place.open(
-                    OFlag::O_WRONLY | OFlag::O_TRUNC | OFlag::O_NONBLOCK,
-                    Mode::empty(),
-                )?;
-                std::fs::File::from(file)
-                    .write_all(&checked)
-                    .map_err(errno)?;
-                self.report(Violation::RebaseSteps {});
-            }
-            Ok(())
-        });
-        if checked.is_err() {
-            unlinkat(&place.anchor, TODO, UnlinkatFlags::NoRemoveDir)?;
-        }
-        Ok(())
-    }
+fn has_line(text: &[u8], trimmed_line: &[u8]) -> bool {
+    text.split(|byte| *byte == b'\n')
+        .any(|line| line.trim_ascii() == trimmed_line)
 }

@@ -1,0 +1,149 @@
+//! Asks the jail's rules about paths, and reports what they refuse.
+//!
+//! The methods named `require_*` report a violation and fail with `EACCES`. The others only answer.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Mutex;
+
+use nix::errno::Errno;
+use ravenclaws_policy::paths::{Access, Refusal};
+use ravenclaws_protocol::lock;
+use ravenclaws_protocol::text::truncate;
+
+use super::operation::PathAt;
+use super::resolve::ResolvedPath;
+use crate::helper;
+use crate::spec::{Event, JailRules, Violation};
+
+/// How many violations are remembered, so that they are not reported again.
+const MAX_REMEMBERED_VIOLATIONS: usize = 200;
+const MAX_REPORTED_PATH_LENGTH: usize = 1024;
+
+/// A name to join to a directory, in order to ask whether ordinary files may be written in it.
+pub const ANY_FILE: &str = "any file";
+
+/// A jail's rules, and the violations of them that have been reported.
+pub struct JailPolicy {
+    pub rules: JailRules,
+    reported: Mutex<HashSet<Violation>>,
+}
+
+impl JailPolicy {
+    pub fn new(rules: JailRules) -> Self {
+        Self {
+            rules,
+            reported: Mutex::default(),
+        }
+    }
+
+    pub fn allows(&self, path: &Path, access: Access) -> bool {
+        self.rules.paths.check(path, access).is_ok()
+    }
+
+    /// Whether `path` may not be read because it is secret or denied, as opposed to not granted.
+    pub fn is_secret(&self, path: &Path) -> bool {
+        matches!(
+            self.rules.paths.check(path, Access::Read),
+            Err(Refusal::Secret(_) | Refusal::Denied(_))
+        )
+    }
+
+    /// Whether `target` is a secret file in a directory that may be listed.
+    pub fn is_hidden(&self, target: &ResolvedPath) -> bool {
+        if !target.is_regular_file() || !self.is_secret(&target.path) {
+            return false;
+        }
+        let parent = target.path.parent();
+        parent.is_some_and(|directory| self.allows(directory, Access::List))
+    }
+
+    /// Whether `target` is a package's file with other hard links. pnpm and uv link such files to
+    /// a store that all the user's projects share.
+    pub fn is_in_shared_store(&self, target: &ResolvedPath) -> bool {
+        target.is_regular_file()
+            && target.stat.is_some_and(|stat| stat.st_nlink > 1)
+            && self.rules.paths.is_third_party(&target.path)
+    }
+
+    /// The text that the rules show in place of a file. The path is matched as the caller wrote it.
+    pub fn substitute_text(&self, at: &PathAt) -> Option<&str> {
+        let path = Path::new(at.path.as_ref()?);
+        self.rules.shown.get(path).map(String::as_str)
+    }
+
+    pub fn require(&self, path: &Path, access: Access) -> nix::Result<()> {
+        if let Err(why) = self.rules.paths.check(path, access) {
+            self.report_refusal(path, access, why);
+            return Err(Errno::EACCES);
+        }
+        Ok(())
+    }
+
+    /// Requires the right to read a file, or to list a directory. An anonymous file needs none.
+    pub fn require_readable(&self, target: &ResolvedPath) -> nix::Result<()> {
+        if target.is_anonymous() {
+            return Ok(());
+        }
+        self.require(&target.path, target.read_access())
+    }
+
+    /// A file in a shared store may be replaced, but not changed in place.
+    pub fn require_unshared(&self, target: &ResolvedPath) -> nix::Result<()> {
+        if self.is_in_shared_store(target) {
+            self.report(Violation::SharedFile {
+                path: path_for_report(&target.path),
+            });
+            return Err(Errno::EACCES);
+        }
+        Ok(())
+    }
+
+    /// A directory or a link at `path` must not lead to a path that the rules guard.
+    pub fn require_nothing_guarded_below(&self, path: &Path) -> nix::Result<()> {
+        if self.rules.paths.leads_to_guarded(path) {
+            self.report(Violation::Move {
+                path: path_for_report(path),
+            });
+            return Err(Errno::EACCES);
+        }
+        Ok(())
+    }
+
+    /// Tells the process that started the jail of `violation`, unless it was told recently.
+    pub fn report(&self, violation: Violation) {
+        let mut reported = lock(&self.reported);
+        if reported.len() == MAX_REMEMBERED_VIOLATIONS {
+            reported.clear();
+        }
+        if reported.insert(violation.clone()) {
+            helper::report(&Event::Stopped(violation));
+        }
+    }
+
+    pub fn report_refusal(&self, path: &Path, access: Access, why: Refusal) {
+        let grants = &self.rules.paths.grants;
+        let lists_ancestor_of_grant =
+            access == Access::List && grants.iter().any(|grant| grant.path.starts_with(path));
+
+        let path = path_for_report(path);
+        if lists_ancestor_of_grant {
+            self.report(Violation::Above { path });
+        } else {
+            self.report(Violation::Refused { path, access, why });
+        }
+    }
+
+    /// Reports a new file in the jail's `/dev/shm`, which `stat` will not find. Only the broker
+    /// redirects `/dev/shm` to the jail's own directory, and `stat` does not go through the broker.
+    pub fn report_if_in_shared_memory(&self, path: &Path) {
+        if path.starts_with(&self.rules.shared_memory) {
+            self.report(Violation::SharedMemory {});
+        }
+    }
+}
+
+/// `path` as text of a bounded length, for a [`Violation`].
+pub fn path_for_report(path: &Path) -> String {
+    truncate(&path.to_string_lossy(), MAX_REPORTED_PATH_LENGTH).into()
+}
