@@ -47,7 +47,7 @@ use ravenclaws_sys::seccomp::{Listener, Notification};
 use self::caller::Caller;
 pub use self::decode::FILE_CALLS;
 use self::fifos::Fifos;
-pub use self::git::JAIL_VARIABLE;
+pub use self::git::{JAIL_VARIABLE, git_index};
 use self::git::{Journals, RepositoryGuard, TrackedSecrets};
 use self::hidden::HiddenFiles;
 use self::listeners::TcpListeners;

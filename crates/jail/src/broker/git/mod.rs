@@ -14,6 +14,7 @@
 mod config;
 mod config_diff;
 mod files;
+mod fuzzing;
 mod index;
 mod journal;
 mod process;
@@ -22,6 +23,7 @@ mod rollback;
 mod secrets;
 mod todo;
 
+pub use self::fuzzing::git_index;
 pub use self::journal::{JournalEntry, Journals};
 pub use self::process::is_git;
 pub use self::repository::{PathChange, RepositoryGuard};
