@@ -1,16 +1,21 @@
-//! Messages with attached descriptors, over a Unix socket that keeps their boundaries; and socket options.
+//! Messages with attached descriptors, over a Unix socket that keeps message boundaries.
+//!
+//! Every descriptor that is made or received here is closed on exec.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use nix::errno::Errno;
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
     sendmsg, socketpair,
 };
 
-/// The largest message, in bytes.
-const MESSAGE_BYTES: usize = 16 * 1024;
+const MAX_MESSAGE_BYTES: usize = 16 * 1024;
+/// How many attached descriptors [`receive`] makes room for.
+const MAX_DESCRIPTORS: usize = 5;
 
+/// Makes the two ends of a channel.
 pub fn pair() -> nix::Result<(OwnedFd, OwnedFd)> {
     socketpair(
         AddressFamily::Unix,
@@ -20,41 +25,48 @@ pub fn pair() -> nix::Result<(OwnedFd, OwnedFd)> {
     )
 }
 
+/// Sends one message. If the peer is gone, this returns an error and raises no `SIGPIPE`.
 pub fn send(socket: impl AsFd, bytes: &[u8], attached: &[BorrowedFd<'_>]) -> nix::Result<()> {
     let fds: Vec<RawFd> = attached.iter().map(AsRawFd::as_raw_fd).collect();
     let rights = [ControlMessage::ScmRights(&fds)];
-    let control = if fds.is_empty() { &[][..] } else { &rights[..] };
+    let control: &[ControlMessage<'_>] = if fds.is_empty() { &[] } else { &rights };
+
     sendmsg::<()>(
         socket.as_fd().as_raw_fd(),
         &[IoSlice::new(bytes)],
         control,
         MsgFlags::MSG_NOSIGNAL,
         None,
-    )
-    .map(drop)
+    )?;
+    Ok(())
 }
 
-/// Returns the next message and its descriptors (five at most). An empty message means that the peer is gone.
+/// Returns the next message and its descriptors, of which there may be five at most.
+///
+/// An empty message means that the peer is gone.
 pub fn receive(socket: impl AsFd) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
-    let mut bytes = vec![0; MESSAGE_BYTES];
-    let mut space = nix::cmsg_space!([RawFd; 5]);
+    let mut bytes = vec![0; MAX_MESSAGE_BYTES];
+    let mut control_buffer = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
     let mut slices = [IoSliceMut::new(&mut bytes)];
     let message = recvmsg::<()>(
         socket.as_fd().as_raw_fd(),
         &mut slices,
-        Some(&mut space),
+        Some(&mut control_buffer),
         MsgFlags::MSG_CMSG_CLOEXEC,
     )?;
+
     let mut attached = Vec::new();
     for control in message.cmsgs()? {
-        if let ControlMessageOwned::ScmRights(fds) = control {
-            // SAFETY: the kernel has just installed these descriptors for us alone.
-            attached.extend(
-                fds.into_iter()
-                    .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }),
-            );
+        let ControlMessageOwned::ScmRights(fds) = control else {
+            continue;
+        };
+        for fd in fds {
+            // SAFETY: the kernel opened this descriptor during the `recvmsg` above, and told its
+            // number to no other code. nix does not close it, and this loop visits it once.
+            attached.push(unsafe { OwnedFd::from_raw_fd(fd) });
         }
     }
+
     let length = message.bytes;
     bytes.truncate(length);
     Ok((bytes, attached))
@@ -62,15 +74,11 @@ pub fn receive(socket: impl AsFd) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
 
 /// Sets a socket option whose value is an `int`.
 pub fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) -> nix::Result<()> {
-    // SAFETY: the pointer and the length are those of `value`.
-    let result = unsafe {
-        libc::setsockopt(
-            socket.as_fd().as_raw_fd(),
-            level,
-            name,
-            (&raw const value).cast(),
-            4,
-        )
-    };
-    nix::errno::Errno::result(result).map(drop)
+    let fd = socket.as_fd().as_raw_fd();
+    let length = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the kernel reads at most `length` bytes through the pointer. That is the size of
+    // `value`, which outlives the call. `socket` keeps the descriptor open.
+    let result = unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), length) };
+    Errno::result(result)?;
+    Ok(())
 }

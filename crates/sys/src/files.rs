@@ -7,28 +7,40 @@ use std::path::{Path, PathBuf};
 use nix::NixPath;
 use nix::errno::Errno;
 
-/// A path that leads to the very file behind `fd`, whatever has happened to its name.
+/// Returns a path that leads to the very file behind `fd`, whatever has happened to its name.
+///
+/// The path is valid only in this process, and only while `fd` stays open.
+// RENAME: descriptor_path
 pub fn by_descriptor(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
+/// Sets an extended attribute, following links. `flags` are those of `setxattr(2)`.
 pub fn set_attribute(path: &Path, name: &CStr, value: &[u8], flags: i32) -> nix::Result<()> {
-    // SAFETY: both strings end in NUL, and the length is that of `value`.
-    let result = path.with_nix_path(|path| unsafe {
-        libc::setxattr(
-            path.as_ptr(),
-            name.as_ptr(),
-            value.as_ptr().cast(),
-            value.len(),
-            flags,
-        )
+    let result = path.with_nix_path(|path| {
+        // SAFETY: `path` and `name` are `CStr`s, so both end in NUL. The kernel reads
+        // `value.len()` bytes of `value`. All three are borrowed for the whole call.
+        unsafe {
+            libc::setxattr(
+                path.as_ptr(),
+                name.as_ptr(),
+                value.as_ptr().cast(),
+                value.len(),
+                flags,
+            )
+        }
     })?;
-    Errno::result(result).map(drop)
+    Errno::result(result)?;
+    Ok(())
 }
 
+/// Removes an extended attribute, following links.
 pub fn remove_attribute(path: &Path, name: &CStr) -> nix::Result<()> {
-    // SAFETY: both strings end in NUL.
-    let result =
-        path.with_nix_path(|path| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) })?;
-    Errno::result(result).map(drop)
+    let result = path.with_nix_path(|path| {
+        // SAFETY: `path` and `name` are `CStr`s, so both end in NUL, and both are borrowed for the
+        // whole call. The kernel only reads them.
+        unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) }
+    })?;
+    Errno::result(result)?;
+    Ok(())
 }

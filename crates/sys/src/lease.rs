@@ -1,32 +1,57 @@
-//! Asks the kernel whether a process has a file open for writing.
+//! Asks the kernel whether any process has a file open for writing.
+//!
+//! The kernel refuses a read lease on such a file, so the test is to take one and release it.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
+use libc::c_int;
 use nix::errno::Errno;
 use nix::sys::statfs::fstatfs;
 
 /// The `libc` crate lacks this command. It has the same number on x86-64 and AArch64.
-const F_SETSIG: libc::c_int = 10;
-/// NFS, CIFS and SMB2 refuse a lease that their server has not granted, whether or not the file has a writer.
-const NETWORK_FILE_SYSTEMS: [u32; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
+const F_SETSIG: c_int = 10;
 
-/// `file` must be open only for reading. The answer is false where the kernel will not tell, as for another user's file.
+const NFS_MAGIC: u32 = 0x6969;
+const CIFS_MAGIC: u32 = 0xFF53_4D42;
+const SMB2_MAGIC: u32 = 0xFE53_4D42;
+/// These refuse a lease that their server has not granted, whether or not the file has a writer.
+const NETWORK_FILE_SYSTEMS: [u32; 3] = [NFS_MAGIC, CIFS_MAGIC, SMB2_MAGIC];
+
+/// Whether a process has the file open for writing. `file` itself must be open only for reading.
+///
+/// The answer is false where the kernel will not tell, as for another user's file.
 pub fn has_writer(file: &File) -> bool {
-    if fstatfs(file)
-        .is_ok_and(|about| NETWORK_FILE_SYSTEMS.contains(&(about.filesystem_type().0 as u32)))
-    {
+    if is_on_network(file) {
         return false;
     }
-    // SAFETY: the descriptor is open, and each of these commands takes a plain integer.
-    let control = |command, value: libc::c_int| {
-        Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })
-    };
-    // A writer that arrives during the lease has us signalled. SIGIO would end this process, and SIGURG is ignored.
-    if control(F_SETSIG, libc::SIGURG).is_err() {
+
+    // If a writer arrives during the lease, the kernel signals this process. The default signal,
+    // SIGIO, would end it, whereas SIGURG is ignored.
+    if set_signal(file, libc::SIGURG).is_err() {
         return false;
     }
-    let lease = control(libc::F_SETLEASE, libc::F_RDLCK);
-    let _ = control(libc::F_SETLEASE, libc::F_UNLCK);
+
+    let lease = set_lease(file, libc::F_RDLCK);
+    let _ = set_lease(file, libc::F_UNLCK);
     lease == Err(Errno::EAGAIN)
+}
+
+fn is_on_network(file: &File) -> bool {
+    let Ok(file_system) = fstatfs(file) else {
+        return false;
+    };
+    NETWORK_FILE_SYSTEMS.contains(&(file_system.filesystem_type().0 as u32))
+}
+
+fn set_signal(file: &File, signal: c_int) -> nix::Result<c_int> {
+    // SAFETY: `F_SETSIG` takes an integer by value, so the kernel touches none of our memory.
+    // `file` keeps the descriptor open.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, signal) })
+}
+
+fn set_lease(file: &File, kind: c_int) -> nix::Result<c_int> {
+    // SAFETY: `F_SETLEASE` takes an integer by value, so the kernel touches none of our memory.
+    // `file` keeps the descriptor open.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) })
 }

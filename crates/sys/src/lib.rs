@@ -1,4 +1,6 @@
-//! Thin wrappers over the system calls that no safe library offers. All `unsafe` code is here.
+//! Thin wrappers over the system calls that no safe library offers, and helpers for paths.
+//!
+//! All of the workspace's `unsafe` code is in this crate.
 
 pub mod channel;
 pub mod files;
@@ -12,12 +14,14 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 
-/// Takes ownership of the descriptor that a system call has just returned.
+/// Takes ownership of the descriptor that a system call has just returned, or returns its error.
 ///
 /// # Safety
 ///
-/// A `result` that is not negative must be a new descriptor that nothing else owns.
-unsafe fn owned(result: libc::c_long) -> nix::Result<OwnedFd> {
-    // SAFETY: the caller's promise.
-    Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+/// Unless `result` is -1, it must be an open descriptor that nothing else owns.
+unsafe fn own_descriptor(result: libc::c_long) -> nix::Result<OwnedFd> {
+    let fd = Errno::result(result)? as RawFd;
+    // SAFETY: -1 was ruled out above, and the caller promises that any other value is an open
+    // descriptor with no other owner. So this `OwnedFd` is the only one that will close it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

@@ -1,103 +1,149 @@
-//! Where a path leads, and which file a program's name means.
+//! Resolves paths as the kernel would, and finds the file that a program's name stands for.
 
+use std::env;
 use std::ffi::OsString;
+use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
-/// As many links as the kernel follows in one path.
+/// The number of symbolic links that the kernel follows in one path.
 pub const MAX_LINKS: usize = 40;
 
-/// Whether `path` says where it leads, if there is no link in it.
+/// Stands in for a `PATH` that is unset or empty.
+const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// The execute permission of the owner, the group and others.
+const EXECUTE_BITS: u32 = 0o111;
+
+/// Whether `path` is absolute and has no `..`. If it also has no link, it needs no resolving.
+// RENAME: is_absolute_without_dotdot
 pub fn is_plain(path: &Path) -> bool {
     path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
 }
 
-/// The absolute `path` with every link followed, even one that dangles. Its end need not exist.
+/// Follows every link in the absolute `path`, even one that dangles.
+///
+/// Unlike with [`fs::canonicalize`], the last components need not exist.
+// RENAME: real_path
 pub fn real(path: &Path) -> io::Result<PathBuf> {
-    let backwards = |path: &Path| -> Vec<OsString> {
-        path.components()
-            .rev()
-            .map(|part| part.as_os_str().into())
-            .collect()
-    };
-    let (mut resolved, mut ahead, mut links) = (PathBuf::from("/"), backwards(path), 0);
     if path.as_os_str().len() > libc::PATH_MAX as usize {
         return Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG));
     }
-    // Most paths hold no link, which one call can tell.
+    // Most paths hold no link, and one system call can tell.
+    if is_plain(path) && has_no_links(path) {
+        return Ok(tidy(path));
+    }
+    follow_links(path)
+}
+
+/// Whether the kernel reaches the end of `path`, or a missing name, without meeting a link.
+fn has_no_links(path: &Path) -> bool {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    if is_plain(path)
-        && matches!(
-            openat2(AT_FDCWD, path, how),
-            Ok(_) | Err(nix::Error::ENOENT)
-        )
-    {
-        return Ok(tidy(path));
-    }
-    while let Some(name) = ahead.pop() {
+    matches!(openat2(AT_FDCWD, path, how), Ok(_) | Err(Errno::ENOENT))
+}
+
+/// Resolves `path` one component at a time.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let mut resolved = PathBuf::from("/");
+    let mut remaining = reversed_components(path);
+    let mut links_followed = 0;
+
+    while let Some(name) = remaining.pop() {
+        if name == "." {
+            continue;
+        }
         if name == ".." {
             resolved.pop();
-        } else if name != "." {
-            resolved.push(name);
-            match std::fs::read_link(&resolved) {
-                Ok(_) if links == MAX_LINKS => {
-                    return Err(io::Error::from_raw_os_error(libc::ELOOP));
-                }
-                Ok(target) => {
-                    links += 1;
-                    resolved.pop();
-                    ahead.extend(backwards(&target));
-                }
-                Err(error) if error.raw_os_error().is_none() => return Err(error),
-                Err(_) => {}
-            }
+            continue;
         }
+
+        // An absolute link's first component is `/`, and pushing that starts again at the root.
+        resolved.push(name);
+        let target = match fs::read_link(&resolved) {
+            Ok(target) => target,
+            // The kernel was never asked, as for a name with a NUL in it.
+            Err(error) if error.raw_os_error().is_none() => return Err(error),
+            // The name is not a link, is missing or is out of reach, so it stays as written.
+            Err(_) => continue,
+        };
+
+        if links_followed == MAX_LINKS {
+            return Err(io::Error::from_raw_os_error(libc::ELOOP));
+        }
+        links_followed += 1;
+        resolved.pop();
+        remaining.extend(reversed_components(&target));
     }
     Ok(resolved)
 }
 
-/// Like [`real`], but a link at the very end is not followed.
+/// Returns the components of `path` as a stack, with the first one on top.
+fn reversed_components(path: &Path) -> Vec<OsString> {
+    path.components()
+        .rev()
+        .map(|part| part.as_os_str().into())
+        .collect()
+}
+
+/// Like [`real_path`], but a link in the last component is not followed.
+// RENAME: real_path_no_follow
 pub fn real_parent(path: &Path) -> io::Result<PathBuf> {
-    match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => Ok(real(parent)?.join(name)),
-        _ => real(path),
+    if let Some(parent) = path.parent()
+        && let Some(name) = path.file_name()
+    {
+        return Ok(real(parent)?.join(name));
     }
+    real(path)
 }
 
-/// The absolute `path` without `.` and `..`, by its text alone.
+/// Removes `.` and `..` from the absolute `path`, without consulting the file system.
+// RENAME: normalize
 pub fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        match part {
-            Component::ParentDir => drop(tidy.pop()),
-            part => tidy.push(part),
+    let mut normalized = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            normalized.pop();
+        } else {
+            normalized.push(part);
         }
-        tidy
-    })
+    }
+    normalized
 }
 
+/// Whether `path` leads to a regular file with any execute bit set.
 pub fn is_executable(path: &Path) -> bool {
     path.metadata()
-        .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+        .is_ok_and(|file| file.is_file() && file.mode() & EXECUTE_BITS != 0)
 }
 
+/// Whether both paths exist and lead to the same inode.
 pub fn same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
-    identity(a).is_some_and(|a| Some(a) == identity(b))
+    let Ok(a) = a.metadata() else {
+        return false;
+    };
+    let Ok(b) = b.metadata() else {
+        return false;
+    };
+    a.dev() == b.dev() && a.ino() == b.ino()
 }
 
-/// The absolute folders of this process's `PATH`.
+/// Returns the folders of this process's `PATH`, leaving out any that is not absolute.
 pub fn search_path() -> Vec<PathBuf> {
-    let path = std::env::var_os("PATH").filter(|path| !path.is_empty());
-    std::env::split_paths(&path.unwrap_or("/usr/local/bin:/usr/bin:/bin".into()))
+    let path = match env::var_os("PATH") {
+        Some(path) if !path.is_empty() => path,
+        _ => DEFAULT_SEARCH_PATH.into(),
+    };
+    env::split_paths(&path)
         .filter(|folder| folder.is_absolute())
         .collect()
 }
 
+/// Returns the first executable file called `name` in the folders of `search_path`.
 pub fn find_program(name: &str, search_path: &[PathBuf]) -> Option<PathBuf> {
     search_path
         .iter()

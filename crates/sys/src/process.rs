@@ -1,4 +1,5 @@
-//! Capabilities, inherited descriptors, other processes' descriptors, and the step between fork and exec.
+//! Processes: their capabilities and descriptors, forking and reaping them, and the step between
+//! fork and exec.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -6,66 +7,103 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
 use nix::errno::Errno;
-use nix::unistd::Pid;
+use nix::unistd::{self, Pid, User};
 
-use super::owned;
+use crate::own_descriptor;
 
-/// The Landlock ABI version, as the system call reports it.
+/// Returns the Landlock ABI version, as the kernel reports it.
 pub fn landlock_abi() -> nix::Result<u32> {
-    const VERSION: u32 = 1;
-    // SAFETY: with this flag the kernel reads no memory and makes no descriptor.
-    let result =
-        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
-    Errno::result(result).map(|abi| abi as u32)
+    const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
+
+    // SAFETY: the attributes are null and have size zero, so the kernel reads no memory. With this
+    // flag it returns a version number, and makes no descriptor that would need an owner.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            0usize,
+            0usize,
+            LANDLOCK_CREATE_RULESET_VERSION,
+        )
+    };
+    Ok(Errno::result(result)? as u32)
 }
 
-/// Empties the effective, permitted and inheritable sets. Under `no_new_privs` no exec can refill them, even for root.
+/// The kernel's `__user_cap_header_struct`.
+#[repr(C)]
+struct CapabilityHeader {
+    version: u32,
+    /// Zero stands for the calling thread.
+    pid: libc::c_int,
+}
+
+/// The kernel's `__user_cap_data_struct`, which covers 32 capabilities.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct CapabilitySets {
+    effective: u32,
+    permitted: u32,
+    inheritable: u32,
+}
+
+/// Empties this thread's effective, permitted and inheritable capability sets.
+///
+/// Under `no_new_privs` no exec can refill them, even for root.
 pub fn drop_capabilities() -> nix::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let mut header = [VERSION_3, 0];
-    let sets = [0u32; 6];
-    // SAFETY: version 3 takes a header of two words and two records of three words.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })
-        .map(drop)
+    const LINUX_CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+
+    let mut header = CapabilityHeader {
+        version: LINUX_CAPABILITY_VERSION_3,
+        pid: 0,
+    };
+    let empty_sets = [CapabilitySets::default(); 2];
+    // SAFETY: for version 3 the kernel reads one header and two records, which is what it is given,
+    // in its own layout. It may write its preferred version to the header, which is mutable.
+    let result = unsafe { libc::syscall(libc::SYS_capset, &raw mut header, empty_sets.as_ptr()) };
+    Errno::result(result)?;
+    Ok(())
 }
 
 /// Marks every descriptor above stderr to be closed by the next exec.
 pub fn close_inherited_on_exec() -> nix::Result<()> {
-    // SAFETY: this changes flags only; no descriptor is closed now.
+    // SAFETY: the call takes no pointer. With `CLOSE_RANGE_CLOEXEC` it only sets a flag on each
+    // descriptor, so none is closed behind its owner's back.
     let result = unsafe {
         libc::syscall(
             libc::SYS_close_range,
-            3,
+            libc::STDERR_FILENO + 1,
             u32::MAX,
             libc::CLOSE_RANGE_CLOEXEC,
         )
     };
-    Errno::result(result).map(drop)
+    Errno::result(result)?;
+    Ok(())
 }
 
-fn open_pidfd(pid: Pid) -> nix::Result<OwnedFd> {
-    // SAFETY: takes no pointer, and returns a new descriptor.
-    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0)) }
+fn open_pidfd(process: Pid) -> nix::Result<OwnedFd> {
+    // SAFETY: the arguments are integers, so the kernel touches none of our memory.
+    let result = unsafe { libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0) };
+    // SAFETY: `pidfd_open` returns -1 or a new descriptor, which no other code has seen.
+    unsafe { own_descriptor(result) }
 }
 
 /// Duplicates a descriptor of another process into this one.
 pub fn copy_descriptor(process: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
     let pidfd = open_pidfd(process)?;
-    // SAFETY: takes no pointer, and returns a new descriptor.
-    unsafe {
-        owned(libc::syscall(
-            libc::SYS_pidfd_getfd,
-            pidfd.as_raw_fd(),
-            fd,
-            0,
-        ))
-    }
+    // SAFETY: the arguments are integers, so the kernel touches none of our memory. `pidfd` stays
+    // open until this function returns.
+    let result = unsafe { libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_raw_fd(), fd, 0) };
+    // SAFETY: `pidfd_getfd` returns -1 or a new descriptor, which no other code has seen.
+    unsafe { own_descriptor(result) }
 }
 
+/// Fails if the kernel says that this process has more than one thread.
+///
+/// Where `unshare` itself is forbidden, as under some containers' filters, the check passes.
 fn require_one_thread() -> io::Result<()> {
-    // The kernel lets only a process with one thread "unshare" its address space, and changes nothing.
-    // SAFETY: takes no pointer.
-    if unsafe { libc::unshare(libc::CLONE_VM) } != 0 && Errno::last() == Errno::EINVAL {
+    // SAFETY: the call takes no pointer, and leaves the address space as it is. For `CLONE_VM` the
+    // kernel does nothing in a process with one thread, and fails with `EINVAL` in any other.
+    let result = unsafe { libc::unshare(libc::CLONE_VM) };
+    if Errno::result(result) == Err(Errno::EINVAL) {
         return Err(io::Error::other(
             "the jail's helper has more than one thread",
         ));
@@ -73,40 +111,53 @@ fn require_one_thread() -> io::Result<()> {
     Ok(())
 }
 
-/// Returns true in the child. Refuses unless this process has one thread.
+/// Forks, and returns true in the child. Refuses unless this process has one thread.
 pub fn fork() -> io::Result<bool> {
     require_one_thread()?;
-    // SAFETY: with one thread no lock is held at the fork, so the child may do anything.
-    Ok(unsafe { nix::unistd::fork() }?.is_child())
+    // SAFETY: a fork is dangerous because the child inherits locks that other threads hold. This is
+    // the only thread, and it has started none since the check, so the child may run any code.
+    let side = unsafe { unistd::fork() }?;
+    Ok(side.is_child())
 }
 
 /// Has the child of `command` run `step` before it executes its program.
 ///
-/// Refuses unless this process has one thread, and the caller must spawn before it starts another.
+/// Refuses unless this process has one thread. The caller must spawn `command` before it starts
+/// another thread.
 pub fn before_exec(
     command: &mut Command,
     step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
 ) -> io::Result<()> {
     require_one_thread()?;
-    // SAFETY: with one thread no lock is held at the fork, so the child may allocate.
+    // SAFETY: `pre_exec` is dangerous because the child inherits locks that other threads hold, such
+    // as the allocator's. There is no other thread, and the caller starts none before the fork, so
+    // `step` may allocate and take locks.
     unsafe { command.pre_exec(step) };
     Ok(())
 }
 
-/// Reaps one child that has ended, or finds one traced thread that has stopped. Unlike nix's wrapper, it can report a real-time signal.
+/// Reaps one child that has ended, or finds one traced thread that has stopped. Never blocks.
+///
+/// Unlike nix's wrapper, this can report a real-time signal.
 pub fn reap_any() -> nix::Result<Option<(Pid, ExitStatus)>> {
-    let mut status = 0;
-    // SAFETY: the kernel writes one `int`.
-    let pid =
-        Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) })?;
-    Ok((pid != 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status))))
+    const ANY_CHILD: libc::pid_t = -1;
+
+    let mut status: libc::c_int = 0;
+    // SAFETY: the kernel writes one `int` through the pointer, and `status` is one that outlives
+    // the call.
+    let result = unsafe { libc::waitpid(ANY_CHILD, &raw mut status, libc::WNOHANG | libc::__WALL) };
+    let pid = Errno::result(result)?;
+    if pid == 0 {
+        return Ok(None);
+    }
+    Ok(Some((Pid::from_raw(pid), ExitStatus::from_raw(status))))
 }
 
-/// The name of the user that we run as, or else their number.
+/// Returns the name of the user that this process runs as, or else their number.
 pub fn user_name() -> String {
-    let uid = nix::unistd::getuid();
-    nix::unistd::User::from_uid(uid)
-        .ok()
-        .flatten()
-        .map_or_else(|| uid.to_string(), |user| user.name)
+    let uid = unistd::getuid();
+    match User::from_uid(uid) {
+        Ok(Some(user)) => user.name,
+        Ok(None) | Err(_) => uid.to_string(),
+    }
 }

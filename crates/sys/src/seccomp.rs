@@ -1,66 +1,83 @@
-//! Installing a system-call filter, and answering the calls that it hands to a supervisor.
+//! Installs a seccomp filter, and answers the system calls that it hands to a supervisor.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ptr;
 
+use libc::{c_long, c_ulong, sock_filter};
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
-use super::owned;
+use crate::own_descriptor;
 
-fn set_filter(program: &[libc::sock_filter], flags: libc::c_ulong) -> nix::Result<libc::c_long> {
-    let length = u16::try_from(program.len()).map_err(|_| Errno::E2BIG)?;
-    let program = libc::sock_fprog {
-        len: length,
+fn set_filter(program: &[sock_filter], flags: c_ulong) -> nix::Result<c_long> {
+    let descriptor = libc::sock_fprog {
+        len: u16::try_from(program.len()).map_err(|_| Errno::E2BIG)?,
         filter: program.as_ptr().cast_mut(),
     };
-    // SAFETY: the kernel only reads `program`, which outlives the call.
-    Errno::result(unsafe {
+    // SAFETY: the kernel copies `descriptor` and the `len` instructions that it points to, which are
+    // exactly those of `program`. Both outlive the call, and neither is written, despite the `*mut`.
+    let result = unsafe {
         libc::syscall(
             libc::SYS_seccomp,
             libc::SECCOMP_SET_MODE_FILTER,
             flags,
-            &raw const program,
+            &raw const descriptor,
         )
-    })
+    };
+    Errno::result(result)
 }
 
-/// Puts this thread under one more `program`, which has no supervisor.
-pub fn add(program: &[libc::sock_filter]) -> nix::Result<()> {
-    set_filter(program, 0).map(drop)
+/// Puts this thread under one more filter, which has no supervisor.
+// RENAME: install_unsupervised
+pub fn add(program: &[sock_filter]) -> nix::Result<()> {
+    set_filter(program, 0)?;
+    Ok(())
 }
 
-/// Puts this thread under `program` and returns the descriptor on which its notifications arrive.
-pub fn install(program: &[libc::sock_filter]) -> nix::Result<OwnedFd> {
-    // Once a call is with the supervisor no handler may interrupt it, or a restart would do its work twice.
+/// Puts this thread under a filter, and returns the descriptor on which its notifications arrive.
+// RENAME: install_supervised
+pub fn install(program: &[sock_filter]) -> nix::Result<OwnedFd> {
+    // Once the supervisor has received a call, no signal handler may interrupt it. Otherwise the
+    // call would be restarted, and its work done twice.
     let flags =
         libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     let listener = set_filter(program, flags)?;
-    // SAFETY: with these flags, the kernel has returned a new descriptor.
-    unsafe { owned(listener) }
+    // SAFETY: with `NEW_LISTENER`, success returns a new descriptor, which no other code has seen.
+    unsafe { own_descriptor(listener) }
 }
 
-/// A system call that waits for an answer.
+/// A system call that waits for the supervisor's answer.
 #[derive(Clone, Copy)]
+// RENAME: SeccompNotification
 pub struct Notification {
+    /// Identifies the call when it is answered.
     pub id: u64,
+    /// The thread that made the call.
     pub thread: Pid,
-    pub number: libc::c_long,
+    /// The system call's number.
+    pub number: c_long,
     pub args: [u64; 6],
 }
 
+/// The supervisor's end of a filter. It receives system calls, and answers each by its id.
+// RENAME: SeccompListener
 pub struct Listener(OwnedFd);
 
 impl Listener {
+    /// Wraps a descriptor that [`install_supervised`] returned.
     pub fn new(fd: OwnedFd) -> Self {
-        const SYNC_WAKE_UP: u64 = 1;
-        // Hands the processor straight to the other side. Kernels before 6.6 refuse, and are only slower.
-        // SAFETY: this request takes its argument by value.
+        // With this flag, each side hands the processor straight to the other. Kernels before 6.6
+        // refuse it, and are only slower.
+        const SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP: u64 = 1;
+
+        // SAFETY: this request takes its flags by value, so the kernel touches none of our memory.
+        // `fd` is owned, and so open.
         unsafe {
             libc::ioctl(
                 fd.as_raw_fd(),
                 libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
-                SYNC_WAKE_UP,
+                SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP,
             )
         };
         Self(fd)
@@ -68,51 +85,60 @@ impl Listener {
 
     /// # Safety
     ///
-    /// `T` must be the type that the kernel expects for `request`.
-    unsafe fn ask<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<i32> {
-        // SAFETY: the caller's promise.
-        Errno::result(unsafe {
-            libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument))
-        })
+    /// `T` must be the type that the kernel reads or writes for `request`.
+    unsafe fn ioctl<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<i32> {
+        // SAFETY: the pointer comes from an exclusive reference, so one `T` may be read and written
+        // through it. The caller promises that the kernel accesses just that. `self` owns the
+        // descriptor.
+        let result = unsafe { libc::ioctl(self.0.as_raw_fd(), request, ptr::from_mut(argument)) };
+        Errno::result(result)
     }
 
+    /// Waits for the next system call.
+    // RENAME: receive
     pub fn next(&self) -> nix::Result<Notification> {
-        let data = libc::seccomp_data {
-            nr: 0,
-            arch: 0,
-            instruction_pointer: 0,
-            args: [0; 6],
-        };
-        let mut got = libc::seccomp_notif {
+        // The kernel refuses a buffer that is not zeroed.
+        let mut received = libc::seccomp_notif {
             id: 0,
             pid: 0,
             flags: 0,
-            data,
+            data: libc::seccomp_data {
+                nr: 0,
+                arch: 0,
+                instruction_pointer: 0,
+                args: [0; 6],
+            },
         };
-        // SAFETY: the request fills a zeroed `seccomp_notif`.
-        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut got) }?;
-        let thread = Pid::from_raw(got.pid as i32);
+        // SAFETY: `NOTIF_RECV` fills one `seccomp_notif`. All of its fields are integers, so any
+        // bytes make a valid value.
+        unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut received) }?;
+
         Ok(Notification {
-            id: got.id,
-            thread,
-            number: got.data.nr.into(),
-            args: got.data.args,
+            id: received.id,
+            thread: Pid::from_raw(received.pid as i32),
+            number: received.data.nr.into(),
+            args: received.data.args,
         })
     }
 
     /// Whether every process under the filter has ended.
+    // RENAME: has_hung_up
     pub fn is_deserted(&self) -> bool {
         let mut watched = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
-        poll(&mut watched, 0_u8).is_ok()
-            && watched[0]
-                .revents()
-                .is_some_and(|events| events.contains(PollFlags::POLLHUP))
+        if poll(&mut watched, PollTimeout::ZERO).is_err() {
+            return false;
+        }
+        watched[0]
+            .revents()
+            .is_some_and(|events| events.contains(PollFlags::POLLHUP))
     }
 
-    /// Fails if the caller has died, and so waits no more.
+    /// Fails if the call no longer waits for an answer, because its thread has died.
+    // RENAME: check_pending
     pub fn confirm(&self, mut id: u64) -> nix::Result<()> {
-        // SAFETY: the request reads a `u64`.
-        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }.map(drop)
+        // SAFETY: `NOTIF_ID_VALID` reads one `u64`, which is the type of `id`.
+        unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }?;
+        Ok(())
     }
 
     /// Ends the call with this result. The kernel does not run it.
@@ -125,7 +151,7 @@ impl Listener {
         })
     }
 
-    /// Ends the call with this error number.
+    /// Ends the call with this error number. The kernel does not run it.
     pub fn fail(&self, id: u64, error: i32) -> nix::Result<()> {
         self.respond(libc::seccomp_notif_resp {
             id,
@@ -135,40 +161,45 @@ impl Listener {
         })
     }
 
-    /// Lets the kernel run the call. Sound only where the decision read none of the caller's memory.
+    /// Lets the kernel run the call.
+    ///
+    /// This is sound only if the decision read none of the caller's memory, which the caller could
+    /// still change.
     pub fn resume(&self, id: u64) -> nix::Result<()> {
-        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         self.respond(libc::seccomp_notif_resp {
             id,
             val: 0,
             error: 0,
-            flags,
+            flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
         })
     }
 
     fn respond(&self, mut response: libc::seccomp_notif_resp) -> nix::Result<()> {
-        // SAFETY: the request reads a `seccomp_notif_resp`.
-        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) }.map(drop)
+        // SAFETY: `NOTIF_SEND` reads one `seccomp_notif_resp`, which is the type of `response`.
+        unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) }?;
+        Ok(())
     }
 
-    /// Ends the call by giving the caller a copy of `file` as its result. The caller may run before `file` is closed.
+    /// Ends the call by giving the caller a copy of `file` as its result.
+    ///
+    /// The caller may run before `file` is closed here.
+    // RENAME: finish_with_shared_file
     pub fn share(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) -> nix::Result<()> {
-        self.add_descriptor(
-            id,
-            file,
-            close_on_exec,
-            libc::SECCOMP_ADDFD_FLAG_SEND as u32,
-        )
-        .map(drop)
+        let flags = libc::SECCOMP_ADDFD_FLAG_SEND as u32;
+        self.add_descriptor(id, file, close_on_exec, flags)?;
+        Ok(())
     }
 
-    /// Like [`Self::share`], but by the time that the caller runs, it has the only copy. That takes a second wake-up.
+    /// Like [`Self::finish_with_shared_file`], but the caller has the only copy by the time that it
+    /// runs. That costs a second wake-up.
+    // RENAME: finish_with_moved_file
     pub fn give(&self, id: u64, file: OwnedFd, close_on_exec: bool) -> nix::Result<()> {
         let number = self.add_descriptor(id, file.as_fd(), close_on_exec, 0)?;
         drop(file);
         self.finish(id, number.into())
     }
 
+    /// Copies `file` into the caller, and returns the number that it has there.
     fn add_descriptor(
         &self,
         id: u64,
@@ -176,18 +207,15 @@ impl Listener {
         close_on_exec: bool,
         flags: u32,
     ) -> nix::Result<i32> {
+        let descriptor_flags = if close_on_exec { libc::O_CLOEXEC } else { 0 };
         let mut request = libc::seccomp_notif_addfd {
             id,
             flags,
             srcfd: file.as_raw_fd() as u32,
             newfd: 0,
-            newfd_flags: if close_on_exec {
-                libc::O_CLOEXEC as u32
-            } else {
-                0
-            },
+            newfd_flags: descriptor_flags as u32,
         };
-        // SAFETY: the request reads a `seccomp_notif_addfd`.
-        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
+        // SAFETY: `NOTIF_ADDFD` reads one `seccomp_notif_addfd`, which is the type of `request`.
+        unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
     }
 }
