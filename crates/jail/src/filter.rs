@@ -1,33 +1,39 @@
-//! The seccomp filter: which system calls go to the broker, and which are refused outright.
+//! The seccomp filters: which system calls go to the broker, and which are refused outright.
+//!
+//! The first rule for a call decides, so the order in which rules are added matters. In particular,
+//! the exceptions for brokered calls must come before [`add_brokered_calls`].
 
 use libc::{c_long, sock_filter};
 
-use super::broker;
+use crate::bpf::{Arg, FilterAction, FilterBuilder};
+use crate::broker::{FILE_CALLS, PRIORITY_CALLS, SIGNAL_CALLS, SOCKET_CALLS, TUNING_CALLS};
 
-#[cfg(target_arch = "x86_64")]
-const ARCHITECTURE: u32 = 0xc000_003e;
-#[cfg(target_arch = "aarch64")]
-const ARCHITECTURE: u32 = 0xc000_00b7;
-/// `mseal`, the newest call that has been reviewed. Later ones, and x32's, are reported as missing.
-const NEWEST_CALL: u32 = 462;
+/// The number of `mseal`, the newest system call that has been reviewed. Later ones, and those of
+/// the x32 ABI, are reported as missing.
+const NEWEST_REVIEWED_CALL: u32 = 462;
 /// From this version on, Landlock keeps signals inside the jail.
-const SCOPING_ABI: u32 = 6;
-/// From this version on, it covers Unix sockets that have a path.
-const UNIX_ABI: u32 = 9;
+const SIGNAL_SCOPING_ABI: u32 = 6;
+/// From this version on, Landlock covers Unix sockets that have a path.
+const UNIX_SOCKET_ABI: u32 = 9;
 
-const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
-const BROKER: u32 = libc::SECCOMP_RET_USER_NOTIF;
-const REFUSE: u32 = fail(libc::EPERM);
-/// Programs fall back to an older call, whose arguments the filter can read.
-const MISSING: u32 = fail(libc::ENOSYS);
-const PRETEND: u32 = fail(0);
+const ALLOW: FilterAction = FilterAction::Allow;
+const BROKER: FilterAction = FilterAction::Notify;
+const REFUSE: FilterAction = FilterAction::Errno(libc::EPERM);
+/// Reports a call as missing, so that programs fall back to an older one whose arguments the filter
+/// can read.
+const MISSING: FilterAction = FilterAction::Errno(libc::ENOSYS);
+/// Reports success without running the call.
+const PRETEND_SUCCESS: FilterAction = FilterAction::Errno(0);
 
-const fn fail(errno: i32) -> u32 {
-    libc::SECCOMP_RET_ERRNO | errno as u32
-}
+/// Calls that take their arguments in memory, which a filter cannot read.
+const OPAQUE_CALLS: &[c_long] = &[
+    libc::SYS_openat2,
+    libc::SYS_clone3,
+    libc::SYS_io_uring_setup,
+];
 
-/// Ways round the broker, and objects that the user's other processes share.
-const REFUSED: &[c_long] = &[
+/// Calls that would get round the broker, or reach objects that the user's other processes share.
+const REFUSED_CALLS: &[c_long] = &[
     libc::SYS_open_by_handle_at,
     libc::SYS_setns,
     libc::SYS_chroot,
@@ -56,7 +62,8 @@ const REFUSED: &[c_long] = &[
     libc::SYS_shmctl,
 ];
 
-/// A thread's own instruction or call raises these, so they never find it waiting for the broker.
+/// A thread's own instruction or system call raises these signals, so they never arrive while it
+/// waits for the broker.
 const SYNCHRONOUS_SIGNALS: [i32; 8] = [
     libc::SIGSEGV,
     libc::SIGBUS,
@@ -68,271 +75,268 @@ const SYNCHRONOUS_SIGNALS: [i32; 8] = [
     libc::SIGSYS,
 ];
 
-/// If the low word of an argument, masked, has a value, then an action.
-type Case = (u32, u32, u32, u32);
+/// Requests of `ioctl(2)`. They have the same numbers on x86-64 and AArch64.
+mod ioctl {
+    pub const TIOCSTI: i32 = 0x5412;
+    pub const TIOCLINUX: i32 = 0x541c;
+    pub const FS_IOC_SETFLAGS: i32 = 0x4008_6602;
+    pub const FS_IOC_SETVERSION: i32 = 0x4008_7602;
+    pub const EXT4_IOC_SETVERSION: i32 = 0x4008_6604;
+    pub const FS_IOC_ENABLE_VERITY: i32 = 0x4080_6685;
+    pub const FS_IOC_SET_ENCRYPTION_POLICY: i32 = 0x800c_6613_u32 as i32;
+    pub const FS_IOC_FSSETXATTR: i32 = 0x401c_5820;
+    pub const FIOSETOWN: i32 = 0x8901;
+    pub const SIOCSPGRP: i32 = 0x8902;
 
-struct Filter(Vec<sock_filter>);
-
-impl Filter {
-    /// Leaves the call's number loaded.
-    fn new() -> Self {
-        let mut filter = Self(Vec::with_capacity(400));
-        filter.load(4);
-        filter.emit(libc::BPF_JMP | libc::BPF_JEQ, ARCHITECTURE, 1, 0);
-        filter.answer(libc::SECCOMP_RET_KILL_PROCESS);
-        filter.load(0);
-        filter
-    }
-
-    fn emit(&mut self, code: u32, k: u32, jt: u8, jf: u8) {
-        self.0.push(sock_filter {
-            code: code as u16,
-            jt,
-            jf,
-            k,
-        });
-    }
-
-    fn load(&mut self, offset: u32) {
-        self.emit(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
-    }
-
-    fn answer(&mut self, action: u32) {
-        self.emit(libc::BPF_RET, action, 0, 0);
-    }
-
-    /// The first rule for a call is the one that counts.
-    fn rule(&mut self, call: c_long, cases: &[Case], otherwise: u32) {
-        self.emit(
-            libc::BPF_JMP | libc::BPF_JEQ,
-            call as u32,
-            0,
-            (cases.len() * 4 + 1) as u8,
-        );
-        for (argument, mask, value, action) in cases {
-            self.load(16 + 8 * argument);
-            self.emit(libc::BPF_ALU | libc::BPF_AND, *mask, 0, 0);
-            self.emit(libc::BPF_JMP | libc::BPF_JEQ, *value, 0, 1);
-            self.answer(*action);
-        }
-        self.answer(otherwise);
-    }
+    /// The bits of a request that say which driver or file system it belongs to.
+    pub const TYPE_MASK: u32 = 0xff00;
+    pub const BTRFS_TYPE: u32 = 0x9400;
+    pub const BCACHEFS_TYPE: u32 = 0xbc00;
 }
 
-const fn equals(argument: u32, value: i32, action: u32) -> Case {
-    (argument, u32::MAX, value as u32, action)
-}
+/// Builds the filter of a jailed program. A call that no rule names is allowed.
+pub fn for_jail(landlock_abi: u32) -> Vec<sock_filter> {
+    let mut filter = FilterBuilder::new();
+    filter.calls_above(NEWEST_REVIEWED_CALL, MISSING);
 
-const fn has(argument: u32, flag: i32, action: u32) -> Case {
-    (argument, flag as u32, flag as u32, action)
-}
-
-/// For a process that has all its descriptors, and needs only memory and the time. It can signal only itself.
-pub fn computing(own: i32) -> Vec<sock_filter> {
-    use libc::*;
-    let mut filter = Filter::new();
-    let memory = [
-        SYS_brk,
-        SYS_mmap,
-        SYS_munmap,
-        SYS_mremap,
-        SYS_mprotect,
-        SYS_madvise,
-    ];
-    let itself = [
-        SYS_futex,
-        SYS_sigaltstack,
-        SYS_rt_sigprocmask,
-        SYS_rt_sigaction,
-        SYS_rt_sigreturn,
-        SYS_getpid,
-        SYS_gettid,
-    ];
-    let others = [
-        SYS_read,
-        SYS_write,
-        SYS_clock_gettime,
-        SYS_gettimeofday,
-        SYS_getrandom,
-        SYS_exit,
-        SYS_exit_group,
-    ];
-    memory
-        .into_iter()
-        .chain(itself)
-        .chain(others)
-        .for_each(|call| filter.rule(call, &[], ALLOW));
-    filter.rule(SYS_tgkill, &[equals(0, own, ALLOW)], REFUSE);
-    filter.answer(REFUSE);
-    filter.0
-}
-
-/// Whether this call may wait for the broker. Unjailed, none of these waits, but for a FIFO's `open` and `connect`.
-pub fn is_brokered(call: c_long, args: &[u64; 6]) -> bool {
-    if call == libc::SYS_flock {
-        return args[1] as i32 & libc::LOCK_NB != 0;
+    add_open_rules(&mut filter);
+    add_ioctl_rule(&mut filter, landlock_abi);
+    add_broker_protections(&mut filter);
+    add_socket_rules(&mut filter, landlock_abi);
+    filter.always(OPAQUE_CALLS, MISSING);
+    filter.always(REFUSED_CALLS, REFUSE);
+    add_access_rules(&mut filter);
+    add_tracer_rules(&mut filter);
+    add_brokered_calls(&mut filter);
+    if landlock_abi < SIGNAL_SCOPING_ABI {
+        add_signal_rules(&mut filter);
     }
-    let lists = [
-        broker::FILE_CALLS,
-        broker::SOCKET_CALLS,
-        broker::TUNING_CALLS,
-        broker::PRIORITY_CALLS,
-        broker::SIGNAL_CALLS,
-        &[libc::SYS_rt_sigaction, libc::SYS_ptrace],
-    ];
-    lists.iter().any(|calls| calls.contains(&call))
+
+    filter.finish(ALLOW)
 }
 
-pub fn program(landlock_abi: u32) -> Vec<sock_filter> {
-    let mut filter = Filter::new();
-    filter.emit(libc::BPF_JMP | libc::BPF_JGT, NEWEST_CALL, 0, 1);
-    filter.answer(MISSING);
+/// An `O_PATH` descriptor gives no access to the file, so opening one does not need the broker.
+fn add_open_rules(filter: &mut FilterBuilder) {
+    let path_only = |flags: Arg| [flags.has_flag(libc::O_PATH, ALLOW)];
 
-    // An O_PATH descriptor gives no access to the file.
-    filter.rule(libc::SYS_openat, &[has(2, libc::O_PATH, ALLOW)], BROKER);
+    filter.rule(libc::SYS_openat, &path_only(Arg(2)), BROKER);
     #[cfg(target_arch = "x86_64")]
-    filter.rule(libc::SYS_open, &[has(1, libc::O_PATH, ALLOW)], BROKER);
-    // Typing into a terminal, and a file's flags, version, verity, encryption and project, which need no write access.
-    let requests = [
-        0x5412,
-        0x541c,
-        0x4008_6602,
-        0x4008_7602,
-        0x4008_6604,
-        0x4080_6685,
-        0x800c_6613_u32 as i32,
-        0x401c_5820,
+    filter.rule(libc::SYS_open, &path_only(Arg(1)), BROKER);
+}
+
+fn add_ioctl_rule(filter: &mut FilterBuilder, landlock_abi: u32) {
+    let request = Arg(1);
+    let mut cases = vec![
+        // These type into a terminal.
+        request.equals(ioctl::TIOCSTI, REFUSE),
+        request.equals(ioctl::TIOCLINUX, REFUSE),
+        // These set a file's flags, version, verity, encryption and project, and need no write
+        // access to do it.
+        request.equals(ioctl::FS_IOC_SETFLAGS, REFUSE),
+        request.equals(ioctl::FS_IOC_SETVERSION, REFUSE),
+        request.equals(ioctl::EXT4_IOC_SETVERSION, REFUSE),
+        request.equals(ioctl::FS_IOC_ENABLE_VERITY, REFUSE),
+        request.equals(ioctl::FS_IOC_SET_ENCRYPTION_POLICY, REFUSE),
+        request.equals(ioctl::FS_IOC_FSSETXATTR, REFUSE),
     ];
-    // Without scoping, naming a process as a descriptor's owner would be a way to signal it.
-    let owners = [0x8901, 0x8902]
-        .into_iter()
-        .filter(|_| landlock_abi < SCOPING_ABI);
-    let mut cases: Vec<Case> = requests
-        .into_iter()
-        .chain(owners)
-        .map(|request| equals(1, request, REFUSE))
-        .collect();
-    // Btrfs and bcachefs make and remove subvolumes by requests that Landlock does not see. Cloning a file's data is harmless.
-    cases.extend(
-        [libc::FICLONE, libc::FICLONERANGE].map(|request| equals(1, request as i32, ALLOW)),
-    );
-    cases.extend([0x9400, 0xbc00].map(|kind| (1, 0xff00, kind, REFUSE)));
+
+    // Without Landlock's scoping, naming a process as a descriptor's owner is a way to signal it.
+    if landlock_abi < SIGNAL_SCOPING_ABI {
+        cases.push(request.equals(ioctl::FIOSETOWN, REFUSE));
+        cases.push(request.equals(ioctl::SIOCSPGRP, REFUSE));
+    }
+
+    // Btrfs and bcachefs make and remove subvolumes by requests that Landlock does not see. The
+    // requests that clone a file's data are of btrfs's type, but are harmless.
+    cases.extend([
+        request.equals(libc::FICLONE as i32, ALLOW),
+        request.equals(libc::FICLONERANGE as i32, ALLOW),
+        request.masked_equals(ioctl::TYPE_MASK, ioctl::BTRFS_TYPE, REFUSE),
+        request.masked_equals(ioctl::TYPE_MASK, ioctl::BCACHEFS_TYPE, REFUSE),
+    ]);
+
     filter.rule(libc::SYS_ioctl, &cases, ALLOW);
-    // The kernel refuses a second supervisor only while the broker lives.
-    filter.rule(
-        libc::SYS_seccomp,
-        &[has(
-            1,
-            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32,
-            REFUSE,
-        )],
-        ALLOW,
-    );
-    // In a namespace of its own, a path would mean one thing to the program and another to the broker.
-    filter.rule(
-        libc::SYS_clone,
-        &[has(0, libc::CLONE_NEWUSER, REFUSE)],
-        ALLOW,
-    );
-    filter.rule(
-        libc::SYS_unshare,
-        &[has(0, libc::CLONE_NEWUSER, REFUSE)],
-        ALLOW,
-    );
-    // The broker must be able to read the program's memory.
-    filter.rule(
-        libc::SYS_prctl,
-        &[equals(0, libc::PR_SET_DUMPABLE, PRETEND)],
-        ALLOW,
-    );
-    // A datagram socket can send to any path, whatever it is paired with.
-    let paired = |kind: i32| (1, 0xf, kind as u32, ALLOW);
-    let datagrams = if landlock_abi < UNIX_ABI {
+}
+
+/// Keeps a program from replacing, misleading or blinding the broker.
+fn add_broker_protections(filter: &mut FilterBuilder) {
+    // The kernel itself refuses a second supervisor only while the broker lives.
+    let new_listener = Arg(1).has_flag(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32, REFUSE);
+    filter.rule(libc::SYS_seccomp, &[new_listener], ALLOW);
+
+    // In a namespace of the program's own, a path would mean one thing to the program and another
+    // to the broker.
+    let new_namespace = [Arg(0).has_flag(libc::CLONE_NEWUSER, REFUSE)];
+    filter.rule(libc::SYS_clone, &new_namespace, ALLOW);
+    filter.rule(libc::SYS_unshare, &new_namespace, ALLOW);
+
+    // The broker must be able to read the program's memory, so the program has to stay dumpable.
+    let set_dumpable = Arg(0).equals(libc::PR_SET_DUMPABLE, PRETEND_SUCCESS);
+    filter.rule(libc::SYS_prctl, &[set_dumpable], ALLOW);
+}
+
+/// Closes the ways to reach another socket that do not pass the broker.
+fn add_socket_rules(filter: &mut FilterBuilder, landlock_abi: u32) {
+    /// The bits of a socket's type that are not flags, such as `SOCK_CLOEXEC`.
+    const SOCK_TYPE_MASK: u32 = 0xf;
+
+    // A datagram socket can send to any path, whatever it is paired with. So a pair of them is
+    // allowed only where Landlock checks those paths.
+    let socket_type = Arg(1);
+    let connected_types = [
+        socket_type.masked_equals(SOCK_TYPE_MASK, libc::SOCK_STREAM as u32, ALLOW),
+        socket_type.masked_equals(SOCK_TYPE_MASK, libc::SOCK_SEQPACKET as u32, ALLOW),
+    ];
+    let datagrams = if landlock_abi < UNIX_SOCKET_ABI {
         REFUSE
     } else {
         ALLOW
     };
-    filter.rule(
-        libc::SYS_socketpair,
-        &[paired(libc::SOCK_STREAM), paired(libc::SOCK_SEQPACKET)],
-        datagrams,
-    );
-    // Fast Open connects without `connect`.
-    for (call, flags) in [
-        (libc::SYS_sendto, 3),
-        (libc::SYS_sendmsg, 2),
-        (libc::SYS_sendmmsg, 3),
-    ] {
-        filter.rule(call, &[has(flags, libc::MSG_FASTOPEN, REFUSE)], ALLOW);
-    }
-    // The least hop limit is what keeps a listener private, and a routing header would send a loopback connection
-    // elsewhere. At the socket's own level these numbers mean other things.
+    filter.rule(libc::SYS_socketpair, &connected_types, datagrams);
+
+    // TCP Fast Open connects without a call to `connect`.
+    let fast_open = |flags: Arg| [flags.has_flag(libc::MSG_FASTOPEN, REFUSE)];
+    filter.rule(libc::SYS_sendto, &fast_open(Arg(3)), ALLOW);
+    filter.rule(libc::SYS_sendmsg, &fast_open(Arg(2)), ALLOW);
+    filter.rule(libc::SYS_sendmmsg, &fast_open(Arg(3)), ALLOW);
+
+    let level = Arg(1);
+    let option = Arg(2);
     let options = [
-        equals(1, libc::SOL_SOCKET, ALLOW),
-        equals(1, libc::SOL_TCP, ALLOW),
-        equals(2, libc::IP_MINTTL, REFUSE),
-        equals(2, libc::IPV6_MINHOPCOUNT, REFUSE),
-        equals(2, libc::IPV6_RTHDR, REFUSE),
-        equals(2, libc::IPV6_2292PKTOPTIONS, REFUSE),
+        // At these levels, the numbers of the options below mean other things.
+        level.equals(libc::SOL_SOCKET, ALLOW),
+        level.equals(libc::SOL_TCP, ALLOW),
+        // The minimum hop limit is what keeps a listener private.
+        option.equals(libc::IP_MINTTL, REFUSE),
+        option.equals(libc::IPV6_MINHOPCOUNT, REFUSE),
+        // A routing header would send a loopback connection elsewhere.
+        option.equals(libc::IPV6_RTHDR, REFUSE),
+        option.equals(libc::IPV6_2292PKTOPTIONS, REFUSE),
     ];
     filter.rule(libc::SYS_setsockopt, &options, ALLOW);
-    for call in [
-        libc::SYS_openat2,
-        libc::SYS_clone3,
-        libc::SYS_io_uring_setup,
-    ] {
-        filter.rule(call, &[], MISSING);
-    }
-    REFUSED
-        .iter()
-        .for_each(|call| filter.rule(*call, &[], REFUSE));
-    // Whether a file exists is no secret.
+}
+
+/// Whether a file exists is no secret, so only a test of permissions needs the broker.
+fn add_access_rules(filter: &mut FilterBuilder) {
+    let existence_only = |mode: Arg| [mode.equals(libc::F_OK, ALLOW)];
+
     #[cfg(target_arch = "x86_64")]
-    filter.rule(libc::SYS_access, &[equals(1, libc::F_OK, ALLOW)], BROKER);
-    for call in [libc::SYS_faccessat, libc::SYS_faccessat2] {
-        filter.rule(call, &[equals(2, libc::F_OK, ALLOW)], BROKER);
+    filter.rule(libc::SYS_access, &existence_only(Arg(1)), BROKER);
+    filter.rule(libc::SYS_faccessat, &existence_only(Arg(2)), BROKER);
+    filter.rule(libc::SYS_faccessat2, &existence_only(Arg(2)), BROKER);
+}
+
+/// Shows the broker the calls that decide whether the helper traces a process.
+fn add_tracer_rules(filter: &mut FilterBuilder) {
+    // The helper traces a process that sets a handler without `SA_RESTART`. A call whose new action
+    // is null sets no handler.
+    let signal = Arg(0);
+    let new_action = Arg(1);
+    let mut harmless = vec![new_action.equals(0, ALLOW)];
+    for synchronous in SYNCHRONOUS_SIGNALS {
+        harmless.push(signal.equals(synchronous, ALLOW));
     }
-    // The helper traces a process that sets a handler without `SA_RESTART`, and makes way for a debugger.
-    let mut harmless = vec![equals(1, 0, ALLOW)];
-    harmless.extend(SYNCHRONOUS_SIGNALS.map(|signal| equals(0, signal, ALLOW)));
     filter.rule(libc::SYS_rt_sigaction, &harmless, BROKER);
+
+    // The helper stops tracing a thread that a debugger wants.
+    let request = Arg(0);
     let attaching = [
-        libc::PTRACE_TRACEME,
-        libc::PTRACE_ATTACH,
-        libc::PTRACE_SEIZE,
+        request.equals(libc::PTRACE_TRACEME as i32, BROKER),
+        request.equals(libc::PTRACE_ATTACH as i32, BROKER),
+        request.equals(libc::PTRACE_SEIZE as i32, BROKER),
     ];
-    filter.rule(
-        libc::SYS_ptrace,
-        &attaching.map(|request| equals(0, request as i32, BROKER)),
-        ALLOW,
-    );
-    // Until the broker has closed its copy of a file that it opened, a lock on that file outlasts the program's `close`.
-    filter.rule(libc::SYS_flock, &[has(1, libc::LOCK_NB, BROKER)], ALLOW);
-    broker::FILE_CALLS
-        .iter()
-        .chain(broker::SOCKET_CALLS)
-        .for_each(|call| filter.rule(*call, &[], BROKER));
-    broker::TUNING_CALLS
-        .iter()
-        .for_each(|call| filter.rule(*call, &[equals(0, 0, ALLOW)], BROKER));
-    broker::PRIORITY_CALLS
-        .iter()
-        .for_each(|call| filter.rule(*call, &[], BROKER));
-    if landlock_abi < SCOPING_ABI {
-        const F_SETOWN_EX: i32 = 15;
-        filter.rule(
-            libc::SYS_fcntl,
-            &[
-                equals(1, libc::F_SETOWN, REFUSE),
-                equals(1, F_SETOWN_EX, REFUSE),
-            ],
-            ALLOW,
-        );
-        filter.rule(libc::SYS_pidfd_send_signal, &[], MISSING);
-        broker::SIGNAL_CALLS
-            .iter()
-            .for_each(|call| filter.rule(*call, &[], BROKER));
+    filter.rule(libc::SYS_ptrace, &attaching, ALLOW);
+}
+
+/// Sends the broker the calls that name a file, a socket address or another process.
+fn add_brokered_calls(filter: &mut FilterBuilder) {
+    // Until the broker has closed its copy of a file that it opened, a lock on that file outlasts
+    // the program's `close`. So an attempt that would not wait for the lock waits for the broker.
+    let non_blocking = Arg(1).has_flag(libc::LOCK_NB, BROKER);
+    filter.rule(libc::SYS_flock, &[non_blocking], ALLOW);
+
+    filter.always(FILE_CALLS, BROKER);
+    filter.always(SOCKET_CALLS, BROKER);
+
+    // A process id of zero stands for the caller, which may tune itself.
+    let on_itself = [Arg(0).equals(0, ALLOW)];
+    for &call in TUNING_CALLS {
+        filter.rule(call, &on_itself, BROKER);
     }
-    filter.answer(ALLOW);
-    filter.0
+    filter.always(PRIORITY_CALLS, BROKER);
+}
+
+/// Keeps signals inside the jail, on a kernel whose Landlock cannot.
+fn add_signal_rules(filter: &mut FilterBuilder) {
+    const F_SETOWN_EX: i32 = 15;
+
+    // Naming a process as a descriptor's owner is a way to signal it.
+    let command = Arg(1);
+    let set_owner = [
+        command.equals(libc::F_SETOWN, REFUSE),
+        command.equals(F_SETOWN_EX, REFUSE),
+    ];
+    filter.rule(libc::SYS_fcntl, &set_owner, ALLOW);
+
+    filter.always(&[libc::SYS_pidfd_send_signal], MISSING);
+    filter.always(SIGNAL_CALLS, BROKER);
+}
+
+/// Whether [`for_jail`]'s filter may have made this call wait for the broker.
+///
+/// Outside a jail none of these calls waits, except for `connect` and the `open` of a FIFO.
+pub fn is_brokered(call: c_long, args: &[u64; 6]) -> bool {
+    if call == libc::SYS_flock {
+        let operation = args[1] as i32;
+        return operation & libc::LOCK_NB != 0;
+    }
+
+    let brokered = [
+        FILE_CALLS,
+        SOCKET_CALLS,
+        TUNING_CALLS,
+        PRIORITY_CALLS,
+        SIGNAL_CALLS,
+        &[libc::SYS_rt_sigaction, libc::SYS_ptrace],
+    ];
+    brokered.iter().any(|calls| calls.contains(&call))
+}
+
+/// Builds the filter of a process that has all its descriptors, and needs only memory and the time.
+///
+/// The process can signal only itself. A call that no rule names is refused.
+pub fn for_computation(own_pid: i32) -> Vec<sock_filter> {
+    const MEMORY_CALLS: &[c_long] = &[
+        libc::SYS_brk,
+        libc::SYS_mmap,
+        libc::SYS_munmap,
+        libc::SYS_mremap,
+        libc::SYS_mprotect,
+        libc::SYS_madvise,
+    ];
+    const THREAD_CALLS: &[c_long] = &[
+        libc::SYS_futex,
+        libc::SYS_sigaltstack,
+        libc::SYS_rt_sigprocmask,
+        libc::SYS_rt_sigaction,
+        libc::SYS_rt_sigreturn,
+        libc::SYS_getpid,
+        libc::SYS_gettid,
+    ];
+    const OTHER_CALLS: &[c_long] = &[
+        libc::SYS_read,
+        libc::SYS_write,
+        libc::SYS_clock_gettime,
+        libc::SYS_gettimeofday,
+        libc::SYS_getrandom,
+        libc::SYS_exit,
+        libc::SYS_exit_group,
+    ];
+
+    let mut filter = FilterBuilder::new();
+    filter.always(MEMORY_CALLS, ALLOW);
+    filter.always(THREAD_CALLS, ALLOW);
+    filter.always(OTHER_CALLS, ALLOW);
+    filter.rule(libc::SYS_tgkill, &[Arg(0).equals(own_pid, ALLOW)], REFUSE);
+    filter.finish(REFUSE)
 }

@@ -1,5 +1,7 @@
-//! Where helpers come from. This binary is started again once, and that small process forks a helper for each
-//! jail. Loading the binary anew would cost more than all the rest of a short command.
+//! The fork server, from which helpers come.
+//!
+//! The gateway starts this binary a second time, and that small process forks a helper for each
+//! jail. Loading the binary anew each time would cost more than all the rest of a short command.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -8,16 +10,19 @@ use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use ravenclaws_policy::paths::load_guards;
 use ravenclaws_protocol::lock;
 use ravenclaws_sys::{channel, process};
 use socket2::SockRef;
 
-use super::helper;
+use crate::helper;
 
-/// The first argument that makes this binary the nursery.
+/// The first argument that makes this binary run as the fork server.
 pub const FORK_SERVER_ARGUMENT: &str = "__jail";
-const REQUEST_WAIT: Duration = Duration::from_secs(5);
+/// How long sending a request may block, if the fork server has stopped reading.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The gateway's handle on the fork server.
 struct ForkServer {
     process: Child,
     requests: OwnedFd,
@@ -26,50 +31,73 @@ struct ForkServer {
 impl ForkServer {
     #[allow(clippy::disallowed_methods)]
     fn start() -> io::Result<Self> {
-        let (requests, far_end) = channel::pair()?;
-        SockRef::from(&requests).set_write_timeout(Some(REQUEST_WAIT))?;
-        let mut command = Command::new("/proc/self/exe");
-        command
+        let (requests, server_end) = channel::pair()?;
+        SockRef::from(&requests).set_write_timeout(Some(REQUEST_TIMEOUT))?;
+
+        let process = Command::new("/proc/self/exe")
             .arg0("ravenclaws")
             .arg(FORK_SERVER_ARGUMENT)
             .env_clear()
-            .stdin(far_end)
+            .stdin(server_end)
             .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        Ok(Self {
-            process: command.spawn()?,
-            requests,
-        })
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self { process, requests })
+    }
+
+    fn is_running(&mut self) -> bool {
+        matches!(self.process.try_wait(), Ok(None))
     }
 }
 
-/// Has a helper started with these descriptors, in the order that [`helper::run`] takes them.
+/// Asks the fork server for a helper, and first starts the server if it is not running.
+///
+/// The descriptors are the control socket, a file that holds the
+/// [`HelperSpec`](crate::HelperSpec), and the program's standard input, output and error.
 pub fn start_helper(descriptors: [BorrowedFd<'_>; 5]) -> io::Result<()> {
     static FORK_SERVER: Mutex<Option<ForkServer>> = Mutex::new(None);
-    let mut kept = lock(&FORK_SERVER);
-    let alive = kept.take().and_then(|mut fork_server| {
-        matches!(fork_server.process.try_wait(), Ok(None)).then_some(fork_server)
-    });
-    let fork_server = kept.insert(alive.map_or_else(ForkServer::start, Ok)?);
-    Ok(channel::send(
-        &fork_server.requests,
-        b"start",
-        &descriptors,
-    )?)
+
+    let mut slot = lock(&FORK_SERVER);
+    if let Some(server) = slot.as_mut()
+        && !server.is_running()
+    {
+        *slot = None;
+    }
+    let server = match &mut *slot {
+        Some(server) => server,
+        None => slot.insert(ForkServer::start()?),
+    };
+
+    channel::send(&server.requests, b"start", &descriptors)?;
+    Ok(())
 }
 
-/// Serves until its standard input, the socket of requests, closes.
+/// Forks a helper for each request, until the socket on standard input closes.
+///
+/// This also returns in each helper, once its jail has ended.
 pub fn run_fork_server() -> ExitCode {
-    // Done here once, so that each helper inherits it.
-    ravenclaws_policy::paths::load_guards();
-    while let Ok(Ok(descriptors)) =
-        channel::receive(io::stdin()).map(|(_, attached)| attached.try_into())
-    {
-        while let Ok(Some(_)) = process::reap_any() {}
-        // If the fork fails, the jail's control socket closes, and its call is refused.
-        if let Ok(true) = process::fork() {
+    // Loading these before any fork lets each helper inherit them.
+    load_guards();
+
+    while let Some(descriptors) = receive_request() {
+        reap_finished_helpers();
+
+        // If the fork fails, the descriptors are dropped. That closes the jail's control socket, and
+        // the gateway refuses the call.
+        let is_helper = process::fork().unwrap_or(false);
+        if is_helper {
             return helper::run(descriptors);
         }
     }
     ExitCode::SUCCESS
+}
+
+/// Returns the next request's descriptors, or `None` if the socket has closed or they are not five.
+fn receive_request() -> Option<[OwnedFd; 5]> {
+    let (_, attached) = channel::receive(io::stdin()).ok()?;
+    attached.try_into().ok()
+}
+
+fn reap_finished_helpers() {
+    while let Ok(Some(_)) = process::reap_any() {}
 }

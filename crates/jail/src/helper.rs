@@ -1,5 +1,14 @@
-//! The helper process: builds the jail in one visible order, starts the program, and supervises it.
+//! The helper process, which builds a jail, starts the program in it, and supervises it.
+//!
+//! The order of the set-up is part of the jail's security, so all of it is in this file:
+//!
+//! 1. [`supervise`] prepares the helper, in every mode.
+//! 2. [`start_jailed`] applies the restrictions that bind both the helper and the program.
+//! 3. [`ProgramRestrictions::apply`] adds those of the program alone, between fork and exec.
+//!
+//! If any step fails, the program is not executed.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, OwnedFd};
@@ -7,50 +16,93 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
+use ::landlock::RulesetCreated;
 use nix::sys::prctl;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, setsid};
+use nix::unistd::{Pid, dup2_stdin, setsid};
 use ravenclaws_sys::files::by_descriptor;
 use ravenclaws_sys::{channel, process, seccomp};
 
-use super::broker::Broker;
-use super::spec::{Ending, Event, JailRules, Mode, Spec};
-use super::tracer::{Tracer, TracerHandle};
-use super::tree::Tree;
-use super::{filter, landlock};
+use crate::broker::Broker;
+use crate::rlimits::{self, ResourceLimit};
+use crate::spec::{Ending, Event, JailRules, Mode, Spec};
+use crate::tracer::{Tracer, TracerHandle};
+use crate::tree::ProcessTree;
+use crate::{filter, landlock};
 
-/// Takes the control socket, a file that holds the [`Spec`], and the program's three streams.
-pub(super) fn run([control, message, input, output, errors]: [OwnedFd; 5]) -> ExitCode {
-    // Any thread can then report, on standard input.
-    if nix::unistd::dup2_stdin(control).is_err() {
+/// The program's standard streams.
+struct Streams {
+    stdin: OwnedFd,
+    stdout: OwnedFd,
+    stderr: OwnedFd,
+}
+
+/// A program that has been started.
+struct StartedProgram {
+    pid: Pid,
+    /// Present if the program is jailed.
+    broker: Option<Arc<Broker>>,
+}
+
+/// Runs one jail from start to end.
+///
+/// The descriptors are the control socket, a file that holds the [`HelperSpec`], and the program's
+/// three standard streams.
+pub(super) fn run(descriptors: [OwnedFd; 5]) -> ExitCode {
+    let [control, spec_file, stdin, stdout, stderr] = descriptors;
+
+    // With the control socket as standard input, any thread can report on it.
+    if dup2_stdin(control).is_err() {
         return ExitCode::FAILURE;
     }
-    let ending = supervise(message, [input, output, errors])
-        .unwrap_or_else(|error| Ending::Failed(error.to_string()));
+
+    let streams = Streams {
+        stdin,
+        stdout,
+        stderr,
+    };
+    let ending = match supervise(spec_file, streams) {
+        Ok(ending) => ending,
+        Err(error) => Ending::Failed(error.to_string()),
+    };
     report(&Event::Ended(ending));
     ExitCode::SUCCESS
 }
 
+/// Sends an event to the gateway.
+// RENAME: send_event
 pub(super) fn report(event: &Event) {
-    // If nobody listens, the supervisor is about to end the jail anyway.
-    let _ = serde_json::to_vec(event).map(|bytes| channel::send(io::stdin(), &bytes, &[]));
+    let Ok(bytes) = serde_json::to_vec(event) else {
+        return;
+    };
+    // If the gateway no longer listens, the helper is about to end the jail anyway.
+    let _ = channel::send(io::stdin(), &bytes, &[]);
 }
 
-fn step<T, E: std::fmt::Display>(name: &str, result: Result<T, E>) -> io::Result<T> {
+/// Names a step of the set-up in its error, if it failed.
+fn step<T, E: Display>(name: &str, result: Result<T, E>) -> io::Result<T> {
     result.map_err(|error| io::Error::other(format!("{name} failed: {error}")))
 }
 
-#[allow(clippy::disallowed_methods)]
-fn supervise(message: OwnedFd, [input, output, errors]: [OwnedFd; 3]) -> io::Result<Ending> {
-    let spec = read_spec(message)?;
-    // No controlling terminal to type into, and no signal to our parent's group can orphan the tree.
+/// Starts the program and waits for it. Returns only once no process of the jail is left.
+fn supervise(spec_file: OwnedFd, streams: Streams) -> io::Result<Ending> {
+    let spec = read_spec(spec_file)?;
+
+    // In a session of its own, the jail has no controlling terminal to type into. Nor can a signal
+    // to the gateway's process group kill the helper and orphan the tree.
     step("leaving the terminal", setsid())?;
+
     let (tracer, tracer_handle) = Tracer::new();
-    let mut tree = step("becoming a subreaper", Tree::new(tracer))?;
-    // A cancelled call closes its ends of these pipes. A trap that prints must not die of that before it has cleaned up.
-    let _readers = [&output, &errors].map(|pipe| File::open(by_descriptor(pipe)));
-    // Whatever the client left open in us would be a way out.
+    let mut tree = step("becoming a subreaper", ProcessTree::new(tracer))?;
+
+    // A cancelled call closes its ends of these pipes. Holding them open here keeps a shell's trap
+    // that prints from dying of SIGPIPE before it has cleaned up.
+    let _pipe_readers = [
+        File::open(by_descriptor(&streams.stdout)),
+        File::open(by_descriptor(&streams.stderr)),
+    ];
+
+    // Any descriptor that the client left open in this process would be a way out of the jail.
     step(
         "closing inherited files",
         process::close_inherited_on_exec(),
@@ -60,159 +112,167 @@ fn supervise(message: OwnedFd, [input, output, errors]: [OwnedFd; 3]) -> io::Res
         std::env::set_current_dir(&spec.cwd),
     )?;
 
-    let mut command = Command::new(&spec.program);
-    command
-        .env_clear()
-        .envs(&spec.env)
-        .stdin(input)
-        .stdout(output)
-        .stderr(errors);
-    if let Some((name, arguments)) = spec.words.split_first() {
-        command.arg0(name).args(arguments);
-    }
-    let shuts_down = matches!(spec.mode, Mode::Chained | Mode::Container);
+    let command = build_command(&spec, streams);
+    let needs_shutdown_time = matches!(spec.mode, Mode::Chained | Mode::Container);
     let started = match spec.mode {
-        Mode::Jailed(walls) => start_jailed(command, *walls, tracer_handle),
+        Mode::Jailed(rules) => start_jailed(command, *rules, tracer_handle),
         Mode::Off | Mode::Chained | Mode::Container => start_unjailed(command),
     };
-    let Started { program, broker } = started.inspect_err(|_| tree.end())?;
-    let ending = tree.wait(program);
-    if shuts_down && matches!(ending, Ok(None)) {
-        tree.ask_to_end(program);
+    let StartedProgram { pid, broker } = match started {
+        Ok(program) => program,
+        Err(error) => {
+            tree.terminate();
+            return Err(error);
+        }
+    };
+
+    let ending = tree.wait(pid);
+    let was_cut_short = matches!(ending, Ok(None));
+    if needs_shutdown_time && was_cut_short {
+        tree.request_shutdown(pid);
     }
-    tree.end();
+    tree.terminate();
     if let Some(broker) = broker {
         broker.finish();
     }
     Ok(ending?.unwrap_or(Ending::Signal(libc::SIGKILL)))
 }
 
-struct Started {
-    program: Pid,
-    broker: Option<Arc<Broker>>,
-}
+fn read_spec(file: OwnedFd) -> io::Result<Spec> {
+    let mut file = File::from(file);
+    file.rewind()?;
 
-fn start_unjailed(mut command: Command) -> io::Result<Started> {
-    process::before_exec(&mut command, detach)?;
-    Ok(Started {
-        program: start(command)?,
-        broker: None,
-    })
-}
-
-fn read_spec(message: OwnedFd) -> io::Result<Spec> {
-    let (mut message, mut bytes) = (File::from(message), Vec::new());
-    message
-        .rewind()
-        .and_then(|()| message.read_to_end(&mut bytes))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
     Ok(serde_json::from_slice(&bytes)?)
 }
 
-fn start(mut command: Command) -> io::Result<Pid> {
-    let name = format!("starting {}", command.get_program().display());
-    step(&name, command.spawn()).map(|child| Pid::from_raw(child.id() as i32))
+#[allow(clippy::disallowed_methods)]
+fn build_command(spec: &Spec, streams: Streams) -> Command {
+    let mut command = Command::new(&spec.program);
+    command
+        .env_clear()
+        .envs(&spec.env)
+        .stdin(streams.stdin)
+        .stdout(streams.stdout)
+        .stderr(streams.stderr);
+    if let Some((name, arguments)) = spec.words.split_first() {
+        command.arg0(name).args(arguments);
+    }
+    command
 }
 
-/// In the child, for every mode.
-fn detach() -> io::Result<()> {
-    SigSet::empty().thread_set_mask()?;
-    // `kill 0` must not reach the supervisor.
-    setsid()?;
-    Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+fn start_unjailed(mut command: Command) -> io::Result<StartedProgram> {
+    process::before_exec(&mut command, detach_from_helper)?;
+    let pid = spawn(command)?;
+    Ok(StartedProgram { pid, broker: None })
 }
 
 fn start_jailed(
     mut command: Command,
-    walls: JailRules,
+    rules: JailRules,
     tracer: TracerHandle,
-) -> io::Result<Started> {
-    let turns = step("opening the cache folder", File::open(&walls.all_jails))?;
-    // The program inherits these three. They bind the helper too, so the broker can do no more than the grants allow.
+) -> io::Result<StartedProgram> {
+    // The broker locks this folder to order changes of names among all of the user's jails.
+    let name_lock = step("opening the cache folder", File::open(&rules.all_jails))?;
+
+    // The program inherits no_new_privs, the empty capability sets and the outer Landlock layer.
+    // They bind the helper too, so the broker can do no more than the grants allow.
     step("setting no_new_privs", prctl::set_no_new_privs())?;
     // With any capability left, root could read its parent's environment.
     step("dropping capabilities", process::drop_capabilities())?;
-    let mut inner = Some(step("Landlock", landlock::inner(&walls))?);
-    let limits = limits(&walls);
-    step(
-        "Landlock",
-        landlock::outer(&walls).and_then(landlock::enforce),
-    )?;
+    // These two open files, so they come before the outer layer is enforced.
+    let inner_layer = step("Landlock", landlock::inner_layer(&rules))?;
+    let limits = rlimits::for_program(&rules);
+    let outer_layer = step("Landlock", landlock::outer_layer(&rules))?;
+    step("Landlock", landlock::enforce(outer_layer))?;
 
-    let program = filter::program(walls.landlock_abi);
-    let (near_end, far_end) = channel::pair()?;
-    process::before_exec(&mut command, move || {
-        detach()?;
-        limits
-            .iter()
-            .try_for_each(|(resource, most)| lower(*resource, *most))?;
-        inner.take().map_or(Ok(()), landlock::enforce)?;
-        // Last, since from here on every file operation waits for the broker.
-        let listener = seccomp::install(&program)
-            .inspect_err(|errno| _ = channel::send(&far_end, errno.desc().as_bytes(), &[]))?;
-        Ok(channel::send(&far_end, b"ready", &[listener.as_fd()])?)
-    })?;
-    let started = start(command);
-    let (message, mut attached) = channel::receive(near_end)?;
-    match attached.pop() {
-        Some(listener) => {
-            let program = started?;
-            // The broker truncates files for the program.
-            lower(Resource::RLIMIT_FSIZE, walls.limits.file_mb << 20)?;
-            let broker = Broker::spawn(seccomp::Listener::new(listener), walls, turns, tracer)?;
-            Ok(Started {
-                program,
-                broker: Some(broker),
-            })
+    let filter = filter::for_jail(rules.landlock_abi);
+    let (from_child, to_helper) = channel::pair()?;
+    let mut restrictions = ProgramRestrictions {
+        limits,
+        inner_layer: Some(inner_layer),
+        filter,
+        to_helper,
+    };
+    process::before_exec(&mut command, move || restrictions.apply())?;
+    let spawned = spawn(command);
+
+    // The child's message comes first, because it says more about a failure than `spawned` does.
+    let (message, mut attached) = channel::receive(from_child)?;
+    let Some(listener) = attached.pop() else {
+        return Err(missing_listener_error(&message, spawned));
+    };
+    let pid = spawned?;
+
+    // The broker truncates files for the program, so it needs the same limit on their size.
+    rlimits::file_size(&rules).apply()?;
+    let broker = Broker::spawn(seccomp::Listener::new(listener), rules, name_lock, tracer)?;
+    Ok(StartedProgram {
+        pid,
+        broker: Some(broker),
+    })
+}
+
+/// The restrictions that bind the program but not the helper. They are prepared before the fork.
+struct ProgramRestrictions {
+    limits: [ResourceLimit; 6],
+    /// Enforcing the layer consumes it, which leaves `None`.
+    inner_layer: Option<RulesetCreated>,
+    filter: Vec<libc::sock_filter>,
+    /// Carries the filter's listener to the helper, or else the reason that there is none.
+    to_helper: OwnedFd,
+}
+
+impl ProgramRestrictions {
+    /// Runs in the child, between fork and exec.
+    fn apply(&mut self) -> io::Result<()> {
+        detach_from_helper()?;
+        for limit in &self.limits {
+            limit.apply()?;
         }
-        None if message.is_empty() => started.and(Err(io::Error::other(
-            "the program ended before its filter was installed",
-        ))),
-        None => Err(io::Error::other(format!(
-            "seccomp failed: {}",
-            String::from_utf8_lossy(&message)
-        ))),
+        if let Some(layer) = self.inner_layer.take() {
+            landlock::enforce(layer)?;
+        }
+
+        // The filter comes last, because from here on every file operation waits for the broker.
+        let listener = match seccomp::install(&self.filter) {
+            Ok(listener) => listener,
+            Err(errno) => {
+                let _ = channel::send(&self.to_helper, errno.desc().as_bytes(), &[]);
+                return Err(errno.into());
+            }
+        };
+        channel::send(&self.to_helper, b"ready", &[listener.as_fd()])?;
+        Ok(())
     }
 }
 
-fn limits(
-    JailRules {
-        limits, is_lasting, ..
-    }: &JailRules,
-) -> Vec<(Resource, u64)> {
-    // The kernel counts all of a user's threads against this limit, so allow for every one now running.
-    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let running = load
-        .split(['/', ' '])
-        .nth(4)
-        .and_then(|count| count.parse().ok())
-        .unwrap_or(0);
-    vec![
-        // Not RLIMIT_AS: node reserves far more address space than it uses.
-        (Resource::RLIMIT_DATA, limits.memory_mb << 20),
-        (Resource::RLIMIT_FSIZE, limits.file_mb << 20),
-        (Resource::RLIMIT_NOFILE, limits.open_files),
-        (Resource::RLIMIT_NPROC, limits.processes + running),
-        (
-            Resource::RLIMIT_CPU,
-            if *is_lasting {
-                u64::MAX
-            } else {
-                limits.cpu_secs
-            },
-        ),
-        (Resource::RLIMIT_CORE, 0),
-    ]
+/// Says why the child sent no seccomp listener, given the message that it sent instead.
+fn missing_listener_error(message: &[u8], spawned: io::Result<Pid>) -> io::Error {
+    if !message.is_empty() {
+        let reason = String::from_utf8_lossy(message);
+        return io::Error::other(format!("seccomp failed: {reason}"));
+    }
+    match spawned {
+        Ok(_) => io::Error::other("the program ended before its filter was installed"),
+        Err(error) => error,
+    }
 }
 
-fn lower(resource: Resource, most: u64) -> nix::Result<()> {
-    // At the soft limit on processor time, the kernel sends a signal that tells the cause.
-    let (ceiling, grace) = (
-        getrlimit(resource)?.1,
-        u64::from(resource == Resource::RLIMIT_CPU),
-    );
-    setrlimit(
-        resource,
-        most.min(ceiling),
-        most.saturating_add(grace).min(ceiling),
-    )
+/// Runs in the child, between fork and exec, in every mode.
+fn detach_from_helper() -> io::Result<()> {
+    // The helper blocks the signals that it waits for, and the program must not inherit that.
+    SigSet::empty().thread_set_mask()?;
+    // A `kill 0` in the program must not reach the helper.
+    setsid()?;
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    Ok(())
+}
+
+/// Starts the program. Consuming `command` closes the helper's copies of the descriptors in it.
+fn spawn(mut command: Command) -> io::Result<Pid> {
+    let name = format!("starting {}", command.get_program().display());
+    let child = step(&name, command.spawn())?;
+    Ok(Pid::from_raw(child.id() as i32))
 }

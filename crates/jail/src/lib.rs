@@ -1,66 +1,89 @@
-//! The jail, and the only place where processes are started.
+//! The jail, and the only crate that starts processes.
 //!
-//! Each jail has a small helper process, which builds the walls, starts the program
-//! and stays as its supervisor. When its control socket closes, for whatever reason, it ends the whole tree.
+//! Each jail has a small helper process, which applies the restrictions, starts the program and
+//! stays as its supervisor. When the helper's control socket closes, for whatever reason, it ends
+//! the program's whole process tree.
 
+mod bpf;
 mod broker;
 mod filter;
 mod fork_server;
 mod helper;
 mod landlock;
+mod rlimits;
 mod spec;
 mod status;
 mod tracer;
 mod tree;
 mod violation;
 
-use std::io;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{env, io};
 
 pub use broker::JAIL_VARIABLE;
 pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
+use nix::sys::prctl;
 use ravenclaws_protocol::{Check, Decision};
-use ravenclaws_sys::process;
+use ravenclaws_sys::{process, seccomp};
 pub use spec::{Ending, Event, JailRules, Mode, Spec, Violation};
 pub use violation::Weight;
 
-/// Linux 5.19. It has the refer right, and all that the broker needs of seccomp.
+/// The Landlock version of Linux 5.19. That kernel has the refer right, and all that the broker
+/// needs of seccomp.
 const OLDEST_ABI: u32 = 2;
-/// Treats the kernel's Landlock as no newer than this, to try what an older kernel would do.
-const ABI_VARIABLE: &str = "RAVENCLAWS_LANDLOCK_ABI";
+/// An environment variable that caps the Landlock version, to try what an older kernel would do.
+const MAX_ABI_VARIABLE: &str = "RAVENCLAWS_LANDLOCK_ABI";
 
-/// The kernel's Landlock version, or why no jail can be built.
+/// Returns the kernel's Landlock version, or a denial that says why no jail can be built.
 pub fn landlock_abi() -> Result<u32, Decision> {
-    let cap = std::env::var(ABI_VARIABLE)
+    let max_abi = env::var(MAX_ABI_VARIABLE)
         .ok()
         .and_then(|text| text.parse().ok())
         .unwrap_or(u32::MAX);
-    let why = match process::landlock_abi().map(|abi| abi.min(cap)) {
-        Ok(abi) if abi >= OLDEST_ABI => return Ok(abi),
-        Ok(abi) => format!("this kernel has Landlock version {abi}, and {OLDEST_ABI} is needed"),
-        Err(errno) => {
-            format!("this kernel, or the container around us, offers no Landlock ({errno})")
-        }
-    };
-    Err(unavailable(&why))
-}
 
-/// Takes every file, socket and process away from this one, for good, and checks that they are gone.
-pub fn compute_only() -> io::Result<()> {
-    nix::sys::prctl::set_no_new_privs()?;
-    ravenclaws_sys::seccomp::add(&filter::computing(std::process::id() as i32))?;
-    match std::fs::File::open("/usr").is_ok() || std::os::unix::net::UnixDatagram::unbound().is_ok()
-    {
-        true => Err(io::Error::other("its filter does not hold")),
-        false => Ok(()),
+    let kernel_abi = process::landlock_abi().map_err(|errno| {
+        unavailable(&format!(
+            "this kernel, or the container around us, offers no Landlock ({errno})"
+        ))
+    })?;
+
+    let abi = kernel_abi.min(max_abi);
+    if abi < OLDEST_ABI {
+        return Err(unavailable(&format!(
+            "this kernel has Landlock version {abi}, and {OLDEST_ABI} is needed"
+        )));
     }
+    Ok(abi)
 }
 
-/// Replaces this process with a program of the user's own, which is not jailed. Returns only if that fails.
+/// Irrevocably takes away this process's means to open files, make sockets and start processes,
+/// and checks that the restriction holds. Descriptors that are already open stay usable.
+// RENAME: restrict_to_computation
+pub fn compute_only() -> io::Result<()> {
+    prctl::set_no_new_privs()?;
+    let own_pid = std::process::id() as i32;
+    seccomp::add(&filter::for_computation(own_pid))?;
+
+    if File::open("/usr").is_ok() || UnixDatagram::unbound().is_ok() {
+        return Err(io::Error::other("its filter does not hold"));
+    }
+    Ok(())
+}
+
+/// Replaces this process with a program of the user's own, which is not jailed.
+///
+/// Returns only if that fails.
 #[allow(clippy::disallowed_methods)]
-pub fn hand_over(program: &str, arguments: impl Iterator<Item = std::ffi::OsString>) -> io::Error {
-    std::os::unix::process::CommandExt::exec(std::process::Command::new(program).args(arguments))
+// RENAME: exec_unjailed
+pub fn hand_over(program: &str, arguments: impl Iterator<Item = OsString>) -> io::Error {
+    Command::new(program).args(arguments).exec()
 }
 
+/// The denial for a call whose jail cannot be built.
 pub fn unavailable(why: &str) -> Decision {
     Decision::deny(
         Check::Sandbox,

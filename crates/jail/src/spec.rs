@@ -1,6 +1,10 @@
-//! What this process and a jail's helper tell each other.
+//! The messages between the gateway and a jail's helper, which travel as JSON.
+//!
+//! The gateway sends one [`HelperSpec`]. The helper answers with [`HelperEvent`]s, of which the last
+//! says how the program ended.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -8,10 +12,14 @@ use ravenclaws_policy::paths::{Access, Grant, PathRules, Refusal};
 use ravenclaws_protocol::Limits;
 use serde::{Deserialize, Serialize};
 
+/// What a helper is to run, and under which restrictions.
+///
+/// The gateway writes this JSON from a larger type of its own, so the field names must match there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+// RENAME: HelperSpec
 pub struct Spec {
     pub program: PathBuf,
-    /// From `argv[0]` on.
+    /// The arguments, from `argv[0]` on.
     pub words: Vec<String>,
     /// The whole environment. It travels in memory, never on a command line.
     pub env: BTreeMap<String, String>,
@@ -19,19 +27,23 @@ pub struct Spec {
     pub mode: Mode,
 }
 
+/// How a program is confined. In every mode the helper supervises its process tree.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+// RENAME: JailMode
 pub enum Mode {
+    /// The program runs under Landlock, seccomp and the broker.
     Jailed(Box<JailRules>),
-    /// `sandbox_enabled = false`: only the process tree is looked after.
+    /// The user has set `sandbox_enabled = false`, so nothing is restricted.
     Off,
-    /// This same binary, which jails and logs for itself, and is given time to seal its log.
+    /// The program is this same binary, which jails and logs for itself. It is given time to seal
+    /// its log.
     Chained,
-    /// Docker's client, which is given time to stop its container.
+    /// The program is Docker's client. It is given time to stop its container.
     Container,
 }
 
 impl Mode {
-    /// As the log names it.
+    /// The mode's name in the audit log.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Jailed(_) => "landlock",
@@ -42,121 +54,125 @@ impl Mode {
     }
 }
 
+/// All that a jailed program may do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JailRules {
+    /// What the program may read and write.
     pub paths: PathRules,
     /// Files, and folders of files, that may be executed.
     pub executable: Vec<PathBuf>,
-    /// Whether `executable` is all that it may read, and not just the programs that its command names.
+    /// Whether `executable` covers all that the program may read, and not just the programs that
+    /// its command names.
     pub executes_what_it_reads: bool,
-    /// Writing that the policy grants, but that this jail's programs do not need. Permission tests count it.
+    /// Write access that the policy grants, but that this jail's programs do not need. A test of
+    /// permissions, such as `access(2)`, still counts it.
     pub unneeded_grants: Vec<Grant>,
     /// Repositories that lie outside their work trees, and so may have another name than `.git`.
     pub git_folders: Vec<PathBuf>,
-    /// The git on its `PATH`, and the folders of git's helpers.
+    /// The git on the program's `PATH`, and the folders of git's helpers.
     pub git_programs: Vec<PathBuf>,
-    /// Files that read as this text, whatever they hold.
+    /// Files that read as the given text, whatever they really hold.
+    #[serde(rename = "shown")]
+    // RENAME: substituted_files
     pub shown: BTreeMap<PathBuf, String>,
-    /// Unix sockets that it may connect to.
+    /// Unix sockets that the program may connect to.
     pub sockets: Vec<PathBuf>,
-    /// Ports on which its listeners take connections from outside the jail.
+    /// Ports on which the program's listeners take connections from outside the jail.
     pub listen_ports: Vec<u16>,
-    /// Stands in for `/dev/shm`, which other programs share.
+    /// A private folder that stands in for `/dev/shm`, which other programs share.
     pub shared_memory: PathBuf,
-    /// The folder of all jails' private files, which none of them can open.
+    /// The folder that holds every jail's private files. No jailed program can open it.
+    #[serde(rename = "all_jails")]
+    // RENAME: jails_folder
     pub all_jails: PathBuf,
     pub limits: Limits,
-    /// A server may run for days, so its processor time is not limited.
+    /// Whether the program is a server. One may run for days, so its processor time is not limited.
+    #[serde(rename = "is_lasting")]
+    // RENAME: is_long_running
     pub is_lasting: bool,
+    /// The Landlock version to build the jail for.
     pub landlock_abi: u32,
 }
 
-/// From the helper.
+/// A message from the helper to the gateway.
 #[derive(Debug, Serialize, Deserialize)]
+// RENAME: HelperEvent
 pub enum Event {
+    /// The jail kept something from the program, which goes on running.
+    #[serde(rename = "Stopped")]
+    // RENAME: Violation
     Stopped(Violation),
-    /// A program wants this connection. The attached socket takes the answer.
+    /// A program wants this connection. The answer is to be sent on the attached socket.
     Connect(SocketAddr),
-    /// The last event. Every process of the jail has ended.
+    /// Every process of the jail has ended. This is the last event.
     Ended(Ending),
 }
 
+/// How a jail's program ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ProgramExit
 pub enum Ending {
+    /// The program exited with this status.
     Code(i32),
+    /// The program was killed by this signal.
     Signal(i32),
-    /// The program never ran.
+    /// The program never ran, for this reason.
     Failed(String),
 }
 
-/// Something that the jail kept from a program.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Violation {
-    Refused {
-        path: String,
-        access: Access,
-        why: Refusal,
-    },
-    /// A folder on the way to a granted one could not be listed.
-    Above {
-        path: String,
-    },
-    /// The program was shown an empty file.
-    Hidden {
-        path: String,
-        why: Refusal,
-    },
-    /// A folder or link could not be moved to or from here.
-    Move {
-        path: String,
-    },
-    /// Git met this guarded file, and its checkout was undone.
-    Checkout {
-        path: String,
-    },
-    /// Git skipped this tracked secret file, which is not as its index has it.
-    Skipped {
-        path: String,
-    },
-    /// A program other than git could not remove or change a file in this git folder.
-    Repository {
-        path: String,
-    },
-    /// A program that had the hidden file at `path` open could not open `copy` for writing.
-    Copy {
-        path: String,
-        copy: String,
-    },
-    /// Steps that the jail added to an unfinished rebase were made to run only in a jail.
-    RebaseSteps {},
-    /// The command line of a process outside the jail could not be read.
-    CommandLine {},
-    /// A file was made in `/dev/shm` by its path, which `stat` does not find.
-    SharedMemory {},
-    /// A process that needs the helper's tracer could not be given it.
-    Untraced {},
-    /// A package's file that is hard-linked elsewhere could not be changed in place.
-    SharedFile {
-        path: String,
-    },
-    Socket {
-        path: String,
-    },
-    /// A listener that takes only the jail's own connections.
-    Listener {
-        port: u16,
-    },
-    /// A connection that was refused or failed, in words.
-    Network(String),
-}
-
-impl std::fmt::Display for Ending {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Code(code) => write!(f, "it exited with status {code}"),
             Self::Signal(signal) => write!(f, "it was killed by signal {signal}"),
             Self::Failed(why) => f.write_str(why),
         }
     }
+}
+
+/// Something that the jail kept from a program.
+///
+/// The audit log stores these, so their JSON cannot change. The empty braces on some variants make
+/// them objects there, like the others.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Violation {
+    /// The path rules refused this access.
+    Refused {
+        path: String,
+        access: Access,
+        why: Refusal,
+    },
+    /// A folder on the way to a granted one could not be listed.
+    #[serde(rename = "above")]
+    // RENAME: AncestorListing
+    Above { path: String },
+    /// The program was shown an empty file in place of this one.
+    Hidden { path: String, why: Refusal },
+    /// A folder or link could not be moved to or from this path.
+    Move { path: String },
+    /// Git's checkout would have changed this guarded file, and was undone.
+    Checkout { path: String },
+    /// Git skipped this tracked secret file, which differs from what its index has.
+    Skipped { path: String },
+    /// A program other than git could not remove or change a file in this git folder.
+    Repository { path: String },
+    /// A program that had the hidden file at `path` open could not open `copy` for writing.
+    Copy { path: String, copy: String },
+    /// Steps that the jail added to an unfinished rebase were made to run only in a jail.
+    RebaseSteps {},
+    /// The command line of a process outside the jail could not be read.
+    CommandLine {},
+    /// A file was made in `/dev/shm` by its path, where `stat` does not find it.
+    SharedMemory {},
+    /// A process that needs the helper's tracer could not be traced.
+    Untraced {},
+    /// A package's file that is hard-linked elsewhere could not be changed in place.
+    SharedFile { path: String },
+    /// A connection to this Unix socket was refused.
+    Socket { path: String },
+    /// A listener on this port takes only the jail's own connections.
+    Listener { port: u16 },
+    /// A connection was refused or failed. The text is the whole explanation.
+    Network(String),
 }

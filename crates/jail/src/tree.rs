@@ -1,168 +1,188 @@
-//! The processes of one jail. The helper is their subreaper, so even one that calls `setsid` stays its descendant.
+//! The processes of one jail: finding them, waiting for them and ending them.
+//!
+//! The helper is their subreaper, so even one that calls `setsid` or loses its parent stays the
+//! helper's descendant.
 
 use std::collections::HashMap;
-use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
+use std::{fs, io, iter};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use ravenclaws_sys::process::reap_any;
 
-use super::spec::Ending;
-use super::tracer::Tracer;
+use crate::spec::Ending;
+use crate::tracer::Tracer;
 
 /// How long a chained instance may take to seal its log, or a container to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// How long processes may take to clean up after `SIGTERM`.
 const TERM_GRACE: Duration = Duration::from_secs(1);
-/// A process may start another just before it is killed, so killing is repeated.
+/// A process may start another just before it is killed, so killing is repeated at this interval.
 const KILL_INTERVAL: Duration = Duration::from_millis(2);
-/// No real tree is this deep.
+/// Bounds the walk up from a process. No real tree is this deep.
 const MAX_ANCESTORS: usize = 4096;
 
-pub struct Tree {
+/// Returns the parent of a process, or `None` if `/proc` does not show the process.
+pub fn parent_of(process: Pid) -> Option<Pid> {
+    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
+
+    // The line reads `pid (name) state ppid ...`, and the name may hold any bytes, even `)`.
+    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+    let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
+    let _state = fields.next()?;
+    let parent = fields.next()?.parse().ok()?;
+    Some(Pid::from_raw(parent))
+}
+
+/// Returns the parent of `process`, then that one's parent, and so on.
+pub fn ancestors(process: Pid) -> impl Iterator<Item = Pid> {
+    iter::successors(parent_of(process), |ancestor| parent_of(*ancestor)).take(MAX_ANCESTORS)
+}
+
+/// Returns every descendant of this process, with parents before their children.
+pub fn descendants() -> Vec<Pid> {
+    let mut children = children_by_parent();
+
+    let mut found = vec![Pid::this()];
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+
+    // The first entry is this process itself.
+    found.split_off(1)
+}
+
+/// Groups all the processes that `/proc` shows by their parent.
+fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
+    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    let Ok(entries) = fs::read_dir("/proc") else {
+        return children;
+    };
+
+    for entry in entries.flatten() {
+        let Ok(number) = entry.file_name().to_string_lossy().parse() else {
+            continue;
+        };
+        let process = Pid::from_raw(number);
+        if let Some(parent) = parent_of(process) {
+            children.entry(parent).or_default().push(process);
+        }
+    }
+    children
+}
+
+/// Supervises the helper's descendants. While it waits for them, it also drives the tracer.
+pub struct ProcessTree {
     signals: SignalFd,
     tracer: Tracer,
 }
 
 enum TreeEvent {
-    Exit(Pid, ExitStatus),
+    /// A process or a traced thread has ended.
+    Exited(Pid, ExitStatus),
+    /// A traced thread stopped and was dealt with, or the wait failed. More events may be ready.
     Other,
-    /// Nothing has happened.
-    Quiet,
+    /// No event is ready.
+    Idle,
     /// No process is left.
     Empty,
 }
 
-pub fn parent_of(pid: Pid) -> Option<Pid> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name, in parentheses, may hold anything.
-    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-    after_name
-        .split_whitespace()
-        .nth(1)?
-        .parse()
-        .ok()
-        .map(Pid::from_raw)
-}
-
-/// The parent of `process`, and so on up.
-pub fn ancestors(process: Pid) -> impl Iterator<Item = Pid> {
-    std::iter::successors(parent_of(process), |ancestor| parent_of(*ancestor)).take(MAX_ANCESTORS)
-}
-
-pub fn descendants() -> Vec<Pid> {
-    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry
-            .file_name()
-            .to_str()
-            .and_then(|name| name.parse().ok())
-            .map(Pid::from_raw)
-        else {
-            continue;
-        };
-        parent_of(pid)
-            .into_iter()
-            .for_each(|parent| children.entry(parent).or_default().push(pid));
-    }
-    let (mut found, mut next) = (vec![Pid::this()], 0);
-    while let Some(parent) = found.get(next) {
-        found.extend(children.remove(parent).unwrap_or_default());
-        next += 1;
-    }
-    found.split_off(1)
-}
-
-impl Tree {
+impl ProcessTree {
+    /// Makes this process a subreaper, and blocks the signals that the tree reads for itself.
     pub fn new(tracer: Tracer) -> nix::Result<Self> {
-        nix::sys::prctl::set_child_subreaper(true)?;
+        prctl::set_child_subreaper(true)?;
+
         let watched = SigSet::from_iter([
             Signal::SIGCHLD,
             Signal::SIGTERM,
             Signal::SIGINT,
             Signal::SIGHUP,
         ]);
-        (watched | Signal::SIGXFSZ).thread_block()?;
-        let signals =
-            SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        // SIGXFSZ would kill the helper if the broker grew a file past the limit on its size.
+        let blocked = watched | Signal::SIGXFSZ;
+        blocked.thread_block()?;
+
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let signals = SignalFd::with_flags(&watched, flags)?;
         Ok(Self { signals, tracer })
     }
 
-    /// Deals with the next thing that has happened in the tree.
-    fn next_event(&mut self) -> TreeEvent {
-        self.tracer.serve_requests();
-        match reap_any() {
-            Ok(Some((thread, status))) if status.stopped_signal().is_some() => {
-                self.tracer.on_stop(thread, status.into_raw());
-                TreeEvent::Other
-            }
-            Ok(Some((thread, status))) => {
-                self.tracer.on_exit(thread);
-                TreeEvent::Exit(thread, status)
-            }
-            Ok(None) => TreeEvent::Quiet,
-            Err(Errno::ECHILD) => TreeEvent::Empty,
-            Err(_) => TreeEvent::Other,
-        }
-    }
-
-    /// Waits until `program` ends, the control socket closes, or the helper is told to stop. Returns how it ended.
+    /// Waits until `program` ends, and returns how it did.
+    ///
+    /// Returns `None` if the control socket closes first, or a signal tells the helper to stop, or
+    /// no process is left.
     pub fn wait(&mut self, program: Pid) -> io::Result<Option<Ending>> {
         let control = io::stdin();
         loop {
             let timeout = match self.next_event() {
-                TreeEvent::Exit(process, status) if process == program => {
-                    return Ok(status
-                        .code()
-                        .map(Ending::Code)
-                        .or(status.signal().map(Ending::Signal)));
+                TreeEvent::Exited(process, status) if process == program => {
+                    return Ok(exit_from_status(status));
                 }
                 TreeEvent::Empty => return Ok(None),
-                // One signal can stand for many events, so there is no sleep while any may be left.
-                TreeEvent::Exit(..) | TreeEvent::Other => PollTimeout::ZERO,
-                TreeEvent::Quiet => PollTimeout::NONE,
+                // One SIGCHLD can stand for many events, so do not sleep while any may be left.
+                TreeEvent::Exited(..) | TreeEvent::Other => PollTimeout::ZERO,
+                TreeEvent::Idle => PollTimeout::NONE,
             };
-            let mut watched = [control.as_fd(), self.signals.as_fd()]
-                .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+
+            let mut watched = [
+                PollFd::new(control.as_fd(), PollFlags::POLLIN),
+                PollFd::new(self.signals.as_fd(), PollFlags::POLLIN),
+            ];
             match poll(&mut watched, timeout) {
+                Ok(_) => {}
                 Err(Errno::EINTR) => continue,
-                other => other?,
-            };
-            let is_abandoned = watched[0].any() != Some(false);
+                Err(errno) => return Err(errno.into()),
+            }
+
+            // Any event on the control socket, even an unknown one, means that the jail must end.
+            let [control_poll, _] = &watched;
+            let is_abandoned = control_poll.any().unwrap_or(true);
             let signal = self.signals.read_signal()?;
-            if is_abandoned || signal.is_some_and(|signal| signal.ssi_signo != libc::SIGCHLD as u32)
-            {
+            let is_told_to_stop =
+                signal.is_some_and(|signal| signal.ssi_signo != libc::SIGCHLD as u32);
+            if is_abandoned || is_told_to_stop {
                 return Ok(None);
             }
         }
     }
 
-    /// Gives a chained instance time to seal its log, or a container to stop, while its own children still run.
-    pub fn ask_to_end(&mut self, program: Pid) {
+    /// Sends `SIGTERM` to `program` alone, and waits a while for it to end.
+    ///
+    /// That gives a chained instance time to seal its log, or Docker's client to stop its container,
+    /// while the program's own children still run.
+    pub fn request_shutdown(&mut self, program: Pid) {
         if kill(program, Signal::SIGTERM).is_ok() {
-            self.serve_for(SHUTDOWN_GRACE, Some(program));
+            self.wait_at_most(SHUTDOWN_GRACE, Some(program));
         }
     }
 
-    /// Ends every descendant: by `SIGTERM`, so that traps run and git removes its locks, and then by `SIGKILL`.
-    pub fn end(&mut self) {
-        if self.serve_for(Duration::ZERO, None) {
+    /// Ends every descendant, and returns once none is left.
+    ///
+    /// `SIGTERM` comes first, so that traps run and git removes its locks. `SIGKILL` follows.
+    pub fn terminate(&mut self) {
+        if self.wait_at_most(Duration::ZERO, None) {
             return;
         }
+
         for process in descendants() {
             let _ = kill(process, Signal::SIGTERM);
-            // A stopped process would not act on it.
+            // A stopped process would not act on SIGTERM.
             let _ = kill(process, Signal::SIGCONT);
         }
+
         let mut grace = TERM_GRACE;
-        while !self.serve_for(grace, None) {
+        while !self.wait_at_most(grace, None) {
             for process in descendants() {
                 let _ = kill(process, Signal::SIGKILL);
             }
@@ -170,26 +190,55 @@ impl Tree {
         }
     }
 
-    /// Serves the tree for so long. Returns true as soon as `program` has ended, or no process is left.
-    fn serve_for(&mut self, time: Duration, program: Option<Pid>) -> bool {
-        let deadline = Instant::now() + time;
+    /// Handles events until `timeout` has passed, and then returns false.
+    ///
+    /// Returns true as soon as `program` has ended or no process is left.
+    fn wait_at_most(&mut self, timeout: Duration, program: Option<Pid>) -> bool {
+        let deadline = Instant::now() + timeout;
         loop {
             let event = self.next_event();
-            let left = deadline.saturating_duration_since(Instant::now());
+            let remaining = deadline.saturating_duration_since(Instant::now());
             match event {
                 TreeEvent::Empty => return true,
-                TreeEvent::Exit(process, _) if Some(process) == program => return true,
-                _ if left.is_zero() => return false,
-                TreeEvent::Exit(..) | TreeEvent::Other => {}
-                TreeEvent::Quiet => {
-                    let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::ZERO);
-                    let _ = poll(
-                        &mut [PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)],
-                        timeout,
-                    );
-                    let _ = self.signals.read_signal();
-                }
+                TreeEvent::Exited(process, _) if Some(process) == program => return true,
+                _ if remaining.is_zero() => return false,
+                TreeEvent::Exited(..) | TreeEvent::Other => {}
+                TreeEvent::Idle => self.sleep_until_signal(remaining),
             }
         }
     }
+
+    /// Sleeps until a watched signal comes or `timeout` has passed, and discards the signal.
+    fn sleep_until_signal(&self, timeout: Duration) {
+        let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::ZERO);
+        let mut watched = [PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)];
+        let _ = poll(&mut watched, timeout);
+        let _ = self.signals.read_signal();
+    }
+
+    /// Serves the tracer's requests, and handles the next thing that has happened. Never blocks.
+    fn next_event(&mut self) -> TreeEvent {
+        self.tracer.serve_requests();
+
+        let (thread, status) = match reap_any() {
+            Ok(Some(reaped)) => reaped,
+            Ok(None) => return TreeEvent::Idle,
+            Err(Errno::ECHILD) => return TreeEvent::Empty,
+            Err(_) => return TreeEvent::Other,
+        };
+
+        if status.stopped_signal().is_some() {
+            self.tracer.on_stop(thread, status.into_raw());
+            return TreeEvent::Other;
+        }
+        self.tracer.on_exit(thread);
+        TreeEvent::Exited(thread, status)
+    }
+}
+
+fn exit_from_status(status: ExitStatus) -> Option<Ending> {
+    if let Some(code) = status.code() {
+        return Some(Ending::Code(code));
+    }
+    status.signal().map(Ending::Signal)
 }

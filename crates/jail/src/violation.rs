@@ -1,132 +1,126 @@
-//! How much a refusal by the jail matters, and the words that explain it.
+//! How much a [`Violation`] matters, and the message that explains it to a model or a user.
 
 use ravenclaws_policy::paths::{Access, Refusal};
 use ravenclaws_policy::pattern::wildcard;
 use ravenclaws_policy::profiles::SYSTEM;
+use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::quoted;
 
 use crate::Violation;
 
-/// How much a stop needs telling.
+/// How important it is to report a violation, from least to most.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
+// RENAME: ViolationSeverity
 pub enum Weight {
-    /// Programs list each folder above their own, and do without. This matters only if one complains.
+    /// Programs list each folder above their own, and manage without. This matters only if the
+    /// program complains.
     Incidental,
-    /// Programs try many files that they can do without, so this matters only if the program failed.
+    /// Programs try many files that they can do without. This matters only if the program failed.
     Routine,
+    /// This matters even if the program succeeded.
     Notable,
-    /// The program itself saw no error.
+    /// The program itself saw no error, so nothing else would tell the user.
     Unnoticed,
 }
 
 impl Violation {
+    /// Whether this refuses a path that the system profile lists as never worth reporting.
     pub fn is_unremarkable(&self) -> bool {
-        matches!(self, Self::Refused { path, .. } if SYSTEM.unremarkable.iter().any(|pattern| wildcard(pattern, path)))
+        let Self::Refused { path, .. } = self else {
+            return false;
+        };
+        SYSTEM
+            .unremarkable
+            .iter()
+            .any(|pattern| wildcard(pattern, path))
     }
 
+    // RENAME: severity
     pub fn weight(&self) -> Weight {
         match self {
+            Self::Above { .. } => Weight::Incidental,
             Self::Refused {
                 why: Refusal::Outside | Refusal::ReadOnly | Refusal::Sealed,
                 ..
             }
             | Self::Socket { .. } => Weight::Routine,
-            Self::Above { .. } => Weight::Incidental,
             Self::Hidden { .. } | Self::Skipped { .. } | Self::CommandLine {} => Weight::Unnoticed,
             _ => Weight::Notable,
         }
     }
 
+    /// Says what happened and how to fix it. `section` is the part of the config that a fix goes in.
     pub fn explain(&self, section: &str) -> String {
-        let (outcome, decision) = match self {
+        match self {
             Self::Refused { path, access, why } => {
-                ("Refused", why.decision(path.as_ref(), *access, section))
+                explain_decision("Refused", why.decision(path.as_ref(), *access, section))
             }
-            Self::Above { path } => (
+            Self::Above { path } => explain_decision(
                 "Refused",
                 Refusal::Outside.decision(path.as_ref(), Access::List, section),
             ),
-            Self::Hidden { path, why } => (
+            Self::Hidden { path, why } => explain_decision(
                 "Shown as empty",
                 why.decision(path.as_ref(), Access::Read, section),
             ),
-            Self::Move { path } => {
-                return format!(
-                    "Refused: no folder or link can be moved to or from {path}, since it leads to protected paths."
-                );
-            }
-            Self::Checkout { path } => {
-                return format!(
-                    "Git was stopped and its checkout undone, because it would change {path}, which may not be written. \
-                     If that was a step of a rebase or cherry-pick, --abort goes back; after --autostash, \
-                     `git stash apply MERGE_AUTOSTASH` restores the edits; \
-                     after `git stash`, the entry that it saved is a copy, which `git stash drop` removes. \
-                     Fix: ask the user to run it, or add {} to {section} allowed_paths.",
-                    quoted(path)
-                );
-            }
-            Self::Skipped { path } => {
-                return format!(
-                    "Skipped by git: {path} has changed, but it is secret, so git does not show, stage or restore it. \
-                     Fix: ask the user to commit it, or add {} to {section} allowed_paths.",
-                    quoted(path)
-                );
-            }
-            Self::Repository { path } => {
-                return format!(
-                    "Refused: only git may remove or change what is in {path}, and nothing there was lost. \
-                     Fix: use a git command, ask the user to do it, or add {} to {section} allowed_paths.",
-                    quoted(path)
-                );
-            }
-            Self::Copy { path, copy } => {
-                return format!(
-                    "Refused: {copy} would be made from {path}, which is secret and reads as empty here. \
-                     Fix: leave that file out, or add {} to {section} read_only_paths.",
-                    quoted(path)
-                );
-            }
-            Self::RebaseSteps {} => {
-                return "The `exec` steps that are left in this rebase run only in the jail, so finish or abort it here."
-                    .into();
-            }
-            Self::CommandLine {} => {
-                return "Refused: the command lines of processes outside this jail, since they can hold secrets. \
-                        `ps` and `pgrep -f` see only their names."
-                    .into();
-            }
-            Self::SharedMemory {} => {
-                return "Files in the jail's /dev/shm can be opened, but `test`, `ls`, `cd` and `rm` do not find them. \
-                        Fix: use \"$TMPDIR\" for scratch files."
-                    .into();
-            }
-            Self::Untraced {} => {
-                return "A process could not be traced, so a signal may have made one of its file operations fail. \
-                        Fix: allow ptrace in the container or security profile around ravenclaws."
-                    .into();
-            }
-            Self::SharedFile { path } => {
-                return format!(
-                    "Refused: {path} is a hard link, probably into a store that other projects share. Fix: replace the file, as `sed -i` and edit_file do."
-                );
-            }
-            Self::Socket { path } => {
-                return format!(
-                    "Refused: the socket {path} is not allowed. Fix: add {} to {section} allowed_sockets.",
-                    quoted(path)
-                );
-            }
-            Self::Listener { port } => {
-                return format!(
-                    "Port {port} takes connections only from this same jail. To let others in, add {port} to {section} listen_ports."
-                );
-            }
-            Self::Network(words) => return words.clone(),
-        };
-        format!(
-            "{outcome}: {}. Fix: {}.",
-            decision.reason,
-            decision.fix.unwrap_or_default()
-        )
+            Self::Move { path } => format!(
+                "Refused: no folder or link can be moved to or from {path}, since it leads to protected paths."
+            ),
+            Self::Checkout { path } => format!(
+                "Git was stopped and its checkout undone, because it would change {path}, which may not be written. \
+                 If that was a step of a rebase or cherry-pick, --abort goes back; after --autostash, \
+                 `git stash apply MERGE_AUTOSTASH` restores the edits; \
+                 after `git stash`, the entry that it saved is a copy, which `git stash drop` removes. \
+                 Fix: ask the user to run it, or add {} to {section} allowed_paths.",
+                quoted(path)
+            ),
+            Self::Skipped { path } => format!(
+                "Skipped by git: {path} has changed, but it is secret, so git does not show, stage or restore it. \
+                 Fix: ask the user to commit it, or add {} to {section} allowed_paths.",
+                quoted(path)
+            ),
+            Self::Repository { path } => format!(
+                "Refused: only git may remove or change what is in {path}, and nothing there was lost. \
+                 Fix: use a git command, ask the user to do it, or add {} to {section} allowed_paths.",
+                quoted(path)
+            ),
+            Self::Copy { path, copy } => format!(
+                "Refused: {copy} would be made from {path}, which is secret and reads as empty here. \
+                 Fix: leave that file out, or add {} to {section} read_only_paths.",
+                quoted(path)
+            ),
+            Self::RebaseSteps {} => String::from(
+                "The `exec` steps that are left in this rebase run only in the jail, so finish or abort it here.",
+            ),
+            Self::CommandLine {} => String::from(
+                "Refused: the command lines of processes outside this jail, since they can hold secrets. \
+                 `ps` and `pgrep -f` see only their names.",
+            ),
+            Self::SharedMemory {} => String::from(
+                "Files in the jail's /dev/shm can be opened, but `test`, `ls`, `cd` and `rm` do not find them. \
+                 Fix: use \"$TMPDIR\" for scratch files.",
+            ),
+            Self::Untraced {} => String::from(
+                "A process could not be traced, so a signal may have made one of its file operations fail. \
+                 Fix: allow ptrace in the container or security profile around ravenclaws.",
+            ),
+            Self::SharedFile { path } => format!(
+                "Refused: {path} is a hard link, probably into a store that other projects share. Fix: replace the file, as `sed -i` and edit_file do."
+            ),
+            Self::Socket { path } => format!(
+                "Refused: the socket {path} is not allowed. Fix: add {} to {section} allowed_sockets.",
+                quoted(path)
+            ),
+            Self::Listener { port } => format!(
+                "Port {port} takes connections only from this same jail. To let others in, add {port} to {section} listen_ports."
+            ),
+            Self::Network(explanation) => explanation.clone(),
+        }
     }
+}
+
+/// Explains a violation with the reason and the fix that the path rules give.
+fn explain_decision(outcome: &str, decision: Decision) -> String {
+    let fix = decision.fix.unwrap_or_default();
+    format!("{outcome}: {}. Fix: {fix}.", decision.reason)
 }
