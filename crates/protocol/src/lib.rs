@@ -1,4 +1,7 @@
-//! The words that every layer shares.
+//! The types that every other crate shares, and the JSON-RPC wire format.
+//!
+//! A request enters the pipeline as a [`Call`], the policy makes a [`Decision`] about it, and it
+//! leaves as a [`Reply`]. JSON is carried as [`Raw`] text, so it is passed on as it was written.
 
 mod call;
 mod caller;
@@ -6,45 +9,53 @@ mod check;
 mod decision;
 mod limits;
 mod method;
+mod nested;
 mod peer;
+mod raw;
+mod reply;
 pub mod text;
 pub mod wire;
-mod within;
 
+use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use call::{Call, Raw, Reply};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+pub use call::Call;
 pub use caller::{Caller, LOCAL, Principal, Trace};
 pub use check::Check;
 pub use decision::{Decision, DecisionSource, Effect};
 pub use limits::Limits;
 pub use method::{List, Method};
+pub use nested::Within;
 pub use peer::{ClientChannel, Level, NO_SESSION, Peer, Question};
-pub use within::Within;
+pub use raw::Raw;
+pub use reply::Reply;
+use sha2::{Digest, Sha256};
 
+/// The version of `ravenclaws`.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Locks `mutex`. No critical section here leaves its data half changed, so poisoning carries no news.
+/// Locks `mutex`, even if it is poisoned.
+///
+/// No critical section in this workspace leaves its data half changed, so poisoning can be ignored.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `N` bytes from the kernel's generator.
-pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+/// Returns `N` bytes from the kernel's random number generator.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| std::io::Error::other(error.to_string()))?;
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(bytes)
 }
 
+/// Returns the SHA-256 digest of `bytes`, in lower-case hexadecimal.
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
-    use sha2::Digest;
-    hex::encode(sha2::Sha256::digest(bytes))
+    hex::encode(Sha256::digest(bytes))
 }
 
-/// By RFC 7636's S256.
+/// Returns the code challenge for `verifier`, by the `S256` method of RFC 7636.
 pub fn pkce_challenge(verifier: &str) -> String {
-    base64::Engine::encode(
-        &base64::prelude::BASE64_URL_SAFE_NO_PAD,
-        <sha2::Sha256 as sha2::Digest>::digest(verifier),
-    )
+    BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(verifier))
 }

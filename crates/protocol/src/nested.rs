@@ -1,57 +1,79 @@
-//! What the calls of one snippet share.
+//! What the calls share that are made from inside: by one snippet in code mode, or for one task.
+//!
+//! A snippet has a time limit, against which waiting for a person does not count. So its calls can
+//! pause its clock, which stays paused until the last of them lets go.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::lock;
+use crate::lock;
 
+/// The state that the nested calls of one snippet or task share.
 #[derive(Default)]
+// RENAME: NestedCallContext
 pub struct Within {
-    /// The record of the snippet's own call.
+    /// The sequence number of the audit record of the snippet's own call.
     pub parent: Option<u64>,
+    /// Whether the snippet may call only tools that change nothing.
+    // RENAME: is_read_only
     pub only_inspects: bool,
-    held: Mutex<Held>,
+    pauses: Mutex<ClockPauses>,
 }
 
 #[derive(Default)]
-struct Held {
-    earlier: Duration,
-    holders: usize,
-    since: Option<Instant>,
+struct ClockPauses {
+    /// The total length of the pauses that have ended.
+    completed: Duration,
+    /// How many [`ClockPauseGuard`]s exist.
+    guards: usize,
+    /// When the current pause began, if there is one.
+    paused_since: Option<Instant>,
 }
 
-/// Stops the snippet's clock, since a person may be asked.
-pub struct Hold<'a>(&'a Within);
+/// Keeps a snippet's clock paused until it is dropped.
+pub struct ClockPauseGuard<'a>(&'a Within);
 
 impl Within {
-    pub fn new(parent: u64, only_inspects: bool) -> Self {
+    pub fn new(parent: u64, is_read_only: bool) -> Self {
         Self {
             parent: Some(parent),
-            only_inspects,
-            ..Self::default()
+            only_inspects: is_read_only,
+            pauses: Mutex::default(),
         }
     }
 
-    pub fn hold(&self) -> Hold<'_> {
-        let mut held = lock(&self.held);
-        held.holders += 1;
-        held.since.get_or_insert_with(Instant::now);
-        Hold(self)
+    /// Pauses the snippet's clock, because a person may be asked something.
+    // RENAME: pause_clock
+    pub fn hold(&self) -> ClockPauseGuard<'_> {
+        let mut pauses = lock(&self.pauses);
+        pauses.guards += 1;
+        if pauses.paused_since.is_none() {
+            pauses.paused_since = Some(Instant::now());
+        }
+        ClockPauseGuard(self)
     }
 
-    /// How long the clock has been stopped.
+    /// Returns how long the clock has been paused in all, including any current pause.
+    // RENAME: time_paused
     pub fn held(&self) -> Duration {
-        let held = lock(&self.held);
-        held.earlier + held.since.map(|since| since.elapsed()).unwrap_or_default()
+        let pauses = lock(&self.pauses);
+        match pauses.paused_since {
+            Some(since) => pauses.completed + since.elapsed(),
+            None => pauses.completed,
+        }
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for ClockPauseGuard<'_> {
     fn drop(&mut self) {
-        let (so_far, mut held) = (self.0.held(), lock(&self.0.held));
-        held.holders -= 1;
-        if held.holders == 0 {
-            (held.earlier, held.since) = (so_far, None);
+        // This takes the lock too, so it must come first.
+        let total = self.0.held();
+
+        let mut pauses = lock(&self.0.pauses);
+        pauses.guards -= 1;
+        if pauses.guards == 0 {
+            pauses.completed = total;
+            pauses.paused_since = None;
         }
     }
 }

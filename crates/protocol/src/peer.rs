@@ -1,15 +1,17 @@
-//! The way back to a client: what it can do, and how notifications and questions reach it.
+//! The client's side of a call: what the client can do, and how notifications and requests for
+//! input reach it.
 
 use std::sync::OnceLock;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::{Raw, Reply};
+use crate::{Raw, Reply};
 
-/// The severity of a log message, least first.
+/// The severity of an MCP log message, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+// RENAME: LogLevel
 pub enum Level {
     Debug,
     Info,
@@ -21,7 +23,7 @@ pub enum Level {
     Emergency,
 }
 
-/// A server's request to a client.
+/// A server's request to a client, such as an elicitation.
 #[derive(Clone)]
 pub struct Question {
     pub method: String,
@@ -29,50 +31,62 @@ pub struct Question {
     pub params: Raw,
 }
 
-/// What a transport does for a [`Peer`].
+/// How a transport carries messages to a [`Peer`].
 pub trait ClientChannel: Send + Sync {
-    /// Never waits. Returns false if the client reads too slowly, or does not want it.
+    /// Sends a notification without waiting. Returns false if the client reads too slowly, or does
+    /// not want the notification.
     fn notify(&self, method: &str, params: &Raw) -> bool;
 
-    /// Returns a reply for each question. Dropping the future withdraws them.
+    /// Returns a reply for each question. Dropping the future withdraws the questions.
     fn ask(&self, questions: Vec<Question>) -> BoxFuture<'_, Vec<Reply>>;
 }
 
 /// The run that a principal's calls share when they come with no session.
 pub const NO_SESSION: u64 = 0;
 
-type Filter = Box<dyn Fn(&Raw) -> Raw + Send + Sync>;
+/// Rewrites the parameters of a notification.
+type NotificationFilter = Box<dyn Fn(&Raw) -> Raw + Send + Sync>;
 
+/// The client that made a call, as that one call sees it.
 pub struct Peer {
-    /// The same for all calls that are known to come from one client.
+    /// An id that is the same for all calls that are known to come from one client.
     pub client: u64,
-    /// The session that the call belongs to. What is remembered of a run ends with it.
+    /// The id of the session that the call belongs to. What is remembered about a run is forgotten
+    /// when its session ends.
     pub run: u64,
-    /// Whether it speaks the stateless era.
+    /// Whether the client speaks the stateless era of MCP.
     pub is_modern: bool,
     /// A JSON object, as the client declared it.
     pub capabilities: Raw,
+    /// The least severe log message that the client has asked for.
     pub log_level: Option<Level>,
     pub wants_progress: bool,
     /// The parameters with which the client cancelled this call.
     pub cancellation: OnceLock<Raw>,
-    /// Set once a person has said yes to this call.
+    /// Set once a person has approved this call.
     pub approval: OnceLock<()>,
-    /// What this call's notifications pass through, if its result is redacted.
-    pub filter: OnceLock<Filter>,
+    /// Set if this call's result is redacted, so that its notifications are redacted too.
+    // RENAME: notification_filter
+    pub filter: OnceLock<NotificationFilter>,
+    // RENAME: channel
     pub way: Box<dyn ClientChannel>,
 }
 
 impl Peer {
+    /// The method of a progress notification.
     pub const PROGRESS: &str = "notifications/progress";
 
-    /// Progress is advice, so a client that reads too slowly misses some.
+    /// Sends a progress notification. A client that reads too slowly misses some.
+    // RENAME: notify_progress
     pub fn progress(&self, params: &Raw) -> bool {
         self.notify(Self::PROGRESS, params)
     }
 
+    /// Sends a notification through the call's filter, if it has one. Returns whether it was taken.
     pub fn notify(&self, method: &str, params: &Raw) -> bool {
-        let filtered = self.filter.get().map(|filter| filter(params));
-        self.way.notify(method, filtered.as_ref().unwrap_or(params))
+        match self.filter.get() {
+            Some(filter) => self.way.notify(method, &filter(params)),
+            None => self.way.notify(method, params),
+        }
     }
 }

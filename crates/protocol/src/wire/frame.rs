@@ -1,15 +1,23 @@
-//! One line of the protocol: its envelope read, and the pieces from which ours are written.
+//! One JSON-RPC frame: reading its envelope, and the pieces from which our own frames are written.
+//!
+//! A frame is scanned once. Besides what kind of message it is, the scan finds whether another
+//! parser might read it differently than we do.
 
 use super::object::Object;
-use super::scan::{self, Malformed};
+use super::scan::{self, INNER_DEPTH, MalformedJson, MemberSpan, Outline};
 use crate::text::truncate;
 use crate::{Raw, Reply};
 
-/// Each takes many times its own bytes to remember.
+/// How many members a frame's two outer levels may have. Remembering where one lies can take many
+/// times the member's own bytes.
 const MAX_MEMBERS: usize = 100_000;
-const ENVELOPE: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
-/// The members of a result by which hooks and the policy go.
-const RESULT: [&str; 5] = [
+/// How much of a repeated key is quoted in a message.
+const MAX_QUOTED_KEY_BYTES: usize = 100;
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
+/// The members of a result that hooks and the policy read.
+const CHECKED_RESULT_KEYS: [&str; 5] = [
     "content",
     "structuredContent",
     "isError",
@@ -17,8 +25,9 @@ const RESULT: [&str; 5] = [
     "inputRequests",
 ];
 
+/// What a frame holds. An `id` is present only if it is a string or a number.
 pub enum Message {
-    /// A notification has no `id`.
+    /// A request, or a notification if it has no `id`.
     Request {
         id: Option<Raw>,
         method: String,
@@ -28,14 +37,16 @@ pub enum Message {
         id: Option<Raw>,
         reply: Reply,
     },
+    /// An array, whose items have not yet been read as messages.
     Batch(Vec<Raw>),
-    /// JSON, but not JSON-RPC.
+    /// Valid JSON that is not valid JSON-RPC.
     Invalid {
         id: Option<Raw>,
         why: &'static str,
     },
 }
 
+/// A frame that is valid JSON.
 pub struct Frame {
     pub message: Message,
     /// Why two parsers might read this frame differently, if they might.
@@ -43,141 +54,152 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn parse(line: Vec<u8>, max_depth: u64) -> Result<Self, Malformed> {
-        let (source, outline) = checked(line, max_depth)?;
-        let mut ambiguity = outline.repeated_key.as_deref().map(repeated);
+    /// Reads one frame. Fails if `line` is not JSON, or is nested too deeply or too wide.
+    pub fn parse(line: Vec<u8>, max_depth: u64) -> Result<Self, MalformedJson> {
+        let (source, outline) = validate(line, max_depth)?;
+        let mut ambiguity = outline.repeated_key.as_deref().map(describe_repeated_key);
+        let members = outline.members.into_iter();
+
         let message = match source.as_str().trim_start().as_bytes().first() {
-            Some(b'[') => Message::Batch(
-                outline
-                    .members
-                    .into_iter()
-                    .map(|item| source.slice(item.value))
-                    .collect(),
-            ),
+            Some(b'[') => Message::Batch(members.map(|item| source.slice(item.value)).collect()),
             Some(b'{') => {
-                let (inner, outer) = outline
-                    .members
-                    .into_iter()
-                    .partition(|member| member.depth == 2);
-                let envelope = Object::from_parts(source.clone(), 0..source.as_str().len(), outer);
-                ambiguity = ambiguity.or_else(|| {
-                    envelope
-                        .lookalike(ENVELOPE)
-                        .map(|key| Self::lookalike(&key))
-                });
-                classify(&envelope, inner)
+                let (inner, outer) = members.partition(|member| member.depth == INNER_DEPTH);
+                let span = 0..source.as_str().len();
+                let envelope = Object::from_parts(source, span, outer);
+                if ambiguity.is_none()
+                    && let Some(key) = envelope.lookalike(ENVELOPE_KEYS)
+                {
+                    ambiguity = Some(Self::lookalike(&key));
+                }
+                read_message(&envelope, inner)
             }
-            _ => Message::Invalid {
-                id: None,
-                why: "a message must be a JSON object",
-            },
+            _ => invalid(None, "a message must be a JSON object"),
         };
         Ok(Self { message, ambiguity })
     }
 
-    /// The ambiguity that a key found by [`Object::lookalike`] causes.
+    /// Describes the ambiguity that a key found by [`Object::find_lookalike_key`] causes.
+    // RENAME: describe_lookalike_key
     pub fn lookalike(key: &str) -> String {
         format!("the key `{key}` differs only in case from one that is checked")
     }
 }
 
-fn checked(line: Vec<u8>, max_depth: u64) -> Result<(Raw, scan::Outline), Malformed> {
-    let mut text = String::from_utf8(line).map_err(|_| Malformed::Encoding)?;
-    if text.starts_with('\u{feff}') {
+/// Checks that `bytes` are JSON within the limits. Returns them as one line, and their outline.
+fn validate(bytes: Vec<u8>, max_depth: u64) -> Result<(Raw, Outline), MalformedJson> {
+    let mut text = String::from_utf8(bytes).map_err(|_| MalformedJson::Encoding)?;
+    if text.starts_with(BYTE_ORDER_MARK) {
         text.remove(0);
     }
+
     let outline = scan::bounded_outline(&text, max_depth as usize, MAX_MEMBERS)?;
     if outline.has_control_bytes {
-        // These lie between tokens. A reader that ends lines at a carriage return would see a second frame there.
+        // In valid JSON these lie between tokens, so spaces mean the same and move no offset. A
+        // reader that ends lines at a carriage return would otherwise see a second frame there.
         text = text.replace(['\r', '\n', '\t'], " ");
     }
     Ok((Raw::new(text), outline))
 }
 
-fn repeated(key: &str) -> String {
-    format!(
-        "the key `{}` appears twice in one object",
-        truncate(key, 100)
-    )
+fn describe_repeated_key(key: &str) -> String {
+    let key = truncate(key, MAX_QUOTED_KEY_BYTES);
+    format!("the key `{key}` appears twice in one object")
 }
 
 /// Reads a JSON object that did not come in a frame, as strictly as one that did.
+// RENAME: parse_strict_object
 pub fn strict_object(text: &[u8], max_depth: u64) -> Result<Object, String> {
-    let (source, outline) = checked(text.into(), max_depth).map_err(|why| why.to_string())?;
-    let start = source.as_str().len() - source.as_str().trim_start().len();
-    match outline.repeated_key {
-        Some(key) => Err(repeated(&key)),
-        None => Object::new(&source.slice(start..source.as_str().trim_end().len()))
-            .ok_or_else(|| "it is not a JSON object".into()),
+    let (source, outline) = validate(text.into(), max_depth).map_err(|why| why.to_string())?;
+    if let Some(key) = outline.repeated_key {
+        return Err(describe_repeated_key(&key));
     }
+
+    let text = source.as_str();
+    let start = text.len() - text.trim_start().len();
+    let end = text.trim_end().len();
+    Object::new(&source.slice(start..end)).ok_or_else(|| "it is not a JSON object".into())
 }
 
-fn classify(envelope: &Object, inner: Vec<scan::Member>) -> Message {
-    let id = envelope.get("id");
-    let usable = |id: &Raw| {
-        id.as_str()
-            .starts_with(|c: char| c == '"' || c == '-' || c.is_ascii_digit())
-    };
-    let id_is_odd = id.as_ref().is_some_and(|id| !usable(id));
-    let id = id.filter(usable);
+fn invalid(id: Option<Raw>, why: &'static str) -> Message {
+    Message::Invalid { id, why }
+}
+
+/// Decides what kind of message `envelope` is. `inner_members` are those of the objects directly
+/// inside it.
+fn read_message(envelope: &Object, inner_members: Vec<MemberSpan>) -> Message {
+    let mut id = envelope.get("id");
+    let has_invalid_id = id.as_ref().is_some_and(|id| !is_valid_id(id));
+    if has_invalid_id {
+        id = None;
+    }
+
     if envelope.string("jsonrpc").as_deref() != Some("2.0") {
-        return Message::Invalid {
-            id,
-            why: "`jsonrpc` must be \"2.0\"",
-        };
+        return invalid(id, "`jsonrpc` must be \"2.0\"");
     }
     if envelope.text("method").is_none() {
-        return match (envelope.child("result", inner), envelope.get("error")) {
-            (_, Some(error)) if error.as_str() != "null" => Message::Response {
-                id,
-                reply: Reply::Error(error),
-            },
-            (Some(result), _) if !result.spells_plainly(&RESULT) => Message::Invalid {
-                id,
-                why: "a key of its result is repeated, escaped, or differs only in case from one that is checked",
-            },
-            (Some(result), _) => {
-                let failed = result.text("isError") == Some("true");
-                Message::Response {
-                    id,
-                    reply: Reply::Result {
-                        body: result.raw(),
-                        failed,
-                    },
-                }
-            }
-            _ => Message::Invalid {
-                id,
-                why: "a message needs a `method`, a `result` object or an `error`",
-            },
-        };
+        return read_response(envelope, id, inner_members);
     }
+    if has_invalid_id {
+        return invalid(id, "`id` must be a string or a number");
+    }
+    read_request(envelope, id, inner_members)
+}
+
+fn is_valid_id(id: &Raw) -> bool {
+    id.as_str().starts_with(scan::starts_string_or_number)
+}
+
+fn read_request(envelope: &Object, id: Option<Raw>, inner_members: Vec<MemberSpan>) -> Message {
+    let Some(method) = envelope.string("method") else {
+        return invalid(id, "`method` must be a string");
+    };
+
     let params = match envelope.text("params") {
         None | Some("null") => Some(Object::empty()),
-        Some(_) => envelope.child("params", inner),
+        Some(_) => envelope.scanned_object("params", inner_members),
     };
-    match (envelope.string("method"), params) {
-        _ if id_is_odd => Message::Invalid {
-            id,
-            why: "`id` must be a string or a number",
-        },
-        (Some(method), Some(params)) => Message::Request {
-            id,
-            method: method.into_owned(),
-            params,
-        },
-        (None, _) => Message::Invalid {
-            id,
-            why: "`method` must be a string",
-        },
-        (_, None) => Message::Invalid {
-            id,
-            why: "`params` must be an object",
-        },
+    let Some(params) = params else {
+        return invalid(id, "`params` must be an object");
+    };
+
+    Message::Request {
+        id,
+        method: method.into_owned(),
+        params,
     }
 }
 
-/// The code of an error.
+fn read_response(envelope: &Object, id: Option<Raw>, inner_members: Vec<MemberSpan>) -> Message {
+    // If a response has both an error and a result, the error counts.
+    if let Some(error) = envelope.get("error")
+        && error.as_str() != "null"
+    {
+        let reply = Reply::Error(error);
+        return Message::Response { id, reply };
+    }
+
+    let Some(result) = envelope.scanned_object("result", inner_members) else {
+        return invalid(
+            id,
+            "a message needs a `method`, a `result` object or an `error`",
+        );
+    };
+    if !result.has_unambiguous_keys(&CHECKED_RESULT_KEYS) {
+        return invalid(
+            id,
+            "a key of its result is repeated, escaped, or differs only in case from one that is checked",
+        );
+    }
+
+    let reply = Reply::Result {
+        body: result.raw(),
+        failed: result.is_true("isError"),
+    };
+    Message::Response { id, reply }
+}
+
+/// Returns the `code` of a reply that is an error.
+// RENAME: error_code
 pub fn code_of(reply: &Reply) -> Option<i32> {
     let Reply::Error(error) = reply else {
         return None;
@@ -185,7 +207,9 @@ pub fn code_of(reply: &Reply) -> Option<i32> {
     Object::new(error)?.text("code")?.parse().ok()
 }
 
-/// The pieces of a request. `id` and `params` are JSON; `method` needs no escaping.
+/// Returns the pieces that together spell a request, so that a large body need not be copied.
+///
+/// `id` and `params` must be JSON, and `method` must need no escaping.
 pub fn request<'a>(id: &'a str, method: &'a str, params: &'a str) -> [&'a str; 7] {
     [
         r#"{"jsonrpc":"2.0","id":"#,
@@ -198,6 +222,7 @@ pub fn request<'a>(id: &'a str, method: &'a str, params: &'a str) -> [&'a str; 7
     ]
 }
 
+/// Like [`request`], for a notification.
 pub fn notification<'a>(method: &'a str, params: &'a str) -> [&'a str; 5] {
     [
         r#"{"jsonrpc":"2.0","method":""#,
@@ -208,15 +233,16 @@ pub fn notification<'a>(method: &'a str, params: &'a str) -> [&'a str; 5] {
     ]
 }
 
+/// Like [`request`], for a response. A missing `id` is written as `null`.
 pub fn response<'a>(id: Option<&'a Raw>, reply: &'a Reply) -> [&'a str; 5] {
-    let key = if matches!(reply, Reply::Error(_)) {
-        r#","error":"#
-    } else {
-        r#","result":"#
+    let id = id.map_or("null", Raw::as_str);
+    let key = match reply {
+        Reply::Result { .. } => r#","result":"#,
+        Reply::Error(_) => r#","error":"#,
     };
     [
         r#"{"jsonrpc":"2.0","id":"#,
-        id.map_or("null", Raw::as_str),
+        id,
         key,
         reply.body().as_str(),
         "}",

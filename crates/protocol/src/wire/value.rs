@@ -1,142 +1,207 @@
-//! JSON text as a whole: as values for the policy to read, in one spelling for a digest, and laid out for a person.
+//! Whole JSON values in other forms: decoded for the policy, in one spelling for a digest, indented
+//! for a person, and with their scalars replaced.
 //!
-//! Decoding it whole would not do: one string with half a surrogate pair fails it all, and `serde_json` reads an
-//! object with the key `$serde_json::private::RawValue` as whatever that member's text spells.
+//! These walk the text with our own scanner, because decoding it with `serde_json` would not do. One
+//! string with half a surrogate pair fails the whole text there, and an object with the key
+//! `$serde_json::private::RawValue` is read as whatever that member's text spells.
 
 use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::scan;
+use super::scan::{self, OUTER_DEPTH};
 use crate::Raw;
 use crate::text::quoted;
 
-/// Each level is scanned anew, so this bounds the work.
+/// How deep these functions descend. Each level is scanned anew, so this bounds the work.
 const MAX_LEVELS: usize = 16;
 
-/// Whatever cannot be decoded, or lies too deep, is `null`.
-pub fn value_of(raw: &Raw) -> Value {
-    value(raw.as_str().trim(), MAX_LEVELS).unwrap_or_default()
+/// A member of an object or an item of an array, as JSON text.
+#[derive(Clone, Copy)]
+pub(super) struct JsonChild<'a> {
+    /// The key with its quotes. It is empty for an item of an array.
+    pub key: &'a str,
+    pub value: &'a str,
 }
 
-/// The members of an object, each with its key as JSON, or the items of an array.
-pub(super) fn children(text: &str) -> Vec<(&str, &str)> {
-    let members = scan::outline(text).unwrap_or_default().members.into_iter();
-    members
-        .filter(|member| member.depth == 1)
-        .map(|member| (&text[member.key], &text[member.value]))
+/// Returns the members of an object, or the items of an array.
+pub(super) fn children(text: &str) -> Vec<JsonChild<'_>> {
+    let outline = scan::outline(text).unwrap_or_default();
+    outline
+        .members
+        .into_iter()
+        .filter(|member| member.depth == OUTER_DEPTH)
+        .map(|member| JsonChild {
+            key: &text[member.key],
+            value: &text[member.value],
+        })
         .collect()
 }
 
-fn value(text: &str, levels: usize) -> Option<Value> {
-    if !text.starts_with(['{', '[']) {
-        return serde_json::from_str(text).ok();
+fn is_container(text: &str) -> bool {
+    text.starts_with(['{', '['])
+}
+
+/// Decodes `raw`. Any part that cannot be decoded, or lies too deep, becomes `null`.
+// RENAME: to_value_lossy
+pub fn value_of(raw: &Raw) -> Value {
+    decode(raw.as_str().trim(), MAX_LEVELS)
+}
+
+fn decode(text: &str, levels_left: usize) -> Value {
+    if !is_container(text) {
+        return serde_json::from_str(text).unwrap_or(Value::Null);
     }
-    let levels = levels.checked_sub(1)?;
-    let members = children(text)
-        .into_iter()
-        .map(|(key, text)| (key, value(text, levels).unwrap_or_default()));
-    Some(match text.starts_with('[') {
-        true => members.map(|(_, item)| item).collect(),
-        false => members
-            .map(|(key, value)| (scan::unquote(key), value))
-            .collect(),
-    })
-}
-
-/// The same text for every way of spelling a value: keys in order, and no optional space or escape. Nothing is
-/// rounded or dropped, so two values that differ never share it.
-pub fn canonical(json: &str) -> String {
-    in_order(json.trim(), MAX_LEVELS)
-}
-
-fn in_order(text: &str, levels: usize) -> String {
-    let members = || {
-        children(text)
-            .into_iter()
-            .map(|(key, value)| (in_order(key, 0), in_order(value, levels - 1)))
-    };
-    match text.as_bytes().first() {
-        Some(b'[') if levels > 0 => format!(
-            "[{}]",
-            members()
-                .map(|(_, item)| item)
-                .collect::<Vec<_>>()
-                .join(",")
-        ),
-        Some(b'{') if levels > 0 => {
-            let mut members: Vec<_> = members().collect();
-            members.sort_by(|a, b| a.0.cmp(&b.0));
-            let members: Vec<_> = members
-                .into_iter()
-                .map(|(key, value)| key + ":" + &value)
-                .collect();
-            format!("{{{}}}", members.join(","))
-        }
-        Some(b'"') if text.contains('\\') => {
-            serde_json::from_str::<String>(text).map_or(text.into(), quoted)
-        }
-        _ => text.into(),
+    if levels_left == 0 {
+        return Value::Null;
     }
-}
 
-/// For a person to read: a member to a line, with every key and number as it is written.
-pub fn indented(json: &str) -> String {
-    laid_out(json.trim(), 0)
-}
-
-fn laid_out(text: &str, level: usize) -> String {
-    let members = if text.starts_with(['{', '[']) && level < MAX_LEVELS {
-        children(text)
+    let children = children(text).into_iter();
+    if text.starts_with('[') {
+        children
+            .map(|item| decode(item.value, levels_left - 1))
+            .collect()
     } else {
-        Vec::new()
-    };
-    if members.is_empty() {
-        return in_order(text, 0);
+        children
+            .map(|member| {
+                let value = decode(member.value, levels_left - 1);
+                (scan::unquote(member.key), value)
+            })
+            .collect()
     }
-    let margin = "  ".repeat(level);
-    let line = |(key, value): (&str, &str)| {
-        format!(
-            "{margin}  {}{}{}",
-            in_order(key, 0),
-            if key.is_empty() { "" } else { ": " },
-            laid_out(value, level + 1)
-        )
-    };
-    let lines: Vec<String> = members.into_iter().map(line).collect();
-    format!(
-        "{}\n{}\n{margin}{}",
-        &text[..1],
-        lines.join(",\n"),
-        &text[text.len() - 1..]
-    )
 }
 
-/// Shows `change` each key, string and number, and the key that it is the value of. It gives a string in return, or
-/// leaves the bytes as they are.
+/// Returns the same text for every way of spelling a value: keys in order, and no optional space or
+/// escape.
+///
+/// Nothing is rounded or dropped, so two values that differ never have the same canonical text.
+/// Numbers, and whatever lies too deep, stay as they are written.
+pub fn canonical(json: &str) -> String {
+    canonical_value(json.trim(), MAX_LEVELS)
+}
+
+fn canonical_value(text: &str, levels_left: usize) -> String {
+    match text.as_bytes().first() {
+        Some(b'[') if levels_left > 0 => canonical_array(text, levels_left - 1),
+        Some(b'{') if levels_left > 0 => canonical_object(text, levels_left - 1),
+        _ => canonical_leaf(text),
+    }
+}
+
+fn canonical_array(text: &str, levels_left: usize) -> String {
+    let items: Vec<String> = children(text)
+        .into_iter()
+        .map(|item| canonical_value(item.value, levels_left))
+        .collect();
+    format!("[{}]", items.join(","))
+}
+
+fn canonical_object(text: &str, levels_left: usize) -> String {
+    let mut members: Vec<(String, String)> = children(text)
+        .into_iter()
+        .map(|member| {
+            let value = canonical_value(member.value, levels_left);
+            (canonical_leaf(member.key), value)
+        })
+        .collect();
+    // The sort is stable, so the copies of a repeated key keep their order.
+    members.sort_by(|(a, _), (b, _)| a.cmp(b));
+
+    let members: Vec<String> = members
+        .into_iter()
+        .map(|(key, value)| key + ":" + &value)
+        .collect();
+    format!("{{{}}}", members.join(","))
+}
+
+/// Respells a string with only the escapes that it needs. Any other text is returned as it is.
+fn canonical_leaf(text: &str) -> String {
+    if text.starts_with('"')
+        && text.contains('\\')
+        && let Ok(decoded) = serde_json::from_str::<String>(text)
+    {
+        return quoted(decoded);
+    }
+    text.into()
+}
+
+/// Lays `json` out for a person to read, one member to a line. Keys keep their order, and numbers
+/// stay as they are written.
+pub fn indented(json: &str) -> String {
+    indent(json.trim(), 0)
+}
+
+fn indent(text: &str, level: usize) -> String {
+    if !is_container(text) || level >= MAX_LEVELS {
+        return canonical_leaf(text);
+    }
+    let children = children(text);
+    if children.is_empty() {
+        return text.into();
+    }
+
+    let margin = "  ".repeat(level);
+    let mut lines = Vec::with_capacity(children.len());
+    for child in children {
+        let key = canonical_leaf(child.key);
+        let separator = if child.key.is_empty() { "" } else { ": " };
+        let value = indent(child.value, level + 1);
+        lines.push(format!("{margin}  {key}{separator}{value}"));
+    }
+
+    let open = &text[..1];
+    let close = &text[text.len() - 1..];
+    format!("{open}\n{}\n{margin}{close}", lines.join(",\n"))
+}
+
+/// Offers every key, string and number in `json` to `replace`, and returns the new text.
+///
+/// `replace` is given the key whose value the scalar is, if there is one, and the scalar's decoded
+/// text. It returns a string to put in the scalar's place, or `None` to leave the bytes as they are.
 pub fn map_scalars(
     json: &str,
-    mut change: impl FnMut(Option<&str>, &str) -> Option<String>,
+    mut replace: impl FnMut(Option<&str>, &str) -> Option<String>,
 ) -> String {
-    let (mut mapped, mut rest, mut previous) =
-        (String::with_capacity(json.len()), json, Cow::Borrowed(""));
-    while let Some(start) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
-        let (before, from) = rest.split_at(start);
-        let end = match from.starts_with('"') {
-            true => scan::end_of_string(from, 0),
-            false => from.find([',', '}', ']', ' ', '\t', '\r', '\n']),
-        };
-        let (scalar, after) = from.split_at(end.unwrap_or(from.len()));
+    let mut output = String::with_capacity(json.len());
+    let mut rest = json;
+    let mut previous_scalar = Cow::Borrowed("");
+
+    while let Some(start) = rest.find(scan::starts_string_or_number) {
+        let (gap, from_scalar) = rest.split_at(start);
+        let (scalar, after) = split_after_scalar(from_scalar);
         let text = if scalar.starts_with('"') {
             scan::unquote(scalar)
         } else {
-            scalar.into()
+            Cow::Borrowed(scalar)
         };
-        let changed = change((before.trim() == ":").then_some(&*previous), &text).map(quoted);
-        mapped.extend([before, changed.as_deref().unwrap_or(scalar)]);
-        (rest, previous) = (after, text);
+        let key = if gap.trim() == ":" {
+            Some(&*previous_scalar)
+        } else {
+            None
+        };
+
+        output.push_str(gap);
+        match replace(key, &text) {
+            Some(replacement) => output.push_str(&quoted(replacement)),
+            None => output.push_str(scalar),
+        }
+
+        rest = after;
+        previous_scalar = text;
     }
-    mapped + rest
+
+    output.push_str(rest);
+    output
+}
+
+/// Splits `text` into the string or number that it starts with, and the rest.
+fn split_after_scalar(text: &str) -> (&str, &str) {
+    let end = if text.starts_with('"') {
+        scan::end_of_string(text, 0)
+    } else {
+        text.find([',', '}', ']', ' ', '\t', '\r', '\n'])
+    };
+    text.split_at(end.unwrap_or(text.len()))
 }
 
 #[cfg(test)]

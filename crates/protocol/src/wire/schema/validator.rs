@@ -1,29 +1,39 @@
-//! Checks a call's arguments against its tool's JSON Schema.
+//! The walk over a schema and a value, within a budget of steps.
 //!
-//! The schema is a server's, and references can make a short one cost exponential time, so every step is counted.
-//! The arguments are read where they lie. A keyword that is not implemented, such as a reference to another document,
-//! makes the answer unsure, and only what surely does not fit is refused.
+//! In each method, `json` is the JSON text of the value that is checked. Once the budget is spent,
+//! the walk only has to end quickly: its answer is discarded, and the check fails.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::borrow::Cow;
+use std::collections::HashSet;
 
-use regex::bytes::{Regex, RegexBuilder};
 use serde_json::{Map, Value};
 
-use super::scan::unquote;
-use super::value::{canonical, children};
-use crate::lock;
+use super::fit::{Fit, FitResult, MAX_NAME_BYTES, SchemaMismatch};
+use super::keywords::{
+    CountBound, NumberBound, check_multiple_of, check_type, mismatch_quoting, parse_number,
+};
+use super::{Schema, local_pointer, one_or_many, referenced};
 use crate::text::{suggestion, truncate};
+use crate::wire::scan::unquote;
+use crate::wire::value::{JsonChild, canonical, children};
 
-const BASE_STEPS: usize = 1_000_000;
-const STEPS_PER_BYTE: usize = 8;
-const BYTES_PER_STEP: usize = 64;
-/// Past each of these, the answer is unsure.
-const MAX_LEVELS: usize = 192;
-const MAX_PATTERNS: usize = 64;
-const PATTERN_BYTES: usize = 256 * 1024;
-const MATCHED_BYTES: usize = 64 * 1024;
-const UNCHECKED: [&str; 9] = [
+/// Scanning this many bytes of a value costs one step.
+const SCANNED_BYTES_PER_STEP: usize = 64;
+/// Handling this many bytes of a pattern, a reference or a message costs one step.
+const TEXT_BYTES_PER_STEP: usize = 8;
+/// Comparing a required name with this many of an object's names costs one step.
+const NAMES_PER_STEP: usize = 4;
+/// The cost of looking for the known name that is nearest to an unknown one.
+const SUGGESTION_STEPS: usize = 100;
+const MAX_SUGGESTION_CANDIDATES: usize = 100;
+
+/// The answer is unsure for a schema that is nested deeper than this.
+const MAX_DEPTH: usize = 192;
+/// The answer is unsure for a pattern on a string that is longer than this.
+const MAX_MATCHED_BYTES: usize = 64 * 1024;
+
+/// Keywords that restrict a value but are not implemented, and so make the answer unsure.
+const UNCHECKED_KEYWORDS: [&str; 9] = [
     "$dynamicRef",
     "$recursiveRef",
     "contains",
@@ -34,455 +44,500 @@ const UNCHECKED: [&str; 9] = [
     "unevaluatedItems",
     "unevaluatedProperties",
 ];
+/// Keywords that may read the whole of a number or a string, and so cost steps by its length.
+const SCANNING_KEYWORDS: [&str; 8] = [
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "minLength",
+    "maxLength",
+    "pattern",
+];
+/// How the keywords about an object's members end. The first suffix lacks its initial so that it
+/// covers both `properties` and the likes of `minProperties`.
+const OBJECT_KEYWORD_SUFFIXES: &[&str] = &["roperties", "required", "propertyNames"];
+/// The same for an array: `items`, and the likes of `minItems`.
+const ARRAY_KEYWORD_SUFFIXES: &[&str] = &["tems"];
 
-/// What the value of a `$ref` names in its own document.
-pub fn referenced<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
-    root.pointer(reference.as_str()?.strip_prefix('#')?)
+/// How many of several alternatives a value must fit.
+#[derive(Clone, Copy, PartialEq)]
+enum Alternatives {
+    AnyOf,
+    OneOf,
 }
 
-pub struct Schema {
-    root: Value,
-    /// By the pattern, and whether it is for ASCII text.
-    patterns: Mutex<HashMap<(String, bool), Option<Regex>>>,
+/// A member of the object that is checked.
+struct NamedMember<'a> {
+    /// The decoded key.
+    name: Cow<'a, str>,
+    json: JsonChild<'a>,
 }
 
-struct Misfit {
-    /// From the inside out.
-    path: Vec<String>,
-    why: String,
+/// The subschemas that apply to one member of an object.
+struct MemberSchemas<'a> {
+    schemas: Vec<&'a Value>,
+    /// Whether some pattern could not be matched against the name, so that more may apply.
+    may_be_incomplete: bool,
 }
 
-/// `Ok(false)` is unsure.
-type Fit = Result<bool, Misfit>;
-
-fn demand(holds: bool, why: impl FnOnce() -> String) -> Fit {
-    if holds {
-        Ok(true)
-    } else {
-        Err(Misfit {
-            path: Vec::new(),
-            why: why(),
-        })
-    }
+/// The state of one check.
+pub struct Validator<'a> {
+    document: &'a Schema,
+    steps_left: usize,
+    /// How many schemas the current one is nested in, counting those reached by a reference.
+    depth: usize,
 }
 
-fn within(fit: Fit, name: impl ToString) -> Fit {
-    fit.map_err(|mut misfit| {
-        misfit.path.push(truncate(&name.to_string(), 100).into());
-        misfit
-    })
-}
-
-fn all(mut fits: impl Iterator<Item = Fit>) -> Fit {
-    fits.try_fold(true, |is_sure, fit| Ok(fit? && is_sure))
-}
-
-fn number(text: &str) -> Option<f64> {
-    text.starts_with(|c: char| c == '-' || c.is_ascii_digit())
-        .then(|| text.parse().ok())?
-}
-
-fn has_type(text: &str, name: &Value) -> bool {
-    match name.as_str().unwrap_or_default() {
-        "object" => text.starts_with('{'),
-        "array" => text.starts_with('['),
-        "string" => text.starts_with('"'),
-        "boolean" => text.starts_with(['t', 'f']),
-        "null" => text == "null",
-        "number" => number(text).is_some(),
-        "integer" => number(text).is_some_and(|number| number.trunc() == number),
-        _ => true,
-    }
-}
-
-fn one_or_more(value: &Value) -> &[Value] {
-    value
-        .as_array()
-        .map_or(std::slice::from_ref(value), Vec::as_slice)
-}
-
-fn shown(value: &Value) -> String {
-    truncate(&value.to_string(), 300).into()
-}
-
-impl Schema {
-    /// Text that is no schema demands nothing.
-    pub fn new(json: &str) -> Self {
+impl<'a> Validator<'a> {
+    pub fn new(document: &'a Schema, steps: usize) -> Self {
         Self {
-            root: serde_json::from_str(json).unwrap_or_default(),
-            patterns: Mutex::default(),
+            document,
+            steps_left: steps,
+            depth: 0,
         }
     }
 
-    /// Says what is wrong, if anything is.
-    pub fn check(&self, arguments: &str) -> Result<(), String> {
-        let mut walk = Walk {
-            schema: self,
-            steps: BASE_STEPS + STEPS_PER_BYTE * arguments.len(),
-            levels: 0,
-        };
-        match walk.fit(&self.root, arguments.trim()) {
-            _ if walk.steps == 0 => Err("its schema takes too many steps to check them".into()),
-            Ok(_) => Ok(()),
-            Err(Misfit { path, why }) if path.is_empty() => Err(format!("the object {why}")),
-            Err(Misfit { path, why }) => Err(format!(
-                "`{}` {why}",
-                Vec::from_iter(path.into_iter().rev()).join(".")
-            )),
-        }
+    pub fn is_exhausted(&self) -> bool {
+        self.steps_left == 0
     }
-}
 
-struct Walk<'a> {
-    schema: &'a Schema,
-    steps: usize,
-    levels: usize,
-}
-
-impl Walk<'_> {
-    /// Whether any steps are left.
+    /// Takes `steps` from the budget. Returns whether any are left.
     fn spend(&mut self, steps: usize) -> bool {
-        self.steps = self.steps.saturating_sub(steps);
-        self.steps > 0
+        self.steps_left = self.steps_left.saturating_sub(steps);
+        !self.is_exhausted()
     }
 
-    fn children<'t>(&mut self, text: &'t str) -> Vec<(&'t str, &'t str)> {
-        let members = if self.spend(text.len() / BYTES_PER_STEP) {
-            children(text)
-        } else {
-            Vec::new()
-        };
-        self.spend(members.len());
-        members
-    }
-
-    fn fit(&mut self, schema: &Value, text: &str) -> Fit {
-        let Value::Object(keywords) = schema else {
-            return demand(*schema != false, || "is not allowed".into());
-        };
-        // An inner `$id` changes what references mean, and OpenAPI's `nullable` is meant though it is no keyword.
-        let is_doubtful = (self.levels > 0 && keywords.contains_key("$id"))
-            || (text == "null" && schema["nullable"] == true);
-        if !self.spend(1 + keywords.len()) || self.levels == MAX_LEVELS || is_doubtful {
-            return Ok(false);
+    /// Returns the members or items of `json`, or none if the budget does not cover the scan.
+    fn scan_children<'j>(&mut self, json: &'j str) -> Vec<JsonChild<'j>> {
+        if !self.spend(json.len() / SCANNED_BYTES_PER_STEP) {
+            return Vec::new();
         }
-        self.levels += 1;
-        let is_older = || {
-            self.schema.root["$schema"]
-                .as_str()
-                .is_some_and(|uri| uri.contains("draft-0"))
-        };
-        let fit = match keywords.get("$ref").filter(|_| is_older()) {
-            Some(target) => self.keyword(schema, "$ref", target, text),
-            None => self.all_of(schema, keywords, text),
-        };
-        self.levels -= 1;
-        fit.inspect_err(|misfit| _ = self.spend(misfit.why.len() / 8))
+        let children = children(json);
+        self.spend(children.len());
+        children
     }
 
-    fn all_of(&mut self, schema: &Value, keywords: &Map<String, Value>, text: &str) -> Fit {
-        let is_sure = all(keywords
-            .iter()
-            .map(|(name, value)| self.keyword(schema, name, value, text)))?;
-        let has = |words: &[&str]| {
-            keywords
-                .keys()
-                .any(|name| words.iter().any(|word| name.ends_with(word)))
+    /// Checks a value against `schema`, which is the document's root or a part of it.
+    pub fn check(&mut self, schema: &Value, json: &str) -> FitResult {
+        let keywords = match schema {
+            Value::Object(keywords) => keywords,
+            Value::Bool(false) => return Err(SchemaMismatch::new("is not allowed")),
+            _ => return Ok(Fit::Sure),
         };
-        let inside = match text.as_bytes().first() {
-            Some(b'{') if has(&["roperties", "required", "propertyNames"]) => {
-                self.object(schema, text)?
+
+        if !self.spend(1 + keywords.len()) || self.depth == MAX_DEPTH {
+            return Ok(Fit::Unsure);
+        }
+        // An inner `$id` changes what references mean.
+        if self.depth > 0 && keywords.contains_key("$id") {
+            return Ok(Fit::Unsure);
+        }
+        // OpenAPI's `nullable` is no keyword of JSON Schema, but whoever writes it means it.
+        if json == "null" && schema["nullable"] == true {
+            return Ok(Fit::Unsure);
+        }
+
+        self.depth += 1;
+        let result = match keywords.get("$ref") {
+            Some(reference) if self.reference_hides_siblings() => {
+                self.check_reference(reference, json)
             }
-            Some(b'[') if has(&["tems"]) => self.array(schema, text)?,
-            _ => true,
+            _ => self.check_keywords(schema, keywords, json),
         };
-        Ok(is_sure && inside)
+        self.depth -= 1;
+
+        if let Err(mismatch) = &result {
+            self.spend(mismatch.reason.len() / TEXT_BYTES_PER_STEP);
+        }
+        result
     }
 
-    fn keyword(&mut self, schema: &Value, name: &str, value: &Value, text: &str) -> Fit {
-        let bound =
-            |holds: fn(f64, f64) -> bool, words: &str| match number(text).zip(value.as_f64()) {
-                // Beyond this, a number is rounded.
-                Some((given, bound)) if given == bound && given.abs() >= 2f64.powi(53) => Ok(false),
-                pair => demand(
-                    pair.is_none_or(|(given, bound)| holds(given, bound)),
-                    || format!("must be {words} {value}"),
-                ),
-            };
+    /// Up to draft 7 of JSON Schema, the keywords beside a `$ref` are ignored.
+    fn reference_hides_siblings(&self) -> bool {
+        let dialect = self.document.root["$schema"].as_str();
+        dialect.is_some_and(|uri| uri.contains("draft-0"))
+    }
+
+    fn check_keywords(
+        &mut self,
+        schema: &Value,
+        keywords: &Map<String, Value>,
+        json: &str,
+    ) -> FitResult {
+        let mut fit = Fit::Sure;
+        for (name, value) in keywords {
+            fit &= self.check_keyword(schema, name, value, json)?;
+        }
+
+        // The keywords about members and items depend on each other, so they are checked together.
+        if json.starts_with('{') && has_keyword_ending_in(keywords, OBJECT_KEYWORD_SUFFIXES) {
+            fit &= self.check_object(schema, json)?;
+        } else if json.starts_with('[') && has_keyword_ending_in(keywords, ARRAY_KEYWORD_SUFFIXES) {
+            fit &= self.check_array(schema, json)?;
+        }
+        Ok(fit)
+    }
+
+    /// Checks the keyword of `schema` that has this `name` and `value`.
+    fn check_keyword(
+        &mut self,
+        schema: &Value,
+        name: &str,
+        value: &Value,
+        json: &str,
+    ) -> FitResult {
+        if SCANNING_KEYWORDS.contains(&name) && !self.spend(json.len() / SCANNED_BYTES_PER_STEP) {
+            return Ok(Fit::Unsure);
+        }
+
+        let is_string = json.starts_with('"');
         match name {
-            "type" => demand(
-                one_or_more(value).iter().any(|name| has_type(text, name)),
-                || format!("must be of type {}", shown(value)),
-            ),
-            "enum" if value.is_array() => {
-                let is_listed = one_or_more(value)
-                    .iter()
-                    .any(|option| self.equals(option, text));
-                demand(is_listed, || format!("must be one of {}", shown(value)))
+            "type" => check_type(value, json),
+            "enum" => self.check_enum(value, json),
+            "const" => self.check_const(value, json),
+            "minimum" => NumberBound::AtLeast.check(value, json),
+            "maximum" => NumberBound::AtMost.check(value, json),
+            "exclusiveMinimum" => NumberBound::MoreThan.check(value, json),
+            "exclusiveMaximum" => NumberBound::LessThan.check(value, json),
+            "multipleOf" => check_multiple_of(value, json),
+            "minLength" | "maxLength" if is_string => {
+                CountBound::Characters.check(schema, unquote(json).chars().count())
             }
-            "const" => demand(self.equals(value, text), || {
-                format!("must be {}", shown(value))
-            }),
-            "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf"
-            | "minLength" | "maxLength" | "pattern"
-                if !self.spend(text.len() / BYTES_PER_STEP) =>
-            {
-                Ok(false)
-            }
-            "minimum" => bound(|given, bound| given >= bound, "at least"),
-            "maximum" => bound(|given, bound| given <= bound, "at most"),
-            "exclusiveMinimum" => bound(|given, bound| given > bound, "more than"),
-            "exclusiveMaximum" => bound(|given, bound| given < bound, "less than"),
-            "multipleOf" => match text
-                .parse::<i128>()
-                .ok()
-                .zip(value.as_u64().filter(|divisor| *divisor > 0))
-            {
-                Some((given, divisor)) => demand(given % i128::from(divisor) == 0, || {
-                    format!("must be a multiple of {value}")
-                }),
-                None => Ok(number(text).is_none()),
+            "pattern" if is_string => self.check_pattern(value, json),
+            "$ref" => self.check_reference(value, json),
+            "allOf" => self.check_all_of(one_or_many(value), json),
+            "anyOf" => self.check_alternatives(Alternatives::AnyOf, one_or_many(value), json),
+            "oneOf" => self.check_alternatives(Alternatives::OneOf, one_or_many(value), json),
+            "not" => match self.check(value, json) {
+                Ok(Fit::Sure) => Err(SchemaMismatch::new("has a form that is ruled out")),
+                Ok(Fit::Unsure) => Ok(Fit::Unsure),
+                Err(_) => Ok(Fit::Sure),
             },
-            "minLength" | "maxLength" if text.starts_with('"') => counted(
-                schema,
-                "Length",
-                unquote(text).chars().count(),
-                "characters",
-            ),
-            "pattern" if text.starts_with('"') => {
-                match value.as_str().and_then(|it| self.finds(it, &unquote(text))) {
-                    Some(is_found) => demand(is_found, || format!("must match {}", shown(value))),
-                    None => Ok(false),
-                }
-            }
-            "$ref" => {
-                let pointer = value.as_str().and_then(|uri| uri.strip_prefix('#'));
-                self.spend(pointer.map_or(0, str::len) / 8);
-                referenced(&self.schema.root, value).map_or(Ok(false), |it| self.fit(it, text))
-            }
-            "allOf" => all(one_or_more(value)
-                .iter()
-                .map_while(|part| self.spend(1).then(|| self.fit(part, text)))),
-            "anyOf" | "oneOf" => self.choice(one_or_more(value), name == "oneOf", text),
-            "not" => match self.fit(value, text) {
-                Ok(is_sure) => {
-                    demand(!is_sure, || "has a form that is ruled out".into()).map(|_| false)
-                }
-                Err(_) => Ok(true),
+            "if" => match self.check(value, json) {
+                Ok(Fit::Sure) => self.check(&schema["then"], json),
+                Ok(Fit::Unsure) => Ok(Fit::Unsure),
+                Err(_) => self.check(&schema["else"], json),
             },
-            "if" => match self.fit(value, text) {
-                Ok(false) => Ok(false),
-                fit => self.fit(&schema[if fit.is_ok() { "then" } else { "else" }], text),
-            },
-            _ => Ok(!UNCHECKED.contains(&name)),
+            _ if UNCHECKED_KEYWORDS.contains(&name) => Ok(Fit::Unsure),
+            _ => Ok(Fit::Sure),
         }
     }
 
-    fn choice(&mut self, options: &[Value], is_exclusive: bool, text: &str) -> Fit {
-        let (mut sure, mut unsure, mut nearest) = (0, 0, None::<Misfit>);
-        for option in options {
-            match self.fit(option, text) {
-                _ if !self.spend(1) => return Ok(false),
-                Ok(true) if !is_exclusive => return Ok(true),
-                Ok(true) => sure += 1,
-                Ok(false) => unsure += 1,
-                Err(misfit)
-                    if nearest
-                        .as_ref()
-                        .is_some_and(|it| it.why.ends_with("type \"null\"")) =>
-                {
-                    nearest = Some(misfit)
-                }
-                Err(misfit) => {
-                    nearest = nearest
-                        .filter(|it| it.path.len() >= misfit.path.len())
-                        .or(Some(misfit))
+    fn check_enum(&mut self, options: &Value, json: &str) -> FitResult {
+        let Value::Array(values) = options else {
+            return Ok(Fit::Sure);
+        };
+        if values.iter().any(|value| self.equals(value, json)) {
+            return Ok(Fit::Sure);
+        }
+        Err(mismatch_quoting("must be one of", options))
+    }
+
+    fn check_const(&mut self, expected: &Value, json: &str) -> FitResult {
+        if self.equals(expected, json) {
+            return Ok(Fit::Sure);
+        }
+        Err(mismatch_quoting("must be", expected))
+    }
+
+    fn equals(&mut self, expected: &Value, json: &str) -> bool {
+        if !self.spend(1 + json.len() / SCANNED_BYTES_PER_STEP) {
+            return false;
+        }
+        match expected {
+            Value::Null => json == "null",
+            Value::Bool(true) => json.starts_with('t'),
+            Value::Bool(false) => json.starts_with('f'),
+            Value::Number(number) => parse_number(json) == number.as_f64(),
+            Value::String(text) => json.starts_with('"') && unquote(json) == *text,
+            Value::Array(items) => json.starts_with('[') && self.equals_array(items, json),
+            Value::Object(members) => json.starts_with('{') && self.equals_object(members, json),
+        }
+    }
+
+    fn equals_array(&mut self, expected: &[Value], json: &str) -> bool {
+        let items = self.scan_children(json);
+        if items.len() != expected.len() {
+            return false;
+        }
+        let mut pairs = expected.iter().zip(items);
+        pairs.all(|(expected, item)| self.equals(expected, item.value))
+    }
+
+    fn equals_object(&mut self, expected: &Map<String, Value>, json: &str) -> bool {
+        let members = self.scan_children(json);
+        if members.len() != expected.len() {
+            return false;
+        }
+        for member in members {
+            let Some(expected) = expected.get(&*unquote(member.key)) else {
+                return false;
+            };
+            if !self.equals(expected, member.value) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn check_pattern(&mut self, pattern: &Value, json: &str) -> FitResult {
+        let Some(regex) = pattern.as_str() else {
+            return Ok(Fit::Unsure);
+        };
+        match self.is_match(regex, &unquote(json)) {
+            Some(true) => Ok(Fit::Sure),
+            Some(false) => Err(mismatch_quoting("must match", pattern)),
+            None => Ok(Fit::Unsure),
+        }
+    }
+
+    /// Whether `pattern` matches somewhere in `text`. Returns `None` if that cannot be told.
+    fn is_match(&mut self, pattern: &str, text: &str) -> Option<bool> {
+        if text.len() > MAX_MATCHED_BYTES {
+            return None;
+        }
+        if !self.spend(1 + text.len() + pattern.len() / TEXT_BYTES_PER_STEP) {
+            return None;
+        }
+        self.document.patterns.is_match(pattern, text)
+    }
+
+    fn check_reference(&mut self, reference: &Value, json: &str) -> FitResult {
+        let pointer = local_pointer(reference).unwrap_or_default();
+        self.spend(pointer.len() / TEXT_BYTES_PER_STEP);
+
+        match referenced(&self.document.root, reference) {
+            Some(target) => self.check(target, json),
+            None => Ok(Fit::Unsure),
+        }
+    }
+
+    fn check_all_of(&mut self, schemas: &[Value], json: &str) -> FitResult {
+        let mut fit = Fit::Sure;
+        for schema in schemas {
+            if !self.spend(1) {
+                break;
+            }
+            fit &= self.check(schema, json)?;
+        }
+        Ok(fit)
+    }
+
+    fn check_alternatives(
+        &mut self,
+        kind: Alternatives,
+        schemas: &[Value],
+        json: &str,
+    ) -> FitResult {
+        let mut sure_fits = 0;
+        let mut unsure_fits = 0;
+        let mut best_mismatch: Option<SchemaMismatch> = None;
+
+        for schema in schemas {
+            let result = self.check(schema, json);
+            if !self.spend(1) {
+                return Ok(Fit::Unsure);
+            }
+            match result {
+                Ok(Fit::Sure) if kind == Alternatives::AnyOf => return Ok(Fit::Sure),
+                Ok(Fit::Sure) => sure_fits += 1,
+                Ok(Fit::Unsure) => unsure_fits += 1,
+                Err(mismatch) => {
+                    let best = best_mismatch.as_ref();
+                    if best.is_none_or(|best| mismatch.explains_better_than(best)) {
+                        best_mismatch = Some(mismatch);
+                    }
                 }
             }
         }
-        match nearest.filter(|_| sure + unsure == 0) {
-            Some(misfit) => Err(misfit),
-            None => demand(sure < 2, || {
-                "fits more than one of the forms in `oneOf`".into()
+
+        if sure_fits > 1 {
+            return Err(SchemaMismatch::new(
+                "fits more than one of the forms in `oneOf`",
+            ));
+        }
+        if unsure_fits > 0 {
+            return Ok(Fit::Unsure);
+        }
+        match best_mismatch {
+            Some(mismatch) if sure_fits == 0 => Err(mismatch),
+            _ => Ok(Fit::Sure),
+        }
+    }
+
+    fn check_object(&mut self, schema: &Value, json: &str) -> FitResult {
+        let members: Vec<NamedMember<'_>> = self
+            .scan_children(json)
+            .into_iter()
+            .map(|json| NamedMember {
+                name: unquote(json.key),
+                json,
             })
-            .map(|_| unsure == 0),
-        }
-    }
-
-    fn equals(&mut self, value: &Value, text: &str) -> bool {
-        self.spend(1 + text.len() / BYTES_PER_STEP)
-            && match value {
-                Value::Null => text == "null",
-                Value::Bool(wanted) => text.starts_with(if *wanted { 't' } else { 'f' }),
-                Value::Number(wanted) => number(text) == wanted.as_f64(),
-                Value::String(wanted) => text.starts_with('"') && unquote(text) == *wanted,
-                Value::Array(wanted) => {
-                    let items = if text.starts_with('[') {
-                        self.children(text)
-                    } else {
-                        return false;
-                    };
-                    items.len() == wanted.len()
-                        && wanted
-                            .iter()
-                            .zip(items)
-                            .all(|(it, (_, item))| self.equals(it, item))
-                }
-                Value::Object(wanted) => {
-                    let members = if text.starts_with('{') {
-                        self.children(text)
-                    } else {
-                        return false;
-                    };
-                    let is_wanted = |(key, member)| {
-                        wanted
-                            .get(&*unquote(key))
-                            .is_some_and(|it| self.equals(it, member))
-                    };
-                    members.len() == wanted.len() && members.into_iter().all(is_wanted)
-                }
-            }
-    }
-
-    /// `None` if that cannot be told, as for a pattern that looks ahead.
-    fn finds(&mut self, pattern: &str, text: &str) -> Option<bool> {
-        (text.len() <= MATCHED_BYTES && self.spend(1 + text.len() + pattern.len() / 8))
-            .then_some(())?;
-        // Here these are the ends of a word, and in JavaScript plain characters.
-        (!pattern.contains(r"\<") && !pattern.contains(r"\>")).then_some(())?;
-        // Unicode's classes are large, and on ASCII they mean the same.
-        let (mut patterns, key) = (
-            lock(&self.schema.patterns),
-            (pattern.to_owned(), text.is_ascii() && pattern.is_ascii()),
-        );
-        (patterns.len() < MAX_PATTERNS || patterns.contains_key(&key)).then_some(())?;
-        let build = |(_, is_ascii): &_| {
-            RegexBuilder::new(pattern)
-                .unicode(!is_ascii)
-                .size_limit(PATTERN_BYTES)
-                .build()
-                .ok()
-        };
-        Some(
-            patterns
-                .entry(key)
-                .or_insert_with_key(build)
-                .as_ref()?
-                .is_match(text.as_bytes()),
-        )
-    }
-
-    fn object(&mut self, schema: &Value, text: &str) -> Fit {
-        let members: Vec<_> = self
-            .children(text)
-            .into_iter()
-            .map(|(key, value)| (unquote(key), key, value))
             .collect();
-        let mut is_sure = counted(schema, "Properties", members.len(), "members")?;
-        for name in schema["required"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-        {
-            let is_there = !self.spend(1 + members.len() / 4)
-                || members.iter().any(|(given, ..)| given == name);
-            within(demand(is_there, || "is missing".into()), name)?;
-        }
-        let (named, others) = (&schema["properties"], &schema["additionalProperties"]);
-        for (name, key, value) in &members {
-            let mut parts: Vec<&Value> = [&named[&**name]]
-                .into_iter()
-                .filter(|part| !part.is_null())
-                .collect();
-            let mut is_placed = true;
-            for (pattern, part) in schema["patternProperties"]
-                .as_object()
-                .into_iter()
-                .flatten()
+
+        let mut fit = CountBound::Members.check(schema, members.len())?;
+        for name in required_names(schema) {
+            if self.spend(1 + members.len() / NAMES_PER_STEP)
+                && !members.iter().any(|member| member.name == name)
             {
-                let is_found = self.finds(pattern, name);
-                is_placed &= is_found.is_some();
-                parts.extend((is_found == Some(true)).then_some(part));
-                if self.steps == 0 {
-                    return Ok(false);
-                }
+                return Err(SchemaMismatch::new("is missing").inside(name));
             }
-            if parts.is_empty() && is_placed {
-                let known = || {
-                    named
-                        .as_object()
-                        .into_iter()
-                        .flatten()
-                        .take(100)
-                        .map(|(name, _)| truncate(name, 100))
-                };
-                let unknown = || {
-                    format!(
-                        "is not a known name{}",
-                        suggestion(truncate(name, 100), known())
-                    )
-                };
-                // Looking for the nearest name is the costly part.
-                within(demand(*others != false || !self.spend(100), unknown), name)?;
-                parts.push(others);
-            }
-            let fits = all(parts.into_iter().map(|part| self.fit(part, value)));
-            // Models write `null` for an argument that they leave out, and most servers take it so.
-            let is_optional = || {
-                !schema["required"]
-                    .as_array()
-                    .is_some_and(|all| all.iter().any(|it| it == &**name))
-            };
-            let fits = if *value == "null" && fits.is_err() && is_optional() {
-                Ok(false)
-            } else {
-                fits
-            };
-            is_sure &= within(fits, name)?
-                & within(self.fit(&schema["propertyNames"], key), name)?
-                & is_placed;
         }
-        Ok(is_sure)
+
+        for member in &members {
+            let Some(applicable) = self.member_schemas(schema, &member.name) else {
+                return Ok(Fit::Unsure);
+            };
+            fit &= self
+                .check_member(schema, member, applicable)
+                .map_err(|mismatch| mismatch.inside(&member.name))?;
+        }
+        Ok(fit)
     }
 
-    fn array(&mut self, schema: &Value, text: &str) -> Fit {
-        let items = self.children(text);
-        let mut is_sure = counted(schema, "Items", items.len(), "items")?;
-        if schema["uniqueItems"] == true && self.spend(text.len()) {
-            let distinct: HashSet<String> = items.iter().map(|(_, item)| canonical(item)).collect();
-            demand(distinct.len() == items.len(), || {
-                "must not repeat an item".into()
-            })?;
-            // One number has several spellings.
-            is_sure &= items.iter().all(|(_, item)| item.starts_with('"'));
-        }
-        let (first, rest) = match (&schema["items"], schema["prefixItems"].as_array()) {
-            (Value::Array(first), _) => (&first[..], &schema["additionalItems"]),
-            (rest, first) => (first.map_or(&[][..], Vec::as_slice), rest),
+    /// Finds the subschemas that `properties` and `patternProperties` give for the member `name`.
+    ///
+    /// Returns `None` if the budget runs out among the patterns.
+    fn member_schemas<'s>(&mut self, schema: &'s Value, name: &str) -> Option<MemberSchemas<'s>> {
+        let mut applicable = MemberSchemas {
+            schemas: Vec::new(),
+            may_be_incomplete: false,
         };
-        let fits = items
-            .iter()
-            .enumerate()
-            .map(|(at, (_, item))| within(self.fit(first.get(at).unwrap_or(rest), item), at));
-        Ok(all(fits)? && is_sure)
+
+        let by_name = &schema["properties"][name];
+        if !by_name.is_null() {
+            applicable.schemas.push(by_name);
+        }
+
+        let Value::Object(patterns) = &schema["patternProperties"] else {
+            return Some(applicable);
+        };
+        for (pattern, by_pattern) in patterns {
+            match self.is_match(pattern, name) {
+                Some(true) => applicable.schemas.push(by_pattern),
+                Some(false) => {}
+                None => applicable.may_be_incomplete = true,
+            }
+            if self.is_exhausted() {
+                return None;
+            }
+        }
+        Some(applicable)
+    }
+
+    /// Checks the value and the name of one member of an object that `schema` describes.
+    fn check_member<'s>(
+        &mut self,
+        schema: &'s Value,
+        member: &NamedMember<'_>,
+        mut applicable: MemberSchemas<'s>,
+    ) -> FitResult {
+        if applicable.schemas.is_empty() && !applicable.may_be_incomplete {
+            let additional = &schema["additionalProperties"];
+            if *additional == false && self.spend(SUGGESTION_STEPS) {
+                return Err(unknown_name(schema, &member.name));
+            }
+            applicable.schemas.push(additional);
+        }
+
+        let mut fit = match self.check_each(&applicable.schemas, member.json.value) {
+            Ok(fit) => fit,
+            // Models write `null` for an argument that they mean to leave out, and most servers
+            // take it so.
+            Err(_) if member.json.value == "null" && !is_required(schema, &member.name) => {
+                Fit::Unsure
+            }
+            Err(mismatch) => return Err(mismatch),
+        };
+
+        fit &= self.check(&schema["propertyNames"], member.json.key)?;
+        if applicable.may_be_incomplete {
+            return Ok(Fit::Unsure);
+        }
+        Ok(fit)
+    }
+
+    fn check_each(&mut self, schemas: &[&Value], json: &str) -> FitResult {
+        let mut fit = Fit::Sure;
+        for schema in schemas {
+            fit &= self.check(schema, json)?;
+        }
+        Ok(fit)
+    }
+
+    fn check_array(&mut self, schema: &Value, json: &str) -> FitResult {
+        let items = self.scan_children(json);
+        let mut fit = CountBound::Items.check(schema, items.len())?;
+        if schema["uniqueItems"] == true && self.spend(json.len()) {
+            fit &= check_unique(&items)?;
+        }
+
+        let (leading_schemas, rest_schema) = item_schemas(schema);
+        for (index, item) in items.iter().enumerate() {
+            let item_schema = leading_schemas.get(index).unwrap_or(rest_schema);
+            fit &= self
+                .check(item_schema, item.value)
+                .map_err(|mismatch| mismatch.inside(&index.to_string()))?;
+        }
+        Ok(fit)
     }
 }
 
-/// Holds `count` to the schema's `min` and `max` of that `kind`.
-fn counted(schema: &Value, kind: &str, count: usize, units: &str) -> Fit {
-    let bounds = schema
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(name, bound)| Some((name.strip_suffix(kind)?, bound.as_f64()?)));
-    all(bounds.map(|(side, bound)| match side {
-        "min" => demand(count as f64 >= bound, || {
-            format!("must have at least {bound} {units}")
-        }),
-        "max" => demand(count as f64 <= bound, || {
-            format!("must have at most {bound} {units}")
-        }),
-        _ => Ok(true),
-    }))
+fn has_keyword_ending_in(keywords: &Map<String, Value>, suffixes: &[&str]) -> bool {
+    keywords
+        .keys()
+        .any(|name| suffixes.iter().any(|suffix| name.ends_with(suffix)))
+}
+
+fn required_names(schema: &Value) -> impl Iterator<Item = &str> {
+    let names: &[Value] = match &schema["required"] {
+        Value::Array(names) => names,
+        _ => &[],
+    };
+    names.iter().filter_map(Value::as_str)
+}
+
+fn is_required(schema: &Value, name: &str) -> bool {
+    required_names(schema).any(|required| required == name)
+}
+
+/// Makes the mismatch for a member that `schema` does not allow, with the nearest name that it does.
+fn unknown_name(schema: &Value, name: &str) -> SchemaMismatch {
+    let mut hint = String::new();
+    if let Value::Object(properties) = &schema["properties"] {
+        let known_names = properties
+            .keys()
+            .take(MAX_SUGGESTION_CANDIDATES)
+            .map(|known| truncate(known, MAX_NAME_BYTES));
+        hint = suggestion(truncate(name, MAX_NAME_BYTES), known_names);
+    }
+    SchemaMismatch::new(format!("is not a known name{hint}"))
+}
+
+fn check_unique(items: &[JsonChild<'_>]) -> FitResult {
+    let distinct: HashSet<String> = items.iter().map(|item| canonical(item.value)).collect();
+    if distinct.len() != items.len() {
+        return Err(SchemaMismatch::new("must not repeat an item"));
+    }
+
+    // One number has several spellings, so only strings are surely distinct.
+    if items.iter().all(|item| item.value.starts_with('"')) {
+        Ok(Fit::Sure)
+    } else {
+        Ok(Fit::Unsure)
+    }
+}
+
+/// Returns the schemas of an array's first items, one each, and the schema of all the rest.
+fn item_schemas(schema: &Value) -> (&[Value], &Value) {
+    // Before draft 2020-12, an array under `items` did the job of `prefixItems`.
+    if let Value::Array(leading) = &schema["items"] {
+        return (leading, &schema["additionalItems"]);
+    }
+    match &schema["prefixItems"] {
+        Value::Array(leading) => (leading, &schema["items"]),
+        _ => (&[], &schema["items"]),
+    }
 }
