@@ -1,137 +1,176 @@
-//! An HTTP server for a few small requests, each read whole before it is answered.
+//! An HTTP server for a few small requests, each of which is read whole before it is answered.
+//!
+//! The size of a request, the time to send it, and the number and age of connections are all limited.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, ORIGIN};
+use hyper::header::{CONTENT_TYPE, HOST, HeaderMap, HeaderValue, ORIGIN};
+use hyper::http::uri::Authority;
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use ravenclaws_policy::hosts::Host;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
 
-const REQUEST_BYTES: usize = 128 << 10;
+const MAX_REQUEST_KB: usize = 128;
+const MAX_REQUEST_BYTES: usize = MAX_REQUEST_KB * 1024;
 const MAX_CONNECTIONS: usize = 256;
-/// For a request's head, and again for its body.
-const READ_WAIT: Duration = Duration::from_secs(10);
-/// After this, a connection ends with the request that it is serving.
-const CONNECTION_LIFE: Duration = Duration::from_secs(120);
-const LAST_WAIT: Duration = Duration::from_secs(30);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// The time allowed for a request's head, and again for its body.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection of this age is closed after the request that it is serving.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(120);
+/// The time allowed for that last request.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
+/// The content type of plain text.
+// RENAME: PLAIN_TEXT
 pub const PLAIN: &str = "text/plain; charset=utf-8";
 
+/// Builds a response whose only header is its content type.
 pub fn response(
     status: StatusCode,
-    kind: &'static str,
+    content_type: &'static str,
     body: impl Into<String>,
 ) -> Response<String> {
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response
         .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
+/// Reads a request's body. If the body is too large or too slow, the error is the response to send.
+// RENAME: read_body
 pub async fn read_whole(request: Request<Incoming>) -> Result<Request<Bytes>, Response<String>> {
     let (head, body) = request.into_parts();
-    let (status, why) =
-        match tokio::time::timeout(READ_WAIT, Limited::new(body, REQUEST_BYTES).collect()).await {
-            Ok(Ok(body)) => return Ok(Request::from_parts(head, body.to_bytes())),
-            Ok(Err(_)) => (
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("a request may be {} KiB\n", REQUEST_BYTES >> 10),
-            ),
-            Err(_) => (
-                StatusCode::REQUEST_TIMEOUT,
-                "the request came too slowly\n".into(),
-            ),
-        };
-    Err(response(status, PLAIN, why))
+    let reading = Limited::new(body, MAX_REQUEST_BYTES).collect();
+
+    let Ok(collected) = timeout(READ_TIMEOUT, reading).await else {
+        let message = "the request came too slowly\n";
+        return Err(response(StatusCode::REQUEST_TIMEOUT, PLAIN, message));
+    };
+    let Ok(body) = collected else {
+        let message = format!("a request may be {MAX_REQUEST_KB} KiB\n");
+        return Err(response(StatusCode::PAYLOAD_TOO_LARGE, PLAIN, message));
+    };
+    Ok(Request::from_parts(head, body.to_bytes()))
 }
 
-/// Serves until it is dropped.
+/// Answers each request with `handler`, until the returned future is dropped.
 pub async fn serve<F>(
     listener: TcpListener,
-    answer: impl Fn(Request<Bytes>) -> F + Send + Sync + 'static,
+    handler: impl Fn(Request<Bytes>) -> F + Send + Sync + 'static,
 ) -> Infallible
 where
     F: Future<Output = Response<String>> + Send,
 {
-    let (answer, room) = (Arc::new(answer), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let handler = Arc::new(handler);
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let (Ok(seat), Ok((stream, _))) =
-            (room.clone().acquire_owned().await, listener.accept().await)
-        else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
+        let Some((stream, permit)) = accept(&listener, &permits).await else {
+            sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
-        let answer = answer.clone();
+        let handler = Arc::clone(&handler);
         tokio::spawn(async move {
-            let service = hyper::service::service_fn(|request| async {
-                Ok::<_, Infallible>(match read_whole(request).await {
-                    Ok(request) => answer(request).await,
-                    Err(refusal) => refusal,
-                })
-            });
-            let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new())
-                .header_read_timeout(READ_WAIT)
-                .max_buf_size(REQUEST_BYTES);
-            let mut connection =
-                std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
-            if tokio::time::timeout(CONNECTION_LIFE, connection.as_mut())
-                .await
-                .is_err()
-            {
-                connection.as_mut().graceful_shutdown();
-                let _ = tokio::time::timeout(LAST_WAIT, connection).await;
-            }
-            drop(seat);
+            serve_connection(stream, &*handler).await;
+            drop(permit);
         });
+    }
+}
+
+/// Waits until there is room for another connection, and then accepts one.
+async fn accept(
+    listener: &TcpListener,
+    permits: &Arc<Semaphore>,
+) -> Option<(TcpStream, OwnedSemaphorePermit)> {
+    let permit = Arc::clone(permits).acquire_owned().await.ok()?;
+    let (stream, _) = listener.accept().await.ok()?;
+    Some((stream, permit))
+}
+
+async fn serve_connection<F>(stream: TcpStream, handler: &impl Fn(Request<Bytes>) -> F)
+where
+    F: Future<Output = Response<String>>,
+{
+    let service = service_fn(|request| async {
+        let response = match read_whole(request).await {
+            Ok(request) => handler(request).await,
+            Err(refusal) => refusal,
+        };
+        Ok::<_, Infallible>(response)
+    });
+
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(READ_TIMEOUT)
+        .max_buf_size(MAX_REQUEST_BYTES);
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+
+    let is_too_old = timeout(MAX_CONNECTION_AGE, connection.as_mut())
+        .await
+        .is_err();
+    if is_too_old {
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(SHUTDOWN_TIMEOUT, connection).await;
     }
 }
 
 /// Refuses a request that was not addressed to this machine, or that another site's page made.
 pub fn check_local<B>(request: &Request<B>) -> Result<(), &'static str> {
-    let header = |name| {
-        request
-            .headers()
-            .get(name)
-            .map(|value| value.to_str().unwrap_or_default())
-    };
-    let host = header(HOST.as_str())
-        .filter(|_| request.headers().get_all(HOST).iter().count() == 1)
-        .unwrap_or_default();
-    let is_local = |authority: &str| {
-        let authority = authority
-            .parse::<hyper::http::uri::Authority>()
-            .ok()
-            .filter(|_| !authority.contains('@'));
-        authority
-            .and_then(|authority| Host::parse(authority.host()))
-            .is_some_and(|host| host.is_loopback())
-    };
-    // Any other name is one that a page has pointed at this machine.
-    if !is_local(host)
-        || request
-            .uri()
-            .authority()
-            .is_some_and(|named| !is_local(named.as_str()))
-    {
-        return Err("the `Host` must be localhost or a loopback address");
+    const FOREIGN_HOST: &str = "the `Host` must be localhost or a loopback address";
+    const FOREIGN_ORIGIN: &str =
+        "a web page's request is not served: its `Origin` is not this address";
+    let headers = request.headers();
+
+    // Any name but a loopback one is a name that a web page has pointed at this machine.
+    let has_one_host = headers.get_all(HOST).iter().count() == 1;
+    let host = header_text(headers, HOST.as_str()).unwrap_or_default();
+    if !has_one_host || !is_loopback_authority(host) {
+        return Err(FOREIGN_HOST);
     }
-    // Not even a page from another local port has any business here.
-    let is_foreign = header(ORIGIN.as_str())
-        .is_some_and(|origin| !origin.eq_ignore_ascii_case(&format!("http://{host}")));
-    if is_foreign || matches!(header("sec-fetch-site"), Some("cross-site" | "same-site")) {
-        return Err("a web page's request is not served: its `Origin` is not this address");
+    if let Some(authority) = request.uri().authority()
+        && !is_loopback_authority(authority.as_str())
+    {
+        return Err(FOREIGN_HOST);
+    }
+
+    // Even a page from another local port is refused.
+    if let Some(origin) = header_text(headers, ORIGIN.as_str())
+        && !origin.eq_ignore_ascii_case(&format!("http://{host}"))
+    {
+        return Err(FOREIGN_ORIGIN);
+    }
+    if let Some("cross-site" | "same-site") = header_text(headers, "sec-fetch-site") {
+        return Err(FOREIGN_ORIGIN);
     }
     Ok(())
+}
+
+/// The first value of a header. A value that is not ASCII counts as present and empty.
+fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let value = headers.get(name)?;
+    Some(value.to_str().unwrap_or_default())
+}
+
+/// Whether `text` is a loopback host, with or without a port, and with no user name.
+fn is_loopback_authority(text: &str) -> bool {
+    if text.contains('@') {
+        return false;
+    }
+    let Ok(authority) = text.parse::<Authority>() else {
+        return false;
+    };
+    Host::parse(authority.host()).is_some_and(|host| host.is_loopback())
 }
