@@ -1,20 +1,28 @@
-//! `agent.yaml`. Such files are passed around, so one grants nothing, and can start only the usual launchers.
+//! Reads an `agent.yaml` as a config file.
+//!
+//! Such files are passed around, so one grants nothing, and its servers can run only the usual
+//! launchers.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroU32;
 
 use ravenclaws_policy::pattern::wildcard;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::components::Components;
-use super::file::{self, File, Mcp, Transport, located};
-use super::servers::SHELL_CHARACTERS;
-use super::{ConfigError, hooks, llm};
+use crate::components::Components;
+use crate::error::syntax_error;
+use crate::file::{ConfigFile, McpSection, ServerEntry};
+use crate::hooks::HookEntry;
+use crate::llm::{self, Provider};
+use crate::servers::SHELL_CHARACTERS;
+use crate::{ConfigError, OAuth, Transport};
 
 const LAUNCHERS: [&str; 4] = ["npx", "uvx", "bunx", "docker"];
-/// They would make a launcher's name stand for other code.
-const REFUSED_ENV: [&str; 10] = [
+
+/// These variables could make a launcher's name stand for other code.
+const REFUSED_VARIABLES: [&str; 10] = [
     "PATH",
     "HOME",
     "LD_*",
@@ -27,44 +35,57 @@ const REFUSED_ENV: [&str; 10] = [
     "PYTHONPATH",
 ];
 
-/// A map in the order of the file.
-struct Named<T>(Vec<(String, T)>);
+/// A map that keeps the order of the file. An empty one serves as its own visitor.
+struct OrderedMap<T> {
+    entries: Vec<(String, T)>,
+}
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Named(Vec::new()))
+impl<T> Default for OrderedMap<T> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+        }
     }
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Named<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OrderedMap<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for OrderedMap<T> {
     type Value = Self;
 
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("names, each with its settings")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose())
-            .collect::<Result<_, _>>()
-            .map(Self)
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.entries.push(entry);
+        }
+        Ok(self)
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Written {
+#[serde(rename = "Written", expecting = "struct Written")]
+struct AgentFile {
     name: Option<String>,
     developer: Option<String>,
     description: Option<String>,
     version: Option<String>,
-    models: Option<Named<Option<Model>>>,
+    models: Option<OrderedMap<Option<AgentModel>>>,
     tools: Option<Vec<Tool>>,
-    mcp_servers: Option<Named<Server>>,
+    mcp_servers: Option<OrderedMap<AgentServer>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Model {
+#[serde(rename = "Model", expecting = "struct Model")]
+struct AgentModel {
     provider: Option<String>,
     max_tokens: Option<NonZeroU32>,
     temperature: Option<f64>,
@@ -78,21 +99,23 @@ struct Tool {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Server {
+#[serde(rename = "Server", expecting = "struct Server")]
+struct AgentServer {
     command: Option<String>,
     args: Option<Vec<String>>,
     env: BTreeMap<String, String>,
     cwd: Option<String>,
     url: Option<String>,
     transport: Option<Transport>,
-    oauth: Option<file::OAuth>,
+    oauth: Option<OAuth>,
     tools: Vec<String>,
-    tool_hooks: Vec<hooks::Entry>,
+    tool_hooks: Vec<HookEntry>,
     tool_ui_components: Components,
 }
 
-/// What such a file says of the agent itself.
+/// What an `agent.yaml` says about the agent itself.
 #[derive(Clone, Debug, Serialize)]
+// RENAME: AgentInfo
 pub struct About {
     pub name: Option<String>,
     pub developer: Option<String>,
@@ -102,159 +125,169 @@ pub struct About {
     pub tools: Option<Vec<String>>,
 }
 
-impl Server {
-    fn objection(&self) -> Option<String> {
-        let is_refused = |name: &&String| {
-            name.contains('=') || REFUSED_ENV.iter().any(|pattern| wildcard(pattern, name))
-        };
-        let command = self
-            .command
-            .as_ref()
-            .filter(|command| !LAUNCHERS.contains(&command.as_str()));
-        let command = command.map(|command| {
-            format!(
-                "runs `{command}`, and here only the bare names {} can run",
-                LAUNCHERS.join(", ")
-            )
-        });
-        let word = self
-            .args
-            .iter()
-            .flatten()
-            .find(|word| word.contains(SHELL_CHARACTERS) || word.contains(char::is_control));
-        let mut texts = self.env.values().chain(&self.cwd).chain(&self.url);
-        let reads_file = texts.any(|text| text.contains("${file:"));
-        command
-            .or(reads_file
-                .then(|| "has a `${file:...}`, which could hand it any file of yours".into()))
-            .or(word.map(|word| format!("has a shell character in the argument {word:?}")))
-            .or(self
-                .env
-                .keys()
-                .find(is_refused)
-                .map(|name| format!("sets {name}, which changes what its command runs")))
-            .or(self
-                .oauth
-                .iter()
-                .flat_map(|it| [&it.client_id, &it.client_secret])
-                .flatten()
-                .any(|it| it.contains("${"))
-                .then(|| "has a variable in its `oauth`".into()))
-            .or(self
-                .tool_hooks
-                .iter()
-                .any(hooks::Entry::is_command)
-                .then(|| "has a `command` hook".into()))
-            .or((self.command.is_none() && self.url.is_none())
-                .then(|| "has neither a `command` nor a `url`".into()))
+/// Why a server may not be in an `agent.yaml`. Each text continues "the `NAME` server".
+#[derive(Debug, thiserror::Error)]
+enum RefusedServer<'a> {
+    #[error("runs `{}`, and here only the bare names {} can run", .0, LAUNCHERS.join(", "))]
+    UnknownLauncher(&'a str),
+    #[error("has a `${{file:...}}`, which could hand it any file of yours")]
+    ReadsFile,
+    #[error("has a shell character in the argument {0:?}")]
+    ShellCharacter(&'a str),
+    #[error("sets {0}, which changes what its command runs")]
+    RefusedVariable(&'a str),
+    #[error("has a variable in its `oauth`")]
+    VariableInOAuth,
+    #[error("has a `command` hook")]
+    CommandHook,
+    #[error("has neither a `command` nor a `url`")]
+    NothingToRun,
+}
+
+impl AgentServer {
+    fn check(&self) -> Result<(), RefusedServer<'_>> {
+        if let Some(command) = &self.command
+            && !LAUNCHERS.contains(&command.as_str())
+        {
+            return Err(RefusedServer::UnknownLauncher(command));
+        }
+        if self.reads_file() {
+            return Err(RefusedServer::ReadsFile);
+        }
+        for arg in self.args.as_deref().unwrap_or_default() {
+            if arg.contains(SHELL_CHARACTERS) || arg.contains(char::is_control) {
+                return Err(RefusedServer::ShellCharacter(arg));
+            }
+        }
+        if let Some(name) = self.env.keys().find(|name| is_refused_variable(name)) {
+            return Err(RefusedServer::RefusedVariable(name));
+        }
+        if self.oauth.as_ref().is_some_and(has_variable) {
+            return Err(RefusedServer::VariableInOAuth);
+        }
+        if self.tool_hooks.iter().any(HookEntry::is_command) {
+            return Err(RefusedServer::CommandHook);
+        }
+        if self.command.is_none() && self.url.is_none() {
+            return Err(RefusedServer::NothingToRun);
+        }
+        Ok(())
+    }
+
+    /// The arguments need no such check, because they may not have a `$` at all.
+    fn reads_file(&self) -> bool {
+        let names_file = |text: &String| text.contains("${file:");
+        self.env.values().any(names_file)
+            || self.cwd.as_ref().is_some_and(names_file)
+            || self.url.as_ref().is_some_and(names_file)
+    }
+
+    fn into_entry(self, name: String) -> ServerEntry {
+        ServerEntry {
+            name,
+            command: self.command,
+            args: self.args,
+            env: self.env,
+            cwd: self.cwd,
+            url: self.url,
+            transport: self.transport,
+            oauth: self.oauth,
+            tools: self.tools,
+            tool_hooks: self.tool_hooks,
+            tool_ui_components: self.tool_ui_components,
+            ..ServerEntry::default()
+        }
     }
 }
 
-/// The first model that can be used here, or else the first, whose error will say what it lacks.
-fn choose(models: Vec<(String, Option<Model>)>) -> Option<llm::Section> {
-    let mut sections: Vec<_> = models
-        .into_iter()
-        .map(|(name, model)| {
-            let Model {
-                provider,
-                max_tokens,
-                temperature,
-            } = model.unwrap_or_default();
-            llm::Section {
-                provider,
-                model: Some(name),
-                max_tokens,
-                temperature,
-                ..llm::Section::default()
-            }
-        })
-        .collect();
-    let is_ready = |name: &String| llm::provider_named(name).is_ok_and(llm::Provider::is_ready);
-    let chosen = sections
-        .iter()
-        .position(|section| section.provider.as_ref().is_none_or(is_ready))
-        .unwrap_or(0);
-    (!sections.is_empty()).then(|| sections.remove(chosen))
+fn is_refused_variable(name: &str) -> bool {
+    name.contains('=')
+        || REFUSED_VARIABLES
+            .iter()
+            .any(|pattern| wildcard(pattern, name))
 }
 
-pub fn parse(text: &str, name: &str) -> Result<File, ConfigError> {
-    let written: Written = serde_saphyr::from_str(text).map_err(|error| {
-        let line = error.location().map_or(1, |place| place.line() as usize);
-        let start = text
-            .split_inclusive('\n')
-            .take(line.saturating_sub(1))
-            .map(str::len)
-            .sum();
-        let message = error.without_snippet().to_string();
-        located(
-            text,
-            name,
-            Some(start..start),
-            message
-                .rsplit_once(" at line ")
-                .map_or(&message, |(start, _)| start),
-        )
-    })?;
+fn has_variable(oauth: &OAuth) -> bool {
+    let client_id = oauth.client_id.as_deref().unwrap_or_default();
+    let client_secret = oauth.client_secret.as_deref().unwrap_or_default();
+    client_id.contains("${") || client_secret.contains("${")
+}
+
+/// Parses and checks `text`. `name` is what messages call it.
+pub(crate) fn parse(text: &str, name: &str) -> Result<ConfigFile, ConfigError> {
+    let agent: AgentFile =
+        serde_saphyr::from_str(text).map_err(|error| yaml_error(text, name, &error))?;
+
     let mut servers = Vec::new();
-    for (server_name, server) in written.mcp_servers.map_or(Vec::new(), |named| named.0) {
-        if let Some(why) = server.objection() {
+    for (server_name, server) in agent.mcp_servers.unwrap_or_default().entries {
+        if let Err(refusal) = server.check() {
             return Err(ConfigError(format!(
-                "{name}: the `{server_name}` server {why}; if you mean it, put it in a TOML config"
+                "{name}: the `{server_name}` server {refusal}; if you mean it, put it in a TOML config"
             )));
         }
-        let Server {
-            command,
-            args,
-            env,
-            cwd,
-            url,
-            transport,
-            oauth,
-            tools,
-            tool_hooks,
-            tool_ui_components,
-        } = server;
-        let entry = file::Server {
-            command,
-            args,
-            env,
-            cwd,
-            url,
-            transport,
-            oauth,
-            tools,
-            ..file::Server::default()
-        };
-        servers.push(file::Server {
-            name: server_name,
-            tool_hooks,
-            tool_ui_components,
-            ..entry
-        });
+        servers.push(server.into_entry(server_name));
     }
-    let Written {
-        name,
-        developer,
-        description,
-        version,
-        models,
-        tools,
-        ..
-    } = written;
-    let tools = tools.map(|tools| tools.into_iter().map(|tool| tool.name).collect());
-    Ok(File {
-        mcp: Mcp {
+
+    let tools = agent
+        .tools
+        .map(|tools| tools.into_iter().map(|tool| tool.name).collect());
+    Ok(ConfigFile {
+        mcp: McpSection {
             allowed_launchers: None,
             servers,
         },
-        llm: models.and_then(|models| choose(models.0)),
+        llm: agent.models.and_then(choose_model),
         about: Some(About {
-            name,
-            developer,
-            description,
-            version,
+            name: agent.name,
+            developer: agent.developer,
+            description: agent.description,
+            version: agent.version,
             tools,
         }),
-        ..File::default()
+        ..ConfigFile::default()
     })
+}
+
+fn yaml_error(text: &str, name: &str, error: &serde_saphyr::Error) -> ConfigError {
+    let line_number = error
+        .location()
+        .map_or(1, |location| location.line() as usize);
+    let lines_before = text
+        .split_inclusive('\n')
+        .take(line_number.saturating_sub(1));
+    let offset = lines_before.map(str::len).sum();
+
+    // Our message starts with the line's number, so the parser's own mention of it is cut off.
+    let message = error.without_snippet().to_string();
+    let message = match message.rsplit_once(" at line ") {
+        Some((without_location, _)) => without_location,
+        None => &message,
+    };
+    syntax_error(text, name, offset, message)
+}
+
+/// Picks the first model that can be used here, or else the first of all, whose error will then
+/// say what is missing.
+fn choose_model(models: OrderedMap<Option<AgentModel>>) -> Option<llm::Section> {
+    let mut first_unusable = None;
+    for (name, model) in models.entries {
+        let model = model.unwrap_or_default();
+        let is_usable = match &model.provider {
+            Some(provider) => Provider::named(provider).is_ok_and(Provider::is_ready),
+            None => true,
+        };
+        let section = llm::Section {
+            provider: model.provider,
+            model: Some(name),
+            max_tokens: model.max_tokens,
+            temperature: model.temperature,
+            ..llm::Section::default()
+        };
+
+        if is_usable {
+            return Some(section);
+        }
+        first_unusable.get_or_insert(section);
+    }
+    first_unusable
 }

@@ -1,312 +1,164 @@
-//! Applies the layers in order: lists add up, and a later value replaces an earlier one.
-//! What a found config may not do at once is noted and left out until it is trusted.
+//! Applies the layers in order, lowest first: lists add up, and a later value replaces an earlier one.
+//!
+//! This module only fixes the order of the steps. That order is also the order of the lines in a
+//! trust digest, so it must not change.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_policy::flow::Mode;
-use ravenclaws_policy::hosts::Destination;
-use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_sys::paths;
-use serde_json::Value;
-use url::Url;
 
-use super::file::{Engine, WebSearch};
-use super::layers::{Layer, Standing};
-use super::own::Fixed;
-use super::{Config, ConfigError, Options, Places, Search};
+use crate::context::{BuildState, LayerContext};
+use crate::layers::{Layer, LayerRole, Layers};
+use crate::servers::{self, AllowedLaunchers};
+use crate::toolchains::{self, ToolchainFolders};
+use crate::trust::TrustGate;
+use crate::user_settings::UserSettings;
+use crate::{
+    Config, ConfigError, Options, Places, audit, data_flow, fleet, hooks, http, limits, llm, rules,
+    search, security, tasks, workdir,
+};
 
-const DUCKDUCKGO: &str = "https://html.duckduckgo.com/html/";
-
-pub(super) struct Builder<'a> {
-    pub options: &'a Options,
-    pub places: &'a Places,
-    /// The folder of the found config.
-    pub found_in: Option<PathBuf>,
-    trusted: bool,
-    held: Vec<String>,
-    pub toolchains: BTreeMap<String, PathBuf>,
-    pub launchers: Option<Vec<String>>,
-    /// The keys that the user's own config has set, and that other configs cannot change.
-    pub fixed: Fixed,
-    /// What the user's own config sets while another is in use.
-    pub least_flow_mode: Option<Mode>,
+/// The result of one pass over the layers.
+pub(crate) struct BuiltConfig {
     pub config: Config,
+    /// The settings of the found config that need trust, one line each.
+    pub needs_trust: Vec<String>,
 }
 
-pub(super) fn fault(layer: &Layer, key: &str, text: &str, why: impl Display) -> ConfigError {
-    // The cause comes last, and a full stderr drops the end of a long message.
-    const SHOWN_BYTES: usize = 1024;
-    let more = if text.len() > SHOWN_BYTES { "…" } else { "" };
-    ConfigError(format!(
-        "{}: {key} has {}{more}: {why}",
-        layer.name,
-        quoted(truncate(text, SHOWN_BYTES))
-    ))
+/// What earlier layers have set that affects later ones, but is no part of the [`Config`].
+#[derive(Default)]
+struct LayerMerger {
+    user: UserSettings,
+    toolchains: ToolchainFolders,
+    launchers: AllowedLaunchers,
 }
 
-impl<'a> Builder<'a> {
-    pub fn new(
-        options: &'a Options,
-        places: &'a Places,
-        found: Option<&Path>,
-        trusted: bool,
-    ) -> Self {
-        let config = Config {
-            sandbox_enabled: true,
-            log: places.state.join("audit.jsonl"),
-            listing: options.listing,
-            excluded_tools: options.excluded_tools.clone(),
-            requires_approval: options.require_approval,
-            has_builtin_tools: options.wrapped.is_none(),
-            ..Config::default()
-        };
-        let found_in = found
-            .and_then(Path::parent)
-            .and_then(|folder| paths::real(folder).ok());
-        Self {
-            options,
-            places,
-            found_in,
-            trusted,
-            held: Vec::new(),
-            toolchains: BTreeMap::new(),
-            launchers: None,
-            fixed: Fixed::default(),
-            least_flow_mode: None,
-            config,
-        }
-    }
+pub(crate) fn build(
+    options: &Options,
+    places: &Places,
+    loaded: &Layers,
+    trust: TrustGate,
+) -> Result<BuiltConfig, ConfigError> {
+    let layers = &loaded.layers;
+    let mut state = BuildState {
+        places,
+        found_folder: loaded.found.as_deref().and_then(real_folder_of),
+        trust,
+        config: initial_config(options, places),
+    };
+    workdir::choose(&mut state, layers, options)?;
 
-    /// Returns the config, and the parts of a found one that need trust.
-    pub fn build(
-        mut self,
-        layers: &[Layer],
-        given_workdir: Option<&Path>,
-    ) -> Result<(Config, Vec<String>), ConfigError> {
-        self.choose_workdir(layers, given_workdir)?;
-        for layer in layers {
-            if let Some(path) = &layer.path {
-                self.config.files.push(path.clone());
-                self.config.texts.insert(path.clone(), layer.text.clone());
-            }
-            self.config.main = layer
-                .path
-                .clone()
-                .filter(|_| layer.standing != Standing::DenialsOnly)
-                .or(self.config.main);
-            self.denials(layer)?;
-            self.rules(layer)?;
-            self.witnesses(layer)?;
-            self.hooks(layer, None, &layer.file.tool_hooks)?;
-            self.data_flow(layer)?;
-            if layer.standing == Standing::DenialsOnly {
-                self.protections(layer)?;
-            } else {
-                self.grants(layer)?;
-                self.settings(layer)?;
-                self.servers(layer)?;
-                self.tasks(layer)?;
-                self.config.about = layer.file.about.clone().or(self.config.about);
-                self.config
-                    .warnings
-                    .extend(layer.file.notes.iter().cloned());
-                if let Some(path) = layer.editable() {
-                    (self.config.editable, self.config.is_general) =
-                        (Some(path), layer.base.is_none());
-                }
-            }
-        }
-        // Only jailed commands need no trust.
-        let turns_jail_off = |layer: &&Layer| {
-            layer
-                .file
-                .security
-                .as_ref()
-                .is_some_and(|security| security.sandbox_enabled == Some(false))
-        };
-        if let Some(layer) = layers.iter().rfind(turns_jail_off) {
-            let listed = layers
-                .iter()
-                .filter_map(|layer| layer.file.security.as_ref())
-                .flat_map(|security| &security.allowed_shell_commands);
-            self.permits_value(layer, "unjailed commands", listed.collect::<Vec<_>>());
-        }
-        self.allow_write();
-        self.given_public_url();
-        // A read-only path inside a writable one stays read-only, but a preset's read-only workdir is only a floor.
-        let (workdir, grants) = (&self.config.workdir, &mut self.config.grants);
-        if grants
-            .iter()
-            .any(|grant| grant.write && workdir.starts_with(&grant.path))
-        {
-            grants
-                .iter_mut()
-                .filter(|grant| grant.path == *workdir)
-                .for_each(|grant| grant.write = true);
-        }
-        self.finish_servers()?;
-        self.search(layers)?;
-        self.model(layers)?;
-        // Started in the home folder with a config that names the project: relative paths should mean the project.
-        let granted = self.config.grants.iter().find(|grant| grant.path.is_dir());
-        if let Some(grant) = granted.filter(|_| self.config.unchosen_workdir.is_some()) {
-            self.config.workdir = grant.path.clone();
-        }
-        Ok((self.config, self.held))
+    let mut merger = LayerMerger::default();
+    for layer in layers {
+        merger.apply(&mut state.for_layer(layer))?;
     }
+    security::require_trust_for_unjailed_commands(&mut state, layers);
 
-    /// Whether `layer` may have something that needs trust.
-    pub fn permits(&mut self, layer: &Layer, describe: impl FnOnce() -> String) -> bool {
-        if layer.standing == Standing::Found {
-            self.held.push(describe());
-        }
-        layer.standing != Standing::Found || self.trusted
+    if options.allow_write {
+        security::allow_write(&mut state.config);
     }
-
-    pub fn permits_value(
-        &mut self,
-        layer: &Layer,
-        key: &str,
-        value: impl serde::Serialize,
-    ) -> bool {
-        self.permits(layer, || format!("{key}: {}", as_set(value)))
+    if let Some(origin) = &options.public_url {
+        http::apply_public_url_flag(&mut state.config, origin);
     }
+    workdir::inherit_write_access(&mut state.config);
+    servers::select(&mut state, options)?;
+    servers::finish(&mut state.config, options, places, &merger.launchers)?;
+    search::choose(&mut state, layers)?;
+    llm::choose_model(&mut state, layers, options.agent.as_ref())?;
+    workdir::fall_back_to_granted_folder(&mut state.config);
 
-    pub fn base<'l>(&'l self, layer: &'l Layer) -> &'l Path {
-        layer.base.as_deref().unwrap_or(&self.config.workdir)
+    Ok(BuiltConfig {
+        config: state.config,
+        needs_trust: state.trust.into_requested(),
+    })
+}
+
+fn real_folder_of(file: &Path) -> Option<PathBuf> {
+    paths::real(file.parent()?).ok()
+}
+
+fn initial_config(options: &Options, places: &Places) -> Config {
+    Config {
+        sandbox_enabled: true,
+        log: places.state.join("audit.jsonl"),
+        listing: options.listing,
+        excluded_tools: options.excluded_tools.clone(),
+        requires_approval: options.require_approval,
+        has_builtin_tools: options.wrapped.is_none(),
+        ..Config::default()
     }
+}
 
-    /// The absolute path that a setting names, once `layer` is known to be allowed it.
-    pub fn place(&mut self, layer: &Layer, key: &str, text: &str) -> Result<PathBuf, ConfigError> {
-        let expanded = self.substitute(layer, key, text)?;
-        Ok(self.places.absolute(&expanded, self.base(layer)))
-    }
-
-    fn choose_workdir(
-        &mut self,
-        layers: &[Layer],
-        given: Option<&Path>,
-    ) -> Result<(), ConfigError> {
-        self.config.workdir = self
-            .options
-            .root
-            .clone()
-            .unwrap_or_else(|| self.places.current.clone());
-        let mut chosen = given.map(Path::to_path_buf);
-        for layer in layers
-            .iter()
-            .filter(|layer| layer.standing != Standing::DenialsOnly)
-        {
-            let Some(text) = &layer.file.runtime.workdir else {
-                continue;
-            };
-            let Some(expanded) = self.expand(layer, "[runtime] workdir", text)? else {
-                continue;
-            };
-            let path = self.places.absolute(&expanded, self.base(layer));
-            let path = paths::real(&path).unwrap_or(path);
-            if (self.is_ordinary(&path) || self.permits_value(layer, "[runtime] workdir", &path))
-                && given.is_none()
-            {
-                chosen = Some(path);
-            }
-        }
-        let folder = chosen.as_ref().unwrap_or(&self.config.workdir);
-        let real = folder.canonicalize().ok().filter(|real| real.is_dir());
-        self.config.workdir = real.ok_or_else(|| {
-            ConfigError(format!("the workdir {} is not a folder", folder.display()))
-        })?;
-        if chosen.is_none() && self.places.is_too_wide(&self.config.workdir) {
-            self.config.unchosen_workdir = Some(self.config.workdir.clone());
-        }
-        Ok(())
-    }
-
-    fn settings(&mut self, layer: &Layer) -> Result<(), ConfigError> {
-        let file = &layer.file;
-        for (key, value) in &file.limits {
-            let is_lower = self
+impl LayerMerger {
+    fn apply(&mut self, context: &mut LayerContext<'_>) -> Result<(), ConfigError> {
+        let layer = context.layer;
+        if let Some(path) = &layer.path {
+            context.config.files.push(path.clone());
+            context
                 .config
-                .limits
-                .by_key(key.get_ref())
-                .is_some_and(|(limit, _)| value <= limit);
-            if is_lower || self.permits_value(layer, &format!("[limits] {key}"), value) {
-                self.config
-                    .limits
-                    .by_key(key.get_ref())
-                    .into_iter()
-                    .for_each(|(limit, _)| *limit = *value);
+                .texts
+                .insert(path.clone(), layer.text.clone());
+            if layer.role != LayerRole::ProtectionsOnly {
+                context.config.main = Some(path.clone());
             }
         }
-        for (name, folder) in &file.toolchains {
-            if self.permits_value(layer, &format!("[toolchains] {name}"), folder) {
-                let folder = self.place(layer, "[toolchains]", folder)?;
-                self.toolchains.insert(name.clone(), folder);
-            }
+
+        // These sections apply whatever the layer's role is.
+        security::apply_denials(context)?;
+        rules::apply(context)?;
+        audit::apply_witnesses(context)?;
+        hooks::apply(context, None, &layer.file.tool_hooks)?;
+        data_flow::apply(context, &mut self.user)?;
+
+        if layer.role == LayerRole::ProtectionsOnly {
+            self.apply_protections(context)
+        } else {
+            self.apply_everything_else(context)
         }
-        self.audit(layer)?;
-        self.http(layer)?;
-        self.store(layer)?;
-        self.telemetry(layer)?;
-        self.config.tests.extend(file.tests.iter().cloned());
+    }
+
+    /// Applies the settings of the user's own config that protect them under any other config.
+    fn apply_protections(&mut self, context: &mut LayerContext<'_>) -> Result<(), ConfigError> {
+        limits::apply_lowered(context);
+        self.launchers.apply(context.layer);
+        audit::apply(context, &mut self.user)?;
+        fleet::apply_store(context, &mut self.user)?;
+        fleet::apply_telemetry(context, &mut self.user)?;
+
+        // A file that appears in a project must not switch off authentication on the HTTP front.
+        // A config that the user names may describe a different front.
+        if context.found_folder.is_some() {
+            http::apply(context)?;
+        }
         Ok(())
     }
 
-    fn search(&mut self, layers: &[Layer]) -> Result<(), ConfigError> {
-        const KEY: &str = "[web_search] endpoint";
-        let default = Url::parse(DUCKDUCKGO).ok();
-        self.config.search = default.clone().map(|endpoint| Search {
-            engine: Engine::Duckduckgo,
-            endpoint,
-            is_granted: false,
-        });
-        for layer in layers
-            .iter()
-            .filter(|layer| layer.standing != Standing::DenialsOnly)
-        {
-            let Some(section @ WebSearch { engine, endpoint }) = &layer.file.web_search else {
-                continue;
-            };
-            if !self.permits_value(layer, "[web_search]", section) {
-                continue;
-            }
-            let engine = engine.unwrap_or(if endpoint.is_some() {
-                Engine::Searxng
-            } else {
-                Engine::Duckduckgo
-            });
-            let url = match endpoint {
-                Some(text) => Url::parse(&self.substitute(layer, KEY, text)?)
-                    .ok()
-                    .filter(|url| Destination::of(url).is_some()),
-                None => default.clone().filter(|_| engine == Engine::Duckduckgo),
-            };
-            let why = "give the search service's address, starting with http:// or https://";
-            let url =
-                url.ok_or_else(|| fault(layer, KEY, endpoint.as_deref().unwrap_or_default(), why))?;
-            self.config.search = Some(Search {
-                engine,
-                endpoint: url,
-                is_granted: endpoint.is_some(),
-            });
-        }
+    fn apply_everything_else(&mut self, context: &mut LayerContext<'_>) -> Result<(), ConfigError> {
+        let layer = context.layer;
+        security::apply_grants(context)?;
+        limits::apply(context);
+        toolchains::apply(context, &mut self.toolchains)?;
+        audit::apply(context, &mut self.user)?;
+        http::apply(context)?;
+        fleet::apply_store(context, &mut self.user)?;
+        fleet::apply_telemetry(context, &mut self.user)?;
+        self.launchers.apply(layer);
+        servers::apply(context, &self.toolchains)?;
+        tasks::apply(context)?;
+        copy_metadata(context.config, layer);
         Ok(())
     }
 }
 
-/// A setting without the keys that were left out. Trust is a digest of these, so a key that a later release adds must not
-/// show in it.
-pub fn as_set(setting: impl serde::Serialize) -> Value {
-    fn prune(value: &mut Value) {
-        if let Value::Object(keys) = value {
-            keys.retain(|_, value| !value.is_null());
-            keys.values_mut().for_each(prune);
-        }
-        value.as_array_mut().into_iter().flatten().for_each(prune);
+/// Copies the parts of a layer that need neither checks nor trust.
+fn copy_metadata(config: &mut Config, layer: &Layer) {
+    config.tests.extend(layer.file.tests.iter().cloned());
+    config.warnings.extend(layer.file.notes.iter().cloned());
+    if let Some(agent_info) = &layer.file.about {
+        config.about = Some(agent_info.clone());
     }
-    let mut value = serde_json::json!(setting);
-    prune(&mut value);
-    value
+    if let Some(path) = layer.editable_path() {
+        config.editable = Some(path.into());
+        config.is_general = layer.base.is_none();
+    }
 }

@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+/// The components that we can draw ourselves. Any other is left to a client.
+// RENAME: BUILT_IN
 pub const KNOWN: [&str; 4] = ["table", "issue_list", "key_value", "markdown"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
+#[serde(rename = "Stage", expecting = "enum Stage")]
+// RENAME: CallStage
 pub enum Stage {
     #[serde(alias = "pending", alias = "loading")]
     Running,
@@ -27,5 +31,5 @@ pub struct Component {
     pub props: Map<String, Value>,
 }
 
-/// By the server's own name for each tool.
+/// The component for each stage of a call, keyed by the server's own name for the tool.
 pub type Components = BTreeMap<String, BTreeMap<Stage, Component>>;

@@ -1,17 +1,27 @@
-//! The variables that this process was started with.
+//! The environment variables that this process was started with.
 
 use std::sync::LazyLock;
 
 use ravenclaws_policy::pattern::wildcard;
 
-/// Those whose names match one of the patterns.
+/// Variables whose name or value is not Unicode are left out.
+static VARIABLES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
+    let mut variables = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        if let Ok(name) = name.into_string()
+            && let Ok(value) = value.into_string()
+        {
+            variables.push((name, value));
+        }
+    }
+    variables
+});
+
+/// The name and the value of each variable whose name matches one of the wildcard `patterns`.
+// RENAME: inherited_variables
 pub fn inherited(patterns: &[String]) -> impl Iterator<Item = (String, String)> {
-    static SET: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
-        std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .collect()
-    });
-    SET.iter()
+    VARIABLES
+        .iter()
         .filter(|(name, _)| patterns.iter().any(|pattern| wildcard(pattern, name)))
         .cloned()
 }

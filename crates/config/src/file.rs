@@ -1,61 +1,74 @@
-//! A config file as it is written.
+//! A config file as it is written, before variables, paths and trust are resolved.
+//!
+//! Users can see three things about these types, here and in the other modules that hold a section:
+//!
+//! - Their doc comments and serde names make up `policies/config.schema.json`.
+//! - Parse errors quote their `expecting` text.
+//! - Trust digests cover their serialised form. A new key must not be serialised while it is unset,
+//!   or every user would have to trust their configs again.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use ravenclaws_policy::rules::{Annotations, Rule};
 use ravenclaws_protocol::Effect;
-use ravenclaws_protocol::text::nearest;
 use serde::{Deserialize, Serialize};
 
-use super::ConfigError;
-use super::foreign::{Forms, Imported, Syntax};
+use crate::audit::AuditSection;
+use crate::components::Components;
+use crate::data_flow::DataFlowSection;
+use crate::error::{syntax_error, toml_error};
+use crate::fleet::{StateSection, TelemetrySection};
+use crate::foreign::{Forms, Imported, Syntax};
+use crate::hooks::HookEntry;
+use crate::http::HttpSection;
+use crate::{About, ConfigError, Task, agent_yaml, limits, llm};
 
-/// A file cannot set its own size limit, so a variable does.
-const SIZE_VARIABLE: &str = "RAVENCLAWS_CONFIG_MB";
-const DEFAULT_MB: u64 = 4;
+/// The table that marks a TOML file as Codex's config and not ours.
+const CODEX_SERVERS_TABLE: &str = "mcp_servers";
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-pub struct File {
+#[serde(rename = "File", expecting = "struct File")]
+pub struct ConfigFile {
     /// A preset (read-only, developer or strict), or a file that this one adds to.
     pub extends: Option<String>,
-    pub runtime: Runtime,
-    pub security: Option<Security>,
-    #[cfg_attr(test, schemars(schema_with = "super::schema::limits"))]
+    pub runtime: RuntimeSection,
+    pub security: Option<SecuritySection>,
+    #[cfg_attr(test, schemars(schema_with = "crate::schema::limits"))]
     pub limits: BTreeMap<toml::Spanned<String>, u64>,
     /// Folders of binaries, by name, for a server's `toolchain`.
     pub toolchains: BTreeMap<String, String>,
-    pub audit: super::audit::Section,
-    pub mcp: Mcp,
+    pub audit: AuditSection,
+    pub mcp: McpSection,
     pub rules: Vec<Rule>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tool_hooks: Vec<super::hooks::Entry>,
+    pub tool_hooks: Vec<HookEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub data_flow: Option<super::flow::Section>,
+    pub data_flow: Option<DataFlowSection>,
     pub tests: Vec<Test>,
     pub web_search: Option<WebSearch>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub llm: Option<super::llm::Section>,
+    pub llm: Option<llm::Section>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub tasks: BTreeMap<String, super::Task>,
+    pub tasks: BTreeMap<String, Task>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub http: Option<super::http::Section>,
+    pub http: Option<HttpSection>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub state: Option<super::fleet::StateSection>,
+    pub state: Option<StateSection>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub telemetry: Option<super::fleet::TelemetrySection>,
+    pub telemetry: Option<TelemetrySection>,
+    /// Set if the file is an `agent.yaml`.
     #[serde(skip)]
-    pub about: Option<super::About>,
-    /// Whether it is a client's own config.
+    pub about: Option<About>,
+    /// Whether the file is an MCP client's config, in that client's format.
     #[serde(skip)]
     pub is_foreign: bool,
-    /// The servers that such a one has for the current project alone.
+    /// The servers that a client's config has for the current project alone.
     #[serde(skip)]
     pub project_servers: Vec<String>,
-    /// What was left out of such a one.
+    /// Warnings about a client's config, such as which of its keys were left out.
     #[serde(skip)]
     pub notes: Vec<String>,
 }
@@ -63,7 +76,8 @@ pub struct File {
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-pub struct Runtime {
+#[serde(rename = "Runtime", expecting = "struct Runtime")]
+pub struct RuntimeSection {
     /// The project's folder. By default, the current one.
     pub workdir: Option<String>,
     /// This file serves every project: its relative paths start at the workdir, and the project's own config applies too.
@@ -74,7 +88,8 @@ pub struct Runtime {
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-pub struct Security {
+#[serde(rename = "Security", expecting = "struct Security")]
+pub struct SecuritySection {
     /// Folders and files to read and write.
     pub allowed_paths: Vec<String>,
     /// Folders and files only to read.
@@ -112,16 +127,18 @@ pub enum Unlisted {
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-pub struct Mcp {
+#[serde(rename = "Mcp", expecting = "struct Mcp")]
+pub struct McpSection {
     /// The only commands that a server may have, as bare names.
     pub allowed_launchers: Option<Vec<String>>,
-    pub servers: Vec<Server>,
+    pub servers: Vec<ServerEntry>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-pub struct Server {
+#[serde(rename = "Server", expecting = "struct Server")]
+pub struct ServerEntry {
     pub name: String,
     pub command: Option<String>,
     pub args: Option<Vec<String>>,
@@ -153,15 +170,15 @@ pub struct Server {
     pub listen_ports: Vec<u16>,
     pub allowed_sockets: Vec<String>,
     /// By variable. The server gets a stand-in, and only these hosts get the value.
-    pub secrets: BTreeMap<String, Secret>,
+    pub secrets: BTreeMap<String, SecretEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pin: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validate_arguments: Option<bool>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tool_hooks: Vec<super::hooks::Entry>,
+    pub tool_hooks: Vec<HookEntry>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub tool_ui_components: super::components::Components,
+    pub tool_ui_components: Components,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oauth: Option<OAuth>,
     /// Whether each principal gets a process, or a connection and a login, of its own.
@@ -209,6 +226,8 @@ pub enum Transport {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
+#[serde(rename = "Opening", expecting = "enum Opening")]
+// RENAME: HandshakeMethod
 pub enum Opening {
     Initialize,
     Discover,
@@ -217,7 +236,8 @@ pub enum Opening {
 #[derive(Debug, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
-pub struct Secret {
+#[serde(rename = "Secret", expecting = "struct Secret")]
+pub struct SecretEntry {
     /// env:VARIABLE or file:PATH.
     pub from: String,
     pub hosts: Vec<String>,
@@ -251,109 +271,53 @@ pub struct WebSearch {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
+#[serde(rename = "Engine", expecting = "enum Engine")]
+// RENAME: SearchEngine
 pub enum Engine {
     Searxng,
     Duckduckgo,
 }
 
-/// A config's bytes, and its text.
-pub fn read_text(path: &Path) -> Result<(Vec<u8>, String), ConfigError> {
-    let fault = |why: String| ConfigError(format!("{}: {why}", path.display()));
-    let limit_mb = std::env::var(SIZE_VARIABLE)
-        .ok()
-        .and_then(|text| text.parse::<u32>().ok())
-        .map_or(DEFAULT_MB, u64::from);
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take((limit_mb << 20) + 1).read_to_end(&mut bytes))
-        .map_err(|error| fault(format!("cannot read this config: {error}")))?;
-    if bytes.len() as u64 > limit_mb << 20 {
-        return Err(fault(format!(
-            "a config file is limited to {limit_mb} MiB; set {SIZE_VARIABLE} to raise that"
-        )));
-    }
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
-    let text = (!damaged && !text.contains('\0')).then(|| text.into_owned());
-    Ok((
-        bytes,
-        text.ok_or_else(|| fault("it is not UTF-8; save it as UTF-8".into()))?,
-    ))
-}
-
-impl File {
-    /// `text` is that of the file at `path`: ours, an `agent.yaml`, or a client's.
-    pub fn of(path: &Path, text: &str, project: &Path) -> Result<Self, ConfigError> {
-        let (name, syntax) = (path.display().to_string(), Syntax::of(path, text));
-        let document = match syntax {
-            Syntax::Yaml => return super::agent_yaml::parse(text, &name),
-            Syntax::Toml if !text.contains("mcp_servers") => return Self::parse(text, &name),
-            _ => syntax.parse(text, &name)?,
-        };
-        match syntax == Syntax::Toml && document.get("mcp_servers").is_none() {
-            true => Self::parse(text, &name),
-            false => Imported::of(&document, &name, project, Forms::ALL)?.into_file(&name),
+impl ConfigFile {
+    /// Parses the `text` of the file at `path`: our TOML, an `agent.yaml`, or a client's config.
+    pub fn parse_any_format(path: &Path, text: &str, project: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        let syntax = Syntax::of(path, text);
+        if syntax == Syntax::Yaml {
+            return agent_yaml::parse(text, &name);
         }
+        // This spares most files a second parse.
+        if syntax == Syntax::Toml && !text.contains(CODEX_SERVERS_TABLE) {
+            return Self::parse_toml(text, &name);
+        }
+
+        let document = syntax.parse(text, &name)?;
+        if syntax == Syntax::Toml && document.get(CODEX_SERVERS_TABLE).is_none() {
+            return Self::parse_toml(text, &name);
+        }
+        Imported::of(&document, &name, project, Forms::ALL)?.into_file(&name)
     }
 
-    pub fn parse(text: &str, name: &str) -> Result<Self, ConfigError> {
-        let file: Self = toml::from_str(text)
-            .map_err(|error| located(text, name, error.span(), error.message()))?;
+    /// Parses our own format. `name` is what messages call the text.
+    pub fn parse_toml(text: &str, name: &str) -> Result<Self, ConfigError> {
+        let file: Self = toml::from_str(text).map_err(|error| toml_error(text, name, &error))?;
         for (key, value) in &file.limits {
-            let complaint = match ravenclaws_protocol::Limits::default().by_key(key.get_ref()) {
-                Some((_, most)) if (1..=most).contains(value) => continue,
-                Some((_, most)) => format!("`{key}` must be from 1 to {most}"),
-                None => format!(
-                    "unknown field `{key}`, expected one of `{}`",
-                    ravenclaws_protocol::Limits::KEYS.join("`, `")
-                ),
-            };
-            return Err(located(text, name, Some(key.span()), &complaint));
+            if let Err(error) = limits::validate(key.get_ref(), *value) {
+                return Err(syntax_error(
+                    text,
+                    name,
+                    key.span().start,
+                    &error.to_string(),
+                ));
+            }
         }
         Ok(file)
     }
-}
 
-/// A message that shows the line and, for an unknown key or value, the nearest right one.
-pub(super) fn located(
-    text: &str,
-    name: &str,
-    span: Option<std::ops::Range<usize>>,
-    message: &str,
-) -> ConfigError {
-    let number = ravenclaws_protocol::text::truncate(text, span.map_or(0, |span| span.start))
-        .matches('\n')
-        .count()
-        + 1;
-    let line =
-        ravenclaws_protocol::text::truncate(text.lines().nth(number - 1).unwrap_or_default(), 200);
-    // YAML's messages do not quote the keys that they expect.
-    let listed = message
-        .split_once("one of ")
-        .into_iter()
-        .flat_map(|(_, keys)| keys.split(", "))
-        .map(|key| key.trim_matches('`'));
-    let mut words = message.split('`').skip(1).step_by(2).chain(listed);
-    let near = words
-        .next()
-        .filter(|_| message.starts_with("unknown"))
-        .and_then(|word| nearest(word, words));
-    let hint = near
-        .map(|near| format!("\n  did you mean `{near}`?"))
-        .unwrap_or_default();
-    // Pasted text often has a no-break space or a curly quote, which looks right.
-    let odd = line.chars().find(|c| {
-        (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2018}'..='\u{201d}')
-    });
-    let hint = odd.map_or(hint, |c| {
-        format!(
-            "\n  the line has U+{:04X} where a plain space or quote belongs",
-            c as u32
-        )
-    });
-    let message = message
-        .replacen("unknown field", "unknown key", 1)
-        .replacen("unknown variant", "unknown value", 1);
-    ConfigError(format!(
-        "{name}, line {number}: {message}\n  {number} | {line}{hint}"
-    ))
+    /// Whether the file says `sandbox_enabled = false`.
+    pub fn disables_sandbox(&self) -> bool {
+        self.security
+            .as_ref()
+            .is_some_and(|security| security.sandbox_enabled == Some(false))
+    }
 }

@@ -1,4 +1,7 @@
 //! `tool_hooks`, at the top of a config or in a server's entry.
+//!
+//! A hook that only takes something away applies at once. A hook that can change what a tool is
+//! asked, or can answer in its place, needs trust.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -8,20 +11,28 @@ use ravenclaws_policy::pattern::wildcard;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::builder::{Builder, as_set, fault};
-use super::layers::{Layer, Standing};
-use super::{ConfigError, Server, file};
+use crate::context::LayerContext;
+use crate::file::ServerEntry;
+use crate::layers::{Layer, LayerRole};
+use crate::servers::merge_entry;
+use crate::toolchains::ToolchainFolders;
+use crate::trust::without_unset_keys;
+use crate::{ConfigError, Server};
 
-const CACHE_SECS: u32 = 60;
-const CALLS: u32 = 60;
-const PER_SECS: u32 = 60;
-const TRUNCATE_BYTES: u32 = 16 * 1024;
-const COMMAND_SECS: u32 = 30;
+const DEFAULT_CACHE_SECS: u32 = 60;
+const DEFAULT_RATE_LIMIT_CALLS: u32 = 60;
+const DEFAULT_RATE_LIMIT_SECS: u32 = 60;
+const DEFAULT_TRUNCATE_BYTES: u32 = 16 * 1024;
+const DEFAULT_COMMAND_SECS: u32 = 30;
+
+/// The keys that every kind of hook takes, besides `hook` itself.
+const COMMON_KEYS: &[&str] = &["event", "targets"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+#[serde(rename = "Kind", expecting = "enum Kind")]
+enum HookKind {
     RedactPii,
     RedactSecrets,
     Cache,
@@ -32,6 +43,8 @@ enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename = "Event", expecting = "enum Event")]
+// RENAME: HookEvent
 pub enum Event {
     #[serde(rename = "tool_start")]
     Start,
@@ -44,8 +57,9 @@ pub enum Event {
 #[derive(Debug, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Hook"))]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
-    hook: Kind,
+#[serde(expecting = "struct Entry")]
+pub struct HookEntry {
+    hook: HookKind,
     event: Option<Event>,
     targets: Option<Vec<String>>,
     ttl_secs: Option<NonZeroU32>,
@@ -61,8 +75,10 @@ pub struct Entry {
     allowed_domains: Option<Vec<String>>,
 }
 
+/// What a hook does, with the defaults filled in.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: HookAction
 pub enum Action {
     RedactPii,
     RedactSecrets,
@@ -76,37 +92,54 @@ pub enum Action {
     Truncate {
         max_bytes: u32,
     },
-    /// It is started and jailed as a server is.
+    /// The program is started and jailed as a server is.
     Command(Box<Server>),
 }
 
+/// An action that runs at one event of the calls to some tools.
 #[derive(Debug, Serialize)]
 pub struct Hook {
-    /// The server in whose entry it stands. Its targets are then that server's own names.
+    /// The server whose entry has the hook. The targets are then that server's own tool names.
     pub server: Option<String>,
+    /// Wildcard patterns for tool names. Empty means all tools.
     pub targets: Vec<String>,
     pub event: Event,
     pub action: Action,
 }
 
 impl Hook {
+    /// Whether the hook runs for calls to `subject`.
+    // RENAME: applies_to
     pub fn covers(&self, subject: Subject<'_>) -> bool {
-        let names = match (&self.server, subject.behind()) {
-            // What a background command prints comes through `job`.
-            (None, None) if subject.names()[0] == "job" && self.changes_replies() => {
-                ["job", "shell"]
-            }
-            (None, _) => subject.names(),
-            (Some(server), Some((name, own))) if server == name => [own; 2],
-            _ => return false,
+        let Some(names) = self.names_to_match(subject) else {
+            return false;
         };
-        self.targets.is_empty()
-            || self
-                .targets
-                .iter()
-                .any(|pattern| names.iter().any(|name| wildcard(pattern, name)))
+        if self.targets.is_empty() {
+            return true;
+        }
+        self.targets
+            .iter()
+            .any(|pattern| names.iter().any(|name| wildcard(pattern, name)))
     }
 
+    /// The names by which the targets can mean `subject`, or `None` if the hook is another server's.
+    fn names_to_match<'a>(&self, subject: Subject<'a>) -> Option<[&'a str; 2]> {
+        let upstream = subject.behind();
+        if let Some(hook_server) = &self.server {
+            let (server, tool) = upstream?;
+            return (hook_server == server).then_some([tool, tool]);
+        }
+
+        // What a background command prints comes through `job`, so hooks on the replies of `shell`
+        // apply there too.
+        let names = subject.names();
+        if upstream.is_none() && names[0] == "job" && self.changes_replies() {
+            return Some(["job", "shell"]);
+        }
+        Some(names)
+    }
+
+    /// The hook's kind as a config writes it, or for a command hook its command.
     pub fn name(&self) -> &str {
         match &self.action {
             Action::RedactPii => "redact_pii",
@@ -118,151 +151,188 @@ impl Hook {
         }
     }
 
+    /// Whether the hook can change a tool's result or error.
     pub fn changes_replies(&self) -> bool {
         self.event != Event::Start && !matches!(self.action, Action::Cache { .. })
     }
 
-    pub(super) fn program_mut(&mut self) -> Option<&mut Server> {
-        if let Action::Command(program) = &mut self.action {
-            Some(program)
-        } else {
-            None
-        }
-    }
-
+    /// The program of a command hook.
     pub fn program(&self) -> Option<&Server> {
-        if let Action::Command(program) = &self.action {
-            Some(program)
-        } else {
-            None
+        match &self.action {
+            Action::Command(program) => Some(program),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn program_mut(&mut self) -> Option<&mut Server> {
+        match &mut self.action {
+            Action::Command(program) => Some(program),
+            _ => None,
         }
     }
 }
 
-impl Entry {
-    pub(super) fn is_command(&self) -> bool {
-        self.hook == Kind::Command
-    }
-}
-
-impl Kind {
-    /// The keys that it takes, and its events, the usual one first.
-    fn takes(self) -> (&'static [&'static str], &'static [Event]) {
-        const ANY: &[Event] = &[Event::Result, Event::Start, Event::Error];
-        const OF_COMMAND: &[&str] = &[
-            "command",
-            "args",
-            "env",
-            "timeout_secs",
-            "allowed_paths",
-            "read_only_paths",
-            "allowed_domains",
-        ];
+impl HookKind {
+    /// The keys that this kind takes, besides [`COMMON_KEYS`].
+    fn keys(self) -> &'static [&'static str] {
         match self {
-            Self::RedactPii | Self::RedactSecrets => (&[], ANY),
-            Self::Cache => (&["ttl_secs"], &[Event::Start, Event::Result]),
-            Self::RateLimit => (&["calls", "per_secs"], &[Event::Start]),
-            Self::Truncate => (&["max_bytes"], &[Event::Result, Event::Error]),
-            Self::Command => (OF_COMMAND, ANY),
+            Self::RedactPii | Self::RedactSecrets => &[],
+            Self::Cache => &["ttl_secs"],
+            Self::RateLimit => &["calls", "per_secs"],
+            Self::Truncate => &["max_bytes"],
+            Self::Command => &[
+                "command",
+                "args",
+                "env",
+                "timeout_secs",
+                "allowed_paths",
+                "read_only_paths",
+                "allowed_domains",
+            ],
+        }
+    }
+
+    /// The events at which this kind can run. The first is the default.
+    fn events(self) -> &'static [Event] {
+        match self {
+            Self::RedactPii | Self::RedactSecrets | Self::Command => {
+                &[Event::Result, Event::Start, Event::Error]
+            }
+            Self::Cache => &[Event::Start, Event::Result],
+            Self::RateLimit => &[Event::Start],
+            Self::Truncate => &[Event::Result, Event::Error],
         }
     }
 }
 
-impl Builder<'_> {
-    pub(super) fn hooks(
-        &mut self,
-        layer: &Layer,
-        server: Option<&str>,
-        entries: &[Entry],
-    ) -> Result<(), ConfigError> {
-        for entry in entries {
-            let written = as_set(entry).as_object().cloned().unwrap_or_default();
-            let wrong = |why: String| {
-                fault(
-                    layer,
-                    "tool_hooks",
-                    written["hook"].as_str().unwrap_or_default(),
-                    why,
-                )
-            };
-            let ((keys, events), common) = (entry.hook.takes(), ["hook", "event", "targets"]);
-            if let Some(key) = written
-                .keys()
-                .find(|key| !keys.iter().chain(&common).any(|known| known == key))
-            {
-                return Err(wrong(format!(
-                    "it takes no `{key}`, only {}",
-                    [&common[1..], keys].concat().join(", ")
-                )));
+impl HookEntry {
+    pub(crate) fn is_command(&self) -> bool {
+        self.hook == HookKind::Command
+    }
+
+    fn event(&self) -> Event {
+        self.event.unwrap_or(self.hook.events()[0])
+    }
+
+    /// Whether the hook can change what a tool is asked, or answer in its place.
+    fn needs_trust(&self) -> bool {
+        match self.hook {
+            HookKind::Cache | HookKind::Command => true,
+            HookKind::RateLimit => false,
+            HookKind::RedactPii | HookKind::RedactSecrets | HookKind::Truncate => {
+                self.event() == Event::Start
             }
-            let event = entry.event.unwrap_or(events[0]);
-            if !events.contains(&event) {
-                return Err(wrong(format!(
-                    "its `event` must be one of {}",
-                    json!(events)
-                )));
+        }
+    }
+
+    /// Checks that the entry's keys and its event fit its kind.
+    fn validate(&self, layer: &Layer) -> Result<(), ConfigError> {
+        let written = without_unset_keys(self);
+        let kind_name = written["hook"].as_str().unwrap_or_default();
+        let invalid = |reason: &str| Err(layer.invalid("tool_hooks", kind_name, reason));
+
+        let allowed_keys = [COMMON_KEYS, self.hook.keys()].concat();
+        if let Some(members) = written.as_object() {
+            for key in members.keys() {
+                if key != "hook" && !allowed_keys.contains(&key.as_str()) {
+                    return invalid(&format!(
+                        "it takes no `{key}`, only {}",
+                        allowed_keys.join(", ")
+                    ));
+                }
             }
-            if entry.hook == Kind::Command && (entry.command.is_none() || entry.event.is_none()) {
-                return Err(wrong("it needs a `command` and an `event`".into()));
-            }
-            // These put words in a tool's mouth, or in an agent's. The others only take away.
-            let needs_trust = matches!(entry.hook, Kind::Cache | Kind::Command)
-                || (event == Event::Start && entry.hook != Kind::RateLimit);
-            if (entry.hook == Kind::Cache && layer.standing == Standing::DenialsOnly)
-                || (needs_trust
-                    && server.is_none()
-                    && !self.permits_value(layer, "[[tool_hooks]]", &written))
-            {
-                continue;
-            }
-            let (targets, action) = (
-                entry.targets.clone().unwrap_or_default(),
-                self.action(layer, entry)?,
-            );
-            self.config.hooks.push(Hook {
-                server: server.map(String::from),
-                targets,
-                event,
-                action,
-            });
+        }
+
+        let events = self.hook.events();
+        if !events.contains(&self.event()) {
+            return invalid(&format!("its `event` must be one of {}", json!(events)));
+        }
+        if self.is_command() && (self.command.is_none() || self.event.is_none()) {
+            return invalid("it needs a `command` and an `event`");
         }
         Ok(())
     }
+}
 
-    fn action(&mut self, layer: &Layer, entry: &Entry) -> Result<Action, ConfigError> {
-        let or = |given: Option<NonZeroU32>, default| given.map_or(default, NonZeroU32::get);
-        Ok(match entry.hook {
-            Kind::RedactPii => Action::RedactPii,
-            Kind::RedactSecrets => Action::RedactSecrets,
-            Kind::Cache => Action::Cache {
-                ttl_secs: or(entry.ttl_secs, CACHE_SECS),
-            },
-            Kind::RateLimit => Action::RateLimit {
-                calls: or(entry.calls, CALLS),
-                per_secs: or(entry.per_secs, PER_SECS),
-            },
-            Kind::Truncate => Action::Truncate {
-                max_bytes: or(entry.max_bytes, TRUNCATE_BYTES),
-            },
-            Kind::Command => {
-                let program = file::Server {
-                    name: entry.command.clone().unwrap_or_default(),
-                    command: entry.command.clone(),
-                    args: entry.args.clone(),
-                    env: entry.env.clone().unwrap_or_default(),
-                    timeout_secs: Some(or(entry.timeout_secs, COMMAND_SECS)),
-                    allowed_paths: entry.allowed_paths.clone().unwrap_or_default(),
-                    read_only_paths: entry.read_only_paths.clone().unwrap_or_default(),
-                    allowed_domains: entry.allowed_domains.clone().unwrap_or_default(),
-                    ..file::Server::default()
-                };
-                Action::Command(Box::new(self.laid_over(
-                    layer,
-                    format!("the `{}` hook", program.name),
-                    &program,
-                    None,
-                )?))
-            }
-        })
+/// Adds the hooks at the top of a layer, or with `server`, those in that server's entry.
+pub(crate) fn apply(
+    context: &mut LayerContext<'_>,
+    server: Option<&str>,
+    entries: &[HookEntry],
+) -> Result<(), ConfigError> {
+    for entry in entries {
+        entry.validate(context.layer)?;
+
+        // A cache protects nobody, so it does not carry over from the user's config to another.
+        if entry.hook == HookKind::Cache && context.layer.role == LayerRole::ProtectionsOnly {
+            continue;
+        }
+        // A hook in a server's entry has been trusted along with that entry.
+        if entry.needs_trust() && server.is_none() && !context.permits("[[tool_hooks]]", entry) {
+            continue;
+        }
+
+        let action = resolve_action(context, entry)?;
+        context.config.hooks.push(Hook {
+            server: server.map(String::from),
+            targets: entry.targets.clone().unwrap_or_default(),
+            event: entry.event(),
+            action,
+        });
     }
+    Ok(())
+}
+
+fn resolve_action(
+    context: &mut LayerContext<'_>,
+    entry: &HookEntry,
+) -> Result<Action, ConfigError> {
+    let action = match entry.hook {
+        HookKind::RedactPii => Action::RedactPii,
+        HookKind::RedactSecrets => Action::RedactSecrets,
+        HookKind::Cache => Action::Cache {
+            ttl_secs: entry.ttl_secs.map_or(DEFAULT_CACHE_SECS, NonZeroU32::get),
+        },
+        HookKind::RateLimit => Action::RateLimit {
+            calls: entry
+                .calls
+                .map_or(DEFAULT_RATE_LIMIT_CALLS, NonZeroU32::get),
+            per_secs: entry
+                .per_secs
+                .map_or(DEFAULT_RATE_LIMIT_SECS, NonZeroU32::get),
+        },
+        HookKind::Truncate => Action::Truncate {
+            max_bytes: entry
+                .max_bytes
+                .map_or(DEFAULT_TRUNCATE_BYTES, NonZeroU32::get),
+        },
+        HookKind::Command => Action::Command(Box::new(resolve_program(context, entry)?)),
+    };
+    Ok(action)
+}
+
+/// Resolves the program of a command hook as if it were a server.
+fn resolve_program(
+    context: &mut LayerContext<'_>,
+    entry: &HookEntry,
+) -> Result<Server, ConfigError> {
+    let program = ServerEntry {
+        name: entry.command.clone().unwrap_or_default(),
+        command: entry.command.clone(),
+        args: entry.args.clone(),
+        env: entry.env.clone().unwrap_or_default(),
+        timeout_secs: Some(
+            entry
+                .timeout_secs
+                .map_or(DEFAULT_COMMAND_SECS, NonZeroU32::get),
+        ),
+        allowed_paths: entry.allowed_paths.clone().unwrap_or_default(),
+        read_only_paths: entry.read_only_paths.clone().unwrap_or_default(),
+        allowed_domains: entry.allowed_domains.clone().unwrap_or_default(),
+        ..ServerEntry::default()
+    };
+    let label = format!("the `{}` hook", program.name);
+    // A hook has no `toolchain` key.
+    let no_toolchains = ToolchainFolders::new();
+    merge_entry(context, &label, &program, None, &no_toolchains)
 }

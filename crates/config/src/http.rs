@@ -1,4 +1,7 @@
 //! `[http]`: how the HTTP front is reached from other machines, and who may use it.
+//!
+//! Once any layer has this section, every request must authenticate, even if the section's settings
+//! still wait for trust.
 
 use std::path::PathBuf;
 
@@ -6,14 +9,19 @@ use ravenclaws_policy::hosts::Destination;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::ConfigError;
-use super::builder::{Builder, fault};
-use super::layers::Layer;
+use crate::context::LayerContext;
+use crate::variables::{expand, expand_path, read_secret_file};
+use crate::{Config, ConfigError};
+
+const DEFAULT_PRINCIPAL_CLAIM: &str = "sub";
+const DEFAULT_GROUPS_CLAIM: &str = "groups";
+const JWT_KEY: &str = "[http.jwt]";
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(default, deny_unknown_fields)]
-pub struct Section {
+#[serde(rename = "Section", expecting = "struct Section")]
+pub struct HttpSection {
     /// Where clients reach us, such as https://mcp.example.com.
     public_url: Option<String>,
     tls: Option<Tls<String>>,
@@ -53,132 +61,169 @@ struct JwtSection {
     scopes: Vec<String>,
 }
 
+/// Which tokens of an identity provider are accepted, and how they name a principal.
 #[derive(Clone, Debug, Serialize)]
+// RENAME: JwtConfig
 pub struct Jwt {
     pub issuer: String,
     pub audience: Option<String>,
     pub jwks_url: Option<Url>,
     pub principal_claim: String,
     pub groups_claim: String,
+    /// The scopes that a token must have.
     pub scopes: Vec<String>,
 }
 
-/// If there is one, every request authenticates.
+/// The settings of the HTTP front. If a config has these, every request must authenticate.
 #[derive(Clone, Debug, Default, Serialize)]
+// RENAME: HttpConfig
 pub struct Http {
-    /// An origin.
+    /// The origin at which clients reach us.
     pub public_url: Option<String>,
     pub tls: Option<Tls>,
+    /// Whether a proxy in front provides TLS.
     pub is_behind_proxy: bool,
     approval_page: Option<bool>,
+    /// Whether a principal's own client may answer a call that asks for approval.
     pub allows_self_approval: bool,
     pub jwt: Option<Jwt>,
 }
 
 impl Http {
+    /// Whether apps can ask the owner for access. By default they can, unless `jwt` is set.
     pub fn has_approval_page(&self) -> bool {
         self.approval_page.unwrap_or(self.jwt.is_none())
     }
 }
 
-/// Credentials go there, so it needs TLS unless it is on this machine.
+/// Parses a URL to which credentials will be sent, so that it needs TLS unless it is on this machine.
+// RENAME: parse_secure_url
 pub fn secure_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text)
-        .ok()
-        .filter(|url| url.username().is_empty() && url.password().is_none());
-    let is_secure = |url: &Url| {
-        Destination::of(url).is_some_and(|to| url.scheme() == "https" || to.host.is_loopback())
-    };
-    url.filter(is_secure)
-        .ok_or("it must start with https://, or with http:// on loopback")
+    match Url::parse(text) {
+        Ok(url) if is_secure(&url) => Ok(url),
+        _ => Err("it must start with https://, or with http:// on loopback"),
+    }
 }
 
+fn is_secure(url: &Url) -> bool {
+    if !url.username().is_empty() || url.password().is_some() {
+        return false;
+    }
+    let Some(destination) = Destination::of(url) else {
+        return false;
+    };
+    url.scheme() == "https" || destination.host.is_loopback()
+}
+
+/// Parses the URL at which clients reach us, with or without `/mcp`, and returns its origin.
+// RENAME: parse_public_origin
 pub fn public_origin(text: &str) -> Result<String, &'static str> {
     let url = secure_url(text)?;
-    let is_origin =
-        matches!(url.path().trim_end_matches('/'), "" | "/mcp") && url.query().is_none();
-    is_origin
-        .then(|| url.origin().ascii_serialization())
-        .ok_or("give it no path; we serve /mcp at the top of a host")
+    let path = url.path().trim_end_matches('/');
+    if !matches!(path, "" | "/mcp") || url.query().is_some() {
+        return Err("give it no path; we serve /mcp at the top of a host");
+    }
+    Ok(url.origin().ascii_serialization())
 }
 
-impl Builder<'_> {
-    pub(super) fn http(&mut self, layer: &Layer) -> Result<(), ConfigError> {
-        let Some(section) = &layer.file.http else {
-            return Ok(());
-        };
-        // If it were only left out, a front that its author took for guarded would take no credentials.
-        self.config.http.get_or_insert_default();
-        if !self.permits_value(layer, "[http]", section) {
-            return Ok(());
-        }
-        let mut http = self.config.http.take().unwrap_or_default();
-        if let Some(text) = &section.public_url {
-            let origin = public_origin(&self.substitute(layer, "[http] public_url", text)?);
-            http.public_url =
-                Some(origin.map_err(|why| fault(layer, "[http] public_url", text, why))?);
-        }
-        if let Some(Tls { certificate, key }) = &section.tls {
-            let tls = Tls {
-                certificate: self.place(layer, "[http] tls", certificate)?,
-                key: self.place(layer, "[http] tls", key)?,
-            };
-            self.private_text(layer, &tls.key.to_string_lossy())
-                .map_err(|why| fault(layer, "[http] tls", key, why))?;
-            http.tls = Some(tls);
-        }
-        http.jwt = section
-            .jwt
-            .as_ref()
-            .map(|jwt| self.jwt(layer, jwt))
-            .transpose()?
-            .or(http.jwt);
-        http.is_behind_proxy |= section.behind_proxy;
-        http.approval_page = section.approval_page.or(http.approval_page);
-        http.allows_self_approval = section.self_approval.unwrap_or(http.allows_self_approval);
-        self.config.http = Some(http);
-        Ok(())
+pub(crate) fn apply(context: &mut LayerContext<'_>) -> Result<(), ConfigError> {
+    let Some(section) = &context.layer.file.http else {
+        return Ok(());
+    };
+    // If an untrusted section were only left out, a front that its author took for guarded would
+    // ask for no credentials.
+    context.config.http.get_or_insert_default();
+    if !context.permits("[http]", section) {
+        return Ok(());
     }
 
-    fn jwt(&mut self, layer: &Layer, section: &JwtSection) -> Result<Jwt, ConfigError> {
-        const KEY: &str = "[http.jwt]";
-        let mut filled = |text: &Option<String>| {
-            text.as_ref()
-                .map(|text| self.substitute(layer, KEY, text))
-                .transpose()
-        };
-        let (audience, jwks_url) = (filled(&section.audience)?, filled(&section.jwks_url)?);
-        let issuer = self.substitute(layer, KEY, &section.issuer)?;
-        let url = |text: &String| secure_url(text).map_err(|why| fault(layer, KEY, text, why));
-        if let Some(scope) = section.scopes.iter().find(|it| {
-            !it.bytes()
-                .all(|c| c.is_ascii_graphic() && !b"\"\\".contains(&c))
-        }) {
-            return Err(fault(
-                layer,
-                "[http.jwt] scopes",
-                scope,
-                "a scope is one word",
-            ));
-        }
-        Ok(Jwt {
-            jwks_url: url(&issuer).and_then(|_| jwks_url.as_ref().map(url).transpose())?,
-            issuer,
-            audience,
-            principal_claim: section.principal_claim.clone().unwrap_or("sub".into()),
-            groups_claim: section.groups_claim.clone().unwrap_or("groups".into()),
-            scopes: section.scopes.clone(),
-        })
+    let mut http = context.config.http.take().unwrap_or_default();
+    if let Some(text) = &section.public_url {
+        http.public_url = Some(resolve_public_url(context, text)?);
     }
+    if let Some(tls) = &section.tls {
+        http.tls = Some(resolve_tls(context, tls)?);
+    }
+    if let Some(jwt) = &section.jwt {
+        http.jwt = Some(resolve_jwt(context, jwt)?);
+    }
+    http.is_behind_proxy |= section.behind_proxy;
+    http.approval_page = section.approval_page.or(http.approval_page);
+    if let Some(self_approval) = section.self_approval {
+        http.allows_self_approval = self_approval;
+    }
+    context.config.http = Some(http);
+    Ok(())
+}
 
-    /// `--public-url` says that a proxy or a tunnel is in front, unless we have a certificate.
-    pub(super) fn given_public_url(&mut self) {
-        if let Some(origin) = &self.options.public_url {
-            let http = self.config.http.get_or_insert_default();
-            (http.public_url, http.is_behind_proxy) = (
-                Some(origin.clone()),
-                http.is_behind_proxy || http.tls.is_none(),
-            );
-        }
+/// Applies `--public-url`, which implies a proxy or a tunnel in front unless we have a certificate.
+pub(crate) fn apply_public_url_flag(config: &mut Config, origin: &str) {
+    let http = config.http.get_or_insert_default();
+    http.public_url = Some(origin.into());
+    if http.tls.is_none() {
+        http.is_behind_proxy = true;
     }
+}
+
+fn resolve_public_url(context: &mut LayerContext<'_>, text: &str) -> Result<String, ConfigError> {
+    const KEY: &str = "[http] public_url";
+    let url = expand(context, KEY, text)?;
+    public_origin(&url).map_err(|reason| context.layer.invalid(KEY, text, reason))
+}
+
+fn resolve_tls(context: &mut LayerContext<'_>, files: &Tls<String>) -> Result<Tls, ConfigError> {
+    const KEY: &str = "[http] tls";
+    let certificate = expand_path(context, KEY, &files.certificate)?;
+    let key = expand_path(context, KEY, &files.key)?;
+
+    // Reading the private key as a secret file denies it to every tool.
+    read_secret_file(context, &key.to_string_lossy())
+        .map_err(|missing| context.layer.invalid(KEY, &files.key, missing))?;
+    Ok(Tls { certificate, key })
+}
+
+fn resolve_jwt(context: &mut LayerContext<'_>, section: &JwtSection) -> Result<Jwt, ConfigError> {
+    let layer = context.layer;
+    let audience = expand_jwt_option(context, section.audience.as_deref())?;
+    let jwks_url = expand_jwt_option(context, section.jwks_url.as_deref())?;
+    let issuer = expand(context, JWT_KEY, &section.issuer)?;
+
+    if let Some(scope) = section.scopes.iter().find(|scope| !is_valid_scope(scope)) {
+        return Err(layer.invalid("[http.jwt] scopes", scope, "a scope is one word"));
+    }
+    let check_url =
+        |text: &str| secure_url(text).map_err(|reason| layer.invalid(JWT_KEY, text, reason));
+    check_url(&issuer)?;
+    let jwks_url = jwks_url.as_deref().map(check_url).transpose()?;
+
+    let principal_claim = section
+        .principal_claim
+        .as_deref()
+        .unwrap_or(DEFAULT_PRINCIPAL_CLAIM);
+    let groups_claim = section
+        .groups_claim
+        .as_deref()
+        .unwrap_or(DEFAULT_GROUPS_CLAIM);
+    Ok(Jwt {
+        issuer,
+        audience,
+        jwks_url,
+        principal_claim: principal_claim.into(),
+        groups_claim: groups_claim.into(),
+        scopes: section.scopes.clone(),
+    })
+}
+
+fn expand_jwt_option(
+    context: &mut LayerContext<'_>,
+    text: Option<&str>,
+) -> Result<Option<String>, ConfigError> {
+    text.map(|text| expand(context, JWT_KEY, text)).transpose()
+}
+
+/// Whether `scope` has only the characters that RFC 6749 allows in one.
+fn is_valid_scope(scope: &str) -> bool {
+    scope
+        .bytes()
+        .all(|byte| byte.is_ascii_graphic() && byte != b'"' && byte != b'\\')
 }

@@ -1,15 +1,23 @@
-//! Finds the config files, and lays each over those that it extends.
+//! Finds the config files and puts them in order, each above those that it extends.
+//!
+//! From the bottom up, the order is: the default preset if it is needed, the user's own config,
+//! the config found in the project, and the configs that the user named.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_protocol::text::suggestion;
+use ravenclaws_protocol::text::{quoted, suggestion, truncate};
 use ravenclaws_sys::paths;
 
-use super::file::{File, read_text};
-use super::{ConfigError, Places};
+use crate::file::ConfigFile;
+use crate::{ConfigError, Places, read_text};
 
+/// The name of a project's config file.
 pub const FILE_NAME: &str = "ravenclaws.toml";
+
 const DEFAULT_PRESET: &str = "read-only";
+
+/// The name and the text of each built-in preset.
 pub const PRESETS: [(&str, &str); 3] = [
     (
         DEFAULT_PRESET,
@@ -24,221 +32,303 @@ pub const PRESETS: [(&str, &str); 3] = [
         include_str!("../../../policies/presets/strict.toml"),
     ),
 ];
-const MAX_EXTENDS: usize = 16;
 
+const MAX_EXTENDS_DEPTH: usize = 16;
+
+/// An error gives its cause after the value, and a full stderr drops the end of a long message.
+const MAX_QUOTED_VALUE_BYTES: usize = 1024;
+
+/// How far a layer's settings are followed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
-    /// Named by the user, or the user's own.
+pub(crate) enum LayerRole {
+    /// The user named the config, or it is their own and no other is in use.
     Trusted,
-    /// Found in the project, perhaps after a clone.
+    /// The config was found in the project, perhaps after a clone. Its risky settings need trust.
     Found,
-    /// The user's own config while another is in use. It grants nothing, and only what protects the user applies.
-    DenialsOnly,
+    /// The user's own config while another is in use. It grants nothing, and only the settings
+    /// that protect the user apply.
+    ProtectionsOnly,
 }
 
-pub struct Layer {
-    pub file: File,
-    /// For messages.
+/// One config file or preset.
+pub(crate) struct Layer {
+    pub file: ConfigFile,
+    /// What messages call the layer.
     pub name: String,
     /// `None` for a preset.
     pub path: Option<PathBuf>,
-    /// Where relative paths start; `None` means the workdir.
+    /// Where relative paths start. `None` means the workdir.
     pub base: Option<PathBuf>,
-    pub standing: Standing,
-    /// Whether it is the user's own config, or one that that extends.
-    pub is_own: bool,
+    pub role: LayerRole,
+    /// Whether the layer is the user's own config, or one that their config extends.
+    pub is_user_config: bool,
     /// What the file held. It is empty for a preset.
     pub text: String,
 }
 
-pub struct Layers {
-    /// Lowest first.
-    pub layers: Vec<Layer>,
-    /// The config that was found rather than named, if one is in use.
-    pub found: Option<PathBuf>,
-    pub has_default_preset: bool,
-}
-
-/// Layers on their way from files.
-struct Stack<'a> {
-    layers: Vec<Layer>,
-    drafts: &'a [(PathBuf, String)],
-    places: &'a Places,
-}
-
 impl Layer {
-    /// Its file, if that is in our own format.
-    pub fn editable(&self) -> Option<PathBuf> {
-        self.path
-            .clone()
-            .filter(|_| self.file.about.is_none() && !self.file.is_foreign)
+    /// The layer's path, if it is a file in our own format.
+    pub fn editable_path(&self) -> Option<&Path> {
+        if self.file.about.is_some() || self.file.is_foreign {
+            return None;
+        }
+        self.path.as_deref()
     }
 
-    fn grants(&self) -> bool {
-        self.standing != Standing::DenialsOnly
+    /// Builds the error for a `key` of this layer that has a bad `value`.
+    pub fn invalid(&self, key: &str, value: &str, reason: impl Display) -> ConfigError {
+        let shown = quoted(truncate(value, MAX_QUOTED_VALUE_BYTES));
+        let is_truncated = value.len() > MAX_QUOTED_VALUE_BYTES;
+        let ellipsis = if is_truncated { "…" } else { "" };
+        ConfigError(format!(
+            "{}: {key} has {shown}{ellipsis}: {reason}",
+            self.name
+        ))
+    }
+
+    /// Whether the layer says what is granted, so that no preset has to.
+    fn defines_grants(&self) -> bool {
+        self.role != LayerRole::ProtectionsOnly
             && (self.file.security.is_some() || self.file.extends.is_some())
     }
 }
 
+/// All the layers of a run.
+pub(crate) struct Layers {
+    /// Lowest first.
+    pub layers: Vec<Layer>,
+    /// The config that was found and not named, if one is in use.
+    pub found: Option<PathBuf>,
+    pub has_default_preset: bool,
+}
+
 impl Layers {
-    /// Unless a `named` config takes its place, the first of the `project` configs that exists is used, as a found one.
+    /// Loads the `named` configs, the user's own, and the first of `project_configs` that exists.
+    ///
+    /// Named configs take the place of the project's, unless one of them sets `any_project`.
     pub fn load(
         named: &[PathBuf],
-        project: &[PathBuf],
-        drafts: &[(PathBuf, String)],
+        project_configs: &[PathBuf],
+        file_overrides: &[(PathBuf, String)],
         places: &Places,
     ) -> Result<Self, ConfigError> {
-        let mut stack = Stack {
+        let mut loader = LayerLoader {
             layers: Vec::new(),
-            drafts,
+            file_overrides,
             places,
         };
-        named
+
+        for path in named {
+            loader.push_file(path, LayerRole::Trusted, 0)?;
+        }
+        let mut named_layers = std::mem::take(&mut loader.layers);
+        let any_project = named_layers
             .iter()
-            .try_for_each(|path| stack.push(path, Standing::Trusted, 0))?;
-        let mut upper = std::mem::take(&mut stack.layers);
-        let any_project = upper.iter().any(|layer| layer.file.runtime.any_project);
-        let is_unjailed = |layer: &&Layer| {
-            layer
-                .file
-                .security
-                .as_ref()
-                .is_some_and(|it| it.sandbox_enabled == Some(false))
+            .any(|layer| layer.file.runtime.any_project);
+        if any_project {
+            check_sandbox_stays_on(&named_layers)?;
+        }
+
+        let replaces_project_config = !named.is_empty() && !any_project;
+        let found = if replaces_project_config {
+            None
+        } else {
+            loader.first_existing(project_configs)
         };
-        // A clone's own config may grant commands without trust, because they are jailed.
-        if let Some(Layer { name, .. }) = upper.iter().find(is_unjailed).filter(|_| any_project) {
-            return Err(ConfigError(format!(
-                "{name}: sandbox_enabled = false cannot go with any_project; remove one"
-            )));
+
+        if replaces_project_config || found.is_some() {
+            loader.push_user_config(LayerRole::ProtectionsOnly)?;
+        } else {
+            loader.push_user_config(LayerRole::Trusted)?;
         }
-        let is_replaced = !named.is_empty() && !any_project;
-        let found = project
-            .iter()
-            .find(|path| !is_replaced && (path.is_file() || stack.draft(path).is_some()))
-            .cloned();
-        if places.user_config.exists() || stack.draft(&places.user_config).is_some() {
-            let standing = if is_replaced || found.is_some() {
-                Standing::DenialsOnly
-            } else {
-                Standing::Trusted
-            };
-            stack.push(&places.user_config, standing, 0)?;
-            for layer in &mut stack.layers {
-                layer.is_own = true;
-            }
+        if let Some(path) = &found {
+            loader.push_file(path, LayerRole::Found, 0)?;
         }
-        found
-            .iter()
-            .try_for_each(|path| stack.push(path, Standing::Found, 0))?;
-        // A preset that serves any project is only for those that choose none.
-        upper.retain(|layer| layer.path.is_some() || !stack.layers.iter().any(Layer::grants));
-        stack.layers.append(&mut upper);
-        let has_default_preset = !stack.layers.iter().any(Layer::grants);
+
+        // The preset of an `any_project` config is only for projects that define no grants.
+        if loader.defines_grants() {
+            named_layers.retain(|layer| layer.path.is_some());
+        }
+        loader.layers.append(&mut named_layers);
+
+        let has_default_preset = !loader.defines_grants();
         if has_default_preset {
-            stack.push_preset(DEFAULT_PRESET, Standing::Trusted)?;
-            stack.layers.rotate_right(1);
+            loader.push_preset(DEFAULT_PRESET, LayerRole::Trusted)?;
+            // The preset belongs at the bottom.
+            loader.layers.rotate_right(1);
         }
+
         Ok(Self {
-            layers: stack.layers,
+            layers: loader.layers,
             found,
             has_default_preset,
         })
     }
 }
 
-impl Stack<'_> {
-    fn draft(&self, path: &Path) -> Option<&String> {
-        let is_it = |draft: &Path| {
-            paths::real(draft).is_ok_and(|draft| paths::real(path).is_ok_and(|real| real == draft))
-        };
-        self.drafts
-            .iter()
-            .find(|(draft, _)| is_it(draft))
-            .map(|(_, text)| text)
+/// A cloned project's config may grant commands without trust, which is safe only in a jail.
+fn check_sandbox_stays_on(layers: &[Layer]) -> Result<(), ConfigError> {
+    match layers.iter().find(|layer| layer.file.disables_sandbox()) {
+        Some(layer) => Err(ConfigError(format!(
+            "{}: sandbox_enabled = false cannot go with any_project; remove one",
+            layer.name
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Reads files and presets onto a stack of layers.
+struct LayerLoader<'a> {
+    layers: Vec<Layer>,
+    file_overrides: &'a [(PathBuf, String)],
+    places: &'a Places,
+}
+
+impl LayerLoader<'_> {
+    fn defines_grants(&self) -> bool {
+        self.layers.iter().any(Layer::defines_grants)
     }
 
-    fn push(&mut self, path: &Path, standing: Standing, depth: usize) -> Result<(), ConfigError> {
-        let (name, places) = (path.display().to_string(), self.places);
-        if depth > MAX_EXTENDS {
+    /// The text that is to be used in place of the content of `path`.
+    fn override_for(&self, path: &Path) -> Option<&String> {
+        for (overridden, text) in self.file_overrides {
+            if let Ok(overridden) = paths::real(overridden)
+                && paths::real(path).is_ok_and(|real| real == overridden)
+            {
+                return Some(text);
+            }
+        }
+        None
+    }
+
+    fn first_existing(&self, candidates: &[PathBuf]) -> Option<PathBuf> {
+        candidates
+            .iter()
+            .find(|path| path.is_file() || self.override_for(path).is_some())
+            .cloned()
+    }
+
+    /// Pushes the user's own config, if they have one. The stack must be empty.
+    fn push_user_config(&mut self, role: LayerRole) -> Result<(), ConfigError> {
+        let path = &self.places.user_config;
+        if !path.exists() && self.override_for(path).is_none() {
+            return Ok(());
+        }
+
+        self.push_file(path, role, 0)?;
+        for layer in &mut self.layers {
+            layer.is_user_config = true;
+        }
+        Ok(())
+    }
+
+    /// Pushes whatever the file extends, and then the file itself.
+    fn push_file(&mut self, path: &Path, role: LayerRole, depth: usize) -> Result<(), ConfigError> {
+        let name = path.display().to_string();
+        if depth > MAX_EXTENDS_DEPTH {
             return Err(ConfigError(format!(
-                "{name}: `extends` goes round in a circle, or more than {MAX_EXTENDS} deep"
+                "{name}: `extends` goes round in a circle, or more than {MAX_EXTENDS_DEPTH} deep"
             )));
         }
-        let text = self
-            .draft(path)
-            .cloned()
-            .map_or_else(|| read_text(path).map(|(_, text)| text), Ok)?;
-        let file = File::of(path, &text, &places.current)?;
+
+        let text = if let Some(text) = self.override_for(path) {
+            text.clone()
+        } else {
+            let (_, text) = read_text(path)?;
+            text
+        };
+        let file = ConfigFile::parse_any_format(path, &text, &self.places.current)?;
         let folder = paths::real(path.parent().unwrap_or(path))
             .map_err(|error| ConfigError(format!("{name}: {error}")))?;
-        match file.extends.as_deref() {
-            Some(preset) if !preset.contains(['/', '.']) => {
-                self.push_preset(preset, standing)
+
+        if let Some(extends) = &file.extends {
+            let names_a_file = extends.contains(['/', '.']);
+            if names_a_file {
+                self.push_extended_file(&name, &folder, extends, role, depth + 1)?;
+            } else {
+                self.push_preset(extends, role)
                     .map_err(|error| ConfigError(format!("{name}: {error}")))?;
             }
-            Some(other) => {
-                let other = other
-                    .strip_prefix("~/")
-                    .map_or_else(|| folder.join(other), |rest| places.home.join(rest));
-                if other.exists() && !other.is_file() {
-                    return Err(ConfigError(format!(
-                        "{name}: `extends` names {}, which is not a file",
-                        other.display()
-                    )));
-                }
-                // A parse error quotes a line, and a clone must not be able to show any file that it likes.
-                let is_foreign = standing == Standing::Found
-                    && !paths::real(&other).is_ok_and(|other| other.starts_with(&folder));
-                let unquoted = ConfigError(format!(
-                    "{name}: `extends` names {0}, which is not a valid config; see `ravenclaws policy check -c {0}`",
-                    other.display()
-                ));
-                self.push(&other, standing, depth + 1)
-                    .map_err(|error| if is_foreign { unquoted } else { error })?;
-            }
-            None => {}
         }
-        let is_general = file.runtime.any_project
+
+        let serves_any_project = file.runtime.any_project
             || file.is_foreign
-            || paths::same_file(path, &places.user_config);
-        let base = (!is_general).then_some(folder);
+            || paths::same_file(path, &self.places.user_config);
+        let base = if serves_any_project {
+            None
+        } else {
+            Some(folder)
+        };
         self.layers.push(Layer {
             file,
             name,
             path: Some(path.into()),
             base,
-            standing,
-            is_own: false,
+            role,
+            is_user_config: false,
             text,
         });
         Ok(())
     }
 
-    fn push_preset(&mut self, preset: &str, standing: Standing) -> Result<(), ConfigError> {
-        let names = PRESETS.map(|(name, _)| name);
-        let Some((_, text)) = PRESETS.iter().find(|(name, _)| *name == preset) else {
-            let hint = suggestion(preset, names);
+    /// Pushes the file that `extends` names in the config called `name`, which lies in `folder`.
+    fn push_extended_file(
+        &mut self,
+        name: &str,
+        folder: &Path,
+        extends: &str,
+        role: LayerRole,
+        depth: usize,
+    ) -> Result<(), ConfigError> {
+        let path = match extends.strip_prefix("~/") {
+            Some(in_home) => self.places.home.join(in_home),
+            None => folder.join(extends),
+        };
+        let shown = path.display();
+        if path.exists() && !path.is_file() {
             return Err(ConfigError(format!(
-                "`{preset}` is neither a file's path nor a preset ({}){hint}",
-                names.join(", ")
+                "{name}: `extends` names {shown}, which is not a file"
+            )));
+        }
+
+        // A parse error quotes a line of the file. A cloned project must not be able to use that
+        // to show a file from outside its own folder.
+        let must_not_quote = role == LayerRole::Found
+            && !paths::real(&path).is_ok_and(|real| real.starts_with(folder));
+        match self.push_file(&path, role, depth) {
+            Err(_) if must_not_quote => Err(ConfigError(format!(
+                "{name}: `extends` names {shown}, which is not a valid config; \
+                 see `ravenclaws policy check -c {shown}`"
+            ))),
+            result => result,
+        }
+    }
+
+    fn push_preset(&mut self, preset: &str, role: LayerRole) -> Result<(), ConfigError> {
+        let Some((_, text)) = PRESETS.iter().find(|(name, _)| *name == preset) else {
+            let names = PRESETS.map(|(name, _)| name);
+            return Err(ConfigError(format!(
+                "`{preset}` is neither a file's path nor a preset ({}){}",
+                names.join(", "),
+                suggestion(preset, names)
             )));
         };
+
         let name = format!("the {preset} preset");
+        let mut file = ConfigFile::parse_toml(text, &name)?;
         // A preset's tests hold for the preset alone, not for what is laid over it.
-        let file = File {
-            tests: Vec::new(),
-            ..File::parse(text, &name)?
-        };
-        if let Some(lower) = &file.extends {
-            self.push_preset(lower, standing)?;
+        file.tests.clear();
+
+        if let Some(extended) = &file.extends {
+            self.push_preset(extended, role)?;
         }
         self.layers.push(Layer {
             file,
             name,
             path: None,
             base: None,
-            standing,
-            is_own: false,
+            role,
+            is_user_config: false,
             text: String::new(),
         });
         Ok(())

@@ -1,65 +1,81 @@
-//! The user's folders, from the environment.
+//! The user's folders, as the environment names them. All of these paths are absolute.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_sys::paths;
 
-use super::ConfigError;
+use crate::ConfigError;
 
+/// Where the user's files, and ours, are on this machine.
 #[derive(Clone, Debug)]
+// RENAME: UserDirs
 pub struct Places {
     pub home: PathBuf,
+    /// The folder that this process was started in.
     pub current: PathBuf,
+    /// Our state folder, which holds the default audit log and stored tokens, among other things.
     pub state: PathBuf,
     pub cache: PathBuf,
+    /// The user's own config file, which need not exist.
     pub user_config: PathBuf,
 }
 
 impl Places {
+    /// Reads `HOME`, `RAVENCLAWS_HOME` and the XDG variables.
     pub fn from_env() -> Result<Self, ConfigError> {
-        let current = std::env::current_dir()
+        let current = env::current_dir()
             .map_err(|error| ConfigError(format!("the current folder is unusable: {error}")))?;
-        let home = std::env::home_dir().filter(|home| home.is_absolute());
-        let home =
-            home.ok_or_else(|| ConfigError("the home folder is unknown; set HOME".into()))?;
-        let home = paths::real(&home).unwrap_or(home);
-        let variable = |name: &str| {
-            std::env::var_os(name)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
+        let home = match env::home_dir() {
+            Some(home) if home.is_absolute() => paths::real(&home).unwrap_or(home),
+            _ => return Err(ConfigError("the home folder is unknown; set HOME".into())),
         };
-        let xdg = |name: &str, default: &str| {
-            variable(name)
-                .filter(|path| path.is_absolute())
-                .unwrap_or_else(|| home.join(default))
-                .join("ravenclaws")
+
+        let state = match path_variable("RAVENCLAWS_HOME") {
+            Some(path) => current.join(path),
+            None => xdg_folder("XDG_STATE_HOME", &home, ".local/state"),
         };
-        let cache = xdg("XDG_CACHE_HOME", ".cache");
+        let cache = xdg_folder("XDG_CACHE_HOME", &home, ".cache");
+        let cache = paths::real(&cache).unwrap_or(cache);
+        let user_config = xdg_folder("XDG_CONFIG_HOME", &home, ".config").join("config.toml");
+
         Ok(Self {
-            state: variable("RAVENCLAWS_HOME").map_or_else(
-                || xdg("XDG_STATE_HOME", ".local/state"),
-                |path| current.join(path),
-            ),
-            cache: paths::real(&cache).unwrap_or(cache),
-            user_config: xdg("XDG_CONFIG_HOME", ".config").join("config.toml"),
             home,
             current,
+            state,
+            cache,
+            user_config,
         })
     }
 
-    /// Whether `folder` is `/`, the home folder or above it.
+    /// Whether `folder` is the home folder or lies above it, and so is too wide to grant unasked.
     pub fn is_too_wide(&self, folder: &Path) -> bool {
         self.home.starts_with(folder)
     }
 
-    /// `text` as an absolute path: `~` is the home folder, and a relative path starts at `base`.
+    /// Makes `text` an absolute path: `~` is the home folder, and a relative path starts at `base`.
     pub fn absolute(&self, text: &str, base: &Path) -> PathBuf {
-        match text
-            .strip_prefix('~')
-            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        if let Some(rest) = text.strip_prefix('~')
+            && (rest.is_empty() || rest.starts_with('/'))
         {
-            Some(rest) => self.home.join(rest.trim_start_matches('/')),
-            None => base.join(text),
+            return self.home.join(rest.trim_start_matches('/'));
         }
+        base.join(text)
     }
+}
+
+/// The path in the variable `name`, unless the variable is unset or empty.
+fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
+}
+
+/// Our folder inside an XDG base folder. As that specification asks, a relative path is ignored.
+fn xdg_folder(variable: &str, home: &Path, default_in_home: &str) -> PathBuf {
+    let base = match path_variable(variable) {
+        Some(path) if path.is_absolute() => path,
+        _ => home.join(default_in_home),
+    };
+    base.join("ravenclaws")
 }

@@ -1,55 +1,76 @@
-//! Takes a layer's `[[rules]]` into the config. Those that restrict apply at once, and those that allow need trust.
+//! The `[[rules]]` section. Rules that restrict apply at once, and rules that allow need trust.
+
+use std::path::PathBuf;
 
 use ravenclaws_policy::rules::Rule;
 use ravenclaws_protocol::Effect;
 use ravenclaws_sys::paths;
 
-use super::ConfigError;
-use super::builder::{Builder, fault};
-use super::layers::{Layer, Standing};
+use crate::ConfigError;
+use crate::context::LayerContext;
+use crate::layers::LayerRole;
+use crate::variables::expand_if_trusted;
 
-impl Builder<'_> {
-    pub(super) fn rules(&mut self, layer: &Layer) -> Result<(), ConfigError> {
-        const KEY: &str = "[[rules]] allow";
-        for rule in &layer.file.rules {
-            if rule.rests_on_a_claim() {
-                let why = "annotations are a server's own claim; name the server that you trust, as in \"github__*\"";
-                return Err(fault(
-                    layer,
-                    "an allow rule with annotations",
-                    &rule.tool,
-                    why,
-                ));
-            }
-            let is_permitted = match (rule.effect, layer.standing) {
-                (Effect::Allow, Standing::DenialsOnly) => continue,
-                // Trust lapses when a condition changes.
-                (Effect::Allow, _) if rule.is_conditional() => self.permits_value(layer, KEY, rule),
-                (Effect::Allow, _) => self.permits_value(layer, KEY, &rule.tool),
-                _ => true,
-            };
-            let placed = self.placed(layer, rule.clone())?;
-            self.config.rules.extend(is_permitted.then_some(placed));
+pub(crate) fn apply(context: &mut LayerContext<'_>) -> Result<(), ConfigError> {
+    let layer = context.layer;
+    for rule in &layer.file.rules {
+        if rule.rests_on_a_claim() {
+            let advice = "annotations are a server's own claim; \
+                          name the server that you trust, as in \"github__*\"";
+            return Err(layer.invalid("an allow rule with annotations", &rule.tool, advice));
         }
-        Ok(())
-    }
 
-    /// A `within` whose variable waits for trust has no place, and so counts against the call.
-    fn placed(&mut self, layer: &Layer, mut rule: Rule) -> Result<Rule, ConfigError> {
-        const KEY: &str = "[[rules]] within";
-        let mut wrong = None;
-        rule.each_path(&mut |text, place| {
-            let real = self.expand(layer, KEY, text).and_then(|expanded| {
-                let real = expanded.map(|expanded| {
-                    paths::real(&self.places.absolute(&expanded, self.base(layer)))
-                });
-                real.transpose().map_err(|why| fault(layer, KEY, text, why))
-            });
-            *place = real.unwrap_or_else(|why| {
-                wrong = Some(why);
-                None
-            });
-        });
-        wrong.map_or(Ok(rule), Err)
+        let allows = rule.effect == Effect::Allow;
+        if allows && layer.role == LayerRole::ProtectionsOnly {
+            continue;
+        }
+        let is_permitted = !allows || permits_allow_rule(context, rule);
+
+        // Paths are resolved even in a rule that waits for trust, since their variables belong in
+        // the digest.
+        let resolved = resolve_paths(context, rule.clone())?;
+        if is_permitted {
+            context.config.rules.push(resolved);
+        }
     }
+    Ok(())
+}
+
+fn permits_allow_rule(context: &mut LayerContext<'_>, rule: &Rule) -> bool {
+    const KEY: &str = "[[rules]] allow";
+    if rule.is_conditional() {
+        // The digest covers the whole rule, so that trust lapses when a condition changes.
+        context.permits(KEY, rule)
+    } else {
+        context.permits(KEY, &rule.tool)
+    }
+}
+
+/// Resolves the path of each `within` in the rule's conditions.
+///
+/// A `within` whose variable waits for trust gets no path, and so counts against the call.
+fn resolve_paths(context: &mut LayerContext<'_>, mut rule: Rule) -> Result<Rule, ConfigError> {
+    let mut last_error = None;
+    rule.each_path(&mut |text, resolved| match resolve_path(context, text) {
+        Ok(path) => *resolved = path,
+        Err(error) => last_error = Some(error),
+    });
+
+    match last_error {
+        Some(error) => Err(error),
+        None => Ok(rule),
+    }
+}
+
+fn resolve_path(
+    context: &mut LayerContext<'_>,
+    text: &str,
+) -> Result<Option<PathBuf>, ConfigError> {
+    const KEY: &str = "[[rules]] within";
+    let Some(expanded) = expand_if_trusted(context, KEY, text)? else {
+        return Ok(None);
+    };
+    let real = paths::real(&context.absolute(&expanded))
+        .map_err(|error| context.layer.invalid(KEY, text, error))?;
+    Ok(Some(real))
 }

@@ -1,4 +1,5 @@
-//! Tells whether a file is in the middle of being saved, so that a part of a config is not taken for the whole.
+//! Tells whether a file is in the middle of being saved, so that a part of a config is not taken
+//! for the whole.
 
 use std::fs::{DirEntry, File};
 use std::os::unix::fs::MetadataExt;
@@ -7,15 +8,55 @@ use std::time::{Duration, Instant};
 
 use ravenclaws_sys::lease::has_writer;
 
-use super::read_text;
+use crate::read_text;
 
 /// How long after its last change a file that looks unfinished is still expected to be completed.
 pub const SAVE_PAUSE: Duration = Duration::from_secs(2);
-/// The same for a file that is open for writing. It is also the longest that anything waits for a save.
+/// How long after its last change a file that is open for writing is still expected to be
+/// completed. This is also the longest that anything waits for a save.
+// RENAME: MAX_SAVE_TIME
 pub const LONGEST_SAVE: Duration = Duration::from_secs(5);
-/// One rename may stamp a file and its folder this far apart.
-const SAME_CHANGE: Duration = Duration::from_millis(10);
-const POLL: Duration = Duration::from_millis(20);
+/// One rename may give a file and its folder timestamps that are this far apart.
+const TIMESTAMP_TOLERANCE: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The outcome of one attempt to read files.
+// RENAME: ReadAttempt
+pub struct Attempt<T> {
+    pub result: T,
+    /// Whether one of the files was being saved.
+    // RENAME: save_in_progress
+    pub met_a_save: bool,
+}
+
+/// Repeats `attempt` until it meets no save in progress, and returns its result.
+///
+/// After five seconds, the last result is returned whatever it met.
+// RENAME: retry_until_saved
+pub fn once_saved<T>(mut attempt: impl FnMut() -> Attempt<T>) -> T {
+    let start = Instant::now();
+    loop {
+        let outcome = attempt();
+        if !outcome.met_a_save || start.elapsed() > LONGEST_SAVE {
+            return outcome.result;
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Whether an editor seems to have started writing the file, and not to have finished.
+pub fn is_being_saved(path: &Path) -> bool {
+    if may_have_just_gone(path) {
+        return has_fresh_backup(path);
+    }
+    if !path.is_file() || !has_changed_within(path, LONGEST_SAVE) {
+        return false;
+    }
+    if is_open_for_writing(path) {
+        return true;
+    }
+    has_changed_within(path, SAVE_PAUSE) && read_text(path).is_ok_and(|(_, text)| is_blank(&text))
+}
 
 /// Whether `text` has nothing but white space and comments.
 pub fn is_blank(text: &str) -> bool {
@@ -24,18 +65,20 @@ pub fn is_blank(text: &str) -> bool {
         .all(|line| line.is_empty() || line.starts_with('#'))
 }
 
+/// Whether `path` was modified in the last `period`. A missing file was not.
 pub fn has_changed_within(path: &Path, period: Duration) -> bool {
-    let Ok(modified) = path.metadata().and_then(|about| about.modified()) else {
+    let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else {
         return false;
     };
     modified.elapsed().is_ok_and(|age| age < period)
 }
 
+/// Whether any process has the file open for writing.
 pub fn is_open_for_writing(path: &Path) -> bool {
     path.is_file() && File::open(path).is_ok_and(|file| has_writer(&file))
 }
 
-/// Whether the file has just been removed, or renamed away.
+/// Whether the file is missing and its folder has just changed, as after a removal or a rename.
 pub fn may_have_just_gone(path: &Path) -> bool {
     !path.exists()
         && path
@@ -43,61 +86,44 @@ pub fn may_have_just_gone(path: &Path) -> bool {
             .is_some_and(|folder| has_changed_within(folder, SAVE_PAUSE))
 }
 
-/// The entries that were made or renamed by the last change to the folder of `path`, or have changed since.
-fn newest_beside(path: &Path) -> Vec<DirEntry> {
-    let folder = path.parent().unwrap_or(path);
-    let (Ok(about), Ok(entries)) = (folder.metadata(), folder.read_dir()) else {
-        return Vec::new();
-    };
-    let time = |secs: i64, nanos: i64| Duration::new(secs.max(0) as u64, nanos as u32);
-    let changed = time(about.mtime(), about.mtime_nsec());
-    let is_new = |entry: &DirEntry| {
-        entry
-            .metadata()
-            .is_ok_and(|it| time(it.ctime(), it.ctime_nsec()) + SAME_CHANGE >= changed)
-    };
-    entries.flatten().filter(is_new).collect()
-}
-
-/// Whether the last change to its folder took a file away, and this one is missing.
+/// Whether the file is missing, and the last change to its folder only took a file away.
 pub fn may_have_just_been_removed(path: &Path) -> bool {
-    may_have_just_gone(path) && newest_beside(path).is_empty()
+    may_have_just_gone(path) && newest_siblings(path).is_empty()
 }
 
 /// Some editors rename a file to a name such as `config.toml~` before they write it anew.
-fn has_backup(path: &Path) -> bool {
+fn has_fresh_backup(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    newest_beside(path)
+    newest_siblings(path)
         .iter()
         .any(|entry| entry.file_name().to_string_lossy().contains(&*name))
 }
 
-pub fn is_being_saved(path: &Path) -> bool {
-    if may_have_just_gone(path) {
-        return has_backup(path);
-    }
-    if !path.is_file() || !has_changed_within(path, LONGEST_SAVE) {
+/// The entries beside `path` that the last change to their folder made or renamed, or that have
+/// changed since.
+fn newest_siblings(path: &Path) -> Vec<DirEntry> {
+    let folder = path.parent().unwrap_or(path);
+    let Ok(metadata) = folder.metadata() else {
+        return Vec::new();
+    };
+    let Ok(entries) = folder.read_dir() else {
+        return Vec::new();
+    };
+
+    let folder_changed = since_epoch(metadata.mtime(), metadata.mtime_nsec());
+    entries
+        .flatten()
+        .filter(|entry| has_changed_since(entry, folder_changed))
+        .collect()
+}
+
+fn has_changed_since(entry: &DirEntry, time: Duration) -> bool {
+    let Ok(metadata) = entry.metadata() else {
         return false;
-    }
-    is_open_for_writing(path)
-        || (has_changed_within(path, SAVE_PAUSE)
-            && read_text(path).is_ok_and(|(_, text)| is_blank(&text)))
+    };
+    since_epoch(metadata.ctime(), metadata.ctime_nsec()) + TIMESTAMP_TOLERANCE >= time
 }
 
-/// Returns the result of the first `attempt` that meets no save in progress, or of the last one within [`LONGEST_SAVE`].
-pub fn once_saved<T>(mut attempt: impl FnMut() -> Attempt<T>) -> T {
-    let since = Instant::now();
-    loop {
-        let Attempt { result, met_a_save } = attempt();
-        if !met_a_save || since.elapsed() > LONGEST_SAVE {
-            return result;
-        }
-        std::thread::sleep(POLL);
-    }
-}
-
-/// One reading of files.
-pub struct Attempt<T> {
-    pub result: T,
-    pub met_a_save: bool,
+fn since_epoch(secs: i64, nanos: i64) -> Duration {
+    Duration::new(secs.max(0) as u64, nanos as u32)
 }

@@ -6,50 +6,58 @@ use schemars::transform::RecursiveTransform;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
+use crate::SCHEMA;
+use crate::file::ConfigFile;
+
+/// The schema of `[limits]`, which is read as a map but has fixed keys.
 pub fn limits(_: &mut SchemaGenerator) -> Schema {
-    let bounds = Limits::KEYS.iter().filter_map(|key| {
-        let bound = |(default, most)| json!({"type": "integer", "minimum": 1, "maximum": most, "default": default});
-        Some((key.to_string(), Limits::default().by_key(key).map(bound)?))
-    });
-    json_schema!({"type": "object", "additionalProperties": false, "properties": bounds.collect::<Map<_, _>>()})
+    let mut defaults = Limits::default();
+    let mut properties = Map::new();
+    for key in Limits::KEYS {
+        if let Some((default, max)) = defaults.by_key(key) {
+            let bounds =
+                json!({"type": "integer", "minimum": 1, "maximum": max, "default": default});
+            properties.insert(key.to_string(), bounds);
+        }
+    }
+    json_schema!({"type": "object", "additionalProperties": false, "properties": properties})
 }
 
-/// TOML has no null, and an editor would offer each empty default.
-fn for_toml(schema: &mut Schema) {
-    let Some(keys) = schema.as_object_mut() else {
+/// Removes null, which TOML does not have, and empty defaults, which an editor would offer.
+fn adapt_to_toml(schema: &mut Schema) {
+    let Some(keywords) = schema.as_object_mut() else {
         return;
     };
-    keys.retain(|key, value| key != "format" && (key != "default" || value.is_number()));
-    if let Some(Value::Array(types)) = keys.get("type") {
-        keys.insert("type".into(), types[0].clone());
+    keywords.retain(|key, value| key != "format" && (key != "default" || value.is_number()));
+
+    // An `Option` lists its own type first, and null second.
+    if let Some(Value::Array(types)) = keywords.get("type") {
+        keywords.insert("type".into(), types[0].clone());
     }
-    keys.get_mut("enum")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .for_each(|all| all.retain(|it| !it.is_null()));
-    if let Some([Value::Object(given), _]) = keys
-        .shift_remove("anyOf")
-        .as_ref()
-        .and_then(Value::as_array)
-        .map(Vec::as_slice)
+    if let Some(Value::Array(values)) = keywords.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    if let Some(Value::Array(alternatives)) = keywords.shift_remove("anyOf")
+        && let [Value::Object(not_null), _] = alternatives.as_slice()
     {
-        keys.extend(given.clone());
+        keywords.extend(not_null.clone());
     }
 }
 
 #[test]
 fn the_schema_is_that_of_the_types() {
-    let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(for_toml));
+    let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(adapt_to_toml));
     let mut schema = settings
         .into_generator()
-        .into_root_schema_for::<super::file::File>();
+        .into_root_schema_for::<ConfigFile>();
     schema.insert("title".into(), "ravenclaws.toml".into());
     let text = serde_json::to_string_pretty(&schema).unwrap() + "\n";
+
     if std::env::var_os("UPDATE_SCHEMA").is_some() {
         std::fs::write("../../policies/config.schema.json", &text).unwrap();
     }
     assert!(
-        text == super::SCHEMA,
+        text == SCHEMA,
         "run this test with UPDATE_SCHEMA=1, and then again"
     );
 }

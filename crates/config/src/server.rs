@@ -1,86 +1,97 @@
-//! One upstream server, as the config describes it.
+//! One upstream server, with all of its entries merged and checked.
+//!
+//! The serialised form goes into the audit log, so it has the names of variables and never their
+//! values.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::{env, fmt, iter};
 
 use ravenclaws_policy::hosts::HostPattern;
 use ravenclaws_policy::paths::Grant;
 use ravenclaws_policy::profiles::{ServerProfile, server_profile};
-use ravenclaws_protocol::sha256_hex;
 use ravenclaws_sys::paths;
 use serde::{Serialize, Serializer};
+use serde_json::json;
 
-use super::layers::{Layers, Standing};
-use super::{Opening, Places, Remote, file, toolchains};
+use crate::components::Components;
+use crate::file::ServerEntry;
+use crate::{Opening, Places, Remote, toolchains};
 
-/// Programs that start the server which a later word names.
-const STARTERS: [&str; 9] = [
-    "npx", "uvx", "bunx", "node", "bun", "python", "python3", "uv", "run",
-];
-
+/// The file extensions by which an argument is taken for a server's script.
+// RENAME: SCRIPT_EXTENSIONS
 pub const SCRIPT_ENDINGS: [&str; 6] = ["js", "mjs", "cjs", "ts", "py", "rb"];
 
+/// How an upstream server is started or reached, and what it is granted.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Server {
     pub name: String,
     /// Empty for a server that is reached by `remote`.
     pub command: String,
     pub args: Vec<String>,
-    #[serde(serialize_with = "names_only")]
+    #[serde(serialize_with = "serialize_keys_only")]
     pub env: BTreeMap<String, String>,
     pub remote: Option<Remote>,
+    /// What the entry says. [`Self::is_per_principal`] adds the default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub per_principal: Option<bool>,
     pub handshake: Option<Opening>,
     pub cwd: PathBuf,
     /// A folder that is searched for the command before `PATH`.
     pub toolchain: Option<PathBuf>,
-    /// Why it is not started, if it is not.
+    /// Why the server is not started, if it is not.
     pub disabled: Option<String>,
-    /// The same, where the user did not ask for that.
+    /// Why the server cannot be started although the user wants it, such as an unset variable.
     #[serde(skip)]
+    // RENAME: unavailable
     pub lack: Option<String>,
-    /// The uppermost file in our own format that has an entry for it.
+    /// The uppermost file in our own format that has an entry for the server.
     #[serde(skip)]
     pub file: Option<PathBuf>,
-    /// Whether it comes from the command line.
+    /// Whether the server comes from `wrap` or `--mcp-client`.
     #[serde(skip)]
+    // RENAME: is_from_command_line
     pub is_given: bool,
-    /// Where its command line is written. It is `None` if that is not in a file that lasts.
+    /// Where the server's command line is written, if that is in a file that lasts.
     #[serde(skip)]
     pub definition: Option<Definition>,
     pub timeout_secs: Option<u32>,
+    /// What the names of the server's tools start with.
     pub prefix: String,
-    /// `wrap` renames nothing.
+    /// Whether nothing is renamed, as under `wrap`.
     pub keeps_names: bool,
+    /// The tools that are exposed. Empty means all.
     pub tools: Vec<String>,
+    /// The tools that run without asking.
     pub auto_approve: Vec<String>,
     pub allow_sampling: bool,
-    /// Whether its changes are taken without asking.
+    /// Whether changes to what the server offers are accepted without asking.
     pub is_unpinned: bool,
-    /// Whether a call's arguments pass whatever the tool's schema says.
+    /// Whether a call's arguments are passed on even if they do not fit the tool's schema.
     pub is_unvalidated: bool,
     #[serde(skip)]
-    pub components: super::components::Components,
+    pub components: Components,
     pub grants: Vec<Grant>,
     pub hosts: Vec<HostPattern>,
     pub listen_ports: Vec<u16>,
     pub sockets: Vec<PathBuf>,
-    /// By the variable in which the server expects each.
-    pub secrets: BTreeMap<String, Secret>,
+    /// Keyed by the variable in which the server expects each secret.
+    pub secrets: BTreeMap<String, ServerSecret>,
 }
 
 /// The place in which a server's command line is written.
 #[derive(Clone, Debug)]
+// RENAME: ServerDefinition
 pub struct Definition {
-    /// Links are followed in its folder but not in its name, so projects that link to one file stay apart.
+    /// Links are followed in the folder but not in the file's name, so that projects which link to
+    /// one file stay apart.
     pub file: PathBuf,
-    /// Whose section it is in, in a client's file that keeps servers for each project.
+    /// The project whose section holds the server, in a client's file that has such sections.
     pub project: Option<PathBuf>,
 }
 
 impl Definition {
-    /// It is `None` for a pipe or a descriptor, whose name says nothing about what it holds.
+    /// Returns `None` for a pipe or a descriptor, whose name says nothing about what it holds.
     pub fn in_file(path: &Path) -> Option<Self> {
         let folder = paths::real(path.parent()?).ok()?;
         let is_descriptor = folder.starts_with("/proc") || folder == Path::new("/dev");
@@ -94,208 +105,150 @@ impl Definition {
     }
 }
 
+/// A value that only `hosts` may receive. The server itself gets a stand-in.
 #[derive(Clone, Serialize)]
-pub struct Secret {
+pub struct ServerSecret {
     #[serde(skip)]
     pub value: String,
     pub hosts: Vec<HostPattern>,
 }
 
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+/// Leaves out the value.
+impl fmt::Debug for ServerSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.hosts.fmt(f)
     }
 }
 
-pub(super) fn names_only<S: Serializer>(
-    env: &BTreeMap<String, String>,
+/// Serialises a map as the list of its keys, because its values may be credentials.
+pub(crate) fn serialize_keys_only<S: Serializer>(
+    map: &BTreeMap<String, String>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(env.keys())
+    serializer.collect_seq(map.keys())
 }
 
 impl Server {
-    /// What one server lacks must not stop the others.
-    pub(super) fn lacks(&mut self, why: String) {
-        if self.disabled.is_none() {
-            (self.disabled, self.lack) = (Some(why.clone()), Some(why));
-        }
-    }
-
-    /// Unless its entry says otherwise, one that a person could log in to is, so that no login serves another.
-    pub fn is_per_principal(&self) -> bool {
-        self.per_principal
-            .unwrap_or(self.remote.as_ref().is_some_and(Remote::may_log_in))
-    }
-
-    /// Its profile, and which of its words (0 is the command) names that.
-    pub fn profile(&self) -> Option<(usize, &'static ServerProfile)> {
-        let words = std::iter::once(&self.command).chain(&self.args);
-        words
-            .enumerate()
-            .find_map(|(index, word)| Some((index, server_profile(word)?)))
-    }
-
-    /// The folders in which its command is looked for.
-    pub fn search_path(&self) -> Vec<PathBuf> {
-        let own = self.env.get("PATH").map(|path| {
-            std::env::split_paths(path)
-                .filter(|folder| folder.is_absolute())
-                .collect()
-        });
-        self.toolchain
-            .iter()
-            .cloned()
-            .chain(own.unwrap_or_else(toolchains::search_path))
-            .collect()
-    }
-
-    pub fn program(&self) -> Option<PathBuf> {
-        if self.remote.is_some() {
-            return None;
-        }
-        if self.command.contains('/') {
-            return Some(self.cwd.join(&self.command)).filter(|path| paths::is_executable(path));
-        }
-        let ourselves = || {
-            std::env::current_exe()
-                .ok()
-                .filter(|_| self.command == "ravenclaws")
-        };
-        paths::find_program(&self.command, &self.search_path()).or_else(ourselves)
-    }
-
-    pub fn is_container(&self) -> bool {
-        matches!(self.command.rsplit('/').next(), Some("docker" | "podman"))
-    }
-
-    /// What tells it from another server of the same name. It may hold a token, so only digests of it are kept.
-    pub fn identity(&self) -> String {
-        let url = self.remote.as_ref().map(|remote| remote.url.as_str());
-        // By its spelling alone, or a tool could have a server pinned anew by making a file.
-        let is_script = |word: &String| {
-            Path::new(word)
-                .extension()
-                .is_some_and(|it| SCRIPT_ENDINGS.iter().any(|known| it == *known))
-        };
-        let mut files = self
-            .args
-            .iter()
-            .filter(|word| is_script(word))
-            .chain(self.command.contains('/').then_some(&self.command));
-        let folder = files
-            .any(|word| !word.starts_with('/'))
-            .then(|| self.cwd.to_string_lossy());
-        serde_json::json!([self.name, self.command, self.args, url, folder]).to_string()
-    }
-
-    /// Whether it is this same binary, which guards itself.
-    pub fn is_chained(&self) -> bool {
-        self.program()
-            .is_some_and(|program| paths::same_file(&program, Path::new("/proc/self/exe")))
-    }
-
-    /// Adds the config files that this server reads if it is chained, with all that they extend or chain.
-    pub(super) fn chained_files(&self, places: &Places, found: &mut BTreeMap<PathBuf, String>) {
-        let mut words = self
-            .args
-            .iter()
-            .take_while(|word| *word != "--")
-            .filter(|_| self.is_chained());
-        while let Some(word) = words.next() {
-            let named = match word.as_str() {
-                "-c" | "--config" => words.next().map(String::as_str),
-                _ => word.strip_prefix("--config=").or_else(|| {
-                    word.strip_prefix("-c")
-                        .map(|rest| rest.trim_start_matches('='))
-                }),
-            };
-            let Some(path) = named
-                .map(|path| paths::tidy(&self.cwd.join(path)))
-                .filter(|path| !found.contains_key(path))
-            else {
-                continue;
-            };
-            // A file that is missing or broken stops the inner instance, and must still not be written by a tool.
-            found.insert(path.clone(), String::new());
-            let layers = Layers::load(&[path], &[], &[], places)
-                .map(|loaded| loaded.layers)
-                .unwrap_or_default();
-            for layer in layers
-                .iter()
-                .filter(|layer| layer.standing == Standing::Trusted)
-            {
-                found.extend(layer.path.iter().map(|path| {
-                    (
-                        paths::tidy(path),
-                        sha256_hex(serde_json::json!(layer.file).to_string()),
-                    )
-                }));
-                let base = layer.base.as_deref().unwrap_or(&self.cwd);
-                layer.file.mcp.servers.iter().for_each(|entry| {
-                    Self::as_written(entry, base, places).chained_files(places, found)
-                });
-            }
-        }
-    }
-
-    /// The command of an entry, without reading any variable.
-    pub(super) fn as_written(entry: &file::Server, base: &Path, places: &Places) -> Self {
-        let at_home = |word: &String| {
+    /// Takes only the command line and the folder of `entry`, and reads no variable.
+    pub(crate) fn unexpanded(entry: &ServerEntry, base: &Path, places: &Places) -> Self {
+        let expand_home = |word: &String| {
             if word.starts_with("~/") {
                 places.absolute(word, base).display().to_string()
             } else {
                 word.clone()
             }
         };
+        let cwd = match &entry.cwd {
+            Some(cwd) => places.absolute(cwd, base),
+            None => base.into(),
+        };
         Self {
-            command: entry.command.iter().map(at_home).collect(),
-            args: entry.args.iter().flatten().map(at_home).collect(),
-            cwd: entry
-                .cwd
-                .as_ref()
-                .map_or(base.into(), |cwd| places.absolute(cwd, base)),
+            command: entry.command.as_ref().map(expand_home).unwrap_or_default(),
+            args: entry.args.iter().flatten().map(expand_home).collect(),
+            cwd,
             ..Self::default()
         }
     }
+
+    /// Disables the server, unless it is disabled already.
+    ///
+    /// This is used in place of an error, because what one server lacks must not stop the others.
+    pub(crate) fn mark_unavailable(&mut self, reason: String) {
+        if self.disabled.is_none() {
+            self.disabled = Some(reason.clone());
+            self.lack = Some(reason);
+        }
+    }
+
+    /// Whether each principal gets a process or a connection of its own.
+    ///
+    /// That is the default for a server that a person could log in to, so that one person's login
+    /// never serves another.
+    pub fn is_per_principal(&self) -> bool {
+        let may_log_in = self.remote.as_ref().is_some_and(Remote::may_log_in);
+        self.per_principal.unwrap_or(may_log_in)
+    }
+
+    /// The server's built-in profile, with the index of the word that names it. The command is word 0.
+    pub fn profile(&self) -> Option<(usize, &'static ServerProfile)> {
+        let words = iter::once(&self.command).chain(&self.args);
+        for (index, word) in words.enumerate() {
+            if let Some(profile) = server_profile(word) {
+                return Some((index, profile));
+            }
+        }
+        None
+    }
+
+    /// The folders in which the server's command is looked for.
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        let mut folders = Vec::new();
+        if let Some(toolchain) = &self.toolchain {
+            folders.push(toolchain.clone());
+        }
+        match self.env.get("PATH") {
+            Some(path) => {
+                folders.extend(env::split_paths(path).filter(|folder| folder.is_absolute()))
+            }
+            None => folders.extend(toolchains::search_path()),
+        }
+        folders
+    }
+
+    /// The executable that the command names, if the server is local and the file exists.
+    pub fn program(&self) -> Option<PathBuf> {
+        if self.remote.is_some() {
+            return None;
+        }
+        if self.command.contains('/') {
+            let path = self.cwd.join(&self.command);
+            return paths::is_executable(&path).then_some(path);
+        }
+
+        let program = paths::find_program(&self.command, &self.search_path());
+        if program.is_none() && self.command == "ravenclaws" {
+            return env::current_exe().ok();
+        }
+        program
+    }
+
+    /// Whether the command is Docker or Podman.
+    pub fn is_container(&self) -> bool {
+        matches!(self.command.rsplit('/').next(), Some("docker" | "podman"))
+    }
+
+    /// Text that tells this server from another of the same name.
+    ///
+    /// The text may hold a token, so only digests of it may be stored.
+    pub fn identity(&self) -> String {
+        let url = self.remote.as_ref().map(|remote| remote.url.as_str());
+        let folder = self
+            .runs_relative_file()
+            .then(|| self.cwd.to_string_lossy());
+        json!([self.name, self.command, self.args, url, folder]).to_string()
+    }
+
+    /// Whether the command or a script has a relative path, so that the folder decides what runs.
+    ///
+    /// Only the spelling counts. Otherwise a tool could have a server pinned anew by making a file.
+    fn runs_relative_file(&self) -> bool {
+        let has_relative_script = self
+            .args
+            .iter()
+            .any(|arg| is_script(arg) && !arg.starts_with('/'));
+        has_relative_script || (self.command.contains('/') && !self.command.starts_with('/'))
+    }
+
+    /// Whether the server is another instance of this binary, which guards itself.
+    pub fn is_chained(&self) -> bool {
+        self.program()
+            .is_some_and(|program| paths::same_file(&program, Path::new("/proc/self/exe")))
+    }
 }
 
-/// Names a server for its package or program: `@scope/server-git@1.2` and `mcp-server-git` are both `git`.
-pub(super) fn name_for(words: &[String]) -> String {
-    let file_name = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
-    let word = words
-        .iter()
-        .find(|word| !word.starts_with('-') && !STARTERS.contains(&file_name(word).as_str()))
-        .unwrap_or(&words[0]);
-    let package = word
-        .rsplit_once("node_modules/")
-        .map_or(&word[..], |(_, inside)| inside);
-    let mut parts: Vec<&str> = package.split('/').collect();
-    if package.len() < word.len() {
-        parts.truncate(if package.starts_with(['@', '.']) {
-            2
-        } else {
-            1
-        });
-    }
-    let stems = parts.iter().rev().map(|part| {
-        let stem = part
-            .trim_start_matches('@')
-            .split(['@', '=', '.'])
-            .next()
-            .unwrap_or_default();
-        let stem = ["mcp-server-", "mcp_server_", "server-", "mcp-"]
-            .iter()
-            .find_map(|start| stem.strip_prefix(start))
-            .unwrap_or(stem);
-        ["-mcp-server", "-mcp"]
-            .iter()
-            .find_map(|end| stem.strip_suffix(end))
-            .unwrap_or(stem)
-    });
-    stems
-        .into_iter()
-        .find(|stem| !["", "mcp", "index", "main", "dist"].contains(stem))
-        .unwrap_or("server")
-        .into()
+fn is_script(word: &str) -> bool {
+    let Some(extension) = Path::new(word).extension() else {
+        return false;
+    };
+    SCRIPT_ENDINGS.iter().any(|known| extension == *known)
 }

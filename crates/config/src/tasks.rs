@@ -5,9 +5,8 @@ use std::num::NonZeroU32;
 use ravenclaws_protocol::text::suggestion;
 use serde::{Deserialize, Serialize};
 
-use super::ConfigError;
-use super::builder::{Builder, fault};
-use super::layers::Layer;
+use crate::context::LayerContext;
+use crate::{Config, ConfigError};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -25,53 +24,35 @@ pub struct Task {
     pub max_iterations: Option<NonZeroU32>,
 }
 
-impl Builder<'_> {
-    /// A task needs no trust: it runs only when it is named, and all that it does passes the policy.
-    pub(super) fn tasks(&mut self, layer: &Layer) -> Result<(), ConfigError> {
-        for (name, task) in &layer.file.tasks {
-            if task
-                .prompt
-                .iter()
-                .chain(&task.todos)
-                .all(|text| text.trim().is_empty())
-            {
-                return Err(fault(
-                    layer,
-                    "[tasks]",
-                    name,
-                    "a task needs a `prompt` or `todos`",
-                ));
-            }
-            self.config.tasks.insert(name.clone(), task.clone());
+/// A task needs no trust: it runs only when it is named, and all that it does passes the policy.
+pub(crate) fn apply(context: &mut LayerContext<'_>) -> Result<(), ConfigError> {
+    let layer = context.layer;
+    for (name, task) in &layer.file.tasks {
+        let prompt = task.prompt.as_deref().unwrap_or_default();
+        if prompt.trim().is_empty() && task.todos.iter().all(|todo| todo.trim().is_empty()) {
+            return Err(layer.invalid("[tasks]", name, "a task needs a `prompt` or `todos`"));
         }
-        Ok(())
+        context.config.tasks.insert(name.clone(), task.clone());
     }
+    Ok(())
+}
 
-    /// Leaves out the servers that the chosen task does not name.
-    pub(super) fn choose_task(&mut self) -> Result<(), ConfigError> {
-        let (tasks, servers) = (&self.config.tasks, &mut self.config.servers);
-        for (name, task) in tasks {
-            let names = || servers.iter().map(|server| server.name.as_str());
-            let unknown = task
-                .mcp
-                .iter()
-                .filter(|wanted| names().all(|known| known != *wanted));
-            let warning = |wanted: &String| {
-                format!(
-                    "the task `{name}` needs `{wanted}`, which is not a configured server{}",
-                    suggestion(wanted, names())
-                )
-            };
-            self.config.warnings.extend(unknown.map(warning));
+/// Adds a warning for each name in a task's `mcp` that no server has.
+pub(crate) fn warn_of_unknown_servers(config: &mut Config) {
+    let known: Vec<&str> = config
+        .servers
+        .iter()
+        .map(|server| server.name.as_str())
+        .collect();
+    for (name, task) in &config.tasks {
+        for server in &task.mcp {
+            if known.contains(&server.as_str()) {
+                continue;
+            }
+            let hint = suggestion(server, known.iter().copied());
+            config.warnings.push(format!(
+                "the task `{name}` needs `{server}`, which is not a configured server{hint}"
+            ));
         }
-        let Some(task) = self.options.task.as_ref().and_then(|name| tasks.get(name)) else {
-            return Ok(());
-        };
-        let left_out = servers
-            .iter_mut()
-            .filter(|server| !task.mcp.contains(&server.name));
-        left_out
-            .for_each(|server| server.disabled = Some("the task's `mcp` does not name it".into()));
-        Ok(())
     }
 }

@@ -1,156 +1,182 @@
-//! `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${workdir}` and `${$}` in a config's strings.
+//! Expands `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${workdir}` and `${$}` in a config's strings.
+//!
+//! A secret that is read here is added to the values that are kept out of records, and the file
+//! that holds it is denied to every tool.
 
-use std::io::Read;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use ravenclaws_policy::pattern::PathPattern;
 use ravenclaws_policy::redact::names_a_secret;
 
-use super::ConfigError;
-use super::builder::{Builder, fault};
-use super::layers::Layer;
+use crate::ConfigError;
+use crate::context::LayerContext;
+use crate::read::{MIB, decode, read_one_past};
 
-/// Of a file that holds a secret, or a server's variables.
-const FILE_BYTES: u64 = 1 << 20;
+/// The size limit of a file that holds a secret, or a server's variables.
+const MAX_SECRET_FILE_MB: u64 = 1;
+const MAX_SECRET_FILE_BYTES: u64 = MAX_SECRET_FILE_MB * MIB;
 
-/// Stands for a `${` that starts no variable.
+/// How a config writes a `${` that starts no variable.
+// RENAME: ESCAPED_DOLLAR_BRACE
 pub const ESCAPED_OPENING: &str = "${$}{";
 
-impl Builder<'_> {
-    /// `text` with its variables filled in, or `None` while reading them waits for trust.
-    pub fn expand(
-        &mut self,
-        layer: &Layer,
-        key: &str,
-        text: &str,
-    ) -> Result<Option<String>, ConfigError> {
-        if text.replace("${workdir}", "").contains("${") && !self.permits_value(layer, key, text) {
-            return Ok(None);
-        }
-        self.substitute(layer, key, text).map(Some)
-    }
+/// Why a variable or a secret file has no value.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MissingValue {
+    #[error("the variable {0} is not set")]
+    UnsetVariable(String),
+    #[error("the file {0} is missing")]
+    NoSuchFile(PathBuf),
+    #[error("the file {0} cannot be read: {1}")]
+    Unreadable(PathBuf, io::Error),
+    #[error("the file {0} is larger than {MAX_SECRET_FILE_MB} MiB")]
+    TooLarge(PathBuf),
+    #[error("the file {0} is not UTF-8; save it as UTF-8")]
+    NotUtf8(PathBuf),
+}
 
-    pub fn substitute(
-        &mut self,
-        layer: &Layer,
-        key: &str,
-        text: &str,
-    ) -> Result<String, ConfigError> {
-        self.fill(layer, key, text)?
-            .map_err(|missing| fault(layer, key, text, missing))
-    }
+/// The outcome of expanding a well-formed string.
+pub(crate) enum Expansion {
+    Complete(String),
+    /// The first variable or file that has no value.
+    Missing(MissingValue),
+}
 
-    /// The inner error names a variable or a file that is missing.
-    pub(super) fn fill(
-        &mut self,
-        layer: &Layer,
-        key: &str,
-        text: &str,
-    ) -> Result<Result<String, String>, ConfigError> {
-        let mut pieces = text.split("${");
-        let mut filled = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
-            let (inside, after) = piece.split_once('}').ok_or_else(|| {
-                fault(
-                    layer,
-                    key,
-                    text,
-                    "a `${` is not closed; write `${$}{` for those two characters",
-                )
-            })?;
-            match self.value_of(layer, inside) {
-                Ok(value) => filled.extend([&value, after]),
-                missing => return Ok(missing),
-            }
-        }
-        Ok(Ok(filled))
+/// Like [`expand`], but returns `None` while reading the variables waits for trust.
+///
+/// `${workdir}` reveals nothing, so it needs no trust.
+pub(crate) fn expand_if_trusted(
+    context: &mut LayerContext<'_>,
+    key: &str,
+    text: &str,
+) -> Result<Option<String>, ConfigError> {
+    let needs_trust = text.replace("${workdir}", "").contains("${");
+    if needs_trust && !context.permits(key, text) {
+        return Ok(None);
     }
+    expand(context, key, text).map(Some)
+}
 
-    fn value_of(&mut self, layer: &Layer, inside: &str) -> Result<String, String> {
-        if inside == "$" {
-            return Ok(inside.into());
-        }
-        if let Some(path) = inside.strip_prefix("file:") {
-            let text = self.private_text(layer, path)?;
-            self.config.secrets.push(text.trim().to_owned());
-            // An editor ends a file with a line break. A token that `import` stored has only those that belong to it.
-            let is_imported = Path::new(path).starts_with(self.places.state.join("tokens"));
-            return Ok(if is_imported {
-                text
-            } else {
-                text.trim_end_matches(['\r', '\n']).to_owned()
-            });
-        }
-        let (name, default) = inside
-            .split_once(":-")
-            .map_or((inside, None), |(name, default)| (name, Some(default)));
-        let set = match name {
-            "workdir" => Some(self.config.workdir.to_string_lossy().into_owned()),
-            _ => std::env::var(name)
-                .ok()
-                .filter(|value| !value.is_empty() || default.is_none()),
+/// Expands `text`, the value of `key`. The caller must have checked that the layer may set it.
+pub(crate) fn expand(
+    context: &mut LayerContext<'_>,
+    key: &str,
+    text: &str,
+) -> Result<String, ConfigError> {
+    match try_expand(context, key, text)? {
+        Expansion::Complete(expanded) => Ok(expanded),
+        Expansion::Missing(missing) => Err(context.layer.invalid(key, text, missing)),
+    }
+}
+
+/// Like [`expand`], and makes the result an absolute path.
+pub(crate) fn expand_path(
+    context: &mut LayerContext<'_>,
+    key: &str,
+    text: &str,
+) -> Result<PathBuf, ConfigError> {
+    let expanded = expand(context, key, text)?;
+    Ok(context.absolute(&expanded))
+}
+
+/// Like [`expand`], but leaves it to the caller what a missing value means.
+pub(crate) fn try_expand(
+    context: &mut LayerContext<'_>,
+    key: &str,
+    text: &str,
+) -> Result<Expansion, ConfigError> {
+    let mut pieces = text.split("${");
+    let mut expanded = pieces.next().unwrap_or_default().to_owned();
+
+    for piece in pieces {
+        let Some((reference, literal)) = piece.split_once('}') else {
+            let reason = "a `${` is not closed; write `${$}{` for those two characters";
+            return Err(context.layer.invalid(key, text, reason));
         };
-        self.config.secrets.extend(
-            set.clone()
-                .filter(|value| names_a_secret(name) && !value.starts_with('/')),
-        );
-        set.or(default.map(String::from))
-            .ok_or_else(|| format!("the variable {name} is not set"))
+        match resolve(context, reference) {
+            Ok(value) => expanded.push_str(&value),
+            Err(missing) => return Ok(Expansion::Missing(missing)),
+        }
+        expanded.push_str(literal);
+    }
+    Ok(Expansion::Complete(expanded))
+}
+
+/// The value of `reference`, which is the text between `${` and `}`.
+fn resolve(context: &mut LayerContext<'_>, reference: &str) -> Result<String, MissingValue> {
+    if reference == "$" {
+        return Ok("$".into());
+    }
+    if let Some(path) = reference.strip_prefix("file:") {
+        return resolve_file(context, path);
+    }
+    match reference.split_once(":-") {
+        Some((name, default)) => resolve_variable(context, name, Some(default)),
+        None => resolve_variable(context, reference, None),
+    }
+}
+
+fn resolve_file(context: &mut LayerContext<'_>, path: &str) -> Result<String, MissingValue> {
+    let text = read_secret_file(context, path)?;
+    context.config.secrets.push(text.trim().to_owned());
+
+    // An editor ends a file with a line break. In a token that `import` stored, any line break
+    // belongs to the token.
+    let is_imported = Path::new(path).starts_with(context.places.state.join("tokens"));
+    if is_imported {
+        return Ok(text);
+    }
+    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+}
+
+fn resolve_variable(
+    context: &mut LayerContext<'_>,
+    name: &str,
+    default: Option<&str>,
+) -> Result<String, MissingValue> {
+    if name == "workdir" {
+        return Ok(context.config.workdir.to_string_lossy().into_owned());
     }
 
-    /// A file of secrets, which no tool can then read or write.
-    pub(super) fn private_text(&mut self, layer: &Layer, path: &str) -> Result<String, String> {
-        let path = self.places.absolute(path, self.base(layer));
-        let real = path.canonicalize().ok().filter(|real| real.is_file());
-        let real = real.ok_or_else(|| format!("the file {} is missing", path.display()))?;
-        if !real.starts_with(&self.places.state) {
-            self.config
-                .denied_paths
-                .extend(PathPattern::new(&real, "", false).ok());
-        }
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(&real)
-            .and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes));
-        let length =
-            read.map_err(|error| format!("the file {} cannot be read: {error}", path.display()))?;
-        if length as u64 > FILE_BYTES {
-            return Err(format!(
-                "the file {} is larger than {} MiB",
-                path.display(),
-                FILE_BYTES >> 20
-            ));
-        }
-        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-        if is_damaged || text.contains('\0') {
-            return Err(format!(
-                "the file {} is not UTF-8; save it as UTF-8",
-                path.display()
-            ));
-        }
-        Ok(text.into_owned())
+    let value = std::env::var(name).ok();
+    // As in a shell, `:-` also replaces an empty value.
+    if let Some(default) = default
+        && value.as_ref().is_none_or(String::is_empty)
+    {
+        return Ok(default.into());
+    }
+    let Some(value) = value else {
+        return Err(MissingValue::UnsetVariable(name.into()));
+    };
+
+    let is_path = value.starts_with('/');
+    if names_a_secret(name) && !is_path {
+        context.config.secrets.push(value.clone());
+    }
+    Ok(value)
+}
+
+/// Reads a file that holds secrets, and keeps every tool from reading or writing it.
+pub(crate) fn read_secret_file(
+    context: &mut LayerContext<'_>,
+    path: &str,
+) -> Result<String, MissingValue> {
+    let path = context.absolute(path);
+    let real = match path.canonicalize() {
+        Ok(real) if real.is_file() => real,
+        _ => return Err(MissingValue::NoSuchFile(path)),
+    };
+    // The state folder is protected as a whole.
+    if !real.starts_with(&context.places.state) {
+        context.deny_file(&real);
     }
 
-    /// The variables in an `env_file`. An error never quotes the line.
-    pub(super) fn variables_in(
-        &mut self,
-        layer: &Layer,
-        path: &str,
-    ) -> Result<Vec<(String, String)>, String> {
-        let text = self.private_text(layer, path)?;
-        super::env_file::parse(&text).map_err(|error| format!("in {path}, {error}"))
+    let bytes = match read_one_past(&real, MAX_SECRET_FILE_BYTES) {
+        Ok(bytes) => bytes,
+        Err(error) => return Err(MissingValue::Unreadable(path, error)),
+    };
+    if bytes.len() as u64 > MAX_SECRET_FILE_BYTES {
+        return Err(MissingValue::TooLarge(path));
     }
-
-    /// For a server's entry, where what is missing leaves out that server alone.
-    pub(super) fn fill_for(
-        &mut self,
-        layer: &Layer,
-        key: &str,
-        text: &str,
-        server: &mut super::Server,
-    ) -> Result<String, ConfigError> {
-        let filled = self.fill(layer, key, text)?;
-        Ok(filled
-            .inspect_err(|missing| server.lacks(missing.clone()))
-            .unwrap_or_else(|_| "missing".into()))
-    }
+    decode(&bytes).ok_or(MissingValue::NotUtf8(path))
 }

@@ -1,4 +1,6 @@
 //! Public keys as users pass them around: the vkey form of c2sp.org/signed-note, `name+id+key`.
+//!
+//! A key is accepted only if its id fits its name and its bytes, which catches typing mistakes.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,8 +9,17 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 
-/// What a key signs, and how. The values are the signature types of that specification.
+const ED25519_KEY_BYTES: usize = 32;
+const ML_DSA_44_KEY_BYTES: usize = 1312;
+/// An ML-DSA cosignature gives the length of the key's name in one byte.
+const MAX_NAME_BYTES: usize = 255;
+
+const WRONG_FORM: &str = "it does not have the form NAME+ID+KEY";
+const DAMAGED: &str = "it is cut short or mistyped";
+
+/// What a key signs, and how. The values are the signature types of the specification.
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME: KeyScheme
 pub enum Scheme {
     /// A log's key.
     Ed25519 = 1,
@@ -16,21 +27,39 @@ pub enum Scheme {
     WitnessMlDsa44 = 6,
 }
 
+impl Scheme {
+    fn from_signature_type(byte: u8) -> Option<Self> {
+        [Self::Ed25519, Self::WitnessEd25519, Self::WitnessMlDsa44]
+            .into_iter()
+            .find(|scheme| *scheme as u8 == byte)
+    }
+
+    fn public_key_bytes(self) -> usize {
+        match self {
+            Self::Ed25519 | Self::WitnessEd25519 => ED25519_KEY_BYTES,
+            Self::WitnessMlDsa44 => ML_DSA_44_KEY_BYTES,
+        }
+    }
+}
+
+/// The verifier key of a log or a witness.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Vkey {
     pub name: String,
+    /// The start of a digest of the other three fields.
     pub id: [u8; 4],
     pub scheme: Scheme,
     pub public: Vec<u8>,
 }
 
 impl Vkey {
+    /// Makes a key, and computes its id.
     pub fn new(name: &str, scheme: Scheme, public: &[u8]) -> Self {
         let digest = Sha256::new()
             .chain_update(name)
             .chain_update([b'\n', scheme as u8])
-            .chain_update(public);
-        let digest = digest.finalize();
+            .chain_update(public)
+            .finalize();
         Self {
             name: name.into(),
             id: [digest[0], digest[1], digest[2], digest[3]],
@@ -39,28 +68,31 @@ impl Vkey {
         }
     }
 
-    /// An ML-DSA cosignature gives the name's length in one byte.
+    /// Whether a key may be called `name`.
+    // RENAME: is_valid_name
     pub fn is_name(name: &str) -> bool {
-        (1..=255).contains(&name.len())
+        (1..=MAX_NAME_BYTES).contains(&name.len())
             && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
     }
 
+    /// Parses a key that must be a log's.
+    // RENAME: parse_log_key
     pub fn of_log(text: &str) -> Result<Self, &'static str> {
         let key: Self = text.parse()?;
-        if key.scheme == Scheme::Ed25519 {
-            Ok(key)
-        } else {
-            Err("it is a witness's key, not a log's")
+        if key.scheme != Scheme::Ed25519 {
+            return Err("it is a witness's key, not a log's");
         }
+        Ok(key)
     }
 
+    /// Parses a key that must be a witness's.
+    // RENAME: parse_witness_key
     pub fn of_witness(text: &str) -> Result<Self, &'static str> {
         let key: Self = text.parse()?;
         if key.scheme == Scheme::Ed25519 {
-            Err("it is a log's key, not a witness's")
-        } else {
-            Ok(key)
+            return Err("it is a log's key, not a witness's");
         }
+        Ok(key)
     }
 }
 
@@ -68,34 +100,30 @@ impl FromStr for Vkey {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const SHAPE: &str = "it does not have the form NAME+ID+KEY";
-        const DAMAGED: &str = "it is cut short or mistyped";
-        let (name, rest) = text
-            .trim()
-            .split_once('+')
-            .filter(|(name, _)| Self::is_name(name))
-            .ok_or(SHAPE)?;
-        let (id, encoded) = rest.split_once('+').ok_or(SHAPE)?;
-        let bytes = STANDARD.decode(encoded).map_err(|_| DAMAGED)?;
-        let (kind, public) = bytes.split_first().ok_or(DAMAGED)?;
-        let (scheme, length) = match kind {
-            1 => (Scheme::Ed25519, 32),
-            4 => (Scheme::WitnessEd25519, 32),
-            6 => (Scheme::WitnessMlDsa44, 1312),
-            _ => return Err("its type is none of 0x01, 0x04 and 0x06"),
-        };
-        let key = Self::new(name, scheme, public);
-        if public.len() == length && hex::encode(key.id) == id {
-            Ok(key)
-        } else {
-            Err(DAMAGED)
+        let (name, rest) = text.trim().split_once('+').ok_or(WRONG_FORM)?;
+        if !Self::is_name(name) {
+            return Err(WRONG_FORM);
         }
+        let (id, encoded) = rest.split_once('+').ok_or(WRONG_FORM)?;
+
+        let bytes = STANDARD.decode(encoded).map_err(|_| DAMAGED)?;
+        let (&signature_type, public) = bytes.split_first().ok_or(DAMAGED)?;
+        let Some(scheme) = Scheme::from_signature_type(signature_type) else {
+            return Err("its type is none of 0x01, 0x04 and 0x06");
+        };
+
+        let key = Self::new(name, scheme, public);
+        if public.len() != scheme.public_key_bytes() || hex::encode(key.id) != id {
+            return Err(DAMAGED);
+        }
+        Ok(key)
     }
 }
 
 impl fmt::Display for Vkey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let key = STANDARD.encode([&[self.scheme as u8][..], &self.public].concat());
-        write!(f, "{}+{}+{key}", self.name, hex::encode(self.id))
+        let signature_type = [self.scheme as u8];
+        let encoded = STANDARD.encode([signature_type.as_slice(), &self.public].concat());
+        write!(f, "{}+{}+{encoded}", self.name, hex::encode(self.id))
     }
 }

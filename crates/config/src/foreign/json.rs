@@ -1,16 +1,18 @@
-//! JSON as people keep it: with comments and trailing commas, or as a fragment pasted from a README.
+//! Parses JSON as people write it: with comments and trailing commas, or as a fragment pasted from
+//! a README. A key that is given twice is an error.
 
 use std::collections::HashSet;
 
-use jsonc_parser::ast::Value as Node;
+use jsonc_parser::ast::{ObjectProp, Value as Node};
 use jsonc_parser::common::Ranged;
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions, parse_to_ast};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::ConfigError;
-use crate::file::located;
+use crate::error::syntax_error;
 
+/// The parser's options for a client's config, which are lenient in all but missing commas.
 pub fn options() -> ParseOptions {
     ParseOptions {
         allow_missing_commas: false,
@@ -18,46 +20,56 @@ pub fn options() -> ParseOptions {
     }
 }
 
-/// A key that its object has twice, and where.
-fn repeated<'a>(node: &'a Node<'_>) -> Option<(&'a str, usize)> {
-    let Node::Object(object) = node else {
-        return None;
-    };
-    let mut seen = HashSet::new();
-    object
-        .properties
-        .iter()
-        .find_map(|member| match seen.insert(member.name.as_str()) {
-            true => repeated(&member.value),
-            false => Some((member.name.as_str(), member.start())),
-        })
-}
-
-pub fn parse(text: &str, name: &str) -> Result<Value, ConfigError> {
-    let mut scanner = Scanner::new(text, &ScannerOptions::default());
-    let mut tokens = std::iter::from_fn(|| scanner.scan().ok().flatten());
-    let is_fragment = matches!(
-        tokens.find(|it| !matches!(it, Token::CommentLine(_) | Token::CommentBlock(_))),
-        Some(Token::String(_))
-    );
-    let text = if is_fragment {
+/// `name` is what messages call the text.
+pub(super) fn parse(text: &str, name: &str) -> Result<Value, ConfigError> {
+    let text = if starts_with_key(text) {
         format!("{{{text}\n}}")
     } else {
         text.into()
     };
-    let fault = |at: usize, why: &str| located(&text, name, Some(at..at), why);
-    let parsed = parse_to_ast(&text, &CollectOptions::default(), &options());
-    let Some(root) = parsed
-        .map_err(|error| fault(error.range().start, &error.kind().to_string()))?
-        .value
-    else {
-        return Ok(serde_json::json!({}));
+
+    let parsed = parse_to_ast(&text, &CollectOptions::default(), &options()).map_err(|error| {
+        syntax_error(&text, name, error.range().start, &error.kind().to_string())
+    })?;
+    let Some(root) = parsed.value else {
+        return Ok(Value::Object(Map::new()));
     };
-    match repeated(&root) {
-        Some((key, at)) => Err(fault(
-            at,
-            &format!("the key \"{key}\" is given twice; keep one"),
-        )),
-        None => Ok(root.into()),
+
+    if let Some(member) = repeated_member(&root) {
+        let message = format!(
+            "the key \"{}\" is given twice; keep one",
+            member.name.as_str()
+        );
+        return Err(syntax_error(&text, name, member.start(), &message));
     }
+    Ok(root.into())
+}
+
+/// Whether `text` is a fragment that lacks its outer braces.
+fn starts_with_key(text: &str) -> bool {
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    while let Ok(Some(token)) = scanner.scan() {
+        if !matches!(token, Token::CommentLine(_) | Token::CommentBlock(_)) {
+            return matches!(token, Token::String(_));
+        }
+    }
+    false
+}
+
+/// The first member whose key its object already has. Objects inside arrays are not searched.
+fn repeated_member<'a>(node: &'a Node<'a>) -> Option<&'a ObjectProp<'a>> {
+    let Node::Object(object) = node else {
+        return None;
+    };
+
+    let mut keys = HashSet::new();
+    for member in &object.properties {
+        if !keys.insert(member.name.as_str()) {
+            return Some(member);
+        }
+        if let Some(nested) = repeated_member(&member.value) {
+            return Some(nested);
+        }
+    }
+    None
 }

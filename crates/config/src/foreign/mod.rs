@@ -1,21 +1,29 @@
-//! The MCP configs of other programs, as entries in our own keys. Nothing in one becomes a grant.
+//! Reads the MCP configs of other programs, and converts their servers to entries in our own keys.
+//!
+//! Nothing in such a config becomes a grant or an approval.
 
 mod entry;
 mod json;
+mod reader;
+mod syntax;
+mod tokens;
 mod variables;
 
 use std::path::Path;
 
-pub use entry::{Converted, Unusable};
-pub use json::options as json_options;
 use serde_json::{Map, Value, json};
-pub use variables::Forms;
 
-use super::ConfigError;
-use super::file::{File, located};
+pub use self::entry::{Converted, Unusable};
+pub use self::json::options as json_options;
+pub use self::syntax::Syntax;
+pub use self::tokens::LiteralToken;
+pub use self::variables::Forms;
+use crate::file::ConfigFile;
+use crate::trust::is_empty_collection;
+use crate::{ConfigError, agent_yaml};
 
-/// Where clients keep their servers.
-const TABLES: [&[&str]; 9] = [
+/// The paths of keys at which clients keep their servers.
+const SERVER_TABLES: [&[&str]; 8] = [
     &["mcpServers"],
     &["servers"],
     &["mcp", "servers"],
@@ -24,214 +32,197 @@ const TABLES: [&[&str]; 9] = [
     &["mcp_servers"],
     &["settings", "mcp", "servers"],
     &["customizations", "vscode", "mcp", "servers"],
-    &["mcp"],
 ];
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Syntax {
-    Json,
-    Toml,
-    Yaml,
-}
-
-impl Syntax {
-    /// A pipe or a pasted fragment has no telling name.
-    pub fn of(path: &Path, text: &str) -> Self {
-        match path
-            .extension()
-            .unwrap_or_default()
-            .to_ascii_lowercase()
-            .to_str()
-        {
-            Some("yaml" | "yml") => Self::Yaml,
-            Some("toml") => Self::Toml,
-            Some("json" | "jsonc") => Self::Json,
-            _ if text.trim_start().starts_with("```toml") => Self::Toml,
-            _ if text.trim_start().starts_with(['{', '"', '/', '`']) => Self::Json,
-            _ => Self::Toml,
-        }
-    }
-
-    /// `name` is what messages call the text.
-    pub fn parse(self, text: &str, name: &str) -> Result<Value, ConfigError> {
-        // Without the fence of a README, and with every line at its number.
-        let lines = text.split('\n').map(|line| {
-            if line.trim_start().starts_with("```") {
-                ""
-            } else {
-                line
-            }
-        });
-        let text = &lines.collect::<Vec<_>>().join("\n");
-        match self {
-            Self::Toml => toml::from_str(text)
-                .map_err(|error| located(text, name, error.span(), error.message())),
-            _ => json::parse(text, name),
-        }
-    }
-}
-
-/// The value that these keys lead to, or null.
+/// The value that `keys` lead to, or null.
+// RENAME: value_at
 pub fn at<'a>(document: &'a Value, keys: &[impl AsRef<str>]) -> &'a Value {
-    keys.iter()
-        .fold(document, |value, key| &value[key.as_ref()])
+    let mut value = document;
+    for key in keys {
+        value = &value[key.as_ref()];
+    }
+    value
 }
 
-/// The servers in one of a `document`'s tables.
+/// Converts the servers in `table`, which is one of the tables of `document`.
+// RENAME: convert_table
 pub fn converted(document: &Value, table: &Value, forms: Forms) -> Vec<Converted> {
-    let is_in = |key: &str, name: &str| {
-        document["mcp"][key]
-            .as_array()
-            .map(|names| names.contains(&name.into()))
+    let Some(entries) = table.as_object() else {
+        return Vec::new();
     };
-    let entries = table.as_object().into_iter().flatten();
-    entries
-        .map(|(name, entry)| {
-            let is_off =
-                is_in("allowed", name) == Some(false) || is_in("excluded", name) == Some(true);
-            Converted::of(name, entry, is_off, forms)
-        })
-        .collect()
+
+    let mut servers = Vec::new();
+    for (name, written) in entries {
+        let mut server = Converted::from_client_entry(name, written, forms);
+        if is_excluded(document, name) {
+            server.disable();
+        }
+        servers.push(server);
+    }
+    servers
 }
 
-/// The servers of a file, and what the user should know of them.
+/// Whether the document's `mcp.allowed` or `mcp.excluded` list switches off the server `name`.
+fn is_excluded(document: &Value, name: &str) -> bool {
+    let name = Value::from(name);
+    if let Some(allowed) = document["mcp"]["allowed"].as_array()
+        && !allowed.contains(&name)
+    {
+        return true;
+    }
+    let excluded = document["mcp"]["excluded"].as_array();
+    excluded.is_some_and(|excluded| excluded.contains(&name))
+}
+
+/// The servers of one file.
 #[derive(Default)]
+// RENAME: ImportedFile
 pub struct Imported {
     pub servers: Vec<Converted>,
-    /// The names of those that come from the project's section.
-    of_project: Vec<String>,
+    /// The names of the servers that come from the section for the current project.
+    project_servers: Vec<String>,
 }
 
 impl Imported {
-    /// A file that keeps servers for each project gives those of `project` too.
+    /// Converts every server of a client's config. `name` is what messages call the file.
+    ///
+    /// If the file has a section for each project, the servers for `project` are included. A later
+    /// table's server replaces an earlier one of the same name.
+    // RENAME: from_document
     pub fn of(
         document: &Value,
         name: &str,
         project: &Path,
         forms: Forms,
     ) -> Result<Self, ConfigError> {
-        let of_project = &document["projects"][&*project.to_string_lossy()];
-        let has_entries = |table: &Value| {
-            table
-                .as_object()
-                .is_some_and(|all| all.values().any(entry::is_entry))
-        };
-        let mut tables: Vec<&Value> = TABLES.iter().map(|keys| at(document, keys)).collect();
-        // Besides OpenCode's servers, `mcp` may hold another client's settings.
-        tables.pop_if(|mcp| !has_entries(mcp));
-        tables.push(&of_project["mcpServers"]);
-        tables.retain(|table| !table.is_null());
+        let project_section = &document["projects"][&*project.to_string_lossy()];
+        let project_table = &project_section["mcpServers"];
+
+        let mut tables = server_tables(document, project_table);
         if tables.iter().any(|table| !table.is_object()) {
             return Err(ConfigError(format!(
                 r#"{name}: write the servers as an object, like {{"NAME": {{...}}}}"#
             )));
         }
-        let alone = entry::is_entry(document).then(|| json!({entry::name_of(document): document}));
+
+        // A pasted fragment may be a single entry, or a table without the key above it.
+        let single_entry;
         if tables.is_empty() {
-            tables.extend(
-                alone
-                    .as_ref()
-                    .or(Some(document).filter(|flat| has_entries(flat))),
-            );
-        }
-        if tables.is_empty() {
-            return Err(ConfigError(format!(
-                "{name}: it has no MCP servers: no `mcpServers`, `servers`, `mcp_servers` or `context_servers`, \
-                 and no entry with a `command` or a `url`"
-            )));
-        }
-        let in_section = of_project["mcpServers"]
-            .as_object()
-            .into_iter()
-            .flat_map(Map::keys);
-        let mut imported = Self {
-            servers: Vec::new(),
-            of_project: in_section.cloned().collect(),
-        };
-        for mut server in tables
-            .into_iter()
-            .flat_map(|table| converted(document, table, forms))
-        {
-            if let Err(Unusable::Wrong(why)) = &server.entry {
+            if entry::is_entry(document) {
+                single_entry = json!({entry::name_of(document): document});
+                tables.push(&single_entry);
+            } else if has_entries(document) {
+                tables.push(document);
+            } else {
                 return Err(ConfigError(format!(
-                    "{name}: the `{}` server {why}",
-                    server.name
+                    "{name}: it has no MCP servers: no `mcpServers`, `servers`, `mcp_servers` or \
+                     `context_servers`, and no entry with a `command` or a `url`"
                 )));
             }
-            server.switch_off_if_in(&of_project["disabledMcpServers"]);
-            imported
-                .servers
-                .retain(|earlier| earlier.name != server.name);
-            imported.servers.push(server);
+        }
+
+        let mut servers: Vec<Converted> = Vec::new();
+        for table in tables {
+            for mut server in converted(document, table, forms) {
+                if let Err(Unusable::Wrong(reason)) = &server.entry {
+                    return Err(ConfigError(format!(
+                        "{name}: the `{}` server {reason}",
+                        server.name
+                    )));
+                }
+                server.switch_off_if_in(&project_section["disabledMcpServers"]);
+                servers.retain(|earlier| earlier.name != server.name);
+                servers.push(server);
+            }
+        }
+
+        let project_servers = match project_table.as_object() {
+            Some(entries) => entries.keys().cloned().collect(),
+            None => Vec::new(),
+        };
+        Ok(Self {
+            servers,
+            project_servers,
+        })
+    }
+
+    /// Takes the servers of an `agent.yaml`, whose entries are in our keys already.
+    // RENAME: from_agent_yaml
+    pub fn of_agent(text: &str, name: &str) -> Result<Self, ConfigError> {
+        let mut imported = Self::default();
+        for entry in agent_yaml::parse(text, name)?.mcp.servers {
+            let members = match without_empty_members(json!(entry)) {
+                Value::Object(members) => members,
+                _ => Map::new(),
+            };
+            imported.servers.push(Converted::new(&entry.name, members));
         }
         Ok(imported)
     }
 
-    /// The same of an `agent.yaml`, which is in our keys already.
-    pub fn of_agent(text: &str, name: &str) -> Result<Self, ConfigError> {
-        let servers = super::agent_yaml::parse(text, name)?.mcp.servers;
-        let convert = |server: &super::file::Server| {
-            let entry = without_empty(json!(server))
-                .as_object()
-                .cloned()
-                .unwrap_or_default();
-            let (denied, notes, inputs) = Default::default();
-            Converted {
-                name: server.name.clone(),
-                entry: Ok(entry),
-                denied,
-                notes,
-                inputs,
+    /// Makes a config of the servers, for a client's file that is used without being imported.
+    pub(crate) fn into_file(self, name: &str) -> Result<ConfigFile, ConfigError> {
+        let mut entries = Vec::new();
+        let mut rules = Vec::new();
+        let mut notes = Vec::new();
+        for server in &self.servers {
+            if let Ok(entry) = &server.entry {
+                entries.push(entry);
             }
-        };
-        Ok(Self {
-            servers: servers.iter().map(convert).collect(),
-            of_project: Vec::new(),
-        })
-    }
+            rules.extend(server.rules());
+            for remark in server.remarks() {
+                notes.push(format!("{name}: {remark}"));
+            }
+            for token in server.literal_tokens() {
+                notes.push(format!(
+                    "{name}: {} is a literal token; `ravenclaws import` keeps it apart",
+                    token.label
+                ));
+            }
+        }
 
-    /// For a file that is used as it is.
-    pub(super) fn into_file(self, name: &str) -> Result<File, ConfigError> {
-        let entries: Vec<&Map<String, Value>> = self
-            .servers
-            .iter()
-            .flat_map(|server| &server.entry)
-            .collect();
-        let rules: Vec<Value> = self.servers.iter().flat_map(Converted::rules).collect();
-        let file = serde_json::from_value(json!({"mcp": {"servers": entries}, "rules": rules}));
-        let literal = |server: &Converted| {
-            let places = server.literal_tokens().into_iter();
-            places
-                .map(|place| {
-                    format!(
-                        "{} is a literal token; `ravenclaws import` keeps it apart",
-                        place.label
-                    )
-                })
-                .collect()
-        };
-        let notes = self
-            .servers
-            .iter()
-            .flat_map(|server| [server.remarks(), literal(server)].concat());
-        Ok(File {
-            notes: notes.map(|note| format!("{name}: {note}")).collect(),
+        let document = json!({"mcp": {"servers": entries}, "rules": rules});
+        let file = serde_json::from_value(document)
+            .map_err(|error| ConfigError(format!("{name}: {error}")))?;
+        Ok(ConfigFile {
+            notes,
             is_foreign: true,
-            project_servers: self.of_project.clone(),
-            ..file.map_err(|error| ConfigError(format!("{name}: {error}")))?
+            project_servers: self.project_servers,
+            ..file
         })
     }
 }
 
-fn without_empty(value: Value) -> Value {
-    let is_set = |value: &Value| !matches!(value.to_string().as_str(), "null" | "[]" | "{}");
+/// The values of `document` that stand where a client keeps its servers, lowest priority first.
+fn server_tables<'a>(document: &'a Value, project_table: &'a Value) -> Vec<&'a Value> {
+    let mut tables: Vec<&Value> = SERVER_TABLES
+        .iter()
+        .map(|keys| at(document, keys))
+        .collect();
+    // OpenCode keeps its servers directly under `mcp`, where other clients keep settings.
+    if has_entries(&document["mcp"]) {
+        tables.push(&document["mcp"]);
+    }
+    tables.push(project_table);
+    tables.retain(|table| !table.is_null());
+    tables
+}
+
+fn has_entries(table: &Value) -> bool {
+    table
+        .as_object()
+        .is_some_and(|members| members.values().any(entry::is_entry))
+}
+
+/// Removes the members that are null, `[]` or `{}`, at every depth.
+fn without_empty_members(value: Value) -> Value {
     match value {
         Value::Object(members) => members
             .into_iter()
-            .filter(|(_, it)| is_set(it))
-            .map(|(key, it)| (key, without_empty(it)))
+            .filter(|(_, member)| !member.is_null() && !is_empty_collection(member))
+            .map(|(key, member)| (key, without_empty_members(member)))
             .collect(),
-        Value::Array(items) => items.into_iter().map(without_empty).collect(),
-        other => other,
+        Value::Array(items) => items.into_iter().map(without_empty_members).collect(),
+        scalar => scalar,
     }
 }

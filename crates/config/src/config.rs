@@ -1,0 +1,209 @@
+//! The checked result of loading: every path is absolute and every variable is filled in.
+//!
+//! The serialised form goes into the audit log, so it leaves out every secret.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use ravenclaws_policy::commands::CommandRules;
+use ravenclaws_policy::flow::FlowRules;
+use ravenclaws_policy::hosts::HostPattern;
+use ravenclaws_policy::paths::Grant;
+use ravenclaws_policy::pattern::PathPattern;
+use ravenclaws_policy::rules::Rule;
+use ravenclaws_protocol::Limits;
+use serde::Serialize;
+
+use crate::builder::build;
+use crate::layers::Layers;
+use crate::trust::{self, TrustGate};
+use crate::{
+    About, ConfigError, Found, Listing, Options, Places, Search, Server, Task, Test, audit, fleet,
+    hooks, http, llm,
+};
+
+const JAIL_OFF_NOTICE: &str =
+    "THE JAIL IS OFF (sandbox_enabled = false): commands and servers run with all of your rights";
+
+/// All layers and flags, merged and checked.
+#[derive(Debug, Default, Serialize)]
+pub struct Config {
+    /// Where relative paths in calls start.
+    pub workdir: PathBuf,
+    /// The folder that we were started in, if nobody chose it and it is too wide to grant.
+    pub unchosen_workdir: Option<PathBuf>,
+    /// Whether the workdir is to be writable once there is one.
+    pub writes_workdir: bool,
+    pub grants: Vec<Grant>,
+    /// Every granted path as it is spelt, before its links are followed.
+    #[serde(skip)]
+    pub anchors: Vec<PathBuf>,
+    pub denied_paths: Vec<PathPattern>,
+    pub commands: CommandRules,
+    pub hosts: Vec<HostPattern>,
+    pub allow_registries: bool,
+    pub listen_ports: Vec<u16>,
+    pub sockets: Vec<PathBuf>,
+    pub allowed_env: Vec<String>,
+    /// Whether a call that only misses an allowlist asks for approval instead of being denied.
+    pub unlisted_asks: bool,
+    pub sandbox_enabled: bool,
+    pub limits: Limits,
+    /// The path of the audit log.
+    pub log: PathBuf,
+    #[serde(flatten)]
+    // RENAME: audit
+    pub keeping: audit::Keeping,
+    pub servers: Vec<Server>,
+    pub rules: Vec<Rule>,
+    pub requires_approval: bool,
+    pub hooks: Vec<hooks::Hook>,
+    pub data_flow: FlowRules,
+    pub search: Option<Search>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<http::Http>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store: Option<fleet::Store>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub telemetry: Option<fleet::Telemetry>,
+    pub listing: Listing,
+    pub excluded_tools: Vec<String>,
+    pub has_builtin_tools: bool,
+    /// The config files in use, including those that are extended and those of chained instances.
+    pub files: Vec<PathBuf>,
+    /// What each file held when it was read. A chained instance keeps track of its own files.
+    #[serde(skip)]
+    // RENAME: file_texts
+    pub texts: BTreeMap<PathBuf, String>,
+    /// The uppermost config file. Pins are stored under its path.
+    #[serde(skip)]
+    // RENAME: main_file
+    pub main: Option<PathBuf>,
+    /// The uppermost file in our own format, which is the one that we edit.
+    #[serde(skip)]
+    // RENAME: editable_file
+    pub editable: Option<PathBuf>,
+    /// Whether the editable file applies to other projects too.
+    #[serde(skip)]
+    // RENAME: editable_file_is_shared
+    pub is_general: bool,
+    /// Whether the default preset applies, because no file has `[security]` or `extends`.
+    #[serde(skip)]
+    pub has_default_preset: bool,
+    /// What an `agent.yaml` says about the agent.
+    #[serde(rename = "about", skip_serializing_if = "Option::is_none")]
+    // RENAME: agent_info
+    pub about: Option<About>,
+    /// Set if this run has an agent: its model, or a message that says what is missing.
+    #[serde(skip)]
+    pub model: Option<Result<llm::Model, String>>,
+    #[serde(skip)]
+    pub tasks: BTreeMap<String, Task>,
+    #[serde(skip)]
+    pub tests: Vec<Test>,
+    /// Values to keep out of records.
+    #[serde(skip)]
+    pub secrets: Vec<String>,
+    /// Set if a config was found in the project and has settings that need trust.
+    #[serde(skip)]
+    pub found: Option<Found>,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+    /// A sentence for each setting that is ignored because the user's own config sets it.
+    #[serde(skip)]
+    pub overruled: Vec<String>,
+}
+
+impl Config {
+    /// Finds, reads and merges the config files.
+    ///
+    /// `is_trusted` tells whether the user has trusted the found config at a path, with a digest.
+    pub fn load(
+        options: &Options,
+        places: &Places,
+        is_trusted: impl Fn(&Path, &str) -> bool,
+    ) -> Result<Self, ConfigError> {
+        let named: Vec<PathBuf> = options
+            .configs
+            .iter()
+            .map(|path| places.current.join(path))
+            .collect();
+        let project_configs = options.project_configs(places);
+        let layers = Layers::load(&named, &project_configs, &options.drafts, places)?;
+
+        // The first pass leaves out whatever needs trust, and lists it.
+        let untrusted = build(options, places, &layers, TrustGate::untrusted())?;
+        let mut config = untrusted.config;
+
+        if let Some(path) = &layers.found
+            && !untrusted.needs_trust.is_empty()
+        {
+            let digest = trust::digest(&untrusted.needs_trust);
+            let is_trusted = is_trusted(path, &digest);
+            if is_trusted {
+                config = build(options, places, &layers, TrustGate::trusted())?.config;
+            }
+            config.found = Some(Found {
+                path: path.clone(),
+                grants: untrusted.needs_trust,
+                digest,
+                is_trusted,
+            });
+        }
+
+        config.has_default_preset = layers.has_default_preset;
+        Ok(config)
+    }
+
+    /// The file that takes edits to `server`, or with `None`, edits to everything else.
+    ///
+    /// A file that applies to every project must not name a server that only this project has.
+    // RENAME: file_to_edit
+    pub fn file_for(&self, server: Option<&str>) -> Option<&PathBuf> {
+        if self.is_general
+            && let Some(name) = server
+            && let Some(server) = self.servers.iter().find(|server| server.name == name)
+            && let Some(file) = &server.file
+        {
+            return Some(file);
+        }
+        self.editable.as_ref()
+    }
+
+    /// A sentence for each server that is not started because something it needs is missing.
+    // RENAME: unavailable_server_notices
+    pub fn left_out(&self) -> impl Iterator<Item = String> {
+        self.servers.iter().filter_map(|server| {
+            let reason = server.lack.as_ref()?;
+            if server.disabled.as_ref() != Some(reason) {
+                return None;
+            }
+            let name = &server.name;
+            Some(format!("the `{name}` server is not started: {reason}"))
+        })
+    }
+
+    /// What the user must be told before this config is used.
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices = Vec::new();
+        if let Some(found) = &self.found
+            && !found.is_trusted
+        {
+            notices.push(found.untrusted_notice());
+        }
+        notices.extend(self.left_out());
+        notices.extend(self.overruled.iter().cloned());
+        if !self.sandbox_enabled {
+            notices.push(JAIL_OFF_NOTICE.into());
+        }
+        notices
+    }
+
+    /// The API key of the agent's model, unless it is too short to be a real key.
+    pub fn model_key(&self) -> Option<&str> {
+        match &self.model {
+            Some(Ok(model)) => model.real_key(),
+            Some(Err(_)) | None => None,
+        }
+    }
+}
