@@ -1,4 +1,5 @@
-//! Applies the layers in order, lowest first: lists add up, and a later value replaces an earlier one.
+//! Applies the layers in order, lowest first: lists add up, and a later value replaces an
+//! earlier one.
 //!
 //! This module only fixes the order of the steps. That order is also the order of the lines in a
 //! trust digest, so it must not change.

@@ -1,4 +1,5 @@
-//! The `[data_flow]` section. What makes the check stricter applies at once, and the rest needs trust.
+//! The `[data_flow]` section. What makes the check stricter applies at once, and the rest needs
+//! trust.
 
 use ravenclaws_policy::flow::Mode;
 use ravenclaws_policy::pattern::PathPattern;

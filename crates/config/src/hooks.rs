@@ -122,7 +122,8 @@ impl Hook {
             .any(|pattern| names.iter().any(|name| wildcard(pattern, name)))
     }
 
-    /// The names by which the targets can mean `subject`, or `None` if the hook is another server's.
+    /// The names by which the targets can mean `subject`, or `None` if the hook is another
+    /// server's.
     fn names_to_match<'a>(&self, subject: Subject<'a>) -> Option<[&'a str; 2]> {
         let upstream = subject.behind();
         if let Some(hook_server) = &self.server {

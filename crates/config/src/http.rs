@@ -29,7 +29,8 @@ pub struct HttpSection {
     behind_proxy: bool,
     /// Whether apps can ask the owner for access. By default they can, unless `jwt` is set.
     approval_page: Option<bool>,
-    /// With true, a principal's own client answers a call that asks. By default, only the owner does.
+    /// With true, a principal's own client answers a call that asks. By default, only the owner
+    /// does.
     self_approval: Option<bool>,
     jwt: Option<JwtSection>,
 }
@@ -96,7 +97,8 @@ impl Http {
     }
 }
 
-/// Parses a URL to which credentials will be sent, so that it needs TLS unless it is on this machine.
+/// Parses a URL to which credentials will be sent, so that it needs TLS unless it is on this
+/// machine.
 // RENAME: parse_secure_url
 pub fn secure_url(text: &str) -> Result<Url, &'static str> {
     match Url::parse(text) {

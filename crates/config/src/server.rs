@@ -169,7 +169,8 @@ impl Server {
         self.per_principal.unwrap_or(may_log_in)
     }
 
-    /// The server's built-in profile, with the index of the word that names it. The command is word 0.
+    /// The server's built-in profile, with the index of the word that names it. The command is
+    /// word 0.
     pub fn profile(&self) -> Option<(usize, &'static ServerProfile)> {
         let words = iter::once(&self.command).chain(&self.args);
         for (index, word) in words.enumerate() {

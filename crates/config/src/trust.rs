@@ -43,7 +43,8 @@ impl Found {
     }
 }
 
-/// Decides whether a layer gets a setting that needs trust, and lists what the found config asks for.
+/// Decides whether a layer gets a setting that needs trust, and lists what the found config
+/// asks for.
 pub(crate) struct TrustGate {
     is_trusted: bool,
     requested: Vec<String>,

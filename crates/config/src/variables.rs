@@ -1,4 +1,5 @@
-//! Expands `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${workdir}` and `${$}` in a config's strings.
+//! Expands `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${workdir}` and `${$}` in a config's
+//! strings.
 //!
 //! A secret that is read here is added to the values that are kept out of records, and the file
 //! that holds it is denied to every tool.

@@ -1,6 +1,7 @@
 //! An HTTP server for a few small requests, each of which is read whole before it is answered.
 //!
-//! The size of a request, the time to send it, and the number and age of connections are all limited.
+//! The size of a request, the time to send it, and the number and age of connections are all
+//! limited.
 
 use std::convert::Infallible;
 use std::pin::pin;

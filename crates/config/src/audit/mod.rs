@@ -166,7 +166,8 @@ fn apply_durability(
     }
 }
 
-/// Applies `segment_kb` and `keep_segments`. Whoever names the log also says how much of it is kept.
+/// Applies `segment_kb` and `keep_segments`. Whoever names the log also says how much of it is
+/// kept.
 fn apply_retention(context: &mut LayerContext<'_>, user: &mut UserSettings) {
     let layer = context.layer;
     let section = &layer.file.audit;

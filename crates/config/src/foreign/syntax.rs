@@ -18,7 +18,8 @@ pub enum Syntax {
 }
 
 impl Syntax {
-    /// Goes by the file's extension. A pipe or a pasted fragment has none, so there the text decides.
+    /// Goes by the file's extension. A pipe or a pasted fragment has none, so there the text
+    /// decides.
     // RENAME: detect
     pub fn of(path: &Path, text: &str) -> Self {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();

@@ -37,7 +37,8 @@ pub(crate) fn choose_model(
         return Ok(());
     };
 
-    // The user's own model serves every project that names none, but lends its key to no other model.
+    // The user's own model serves every project that names none, but lends its key to no other
+    // model.
     if permitted
         .iter()
         .any(|(layer, _)| layer.role != LayerRole::ProtectionsOnly)

@@ -1,6 +1,7 @@
 //! Finds the config files of chained instances, which are servers that run this same binary.
 //!
-//! Those files decide what the inner instance allows, so trust covers them and no tool may write them.
+//! Those files decide what the inner instance allows, so trust covers them and no tool may
+//! write them.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -19,7 +19,8 @@ use crate::{ConfigError, Definition, Server, components, env_file, grants, inher
 /// Stands in for a string that cannot be expanded. Such a server is never started.
 const MISSING_PLACEHOLDER: &str = "missing";
 
-/// Applies `entry` to the `earlier` server, or to a new one. `label` is what messages call the entry.
+/// Applies `entry` to the `earlier` server, or to a new one. `label` is what messages call the
+/// entry.
 ///
 /// The caller must have checked that the layer may have this entry.
 pub(crate) fn merge_entry(

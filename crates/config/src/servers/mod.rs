@@ -1,6 +1,7 @@
 //! Gathers the upstream servers from `[[mcp.servers]]`, `--mcp-client` and `wrap`.
 //!
-//! A server in a found config needs trust as a whole, and none of its variables is read before that.
+//! A server in a found config needs trust as a whole, and none of its variables is read before
+//! that.
 
 mod chained;
 mod command_line;

@@ -1,4 +1,5 @@
-//! Applies the keys of a server that is reached by its URL: `url`, `transport`, `headers` and `oauth`.
+//! Applies the keys of a server that is reached by its URL: `url`, `transport`, `headers` and
+//! `oauth`.
 //!
 //! Errors about these keys name a header, and do not quote its expanded value.
 
