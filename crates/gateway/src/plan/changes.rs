@@ -1,4 +1,4 @@
-//! What a change of config means for the jails that are running.
+//! Works out what a change of config means for the jails that are running.
 
 use ravenclaws_config::{Config, Server};
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
@@ -7,40 +7,35 @@ use ravenclaws_protocol::sha256_hex;
 
 use super::Planner;
 
-/// The fences that can matter within these grants.
-fn fences_within(rules: &PathRules) -> Vec<&str> {
-    let touches = |pattern: &&PathPattern, writes: bool| {
-        rules
-            .grants
-            .iter()
-            .any(|grant| (grant.write || !writes) && pattern.touches(&Components::of(&grant.path)))
-    };
-    let fences = &rules.fences;
-    let against_writes = fences
-        .fixed
-        .iter()
-        .chain(&fences.anchors)
-        .filter(|pattern| touches(pattern, true));
-    let against_reads = fences
-        .linked_secrets
-        .iter()
-        .filter(|pattern| touches(pattern, false));
-    fences
-        .denied
-        .iter()
-        .chain(against_reads)
-        .chain(against_writes)
-        .map(PathPattern::as_str)
-        .collect()
+/// The patterns of the protected paths that can matter within the grants of `rules`.
+fn protections_within(rules: &PathRules) -> Vec<&str> {
+    let protected = &rules.fences;
+    let touches =
+        |pattern: &PathPattern, grant: &Grant| pattern.touches(&Components::of(&grant.path));
+
+    let mut patterns: Vec<&str> = protected.denied.iter().map(PathPattern::as_str).collect();
+    for pattern in &protected.linked_secrets {
+        if rules.grants.iter().any(|grant| touches(pattern, grant)) {
+            patterns.push(pattern.as_str());
+        }
+    }
+    // These protect only against writing.
+    for pattern in protected.fixed.iter().chain(&protected.anchors) {
+        let mut writable = rules.grants.iter().filter(|grant| grant.write);
+        if writable.any(|grant| touches(pattern, grant)) {
+            patterns.push(pattern.as_str());
+        }
+    }
+    patterns
 }
 
-/// A digest of all that a server's start and jail are made from. What is decided call by call is left out.
-pub(super) fn fingerprint(config: &Config, server: &Server, rules: &PathRules) -> String {
-    let (prefix, tools, auto_approve) = Default::default();
+/// A digest of everything that a server's launch and jail are made from. The settings that are
+/// applied call by call are left out.
+pub(super) fn server_fingerprint(config: &Config, server: &Server, rules: &PathRules) -> String {
     let entry = Server {
-        prefix,
-        tools,
-        auto_approve,
+        prefix: Default::default(),
+        tools: Default::default(),
+        auto_approve: Default::default(),
         allow_sampling: false,
         is_unvalidated: false,
         ..server.clone()
@@ -50,25 +45,24 @@ pub(super) fn fingerprint(config: &Config, server: &Server, rules: &PathRules) -
         .values()
         .map(|secret| secret.value.as_str())
         .collect();
-    let fences = if server.remote.is_some() {
+    let protections = if server.remote.is_some() {
         Vec::new()
     } else {
-        fences_within(rules)
+        protections_within(rules)
     };
-    let around = (
+    let global_settings = (
         config.limits.of_servers(),
         config.sandbox_enabled,
         &config.workdir,
         &config.log,
         server.is_chained().then_some(&config.files),
     );
-    sha256_hex(format!(
-        "{:?}",
-        (entry, secrets, &rules.grants, fences, around)
-    ))
+
+    let inputs = (entry, secrets, &rules.grants, protections, global_settings);
+    sha256_hex(format!("{inputs:?}"))
 }
 
-/// A digest of what the shell's private `HOME` is furnished from.
+/// A digest of the settings from which the shell's private `HOME` is filled.
 pub(super) fn shell_fingerprint(config: &Config) -> String {
     let denied: Vec<&str> = config
         .denied_paths
@@ -78,56 +72,17 @@ pub(super) fn shell_fingerprint(config: &Config) -> String {
     sha256_hex(format!("{:?}", (&config.grants, &config.sockets, denied)))
 }
 
-fn lacks_any<T: PartialEq>(list: &[T], others: &[T]) -> bool {
-    others.iter().any(|other| !list.contains(other))
-}
-
 impl Planner {
-    /// Whether a command that started under `earlier` could reach something that this policy withholds.
+    /// Whether a command that started under `earlier` could reach something that this policy
+    /// withholds.
+    // RENAME: is_narrower_than
     pub fn narrows(&self, earlier: &Self) -> bool {
-        let (new, old) = (&self.config, &earlier.config);
-        let is_kept = |grant: &Grant| self.policy.paths.reaches(&grant.path, grant.write);
-        let takes_writing = |grant: &Grant| {
-            !grant.write
-                && !old.grants.contains(grant)
-                && earlier.policy.paths.reaches(&grant.path, true)
-        };
-        let anchors: Vec<&str> = self
-            .policy
-            .paths
-            .fences
-            .anchors
-            .iter()
-            .map(PathPattern::as_str)
-            .collect();
-        let mut fences = fences_within(&self.policy.paths);
-        fences.retain(|fence| {
-            !anchors.contains(fence)
-                || new
-                    .denied_paths
-                    .iter()
-                    .any(|denied| denied.as_str() == *fence)
-        });
-        // A grant inside another one may be what lifts the guard on a file.
-        let may_lift_guard = |grant: &Grant| {
-            !new.grants.contains(grant)
-                && self
-                    .policy
-                    .paths
-                    .check(&grant.path, Access::of(grant.write, grant.path.is_dir()))
-                    .is_err()
-        };
-        old.grants
-            .iter()
-            .any(|grant| !is_kept(grant) || may_lift_guard(grant))
-            || new.grants.iter().any(takes_writing)
-            || lacks_any(
-                &fences_within(&PathRules {
-                    grants: new.grants.clone(),
-                    ..earlier.policy.paths.clone()
-                }),
-                &fences,
-            )
+        let new = &self.config;
+        let old = &earlier.config;
+
+        withdraws_grant(self, earlier)
+            || withdraws_writing(self, earlier)
+            || adds_protection(self, earlier)
             || lacks_any(&new.hosts, &old.hosts)
             || lacks_any(&new.sockets, &old.sockets)
             || lacks_any(&new.listen_ports, &old.listen_ports)
@@ -135,4 +90,52 @@ impl Planner {
             || (old.allow_registries && !new.allow_registries)
             || (new.sandbox_enabled && !old.sandbox_enabled)
     }
+}
+
+fn withdraws_grant(new: &Planner, old: &Planner) -> bool {
+    let rules = &new.policy.paths;
+    for grant in &old.config.grants {
+        if !rules.reaches(&grant.path, grant.write) {
+            return true;
+        }
+        // A grant that lies inside another may have been what lifted the protection of a file.
+        if !new.config.grants.contains(grant) {
+            let access = Access::of(grant.write, grant.path.is_dir());
+            if rules.check(&grant.path, access).is_err() {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+/// Whether a new read-only grant covers a path that could be written before.
+fn withdraws_writing(new: &Planner, old: &Planner) -> bool {
+    new.config.grants.iter().any(|grant| {
+        !grant.write
+            && !old.config.grants.contains(grant)
+            && old.policy.paths.reaches(&grant.path, true)
+    })
+}
+
+/// Whether a path within the new grants has become protected. An anchor counts only if it is
+/// denied too.
+fn adds_protection(new: &Planner, old: &Planner) -> bool {
+    let is_among =
+        |patterns: &[PathPattern], text: &str| patterns.iter().any(|other| other.as_str() == text);
+    let mut protections = protections_within(&new.policy.paths);
+    protections.retain(|pattern| {
+        !is_among(&new.policy.paths.fences.anchors, pattern)
+            || is_among(&new.config.denied_paths, pattern)
+    });
+
+    let old_within_new_grants = PathRules {
+        grants: new.config.grants.clone(),
+        fences: old.policy.paths.fences.clone(),
+    };
+    lacks_any(&protections_within(&old_within_new_grants), &protections)
+}
+
+fn lacks_any<T: PartialEq>(list: &[T], wanted: &[T]) -> bool {
+    wanted.iter().any(|item| !list.contains(item))
 }

@@ -1,70 +1,62 @@
-//! Finds out what a call needs. This is the I/O that keeps `policy` pure: paths are resolved, programs
-//! are looked up, and the jail is drawn from the same grants that decide the call.
+//! Works out what a call needs (paths, programs and hosts), and the jail that it would run in.
+//!
+//! The planner does the I/O that keeps the policy pure: it resolves paths and looks programs up.
+//! A jail is built from the same grants that decide the call.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `calls` | Plans each kind of call, and puts it to the policy. |
+//! | `launches` | Plans how servers, installers and hooks are started. |
+//! | `jail_rules` | Builds the rules and the environment of a jail. |
+//! | `homes` | Names and fills the private folders of each jail. |
+//! | `protected_paths` | Finds the paths that no grant opens. |
+//! | `git` | Finds what git needs in a jail, and what it would run outside one. |
+//! | `server` | Turns a server's entry into its policy. |
+//! | `changes`, `warnings` | Compare two configs, and check one. |
 
-mod agent_scripts;
-mod agent_settings;
+mod calls;
 mod changes;
-mod command_scripts;
-mod decide;
-mod docker;
-mod fences;
-mod file;
-mod flow;
 mod git;
-mod gitconfig;
-mod home;
-mod home_folder;
-mod hook;
-mod installation;
-mod launch;
-mod launcher;
-mod own;
-mod package_store;
-mod path_text;
-mod preview;
-mod registries;
-mod roots;
+mod homes;
+mod jail_rules;
+mod launches;
+mod protected_paths;
 mod server;
-mod shell;
-mod user_data;
-mod walls;
+mod text_file;
 mod warnings;
 
+use std::fs::DirEntry;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub use decide::{Particulars, as_forwarded};
-pub use flow::destinations;
-pub use home::Tenant;
-pub use home_folder::home_with_data;
-pub use launch::Launch;
-pub use own::text_for;
-pub use package_store::{Installed, PackageStore};
-pub use preview::replaced;
-use ravenclaws_config::{Config, Engine, Places, Search, toolchains};
+use ravenclaws_config::{Config, Places, toolchains};
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
-use ravenclaws_policy::paths::{Access, PathRules};
+use ravenclaws_policy::paths::{Access, Grant, PathRules, ProtectedPaths};
 use ravenclaws_policy::rules::Rules;
-use ravenclaws_policy::{Plan, Policy, SECURITY};
-use ravenclaws_protocol::{Check, Decision, Principal, Raw};
+use ravenclaws_policy::{Policy, SECURITY};
+use ravenclaws_protocol::Principal;
 use ravenclaws_sys::paths;
-use registries::Registries;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-use server::{ArgumentPaths, ServerPlan};
-use url::Url;
 
-use crate::jail::{Scratch, Spec};
-use crate::tools::{Builtin, FetchArguments, NOT_FETCHABLE, SearchArguments, Task};
+pub use self::calls::{
+    Particulars, Planned, as_forwarded, describe, destinations, replaced, text_for,
+};
+pub use self::homes::{Tenant, home_with_data};
+use self::jail_rules::{Registries, is_system};
+pub use self::launches::{Installed, Launch, PackageStore};
+use self::server::{ArgumentPaths, ServerPlan};
+use crate::jail::Scratch;
 
+/// Plans calls and launches under one config, for one principal.
 #[derive(Clone)]
 pub struct Planner {
     pub config: Arc<Config>,
-    /// Whose listings and private folders it plans.
+    /// The principal whose listings and private folders are planned.
     pub principal: Arc<Principal>,
     pub policy: Arc<Policy>,
+    /// One plan for each of the config's servers, in the same order.
     pub servers: Arc<Vec<ServerPlan>>,
-    /// Differs when the shell's private folders must be furnished anew.
+    /// Changes when the shell's private folders must be filled again.
     shell_fingerprint: String,
     places: Places,
     scratch: Arc<Scratch>,
@@ -73,84 +65,23 @@ pub struct Planner {
     registries: Arc<OnceLock<Registries>>,
 }
 
-/// A built-in call's needs, and what to run if they are allowed.
-pub struct Planned {
-    pub plan: Plan,
-    /// `None` if the plan has an obstacle.
-    pub task: Option<Task>,
-    /// What to start for a snippet.
-    pub snippet: Option<Box<Spec>>,
-    /// The jail, as the log describes it.
-    pub jail: String,
-}
-
-impl Default for Planned {
-    fn default() -> Self {
-        Self {
-            plan: Plan::default(),
-            task: None,
-            snippet: None,
-            jail: "null".into(),
-        }
-    }
-}
-
-fn decode<T: DeserializeOwned>(arguments: Value) -> Result<T, Decision> {
-    serde_json::from_value(arguments).map_err(invalid)
-}
-
-fn invalid(why: impl std::fmt::Display) -> Decision {
-    let reason = format!(
-        "the arguments are not valid: {}",
-        ravenclaws_protocol::text::truncate(&why.to_string(), 400)
-    );
-    Decision::deny(Check::Arguments, reason, "follow the tool's input schema")
-}
-
-/// `path` with its links followed. An error quotes the `text` that it was made from.
-fn real(path: &Path, text: &str) -> Result<PathBuf, Decision> {
-    paths::real(path).map_err(|error| {
-        invalid(format!(
-            "{}: {error}",
-            ravenclaws_protocol::text::truncate(text, 200)
-        ))
-    })
-}
-
 impl Planner {
+    /// Builds the policy that `config` describes, and a planner for the local principal.
     pub fn new(config: Config, places: &Places, scratch: Arc<Scratch>) -> Self {
-        let arguments: Vec<_> = config
+        let argument_paths: Vec<_> = config
             .servers
             .iter()
             .map(|server| ArgumentPaths::of(server, &config, places))
             .collect();
-        let fences = Arc::new(fences::fences(&config, places, &arguments));
+        let protected = Arc::new(protected_paths::find(&config, places, &argument_paths));
         let servers = config
             .servers
             .iter()
-            .zip(arguments)
-            .map(|(server, arguments)| ServerPlan::new(&config, server, arguments, &fences))
+            .zip(argument_paths)
+            .map(|(server, arguments)| ServerPlan::new(&config, server, arguments, &protected))
             .collect();
-        let own_ports = config.listen_ports.iter().map(|port| {
-            HostPattern::exactly(std::net::SocketAddr::from(([127, 0, 0, 1], *port)).into())
-        });
-        let allowed = config.hosts.iter().cloned().chain(own_ports).collect();
-        let policy = Arc::new(Policy {
-            paths: PathRules {
-                grants: config.grants.clone(),
-                fences,
-            },
-            commands: config.commands.clone(),
-            hosts: HostRules {
-                allowed,
-                endpoints: Vec::new(),
-                section: SECURITY.into(),
-            },
-            rules: Rules::new(config.rules.clone()),
-            unlisted_asks: config.unlisted_asks,
-            requires_approval: config.requires_approval,
-            unchosen_workdir: config.unchosen_workdir.clone(),
-        });
+        let policy = Arc::new(build_policy(&config, protected));
+
         let mut planner = Self {
             shell_fingerprint: changes::shell_fingerprint(&config),
             config: Arc::new(config),
@@ -162,32 +93,38 @@ impl Planner {
             search_path: toolchains::search_path(),
             registries: Arc::default(),
         };
-        // In a folder that the agent can write, any program could take an allowed name.
-        let is_safe = |folder: &PathBuf| {
-            !planner.is_writable(folder)
-                || paths::real(folder).is_ok_and(|real| planner.policy.commands.allow_all_in(&real))
-        };
-        planner.search_path = planner
-            .search_path
-            .iter()
-            .filter(|folder| is_safe(folder) || installation::is_system(folder))
-            .cloned()
-            .collect();
-        let labels: Vec<_> = (0..planner.servers.len())
-            .map(|index| planner.labels_of_server(index))
-            .collect();
-        Arc::get_mut(&mut planner.servers)
-            .into_iter()
-            .flatten()
-            .zip(labels)
-            .for_each(|(server, it)| server.labels = it);
+        planner.drop_unsafe_search_folders();
+        planner.label_servers();
         planner
     }
 
+    /// A planner with the same config and policy, for another principal.
     pub fn for_principal(&self, principal: &Arc<Principal>) -> Self {
         Self {
             principal: principal.clone(),
             ..self.clone()
+        }
+    }
+
+    /// In a folder that the agent can write, any program could take an allowed name. Such a folder
+    /// stays on `PATH` only if all of its programs are allowed anyway.
+    fn drop_unsafe_search_folders(&mut self) {
+        let is_safe = |folder: &&PathBuf| {
+            !self.is_writable(folder)
+                || paths::real(folder).is_ok_and(|real| self.policy.commands.allow_all_in(&real))
+                || is_system(folder)
+        };
+        self.search_path = self.search_path.iter().filter(is_safe).cloned().collect();
+    }
+
+    fn label_servers(&mut self) {
+        let all_labels: Vec<_> = (0..self.servers.len())
+            .map(|server_id| self.labels_of_server(server_id))
+            .collect();
+        if let Some(servers) = Arc::get_mut(&mut self.servers) {
+            for (server, labels) in servers.iter_mut().zip(all_labels) {
+                server.labels = labels;
+            }
         }
     }
 
@@ -196,141 +133,76 @@ impl Planner {
             .get_or_init(|| Registries::find(&self.places, |path| self.is_writable(path)))
     }
 
+    fn server_named(&self, name: &str) -> Option<&ServerPlan> {
+        self.servers.iter().find(|plan| plan.policy.name == name)
+    }
+
+    /// The path grants of all the servers.
+    fn server_grants(&self) -> impl Iterator<Item = &Grant> {
+        self.servers
+            .iter()
+            .flat_map(|server| &server.policy.paths.grants)
+    }
+
     /// Whether any tool or server could have put something at `path`.
     fn is_writable(&self, path: &Path) -> bool {
-        let all = || {
-            self.servers
-                .iter()
-                .map(|server| &server.policy.paths)
-                .chain([&self.policy.paths])
-        };
-        let writes = |path: &Path| {
-            all().any(|rules| rules.reaches(path, true) && rules.check(path, Access::Write).is_ok())
-        };
-        !installation::is_system(path)
-            && (writes(path) || paths::real_parent(path).is_ok_and(|real| writes(&real)))
-    }
-
-    /// Where a path that is given to a server leads.
-    fn resolve(&self, text: &str, base: &Path) -> Result<PathBuf, Decision> {
-        real(&self.places.absolute(text, base), text)
-    }
-
-    /// Where a path that is given to a built-in tool leads.
-    fn resolve_own(&self, text: &str) -> Result<PathBuf, Decision> {
-        real(&self.expand(text)?, text)
-    }
-
-    pub fn builtin(&self, tool: Builtin, arguments: &Raw) -> Planned {
-        let mut planned = Planned::default();
-        planned.plan.scratch = Some(self.scratch_folder());
-        // As a map, since a `Value` could be another object than the rules saw (see `wire::value_of`).
-        let task = arguments
-            .decode()
-            .map(Value::Object)
-            .map_err(invalid)
-            .and_then(|arguments| match tool {
-                Builtin::Shell => self.shell(decode(arguments)?, &mut planned),
-                Builtin::Job => decode(arguments).map(Task::Job),
-                Builtin::WebFetch => self.fetch(decode(arguments)?, &mut planned.plan),
-                Builtin::WebSearch => self.search(decode(arguments)?, &mut planned.plan),
-                _ => self.file(tool, arguments, &mut planned.plan),
-            });
-        match task {
-            Ok(task) => planned.task = Some(task),
-            Err(obstacle) => planned.plan.obstacles.push(obstacle),
+        if is_system(path) {
+            return false;
         }
-        planned
+        self.any_rules_allow_writing(path)
+            || paths::real_parent(path).is_ok_and(|real| self.any_rules_allow_writing(&real))
     }
 
-    fn fetch(
-        &self,
-        FetchArguments { url, max_bytes }: FetchArguments,
-        plan: &mut Plan,
-    ) -> Result<Task, Decision> {
-        let url = Url::parse(&url).map_err(|error| {
-            invalid(format!(
-                "`url` must be a whole URL, such as https://example.com/: {error}"
-            ))
-        })?;
-        plan.hosts
-            .push(Destination::of(&url).ok_or_else(|| invalid(NOT_FETCHABLE))?);
-        Ok(Task::Fetch {
-            url,
-            max_bytes,
-            network: self.hosts_with(&plan.hosts).into(),
-        })
+    fn any_rules_allow_writing(&self, path: &Path) -> bool {
+        self.servers
+            .iter()
+            .map(|server| &server.policy.paths)
+            .chain([&self.policy.paths])
+            .any(|rules| rules.reaches(path, true) && rules.check(path, Access::Write).is_ok())
     }
 
-    /// A host that is not listed makes the call ask or fail, so one that runs may reach all of these.
+    /// The host rules for a call that needs these hosts. An unlisted host makes the call ask or
+    /// fail, so a call that does run may reach all of them.
     fn hosts_with(&self, needed: &[Destination]) -> HostRules {
         let mut hosts = self.policy.hosts.clone();
-        let unlisted = needed
-            .iter()
-            .filter(|host| self.policy.unlisted_asks && self.policy.hosts.check(host).is_err());
-        hosts
-            .allowed
-            .extend(unlisted.cloned().map(HostPattern::exactly));
-        hosts
-    }
-
-    fn search(
-        &self,
-        SearchArguments { query, max_results }: SearchArguments,
-        plan: &mut Plan,
-    ) -> Result<Task, Decision> {
-        let Search {
-            engine,
-            endpoint,
-            is_granted,
-        } = self
-            .config
-            .search
-            .as_ref()
-            .ok_or_else(|| invalid("no search service is set"))?;
-        let mut url = endpoint.clone();
-        url.query_pairs_mut().append_pair("q", &query);
-        if *engine == Engine::Searxng {
-            url.query_pairs_mut().append_pair("format", "json");
-            url.set_path(&format!(
-                "{}/search",
-                endpoint
-                    .path()
-                    .trim_end_matches('/')
-                    .trim_end_matches("/search")
-            ));
+        if self.policy.unlisted_asks {
+            for host in needed {
+                if self.policy.hosts.check(host).is_err() {
+                    hosts.allowed.push(HostPattern::exactly(host.clone()));
+                }
+            }
         }
-        plan.hosts
-            .extend(Destination::of(&url).filter(|_| !is_granted));
-        let mut hosts = self.hosts_with(&plan.hosts);
-        hosts.endpoints.extend(
-            Destination::of(&url)
-                .filter(|_| *is_granted)
-                .map(HostPattern::exactly),
-        );
-        Ok(Task::Search {
-            url,
-            engine: *engine,
-            max_results,
-            network: hosts.into(),
-        })
+        hosts
     }
 }
 
-/// A plan as the log shows it.
-pub fn describe(plan: &Plan) -> String {
-    if plan.paths.is_empty() && plan.commands.is_empty() && plan.hosts.is_empty() {
-        return "{}".into();
+fn build_policy(config: &Config, protected: Arc<ProtectedPaths>) -> Policy {
+    // A command may connect to the ports on which commands may listen.
+    let mut allowed_hosts = config.hosts.clone();
+    for port in &config.listen_ports {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, *port));
+        allowed_hosts.push(HostPattern::exactly(address.into()));
     }
-    let paths: Vec<Value> = plan
-        .paths
-        .iter()
-        .map(|(path, access)| json!({"path": path.to_string_lossy(), "access": access}))
-        .collect();
-    let programs: std::collections::BTreeSet<_> = plan
-        .commands
-        .iter()
-        .filter_map(|located| Some(located.path.as_ref()?.to_string_lossy()))
-        .collect();
-    json!({"paths": paths, "programs": programs, "hosts": plan.hosts.iter().map(ToString::to_string).collect::<Vec<_>>()}).to_string()
+
+    Policy {
+        paths: PathRules {
+            grants: config.grants.clone(),
+            fences: protected,
+        },
+        commands: config.commands.clone(),
+        hosts: HostRules {
+            allowed: allowed_hosts,
+            endpoints: Vec::new(),
+            section: SECURITY.into(),
+        },
+        rules: Rules::new(config.rules.clone()),
+        unlisted_asks: config.unlisted_asks,
+        requires_approval: config.requires_approval,
+        unchosen_workdir: config.unchosen_workdir.clone(),
+    }
+}
+
+/// The entries of `folder` that can be read. A folder that cannot be listed has none.
+fn entries_of(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
 }

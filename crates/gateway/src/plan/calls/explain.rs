@@ -1,0 +1,180 @@
+//! Plans and decides a call from the name of its tool alone, with no server started. A server's
+//! tool is recognised by its prefix.
+
+use ravenclaws_config::{Listing, Server};
+use ravenclaws_policy::{GET_PROMPTS, Plan, READ_RESOURCES, Subject, Traffic};
+use ravenclaws_protocol::text::suggestion;
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Check, Decision, Method, Raw};
+
+use super::server_tool::plan_paths;
+use super::{Particulars, as_forwarded};
+use crate::catalog::{self, Code};
+use crate::plan::Planner;
+use crate::skills;
+use crate::tools::Builtin;
+
+impl Planner {
+    /// The decision that a call of `tool` would get.
+    pub fn explain(&self, tool: &str, call: Particulars<'_>) -> Decision {
+        let examined = self.examine(tool, call, |subject, plan, call| {
+            self.decide(subject, plan, call).decision()
+        });
+        match examined {
+            Ok(decision) => decision,
+            Err(denial) => denial,
+        }
+    }
+
+    /// The decision on a request for one of our own skills or prompts. Rules know such a request
+    /// by the `name` of its method. Returns `None` if the skill no longer exists.
+    // RENAME: explain_skill_or_prompt
+    pub fn explain_own(
+        &self,
+        name: &str,
+        method: Method,
+        call: Particulars<'_>,
+    ) -> Option<Decision> {
+        let plan = if method == Method::ReadResource {
+            let params = Object::new(call.arguments)?;
+            let source = skills::source(&self.config.workdir, &params.string("uri")?)?;
+            self.skill(&source).plan
+        } else {
+            Plan::default()
+        };
+
+        let call = Particulars {
+            definition: skills::DEFINITION,
+            ..call
+        };
+        Some(self.decide(Subject::Builtin(name), &plan, call).decision())
+    }
+
+    /// Plans a call and passes the plan to `judge`. Fails if the tool is hidden or unknown.
+    pub fn examine<T>(
+        &self,
+        tool: &str,
+        call: Particulars<'_>,
+        judge: impl FnOnce(Subject<'_>, &Plan, Particulars<'_>) -> T,
+    ) -> Result<T, Decision> {
+        let forwarded = with_upstream_uri(tool, call.arguments, &self.config.servers);
+        let arguments = forwarded.as_ref().unwrap_or(call.arguments);
+        let call = Particulars { arguments, ..call };
+
+        if self.config.listing == Listing::Code
+            && let Some(code) = Code::named(tool)
+        {
+            let planned = self.code(code, arguments);
+            return Ok(judge(Subject::Builtin(tool), &planned.plan, call));
+        }
+        if self.config.has_builtin_tools
+            && let Some(builtin) = Builtin::named(tool)
+        {
+            if let Some(reason) = catalog::exclusion(&self.config, [tool, tool], None) {
+                return Err(hidden_tool(tool, &reason));
+            }
+            let planned = self.builtin(builtin, arguments);
+            return Ok(judge(Subject::Builtin(tool), &planned.plan, call));
+        }
+        examine_server_tool(self, tool, call, judge)
+    }
+}
+
+fn examine_server_tool<T>(
+    planner: &Planner,
+    tool: &str,
+    call: Particulars<'_>,
+    judge: impl FnOnce(Subject<'_>, &Plan, Particulars<'_>) -> T,
+) -> Result<T, Decision> {
+    let Some(PrefixMatch {
+        server_id,
+        upstream_name,
+    }) = longest_prefix(tool, &planner.config.servers)
+    else {
+        return Err(unknown_tool(tool));
+    };
+    let server = &planner.config.servers[server_id];
+
+    let traffic = Traffic::of(upstream_name);
+    let is_tool = traffic == Traffic::Tool;
+    let exposed = if is_tool {
+        catalog::plain(tool)
+    } else {
+        catalog::plain(&server.prefix) + upstream_name
+    };
+    let unrenamed = format!("{}{upstream_name}", server.prefix);
+    let server_tool = is_tool.then_some((server, upstream_name));
+    if let Some(reason) = catalog::exclusion(&planner.config, [&exposed, &unrenamed], server_tool) {
+        return Err(hidden_tool(tool, &reason));
+    }
+
+    let subject = Subject::Upstream {
+        traffic,
+        exposed: &exposed,
+        unrenamed: &unrenamed,
+        own: upstream_name,
+        server: &planner.servers[server_id].policy,
+    };
+    let params = Object::or_empty(Some(call.arguments));
+    if upstream_name == READ_RESOURCES {
+        let plan = planner.resource(server_id, &params.string("uri").unwrap_or_default());
+        return Ok(judge(subject, &plan, call));
+    }
+    if upstream_name == GET_PROMPTS
+        && let Some(name) = params.string("name")
+        && let Some(prompt) = name.strip_prefix(&catalog::plain(&server.prefix))
+    {
+        let arguments = &as_forwarded(call.arguments, GET_PROMPTS, prompt);
+        let call = Particulars { arguments, ..call };
+        return Ok(judge(subject, &Plan::default(), call));
+    }
+    let plan = plan_paths(planner, server_id, upstream_name, call.arguments);
+    Ok(judge(subject, &plan, call))
+}
+
+/// For a read of a resource whose URI is qualified by a server's name, the params as that server
+/// would get them.
+fn with_upstream_uri(tool: &str, arguments: &Raw, servers: &[Server]) -> Option<Raw> {
+    if !tool.ends_with(READ_RESOURCES) {
+        return None;
+    }
+    let params = Object::new(arguments)?;
+    let (_server_id, uri) = catalog::qualified(&params.string("uri")?, servers)?;
+    Some(as_forwarded(arguments, READ_RESOURCES, &uri))
+}
+
+struct PrefixMatch<'a> {
+    server_id: usize,
+    /// The tool's name without the prefix, as the server knows it.
+    upstream_name: &'a str,
+}
+
+/// Finds the server with the longest prefix that `tool` begins with.
+fn longest_prefix<'a>(tool: &'a str, servers: &[Server]) -> Option<PrefixMatch<'a>> {
+    let matches = servers
+        .iter()
+        .enumerate()
+        .filter_map(|(server_id, server)| {
+            let upstream_name = tool
+                .strip_prefix(&server.prefix)
+                .or_else(|| tool.strip_prefix(&catalog::plain(&server.prefix)))?;
+            Some(PrefixMatch {
+                server_id,
+                upstream_name,
+            })
+        });
+    matches.min_by_key(|found| found.upstream_name.len())
+}
+
+fn hidden_tool(tool: &str, reason: &str) -> Decision {
+    deny_tool(format!("`{tool}` is hidden: {reason}"))
+}
+
+fn unknown_tool(tool: &str) -> Decision {
+    let hint = suggestion(tool, Builtin::ALL.map(Builtin::name));
+    deny_tool(format!("there is no tool `{tool}`{hint}"))
+}
+
+fn deny_tool(reason: String) -> Decision {
+    Decision::deny(Check::Tools, reason, "see `ravenclaws mcp list`")
+}

@@ -1,0 +1,215 @@
+//! Gives a call its data-flow labels, from what its jail reaches.
+//!
+//! A call is `outside` if it can take in what a stranger wrote, `private` if it can take in private
+//! data, and `open` if it can send to a stranger.
+
+use std::path::Path;
+
+use ravenclaws_config::{Config, Server};
+use ravenclaws_policy::flow::Labels;
+use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
+use ravenclaws_policy::paths::{Access, Origin};
+use ravenclaws_policy::pattern::Components;
+use ravenclaws_policy::profiles::SHELL;
+use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::{Plan, Subject};
+use ravenclaws_protocol::Raw;
+
+use super::network_commands::reads_no_file;
+use super::{Planned, destinations};
+use crate::plan::Planner;
+use crate::plan::server::ServerPlan;
+use crate::tools::{FileTask, Task};
+
+impl Planner {
+    /// Whether `host` belongs to one of the package registries.
+    pub fn is_registry(&self, host: &Destination) -> bool {
+        let mut registries = self.registries().all_hosts();
+        registries.any(|registry| registry.matches(host))
+    }
+
+    /// Whether a stranger could be at `host`, to write what comes from there and to read what is
+    /// sent there.
+    // RENAME: is_open_host
+    pub fn is_open(&self, host: &Destination) -> bool {
+        let is_our_port = host.host.is_loopback() && self.config.listen_ports.contains(&host.port);
+        let is_local_service =
+            !host.host.is_public() && SHELL.network.service_ports.contains(&host.port);
+        !is_our_port
+            && !is_local_service
+            && !is_trusted(&self.config, host)
+            && !self.is_registry(host)
+    }
+
+    /// The labels of one call, with those that the config sets for its tool applied.
+    pub fn labels(&self, subject: Subject<'_>, planned: &Planned, arguments: &Raw) -> Labels {
+        let mut labels = match subject {
+            Subject::Builtin(_) => builtin_labels(self, planned),
+            Subject::Upstream { server, .. } => {
+                let plan = self.server_named(&server.name);
+                let mut labels = plan.map(|plan| plan.labels).unwrap_or_default();
+                // A call with no arguments gives nothing away.
+                labels.open &= arguments.as_str() != "{}";
+                labels
+            }
+        };
+        labels.outside |= reads_outside_path(&self.config, &planned.plan);
+        self.config.data_flow.of_tool(subject.names(), labels)
+    }
+
+    /// The labels that hold for every call to a server.
+    pub(in crate::plan) fn labels_of_server(&self, server_id: usize) -> Labels {
+        let config = &self.config;
+        let server = &config.servers[server_id];
+        let plan = &self.servers[server_id];
+        // A chained instance labels its own calls, and the two instances tell each other.
+        if plan.is_chained {
+            return Labels::default();
+        }
+
+        let untrusted_hosts: Vec<&HostPattern> = plan
+            .policy
+            .hosts
+            .patterns()
+            .filter(|pattern| {
+                !pattern
+                    .sample()
+                    .is_some_and(|host| is_trusted(config, &host))
+            })
+            .collect();
+        let is_untrusted_remote = server.remote.as_ref().is_some_and(|remote| {
+            !Destination::of(&remote.url).is_some_and(|host| is_trusted(config, &host))
+        });
+        let network_is_unfiltered =
+            server.remote.is_none() && (!config.sandbox_enabled || server.is_container());
+
+        Labels {
+            outside: is_untrusted_remote || !untrusted_hosts.is_empty(),
+            private: has_credentials(server, plan) || has_private_files(config, plan),
+            open: untrusted_hosts
+                .iter()
+                .any(|pattern| network_is_unfiltered || !pattern.is_fixed()),
+        }
+    }
+}
+
+fn is_trusted(config: &Config, host: &Destination) -> bool {
+    let trusted = &config.data_flow.trusted_hosts;
+    trusted.iter().any(|pattern| pattern.matches(host))
+}
+
+fn holds_private_data(config: &Config, path: &Path) -> bool {
+    let flow = &config.data_flow;
+    flow.public_paths.is_empty() || flow.is_private(&Components::of(path), path.is_dir())
+}
+
+fn grants_private_data(config: &Config) -> bool {
+    let mut grants = config.grants.iter();
+    grants.any(|grant| holds_private_data(config, &grant.path))
+}
+
+fn reads_outside_path(config: &Config, plan: &Plan) -> bool {
+    let flow = &config.data_flow;
+    if flow.outside_paths.is_empty() {
+        return false;
+    }
+    plan.paths.iter().any(|(path, access)| {
+        !access.writes() && flow.is_outside(&Components::of(path), *access == Access::List)
+    })
+}
+
+fn builtin_labels(planner: &Planner, planned: &Planned) -> Labels {
+    let config = &planner.config;
+    let plan = &planned.plan;
+    let mut labels = Labels::default();
+
+    match &planned.task {
+        Some(Task::File {
+            path,
+            task: FileTask::ReadFile { .. } | FileTask::SearchFiles { .. },
+            ..
+        }) => labels.private = holds_private_data(config, path),
+        Some(Task::Fetch { .. }) => {
+            labels.outside = !plan.hosts.iter().all(|host| is_trusted(config, host));
+            labels.open = plan.hosts.iter().any(|host| planner.is_open(host));
+        }
+        Some(Task::Search { .. }) => labels.outside = true,
+        Some(Task::Job(_)) => labels.private = grants_private_data(config),
+        Some(Task::Shell { spec, .. }) => {
+            let may_read_files = shell_may_read_files(planner, plan);
+            labels.open = shell_may_reach_stranger(planner, plan, &spec.network.hosts);
+            // In a jail, each connection is labelled as it is made.
+            labels.outside = labels.open && !config.sandbox_enabled;
+            labels.private = may_read_files && shell_reaches_private_data(config, plan);
+        }
+        Some(Task::File { .. }) | None => {}
+    }
+    labels
+}
+
+fn shell_may_read_files(planner: &Planner, plan: &Plan) -> bool {
+    // A program that a tool could have written may do anything, whatever its name.
+    let mut programs = plan.commands.iter().filter_map(|found| found.path.as_ref());
+    if programs.any(|program| planner.is_writable(program)) {
+        return true;
+    }
+    let mut commands = plan.commands.iter().map(|located| &located.command);
+    !plan.paths.is_empty() || !commands.all(reads_no_file)
+}
+
+fn shell_reaches_private_data(config: &Config, plan: &Plan) -> bool {
+    let mut named = plan.paths.iter();
+    grants_private_data(config) || named.any(|(path, _)| holds_private_data(config, path))
+}
+
+/// `jail_hosts` are the hosts that the command's jail allows.
+fn shell_may_reach_stranger(planner: &Planner, plan: &Plan, jail_hosts: &HostRules) -> bool {
+    let is_jailed = planner.config.sandbox_enabled;
+    for located in &plan.commands {
+        let Some(named) = destinations(&located.command) else {
+            continue;
+        };
+        let reaches_stranger = if named.is_empty() {
+            // The command names no host, so it may use any that it can reach.
+            !is_jailed || allows_open_host(planner, jail_hosts)
+        } else {
+            named
+                .iter()
+                .filter(|host| !is_jailed || jail_hosts.check(host).is_ok())
+                .any(|host| planner.is_open(host))
+        };
+        if reaches_stranger {
+            return true;
+        }
+    }
+    false
+}
+
+fn allows_open_host(planner: &Planner, hosts: &HostRules) -> bool {
+    hosts
+        .allowed
+        .iter()
+        .any(|pattern| pattern.sample().is_none_or(|host| planner.is_open(&host)))
+}
+
+fn has_credentials(server: &Server, plan: &ServerPlan) -> bool {
+    if !server.secrets.is_empty() || server.env.keys().any(|name| names_a_secret(name)) {
+        return true;
+    }
+    if let Some(remote) = &server.remote
+        && !remote.secrets().is_empty()
+    {
+        return true;
+    }
+    // A server with a database or a data file holds private data in the same way.
+    plan.profile
+        .is_some_and(|profile| !profile.url_ports.is_empty() || profile.data_file.is_some())
+}
+
+fn has_private_files(config: &Config, plan: &ServerPlan) -> bool {
+    plan.policy.paths.grants.iter().any(|grant| {
+        // A read-only file among the server's arguments is its own code.
+        let is_data = grant.origin == Origin::Named || grant.write || grant.path.is_dir();
+        is_data && holds_private_data(config, &grant.path)
+    })
+}

@@ -1,0 +1,49 @@
+//! Plans the reading of skills. A project's skill is read as `read_file` would read it, and under
+//! the rules for that tool, so a skill shows nothing that `read_file` would hide.
+
+use std::fs::File;
+use std::path::Path;
+
+use ravenclaws_policy::Subject;
+use serde_json::json;
+
+use super::Planned;
+use crate::plan::Planner;
+use crate::skills::{self, Skill, Source};
+use crate::tools::{Builtin, Task, open_to_read};
+
+impl Planner {
+    /// Plans the reading of one skill. A skill that is not a file needs nothing.
+    // RENAME: plan_skill
+    pub fn skill(&self, source: &Source) -> Planned {
+        let Source::File(path) = source else {
+            return Planned::default();
+        };
+        let arguments = json!({"path": path.to_string_lossy()}).into();
+        let mut planned = self.builtin(Builtin::ReadFile, &arguments);
+
+        let read_file = Subject::Builtin(Builtin::ReadFile.name());
+        if let Some(decision) = self.rule_against(read_file, &arguments) {
+            planned.plan.obstacles.push(decision);
+        }
+        planned
+    }
+
+    /// The skills that this principal may read without being asked.
+    pub fn skills(&self) -> Vec<Skill> {
+        skills::list(&self.config.workdir, |path: &Path| open_skill(self, path))
+    }
+}
+
+fn open_skill(planner: &Planner, path: &Path) -> Option<File> {
+    let Planned { plan, task, .. } = planner.skill(&Source::File(path.into()));
+    let Some(Task::File { path: real, .. }) = task else {
+        return None;
+    };
+    for (path, access) in &plan.paths {
+        planner.policy.paths.check(path, *access).ok()?;
+    }
+
+    let file = open_to_read(&real).ok()?;
+    plan.obstacles.is_empty().then_some(file)
+}

@@ -1,0 +1,128 @@
+//! Works out what a jail finds in its private `HOME`: the user's settings that builds need, and
+//! none of the user's credentials.
+
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use ravenclaws_policy::paths::PathRules;
+use ravenclaws_policy::profiles::SYSTEM;
+
+use crate::egress::certificate_pem;
+use crate::jail::{HomeFiles, Private};
+use crate::plan::text_file::read_small_text;
+use crate::plan::{Planner, Tenant, git};
+
+/// Where a jail that has secrets finds the certificates to trust, which include our proxy's.
+pub fn certificates_file(private: &Private) -> PathBuf {
+    private.root.join("certificates.pem")
+}
+
+/// The files and links to put in the `private` folders of `owner`.
+pub fn home_files(planner: &Planner, owner: Tenant, private: &Private) -> io::Result<HomeFiles> {
+    let mut home = HomeBuilder {
+        planner,
+        path: private.home(),
+        contents: HomeFiles::default(),
+    };
+    home.add_registry_settings(&private.cache);
+
+    match owner {
+        Tenant::Shell => {
+            home.add_git_settings(&planner.policy.paths, &planner.config.sockets);
+            home.link_grants(&planner.policy.paths);
+        }
+        Tenant::Server(server_id) => {
+            let server = &planner.config.servers[server_id];
+            let plan = &planner.servers[server_id];
+            if !server.secrets.is_empty() {
+                home.add_file(certificates_file(private), trusted_certificates()?);
+            }
+            if plan.profile.is_some_and(|profile| profile.uses_git) {
+                home.add_git_settings(&plan.policy.paths, &server.sockets);
+            }
+            home.link_grants(&plan.policy.paths);
+        }
+        Tenant::Installer(_) | Tenant::Hook(_) | Tenant::Snippet => {}
+    }
+    Ok(home.contents)
+}
+
+struct HomeBuilder<'a> {
+    planner: &'a Planner,
+    /// The jail's `HOME`.
+    path: PathBuf,
+    contents: HomeFiles,
+}
+
+impl HomeBuilder<'_> {
+    fn add_file(&mut self, path: PathBuf, text: String) {
+        self.contents.files.push((path, text.into()));
+    }
+
+    /// The place in the jail's home that corresponds to a path inside the user's home.
+    fn counterpart_of(&self, path: &Path) -> Option<PathBuf> {
+        let inside = path.strip_prefix(&self.planner.places.home).ok()?;
+        if inside == Path::new("") {
+            return None;
+        }
+        Some(self.path.join(inside))
+    }
+
+    fn add_registry_settings(&mut self, cache: &Path) {
+        let planner = self.planner;
+        for file in &planner.registries().files {
+            let folder = file.path.parent();
+            if folder.is_some_and(|folder| folder.ends_with(".cargo")) {
+                // Cargo also reads every folder above the project. If it already finds the user's
+                // file there, a copy would count twice.
+                if !planner.config.workdir.starts_with(&planner.places.home) {
+                    self.add_file(cache.join("config.toml"), file.text.clone());
+                }
+            } else if let Some(copy) = self.counterpart_of(&file.path) {
+                self.add_file(copy, file.text.clone());
+            }
+        }
+    }
+
+    fn add_git_settings(&mut self, rules: &PathRules, sockets: &[PathBuf]) {
+        let places = &self.planner.places;
+        let secrets = rules.secrets_as_gitignore(&self.planner.config.workdir);
+        git::add_git_files(&mut self.contents, &self.path, places, &secrets);
+        git::add_gpg_files(&mut self.contents, &self.path, places, sockets);
+    }
+
+    /// Makes a path such as `~/notes` work in the jail, if it is granted.
+    fn link_grants(&mut self, rules: &PathRules) {
+        for grant in &rules.grants {
+            if let Some(link) = self.counterpart_of(&grant.path) {
+                self.contents.links.push((link, grant.path.clone()));
+            }
+        }
+    }
+}
+
+/// The certificates that the user and the system trust, followed by our proxy's.
+fn trusted_certificates() -> io::Result<String> {
+    let system_bundle = SYSTEM
+        .certificate_bundles
+        .iter()
+        .map(PathBuf::from)
+        .find(|path| path.is_file());
+    let mut bundles: Vec<PathBuf> = SYSTEM
+        .certificate_env
+        .iter()
+        .filter_map(env::var_os)
+        .map(PathBuf::from)
+        .collect();
+    bundles.extend(system_bundle);
+    bundles.sort();
+    bundles.dedup();
+
+    let mut pem = String::new();
+    for bundle in &bundles {
+        pem += &read_small_text(bundle);
+        pem.push('\n');
+    }
+    pem += &certificate_pem()?;
+    Ok(pem)
+}

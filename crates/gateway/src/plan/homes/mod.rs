@@ -1,0 +1,160 @@
+//! Names and prepares the private folders of each jail.
+//!
+//! Every owner of a jail has its own temporary folder, cache and `HOME`, apart for each principal.
+//! The home of a server or a hook is persistent: it outlasts restarts and edits of the config.
+
+mod contents;
+mod data_file;
+mod naming;
+mod user_data;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ravenclaws_config::Server;
+use tracing::warn;
+
+pub use self::contents::certificates_file;
+pub use self::data_file::ProfileDataFile;
+pub use self::naming::home_with_data;
+use self::naming::{HomeGroup, HomeRole, program_identity};
+use super::Planner;
+use crate::jail::{Private, has_own_files};
+
+/// Whose jail it is. Each owner has private folders of its own.
+#[derive(Clone, Copy)]
+// RENAME: JailOwner
+pub enum Tenant {
+    Shell,
+    /// The server with this id.
+    Server(usize),
+    /// The installer of the package of the server with this id.
+    Installer(usize),
+    /// The hook at this index in the config.
+    Hook(usize),
+    Snippet,
+}
+
+impl Planner {
+    /// Makes the private folders of `owner`, just before its jail starts.
+    // RENAME: prepare_private_folders
+    pub fn prepare(&self, owner: Tenant) -> io::Result<()> {
+        let private = self.private_folders(owner);
+        let home_is_new = private
+            .lasting_home
+            .as_ref()
+            .is_some_and(|home| !home.exists());
+        self.scratch
+            .prepare(&private, || contents::home_files(self, owner, &private))?;
+
+        let Tenant::Server(server_id) = owner else {
+            return Ok(());
+        };
+        if let Some(data_file) = ProfileDataFile::of(self, server_id) {
+            data_file.migrate()?;
+        }
+        if home_is_new && !has_own_files(&private.home()) {
+            warn_of_other_homes(self, &self.config.servers[server_id], &private.home());
+        }
+        Ok(())
+    }
+
+    /// The private folders that a running server needs. Its jail holds those very folders, and
+    /// cannot reach new ones that are made in their place.
+    pub fn folders_of_server(&self, server_id: usize) -> Vec<PathBuf> {
+        let server = &self.config.servers[server_id];
+        if server.is_chained() || server.is_container() {
+            return Vec::new();
+        }
+        let private = self.private_folders(Tenant::Server(server_id));
+        vec![private.tmp(), private.home(), private.cache]
+    }
+
+    pub(super) fn private_folders(&self, owner: Tenant) -> Private {
+        Private {
+            lasting_home: persistent_home(self, owner),
+            ..project_folders(self, &self.config.workdir, owner)
+        }
+    }
+
+    /// The `TMPDIR` of this principal's shell commands.
+    pub(super) fn scratch_folder(&self) -> PathBuf {
+        self.private_folders(Tenant::Shell).tmp()
+    }
+}
+
+/// The home of a server or a hook. It depends on the file that defines the entry, on the entry's
+/// name and on the principal, so it survives any other edit of the entry.
+fn persistent_home(planner: &Planner, owner: Tenant) -> Option<PathBuf> {
+    let config = &planner.config;
+    let (role, entry) = match owner {
+        Tenant::Server(server_id) => (HomeRole::Server, &config.servers[server_id]),
+        Tenant::Hook(index) => (HomeRole::Hook, config.hooks[index].program()?),
+        Tenant::Shell | Tenant::Installer(_) | Tenant::Snippet => return None,
+    };
+    let group = HomeGroup::new(&planner.places, &planner.principal, role, &entry.name);
+
+    let Some(definition) = &entry.definition else {
+        return Some(group.home_in_workdir(&config.workdir, &program_identity(entry)));
+    };
+    Some(match role {
+        // A hook is named for its command, which other hooks in the file may have too.
+        HomeRole::Hook => group.home_defined_by(definition, &program_identity(entry)),
+        HomeRole::Server => group.home_defined_by(definition, &[]),
+    })
+}
+
+/// The private folders that are separate for each project.
+fn project_folders(planner: &Planner, project: &Path, owner: Tenant) -> Private {
+    let config = &planner.config;
+    let mut name = match owner {
+        Tenant::Shell => None,
+        Tenant::Snippet => Some("snippet".into()),
+        Tenant::Hook(index) => config.hooks[index]
+            .program()
+            .map(|program| format!("hook {}", program.identity())),
+        Tenant::Server(server_id) => Some(format!("server {}", config.servers[server_id].name)),
+        Tenant::Installer(server_id) => {
+            Some(format!("installer {}", config.servers[server_id].name))
+        }
+    };
+    // A package is installed once for everyone, and the local principal starts a shared server.
+    if !planner.principal.is_local() && !matches!(owner, Tenant::Installer(_)) {
+        name = Some(format!("{name:?} of {:?}", planner.principal.key()));
+    }
+
+    let fingerprint = match owner {
+        Tenant::Server(server_id) | Tenant::Installer(server_id) => {
+            &planner.servers[server_id].fingerprint
+        }
+        Tenant::Shell | Tenant::Snippet | Tenant::Hook(_) => &planner.shell_fingerprint,
+    };
+    planner
+        .scratch
+        .private(project, name.as_deref(), fingerprint)
+}
+
+/// A server whose config has been moved gets a new home, and would seem to have lost its data.
+fn warn_of_other_homes(planner: &Planner, server: &Server, new_home: &Path) {
+    let group = HomeGroup::new(
+        &planner.places,
+        &planner.principal,
+        HomeRole::Server,
+        &server.name,
+    );
+    let mut others = group.homes_with_data();
+    let Some(latest) = others.pop() else { return };
+
+    let more = if others.is_empty() {
+        String::new()
+    } else {
+        format!(" (and in {} more beside it)", others.len())
+    };
+    warn!(
+        "the `{}` server gets a new, empty home, {}. A server of that name has data in {}{more}; \
+         if it is the same one, as after a project is moved, stop it and copy the files over",
+        server.name,
+        new_home.display(),
+        latest.display()
+    );
+}

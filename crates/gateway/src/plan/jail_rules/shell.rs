@@ -1,0 +1,213 @@
+//! Builds the narrowest jail that gives a shell command what it needs.
+//!
+//! A command whose programs only read gets no write grants. Only a command that may run a build
+//! gets toolchains and the network, and may execute programs that it does not name.
+
+use std::path::{Path, PathBuf};
+
+use ravenclaws_config::{Config, inherited};
+use ravenclaws_jail::JAIL_VARIABLE;
+use ravenclaws_policy::Plan;
+use ravenclaws_policy::commands::Located;
+use ravenclaws_policy::hosts::Destination;
+use ravenclaws_policy::paths::Grant;
+use ravenclaws_policy::profiles::Reach;
+use ravenclaws_sys::paths;
+
+use super::{Installations, JailBuilder, is_system};
+use crate::plan::{Planner, Tenant, git};
+
+/// Nobody is there to page, edit, update or type a password. `git status` should not try to write
+/// the index, and root without its capabilities cannot change the owner of a file.
+const SHELL_ENV: [(&str, &str); 7] = [
+    (JAIL_VARIABLE, "1"),
+    ("npm_config_update_notifier", "false"),
+    ("PAGER", "cat"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_OPTIONAL_LOCKS", "0"),
+    ("TAR_OPTIONS", "--no-same-owner"),
+];
+
+/// The jail for the commands of `plan`. `min_reach` is what the script needs apart from its
+/// programs, as for a redirection.
+pub fn shell_jail<'a>(
+    planner: &'a Planner,
+    plan: &Plan,
+    min_reach: Reach,
+    bash: &Path,
+) -> JailBuilder<'a> {
+    let mut reach = min_reach;
+    for located in &plan.commands {
+        reach = reach.max(reach_of(planner, located));
+    }
+
+    let policy_grants = &planner.policy.paths.grants;
+    let grants = policy_grants
+        .iter()
+        .map(|grant| narrowed(grant, reach))
+        .collect();
+    let mut jail = JailBuilder::new(planner, Tenant::Shell, grants, &planner.search_path);
+    jail.allow_git_repositories();
+    if reach == Reach::Read {
+        let writable = policy_grants.iter().filter(|grant| grant.write);
+        jail.unneeded_grants = writable.cloned().collect();
+    }
+    if planner.policy.unlisted_asks {
+        allow_unlisted(&mut jail, plan, reach);
+    }
+    for (name, value) in SHELL_ENV {
+        jail.env.insert(name.into(), value.into());
+    }
+
+    let programs = programs_started(&plan.commands, bash, &planner.search_path);
+    let installations = Installations::new(&planner.places, &planner.search_path);
+    for program in &programs {
+        // Merely naming a file in a command must grant nothing.
+        if program.is_file()
+            && is_vouched_for(planner, program)
+            && !may_be_planted(planner, program)
+        {
+            let files = installations.of_program(program, |file| may_be_planted(planner, file));
+            jail.allow_reading(files);
+        }
+    }
+
+    if reach == Reach::Build {
+        jail.add_toolchains(&planner.search_path);
+        jail.add_settings_above_project();
+        allow_network(&mut jail, &plan.hosts);
+        jail.allow_reading(git::user_hook_folders(&planner.places));
+    } else {
+        jail.executable = Some(executable_files(programs, &installations));
+    }
+
+    inherit_allowed_env(&mut jail, &planner.config);
+    jail
+}
+
+/// A profile describes the program of that name on `PATH`. Any other file, even one with the same
+/// name, could do anything.
+fn reach_of(planner: &Planner, located: &Located) -> Reach {
+    if located.name.is_none() {
+        return Reach::Build;
+    }
+    if let Some(path) = &located.path
+        && planner.is_writable(path)
+    {
+        return Reach::Build;
+    }
+    located.command.reach()
+}
+
+fn narrowed(grant: &Grant, reach: Reach) -> Grant {
+    Grant {
+        write: grant.write && reach > Reach::Read,
+        ..grant.clone()
+    }
+}
+
+/// Grants the unlisted paths and programs of `plan`. They make the call ask, so the jail starts
+/// only if they have been approved.
+fn allow_unlisted(jail: &mut JailBuilder<'_>, plan: &Plan, reach: Reach) {
+    let planner = jail.planner;
+    let policy = &planner.policy;
+
+    let widened = policy.widened(plan);
+    for grant in &widened.grants[policy.paths.grants.len()..] {
+        jail.grants.push(narrowed(grant, reach));
+    }
+    for located in &plan.commands {
+        if policy.commands.check(located).is_err()
+            && let Some(file) = &located.file
+            && paths::is_executable(file)
+        {
+            jail.allow_reading([file.clone()]);
+        }
+    }
+}
+
+/// Bash, the programs of `commands`, and the helpers that their profiles say they start.
+fn programs_started(commands: &[Located], bash: &Path, search_path: &[PathBuf]) -> Vec<PathBuf> {
+    let mut programs = vec![bash.to_path_buf()];
+    for located in commands {
+        if located.file.is_some() {
+            programs.extend(located.path.clone());
+        }
+
+        let profiles = &located.command.profiles;
+        for helper in profiles.iter().flat_map(|profile| &profile.starts) {
+            if !helper.contains('/') {
+                programs.extend(paths::find_program(helper, search_path));
+            } else if let Some(folder) = located.file.as_deref().and_then(Path::parent) {
+                programs.push(folder.join(helper));
+            }
+        }
+    }
+    programs.sort();
+    programs.dedup();
+    programs
+}
+
+/// The real paths of `programs` and of their interpreters. An item may also be a whole folder.
+fn executable_files(programs: Vec<PathBuf>, installations: &Installations<'_>) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for program in programs {
+        if program.is_file() {
+            for file in installations.with_interpreters(&program) {
+                files.extend(file.canonicalize().ok());
+            }
+        } else {
+            files.extend(program.canonicalize().ok());
+        }
+    }
+    files
+}
+
+/// Whether the user chose `program`, by having it on `PATH` or by allowing its very path.
+fn is_vouched_for(planner: &Planner, program: &Path) -> bool {
+    let allowed = &planner.policy.commands.allowed;
+    is_on_path(program, &planner.search_path) || allowed.iter().any(|rule| rule.spells_out(program))
+}
+
+/// Whether a tool or the project could have supplied `file`, which could then be a link to
+/// anywhere.
+fn may_be_planted(planner: &Planner, file: &Path) -> bool {
+    planner.is_writable(file)
+        || (planner.policy.paths.reaches(file, false) && !is_on_path(file, &planner.search_path))
+}
+
+fn is_on_path(file: &Path, search_path: &[PathBuf]) -> bool {
+    if is_system(file) {
+        return true;
+    }
+    let Some(folder) = file.parent() else {
+        return false;
+    };
+    search_path
+        .iter()
+        .any(|listed| paths::same_file(listed, folder))
+}
+
+fn allow_network(jail: &mut JailBuilder<'_>, needed: &[Destination]) {
+    let planner = jail.planner;
+    let config = &planner.config;
+
+    jail.network.hosts = planner.hosts_with(needed);
+    if config.allow_registries {
+        let registries = planner.registries().all_hosts();
+        jail.network.hosts.endpoints.extend(registries.cloned());
+    }
+    jail.listen_ports.clone_from(&config.listen_ports);
+    jail.allow_sockets(&config.sockets);
+}
+
+/// Passes on the variables that the config allows, but never `PATH` or the model's API key.
+fn inherit_allowed_env(jail: &mut JailBuilder<'_>, config: &Config) {
+    for (name, value) in inherited(&config.allowed_env) {
+        if name == "PATH" || config.model_key().is_some_and(|key| value.contains(key)) {
+            continue;
+        }
+        jail.env.insert(name, value);
+    }
+}

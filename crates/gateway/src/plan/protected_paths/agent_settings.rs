@@ -1,0 +1,209 @@
+//! Reads the commands and paths that the settings of an agent, editor or hook manager name.
+//! A file is parsed again only when it has changed.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use ravenclaws_config::foreign::json_options;
+use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::profiles::embedded;
+use ravenclaws_protocol::lock;
+use ravenclaws_store::Stamp;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::tools::content_of;
+
+/// A larger file is not read.
+const MAX_FILE_MB: u64 = 16;
+const MAX_FILE_BYTES: u64 = MAX_FILE_MB << 20;
+/// A shell script is parsed for each search, so a larger one is ignored.
+const MAX_SCRIPT_BYTES: usize = 128 << 10;
+/// The cache is emptied when it holds this many files.
+const MAX_CACHED_FILES: usize = 8192;
+
+/// The content of `policies/agents.toml`, which explains the fields.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Agents {
+    pub settings: Vec<String>,
+    command_keys: Vec<String>,
+    path_keys: Vec<String>,
+    pub interpreters: Vec<String>,
+    pub runners: Vec<String>,
+    pub leading_words: Vec<String>,
+    pub folder_options: Vec<String>,
+    pub script_endings: Vec<String>,
+}
+
+pub static AGENTS: LazyLock<Agents> =
+    LazyLock::new(|| embedded(include_str!("../../../../../policies/agents.toml")));
+
+/// Something that a settings file causes to be run or loaded.
+pub enum Mention {
+    Command {
+        line: String,
+        /// The folder that the command runs in, if the settings give one.
+        folder: Option<String>,
+    },
+    /// The whole text of a shell script.
+    Script(String),
+    Path(String),
+}
+
+struct CachedMentions {
+    stamp: Stamp,
+    project: PathBuf,
+    mentions: Arc<Vec<Mention>>,
+}
+
+static CACHE: LazyLock<Mutex<HashMap<PathBuf, CachedMentions>>> = LazyLock::new(Mutex::default);
+
+/// What `file` names for `project`. A file that cannot be parsed names nothing, since the program
+/// that it belongs to cannot use it either.
+pub fn mentions(file: &Path, project: &Path) -> Arc<Vec<Mention>> {
+    let Ok(metadata) = file.metadata() else {
+        return Arc::default();
+    };
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return Arc::default();
+    }
+    let stamp = Stamp::of(&metadata);
+
+    let mut cache = lock(&CACHE);
+    if let Some(cached) = cache.get(file)
+        && cached.stamp == stamp
+        && cached.project == project
+    {
+        return cached.mentions.clone();
+    }
+    if cache.len() >= MAX_CACHED_FILES {
+        cache.clear();
+    }
+
+    let mentions = Arc::new(read_mentions(file, project));
+    let cached = CachedMentions {
+        stamp,
+        project: project.into(),
+        mentions: mentions.clone(),
+    };
+    cache.insert(file.into(), cached);
+    mentions
+}
+
+fn read_mentions(file: &Path, project: &Path) -> Vec<Mention> {
+    let text = read_text(file);
+    let settings: Option<Value> = match file.extension().and_then(OsStr::to_str) {
+        Some("json" | "jsonc" | "hook") => parse_json(&text),
+        Some("toml") => toml::from_str(&text).ok(),
+        Some("yml" | "yaml") => serde_saphyr::from_str(&text).ok(),
+        Some("md") => parse_front_matter(&text),
+        Some("sh" | "bash") | None if text.len() <= MAX_SCRIPT_BYTES && is_shell_script(&text) => {
+            return vec![Mention::Script(text)];
+        }
+        _ => None,
+    };
+    let Some(mut settings) = settings else {
+        return Vec::new();
+    };
+
+    // VS Code runs a task by itself only if the task has `runOptions`.
+    if let Some(Value::Array(tasks)) = settings.get_mut("tasks") {
+        tasks.retain(|task| task.get("runOptions").is_some());
+    }
+    // Claude Code keeps the servers of every project in one file.
+    if let Some(Value::Object(projects)) = settings.get_mut("projects") {
+        projects.retain(|folder, _| project.starts_with(folder));
+    }
+
+    let mut found = Vec::new();
+    collect_mentions(&settings, &mut found);
+    found
+}
+
+fn read_text(file: &Path) -> String {
+    let bytes = file
+        .canonicalize()
+        .and_then(|real| content_of(&real, MAX_FILE_MB))
+        .unwrap_or_default();
+    let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(&bytes);
+    text.replace("\r\n", "\n")
+}
+
+fn parse_json(text: &str) -> Option<Value> {
+    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &json_options()).ok()?;
+    parsed.value.map(Value::from)
+}
+
+fn parse_front_matter(markdown: &str) -> Option<Value> {
+    let (yaml, _body) = markdown.strip_prefix("---")?.split_once("\n---")?;
+    serde_saphyr::from_str(yaml).ok()
+}
+
+fn is_shell_script(text: &str) -> bool {
+    let first_line = text.lines().next().unwrap_or_default();
+    !text.contains('\0') && (!first_line.starts_with("#!") || first_line.contains("sh"))
+}
+
+/// The recursion is bounded, because the parsers bound the depth of `value`.
+fn collect_mentions(value: &Value, found: &mut Vec<Mention>) {
+    match value {
+        Value::Array(items) => {
+            for item in items {
+                collect_mentions(item, found);
+            }
+        }
+        Value::Object(members) => {
+            for (key, member) in members {
+                let key = key.to_lowercase();
+                if is_command_key(&key) {
+                    collect_command(member, members, found);
+                } else if AGENTS.path_keys.contains(&key) {
+                    for path in strings_in(member) {
+                        found.push(Mention::Path(path.into()));
+                    }
+                }
+                collect_mentions(member, found);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_command_key(key: &str) -> bool {
+    AGENTS
+        .command_keys
+        .iter()
+        .any(|pattern| wildcard(pattern, key))
+}
+
+/// Some clients take a string for a line of shell and others for one word, and a list for lines
+/// or for words. Every reading of `command` is collected.
+fn collect_command(command: &Value, siblings: &Map<String, Value>, found: &mut Vec<Mention>) {
+    let folder = siblings.get("cwd").and_then(Value::as_str);
+    let arguments = siblings.get("args").map(strings_in).unwrap_or_default();
+    let arguments = shlex::try_join(arguments).unwrap_or_default();
+    let with_arguments = |start: &str| Mention::Command {
+        line: format!("{start} {arguments}"),
+        folder: folder.map(String::from),
+    };
+
+    let strings = strings_in(command);
+    for line in &strings {
+        found.push(with_arguments(line));
+    }
+    if command.is_array() || siblings.contains_key("args") {
+        let as_words = shlex::try_join(strings).unwrap_or_default();
+        found.push(with_arguments(&as_words));
+    }
+}
+
+fn strings_in(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
+        _ => Vec::new(),
+    }
+}
