@@ -1,108 +1,127 @@
-//! Our own agent: a loop between a model and the tools. It is one more caller of the pipeline, with no other way to a tool.
+//! Our own agent: a loop that asks a model for its next turn, and runs the tools that it calls.
+//!
+//! The agent is one more caller of the pipeline. It has no other way to reach a tool, so the
+//! policy, the jail and the audit log apply to its calls as they do to a client's.
 
 mod anthropic;
-mod briefing;
+mod attempt;
 mod endpoint;
 mod openai;
-mod output;
-mod report;
+mod redact;
+mod reporter;
+mod stdout;
+mod system_prompt;
 mod task;
+mod tools;
 mod turn;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use briefing::READ_SKILL;
-use endpoint::Endpoint;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use ravenclaws_config::llm::{Format, Model};
 use ravenclaws_gateway::instance::Instance;
+use ravenclaws_gateway::skills::URI_START;
 use ravenclaws_gateway::tools::Clip;
-use ravenclaws_protocol::text::{quoted, say};
+use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{Call, Method, Reply, wire};
-pub use report::Report;
+use ravenclaws_protocol::{Call, Limits, Method, Reply, wire};
 use serde_json::json;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use endpoint::ModelEndpoint;
+use redact::redact_api_key;
+pub use reporter::Report;
+use system_prompt::system_prompt;
 pub use task::run_task;
-use turn::{Outcome, Request, ToolCall};
+use tools::{READ_SKILL, tool_definitions};
+use turn::{ModelRequest, ModelTurn, ToolCall, ToolResult};
 
+// RENAME: DEFAULT_MAX_ITERATIONS
 pub const MAX_ITERATIONS: u32 = 50;
-/// Of one turn's calls, those that run at once.
-const AT_ONCE: usize = 8;
-const CLIENT: &str = "ravenclaws agent";
+/// How many of one turn's calls run at the same time.
+const MAX_CONCURRENT_CALLS: usize = 8;
+/// The name under which the pipeline and the audit log know the agent.
+const CLIENT_NAME: &str = "ravenclaws agent";
+const PAUSE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A model, and the running instance whose tools it may call.
 pub struct Agent<'a> {
     pub instance: &'a Arc<Instance>,
     pub model: Model,
+    // RENAME: reporter
     pub report: &'a Report,
+    /// How many turns the model gets to reach an answer.
+    // RENAME: max_iterations
     pub most_iterations: u32,
 }
 
 impl Agent<'_> {
-    /// Returns the model's answer, or why there is none.
+    /// Works on `prompt`. Returns the model's answer, or a message that says why there is none.
     pub async fn run(&self, prompt: &str) -> Result<String, String> {
         let gate = self.instance.gate();
         gate.settled(false).await;
-        for report in gate.reports().iter().filter(|report| report.is_starting()) {
-            say(format!(
-                "the `{}` server is still starting, so the agent begins without it",
-                report.name
-            ));
-        }
-        let system = briefing::system(&gate);
-        let endpoint = Endpoint::open(&gate, &self.model, self.report).await?;
-        let mut messages = vec![json!({"role": "user", "content": prompt})];
-        for iteration in 1..=self.most_iterations {
-            self.wait_out_pause().await?;
-            let tools = briefing::tools(&self.instance.gate());
-            let mut turn = endpoint
-                .turn(&Request {
-                    system: &system,
-                    messages: &messages,
-                    tools: &tools,
-                })
-                .await?;
-            self.report.output.flushed().await?;
-            if turn.calls.is_empty() || turn.is_withdrawn() {
-                return turn.complaint().map_or(Ok(turn.text), Err);
+        for server in gate.reports() {
+            if server.is_starting() {
+                warn!(
+                    "the `{}` server is still starting, so the agent begins without it",
+                    server.name
+                );
             }
-            // Their results could reach no model.
+        }
+
+        let system = system_prompt(&gate);
+        let endpoint = ModelEndpoint::open(&gate, &self.model, self.report).await?;
+        let mut messages = vec![json!({"role": "user", "content": prompt})];
+
+        for iteration in 1..=self.most_iterations {
+            self.wait_while_paused().await?;
+
+            let tools = tool_definitions(&self.instance.gate());
+            let request = ModelRequest {
+                system: &system,
+                messages: &messages,
+                tools: &tools,
+            };
+            let mut turn = endpoint.next_turn(&request).await?;
+            self.report.output.flushed().await?;
+
+            if turn.calls.is_empty() || turn.is_withdrawn() {
+                return turn.into_answer().map_err(|error| error.to_string());
+            }
+            // The calls of the last turn are not run, because no model would see their results.
             if iteration == self.most_iterations {
                 break;
             }
-            turn.settle_ids(iteration);
-            let (is_cut, calls) = (turn.is_cut(), turn.calls.iter().enumerate());
-            let calls: Vec<_> = calls
-                .map(|(index, call)| self.call(call, is_cut && index + 1 == turn.calls.len()))
-                .collect();
-            let outcomes: Vec<Outcome> = futures_util::stream::iter(calls)
-                .buffered(AT_ONCE)
-                .collect()
-                .await;
+
+            turn.ensure_unique_call_ids(iteration);
+            let results = self.run_calls(&turn).await;
             messages.extend(match self.model.provider.format {
-                Format::Openai => openai::messages(&turn, &outcomes),
-                Format::Anthropic => anthropic::messages(&turn, &outcomes),
+                Format::Openai => openai::history_messages(&turn, &results),
+                Format::Anthropic => anthropic::history_messages(&turn, &results),
             });
         }
+
         Err(format!(
             "the model had not finished after {} turns; raise --max-iterations",
             self.most_iterations
         ))
     }
 
-    /// Each turn during a pause would only buy denials.
-    async fn wait_out_pause(&self) -> Result<(), String> {
+    /// Waits until calls are resumed. A turn during a pause would cost tokens and get only denials.
+    async fn wait_while_paused(&self) -> Result<(), String> {
+        if self.instance.gate().is_paused() {
+            info!("the agent waits for `ravenclaws resume`");
+        }
+
+        let limit = self.instance.gate().planner.config.limits.timeout();
         let resumed = async {
             while self.instance.gate().is_paused() {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                sleep(PAUSE_POLL_INTERVAL).await;
             }
         };
-        self.instance
-            .gate()
-            .is_paused()
-            .then(|| say("the agent waits for `ravenclaws resume`"));
-        let limit = self.instance.gate().planner.config.limits.timeout();
-        tokio::time::timeout(limit, resumed).await.map_err(|_| {
+        timeout(limit, resumed).await.map_err(|_| {
             format!(
                 "calls were paused for {} s ([limits] timeout_secs)",
                 limit.as_secs()
@@ -110,54 +129,106 @@ impl Agent<'_> {
         })
     }
 
-    async fn call(&self, wanted: &ToolCall, is_cut: bool) -> Outcome {
+    /// Runs a turn's calls concurrently. The results are in the order of the calls.
+    async fn run_calls(&self, turn: &ModelTurn) -> Vec<ToolResult> {
+        let mut calls = Vec::new();
+        for (index, call) in turn.calls.iter().enumerate() {
+            let is_last = index + 1 == turn.calls.len();
+            let arguments = if is_last && turn.is_truncated() {
+                ArgumentText::Truncated
+            } else {
+                ArgumentText::Complete(&call.arguments)
+            };
+            calls.push(self.run_call(call, arguments));
+        }
+        stream::iter(calls)
+            .buffered(MAX_CONCURRENT_CALLS)
+            .collect()
+            .await
+    }
+
+    /// Passes one call through the pipeline, which also records a call with unreadable arguments.
+    async fn run_call(&self, requested: &ToolCall, arguments: ArgumentText<'_>) -> ToolResult {
         let gate = self.instance.gate();
         let limits = gate.planner.config.limits;
-        let arguments = match wanted.arguments.trim() {
-            _ if is_cut => {
-                Err("the model's output was cut before their end ([llm] max_tokens); send less at a time".into())
-            }
-            "" => Ok(Object::empty()),
-            text => wire::strict_object(text.as_bytes(), limits.message_depth),
+
+        let parsed = arguments.parse(&limits);
+        let arguments = match &parsed {
+            Ok(object) => object.clone(),
+            Err(_) => Object::empty(),
         };
-        let given = arguments.clone().unwrap_or_else(|_| Object::empty());
-        let mut call = Call::by(CLIENT, wanted.name.clone(), given.raw());
-        let entry = gate.catalog().find(&wanted.name).cloned();
-        self.report.call(
-            wanted,
-            entry
-                .as_ref()
-                .and_then(|entry| gate.component(entry, &call.arguments, None)),
-        );
-        if wanted.name == READ_SKILL && entry.is_none() {
-            let uri = format!(
-                "{}{}",
-                ravenclaws_gateway::skills::URI_START,
-                given.string("name").unwrap_or_default()
-            );
-            call = Call {
-                method: Method::ReadResource,
-                arguments: ObjectWriter::new().with("uri", &quoted(&uri)).into(),
-                target: uri,
-                ..call
-            };
+        let mut call = Call::by(CLIENT_NAME, requested.name.clone(), arguments.raw());
+
+        let entry = gate.catalog().find(&requested.name).cloned();
+        let component = match &entry {
+            Some(entry) => gate.component(entry, &call.arguments, None),
+            None => None,
+        };
+        self.report.tool_call(requested, component);
+
+        if requested.name == READ_SKILL && entry.is_none() {
+            call = into_skill_read(call, &arguments);
         }
-        let reply: Reply = match arguments {
+        let reply = match parsed {
             Ok(_) => gate.call(&call).await,
-            Err(why) => gate.reject_arguments(&call, &why).await,
+            Err(reason) => gate.reject_arguments(&call, &reason).await,
         };
-        // A file or a page may hold the key, and a result goes to the terminal and to the provider's logs.
-        let (text, most) = (
-            endpoint::without_key(&wire::text_of(&reply), &self.model),
-            (limits.agent_output_kb << 10) as usize,
-        );
-        let mut clip = Clip::new(most);
+
+        let result = self.result_for_model(&reply, &limits);
+        self.report.tool_result(requested, &result, &reply);
+        result
+    }
+
+    fn result_for_model(&self, reply: &Reply, limits: &Limits) -> ToolResult {
+        // A file or a web page may contain the API key, and a result goes to the terminal and to
+        // the provider's logs.
+        let text = redact_api_key(&wire::text_of(reply), &self.model);
+
+        let max_bytes = (limits.agent_output_kb << 10) as usize;
+        let mut clip = Clip::new(max_bytes);
         clip.push(text.as_bytes());
-        let outcome = Outcome {
-            text: clip.text_under(most, "agent_output_kb"),
-            failed: !reply.succeeded(),
+        ToolResult {
+            text: clip.text_under(max_bytes, "agent_output_kb"),
+            is_error: !reply.succeeded(),
+        }
+    }
+}
+
+/// The arguments of a call, as far as the model wrote them.
+#[derive(Clone, Copy)]
+enum ArgumentText<'a> {
+    Complete(&'a str),
+    /// The model reached its output limit in this call, so the text is not used even if it parses.
+    Truncated,
+}
+
+impl ArgumentText<'_> {
+    /// The error is a message for the model.
+    fn parse(self, limits: &Limits) -> Result<Object, String> {
+        let Self::Complete(text) = self else {
+            return Err(
+                "the model's output was cut before their end ([llm] max_tokens); \
+                 send less at a time"
+                    .into(),
+            );
         };
-        self.report.result(wanted, &outcome, &reply);
-        outcome
+
+        let text = text.trim();
+        if text.is_empty() {
+            return Ok(Object::empty());
+        }
+        wire::strict_object(text.as_bytes(), limits.message_depth)
+    }
+}
+
+/// Turns a call of [`READ_SKILL`] into a read of that skill's resource.
+fn into_skill_read(call: Call, arguments: &Object) -> Call {
+    let name = arguments.string("name").unwrap_or_default();
+    let uri = format!("{URI_START}{name}");
+    Call {
+        method: Method::ReadResource,
+        arguments: ObjectWriter::new().with("uri", &quoted(&uri)).into(),
+        target: uri,
+        ..call
     }
 }

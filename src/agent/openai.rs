@@ -1,130 +1,183 @@
-//! OpenAI's Chat Completions, which OpenRouter, LiteLLM, Ollama and llama.cpp speak too.
+//! OpenAI's Chat Completions API: its requests, its chunks, and its form of a conversation's
+//! history. OpenRouter, LiteLLM, Ollama and llama.cpp speak it too.
+//!
+//! Chunks are read as untyped JSON on purpose, because those servers differ in the details. A
+//! member that is missing or has an unexpected type is ignored on its own, and the rest still
+//! counts.
 
 use ravenclaws_config::llm::Model;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::turn::{Outcome, Request, ToolCall, Turn};
+use super::turn::{ModelRequest, ModelTool, ModelTurn, StopReason, ToolCall, ToolResult};
 
-pub fn body(
-    model: &Model,
-    Request {
-        system,
-        messages,
-        tools,
-    }: &Request<'_>,
-) -> Value {
-    let messages: Vec<_> = std::iter::once(json!({"role": "system", "content": system}))
-        .chain(messages.iter().cloned())
-        .collect();
-    let mut body = json!({"model": model.name, "messages": messages, "stream": true, "stream_options": {"include_usage": true}});
-    let functions =
-        tools.iter().map(|tool| json!({"name": tool.name, "description": tool.description, "parameters": tool.schema}));
-    if !tools.is_empty() {
-        body["tools"] = functions
-            .map(|function| json!({"type": "function", "function": function}))
-            .collect();
+/// The members of a message that hold text for the user.
+const TEXT_MEMBERS: [&str; 2] = ["content", "refusal"];
+/// The members of a message that hold the model's thinking.
+const REASONING_MEMBERS: [&str; 2] = ["reasoning_content", "reasoning_details"];
+
+/// The body of a request for a streamed turn.
+pub fn request_body(model: &Model, request: &ModelRequest<'_>) -> Value {
+    let mut messages = vec![json!({"role": "system", "content": request.system})];
+    messages.extend_from_slice(request.messages);
+
+    let mut body = json!({
+        "model": model.name,
+        "messages": messages,
+        "stream": true,
+        "stream_options": {"include_usage": true},
+    });
+    if !request.tools.is_empty() {
+        body["tools"] = request.tools.iter().map(tool_definition).collect();
     }
-    if let Some(most) = model.max_tokens {
-        body[model.provider.limit_key.as_deref().unwrap_or("max_tokens")] = json!(most);
+    if let Some(max_tokens) = model.max_tokens {
+        let key = model.provider.limit_key.as_deref().unwrap_or("max_tokens");
+        body[key] = json!(max_tokens);
     }
     body
 }
 
-/// Takes a chunk, or the whole completion of a server that does not stream.
-pub fn take(turn: &mut Turn, chunk: &Value) {
-    for (count, key) in turn
-        .usage
-        .iter_mut()
-        .zip(["prompt_tokens", "completion_tokens"])
-    {
-        *count = chunk["usage"][key].as_u64().unwrap_or(*count);
-    }
-    let choice = &chunk["choices"][0];
-    let delta = choice.get("delta").unwrap_or(&choice["message"]);
-    turn.text.extend(
-        ["content", "refusal"]
-            .into_iter()
-            .filter_map(|key| delta[key].as_str()),
-    );
-    for key in ["reasoning_content", "reasoning_details"] {
-        match (turn.reasoning.get_mut(key), &delta[key]) {
-            (_, Value::Null) => {}
-            (Some(Value::String(so_far)), Value::String(piece)) => so_far.push_str(piece),
-            (Some(Value::Array(so_far)), Value::Array(pieces)) => so_far.extend_from_slice(pieces),
-            (_, first) => drop(turn.reasoning.insert(key.into(), first.clone())),
-        }
-    }
-    for part in delta["tool_calls"].as_array().into_iter().flatten() {
-        let (id, function) = (part["id"].as_str().unwrap_or_default(), &part["function"]);
-        let name = function["name"].as_str().unwrap_or_default();
-        let index = part["index"]
-            .as_u64()
-            .or(turn.calls.last().map(|last| last.index))
-            .unwrap_or(0);
-        // Some servers give every call the same index, or none, so a second name or id also starts one.
-        let goes_on = |call: &ToolCall| {
-            if id.is_empty() || call.id.is_empty() {
-                name.is_empty() || call.name.is_empty()
-            } else {
-                call.id == id
-            }
-        };
-        let place = turn
-            .calls
-            .iter()
-            .rposition(|call| call.index == index)
-            .filter(|place| goes_on(&turn.calls[*place]));
-        let call = match place {
-            Some(place) => &mut turn.calls[place],
-            None => turn.calls.push_mut(ToolCall {
-                index,
-                ..ToolCall::default()
-            }),
-        };
-        for (kept, given) in [(&mut call.id, id), (&mut call.name, name)] {
-            kept.is_empty().then(|| kept.push_str(given));
-        }
-        call.extra = part.get("extra_content").cloned().or(call.extra.take());
-        match &function["arguments"] {
-            Value::Null => {}
-            Value::String(piece) => call.arguments.push_str(piece),
-            whole => call.arguments = whole.to_string(),
-        }
-    }
-    turn.stop = choice["finish_reason"]
-        .as_str()
-        .filter(|why| !why.is_empty())
-        .map(String::from)
-        .or(turn.stop.take());
+fn tool_definition(tool: &ModelTool) -> Value {
+    json!({
+        "type": "function",
+        "function": {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.schema,
+        },
+    })
 }
 
-pub fn messages(turn: &Turn, outcomes: &[Outcome]) -> Vec<Value> {
-    let function =
-        |call: &ToolCall| json!({"name": call.valid_name(), "arguments": call.input().to_string()});
-    let calls = turn.calls.iter().map(|call| {
-        let mut said = json!({"id": call.id, "type": "function", "function": function(call)});
-        call.extra
-            .iter()
-            .for_each(|extra| said["extra_content"] = extra.clone());
-        said
+/// Adds to `turn` a chunk, or the whole completion of a server that does not stream.
+pub fn apply_event(turn: &mut ModelTurn, chunk: &Value) {
+    let usage = &chunk["usage"];
+    turn.usage
+        .update(&usage["prompt_tokens"], &usage["completion_tokens"]);
+
+    let choice = &chunk["choices"][0];
+    let delta = choice.get("delta").unwrap_or(&choice["message"]);
+    for key in TEXT_MEMBERS {
+        if let Some(text) = delta[key].as_str() {
+            turn.text.push_str(text);
+        }
+    }
+    for key in REASONING_MEMBERS {
+        extend_reasoning(&mut turn.reasoning, key, &delta[key]);
+    }
+    if let Some(fragments) = delta["tool_calls"].as_array() {
+        for fragment in fragments {
+            apply_call_fragment(&mut turn.calls, fragment);
+        }
+    }
+
+    if let Some(reason) = choice["finish_reason"].as_str()
+        && !reason.is_empty()
+    {
+        turn.stop_reason = Some(StopReason::parse(reason));
+    }
+}
+
+/// Appends `piece` to a string or an array of the same type. Any other piece replaces the member.
+fn extend_reasoning(reasoning: &mut Map<String, Value>, key: &str, piece: &Value) {
+    if piece.is_null() {
+        return;
+    }
+    match (reasoning.get_mut(key), piece) {
+        (Some(Value::String(so_far)), Value::String(text)) => so_far.push_str(text),
+        (Some(Value::Array(so_far)), Value::Array(items)) => so_far.extend_from_slice(items),
+        _ => {
+            reasoning.insert(key.into(), piece.clone());
+        }
+    }
+}
+
+/// Adds one item of `tool_calls` to the call that it continues, or starts a new call with it.
+fn apply_call_fragment(calls: &mut Vec<ToolCall>, fragment: &Value) {
+    let function = &fragment["function"];
+    let id = fragment["id"].as_str().unwrap_or_default();
+    let name = function["name"].as_str().unwrap_or_default();
+    let last_index = calls.last().map_or(0, |call| call.index);
+    let index = fragment["index"].as_u64().unwrap_or(last_index);
+
+    let call = match calls.iter().rposition(|call| call.index == index) {
+        Some(position) if continues_call(&calls[position], id, name) => &mut calls[position],
+        _ => calls.push_mut(ToolCall {
+            index,
+            ..ToolCall::default()
+        }),
+    };
+
+    if call.id.is_empty() {
+        call.id.push_str(id);
+    }
+    if call.name.is_empty() {
+        call.name.push_str(name);
+    }
+    if let Some(extra_content) = fragment.get("extra_content") {
+        call.extra_content = Some(extra_content.clone());
+    }
+    match &function["arguments"] {
+        Value::Null => {}
+        Value::String(piece) => call.arguments.push_str(piece),
+        whole => call.arguments = whole.to_string(),
+    }
+}
+
+/// Whether a fragment with this `id` and `name` belongs to `call`, which has the same index.
+///
+/// Some servers give every call the same index, or none. So a different id, or a second name where
+/// there are no ids to compare, starts a new call.
+fn continues_call(call: &ToolCall, id: &str, name: &str) -> bool {
+    if id.is_empty() || call.id.is_empty() {
+        name.is_empty() || call.name.is_empty()
+    } else {
+        call.id == id
+    }
+}
+
+/// The messages that add `turn`, and the results of its calls, to the conversation.
+pub fn history_messages(turn: &ModelTurn, results: &[ToolResult]) -> Vec<Value> {
+    let mut messages = vec![assistant_message(turn)];
+    for (call, result) in turn.calls.iter().zip(results) {
+        messages.push(tool_message(call, result));
+    }
+    messages
+}
+
+fn assistant_message(turn: &ModelTurn) -> Value {
+    let content = if turn.text.is_empty() {
+        None
+    } else {
+        Some(&turn.text)
+    };
+    let tool_calls: Vec<Value> = turn.calls.iter().map(function_call).collect();
+
+    let mut message = json!({"role": "assistant", "content": content, "tool_calls": tool_calls});
+    for (key, thinking) in &turn.reasoning {
+        message[key] = thinking.clone();
+    }
+    message
+}
+
+fn function_call(call: &ToolCall) -> Value {
+    let mut item = json!({
+        "id": call.id,
+        "type": "function",
+        "function": {
+            "name": call.name_for_history(),
+            "arguments": call.arguments_for_history().to_string(),
+        },
     });
-    let text = Some(&turn.text).filter(|text| !text.is_empty());
-    let mut said =
-        json!({"role": "assistant", "content": text, "tool_calls": Value::from_iter(calls)});
-    turn.reasoning
-        .iter()
-        .for_each(|(key, thinking)| said[key] = thinking.clone());
-    let results = turn
-        .calls
-        .iter()
-        .zip(outcomes)
-        .map(|(call, Outcome { text, failed })| {
-            let content = if *failed {
-                format!("Error: {text}")
-            } else {
-                text.clone()
-            };
-            json!({"role": "tool", "tool_call_id": call.id, "content": content})
-        });
-    std::iter::once(said).chain(results).collect()
+    if let Some(extra_content) = &call.extra_content {
+        item["extra_content"] = extra_content.clone();
+    }
+    item
+}
+
+fn tool_message(call: &ToolCall, result: &ToolResult) -> Value {
+    let content = if result.is_error {
+        format!("Error: {}", result.text)
+    } else {
+        result.text.clone()
+    };
+    json!({"role": "tool", "tool_call_id": call.id, "content": content})
 }

@@ -1,108 +1,148 @@
-//! A task: its servers, its commands, the agent, and a verdict that CI can rely on.
+//! Runs a task from the config, with an outcome that CI can rely on.
+//!
+//! A task succeeds only if its background commands start and do not fail, its servers are running,
+//! the agent answers without giving up, and its check passes.
 
 use std::sync::Arc;
 
 use ravenclaws_config::Task;
-use ravenclaws_protocol::{Call, Reply, Within, wire};
+use ravenclaws_gateway::pipeline::Gate;
+use ravenclaws_protocol::{Call, Within, wire};
 use serde_json::{Value, json};
 
-use super::endpoint::without_key;
-use super::turn::{Outcome, ToolCall};
-use super::{Agent, CLIENT};
+use super::redact::redact_api_key;
+use super::turn::{ToolCall, ToolResult};
+use super::{Agent, CLIENT_NAME};
 
-const GIVING_UP: &str = "TASK FAILED";
+/// The words with which the model is told to say that it cannot finish.
+const FAILURE_MARKER: &str = "TASK FAILED";
 
-fn prompt_of(task: &Task, jobs: &[(&String, Value)]) -> String {
-    let todos: String = (1..)
-        .zip(&task.todos)
-        .map(|(number, todo)| format!("\n{number}. {todo}"))
-        .collect();
-    let todos = (!todos.is_empty()).then(|| format!("Do all of these, in order:{todos}"));
-    let running = jobs
-        .iter()
-        .map(|(command, id)| format!("`{command}` has been started for you, as job {id}."));
-    let last = format!(
-        "Nobody can answer questions. If you cannot finish, end with a line that starts with `{GIVING_UP}:` and says why."
-    );
-    task.prompt
-        .clone()
-        .into_iter()
-        .chain(todos)
-        .chain(running)
-        .chain([last])
-        .collect::<Vec<_>>()
-        .join("\n\n")
+/// One of the task's `run` commands, which runs in the background while the agent works.
+struct BackgroundJob<'a> {
+    command: &'a str,
+    id: Value,
 }
 
-/// A call of the task's own. It passes the policy as the agent's do.
-async fn call(agent: &Agent<'_>, tool: &str, arguments: Value) -> Result<Value, String> {
-    let shown = ToolCall {
+/// Returns the agent's answer, or a message that says why the task failed.
+pub async fn run_task(agent: &Agent<'_>, task: &Task) -> Result<String, String> {
+    let jobs = start_jobs(agent, task).await?;
+
+    let gate = agent.instance.gate();
+    gate.settled(true).await;
+    check_required_servers(&gate, task)?;
+
+    let answer = agent.run(&task_prompt(task, &jobs)).await?;
+    if let Some(line) = answer.lines().find(|line| declares_failure(line)) {
+        return Err(format!("the agent gave up: {line}"));
+    }
+
+    for BackgroundJob { command, id } in &jobs {
+        call_tool(agent, "job", json!({"id": id}))
+            .await
+            .map_err(|output| format!("`{command}` failed while the task ran:\n{output}"))?;
+    }
+
+    if let Some(command) = &task.check {
+        call_tool(agent, "shell", json!({"command": command}))
+            .await
+            .map_err(|output| format!("the check `{command}` failed:\n{output}"))?;
+    }
+    Ok(answer)
+}
+
+async fn start_jobs<'a>(
+    agent: &Agent<'_>,
+    task: &'a Task,
+) -> Result<Vec<BackgroundJob<'a>>, String> {
+    let mut jobs = Vec::new();
+    for command in &task.run {
+        let arguments = json!({"command": command, "background": true});
+        let mut started = call_tool(agent, "shell", arguments)
+            .await
+            .map_err(|output| format!("`{command}` did not start:\n{output}"))?;
+        jobs.push(BackgroundJob {
+            command,
+            id: started["job"].take(),
+        });
+    }
+    Ok(jobs)
+}
+
+fn check_required_servers(gate: &Gate, task: &Task) -> Result<(), String> {
+    for server in gate.reports() {
+        if task.mcp.contains(&server.name)
+            && let Some(error) = &server.error
+        {
+            return Err(format!(
+                "the task needs the `{}` server, which is not running: {error}",
+                server.name
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn task_prompt(task: &Task, jobs: &[BackgroundJob<'_>]) -> String {
+    let mut paragraphs = Vec::new();
+    if let Some(prompt) = &task.prompt {
+        paragraphs.push(prompt.clone());
+    }
+
+    if !task.todos.is_empty() {
+        let mut list = String::from("Do all of these, in order:");
+        for (index, todo) in task.todos.iter().enumerate() {
+            list.push_str(&format!("\n{}. {todo}", index + 1));
+        }
+        paragraphs.push(list);
+    }
+
+    for BackgroundJob { command, id } in jobs {
+        paragraphs.push(format!(
+            "`{command}` has been started for you, as job {id}."
+        ));
+    }
+
+    paragraphs.push(format!(
+        "Nobody can answer questions. If you cannot finish, \
+         end with a line that starts with `{FAILURE_MARKER}:` and says why."
+    ));
+    paragraphs.join("\n\n")
+}
+
+/// Whether a line of the answer has the marker and a colon anywhere, or starts with the marker in
+/// any case. Leading characters that are not letters, such as Markdown's, are skipped.
+fn declares_failure(line: &str) -> bool {
+    let from_first_letter = line.trim_start_matches(|c: char| !c.is_alphabetic());
+    line.contains(&format!("{FAILURE_MARKER}:"))
+        || from_first_letter.to_uppercase().starts_with(FAILURE_MARKER)
+}
+
+/// Makes a call for the task itself, which passes the policy as the model's calls do.
+///
+/// Returns the reply's structured content, or the text of a reply that is an error.
+async fn call_tool(agent: &Agent<'_>, tool: &str, arguments: Value) -> Result<Value, String> {
+    let reported_call = ToolCall {
         name: tool.into(),
         arguments: arguments.to_string(),
         ..ToolCall::default()
     };
-    agent.report.call(&shown, None);
+    agent.report.tool_call(&reported_call, None);
+
     let call = Call {
         within: Some(Arc::new(Within::default())),
-        ..Call::by(CLIENT, tool.into(), arguments.into())
+        ..Call::by(CLIENT_NAME, tool.into(), arguments.into())
     };
-    let reply: Reply = agent.instance.gate().call(&call).await;
-    let outcome = Outcome {
-        text: without_key(&wire::text_of(&reply), &agent.model),
-        failed: !reply.succeeded(),
-    };
-    agent.report.result(&shown, &outcome, &reply);
-    if outcome.failed {
-        Err(outcome.text)
-    } else {
-        Ok(wire::value_of(reply.body())["structuredContent"].take())
-    }
-}
+    let reply = agent.instance.gate().call(&call).await;
 
-pub async fn run_task(agent: &Agent<'_>, task: &Task) -> Result<String, String> {
-    let mut jobs = Vec::new();
-    for command in &task.run {
-        let started = call(
-            agent,
-            "shell",
-            json!({"command": command, "background": true}),
-        )
-        .await;
-        jobs.push((
-            command,
-            started.map_err(|why| format!("`{command}` did not start:\n{why}"))?["job"].take(),
-        ));
-    }
-    let gate = agent.instance.gate();
-    gate.settled(true).await;
-    if let Some(down) = gate
-        .reports()
-        .into_iter()
-        .find(|report| task.mcp.contains(&report.name) && report.error.is_some())
-    {
-        return Err(format!(
-            "the task needs the `{}` server, which is not running: {}",
-            down.name,
-            down.error.unwrap_or_default()
-        ));
-    }
-    let answer = agent.run(&prompt_of(task, &jobs)).await?;
-    let gives_up = |line: &&str| {
-        let words = line.trim_start_matches(|c: char| !c.is_alphabetic());
-        line.contains(&format!("{GIVING_UP}:")) || words.to_uppercase().starts_with(GIVING_UP)
+    let result = ToolResult {
+        text: redact_api_key(&wire::text_of(&reply), &agent.model),
+        is_error: !reply.succeeded(),
     };
-    if let Some(line) = answer.lines().find(gives_up) {
-        return Err(format!("the agent gave up: {line}"));
+    agent.report.tool_result(&reported_call, &result, &reply);
+
+    if result.is_error {
+        return Err(result.text);
     }
-    for (command, id) in &jobs {
-        call(agent, "job", json!({"id": id}))
-            .await
-            .map_err(|why| format!("`{command}` failed while the task ran:\n{why}"))?;
-    }
-    if let Some(command) = &task.check {
-        call(agent, "shell", json!({"command": command}))
-            .await
-            .map_err(|why| format!("the check `{command}` failed:\n{why}"))?;
-    }
-    Ok(answer)
+    let mut body = wire::value_of(reply.body());
+    Ok(body["structuredContent"].take())
 }
