@@ -1,7 +1,10 @@
-//! The clients in `policies/clients.toml`.
+//! The MCP clients that we know: where each keeps its servers, and how it is told to start us.
+//!
+//! The facts are data in `policies/clients.toml`, whose fields `policies/README.md` describes.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::env;
+use std::path::{self, Path, PathBuf};
 use std::sync::LazyLock;
 
 use ravenclaws_config::foreign::{Forms, at};
@@ -11,216 +14,264 @@ use ravenclaws_protocol::text::suggestion;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+/// The name of the server entry with which a client starts us.
+pub(super) const ENTRY_NAME: &str = "ravenclaws";
+
+/// File names that several programs use, so that the name alone does not identify a client.
+const AMBIGUOUS_FILE_NAMES: [&str; 3] = ["settings.json", "mcp.json", "config.toml"];
+
+/// All clients that we know.
 pub static CLIENTS: LazyLock<Vec<Client>> =
-    LazyLock::new(|| embedded::<Clients>(include_str!("../../policies/clients.toml")).client);
+    LazyLock::new(|| embedded::<ClientList>(include_str!("../../policies/clients.toml")).clients);
 
 #[derive(Deserialize)]
-struct Clients {
-    client: Vec<Client>,
+struct ClientList {
+    #[serde(rename = "client")]
+    clients: Vec<Client>,
 }
 
+/// An MCP client that we can import from and install into.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+// RENAME: KnownClient
 pub struct Client {
+    /// Its names on our command line. The first is the canonical one.
     names: Vec<String>,
+    /// Its name in messages.
     pub title: String,
-    user: Vec<String>,
-    project: Vec<String>,
-    pub(super) tables: Vec<Vec<String>>,
+    /// The files in which it may keep the user's servers.
+    #[serde(rename = "user")]
+    user_files: Vec<String>,
+    /// The files in which it may keep a project's servers.
+    #[serde(rename = "project")]
+    project_files: Vec<String>,
+    /// For each table in which it may keep servers, the keys that lead there.
+    #[serde(rename = "tables")]
+    pub(super) server_tables: Vec<Vec<String>>,
+    /// Whether the user's file has a table of servers for each folder under `projects`.
     pub(super) keeps_projects: bool,
-    entry: Map<String, Value>,
+    /// The members that our entry needs besides its command.
+    #[serde(rename = "entry")]
+    entry_template: Map<String, Value>,
+    /// Whether an entry's command and arguments are a single list.
     pub(super) lists_command: bool,
-    passes_variables: Option<Passing>,
-    settings: Option<Settings>,
-    pub switches: Vec<Switch>,
+    passes_variables: Option<VariablePassing>,
+    #[serde(rename = "settings")]
+    settings_files: Option<SettingsFiles>,
+    /// The settings that switch its own tools off.
+    pub switches: Vec<ToolSwitch>,
+    /// Whether only the user's settings can hold the switches, and a project's cannot.
     pub(super) switches_need_user_file: bool,
-    pub(super) outranked_by: Vec<Outranking>,
-    /// It is OpenCode, whose permissions are switched by their order.
+    pub(super) outranked_by: Vec<OverridingSetting>,
+    /// Whether it is OpenCode, in which the order of permissions decides which one applies.
     pub orders_permissions: bool,
+    /// What the user is told about those of its own tools that no switch covers.
+    #[serde(rename = "own_tools")]
+    // RENAME: own_tools_note
     pub own_tools: String,
-    pub(super) variables: Forms,
+    /// The forms of variable reference that it expands.
+    #[serde(rename = "variables")]
+    pub(super) variable_forms: Forms,
 }
 
-/// A setting that keeps a client's own tools on, if it is true.
+/// A setting that keeps a client's own tools on if it is true.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Outranking {
+pub(super) struct OverridingSetting {
     pub file: String,
+    /// The keys that lead to the setting. `*` stands for any key.
     pub keys: Vec<String>,
 }
 
-/// How a client that hides its variables from servers is told to pass one.
+/// How a client that hides its environment from servers is told to pass a variable on.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Passing {
+enum VariablePassing {
+    /// The entry lists the name under `env_vars`.
     ByName,
+    /// The entry sets the variable to `$NAME`.
     ByReference,
 }
 
+/// The files of a client that keeps its other settings apart from its servers.
 #[derive(Deserialize)]
-struct Settings {
+struct SettingsFiles {
     user: String,
     project: String,
 }
 
+/// A setting that switches some of a client's own tools off.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Switch {
+pub struct ToolSwitch {
+    /// The keys that lead to the setting.
     pub(super) keys: Vec<String>,
+    /// The value to set. Without one, the setting is a list that gets the items in `add`.
     pub(super) set: Option<Value>,
     #[serde(default)]
     pub(super) add: Vec<Value>,
 }
 
-/// `text` may start with `${VARIABLE:-default}`.
-pub(super) fn placed(text: &str, places: &Places, project: &Path) -> PathBuf {
-    let start = text
-        .strip_prefix("${")
-        .and_then(|rest| rest.split_once('}'));
-    let chosen = start.and_then(|(inside, rest)| {
-        let (variable, default) = inside.split_once(":-")?;
-        Some(
-            std::env::var(variable)
-                .ok()
-                .filter(|value| value.starts_with('/'))
-                .unwrap_or(default.into())
-                + rest,
-        )
-    });
-    places.absolute(chosen.as_deref().unwrap_or(text), project)
-}
-
 impl Client {
+    /// Finds a client by a name or its title, ignoring case, spaces, hyphens and underscores.
     pub fn named(name: &str) -> Result<&'static Self, ConfigError> {
-        let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
-        let is_it = |client: &&Self| {
-            client
-                .names
-                .iter()
-                .chain([&client.title])
-                .any(|known| plain(known) == plain(name))
-        };
+        if let Some(client) = CLIENTS.iter().find(|client| client.answers_to(name)) {
+            return Ok(client);
+        }
+
         let names: Vec<&str> = CLIENTS.iter().map(Self::name).collect();
-        let unknown = || {
-            format!(
-                "`{name}` is none of {}{}",
-                names.join(", "),
-                suggestion(name, names.clone())
-            )
-        };
-        CLIENTS
-            .iter()
-            .find(is_it)
-            .ok_or_else(|| ConfigError(unknown()))
+        let hint = suggestion(name, names.iter().copied());
+        Err(ConfigError(format!(
+            "`{name}` is none of {}{hint}",
+            names.join(", ")
+        )))
     }
 
-    /// The client that keeps its servers in a file of this name.
-    pub(super) fn of_file(path: &Path) -> Option<&'static Self> {
-        const SHARED_NAMES: [&str; 3] = ["settings.json", "mcp.json", "config.toml"];
-        let path = std::path::absolute(path).ok()?;
-        let is_it = |text: &String| {
-            let end = Path::new(
-                text.rsplit(['}', '~'])
-                    .next()
-                    .unwrap_or_default()
-                    .trim_start_matches('/'),
-            );
-            let has_shared_name = SHARED_NAMES.iter().any(|name| end.ends_with(name));
-            if has_shared_name {
-                path.ends_with(end)
-            } else {
-                path.file_name() == end.file_name()
-            }
-        };
-        CLIENTS
-            .iter()
-            .find(|client| client.user.iter().chain(&client.project).any(is_it))
+    fn answers_to(&self, name: &str) -> bool {
+        let wanted = normalize_name(name);
+        let mut known = self.names.iter().chain([&self.title]);
+        known.any(|known| normalize_name(known) == wanted)
     }
 
-    /// The only client that keeps its servers under the keys that `document` has.
-    pub(super) fn of_document(document: &Value) -> Option<&'static Self> {
-        let mut clients = CLIENTS.iter().filter(|client| {
+    /// The first client that keeps its servers in a file with the name of `path`.
+    pub(super) fn from_path(path: &Path) -> Option<&'static Self> {
+        let path = path::absolute(path).ok()?;
+        CLIENTS.iter().find(|client| {
+            let mut templates = client.user_files.iter().chain(&client.project_files);
+            templates.any(|template| matches_template(&path, template))
+        })
+    }
+
+    /// The client that keeps its servers under keys that `document` has, if there is exactly one.
+    pub(super) fn from_document(document: &Value) -> Option<&'static Self> {
+        let mut candidates = CLIENTS.iter().filter(|client| {
             client
-                .tables
+                .server_tables
                 .iter()
                 .any(|keys| at(document, keys).is_object())
         });
-        let first = clients.next()?;
-        clients.next().is_none().then_some(first)
+
+        let first = candidates.next()?;
+        if candidates.next().is_some() {
+            return None;
+        }
+        Some(first)
     }
 
+    /// Its canonical name, which also names its journal and our configs for it.
     pub fn name(&self) -> &str {
         &self.names[0]
     }
 
-    /// The file with its servers: the user's, or a `project`'s.
+    /// The file with the servers of `project`, or else with the user's. Among several candidates
+    /// it is the first that exists, or else the first.
+    // RENAME: servers_file
     pub fn file(&self, places: &Places, project: Option<&Path>) -> Option<PathBuf> {
-        let texts = if project.is_some() {
-            &self.project
-        } else {
-            &self.user
+        let (templates, base) = match project {
+            Some(folder) => (&self.project_files, folder),
+            None => (&self.user_files, places.home.as_path()),
         };
-        let mut paths = texts
-            .iter()
-            .map(|text| placed(text, places, project.unwrap_or(&places.home)));
-        paths.clone().find(|path| path.exists()).or(paths.next())
-    }
 
-    /// The file with its other settings, where that is another.
-    pub(super) fn settings(&self, places: &Places, project: Option<&Path>) -> Option<PathBuf> {
-        let text = self.settings.as_ref().map(|it| {
-            if project.is_some() {
-                &it.project
-            } else {
-                &it.user
+        for template in templates {
+            let path = expand_path(template, places, base);
+            if path.exists() {
+                return Some(path);
             }
-        })?;
-        Some(placed(text, places, project.unwrap_or(&places.home)))
+        }
+        Some(expand_path(templates.first()?, places, base))
     }
 
-    /// The entry that starts us with `config`, sets `env`, and passes the `needed` variables on.
-    pub(super) fn entry(
+    /// The file with the other settings of `project`, or else of the user. Returns `None` if the
+    /// client keeps them in the file with its servers.
+    pub(super) fn settings_file(&self, places: &Places, project: Option<&Path>) -> Option<PathBuf> {
+        let files = self.settings_files.as_ref()?;
+        let path = match project {
+            Some(folder) => expand_path(&files.project, places, folder),
+            None => expand_path(&files.user, places, &places.home),
+        };
+        Some(path)
+    }
+
+    /// The entry that starts `binary` with `config`, sets `env`, and passes the `needed_variables`
+    /// on from the client's environment.
+    pub(super) fn build_entry(
         &self,
         binary: &Path,
         config: &Path,
         mut env: Map<String, Value>,
-        needed: BTreeSet<String>,
+        needed_variables: BTreeSet<String>,
     ) -> Value {
-        let words = [
-            &binary.to_string_lossy(),
-            "--mcp-server",
-            "--config",
-            &config.to_string_lossy(),
-        ]
-        .map(Value::from);
-        let mut entry = self.entry.clone();
-        match self.lists_command {
-            true => entry.extend([("command".into(), json!(words))]),
-            false => entry.extend([
-                ("command".into(), words[0].clone()),
-                ("args".into(), json!(words[1..])),
-            ]),
+        let mut entry = self.entry_template.clone();
+
+        let binary = binary.to_string_lossy();
+        let config = config.to_string_lossy();
+        let command_line = [&*binary, "--mcp-server", "--config", &*config];
+        if self.lists_command {
+            entry.insert("command".into(), json!(command_line));
+        } else {
+            let [program, args @ ..] = command_line;
+            entry.insert("command".into(), json!(program));
+            entry.insert("args".into(), json!(args));
         }
-        match self.passes_variables.filter(|_| !needed.is_empty()) {
-            Some(Passing::ByName) => drop(entry.insert("env_vars".into(), json!(needed))),
-            Some(Passing::ByReference) => env.extend(
-                needed
-                    .into_iter()
-                    .map(|name| (name.clone(), format!("${name}").into())),
-            ),
-            None => {}
-        }
-        entry.extend((!env.is_empty()).then(|| {
-            (
-                if self.lists_command {
-                    "environment"
-                } else {
-                    "env"
+
+        match self.passes_variables {
+            Some(VariablePassing::ByName) if !needed_variables.is_empty() => {
+                entry.insert("env_vars".into(), json!(needed_variables));
+            }
+            Some(VariablePassing::ByReference) => {
+                for name in needed_variables {
+                    let reference = format!("${name}");
+                    env.insert(name, reference.into());
                 }
-                .into(),
-                env.into(),
-            )
-        }));
+            }
+            Some(VariablePassing::ByName) | None => {}
+        }
+
+        if !env.is_empty() {
+            let key = if self.lists_command {
+                "environment"
+            } else {
+                "env"
+            };
+            entry.insert(key.into(), env.into());
+        }
         entry.into()
     }
+}
+
+/// Makes a path from `clients.toml` absolute. It may start with `~` or with
+/// `${VARIABLE:-default}`, and a relative path starts at `base`.
+pub(super) fn expand_path(template: &str, places: &Places, base: &Path) -> PathBuf {
+    let expanded = expand_leading_variable(template);
+    places.absolute(expanded.as_deref().unwrap_or(template), base)
+}
+
+/// Returns `None` unless `template` starts with `${VARIABLE:-default}`. The variable is used only
+/// if it holds an absolute path.
+fn expand_leading_variable(template: &str) -> Option<String> {
+    let (reference, rest) = template.strip_prefix("${")?.split_once('}')?;
+    let (variable, default) = reference.split_once(":-")?;
+    match env::var(variable) {
+        Ok(value) if value.starts_with('/') => Some(format!("{value}{rest}")),
+        _ => Some(format!("{default}{rest}")),
+    }
+}
+
+/// Whether `path` has the file name in `template`. If that name is ambiguous, the folders that
+/// follow the template's variable or `~` must match too.
+fn matches_template(path: &Path, template: &str) -> bool {
+    let fixed_part = template.rsplit(['}', '~']).next().unwrap_or_default();
+    let suffix = Path::new(fixed_part.trim_start_matches('/'));
+    if AMBIGUOUS_FILE_NAMES
+        .iter()
+        .any(|name| suffix.ends_with(name))
+    {
+        path.ends_with(suffix)
+    } else {
+        path.file_name() == suffix.file_name()
+    }
+}
+
+fn normalize_name(name: &str) -> String {
+    name.to_lowercase().replace(['-', '_', ' '], "")
 }

@@ -1,6 +1,7 @@
-//! The text of a project's first config.
+//! Writes the text of a project's first config, from the kinds of project that are found there.
+//!
+//! What each kind of project needs is data in `policies/projects.toml`.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_config::{PRESETS, Places};
@@ -8,17 +9,23 @@ use ravenclaws_policy::profiles::embedded;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+/// The only preset that builds anything. The others take only the denials of a kind of project.
+const BUILDING_PRESET: &str = "developer";
+
 #[derive(Deserialize)]
-struct Kinds {
-    kind: Vec<Kind>,
+struct ProjectKinds {
+    #[serde(rename = "kind")]
+    kinds: Vec<ProjectKind>,
 }
 
+/// What projects of one language or build tool need.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Kind {
+struct ProjectKind {
     name: String,
+    /// A project is of this kind if it has any of these files.
     markers: Vec<String>,
-    /// A command that must be allowed.
+    /// A command that the config must allow. It becomes one of the config's tests.
     check: Option<String>,
     commands: Vec<Value>,
     denied_commands: Vec<Value>,
@@ -28,99 +35,154 @@ struct Kind {
     env: Vec<Value>,
 }
 
-/// Where editors find the schema.
+/// One of the lists under `[security]`.
+struct SecurityList {
+    key: &'static str,
+    comment: &'static str,
+    /// The items to show in a comment if the list is empty. Without any, an empty list is omitted.
+    example: Option<&'static str>,
+    is_denial: bool,
+    items: fn(&ProjectKind) -> &[Value],
+}
+
+const SECURITY_LISTS: [SecurityList; 6] = [
+    SecurityList {
+        key: "allowed_shell_commands",
+        comment: "More commands: a program, or one with its leading words.",
+        example: Some(r#""gh pr view""#),
+        is_denial: false,
+        items: |kind| &kind.commands,
+    },
+    SecurityList {
+        key: "denied_shell_commands",
+        comment: "Never these.",
+        example: None,
+        is_denial: true,
+        items: |kind| &kind.denied_commands,
+    },
+    SecurityList {
+        key: "allowed_domains",
+        comment: "Hosts that commands and web_fetch may reach.",
+        example: Some(r#""docs.rs", "*.github.com""#),
+        is_denial: false,
+        items: |kind| &kind.hosts,
+    },
+    SecurityList {
+        key: "listen_ports",
+        comment: "Where your browser can reach a development server.",
+        example: None,
+        is_denial: false,
+        items: |kind| &kind.ports,
+    },
+    SecurityList {
+        key: "allowed_env",
+        comment: "Variables that commands inherit.",
+        example: None,
+        is_denial: false,
+        items: |kind| &kind.env,
+    },
+    SecurityList {
+        key: "denied_paths",
+        comment: "Secret files, besides .env, private keys and the like.",
+        example: Some(r#""*.sqlite""#),
+        is_denial: true,
+        items: |kind| &kind.denied_paths,
+    },
+];
+
+impl SecurityList {
+    /// The list's comment and its line, with each item of `kinds` once.
+    fn render(&self, kinds: &[ProjectKind]) -> String {
+        let mut items = Vec::new();
+        for item in kinds.iter().flat_map(self.items) {
+            let item = item.to_string();
+            if !items.contains(&item) {
+                items.push(item);
+            }
+        }
+
+        let Self { key, comment, .. } = self;
+        if !items.is_empty() {
+            format!("# {comment}\n{key} = [{}]\n", items.join(", "))
+        } else if let Some(example) = self.example {
+            format!("# {comment}\n# {key} = [{example}]\n")
+        } else {
+            String::new()
+        }
+    }
+}
+
+/// Where editors find the JSON Schema of our configs.
 pub fn schema_path(places: &Places) -> PathBuf {
     places.user_config.with_file_name("config.schema.json")
 }
 
-/// Also returns the kinds of project that were found in `folder`.
+/// Returns the text of a config for the project in `folder`, and the names of the kinds of project
+/// that were found there.
 pub fn first_config(folder: &Path, preset: &str, places: &Places) -> (String, Vec<String>) {
-    let mut kinds = embedded::<Kinds>(include_str!("../../policies/projects.toml")).kind;
+    let kinds = detect_kinds(folder);
+    let granted_kinds: &[ProjectKind] = if preset == BUILDING_PRESET {
+        &kinds
+    } else {
+        &[]
+    };
+
+    let mut text = header(preset, places);
+    text.push_str("\n[security]\n");
+    for list in &SECURITY_LISTS {
+        if list.is_denial {
+            text.push_str(&list.render(&kinds));
+        } else {
+            text.push_str(&list.render(granted_kinds));
+        }
+    }
+    text.push_str("# Ask a person about what is not listed, in place of denying it.\n");
+    text.push_str("# unlisted = \"ask\"\n");
+
+    text.push_str("\n# `ravenclaws policy check` runs these.");
+    if let Some(command) = granted_kinds.iter().find_map(|kind| kind.check.as_deref()) {
+        text.push_str(&policy_test("shell", "command", command, "allow"));
+    }
+    text.push_str(&policy_test("read_file", "path", ".env", "deny"));
+
+    let names = kinds.into_iter().map(|kind| kind.name).collect();
+    (text, names)
+}
+
+fn detect_kinds(folder: &Path) -> Vec<ProjectKind> {
+    let mut kinds = embedded::<ProjectKinds>(include_str!("../../policies/projects.toml")).kinds;
     kinds.retain(|kind| {
         kind.markers
             .iter()
             .any(|marker| folder.join(marker).exists())
     });
-    // The other presets build nothing, so they take only the denials.
-    let builds = preset == "developer";
-    let about = PRESETS
-        .iter()
-        .find(|(name, _)| *name == preset)
-        .and_then(|(_, text)| text.lines().next());
-    let mut text = format!(
-        "#:schema {}\n# What agents may do in this project. All else is denied, with the line that would allow it.\n\n\
-         {}\nextends = \"{preset}\"\n\n[security]\n",
-        schema_path(places).display(),
-        about.unwrap_or_default()
-    );
-    let mut line = |key: &str, comment: &str, example: &str, of: fn(&Kind) -> &Vec<Value>| {
-        let mut items: Vec<String> = Vec::new();
-        for item in kinds
-            .iter()
-            .flat_map(of)
-            .filter(|_| builds || key.starts_with("denied"))
-            .map(Value::to_string)
-        {
-            items.extend((!items.contains(&item)).then_some(item));
-        }
-        let _ = match (items.is_empty(), example) {
-            (true, "") => Ok(()),
-            (true, _) => writeln!(text, "# {comment}\n# {key} = [{example}]"),
-            (false, _) => writeln!(text, "# {comment}\n{key} = [{}]", items.join(", ")),
-        };
+    kinds
+}
+
+fn header(preset: &str, places: &Places) -> String {
+    // A preset's first line is a comment that describes it.
+    let description = match PRESETS.iter().find(|(name, _)| *name == preset) {
+        Some((_, text)) => text.lines().next().unwrap_or_default(),
+        None => "",
     };
-    line(
-        "allowed_shell_commands",
-        "More commands: a program, or one with its leading words.",
-        "\"gh pr view\"",
-        |it| &it.commands,
-    );
-    line("denied_shell_commands", "Never these.", "", |it| {
-        &it.denied_commands
-    });
-    line(
-        "allowed_domains",
-        "Hosts that commands and web_fetch may reach.",
-        "\"docs.rs\", \"*.github.com\"",
-        |it| &it.hosts,
-    );
-    line(
-        "listen_ports",
-        "Where your browser can reach a development server.",
-        "",
-        |it| &it.ports,
-    );
-    line(
-        "allowed_env",
-        "Variables that commands inherit.",
-        "",
-        |it| &it.env,
-    );
-    line(
-        "denied_paths",
-        "Secret files, besides .env, private keys and the like.",
-        "\"*.sqlite\"",
-        |it| &it.denied_paths,
-    );
-    text.push_str(
-        "# Ask a person about what is not listed, in place of denying it.\n# unlisted = \"ask\"\n",
-    );
-    text.push_str("\n# `ravenclaws policy check` runs these.");
-    let check = kinds
-        .iter()
-        .find_map(|kind| kind.check.as_deref())
-        .filter(|_| builds);
-    let allowed = check.map(|command| ("shell", "command", command, "allow"));
-    for (tool, key, value, expect) in
-        allowed
-            .into_iter()
-            .chain([("read_file", "path", ".env", "deny")])
-    {
-        let _ = writeln!(
-            text,
-            "\n[[tests]]\ntool = \"{tool}\"\narguments = {{ {key} = {} }}\nexpect = \"{expect}\"",
-            json!(value)
-        );
-    }
-    (text, kinds.into_iter().map(|kind| kind.name).collect())
+    format!(
+        "#:schema {}\n\
+         # What agents may do in this project. \
+         All else is denied, with the line that would allow it.\n\
+         \n\
+         {description}\n\
+         extends = \"{preset}\"\n",
+        schema_path(places).display(),
+    )
+}
+
+/// A `[[tests]]` table for a call of `tool` with a single argument.
+fn policy_test(tool: &str, argument: &str, value: &str, expect: &str) -> String {
+    format!(
+        "\n[[tests]]\n\
+         tool = \"{tool}\"\n\
+         arguments = {{ {argument} = {} }}\n\
+         expect = \"{expect}\"\n",
+        json!(value)
+    )
 }

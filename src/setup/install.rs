@@ -1,186 +1,412 @@
-//! Moves a client's servers into a config of ours, and leaves one entry in their place that starts us with it.
+//! Plans an install: a client's servers move into a config of ours, and a single entry that starts
+//! us with that config takes their place.
+//!
+//! Planning edits the files only in memory, and the journal saves them. The one exception is the
+//! files for literal tokens, which are deleted again unless they are committed.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use ravenclaws_config::foreign::{self, Converted, Unusable, at};
 use ravenclaws_config::{ConfigError, Places, inherited, read_text};
-use ravenclaws_gateway::config_edit::{Document, Draft, Revision};
-use ravenclaws_policy::profiles::server_profile;
-use ravenclaws_store::key_for;
-use regex::Regex;
+use ravenclaws_gateway::config_edit::{ClientDocument, Draft, Revision};
 use serde_json::{Map, Value};
 
-use super::import::{Tokens, is_ours, put};
-use super::journal::{Change, Changes, Step};
+use super::client_files::{ClientFile, ClientFiles};
+use super::clients::{Client, ENTRY_NAME};
+use super::implied_grants::implied_grants;
+use super::import::{is_ravenclaws, write_server};
+use super::managed_config::{Home, server_names, string_list, variables_needed_by};
+use super::member_edit::MemberEdit;
 use super::restrictions::Restrictions;
-use super::{Client, opencode, own_tools, schema_path, trial};
+use super::tokens::Tokens;
+use super::{opencode, own_tools};
 
-pub(super) const ENTRY: &str = "ravenclaws";
-/// An instance that the client starts must use the same state as this one.
-const OWN_VARIABLES: [&str; 4] = [
-    "RAVENCLAWS_HOME",
+/// The index of the user's config in [`Installation::configs`].
+const USER_CONFIG: usize = 0;
+
+const STATE_FOLDER_VARIABLE: &str = "RAVENCLAWS_HOME";
+/// The variables that decide where our files are. Our entry sets those that are set here, because
+/// an instance that the client starts must use the same state as this one.
+const LOCATION_VARIABLES: [&str; 4] = [
+    STATE_FOLDER_VARIABLE,
     "XDG_STATE_HOME",
     "XDG_CONFIG_HOME",
     "XDG_CACHE_HOME",
 ];
 
+/// What the user has asked `install` to do.
+// RENAME: InstallOptions
 pub struct Wishes {
     /// The client's file, if it is not the usual one.
     pub file: Option<PathBuf>,
-    /// The project whose servers move, if they are not the user's.
+    /// The project whose servers move. Without one, the user's servers move.
     pub project: Option<PathBuf>,
     pub disables_own_tools: bool,
 }
 
-/// One of our configs, and the servers that come to live in it.
-pub struct Home {
-    pub revision: Revision,
-    pub project: Option<PathBuf>,
-    pub arrivals: Vec<String>,
-    /// What its servers, and those that it extends, take from the client's environment.
-    needed: BTreeSet<String>,
-}
-
+/// A planned install, with all its edits in memory.
 pub struct Installation<'a> {
     client: &'static Client,
     places: &'a Places,
-    /// The user's is first.
+    /// Our configs. The user's is first, and is always there.
+    // RENAME: configs
     pub homes: Vec<Home>,
-    /// The client's files.
-    theirs: Changes,
+    client_files: ClientFiles,
     /// Why the client's own tools are on although they were to be switched off.
+    // RENAME: reasons_tools_stay_on
     pub still_on: Vec<String>,
+    /// What the user should know about the install.
     pub notes: Vec<String>,
     pub tokens: Tokens,
 }
 
-fn servers_in(text: &str) -> Vec<Value> {
-    toml::from_str::<Value>(text).unwrap_or_default()["mcp"]["servers"]
-        .as_array()
-        .cloned()
-        .unwrap_or_default()
+/// One table of servers in a client's file.
+struct ServerTable<'a> {
+    /// The contents of the whole file, before any edit.
+    document: &'a Value,
+    /// The keys that lead to the table.
+    keys: &'a [String],
+    /// The project that the servers belong to. Without one, they are the user's.
+    project: Option<&'a Path>,
 }
 
-/// The variables that a config's servers use.
-fn variables_in(text: &str) -> BTreeSet<String> {
-    static USED: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\$\{([A-Z_a-z0-9]+)(?:\}|:-)").expect("a fixed pattern"));
-    let servers = servers_in(text).into_iter();
-    let texts =
-        |list: &Value| serde_json::from_value::<Vec<String>>(list.clone()).unwrap_or_default();
-    let unwritten = servers.flat_map(|server| {
-        let profile = texts(&server["args"])
-            .iter()
-            .find_map(|word| server_profile(word));
-        [
-            texts(&server["allowed_env"]),
-            profile
-                .map(|profile| profile.secrets.clone())
-                .unwrap_or_default(),
-        ]
-        .concat()
-    });
-    let used = USED
-        .captures_iter(text)
-        .map(|found| found[1].to_owned())
-        .chain(unwritten);
-    used.filter(|name| !["workdir", "HOME"].contains(&name.as_str()) && !name.starts_with("INPUT_"))
-        .collect()
+impl ServerTable<'_> {
+    fn servers(&self) -> &Value {
+        at(self.document, self.keys)
+    }
+
+    /// The keys that lead to the entry of the server `name`.
+    fn keys_of(&self, name: &str) -> Vec<String> {
+        let mut keys = self.keys.to_vec();
+        keys.push(name.to_owned());
+        keys
+    }
+
+    /// The entry that has our name already. It is null if there is none.
+    fn existing_entry(&self) -> &Value {
+        &self.servers()[ENTRY_NAME]
+    }
+
+    /// The variables that the existing entry sets.
+    fn existing_env(&self) -> Map<String, Value> {
+        let entry = self.existing_entry();
+        let env = entry["env"]
+            .as_object()
+            .or(entry["environment"].as_object());
+        env.cloned().unwrap_or_default()
+    }
 }
 
 impl<'a> Installation<'a> {
+    /// Works out all the edits that put the client's servers behind us.
     pub fn plan(
         client: &'static Client,
         places: &'a Places,
-        wishes: &Wishes,
+        options: &Wishes,
         tokens: Tokens,
     ) -> Result<Self, ConfigError> {
-        let project = wishes.project.as_deref();
-        let none = || {
-            ConfigError(format!(
-                "{} keeps no servers in a project; leave out --project",
-                client.title
-            ))
-        };
-        let file = wishes
-            .file
-            .clone()
-            .or_else(|| client.file(places, project))
-            .ok_or_else(none)?;
-        let mut planned = Self {
+        let project = options.project.as_deref();
+        let path = servers_file_for(client, places, options)?;
+
+        let mut user_config = Home::open(client, places, None)?;
+        // With its own tools off, the client's agent needs ours to do any work.
+        if options.disables_own_tools {
+            user_config.use_developer_preset()?;
+        }
+        let mut installation = Self {
             client,
             places,
-            homes: Vec::new(),
-            theirs: Changes::default(),
+            homes: vec![user_config],
+            client_files: ClientFiles::default(),
             still_on: Vec::new(),
             notes: Vec::new(),
             tokens,
         };
-        planned.home(None, wishes.disables_own_tools)?;
-        let mut change = Change::open(&file)?;
-        let document = Document::of(&change.revision)?;
-        let table = client
-            .tables
+
+        let mut file = ClientFile::open(&path)?;
+        let document = ClientDocument::parse(&file.revision)?.value;
+        let keys = client
+            .server_tables
             .iter()
-            .find(|keys| !at(&document.value, keys).is_null())
-            .unwrap_or(&client.tables[0]);
-        planned.move_servers(&mut change, &document, table, project)?;
-        let known = document.value["projects"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(folder, _)| folder.clone());
-        let here = places
-            .current
-            .to_str()
-            .filter(|_| !places.is_too_wide(&places.current))
-            .map(String::from);
-        for folder in known
-            .chain(here)
-            .filter(|_| client.keeps_projects && project.is_none())
-            .collect::<BTreeSet<_>>()
-        {
-            let has_servers = at(&document.value["projects"][&folder], table)
-                .as_object()
-                .is_some_and(|all| !all.is_empty());
-            let is_home = places.is_too_wide(folder.as_ref());
-            if !has_servers
-                && (is_home
-                    || Restrictions::of(client, places, &document.value, Some(folder.as_ref()))?
-                        .is_empty())
-            {
-                continue;
-            }
-            let keys = [&["projects".into(), folder.clone()], &table[..]].concat();
-            planned.move_servers(&mut change, &document, &keys, Some(folder.as_ref()))?;
+            .find(|keys| !at(&document, keys).is_null())
+            .unwrap_or(&client.server_tables[0]);
+        let table = ServerTable {
+            document: &document,
+            keys,
+            project,
+        };
+
+        installation.install_table(&mut file, &table)?;
+        if client.keeps_projects && project.is_none() {
+            installation.install_project_tables(&mut file, &table)?;
         }
-        planned.theirs.0.push(change);
+        installation.client_files.push(file);
+
         if client.orders_permissions {
-            planned.name_servers_beside(&file, table)?;
+            installation.warn_of_servers_beside(&path, keys)?;
         }
-        if wishes.disables_own_tools {
-            planned.still_on =
-                own_tools::switch_off(&mut planned.theirs, client, &file, project, places)?;
+        if options.disables_own_tools {
+            let files = &mut installation.client_files;
+            installation.still_on = own_tools::switch_off(files, client, &path, project, places)?;
         }
-        Ok(planned)
+        Ok(installation)
     }
 
-    /// The client also reads the files beside `file`, whose servers do not move.
-    fn name_servers_beside(&mut self, file: &Path, table: &[String]) -> Result<(), ConfigError> {
-        for other in opencode::files_beside(file, self.places)
+    /// The files that change, each with its edits if it is one of the client's.
+    ///
+    /// Our configs come first, so that the client never starts us before they are saved.
+    pub fn revisions(&self) -> impl Iterator<Item = (&Revision, Option<&[MemberEdit]>)> {
+        let our_configs = self.homes.iter().map(|config| (&config.revision, None));
+        let client_files = self
+            .client_files
             .iter()
-            .filter(|other| *other != file)
+            .map(|file| (&file.revision, Some(file.edits.as_slice())));
+        our_configs
+            .chain(client_files)
+            .filter(|(revision, _)| revision.changes())
+    }
+
+    /// Handles the projects that the user's file lists, and the current folder. Each gets a config
+    /// of its own if it has servers or restrictions.
+    fn install_project_tables(
+        &mut self,
+        file: &mut ClientFile,
+        user_table: &ServerTable<'_>,
+    ) -> Result<(), ConfigError> {
+        for folder in self.project_folders(user_table.document) {
+            let mut keys = vec!["projects".to_owned(), folder.clone()];
+            keys.extend_from_slice(user_table.keys);
+            let table = ServerTable {
+                document: user_table.document,
+                keys: &keys,
+                project: Some(Path::new(&folder)),
+            };
+            if self.needs_config(&table, Path::new(&folder))? {
+                self.install_table(file, &table)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn project_folders(&self, document: &Value) -> BTreeSet<String> {
+        let mut folders = BTreeSet::new();
+        if let Some(projects) = document["projects"].as_object() {
+            folders.extend(projects.keys().cloned());
+        }
+
+        let current = &self.places.current;
+        if !self.places.is_too_wide(current)
+            && let Some(current) = current.to_str()
         {
-            let settings = self.theirs.settings_in(other)?;
-            for name in at(&settings, table)
-                .as_object()
-                .into_iter()
-                .flat_map(Map::keys)
-                .filter(|name| *name != ENTRY)
-            {
-                let other = other.display();
+            folders.insert(current.to_owned());
+        }
+        folders
+    }
+
+    fn needs_config(&self, table: &ServerTable<'_>, folder: &Path) -> Result<bool, ConfigError> {
+        if let Some(servers) = table.servers().as_object()
+            && !servers.is_empty()
+        {
+            return Ok(true);
+        }
+        if self.places.is_too_wide(folder) {
+            return Ok(false);
+        }
+        let restrictions =
+            Restrictions::read(self.client, self.places, table.document, Some(folder))?;
+        Ok(restrictions.has_claude_restrictions())
+    }
+
+    /// Moves the servers of one table into our config for it, and writes our entry in their place.
+    fn install_table(
+        &mut self,
+        file: &mut ClientFile,
+        table: &ServerTable<'_>,
+    ) -> Result<(), ConfigError> {
+        let index = self.config_index(table.project)?;
+        let mut draft = Draft::of(&self.homes[index].revision)?;
+        let mut env = table.existing_env();
+
+        let variable_forms = self.client.variable_forms;
+        for mut server in foreign::converted(table.document, table.servers(), variable_forms) {
+            if server.name == ENTRY_NAME {
+                check_entry_is_ours(table.existing_entry(), &self.homes[index], file)?;
+            }
+            if let Err(Unusable::Native(reason) | Unusable::Wrong(reason)) = &server.entry {
+                self.notes.push(format!(
+                    "the `{}` server stays in {}, UNGUARDED: it {reason}",
+                    server.name, self.client.title
+                ));
+                continue;
+            }
+            if server.name == ENTRY_NAME || is_ravenclaws(&server) {
+                continue;
+            }
+
+            self.import_server(&mut draft, &mut server)?;
+            // The client still asks the user for each input, and passes it to us in a variable.
+            for (id, variable) in &server.inputs {
+                env.insert(variable.clone(), format!("${{input:{id}}}").into());
+            }
+            file.remove(table.keys_of(&server.name))?;
+            self.homes[index].arrivals.push(server.name);
+        }
+
+        self.carry_over_restrictions(&mut draft, table)?;
+        self.homes[index].revision.text = draft.text();
+        self.homes[index].needed_variables = self.needed_variables(&self.homes[index]);
+
+        let entry = self.build_entry(&self.homes[index], env, table.existing_entry())?;
+        file.set(table.keys_of(ENTRY_NAME), &entry)?;
+
+        // Gemini starts only the servers in this list, if there is one.
+        if table.document["mcp"]["allowed"].is_array() {
+            file.add_items(vec!["mcp".into(), "allowed".into()], &[ENTRY_NAME.into()])?;
+        }
+        Ok(())
+    }
+
+    /// The index of our config for `project`, or else for the user. It is opened on first use.
+    fn config_index(&mut self, project: Option<&Path>) -> Result<usize, ConfigError> {
+        let existing = self
+            .homes
+            .iter()
+            .position(|config| config.project.as_deref() == project);
+        if let Some(index) = existing {
+            return Ok(index);
+        }
+
+        let config = Home::open(self.client, self.places, project)?;
+        self.homes.push(config);
+        Ok(self.homes.len() - 1)
+    }
+
+    fn import_server(
+        &mut self,
+        draft: &mut Draft,
+        server: &mut Converted,
+    ) -> Result<(), ConfigError> {
+        // This must see the entry before a URL with a token in it is replaced by a reference.
+        let grants = implied_grants(server, self.places);
+
+        for note in &server.notes {
+            self.notes
+                .push(format!("the `{}` server {note}", server.name));
+        }
+        let token_notes = self.tokens.extract_from(server)?;
+        self.notes.extend(token_notes);
+
+        write_server(draft, server)?;
+        for grant in grants {
+            draft.add(Some(&server.name), grant.key, &grant.item)?;
+        }
+        Ok(())
+    }
+
+    /// Writes the client's restrictions into `draft`, and notes those that cannot be translated.
+    fn carry_over_restrictions(
+        &mut self,
+        draft: &mut Draft,
+        table: &ServerTable<'_>,
+    ) -> Result<(), ConfigError> {
+        let mut servers = server_names(&self.homes[USER_CONFIG].revision.text);
+        servers.extend(server_names(&draft.text()));
+        let servers: Vec<String> = servers.into_iter().collect();
+
+        // The user's rules hold for a project's servers too.
+        let mut scopes = vec![None];
+        if table.project.is_some() {
+            scopes.push(table.project);
+        }
+
+        let mut untranslated = BTreeSet::new();
+        for scope in scopes {
+            let restrictions = Restrictions::read(self.client, self.places, table.document, scope)?;
+            untranslated.extend(restrictions.write(draft, &servers)?);
+        }
+
+        for rule in untranslated {
+            let title = &self.client.title;
+            let note = format!("this rule of {title} does NOT hold for our tools: {rule}");
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
+        Ok(())
+    }
+
+    /// The variables that the client must pass on to an instance that runs `config`.
+    fn needed_variables(&self, config: &Home) -> BTreeSet<String> {
+        let mut variables = variables_needed_by(&config.revision.text);
+        variables.extend(self.homes[USER_CONFIG].needed_variables.iter().cloned());
+
+        // The config that the user maintains applies too, and its collector or store may need a
+        // token.
+        if let Ok((_, text)) = read_text(&self.places.user_config) {
+            variables.extend(variables_needed_by(&text));
+        }
+        variables
+    }
+
+    /// The entry that starts us with `config`. What the user has added to an `existing` one stays.
+    fn build_entry(
+        &self,
+        config: &Home,
+        mut env: Map<String, Value>,
+        existing: &Value,
+    ) -> Result<Value, ConfigError> {
+        let binary = env::current_exe()
+            .map_err(|error| ConfigError(format!("this program's path is unknown: {error}")))?;
+
+        for (name, mut value) in inherited(&LOCATION_VARIABLES.map(String::from)) {
+            if name == STATE_FOLDER_VARIABLE {
+                value = self.places.state.to_string_lossy().into_owned();
+            }
+            env.insert(name, value.into());
+        }
+
+        let mut needed_variables = config.needed_variables.clone();
+        needed_variables.extend(string_list(&existing["env_vars"]));
+
+        let config_path = &config.revision.path;
+        let mut entry = self
+            .client
+            .build_entry(&binary, config_path, env, needed_variables);
+        if let Some(members) = existing.as_object() {
+            for (key, value) in members {
+                if !self.is_regenerated(key) {
+                    entry[key] = value.clone();
+                }
+            }
+        }
+        Ok(entry)
+    }
+
+    /// Whether this member of our entry is written afresh, and not copied from the existing entry.
+    fn is_regenerated(&self, key: &str) -> bool {
+        match key {
+            "env" | "environment" | "env_vars" => true,
+            // A command that is a list also holds the arguments, which the user may have added to.
+            "command" => !self.client.lists_command,
+            _ => false,
+        }
+    }
+
+    /// OpenCode also reads the files beside `path`. Their servers do not move, so each gets a note.
+    fn warn_of_servers_beside(&mut self, path: &Path, keys: &[String]) -> Result<(), ConfigError> {
+        for other in opencode::files_beside(path, self.places) {
+            if other == path {
+                continue;
+            }
+            let settings = self.client_files.settings_in(&other)?;
+            let Some(servers) = at(&settings, keys).as_object() else {
+                continue;
+            };
+
+            let other = other.display();
+            for name in servers.keys().filter(|name| *name != ENTRY_NAME) {
                 self.notes.push(format!(
                     "the `{name}` server stays in {other}, UNGUARDED; move it with --file {other}"
                 ));
@@ -188,225 +414,33 @@ impl<'a> Installation<'a> {
         }
         Ok(())
     }
+}
 
-    /// The place in `homes` of the user's config, or a project's, which extends that.
-    fn home(&mut self, project: Option<&Path>, builds: bool) -> Result<usize, ConfigError> {
-        if let Some(index) = self
-            .homes
-            .iter()
-            .position(|home| home.project.as_deref() == project)
-        {
-            return Ok(index);
-        }
-        let (name, title) = (self.client.name(), &self.client.title);
-        let (file, start) = match project {
-            None => (
-                format!("{name}.toml"),
-                format!("# The servers of {title}, for every project.\nextends = \"read-only\"\n"),
-            ),
-            Some(folder) => {
-                let last = ravenclaws_gateway::catalog::plain(
-                    &folder.file_name().unwrap_or_default().to_string_lossy(),
-                );
-                let start = format!(
-                    "# The servers of {title} for {folder:?}.\nextends = \"./{name}.toml\"\n"
-                );
-                (
-                    format!("{name}-{last}-{}.toml", &key_for(folder)[..6]),
-                    start,
-                )
-            }
-        };
-        let mut revision = Revision::open(&self.places.user_config.with_file_name(file))?;
-        revision.is_private = true;
-        if revision.before.is_none() {
-            let (schema, comment) = (
-                schema_path(self.places),
-                "A project's own ravenclaws.toml applies too.",
-            );
-            revision.text = format!(
-                "#:schema {}\n{start}\n[runtime]\nany_project = true  # {comment}\n",
-                schema.display()
-            );
-        }
-        // With its own tools off, the agent needs ours to do any work.
-        if builds {
-            let mut draft = Draft::of(&revision)?;
-            draft.extend("developer", Some("read-only"));
-            revision.text = draft.text();
-        }
-        self.homes.push(Home {
-            revision,
-            project: project.map(PathBuf::from),
-            arrivals: Vec::new(),
-            needed: BTreeSet::new(),
-        });
-        Ok(self.homes.len() - 1)
+fn servers_file_for(
+    client: &Client,
+    places: &Places,
+    options: &Wishes,
+) -> Result<PathBuf, ConfigError> {
+    if let Some(path) = &options.file {
+        return Ok(path.clone());
     }
+    match client.file(places, options.project.as_deref()) {
+        Some(path) => Ok(path),
+        None => Err(ConfigError(format!(
+            "{} keeps no servers in a project; leave out --project",
+            client.title
+        ))),
+    }
+}
 
-    fn move_servers(
-        &mut self,
-        change: &mut Change,
-        document: &Document,
-        table: &[String],
-        project: Option<&Path>,
-    ) -> Result<(), ConfigError> {
-        let (index, key) = (self.home(project, false)?, |name: &str| {
-            [table, &[name.to_owned()]].concat()
-        });
-        let mut draft = Draft::of(&self.homes[index].revision)?;
-        let earlier = at(&document.value, &key(ENTRY)).clone();
-        let mut env = ["env", "environment"]
-            .iter()
-            .find_map(|key| earlier[key].as_object())
-            .cloned()
-            .unwrap_or_default();
-        let original = document.value.clone();
-        for mut server in foreign::converted(&original, at(&original, table), self.client.variables)
-        {
-            let name = server.name.clone();
-            if name == ENTRY
-                && !earlier
-                    .to_string()
-                    .contains(&*self.homes[index].revision.path.to_string_lossy())
-            {
-                let file = change.revision.path.display();
-                return Err(ConfigError(format!(
-                    "{file} has a `{ENTRY}` server that `install` did not write; rename or remove it"
-                )));
-            }
-            if let Err(Unusable::Native(why) | Unusable::Wrong(why)) = &server.entry {
-                self.notes.push(format!(
-                    "the `{name}` server stays in {}, UNGUARDED: it {why}",
-                    self.client.title
-                ));
-            }
-            if name == ENTRY || server.entry.is_err() || is_ours(&server) {
-                continue;
-            }
-            self.arrive(&mut draft, &mut server)?;
-            env.extend(
-                server
-                    .inputs
-                    .iter()
-                    .map(|(id, variable)| (variable.clone(), format!("${{input:{id}}}").into())),
-            );
-            change.replace(key(&name), &Value::Null)?;
-            self.homes[index].arrivals.push(name);
-        }
-        let servers = [
-            servers_in(&self.homes[0].revision.text),
-            servers_in(&draft.text()),
-        ]
-        .concat();
-        let names: BTreeSet<String> = servers
-            .iter()
-            .filter_map(|server| server["name"].as_str().map(String::from))
-            .collect();
-        // The user's rules hold for a project's servers too.
-        let mut left = BTreeSet::new();
-        for scope in BTreeSet::from([None, project]) {
-            left.extend(
-                Restrictions::of(self.client, self.places, &original, scope)?
-                    .write(&mut draft, &Vec::from_iter(names.clone()))?,
-            );
-        }
-        let left: Vec<_> = left
-            .iter()
-            .map(|entry| {
-                format!(
-                    "this rule of {} does NOT hold for our tools: {entry}",
-                    self.client.title
-                )
-            })
-            .collect();
-        self.notes.extend(
-            left.into_iter()
-                .filter(|note| !self.notes.contains(note))
-                .collect::<Vec<_>>(),
-        );
-        self.homes[index].revision.text = draft.text();
-        self.homes[index].needed = &variables_in(&draft.text()) | &self.homes[0].needed;
-        // The user's own config applies too, and its collector or store may need a token.
-        if let Ok((_, own)) = read_text(&self.places.user_config) {
-            self.homes[index].needed.extend(variables_in(&own));
-        }
-        change.replace(key(ENTRY), &self.entry(index, env, earlier)?)?;
-        // Gemini starts only the servers in this list, if there is one.
-        if original["mcp"]["allowed"].is_array() {
-            change.add(vec!["mcp".into(), "allowed".into()], &[ENTRY.into()])?;
-        }
-        Ok(())
+/// Fails unless an entry with our name mentions `config`, as one that `install` wrote does.
+fn check_entry_is_ours(entry: &Value, config: &Home, file: &ClientFile) -> Result<(), ConfigError> {
+    let config_path = config.revision.path.to_string_lossy();
+    if entry.to_string().contains(&*config_path) {
+        return Ok(());
     }
-
-    fn arrive(&mut self, draft: &mut Draft, server: &mut Converted) -> Result<(), ConfigError> {
-        let wants = trial::named_in(server, self.places);
-        self.notes.extend(
-            server
-                .notes
-                .iter()
-                .map(|note| format!("the `{}` server {note}", server.name)),
-        );
-        let moved = self
-            .tokens
-            .take_from(server)
-            .map_err(|why| ConfigError(format!("a token cannot be kept: {why}")))?;
-        self.notes.extend(moved);
-        put(draft, server)?;
-        wants
-            .iter()
-            .try_for_each(|(key, entry)| draft.add(Some(&server.name), key, entry))?;
-        Ok(())
-    }
-
-    /// What the user has added to an `earlier` one stays.
-    fn entry(
-        &self,
-        index: usize,
-        mut env: Map<String, Value>,
-        earlier: Value,
-    ) -> Result<Value, ConfigError> {
-        let binary = std::env::current_exe()
-            .map_err(|error| ConfigError(format!("this program's path is unknown: {error}")))?;
-        env.extend(
-            inherited(&OWN_VARIABLES.map(String::from)).map(|(name, value)| {
-                match name == OWN_VARIABLES[0] {
-                    true => (name, self.places.state.to_string_lossy().into()),
-                    false => (name, value.into()),
-                }
-            }),
-        );
-        let mut needed = self.homes[index].needed.clone();
-        needed.extend(
-            serde_json::from_value::<Vec<String>>(earlier["env_vars"].clone()).unwrap_or_default(),
-        );
-        let mut entry = self
-            .client
-            .entry(&binary, &self.homes[index].revision.path, env, needed);
-        let is_renewed = |key: &str| {
-            ["env", "environment", "env_vars"].contains(&key)
-                || (key == "command" && !self.client.lists_command)
-        };
-        earlier
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| !is_renewed(key))
-            .for_each(|(key, it)| entry[key] = it.clone());
-        Ok(entry)
-    }
-
-    /// Ours come first, so that the client never starts us without them.
-    pub fn revisions(&self) -> impl Iterator<Item = (&Revision, Option<&[Step]>)> {
-        let theirs = self
-            .theirs
-            .0
-            .iter()
-            .map(|change| (&change.revision, Some(&change.steps[..])));
-        self.homes
-            .iter()
-            .map(|home| (&home.revision, None))
-            .chain(theirs)
-            .filter(|(revision, _)| revision.changes())
-    }
+    Err(ConfigError(format!(
+        "{} has a `{ENTRY_NAME}` server that `install` did not write; rename or remove it",
+        file.revision.path.display()
+    )))
 }

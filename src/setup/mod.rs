@@ -1,20 +1,32 @@
-//! A first config from what the user has already: their project, and their clients' servers.
+//! Builds configs from what the user has already: their project, and their clients' servers.
+//!
+//! - `init` writes a project's first config.
+//! - `import` copies another program's servers into one of our configs.
+//! - `install` moves a client's servers behind us, and `journal` records how to undo that.
+//! - `config_change` applies the console's changes to the config of a running instance.
 
+mod client_files;
 mod clients;
-mod edit;
+mod config_change;
+mod implied_grants;
 mod import;
 mod init;
 mod install;
 mod journal;
+mod managed_config;
+mod member_edit;
 mod opencode;
 mod own_tools;
 mod restrictions;
+mod tokens;
 mod trial;
 
 pub use clients::{CLIENTS, Client};
-pub use edit::Edit;
-pub use import::{Tokens, add_servers, read_servers};
+pub use config_change::Edit;
+pub use import::{add_servers, read_servers};
 pub use init::{first_config, schema_path};
-pub use install::{Home, Installation, Wishes};
+pub use install::{Installation, Wishes};
 pub use journal::{Journal, Undoing};
+pub use managed_config::Home;
+pub use tokens::Tokens;
 pub use trial::Sighting;

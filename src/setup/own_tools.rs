@@ -1,102 +1,138 @@
-//! `--disable-own-tools`: switches a client's shell and edit tools off, and finds the settings that outrank ours.
+//! `--disable-own-tools`: switches off the shell and edit tools that are built into a client.
+//!
+//! Other settings can override the switches. Those are found and reported, so that the user is not
+//! told that the tools are off while they are on.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ravenclaws_config::foreign::at;
 use ravenclaws_config::{ConfigError, Places};
 use serde_json::Value;
 
-use super::clients::placed;
-use super::journal::Changes;
-use super::{Client, opencode};
+use super::client_files::ClientFiles;
+use super::clients::{Client, ToolSwitch, expand_path};
+use super::opencode;
 
-/// `file` has the client's servers. Returns why the tools are on all the same, a sentence for each reason.
+/// Sets the client's switches. `servers_file` is the file that lists the client's servers.
+///
+/// Returns a sentence for each reason why the tools are on all the same.
 pub(super) fn switch_off(
-    changes: &mut Changes,
+    files: &mut ClientFiles,
     client: &Client,
-    file: &Path,
+    servers_file: &Path,
     project: Option<&Path>,
     places: &Places,
 ) -> Result<Vec<String>, ConfigError> {
     let folder = project.unwrap_or(&places.current);
     if client.orders_permissions {
-        opencode::switch_off(changes, file, places)?;
-        return Ok(opencode::still_on(changes, file, folder, places));
+        opencode::switch_off(files, servers_file, places)?;
+        return Ok(opencode::reasons_still_on(
+            files,
+            servers_file,
+            folder,
+            places,
+        ));
     }
     if client.switches_need_user_file && project.is_some() {
-        let user_file = client.file(places, None).unwrap_or_default();
-        if are_switches_set(client, &changes.settings_in(&user_file)?) {
-            return Ok(Vec::new());
-        }
-        let name = client.name();
-        return Ok(vec![format!(
-            "a project's settings cannot switch them off; `ravenclaws install {name} --disable-own-tools` does, for every project"
-        )]);
+        return check_user_switches(files, client, places);
     }
-    let change = changes.of(&client.settings(places, project).unwrap_or(file.into()))?;
+
+    let settings_file = client.settings_file(places, project);
+    let file = files.get_or_open(settings_file.as_deref().unwrap_or(servers_file))?;
     for switch in &client.switches {
         match &switch.set {
-            Some(value) => change.replace(switch.keys.clone(), value)?,
-            None => change.add(switch.keys.clone(), &switch.add)?,
+            Some(value) => file.set(switch.keys.clone(), value)?,
+            None => file.add_items(switch.keys.clone(), &switch.add)?,
         }
     }
-    Ok(outranking(changes, client, folder, places))
+    Ok(overriding_settings(files, client, folder, places))
 }
 
-fn are_switches_set(client: &Client, settings: &Value) -> bool {
-    client.switches.iter().all(|switch| {
-        let now = at(settings, &switch.keys);
-        match &switch.set {
-            Some(value) => now == value,
-            None => now
-                .as_array()
-                .is_some_and(|items| switch.add.iter().all(|item| items.contains(item))),
-        }
-    })
+/// For a client whose project settings cannot hold the switches: the tools are off only if the
+/// user's file has the switches already. Returns the reason if it does not.
+fn check_user_switches(
+    files: &ClientFiles,
+    client: &Client,
+    places: &Places,
+) -> Result<Vec<String>, ConfigError> {
+    let user_file = client.file(places, None).unwrap_or_default();
+    let settings = files.settings_in(&user_file)?;
+    let switches = &client.switches;
+    if switches.iter().all(|switch| is_set(switch, &settings)) {
+        return Ok(Vec::new());
+    }
+
+    Ok(vec![format!(
+        "a project's settings cannot switch them off; \
+         `ravenclaws install {} --disable-own-tools` does, for every project",
+        client.name()
+    )])
 }
 
-fn outranking(changes: &Changes, client: &Client, folder: &Path, places: &Places) -> Vec<String> {
+fn is_set(switch: &ToolSwitch, settings: &Value) -> bool {
+    let current = at(settings, &switch.keys);
+    if let Some(value) = &switch.set {
+        return current == value;
+    }
+    let Some(items) = current.as_array() else {
+        return false;
+    };
+    switch.add.iter().all(|item| items.contains(item))
+}
+
+/// A sentence for each setting that overrides the switches when the client starts in `folder`.
+fn overriding_settings(
+    files: &ClientFiles,
+    client: &Client,
+    folder: &Path,
+    places: &Places,
+) -> Vec<String> {
     let mut reasons = Vec::new();
     for setting in &client.outranked_by {
-        // A project's file may lie in any folder above the one where the client starts.
-        let mut files: Vec<_> = folder
+        // A project's file may lie in any folder above the one in which the client starts.
+        let mut paths: Vec<PathBuf> = folder
             .ancestors()
-            .map(|above| placed(&setting.file, places, above))
+            .map(|ancestor| expand_path(&setting.file, places, ancestor))
             .collect();
-        files.dedup();
-        for file in files {
-            let settings = changes.settings_in(&file).unwrap_or_default();
-            for keys in set_to_true(&settings, &setting.keys) {
+        paths.dedup();
+
+        for path in paths {
+            let settings = files.settings_in(&path).unwrap_or_default();
+            for member in true_members(&settings, &setting.keys) {
                 reasons.push(format!(
-                    "`{keys}` in {} outranks the switch",
-                    file.display()
+                    "`{member}` in {} outranks the switch",
+                    path.display()
                 ));
             }
         }
     }
+
     reasons.sort();
     reasons.dedup();
     reasons
 }
 
-/// The members that `pattern` leads to and that are true, each as its keys with dots between. `*` stands for any key.
-fn set_to_true(value: &Value, pattern: &[String]) -> Vec<String> {
+/// The members that match `pattern` and are `true`, each as its keys joined with dots. In the
+/// pattern, `*` stands for any one key.
+fn true_members(value: &Value, pattern: &[String]) -> Vec<String> {
     let Some((first, rest)) = pattern.split_first() else {
         return Vec::new();
     };
+    let Some(members) = value.as_object() else {
+        return Vec::new();
+    };
+
     let mut found = Vec::new();
-    for (key, member) in value.as_object().into_iter().flatten() {
+    for (key, member) in members {
         if first != "*" && first != key {
             continue;
         }
         if rest.is_empty() && *member == true {
             found.push(key.clone());
         }
-        found.extend(
-            set_to_true(member, rest)
-                .iter()
-                .map(|inner| format!("{key}.{inner}")),
-        );
+        for nested in true_members(member, rest) {
+            found.push(format!("{key}.{nested}"));
+        }
     }
     found
 }

@@ -1,159 +1,263 @@
-//! What a client's own settings forbid. They name its tools and its servers' old names, so they would lapse in silence.
+//! Carries what a client's own settings forbid over into our config.
+//!
+//! Those settings name the client's own tools, and its servers by their old names. Once the servers
+//! are behind us, the settings would silently stop applying. Each of Claude Code's entries that
+//! cannot be translated is returned, so that the user can be warned.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ravenclaws_config::{ConfigError, Places};
 use ravenclaws_gateway::catalog::plain;
-use ravenclaws_gateway::config_edit::{Document, Draft, Revision};
+use ravenclaws_gateway::config_edit::Draft;
+use ravenclaws_policy::pattern::wildcard;
 use serde_json::{Value, json};
 
-use super::Client;
+use super::client_files::read_settings;
+use super::clients::Client;
 
-#[derive(Default)]
-pub(super) struct Restrictions {
-    /// Claude Code's entries, each with its effect.
-    entries: Vec<(&'static str, String)>,
-    /// OpenCode's patterns, as SERVER_TOOL.
-    switched_off: Vec<(&'static str, String)>,
-    disabled: Vec<String>,
+/// The keys under which Claude Code lists the servers that are switched off.
+const DISABLED_SERVER_KEYS: [&str; 2] = ["disabledMcpServers", "disabledMcpjsonServers"];
+/// The characters, other than letters and digits, that a translated shell command may have.
+const PLAIN_COMMAND_CHARACTERS: &str = " -_.=/";
+
+#[derive(Clone, Copy, PartialEq)]
+enum RestrictionEffect {
+    Deny,
+    Ask,
 }
 
-fn texts(list: &Value) -> impl Iterator<Item = String> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|item| item.as_str().map(String::from))
+impl RestrictionEffect {
+    /// The clients and our rules use the same words.
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Deny => "deny",
+            Self::Ask => "ask",
+        }
+    }
+}
+
+/// A pattern in a client's own syntax, and what happens to a call that matches it.
+struct ClientRule {
+    effect: RestrictionEffect,
+    pattern: String,
+}
+
+/// What a client's settings restrict, for the user or for one project.
+#[derive(Default)]
+pub(super) struct Restrictions {
+    /// Claude Code's entries, such as `Bash(rm:*)` or `mcp__SERVER__TOOL`.
+    claude_rules: Vec<ClientRule>,
+    /// OpenCode's patterns, such as `SERVER_TOOL`.
+    opencode_rules: Vec<ClientRule>,
+    disabled_servers: Vec<String>,
 }
 
 impl Restrictions {
-    /// Those of a `project`, or else the user's. `document` is the file with the servers.
-    pub fn of(
+    /// Reads the restrictions of `project`, or else the user's. `document` holds the contents of
+    /// the file with the client's servers.
+    pub fn read(
         client: &Client,
         places: &Places,
         document: &Value,
         project: Option<&Path>,
     ) -> Result<Self, ConfigError> {
-        let (mut found, read) = (Self::default(), |file: PathBuf| {
-            Ok::<_, ConfigError>(Document::of(&Revision::open(&file)?)?.value)
-        });
-        let mut holders = Vec::new();
-        if let Some(folder) = project.filter(|_| client.keeps_projects) {
-            let own = document.get("projects").cloned().map_or_else(
-                || {
-                    client
-                        .file(places, None)
-                        .map(read)
-                        .transpose()
-                        .map(|it| it.unwrap_or_default()["projects"].take())
-                },
-                Ok,
-            )?;
-            holders.extend([
-                own[&*folder.to_string_lossy()].clone(),
-                read(folder.join(".claude/settings.json"))?,
-            ]);
-        }
-        holders.extend(client.settings(places, project).map(read).transpose()?);
-        for holder in &holders {
-            found.disabled.extend(
-                ["disabledMcpServers", "disabledMcpjsonServers"]
-                    .iter()
-                    .flat_map(|key| texts(&holder[key])),
-            );
-            for effect in ["deny", "ask"] {
-                let is_about_us = |entry: &String| {
-                    entry.contains('(')
-                        || entry.starts_with("mcp__") && !entry.starts_with("mcp__ravenclaws")
-                };
-                found.entries.extend(
-                    texts(&holder["permissions"][effect])
-                        .filter(is_about_us)
-                        .map(|entry| (effect, entry)),
-                );
-            }
-        }
-        for (pattern, value) in ["tools", "permission"]
-            .iter()
-            .filter(|_| client.lists_command)
-            .flat_map(|key| document[key].as_object())
-            .flatten()
+        let mut restrictions = Self::default();
+
+        if client.keeps_projects
+            && let Some(folder) = project
         {
-            let effect = [
-                (json!(false), "deny"),
-                (json!("deny"), "deny"),
-                (json!("ask"), "ask"),
-            ]
-            .into_iter()
-            .find(|(it, _)| it == value);
-            found
-                .switched_off
-                .extend(effect.map(|(_, effect)| (effect, pattern.clone())));
+            let projects = projects_table(client, places, document)?;
+            restrictions.collect_claude_settings(&projects[&*folder.to_string_lossy()]);
+
+            let shared_settings = read_settings(&folder.join(".claude/settings.json"))?;
+            restrictions.collect_claude_settings(&shared_settings);
         }
-        Ok(found)
+        if let Some(path) = client.settings_file(places, project) {
+            restrictions.collect_claude_settings(&read_settings(&path)?);
+        }
+
+        if client.lists_command {
+            restrictions.collect_opencode_rules(&document["tools"]);
+            restrictions.collect_opencode_rules(&document["permission"]);
+        }
+        Ok(restrictions)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.disabled.is_empty()
+    fn collect_claude_settings(&mut self, settings: &Value) {
+        for key in DISABLED_SERVER_KEYS {
+            self.disabled_servers.extend(strings_in(&settings[key]));
+        }
+
+        for effect in [RestrictionEffect::Deny, RestrictionEffect::Ask] {
+            for pattern in strings_in(&settings["permissions"][effect.as_str()]) {
+                if lapses_after_install(&pattern) {
+                    self.claude_rules.push(ClientRule { effect, pattern });
+                }
+            }
+        }
     }
 
-    /// Writes them in our words, for these `servers`. Returns the entries that we have no words for.
+    fn collect_opencode_rules(&mut self, table: &Value) {
+        let Some(members) = table.as_object() else {
+            return;
+        };
+        for (pattern, value) in members {
+            let effect = if *value == false || value == "deny" {
+                RestrictionEffect::Deny
+            } else if value == "ask" {
+                RestrictionEffect::Ask
+            } else {
+                continue;
+            };
+            self.opencode_rules.push(ClientRule {
+                effect,
+                pattern: pattern.clone(),
+            });
+        }
+    }
+
+    /// Whether there are any of Claude Code's entries, or any disabled servers.
+    pub fn has_claude_restrictions(&self) -> bool {
+        !self.claude_rules.is_empty() || !self.disabled_servers.is_empty()
+    }
+
+    /// Writes the restrictions into our config, as they apply to `servers` and to our own tools.
+    /// Returns the entries that cannot be translated, each after its effect.
     pub fn write(&self, draft: &mut Draft, servers: &[String]) -> Result<Vec<String>, ConfigError> {
-        let (mut left, rule) = (
-            Vec::new(),
-            |effect, server: &str, tool: &str| json!({"tool": format!("{server}__{tool}"), "effect": effect}),
-        );
-        for (effect, entry) in &self.entries {
-            let (tool, inside) = entry
-                .strip_suffix(')')
-                .and_then(|entry| entry.split_once('('))
-                .unwrap_or((entry, ""));
-            let words = inside.trim_end_matches('*').trim_end_matches([':', ' ']);
-            match (
-                *effect,
-                tool,
-                tool.strip_prefix("mcp__")
-                    .map(|rest| rest.split_once("__").unwrap_or((rest, "*"))),
-            ) {
-                (_, _, Some((named, tool))) => {
-                    let meant = servers.iter().filter(|server| {
-                        ravenclaws_policy::pattern::wildcard(named, &plain(server))
-                    });
-                    meant
-                        .into_iter()
-                        .try_for_each(|server| draft.put_rule(&rule(effect, server, tool)))?;
+        let mut untranslated = Vec::new();
+        for rule in &self.claude_rules {
+            match translate_claude_rule(rule) {
+                Some(Translation::ServerTool { server: name, tool }) => {
+                    for server in servers {
+                        if wildcard(name, &plain(server)) {
+                            put_tool_rule(draft, rule.effect, server, tool)?;
+                        }
+                    }
                 }
-                // One slash starts at the project, and two at the top.
-                ("deny", "Read", _) if !inside.is_empty() && !inside.contains('$') => {
-                    draft.add(
-                        None,
-                        "denied_paths",
-                        inside.strip_prefix('/').unwrap_or(inside),
-                    )?;
+                Some(Translation::DeniedPath(path)) => draft.add(None, "denied_paths", path)?,
+                Some(Translation::DeniedCommand(command)) => {
+                    draft.add(None, "denied_shell_commands", command)?;
                 }
-                ("deny", "Bash", _)
-                    if !words.is_empty()
-                        && words
-                            .chars()
-                            .all(|c| c.is_alphanumeric() || " -_.=/".contains(c)) =>
-                {
-                    draft.add(None, "denied_shell_commands", words)?;
-                }
-                _ => left.push(format!("{effect} {entry}")),
+                None => untranslated.push(format!("{} {}", rule.effect.as_str(), rule.pattern)),
             }
         }
+
         for server in servers {
-            for (effect, pattern) in &self.switched_off {
-                let tool = pattern
-                    .strip_prefix(&format!("{server}_"))
-                    .or((*pattern == format!("{server}*")).then_some("*"));
-                tool.into_iter()
-                    .try_for_each(|tool| draft.put_rule(&rule(effect, server, tool)))?;
+            for rule in &self.opencode_rules {
+                if let Some(tool) = opencode_tool_pattern(&rule.pattern, server) {
+                    put_tool_rule(draft, rule.effect, server, tool)?;
+                }
             }
-            self.disabled
-                .contains(server)
-                .then(|| draft.set(Some(server), "enabled", &false.into()))
-                .transpose()?;
+            if self.disabled_servers.contains(server) {
+                draft.set(Some(server), "enabled", &Value::Bool(false))?;
+            }
         }
-        Ok(left)
+        Ok(untranslated)
     }
+}
+
+/// What one of Claude Code's entries means in our config.
+enum Translation<'a> {
+    /// A rule about a server's tools. Both names may have wildcards.
+    ServerTool {
+        server: &'a str,
+        tool: &'a str,
+    },
+    DeniedPath(&'a str),
+    DeniedCommand(&'a str),
+}
+
+/// Reads an entry of the form `TOOL` or `TOOL(SPECIFIER)`.
+fn translate_claude_rule(rule: &ClientRule) -> Option<Translation<'_>> {
+    let entry = rule.pattern.as_str();
+    let (tool, specifier) = entry
+        .strip_suffix(')')
+        .and_then(|rest| rest.split_once('('))
+        .unwrap_or((entry, ""));
+
+    if let Some(name) = tool.strip_prefix("mcp__") {
+        let (server, tool) = name.split_once("__").unwrap_or((name, "*"));
+        return Some(Translation::ServerTool { server, tool });
+    }
+    if rule.effect != RestrictionEffect::Deny {
+        return None;
+    }
+    match tool {
+        "Read" => translate_path(specifier),
+        "Bash" => translate_command(specifier),
+        _ => None,
+    }
+}
+
+fn translate_path(specifier: &str) -> Option<Translation<'_>> {
+    if specifier.is_empty() || specifier.contains('$') {
+        return None;
+    }
+    // In Claude Code, one leading slash starts at the project, and two start at the root.
+    let path = specifier.strip_prefix('/').unwrap_or(specifier);
+    Some(Translation::DeniedPath(path))
+}
+
+/// Accepts only plain leading words, which may be followed by `:*` or ` *`.
+fn translate_command(specifier: &str) -> Option<Translation<'_>> {
+    let command = specifier.trim_end_matches('*').trim_end_matches([':', ' ']);
+    let is_plain = command
+        .chars()
+        .all(|c| c.is_alphanumeric() || PLAIN_COMMAND_CHARACTERS.contains(c));
+    if command.is_empty() || !is_plain {
+        return None;
+    }
+    Some(Translation::DeniedCommand(command))
+}
+
+/// The tools of `server` that one of OpenCode's patterns is about, if it is about that server.
+fn opencode_tool_pattern<'a>(pattern: &'a str, server: &str) -> Option<&'a str> {
+    match pattern.strip_prefix(server)? {
+        "*" => Some("*"),
+        rest => rest.strip_prefix('_'),
+    }
+}
+
+fn put_tool_rule(
+    draft: &mut Draft,
+    effect: RestrictionEffect,
+    server: &str,
+    tool: &str,
+) -> Result<(), ConfigError> {
+    draft.put_rule(&json!({"tool": format!("{server}__{tool}"), "effect": effect.as_str()}))
+}
+
+/// Whether one of Claude Code's entries restricts a tool's arguments, or a server other than us.
+fn lapses_after_install(entry: &str) -> bool {
+    let is_about_another_server =
+        entry.starts_with("mcp__") && !entry.starts_with("mcp__ravenclaws");
+    entry.contains('(') || is_about_another_server
+}
+
+/// The client's settings for each project. They are in `document`, or else in the user's file.
+fn projects_table(
+    client: &Client,
+    places: &Places,
+    document: &Value,
+) -> Result<Value, ConfigError> {
+    if let Some(projects) = document.get("projects") {
+        return Ok(projects.clone());
+    }
+    let Some(user_file) = client.file(places, None) else {
+        return Ok(Value::Null);
+    };
+    let mut settings = read_settings(&user_file)?;
+    Ok(settings["projects"].take())
+}
+
+/// The items of `list` that are strings.
+fn strings_in(list: &Value) -> Vec<String> {
+    let Some(items) = list.as_array() else {
+        return Vec::new();
+    };
+    items
+        .iter()
+        .filter_map(Value::as_str)
+        .map(String::from)
+        .collect()
 }

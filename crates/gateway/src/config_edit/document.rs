@@ -1,4 +1,9 @@
-//! A client's config, in JSON with comments or in TOML, while it is changed. A member is named by the keys that lead to it.
+//! Edits a client's config, which is either TOML or JSON with comments.
+//!
+//! A member is addressed by the list of keys that lead to it. Text outside that member is left as
+//! it is.
+
+use std::fmt::Display;
 
 use jsonc_parser::cst::{CstObject, CstRootNode};
 use ravenclaws_config::ConfigError;
@@ -6,196 +11,208 @@ use ravenclaws_config::foreign::{Syntax, at, json_options};
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
-use super::draft::{add_in, set_in, table_in};
-use super::{Revision, values};
+use super::json_nodes::{self, object_at};
+use super::toml_tables::{self, child_array, comments_above, table_at};
+use super::{Revision, toml_values};
 
-enum Tree {
+enum SyntaxTree {
     Json(CstRootNode),
     Toml(DocumentMut),
 }
 
-pub struct Document {
-    tree: Tree,
-    name: String,
-    /// What it held when it was read.
+/// A client's config, parsed for editing.
+pub struct ClientDocument {
+    tree: SyntaxTree,
+    file_name: String,
+    /// The contents at the time of parsing. Edits do not update this value.
     pub value: Value,
-    /// Those that stood above the TOML tables that were removed.
-    comments: String,
+    /// The comments that stood above TOML tables that were removed. They go to the end of the file.
+    orphaned_comments: String,
 }
 
-pub(super) fn object_at(root: &CstRootNode, keys: &[String]) -> Option<CstObject> {
-    keys.iter()
-        .try_fold(root.object_value_or_create()?, |object, key| {
-            object.object_value_or_create(key)
-        })
-}
+impl ClientDocument {
+    /// Parses the revision's current text.
+    pub fn parse(revision: &Revision) -> Result<Self, ConfigError> {
+        let text = &revision.text;
+        let file_name = revision.path.display().to_string();
+        let syntax = Syntax::of(&revision.path, text);
+        let value = syntax.parse(text, &file_name)?;
 
-pub(super) fn table_at<'a>(
-    root: &'a mut DocumentMut,
-    keys: &[String],
-) -> Option<&'a mut dyn TableLike> {
-    keys.iter()
-        .try_fold(root.as_table_mut() as &mut dyn TableLike, |table, key| {
-            table_in(table, key)
-        })
-}
-
-/// The lines with comments above the header of a table, and above those of the tables in it.
-pub(super) fn comments_above(item: &Item) -> Vec<String> {
-    let Some(table) = item.as_table() else {
-        return Vec::new();
-    };
-    let own = table
-        .decor()
-        .prefix()
-        .and_then(|raw| raw.as_str())
-        .filter(|text| text.contains('#'));
-    own.map(String::from)
-        .into_iter()
-        .chain(table.iter().flat_map(|(_, inner)| comments_above(inner)))
-        .collect()
-}
-
-impl Document {
-    pub fn of(Revision { path, text, .. }: &Revision) -> Result<Self, ConfigError> {
-        let (name, syntax) = (path.display().to_string(), Syntax::of(path, text));
-        let value = syntax.parse(text, &name)?;
-        let tree = match syntax {
-            Syntax::Toml => text
-                .parse()
-                .map(Tree::Toml)
-                .map_err(|error| error.to_string()),
-            _ => CstRootNode::parse(text, &json_options())
-                .map(Tree::Json)
-                .map_err(|error| error.to_string()),
+        let tree = if matches!(syntax, Syntax::Toml) {
+            let root = text
+                .parse::<DocumentMut>()
+                .map_err(|error| syntax_error(&file_name, error))?;
+            SyntaxTree::Toml(root)
+        } else {
+            let root = CstRootNode::parse(text, &json_options())
+                .map_err(|error| syntax_error(&file_name, error))?;
+            SyntaxTree::Json(root)
         };
+
         Ok(Self {
-            tree: tree.map_err(|why| ConfigError(format!("{name}: {why}")))?,
-            name,
+            tree,
+            file_name,
             value,
-            comments: String::new(),
+            orphaned_comments: String::new(),
         })
     }
 
-    fn misshapen(&self, keys: &[String]) -> ConfigError {
-        ConfigError(format!(
-            "{}: `{}` is not of the shape that its client uses; mend it",
-            self.name,
-            keys.join(".")
-        ))
-    }
-
-    /// Null removes the member.
+    /// Sets a member, and creates the objects that lead to it. A null `value` removes the member.
     pub fn set(&mut self, keys: &[String], value: &Value) -> Result<(), ConfigError> {
         let Some((key, parents)) = keys.split_last() else {
             return Ok(());
         };
-        let done = match &mut self.tree {
-            _ if value.is_null() && at(&self.value, keys).is_null() => Some(()),
-            Tree::Json(root) => {
-                object_at(root, parents).map(|object| match (object.get(key), value) {
-                    (member, Value::Null) => member.into_iter().for_each(|member| member.remove()),
-                    (Some(member), _) => member.set_value(values::jsonc(value)),
-                    (None, _) => drop(object.append(key, values::jsonc(value))),
-                })
+        if value.is_null() && at(&self.value, keys).is_null() {
+            return Ok(());
+        }
+
+        let wrong_shape = || shape_error(&self.file_name, keys);
+        match &mut self.tree {
+            SyntaxTree::Json(root) => {
+                let object = object_at(root, parents).ok_or_else(wrong_shape)?;
+                set_json_member(&object, key, value);
             }
-            Tree::Toml(root) => table_at(root, parents).map(|table| match value {
-                Value::Null => self
-                    .comments
-                    .extend(table.remove(key).iter().flat_map(comments_above)),
-                Value::Object(members) => {
-                    let entry = Table::from_iter(
-                        members
-                            .iter()
-                            .map(|(key, value)| (key, values::toml(value))),
-                    );
-                    table.insert(key, Item::Table(entry));
-                }
-                _ => set_in(table, key, value),
-            }),
-        };
-        done.ok_or_else(|| self.misshapen(keys))
+            SyntaxTree::Toml(root) => {
+                let table = table_at(root, parents).ok_or_else(wrong_shape)?;
+                set_toml_member(table, key, value, &mut self.orphaned_comments);
+            }
+        }
+        Ok(())
     }
 
-    /// The place of a JSON member among those of its object.
+    /// The index of a JSON member among the members of its object. Always `None` in TOML.
     pub fn position(&self, keys: &[String]) -> Option<usize> {
         let (key, parents) = keys.split_last()?;
-        let Tree::Json(_) = self.tree else {
+        if !matches!(self.tree, SyntaxTree::Json(_)) {
             return None;
-        };
-        at(&self.value, parents)
-            .as_object()?
-            .keys()
-            .position(|other| other == key)
+        }
+        let object = at(&self.value, parents).as_object()?;
+        object.keys().position(|other| other == key)
     }
 
-    /// Adds a member that is missing, in JSON at `position`.
+    /// Adds a member that is missing. In JSON it goes to `position` in its object.
     pub fn insert(
         &mut self,
         keys: &[String],
         value: &Value,
         position: usize,
     ) -> Result<(), ConfigError> {
-        let (Tree::Json(root), Some((key, parents))) = (&self.tree, keys.split_last()) else {
+        let SyntaxTree::Json(root) = &self.tree else {
             return self.set(keys, value);
         };
-        let object = object_at(root, parents).ok_or_else(|| self.misshapen(keys))?;
-        object.insert(
-            position.min(object.properties().len()),
-            key,
-            values::jsonc(value),
-        );
+        let Some((key, parents)) = keys.split_last() else {
+            return Ok(());
+        };
+
+        let object = object_at(root, parents).ok_or_else(|| shape_error(&self.file_name, keys))?;
+        let position = position.min(object.properties().len());
+        object.insert(position, key, json_nodes::from_json(value));
         Ok(())
     }
 
-    /// Takes an item out of a list, if both are there.
-    pub fn remove(&mut self, keys: &[String], item: &Value) {
-        let Some(position) = at(&self.value, keys)
-            .as_array()
-            .and_then(|items| items.iter().position(|it| it == item))
-        else {
+    /// Appends an item to a list, which is created if it is missing.
+    pub fn add_item(&mut self, keys: &[String], item: &Value) -> Result<(), ConfigError> {
+        let Some((key, parents)) = keys.split_last() else {
+            return Ok(());
+        };
+
+        let wrong_shape = || shape_error(&self.file_name, keys);
+        match &mut self.tree {
+            SyntaxTree::Json(root) => {
+                let object = object_at(root, parents).ok_or_else(wrong_shape)?;
+                let array = object.array_value_or_create(key).ok_or_else(wrong_shape)?;
+                array.append(json_nodes::from_json(item));
+            }
+            SyntaxTree::Toml(root) => {
+                let table = table_at(root, parents).ok_or_else(wrong_shape)?;
+                let array = child_array(table, key).ok_or_else(wrong_shape)?;
+                toml_values::push_if_missing(array, item);
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes an item from a list. Does nothing if the list or the item is missing.
+    pub fn remove_item(&mut self, keys: &[String], item: &Value) {
+        let Some(items) = at(&self.value, keys).as_array() else {
+            return;
+        };
+        let Some(position) = items.iter().position(|other| other == item) else {
             return;
         };
         let Some((key, parents)) = keys.split_last() else {
             return;
         };
+
         match &mut self.tree {
-            Tree::Json(root) => {
-                let list = object_at(root, parents).and_then(|object| object.array_value(key));
-                if let Some(element) =
-                    list.and_then(|list| list.elements().into_iter().nth(position))
+            SyntaxTree::Json(root) => {
+                if let Some(object) = object_at(root, parents)
+                    && let Some(array) = object.array_value(key)
+                    && let Some(element) = array.elements().into_iter().nth(position)
                 {
                     element.remove();
                 }
             }
-            Tree::Toml(root) => {
-                if let Some(list) =
-                    table_at(root, parents).and_then(|table| table.get_mut(key)?.as_array_mut())
+            SyntaxTree::Toml(root) => {
+                if let Some(table) = table_at(root, parents)
+                    && let Some(array) = table.get_mut(key).and_then(Item::as_array_mut)
                 {
-                    values::remove(list, item.as_str().unwrap_or_default());
+                    toml_values::remove(array, item.as_str().unwrap_or_default());
                 }
             }
         }
     }
 
-    /// Adds an item to a list.
-    pub fn add(&mut self, keys: &[String], item: &Value) -> Result<(), ConfigError> {
-        let Some((key, parents)) = keys.split_last() else {
-            return Ok(());
-        };
-        let done = match &mut self.tree {
-            Tree::Json(root) => object_at(root, parents)
-                .and_then(|object| object.array_value_or_create(key))
-                .map(|list| drop(list.append(values::jsonc(item)))),
-            Tree::Toml(root) => table_at(root, parents).and_then(|table| add_in(table, key, item)),
-        };
-        done.ok_or_else(|| self.misshapen(keys))
-    }
-
+    /// The text of the file with all edits so far.
     pub fn text(&self) -> String {
         match &self.tree {
-            Tree::Json(root) => root.to_string(),
-            Tree::Toml(root) => root.to_string() + &self.comments,
+            SyntaxTree::Json(root) => root.to_string(),
+            SyntaxTree::Toml(root) => root.to_string() + &self.orphaned_comments,
         }
     }
+}
+
+fn set_json_member(object: &CstObject, key: &str, value: &Value) {
+    match object.get(key) {
+        Some(member) if value.is_null() => member.remove(),
+        Some(member) => member.set_value(json_nodes::from_json(value)),
+        None if value.is_null() => {}
+        None => {
+            object.append(key, json_nodes::from_json(value));
+        }
+    }
+}
+
+fn set_toml_member(
+    table: &mut dyn TableLike,
+    key: &str,
+    value: &Value,
+    orphaned_comments: &mut String,
+) {
+    match value {
+        Value::Null => {
+            if let Some(removed) = table.remove(key) {
+                orphaned_comments.extend(comments_above(&removed));
+            }
+        }
+        Value::Object(members) => {
+            let child: Table = members
+                .iter()
+                .map(|(name, member)| (name, toml_values::from_json(member)))
+                .collect();
+            table.insert(key, Item::Table(child));
+        }
+        _ => toml_tables::set_value(table, key, value),
+    }
+}
+
+fn syntax_error(file_name: &str, error: impl Display) -> ConfigError {
+    ConfigError(format!("{file_name}: {error}"))
+}
+
+fn shape_error(file_name: &str, keys: &[String]) -> ConfigError {
+    ConfigError(format!(
+        "{file_name}: `{}` is not of the shape that its client uses; mend it",
+        keys.join(".")
+    ))
 }

@@ -1,0 +1,249 @@
+//! The changes that the console can make to a running instance's config.
+//!
+//! A change that is saved is also written to the audit log, and the instance reloads its config.
+
+use std::path::Path;
+
+use ravenclaws_config::{Config, ConfigError};
+use ravenclaws_gateway::config_edit::{Draft, Revision};
+use ravenclaws_gateway::instance::{Instance, Setting, StartError};
+use ravenclaws_gateway::plan::Particulars;
+use ravenclaws_policy::Traffic;
+use ravenclaws_protocol::{Decision, Effect, Raw};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::import::{add_servers, read_servers};
+use super::tokens::Tokens;
+
+/// What error messages call the text that the user has pasted, in place of a file name.
+const PASTED_TEXT_NAME: &str = "The JSON";
+
+/// A change that the user has asked for in the console.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", tag = "kind")]
+// RENAME: ConfigChange
+pub enum Edit {
+    /// Enables or disables a server.
+    Switch { server: String, on: bool },
+    /// Lets a tool run without asking, or makes it ask again.
+    Approve {
+        server: String,
+        /// The server's name for the tool, without our prefix.
+        tool: String,
+        on: bool,
+    },
+    /// Adds the servers in `text`, which may be in any client's format.
+    Add { text: String },
+}
+
+impl Edit {
+    /// Saves the change and puts it in force. Returns notes for the user.
+    pub fn apply(&self, instance: &Instance) -> Result<Vec<String>, StartError> {
+        let setting = instance.setting();
+        let gate = instance.gate();
+        let config = setting.config()?;
+        let mut change = json!(self);
+        let mut notes = Vec::new();
+        let mut tokens = Tokens::new(Some(&setting.state));
+
+        let revision = match self {
+            Self::Switch { server, on } => switch_server(&setting, &config, server, *on)?,
+            Self::Approve { server, tool, on } => {
+                let approval = ToolApproval::new(&config, server, tool, *on)?;
+                approval.revise(&setting, &config)?
+            }
+            Self::Add { text } => {
+                let added = add_pasted_servers(&setting, &config, text, &mut tokens)?;
+                // Only the names are logged. The text may hold a secret that no redactor
+                // recognises.
+                change = json!({"kind": "add", "servers": added.names});
+                notes = added.notes;
+                added.revision
+            }
+        };
+
+        let path = revision.path.display();
+        let is_trusted = setting.save(&revision)?;
+        if !is_trusted {
+            notes.push(format!(
+                "{path} has other parts that are not trusted, so this waits for `ravenclaws trust`"
+            ));
+        }
+        tokens.keep();
+
+        gate.log.note(
+            "edit",
+            &json!({
+                "file": path.to_string(),
+                "change": change,
+                "by": ravenclaws_sys::process::user_name(),
+            }),
+        );
+
+        instance.reload();
+        if let Some(error) = instance.config_error() {
+            notes.push(error);
+        }
+        Ok(notes)
+    }
+}
+
+/// The prefix of a server's tools. Fails unless the server is defined in a file that we can edit.
+fn editable_server_prefix<'a>(config: &'a Config, name: &str) -> Result<&'a str, ConfigError> {
+    let Some(server) = config.servers.iter().find(|server| server.name == name) else {
+        return Err(ConfigError(format!("the config has no `{name}` server")));
+    };
+    if server.is_given {
+        return Err(ConfigError(format!(
+            "the `{name}` server is on the command line; change it there"
+        )));
+    }
+    Ok(&server.prefix)
+}
+
+fn switch_server(
+    setting: &Setting,
+    config: &Config,
+    server: &str,
+    is_enabled: bool,
+) -> Result<Revision, ConfigError> {
+    editable_server_prefix(config, server)?;
+    setting.revise(config, Some(server), |draft| {
+        draft.set(Some(server), "enabled", &json!(is_enabled))
+    })
+}
+
+struct AddedServers {
+    revision: Revision,
+    names: Vec<String>,
+    notes: Vec<String>,
+}
+
+fn add_pasted_servers(
+    setting: &Setting,
+    config: &Config,
+    text: &str,
+    tokens: &mut Tokens,
+) -> Result<AddedServers, ConfigError> {
+    let mut names = Vec::new();
+    let mut notes = Vec::new();
+    let revision = setting.revise(config, None, |draft| {
+        let servers = read_servers(Path::new(PASTED_TEXT_NAME), text, &config.workdir)?;
+        let existing = setting.as_if_trusted()?;
+        (names, notes) = add_servers(draft, Some(&existing), servers, tokens)?;
+        if names.is_empty() {
+            let reasons = notes.join("; ");
+            return Err(ConfigError(format!("No server was added. {reasons}")));
+        }
+        Ok(())
+    })?;
+
+    Ok(AddedServers {
+        revision,
+        names,
+        notes,
+    })
+}
+
+/// A request to let one tool run without asking, or to make it ask.
+struct ToolApproval<'a> {
+    server: &'a str,
+    tool: &'a str,
+    /// The tool's name with the server's prefix, as clients and rules know it.
+    exposed_name: String,
+    should_allow: bool,
+}
+
+impl<'a> ToolApproval<'a> {
+    fn new(
+        config: &Config,
+        server: &'a str,
+        tool: &'a str,
+        should_allow: bool,
+    ) -> Result<Self, ConfigError> {
+        let prefix = editable_server_prefix(config, server)?;
+        if tool.contains('*') || Traffic::of(tool) != Traffic::Tool {
+            return Err(ConfigError(format!(
+                "as an entry, `{tool}` would mean more than that tool; edit the config yourself"
+            )));
+        }
+        Ok(Self {
+            server,
+            tool,
+            exposed_name: format!("{prefix}{tool}"),
+            should_allow,
+        })
+    }
+
+    /// Finds the smallest edit that has the wanted effect, by asking the policy about each one.
+    fn revise(&self, setting: &Setting, config: &Config) -> Result<Revision, ConfigError> {
+        let revision = setting.revise(config, Some(self.server), |draft| {
+            self.remove_opposite_entry(draft);
+            Ok(())
+        })?;
+        if self.is_met_by(&self.decision_after(setting, &revision)?) {
+            return Ok(revision);
+        }
+
+        let revision = setting.revise(config, Some(self.server), |draft| {
+            self.remove_opposite_entry(draft);
+            self.add_explicit_entry(draft)
+        })?;
+        let decision = self.decision_after(setting, &revision)?;
+        if self.is_met_by(&decision) {
+            return Ok(revision);
+        }
+
+        Err(ConfigError(format!(
+            "that would change nothing: {}",
+            decision.reason
+        )))
+    }
+
+    fn remove_opposite_entry(&self, draft: &mut Draft) {
+        if self.should_allow {
+            draft.remove_rule(&self.ask_rule());
+        } else {
+            draft.remove_item(Some(self.server), "auto_approve", self.tool);
+        }
+    }
+
+    fn add_explicit_entry(&self, draft: &mut Draft) -> Result<(), ConfigError> {
+        if self.should_allow {
+            draft.add(Some(self.server), "auto_approve", self.tool)
+        } else {
+            // Where a profile or a pattern approves a tool, only a rule can make it ask.
+            draft.put_rule(&self.ask_rule())
+        }
+    }
+
+    fn ask_rule(&self) -> Value {
+        json!({"tool": self.exposed_name, "effect": "ask"})
+    }
+
+    /// What the policy would decide about the tool if `revision` were saved and trusted.
+    fn decision_after(
+        &self,
+        setting: &Setting,
+        revision: &Revision,
+    ) -> Result<Decision, ConfigError> {
+        let config = setting.with_drafts([revision]).as_if_trusted()?;
+        let planner = setting.planner_for(config);
+        let no_arguments = Raw::from(json!({}));
+        let examined = planner.examine(
+            &self.exposed_name,
+            Particulars::local(&no_arguments),
+            |subject, _, _| planner.standing(subject),
+        );
+        match examined {
+            Ok(decision) => Ok(decision),
+            Err(refusal) => Ok(refusal),
+        }
+    }
+
+    fn is_met_by(&self, decision: &Decision) -> bool {
+        let is_allowed = decision.effect == Effect::Allow;
+        is_allowed == self.should_allow
+    }
+}
