@@ -1,222 +1,315 @@
-//! A chained call is in two logs, or twice in one: the outer instance's `result` says where the inner one recorded it.
-//! This checks that the record there is the same call. Both logs must have been verified.
+//! Checks that a chained call is the same call in both instances that recorded it.
+//!
+//! A chained call is in two logs, or twice in one: the outer instance's `result` says where the
+//! inner one recorded it. Both logs must have been verified. Members are compared as they were
+//! written, so a record cannot escape the comparison by not fitting its type.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::{io, mem};
 
 use ravenclaws_policy::pattern::wildcard;
 use ravenclaws_policy::redact::MARK;
 use ravenclaws_protocol::sha256_hex;
 use serde_json::Value;
 
-use super::chain::Head;
-use super::files::Source;
-use super::log::Position;
-use super::read::Record;
+use crate::chain::LineHead;
+use crate::files::Source;
+use crate::read::Record;
+use crate::record::{Position, RecordKind};
 
-/// So much of calls is held while their results are awaited, and as much again until they are looked up in the inner logs.
-const HELD_BYTES: usize = 8 << 20;
+/// So much of calls is held while their results are awaited, and as much again until they are
+/// looked up in the inner logs.
+const MAX_HELD_BYTES: usize = 8 << 20;
+/// How many hex digits of a hash end an exposed name that could not keep the tool's own.
+const NAME_HASH_DIGITS: usize = 8;
 
-/// Whether `exposed` is what `own`, a tool of `server`, can be called in front of it.
-fn is_renamed(exposed: &str, server: &str, own: &str) -> bool {
-    let plain: String = own
-        .chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() || c == '-' {
-                c
-            } else {
-                '_'
-            }
-        })
-        .collect();
-    let digits = &sha256_hex(format!("{server}/{own}"))[..8];
-    !own.is_empty()
-        && [own, &plain, &format!("_{digits}")]
-            .iter()
-            .any(|end| exposed.ends_with(end))
+/// What the comparison of a log's chained calls found.
+#[derive(Debug, Default)]
+// RENAME: ChainedReport
+pub struct Links {
+    /// How many chained calls are the same in both logs.
+    pub matched: u64,
+    /// How many have an inner record that is pruned, or in a log that was not given.
+    pub unchecked: u64,
+    /// The origins of the logs that hold those records.
+    // RENAME: unchecked_origins
+    pub lacking: BTreeSet<String>,
+    /// How the first call that differs does so.
+    // RENAME: mismatch
+    pub broken: Option<String>,
 }
 
-/// Equal, but for what one instance knew as a secret and the other did not.
-fn is_alike(a: &Value, b: &Value) -> bool {
-    let covers = |redacted: &str, other| {
-        redacted.contains(MARK) && wildcard(&redacted.replace(MARK, "*"), other)
-    };
+/// Outer calls, by the `seq` of their inner records.
+type CallsByInnerSeq = BTreeMap<u64, Record>;
+
+/// The lines of the latest calls that have no result yet, which saves reading them again.
+#[derive(Default)]
+struct RunningCalls {
+    lines: BTreeMap<u64, Vec<u8>>,
+    bytes: usize,
+}
+
+impl RunningCalls {
+    fn insert(&mut self, seq: u64, line: &[u8]) {
+        self.bytes += line.len();
+        self.lines.insert(seq, line.to_vec());
+        while self.bytes > MAX_HELD_BYTES {
+            match self.lines.pop_first() {
+                Some((_, oldest)) => self.bytes -= oldest.len(),
+                None => self.bytes = 0,
+            }
+        }
+    }
+
+    fn remove(&mut self, seq: u64) -> Option<Vec<u8>> {
+        let line = self.lines.remove(&seq)?;
+        self.bytes -= line.len();
+        Some(line)
+    }
+}
+
+/// Checks every chained call of `outer`. `inner_log` finds and verifies the log of an origin, and
+/// gives it with the `seq` of its first line.
+pub fn check<E: From<io::Error>>(
+    outer: &Source,
+    mut inner_log: impl FnMut(&str) -> Result<Option<(Source, u64)>, E>,
+) -> Result<Links, E> {
+    let mut report = Links::default();
+    let mut running = RunningCalls::default();
+    let mut batch: BTreeMap<String, CallsByInnerSeq> = BTreeMap::new();
+    let mut batch_bytes = 0;
+    let mut first_seq = None;
+
+    let mut lines = outer.lines()?;
+    while report.broken.is_none() && lines.advance()? {
+        let Some(head) = LineHead::parse(&lines.line) else {
+            continue;
+        };
+        let first_seq = *first_seq.get_or_insert(head.seq);
+        if head.kind == RecordKind::Call {
+            running.insert(head.seq, &lines.line);
+        }
+        if head.kind != RecordKind::Result {
+            continue;
+        }
+
+        let Some(result) = Record::parse(&lines.line) else {
+            continue;
+        };
+        let Some(seq) = result.subject().filter(|&seq| seq >= first_seq) else {
+            continue;
+        };
+        let held = running.remove(seq);
+        let Some(Position { origin, seq: inner }) = result.member("inner") else {
+            continue;
+        };
+        let call = match held.and_then(|line| Record::parse(&line)) {
+            Some(call) => call,
+            None => Record::at(outer, seq)?,
+        };
+
+        batch_bytes += call.line.len();
+        if let Some(other) = batch.entry(origin).or_default().insert(inner, call) {
+            report.broken = Some(format!(
+                "calls {} and {seq} both went on as record {inner} of the inner log",
+                other.seq
+            ));
+        }
+        if batch_bytes > MAX_HELD_BYTES {
+            report.look_up(mem::take(&mut batch), &mut inner_log)?;
+            batch_bytes = 0;
+        }
+    }
+
+    report.look_up(batch, &mut inner_log)?;
+    Ok(report)
+}
+
+impl Links {
+    /// Compares the calls of each origin in `batch` with their inner records.
+    fn look_up<E: From<io::Error>>(
+        &mut self,
+        batch: BTreeMap<String, CallsByInnerSeq>,
+        inner_log: &mut impl FnMut(&str) -> Result<Option<(Source, u64)>, E>,
+    ) -> Result<(), E> {
+        for (origin, mut calls) in batch {
+            let log = inner_log(&origin)?;
+            let first_findable = log.as_ref().map_or(u64::MAX, |(_, first_seq)| *first_seq);
+            let findable = calls.split_off(&first_findable);
+
+            if !calls.is_empty() {
+                self.unchecked += calls.len() as u64;
+                self.lacking.insert(origin);
+            }
+            if let Some((files, _)) = log {
+                self.compare(&files, findable)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, inner_log: &Source, mut calls: CallsByInnerSeq) -> io::Result<()> {
+        let Some(&first_wanted) = calls.keys().next() else {
+            return Ok(());
+        };
+
+        let mut lines = inner_log.lines_near(first_wanted)?;
+        while !calls.is_empty() && lines.advance()? {
+            let Some(call) = LineHead::parse(&lines.line).and_then(|head| calls.remove(&head.seq))
+            else {
+                continue;
+            };
+            let mismatch = match Record::parse(&lines.line) {
+                Some(inner) => describe_mismatch(&call, &inner),
+                None => Some("its inner record is not text".into()),
+            };
+            match mismatch {
+                Some(reason) => self.note_mismatch(reason),
+                None => self.matched += 1,
+            }
+        }
+
+        if let Some((inner, call)) = calls.first_key_value() {
+            self.note_mismatch(format!(
+                "call {} went on as record {inner} of the inner log, which ends before that",
+                call.seq
+            ));
+        }
+        Ok(())
+    }
+
+    fn note_mismatch(&mut self, reason: String) {
+        if self.broken.is_none() {
+            self.broken = Some(reason);
+        }
+    }
+}
+
+/// How the inner record fails to be the outer call, if it does.
+pub fn describe_mismatch(outer: &Record, inner: &Record) -> Option<String> {
+    let reason = mismatch_reason(outer, inner)?;
+    Some(format!(
+        "call {} went on as record {} of the inner log, which {reason}",
+        outer.seq, inner.seq
+    ))
+}
+
+fn mismatch_reason(outer: &Record, inner: &Record) -> Option<&'static str> {
+    if inner.kind() != RecordKind::Call {
+        return Some("is no call");
+    }
+
+    let method = outer.member_json("method");
+    if method != inner.member_json("method") {
+        return Some("has another method");
+    }
+    if method.is_some() {
+        // Names and URIs in other methods' parameters are rewritten on the way.
+        return None;
+    }
+
+    let exposed = outer.member_text("tool");
+    let server = outer.member_text("server");
+    if !is_exposed_name_of(&exposed, &server, &inner.member_text("tool")) {
+        return Some("calls another tool");
+    }
+    if !has_same_arguments(outer, inner) {
+        return Some("has other arguments");
+    }
+    None
+}
+
+/// Whether an instance in front of `server` can offer that server's `tool` as `exposed`.
+fn is_exposed_name_of(exposed: &str, server: &str, tool: &str) -> bool {
+    if tool.is_empty() {
+        return false;
+    }
+    let sanitised = tool.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    let hash = sha256_hex(format!("{server}/{tool}"));
+    let hashed = format!("_{}", &hash[..NAME_HASH_DIGITS]);
+    exposed.ends_with(tool) || exposed.ends_with(&sanitised) || exposed.ends_with(&hashed)
+}
+
+fn has_same_arguments(outer: &Record, inner: &Record) -> bool {
+    if outer.member_json("abridged").is_some() || inner.member_json("abridged").is_some() {
+        return ArgumentsOutline::of(outer).agrees_with(&ArgumentsOutline::of(inner));
+    }
+    if outer.member_json("arguments") == inner.member_json("arguments") {
+        return true;
+    }
+    match (outer.member("arguments"), inner.member("arguments")) {
+        (Some(outer), Some(inner)) => is_equal_but_for_redaction(&outer, &inner),
+        _ => false,
+    }
+}
+
+/// One instance may have known something as a secret that the other did not.
+fn is_equal_but_for_redaction(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::String(a), Value::String(b)) => a == b || covers(a, b) || covers(b, a),
+        (Value::String(a), Value::String(b)) => {
+            a == b || is_redaction_of(a, b) || is_redaction_of(b, a)
+        }
         (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_alike(a, b))
+            a.len() == b.len()
+                && a.iter()
+                    .zip(b)
+                    .all(|(a, b)| is_equal_but_for_redaction(a, b))
         }
         (Value::Object(a), Value::Object(b)) => {
             a.len() == b.len()
-                && a.iter()
-                    .all(|(name, a)| b.get(name).is_some_and(|b| is_alike(a, b)))
+                && a.iter().all(|(name, a)| {
+                    b.get(name)
+                        .is_some_and(|b| is_equal_but_for_redaction(a, b))
+                })
         }
         _ => a == b,
     }
 }
 
-/// The start of a call's arguments up to any redaction, and their size if it is known.
-fn outline(call: &Record) -> (String, Option<u64>) {
-    let (arguments, raw) = (
-        call.value("arguments"),
-        call.raw("arguments").unwrap_or_default(),
-    );
-    let (start, bytes) = match call.get("abridged") {
-        Some(true) => (
-            arguments["preview"].as_str().unwrap_or_default(),
-            arguments["bytes"].as_u64(),
-        ),
-        _ => (raw, Some(raw.len() as u64).filter(|_| !raw.contains(MARK))),
-    };
-    // An escape may have been respelt by a redaction later in its string.
-    (
-        start.split(['[', '\\']).next().unwrap_or_default().into(),
-        bytes,
-    )
+fn is_redaction_of(redacted: &str, original: &str) -> bool {
+    redacted.contains(MARK) && wildcard(&redacted.replace(MARK, "*"), original)
 }
 
-fn has_same_arguments(outer: &Record, inner: &Record) -> bool {
-    if outer.raw("abridged").or(inner.raw("abridged")).is_none() {
-        let parsed = outer.get("arguments").zip(inner.get("arguments"));
-        return outer.raw("arguments") == inner.raw("arguments")
-            || parsed.is_some_and(|(a, b)| is_alike(&a, &b));
+/// What can be compared of a call's arguments when those of either call are abridged.
+struct ArgumentsOutline {
+    /// The start of the JSON, up to any redaction.
+    start: String,
+    /// The original size, if it is known.
+    bytes: Option<u64>,
+}
+
+impl ArgumentsOutline {
+    fn of(call: &Record) -> Self {
+        if call.member("abridged") == Some(true) {
+            let abridged = call.member_value("arguments");
+            let preview = abridged["preview"].as_str().unwrap_or_default();
+            return Self::new(preview, abridged["bytes"].as_u64());
+        }
+
+        let json = call.member_json("arguments").unwrap_or_default();
+        let bytes = if json.contains(MARK) {
+            None
+        } else {
+            Some(json.len() as u64)
+        };
+        Self::new(json, bytes)
     }
-    let ((a, a_bytes), (b, b_bytes)) = (outline(outer), outline(inner));
-    (a.starts_with(&b) || b.starts_with(&a)) && a_bytes.zip(b_bytes).is_none_or(|(a, b)| a == b)
-}
 
-/// How the inner record fails to be the outer call, if it does.
-pub fn difference(outer: &Record, inner: &Record) -> Option<String> {
-    let why = if inner.kind != "call" {
-        "is no call"
-    } else if outer.raw("method") != inner.raw("method") {
-        "has another method"
-    } else if outer.raw("method").is_some() {
-        // Names and URIs in other methods' parameters are rewritten on the way.
-        return None;
-    } else if !is_renamed(
-        &outer.text("tool"),
-        &outer.text("server"),
-        &inner.text("tool"),
-    ) {
-        "calls another tool"
-    } else if !has_same_arguments(outer, inner) {
-        "has other arguments"
-    } else {
-        return None;
-    };
-    Some(format!(
-        "call {} went on as record {} of the inner log, which {why}",
-        outer.seq, inner.seq
-    ))
-}
-
-#[derive(Debug, Default)]
-pub struct Links {
-    /// Chained calls that are the same in both logs.
-    pub matched: u64,
-    /// Those whose inner record is pruned, or in a log that was not given; and those logs' origins.
-    pub unchecked: u64,
-    pub lacking: BTreeSet<String>,
-    /// How the first that differs does.
-    pub broken: Option<String>,
-}
-
-/// Outer calls, by the origin and `seq` of their inner records.
-type Batch = BTreeMap<String, BTreeMap<u64, Record>>;
-
-/// Checks every chained call of `outer`. `inner_log` finds and verifies the log of an origin, and says where it starts.
-pub fn check<E: From<io::Error>>(
-    outer: &Source,
-    mut inner_log: impl FnMut(&str) -> Result<Option<(Source, u64)>, E>,
-) -> Result<Links, E> {
-    let (mut links, mut lines) = (Links::default(), outer.lines()?);
-    let (mut running, mut running_bytes) = (BTreeMap::<u64, Vec<u8>>::new(), 0);
-    let (mut batch, mut batch_bytes, mut first) = (Batch::new(), 0, None);
-    while links.broken.is_none() && lines.advance()? {
-        let Some(head) = Head::of(&lines.line) else {
-            continue;
-        };
-        let first = *first.get_or_insert(head.seq);
-        if head.kind == "call" {
-            running_bytes += lines.line.len();
-            running.insert(head.seq, lines.line.clone());
-        }
-        while running_bytes > HELD_BYTES {
-            running_bytes -= running
-                .pop_first()
-                .map_or(running_bytes, |(_, line)| line.len());
-        }
-        let Some(result) = (head.kind == "result")
-            .then(|| Record::parse(&lines.line))
-            .flatten()
-        else {
-            continue;
-        };
-        let Some(seq) = result.subject().filter(|seq| *seq >= first) else {
-            continue;
-        };
-        let held = running
-            .remove(&seq)
-            .inspect(|line| running_bytes -= line.len());
-        let Some(Position { origin, seq: inner }) = result.get("inner") else {
-            continue;
-        };
-        let call = held
-            .and_then(|line| Record::parse(&line))
-            .map_or_else(|| Record::at(outer, seq), Ok)?;
-        batch_bytes += call.line.len();
-        if let Some(other) = batch.entry(origin).or_default().insert(inner, call) {
-            links.broken = Some(format!(
-                "calls {} and {seq} both went on as record {inner} of the inner log",
-                other.seq
-            ));
-        }
-        if batch_bytes > HELD_BYTES {
-            links.look_up(std::mem::take(&mut batch), &mut inner_log)?;
-            batch_bytes = 0;
+    fn new(json: &str, bytes: Option<u64>) -> Self {
+        // A redaction starts with a bracket, and may have respelt an escape earlier in its string.
+        let start = json.split(['[', '\\']).next().unwrap_or_default();
+        Self {
+            start: start.into(),
+            bytes,
         }
     }
-    links.look_up(batch, &mut inner_log)?;
-    Ok(links)
-}
 
-impl Links {
-    fn look_up<E: From<io::Error>>(
-        &mut self,
-        batch: Batch,
-        inner_log: &mut impl FnMut(&str) -> Result<Option<(Source, u64)>, E>,
-    ) -> Result<(), E> {
-        for (origin, mut calls) in batch {
-            let log = inner_log(&origin)?;
-            let mut findable = calls.split_off(&log.as_ref().map_or(u64::MAX, |(_, first)| *first));
-            self.unchecked += calls.len() as u64;
-            self.lacking.extend(calls.first_key_value().map(|_| origin));
-            let Some(((source, _), (from, _))) = log.zip(findable.first_key_value()) else {
-                continue;
-            };
-            let mut lines = source.lines_near(*from)?;
-            while !findable.is_empty() && lines.advance()? {
-                let Some(call) = Head::of(&lines.line).and_then(|head| findable.remove(&head.seq))
-                else {
-                    continue;
-                };
-                match Record::parse(&lines.line)
-                    .map_or(Some("its inner record is not text".into()), |inner| {
-                        difference(&call, &inner)
-                    }) {
-                    Some(why) => drop(self.broken.get_or_insert(why)),
-                    None => self.matched += 1,
-                }
-            }
-            if let Some((inner, call)) = findable.first_key_value() {
-                let why = format!(
-                    "call {} went on as record {inner} of the inner log, which ends before that",
-                    call.seq
-                );
-                self.broken.get_or_insert(why);
-            }
+    fn agrees_with(&self, other: &Self) -> bool {
+        if let (Some(ours), Some(theirs)) = (self.bytes, other.bytes)
+            && ours != theirs
+        {
+            return false;
         }
-        Ok(())
+        self.start.starts_with(&other.start) || other.start.starts_with(&self.start)
     }
 }

@@ -1,5 +1,7 @@
-//! The signing key, made on first use, and the keys that it has replaced. Of those, only what is needed to know
-//! their lines is kept, so they can never sign again.
+//! The signing key, which is made on first use, and the keys that it has replaced.
+//!
+//! Of a retired key, only what is needed to recognise its lines is stored, so it can never sign
+//! again.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -12,21 +14,24 @@ use ravenclaws_protocol::random;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_store::State;
 
-use super::note::{Note, Signature};
-use super::tree::{Hash, from_hex, hex_text, sha256};
+use crate::note::{Note, Signature};
+use crate::tree::{Hash, from_hex, hex_text, sha256};
 
 const FILE: &str = "signing.key";
 const TAG_LABEL: &[u8] = b"ravenclaws audit tag 1";
+/// How much of the public key's hash is in the key's name.
+const NAME_HASH_BYTES: usize = 8;
 
+/// HMAC-SHA-256.
 pub fn mac(key: &[u8], message: &[u8]) -> Hash {
-    tag(&keyed(key), message)
+    hmac_sign(&hmac_key(key), message)
 }
 
-fn keyed(key: &[u8]) -> hmac::Key {
+fn hmac_key(key: &[u8]) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA256, key)
 }
 
-fn tag(key: &hmac::Key, message: &[u8]) -> Hash {
+fn hmac_sign(key: &hmac::Key, message: &[u8]) -> Hash {
     hmac::sign(key, message)
         .as_ref()
         .try_into()
@@ -34,72 +39,88 @@ fn tag(key: &hmac::Key, message: &[u8]) -> Hash {
 }
 
 /// One key, present or past.
-pub struct Generation {
+pub struct KeyGeneration {
     pub verifier: Vkey,
     tag_key: Hash,
+    /// `tag_key`, prepared for use.
     tagger: hmac::Key,
 }
 
-impl Generation {
+impl KeyGeneration {
     fn new(verifier: Vkey, tag_key: Hash) -> Self {
         Self {
             verifier,
             tag_key,
-            tagger: keyed(&tag_key),
+            tagger: hmac_key(&tag_key),
         }
     }
 
     /// One key signs all of a user's logs, so its name comes from the key.
     fn of(signer: &SigningKey) -> Self {
         let public = signer.verifying_key().to_bytes();
-        let name = format!("ravenclaws/{}", hex::encode(&sha256(&[&public])[..8]));
+        let name = format!(
+            "ravenclaws/{}",
+            hex::encode(&sha256(&[&public])[..NAME_HASH_BYTES])
+        );
         Self::new(
             Vkey::new(&name, Scheme::Ed25519, &public),
             mac(signer.as_bytes(), TAG_LABEL),
         )
     }
 
+    /// The tag by which writers that hold this key recognise each other's lines.
     pub fn tag(&self, bytes: &[u8]) -> Hash {
-        tag(&self.tagger, bytes)
+        hmac_sign(&self.tagger, bytes)
     }
 
-    /// The salt of the digest in the record with this `run` and `time`. No line starts as the message does.
+    /// The salt of the digest in the record with this `run` and `time`. No line starts as this
+    /// message does, so a salt is never a tag.
     pub fn salt(&self, run: &str, time: &str) -> String {
         hex_text(&self.tag(["salt ", run, " ", time].concat().as_bytes()))
     }
 }
 
+/// The user's signing key and its predecessors.
+// RENAME: SigningKeys
 pub struct Keys {
     signer: SigningKey,
     /// Oldest first. The last is the signer's.
-    pub generations: Vec<Generation>,
+    pub generations: Vec<KeyGeneration>,
     /// The note in which each generation signs for the next.
     pub handovers: Vec<String>,
-    /// Of the file when it was read.
-    version: Option<(u64, u64)>,
+    /// The version of the key's file when it was read.
+    version: Option<KeyFileVersion>,
 }
 
-/// The file is replaced whole, and grows with each key.
-fn version(state: &State) -> Option<(u64, u64)> {
-    state
-        .path(FILE)
-        .metadata()
-        .ok()
-        .map(|file| (file.ino(), file.len()))
+/// Tells whether the key's file has changed. The file is replaced whole, and grows with each key.
+#[derive(PartialEq)]
+struct KeyFileVersion {
+    inode: u64,
+    bytes: u64,
+}
+
+impl KeyFileVersion {
+    fn current(state: &State) -> Option<Self> {
+        let metadata = state.path(FILE).metadata().ok()?;
+        Some(Self {
+            inode: metadata.ino(),
+            bytes: metadata.len(),
+        })
+    }
 }
 
 impl Keys {
     pub fn from_seed(seed: &[u8; 32]) -> Self {
         let signer = SigningKey::from_bytes(seed);
         Self {
-            generations: vec![Generation::of(&signer)],
+            generations: vec![KeyGeneration::of(&signer)],
             signer,
             handovers: Vec::new(),
             version: None,
         }
     }
 
-    /// The seed, then a line for each retired key: its tag key and its handover.
+    /// The file has the seed, and then a line for each retired key: its tag key and its handover.
     fn parse(text: &str) -> Option<Self> {
         let mut lines = text.trim().lines();
         let mut keys = Self::from_seed(&from_hex(lines.next()?.trim())?);
@@ -109,7 +130,7 @@ impl Keys {
             let verifier = Vkey::of_log(handover.lines().nth(1)?).ok()?;
             keys.generations.insert(
                 keys.handovers.len(),
-                Generation::new(verifier, from_hex(tag_key)?),
+                KeyGeneration::new(verifier, from_hex(tag_key)?),
             );
             keys.handovers.push(handover);
         }
@@ -117,33 +138,31 @@ impl Keys {
     }
 
     fn file_text(&self) -> String {
-        let retired = self.generations.iter().zip(&self.handovers);
-        let retired = retired
-            .map(|(key, handover)| format!("{} {}\n", hex::encode(key.tag_key), quoted(handover)));
-        std::iter::once(format!("{}\n", hex::encode(self.signer.as_bytes())))
-            .chain(retired)
-            .collect()
+        let mut text = format!("{}\n", hex::encode(self.signer.as_bytes()));
+        for (retired, handover) in self.generations.iter().zip(&self.handovers) {
+            text += &format!("{} {}\n", hex::encode(retired.tag_key), quoted(handover));
+        }
+        text
     }
 
+    /// The path of the key's file.
     pub fn path(state: &State) -> PathBuf {
         state.path(FILE)
     }
 
+    /// `None` if no key has been made yet. A damaged file is an error.
     pub fn load(state: &State) -> io::Result<Option<Self>> {
-        let version = version(state);
+        let version = KeyFileVersion::current(state);
         let Some(text) = state.read(FILE)? else {
             return Ok(None);
         };
-        let damaged = || {
-            io::Error::other(format!(
+        let Some(keys) = Self::parse(&text) else {
+            return Err(io::Error::other(format!(
                 "{} is damaged: restore it from a backup, or move it and the log away",
                 state.path(FILE).display()
-            ))
+            )));
         };
-        Ok(Some(Self {
-            version,
-            ..Self::parse(&text).ok_or_else(damaged)?
-        }))
+        Ok(Some(Self { version, ..keys }))
     }
 
     pub fn load_or_make(state: &State) -> io::Result<Self> {
@@ -155,30 +174,31 @@ impl Keys {
         Self::load(state)?.ok_or_else(|| io::Error::other("the new signing key has vanished"))
     }
 
-    /// The keys as they now are, if another process has rotated them.
-    pub fn rotated_since(&self, state: &State) -> io::Result<Option<Self>> {
-        if version(state) == self.version {
+    /// The stored keys, if the file has changed and they continue from the key in hand.
+    pub fn load_if_rotated(&self, state: &State) -> io::Result<Option<Self>> {
+        if KeyFileVersion::current(state) == self.version {
             return Ok(None);
         }
-        let continues = |now: &Self| {
-            now.generations
-                .get(self.handovers.len())
-                .is_some_and(|key| key.verifier == self.current().verifier)
+        let Some(stored) = Self::load(state)? else {
+            return Ok(None);
         };
-        Ok(Self::load(state)?.filter(continues))
+
+        match stored.generations.get(self.current_index()) {
+            Some(key) if key.verifier == self.current().verifier => Ok(Some(stored)),
+            _ => Ok(None),
+        }
     }
 
-    /// Hands over to the key with this seed.
-    pub fn succeed(&mut self, seed: &[u8; 32]) {
+    /// Retires the current key, which first signs for the key with this seed.
+    fn hand_over_to(&mut self, seed: &[u8; 32]) {
         let signer = SigningKey::from_bytes(seed);
-        let next = Generation::of(&signer);
-        self.handovers.push(
-            self.sign(Note::handover_text(
-                &self.current().verifier,
-                &next.verifier,
-            ))
-            .to_string(),
-        );
+        let next = KeyGeneration::of(&signer);
+        let handover = self.sign(Note::handover_text(
+            &self.current().verifier,
+            &next.verifier,
+        ));
+
+        self.handovers.push(handover.to_string());
         self.generations.push(next);
         self.signer = signer;
     }
@@ -187,16 +207,21 @@ impl Keys {
     pub fn rotate(state: &State) -> io::Result<Self> {
         let _guard = state.lock("signing.lock")?;
         let mut keys = Self::load_or_make(state)?;
-        keys.succeed(&random()?);
+        keys.hand_over_to(&random()?);
         state.write(FILE, &keys.file_text(), true)?;
         Ok(keys)
     }
 
-    pub fn current(&self) -> &Generation {
-        &self.generations[self.handovers.len()]
+    /// The key that signs.
+    pub fn current(&self) -> &KeyGeneration {
+        &self.generations[self.current_index()]
     }
 
-    /// The generation whose name is on `note`.
+    pub(crate) fn current_index(&self) -> usize {
+        self.handovers.len()
+    }
+
+    /// The index of the key whose name is on `note`. The signature is not checked.
     pub fn signer_of(&self, note: &Note) -> Option<usize> {
         self.generations
             .iter()

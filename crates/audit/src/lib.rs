@@ -1,27 +1,33 @@
-//! The audit log: a hash chain that is also an RFC 6962 tree, with C2SP checkpoints, proofs and witnesses.
-//! `audit/format.md` specifies it.
+//! The audit log: a hash chain that is also an RFC 6962 tree, with C2SP checkpoints, proofs and
+//! witnesses. `audit/format.md` specifies the format.
+//!
+//! - [`record`] defines what the log can say. Start there to add a kind of record.
+//! - [`Log`] writes records, and hands out the [`Ticket`] without which no call runs.
+//! - [`read`] reads records back, without verifying them.
+//! - [`verify()`], [`bundle`] and [`chained`] check a log, or proofs taken from one.
+//! - [`witness`] has both sides of the protocol by which others cosign a log.
 
 // The format.
 pub mod chain;
 mod key;
 mod note;
 mod proof;
+pub mod record;
 mod tree;
 
-// Where it is kept.
+// Storage.
 mod files;
-mod kept;
+mod saved_checkpoint;
 
-// Writing it.
+// Writing.
 mod log;
+mod maintenance;
 mod prune;
-mod record;
 mod tap;
 mod ticket;
-mod upkeep;
 mod write;
 
-// Reading and checking it.
+// Reading and verifying.
 pub mod bundle;
 pub mod chained;
 mod owner;
@@ -30,12 +36,12 @@ mod verify;
 pub mod witness;
 
 pub use files::{Lines, Place, Source, segment_affixes};
-pub use kept::Kept;
 pub use key::Keys;
-pub use log::{Context, Log, LogError, Position, recorded_policy};
+pub use log::{Context, Log, LogError, recorded_policy};
 pub use note::{Checkpoint, Note, as_printed};
 pub use owner::verify_as_owner;
-pub use record::{Intent, digest, now};
+pub use record::{Intent, Position, Record, RecordKind, digest, now};
+pub use saved_checkpoint::Kept;
 pub use tap::Tap;
 pub use ticket::{Recorder, Ticket};
 pub use verify::{Report, Verdict, verify};

@@ -1,6 +1,9 @@
-//! The log as the pipeline uses it. An intent is written before its call runs; results, signatures,
-//! syncs and witnesses are shared and kept off the call's path.
+//! The log as the pipeline uses it.
+//!
+//! A call's intent is written before the call runs. Results, signatures, syncs and witnessing are
+//! shared among calls, and kept off the call's path.
 
+use std::future::poll_fn;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -11,19 +14,25 @@ use ravenclaws_config::Config;
 use ravenclaws_config::audit::{Durability, Keeping};
 use ravenclaws_policy::Permit;
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_protocol::{Decision, lock, sha256_hex};
+use ravenclaws_protocol::{Decision, lock, random, sha256_hex};
 use ravenclaws_store::State;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
-use super::files::Source;
-use super::key::Keys;
-use super::record::{Intent, digest, members, now};
-use super::ticket::Ticket;
-use super::upkeep::Upkeep;
-use super::write::{Draft, Due, Locked, Writer, Written};
+use crate::files::Source;
+use crate::key::Keys;
+use crate::maintenance::Maintenance;
+use crate::record::{
+    Intent, LaunchRecord, Position, Record, RecordKind, RunDescription, digest, members_of, now,
+};
+use crate::tap::Tap;
+use crate::ticket::{Ticket, TicketKind};
+use crate::write::{AwaitedRecord, EncodedRecord, LockAttempt, Writer, WrittenRecord};
 
-const LOCK_RETRY: Duration = Duration::from_micros(500);
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_micros(500);
+const RUN_ID_BYTES: usize = 8;
 
+/// A record could not be written, so whatever needed the record must not go ahead.
 #[derive(Debug, thiserror::Error)]
 #[error("the audit log {} cannot be written: {cause}", path.display())]
 pub struct LogError {
@@ -31,27 +40,30 @@ pub struct LogError {
     cause: io::Error,
 }
 
-/// What the records of one policy snapshot share.
+/// What all records that are written under one policy share.
+// RENAME: LogContext
 pub struct Context {
     pub policy_hash: String,
-    pub screen: Arc<Redactor>,
+    pub redactor: Arc<Redactor>,
+    // RENAME: settings
     pub keeping: Keeping,
+    /// How long a write waits for another process to release the log's lock.
     pub lock_wait: Duration,
     pub sandbox_enabled: bool,
-    pub tap: Option<super::Tap>,
+    pub tap: Option<Tap>,
 }
 
-/// The config as a `start` record holds it. The hash of this text names the policy in other records.
-pub fn recorded_policy(config: &Config, screen: &Redactor) -> serde_json::Result<String> {
-    Ok(screen.json(serde_json::to_string(config)?))
+/// The config as a `start` record holds it. Other records name the policy by this text's hash.
+pub fn recorded_policy(config: &Config, redactor: &Redactor) -> serde_json::Result<String> {
+    Ok(redactor.json(serde_json::to_string(config)?))
 }
 
 impl Context {
-    /// `policy` is the config as it is recorded.
-    pub fn new(config: &Config, policy: &str, screen: Arc<Redactor>) -> Self {
+    /// `policy` is the config as [`recorded_policy`] gives it.
+    pub fn new(config: &Config, policy: &str, redactor: Arc<Redactor>) -> Self {
         Self {
             policy_hash: sha256_hex(policy),
-            screen,
+            redactor,
             keeping: config.keeping.clone(),
             lock_wait: Duration::from_secs(config.limits.log_lock_secs),
             sandbox_enabled: config.sandbox_enabled,
@@ -60,122 +72,128 @@ impl Context {
     }
 }
 
-/// Where a record lies.
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub struct Position {
-    pub origin: String,
-    pub seq: u64,
-}
-
-pub(super) struct Shared {
-    /// As the config spells it.
+/// What all handles to one run's log share, whatever their policy.
+pub(crate) struct SharedLog {
+    /// The path as the config spells it.
     path: PathBuf,
-    pub source: Source,
+    pub files: Source,
     pub state: State,
     run: String,
     pub writer: Mutex<Writer>,
-    /// The newest, which upkeep follows.
-    context: Mutex<Arc<Context>>,
-    pub upkeep: Upkeep,
+    /// The context of the newest policy, which maintenance follows.
+    newest_context: Mutex<Arc<Context>>,
+    pub maintenance: Maintenance,
 }
 
+/// A handle to the log, for one run under one policy. Clones are cheap.
 #[derive(Clone)]
 pub struct Log {
-    pub(super) shared: Arc<Shared>,
-    pub(super) context: Arc<Context>,
+    pub(crate) shared: Arc<SharedLog>,
+    pub(crate) context: Arc<Context>,
 }
 
-/// Unlike tokio's `yield_now`, this costs no poll for I/O.
-async fn let_others_run() {
-    let mut has_waited = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
+/// Whether a failed write makes a call or a connection fail. The `recovery` record counts those.
+#[derive(Clone, Copy)]
+pub(crate) enum OnWriteFailure {
+    CountRefusal,
+    CountNothing,
 }
 
-/// If a call is given up after its record was written, but before it has its ticket, this ends it on record.
-struct Unclaimed<'a>(Option<&'a Log>, &'a Due);
-
-impl Drop for Unclaimed<'_> {
-    fn drop(&mut self) {
-        if let Some((log, written)) = self.0.zip(self.1.written.get()) {
-            drop(Ticket::new(log, "call", written.clone(), "result"));
-        }
-    }
-}
-
+// Opening and reloading.
 impl Log {
-    /// Opens the log and records the start of this run, with the members of `start`.
+    /// Opens the log and records the start of this run.
+    // RENAME: open
+    pub fn open_run(
+        path: &Path,
+        state: &State,
+        context: Context,
+        description: &RunDescription,
+    ) -> Result<Self, LogError> {
+        Self::open_with(path, state, context, description)
+    }
+
+    // MIGRATE: call `open_run` with a `RunDescription`. Then delete this, and inline `open_with`.
     pub fn open(
         path: &Path,
         state: &State,
         context: Context,
         start: &Value,
     ) -> Result<Self, LogError> {
-        let fault = |cause| LogError {
+        Self::open_with(path, state, context, start)
+    }
+
+    fn open_with(
+        path: &Path,
+        state: &State,
+        context: Context,
+        description: &impl Serialize,
+    ) -> Result<Self, LogError> {
+        let log_error = |cause| LogError {
             path: path.into(),
             cause,
         };
         let keys = Keys::load_or_make(state)
-            .map_err(|error| io::Error::other(format!("no signing key: {error}")))
-            .map_err(fault)?;
-        let (run, source) = (
-            hex::encode(ravenclaws_protocol::random::<8>().map_err(fault)?),
-            Source::new(path),
-        );
-        let writer = Mutex::new(Writer::new(
-            source.clone(),
-            state.clone(),
-            keys,
-            &run,
-            context.screen.clone(),
-        ));
-        let (context, upkeep) = (Mutex::new(Arc::new(context)), Upkeep::default());
-        let log = Self::newest(Arc::new(Shared {
+            .map_err(|error| log_error(io::Error::other(format!("no signing key: {error}"))))?;
+        let run = hex::encode(random::<RUN_ID_BYTES>().map_err(log_error)?);
+        let files = Source::new(path);
+        let redactor = context.redactor.clone();
+        let writer = Writer::new(files.clone(), state.clone(), keys, &run, redactor);
+
+        let log = Self::with_newest_context(Arc::new(SharedLog {
             path: path.into(),
-            source,
+            files,
             state: state.clone(),
             run,
-            writer,
-            context,
-            upkeep,
+            writer: Mutex::new(writer),
+            newest_context: Mutex::new(Arc::new(context)),
+            maintenance: Maintenance::default(),
         }));
-        log.instruct_writer(start);
-        log.begin_upkeep();
+        log.configure_writer(description);
+        log.start_maintenance();
         Ok(log)
     }
 
-    pub(super) fn newest(shared: Arc<Shared>) -> Self {
-        let context = lock(&shared.context).clone();
-        Self { shared, context }
+    /// A handle for the same run under another policy. The change is recorded.
+    // RENAME: reloaded
+    pub fn reloaded_with(&self, context: Context, description: &RunDescription) -> Self {
+        let log = self.switch_context(context, description);
+        log.note_record(&Record::Reload(description.clone()));
+        log
     }
 
-    fn instruct_writer(&self, start: &Value) {
-        let mut writer = lock(&self.shared.writer);
-        writer.start = self.context.screen.json(members(start));
-        writer.tap = self.context.tap.clone();
-        writer.screen = self.context.screen.clone();
-        writer.segment_bytes = u64::from(self.context.keeping.segment_kb) << 10;
-    }
-
-    /// The same run under another policy, which is recorded.
+    // MIGRATE: call `reloaded_with` with a `RunDescription`, and delete this.
     pub fn reloaded(&self, context: Context, start: &Value) -> Self {
-        *lock(&self.shared.context) = Arc::new(context);
-        let log = Self::newest(self.shared.clone());
-        log.instruct_writer(start);
+        let log = self.switch_context(context, start);
         log.note("reload", start);
         log
     }
 
+    fn switch_context(&self, context: Context, description: &impl Serialize) -> Self {
+        *lock(&self.shared.newest_context) = Arc::new(context);
+        let log = Self::with_newest_context(self.shared.clone());
+        log.configure_writer(description);
+        log
+    }
+
+    pub(crate) fn with_newest_context(shared: Arc<SharedLog>) -> Self {
+        let context = lock(&shared.newest_context).clone();
+        Self { shared, context }
+    }
+
+    fn configure_writer(&self, description: &impl Serialize) {
+        let mut writer = lock(&self.shared.writer);
+        writer.run_description = self.redacted_members(description);
+        writer.tap = self.context.tap.clone();
+        writer.redactor = self.context.redactor.clone();
+        writer.segment_bytes = u64::from(self.context.keeping.segment_kb) * 1024;
+    }
+
+    /// The log's path as the config spells it.
     pub fn path(&self) -> &Path {
         &self.shared.path
     }
 
+    /// This run's id.
     pub fn run(&self) -> &str {
         &self.shared.run
     }
@@ -186,161 +204,275 @@ impl Log {
 
     /// The position of a record that this run has just written.
     pub fn position(&self, seq: u64) -> Position {
-        Position {
-            origin: lock(&self.shared.writer).chain.origin.to_string(),
-            seq,
-        }
+        let origin = lock(&self.shared.writer).chain.origin.to_string();
+        Position { origin, seq }
     }
+}
 
-    /// Records something about the run as a whole, with the next write.
-    pub fn note(&self, kind: &'static str, details: &Value) {
-        self.queue(self.draft(kind, &now(), &self.context.screen.json(members(details))));
-    }
-
-    /// The same, for something that is about to be done.
-    pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
-        self.append(self.draft(kind, &now(), &self.context.screen.json(members(details))))
-            .await
-            .map(drop)
-    }
-
-    pub(super) fn fault(&self, cause: io::Error) -> LogError {
-        LogError {
-            path: self.shared.path.clone(),
-            cause,
-        }
-    }
-
-    pub(super) fn draft(&self, kind: &'static str, time: &str, members: &str) -> Draft {
-        let sandbox = if self.context.sandbox_enabled {
-            ""
-        } else {
-            ",\"sandbox_enabled\":false"
-        };
-        let members = [
-            "\"time\":\"",
-            time,
-            "\",\"run\":\"",
-            &self.shared.run,
-            "\",",
-            members,
-            sandbox,
-        ]
-        .concat();
-        Draft {
-            kind,
-            members,
-            about: None,
-        }
-    }
-
-    /// The digest of `bytes` for this run's record of that `time`.
-    pub(super) fn digest(&self, time: &str, bytes: &str) -> String {
-        let salt = lock(&self.shared.writer)
-            .keys
-            .current()
-            .salt(&self.shared.run, time);
-        digest(&salt, bytes.as_bytes())
-    }
-
-    /// `refused` counts what cannot go ahead if `work` fails.
-    pub(super) async fn locked<T>(
-        &self,
-        refused: u64,
-        mut work: impl FnMut(&mut Writer) -> io::Result<Locked<T>>,
-    ) -> Result<T, LogError> {
-        let mut since = None;
-        let cause = loop {
-            match work(&mut lock(&self.shared.writer)) {
-                Ok(Locked::Done(done)) => return Ok(done),
-                Ok(Locked::Busy) => {}
-                Err(cause) => break cause,
-            }
-            if since.get_or_insert_with(Instant::now).elapsed() > self.context.lock_wait {
-                let seconds = self.context.lock_wait.as_secs();
-                break io::Error::other(format!(
-                    "another process has held its lock for {seconds} s ([limits] log_lock_secs)"
-                ));
-            }
-            tokio::time::sleep(LOCK_RETRY).await;
-        };
-        Err(self.failed(cause, refused))
-    }
-
-    fn failed(&self, cause: io::Error, refused: u64) -> LogError {
-        lock(&self.shared.writer).failed(&cause, refused);
-        self.shared.upkeep.unsealed.notify_one();
-        self.fault(cause)
-    }
-
-    pub(super) async fn append(&self, draft: Draft) -> Result<Written, LogError> {
-        self.write(&*self.expect(draft)?).await
-    }
-
-    fn expect(&self, draft: Draft) -> Result<Arc<Due>, LogError> {
-        let due = lock(&self.shared.writer).expect(draft);
-        due.map_err(|cause| self.failed(cause, 1))
-    }
-
-    async fn write(&self, due: &Due) -> Result<Written, LogError> {
-        let written = self.locked(1, |writer| writer.append(due)).await?;
-        self.shared.upkeep.unsealed.notify_one();
-        if self.context.keeping.durability == Durability::Sync {
-            written
-                .disk
-                .synced(written.failures)
-                .await
-                .map_err(|cause| self.failed(cause, 1))?;
-        }
-        Ok(written)
-    }
-
-    /// Queues a record for the next write, at most 100 ms away.
-    pub(super) fn queue(&self, draft: Draft) {
-        lock(&self.shared.writer).queue(draft);
-        self.shared.upkeep.unsealed.notify_one();
-    }
-
-    fn call(&self, intent: &Intent<'_>, decision: &Decision) -> Draft {
-        let time = now();
-        let mut members = intent.members(decision, &self.context.screen, |arguments| {
-            self.digest(&time, arguments)
-        });
-        members.extend([",\"policy\":\"", &self.context.policy_hash, "\""]);
-        self.draft("call", &time, &members)
-    }
-
-    /// Records a call that does not run.
-    pub async fn refuse(&self, intent: &Intent<'_>, decision: &Decision) -> Result<u64, LogError> {
-        Ok(self.append(self.call(intent, decision)).await?.seq)
-    }
-
+// Recording.
+impl Log {
     /// Records a call that is about to run. No executor runs without the ticket.
     pub async fn begin(&self, permit: Permit, intent: &Intent<'_>) -> Result<Ticket, LogError> {
-        let due = self.expect(self.call(intent, permit.decision()))?;
-        let mut unclaimed = Unclaimed(Some(self), &due);
-        // Calls that came together share a write.
-        let_others_run().await;
-        let written = self.write(&due).await?;
-        unclaimed.0 = None;
-        Ok(Ticket::new(self, "call", written, "result"))
+        let awaited = self.register(self.encode_call(intent, permit.decision()))?;
+        let mut guard = AbandonedCallGuard {
+            log: self,
+            call: &awaited,
+            is_armed: true,
+        };
+
+        // Calls that arrived together share a write.
+        yield_to_other_tasks().await;
+        let written = self.write(&awaited).await?;
+
+        guard.is_armed = false;
+        Ok(Ticket::new(self, TicketKind::Call, written))
     }
 
-    /// Records the start of a server, whose ticket lasts as long as its process.
+    /// Records a call that does not run, and returns its `seq`.
+    pub async fn refuse(&self, intent: &Intent<'_>, decision: &Decision) -> Result<u64, LogError> {
+        let written = self.append(self.encode_call(intent, decision)).await?;
+        Ok(written.seq)
+    }
+
+    /// Records the start of a server or the like, whose ticket lasts as long as it runs.
+    /// `details` is a JSON object, which becomes [`LaunchRecord::details`].
+    pub async fn begin_launch(&self, permit: Permit, details: &Value) -> Result<Ticket, LogError> {
+        let record = self.encode_launch(permit.decision(), details);
+        let written = self.append(record).await?;
+        Ok(Ticket::new(self, TicketKind::Launch, written))
+    }
+
+    /// Records a launch that does not go ahead.
+    pub async fn refuse_launch(&self, refusal: &Decision, details: &Value) -> Result<(), LogError> {
+        self.append(self.encode_launch(refusal, details)).await?;
+        Ok(())
+    }
+
+    /// Records something about the run as a whole that has happened, with the next write.
+    // RENAME: note
+    pub fn note_record(&self, record: &Record) {
+        self.queue(self.encode_redacted(record.kind(), record));
+    }
+
+    /// Records something about the run as a whole that is about to be done, and waits for the
+    /// write.
+    // RENAME: record
+    pub async fn write_record(&self, record: &Record) -> Result<(), LogError> {
+        self.append(self.encode_redacted(record.kind(), record))
+            .await?;
+        Ok(())
+    }
+
+    // MIGRATE: match on the verdict, and call `begin_launch` or `refuse_launch`. Delete this.
     pub async fn launch(
         &self,
         verdict: Result<Permit, Decision>,
         details: &Value,
     ) -> Result<Result<Ticket, Decision>, LogError> {
-        let decision = verdict
-            .as_ref()
-            .map_or_else(|refusal| refusal, Permit::decision);
-        let tail = members(&json!({"decision": decision, "policy": self.context.policy_hash}));
-        let members = self
-            .context
-            .screen
-            .json(format!("{},{tail}", members(details)));
-        let written = self.append(self.draft("launch", &now(), &members)).await?;
-        Ok(verdict.map(|_| Ticket::new(self, "launch", written, "exit")))
+        match verdict {
+            Ok(permit) => Ok(Ok(self.begin_launch(permit, details).await?)),
+            Err(refusal) => {
+                self.refuse_launch(&refusal, details).await?;
+                Ok(Err(refusal))
+            }
+        }
     }
+
+    // MIGRATE: call `note_record` with a `Record`, and delete this.
+    pub fn note(&self, kind: &'static str, details: &Value) {
+        self.queue(self.encode_redacted(RecordKind::named(kind), details));
+    }
+
+    // MIGRATE: call `write_record` with a `Record`, and delete this.
+    pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
+        self.append(self.encode_redacted(RecordKind::named(kind), details))
+            .await?;
+        Ok(())
+    }
+}
+
+// Encoding.
+impl Log {
+    pub(crate) fn redacted_members(&self, payload: &impl Serialize) -> String {
+        self.context.redactor.json(members_of(payload))
+    }
+
+    /// Puts this run's part of the envelope around `members`, which must be redacted already.
+    pub(crate) fn encode(&self, kind: RecordKind, time: &str, members: &str) -> EncodedRecord {
+        debug_assert!(kind.can_be_appended(), "`{kind}` cannot be appended");
+
+        let run = &self.shared.run;
+        let sandbox = if self.context.sandbox_enabled {
+            ""
+        } else {
+            r#","sandbox_enabled":false"#
+        };
+        let parts = [
+            "\"time\":\"",
+            time,
+            "\",\"run\":\"",
+            run,
+            "\",",
+            members,
+            sandbox,
+        ];
+        EncodedRecord {
+            kind,
+            members: parts.concat(),
+            subject_origin: None,
+        }
+    }
+
+    fn encode_redacted(&self, kind: RecordKind, payload: &impl Serialize) -> EncodedRecord {
+        self.encode(kind, &now(), &self.redacted_members(payload))
+    }
+
+    /// Encodes a record that holds only public values, which redaction could only damage.
+    pub(crate) fn encode_unredacted(&self, record: &Record) -> EncodedRecord {
+        self.encode(record.kind(), &now(), &members_of(record))
+    }
+
+    fn encode_call(&self, intent: &Intent<'_>, decision: &Decision) -> EncodedRecord {
+        let time = now();
+        let members = intent.encode(
+            decision,
+            &self.context.policy_hash,
+            &self.context.redactor,
+            |arguments| self.digest(&time, arguments),
+        );
+        self.encode(RecordKind::Call, &time, &members)
+    }
+
+    fn encode_launch(&self, decision: &Decision, details: &Value) -> EncodedRecord {
+        let record = Record::Launch(LaunchRecord {
+            details: details.as_object().cloned().unwrap_or_default(),
+            decision: decision.clone(),
+            policy: self.context.policy_hash.clone(),
+        });
+        self.encode_redacted(record.kind(), &record)
+    }
+
+    /// The salted digest of `text`, for this run's record of that `time`.
+    pub(crate) fn digest(&self, time: &str, text: &str) -> String {
+        let salt = lock(&self.shared.writer)
+            .keys
+            .current()
+            .salt(&self.shared.run, time);
+        digest(&salt, text.as_bytes())
+    }
+}
+
+// Driving the writer.
+impl Log {
+    /// Queues a record for the next write, which is at most 100 ms away.
+    pub(crate) fn queue(&self, record: EncodedRecord) {
+        lock(&self.shared.writer).queue(record);
+        self.shared.maintenance.request_checkpoint();
+    }
+
+    /// Writes a record, and returns once it is as durable as the config demands.
+    pub(crate) async fn append(&self, record: EncodedRecord) -> Result<WrittenRecord, LogError> {
+        let awaited = self.register(record)?;
+        self.write(&awaited).await
+    }
+
+    fn register(&self, record: EncodedRecord) -> Result<Arc<AwaitedRecord>, LogError> {
+        // The guard must be released before `write_failed` locks the writer again.
+        let registered = lock(&self.shared.writer).register(record);
+        registered.map_err(|cause| self.write_failed(cause, OnWriteFailure::CountRefusal))
+    }
+
+    async fn write(&self, awaited: &AwaitedRecord) -> Result<WrittenRecord, LogError> {
+        let written = self
+            .retry_while_busy(OnWriteFailure::CountRefusal, |writer| {
+                writer.append(awaited)
+            })
+            .await?;
+        self.shared.maintenance.request_checkpoint();
+
+        if self.context.keeping.durability == Durability::Sync {
+            written
+                .file
+                .wait_for_sync(written.earlier_sync_failures)
+                .await
+                .map_err(|cause| self.write_failed(cause, OnWriteFailure::CountRefusal))?;
+        }
+        Ok(written)
+    }
+
+    /// Runs `work` again for as long as another process holds the log's lock, up to the
+    /// configured limit.
+    pub(crate) async fn retry_while_busy<T>(
+        &self,
+        on_failure: OnWriteFailure,
+        mut work: impl FnMut(&mut Writer) -> io::Result<LockAttempt<T>>,
+    ) -> Result<T, LogError> {
+        let mut busy_since = None;
+        let cause = loop {
+            match work(&mut lock(&self.shared.writer)) {
+                Ok(LockAttempt::Done(value)) => return Ok(value),
+                Ok(LockAttempt::Busy) => {}
+                Err(cause) => break cause,
+            }
+
+            if busy_since.get_or_insert_with(Instant::now).elapsed() > self.context.lock_wait {
+                let seconds = self.context.lock_wait.as_secs();
+                break io::Error::other(format!(
+                    "another process has held its lock for {seconds} s ([limits] log_lock_secs)"
+                ));
+            }
+            tokio::time::sleep(LOCK_RETRY_INTERVAL).await;
+        };
+        Err(self.write_failed(cause, on_failure))
+    }
+
+    /// Notes the outage for a later `recovery` record, and makes maintenance try the log again.
+    fn write_failed(&self, cause: io::Error, on_failure: OnWriteFailure) -> LogError {
+        let refused = match on_failure {
+            OnWriteFailure::CountRefusal => 1,
+            OnWriteFailure::CountNothing => 0,
+        };
+        lock(&self.shared.writer).note_failure(&cause, refused);
+        self.shared.maintenance.request_checkpoint();
+        self.error(cause)
+    }
+
+    pub(crate) fn error(&self, cause: io::Error) -> LogError {
+        LogError {
+            path: self.shared.path.clone(),
+            cause,
+        }
+    }
+}
+
+/// Records a call as cancelled if it is abandoned after its record was written, but before it has
+/// a ticket that would record this.
+struct AbandonedCallGuard<'a> {
+    log: &'a Log,
+    call: &'a AwaitedRecord,
+    is_armed: bool,
+}
+
+impl Drop for AbandonedCallGuard<'_> {
+    fn drop(&mut self) {
+        if self.is_armed
+            && let Some(written) = self.call.written.get()
+        {
+            drop(Ticket::new(self.log, TicketKind::Call, written.clone()));
+        }
+    }
+}
+
+/// Lets the other ready tasks run. Unlike tokio's `yield_now`, this costs no poll for I/O.
+async fn yield_to_other_tasks() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if has_yielded {
+            return Poll::Ready(());
+        }
+        has_yielded = true;
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }

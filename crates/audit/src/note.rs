@@ -8,36 +8,48 @@ use base64::engine::general_purpose::STANDARD;
 use ed25519_dalek::VerifyingKey;
 use ravenclaws_config::audit::{Scheme, Vkey};
 
-use super::proof::from_base64;
-use super::tree::Hash;
-use super::witness::cosignature;
+use crate::proof::from_base64;
+use crate::tree::{Hash, SIZE_LIMIT, TreeHead};
+use crate::witness::cosignature;
 
 const HANDOVER: &str = "ravenclaws key handover 1";
 const MAX_SIGNATURES: usize = 100;
+/// An em dash and a space, which start each signature's line.
+const SIGNATURE_PREFIX: &str = "\u{2014} ";
 
-/// A number in its one plain spelling.
-pub fn decimal(text: &str) -> Option<u64> {
-    text.parse()
-        .ok()
-        .filter(|_| text == "0" || !text.starts_with(['0', '+']))
+/// Parses a number that has no sign and no leading zero, so that each number has one spelling.
+pub fn parse_decimal(text: &str) -> Option<u64> {
+    if text != "0" && text.starts_with(['0', '+']) {
+        return None;
+    }
+    text.parse().ok()
 }
 
-/// Keys, notes and proofs as they were printed, however an editor or a mailer has saved them since.
+/// Restores keys, notes and proofs to the text that was printed, however an editor or a mailer has
+/// saved them since.
+// RENAME: normalize_text
 pub fn as_printed(bytes: &[u8]) -> String {
-    let text = encoding_rs::UTF_8.decode(bytes).0;
-    text.lines()
-        .flat_map(|line| line.split('\r'))
-        .flat_map(|line| [line.trim(), "\n"])
-        .collect()
+    // A byte order mark overrides the encoding, and is removed.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let mut normalized = String::new();
+    for line in text.lines().flat_map(|line| line.split('\r')) {
+        normalized.push_str(line.trim());
+        normalized.push('\n');
+    }
+    normalized
 }
 
-pub fn is_ed25519_signature(public: &[u8], message: &[u8], signature: &[u8]) -> bool {
-    let parsed = VerifyingKey::try_from(public)
-        .ok()
-        .zip(ed25519_dalek::Signature::from_slice(signature).ok());
-    parsed.is_some_and(|(key, signature)| key.verify_strict(message, &signature).is_ok())
+pub fn verify_ed25519(public: &[u8], message: &[u8], signature: &[u8]) -> bool {
+    let Ok(key) = VerifyingKey::try_from(public) else {
+        return false;
+    };
+    let Ok(signature) = ed25519_dalek::Signature::from_slice(signature) else {
+        return false;
+    };
+    key.verify_strict(message, &signature).is_ok()
 }
 
+/// A claim that the first `size` lines of the log `origin` have this root.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
     pub origin: String,
@@ -46,6 +58,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// The text that is signed.
     pub fn text(&self) -> String {
         format!(
             "{}\n{}\n{}\n",
@@ -59,7 +72,7 @@ impl Checkpoint {
     pub fn claimed_by(note: &str) -> Option<Self> {
         let mut lines = note.split('\n');
         let origin = lines.next().filter(|origin| !origin.is_empty())?.into();
-        let size = decimal(lines.next()?).filter(|size| *size < 1 << 63)?;
+        let size = parse_decimal(lines.next()?).filter(|size| *size < SIZE_LIMIT)?;
         Some(Self {
             origin,
             size,
@@ -67,11 +80,15 @@ impl Checkpoint {
         })
     }
 
-    pub fn tree(&self) -> (u64, &Hash) {
-        (self.size, &self.root)
+    pub fn tree(&self) -> TreeHead {
+        TreeHead {
+            size: self.size,
+            root: self.root,
+        }
     }
 }
 
+/// One signature line of a note. The key is identified by `name` and `id`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Signature {
     pub name: String,
@@ -89,7 +106,7 @@ impl Signature {
     }
 
     fn parse(line: &str) -> Option<Self> {
-        let (name, encoded) = line.strip_prefix("\u{2014} ")?.split_once(' ')?;
+        let (name, encoded) = line.strip_prefix(SIGNATURE_PREFIX)?.split_once(' ')?;
         let decoded = STANDARD.decode(encoded).ok()?;
         let (id, bytes) = decoded.split_first_chunk()?;
         Some(Self {
@@ -99,8 +116,8 @@ impl Signature {
         })
     }
 
-    /// Whether it bears the key's name and id, be it valid or not.
-    pub fn names(&self, key: &Vkey) -> bool {
+    /// Whether the signature bears the key's name and id, be it valid or not.
+    pub fn claims_key(&self, key: &Vkey) -> bool {
         self.name == key.name && self.id == key.id
     }
 
@@ -113,17 +130,19 @@ impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "\u{2014} {} {}",
+            "{SIGNATURE_PREFIX}{} {}",
             self.name,
             STANDARD.encode([&self.id[..], &self.bytes].concat())
         )
     }
 }
 
-/// It prints as exactly the bytes that it was parsed from.
+/// A text and its signatures, which parsing does not check. A note prints as exactly the bytes
+/// that it was parsed from.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME: SignedNote
 pub struct Note {
-    /// With its last newline.
+    /// The signed text, with its last newline.
     pub text: String,
     pub signatures: Vec<Signature>,
 }
@@ -135,70 +154,91 @@ impl Note {
             .split('\n')
             .map(Signature::parse)
             .collect::<Option<_>>()?;
-        let is_plain = !note.bytes().any(|byte| byte < b' ' && byte != b'\n');
-        (is_plain && signatures.len() <= MAX_SIGNATURES).then(|| Self {
+
+        let has_control_character = note.bytes().any(|byte| byte < b' ' && byte != b'\n');
+        if has_control_character || signatures.len() > MAX_SIGNATURES {
+            return None;
+        }
+        Some(Self {
             text: format!("{text}\n"),
             signatures,
         })
     }
 
+    /// The checkpoint that the text claims, if it is one.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
         Checkpoint::claimed_by(&self.text)
     }
 
+    /// The first signature in this key's name, be it valid or not.
     pub fn signature_of(&self, key: &Vkey) -> Option<&Signature> {
         self.signatures
             .iter()
-            .find(|signature| signature.names(key))
+            .find(|signature| signature.claims_key(key))
     }
 
     /// Whether `key` signed it, and no signature in that key's name is false.
     pub fn is_signed_by(&self, key: &Vkey) -> bool {
-        let holds = |Signature { bytes, .. }: &Signature| match key.scheme {
-            Scheme::Ed25519 => is_ed25519_signature(&key.public, self.text.as_bytes(), bytes),
+        if self.signature_of(key).is_none() {
+            return false;
+        }
+        self.signatures
+            .iter()
+            .filter(|signature| signature.claims_key(key))
+            .all(|signature| self.is_valid(key, signature))
+    }
+
+    fn is_valid(&self, key: &Vkey, signature: &Signature) -> bool {
+        match key.scheme {
+            Scheme::Ed25519 => verify_ed25519(&key.public, self.text.as_bytes(), &signature.bytes),
             Scheme::WitnessEd25519 | Scheme::WitnessMlDsa44 => {
-                cosignature::holds(key, &self.text, bytes)
+                cosignature::verify(key, &self.text, &signature.bytes)
             }
-        };
-        self.signature_of(key).is_some()
-            && self
-                .signatures
-                .iter()
-                .filter(|signature| signature.names(key))
-                .all(holds)
+        }
     }
 
     pub fn handover_text(old: &Vkey, new: &Vkey) -> String {
         format!("{HANDOVER}\n{old}\n{new}\n")
     }
 
-    /// The old key and the new, if this is a handover that the old one signed.
-    pub fn handover(&self) -> Option<(Vkey, Vkey)> {
-        let mut keys = self.text.lines().skip(1).map(Vkey::of_log);
-        let (old, new) = (keys.next()?.ok()?, keys.next()?.ok()?);
-        (self.text == Self::handover_text(&old, &new) && self.is_signed_by(&old))
-            .then_some((old, new))
+    /// `None` unless this note is a handover that its old key signed.
+    fn handover(&self) -> Option<KeyHandover> {
+        let mut lines = self.text.lines().skip(1);
+        let old = Vkey::of_log(lines.next()?).ok()?;
+        let new = Vkey::of_log(lines.next()?).ok()?;
+        if self.text != Self::handover_text(&old, &new) || !self.is_signed_by(&old) {
+            return None;
+        }
+        Some(KeyHandover { old, new })
     }
 }
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.text)?;
-        self.signatures
-            .iter()
-            .try_for_each(|signature| signature.fmt(f))
+        for signature in &self.signatures {
+            signature.fmt(f)?;
+        }
+        Ok(())
     }
 }
 
-/// The key that a verifier trusts: the one it was given, or the last that this one has signed for, step by step.
+struct KeyHandover {
+    old: Vkey,
+    new: Vkey,
+}
+
+/// The key that a verifier trusts: the one that it was given, or the last that this one has signed
+/// for, step by step.
 #[derive(Clone, Debug)]
-pub struct Trust {
+pub struct TrustedKey {
     pub key: Vkey,
-    /// The old key of each handover that was met.
+    /// The old key of each validly signed handover that was met.
+    // RENAME: earlier_keys
     pub earlier: Vec<Vkey>,
 }
 
-impl Trust {
+impl TrustedKey {
     pub fn new(key: &Vkey) -> Self {
         Self {
             key: key.clone(),
@@ -206,16 +246,17 @@ impl Trust {
         }
     }
 
+    /// Takes each handover in turn, and trusts its new key if the trusted key has signed it.
     pub fn follow(&mut self, handovers: &[String]) {
-        for (old, new) in handovers
-            .iter()
-            .filter_map(|note| Note::parse(note)?.handover())
-        {
-            if old == self.key {
-                self.key = new;
+        for text in handovers {
+            let Some(handover) = Note::parse(text).and_then(|note| note.handover()) else {
+                continue;
+            };
+            if handover.old == self.key {
+                self.key = handover.new;
             }
-            if !self.earlier.contains(&old) {
-                self.earlier.push(old);
+            if !self.earlier.contains(&handover.old) {
+                self.earlier.push(handover.old);
             }
         }
     }

@@ -1,98 +1,100 @@
-//! Verifying a log where it was written, with the checkpoints that are kept there, and saying what was found.
+//! Verifies a log where it was written, against the checkpoints that are saved there, and says
+//! what was found.
 
 use std::io;
 
 use ravenclaws_config::audit::Vkey;
 use ravenclaws_store::State;
 
-use super::{Checkpoint, Kept, Keys, Note, Report, Source, Verdict, verify};
+use crate::{Checkpoint, Kept, Keys, Note, Report, Source, Verdict, verify};
 
 /// Pruning can take a segment from under a reader, who then starts again.
-const MAX_TRIES: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 
-/// Verifies `log` against the checkpoints that this user keeps of it, and `more`.
+/// Verifies `log` against the checkpoints that this user has saved of it, and against `more`.
 pub fn verify_as_owner(
     state: &State,
     log: &Source,
     key: &Vkey,
     more: &[Checkpoint],
 ) -> io::Result<Report> {
-    let attempt = || {
-        let (at_path, all) = (Kept::load(state, &log.path)?, Kept::all(state));
+    let mut attempts = 1;
+    let mut report = loop {
+        match verify_once(state, log, key, more) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && attempts < MAX_ATTEMPTS => {
+                attempts += 1
+            }
+            result => break result?,
+        }
+    };
+    report.check_start(&Kept::all(state));
+    Ok(report)
+}
+
+fn verify_once(state: &State, log: &Source, key: &Vkey, more: &[Checkpoint]) -> io::Result<Report> {
+    let saved_for_path = Kept::load(state, &log.path)?;
+    let all_saved = Kept::all(state);
+    let is_our_key = match Keys::load(state) {
+        Ok(Some(keys)) => keys.generations.iter().any(|own| own.verifier == *key),
+        _ => false,
+    };
+
+    verify(log.lines()?, key, |origin| {
+        let mut relevant = all_saved;
+        relevant.retain(|saved| origin.is_some_and(|origin| saved.is_of(origin)));
+
         // Someone else's log may lie where one of ours once did.
-        let is_ours = Keys::load(state)
-            .ok()
-            .flatten()
-            .is_some_and(|keys| keys.generations.iter().any(|own| own.verifier == *key));
-        let is_of_key =
-            |kept: &Kept| Note::parse(&kept.note).is_some_and(|note| note.is_signed_by(key));
-        verify(log.lines()?, key, |origin| {
-            let of_origin = all
-                .into_iter()
-                .filter(|kept| origin.is_some_and(|origin| kept.is_of(origin)));
-            let kept = of_origin
-                .chain(at_path.filter(|kept| is_ours || origin.is_none() || is_of_key(kept)));
-            kept.filter_map(|kept| kept.checkpoint())
-                .chain(more.iter().cloned())
-                .collect()
-        })
-    };
-    let is_pruned = |report: &io::Result<Report>| {
-        report
-            .as_ref()
-            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-    };
-    let report = (1..MAX_TRIES)
-        .map(|_| attempt())
-        .find(|report| !is_pruned(report))
-        .unwrap_or_else(attempt);
-    Ok(report?.starting_by(&Kept::all(state)))
+        if let Some(saved) = saved_for_path
+            && (is_our_key || origin.is_none() || is_signed_by(&saved, key))
+        {
+            relevant.push(saved);
+        }
+
+        let mut known: Vec<_> = relevant.iter().filter_map(Kept::checkpoint).collect();
+        known.extend_from_slice(more);
+        known
+    })
+}
+
+fn is_signed_by(saved: &Kept, key: &Vkey) -> bool {
+    Note::parse(&saved.note).is_some_and(|note| note.is_signed_by(key))
 }
 
 impl Report {
+    /// The verdict as a sentence for the user.
     pub fn describe(&self, log: &Source) -> String {
-        let Self {
-            verdict,
-            first,
-            trust,
-            ..
-        } = self;
-        let pruned = if *first > 0 {
-            format!(" (the first {first} are pruned)")
+        let pruned = if self.first > 0 {
+            format!(" (the first {} are pruned)", self.first)
         } else {
             String::new()
         };
-        match verdict {
+
+        match &self.verdict {
             Verdict::Intact { lines } => {
-                format!(
-                    "intact: all {lines} lines are signed for by {}{pruned}",
-                    trust.key.name
-                )
+                let signer = &self.trust.key.name;
+                format!("intact: all {lines} lines are signed for by {signer}{pruned}")
             }
             Verdict::UnsignedEnd { lines: 0, .. } => "it is empty, and proves nothing".into(),
             Verdict::UnsignedEnd { lines, signed } => format!(
-                "unsigned end: {signed} of {lines} lines are signed for{pruned}; a run is still writing, or was killed, or lines were added"
+                "unsigned end: {signed} of {lines} lines are signed for{pruned}; \
+                 a run is still writing, or was killed, or lines were added"
             ),
             Verdict::Tampered { line, reason } => {
-                let file = log
-                    .starts()
-                    .unwrap_or_default()
-                    .into_iter()
-                    .rfind(|(start, _)| start < line);
-                let file = file.filter(|(start, path)| *start > 0 || *path != log.path);
-                let place = file.map(|(start, path)| {
-                    format!(
-                        ", line {} of {}",
-                        line - start,
-                        path.file_name().unwrap_or_default().display()
-                    )
-                });
-                format!(
-                    "TAMPERED at line {line} (seq {}{}): {reason}",
-                    line - 1,
-                    place.unwrap_or_default()
-                )
+                let seq = line - 1;
+                let location = locate_in_file(log, *line).unwrap_or_default();
+                format!("TAMPERED at line {line} (seq {seq}{location}): {reason}")
             }
         }
     }
+}
+
+/// Says which line of which file `line` is, unless the log is a single file.
+fn locate_in_file(log: &Source, line: u64) -> Option<String> {
+    let starts = log.file_starts().ok()?;
+    let file = starts.iter().rfind(|file| file.first_seq < line)?;
+    if file.first_seq == 0 && file.path == log.path {
+        return None;
+    }
+    let name = file.path.file_name().unwrap_or_default().display();
+    Some(format!(", line {} of {name}", line - file.first_seq))
 }

@@ -1,92 +1,116 @@
-//! Deletes a log's oldest segments. A signed `prune` record comes first, by which a verifier tells this from a theft.
+//! Deletes a log's oldest segments.
+//!
+//! A signed `prune` record is on disk before anything is deleted, so that a verifier can tell
+//! pruning from theft.
 
-use std::io;
+use std::{fs, io};
 
 use ravenclaws_protocol::lock;
-use serde_json::json;
+use serde::Serialize;
+use tokio::task::spawn_blocking;
 
-use super::kept::{Kept, log_key};
-use super::log::Log;
-use super::record::{members, now};
-use super::verify::{Verdict, verify};
+use crate::log::Log;
+use crate::record::{PruneRecord, Record};
+use crate::saved_checkpoint::{Kept, state_key};
+use crate::verify::{Verdict, verify};
 
 /// What pruning did.
-#[derive(Debug, Default, serde::Serialize)]
-pub struct Pruned {
+#[derive(Debug, Default, Serialize)]
+pub struct PruneReport {
+    /// How many segments were deleted.
     pub segments: usize,
-    /// Segments that were due, and stay since a witness needs them for its next proof.
+    /// How many segments were due, but stay because a witness needs them for its next proof.
     pub held_for_witnesses: usize,
     /// Another process was in the way, so nothing was deleted.
     #[serde(skip)]
     pub was_busy: bool,
 }
 
-impl Log {
-    /// Leaves `keep` full segments.
-    pub async fn prune(&self, keep: u32) -> io::Result<Pruned> {
-        let (state, source) = (&self.shared.state, &self.shared.source);
-        let busy = Pruned {
+impl PruneReport {
+    fn busy() -> Self {
+        Self {
             was_busy: true,
-            ..Pruned::default()
+            ..Self::default()
+        }
+    }
+}
+
+impl Log {
+    /// Deletes all but the newest `keep` full segments.
+    pub async fn prune(&self, keep: u32) -> io::Result<PruneReport> {
+        let state = &self.shared.state;
+        let files = &self.shared.files;
+        let lock_name = format!("checkpoints/{}.prune", state_key(&files.path));
+        let Some(_guard) = state.try_lock(&lock_name)? else {
+            return Ok(PruneReport::busy());
         };
-        let Some(_guard) =
-            state.try_lock(&format!("checkpoints/{}.prune", log_key(&source.path)))?
-        else {
-            return Ok(busy);
-        };
-        let starts = source.starts()?;
+
+        // The active file is kept as well. Each segment ends where the next file starts.
+        let starts = files.file_starts()?;
         let due = starts.len().saturating_sub(keep as usize + 1);
-        let witnessed = self.witnessed_by_all();
+        let witnessed = self.lines_witnessed_by_all();
         let segments = starts
             .iter()
             .skip(1)
             .take(due)
-            .take_while(|(end, _)| witnessed.is_none_or(|size| *end <= size))
+            .take_while(|next| witnessed.is_none_or(|lines| next.first_seq <= lines))
             .count();
+
         if segments > 0 {
-            self.check_whole().await?;
-            let details = members(&json!({"before": starts[segments].0, "segments": segments}));
-            let record = self
-                .append(self.draft("prune", &now(), &details))
-                .await
-                .map_err(io::Error::other)?;
-            self.settle().await.map_err(io::Error::other)?;
-            // Another writer may have signed for the record, and not yet kept its checkpoint; or set the log aside.
-            let is_kept =
-                Kept::load(state, &source.path)?.is_some_and(|kept| kept.size() > record.seq);
-            if !is_kept || !source.starts()?.starts_with(&starts[..segments]) {
-                return Ok(busy);
+            self.verify_before_pruning().await?;
+            let before = starts[segments].first_seq;
+            let record_seq = self
+                .record_pruning(PruneRecord { before, segments })
+                .await?;
+
+            // Another writer may have signed for the record and not yet saved its checkpoint, or
+            // may have quarantined the log.
+            let to_delete = &starts[..segments];
+            let saved = Kept::load(state, &files.path)?;
+            let is_saved = saved.is_some_and(|saved| saved.size() > record_seq);
+            if !is_saved || !files.file_starts()?.starts_with(to_delete) {
+                return Ok(PruneReport::busy());
             }
-            starts[..segments]
-                .iter()
-                .try_for_each(|(_, path)| std::fs::remove_file(path))?;
+
+            for segment in to_delete {
+                fs::remove_file(&segment.path)?;
+            }
         }
-        Ok(Pruned {
+
+        Ok(PruneReport {
             segments,
             held_for_witnesses: due - segments,
             was_busy: false,
         })
     }
 
-    /// Pruning a log that was tampered with would destroy the evidence, and leave one that verifies.
-    async fn check_whole(&self) -> io::Result<()> {
-        let (source, key) = (
-            self.shared.source.clone(),
-            lock(&self.shared.writer).keys.generations[0]
-                .verifier
-                .clone(),
-        );
-        let kept = Kept::load(&self.shared.state, &source.path)?.and_then(|kept| kept.checkpoint());
-        let check = move || verify(source.lines()?, &key, |_| kept.into_iter().collect());
-        match tokio::task::spawn_blocking(check)
-            .await??
-            .starting_by(&Kept::all(&self.shared.state))
-            .verdict
-        {
-            Verdict::Tampered { line, reason } => Err(io::Error::other(format!(
+    /// Puts the record under a checkpoint that is on disk, and returns the record's `seq`.
+    async fn record_pruning(&self, prune: PruneRecord) -> io::Result<u64> {
+        let record = self.encode_unredacted(&Record::Prune(prune));
+        let written = self.append(record).await.map_err(io::Error::other)?;
+        self.flush().await.map_err(io::Error::other)?;
+        Ok(written.seq)
+    }
+
+    /// Pruning a log that was tampered with would destroy the evidence, and leave a log that
+    /// verifies.
+    async fn verify_before_pruning(&self) -> io::Result<()> {
+        let state = &self.shared.state;
+        let files = self.shared.files.clone();
+        let first_key = lock(&self.shared.writer).keys.generations[0]
+            .verifier
+            .clone();
+        let saved = Kept::load(state, &files.path)?.and_then(|saved| saved.checkpoint());
+
+        let check = move || verify(files.lines()?, &first_key, |_| Vec::from_iter(saved));
+        let mut report = spawn_blocking(check).await??;
+        report.check_start(&Kept::all(state));
+
+        if let Verdict::Tampered { line, reason } = report.verdict {
+            return Err(io::Error::other(format!(
                 "IT WAS TAMPERED WITH at line {line}: {reason}; all of it stays, as evidence"
-            ))),
-            _ => Ok(()),
+            )));
         }
+        Ok(())
     }
 }

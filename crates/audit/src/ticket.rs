@@ -1,120 +1,155 @@
-//! What a running call holds of the log.
+//! What a running call or server holds of the log.
+//!
+//! A [`Ticket`] exists only once its `call` or `launch` record is written, and it queues exactly
+//! one closing record, however it ends.
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ravenclaws_protocol::Reply;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
-use super::log::{Log, LogError, Position};
-use super::record::{members, now};
-use super::write::{Draft, Written};
+use crate::log::{Log, LogError};
+use crate::record::{Position, Record, RecordKind, TicketEnding, now};
+use crate::write::{EncodedRecord, WrittenRecord};
 
-/// Writes records that point back to one call or launch. It may outlive the call, as a background job does.
+/// What a ticket was issued for.
+#[derive(Clone, Copy)]
+pub(crate) enum TicketKind {
+    Call,
+    Launch,
+}
+
+impl TicketKind {
+    /// The kind of the first record. Later records point to it by a member of the same name.
+    fn opening(self) -> RecordKind {
+        match self {
+            Self::Call => RecordKind::Call,
+            Self::Launch => RecordKind::Launch,
+        }
+    }
+
+    fn closing(self) -> RecordKind {
+        match self {
+            Self::Call => RecordKind::Result,
+            Self::Launch => RecordKind::Exit,
+        }
+    }
+}
+
+/// Writes records that point back to one call or launch. A recorder may outlive its call, as a
+/// background job does.
 #[derive(Clone)]
 pub struct Recorder {
     log: Log,
-    /// The type of the record that it points to, which is also the name of the member that points.
-    opening: &'static str,
+    ticket_kind: TicketKind,
     seq: u64,
+    /// The origin of the log that holds the call or launch.
     origin: Arc<str>,
 }
 
 impl Recorder {
+    /// The `seq` of the call or launch.
     pub fn seq(&self) -> u64 {
         self.seq
     }
 
-    fn draft(&self, kind: &'static str, time: &str, members: &str) -> Draft {
-        let members = format!("\"{}\":{},{members}", self.opening, self.seq);
-        Draft {
-            about: Some(self.origin.clone()),
-            ..self.log.draft(kind, time, &members)
-        }
-    }
-
-    fn screened(&self, details: &Value) -> String {
-        self.log.context.screen.json(members(details))
-    }
-
-    /// Records something that is about to be done.
-    pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
-        self.log
-            .append(self.draft(kind, &now(), &self.screened(details)))
-            .await
-            .map(drop)
+    /// Records something that is about to be done, and waits for the write.
+    // RENAME: record
+    pub async fn write_record(&self, record: &Record) -> Result<(), LogError> {
+        let encoded = self.encode_redacted(record.kind(), record);
+        self.log.append(encoded).await?;
+        Ok(())
     }
 
     /// Records something that has happened, with the next write.
+    // RENAME: note
+    pub fn note_record(&self, record: &Record) {
+        self.log.queue(self.encode_redacted(record.kind(), record));
+    }
+
+    // MIGRATE: call `write_record` with a `Record`, and delete this.
+    pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
+        let encoded = self.encode_redacted(RecordKind::named(kind), details);
+        self.log.append(encoded).await?;
+        Ok(())
+    }
+
+    // MIGRATE: call `note_record` with a `Record`, and delete this.
     pub fn note(&self, kind: &'static str, details: &Value) {
-        self.log
-            .queue(self.draft(kind, &now(), &self.screened(details)));
+        let encoded = self.encode_redacted(RecordKind::named(kind), details);
+        self.log.queue(encoded);
+    }
+
+    fn encode_redacted(&self, kind: RecordKind, payload: &impl Serialize) -> EncodedRecord {
+        self.encode(kind, &now(), &self.log.redacted_members(payload))
+    }
+
+    fn encode(&self, kind: RecordKind, time: &str, members: &str) -> EncodedRecord {
+        let pointer = self.ticket_kind.opening().name();
+        let members = format!("\"{pointer}\":{},{members}", self.seq);
+        EncodedRecord {
+            subject_origin: Some(self.origin.clone()),
+            ..self.log.encode(kind, time, &members)
+        }
     }
 }
 
-/// Proof that a call's intent is in the log. Dropped unfinished, it records that the call was cancelled.
+/// Proof that the intent of a call or a launch is in the log. A ticket that is dropped before it
+/// is ended records a cancellation.
 pub struct Ticket {
     recorder: Recorder,
-    began: Instant,
-    /// The type of the closing record, until that is queued.
-    closing: Option<&'static str>,
+    issued_at: Instant,
+    /// Whether the closing record has been queued.
+    has_ended: bool,
 }
 
 impl Ticket {
-    pub(super) fn new(
-        log: &Log,
-        opening: &'static str,
-        Written { seq, origin, .. }: Written,
-        closing: &'static str,
-    ) -> Self {
+    pub(crate) fn new(log: &Log, ticket_kind: TicketKind, written: WrittenRecord) -> Self {
+        let recorder = Recorder {
+            log: log.clone(),
+            ticket_kind,
+            seq: written.seq,
+            origin: written.origin,
+        };
         Self {
-            recorder: Recorder {
-                log: log.clone(),
-                opening,
-                seq,
-                origin,
-            },
-            began: Instant::now(),
-            closing: Some(closing),
+            recorder,
+            issued_at: Instant::now(),
+            has_ended: false,
         }
     }
 
-    pub fn age(&self) -> std::time::Duration {
-        self.began.elapsed()
+    /// How long ago the ticket was issued.
+    pub fn age(&self) -> Duration {
+        self.issued_at.elapsed()
     }
 
-    fn end(&mut self, time: &str, outcome: &str, more: &str) {
-        if let Some(kind) = self.closing.take() {
-            let members = format!(
-                "\"outcome\":\"{outcome}\",\"duration_us\":{}{more}",
-                self.began.elapsed().as_micros()
-            );
-            self.log.queue(self.draft(kind, time, &members));
-        }
-    }
-
-    /// `inner` is where a chained instance recorded the same call.
+    /// Ends a call with its reply. `inner` is where a chained instance recorded the same call.
     pub fn finish(mut self, reply: &Reply, inner: Option<&Position>) {
-        let (time, body) = (now(), reply.body().as_str());
-        let inner = inner
-            .map(|inner| format!(",{}", self.screened(&json!({"inner": inner}))))
-            .unwrap_or_default();
-        let more = format!(
-            ",\"digest\":\"{}\",\"bytes\":{}{inner}",
-            self.log.digest(&time, body),
-            body.len()
-        );
-        self.end(&time, if reply.succeeded() { "ok" } else { "error" }, &more);
+        let time = now();
+        let body = reply.body().as_str();
+        let digest = self.log.digest(&time, body);
+        let ending = TicketEnding::Replied {
+            succeeded: reply.succeeded(),
+            digest: &digest,
+            bytes: body.len(),
+            inner,
+        };
+        self.end(&time, &ending);
     }
 
-    /// Ends the ticket of a server or an installer.
+    /// Ends a launch, such as that of a server or an installer.
     pub fn exited(mut self, reason: &str) {
-        self.end(
-            &now(),
-            "ended",
-            &format!(",{}", self.screened(&json!({"reason": reason}))),
-        );
+        self.end(&now(), &TicketEnding::Exited { reason });
+    }
+
+    fn end(&mut self, time: &str, ending: &TicketEnding<'_>) {
+        let members = ending.encode(self.age(), &self.log.context.redactor);
+        let record = self.encode(self.ticket_kind.closing(), time, &members);
+        self.has_ended = true;
+        self.log.queue(record);
     }
 }
 
@@ -128,8 +163,8 @@ impl Deref for Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if self.closing.is_some() {
-            self.end(&now(), "cancelled", "");
+        if !self.has_ended {
+            self.end(&now(), &TicketEnding::Cancelled);
         }
     }
 }

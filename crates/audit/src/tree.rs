@@ -4,12 +4,30 @@ use std::ops::Range;
 
 use aws_lc_rs::digest::{Context, SHA256};
 
+/// A SHA-256 hash.
 pub type Hash = [u8; 32];
 
-/// On a processor without SHA instructions, this library is twice as fast as the `sha2` crate.
+/// The length of a hash in hex.
+pub const HEX_DIGITS: usize = 64;
+/// Every tree is smaller than this. No log comes near it, and it keeps sums from overflowing.
+pub const SIZE_LIMIT: u64 = 1 << 63;
+const LEAF_PREFIX: u8 = 0;
+const NODE_PREFIX: u8 = 1;
+
+/// What identifies a tree: its number of leaves and its root.
+#[derive(Clone, Copy)]
+pub struct TreeHead {
+    pub size: u64,
+    pub root: Hash,
+}
+
+/// Hashes the concatenation of `parts`. On a processor without SHA instructions, aws-lc is twice
+/// as fast as the `sha2` crate.
 pub fn sha256(parts: &[&[u8]]) -> Hash {
     let mut context = Context::new(&SHA256);
-    parts.iter().for_each(|part| context.update(part));
+    for part in parts {
+        context.update(part);
+    }
     context
         .finish()
         .as_ref()
@@ -18,30 +36,34 @@ pub fn sha256(parts: &[&[u8]]) -> Hash {
 }
 
 pub fn leaf_hash(line: &[u8]) -> Hash {
-    sha256(&[&[0], line])
+    sha256(&[&[LEAF_PREFIX], line])
 }
 
 pub fn node_hash(left: &Hash, right: &Hash) -> Hash {
-    sha256(&[&[1], left, right])
+    sha256(&[&[NODE_PREFIX], left, right])
 }
 
-/// Several times as fast as `hex::encode`, and each call needs six.
-pub fn hex_of(hash: &Hash) -> [u8; 64] {
-    let mut digits = [0; 64];
-    for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(hash) {
-        *pair = [byte >> 4, byte & 15].map(|half| {
-            if half < 10 {
-                b'0' + half
-            } else {
-                b'a' - 10 + half
-            }
-        });
+/// This is several times as fast as `hex::encode`, and each call needs six hashes in hex.
+pub fn hex_digits(hash: &Hash) -> [u8; HEX_DIGITS] {
+    let mut digits = [0; HEX_DIGITS];
+    let (pairs, _) = digits.as_chunks_mut();
+    for (pair, byte) in pairs.iter_mut().zip(hash) {
+        *pair = [hex_digit(byte >> 4), hex_digit(byte & 0x0f)];
     }
     digits
 }
 
+#[inline]
+fn hex_digit(nibble: u8) -> u8 {
+    if nibble < 10 {
+        b'0' + nibble
+    } else {
+        b'a' - 10 + nibble
+    }
+}
+
 pub fn hex_text(hash: &Hash) -> String {
-    str::from_utf8(&hex_of(hash)).unwrap_or_default().into()
+    str::from_utf8(&hex_digits(hash)).unwrap_or_default().into()
 }
 
 pub fn from_hex(text: &str) -> Option<Hash> {
@@ -50,15 +72,18 @@ pub fn from_hex(text: &str) -> Option<Hash> {
 
 /// The root over full subtrees that stand side by side, largest first.
 pub fn root_of(peaks: &[Hash]) -> Hash {
-    let root = peaks
-        .iter()
-        .rev()
-        .copied()
-        .reduce(|right, left| node_hash(&left, &right));
-    root.unwrap_or_else(|| sha256(&[]))
+    let Some((smallest, larger)) = peaks.split_last() else {
+        return sha256(&[]);
+    };
+    let mut root = *smallest;
+    for left in larger.iter().rev() {
+        root = node_hash(left, &root);
+    }
+    root
 }
 
-/// The full subtrees that make up a subtree, largest first: one for each bit that is set in its size.
+/// The full subtrees that make up a subtree, largest first: one for each bit that is set in its
+/// size.
 pub fn full_subtrees(mut leaves: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     std::iter::from_fn(move || {
         let start = leaves.start;
@@ -67,6 +92,7 @@ pub fn full_subtrees(mut leaves: Range<u64>) -> impl Iterator<Item = Range<u64>>
     })
 }
 
+/// The right edge of a tree, which is enough to add leaves and to compute the root.
 #[derive(Clone, Debug, Default)]
 pub struct Frontier {
     size: u64,
@@ -75,14 +101,16 @@ pub struct Frontier {
 }
 
 impl Frontier {
-    /// No log is near 2^63 lines, and the bound keeps sums from overflowing.
+    /// `None` unless `peaks`, in hex, can be those of a tree of this size.
     pub fn restore(size: u64, peaks: &[String]) -> Option<Self> {
         let peaks: Vec<Hash> = peaks
             .iter()
             .map(|peak| from_hex(peak))
             .collect::<Option<_>>()?;
-        (size < 1 << 63 && peaks.len() == size.count_ones() as usize)
-            .then_some(Self { size, peaks })
+        if size >= SIZE_LIMIT || peaks.len() != size.count_ones() as usize {
+            return None;
+        }
+        Some(Self { size, peaks })
     }
 
     pub fn size(&self) -> u64 {
@@ -97,14 +125,17 @@ impl Frontier {
         self.peaks.iter().map(hex::encode).collect()
     }
 
-    /// Adds a leaf, and shows `formed` each full subtree that it completes.
-    pub fn push(&mut self, leaf: Hash, mut formed: impl FnMut(Range<u64>, &Hash)) {
-        let (end, mut peak) = (self.size + 1, leaf);
-        formed(self.size..end, &peak);
-        let merged = self.peaks.len() - self.size.trailing_ones() as usize;
-        for (level, left) in self.peaks.drain(merged..).rev().enumerate() {
+    /// Adds a leaf, and calls `on_subtree` with each full subtree that it completes.
+    pub fn push(&mut self, leaf: Hash, mut on_subtree: impl FnMut(Range<u64>, &Hash)) {
+        let end = self.size + 1;
+        let mut peak = leaf;
+        on_subtree(self.size..end, &peak);
+
+        // As in adding one to a binary number, the new leaf merges with a peak for each carry.
+        let first_merged = self.peaks.len() - self.size.trailing_ones() as usize;
+        for (level, left) in self.peaks.drain(first_merged..).rev().enumerate() {
             peak = node_hash(&left, &peak);
-            formed(end - (2 << level)..end, &peak);
+            on_subtree(end - (2 << level)..end, &peak);
         }
         self.peaks.push(peak);
         self.size = end;

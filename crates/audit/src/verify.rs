@@ -1,20 +1,25 @@
-//! Checks a log from public things alone: a verifier key, and any checkpoints known from elsewhere.
+//! Checks a log from public things alone: a verifier key, and any checkpoints that are known from
+//! elsewhere. This follows "Verifying a log" in `audit/format.md`.
 
 use std::io;
 
+use encoding_rs::Encoding;
 use ravenclaws_config::audit::Vkey;
 use serde::{Deserialize, Serialize};
 
-use super::chain::{Break, Chain, FORMAT, Fields, Head, LINE_BYTES, is_bookkeeping};
-use super::files::Lines;
-use super::kept::Kept;
-use super::note::{Checkpoint, Note, Trust};
-use super::tree::leaf_hash;
+use crate::chain::{Chain, ChainError, ChainMembers, FORMAT, LineHead, MAX_LINE_BYTES};
+use crate::files::Lines;
+use crate::note::{Checkpoint, Note, TrustedKey};
+use crate::record::RecordKind;
+use crate::saved_checkpoint::Kept;
+use crate::tree::leaf_hash;
 
+/// What verification found.
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
+// RENAME: LogIntegrity
 pub enum Verdict {
-    /// Every line is signed for, and the log reaches every checkpoint known.
+    /// Every line is signed for, and the log reaches every known checkpoint.
     Intact { lines: u64 },
     /// The first `signed` lines are intact; nothing vouches for the rest.
     UnsignedEnd { lines: u64, signed: u64 },
@@ -22,50 +27,39 @@ pub enum Verdict {
     Tampered { line: u64, reason: String },
 }
 
+/// A verdict, and what else was learnt of the log on the way.
+// RENAME: VerifyReport
 pub struct Report {
     pub verdict: Verdict,
     pub origin: String,
-    /// The `seq` of the first line that is there.
+    /// The `seq` of the first line that is not pruned.
+    // RENAME: first_seq
     pub first: u64,
-    /// How many lines lead up to the last one that a witness needs to see, its own included.
+    /// The length of the log up to and including the last line that a witness must see.
+    // RENAME: lines_to_witness
     pub news: u64,
-    pub trust: Trust,
+    pub trust: TrustedKey,
 }
 
 impl Report {
-    /// A log is pruned only behind the checkpoint that its owner keeps. Without this check, a retired key could put a
-    /// log that starts later in its place. `kept` must have been read after the log.
-    pub fn starting_by(mut self, kept: &[Kept]) -> Self {
-        let newest = kept
+    /// Marks the log as tampered with if it starts after its owner's saved checkpoint.
+    ///
+    /// A log is only pruned behind that checkpoint. Without this check, a retired key could put a
+    /// log that starts later in its place. `saved` must have been read after the log.
+    pub fn check_start(&mut self, saved: &[Kept]) {
+        if matches!(self.verdict, Verdict::Tampered { .. }) {
+            return;
+        }
+        let newest = saved
             .iter()
-            .filter(|kept| kept.is_of(&self.origin))
+            .filter(|saved| saved.is_of(&self.origin))
             .map(Kept::size)
             .max();
-        if newest.is_some_and(|size| size < self.first)
-            && !matches!(self.verdict, Verdict::Tampered { .. })
-        {
-            self.verdict = tampered(
-                self.first + 1,
-                "it starts after the kept checkpoint, so the log was replaced",
-            );
+        if newest.is_some_and(|size| size < self.first) {
+            let reason = "it starts after the kept checkpoint, so the log was replaced";
+            self.verdict = tampered(self.first + 1, reason);
         }
-        self
     }
-}
-
-struct Verifier {
-    chain: Chain,
-    trust: Trust,
-    /// Those that are still to be met.
-    known: Vec<Checkpoint>,
-    /// How many lines the trusted key has signed for.
-    signed: u64,
-    /// The first checkpoint in another key's name, until the trusted key signs for it.
-    foreign: Option<Verdict>,
-    /// The lines that `prune` records give up, and as many of them as are signed for.
-    given_up: u64,
-    pruned: u64,
-    news: u64,
 }
 
 fn tampered(line: u64, reason: impl ToString) -> Verdict {
@@ -75,50 +69,47 @@ fn tampered(line: u64, reason: impl ToString) -> Verdict {
     }
 }
 
-/// `known` gives the checkpoints that a log of some origin must hold. On a live log, they must have been read before `lines` was opened.
+/// Verifies `lines`, starting from trust in `key`.
+///
+/// `known_checkpoints` gives the checkpoints that a log of some origin must hold. For a live log,
+/// they must have been read before `lines` was opened.
 pub fn verify(
     mut lines: Lines,
     key: &Vkey,
-    known: impl FnOnce(Option<&str>) -> Vec<Checkpoint>,
+    known_checkpoints: impl FnOnce(Option<&str>) -> Vec<Checkpoint>,
 ) -> io::Result<Report> {
     let has_line = lines.advance()?;
-    let opening = Fields::of(&lines.line);
-    let before = if has_line {
+    let opening = ChainMembers::parse(&lines.line);
+    let start = if has_line {
         Chain::before(&lines.line)
     } else {
         Ok(Chain::default())
     };
-    let chain = before.as_ref().cloned().unwrap_or_default();
-    let (first, mut trust, mut known) = (
-        chain.len(),
-        Trust::new(key),
-        known(opening.origin.as_deref()),
-    );
+    let chain = start.as_ref().cloned().unwrap_or_default();
+    let first_seq = chain.len();
+
+    // A checkpoint whose line is pruned cannot be met.
+    let mut unmet = known_checkpoints(opening.origin.as_deref());
+    unmet.retain(|known| known.size >= first_seq || *known.origin != *chain.origin);
+    let mut trust = TrustedKey::new(key);
     trust.follow(&opening.handovers);
-    known.retain(|known| known.size >= first || *known.origin != *chain.origin);
-    let mut verifier = Verifier {
-        chain,
-        trust,
-        known,
-        signed: 0,
-        foreign: None,
-        given_up: 0,
-        pruned: 0,
-        news: 0,
+    let mut verifier = LogVerifier::new(chain, trust, unmet);
+
+    let verdict = if let Some(conversion) = detect_conversion(&lines.line) {
+        let reason = format!("{conversion}, which changes every hash; copy the log byte for byte");
+        tampered(first_seq + 1, reason)
+    } else if let Err(error) = start {
+        tampered(1, error)
+    } else if has_line && let Some(verdict) = verifier.find_bad_line(&mut lines)? {
+        verdict
+    } else {
+        verifier.verdict_at_end(first_seq, &lines)
     };
-    let broken = match (conversion(&lines.line), before) {
-        (Some(how), _) => Some(tampered(
-            first + 1,
-            format!("{how}, which changes every hash; copy the log byte for byte"),
-        )),
-        (None, Err(why)) => Some(tampered(1, why)),
-        (None, Ok(_)) if has_line => verifier.read(&mut lines)?,
-        (None, Ok(_)) => None,
-    };
-    let verdict = broken.unwrap_or_else(|| verifier.at_end(first, &lines));
-    if let Some(format) = opening
-        .format
-        .filter(|format| *format > FORMAT && verifier.signed > 0)
+
+    // The format that a log claims counts only if the key has signed for the claim.
+    if let Some(format) = opening.format
+        && format > FORMAT
+        && verifier.signed_lines > 0
     {
         return Err(io::Error::other(format!(
             "it has format {format}, which needs a later ravenclaws"
@@ -127,150 +118,198 @@ pub fn verify(
     Ok(Report {
         verdict,
         origin: verifier.chain.origin.to_string(),
-        first,
-        news: verifier.news,
+        first: first_seq,
+        news: verifier.lines_to_witness,
         trust: verifier.trust,
     })
 }
 
-/// What an editor or git may have done to the whole file.
-fn conversion(first_line: &[u8]) -> Option<&'static str> {
-    let marked = encoding_rs::Encoding::for_bom(first_line)
-        .map(|_| "the file was saved with a byte order mark");
-    marked.or_else(|| {
-        first_line
-            .contains(&b'\r')
-            .then_some("its line endings were converted to CRLF or CR")
-    })
+/// Says what an editor or git has done to the whole file, if anything.
+fn detect_conversion(first_line: &[u8]) -> Option<&'static str> {
+    if Encoding::for_bom(first_line).is_some() {
+        return Some("the file was saved with a byte order mark");
+    }
+    if first_line.contains(&b'\r') {
+        return Some("its line endings were converted to CRLF or CR");
+    }
+    None
 }
 
-impl Verifier {
-    /// Reads from the line in hand to the end, or to the first that is wrong.
-    fn read(&mut self, lines: &mut Lines) -> io::Result<Option<Verdict>> {
+struct LogVerifier {
+    chain: Chain,
+    trust: TrustedKey,
+    /// The known checkpoints whose lines are still to come.
+    unmet: Vec<Checkpoint>,
+    /// How many lines the trusted key has signed for.
+    signed_lines: u64,
+    /// The verdict on the first checkpoint in another key's name, until the trusted key signs for
+    /// that checkpoint.
+    foreign_checkpoint: Option<Verdict>,
+    /// How many lines the `prune` records so far give up.
+    claimed_pruned: u64,
+    /// The same, counting only the records that are signed for.
+    signed_pruned: u64,
+    lines_to_witness: u64,
+}
+
+impl LogVerifier {
+    fn new(chain: Chain, trust: TrustedKey, unmet: Vec<Checkpoint>) -> Self {
+        Self {
+            chain,
+            trust,
+            unmet,
+            signed_lines: 0,
+            foreign_checkpoint: None,
+            claimed_pruned: 0,
+            signed_pruned: 0,
+            lines_to_witness: 0,
+        }
+    }
+
+    /// Reads from the current line to the end, or to the first line that is wrong.
+    fn find_bad_line(&mut self, lines: &mut Lines) -> io::Result<Option<Verdict>> {
         loop {
             let number = self.chain.len() + 1;
-            let signed = match self.accept(&lines.line) {
-                Ok(signed) => signed,
-                Err(Break::Link) if number > 1 && self.is_as_written(lines)? => {
-                    return Ok(Some(tampered(
-                        number - 1,
-                        "it was changed: the next line holds another hash of it",
-                    )));
+            let note = match self.accept(&lines.line) {
+                Ok(note) => note,
+                Err(ChainError::BrokenLink) if number > 1 && self.is_corroborated(lines)? => {
+                    let reason = "it was changed: the next line holds another hash of it";
+                    return Ok(Some(tampered(number - 1, reason)));
                 }
-                Err(why) => return Ok(Some(tampered(number, why))),
+                Err(error) => return Ok(Some(tampered(number, error))),
             };
-            let mut due = self.known.extract_if(.., |known| known.size + 1 == number);
-            if due.any(|known| Some(known) != signed.as_ref().and_then(Note::checkpoint)) {
-                return Ok(Some(tampered(
-                    number,
-                    "it is not the checkpoint known for this place, so the log was rewritten",
-                )));
+
+            for known in self.unmet.extract_if(.., |known| known.size + 1 == number) {
+                if note.as_ref().and_then(Note::checkpoint) != Some(known) {
+                    let reason =
+                        "it is not the checkpoint known for this place, so the log was rewritten";
+                    return Ok(Some(tampered(number, reason)));
+                }
             }
-            drop(due);
+
             if !lines.advance()? {
                 return Ok(None);
             }
         }
     }
 
-    fn accept(&mut self, line: &[u8]) -> Result<Option<Note>, Break> {
-        let head = Head::of(line).ok_or(Break::Shape)?;
-        let note = self.chain.accept(head, line)?;
-        match (head.kind, &note) {
-            (_, Some(note)) if note.is_signed_by(&self.trust.key) => {
-                (self.signed, self.pruned, self.foreign) = (self.chain.len(), self.given_up, None);
+    /// Adds a line to the chain, and returns its note if it is a checkpoint.
+    fn accept(&mut self, line: &[u8]) -> Result<Option<Note>, ChainError> {
+        let head = LineHead::parse(line).ok_or(ChainError::NotARecord)?;
+        if let Some(note) = self.chain.accept(head, line)? {
+            self.check_signature(head.seq, &note)?;
+            return Ok(Some(note));
+        }
+
+        match head.kind {
+            RecordKind::Key => self.trust.follow(&ChainMembers::parse(line).handovers),
+            RecordKind::Prune => {
+                let before = ChainMembers::parse(line).before.unwrap_or(0);
+                self.claimed_pruned = self.claimed_pruned.max(before);
             }
-            (_, Some(note)) if self.signed > 0 || note.signature_of(&self.trust.key).is_some() => {
-                return Err(Break::Signature);
-            }
-            (_, Some(note)) => {
-                let why = || {
-                    format!(
-                        "it is signed by {}, and the key signs for no part of this log",
-                        note.signatures[0].name
-                    )
-                };
-                self.foreign
-                    .get_or_insert_with(|| tampered(head.seq + 1, why()));
-            }
-            ("key", _) => self.trust.follow(&Fields::of(line).handovers),
-            ("prune", _) => self.given_up = self.given_up.max(Fields::of(line).before.unwrap_or(0)),
             _ => {}
         }
-        if note.is_none() && !(is_bookkeeping(head.kind) && has_one_type(line)) {
-            self.news = self.chain.len();
+
+        let is_bookkeeping = head.kind.is_bookkeeping() && has_one_type(line);
+        if !is_bookkeeping {
+            self.lines_to_witness = self.chain.len();
         }
-        Ok(note)
+        Ok(None)
     }
 
-    /// A broken link has two ends. If something else vouches for the line in hand, the one before it was changed.
-    fn is_as_written(&self, lines: &mut Lines) -> io::Result<bool> {
-        let is_checkpoint = Head::of(&lines.line).is_some_and(|head| head.kind == "checkpoint");
-        if let Some(claimed) = Fields::of(&lines.line)
-            .note
-            .filter(|_| is_checkpoint)
-            .and_then(|note| Checkpoint::claimed_by(&note))
+    fn check_signature(&mut self, seq: u64, note: &Note) -> Result<(), ChainError> {
+        if note.is_signed_by(&self.trust.key) {
+            self.signed_lines = self.chain.len();
+            self.signed_pruned = self.claimed_pruned;
+            self.foreign_checkpoint = None;
+            return Ok(());
+        }
+
+        // Another key's checkpoint may only come before the trusted key's first. That is how a
+        // later key verifies a log.
+        if self.signed_lines > 0 || note.signature_of(&self.trust.key).is_some() {
+            return Err(ChainError::BadSignature);
+        }
+        if self.foreign_checkpoint.is_none() {
+            let signer = &note.signatures[0].name;
+            let reason =
+                format!("it is signed by {signer}, and the key signs for no part of this log");
+            self.foreign_checkpoint = Some(tampered(seq + 1, reason));
+        }
+        Ok(())
+    }
+
+    /// Whether something else vouches for the current line. A broken link has two ends, and if
+    /// this line is as it was written, then the one before it was changed.
+    fn is_corroborated(&self, lines: &mut Lines) -> io::Result<bool> {
+        if let Some(head) = LineHead::parse(&lines.line)
+            && head.kind == RecordKind::Checkpoint
+            && let Some(note) = ChainMembers::parse(&lines.line).note
+            && let Some(claimed) = Checkpoint::claimed_by(&note)
         {
             return Ok(claimed.root != self.chain.tree.root());
         }
+
         let hash = leaf_hash(&lines.line);
         lines.advance()?;
-        Ok(Head::of(&lines.line).is_some_and(|head| head.links_to(&hash)))
+        Ok(LineHead::parse(&lines.line).is_some_and(|next| next.links_to(&hash)))
     }
 
-    fn at_end(&mut self, first: u64, lines: &Lines) -> Verdict {
-        let whole = self.chain.len();
-        if let Some(foreign) = self.foreign.take() {
-            foreign
-        } else if first > self.pruned {
-            let why = format!(
-                "all from here to line {first} is missing, and no `prune` record gives it up; the log's segments must lie beside it"
+    /// The verdict once every whole line has been accepted.
+    fn verdict_at_end(&mut self, first_seq: u64, lines: &Lines) -> Verdict {
+        let whole_lines = self.chain.len();
+        if let Some(verdict) = self.foreign_checkpoint.take() {
+            return verdict;
+        }
+        if first_seq > self.signed_pruned {
+            let reason = format!(
+                "all from here to line {first_seq} is missing, and no `prune` record gives it up; \
+                 the log's segments must lie beside it"
             );
-            tampered(self.pruned + 1, why)
-        } else if lines.line.len() > LINE_BYTES {
-            tampered(
-                whole + 1,
-                format!(
-                    "it is longer than {} MiB, which no record is",
-                    LINE_BYTES >> 20
-                ),
-            )
-        } else if lines.is_broken_off() {
-            tampered(whole + 1, "it is not a whole line")
-        } else if let Some(missed) = self.known.iter().max_by_key(|known| known.size) {
-            match whole > 0 && *missed.origin != *self.chain.origin {
-                true => tampered(
-                    first + 1,
-                    format!(
-                        "it begins another log than {}, of which a checkpoint is known",
-                        missed.origin
-                    ),
-                ),
-                false => tampered(
-                    whole + 1,
-                    format!(
-                        "the log is cut here, but a checkpoint shows that it had {} lines",
-                        missed.size + 1
-                    ),
-                ),
+            return tampered(self.signed_pruned + 1, reason);
+        }
+        if lines.line.len() > MAX_LINE_BYTES {
+            let limit = MAX_LINE_BYTES >> 20;
+            let reason = format!("it is longer than {limit} MiB, which no record is");
+            return tampered(whole_lines + 1, reason);
+        }
+        if lines.is_broken_off() {
+            return tampered(whole_lines + 1, "it is not a whole line");
+        }
+
+        if let Some(missed) = self.unmet.iter().max_by_key(|known| known.size) {
+            if whole_lines > 0 && *missed.origin != *self.chain.origin {
+                let reason = format!(
+                    "it begins another log than {}, of which a checkpoint is known",
+                    missed.origin
+                );
+                return tampered(first_seq + 1, reason);
             }
-        } else if self.signed == whole && whole > 0 && lines.line.is_empty() {
-            Verdict::Intact { lines: whole }
-        } else {
-            Verdict::UnsignedEnd {
-                lines: whole + u64::from(!lines.line.is_empty()),
-                signed: self.signed,
-            }
+            let reason = format!(
+                "the log is cut here, but a checkpoint shows that it had {} lines",
+                missed.size + 1
+            );
+            return tampered(whole_lines + 1, reason);
+        }
+
+        let has_partial_line = !lines.line.is_empty();
+        if self.signed_lines == whole_lines && whole_lines > 0 && !has_partial_line {
+            return Verdict::Intact { lines: whole_lines };
+        }
+        Verdict::UnsignedEnd {
+            lines: whole_lines + u64::from(has_partial_line),
+            signed: self.signed_lines,
         }
     }
 }
 
-/// A second `type` would make a line pass for bookkeeping here, and for a call in other JSON readers.
+/// A second `type` would make a line pass for bookkeeping here, and for a call in other JSON
+/// readers. Serde rejects the repeated member.
 fn has_one_type(line: &[u8]) -> bool {
     #[derive(Deserialize)]
-    struct Typed {
+    struct OneType {
         #[serde(rename = "type")]
         _kind: String,
     }
-    serde_json::from_slice::<Typed>(line).is_ok()
+    serde_json::from_slice::<OneType>(line).is_ok()
 }

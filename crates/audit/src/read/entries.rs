@@ -1,22 +1,27 @@
-//! The records that a filter selects, in order, each call with its result. Memory is bounded however long the log is.
+//! The records that a filter selects, in order, each call with its result. Memory is bounded
+//! however long the log is.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{io, mem};
 
 use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_protocol::Effect;
 
 use super::Record;
-use crate::chain::Head;
+use crate::chain::LineHead;
 use crate::files::{Lines, Source};
+use crate::record::RecordKind;
 
 /// A call waits for its result while this much is read. A later result is an entry of its own.
-const WAITING_BYTES: usize = 4 << 20;
-/// How many runs' projects, and how many selected calls, are remembered.
+const MAX_PENDING_BYTES: usize = 4 << 20;
+/// How many runs' projects, and how many matched calls, are remembered.
 const MAX_REMEMBERED: usize = 100_000;
 
+/// Which records to select. The default selects all.
 #[derive(Default)]
+// RENAME: EntryFilter
 pub struct Filter {
     pub since: Option<SystemTime>,
     pub until: Option<SystemTime>,
@@ -26,172 +31,201 @@ pub struct Filter {
     pub project: Option<PathBuf>,
     /// Members of a call, and the patterns that they must match.
     pub members: Vec<(&'static str, String)>,
+    /// The name of an effect.
     pub decision: Option<String>,
-    /// Whether every `approval` passes. One that a command recorded belongs to no project.
+    /// Select every `approval` too. One that a command recorded belongs to no project.
+    // RENAME: includes_all_approvals
     pub keeps_answers: bool,
 }
 
 impl Filter {
-    fn admits_run_and_time(&self, record: &Record, project: &str) -> bool {
-        let time = || humantime::parse_rfc3339(&record.text("time")).ok();
-        self.since
-            .is_none_or(|since| time().is_some_and(|time| time >= since))
-            && self
-                .until
-                .is_none_or(|until| time().is_some_and(|time| time < until))
-            && self
-                .run
-                .as_ref()
-                .is_none_or(|run| record.text("run").starts_with(run))
-            && self
-                .project
-                .as_ref()
-                .is_none_or(|folder| Path::new(project).starts_with(folder))
+    fn matches_run_and_time(&self, line: &Record, project: &str) -> bool {
+        if let Some(since) = self.since
+            && line.timestamp().is_none_or(|time| time < since)
+        {
+            return false;
+        }
+        if let Some(until) = self.until
+            && line.timestamp().is_none_or(|time| time >= until)
+        {
+            return false;
+        }
+        if let Some(run) = &self.run
+            && !line.run().starts_with(run)
+        {
+            return false;
+        }
+        self.project
+            .as_ref()
+            .is_none_or(|folder| Path::new(project).starts_with(folder))
     }
 
-    fn admits_call(&self, record: &Record) -> bool {
+    fn matches_members(&self, line: &Record) -> bool {
         self.members.iter().all(|(name, pattern)| {
-            record
-                .get::<String>(name)
+            line.member::<String>(name)
                 .is_some_and(|text| wildcard(pattern, &text))
         })
     }
+
+    /// A record with no decision of its own matches if its call or launch was selected.
+    fn matches_decision(&self, line: &Record, is_subject_selected: bool) -> bool {
+        let Some(wanted) = &self.decision else {
+            return true;
+        };
+        match line.effect_name() {
+            Some(effect) => effect == *wanted,
+            None => is_subject_selected,
+        }
+    }
 }
 
+/// A selected line, with its result if it is a call and the result came soon enough.
+// RENAME: LogEntry
 pub struct Entry {
     pub record: Record,
-    /// The workdir of its run.
+    /// The workdir of the record's run.
     pub project: String,
     pub result: Option<Record>,
 }
 
 impl Entry {
     fn awaits_result(&self) -> bool {
-        self.record.kind == "call"
+        self.record.kind() == RecordKind::Call
             && self.result.is_none()
-            && self.record.effect().is_some_and(|effect| effect == "allow")
+            && self.record.decision_effect() == Some(Effect::Allow)
     }
 }
 
+/// Reads the entries of a log, and can follow the log as it grows.
+// RENAME: LogEntries
 pub struct Entries {
-    source: Source,
+    files: Source,
     lines: Lines,
     filter: Filter,
     origin: Option<String>,
     is_at_end: bool,
+    /// The workdir of each run.
     projects: HashMap<String, String>,
     /// Calls and launches that match the filter's members, and whether they match its decision too.
     matched: BTreeMap<u64, bool>,
-    waiting: VecDeque<Entry>,
-    waiting_bytes: usize,
+    /// Selected entries that have not been returned yet.
+    pending: VecDeque<Entry>,
+    pending_bytes: usize,
 }
 
 impl Entries {
-    pub fn new(source: &Source, filter: Filter) -> io::Result<Self> {
-        let (is_at_end, projects, matched, waiting, waiting_bytes) = Default::default();
-        let (origin, lines, source) = (source.origin()?, source.lines()?, source.clone());
+    pub fn new(files: &Source, filter: Filter) -> io::Result<Self> {
         Ok(Self {
-            source,
-            lines,
+            origin: files.origin()?,
+            lines: files.lines()?,
+            files: files.clone(),
             filter,
-            origin,
-            is_at_end,
-            projects,
-            matched,
-            waiting,
-            waiting_bytes,
+            is_at_end: false,
+            projects: HashMap::new(),
+            matched: BTreeMap::new(),
+            pending: VecDeque::new(),
+            pending_bytes: 0,
         })
     }
 
-    /// Goes on to what has been written since the end was reached. Returns false if the log was cut or replaced meanwhile, and is read from its start.
+    /// Goes on to what has been written since the end was reached. Returns false if the log was
+    /// cut or replaced meanwhile, and is now read from its start.
     pub fn refresh(&mut self) -> io::Result<bool> {
-        self.source.meter = None;
-        let rest = if self.source.origin()? == self.origin {
-            self.source.lines_at(self.lines.place)?
-        } else {
-            None
-        };
-        let Some(rest) = rest else {
-            let had_lines = self.origin.is_some();
-            *self = Self::new(&self.source, std::mem::take(&mut self.filter))?;
-            return Ok(!had_lines);
-        };
-        (self.lines, self.is_at_end) = (rest, false);
-        Ok(true)
+        self.files.meter = None;
+        if self.files.origin()? == self.origin
+            && let Some(rest) = self.files.lines_at(self.lines.position)?
+        {
+            self.lines = rest;
+            self.is_at_end = false;
+            return Ok(true);
+        }
+
+        let was_empty = self.origin.is_none();
+        *self = Self::new(&self.files, mem::take(&mut self.filter))?;
+        Ok(was_empty)
     }
 
+    /// The next entry, or `None` at the end of the log. Checkpoints are never entries.
+    #[allow(clippy::should_implement_trait, reason = "reading can fail")]
     pub fn next(&mut self) -> io::Result<Option<Entry>> {
         while !self.is_at_end
-            && self.waiting_bytes < WAITING_BYTES
-            && self.waiting.front().is_none_or(Entry::awaits_result)
+            && self.pending_bytes < MAX_PENDING_BYTES
+            && self.pending.front().is_none_or(Entry::awaits_result)
         {
-            self.is_at_end = !self.lines.advance()?;
-            let is_record = !self.is_at_end
-                && Head::of(&self.lines.line).is_some_and(|head| head.kind != "checkpoint");
-            is_record
-                .then(|| Record::parse(&self.lines.line))
-                .flatten()
-                .into_iter()
-                .for_each(|record| self.take(record));
+            if !self.lines.advance()? {
+                self.is_at_end = true;
+            } else if let Some(head) = LineHead::parse(&self.lines.line)
+                && head.kind != RecordKind::Checkpoint
+                && let Some(line) = Record::parse(&self.lines.line)
+            {
+                self.add(line);
+            }
         }
-        let entry = self.waiting.pop_front();
-        self.waiting_bytes -= entry
-            .iter()
-            .map(|entry| entry.record.line.len())
-            .sum::<usize>();
-        Ok(entry)
+
+        let Some(entry) = self.pending.pop_front() else {
+            return Ok(None);
+        };
+        self.pending_bytes -= entry.record.line.len();
+        Ok(Some(entry))
     }
 
-    fn take(&mut self, record: Record) {
-        let subject = record.subject();
-        let waiting = subject.and_then(|seq| {
-            self.waiting
+    fn add(&mut self, line: Record) {
+        let kind = line.kind();
+        let subject = line.subject();
+        if kind == RecordKind::Result
+            && let Some(seq) = subject
+            && let Ok(index) = self
+                .pending
                 .binary_search_by_key(&seq, |entry| entry.record.seq)
-                .ok()
-        });
-        if let Some(index) =
-            waiting.filter(|index| record.kind == "result" && self.waiting[*index].result.is_none())
+            && self.pending[index].result.is_none()
         {
-            self.waiting[index].result = Some(record);
+            self.pending[index].result = Some(line);
             return;
         }
-        if record.holds_policy() {
+
+        if kind.holds_policy() {
             if self.projects.len() >= MAX_REMEMBERED {
                 self.projects.clear();
             }
             self.projects
-                .insert(record.text("run"), record.text("workdir"));
+                .insert(line.run(), line.member_text("workdir"));
         }
-        let project = self
-            .projects
-            .get(&record.text("run"))
-            .cloned()
-            .unwrap_or_default();
-        // What points to a call matches as that call does, but for any decision of its own.
-        let followed = subject
-            .filter(|_| record.kind != "call")
-            .and_then(|seq| self.matched.get(&seq).copied());
-        let matches = followed.is_some() || self.filter.admits_call(&record);
-        let is_decided = |wanted: &String| {
-            record
-                .effect()
-                .map_or(followed == Some(true), |effect| effect == *wanted)
-        };
-        let is_selected = matches && self.filter.decision.as_ref().is_none_or(is_decided);
-        if matches && matches!(record.kind.as_str(), "call" | "launch") {
-            self.matched.insert(record.seq, is_selected);
-            if self.matched.len() > MAX_REMEMBERED {
-                self.matched.pop_first();
-            }
-        }
-        let is_answer = self.filter.keeps_answers && record.kind == "approval";
-        if is_answer || (is_selected && self.filter.admits_run_and_time(&record, &project)) {
-            self.waiting_bytes += record.line.len();
-            self.waiting.push_back(Entry {
-                record,
+        let project = self.projects.get(&line.run()).cloned().unwrap_or_default();
+
+        let is_selected = self.select(&line, subject);
+        let is_wanted_approval = self.filter.keeps_answers && kind == RecordKind::Approval;
+        if is_wanted_approval || (is_selected && self.filter.matches_run_and_time(&line, &project))
+        {
+            self.pending_bytes += line.line.len();
+            self.pending.push_back(Entry {
+                record: line,
                 project,
                 result: None,
             });
         }
+    }
+
+    /// Whether `line` matches the filter's members and decision. The answer is remembered for a
+    /// call or a launch, because a record that points to one matches as that one does.
+    fn select(&mut self, line: &Record, subject: Option<u64>) -> bool {
+        let kind = line.kind();
+        let subject_match = match subject {
+            Some(seq) if kind != RecordKind::Call => self.matched.get(&seq).copied(),
+            _ => None,
+        };
+        if subject_match.is_none() && !self.filter.matches_members(line) {
+            return false;
+        }
+
+        let is_selected = self
+            .filter
+            .matches_decision(line, subject_match == Some(true));
+        if kind.is_call_or_launch() {
+            self.matched.insert(line.seq, is_selected);
+            if self.matched.len() > MAX_REMEMBERED {
+                self.matched.pop_first();
+            }
+        }
+        is_selected
     }
 }

@@ -1,11 +1,13 @@
-//! Records as people ask for them: in order with their results, or all that belongs to one call.
-//! Nothing here verifies.
+//! Reads the log as people ask for it: in order, each call with its result, or all that belongs to
+//! one call. Nothing here verifies the log.
 
 mod entries;
-mod record;
-mod story;
-pub mod words;
+mod history;
+mod line;
+pub mod summary;
 
-pub use entries::{Entries, Entry, Filter};
-pub use record::Record;
-pub use story::Story;
+pub use self::entries::{Entries, Entry, Filter};
+pub use self::history::Story;
+pub use self::line::Record;
+// MIGRATE: import from `read::summary`, and delete this alias.
+pub use self::summary as words;

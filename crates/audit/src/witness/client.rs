@@ -1,122 +1,162 @@
-//! The two requests that we make of a witness. Its address grants that origin to these requests alone.
+//! The two requests that we make of a witness.
+//!
+//! Naming a witness grants its address to these requests alone, and not to any tool.
 
 use ravenclaws_config::audit::Witness;
-use ravenclaws_net as net;
-use ravenclaws_net::NetError;
+use ravenclaws_net::{NetError, route};
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
 use ravenclaws_protocol::sha256_hex;
 use ravenclaws_protocol::text::truncate;
 use reqwest::StatusCode;
 use url::Url;
 
-use crate::note::{Note, decimal};
-use crate::proof;
+use crate::note::{Note, parse_decimal};
+use crate::proof::to_lines;
 use crate::tree::Hash;
 
-const ANSWER_BYTES: usize = 256 << 10;
+const MAX_RESPONSE_BYTES: usize = 256 << 10;
+const SHOWN_RESPONSE_BYTES: usize = 200;
+const HOW_TO_REGISTER: &str = "give its operator the line that `ravenclaws audit identity` prints";
 
-pub enum Answer {
-    /// The note, with the witness's cosignatures.
-    Cosigned(Note),
-    /// The last checkpoint that it saw has this size, and not the one that we gave.
-    Saw(u64),
+/// Why a request to a witness failed. In each message, "it" is the witness.
+#[derive(Debug, thiserror::Error)]
+pub enum WitnessError {
+    #[error("{0}")]
+    Network(#[from] NetError),
+    #[error("its answer is no cosignature")]
+    NotACosignature,
+    #[error("its answer is no checkpoint")]
+    NotACheckpoint,
+    #[error("it did not cosign with each of the `keys` that [audit] witnesses gives for it")]
+    MissingCosignature,
+    #[error("it does not know this log; {HOW_TO_REGISTER}")]
+    UnknownLog,
+    #[error("it does not know this log's key; {HOW_TO_REGISTER}")]
+    UnknownKey,
+    #[error("THE LOG WAS REWRITTEN: it does not extend what the witness has seen")]
+    Rewritten,
+    #[error("it answered {status}: {first_line}")]
+    Unexpected {
+        status: StatusCode,
+        first_line: String,
+    },
 }
 
-/// Posts `body`, or with none, gets.
+/// What a witness made of a checkpoint.
+pub enum SubmitOutcome {
+    /// The note, with the witness's cosignatures, which have been checked.
+    Cosigned(Note),
+    /// The last checkpoint that the witness saw has this size, and not the one that we gave.
+    OtherSize(u64),
+}
+
+struct WitnessResponse {
+    status: StatusCode,
+    body: String,
+}
+
+impl WitnessResponse {
+    fn unexpected(&self) -> WitnessError {
+        let first_line = self.body.lines().next().unwrap_or_default();
+        WitnessError::Unexpected {
+            status: self.status,
+            first_line: truncate(first_line, SHOWN_RESPONSE_BYTES).into(),
+        }
+    }
+}
+
+/// Offers `note`, with the proof that it extends the tree of `old_size` lines.
+pub async fn submit(
+    witness: &Witness,
+    old_size: u64,
+    proof: &[Hash],
+    note: &str,
+) -> Result<SubmitOutcome, WitnessError> {
+    let body = format!("old {old_size}\n{}\n{note}", to_lines(proof));
+    let response = request(&witness.url, "add-checkpoint", Some(body)).await?;
+    match response.status {
+        StatusCode::OK => {
+            add_cosignatures(witness, note, &response.body).map(SubmitOutcome::Cosigned)
+        }
+        StatusCode::CONFLICT => match parse_decimal(response.body.trim_end()) {
+            Some(size) => Ok(SubmitOutcome::OtherSize(size)),
+            None => Err(response.unexpected()),
+        },
+        StatusCode::NOT_FOUND => Err(WitnessError::UnknownLog),
+        StatusCode::FORBIDDEN => Err(WitnessError::UnknownKey),
+        StatusCode::UNPROCESSABLE_ENTITY => Err(WitnessError::Rewritten),
+        _ => Err(response.unexpected()),
+    }
+}
+
+/// Adds to `note` a valid cosignature from `lines` for each of the witness's keys, and no other.
+fn add_cosignatures(witness: &Witness, note: &str, lines: &str) -> Result<Note, WitnessError> {
+    let mut cosigned = Note::parse(note).ok_or(WitnessError::NotACosignature)?;
+    let answered = Note::parse(&[note, lines].concat()).ok_or(WitnessError::NotACosignature)?;
+    for key in &witness.keys {
+        match answered.signature_of(key) {
+            Some(signature) if answered.is_signed_by(key) => {
+                cosigned.signatures.push(signature.clone())
+            }
+            _ => return Err(WitnessError::MissingCosignature),
+        }
+    }
+    Ok(cosigned)
+}
+
+/// The newest checkpoint that the witness at `url` says it has cosigned for `origin`, if there is
+/// any. Its signatures are not checked.
+// RENAME: fetch_latest_checkpoint
+pub async fn latest(url: &Url, origin: &str) -> Result<Option<Note>, String> {
+    let path = format!("{}/checkpoint", sha256_hex(origin));
+    let response = request(url, &path, None)
+        .await
+        .map_err(|error| error.to_string())?;
+    match response.status {
+        StatusCode::OK => match Note::parse(&response.body) {
+            Some(note) => Ok(Some(note)),
+            None => Err(WitnessError::NotACheckpoint.to_string()),
+        },
+        StatusCode::NOT_FOUND => Ok(None),
+        _ => Err(response.unexpected().to_string()),
+    }
+}
+
+/// Sends a POST if there is a `body`, and otherwise a GET.
 async fn request(
     prefix: &Url,
     path: &str,
     body: Option<String>,
-) -> Result<(StatusCode, String), NetError> {
+) -> Result<WitnessResponse, NetError> {
     let mut url = prefix.clone();
     url.set_path(&format!("{}/{path}", prefix.path().trim_end_matches('/')));
-    let to =
-        Destination::of(&url).ok_or_else(|| NetError::Failed("its address is not HTTP".into()))?;
+    let Some(destination) = Destination::of(&url) else {
+        return Err(NetError::Failed("its address is not HTTP".into()));
+    };
     let rules = HostRules {
-        endpoints: vec![HostPattern::exactly(to.clone())],
+        endpoints: vec![HostPattern::exactly(destination.clone())],
         ..HostRules::default()
     };
-    let client = net::route(&to, &rules).await?.http_client(&url)?;
-    let mut response = if let Some(body) = body {
-        client.post(url).body(body)
-    } else {
-        client.get(url)
-    }
-    .send()
-    .await?;
-    let mut answer = Vec::new();
+    let client = route(&destination, &rules).await?.http_client(&url)?;
+
+    let request = match body {
+        Some(body) => client.post(url).body(body),
+        None => client.get(url),
+    };
+    let mut response = request.send().await?;
+
+    let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await? {
-        answer.extend_from_slice(&chunk);
-        if answer.len() > ANSWER_BYTES {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > MAX_RESPONSE_BYTES {
             return Err(NetError::Failed(format!(
                 "its answer is longer than {} KiB",
-                ANSWER_BYTES >> 10
+                MAX_RESPONSE_BYTES >> 10
             )));
         }
     }
-    Ok((response.status(), String::from_utf8_lossy(&answer).into()))
-}
-
-fn unexpected(status: StatusCode, answer: &str) -> String {
-    format!(
-        "it answered {status}: {}",
-        truncate(answer.lines().next().unwrap_or_default(), 200)
-    )
-}
-
-/// Offers `note`, with the proof that it extends the tree of size `old`.
-pub async fn submit(
-    witness: &Witness,
-    old: u64,
-    proof: &[Hash],
-    note: &str,
-) -> Result<Answer, String> {
-    const REGISTER: &str = "give its operator the line that `ravenclaws audit identity` prints";
-    let body = format!("old {old}\n{}\n{note}", proof::to_lines(proof));
-    let (status, answer) = request(&witness.url, "add-checkpoint", Some(body))
-        .await
-        .map_err(|error| error.to_string())?;
-    match status {
-        StatusCode::OK => {
-            let (ours, all) = Note::parse(note)
-                .zip(Note::parse(&[note, &answer].concat()))
-                .ok_or("its answer is no cosignature")?;
-            let valid = |key| {
-                all.signature_of(key)
-                    .filter(|_| all.is_signed_by(key))
-                    .cloned()
-            };
-            let cosignatures: Option<Vec<_>> = witness.keys.iter().map(valid).collect();
-            let cosignatures = cosignatures.ok_or(
-                "it did not cosign with each of the `keys` that [audit] witnesses gives for it",
-            )?;
-            Ok(Answer::Cosigned(Note {
-                signatures: [ours.signatures, cosignatures].concat(),
-                ..ours
-            }))
-        }
-        StatusCode::CONFLICT => decimal(answer.trim_end())
-            .map(Answer::Saw)
-            .ok_or_else(|| unexpected(status, &answer)),
-        StatusCode::NOT_FOUND => Err(format!("it does not know this log; {REGISTER}")),
-        StatusCode::FORBIDDEN => Err(format!("it does not know this log's key; {REGISTER}")),
-        StatusCode::UNPROCESSABLE_ENTITY => {
-            Err("THE LOG WAS REWRITTEN: it does not extend what the witness has seen".into())
-        }
-        _ => Err(unexpected(status, &answer)),
-    }
-}
-
-/// The newest checkpoint that the witness at `url` says it has cosigned for `origin`, if there is any.
-pub async fn latest(url: &Url, origin: &str) -> Result<Option<Note>, String> {
-    match request(url, &format!("{}/checkpoint", sha256_hex(origin)), None)
-        .await
-        .map_err(|error| error.to_string())?
-    {
-        (StatusCode::OK, answer) => Note::parse(&answer)
-            .map(Some)
-            .ok_or("its answer is no checkpoint".into()),
-        (StatusCode::NOT_FOUND, _) => Ok(None),
-        (status, answer) => Err(unexpected(status, &answer)),
-    }
+    Ok(WitnessResponse {
+        status: response.status(),
+        body: String::from_utf8_lossy(&bytes).into(),
+    })
 }

@@ -9,46 +9,62 @@ use ed25519_dalek::{Signer, SigningKey};
 use ravenclaws_config::audit::{Scheme, Vkey};
 
 use crate::key::mac;
-use crate::note::{Checkpoint, Signature, is_ed25519_signature};
+use crate::note::{Checkpoint, Signature, verify_ed25519};
+
+/// A cosignature's time must fit a signed 64-bit integer.
+const TIME_LIMIT: u64 = 1 << 63;
 
 /// What `key` signs to say that it saw the checkpoint in `text` at this POSIX time.
 fn message(key: &Vkey, text: &str, time: u64) -> Option<Vec<u8>> {
-    let Checkpoint { origin, size, root } =
-        Checkpoint::claimed_by(text).filter(|_| time < 1 << 63)?;
+    let Checkpoint { origin, size, root } = Checkpoint::claimed_by(text)?;
+    if time >= TIME_LIMIT {
+        return None;
+    }
     if key.scheme != Scheme::WitnessMlDsa44 {
         return Some(format!("cosignature/v1\ntime {time}\n{text}").into());
     }
-    let sized = |text: &str| Some([&[u8::try_from(text.len()).ok()?], text.as_bytes()].concat());
-    let [time, start, end] = [time, 0, size].map(u64::to_be_bytes);
-    let (name, origin) = (sized(&key.name)?, sized(&origin)?);
-    Some(
-        [
-            &b"subtree/v1\n\0"[..],
-            &name,
-            &time,
-            &origin,
-            &start,
-            &end,
-            &root,
-        ]
-        .concat(),
-    )
+
+    // ML-DSA-44 signs for a subtree. A checkpoint is the subtree that starts at leaf 0.
+    let first_leaf: u64 = 0;
+    let mut message = b"subtree/v1\n\0".to_vec();
+    push_with_length(&mut message, &key.name)?;
+    message.extend(time.to_be_bytes());
+    push_with_length(&mut message, &origin)?;
+    message.extend(first_leaf.to_be_bytes());
+    message.extend(size.to_be_bytes());
+    message.extend(root);
+    Some(message)
 }
 
-/// A time of zero would not say that this was the newest checkpoint that the witness knew.
-pub fn holds(key: &Vkey, text: &str, cosignature: &[u8]) -> bool {
-    let Some((time, signature)) = cosignature
-        .split_first_chunk()
-        .filter(|(time, _)| **time != [0; 8])
-    else {
+/// `None` if the length of `text` does not fit in one byte.
+fn push_with_length(message: &mut Vec<u8>, text: &str) -> Option<()> {
+    message.push(u8::try_from(text.len()).ok()?);
+    message.extend_from_slice(text.as_bytes());
+    Some(())
+}
+
+/// Whether `cosignature`, which is a time and a signature, is that of `key` for `text`.
+pub fn verify(key: &Vkey, text: &str, cosignature: &[u8]) -> bool {
+    let Some((time, signature)) = cosignature.split_first_chunk() else {
         return false;
     };
-    message(key, text, u64::from_be_bytes(*time)).is_some_and(|message| match key.scheme {
-        Scheme::WitnessMlDsa44 => UnparsedPublicKey::new(&ML_DSA_44, &key.public)
+
+    // A time of zero would not say that this was the newest checkpoint that the witness knew.
+    let time = u64::from_be_bytes(*time);
+    if time == 0 {
+        return false;
+    }
+    let Some(message) = message(key, text, time) else {
+        return false;
+    };
+
+    if key.scheme == Scheme::WitnessMlDsa44 {
+        UnparsedPublicKey::new(&ML_DSA_44, &key.public)
             .verify(&message, signature)
-            .is_ok(),
-        _ => is_ed25519_signature(&key.public, &message, signature),
-    })
+            .is_ok()
+    } else {
+        verify_ed25519(&key.public, &message, signature)
+    }
 }
 
 /// A witness's two keys.
@@ -59,7 +75,8 @@ pub struct Cosigner {
 }
 
 impl Cosigner {
-    /// Both come from the seed and the name, since an Ed25519 cosignature does not say whose it is.
+    /// Both keys are derived from the name as well as the seed, because an Ed25519 cosignature
+    /// does not say whose it is.
     pub fn new(name: &str, seed: &[u8; 32]) -> io::Result<Self> {
         let seed_for = |scheme: &str| mac(seed, format!("{scheme} {name}").as_bytes());
         let ed25519 = SigningKey::from_bytes(&seed_for("Ed25519"));
@@ -82,19 +99,21 @@ impl Cosigner {
 
     /// `None` if `text` is no checkpoint that both kinds can stand for.
     pub fn cosign(&self, text: &str, time: u64) -> Option<[Signature; 2]> {
-        let [first, second] = &self.keys;
+        let [ed25519_key, ml_dsa_key] = &self.keys;
+
         let mut ml_dsa = vec![0; ML_DSA_44_SIGNING.signature_len()];
         self.ml_dsa
-            .sign(&message(second, text, time)?, &mut ml_dsa)
+            .sign(&message(ml_dsa_key, text, time)?, &mut ml_dsa)
             .ok()?;
-        let timed =
-            |key, signature: &[u8]| Signature::new(key, [&time.to_be_bytes(), signature].concat());
+        let ed25519 = self.ed25519.sign(&message(ed25519_key, text, time)?);
+
         Some([
-            timed(
-                first,
-                &self.ed25519.sign(&message(first, text, time)?).to_bytes(),
-            ),
-            timed(second, &ml_dsa),
+            with_time(ed25519_key, time, &ed25519.to_bytes()),
+            with_time(ml_dsa_key, time, &ml_dsa),
         ])
     }
+}
+
+fn with_time(key: &Vkey, time: u64, signature: &[u8]) -> Signature {
+    Signature::new(key, [&time.to_be_bytes(), signature].concat())
 }

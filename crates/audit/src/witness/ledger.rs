@@ -1,249 +1,266 @@
-//! What a witness decides: which logs it knows, the last checkpoint of each, and whether a new one extends it.
+//! What a witness decides. It remembers the last checkpoint of each log, and cosigns a new one
+//! only if that extends the last.
 
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::fmt::Display;
+use std::io;
 use std::time::SystemTime;
 
-use hyper::StatusCode;
-use ravenclaws_config::audit::Vkey;
-use ravenclaws_protocol::text::{say, truncate};
+use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{random, sha256_hex};
-use ravenclaws_store::State;
+use ravenclaws_store::{State, Turn};
+use tracing::warn;
 
 use super::cosignature::Cosigner;
-use crate::note::{Checkpoint, Note, as_printed, decimal};
-use crate::proof::{extends, from_base64};
+use super::registry::Registry;
+use crate::note::{Checkpoint, Note, Signature, parse_decimal};
+use crate::proof::{from_base64, verify_consistency};
 use crate::tree::{Hash, from_hex, root_of};
 
-const SEED: &str = "witness/seed.key";
-const REGISTRY_BYTES: u64 = 4 << 20;
+const SEED_FILE: &str = "witness/seed.key";
+const SEED_BYTES: usize = 32;
 const MAX_PROOF_LINES: usize = 63;
-/// For each log.
+/// How many refused checkpoints of each log are stored as evidence.
 const MAX_REFUSED: usize = 64;
+const SHOWN_ORIGIN_BYTES: usize = 200;
 
-/// A status, and the body that goes with it.
-pub type Response = (StatusCode, String);
+/// Why a witness refuses a request. The text is the body of the response.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum WitnessRefusal {
+    #[error("this is a witness; see c2sp.org/tlog-witness")]
+    UnknownPath,
+    #[error("wrong method")]
+    WrongMethod,
+    #[error("no checkpoint of that log was cosigned")]
+    NothingCosigned,
+    #[error("this is no add-checkpoint request")]
+    Malformed,
+    #[error("this origin is not registered")]
+    UnknownOrigin,
+    #[error("no key of this origin signed the checkpoint")]
+    NotSigned,
+    #[error("the old size is above the checkpoint's")]
+    OldSizeTooLarge,
+    /// The request's old size is not that of the last checkpoint.
+    #[error("{last_size}")]
+    WrongOldSize { last_size: u64 },
+    #[error("the checkpoint does not extend the last one")]
+    Inconsistent,
+    #[error("the origin is too long")]
+    OriginTooLong,
+    #[error("the witness cannot use its files")]
+    Storage,
+}
 
-/// The logs that a witness knows: a line `ORIGIN VKEY` for each. It is read for each request, so an edit needs no restart.
-pub struct Registry(pub PathBuf);
+/// Tells the operator what went wrong. The requester does not learn the details.
+fn storage_failure(cause: impl Display) -> WitnessRefusal {
+    warn!("{cause}");
+    WitnessRefusal::Storage
+}
 
-impl Registry {
-    pub fn read(&self) -> Result<Vec<(String, Vkey)>, String> {
-        let (path, mut bytes): (&Path, _) = (&self.0, Vec::new());
-        let read = std::fs::File::open(path)
-            .and_then(|file| file.take(REGISTRY_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| format!("cannot read {}: {error}", path.display()))? as u64
-            > REGISTRY_BYTES
-        {
-            return Err(format!(
-                "{} is larger than {} MiB",
-                path.display(),
-                REGISTRY_BYTES >> 20
-            ));
+/// The body of an add-checkpoint request.
+struct AddCheckpointRequest {
+    old_size: u64,
+    proof: Vec<Hash>,
+    note: Note,
+    checkpoint: Checkpoint,
+}
+
+impl AddCheckpointRequest {
+    fn parse(body: &str) -> Option<Self> {
+        let (head, note) = body.split_once("\n\n")?;
+        let mut lines = head.split('\n');
+        let old_size = parse_decimal(lines.next()?.strip_prefix("old ")?)?;
+        let proof: Vec<Hash> = lines.map(from_base64).collect::<Option<_>>()?;
+        if proof.len() > MAX_PROOF_LINES {
+            return None;
         }
-        let entry = |(index, line): (usize, &str)| {
-            let (origin, key) = line.rsplit_once(char::is_whitespace).unwrap_or_default();
-            let key = Vkey::of_log(key).map_err(|why| {
-                format!(
-                    "{}, line {}: {why}; write the line that `ravenclaws audit identity` prints: ORIGIN VKEY",
-                    path.display(),
-                    index + 1
-                )
-            })?;
-            Ok((origin.trim_end().to_owned(), key))
-        };
-        let text = as_printed(&bytes);
-        text.lines()
-            .enumerate()
-            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-            .map(entry)
-            .collect()
+
+        let note = Note::parse(note)?;
+        let checkpoint = note.checkpoint()?;
+        Some(Self {
+            old_size,
+            proof,
+            note,
+            checkpoint,
+        })
     }
 }
 
+/// A witness's keys, and its memory of each log.
+// RENAME: WitnessLedger
 pub struct Ledger {
     state: State,
     registry: Registry,
     cosigner: Cosigner,
     /// Two witnesses with one key and one memory could each cosign another history.
-    _only_one: ravenclaws_store::Turn,
+    _exclusive_lock: Turn,
 }
 
-fn entry(origin_hash: &str) -> String {
+fn entry_name(origin_hash: &str) -> String {
     format!("witness/{origin_hash}.note")
-}
-
-fn parse(request: &str) -> Option<(u64, Vec<Hash>, Note, Checkpoint)> {
-    let (head, note) = request.split_once("\n\n")?;
-    let mut lines = head.split('\n');
-    let old = decimal(lines.next()?.strip_prefix("old ")?)?;
-    let proof = lines
-        .map(from_base64)
-        .collect::<Option<Vec<_>>>()
-        .filter(|proof| proof.len() <= MAX_PROOF_LINES)?;
-    let note = Note::parse(note)?;
-    note.checkpoint()
-        .map(|checkpoint| (old, proof, note, checkpoint))
-}
-
-fn broken(why: impl std::fmt::Display) -> Response {
-    say(why);
-    (
-        StatusCode::INTERNAL_SERVER_ERROR,
-        "the witness cannot use its files\n".into(),
-    )
 }
 
 impl Ledger {
     /// The keys of the witness of this name, made on first use.
     pub fn cosigner(state: &State, name: &str) -> io::Result<Cosigner> {
-        if state.read(SEED)?.is_none() {
-            state.write(SEED, &format!("{}\n", hex::encode(random::<32>()?)), false)?;
+        if state.read(SEED_FILE)?.is_none() {
+            let seed = hex::encode(random::<SEED_BYTES>()?);
+            state.write(SEED_FILE, &format!("{seed}\n"), false)?;
         }
-        let damaged = || {
-            io::Error::other(format!(
+
+        let Some(seed) = state
+            .read(SEED_FILE)?
+            .and_then(|text| from_hex(text.trim()))
+        else {
+            return Err(io::Error::other(format!(
                 "{} is damaged; restore it from a backup",
-                state.path(SEED).display()
-            ))
+                state.path(SEED_FILE).display()
+            )));
         };
-        Cosigner::new(
-            name,
-            &state
-                .read(SEED)?
-                .and_then(|seed| from_hex(seed.trim()))
-                .ok_or_else(damaged)?,
-        )
+        Cosigner::new(name, &seed)
     }
 
+    /// Fails if another witness is using the state folder.
     pub fn open(state: &State, name: &str, registry: Registry) -> io::Result<Self> {
-        let taken = || {
-            io::Error::other(
+        let Some(lock) = state.try_lock("witness/lock")? else {
+            return Err(io::Error::other(
                 "another witness is using this state folder; give this one its own RAVENCLAWS_HOME",
-            )
+            ));
         };
-        let _only_one = state.try_lock("witness/lock")?.ok_or_else(taken)?;
         Ok(Self {
             state: state.clone(),
             registry,
             cosigner: Self::cosigner(state, name)?,
-            _only_one,
+            _exclusive_lock: lock,
         })
     }
 
-    /// The last checkpoint that it cosigned for the origin with this SHA-256.
-    pub fn latest(&self, origin_hash: &str) -> Result<Response, Response> {
-        let note = from_hex(origin_hash)
-            .map(|_| self.state.read(&entry(origin_hash)))
-            .transpose()
-            .map_err(broken)?;
-        Ok((
-            StatusCode::OK,
-            note.flatten().ok_or((
-                StatusCode::NOT_FOUND,
-                "no checkpoint of that log was cosigned\n".into(),
-            ))?,
-        ))
+    /// The last note that was cosigned for the origin with this SHA-256.
+    pub(super) fn latest(&self, origin_hash: &str) -> Result<String, WitnessRefusal> {
+        // The text becomes part of a path, so nothing but a hash may pass.
+        if from_hex(origin_hash).is_none() {
+            return Err(WitnessRefusal::NothingCosigned);
+        }
+        let note = self
+            .state
+            .read(&entry_name(origin_hash))
+            .map_err(storage_failure)?;
+        note.ok_or(WitnessRefusal::NothingCosigned)
     }
 
-    /// Anyone can send a request, so none replaces the evidence of an earlier one.
-    fn keep_refused(&self, origin: &str, note: &Note, request: &str) -> io::Result<()> {
-        for name in (1..=MAX_REFUSED)
-            .map(|number| format!("witness/{}.{number}.refused", sha256_hex(origin)))
-        {
-            let kept = self.state.read(&name)?;
-            if kept.is_none_or(|kept| {
-                parse(&kept).is_some_and(|(_, _, kept, _)| kept.text == note.text)
-            }) {
-                self.state.write(&name, request, false)?;
-                let (origin, evidence) = (truncate(origin, 200), self.state.path(&name));
-                say(format!(
-                    "REFUSED a checkpoint of {origin} that does not extend the last; see {}",
-                    evidence.display()
-                ));
-                return Ok(());
-            }
+    /// Cosigns the checkpoint in a request's `body`, and returns the cosignatures' lines.
+    ///
+    /// This runs on one thread and never yields, so no other request comes between the check and
+    /// the storing of its result.
+    pub(super) fn add_checkpoint(&self, body: &str) -> Result<String, WitnessRefusal> {
+        let AddCheckpointRequest {
+            old_size,
+            proof,
+            note,
+            checkpoint,
+        } = AddCheckpointRequest::parse(body).ok_or(WitnessRefusal::Malformed)?;
+        let mut signatures = self.verified_signatures(&checkpoint.origin, &note)?;
+        if old_size > checkpoint.size {
+            return Err(WitnessRefusal::OldSizeTooLarge);
         }
-        say(format!(
-            "REFUSED a checkpoint of {}; only the first {MAX_REFUSED} are kept",
-            truncate(origin, 200)
-        ));
-        Ok(())
-    }
 
-    /// It runs on one thread and never yields, so no other request comes between the check and the record of it.
-    pub fn add_checkpoint(&self, request: &str) -> Result<Response, Response> {
-        let refusal = |status, why: &str| (status, format!("{why}\n"));
-        let (old, proof, note, new) = parse(request).ok_or(refusal(
-            StatusCode::BAD_REQUEST,
-            "this is no add-checkpoint request",
-        ))?;
-        let registered = self.registry.read().map_err(broken)?;
-        let keys: Vec<&Vkey> = registered
-            .iter()
-            .filter(|(origin, _)| *origin == new.origin)
-            .map(|(_, key)| key)
-            .collect();
-        if keys.is_empty() {
-            return Err(refusal(
-                StatusCode::NOT_FOUND,
-                "this origin is not registered",
-            ));
+        let entry = entry_name(&sha256_hex(&checkpoint.origin));
+        let last = self.last_checkpoint(&entry, &checkpoint.origin)?;
+        if old_size != last.size {
+            return Err(WitnessRefusal::WrongOldSize {
+                last_size: last.size,
+            });
         }
-        let (signers, signatures): (Vec<&Vkey>, Vec<_>) = keys
-            .iter()
-            .filter_map(|key| Some((*key, note.signature_of(key)?.clone())))
-            .unzip();
-        if signers.is_empty() || !signers.iter().all(|key| note.is_signed_by(key)) {
-            return Err(refusal(
-                StatusCode::FORBIDDEN,
-                "no key of this origin signed the checkpoint",
-            ));
-        }
-        if old > new.size {
-            return Err(refusal(
-                StatusCode::BAD_REQUEST,
-                "the old size is above the checkpoint's",
-            ));
-        }
-        let name = entry(&sha256_hex(&new.origin));
-        let last = match self.state.read(&name).map_err(broken)? {
-            Some(last) => Checkpoint::claimed_by(&last).ok_or_else(|| {
-                broken(format!("{} is damaged", self.state.path(&name).display()))
-            })?,
-            None => Checkpoint {
-                origin: new.origin.clone(),
-                size: 0,
-                root: root_of(&[]),
-            },
-        };
-        if old != last.size {
-            return Err((StatusCode::CONFLICT, format!("{}\n", last.size)));
-        }
-        if !extends(new.tree(), last.tree(), &proof) {
-            if new != last {
-                self.keep_refused(&new.origin, &note, request)
-                    .map_err(broken)?;
+        if !verify_consistency(checkpoint.tree(), last.tree(), &proof) {
+            if checkpoint != last {
+                self.store_evidence(&checkpoint.origin, &note, body)
+                    .map_err(storage_failure)?;
             }
-            return Err(refusal(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "the checkpoint does not extend the last one",
-            ));
+            return Err(WitnessRefusal::Inconsistent);
         }
+
+        // Verifiers reject a time of zero.
         let time = SystemTime::UNIX_EPOCH
             .elapsed()
-            .map_or(1, |since| since.as_secs().max(1));
+            .unwrap_or_default()
+            .as_secs()
+            .max(1);
         let cosignatures = self
             .cosigner
             .cosign(&note.text, time)
-            .ok_or(refusal(StatusCode::BAD_REQUEST, "the origin is too long"))?;
-        let answer = cosignatures.iter().map(ToString::to_string).collect();
-        let cosigned = Note {
-            signatures: [&signatures[..], &cosignatures].concat(),
-            ..note
-        };
+            .ok_or(WitnessRefusal::OriginTooLong)?;
+        let response = cosignatures.iter().map(ToString::to_string).collect();
+
+        signatures.extend(cosignatures);
+        let cosigned = Note { signatures, ..note };
         self.state
-            .write(&name, &cosigned.to_string(), true)
-            .map_err(broken)?;
-        Ok((StatusCode::OK, answer))
+            .write(&entry, &cosigned.to_string(), true)
+            .map_err(storage_failure)?;
+        Ok(response)
+    }
+
+    /// The note's signatures by the origin's registered keys. There must be one, and all must be
+    /// valid.
+    fn verified_signatures(
+        &self,
+        origin: &str,
+        note: &Note,
+    ) -> Result<Vec<Signature>, WitnessRefusal> {
+        let mut registered = self.registry.read().map_err(storage_failure)?;
+        registered.retain(|log| log.origin == origin);
+        if registered.is_empty() {
+            return Err(WitnessRefusal::UnknownOrigin);
+        }
+
+        let mut signatures = Vec::new();
+        for log in &registered {
+            if let Some(signature) = note.signature_of(&log.key) {
+                if !note.is_signed_by(&log.key) {
+                    return Err(WitnessRefusal::NotSigned);
+                }
+                signatures.push(signature.clone());
+            }
+        }
+        if signatures.is_empty() {
+            return Err(WitnessRefusal::NotSigned);
+        }
+        Ok(signatures)
+    }
+
+    /// The checkpoint in `entry`, or that of an empty log if there is no such entry.
+    fn last_checkpoint(&self, entry: &str, origin: &str) -> Result<Checkpoint, WitnessRefusal> {
+        let Some(note) = self.state.read(entry).map_err(storage_failure)? else {
+            return Ok(Checkpoint {
+                origin: origin.into(),
+                size: 0,
+                root: root_of(&[]),
+            });
+        };
+        Checkpoint::claimed_by(&note).ok_or_else(|| {
+            storage_failure(format!("{} is damaged", self.state.path(entry).display()))
+        })
+    }
+
+    /// Stores a refused request. Anyone can send a request, so none replaces the evidence of an
+    /// earlier one.
+    fn store_evidence(&self, origin: &str, note: &Note, body: &str) -> io::Result<()> {
+        let shown_origin = truncate(origin, SHOWN_ORIGIN_BYTES);
+        for number in 1..=MAX_REFUSED {
+            let name = format!("witness/{}.{number}.refused", sha256_hex(origin));
+            if let Some(stored) = self.state.read(&name)?
+                && AddCheckpointRequest::parse(&stored).is_none_or(|old| old.note.text != note.text)
+            {
+                continue;
+            }
+
+            self.state.write(&name, body, false)?;
+            warn!(
+                "REFUSED a checkpoint of {shown_origin} that does not extend the last; see {}",
+                self.state.path(&name).display()
+            );
+            return Ok(());
+        }
+        warn!("REFUSED a checkpoint of {shown_origin}; only the first {MAX_REFUSED} are kept");
+        Ok(())
     }
 }

@@ -1,13 +1,23 @@
-//! Witnesses (c2sp.org/tlog-witness): others who cosign a checkpoint only if it extends the last that they saw.
+//! Witnesses (c2sp.org/tlog-witness): others who cosign a checkpoint only if it extends the last
+//! one that they saw.
 
-mod client;
 pub mod cosignature;
-mod demand;
+
+// A log's side.
+mod client;
+mod submission;
+
+// A verifier's side.
+mod policy;
+
+// A witness's side.
 mod ledger;
+mod registry;
 mod server;
-mod visit;
 
 pub use client::latest;
-pub use demand::Demand;
-pub use ledger::{Ledger, Registry};
+pub use ledger::Ledger;
+pub use policy::Demand;
+pub use registry::Registry;
 pub use server::serve;
+pub(crate) use submission::WitnessSelection;

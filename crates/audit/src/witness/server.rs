@@ -1,46 +1,68 @@
 //! A witness's HTTP front: `POST /add-checkpoint` and `GET /<origin hash>/checkpoint`.
 
 use std::convert::Infallible;
+use std::future::ready;
 
 use bytes::Bytes;
 use hyper::{Method, Request, StatusCode};
 use ravenclaws_net::site;
 use tokio::net::TcpListener;
 
-use super::ledger::{Ledger, Response};
+use super::ledger::{Ledger, WitnessRefusal};
 
-fn answer(ledger: &Ledger, request: &Request<Bytes>) -> Result<Response, Response> {
-    let path = request.uri().path();
-    match (
-        request.method(),
-        path,
-        path.strip_prefix('/')
-            .and_then(|path| path.strip_suffix("/checkpoint")),
-    ) {
-        (&Method::POST, "/add-checkpoint", _) => {
-            ledger.add_checkpoint(str::from_utf8(request.body()).unwrap_or_default())
-        }
-        (&Method::GET, _, Some(origin_hash)) => ledger.latest(origin_hash),
-        (_, "/add-checkpoint", _) | (_, _, Some(_)) => {
-            Err((StatusCode::METHOD_NOT_ALLOWED, "wrong method\n".into()))
-        }
-        _ => Err((
-            StatusCode::NOT_FOUND,
-            "this is a witness; see c2sp.org/tlog-witness\n".into(),
-        )),
-    }
-}
+/// The content type of a body that is a tree's size.
+const SIZE_CONTENT_TYPE: &str = "text/x.tlog.size";
 
-/// Serves until it is dropped. The runtime must have one thread.
+/// Serves until the future is dropped. The runtime must have one thread.
 pub async fn serve(listener: TcpListener, ledger: Ledger) -> Infallible {
     let respond = move |request| {
-        let (Ok((status, body)) | Err((status, body))) = answer(&ledger, &request);
-        let kind = if status == StatusCode::CONFLICT {
-            "text/x.tlog.size"
-        } else {
-            site::PLAIN
+        let response = match route(&ledger, &request) {
+            Ok(body) => site::response(StatusCode::OK, site::PLAIN, body),
+            Err(refusal) => {
+                let content_type = match refusal {
+                    WitnessRefusal::WrongOldSize { .. } => SIZE_CONTENT_TYPE,
+                    _ => site::PLAIN,
+                };
+                site::response(status_of(&refusal), content_type, format!("{refusal}\n"))
+            }
         };
-        std::future::ready(site::response(status, kind, body))
+        ready(response)
     };
     site::serve(listener, respond).await
+}
+
+fn route(ledger: &Ledger, request: &Request<Bytes>) -> Result<String, WitnessRefusal> {
+    let path = request.uri().path();
+    if path == "/add-checkpoint" {
+        if request.method() != Method::POST {
+            return Err(WitnessRefusal::WrongMethod);
+        }
+        return ledger.add_checkpoint(str::from_utf8(request.body()).unwrap_or_default());
+    }
+
+    if let Some(rest) = path.strip_prefix('/')
+        && let Some(origin_hash) = rest.strip_suffix("/checkpoint")
+    {
+        if request.method() != Method::GET {
+            return Err(WitnessRefusal::WrongMethod);
+        }
+        return ledger.latest(origin_hash);
+    }
+    Err(WitnessRefusal::UnknownPath)
+}
+
+fn status_of(refusal: &WitnessRefusal) -> StatusCode {
+    match refusal {
+        WitnessRefusal::Malformed
+        | WitnessRefusal::OldSizeTooLarge
+        | WitnessRefusal::OriginTooLong => StatusCode::BAD_REQUEST,
+        WitnessRefusal::NotSigned => StatusCode::FORBIDDEN,
+        WitnessRefusal::UnknownPath
+        | WitnessRefusal::NothingCosigned
+        | WitnessRefusal::UnknownOrigin => StatusCode::NOT_FOUND,
+        WitnessRefusal::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+        WitnessRefusal::WrongOldSize { .. } => StatusCode::CONFLICT,
+        WitnessRefusal::Inconsistent => StatusCode::UNPROCESSABLE_ENTITY,
+        WitnessRefusal::Storage => StatusCode::INTERNAL_SERVER_ERROR,
+    }
 }

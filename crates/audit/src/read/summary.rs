@@ -1,0 +1,212 @@
+//! What a record says, in a few words.
+//!
+//! The words come from models and servers, so whoever shows them must first make them safe.
+
+use std::time::Duration;
+
+use ravenclaws_protocol::text::truncate;
+use serde_json::{Value, json};
+
+use crate::read;
+use crate::record::{
+    ApprovalRecord, CallRecord, JailRecord, LaunchRecord, Record, RecoveryRecord, RunDescription,
+};
+
+/// The arguments that say most about a call, best first.
+const MAIN_ARGUMENTS: [&str; 6] = ["command", "path", "url", "uri", "query", "code"];
+/// The details of which one names what a launch starts.
+const LAUNCH_NAMES: [&str; 5] = ["server", "hook", "model", "login", "errand"];
+const SHOWN_HASH_DIGITS: usize = 12;
+
+/// A string's text, or any other value's JSON. It is empty for null.
+// RENAME: plain_text
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
+/// The items of an array. Any other value has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The members that are not null, except for those that every record has.
+// RENAME: specific_members
+pub fn particulars(line: &read::Record) -> impl Iterator<Item = (&str, &str)> {
+    line.members().filter(|(name, value)| {
+        !matches!(*name, "seq" | "type" | "prev" | "tag" | "time" | "run") && *value != "null"
+    })
+}
+
+/// The outcome and the duration of a `result` or an `exit`. It is empty for other records.
+pub fn outcome(line: &read::Record) -> String {
+    let outcome = line.member_text("outcome");
+    match line.member("duration_us") {
+        Some(micros) => format!("{outcome} {:.1?}", Duration::from_micros(micros)),
+        None => outcome,
+    }
+}
+
+/// What happened, after the call or launch that it belongs to.
+// RENAME: summarize
+pub fn what(line: &read::Record) -> String {
+    let mut parts = Vec::new();
+    for pointer in ["call", "launch", "parent"] {
+        if let Some(seq) = line.member_json(pointer) {
+            parts.push(format!("({pointer} {seq})"));
+        }
+    }
+    parts.push(describe_payload(line));
+    join_words(parts)
+}
+
+fn describe_payload(line: &read::Record) -> String {
+    match line.record() {
+        Record::Call(call) => describe_call(line, &call),
+        Record::Launch(launch) => describe_launch(&launch),
+        Record::Connection(connection) => connection.to,
+        Record::Result(result) => match result.bytes {
+            Some(bytes) => format!("{bytes} bytes"),
+            None => String::new(),
+        },
+        Record::Start(start) => describe_run(line, start.description),
+        Record::Reload(description) => describe_run(line, description),
+        Record::RefusedReload(refused) => refused.reason,
+        Record::Recovery(recovery) => describe_recovery(line, recovery),
+        Record::Jail(jail) => describe_violations(&jail),
+        Record::Listing(listing) => format!(
+            "{} {} in {} pages",
+            listing.count, listing.list, listing.pages
+        ),
+        Record::Exit(exit) => exit.reason.unwrap_or_default(),
+        Record::Cosignature(cosignature) => {
+            // The second line of a checkpoint is its size.
+            let size = cosignature.note.lines().nth(1).unwrap_or_default();
+            format!("{} has seen {size} lines", cosignature.witness)
+        }
+        Record::Unwitnessed(failure) => format!("{}: {}", failure.witness, failure.reason),
+        Record::Approval(approval) => describe_approval(approval),
+        Record::Pin(pin) => {
+            let event = line.member_text("event");
+            format!("{}: {event} {}", pin.server, pin.event.items().join(", "))
+        }
+        Record::Access(access) => {
+            let principal = plain(&access.grant["principal"]);
+            let event = plain(&json!(access.event));
+            format!("{principal} {event} by {}", access.by)
+        }
+        Record::Login(login) => {
+            let event = plain(&json!(login.event));
+            format!("{} {event} for {}", login.server, login.principal)
+        }
+        Record::Edit(edit) => edit.file,
+        Record::Key(key) => key.key,
+        Record::Prune(prune) => format!("all before {}", prune.before),
+        Record::Segment(segment) => segment.origin,
+        Record::Hook(_)
+        | Record::DataFlow(_)
+        | Record::Turn(_)
+        | Record::Notifications(_)
+        | Record::Pause(_)
+        | Record::Resume(_)
+        | Record::Checkpoint(_)
+        | Record::Unknown => list_members(line),
+    }
+}
+
+/// A call's arguments, or the one that says most.
+fn describe_call(line: &read::Record, call: &CallRecord) -> String {
+    if let Some(abridged) = call.abridged_arguments() {
+        return format!("({} bytes) {}", abridged.bytes, abridged.preview);
+    }
+
+    // Only for a built-in tool is it known that the other arguments matter less.
+    let arguments = line.member_value("arguments");
+    let has_one_argument = arguments.as_object().is_some_and(|all| all.len() == 1);
+    if (has_one_argument || call.server.is_none())
+        && let Some(main) = MAIN_ARGUMENTS
+            .iter()
+            .find_map(|name| arguments[name].as_str())
+    {
+        return main.into();
+    }
+    line.member_text("arguments")
+}
+
+fn describe_launch(launch: &LaunchRecord) -> String {
+    let detail = |name: &str| launch.details.get(name).unwrap_or(&Value::Null);
+    let name: String = LAUNCH_NAMES
+        .iter()
+        .map(|name| plain(detail(name)))
+        .collect();
+
+    let mut words = vec![name + ":", plain(detail("url")), plain(detail("command"))];
+    words.extend(items(detail("args")).map(plain));
+    join_words(words)
+}
+
+fn describe_run(line: &read::Record, run: RunDescription) -> String {
+    if run.policy.is_none() {
+        return run.command.unwrap_or_default();
+    }
+    format!(
+        "run {} by {}@{}, policy {}",
+        line.run(),
+        run.user.unwrap_or_default(),
+        run.host.unwrap_or_default(),
+        truncate(&run.policy_hash.unwrap_or_default(), SHOWN_HASH_DIGITS)
+    )
+}
+
+fn describe_recovery(line: &read::Record, recovery: RecoveryRecord) -> String {
+    let mut words = vec![line.member_text("found")];
+    match recovery {
+        RecoveryRecord::UncleanRun { of_run, cause } => {
+            words.extend([of_run, cause.unwrap_or_default()])
+        }
+        RecoveryRecord::Outage { cause, .. } => words.push(cause),
+        RecoveryRecord::Tampering { reason, .. } => words.push(reason),
+        RecoveryRecord::TornLine { .. } | RecoveryRecord::DroppedRecords { .. } => {}
+    }
+    join_words(words)
+}
+
+fn describe_violations(jail: &JailRecord) -> String {
+    let mut described = Vec::new();
+    for violation in items(&jail.violations) {
+        if let Some(members) = violation.as_object()
+            && let Some((action, target)) = members.iter().next()
+        {
+            let target = plain(target.get("path").unwrap_or(target));
+            described.push(join_words(vec![action.clone(), target]));
+        }
+    }
+    described.join(", ")
+}
+
+fn describe_approval(approval: ApprovalRecord) -> String {
+    join_words(vec![
+        approval.id,
+        approval.tool.unwrap_or_default(),
+        plain(&json!(approval.answer)),
+        plain(&json!(approval.scope)),
+        format!("by {} ({})", approval.by, plain(&json!(approval.via))),
+    ])
+}
+
+fn list_members(line: &read::Record) -> String {
+    let members = particulars(line)
+        .filter(|(name, _)| !matches!(*name, "call" | "launch"))
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    join_words(members)
+}
+
+/// Joins the words that are not empty with spaces.
+fn join_words(mut words: Vec<String>) -> String {
+    words.retain(|word| !word.is_empty());
+    words.join(" ")
+}

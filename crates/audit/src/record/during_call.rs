@@ -1,0 +1,51 @@
+//! The records of what happens while a call or a server runs. Each is written through a
+//! `Recorder`, so its envelope points to that call or launch.
+
+use ravenclaws_protocol::Decision;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::is_default;
+
+/// The payload of a `hook` record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HookRecord {
+    /// The hook's name.
+    pub hook: String,
+    /// The `seq` of the earlier call whose reply the hook gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<u64>,
+    /// The hook changed the reply.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changed: bool,
+}
+
+/// The payload of a `data_flow` record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DataFlowRecord {
+    /// The list of earlier calls that brought in content from outside.
+    pub outside: Value,
+    /// The list of earlier calls that read private data. It is empty if only this call does.
+    pub private: Value,
+}
+
+/// The payload of a `connection` record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConnectionRecord {
+    /// The destination.
+    pub to: String,
+    pub allowed: bool,
+    /// Why the connection was refused. It is written as null for an allowed one.
+    pub decision: Option<Decision>,
+}
+
+/// The payload of a `jail` record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JailRecord {
+    /// The list of violations, as the jail serialises them.
+    #[serde(rename = "stopped")]
+    pub violations: Value,
+    /// How many further violations found no room in the record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more: u64,
+}
