@@ -45,7 +45,9 @@ pub struct CallRecord {
     pub server: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
-    pub decision: Decision,
+    /// Writers always set this. A line that lacks it still counts as a call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
     /// Stands for the original arguments, if what they write to a secret file was left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withheld: Option<WithheldArguments>,
