@@ -12,10 +12,11 @@ use ravenclaws_gateway::access::{Grant, Grants, NAMED, Revocations};
 use ravenclaws_gateway::approval::{Answer, ApprovalRequest, Approvals, Scope, Standing, Via};
 use ravenclaws_gateway::instance::{Setting, StartError};
 use ravenclaws_gateway::login::forget_logins;
+use ravenclaws_gateway::pause;
 use ravenclaws_gateway::pins::Change;
-use ravenclaws_gateway::pipeline::{is_paused, set_paused};
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::{Principal, VERSION};
+use ravenclaws_store::Store;
 use ravenclaws_sys::process::user_name;
 use serde_json::{Value, json};
 
@@ -73,9 +74,7 @@ pub fn waiting(setting: &Setting, id: &str) -> Result<ApprovalRequest, StartErro
     let why = format!(
         "no call waits as `{id}` in {folder}: it was answered, or has expired; see `ravenclaws approvals list`"
     );
-    Approvals::new(&setting.store())
-        .petition(id)?
-        .ok_or(failure(why))
+    block_on(Approvals::new(&setting.store()?).petition(id))?.ok_or(failure(why))
 }
 
 /// A yes is logged before it counts. A no, which has no `scope`, counts whatever becomes of its record.
@@ -86,22 +85,22 @@ pub fn answer(
     via: Via,
 ) -> Result<Value, StartError> {
     let (approvals, answer) = (
-        Approvals::new(&setting.store()),
+        Approvals::new(&setting.store()?),
         Answer {
             scope,
             by: user_name(),
             via,
         },
     );
-    let mut details = answer.record(&petition.id);
+    let mut details = json!(answer.record(&petition.id));
     (details["tool"], details["principal"]) =
         (json!(petition.cover.tool), json!(petition.cover.principal));
     let log = || record(setting, "approval", std::slice::from_ref(&details));
     scope.map_or(Ok(()), |_| log())?;
     if scope == Some(Scope::Always) {
-        approvals.grant(&petition.cover, &answer.giver(), now())?;
+        block_on(approvals.grant(&petition.cover, &answer.giver(), now()))?;
     }
-    approvals.leave(petition, &answer)?;
+    block_on(approvals.leave(petition, &answer))?;
     let unlogged = |error| {
         failure(format!(
             "the call is denied, but that is not logged: {error}"
@@ -114,18 +113,17 @@ pub fn answer(
 
 /// Ends an approval that was given for always.
 pub fn revoke(setting: &Setting, id: &str, via: Via) -> Result<Value, StartError> {
-    let approvals = Approvals::new(&setting.store());
+    let approvals = Approvals::new(&setting.store()?);
     let unknown = || {
         failure(format!(
             "nothing is approved for always as `{id}`; see `ravenclaws approvals list`"
         ))
     };
-    let Standing { cover, .. } = approvals
-        .all_standing()?
+    let Standing { cover, .. } = block_on(approvals.all_standing())?
         .into_iter()
         .find(|it| it.cover.id == id)
         .ok_or_else(unknown)?;
-    approvals.revoke(id)?;
+    block_on(approvals.revoke(id))?;
     let details = json!({"id": id, "answer": "revoked", "by": user_name(), "via": via, "tool": cover.tool, "principal": cover.principal});
     let unlogged = |error| {
         failure(format!(
@@ -138,7 +136,7 @@ pub fn revoke(setting: &Setting, id: &str, via: Via) -> Result<Value, StartError
 }
 
 pub fn accept_pins(setting: &Setting, changes: &[&Change]) -> Result<(), StartError> {
-    let (state, by) = (&setting.store(), user_name());
+    let (state, by) = (&setting.store()?, user_name());
     let details = |it: &&Change| json!({"server": it.owner.server, "event": "accepted", "items": [it.item], "ids": [it.id], "by": by});
     record(
         setting,
@@ -147,15 +145,14 @@ pub fn accept_pins(setting: &Setting, changes: &[&Change]) -> Result<(), StartEr
     )?;
     let stamps = changes
         .iter()
-        .map(|change| change.accept(state))
+        .map(|change| block_on(change.accept(state)))
         .collect::<Result<Vec<_>, _>>()?;
     let approvals = Approvals::new(state);
-    let mut lapsed = approvals
-        .all_standing()?
+    let mut lapsed = block_on(approvals.all_standing())?
         .into_iter()
         .filter(|standing| stamps.contains(&standing.cover.pin));
-    lapsed.try_for_each(|standing| approvals.revoke(&standing.cover.id))?;
-    state.announce()?;
+    lapsed.try_for_each(|standing| block_on(approvals.revoke(&standing.cover.id)))?;
+    block_on(state.announce())?;
     Ok(control::ask_all(&setting.state, &Request::to_all(Command::Repin)).map(drop)?)
 }
 
@@ -166,21 +163,21 @@ pub fn grant(setting: &Setting, grant: &Grant) -> Result<(), StartError> {
         "access",
         &[json!({"event": "granted", "by": user_name(), "grant": grant.described()})],
     )?;
-    Ok(Grants(&setting.store()).add(grant)?)
+    Ok(block_on(Grants(&setting.store()?).add(grant))?)
 }
 
 /// Ends the access of an app or a named token, which is given by its id or its principal, or else of an identity
 /// provider's user who has been here. Its approvals and logins go with it.
 pub fn revoke_access(setting: &Setting, which: &str) -> Result<Value, StartError> {
-    let store = setting.store();
+    let store = setting.store()?;
     let is_it = |grant: &Grant| {
         grant.id == which || [which, &format!("{NAMED}{which}")].contains(&&*grant.principal.name)
     };
-    if let Some(grant) = Grants(&store).all()?.into_iter().find(is_it) {
-        Grants(&store).revoke(&grant.id)?;
+    if let Some(grant) = block_on(Grants(&store).all())?.into_iter().find(is_it) {
+        block_on(Grants(&store).revoke(&grant.id))?;
         return finish_revoking(setting, &grant.principal, grant.described());
     }
-    if Revocations(&store).knows(which)? {
+    if block_on(Revocations(&store).knows(which))? {
         return revoke_user(setting, which);
     }
     Err(failure(format!(
@@ -191,14 +188,14 @@ pub fn revoke_access(setting: &Setting, which: &str) -> Result<Value, StartError
 
 /// Bars an identity provider's user, whether or not it has been here.
 pub fn revoke_user(setting: &Setting, name: &str) -> Result<Value, StartError> {
-    let store = setting.store();
+    let store = setting.store()?;
     let Some(jwt) = setting.config()?.http.and_then(|http| http.jwt) else {
         return Err(failure(
             "to revoke an identity provider's user, give the --config that has [http.jwt]".into(),
         ));
     };
     let holder = if access::is_providers_name(name) {
-        access::holder_of(&store, name)?
+        block_on(access::holder_of(&store, name))?
     } else {
         None
     };
@@ -207,7 +204,7 @@ pub fn revoke_user(setting: &Setting, name: &str) -> Result<Value, StartError> {
             "no identity provider's user can be named `{name}`; leave out --user"
         )));
     };
-    Revocations(&store).revoke(name)?;
+    block_on(Revocations(&store).revoke(name))?;
     finish_revoking(
         setting,
         &user,
@@ -221,7 +218,7 @@ fn finish_revoking(
     principal: &Principal,
     described: Value,
 ) -> Result<Value, StartError> {
-    let store = setting.store();
+    let store = setting.store()?;
     let details = json!({"event": "revoked", "by": user_name(), "grant": described});
     let unlogged = |error| {
         failure(format!(
@@ -234,19 +231,16 @@ fn finish_revoking(
             "the access is revoked, but its approvals and logins are not deleted: {error}"
         ))
     };
-    Approvals::new(&store)
-        .forget(&principal.name)
-        .map_err(kept)?;
-    forget_logins(&store, &setting.config()?.servers, principal).map_err(kept)?;
+    block_on(Approvals::new(&store).forget(&principal.name)).map_err(kept)?;
+    block_on(forget_logins(&store, &setting.config()?.servers, principal)).map_err(kept)?;
     Ok(described)
 }
 
 /// Lets an identity provider's user in again, once that is logged.
 pub fn restore_access(setting: &Setting, principal: &str) -> Result<(), StartError> {
-    let store = setting.store();
-    let revocation = Revocations(&store)
-        .find(principal)?
-        .filter(|revocation| !revocation.is_restored);
+    let store = setting.store()?;
+    let revocation =
+        block_on(Revocations(&store).find(principal))?.filter(|revocation| !revocation.is_restored);
     let unknown = || {
         failure(format!(
             "no identity provider's user `{principal}` is revoked; see `ravenclaws mcp clients`"
@@ -258,7 +252,19 @@ pub fn restore_access(setting: &Setting, principal: &str) -> Result<(), StartErr
         "access",
         &[json!({"event": "restored", "by": user_name(), "grant": {"principal": principal}})],
     )?;
-    Ok(Revocations(&store).restore(revocation)?)
+    Ok(block_on(Revocations(&store).restore(revocation))?)
+}
+
+pub fn is_paused(store: &Store) -> bool {
+    block_on(async { Ok::<_, std::io::Error>(pause::is_set(store).await) }).unwrap_or(true)
+}
+
+fn set_paused(store: &Store, paused: bool) -> std::io::Result<()> {
+    if paused {
+        block_on(pause::set(store))
+    } else {
+        block_on(pause::clear(store))
+    }
 }
 
 pub struct Heard {
@@ -270,8 +276,9 @@ pub struct Heard {
 
 /// Nothing stands in the way of a pause, whereas calls resume only once that is logged.
 pub fn pause(setting: &Setting, paused: bool, via: Via) -> Result<Heard, StartError> {
-    let (state, store, by) = (&setting.state, setting.store(), [json!({"by": via})]);
-    let changes = is_paused(state) != paused || is_paused(&store) != paused;
+    let (state, store, by) = (&setting.state, setting.store()?, [json!({"by": via})]);
+    let folder = Store::local(state);
+    let changes = is_paused(&folder) != paused || is_paused(&store) != paused;
     if changes && !paused {
         let stays = |why: &dyn std::fmt::Display| {
             format!("calls stay paused, since resuming cannot be logged: {why}")
@@ -293,7 +300,7 @@ pub fn pause(setting: &Setting, paused: bool, via: Via) -> Result<Heard, StartEr
     };
     // Among replicas the store alone has it, so that any of them can lift it. If that is lost, this machine can still stop.
     let shared = store.is_shared().then(|| set_paused(&store, paused));
-    set_paused(state, paused && !matches!(shared, Some(Ok(())))).map_err(unset)?;
+    set_paused(&folder, paused && !matches!(shared, Some(Ok(())))).map_err(unset)?;
     shared.transpose().map_err(alone)?;
     let answers = control::ask_all(state, &Request::to_all(Command::Heed))?;
     let unlogged = (changes && paused)

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use ravenclaws_gateway::catalog::Entry;
 use ravenclaws_gateway::instance::Instance;
-use ravenclaws_gateway::pipeline::{Gate, Report};
+use ravenclaws_gateway::login::Account as LoginAccount;
+use ravenclaws_gateway::pipeline::{Gate, admit_login};
+use ravenclaws_gateway::servers::Report;
 use ravenclaws_gateway::transport::{Line, Lines};
 use ravenclaws_protocol::text::{say, truncate};
 use ravenclaws_protocol::wire::Object;
@@ -110,17 +112,17 @@ pub struct Account {
 impl Account {
     /// Taken once no server is starting.
     pub async fn of(instance: &Instance, serving: &str) -> Self {
-        instance.gate().started(|_| true).await;
-        Self::now(instance, serving)
+        instance.gate().servers.wait_for_all().await;
+        Self::now(instance, serving).await
     }
 
-    fn now(instance: &Instance, serving: &str) -> Self {
+    async fn now(instance: &Instance, serving: &str) -> Self {
         let gate = instance.gate();
         let config = &gate.planner.config;
         Self {
             pid: std::process::id(),
             serving: serving.into(),
-            remote: instance.commons.public_url.get().cloned(),
+            remote: instance.shared.public_url.get().cloned(),
             workdir: config.workdir.display().to_string(),
             configs: config
                 .files
@@ -128,8 +130,8 @@ impl Account {
                 .map(|file| file.display().to_string())
                 .collect(),
             config_error: instance.config_error(),
-            paused: gate.is_paused(),
-            servers: gate.reports(),
+            paused: gate.shared.pause.is_paused(),
+            servers: gate.servers.reports().await,
             log: config.log.display().to_string(),
             tools: Vec::new(),
             edited: None,
@@ -138,9 +140,11 @@ impl Account {
 }
 
 async fn log_in(instance: &Arc<Instance>, server: &str) -> Result<String, String> {
-    let (account, ticket) = instance.gate().account(server).await?;
+    let ticket = admit_login(&instance.gate(), server)
+        .await
+        .map_err(|error| error.to_string())?;
     let (pending, instance, server) = (
-        account.begin(ticket).await?,
+        LoginAccount::begin(ticket).await?,
         instance.clone(),
         server.to_owned(),
     );
@@ -156,7 +160,7 @@ async fn log_in(instance: &Arc<Instance>, server: &str) -> Result<String, String
     Ok(url)
 }
 
-fn tools_of(gate: &Gate) -> Vec<Tool> {
+async fn tools_of(gate: &Gate) -> Vec<Tool> {
     let tool = |entry: &Arc<Entry>| {
         let (behind, planner) = (entry.behind()?, &gate.planner);
         let server = &planner.servers[behind.server].policy;
@@ -172,7 +176,13 @@ fn tools_of(gate: &Gate) -> Vec<Tool> {
             effect: planner.standing(behind.subject(&entry.name, server)).effect,
         })
     };
-    gate.catalog().entries.iter().filter_map(tool).collect()
+    gate.servers
+        .catalog()
+        .await
+        .entries
+        .iter()
+        .filter_map(tool)
+        .collect()
 }
 
 /// This instance's socket. Dropping it removes the file.
@@ -206,7 +216,7 @@ impl Control {
             if !self.path.exists() {
                 renewed = listen_at(&self.path).ok();
                 // A `pause` may have found no socket.
-                instance.gate().heed_pause();
+                instance.shared.refresh().await;
             }
             let listener = renewed.as_ref().unwrap_or(&self.listener);
             let Ok(accepted) = tokio::time::timeout(SOCKET_CHECKED_EVERY, listener.accept()).await
@@ -263,15 +273,16 @@ async fn exchange(
     if (configs.is_empty() || configs.iter().any(is_in_use))
         && pid.is_none_or(|pid| pid == std::process::id())
     {
-        instance.gate().heed_pause();
+        instance.shared.refresh().await;
         let (mut tools, mut edited) = Default::default();
         match &command {
-            Command::Retry(server) => instance.gate().retry(server.as_deref()),
-            Command::Repin => instance.gate().look_again(),
+            Command::Retry(Some(server)) => instance.shared.retry_server(server),
+            Command::Retry(None) => instance.shared.retry_failed_servers(),
+            Command::Repin => instance.shared.look_again().await,
             Command::Login(server) => {
                 edited = Some(log_in(&instance, server).await.map(|url| vec![url]))
             }
-            Command::Survey => tools = tools_of(&instance.gate()),
+            Command::Survey => tools = tools_of(&instance.gate()).await,
             Command::Edit(edit) => {
                 edited = Some(edit.apply(&instance).map_err(|error| error.to_string()))
             }
@@ -282,7 +293,7 @@ async fn exchange(
             _ => Account {
                 tools,
                 edited,
-                ..Account::now(&instance, &serving)
+                ..Account::now(&instance, &serving).await
             },
         });
     }

@@ -3,7 +3,9 @@
 //! Each attempt is in the audit log before it is sent. A reply is limited in its size and in how
 //! long it may be silent. The API key is redacted from the reason for a failed attempt.
 
+use ravenclaws_gateway::{egress, pipeline};
 use std::time::{Duration, Instant};
+use url::Url;
 
 use bytes::Bytes;
 use ravenclaws_audit::Ticket;
@@ -35,17 +37,21 @@ pub struct ModelEndpoint<'a> {
     reporter: &'a Report,
     client: Client,
     /// This is `None` only while the endpoint is being dropped.
-    ticket: Option<Ticket>,
+    ticket: Option<Ticket<Url>>,
     limits: Limits,
 }
 
 impl<'a> ModelEndpoint<'a> {
     /// Asks the pipeline for a client that may reach `model`.
     pub async fn open(gate: &Gate, model: &'a Model, reporter: &'a Report) -> Result<Self, String> {
-        let (ticket, client) = gate
-            .open_model(model)
+        let unreachable =
+            |reason: &dyn std::fmt::Display| format!("the model cannot be reached: {reason}");
+        let ticket = pipeline::admit_model(gate, model)
             .await
-            .map_err(|reason| format!("the model cannot be reached: {reason}"))?;
+            .map_err(|error| unreachable(&error))?;
+        let client = egress::connect_to_endpoint(ticket.by_ref())
+            .await
+            .map_err(|error| unreachable(&error))?;
         Ok(Self {
             model,
             reporter,

@@ -15,6 +15,8 @@ mod task;
 mod tools;
 mod turn;
 
+use ravenclaws_gateway::pipeline;
+use ravenclaws_gateway::servers::Patience;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,9 +63,9 @@ impl Agent<'_> {
     /// Works on `prompt`. Returns the model's answer, or a message that says why there is none.
     pub async fn run(&self, prompt: &str) -> Result<String, String> {
         let gate = self.instance.gate();
-        gate.settled(false).await;
-        for server in gate.reports() {
-            if server.is_starting() {
+        gate.servers.settle(Patience::ForInstalls).await;
+        for server in gate.servers.reports().await {
+            if server.is_starting {
                 warn!(
                     "the `{}` server is still starting, so the agent begins without it",
                     server.name
@@ -71,14 +73,14 @@ impl Agent<'_> {
             }
         }
 
-        let system = system_prompt(&gate);
+        let system = system_prompt(&gate).await;
         let endpoint = ModelEndpoint::open(&gate, &self.model, self.report).await?;
         let mut messages = vec![json!({"role": "user", "content": prompt})];
 
         for iteration in 1..=self.most_iterations {
             self.wait_while_paused().await?;
 
-            let tools = tool_definitions(&self.instance.gate());
+            let tools = tool_definitions(&self.instance.gate()).await;
             let request = ModelRequest {
                 system: &system,
                 messages: &messages,
@@ -111,13 +113,13 @@ impl Agent<'_> {
 
     /// Waits until calls are resumed. A turn during a pause would cost tokens and get only denials.
     async fn wait_while_paused(&self) -> Result<(), String> {
-        if self.instance.gate().is_paused() {
+        if self.instance.shared.pause.is_paused() {
             info!("the agent waits for `ravenclaws resume`");
         }
 
         let limit = self.instance.gate().planner.config.limits.timeout();
         let resumed = async {
-            while self.instance.gate().is_paused() {
+            while self.instance.shared.pause.is_paused() {
                 sleep(PAUSE_POLL_INTERVAL).await;
             }
         };
@@ -159,9 +161,9 @@ impl Agent<'_> {
         };
         let mut call = Call::by(CLIENT_NAME, requested.name.clone(), arguments.raw());
 
-        let entry = gate.catalog().find(&requested.name).cloned();
+        let entry = gate.servers.catalog().await.find(&requested.name).cloned();
         let component = match &entry {
-            Some(entry) => gate.component(entry, &call.arguments, None),
+            Some(entry) => pipeline::component(&gate, entry, &call.arguments, None),
             None => None,
         };
         self.report.tool_call(requested, component);

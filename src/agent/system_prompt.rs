@@ -6,7 +6,7 @@ use ravenclaws_protocol::text::truncate;
 const MAX_SERVER_ERROR_BYTES: usize = 300;
 
 /// Builds the prompt from the config, the state of the servers and their instructions.
-pub fn system_prompt(gate: &Gate) -> String {
+pub async fn system_prompt(gate: &Gate) -> String {
     let config = &gate.planner.config;
     let mut paragraphs = Vec::new();
 
@@ -28,7 +28,7 @@ pub fn system_prompt(gate: &Gate) -> String {
     ));
     paragraphs.extend(config.notices());
 
-    for server in gate.reports() {
+    for server in gate.servers.reports().await {
         if server.is_wanting() {
             let error = server.error.unwrap_or_default();
             paragraphs.push(format!(
@@ -39,6 +39,6 @@ pub fn system_prompt(gate: &Gate) -> String {
         }
     }
 
-    paragraphs.extend(gate.instructions());
+    paragraphs.extend(gate.servers.instructions().await);
     paragraphs.join("\n\n")
 }

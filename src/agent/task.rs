@@ -3,6 +3,7 @@
 //! A task succeeds only if its background commands start and do not fail, its servers are running,
 //! the agent answers without giving up, and its check passes.
 
+use ravenclaws_gateway::servers::Patience;
 use std::sync::Arc;
 
 use ravenclaws_config::Task;
@@ -28,8 +29,8 @@ pub async fn run_task(agent: &Agent<'_>, task: &Task) -> Result<String, String> 
     let jobs = start_jobs(agent, task).await?;
 
     let gate = agent.instance.gate();
-    gate.settled(true).await;
-    check_required_servers(&gate, task)?;
+    gate.servers.settle(Patience::ForAll).await;
+    check_required_servers(&gate, task).await?;
 
     let answer = agent.run(&task_prompt(task, &jobs)).await?;
     if let Some(line) = answer.lines().find(|line| declares_failure(line)) {
@@ -68,8 +69,8 @@ async fn start_jobs<'a>(
     Ok(jobs)
 }
 
-fn check_required_servers(gate: &Gate, task: &Task) -> Result<(), String> {
-    for server in gate.reports() {
+async fn check_required_servers(gate: &Gate, task: &Task) -> Result<(), String> {
+    for server in gate.servers.reports().await {
         if task.mcp.contains(&server.name)
             && let Some(error) = &server.error
         {

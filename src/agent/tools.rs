@@ -1,5 +1,6 @@
 //! The tool definitions that the model is given, with schemas that both model APIs accept.
 
+use ravenclaws_gateway::pipeline;
 use std::collections::BTreeMap;
 
 use ravenclaws_gateway::catalog::Entry;
@@ -20,15 +21,15 @@ const BRANCH_KEYWORDS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 const MAX_BRANCHES: usize = 64;
 
 /// The tools in the catalog, followed by [`READ_SKILL`] if there are skills to read.
-pub fn tool_definitions(gate: &Gate) -> Vec<ModelTool> {
-    let catalog = gate.catalog();
+pub async fn tool_definitions(gate: &Gate) -> Vec<ModelTool> {
+    let catalog = gate.servers.catalog().await;
     let mut tools: Vec<ModelTool> = catalog
         .listed()
         .iter()
         .map(|entry| catalog_tool(entry))
         .collect();
 
-    if gate.has_own(List::Resources)
+    if pipeline::lists_builtin(gate, List::Resources)
         && catalog.find(READ_SKILL).is_none()
         && let Some(tool) = read_skill_tool(gate)
     {

@@ -1,7 +1,5 @@
 //! `--exec` and `task`.
 
-use std::sync::atomic::Ordering;
-
 use ravenclaws_config::{Config, Task};
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_gateway::upstream::Offer;
@@ -139,9 +137,9 @@ fn run(
         Some(Offer::nothing()),
         async |instance, interrupted| {
             instance
-                .commons
-                .has_terminal
-                .store(super::has_terminal(), Ordering::Relaxed);
+                .shared
+                .approvals
+                .set_has_terminal(super::has_terminal());
             let agent = Agent {
                 instance,
                 model,

@@ -14,7 +14,7 @@ const LISTED_LINES: usize = 24;
 pub fn run(setting: &Setting, command: Command, json: bool) -> Outcome {
     let waiting = |id: &str| oversight::waiting(setting, id);
     match command {
-        Command::List => list(&Approvals::new(&setting.store()), json)?,
+        Command::List => list(&Approvals::new(&setting.store()?), json)?,
         Command::Show { id } if json => show_json(json!(waiting(&id)?)),
         Command::Show { id } => show(waiting(&id)?.text()),
         Command::Approve { id, scope } => answer(setting, &waiting(&id)?, Some(scope), json)?,
@@ -31,7 +31,10 @@ pub fn run(setting: &Setting, command: Command, json: bool) -> Outcome {
 }
 
 fn list(approvals: &Approvals, json: bool) -> Result<(), Fault> {
-    let (waiting, always) = (approvals.waiting()?, approvals.all_standing()?);
+    let (waiting, always) = (
+        crate::admin::block_on(approvals.waiting())?,
+        crate::admin::block_on(approvals.all_standing())?,
+    );
     if json {
         show_json(json!({"waiting": waiting, "always": always}));
         return Ok(());

@@ -75,12 +75,16 @@ fn list(grants: &[Grant], revoked: &[Revocation], json: bool) {
 }
 
 pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
-    let (config, store) = (setting.config()?, setting.store());
+    let (config, store) = (setting.config()?, setting.store()?);
     let (key, secret, note) = match command.unwrap_or(Clients::List) {
         Clients::List => {
-            let mut revoked = Revocations(&store).all()?;
+            let mut revoked = crate::admin::block_on(Revocations(&store).all())?;
             revoked.retain(|revocation| !revocation.is_restored);
-            list(&Grants(&store).all()?, &revoked, json);
+            list(
+                &crate::admin::block_on(Grants(&store).all())?,
+                &revoked,
+                json,
+            );
             return Ok(Status::Success);
         }
         Clients::Restore { principal } => {
@@ -96,7 +100,7 @@ pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
         }
         Clients::Code => (
             "code",
-            Grants(&store).new_owner_code()?,
+            crate::admin::block_on(Grants(&store).new_owner_code())?,
             "type this on the approval page; it works once, for ten minutes",
         ),
         Clients::Add {
@@ -114,8 +118,7 @@ pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
             };
             if name.is_empty()
                 || ravenclaws_gateway::catalog::plain(&name) != name
-                || Grants(&store)
-                    .all()?
+                || crate::admin::block_on(Grants(&store).all())?
                     .iter()
                     .any(|it| it.principal.name == principal.name)
             {

@@ -53,7 +53,7 @@ async fn stand_in(setting: &Setting, mut interrupted: Interrupted) -> Outcome {
     loop {
         tokio::select! { () = until_others(setting, false) => {}, _ = &mut interrupted => return Ok(Status::Success) }
         let own = Setting::new(setting.options.clone(), setting.places.clone())?;
-        let instance = match Instance::start(own, Clients::new(Some(Offer::everything()))) {
+        let instance = match Instance::start(own, Clients::new(Some(Offer::everything()))).await {
             Ok(instance) => Arc::new(instance),
             Err(error) => {
                 say(format!(
@@ -62,7 +62,7 @@ async fn stand_in(setting: &Setting, mut interrupted: Interrupted) -> Outcome {
                 tokio::select! { () = until_others(setting, true) => continue, _ = &mut interrupted => return Ok(Status::Success) }
             }
         };
-        let control = Control::open(&setting.state, &instance.commons.instance)?;
+        let control = Control::open(&setting.state, &instance.shared.instance)?;
         let is_over = tokio::select! {
             () = until_others(setting, true) => false,
             _ = &mut interrupted => true,

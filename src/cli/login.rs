@@ -84,7 +84,9 @@ fn log_in(
             "nothing has access as `{principal}`; make it first with `ravenclaws mcp clients add`"
         ))
     };
-    let holder = Arc::new(holder_of(&setting.store(), principal)?.ok_or_else(unknown)?);
+    let holder = Arc::new(
+        crate::admin::block_on(holder_of(&setting.store()?, principal))?.ok_or_else(unknown)?,
+    );
     with_instance(
         only(setting, server)?,
         Some(Offer::everything()),
@@ -92,9 +94,11 @@ fn log_in(
             let work = async {
                 let gate = instance.gate().view(&holder);
                 // Its refusal says where its metadata is, and which scopes it wants.
-                gate.started(|_| true).await;
-                let (account, ticket) = gate.account(server).await?;
-                let pending = account.begin(ticket).await?;
+                gate.servers.wait_for_all().await;
+                let ticket = ravenclaws_gateway::pipeline::admit_login(&gate, server)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                let pending = ravenclaws_gateway::login::Account::begin(ticket).await?;
                 say(format!(
                     "open this address to log in to `{server}`{}",
                     if takes_paste {
@@ -147,7 +151,7 @@ pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Ou
 }
 
 pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
-    let holder = holder_of(&setting.store(), principal)?
+    let holder = crate::admin::block_on(holder_of(&setting.store()?, principal))?
         .unwrap_or_else(|| Principal::named(principal, Vec::new()));
     let holder = Arc::new(holder);
     let ended = with_instance(
@@ -155,8 +159,10 @@ pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> O
         Some(Offer::nothing()),
         async |instance, _| {
             let gate = instance.gate().view(&holder);
-            let (account, ticket) = gate.account(server).await.map_err(failure)?;
-            let ended = account.log_out(&ticket).await?;
+            let ticket = ravenclaws_gateway::pipeline::admit_login(&gate, server)
+                .await
+                .map_err(|error| failure(error.to_string()))?;
+            let ended = ticket.action().log_out(&ticket).await?;
             ended.iter().for_each(|_| {
                 ticket.note(
                     "login",
@@ -196,12 +202,15 @@ pub fn require(setting: &Setting, config: &Config) -> Result<(), Fault> {
             continue;
         };
         let Some(account) = ravenclaws_gateway::login::Account::of(
-            &setting.store(),
+            &setting.store()?,
             server,
             &Default::default(),
             Principal::local(),
         )
-        .filter(|it| !it.is_logged_in()) else {
+        .filter(|it| {
+            !crate::admin::block_on(async { Ok::<_, std::io::Error>(it.is_logged_in().await) })
+                .unwrap_or(false)
+        }) else {
             continue;
         };
         let need = format!(

@@ -3,7 +3,6 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -67,7 +66,7 @@ pub fn with_instance<T>(
 ) -> Result<T, Fault> {
     on_one_thread(async {
         let interrupted = Box::pin(interruption()?);
-        let instance = Arc::new(Instance::start(setting, Clients::new(offer))?);
+        let instance = Arc::new(Instance::start(setting, Clients::new(offer)).await?);
         let outcome = tokio::select! {
             biased;
             never = instance.export() => match never {},
@@ -136,11 +135,11 @@ pub fn serve(setting: Setting, http: Option<SocketAddr>) -> Outcome {
             exposure
                 .public_url
                 .iter()
-                .for_each(|url| _ = instance.commons.public_url.set(url.clone()));
+                .for_each(|url| _ = instance.shared.public_url.set(url.clone()));
             serving.clone_from(&exposure.local_url);
             listener = Some((socket, exposure));
         }
-        let control = Control::open(&state, &instance.commons.instance).inspect_err(|error| {
+        let control = Control::open(&state, &instance.shared.instance).inspect_err(|error| {
             say(format!(
                 "warning: `mcp status` and `mcp retry` cannot reach this run: {error}"
             ))
@@ -149,7 +148,7 @@ pub fn serve(setting: Setting, http: Option<SocketAddr>) -> Outcome {
             "serving on {serving}; the audit log is {}",
             instance.gate().log.path().display()
         ));
-        instance.commons.public_url.get().iter().for_each(|url| {
+        instance.shared.public_url.get().iter().for_each(|url| {
             say(format!(
                 "clients reach it at {url}, and need credentials: see `ravenclaws mcp clients`"
             ))
@@ -189,7 +188,11 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
         async |instance, interrupted| {
             let gate = instance.gate();
             let config = &gate.planner.config;
-            let catalog = unless(interrupted, gate.fresh_catalog(List::Tools, |_| true)).await?;
+            let catalog = unless(
+                interrupted,
+                gate.servers.fresh_catalog(List::Tools, |_| true),
+            )
+            .await?;
             warn_of_unknown_exclusions(config, Some(&catalog));
             let notices = [&config.notices()[..], &catalog.flags].concat();
             let described = catalog.listed().iter().map(|entry| {
@@ -279,9 +282,9 @@ pub fn call(setting: Setting, tool: String, arguments: &str, json: bool) -> Outc
             let gate = instance.gate();
             let arguments = arguments_from(arguments, &gate.planner.config)?;
             instance
-                .commons
-                .has_terminal
-                .store(super::has_terminal(), Ordering::Relaxed);
+                .shared
+                .approvals
+                .set_has_terminal(super::has_terminal());
             let call = Call::by("ravenclaws mcp call", tool, arguments);
             let reply = unless(interrupted, gate.call(&call)).await?;
             match &reply {

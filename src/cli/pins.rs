@@ -53,13 +53,18 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
         setting,
         Some(Offer::everything()),
         async |instance, interrupted| {
-            let (gate, state) = (instance.gate(), instance.commons.store.clone());
-            let catalog = unless(interrupted, gate.fresh_catalog(List::Tools, |_| true)).await?;
+            let (gate, state) = (instance.gate(), instance.shared.store.clone());
+            let catalog = unless(
+                interrupted,
+                gate.servers.fresh_catalog(List::Tools, |_| true),
+            )
+            .await?;
             let (config, held, mut servers) =
-                (&gate.planner.config, Change::all(&state)?, Vec::new());
+                (&gate.planner.config, Change::all(&state).await?, Vec::new());
             for server in &config.servers {
                 let pins = Owner::new(config.main.as_deref(), &server.name, &server.identity())
-                    .load(&state)?;
+                    .load(&state)
+                    .await?;
                 let package = pins
                     .accepted(ravenclaws_gateway::pins::PACKAGE, "")
                     .map(|text| text.lines().collect::<Vec<_>>());
@@ -106,8 +111,8 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
 }
 
 pub fn accept(setting: &Setting, which: &[String], json: bool) -> Outcome {
-    let (state, config) = (&setting.store(), setting.config()?);
-    let held = Change::all(state)?;
+    let (state, config) = (&setting.store()?, setting.config()?);
+    let held = crate::admin::block_on(Change::all(state))?;
     let names = |word: &String, change: &Change| match config
         .servers
         .iter()

@@ -1,7 +1,7 @@
 //! `mcp status` and `mcp retry`, which ask the running instances.
 
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::pipeline::Report;
+use ravenclaws_gateway::servers::Report;
 use ravenclaws_gateway::upstream::Offer;
 use ravenclaws_protocol::text::{say, suggestion};
 use serde_json::{Value, json};

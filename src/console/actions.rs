@@ -6,8 +6,8 @@ use std::time::Duration;
 use ravenclaws_audit::{Keys, Position, Verdict, verify_as_owner};
 use ravenclaws_gateway::access::{Grant, Grants};
 use ravenclaws_gateway::approval::{Approvals, Scope, Via};
+use ravenclaws_gateway::components;
 use ravenclaws_gateway::pins::Change;
-use ravenclaws_gateway::{components, pipeline as gate};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -94,7 +94,7 @@ impl Console {
             )?,
             Action::Revoke { id } => oversight::revoke(setting, &id, Via::Console)?,
             Action::Accept { id } => {
-                let change = Change::all(&setting.store())?
+                let change = crate::admin::block_on(Change::all(&setting.store()?))?
                     .into_iter()
                     .find(|change| change.id == id);
                 json!(oversight::accept_pins(
@@ -111,7 +111,9 @@ impl Console {
             Action::Connect { pid, server } => {
                 json!({"url": self.ask(pid, Command::Login(server))?.edited.transpose()?.and_then(|mut it| it.pop())})
             }
-            Action::Code => json!({"notes": [Grants(&setting.store()).new_owner_code()?]}),
+            Action::Code => {
+                json!({"notes": [crate::admin::block_on(Grants(&setting.store()?).new_owner_code())?]})
+            }
             Action::Dismiss { id } => oversight::revoke_access(setting, &id)?,
             Action::Edit { pid, edit } => {
                 json!({"notes": self.ask(pid, Command::Edit(edit))?.edited.transpose()?})
@@ -135,7 +137,7 @@ impl Console {
     }
 
     fn look(&self, version: u64) -> Done {
-        let (state, store) = (&self.setting.state, self.setting.store());
+        let (state, store) = (&self.setting.state, self.setting.store()?);
         let approvals = Approvals::new(&store);
         let request = Request {
             configs: self.setting.named_configs(),
@@ -147,14 +149,14 @@ impl Console {
             .collect();
         instances.sort_by_key(|account| account.pid);
         Ok(json!({
-            "paused": gate::is_paused(state) || gate::is_paused(&store),
+            "paused": oversight::is_paused(&ravenclaws_store::Store::local(state)) || oversight::is_paused(&store),
             "log": self.activity.log.path.to_string_lossy(),
             "home": self.setting.places.home.to_string_lossy(),
             "instances": instances,
-            "waiting": approvals.waiting()?,
-            "always": approvals.all_standing()?,
-            "held": Change::all(&store)?.iter().map(Change::described).collect::<Vec<_>>(),
-            "clients": Grants(&store).all()?.iter().map(Grant::described).collect::<Vec<_>>(),
+            "waiting": crate::admin::block_on(approvals.waiting())?,
+            "always": crate::admin::block_on(approvals.all_standing())?,
+            "held": crate::admin::block_on(Change::all(&store))?.iter().map(Change::described).collect::<Vec<_>>(),
+            "clients": crate::admin::block_on(Grants(&store).all())?.iter().map(Grant::described).collect::<Vec<_>>(),
             "activity": self.activity.since(version),
         }))
     }

@@ -4,6 +4,7 @@ mod grants;
 mod past;
 mod replay;
 
+use ravenclaws_config::ServerId;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::Path;
@@ -76,7 +77,7 @@ impl Learner<'_> {
         }])
     }
 
-    fn path(&self, server: Option<usize>, path: &Path, access: Access, is_named: bool) -> Needs {
+    fn path(&self, server: Option<ServerId>, path: &Path, access: Access, is_named: bool) -> Needs {
         match past::paths_of(self.planner, server).check(path, access) {
             Ok(_) => Ok(Vec::new()),
             Err(_) => self
@@ -87,7 +88,7 @@ impl Learner<'_> {
     }
 
     /// A registry is allowed as such only for a command's jail.
-    fn host(&self, server: Option<usize>, host: &Destination, is_shell: bool) -> Needs {
+    fn host(&self, server: Option<ServerId>, host: &Destination, is_shell: bool) -> Needs {
         Ok(match is_shell && self.planner.is_registry(host) {
             _ if past::reaches(self.planner, server, host, is_shell) => Vec::new(),
             true => vec![Need::Registries],
@@ -109,8 +110,7 @@ impl Learner<'_> {
             .planner
             .config
             .servers
-            .iter()
-            .position(|server| Some(&*server.name) == name);
+            .find_id(|server| Some(&*server.name) == name);
         let by_rules = self
             .planner
             .decide(subject, &Plan::default(), call)
@@ -155,8 +155,7 @@ impl Learner<'_> {
             .planner
             .config
             .servers
-            .iter()
-            .position(|server| Some(&*server.name) == name);
+            .find_id(|server| Some(&*server.name) == name);
         let wants = |needs: Needs| needs.map(|needs| Want::all(name, needs));
         match &event.act {
             _ if name.is_some() && server.is_none() => {

@@ -1,5 +1,6 @@
 //! What was asked of the policy, as the log has it: calls, their connections, and the files that their jails refused.
 
+use ravenclaws_config::ServerId;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -124,13 +125,18 @@ impl Event {
 }
 
 /// Those of a server, or else of the built-in tools.
-pub fn paths_of(planner: &Planner, server: Option<usize>) -> &PathRules {
+pub fn paths_of(planner: &Planner, server: Option<ServerId>) -> &PathRules {
     server.map_or(&planner.policy.paths, |index| {
         &planner.servers[index].policy.paths
     })
 }
 
-pub fn reaches(planner: &Planner, server: Option<usize>, to: &Destination, is_shell: bool) -> bool {
+pub fn reaches(
+    planner: &Planner,
+    server: Option<ServerId>,
+    to: &Destination,
+    is_shell: bool,
+) -> bool {
     server
         .map_or(&planner.policy.hosts, |index| {
             &planner.servers[index].policy.hosts

@@ -146,8 +146,7 @@ fn decided(planner: &Planner, event: &Event) -> Option<Decision> {
         Some(name) => planner
             .config
             .servers
-            .iter()
-            .position(|server| server.name == *name)
+            .find_id(|server| server.name == *name)
             .map(Some),
         None => Some(None),
     };

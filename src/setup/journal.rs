@@ -5,6 +5,7 @@
 //!
 //! Users have journals stored, so the serialised names and their order must not change.
 
+use ravenclaws_store::IfExists;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -187,7 +188,8 @@ impl<'a> Journal<'a> {
             format: FORMAT_VERSION,
             files: self.files,
         })?;
-        self.state.write(&self.state_key, &stored, true)?;
+        self.state
+            .write(&self.state_key, &stored, IfExists::Replace)?;
 
         for (revision, _) in revisions {
             revision.save()?;

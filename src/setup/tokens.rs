@@ -4,6 +4,7 @@
 //! Each token goes into a file in the state folder, which no jail can read, and the entry refers to
 //! that file. If nothing may be written, the entry refers to a variable instead.
 
+use ravenclaws_store::IfExists;
 use std::{io, mem};
 
 use ravenclaws_config::foreign::Converted;
@@ -90,7 +91,7 @@ impl Tokens {
         let name = format!("tokens/{variable}-{suffix}");
         // The name is listed first, so that the file is deleted even if writing it fails halfway.
         self.uncommitted.push(name.clone());
-        state.write(&name, token, false)?;
+        state.write(&name, token, IfExists::Keep)?;
 
         let path = state.path(&name);
         Ok(TokenReference {

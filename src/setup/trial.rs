@@ -1,7 +1,9 @@
 //! What `install` learns about servers by starting each of them once in its jail.
 
+use ravenclaws_config::ServerId;
 use ravenclaws_gateway::catalog::Catalog;
-use ravenclaws_gateway::pipeline::{Gate, Report};
+use ravenclaws_gateway::pipeline::Gate;
+use ravenclaws_gateway::servers::{Patience, Report};
 use ravenclaws_policy::Traffic;
 use ravenclaws_protocol::{Effect, List};
 
@@ -23,22 +25,22 @@ impl Sighting {
     /// Waits for the servers to start, and describes each of them.
     // RENAME: observe_all
     pub async fn all(gate: &Gate) -> Vec<Self> {
-        gate.settled(false).await;
-        let catalog = gate.fresh_catalog(List::Tools, |_| true).await;
-        gate.reports()
-            .into_iter()
-            .enumerate()
-            .map(|(index, report)| Self::observe(gate, &catalog, index, report))
+        gate.servers.settle(Patience::ForInstalls).await;
+        let catalog = gate.servers.fresh_catalog(List::Tools, |_| true).await;
+        let reports = gate.servers.reports().await;
+        let ids = gate.planner.config.servers.with_ids().map(|(id, _)| id);
+        ids.zip(reports)
+            .map(|(id, report)| Self::observe(gate, &catalog, id, report))
             .collect()
     }
 
-    fn observe(gate: &Gate, catalog: &Catalog, server_index: usize, report: Report) -> Self {
+    fn observe(gate: &Gate, catalog: &Catalog, server_id: ServerId, report: Report) -> Self {
         let planner = &gate.planner;
-        let plan = &planner.servers[server_index];
+        let plan = &planner.servers[server_id];
         let mut trial = Self {
             report,
             has_profile: plan.profile.is_some(),
-            is_remote: planner.config.servers[server_index].remote.is_some(),
+            is_remote: planner.config.servers[server_id].remote.is_some(),
             reading: Vec::new(),
             others: Vec::new(),
         };
@@ -47,7 +49,7 @@ impl Sighting {
             let Some(target) = entry.behind() else {
                 continue;
             };
-            if target.server != server_index {
+            if target.server != server_id {
                 continue;
             }
             let decision = planner.standing(target.subject(&entry.name, &plan.policy));

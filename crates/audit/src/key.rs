@@ -3,6 +3,7 @@
 //! Of a retired key, only what is needed to recognise its lines is stored, so it can never sign
 //! again.
 
+use ravenclaws_store::IfExists;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -170,7 +171,11 @@ impl Keys {
             return Ok(keys);
         }
         // Of several first starts at once, one wins, and all read its key.
-        state.write(FILE, &Self::from_seed(&random()?).file_text(), false)?;
+        state.write(
+            FILE,
+            &Self::from_seed(&random()?).file_text(),
+            IfExists::Keep,
+        )?;
         Self::load(state)?.ok_or_else(|| io::Error::other("the new signing key has vanished"))
     }
 
@@ -208,7 +213,7 @@ impl Keys {
         let _guard = state.lock("signing.lock")?;
         let mut keys = Self::load_or_make(state)?;
         keys.hand_over_to(&random()?);
-        state.write(FILE, &keys.file_text(), true)?;
+        state.write(FILE, &keys.file_text(), IfExists::Replace)?;
         Ok(keys)
     }
 

@@ -43,5 +43,5 @@ pub use owner::verify_as_owner;
 pub use record::{Intent, Position, Record, RecordKind, digest, now};
 pub use saved_checkpoint::Kept;
 pub use tap::Tap;
-pub use ticket::{Recorder, Ticket};
+pub use ticket::{Recorder, Ticket, TicketRef};
 pub use verify::{Report, Verdict, verify};

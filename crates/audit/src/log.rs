@@ -102,7 +102,7 @@ pub(crate) enum OnWriteFailure {
 // Opening and reloading.
 impl Log {
     /// Opens the log and records the start of this run.
-    // RENAME: open
+    // LATER: open
     pub fn open_run(
         path: &Path,
         state: &State,
@@ -154,7 +154,7 @@ impl Log {
     }
 
     /// A handle for the same run under another policy. The change is recorded.
-    // RENAME: reloaded
+    // LATER: reloaded
     pub fn reloaded_with(&self, context: Context, description: &RunDescription) -> Self {
         let log = self.switch_context(context, description);
         log.note_record(&Record::Reload(description.clone()));
@@ -212,7 +212,11 @@ impl Log {
 // Recording.
 impl Log {
     /// Records a call that is about to run. No executor runs without the ticket.
-    pub async fn begin(&self, permit: Permit, intent: &Intent<'_>) -> Result<Ticket, LogError> {
+    pub async fn begin<A>(
+        &self,
+        permit: Permit<A>,
+        intent: &Intent<'_>,
+    ) -> Result<Ticket<A>, LogError> {
         let awaited = self.register(self.encode_call(intent, permit.decision()))?;
         let mut guard = AbandonedCallGuard {
             log: self,
@@ -225,7 +229,12 @@ impl Log {
         let written = self.write(&awaited).await?;
 
         guard.is_armed = false;
-        Ok(Ticket::new(self, TicketKind::Call, written))
+        Ok(Ticket::new(
+            self,
+            TicketKind::Call,
+            written,
+            permit.into_action(),
+        ))
     }
 
     /// Records a call that does not run, and returns its `seq`.
@@ -236,10 +245,19 @@ impl Log {
 
     /// Records the start of a server or the like, whose ticket lasts as long as it runs.
     /// `details` is a JSON object, which becomes [`LaunchRecord::details`].
-    pub async fn begin_launch(&self, permit: Permit, details: &Value) -> Result<Ticket, LogError> {
+    pub async fn begin_launch<A>(
+        &self,
+        permit: Permit<A>,
+        details: &Value,
+    ) -> Result<Ticket<A>, LogError> {
         let record = self.encode_launch(permit.decision(), details);
         let written = self.append(record).await?;
-        Ok(Ticket::new(self, TicketKind::Launch, written))
+        Ok(Ticket::new(
+            self,
+            TicketKind::Launch,
+            written,
+            permit.into_action(),
+        ))
     }
 
     /// Records a launch that does not go ahead.
@@ -249,33 +267,18 @@ impl Log {
     }
 
     /// Records something about the run as a whole that has happened, with the next write.
-    // RENAME: note
+    // LATER: note
     pub fn note_record(&self, record: &Record) {
         self.queue(self.encode_redacted(record.kind(), record));
     }
 
     /// Records something about the run as a whole that is about to be done, and waits for the
     /// write.
-    // RENAME: record
+    // LATER: record
     pub async fn write_record(&self, record: &Record) -> Result<(), LogError> {
         self.append(self.encode_redacted(record.kind(), record))
             .await?;
         Ok(())
-    }
-
-    // MIGRATE: match on the verdict, and call `begin_launch` or `refuse_launch`. Delete this.
-    pub async fn launch(
-        &self,
-        verdict: Result<Permit, Decision>,
-        details: &Value,
-    ) -> Result<Result<Ticket, Decision>, LogError> {
-        match verdict {
-            Ok(permit) => Ok(Ok(self.begin_launch(permit, details).await?)),
-            Err(refusal) => {
-                self.refuse_launch(&refusal, details).await?;
-                Ok(Err(refusal))
-            }
-        }
     }
 
     // MIGRATE: call `note_record` with a `Record`, and delete this.
@@ -458,7 +461,7 @@ impl Drop for AbandonedCallGuard<'_> {
         if self.is_armed
             && let Some(written) = self.call.written.get()
         {
-            drop(Ticket::new(self.log, TicketKind::Call, written.clone()));
+            drop(Ticket::new(self.log, TicketKind::Call, written.clone(), ()));
         }
     }
 }

@@ -3,10 +3,11 @@
 //! It exposes a log that was cut off at an earlier checkpoint, and it lets a writer start without
 //! reading the whole log.
 
+use ravenclaws_store::IfExists;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ravenclaws_store::{State, Turn, key_for};
+use ravenclaws_store::{FileLock, State, key_for};
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Chain;
@@ -129,7 +130,7 @@ impl Kept {
     }
 
     /// Takes the lock that is held while an entry changes, and while a log is being quarantined.
-    pub fn lock(state: &State) -> io::Result<Turn> {
+    pub fn lock(state: &State) -> io::Result<FileLock> {
         state.lock("checkpoints.lock")
     }
 
@@ -144,21 +145,29 @@ impl Kept {
         let _guard = Self::lock(state)?;
         let is_later = Self::load(state, log)?.is_none_or(|other| other.size() < self.size());
         if is_later && is_current() {
-            state.write(&entry_name(log), &serde_json::to_string(self)?, true)?;
+            state.write(
+                &entry_name(log),
+                &serde_json::to_string(self)?,
+                IfExists::Replace,
+            )?;
         }
         Ok(())
     }
 
     /// Frees the entry of a log that is being quarantined. The checkpoint itself stays under
     /// another name, as evidence.
-    pub fn retire(state: &State, log: &Path, _guard: &Turn) -> io::Result<()> {
+    pub fn retire(state: &State, log: &Path, _guard: &FileLock) -> io::Result<()> {
         let Some(mut saved) = Self::load(state, log)? else {
             return Ok(());
         };
         saved.log = None;
 
         let retired_name = format!("{FOLDER}/retired-{}.json", key_for(Path::new(&saved.note)));
-        state.write(&retired_name, &serde_json::to_string(&saved)?, true)?;
+        state.write(
+            &retired_name,
+            &serde_json::to_string(&saved)?,
+            IfExists::Replace,
+        )?;
         state.remove(&entry_name(log))
     }
 }

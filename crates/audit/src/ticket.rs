@@ -57,7 +57,7 @@ impl Recorder {
     }
 
     /// Records something that is about to be done, and waits for the write.
-    // RENAME: record
+    // LATER: record
     pub async fn write_record(&self, record: &Record) -> Result<(), LogError> {
         let encoded = self.encode_redacted(record.kind(), record);
         self.log.append(encoded).await?;
@@ -65,7 +65,7 @@ impl Recorder {
     }
 
     /// Records something that has happened, with the next write.
-    // RENAME: note
+    // LATER: note
     pub fn note_record(&self, record: &Record) {
         self.log.queue(self.encode_redacted(record.kind(), record));
     }
@@ -97,17 +97,64 @@ impl Recorder {
     }
 }
 
-/// Proof that the intent of a call or a launch is in the log. A ticket that is dropped before it
-/// is ended records a cancellation.
-pub struct Ticket {
+/// An action that the policy permitted, and whose intent is in the log.
+///
+/// Only the log makes a ticket, and the action in it cannot be changed. Executors take what they run
+/// from a ticket, so they run exactly what was decided and recorded. A ticket that is dropped
+/// before it is ended records a cancellation.
+pub struct Ticket<A> {
+    action: A,
     recorder: Recorder,
     issued_at: Instant,
     /// Whether the closing record has been queued.
     has_ended: bool,
 }
 
-impl Ticket {
-    pub(crate) fn new(log: &Log, ticket_kind: TicketKind, written: WrittenRecord) -> Self {
+/// A borrowed ticket for one part of its action, such as the program that a call starts.
+pub struct TicketRef<'a, A> {
+    action: &'a A,
+    recorder: &'a Recorder,
+}
+
+impl<'a, A> TicketRef<'a, A> {
+    pub fn action(&self) -> &'a A {
+        self.action
+    }
+
+    /// Narrows the ticket to a part of its action, if the action has that part. `pick` is a plain
+    /// function, so it has nothing but the action to take the part from.
+    pub fn part<B>(&self, pick: fn(&A) -> Option<&B>) -> Option<TicketRef<'a, B>> {
+        let action = pick(self.action)?;
+        Some(TicketRef {
+            action,
+            recorder: self.recorder,
+        })
+    }
+}
+
+impl<A> Clone for TicketRef<'_, A> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A> Copy for TicketRef<'_, A> {}
+
+impl<A> Deref for TicketRef<'_, A> {
+    type Target = Recorder;
+
+    fn deref(&self) -> &Recorder {
+        self.recorder
+    }
+}
+
+impl<A> Ticket<A> {
+    pub(crate) fn new(
+        log: &Log,
+        ticket_kind: TicketKind,
+        written: WrittenRecord,
+        action: A,
+    ) -> Self {
         let recorder = Recorder {
             log: log.clone(),
             ticket_kind,
@@ -115,10 +162,28 @@ impl Ticket {
             origin: written.origin,
         };
         Self {
+            action,
             recorder,
             issued_at: Instant::now(),
             has_ended: false,
         }
+    }
+
+    pub fn action(&self) -> &A {
+        &self.action
+    }
+
+    /// Lends the ticket to an executor.
+    pub fn by_ref(&self) -> TicketRef<'_, A> {
+        TicketRef {
+            action: &self.action,
+            recorder: &self.recorder,
+        }
+    }
+
+    /// Lends the ticket for a part of its action, as [`TicketRef::part`] does.
+    pub fn part<B>(&self, pick: fn(&A) -> Option<&B>) -> Option<TicketRef<'_, B>> {
+        self.by_ref().part(pick)
     }
 
     /// How long ago the ticket was issued.
@@ -153,7 +218,7 @@ impl Ticket {
     }
 }
 
-impl Deref for Ticket {
+impl<A> Deref for Ticket<A> {
     type Target = Recorder;
 
     fn deref(&self) -> &Recorder {
@@ -161,7 +226,7 @@ impl Deref for Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl<A> Drop for Ticket<A> {
     fn drop(&mut self) {
         if !self.has_ended {
             self.end(&now(), &TicketEnding::Cancelled);

@@ -2,6 +2,7 @@
 //!
 //! The serialised form goes into the audit log, so it leaves out every secret.
 
+use crate::ByServer;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -54,7 +55,7 @@ pub struct Config {
     #[serde(flatten)]
     // RENAME: audit
     pub keeping: audit::Keeping,
-    pub servers: Vec<Server>,
+    pub servers: ByServer<Server>,
     pub rules: Vec<Rule>,
     pub requires_approval: bool,
     pub hooks: Vec<hooks::Hook>,

@@ -8,9 +8,25 @@ pub mod instance;
 
 pub mod pipeline;
 
+pub mod servers;
+
+pub mod hooks;
+
+pub mod data_flow;
+
+pub mod approval;
+
+pub mod secret_writes;
+
+pub mod launch;
+
+pub mod pause;
+
 pub mod plan;
 
 pub mod catalog;
+
+pub mod pins;
 
 pub mod config_edit;
 
@@ -22,21 +38,13 @@ pub mod skills;
 
 pub mod components;
 
-pub mod hooks;
-
 pub mod upstream;
-
-pub mod compat;
 
 pub mod login;
 
 pub mod access;
 
 pub mod telemetry;
-
-pub mod approval;
-
-pub mod pins;
 
 pub mod jail;
 

@@ -24,7 +24,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, io};
 
-pub use broker::JAIL_VARIABLE;
+pub use broker::{JAIL_VARIABLE, git_index};
 pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
 use nix::sys::prctl;
 use ravenclaws_protocol::{Check, Decision};

@@ -1,4 +1,5 @@
-//! The connection to the state store. It holds approvals and tokens, so no tool may reach its address.
+//! The connection to the shared store. The store holds approvals and tokens, so its addresses are
+//! remembered, and no tool may reach them.
 
 use std::collections::HashSet;
 use std::io;
@@ -7,39 +8,42 @@ use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use ravenclaws_protocol::lock;
+use redis::AsyncConnectionConfig;
+use redis::aio::MultiplexedConnection;
 use url::Url;
 
 use super::listen::is_here;
 
-/// The store is asked on the thread that serves every call, so this is the longest that its loss can stall them.
-const WAIT: Duration = Duration::from_secs(1);
-const USUAL_PORT: u16 = 6379;
+/// The longest wait for a connection, and for each reply.
+const TIMEOUT: Duration = Duration::from_secs(1);
+const DEFAULT_PORT: u16 = 6379;
 
 static ADDRESSES: LazyLock<Mutex<HashSet<SocketAddr>>> = LazyLock::new(Mutex::default);
 
-pub fn connect_to_store(url: &Url) -> io::Result<redis::Connection> {
+/// Connects to the Redis or Valkey server that the user's config names.
+pub async fn connect_to_store(url: &Url) -> io::Result<MultiplexedConnection> {
     let host = url.host_str().unwrap_or_default();
-    let addresses = std::net::ToSocketAddrs::to_socket_addrs(&format!(
-        "{host}:{}",
-        url.port().unwrap_or(USUAL_PORT)
-    ))?;
+    let port = url.port().unwrap_or(DEFAULT_PORT);
+    let addresses = tokio::net::lookup_host(format!("{host}:{port}")).await?;
     lock(&ADDRESSES).extend(addresses);
-    let connect = || {
-        let connection = redis::Client::open(url.as_str())?.get_connection_with_timeout(WAIT)?;
-        connection
-            .set_read_timeout(Some(WAIT))
-            .and(connection.set_write_timeout(Some(WAIT)))
-            .map(|()| connection)
-    };
-    connect().map_err(io::Error::other)
+
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(TIMEOUT))
+        .set_response_timeout(Some(TIMEOUT));
+    let client = redis::Client::open(url.as_str()).map_err(io::Error::other)?;
+    client
+        .get_multiplexed_async_connection_with_config(&config)
+        .await
+        .map_err(io::Error::other)
 }
 
+/// Whether a connection to `address` would reach the store.
 pub(super) fn is_store(address: &SocketAddr) -> bool {
-    let is_it = |store: &SocketAddr| {
-        store.ip().to_canonical() == address.ip().to_canonical()
-            || (is_here(store) && is_here(address))
-    };
-    lock(&ADDRESSES)
-        .iter()
-        .any(|store| store.port() == address.port() && is_it(store))
+    lock(&ADDRESSES).iter().any(|store| {
+        let is_same_host = || {
+            store.ip().to_canonical() == address.ip().to_canonical()
+                || (is_here(store) && is_here(address))
+        };
+        store.port() == address.port() && is_same_host()
+    })
 }

@@ -17,7 +17,7 @@ use crate::plan::Plan;
 use crate::profiles::ReadingCall;
 use crate::rules::{Facts, Rules};
 use crate::subject::{ServerPolicy, Subject, Traffic};
-use crate::verdict::{Findings, Permit, Verdict};
+use crate::verdict::{Findings, Verdict};
 use crate::{SECURITY, section_of};
 
 /// An immutable snapshot of what is allowed.
@@ -37,17 +37,19 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Decides whether `principal` may make a call that needs what `plan` lists.
-    pub fn decide(
+    /// Decides whether `principal` may take an action, by what its plan lists. The action moves
+    /// into the verdict, so a permit for one action cannot be used for another.
+    pub fn decide<A: AsRef<Plan>>(
         &self,
         subject: Subject<'_>,
         principal: &Principal,
-        plan: &Plan,
+        action: A,
         facts: &Facts<'_>,
-    ) -> Verdict {
+    ) -> Verdict<A> {
+        let plan = action.as_ref();
         let programs = plan.programs.clone();
         match self.run_checks(subject, principal, plan, facts) {
-            Ok(findings) => findings.into_verdict(programs),
+            Ok(findings) => findings.into_verdict(action, programs),
             Err(denial) => Verdict::Deny(Decision { programs, ..denial }),
         }
     }
@@ -56,21 +58,6 @@ impl Policy {
     // RENAME: decide_for_tool
     pub fn standing(&self, subject: Subject<'_>, principal: &Principal) -> Decision {
         self.check_subject(subject, principal, None)
-    }
-
-    /// Decides whether to start a server or a hook that is configured under `check`.
-    ///
-    /// The user asked for the program by configuring it, so only an obstacle prevents its start.
-    /// The program's jail is what limits it.
-    pub fn decide_launch(
-        &self,
-        check: Check,
-        obstacle: Option<Decision>,
-    ) -> Result<Permit, Decision> {
-        match obstacle {
-            Some(denial) => Err(denial),
-            None => Ok(Permit::new(Decision::allow(check, "it is configured"))),
-        }
     }
 
     /// Runs every check in order. The error is the first denial.

@@ -7,6 +7,7 @@ pub mod commands;
 mod decide;
 pub mod flow;
 pub mod hosts;
+mod launch;
 pub mod paths;
 pub mod pattern;
 mod plan;
@@ -18,6 +19,7 @@ mod subject;
 mod verdict;
 
 pub use decide::Policy;
+pub use launch::{LaunchKind, PAUSED, pause_denial};
 pub use plan::Plan;
 pub use subject::{
     ELICITATION, GET_PROMPTS, READ_RESOURCES, ROOTS, SAMPLING, ServerPolicy, Subject, Traffic,

@@ -33,3 +33,10 @@ impl Plan {
             .is_some_and(|scratch_dir| path.starts_with(scratch_dir))
     }
 }
+
+/// A plan alone can be decided too, to explain a call that is not going to run.
+impl AsRef<Plan> for Plan {
+    fn as_ref(&self) -> &Plan {
+        self
+    }
+}

@@ -10,13 +10,13 @@ const MAX_REASONS: usize = 20;
 
 /// The policy's answer to a call.
 // RENAME: PolicyVerdict
-pub enum Verdict {
-    Allow(Permit),
-    Ask(Query),
+pub enum Verdict<A> {
+    Allow(Permit<A>),
+    Ask(Query<A>),
     Deny(Decision),
 }
 
-impl Verdict {
+impl<A> Verdict<A> {
     /// The verdict as one decision, to show or to log.
     pub fn decision(&self) -> Decision {
         match self {
@@ -27,14 +27,20 @@ impl Verdict {
     }
 }
 
-/// Proof that the policy allowed a call. The audit log demands one before the call can run.
-pub struct Permit {
+/// An action that the policy allowed. The audit log demands one before the action can run.
+pub struct Permit<A> {
     decision: Decision,
+    action: A,
 }
 
-impl Permit {
-    pub(crate) fn new(decision: Decision) -> Self {
-        Self { decision }
+impl<A> Permit<A> {
+    pub(crate) fn new(decision: Decision, action: A) -> Self {
+        Self { decision, action }
+    }
+
+    /// Gives up the permit. No executor takes an action without its ticket.
+    pub fn into_action(self) -> A {
+        self.action
     }
 
     pub fn decision(&self) -> &Decision {
@@ -44,7 +50,7 @@ impl Permit {
 
 /// Why a call needs a person. Nothing denies the call, so their approval is all that it lacks.
 // RENAME: ApprovalNeeded
-pub struct Query {
+pub struct Query<A> {
     /// The concern that an approval of the tool would settle.
     // RENAME: tool_concern
     pub of_tool: Option<Decision>,
@@ -52,9 +58,14 @@ pub struct Query {
     // RENAME: call_concerns
     pub of_call: Vec<Decision>,
     programs: Option<Vec<String>>,
+    action: A,
 }
 
-impl Query {
+impl<A> Query<A> {
+    pub fn action(&self) -> &A {
+        &self.action
+    }
+
     fn concerns(&self) -> impl Iterator<Item = &Decision> {
         self.of_call.iter().chain(&self.of_tool)
     }
@@ -93,11 +104,12 @@ impl Query {
 
     /// Permits the call, once it has been approved. `reason` says by whom or by what.
     // RENAME: approve
-    pub fn approved(self, reason: String) -> Permit {
-        Permit::new(Decision {
+    pub fn approved(self, reason: String) -> Permit<A> {
+        let decision = Decision {
             programs: self.programs,
             ..Decision::allow(Check::Approvals, reason)
-        })
+        };
+        Permit::new(decision, self.action)
     }
 }
 
@@ -136,18 +148,22 @@ impl Findings {
     }
 
     /// Allows the call if its tool is allowed and nothing objects to it. Otherwise asks.
-    pub(crate) fn into_verdict(self, programs: Option<Vec<String>>) -> Verdict {
+    pub(crate) fn into_verdict<A>(self, action: A, programs: Option<Vec<String>>) -> Verdict<A> {
         match self.tool_decision {
             Some(allowed) if allowed.effect == Effect::Allow && self.call_concerns.is_empty() => {
-                Verdict::Allow(Permit::new(Decision {
-                    programs,
-                    ..allowed
-                }))
+                Verdict::Allow(Permit::new(
+                    Decision {
+                        programs,
+                        ..allowed
+                    },
+                    action,
+                ))
             }
             tool_decision => Verdict::Ask(Query {
                 of_tool: tool_decision.filter(|decision| decision.effect == Effect::Ask),
                 of_call: self.call_concerns,
                 programs,
+                action,
             }),
         }
     }

@@ -1,5 +1,6 @@
 //! A request on its way into the pipeline, in the same form whichever transport it came by.
 
+use crate::compat::Era;
 use std::sync::Arc;
 
 use crate::{Caller, Method, NO_SESSION, Peer, Principal, Raw, Trace, Within};
@@ -52,8 +53,8 @@ impl Call {
         }
     }
 
-    /// Whether the call comes from a client that speaks the stateless era of MCP.
-    pub fn is_modern(&self) -> bool {
-        self.peer.as_ref().is_some_and(|peer| peer.is_modern)
+    /// The era of the call's client. Our own commands take replies as the handshake era has them.
+    pub fn era(&self) -> Era {
+        self.peer.as_ref().map_or(Era::HANDSHAKE, |peer| peer.era)
     }
 }

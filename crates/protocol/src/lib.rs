@@ -6,6 +6,7 @@
 mod call;
 mod caller;
 mod check;
+pub mod compat;
 mod decision;
 mod limits;
 mod method;

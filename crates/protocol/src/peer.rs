@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
+use crate::compat::Era;
 use crate::{Raw, Reply};
 
 /// The severity of an MCP log message, from least to most.
@@ -54,8 +55,7 @@ pub struct Peer {
     /// The id of the session that the call belongs to. What is remembered about a run is forgotten
     /// when its session ends.
     pub run: u64,
-    /// Whether the client speaks the stateless era of MCP.
-    pub is_modern: bool,
+    pub era: Era,
     /// A JSON object, as the client declared it.
     pub capabilities: Raw,
     /// The least severe log message that the client has asked for.
@@ -75,6 +75,15 @@ pub struct Peer {
 impl Peer {
     /// The method of a progress notification.
     pub const PROGRESS: &str = "notifications/progress";
+
+    /// Notes that a person has approved this call, which then holds for its later rounds.
+    pub fn mark_approved(&self) {
+        let _ = self.approval.set(());
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.approval.get().is_some()
+    }
 
     /// Sends a progress notification. A client that reads too slowly misses some.
     // RENAME: notify_progress

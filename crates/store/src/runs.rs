@@ -1,31 +1,40 @@
-//! What is remembered of a principal for as long as its client runs. It is never on our disk, but replicas tell
-//! each other.
+//! What is remembered of a principal for as long as its client runs.
+//!
+//! It is never written to our disk. Replicas tell each other of it through the shared store.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ravenclaws_protocol::{NO_SESSION, lock, sha256_hex};
+use ravenclaws_protocol::{Call, NO_SESSION, lock, sha256_hex};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{SeenFiles, State};
+use crate::redis_store::RedisStore;
+use crate::{SeenFiles, Store};
 
-/// A client with no session never says that it has ended, so this long a silence does.
+/// A client with no session never says that it has ended, so a silence this long ends its run.
 const IDLE: Duration = Duration::from_secs(3600);
 /// How long the store keeps a session, and what is known of its run.
 pub const SESSION_LIFE: Duration = Duration::from_secs(24 * 3600);
-/// Of each kind, a run remembers its first call and its latest ones.
+/// Of each kind of source, a run remembers the first and the latest ones, up to this many in all.
 const MAX_SOURCES: usize = 4;
-pub const MAX_STOPPED: usize = 64;
-const APPROVED: &str = "approved ";
+const MAX_BLOCKED_COMMANDS: usize = 64;
+
+// The fields of a run's entry in the shared store.
+const OUTSIDE_FIELD: &str = "outside";
+const PRIVATE_FIELD: &str = "private";
+const BLOCKED_FIELD: &str = "stopped";
+const APPROVED_FIELD_PREFIX: &str = "approved ";
 
 /// A call that took in outside content, or read private data.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+// RENAME: DataSource
 pub struct Source {
+    /// The `seq` of the call's record.
     pub call: u64,
-    /// Its tool, and what that was for.
+    /// Its tool, and what the tool was used on.
     pub what: String,
     /// Whether `call` is in another replica's log.
     #[serde(skip)]
@@ -33,134 +42,222 @@ pub struct Source {
 }
 
 impl Source {
+    /// Adds this source to a bounded list.
     pub fn add_to(self, sources: &mut Vec<Self>) {
-        if !sources.contains(&self) {
-            sources.push(self);
-            sources.drain(1..sources.len().saturating_sub(MAX_SOURCES - 1).max(1));
+        if sources.contains(&self) {
+            return;
+        }
+        sources.push(self);
+        while sources.len() > MAX_SOURCES {
+            sources.remove(1);
         }
     }
 }
 
+/// A person's yes to a tool, for the rest of a run.
+#[derive(Clone)]
+pub struct RunApproval {
+    /// The tool's pin at the time. The approval lapses when the tool changes.
+    pub pin: String,
+    /// Who approved it, and where.
+    pub by: String,
+}
+
+/// What one principal has done and been granted in one session.
 #[derive(Default)]
 pub struct Run {
-    /// By the id of each approved tool: its pin at the time, and who approved it.
-    pub approved: HashMap<String, (String, String)>,
+    /// Approvals for this run, by the id of the approved tool.
+    pub approved: HashMap<String, RunApproval>,
+    /// The calls that took in content which a stranger could have written.
     pub outside: Vec<Source>,
+    /// The calls that read private data.
     pub private: Vec<Source>,
-    /// Digests of the commands that were refused a connection for what those calls took in.
-    pub stopped: Vec<String>,
-    /// Each replica has its own.
+    /// The versions of files that the run has read. Each replica has its own.
     pub files: Arc<SeenFiles>,
-    /// The fields that the store is known to have.
-    told: HashMap<String, String>,
+    /// Digests of the commands that data flow refused a connection, newest first.
+    blocked_commands: Vec<String>,
+    /// The fields that the shared store is known to have.
+    stored_fields: HashMap<String, String>,
 }
 
 impl Run {
-    /// What the store lacks. Of the sources it needs only the newest, to know that there are some.
-    fn news(&self) -> Vec<(String, String)> {
-        let sources = [("outside", &self.outside), ("private", &self.private)].into_iter();
-        let sources = sources.filter_map(|(name, all)| {
-            Some((
-                name.into(),
-                json!(all.last().filter(|it| !it.is_elsewhere)?),
-            ))
-        });
-        let approved = self
-            .approved
-            .iter()
-            .map(|(id, approval)| (format!("{APPROVED}{id}"), json!(approval)));
-        let stopped = self
-            .stopped
-            .first()
-            .map(|_| ("stopped".into(), json!(self.stopped)));
-        let all = sources
-            .chain(approved)
-            .chain(stopped)
-            .map(|(name, value)| (name, value.to_string()));
-        all.filter(|(name, text)| self.told.get(name) != Some(text))
-            .collect()
+    /// Remembers that data flow refused a connection to the command with this digest.
+    pub fn note_blocked(&mut self, digest: String) {
+        self.blocked_commands.insert(0, digest);
+        self.blocked_commands.truncate(MAX_BLOCKED_COMMANDS);
     }
 
-    fn hear(&mut self, name: &str, text: &str) -> serde_json::Result<()> {
-        let source = || {
-            serde_json::from_str(text).map(|source| Source {
-                is_elsewhere: true,
-                ..source
-            })
-        };
-        match (name, name.strip_prefix(APPROVED)) {
-            ("outside", _) => source()?.add_to(&mut self.outside),
-            ("private", _) => source()?.add_to(&mut self.private),
-            (_, Some(id)) => drop(self.approved.insert(id.into(), serde_json::from_str(text)?)),
-            _ => self.stopped = serde_json::from_str(text)?,
+    pub fn was_blocked(&self, digest: &str) -> bool {
+        self.blocked_commands
+            .iter()
+            .any(|blocked| blocked == digest)
+    }
+
+    /// The fields that the store lacks. It needs only the newest source of each kind, to know that
+    /// there are some.
+    fn unstored_fields(&self) -> Vec<(String, String)> {
+        let mut fields = Vec::new();
+        for (name, sources) in [
+            (OUTSIDE_FIELD, &self.outside),
+            (PRIVATE_FIELD, &self.private),
+        ] {
+            if let Some(newest) = sources.last()
+                && !newest.is_elsewhere
+            {
+                fields.push((name.to_owned(), json!(newest).to_string()));
+            }
         }
+        for (id, approval) in &self.approved {
+            let value = json!([approval.pin, approval.by]);
+            fields.push((format!("{APPROVED_FIELD_PREFIX}{id}"), value.to_string()));
+        }
+        if !self.blocked_commands.is_empty() {
+            fields.push((
+                BLOCKED_FIELD.to_owned(),
+                json!(self.blocked_commands).to_string(),
+            ));
+        }
+        fields.retain(|(name, text)| self.stored_fields.get(name) != Some(text));
+        fields
+    }
+
+    /// Takes in a field that another replica stored.
+    fn learn(&mut self, name: &str, text: &str) -> serde_json::Result<()> {
+        if let Some(id) = name.strip_prefix(APPROVED_FIELD_PREFIX) {
+            let (pin, by) = serde_json::from_str(text)?;
+            self.approved.insert(id.into(), RunApproval { pin, by });
+            return Ok(());
+        }
+        let sources = match name {
+            OUTSIDE_FIELD => &mut self.outside,
+            PRIVATE_FIELD => &mut self.private,
+            _ => {
+                self.blocked_commands = serde_json::from_str(text)?;
+                return Ok(());
+            }
+        };
+        let source = Source {
+            is_elsewhere: true,
+            ..serde_json::from_str(text)?
+        };
+        source.add_to(sources);
         Ok(())
     }
 }
 
-/// Each with the time of its last call.
-type ByPrincipal = HashMap<String, (Instant, Run)>;
+/// Names one principal's run.
+#[derive(Clone)]
+pub struct RunKey {
+    /// The session, or [`NO_SESSION`].
+    pub session: u64,
+    pub principal: String,
+}
 
-/// There are only so many sessions, which bounds this.
-#[derive(Default)]
-pub struct Runs(Mutex<HashMap<u64, ByPrincipal>>);
+impl RunKey {
+    pub fn of(call: &Call) -> Self {
+        Self {
+            session: call.run(),
+            principal: call.caller.principal.key(),
+        }
+    }
+}
+
+struct TrackedRun {
+    run: Run,
+    last_used: Instant,
+}
+
+/// All runs, by session and then by principal. The limit on sessions bounds it.
+pub struct Runs {
+    sessions: Mutex<HashMap<u64, HashMap<String, TrackedRun>>>,
+    store: Store,
+}
 
 impl Runs {
-    pub fn with<T>(&self, run: u64, principal: &str, work: impl FnOnce(&mut Run) -> T) -> T {
-        let (mut runs, now) = (lock(&self.0), Instant::now());
-        let (used, kept) = runs
-            .entry(run)
-            .or_default()
-            .entry(principal.into())
-            .or_insert((now, Run::default()));
-        if run == NO_SESSION && now - std::mem::replace(used, now) > IDLE {
-            *kept = Run::default();
+    pub fn new(store: &Store) -> Self {
+        Self {
+            sessions: Mutex::default(),
+            store: store.clone(),
         }
-        work(kept)
     }
 
-    /// Tells the other replicas what is new here. If it `listens`, it also learns what they know.
-    pub fn share(&self, store: &State, run: u64, principal: &str, listens: bool) -> io::Result<()> {
-        let Some(shared) = &store.shared else {
-            return Ok(());
+    /// Whether other replicas have to be told of what happens here.
+    pub fn are_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+
+    /// Reads or changes a run, which is started if it is new.
+    pub fn with<T>(&self, key: &RunKey, work: impl FnOnce(&mut Run) -> T) -> T {
+        let now = Instant::now();
+        let mut sessions = lock(&self.sessions);
+        let tracked = sessions
+            .entry(key.session)
+            .or_default()
+            .entry(key.principal.clone())
+            .or_insert_with(|| TrackedRun {
+                run: Run::default(),
+                last_used: now,
+            });
+        if key.session == NO_SESSION && now - tracked.last_used > IDLE {
+            tracked.run = Run::default();
+        }
+        tracked.last_used = now;
+        work(&mut tracked.run)
+    }
+
+    /// Tells the other replicas what is new here, and learns what they know.
+    pub async fn synchronize(&self, key: &RunKey) -> io::Result<()> {
+        match self.store.redis() {
+            Some(redis) => Box::pin(self.exchange(redis, key)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Tells the other replicas what is new here, if anything is.
+    pub async fn publish(&self, key: &RunKey) -> io::Result<()> {
+        if self.are_shared() && !self.with(key, |run| run.unstored_fields()).is_empty() {
+            self.synchronize(key).await?;
+        }
+        Ok(())
+    }
+
+    async fn exchange(&self, redis: &Arc<RedisStore>, key: &RunKey) -> io::Result<()> {
+        let name = format!("runs/{}-{}", key.session, sha256_hex(&key.principal));
+        let life = if key.session == NO_SESSION {
+            IDLE
+        } else {
+            SESSION_LIFE
         };
-        let (name, life) = (
-            format!("runs/{run}-{}", sha256_hex(principal)),
-            if run == NO_SESSION {
-                IDLE
-            } else {
-                SESSION_LIFE
-            },
-        );
-        self.with(run, principal, |run| {
-            let news = run.news();
-            if news.is_empty() && !listens {
-                return Ok(());
+
+        // Other calls of this run go on during the wait. The reply is therefore compared with what
+        // was known when the command was sent, so that none of our own fields passes for foreign.
+        let (unstored, mut expected) = self.with(key, |run| {
+            (run.unstored_fields(), run.stored_fields.clone())
+        });
+        let stored = redis.merge(&name, &unstored, life).await?;
+        expected.extend(unstored);
+
+        self.with(key, |run| {
+            for (name, text) in &stored {
+                if expected.get(name) != Some(text) {
+                    run.learn(name, text)?;
+                }
             }
-            let all: HashMap<_, _> = shared.merge(&name, &news, life)?.into_iter().collect();
-            run.told.extend(news);
-            let heard: Vec<_> = all
-                .iter()
-                .filter(|(name, text)| run.told.get(*name) != Some(text))
-                .collect();
-            heard
-                .into_iter()
-                .try_for_each(|(name, text)| run.hear(name, text))?;
-            // If the store has lost something, that is news again.
-            run.told = all;
+            // A field that the store has lost is sent again next time.
+            run.stored_fields = stored.into_iter().collect();
             Ok(())
         })
     }
 
-    pub fn end(&self, run: u64) {
-        lock(&self.0).remove(&run);
+    /// Forgets the runs of a session that has ended.
+    pub fn end(&self, session: u64) {
+        lock(&self.sessions).remove(&session);
     }
 
-    /// Forgets the principals that have been silent, which no count of sessions bounds.
+    /// Forgets the idle runs that have no session, since no limit on sessions bounds those.
     pub fn sweep(&self) {
-        lock(&self.0)
-            .get_mut(&NO_SESSION)
-            .into_iter()
-            .for_each(|all| all.retain(|_, (used, _)| used.elapsed() <= IDLE));
+        if let Some(runs) = lock(&self.sessions).get_mut(&NO_SESSION) {
+            runs.retain(|_, tracked| tracked.last_used.elapsed() <= IDLE);
+        }
     }
 }

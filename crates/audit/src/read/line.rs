@@ -80,7 +80,7 @@ impl Record {
     }
 
     /// The effect of the decision on a call, a launch or a connection.
-    // RENAME: effect
+    // LATER: effect
     pub fn decision_effect(&self) -> Option<Effect> {
         serde_json::from_value(self.effect_name()?.into()).ok()
     }

@@ -1,13 +1,14 @@
 //! What a witness decides. It remembers the last checkpoint of each log, and cosigns a new one
 //! only if that extends the last.
 
+use ravenclaws_store::IfExists;
 use std::fmt::Display;
 use std::io;
 use std::time::SystemTime;
 
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{random, sha256_hex};
-use ravenclaws_store::{State, Turn};
+use ravenclaws_store::{FileLock, State};
 use tracing::warn;
 
 use super::cosignature::Cosigner;
@@ -93,7 +94,7 @@ pub struct Ledger {
     registry: Registry,
     cosigner: Cosigner,
     /// Two witnesses with one key and one memory could each cosign another history.
-    _exclusive_lock: Turn,
+    _exclusive_lock: FileLock,
 }
 
 fn entry_name(origin_hash: &str) -> String {
@@ -105,7 +106,7 @@ impl Ledger {
     pub fn cosigner(state: &State, name: &str) -> io::Result<Cosigner> {
         if state.read(SEED_FILE)?.is_none() {
             let seed = hex::encode(random::<SEED_BYTES>()?);
-            state.write(SEED_FILE, &format!("{seed}\n"), false)?;
+            state.write(SEED_FILE, &format!("{seed}\n"), IfExists::Keep)?;
         }
 
         let Some(seed) = state
@@ -194,7 +195,7 @@ impl Ledger {
         signatures.extend(cosignatures);
         let cosigned = Note { signatures, ..note };
         self.state
-            .write(&entry, &cosigned.to_string(), true)
+            .write(&entry, &cosigned.to_string(), IfExists::Replace)
             .map_err(storage_failure)?;
         Ok(response)
     }
@@ -253,7 +254,7 @@ impl Ledger {
                 continue;
             }
 
-            self.state.write(&name, body, false)?;
+            self.state.write(&name, body, IfExists::Keep)?;
             warn!(
                 "REFUSED a checkpoint of {shown_origin} that does not extend the last; see {}",
                 self.state.path(&name).display()

@@ -3,6 +3,7 @@
 //! The last checkpoint that each witness has cosigned is stored in the state folder, so that all
 //! writers of a log share the work, and the next proof starts there.
 
+use ravenclaws_store::IfExists;
 use std::time::Duration;
 use std::{fs, io, slice};
 
@@ -158,7 +159,7 @@ impl Log {
 
         let state = state.clone();
         let text = serde_json::to_string(&newest)?;
-        spawn_blocking(move || state.write(&entry, &text, true)).await?
+        spawn_blocking(move || state.write(&entry, &text, IfExists::Replace)).await?
     }
 
     async fn get_cosigned(&self, witness: &Witness, newest: &Kept) -> io::Result<Note> {

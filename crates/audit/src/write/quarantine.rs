@@ -3,6 +3,7 @@
 //! The finding is stored in the state folder first, and removed only once the new log holds it. A
 //! crash on the way can therefore neither split the old log nor silence the finding.
 
+use ravenclaws_store::IfExists;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -42,7 +43,11 @@ impl Quarantine {
             reason,
             last_checkpoint: Kept::load(state, log)?.map(|saved| saved.note),
         };
-        let stored = state.write(&entry_name(log), &serde_json::to_string(&quarantine)?, true);
+        let stored = state.write(
+            &entry_name(log),
+            &serde_json::to_string(&quarantine)?,
+            IfExists::Replace,
+        );
         if let Err(error) = stored {
             return Err(io::Error::other(format!(
                 "it was tampered with ({}), and cannot be set aside: {error}",

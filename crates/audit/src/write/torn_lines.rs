@@ -3,6 +3,7 @@
 //! Each is stored in the state folder before the cut, and removed once a record holds it, so that
 //! a crash or a full disk in between loses none.
 
+use ravenclaws_store::IfExists;
 use std::path::Path;
 
 use ravenclaws_store::State;
@@ -48,7 +49,7 @@ impl TornLines {
         self.insert(members);
 
         let text = json!(self.records).to_string();
-        if let Err(error) = state.write(&entry_name(log), &text, true) {
+        if let Err(error) = state.write(&entry_name(log), &text, IfExists::Replace) {
             warn!(
                 "a torn line of the audit log is held only in memory until it is recorded: {error}"
             );

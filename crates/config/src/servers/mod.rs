@@ -91,21 +91,21 @@ fn add_entry(
     toolchains: &ToolchainFolders,
 ) -> Result<(), ConfigError> {
     let servers = &context.config.servers;
-    let index = servers.iter().position(|server| server.name == entry.name);
+    let id = servers.find_id(|server| server.name == entry.name);
 
     // In an `any_project` config, as in a client, an entry with its own command or URL is a
     // different server. It must not get the token and the grants of its namesake.
     let replaces_namesake =
         context.layer.file.runtime.any_project && (entry.command.is_some() || entry.url.is_some());
-    let earlier = match index {
-        Some(index) if !replaces_namesake => Some(servers[index].clone()),
+    let earlier = match id {
+        Some(id) if !replaces_namesake => Some(servers[id].clone()),
         _ => None,
     };
 
     let label = format!("the `{}` server", entry.name);
     let server = merge_entry(context, &label, entry, earlier, toolchains)?;
-    match index {
-        Some(index) => context.config.servers[index] = server,
+    match id {
+        Some(id) => context.config.servers[id] = server,
         None => context.config.servers.push(server),
     }
     hooks::apply(context, Some(&entry.name), &entry.tool_hooks)

@@ -1,5 +1,6 @@
 //! What is good only once: the owner's code, an app's authorization code, and its refresh token.
 
+use ravenclaws_store::IfExists;
 use std::io;
 use std::time::{Duration, SystemTime};
 
@@ -39,8 +40,8 @@ fn owner_entry(typed: &str) -> String {
 
 impl Grants<'_> {
     /// With which the owner shows on the approval page that it is they.
-    pub fn new_owner_code(&self) -> io::Result<String> {
-        self.0.sweep(PASSING)?;
+    pub async fn new_owner_code(&self) -> io::Result<String> {
+        self.0.sweep(PASSING).await?;
         let letters =
             random::<12>()?.map(|byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()]));
         let code = letters
@@ -49,23 +50,30 @@ impl Grants<'_> {
             .collect::<Vec<_>>()
             .join("-");
         self.0
-            .keep(&owner_entry(&code), &true, OWNER_CODE_LIFE, true)
+            .put(
+                &owner_entry(&code),
+                &true,
+                OWNER_CODE_LIFE,
+                IfExists::Replace,
+            )
+            .await
             .map(|_| code)
     }
 
-    pub fn take_owner_code(&self, typed: &str) -> io::Result<bool> {
-        Ok(self.0.take::<bool>(&owner_entry(typed))?.is_some())
+    pub async fn take_owner_code(&self, typed: &str) -> io::Result<bool> {
+        Ok(self.0.take::<bool>(&owner_entry(typed)).await?.is_some())
     }
 
     /// Returns the authorization code.
-    pub fn promise(&self, promise: &Promise) -> io::Result<String> {
+    pub async fn promise(&self, promise: &Promise) -> io::Result<String> {
         let code = hex::encode(random::<32>()?);
         self.0
-            .keep(&entry("code", &code), promise, CODE_LIFE, true)
+            .put(&entry("code", &code), promise, CODE_LIFE, IfExists::Replace)
+            .await
             .map(|_| code)
     }
 
-    fn spend(
+    async fn spend(
         &self,
         secret: &str,
         life: Duration,
@@ -74,51 +82,52 @@ impl Grants<'_> {
         let name = entry("spent", secret);
         if self
             .0
-            .keep(&name, &SystemTime::now(), life + GRACE, false)?
+            .put(&name, &SystemTime::now(), life + GRACE, IfExists::Keep)
+            .await?
         {
             return Ok(Ok(grant));
         }
         if self
             .0
-            .peek::<SystemTime>(&name)?
+            .get::<SystemTime>(&name)
+            .await?
             .is_some_and(|first| first.elapsed().unwrap_or_default() < GRACE)
         {
             return Ok(Err(Refused::Invalid("it was used already")));
         }
         self.revoke(&grant.id)
+            .await
             .map(|()| Err(Refused::Replayed(grant.into())))
     }
 
     /// The grant is not yet added.
-    pub fn redeem(
+    pub async fn redeem(
         &self,
         code: &str,
         verifier: &str,
         is_for: impl Fn(&Grant) -> bool,
     ) -> io::Result<Result<Grant, Refused>> {
-        let promise = self.0.peek::<Promise>(&entry("code", code))?;
+        let promise = self.0.get::<Promise>(&entry("code", code)).await?;
         match promise.filter(|it| it.challenge == pkce_challenge(verifier) && is_for(&it.grant)) {
-            Some(Promise { grant, .. }) => self.spend(code, CODE_LIFE, grant),
+            Some(Promise { grant, .. }) => self.spend(code, CODE_LIFE, grant).await,
             None => Ok(Err(Refused::Invalid(
                 "the code is unknown, has expired, or is for another client or verifier",
             ))),
         }
     }
 
-    pub fn refresh(
+    pub async fn refresh(
         &self,
         token: &str,
         resource: &str,
         is_for: impl Fn(&Grant) -> bool,
     ) -> io::Result<Result<Grant, Refused>> {
-        match self.open(token, Kind::Refresh, resource)? {
+        match self.open(token, Kind::Refresh, resource).await? {
             Ok(token) if is_for(&token.grant) => {
                 // One time in sixteen is enough to keep the folder small.
-                token
-                    .nonce
-                    .starts_with('0')
-                    .then(|| self.0.sweep(PASSING))
-                    .transpose()?;
+                if token.nonce.starts_with('0') {
+                    self.0.sweep(PASSING).await?;
+                }
                 let life = token
                     .until
                     .and_then(|until| until.duration_since(SystemTime::now()).ok())
@@ -128,6 +137,7 @@ impl Grants<'_> {
                     life,
                     token.grant,
                 )
+                .await
             }
             other => Ok(Err(Refused::Invalid(
                 other.err().unwrap_or("the token is another client's"),

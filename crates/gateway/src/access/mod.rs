@@ -4,6 +4,7 @@ mod codes;
 mod jwt;
 mod revoked;
 
+use ravenclaws_store::IfExists;
 use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -11,7 +12,7 @@ pub use codes::{Promise, Refused};
 use hmac::{Hmac, KeyInit, Mac};
 pub use jwt::Provider;
 use ravenclaws_protocol::{LOCAL, Principal, random};
-use ravenclaws_store::State;
+use ravenclaws_store::Store;
 pub use revoked::{Revocation, Revocations};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -129,15 +130,16 @@ pub fn is_providers_name(name: &str) -> bool {
 }
 
 /// The present holder of a name, without its groups. `None` if no app or named token has it.
-pub fn holder_of(store: &State, name: &str) -> io::Result<Option<Principal>> {
+pub async fn holder_of(store: &Store, name: &str) -> io::Result<Option<Principal>> {
     let tenure = if name == LOCAL {
         None
     } else if is_providers_name(name) {
         Revocations(store)
-            .find(name)?
+            .find(name)
+            .await?
             .map(|revocation| revocation.tenure)
     } else {
-        let grants = Grants(store).all()?;
+        let grants = Grants(store).all().await?;
         let Some(grant) = grants
             .into_iter()
             .find(|grant| grant.principal.name == name)
@@ -152,7 +154,7 @@ pub fn holder_of(store: &State, name: &str) -> io::Result<Option<Principal>> {
     }))
 }
 
-pub struct Grants<'a>(pub &'a State);
+pub struct Grants<'a>(pub &'a Store);
 
 /// No other text may become a part of an entry's name.
 fn entry(id: &str) -> String {
@@ -167,44 +169,51 @@ fn entry(id: &str) -> String {
 }
 
 impl Grants<'_> {
-    pub fn add(&self, grant: &Grant) -> io::Result<()> {
+    pub async fn add(&self, grant: &Grant) -> io::Result<()> {
         self.0
-            .write(&entry(&grant.id), &serde_json::to_string(grant)?, false)
+            .write(
+                &entry(&grant.id),
+                &serde_json::to_string(grant)?,
+                IfExists::Keep,
+            )
+            .await
     }
 
-    pub fn find(&self, id: &str) -> io::Result<Option<Grant>> {
+    pub async fn find(&self, id: &str) -> io::Result<Option<Grant>> {
         Ok(self
             .0
-            .read_json::<Grant>(&entry(id))?
+            .read_json::<Grant>(&entry(id))
+            .await?
             .filter(|grant| grant.format == FORMAT))
     }
 
-    pub fn ids(&self) -> io::Result<Vec<String>> {
+    pub async fn ids(&self) -> io::Result<Vec<String>> {
         Ok(self
             .0
-            .names(GRANTS)?
+            .names(GRANTS)
+            .await?
             .iter()
             .map(|name| name[GRANTS.len() + 1..].into())
             .collect())
     }
 
     /// Oldest first.
-    pub fn all(&self) -> io::Result<Vec<Grant>> {
-        let mut all: Vec<Grant> = self
-            .ids()?
-            .iter()
-            .filter_map(|id| self.find(id).transpose())
-            .collect::<io::Result<_>>()?;
+    pub async fn all(&self) -> io::Result<Vec<Grant>> {
+        let mut all = Vec::new();
+        for id in self.ids().await? {
+            all.extend(self.find(&id).await?);
+        }
         all.sort_by(|a, b| a.time.cmp(&b.time));
         Ok(all)
     }
 
-    pub fn revoke(&self, id: &str) -> io::Result<()> {
-        self.0.remove(&entry(id)).and_then(|()| self.0.announce())
+    pub async fn revoke(&self, id: &str) -> io::Result<()> {
+        self.0.remove(&entry(id)).await?;
+        self.0.announce().await
     }
 
     /// The inner error says what is wrong with it.
-    pub fn open(
+    pub async fn open(
         &self,
         token: &str,
         kind: Kind,
@@ -220,7 +229,7 @@ impl Grants<'_> {
         else {
             return Ok(Err(UNKNOWN));
         };
-        let Some(grant) = self.find(id)? else {
+        let Some(grant) = self.find(id).await? else {
             return Ok(Err(UNKNOWN));
         };
         let until = until

@@ -1,11 +1,12 @@
 //! The identity provider's users whom the owner has revoked. The provider may go on giving such a user tokens, so a
 //! revocation holds for the name until the owner restores it.
 
+use ravenclaws_store::IfExists;
 use std::io;
 use std::time::SystemTime;
 
 use ravenclaws_protocol::{random, sha256_hex};
-use ravenclaws_store::State;
+use ravenclaws_store::Store;
 use serde::{Deserialize, Serialize};
 
 const REVOKED: &str = "access/revoked";
@@ -30,7 +31,7 @@ impl Revocation {
     }
 }
 
-pub struct Revocations<'a>(pub &'a State);
+pub struct Revocations<'a>(pub &'a Store);
 
 fn entry(principal: &str) -> String {
     format!("{REVOKED}/{}", sha256_hex(principal))
@@ -38,45 +39,50 @@ fn entry(principal: &str) -> String {
 
 impl Revocations<'_> {
     /// The user's latest revocation.
-    pub fn find(&self, principal: &str) -> io::Result<Option<Revocation>> {
-        self.0.read_json(&entry(principal))
+    pub async fn find(&self, principal: &str) -> io::Result<Option<Revocation>> {
+        self.0.read_json(&entry(principal)).await
     }
 
-    pub fn note_seen(&self, principal: &str) -> io::Result<()> {
-        self.0.write(
-            &format!("{SEEN}/{}", sha256_hex(principal)),
-            principal,
-            true,
-        )
+    pub async fn note_seen(&self, principal: &str) -> io::Result<()> {
+        self.0
+            .write(
+                &format!("{SEEN}/{}", sha256_hex(principal)),
+                principal,
+                IfExists::Replace,
+            )
+            .await
     }
 
     /// Whether a user of this name was ever let in or revoked.
-    pub fn knows(&self, principal: &str) -> io::Result<bool> {
+    pub async fn knows(&self, principal: &str) -> io::Result<bool> {
         let is_seen = self
             .0
-            .read(&format!("{SEEN}/{}", sha256_hex(principal)))?
+            .read(&format!("{SEEN}/{}", sha256_hex(principal)))
+            .await?
             .is_some();
-        Ok(is_seen || self.find(principal)?.is_some())
+        Ok(is_seen || self.find(principal).await?.is_some())
     }
 
-    pub fn all(&self) -> io::Result<Vec<Revocation>> {
+    pub async fn all(&self) -> io::Result<Vec<Revocation>> {
+        let mut all = Vec::new();
+        for name in self.0.names(REVOKED).await? {
+            all.extend(self.0.read_json::<Revocation>(&name).await?);
+        }
+        Ok(all)
+    }
+
+    async fn save(&self, revocation: &Revocation) -> io::Result<()> {
         self.0
-            .names(REVOKED)?
-            .iter()
-            .filter_map(|name| self.0.read_json(name).transpose())
-            .collect()
+            .write(
+                &entry(&revocation.principal),
+                &serde_json::to_string(revocation)?,
+                IfExists::Replace,
+            )
+            .await?;
+        self.0.announce().await
     }
 
-    fn save(&self, revocation: &Revocation) -> io::Result<()> {
-        self.0.write(
-            &entry(&revocation.principal),
-            &serde_json::to_string(revocation)?,
-            true,
-        )?;
-        self.0.announce()
-    }
-
-    pub fn revoke(&self, principal: &str) -> io::Result<()> {
+    pub async fn revoke(&self, principal: &str) -> io::Result<()> {
         let tenure = hex::encode(random::<8>()?);
         self.save(&Revocation {
             principal: principal.into(),
@@ -84,12 +90,14 @@ impl Revocations<'_> {
             tenure,
             is_restored: false,
         })
+        .await
     }
 
-    pub fn restore(&self, revocation: Revocation) -> io::Result<()> {
+    pub async fn restore(&self, revocation: Revocation) -> io::Result<()> {
         self.save(&Revocation {
             is_restored: true,
             ..revocation
         })
+        .await
     }
 }

@@ -1,21 +1,25 @@
-//! Our `requestState`. A 2026 client carries it from one round of a call to the next, with the server's own inside.
-//! It is signed for that call alone, expires, and opens once.
+//! Our `requestState`, which a client carries from one round of a call to the next.
+//!
+//! It is signed for that call alone, expires, and can be opened once.
 
 use std::io;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use hmac::Mac;
 use ravenclaws_protocol::random;
 use serde::{Deserialize, Serialize};
 
-use super::Approvals;
+use super::signer::Signer;
+use super::{Approvals, RoundError};
 
-const START: &str = "ravenclaws/signed/";
-const USED: &str = "approvals/used";
+const PREFIX: &str = "ravenclaws/signed/";
+/// A used nonce is kept this much longer than its token lasts, since replicas' clocks may differ.
+const CLOCK_MARGIN: Duration = Duration::from_secs(60);
 
+/// How far a call had come when its round ended.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+// RENAME: RoundStatus
 pub enum Step {
     /// The next round brings the answer to the question with this id.
     Asked(String),
@@ -26,74 +30,64 @@ pub enum Step {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Token {
-    pub step: Step,
-    /// The server's `requestState`, as JSON.
-    pub inner: Option<String>,
+pub(super) struct RoundToken {
+    #[serde(rename = "step")]
+    pub status: Step,
+    /// The server's own `requestState`, as JSON.
+    #[serde(rename = "inner")]
+    pub server_state: Option<String>,
     nonce: String,
     expires: SystemTime,
 }
 
-impl Token {
-    pub fn is_one(state: &str) -> bool {
-        state.starts_with(START)
-    }
-}
-
-impl Approvals {
-    /// `call` is the digest of the call and its principal.
-    pub fn seal(
-        &self,
-        call: &str,
-        step: Step,
-        inner: Option<&str>,
-        life: Duration,
-    ) -> io::Result<String> {
-        let (nonce, expires) = (hex::encode(random::<16>()?), SystemTime::now() + life);
-        let body = URL_SAFE_NO_PAD.encode(serde_json::to_vec(&Token {
-            step,
-            inner: inner.map(String::from),
-            nonce,
-            expires,
-        })?);
-        Ok(format!(
-            "{START}{body}.{}",
-            self.digest(&[START, call, &body])?
-        ))
-    }
-
-    /// The inner error says what is wrong with it.
-    pub fn open(&self, call: &str, state: &str) -> io::Result<Result<Token, &'static str>> {
-        let (body, tag) = state
-            .strip_prefix(START)
-            .and_then(|rest| rest.split_once('.'))
-            .unwrap_or_default();
-        let tag = hex::decode(tag)
-            .ok()
-            .filter(|bytes| hex::encode(bytes) == tag)
-            .unwrap_or_default();
-        if self.mac(&[START, call, body])?.verify_slice(&tag).is_err() {
-            return Ok(Err("was altered, or is for another call or principal"));
-        }
-        let token: Token =
-            serde_json::from_slice(&URL_SAFE_NO_PAD.decode(body).map_err(io::Error::other)?)?;
-        let Ok(left) = token.expires.duration_since(SystemTime::now()) else {
-            return Ok(Err("has expired ([limits] approval_secs)"));
-        };
-        // One time in sixteen is enough to keep the folder small.
-        if token.nonce.starts_with('0') {
-            self.state.sweep(USED)?;
-        }
-        let is_first = self.state.keep(
-            &format!("{USED}/{}", token.nonce),
-            &(),
-            left + Duration::from_secs(60),
-            false,
-        )?;
-        Ok(if is_first {
-            Ok(token)
-        } else {
-            Err("was used already")
+impl RoundToken {
+    pub fn new(status: Step, server_state: Option<&str>, life: Duration) -> io::Result<Self> {
+        Ok(Self {
+            status,
+            server_state: server_state.map(String::from),
+            nonce: hex::encode(random::<16>()?),
+            expires: SystemTime::now() + life,
         })
+    }
+
+    /// Whether a `requestState` claims to be ours.
+    pub fn is_claimed_by(state: &str) -> bool {
+        state.starts_with(PREFIX)
+    }
+
+    /// The token as text, signed for the call with this digest.
+    pub fn sign(&self, signer: &Signer, call_digest: &str) -> io::Result<String> {
+        let body = URL_SAFE_NO_PAD.encode(serde_json::to_vec(self)?);
+        let signature = signer.digest(&[PREFIX, call_digest, &body]);
+        Ok(format!("{PREFIX}{body}.{signature}"))
+    }
+
+    /// Checks a token for the call with this digest, and uses it up.
+    pub async fn open(
+        state: &str,
+        signer: &Signer,
+        call_digest: &str,
+        approvals: &Approvals,
+    ) -> Result<Self, RoundError> {
+        let signed = state
+            .strip_prefix(PREFIX)
+            .and_then(|rest| rest.split_once('.'));
+        let (body, signature) = signed.ok_or(RoundError::Altered)?;
+        if !signer.verify(&[PREFIX, call_digest, body], signature) {
+            return Err(RoundError::Altered);
+        }
+
+        let json = URL_SAFE_NO_PAD.decode(body).map_err(io::Error::other)?;
+        let token: Self = serde_json::from_slice(&json).map_err(io::Error::from)?;
+        let Ok(time_left) = token.expires.duration_since(SystemTime::now()) else {
+            return Err(RoundError::Expired);
+        };
+        if !approvals
+            .use_nonce(&token.nonce, time_left + CLOCK_MARGIN)
+            .await?
+        {
+            return Err(RoundError::Used);
+        }
+        Ok(token)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use ravenclaws_config::Server;
+use ravenclaws_config::{Server, ServerId};
 use ravenclaws_policy::{ServerPolicy, Subject, Traffic};
 use ravenclaws_protocol::Raw;
 use ravenclaws_protocol::wire::mirror::Mirrored;
@@ -24,8 +24,7 @@ pub enum Target {
 
 /// What lies behind an entry of a server.
 pub struct UpstreamTarget {
-    /// A place in the config's list.
-    pub server: usize,
+    pub server: ServerId,
     pub traffic: Traffic,
     /// What `auto_approve` calls it: the tool's own name, or a method.
     pub approved_as: String,
@@ -54,7 +53,7 @@ pub struct Entry {
 
 impl UpstreamTarget {
     pub(super) fn new(
-        index: usize,
+        index: ServerId,
         server: &Server,
         traffic: Traffic,
         approved_as: &str,
@@ -116,7 +115,7 @@ impl Entry {
 
     /// Rules and records name it by the server's prefix and `method`, as in `github__resources/read`.
     pub fn for_method(
-        index: usize,
+        index: ServerId,
         server: &Server,
         traffic: Traffic,
         method: &str,
@@ -124,6 +123,11 @@ impl Entry {
     ) -> Self {
         let target = Target::Upstream(UpstreamTarget::new(index, server, traffic, method, own));
         Self::new(plain(&server.prefix) + method, target, String::new())
+    }
+
+    /// The server that has it, unless it is one of ours.
+    pub fn server_id(&self) -> Option<ServerId> {
+        self.behind().map(|target| target.server)
     }
 
     pub fn behind(&self) -> Option<&UpstreamTarget> {

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use ravenclaws_config::Server;
+use ravenclaws_config::{ByServer, Server, ServerId};
 use ravenclaws_policy::pattern::wildcard;
 use ravenclaws_protocol::List;
 use ravenclaws_protocol::text::quoted;
@@ -18,7 +18,7 @@ const QUALIFIED: &str = "ravenclaws://servers/";
 
 struct Shown {
     name: String,
-    server: usize,
+    server: ServerId,
     own: String,
     /// `None` if it is hidden.
     definition: Option<String>,
@@ -28,22 +28,20 @@ struct Shown {
 #[derive(Default)]
 pub(super) struct Section {
     /// The connected servers that have such a list.
-    pub servers: Vec<usize>,
+    pub servers: Vec<ServerId>,
     shown: Vec<Shown>,
     by_name: HashMap<String, usize>,
     names: Names,
 }
 
 /// A server, by its place in the config, and its own name or URI for something.
-pub type Owned = (usize, String);
+pub type Owned = (ServerId, String);
 
 /// The server that a qualified URI names.
-pub fn qualified(uri: &str, servers: &[Server]) -> Option<Owned> {
+pub fn qualified(uri: &str, servers: &ByServer<Server>) -> Option<Owned> {
     let (name, own) = uri.strip_prefix(QUALIFIED)?.split_once('/')?;
     Some((
-        servers
-            .iter()
-            .position(|server| plain(&server.name) == name)?,
+        servers.find_id(|server| plain(&server.name) == name)?,
         own.into(),
     ))
 }
@@ -56,7 +54,7 @@ impl Section {
     pub fn add(
         &mut self,
         list: List,
-        index: usize,
+        index: ServerId,
         server: &Server,
         offering: &ServerLists,
         is_hidden: bool,
@@ -108,7 +106,7 @@ impl Section {
     }
 
     /// The server whose template fits `uri` most closely. Each `{expression}` may stand for any text.
-    pub fn fitting(&self, uri: &str, favoured: Option<usize>) -> Option<usize> {
+    pub fn fitting(&self, uri: &str, favoured: Option<ServerId>) -> Option<ServerId> {
         let fit = |shown: &Shown| {
             let literals: Vec<&str> = shown.name.split(['{', '}']).step_by(2).collect();
             wildcard(&literals.join("*"), uri).then(|| (literals.concat().len(), shown.server))
@@ -122,7 +120,7 @@ impl Section {
     }
 
     /// The servers that list a URI with the same scheme.
-    pub fn sharing_scheme<'a>(&'a self, uri: &'a str) -> impl Iterator<Item = usize> + 'a {
+    pub fn sharing_scheme<'a>(&'a self, uri: &'a str) -> impl Iterator<Item = ServerId> + 'a {
         self.shown
             .iter()
             .filter(move |shown| scheme(&shown.own) == scheme(uri))

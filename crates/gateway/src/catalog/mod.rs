@@ -18,18 +18,18 @@ pub use library::{Owned, qualified};
 use names::Names;
 pub use names::plain;
 use ravenclaws_config::hooks::{Action, Hook};
-use ravenclaws_config::{Config, Listing, Server};
+use ravenclaws_config::{Config, Listing, Server, ServerId};
 use ravenclaws_policy::pattern::wildcard;
 use ravenclaws_policy::{GET_PROMPTS, Policy, READ_RESOURCES, ServerPolicy, Subject, Traffic};
+use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::text::quoted;
-use ravenclaws_protocol::wire::era::{self, Era};
 use ravenclaws_protocol::wire::{Object, mirror};
 use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, List, Principal};
 use serde::Serialize;
 
-use crate::pins;
+use crate::pins::{self, Review};
 use crate::tools::Builtin;
-use crate::upstream::{Item, ServerLists, Status, Upstream};
+use crate::upstream::{Item, ServerLists};
 
 /// A policy, and the principal that it is looked at for.
 type Viewed<'a> = (&'a Policy, &'a Principal);
@@ -40,16 +40,26 @@ pub struct Hidden {
     pub reason: String,
 }
 
-/// How a server compares with its pins. The maps are by item.
-#[derive(Default)]
-pub struct Review {
-    /// Why it could not be compared, which holds all of its tools.
-    pub fault: Option<String>,
-    pub held: HashMap<String, String>,
-    pub stamps: HashMap<String, String>,
-    /// Its own, or the pinned ones while those are held.
-    pub instructions: String,
-    pub flags: Vec<String>,
+/// A server, as a catalog is built from it.
+pub struct CatalogServer<'a> {
+    pub id: ServerId,
+    pub policy: &'a ServerPolicy,
+    pub state: ServerState,
+}
+
+/// `last_lists` are what a server that is not connected had when it last was.
+pub enum ServerState {
+    Connected {
+        lists: Arc<ServerLists>,
+        review: Arc<Review>,
+    },
+    Starting {
+        last_lists: Option<Arc<ServerLists>>,
+    },
+    Down {
+        why: String,
+        last_lists: Option<Arc<ServerLists>>,
+    },
 }
 
 #[derive(Default)]
@@ -61,7 +71,7 @@ pub struct Catalog {
     /// What the user should know of the servers' definitions.
     pub flags: Vec<String>,
     /// The first server that is not connected, which could yet take a name from a later one.
-    pub first_absent: Option<usize>,
+    pub first_absent: Option<ServerId>,
     /// The hidden tools that the policy alone hides. Others are hidden by a pin, by the caller's access or by a fault.
     hidden_by_policy: HashSet<String>,
     is_read_only: bool,
@@ -164,11 +174,10 @@ fn hash_of(value: impl Hash) -> u64 {
 
 impl Catalog {
     /// `servers` are in the config's order.
-    pub fn build<'a>(
+    pub fn build(
         config: &Config,
         viewed @ (policy, who): Viewed<'_>,
-        servers: impl Iterator<Item = (&'a ServerPolicy, &'a Upstream)>,
-        review: impl Fn(usize, &Arc<ServerLists>) -> Arc<Review>,
+        servers: Vec<CatalogServer<'_>>,
     ) -> Self {
         let mut catalog = Self {
             is_read_only: who.is_read_only,
@@ -210,25 +219,37 @@ impl Catalog {
                 )
             });
         }
-        for (index, (server, (rules, upstream))) in config.servers.iter().zip(servers).enumerate() {
-            match upstream.status() {
-                Status::Connected(offering) => {
+        for CatalogServer {
+            id: index,
+            policy: rules,
+            state,
+        } in servers
+        {
+            let server = &config.servers[index];
+            let last_lists = match state {
+                ServerState::Connected { lists, review } => {
                     catalog.add_tools(
                         config,
                         viewed,
                         (index, rules),
-                        (&offering, &review(index, &offering)),
+                        (&lists, &review),
                         &mut names,
                     );
-                    catalog.add_library(config, viewed, (index, rules), &offering);
+                    catalog.add_library(config, viewed, (index, rules), &lists);
                     continue;
                 }
-                Status::Starting => catalog.hide_all(server, "is still starting".into()),
-                Status::Down(why) => catalog.hide_all(server, format!("is not running: {why}")),
-            }
+                ServerState::Starting { last_lists } => {
+                    catalog.hide_all(server, "is still starting".into());
+                    last_lists
+                }
+                ServerState::Down { why, last_lists } => {
+                    catalog.hide_all(server, format!("is not running: {why}"));
+                    last_lists
+                }
+            };
             catalog.first_absent.get_or_insert(index);
             // Its names stay its own, so that a later server does not get its calls.
-            let Some(last) = upstream.last_offering() else {
+            let Some(last) = last_lists else {
                 continue;
             };
             for Item { name: own, .. } in last.items(List::Tools) {
@@ -272,7 +293,7 @@ impl Catalog {
         &mut self,
         config: &Config,
         policy: Viewed<'_>,
-        (index, rules): (usize, &ServerPolicy),
+        (index, rules): (ServerId, &ServerPolicy),
         (offering, review): (&ServerLists, &Review),
         names: &mut Names,
     ) {
@@ -329,9 +350,7 @@ impl Catalog {
                     Target::Upstream(behind),
                     definition.raw().as_str().into(),
                 );
-                entry.older_definition = (offering.greeting.era == Era::Modern)
-                    .then(|| era::older_definition(&definition))
-                    .flatten();
+                entry.older_definition = offering.greeting.era.object_only_definition(&definition);
                 entry.pin = review.stamps.get(&item).cloned().unwrap_or_default();
                 entry
             });
@@ -342,7 +361,7 @@ impl Catalog {
         &mut self,
         config: &Config,
         policy: Viewed<'_>,
-        (index, rules): (usize, &ServerPolicy),
+        (index, rules): (ServerId, &ServerPolicy),
         offering: &ServerLists,
     ) {
         let server = &config.servers[index];
@@ -404,7 +423,7 @@ impl Catalog {
             .find_map(|list| self.sections[*list as usize].find(uri))
     }
 
-    pub fn only_server(&self, list: List) -> Option<usize> {
+    pub fn only_server(&self, list: List) -> Option<ServerId> {
         if let [only] = self.sections[list as usize].servers[..] {
             Some(only)
         } else {
@@ -414,10 +433,10 @@ impl Catalog {
 
     /// For an unlisted URI: the server whose template fits best, or else its `linker`, or else the only one that
     /// uses its scheme. So a link settles a tie, but cannot take a URI from another server.
-    pub fn likely_server(&self, uri: &str, linker: Option<usize>) -> Option<usize> {
+    pub fn likely_server(&self, uri: &str, linker: Option<ServerId>) -> Option<ServerId> {
         let [.., resources, templates] = &self.sections;
         templates.fitting(uri, linker).or(linker).or_else(|| {
-            let users: BTreeSet<usize> = resources
+            let users: BTreeSet<ServerId> = resources
                 .sharing_scheme(uri)
                 .chain(templates.sharing_scheme(uri))
                 .collect();
@@ -463,7 +482,7 @@ impl Catalog {
                 entry
                     .older_definition
                     .as_deref()
-                    .filter(|_| era == Era::Handshake)
+                    .filter(|_| !era.has_any_structured_content())
                     .unwrap_or(&entry.definition)
             });
         format!(
@@ -481,7 +500,7 @@ impl Catalog {
         match list {
             List::Tools => *self
                 .tools_stamp
-                .get_or_init(|| hash_of(self.listing(list, Era::Modern, &[]))),
+                .get_or_init(|| hash_of(self.listing(list, Era::STATELESS, &[]))),
             _ => hash_of(&self.sources[list.family() as usize]),
         }
     }

@@ -1,5 +1,6 @@
 //! The log has only a digest of each result, so the newest components are kept for the console, redacted.
 
+use ravenclaws_store::IfExists;
 use std::io;
 use std::time::Duration;
 
@@ -28,14 +29,21 @@ pub fn keep(state: &State, at: &Position, component: &Value, screen: &Redactor) 
         return Ok(());
     };
     state
-        .keep(&entry(at), &(at.seq, screen.json(text)), LIFE, true)
+        .expiring()
+        .put(
+            &entry(at),
+            &(at.seq, screen.json(text)),
+            LIFE,
+            IfExists::Replace,
+        )
         .map(drop)
 }
 
 pub fn kept(state: &State, at: &Position) -> Option<Value> {
-    state.sweep(FOLDER).ok()?;
+    state.expiring().sweep(FOLDER).ok()?;
     let (_, text) = state
-        .peek::<(u64, String)>(&entry(at))
+        .expiring()
+        .get::<(u64, String)>(&entry(at))
         .ok()?
         .filter(|(seq, _)| *seq == at.seq)?;
     serde_json::from_str(&text).ok()

@@ -12,15 +12,16 @@ mod secret;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use url::Url;
 
 pub use authority::certificate_pem;
 pub use errand::HttpClient;
 use names::Names;
 pub use names::{question, resolver_files};
-use ravenclaws_audit::Recorder;
+use ravenclaws_audit::{Recorder, TicketRef};
 use ravenclaws_net as net;
 use ravenclaws_net::{NetError, Route};
-use ravenclaws_policy::hosts::{Destination, Host, HostRules};
+use ravenclaws_policy::hosts::{Destination, Host, HostPattern, HostRules};
 use ravenclaws_protocol::Decision;
 pub use secret::{Scrubber, Secret};
 use serde_json::json;
@@ -87,6 +88,36 @@ pub async fn admit(
     };
     record(recorder, to.to_string(), refusal).await?;
     route
+}
+
+/// Something that is reached at one URL.
+pub trait Endpoint {
+    fn url(&self) -> &Url;
+}
+
+impl Endpoint for Url {
+    fn url(&self) -> &Url {
+        self
+    }
+}
+
+impl Endpoint for ravenclaws_config::Remote {
+    fn url(&self) -> &Url {
+        &self.url
+    }
+}
+
+/// An HTTP client for the one endpoint that a ticket names. The connection is recorded like any other.
+pub async fn connect_to_endpoint(
+    ticket: TicketRef<'_, impl Endpoint>,
+) -> Result<reqwest::Client, NetError> {
+    let url = ticket.action().url();
+    let to = Destination::of(url).ok_or_else(|| NetError::Failed("its URL has no host".into()))?;
+    let granted = HostRules {
+        endpoints: vec![HostPattern::exactly(to.clone())],
+        ..HostRules::default()
+    };
+    admit(&ticket, &to, &granted.into()).await?.http_client(url)
 }
 
 /// Copies one direction. How a connection ends is between its two ends.

@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
+use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::text::{quoted, truncate};
-use ravenclaws_protocol::wire::era::{self, Era};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{
     Call, Check, ClientChannel, Decision, List, Method, Peer, Raw, Reply, Trace, lock, wire,
@@ -105,22 +105,22 @@ impl Session {
     ) -> Arc<Peer> {
         let (capabilities, log_level) = match meta.filter(|_| era == Era::Modern) {
             Some(meta) => (
-                meta.object_or_empty(era::CAPABILITIES_KEY).raw(),
-                level_in(meta, era::LOG_LEVEL_KEY).ok(),
+                meta.object_or_empty(compat::CAPABILITIES_KEY).raw(),
+                level_in(meta, compat::LOG_LEVEL_KEY).ok(),
             ),
             None => (
                 lock(&self.handshake).capabilities.raw(),
                 *lock(&self.link.level),
             ),
         };
-        let (is_modern, wants_progress) = (
-            era == Era::Modern,
+        let (era, wants_progress) = (
+            era,
             meta.is_some_and(|meta| meta.text("progressToken").is_some()),
         );
         Arc::new(Peer {
             client,
             run: self.run,
-            is_modern,
+            era,
             capabilities,
             log_level,
             wants_progress,
@@ -169,7 +169,7 @@ impl Session {
         let (stage, way) = Stage::new(
             outlet,
             meta.as_ref()
-                .and_then(|meta| level_in(meta, era::LOG_LEVEL_KEY).ok()),
+                .and_then(|meta| level_in(meta, compat::LOG_LEVEL_KEY).ok()),
         );
         (
             self.peer_with(client, *era, meta.as_ref(), way),
@@ -198,7 +198,7 @@ impl Session {
                 beside,
             )
         };
-        let named = meta.and_then(|meta| client_name(&self.principal, meta, era::CLIENT_KEY));
+        let named = meta.and_then(|meta| client_name(&self.principal, meta, compat::CLIENT_KEY));
         Call {
             caller: named.unwrap_or_else(|| lock(&self.handshake).caller.clone()),
             method,
@@ -307,7 +307,7 @@ impl Session {
         let asker = Attribution::of(&self.call_about(Method::GetTask, "", request, peer), 0);
         let (gate, tasks) = (
             self.gate(),
-            self.front.instance.commons.audience.tasks.of(&asker),
+            self.front.instance.shared.audience.tasks.of(&asker),
         );
         let calls: Vec<Call> = tasks
             .iter()

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ravenclaws_config::Opening;
+use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::text::quoted;
-use ravenclaws_protocol::wire::era::{self, Era};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Caller, Level, Principal, Raw, Reply, lock, wire};
 use serde_json::json;
@@ -23,7 +23,7 @@ pub(super) struct Handshake {
 impl Handshake {
     pub fn none(principal: &Arc<Principal>) -> Self {
         Self {
-            version: era::HANDSHAKE_VERSIONS[0],
+            version: compat::HANDSHAKE_VERSIONS[0],
             caller: Caller::new(principal, ""),
             capabilities: Object::empty(),
         }
@@ -31,7 +31,7 @@ impl Handshake {
 }
 
 pub(super) fn unsupported(version: &str) -> Reply {
-    let data = json!({"supported": era::supported_versions(), "requested": version});
+    let data = json!({"supported": compat::supported_versions(), "requested": version});
     Reply::Error(
         json!({"code": wire::UNSUPPORTED_VERSION, "message": "this protocol version is not supported", "data": data})
             .into(),
@@ -41,24 +41,25 @@ pub(super) fn unsupported(version: &str) -> Reply {
 pub(super) fn lacking(key: &str) -> Reply {
     Reply::error(
         wire::INVALID_PARAMS,
-        format!("a {} request needs `{key}` in its `_meta`", era::MODERN),
+        format!("a {} request needs `{key}` in its `_meta`", compat::MODERN),
     )
 }
 
 pub(super) fn era_of(meta: Option<&Object>) -> Result<Era, Reply> {
-    let Some((meta, version)) = meta.and_then(|meta| Some((meta, meta.string(era::VERSION_KEY)?)))
+    let Some((meta, version)) =
+        meta.and_then(|meta| Some((meta, meta.string(compat::VERSION_KEY)?)))
     else {
         return Ok(Era::Handshake);
     };
-    if era::HANDSHAKE_VERSIONS.contains(&version.as_ref()) {
+    if compat::HANDSHAKE_VERSIONS.contains(&version.as_ref()) {
         Ok(Era::Handshake)
-    } else if version != era::MODERN {
+    } else if version != compat::MODERN {
         Err(unsupported(&version))
-    } else if meta.object(era::CAPABILITIES_KEY).is_none() {
-        Err(lacking(era::CAPABILITIES_KEY))
+    } else if meta.object(compat::CAPABILITIES_KEY).is_none() {
+        Err(lacking(compat::CAPABILITIES_KEY))
     } else {
-        meta.text(era::LOG_LEVEL_KEY)
-            .map(|_| level_in(meta, era::LOG_LEVEL_KEY))
+        meta.text(compat::LOG_LEVEL_KEY)
+            .map(|_| level_in(meta, compat::LOG_LEVEL_KEY))
             .transpose()
             .map(|_| Era::Modern)
     }
@@ -94,7 +95,7 @@ fn capabilities(era: Era, wrapped: Option<&upstream::Handshake>) -> Raw {
     });
     match era {
         Era::Handshake => all["tasks"] = older_tasks,
-        Era::Modern => all["extensions"] = json!({era::TASKS_EXTENSION: {}}),
+        Era::Modern => all["extensions"] = json!({compat::TASKS_EXTENSION: {}}),
     }
     let Some(greeting) = wrapped else {
         return all.into();
@@ -106,7 +107,7 @@ fn capabilities(era: Era, wrapped: Option<&upstream::Handshake>) -> Raw {
     }
     let others = own
         .object("extensions")
-        .map(|extensions| extensions.without(&[era::TASKS_EXTENSION]).finish());
+        .map(|extensions| extensions.without(&[compat::TASKS_EXTENSION]).finish());
     if greeting.era == era {
         own.raw()
     } else {
@@ -119,7 +120,7 @@ fn capabilities(era: Era, wrapped: Option<&upstream::Handshake>) -> Raw {
 impl Session {
     /// Lets the servers of a stdio client be greeted as that client would greet them.
     pub(super) fn make_offer(&self, method: &str, params: &Object) {
-        self.front.instance.commons.audience.make_offer(|| {
+        self.front.instance.shared.audience.make_offer(|| {
             let (meta, everything) = (params.object_or_empty("_meta"), Offer::everything());
             if method == "initialize" {
                 let Handshake {
@@ -139,14 +140,14 @@ impl Session {
             }
             // A 2026 client may declare more with a later request.
             let declared = meta
-                .object(era::CAPABILITIES_KEY)
+                .object(compat::CAPABILITIES_KEY)
                 .filter(|declared| declared.keys().next().is_some());
             Offer {
                 opening: matches!(era_of(Some(&meta)), Ok(Era::Modern))
                     .then_some(Opening::Discover),
                 capabilities: declared.unwrap_or(everything.capabilities),
                 identity: meta
-                    .object(era::CLIENT_KEY)
+                    .object(compat::CLIENT_KEY)
                     .map_or(everything.identity, |identity| identity.raw()),
                 version: everything.version,
             }
@@ -155,18 +156,18 @@ impl Session {
 
     fn handshake_in(&self, params: &Object) -> Handshake {
         let asked = params.string("protocolVersion");
-        let known = era::HANDSHAKE_VERSIONS
+        let known = compat::HANDSHAKE_VERSIONS
             .into_iter()
             .find(|known| Some(*known) == asked.as_deref());
         Handshake {
-            version: known.unwrap_or(era::HANDSHAKE_VERSIONS[0]),
+            version: known.unwrap_or(compat::HANDSHAKE_VERSIONS[0]),
             caller: client_name(&self.principal, params, "clientInfo")
                 .unwrap_or_else(|| Caller::new(&self.principal, "")),
             capabilities: params.object_or_empty("capabilities"),
         }
     }
 
-    fn instructions(&self) -> String {
+    async fn instructions(&self) -> String {
         let gate = self.gate();
         let config = &gate.planner.config;
         let workdir = match config.unchosen_workdir {
@@ -180,7 +181,7 @@ impl Session {
             .then(|| format!("{guard}{workdir}"));
         own.into_iter()
             .chain(config.notices())
-            .chain(gate.instructions())
+            .chain(gate.servers.instructions().await)
             .collect::<Vec<_>>()
             .join("\n\n")
     }
@@ -197,8 +198,8 @@ impl Session {
             "ttlMs",
             "cacheScope",
         ];
-        let wrapped = self.gate().wrapped_greeting().await;
-        let instructions = Some(self.instructions())
+        let wrapped = self.gate().servers.wrapped_handshake().await;
+        let instructions = Some(self.instructions().await)
             .filter(|text| !text.is_empty())
             .map(quoted);
         let result = wrapped.as_ref().map_or_else(ObjectWriter::new, |greeting| {
@@ -211,13 +212,13 @@ impl Session {
         let result = Object::from(result.with_any("instructions", instructions.as_deref()));
         let identity = wrapped
             .and_then(|greeting| greeting.identity())
-            .unwrap_or_else(|| era::identity().into());
+            .unwrap_or_else(|| compat::identity().into());
         (
             result
                 .set_in(
                     "_meta",
-                    era::INSTANCE_KEY,
-                    &quoted(&self.front.instance.commons.instance),
+                    compat::INSTANCE_KEY,
+                    &quoted(&self.front.instance.shared.instance),
                 )
                 .into(),
             identity,
@@ -230,10 +231,9 @@ impl Session {
 
     pub(super) async fn initialize(&self, params: &Object) -> Reply {
         self.take_hello(params);
-        self.link
-            .roaming
-            .iter()
-            .for_each(|roaming| roaming.keep_hello(params));
+        if let Some(roaming) = &self.link.roaming {
+            roaming.keep_hello(params).await;
+        }
         let version = quoted(lock(&self.handshake).version);
         let (result, identity) = self.greeting(Era::Handshake).await;
         Reply::of(
@@ -246,10 +246,10 @@ impl Session {
 
     pub(super) async fn discover(&self) -> Reply {
         let (result, identity) = self.greeting(Era::Modern).await;
-        let result = Object::from(result.set_in("_meta", era::SERVER_KEY, identity.as_str()));
-        let versions = json!(era::supported_versions()).to_string();
+        let result = Object::from(result.set_in("_meta", compat::SERVER_KEY, identity.as_str()));
+        let versions = json!(compat::supported_versions()).to_string();
         Era::Modern.dress(Reply::of(
-            era::uncached(&result)
+            compat::uncached(&result)
                 .with("supportedVersions", &versions)
                 .into(),
         ))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use ravenclaws_protocol::wire::era::{Era, SUBSCRIPTION_KEY};
+use ravenclaws_protocol::compat::{Era, SUBSCRIPTION_KEY};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, List, Method, Peer, Raw, Reply, lock, wire};
 use serde_json::Value;
@@ -30,9 +30,10 @@ pub(super) type Told = Mutex<[(u64, Option<u64>); 3]>;
 impl Session {
     pub(super) async fn list(self: &Arc<Self>, list: List, request: &Request) -> Reply {
         let meta = request.meta.as_ref().map(Object::raw);
-        let reply = self.gate().list(list, request.era, meta.as_ref()).await;
+        let reply = crate::pipeline::list(&self.gate(), list, request.era, meta.as_ref()).await;
         if request.era == Era::Handshake {
-            lock(&self.told)[list.family() as usize].1 = Some(self.gate().catalog().stamp(list));
+            lock(&self.told)[list.family() as usize].1 =
+                Some(self.gate().servers.catalog().await.stamp(list));
         }
         reply
     }
@@ -64,7 +65,7 @@ impl Session {
         });
         for list in List::ANNOUNCED {
             lock(&self.told)[list as usize].0 =
-                self.front.instance.commons.audience.announcements(list);
+                self.front.instance.shared.audience.announcements(list);
         }
         let session = self.clone();
         tokio::spawn(async move {
@@ -79,7 +80,7 @@ impl Session {
             };
             let first_look = async {
                 tokio::time::sleep(FIRST_LOOK).await;
-                let catalog = session.gate().catalog();
+                let catalog = session.gate().servers.catalog().await;
                 List::ANNOUNCED.iter().for_each(|list| {
                     _ = lock(told)[*list as usize]
                         .1
@@ -100,7 +101,7 @@ impl Session {
         lists: &[List],
         tag: Option<&Raw>,
     ) {
-        let audience = &self.front.instance.commons.audience;
+        let audience = &self.front.instance.shared.audience;
         let send = async |method: String, params: Object| {
             let params = tag.map_or(params.raw(), |id| {
                 params.set_in("_meta", SUBSCRIPTION_KEY, id.as_str()).into()
@@ -116,11 +117,12 @@ impl Session {
                     let (announcements, stamp) = lock(told)[*list as usize];
                     // Looking must not bring back the servers of a principal who has gone.
                     let gate =
-                        stamp.and_then(|_| self.front.instance.commons.gate_of(&self.principal));
-                    let now = (
-                        audience.announcements(*list),
-                        gate.map(|gate| gate.catalog().stamp(*list)),
-                    );
+                        stamp.and_then(|_| self.front.instance.shared.gates.get(&self.principal));
+                    let stamp_now = match gate {
+                        Some(gate) => Some(gate.servers.catalog().await.stamp(*list)),
+                        None => None,
+                    };
+                    let now = (audience.announcements(*list), stamp_now);
                     if now != (announcements, stamp) {
                         lock(told)[*list as usize] = now;
                         send(list.notification(), Object::empty()).await;
@@ -148,7 +150,7 @@ impl Session {
     pub(super) async fn listen(&self, request: &Request, peer: &Arc<Peer>) -> Reply {
         let (filter, audience) = (
             request.params.object_or_empty("notifications"),
-            &self.front.instance.commons.audience,
+            &self.front.instance.shared.audience,
         );
         let (seat, mut agreed) = (audience.seat(peer.client), ObjectWriter::new());
         let lists: Vec<List> = List::ANNOUNCED
@@ -200,7 +202,8 @@ impl Session {
             );
             tasks.extend(granted.into_iter().filter(|_| method == Method::GetTask));
         }
-        let stamp = |list| self.gate().catalog().stamp(list);
+        let catalog = self.gate().servers.catalog().await;
+        let stamp = |list| catalog.stamp(list);
         let told = Mutex::new(
             List::ANNOUNCED.map(|list| (audience.announcements(list), Some(stamp(list)))),
         );

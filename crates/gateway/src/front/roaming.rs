@@ -1,11 +1,13 @@
 //! A session among replicas. Any of them can take its requests, and hands on an answer to another's question.
 
+use ravenclaws_store::Count;
+use ravenclaws_store::IfExists;
 use std::io;
 use std::time::Duration;
 
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Principal, Raw, Reply, sha256_hex};
-use ravenclaws_store::{SESSION_LIFE, State};
+use ravenclaws_store::{SESSION_LIFE, Store};
 
 use super::Front;
 
@@ -18,7 +20,7 @@ const HELLOS_BYTES: usize = 64 << 20;
 const ANSWER_BYTES: usize = 1 << 20;
 
 pub(super) struct Roaming {
-    store: State,
+    store: Store,
     /// Of its id and its principal.
     digest: String,
     principal: String,
@@ -27,7 +29,7 @@ pub(super) struct Roaming {
 impl Roaming {
     /// `None` if there are no replicas.
     pub fn of(front: &Front, id: &[u8], principal: &Principal) -> Option<Self> {
-        let store = Some(&front.instance.commons.store)
+        let store = Some(&front.instance.shared.store)
             .filter(|store| store.is_shared())?
             .clone();
         Some(Self {
@@ -47,32 +49,37 @@ impl Roaming {
     }
 
     /// If this fails, the session is only this replica's.
-    pub fn keep_hello(&self, params: &Object) {
+    pub async fn keep_hello(&self, params: &Object) {
         let text = params.raw();
         let size = text.as_str().len().max(1024).next_power_of_two();
-        let count = || {
-            self.store.count(
-                &format!("hellos/{}-{size}", self.principal),
-                (HELLOS_BYTES / size) as u64,
-                SESSION_LIFE,
-            )
-        };
-        if size <= HELLO_BYTES && matches!(count(), Ok(None)) {
+        if size > HELLO_BYTES {
+            return;
+        }
+        let counter = format!("hellos/{}-{size}", self.principal);
+        let limit = (HELLOS_BYTES / size) as u64;
+        if let Ok(Count::WithinLimit) = self.store.count(&counter, limit, SESSION_LIFE).await {
             let _ = self
                 .store
-                .keep(&self.entry(), &text.as_str(), SESSION_LIFE, true);
+                .put(
+                    &self.entry(),
+                    &text.as_str(),
+                    SESSION_LIFE,
+                    IfExists::Replace,
+                )
+                .await;
         }
     }
 
-    pub fn hello(&self) -> io::Result<Option<Object>> {
+    pub async fn hello(&self) -> io::Result<Option<Object>> {
         Ok(self
             .store
-            .peek(&self.entry())?
+            .get(&self.entry())
+            .await?
             .and_then(|text| Object::new(&Raw::new(text))))
     }
 
-    pub fn forget(&self) {
-        let _ = self.store.remove(&self.entry());
+    pub async fn forget(&self) {
+        let _ = self.store.remove(&self.entry()).await;
     }
 
     fn answer_entry(&self, id: &str) -> String {
@@ -80,13 +87,21 @@ impl Roaming {
     }
 
     pub fn hand_on(&self, id: &str, reply: &Reply) {
-        let answer = Some((id, matches!(reply, Reply::Error(_)), reply.body().as_str()));
-        let answer = answer.filter(|(id, _, body)| id.len() + body.len() <= ANSWER_BYTES);
-        answer.iter().for_each(|answer| {
-            drop(
-                self.store
-                    .keep(&self.answer_entry(id), answer, ANSWER_LIFE, true),
-            )
+        let body = reply.body().as_str();
+        if id.len() + body.len() > ANSWER_BYTES {
+            return;
+        }
+        let answer = (
+            id.to_owned(),
+            matches!(reply, Reply::Error(_)),
+            body.to_owned(),
+        );
+        let store = self.store.clone();
+        let entry = self.answer_entry(id);
+        tokio::spawn(async move {
+            store
+                .put(&entry, &answer, ANSWER_LIFE, IfExists::Replace)
+                .await
         });
     }
 
@@ -95,7 +110,8 @@ impl Roaming {
             tokio::time::sleep(ANSWER_POLL).await;
             match self
                 .store
-                .peek::<(String, bool, String)>(&self.answer_entry(id))
+                .get::<(String, bool, String)>(&self.answer_entry(id))
+                .await
             {
                 Ok(Some((of, true, body))) if of == id => return Reply::Error(Raw::new(body)),
                 Ok(Some((of, false, body))) if of == id => return Reply::of(Raw::new(body)),

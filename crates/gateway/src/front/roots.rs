@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ravenclaws_protocol::wire::{Object, era};
+use ravenclaws_protocol::compat;
+use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Call, Raw, Reply, lock, wire};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -101,7 +102,7 @@ impl Session {
             && self.front.instance.wants_root()
             && !self.roots.is_answered.load(Ordering::Relaxed);
         let can_answer = || {
-            meta.object(era::CAPABILITIES_KEY)
+            meta.object(compat::CAPABILITIES_KEY)
                 .is_some_and(|offered| offered.object("roots").is_some())
         };
         (should_ask && can_answer()).then(|| {

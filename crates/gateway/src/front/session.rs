@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use ravenclaws_protocol::wire::era::{BATCHING_VERSION, Era};
+use ravenclaws_protocol::compat::{BATCHING_VERSION, Era};
 use ravenclaws_protocol::wire::{Frame, Message, Object};
 use ravenclaws_protocol::{
     Check, Decision, Method, NO_SESSION, Peer, Principal, Raw, Reply, Trace, lock, wire,
@@ -139,7 +139,7 @@ impl Session {
             .roaming
             .as_ref()
             .map_or(if is_lasting { client } else { NO_SESSION }, Roaming::run);
-        let seat = is_lasting.then(|| front.instance.commons.audience.seat(client));
+        let seat = is_lasting.then(|| front.instance.shared.audience.seat(client));
         Arc::new(Self {
             front: front.clone(),
             principal: principal.clone(),
@@ -333,9 +333,9 @@ impl Session {
             }
             // A server that clients share has no one client's roots.
             "notifications/roots/list_changed"
-                if !self.front.instance.commons.audience.is_shared =>
+                if !self.front.instance.shared.audience.is_shared =>
             {
-                self.front.instance.commons.audience.roots_changed();
+                self.front.instance.shared.audience.roots_changed();
                 self.ask_for_roots().await;
             }
             _ => {}
@@ -365,6 +365,6 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.seat
             .iter()
-            .for_each(|_| self.front.instance.commons.runs.end(self.run));
+            .for_each(|_| self.front.instance.shared.runs.end(self.run));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ravenclaws_audit::Ticket;
+use ravenclaws_audit::TicketRef;
 use ravenclaws_jail::{Ending, Weight};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
@@ -83,8 +83,7 @@ async fn read_start(mut stream: impl AsyncRead + Unpin, most: usize) -> Vec<u8> 
 
 /// Returns the reply that is to take the place of the envelope's, or why the hook failed.
 pub async fn run(
-    ticket: &Ticket,
-    spec: &Spec,
+    ticket: TicketRef<'_, Spec>,
     envelope: &Envelope<'_>,
     timeout: Duration,
     limits: &Limits,
@@ -97,8 +96,7 @@ pub async fn run(
             output,
             errors,
         },
-    ) = Jail::start(ticket, spec, &stops)
-        .map_err(|error| format!("its jail did not start: {error}"))?;
+    ) = Jail::start(ticket, &stops).map_err(|error| format!("its jail did not start: {error}"))?;
     // A hook need not read its input.
     let feed = async move { input.write_all(envelope.line().as_bytes()).await };
     let (ending, _, printed, said) = tokio::join!(
@@ -107,7 +105,11 @@ pub async fn run(
         read_start(output, limits.message_bytes()),
         read_start(errors, STDERR_BYTES),
     );
-    let stopped = stops.report(ticket, &spec.network.hosts.section, Weight::Routine);
+    let stopped = stops.report(
+        &ticket,
+        &ticket.action().network.hosts.section,
+        Weight::Routine,
+    );
     let why = match ending {
         Some(Ending::Code(0)) if printed.len() > limits.message_bytes() => {
             limits.too_large("its output")

@@ -6,16 +6,18 @@ mod principals;
 mod saving;
 mod watch;
 
+use ravenclaws_policy::LaunchKind;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
+use url::Url;
 
 use ravenclaws_audit::{Context, Log, LogError, Ticket};
 use ravenclaws_config::{Config, ConfigError, Found, Options, Places};
 use ravenclaws_jail as jail;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::text::say;
-use ravenclaws_protocol::{Check, VERSION, lock};
-use ravenclaws_store::State;
+use ravenclaws_protocol::{VERSION, lock};
+use ravenclaws_store::{State, Store};
 use saving::is_unfinished;
 use serde_json::{Value, json};
 use watch::Stamps;
@@ -42,7 +44,7 @@ pub struct Setting {
     pub options: Options,
     pub places: Places,
     pub state: State,
-    store: Arc<OnceLock<State>>,
+    store: Arc<OnceLock<Store>>,
     scratch: Arc<Scratch>,
 }
 
@@ -64,22 +66,21 @@ impl Setting {
     }
 
     /// Where approvals, pins, grants and logins are kept. A broken config must not keep a person from saying no.
-    pub fn store(&self) -> State {
-        let unknown = |error: &ConfigError| {
-            say(format!(
-                "warning: the config cannot be read, so any [state] in it is not used: {error}"
-            ))
+    pub fn store(&self) -> std::io::Result<Store> {
+        if let Some(store) = self.store.get() {
+            return Ok(store.clone());
+        }
+        let shared = match self.config() {
+            Ok(config) => config.store,
+            Err(error) => {
+                tracing::warn!(
+                    "warning: the config cannot be read, so any [state] in it is not used: {error}"
+                );
+                None
+            }
         };
-        let open = || {
-            self.state.or_store(
-                self.config()
-                    .inspect_err(unknown)
-                    .ok()
-                    .and_then(|config| config.store)
-                    .as_ref(),
-            )
-        };
-        self.store.get_or_init(open).clone()
+        let store = Store::open(&self.state, shared.as_ref())?;
+        Ok(self.store.get_or_init(|| store).clone())
     }
 
     /// The found config, if it has parts that need trust. Those parts are not applied, so a mistake in one is no obstacle.
@@ -135,7 +136,7 @@ impl Setting {
         &self,
         planner: Planner,
         logs: &mut Vec<Log>,
-        commons: &Arc<SharedState>,
+        shared: &Arc<SharedState>,
         exporter: Option<&Exporter>,
     ) -> Result<Arc<Gate>, StartError> {
         planner
@@ -157,7 +158,7 @@ impl Setting {
                 .push_mut(Log::open(&config.log, &self.state, context, &start)?)
                 .clone(),
         };
-        Ok(Gate::open(planner, &log, &screen, commons))
+        Ok(shared.apply_policy(planner, &log, &screen))
     }
 }
 
@@ -185,35 +186,36 @@ struct Loaded {
 }
 
 pub struct Instance {
-    pub commons: Arc<SharedState>,
+    pub shared: Arc<SharedState>,
     pub exporter: Option<Exporter>,
     loaded: Mutex<Loaded>,
     wants_root: bool,
 }
 
 impl Instance {
-    pub fn start(setting: Setting, audience: Arc<Clients>) -> Result<Self, StartError> {
+    pub async fn start(setting: Setting, audience: Arc<Clients>) -> Result<Self, StartError> {
         let (config, before) = setting.config_once_saved()?;
         let planner = setting.announced(config);
         let mut logs = Vec::new();
-        let commons = SharedState::new(
+        let shared = SharedState::new(
             audience,
             setting.state.clone(),
-            setting.state.or_store(planner.config.store.as_ref()),
-        )?;
+            Store::open(&setting.state, planner.config.store.as_ref())?,
+        )
+        .await?;
         let exporter = planner
             .config
             .telemetry
             .as_ref()
-            .map(|telemetry| Exporter::new(telemetry, &commons.instance));
-        let gate = setting.gate(planner, &mut logs, &commons, exporter.as_ref())?;
+            .map(|telemetry| Exporter::new(telemetry, &shared.instance));
+        let gate = setting.gate(planner, &mut logs, &shared, exporter.as_ref())?;
         let config = &gate.planner.config;
         let (stamps, wants_root) = (
             before.over(setting.watched(&config.files)),
             config.unchosen_workdir.is_some(),
         );
         Ok(Self {
-            commons,
+            shared,
             exporter,
             loaded: Mutex::new(Loaded {
                 setting,
@@ -241,7 +243,7 @@ impl Instance {
 
     /// Whether we were started with no usable workdir, so that the first root of our one client should become it.
     pub fn wants_root(&self) -> bool {
-        self.wants_root && !self.commons.audience.is_shared
+        self.wants_root && !self.shared.audience.is_shared
     }
 
     /// `before` has the stamps of the files from before `config` was read.
@@ -266,7 +268,7 @@ impl Instance {
         loaded.gate = setting.gate(
             planner,
             &mut loaded.logs,
-            &self.commons,
+            &self.shared,
             self.exporter.as_ref(),
         )?;
         loaded.stamps = before.over(setting.watched(&loaded.gate.planner.config.files));
@@ -318,7 +320,7 @@ impl Instance {
         say(&notice);
         earlier.log.note("refused_reload", &json!({"reason": why}));
         let message = json!({"level": "error", "logger": "ravenclaws", "data": notice}).into();
-        let residents = self.commons.audience.residents();
+        let residents = self.shared.audience.residents();
         for peer in residents
             .iter()
             .filter(|it| it.caller.principal.is_local())
@@ -356,7 +358,7 @@ impl Instance {
 
     /// Ends the servers, and seals the log.
     pub async fn stop(&self) -> Result<(), LogError> {
-        self.gate().close().await;
+        self.shared.shut_down().await;
         lock(&self.loaded).setting.scratch.remove();
         if let Some(exporter) = &self.exporter
             && !exporter.is_connected().await
@@ -374,10 +376,11 @@ impl Instance {
         Ok(())
     }
 
-    async fn admit_export(&self, exporter: &Exporter) -> Option<Ticket> {
+    async fn admit_export(&self, exporter: &Exporter) -> Option<Ticket<Url>> {
         let details = json!({"telemetry": true, "url": exporter.origin()});
         self.gate()
-            .admit_start(Check::Telemetry, None, &details)
+            .launcher
+            .endpoint(LaunchKind::Telemetry, exporter.url().clone(), details)
             .await
             .ok()
     }

@@ -30,7 +30,7 @@ impl ClientChannel for Silent {
 struct Project(tempfile::TempDir, Instance);
 
 impl Project {
-    fn new(config: &str, require_approval: bool) -> Self {
+    async fn new(config: &str, require_approval: bool) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let at = |name: &str| folder.path().canonicalize().unwrap().join(name);
         std::fs::create_dir(at("work")).unwrap();
@@ -54,6 +54,7 @@ impl Project {
             Setting::new(options, places).unwrap(),
             Clients::new(Some(Offer::nothing())),
         )
+        .await
         .unwrap();
         Self(folder, instance)
     }
@@ -63,7 +64,7 @@ impl Project {
         let peer = Peer {
             client: 1,
             run: NO_SESSION,
-            is_modern: true,
+            era: ravenclaws_protocol::compat::Era::STATELESS,
             capabilities: json!({"elicitation": {}}).into(),
             log_level: None,
             wants_progress: false,
@@ -95,7 +96,7 @@ fn asks(result: &Value) -> bool {
 
 #[tokio::test]
 async fn an_approval_of_any_kind_is_for_its_principal_alone() {
-    let project = Project::new("http.self_approval = true", true);
+    let project = Project::new("http.self_approval = true", true).await;
     for (principal, scope) in [("a", Scope::Once), ("b", Scope::Run), ("c", Scope::Always)] {
         let retry = answering(&project.read(principal, None).await, scope);
         assert!(
@@ -113,9 +114,12 @@ async fn an_approval_of_any_kind_is_for_its_principal_alone() {
         );
         assert!(asks(&project.read("other", None).await));
     }
-    let approvals = Approvals::new(&State::new(&project.0.path().join("state")));
+    let approvals = Approvals::new(&ravenclaws_store::Store::local(&State::new(
+        &project.0.path().join("state"),
+    )));
     let petition = approvals
         .waiting()
+        .await
         .unwrap()
         .into_iter()
         .find(|it| it.cover.principal == "a")
@@ -129,6 +133,7 @@ async fn an_approval_of_any_kind_is_for_its_principal_alone() {
                 via: Via::Command,
             },
         )
+        .await
         .unwrap();
     assert!(asks(&project.read("other", None).await) && !asks(&project.read("a", None).await));
 }
@@ -138,7 +143,8 @@ async fn a_cached_answer_and_a_rate_limit_are_for_their_principal_alone() {
     let project = Project::new(
         "tool_hooks = [{ hook = 'cache' }, { hook = 'rate_limit', calls = 2 }]",
         false,
-    );
+    )
+    .await;
     project.read("a", None).await;
     std::fs::write(project.0.path().join("work/file"), "new").unwrap();
     assert_eq!(project.read("a", None).await["content"][0]["text"], "old");
@@ -151,7 +157,7 @@ async fn what_one_principal_has_read_does_not_stop_another() {
     let project = Project::new(
         "http.self_approval = true\n[data_flow]\noutside_tools = ['read_file']\nopen_tools = ['read_file']",
         false,
-    );
+    ).await;
     let mut asked = Vec::new();
     for principal in ["a", "b", "a"] {
         asked.push(asks(&project.read(principal, None).await));

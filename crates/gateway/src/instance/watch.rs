@@ -72,7 +72,7 @@ impl Instance {
     pub async fn follow_pause(&self) -> std::convert::Infallible {
         loop {
             tokio::time::sleep(POLL).await;
-            self.gate().heed_pause();
+            self.shared.refresh().await;
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{Shutdown, shutdown};
-use ravenclaws_audit::{Recorder, Ticket};
+use ravenclaws_audit::{Recorder, TicketRef};
 use ravenclaws_jail::{Ending, Event, Violation, start_helper};
 use ravenclaws_sys::channel;
 use tokio::io::Interest;
@@ -75,10 +75,10 @@ async fn accept(line: OwnedFd) -> io::Result<TcpStream> {
 
 impl Jail {
     /// What the jail stops goes into `stops`.
-    pub fn start(ticket: &Ticket, spec: &Spec, stops: &Violations) -> io::Result<(Self, Streams)> {
+    pub fn start(ticket: TicketRef<'_, Spec>, stops: &Violations) -> io::Result<(Self, Streams)> {
         let (its_input, input) = io::pipe()?;
         let (jail, Outputs { output, errors }) =
-            Self::start_reading(its_input.into(), ticket, spec, stops)?;
+            Self::start_reading(its_input.into(), ticket, stops)?;
         let input = pipe::Sender::from_owned_fd(input.into())?;
         Ok((
             jail,
@@ -92,24 +92,18 @@ impl Jail {
 
     /// The program's input is `/dev/null`. Given an empty pipe, `rg` would search that in place of its folder.
     pub fn start_without_input(
-        ticket: &Ticket,
-        spec: &Spec,
+        ticket: TicketRef<'_, Spec>,
         stops: &Violations,
     ) -> io::Result<(Self, Outputs)> {
-        Self::start_reading(
-            std::fs::File::open("/dev/null")?.into(),
-            ticket,
-            spec,
-            stops,
-        )
+        Self::start_reading(std::fs::File::open("/dev/null")?.into(), ticket, stops)
     }
 
     fn start_reading(
         its_input: OwnedFd,
-        ticket: &Ticket,
-        spec: &Spec,
+        ticket: TicketRef<'_, Spec>,
         stops: &Violations,
     ) -> io::Result<(Self, Outputs)> {
+        let spec = ticket.action();
         let (control, far_end) = channel::pair()?;
         let mut message = std::fs::File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
         message.write_all(&serde_json::to_vec(spec)?)?;
@@ -131,7 +125,7 @@ impl Jail {
         let complaints = stops.clone();
         let egress = Egress::new(
             spec.network.clone(),
-            Recorder::clone(ticket),
+            Recorder::clone(&ticket),
             move |words| complaints.add(Violation::Network(words)),
         );
         Ok((

@@ -31,7 +31,7 @@ pub struct Pending {
     /// Where they must go.
     pub url: Url,
     account: Arc<Account>,
-    ticket: Ticket,
+    ticket: Ticket<Arc<Account>>,
     login: Login,
     listener: (TcpListener, UnixDatagram),
     redirect_uri: String,
@@ -170,7 +170,11 @@ impl Account {
         })
     }
 
-    pub async fn begin(self: &Arc<Self>, ticket: Ticket) -> Result<Pending, String> {
+    pub async fn begin(ticket: Ticket<Arc<Self>>) -> Result<Pending, String> {
+        ticket.action().clone().authorize(ticket).await
+    }
+
+    async fn authorize(self: &Arc<Self>, ticket: Ticket<Arc<Self>>) -> Result<Pending, String> {
         let (errands, oauth, system) = (
             self.errands(&ticket),
             &self.remote.oauth,
@@ -180,12 +184,13 @@ impl Account {
             .map_err(|why| format!("no token is sent to its `url`: {why}"))?;
         let challenge = self
             .store
-            .peek::<Challenge>(&self.challenge_entry())
+            .get::<Challenge>(&self.challenge_entry())
+            .await
             .map_err(system)?
             .unwrap_or_default();
         let (resource, earlier) = (
             self.resource(&errands, &challenge).await?,
-            self.load().ok().flatten(),
+            self.load().await.ok().flatten(),
         );
         let mut named = resource["authorization_servers"]
             .as_array()
@@ -368,15 +373,17 @@ impl Pending {
                 .record("login", &details)
                 .await
                 .map_err(|error| error.to_string())?;
-            let stored = account
-                .turn()
-                .await
-                .and_then(|_turn| account.save(&login))
-                .and_then(|()| account.store.remove(&account.challenge_entry()));
+            let stored = async {
+                let turn = account.turn().await?;
+                let saved = account.save(&login).await;
+                turn.release().await;
+                saved?;
+                account.store.remove(&account.challenge_entry()).await?;
+                account.store.announce().await
+            }
+            .await;
             account.is_in_use.store(true, Ordering::Relaxed);
-            stored
-                .and_then(|()| account.store.announce())
-                .map_err(|error| format!("it cannot be stored: {error}"))
+            stored.map_err(|error| format!("it cannot be stored: {error}"))
         };
         let outcome: Result<(), String> = redeem.await;
         ticket.exited(

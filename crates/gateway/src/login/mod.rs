@@ -3,6 +3,7 @@
 mod flow;
 mod tokens;
 
+use ravenclaws_store::IfExists;
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +14,7 @@ use ravenclaws_audit::Recorder;
 use ravenclaws_config::{Remote, Server};
 use ravenclaws_policy::hosts::HostRules;
 use ravenclaws_protocol::{LOCAL, Principal, sha256_hex};
-use ravenclaws_store::State;
+use ravenclaws_store::Store;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use tokens::Login;
@@ -34,15 +35,17 @@ struct Challenge {
 
 /// One principal at one server.
 pub struct Account {
-    store: State,
+    store: Store,
     entry: String,
     server: String,
     principal: String,
     remote: Remote,
     hosts: HostRules,
-    /// Until the server is known to take logins, the state is not read for each request.
+    /// Cleared when the first request finds no login, so that the store is not read for each request
+    /// to a server that takes none.
     is_in_use: AtomicBool,
     is_wanted: AtomicBool,
+    has_looked: AtomicBool,
 }
 
 fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
@@ -63,9 +66,13 @@ fn entry_of(principal: &Principal, remote: &Remote) -> String {
 }
 
 /// Deletes a principal's logins to these servers. Their authorization servers are not told.
-pub fn forget_logins(store: &State, servers: &[Server], principal: &Principal) -> io::Result<()> {
+pub async fn forget_logins(
+    store: &Store,
+    servers: &[Server],
+    principal: &Principal,
+) -> io::Result<()> {
     for remote in servers.iter().filter_map(|server| server.remote.as_ref()) {
-        store.remove(&entry_of(principal, remote))?;
+        store.remove(&entry_of(principal, remote)).await?;
     }
     Ok(())
 }
@@ -73,17 +80,14 @@ pub fn forget_logins(store: &State, servers: &[Server], principal: &Principal) -
 impl Account {
     /// `None` if nobody can log in to that server. `hosts` are its own, which its authorization server may be among.
     pub fn of(
-        store: &State,
+        store: &Store,
         server: &Server,
         hosts: &HostRules,
         principal: &Principal,
     ) -> Option<Arc<Self>> {
         let remote = server.remote.clone().filter(Remote::may_log_in)?;
         let entry = entry_of(principal, &remote);
-        let (is_in_use, is_wanted) = (
-            AtomicBool::new(!matches!(store.read(&entry), Ok(None))),
-            AtomicBool::new(false),
-        );
+        let (is_in_use, is_wanted) = (AtomicBool::new(true), AtomicBool::new(false));
         let (store, server, principal, hosts) = (
             store.clone(),
             server.name.clone(),
@@ -99,6 +103,7 @@ impl Account {
             hosts,
             is_in_use,
             is_wanted,
+            has_looked: AtomicBool::new(false),
         }))
     }
 
@@ -106,24 +111,30 @@ impl Account {
         HttpClient::new(recorder, [&self.remote.url], &self.hosts)
     }
 
-    fn load(&self) -> io::Result<Option<Login>> {
+    async fn load(&self) -> io::Result<Option<Login>> {
         self.store
-            .read_json::<Login>(&self.entry)?
+            .read_json::<Login>(&self.entry)
+            .await?
             .map(Login::checked)
             .transpose()
     }
 
-    fn save(&self, login: &Login) -> io::Result<()> {
+    async fn save(&self, login: &Login) -> io::Result<()> {
         self.store
-            .write(&self.entry, &serde_json::to_string(login)?, true)
+            .write(
+                &self.entry,
+                &serde_json::to_string(login)?,
+                IfExists::Replace,
+            )
+            .await
     }
 
     fn challenge_entry(&self) -> String {
         self.entry.replace("logins/", "challenges/")
     }
 
-    pub fn is_logged_in(&self) -> bool {
-        matches!(self.load(), Ok(Some(_)))
+    pub async fn is_logged_in(&self) -> bool {
+        matches!(self.load().await, Ok(Some(_)))
     }
 
     /// Whether the server has asked for a login that it has not had since.
@@ -132,10 +143,11 @@ impl Account {
     }
 
     /// For when someone may have logged in.
-    pub fn look_again(&self) {
+    pub async fn look_again(&self) {
+        self.has_looked.store(true, Ordering::Relaxed);
         self.is_in_use.store(true, Ordering::Relaxed);
         if matches!(
-            self.store.peek::<Challenge>(&self.challenge_entry()),
+            self.store.get::<Challenge>(&self.challenge_entry()).await,
             Ok(None)
         ) {
             self.is_wanted.store(false, Ordering::Relaxed);
@@ -167,7 +179,10 @@ impl Account {
             return Ok(None);
         }
         let unreadable = |error| format!("its login cannot be read: {error}");
-        let Some(login) = self.load().map_err(unreadable)? else {
+        let Some(login) = self.load().await.map_err(unreadable)? else {
+            if !self.has_looked.swap(true, Ordering::Relaxed) {
+                self.is_in_use.store(false, Ordering::Relaxed);
+            }
             return Ok(None);
         };
         if login.refresh_token.is_none()
@@ -184,12 +199,13 @@ impl Account {
             .map_err(|why| format!("its login cannot be refreshed: {why}"))
     }
 
-    async fn turn(&self) -> io::Result<ravenclaws_store::Turn> {
+    async fn turn(&self) -> io::Result<ravenclaws_store::StoreLock> {
         let since = Instant::now();
         while since.elapsed() < TURN_WAIT {
             match self
                 .store
-                .try_lock(&self.entry.replace("logins/", "locks/"))?
+                .try_lock(&self.entry.replace("logins/", "locks/"))
+                .await?
             {
                 Some(turn) => return Ok(turn),
                 None => tokio::time::sleep(TURN_POLL).await,
@@ -203,18 +219,28 @@ impl Account {
 
     /// Of all who find the `old` token wanting at once, one refreshes it, and the others take the result.
     async fn refresh(&self, errands: &HttpClient, old: &str) -> io::Result<Option<String>> {
-        let _turn = self.turn().await?;
-        let login = match self.load()? {
+        let turn = self.turn().await?;
+        let refreshed = self.refresh_while_locked(errands, old).await;
+        turn.release().await;
+        refreshed
+    }
+
+    async fn refresh_while_locked(
+        &self,
+        errands: &HttpClient,
+        old: &str,
+    ) -> io::Result<Option<String>> {
+        let login = match self.load().await? {
             Some(login) if login.access_token == old => {
                 login.refreshed(errands).await.map_err(io::Error::other)?
             }
             other => return Ok(other.map(|login| login.access_token)),
         };
-        self.save(&login).map(|()| Some(login.access_token))
+        self.save(&login).await.map(|()| Some(login.access_token))
     }
 
     /// Takes a 401 or a 403 with this `WWW-Authenticate`. Returns what the user can do, if a login would help.
-    pub fn challenged(&self, status: u16, header: &str) -> Option<String> {
+    pub async fn challenged(&self, status: u16, header: &str) -> Option<String> {
         let scopes: BTreeSet<String> = parameter(header, "scope")
             .unwrap_or_default()
             .split_whitespace()
@@ -222,7 +248,7 @@ impl Account {
             .map(String::from)
             .collect();
         let (asked, named) = (
-            self.load().ok().flatten().map(|login| login.scopes),
+            self.load().await.ok().flatten().map(|login| login.scopes),
             Vec::from_iter(scopes.clone()).join(" "),
         );
         let need = match status {
@@ -238,7 +264,8 @@ impl Account {
         };
         let mut challenge = self
             .store
-            .peek::<Challenge>(&self.challenge_entry())
+            .get::<Challenge>(&self.challenge_entry())
+            .await
             .ok()
             .flatten()
             .unwrap_or_default();
@@ -250,7 +277,13 @@ impl Account {
             .collect();
         let _ = self
             .store
-            .keep(&self.challenge_entry(), &challenge, CHALLENGE_LIFE, true);
+            .put(
+                &self.challenge_entry(),
+                &challenge,
+                CHALLENGE_LIFE,
+                IfExists::Replace,
+            )
+            .await;
         self.is_wanted.store(true, Ordering::Relaxed);
         self.is_in_use.store(true, Ordering::Relaxed);
         Some(format!(
@@ -262,9 +295,9 @@ impl Account {
     /// Returns `None` if there was no login, or else whether the authorization server has ended it too.
     pub async fn log_out(&self, recorder: &Recorder) -> io::Result<Option<bool>> {
         let turn = self.turn().await?;
-        let login = self.load();
-        self.store.remove(&self.entry)?;
-        drop(turn);
+        let login = self.load().await;
+        self.store.remove(&self.entry).await?;
+        turn.release().await;
         Ok(match login {
             Ok(Some(login)) => Some(login.revoke(&self.errands(recorder)).await),
             Ok(None) => None,

@@ -1,151 +1,290 @@
-//! The decision on a planned call, and its record. A call that is not on record does not run.
+//! Steps 3 to 5, decide, approve and record: the way from a planned action to its ticket.
+//!
+//! Each outcome is in the log before anything comes of it. An action that cannot be recorded does
+//! not run.
 
-use ravenclaws_audit::{Intent, LogError, Ticket};
-use ravenclaws_policy::{Plan, Subject, Traffic, Verdict};
-use ravenclaws_protocol::{Check, Decision, Effect, Reply};
+use ravenclaws_audit::record::{ApprovalRecord, Record};
+use ravenclaws_audit::{Intent, LogError, Recorder, Ticket};
+use ravenclaws_policy::{PAUSED, Plan, Traffic, Verdict, pause_denial};
+use ravenclaws_protocol::{Call, Check, Decision, Effect, Method, Reply, Within};
 
-use super::consent::{Channel, Consent, PriorApproval};
-use super::{Gate, pause};
+use super::Gate;
+use super::planning::{Action, CallContext};
+use super::resolve::Request;
+use crate::approval::{Asked, Case, Channel, Consent, Objection, OpenQuestion, PriorApproval};
 use crate::catalog::{Entry, Target};
-use crate::plan;
-use crate::plan::Particulars;
+use crate::pause;
+use crate::plan::{self, Particulars};
 use crate::tools::Builtin;
 
-pub(super) struct Case<'a> {
-    pub entry: &'a Entry,
-    pub plan: &'a Plan,
+/// A call, or a server's question, on its way to a ticket.
+pub(super) struct Admission<'a> {
+    pub gate: &'a Gate,
+    /// What the log is told.
     pub intent: Intent<'a>,
-    pub run: u64,
-    pub channel: Channel<'a>,
-    pub grounds: PriorApproval,
+    /// What the approver is told.
+    pub case: Case<'a>,
+    /// Whether a pause stops it.
+    pub is_pausable: bool,
+    /// The snippet that made the call. Its clock does not run while a person is asked.
+    pub snippet: Option<&'a Within>,
 }
 
-pub(super) struct Admitted {
-    pub ticket: Ticket,
+/// An action that may run.
+pub(super) struct Admitted<A> {
+    pub ticket: Ticket<A>,
     /// Whether a person said yes to this very call.
     pub is_approved: bool,
 }
 
-/// Why a call goes no further.
+/// Why an action goes no further on this pass.
 pub(super) enum Halt {
-    /// With its record, if that could be written.
-    Denied(Decision, Option<u64>),
-    /// The question for the client, whose next round brings the answer.
-    Asked(Reply, u64),
-    Answered(PriorApproval),
+    /// `seq` is that of its record, if one could be written.
+    Denied {
+        denial: Box<Decision>,
+        seq: Option<u64>,
+    },
+    /// The interim result asks the client's user, and the client's next round brings the answer.
+    Asked { interim: Reply, seq: u64 },
+    /// A person was asked, and the wait is over.
+    Waited(PriorApproval),
+}
+
+impl Halt {
+    fn denied(denial: Decision, seq: u64) -> Self {
+        Self::Denied {
+            denial: Box::new(denial),
+            seq: Some(seq),
+        }
+    }
 }
 
 impl From<LogError> for Halt {
     fn from(error: LogError) -> Self {
         let fix = "free the disk or mend the file; no call runs until it is logged";
-        Self::Denied(Decision::deny(Check::Audit, error.to_string(), fix), None)
+        let denial = Decision::deny(Check::Audit, error.to_string(), fix);
+        Self::Denied {
+            denial: Box::new(denial),
+            seq: None,
+        }
     }
 }
 
-impl Gate {
-    pub(super) async fn admit(&self, case: Case<'_>) -> Result<Admitted, Halt> {
-        let (entry, admitted) = (case.entry, self.decide_and_record(case).await);
-        let effect = match &admitted {
-            Ok(_) => Effect::Allow,
-            Err(Halt::Denied(..)) => Effect::Deny,
-            Err(Halt::Asked(..) | Halt::Answered(_)) => Effect::Ask,
+/// What the log is told of a call to `tool`, before anything is known of its plan.
+pub(super) fn bare_intent<'a>(call: &'a Call, tool: &'a str) -> Intent<'a> {
+    Intent {
+        caller: &call.caller,
+        tool,
+        method: (call.method != Method::CallTool).then(|| call.method.name()),
+        parent: call.within.as_ref().and_then(|within| within.parent),
+        server: None,
+        trace: call.trace.as_deref(),
+        arguments: &call.arguments,
+        screened: None,
+        whole: false,
+        plan: "{}",
+        jail: "null",
+    }
+}
+
+/// A command or a snippet that could run is recorded whole, however long it is.
+fn is_recorded_whole(entry: &Entry, plan: &Plan) -> bool {
+    match entry.target {
+        Target::Code(_) => plan.obstacles.is_empty(),
+        Target::Builtin(Builtin::Shell) => plan.programs.is_some(),
+        _ => false,
+    }
+}
+
+async fn record_approval(recorder: &Recorder, approval: &ApprovalRecord) -> Result<(), LogError> {
+    recorder
+        .write_record(&Record::Approval(approval.clone()))
+        .await
+}
+
+impl<'a> Admission<'a> {
+    pub fn of_call(
+        request: &'a Request<'_>,
+        action: &Action<'_>,
+        context: &'a CallContext,
+    ) -> Self {
+        let Request {
+            gate,
+            entry,
+            call,
+            prior,
+            ..
+        } = request;
+        let intent = Intent {
+            server: entry.server_id().map(|id| gate.servers.get(id).name()),
+            screened: context.logged_arguments.as_ref(),
+            whole: is_recorded_whole(entry, &action.plan),
+            plan: &context.described_plan,
+            jail: &context.described_jail,
+            ..bare_intent(call, &entry.name)
         };
-        self.count(Some(entry), effect);
-        admitted
+        let case = Case {
+            entry,
+            server_key: gate.server_key(entry),
+            caller: &call.caller,
+            method: intent.method,
+            arguments: &call.arguments,
+            session: call.run(),
+            channel: Channel::of(call),
+            prior,
+        };
+        Self {
+            gate,
+            intent,
+            case,
+            is_pausable: pause::applies_to(call.method),
+            snippet: call.within.as_deref(),
+        }
     }
 
-    async fn decide_and_record(&self, case: Case<'_>) -> Result<Admitted, Halt> {
-        let (subject, plan) = (self.subject(case.entry), case.plan);
-        let (server, whole) = match subject {
-            Subject::Builtin(name) => {
-                let is_code =
-                    matches!(case.entry.target, Target::Code(_)) && plan.obstacles.is_empty();
-                (
-                    None,
-                    is_code || (name == Builtin::Shell.name() && plan.programs.is_some()),
-                )
-            }
-            Subject::Upstream { server, .. } => (Some(server.name.as_str()), false),
-        };
-        let described = plan::describe(plan);
-        let screened = self.screened_arguments(case.intent.arguments, plan);
-        let intent = Intent {
-            server,
-            whole,
-            plan: &described,
-            screened: screened.as_ref(),
-            ..case.intent
-        };
-        let case = Case { intent, ..case };
-        let (entry, intent) = (case.entry, &case.intent);
-        let content = entry
-            .behind()
-            .filter(|behind| behind.traffic == Traffic::Content);
-        let forwarded = content
-            .map(|behind| plan::as_forwarded(intent.arguments, &behind.approved_as, &behind.own));
-        let arguments = forwarded.as_ref().unwrap_or(intent.arguments);
-        let call = Particulars {
-            principal: &intent.caller.principal,
+    /// Step 3: puts the action to the policy.
+    pub fn decide<A: AsRef<Plan>>(&self, action: A) -> Verdict<A> {
+        if self.is_pausable && self.gate.shared.pause.is_paused() {
+            return Verdict::Deny(pause_denial(PAUSED));
+        }
+        let Case {
+            entry,
+            caller,
             arguments,
+            ..
+        } = self.case;
+        // A client may have another name for a prompt or a resource. Rules see the server's.
+        let forwarded = match entry.behind() {
+            Some(target) if target.traffic == Traffic::Content => Some(plan::as_forwarded(
+                arguments,
+                &target.approved_as,
+                &target.own,
+            )),
+            _ => None,
+        };
+        let particulars = Particulars {
+            principal: &caller.principal,
+            arguments: forwarded.as_ref().unwrap_or(arguments),
             definition: &entry.definition,
         };
-        let verdict = match self.is_paused() && intent.method != Some(pause::SPARED.name()) {
-            true => Verdict::Deny(pause::refusal("the user has paused all calls")),
-            false => self.planner.decide(subject, case.plan, call),
-        };
-        let Consent { permit, yes } = match verdict {
-            Verdict::Allow(permit) => {
-                let indexed = self.heed_no(&case, &[]).await?;
-                self.settle_question(&case, indexed.as_deref()).await?;
-                Consent { permit, yes: None }
+        let planner = &self.gate.planner;
+        planner.decide(planner.subject(entry), action, particulars)
+    }
+
+    /// Step 4: gets a person's yes if the verdict needs one. Anything but a permit is recorded here.
+    pub async fn approve<A: AsRef<Plan>>(&self, verdict: Verdict<A>) -> Result<Consent<A>, Halt> {
+        let _clock = self.snippet.map(Within::hold);
+        match self.gate.approver.approve(&self.case, verdict).await {
+            Ok(consent) => Ok(consent),
+            Err(objection) => {
+                let halt = Box::pin(self.halt_for(objection)).await;
+                Err(self.counted(halt))
             }
-            Verdict::Ask(query) => {
-                let indexed = self.heed_no(&case, &query.reasons()).await?;
-                let consent = Box::pin(self.consent(&case, query)).await?;
-                if consent.yes.is_none() {
-                    self.settle_question(&case, indexed.as_deref()).await?;
-                }
-                consent
-            }
-            Verdict::Deny(refusal) => return Err(self.deny(intent, refusal).await),
-        };
-        let is_underway = matches!(case.grounds, PriorApproval::Underway { .. });
-        if let Some(refusal) = (!is_underway)
-            .then(|| self.over_the_rate(entry, intent))
-            .flatten()
-        {
-            return Err(self.deny(intent, refusal).await);
         }
-        let ticket = self.log.begin(permit, intent).await?;
-        if let Some(yes) = &yes {
-            Box::pin(self.keep_yes(&ticket, case.run, yes)).await?;
+    }
+
+    /// Step 5: writes the action to the log, and gets its ticket in return.
+    pub async fn record<A>(&self, consent: Consent<A>) -> Result<Admitted<A>, Halt> {
+        let _clock = self.snippet.map(Within::hold);
+        let admitted = self
+            .write_call(consent)
+            .await
+            .map_err(|halt| self.counted(halt))?;
+        self.count(Effect::Allow);
+        Ok(admitted)
+    }
+
+    async fn write_call<A>(&self, consent: Consent<A>) -> Result<Admitted<A>, Halt> {
+        let Case {
+            entry,
+            caller,
+            method,
+            session,
+            prior,
+            ..
+        } = self.case;
+        // Only a call that would run counts against a rate limit, and only its first round.
+        let is_counted =
+            method.is_none() && !prior.is_underway() && self.gate.hooks.has_rate_limit(entry);
+        if is_counted
+            && let Err(denial) = Box::pin(self.gate.hooks.count(entry, &caller.principal)).await
+        {
+            return Err(Box::pin(self.deny(denial)).await);
+        }
+
+        let ticket = self.gate.log.begin(consent.permit, &self.intent).await?;
+
+        if let Some(yes) = &consent.yes {
+            // A yes covers later calls only once it is on record.
+            Box::pin(record_approval(&ticket, &yes.record)).await?;
+            if let Err(denial) = Box::pin(self.gate.approver.remember(yes, session)).await {
+                return Err(Halt::denied(denial, ticket.seq()));
+            }
         }
         Ok(Admitted {
             ticket,
-            is_approved: yes.is_some()
-                || matches!(case.grounds, PriorApproval::Underway { is_approved: true }),
+            is_approved: consent.yes.is_some() || prior.is_approved(),
         })
     }
 
-    /// Records a call that does not run, or not yet.
-    pub(super) async fn record_halt(
-        &self,
-        intent: &Intent<'_>,
-        decision: &Decision,
-    ) -> Result<u64, LogError> {
-        Box::pin(self.log.refuse(
-            &Intent {
-                jail: "null",
-                ..*intent
-            },
-            decision,
-        ))
-        .await
+    async fn halt_for(&self, objection: Objection) -> Halt {
+        match objection {
+            Objection::Denied(denial) => self.deny(denial).await,
+            Objection::Declined { denial, mut record } => {
+                let halt = self.deny(*denial).await;
+                if let Halt::Denied { seq: Some(seq), .. } = halt {
+                    record.call = Some(seq);
+                    self.gate.log.note_record(&Record::Approval(*record));
+                }
+                halt
+            }
+            Objection::Unanswered(question) => self.ask(&question).await,
+        }
     }
 
-    pub(super) async fn deny(&self, intent: &Intent<'_>, refusal: Decision) -> Halt {
-        self.record_halt(intent, &refusal)
-            .await
-            .map_or_else(Halt::from, |seq| Halt::Denied(refusal, Some(seq)))
+    async fn ask(&self, question: &OpenQuestion) -> Halt {
+        let seq = match self.write_refusal(&question.decision).await {
+            Ok(seq) => seq,
+            Err(error) => return error.into(),
+        };
+        match self.gate.approver.ask(&self.case, question).await {
+            Ok(Asked::Waited(prior)) => Halt::Waited(prior),
+            Ok(Asked::InNextRound(interim)) => Halt::Asked { interim, seq },
+            Err(denial) => Halt::denied(denial, seq),
+        }
+    }
+
+    async fn deny(&self, denial: Decision) -> Halt {
+        match self.write_refusal(&denial).await {
+            Ok(seq) => Halt::denied(denial, seq),
+            Err(error) => error.into(),
+        }
+    }
+
+    /// Records an action that does not run, or not yet. No jail applies to it.
+    async fn write_refusal(&self, decision: &Decision) -> Result<u64, LogError> {
+        let intent = Intent {
+            jail: "null",
+            ..self.intent
+        };
+        self.gate.log.refuse(&intent, decision).await
+    }
+
+    fn counted(&self, halt: Halt) -> Halt {
+        match halt {
+            Halt::Denied { .. } => self.count(Effect::Deny),
+            Halt::Asked { .. } | Halt::Waited(_) => self.count(Effect::Ask),
+        }
+        halt
+    }
+
+    fn count(&self, effect: Effect) {
+        if let Some(metrics) = self.gate.shared.metrics.get() {
+            metrics.decided(
+                self.intent.server.unwrap_or_default(),
+                &self.case.entry.name,
+                effect,
+            );
+        }
     }
 }

@@ -1,87 +1,109 @@
-//! Chained instances. The inner one says where it recorded a call, and the outer one records that. Each tells the
-//! other what the run has taken in.
+//! Chained instances: one ravenclaws as another's server.
+//!
+//! The inner one says where it recorded a call, and the outer one records that. Each also tells the
+//! other what the run has taken in, so that data flow is followed across both.
 
 use std::borrow::Cow;
 
 use ravenclaws_audit::Position;
+use ravenclaws_config::ServerId;
+use ravenclaws_protocol::compat::{CHAINED_KEY, FLOW_KEY, RECORD_KEY};
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::wire::era::{CHAINED_KEY, FLOW_KEY, RECORD_KEY};
 use ravenclaws_protocol::{Call, Raw, Reply};
 use serde_json::json;
 
 use super::Gate;
 use crate::catalog::Entry;
 
-/// No origin of ours comes near this.
-const POSITION_BYTES: usize = 256;
+/// No position in a log of ours comes near this.
+const MAX_POSITION_BYTES: usize = 256;
 
+/// Whether a request with this `_meta` comes from an outer instance.
 pub(super) fn is_chained(meta: Option<&Raw>) -> bool {
-    meta.filter(|meta| meta.as_str().contains(CHAINED_KEY))
-        .and_then(Object::new)
-        .is_some_and(|meta| meta.is_true(CHAINED_KEY))
+    let Some(meta) = meta else {
+        return false;
+    };
+    // The search spares most requests a parse.
+    meta.as_str().contains(CHAINED_KEY)
+        && Object::new(meta).is_some_and(|meta| meta.is_true(CHAINED_KEY))
 }
 
-impl Gate {
-    pub(super) fn with_position(&self, reply: Reply, call: &Call, seq: Option<u64>) -> Reply {
-        let Some(seq) = seq.filter(|_| is_chained(call.meta.as_ref())) else {
-            return reply;
-        };
-        let (body, holder) = (Object::or_empty(Some(reply.body())), reply.holder());
-        if body.text(holder).is_some_and(|text| !text.starts_with('{')) {
-            return reply;
-        }
-        let ours = body
-            .object_or_empty(holder)
-            .without(&[RECORD_KEY, FLOW_KEY]);
-        let ours = ours
-            .with(RECORD_KEY, &json!(self.log.position(seq)).to_string())
-            .with(FLOW_KEY, &self.flow_so_far(call));
-        reply.with_body(body.set(holder, &ours.finish()).into())
+/// As the inner instance, learns what the outer one knows of the run.
+pub(super) fn learn_flow_from_client(gate: &Gate, call: &Call) {
+    if is_chained(call.meta.as_ref())
+        && let Some(report) = Object::or_empty(call.meta.as_ref()).get(FLOW_KEY)
+    {
+        gate.shared.data_flow.learn(call, &report);
     }
+}
 
-    /// The call as this server is to have it. No other kind of server hears of the flow.
-    pub(super) fn with_flow<'a>(&self, server: usize, call: &'a Call) -> Cow<'a, Call> {
-        let flow = self.planner.servers[server]
-            .is_chained
-            .then(|| self.flow_so_far(call));
-        if flow.is_none() && !is_chained(call.meta.as_ref()) {
-            return Cow::Borrowed(call);
-        }
-        let meta = Object::or_empty(call.meta.as_ref())
-            .without(&[FLOW_KEY])
-            .with_any(FLOW_KEY, flow.as_deref());
-        Cow::Owned(Call {
-            meta: Some(meta.into()),
-            ..call.clone()
-        })
+/// As the inner instance, adds the call's position in our log and what we know of its run.
+pub(super) fn with_position(gate: &Gate, call: &Call, reply: Reply, seq: u64) -> Reply {
+    if !is_chained(call.meta.as_ref()) {
+        return reply;
     }
+    let body = Object::or_empty(Some(reply.body()));
+    let holder = reply.holder();
+    if body.text(holder).is_some_and(|text| !text.starts_with('{')) {
+        return reply;
+    }
+    let ours = body
+        .object_or_empty(holder)
+        .without(&[RECORD_KEY, FLOW_KEY])
+        .with(RECORD_KEY, &json!(gate.log.position(seq)).to_string())
+        .with(FLOW_KEY, &gate.shared.data_flow.report(call));
+    reply.with_body(body.set(holder, &ours.finish()).into())
+}
 
-    pub(super) fn without_flow(&self, server: usize, call: &Call, reply: Reply) -> Reply {
-        let body = self.planner.servers[server]
-            .is_chained
-            .then(|| Object::new(reply.body()))
-            .flatten();
-        let Some((theirs, body)) = body.and_then(|body| Some((body.object(reply.holder())?, body)))
-        else {
-            return reply;
-        };
-        self.learn_flow(call, theirs.get(FLOW_KEY));
-        reply.with_body(
-            body.set(reply.holder(), &theirs.without(&[FLOW_KEY]).finish())
-                .into(),
-        )
+/// The call as a server is to have it. Only an inner instance is told of the run's data flow.
+pub(super) fn for_server<'a>(gate: &Gate, server: ServerId, call: &'a Call) -> Cow<'a, Call> {
+    let is_inner_instance = gate.planner.servers[server].is_chained;
+    if !is_inner_instance && !is_chained(call.meta.as_ref()) {
+        return Cow::Borrowed(call);
     }
+    let mut meta = Object::or_empty(call.meta.as_ref()).without(&[FLOW_KEY]);
+    if is_inner_instance {
+        meta = meta.with(FLOW_KEY, &gate.shared.data_flow.report(call));
+    }
+    Cow::Owned(Call {
+        meta: Some(meta.into()),
+        ..call.clone()
+    })
+}
 
-    pub(super) fn inner_position(&self, entry: &Entry, reply: &Reply) -> Option<Position> {
-        self.servers[entry.behind()?.server]
-            .upstream
-            .offering()?
-            .greeting
-            .instance
-            .as_ref()?;
-        let position = Object::new(reply.body())?
-            .object(reply.holder())?
-            .get(RECORD_KEY)?;
-        (position.as_str().len() <= POSITION_BYTES).then(|| position.decode().ok())?
+/// As the outer instance, learns what the inner one knows of the run, and takes that out of its reply.
+pub(super) fn learn_flow_from_server(
+    gate: &Gate,
+    server: ServerId,
+    call: &Call,
+    reply: Reply,
+) -> Reply {
+    if !gate.planner.servers[server].is_chained {
+        return reply;
     }
+    let holder = reply.holder();
+    let body = Object::or_empty(Some(reply.body()));
+    let Some(theirs) = body.object(holder) else {
+        return reply;
+    };
+    if let Some(report) = theirs.get(FLOW_KEY) {
+        gate.shared.data_flow.learn(call, &report);
+    }
+    reply.with_body(
+        body.set(holder, &theirs.without(&[FLOW_KEY]).finish())
+            .into(),
+    )
+}
+
+/// As the outer instance, finds where the inner one recorded a call.
+pub(super) fn inner_position(gate: &Gate, entry: &Entry, reply: &Reply) -> Option<Position> {
+    let lists = gate.servers.get(entry.server_id()?).upstream.offering()?;
+    lists.greeting.instance.as_ref()?;
+    let position = Object::new(reply.body())?
+        .object(reply.holder())?
+        .get(RECORD_KEY)?;
+    if position.as_str().len() > MAX_POSITION_BYTES {
+        return None;
+    }
+    position.decode().ok()
 }

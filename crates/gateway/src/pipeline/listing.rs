@@ -1,175 +1,121 @@
-//! Keeps the catalog in step with the servers, and answers a client's listings from it.
+//! Answers a client's listings from the catalog. A listing runs nothing, so it needs no ticket.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::join_all;
-use ravenclaws_config::Server;
-use ravenclaws_protocol::text::say;
-use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::wire::era::{self, Era};
-use ravenclaws_protocol::{List, Raw, Reply, lock, wire};
-use serde_json::json;
-use tokio::time::{Instant, timeout_at};
+use ravenclaws_policy::{GET_PROMPTS, Plan, READ_RESOURCES, Subject, Traffic, Verdict};
+use ravenclaws_protocol::compat::{Era, INSTANCES_KEY};
+use ravenclaws_protocol::wire::{self, Object};
+use ravenclaws_protocol::{Effect, List, Raw, Reply};
+use serde_json::{Value, json};
 
 use super::Gate;
 use super::chain::is_chained;
-use crate::catalog::Catalog;
-use crate::upstream::{Handshake, START_WAIT, ServerLists, Status};
+use crate::catalog::{self, Entry};
+use crate::plan::Particulars;
+use crate::skills;
+use crate::upstream::Resource;
 
-/// How long the handshake of `wrap` waits for its server's. Claude Code gives up after 3 s.
-const GREETING_WAIT: Duration = Duration::from_secs(2);
+/// A whole list, on one page. `meta` is the request's.
+pub async fn list(gate: &Arc<Gate>, list: List, era: Era, meta: Option<&Raw>) -> Reply {
+    gate.servers.fresh_catalog(list, |_| true).await;
+    // The config may have changed while a server was starting.
+    let gate = gate.current();
 
-impl Gate {
-    /// What is exposed right now.
-    pub fn catalog(&self) -> Arc<Catalog> {
-        let count = *self.commons.audience.changes.borrow();
-        let mut kept = lock(&self.catalog);
-        if let Some((_, catalog)) = kept.as_ref().filter(|(built_at, _)| *built_at == count) {
-            return catalog.clone();
+    let mut result = Object::empty();
+    if let Some((_, wrapped)) = gate.servers.wrapped() {
+        if !wrapped.has(list) {
+            return Reply::error(
+                wire::METHOD_NOT_FOUND,
+                format!("the server has no {}", list.key()),
+            );
         }
-        let servers = self
-            .planner
-            .servers
-            .iter()
-            .zip(&self.servers)
-            .map(|(plan, server)| (&plan.policy, &server.upstream));
-        let catalog = Catalog::build(
-            &self.planner.config,
-            (&self.planner.policy, &self.planner.principal),
-            servers,
-            |index, it| self.review(index, it),
-        );
-        kept.insert((count, Arc::new(catalog))).1.clone()
-    }
-
-    /// Waits while a server is expected that `matters`.
-    pub async fn started(&self, matters: impl Fn(&Server) -> bool) {
-        let (mut changes, latest) = (
-            self.commons.audience.changes.subscribe(),
-            Instant::now() + START_WAIT,
-        );
-        let expected_until = || {
-            let servers = self.planner.config.servers.iter().zip(&self.servers);
-            servers
-                .filter_map(|(entry, server)| server.expected_until().filter(|_| matters(entry)))
-                .max()
-        };
-        while let Some(deadline) = expected_until()
-            && timeout_at(deadline.min(latest), changes.changed())
-                .await
-                .is_ok()
-        {}
-    }
-
-    /// Like [`Self::started`], for a caller that has time: a server that is still being installed is waited for too,
-    /// and with `needs_all` any that is starting.
-    pub async fn settled(&self, needs_all: bool) {
-        self.started(|_| true).await;
-        let is_due = |index: &usize| {
-            let is_installed = self.planner.config.servers[*index].is_container()
-                || self.planner.has_launcher(*index);
-            (needs_all || is_installed)
-                && matches!(self.servers[*index].upstream.status(), Status::Starting)
-        };
-        let (mut changes, latest) = (
-            self.commons.audience.changes.subscribe(),
-            Instant::now() + self.planner.config.limits.timeout(),
-        );
-        for index in 0..self.servers.len() {
-            is_due(&index).then(|| {
-                say(format!(
-                    "waiting for the `{}` server to start",
-                    self.planner.config.servers[index].name
-                ))
-            });
-            while is_due(&index) && timeout_at(latest, changes.changed()).await.is_ok() {}
+        match wrapped.list(list) {
+            Some(Ok(listed)) => result = listed.rest.clone(),
+            Some(Err(error)) => return error.clone(),
+            None => {}
         }
     }
-
-    /// The catalog, once those servers have started and this list of theirs is up to date.
-    pub async fn fresh_catalog(
-        &self,
-        list: List,
-        matters: impl Fn(&Server) -> bool,
-    ) -> Arc<Catalog> {
-        self.started(&matters).await;
-        let servers = self
-            .planner
-            .config
-            .servers
-            .iter()
-            .zip(&self.servers)
-            .filter(|(entry, _)| matters(entry));
-        let refreshes: Vec<_> = servers
-            .map(|(_, server)| server.upstream.refresh(list))
-            .collect();
-        join_all(refreshes).await;
-        self.catalog()
+    if is_chained(meta) {
+        let instances = json!(inner_instances(&gate)).to_string();
+        result = result.set_in("_meta", INSTANCES_KEY, &instances).into();
     }
 
-    /// The server of `wrap`, if it is connected.
-    pub(super) fn wrapped(&self) -> Option<Arc<ServerLists>> {
-        self.planner
-            .config
-            .servers
-            .first()
-            .filter(|server| server.keeps_names)?;
-        self.servers[0].upstream.offering()
-    }
+    let catalog = gate.servers.catalog().await;
+    let items = catalog.listing(list, era, &builtin_items(&gate, list));
+    Reply::of(era.without_caching(&result).with(list.key(), &items).into())
+}
 
-    /// What the server of `wrap` says of itself, if it says so soon enough.
-    pub async fn wrapped_greeting(&self) -> Option<Arc<Handshake>> {
-        self.planner
-            .config
-            .servers
-            .first()
-            .filter(|server| server.keeps_names)?;
-        let _ = tokio::time::timeout(GREETING_WAIT, self.started(|_| true)).await;
-        Some(self.wrapped()?.greeting.clone())
-    }
-
-    /// The whole list, on one page. `meta` is the request's.
-    pub async fn list(self: &Arc<Self>, list: List, era: Era, meta: Option<&Raw>) -> Reply {
-        self.fresh_catalog(list, |_| true).await;
-        let gate = self.current();
-        let mut result = Object::empty();
-        match gate
-            .wrapped()
-            .as_ref()
-            .map(|offering| (offering.has(list), offering.list(list)))
-        {
-            Some((false, _)) => {
-                return Reply::error(
-                    wire::METHOD_NOT_FOUND,
-                    format!("the server has no {}", list.key()),
-                );
-            }
-            Some((_, Some(Err(refusal)))) => return refusal.clone(),
-            Some((_, Some(Ok(listed)))) => result = listed.rest.clone(),
-            _ => {}
+/// Every instance that our servers draw on, by which an outer one notices a circle.
+fn inner_instances(gate: &Gate) -> BTreeSet<String> {
+    let mut instances = BTreeSet::new();
+    for (_, _, server) in gate.servers.iter() {
+        if let Some(lists) = server.upstream.offering() {
+            instances.extend(lists.instances());
         }
-        if is_chained(meta) {
-            let behind = gate
-                .servers
+    }
+    instances
+}
+
+/// Whether the flags leave us our own skills or prompts, which go by the name of this method.
+pub(super) fn offers_builtin(gate: &Gate, method: &str) -> bool {
+    let config = &gate.planner.config;
+    config.has_builtin_tools && catalog::exclusion(config, [method; 2], None).is_none()
+}
+
+/// Whether our own prompts, or our skills as resources, are listed.
+pub fn lists_builtin(gate: &Gate, list: List) -> bool {
+    let method = if list == List::Prompts {
+        GET_PROMPTS
+    } else {
+        READ_RESOURCES
+    };
+    offers_builtin(gate, method)
+        && gate.planner.standing(Subject::Builtin(method)).effect != Effect::Deny
+}
+
+fn builtin_items(gate: &Gate, list: List) -> Vec<String> {
+    match list {
+        List::Resources if lists_builtin(gate, list) => {
+            let skills = gate.planner.skills();
+            skills
                 .iter()
-                .filter_map(|server| server.upstream.offering())
-                .flat_map(|it| it.instances());
-            let instances: std::collections::BTreeSet<String> = behind.collect();
-            result = result
-                .set_in("_meta", era::INSTANCES_KEY, &json!(instances).to_string())
-                .into();
+                .map(|skill| skill.as_resource().to_string())
+                .collect()
         }
-        let own = gate.own_items(list);
-        let result = if era == Era::Modern {
-            era::uncached(&result)
-        } else {
-            result.without(&["ttlMs", "cacheScope"])
-        };
-        Reply::of(
-            result
-                .with(list.key(), &gate.catalog().listing(list, era, &own))
-                .into(),
-        )
+        List::Prompts if lists_builtin(gate, list) => {
+            skills::prompts().map(|prompt| prompt.to_string()).collect()
+        }
+        _ => Vec::new(),
     }
+}
+
+/// Whether a subscription from an earlier policy may stay under this gate's.
+pub(super) fn may_stay_subscribed(gate: &Gate, resource: &Resource) -> bool {
+    let planner = &gate.planner;
+    let Some(id) = planner
+        .config
+        .servers
+        .find_id(|server| server.name == resource.server)
+    else {
+        return false;
+    };
+    let entry = Entry::for_method(
+        id,
+        &planner.config.servers[id],
+        Traffic::Content,
+        READ_RESOURCES,
+        String::new(),
+    );
+    // No URI is given, so a rule that reads one counts against every subscription.
+    let particulars = Particulars {
+        principal: &resource.principal,
+        arguments: &Value::Null.into(),
+        definition: "",
+    };
+    let plan = Plan::default();
+    matches!(
+        planner.decide(planner.subject(&entry), &plan, particulars),
+        Verdict::Allow(_)
+    )
 }

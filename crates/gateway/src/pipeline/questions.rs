@@ -1,23 +1,26 @@
-//! A server's questions to a client: sampling, input and roots. Each is decided and logged as a call of its own.
+//! A server's questions to a client: sampling, input and roots.
+//!
+//! Each question is decided, approved and recorded like a call, before the client sees it.
 
 use std::time::Duration;
 
 use ravenclaws_audit::{Intent, Ticket};
+use ravenclaws_config::ServerId;
 use ravenclaws_policy::{ELICITATION, Plan, ROOTS, SAMPLING, Traffic};
-use ravenclaws_protocol::text::{quoted, truncate};
-use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Caller, Check, Decision, NO_SESSION, Question, Reply, wire};
+use ravenclaws_protocol::compat::rounds::KeyedQuestion;
+use ravenclaws_protocol::text::truncate;
+use ravenclaws_protocol::wire::{self, Object};
+use ravenclaws_protocol::{Caller, Check, Decision, NO_SESSION, Peer, Question, Reply, compat};
 
 use super::Gate;
-use super::admission::{Case, Halt};
-use super::consent::{Channel, PriorApproval};
-use super::forward::Questions;
-use crate::approval;
+use super::admission::{Admission, Halt};
+use crate::approval::{self, Case, Channel, PriorApproval};
 use crate::catalog::Entry;
+use crate::plan;
 use crate::upstream::{Asked, Attribution};
 
 /// Each question that is understood, and the capability that a client needs for it.
-const QUESTIONS: [(&str, &str); 6] = [
+const CAPABILITIES: [(&str, &str); 6] = [
     (SAMPLING, "sampling"),
     (ELICITATION, "elicitation"),
     (ROOTS, "roots"),
@@ -27,120 +30,192 @@ const QUESTIONS: [(&str, &str); 6] = [
 ];
 /// After this, a server gets its own folders in place of the client's roots.
 const ROOTS_WAIT: Duration = Duration::from_secs(5);
+const MAX_METHOD_BYTES: usize = 100;
+
+/// The action of putting one question to a client.
+struct Asking<'a> {
+    question: &'a Question,
+    plan: &'a Plan,
+}
+
+impl AsRef<Plan> for Asking<'_> {
+    fn as_ref(&self) -> &Plan {
+        self.plan
+    }
+}
+
+/// The questions of one server.
+pub(super) struct ServerQuestions<'a> {
+    gate: &'a Gate,
+    server: ServerId,
+}
 
 fn capability_for(question: &Question) -> Option<&'static str> {
-    QUESTIONS
+    let (_, capability) = CAPABILITIES
         .iter()
-        .find(|(method, _)| *method == question.method)
-        .map(|(_, capability)| *capability)
+        .find(|(method, _)| *method == question.method)?;
+    Some(capability)
 }
 
-fn can_answer(question: &Question, cause: Option<&Attribution>) -> bool {
-    let declared =
-        Object::or_empty(cause.and_then(|cause| Some(&cause.peer.as_ref()?.capabilities)));
-    capability_for(question).is_some_and(|capability| declared.object(capability).is_some())
+fn can_answer(question: &Question, client: Option<&Peer>) -> bool {
+    let (Some(client), Some(capability)) = (client, capability_for(question)) else {
+        return false;
+    };
+    Object::or_empty(Some(&client.capabilities))
+        .object(capability)
+        .is_some()
 }
 
-/// Why a question cannot be put, if it cannot. One that is `passed` on as part of a result is the client's to refuse.
-fn obstacle_to(
-    question: &Question,
-    cause: Option<&Attribution>,
-    is_passed: bool,
-) -> Option<Decision> {
-    let (reason, fix) = match (
-        capability_for(question),
-        cause.and_then(|cause| cause.peer.as_ref()),
-    ) {
-        (None, _) => (
-            format!(
-                "a client has no method `{}`",
-                truncate(&question.method, 100)
-            ),
-            "correct the server",
-        ),
-        _ if is_passed || question.method == ROOTS || can_answer(question, cause) => return None,
-        (Some(capability), Some(_)) => (
+/// Whether a question is for roots that the client cannot give, so that we answer it ourselves.
+pub(super) fn is_ours_to_answer(question: &Question, client: Option<&Peer>) -> bool {
+    question.method == ROOTS && !can_answer(question, client)
+}
+
+fn unknown_method(question: &Question) -> Option<Decision> {
+    if capability_for(question).is_some() {
+        return None;
+    }
+    let reason = format!(
+        "a client has no method `{}`",
+        truncate(&question.method, MAX_METHOD_BYTES)
+    );
+    Some(Decision::deny(Check::Client, reason, "correct the server"))
+}
+
+/// Why we cannot get an answer to a question, if we cannot.
+fn unanswerable(question: &Question, client: Option<&Peer>) -> Option<Decision> {
+    let Some(capability) = capability_for(question) else {
+        return unknown_method(question);
+    };
+    if question.method == ROOTS || can_answer(question, client) {
+        return None;
+    }
+    Some(match client {
+        Some(_) => Decision::deny(
+            Check::Client,
             format!("the client does not offer {capability}"),
             "use a client that does",
         ),
-        (Some(_), None) => (
-            "there is no client to ask".into(),
+        None => Decision::deny(
+            Check::Client,
+            "there is no client to ask",
             "make the call from a client that can answer",
         ),
-    };
-    Some(Decision::deny(Check::Client, reason, fix))
+    })
 }
 
-/// The older era wants an id with each request to visit a page.
-fn with_elicitation_id(question: Question, ticket: &Ticket) -> Question {
-    let params = Object::or_empty(Some(&question.params));
-    if question.method != ELICITATION
-        || params.string("mode").as_deref() != Some("url")
-        || params.text("elicitationId").is_some()
-    {
-        return question;
-    }
-    Question {
-        params: params
-            .set(
-                "elicitationId",
-                &quoted(format!("ravenclaws/{}", ticket.seq())),
-            )
-            .into(),
-        ..question
-    }
+fn client_of(attribution: Option<&Attribution>) -> Option<&Peer> {
+    attribution?.peer.as_deref()
 }
 
-impl Gate {
-    pub(super) fn gives_roots_alone(&self, question: &Question, cause: &Attribution) -> bool {
-        question.method == ROOTS && !can_answer(question, Some(cause))
+impl<'a> ServerQuestions<'a> {
+    pub fn new(gate: &'a Gate, server: ServerId) -> Self {
+        Self { gate, server }
     }
 
-    async fn admit_question(
+    /// Answers a request that the server has sent by itself.
+    pub async fn answer_request(&self, asked: Asked) -> Reply {
+        let questions = [asked.question];
+        match self
+            .consult(&questions, asked.cause.as_ref(), asked.obstacle)
+            .await
+        {
+            Ok(mut replies) => replies.remove(0),
+            Err(denial) => {
+                let code = if denial.is_by_check(Check::Client) {
+                    wire::METHOD_NOT_FOUND
+                } else {
+                    wire::DENIED
+                };
+                Reply::refusal(code, &denial.to_string(), &denial)
+            }
+        }
+    }
+
+    /// Admits the questions of a `reply` that goes to the client as it is. Whether the client can
+    /// answer them is then its own business.
+    pub async fn admit_in_reply(
         &self,
-        server: usize,
-        question: &Question,
-        cause: Option<&Attribution>,
+        questions: &[KeyedQuestion],
+        attribution: &Attribution,
+        reply: &Reply,
+    ) -> Result<(), Decision> {
+        let mut plans = Vec::new();
+        for KeyedQuestion { question, .. } in questions {
+            plans.push(self.plan(question, Some(attribution), unknown_method(question)));
+        }
+        let mut tickets = Vec::new();
+        for (keyed, plan) in questions.iter().zip(&plans) {
+            tickets.push(self.admit(&keyed.question, plan, Some(attribution)).await?);
+        }
+        for ticket in tickets {
+            ticket.finish(reply, None);
+        }
+        Ok(())
+    }
+
+    /// Gets one reply for each question, unless one of them is denied. An `obstacle` denies all.
+    pub async fn consult(
+        &self,
+        questions: &[Question],
+        attribution: Option<&Attribution>,
         obstacle: Option<Decision>,
-    ) -> Result<Ticket, Decision> {
-        let (method, nobody) = (
-            truncate(&question.method, 100),
-            Caller::new(&self.planner.principal, ""),
-        );
-        let traffic = if method == SAMPLING {
-            Traffic::Sampling
-        } else {
-            Traffic::Sequel
-        };
-        let entry = Entry::for_method(
-            server,
-            &self.planner.config.servers[server],
-            traffic,
-            method,
-            String::new(),
-        );
-        let jail = self.servers[server].upstream.jail();
-        let intent = Intent {
-            caller: cause.map_or(&nobody, |cause| &cause.caller),
-            tool: &entry.name,
-            method: Some(method),
-            parent: cause.and_then(|cause| cause.seq),
-            server: None,
-            trace: None,
-            arguments: &question.params,
-            screened: None,
-            whole: false,
-            plan: "{}",
-            jail: &jail,
-        };
-        let mut plan = Plan {
-            obstacles: obstacle.into_iter().collect(),
-            ..Plan::default()
-        };
-        // A chained instance takes all our calls for the owner's own, so it would let anyone answer.
-        if method == ELICITATION
+    ) -> Result<Vec<Reply>, Decision> {
+        let client = client_of(attribution);
+        let mut plans = Vec::new();
+        for question in questions {
+            let obstacle = obstacle.clone().or_else(|| unanswerable(question, client));
+            plans.push(self.plan(question, attribution, obstacle));
+        }
+        let mut tickets = Vec::new();
+        for (question, plan) in questions.iter().zip(&plans) {
+            tickets.push(self.admit(question, plan, attribution).await?);
+        }
+
+        let mut answers = ask_client(client, &tickets).await.into_iter();
+
+        let mut replies = Vec::new();
+        for ticket in tickets {
+            let question = ticket.action().question;
+            let answer = if can_answer(question, client) {
+                answers.next()
+            } else {
+                None
+            };
+            let reply = self.reply_to(question, answer);
+            ticket.finish(&reply, None);
+            replies.push(reply);
+        }
+        Ok(replies)
+    }
+
+    /// A server is told only of the roots that it is granted.
+    fn reply_to(&self, question: &Question, answer: Option<Reply>) -> Reply {
+        if question.method == ROOTS {
+            let answer = answer.filter(Reply::succeeded);
+            let offered = Object::or_empty(answer.as_ref().map(Reply::body));
+            return Reply::of(self.gate.planner.roots(self.server, &offered));
+        }
+        answer.unwrap_or_else(|| Reply::error(wire::INTERNAL_ERROR, "the client gave no answer"))
+    }
+
+    fn plan(
+        &self,
+        question: &Question,
+        attribution: Option<&Attribution>,
+        obstacle: Option<Decision>,
+    ) -> Plan {
+        let mut plan = Plan::default();
+        plan.obstacles.extend(obstacle);
+
+        // A chained instance takes all our calls for the owner's, so it would let anyone answer
+        // its approval form.
+        let principal = attribution.map_or(&self.gate.planner.principal, |attribution| {
+            &attribution.caller.principal
+        });
+        if question.method == ELICITATION
             && approval::is_form(question)
-            && !self.may_approve_itself(&intent.caller.principal)
+            && !self.gate.approver.may_approve_itself(principal)
         {
             plan.obstacles.push(Decision::deny(
                 Check::SelfApproval,
@@ -148,25 +223,77 @@ impl Gate {
                 "have the owner answer with `ravenclaws approvals`, then make the same call again",
             ));
         }
-        let (peer, mut grounds) = (
-            cause.and_then(|cause| cause.peer.as_deref()),
-            PriorApproval::None,
-        );
-        let run = peer.map_or(NO_SESSION, |peer| peer.run);
+        plan
+    }
+
+    /// Decides, approves and records one question.
+    async fn admit<'q>(
+        &self,
+        question: &'q Question,
+        plan: &'q Plan,
+        attribution: Option<&Attribution>,
+    ) -> Result<Ticket<Asking<'q>>, Decision> {
+        let gate = self.gate;
+        let method = truncate(&question.method, MAX_METHOD_BYTES);
+        let traffic = if method == SAMPLING {
+            Traffic::Sampling
+        } else {
+            Traffic::Sequel
+        };
+        let config = &gate.planner.config.servers[self.server];
+        let entry = Entry::for_method(self.server, config, traffic, method, String::new());
+
+        let caller = match attribution {
+            Some(attribution) => attribution.caller.clone(),
+            None => Caller::new(&gate.planner.principal, ""),
+        };
+        let logged_params = gate
+            .secret_writes()
+            .arguments_for_log(&question.params, plan);
+        let intent = Intent {
+            caller: &caller,
+            tool: &entry.name,
+            method: Some(method),
+            parent: attribution.and_then(|attribution| attribution.seq),
+            server: Some(&config.name),
+            trace: None,
+            arguments: &question.params,
+            screened: logged_params.as_ref(),
+            whole: false,
+            plan: &plan::describe(plan),
+            jail: &gate.servers.get(self.server).upstream.jail(),
+        };
+
+        let client = client_of(attribution);
+        let mut prior = PriorApproval::None;
         loop {
             let case = Case {
                 entry: &entry,
-                plan: &plan,
-                intent,
-                run,
-                channel: Channel::to(peer),
-                grounds,
+                server_key: gate.server_key(&entry),
+                caller: &caller,
+                method: Some(method),
+                arguments: &question.params,
+                session: client.map_or(NO_SESSION, |client| client.run),
+                channel: Channel::to_client(client),
+                prior: &prior,
             };
-            match self.admit(case).await {
+            let admission = Admission {
+                gate,
+                intent,
+                case,
+                is_pausable: true,
+                snippet: None,
+            };
+            let verdict = admission.decide(Asking { question, plan });
+            let admitted = match admission.approve(verdict).await {
+                Ok(consent) => admission.record(consent).await,
+                Err(halt) => Err(halt),
+            };
+            match admitted {
                 Ok(admitted) => return Ok(admitted.ticket),
-                Err(Halt::Answered(answered)) => grounds = answered,
-                Err(Halt::Denied(refusal, _)) => return Err(refusal),
-                Err(Halt::Asked(..)) => {
+                Err(Halt::Waited(answered)) => prior = answered,
+                Err(Halt::Denied { denial, .. }) => return Err(*denial),
+                Err(Halt::Asked { .. }) => {
                     return Err(Decision::deny(
                         Check::Client,
                         "it has no rounds",
@@ -176,113 +303,30 @@ impl Gate {
             }
         }
     }
+}
 
-    /// Admits the questions in a `reply` that goes to the client as it is.
-    pub(super) async fn pass_questions(
-        &self,
-        server: usize,
-        questions: &Questions,
-        cause: &Attribution,
-        reply: &Reply,
-    ) -> Result<(), Decision> {
-        let mut tickets = Vec::new();
-        for (_, question) in questions {
-            tickets.push(
-                self.admit_question(
-                    server,
-                    question,
-                    Some(cause),
-                    obstacle_to(question, Some(cause), true),
-                )
-                .await?,
-            );
+/// Puts to the client those of the admitted questions that it can answer.
+async fn ask_client(client: Option<&Peer>, tickets: &[Ticket<Asking<'_>>]) -> Vec<Reply> {
+    let Some(peer) = client else {
+        return Vec::new();
+    };
+    let mut questions = Vec::new();
+    for ticket in tickets {
+        let question = ticket.action().question;
+        if can_answer(question, client) {
+            questions.push(compat::rounds::with_elicitation_id(question, ticket.seq()));
         }
-        tickets
-            .into_iter()
-            .for_each(|ticket| ticket.finish(reply, None));
-        Ok(())
+    }
+    if questions.is_empty() {
+        return Vec::new();
     }
 
-    /// Gets an answer to each question, unless one of them is denied.
-    pub(super) async fn consult(
-        &self,
-        server: usize,
-        questions: Vec<Question>,
-        cause: Option<&Attribution>,
-        obstacle: Option<Decision>,
-    ) -> Result<Vec<Reply>, Decision> {
-        let (mut tickets, mut put) = (Vec::new(), Vec::new());
-        for question in &questions {
-            let obstacle = obstacle
-                .clone()
-                .or_else(|| obstacle_to(question, cause, false));
-            let ticket = self
-                .admit_question(server, question, cause, obstacle)
-                .await?;
-            put.extend(
-                can_answer(question, cause).then(|| with_elicitation_id(question.clone(), &ticket)),
-            );
-            tickets.push(ticket);
-        }
-        let mut answers = match cause
-            .and_then(|cause| cause.peer.as_ref())
-            .filter(|_| !put.is_empty())
-        {
-            None => Vec::new(),
-            Some(peer)
-                if !peer.is_modern && put.iter().all(|question| question.method == ROOTS) =>
-            {
-                tokio::time::timeout(ROOTS_WAIT, peer.way.ask(put))
-                    .await
-                    .unwrap_or_default()
-            }
-            Some(peer) => peer.way.ask(put).await,
-        }
-        .into_iter();
-        let replies = questions.iter().zip(tickets).map(|(question, ticket)| {
-            let answer = can_answer(question, cause)
-                .then(|| answers.next())
-                .flatten();
-            let reply = if question.method == ROOTS {
-                let offered = answer
-                    .as_ref()
-                    .filter(|answer| answer.succeeded())
-                    .map(Reply::body);
-                Reply::of(self.planner.roots(server, &Object::or_empty(offered)))
-            } else {
-                answer.unwrap_or_else(|| {
-                    Reply::error(wire::INTERNAL_ERROR, "the client gave no answer")
-                })
-            };
-            ticket.finish(&reply, None);
-            reply
-        });
-        Ok(replies.collect())
-    }
-
-    /// Answers a request that a server of the older era sends by itself.
-    pub(super) async fn answer(
-        &self,
-        server: usize,
-        Asked {
-            question,
-            cause,
-            obstacle,
-        }: Asked,
-    ) -> Reply {
-        match self
-            .consult(server, vec![question], cause.as_ref(), obstacle)
+    let are_all_roots = questions.iter().all(|question| question.method == ROOTS);
+    let answers = peer.way.ask(questions);
+    if are_all_roots && peer.era.has_server_requests() {
+        return tokio::time::timeout(ROOTS_WAIT, answers)
             .await
-        {
-            Ok(mut replies) => replies.remove(0),
-            Err(refusal) => {
-                let code = if refusal.is_by_check(Check::Client) {
-                    wire::METHOD_NOT_FOUND
-                } else {
-                    wire::DENIED
-                };
-                Reply::refusal(code, &refusal.to_string(), &refusal)
-            }
-        }
+            .unwrap_or_default();
     }
+    answers.await
 }

@@ -25,6 +25,7 @@ mod server;
 mod text_file;
 mod warnings;
 
+use ravenclaws_config::ByServer;
 use std::fs::DirEntry;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -55,7 +56,7 @@ pub struct Planner {
     pub principal: Arc<Principal>,
     pub policy: Arc<Policy>,
     /// One plan for each of the config's servers, in the same order.
-    pub servers: Arc<Vec<ServerPlan>>,
+    pub servers: Arc<ByServer<ServerPlan>>,
     /// Changes when the shell's private folders must be filled again.
     shell_fingerprint: String,
     places: Places,
@@ -68,18 +69,18 @@ pub struct Planner {
 impl Planner {
     /// Builds the policy that `config` describes, and a planner for the local principal.
     pub fn new(config: Config, places: &Places, scratch: Arc<Scratch>) -> Self {
-        let argument_paths: Vec<_> = config
+        let argument_paths = config
             .servers
-            .iter()
-            .map(|server| ArgumentPaths::of(server, &config, places))
-            .collect();
+            .map(|_, server| ArgumentPaths::of(server, &config, places));
         let protected = Arc::new(protected_paths::find(&config, places, &argument_paths));
-        let servers = config
-            .servers
-            .iter()
-            .zip(argument_paths)
-            .map(|(server, arguments)| ServerPlan::new(&config, server, arguments, &protected))
-            .collect();
+        let servers = config.servers.map(|server_id, server| {
+            ServerPlan::new(
+                &config,
+                server,
+                argument_paths[server_id].clone(),
+                &protected,
+            )
+        });
         let policy = Arc::new(build_policy(&config, protected));
 
         let mut planner = Self {
@@ -118,12 +119,12 @@ impl Planner {
     }
 
     fn label_servers(&mut self) {
-        let all_labels: Vec<_> = (0..self.servers.len())
-            .map(|server_id| self.labels_of_server(server_id))
-            .collect();
+        let all_labels = self
+            .servers
+            .map(|server_id, _| self.labels_of_server(server_id));
         if let Some(servers) = Arc::get_mut(&mut self.servers) {
-            for (server, labels) in servers.iter_mut().zip(all_labels) {
-                server.labels = labels;
+            for (server, labels) in servers.iter_mut().zip(&all_labels) {
+                server.labels = *labels;
             }
         }
     }

@@ -95,7 +95,7 @@ fn is_named_in_url(host: &HostPattern, args: &[String]) -> bool {
 }
 
 /// The paths in a server's command line, and those that its profile adds.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ArgumentPaths {
     pub grants: Vec<Grant>,
     /// The paths as they are spelt, whether or not they exist yet.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 pub use engine::{SNIPPET_WORD, run_engine};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use ravenclaws_audit::Ticket;
+use ravenclaws_audit::TicketRef;
 use ravenclaws_jail::Ending;
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::Object;
@@ -79,8 +79,7 @@ async fn deadline(within: &Within, limits: &Limits) {
 }
 
 pub async fn run<F>(
-    ticket: &Ticket,
-    spec: &Spec,
+    ticket: TicketRef<'_, Spec>,
     order: &Order,
     within: &Within,
     call: impl Fn(String, Result<Raw, String>) -> F,
@@ -97,7 +96,7 @@ where
         Streams {
             mut input, output, ..
         },
-    ) = match Jail::start(ticket, spec, &Violations::default()) {
+    ) = match Jail::start(ticket, &Violations::default()) {
         Ok(started) => started,
         Err(error) => return Reply::failure(format!("The snippet's jail did not start: {error}")),
     };

@@ -6,9 +6,9 @@ use ravenclaws_audit::{Tap, Ticket};
 use ravenclaws_config::Remote;
 use ravenclaws_config::fleet::Telemetry;
 use ravenclaws_net::NetError;
-use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
 use ravenclaws_protocol::text::say;
 use tokio::sync::Mutex;
+use url::Url;
 
 use super::otlp::Encoder;
 
@@ -53,12 +53,16 @@ impl Exporter {
         }
     }
 
+    pub fn url(&self) -> &Url {
+        &self.collector.url
+    }
+
     pub fn origin(&self) -> String {
         self.collector.origin()
     }
 
     /// Until nothing is left. A connection is made only with a `ticket`.
-    async fn send_all(&self, ticket: Option<&Ticket>) -> Result<(), NetError> {
+    async fn send_all(&self, ticket: Option<&Ticket<Url>>) -> Result<(), NetError> {
         let (
             Sender {
                 encoder,
@@ -67,16 +71,10 @@ impl Exporter {
             },
             url,
         ) = (&mut *self.sender.lock().await, &self.collector.url);
-        if let (None, Some(ticket), Some(to)) = (&client, ticket, Destination::of(url)) {
-            let granted = HostRules {
-                endpoints: vec![HostPattern::exactly(to.clone())],
-                ..HostRules::default()
-            };
-            *client = Some(
-                crate::egress::admit(ticket, &to, &granted.into())
-                    .await?
-                    .http_client(url)?,
-            );
+        if client.is_none()
+            && let Some(ticket) = ticket
+        {
+            *client = Some(crate::egress::connect_to_endpoint(ticket.by_ref()).await?);
         }
         while let Some(connected) = client.clone() {
             let Some((path, body)) = unsent.last() else {
@@ -118,7 +116,7 @@ impl Exporter {
         Ok(())
     }
 
-    pub async fn run(&self, ticket: &Ticket) -> std::convert::Infallible {
+    pub async fn run(&self, ticket: &Ticket<Url>) -> std::convert::Infallible {
         let mut pause = EVERY;
         loop {
             let sent = self.send_all(Some(ticket)).await;
@@ -142,7 +140,7 @@ impl Exporter {
     }
 
     /// For a run that ends before it has reached the collector. A connection is logged, so it must come before the seal.
-    pub async fn connect(&self, ticket: &Ticket) {
+    pub async fn connect(&self, ticket: &Ticket<Url>) {
         // If this fails, `finish` says so.
         let _ = tokio::time::timeout(LAST_WAIT, self.send_all(Some(ticket))).await;
     }

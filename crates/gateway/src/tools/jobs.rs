@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ravenclaws_audit::Ticket;
+use ravenclaws_audit::TicketRef;
 use ravenclaws_protocol::{Check, Decision, Limits, Principal, Reply, lock};
 use serde::Deserialize;
 use serde_json::json;
@@ -18,7 +18,7 @@ const FIRST_WAIT: Duration = Duration::from_millis(300);
 /// Ended jobs whose output can still be read.
 const MAX_ENDED: usize = 32;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JobArguments {
     id: u64,
@@ -59,9 +59,8 @@ pub struct Jobs(Mutex<BTreeMap<u64, Job>>);
 impl Jobs {
     pub(super) async fn start(
         &self,
-        ticket: &Ticket,
+        ticket: TicketRef<'_, Spec>,
         principal: &Arc<Principal>,
-        spec: &Spec,
         timeout: Duration,
         limits: &Limits,
     ) -> Result<Reply, Decision> {
@@ -79,7 +78,7 @@ impl Jobs {
             if jobs.len() - running >= MAX_ENDED {
                 jobs.extract_if(.., |_, job| !job.is_running()).next();
             }
-            let started = shell::start(ticket, spec, limits)?;
+            let started = shell::start(ticket, limits)?;
             let (sender, state) = watch::channel(State::Running);
             let job = Job {
                 principal: principal.clone(),

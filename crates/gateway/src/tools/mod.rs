@@ -1,4 +1,4 @@
-//! The built-in tools. Each runs only with a [`Ticket`], on paths, programs and hosts that the plan resolved.
+//! The built-in tools. Each runs only with a ticket, on paths, programs and hosts that the plan resolved.
 
 mod attributes;
 mod beneath;
@@ -25,10 +25,10 @@ pub use clip::Clip;
 pub use definitions::Builtin;
 pub use jobs::Jobs;
 pub use operands::Operands;
-use ravenclaws_audit::Ticket;
+use ravenclaws_audit::TicketRef;
 use ravenclaws_config::Engine;
 use ravenclaws_policy::paths::PathRules;
-use ravenclaws_protocol::{Call, Limits, Reply};
+use ravenclaws_protocol::{Limits, Peer, Principal, Reply};
 use ravenclaws_store::SeenFiles;
 use serde::Deserialize;
 use url::Url;
@@ -48,7 +48,7 @@ pub struct ShellArguments {
 }
 
 /// The arguments of a file tool, apart from `path`.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum FileTask {
     ReadFile {
@@ -117,7 +117,34 @@ pub enum Task {
     },
 }
 
+/// What the built-in tools need beside their ticket.
+pub struct ToolContext<'a> {
+    pub limits: &'a Limits,
+    pub jobs: &'a Jobs,
+    /// The versions of files that the caller's run has read.
+    pub seen: Arc<SeenFiles>,
+    pub principal: &'a Arc<Principal>,
+    pub peer: Option<&'a Peer>,
+}
+
 impl Task {
+    /// The program that it starts, if it starts one.
+    fn spec(&self) -> Option<&Spec> {
+        match self {
+            Self::Shell { spec, .. } => Some(spec),
+            _ => None,
+        }
+    }
+
+    /// Whether it needs the shell's private folders to exist.
+    pub fn uses_private_folders(&self) -> bool {
+        match self {
+            Self::Shell { .. } => true,
+            Self::File { path, rules, .. } => rules.is_private(path),
+            _ => false,
+        }
+    }
+
     /// Unless it can reach no host, or only the one that the user chose for it.
     pub fn network(&mut self) -> Option<&mut Network> {
         match self {
@@ -133,55 +160,56 @@ impl Task {
 /// Agents send several edits of one file at once. Taken in turn, each sees the last one's result.
 static WRITES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-pub async fn run(
-    ticket: &Ticket,
-    task: Task,
-    limits: &Limits,
-    jobs: &Jobs,
-    seen: Arc<SeenFiles>,
-    call: &Call,
-) -> Reply {
-    let (peer, principal) = (call.peer.as_deref(), &call.caller.principal);
+/// Runs the task that a ticket permits.
+pub async fn run(ticket: TicketRef<'_, Task>, context: ToolContext<'_>) -> Reply {
+    let ToolContext {
+        limits,
+        jobs,
+        seen,
+        principal,
+        peer,
+    } = context;
     let denied = |decision| Reply::denial(&decision);
-    match task {
+    match ticket.action() {
         Task::Shell {
-            spec,
             timeout,
-            background: false,
+            background,
             operands,
+            ..
         } => {
-            let before = operands.begin(&seen);
-            let reply = shell::run(ticket, &spec, timeout, limits, peer)
+            let Some(program) = ticket.part(Task::spec) else {
+                return Reply::failure("The call could not be planned.");
+            };
+            if *background {
+                return jobs
+                    .start(program, principal, *timeout, limits)
+                    .await
+                    .unwrap_or_else(denied);
+            }
+            let before = operands.clone().begin(&seen);
+            let reply = shell::run(program, *timeout, limits, peer)
                 .await
                 .unwrap_or_else(denied);
             before.end(&seen, &reply);
             reply
         }
-        Task::Shell {
-            spec,
-            timeout,
-            background: true,
-            ..
-        } => jobs
-            .start(ticket, principal, &spec, timeout, limits)
-            .await
-            .unwrap_or_else(denied),
         Task::Job(arguments) => jobs
-            .visit(arguments, principal, limits)
+            .visit(arguments.clone(), principal, limits)
             .await
             .unwrap_or_else(denied),
         Task::Fetch {
             url,
             max_bytes,
             network,
-        } => web::fetch(ticket, url, max_bytes, &network, limits).await,
+        } => web::fetch(&ticket, url.clone(), *max_bytes, network, limits).await,
         Task::Search {
             url,
             engine,
             max_results,
             network,
-        } => web::search(ticket, url, engine, max_results, &network, limits).await,
+        } => web::search(&ticket, url.clone(), *engine, *max_results, network, limits).await,
         Task::File { path, task, rules } => {
+            let (path, task, rules) = (path.clone(), task.clone(), rules.clone());
             let turn = if task.writes() {
                 Some(WRITES.lock().await)
             } else {

@@ -13,7 +13,7 @@ const MAX_FILES: usize = 64;
 /// A larger file is not looked for in a command's output.
 const MAX_PRINTED_MB: u64 = 1;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Operands {
     read: Vec<PathBuf>,
     written: Vec<PathBuf>,

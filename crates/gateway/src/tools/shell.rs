@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ravenclaws_audit::{Recorder, Ticket};
+use ravenclaws_audit::{Recorder, TicketRef};
 use ravenclaws_jail as jail;
 use ravenclaws_jail::{Ending, Weight};
 use ravenclaws_policy::SECURITY;
@@ -42,14 +42,14 @@ pub struct Started {
     pub output: Arc<Output>,
 }
 
-pub fn start(ticket: &Ticket, spec: &Spec, limits: &Limits) -> Result<Started, Decision> {
+pub fn start(ticket: TicketRef<'_, Spec>, limits: &Limits) -> Result<Started, Decision> {
     let (stops, budget) = (Violations::default(), limits.output_bytes());
-    let (jail, streams) = Jail::start_without_input(ticket, spec, &stops)
+    let (jail, streams) = Jail::start_without_input(ticket, &stops)
         .map_err(|error| jail::unavailable(&format!("its helper did not start: {error}")))?;
     let output = Output {
         streams: Mutex::new([Clip::new(budget), Clip::new(budget)]),
         stops,
-        recorder: Recorder::clone(ticket),
+        recorder: Recorder::clone(&ticket),
         budget,
     };
     Ok(Started {
@@ -86,13 +86,12 @@ impl Started {
 }
 
 pub async fn run(
-    ticket: &Ticket,
-    spec: &Spec,
+    ticket: TicketRef<'_, Spec>,
     timeout: Duration,
     limits: &Limits,
     peer: Option<&Peer>,
 ) -> Result<Reply, Decision> {
-    let started = start(ticket, spec, limits)?;
+    let started = start(ticket, limits)?;
     let (output, began) = (started.output.clone(), Instant::now());
     let progress = async {
         let Some(peer) = peer.filter(|peer| peer.wants_progress) else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use encoding_rs::{Encoding, UTF_8};
 use mime::Mime;
-use ravenclaws_audit::Ticket;
+use ravenclaws_audit::Recorder;
 use ravenclaws_config::Engine;
 use ravenclaws_net::NetError;
 use ravenclaws_policy::hosts::Destination;
@@ -72,7 +72,7 @@ impl Page {
 }
 
 async fn request(
-    ticket: &Ticket,
+    ticket: &Recorder,
     url: &Url,
     network: &Network,
 ) -> Result<reqwest::Response, NetError> {
@@ -86,7 +86,7 @@ async fn request(
 }
 
 async fn get(
-    ticket: &Ticket,
+    ticket: &Recorder,
     mut url: Url,
     network: &Network,
     text_bytes: usize,
@@ -155,7 +155,7 @@ async fn answer(
 }
 
 pub async fn fetch(
-    ticket: &Ticket,
+    ticket: &Recorder,
     url: Url,
     max_bytes: Option<usize>,
     network: &Network,
@@ -180,7 +180,7 @@ pub async fn fetch(
 }
 
 pub async fn search(
-    ticket: &Ticket,
+    ticket: &Recorder,
     url: Url,
     engine: Engine,
     max_results: Option<usize>,

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ravenclaws_config::Opening;
+use ravenclaws_protocol::compat;
 use ravenclaws_protocol::text::quoted;
-use ravenclaws_protocol::wire::{Object, era};
+use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Level, List, Principal, Raw, lock};
 use serde_json::json;
 use tokio::sync::{Notify, watch};
@@ -39,7 +40,7 @@ pub struct Offer {
 impl Offer {
     /// For a client that can answer nothing.
     pub fn nothing() -> Self {
-        let (version, identity) = (era::HANDSHAKE_VERSIONS[0], era::identity().into());
+        let (version, identity) = (compat::HANDSHAKE_VERSIONS[0], compat::identity().into());
         Self {
             opening: None,
             version,

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::text::quoted;
-use ravenclaws_protocol::wire::era::{self, Era};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Level, Method, Raw, Reply, lock, wire};
 use serde_json::json;
@@ -231,8 +231,8 @@ impl Connection {
         }
         self.why_closed().map_or(Ok(()), Err)?;
         self.incoming.expect_progress(id, during);
-        let carries_questions =
-            during.is_some_and(|(call, _)| !call.is_modern() || call.method.has_rounds());
+        let carries_questions = during
+            .is_some_and(|(call, _)| !(call.era() == Era::Modern) || call.method.has_rounds());
         lock(&self.waiting).insert(
             id,
             Waiting {
@@ -286,30 +286,30 @@ impl Connection {
             return None;
         }
         let mut meta = given.as_ref().map_or_else(ObjectWriter::new, |given| {
-            given.without(&era::CONNECTION_KEYS)
+            given.without(&compat::CONNECTION_KEYS)
         });
         meta = meta.with_any("progressToken", wants_progress.then_some(id));
-        meta = meta.with_any(era::CHAINED_KEY, is_instance.then_some("true"));
+        meta = meta.with_any(compat::CHAINED_KEY, is_instance.then_some("true"));
         if let Some(offer) = self.offer.get().filter(|_| era == Era::Modern) {
             let declared = call.map_or(offer.capabilities.clone(), |_| {
                 Object::or_empty(peer.map(|peer| &peer.capabilities))
             });
-            let is_modern = call.is_none_or(Call::is_modern);
+            let is_modern = call.is_none_or(|call| call.era() == Era::Modern);
             // In the older era, a server logs without being asked to.
             let level =
                 peer.and_then(|peer| peer.log_level.or((!is_modern).then_some(Level::Info)));
             let identity = given
-                .and_then(|given| given.get(era::CLIENT_KEY))
+                .and_then(|given| given.get(compat::CLIENT_KEY))
                 .unwrap_or(offer.identity.clone());
             meta = meta
-                .with(era::VERSION_KEY, &quoted(era::MODERN))
-                .with(era::CLIENT_KEY, identity.as_str())
+                .with(compat::VERSION_KEY, &quoted(compat::MODERN))
+                .with(compat::CLIENT_KEY, identity.as_str())
                 .with(
-                    era::CAPABILITIES_KEY,
+                    compat::CAPABILITIES_KEY,
                     self.modern_capabilities(declared, is_modern).as_str(),
                 )
                 .with_any(
-                    era::LOG_LEVEL_KEY,
+                    compat::LOG_LEVEL_KEY,
                     level.map(|level| json!(level).to_string()).as_deref(),
                 );
         }
@@ -323,7 +323,7 @@ impl Connection {
         }
         if !is_modern && self.greeting().is_some_and(Handshake::has_tasks) {
             declared = declared
-                .set_in("extensions", era::TASKS_EXTENSION, "{}")
+                .set_in("extensions", compat::TASKS_EXTENSION, "{}")
                 .into();
         }
         declared.without(&["tasks"]).into()

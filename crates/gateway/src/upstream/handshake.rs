@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_config::Opening;
+use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::text::{quoted, truncate};
-use ravenclaws_protocol::wire::era::{self, Era};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Raw, Reply, wire};
 
@@ -28,7 +28,7 @@ impl Handshake {
     fn new(era: Era, result: Object) -> Self {
         let instance = result
             .object_or_empty("_meta")
-            .string(era::INSTANCE_KEY)
+            .string(compat::INSTANCE_KEY)
             .map(String::from);
         Self {
             era,
@@ -48,7 +48,7 @@ impl Handshake {
             Era::Modern => self
                 .capabilities
                 .object_or_empty("extensions")
-                .object(era::TASKS_EXTENSION)
+                .object(compat::TASKS_EXTENSION)
                 .is_some(),
         }
     }
@@ -56,7 +56,7 @@ impl Handshake {
     pub fn identity(&self) -> Option<Raw> {
         self.result
             .get("serverInfo")
-            .or_else(|| self.result.object("_meta")?.get(era::SERVER_KEY))
+            .or_else(|| self.result.object("_meta")?.get(compat::SERVER_KEY))
     }
 }
 
@@ -96,7 +96,7 @@ impl Connection {
         let is_modern = |(greeting, _): &(Handshake, bool)| {
             versions_in(&greeting.result, "supportedVersions")
                 .iter()
-                .any(|version| version == era::MODERN)
+                .any(|version| version == compat::MODERN)
         };
         let mut probe = std::pin::pin!(async { self.discover().await.ok().filter(is_modern) });
         let (greeting, may_be_older) = match tokio::time::timeout(PROBE_WAIT, &mut probe).await {
@@ -142,8 +142,8 @@ impl Connection {
             );
             may_be_older = supported
                 .iter()
-                .any(|version| era::HANDSHAKE_VERSIONS.contains(&version.as_str()));
-            if supported.iter().any(|version| version == era::MODERN) {
+                .any(|version| compat::HANDSHAKE_VERSIONS.contains(&version.as_str()));
+            if supported.iter().any(|version| version == compat::MODERN) {
                 reply = ask().await?;
             }
         }
@@ -175,7 +175,7 @@ impl Connection {
         let version = result
             .string("protocolVersion")
             .unwrap_or(offer.version.into());
-        if version == era::MODERN {
+        if version == compat::MODERN {
             return Err("it answered initialize with a version that has no such request".into());
         }
         if let Link::Http(http) = &self.link {

@@ -12,8 +12,8 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
 use ravenclaws_audit::Recorder;
 use ravenclaws_config::Remote;
+use ravenclaws_protocol::compat::{Era, MODERN};
 use ravenclaws_protocol::text::{truncate, with_causes};
-use ravenclaws_protocol::wire::era::{Era, MODERN};
 use ravenclaws_protocol::wire::mirror::{self, EVENT_STREAM, JSON};
 use ravenclaws_protocol::wire::{Frame, Message};
 use ravenclaws_protocol::{Limits, Reply, lock, wire};
@@ -249,7 +249,10 @@ impl Http {
                 .iter()
                 .filter_map(|it| it.to_str().ok());
             return Ok(
-                match account.challenged(status.as_u16(), &said.collect::<Vec<_>>().join(", ")) {
+                match account
+                    .challenged(status.as_u16(), &said.collect::<Vec<_>>().join(", "))
+                    .await
+                {
                     // Its body is left out, since it may quote the token.
                     Some(advice) => Err(Lost {
                         why: format!("it answered HTTP {status}; {advice}"),

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_protocol::wire::{Frame, Message, Object, era};
+use ravenclaws_protocol::compat;
+use ravenclaws_protocol::wire::{Frame, Message, Object};
 use ravenclaws_protocol::{Call, List, Peer, Principal, Raw, lock};
 use serde_json::json;
 use tokio::sync::Notify;
@@ -122,7 +123,8 @@ impl Connection {
     }
 
     fn notified(&self, method: &str, params: &Object, origin: Option<u64>) {
-        let subscription = || number(params.object("_meta")?.get(era::SUBSCRIPTION_KEY)).or(origin);
+        let subscription =
+            || number(params.object("_meta")?.get(compat::SUBSCRIPTION_KEY)).or(origin);
         let (counted_as, is_passed) = match method {
             Peer::PROGRESS => (Peer::PROGRESS, self.progress(params).unwrap_or(false)),
             UPDATED => (
@@ -138,7 +140,7 @@ impl Connection {
                     .into_iter()
                     .for_each(|waiter| drop(waiter.send(params.object_or_empty("notifications"))));
             }
-            "notifications/cancelled" if self.era() == era::Era::Modern => {
+            "notifications/cancelled" if self.era() == compat::Era::Modern => {
                 let ended = number(params.get("requestId"));
                 return ended
                     .into_iter()
@@ -219,7 +221,7 @@ fn without_subscription(params: &Object) -> Object {
     let Some(meta) = params.object("_meta") else {
         return params.clone();
     };
-    let rest = Some(meta.without(&[era::SUBSCRIPTION_KEY]))
+    let rest = Some(meta.without(&[compat::SUBSCRIPTION_KEY]))
         .filter(|rest| !rest.is_empty())
         .map(|rest| rest.finish());
     params

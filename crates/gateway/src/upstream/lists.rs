@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_protocol::wire::{Object, ObjectWriter, era};
+use ravenclaws_protocol::compat;
+use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{List, Reply, lock, wire};
 use serde_json::json;
 use tokio::sync::watch;
@@ -71,8 +72,11 @@ impl ServerLists {
         let meta = self
             .list(List::Tools)
             .and_then(|listed| listed.as_ref().ok()?.rest.object("_meta"));
-        let behind =
-            meta.and_then(|meta| meta.get(era::INSTANCES_KEY)?.decode::<Vec<String>>().ok());
+        let behind = meta.and_then(|meta| {
+            meta.get(compat::INSTANCES_KEY)?
+                .decode::<Vec<String>>()
+                .ok()
+        });
         self.greeting
             .instance
             .iter()

@@ -29,13 +29,13 @@ pub use handshake::Handshake;
 pub use lists::{Item, ServerLists};
 use noise::Noise;
 pub use questions::Asked;
-use ravenclaws_audit::Ticket;
+use ravenclaws_audit::{Recorder, Ticket};
 use ravenclaws_config::Opening;
 use ravenclaws_jail::Weight;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_policy::section_of;
+use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::wire::era::Era;
 use ravenclaws_protocol::{Limits, List, Method, Principal, Reply, lock, wire};
 use serde_json::json;
 pub use tasks::{Task, poll_interval};
@@ -91,6 +91,8 @@ pub enum Next {
     AtOnce,
     Restart,
     RestartIfItWorked,
+    /// A pause has kept it from starting.
+    AfterResume,
     Stay,
 }
 
@@ -187,9 +189,9 @@ impl Upstream {
     }
 
     /// Does the `work` of one call within the time limit. The reply tells of a failure, and of what the jail stopped.
-    pub async fn serve<F>(
+    pub async fn serve<A, F>(
         &self,
-        ticket: &Ticket,
+        ticket: &Ticket<A>,
         method: Method,
         work: impl FnOnce(Arc<Connection>) -> F,
     ) -> Reply
@@ -248,7 +250,7 @@ impl Upstream {
     /// Reads the server's tools, and from then on keeps it and its clients in step.
     async fn converse(
         &self,
-        ticket: &Ticket,
+        ticket: &Recorder,
         connection: &Arc<Connection>,
         greeting: Handshake,
     ) -> Result<Infallible, Lost> {

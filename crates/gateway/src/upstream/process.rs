@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ravenclaws_audit::Ticket;
+use ravenclaws_audit::{Recorder, Ticket};
 use ravenclaws_config::Opening;
 use ravenclaws_jail::{Ending, Weight};
 use ravenclaws_protocol::lock;
@@ -30,7 +30,7 @@ const PROBE_LIMIT: Duration = Duration::from_secs(90);
 
 impl Upstream {
     /// `why` a process ended, with the last that it printed and what its jail stopped.
-    fn account(&self, ticket: &Ticket, why: &str) -> String {
+    fn account(&self, ticket: &Recorder, why: &str) -> String {
         let stopped = self.stops.report(ticket, &self.section, Weight::Routine);
         self.noise
             .last()
@@ -44,12 +44,11 @@ impl Upstream {
     /// Runs the installer of this server's package to its end.
     pub async fn install(
         &self,
-        ticket: &Ticket,
-        spec: &Spec,
+        ticket: &Ticket<Spec>,
         stop: impl Future<Output = String>,
     ) -> Result<(), String> {
         self.noise.forget();
-        let started = Jail::start_without_input(ticket, spec, &self.stops);
+        let started = Jail::start_without_input(ticket.by_ref(), &self.stops);
         let (mut jail, Outputs { output, errors }) =
             started.map_err(|error| format!("its jail did not start: {error}"))?;
         let ending =
@@ -78,8 +77,7 @@ impl Upstream {
     /// Runs the server until it is lost or `stop` is ready.
     pub async fn run(
         &self,
-        ticket: &Ticket,
-        spec: &Spec,
+        ticket: &Ticket<Spec>,
         answerer: Answerer,
         stop: impl Future<Output = String>,
     ) -> Ended {
@@ -91,7 +89,7 @@ impl Upstream {
                 output,
                 errors,
             },
-        ) = match Jail::start(ticket, spec, &self.stops) {
+        ) = match Jail::start(ticket.by_ref(), &self.stops) {
             Ok(started) => started,
             Err(error) => {
                 return Ended::new(
@@ -100,7 +98,8 @@ impl Upstream {
                 );
             }
         };
-        *lock(&self.jail) = json!({"kind": spec.mode.kind(), "launch": ticket.seq()}).to_string();
+        *lock(&self.jail) =
+            json!({"kind": ticket.action().mode.kind(), "launch": ticket.seq()}).to_string();
         let outbox = Outbox::default();
         let connection = Connection::new(&self.terms, Link::Stream(outbox.clone()), answerer);
         let mut readers = JoinSet::new();

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use ravenclaws_audit::Ticket;
 use ravenclaws_config::{Opening, Remote, Transport};
-use ravenclaws_net::NetError;
-use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
 use ravenclaws_protocol::lock;
 use serde_json::json;
 use tokio::time::timeout;
@@ -24,8 +22,7 @@ impl Upstream {
     /// Talks to the server until it is lost or `stop` is ready.
     pub async fn connect(
         &self,
-        ticket: &Ticket,
-        remote: &Remote,
+        ticket: &Ticket<Remote>,
         answerer: Answerer,
         stop: impl Future<Output = String>,
     ) -> Ended {
@@ -34,7 +31,7 @@ impl Upstream {
         let outcome = tokio::select! {
             biased;
             why = stop => Err(why.into()),
-            outcome = self.try_transports(ticket, remote, answerer, &mut opened) => outcome,
+            outcome = self.try_transports(ticket, answerer, &mut opened) => outcome,
         };
         let Err(lost) = outcome;
         let (why, had_connected) = (
@@ -58,21 +55,14 @@ impl Upstream {
 
     async fn try_transports(
         &self,
-        ticket: &Ticket,
-        remote: &Remote,
+        ticket: &Ticket<Remote>,
         answerer: Answerer,
         opened: &mut Option<(Arc<Connection>, Arc<Http>)>,
     ) -> Result<std::convert::Infallible, Lost> {
-        let to = Destination::of(&remote.url).ok_or("its URL has no host")?;
-        let granted = HostRules {
-            endpoints: vec![HostPattern::exactly(to.clone())],
-            ..HostRules::default()
-        };
-        let unreachable = |error: NetError| format!("it cannot be reached: {error}");
-        let client = egress::admit(ticket, &to, &granted.into())
+        let remote = ticket.action();
+        let client = egress::connect_to_endpoint(ticket.by_ref())
             .await
-            .and_then(|route| route.http_client(&remote.url));
-        let client = client.map_err(unreachable)?;
+            .map_err(|error| format!("it cannot be reached: {error}"))?;
         let mut open = || {
             let http = Http::new(client.clone(), remote, &self.terms, ticket);
             opened

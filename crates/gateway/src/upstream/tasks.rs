@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ravenclaws_protocol::compat::RELATED_TASK_KEY;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::wire::era::RELATED_TASK_KEY;
 use ravenclaws_protocol::{Principal, Raw, lock};
 
 use super::ServerSettings;
@@ -33,7 +33,7 @@ fn owner(Attribution { caller, peer, .. }: &Attribution) -> (&Principal, Option<
     (
         &caller.principal,
         peer.as_ref()
-            .filter(|peer| !peer.is_modern)
+            .filter(|peer| peer.era.has_core_tasks())
             .map(|peer| peer.client),
     )
 }

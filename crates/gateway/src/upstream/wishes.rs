@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ravenclaws_protocol::wire::era::Era;
+use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Level, List, Method, Reply, lock, wire};
 use serde_json::json;

@@ -13,6 +13,7 @@
 //! Every call passes through here, so text is first searched cheaply, and is returned without a copy
 //! if nothing is found.
 
+mod hook;
 mod json;
 mod known;
 mod members;
@@ -27,6 +28,7 @@ mod value;
 use std::borrow::Cow;
 use std::ops::Range;
 
+pub use hook::RedactHook;
 use known::KnownSecrets;
 pub use members::is_secret_member;
 use patterns::PATTERNS;

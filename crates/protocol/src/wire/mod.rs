@@ -4,7 +4,6 @@
 //! unchanged, and what was checked is what is sent.
 
 mod content;
-pub mod era;
 pub mod events;
 mod frame;
 pub mod mirror;

@@ -1,6 +1,8 @@
 //! Credentials. A request that has a good one gets a pass, which ends when that is revoked.
 
+use ravenclaws_policy::LaunchKind;
 use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -8,8 +10,8 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Request, StatusCode};
 use ravenclaws_config::http::Http;
 use ravenclaws_net::site;
-use ravenclaws_protocol::{Check, Principal, lock};
-use ravenclaws_store::News;
+use ravenclaws_protocol::{Principal, lock};
+use ravenclaws_store::StoreVersion;
 use serde_json::json;
 use tokio::sync::watch;
 use url::Url;
@@ -75,7 +77,7 @@ pub(super) struct Entrance {
     /// The identity provider's users who have been here, by their keys. Only the provider makes them, which bounds this.
     users: Mutex<HashMap<String, Admitted>>,
     /// A shared store's news when its grants were last listed.
-    heard: Mutex<News>,
+    heard: Mutex<StoreVersion>,
 }
 
 fn unavailable(why: impl std::fmt::Display) -> Box<Response> {
@@ -93,10 +95,15 @@ fn unavailable(why: impl std::fmt::Display) -> Box<Response> {
 pub(super) async fn errands(instance: &Instance, named: &[Url]) -> Result<HttpClient, String> {
     let gate = instance.gate();
     let ticket = gate
-        .admit_start(Check::Http, None, &json!({"errand": "credentials"}))
+        .launcher
+        .endpoint(
+            LaunchKind::Credentials,
+            named,
+            json!({"errand": "credentials"}),
+        )
         .await
-        .map_err(|ended| ended.why)?;
-    let errands = HttpClient::new(&ticket, named, &gate.planner.policy.hosts);
+        .map_err(|error| error.to_string())?;
+    let errands = HttpClient::new(&ticket, *ticket.action(), &gate.planner.policy.hosts);
     ticket.exited("handed over");
     Ok(errands)
 }
@@ -191,7 +198,9 @@ impl Entrance {
         })?;
         let Some(provider) = self.provider.as_ref().filter(|_| !access::is_ours(token)) else {
             // The cause names the store's address, which is not a stranger's business.
-            let opened = Grants(&instance.commons.store).open(token, Kind::Access, &self.resource);
+            let opened = Grants(&instance.shared.store)
+                .open(token, Kind::Access, &self.resource)
+                .await;
             let token = opened
                 .map_err(|_| unavailable("the state store cannot be read"))?
                 .map_err(invalid)?;
@@ -226,7 +235,9 @@ impl Entrance {
                 "the token lacks a scope",
             ));
         }
-        let revocation = Revocations(&instance.commons.store).find(&claimed.principal.name);
+        let revocation = Revocations(&instance.shared.store)
+            .find(&claimed.principal.name)
+            .await;
         let revocation = revocation.map_err(|_| unavailable("the state store cannot be read"))?;
         if revocation
             .as_ref()
@@ -243,7 +254,9 @@ impl Entrance {
         });
         let is_new_here = !lock(&self.users).contains_key(&principal.key());
         if is_new_here {
-            let noted = Revocations(&instance.commons.store).note_seen(&principal.name);
+            let noted = Revocations(&instance.shared.store)
+                .note_seen(&principal.name)
+                .await;
             noted.map_err(|_| unavailable("the state store cannot be written"))?;
         }
         let mut users = lock(&self.users);
@@ -258,44 +271,50 @@ impl Entrance {
     }
 
     /// Ends the passes of the grants that are gone and of the users who are revoked, and what runs for them.
-    pub fn heed_revocations(
+    pub async fn heed_revocations(
         &self,
         Front {
             instance, parked, ..
         }: &Front,
     ) {
-        let store = &instance.commons.store;
-        let mut seen = lock(&self.seen);
-        let mut users = lock(&self.users);
-        if seen.is_empty() && users.is_empty() {
+        let store = &instance.shared.store;
+        if lock(&self.seen).is_empty() && lock(&self.users).is_empty() {
             return;
         }
-        let Ok(news) = store.news() else { return };
-        // A listing reads every key in a shared store.
-        if store.is_shared() && news == *lock(&self.heard) {
-            return;
-        }
-        let Ok(standing) = Grants(store).ids() else {
+        let Ok(version) = store.version().await else {
             return;
         };
-        let mut ended: Vec<_> = seen
-            .extract_if(|id, _| standing.binary_search(id).is_err())
+        // A listing reads every key in a shared store.
+        if store.is_shared() && version == *lock(&self.heard) {
+            return;
+        }
+
+        // Only those who came in before the listings are judged by them, since a later grant or
+        // tenure is rightly missing there.
+        let known_grants: HashSet<String> = lock(&self.seen).keys().cloned().collect();
+        let known_users: HashSet<String> = lock(&self.users).keys().cloned().collect();
+        let Ok(standing) = Grants(store).ids().await else {
+            return;
+        };
+        let mut ended: Vec<_> = lock(&self.seen)
+            .extract_if(|id, _| known_grants.contains(id) && standing.binary_search(id).is_err())
             .collect();
-        if let Ok(revocations) = Revocations(store).all() {
-            *lock(&self.heard) = news;
+        if let Ok(revocations) = Revocations(store).all().await {
+            *lock(&self.heard) = version;
             let tenures: HashMap<_, _> = revocations
                 .iter()
                 .map(|it| (&it.principal, &it.tenure))
                 .collect();
-            ended.extend(users.extract_if(|_, (user, _)| {
-                tenures
-                    .get(&user.name)
-                    .is_some_and(|tenure| user.tenure.as_ref() != Some(tenure))
+            ended.extend(lock(&self.users).extract_if(|key, (user, _)| {
+                known_users.contains(key)
+                    && tenures
+                        .get(&user.name)
+                        .is_some_and(|tenure| user.tenure.as_ref() != Some(tenure))
             }));
         }
         for (_, (principal, revoked)) in ended {
             revoked.send_replace(true);
-            instance.commons.dismiss(&principal);
+            instance.shared.dismiss(&principal);
             parked.dismiss(&principal);
         }
     }

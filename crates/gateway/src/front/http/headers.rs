@@ -2,9 +2,9 @@
 
 use hyper::HeaderMap;
 use ravenclaws_protocol::Method;
+use ravenclaws_protocol::compat::{MODERN, VERSION_KEY};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::wire::era::{MODERN, VERSION_KEY};
 use ravenclaws_protocol::wire::mirror::{self, METHOD_HEADER, NAME_HEADER, VERSION_HEADER};
 
 use crate::pipeline::Gate;
@@ -63,7 +63,7 @@ pub(super) async fn check(
         return Ok(());
     };
     let (tool, arguments) = (
-        gate.tool(&name).await.ok(),
+        crate::pipeline::find_tool(gate, &name).await.ok(),
         params.object_or_empty("arguments").raw(),
     );
     for mirrored in tool

@@ -61,7 +61,7 @@ pub async fn serve_http(
     exposure: Exposure,
     stopped: impl Future<Output = bool>,
 ) {
-    instance.commons.metrics.get_or_init(Default::default);
+    instance.shared.metrics.get_or_init(Default::default);
     let (
         front,
         Exposure {
@@ -139,11 +139,11 @@ impl Service {
     async fn keep_up(&self) {
         loop {
             tokio::time::sleep(UPKEEP).await;
-            self.entrance
-                .iter()
-                .for_each(|entrance| entrance.heed_revocations(&self.front));
+            if let Some(entrance) = &self.entrance {
+                entrance.heed_revocations(&self.front).await;
+            }
             self.sessions.end_those(|open| open.is_revoked());
-            self.front.instance.commons.sweep();
+            self.front.instance.shared.sweep();
             lock(&self.slots).retain(|_, slots| Arc::strong_count(slots) > 1);
         }
     }

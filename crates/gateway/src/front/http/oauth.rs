@@ -233,7 +233,7 @@ impl Entrance {
         form: Option<Fields>,
     ) -> Result<Response<String>, Wrong> {
         let (asking, given) = self.asking(query)?;
-        let (Some(form), grants) = (form, Grants(&instance.commons.store)) else {
+        let (Some(form), grants) = (form, Grants(&instance.shared.store)) else {
             return Ok(consent::page(&asking, ""));
         };
         let (client_id, redirect_uri, access) = (
@@ -244,10 +244,11 @@ impl Entrance {
         if !matches!(access, Some("all" | "read"))
             || !grants
                 .take_owner_code(form.get("code").map_or("", String::as_str))
+                .await
                 .map_err(trouble)?
         {
             instance
-                .commons
+                .shared
                 .metrics
                 .get()
                 .iter()
@@ -291,6 +292,7 @@ impl Entrance {
                 grant,
                 challenge: given["code_challenge"].clone(),
             })
+            .await
             .map_err(trouble)?;
         let (mut target, mut answer) = (
             asking.redirect,
@@ -311,7 +313,7 @@ impl Entrance {
 
     async fn token(&self, instance: &Instance, given: &Fields) -> Result<Response<String>, Wrong> {
         let (grants, gate, get) = (
-            Grants(&instance.commons.store),
+            Grants(&instance.shared.store),
             instance.gate(),
             |name: &str| given.get(name).map_or("", String::as_str),
         );
@@ -324,8 +326,16 @@ impl Entrance {
         };
         self.check_resource(given)?;
         let outcome = match get("grant_type") {
-            "authorization_code" => grants.redeem(get("code"), get("code_verifier"), is_for),
-            "refresh_token" => grants.refresh(get("refresh_token"), &self.resource, is_for),
+            "authorization_code" => {
+                grants
+                    .redeem(get("code"), get("code_verifier"), is_for)
+                    .await
+            }
+            "refresh_token" => {
+                grants
+                    .refresh(get("refresh_token"), &self.resource, is_for)
+                    .await
+            }
             _ => {
                 return Err((
                     "unsupported_grant_type",
@@ -354,7 +364,7 @@ impl Entrance {
                 )
                 .await
                 .map_err(trouble)?;
-            grants.add(&grant).map_err(trouble)?;
+            grants.add(&grant).await.map_err(trouble)?;
         }
         let (access, refresh) = (
             grant.token(Kind::Access, Some(ACCESS_LIFE)),
@@ -368,16 +378,19 @@ impl Entrance {
     }
 
     /// An app gives its own access up.
-    fn give_up(&self, instance: &Instance, token: &str) -> Result<Response<String>, Wrong> {
-        let grants = Grants(&instance.commons.store);
+    async fn give_up(&self, instance: &Instance, token: &str) -> Result<Response<String>, Wrong> {
+        let grants = Grants(&instance.shared.store);
         for kind in [Kind::Access, Kind::Refresh] {
-            let opened = grants.open(token, kind, &self.resource).map_err(trouble)?;
+            let opened = grants
+                .open(token, kind, &self.resource)
+                .await
+                .map_err(trouble)?;
             if let Some(grant) = opened
                 .ok()
                 .map(|token| token.grant)
                 .filter(|grant| grant.client.is_some())
             {
-                grants.revoke(&grant.id).map_err(trouble)?;
+                grants.revoke(&grant.id).await.map_err(trouble)?;
                 instance.gate().log.note(
                     "access",
                     &json!({"event": "revoked", "by": "app", "grant": grant.described()}),
@@ -414,10 +427,13 @@ impl Entrance {
                     self.authorize(instance, query, Some(fields(body)?)).await
                 }
                 (&Method::POST, "/oauth/token") => self.token(instance, &fields(body)?).await,
-                (&Method::POST, "/oauth/revoke") => self.give_up(
-                    instance,
-                    fields(body)?.get("token").map_or("", String::as_str),
-                ),
+                (&Method::POST, "/oauth/revoke") => {
+                    self.give_up(
+                        instance,
+                        fields(body)?.get("token").map_or("", String::as_str),
+                    )
+                    .await
+                }
                 _ => Err(unknown()),
             }
         };

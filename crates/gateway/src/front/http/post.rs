@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{HeaderMap, Request, StatusCode};
-use ravenclaws_protocol::wire::era::{self, Era};
+use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::wire::mirror::{EVENT_STREAM, JSON, SESSION_HEADER, VERSION_HEADER};
 use ravenclaws_protocol::wire::{Frame, Message};
 use ravenclaws_protocol::{Raw, Reply, Trace, wire};
@@ -85,25 +85,25 @@ impl Service {
         passing: &Session,
     ) -> Result<Era, Box<Response>> {
         let version = headers::value_of(headers, VERSION_HEADER).ok().flatten();
-        let is_older = |version: &str| era::HANDSHAKE_VERSIONS.contains(&version);
+        let is_older = |version: &str| compat::HANDSHAKE_VERSIONS.contains(&version);
         let Message::Request {
             id: id @ Some(_),
             method,
             params,
         } = &frame.message
         else {
-            return Ok(if version.as_deref() == Some(era::MODERN) {
+            return Ok(if version.as_deref() == Some(compat::MODERN) {
                 Era::Modern
             } else {
                 Era::Handshake
             });
         };
         let (id, meta) = (id.as_ref(), params.object_or_empty("_meta"));
-        let marked = meta.string(era::VERSION_KEY);
+        let marked = meta.string(compat::VERSION_KEY);
         match version.as_deref() {
             // `initialize` settles the version itself.
             _ if marked.is_some() || method == "initialize" => {}
-            Some(era::MODERN) => return Err(bad_request(id, &lacking(era::VERSION_KEY))),
+            Some(compat::MODERN) => return Err(bad_request(id, &lacking(compat::VERSION_KEY))),
             Some(version) if !is_older(version) => {
                 return Err(bad_request(id, &unsupported(version)));
             }
@@ -151,9 +151,16 @@ impl Service {
             } => (true, method == "initialize"),
             _ => (false, false),
         };
-        let open = match (era == Era::Handshake)
-            .then(|| self.sessions.named_in(&head.headers, &self.front, pass))
-        {
+        let named = if era.has_sessions() {
+            Some(
+                self.sessions
+                    .named_in(&head.headers, &self.front, pass)
+                    .await,
+            )
+        } else {
+            None
+        };
+        let open = match named {
             None => None,
             Some(Err(_) | Ok(None)) if is_opening => {
                 Some(self.sessions.begin(&self.front, pass, None)?)

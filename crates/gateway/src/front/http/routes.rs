@@ -13,7 +13,7 @@ use serde_json::json;
 use super::Service;
 use super::entrance::{Entrance, Pass};
 use super::reply::{self, Response, refusal};
-use crate::pipeline::Report;
+use crate::servers::Report;
 use crate::telemetry::family;
 
 /// The metrics tell of everyone's calls.
@@ -44,7 +44,7 @@ impl Service {
                 let metrics = self
                     .front
                     .instance
-                    .commons
+                    .shared
                     .metrics
                     .get()
                     .filter(|_| matches!(refused.status().as_u16(), 401 | 403));
@@ -74,7 +74,7 @@ impl Service {
                 StatusCode::OK,
                 json!({"status": "ok"}).to_string(),
             )),
-            ("/ready", _) if is_look => Ok(self.readiness()),
+            ("/ready", _) if is_look => Ok(self.readiness().await),
             ("/metrics", entrance) if is_look => {
                 if let Some(entrance) = entrance
                     && !entrance
@@ -94,7 +94,7 @@ impl Service {
                 Ok(reply::from_site(site::response(
                     StatusCode::OK,
                     "text/plain; version=0.0.4; charset=utf-8",
-                    self.metrics(),
+                    self.metrics().await,
                 )))
             }
             (_, Some(entrance))
@@ -123,7 +123,8 @@ impl Service {
         let pass = entrance.admit(instance, request.headers()).await?;
         is_known.store(true, Ordering::Relaxed);
         if !instance
-            .commons
+            .shared
+            .gates
             .has_room_for(&pass.principal, limits.principals)
         {
             return Err(refusal(
@@ -141,15 +142,21 @@ impl Service {
     }
 
     async fn mcp(&self, request: Request<Incoming>, pass: &Pass) -> Answered {
-        let named = |request: &Request<_>| {
-            self.sessions
-                .named_in(request.headers(), &self.front, pass)?
-                .ok_or_else(no_session)
-        };
+        let (sessions, front) = (&self.sessions, &self.front);
         match *request.method() {
             Method::POST => self.post(request, pass).await,
-            Method::GET => Ok(named(&request)?.stream()),
-            Method::DELETE => Ok(self.sessions.end(&*named(&request)?)),
+            Method::GET => Ok(sessions
+                .named_in(request.headers(), front, pass)
+                .await?
+                .ok_or_else(no_session)?
+                .stream()),
+            Method::DELETE => {
+                let open = sessions
+                    .named_in(request.headers(), front, pass)
+                    .await?
+                    .ok_or_else(no_session)?;
+                Ok(sessions.end(&open).await)
+            }
             _ => Err(no_session()),
         }
     }
@@ -162,8 +169,8 @@ impl Service {
     }
 
     /// A lost store leaves every replica able to do the same, so it makes none unready.
-    fn readiness(&self) -> Response {
-        let servers = self.front.instance.gate().reports();
+    async fn readiness(&self) -> Response {
+        let servers = self.front.instance.gate().servers.reports().await;
         let is_ready = !*self.is_draining.borrow()
             && !servers.iter().any(|it| it.is_wanting() && !it.wants_login);
         let body = if self.entrance.is_some() {
@@ -181,9 +188,9 @@ impl Service {
         )
     }
 
-    fn metrics(&self) -> String {
+    async fn metrics(&self) -> String {
         let (instance, gate) = (&self.front.instance, self.front.instance.gate());
-        let servers: Vec<Report> = gate.reports();
+        let servers: Vec<Report> = gate.servers.reports().await;
         let up = servers.iter().map(|report| {
             (
                 vec![("server", &*report.name)],
@@ -197,7 +204,7 @@ impl Service {
             .map_or(0, |exporter| exporter.tap.dropped());
         [
             instance
-                .commons
+                .shared
                 .metrics
                 .get()
                 .map(|metrics| metrics.text())
@@ -219,13 +226,13 @@ impl Service {
                 "paused",
                 "gauge",
                 "Whether calls are paused.",
-                gate.is_paused().into(),
+                gate.shared.pause.is_paused().into(),
             ),
             one(
                 "store_up",
                 "gauge",
                 "Whether the state can be reached.",
-                instance.commons.has_store().into(),
+                instance.shared.pause.is_store_reachable().into(),
             ),
             one(
                 "telemetry_dropped_total",

@@ -112,7 +112,7 @@ impl Sessions {
     }
 
     /// `None` if the request names no session. Another principal's is as good as none.
-    pub fn named_in(
+    pub async fn named_in(
         &self,
         headers: &HeaderMap,
         front: &Arc<Front>,
@@ -127,38 +127,41 @@ impl Sessions {
                 "this session has ended; send `initialize` again",
             ))
         };
-        let known = lock(&self.0).get(id).cloned();
-        let open = match known {
-            Some(open) => Some(open)
-                .filter(|open| open.pass.principal == pass.principal)
-                .ok_or_else(unknown)?,
-            None => {
-                let unreadable = |_| {
-                    refusal(
-                        StatusCode::SERVICE_UNAVAILABLE,
-                        "the state store cannot be read",
-                    )
-                };
-                let kept = Roaming::of(front, id.as_bytes(), &pass.principal)
-                    .ok_or_else(unknown)?
-                    .hello()
-                    .map_err(unreadable)?;
-                let (hello, open) = (
-                    kept.ok_or_else(unknown)?,
-                    self.begin(front, pass, Some(id))?,
-                );
+        let mut known = lock(&self.0).get(id).cloned();
+        if known.is_none() {
+            let unreadable = |_| {
+                refusal(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "the state store cannot be read",
+                )
+            };
+            let shared = Roaming::of(front, id.as_bytes(), &pass.principal).ok_or_else(unknown)?;
+            let hello = shared
+                .hello()
+                .await
+                .map_err(unreadable)?
+                .ok_or_else(unknown)?;
+            // Another request may have taken the session up during the wait.
+            known = lock(&self.0).get(id).cloned();
+            if known.is_none() {
+                let open = self.begin(front, pass, Some(id))?;
                 open.session.take_hello(&hello);
-                open
+                known = Some(open);
             }
-        };
+        }
+        let open = known
+            .filter(|open| open.pass.principal == pass.principal)
+            .ok_or_else(unknown)?;
         *lock(&open.used) = Instant::now();
         Ok(Some(open))
     }
 
-    pub fn end(&self, open: &Open) -> Response {
+    pub async fn end(&self, open: &Open) -> Response {
         lock(&self.0).remove(&open.id);
-        open.session.link.roaming.iter().for_each(Roaming::forget);
         open.end();
+        if let Some(roaming) = &open.session.link.roaming {
+            roaming.forget().await;
+        }
         reply::empty(StatusCode::OK)
     }
 

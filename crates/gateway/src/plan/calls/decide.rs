@@ -1,6 +1,7 @@
 //! Puts a call to the policy, with all that its rules may ask about. Annotations and paths are
 //! looked up only when a rule asks for them.
 
+use crate::catalog::Entry;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -63,14 +64,27 @@ impl Planner {
         self.policy.standing(subject, &self.principal)
     }
 
+    /// An entry of the catalog, as the policy knows it.
+    pub fn subject<'a>(&'a self, entry: &'a Entry) -> Subject<'a> {
+        match entry.behind() {
+            Some(target) => target.subject(&entry.name, &self.servers[target.server].policy),
+            None => Subject::Builtin(&entry.name),
+        }
+    }
+
     /// Puts a planned call to the policy.
-    pub fn decide(&self, subject: Subject<'_>, plan: &Plan, call: Particulars<'_>) -> Verdict {
+    pub fn decide<A: AsRef<Plan>>(
+        &self,
+        subject: Subject<'_>,
+        action: A,
+        call: Particulars<'_>,
+    ) -> Verdict<A> {
         let resolver = RefCell::new(RulePathResolver::new(self, subject));
         let resolve = |text: &str| resolver.borrow_mut().resolve(text);
         let annotations = || annotations_of(subject, call.definition).unwrap_or_default();
 
         let facts = Facts::new(call.arguments, &annotations, &resolve);
-        self.policy.decide(subject, call.principal, plan, &facts)
+        self.policy.decide(subject, call.principal, action, &facts)
     }
 
     /// The decision of the `[[rules]]` entry that denies a call or asks about it, if there is one.
@@ -80,7 +94,7 @@ impl Planner {
             arguments,
             definition: "",
         };
-        let decision = self.decide(subject, &Plan::default(), call).decision();
+        let decision = self.decide(subject, Plan::default(), call).decision();
         (decision.is_by_rule() && decision.effect != Effect::Allow).then_some(decision)
     }
 

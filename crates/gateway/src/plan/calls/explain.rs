@@ -1,6 +1,8 @@
 //! Plans and decides a call from the name of its tool alone, with no server started. A server's
 //! tool is recognised by its prefix.
 
+use ravenclaws_config::ByServer;
+use ravenclaws_config::ServerId;
 use ravenclaws_config::{Listing, Server};
 use ravenclaws_policy::{GET_PROMPTS, Plan, READ_RESOURCES, Subject, Traffic};
 use ravenclaws_protocol::text::suggestion;
@@ -134,7 +136,7 @@ fn examine_server_tool<T>(
 
 /// For a read of a resource whose URI is qualified by a server's name, the params as that server
 /// would get them.
-fn with_upstream_uri(tool: &str, arguments: &Raw, servers: &[Server]) -> Option<Raw> {
+fn with_upstream_uri(tool: &str, arguments: &Raw, servers: &ByServer<Server>) -> Option<Raw> {
     if !tool.ends_with(READ_RESOURCES) {
         return None;
     }
@@ -144,25 +146,22 @@ fn with_upstream_uri(tool: &str, arguments: &Raw, servers: &[Server]) -> Option<
 }
 
 struct PrefixMatch<'a> {
-    server_id: usize,
+    server_id: ServerId,
     /// The tool's name without the prefix, as the server knows it.
     upstream_name: &'a str,
 }
 
 /// Finds the server with the longest prefix that `tool` begins with.
-fn longest_prefix<'a>(tool: &'a str, servers: &[Server]) -> Option<PrefixMatch<'a>> {
-    let matches = servers
-        .iter()
-        .enumerate()
-        .filter_map(|(server_id, server)| {
-            let upstream_name = tool
-                .strip_prefix(&server.prefix)
-                .or_else(|| tool.strip_prefix(&catalog::plain(&server.prefix)))?;
-            Some(PrefixMatch {
-                server_id,
-                upstream_name,
-            })
-        });
+fn longest_prefix<'a>(tool: &'a str, servers: &ByServer<Server>) -> Option<PrefixMatch<'a>> {
+    let matches = servers.with_ids().filter_map(|(server_id, server)| {
+        let upstream_name = tool
+            .strip_prefix(&server.prefix)
+            .or_else(|| tool.strip_prefix(&catalog::plain(&server.prefix)))?;
+        Some(PrefixMatch {
+            server_id,
+            upstream_name,
+        })
+    });
     matches.min_by_key(|found| found.upstream_name.len())
 }
 

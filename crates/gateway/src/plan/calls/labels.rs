@@ -3,6 +3,7 @@
 //! A call is `outside` if it can take in what a stranger wrote, `private` if it can take in private
 //! data, and `open` if it can send to a stranger.
 
+use ravenclaws_config::ServerId;
 use std::path::Path;
 
 use ravenclaws_config::{Config, Server};
@@ -58,7 +59,7 @@ impl Planner {
     }
 
     /// The labels that hold for every call to a server.
-    pub(in crate::plan) fn labels_of_server(&self, server_id: usize) -> Labels {
+    pub(in crate::plan) fn labels_of_server(&self, server_id: ServerId) -> Labels {
         let config = &self.config;
         let server = &config.servers[server_id];
         let plan = &self.servers[server_id];

@@ -1,6 +1,7 @@
 //! Chooses the roots that a server is told of. Roots never widen a server's jail, and never name a
 //! folder outside it.
 
+use ravenclaws_config::ServerId;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
@@ -24,7 +25,7 @@ pub fn path_of_file_uri(uri: &str) -> Option<PathBuf> {
 impl Planner {
     /// Whether only roots can tell a server of its folders. Such a server is offered roots even
     /// where its client has none.
-    pub fn needs_roots(&self, server_id: usize) -> bool {
+    pub fn needs_roots(&self, server_id: ServerId) -> bool {
         let grants = ServerGrants::of(self, server_id);
         let has_folder_argument = grants.of_arguments.iter().any(|grant| grant.path.is_dir());
         !has_folder_argument && !grants.folders().is_empty()
@@ -33,7 +34,7 @@ impl Planner {
     /// A client's result for `roots/list`, with only the roots inside the server's grants. If there
     /// are none, the server's own folders take their place.
     // RENAME: filter_roots
-    pub fn roots(&self, server_id: usize, result: &Object) -> Raw {
+    pub fn roots(&self, server_id: ServerId, result: &Object) -> Raw {
         let grants = ServerGrants::of(self, server_id);
         let offered = result.items("roots").unwrap_or_default();
         let mut roots: Vec<String> = offered
@@ -55,7 +56,7 @@ impl Planner {
 
     /// A client's `inputResponses` as JSON, with the roots in each response filtered likewise.
     // RENAME: filter_roots_in_responses
-    pub fn roots_among(&self, server_id: usize, responses: &Object) -> String {
+    pub fn roots_among(&self, server_id: ServerId, responses: &Object) -> String {
         let mut filtered = ObjectWriter::new();
         for (key, mut response) in responses.entries() {
             if let Some(result) = Object::new(&response)
@@ -81,7 +82,7 @@ struct ServerGrants<'a> {
 }
 
 impl<'a> ServerGrants<'a> {
-    fn of(planner: &'a Planner, server_id: usize) -> Self {
+    fn of(planner: &'a Planner, server_id: ServerId) -> Self {
         let rules = &planner.servers[server_id].policy.paths;
         let entry = &planner.config.servers[server_id];
         let (of_entry, of_arguments) = rules.grants.split_at(entry.grants.len());

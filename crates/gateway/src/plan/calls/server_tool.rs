@@ -1,5 +1,6 @@
 //! Plans a call to an upstream server: finds the paths that it names, and checks its arguments.
 
+use ravenclaws_config::ServerId;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_policy::paths::{Access, Refusal};
@@ -17,7 +18,7 @@ use crate::plan::Planner;
 impl Planner {
     /// Plans a call of a running server's tool, whose schema is known.
     // RENAME: plan_server_tool
-    pub fn tool(&self, server_id: usize, entry: &Entry, arguments: &Raw) -> Plan {
+    pub fn tool(&self, server_id: ServerId, entry: &Entry, arguments: &Raw) -> Plan {
         let server = &self.config.servers[server_id];
         let upstream_name = entry.behind().map_or("", |target| &target.own);
         let mut plan = plan_paths(self, server_id, upstream_name, arguments);
@@ -41,7 +42,7 @@ impl Planner {
     /// Plans the reading of a server's resource. A `file:` URI may be a mere name, so a path that
     /// is only outside the grants does not count against it. The jail enforces the grants.
     // RENAME: plan_resource
-    pub fn resource(&self, server_id: usize, uri: &str) -> Plan {
+    pub fn resource(&self, server_id: ServerId, uri: &str) -> Plan {
         let mut plan = Plan::default();
         let Some(path) = path_of_file_uri(uri) else {
             return plan;
@@ -63,7 +64,7 @@ impl Planner {
 }
 
 /// A plan with the paths that the server's profile finds in a call of its `tool`.
-pub fn plan_paths(planner: &Planner, server_id: usize, tool: &str, arguments: &Raw) -> Plan {
+pub fn plan_paths(planner: &Planner, server_id: ServerId, tool: &str, arguments: &Raw) -> Plan {
     let mut plan = Plan::default();
     let server = &planner.servers[server_id];
     let Some(profile) = server.profile else {

@@ -3,6 +3,7 @@
 //! Version 0.1.0 kept that file in each project's cache. Such a legacy file is copied into the
 //! server's persistent home.
 
+use ravenclaws_config::ServerId;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use crate::plan::{Planner, Tenant};
 /// The data file of one server.
 pub struct ProfileDataFile<'a> {
     planner: &'a Planner,
-    server_id: usize,
+    server_id: ServerId,
     /// The environment variable that tells the server where the file is.
     pub variable: &'static str,
     /// The file's default name.
@@ -24,7 +25,7 @@ pub struct ProfileDataFile<'a> {
 
 impl<'a> ProfileDataFile<'a> {
     /// Returns `None` unless the server's profile names a data file.
-    pub fn of(planner: &'a Planner, server_id: usize) -> Option<Self> {
+    pub fn of(planner: &'a Planner, server_id: ServerId) -> Option<Self> {
         let file = planner.servers[server_id].profile?.data_file.as_ref()?;
         Some(Self {
             planner,

@@ -8,6 +8,7 @@ mod data_file;
 mod naming;
 mod user_data;
 
+use ravenclaws_config::ServerId;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -27,9 +28,9 @@ use crate::jail::{Private, has_own_files};
 pub enum Tenant {
     Shell,
     /// The server with this id.
-    Server(usize),
+    Server(ServerId),
     /// The installer of the package of the server with this id.
-    Installer(usize),
+    Installer(ServerId),
     /// The hook at this index in the config.
     Hook(usize),
     Snippet,
@@ -61,7 +62,7 @@ impl Planner {
 
     /// The private folders that a running server needs. Its jail holds those very folders, and
     /// cannot reach new ones that are made in their place.
-    pub fn folders_of_server(&self, server_id: usize) -> Vec<PathBuf> {
+    pub fn folders_of_server(&self, server_id: ServerId) -> Vec<PathBuf> {
         let server = &self.config.servers[server_id];
         if server.is_chained() || server.is_container() {
             return Vec::new();

@@ -1,6 +1,7 @@
 //! Looks in the user's real home for data that a server saved before it was jailed, and that it
 //! will not find again. The findings are only reported: nothing is granted or moved.
 
+use ravenclaws_config::ServerId;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -33,7 +34,7 @@ impl Planner {
     /// `names`, and that the server is not granted.
     pub fn data_left_behind(&self, names: &[String]) -> Vec<String> {
         let mut notes = Vec::new();
-        for (server_id, server) in self.config.servers.iter().enumerate() {
+        for (server_id, server) in self.config.servers.with_ids() {
             if names.contains(&server.name) {
                 notes.extend(notes_on_server(self, server_id));
             }
@@ -42,7 +43,7 @@ impl Planner {
     }
 }
 
-fn notes_on_server(planner: &Planner, server_id: usize) -> Vec<String> {
+fn notes_on_server(planner: &Planner, server_id: ServerId) -> Vec<String> {
     let server = &planner.config.servers[server_id];
     if server.remote.is_some() || server.is_container() || server.is_chained() {
         return Vec::new();
@@ -86,7 +87,7 @@ fn files_in_npx_cache(home: &Path, packages: &[String], file_name: &str) -> Vec<
 }
 
 /// The paths in the user's home that seem to belong to a server that has no profile.
-fn likely_data_paths(planner: &Planner, server_id: usize) -> BTreeSet<PathBuf> {
+fn likely_data_paths(planner: &Planner, server_id: ServerId) -> BTreeSet<PathBuf> {
     let plan = &planner.servers[server_id];
     if plan.profile.is_some() {
         return BTreeSet::new();
@@ -127,7 +128,7 @@ fn likely_data_paths(planner: &Planner, server_id: usize) -> BTreeSet<PathBuf> {
 }
 
 /// The normalised names of a server, of its program, and of the hidden files that its scripts name.
-fn names_used_by(planner: &Planner, server_id: usize) -> BTreeSet<String> {
+fn names_used_by(planner: &Planner, server_id: ServerId) -> BTreeSet<String> {
     let server = &planner.config.servers[server_id];
     let mut names = vec![server.name.clone()];
     let mut scripts = Vec::new();

@@ -3,6 +3,7 @@
 //! The package is installed in a jail that reaches only its registry. Its program then runs
 //! directly, in a jail that can neither reach the registry nor change the installation.
 
+use ravenclaws_config::ServerId;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_config::Server;
@@ -85,12 +86,12 @@ impl PackageManager {
 
 impl Planner {
     /// Whether a server is started by `npx`, `bunx` or `uvx`, with arguments that we support.
-    pub fn has_launcher(&self, server_id: usize) -> bool {
+    pub fn has_launcher(&self, server_id: ServerId) -> bool {
         launcher_command(&self.config.servers[server_id]).is_some()
     }
 
     /// Where a server's package is kept, if we are the ones to install it.
-    pub fn package_store(&self, server_id: usize) -> Option<PackageStore> {
+    pub fn package_store(&self, server_id: ServerId) -> Option<PackageStore> {
         let server = &self.config.servers[server_id];
         let command = launcher_command(server)?;
         if command.preinstalled_program(server, self).is_some() || server.program().is_none() {
@@ -101,7 +102,7 @@ impl Planner {
     }
 
     /// The program of the package that we last installed for a server.
-    pub(in crate::plan) fn installed_program(&self, server_id: usize) -> Option<PathBuf> {
+    pub(in crate::plan) fn installed_program(&self, server_id: ServerId) -> Option<PathBuf> {
         let installed = self.package_store(server_id)?.installed()?;
         let command = launcher_command(&self.config.servers[server_id])?;
         command.program_in(&installed.folder).ok()
@@ -109,7 +110,7 @@ impl Planner {
 
     /// The folder of a server's package, if the project or the machine has installed it.
     // RENAME: preinstalled_package
-    pub fn found_package(&self, server_id: usize) -> Option<PathBuf> {
+    pub fn found_package(&self, server_id: ServerId) -> Option<PathBuf> {
         let server = &self.config.servers[server_id];
         let program = launcher_command(server)?.preinstalled_program(server, self)?;
         let program = paths::real(&program).ok()?;
@@ -120,7 +121,7 @@ impl Planner {
     /// Plans the installation of a server's package in `folder`. Returns `None` if the server has
     /// no launcher, or the package manager cannot be found.
     // RENAME: installer_launch
-    pub fn installer(&self, server_id: usize, folder: &Path) -> Option<Launch> {
+    pub fn installer(&self, server_id: ServerId, folder: &Path) -> Option<Launch> {
         let server = &self.config.servers[server_id];
         let command = launcher_command(server)?;
         let launcher_program = server.program()?;

@@ -1,5 +1,6 @@
 //! Plans the launch of an upstream server: its program, its arguments and its jail.
 
+use ravenclaws_config::ServerId;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_config::Server;
@@ -21,7 +22,7 @@ impl Planner {
     /// Plans the start of a server. `package_folder` is where its package has been installed, if
     /// we have installed one.
     // RENAME: server_launch
-    pub fn launch(&self, server_id: usize, package_folder: Option<&Path>) -> Launch {
+    pub fn launch(&self, server_id: ServerId, package_folder: Option<&Path>) -> Launch {
         let server = &self.config.servers[server_id];
         Launch::new(
             server_process(self, server_id, package_folder),
@@ -32,7 +33,7 @@ impl Planner {
 
 fn server_process(
     planner: &Planner,
-    server_id: usize,
+    server_id: ServerId,
     package_folder: Option<&Path>,
 ) -> Result<PlannedProcess, Decision> {
     let server = &planner.config.servers[server_id];
@@ -63,7 +64,7 @@ fn command_not_found(server: &Server) -> Decision {
 /// The command line and the jail of a server, while they are being worked out.
 struct JailedServer<'a> {
     planner: &'a Planner,
-    server_id: usize,
+    server_id: ServerId,
     server: &'a Server,
     search_path: Vec<PathBuf>,
     jail: JailBuilder<'a>,
@@ -74,7 +75,7 @@ struct JailedServer<'a> {
 }
 
 impl<'a> JailedServer<'a> {
-    fn new(planner: &'a Planner, server_id: usize, program: PathBuf) -> Self {
+    fn new(planner: &'a Planner, server_id: ServerId, program: PathBuf) -> Self {
         let server = &planner.config.servers[server_id];
         let grants = &planner.servers[server_id].policy.paths.grants;
         let search_path = server.search_path();

@@ -17,9 +17,9 @@ use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Decision, Effect, Raw};
 use serde_json::json;
 
-use crate::hooks::RedactHook;
 use crate::plan::{Particulars, Planner};
 use crate::tools::{Builtin, content_of, edited};
+use ravenclaws_policy::redact::RedactHook;
 
 /// A larger file is not compared.
 const MAX_COMPARED_MB: u64 = 4;
@@ -195,7 +195,7 @@ impl FileChangePreview<'_> {
         let Some(name) = self.server_name() else {
             return Vec::new();
         };
-        let Some(server_id) = servers.iter().position(|server| server.name == name) else {
+        let Some(server_id) = servers.find_id(|server| server.name == name) else {
             return Vec::new();
         };
         let Some(profile) = self.planner.servers[server_id].profile else {

@@ -1,0 +1,469 @@
+//! The pipeline's "approve" step: turns the policy's verdict into a permit, a denial or a question.
+//!
+//! The policy may have changed since a question was put. Even so, a no stays a no, and a call that
+//! waited in vain does not run.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ravenclaws_audit::now;
+use ravenclaws_policy::redact::Redactor;
+use ravenclaws_policy::{Plan, Query, Verdict};
+use ravenclaws_protocol::text::quoted;
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, Method, Principal};
+use ravenclaws_store::{RunApproval, RunKey, Runs};
+
+use super::case::ToolIdentity;
+use super::{
+    Answer, ApprovalKey, ApprovalRequest, Approvals, Asked, Case, Channel, Consent, Objection,
+    OpenQuestion, PriorApproval, Rounds, Scope, Via, Yes, form, preview, unusable,
+};
+use crate::catalog::Entry;
+use crate::pause::Pause;
+use crate::plan::{self, Planner};
+
+/// How often a call that waits looks in the store for an answer.
+const ANSWER_POLL: Duration = Duration::from_millis(100);
+
+impl From<io::Error> for Objection {
+    fn from(error: io::Error) -> Self {
+        Self::Denied(unusable(&error))
+    }
+}
+
+/// Gets approvals under one policy.
+pub struct Approver {
+    pub planner: Arc<Planner>,
+    pub redactor: Arc<Redactor>,
+    pub approvals: Arc<Approvals>,
+    pub runs: Arc<Runs>,
+    pub pause: Arc<Pause>,
+}
+
+/// The ids under which a call is known in the store.
+struct CallIds {
+    key: ApprovalKey,
+    call: String,
+    question: String,
+}
+
+impl Approver {
+    /// Whether a principal may answer the questions about its own calls. If not, only the owner may.
+    pub fn may_approve_itself(&self, principal: &Principal) -> bool {
+        let http = self.planner.config.http.as_ref();
+        principal.is_local() || http.is_some_and(|http| http.allows_self_approval)
+    }
+
+    fn tool<'a>(
+        &'a self,
+        entry: &'a Entry,
+        server_key: &'a str,
+        principal: &'a Principal,
+    ) -> ToolIdentity<'a> {
+        ToolIdentity {
+            entry,
+            server_key,
+            principal,
+            project: &self.planner.config.workdir,
+        }
+    }
+
+    /// Seals and opens the state that a client carries between the rounds of this tool's calls.
+    pub fn rounds<'a>(
+        &'a self,
+        entry: &'a Entry,
+        server_key: &'a str,
+        principal: &'a Principal,
+    ) -> Rounds<'a> {
+        Rounds {
+            approvals: &self.approvals,
+            tool: self.tool(entry, server_key, principal),
+            life: self.planner.config.limits.approval(),
+        }
+    }
+
+    /// Finds what people have said about a call that the policy has decided.
+    pub async fn approve<A: AsRef<Plan>>(
+        &self,
+        case: &Case<'_>,
+        verdict: Verdict<A>,
+    ) -> Result<Consent<A>, Objection> {
+        match verdict {
+            Verdict::Deny(denial) => Err(Objection::Denied(denial)),
+            Verdict::Ask(query) => Box::pin(self.approve_query(case, query)).await,
+            Verdict::Allow(permit) => {
+                if self.may_have_been_asked(case).await {
+                    Box::pin(self.honour_earlier_question(case)).await?;
+                }
+                Ok(Consent { permit, yes: None })
+            }
+        }
+    }
+
+    async fn may_have_been_asked(&self, case: &Case<'_>) -> bool {
+        match case.prior {
+            PriorApproval::None => self.approvals.has_recent_questions().await,
+            PriorApproval::Asked { .. } => true,
+            PriorApproval::Underway { .. } => false,
+        }
+    }
+
+    /// For a call that the policy now allows, but asked about before.
+    async fn honour_earlier_question(&self, case: &Case<'_>) -> Result<(), Objection> {
+        let call_id = self.recent_call_id(case).await?;
+        self.honour_no(case, call_id.as_deref(), &[]).await?;
+        self.close_question(case, call_id.as_deref()).await
+    }
+
+    async fn approve_query<A: AsRef<Plan>>(
+        &self,
+        case: &Case<'_>,
+        mut query: Query<A>,
+    ) -> Result<Consent<A>, Objection> {
+        if case.prior.is_approved() {
+            let permit = query.approved("it continues a call that was approved".into());
+            return Ok(Consent { permit, yes: None });
+        }
+        let call_id = self.recent_call_id(case).await?;
+        self.honour_no(case, call_id.as_deref(), &query.reasons())
+            .await?;
+
+        let ids = self.ids_of(case, &query).await?;
+        if let Some(answer) = self.take_answer(case, &ids.question).await? {
+            return consent_from(answer, ids, query);
+        }
+
+        if query.of_tool.is_some()
+            && let Some(reason) = self.tool_approval(&ids.key, case.session).await?
+        {
+            query.of_tool = None;
+            if query.of_call.is_empty() {
+                self.close_question(case, call_id.as_deref()).await?;
+                return Ok(Consent {
+                    permit: query.approved(reason),
+                    yes: None,
+                });
+            }
+        }
+
+        let question = self.open_question(case, &query, ids).await?;
+        Err(Objection::Unanswered(Box::new(question)))
+    }
+
+    /// The id under which an earlier question about this call would be indexed. Returns `None` if
+    /// there can be no such question.
+    async fn recent_call_id(&self, case: &Case<'_>) -> io::Result<Option<String>> {
+        if case.prior.is_underway() || !self.approvals.has_recent_questions().await {
+            return Ok(None);
+        }
+        let signer = self.approvals.signer().await?;
+        let key = self
+            .tool(case.entry, case.server_key, &case.caller.principal)
+            .key(&signer);
+        let digest = signer.call_digest(&key, case.method, case.arguments);
+        Ok(Some(signer.id(&[&digest])))
+    }
+
+    async fn ids_of<A: AsRef<Plan>>(
+        &self,
+        case: &Case<'_>,
+        query: &Query<A>,
+    ) -> io::Result<CallIds> {
+        let signer = self.approvals.signer().await?;
+        let key = self
+            .tool(case.entry, case.server_key, &case.caller.principal)
+            .key(&signer);
+        let digest = signer.call_digest(&key, case.method, case.arguments);
+
+        // An answer is to the reasons that were given, so another reason makes another question.
+        let mut sources: Vec<String> = query.of_call.iter().map(source_label).collect();
+        sources.dedup();
+        let plan = query.action().as_ref();
+        let replaced = plan::replaced(plan, case.arguments);
+        let question = signer.id(&[
+            "question",
+            &digest,
+            &plan::describe(plan),
+            &replaced,
+            &sources.join("\n"),
+        ]);
+        Ok(CallIds {
+            key,
+            call: signer.id(&[&digest]),
+            question,
+        })
+    }
+
+    /// Objects to a call to which a person has said no. `reasons` are those for which the policy
+    /// would ask about it now.
+    async fn honour_no(
+        &self,
+        case: &Case<'_>,
+        call_id: Option<&str>,
+        reasons: &[String],
+    ) -> Result<(), Objection> {
+        if let PriorApproval::Asked { id, answer } = case.prior {
+            let stored = self.approvals.take_no(id).await?;
+            if let Some(no) = stored.or(answer.clone().filter(Answer::is_no)) {
+                self.approvals.withdraw(id).await?;
+                return Err(declined(id, &no, reasons));
+            }
+        }
+        if let Some(call_id) = call_id
+            && let Some(id) = self.approvals.take_refused(call_id).await?
+            && let Some(no) = self.approvals.take_no(&id).await?
+        {
+            return Err(declined(&id, &no, reasons));
+        }
+        Ok(())
+    }
+
+    /// Withdraws the question about a call that no longer needs an answer, so that nobody is offered
+    /// a no that would come too late. A call that waited for that question still needs its yes.
+    async fn close_question(
+        &self,
+        case: &Case<'_>,
+        call_id: Option<&str>,
+    ) -> Result<(), Objection> {
+        let PriorApproval::Asked { id, answer } = case.prior else {
+            if let Some(call_id) = call_id
+                && let Some(id) = self.approvals.take_asked(call_id).await?
+            {
+                self.approvals.withdraw(&id).await?;
+            }
+            return Ok(());
+        };
+        self.approvals.withdraw(id).await?;
+        let stored = self.approvals.take_answer(id).await?;
+        if stored
+            .or(answer.clone())
+            .is_some_and(|answer| !answer.is_no())
+        {
+            return Ok(());
+        }
+        Err(Objection::Denied(Decision::deny(
+            DecisionSource::Circumstance(Check::Approvals),
+            "the question about this call was dismissed, or was not answered in time",
+            "ask the user whether to make the call again",
+        )))
+    }
+
+    /// The answer to exactly this question, from the call itself or from the store. A no wins.
+    async fn take_answer(&self, case: &Case<'_>, question: &str) -> io::Result<Option<Answer>> {
+        let brought = match case.prior {
+            PriorApproval::Asked { id, answer }
+                if id == question && self.may_approve_itself(&case.caller.principal) =>
+            {
+                answer.clone()
+            }
+            _ => None,
+        };
+        let stored = self.approvals.take_answer(question).await?;
+        let answer = match (brought, stored) {
+            (Some(brought), Some(stored)) if stored.is_no() && !brought.is_no() => Some(stored),
+            (brought, stored) => brought.or(stored),
+        };
+        if answer.is_some() {
+            self.approvals.withdraw(question).await?;
+        }
+        Ok(answer)
+    }
+
+    /// Says who approved this tool for the run or for always, if anyone did.
+    async fn tool_approval(&self, key: &ApprovalKey, session: u64) -> io::Result<Option<String>> {
+        let run = RunKey {
+            session,
+            principal: key.principal.clone(),
+        };
+        self.runs.synchronize(&run).await?;
+        if let Some(approval) = self
+            .runs
+            .with(&run, |run| run.approved.get(&key.id).cloned())
+            && approval.pin == key.pin
+        {
+            return Ok(Some(format!(
+                "{} approved this tool for this run",
+                approval.by
+            )));
+        }
+        let standing = self.approvals.standing(key).await?;
+        Ok(standing
+            .map(|standing| format!("{} approved this tool for always ({})", standing.by, key.id)))
+    }
+
+    /// Stores the question about a call. If the call cannot wait for the answer, it is denied, and
+    /// the denial says how to approve it for next time.
+    async fn open_question<A: AsRef<Plan>>(
+        &self,
+        case: &Case<'_>,
+        query: &Query<A>,
+        ids: CallIds,
+    ) -> Result<OpenQuestion, Objection> {
+        let mut decision = query.decision();
+        if matches!(case.channel, Channel::None) || case.prior.is_underway() {
+            decision.effect = Effect::Deny;
+            return Err(Objection::Denied(decision));
+        }
+
+        let shown = preview::show(
+            &self.planner,
+            &self.redactor,
+            case,
+            query.action().as_ref(),
+            &query.reasons(),
+        );
+        let request = ApprovalRequest {
+            id: ids.question,
+            call: ids.call,
+            time: now(),
+            cover: ids.key,
+            client: shown.client,
+            reasons: shown.reasons,
+            recurs: !query.of_call.is_empty(),
+            preview: shown.preview,
+            life_secs: self.planner.config.limits.approval_secs,
+        };
+        self.approvals.post(&request).await?;
+        decision.approval = Some(request.id.clone());
+
+        let Some(obstacle) = self.obstacle_to_waiting(case, &request.id) else {
+            return Ok(OpenQuestion { decision, request });
+        };
+        decision.effect = Effect::Deny;
+        decision.reason = format!("{}, and {obstacle}", decision.reason).into();
+        decision.fix = Some(format!(
+            "have the user run `ravenclaws approvals approve {}`, then make the same call again; or {}",
+            request.id,
+            decision.fix.unwrap_or_default()
+        ));
+        Err(Objection::Denied(decision))
+    }
+
+    fn obstacle_to_waiting(&self, case: &Case<'_>, question: &str) -> Option<&'static str> {
+        if matches!(case.prior, PriorApproval::Asked { id, .. } if id == question) {
+            Some("the question was not answered, which it must be within [limits] approval_secs")
+        } else if !self.may_approve_itself(&case.caller.principal) {
+            Some("only the owner of this server can answer")
+        } else if matches!(case.channel, Channel::Terminal) && !self.approvals.has_terminal() {
+            Some("there is no one to ask")
+        } else {
+            None
+        }
+    }
+
+    /// Puts a question that is in the log. Unless it goes out in a round, this waits until a person
+    /// answers, its time runs out or calls are paused.
+    pub async fn ask(&self, case: &Case<'_>, question: &OpenQuestion) -> Result<Asked, Decision> {
+        let request = &question.request;
+        if let Channel::ClientRound(call) = case.channel {
+            let rounds = self.rounds(case.entry, case.server_key, &case.caller.principal);
+            return match rounds.ask(call, request).await {
+                Ok(interim) => Ok(Asked::InNextRound(interim)),
+                Err(error) => Err(unusable(&error)),
+            };
+        }
+
+        let asked_directly = pin!(ask_directly(case, request));
+        let answered_in_store = async {
+            while !self.approvals.is_answered(&request.id).await {
+                tokio::time::sleep(ANSWER_POLL).await;
+            }
+        };
+        let limit = self.planner.config.limits.approval();
+        let answer = tokio::select! {
+            answer = self.pause.interrupt(Method::CallTool, asked_directly) => answer.unwrap_or(None),
+            _ = tokio::time::timeout(limit, answered_in_store) => None,
+        };
+        Ok(Asked::Waited(PriorApproval::Asked {
+            id: request.id.clone(),
+            answer,
+        }))
+    }
+
+    /// Lets a yes that is in the log cover later calls, if its scope says so.
+    pub async fn remember(&self, yes: &Yes, session: u64) -> Result<(), Decision> {
+        let Yes { answer, key, .. } = yes;
+        match answer.scope {
+            Some(Scope::Run) => {
+                let run = RunKey {
+                    session,
+                    principal: key.principal.clone(),
+                };
+                let approval = RunApproval {
+                    pin: key.pin.clone(),
+                    by: answer.giver(),
+                };
+                self.runs
+                    .with(&run, |run| run.approved.insert(key.id.clone(), approval));
+                Ok(())
+            }
+            // The command and the console store such an approval themselves, and it may have been
+            // revoked since.
+            Some(Scope::Always) if matches!(answer.via, Via::Client | Via::Terminal) => {
+                let granted = self.approvals.grant(key, &answer.giver(), now()).await;
+                granted.map_err(|error| unusable(&error))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn ask_directly(case: &Case<'_>, request: &ApprovalRequest) -> Option<Answer> {
+    let Channel::ClientRequest(peer) = case.channel else {
+        return form::ask_terminal(request).await;
+    };
+    let reply = peer.way.ask(vec![form::form(request)]).await.pop()?;
+    if !reply.succeeded() {
+        return None;
+    }
+    form::read_form(&Object::new(reply.body())?, case.caller)
+}
+
+/// Names what asks, so that a user's rule cannot pass for the built-in check of the same name.
+fn source_label(concern: &Decision) -> String {
+    match &concern.source {
+        DecisionSource::Rule { name, .. } => format!("rule {}", quoted(name)),
+        check => check.name().to_owned(),
+    }
+}
+
+fn consent_from<A>(answer: Answer, ids: CallIds, query: Query<A>) -> Result<Consent<A>, Objection> {
+    if answer.is_no() {
+        return Err(declined(&ids.question, &answer, &query.reasons()));
+    }
+    let mut record = answer.record(&ids.question);
+    record.asked = Some(query.reasons());
+    let permit = query.approved(format!("{} approved it", answer.giver()));
+    let yes = Yes {
+        record,
+        answer,
+        key: ids.key,
+    };
+    Ok(Consent {
+        permit,
+        yes: Some(Box::new(yes)),
+    })
+}
+
+fn declined(question: &str, no: &Answer, reasons: &[String]) -> Objection {
+    let mut reason = format!("{} said no to this call", no.giver());
+    let mut source = DecisionSource::Circumstance(Check::Approvals);
+    if !reasons.is_empty() {
+        reason += &format!(", which asked because {}", reasons.join("; "));
+        source = DecisionSource::Builtin(Check::Approvals);
+    }
+    let denial = Decision::deny(
+        source,
+        reason,
+        "do not repeat it; ask the user what to do instead",
+    );
+    let mut record = no.record(question);
+    record.asked = Some(reasons.to_vec());
+    Objection::Declined {
+        denial: Box::new(denial),
+        record: Box::new(record),
+    }
+}

@@ -1,0 +1,161 @@
+//! What a person is asked, and what they answer.
+
+use ravenclaws_audit::record::{ActionChannel, ApprovalOutcome, ApprovalRecord, RecordedScope};
+use ravenclaws_protocol::text::printable;
+use serde::{Deserialize, Serialize};
+
+/// How much a yes covers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+// RENAME: ApprovalScope
+pub enum Scope {
+    /// This call
+    Once,
+    /// Its tool, with any arguments, until the client's run ends
+    Run,
+    /// Its tool, with any arguments, until that is revoked or the tool changes
+    Always,
+}
+
+/// Where a person answered.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Via {
+    Client,
+    Terminal,
+    Command,
+    Console,
+}
+
+impl From<Scope> for RecordedScope {
+    fn from(scope: Scope) -> Self {
+        match scope {
+            Scope::Once => Self::Once,
+            Scope::Run => Self::Run,
+            Scope::Always => Self::Always,
+        }
+    }
+}
+
+impl From<Via> for ActionChannel {
+    fn from(via: Via) -> Self {
+        match via {
+            Via::Client => Self::Client,
+            Via::Terminal => Self::Terminal,
+            Via::Command => Self::Command,
+            Via::Console => Self::Console,
+        }
+    }
+}
+
+/// A person's yes or no.
+#[derive(Clone, Serialize, Deserialize)]
+// RENAME: ApprovalAnswer
+pub struct Answer {
+    /// `None` is a no.
+    pub scope: Option<Scope>,
+    pub by: String,
+    pub via: Via,
+}
+
+impl Answer {
+    pub fn is_no(&self) -> bool {
+        self.scope.is_none()
+    }
+
+    /// Who answered and where, as in "ann at the terminal".
+    pub fn giver(&self) -> String {
+        let place = match self.via {
+            Via::Client => "in the client",
+            Via::Terminal => "at the terminal",
+            Via::Command => "with `ravenclaws approvals`",
+            Via::Console => "in the console",
+        };
+        format!("{} {place}", self.by)
+    }
+
+    /// The record of this answer to the question with this id.
+    pub fn record(&self, id: &str) -> ApprovalRecord {
+        let outcome = if self.is_no() {
+            ApprovalOutcome::Denied
+        } else {
+            ApprovalOutcome::Approved
+        };
+        ApprovalRecord {
+            id: id.into(),
+            answer: Some(outcome),
+            scope: self.scope.map(RecordedScope::from),
+            by: self.by.clone(),
+            via: Some(self.via.into()),
+            ..ApprovalRecord::default()
+        }
+    }
+}
+
+/// One tool, for one principal and project. This is what a yes for the run or for always covers.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ApprovalKey {
+    pub id: String,
+    pub tool: String,
+    pub principal: String,
+    pub project: String,
+    /// Differs once the tool has changed. It is empty for a built-in tool.
+    pub pin: String,
+}
+
+/// A yes for always.
+#[derive(Serialize, Deserialize)]
+// RENAME: StandingApproval
+pub struct Standing {
+    pub(super) format: u32,
+    #[serde(flatten)]
+    // RENAME: key
+    pub cover: ApprovalKey,
+    pub by: String,
+    pub time: String,
+}
+
+/// A call that a person is asked about.
+#[derive(Serialize, Deserialize)]
+pub struct ApprovalRequest {
+    /// Stands for the call together with the reasons for which the policy asks about it.
+    pub id: String,
+    /// Stands for the call alone.
+    #[serde(default)]
+    pub call: String,
+    pub time: String,
+    #[serde(rename = "cover")]
+    // RENAME: key
+    pub cover: ApprovalKey,
+    pub client: String,
+    pub reasons: Vec<String>,
+    /// Whether such a call is asked about each time, whatever the scope of the answer.
+    pub recurs: bool,
+    /// What the call would do, redacted.
+    pub preview: String,
+    /// How long the question is kept, and then its answer.
+    pub life_secs: u64,
+}
+
+impl ApprovalRequest {
+    /// The question, in the same words for every channel.
+    pub fn text(&self) -> String {
+        // A name or a reason must not be able to forge a line of its own.
+        let one_line = |text: &str| text.replace('\n', "\\n");
+        let key = &self.cover;
+        let heading = format!(
+            "ravenclaws: may `{}` run for {} in {}?",
+            key.tool, key.principal, key.project
+        );
+
+        let mut text = format!("{}\nIt asks because:\n", one_line(&heading));
+        for reason in &self.reasons {
+            text += &format!("    {}\n", one_line(reason));
+        }
+        if self.recurs {
+            text += "Such a call asks each time, whatever the scope.\n";
+        }
+        text += &self.preview;
+        printable(&text)
+    }
+}

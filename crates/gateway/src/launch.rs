@@ -1,0 +1,90 @@
+//! The pipeline for what is started without a call: a server, its installer, a hook's program, or a
+//! connection to an endpoint that the config names.
+//!
+//! Such a start is decided and recorded like a call, and nothing can be started without its ticket.
+//! Nobody is asked, because the config is the user's own word.
+
+use std::sync::Arc;
+
+use ravenclaws_audit::{Log, LogError, Ticket};
+use ravenclaws_policy::LaunchKind;
+use ravenclaws_protocol::{Check, Decision};
+use serde_json::Value;
+
+use crate::jail::Spec;
+use crate::pause::Pause;
+use crate::plan::{Launch, Planner, Tenant};
+
+/// Why something was not started.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error("{}; {}", .0.reason, .0.fix.as_deref().unwrap_or_default())]
+    Denied(Decision),
+    #[error(transparent)]
+    Unlogged(#[from] LogError),
+}
+
+/// Decides and records starts, under one policy and for one principal.
+#[derive(Clone)]
+pub struct Launcher {
+    pub planner: Arc<Planner>,
+    pub log: Log,
+    pub pause: Arc<Pause>,
+}
+
+impl Launcher {
+    /// Admits a program that the planner has given a jail, and makes that jail's private folders.
+    pub async fn program(
+        &self,
+        tenant: Tenant,
+        launch: Launch,
+    ) -> Result<Ticket<Spec>, LaunchError> {
+        let kind = match tenant {
+            Tenant::Hook(_) => LaunchKind::Hook,
+            Tenant::Installer(_) => LaunchKind::Installer,
+            _ => LaunchKind::Server,
+        };
+        let mut spec = launch.spec;
+        if spec.is_ok()
+            && let Err(error) = self.planner.prepare(tenant)
+        {
+            let reason = format!("the jail's folders cannot be made: {error}");
+            spec = Err(Decision::deny(Check::Sandbox, reason, "mend that folder"));
+        }
+        self.admit(kind, spec, launch.details).await
+    }
+
+    /// Admits connections to an endpoint. `details` describe it in the log.
+    pub async fn endpoint<A>(
+        &self,
+        kind: LaunchKind,
+        endpoint: A,
+        details: Value,
+    ) -> Result<Ticket<A>, LaunchError> {
+        self.admit(kind, Ok(endpoint), details).await
+    }
+
+    async fn admit<A>(
+        &self,
+        kind: LaunchKind,
+        planned: Result<A, Decision>,
+        mut details: Value,
+    ) -> Result<Ticket<A>, LaunchError> {
+        let principal = &self.planner.principal;
+        if !principal.is_local() {
+            details["principal"] = principal.name.as_str().into();
+        }
+
+        match self
+            .planner
+            .policy
+            .decide_launch(kind, planned, self.pause.is_paused())
+        {
+            Ok(permit) => Ok(self.log.begin_launch(permit, &details).await?),
+            Err(denial) => {
+                self.log.refuse_launch(&denial, &details).await?;
+                Err(LaunchError::Denied(denial))
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Runs the tools of code mode. Each call that a snippet makes goes through the whole pipeline.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::BoxFuture;
+use ravenclaws_protocol::compat::Era;
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Call, ClientChannel, List, Peer, Question, Raw, Reply, Within};
+
+use super::{CallTicket, no_folders};
+use crate::catalog::{self, Code};
+use crate::pipeline::Gate;
+use crate::plan::{self, Tenant};
+use crate::snippet;
+
+/// The future is boxed, because a snippet's calls make the pipeline recursive.
+pub(super) fn run<'a>(
+    gate: &'a Arc<Gate>,
+    ticket: &'a CallTicket<'_>,
+    tool: Code,
+) -> BoxFuture<'a, Reply> {
+    let call = ticket.action().call;
+    let process = ticket.part(|action| action.snippet());
+    Box::pin(async move {
+        let text = plan::text_for(tool, &call.arguments).unwrap_or_default();
+        // `search` is the one tool that starts no process.
+        let Some(process) = process else {
+            let catalog = gate.servers.fresh_catalog(List::Tools, |_| true).await;
+            return Reply::text(catalog::search(&catalog.entries, &text));
+        };
+        if let Err(error) = gate.planner.prepare(Tenant::Snippet) {
+            return no_folders(&error);
+        }
+
+        gate.servers.wait_for_all().await;
+        let is_read_only = tool == Code::Read;
+        let mut tools = Vec::new();
+        for entry in &gate.servers.catalog().await.entries {
+            if !is_read_only || entry.only_inspects() {
+                tools.push(entry.name.clone());
+            }
+        }
+        let order = snippet::Order {
+            code: text,
+            tools,
+            limits: gate.planner.config.limits,
+        };
+        let within = Arc::new(Within::new(process.seq(), is_read_only));
+        let make_call = |tool, arguments| call_from_snippet(gate, call, &within, tool, arguments);
+        snippet::run(process, &order, &within, make_call).await
+    })
+}
+
+/// Makes one call for the snippet of `outer`, as the same caller.
+async fn call_from_snippet(
+    gate: &Arc<Gate>,
+    outer: &Call,
+    within: &Arc<Within>,
+    tool: String,
+    arguments: Result<Raw, String>,
+) -> Reply {
+    let mut call = Call {
+        caller: outer.caller.clone(),
+        peer: outer.peer.as_ref().map(inner_peer),
+        within: Some(within.clone()),
+        trace: outer.trace.clone(),
+        ..Call::by("", tool, Object::empty().raw())
+    };
+    match arguments {
+        Ok(arguments) => {
+            call.arguments = arguments;
+            gate.call(&call).await
+        }
+        Err(why) => gate.reject_arguments(&call, &why).await,
+    }
+}
+
+/// The snippet's client, as the snippet's calls see it. A snippet cannot play rounds, so its calls
+/// wait for their answers as those of the handshake era do.
+fn inner_peer(outer: &Arc<Peer>) -> Arc<Peer> {
+    Arc::new(Peer {
+        era: Era::HANDSHAKE,
+        capabilities: outer.capabilities.clone(),
+        wants_progress: false,
+        cancellation: OnceLock::new(),
+        approval: OnceLock::new(),
+        filter: OnceLock::new(),
+        way: Box::new(OuterChannel(outer.clone())),
+        ..**outer
+    })
+}
+
+/// Passes notifications and questions on to the client that ran the snippet.
+struct OuterChannel(Arc<Peer>);
+
+impl ClientChannel for OuterChannel {
+    fn notify(&self, method: &str, params: &Raw) -> bool {
+        self.0.notify(method, params)
+    }
+
+    fn ask(&self, questions: Vec<Question>) -> BoxFuture<'_, Vec<Reply>> {
+        self.0.way.ask(questions)
+    }
+}

@@ -1,0 +1,155 @@
+//! Step 6, execute: runs the action of a ticket, between its hooks, until it ends or is paused.
+
+mod code;
+mod forward;
+mod tasks;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use ravenclaws_audit::Ticket;
+use ravenclaws_protocol::compat::RESOURCE_NOT_FOUND;
+use ravenclaws_protocol::wire::{self, Object};
+use ravenclaws_protocol::{Call, Reply};
+use ravenclaws_store::RunKey;
+use serde_json::json;
+
+use super::admission::Admitted;
+use super::planning::{Action, CallContext};
+use super::resolve::Request;
+use super::respond::denial_reply;
+use super::{Continuation, Gate};
+use crate::catalog::Target;
+use crate::hooks::HookedCall;
+use crate::plan::Tenant;
+use crate::skills::Source;
+use crate::tools::{self, Task, ToolContext};
+
+const NARROWED: &str =
+    "The call was stopped, because the user has narrowed the policy that allowed it.";
+
+type CallTicket<'a> = Ticket<Box<Action<'a>>>;
+
+pub(super) async fn execute(
+    request: &Request<'_>,
+    admitted: &Admitted<Box<Action<'_>>>,
+    context: &CallContext,
+    continuation: Option<Continuation<'_>>,
+) -> Reply {
+    let gate = &request.gate;
+    let ticket = &admitted.ticket;
+    let Action {
+        entry,
+        call,
+        ref plan,
+        ..
+    } = **ticket.action();
+    if admitted.is_approved
+        && let Some(peer) = &call.peer
+    {
+        peer.mark_approved();
+    }
+    if let Some(flow) = &context.flow {
+        flow.begin(ticket);
+    }
+
+    let mut tool = pin!(run(request, ticket));
+    let work = pin!(async {
+        if let Some(continuation) = continuation {
+            return continuation.await;
+        }
+        if gate.hooks.is_empty() {
+            return tool.as_mut().await;
+        }
+        let hooked = HookedCall {
+            recorder: ticket,
+            entry,
+            call,
+            plan,
+        };
+        match Box::pin(gate.hooks.around(hooked, tool.as_mut())).await {
+            Ok(reply) => reply,
+            Err(denial) => denial_reply(call.method, &denial),
+        }
+    });
+    match gate.shared.pause.interrupt(call.method, work).await {
+        Ok(reply) => reply,
+        Err(denial) => denial_reply(call.method, &denial),
+    }
+}
+
+async fn run(request: &Request<'_>, ticket: &CallTicket<'_>) -> Reply {
+    if ticket.action().entry.server_id().is_some() {
+        return forward::forward(&request.gate, ticket).await;
+    }
+    // A server whose grants shrink is stopped by the reload itself. Our own tools are stopped here.
+    if request.narrowed.has_changed().unwrap_or(true) {
+        return Reply::failure(NARROWED);
+    }
+    Box::pin(run_locally(&request.gate, ticket)).await
+}
+
+async fn run_locally(gate: &Arc<Gate>, ticket: &CallTicket<'_>) -> Reply {
+    let Action { entry, call, .. } = **ticket.action();
+    match &entry.target {
+        Target::Builtin(_) => run_builtin(gate, ticket).await,
+        Target::Code(tool) => code::run(gate, ticket, *tool).await,
+        Target::Ready(result) => Reply::of(result.clone()),
+        Target::Skill(Source::Embedded(text)) => skill_as_resource(call, text),
+        Target::Skill(_) => {
+            let read = run_builtin(gate, ticket).await;
+            if read.succeeded() {
+                skill_as_resource(call, &wire::text_of(&read))
+            } else {
+                Reply::error(RESOURCE_NOT_FOUND, wire::text_of(&read))
+            }
+        }
+        Target::Upstream(_) => unplanned(),
+    }
+}
+
+/// A call whose planning failed has an obstacle, so the policy never lets one get this far.
+fn unplanned() -> Reply {
+    Reply::failure("The call could not be planned.")
+}
+
+fn no_folders(error: &std::io::Error) -> Reply {
+    Reply::failure(format!("The jail's folders cannot be made: {error}"))
+}
+
+async fn run_builtin(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
+    let Some(task) = ticket.part(|action| action.task()) else {
+        return unplanned();
+    };
+    let call = ticket.action().call;
+    if task.action().uses_private_folders()
+        && let Err(error) = gate.planner.prepare(Tenant::Shell)
+    {
+        return no_folders(&error);
+    }
+
+    let context = ToolContext {
+        limits: &gate.planner.config.limits,
+        jobs: &gate.shared.jobs,
+        seen: gate
+            .shared
+            .runs
+            .with(&RunKey::of(call), |run| run.files.clone()),
+        principal: &call.caller.principal,
+        peer: call.peer.as_deref(),
+    };
+    let is_command = matches!(task.action(), Task::Shell { .. });
+    let mut narrowed = gate.shared.narrowed.subscribe();
+    tokio::select! {
+        reply = tools::run(task, context) => reply,
+        _ = narrowed.changed(), if is_command => Reply::failure(NARROWED),
+    }
+}
+
+/// A skill's text as the result of `resources/read`.
+fn skill_as_resource(call: &Call, text: &str) -> Reply {
+    let result =
+        json!({"contents": [{"uri": call.target, "mimeType": "text/markdown", "text": text}]});
+    let result = Object::or_empty(Some(&result.into()));
+    Reply::of(call.era().without_caching(&result).into())
+}

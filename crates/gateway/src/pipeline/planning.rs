@@ -1,0 +1,168 @@
+//! Step 2, plan: works out what a call needs and what would run, and weighs that against what its
+//! run has read. Nothing is done yet.
+
+use std::sync::Arc;
+
+use ravenclaws_policy::Plan;
+use ravenclaws_protocol::text::truncate;
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Call, Method, Raw};
+
+use super::resolve::Request;
+use super::{Gate, chain};
+use crate::catalog::{Entry, Target};
+use crate::data_flow::{CallFlow, DataFlow, LabelledCall};
+use crate::jail::Spec;
+use crate::plan::{self, Planned};
+use crate::tools::Task;
+
+/// The arguments that best say what a call is about, best first.
+const TELLING_ARGUMENTS: [&str; 5] = ["command", "url", "path", "uri", "query"];
+const MAX_SUMMARY_PART_BYTES: usize = 120;
+/// Larger arguments are not scanned again for the sake of a summary.
+const MAX_SUMMARISED_BYTES: usize = 16 * 1024;
+
+/// What a call would do. The policy decides on this value, and the ticket then owns it.
+pub(super) struct Action<'a> {
+    pub entry: &'a Entry,
+    pub call: &'a Call,
+    /// The paths, programs and hosts that it needs.
+    pub plan: Plan,
+    /// For a built-in tool, the work with its paths resolved and its jail.
+    task: Option<Task>,
+    /// For a snippet, the process that would run it.
+    snippet: Option<Box<Spec>>,
+}
+
+impl Action<'_> {
+    pub fn task(&self) -> Option<&Task> {
+        self.task.as_ref()
+    }
+
+    pub fn snippet(&self) -> Option<&Spec> {
+        self.snippet.as_deref()
+    }
+}
+
+impl AsRef<Plan> for Box<Action<'_>> {
+    fn as_ref(&self) -> &Plan {
+        &self.plan
+    }
+}
+
+/// What the later steps need to know of a call, beside its action.
+pub(super) struct CallContext {
+    /// The plan, as JSON for the log.
+    pub described_plan: String,
+    /// The jail, as JSON for the log.
+    pub described_jail: String,
+    /// What the log gets in place of the arguments, if they would write to a secret file.
+    pub logged_arguments: Option<Raw>,
+    /// The call's part in the data flow, if it has one.
+    pub flow: Option<Arc<CallFlow>>,
+}
+
+pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, CallContext) {
+    let Request {
+        gate,
+        entry,
+        call,
+        prior,
+        ..
+    } = request;
+    let mut planned = plan_target(gate, entry, call);
+
+    chain::learn_flow_from_client(gate, call);
+    let mut flow = None;
+    // A later round belongs to a call that has been weighed already.
+    if !prior.is_underway()
+        && let Some(labels) = DataFlow::labels_of(&gate.planner, entry, call, &mut planned)
+    {
+        let summary = summary(gate, entry, call, &planned.plan);
+        let labelled = LabelledCall {
+            entry,
+            call,
+            labels,
+            summary,
+        };
+        flow = Some(
+            gate.shared
+                .data_flow
+                .weigh(&gate.planner, labelled, &mut planned)
+                .await,
+        );
+    }
+
+    let Planned {
+        plan,
+        task,
+        snippet,
+        jail,
+    } = planned;
+    let context = CallContext {
+        described_plan: plan::describe(&plan),
+        described_jail: jail,
+        logged_arguments: gate
+            .secret_writes()
+            .arguments_for_log(&call.arguments, &plan),
+        flow,
+    };
+    (
+        Box::new(Action {
+            entry,
+            call,
+            plan,
+            task,
+            snippet,
+        }),
+        context,
+    )
+}
+
+fn plan_target(gate: &Gate, entry: &Entry, call: &Call) -> Planned {
+    let planner = &gate.planner;
+    match &entry.target {
+        Target::Builtin(tool) => planner.builtin(*tool, &call.arguments),
+        Target::Code(tool) => planner.code(*tool, &call.arguments),
+        Target::Skill(source) => planner.skill(source),
+        Target::Ready(_) => Planned::default(),
+        Target::Upstream(target) => {
+            let plan = match call.method {
+                Method::CallTool => planner.tool(target.server, entry, &call.arguments),
+                Method::ReadResource | Method::Subscribe => {
+                    planner.resource(target.server, &target.own)
+                }
+                _ => Plan::default(),
+            };
+            let jail = gate.servers.get(target.server).upstream.jail();
+            Planned {
+                plan,
+                task: None,
+                snippet: None,
+                jail,
+            }
+        }
+    }
+}
+
+/// The tool's name, and its most telling argument, redacted.
+fn summary(gate: &Gate, entry: &Entry, call: &Call, plan: &Plan) -> String {
+    let name = truncate(&entry.name, MAX_SUMMARY_PART_BYTES);
+    if call.arguments.as_str().len() >= MAX_SUMMARISED_BYTES {
+        return name.into();
+    }
+    let without_secrets = gate
+        .secret_writes()
+        .without_secret_content(&call.arguments, plan);
+    let arguments = Object::or_empty(without_secrets.as_ref().or(Some(&call.arguments)));
+    match TELLING_ARGUMENTS
+        .iter()
+        .find_map(|key| arguments.string(key))
+    {
+        Some(text) => format!(
+            "{name} {}",
+            truncate(&gate.redactor.text(&text), MAX_SUMMARY_PART_BYTES)
+        ),
+        None => name.into(),
+    }
+}

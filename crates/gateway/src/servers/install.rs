@@ -1,0 +1,138 @@
+//! Installs the package of a server that a launcher such as `npx` or `uvx` would start. The
+//! installer runs in a jail of its own, and is decided and recorded like the server.
+
+use std::fs::File;
+use std::io;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::supervisor::{Interrupt, first_line};
+use super::{Placement, Supervised};
+use crate::plan::{Installed, PackageStore, Tenant};
+use crate::upstream::{Ended, Next};
+
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+fn failed(why: impl Into<String>) -> Ended {
+    Ended::new(why.into(), Next::RestartIfItWorked)
+}
+
+fn unusable_cache(error: io::Error) -> Ended {
+    failed(format!(
+        "its package cannot be kept in the cache folder: {error}"
+    ))
+}
+
+/// Work on a whole installation takes too long for the thread that serves calls.
+async fn in_background<T: Send + 'static>(
+    store: &PackageStore,
+    work: impl FnOnce(&PackageStore) -> T + Send + 'static,
+) -> Result<T, Ended> {
+    let store = store.clone();
+    let done = tokio::task::spawn_blocking(move || work(&store)).await;
+    done.map_err(|error| unusable_cache(error.into()))
+}
+
+fn is_fresh(installed: Option<&Installed>) -> bool {
+    installed.is_some_and(|installed| installed.is_fresh)
+}
+
+/// The installation from which a server is to run. It is made or updated first, if that is due.
+/// Returns `None` for a server that has no launcher.
+pub(super) async fn install(
+    server: &Supervised,
+    placement: &Placement,
+    interrupt: &Interrupt,
+) -> Result<Option<Installed>, Ended> {
+    let planner = &placement.launcher.planner;
+    let Some(store) = planner.package_store(placement.id) else {
+        return Ok(None);
+    };
+    let installed = in_background(&store, PackageStore::installed).await?;
+    if is_fresh(installed.as_ref()) {
+        return Ok(installed);
+    }
+    drop(installed);
+
+    planner
+        .prepare(Tenant::Installer(placement.id))
+        .map_err(unusable_cache)?;
+    let _lock = lock_for_install(&store, planner.config.limits.timeout(), interrupt).await?;
+    // Another instance may have installed it while this one waited for the lock.
+    let earlier = in_background(&store, PackageStore::installed).await?;
+    if is_fresh(earlier.as_ref()) {
+        return Ok(earlier);
+    }
+
+    let installed = match run_installer(server, placement, &store, interrupt).await {
+        Ok(installed) => {
+            // The earlier installation's lock would keep it from being swept.
+            drop(earlier);
+            Ok(Some(installed))
+        }
+        Err(ended) if ended.next == Next::AfterResume => Err(ended),
+        // Without a network, an earlier installation will do.
+        Err(_) if earlier.is_some() && !interrupt.has_come() => Ok(earlier),
+        Err(ended) => Err(ended),
+    };
+    in_background(&store, PackageStore::sweep).await?;
+    installed
+}
+
+/// Another instance may be installing the same package. That ends within its own time limit.
+async fn lock_for_install(
+    store: &PackageStore,
+    limit: Duration,
+    interrupt: &Interrupt,
+) -> Result<File, Ended> {
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .open(store.lock_path())
+        .map_err(unusable_cache)?;
+    let since = Instant::now();
+    while file.try_lock().is_err() {
+        if since.elapsed() > limit || timeout(LOCK_POLL, interrupt.clone().wait()).await.is_ok() {
+            return Err(Ended::new(
+                "another instance is still installing its package".into(),
+                Next::Restart,
+            ));
+        }
+    }
+    Ok(file)
+}
+
+async fn run_installer(
+    server: &Supervised,
+    placement: &Placement,
+    store: &PackageStore,
+    interrupt: &Interrupt,
+) -> Result<Installed, Ended> {
+    let Placement { launcher, id } = placement;
+    let folder = in_background(store, PackageStore::begin)
+        .await?
+        .map_err(unusable_cache)?;
+    let Some(launch) = launcher.planner.installer(*id, &folder) else {
+        return Err(failed(
+            "its launcher's installer (npm, bun or uv) was not found; install it",
+        ));
+    };
+
+    let ticket = launcher.program(Tenant::Installer(*id), launch).await?;
+    if let Err(why) = server
+        .upstream
+        .install(&ticket, interrupt.clone().wait())
+        .await
+    {
+        ticket.exited(first_line(&why));
+        return Err(failed(why));
+    }
+    ticket.exited("installed");
+
+    in_background(store, move |store| store.commit(&folder))
+        .await?
+        .map_err(unusable_cache)?;
+    let installed = in_background(store, PackageStore::installed).await?;
+    installed.ok_or_else(|| failed("its package was removed as it was installed; try again"))
+}

@@ -1,0 +1,111 @@
+//! One start of a server: its package is installed and checked, the start is decided and recorded,
+//! and the server runs until it ends.
+
+use ravenclaws_config::Remote;
+use ravenclaws_policy::LaunchKind;
+use ravenclaws_protocol::Check;
+use serde_json::json;
+
+use super::install::install;
+use super::supervisor::{Interrupt, first_line};
+use super::{Placement, Supervised, reviewer};
+use crate::launch::LaunchError;
+use crate::plan::Tenant;
+use crate::upstream::{Answerer, Ended, Next};
+
+impl From<LaunchError> for Ended {
+    fn from(error: LaunchError) -> Self {
+        let next = match &error {
+            LaunchError::Denied(denial) if denial.is_by_check(Check::Paused) => Next::AfterResume,
+            LaunchError::Denied(_) => Next::RestartIfItWorked,
+            LaunchError::Unlogged(_) => Next::Restart,
+        };
+        Self::new(error.to_string(), next)
+    }
+}
+
+/// Starts a server, and returns why it has ended or could not start.
+pub(super) async fn run(
+    server: &Supervised,
+    placement: &Placement,
+    answerer: Answerer,
+    interrupt: &Interrupt,
+) -> Ended {
+    let entry = &placement.launcher.planner.config.servers[placement.id];
+    match &entry.remote {
+        Some(remote) => connect(server, placement, remote, answerer, interrupt).await,
+        None => spawn(server, placement, answerer, interrupt).await,
+    }
+}
+
+async fn connect(
+    server: &Supervised,
+    placement: &Placement,
+    remote: &Remote,
+    answerer: Answerer,
+    interrupt: &Interrupt,
+) -> Ended {
+    let details =
+        json!({"server": server.name(), "url": remote.origin(), "jail": {"kind": "remote"}});
+    let ticket = match placement
+        .launcher
+        .endpoint(LaunchKind::Server, remote.clone(), details)
+        .await
+    {
+        Ok(ticket) => ticket,
+        Err(error) => return error.into(),
+    };
+    let ended = server
+        .upstream
+        .connect(&ticket, answerer, interrupt.clone().wait())
+        .await;
+    ticket.exited(first_line(&ended.why));
+    ended
+}
+
+async fn spawn(
+    server: &Supervised,
+    placement: &Placement,
+    answerer: Answerer,
+    interrupt: &Interrupt,
+) -> Ended {
+    let Placement { launcher, id } = placement;
+    let planner = &launcher.planner;
+    // The installation is locked against removal for as long as this value lives.
+    let installed = match install(server, placement, interrupt).await {
+        Ok(installed) => installed,
+        Err(ended) => return ended,
+    };
+    let installed_folder = installed.as_ref().map(|installed| installed.folder.clone());
+
+    let mut launch = planner.launch(*id, installed_folder.as_deref());
+    if launch.spec.is_ok()
+        && let Some(package) = installed_folder
+            .clone()
+            .or_else(|| planner.found_package(*id))
+        && let Err(held) = server
+            .pins
+            .check_package(package, &reviewer(launcher, *id))
+            .await
+    {
+        launch.spec = Err(held);
+    }
+    let ticket = match launcher.program(Tenant::Server(*id), launch).await {
+        Ok(ticket) => ticket,
+        Err(error) => return error.into(),
+    };
+
+    let mut folders = planner.folders_of_server(*id);
+    if let Some(folder) = installed_folder {
+        folders.push(folder);
+        folders.push(ticket.action().program.clone());
+    }
+    server.watch_folders(folders);
+
+    let ended = server
+        .upstream
+        .run(&ticket, answerer, interrupt.clone().wait())
+        .await;
+    ticket.exited(first_line(&ended.why));
+    ended
+}
