@@ -4,16 +4,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ravenclaws_audit::{Context, Log, LogError, Source, now};
+use ravenclaws_audit::{Log, LogContext, LogError, LogFiles, now};
 use ravenclaws_config::Config;
-use ravenclaws_config::audit::Keeping;
-use ravenclaws_gateway::access;
+use ravenclaws_config::audit::AuditSettings;
 use ravenclaws_gateway::access::{Grant, Grants, NAMED, Revocations};
-use ravenclaws_gateway::approval::{Answer, ApprovalRequest, Approvals, Scope, Standing, Via};
+use ravenclaws_gateway::approval::{
+    ApprovalAnswer, ApprovalRequest, ApprovalScope, Approvals, StandingApproval, Via,
+};
 use ravenclaws_gateway::instance::{Setting, StartError};
 use ravenclaws_gateway::login::forget_logins;
-use ravenclaws_gateway::pause;
-use ravenclaws_gateway::pins::Change;
+use ravenclaws_gateway::pins::HeldChange;
+use ravenclaws_gateway::{access, pause};
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::{Principal, VERSION};
 use ravenclaws_store::Store;
@@ -46,11 +47,11 @@ pub fn attend(
     log: &Path,
     command: &str,
 ) -> Result<Log, LogError> {
-    let mut context = Context::new(config, "", Arc::new(Redactor::new(config.secrets.clone())));
-    if log != Source::new(&config.log).path {
-        context.keeping = Keeping::default();
+    let mut context = LogContext::new(config, "", Arc::new(Redactor::new(config.secrets.clone())));
+    if log != LogFiles::new(&config.log).path {
+        context.settings = AuditSettings::default();
     }
-    context.keeping.keep_segments = None;
+    context.settings.keep_segments = None;
     Log::open(
         log,
         &setting.state,
@@ -63,7 +64,7 @@ pub fn attend(
 pub fn record(setting: &Setting, kind: &'static str, records: &[Value]) -> Result<(), StartError> {
     let config = setting.config()?;
     block_on(async {
-        let log = attend(setting, &config, &Source::new(&config.log).path, kind)?;
+        let log = attend(setting, &config, &LogFiles::new(&config.log).path, kind)?;
         records.iter().for_each(|details| log.note(kind, details));
         Ok(log.seal().await?)
     })
@@ -74,19 +75,19 @@ pub fn waiting(setting: &Setting, id: &str) -> Result<ApprovalRequest, StartErro
     let why = format!(
         "no call waits as `{id}` in {folder}: it was answered, or has expired; see `ravenclaws approvals list`"
     );
-    block_on(Approvals::new(&setting.store()?).petition(id))?.ok_or(failure(why))
+    block_on(Approvals::new(&setting.store()?).request(id))?.ok_or(failure(why))
 }
 
 /// A yes is logged before it counts. A no, which has no `scope`, counts whatever becomes of its record.
 pub fn answer(
     setting: &Setting,
     petition: &ApprovalRequest,
-    scope: Option<Scope>,
+    scope: Option<ApprovalScope>,
     via: Via,
 ) -> Result<Value, StartError> {
     let (approvals, answer) = (
         Approvals::new(&setting.store()?),
-        Answer {
+        ApprovalAnswer {
             scope,
             by: user_name(),
             via,
@@ -94,13 +95,13 @@ pub fn answer(
     );
     let mut details = json!(answer.record(&petition.id));
     (details["tool"], details["principal"]) =
-        (json!(petition.cover.tool), json!(petition.cover.principal));
+        (json!(petition.key.tool), json!(petition.key.principal));
     let log = || record(setting, "approval", std::slice::from_ref(&details));
     scope.map_or(Ok(()), |_| log())?;
-    if scope == Some(Scope::Always) {
-        block_on(approvals.grant(&petition.cover, &answer.giver(), now()))?;
+    if scope == Some(ApprovalScope::Always) {
+        block_on(approvals.grant(&petition.key, &answer.giver(), now()))?;
     }
-    block_on(approvals.leave(petition, &answer))?;
+    block_on(approvals.answer(petition, &answer))?;
     let unlogged = |error| {
         failure(format!(
             "the call is denied, but that is not logged: {error}"
@@ -119,9 +120,9 @@ pub fn revoke(setting: &Setting, id: &str, via: Via) -> Result<Value, StartError
             "nothing is approved for always as `{id}`; see `ravenclaws approvals list`"
         ))
     };
-    let Standing { cover, .. } = block_on(approvals.all_standing())?
+    let StandingApproval { key: cover, .. } = block_on(approvals.all_standing())?
         .into_iter()
-        .find(|it| it.cover.id == id)
+        .find(|it| it.key.id == id)
         .ok_or_else(unknown)?;
     block_on(approvals.revoke(id))?;
     let details = json!({"id": id, "answer": "revoked", "by": user_name(), "via": via, "tool": cover.tool, "principal": cover.principal});
@@ -135,9 +136,9 @@ pub fn revoke(setting: &Setting, id: &str, via: Via) -> Result<Value, StartError
         .map(|()| details)
 }
 
-pub fn accept_pins(setting: &Setting, changes: &[&Change]) -> Result<(), StartError> {
+pub fn accept_pins(setting: &Setting, changes: &[&HeldChange]) -> Result<(), StartError> {
     let (state, by) = (&setting.store()?, user_name());
-    let details = |it: &&Change| json!({"server": it.owner.server, "event": "accepted", "items": [it.item], "ids": [it.id], "by": by});
+    let details = |it: &&HeldChange| json!({"server": it.owner.server, "event": "accepted", "items": [it.item], "ids": [it.id], "by": by});
     record(
         setting,
         "pin",
@@ -150,8 +151,8 @@ pub fn accept_pins(setting: &Setting, changes: &[&Change]) -> Result<(), StartEr
     let approvals = Approvals::new(state);
     let mut lapsed = block_on(approvals.all_standing())?
         .into_iter()
-        .filter(|standing| stamps.contains(&standing.cover.pin));
-    lapsed.try_for_each(|standing| block_on(approvals.revoke(&standing.cover.id)))?;
+        .filter(|standing| stamps.contains(&standing.key.pin));
+    lapsed.try_for_each(|standing| block_on(approvals.revoke(&standing.key.id)))?;
     block_on(state.announce())?;
     Ok(control::ask_all(&setting.state, &Request::to_all(Command::Repin)).map(drop)?)
 }

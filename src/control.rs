@@ -13,19 +13,19 @@ use ravenclaws_gateway::catalog::Entry;
 use ravenclaws_gateway::instance::Instance;
 use ravenclaws_gateway::login::Account as LoginAccount;
 use ravenclaws_gateway::pipeline::{Gate, admit_login};
-use ravenclaws_gateway::servers::Report;
+use ravenclaws_gateway::servers::ServerReport;
 use ravenclaws_gateway::transport::{Line, Lines};
 use ravenclaws_protocol::text::{say, truncate};
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Effect, Raw};
-use ravenclaws_store::{State, make_private_folder};
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_store::{StateFolder, make_private_folder};
+use ravenclaws_sys::files::descriptor_path;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
-use crate::setup::Edit;
+use crate::setup::ConfigChange;
 
 const FOLDER: &str = "running";
 /// For one exchange, of which up to ten seconds are spent waiting for servers.
@@ -70,7 +70,7 @@ pub enum Command {
     Repin,
     /// The same, with each server's tools.
     Survey,
-    Edit(Edit),
+    Edit(ConfigChange),
     /// Begin the owner's login to that server, and answer with where they must go.
     Login(String),
 }
@@ -99,7 +99,7 @@ pub struct Account {
     /// Why its config, as now saved, is not in force.
     pub config_error: Option<String>,
     pub paused: bool,
-    pub servers: Vec<Report>,
+    pub servers: Vec<ServerReport>,
     #[serde(default)]
     pub log: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -173,7 +173,9 @@ async fn tools_of(gate: &Gate) -> Vec<Tool> {
                 DESCRIPTION_BYTES,
             )
             .into(),
-            effect: planner.standing(behind.subject(&entry.name, server)).effect,
+            effect: planner
+                .baseline_decision(behind.subject(&entry.name, server))
+                .effect,
         })
     };
     gate.servers
@@ -196,12 +198,12 @@ fn listen_at(path: &Path) -> io::Result<UnixListener> {
     make_private_folder(folder)?;
     // By descriptor, since a socket's address has room for only 107 bytes.
     UnixListener::bind(
-        by_descriptor(&File::open(folder)?).join(path.file_name().unwrap_or_default()),
+        descriptor_path(&File::open(folder)?).join(path.file_name().unwrap_or_default()),
     )
 }
 
 impl Control {
-    pub fn open(state: &State, name: &str) -> io::Result<Self> {
+    pub fn open(state: &StateFolder, name: &str) -> io::Result<Self> {
         let folder = state.path(FOLDER);
         let path = folder.join(name);
         let listener = listen_at(&path)?;
@@ -309,7 +311,7 @@ fn connect_to_all(folder: &Path) -> io::Result<Vec<UnixStream>> {
         handle => handle?,
     };
     let streams = std::fs::read_dir(folder)?.flatten().filter_map(|entry| {
-        let stream = UnixStream::connect(by_descriptor(&handle).join(entry.file_name()));
+        let stream = UnixStream::connect(descriptor_path(&handle).join(entry.file_name()));
         let age = entry
             .metadata()
             .and_then(|about| about.modified())
@@ -328,7 +330,7 @@ fn connect_to_all(folder: &Path) -> io::Result<Vec<UnixStream>> {
 }
 
 /// Sends `request` to every running instance at once. One that does not answer is an error among the accounts.
-pub fn ask_all(state: &State, request: &Request) -> io::Result<Vec<io::Result<Account>>> {
+pub fn ask_all(state: &StateFolder, request: &Request) -> io::Result<Vec<io::Result<Account>>> {
     let (streams, line) = (
         connect_to_all(&state.path(FOLDER))?,
         format!("{}\n", serde_json::to_string(request)?),

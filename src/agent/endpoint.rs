@@ -3,26 +3,26 @@
 //! Each attempt is in the audit log before it is sent. A reply is limited in its size and in how
 //! long it may be silent. The API key is redacted from the reason for a failed attempt.
 
-use ravenclaws_gateway::{egress, pipeline};
 use std::time::{Duration, Instant};
-use url::Url;
 
 use bytes::Bytes;
 use ravenclaws_audit::Ticket;
-use ravenclaws_config::llm::{Format, Model};
+use ravenclaws_config::llm::{ApiFormat, Model};
 use ravenclaws_gateway::pipeline::Gate;
+use ravenclaws_gateway::{egress, pipeline};
 use ravenclaws_protocol::Limits;
 use ravenclaws_protocol::text::truncate;
-use ravenclaws_protocol::wire::events::Events;
+use ravenclaws_protocol::wire::events::SseParser;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
+use url::Url;
 
 use super::attempt::{AttemptError, error_message, parse_retry_after};
 use super::redact::redact_api_key;
 use super::turn::{MAX_PARTS, ModelRequest, ModelTurn};
-use super::{Report, anthropic, openai};
+use super::{AgentReporter, anthropic, openai};
 
 const MAX_RETRIES: u32 = 4;
 /// The wait before the first retry. It doubles with each further retry.
@@ -34,7 +34,7 @@ const OPENAI_MAX_TOOLS: usize = 128;
 /// The connection to a model for one run of the agent. Dropping it logs the end of the run.
 pub struct ModelEndpoint<'a> {
     model: &'a Model,
-    reporter: &'a Report,
+    reporter: &'a AgentReporter,
     client: Client,
     /// This is `None` only while the endpoint is being dropped.
     ticket: Option<Ticket<Url>>,
@@ -43,7 +43,11 @@ pub struct ModelEndpoint<'a> {
 
 impl<'a> ModelEndpoint<'a> {
     /// Asks the pipeline for a client that may reach `model`.
-    pub async fn open(gate: &Gate, model: &'a Model, reporter: &'a Report) -> Result<Self, String> {
+    pub async fn open(
+        gate: &Gate,
+        model: &'a Model,
+        reporter: &'a AgentReporter,
+    ) -> Result<Self, String> {
         let unreachable =
             |reason: &dyn std::fmt::Display| format!("the model cannot be reached: {reason}");
         let ticket = pipeline::admit_model(gate, model)
@@ -102,8 +106,8 @@ impl<'a> ModelEndpoint<'a> {
 
     fn request_body(&self, request: &ModelRequest<'_>) -> Bytes {
         let mut body = match self.model.provider.format {
-            Format::Openai => openai::request_body(self.model, request),
-            Format::Anthropic => anthropic::request_body(self.model, request),
+            ApiFormat::Openai => openai::request_body(self.model, request),
+            ApiFormat::Anthropic => anthropic::request_body(self.model, request),
         };
         if let Some(temperature) = self.model.temperature {
             body["temperature"] = temperature.into();
@@ -168,13 +172,13 @@ impl<'a> ModelEndpoint<'a> {
             .body(body);
 
         match self.model.provider.format {
-            Format::Anthropic => {
+            ApiFormat::Anthropic => {
                 request = request.header("anthropic-version", anthropic::API_VERSION);
                 if let Some(key) = &self.model.key {
                     request = request.header("x-api-key", key);
                 }
             }
-            Format::Openai => {
+            ApiFormat::Openai => {
                 if let Some(key) = &self.model.key {
                     request = request.bearer_auth(key);
                 }
@@ -215,7 +219,7 @@ impl<'a> ModelEndpoint<'a> {
         mut response: Response,
         turn: &mut ModelTurn,
     ) -> Result<(), AttemptError> {
-        let mut events = Events::new(self.limits.message_bytes());
+        let mut events = SseParser::new(self.limits.message_bytes());
         let mut bytes_left = self.limits.message_bytes();
         // A gateway that is stuck still sends comments and pings, so those do not reset the
         // timeout.
@@ -258,8 +262,8 @@ impl<'a> ModelEndpoint<'a> {
 
         let reported_bytes = turn.text.len();
         match self.model.provider.format {
-            Format::Openai => openai::apply_event(turn, &event),
-            Format::Anthropic => anthropic::apply_event(turn, &event),
+            ApiFormat::Openai => openai::apply_event(turn, &event),
+            ApiFormat::Anthropic => anthropic::apply_event(turn, &event),
         }
         self.reporter.model_text(&turn.text[reported_bytes..]);
 

@@ -15,33 +15,31 @@ mod task;
 mod tools;
 mod turn;
 
-use ravenclaws_gateway::pipeline;
-use ravenclaws_gateway::servers::Patience;
 use std::sync::Arc;
 use std::time::Duration;
 
+use endpoint::ModelEndpoint;
 use futures_util::{StreamExt, stream};
-use ravenclaws_config::llm::{Format, Model};
+use ravenclaws_config::llm::{ApiFormat, Model};
 use ravenclaws_gateway::instance::Instance;
+use ravenclaws_gateway::pipeline;
+use ravenclaws_gateway::servers::Patience;
 use ravenclaws_gateway::skills::URI_START;
 use ravenclaws_gateway::tools::Clip;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Limits, Method, Reply, wire};
-use serde_json::json;
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
-
-use endpoint::ModelEndpoint;
 use redact::redact_api_key;
-pub use reporter::Report;
+pub use reporter::AgentReporter;
+use serde_json::json;
 use system_prompt::system_prompt;
 pub use task::run_task;
+use tokio::time::{sleep, timeout};
 use tools::{READ_SKILL, tool_definitions};
+use tracing::{info, warn};
 use turn::{ModelRequest, ModelTurn, ToolCall, ToolResult};
 
-// RENAME: DEFAULT_MAX_ITERATIONS
-pub const MAX_ITERATIONS: u32 = 50;
+pub const DEFAULT_MAX_ITERATIONS: u32 = 50;
 /// How many of one turn's calls run at the same time.
 const MAX_CONCURRENT_CALLS: usize = 8;
 /// The name under which the pipeline and the audit log know the agent.
@@ -52,11 +50,9 @@ const PAUSE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Agent<'a> {
     pub instance: &'a Arc<Instance>,
     pub model: Model,
-    // RENAME: reporter
-    pub report: &'a Report,
+    pub reporter: &'a AgentReporter,
     /// How many turns the model gets to reach an answer.
-    // RENAME: max_iterations
-    pub most_iterations: u32,
+    pub max_iterations: u32,
 }
 
 impl Agent<'_> {
@@ -74,10 +70,10 @@ impl Agent<'_> {
         }
 
         let system = system_prompt(&gate).await;
-        let endpoint = ModelEndpoint::open(&gate, &self.model, self.report).await?;
+        let endpoint = ModelEndpoint::open(&gate, &self.model, self.reporter).await?;
         let mut messages = vec![json!({"role": "user", "content": prompt})];
 
-        for iteration in 1..=self.most_iterations {
+        for iteration in 1..=self.max_iterations {
             self.wait_while_paused().await?;
 
             let tools = tool_definitions(&self.instance.gate()).await;
@@ -87,27 +83,27 @@ impl Agent<'_> {
                 tools: &tools,
             };
             let mut turn = endpoint.next_turn(&request).await?;
-            self.report.output.flushed().await?;
+            self.reporter.stdout.flushed().await?;
 
             if turn.calls.is_empty() || turn.is_withdrawn() {
                 return turn.into_answer().map_err(|error| error.to_string());
             }
             // The calls of the last turn are not run, because no model would see their results.
-            if iteration == self.most_iterations {
+            if iteration == self.max_iterations {
                 break;
             }
 
             turn.ensure_unique_call_ids(iteration);
             let results = self.run_calls(&turn).await;
             messages.extend(match self.model.provider.format {
-                Format::Openai => openai::history_messages(&turn, &results),
-                Format::Anthropic => anthropic::history_messages(&turn, &results),
+                ApiFormat::Openai => openai::history_messages(&turn, &results),
+                ApiFormat::Anthropic => anthropic::history_messages(&turn, &results),
             });
         }
 
         Err(format!(
             "the model had not finished after {} turns; raise --max-iterations",
-            self.most_iterations
+            self.max_iterations
         ))
     }
 
@@ -159,14 +155,14 @@ impl Agent<'_> {
             Ok(object) => object.clone(),
             Err(_) => Object::empty(),
         };
-        let mut call = Call::by(CLIENT_NAME, requested.name.clone(), arguments.raw());
+        let mut call = Call::from_command(CLIENT_NAME, requested.name.clone(), arguments.raw());
 
         let entry = gate.servers.catalog().await.find(&requested.name).cloned();
         let component = match &entry {
             Some(entry) => pipeline::component(&gate, entry, &call.arguments, None),
             None => None,
         };
-        self.report.tool_call(requested, component);
+        self.reporter.tool_call(requested, component);
 
         if requested.name == READ_SKILL && entry.is_none() {
             call = into_skill_read(call, &arguments);
@@ -177,14 +173,14 @@ impl Agent<'_> {
         };
 
         let result = self.result_for_model(&reply, &limits);
-        self.report.tool_result(requested, &result, &reply);
+        self.reporter.tool_result(requested, &result, &reply);
         result
     }
 
     fn result_for_model(&self, reply: &Reply, limits: &Limits) -> ToolResult {
         // A file or a web page may contain the API key, and a result goes to the terminal and to
         // the provider's logs.
-        let text = redact_api_key(&wire::text_of(reply), &self.model);
+        let text = redact_api_key(&wire::reply_text(reply), &self.model);
 
         let max_bytes = (limits.agent_output_kb << 10) as usize;
         let mut clip = Clip::new(max_bytes);
@@ -219,7 +215,7 @@ impl ArgumentText<'_> {
         if text.is_empty() {
             return Ok(Object::empty());
         }
-        wire::strict_object(text.as_bytes(), limits.message_depth)
+        wire::parse_strict_object(text.as_bytes(), limits.message_depth)
     }
 }
 

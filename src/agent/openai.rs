@@ -30,7 +30,11 @@ pub fn request_body(model: &Model, request: &ModelRequest<'_>) -> Value {
         body["tools"] = request.tools.iter().map(tool_definition).collect();
     }
     if let Some(max_tokens) = model.max_tokens {
-        let key = model.provider.limit_key.as_deref().unwrap_or("max_tokens");
+        let key = model
+            .provider
+            .max_tokens_key
+            .as_deref()
+            .unwrap_or("max_tokens");
         body[key] = json!(max_tokens);
     }
     body

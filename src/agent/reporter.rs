@@ -26,10 +26,8 @@ const MAX_FAILURE_LINE_BYTES: usize = 3 * MAX_LINE_BYTES;
 const MAX_FAILURE_LINES: usize = 4;
 
 /// Shows the progress of one run, and counts its turns and tokens.
-// RENAME: AgentReporter
-pub struct Report {
-    // RENAME: stdout
-    pub output: StdoutWriter,
+pub struct AgentReporter {
+    pub stdout: StdoutWriter,
     model: Model,
     is_json: bool,
     /// The last character of the model's text, unless that text has ended its line.
@@ -38,11 +36,11 @@ pub struct Report {
     usage: Cell<TokenUsage>,
 }
 
-impl Report {
+impl AgentReporter {
     /// `model` supplies the API key that is redacted.
     pub fn new(model: Model, is_json: bool) -> Self {
         Self {
-            output: StdoutWriter::spawn(),
+            stdout: StdoutWriter::spawn(),
             model,
             is_json,
             open_line_end: Cell::new(None),
@@ -73,7 +71,7 @@ impl Report {
         let new_text = escaped
             .strip_prefix(&printable(&previous))
             .unwrap_or(&escaped);
-        self.output.write(new_text.to_owned());
+        self.stdout.write(new_text.to_owned());
 
         match piece.chars().next_back() {
             Some('\n') => self.open_line_end.set(None),
@@ -85,7 +83,7 @@ impl Report {
     /// Ends the current line of the model's text, if one is open.
     pub(super) fn end_line(&self) {
         if self.open_line_end.take().is_some() {
-            self.output.write("\n".into());
+            self.stdout.write("\n".into());
         }
     }
 
@@ -125,10 +123,10 @@ impl Report {
 
     /// Shows how a call has ended.
     pub(super) fn tool_result(&self, call: &ToolCall, result: &ToolResult, reply: &Reply) {
-        let metadata = Object::or_empty(Some(reply.body())).object_or_empty(reply.holder());
+        let metadata = Object::or_empty(Some(reply.body())).object_or_empty(reply.metadata_key());
         let decision = metadata
             .get("ravenclaws/decision")
-            .map(|raw| wire::value_of(&raw));
+            .map(|raw| wire::to_value_lossy(&raw));
         let component = self.redacted_component(reply);
         let drawing = draw_indented(component.as_ref());
         let event = json!({
@@ -146,8 +144,7 @@ impl Report {
 
     /// Emits the last event, with the answer or the error. Without `--json` nothing new is shown,
     /// because the answer has been streamed already and the command prints the error.
-    // RENAME: finish
-    pub fn end(&self, outcome: Result<&str, &str>) {
+    pub fn finish(&self, outcome: Result<&str, &str>) {
         self.end_line();
 
         let mut event = match outcome {
@@ -164,7 +161,7 @@ impl Report {
     fn emit(&self, event: Value, terminal_text: impl FnOnce() -> String) {
         if self.is_json {
             let line = format!("{event}\n");
-            self.output.write(redact_api_key(&line, &self.model));
+            self.stdout.write(redact_api_key(&line, &self.model));
         } else {
             tell_terminal(&redact_api_key(&terminal_text(), &self.model));
         }

@@ -10,7 +10,7 @@ pub async fn system_prompt(gate: &Gate) -> String {
     let config = &gate.planner.config;
     let mut paragraphs = Vec::new();
 
-    if let Some(about) = &config.about {
+    if let Some(about) = &config.agent_info {
         if let Some(name) = &about.name {
             paragraphs.push(format!("You are {name}."));
         }
@@ -29,7 +29,7 @@ pub async fn system_prompt(gate: &Gate) -> String {
     paragraphs.extend(config.notices());
 
     for server in gate.servers.reports().await {
-        if server.is_wanting() {
+        if server.is_disconnected() {
             let error = server.error.unwrap_or_default();
             paragraphs.push(format!(
                 "The `{}` server is not running: {}",

@@ -3,12 +3,12 @@
 //! A task succeeds only if its background commands start and do not fail, its servers are running,
 //! the agent answers without giving up, and its check passes.
 
-use ravenclaws_gateway::servers::Patience;
 use std::sync::Arc;
 
 use ravenclaws_config::Task;
 use ravenclaws_gateway::pipeline::Gate;
-use ravenclaws_protocol::{Call, Within, wire};
+use ravenclaws_gateway::servers::Patience;
+use ravenclaws_protocol::{Call, NestedCallContext, wire};
 use serde_json::{Value, json};
 
 use super::redact::redact_api_key;
@@ -127,23 +127,23 @@ async fn call_tool(agent: &Agent<'_>, tool: &str, arguments: Value) -> Result<Va
         arguments: arguments.to_string(),
         ..ToolCall::default()
     };
-    agent.report.tool_call(&reported_call, None);
+    agent.reporter.tool_call(&reported_call, None);
 
     let call = Call {
-        within: Some(Arc::new(Within::default())),
-        ..Call::by(CLIENT_NAME, tool.into(), arguments.into())
+        nested: Some(Arc::new(NestedCallContext::default())),
+        ..Call::from_command(CLIENT_NAME, tool.into(), arguments.into())
     };
     let reply = agent.instance.gate().call(&call).await;
 
     let result = ToolResult {
-        text: redact_api_key(&wire::text_of(&reply), &agent.model),
+        text: redact_api_key(&wire::reply_text(&reply), &agent.model),
         is_error: !reply.succeeded(),
     };
-    agent.report.tool_result(&reported_call, &result, &reply);
+    agent.reporter.tool_result(&reported_call, &result, &reply);
 
     if result.is_error {
         return Err(result.text);
     }
-    let mut body = wire::value_of(reply.body());
+    let mut body = wire::to_value_lossy(reply.body());
     Ok(body["structuredContent"].take())
 }

@@ -1,12 +1,12 @@
 //! The tool definitions that the model is given, with schemas that both model APIs accept.
 
-use ravenclaws_gateway::pipeline;
 use std::collections::BTreeMap;
 
 use ravenclaws_gateway::catalog::Entry;
+use ravenclaws_gateway::pipeline;
 use ravenclaws_gateway::pipeline::Gate;
-use ravenclaws_protocol::List;
-use ravenclaws_protocol::wire::referenced;
+use ravenclaws_protocol::ListKind;
+use ravenclaws_protocol::wire::resolve_reference;
 use serde_json::{Value, json};
 
 use super::turn::ModelTool;
@@ -29,7 +29,7 @@ pub async fn tool_definitions(gate: &Gate) -> Vec<ModelTool> {
         .map(|entry| catalog_tool(entry))
         .collect();
 
-    if pipeline::lists_builtin(gate, List::Resources)
+    if pipeline::lists_builtin(gate, ListKind::Resources)
         && catalog.find(READ_SKILL).is_none()
         && let Some(tool) = read_skill_tool(gate)
     {
@@ -108,7 +108,7 @@ fn branch_properties(schema: &Value) -> BTreeMap<&str, Vec<&Value>> {
 
     let mut found: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
     for branch in branches.take(MAX_BRANCHES) {
-        let branch = referenced(schema, &branch["$ref"]).unwrap_or(branch);
+        let branch = resolve_reference(schema, &branch["$ref"]).unwrap_or(branch);
         let Some(properties) = branch["properties"].as_object() else {
             continue;
         };

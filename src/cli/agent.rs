@@ -7,7 +7,7 @@ use ravenclaws_protocol::text::{suggestion, truncate};
 
 use super::mcp::{unless, with_instance};
 use super::{Fault, Outcome, Status, show, show_json, trust};
-use crate::agent::{Agent, MAX_ITERATIONS, Report, run_task};
+use crate::agent::{Agent, AgentReporter, DEFAULT_MAX_ITERATIONS, run_task};
 
 /// For the last event, which a reader who has stalled does without.
 const LAST_WRITE: std::time::Duration = std::time::Duration::from_secs(2);
@@ -131,7 +131,7 @@ fn run(
         .unwrap_or(Err(String::new()))
         .map_err(lacking)?;
     super::login::require(&setting, config)?;
-    let report = Report::new(model.clone(), json);
+    let report = AgentReporter::new(model.clone(), json);
     with_instance(
         setting,
         Some(Offer::nothing()),
@@ -143,8 +143,8 @@ fn run(
             let agent = Agent {
                 instance,
                 model,
-                report: &report,
-                most_iterations: most_iterations.unwrap_or(MAX_ITERATIONS),
+                reporter: &report,
+                max_iterations: most_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS),
             };
             let working = async {
                 tokio::select! {
@@ -155,8 +155,8 @@ fn run(
             let outcome = unless(interrupted, working)
                 .await
                 .and_then(|done| done.map_err(|why| Fault(Status::Failure, why)));
-            report.end(outcome.as_deref().map_err(|Fault(_, why)| why.as_str()));
-            let flushed = tokio::time::timeout(LAST_WRITE, report.output.flushed())
+            report.finish(outcome.as_deref().map_err(|Fault(_, why)| why.as_str()));
+            let flushed = tokio::time::timeout(LAST_WRITE, report.stdout.flushed())
                 .await
                 .unwrap_or(Ok(()));
             outcome

@@ -1,6 +1,8 @@
 //! `approvals`: the answer to a call, from any terminal of the user's.
 
-use ravenclaws_gateway::approval::{ApprovalRequest, Approvals, Scope, Standing, Via};
+use ravenclaws_gateway::approval::{
+    ApprovalRequest, ApprovalScope, Approvals, StandingApproval, Via,
+};
 use ravenclaws_gateway::instance::Setting;
 use serde_json::json;
 
@@ -60,8 +62,11 @@ fn list(approvals: &Approvals, json: bool) -> Result<(), Fault> {
         .first()
         .iter()
         .for_each(|_| show("Approved for always, until `ravenclaws approvals revoke ID`:"));
-    for Standing {
-        cover, by, time, ..
+    for StandingApproval {
+        key: cover,
+        by,
+        time,
+        ..
     } in &always
     {
         let line = format!(
@@ -76,7 +81,7 @@ fn list(approvals: &Approvals, json: bool) -> Result<(), Fault> {
 fn answer(
     setting: &Setting,
     petition: &ApprovalRequest,
-    scope: Option<Scope>,
+    scope: Option<ApprovalScope>,
     json: bool,
 ) -> Result<(), Fault> {
     let record = oversight::answer(setting, petition, scope, Via::Command)?;

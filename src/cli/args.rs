@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use ravenclaws_config::{Listing, Options, llm};
-use ravenclaws_gateway::approval::Scope;
+use ravenclaws_gateway::approval::ApprovalScope;
 
 use super::audit::{Audit, Filters, Which};
 
@@ -190,13 +190,13 @@ pub enum Mcp {
     Login {
         server: String,
         /// Whose calls use this login
-        #[arg(long, value_name = "NAME", default_value = ravenclaws_protocol::LOCAL)]
+        #[arg(long, value_name = "NAME", default_value = ravenclaws_protocol::LOCAL_PRINCIPAL)]
         principal: String,
     },
     /// End such a login
     Logout {
         server: String,
-        #[arg(long, value_name = "NAME", default_value = ravenclaws_protocol::LOCAL)]
+        #[arg(long, value_name = "NAME", default_value = ravenclaws_protocol::LOCAL_PRINCIPAL)]
         principal: String,
     },
     /// Show the apps and named tokens that may use the HTTP front, or let one in
@@ -263,7 +263,7 @@ pub enum Approvals {
         id: String,
         /// What the approval covers
         #[arg(long, default_value = "once")]
-        scope: Scope,
+        scope: ApprovalScope,
     },
     /// Say no to a call
     Deny { id: String },
@@ -333,7 +333,7 @@ struct Shared {
     #[arg(long, value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
     /// Where a proxy or a tunnel in front takes clients' requests, which must then have credentials
-    #[arg(long, value_name = "URL", value_parser = ravenclaws_config::http::public_origin)]
+    #[arg(long, value_name = "URL", value_parser = ravenclaws_config::http::parse_public_origin)]
     public_url: Option<String>,
     /// Which tools to list [default: curated]
     #[arg(long, value_name = "WHICH")]
@@ -472,11 +472,11 @@ pub fn parse(words: impl IntoIterator<Item = std::ffi::OsString>) -> Result<Pars
             endpoint.or(flags.endpoint),
             model.or(flags.model),
         );
-        options.agent = Some(llm::Section {
+        options.agent = Some(llm::LlmSection {
             provider,
             endpoint,
             model,
-            ..llm::Section::default()
+            ..llm::LlmSection::default()
         });
     } else if flags != AgentFlags::default() {
         return Err(usage(

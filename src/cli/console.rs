@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ravenclaws_audit::Source;
+use ravenclaws_audit::LogFiles;
 use ravenclaws_gateway::instance::{Instance, Setting};
 use ravenclaws_gateway::upstream::{Clients, Offer};
 use ravenclaws_protocol::text::say;
@@ -62,7 +62,7 @@ async fn stand_in(setting: &Setting, mut interrupted: Interrupted) -> Outcome {
                 tokio::select! { () = until_others(setting, true) => continue, _ = &mut interrupted => return Ok(Status::Success) }
             }
         };
-        let control = Control::open(&setting.state, &instance.shared.instance)?;
+        let control = Control::open(&setting.state, &instance.shared.instance_id)?;
         let is_over = tokio::select! {
             () = until_others(setting, true) => false,
             _ = &mut interrupted => true,
@@ -80,7 +80,7 @@ async fn stand_in(setting: &Setting, mut interrupted: Interrupted) -> Outcome {
 pub fn run(setting: Setting, address: Option<SocketAddr>, json: bool) -> Outcome {
     trust::offer(&setting)?;
     let address = address.unwrap_or(([127, 0, 0, 1], 0).into());
-    let console = Console::new(setting.clone(), Source::new(&setting.config()?.log))?;
+    let console = Console::new(setting.clone(), LogFiles::new(&setting.config()?.log))?;
     on_one_thread(async {
         let unusable = |error| {
             Fault(
@@ -88,7 +88,7 @@ pub fn run(setting: Setting, address: Option<SocketAddr>, json: bool) -> Outcome
                 format!("cannot listen on {address}: {error}; choose another port"),
             )
         };
-        let (listener, _mark) = ravenclaws_net::listen_apart(address)
+        let (listener, _mark) = ravenclaws_net::listen_protected(address)
             .await
             .map_err(unusable)?;
         let (url, interrupted) = (

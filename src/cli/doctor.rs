@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use ravenclaws_config::{Options, Places};
+use ravenclaws_config::{Options, UserDirs};
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_gateway::upstream::Offer;
 use ravenclaws_protocol::Call;
@@ -72,7 +72,12 @@ pub fn connect(socket: &Path) -> Outcome {
 }
 
 /// The result of each trial, with the jail on or off.
-fn attempt(root: &Path, places: &Places, is_jailed: bool, port: u16) -> Result<Vec<Value>, Fault> {
+fn attempt(
+    root: &Path,
+    places: &UserDirs,
+    is_jailed: bool,
+    port: u16,
+) -> Result<Vec<Value>, Fault> {
     let (work, binary) = (root.join("work"), std::env::current_exe()?);
     let config = root.join("doctor.toml");
     let grants = format!(
@@ -91,7 +96,7 @@ fn attempt(root: &Path, places: &Places, is_jailed: bool, port: u16) -> Result<V
         is_trial: true,
         ..Options::default()
     };
-    let places = Places {
+    let places = UserDirs {
         state: root.join("state"),
         cache: root.join("cache"),
         user_config: root.join("none"),
@@ -111,7 +116,7 @@ fn attempt(root: &Path, places: &Places, is_jailed: bool, port: u16) -> Result<V
                 // In a file, so that it is the jail that answers and not the policy.
                 fs::write(work.join("trial.sh"), format!("{variables}\n{script}"))?;
                 let arguments = json!({"command": "bash trial.sh", "timeout_secs": 10}).into();
-                let call = Call::by("ravenclaws doctor", "shell".into(), arguments);
+                let call = Call::from_command("ravenclaws doctor", "shell".into(), arguments);
                 results.push(
                     instance
                         .gate()

@@ -184,7 +184,7 @@ pub fn run(setting: &Setting, engine: Engine, given: Vec<OsString>) -> Outcome {
         Engine::Claude => flags.into_iter().map(OsString::from).chain(given).collect(),
         Engine::Codex => with_settings_hoisted(flags, given),
     };
-    let error = ravenclaws_jail::hand_over(name, words.into_iter());
+    let error = ravenclaws_jail::exec_unjailed(name, words.into_iter());
     Err(Fault(
         Status::Failure,
         format!(

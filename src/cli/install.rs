@@ -1,9 +1,9 @@
 //! `install`: the plan, a trial of the servers in their jails, the questions, and the diff.
 
-use ravenclaws_audit::Source;
-use ravenclaws_audit::read::{Entries, Filter};
+use ravenclaws_audit::LogFiles;
+use ravenclaws_audit::read::{EntryFilter, LogEntries};
 use ravenclaws_config::Options;
-use ravenclaws_gateway::config_edit::{Draft, Revision};
+use ravenclaws_gateway::config_edit::{ConfigDraft, FileRevision};
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_gateway::plan::home_with_data;
 use ravenclaws_gateway::upstream::Offer;
@@ -17,12 +17,19 @@ use super::setup::{project_folder, write_schema};
 use super::{Fault, Outcome, Status, has_terminal, show, show_json};
 use crate::learn;
 use crate::learn::Want;
-use crate::setup::{Client, Home, Installation, Journal, Sighting, Tokens, Undoing, Wishes};
+use crate::setup::{
+    ImportedTokens, InstallJournal, InstallOptions, Installation, KnownClient, ManagedConfig,
+    ServerTrial, UndoPlan,
+};
 
 const LOCK: &str = "installs.lock";
 
 /// The setting in which the client will run `home`, with only its new servers.
-fn setting_of(setting: &Setting, homes: &[Home], home: &Home) -> Result<Setting, Fault> {
+fn setting_of(
+    setting: &Setting,
+    homes: &[ManagedConfig],
+    home: &ManagedConfig,
+) -> Result<Setting, Fault> {
     let options = Options {
         configs: vec![home.revision.path.clone()],
         workdir: home
@@ -30,7 +37,7 @@ fn setting_of(setting: &Setting, homes: &[Home], home: &Home) -> Result<Setting,
             .clone()
             .filter(|folder| folder.is_dir())
             .or(setting.options.workdir.clone()),
-        only_servers: Some(home.arrivals.clone()),
+        only_servers: Some(home.moved_servers.clone()),
         ..Options::default()
     };
     Ok(Setting::new(options, setting.places.clone())?
@@ -39,13 +46,13 @@ fn setting_of(setting: &Setting, homes: &[Home], home: &Home) -> Result<Setting,
 
 /// What only a person knows of a server.
 fn inquire(
-    draft: &mut Draft,
-    Sighting {
+    draft: &mut ConfigDraft,
+    ServerTrial {
         report,
         is_remote,
-        others,
+        other_tools: others,
         ..
-    }: &Sighting,
+    }: &ServerTrial,
 ) -> Result<(), Fault> {
     let server = Some(&*report.name);
     say(format!(
@@ -61,7 +68,7 @@ fn inquire(
         shlex::split(&answer)
             .unwrap_or_default()
             .iter()
-            .try_for_each(|entry| draft.add(server, key, entry))?;
+            .try_for_each(|entry| draft.add_item(server, key, entry))?;
     }
     let plain: Vec<_> = others
         .iter()
@@ -76,7 +83,7 @@ fn inquire(
     {
         plain
             .iter()
-            .try_for_each(|tool| draft.add(server, "auto_approve", tool))?;
+            .try_for_each(|tool| draft.add_item(server, "auto_approve", tool))?;
     }
     Ok(())
 }
@@ -84,7 +91,7 @@ fn inquire(
 /// Starts the new servers of a config, jailed and logged, and writes in what they turn out to need.
 fn settle(
     trial: &Setting,
-    revision: &mut Revision,
+    revision: &mut FileRevision,
     asks: bool,
     notes: &mut Vec<String>,
 ) -> Result<(), Fault> {
@@ -94,18 +101,22 @@ fn settle(
         async |instance, interrupted| {
             let gate = instance.gate();
             Ok((
-                unless(interrupted, Sighting::all(&gate)).await?,
+                unless(interrupted, ServerTrial::observe_all(&gate)).await?,
                 gate.log.run().to_owned(),
             ))
         },
     )?;
     let planner = trial.planner()?;
-    let (config, places, mut draft) = (&planner.config, &trial.places, Draft::of(revision)?);
-    let entries = Entries::new(
-        &Source::new(&config.log),
-        Filter {
+    let (config, places, mut draft) = (
+        &planner.config,
+        &trial.places,
+        ConfigDraft::parse(revision)?,
+    );
+    let entries = LogEntries::new(
+        &LogFiles::new(&config.log),
+        EntryFilter {
             run: Some(run),
-            ..Filter::default()
+            ..EntryFilter::default()
         },
     )?;
     let wants = learn::learn(&planner, places, entries)?.wants;
@@ -115,7 +126,7 @@ fn settle(
             .into_iter()
             .filter(|warning| warning.contains("cannot save")),
     );
-    let is_new = |it: &&Sighting| {
+    let is_new = |it: &&ServerTrial| {
         trial
             .options
             .only_servers
@@ -123,11 +134,11 @@ fn settle(
             .flatten()
             .any(|name| *name == it.report.name)
     };
-    for sighting @ Sighting {
+    for sighting @ ServerTrial {
         report,
         has_profile,
-        reading,
-        others,
+        read_only_tools: reading,
+        other_tools: others,
         ..
     } in sightings.iter().filter(is_new)
     {
@@ -148,7 +159,7 @@ fn settle(
         if !has_profile {
             reading
                 .iter()
-                .try_for_each(|tool| draft.add(Some(name), "auto_approve", tool))?;
+                .try_for_each(|tool| draft.add_item(Some(name), "auto_approve", tool))?;
             asks.then(|| inquire(&mut draft, sighting)).transpose()?;
         }
         let count = format!(
@@ -170,9 +181,12 @@ fn confirmed(flags: &Install, json: bool) -> Result<bool, Fault> {
     Ok(!flags.print && (flags.yes || json || !has_terminal() || agrees("Make these changes?")?))
 }
 
-fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outcome {
-    let journal = Journal::of(&setting.state, client.name())?;
-    let Undoing { reversals, kept } = journal.undoing(flags.keep_changes)?;
+fn undo(setting: &Setting, client: &KnownClient, flags: &Install, json: bool) -> Outcome {
+    let journal = InstallJournal::load(&setting.state, client.name())?;
+    let UndoPlan {
+        reversals,
+        retained_configs: kept,
+    } = journal.plan_undo(flags.keep_changes)?;
     if reversals.is_empty() && kept.is_empty() {
         return Err(Fault(
             Status::Failure,
@@ -230,7 +244,7 @@ fn undo(setting: &Setting, client: &Client, flags: &Install, json: bool) -> Outc
 }
 
 pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
-    let client = Client::named(&flags.client)?;
+    let client = KnownClient::named(&flags.client)?;
     if flags.undo {
         return undo(setting, client, flags, json);
     }
@@ -242,7 +256,7 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
         "{title}'s own shell and edit tools do not pass through ravenclaws. Switch them off, and use ours?"
     );
     let has_switches = client.orders_permissions || !client.switches.is_empty();
-    let wishes = Wishes {
+    let wishes = InstallOptions {
         file: flags
             .file
             .as_ref()
@@ -250,35 +264,35 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
         project: flags.project.then(|| project_folder(setting)).transpose()?,
         disables_own_tools: flags.disable_own_tools || (asks && has_switches && agrees(&offer)?),
     };
-    let tokens = Tokens::new(Some(&setting.state).filter(|_| !flags.print));
+    let tokens = ImportedTokens::new(Some(&setting.state).filter(|_| !flags.print));
     let mut planned = Installation::plan(client, &setting.places, &wishes, tokens)?;
-    for index in 0..planned.homes.len() {
-        let trial = || setting_of(setting, &planned.homes, &planned.homes[index]);
-        let (trial, home) = (trial()?, &mut planned.homes[index]);
+    for index in 0..planned.configs.len() {
+        let trial = || setting_of(setting, &planned.configs, &planned.configs[index]);
+        let (trial, home) = (trial()?, &mut planned.configs[index]);
         trial.config()?;
-        if !flags.print && !home.arrivals.is_empty() {
+        if !flags.print && !home.moved_servers.is_empty() {
             say(format!(
                 "starting each once, in its jail: {}",
-                home.arrivals.join(", ")
+                home.moved_servers.join(", ")
             ));
             settle(&trial, &mut home.revision, asks, &mut planned.notes)?;
-            setting_of(setting, &planned.homes, &planned.homes[index])?.config()?;
+            setting_of(setting, &planned.configs, &planned.configs[index])?.config()?;
         }
-        let home = &planned.homes[index];
-        let trial = setting_of(setting, &planned.homes, home)?;
+        let home = &planned.configs[index];
+        let trial = setting_of(setting, &planned.configs, home)?;
         planned
             .notes
-            .extend(trial.planner()?.data_left_behind(&home.arrivals));
+            .extend(trial.planner()?.data_left_behind(&home.moved_servers));
     }
     planned.notes.push(match (has_switches, wishes.disables_own_tools) {
-        (true, true) if !planned.still_on.is_empty() => {
-            format!("{title}'s own shell and edit tools are NOT off:\n  {}", planned.still_on.join("\n  "))
+        (true, true) if !planned.reasons_tools_stay_on.is_empty() => {
+            format!("{title}'s own shell and edit tools are NOT off:\n  {}", planned.reasons_tools_stay_on.join("\n  "))
         }
-        (true, true) => format!("{title}'s own shell and edit tools are switched off. {}", client.own_tools),
+        (true, true) => format!("{title}'s own shell and edit tools are switched off. {}", client.own_tools_note),
         (true, false) => format!(
             "{title}'s own shell and edit tools do not pass through ravenclaws; --disable-own-tools switches them off"
         ),
-        (false, _) => format!("{title}'s own tools do not pass through ravenclaws. {}", client.own_tools),
+        (false, _) => format!("{title}'s own tools do not pass through ravenclaws. {}", client.own_tools_note),
     });
     let diff: String = planned
         .revisions()
@@ -289,21 +303,22 @@ pub fn run(setting: &Setting, flags: &Install, json: bool) -> Outcome {
     let (is_done, mut backups) = (!diff.is_empty() && confirmed(flags, json)?, Vec::new());
     if is_done {
         let _turn = setting.state.lock(LOCK)?;
-        planned.tokens.keep();
-        backups = Journal::of(&setting.state, client.name())?.apply(planned.revisions())?;
+        planned.tokens.commit();
+        backups =
+            InstallJournal::load(&setting.state, client.name())?.apply(planned.revisions())?;
         write_schema(setting);
     }
     let (config, name) = (
-        planned.homes[planned.homes.len() - 1]
+        planned.configs[planned.configs.len() - 1]
             .revision
             .path
             .display(),
         client.name(),
     );
     let moved: Vec<_> = planned
-        .homes
+        .configs
         .iter()
-        .flat_map(|home| &home.arrivals)
+        .flat_map(|home| &home.moved_servers)
         .collect();
     match is_done {
         _ if json => show_json(

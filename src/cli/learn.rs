@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ravenclaws_audit::now;
-use ravenclaws_audit::read::{Entries, Filter};
+use ravenclaws_audit::read::{EntryFilter, LogEntries};
 use ravenclaws_config::{Config, Options};
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_protocol::text::say;
@@ -24,7 +24,7 @@ fn past(
     config: &Config,
     which: &Which,
     mut filters: Filters,
-) -> Result<Entries, Fault> {
+) -> Result<LogEntries, Fault> {
     let inputs = Inputs::new(setting);
     let (log, status, text) = verified(&inputs, which)?;
     if status == Status::Failure {
@@ -39,10 +39,10 @@ fn past(
     filters.project = filters
         .project
         .or(filters.run.is_none().then(|| config.workdir.clone()));
-    Ok(Entries::new(
+    Ok(LogEntries::new(
         &log,
-        Filter {
-            keeps_answers: true,
+        EntryFilter {
+            includes_all_approvals: true,
             ..filters.resolved(&setting.places.current)?
         },
     )?)
@@ -71,7 +71,7 @@ pub fn learn(
     // What one project needs must not be granted in all.
     let for_builtins = wants.iter().filter(|want| want.server.is_none()).count() as u64;
     match (
-        config.is_general && for_builtins > 0,
+        config.editable_file_is_shared && for_builtins > 0,
         setting.options.configs.is_empty(),
     ) {
         (true, true) => say(
@@ -89,7 +89,7 @@ pub fn learn(
     let mut by_file: BTreeMap<_, Vec<&Want>> = BTreeMap::new();
     wants.iter().for_each(|want| {
         by_file
-            .entry(config.file_for(want.server.as_deref()))
+            .entry(config.file_to_edit(want.server.as_deref()))
             .or_default()
             .push(want)
     });
@@ -104,7 +104,7 @@ pub fn learn(
         .values()
         .map(revise)
         .collect::<Result<Vec<_>, _>>()?;
-    revisions.retain(|revision| revision.changes());
+    revisions.retain(|revision| revision.is_modified());
     let diff: String = revisions
         .iter()
         .map(|revision| revision.diff(&config.secrets))
@@ -193,7 +193,7 @@ pub fn replay(
             if json {
                 let (tool, what) = (
                     record.get::<String>("tool"),
-                    path.unwrap_or(ravenclaws_audit::read::words::what(&record)),
+                    path.unwrap_or(ravenclaws_audit::read::words::summarize(&record)),
                 );
                 let change = json!({"seq": record.seq, "type": record.kind, "tool": tool, "what": what, "was": was, "now": now});
                 changes.extend((changes.len() < learn::MAX_KEPT).then_some(change));

@@ -8,7 +8,7 @@ use ravenclaws_gateway::access::holder_of;
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_gateway::upstream::Offer;
 use ravenclaws_protocol::text::say;
-use ravenclaws_protocol::{LOCAL, Principal};
+use ravenclaws_protocol::{LOCAL_PRINCIPAL, Principal};
 use serde_json::json;
 use tokio::io::AsyncBufReadExt;
 
@@ -92,7 +92,7 @@ fn log_in(
         Some(Offer::everything()),
         async |instance, interrupted| {
             let work = async {
-                let gate = instance.gate().view(&holder);
+                let gate = instance.gate().for_principal(&holder);
                 // Its refusal says where its metadata is, and which scopes it wants.
                 gate.servers.wait_for_all().await;
                 let ticket = ravenclaws_gateway::pipeline::admit_login(&gate, server)
@@ -152,13 +152,13 @@ pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Ou
 
 pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
     let holder = crate::admin::block_on(holder_of(&setting.store()?, principal))?
-        .unwrap_or_else(|| Principal::named(principal, Vec::new()));
+        .unwrap_or_else(|| Principal::new(principal, Vec::new()));
     let holder = Arc::new(holder);
     let ended = with_instance(
         only(setting, server)?,
         Some(Offer::nothing()),
         async |instance, _| {
-            let gate = instance.gate().view(&holder);
+            let gate = instance.gate().for_principal(&holder);
             let ticket = ravenclaws_gateway::pipeline::admit_login(&gate, server)
                 .await
                 .map_err(|error| failure(error.to_string()))?;
@@ -225,7 +225,13 @@ pub fn require(setting: &Setting, config: &Config) -> Result<(), Fault> {
             )));
         }
         // A read that was left waiting would take the answer to a later question.
-        log_in(setting, &server.name, LOCAL, |url| say(url), false)?;
+        log_in(
+            setting,
+            &server.name,
+            LOCAL_PRINCIPAL,
+            |url| say(url),
+            false,
+        )?;
     }
     Ok(())
 }

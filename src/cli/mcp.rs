@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ravenclaws_config::{Config, Opening};
+use ravenclaws_config::{Config, HandshakeMethod};
 use ravenclaws_gateway::catalog::Catalog;
 use ravenclaws_gateway::front::{Exposure, serve_http, serve_stdio};
 use ravenclaws_gateway::instance::{Instance, Setting};
 use ravenclaws_gateway::tools::Builtin;
 use ravenclaws_gateway::upstream::{Clients, Offer};
 use ravenclaws_gateway::{catalog, components};
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_protocol::text::{say, truncate};
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Call, List, Raw, Reply, wire};
+use ravenclaws_protocol::{Call, ListKind, Raw, Reply, wire};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -80,10 +80,9 @@ pub fn with_instance<T>(
 fn warn_of_unknown_exclusions(config: &Config, catalog: Option<&Catalog>) {
     for pattern in &config.excluded_tools {
         let is_known = match catalog {
-            Some(catalog) => catalog
-                .hidden
-                .iter()
-                .any(|hidden| wildcard(pattern, &hidden.name) || wildcard(&hidden.name, pattern)),
+            Some(catalog) => catalog.hidden.iter().any(|hidden| {
+                wildcard_matches(pattern, &hidden.name) || wildcard_matches(&hidden.name, pattern)
+            }),
             None => {
                 let mut prefixes = config
                     .servers
@@ -91,7 +90,7 @@ fn warn_of_unknown_exclusions(config: &Config, catalog: Option<&Catalog>) {
                     .map(|server| catalog::plain(&server.prefix));
                 Builtin::ALL
                     .iter()
-                    .any(|tool| wildcard(pattern, tool.name()))
+                    .any(|tool| wildcard_matches(pattern, tool.name()))
                     || prefixes
                         .any(|prefix| pattern.starts_with(&prefix) || pattern.starts_with('*'))
             }
@@ -109,7 +108,7 @@ fn warn_of_unknown_exclusions(config: &Config, catalog: Option<&Catalog>) {
 pub fn serve(setting: Setting, http: Option<SocketAddr>) -> Outcome {
     let state = setting.state.clone();
     let offer = http.map(|_| Offer {
-        opening: Some(Opening::Discover),
+        opening: Some(HandshakeMethod::Discover),
         ..Offer::everything()
     });
     with_instance(setting, offer, async |instance, interrupted| {
@@ -139,7 +138,7 @@ pub fn serve(setting: Setting, http: Option<SocketAddr>) -> Outcome {
             serving.clone_from(&exposure.local_url);
             listener = Some((socket, exposure));
         }
-        let control = Control::open(&state, &instance.shared.instance).inspect_err(|error| {
+        let control = Control::open(&state, &instance.shared.instance_id).inspect_err(|error| {
             say(format!(
                 "warning: `mcp status` and `mcp retry` cannot reach this run: {error}"
             ))
@@ -190,7 +189,7 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
             let config = &gate.planner.config;
             let catalog = unless(
                 interrupted,
-                gate.servers.fresh_catalog(List::Tools, |_| true),
+                gate.servers.fresh_catalog(ListKind::Tools, |_| true),
             )
             .await?;
             warn_of_unknown_exclusions(config, Some(&catalog));
@@ -268,7 +267,7 @@ pub fn arguments_from(text: &str, config: &Config) -> Result<Raw, Fault> {
             ),
         )
     };
-    wire::strict_object(text.as_bytes(), config.limits.message_depth)
+    wire::parse_strict_object(text.as_bytes(), config.limits.message_depth)
         .map(|object| object.raw())
         .map_err(unusable)
 }
@@ -285,19 +284,19 @@ pub fn call(setting: Setting, tool: String, arguments: &str, json: bool) -> Outc
                 .shared
                 .approvals
                 .set_has_terminal(super::has_terminal());
-            let call = Call::by("ravenclaws mcp call", tool, arguments);
+            let call = Call::from_command("ravenclaws mcp call", tool, arguments);
             let reply = unless(interrupted, gate.call(&call)).await?;
             match &reply {
                 Reply::Result { body, .. } if json => show_json(body.as_str()),
                 Reply::Error(error) if json => {
                     show_json(format!(r#"{{"error":{}}}"#, error.as_str()))
                 }
-                Reply::Error(_) => say(wire::text_of(&reply)),
+                Reply::Error(_) => say(wire::reply_text(&reply)),
                 Reply::Result { .. } => show(
                     components::attached(&reply)
                         .as_ref()
                         .and_then(components::draw)
-                        .unwrap_or_else(|| wire::text_of(&reply)),
+                        .unwrap_or_else(|| wire::reply_text(&reply)),
                 ),
             }
             Ok(if reply.succeeded() {

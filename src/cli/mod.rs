@@ -27,7 +27,7 @@ use std::process::ExitCode;
 
 use args::{Approvals, Command, Mcp, Parsed, Pins, Policy};
 use dialogue::has_terminal;
-use ravenclaws_config::{ConfigError, Places};
+use ravenclaws_config::{ConfigError, UserDirs};
 use ravenclaws_gateway::instance::{Setting, StartError};
 use ravenclaws_protocol::text::{printable, say};
 
@@ -108,7 +108,7 @@ fn dispatch(
         Command::Man { folder } => return manual::pages(folder.as_deref()),
         _ => {}
     }
-    let setting = Setting::new(options, Places::from_env()?)?;
+    let setting = Setting::new(options, UserDirs::from_env()?)?;
     match command {
         Command::Mcp(Mcp::Serve) | Command::Wrap { .. } => mcp::serve(setting, http),
         Command::Mcp(Mcp::Status) => status::status(setting, json),

@@ -1,16 +1,16 @@
 //! `mcp pins`: what is held, and the user's yes to it.
 
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::pins::{Change, Owner, hidden_in};
+use ravenclaws_gateway::pins::{HeldChange, PinOwner, hidden_in};
 use ravenclaws_gateway::upstream::Offer;
-use ravenclaws_protocol::List;
+use ravenclaws_protocol::ListKind;
 use serde_json::json;
 
 use super::mcp::{unless, with_instance};
 use super::{Fault, Outcome, Status, show, show_json, trust};
 
-fn show_change(change: &Change) {
-    let Change {
+fn show_change(change: &HeldChange) {
+    let HeldChange {
         id,
         owner,
         item,
@@ -56,15 +56,22 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
             let (gate, state) = (instance.gate(), instance.shared.store.clone());
             let catalog = unless(
                 interrupted,
-                gate.servers.fresh_catalog(List::Tools, |_| true),
+                gate.servers.fresh_catalog(ListKind::Tools, |_| true),
             )
             .await?;
-            let (config, held, mut servers) =
-                (&gate.planner.config, Change::all(&state).await?, Vec::new());
+            let (config, held, mut servers) = (
+                &gate.planner.config,
+                HeldChange::all(&state).await?,
+                Vec::new(),
+            );
             for server in &config.servers {
-                let pins = Owner::new(config.main.as_deref(), &server.name, &server.identity())
-                    .load(&state)
-                    .await?;
+                let pins = PinOwner::new(
+                    config.main_file.as_deref(),
+                    &server.name,
+                    &server.identity(),
+                )
+                .load(&state)
+                .await?;
                 let package = pins
                     .accepted(ravenclaws_gateway::pins::PACKAGE, "")
                     .map(|text| text.lines().collect::<Vec<_>>());
@@ -85,7 +92,7 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
             }
             if json {
                 show_json(
-                    json!({"servers": servers, "held": held.iter().map(Change::described).collect::<Vec<_>>(), "flags": catalog.flags}),
+                    json!({"servers": servers, "held": held.iter().map(HeldChange::to_json).collect::<Vec<_>>(), "flags": catalog.flags}),
                 );
                 return Ok(Status::Success);
             }
@@ -112,14 +119,15 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
 
 pub fn accept(setting: &Setting, which: &[String], json: bool) -> Outcome {
     let (state, config) = (&setting.store()?, setting.config()?);
-    let held = crate::admin::block_on(Change::all(state))?;
-    let names = |word: &String, change: &Change| match config
+    let held = crate::admin::block_on(HeldChange::all(state))?;
+    let names = |word: &String, change: &HeldChange| match config
         .servers
         .iter()
         .find(|server| server.name == *word)
     {
         Some(server) => {
-            change.owner.key == Owner::new(config.main.as_deref(), word, &server.identity()).key
+            change.owner.key
+                == PinOwner::new(config.main_file.as_deref(), word, &server.identity()).key
         }
         None => change.id == *word || change.owner.server == *word,
     };
@@ -139,7 +147,7 @@ pub fn accept(setting: &Setting, which: &[String], json: bool) -> Outcome {
     crate::admin::accept_pins(setting, &accepted)?;
     if json {
         show_json(
-            json!({"accepted": accepted.into_iter().map(Change::described).collect::<Vec<_>>()}),
+            json!({"accepted": accepted.into_iter().map(HeldChange::to_json).collect::<Vec<_>>()}),
         );
     } else {
         accepted.into_iter().for_each(show_change);

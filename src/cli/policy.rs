@@ -2,9 +2,9 @@
 
 use std::io::{BufRead, Read};
 
-use ravenclaws_gateway::plan::{Particulars, Planner};
+use ravenclaws_gateway::plan::{Planner, RuleInputs};
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Check, Decision, Effect, LOCAL, Principal, wire};
+use ravenclaws_protocol::{Check, Decision, Effect, LOCAL_PRINCIPAL, Principal, wire};
 use serde_json::json;
 
 use super::{Outcome, Status, mcp, show, show_json};
@@ -12,7 +12,7 @@ use super::{Outcome, Status, mcp, show, show_json};
 pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> Outcome {
     let decision = planner.explain(
         tool,
-        Particulars::local(&mcp::arguments_from(arguments, &planner.config)?),
+        RuleInputs::local(&mcp::arguments_from(arguments, &planner.config)?),
     );
     if json {
         show_json(json!(decision));
@@ -43,15 +43,16 @@ pub fn batch(planner: &Planner) -> Outcome {
         let is_cut = line.len() == limits.message_bytes()
             && !line.ends_with(b"\n")
             && input.skip_until(b'\n')? > 0;
-        let decision = wire::strict_object(&line, limits.message_depth).and_then(|question| {
-            let arguments = question
-                .get("arguments")
-                .unwrap_or_else(|| Object::empty().raw());
-            Ok(planner.explain(
-                &question.string("tool").ok_or("it has no `tool`")?,
-                Particulars::local(&arguments),
-            ))
-        });
+        let decision =
+            wire::parse_strict_object(&line, limits.message_depth).and_then(|question| {
+                let arguments = question
+                    .get("arguments")
+                    .unwrap_or_else(|| Object::empty().raw());
+                Ok(planner.explain(
+                    &question.string("tool").ok_or("it has no `tool`")?,
+                    RuleInputs::local(&arguments),
+                ))
+            });
         if !line.trim_ascii().is_empty() {
             show_json(json!(decision.unwrap_or_else(|why| {
                 status = Status::Usage;
@@ -78,9 +79,9 @@ pub fn check(planner: &Planner, json: bool) -> Outcome {
         .iter()
         .filter_map(|test| {
             let arguments = json!(test.arguments);
-            let call = Particulars {
-                principal: &Principal::named(
-                    test.principal.as_deref().unwrap_or(LOCAL),
+            let call = RuleInputs {
+                principal: &Principal::new(
+                    test.principal.as_deref().unwrap_or(LOCAL_PRINCIPAL),
                     test.groups.clone(),
                 ),
                 arguments: &arguments.clone().into(),

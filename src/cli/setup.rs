@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_config::{FILE_NAME, Options, SCHEMA, read_text};
 use ravenclaws_gateway::config_edit as amend;
-use ravenclaws_gateway::config_edit::{Draft, Revision};
+use ravenclaws_gateway::config_edit::{ConfigDraft, FileRevision};
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_protocol::text::say;
 use serde_json::json;
@@ -12,7 +12,9 @@ use serde_json::json;
 use super::args::Init;
 use super::dialogue::show_diff;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::setup::{CLIENTS, Client, Tokens, add_servers, first_config, read_servers, schema_path};
+use crate::setup::{
+    CLIENTS, ImportedTokens, KnownClient, add_servers, first_config, read_servers, schema_path,
+};
 
 /// Editors go without completion if this fails, and nothing else does.
 pub fn write_schema(setting: &Setting) {
@@ -23,7 +25,7 @@ pub fn write_schema(setting: &Setting) {
 pub fn project_folder(setting: &Setting) -> Result<PathBuf, Fault> {
     let folder = setting
         .options
-        .given_workdir(&setting.places)
+        .explicit_workdir(&setting.places)
         .unwrap_or(setting.places.current.clone());
     match folder.canonicalize().ok().filter(|real| real.is_dir()) {
         Some(real) if !setting.places.is_too_wide(&real) => Ok(real),
@@ -77,7 +79,7 @@ pub fn init(
     let drafts = vec![(path.clone(), text.clone())];
     let options = Options {
         workdir: Some(folder.clone()),
-        drafts,
+        file_overrides: drafts,
         ..setting.options.clone()
     };
     let found = Setting::new(options, setting.places.clone())?.found_config()?;
@@ -116,9 +118,9 @@ pub fn find_clients(setting: &Setting, json: bool) -> Outcome {
     for client in CLIENTS.iter() {
         let of_project = project
             .as_deref()
-            .and_then(|folder| client.file(places, Some(folder)));
+            .and_then(|folder| client.servers_file(places, Some(folder)));
         for path in client
-            .file(places, None)
+            .servers_file(places, None)
             .into_iter()
             .chain(of_project)
             .filter(|path| path.is_file())
@@ -157,9 +159,9 @@ pub fn find_clients(setting: &Setting, json: bool) -> Outcome {
 
 pub fn import(setting: &Setting, file: &Path, print: bool, json: bool) -> Outcome {
     let of_client = || {
-        Client::named(file.to_str()?)
+        KnownClient::named(file.to_str()?)
             .ok()?
-            .file(&setting.places, None)
+            .servers_file(&setting.places, None)
     };
     let file = match file {
         _ if file == "-" => "/dev/stdin".into(),
@@ -171,9 +173,9 @@ pub fn import(setting: &Setting, file: &Path, print: bool, json: bool) -> Outcom
         &read_text(&file)?.1,
         &project_folder(setting).unwrap_or_default(),
     )?;
-    let mut tokens = Tokens::new(Some(&setting.state).filter(|_| !print));
+    let mut tokens = ImportedTokens::new(Some(&setting.state).filter(|_| !print));
     if print {
-        let mut draft = Draft::default();
+        let mut draft = ConfigDraft::default();
         add_servers(&mut draft, None, servers, &mut tokens)?
             .1
             .iter()
@@ -186,7 +188,7 @@ pub fn import(setting: &Setting, file: &Path, print: bool, json: bool) -> Outcom
         .into_iter()
         .filter(|path| !path.exists());
     let missing = missing
-        .map(|path| Revision::open(&path))
+        .map(|path| FileRevision::open(&path))
         .collect::<Result<Vec<_>, _>>()?;
     let setting = setting.with_drafts(&missing);
     let (config, mut outcome) = (setting.as_if_trusted()?, Default::default());
@@ -194,13 +196,13 @@ pub fn import(setting: &Setting, file: &Path, print: bool, json: bool) -> Outcom
         add_servers(draft, Some(&config), servers, &mut tokens).map(|added| outcome = added)
     })?;
     let (added, mut notes): (Vec<String>, Vec<String>) = outcome;
-    if revision.changes() && !setting.save(&revision)? {
+    if revision.is_modified() && !setting.save(&revision)? {
         notes.push(format!(
             "{} has other parts that are not trusted; read it, and run `ravenclaws trust`",
             revision.path.display()
         ));
     }
-    tokens.keep();
+    tokens.commit();
     if let Ok(config) = setting.with_drafts([&revision]).as_if_trusted() {
         notes.extend(setting.planner_for(config).data_left_behind(&added));
     }
@@ -211,7 +213,7 @@ pub fn import(setting: &Setting, file: &Path, print: bool, json: bool) -> Outcom
         return Ok(Status::Success);
     }
     revision
-        .changes()
+        .is_modified()
         .then(|| show_diff(&revision.diff(&tokens.values)));
     notes.iter().for_each(say);
     show(match added.is_empty() {

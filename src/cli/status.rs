@@ -1,7 +1,7 @@
 //! `mcp status` and `mcp retry`, which ask the running instances.
 
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::servers::Report;
+use ravenclaws_gateway::servers::ServerReport;
 use ravenclaws_gateway::upstream::Offer;
 use ravenclaws_protocol::text::{say, suggestion};
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ pub fn retry(setting: &Setting, server: Option<String>, json: bool) -> Outcome {
         ));
     }
     let all = || accounts.iter().flat_map(|account| &account.servers);
-    let meant: Vec<&Report> = all()
+    let meant: Vec<&ServerReport> = all()
         .filter(|report| server.as_ref().is_none_or(|name| report.name == *name))
         .collect();
     if let Some(name) = server.as_ref().filter(|_| meant.is_empty()) {
@@ -71,8 +71,9 @@ pub fn retry(setting: &Setting, server: Option<String>, json: bool) -> Outcome {
         ));
     }
     print(&accounts, json);
-    let has_failed =
-        |report: &&Report| report.is_wanting() || (server.is_some() && report.error.is_some());
+    let has_failed = |report: &&ServerReport| {
+        report.is_disconnected() || (server.is_some() && report.error.is_some())
+    };
     Ok(if meant.iter().any(has_failed) {
         Status::Failure
     } else {
@@ -131,7 +132,7 @@ fn print(accounts: &[Account], json: bool) {
             .map(|server| server.name.chars().count())
             .max()
             .unwrap_or(0);
-        for report @ Report {
+        for report @ ServerReport {
             name,
             tools,
             error,

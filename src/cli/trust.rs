@@ -1,13 +1,13 @@
 //! `trust`: the user's yes to a config that was found in the project.
 
-use ravenclaws_config::Found;
+use ravenclaws_config::FoundConfig;
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_protocol::text::say;
 use serde_json::json;
 
 use super::{Fault, Outcome, Status, show, show_json};
 
-fn listed(found: &Found) -> String {
+fn listed(found: &FoundConfig) -> String {
     found
         .grants
         .iter()

@@ -3,17 +3,17 @@
 use std::error::Error;
 use std::time::Duration;
 
-use ravenclaws_audit::{Keys, Position, Verdict, verify_as_owner};
+use ravenclaws_audit::{LogIntegrity, RecordPosition, SigningKeys, verify_as_owner};
 use ravenclaws_gateway::access::{Grant, Grants};
-use ravenclaws_gateway::approval::{Approvals, Scope, Via};
+use ravenclaws_gateway::approval::{ApprovalScope, Approvals, Via};
 use ravenclaws_gateway::components;
-use ravenclaws_gateway::pins::Change;
+use ravenclaws_gateway::pins::HeldChange;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Console;
 use crate::control::{Account, Command, Request};
-use crate::setup::Edit;
+use crate::setup::ConfigChange;
 use crate::{admin as oversight, control};
 
 /// A running instance signs what it has written within this.
@@ -32,7 +32,7 @@ pub enum Action {
     Verify,
     Answer {
         id: String,
-        scope: Option<Scope>,
+        scope: Option<ApprovalScope>,
     },
     Revoke {
         id: String,
@@ -49,7 +49,7 @@ pub enum Action {
     },
     Edit {
         pid: u32,
-        edit: Edit,
+        edit: ConfigChange,
     },
     Connect {
         pid: u32,
@@ -78,7 +78,7 @@ impl Console {
                     .activity
                     .call(seq)
                     .ok_or("that call is no longer held here; see `ravenclaws audit show`")?;
-                let at = Position {
+                let at = RecordPosition {
                     origin: self.activity.log.origin()?.unwrap_or_default(),
                     seq,
                 };
@@ -94,7 +94,7 @@ impl Console {
             )?,
             Action::Revoke { id } => oversight::revoke(setting, &id, Via::Console)?,
             Action::Accept { id } => {
-                let change = crate::admin::block_on(Change::all(&setting.store()?))?
+                let change = crate::admin::block_on(HeldChange::all(&setting.store()?))?
                     .into_iter()
                     .find(|change| change.id == id);
                 json!(oversight::accept_pins(
@@ -155,7 +155,7 @@ impl Console {
             "instances": instances,
             "waiting": crate::admin::block_on(approvals.waiting())?,
             "always": crate::admin::block_on(approvals.all_standing())?,
-            "held": crate::admin::block_on(Change::all(&store))?.iter().map(Change::described).collect::<Vec<_>>(),
+            "held": crate::admin::block_on(HeldChange::all(&store))?.iter().map(HeldChange::to_json).collect::<Vec<_>>(),
             "clients": crate::admin::block_on(Grants(&store).all())?.iter().map(Grant::described).collect::<Vec<_>>(),
             "activity": self.activity.since(version),
         }))
@@ -163,10 +163,10 @@ impl Console {
 
     fn verify(&self) -> Done {
         let (state, log) = (&self.setting.state, &self.activity.log);
-        let keys = Keys::load(state)?.ok_or("nothing has been logged yet")?;
+        let keys = SigningKeys::load(state)?.ok_or("nothing has been logged yet")?;
         let attempt = || verify_as_owner(state, log, &keys.generations[0].verifier, &[]);
         let mut report = attempt()?;
-        if matches!(report.verdict, Verdict::UnsignedEnd { .. }) {
+        if matches!(report.verdict, LogIntegrity::UnsignedEnd { .. }) {
             std::thread::sleep(SEAL_WAIT);
             report = attempt()?;
         }

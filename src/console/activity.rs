@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ravenclaws_audit::Source;
-use ravenclaws_audit::read::words::{outcome, what};
-use ravenclaws_audit::read::{Entries, Entry, Filter, Record};
+use ravenclaws_audit::LogFiles;
+use ravenclaws_audit::read::words::{outcome, summarize};
+use ravenclaws_audit::read::{EntryFilter, LogEntries, LogEntry, LogLine};
 use ravenclaws_protocol::lock;
 use ravenclaws_protocol::text::truncate;
 use serde_json::{Value, json};
@@ -41,18 +41,18 @@ struct Tail {
 }
 
 pub struct Activity {
-    pub log: Source,
+    pub log: LogFiles,
     tail: Arc<Mutex<Tail>>,
 }
 
 impl Tail {
     fn take(
         &mut self,
-        Entry {
+        LogEntry {
             record,
             project,
             result,
-        }: Entry,
+        }: LogEntry,
     ) {
         self.version += 1;
         if record.kind == "launch" {
@@ -70,7 +70,7 @@ impl Tail {
             if record.kind == "result" {
                 (call.row["outcome"], call.version) = (outcome(&record).into(), self.version);
             } else if call.related.len() < MAX_RELATED {
-                let said = truncate(&what(&record), 4 * GIST_BYTES).to_owned();
+                let said = truncate(&summarize(&record), 4 * GIST_BYTES).to_owned();
                 self.bytes += said.len();
                 call.related
                     .push(json!({"type": record.kind, "effect": record.effect(), "what": said}));
@@ -78,11 +78,11 @@ impl Tail {
         }
     }
 
-    fn add(&mut self, record: Record, project: &str, result: Option<&Record>) {
+    fn add(&mut self, record: LogLine, project: &str, result: Option<&LogLine>) {
         let row = json!({
             "seq": record.seq, "time": record.text("time"), "project": project, "tool": record.text("tool"),
             "principal": record.text("principal"), "effect": record.effect(), "rule": record.value("decision")["rule"],
-            "what": truncate(&what(&record), GIST_BYTES), "outcome": result.map(outcome),
+            "what": truncate(&summarize(&record), GIST_BYTES), "outcome": result.map(outcome),
         });
         let own = record.value("jail");
         let jail = own["launch"]
@@ -122,8 +122,8 @@ impl Tail {
     }
 }
 
-fn read_on(log: &Source, tail: &Mutex<Tail>) -> std::io::Result<()> {
-    let mut entries = Entries::new(log, Filter::default())?;
+fn read_on(log: &LogFiles, tail: &Mutex<Tail>) -> std::io::Result<()> {
+    let mut entries = LogEntries::new(log, EntryFilter::default())?;
     lock(tail).begin_again();
     loop {
         while let Some(entry) = entries.next()? {
@@ -137,7 +137,7 @@ fn read_on(log: &Source, tail: &Mutex<Tail>) -> std::io::Result<()> {
 }
 
 impl Activity {
-    pub fn follow(log: Source) -> Self {
+    pub fn follow(log: LogFiles) -> Self {
         let tail = Arc::new(Mutex::new(Tail::default()));
         let (followed, shared) = (log.clone(), tail.clone());
         std::thread::spawn(move || {
@@ -171,7 +171,7 @@ impl Activity {
             related,
             ..
         } = tail.calls.get(&seq)?;
-        let record = Record::parse(line.as_bytes())?;
+        let record = LogLine::parse(line.as_bytes())?;
         Some(json!({
             "row": row, "client": record.text("client"), "arguments": ravenclaws_protocol::wire::indented(record.raw("arguments").unwrap_or("{}")),
             "decision": record.value("decision"), "plan": record.value("plan"), "jail": jail, "related": related,

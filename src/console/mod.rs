@@ -11,9 +11,9 @@ use activity::Activity;
 use bytes::Bytes;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
-use ravenclaws_audit::Source;
+use ravenclaws_audit::LogFiles;
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_net::site::{self, PLAIN, response};
+use ravenclaws_net::site::{self, PLAIN_TEXT, response};
 use ravenclaws_protocol::{random, sha256_hex};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -57,7 +57,7 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(setting: Setting, log: Source) -> io::Result<Arc<Self>> {
+    pub fn new(setting: Setting, log: LogFiles) -> io::Result<Arc<Self>> {
         let (token, turns) = (hex::encode(random::<24>()?), Semaphore::new(MAX_AT_WORK));
         Ok(Arc::new(Self {
             setting,
@@ -87,7 +87,7 @@ impl Console {
 
     async fn respond(self: Arc<Self>, request: Request<Bytes>) -> Response<String> {
         if let Err(why) = site::check_local(&request) {
-            return response(StatusCode::FORBIDDEN, PLAIN, why);
+            return response(StatusCode::FORBIDDEN, PLAIN_TEXT, why);
         }
         let (path, is_get) = (
             request.uri().path().to_owned(),
@@ -109,7 +109,7 @@ impl Console {
         if in_header.or(in_address).map(sha256_hex) != Some(sha256_hex(&self.token)) {
             let why =
                 "This needs the token: open the whole address that `ravenclaws console` printed.\n";
-            return response(StatusCode::UNAUTHORIZED, PLAIN, why);
+            return response(StatusCode::UNAUTHORIZED, PLAIN_TEXT, why);
         }
         if is_get && path == "/" {
             return response(
@@ -121,7 +121,7 @@ impl Console {
         if request.method() != Method::POST || path != "/api" {
             return response(
                 StatusCode::NOT_FOUND,
-                PLAIN,
+                PLAIN_TEXT,
                 "The console has GET / and POST /api.\n",
             );
         }

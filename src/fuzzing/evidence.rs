@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use ravenclaws_audit::witness::Demand;
-use ravenclaws_audit::{Checkpoint, Lines, Note, Place, Source, Verdict, bundle, verify};
+use ravenclaws_audit::witness::WitnessPolicy;
+use ravenclaws_audit::{
+    Checkpoint, FilePosition, LogFiles, LogIntegrity, LogLines, SignedNote, bundle, verify,
+};
 use ravenclaws_config::audit::Vkey;
 
 /// From the project's root, where tests and fuzzers run.
@@ -27,7 +29,7 @@ fn edited(original: &[u8], edit: &[u8]) -> Vec<u8> {
 
 /// The log of `audit/vectors` as one file: several segments, two keys, and cosignatures.
 fn sample_log() -> Vec<u8> {
-    let mut lines = Source::new(
+    let mut lines = LogFiles::new(
         &Path::new(VECTORS)
             .join("log/audit.jsonl")
             .canonicalize()
@@ -52,14 +54,17 @@ fn vector(name: &str) -> String {
 /// A changed log never verifies with its last checkpoint at hand, under its first key or its last.
 fn check_log(changed: &[u8]) {
     let known = Checkpoint::claimed_by(&vector("checkpoint.txt"));
-    for key in
-        ["first.vkey", "last.vkey"].map(|name| Vkey::of_log(&vector(name)).expect("the vectors"))
+    for key in ["first.vkey", "last.vkey"]
+        .map(|name| Vkey::parse_log_key(&vector(name)).expect("the vectors"))
     {
-        let lines = Lines::of(std::io::Cursor::new(changed.to_vec()), Place::default());
+        let lines = LogLines::from_reader(
+            std::io::Cursor::new(changed.to_vec()),
+            FilePosition::default(),
+        );
         match verify(lines, &key, |_| known.iter().cloned().collect()).map(|report| report.verdict)
         {
-            Ok(Verdict::Intact { .. }) => assert_eq!(changed, *SAMPLE_LOG),
-            Ok(Verdict::UnsignedEnd { .. }) => {
+            Ok(LogIntegrity::Intact { .. }) => assert_eq!(changed, *SAMPLE_LOG),
+            Ok(LogIntegrity::UnsignedEnd { .. }) => {
                 assert!(changed.starts_with(&SAMPLE_LOG) && changed != *SAMPLE_LOG)
             }
             _ => assert_ne!(changed, *SAMPLE_LOG),
@@ -76,14 +81,14 @@ pub fn log(edit: &[u8]) {
 pub fn bundle(edit: &[u8]) {
     let (original, key) = (
         vector("call.tlog-proof"),
-        Vkey::of_log(&vector("first.vkey")).expect("the vectors"),
+        Vkey::parse_log_key(&vector("first.vkey")).expect("the vectors"),
     );
     let keys = vector("witness.vkeys")
         .lines()
-        .map(|line| Vkey::of_witness(line).expect("the vectors"))
+        .map(|line| Vkey::parse_witness_key(line).expect("the vectors"))
         .collect();
     let text = String::from_utf8_lossy(&edited(original.as_bytes(), edit)).into_owned();
-    match bundle::check(&text, &key, &key, &Demand { keys, quorum: None }) {
+    match bundle::check(&text, &key, &key, &WitnessPolicy { keys, quorum: None }) {
         Ok(proofs) => assert!(proofs.iter().all(|proof| {
             SAMPLE_LOG
                 .split(|byte| *byte == b'\n')
@@ -98,10 +103,10 @@ pub fn bundle(edit: &[u8]) {
 pub fn note(edit: &[u8]) {
     let (original, key) = (
         vector("checkpoint.txt"),
-        Vkey::of_log(&vector("last.vkey")).expect("the vectors"),
+        Vkey::parse_log_key(&vector("last.vkey")).expect("the vectors"),
     );
     let text = String::from_utf8_lossy(&edited(original.as_bytes(), edit)).into_owned();
-    let note = Note::parse(&text).inspect(|note| assert_eq!(note.to_string(), text));
+    let note = SignedNote::parse(&text).inspect(|note| assert_eq!(note.to_string(), text));
     match note.filter(|note| note.is_signed_by(&key)) {
         Some(signed) => assert!(original.starts_with(&format!("{}\n", signed.text))),
         None => assert_ne!(text, original),

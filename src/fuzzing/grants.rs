@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use ravenclaws_policy::hosts::{Destination, HostPattern};
-use ravenclaws_policy::pattern::{Components, PathPattern};
-use ravenclaws_policy::shell::Script;
+use ravenclaws_policy::pattern::{PathComponents, PathPattern};
+use ravenclaws_policy::shell::ScriptAnalysis;
 use serde_json::Value;
 
 use crate::setup::read_servers;
@@ -12,7 +12,9 @@ use crate::setup::read_servers;
 /// No text hides a command that stands before it, and quoted text starts nothing.
 pub fn shell(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes).replace('\0', "");
-    let read = |command: String| Script::read(&command, Path::new("/work"), Path::new("/home"), 64);
+    let read = |command: String| {
+        ScriptAnalysis::analyze(&command, Path::new("/work"), Path::new("/home"), 64)
+    };
     if let Ok(script) = read(format!("marker\n{text}")) {
         assert!(script.programs().iter().any(|program| program == "marker"));
     }
@@ -28,9 +30,10 @@ pub fn host(bytes: &[u8]) {
     if let Ok(pattern) = HostPattern::parse(entry) {
         assert_eq!(HostPattern::parse(&pattern.to_string()), Ok(pattern));
     }
-    if let Some(destination) = url.parse().ok().as_ref().and_then(Destination::of) {
-        let proposed = HostPattern::parse(&destination.entry()).expect("the proposed entry");
-        assert!(proposed.matches(&destination) && proposed.is_fixed());
+    if let Some(destination) = url.parse().ok().as_ref().and_then(Destination::from_url) {
+        let proposed =
+            HostPattern::parse(&destination.allowlist_entry()).expect("the proposed entry");
+        assert!(proposed.matches(&destination) && proposed.is_single_host());
     }
 }
 
@@ -72,10 +75,10 @@ pub fn path(bytes: &[u8]) {
     let Ok(pattern) = PathPattern::new(Path::new("/"), &segments.join("/"), true) else {
         return;
     };
-    let first = |count: usize| Components::of(Path::new(&names[..count].join("/")));
+    let first = |count: usize| PathComponents::new(Path::new(&names[..count].join("/")));
     let is_match = spreads(&segments, &names);
     assert_eq!(pattern.matches(&first(names.len())), is_match);
-    assert!(!is_match || (0..=names.len()).all(|count| pattern.touches(&first(count))));
+    assert!(!is_match || (0..=names.len()).all(|count| pattern.overlaps(&first(count))));
 }
 
 /// Nothing in another program's config becomes a grant, and a comment before it changes nothing.
@@ -96,7 +99,10 @@ pub fn import(bytes: &[u8]) {
     for (name, comment) in [("a.json", "// a\n"), ("a.toml", "# a\n")] {
         let read = |text: &str| {
             let servers = read_servers(Path::new(name), text, Path::new("/work")).ok()?;
-            let rules: Vec<Value> = servers.iter().flat_map(|server| server.rules()).collect();
+            let rules: Vec<Value> = servers
+                .iter()
+                .flat_map(|server| server.deny_rules())
+                .collect();
             Some((
                 rules,
                 servers

@@ -1,7 +1,7 @@
 //! What arrives from clients, servers and jailed programs.
 
 use ravenclaws_gateway::egress::{Scrubber, Secret, question};
-use ravenclaws_protocol::wire::events::Events;
+use ravenclaws_protocol::wire::events::SseParser;
 use ravenclaws_protocol::wire::{Frame, Message};
 use serde_json::Value;
 
@@ -40,7 +40,7 @@ pub fn frame(bytes: &[u8]) {
 pub fn events(bytes: &[u8]) {
     let [size, stream @ ..] = bytes else { return };
     let read = |size: usize| {
-        let (mut events, mut found) = (Events::new(stream.len()), Vec::new());
+        let (mut events, mut found) = (SseParser::new(stream.len()), Vec::new());
         for mut chunk in stream.chunks(size) {
             found.extend(std::iter::from_fn(|| {
                 events

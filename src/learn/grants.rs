@@ -4,15 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{Config, ConfigError, Places, toolchains};
-use ravenclaws_gateway::config_edit::Draft;
+use ravenclaws_config::{Config, ConfigError, UserDirs, toolchains};
+use ravenclaws_gateway::config_edit::ConfigDraft;
 use ravenclaws_gateway::plan::Planner;
-use ravenclaws_policy::SECURITY;
+use ravenclaws_policy::SECURITY_SECTION;
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::profiles::SYSTEM;
-use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::redact::is_secret_variable;
 use ravenclaws_protocol::text::hidden_characters;
 
 /// So many files of one folder are proposed as that folder.
@@ -42,7 +42,7 @@ pub struct Want {
 /// `text`, if as an entry it would mean nothing but itself.
 fn literal(text: &str) -> Result<&str, String> {
     let is_odd = text.contains(['*', '?', '$', '\n', '\u{fffd}'])
-        || text.contains(ravenclaws_policy::redact::MARK);
+        || text.contains(ravenclaws_policy::redact::REDACTION_MARK);
     match is_odd
         || text.is_empty()
         || text.len() > ENTRY_BYTES
@@ -71,29 +71,29 @@ pub fn host(to: &Destination) -> Result<Need, String> {
     match SYSTEM
         .never_learnt_hosts
         .iter()
-        .any(|pattern| wildcard(pattern, &to.host.to_string()))
+        .any(|pattern| wildcard_matches(pattern, &to.host.to_string()))
     {
         true => Err(format!(
             "{} may hand out this machine's credentials",
             to.host
         )),
-        false => literal(&to.entry()).map(|entry| Need::Host(entry.into())),
+        false => literal(&to.allowlist_entry()).map(|entry| Need::Host(entry.into())),
     }
 }
 
 pub struct Prudence<'a> {
     workdir: &'a Path,
-    places: &'a Places,
+    places: &'a UserDirs,
     /// Everything is granted, so that only the guards speak.
     guards: PathRules,
     writes_in_project: bool,
 }
 
 impl<'a> Prudence<'a> {
-    pub fn new(planner: &'a Planner, places: &'a Places) -> Self {
+    pub fn new(planner: &'a Planner, places: &'a UserDirs) -> Self {
         let guards = PathRules {
             grants: vec![Grant::derived("/", true)],
-            fences: planner.current_fences(),
+            protected_paths: planner.current_protected_paths(),
         };
         let workdir = &planner.config.workdir;
         let writes_in_project = planner
@@ -113,7 +113,12 @@ impl<'a> Prudence<'a> {
         self.guards
             .check(path, access)
             .map(drop)
-            .map_err(|refusal| refusal.decision(path, access, SECURITY).reason.into())
+            .map_err(|refusal| {
+                refusal
+                    .decision(path, access, SECURITY_SECTION)
+                    .reason
+                    .into()
+            })
     }
 
     fn is_in_project(&self, path: &Path) -> bool {
@@ -149,7 +154,7 @@ impl<'a> Prudence<'a> {
             }
             () if path
                 .file_name()
-                .is_some_and(|name| names_a_secret(&name.to_string_lossy())) =>
+                .is_some_and(|name| is_secret_variable(&name.to_string_lossy())) =>
             {
                 "may hold a secret, by its name"
             }
@@ -279,15 +284,16 @@ impl Want {
     }
 
     /// The key, and its entry, in the file that takes the edits to `config`.
-    pub fn entry(&self, config: &Config, places: &Places) -> (&'static str, String) {
+    pub fn entry(&self, config: &Config, places: &UserDirs) -> (&'static str, String) {
         let folder = config
-            .editable
+            .editable_file
             .as_ref()
             .map_or(Some(config.workdir.clone()), |file| {
                 file.parent()?.canonicalize().ok()
             });
-        let base =
-            folder.filter(|folder| !config.is_general && folder.starts_with(&config.workdir));
+        let base = folder.filter(|folder| {
+            !config.editable_file_is_shared && folder.starts_with(&config.workdir)
+        });
         let spelt = |path: &Path| match (
             base.as_ref().and_then(|base| path.strip_prefix(base).ok()),
             path.strip_prefix(&places.home),
@@ -323,15 +329,15 @@ impl Want {
 
     pub fn write(
         &self,
-        draft: &mut Draft,
+        draft: &mut ConfigDraft,
         config: &Config,
-        places: &Places,
+        places: &UserDirs,
     ) -> Result<(), ConfigError> {
         let ((key, entry), server) = (self.entry(config, places), self.server.as_deref());
         if self.need == Need::Registries {
             draft.set(server, key, &true.into())
         } else {
-            draft.add(server, key, &entry)
+            draft.add_item(server, key, &entry)
         }
     }
 }

@@ -4,7 +4,6 @@ mod grants;
 mod past;
 mod replay;
 
-use ravenclaws_config::ServerId;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::Path;
@@ -12,14 +11,14 @@ use std::path::Path;
 use grants::Prudence;
 pub use grants::{Need, Want};
 use past::{Act, Event, Past};
-use ravenclaws_audit::read::Entries;
-use ravenclaws_config::Places;
+use ravenclaws_audit::read::LogEntries;
+use ravenclaws_config::{ServerId, UserDirs};
 use ravenclaws_gateway::plan;
-use ravenclaws_gateway::plan::{Particulars, Planner};
-use ravenclaws_policy::commands::Located;
+use ravenclaws_gateway::plan::{Planner, RuleInputs};
+use ravenclaws_policy::commands::LocatedCommand;
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::paths::Access;
-use ravenclaws_policy::shell::Kind;
+use ravenclaws_policy::shell::CommandKind;
 use ravenclaws_policy::{Plan, Subject};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Check, Decision, Effect};
@@ -48,7 +47,7 @@ fn reason(decision: Decision) -> String {
 
 impl Learner<'_> {
     /// A program with subcommands is allowed only the one that was used.
-    fn command(&self, located: &Located) -> Needs {
+    fn command(&self, located: &LocatedCommand) -> Needs {
         let command = &located.command;
         match self.planner.policy.commands.check(located) {
             Ok(()) => return Ok(Vec::new()),
@@ -66,9 +65,11 @@ impl Learner<'_> {
             .first()
             .and_then(|word| word.as_literal())
             .filter(|_| has_subcommands);
-        Ok(vec![match (&located.name, &located.path) {
-            (Some(name), _) if command.kind == Kind::Harmless => Need::Builtin(name.clone()),
-            (Some(name), None) if command.kind == Kind::Program => {
+        Ok(vec![match (&located.name_on_path, &located.path) {
+            (Some(name), _) if command.kind == CommandKind::HarmlessBuiltin => {
+                Need::Builtin(name.clone())
+            }
+            (Some(name), None) if command.kind == CommandKind::Program => {
                 return Err(format!("`{name}` is not installed"));
             }
             (Some(name), _) => Need::Command(grants::command_entry(name, word)?),
@@ -100,12 +101,12 @@ impl Learner<'_> {
         &self,
         subject: Subject<'_>,
         plan: &Plan,
-        call: Particulars<'_>,
+        call: RuleInputs<'_>,
     ) -> Result<Vec<Want>, String> {
         plan.obstacles
             .first()
             .map_or(Ok(()), |obstacle| Err(reason(obstacle.clone())))?;
-        let (name, own) = subject.behind().unzip();
+        let (name, own) = subject.server_and_upstream_name().unzip();
         let server = self
             .planner
             .config
@@ -125,7 +126,7 @@ impl Learner<'_> {
         let named = plan
             .commands
             .iter()
-            .filter_map(|located| plan::destinations(&located.command))
+            .filter_map(|located| plan::network_destinations(&located.command))
             .flatten();
         let hosts = plan
             .hosts
@@ -169,7 +170,9 @@ impl Learner<'_> {
                     name.unwrap_or_default()
                 ))]
             }
-            _ if server.is_some_and(|index| self.planner.config.servers[index].is_given) => {
+            _ if server
+                .is_some_and(|index| self.planner.config.servers[index].is_from_command_line) =>
+            {
                 vec![Err(format!(
                     "the `{}` server is on the command line, and has no entry",
                     name.unwrap_or_default()
@@ -194,7 +197,7 @@ impl Learner<'_> {
     }
 }
 
-pub fn learn(planner: &Planner, places: &Places, entries: Entries) -> io::Result<Lesson> {
+pub fn learn(planner: &Planner, places: &UserDirs, entries: LogEntries) -> io::Result<Lesson> {
     let learner = Learner {
         planner,
         prudence: Prudence::new(planner, places),

@@ -1,13 +1,13 @@
 //! What was asked of the policy, as the log has it: calls, their connections, and the files that their jails refused.
 
-use ravenclaws_config::ServerId;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::PathBuf;
 
-use ravenclaws_audit::read::{Entries, Entry, Record};
-use ravenclaws_gateway::plan::{Particulars, Planner};
+use ravenclaws_audit::read::{LogEntries, LogEntry, LogLine};
+use ravenclaws_config::ServerId;
+use ravenclaws_gateway::plan::{Planner, RuleInputs};
 use ravenclaws_gateway::tools::Builtin;
 use ravenclaws_jail::Violation;
 use ravenclaws_policy::hosts::{Destination, HostPattern};
@@ -38,7 +38,7 @@ pub enum Act {
 
 pub struct Event {
     pub act: Act,
-    pub record: Record,
+    pub record: LogLine,
     /// The server that did it, or whose tool was called.
     pub server: Option<String>,
     /// The uppermost config of its run.
@@ -60,7 +60,7 @@ struct Attribution {
 }
 
 pub struct Past {
-    entries: Entries,
+    entries: LogEntries,
     ready: VecDeque<Event>,
     causes: BTreeMap<u64, Attribution>,
     /// What the jails of starting servers refused, which matters only if they never list their tools.
@@ -74,8 +74,8 @@ pub struct Past {
 }
 
 impl Call {
-    pub fn particulars(&self) -> Particulars<'_> {
-        Particulars {
+    pub fn particulars(&self) -> RuleInputs<'_> {
+        RuleInputs {
             principal: &self.principal,
             arguments: &self.arguments,
             definition: "",
@@ -83,7 +83,7 @@ impl Call {
     }
 
     /// Of a long write, the log keeps only the path.
-    fn of(record: &Record) -> Option<Self> {
+    fn of(record: &LogLine) -> Option<Self> {
         let (tool, plan) = (record.text("tool"), record.value("plan"));
         let path = &plan["paths"][0]["path"];
         let arguments = match (record.raw("abridged"), Builtin::named(&tool)) {
@@ -99,7 +99,7 @@ impl Call {
         };
         Some(Self {
             tool,
-            principal: Principal::named(
+            principal: Principal::new(
                 &record.text("principal"),
                 record.get("groups").unwrap_or_default(),
             ),
@@ -147,7 +147,7 @@ pub fn reaches(
 }
 
 impl Past {
-    pub fn new(entries: Entries) -> Self {
+    pub fn new(entries: LogEntries) -> Self {
         let (ready, causes, starting, configs, questions, refused, abridged) = Default::default();
         Self {
             entries,
@@ -173,7 +173,7 @@ impl Past {
     fn event(
         &self,
         act: Act,
-        record: &Record,
+        record: &LogLine,
         Attribution {
             server,
             likeness,
@@ -192,7 +192,7 @@ impl Past {
         }
     }
 
-    fn take(&mut self, Entry { record, result, .. }: Entry) {
+    fn take(&mut self, LogEntry { record, result, .. }: LogEntry) {
         let (about, server) = (record.subject(), record.get::<String>("server"));
         let cause = about.and_then(|seq| self.causes.get(&seq)).cloned();
         let mut hasher = DefaultHasher::new();
@@ -245,7 +245,7 @@ impl Past {
             ("connection", Some(cause)) => {
                 let to = HostPattern::parse(&record.text("to"))
                     .ok()
-                    .and_then(|host| host.sample());
+                    .and_then(|host| host.single_destination());
                 let is_by_list = record
                     .get::<Decision>("decision")
                     .is_none_or(|it| it.is_by_check(Check::AllowedDomains));
@@ -267,7 +267,7 @@ impl Past {
         }
     }
 
-    fn call(&mut self, record: &Record, result: Option<Record>, own: Attribution) {
+    fn call(&mut self, record: &LogLine, result: Option<LogLine>, own: Attribution) {
         let Some(call) = Call::of(record) else {
             return self.abridged += 1;
         };
@@ -293,7 +293,7 @@ impl Past {
             .push_back(self.event(Act::Call(call), record, &cause));
     }
 
-    fn stops(&mut self, record: &Record, cause: &Attribution) {
+    fn stops(&mut self, record: &LogLine, cause: &Attribution) {
         let stops = record
             .get::<Vec<Violation>>("stopped")
             .unwrap_or_default()

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::io;
 
-use ravenclaws_audit::read::{Entries, Record};
+use ravenclaws_audit::read::{LogEntries, LogLine};
 use ravenclaws_audit::recorded_policy;
 use ravenclaws_gateway::catalog;
 use ravenclaws_gateway::catalog::Code;
-use ravenclaws_gateway::plan::{Particulars, Planner};
+use ravenclaws_gateway::plan::{Planner, RuleInputs};
 use ravenclaws_gateway::tools::Builtin;
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_policy::{GET_PROMPTS, READ_RESOURCES, Subject, section_of};
+use ravenclaws_policy::{GET_PROMPTS, READ_RESOURCES, Subject, server_section};
 use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, Method, sha256_hex};
 use serde_json::json;
 
@@ -41,7 +41,7 @@ const HINTS: [&str; 4] = [
 ];
 
 pub struct Changed {
-    pub record: Record,
+    pub record: LogLine,
     /// The file, where the record has several.
     pub path: Option<String>,
     pub was: Effect,
@@ -69,7 +69,7 @@ fn server_call(planner: &Planner, call: &Call) -> Option<Decision> {
         .config
         .rules
         .iter()
-        .any(|rule| rule.is_about_tools())
+        .any(|rule| rule.reads_annotations())
     {
         return Some(decision);
     }
@@ -78,7 +78,7 @@ fn server_call(planner: &Planner, call: &Call) -> Option<Decision> {
         for (bit, hint) in HINTS.iter().enumerate() {
             definition["annotations"][hint] = json!(combination & (1 << bit) != 0);
         }
-        let particulars = Particulars {
+        let particulars = RuleInputs {
             definition: &definition.to_string(),
             ..call.particulars()
         };
@@ -94,7 +94,7 @@ fn call_decision(planner: &Planner, call: &Call, event: &Event) -> Option<Decisi
         .record
         .get::<Decision>("decision")
         .is_some_and(|then| then.is_by_check(Check::Tools));
-    let method = Method::named(&event.record.text("method"));
+    let method = Method::from_name(&event.record.text("method"));
     let mut decision = if event.server.is_some() {
         if event.record.raw("abridged").is_some() {
             return None;
@@ -105,18 +105,18 @@ fn call_decision(planner: &Planner, call: &Call, event: &Event) -> Option<Decisi
         if was_hidden || ![READ_RESOURCES, GET_PROMPTS].contains(&call.tool.as_str()) {
             return None;
         }
-        planner.explain_own(&call.tool, method, call.particulars())?
+        planner.explain_skill_or_prompt(&call.tool, method, call.particulars())?
     } else if let Some(tool) = Code::named(&call.tool) {
         // A flag of that run may have chosen code mode.
         let definition = tool.definition(&planner.config.limits).to_string();
-        let particulars = Particulars {
+        let particulars = RuleInputs {
             definition: &definition,
             ..call.particulars()
         };
         planner
             .decide(
                 Subject::Builtin(tool.name()),
-                &planner.code(tool, &call.arguments).plan,
+                &planner.plan_code_mode(tool, &call.arguments).plan,
                 particulars,
             )
             .decision()
@@ -171,7 +171,7 @@ fn decided(planner: &Planner, event: &Event) -> Option<Decision> {
                 .check(path, *access)
                 .err();
             Some(refusal.map_or(allowed(Check::AllowedPaths), |it| {
-                it.decision(path, *access, &section_of(""))
+                it.decision(path, *access, &server_section(""))
             }))
         }
     }
@@ -221,7 +221,7 @@ impl Sieve<'_> {
 pub fn replay(
     in_force: &Planner,
     candidate: &Planner,
-    entries: Entries,
+    entries: LogEntries,
     mut each: impl FnMut(Changed),
 ) -> io::Result<Tally> {
     let screen = Redactor::new(in_force.config.secrets.clone());

@@ -5,22 +5,22 @@
 use std::path::Path;
 
 use ravenclaws_config::ConfigError;
-use ravenclaws_config::foreign::at;
-use ravenclaws_gateway::config_edit::{ClientDocument, Revision};
+use ravenclaws_config::foreign::value_at;
+use ravenclaws_gateway::config_edit::{ClientDocument, FileRevision};
 use serde_json::Value;
 
 use super::member_edit::MemberEdit;
 
 /// One of a client's files, with the edits that have been made to its text.
 pub(super) struct ClientFile {
-    pub revision: Revision,
+    pub revision: FileRevision,
     pub edits: Vec<MemberEdit>,
 }
 
 impl ClientFile {
     pub fn open(path: &Path) -> Result<Self, ConfigError> {
         Ok(Self {
-            revision: Revision::open(path)?,
+            revision: FileRevision::open(path)?,
             edits: Vec::new(),
         })
     }
@@ -28,7 +28,7 @@ impl ClientFile {
     /// Sets the member at `keys`. A null `value` removes it.
     pub fn set(&mut self, keys: Vec<String>, value: &Value) -> Result<(), ConfigError> {
         let mut document = ClientDocument::parse(&self.revision)?;
-        let old_value = at(&document.value, &keys).clone();
+        let old_value = value_at(&document.value, &keys).clone();
         if old_value == *value {
             return Ok(());
         }
@@ -58,7 +58,7 @@ impl ClientFile {
     /// Appends to the list at `keys` those `items` that it lacks.
     pub fn add_items(&mut self, keys: Vec<String>, items: &[Value]) -> Result<(), ConfigError> {
         let mut document = ClientDocument::parse(&self.revision)?;
-        let old_value = at(&document.value, &keys).clone();
+        let old_value = value_at(&document.value, &keys).clone();
         let mut added_items = items.to_vec();
         if let Some(existing) = old_value.as_array() {
             added_items.retain(|item| !existing.contains(item));
@@ -122,6 +122,6 @@ impl ClientFiles {
 
 /// The settings in a client's file as it is on disk.
 pub(super) fn read_settings(path: &Path) -> Result<Value, ConfigError> {
-    let revision = Revision::open(path)?;
+    let revision = FileRevision::open(path)?;
     Ok(ClientDocument::parse(&revision)?.value)
 }

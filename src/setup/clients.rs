@@ -7,9 +7,9 @@ use std::env;
 use std::path::{self, Path, PathBuf};
 use std::sync::LazyLock;
 
-use ravenclaws_config::foreign::{Forms, at};
-use ravenclaws_config::{ConfigError, Places};
-use ravenclaws_policy::profiles::embedded;
+use ravenclaws_config::foreign::{VariableForms, value_at};
+use ravenclaws_config::{ConfigError, UserDirs};
+use ravenclaws_policy::profiles::parse_embedded;
 use ravenclaws_protocol::text::suggestion;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -21,20 +21,20 @@ pub(super) const ENTRY_NAME: &str = "ravenclaws";
 const AMBIGUOUS_FILE_NAMES: [&str; 3] = ["settings.json", "mcp.json", "config.toml"];
 
 /// All clients that we know.
-pub static CLIENTS: LazyLock<Vec<Client>> =
-    LazyLock::new(|| embedded::<ClientList>(include_str!("../../policies/clients.toml")).clients);
+pub static CLIENTS: LazyLock<Vec<KnownClient>> = LazyLock::new(|| {
+    parse_embedded::<ClientList>(include_str!("../../policies/clients.toml")).clients
+});
 
 #[derive(Deserialize)]
 struct ClientList {
     #[serde(rename = "client")]
-    clients: Vec<Client>,
+    clients: Vec<KnownClient>,
 }
 
 /// An MCP client that we can import from and install into.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-// RENAME: KnownClient
-pub struct Client {
+pub struct KnownClient {
     /// Its names on our command line. The first is the canonical one.
     names: Vec<String>,
     /// Its name in messages.
@@ -67,11 +67,10 @@ pub struct Client {
     pub orders_permissions: bool,
     /// What the user is told about those of its own tools that no switch covers.
     #[serde(rename = "own_tools")]
-    // RENAME: own_tools_note
-    pub own_tools: String,
+    pub own_tools_note: String,
     /// The forms of variable reference that it expands.
     #[serde(rename = "variables")]
-    pub(super) variable_forms: Forms,
+    pub(super) variable_forms: VariableForms,
 }
 
 /// A setting that keeps a client's own tools on if it is true.
@@ -112,7 +111,7 @@ pub struct ToolSwitch {
     pub(super) add: Vec<Value>,
 }
 
-impl Client {
+impl KnownClient {
     /// Finds a client by a name or its title, ignoring case, spaces, hyphens and underscores.
     pub fn named(name: &str) -> Result<&'static Self, ConfigError> {
         if let Some(client) = CLIENTS.iter().find(|client| client.answers_to(name)) {
@@ -148,7 +147,7 @@ impl Client {
             client
                 .server_tables
                 .iter()
-                .any(|keys| at(document, keys).is_object())
+                .any(|keys| value_at(document, keys).is_object())
         });
 
         let first = candidates.next()?;
@@ -165,8 +164,7 @@ impl Client {
 
     /// The file with the servers of `project`, or else with the user's. Among several candidates
     /// it is the first that exists, or else the first.
-    // RENAME: servers_file
-    pub fn file(&self, places: &Places, project: Option<&Path>) -> Option<PathBuf> {
+    pub fn servers_file(&self, places: &UserDirs, project: Option<&Path>) -> Option<PathBuf> {
         let (templates, base) = match project {
             Some(folder) => (&self.project_files, folder),
             None => (&self.user_files, places.home.as_path()),
@@ -183,7 +181,11 @@ impl Client {
 
     /// The file with the other settings of `project`, or else of the user. Returns `None` if the
     /// client keeps them in the file with its servers.
-    pub(super) fn settings_file(&self, places: &Places, project: Option<&Path>) -> Option<PathBuf> {
+    pub(super) fn settings_file(
+        &self,
+        places: &UserDirs,
+        project: Option<&Path>,
+    ) -> Option<PathBuf> {
         let files = self.settings_files.as_ref()?;
         let path = match project {
             Some(folder) => expand_path(&files.project, places, folder),
@@ -241,7 +243,7 @@ impl Client {
 
 /// Makes a path from `clients.toml` absolute. It may start with `~` or with
 /// `${VARIABLE:-default}`, and a relative path starts at `base`.
-pub(super) fn expand_path(template: &str, places: &Places, base: &Path) -> PathBuf {
+pub(super) fn expand_path(template: &str, places: &UserDirs, base: &Path) -> PathBuf {
     let expanded = expand_leading_variable(template);
     places.absolute(expanded.as_deref().unwrap_or(template), base)
 }

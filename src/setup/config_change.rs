@@ -5,16 +5,16 @@
 use std::path::Path;
 
 use ravenclaws_config::{Config, ConfigError};
-use ravenclaws_gateway::config_edit::{Draft, Revision};
+use ravenclaws_gateway::config_edit::{ConfigDraft, FileRevision};
 use ravenclaws_gateway::instance::{Instance, Setting, StartError};
-use ravenclaws_gateway::plan::Particulars;
+use ravenclaws_gateway::plan::RuleInputs;
 use ravenclaws_policy::Traffic;
 use ravenclaws_protocol::{Decision, Effect, Raw};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::import::{add_servers, read_servers};
-use super::tokens::Tokens;
+use super::tokens::ImportedTokens;
 
 /// What error messages call the text that the user has pasted, in place of a file name.
 const PASTED_TEXT_NAME: &str = "The JSON";
@@ -22,8 +22,7 @@ const PASTED_TEXT_NAME: &str = "The JSON";
 /// A change that the user has asked for in the console.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", tag = "kind")]
-// RENAME: ConfigChange
-pub enum Edit {
+pub enum ConfigChange {
     /// Enables or disables a server.
     Switch { server: String, on: bool },
     /// Lets a tool run without asking, or makes it ask again.
@@ -37,7 +36,7 @@ pub enum Edit {
     Add { text: String },
 }
 
-impl Edit {
+impl ConfigChange {
     /// Saves the change and puts it in force. Returns notes for the user.
     pub fn apply(&self, instance: &Instance) -> Result<Vec<String>, StartError> {
         let setting = instance.setting();
@@ -45,7 +44,7 @@ impl Edit {
         let config = setting.config()?;
         let mut change = json!(self);
         let mut notes = Vec::new();
-        let mut tokens = Tokens::new(Some(&setting.state));
+        let mut tokens = ImportedTokens::new(Some(&setting.state));
 
         let revision = match self {
             Self::Switch { server, on } => switch_server(&setting, &config, server, *on)?,
@@ -70,7 +69,7 @@ impl Edit {
                 "{path} has other parts that are not trusted, so this waits for `ravenclaws trust`"
             ));
         }
-        tokens.keep();
+        tokens.commit();
 
         gate.log.note(
             "edit",
@@ -94,7 +93,7 @@ fn editable_server_prefix<'a>(config: &'a Config, name: &str) -> Result<&'a str,
     let Some(server) = config.servers.iter().find(|server| server.name == name) else {
         return Err(ConfigError(format!("the config has no `{name}` server")));
     };
-    if server.is_given {
+    if server.is_from_command_line {
         return Err(ConfigError(format!(
             "the `{name}` server is on the command line; change it there"
         )));
@@ -107,7 +106,7 @@ fn switch_server(
     config: &Config,
     server: &str,
     is_enabled: bool,
-) -> Result<Revision, ConfigError> {
+) -> Result<FileRevision, ConfigError> {
     editable_server_prefix(config, server)?;
     setting.revise(config, Some(server), |draft| {
         draft.set(Some(server), "enabled", &json!(is_enabled))
@@ -115,7 +114,7 @@ fn switch_server(
 }
 
 struct AddedServers {
-    revision: Revision,
+    revision: FileRevision,
     names: Vec<String>,
     notes: Vec<String>,
 }
@@ -124,7 +123,7 @@ fn add_pasted_servers(
     setting: &Setting,
     config: &Config,
     text: &str,
-    tokens: &mut Tokens,
+    tokens: &mut ImportedTokens,
 ) -> Result<AddedServers, ConfigError> {
     let mut names = Vec::new();
     let mut notes = Vec::new();
@@ -163,7 +162,7 @@ impl<'a> ToolApproval<'a> {
         should_allow: bool,
     ) -> Result<Self, ConfigError> {
         let prefix = editable_server_prefix(config, server)?;
-        if tool.contains('*') || Traffic::of(tool) != Traffic::Tool {
+        if tool.contains('*') || Traffic::from_name(tool) != Traffic::Tool {
             return Err(ConfigError(format!(
                 "as an entry, `{tool}` would mean more than that tool; edit the config yourself"
             )));
@@ -177,7 +176,7 @@ impl<'a> ToolApproval<'a> {
     }
 
     /// Finds the smallest edit that has the wanted effect, by asking the policy about each one.
-    fn revise(&self, setting: &Setting, config: &Config) -> Result<Revision, ConfigError> {
+    fn revise(&self, setting: &Setting, config: &Config) -> Result<FileRevision, ConfigError> {
         let revision = setting.revise(config, Some(self.server), |draft| {
             self.remove_opposite_entry(draft);
             Ok(())
@@ -201,7 +200,7 @@ impl<'a> ToolApproval<'a> {
         )))
     }
 
-    fn remove_opposite_entry(&self, draft: &mut Draft) {
+    fn remove_opposite_entry(&self, draft: &mut ConfigDraft) {
         if self.should_allow {
             draft.remove_rule(&self.ask_rule());
         } else {
@@ -209,9 +208,9 @@ impl<'a> ToolApproval<'a> {
         }
     }
 
-    fn add_explicit_entry(&self, draft: &mut Draft) -> Result<(), ConfigError> {
+    fn add_explicit_entry(&self, draft: &mut ConfigDraft) -> Result<(), ConfigError> {
         if self.should_allow {
-            draft.add(Some(self.server), "auto_approve", self.tool)
+            draft.add_item(Some(self.server), "auto_approve", self.tool)
         } else {
             // Where a profile or a pattern approves a tool, only a rule can make it ask.
             draft.put_rule(&self.ask_rule())
@@ -226,15 +225,15 @@ impl<'a> ToolApproval<'a> {
     fn decision_after(
         &self,
         setting: &Setting,
-        revision: &Revision,
+        revision: &FileRevision,
     ) -> Result<Decision, ConfigError> {
         let config = setting.with_drafts([revision]).as_if_trusted()?;
         let planner = setting.planner_for(config);
         let no_arguments = Raw::from(json!({}));
         let examined = planner.examine(
             &self.exposed_name,
-            Particulars::local(&no_arguments),
-            |subject, _, _| planner.standing(subject),
+            RuleInputs::local(&no_arguments),
+            |subject, _, _| planner.baseline_decision(subject),
         );
         match examined {
             Ok(decision) => Ok(decision),

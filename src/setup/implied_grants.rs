@@ -5,8 +5,8 @@
 
 use std::path::Path;
 
-use ravenclaws_config::Places;
-use ravenclaws_config::foreign::Converted;
+use ravenclaws_config::UserDirs;
+use ravenclaws_config::foreign::ImportedServer;
 use ravenclaws_policy::hosts::{Destination, Host};
 use ravenclaws_policy::profiles::server_profile;
 use serde_json::Value;
@@ -20,7 +20,7 @@ pub(super) struct ImpliedGrant {
 
 /// The grants that the server's arguments and environment call for. A server that has a profile
 /// gets none.
-pub(super) fn implied_grants(server: &Converted, places: &Places) -> Vec<ImpliedGrant> {
+pub(super) fn implied_grants(server: &ImportedServer, places: &UserDirs) -> Vec<ImpliedGrant> {
     let Ok(entry) = &server.entry else {
         return Vec::new();
     };
@@ -87,7 +87,7 @@ fn destination_of_url(text: &str) -> Option<String> {
     let port = url
         .port_or_known_default()
         .or_else(|| default_port(url.scheme()))?;
-    let item = Destination { host, port }.entry();
+    let item = Destination { host, port }.allowlist_entry();
     if item.contains(['$', '*']) {
         return None;
     }

@@ -4,40 +4,40 @@
 
 use std::path::Path;
 
-use ravenclaws_config::foreign::{Converted, Forms, Imported, Syntax};
+use ravenclaws_config::foreign::{ConfigSyntax, ImportedFile, ImportedServer, VariableForms};
 use ravenclaws_config::{Config, ConfigError};
-use ravenclaws_gateway::config_edit::Draft;
+use ravenclaws_gateway::config_edit::ConfigDraft;
 use serde_json::Value;
 
-use super::clients::Client;
-use super::tokens::Tokens;
+use super::clients::KnownClient;
+use super::tokens::ImportedTokens;
 
 /// Converts the servers in `text`, which is the contents of the file at `path`.
 pub fn read_servers(
     path: &Path,
     text: &str,
     project: &Path,
-) -> Result<Vec<Converted>, ConfigError> {
+) -> Result<Vec<ImportedServer>, ConfigError> {
     let file_name = path.display().to_string();
-    let syntax = Syntax::of(path, text);
-    if matches!(syntax, Syntax::Yaml) {
-        return Ok(Imported::of_agent(text, &file_name)?.servers);
+    let syntax = ConfigSyntax::detect(path, text);
+    if matches!(syntax, ConfigSyntax::Yaml) {
+        return Ok(ImportedFile::from_agent_yaml(text, &file_name)?.servers);
     }
 
     let document = syntax.parse(text, &file_name)?;
-    let client = Client::from_path(path).or_else(|| Client::from_document(&document));
-    let variable_forms = client.map_or(Forms::ALL, |client| client.variable_forms);
-    Ok(Imported::of(&document, &file_name, project, variable_forms)?.servers)
+    let client = KnownClient::from_path(path).or_else(|| KnownClient::from_document(&document));
+    let variable_forms = client.map_or(VariableForms::ALL, |client| client.variable_forms);
+    Ok(ImportedFile::from_document(&document, &file_name, project, variable_forms)?.servers)
 }
 
 /// Adds `servers` to `draft`. Returns the names of those that were added, and notes for the user.
 ///
 /// A server is left out if `config` has one of the same name, whose grants it would take over.
 pub fn add_servers(
-    draft: &mut Draft,
+    draft: &mut ConfigDraft,
     config: Option<&Config>,
-    servers: Vec<Converted>,
-    tokens: &mut Tokens,
+    servers: Vec<ImportedServer>,
+    tokens: &mut ImportedTokens,
 ) -> Result<(Vec<String>, Vec<String>), ConfigError> {
     let mut added = Vec::new();
     let mut notes = Vec::new();
@@ -58,7 +58,7 @@ pub fn add_servers(
             continue;
         }
 
-        notes.extend(server.remarks());
+        notes.extend(server.notices());
         notes.extend(tokens.extract_from(&mut server)?);
         write_server(draft, &server)?;
         if server.entry.is_ok() {
@@ -69,7 +69,7 @@ pub fn add_servers(
 }
 
 /// Whether the server is another ravenclaws, and so is guarded already.
-pub(super) fn is_ravenclaws(server: &Converted) -> bool {
+pub(super) fn is_ravenclaws(server: &ImportedServer) -> bool {
     let Ok(entry) = &server.entry else {
         return false;
     };
@@ -78,11 +78,14 @@ pub(super) fn is_ravenclaws(server: &Converted) -> bool {
 }
 
 /// Writes the server's entry if it is usable, and a denial of each tool that the client leaves out.
-pub(super) fn write_server(draft: &mut Draft, server: &Converted) -> Result<(), ConfigError> {
+pub(super) fn write_server(
+    draft: &mut ConfigDraft,
+    server: &ImportedServer,
+) -> Result<(), ConfigError> {
     if let Ok(entry) = &server.entry {
         draft.put_server(entry)?;
     }
-    for rule in server.rules() {
+    for rule in server.deny_rules() {
         draft.put_rule(&rule)?;
     }
     Ok(())

@@ -4,8 +4,8 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{PRESETS, Places};
-use ravenclaws_policy::profiles::embedded;
+use ravenclaws_config::{PRESETS, UserDirs};
+use ravenclaws_policy::profiles::parse_embedded;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -113,13 +113,13 @@ impl SecurityList {
 }
 
 /// Where editors find the JSON Schema of our configs.
-pub fn schema_path(places: &Places) -> PathBuf {
+pub fn schema_path(places: &UserDirs) -> PathBuf {
     places.user_config.with_file_name("config.schema.json")
 }
 
 /// Returns the text of a config for the project in `folder`, and the names of the kinds of project
 /// that were found there.
-pub fn first_config(folder: &Path, preset: &str, places: &Places) -> (String, Vec<String>) {
+pub fn first_config(folder: &Path, preset: &str, places: &UserDirs) -> (String, Vec<String>) {
     let kinds = detect_kinds(folder);
     let granted_kinds: &[ProjectKind] = if preset == BUILDING_PRESET {
         &kinds
@@ -150,7 +150,8 @@ pub fn first_config(folder: &Path, preset: &str, places: &Places) -> (String, Ve
 }
 
 fn detect_kinds(folder: &Path) -> Vec<ProjectKind> {
-    let mut kinds = embedded::<ProjectKinds>(include_str!("../../policies/projects.toml")).kinds;
+    let mut kinds =
+        parse_embedded::<ProjectKinds>(include_str!("../../policies/projects.toml")).kinds;
     kinds.retain(|kind| {
         kind.markers
             .iter()
@@ -159,7 +160,7 @@ fn detect_kinds(folder: &Path) -> Vec<ProjectKind> {
     kinds
 }
 
-fn header(preset: &str, places: &Places) -> String {
+fn header(preset: &str, places: &UserDirs) -> String {
     // A preset's first line is a comment that describes it.
     let description = match PRESETS.iter().find(|(name, _)| *name == preset) {
         Some((_, text)) => text.lines().next().unwrap_or_default(),

@@ -8,19 +8,19 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::foreign::{self, Converted, Unusable, at};
-use ravenclaws_config::{ConfigError, Places, inherited, read_text};
-use ravenclaws_gateway::config_edit::{ClientDocument, Draft, Revision};
+use ravenclaws_config::foreign::{self, ImportedServer, UnusableEntry, value_at};
+use ravenclaws_config::{ConfigError, UserDirs, inherited_variables, read_text};
+use ravenclaws_gateway::config_edit::{ClientDocument, ConfigDraft, FileRevision};
 use serde_json::{Map, Value};
 
 use super::client_files::{ClientFile, ClientFiles};
-use super::clients::{Client, ENTRY_NAME};
+use super::clients::{ENTRY_NAME, KnownClient};
 use super::implied_grants::implied_grants;
 use super::import::{is_ravenclaws, write_server};
-use super::managed_config::{Home, server_names, string_list, variables_needed_by};
+use super::managed_config::{ManagedConfig, server_names, string_list, variables_needed_by};
 use super::member_edit::MemberEdit;
 use super::restrictions::Restrictions;
-use super::tokens::Tokens;
+use super::tokens::ImportedTokens;
 use super::{opencode, own_tools};
 
 /// The index of the user's config in [`Installation::configs`].
@@ -37,8 +37,7 @@ const LOCATION_VARIABLES: [&str; 4] = [
 ];
 
 /// What the user has asked `install` to do.
-// RENAME: InstallOptions
-pub struct Wishes {
+pub struct InstallOptions {
     /// The client's file, if it is not the usual one.
     pub file: Option<PathBuf>,
     /// The project whose servers move. Without one, the user's servers move.
@@ -48,18 +47,16 @@ pub struct Wishes {
 
 /// A planned install, with all its edits in memory.
 pub struct Installation<'a> {
-    client: &'static Client,
-    places: &'a Places,
+    client: &'static KnownClient,
+    places: &'a UserDirs,
     /// Our configs. The user's is first, and is always there.
-    // RENAME: configs
-    pub homes: Vec<Home>,
+    pub configs: Vec<ManagedConfig>,
     client_files: ClientFiles,
     /// Why the client's own tools are on although they were to be switched off.
-    // RENAME: reasons_tools_stay_on
-    pub still_on: Vec<String>,
+    pub reasons_tools_stay_on: Vec<String>,
     /// What the user should know about the install.
     pub notes: Vec<String>,
-    pub tokens: Tokens,
+    pub tokens: ImportedTokens,
 }
 
 /// One table of servers in a client's file.
@@ -74,7 +71,7 @@ struct ServerTable<'a> {
 
 impl ServerTable<'_> {
     fn servers(&self) -> &Value {
-        at(self.document, self.keys)
+        value_at(self.document, self.keys)
     }
 
     /// The keys that lead to the entry of the server `name`.
@@ -102,15 +99,15 @@ impl ServerTable<'_> {
 impl<'a> Installation<'a> {
     /// Works out all the edits that put the client's servers behind us.
     pub fn plan(
-        client: &'static Client,
-        places: &'a Places,
-        options: &Wishes,
-        tokens: Tokens,
+        client: &'static KnownClient,
+        places: &'a UserDirs,
+        options: &InstallOptions,
+        tokens: ImportedTokens,
     ) -> Result<Self, ConfigError> {
         let project = options.project.as_deref();
         let path = servers_file_for(client, places, options)?;
 
-        let mut user_config = Home::open(client, places, None)?;
+        let mut user_config = ManagedConfig::open(client, places, None)?;
         // With its own tools off, the client's agent needs ours to do any work.
         if options.disables_own_tools {
             user_config.use_developer_preset()?;
@@ -118,9 +115,9 @@ impl<'a> Installation<'a> {
         let mut installation = Self {
             client,
             places,
-            homes: vec![user_config],
+            configs: vec![user_config],
             client_files: ClientFiles::default(),
-            still_on: Vec::new(),
+            reasons_tools_stay_on: Vec::new(),
             notes: Vec::new(),
             tokens,
         };
@@ -130,7 +127,7 @@ impl<'a> Installation<'a> {
         let keys = client
             .server_tables
             .iter()
-            .find(|keys| !at(&document, keys).is_null())
+            .find(|keys| !value_at(&document, keys).is_null())
             .unwrap_or(&client.server_tables[0]);
         let table = ServerTable {
             document: &document,
@@ -149,7 +146,8 @@ impl<'a> Installation<'a> {
         }
         if options.disables_own_tools {
             let files = &mut installation.client_files;
-            installation.still_on = own_tools::switch_off(files, client, &path, project, places)?;
+            installation.reasons_tools_stay_on =
+                own_tools::switch_off(files, client, &path, project, places)?;
         }
         Ok(installation)
     }
@@ -157,15 +155,15 @@ impl<'a> Installation<'a> {
     /// The files that change, each with its edits if it is one of the client's.
     ///
     /// Our configs come first, so that the client never starts us before they are saved.
-    pub fn revisions(&self) -> impl Iterator<Item = (&Revision, Option<&[MemberEdit]>)> {
-        let our_configs = self.homes.iter().map(|config| (&config.revision, None));
+    pub fn revisions(&self) -> impl Iterator<Item = (&FileRevision, Option<&[MemberEdit]>)> {
+        let our_configs = self.configs.iter().map(|config| (&config.revision, None));
         let client_files = self
             .client_files
             .iter()
             .map(|file| (&file.revision, Some(file.edits.as_slice())));
         our_configs
             .chain(client_files)
-            .filter(|(revision, _)| revision.changes())
+            .filter(|(revision, _)| revision.is_modified())
     }
 
     /// Handles the projects that the user's file lists, and the current folder. Each gets a config
@@ -226,15 +224,17 @@ impl<'a> Installation<'a> {
         table: &ServerTable<'_>,
     ) -> Result<(), ConfigError> {
         let index = self.config_index(table.project)?;
-        let mut draft = Draft::of(&self.homes[index].revision)?;
+        let mut draft = ConfigDraft::parse(&self.configs[index].revision)?;
         let mut env = table.existing_env();
 
         let variable_forms = self.client.variable_forms;
-        for mut server in foreign::converted(table.document, table.servers(), variable_forms) {
+        for mut server in foreign::convert_table(table.document, table.servers(), variable_forms) {
             if server.name == ENTRY_NAME {
-                check_entry_is_ours(table.existing_entry(), &self.homes[index], file)?;
+                check_entry_is_ours(table.existing_entry(), &self.configs[index], file)?;
             }
-            if let Err(Unusable::Native(reason) | Unusable::Wrong(reason)) = &server.entry {
+            if let Err(UnusableEntry::ClientOnly(reason) | UnusableEntry::Invalid(reason)) =
+                &server.entry
+            {
                 self.notes.push(format!(
                     "the `{}` server stays in {}, UNGUARDED: it {reason}",
                     server.name, self.client.title
@@ -251,14 +251,14 @@ impl<'a> Installation<'a> {
                 env.insert(variable.clone(), format!("${{input:{id}}}").into());
             }
             file.remove(table.keys_of(&server.name))?;
-            self.homes[index].arrivals.push(server.name);
+            self.configs[index].moved_servers.push(server.name);
         }
 
         self.carry_over_restrictions(&mut draft, table)?;
-        self.homes[index].revision.text = draft.text();
-        self.homes[index].needed_variables = self.needed_variables(&self.homes[index]);
+        self.configs[index].revision.text = draft.text();
+        self.configs[index].needed_variables = self.needed_variables(&self.configs[index]);
 
-        let entry = self.build_entry(&self.homes[index], env, table.existing_entry())?;
+        let entry = self.build_entry(&self.configs[index], env, table.existing_entry())?;
         file.set(table.keys_of(ENTRY_NAME), &entry)?;
 
         // Gemini starts only the servers in this list, if there is one.
@@ -271,22 +271,22 @@ impl<'a> Installation<'a> {
     /// The index of our config for `project`, or else for the user. It is opened on first use.
     fn config_index(&mut self, project: Option<&Path>) -> Result<usize, ConfigError> {
         let existing = self
-            .homes
+            .configs
             .iter()
             .position(|config| config.project.as_deref() == project);
         if let Some(index) = existing {
             return Ok(index);
         }
 
-        let config = Home::open(self.client, self.places, project)?;
-        self.homes.push(config);
-        Ok(self.homes.len() - 1)
+        let config = ManagedConfig::open(self.client, self.places, project)?;
+        self.configs.push(config);
+        Ok(self.configs.len() - 1)
     }
 
     fn import_server(
         &mut self,
-        draft: &mut Draft,
-        server: &mut Converted,
+        draft: &mut ConfigDraft,
+        server: &mut ImportedServer,
     ) -> Result<(), ConfigError> {
         // This must see the entry before a URL with a token in it is replaced by a reference.
         let grants = implied_grants(server, self.places);
@@ -300,7 +300,7 @@ impl<'a> Installation<'a> {
 
         write_server(draft, server)?;
         for grant in grants {
-            draft.add(Some(&server.name), grant.key, &grant.item)?;
+            draft.add_item(Some(&server.name), grant.key, &grant.item)?;
         }
         Ok(())
     }
@@ -308,10 +308,10 @@ impl<'a> Installation<'a> {
     /// Writes the client's restrictions into `draft`, and notes those that cannot be translated.
     fn carry_over_restrictions(
         &mut self,
-        draft: &mut Draft,
+        draft: &mut ConfigDraft,
         table: &ServerTable<'_>,
     ) -> Result<(), ConfigError> {
-        let mut servers = server_names(&self.homes[USER_CONFIG].revision.text);
+        let mut servers = server_names(&self.configs[USER_CONFIG].revision.text);
         servers.extend(server_names(&draft.text()));
         let servers: Vec<String> = servers.into_iter().collect();
 
@@ -338,9 +338,9 @@ impl<'a> Installation<'a> {
     }
 
     /// The variables that the client must pass on to an instance that runs `config`.
-    fn needed_variables(&self, config: &Home) -> BTreeSet<String> {
+    fn needed_variables(&self, config: &ManagedConfig) -> BTreeSet<String> {
         let mut variables = variables_needed_by(&config.revision.text);
-        variables.extend(self.homes[USER_CONFIG].needed_variables.iter().cloned());
+        variables.extend(self.configs[USER_CONFIG].needed_variables.iter().cloned());
 
         // The config that the user maintains applies too, and its collector or store may need a
         // token.
@@ -353,14 +353,14 @@ impl<'a> Installation<'a> {
     /// The entry that starts us with `config`. What the user has added to an `existing` one stays.
     fn build_entry(
         &self,
-        config: &Home,
+        config: &ManagedConfig,
         mut env: Map<String, Value>,
         existing: &Value,
     ) -> Result<Value, ConfigError> {
         let binary = env::current_exe()
             .map_err(|error| ConfigError(format!("this program's path is unknown: {error}")))?;
 
-        for (name, mut value) in inherited(&LOCATION_VARIABLES.map(String::from)) {
+        for (name, mut value) in inherited_variables(&LOCATION_VARIABLES.map(String::from)) {
             if name == STATE_FOLDER_VARIABLE {
                 value = self.places.state.to_string_lossy().into_owned();
             }
@@ -401,7 +401,7 @@ impl<'a> Installation<'a> {
                 continue;
             }
             let settings = self.client_files.settings_in(&other)?;
-            let Some(servers) = at(&settings, keys).as_object() else {
+            let Some(servers) = value_at(&settings, keys).as_object() else {
                 continue;
             };
 
@@ -417,14 +417,14 @@ impl<'a> Installation<'a> {
 }
 
 fn servers_file_for(
-    client: &Client,
-    places: &Places,
-    options: &Wishes,
+    client: &KnownClient,
+    places: &UserDirs,
+    options: &InstallOptions,
 ) -> Result<PathBuf, ConfigError> {
     if let Some(path) = &options.file {
         return Ok(path.clone());
     }
-    match client.file(places, options.project.as_deref()) {
+    match client.servers_file(places, options.project.as_deref()) {
         Some(path) => Ok(path),
         None => Err(ConfigError(format!(
             "{} keeps no servers in a project; leave out --project",
@@ -434,7 +434,11 @@ fn servers_file_for(
 }
 
 /// Fails unless an entry with our name mentions `config`, as one that `install` wrote does.
-fn check_entry_is_ours(entry: &Value, config: &Home, file: &ClientFile) -> Result<(), ConfigError> {
+fn check_entry_is_ours(
+    entry: &Value,
+    config: &ManagedConfig,
+    file: &ClientFile,
+) -> Result<(), ConfigError> {
     let config_path = config.revision.path.to_string_lossy();
     if entry.to_string().contains(&*config_path) {
         return Ok(());

@@ -5,16 +5,15 @@
 //!
 //! Users have journals stored, so the serialised names and their order must not change.
 
-use ravenclaws_store::IfExists;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
 use ravenclaws_config::{ConfigError, read_text};
-use ravenclaws_gateway::config_edit::{self, Revision};
+use ravenclaws_gateway::config_edit::{self, FileRevision};
 use ravenclaws_protocol::sha256_hex;
-use ravenclaws_store::{State, make_private_folder};
+use ravenclaws_store::{IfExists, StateFolder, make_private_folder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -56,24 +55,24 @@ impl InstalledFile {
     }
 
     /// Whether the file holds changes that `install` did not make. A deleted file holds none.
-    fn has_other_changes(&self, current: &Revision) -> bool {
+    fn has_other_changes(&self, current: &FileRevision) -> bool {
         if self.was_edited {
             return true;
         }
-        match &current.before {
+        match &current.original_bytes {
             Some(bytes) => sha256_hex(bytes) != self.written_digest,
             None => false,
         }
     }
 
-    fn revert_edits(&self, revision: &mut Revision) -> Result<(), ConfigError> {
+    fn revert_edits(&self, revision: &mut FileRevision) -> Result<(), ConfigError> {
         let edits = self.edits.as_deref().unwrap_or_default();
         let backup = BackupContents::read_or_empty(self.backup.as_deref());
         revert_all(edits, revision, &backup)
     }
 
     /// Works out what undoing does to this file, which is now as in `revision`.
-    fn plan_reversal(&self, mut revision: Revision) -> Result<FileReversal, ConfigError> {
+    fn plan_reversal(&self, mut revision: FileRevision) -> Result<FileReversal, ConfigError> {
         if self.has_other_changes(&revision) {
             self.revert_edits(&mut revision)?;
             return Ok(FileReversal {
@@ -102,7 +101,7 @@ impl InstalledFile {
 /// What undoing does to one file.
 pub struct FileReversal {
     /// The file as it is, and its text after undoing, from which the user is shown a diff.
-    pub revision: Revision,
+    pub revision: FileRevision,
     /// The exact bytes to write. `None` removes the file.
     bytes: Option<Vec<u8>>,
 }
@@ -111,9 +110,13 @@ impl FileReversal {
     fn apply(&self) -> io::Result<()> {
         let revision = &self.revision;
         if let Some(bytes) = &self.bytes {
-            config_edit::replace_unchanged(&revision.path, revision.before.as_deref(), bytes)?;
-        } else if revision.before.is_some() {
-            revision.check()?;
+            config_edit::replace_unchanged(
+                &revision.path,
+                revision.original_bytes.as_deref(),
+                bytes,
+            )?;
+        } else if revision.original_bytes.is_some() {
+            revision.check_unchanged()?;
             fs::remove_file(&revision.path)?;
         }
         Ok(())
@@ -121,28 +124,24 @@ impl FileReversal {
 }
 
 /// What undoing an install will do.
-// RENAME: UndoPlan
-pub struct Undoing {
+pub struct UndoPlan {
     /// The client's files come before our configs.
     pub reversals: Vec<FileReversal>,
     /// Our configs, if they stay in place.
-    // RENAME: retained_configs
-    pub kept: Vec<PathBuf>,
+    pub retained_configs: Vec<PathBuf>,
 }
 
 /// The record of all installs for one client since the last undo.
-// RENAME: InstallJournal
-pub struct Journal<'a> {
-    state: &'a State,
+pub struct InstallJournal<'a> {
+    state: &'a StateFolder,
     /// The journal's name in the state folder.
     state_key: String,
     files: Vec<InstalledFile>,
 }
 
-impl<'a> Journal<'a> {
+impl<'a> InstallJournal<'a> {
     /// Reads the journal of `client`, which is empty if nothing is installed.
-    // RENAME: load
-    pub fn of(state: &'a State, client: &str) -> io::Result<Self> {
+    pub fn load(state: &'a StateFolder, client: &str) -> io::Result<Self> {
         let state_key = format!("installs/{client}");
         let files = match state.read_json::<StoredJournal>(&state_key)? {
             Some(stored) if stored.format != FORMAT_VERSION => {
@@ -166,12 +165,12 @@ impl<'a> Journal<'a> {
     /// Returns the backups of the client's files.
     pub fn apply<'r>(
         mut self,
-        revisions: impl Iterator<Item = (&'r Revision, Option<&'r [MemberEdit]>)>,
+        revisions: impl Iterator<Item = (&'r FileRevision, Option<&'r [MemberEdit]>)>,
     ) -> io::Result<Vec<PathBuf>> {
         let revisions: Vec<_> = revisions.collect();
         let mut backups = Vec::new();
         for &(revision, edits) in &revisions {
-            revision.check()?;
+            revision.check_unchanged()?;
             let file = match self.take_file(&revision.path) {
                 Some(earlier) => self.record_reinstall(earlier, revision, edits)?,
                 None => self.record_first_install(revision, edits)?,
@@ -204,10 +203,10 @@ impl<'a> Journal<'a> {
 
     fn record_first_install(
         &self,
-        revision: &Revision,
+        revision: &FileRevision,
         edits: Option<&[MemberEdit]>,
     ) -> io::Result<InstalledFile> {
-        let backup = match &revision.before {
+        let backup = match &revision.original_bytes {
             Some(bytes) => Some(self.write_backup(&revision.path, bytes)?),
             None => None,
         };
@@ -224,7 +223,7 @@ impl<'a> Journal<'a> {
     fn record_reinstall(
         &self,
         earlier: InstalledFile,
-        revision: &Revision,
+        revision: &FileRevision,
         new_edits: Option<&[MemberEdit]>,
     ) -> io::Result<InstalledFile> {
         let is_our_config = new_edits.is_none();
@@ -233,7 +232,7 @@ impl<'a> Journal<'a> {
         // A server that was added to the client since the first install must come back too. So the
         // new backup is the current file without our earlier edits.
         let backup = if has_other_changes && !is_our_config {
-            let mut unguarded = Revision::open(&revision.path).map_err(io::Error::other)?;
+            let mut unguarded = FileRevision::open(&revision.path).map_err(io::Error::other)?;
             earlier
                 .revert_edits(&mut unguarded)
                 .map_err(io::Error::other)?;
@@ -271,16 +270,15 @@ impl<'a> Journal<'a> {
     ///
     /// Our configs stay if `keep_configs` is set, or if the user has edited one of them. They
     /// extend each other, so either all of them stay or none.
-    // RENAME: plan_undo
-    pub fn undoing(&self, keep_configs: bool) -> Result<Undoing, ConfigError> {
-        let mut plan = Undoing {
+    pub fn plan_undo(&self, keep_configs: bool) -> Result<UndoPlan, ConfigError> {
+        let mut plan = UndoPlan {
             reversals: Vec::new(),
-            kept: Vec::new(),
+            retained_configs: Vec::new(),
         };
 
         let mut our_configs = Vec::new();
         for file in &self.files {
-            let revision = Revision::open(&file.path)?;
+            let revision = FileRevision::open(&file.path)?;
             if file.is_our_config() {
                 our_configs.push((file, revision));
             } else {
@@ -296,7 +294,7 @@ impl<'a> Journal<'a> {
             if !configs_stay {
                 plan.reversals.push(file.plan_reversal(revision)?);
             } else if file.path.exists() {
-                plan.kept.push(file.path.clone());
+                plan.retained_configs.push(file.path.clone());
             }
         }
         Ok(plan)
@@ -306,7 +304,7 @@ impl<'a> Journal<'a> {
     /// has changed since the reversals were planned.
     pub fn undo(self, reversals: &[FileReversal]) -> io::Result<()> {
         for reversal in reversals {
-            reversal.revision.check()?;
+            reversal.revision.check_unchanged()?;
         }
         for reversal in reversals {
             reversal.apply()?;

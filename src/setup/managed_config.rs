@@ -7,15 +7,15 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use ravenclaws_config::{ConfigError, Places};
+use ravenclaws_config::{ConfigError, UserDirs};
 use ravenclaws_gateway::catalog::plain;
-use ravenclaws_gateway::config_edit::{Draft, Revision};
+use ravenclaws_gateway::config_edit::{ConfigDraft, FileRevision};
 use ravenclaws_policy::profiles::server_profile;
 use ravenclaws_store::key_for;
 use regex::Regex;
 use serde_json::Value;
 
-use super::clients::Client;
+use super::clients::KnownClient;
 use super::init::schema_path;
 
 /// How many characters of a project's key go into the name of its config.
@@ -26,53 +26,51 @@ static VARIABLE_REFERENCE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{([A-Z_a-z0-9]+)(?:\}|:-)").expect("a fixed pattern"));
 
 /// One of our configs for a client, and the servers that this install moves into it.
-// RENAME: ManagedConfig
-pub struct Home {
-    pub revision: Revision,
+pub struct ManagedConfig {
+    pub revision: FileRevision,
     /// This is `None` for the config that applies in every project.
     pub project: Option<PathBuf>,
-    // RENAME: moved_servers
-    pub arrivals: Vec<String>,
+    pub moved_servers: Vec<String>,
     /// The variables that this config, and those that apply with it, take from the client's
     /// environment.
     pub(super) needed_variables: BTreeSet<String>,
 }
 
-impl Home {
+impl ManagedConfig {
     /// Opens the client's config for `project`, or else for the user. A missing file gets its
     /// initial text.
     pub(super) fn open(
-        client: &Client,
-        places: &Places,
+        client: &KnownClient,
+        places: &UserDirs,
         project: Option<&Path>,
     ) -> Result<Self, ConfigError> {
         let path = places
             .user_config
             .with_file_name(file_name(client, project));
-        let mut revision = Revision::open(&path)?;
+        let mut revision = FileRevision::open(&path)?;
         revision.is_private = true;
-        if revision.before.is_none() {
+        if revision.original_bytes.is_none() {
             revision.text = initial_text(client, places, project);
         }
 
         Ok(Self {
             revision,
             project: project.map(PathBuf::from),
-            arrivals: Vec::new(),
+            moved_servers: Vec::new(),
             needed_variables: BTreeSet::new(),
         })
     }
 
     /// Makes the config extend the `developer` preset, unless the user has chosen another base.
     pub(super) fn use_developer_preset(&mut self) -> Result<(), ConfigError> {
-        let mut draft = Draft::of(&self.revision)?;
-        draft.extend("developer", Some("read-only"));
+        let mut draft = ConfigDraft::parse(&self.revision)?;
+        draft.set_extends("developer", Some("read-only"));
         self.revision.text = draft.text();
         Ok(())
     }
 }
 
-fn file_name(client: &Client, project: Option<&Path>) -> String {
+fn file_name(client: &KnownClient, project: Option<&Path>) -> String {
     let client_name = client.name();
     let Some(folder) = project else {
         return format!("{client_name}.toml");
@@ -82,7 +80,7 @@ fn file_name(client: &Client, project: Option<&Path>) -> String {
     format!("{client_name}-{folder_name}-{key}.toml")
 }
 
-fn initial_text(client: &Client, places: &Places, project: Option<&Path>) -> String {
+fn initial_text(client: &KnownClient, places: &UserDirs, project: Option<&Path>) -> String {
     let title = &client.title;
     let comment = match project {
         Some(folder) => format!("The servers of {title} for {folder:?}."),

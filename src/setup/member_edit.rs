@@ -6,8 +6,8 @@
 use std::path::Path;
 
 use ravenclaws_config::ConfigError;
-use ravenclaws_config::foreign::at;
-use ravenclaws_gateway::config_edit::{ClientDocument, Revision, restore_member};
+use ravenclaws_config::foreign::value_at;
+use ravenclaws_gateway::config_edit::{ClientDocument, FileRevision, restore_member};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -44,7 +44,7 @@ impl BackupContents {
     /// The contents are empty if there is no backup, or if it cannot be read.
     pub fn read_or_empty(path: Option<&Path>) -> Self {
         if let Some(path) = path
-            && let Ok(revision) = Revision::open(path)
+            && let Ok(revision) = FileRevision::open(path)
             && let Ok(document) = ClientDocument::parse(&revision)
         {
             return Self {
@@ -59,7 +59,7 @@ impl BackupContents {
 /// Reverts `edits` in the current text of a file, and keeps all that others have done to it.
 pub(super) fn revert_all(
     edits: &[MemberEdit],
-    revision: &mut Revision,
+    revision: &mut FileRevision,
     backup: &BackupContents,
 ) -> Result<(), ConfigError> {
     for edit in edits.iter().rev() {
@@ -77,7 +77,7 @@ pub(super) fn revert_all(
 
 impl MemberEdit {
     /// Removes the added items, and the list too if we created it and it is empty again.
-    fn revert_additions(&self, revision: &mut Revision) -> Result<(), ConfigError> {
+    fn revert_additions(&self, revision: &mut FileRevision) -> Result<(), ConfigError> {
         for item in &self.added_items {
             let mut document = ClientDocument::parse(revision)?;
             document.remove_item(&self.keys, item);
@@ -85,7 +85,7 @@ impl MemberEdit {
         }
 
         let mut document = ClientDocument::parse(revision)?;
-        let remaining = at(&document.value, &self.keys).as_array();
+        let remaining = value_at(&document.value, &self.keys).as_array();
         if self.old_value.is_null() && remaining.is_some_and(Vec::is_empty) {
             document.set(&self.keys, &Value::Null)?;
         }
@@ -96,11 +96,11 @@ impl MemberEdit {
     /// Puts the old value back, with its original text if possible.
     fn revert_replacement(
         &self,
-        revision: &mut Revision,
+        revision: &mut FileRevision,
         backup: &BackupContents,
     ) -> Result<(), ConfigError> {
         let mut document = ClientDocument::parse(revision)?;
-        let current = at(&document.value, &self.keys);
+        let current = value_at(&document.value, &self.keys);
 
         if self.should_revert(current) {
             if let Some(text) = self.restore_from_backup(revision, backup) {
@@ -134,8 +134,12 @@ impl MemberEdit {
 
     /// The file's text with the member as it is written in the backup. Returns `None` if the backup
     /// does not hold the old value, or if its text does not fit.
-    fn restore_from_backup(&self, revision: &Revision, backup: &BackupContents) -> Option<String> {
-        if self.old_value.is_null() || *at(&backup.value, &self.keys) != self.old_value {
+    fn restore_from_backup(
+        &self,
+        revision: &FileRevision,
+        backup: &BackupContents,
+    ) -> Option<String> {
+        if self.old_value.is_null() || *value_at(&backup.value, &self.keys) != self.old_value {
             return None;
         }
         restore_member(revision, &backup.text, &self.keys, self.position)
@@ -144,14 +148,14 @@ impl MemberEdit {
     /// Removes the objects that were created only to hold the member, from the inside out.
     fn remove_empty_parents(
         &self,
-        revision: &mut Revision,
+        revision: &mut FileRevision,
         backup: &BackupContents,
     ) -> Result<(), ConfigError> {
         for depth in (1..self.keys.len()).rev() {
             let keys = &self.keys[..depth];
             let mut document = ClientDocument::parse(revision)?;
-            let was_missing = at(&backup.value, keys).is_null();
-            let parent = at(&document.value, keys).as_object();
+            let was_missing = value_at(&backup.value, keys).is_null();
+            let parent = value_at(&document.value, keys).as_object();
             if was_missing && parent.is_some_and(Map::is_empty) {
                 document.set(keys, &Value::Null)?;
                 revision.text = document.text();

@@ -9,13 +9,13 @@ mod sources;
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{ConfigError, Places};
-use serde_json::{Value, json};
-
-use super::client_files::ClientFiles;
 use permissions::{agent_grants, as_rule_table, deciding_rule, merge};
+use ravenclaws_config::{ConfigError, UserDirs};
+use serde_json::{Value, json};
 pub(super) use sources::files_beside;
 use sources::{SettingsSource, SettingsSources};
+
+use super::client_files::ClientFiles;
 
 /// The permissions that cover OpenCode's shell and edit tools.
 const PERMISSIONS: [&str; 2] = ["bash", "edit"];
@@ -27,7 +27,7 @@ const AGENT_TABLES: [&str; 2] = ["agent", "mode"];
 pub(super) fn switch_off(
     files: &mut ClientFiles,
     servers_file: &Path,
-    places: &Places,
+    places: &UserDirs,
 ) -> Result<(), ConfigError> {
     let paths = files_beside(servers_file, places);
     let mut layers = Vec::new();
@@ -63,7 +63,7 @@ pub(super) fn reasons_still_on(
     files: &ClientFiles,
     servers_file: &Path,
     folder: &Path,
-    places: &Places,
+    places: &UserDirs,
 ) -> Vec<String> {
     let SettingsSources {
         readable: sources,

@@ -5,12 +5,12 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::foreign::at;
-use ravenclaws_config::{ConfigError, Places};
+use ravenclaws_config::foreign::value_at;
+use ravenclaws_config::{ConfigError, UserDirs};
 use serde_json::Value;
 
 use super::client_files::ClientFiles;
-use super::clients::{Client, ToolSwitch, expand_path};
+use super::clients::{KnownClient, ToolSwitch, expand_path};
 use super::opencode;
 
 /// Sets the client's switches. `servers_file` is the file that lists the client's servers.
@@ -18,10 +18,10 @@ use super::opencode;
 /// Returns a sentence for each reason why the tools are on all the same.
 pub(super) fn switch_off(
     files: &mut ClientFiles,
-    client: &Client,
+    client: &KnownClient,
     servers_file: &Path,
     project: Option<&Path>,
-    places: &Places,
+    places: &UserDirs,
 ) -> Result<Vec<String>, ConfigError> {
     let folder = project.unwrap_or(&places.current);
     if client.orders_permissions {
@@ -52,10 +52,10 @@ pub(super) fn switch_off(
 /// user's file has the switches already. Returns the reason if it does not.
 fn check_user_switches(
     files: &ClientFiles,
-    client: &Client,
-    places: &Places,
+    client: &KnownClient,
+    places: &UserDirs,
 ) -> Result<Vec<String>, ConfigError> {
-    let user_file = client.file(places, None).unwrap_or_default();
+    let user_file = client.servers_file(places, None).unwrap_or_default();
     let settings = files.settings_in(&user_file)?;
     let switches = &client.switches;
     if switches.iter().all(|switch| is_set(switch, &settings)) {
@@ -70,7 +70,7 @@ fn check_user_switches(
 }
 
 fn is_set(switch: &ToolSwitch, settings: &Value) -> bool {
-    let current = at(settings, &switch.keys);
+    let current = value_at(settings, &switch.keys);
     if let Some(value) = &switch.set {
         return current == value;
     }
@@ -83,9 +83,9 @@ fn is_set(switch: &ToolSwitch, settings: &Value) -> bool {
 /// A sentence for each setting that overrides the switches when the client starts in `folder`.
 fn overriding_settings(
     files: &ClientFiles,
-    client: &Client,
+    client: &KnownClient,
     folder: &Path,
-    places: &Places,
+    places: &UserDirs,
 ) -> Vec<String> {
     let mut reasons = Vec::new();
     for setting in &client.outranked_by {

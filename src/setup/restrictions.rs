@@ -6,14 +6,14 @@
 
 use std::path::Path;
 
-use ravenclaws_config::{ConfigError, Places};
+use ravenclaws_config::{ConfigError, UserDirs};
 use ravenclaws_gateway::catalog::plain;
-use ravenclaws_gateway::config_edit::Draft;
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_gateway::config_edit::ConfigDraft;
+use ravenclaws_policy::pattern::wildcard_matches;
 use serde_json::{Value, json};
 
 use super::client_files::read_settings;
-use super::clients::Client;
+use super::clients::KnownClient;
 
 /// The keys under which Claude Code lists the servers that are switched off.
 const DISABLED_SERVER_KEYS: [&str; 2] = ["disabledMcpServers", "disabledMcpjsonServers"];
@@ -56,8 +56,8 @@ impl Restrictions {
     /// Reads the restrictions of `project`, or else the user's. `document` holds the contents of
     /// the file with the client's servers.
     pub fn read(
-        client: &Client,
-        places: &Places,
+        client: &KnownClient,
+        places: &UserDirs,
         document: &Value,
         project: Option<&Path>,
     ) -> Result<Self, ConfigError> {
@@ -123,20 +123,26 @@ impl Restrictions {
 
     /// Writes the restrictions into our config, as they apply to `servers` and to our own tools.
     /// Returns the entries that cannot be translated, each after its effect.
-    pub fn write(&self, draft: &mut Draft, servers: &[String]) -> Result<Vec<String>, ConfigError> {
+    pub fn write(
+        &self,
+        draft: &mut ConfigDraft,
+        servers: &[String],
+    ) -> Result<Vec<String>, ConfigError> {
         let mut untranslated = Vec::new();
         for rule in &self.claude_rules {
             match translate_claude_rule(rule) {
                 Some(Translation::ServerTool { server: name, tool }) => {
                     for server in servers {
-                        if wildcard(name, &plain(server)) {
+                        if wildcard_matches(name, &plain(server)) {
                             put_tool_rule(draft, rule.effect, server, tool)?;
                         }
                     }
                 }
-                Some(Translation::DeniedPath(path)) => draft.add(None, "denied_paths", path)?,
+                Some(Translation::DeniedPath(path)) => {
+                    draft.add_item(None, "denied_paths", path)?
+                }
                 Some(Translation::DeniedCommand(command)) => {
-                    draft.add(None, "denied_shell_commands", command)?;
+                    draft.add_item(None, "denied_shell_commands", command)?;
                 }
                 None => untranslated.push(format!("{} {}", rule.effect.as_str(), rule.pattern)),
             }
@@ -219,7 +225,7 @@ fn opencode_tool_pattern<'a>(pattern: &'a str, server: &str) -> Option<&'a str> 
 }
 
 fn put_tool_rule(
-    draft: &mut Draft,
+    draft: &mut ConfigDraft,
     effect: RestrictionEffect,
     server: &str,
     tool: &str,
@@ -236,14 +242,14 @@ fn lapses_after_install(entry: &str) -> bool {
 
 /// The client's settings for each project. They are in `document`, or else in the user's file.
 fn projects_table(
-    client: &Client,
-    places: &Places,
+    client: &KnownClient,
+    places: &UserDirs,
     document: &Value,
 ) -> Result<Value, ConfigError> {
     if let Some(projects) = document.get("projects") {
         return Ok(projects.clone());
     }
-    let Some(user_file) = client.file(places, None) else {
+    let Some(user_file) = client.servers_file(places, None) else {
         return Ok(Value::Null);
     };
     let mut settings = read_settings(&user_file)?;

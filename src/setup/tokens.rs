@@ -4,23 +4,21 @@
 //! Each token goes into a file in the state folder, which no jail can read, and the entry refers to
 //! that file. If nothing may be written, the entry refers to a variable instead.
 
-use ravenclaws_store::IfExists;
 use std::{io, mem};
 
-use ravenclaws_config::foreign::Converted;
-use ravenclaws_config::{ConfigError, ESCAPED_OPENING};
+use ravenclaws_config::foreign::ImportedServer;
+use ravenclaws_config::{ConfigError, ESCAPED_DOLLAR_BRACE};
 use ravenclaws_protocol::random;
-use ravenclaws_store::State;
+use ravenclaws_store::{IfExists, StateFolder};
 use serde_json::Value;
 
 /// The number of random bytes in the name of a token's file.
 const FILE_SUFFIX_BYTES: usize = 4;
 
 /// The tokens of one import. Dropping this value deletes their files, unless they are committed.
-// RENAME: ImportedTokens
-pub struct Tokens {
+pub struct ImportedTokens {
     /// This is `None` if nothing may be written.
-    state: Option<State>,
+    state: Option<StateFolder>,
     /// The names, in the state folder, of the files that are not committed yet.
     uncommitted: Vec<String>,
     /// The tokens themselves, so that they can be redacted from a diff.
@@ -34,9 +32,9 @@ struct TokenReference {
     advice: String,
 }
 
-impl Tokens {
+impl ImportedTokens {
     /// Without a `state`, no file is written and variables stand for the tokens.
-    pub fn new(state: Option<&State>) -> Self {
+    pub fn new(state: Option<&StateFolder>) -> Self {
         Self {
             state: state.cloned(),
             uncommitted: Vec::new(),
@@ -48,7 +46,7 @@ impl Tokens {
     /// user about each.
     pub(super) fn extract_from(
         &mut self,
-        server: &mut Converted,
+        server: &mut ImportedServer,
     ) -> Result<Vec<String>, ConfigError> {
         let literals = server.literal_tokens();
         let Ok(members) = &mut server.entry else {
@@ -62,7 +60,7 @@ impl Tokens {
             let Some(Value::String(text)) = entry.pointer_mut(&literal.pointer) else {
                 continue;
             };
-            let token = text.replace(ESCAPED_OPENING, "${");
+            let token = text.replace(ESCAPED_DOLLAR_BRACE, "${");
             let reference = self
                 .store(&literal.variable, &token)
                 .map_err(|error| ConfigError(format!("a token cannot be kept: {error}")))?;
@@ -101,13 +99,12 @@ impl Tokens {
     }
 
     /// Keeps the files that have been written so far.
-    // RENAME: commit
-    pub fn keep(&mut self) {
+    pub fn commit(&mut self) {
         self.uncommitted.clear();
     }
 }
 
-impl Drop for Tokens {
+impl Drop for ImportedTokens {
     fn drop(&mut self) {
         let Some(state) = &self.state else {
             return;

@@ -3,30 +3,26 @@
 use ravenclaws_config::ServerId;
 use ravenclaws_gateway::catalog::Catalog;
 use ravenclaws_gateway::pipeline::Gate;
-use ravenclaws_gateway::servers::{Patience, Report};
+use ravenclaws_gateway::servers::{Patience, ServerReport};
 use ravenclaws_policy::Traffic;
-use ravenclaws_protocol::{Effect, List};
+use ravenclaws_protocol::{Effect, ListKind};
 
 /// The state and the tools of one server that has been started on trial.
-// RENAME: ServerTrial
-pub struct Sighting {
-    pub report: Report,
+pub struct ServerTrial {
+    pub report: ServerReport,
     pub has_profile: bool,
     pub is_remote: bool,
     /// The tools that would ask for approval, and that the server declares to be read-only.
-    // RENAME: read_only_tools
-    pub reading: Vec<String>,
+    pub read_only_tools: Vec<String>,
     /// The other tools that would ask for approval.
-    // RENAME: other_tools
-    pub others: Vec<String>,
+    pub other_tools: Vec<String>,
 }
 
-impl Sighting {
+impl ServerTrial {
     /// Waits for the servers to start, and describes each of them.
-    // RENAME: observe_all
-    pub async fn all(gate: &Gate) -> Vec<Self> {
+    pub async fn observe_all(gate: &Gate) -> Vec<Self> {
         gate.servers.settle(Patience::ForInstalls).await;
-        let catalog = gate.servers.fresh_catalog(List::Tools, |_| true).await;
+        let catalog = gate.servers.fresh_catalog(ListKind::Tools, |_| true).await;
         let reports = gate.servers.reports().await;
         let ids = gate.planner.config.servers.with_ids().map(|(id, _)| id);
         ids.zip(reports)
@@ -34,15 +30,15 @@ impl Sighting {
             .collect()
     }
 
-    fn observe(gate: &Gate, catalog: &Catalog, server_id: ServerId, report: Report) -> Self {
+    fn observe(gate: &Gate, catalog: &Catalog, server_id: ServerId, report: ServerReport) -> Self {
         let planner = &gate.planner;
         let plan = &planner.servers[server_id];
         let mut trial = Self {
             report,
             has_profile: plan.profile.is_some(),
             is_remote: planner.config.servers[server_id].remote.is_some(),
-            reading: Vec::new(),
-            others: Vec::new(),
+            read_only_tools: Vec::new(),
+            other_tools: Vec::new(),
         };
 
         for entry in &catalog.entries {
@@ -52,15 +48,15 @@ impl Sighting {
             if target.server != server_id {
                 continue;
             }
-            let decision = planner.standing(target.subject(&entry.name, &plan.policy));
+            let decision = planner.baseline_decision(target.subject(&entry.name, &plan.policy));
             if decision.effect != Effect::Ask {
                 continue;
             }
 
             if names_single_tool(&target.own) && entry.only_inspects() {
-                trial.reading.push(target.own.clone());
+                trial.read_only_tools.push(target.own.clone());
             } else {
-                trial.others.push(target.own.clone());
+                trial.other_tools.push(target.own.clone());
             }
         }
         trial
@@ -70,5 +66,5 @@ impl Sighting {
 /// Whether `name`, as an item of `auto_approve`, would approve only that tool. A server must not be
 /// able to widen its own approval by how it names a tool.
 fn names_single_tool(name: &str) -> bool {
-    !name.contains(['*', '?']) && Traffic::of(name) == Traffic::Tool
+    !name.contains(['*', '?']) && Traffic::from_name(name) == Traffic::Tool
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::key::{KeyGeneration, Keys};
-use crate::note::{Checkpoint, Note, parse_decimal};
+use crate::key::{KeyGeneration, SigningKeys};
+use crate::note::{Checkpoint, SignedNote, parse_decimal};
 use crate::record::{CheckpointRecord, Record, RecordKind, members_of};
 use crate::tree::{Frontier, HEX_DIGITS, Hash, from_hex, hex_digits, leaf_hash};
 
@@ -124,8 +124,8 @@ impl ChainMembers {
     }
 
     /// The note of a `checkpoint` or a `cosignature`. Its signatures are not checked.
-    pub fn signed_note(&self) -> Option<Note> {
-        Note::parse(self.note.as_deref()?)
+    pub fn signed_note(&self) -> Option<SignedNote> {
+        SignedNote::parse(self.note.as_deref()?)
     }
 }
 
@@ -199,7 +199,7 @@ impl Chain {
     }
 
     /// Adds a checkpoint, appends its line to `out`, and returns its note.
-    pub fn add_checkpoint(&mut self, keys: &Keys, out: &mut Vec<u8>) -> String {
+    pub fn add_checkpoint(&mut self, keys: &SigningKeys, out: &mut Vec<u8>) -> String {
         let note = keys.sign(self.checkpoint_text()).to_string();
         let line = self.checkpoint_line(&note);
         self.push(RecordKind::Checkpoint, &line);
@@ -210,7 +210,11 @@ impl Chain {
 
     /// Checks that `line` comes next, and adds it. For a checkpoint this returns the note, whose
     /// signature the caller must check.
-    pub fn accept(&mut self, head: LineHead<'_>, line: &[u8]) -> Result<Option<Note>, ChainError> {
+    pub fn accept(
+        &mut self,
+        head: LineHead<'_>,
+        line: &[u8],
+    ) -> Result<Option<SignedNote>, ChainError> {
         if head.seq != self.len() {
             return Err(ChainError::WrongSeq(head.seq));
         }
@@ -229,7 +233,7 @@ impl Chain {
     }
 
     /// A checkpoint's line must be exactly what a writer would make of its note.
-    fn check_checkpoint(&self, line: &[u8]) -> Result<Note, ChainError> {
+    fn check_checkpoint(&self, line: &[u8]) -> Result<SignedNote, ChainError> {
         let text = ChainMembers::parse(line)
             .note
             .ok_or(ChainError::BadSignature)?;
@@ -237,7 +241,7 @@ impl Chain {
             return Err(ChainError::BadSignature);
         }
 
-        let note = Note::parse(&text).ok_or(ChainError::BadSignature)?;
+        let note = SignedNote::parse(&text).ok_or(ChainError::BadSignature)?;
         if note.signatures.len() != 1 {
             return Err(ChainError::BadSignature);
         }

@@ -7,15 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::{io, mem};
 
-use ravenclaws_policy::pattern::wildcard;
-use ravenclaws_policy::redact::MARK;
+use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::redact::REDACTION_MARK;
 use ravenclaws_protocol::sha256_hex;
 use serde_json::Value;
 
 use crate::chain::LineHead;
-use crate::files::Source;
-use crate::read::Record;
-use crate::record::{Position, RecordKind};
+use crate::files::LogFiles;
+use crate::read::LogLine;
+use crate::record::{RecordKind, RecordPosition};
 
 /// So much of calls is held while their results are awaited, and as much again until they are
 /// looked up in the inner logs.
@@ -25,22 +25,19 @@ const NAME_HASH_DIGITS: usize = 8;
 
 /// What the comparison of a log's chained calls found.
 #[derive(Debug, Default)]
-// RENAME: ChainedReport
-pub struct Links {
+pub struct ChainedReport {
     /// How many chained calls are the same in both logs.
     pub matched: u64,
     /// How many have an inner record that is pruned, or in a log that was not given.
     pub unchecked: u64,
     /// The origins of the logs that hold those records.
-    // RENAME: unchecked_origins
-    pub lacking: BTreeSet<String>,
+    pub unchecked_origins: BTreeSet<String>,
     /// How the first call that differs does so.
-    // RENAME: mismatch
-    pub broken: Option<String>,
+    pub mismatch: Option<String>,
 }
 
 /// Outer calls, by the `seq` of their inner records.
-type CallsByInnerSeq = BTreeMap<u64, Record>;
+type CallsByInnerSeq = BTreeMap<u64, LogLine>;
 
 /// The lines of the latest calls that have no result yet, which saves reading them again.
 #[derive(Default)]
@@ -71,17 +68,17 @@ impl RunningCalls {
 /// Checks every chained call of `outer`. `inner_log` finds and verifies the log of an origin, and
 /// gives it with the `seq` of its first line.
 pub fn check<E: From<io::Error>>(
-    outer: &Source,
-    mut inner_log: impl FnMut(&str) -> Result<Option<(Source, u64)>, E>,
-) -> Result<Links, E> {
-    let mut report = Links::default();
+    outer: &LogFiles,
+    mut inner_log: impl FnMut(&str) -> Result<Option<(LogFiles, u64)>, E>,
+) -> Result<ChainedReport, E> {
+    let mut report = ChainedReport::default();
     let mut running = RunningCalls::default();
     let mut batch: BTreeMap<String, CallsByInnerSeq> = BTreeMap::new();
     let mut batch_bytes = 0;
     let mut first_seq = None;
 
     let mut lines = outer.lines()?;
-    while report.broken.is_none() && lines.advance()? {
+    while report.mismatch.is_none() && lines.advance()? {
         let Some(head) = LineHead::parse(&lines.line) else {
             continue;
         };
@@ -93,24 +90,24 @@ pub fn check<E: From<io::Error>>(
             continue;
         }
 
-        let Some(result) = Record::parse(&lines.line) else {
+        let Some(result) = LogLine::parse(&lines.line) else {
             continue;
         };
         let Some(seq) = result.subject().filter(|&seq| seq >= first_seq) else {
             continue;
         };
         let held = running.remove(seq);
-        let Some(Position { origin, seq: inner }) = result.member("inner") else {
+        let Some(RecordPosition { origin, seq: inner }) = result.member("inner") else {
             continue;
         };
-        let call = match held.and_then(|line| Record::parse(&line)) {
+        let call = match held.and_then(|line| LogLine::parse(&line)) {
             Some(call) => call,
-            None => Record::at(outer, seq)?,
+            None => LogLine::at(outer, seq)?,
         };
 
         batch_bytes += call.line.len();
         if let Some(other) = batch.entry(origin).or_default().insert(inner, call) {
-            report.broken = Some(format!(
+            report.mismatch = Some(format!(
                 "calls {} and {seq} both went on as record {inner} of the inner log",
                 other.seq
             ));
@@ -125,12 +122,12 @@ pub fn check<E: From<io::Error>>(
     Ok(report)
 }
 
-impl Links {
+impl ChainedReport {
     /// Compares the calls of each origin in `batch` with their inner records.
     fn look_up<E: From<io::Error>>(
         &mut self,
         batch: BTreeMap<String, CallsByInnerSeq>,
-        inner_log: &mut impl FnMut(&str) -> Result<Option<(Source, u64)>, E>,
+        inner_log: &mut impl FnMut(&str) -> Result<Option<(LogFiles, u64)>, E>,
     ) -> Result<(), E> {
         for (origin, mut calls) in batch {
             let log = inner_log(&origin)?;
@@ -139,7 +136,7 @@ impl Links {
 
             if !calls.is_empty() {
                 self.unchecked += calls.len() as u64;
-                self.lacking.insert(origin);
+                self.unchecked_origins.insert(origin);
             }
             if let Some((files, _)) = log {
                 self.compare(&files, findable)?;
@@ -148,7 +145,7 @@ impl Links {
         Ok(())
     }
 
-    fn compare(&mut self, inner_log: &Source, mut calls: CallsByInnerSeq) -> io::Result<()> {
+    fn compare(&mut self, inner_log: &LogFiles, mut calls: CallsByInnerSeq) -> io::Result<()> {
         let Some(&first_wanted) = calls.keys().next() else {
             return Ok(());
         };
@@ -159,7 +156,7 @@ impl Links {
             else {
                 continue;
             };
-            let mismatch = match Record::parse(&lines.line) {
+            let mismatch = match LogLine::parse(&lines.line) {
                 Some(inner) => describe_mismatch(&call, &inner),
                 None => Some("its inner record is not text".into()),
             };
@@ -179,14 +176,14 @@ impl Links {
     }
 
     fn note_mismatch(&mut self, reason: String) {
-        if self.broken.is_none() {
-            self.broken = Some(reason);
+        if self.mismatch.is_none() {
+            self.mismatch = Some(reason);
         }
     }
 }
 
 /// How the inner record fails to be the outer call, if it does.
-pub fn describe_mismatch(outer: &Record, inner: &Record) -> Option<String> {
+pub fn describe_mismatch(outer: &LogLine, inner: &LogLine) -> Option<String> {
     let reason = mismatch_reason(outer, inner)?;
     Some(format!(
         "call {} went on as record {} of the inner log, which {reason}",
@@ -194,7 +191,7 @@ pub fn describe_mismatch(outer: &Record, inner: &Record) -> Option<String> {
     ))
 }
 
-fn mismatch_reason(outer: &Record, inner: &Record) -> Option<&'static str> {
+fn mismatch_reason(outer: &LogLine, inner: &LogLine) -> Option<&'static str> {
     if inner.kind() != RecordKind::Call {
         return Some("is no call");
     }
@@ -230,7 +227,7 @@ fn is_exposed_name_of(exposed: &str, server: &str, tool: &str) -> bool {
     exposed.ends_with(tool) || exposed.ends_with(&sanitised) || exposed.ends_with(&hashed)
 }
 
-fn has_same_arguments(outer: &Record, inner: &Record) -> bool {
+fn has_same_arguments(outer: &LogLine, inner: &LogLine) -> bool {
     if outer.member_json("abridged").is_some() || inner.member_json("abridged").is_some() {
         return ArgumentsOutline::of(outer).agrees_with(&ArgumentsOutline::of(inner));
     }
@@ -267,7 +264,8 @@ fn is_equal_but_for_redaction(a: &Value, b: &Value) -> bool {
 }
 
 fn is_redaction_of(redacted: &str, original: &str) -> bool {
-    redacted.contains(MARK) && wildcard(&redacted.replace(MARK, "*"), original)
+    redacted.contains(REDACTION_MARK)
+        && wildcard_matches(&redacted.replace(REDACTION_MARK, "*"), original)
 }
 
 /// What can be compared of a call's arguments when those of either call are abridged.
@@ -279,7 +277,7 @@ struct ArgumentsOutline {
 }
 
 impl ArgumentsOutline {
-    fn of(call: &Record) -> Self {
+    fn of(call: &LogLine) -> Self {
         if call.member("abridged") == Some(true) {
             let abridged = call.member_value("arguments");
             let preview = abridged["preview"].as_str().unwrap_or_default();
@@ -287,7 +285,7 @@ impl ArgumentsOutline {
         }
 
         let json = call.member_json("arguments").unwrap_or_default();
-        let bytes = if json.contains(MARK) {
+        let bytes = if json.contains(REDACTION_MARK) {
             None
         } else {
             Some(json.len() as u64)

@@ -3,19 +3,18 @@
 //! Of a retired key, only what is needed to recognise its lines is stored, so it can never sign
 //! again.
 
-use ravenclaws_store::IfExists;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use aws_lc_rs::hmac;
 use ed25519_dalek::{Signer, SigningKey};
-use ravenclaws_config::audit::{Scheme, Vkey};
+use ravenclaws_config::audit::{KeyScheme, Vkey};
 use ravenclaws_protocol::random;
 use ravenclaws_protocol::text::quoted;
-use ravenclaws_store::State;
+use ravenclaws_store::{IfExists, StateFolder};
 
-use crate::note::{Note, Signature};
+use crate::note::{Signature, SignedNote};
 use crate::tree::{Hash, from_hex, hex_text, sha256};
 
 const FILE: &str = "signing.key";
@@ -64,7 +63,7 @@ impl KeyGeneration {
             hex::encode(&sha256(&[&public])[..NAME_HASH_BYTES])
         );
         Self::new(
-            Vkey::new(&name, Scheme::Ed25519, &public),
+            Vkey::new(&name, KeyScheme::Ed25519, &public),
             mac(signer.as_bytes(), TAG_LABEL),
         )
     }
@@ -82,8 +81,7 @@ impl KeyGeneration {
 }
 
 /// The user's signing key and its predecessors.
-// RENAME: SigningKeys
-pub struct Keys {
+pub struct SigningKeys {
     signer: SigningKey,
     /// Oldest first. The last is the signer's.
     pub generations: Vec<KeyGeneration>,
@@ -101,7 +99,7 @@ struct KeyFileVersion {
 }
 
 impl KeyFileVersion {
-    fn current(state: &State) -> Option<Self> {
+    fn current(state: &StateFolder) -> Option<Self> {
         let metadata = state.path(FILE).metadata().ok()?;
         Some(Self {
             inode: metadata.ino(),
@@ -110,7 +108,7 @@ impl KeyFileVersion {
     }
 }
 
-impl Keys {
+impl SigningKeys {
     pub fn from_seed(seed: &[u8; 32]) -> Self {
         let signer = SigningKey::from_bytes(seed);
         Self {
@@ -128,7 +126,7 @@ impl Keys {
         for line in lines {
             let (tag_key, handover) = line.split_once(' ')?;
             let handover: String = serde_json::from_str(handover).ok()?;
-            let verifier = Vkey::of_log(handover.lines().nth(1)?).ok()?;
+            let verifier = Vkey::parse_log_key(handover.lines().nth(1)?).ok()?;
             keys.generations.insert(
                 keys.handovers.len(),
                 KeyGeneration::new(verifier, from_hex(tag_key)?),
@@ -147,12 +145,12 @@ impl Keys {
     }
 
     /// The path of the key's file.
-    pub fn path(state: &State) -> PathBuf {
+    pub fn path(state: &StateFolder) -> PathBuf {
         state.path(FILE)
     }
 
     /// `None` if no key has been made yet. A damaged file is an error.
-    pub fn load(state: &State) -> io::Result<Option<Self>> {
+    pub fn load(state: &StateFolder) -> io::Result<Option<Self>> {
         let version = KeyFileVersion::current(state);
         let Some(text) = state.read(FILE)? else {
             return Ok(None);
@@ -166,7 +164,7 @@ impl Keys {
         Ok(Some(Self { version, ..keys }))
     }
 
-    pub fn load_or_make(state: &State) -> io::Result<Self> {
+    pub fn load_or_make(state: &StateFolder) -> io::Result<Self> {
         if let Some(keys) = Self::load(state)? {
             return Ok(keys);
         }
@@ -180,7 +178,7 @@ impl Keys {
     }
 
     /// The stored keys, if the file has changed and they continue from the key in hand.
-    pub fn load_if_rotated(&self, state: &State) -> io::Result<Option<Self>> {
+    pub fn load_if_rotated(&self, state: &StateFolder) -> io::Result<Option<Self>> {
         if KeyFileVersion::current(state) == self.version {
             return Ok(None);
         }
@@ -198,7 +196,7 @@ impl Keys {
     fn hand_over_to(&mut self, seed: &[u8; 32]) {
         let signer = SigningKey::from_bytes(seed);
         let next = KeyGeneration::of(&signer);
-        let handover = self.sign(Note::handover_text(
+        let handover = self.sign(SignedNote::handover_text(
             &self.current().verifier,
             &next.verifier,
         ));
@@ -209,7 +207,7 @@ impl Keys {
     }
 
     /// Replaces the stored key with a new one.
-    pub fn rotate(state: &State) -> io::Result<Self> {
+    pub fn rotate(state: &StateFolder) -> io::Result<Self> {
         let _guard = state.lock("signing.lock")?;
         let mut keys = Self::load_or_make(state)?;
         keys.hand_over_to(&random()?);
@@ -227,18 +225,18 @@ impl Keys {
     }
 
     /// The index of the key whose name is on `note`. The signature is not checked.
-    pub fn signer_of(&self, note: &Note) -> Option<usize> {
+    pub fn signer_of(&self, note: &SignedNote) -> Option<usize> {
         self.generations
             .iter()
             .position(|key| note.signature_of(&key.verifier).is_some())
     }
 
-    pub fn sign(&self, text: String) -> Note {
+    pub fn sign(&self, text: String) -> SignedNote {
         let signature = Signature::new(
             &self.current().verifier,
             self.signer.sign(text.as_bytes()).to_bytes().into(),
         );
-        Note {
+        SignedNote {
             text,
             signatures: vec![signature],
         }

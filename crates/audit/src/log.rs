@@ -11,21 +11,22 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use ravenclaws_config::Config;
-use ravenclaws_config::audit::{Durability, Keeping};
+use ravenclaws_config::audit::{AuditSettings, Durability};
 use ravenclaws_policy::Permit;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::{Decision, lock, random, sha256_hex};
-use ravenclaws_store::State;
+use ravenclaws_store::StateFolder;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::files::Source;
-use crate::key::Keys;
+use crate::files::LogFiles;
+use crate::key::SigningKeys;
 use crate::maintenance::Maintenance;
 use crate::record::{
-    Intent, LaunchRecord, Position, Record, RecordKind, RunDescription, digest, members_of, now,
+    CallIntent, LaunchRecord, Record, RecordKind, RecordPosition, RunDescription, members_of, now,
+    salted_digest,
 };
-use crate::tap::Tap;
+use crate::tap::LogTap;
 use crate::ticket::{Ticket, TicketKind};
 use crate::write::{AwaitedRecord, EncodedRecord, LockAttempt, Writer, WrittenRecord};
 
@@ -41,30 +42,28 @@ pub struct LogError {
 }
 
 /// What all records that are written under one policy share.
-// RENAME: LogContext
-pub struct Context {
+pub struct LogContext {
     pub policy_hash: String,
     pub redactor: Arc<Redactor>,
-    // RENAME: settings
-    pub keeping: Keeping,
+    pub settings: AuditSettings,
     /// How long a write waits for another process to release the log's lock.
     pub lock_wait: Duration,
     pub sandbox_enabled: bool,
-    pub tap: Option<Tap>,
+    pub tap: Option<LogTap>,
 }
 
 /// The config as a `start` record holds it. Other records name the policy by this text's hash.
 pub fn recorded_policy(config: &Config, redactor: &Redactor) -> serde_json::Result<String> {
-    Ok(redactor.json(serde_json::to_string(config)?))
+    Ok(redactor.redact_json(serde_json::to_string(config)?))
 }
 
-impl Context {
+impl LogContext {
     /// `policy` is the config as [`recorded_policy`] gives it.
     pub fn new(config: &Config, policy: &str, redactor: Arc<Redactor>) -> Self {
         Self {
             policy_hash: sha256_hex(policy),
             redactor,
-            keeping: config.keeping.clone(),
+            settings: config.audit.clone(),
             lock_wait: Duration::from_secs(config.limits.log_lock_secs),
             sandbox_enabled: config.sandbox_enabled,
             tap: None,
@@ -76,12 +75,12 @@ impl Context {
 pub(crate) struct SharedLog {
     /// The path as the config spells it.
     path: PathBuf,
-    pub files: Source,
-    pub state: State,
+    pub files: LogFiles,
+    pub state: StateFolder,
     run: String,
     pub writer: Mutex<Writer>,
     /// The context of the newest policy, which maintenance follows.
-    newest_context: Mutex<Arc<Context>>,
+    newest_context: Mutex<Arc<LogContext>>,
     pub maintenance: Maintenance,
 }
 
@@ -89,7 +88,7 @@ pub(crate) struct SharedLog {
 #[derive(Clone)]
 pub struct Log {
     pub(crate) shared: Arc<SharedLog>,
-    pub(crate) context: Arc<Context>,
+    pub(crate) context: Arc<LogContext>,
 }
 
 /// Whether a failed write makes a call or a connection fail. The `recovery` record counts those.
@@ -105,8 +104,8 @@ impl Log {
     // LATER: open
     pub fn open_run(
         path: &Path,
-        state: &State,
-        context: Context,
+        state: &StateFolder,
+        context: LogContext,
         description: &RunDescription,
     ) -> Result<Self, LogError> {
         Self::open_with(path, state, context, description)
@@ -115,8 +114,8 @@ impl Log {
     // MIGRATE: call `open_run` with a `RunDescription`. Then delete this, and inline `open_with`.
     pub fn open(
         path: &Path,
-        state: &State,
-        context: Context,
+        state: &StateFolder,
+        context: LogContext,
         start: &Value,
     ) -> Result<Self, LogError> {
         Self::open_with(path, state, context, start)
@@ -124,18 +123,18 @@ impl Log {
 
     fn open_with(
         path: &Path,
-        state: &State,
-        context: Context,
+        state: &StateFolder,
+        context: LogContext,
         description: &impl Serialize,
     ) -> Result<Self, LogError> {
         let log_error = |cause| LogError {
             path: path.into(),
             cause,
         };
-        let keys = Keys::load_or_make(state)
+        let keys = SigningKeys::load_or_make(state)
             .map_err(|error| log_error(io::Error::other(format!("no signing key: {error}"))))?;
         let run = hex::encode(random::<RUN_ID_BYTES>().map_err(log_error)?);
-        let files = Source::new(path);
+        let files = LogFiles::new(path);
         let redactor = context.redactor.clone();
         let writer = Writer::new(files.clone(), state.clone(), keys, &run, redactor);
 
@@ -155,20 +154,20 @@ impl Log {
 
     /// A handle for the same run under another policy. The change is recorded.
     // LATER: reloaded
-    pub fn reloaded_with(&self, context: Context, description: &RunDescription) -> Self {
+    pub fn reloaded_with(&self, context: LogContext, description: &RunDescription) -> Self {
         let log = self.switch_context(context, description);
         log.note_record(&Record::Reload(description.clone()));
         log
     }
 
     // MIGRATE: call `reloaded_with` with a `RunDescription`, and delete this.
-    pub fn reloaded(&self, context: Context, start: &Value) -> Self {
+    pub fn reloaded(&self, context: LogContext, start: &Value) -> Self {
         let log = self.switch_context(context, start);
         log.note("reload", start);
         log
     }
 
-    fn switch_context(&self, context: Context, description: &impl Serialize) -> Self {
+    fn switch_context(&self, context: LogContext, description: &impl Serialize) -> Self {
         *lock(&self.shared.newest_context) = Arc::new(context);
         let log = Self::with_newest_context(self.shared.clone());
         log.configure_writer(description);
@@ -185,7 +184,7 @@ impl Log {
         writer.run_description = self.redacted_members(description);
         writer.tap = self.context.tap.clone();
         writer.redactor = self.context.redactor.clone();
-        writer.segment_bytes = u64::from(self.context.keeping.segment_kb) * 1024;
+        writer.segment_bytes = u64::from(self.context.settings.segment_kb) * 1024;
     }
 
     /// The log's path as the config spells it.
@@ -203,9 +202,9 @@ impl Log {
     }
 
     /// The position of a record that this run has just written.
-    pub fn position(&self, seq: u64) -> Position {
+    pub fn position(&self, seq: u64) -> RecordPosition {
         let origin = lock(&self.shared.writer).chain.origin.to_string();
-        Position { origin, seq }
+        RecordPosition { origin, seq }
     }
 }
 
@@ -215,7 +214,7 @@ impl Log {
     pub async fn begin<A>(
         &self,
         permit: Permit<A>,
-        intent: &Intent<'_>,
+        intent: &CallIntent<'_>,
     ) -> Result<Ticket<A>, LogError> {
         let awaited = self.register(self.encode_call(intent, permit.decision()))?;
         let mut guard = AbandonedCallGuard {
@@ -238,7 +237,11 @@ impl Log {
     }
 
     /// Records a call that does not run, and returns its `seq`.
-    pub async fn refuse(&self, intent: &Intent<'_>, decision: &Decision) -> Result<u64, LogError> {
+    pub async fn refuse(
+        &self,
+        intent: &CallIntent<'_>,
+        decision: &Decision,
+    ) -> Result<u64, LogError> {
         let written = self.append(self.encode_call(intent, decision)).await?;
         Ok(written.seq)
     }
@@ -297,7 +300,7 @@ impl Log {
 // Encoding.
 impl Log {
     pub(crate) fn redacted_members(&self, payload: &impl Serialize) -> String {
-        self.context.redactor.json(members_of(payload))
+        self.context.redactor.redact_json(members_of(payload))
     }
 
     /// Puts this run's part of the envelope around `members`, which must be redacted already.
@@ -335,7 +338,7 @@ impl Log {
         self.encode(record.kind(), &now(), &members_of(record))
     }
 
-    fn encode_call(&self, intent: &Intent<'_>, decision: &Decision) -> EncodedRecord {
+    fn encode_call(&self, intent: &CallIntent<'_>, decision: &Decision) -> EncodedRecord {
         let time = now();
         let members = intent.encode(
             decision,
@@ -361,7 +364,7 @@ impl Log {
             .keys
             .current()
             .salt(&self.shared.run, time);
-        digest(&salt, text.as_bytes())
+        salted_digest(&salt, text.as_bytes())
     }
 }
 
@@ -393,7 +396,7 @@ impl Log {
             .await?;
         self.shared.maintenance.request_checkpoint();
 
-        if self.context.keeping.durability == Durability::Sync {
+        if self.context.settings.durability == Durability::Sync {
             written
                 .file
                 .wait_for_sync(written.earlier_sync_failures)

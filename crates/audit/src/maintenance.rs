@@ -196,7 +196,7 @@ impl Log {
 
     async fn prune_if_due(&self) {
         let maintenance = &self.shared.maintenance;
-        let Some(keep_segments) = self.context.keeping.keep_segments else {
+        let Some(keep_segments) = self.context.settings.keep_segments else {
             return;
         };
         let active_segment = lock(&self.shared.writer).end.segment;
@@ -264,7 +264,7 @@ async fn follow_up_loop(shared: Weak<SharedLog>, saved: Arc<Notify>) {
         };
 
         let has_contacted_witness = log.witness_and_prune(WITNESS_TIMEOUT).await;
-        let pause = Duration::from_secs(log.context.keeping.witness_secs.into());
+        let pause = Duration::from_secs(log.context.settings.witness_secs.into());
         drop(log);
 
         if has_contacted_witness {

@@ -6,7 +6,7 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ed25519_dalek::VerifyingKey;
-use ravenclaws_config::audit::{Scheme, Vkey};
+use ravenclaws_config::audit::{KeyScheme, Vkey};
 
 use crate::proof::from_base64;
 use crate::tree::{Hash, SIZE_LIMIT, TreeHead};
@@ -27,8 +27,7 @@ pub fn parse_decimal(text: &str) -> Option<u64> {
 
 /// Restores keys, notes and proofs to the text that was printed, however an editor or a mailer has
 /// saved them since.
-// RENAME: normalize_text
-pub fn as_printed(bytes: &[u8]) -> String {
+pub fn normalize_text(bytes: &[u8]) -> String {
     // A byte order mark overrides the encoding, and is removed.
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let mut normalized = String::new();
@@ -140,14 +139,13 @@ impl fmt::Display for Signature {
 /// A text and its signatures, which parsing does not check. A note prints as exactly the bytes
 /// that it was parsed from.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: SignedNote
-pub struct Note {
+pub struct SignedNote {
     /// The signed text, with its last newline.
     pub text: String,
     pub signatures: Vec<Signature>,
 }
 
-impl Note {
+impl SignedNote {
     pub fn parse(note: &str) -> Option<Self> {
         let (text, signatures) = note.strip_suffix('\n')?.rsplit_once("\n\n")?;
         let signatures: Vec<_> = signatures
@@ -190,8 +188,10 @@ impl Note {
 
     fn is_valid(&self, key: &Vkey, signature: &Signature) -> bool {
         match key.scheme {
-            Scheme::Ed25519 => verify_ed25519(&key.public, self.text.as_bytes(), &signature.bytes),
-            Scheme::WitnessEd25519 | Scheme::WitnessMlDsa44 => {
+            KeyScheme::Ed25519 => {
+                verify_ed25519(&key.public, self.text.as_bytes(), &signature.bytes)
+            }
+            KeyScheme::WitnessEd25519 | KeyScheme::WitnessMlDsa44 => {
                 cosignature::verify(key, &self.text, &signature.bytes)
             }
         }
@@ -204,8 +204,8 @@ impl Note {
     /// `None` unless this note is a handover that its old key signed.
     fn handover(&self) -> Option<KeyHandover> {
         let mut lines = self.text.lines().skip(1);
-        let old = Vkey::of_log(lines.next()?).ok()?;
-        let new = Vkey::of_log(lines.next()?).ok()?;
+        let old = Vkey::parse_log_key(lines.next()?).ok()?;
+        let new = Vkey::parse_log_key(lines.next()?).ok()?;
         if self.text != Self::handover_text(&old, &new) || !self.is_signed_by(&old) {
             return None;
         }
@@ -213,7 +213,7 @@ impl Note {
     }
 }
 
-impl fmt::Display for Note {
+impl fmt::Display for SignedNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.text)?;
         for signature in &self.signatures {
@@ -234,29 +234,28 @@ struct KeyHandover {
 pub struct TrustedKey {
     pub key: Vkey,
     /// The old key of each validly signed handover that was met.
-    // RENAME: earlier_keys
-    pub earlier: Vec<Vkey>,
+    pub earlier_keys: Vec<Vkey>,
 }
 
 impl TrustedKey {
     pub fn new(key: &Vkey) -> Self {
         Self {
             key: key.clone(),
-            earlier: Vec::new(),
+            earlier_keys: Vec::new(),
         }
     }
 
     /// Takes each handover in turn, and trusts its new key if the trusted key has signed it.
     pub fn follow(&mut self, handovers: &[String]) {
         for text in handovers {
-            let Some(handover) = Note::parse(text).and_then(|note| note.handover()) else {
+            let Some(handover) = SignedNote::parse(text).and_then(|note| note.handover()) else {
                 continue;
             };
             if handover.old == self.key {
                 self.key = handover.new;
             }
-            if !self.earlier.contains(&handover.old) {
-                self.earlier.push(handover.old);
+            if !self.earlier_keys.contains(&handover.old) {
+                self.earlier_keys.push(handover.old);
             }
         }
     }

@@ -11,8 +11,8 @@ use tokio::task::spawn_blocking;
 
 use crate::log::Log;
 use crate::record::{PruneRecord, Record};
-use crate::saved_checkpoint::{Kept, state_key};
-use crate::verify::{Verdict, verify};
+use crate::saved_checkpoint::{SavedCheckpoint, state_key};
+use crate::verify::{LogIntegrity, verify};
 
 /// What pruning did.
 #[derive(Debug, Default, Serialize)]
@@ -66,7 +66,7 @@ impl Log {
             // Another writer may have signed for the record and not yet saved its checkpoint, or
             // may have quarantined the log.
             let to_delete = &starts[..segments];
-            let saved = Kept::load(state, &files.path)?;
+            let saved = SavedCheckpoint::load(state, &files.path)?;
             let is_saved = saved.is_some_and(|saved| saved.size() > record_seq);
             if !is_saved || !files.file_starts()?.starts_with(to_delete) {
                 return Ok(PruneReport::busy());
@@ -100,13 +100,13 @@ impl Log {
         let first_key = lock(&self.shared.writer).keys.generations[0]
             .verifier
             .clone();
-        let saved = Kept::load(state, &files.path)?.and_then(|saved| saved.checkpoint());
+        let saved = SavedCheckpoint::load(state, &files.path)?.and_then(|saved| saved.checkpoint());
 
         let check = move || verify(files.lines()?, &first_key, |_| Vec::from_iter(saved));
         let mut report = spawn_blocking(check).await??;
-        report.check_start(&Kept::all(state));
+        report.check_start(&SavedCheckpoint::all(state));
 
-        if let Verdict::Tampered { line, reason } = report.verdict {
+        if let LogIntegrity::Tampered { line, reason } = report.verdict {
             return Err(io::Error::other(format!(
                 "IT WAS TAMPERED WITH at line {line}: {reason}; all of it stays, as evidence"
             )));

@@ -3,15 +3,14 @@
 //! It exposes a log that was cut off at an earlier checkpoint, and it lets a writer start without
 //! reading the whole log.
 
-use ravenclaws_store::IfExists;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ravenclaws_store::{FileLock, State, key_for};
+use ravenclaws_store::{FileLock, IfExists, StateFolder, key_for};
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Chain;
-use crate::files::{Place, Source};
+use crate::files::{FilePosition, LogFiles};
 use crate::note::Checkpoint;
 use crate::tree::{Frontier, from_hex};
 
@@ -19,13 +18,12 @@ const FOLDER: &str = "checkpoints";
 
 /// A checkpoint, with all that is needed to continue the chain from its line.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: SavedCheckpoint
-pub struct Kept {
+pub struct SavedCheckpoint {
     /// The signed note.
     pub note: String,
     /// Where the checkpoint's own line starts.
     #[serde(flatten)]
-    pub position: Place,
+    pub position: FilePosition,
     /// The tree's right edge before the checkpoint's line, in hex.
     peaks: Vec<String>,
     /// The hash of the line before the checkpoint's, in hex.
@@ -38,16 +36,16 @@ pub struct Kept {
 
 /// What stands for a log in the names of its entries in the state folder.
 pub fn state_key(log: &Path) -> String {
-    key_for(&Source::new(log).path)
+    key_for(&LogFiles::new(log).path)
 }
 
 fn entry_name(log: &Path) -> String {
     format!("{FOLDER}/{}.json", state_key(log))
 }
 
-impl Kept {
+impl SavedCheckpoint {
     /// `before` is the chain without the checkpoint's own line.
-    pub fn new(note: String, log: &Path, position: Place, before: &Chain) -> Self {
+    pub fn new(note: String, log: &Path, position: FilePosition, before: &Chain) -> Self {
         Self {
             note,
             position,
@@ -68,8 +66,7 @@ impl Kept {
         self.checkpoint().map_or(0, |checkpoint| checkpoint.size)
     }
 
-    // RENAME: has_origin
-    pub fn is_of(&self, origin: &str) -> bool {
+    pub fn has_origin(&self, origin: &str) -> bool {
         self.note.lines().next() == Some(origin)
     }
 
@@ -97,7 +94,7 @@ impl Kept {
     }
 
     /// The checkpoint that is saved for the log at this path. A damaged entry is an error.
-    pub fn load(state: &State, log: &Path) -> io::Result<Option<Self>> {
+    pub fn load(state: &StateFolder, log: &Path) -> io::Result<Option<Self>> {
         let name = entry_name(log);
         let Some(text) = state.read(&name)? else {
             return Ok(None);
@@ -113,7 +110,7 @@ impl Kept {
 
     /// Every saved checkpoint that can be read. By these, a log is recognised by its origin
     /// wherever it has been copied to.
-    pub fn all(state: &State) -> Vec<Self> {
+    pub fn all(state: &StateFolder) -> Vec<Self> {
         let Ok(entries) = fs::read_dir(state.path(FOLDER)) else {
             return Vec::new();
         };
@@ -130,7 +127,7 @@ impl Kept {
     }
 
     /// Takes the lock that is held while an entry changes, and while a log is being quarantined.
-    pub fn lock(state: &State) -> io::Result<FileLock> {
+    pub fn lock(state: &StateFolder) -> io::Result<FileLock> {
         state.lock("checkpoints.lock")
     }
 
@@ -138,7 +135,7 @@ impl Kept {
     /// under the lock, and says that no other log has been begun at this path.
     pub fn store(
         &self,
-        state: &State,
+        state: &StateFolder,
         log: &Path,
         is_current: impl Fn() -> bool,
     ) -> io::Result<()> {
@@ -156,7 +153,7 @@ impl Kept {
 
     /// Frees the entry of a log that is being quarantined. The checkpoint itself stays under
     /// another name, as evidence.
-    pub fn retire(state: &State, log: &Path, _guard: &FileLock) -> io::Result<()> {
+    pub fn retire(state: &StateFolder, log: &Path, _guard: &FileLock) -> io::Result<()> {
         let Some(mut saved) = Self::load(state, log)? else {
             return Ok(());
         };

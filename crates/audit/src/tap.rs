@@ -11,8 +11,7 @@ const MAX_BUFFERED_BYTES: usize = 16 << 20;
 
 /// A handle to the buffer of copied lines. Clones share the buffer.
 #[derive(Clone, Default)]
-// RENAME: LogTap
-pub struct Tap(Arc<Mutex<TapBuffer>>);
+pub struct LogTap(Arc<Mutex<TapBuffer>>);
 
 #[derive(Default)]
 struct TapBuffer {
@@ -20,7 +19,7 @@ struct TapBuffer {
     dropped_lines: u64,
 }
 
-impl Tap {
+impl LogTap {
     pub(crate) fn add(&self, lines: &[u8]) {
         let mut buffer = lock(&self.0);
         if buffer.lines.len() + lines.len() <= MAX_BUFFERED_BYTES {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::log::{Log, LogError};
-use crate::record::{Position, Record, RecordKind, TicketEnding, now};
+use crate::record::{Record, RecordKind, RecordPosition, TicketEnding, now};
 use crate::write::{EncodedRecord, WrittenRecord};
 
 /// What a ticket was issued for.
@@ -192,7 +192,7 @@ impl<A> Ticket<A> {
     }
 
     /// Ends a call with its reply. `inner` is where a chained instance recorded the same call.
-    pub fn finish(mut self, reply: &Reply, inner: Option<&Position>) {
+    pub fn finish(mut self, reply: &Reply, inner: Option<&RecordPosition>) {
         let time = now();
         let body = reply.body().as_str();
         let digest = self.log.digest(&time, body);

@@ -8,17 +8,16 @@ use ravenclaws_config::audit::Vkey;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::{Chain, ChainError, ChainMembers, FORMAT, LineHead, MAX_LINE_BYTES};
-use crate::files::Lines;
-use crate::note::{Checkpoint, Note, TrustedKey};
+use crate::files::LogLines;
+use crate::note::{Checkpoint, SignedNote, TrustedKey};
 use crate::record::RecordKind;
-use crate::saved_checkpoint::Kept;
+use crate::saved_checkpoint::SavedCheckpoint;
 use crate::tree::leaf_hash;
 
 /// What verification found.
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
-// RENAME: LogIntegrity
-pub enum Verdict {
+pub enum LogIntegrity {
     /// Every line is signed for, and the log reaches every known checkpoint.
     Intact { lines: u64 },
     /// The first `signed` lines are intact; nothing vouches for the rest.
@@ -28,42 +27,39 @@ pub enum Verdict {
 }
 
 /// A verdict, and what else was learnt of the log on the way.
-// RENAME: VerifyReport
-pub struct Report {
-    pub verdict: Verdict,
+pub struct VerifyReport {
+    pub verdict: LogIntegrity,
     pub origin: String,
     /// The `seq` of the first line that is not pruned.
-    // RENAME: first_seq
-    pub first: u64,
+    pub first_seq: u64,
     /// The length of the log up to and including the last line that a witness must see.
-    // RENAME: lines_to_witness
-    pub news: u64,
+    pub lines_to_witness: u64,
     pub trust: TrustedKey,
 }
 
-impl Report {
+impl VerifyReport {
     /// Marks the log as tampered with if it starts after its owner's saved checkpoint.
     ///
     /// A log is only pruned behind that checkpoint. Without this check, a retired key could put a
     /// log that starts later in its place. `saved` must have been read after the log.
-    pub fn check_start(&mut self, saved: &[Kept]) {
-        if matches!(self.verdict, Verdict::Tampered { .. }) {
+    pub fn check_start(&mut self, saved: &[SavedCheckpoint]) {
+        if matches!(self.verdict, LogIntegrity::Tampered { .. }) {
             return;
         }
         let newest = saved
             .iter()
-            .filter(|saved| saved.is_of(&self.origin))
-            .map(Kept::size)
+            .filter(|saved| saved.has_origin(&self.origin))
+            .map(SavedCheckpoint::size)
             .max();
-        if newest.is_some_and(|size| size < self.first) {
+        if newest.is_some_and(|size| size < self.first_seq) {
             let reason = "it starts after the kept checkpoint, so the log was replaced";
-            self.verdict = tampered(self.first + 1, reason);
+            self.verdict = tampered(self.first_seq + 1, reason);
         }
     }
 }
 
-fn tampered(line: u64, reason: impl ToString) -> Verdict {
-    Verdict::Tampered {
+fn tampered(line: u64, reason: impl ToString) -> LogIntegrity {
+    LogIntegrity::Tampered {
         line,
         reason: reason.to_string(),
     }
@@ -74,10 +70,10 @@ fn tampered(line: u64, reason: impl ToString) -> Verdict {
 /// `known_checkpoints` gives the checkpoints that a log of some origin must hold. For a live log,
 /// they must have been read before `lines` was opened.
 pub fn verify(
-    mut lines: Lines,
+    mut lines: LogLines,
     key: &Vkey,
     known_checkpoints: impl FnOnce(Option<&str>) -> Vec<Checkpoint>,
-) -> io::Result<Report> {
+) -> io::Result<VerifyReport> {
     let has_line = lines.advance()?;
     let opening = ChainMembers::parse(&lines.line);
     let start = if has_line {
@@ -115,11 +111,11 @@ pub fn verify(
             "it has format {format}, which needs a later ravenclaws"
         )));
     }
-    Ok(Report {
+    Ok(VerifyReport {
         verdict,
         origin: verifier.chain.origin.to_string(),
-        first: first_seq,
-        news: verifier.lines_to_witness,
+        first_seq,
+        lines_to_witness: verifier.lines_to_witness,
         trust: verifier.trust,
     })
 }
@@ -144,7 +140,7 @@ struct LogVerifier {
     signed_lines: u64,
     /// The verdict on the first checkpoint in another key's name, until the trusted key signs for
     /// that checkpoint.
-    foreign_checkpoint: Option<Verdict>,
+    foreign_checkpoint: Option<LogIntegrity>,
     /// How many lines the `prune` records so far give up.
     claimed_pruned: u64,
     /// The same, counting only the records that are signed for.
@@ -167,7 +163,7 @@ impl LogVerifier {
     }
 
     /// Reads from the current line to the end, or to the first line that is wrong.
-    fn find_bad_line(&mut self, lines: &mut Lines) -> io::Result<Option<Verdict>> {
+    fn find_bad_line(&mut self, lines: &mut LogLines) -> io::Result<Option<LogIntegrity>> {
         loop {
             let number = self.chain.len() + 1;
             let note = match self.accept(&lines.line) {
@@ -180,7 +176,7 @@ impl LogVerifier {
             };
 
             for known in self.unmet.extract_if(.., |known| known.size + 1 == number) {
-                if note.as_ref().and_then(Note::checkpoint) != Some(known) {
+                if note.as_ref().and_then(SignedNote::checkpoint) != Some(known) {
                     let reason =
                         "it is not the checkpoint known for this place, so the log was rewritten";
                     return Ok(Some(tampered(number, reason)));
@@ -194,7 +190,7 @@ impl LogVerifier {
     }
 
     /// Adds a line to the chain, and returns its note if it is a checkpoint.
-    fn accept(&mut self, line: &[u8]) -> Result<Option<Note>, ChainError> {
+    fn accept(&mut self, line: &[u8]) -> Result<Option<SignedNote>, ChainError> {
         let head = LineHead::parse(line).ok_or(ChainError::NotARecord)?;
         if let Some(note) = self.chain.accept(head, line)? {
             self.check_signature(head.seq, &note)?;
@@ -217,7 +213,7 @@ impl LogVerifier {
         Ok(None)
     }
 
-    fn check_signature(&mut self, seq: u64, note: &Note) -> Result<(), ChainError> {
+    fn check_signature(&mut self, seq: u64, note: &SignedNote) -> Result<(), ChainError> {
         if note.is_signed_by(&self.trust.key) {
             self.signed_lines = self.chain.len();
             self.signed_pruned = self.claimed_pruned;
@@ -241,7 +237,7 @@ impl LogVerifier {
 
     /// Whether something else vouches for the current line. A broken link has two ends, and if
     /// this line is as it was written, then the one before it was changed.
-    fn is_corroborated(&self, lines: &mut Lines) -> io::Result<bool> {
+    fn is_corroborated(&self, lines: &mut LogLines) -> io::Result<bool> {
         if let Some(head) = LineHead::parse(&lines.line)
             && head.kind == RecordKind::Checkpoint
             && let Some(note) = ChainMembers::parse(&lines.line).note
@@ -256,7 +252,7 @@ impl LogVerifier {
     }
 
     /// The verdict once every whole line has been accepted.
-    fn verdict_at_end(&mut self, first_seq: u64, lines: &Lines) -> Verdict {
+    fn verdict_at_end(&mut self, first_seq: u64, lines: &LogLines) -> LogIntegrity {
         let whole_lines = self.chain.len();
         if let Some(verdict) = self.foreign_checkpoint.take() {
             return verdict;
@@ -294,9 +290,9 @@ impl LogVerifier {
 
         let has_partial_line = !lines.line.is_empty();
         if self.signed_lines == whole_lines && whole_lines > 0 && !has_partial_line {
-            return Verdict::Intact { lines: whole_lines };
+            return LogIntegrity::Intact { lines: whole_lines };
         }
-        Verdict::UnsignedEnd {
+        LogIntegrity::UnsignedEnd {
             lines: whole_lines + u64::from(has_partial_line),
             signed: self.signed_lines,
         }

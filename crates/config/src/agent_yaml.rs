@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -115,8 +115,7 @@ struct AgentServer {
 
 /// What an `agent.yaml` says about the agent itself.
 #[derive(Clone, Debug, Serialize)]
-// RENAME: AgentInfo
-pub struct About {
+pub struct AgentInfo {
     pub name: Option<String>,
     pub developer: Option<String>,
     pub description: Option<String>,
@@ -204,7 +203,7 @@ fn is_refused_variable(name: &str) -> bool {
     name.contains('=')
         || REFUSED_VARIABLES
             .iter()
-            .any(|pattern| wildcard(pattern, name))
+            .any(|pattern| wildcard_matches(pattern, name))
 }
 
 fn has_variable(oauth: &OAuth) -> bool {
@@ -237,7 +236,7 @@ pub(crate) fn parse(text: &str, name: &str) -> Result<ConfigFile, ConfigError> {
             servers,
         },
         llm: agent.models.and_then(choose_model),
-        about: Some(About {
+        about: Some(AgentInfo {
             name: agent.name,
             developer: agent.developer,
             description: agent.description,
@@ -268,7 +267,7 @@ fn yaml_error(text: &str, name: &str, error: &serde_saphyr::Error) -> ConfigErro
 
 /// Picks the first model that can be used here, or else the first of all, whose error will then
 /// say what is missing.
-fn choose_model(models: OrderedMap<Option<AgentModel>>) -> Option<llm::Section> {
+fn choose_model(models: OrderedMap<Option<AgentModel>>) -> Option<llm::LlmSection> {
     let mut first_unusable = None;
     for (name, model) in models.entries {
         let model = model.unwrap_or_default();
@@ -276,12 +275,12 @@ fn choose_model(models: OrderedMap<Option<AgentModel>>) -> Option<llm::Section> 
             Some(provider) => Provider::named(provider).is_ok_and(Provider::is_ready),
             None => true,
         };
-        let section = llm::Section {
+        let section = llm::LlmSection {
             provider: model.provider,
             model: Some(name),
             max_tokens: model.max_tokens,
             temperature: model.temperature,
-            ..llm::Section::default()
+            ..llm::LlmSection::default()
         };
 
         if is_usable {

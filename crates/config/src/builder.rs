@@ -15,8 +15,8 @@ use crate::toolchains::{self, ToolchainFolders};
 use crate::trust::TrustGate;
 use crate::user_settings::UserSettings;
 use crate::{
-    Config, ConfigError, Options, Places, audit, data_flow, fleet, hooks, http, limits, llm, rules,
-    search, security, tasks, workdir,
+    Config, ConfigError, Options, UserDirs, audit, data_flow, fleet, hooks, http, limits, llm,
+    rules, search, security, tasks, workdir,
 };
 
 /// The result of one pass over the layers.
@@ -36,7 +36,7 @@ struct LayerMerger {
 
 pub(crate) fn build(
     options: &Options,
-    places: &Places,
+    places: &UserDirs,
     loaded: &Layers,
     trust: TrustGate,
 ) -> Result<BuiltConfig, ConfigError> {
@@ -75,10 +75,10 @@ pub(crate) fn build(
 }
 
 fn real_folder_of(file: &Path) -> Option<PathBuf> {
-    paths::real(file.parent()?).ok()
+    paths::real_path(file.parent()?).ok()
 }
 
-fn initial_config(options: &Options, places: &Places) -> Config {
+fn initial_config(options: &Options, places: &UserDirs) -> Config {
     Config {
         sandbox_enabled: true,
         log: places.state.join("audit.jsonl"),
@@ -97,10 +97,10 @@ impl LayerMerger {
             context.config.files.push(path.clone());
             context
                 .config
-                .texts
+                .file_texts
                 .insert(path.clone(), layer.text.clone());
             if layer.role != LayerRole::ProtectionsOnly {
-                context.config.main = Some(path.clone());
+                context.config.main_file = Some(path.clone());
             }
         }
 
@@ -156,10 +156,10 @@ fn copy_metadata(config: &mut Config, layer: &Layer) {
     config.tests.extend(layer.file.tests.iter().cloned());
     config.warnings.extend(layer.file.notes.iter().cloned());
     if let Some(agent_info) = &layer.file.about {
-        config.about = Some(agent_info.clone());
+        config.agent_info = Some(agent_info.clone());
     }
     if let Some(path) = layer.editable_path() {
-        config.editable = Some(path.into());
-        config.is_general = layer.base.is_none();
+        config.editable_file = Some(path.into());
+        config.editable_file_is_shared = layer.base.is_none();
     }
 }

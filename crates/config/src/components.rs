@@ -6,15 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// The components that we can draw ourselves. Any other is left to a client.
-// RENAME: BUILT_IN
-pub const KNOWN: [&str; 4] = ["table", "issue_list", "key_value", "markdown"];
+pub const BUILT_IN: [&str; 4] = ["table", "issue_list", "key_value", "markdown"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[serde(rename = "Stage", expecting = "enum Stage")]
-// RENAME: CallStage
-pub enum Stage {
+pub enum CallStage {
     #[serde(alias = "pending", alias = "loading")]
     Running,
     Completed,
@@ -32,4 +30,4 @@ pub struct Component {
 }
 
 /// The component for each stage of a call, keyed by the server's own name for the tool.
-pub type Components = BTreeMap<String, BTreeMap<Stage, Component>>;
+pub type Components = BTreeMap<String, BTreeMap<CallStage, Component>>;

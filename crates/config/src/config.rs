@@ -2,7 +2,6 @@
 //!
 //! The serialised form goes into the audit log, so it leaves out every secret.
 
-use crate::ByServer;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -19,8 +18,8 @@ use crate::builder::build;
 use crate::layers::Layers;
 use crate::trust::{self, TrustGate};
 use crate::{
-    About, ConfigError, Found, Listing, Options, Places, Search, Server, Task, Test, audit, fleet,
-    hooks, http, llm,
+    AgentInfo, ByServer, ConfigError, FoundConfig, Listing, Options, SearchConfig, Server, Task,
+    Test, UserDirs, audit, fleet, hooks, http, llm,
 };
 
 const JAIL_OFF_NOTICE: &str =
@@ -53,20 +52,19 @@ pub struct Config {
     /// The path of the audit log.
     pub log: PathBuf,
     #[serde(flatten)]
-    // RENAME: audit
-    pub keeping: audit::Keeping,
+    pub audit: audit::AuditSettings,
     pub servers: ByServer<Server>,
     pub rules: Vec<Rule>,
     pub requires_approval: bool,
     pub hooks: Vec<hooks::Hook>,
     pub data_flow: FlowRules,
-    pub search: Option<Search>,
+    pub search: Option<SearchConfig>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub http: Option<http::Http>,
+    pub http: Option<http::HttpConfig>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub store: Option<fleet::Store>,
+    pub store: Option<fleet::StoreConfig>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub telemetry: Option<fleet::Telemetry>,
+    pub telemetry: Option<fleet::TelemetryConfig>,
     pub listing: Listing,
     pub excluded_tools: Vec<String>,
     pub has_builtin_tools: bool,
@@ -74,27 +72,22 @@ pub struct Config {
     pub files: Vec<PathBuf>,
     /// What each file held when it was read. A chained instance keeps track of its own files.
     #[serde(skip)]
-    // RENAME: file_texts
-    pub texts: BTreeMap<PathBuf, String>,
+    pub file_texts: BTreeMap<PathBuf, String>,
     /// The uppermost config file. Pins are stored under its path.
     #[serde(skip)]
-    // RENAME: main_file
-    pub main: Option<PathBuf>,
+    pub main_file: Option<PathBuf>,
     /// The uppermost file in our own format, which is the one that we edit.
     #[serde(skip)]
-    // RENAME: editable_file
-    pub editable: Option<PathBuf>,
+    pub editable_file: Option<PathBuf>,
     /// Whether the editable file applies to other projects too.
     #[serde(skip)]
-    // RENAME: editable_file_is_shared
-    pub is_general: bool,
+    pub editable_file_is_shared: bool,
     /// Whether the default preset applies, because no file has `[security]` or `extends`.
     #[serde(skip)]
     pub has_default_preset: bool,
     /// What an `agent.yaml` says about the agent.
     #[serde(rename = "about", skip_serializing_if = "Option::is_none")]
-    // RENAME: agent_info
-    pub about: Option<About>,
+    pub agent_info: Option<AgentInfo>,
     /// Set if this run has an agent: its model, or a message that says what is missing.
     #[serde(skip)]
     pub model: Option<Result<llm::Model, String>>,
@@ -107,7 +100,7 @@ pub struct Config {
     pub secrets: Vec<String>,
     /// Set if a config was found in the project and has settings that need trust.
     #[serde(skip)]
-    pub found: Option<Found>,
+    pub found: Option<FoundConfig>,
     #[serde(skip)]
     pub warnings: Vec<String>,
     /// A sentence for each setting that is ignored because the user's own config sets it.
@@ -121,7 +114,7 @@ impl Config {
     /// `is_trusted` tells whether the user has trusted the found config at a path, with a digest.
     pub fn load(
         options: &Options,
-        places: &Places,
+        places: &UserDirs,
         is_trusted: impl Fn(&Path, &str) -> bool,
     ) -> Result<Self, ConfigError> {
         let named: Vec<PathBuf> = options
@@ -130,7 +123,7 @@ impl Config {
             .map(|path| places.current.join(path))
             .collect();
         let project_configs = options.project_configs(places);
-        let layers = Layers::load(&named, &project_configs, &options.drafts, places)?;
+        let layers = Layers::load(&named, &project_configs, &options.file_overrides, places)?;
 
         // The first pass leaves out whatever needs trust, and lists it.
         let untrusted = build(options, places, &layers, TrustGate::untrusted())?;
@@ -144,7 +137,7 @@ impl Config {
             if is_trusted {
                 config = build(options, places, &layers, TrustGate::trusted())?.config;
             }
-            config.found = Some(Found {
+            config.found = Some(FoundConfig {
                 path: path.clone(),
                 grants: untrusted.needs_trust,
                 digest,
@@ -159,23 +152,21 @@ impl Config {
     /// The file that takes edits to `server`, or with `None`, edits to everything else.
     ///
     /// A file that applies to every project must not name a server that only this project has.
-    // RENAME: file_to_edit
-    pub fn file_for(&self, server: Option<&str>) -> Option<&PathBuf> {
-        if self.is_general
+    pub fn file_to_edit(&self, server: Option<&str>) -> Option<&PathBuf> {
+        if self.editable_file_is_shared
             && let Some(name) = server
             && let Some(server) = self.servers.iter().find(|server| server.name == name)
             && let Some(file) = &server.file
         {
             return Some(file);
         }
-        self.editable.as_ref()
+        self.editable_file.as_ref()
     }
 
     /// A sentence for each server that is not started because something it needs is missing.
-    // RENAME: unavailable_server_notices
-    pub fn left_out(&self) -> impl Iterator<Item = String> {
+    pub fn unavailable_server_notices(&self) -> impl Iterator<Item = String> {
         self.servers.iter().filter_map(|server| {
-            let reason = server.lack.as_ref()?;
+            let reason = server.unavailable.as_ref()?;
             if server.disabled.as_ref() != Some(reason) {
                 return None;
             }
@@ -192,7 +183,7 @@ impl Config {
         {
             notices.push(found.untrusted_notice());
         }
-        notices.extend(self.left_out());
+        notices.extend(self.unavailable_server_notices());
         notices.extend(self.overruled.iter().cloned());
         if !self.sandbox_enabled {
             notices.push(JAIL_OFF_NOTICE.into());

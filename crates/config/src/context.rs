@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use crate::layers::Layer;
 use crate::trust::{TrustGate, without_unset_keys};
-use crate::{Config, Places};
+use crate::{Config, UserDirs};
 
 /// The config under construction, and what is needed to apply any layer to it.
 pub(crate) struct BuildState<'a> {
-    pub places: &'a Places,
+    pub places: &'a UserDirs,
     /// The real folder of the config that was found in the project, if one is in use.
     pub found_folder: Option<PathBuf>,
     pub trust: TrustGate,
@@ -33,7 +33,7 @@ impl BuildState<'_> {
 /// A [`BuildState`] while one layer is being applied.
 pub(crate) struct LayerContext<'a> {
     pub layer: &'a Layer,
-    pub places: &'a Places,
+    pub places: &'a UserDirs,
     pub found_folder: Option<&'a Path>,
     pub config: &'a mut Config,
     trust: &'a mut TrustGate,

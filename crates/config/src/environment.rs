@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 
 /// Variables whose name or value is not Unicode are left out.
 static VARIABLES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
@@ -18,10 +18,13 @@ static VARIABLES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
 });
 
 /// The name and the value of each variable whose name matches one of the wildcard `patterns`.
-// RENAME: inherited_variables
-pub fn inherited(patterns: &[String]) -> impl Iterator<Item = (String, String)> {
+pub fn inherited_variables(patterns: &[String]) -> impl Iterator<Item = (String, String)> {
     VARIABLES
         .iter()
-        .filter(|(name, _)| patterns.iter().any(|pattern| wildcard(pattern, name)))
+        .filter(|(name, _)| {
+            patterns
+                .iter()
+                .any(|pattern| wildcard_matches(pattern, name))
+        })
         .cloned()
 }

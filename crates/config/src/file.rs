@@ -19,10 +19,10 @@ use crate::components::Components;
 use crate::data_flow::DataFlowSection;
 use crate::error::{syntax_error, toml_error};
 use crate::fleet::{StateSection, TelemetrySection};
-use crate::foreign::{Forms, Imported, Syntax};
+use crate::foreign::{ConfigSyntax, ImportedFile, VariableForms};
 use crate::hooks::HookEntry;
 use crate::http::HttpSection;
-use crate::{About, ConfigError, Task, agent_yaml, limits, llm};
+use crate::{AgentInfo, ConfigError, Task, agent_yaml, limits, llm};
 
 /// The table that marks a TOML file as Codex's config and not ours.
 const CODEX_SERVERS_TABLE: &str = "mcp_servers";
@@ -50,7 +50,7 @@ pub struct ConfigFile {
     pub tests: Vec<Test>,
     pub web_search: Option<WebSearch>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub llm: Option<llm::Section>,
+    pub llm: Option<llm::LlmSection>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tasks: BTreeMap<String, Task>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,7 +61,7 @@ pub struct ConfigFile {
     pub telemetry: Option<TelemetrySection>,
     /// Set if the file is an `agent.yaml`.
     #[serde(skip)]
-    pub about: Option<About>,
+    pub about: Option<AgentInfo>,
     /// Whether the file is an MCP client's config, in that client's format.
     #[serde(skip)]
     pub is_foreign: bool,
@@ -152,7 +152,7 @@ pub struct ServerEntry {
     pub url: Option<String>,
     pub transport: Option<Transport>,
     pub headers: BTreeMap<String, String>,
-    pub handshake: Option<Opening>,
+    pub handshake: Option<HandshakeMethod>,
     pub cwd: Option<String>,
     pub toolchain: Option<String>,
     pub enabled: Option<bool>,
@@ -227,8 +227,7 @@ pub enum Transport {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[serde(rename = "Opening", expecting = "enum Opening")]
-// RENAME: HandshakeMethod
-pub enum Opening {
+pub enum HandshakeMethod {
     Initialize,
     Discover,
 }
@@ -264,7 +263,7 @@ pub struct Test {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct WebSearch {
-    pub engine: Option<Engine>,
+    pub engine: Option<SearchEngine>,
     pub endpoint: Option<String>,
 }
 
@@ -272,8 +271,7 @@ pub struct WebSearch {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[serde(rename = "Engine", expecting = "enum Engine")]
-// RENAME: SearchEngine
-pub enum Engine {
+pub enum SearchEngine {
     Searxng,
     Duckduckgo,
 }
@@ -282,20 +280,20 @@ impl ConfigFile {
     /// Parses the `text` of the file at `path`: our TOML, an `agent.yaml`, or a client's config.
     pub fn parse_any_format(path: &Path, text: &str, project: &Path) -> Result<Self, ConfigError> {
         let name = path.display().to_string();
-        let syntax = Syntax::of(path, text);
-        if syntax == Syntax::Yaml {
+        let syntax = ConfigSyntax::detect(path, text);
+        if syntax == ConfigSyntax::Yaml {
             return agent_yaml::parse(text, &name);
         }
         // This spares most files a second parse.
-        if syntax == Syntax::Toml && !text.contains(CODEX_SERVERS_TABLE) {
+        if syntax == ConfigSyntax::Toml && !text.contains(CODEX_SERVERS_TABLE) {
             return Self::parse_toml(text, &name);
         }
 
         let document = syntax.parse(text, &name)?;
-        if syntax == Syntax::Toml && document.get(CODEX_SERVERS_TABLE).is_none() {
+        if syntax == ConfigSyntax::Toml && document.get(CODEX_SERVERS_TABLE).is_none() {
             return Self::parse_toml(text, &name);
         }
-        Imported::of(&document, &name, project, Forms::ALL)?.into_file(&name)
+        ImportedFile::from_document(&document, &name, project, VariableForms::ALL)?.into_file(&name)
     }
 
     /// Parses our own format. `name` is what messages call the text.

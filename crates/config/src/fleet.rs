@@ -14,7 +14,7 @@ use crate::layers::LayerRole;
 use crate::trust::mask_literal;
 use crate::user_settings::{UserSettings, report_overruled};
 use crate::variables::{Expansion, expand, try_expand};
-use crate::{ConfigError, Remote};
+use crate::{ConfigError, RemoteEndpoint};
 
 const DEFAULT_KEY_PREFIX: &str = "ravenclaws:";
 const DEFAULT_SERVICE_NAME: &str = "ravenclaws";
@@ -44,14 +44,13 @@ pub struct TelemetrySection {
 
 /// The Redis or Valkey server in which replicas share their state.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: StoreConfig
-pub struct Store {
+pub struct StoreConfig {
     pub url: Url,
     /// What every key starts with.
     pub prefix: String,
 }
 
-impl Store {
+impl StoreConfig {
     /// The host and any port, which unlike the whole URL are safe to show.
     pub fn address(&self) -> String {
         let host = self.url.host_str().unwrap_or_default();
@@ -62,7 +61,7 @@ impl Store {
     }
 }
 
-impl Serialize for Store {
+impl Serialize for StoreConfig {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.address())
     }
@@ -70,9 +69,8 @@ impl Serialize for Store {
 
 /// Where traces and records are sent.
 #[derive(Clone, Debug, Serialize)]
-// RENAME: TelemetryConfig
-pub struct Telemetry {
-    pub collector: Remote,
+pub struct TelemetryConfig {
+    pub collector: RemoteEndpoint,
     pub service_name: String,
     /// Whether the lines of the audit log are sent as well as traces.
     pub sends_records: bool,
@@ -129,7 +127,7 @@ pub(crate) fn apply_store(
     if let Some(password) = url.password() {
         context.config.secrets.push(password.into());
     }
-    context.config.store = Some(Store {
+    context.config.store = Some(StoreConfig {
         url,
         prefix: prefix.into(),
     });
@@ -171,7 +169,7 @@ pub(crate) fn apply_telemetry(
         .service_name
         .as_deref()
         .unwrap_or(DEFAULT_SERVICE_NAME);
-    context.config.telemetry = Some(Telemetry {
+    context.config.telemetry = Some(TelemetryConfig {
         collector,
         service_name: service_name.into(),
         sends_records: section.records.unwrap_or(true),
@@ -199,13 +197,13 @@ impl TelemetrySection {
 fn resolve_collector(
     context: &mut LayerContext<'_>,
     section: &TelemetrySection,
-) -> Result<Remote, ConfigError> {
+) -> Result<RemoteEndpoint, ConfigError> {
     const ENDPOINT_KEY: &str = "[telemetry] endpoint";
     const HEADERS_KEY: &str = "[telemetry] headers";
     let layer = context.layer;
 
     let endpoint = expand(context, ENDPOINT_KEY, &section.endpoint)?;
-    let mut collector = Remote::parse(&endpoint)
+    let mut collector = RemoteEndpoint::parse(&endpoint)
         .map_err(|error| layer.invalid(ENDPOINT_KEY, &section.endpoint, error))?;
 
     for (name, text) in &section.headers {

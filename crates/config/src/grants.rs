@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ravenclaws_policy::hosts::HostPattern;
-use ravenclaws_policy::paths::{Access, Grant, Origin, PathRules, ProtectedPaths};
+use ravenclaws_policy::paths::{Access, Grant, GrantOrigin, PathRules, ProtectedPaths};
 use ravenclaws_policy::pattern::PathPattern;
 use ravenclaws_sys::paths;
 
 use crate::context::LayerContext;
 use crate::variables::{expand, expand_if_trusted, expand_path};
-use crate::{ConfigError, Places};
+use crate::{ConfigError, UserDirs};
 
 pub(crate) const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
@@ -56,7 +56,7 @@ pub(crate) fn path_patterns(
 /// The first pattern has the links in its literal prefix followed. If the prefix is spelt
 /// differently, a second pattern has that spelling.
 pub(crate) fn compile_glob(
-    places: &Places,
+    places: &UserDirs,
     base: &Path,
     glob: &str,
     case: Case,
@@ -68,8 +68,8 @@ pub(crate) fn compile_glob(
     } else {
         places.absolute(literal, base)
     };
-    let real_prefix = paths::real(&prefix).map_err(|error| error.to_string())?;
-    let spelt_prefix = paths::tidy(&prefix);
+    let real_prefix = paths::real_path(&prefix).map_err(|error| error.to_string())?;
+    let spelt_prefix = paths::normalize(&prefix);
 
     let mut patterns = vec![PathPattern::new(&real_prefix, rest, match_case)?];
     if spelt_prefix != real_prefix {
@@ -121,7 +121,8 @@ pub(crate) fn sockets(
             continue;
         }
         let spelt = expand_path(context, key, text)?;
-        let real = paths::real(&spelt).map_err(|error| context.layer.invalid(key, text, error))?;
+        let real =
+            paths::real_path(&spelt).map_err(|error| context.layer.invalid(key, text, error))?;
         sockets.push(real);
         context.config.anchors.push(spelt);
     }
@@ -178,7 +179,7 @@ fn path_grant(
     }
 
     let spelt = context.absolute(expanded);
-    let path = paths::real(&spelt).map_err(|error| layer.invalid(key, text, error))?;
+    let path = paths::real_path(&spelt).map_err(|error| layer.invalid(key, text, error))?;
     if !permits_path(context, key, &path) {
         return Ok(None);
     }
@@ -189,12 +190,12 @@ fn path_grant(
             path.display()
         ));
     }
-    context.config.anchors.push(paths::tidy(&spelt));
+    context.config.anchors.push(paths::normalize(&spelt));
     context.config.anchors.push(path.clone());
     Ok(Some(Grant {
         path,
         write,
-        origin: Origin::Named,
+        origin: GrantOrigin::Named,
     }))
 }
 
@@ -219,12 +220,12 @@ fn is_ordinary_project_path(context: &LayerContext<'_>, path: &Path) -> bool {
         grants: vec![Grant {
             path: folder.into(),
             write: true,
-            origin: Origin::Named,
+            origin: GrantOrigin::Named,
         }],
-        fences: Arc::new(ProtectedPaths {
+        protected_paths: Arc::new(ProtectedPaths {
             home: context.places.home.clone(),
             ..ProtectedPaths::default()
         }),
     };
-    project_only.check(path, Access::Write).is_ok() && project_only.guards_alike(folder, path)
+    project_only.check(path, Access::Write).is_ok() && project_only.move_keeps_guards(folder, path)
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use ravenclaws_policy::Subject;
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -44,8 +44,7 @@ enum HookKind {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename = "Event", expecting = "enum Event")]
-// RENAME: HookEvent
-pub enum Event {
+pub enum HookEvent {
     #[serde(rename = "tool_start")]
     Start,
     #[serde(rename = "tool_result")]
@@ -60,7 +59,7 @@ pub enum Event {
 #[serde(expecting = "struct Entry")]
 pub struct HookEntry {
     hook: HookKind,
-    event: Option<Event>,
+    event: Option<HookEvent>,
     targets: Option<Vec<String>>,
     ttl_secs: Option<NonZeroU32>,
     calls: Option<NonZeroU32>,
@@ -78,8 +77,7 @@ pub struct HookEntry {
 /// What a hook does, with the defaults filled in.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: HookAction
-pub enum Action {
+pub enum HookAction {
     RedactPii,
     RedactSecrets,
     Cache {
@@ -103,14 +101,13 @@ pub struct Hook {
     pub server: Option<String>,
     /// Wildcard patterns for tool names. Empty means all tools.
     pub targets: Vec<String>,
-    pub event: Event,
-    pub action: Action,
+    pub event: HookEvent,
+    pub action: HookAction,
 }
 
 impl Hook {
     /// Whether the hook runs for calls to `subject`.
-    // RENAME: applies_to
-    pub fn covers(&self, subject: Subject<'_>) -> bool {
+    pub fn applies_to(&self, subject: Subject<'_>) -> bool {
         let Some(names) = self.names_to_match(subject) else {
             return false;
         };
@@ -119,13 +116,13 @@ impl Hook {
         }
         self.targets
             .iter()
-            .any(|pattern| names.iter().any(|name| wildcard(pattern, name)))
+            .any(|pattern| names.iter().any(|name| wildcard_matches(pattern, name)))
     }
 
     /// The names by which the targets can mean `subject`, or `None` if the hook is another
     /// server's.
     fn names_to_match<'a>(&self, subject: Subject<'a>) -> Option<[&'a str; 2]> {
-        let upstream = subject.behind();
+        let upstream = subject.server_and_upstream_name();
         if let Some(hook_server) = &self.server {
             let (server, tool) = upstream?;
             return (hook_server == server).then_some([tool, tool]);
@@ -143,31 +140,31 @@ impl Hook {
     /// The hook's kind as a config writes it, or for a command hook its command.
     pub fn name(&self) -> &str {
         match &self.action {
-            Action::RedactPii => "redact_pii",
-            Action::RedactSecrets => "redact_secrets",
-            Action::Cache { .. } => "cache",
-            Action::RateLimit { .. } => "rate_limit",
-            Action::Truncate { .. } => "truncate",
-            Action::Command(program) => &program.name,
+            HookAction::RedactPii => "redact_pii",
+            HookAction::RedactSecrets => "redact_secrets",
+            HookAction::Cache { .. } => "cache",
+            HookAction::RateLimit { .. } => "rate_limit",
+            HookAction::Truncate { .. } => "truncate",
+            HookAction::Command(program) => &program.name,
         }
     }
 
     /// Whether the hook can change a tool's result or error.
     pub fn changes_replies(&self) -> bool {
-        self.event != Event::Start && !matches!(self.action, Action::Cache { .. })
+        self.event != HookEvent::Start && !matches!(self.action, HookAction::Cache { .. })
     }
 
     /// The program of a command hook.
     pub fn program(&self) -> Option<&Server> {
         match &self.action {
-            Action::Command(program) => Some(program),
+            HookAction::Command(program) => Some(program),
             _ => None,
         }
     }
 
     pub(crate) fn program_mut(&mut self) -> Option<&mut Server> {
         match &mut self.action {
-            Action::Command(program) => Some(program),
+            HookAction::Command(program) => Some(program),
             _ => None,
         }
     }
@@ -194,14 +191,14 @@ impl HookKind {
     }
 
     /// The events at which this kind can run. The first is the default.
-    fn events(self) -> &'static [Event] {
+    fn events(self) -> &'static [HookEvent] {
         match self {
             Self::RedactPii | Self::RedactSecrets | Self::Command => {
-                &[Event::Result, Event::Start, Event::Error]
+                &[HookEvent::Result, HookEvent::Start, HookEvent::Error]
             }
-            Self::Cache => &[Event::Start, Event::Result],
-            Self::RateLimit => &[Event::Start],
-            Self::Truncate => &[Event::Result, Event::Error],
+            Self::Cache => &[HookEvent::Start, HookEvent::Result],
+            Self::RateLimit => &[HookEvent::Start],
+            Self::Truncate => &[HookEvent::Result, HookEvent::Error],
         }
     }
 }
@@ -211,7 +208,7 @@ impl HookEntry {
         self.hook == HookKind::Command
     }
 
-    fn event(&self) -> Event {
+    fn event(&self) -> HookEvent {
         self.event.unwrap_or(self.hook.events()[0])
     }
 
@@ -221,7 +218,7 @@ impl HookEntry {
             HookKind::Cache | HookKind::Command => true,
             HookKind::RateLimit => false,
             HookKind::RedactPii | HookKind::RedactSecrets | HookKind::Truncate => {
-                self.event() == Event::Start
+                self.event() == HookEvent::Start
             }
         }
     }
@@ -287,14 +284,14 @@ pub(crate) fn apply(
 fn resolve_action(
     context: &mut LayerContext<'_>,
     entry: &HookEntry,
-) -> Result<Action, ConfigError> {
+) -> Result<HookAction, ConfigError> {
     let action = match entry.hook {
-        HookKind::RedactPii => Action::RedactPii,
-        HookKind::RedactSecrets => Action::RedactSecrets,
-        HookKind::Cache => Action::Cache {
+        HookKind::RedactPii => HookAction::RedactPii,
+        HookKind::RedactSecrets => HookAction::RedactSecrets,
+        HookKind::Cache => HookAction::Cache {
             ttl_secs: entry.ttl_secs.map_or(DEFAULT_CACHE_SECS, NonZeroU32::get),
         },
-        HookKind::RateLimit => Action::RateLimit {
+        HookKind::RateLimit => HookAction::RateLimit {
             calls: entry
                 .calls
                 .map_or(DEFAULT_RATE_LIMIT_CALLS, NonZeroU32::get),
@@ -302,12 +299,12 @@ fn resolve_action(
                 .per_secs
                 .map_or(DEFAULT_RATE_LIMIT_SECS, NonZeroU32::get),
         },
-        HookKind::Truncate => Action::Truncate {
+        HookKind::Truncate => HookAction::Truncate {
             max_bytes: entry
                 .max_bytes
                 .map_or(DEFAULT_TRUNCATE_BYTES, NonZeroU32::get),
         },
-        HookKind::Command => Action::Command(Box::new(resolve_program(context, entry)?)),
+        HookKind::Command => HookAction::Command(Box::new(resolve_program(context, entry)?)),
     };
     Ok(action)
 }

@@ -64,8 +64,7 @@ struct JwtSection {
 
 /// Which tokens of an identity provider are accepted, and how they name a principal.
 #[derive(Clone, Debug, Serialize)]
-// RENAME: JwtConfig
-pub struct Jwt {
+pub struct JwtConfig {
     pub issuer: String,
     pub audience: Option<String>,
     pub jwks_url: Option<Url>,
@@ -77,8 +76,7 @@ pub struct Jwt {
 
 /// The settings of the HTTP front. If a config has these, every request must authenticate.
 #[derive(Clone, Debug, Default, Serialize)]
-// RENAME: HttpConfig
-pub struct Http {
+pub struct HttpConfig {
     /// The origin at which clients reach us.
     pub public_url: Option<String>,
     pub tls: Option<Tls>,
@@ -87,10 +85,10 @@ pub struct Http {
     approval_page: Option<bool>,
     /// Whether a principal's own client may answer a call that asks for approval.
     pub allows_self_approval: bool,
-    pub jwt: Option<Jwt>,
+    pub jwt: Option<JwtConfig>,
 }
 
-impl Http {
+impl HttpConfig {
     /// Whether apps can ask the owner for access. By default they can, unless `jwt` is set.
     pub fn has_approval_page(&self) -> bool {
         self.approval_page.unwrap_or(self.jwt.is_none())
@@ -99,8 +97,7 @@ impl Http {
 
 /// Parses a URL to which credentials will be sent, so that it needs TLS unless it is on this
 /// machine.
-// RENAME: parse_secure_url
-pub fn secure_url(text: &str) -> Result<Url, &'static str> {
+pub fn parse_secure_url(text: &str) -> Result<Url, &'static str> {
     match Url::parse(text) {
         Ok(url) if is_secure(&url) => Ok(url),
         _ => Err("it must start with https://, or with http:// on loopback"),
@@ -111,16 +108,15 @@ fn is_secure(url: &Url) -> bool {
     if !url.username().is_empty() || url.password().is_some() {
         return false;
     }
-    let Some(destination) = Destination::of(url) else {
+    let Some(destination) = Destination::from_url(url) else {
         return false;
     };
     url.scheme() == "https" || destination.host.is_loopback()
 }
 
 /// Parses the URL at which clients reach us, with or without `/mcp`, and returns its origin.
-// RENAME: parse_public_origin
-pub fn public_origin(text: &str) -> Result<String, &'static str> {
-    let url = secure_url(text)?;
+pub fn parse_public_origin(text: &str) -> Result<String, &'static str> {
+    let url = parse_secure_url(text)?;
     let path = url.path().trim_end_matches('/');
     if !matches!(path, "" | "/mcp") || url.query().is_some() {
         return Err("give it no path; we serve /mcp at the top of a host");
@@ -170,7 +166,7 @@ pub(crate) fn apply_public_url_flag(config: &mut Config, origin: &str) {
 fn resolve_public_url(context: &mut LayerContext<'_>, text: &str) -> Result<String, ConfigError> {
     const KEY: &str = "[http] public_url";
     let url = expand(context, KEY, text)?;
-    public_origin(&url).map_err(|reason| context.layer.invalid(KEY, text, reason))
+    parse_public_origin(&url).map_err(|reason| context.layer.invalid(KEY, text, reason))
 }
 
 fn resolve_tls(context: &mut LayerContext<'_>, files: &Tls<String>) -> Result<Tls, ConfigError> {
@@ -184,7 +180,10 @@ fn resolve_tls(context: &mut LayerContext<'_>, files: &Tls<String>) -> Result<Tl
     Ok(Tls { certificate, key })
 }
 
-fn resolve_jwt(context: &mut LayerContext<'_>, section: &JwtSection) -> Result<Jwt, ConfigError> {
+fn resolve_jwt(
+    context: &mut LayerContext<'_>,
+    section: &JwtSection,
+) -> Result<JwtConfig, ConfigError> {
     let layer = context.layer;
     let audience = expand_jwt_option(context, section.audience.as_deref())?;
     let jwks_url = expand_jwt_option(context, section.jwks_url.as_deref())?;
@@ -194,7 +193,7 @@ fn resolve_jwt(context: &mut LayerContext<'_>, section: &JwtSection) -> Result<J
         return Err(layer.invalid("[http.jwt] scopes", scope, "a scope is one word"));
     }
     let check_url =
-        |text: &str| secure_url(text).map_err(|reason| layer.invalid(JWT_KEY, text, reason));
+        |text: &str| parse_secure_url(text).map_err(|reason| layer.invalid(JWT_KEY, text, reason));
     check_url(&issuer)?;
     let jwks_url = jwks_url.as_deref().map(check_url).transpose()?;
 
@@ -206,7 +205,7 @@ fn resolve_jwt(context: &mut LayerContext<'_>, section: &JwtSection) -> Result<J
         .groups_claim
         .as_deref()
         .unwrap_or(DEFAULT_GROUPS_CLAIM);
-    Ok(Jwt {
+    Ok(JwtConfig {
         issuer,
         audience,
         jwks_url,

@@ -10,7 +10,7 @@ use ravenclaws_protocol::text::{quoted, suggestion, truncate};
 use ravenclaws_sys::paths;
 
 use crate::file::ConfigFile;
-use crate::{ConfigError, Places, read_text};
+use crate::{ConfigError, UserDirs, read_text};
 
 /// The name of a project's config file.
 pub const FILE_NAME: &str = "ravenclaws.toml";
@@ -110,7 +110,7 @@ impl Layers {
         named: &[PathBuf],
         project_configs: &[PathBuf],
         file_overrides: &[(PathBuf, String)],
-        places: &Places,
+        places: &UserDirs,
     ) -> Result<Self, ConfigError> {
         let mut loader = LayerLoader {
             layers: Vec::new(),
@@ -181,7 +181,7 @@ fn check_sandbox_stays_on(layers: &[Layer]) -> Result<(), ConfigError> {
 struct LayerLoader<'a> {
     layers: Vec<Layer>,
     file_overrides: &'a [(PathBuf, String)],
-    places: &'a Places,
+    places: &'a UserDirs,
 }
 
 impl LayerLoader<'_> {
@@ -192,8 +192,8 @@ impl LayerLoader<'_> {
     /// The text that is to be used in place of the content of `path`.
     fn override_for(&self, path: &Path) -> Option<&String> {
         for (overridden, text) in self.file_overrides {
-            if let Ok(overridden) = paths::real(overridden)
-                && paths::real(path).is_ok_and(|real| real == overridden)
+            if let Ok(overridden) = paths::real_path(overridden)
+                && paths::real_path(path).is_ok_and(|real| real == overridden)
             {
                 return Some(text);
             }
@@ -238,7 +238,7 @@ impl LayerLoader<'_> {
             text
         };
         let file = ConfigFile::parse_any_format(path, &text, &self.places.current)?;
-        let folder = paths::real(path.parent().unwrap_or(path))
+        let folder = paths::real_path(path.parent().unwrap_or(path))
             .map_err(|error| ConfigError(format!("{name}: {error}")))?;
 
         if let Some(extends) = &file.extends {
@@ -294,7 +294,7 @@ impl LayerLoader<'_> {
         // A parse error quotes a line of the file. A cloned project must not be able to use that
         // to show a file from outside its own folder.
         let must_not_quote = role == LayerRole::Found
-            && !paths::real(&path).is_ok_and(|real| real.starts_with(folder));
+            && !paths::real_path(&path).is_ok_and(|real| real.starts_with(folder));
         match self.push_file(&path, role, depth) {
             Err(_) if must_not_quote => Err(ConfigError(format!(
                 "{name}: `extends` names {shown}, which is not a valid config; \

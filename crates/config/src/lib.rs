@@ -45,22 +45,22 @@ mod user_settings;
 mod variables;
 mod workdir;
 
-pub use agent_yaml::About;
+pub use agent_yaml::AgentInfo;
 pub use config::Config;
-pub use environment::inherited;
+pub use environment::inherited_variables;
 pub use error::ConfigError;
-pub use file::{Engine, OAuth, Opening, Test, Transport};
+pub use file::{HandshakeMethod, OAuth, SearchEngine, Test, Transport};
 pub use layers::{FILE_NAME, PRESETS};
 pub use options::{Listing, Options};
-pub use places::Places;
+pub use places::UserDirs;
 pub use read::read_text;
-pub use remote::Remote;
-pub use search::Search;
-pub use server::{Definition, SCRIPT_ENDINGS, Server};
+pub use remote::RemoteEndpoint;
+pub use search::SearchConfig;
+pub use server::{SCRIPT_EXTENSIONS, Server, ServerDefinition};
 pub use server_id::{ByServer, ServerId};
 pub use tasks::Task;
-pub use trust::Found;
-pub use variables::ESCAPED_OPENING;
+pub use trust::FoundConfig;
+pub use variables::ESCAPED_DOLLAR_BRACE;
 
 /// The JSON Schema of a config file, for editors.
 pub const SCHEMA: &str = include_str!("../../../policies/config.schema.json");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::{FILE_NAME, Places, llm};
+use crate::{FILE_NAME, UserDirs, llm};
 
 // Which tools a client is shown. The variants' doc comments are part of `--help`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, clap::ValueEnum)]
@@ -40,28 +40,26 @@ pub struct Options {
     /// The client's first root, which replaces a workdir that nobody chose.
     pub root: Option<PathBuf>,
     /// The flags that choose a model, if this run has an agent.
-    pub agent: Option<llm::Section>,
+    pub agent: Option<llm::LlmSection>,
     pub task: Option<String>,
     pub public_url: Option<String>,
     /// Whether the config is only being tried out, so that its notices do not concern the user.
     pub is_trial: bool,
     /// Pairs of a config file's path and the text that is used in place of its content.
-    // RENAME: file_overrides
-    pub drafts: Vec<(PathBuf, String)>,
+    pub file_overrides: Vec<(PathBuf, String)>,
 }
 
 impl Options {
     /// The absolute path that `--workdir` names.
-    // RENAME: explicit_workdir
-    pub fn given_workdir(&self, places: &Places) -> Option<PathBuf> {
+    pub fn explicit_workdir(&self, places: &UserDirs) -> Option<PathBuf> {
         let workdir = self.workdir.as_ref()?;
         Some(places.absolute(&workdir.to_string_lossy(), &places.current))
     }
 
     /// The paths at which a project's config is looked for, in order.
-    pub fn project_configs(&self, places: &Places) -> Vec<PathBuf> {
+    pub fn project_configs(&self, places: &UserDirs) -> Vec<PathBuf> {
         let mut candidates = Vec::new();
-        if let Some(workdir) = self.given_workdir(places) {
+        if let Some(workdir) = self.explicit_workdir(places) {
             candidates.push(workdir.join(FILE_NAME));
         }
         if let Some(root) = &self.root {

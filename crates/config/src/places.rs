@@ -9,8 +9,7 @@ use crate::ConfigError;
 
 /// Where the user's files, and ours, are on this machine.
 #[derive(Clone, Debug)]
-// RENAME: UserDirs
-pub struct Places {
+pub struct UserDirs {
     pub home: PathBuf,
     /// The folder that this process was started in.
     pub current: PathBuf,
@@ -21,13 +20,13 @@ pub struct Places {
     pub user_config: PathBuf,
 }
 
-impl Places {
+impl UserDirs {
     /// Reads `HOME`, `RAVENCLAWS_HOME` and the XDG variables.
     pub fn from_env() -> Result<Self, ConfigError> {
         let current = env::current_dir()
             .map_err(|error| ConfigError(format!("the current folder is unusable: {error}")))?;
         let home = match env::home_dir() {
-            Some(home) if home.is_absolute() => paths::real(&home).unwrap_or(home),
+            Some(home) if home.is_absolute() => paths::real_path(&home).unwrap_or(home),
             _ => return Err(ConfigError("the home folder is unknown; set HOME".into())),
         };
 
@@ -36,7 +35,7 @@ impl Places {
             None => xdg_folder("XDG_STATE_HOME", &home, ".local/state"),
         };
         let cache = xdg_folder("XDG_CACHE_HOME", &home, ".cache");
-        let cache = paths::real(&cache).unwrap_or(cache);
+        let cache = paths::real_path(&cache).unwrap_or(cache);
         let user_config = xdg_folder("XDG_CONFIG_HOME", &home, ".config").join("config.toml");
 
         Ok(Self {

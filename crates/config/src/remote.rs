@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use ravenclaws_policy::hosts::Destination;
-use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::redact::is_secret_variable;
 use serde::{Serialize, Serializer};
 use url::Url;
 
@@ -18,8 +18,7 @@ const MIN_KEY_SEGMENT_BYTES: usize = 20;
 
 /// The address and the credentials of a remote server or a telemetry collector.
 #[derive(Clone, Debug, Serialize)]
-// RENAME: RemoteEndpoint
-pub struct Remote {
+pub struct RemoteEndpoint {
     #[serde(serialize_with = "serialize_origin_only")]
     pub url: Url,
     /// With `None`, the transport is found by trying.
@@ -43,10 +42,10 @@ fn serialize_origin_only<S: Serializer>(url: &Url, serializer: S) -> Result<S::O
     serializer.serialize_str(&url.origin().ascii_serialization())
 }
 
-impl Remote {
+impl RemoteEndpoint {
     pub(crate) fn parse(text: &str) -> Result<Self, RemoteUrlError> {
         let url = Url::parse(text).map_err(RemoteUrlError::Malformed)?;
-        if Destination::of(&url).is_none() {
+        if Destination::from_url(&url).is_none() {
             return Err(RemoteUrlError::NotHttp);
         }
         Ok(Self {
@@ -112,5 +111,5 @@ impl Remote {
 }
 
 fn is_secret_name(name: &str) -> bool {
-    names_a_secret(name) || name == "cookie"
+    is_secret_variable(name) || name == "cookie"
 }

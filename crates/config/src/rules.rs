@@ -14,7 +14,7 @@ use crate::variables::expand_if_trusted;
 pub(crate) fn apply(context: &mut LayerContext<'_>) -> Result<(), ConfigError> {
     let layer = context.layer;
     for rule in &layer.file.rules {
-        if rule.rests_on_a_claim() {
+        if rule.trusts_any_servers_annotations() {
             let advice = "annotations are a server's own claim; \
                           name the server that you trust, as in \"github__*\"";
             return Err(layer.invalid("an allow rule with annotations", &rule.tool, advice));
@@ -51,7 +51,7 @@ fn permits_allow_rule(context: &mut LayerContext<'_>, rule: &Rule) -> bool {
 /// A `within` whose variable waits for trust gets no path, and so counts against the call.
 fn resolve_paths(context: &mut LayerContext<'_>, mut rule: Rule) -> Result<Rule, ConfigError> {
     let mut last_error = None;
-    rule.each_path(&mut |text, resolved| match resolve_path(context, text) {
+    rule.visit_paths(&mut |text, resolved| match resolve_path(context, text) {
         Ok(path) => *resolved = path,
         Err(error) => last_error = Some(error),
     });
@@ -70,7 +70,7 @@ fn resolve_path(
     let Some(expanded) = expand_if_trusted(context, KEY, text)? else {
         return Ok(None);
     };
-    let real = paths::real(&context.absolute(&expanded))
+    let real = paths::real_path(&context.absolute(&expanded))
         .map_err(|error| context.layer.invalid(KEY, text, error))?;
     Ok(Some(real))
 }

@@ -14,30 +14,26 @@ use crate::read_text;
 pub const SAVE_PAUSE: Duration = Duration::from_secs(2);
 /// How long after its last change a file that is open for writing is still expected to be
 /// completed. This is also the longest that anything waits for a save.
-// RENAME: MAX_SAVE_TIME
-pub const LONGEST_SAVE: Duration = Duration::from_secs(5);
+pub const MAX_SAVE_TIME: Duration = Duration::from_secs(5);
 /// One rename may give a file and its folder timestamps that are this far apart.
 const TIMESTAMP_TOLERANCE: Duration = Duration::from_millis(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The outcome of one attempt to read files.
-// RENAME: ReadAttempt
-pub struct Attempt<T> {
+pub struct ReadAttempt<T> {
     pub result: T,
     /// Whether one of the files was being saved.
-    // RENAME: save_in_progress
-    pub met_a_save: bool,
+    pub save_in_progress: bool,
 }
 
 /// Repeats `attempt` until it meets no save in progress, and returns its result.
 ///
 /// After five seconds, the last result is returned whatever it met.
-// RENAME: retry_until_saved
-pub fn once_saved<T>(mut attempt: impl FnMut() -> Attempt<T>) -> T {
+pub fn retry_until_saved<T>(mut attempt: impl FnMut() -> ReadAttempt<T>) -> T {
     let start = Instant::now();
     loop {
         let outcome = attempt();
-        if !outcome.met_a_save || start.elapsed() > LONGEST_SAVE {
+        if !outcome.save_in_progress || start.elapsed() > MAX_SAVE_TIME {
             return outcome.result;
         }
         std::thread::sleep(POLL_INTERVAL);
@@ -49,7 +45,7 @@ pub fn is_being_saved(path: &Path) -> bool {
     if may_have_just_gone(path) {
         return has_fresh_backup(path);
     }
-    if !path.is_file() || !has_changed_within(path, LONGEST_SAVE) {
+    if !path.is_file() || !has_changed_within(path, MAX_SAVE_TIME) {
         return false;
     }
     if is_open_for_writing(path) {

@@ -8,16 +8,15 @@ use crate::context::{BuildState, LayerContext};
 use crate::file::WebSearch;
 use crate::layers::{Layer, LayerRole};
 use crate::variables::expand;
-use crate::{ConfigError, Engine};
+use crate::{ConfigError, SearchEngine};
 
 const DUCKDUCKGO_URL: &str = "https://html.duckduckgo.com/html/";
 const ENDPOINT_KEY: &str = "[web_search] endpoint";
 
 /// The service to which web searches go.
 #[derive(Debug, Serialize)]
-// RENAME: SearchConfig
-pub struct Search {
-    pub engine: Engine,
+pub struct SearchConfig {
+    pub engine: SearchEngine,
     pub endpoint: Url,
     /// Whether the user wrote the endpoint, which also grants access to its host.
     pub is_granted: bool,
@@ -42,15 +41,18 @@ pub(crate) fn choose(state: &mut BuildState<'_>, layers: &[Layer]) -> Result<(),
     Ok(())
 }
 
-fn duckduckgo() -> Option<Search> {
-    Some(Search {
-        engine: Engine::Duckduckgo,
+fn duckduckgo() -> Option<SearchConfig> {
+    Some(SearchConfig {
+        engine: SearchEngine::Duckduckgo,
         endpoint: Url::parse(DUCKDUCKGO_URL).ok()?,
         is_granted: false,
     })
 }
 
-fn resolve(context: &mut LayerContext<'_>, section: &WebSearch) -> Result<Search, ConfigError> {
+fn resolve(
+    context: &mut LayerContext<'_>,
+    section: &WebSearch,
+) -> Result<SearchConfig, ConfigError> {
     let layer = context.layer;
     let invalid_endpoint = |text: &str| {
         let advice = "give the search service's address, starting with http:// or https://";
@@ -59,15 +61,15 @@ fn resolve(context: &mut LayerContext<'_>, section: &WebSearch) -> Result<Search
 
     let Some(text) = &section.endpoint else {
         let search = match section.engine {
-            None | Some(Engine::Duckduckgo) => duckduckgo(),
-            Some(Engine::Searxng) => None,
+            None | Some(SearchEngine::Duckduckgo) => duckduckgo(),
+            Some(SearchEngine::Searxng) => None,
         };
         return search.ok_or_else(|| invalid_endpoint(""));
     };
 
     match Url::parse(&expand(context, ENDPOINT_KEY, text)?) {
-        Ok(endpoint) if Destination::of(&endpoint).is_some() => Ok(Search {
-            engine: section.engine.unwrap_or(Engine::Searxng),
+        Ok(endpoint) if Destination::from_url(&endpoint).is_some() => Ok(SearchConfig {
+            engine: section.engine.unwrap_or(SearchEngine::Searxng),
             endpoint,
             is_granted: true,
         }),

@@ -4,9 +4,9 @@
 use std::slice;
 
 use ravenclaws_policy::commands::CommandRule;
-use ravenclaws_policy::paths::{Grant, Origin};
+use ravenclaws_policy::paths::{Grant, GrantOrigin};
 use ravenclaws_policy::pattern::PathPattern;
-use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::redact::is_secret_variable;
 use ravenclaws_sys::paths;
 
 use crate::context::{BuildState, LayerContext};
@@ -14,7 +14,7 @@ use crate::file::{SecuritySection, Unlisted};
 use crate::grants::{self, Case, WILDCARDS};
 use crate::layers::Layer;
 use crate::variables::expand_if_trusted;
-use crate::{Config, ConfigError, inherited};
+use crate::{Config, ConfigError, inherited_variables};
 
 /// The commands that `--allow-write` allows.
 const WRITING_COMMANDS: [&str; 5] = ["mkdir", "cp", "mv", "rm", "touch"];
@@ -75,7 +75,7 @@ fn allow_commands(context: &mut LayerContext<'_>, entries: &[String]) -> Result<
             continue;
         }
         // Allowing a program by its path also grants its installation, so the path is checked.
-        if let Some(path) = rule.path()
+        if let Some(path) = rule.program_path()
             && !grants::permits_path(context, KEY, path)
         {
             continue;
@@ -130,8 +130,8 @@ fn allow_variables(context: &mut LayerContext<'_>, patterns: &[String]) {
         }
         context.config.allowed_env.push(pattern.clone());
 
-        for (name, value) in inherited(slice::from_ref(pattern)) {
-            if names_a_secret(&name) {
+        for (name, value) in inherited_variables(slice::from_ref(pattern)) {
+            if is_secret_variable(&name) {
                 context.config.secrets.push(value);
             }
         }
@@ -157,7 +157,7 @@ fn command_rules(
 
 /// The pattern for a program that a command rule names by its path.
 fn program_pattern(context: &LayerContext<'_>, path: &str) -> Result<PathPattern, String> {
-    if let Ok(exact) = paths::real_parent(&context.absolute(path))
+    if let Ok(exact) = paths::real_path_no_follow(&context.absolute(path))
         && !path.contains(WILDCARDS)
     {
         return PathPattern::new(&exact, "", true);
@@ -192,7 +192,7 @@ pub(crate) fn allow_write(config: &mut Config) {
         config.grants.push(Grant {
             path: config.workdir.clone(),
             write: true,
-            origin: Origin::Named,
+            origin: GrantOrigin::Named,
         });
     }
 

@@ -16,11 +16,10 @@ use serde_json::json;
 
 use crate::components::Components;
 use crate::file::ServerEntry;
-use crate::{Opening, Places, Remote, toolchains};
+use crate::{HandshakeMethod, RemoteEndpoint, UserDirs, toolchains};
 
 /// The file extensions by which an argument is taken for a server's script.
-// RENAME: SCRIPT_EXTENSIONS
-pub const SCRIPT_ENDINGS: [&str; 6] = ["js", "mjs", "cjs", "ts", "py", "rb"];
+pub const SCRIPT_EXTENSIONS: [&str; 6] = ["js", "mjs", "cjs", "ts", "py", "rb"];
 
 /// How an upstream server is started or reached, and what it is granted.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -31,11 +30,11 @@ pub struct Server {
     pub args: Vec<String>,
     #[serde(serialize_with = "serialize_keys_only")]
     pub env: BTreeMap<String, String>,
-    pub remote: Option<Remote>,
+    pub remote: Option<RemoteEndpoint>,
     /// What the entry says. [`Self::is_per_principal`] adds the default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub per_principal: Option<bool>,
-    pub handshake: Option<Opening>,
+    pub handshake: Option<HandshakeMethod>,
     pub cwd: PathBuf,
     /// A folder that is searched for the command before `PATH`.
     pub toolchain: Option<PathBuf>,
@@ -43,18 +42,16 @@ pub struct Server {
     pub disabled: Option<String>,
     /// Why the server cannot be started although the user wants it, such as an unset variable.
     #[serde(skip)]
-    // RENAME: unavailable
-    pub lack: Option<String>,
+    pub unavailable: Option<String>,
     /// The uppermost file in our own format that has an entry for the server.
     #[serde(skip)]
     pub file: Option<PathBuf>,
     /// Whether the server comes from `wrap` or `--mcp-client`.
     #[serde(skip)]
-    // RENAME: is_from_command_line
-    pub is_given: bool,
+    pub is_from_command_line: bool,
     /// Where the server's command line is written, if that is in a file that lasts.
     #[serde(skip)]
-    pub definition: Option<Definition>,
+    pub definition: Option<ServerDefinition>,
     pub timeout_secs: Option<u32>,
     /// What the names of the server's tools start with.
     pub prefix: String,
@@ -81,8 +78,7 @@ pub struct Server {
 
 /// The place in which a server's command line is written.
 #[derive(Clone, Debug)]
-// RENAME: ServerDefinition
-pub struct Definition {
+pub struct ServerDefinition {
     /// Links are followed in the folder but not in the file's name, so that projects which link to
     /// one file stay apart.
     pub file: PathBuf,
@@ -90,10 +86,10 @@ pub struct Definition {
     pub project: Option<PathBuf>,
 }
 
-impl Definition {
+impl ServerDefinition {
     /// Returns `None` for a pipe or a descriptor, whose name says nothing about what it holds.
     pub fn in_file(path: &Path) -> Option<Self> {
-        let folder = paths::real(path.parent()?).ok()?;
+        let folder = paths::real_path(path.parent()?).ok()?;
         let is_descriptor = folder.starts_with("/proc") || folder == Path::new("/dev");
         if is_descriptor || (path.exists() && !path.is_file()) {
             return None;
@@ -130,7 +126,7 @@ pub(crate) fn serialize_keys_only<S: Serializer>(
 
 impl Server {
     /// Takes only the command line and the folder of `entry`, and reads no variable.
-    pub(crate) fn unexpanded(entry: &ServerEntry, base: &Path, places: &Places) -> Self {
+    pub(crate) fn unexpanded(entry: &ServerEntry, base: &Path, places: &UserDirs) -> Self {
         let expand_home = |word: &String| {
             if word.starts_with("~/") {
                 places.absolute(word, base).display().to_string()
@@ -156,7 +152,7 @@ impl Server {
     pub(crate) fn mark_unavailable(&mut self, reason: String) {
         if self.disabled.is_none() {
             self.disabled = Some(reason.clone());
-            self.lack = Some(reason);
+            self.unavailable = Some(reason);
         }
     }
 
@@ -165,7 +161,7 @@ impl Server {
     /// That is the default for a server that a person could log in to, so that one person's login
     /// never serves another.
     pub fn is_per_principal(&self) -> bool {
-        let may_log_in = self.remote.as_ref().is_some_and(Remote::may_log_in);
+        let may_log_in = self.remote.as_ref().is_some_and(RemoteEndpoint::may_log_in);
         self.per_principal.unwrap_or(may_log_in)
     }
 
@@ -251,5 +247,5 @@ fn is_script(word: &str) -> bool {
     let Some(extension) = Path::new(word).extension() else {
         return false;
     };
-    SCRIPT_ENDINGS.iter().any(|known| extension == *known)
+    SCRIPT_EXTENSIONS.iter().any(|known| extension == *known)
 }

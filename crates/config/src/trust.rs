@@ -17,8 +17,7 @@ const MAX_NOTICE_LINE_BYTES: usize = 200;
 
 /// A config that was found in the project, and has settings that need the user's trust.
 #[derive(Debug)]
-// RENAME: FoundConfig
-pub struct Found {
+pub struct FoundConfig {
     pub path: PathBuf,
     /// The settings that need trust, one line each.
     pub grants: Vec<String>,
@@ -27,7 +26,7 @@ pub struct Found {
     pub is_trusted: bool,
 }
 
-impl Found {
+impl FoundConfig {
     pub(crate) fn untrusted_notice(&self) -> String {
         let lines: Vec<&str> = self
             .grants

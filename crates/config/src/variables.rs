@@ -7,7 +7,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::redact::is_secret_variable;
 
 use crate::ConfigError;
 use crate::context::LayerContext;
@@ -18,8 +18,7 @@ const MAX_SECRET_FILE_MB: u64 = 1;
 const MAX_SECRET_FILE_BYTES: u64 = MAX_SECRET_FILE_MB * MIB;
 
 /// How a config writes a `${` that starts no variable.
-// RENAME: ESCAPED_DOLLAR_BRACE
-pub const ESCAPED_OPENING: &str = "${$}{";
+pub const ESCAPED_DOLLAR_BRACE: &str = "${$}{";
 
 /// Why a variable or a secret file has no value.
 #[derive(Debug, thiserror::Error)]
@@ -151,7 +150,7 @@ fn resolve_variable(
     };
 
     let is_path = value.starts_with('/');
-    if names_a_secret(name) && !is_path {
+    if is_secret_variable(name) && !is_path {
         context.config.secrets.push(value.clone());
     }
     Ok(value)

@@ -33,7 +33,7 @@ pub(crate) fn choose(
             from_layers = Some(path);
         }
     }
-    let chosen = options.given_workdir(state.places).or(from_layers);
+    let chosen = options.explicit_workdir(state.places).or(from_layers);
 
     let folder = chosen.as_ref().unwrap_or(default);
     state.config.workdir = match folder.canonicalize() {
@@ -60,7 +60,7 @@ fn permitted_workdir(context: &mut LayerContext<'_>) -> Result<Option<PathBuf>, 
     };
 
     let path = context.absolute(&expanded);
-    let path = paths::real(&path).unwrap_or(path);
+    let path = paths::real_path(&path).unwrap_or(path);
     Ok(permits_path(context, KEY, &path).then_some(path))
 }
 

@@ -4,22 +4,21 @@
 //! The danger needs three things: content that a stranger could have written (*outside* content),
 //! private data, and a destination that a stranger can read (an *open* one).
 
-use ravenclaws_audit::record::{DataFlowRecord, Record};
-use std::fmt;
-use std::io;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::{fmt, io};
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_policy::flow::{Labels, Mode};
+use ravenclaws_audit::record::{DataFlowRecord, Record};
+use ravenclaws_policy::flow::{FlowLabels, Mode};
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_protocol::{Call, Check, Decision, Raw, Reply, lock, sha256_hex, wire};
-use ravenclaws_store::{Run, RunKey, Runs, Source};
+use ravenclaws_store::{DataSource, Run, RunKey, Runs};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::catalog::Entry;
 use crate::egress::Watch;
-use crate::plan::{Planned, Planner};
+use crate::plan::{PlannedCall, Planner};
 use crate::tools::Task;
 
 /// The most that a chained instance may tell of a run.
@@ -28,17 +27,18 @@ const MAX_REPORT_BYTES: usize = 64 * 1024;
 /// What a run has taken in that makes sending a danger.
 #[derive(Serialize, Deserialize)]
 struct Exposure {
-    outside: Vec<Source>,
+    outside: Vec<DataSource>,
     /// Empty if only the sending call itself reads private data.
-    private: Vec<Source>,
+    private: Vec<DataSource>,
 }
 
 impl Exposure {
     /// The exposure of a call with these labels. Once the call runs, `own_seq` leaves out what it
     /// has fetched itself, since the model that wrote the call had not seen that.
-    fn of(run: &Run, labels: Labels, own_seq: Option<u64>) -> Option<Self> {
-        let of_other_calls = |sources: &[Source]| -> Vec<Source> {
-            let is_other = |source: &&Source| source.is_elsewhere || Some(source.call) != own_seq;
+    fn of(run: &Run, labels: FlowLabels, own_seq: Option<u64>) -> Option<Self> {
+        let of_other_calls = |sources: &[DataSource]| -> Vec<DataSource> {
+            let is_other =
+                |source: &&DataSource| source.is_elsewhere || Some(source.call) != own_seq;
             sources.iter().filter(is_other).cloned().collect()
         };
         let outside = of_other_calls(&run.outside);
@@ -86,7 +86,7 @@ impl Exposure {
     }
 }
 
-fn describe_sources(sources: &[Source]) -> String {
+fn describe_sources(sources: &[DataSource]) -> String {
     let mut described = Vec::new();
     for source in sources {
         let replica = if source.is_elsewhere {
@@ -130,11 +130,11 @@ impl DataFlow {
         planner: &Planner,
         entry: &Entry,
         call: &Call,
-        planned: &mut Planned,
-    ) -> Option<Labels> {
+        planned: &mut PlannedCall,
+    ) -> Option<FlowLabels> {
         let labels = planner.labels(planner.subject(entry), planned, &call.arguments);
         let has_network = planned.task.as_mut().and_then(Task::network).is_some();
-        if labels == Labels::default() && !has_network {
+        if labels == FlowLabels::default() && !has_network {
             return None;
         }
         Some(labels)
@@ -146,7 +146,7 @@ impl DataFlow {
         self: &Arc<Self>,
         planner: &Planner,
         call: LabelledCall<'_>,
-        planned: &mut Planned,
+        planned: &mut PlannedCall,
     ) -> Arc<CallFlow> {
         let LabelledCall {
             entry,
@@ -255,7 +255,7 @@ impl DataFlow {
 pub struct LabelledCall<'a> {
     pub entry: &'a Entry,
     pub call: &'a Call,
-    pub labels: Labels,
+    pub labels: FlowLabels,
     /// A few redacted words by which later questions name this call.
     pub summary: String,
 }
@@ -264,7 +264,7 @@ pub struct LabelledCall<'a> {
 pub struct CallFlow {
     data_flow: Arc<DataFlow>,
     run: RunKey,
-    labels: Labels,
+    labels: FlowLabels,
     summary: String,
     /// For a shell command with a network, the digest by which its retry is recognised.
     command_digest: Option<String>,
@@ -308,11 +308,11 @@ impl CallFlow {
         self.data_flow.runs.with(&self.run, work)
     }
 
-    fn add_to_run(&self, labels: Labels) {
+    fn add_to_run(&self, labels: FlowLabels) {
         let Some(recorder) = self.recorder.get() else {
             return;
         };
-        let source = || Source {
+        let source = || DataSource {
             call: recorder.seq(),
             what: self.summary.clone(),
             is_elsewhere: false,
@@ -337,7 +337,7 @@ impl CallFlow {
         }
         fix += &format!(
             "if no stranger can read it, add \"{}\" to [data_flow] trusted_hosts",
-            to.entry()
+            to.allowlist_entry()
         );
         let reason = exposure.reason(&format!("{to} is an open destination"));
         Decision::deny(Check::DataFlow, reason, fix)
@@ -357,7 +357,7 @@ impl Watch for CallFlow {
             return Ok(());
         }
         let mode = match lock(&self.data_flow.planner).upgrade() {
-            Some(planner) if !planner.is_open(to) => return Ok(()),
+            Some(planner) if !planner.is_open_host(to) => return Ok(()),
             Some(planner) => planner.config.data_flow.mode,
             None => Mode::Deny,
         };
@@ -373,9 +373,9 @@ impl Watch for CallFlow {
             }
         }
         // Whatever comes back from an open destination is outside content.
-        self.add_to_run(Labels {
+        self.add_to_run(FlowLabels {
             outside: true,
-            ..Labels::default()
+            ..FlowLabels::default()
         });
         Ok(())
     }
@@ -385,8 +385,8 @@ impl Watch for CallFlow {
 mod tests {
     use super::*;
 
-    fn source(call: u64) -> Source {
-        Source {
+    fn source(call: u64) -> DataSource {
+        DataSource {
             call,
             what: format!("tool {call}"),
             is_elsewhere: false,
@@ -395,19 +395,19 @@ mod tests {
 
     #[test]
     fn sending_is_a_danger_only_with_both_outside_content_and_private_data() {
-        let reads_private = Labels {
+        let reads_private = FlowLabels {
             private: true,
-            ..Labels::default()
+            ..FlowLabels::default()
         };
         let mut run = Run::default();
         assert!(Exposure::of(&run, reads_private, None).is_none());
 
         run.outside.push(source(1));
-        assert!(Exposure::of(&run, Labels::default(), None).is_none());
+        assert!(Exposure::of(&run, FlowLabels::default(), None).is_none());
         assert!(Exposure::of(&run, reads_private, None).is_some());
 
         run.private.push(source(2));
-        assert!(Exposure::of(&run, Labels::default(), None).is_some());
+        assert!(Exposure::of(&run, FlowLabels::default(), None).is_some());
     }
 
     #[test]
@@ -415,9 +415,9 @@ mod tests {
         let mut run = Run::default();
         run.outside.push(source(7));
         run.private.push(source(2));
-        assert!(Exposure::of(&run, Labels::default(), Some(7)).is_none());
+        assert!(Exposure::of(&run, FlowLabels::default(), Some(7)).is_none());
 
         run.outside[0].is_elsewhere = true;
-        assert!(Exposure::of(&run, Labels::default(), Some(7)).is_some());
+        assert!(Exposure::of(&run, FlowLabels::default(), Some(7)).is_some());
     }
 }

@@ -11,9 +11,10 @@ use ravenclaws_policy::LaunchKind;
 use ravenclaws_protocol::{Check, Decision};
 use serde_json::Value;
 
+use crate::diagnostics;
 use crate::jail::Spec;
 use crate::pause::Pause;
-use crate::plan::{Launch, Planner, Tenant};
+use crate::plan::{JailOwner, LaunchPlan, Planner};
 
 /// Why something was not started.
 #[derive(Debug, thiserror::Error)]
@@ -36,17 +37,17 @@ impl Launcher {
     /// Admits a program that the planner has given a jail, and makes that jail's private folders.
     pub async fn program(
         &self,
-        tenant: Tenant,
-        launch: Launch,
+        tenant: JailOwner,
+        launch: LaunchPlan,
     ) -> Result<Ticket<Spec>, LaunchError> {
         let kind = match tenant {
-            Tenant::Hook(_) => LaunchKind::Hook,
-            Tenant::Installer(_) => LaunchKind::Installer,
+            JailOwner::Hook(_) => LaunchKind::Hook,
+            JailOwner::Installer(_) => LaunchKind::Installer,
             _ => LaunchKind::Server,
         };
         let mut spec = launch.spec;
         if spec.is_ok()
-            && let Err(error) = self.planner.prepare(tenant)
+            && let Err(error) = self.planner.prepare_private_folders(tenant)
         {
             let reason = format!("the jail's folders cannot be made: {error}");
             spec = Err(Decision::deny(Check::Sandbox, reason, "mend that folder"));
@@ -75,13 +76,21 @@ impl Launcher {
             details["principal"] = principal.name.as_str().into();
         }
 
+        let what = match details["server"].as_str() {
+            Some(server) => format!("the start of `{server}` ({kind:?})"),
+            None => format!("a start ({kind:?})"),
+        };
         match self
             .planner
             .policy
             .decide_launch(kind, planned, self.pause.is_paused())
         {
-            Ok(permit) => Ok(self.log.begin_launch(permit, &details).await?),
+            Ok(permit) => {
+                diagnostics::decided(&what, permit.decision());
+                Ok(self.log.begin_launch(permit, &details).await?)
+            }
             Err(denial) => {
+                diagnostics::decided(&what, &denial);
                 self.log.refuse_launch(&denial, &details).await?;
                 Err(LaunchError::Denied(denial))
             }

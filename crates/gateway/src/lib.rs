@@ -51,3 +51,5 @@ pub mod jail;
 pub mod egress;
 
 pub mod transport;
+
+pub mod diagnostics;

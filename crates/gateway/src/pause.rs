@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use ravenclaws_policy::pause_denial;
 use ravenclaws_protocol::{Decision, Method, lock};
-use ravenclaws_store::{IfExists, State, Store, StoreVersion};
+use ravenclaws_store::{IfExists, StateFolder, Store, StoreVersion};
 use tokio::sync::watch;
 
 const ENTRY: &str = "paused";
@@ -65,7 +65,7 @@ pub struct Pause {
 }
 
 impl Pause {
-    pub async fn load(folder: &State, store: &Store) -> Self {
+    pub async fn load(folder: &StateFolder, store: &Store) -> Self {
         let folder = Store::local(folder);
         let report = StoreReport {
             is_paused: store.is_shared() && read(store).await.unwrap_or(false),
@@ -157,7 +157,7 @@ mod tests {
     #[tokio::test]
     async fn a_pause_takes_effect_at_the_next_refresh_and_spares_only_cancelling() {
         let folder = tempfile::tempdir().unwrap();
-        let state = State::new(folder.path());
+        let state = StateFolder::new(folder.path());
         let store = Store::local(&state);
         let pause = Pause::load(&state, &store).await;
         assert!(

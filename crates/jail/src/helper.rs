@@ -20,12 +20,12 @@ use ::landlock::RulesetCreated;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, dup2_stdin, setsid};
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::{channel, process, seccomp};
 
 use crate::broker::Broker;
 use crate::rlimits::{self, ResourceLimit};
-use crate::spec::{Ending, Event, JailRules, Mode, Spec};
+use crate::spec::{HelperEvent, HelperSpec, JailMode, JailRules, ProgramExit};
 use crate::tracer::{Tracer, TracerHandle};
 use crate::tree::ProcessTree;
 use crate::{filter, landlock};
@@ -63,15 +63,14 @@ pub(super) fn run(descriptors: [OwnedFd; 5]) -> ExitCode {
     };
     let ending = match supervise(spec_file, streams) {
         Ok(ending) => ending,
-        Err(error) => Ending::Failed(error.to_string()),
+        Err(error) => ProgramExit::Failed(error.to_string()),
     };
-    report(&Event::Ended(ending));
+    send_event(&HelperEvent::Ended(ending));
     ExitCode::SUCCESS
 }
 
 /// Sends an event to the gateway.
-// RENAME: send_event
-pub(super) fn report(event: &Event) {
+pub(super) fn send_event(event: &HelperEvent) {
     let Ok(bytes) = serde_json::to_vec(event) else {
         return;
     };
@@ -85,7 +84,7 @@ fn step<T, E: Display>(name: &str, result: Result<T, E>) -> io::Result<T> {
 }
 
 /// Starts the program and waits for it. Returns only once no process of the jail is left.
-fn supervise(spec_file: OwnedFd, streams: Streams) -> io::Result<Ending> {
+fn supervise(spec_file: OwnedFd, streams: Streams) -> io::Result<ProgramExit> {
     let spec = read_spec(spec_file)?;
 
     // In a session of its own, the jail has no controlling terminal to type into. Nor can a signal
@@ -98,8 +97,8 @@ fn supervise(spec_file: OwnedFd, streams: Streams) -> io::Result<Ending> {
     // A cancelled call closes its ends of these pipes. Holding them open here keeps a shell's trap
     // that prints from dying of SIGPIPE before it has cleaned up.
     let _pipe_readers = [
-        File::open(by_descriptor(&streams.stdout)),
-        File::open(by_descriptor(&streams.stderr)),
+        File::open(descriptor_path(&streams.stdout)),
+        File::open(descriptor_path(&streams.stderr)),
     ];
 
     // Any descriptor that the client left open in this process would be a way out of the jail.
@@ -113,10 +112,10 @@ fn supervise(spec_file: OwnedFd, streams: Streams) -> io::Result<Ending> {
     )?;
 
     let command = build_command(&spec, streams);
-    let needs_shutdown_time = matches!(spec.mode, Mode::Chained | Mode::Container);
+    let needs_shutdown_time = matches!(spec.mode, JailMode::Chained | JailMode::Container);
     let started = match spec.mode {
-        Mode::Jailed(rules) => start_jailed(command, *rules, tracer_handle),
-        Mode::Off | Mode::Chained | Mode::Container => start_unjailed(command),
+        JailMode::Jailed(rules) => start_jailed(command, *rules, tracer_handle),
+        JailMode::Off | JailMode::Chained | JailMode::Container => start_unjailed(command),
     };
     let StartedProgram { pid, broker } = match started {
         Ok(program) => program,
@@ -135,10 +134,10 @@ fn supervise(spec_file: OwnedFd, streams: Streams) -> io::Result<Ending> {
     if let Some(broker) = broker {
         broker.finish();
     }
-    Ok(ending?.unwrap_or(Ending::Signal(libc::SIGKILL)))
+    Ok(ending?.unwrap_or(ProgramExit::Signal(libc::SIGKILL)))
 }
 
-fn read_spec(file: OwnedFd) -> io::Result<Spec> {
+fn read_spec(file: OwnedFd) -> io::Result<HelperSpec> {
     let mut file = File::from(file);
     file.rewind()?;
 
@@ -148,7 +147,7 @@ fn read_spec(file: OwnedFd) -> io::Result<Spec> {
 }
 
 #[allow(clippy::disallowed_methods)]
-fn build_command(spec: &Spec, streams: Streams) -> Command {
+fn build_command(spec: &HelperSpec, streams: Streams) -> Command {
     let mut command = Command::new(&spec.program);
     command
         .env_clear()
@@ -174,7 +173,7 @@ fn start_jailed(
     tracer: TracerHandle,
 ) -> io::Result<StartedProgram> {
     // The broker locks this folder to order changes of names among all of the user's jails.
-    let name_lock = step("opening the cache folder", File::open(&rules.all_jails))?;
+    let name_lock = step("opening the cache folder", File::open(&rules.jails_folder))?;
 
     // The program inherits no_new_privs, the empty capability sets and the outer Landlock layer.
     // They bind the helper too, so the broker can do no more than the grants allow.
@@ -207,7 +206,12 @@ fn start_jailed(
 
     // The broker truncates files for the program, so it needs the same limit on their size.
     rlimits::file_size(&rules).apply()?;
-    let broker = Broker::spawn(seccomp::Listener::new(listener), rules, name_lock, tracer)?;
+    let broker = Broker::spawn(
+        seccomp::SeccompListener::new(listener),
+        rules,
+        name_lock,
+        tracer,
+    )?;
     Ok(StartedProgram {
         pid,
         broker: Some(broker),
@@ -236,7 +240,7 @@ impl ProgramRestrictions {
         }
 
         // The filter comes last, because from here on every file operation waits for the broker.
-        let listener = match seccomp::install(&self.filter) {
+        let listener = match seccomp::install_supervised(&self.filter) {
             Ok(listener) => listener,
             Err(errno) => {
                 let _ = channel::send(&self.to_helper, errno.desc().as_bytes(), &[]);

@@ -13,7 +13,7 @@ use landlock::{
 };
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{SFlag, fstat};
-use ravenclaws_policy::paths::{Grant, Origin};
+use ravenclaws_policy::paths::{Grant, GrantOrigin};
 use ravenclaws_policy::profiles::SYSTEM;
 
 use crate::spec::JailRules;
@@ -125,9 +125,9 @@ fn path_to_allow(grant: &Grant) -> &Path {
     }
 
     let needs_folder = match grant.origin {
-        Origin::Named => path.symlink_metadata().is_err(),
-        Origin::Approved => !path.symlink_metadata().is_ok_and(|file| file.is_dir()),
-        Origin::Derived | Origin::Private => false,
+        GrantOrigin::Named => path.symlink_metadata().is_err(),
+        GrantOrigin::Approved => !path.symlink_metadata().is_ok_and(|file| file.is_dir()),
+        GrantOrigin::Derived | GrantOrigin::Private => false,
     };
     if needs_folder && let Some(folder) = path.parent() {
         return folder;

@@ -29,8 +29,8 @@ pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
 use nix::sys::prctl;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::{process, seccomp};
-pub use spec::{Ending, Event, JailRules, Mode, Spec, Violation};
-pub use violation::Weight;
+pub use spec::{HelperEvent, HelperSpec, JailMode, JailRules, ProgramExit, Violation};
+pub use violation::ViolationSeverity;
 
 /// The Landlock version of Linux 5.19. That kernel has the refer right, and all that the broker
 /// needs of seccomp.
@@ -62,11 +62,10 @@ pub fn landlock_abi() -> Result<u32, Decision> {
 
 /// Irrevocably takes away this process's means to open files, make sockets and start processes,
 /// and checks that the restriction holds. Descriptors that are already open stay usable.
-// RENAME: restrict_to_computation
-pub fn compute_only() -> io::Result<()> {
+pub fn restrict_to_computation() -> io::Result<()> {
     prctl::set_no_new_privs()?;
     let own_pid = std::process::id() as i32;
-    seccomp::add(&filter::for_computation(own_pid))?;
+    seccomp::install_unsupervised(&filter::for_computation(own_pid))?;
 
     if File::open("/usr").is_ok() || UnixDatagram::unbound().is_ok() {
         return Err(io::Error::other("its filter does not hold"));
@@ -78,8 +77,7 @@ pub fn compute_only() -> io::Result<()> {
 ///
 /// Returns only if that fails.
 #[allow(clippy::disallowed_methods)]
-// RENAME: exec_unjailed
-pub fn hand_over(program: &str, arguments: impl Iterator<Item = OsString>) -> io::Error {
+pub fn exec_unjailed(program: &str, arguments: impl Iterator<Item = OsString>) -> io::Error {
     Command::new(program).args(arguments).exec()
 }
 

@@ -43,7 +43,7 @@ pub fn for_program(rules: &JailRules) -> [ResourceLimit; 6] {
     // The kernel counts all of a user's threads against this limit, so allow for every thread that
     // exists already.
     let processes = limits.processes + threads_on_system().unwrap_or(0);
-    let cpu_secs = if rules.is_lasting {
+    let cpu_secs = if rules.is_long_running {
         u64::MAX
     } else {
         limits.cpu_secs

@@ -8,7 +8,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use ravenclaws_policy::paths::{Access, Grant, PathRules, Refusal};
+use ravenclaws_policy::paths::{Access, Grant, PathRefusal, PathRules};
 use ravenclaws_protocol::Limits;
 use serde::{Deserialize, Serialize};
 
@@ -16,21 +16,19 @@ use serde::{Deserialize, Serialize};
 ///
 /// The gateway writes this JSON from a larger type of its own, so the field names must match there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME: HelperSpec
-pub struct Spec {
+pub struct HelperSpec {
     pub program: PathBuf,
     /// The arguments, from `argv[0]` on.
     pub words: Vec<String>,
     /// The whole environment. It travels in memory, never on a command line.
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
-    pub mode: Mode,
+    pub mode: JailMode,
 }
 
 /// How a program is confined. In every mode the helper supervises its process tree.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME: JailMode
-pub enum Mode {
+pub enum JailMode {
     /// The program runs under Landlock, seccomp and the broker.
     Jailed(Box<JailRules>),
     /// The user has set `sandbox_enabled = false`, so nothing is restricted.
@@ -42,7 +40,7 @@ pub enum Mode {
     Container,
 }
 
-impl Mode {
+impl JailMode {
     /// The mode's name in the audit log.
     pub fn kind(&self) -> &'static str {
         match self {
@@ -73,8 +71,7 @@ pub struct JailRules {
     pub git_programs: Vec<PathBuf>,
     /// Files that read as the given text, whatever they really hold.
     #[serde(rename = "shown")]
-    // RENAME: substituted_files
-    pub shown: BTreeMap<PathBuf, String>,
+    pub substituted_files: BTreeMap<PathBuf, String>,
     /// Unix sockets that the program may connect to.
     pub sockets: Vec<PathBuf>,
     /// Ports on which the program's listeners take connections from outside the jail.
@@ -83,35 +80,30 @@ pub struct JailRules {
     pub shared_memory: PathBuf,
     /// The folder that holds every jail's private files. No jailed program can open it.
     #[serde(rename = "all_jails")]
-    // RENAME: jails_folder
-    pub all_jails: PathBuf,
+    pub jails_folder: PathBuf,
     pub limits: Limits,
     /// Whether the program is a server. One may run for days, so its processor time is not limited.
     #[serde(rename = "is_lasting")]
-    // RENAME: is_long_running
-    pub is_lasting: bool,
+    pub is_long_running: bool,
     /// The Landlock version to build the jail for.
     pub landlock_abi: u32,
 }
 
 /// A message from the helper to the gateway.
 #[derive(Debug, Serialize, Deserialize)]
-// RENAME: HelperEvent
-pub enum Event {
+pub enum HelperEvent {
     /// The jail kept something from the program, which goes on running.
     #[serde(rename = "Stopped")]
-    // RENAME: Violation
-    Stopped(Violation),
+    Violation(Violation),
     /// A program wants this connection. The answer is to be sent on the attached socket.
     Connect(SocketAddr),
     /// Every process of the jail has ended. This is the last event.
-    Ended(Ending),
+    Ended(ProgramExit),
 }
 
 /// How a jail's program ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: ProgramExit
-pub enum Ending {
+pub enum ProgramExit {
     /// The program exited with this status.
     Code(i32),
     /// The program was killed by this signal.
@@ -120,7 +112,7 @@ pub enum Ending {
     Failed(String),
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for ProgramExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Code(code) => write!(f, "it exited with status {code}"),
@@ -141,14 +133,13 @@ pub enum Violation {
     Refused {
         path: String,
         access: Access,
-        why: Refusal,
+        why: PathRefusal,
     },
     /// A folder on the way to a granted one could not be listed.
     #[serde(rename = "above")]
-    // RENAME: AncestorListing
-    Above { path: String },
+    AncestorListing { path: String },
     /// The program was shown an empty file in place of this one.
-    Hidden { path: String, why: Refusal },
+    Hidden { path: String, why: PathRefusal },
     /// A folder or link could not be moved to or from this path.
     Move { path: String },
     /// Git's checkout would have changed this guarded file, and was undone.

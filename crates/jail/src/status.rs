@@ -8,13 +8,11 @@ use nix::unistd::Pid;
 const IGNORED_BY_DEFAULT: [i32; 4] = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH];
 
 /// The text of a thread's status file at one moment.
-// RENAME: ThreadStatus
-pub struct Status(String);
+pub struct ThreadStatus(String);
 
-impl Status {
+impl ThreadStatus {
     /// Reads the status of `thread`. One that has ended appears to have no tracer and no signals.
-    // RENAME: read
-    pub fn of(thread: Pid) -> Self {
+    pub fn read(thread: Pid) -> Self {
         let bytes = fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
         Self(String::from_utf8_lossy(&bytes).into_owned())
     }

@@ -43,8 +43,7 @@ const NO_SIGNAL: i32 = 0;
 
 /// What the broker can ask of the tracer.
 #[derive(Clone, Copy)]
-// RENAME: TracerRequest
-pub enum Request {
+pub enum TracerRequest {
     /// Trace every thread of this process.
     Trace(Pid),
     /// Have this traced thread pass through the kernel's handling of signals, which restarts an
@@ -55,7 +54,7 @@ pub enum Request {
 }
 
 struct QueuedRequest {
-    request: Request,
+    request: TracerRequest,
     /// Takes whether the request was carried out.
     reply: Sender<bool>,
 }
@@ -66,7 +65,7 @@ pub struct TracerHandle(Sender<QueuedRequest>);
 
 impl TracerHandle {
     /// Sends a request and waits for it. Returns whether it was carried out.
-    pub fn ask(&self, request: Request) -> bool {
+    pub fn ask(&self, request: TracerRequest) -> bool {
         let (reply, outcome) = channel();
         if self.0.send(QueuedRequest { request, reply }).is_err() {
             return false;
@@ -100,9 +99,9 @@ impl Tracer {
     pub fn serve_requests(&mut self) {
         while let Ok(QueuedRequest { request, reply }) = self.requests.try_recv() {
             let is_done = match request {
-                Request::Trace(process) => seize_process(process),
-                Request::Interrupt(thread) => trace::interrupt(thread).is_ok(),
-                Request::Release(thread) => self.release(thread),
+                TracerRequest::Trace(process) => seize_process(process),
+                TracerRequest::Interrupt(thread) => trace::interrupt(thread).is_ok(),
+                TracerRequest::Release(thread) => self.release(thread),
             };
             let _ = reply.send(is_done);
         }

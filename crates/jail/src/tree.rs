@@ -18,7 +18,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use ravenclaws_sys::process::reap_any;
 
-use crate::spec::Ending;
+use crate::spec::ProgramExit;
 use crate::tracer::Tracer;
 
 /// How long a chained instance may take to seal its log, or a container to stop.
@@ -122,7 +122,7 @@ impl ProcessTree {
     ///
     /// Returns `None` if the control socket closes first, or a signal tells the helper to stop, or
     /// no process is left.
-    pub fn wait(&mut self, program: Pid) -> io::Result<Option<Ending>> {
+    pub fn wait(&mut self, program: Pid) -> io::Result<Option<ProgramExit>> {
         let control = io::stdin();
         loop {
             let timeout = match self.next_event() {
@@ -236,9 +236,9 @@ impl ProcessTree {
     }
 }
 
-fn exit_from_status(status: ExitStatus) -> Option<Ending> {
+fn exit_from_status(status: ExitStatus) -> Option<ProgramExit> {
     if let Some(code) = status.code() {
-        return Some(Ending::Code(code));
+        return Some(ProgramExit::Code(code));
     }
-    status.signal().map(Ending::Signal)
+    status.signal().map(ProgramExit::Signal)
 }

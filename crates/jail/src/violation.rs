@@ -1,7 +1,7 @@
 //! How much a [`Violation`] matters, and the message that explains it to a model or a user.
 
-use ravenclaws_policy::paths::{Access, Refusal};
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::paths::{Access, PathRefusal};
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::quoted;
@@ -10,8 +10,7 @@ use crate::Violation;
 
 /// How important it is to report a violation, from least to most.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-// RENAME: ViolationSeverity
-pub enum Weight {
+pub enum ViolationSeverity {
     /// Programs list each folder above their own, and manage without. This matters only if the
     /// program complains.
     Incidental,
@@ -32,20 +31,21 @@ impl Violation {
         SYSTEM
             .unremarkable
             .iter()
-            .any(|pattern| wildcard(pattern, path))
+            .any(|pattern| wildcard_matches(pattern, path))
     }
 
-    // RENAME: severity
-    pub fn weight(&self) -> Weight {
+    pub fn severity(&self) -> ViolationSeverity {
         match self {
-            Self::Above { .. } => Weight::Incidental,
+            Self::AncestorListing { .. } => ViolationSeverity::Incidental,
             Self::Refused {
-                why: Refusal::Outside | Refusal::ReadOnly | Refusal::Sealed,
+                why: PathRefusal::Outside | PathRefusal::ReadOnly | PathRefusal::Sealed,
                 ..
             }
-            | Self::Socket { .. } => Weight::Routine,
-            Self::Hidden { .. } | Self::Skipped { .. } | Self::CommandLine {} => Weight::Unnoticed,
-            _ => Weight::Notable,
+            | Self::Socket { .. } => ViolationSeverity::Routine,
+            Self::Hidden { .. } | Self::Skipped { .. } | Self::CommandLine {} => {
+                ViolationSeverity::Unnoticed
+            }
+            _ => ViolationSeverity::Notable,
         }
     }
 
@@ -55,9 +55,9 @@ impl Violation {
             Self::Refused { path, access, why } => {
                 explain_decision("Refused", why.decision(path.as_ref(), *access, section))
             }
-            Self::Above { path } => explain_decision(
+            Self::AncestorListing { path } => explain_decision(
                 "Refused",
-                Refusal::Outside.decision(path.as_ref(), Access::List, section),
+                PathRefusal::Outside.decision(path.as_ref(), Access::List, section),
             ),
             Self::Hidden { path, why } => explain_decision(
                 "Shown as empty",

@@ -11,9 +11,9 @@ pub mod site;
 mod store;
 mod tls;
 
-pub use listen::{listen, listen_apart};
+pub use listen::{listen, listen_protected};
 pub use outer_proxy::is_proxied;
-pub use peer::owner_of;
+pub use peer::peer_uid;
 pub use route::{NetError, Route, route};
 pub use store::connect_to_store;
-pub use tls::Certificate;
+pub use tls::ServerCertificate;

@@ -24,8 +24,7 @@ pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 /// Binds `address`, and returns the listener with a marker socket.
 ///
 /// While the marker is held, every instance on this machine keeps its jails from that port.
-// RENAME: listen_protected
-pub async fn listen_apart(address: SocketAddr) -> io::Result<(TcpListener, UnixDatagram)> {
+pub async fn listen_protected(address: SocketAddr) -> io::Result<(TcpListener, UnixDatagram)> {
     let listener = TcpListener::bind(address).await?;
     let port = listener.local_addr()?.port();
     let marker = UnixDatagram::bind_addr(&marker_address(port)?)?;
@@ -33,20 +32,19 @@ pub async fn listen_apart(address: SocketAddr) -> io::Result<(TcpListener, UnixD
 }
 
 /// Whether `address` is a loopback or unspecified one, and so leads to this machine.
-// RENAME: is_local
-pub(super) fn is_here(address: &SocketAddr) -> bool {
+pub(super) fn is_local(address: &SocketAddr) -> bool {
     let ip = address.ip().to_canonical();
     ip.is_loopback() || ip.is_unspecified()
 }
 
 /// Whether `address` leads to a listener that this process opened with [`listen`].
 pub(super) fn is_own_listener(address: &SocketAddr) -> bool {
-    is_here(address) && lock(&OWN_PORTS).contains(&address.port())
+    is_local(address) && lock(&OWN_PORTS).contains(&address.port())
 }
 
 /// Whether any instance holds the marker for `address`. If that cannot be told, the answer is yes.
 pub(super) fn is_protected_listener(address: &SocketAddr) -> bool {
-    if !is_here(address) {
+    if !is_local(address) {
         return false;
     }
     match connect_to_marker(address.port()) {

@@ -28,8 +28,7 @@ const REPLY_UID: Range<usize> = 80..84;
 const REPLY_INODE: Range<usize> = 84..88;
 
 /// The id of the user whose socket is the other end of this loopback connection.
-// RENAME: peer_uid
-pub fn owner_of(stream: &TcpStream) -> io::Result<u32> {
+pub fn peer_uid(stream: &TcpStream) -> io::Result<u32> {
     let request = diagnostic_request(stream.peer_addr()?, stream.local_addr()?);
     let mut socket = Socket::new(
         Domain::from(libc::AF_NETLINK),

@@ -34,8 +34,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// The content type of plain text.
-// RENAME: PLAIN_TEXT
-pub const PLAIN: &str = "text/plain; charset=utf-8";
+pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// Builds a response whose only header is its content type.
 pub fn response(
@@ -52,18 +51,17 @@ pub fn response(
 }
 
 /// Reads a request's body. If the body is too large or too slow, the error is the response to send.
-// RENAME: read_body
-pub async fn read_whole(request: Request<Incoming>) -> Result<Request<Bytes>, Response<String>> {
+pub async fn read_body(request: Request<Incoming>) -> Result<Request<Bytes>, Response<String>> {
     let (head, body) = request.into_parts();
     let reading = Limited::new(body, MAX_REQUEST_BYTES).collect();
 
     let Ok(collected) = timeout(READ_TIMEOUT, reading).await else {
         let message = "the request came too slowly\n";
-        return Err(response(StatusCode::REQUEST_TIMEOUT, PLAIN, message));
+        return Err(response(StatusCode::REQUEST_TIMEOUT, PLAIN_TEXT, message));
     };
     let Ok(body) = collected else {
         let message = format!("a request may be {MAX_REQUEST_KB} KiB\n");
-        return Err(response(StatusCode::PAYLOAD_TOO_LARGE, PLAIN, message));
+        return Err(response(StatusCode::PAYLOAD_TOO_LARGE, PLAIN_TEXT, message));
     };
     Ok(Request::from_parts(head, body.to_bytes()))
 }
@@ -106,7 +104,7 @@ where
     F: Future<Output = Response<String>>,
 {
     let service = service_fn(|request| async {
-        let response = match read_whole(request).await {
+        let response = match read_body(request).await {
             Ok(request) => handler(request).await,
             Err(refusal) => refusal,
         };

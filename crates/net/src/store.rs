@@ -12,7 +12,7 @@ use redis::AsyncConnectionConfig;
 use redis::aio::MultiplexedConnection;
 use url::Url;
 
-use super::listen::is_here;
+use super::listen::is_local;
 
 /// The longest wait for a connection, and for each reply.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -42,7 +42,7 @@ pub(super) fn is_store(address: &SocketAddr) -> bool {
     lock(&ADDRESSES).iter().any(|store| {
         let is_same_host = || {
             store.ip().to_canonical() == address.ip().to_canonical()
-                || (is_here(store) && is_here(address))
+                || (is_local(store) && is_local(address))
         };
         store.port() == address.port() && is_same_host()
     })

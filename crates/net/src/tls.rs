@@ -13,8 +13,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{self, ServerConfig};
 
 /// A certificate and its private key, which are loaded again when their files change.
-// RENAME: ServerCertificate
-pub struct Certificate {
+pub struct ServerCertificate {
     files: Tls,
     loaded: Mutex<LoadedCertificate>,
 }
@@ -41,7 +40,7 @@ enum CertificateError {
     KeyMismatch(PathBuf, rustls::Error),
 }
 
-impl Certificate {
+impl ServerCertificate {
     /// Loads the files. The error is a message for the user.
     pub fn open(files: &Tls) -> Result<Self, String> {
         let modified = modification_times(files);

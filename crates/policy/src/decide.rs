@@ -12,13 +12,13 @@ use serde::Serialize;
 
 use crate::commands::CommandRules;
 use crate::hosts::HostRules;
-use crate::paths::{Access, Grant, Origin, PathRules, Refusal};
+use crate::paths::{Access, Grant, GrantOrigin, PathRefusal, PathRules};
 use crate::plan::Plan;
 use crate::profiles::ReadingCall;
-use crate::rules::{Facts, Rules};
+use crate::rules::{CallFacts, Rules};
 use crate::subject::{ServerPolicy, Subject, Traffic};
-use crate::verdict::{Findings, Verdict};
-use crate::{SECURITY, section_of};
+use crate::verdict::{Findings, PolicyVerdict};
+use crate::{SECURITY_SECTION, server_section};
 
 /// An immutable snapshot of what is allowed.
 #[derive(Debug, Default, Serialize)]
@@ -44,19 +44,18 @@ impl Policy {
         subject: Subject<'_>,
         principal: &Principal,
         action: A,
-        facts: &Facts<'_>,
-    ) -> Verdict<A> {
+        facts: &CallFacts<'_>,
+    ) -> PolicyVerdict<A> {
         let plan = action.as_ref();
         let programs = plan.programs.clone();
         match self.run_checks(subject, principal, plan, facts) {
             Ok(findings) => findings.into_verdict(action, programs),
-            Err(denial) => Verdict::Deny(Decision { programs, ..denial }),
+            Err(denial) => PolicyVerdict::Deny(Decision { programs, ..denial }),
         }
     }
 
     /// Decides what holds for a tool and a principal, leaving out the rules that read the call.
-    // RENAME: decide_for_tool
-    pub fn standing(&self, subject: Subject<'_>, principal: &Principal) -> Decision {
+    pub fn decide_for_tool(&self, subject: Subject<'_>, principal: &Principal) -> Decision {
         self.check_subject(subject, principal, None)
     }
 
@@ -66,7 +65,7 @@ impl Policy {
         subject: Subject<'_>,
         principal: &Principal,
         plan: &Plan,
-        facts: &Facts<'_>,
+        facts: &CallFacts<'_>,
     ) -> Result<Findings, Decision> {
         let mut findings = Findings::default();
 
@@ -106,7 +105,7 @@ impl Policy {
         &self,
         subject: Subject<'_>,
         principal: &Principal,
-        facts: Option<&Facts<'_>>,
+        facts: Option<&CallFacts<'_>>,
     ) -> Decision {
         let names = subject.names();
         let [exposed_name, _] = names;
@@ -121,7 +120,7 @@ impl Policy {
         }
 
         let strictest = self.rules.strictest(names, facts, |rule| {
-            traffic.is_governed_by(rule) && rule.is_for(principal)
+            traffic.is_governed_by(rule) && rule.applies_to(principal)
         });
         if let Some(matched) = strictest {
             return matched.decision(exposed_name);
@@ -129,7 +128,7 @@ impl Policy {
 
         // No rule applies, so the default for this kind of subject does.
         let Subject::Upstream {
-            own: upstream_name,
+            upstream_name,
             server,
             ..
         } = subject
@@ -137,7 +136,7 @@ impl Policy {
             return Decision::allow(Check::Allowlists, "all that the call needs is allowed");
         };
         match traffic {
-            Traffic::Sequel => return Decision::allow(Check::Protocol, "no rule denies it"),
+            Traffic::FollowUp => return Decision::allow(Check::Protocol, "no rule denies it"),
             Traffic::Sampling => return Decision::allow(Check::AllowSampling, "it is granted"),
             Traffic::Tool | Traffic::Content => {}
         }
@@ -185,11 +184,11 @@ impl Policy {
                 continue;
             };
 
-            if plan.is_file_tool && access.writes() && self.paths.asks_to_write(path) {
+            if plan.is_file_tool && access.writes() && self.paths.is_writable_with_approval(path) {
                 decision.effect = Effect::Ask;
             } else if can_widen_jail {
                 // Ask only if an approval would be enough to allow the access.
-                let widened_rules = widened_rules.get_or_init(|| self.widened(plan));
+                let widened_rules = widened_rules.get_or_init(|| self.widened_path_rules(plan));
                 if widened_rules.check(path, *access).is_ok() {
                     decision = self.ask_if_only_unlisted(decision);
                 }
@@ -209,48 +208,47 @@ impl Policy {
         if let Subject::Upstream { server, .. } = subject {
             return match server.paths.check(path, access) {
                 Ok(_) => Ok(()),
-                Err(refusal) => Err(refusal.decision(path, access, &section_of(&server.name))),
+                Err(refusal) => Err(refusal.decision(path, access, &server_section(&server.name))),
             };
         }
 
         let Err(refusal) = self.paths.check(path, access) else {
             return Ok(());
         };
-        if refusal == Refusal::Outside
+        if refusal == PathRefusal::Outside
             && let Some(start_folder) = &self.unchosen_workdir
         {
             return Err(deny_without_workdir(path, start_folder));
         }
-        Err(refusal.decision(path, access, SECURITY))
+        Err(refusal.decision(path, access, SECURITY_SECTION))
     }
 
     /// The path rules that a built-in call gets if a person approves the paths that it lacks.
     ///
     /// The added grants follow the policy's own. A grant by approval never lifts a guard.
-    // RENAME: widened_path_rules
-    pub fn widened(&self, plan: &Plan) -> PathRules {
+    pub fn widened_path_rules(&self, plan: &Plan) -> PathRules {
         let mut rules = self.paths.clone();
 
         if self.unlisted_asks {
             for (path, access) in &plan.paths {
                 let result = self.paths.check(path, *access);
-                if matches!(result, Err(Refusal::Outside | Refusal::ReadOnly)) {
+                if matches!(result, Err(PathRefusal::Outside | PathRefusal::ReadOnly)) {
                     rules.grants.push(Grant {
                         path: path.clone(),
                         write: access.writes(),
-                        origin: Origin::Approved,
+                        origin: GrantOrigin::Approved,
                     });
                 }
             }
         }
 
         if plan.is_file_tool
-            && let Some(scratch_dir) = &plan.scratch
+            && let Some(scratch_dir) = &plan.scratch_dir
         {
             rules.grants.push(Grant {
                 path: scratch_dir.clone(),
                 write: true,
-                origin: Origin::Private,
+                origin: GrantOrigin::Private,
             });
         }
         rules
@@ -261,7 +259,7 @@ impl Policy {
     fn ask_if_approval_is_required(&self, subject: Subject<'_>, decision: Decision) -> Decision {
         if self.requires_approval
             && decision.effect == Effect::Allow
-            && subject.traffic() != Traffic::Sequel
+            && subject.traffic() != Traffic::FollowUp
         {
             return Decision::ask(
                 Check::RequireApproval,
@@ -288,7 +286,7 @@ fn deny_sampling(server: &ServerPolicy) -> Decision {
     );
     let fix = format!(
         "set allow_sampling = true in {} entry, or start with --allow-sampling",
-        section_of(&server.name)
+        server_section(&server.name)
     );
     Decision::deny(Check::AllowSampling, reason, fix)
 }
@@ -322,6 +320,6 @@ fn auto_approve_fix(server: &ServerPolicy, upstream_name: &str) -> String {
     format!(
         "add {} to {} auto_approve",
         quoted(upstream_name),
-        section_of(&server.name)
+        server_section(&server.name)
     )
 }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::hosts::HostPattern;
-use crate::pattern::{Components, PathPattern, wildcard};
+use crate::pattern::{PathComponents, PathPattern, wildcard_matches};
 
 // What to do with a call that could leak private data, from the mildest to the strictest.
 // A doc comment here would become part of the config's JSON Schema.
@@ -23,8 +23,7 @@ pub enum Mode {
 
 /// What a call can do with data.
 #[derive(Clone, Copy, Default, PartialEq)]
-// RENAME: FlowLabels
-pub struct Labels {
+pub struct FlowLabels {
     /// The call can take in content that a stranger could have written.
     pub outside: bool,
     /// The call can read private data.
@@ -55,14 +54,13 @@ impl FlowRules {
     }
 
     /// Applies the user's corrections to the labels that were `derived` for a tool.
-    // RENAME: tool_labels
-    pub fn of_tool(&self, tool_names: [&str; 2], derived: Labels) -> Labels {
+    pub fn tool_labels(&self, tool_names: [&str; 2], derived: FlowLabels) -> FlowLabels {
         let base = if self.trusts(tool_names) {
-            Labels::default()
+            FlowLabels::default()
         } else {
             derived
         };
-        Labels {
+        FlowLabels {
             outside: base.outside || lists_tool(&self.outside_tools, tool_names),
             private: base.private || lists_tool(&self.private_tools, tool_names),
             open: base.open || lists_tool(&self.open_tools, tool_names),
@@ -70,7 +68,7 @@ impl FlowRules {
     }
 
     /// Whether a file, or anything in a folder, is private. Whatever is not listed as public is.
-    pub fn is_private(&self, path: &Components, is_folder: bool) -> bool {
+    pub fn is_private(&self, path: &PathComponents, is_folder: bool) -> bool {
         if lists_path_or_contents(&self.private_paths, path, is_folder) {
             return true;
         }
@@ -78,24 +76,30 @@ impl FlowRules {
     }
 
     /// Whether a file, or anything in a folder, is listed as outside content.
-    pub fn is_outside(&self, path: &Components, is_folder: bool) -> bool {
+    pub fn is_outside(&self, path: &PathComponents, is_folder: bool) -> bool {
         lists_path_or_contents(&self.outside_paths, path, is_folder)
     }
 }
 
 fn lists_tool(patterns: &[String], tool_names: [&str; 2]) -> bool {
-    patterns
-        .iter()
-        .any(|pattern| tool_names.iter().any(|name| wildcard(pattern, name)))
+    patterns.iter().any(|pattern| {
+        tool_names
+            .iter()
+            .any(|name| wildcard_matches(pattern, name))
+    })
 }
 
-fn lists_path(patterns: &[PathPattern], path: &Components) -> bool {
+fn lists_path(patterns: &[PathPattern], path: &PathComponents) -> bool {
     patterns.iter().any(|pattern| pattern.covers(path))
 }
 
-fn lists_path_or_contents(patterns: &[PathPattern], path: &Components, is_folder: bool) -> bool {
+fn lists_path_or_contents(
+    patterns: &[PathPattern],
+    path: &PathComponents,
+    is_folder: bool,
+) -> bool {
     if is_folder {
-        patterns.iter().any(|pattern| pattern.touches(path))
+        patterns.iter().any(|pattern| pattern.overlaps(path))
     } else {
         lists_path(patterns, path)
     }

@@ -24,14 +24,12 @@ pub use plan::Plan;
 pub use subject::{
     ELICITATION, GET_PROMPTS, READ_RESOURCES, ROOTS, SAMPLING, ServerPolicy, Subject, Traffic,
 };
-pub use verdict::{Permit, Query, Verdict};
+pub use verdict::{ApprovalNeeded, Permit, PolicyVerdict};
 
 /// How a suggested fix names the config section that holds the built-in tools' allowlists.
-// RENAME: SECURITY_SECTION
-pub const SECURITY: &str = "[security]";
+pub const SECURITY_SECTION: &str = "[security]";
 
 /// How a suggested fix names a server's entry in the config.
-// RENAME: server_section
-pub fn section_of(server: &str) -> String {
+pub fn server_section(server: &str) -> String {
     format!("the `{server}` server's")
 }

@@ -12,8 +12,7 @@ const MAX_SEGMENTS: usize = 126;
 const MAX_SEGMENT_BYTES: usize = 4096;
 
 /// Whether `text` matches `pattern`, in which `*` stands for any run of characters.
-// RENAME: wildcard_matches
-pub fn wildcard(pattern: &str, text: &str) -> bool {
+pub fn wildcard_matches(pattern: &str, text: &str) -> bool {
     let Some((prefix, after_prefix)) = pattern.split_once('*') else {
         return pattern == text;
     };
@@ -35,15 +34,13 @@ pub fn wildcard(pattern: &str, text: &str) -> bool {
 }
 
 /// A path's components, as written and in lower case. The root is not one of them.
-// RENAME: PathComponents
-pub struct Components {
+pub struct PathComponents {
     exact: Vec<String>,
     lowercase: Vec<String>,
 }
 
-impl Components {
-    // RENAME: new
-    pub fn of(path: &Path) -> Self {
+impl PathComponents {
+    pub fn new(path: &Path) -> Self {
         let mut exact = Vec::new();
         for component in path.components() {
             if let Component::Normal(name) = component {
@@ -109,7 +106,7 @@ impl Segment {
         match self {
             Self::AnyDepth => true,
             Self::Literal(text) => text == name,
-            Self::Wildcard(pattern) => wildcard(pattern, name),
+            Self::Wildcard(pattern) => wildcard_matches(pattern, name),
             Self::Glob(pattern, compiled) => match compiled.get_or_init(|| compile_glob(pattern)) {
                 Some(glob) => glob.is_match(name),
                 None => false,
@@ -151,7 +148,7 @@ impl PathPattern {
         };
 
         let mut segments = Vec::new();
-        for name in &Components::of(base).exact {
+        for name in &PathComponents::new(base).exact {
             segments.push(Segment::Literal(normalize(name)));
         }
         for name in glob.split('/') {
@@ -182,7 +179,7 @@ impl PathPattern {
     }
 
     /// Whether the whole of `path` matches.
-    pub fn matches(&self, path: &Components) -> bool {
+    pub fn matches(&self, path: &PathComponents) -> bool {
         // Comparing the last names first rules out nearly every path.
         if let Some(segment) = self.segments.last()
             && let Some(name) = self.names_of(path).last()
@@ -194,18 +191,17 @@ impl PathPattern {
     }
 
     /// Whether `path`, or a folder above it, matches.
-    pub fn covers(&self, path: &Components) -> bool {
+    pub fn covers(&self, path: &PathComponents) -> bool {
         self.deepest_match(path).is_some()
     }
 
     /// Whether the pattern covers `path`, or could match anything beneath it.
-    // RENAME: overlaps
-    pub fn touches(&self, path: &Components) -> bool {
+    pub fn overlaps(&self, path: &PathComponents) -> bool {
         self.covers(path) || self.states_after(path) != 0
     }
 
     /// Whether being at `path`, and not elsewhere, is what could make something beneath it match.
-    pub fn leads_through(&self, path: &Components) -> bool {
+    pub fn leads_through(&self, path: &PathComponents) -> bool {
         // Every path gets past a leading `**`, so only the states beyond those depend on `path`.
         let leading_any_depth = self
             .segments
@@ -216,12 +212,12 @@ impl PathPattern {
     }
 
     /// The number of components in the longest leading part of `path` that matches.
-    pub(crate) fn deepest_match(&self, path: &Components) -> Option<usize> {
+    pub(crate) fn deepest_match(&self, path: &PathComponents) -> Option<usize> {
         self.matching_depths(path).pop()
     }
 
     /// The number of components in each leading part of `path` that matches, the shortest first.
-    pub(crate) fn matching_depths(&self, path: &Components) -> Vec<usize> {
+    pub(crate) fn matching_depths(&self, path: &PathComponents) -> Vec<usize> {
         let names = self.names_of(path);
         let mut depths = Vec::new();
 
@@ -250,7 +246,7 @@ impl PathPattern {
     }
 
     /// The components of `path`, in the case that this pattern compares.
-    fn names_of<'a>(&self, path: &'a Components) -> &'a [String] {
+    fn names_of<'a>(&self, path: &'a PathComponents) -> &'a [String] {
         if self.match_case {
             &path.exact
         } else {
@@ -263,7 +259,7 @@ impl PathPattern {
     }
 
     /// The states once every component of `path` has been read.
-    fn states_after(&self, path: &Components) -> StateSet {
+    fn states_after(&self, path: &PathComponents) -> StateSet {
         let mut states = self.initial_states();
         for name in self.names_of(path) {
             states = self.advance(states, name);
@@ -332,7 +328,7 @@ mod tests {
         let theirs = glob.unwrap().compile_matcher();
         let ours = PathPattern::new(Path::new("/"), pattern, false).unwrap();
         assert_eq!(
-            ours.matches(&Components::of(Path::new(path))),
+            ours.matches(&PathComponents::new(Path::new(path))),
             theirs.is_match(path)
         );
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_protocol::Decision;
 
-use crate::commands::Located;
+use crate::commands::LocatedCommand;
 use crate::hosts::Destination;
 use crate::paths::Access;
 
@@ -12,15 +12,14 @@ use crate::paths::Access;
 #[derive(Debug, Default)]
 pub struct Plan {
     pub paths: Vec<(PathBuf, Access)>,
-    pub commands: Vec<Located>,
+    pub commands: Vec<LocatedCommand>,
     pub hosts: Vec<Destination>,
     /// Why the needs could not all be found, and anything else that stands in the call's way.
     pub obstacles: Vec<Decision>,
     /// Every program that a shell command would start. The decision carries this list to the log.
     pub programs: Option<Vec<String>>,
     /// The caller's own `TMPDIR`, which a built-in tool may use whatever is granted.
-    // RENAME: scratch_dir
-    pub scratch: Option<PathBuf>,
+    pub scratch_dir: Option<PathBuf>,
     /// A file tool's change can be shown to a person, so a file tool asks for approval of some
     /// writes that a command would be denied.
     pub is_file_tool: bool,
@@ -28,7 +27,7 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn is_in_scratch_dir(&self, path: &Path) -> bool {
-        self.scratch
+        self.scratch_dir
             .as_ref()
             .is_some_and(|scratch_dir| path.starts_with(scratch_dir))
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::hosts::HostRules;
 use crate::paths::PathRules;
-use crate::pattern::wildcard;
+use crate::pattern::wildcard_matches;
 use crate::profiles::ReadingCall;
 use crate::rules::Rule;
 
@@ -26,14 +26,11 @@ pub enum Subject<'a> {
     Upstream {
         traffic: Traffic,
         /// The name that clients see.
-        // RENAME: exposed_name
-        exposed: &'a str,
+        exposed_name: &'a str,
         /// The name that clients would see if the config did not rename the tool.
-        // RENAME: default_name
-        unrenamed: &'a str,
+        default_name: &'a str,
         /// The name that the server itself uses.
-        // RENAME: upstream_name
-        own: &'a str,
+        upstream_name: &'a str,
         server: &'a ServerPolicy,
     },
 }
@@ -45,8 +42,8 @@ impl<'a> Subject<'a> {
         match self {
             Self::Builtin(name) => [name, name],
             Self::Upstream {
-                exposed: exposed_name,
-                unrenamed: default_name,
+                exposed_name,
+                default_name,
                 ..
             } => [exposed_name, default_name],
         }
@@ -54,13 +51,12 @@ impl<'a> Subject<'a> {
 
     /// The server's name, and the name that the server uses for the subject. A built-in tool has
     /// neither.
-    // RENAME: server_and_upstream_name
-    pub fn behind(self) -> Option<(&'a str, &'a str)> {
+    pub fn server_and_upstream_name(self) -> Option<(&'a str, &'a str)> {
         match self {
             Self::Builtin(_) => None,
             Self::Upstream {
                 server,
-                own: upstream_name,
+                upstream_name,
                 ..
             } => Some((&server.name, upstream_name)),
         }
@@ -83,21 +79,19 @@ pub enum Traffic {
     Content,
     /// What follows from an allowed call: its task, or its server's question to the user. Only a
     /// rule can deny this traffic.
-    // RENAME: FollowUp
-    Sequel,
+    FollowUp,
     /// The server's request to use the client's model.
     Sampling,
 }
 
 impl Traffic {
     /// Classifies a name from which the server's prefix has been removed.
-    // RENAME: from_name
-    pub fn of(name: &str) -> Self {
+    pub fn from_name(name: &str) -> Self {
         match name {
             READ_RESOURCES | GET_PROMPTS => Self::Content,
             SAMPLING => Self::Sampling,
-            ROOTS | ELICITATION => Self::Sequel,
-            _ if is_task_method(name) => Self::Sequel,
+            ROOTS | ELICITATION => Self::FollowUp,
+            _ if is_task_method(name) => Self::FollowUp,
             _ => Self::Tool,
         }
     }
@@ -106,15 +100,15 @@ impl Traffic {
     pub(crate) fn is_governed_by(self, rule: &Rule) -> bool {
         match self {
             Self::Tool => true,
-            Self::Content => !rule.is_about_tools(),
-            Self::Sequel => is_meant_for_methods(rule) && rule.effect == Effect::Deny,
+            Self::Content => !rule.reads_annotations(),
+            Self::FollowUp => is_meant_for_methods(rule) && rule.effect == Effect::Deny,
             Self::Sampling => is_meant_for_methods(rule),
         }
     }
 }
 
 fn is_task_method(name: &str) -> bool {
-    Method::named(name).is_some_and(|method| method.is_about_task())
+    Method::from_name(name).is_some_and(|method| method.is_about_task())
 }
 
 /// Whether `rule` is meant for MCP methods, and not only for tools.
@@ -122,10 +116,10 @@ fn is_task_method(name: &str) -> bool {
 /// A rule on the arguments of all a server's tools must not deny what follows from a call that it
 /// let through. So a rule that reads arguments counts only if it spells out a method's `/`.
 fn is_meant_for_methods(rule: &Rule) -> bool {
-    if rule.is_about_tools() {
+    if rule.reads_annotations() {
         return false;
     }
-    !rule.is_about_calls() || rule.tool.contains('/')
+    !rule.reads_call() || rule.tool.contains('/')
 }
 
 /// What one upstream server may do.
@@ -147,10 +141,10 @@ impl ServerPolicy {
     pub(crate) fn auto_approves(&self, traffic: Traffic, upstream_name: &str) -> bool {
         for pattern in &self.auto_approve {
             // A tool cannot gain the approval of a method by taking the method's name.
-            if traffic == Traffic::Tool && Traffic::of(pattern) == Traffic::Content {
+            if traffic == Traffic::Tool && Traffic::from_name(pattern) == Traffic::Content {
                 continue;
             }
-            if wildcard(pattern, upstream_name) {
+            if wildcard_matches(pattern, upstream_name) {
                 return true;
             }
         }

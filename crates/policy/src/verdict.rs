@@ -9,14 +9,13 @@ use ravenclaws_protocol::{Check, Decision, Effect};
 const MAX_REASONS: usize = 20;
 
 /// The policy's answer to a call.
-// RENAME: PolicyVerdict
-pub enum Verdict<A> {
+pub enum PolicyVerdict<A> {
     Allow(Permit<A>),
-    Ask(Query<A>),
+    Ask(ApprovalNeeded<A>),
     Deny(Decision),
 }
 
-impl<A> Verdict<A> {
+impl<A> PolicyVerdict<A> {
     /// The verdict as one decision, to show or to log.
     pub fn decision(&self) -> Decision {
         match self {
@@ -49,25 +48,22 @@ impl<A> Permit<A> {
 }
 
 /// Why a call needs a person. Nothing denies the call, so their approval is all that it lacks.
-// RENAME: ApprovalNeeded
-pub struct Query<A> {
+pub struct ApprovalNeeded<A> {
     /// The concern that an approval of the tool would settle.
-    // RENAME: tool_concern
-    pub of_tool: Option<Decision>,
+    pub tool_concern: Option<Decision>,
     /// The concerns that need an approval for each call.
-    // RENAME: call_concerns
-    pub of_call: Vec<Decision>,
+    pub call_concerns: Vec<Decision>,
     programs: Option<Vec<String>>,
     action: A,
 }
 
-impl<A> Query<A> {
+impl<A> ApprovalNeeded<A> {
     pub fn action(&self) -> &A {
         &self.action
     }
 
     fn concerns(&self) -> impl Iterator<Item = &Decision> {
-        self.of_call.iter().chain(&self.of_tool)
+        self.call_concerns.iter().chain(&self.tool_concern)
     }
 
     /// The reasons to show to a person. A long list ends with a count of those left out.
@@ -103,8 +99,7 @@ impl<A> Query<A> {
     }
 
     /// Permits the call, once it has been approved. `reason` says by whom or by what.
-    // RENAME: approve
-    pub fn approved(self, reason: String) -> Permit<A> {
+    pub fn approve(self, reason: String) -> Permit<A> {
         let decision = Decision {
             programs: self.programs,
             ..Decision::allow(Check::Approvals, reason)
@@ -148,10 +143,14 @@ impl Findings {
     }
 
     /// Allows the call if its tool is allowed and nothing objects to it. Otherwise asks.
-    pub(crate) fn into_verdict<A>(self, action: A, programs: Option<Vec<String>>) -> Verdict<A> {
+    pub(crate) fn into_verdict<A>(
+        self,
+        action: A,
+        programs: Option<Vec<String>>,
+    ) -> PolicyVerdict<A> {
         match self.tool_decision {
             Some(allowed) if allowed.effect == Effect::Allow && self.call_concerns.is_empty() => {
-                Verdict::Allow(Permit::new(
+                PolicyVerdict::Allow(Permit::new(
                     Decision {
                         programs,
                         ..allowed
@@ -159,9 +158,9 @@ impl Findings {
                     action,
                 ))
             }
-            tool_decision => Verdict::Ask(Query {
-                of_tool: tool_decision.filter(|decision| decision.effect == Effect::Ask),
-                of_call: self.call_concerns,
+            tool_decision => PolicyVerdict::Ask(ApprovalNeeded {
+                tool_concern: tool_decision.filter(|decision| decision.effect == Effect::Ask),
+                call_concerns: self.call_concerns,
                 programs,
                 action,
             }),

@@ -1,9 +1,9 @@
 //! A request on its way into the pipeline, in the same form whichever transport it came by.
 
-use crate::compat::Era;
 use std::sync::Arc;
 
-use crate::{Caller, Method, NO_SESSION, Peer, Principal, Raw, Trace, Within};
+use crate::compat::Era;
+use crate::{Caller, Method, NO_SESSION, NestedCallContext, Peer, Principal, Raw, TraceContext};
 
 /// A request that reaches a tool or a server.
 #[derive(Clone)]
@@ -22,16 +22,14 @@ pub struct Call {
     pub peer: Option<Arc<Peer>>,
     /// Present if the call is made from inside, by a snippet or for a task. Such a call may use the
     /// tools that code mode does not list.
-    // RENAME: nested
-    pub within: Option<Arc<Within>>,
+    pub nested: Option<Arc<NestedCallContext>>,
     /// The span that the call arrived in, until the gate gives the call a span of its own.
-    pub trace: Option<Arc<Trace>>,
+    pub trace: Option<Arc<TraceContext>>,
 }
 
 impl Call {
     /// Makes a tool call for the local user, with one of our own commands as the client's name.
-    // RENAME: from_command
-    pub fn by(command: &str, tool: String, arguments: Raw) -> Self {
+    pub fn from_command(command: &str, tool: String, arguments: Raw) -> Self {
         Self {
             caller: Caller::new(Principal::local(), command),
             method: Method::CallTool,
@@ -40,7 +38,7 @@ impl Call {
             params: None,
             meta: None,
             peer: None,
-            within: None,
+            nested: None,
             trace: None,
         }
     }

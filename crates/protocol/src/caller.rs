@@ -8,8 +8,7 @@ use crate::random;
 use crate::text::truncate;
 
 /// The name of the principal that stands for the user who started this process.
-// RENAME: LOCAL_PRINCIPAL
-pub const LOCAL: &str = "local";
+pub const LOCAL_PRINCIPAL: &str = "local";
 
 const MAX_CLIENT_NAME_BYTES: usize = 200;
 
@@ -30,13 +29,12 @@ impl Principal {
     /// Returns the principal of the user who started this process.
     pub fn local() -> &'static Arc<Self> {
         static PRINCIPAL: LazyLock<Arc<Principal>> =
-            LazyLock::new(|| Arc::new(Principal::named(LOCAL, Vec::new())));
+            LazyLock::new(|| Arc::new(Principal::new(LOCAL_PRINCIPAL, Vec::new())));
         &PRINCIPAL
     }
 
     /// Makes a principal that is not read-only and has no tenure.
-    // RENAME: new
-    pub fn named(name: &str, groups: Vec<String>) -> Self {
+    pub fn new(name: &str, groups: Vec<String>) -> Self {
         Self {
             name: name.into(),
             groups,
@@ -55,7 +53,7 @@ impl Principal {
     }
 
     pub fn is_local(&self) -> bool {
-        self.name == LOCAL
+        self.name == LOCAL_PRINCIPAL
     }
 }
 
@@ -89,8 +87,7 @@ const SAMPLED_FLAG: u8 = 1;
 
 /// A span of a trace, as W3C Trace Context defines it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME: TraceContext
-pub struct Trace {
+pub struct TraceContext {
     /// The id of the whole trace.
     pub id: String,
     /// The id of this span.
@@ -100,7 +97,7 @@ pub struct Trace {
     pub is_sampled: bool,
 }
 
-impl Trace {
+impl TraceContext {
     /// The name of the HTTP header, and of the key in `_meta`, that carries a trace.
     pub const KEY: &str = "traceparent";
 
@@ -133,8 +130,7 @@ impl Trace {
     /// Starts a span under `parent`, or in a new trace if there is none.
     ///
     /// Returns `None` if the kernel gives no random bytes.
-    // RENAME: new_span
-    pub fn under(parent: Option<&Self>) -> Option<Self> {
+    pub fn new_span(parent: Option<&Self>) -> Option<Self> {
         const RANDOM_BYTES: usize = (SPAN_ID_DIGITS + TRACE_ID_DIGITS) / 2;
 
         let digits = hex::encode(random::<RANDOM_BYTES>().ok()?);

@@ -99,13 +99,11 @@ impl Limits {
         Duration::from_secs(self.timeout_secs)
     }
 
-    // RENAME: approval_timeout
-    pub fn approval(&self) -> Duration {
+    pub fn approval_timeout(&self) -> Duration {
         Duration::from_secs(self.approval_secs)
     }
 
-    // RENAME: stall_timeout
-    pub fn stall(&self) -> Duration {
+    pub fn stall_timeout(&self) -> Duration {
         Duration::from_secs(self.stall_secs)
     }
 
@@ -119,8 +117,7 @@ impl Limits {
 
     /// Returns the limits that a server's jail and connection are made from. Compare two results to
     /// learn whether a change of config affects a running server.
-    // RENAME: fixed_at_server_start
-    pub fn of_servers(&self) -> [u64; 9] {
+    pub fn fixed_at_server_start(&self) -> [u64; 9] {
         [
             self.timeout_secs,
             self.memory_mb,
@@ -135,8 +132,7 @@ impl Limits {
     }
 
     /// Returns the limits that a transport to clients reads once, when it starts.
-    // RENAME: fixed_at_transport_start
-    pub fn of_clients(&self) -> [u64; 8] {
+    pub fn fixed_at_transport_start(&self) -> [u64; 8] {
         [
             self.message_mb,
             self.message_depth,

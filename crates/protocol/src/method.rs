@@ -30,8 +30,7 @@ impl Method {
     ];
 
     /// The inverse of [`Self::name`].
-    // RENAME: from_name
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|method| method.name() == name)
     }
 
@@ -62,8 +61,7 @@ impl Method {
     }
 
     /// Whether the result may be `input_required`.
-    // RENAME: may_require_input
-    pub fn has_rounds(self) -> bool {
+    pub fn may_require_input(self) -> bool {
         matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource)
     }
 
@@ -78,22 +76,20 @@ impl Method {
 
 /// One of the lists that a server offers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: ListKind
-pub enum List {
+pub enum ListKind {
     Tools,
     Prompts,
     Resources,
     Templates,
 }
 
-impl List {
+impl ListKind {
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
     /// The lists that have a `list_changed` notification. That of resources covers templates too.
     pub const ANNOUNCED: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
 
     /// The inverse of [`Self::method`].
-    // RENAME: from_method
-    pub fn named(method: &str) -> Option<Self> {
+    pub fn from_method(method: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|list| list.method() == method)
     }
 

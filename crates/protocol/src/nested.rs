@@ -10,13 +10,11 @@ use crate::lock;
 
 /// The state that the nested calls of one snippet or task share.
 #[derive(Default)]
-// RENAME: NestedCallContext
-pub struct Within {
+pub struct NestedCallContext {
     /// The sequence number of the audit record of the snippet's own call.
     pub parent: Option<u64>,
     /// Whether the snippet may call only tools that change nothing.
-    // RENAME: is_read_only
-    pub only_inspects: bool,
+    pub is_read_only: bool,
     pauses: Mutex<ClockPauses>,
 }
 
@@ -31,20 +29,19 @@ struct ClockPauses {
 }
 
 /// Keeps a snippet's clock paused until it is dropped.
-pub struct ClockPauseGuard<'a>(&'a Within);
+pub struct ClockPauseGuard<'a>(&'a NestedCallContext);
 
-impl Within {
+impl NestedCallContext {
     pub fn new(parent: u64, is_read_only: bool) -> Self {
         Self {
             parent: Some(parent),
-            only_inspects: is_read_only,
+            is_read_only,
             pauses: Mutex::default(),
         }
     }
 
     /// Pauses the snippet's clock, because a person may be asked something.
-    // RENAME: pause_clock
-    pub fn hold(&self) -> ClockPauseGuard<'_> {
+    pub fn pause_clock(&self) -> ClockPauseGuard<'_> {
         let mut pauses = lock(&self.pauses);
         pauses.guards += 1;
         if pauses.paused_since.is_none() {
@@ -54,8 +51,7 @@ impl Within {
     }
 
     /// Returns how long the clock has been paused in all, including any current pause.
-    // RENAME: time_paused
-    pub fn held(&self) -> Duration {
+    pub fn time_paused(&self) -> Duration {
         let pauses = lock(&self.pauses);
         match pauses.paused_since {
             Some(since) => pauses.completed + since.elapsed(),
@@ -67,7 +63,7 @@ impl Within {
 impl Drop for ClockPauseGuard<'_> {
     fn drop(&mut self) {
         // This takes the lock too, so it must come first.
-        let total = self.0.held();
+        let total = self.0.time_paused();
 
         let mut pauses = lock(&self.0.pauses);
         pauses.guards -= 1;

@@ -12,8 +12,7 @@ use crate::{Raw, Reply};
 /// The severity of an MCP log message, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME: LogLevel
-pub enum Level {
+pub enum LogLevel {
     Debug,
     Info,
     Notice,
@@ -59,17 +58,15 @@ pub struct Peer {
     /// A JSON object, as the client declared it.
     pub capabilities: Raw,
     /// The least severe log message that the client has asked for.
-    pub log_level: Option<Level>,
+    pub log_level: Option<LogLevel>,
     pub wants_progress: bool,
     /// The parameters with which the client cancelled this call.
     pub cancellation: OnceLock<Raw>,
     /// Set once a person has approved this call.
     pub approval: OnceLock<()>,
     /// Set if this call's result is redacted, so that its notifications are redacted too.
-    // RENAME: notification_filter
-    pub filter: OnceLock<NotificationFilter>,
-    // RENAME: channel
-    pub way: Box<dyn ClientChannel>,
+    pub notification_filter: OnceLock<NotificationFilter>,
+    pub channel: Box<dyn ClientChannel>,
 }
 
 impl Peer {
@@ -86,16 +83,15 @@ impl Peer {
     }
 
     /// Sends a progress notification. A client that reads too slowly misses some.
-    // RENAME: notify_progress
-    pub fn progress(&self, params: &Raw) -> bool {
+    pub fn notify_progress(&self, params: &Raw) -> bool {
         self.notify(Self::PROGRESS, params)
     }
 
     /// Sends a notification through the call's filter, if it has one. Returns whether it was taken.
     pub fn notify(&self, method: &str, params: &Raw) -> bool {
-        match self.filter.get() {
-            Some(filter) => self.way.notify(method, &filter(params)),
-            None => self.way.notify(method, params),
+        match self.notification_filter.get() {
+            Some(filter) => self.channel.notify(method, &filter(params)),
+            None => self.channel.notify(method, params),
         }
     }
 }

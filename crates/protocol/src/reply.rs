@@ -23,8 +23,7 @@ impl Reply {
     }
 
     /// Makes a result that is not a tool's, and so has no `isError` to read.
-    // RENAME: success
-    pub fn of(body: Raw) -> Self {
+    pub fn success(body: Raw) -> Self {
         Self::Result {
             body,
             failed: false,
@@ -58,8 +57,7 @@ impl Reply {
 
     /// Like [`Self::denial`], for a request that has no tool's result to carry the decision. This
     /// makes a JSON-RPC error, and clients find the decision in its `data`.
-    // RENAME: denial_error
-    pub fn refusal(code: i32, message: &str, decision: &Decision) -> Self {
+    pub fn denial_error(code: i32, message: &str, decision: &Decision) -> Self {
         let error = json!({
             "code": code,
             "message": message,
@@ -90,8 +88,7 @@ impl Reply {
     }
 
     /// Returns the name of the body's member that can hold our own keys.
-    // RENAME: metadata_key
-    pub fn holder(&self) -> &'static str {
+    pub fn metadata_key(&self) -> &'static str {
         match self {
             Self::Result { .. } => "_meta",
             Self::Error(_) => "data",

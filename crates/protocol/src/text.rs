@@ -93,8 +93,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Returns the lines that differ, with a few lines of context.
-// RENAME: unified_diff
-pub fn difference(old: &str, new: &str) -> String {
+pub fn unified_diff(old: &str, new: &str) -> String {
     TextDiff::configure()
         .timeout(DIFF_TIMEOUT)
         .diff_lines(old, new)
@@ -168,8 +167,7 @@ pub fn with_causes(error: &dyn Error) -> String {
 
 /// Compares without regard to case, as Go's JSON decoder does. For that decoder, the long s and the
 /// Kelvin sign are `s` and `k`.
-// RENAME: eq_ignore_case
-pub fn same_but_for_case(a: &str, b: &str) -> bool {
+pub fn eq_ignore_case(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() {
         return a.eq_ignore_ascii_case(b);
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::folder::{parse, persist};
-use crate::{IfExists, State};
+use crate::{IfExists, StateFolder};
 
 const COUNTS_LOCK: &str = "counts.lock";
 
@@ -21,9 +21,9 @@ pub enum Count {
 }
 
 /// The entries of a state folder that have a lifetime.
-pub struct Expiring<'a>(&'a State);
+pub struct Expiring<'a>(&'a StateFolder);
 
-impl State {
+impl StateFolder {
     pub fn expiring(&self) -> Expiring<'_> {
         Expiring(self)
     }

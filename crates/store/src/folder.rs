@@ -22,8 +22,7 @@ const OWNER_ONLY: u32 = 0o700;
 
 /// This user's state folder. An entry's name is its path below that folder.
 #[derive(Clone, Debug)]
-// RENAME: StateFolder
-pub struct State {
+pub struct StateFolder {
     folder: PathBuf,
 }
 
@@ -69,7 +68,7 @@ pub(crate) fn persist(file: NamedTempFile, path: &Path, if_exists: IfExists) -> 
     Err(failed.error)
 }
 
-impl State {
+impl StateFolder {
     pub fn new(folder: &Path) -> Self {
         Self {
             folder: folder.into(),
@@ -176,7 +175,7 @@ impl State {
 
     /// The name of the entry that records the user's trust in a config.
     pub fn trust_entry(config: &Path) -> String {
-        let real = paths::real_parent(config).unwrap_or_else(|_| config.into());
+        let real = paths::real_path_no_follow(config).unwrap_or_else(|_| config.into());
         format!("trust/{}", key_for(&real))
     }
 

@@ -13,8 +13,8 @@ mod seen;
 mod store;
 
 pub use expiring::Count;
-pub use folder::{FileLock, State, key_for, make_private_folder};
-pub use runs::{Run, RunApproval, RunKey, Runs, SESSION_LIFE, Source};
+pub use folder::{FileLock, StateFolder, key_for, make_private_folder};
+pub use runs::{DataSource, Run, RunApproval, RunKey, Runs, SESSION_LIFE};
 pub use seen::{Extent, SeenFiles, Stamp, Version};
 pub use store::{Store, StoreLock, StoreVersion};
 

@@ -35,7 +35,7 @@ const MERGE: &str = "for i = 2, #ARGV, 2 do redis.call('hset', KEYS[1], ARGV[i],
                      redis.call('pexpire', KEYS[1], ARGV[1]) return redis.call('hgetall', KEYS[1])";
 
 pub(crate) struct RedisStore {
-    config: fleet::Store,
+    config: fleet::StoreConfig,
     runtime: Handle,
     link: Mutex<Link>,
     /// Dropping this ends the connection's thread.
@@ -68,7 +68,7 @@ async fn reconnect(store: Weak<RedisStore>) {
 }
 
 impl RedisStore {
-    pub fn open(config: &fleet::Store) -> io::Result<Arc<Self>> {
+    pub fn open(config: &fleet::StoreConfig) -> io::Result<Arc<Self>> {
         let (stop, stopped) = oneshot::channel();
         let (report, reported) = mpsc::channel();
         let url = config.url.clone();

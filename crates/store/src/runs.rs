@@ -30,8 +30,7 @@ const APPROVED_FIELD_PREFIX: &str = "approved ";
 
 /// A call that took in outside content, or read private data.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-// RENAME: DataSource
-pub struct Source {
+pub struct DataSource {
     /// The `seq` of the call's record.
     pub call: u64,
     /// Its tool, and what the tool was used on.
@@ -41,7 +40,7 @@ pub struct Source {
     pub is_elsewhere: bool,
 }
 
-impl Source {
+impl DataSource {
     /// Adds this source to a bounded list.
     pub fn add_to(self, sources: &mut Vec<Self>) {
         if sources.contains(&self) {
@@ -69,9 +68,9 @@ pub struct Run {
     /// Approvals for this run, by the id of the approved tool.
     pub approved: HashMap<String, RunApproval>,
     /// The calls that took in content which a stranger could have written.
-    pub outside: Vec<Source>,
+    pub outside: Vec<DataSource>,
     /// The calls that read private data.
-    pub private: Vec<Source>,
+    pub private: Vec<DataSource>,
     /// The versions of files that the run has read. Each replica has its own.
     pub files: Arc<SeenFiles>,
     /// Digests of the commands that data flow refused a connection, newest first.
@@ -136,7 +135,7 @@ impl Run {
                 return Ok(());
             }
         };
-        let source = Source {
+        let source = DataSource {
             is_elsewhere: true,
             ..serde_json::from_str(text)?
         };

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::folder::{LOCK_POLL, LOCK_WAIT, parse};
 use crate::redis_store::{RedisLock, RedisStore};
-use crate::{Count, FileLock, IfExists, State};
+use crate::{Count, FileLock, IfExists, StateFolder};
 
 /// The entry that changes whenever a person has changed pins, grants or logins.
 const VERSION_ENTRY: &str = "news";
@@ -23,7 +23,7 @@ const VERSION_ENTRY: &str = "news";
 /// A Redis or Valkey server if the config names one, and otherwise the state folder.
 #[derive(Clone)]
 pub struct Store {
-    folder: State,
+    folder: StateFolder,
     redis: Option<Arc<RedisStore>>,
 }
 
@@ -57,7 +57,7 @@ impl StoreLock {
 
 impl Store {
     /// A store in the state folder.
-    pub fn local(folder: &State) -> Self {
+    pub fn local(folder: &StateFolder) -> Self {
         Self {
             folder: folder.clone(),
             redis: None,
@@ -66,7 +66,7 @@ impl Store {
 
     /// The store that a config's `[state]` names, if it names one. This blocks for the first
     /// attempt to connect. If that fails, each use fails until a later attempt succeeds.
-    pub fn open(folder: &State, shared: Option<&fleet::Store>) -> io::Result<Self> {
+    pub fn open(folder: &StateFolder, shared: Option<&fleet::StoreConfig>) -> io::Result<Self> {
         let redis = shared.map(RedisStore::open).transpose()?;
         Ok(Self {
             folder: folder.clone(),

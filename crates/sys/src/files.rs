@@ -10,8 +10,7 @@ use nix::errno::Errno;
 /// Returns a path that leads to the very file behind `fd`, whatever has happened to its name.
 ///
 /// The path is valid only in this process, and only while `fd` stays open.
-// RENAME: descriptor_path
-pub fn by_descriptor(fd: impl AsFd) -> PathBuf {
+pub fn descriptor_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 

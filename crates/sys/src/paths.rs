@@ -1,11 +1,9 @@
 //! Resolves paths as the kernel would, and finds the file that a program's name stands for.
 
-use std::env;
 use std::ffi::OsString;
-use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::{env, fs, io};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
@@ -19,22 +17,20 @@ const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const EXECUTE_BITS: u32 = 0o111;
 
 /// Whether `path` is absolute and has no `..`. If it also has no link, it needs no resolving.
-// RENAME: is_absolute_without_dotdot
-pub fn is_plain(path: &Path) -> bool {
+pub fn is_absolute_without_dotdot(path: &Path) -> bool {
     path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
 }
 
 /// Follows every link in the absolute `path`, even one that dangles.
 ///
 /// Unlike with [`fs::canonicalize`], the last components need not exist.
-// RENAME: real_path
-pub fn real(path: &Path) -> io::Result<PathBuf> {
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     if path.as_os_str().len() > libc::PATH_MAX as usize {
         return Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG));
     }
     // Most paths hold no link, and one system call can tell.
-    if is_plain(path) && has_no_links(path) {
-        return Ok(tidy(path));
+    if is_absolute_without_dotdot(path) && has_no_links(path) {
+        return Ok(normalize(path));
     }
     follow_links(path)
 }
@@ -91,19 +87,17 @@ fn reversed_components(path: &Path) -> Vec<OsString> {
 }
 
 /// Like [`real_path`], but a link in the last component is not followed.
-// RENAME: real_path_no_follow
-pub fn real_parent(path: &Path) -> io::Result<PathBuf> {
+pub fn real_path_no_follow(path: &Path) -> io::Result<PathBuf> {
     if let Some(parent) = path.parent()
         && let Some(name) = path.file_name()
     {
-        return Ok(real(parent)?.join(name));
+        return Ok(real_path(parent)?.join(name));
     }
-    real(path)
+    real_path(path)
 }
 
 /// Removes `.` and `..` from the absolute `path`, without consulting the file system.
-// RENAME: normalize
-pub fn tidy(path: &Path) -> PathBuf {
+pub fn normalize(path: &Path) -> PathBuf {
     let mut normalized = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {

@@ -29,15 +29,13 @@ fn set_filter(program: &[sock_filter], flags: c_ulong) -> nix::Result<c_long> {
 }
 
 /// Puts this thread under one more filter, which has no supervisor.
-// RENAME: install_unsupervised
-pub fn add(program: &[sock_filter]) -> nix::Result<()> {
+pub fn install_unsupervised(program: &[sock_filter]) -> nix::Result<()> {
     set_filter(program, 0)?;
     Ok(())
 }
 
 /// Puts this thread under a filter, and returns the descriptor on which its notifications arrive.
-// RENAME: install_supervised
-pub fn install(program: &[sock_filter]) -> nix::Result<OwnedFd> {
+pub fn install_supervised(program: &[sock_filter]) -> nix::Result<OwnedFd> {
     // Once the supervisor has received a call, no signal handler may interrupt it. Otherwise the
     // call would be restarted, and its work done twice.
     let flags =
@@ -49,8 +47,7 @@ pub fn install(program: &[sock_filter]) -> nix::Result<OwnedFd> {
 
 /// A system call that waits for the supervisor's answer.
 #[derive(Clone, Copy)]
-// RENAME: SeccompNotification
-pub struct Notification {
+pub struct SeccompNotification {
     /// Identifies the call when it is answered.
     pub id: u64,
     /// The thread that made the call.
@@ -61,10 +58,9 @@ pub struct Notification {
 }
 
 /// The supervisor's end of a filter. It receives system calls, and answers each by its id.
-// RENAME: SeccompListener
-pub struct Listener(OwnedFd);
+pub struct SeccompListener(OwnedFd);
 
-impl Listener {
+impl SeccompListener {
     /// Wraps a descriptor that [`install_supervised`] returned.
     pub fn new(fd: OwnedFd) -> Self {
         // With this flag, each side hands the processor straight to the other. Kernels before 6.6
@@ -95,8 +91,7 @@ impl Listener {
     }
 
     /// Waits for the next system call.
-    // RENAME: receive
-    pub fn next(&self) -> nix::Result<Notification> {
+    pub fn receive(&self) -> nix::Result<SeccompNotification> {
         // The kernel refuses a buffer that is not zeroed.
         let mut received = libc::seccomp_notif {
             id: 0,
@@ -113,7 +108,7 @@ impl Listener {
         // bytes make a valid value.
         unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut received) }?;
 
-        Ok(Notification {
+        Ok(SeccompNotification {
             id: received.id,
             thread: Pid::from_raw(received.pid as i32),
             number: received.data.nr.into(),
@@ -122,8 +117,7 @@ impl Listener {
     }
 
     /// Whether every process under the filter has ended.
-    // RENAME: has_hung_up
-    pub fn is_deserted(&self) -> bool {
+    pub fn has_hung_up(&self) -> bool {
         let mut watched = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
         if poll(&mut watched, PollTimeout::ZERO).is_err() {
             return false;
@@ -134,8 +128,7 @@ impl Listener {
     }
 
     /// Fails if the call no longer waits for an answer, because its thread has died.
-    // RENAME: check_pending
-    pub fn confirm(&self, mut id: u64) -> nix::Result<()> {
+    pub fn check_pending(&self, mut id: u64) -> nix::Result<()> {
         // SAFETY: `NOTIF_ID_VALID` reads one `u64`, which is the type of `id`.
         unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }?;
         Ok(())
@@ -183,8 +176,12 @@ impl Listener {
     /// Ends the call by giving the caller a copy of `file` as its result.
     ///
     /// The caller may run before `file` is closed here.
-    // RENAME: finish_with_shared_file
-    pub fn share(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) -> nix::Result<()> {
+    pub fn finish_with_shared_file(
+        &self,
+        id: u64,
+        file: BorrowedFd<'_>,
+        close_on_exec: bool,
+    ) -> nix::Result<()> {
         let flags = libc::SECCOMP_ADDFD_FLAG_SEND as u32;
         self.add_descriptor(id, file, close_on_exec, flags)?;
         Ok(())
@@ -192,8 +189,12 @@ impl Listener {
 
     /// Like [`Self::finish_with_shared_file`], but the caller has the only copy by the time that it
     /// runs. That costs a second wake-up.
-    // RENAME: finish_with_moved_file
-    pub fn give(&self, id: u64, file: OwnedFd, close_on_exec: bool) -> nix::Result<()> {
+    pub fn finish_with_moved_file(
+        &self,
+        id: u64,
+        file: OwnedFd,
+        close_on_exec: bool,
+    ) -> nix::Result<()> {
         let number = self.add_descriptor(id, file.as_fd(), close_on_exec, 0)?;
         drop(file);
         self.finish(id, number.into())

@@ -1,9 +1,9 @@
 //! `audit show SEQ`: one call, with all that belongs to it.
 
 use console::style;
-use ravenclaws_audit::read::words::{items, particulars, plain};
-use ravenclaws_audit::read::{Record, Story};
-use ravenclaws_audit::{Position, Source};
+use ravenclaws_audit::read::words::{items, plain_text, specific_members};
+use ravenclaws_audit::read::{CallHistory, LogLine};
+use ravenclaws_audit::{LogFiles, RecordPosition};
 
 use super::Fault;
 use super::export::escaped;
@@ -25,17 +25,17 @@ const FIRST: [&str; 8] = [
 /// A label, and text that is ready for a terminal.
 type Field = (String, String);
 
-fn fields(record: &Record, name: &str) -> Vec<Field> {
+fn fields(record: &LogLine, name: &str) -> Vec<Field> {
     let (value, field) = (record.value(name), |label: &str, text: &str| {
         (one_line(label), one_line(text))
     });
     match (name, value.as_object()) {
         ("decision", Some(_)) => {
-            let effect = plain(&value["effect"]);
+            let effect = plain_text(&value["effect"]);
             let why = one_line(&format!(
                 "{} ({})",
-                plain(&value["reason"]),
-                plain(&value["rule"])
+                plain_text(&value["reason"]),
+                plain_text(&value["rule"])
             ));
             let decision = (
                 name.into(),
@@ -48,9 +48,9 @@ fn fields(record: &Record, name: &str) -> Vec<Field> {
         }
         ("plan", Some(_)) => {
             let paths = items(&value["paths"])
-                .map(|path| field(&plain(&path["access"]), &plain(&path["path"])));
+                .map(|path| field(&plain_text(&path["access"]), &plain_text(&path["path"])));
             let listed =
-                |list, label| items(&value[list]).map(move |item| field(label, &plain(item)));
+                |list, label| items(&value[list]).map(move |item| field(label, &plain_text(item)));
             paths
                 .chain(listed("programs", "program"))
                 .chain(listed("hosts", "host"))
@@ -58,20 +58,20 @@ fn fields(record: &Record, name: &str) -> Vec<Field> {
         }
         ("jail", Some(members)) => members
             .iter()
-            .map(|(name, value)| field(&format!("jail {name}"), &plain(value)))
+            .map(|(name, value)| field(&format!("jail {name}"), &plain_text(value)))
             .collect(),
         _ => vec![field(name, &record.text(name))],
     }
 }
 
-fn lines(story: &Story, inner: Option<&(Position, Option<Record>)>) -> Vec<String> {
-    let Story {
+fn lines(story: &CallHistory, inner: Option<&(RecordPosition, Option<LogLine>)>) -> Vec<String> {
+    let CallHistory {
         subject,
         policy,
         launch,
         related,
     } = story;
-    let mut names: Vec<&str> = particulars(subject).map(|(name, _)| name).collect();
+    let mut names: Vec<&str> = specific_members(subject).map(|(name, _)| name).collect();
     names.sort_by_key(|name| {
         FIRST
             .iter()
@@ -95,7 +95,7 @@ fn lines(story: &Story, inner: Option<&(Position, Option<Record>)>) -> Vec<Strin
     };
     section("Under", policy.iter().chain(launch).map(line_of).collect());
     section("What followed", related.iter().map(line_of).collect());
-    if let Some((Position { origin, seq }, record)) = inner {
+    if let Some((RecordPosition { origin, seq }, record)) = inner {
         let row = record
             .as_ref()
             .map_or_else(|| format!("{seq:>7}  (that log is not at hand)"), line_of);
@@ -104,16 +104,16 @@ fn lines(story: &Story, inner: Option<&(Position, Option<Record>)>) -> Vec<Strin
     lines
 }
 
-pub fn show(inputs: &Inputs<'_>, log: &Source, seq: u64, json: bool) -> Result<(), Fault> {
-    let story = Story::read(log, seq, |_, _| {}).map_err(unreadable(&log.path))?;
+pub fn show(inputs: &Inputs<'_>, log: &LogFiles, seq: u64, json: bool) -> Result<(), Fault> {
+    let story = CallHistory::read(log, seq, |_, _| {}).map_err(unreadable(&log.path))?;
     let mut inner = story
         .result()
-        .and_then(|result| result.get::<Position>("inner"))
+        .and_then(|result| result.get::<RecordPosition>("inner"))
         .map(|position| (position, None));
-    if let Some((Position { origin, seq }, record)) = &mut inner {
+    if let Some((RecordPosition { origin, seq }, record)) = &mut inner {
         *record = inputs
             .log_of(origin, std::slice::from_ref(log))?
-            .and_then(|log| Record::at(&log, *seq).ok());
+            .and_then(|log| LogLine::at(&log, *seq).ok());
     }
     inputs.progress.finish_and_clear();
     if !json {

@@ -3,8 +3,8 @@
 use std::fmt::Write as _;
 use std::io;
 
-use ravenclaws_audit::read::Entry;
-use ravenclaws_audit::read::words::{items, plain, what};
+use ravenclaws_audit::read::LogEntry;
+use ravenclaws_audit::read::words::{items, plain_text, summarize};
 use ravenclaws_protocol::text::{printable, quoted};
 
 use super::Outcome;
@@ -40,11 +40,11 @@ pub fn escaped(json: &str) -> String {
 
 /// The record, with its `project` and any `result` added.
 pub fn json_line(
-    Entry {
+    LogEntry {
         record,
         project,
         result,
-    }: &Entry,
+    }: &LogEntry,
 ) -> String {
     let result = result
         .as_ref()
@@ -75,11 +75,11 @@ fn cell(text: &str) -> String {
 }
 
 fn csv_row(
-    Entry {
+    LogEntry {
         record,
         project,
         result,
-    }: &Entry,
+    }: &LogEntry,
 ) -> [String; 22] {
     let (decision, plan, result) = (
         record.value("decision"),
@@ -95,11 +95,11 @@ fn csv_row(
                 .map(|seq| seq.to_string())
                 .unwrap_or_default(),
             "decision" => record.effect().unwrap_or_default(),
-            "rule" | "reason" if decision.is_object() => plain(&decision[column]),
+            "rule" | "reason" if decision.is_object() => plain_text(&decision[column]),
             "outcome" | "duration_us" | "bytes" => result.text(column),
-            "what" => what(record),
+            "what" => summarize(record),
             "paths" | "programs" | "hosts" => items(&plan[column])
-                .map(|item| plain(item.get("path").unwrap_or(item)))
+                .map(|item| plain_text(item.get("path").unwrap_or(item)))
                 .collect::<Vec<_>>()
                 .join(" | "),
             _ => record.text(column),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ravenclaws_audit as audit;
-use ravenclaws_audit::{Checkpoint, Kept, Keys, Report, Source};
+use ravenclaws_audit::{Checkpoint, LogFiles, SavedCheckpoint, SigningKeys, VerifyReport};
 use ravenclaws_config::audit::Vkey;
 use ravenclaws_gateway::instance::Setting;
 use tempfile::NamedTempFile;
@@ -42,7 +42,7 @@ pub fn bytes_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {
 
 /// With no blank lines around it.
 pub fn plain_text(bytes: &[u8]) -> String {
-    format!("{}\n", audit::as_printed(bytes).trim())
+    format!("{}\n", audit::normalize_text(bytes).trim())
 }
 
 pub fn text_of(path: &Path, most: usize) -> Result<String, Fault> {
@@ -111,7 +111,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// The given log, or the config's. One that is gone though a checkpoint of it is kept reads as empty.
-    pub fn log(&self, given: Option<&Path>) -> Result<Source, Fault> {
+    pub fn log(&self, given: Option<&Path>) -> Result<LogFiles, Fault> {
         let mut path = self.path(given)?;
         match path.metadata() {
             Ok(about) if about.file_type().is_fifo() => {
@@ -123,8 +123,8 @@ impl<'a> Inputs<'a> {
                 self.copies.borrow_mut().push(copy);
             }
             Err(error)
-                if Kept::load(&self.setting.state, &path)?.is_none()
-                    && Source::new(&path)
+                if SavedCheckpoint::load(&self.setting.state, &path)?.is_none()
+                    && LogFiles::new(&path)
                         .segments(0)
                         .unwrap_or_default()
                         .is_empty() =>
@@ -136,7 +136,7 @@ impl<'a> Inputs<'a> {
         Ok(self.metered(&path))
     }
 
-    pub fn metered(&self, log: &Path) -> Source {
+    pub fn metered(&self, log: &Path) -> LogFiles {
         let progress = self.progress.clone();
         let meter = move |read, total| {
             if total >= LONG_READ_BYTES {
@@ -144,16 +144,16 @@ impl<'a> Inputs<'a> {
                 progress.set_position(read);
             }
         };
-        Source {
-            meter: Some(Arc::new(meter)),
-            ..Source::new(log)
+        LogFiles {
+            on_progress: Some(Arc::new(meter)),
+            ..LogFiles::new(log)
         }
     }
 
     /// The key that `flag` gives, or else this user's first, which has signed for each later one.
     pub fn key(&self, flag: &str, given: Option<&str>) -> Result<Vkey, Fault> {
         let Some(given) = given else {
-            let keys = Keys::load(&self.setting.state)?;
+            let keys = SigningKeys::load(&self.setting.state)?;
             return Ok(keys
                 .ok_or_else(|| {
                     usage(format!(
@@ -164,21 +164,26 @@ impl<'a> Inputs<'a> {
                 .verifier
                 .clone());
         };
-        let [key] = keys_in(flag, given, Vkey::of_log)?
+        let [key] = keys_in(flag, given, Vkey::parse_log_key)?
             .try_into()
             .map_err(|_| usage(format!("{flag} takes one key")))?;
         Ok(key)
     }
 
-    pub fn verify(&self, log: &Source, key: &Vkey, more: &[Checkpoint]) -> Result<Report, Fault> {
+    pub fn verify(
+        &self,
+        log: &LogFiles,
+        key: &Vkey,
+        more: &[Checkpoint],
+    ) -> Result<VerifyReport, Fault> {
         audit::verify_as_owner(&self.setting.state, log, key, more).map_err(unreadable(&log.path))
     }
 
     /// The log with this origin: one of `given`, or else one of this user's.
-    pub fn log_of(&self, origin: &str, given: &[Source]) -> Result<Option<Source>, Fault> {
-        let own = Kept::all(&self.setting.state)
+    pub fn log_of(&self, origin: &str, given: &[LogFiles]) -> Result<Option<LogFiles>, Fault> {
+        let own = SavedCheckpoint::all(&self.setting.state)
             .into_iter()
-            .filter(|kept| kept.is_of(origin))
+            .filter(|kept| kept.has_origin(origin))
             .filter_map(|kept| kept.log);
         for log in given
             .iter()
@@ -197,7 +202,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// `outer` itself, and the logs that `--inner` names.
-    pub fn with_inner(&self, outer: &Source, inner: &[PathBuf]) -> Result<Vec<Source>, Fault> {
+    pub fn with_inner(&self, outer: &LogFiles, inner: &[PathBuf]) -> Result<Vec<LogFiles>, Fault> {
         [Ok(outer.clone())]
             .into_iter()
             .chain(inner.iter().map(|path| self.log(Some(path))))

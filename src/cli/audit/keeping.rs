@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_audit::{Kept, Keys, Source};
+use ravenclaws_audit::{LogFiles, SavedCheckpoint, SigningKeys};
 use ravenclaws_config::audit::Vkey;
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_protocol::text::say;
@@ -16,16 +16,16 @@ use crate::admin::{attend, block_on};
 /// The present key. A new one is taken at once to every log that this user has.
 pub fn key(setting: &Setting, rotate: bool) -> Result<Vkey, Fault> {
     if !rotate {
-        return Ok(Keys::load_or_make(&setting.state)?
+        return Ok(SigningKeys::load_or_make(&setting.state)?
             .current()
             .verifier
             .clone());
     }
-    let (config, keys) = (setting.config()?, Keys::rotate(&setting.state)?);
-    let logs: BTreeSet<PathBuf> = Kept::all(&setting.state)
+    let (config, keys) = (setting.config()?, SigningKeys::rotate(&setting.state)?);
+    let logs: BTreeSet<PathBuf> = SavedCheckpoint::all(&setting.state)
         .into_iter()
         .filter_map(|kept| kept.log)
-        .chain([Source::new(&config.log).path])
+        .chain([LogFiles::new(&config.log).path])
         .collect();
     block_on(async {
         for log in logs.iter().filter(|log| log.exists()) {
@@ -42,7 +42,7 @@ pub fn key(setting: &Setting, rotate: bool) -> Result<Vkey, Fault> {
     })
 }
 
-pub fn kept(inputs: &Inputs<'_>, log: Option<&Path>) -> Result<Kept, Fault> {
+pub fn kept(inputs: &Inputs<'_>, log: Option<&Path>) -> Result<SavedCheckpoint, Fault> {
     let log = inputs.path(log)?;
     let why = "no run has written that log yet; `ravenclaws mcp list` begins it";
     let none = || {
@@ -51,7 +51,7 @@ pub fn kept(inputs: &Inputs<'_>, log: Option<&Path>) -> Result<Kept, Fault> {
             format!("no checkpoint of {} is kept: {why}", log.display()),
         )
     };
-    Kept::load(&inputs.setting.state, &log)?.ok_or_else(none)
+    SavedCheckpoint::load(&inputs.setting.state, &log)?.ok_or_else(none)
 }
 
 pub fn identity(inputs: &Inputs<'_>, log: Option<&Path>) -> Result<String, Fault> {

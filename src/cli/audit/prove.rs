@@ -5,10 +5,10 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_audit::bundle::{self, Proof};
-use ravenclaws_audit::read::Story;
-use ravenclaws_audit::witness::Demand;
-use ravenclaws_audit::{Keys, Position, Source, digest};
+use ravenclaws_audit::bundle::{self, RecordProof};
+use ravenclaws_audit::read::CallHistory;
+use ravenclaws_audit::witness::WitnessPolicy;
+use ravenclaws_audit::{LogFiles, RecordPosition, SigningKeys, salted_digest};
 use ravenclaws_config::audit::Vkey;
 use ravenclaws_protocol::text::say;
 use serde_json::json;
@@ -26,7 +26,7 @@ const MATCH_BYTES: usize = 2048 << 20;
 pub fn write(
     inputs: &Inputs<'_>,
     seq: u64,
-    log: &Source,
+    log: &LogFiles,
     inner: &[PathBuf],
     output: Option<PathBuf>,
     json: bool,
@@ -57,8 +57,8 @@ pub fn write(
                 ),
             ));
         }
-        text.extend(proofs.iter().map(Proof::to_string));
-        if let Some(Position { origin, seq }) =
+        text.extend(proofs.iter().map(RecordProof::to_string));
+        if let Some(RecordPosition { origin, seq }) =
             story.result().and_then(|result| result.get("inner"))
         {
             next = inputs.log_of(&origin, &logs)?.map(|log| (log, seq));
@@ -88,7 +88,12 @@ pub fn write(
 }
 
 /// Checks a bundle, and shows the records that it proves.
-pub fn check(path: &Path, [key, inner_key]: [&Vkey; 2], demand: &Demand, json: bool) -> Outcome {
+pub fn check(
+    path: &Path,
+    [key, inner_key]: [&Vkey; 2],
+    demand: &WitnessPolicy,
+    json: bool,
+) -> Outcome {
     let proofs = match bundle::check(&text_of(path, bundle::MAX_BYTES)?, key, inner_key, demand) {
         Ok(proofs) => proofs,
         Err(reason) => {
@@ -101,14 +106,14 @@ pub fn check(path: &Path, [key, inner_key]: [&Vkey; 2], demand: &Demand, json: b
             return Ok(Status::Failure);
         }
     };
-    let Proof {
+    let RecordProof {
         record: subject,
         checkpoint,
         ..
     } = &proofs[0];
-    let has_policy = proofs
-        .iter()
-        .any(|proof| proof.checkpoint.origin == checkpoint.origin && proof.record.decided(subject));
+    let has_policy = proofs.iter().any(|proof| {
+        proof.checkpoint.origin == checkpoint.origin && proof.record.holds_policy_of(subject)
+    });
     let is_whole = has_policy || !matches!(subject.kind.as_str(), "call" | "launch");
     if json {
         let records = proofs.iter().map(|proof| {
@@ -153,14 +158,14 @@ pub fn check(path: &Path, [key, inner_key]: [&Vkey; 2], demand: &Demand, json: b
 /// Tries `file` against the digests of a call, and gives the salt with which anyone can.
 pub fn match_digest(
     inputs: &Inputs<'_>,
-    log: &Source,
+    log: &LogFiles,
     seq: u64,
     file: &Path,
     json: bool,
 ) -> Outcome {
-    let keys = Keys::load(&inputs.setting.state)?
+    let keys = SigningKeys::load(&inputs.setting.state)?
         .ok_or_else(|| usage("this user has no key, and only the log's owner can try a digest"))?;
-    let story = Story::read(log, seq, |_, _| {}).map_err(unreadable(&log.path))?;
+    let story = CallHistory::read(log, seq, |_, _| {}).map_err(unreadable(&log.path))?;
     let bytes = bytes_of(file, MATCH_BYTES).map_err(unreadable(file))?;
     let abridged = story.subject.raw("abridged").map(|_| {
         (
@@ -192,7 +197,7 @@ pub fn match_digest(
         .flat_map(|digest| keys.generations.iter().map(move |key| (digest, key)))
     {
         let salt = key.salt(&record.text("run"), &record.text("time"));
-        if *recorded == digest(&salt, bytes.trim_ascii_end()) {
+        if *recorded == salted_digest(&salt, bytes.trim_ascii_end()) {
             match json {
                 true => show_json(json!({"matches": what, "seq": record.seq, "salt": salt})),
                 false => show(format!(

@@ -3,8 +3,8 @@
 use std::io::{self, BufWriter, Write};
 
 use console::{Alignment, Style, Term, pad_str, style, truncate_str};
-use ravenclaws_audit::read::words::{outcome, plain, what};
-use ravenclaws_audit::read::{Entry, Record};
+use ravenclaws_audit::read::words::{outcome, plain_text, summarize};
+use ravenclaws_audit::read::{LogEntry, LogLine};
 use ravenclaws_protocol::text::{printable, truncate};
 
 use super::Fault;
@@ -58,7 +58,7 @@ pub fn colour_of(word: &str) -> Style {
     }
 }
 
-fn name(record: &Record) -> String {
+fn name(record: &LogLine) -> String {
     if record.kind == "call" {
         record.text("tool")
     } else {
@@ -67,7 +67,7 @@ fn name(record: &Record) -> String {
 }
 
 /// A record on one line, with no colour.
-pub fn line_of(record: &Record) -> String {
+pub fn line_of(record: &LogLine) -> String {
     let decided = record.effect().unwrap_or_else(|| outcome(record));
     let decided = if decided.is_empty() {
         decided
@@ -79,13 +79,13 @@ pub fn line_of(record: &Record) -> String {
         record.seq,
         record.text("time"),
         name(record),
-        what(record)
+        summarize(record)
     );
     truncate_str(&one_line(truncate(&line, 4 * WIDEST)), WIDEST, "…").into()
 }
 
 /// Whether a table shows it without `--all`.
-pub fn is_notable(record: &Record) -> bool {
+pub fn is_notable(record: &LogLine) -> bool {
     match record.kind.as_str() {
         "connection" => record.get("allowed") == Some(false),
         "start" | "turn" | "exit" | "listing" | "notifications" | "segment" | "cosignature" => {
@@ -145,11 +145,11 @@ impl Table {
 
     pub fn row(
         &self,
-        Entry {
+        LogEntry {
             record,
             project,
             result,
-        }: &Entry,
+        }: &LogEntry,
     ) -> String {
         let coloured = |word: String| (word.clone(), colour_of(&word));
         let is_alarming = matches!(
@@ -159,7 +159,7 @@ impl Table {
         let refusal = record
             .effect()
             .filter(|effect| effect != "allow")
-            .map(|_| plain(&record.value("decision")["rule"]));
+            .map(|_| plain_text(&record.value("decision")["rule"]));
         self.lay_out([
             (record.seq.to_string(), Style::new().dim()),
             (
@@ -187,7 +187,7 @@ impl Table {
                 || coloured(outcome(result.as_ref().unwrap_or(record))),
                 |rule| (rule, Style::new().red()),
             ),
-            (what(record), Style::new()),
+            (summarize(record), Style::new()),
         ])
     }
 }

@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use ravenclaws_audit::read::{Entries, Entry, Filter};
-use ravenclaws_audit::{Keys, Source};
+use ravenclaws_audit::read::{EntryFilter, LogEntries, LogEntry};
+use ravenclaws_audit::{LogFiles, SigningKeys};
 use ravenclaws_protocol::text::say;
 use ravenclaws_sys::paths;
 
@@ -19,19 +19,20 @@ const POLL: Duration = Duration::from_millis(200);
 const LAST_BEFORE_FOLLOWING: u32 = 20;
 
 /// The log, and what verifying it has found.
-pub fn verified(inputs: &Inputs<'_>, which: &Which) -> Result<(Source, Status, String), Fault> {
+pub fn verified(inputs: &Inputs<'_>, which: &Which) -> Result<(LogFiles, Status, String), Fault> {
     let log = inputs.log(which.log.as_deref())?;
-    let (status, text) = if which.key.is_none() && Keys::load(&inputs.setting.state)?.is_none() {
-        (
-            Status::Undecided,
-            "not verified, since this user has no key; give the log's with --key".into(),
-        )
-    } else {
-        verify::describe(
-            &log,
-            &inputs.verify(&log, &inputs.key("--key", which.key.as_deref())?, &[])?,
-        )
-    };
+    let (status, text) =
+        if which.key.is_none() && SigningKeys::load(&inputs.setting.state)?.is_none() {
+            (
+                Status::Undecided,
+                "not verified, since this user has no key; give the log's with --key".into(),
+            )
+        } else {
+            verify::describe(
+                &log,
+                &inputs.verify(&log, &inputs.key("--key", which.key.as_deref())?, &[])?,
+            )
+        };
     Ok((log, status, text))
 }
 
@@ -39,7 +40,7 @@ pub fn verified(inputs: &Inputs<'_>, which: &Which) -> Result<(Source, Status, S
 pub fn reading(
     inputs: &Inputs<'_>,
     which: &Which,
-    work: impl FnOnce(&Source) -> Result<(), Fault>,
+    work: impl FnOnce(&LogFiles) -> Result<(), Fault>,
 ) -> Outcome {
     let (log, status, text) = verified(inputs, which)?;
     let warn = || {
@@ -56,7 +57,7 @@ pub fn reading(
 }
 
 impl Filters {
-    pub fn resolved(self, current: &Path) -> io::Result<Filter> {
+    pub fn resolved(self, current: &Path) -> io::Result<EntryFilter> {
         let Self {
             since,
             until,
@@ -68,21 +69,21 @@ impl Filters {
             decision,
         } = self;
         let project = project
-            .map(|folder| paths::real(&current.join(folder)))
+            .map(|folder| paths::real_path(&current.join(folder)))
             .transpose()?;
         let members = [("tool", tool), ("server", server), ("principal", principal)];
         let members = members
             .into_iter()
             .filter_map(|(name, pattern)| Some((name, pattern?)))
             .collect();
-        Ok(Filter {
+        Ok(EntryFilter {
             since,
             until,
             run,
             project,
             members,
             decision,
-            keeps_answers: false,
+            includes_all_approvals: false,
         })
     }
 }
@@ -90,17 +91,17 @@ impl Filters {
 /// With `is_streamed`, entries are printed as they are read, and a bar would get among them on a terminal.
 pub fn entries(
     inputs: &Inputs<'_>,
-    log: &Source,
+    log: &LogFiles,
     filters: Filters,
     is_streamed: bool,
-) -> Result<Entries, Fault> {
+) -> Result<LogEntries, Fault> {
     let filter = filters.resolved(&inputs.setting.places.current)?;
     let mut log = log.clone();
     if is_streamed && io::stdout().is_terminal() {
         inputs.progress.finish_and_clear();
-        log.meter = None;
+        log.on_progress = None;
     }
-    Entries::new(&log, filter).map_err(unreadable(&log.path))
+    LogEntries::new(&log, filter).map_err(unreadable(&log.path))
 }
 
 pub fn run(
@@ -126,14 +127,14 @@ pub fn run(
             return summary::show(inputs, entries, json);
         }
         let table = Table::new();
-        let row = |entry: &Entry| {
+        let row = |entry: &LogEntry| {
             if json {
                 export::json_line(entry)
             } else {
                 table.row(entry)
             }
         };
-        let next_row = |entries: &mut Entries| loop {
+        let next_row = |entries: &mut LogEntries| loop {
             match entries.next()? {
                 Some(entry) if !all && !is_notable(&entry.record) => {}
                 entry => return io::Result::Ok(entry.as_ref().map(row)),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ravenclaws_audit::read::words::{items, plain};
-use ravenclaws_audit::read::{Entries, Record};
+use ravenclaws_audit::read::words::{items, plain_text};
+use ravenclaws_audit::read::{LogEntries, LogLine};
 use ravenclaws_protocol::text::truncate;
 use serde::Serialize;
 
@@ -49,7 +49,7 @@ struct Summary {
 }
 
 impl Summary {
-    fn add(&mut self, record: &Record) {
+    fn add(&mut self, record: &LogLine) {
         let is_allowed = record.effect().is_some_and(|effect| effect == "allow");
         let unless_denied = |how| if is_allowed { how } else { "denied" };
         match record.kind.as_str() {
@@ -59,19 +59,22 @@ impl Summary {
                     .add(&record.text("tool"), unless_denied("called"));
                 let plan = record.value("plan");
                 for path in items(&plan["paths"]) {
-                    let how = if plain(&path["access"]).starts_with("write") {
+                    let how = if plain_text(&path["access"]).starts_with("write") {
                         "written"
                     } else {
                         "read"
                     };
-                    self.files.add(&plain(&path["path"]), unless_denied(how));
+                    self.files
+                        .add(&plain_text(&path["path"]), unless_denied(how));
                 }
-                items(&plan["programs"])
-                    .for_each(|program| self.programs.add(&plain(program), unless_denied("run")));
+                items(&plan["programs"]).for_each(|program| {
+                    self.programs
+                        .add(&plain_text(program), unless_denied("run"))
+                });
                 // An allowed call's hosts have `connection` records of their own.
                 items(&plan["hosts"])
                     .filter(|_| !is_allowed)
-                    .for_each(|host| self.hosts.add(&plain(host), "denied"));
+                    .for_each(|host| self.hosts.add(&plain_text(host), "denied"));
             }
             "launch" if record.raw("url").is_some() => self
                 .hosts
@@ -130,7 +133,7 @@ impl Summary {
     }
 }
 
-pub fn show(inputs: &Inputs<'_>, mut entries: Entries, json: bool) -> Result<(), Fault> {
+pub fn show(inputs: &Inputs<'_>, mut entries: LogEntries, json: bool) -> Result<(), Fault> {
     let mut summary = Summary::default();
     while let Some(entry) = entries.next()? {
         summary.add(&entry.record);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use ravenclaws_audit::witness::{Demand, latest};
-use ravenclaws_audit::{Note, Report, Source, Verdict, bundle, chained};
+use ravenclaws_audit::witness::{WitnessPolicy, fetch_latest_checkpoint};
+use ravenclaws_audit::{LogFiles, LogIntegrity, SignedNote, VerifyReport, bundle, chained};
 use ravenclaws_config::audit::{Vkey, Witness};
 use ravenclaws_protocol::text::say;
 use serde_json::{Value, json};
@@ -45,19 +45,19 @@ pub fn run(inputs: &Inputs<'_>, options: &Verify, json: bool) -> Outcome {
     let (mut notes, mut findings) = ask(&log, &urls, &demand)?;
     notes.extend(given.clone());
     let cosigned = demand
-        .newest(log.lines().map_err(unreadable(&log.path))?, &notes)
+        .newest_cosigned(log.lines().map_err(unreadable(&log.path))?, &notes)
         .map_err(unreadable(&log.path))?;
     let known: Vec<_> = notes
         .iter()
         .chain(cosigned.iter().flatten())
-        .filter_map(Note::checkpoint)
+        .filter_map(SignedNote::checkpoint)
         .collect();
     let report = inputs.verify(&log, &key, &known)?;
-    let is_tampered = matches!(report.verdict, Verdict::Tampered { .. });
+    let is_tampered = matches!(report.verdict, LogIntegrity::Tampered { .. });
     if let Some((path, note)) = options.checkpoint.as_ref().zip(given) {
         let is_signed = report
             .trust
-            .earlier
+            .earlier_keys
             .iter()
             .chain([&key, &report.trust.key])
             .any(|key| note.is_signed_by(key));
@@ -80,8 +80,8 @@ pub fn run(inputs: &Inputs<'_>, options: &Verify, json: bool) -> Outcome {
     if !is_tampered {
         if notes
             .iter()
-            .filter_map(Note::checkpoint)
-            .any(|known| known.size < report.first)
+            .filter_map(SignedNote::checkpoint)
+            .any(|known| known.size < report.first_seq)
         {
             let why = "a known checkpoint lies among the pruned lines; put their segments back to check it";
             findings.push(Finding(Status::Undecided, why.into()));
@@ -95,7 +95,7 @@ pub fn run(inputs: &Inputs<'_>, options: &Verify, json: bool) -> Outcome {
     Ok(conclude(&log, &report, &findings, json))
 }
 
-fn conclude(log: &Source, report: &Report, findings: &[Finding], json: bool) -> Status {
+fn conclude(log: &LogFiles, report: &VerifyReport, findings: &[Finding], json: bool) -> Status {
     let (own, text) = describe(log, report);
     let has = |status| own == status || findings.iter().any(|finding| finding.0 == status);
     let status = [Status::Failure, Status::Undecided]
@@ -119,7 +119,7 @@ fn conclude(log: &Source, report: &Report, findings: &[Finding], json: bool) -> 
         }
         (verdict["origin"], verdict["pruned"], verdict["findings"]) = (
             json!(report.origin),
-            json!(report.first),
+            json!(report.first_seq),
             Value::from_iter(marked),
         );
         show_json(super::export::escaped(&verdict.to_string()));
@@ -136,17 +136,18 @@ fn conclude(log: &Source, report: &Report, findings: &[Finding], json: bool) -> 
     status
 }
 
-pub fn describe(log: &Source, report: &Report) -> (Status, String) {
+pub fn describe(log: &LogFiles, report: &VerifyReport) -> (Status, String) {
     let status = match report.verdict {
-        Verdict::Intact { .. } => Status::Success,
-        Verdict::UnsignedEnd { .. } => Status::Undecided,
-        Verdict::Tampered { .. } => Status::Failure,
+        LogIntegrity::Intact { .. } => Status::Success,
+        LogIntegrity::UnsignedEnd { .. } => Status::Undecided,
+        LogIntegrity::Tampered { .. } => Status::Failure,
     };
     (status, report.describe(log))
 }
 
-fn given_note(path: &Path) -> Result<Note, Fault> {
-    let note = Note::parse(&text_of(path, NOTE_BYTES)?).filter(|note| note.checkpoint().is_some());
+fn given_note(path: &Path) -> Result<SignedNote, Fault> {
+    let note =
+        SignedNote::parse(&text_of(path, NOTE_BYTES)?).filter(|note| note.checkpoint().is_some());
     note.ok_or_else(|| {
         usage(format!(
             "{} is not a note that `audit checkpoint` printed; copy it whole, as UTF-8",
@@ -156,22 +157,23 @@ fn given_note(path: &Path) -> Result<Note, Fault> {
 }
 
 /// The witnesses whose cosignatures are demanded, and the addresses to ask.
-fn witnesses(inputs: &Inputs<'_>, options: &Verify) -> Result<(Demand, Vec<Url>), Fault> {
+fn witnesses(inputs: &Inputs<'_>, options: &Verify) -> Result<(WitnessPolicy, Vec<Url>), Fault> {
     let configured = if options.witnessed {
-        inputs.setting.config()?.keeping.witnesses
+        inputs.setting.config()?.audit.witnesses
     } else {
         Vec::new()
     };
-    let mut demand = Demand {
+    let mut demand = WitnessPolicy {
         keys: Vec::new(),
         quorum: options.quorum.map(usize::from),
     };
     for given in &options.witness {
         demand
             .keys
-            .extend(keys_in("--witness", given, Vkey::of_witness)?);
+            .extend(keys_in("--witness", given, Vkey::parse_witness_key)?);
     }
-    let url = |text: &String| Witness::url(text).map_err(|why| usage(format!("--ask: {why}")));
+    let url =
+        |text: &String| Witness::parse_url(text).map_err(|why| usage(format!("--ask: {why}")));
     let mut urls: Vec<Url> = options.ask.iter().map(url).collect::<Result<_, _>>()?;
     if options.witnessed && configured.is_empty() {
         return Err(usage(
@@ -187,17 +189,24 @@ fn witnesses(inputs: &Inputs<'_>, options: &Verify) -> Result<(Demand, Vec<Url>)
             "--ask needs the witness's key too; give it with --witness",
         ));
     }
-    match demand.quorum.filter(|quorum| *quorum > demand.witnesses()) {
+    match demand
+        .quorum
+        .filter(|quorum| *quorum > demand.witness_count())
+    {
         Some(quorum) => Err(usage(format!(
             "--quorum is {quorum}, but the keys name {} witnesses",
-            demand.witnesses()
+            demand.witness_count()
         ))),
         None => Ok((demand, urls)),
     }
 }
 
 /// The newest checkpoint that each witness has cosigned. As many may fail to give one as the quorum can spare.
-fn ask(log: &Source, urls: &[Url], demand: &Demand) -> Result<(Vec<Note>, Vec<Finding>), Fault> {
+fn ask(
+    log: &LogFiles,
+    urls: &[Url],
+    demand: &WitnessPolicy,
+) -> Result<(Vec<SignedNote>, Vec<Finding>), Fault> {
     let origin = if urls.is_empty() {
         None
     } else {
@@ -206,7 +215,7 @@ fn ask(log: &Source, urls: &[Url], demand: &Demand) -> Result<(Vec<Note>, Vec<Fi
     let Some(origin) = origin else {
         return Ok(Default::default());
     };
-    let is_cosigned = |note: &Note| demand.keys.iter().any(|key| note.is_signed_by(key));
+    let is_cosigned = |note: &SignedNote| demand.keys.iter().any(|key| note.is_signed_by(key));
     let ask_one = async |url: &Url| {
         let failed = |status, why: &str| {
             Err(Finding(
@@ -217,7 +226,7 @@ fn ask(log: &Source, urls: &[Url], demand: &Demand) -> Result<(Vec<Note>, Vec<Fi
                 ),
             ))
         };
-        match tokio::time::timeout(ASK_WAIT, latest(url, &origin)).await {
+        match tokio::time::timeout(ASK_WAIT, fetch_latest_checkpoint(url, &origin)).await {
             Ok(Ok(Some(note))) if is_cosigned(&note) => Ok(note),
             Ok(Ok(Some(_))) => failed(
                 Status::Failure,
@@ -243,13 +252,17 @@ fn ask(log: &Source, urls: &[Url], demand: &Demand) -> Result<(Vec<Note>, Vec<Fi
     Ok((notes, failures))
 }
 
-fn witnessed(demand: &Demand, cosigned: &[Option<Note>], report: &Report) -> Finding {
-    let who = match (demand.quorum, demand.witnesses()) {
+fn witnessed(
+    demand: &WitnessPolicy,
+    cosigned: &[Option<SignedNote>],
+    report: &VerifyReport,
+) -> Finding {
+    let who = match (demand.quorum, demand.witness_count()) {
         (_, 1) => demand.keys[0].name.clone(),
         (quorum, all) => format!("{} of {all} witnesses", quorum.unwrap_or(all)),
     };
-    match demand.witnessed(cosigned.iter().map(Option::as_ref)) {
-        Ok(seen) if seen >= report.news => Finding(
+    match demand.witnessed_lines(cosigned.iter().map(Option::as_ref)) {
+        Ok(seen) if seen >= report.lines_to_witness => Finding(
             Status::Success,
             format!("every record is cosigned by {who}"),
         ),
@@ -264,13 +277,13 @@ fn witnessed(demand: &Demand, cosigned: &[Option<Note>], report: &Report) -> Fin
 fn chained_calls(
     inputs: &Inputs<'_>,
     options: &Verify,
-    outer: (&Source, &Report),
+    outer: (&LogFiles, &VerifyReport),
     key: &Vkey,
 ) -> Result<Vec<Finding>, Fault> {
     let (given, mut findings) = (inputs.with_inner(outer.0, &options.inner)?, Vec::new());
     let mut logs = BTreeMap::from([(
         outer.1.origin.clone(),
-        Some((outer.0.clone(), outer.1.first)),
+        Some((outer.0.clone(), outer.1.first_seq)),
     )]);
     let links = chained::check(outer.0, |origin| {
         if !logs.contains_key(origin) {
@@ -282,13 +295,13 @@ fn chained_calls(
                     status,
                     format!("the inner log {}: {text}", log.path.display()),
                 ));
-                sound = (status != Status::Failure).then_some((log, report.first));
+                sound = (status != Status::Failure).then_some((log, report.first_seq));
             }
             logs.insert(origin.into(), sound);
         }
         Ok::<_, Fault>(logs[origin].clone())
     })?;
-    findings.push(match links.broken {
+    findings.push(match links.mismatch {
         Some(why) => Finding(Status::Failure, why),
         None => Finding(
             Status::Success,
@@ -298,7 +311,7 @@ fn chained_calls(
             ),
         ),
     });
-    findings.extend(links.lacking.first().map(|origin| {
+    findings.extend(links.unchecked_origins.first().map(|origin| {
         let fix = "give that log, with any pruned segments, with --inner";
         Finding(
             Status::Undecided,

@@ -1,6 +1,6 @@
 //! `audit witness`.
 
-use ravenclaws_audit::witness::{Ledger, Registry, serve};
+use ravenclaws_audit::witness::{WitnessLedger, WitnessRegistry, serve};
 use ravenclaws_config::audit::Vkey;
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_protocol::text::say;
@@ -22,13 +22,13 @@ pub fn run(
     }: Witness,
     json: bool,
 ) -> Outcome {
-    if !Vkey::is_name(&name) {
+    if !Vkey::is_valid_name(&name) {
         return Err(usage(
             "--name must have 1 to 255 bytes, and no space or `+`; write it like witness.example.com/w1",
         ));
     }
-    let Some(registry) = logs.filter(|_| !print_keys).map(Registry) else {
-        let keys = Ledger::cosigner(&setting.state, &name)?
+    let Some(registry) = logs.filter(|_| !print_keys).map(WitnessRegistry) else {
+        let keys = WitnessLedger::cosigner(&setting.state, &name)?
             .keys
             .map(|key| key.to_string());
         if json {
@@ -39,7 +39,7 @@ pub fn run(
         return Ok(Status::Success);
     };
     let known = registry.read().map_err(usage)?.len();
-    let ledger = Ledger::open(&setting.state, &name, registry)?;
+    let ledger = WitnessLedger::open(&setting.state, &name, registry)?;
     block_on(async {
         let (mut term, mut int) = (
             signal(SignalKind::terminate())?,

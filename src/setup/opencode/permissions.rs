@@ -3,7 +3,7 @@
 //! Rules are a table whose keys are patterns for permissions. Each value is an action, or a table
 //! from patterns for the tool's input to actions. At both levels the last match decides.
 
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 use serde_json::{Value, json};
 
 /// The names in the older `tools` table that stand for the `edit` permission.
@@ -80,7 +80,7 @@ fn effective_rules(settings: &Value) -> Value {
 /// Finds the last rule that lets some use of `permission` through, or that denies every use.
 pub(super) fn deciding_rule<'a>(rules: &'a Value, permission: &str) -> Option<DecidingRule<'a>> {
     for (key, actions) in rules.as_object()?.iter().rev() {
-        if !wildcard(&key.replace('?', "*"), permission) {
+        if !wildcard_matches(&key.replace('?', "*"), permission) {
             continue;
         }
 

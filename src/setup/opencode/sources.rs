@@ -4,8 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use ignore::WalkBuilder;
-use ravenclaws_config::foreign::Syntax;
-use ravenclaws_config::{ConfigError, Places, read_text};
+use ravenclaws_config::foreign::ConfigSyntax;
+use ravenclaws_config::{ConfigError, UserDirs, read_text};
 use serde_json::{Value, json};
 
 use crate::setup::client_files::ClientFiles;
@@ -36,7 +36,12 @@ pub(super) struct SettingsSources {
 
 impl SettingsSources {
     /// Reads what OpenCode would find after the install, if it were started in `folder`.
-    pub fn read(files: &ClientFiles, servers_file: &Path, folder: &Path, places: &Places) -> Self {
+    pub fn read(
+        files: &ClientFiles,
+        servers_file: &Path,
+        folder: &Path,
+        places: &UserDirs,
+    ) -> Self {
         let user_folder = user_folder(places);
         let project_folders = folders_up_to_repository(folder);
         let config_folders = config_folders(&project_folders, places);
@@ -58,7 +63,7 @@ impl SettingsSources {
         }
 
         if let Some(text) = non_empty_variable(CONTENT_VARIABLE) {
-            let settings = Syntax::Json.parse(&text, CONTENT_VARIABLE);
+            let settings = ConfigSyntax::Json.parse(&text, CONTENT_VARIABLE);
             sources.add(CONTENT_VARIABLE.into(), settings);
         }
 
@@ -68,7 +73,7 @@ impl SettingsSources {
         }
 
         if let Some(text) = non_empty_variable(PERMISSION_VARIABLE) {
-            let rules = Syntax::Json.parse(&text, PERMISSION_VARIABLE);
+            let rules = ConfigSyntax::Json.parse(&text, PERMISSION_VARIABLE);
             let settings = rules.map(|rules| json!({"permission": rules}));
             sources.add(PERMISSION_VARIABLE.into(), settings);
         }
@@ -85,7 +90,7 @@ impl SettingsSources {
 
 /// The files that OpenCode reads in the folder of `file`, in its order and including `file`. If
 /// OpenCode would not find a file of that name there, the result is `file` alone.
-pub(in crate::setup) fn files_beside(file: &Path, places: &Places) -> Vec<PathBuf> {
+pub(in crate::setup) fn files_beside(file: &Path, places: &UserDirs) -> Vec<PathBuf> {
     let mut files = Vec::new();
     if file.parent() == Some(&user_folder(places)) {
         files.push(file.with_file_name(USER_ONLY_FILE_NAME));
@@ -100,7 +105,7 @@ pub(in crate::setup) fn files_beside(file: &Path, places: &Places) -> Vec<PathBu
 }
 
 /// OpenCode's folder for the user's settings, which lies beside ours.
-fn user_folder(places: &Places) -> PathBuf {
+fn user_folder(places: &UserDirs) -> PathBuf {
     let config_home = places.user_config.parent().and_then(Path::parent);
     config_home.unwrap_or(&places.home).join("opencode")
 }
@@ -118,7 +123,7 @@ fn folders_up_to_repository(folder: &Path) -> Vec<&Path> {
 }
 
 /// The folders, besides the user's, that may hold both configs and agents.
-fn config_folders(project_folders: &[&Path], places: &Places) -> Vec<PathBuf> {
+fn config_folders(project_folders: &[&Path], places: &UserDirs) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = project_folders
         .iter()
         .map(|folder| folder.join(".opencode"))

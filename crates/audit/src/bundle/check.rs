@@ -5,11 +5,11 @@ use std::iter;
 
 use ravenclaws_config::audit::Vkey;
 
-use super::{HEADER, Proof};
+use super::{HEADER, RecordProof};
 use crate::chained::describe_mismatch;
-use crate::note::{Note, TrustedKey};
-use crate::record::{Position, RecordKind};
-use crate::witness::Demand;
+use crate::note::{SignedNote, TrustedKey};
+use crate::record::{RecordKind, RecordPosition};
+use crate::witness::WitnessPolicy;
 
 /// The proofs of a bundle if all of them hold, or else the reason to show the user. `key` is
 /// trusted for the first proof's log, and `inner_key` for any other.
@@ -17,8 +17,8 @@ pub fn check(
     text: &str,
     key: &Vkey,
     inner_key: &Vkey,
-    witnesses: &Demand,
-) -> Result<Vec<Proof>, String> {
+    witnesses: &WitnessPolicy,
+) -> Result<Vec<RecordProof>, String> {
     let proofs = parse_bundle(text)?;
     let trusted = trusted_keys(&proofs, key, inner_key);
 
@@ -43,14 +43,14 @@ pub fn check(
     Ok(proofs)
 }
 
-fn parse_bundle(text: &str) -> Result<Vec<Proof>, String> {
+fn parse_bundle(text: &str) -> Result<Vec<RecordProof>, String> {
     let Some(rest) = text.strip_prefix(HEADER) else {
         return Err("it is not a bundle of proofs".into());
     };
 
     let mut proofs = Vec::new();
     for (index, text) in rest.split(&format!("\n{HEADER}")).enumerate() {
-        let Some(proof) = Proof::parse(text) else {
+        let Some(proof) = RecordProof::parse(text) else {
             return Err(format!("proof {} is damaged", index + 1));
         };
         proofs.push(proof);
@@ -60,7 +60,7 @@ fn parse_bundle(text: &str) -> Result<Vec<Proof>, String> {
 
 /// For each origin, the key that is trusted after the handovers in that origin's proofs.
 fn trusted_keys<'a>(
-    proofs: &'a [Proof],
+    proofs: &'a [RecordProof],
     key: &Vkey,
     inner_key: &Vkey,
 ) -> HashMap<&'a str, TrustedKey> {
@@ -87,16 +87,16 @@ fn trusted_keys<'a>(
     trusted
 }
 
-fn check_note(note: &Note, key: &Vkey, witnesses: &Demand) -> Result<(), String> {
+fn check_note(note: &SignedNote, key: &Vkey, witnesses: &WitnessPolicy) -> Result<(), String> {
     if !note.is_signed_by(key) {
         return Err(format!("its checkpoint is not signed by {}", key.name));
     }
-    witnesses.witnessed(iter::repeat(Some(note)))?;
+    witnesses.witnessed_lines(iter::repeat(Some(note)))?;
     Ok(())
 }
 
 /// Compares each chained call with its inner record, if the bundle has both.
-fn check_chained_calls(proofs: &[Proof]) -> Result<(), String> {
+fn check_chained_calls(proofs: &[RecordProof]) -> Result<(), String> {
     let mut records = HashMap::new();
     for proof in proofs {
         records.insert(
@@ -107,7 +107,7 @@ fn check_chained_calls(proofs: &[Proof]) -> Result<(), String> {
 
     for proof in proofs {
         if proof.record.kind() == RecordKind::Result
-            && let Some(Position { origin, seq }) = proof.record.member("inner")
+            && let Some(RecordPosition { origin, seq }) = proof.record.member("inner")
             && let Some(call_seq) = proof.record.subject()
             && let Some(outer) = records.get(&(proof.checkpoint.origin.clone(), call_seq))
             && let Some(inner) = records.get(&(origin, seq))

@@ -12,9 +12,9 @@ use base64::engine::general_purpose::STANDARD;
 
 pub use self::check::check;
 pub use self::prove::prove;
-use crate::note::{Checkpoint, Note, parse_decimal};
+use crate::note::{Checkpoint, SignedNote, parse_decimal};
 use crate::proof::{from_base64, to_lines, verify_inclusion};
-use crate::read::Record;
+use crate::read::LogLine;
 use crate::tree::{Hash, leaf_hash};
 
 /// The first line of each proof.
@@ -23,17 +23,16 @@ pub const HEADER: &str = "c2sp.org/tlog-proof@v1\n";
 pub const MAX_BYTES: usize = 512 << 20;
 
 /// A claim that a record is in the log that a checkpoint stands for. It prints as a tlog-proof.
-// RENAME: RecordProof
-pub struct Proof {
-    pub record: Record,
+pub struct RecordProof {
+    pub record: LogLine,
     /// The hashes that lead from the record's leaf to the checkpoint's root.
     path: Vec<Hash>,
-    note: Note,
+    note: SignedNote,
     /// What `note` says.
     pub checkpoint: Checkpoint,
 }
 
-impl fmt::Display for Proof {
+impl fmt::Display for RecordProof {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(HEADER)?;
         writeln!(f, "extra {}", STANDARD.encode(&self.record.line))?;
@@ -43,20 +42,20 @@ impl fmt::Display for Proof {
     }
 }
 
-impl Proof {
+impl RecordProof {
     /// Parses the text after a proof's header.
     fn parse(text: &str) -> Option<Self> {
         let (head, note) = text.split_once("\n\n")?;
         let mut lines = head.split('\n');
 
         let extra = lines.next()?.strip_prefix("extra ")?;
-        let record = Record::parse(&STANDARD.decode(extra).ok()?)?;
+        let record = LogLine::parse(&STANDARD.decode(extra).ok()?)?;
         let index = parse_decimal(lines.next()?.strip_prefix("index ")?)?;
         if index != record.seq {
             return None;
         }
 
-        let note = Note::parse(&format!("{}\n", note.trim_end_matches('\n')))?;
+        let note = SignedNote::parse(&format!("{}\n", note.trim_end_matches('\n')))?;
         Some(Self {
             record,
             path: lines.map(from_base64).collect::<Option<_>>()?,

@@ -2,12 +2,12 @@
 
 use std::io;
 
-use super::{MAX_BYTES, Proof};
+use super::{MAX_BYTES, RecordProof};
 use crate::chain::{Chain, ChainMembers};
-use crate::files::Source;
-use crate::note::{Checkpoint, Note};
+use crate::files::LogFiles;
+use crate::note::{Checkpoint, SignedNote};
 use crate::proof::{ProofBuilder, ProofShape, inclusion_shape};
-use crate::read::{Record, Story};
+use crate::read::{CallHistory, LogLine};
 use crate::record::RecordKind;
 use crate::tree::leaf_hash;
 
@@ -21,9 +21,9 @@ const PROOF_OVERHEAD_BYTES: usize = 4096;
 struct LogSurvey {
     last_checkpoint_line: Vec<u8>,
     /// The last few checkpoints that were cosigned, each with all its cosignatures.
-    cosigned: Vec<Note>,
+    cosigned: Vec<SignedNote>,
     /// The lines by which a holder of an earlier key comes to trust the last key.
-    handovers: Vec<Record>,
+    handovers: Vec<LogLine>,
     has_seen_line: bool,
 }
 
@@ -37,14 +37,14 @@ impl LogSurvey {
             }
         } else if (kind == RecordKind::Key || !self.has_seen_line)
             && !ChainMembers::parse(line).handovers.is_empty()
-            && let Some(record) = Record::parse(line)
+            && let Some(record) = LogLine::parse(line)
         {
             self.handovers.push(record);
         }
         self.has_seen_line = true;
     }
 
-    fn add_cosigned(&mut self, mut note: Note) {
+    fn add_cosigned(&mut self, mut note: SignedNote) {
         if let Some(same) = self
             .cosigned
             .iter_mut()
@@ -76,20 +76,20 @@ impl LogSurvey {
 /// A note, and the checkpoint that it holds.
 struct SignedCheckpoint {
     checkpoint: Checkpoint,
-    note: Note,
+    note: SignedNote,
 }
 
 impl SignedCheckpoint {
-    fn new(note: Note) -> Option<Self> {
+    fn new(note: SignedNote) -> Option<Self> {
         let checkpoint = note.checkpoint()?;
         Some(Self { checkpoint, note })
     }
 }
 
 /// The history of record `seq`, and its proofs. There are none if no checkpoint covers it yet.
-pub fn prove(files: &Source, seq: u64) -> io::Result<(Story, Vec<Proof>)> {
+pub fn prove(files: &LogFiles, seq: u64) -> io::Result<(CallHistory, Vec<RecordProof>)> {
     let mut survey = LogSurvey::default();
-    let history = Story::read(files, seq, |head, line| survey.add_line(head.kind, line))?;
+    let history = CallHistory::read(files, seq, |head, line| survey.add_line(head.kind, line))?;
 
     let newest = ChainMembers::parse(&survey.last_checkpoint_line)
         .signed_note()
@@ -99,7 +99,7 @@ pub fn prove(files: &Source, seq: u64) -> io::Result<(Story, Vec<Proof>)> {
         return Ok((history, Vec::new()));
     };
 
-    let mut records: Vec<&Record> = history.records().collect();
+    let mut records: Vec<&LogLine> = history.records().collect();
     for handover in &survey.handovers {
         if history.records().all(|record| record.seq != handover.seq) {
             records.push(handover);
@@ -114,10 +114,10 @@ pub fn prove(files: &Source, seq: u64) -> io::Result<(Story, Vec<Proof>)> {
 }
 
 fn prove_records(
-    files: &Source,
-    records: &[&Record],
+    files: &LogFiles,
+    records: &[&LogLine],
     signed: &SignedCheckpoint,
-) -> io::Result<Vec<Proof>> {
+) -> io::Result<Vec<RecordProof>> {
     let size = signed.checkpoint.size;
     let shapes: Vec<_> = records
         .iter()
@@ -135,7 +135,7 @@ fn prove_records(
 
     let mut proofs = Vec::new();
     for (&record, shape) in records.iter().zip(&shapes) {
-        let proof = Proof {
+        let proof = RecordProof {
             record: record.clone(),
             path: builder.proof(shape).ok_or_else(damaged_log)?,
             note: signed.note.clone(),
@@ -151,7 +151,7 @@ fn prove_records(
 
 /// Grows the tree from the file that holds line `first_seq`, until the tree has `size` leaves.
 fn hash_lines(
-    files: &Source,
+    files: &LogFiles,
     first_seq: u64,
     size: u64,
     shapes: &[ProofShape],
@@ -168,7 +168,7 @@ fn hash_lines(
     Ok(builder)
 }
 
-fn estimate_bundle_bytes(records: &[&Record], note: &Note) -> usize {
+fn estimate_bundle_bytes(records: &[&LogLine], note: &SignedNote) -> usize {
     let bytes_per_proof = PROOF_OVERHEAD_BYTES + note.to_string().len();
     // Base64 makes four bytes of every three.
     records

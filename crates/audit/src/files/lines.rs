@@ -8,7 +8,9 @@ use std::path::PathBuf;
 use memchr::memchr;
 use serde::{Deserialize, Serialize};
 
-use super::{ListedFile, ProgressCallback, Source, if_present, open_regular_file, read_first_seq};
+use super::{
+    ListedFile, LogFiles, ProgressCallback, if_present, open_regular_file, read_first_seq,
+};
 use crate::chain::MAX_LINE_BYTES;
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -16,8 +18,7 @@ const LINES_PER_PROGRESS_REPORT: u64 = 4096;
 
 /// Where a line starts. It stays true when the file is renamed as a full segment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-// RENAME: FilePosition
-pub struct Place {
+pub struct FilePosition {
     /// The `seq` of the first line in the file.
     #[serde(default)]
     pub segment: u64,
@@ -30,12 +31,11 @@ struct ProgressReporter {
 }
 
 /// A cursor over a log's lines.
-// RENAME: LogLines
-pub struct Lines {
+pub struct LogLines {
     /// The line last read, without its newline. At the end, what follows the last newline.
     pub line: Vec<u8>,
     /// The end of the last whole line.
-    pub position: Place,
+    pub position: FilePosition,
     /// The end of the last whole line in the file being read, which may have none yet.
     pub offset: u64,
     /// The file being read.
@@ -53,10 +53,9 @@ pub struct Lines {
     bytes_read: u64,
 }
 
-impl Lines {
+impl LogLines {
     /// The rest of one file, from `position`, at which `reader` stands.
-    // RENAME: from_reader
-    pub fn of(reader: impl Read + Send + 'static, position: Place) -> Self {
+    pub fn from_reader(reader: impl Read + Send + 'static, position: FilePosition) -> Self {
         Self {
             line: Vec::new(),
             position,
@@ -73,9 +72,9 @@ impl Lines {
     }
 
     /// The lines of `files`, from `offset` in the first of them.
-    pub(super) fn over(log: &Source, files: VecDeque<ListedFile>, offset: u64) -> Self {
+    pub(super) fn over(log: &LogFiles, files: VecDeque<ListedFile>, offset: u64) -> Self {
         let mut progress = None;
-        if let Some(callback) = &log.meter {
+        if let Some(callback) = &log.on_progress {
             let size: u64 = files
                 .iter()
                 .filter_map(|file| file.path.metadata().ok())
@@ -89,12 +88,12 @@ impl Lines {
 
         let segment = files.front().and_then(|file| file.first_seq).unwrap_or(0);
         Self {
-            position: Place { segment, offset },
+            position: FilePosition { segment, offset },
             path: log.path.clone(),
             unread_files: files,
             next_file_offset: offset,
             progress,
-            ..Self::of(io::empty(), Place::default())
+            ..Self::from_reader(io::empty(), FilePosition::default())
         }
     }
 
@@ -133,7 +132,7 @@ impl Lines {
     fn count_line(&mut self) {
         let bytes = self.line.len() as u64 + 1;
         self.offset += bytes;
-        self.position = Place {
+        self.position = FilePosition {
             segment: self.segment,
             offset: self.offset,
         };

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use ravenclaws_sys::paths;
 
-pub use self::lines::{Lines, Place};
+pub use self::lines::{FilePosition, LogLines};
 use crate::chain::{ChainMembers, LineHead, MAX_HEAD_BYTES};
 use crate::note::parse_decimal;
 
@@ -80,40 +80,38 @@ pub struct FileStart {
 
 /// The files of one log. They are listed anew for each read.
 #[derive(Clone)]
-// RENAME: LogFiles
-pub struct Source {
+pub struct LogFiles {
     /// The active file's path, with no link left in it, since segments lie beside the real file.
     pub path: PathBuf,
-    // RENAME: on_progress
-    pub meter: Option<ProgressCallback>,
+    pub on_progress: Option<ProgressCallback>,
 }
 
-impl Source {
+impl LogFiles {
     pub fn new(path: &Path) -> Self {
         Self {
-            path: paths::real(path).unwrap_or_else(|_| path.into()),
-            meter: None,
+            path: paths::real_path(path).unwrap_or_else(|_| path.into()),
+            on_progress: None,
         }
     }
 
     /// All lines, from the first that is not pruned.
-    pub fn lines(&self) -> io::Result<Lines> {
-        Ok(Lines::over(self, self.list(0)?, 0))
+    pub fn lines(&self) -> io::Result<LogLines> {
+        Ok(LogLines::over(self, self.list(0)?, 0))
     }
 
     /// The lines from the start of the file that holds line `seq`, or all lines if that file was
     /// pruned.
-    pub fn lines_near(&self, seq: u64) -> io::Result<Lines> {
+    pub fn lines_near(&self, seq: u64) -> io::Result<LogLines> {
         let mut files = self.list(0)?;
         let holder = files
             .iter()
             .rposition(|file| file.first_seq.is_some_and(|first| first <= seq));
         files.drain(..holder.unwrap_or(0));
-        Ok(Lines::over(self, files, 0))
+        Ok(LogLines::over(self, files, 0))
     }
 
     /// The lines from `position` on, or `None` if no file has that position.
-    pub fn lines_at(&self, position: Place) -> io::Result<Option<Lines>> {
+    pub fn lines_at(&self, position: FilePosition) -> io::Result<Option<LogLines>> {
         let files = self.list(position.segment)?;
         let Some(first) = files.front() else {
             return Ok(None);
@@ -127,7 +125,7 @@ impl Source {
         if first.first_seq != Some(position.segment) || !is_long_enough {
             return Ok(None);
         }
-        Ok(Some(Lines::over(self, files, position.offset)))
+        Ok(Some(LogLines::over(self, files, position.offset)))
     }
 
     /// The origin that the first line claims.

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{io, mem};
 
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_protocol::Effect;
 
-use super::Record;
+use super::LogLine;
 use crate::chain::LineHead;
-use crate::files::{Lines, Source};
+use crate::files::{LogFiles, LogLines};
 use crate::record::RecordKind;
 
 /// A call waits for its result while this much is read. A later result is an entry of its own.
@@ -21,8 +21,7 @@ const MAX_REMEMBERED: usize = 100_000;
 
 /// Which records to select. The default selects all.
 #[derive(Default)]
-// RENAME: EntryFilter
-pub struct Filter {
+pub struct EntryFilter {
     pub since: Option<SystemTime>,
     pub until: Option<SystemTime>,
     /// The start of a run's id.
@@ -34,12 +33,11 @@ pub struct Filter {
     /// The name of an effect.
     pub decision: Option<String>,
     /// Select every `approval` too. One that a command recorded belongs to no project.
-    // RENAME: includes_all_approvals
-    pub keeps_answers: bool,
+    pub includes_all_approvals: bool,
 }
 
-impl Filter {
-    fn matches_run_and_time(&self, line: &Record, project: &str) -> bool {
+impl EntryFilter {
+    fn matches_run_and_time(&self, line: &LogLine, project: &str) -> bool {
         if let Some(since) = self.since
             && line.timestamp().is_none_or(|time| time < since)
         {
@@ -60,15 +58,15 @@ impl Filter {
             .is_none_or(|folder| Path::new(project).starts_with(folder))
     }
 
-    fn matches_members(&self, line: &Record) -> bool {
+    fn matches_members(&self, line: &LogLine) -> bool {
         self.members.iter().all(|(name, pattern)| {
             line.member::<String>(name)
-                .is_some_and(|text| wildcard(pattern, &text))
+                .is_some_and(|text| wildcard_matches(pattern, &text))
         })
     }
 
     /// A record with no decision of its own matches if its call or launch was selected.
-    fn matches_decision(&self, line: &Record, is_subject_selected: bool) -> bool {
+    fn matches_decision(&self, line: &LogLine, is_subject_selected: bool) -> bool {
         let Some(wanted) = &self.decision else {
             return true;
         };
@@ -80,15 +78,14 @@ impl Filter {
 }
 
 /// A selected line, with its result if it is a call and the result came soon enough.
-// RENAME: LogEntry
-pub struct Entry {
-    pub record: Record,
+pub struct LogEntry {
+    pub record: LogLine,
     /// The workdir of the record's run.
     pub project: String,
-    pub result: Option<Record>,
+    pub result: Option<LogLine>,
 }
 
-impl Entry {
+impl LogEntry {
     fn awaits_result(&self) -> bool {
         self.record.kind() == RecordKind::Call
             && self.result.is_none()
@@ -97,11 +94,10 @@ impl Entry {
 }
 
 /// Reads the entries of a log, and can follow the log as it grows.
-// RENAME: LogEntries
-pub struct Entries {
-    files: Source,
-    lines: Lines,
-    filter: Filter,
+pub struct LogEntries {
+    files: LogFiles,
+    lines: LogLines,
+    filter: EntryFilter,
     origin: Option<String>,
     is_at_end: bool,
     /// The workdir of each run.
@@ -109,12 +105,12 @@ pub struct Entries {
     /// Calls and launches that match the filter's members, and whether they match its decision too.
     matched: BTreeMap<u64, bool>,
     /// Selected entries that have not been returned yet.
-    pending: VecDeque<Entry>,
+    pending: VecDeque<LogEntry>,
     pending_bytes: usize,
 }
 
-impl Entries {
-    pub fn new(files: &Source, filter: Filter) -> io::Result<Self> {
+impl LogEntries {
+    pub fn new(files: &LogFiles, filter: EntryFilter) -> io::Result<Self> {
         Ok(Self {
             origin: files.origin()?,
             lines: files.lines()?,
@@ -131,7 +127,7 @@ impl Entries {
     /// Goes on to what has been written since the end was reached. Returns false if the log was
     /// cut or replaced meanwhile, and is now read from its start.
     pub fn refresh(&mut self) -> io::Result<bool> {
-        self.files.meter = None;
+        self.files.on_progress = None;
         if self.files.origin()? == self.origin
             && let Some(rest) = self.files.lines_at(self.lines.position)?
         {
@@ -147,16 +143,16 @@ impl Entries {
 
     /// The next entry, or `None` at the end of the log. Checkpoints are never entries.
     #[allow(clippy::should_implement_trait, reason = "reading can fail")]
-    pub fn next(&mut self) -> io::Result<Option<Entry>> {
+    pub fn next(&mut self) -> io::Result<Option<LogEntry>> {
         while !self.is_at_end
             && self.pending_bytes < MAX_PENDING_BYTES
-            && self.pending.front().is_none_or(Entry::awaits_result)
+            && self.pending.front().is_none_or(LogEntry::awaits_result)
         {
             if !self.lines.advance()? {
                 self.is_at_end = true;
             } else if let Some(head) = LineHead::parse(&self.lines.line)
                 && head.kind != RecordKind::Checkpoint
-                && let Some(line) = Record::parse(&self.lines.line)
+                && let Some(line) = LogLine::parse(&self.lines.line)
             {
                 self.add(line);
             }
@@ -169,7 +165,7 @@ impl Entries {
         Ok(Some(entry))
     }
 
-    fn add(&mut self, line: Record) {
+    fn add(&mut self, line: LogLine) {
         let kind = line.kind();
         let subject = line.subject();
         if kind == RecordKind::Result
@@ -193,11 +189,11 @@ impl Entries {
         let project = self.projects.get(&line.run()).cloned().unwrap_or_default();
 
         let is_selected = self.select(&line, subject);
-        let is_wanted_approval = self.filter.keeps_answers && kind == RecordKind::Approval;
+        let is_wanted_approval = self.filter.includes_all_approvals && kind == RecordKind::Approval;
         if is_wanted_approval || (is_selected && self.filter.matches_run_and_time(&line, &project))
         {
             self.pending_bytes += line.line.len();
-            self.pending.push_back(Entry {
+            self.pending.push_back(LogEntry {
                 record: line,
                 project,
                 result: None,
@@ -207,7 +203,7 @@ impl Entries {
 
     /// Whether `line` matches the filter's members and decision. The answer is remembered for a
     /// call or a launch, because a record that points to one matches as that one does.
-    fn select(&mut self, line: &Record, subject: Option<u64>) -> bool {
+    fn select(&mut self, line: &LogLine, subject: Option<u64>) -> bool {
         let kind = line.kind();
         let subject_match = match subject {
             Some(seq) if kind != RecordKind::Call => self.matched.get(&seq).copied(),

@@ -4,33 +4,32 @@ use std::{io, iter};
 
 use memchr::memmem::Finder;
 
-use super::Record;
+use super::LogLine;
 use crate::chain::LineHead;
-use crate::files::Source;
+use crate::files::LogFiles;
 use crate::record::RecordKind;
 
 const MAX_RELATED_BYTES: usize = 192 << 20;
 
 /// One call or launch, with the records that explain it.
-// RENAME: CallHistory
-pub struct Story {
+pub struct CallHistory {
     /// A call or a launch, or any record that is about neither.
-    pub subject: Record,
+    pub subject: LogLine,
     /// The `start` or `reload` that holds the policy that decided the subject.
-    pub policy: Option<Record>,
+    pub policy: Option<LogLine>,
     /// The start of the server that the call went to.
-    pub launch: Option<Record>,
+    pub launch: Option<LogLine>,
     /// Every record that points to the subject: its approval, connections, result and so on.
-    pub related: Vec<Record>,
+    pub related: Vec<LogLine>,
 }
 
 fn unavailable(reason: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, reason)
 }
 
-impl Record {
+impl LogLine {
     /// Reads line `seq`. The error's kind is `InvalidInput` if the log has no such line.
-    pub fn at(files: &Source, seq: u64) -> io::Result<Self> {
+    pub fn at(files: &LogFiles, seq: u64) -> io::Result<Self> {
         let mut lines = files.lines_near(seq)?;
         let mut last_seq = None;
         while lines.advance()? {
@@ -59,19 +58,19 @@ impl Record {
     }
 }
 
-impl Story {
+impl CallHistory {
     /// The history of the call that record `seq` is, or is about. `each_line` is shown the whole
     /// log on the way.
     pub fn read(
-        files: &Source,
+        files: &LogFiles,
         seq: u64,
         mut each_line: impl FnMut(LineHead<'_>, &[u8]),
     ) -> io::Result<Self> {
-        let mut subject = Record::at(files, seq)?;
+        let mut subject = LogLine::at(files, seq)?;
         if subject.kind() != RecordKind::Call
             && let Some(seq) = subject.subject()
         {
-            subject = Record::at(files, seq)?;
+            subject = LogLine::at(files, seq)?;
         }
         let launch_seq = subject.member_value("jail")["launch"].as_u64();
 
@@ -95,12 +94,12 @@ impl Story {
 
             if Some(head.seq) == launch_seq {
                 history.launch =
-                    Record::parse(&lines.line).filter(|line| line.kind() == RecordKind::Launch);
+                    LogLine::parse(&lines.line).filter(|line| line.kind() == RecordKind::Launch);
             } else if head.kind.holds_policy() {
                 history.consider_policy(&lines.line);
             } else if head.seq > history.subject.seq
                 && pointer.find(&lines.line).is_some()
-                && let Some(line) = Record::parse(&lines.line)
+                && let Some(line) = LogLine::parse(&lines.line)
                 && line.subject() == Some(history.subject.seq)
             {
                 related_bytes += line.line.len();
@@ -120,14 +119,14 @@ impl Story {
     /// Keeps the best of the lines that hold the subject's policy. A line before the subject is
     /// best, then one of the subject's own run, then the latest.
     fn consider_policy(&mut self, line: &[u8]) {
-        let Some(candidate) = Record::parse(line) else {
+        let Some(candidate) = LogLine::parse(line) else {
             return;
         };
-        if !candidate.decided(&self.subject) {
+        if !candidate.holds_policy_of(&self.subject) {
             return;
         }
 
-        let rank = |policy: &Record| {
+        let rank = |policy: &LogLine| {
             let is_earlier = policy.seq < self.subject.seq;
             let is_same_run = policy.member_json("run") == self.subject.member_json("run");
             (is_earlier, is_same_run)
@@ -142,14 +141,14 @@ impl Story {
     }
 
     /// Every line of the history, the subject first.
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
+    pub fn records(&self) -> impl Iterator<Item = &LogLine> {
         iter::once(&self.subject)
             .chain(&self.related)
             .chain(&self.launch)
             .chain(&self.policy)
     }
 
-    pub fn result(&self) -> Option<&Record> {
+    pub fn result(&self) -> Option<&LogLine> {
         self.related
             .iter()
             .find(|line| line.kind() == RecordKind::Result)

@@ -16,8 +16,7 @@ const POINTER_MEMBERS: [&str; 3] = ["call", "launch", "parent"];
 
 /// A line that starts as the format demands. Nothing else about it has been checked.
 #[derive(Clone, Debug)]
-// RENAME: LogLine
-pub struct Record {
+pub struct LogLine {
     pub seq: u64,
     // MIGRATE: compare `kind()` with a `RecordKind`, or show `kind_name()`. Then make this private.
     pub kind: String,
@@ -28,7 +27,7 @@ pub struct Record {
     members: BTreeMap<String, Box<RawValue>>,
 }
 
-impl Record {
+impl LogLine {
     /// `None` if `line` lacks the head that starts every line, or is not UTF-8.
     pub fn parse(line: &[u8]) -> Option<Self> {
         let head = LineHead::parse(line)?;
@@ -114,8 +113,7 @@ impl Record {
     }
 
     /// Whether this line holds the policy that decided `other`.
-    // RENAME: holds_policy_of
-    pub fn decided(&self, other: &Self) -> bool {
+    pub fn holds_policy_of(&self, other: &Self) -> bool {
         let Some(hash) = self.member_json("policy_hash") else {
             return false;
         };

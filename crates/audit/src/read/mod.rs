@@ -6,8 +6,8 @@ mod history;
 mod line;
 pub mod summary;
 
-pub use self::entries::{Entries, Entry, Filter};
-pub use self::history::Story;
-pub use self::line::Record;
+pub use self::entries::{EntryFilter, LogEntries, LogEntry};
+pub use self::history::CallHistory;
+pub use self::line::LogLine;
 // MIGRATE: import from `read::summary`, and delete this alias.
 pub use self::summary as words;

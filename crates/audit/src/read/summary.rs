@@ -19,8 +19,7 @@ const LAUNCH_NAMES: [&str; 5] = ["server", "hook", "model", "login", "errand"];
 const SHOWN_HASH_DIGITS: usize = 12;
 
 /// A string's text, or any other value's JSON. It is empty for null.
-// RENAME: plain_text
-pub fn plain(value: &Value) -> String {
+pub fn plain_text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Null => String::new(),
@@ -34,15 +33,14 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// The members that are not null, except for those that every record has.
-// RENAME: specific_members
-pub fn particulars(line: &read::Record) -> impl Iterator<Item = (&str, &str)> {
+pub fn specific_members(line: &read::LogLine) -> impl Iterator<Item = (&str, &str)> {
     line.members().filter(|(name, value)| {
         !matches!(*name, "seq" | "type" | "prev" | "tag" | "time" | "run") && *value != "null"
     })
 }
 
 /// The outcome and the duration of a `result` or an `exit`. It is empty for other records.
-pub fn outcome(line: &read::Record) -> String {
+pub fn outcome(line: &read::LogLine) -> String {
     let outcome = line.member_text("outcome");
     match line.member("duration_us") {
         Some(micros) => format!("{outcome} {:.1?}", Duration::from_micros(micros)),
@@ -51,8 +49,7 @@ pub fn outcome(line: &read::Record) -> String {
 }
 
 /// What happened, after the call or launch that it belongs to.
-// RENAME: summarize
-pub fn what(line: &read::Record) -> String {
+pub fn summarize(line: &read::LogLine) -> String {
     let mut parts = Vec::new();
     for pointer in ["call", "launch", "parent"] {
         if let Some(seq) = line.member_json(pointer) {
@@ -63,7 +60,7 @@ pub fn what(line: &read::Record) -> String {
     join_words(parts)
 }
 
-fn describe_payload(line: &read::Record) -> String {
+fn describe_payload(line: &read::LogLine) -> String {
     match line.record() {
         Record::Call(call) => describe_call(line, &call),
         Record::Launch(launch) => describe_launch(&launch),
@@ -94,12 +91,12 @@ fn describe_payload(line: &read::Record) -> String {
             format!("{}: {event} {}", pin.server, pin.event.items().join(", "))
         }
         Record::Access(access) => {
-            let principal = plain(&access.grant["principal"]);
-            let event = plain(&json!(access.event));
+            let principal = plain_text(&access.grant["principal"]);
+            let event = plain_text(&json!(access.event));
             format!("{principal} {event} by {}", access.by)
         }
         Record::Login(login) => {
-            let event = plain(&json!(login.event));
+            let event = plain_text(&json!(login.event));
             format!("{} {event} for {}", login.server, login.principal)
         }
         Record::Edit(edit) => edit.file,
@@ -118,7 +115,7 @@ fn describe_payload(line: &read::Record) -> String {
 }
 
 /// A call's arguments, or the one that says most.
-fn describe_call(line: &read::Record, call: &CallRecord) -> String {
+fn describe_call(line: &read::LogLine, call: &CallRecord) -> String {
     if let Some(abridged) = call.abridged_arguments() {
         return format!("({} bytes) {}", abridged.bytes, abridged.preview);
     }
@@ -140,15 +137,19 @@ fn describe_launch(launch: &LaunchRecord) -> String {
     let detail = |name: &str| launch.details.get(name).unwrap_or(&Value::Null);
     let name: String = LAUNCH_NAMES
         .iter()
-        .map(|name| plain(detail(name)))
+        .map(|name| plain_text(detail(name)))
         .collect();
 
-    let mut words = vec![name + ":", plain(detail("url")), plain(detail("command"))];
-    words.extend(items(detail("args")).map(plain));
+    let mut words = vec![
+        name + ":",
+        plain_text(detail("url")),
+        plain_text(detail("command")),
+    ];
+    words.extend(items(detail("args")).map(plain_text));
     join_words(words)
 }
 
-fn describe_run(line: &read::Record, run: RunDescription) -> String {
+fn describe_run(line: &read::LogLine, run: RunDescription) -> String {
     if run.policy.is_none() {
         return run.command.unwrap_or_default();
     }
@@ -161,7 +162,7 @@ fn describe_run(line: &read::Record, run: RunDescription) -> String {
     )
 }
 
-fn describe_recovery(line: &read::Record, recovery: RecoveryRecord) -> String {
+fn describe_recovery(line: &read::LogLine, recovery: RecoveryRecord) -> String {
     let mut words = vec![line.member_text("found")];
     match recovery {
         RecoveryRecord::UncleanRun { of_run, cause } => {
@@ -180,7 +181,7 @@ fn describe_violations(jail: &JailRecord) -> String {
         if let Some(members) = violation.as_object()
             && let Some((action, target)) = members.iter().next()
         {
-            let target = plain(target.get("path").unwrap_or(target));
+            let target = plain_text(target.get("path").unwrap_or(target));
             described.push(join_words(vec![action.clone(), target]));
         }
     }
@@ -191,14 +192,14 @@ fn describe_approval(approval: ApprovalRecord) -> String {
     join_words(vec![
         approval.id,
         approval.tool.unwrap_or_default(),
-        plain(&json!(approval.answer)),
-        plain(&json!(approval.scope)),
-        format!("by {} ({})", approval.by, plain(&json!(approval.via))),
+        plain_text(&json!(approval.answer)),
+        plain_text(&json!(approval.scope)),
+        format!("by {} ({})", approval.by, plain_text(&json!(approval.via))),
     ])
 }
 
-fn list_members(line: &read::Record) -> String {
-    let members = particulars(line)
+fn list_members(line: &read::LogLine) -> String {
+    let members = specific_members(line)
         .filter(|(name, _)| !matches!(*name, "call" | "launch"))
         .map(|(name, value)| format!("{name}={value}"))
         .collect();

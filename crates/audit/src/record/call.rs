@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::text::{quoted, truncate};
-use ravenclaws_protocol::{Caller, Decision, Raw, Trace};
+use ravenclaws_protocol::{Caller, Decision, Raw, TraceContext};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -44,7 +44,7 @@ pub struct CallRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub trace: Option<Trace>,
+    pub trace: Option<TraceContext>,
     /// Writers always set this. A line that lacks it still counts as a call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decision: Option<Decision>,
@@ -98,8 +98,7 @@ impl CallRecord {
 
 /// What a call means to do: the borrowed form from which its record is written.
 #[derive(Clone, Copy)]
-// RENAME: CallIntent
-pub struct Intent<'a> {
+pub struct CallIntent<'a> {
     pub caller: &'a Caller,
     pub tool: &'a str,
     /// The MCP method, unless it is `tools/call`.
@@ -107,14 +106,12 @@ pub struct Intent<'a> {
     /// The `seq` of the call during which a server made this request.
     pub parent: Option<u64>,
     pub server: Option<&'a str>,
-    pub trace: Option<&'a Trace>,
+    pub trace: Option<&'a TraceContext>,
     pub arguments: &'a Raw,
     /// What is recorded in place of `arguments`, if they write to a secret file.
-    // RENAME: redacted_arguments
-    pub screened: Option<&'a Raw>,
+    pub redacted_arguments: Option<&'a Raw>,
     /// Record the arguments whatever their size.
-    // RENAME: never_abridge
-    pub whole: bool,
+    pub never_abridge: bool,
     /// Resolved paths, programs and hosts, as a JSON object.
     pub plan: &'a str,
     /// The jail that applies, as JSON.
@@ -136,11 +133,11 @@ struct LeadingMembers<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     server: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    trace: Option<&'a Trace>,
+    trace: Option<&'a TraceContext>,
     decision: &'a Decision,
 }
 
-impl Intent<'_> {
+impl CallIntent<'_> {
     /// The redacted members of this call's record. `digest` is only called if the arguments are
     /// not recorded in full.
     pub(crate) fn encode(
@@ -154,7 +151,7 @@ impl Intent<'_> {
         self.push_arguments(&mut members, redactor, digest);
         members.extend([",\"plan\":", self.plan, ",\"jail\":", self.jail]);
 
-        let mut members = redactor.json(members);
+        let mut members = redactor.redact_json(members);
         members.extend([",\"policy\":\"", policy_hash, "\""]);
         members
     }
@@ -163,7 +160,7 @@ impl Intent<'_> {
         // A long name is redacted before it is truncated. Truncating could leave half a secret,
         // which no rule would recognise.
         let tool = if self.tool.len() > MAX_TOOL_NAME_BYTES {
-            redactor.text(self.tool)
+            redactor.redact_text(self.tool)
         } else {
             Cow::Borrowed(self.tool)
         };
@@ -196,10 +193,10 @@ impl Intent<'_> {
         digest: impl FnOnce(&str) -> String,
     ) {
         let original = self.arguments.as_str();
-        let recorded = self.screened.unwrap_or(self.arguments).as_str();
+        let recorded = self.redacted_arguments.unwrap_or(self.arguments).as_str();
         let bytes = original.len();
 
-        if !self.whole && bytes > MAX_WHOLE_ARGUMENTS_BYTES {
+        if !self.never_abridge && bytes > MAX_WHOLE_ARGUMENTS_BYTES {
             let digest = digest(original);
             let preview = quoted(redactor.preview(recorded, PREVIEW_BYTES));
             let _ = write!(
@@ -210,7 +207,7 @@ impl Intent<'_> {
             return;
         }
 
-        if self.screened.is_some() {
+        if self.redacted_arguments.is_some() {
             let digest = digest(original);
             let _ = write!(
                 members,

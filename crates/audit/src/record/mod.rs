@@ -73,7 +73,7 @@ pub use self::admin::{
     AccessEvent, AccessRecord, ActionChannel, ApprovalOutcome, ApprovalRecord, EditRecord,
     LoginEvent, LoginRecord, PauseRecord, PinEvent, PinRecord, RecordedScope,
 };
-pub use self::call::{AbridgedArguments, CallRecord, Intent, WithheldArguments};
+pub use self::call::{AbridgedArguments, CallIntent, CallRecord, WithheldArguments};
 pub use self::during_call::{ConnectionRecord, DataFlowRecord, HookRecord, JailRecord};
 pub use self::housekeeping::{
     CheckpointRecord, CosignatureRecord, KeyRecord, PruneRecord, RecoveryRecord, SegmentRecord,
@@ -81,7 +81,7 @@ pub use self::housekeeping::{
 };
 pub use self::launch::{LaunchRecord, ListingRecord, NotificationsRecord, TurnRecord};
 pub(crate) use self::outcome::TicketEnding;
-pub use self::outcome::{ExitRecord, Position, RecordedOutcome, ResultRecord};
+pub use self::outcome::{ExitRecord, RecordPosition, RecordedOutcome, ResultRecord};
 pub use self::run::{KernelFeatures, RefusedReloadRecord, RunDescription, StartRecord};
 use crate::tree::{hex_text, sha256};
 
@@ -274,8 +274,7 @@ pub fn now() -> String {
 /// The digest that a record holds in place of `bytes`.
 ///
 /// Each record has its own secret salt, so a reader of the log cannot test guesses at the bytes.
-// RENAME: salted_digest
-pub fn digest(salt: &str, bytes: &[u8]) -> String {
+pub fn salted_digest(salt: &str, bytes: &[u8]) -> String {
     hex_text(&sha256(&[salt.as_bytes(), bytes]))
 }
 

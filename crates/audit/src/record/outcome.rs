@@ -43,8 +43,7 @@ impl RecordedOutcome {
 
 /// Identifies a record among all logs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME: RecordPosition
-pub struct Position {
+pub struct RecordPosition {
     /// The origin of the record's log.
     pub origin: String,
     pub seq: u64,
@@ -64,7 +63,7 @@ pub struct ResultRecord {
     pub bytes: Option<u64>,
     /// Where a chained instance recorded the same call.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub inner: Option<Position>,
+    pub inner: Option<RecordPosition>,
 }
 
 /// The payload of an `exit` record. A background job has `job` and `reason`. A launch has
@@ -98,7 +97,7 @@ pub(crate) enum TicketEnding<'a> {
         succeeded: bool,
         digest: &'a str,
         bytes: usize,
-        inner: Option<&'a Position>,
+        inner: Option<&'a RecordPosition>,
     },
     Exited {
         reason: &'a str,
@@ -133,12 +132,12 @@ impl TicketEnding<'_> {
                 let _ = write!(members, r#","digest":"{digest}","bytes":{bytes}"#);
                 if let Some(inner) = inner {
                     members.push(',');
-                    members.push_str(&redactor.json(members_of(&json!({"inner": inner}))));
+                    members.push_str(&redactor.redact_json(members_of(&json!({"inner": inner}))));
                 }
             }
             Self::Exited { reason } => {
                 members.push(',');
-                members.push_str(&redactor.json(members_of(&json!({"reason": reason}))));
+                members.push_str(&redactor.redact_json(members_of(&json!({"reason": reason}))));
             }
             Self::Cancelled => {}
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_protocol::{Caller, Check, Decision, Principal, Raw, Trace};
+use ravenclaws_protocol::{Caller, Check, Decision, Principal, Raw, TraceContext};
 
 use super::*;
 use crate::read;
@@ -61,7 +61,7 @@ fn read_back(kind: &str, members: &str) -> Record {
     let hash = "0".repeat(64);
     let head = format!(r#""seq":7,"type":"{kind}","prev":"{hash}","time":"t","run":"r""#);
     let line = format!(r#"{{{head},{members},"tag":"{hash}"}}"#);
-    read::Record::parse(line.as_bytes()).unwrap().record()
+    read::LogLine::parse(line.as_bytes()).unwrap().record()
 }
 
 fn assert_round_trips(kind: &str, members: &str) {
@@ -92,7 +92,7 @@ fn every_line_of_the_stored_logs_is_a_known_record() {
 
     for path in paths {
         for text in fs::read_to_string(path).unwrap().lines() {
-            let line = read::Record::parse(text.as_bytes()).unwrap();
+            let line = read::LogLine::parse(text.as_bytes()).unwrap();
             assert_eq!(line.record().kind().name(), line.kind_name(), "{text}");
         }
     }
@@ -101,10 +101,10 @@ fn every_line_of_the_stored_logs_is_a_known_record() {
 #[test]
 fn the_call_encoder_agrees_with_the_call_record() {
     let caller = Caller {
-        principal: Arc::new(Principal::named("ann", vec!["ops".into()])),
+        principal: Arc::new(Principal::new("ann", vec!["ops".into()])),
         client: "editor".into(),
     };
-    let trace = Trace {
+    let trace = TraceContext {
         id: "1".into(),
         span: "2".into(),
         parent: None,
@@ -113,7 +113,7 @@ fn the_call_encoder_agrees_with_the_call_record() {
     let small = Raw::new(r#"{"path": "a"}"#.into());
     let large = Raw::new(format!(r#"{{"text":"{}"}}"#, "a ".repeat(2000)));
     let deep = Raw::new("[".repeat(500) + &"]".repeat(500));
-    let plain = Intent {
+    let plain = CallIntent {
         caller: &caller,
         tool: "read",
         method: None,
@@ -121,27 +121,27 @@ fn the_call_encoder_agrees_with_the_call_record() {
         server: None,
         trace: None,
         arguments: &small,
-        screened: None,
-        whole: false,
+        redacted_arguments: None,
+        never_abridge: false,
         plan: r#"{"paths":[],"hosts":[]}"#,
         jail: "null",
     };
     let intents = [
         plain,
-        Intent {
+        CallIntent {
             arguments: &large,
             ..plain
         },
-        Intent {
+        CallIntent {
             arguments: &deep,
             ..plain
         },
-        Intent {
+        CallIntent {
             method: Some("resources/read"),
             parent: Some(3),
             server: Some("files"),
             trace: Some(&trace),
-            screened: Some(&small),
+            redacted_arguments: Some(&small),
             ..plain
         },
     ];
@@ -156,7 +156,7 @@ fn the_call_encoder_agrees_with_the_call_record() {
 
 #[test]
 fn the_ticket_encoder_agrees_with_the_result_and_exit_records() {
-    let inner = Position {
+    let inner = RecordPosition {
         origin: "o".into(),
         seq: 4,
     };

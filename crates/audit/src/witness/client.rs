@@ -10,7 +10,7 @@ use ravenclaws_protocol::text::truncate;
 use reqwest::StatusCode;
 use url::Url;
 
-use crate::note::{Note, parse_decimal};
+use crate::note::{SignedNote, parse_decimal};
 use crate::proof::to_lines;
 use crate::tree::Hash;
 
@@ -45,7 +45,7 @@ pub enum WitnessError {
 /// What a witness made of a checkpoint.
 pub enum SubmitOutcome {
     /// The note, with the witness's cosignatures, which have been checked.
-    Cosigned(Note),
+    Cosigned(SignedNote),
     /// The last checkpoint that the witness saw has this size, and not the one that we gave.
     OtherSize(u64),
 }
@@ -90,9 +90,14 @@ pub async fn submit(
 }
 
 /// Adds to `note` a valid cosignature from `lines` for each of the witness's keys, and no other.
-fn add_cosignatures(witness: &Witness, note: &str, lines: &str) -> Result<Note, WitnessError> {
-    let mut cosigned = Note::parse(note).ok_or(WitnessError::NotACosignature)?;
-    let answered = Note::parse(&[note, lines].concat()).ok_or(WitnessError::NotACosignature)?;
+fn add_cosignatures(
+    witness: &Witness,
+    note: &str,
+    lines: &str,
+) -> Result<SignedNote, WitnessError> {
+    let mut cosigned = SignedNote::parse(note).ok_or(WitnessError::NotACosignature)?;
+    let answered =
+        SignedNote::parse(&[note, lines].concat()).ok_or(WitnessError::NotACosignature)?;
     for key in &witness.keys {
         match answered.signature_of(key) {
             Some(signature) if answered.is_signed_by(key) => {
@@ -106,14 +111,16 @@ fn add_cosignatures(witness: &Witness, note: &str, lines: &str) -> Result<Note, 
 
 /// The newest checkpoint that the witness at `url` says it has cosigned for `origin`, if there is
 /// any. Its signatures are not checked.
-// RENAME: fetch_latest_checkpoint
-pub async fn latest(url: &Url, origin: &str) -> Result<Option<Note>, String> {
+pub async fn fetch_latest_checkpoint(
+    url: &Url,
+    origin: &str,
+) -> Result<Option<SignedNote>, String> {
     let path = format!("{}/checkpoint", sha256_hex(origin));
     let response = request(url, &path, None)
         .await
         .map_err(|error| error.to_string())?;
     match response.status {
-        StatusCode::OK => match Note::parse(&response.body) {
+        StatusCode::OK => match SignedNote::parse(&response.body) {
             Some(note) => Ok(Some(note)),
             None => Err(WitnessError::NotACheckpoint.to_string()),
         },
@@ -130,7 +137,7 @@ async fn request(
 ) -> Result<WitnessResponse, NetError> {
     let mut url = prefix.clone();
     url.set_path(&format!("{}/{path}", prefix.path().trim_end_matches('/')));
-    let Some(destination) = Destination::of(&url) else {
+    let Some(destination) = Destination::from_url(&url) else {
         return Err(NetError::Failed("its address is not HTTP".into()));
     };
     let rules = HostRules {

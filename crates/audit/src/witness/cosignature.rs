@@ -6,7 +6,7 @@ use aws_lc_rs::signature::{
     KeyPair, ML_DSA_44, ML_DSA_44_SIGNING, PqdsaKeyPair, UnparsedPublicKey,
 };
 use ed25519_dalek::{Signer, SigningKey};
-use ravenclaws_config::audit::{Scheme, Vkey};
+use ravenclaws_config::audit::{KeyScheme, Vkey};
 
 use crate::key::mac;
 use crate::note::{Checkpoint, Signature, verify_ed25519};
@@ -20,7 +20,7 @@ fn message(key: &Vkey, text: &str, time: u64) -> Option<Vec<u8>> {
     if time >= TIME_LIMIT {
         return None;
     }
-    if key.scheme != Scheme::WitnessMlDsa44 {
+    if key.scheme != KeyScheme::WitnessMlDsa44 {
         return Some(format!("cosignature/v1\ntime {time}\n{text}").into());
     }
 
@@ -58,7 +58,7 @@ pub fn verify(key: &Vkey, text: &str, cosignature: &[u8]) -> bool {
         return false;
     };
 
-    if key.scheme == Scheme::WitnessMlDsa44 {
+    if key.scheme == KeyScheme::WitnessMlDsa44 {
         UnparsedPublicKey::new(&ML_DSA_44, &key.public)
             .verify(&message, signature)
             .is_ok()
@@ -85,10 +85,14 @@ impl Cosigner {
         let keys = [
             Vkey::new(
                 name,
-                Scheme::WitnessEd25519,
+                KeyScheme::WitnessEd25519,
                 ed25519.verifying_key().as_bytes(),
             ),
-            Vkey::new(name, Scheme::WitnessMlDsa44, ml_dsa.public_key().as_ref()),
+            Vkey::new(
+                name,
+                KeyScheme::WitnessMlDsa44,
+                ml_dsa.public_key().as_ref(),
+            ),
         ];
         Ok(Self {
             ed25519,

@@ -1,19 +1,18 @@
 //! What a witness decides. It remembers the last checkpoint of each log, and cosigns a new one
 //! only if that extends the last.
 
-use ravenclaws_store::IfExists;
 use std::fmt::Display;
 use std::io;
 use std::time::SystemTime;
 
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{random, sha256_hex};
-use ravenclaws_store::{FileLock, State};
+use ravenclaws_store::{FileLock, IfExists, StateFolder};
 use tracing::warn;
 
 use super::cosignature::Cosigner;
-use super::registry::Registry;
-use crate::note::{Checkpoint, Note, Signature, parse_decimal};
+use super::registry::WitnessRegistry;
+use crate::note::{Checkpoint, Signature, SignedNote, parse_decimal};
 use crate::proof::{from_base64, verify_consistency};
 use crate::tree::{Hash, from_hex, root_of};
 
@@ -62,7 +61,7 @@ fn storage_failure(cause: impl Display) -> WitnessRefusal {
 struct AddCheckpointRequest {
     old_size: u64,
     proof: Vec<Hash>,
-    note: Note,
+    note: SignedNote,
     checkpoint: Checkpoint,
 }
 
@@ -76,7 +75,7 @@ impl AddCheckpointRequest {
             return None;
         }
 
-        let note = Note::parse(note)?;
+        let note = SignedNote::parse(note)?;
         let checkpoint = note.checkpoint()?;
         Some(Self {
             old_size,
@@ -88,10 +87,9 @@ impl AddCheckpointRequest {
 }
 
 /// A witness's keys, and its memory of each log.
-// RENAME: WitnessLedger
-pub struct Ledger {
-    state: State,
-    registry: Registry,
+pub struct WitnessLedger {
+    state: StateFolder,
+    registry: WitnessRegistry,
     cosigner: Cosigner,
     /// Two witnesses with one key and one memory could each cosign another history.
     _exclusive_lock: FileLock,
@@ -101,9 +99,9 @@ fn entry_name(origin_hash: &str) -> String {
     format!("witness/{origin_hash}.note")
 }
 
-impl Ledger {
+impl WitnessLedger {
     /// The keys of the witness of this name, made on first use.
-    pub fn cosigner(state: &State, name: &str) -> io::Result<Cosigner> {
+    pub fn cosigner(state: &StateFolder, name: &str) -> io::Result<Cosigner> {
         if state.read(SEED_FILE)?.is_none() {
             let seed = hex::encode(random::<SEED_BYTES>()?);
             state.write(SEED_FILE, &format!("{seed}\n"), IfExists::Keep)?;
@@ -122,7 +120,7 @@ impl Ledger {
     }
 
     /// Fails if another witness is using the state folder.
-    pub fn open(state: &State, name: &str, registry: Registry) -> io::Result<Self> {
+    pub fn open(state: &StateFolder, name: &str, registry: WitnessRegistry) -> io::Result<Self> {
         let Some(lock) = state.try_lock("witness/lock")? else {
             return Err(io::Error::other(
                 "another witness is using this state folder; give this one its own RAVENCLAWS_HOME",
@@ -193,7 +191,7 @@ impl Ledger {
         let response = cosignatures.iter().map(ToString::to_string).collect();
 
         signatures.extend(cosignatures);
-        let cosigned = Note { signatures, ..note };
+        let cosigned = SignedNote { signatures, ..note };
         self.state
             .write(&entry, &cosigned.to_string(), IfExists::Replace)
             .map_err(storage_failure)?;
@@ -205,7 +203,7 @@ impl Ledger {
     fn verified_signatures(
         &self,
         origin: &str,
-        note: &Note,
+        note: &SignedNote,
     ) -> Result<Vec<Signature>, WitnessRefusal> {
         let mut registered = self.registry.read().map_err(storage_failure)?;
         registered.retain(|log| log.origin == origin);
@@ -244,7 +242,7 @@ impl Ledger {
 
     /// Stores a refused request. Anyone can send a request, so none replaces the evidence of an
     /// earlier one.
-    fn store_evidence(&self, origin: &str, note: &Note, body: &str) -> io::Result<()> {
+    fn store_evidence(&self, origin: &str, note: &SignedNote, body: &str) -> io::Result<()> {
         let shown_origin = truncate(origin, SHOWN_ORIGIN_BYTES);
         for number in 1..=MAX_REFUSED {
             let name = format!("witness/{}.{number}.refused", sha256_hex(origin));

@@ -15,9 +15,9 @@ mod ledger;
 mod registry;
 mod server;
 
-pub use client::latest;
-pub use ledger::Ledger;
-pub use policy::Demand;
-pub use registry::Registry;
+pub use client::fetch_latest_checkpoint;
+pub use ledger::WitnessLedger;
+pub use policy::WitnessPolicy;
+pub use registry::WitnessRegistry;
 pub use server::serve;
 pub(crate) use submission::WitnessSelection;

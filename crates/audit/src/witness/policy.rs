@@ -6,13 +6,12 @@ use std::io;
 use ravenclaws_config::audit::Vkey;
 
 use crate::chain::{ChainMembers, LineHead};
-use crate::files::Lines;
-use crate::note::Note;
+use crate::files::LogLines;
+use crate::note::SignedNote;
 use crate::record::RecordKind;
 
 /// The witnesses whose cosignatures a verifier demands.
-// RENAME: WitnessPolicy
-pub struct Demand {
+pub struct WitnessPolicy {
     /// Keys of one name are one witness, which must have cosigned with each of them.
     pub keys: Vec<Vkey>,
     /// How many witnesses are enough; `None` means all.
@@ -23,15 +22,18 @@ pub struct Demand {
 #[derive(Clone)]
 struct LargestCheckpoint {
     size: u64,
-    note: Note,
+    note: SignedNote,
 }
 
-impl Demand {
+impl WitnessPolicy {
     /// For each key, the largest checkpoint of the log that bears its name, in a `cosignature`
     /// record or among `others`. A checkpoint vouches for all before it, so only these need
     /// checking.
-    // RENAME: newest_cosigned
-    pub fn newest(&self, mut lines: Lines, others: &[Note]) -> io::Result<Vec<Option<Note>>> {
+    pub fn newest_cosigned(
+        &self,
+        mut lines: LogLines,
+        others: &[SignedNote],
+    ) -> io::Result<Vec<Option<SignedNote>>> {
         let mut largest = vec![None; self.keys.len()];
         if !self.keys.is_empty()
             && lines.advance()?
@@ -52,7 +54,12 @@ impl Demand {
         Ok(largest.into_iter().map(|found| Some(found?.note)).collect())
     }
 
-    fn keep_if_larger(&self, largest: &mut [Option<LargestCheckpoint>], origin: &str, note: &Note) {
+    fn keep_if_larger(
+        &self,
+        largest: &mut [Option<LargestCheckpoint>],
+        origin: &str,
+        note: &SignedNote,
+    ) {
         let Some(checkpoint) = note.checkpoint() else {
             return;
         };
@@ -71,18 +78,16 @@ impl Demand {
         }
     }
 
-    // RENAME: witness_count
-    pub fn witnesses(&self) -> usize {
+    pub fn witness_count(&self) -> usize {
         let names: BTreeSet<_> = self.keys.iter().map(|key| &key.name).collect();
         names.len()
     }
 
     /// How many lines a quorum has seen, given a note or none for each key. This fails, with the
     /// reason to show the user, if a cosignature is false or too few witnesses have any.
-    // RENAME: witnessed_lines
-    pub fn witnessed<'a>(
+    pub fn witnessed_lines<'a>(
         &self,
-        notes: impl IntoIterator<Item = Option<&'a Note>>,
+        notes: impl IntoIterator<Item = Option<&'a SignedNote>>,
     ) -> Result<u64, String> {
         // A witness has seen as many lines as the least of its keys has signed for.
         let mut seen_by: BTreeMap<&str, u64> = BTreeMap::new();

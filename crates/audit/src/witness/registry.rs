@@ -6,14 +6,13 @@ use std::path::PathBuf;
 
 use ravenclaws_config::audit::Vkey;
 
-use crate::note::as_printed;
+use crate::note::normalize_text;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// The path of a file with a line `ORIGIN VKEY` for each log. The file is read for each request,
 /// so an edit needs no restart.
-// RENAME: WitnessRegistry
-pub struct Registry(pub PathBuf);
+pub struct WitnessRegistry(pub PathBuf);
 
 /// A key that may sign the checkpoints of an origin.
 pub struct RegisteredLog {
@@ -21,7 +20,7 @@ pub struct RegisteredLog {
     pub key: Vkey,
 }
 
-impl Registry {
+impl WitnessRegistry {
     /// The logs in the file, or else the reason to show the operator.
     pub fn read(&self) -> Result<Vec<RegisteredLog>, String> {
         let path = self.0.display();
@@ -37,12 +36,12 @@ impl Registry {
         }
 
         let mut logs = Vec::new();
-        for (index, line) in as_printed(&bytes).lines().enumerate() {
+        for (index, line) in normalize_text(&bytes).lines().enumerate() {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
             let (origin, key) = line.rsplit_once(char::is_whitespace).unwrap_or_default();
-            let key = Vkey::of_log(key).map_err(|reason| {
+            let key = Vkey::parse_log_key(key).map_err(|reason| {
                 format!(
                     "{path}, line {}: {reason}; \
                      write the line that `ravenclaws audit identity` prints: ORIGIN VKEY",

@@ -8,20 +8,20 @@ use hyper::{Method, Request, StatusCode};
 use ravenclaws_net::site;
 use tokio::net::TcpListener;
 
-use super::ledger::{Ledger, WitnessRefusal};
+use super::ledger::{WitnessLedger, WitnessRefusal};
 
 /// The content type of a body that is a tree's size.
 const SIZE_CONTENT_TYPE: &str = "text/x.tlog.size";
 
 /// Serves until the future is dropped. The runtime must have one thread.
-pub async fn serve(listener: TcpListener, ledger: Ledger) -> Infallible {
+pub async fn serve(listener: TcpListener, ledger: WitnessLedger) -> Infallible {
     let respond = move |request| {
         let response = match route(&ledger, &request) {
-            Ok(body) => site::response(StatusCode::OK, site::PLAIN, body),
+            Ok(body) => site::response(StatusCode::OK, site::PLAIN_TEXT, body),
             Err(refusal) => {
                 let content_type = match refusal {
                     WitnessRefusal::WrongOldSize { .. } => SIZE_CONTENT_TYPE,
-                    _ => site::PLAIN,
+                    _ => site::PLAIN_TEXT,
                 };
                 site::response(status_of(&refusal), content_type, format!("{refusal}\n"))
             }
@@ -31,7 +31,7 @@ pub async fn serve(listener: TcpListener, ledger: Ledger) -> Infallible {
     site::serve(listener, respond).await
 }
 
-fn route(ledger: &Ledger, request: &Request<Bytes>) -> Result<String, WitnessRefusal> {
+fn route(ledger: &WitnessLedger, request: &Request<Bytes>) -> Result<String, WitnessRefusal> {
     let path = request.uri().path();
     if path == "/add-checkpoint" {
         if request.method() != Method::POST {

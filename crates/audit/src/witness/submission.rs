@@ -3,25 +3,25 @@
 //! The last checkpoint that each witness has cosigned is stored in the state folder, so that all
 //! writers of a log share the work, and the next proof starts there.
 
-use ravenclaws_store::IfExists;
 use std::time::Duration;
 use std::{fs, io, slice};
 
 use futures_util::future::join_all;
 use ravenclaws_config::audit::Witness;
 use ravenclaws_protocol::{lock, sha256_hex};
+use ravenclaws_store::IfExists;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::client::{SubmitOutcome, submit};
 use crate::chain::Chain;
-use crate::files::Source;
+use crate::files::LogFiles;
 use crate::log::Log;
 use crate::maintenance::MaintenanceTask;
-use crate::note::Note;
+use crate::note::SignedNote;
 use crate::proof::{ProofBuilder, consistency_shape};
 use crate::record::{CosignatureRecord, Record, UnwitnessedRecord};
-use crate::saved_checkpoint::{Kept, state_key};
+use crate::saved_checkpoint::{SavedCheckpoint, state_key};
 use crate::tree::{Hash, leaf_hash};
 
 const FOLDER: &str = "witnessed";
@@ -52,7 +52,7 @@ impl Log {
         selection: WitnessSelection,
     ) -> bool {
         let mut submissions = Vec::new();
-        for witness in &self.context.keeping.witnesses {
+        for witness in &self.context.settings.witnesses {
             if selection == WitnessSelection::NotFailing
                 && self.shared.maintenance.is_failing(&task_of(witness))
             {
@@ -75,14 +75,14 @@ impl Log {
         let mut sizes = Vec::new();
         if let Ok(entries) = fs::read_dir(self.shared.state.path(FOLDER)) {
             for entry in entries.flatten() {
-                if let Some(cosigned) = Kept::read_file(&entry.path())
-                    && cosigned.is_of(&origin)
+                if let Some(cosigned) = SavedCheckpoint::read_file(&entry.path())
+                    && cosigned.has_origin(&origin)
                 {
                     sizes.push(cosigned.size());
                 }
             }
         }
-        for witness in &self.context.keeping.witnesses {
+        for witness in &self.context.settings.witnesses {
             sizes.push(self.lines_witnessed_by(witness));
         }
         sizes.into_iter().min()
@@ -96,11 +96,12 @@ impl Log {
 
     /// The last checkpoint of this log that the witness is known to have cosigned. An entry that
     /// is lost only costs one more request.
-    fn last_cosigned_by(&self, witness: &Witness) -> Option<Kept> {
+    fn last_cosigned_by(&self, witness: &Witness) -> Option<SavedCheckpoint> {
         let Ok(Some(text)) = self.shared.state.read(&self.witness_entry_name(witness)) else {
             return None;
         };
-        Kept::parse(&text).filter(|saved| saved.is_of(&lock(&self.shared.writer).chain.origin))
+        SavedCheckpoint::parse(&text)
+            .filter(|saved| saved.has_origin(&lock(&self.shared.writer).chain.origin))
     }
 
     fn lines_witnessed_by(&self, witness: &Witness) -> u64 {
@@ -126,7 +127,7 @@ impl Log {
         };
 
         let name = witness.name();
-        let reason = self.context.redactor.text(&reason).into_owned();
+        let reason = self.context.redactor.redact_text(&reason).into_owned();
         let warning = format!("the witness {name} has not cosigned the audit log: {reason}");
         if maintenance.report_failure(task_of(witness), warning) {
             self.note_record(&Record::Unwitnessed(UnwitnessedRecord {
@@ -146,7 +147,7 @@ impl Log {
             }
         };
 
-        let Some(newest) = Kept::load(state, &self.shared.files.path)? else {
+        let Some(newest) = SavedCheckpoint::load(state, &self.shared.files.path)? else {
             return Ok(());
         };
         // Another writer may have done the work while this one waited for the lock.
@@ -162,9 +163,13 @@ impl Log {
         spawn_blocking(move || state.write(&entry, &text, IfExists::Replace)).await?
     }
 
-    async fn get_cosigned(&self, witness: &Witness, newest: &Kept) -> io::Result<Note> {
+    async fn get_cosigned(
+        &self,
+        witness: &Witness,
+        newest: &SavedCheckpoint,
+    ) -> io::Result<SignedNote> {
         let last_cosigned = self.last_cosigned_by(witness);
-        let mut old_size = last_cosigned.as_ref().map_or(0, Kept::size);
+        let mut old_size = last_cosigned.as_ref().map_or(0, SavedCheckpoint::size);
 
         for _ in 0..MAX_ATTEMPTS {
             if old_size > newest.size() {
@@ -191,7 +196,7 @@ impl Log {
         ))
     }
 
-    async fn record_cosignature(&self, witness: &Witness, note: &Note) -> io::Result<()> {
+    async fn record_cosignature(&self, witness: &Witness, note: &SignedNote) -> io::Result<()> {
         // The record holds only public values, and redaction could break its signatures.
         let mut record = self.encode_unredacted(&Record::Cosignature(CosignatureRecord {
             witness: witness.name().to_string(),
@@ -206,10 +211,10 @@ impl Log {
 /// The proof that `newest` extends the tree of `old_size` lines. Reading starts at the `shortcut`
 /// checkpoint if that can be used. This blocks.
 fn prove_consistency(
-    files: &Source,
-    shortcut: Option<&Kept>,
+    files: &LogFiles,
+    shortcut: Option<&SavedCheckpoint>,
     old_size: u64,
-    newest: &Kept,
+    newest: &SavedCheckpoint,
 ) -> io::Result<Vec<Hash>> {
     let size = newest.size();
     let shape = consistency_shape(old_size, size);

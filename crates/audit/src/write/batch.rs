@@ -213,7 +213,8 @@ impl Writer {
 
     /// The redacted members of a `recovery` record.
     pub(super) fn recovery_members(&self, found: RecoveryRecord) -> String {
-        self.redactor.json(members_of(&Record::Recovery(found)))
+        self.redactor
+            .redact_json(members_of(&Record::Recovery(found)))
     }
 
     /// Puts the time and the run before the members of one of the writer's own records.

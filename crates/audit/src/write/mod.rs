@@ -15,7 +15,7 @@ use std::io;
 use std::sync::{Arc, OnceLock, Weak};
 
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_store::State;
+use ravenclaws_store::StateFolder;
 use tracing::warn;
 
 use self::file::{OpenLogFile, rename_no_replace};
@@ -23,11 +23,11 @@ use self::quarantine::Quarantine;
 use self::run_marker::RunMarker;
 use self::torn_lines::TornLines;
 use crate::chain::{Chain, MAX_LINE_BYTES};
-use crate::files::{Place, Source, segment_path};
-use crate::key::Keys;
+use crate::files::{FilePosition, LogFiles, segment_path};
+use crate::key::SigningKeys;
 use crate::record::{RecordKind, now};
-use crate::saved_checkpoint::Kept;
-use crate::tap::Tap;
+use crate::saved_checkpoint::SavedCheckpoint;
+use crate::tap::LogTap;
 
 /// While the log cannot be written, no more records than this wait for it. The rest are counted.
 const MAX_QUEUED: usize = 1 << 16;
@@ -69,7 +69,7 @@ pub struct WrittenRecord {
 /// A checkpoint that is written, and that may be saved once its file is synced.
 pub struct UnsavedCheckpoint {
     pub file: Arc<OpenLogFile>,
-    pub checkpoint: Kept,
+    pub checkpoint: SavedCheckpoint,
 }
 
 /// The result of work that needs the log's lock.
@@ -104,10 +104,10 @@ enum StartNeeded {
 
 /// One run's writer.
 pub struct Writer {
-    files: Source,
-    state: State,
+    files: LogFiles,
+    state: StateFolder,
     run: String,
-    pub keys: Keys,
+    pub keys: SigningKeys,
 
     // Settings, which follow the newest policy.
     /// The redacted members of this run's `RunDescription`.
@@ -115,7 +115,7 @@ pub struct Writer {
     pub redactor: Arc<Redactor>,
     /// A file is rotated at the first checkpoint that takes it to this size.
     pub segment_bytes: u64,
-    pub tap: Option<Tap>,
+    pub tap: Option<LogTap>,
 
     // What is known of the log.
     file: Option<Arc<OpenLogFile>>,
@@ -123,7 +123,7 @@ pub struct Writer {
     /// The index of the key under which the log's last line was written.
     generation: usize,
     /// Where the chain ends. This is only valid while `is_end_known`.
-    pub end: Place,
+    pub end: FilePosition,
     is_end_known: bool,
     started_in: Option<StartLocation>,
     /// The length of the log up to and including the last line of ours that a witness must see.
@@ -150,9 +150,9 @@ impl Writer {
     /// Marks `run` as begun, and queues a `recovery` record for each earlier run that died. The
     /// log itself is not opened until the first write.
     pub fn new(
-        files: Source,
-        state: State,
-        keys: Keys,
+        files: LogFiles,
+        state: StateFolder,
+        keys: SigningKeys,
         run: &str,
         redactor: Arc<Redactor>,
     ) -> Self {
@@ -179,7 +179,7 @@ impl Writer {
             file: None,
             chain: Chain::default(),
             generation: 0,
-            end: Place::default(),
+            end: FilePosition::default(),
             is_end_known: false,
             started_in: None,
             lines_to_witness: 0,
@@ -332,7 +332,7 @@ impl Writer {
             }
 
             let before = writer.chain.clone();
-            let position = Place {
+            let position = FilePosition {
                 segment: writer.end.segment,
                 offset: writer.end.offset + writer.buffer.len() as u64,
             };
@@ -341,7 +341,7 @@ impl Writer {
                 .add_checkpoint(&writer.keys, &mut writer.buffer);
             Some(UnsavedCheckpoint {
                 file: file.clone(),
-                checkpoint: Kept::new(note, &writer.files.path, position, &before),
+                checkpoint: SavedCheckpoint::new(note, &writer.files.path, position, &before),
             })
         })
     }
@@ -399,11 +399,11 @@ mod tests {
     #[test]
     fn records_past_those_that_may_wait_are_counted() {
         let folder = tempfile::tempdir().unwrap();
-        let state = State::new(folder.path());
+        let state = StateFolder::new(folder.path());
         let log = folder.path().join("audit.jsonl");
-        let keys = Keys::load_or_make(&state).unwrap();
+        let keys = SigningKeys::load_or_make(&state).unwrap();
         let redactor = Arc::new(Redactor::new(Vec::new()));
-        let mut writer = Writer::new(Source::new(&log), state, keys, "run", redactor);
+        let mut writer = Writer::new(LogFiles::new(&log), state, keys, "run", redactor);
 
         for _ in 0..65_536 + 3 {
             writer.queue(EncodedRecord {

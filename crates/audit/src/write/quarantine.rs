@@ -3,18 +3,17 @@
 //! The finding is stored in the state folder first, and removed only once the new log holds it. A
 //! crash on the way can therefore neither split the old log nor silence the finding.
 
-use ravenclaws_store::IfExists;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_store::State;
+use ravenclaws_store::{IfExists, StateFolder};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::file::rename_no_replace;
-use crate::files::{Source, if_present, segment_path};
+use crate::files::{LogFiles, if_present, segment_path};
 use crate::record::{RecoveryRecord, now};
-use crate::saved_checkpoint::{Kept, state_key};
+use crate::saved_checkpoint::{SavedCheckpoint, state_key};
 
 /// A finding of tampering that no `recovery` record holds yet.
 #[derive(Serialize, Deserialize)]
@@ -31,7 +30,7 @@ fn entry_name(log: &Path) -> String {
 
 impl Quarantine {
     /// Stores a new finding, or takes up one whose move a crash left half done.
-    pub fn begin(state: &State, log: &Path, reason: String) -> io::Result<Self> {
+    pub fn begin(state: &StateFolder, log: &Path, reason: String) -> io::Result<Self> {
         if let Some(pending) = Self::load(state, log)?
             && !pending.is_moved(log)
         {
@@ -41,7 +40,7 @@ impl Quarantine {
         let quarantine = Self {
             name: format!("tampered-{}.jsonl", now().replace(':', "-")),
             reason,
-            last_checkpoint: Kept::load(state, log)?.map(|saved| saved.note),
+            last_checkpoint: SavedCheckpoint::load(state, log)?.map(|saved| saved.note),
         };
         let stored = state.write(
             &entry_name(log),
@@ -58,7 +57,7 @@ impl Quarantine {
     }
 
     /// The finding that is stored for this log, if there is one.
-    pub fn load(state: &State, log: &Path) -> io::Result<Option<Self>> {
+    pub fn load(state: &StateFolder, log: &Path) -> io::Result<Option<Self>> {
         match state.read(&entry_name(log))? {
             Some(text) => Ok(Some(serde_json::from_str(&text)?)),
             None => Ok(None),
@@ -75,7 +74,7 @@ impl Quarantine {
 
     /// Renames the log's files. The caller holds the log's lock, which is on the newest file, so
     /// that file goes last.
-    pub fn move_files(&self, state: &State, files: &Source) -> io::Result<()> {
+    pub fn move_files(&self, state: &StateFolder, files: &LogFiles) -> io::Result<()> {
         let log = &files.path;
         let destination = self.destination(log);
         warn!(
@@ -86,13 +85,13 @@ impl Quarantine {
             destination.display()
         );
 
-        let guard = Kept::lock(state)?;
+        let guard = SavedCheckpoint::lock(state)?;
         for first_seq in files.segments(0)? {
             let from = segment_path(log, first_seq);
             let to = segment_path(&destination, first_seq);
             if_present(rename_no_replace(&from, &to))?;
         }
-        Kept::retire(state, log, &guard)?;
+        SavedCheckpoint::retire(state, log, &guard)?;
         rename_no_replace(log, &destination)
     }
 
@@ -106,7 +105,7 @@ impl Quarantine {
     }
 
     /// Removes the stored finding. A failure only causes one more `recovery` record.
-    pub fn forget(state: &State, log: &Path) {
+    pub fn forget(state: &StateFolder, log: &Path) {
         let _ = state.remove(&entry_name(log));
     }
 }

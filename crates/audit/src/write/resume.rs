@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use super::{LockAttempt, OpenLogFile, Quarantine, Writer};
 use crate::chain::{Chain, ChainError, ChainMembers, LineHead, MAX_LINE_BYTES, has_valid_tag};
-use crate::files::{Lines, Place, if_present};
-use crate::key::Keys;
-use crate::note::Note;
+use crate::files::{FilePosition, LogLines, if_present};
+use crate::key::SigningKeys;
+use crate::note::SignedNote;
 use crate::record::{RecordKind, RecoveryRecord};
-use crate::saved_checkpoint::Kept;
+use crate::saved_checkpoint::SavedCheckpoint;
 
 /// A writer that has fallen further behind than this starts again from the saved checkpoint.
 const MAX_CATCH_UP_BYTES: u64 = 1 << 20;
@@ -135,7 +135,12 @@ impl Writer {
     fn read_new_lines(&mut self, file: &OpenLogFile) -> Result<CatchUp, ResumeError> {
         let mut reader = file.handle.try_clone()?;
         reader.seek(SeekFrom::Start(self.end.offset))?;
-        self.read_to_end(file, Lines::of(reader, self.end), 0, &Chain::default())?;
+        self.read_to_end(
+            file,
+            LogLines::from_reader(reader, self.end),
+            0,
+            &Chain::default(),
+        )?;
         Ok(CatchUp::AtEnd)
     }
 
@@ -151,14 +156,14 @@ impl Writer {
         }
 
         let known = self.chain.clone();
-        let saved = Kept::load(&self.state, &self.files.path)?;
+        let saved = SavedCheckpoint::load(&self.state, &self.files.path)?;
         let Err(error) = self.rebuild_chain(file, saved.as_ref(), &known) else {
             return Ok(CatchUp::AtEnd);
         };
         self.chain = known;
 
         // Another process may just have saved a later checkpoint, and pruned this one's segment.
-        if Kept::load(&self.state, &self.files.path)? != saved {
+        if SavedCheckpoint::load(&self.state, &self.files.path)? != saved {
             return Ok(CatchUp::Reopen);
         }
         Err(error)
@@ -169,7 +174,7 @@ impl Writer {
     fn rebuild_chain(
         &mut self,
         file: &OpenLogFile,
-        saved: Option<&Kept>,
+        saved: Option<&SavedCheckpoint>,
         known: &Chain,
     ) -> Result<(), ResumeError> {
         self.refresh_keys()?;
@@ -181,12 +186,12 @@ impl Writer {
         };
 
         self.chain = saved.chain().unwrap_or_default();
-        let signer = Note::parse(&saved.note).and_then(|note| self.keys.signer_of(&note));
+        let signer = SignedNote::parse(&saved.note).and_then(|note| self.keys.signer_of(&note));
         if signer.is_none() && file.handle.metadata()?.len() > 0 {
             return Err(ResumeError::Failed(io::Error::other(format!(
                 "it was signed with another key than {}; \
                  restore that file from a backup, or move the log away",
-                Keys::path(&self.state).display()
+                SigningKeys::path(&self.state).display()
             ))));
         }
         self.generation = signer.unwrap_or(self.keys.current_index());
@@ -203,7 +208,7 @@ impl Writer {
     fn read_to_end(
         &mut self,
         file: &OpenLogFile,
-        mut lines: Lines,
+        mut lines: LogLines,
         min_lines: u64,
         known: &Chain,
     ) -> Result<(), ResumeError> {
@@ -237,7 +242,7 @@ impl Writer {
         }
 
         self.end = if lines.offset == 0 {
-            Place {
+            FilePosition {
                 segment: self.chain.len(),
                 offset: 0,
             }
@@ -290,8 +295,8 @@ impl Writer {
     /// Fails if the file is a copy of another log. Two files that continue one history would each
     /// make the other look rewritten.
     fn refuse_copy(&self, file: &OpenLogFile) -> io::Result<()> {
-        for saved in Kept::all(&self.state) {
-            if saved.is_of(&self.chain.origin)
+        for saved in SavedCheckpoint::all(&self.state) {
+            if saved.has_origin(&self.chain.origin)
                 && let Some(log) = saved.log
                 && log.metadata().is_ok_and(|other| other.ino() != file.inode)
             {

@@ -8,7 +8,7 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_store::{State, make_private_folder};
+use ravenclaws_store::{StateFolder, make_private_folder};
 use tempfile::NamedTempFile;
 
 use crate::record::RecoveryRecord;
@@ -32,7 +32,7 @@ pub struct HeldMarkers {
 
 impl RunMarker {
     /// Claims the markers of the runs that died, and marks the run `id` as begun.
-    pub fn begin(state: &State, log: &Path, id: &str) -> io::Result<HeldMarkers> {
+    pub fn begin(state: &StateFolder, log: &Path, id: &str) -> io::Result<HeldMarkers> {
         let folder = state.path(&format!("runs/{}", state_key(log)));
         make_private_folder(&folder)?;
 

@@ -3,10 +3,9 @@
 //! Each is stored in the state folder before the cut, and removed once a record holds it, so that
 //! a crash or a full disk in between loses none.
 
-use ravenclaws_store::IfExists;
 use std::path::Path;
 
-use ravenclaws_store::State;
+use ravenclaws_store::{IfExists, StateFolder};
 use serde_json::json;
 use tracing::warn;
 
@@ -27,7 +26,7 @@ fn entry_name(log: &Path) -> String {
 
 impl TornLines {
     /// Takes up the lines that another writer stored and did not record.
-    pub fn load(&mut self, state: &State, log: &Path) {
+    pub fn load(&mut self, state: &StateFolder, log: &Path) {
         let Ok(Some(text)) = state.read(&entry_name(log)) else {
             return;
         };
@@ -44,7 +43,7 @@ impl TornLines {
     }
 
     /// Adds a line by the members of its record, and stores the whole list.
-    pub fn add(&mut self, state: &State, log: &Path, members: String) {
+    pub fn add(&mut self, state: &StateFolder, log: &Path, members: String) {
         self.load(state, log);
         self.insert(members);
 
@@ -57,7 +56,7 @@ impl TornLines {
     }
 
     /// Removes the stored lines. A failure only causes one more `recovery` record for each.
-    pub fn forget(&mut self, state: &State, log: &Path) {
+    pub fn forget(&mut self, state: &StateFolder, log: &Path) {
         if self.records.is_empty() {
             return;
         }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::vkey::{Scheme, Vkey};
+pub use self::vkey::{KeyScheme, Vkey};
 pub(crate) use self::witness::apply_witnesses;
 pub use self::witness::{Witness, WitnessEntry};
 use crate::ConfigError;
@@ -48,8 +48,7 @@ pub enum Durability {
 
 /// How the audit log is written, pruned and witnessed.
 #[derive(Clone, Debug, Serialize)]
-// RENAME: AuditSettings
-pub struct Keeping {
+pub struct AuditSettings {
     pub durability: Durability,
     /// The size at which a segment is full.
     pub segment_kb: u32,
@@ -60,7 +59,7 @@ pub struct Keeping {
     pub witness_secs: u32,
 }
 
-impl Default for Keeping {
+impl Default for AuditSettings {
     fn default() -> Self {
         Self {
             durability: Durability::default(),
@@ -103,7 +102,7 @@ pub(crate) fn apply(
             user.sets_witness_secs,
         )
     {
-        context.config.keeping.witness_secs = secs.get();
+        context.config.audit.witness_secs = secs.get();
         user.sets_witness_secs = layer.is_user_config;
     }
     Ok(())
@@ -144,7 +143,7 @@ fn apply_log_path(context: &mut LayerContext<'_>, user: &mut UserSettings, log: 
 
     // The user's `keep_segments` is about the default log, and must not delete parts of another.
     if user.sets_keep_segments {
-        context.config.keeping.keep_segments = None;
+        context.config.audit.keep_segments = None;
     }
     user.sets_keep_segments = false;
     user.sets_segment_kb = false;
@@ -162,7 +161,7 @@ fn apply_durability(
     if user.requires_sync && durability != Durability::Sync {
         report_overruled(context, "[audit] durability");
     } else {
-        context.config.keeping.durability = durability;
+        context.config.audit.durability = durability;
     }
 }
 
@@ -176,7 +175,7 @@ fn apply_retention(context: &mut LayerContext<'_>, user: &mut UserSettings) {
     if let Some(size) = section.segment_kb
         && may_set(context, "[audit] segment_kb", size.get(), is_fixed_by_user)
     {
-        context.config.keeping.segment_kb = size.get();
+        context.config.audit.segment_kb = size.get();
         user.sets_segment_kb = layer.is_user_config;
     }
 
@@ -184,7 +183,7 @@ fn apply_retention(context: &mut LayerContext<'_>, user: &mut UserSettings) {
     if let Some(count) = section.keep_segments
         && may_set(context, "[audit] keep_segments", count, is_fixed_by_user)
     {
-        context.config.keeping.keep_segments = Some(count);
+        context.config.audit.keep_segments = Some(count);
         user.sets_keep_segments = layer.is_user_config;
     }
 }

@@ -19,15 +19,14 @@ const DAMAGED: &str = "it is cut short or mistyped";
 
 /// What a key signs, and how. The values are the signature types of the specification.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: KeyScheme
-pub enum Scheme {
+pub enum KeyScheme {
     /// A log's key.
     Ed25519 = 1,
     WitnessEd25519 = 4,
     WitnessMlDsa44 = 6,
 }
 
-impl Scheme {
+impl KeyScheme {
     fn from_signature_type(byte: u8) -> Option<Self> {
         [Self::Ed25519, Self::WitnessEd25519, Self::WitnessMlDsa44]
             .into_iter()
@@ -48,13 +47,13 @@ pub struct Vkey {
     pub name: String,
     /// The start of a digest of the other three fields.
     pub id: [u8; 4],
-    pub scheme: Scheme,
+    pub scheme: KeyScheme,
     pub public: Vec<u8>,
 }
 
 impl Vkey {
     /// Makes a key, and computes its id.
-    pub fn new(name: &str, scheme: Scheme, public: &[u8]) -> Self {
+    pub fn new(name: &str, scheme: KeyScheme, public: &[u8]) -> Self {
         let digest = Sha256::new()
             .chain_update(name)
             .chain_update([b'\n', scheme as u8])
@@ -69,27 +68,24 @@ impl Vkey {
     }
 
     /// Whether a key may be called `name`.
-    // RENAME: is_valid_name
-    pub fn is_name(name: &str) -> bool {
+    pub fn is_valid_name(name: &str) -> bool {
         (1..=MAX_NAME_BYTES).contains(&name.len())
             && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
     }
 
     /// Parses a key that must be a log's.
-    // RENAME: parse_log_key
-    pub fn of_log(text: &str) -> Result<Self, &'static str> {
+    pub fn parse_log_key(text: &str) -> Result<Self, &'static str> {
         let key: Self = text.parse()?;
-        if key.scheme != Scheme::Ed25519 {
+        if key.scheme != KeyScheme::Ed25519 {
             return Err("it is a witness's key, not a log's");
         }
         Ok(key)
     }
 
     /// Parses a key that must be a witness's.
-    // RENAME: parse_witness_key
-    pub fn of_witness(text: &str) -> Result<Self, &'static str> {
+    pub fn parse_witness_key(text: &str) -> Result<Self, &'static str> {
         let key: Self = text.parse()?;
-        if key.scheme == Scheme::Ed25519 {
+        if key.scheme == KeyScheme::Ed25519 {
             return Err("it is a log's key, not a witness's");
         }
         Ok(key)
@@ -101,14 +97,14 @@ impl FromStr for Vkey {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, rest) = text.trim().split_once('+').ok_or(WRONG_FORM)?;
-        if !Self::is_name(name) {
+        if !Self::is_valid_name(name) {
             return Err(WRONG_FORM);
         }
         let (id, encoded) = rest.split_once('+').ok_or(WRONG_FORM)?;
 
         let bytes = STANDARD.decode(encoded).map_err(|_| DAMAGED)?;
         let (&signature_type, public) = bytes.split_first().ok_or(DAMAGED)?;
-        let Some(scheme) = Scheme::from_signature_type(signature_type) else {
+        let Some(scheme) = KeyScheme::from_signature_type(signature_type) else {
             return Err("its type is none of 0x01, 0x04 and 0x06");
         };
 

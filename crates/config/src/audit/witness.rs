@@ -48,10 +48,9 @@ impl Witness {
     }
 
     /// Parses a witness's address. The error is advice for the user.
-    // RENAME: parse_url
-    pub fn url(text: &str) -> Result<Url, &'static str> {
+    pub fn parse_url(text: &str) -> Result<Url, &'static str> {
         match Url::parse(text) {
-            Ok(url) if Destination::of(&url).is_some() => Ok(url),
+            Ok(url) if Destination::from_url(&url).is_some() => Ok(url),
             _ => Err("give the witness's address, starting with http:// or https://"),
         }
     }
@@ -66,7 +65,7 @@ pub(crate) fn apply_witnesses(context: &mut LayerContext<'_>) -> Result<(), Conf
         }
         let witness = resolve(context, entry)?;
 
-        let witnesses = &mut context.config.keeping.witnesses;
+        let witnesses = &mut context.config.audit.witnesses;
         witnesses.retain(|earlier| earlier.url != witness.url);
         witnesses.push(witness);
         if witnesses.len() > MAX_WITNESSES {
@@ -80,11 +79,11 @@ pub(crate) fn apply_witnesses(context: &mut LayerContext<'_>) -> Result<(), Conf
 fn resolve(context: &mut LayerContext<'_>, entry: &WitnessEntry) -> Result<Witness, ConfigError> {
     let layer = context.layer;
     let url = expand(context, KEY, &entry.url)?;
-    let url = Witness::url(&url).map_err(|reason| layer.invalid(KEY, &entry.url, reason))?;
+    let url = Witness::parse_url(&url).map_err(|reason| layer.invalid(KEY, &entry.url, reason))?;
 
     let mut keys = Vec::new();
     for text in &entry.keys {
-        let key = Vkey::of_witness(text)
+        let key = Vkey::parse_witness_key(text)
             .map_err(|reason| layer.invalid(KEY, truncate(text, MAX_QUOTED_KEY_BYTES), reason))?;
         keys.push(key);
     }

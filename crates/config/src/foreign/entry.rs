@@ -5,7 +5,7 @@ use url::Url;
 
 use super::reader::{EntryReader, URL_KEYS};
 use super::tokens::{self, LiteralToken};
-use super::variables::Forms;
+use super::variables::VariableForms;
 use crate::servers::name_from_command;
 use crate::trust::is_empty_collection;
 
@@ -31,25 +31,20 @@ const IGNORED_KEYS: [&str; 8] = [
 ];
 
 /// Why an entry cannot be converted. Each text continues "the `NAME` server".
-// RENAME: UnusableEntry
-pub enum Unusable {
+pub enum UnusableEntry {
     /// The entry is right for its client, and cannot run anywhere else.
-    // RENAME: ClientOnly
-    Native(String),
+    ClientOnly(String),
     /// The entry is wrong for its client too.
-    // RENAME: Invalid
-    Wrong(String),
+    Invalid(String),
 }
 
 /// A server from another program's config.
-// RENAME: ImportedServer
-pub struct Converted {
+pub struct ImportedServer {
     pub name: String,
     /// The server's entry, in our keys.
-    pub entry: Result<Map<String, Value>, Unusable>,
+    pub entry: Result<Map<String, Value>, UnusableEntry>,
     /// The tools that the client leaves out.
-    // RENAME: denied_tools
-    pub denied: Vec<String>,
+    pub denied_tools: Vec<String>,
     /// What was left out of the entry. Each text continues "the `NAME` server".
     pub notes: Vec<String>,
     /// For each value that VS Code would prompt for: its id, and the variable that stands for it.
@@ -75,7 +70,7 @@ pub(super) fn name_of(written: &Value) -> String {
 
 /// Names an entry for its host or its program.
 fn derive_name(written: &Value) -> Option<String> {
-    let entry = Converted::from_client_entry("", written, Forms::ALL)
+    let entry = ImportedServer::from_client_entry("", written, VariableForms::ALL)
         .entry
         .ok()?;
 
@@ -90,28 +85,32 @@ fn derive_name(written: &Value) -> Option<String> {
     Some(name_from_command(&words))
 }
 
-impl Converted {
+impl ImportedServer {
     /// Wraps an entry that is in our keys already.
     pub(super) fn new(name: &str, entry: Map<String, Value>) -> Self {
         Self {
             name: name.into(),
             entry: Ok(entry),
-            denied: Vec::new(),
+            denied_tools: Vec::new(),
             notes: Vec::new(),
             inputs: Vec::new(),
         }
     }
 
-    pub(super) fn from_client_entry(name: &str, written: &Value, forms: Forms) -> Self {
+    pub(super) fn from_client_entry(name: &str, written: &Value, forms: VariableForms) -> Self {
         let mut server = Self::new(name, Map::new());
         server.entry = server.convert(written, forms);
         server
     }
 
     /// Returns the entry in our keys, and fills in the other fields on the way.
-    fn convert(&mut self, written: &Value, forms: Forms) -> Result<Map<String, Value>, Unusable> {
+    fn convert(
+        &mut self,
+        written: &Value,
+        forms: VariableForms,
+    ) -> Result<Map<String, Value>, UnusableEntry> {
         let Value::Object(members) = written else {
-            return Err(Unusable::Native("is not an object".into()));
+            return Err(UnusableEntry::ClientOnly("is not an object".into()));
         };
         let mut reader = EntryReader {
             unread: members.clone(),
@@ -131,7 +130,7 @@ impl Converted {
         let tools = reader.take_list(&["includeTools", "enabled_tools", "tools"])?;
         let denied_tools =
             reader.take_list(&["excludeTools", "disabled_tools", "disabledTools"])?;
-        self.denied = denied_tools.unwrap_or_default();
+        self.denied_tools = denied_tools.unwrap_or_default();
         let timeout = reader.take(&["tool_timeout_sec"]);
         let timeout_secs = timeout.and_then(|(_, secs)| whole_seconds(&secs));
 
@@ -172,8 +171,7 @@ impl Converted {
     }
 
     /// Disables the server if `names` is a list that has its name.
-    // RENAME: disable_if_listed
-    pub fn switch_off_if_in(&mut self, names: &Value) {
+    pub fn disable_if_listed(&mut self, names: &Value) {
         if let Some(names) = names.as_array()
             && names.contains(&json!(self.name))
         {
@@ -182,20 +180,19 @@ impl Converted {
     }
 
     /// The `[[rules]]` that deny the tools which the client left out.
-    // RENAME: deny_rules
-    pub fn rules(&self) -> Vec<Value> {
-        self.denied
+    pub fn deny_rules(&self) -> Vec<Value> {
+        self.denied_tools
             .iter()
             .map(|tool| json!({"tool": format!("{}__{tool}", self.name), "effect": "deny"}))
             .collect()
     }
 
     /// What the user should know about the conversion, as whole sentences.
-    // RENAME: notices
-    pub fn remarks(&self) -> Vec<String> {
+    pub fn notices(&self) -> Vec<String> {
         let subject = format!("the `{}` server", self.name);
         let mut notices = Vec::new();
-        if let Err(Unusable::Native(reason) | Unusable::Wrong(reason)) = &self.entry {
+        if let Err(UnusableEntry::ClientOnly(reason) | UnusableEntry::Invalid(reason)) = &self.entry
+        {
             notices.push(format!("{subject} {reason}, so it is left out"));
         }
         for note in &self.notes {

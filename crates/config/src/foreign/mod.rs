@@ -13,11 +13,11 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-pub use self::entry::{Converted, Unusable};
+pub use self::entry::{ImportedServer, UnusableEntry};
 pub use self::json::options as json_options;
-pub use self::syntax::Syntax;
+pub use self::syntax::ConfigSyntax;
 pub use self::tokens::LiteralToken;
-pub use self::variables::Forms;
+pub use self::variables::VariableForms;
 use crate::file::ConfigFile;
 use crate::trust::is_empty_collection;
 use crate::{ConfigError, agent_yaml};
@@ -35,8 +35,7 @@ const SERVER_TABLES: [&[&str]; 8] = [
 ];
 
 /// The value that `keys` lead to, or null.
-// RENAME: value_at
-pub fn at<'a>(document: &'a Value, keys: &[impl AsRef<str>]) -> &'a Value {
+pub fn value_at<'a>(document: &'a Value, keys: &[impl AsRef<str>]) -> &'a Value {
     let mut value = document;
     for key in keys {
         value = &value[key.as_ref()];
@@ -45,15 +44,14 @@ pub fn at<'a>(document: &'a Value, keys: &[impl AsRef<str>]) -> &'a Value {
 }
 
 /// Converts the servers in `table`, which is one of the tables of `document`.
-// RENAME: convert_table
-pub fn converted(document: &Value, table: &Value, forms: Forms) -> Vec<Converted> {
+pub fn convert_table(document: &Value, table: &Value, forms: VariableForms) -> Vec<ImportedServer> {
     let Some(entries) = table.as_object() else {
         return Vec::new();
     };
 
     let mut servers = Vec::new();
     for (name, written) in entries {
-        let mut server = Converted::from_client_entry(name, written, forms);
+        let mut server = ImportedServer::from_client_entry(name, written, forms);
         if is_excluded(document, name) {
             server.disable();
         }
@@ -76,24 +74,22 @@ fn is_excluded(document: &Value, name: &str) -> bool {
 
 /// The servers of one file.
 #[derive(Default)]
-// RENAME: ImportedFile
-pub struct Imported {
-    pub servers: Vec<Converted>,
+pub struct ImportedFile {
+    pub servers: Vec<ImportedServer>,
     /// The names of the servers that come from the section for the current project.
     project_servers: Vec<String>,
 }
 
-impl Imported {
+impl ImportedFile {
     /// Converts every server of a client's config. `name` is what messages call the file.
     ///
     /// If the file has a section for each project, the servers for `project` are included. A later
     /// table's server replaces an earlier one of the same name.
-    // RENAME: from_document
-    pub fn of(
+    pub fn from_document(
         document: &Value,
         name: &str,
         project: &Path,
-        forms: Forms,
+        forms: VariableForms,
     ) -> Result<Self, ConfigError> {
         let project_section = &document["projects"][&*project.to_string_lossy()];
         let project_table = &project_section["mcpServers"];
@@ -121,16 +117,16 @@ impl Imported {
             }
         }
 
-        let mut servers: Vec<Converted> = Vec::new();
+        let mut servers: Vec<ImportedServer> = Vec::new();
         for table in tables {
-            for mut server in converted(document, table, forms) {
-                if let Err(Unusable::Wrong(reason)) = &server.entry {
+            for mut server in convert_table(document, table, forms) {
+                if let Err(UnusableEntry::Invalid(reason)) = &server.entry {
                     return Err(ConfigError(format!(
                         "{name}: the `{}` server {reason}",
                         server.name
                     )));
                 }
-                server.switch_off_if_in(&project_section["disabledMcpServers"]);
+                server.disable_if_listed(&project_section["disabledMcpServers"]);
                 servers.retain(|earlier| earlier.name != server.name);
                 servers.push(server);
             }
@@ -147,15 +143,16 @@ impl Imported {
     }
 
     /// Takes the servers of an `agent.yaml`, whose entries are in our keys already.
-    // RENAME: from_agent_yaml
-    pub fn of_agent(text: &str, name: &str) -> Result<Self, ConfigError> {
+    pub fn from_agent_yaml(text: &str, name: &str) -> Result<Self, ConfigError> {
         let mut imported = Self::default();
         for entry in agent_yaml::parse(text, name)?.mcp.servers {
             let members = match without_empty_members(json!(entry)) {
                 Value::Object(members) => members,
                 _ => Map::new(),
             };
-            imported.servers.push(Converted::new(&entry.name, members));
+            imported
+                .servers
+                .push(ImportedServer::new(&entry.name, members));
         }
         Ok(imported)
     }
@@ -169,8 +166,8 @@ impl Imported {
             if let Ok(entry) = &server.entry {
                 entries.push(entry);
             }
-            rules.extend(server.rules());
-            for remark in server.remarks() {
+            rules.extend(server.deny_rules());
+            for remark in server.notices() {
                 notes.push(format!("{name}: {remark}"));
             }
             for token in server.literal_tokens() {
@@ -197,7 +194,7 @@ impl Imported {
 fn server_tables<'a>(document: &'a Value, project_table: &'a Value) -> Vec<&'a Value> {
     let mut tables: Vec<&Value> = SERVER_TABLES
         .iter()
-        .map(|keys| at(document, keys))
+        .map(|keys| value_at(document, keys))
         .collect();
     // OpenCode keeps its servers directly under `mcp`, where other clients keep settings.
     if has_entries(&document["mcp"]) {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::Unusable;
-use super::variables::{Forms, our_variable, translate};
+use super::UnusableEntry;
+use super::variables::{VariableForms, our_variable, translate};
 
 pub(super) const URL_KEYS: [&str; 3] = ["httpUrl", "serverUrl", "url"];
 
@@ -20,11 +20,11 @@ pub(super) struct EntryReader<'a> {
     pub unread: Map<String, Value>,
     /// Collects the values that VS Code would prompt for.
     pub inputs: &'a mut Vec<(String, String)>,
-    pub forms: Forms,
+    pub forms: VariableForms,
 }
 
-fn wrong_type(key: &str, expected: &str) -> Unusable {
-    Unusable::Wrong(format!("needs {expected} as its `{key}`"))
+fn wrong_type(key: &str, expected: &str) -> UnusableEntry {
+    UnusableEntry::Invalid(format!("needs {expected} as its `{key}`"))
 }
 
 impl EntryReader<'_> {
@@ -43,23 +43,23 @@ impl EntryReader<'_> {
     }
 
     /// Turns a scalar into text, with its variables translated.
-    fn scalar_text(&mut self, key: &str, value: &Value) -> Result<String, Unusable> {
+    fn scalar_text(&mut self, key: &str, value: &Value) -> Result<String, UnusableEntry> {
         match value {
             Value::String(text) => translate(text, self.forms, self.inputs)
-                .map_err(|error| Unusable::Native(error.to_string())),
+                .map_err(|error| UnusableEntry::ClientOnly(error.to_string())),
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             _ => Err(wrong_type(key, "only text")),
         }
     }
 
-    fn take_text(&mut self, keys: &[&str]) -> Result<Option<String>, Unusable> {
+    fn take_text(&mut self, keys: &[&str]) -> Result<Option<String>, UnusableEntry> {
         let Some((key, value)) = self.take(keys) else {
             return Ok(None);
         };
         self.scalar_text(key, &value).map(Some)
     }
 
-    pub fn take_list(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>, Unusable> {
+    pub fn take_list(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>, UnusableEntry> {
         let Some((key, value)) = self.take(keys) else {
             return Ok(None);
         };
@@ -76,7 +76,7 @@ impl EntryReader<'_> {
         Ok(Some(list))
     }
 
-    fn take_table(&mut self, keys: &[&str]) -> Result<Map<String, Value>, Unusable> {
+    fn take_table(&mut self, keys: &[&str]) -> Result<Map<String, Value>, UnusableEntry> {
         let Some((key, value)) = self.take(keys) else {
             return Ok(Map::new());
         };
@@ -93,7 +93,7 @@ impl EntryReader<'_> {
         Ok(table)
     }
 
-    pub fn take_flag(&mut self, key: &str) -> Result<Option<bool>, Unusable> {
+    pub fn take_flag(&mut self, key: &str) -> Result<Option<bool>, UnusableEntry> {
         match self.take(&[key]) {
             Some((_, Value::Bool(flag))) => Ok(Some(flag)),
             Some(_) => Err(wrong_type(key, "true or false")),
@@ -102,14 +102,14 @@ impl EntryReader<'_> {
     }
 
     /// Reads how the server is started or reached, and returns that as an object in our keys.
-    pub fn take_connection(&mut self) -> Result<Value, Unusable> {
+    pub fn take_connection(&mut self) -> Result<Value, UnusableEntry> {
         let transport = self.take_transport()?;
         let words = self.take_command_line()?;
         let url = self.take_text(&URL_KEYS)?.unwrap_or_default();
 
         if let Some((command, args)) = words.split_first() {
             if !url.is_empty() {
-                return Err(Unusable::Wrong(
+                return Err(UnusableEntry::Invalid(
                     "has both a command and a URL; keep one".into(),
                 ));
             }
@@ -124,15 +124,15 @@ impl EntryReader<'_> {
             .any(|key| self.unread.contains_key(*key))
         {
             let reason = "is defined elsewhere, such as by an extension of its client";
-            return Err(Unusable::Native(reason.into()));
+            return Err(UnusableEntry::ClientOnly(reason.into()));
         }
-        Err(Unusable::Wrong(
+        Err(UnusableEntry::Invalid(
             "has neither a `command` nor a `url`".into(),
         ))
     }
 
     /// Our name for the HTTP transport that the entry asks for, if it asks for one.
-    fn take_transport(&mut self) -> Result<Option<&'static str>, Unusable> {
+    fn take_transport(&mut self) -> Result<Option<&'static str>, UnusableEntry> {
         let written = self.take_text(&["type", "transport", "transportType"])?;
         let written = written.unwrap_or_default().to_lowercase();
         if written == "sse" {
@@ -144,7 +144,11 @@ impl EntryReader<'_> {
         Ok(None)
     }
 
-    fn take_local_settings(&mut self, command: &str, args: &[String]) -> Result<Value, Unusable> {
+    fn take_local_settings(
+        &mut self,
+        command: &str,
+        args: &[String],
+    ) -> Result<Value, UnusableEntry> {
         let env = self.take_table(&["env", "environment"])?;
         let env_file = self.take_text(&["envFile"])?;
         let allowed_env = self.take_list(&["env_vars"])?;
@@ -163,9 +167,9 @@ impl EntryReader<'_> {
         &mut self,
         url: &str,
         transport: Option<&str>,
-    ) -> Result<Value, Unusable> {
+    ) -> Result<Value, UnusableEntry> {
         if !url.starts_with("http") && !url.starts_with("${") {
-            return Err(Unusable::Native(
+            return Err(UnusableEntry::ClientOnly(
                 "has a URL that is not http:// or https://".into(),
             ));
         }
@@ -175,7 +179,7 @@ impl EntryReader<'_> {
     }
 
     /// The program and its arguments. The list is empty if the entry has no command.
-    fn take_command_line(&mut self) -> Result<Vec<String>, Unusable> {
+    fn take_command_line(&mut self) -> Result<Vec<String>, UnusableEntry> {
         // Older versions of Zed keep the command's keys one level down.
         if let Some(Value::Object(nested)) = self.unread.get("command").cloned() {
             for (key, value) in nested {
@@ -208,7 +212,7 @@ impl EntryReader<'_> {
         Ok(words)
     }
 
-    fn take_headers(&mut self) -> Result<Map<String, Value>, Unusable> {
+    fn take_headers(&mut self) -> Result<Map<String, Value>, UnusableEntry> {
         let mut headers = self.take_table(&["headers", "http_headers"])?;
         for (header, variable) in self.take_table(&["env_http_headers"])? {
             let value = our_variable(variable.as_str().unwrap_or_default());
@@ -229,7 +233,7 @@ impl EntryReader<'_> {
 
     /// The settings of an OAuth client that was registered by hand. Everything about any other
     /// login is discovered from the server.
-    fn take_oauth(&mut self) -> Result<Map<String, Value>, Unusable> {
+    fn take_oauth(&mut self) -> Result<Map<String, Value>, UnusableEntry> {
         let mut oauth = Map::new();
         let Some((_, Value::Object(members))) = self.take(&["oauth", "auth"]) else {
             return Ok(oauth);
@@ -266,10 +270,10 @@ impl EntryReader<'_> {
 }
 
 /// Splits a `command` that is a whole command line. A path, which may have spaces, stays one word.
-fn split_command(command: String, args: &[String]) -> Result<Vec<String>, Unusable> {
+fn split_command(command: String, args: &[String]) -> Result<Vec<String>, UnusableEntry> {
     let has_drive_letter = command.get(1..3) == Some(":\\");
     if has_drive_letter {
-        return Err(Unusable::Native("runs a Windows program".into()));
+        return Err(UnusableEntry::ClientOnly("runs a Windows program".into()));
     }
 
     let is_path =

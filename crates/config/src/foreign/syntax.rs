@@ -10,18 +10,16 @@ use crate::error::toml_error;
 
 /// The language in which a config is written.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: ConfigSyntax
-pub enum Syntax {
+pub enum ConfigSyntax {
     Json,
     Toml,
     Yaml,
 }
 
-impl Syntax {
+impl ConfigSyntax {
     /// Goes by the file's extension. A pipe or a pasted fragment has none, so there the text
     /// decides.
-    // RENAME: detect
-    pub fn of(path: &Path, text: &str) -> Self {
+    pub fn detect(path: &Path, text: &str) -> Self {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         match extension.to_str() {
             Some("yaml" | "yml") => Self::Yaml,

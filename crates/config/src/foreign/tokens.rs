@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use ravenclaws_policy::redact::{Redactor, names_a_secret};
+use ravenclaws_policy::redact::{Redactor, is_secret_variable};
 use serde_json::{Map, Value};
 
 use super::variables::to_variable_name;
-use crate::ESCAPED_OPENING;
+use crate::ESCAPED_DOLLAR_BRACE;
 
 /// A shorter value is more likely a setting than a token.
 const MIN_TOKEN_BYTES: usize = 8;
@@ -79,11 +79,11 @@ fn option_name(preceding_args: &[Value]) -> String {
 /// Whether `value` has no variable in it, and is a credential by its `name` or by its shape.
 fn is_literal_token(redactor: &Redactor, name: &str, value: &Value) -> bool {
     let text = value.as_str().unwrap_or_default();
-    let has_variable = text.replace(ESCAPED_OPENING, "").contains("${");
+    let has_variable = text.replace(ESCAPED_DOLLAR_BRACE, "").contains("${");
     if has_variable {
         return false;
     }
-    is_credential_by_name(name, text) || !redactor.spans(text).is_empty()
+    is_credential_by_name(name, text) || !redactor.confident_spans(text).is_empty()
 }
 
 fn is_credential_by_name(name: &str, text: &str) -> bool {
@@ -101,5 +101,5 @@ fn is_credential_by_name(name: &str, text: &str) -> bool {
         .split(['_', '-'])
         .any(|word| word.starts_with("PASS") || word == "PWD" || word == "COOKIE");
     let looks_like_setting = text.len() < MIN_TOKEN_BYTES || text.starts_with('-');
-    is_password || (names_a_secret(name) && !looks_like_setting)
+    is_password || (is_secret_variable(name) && !looks_like_setting)
 }

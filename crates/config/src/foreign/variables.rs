@@ -8,13 +8,12 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
-use crate::ESCAPED_OPENING;
+use crate::ESCAPED_DOLLAR_BRACE;
 
 /// The ways to write a variable that a client knows. To that client, any other is plain text.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-// RENAME: VariableForms
-pub struct Forms {
+pub struct VariableForms {
     /// `${NAME}`, `${env:NAME}` and the like.
     dollar_and_braces: bool,
     /// `{env:NAME}` and `{file:PATH}`.
@@ -23,7 +22,7 @@ pub struct Forms {
     dollar: bool,
 }
 
-impl Forms {
+impl VariableForms {
     /// For a file whose client is not known.
     pub const ALL: Self = Self {
         dollar_and_braces: true,
@@ -71,7 +70,7 @@ pub(super) fn to_variable_name(text: &str) -> String {
 /// for it.
 pub(super) fn translate(
     text: &str,
-    forms: Forms,
+    forms: VariableForms,
     inputs: &mut Vec<(String, String)>,
 ) -> Result<String, ClientOnlyVariable> {
     let mut translated = String::new();
@@ -89,7 +88,7 @@ pub(super) fn translate(
 }
 
 /// The variable that `captures` matched, unless the client does not know its form.
-fn variable_in<'a>(captures: &Captures<'a>, forms: Forms) -> Option<VariableUse<'a>> {
+fn variable_in<'a>(captures: &Captures<'a>, forms: VariableForms) -> Option<VariableUse<'a>> {
     if let Some(name) = captures.name("dollar") {
         // The match also takes in the text around `$NAME`, which must stay.
         let variable = VariableUse {
@@ -155,5 +154,5 @@ fn is_variable_name(name: &str) -> bool {
 }
 
 fn escape(literal: &str) -> String {
-    literal.replace("${", ESCAPED_OPENING)
+    literal.replace("${", ESCAPED_DOLLAR_BRACE)
 }

@@ -6,8 +6,8 @@ mod model;
 mod provider;
 
 use self::model::MIN_REAL_KEY_BYTES;
-pub use self::model::{Model, Section};
-pub use self::provider::{Format, Provider};
+pub use self::model::{LlmSection, Model};
+pub use self::provider::{ApiFormat, Provider};
 use crate::context::{BuildState, LayerContext};
 use crate::hooks::Hook;
 use crate::layers::{Layer, LayerRole};
@@ -23,7 +23,7 @@ const KEY: &str = "[llm]";
 pub(crate) fn choose_model(
     state: &mut BuildState<'_>,
     layers: &[Layer],
-    flags: Option<&Section>,
+    flags: Option<&LlmSection>,
 ) -> Result<(), ConfigError> {
     let mut permitted = Vec::new();
     for layer in layers {
@@ -46,7 +46,7 @@ pub(crate) fn choose_model(
         permitted.retain(|(layer, _)| layer.role != LayerRole::ProtectionsOnly);
     }
 
-    let mut merged = Section::default();
+    let mut merged = LlmSection::default();
     let mut last_missing = None;
     for (layer, section) in permitted {
         let mut section = section.clone();
@@ -68,7 +68,10 @@ pub(crate) fn choose_model(
 }
 
 /// Checks the provider's name, and returns whether the layer may have this section.
-fn check_section(context: &mut LayerContext<'_>, section: &Section) -> Result<bool, ConfigError> {
+fn check_section(
+    context: &mut LayerContext<'_>,
+    section: &LlmSection,
+) -> Result<bool, ConfigError> {
     let layer = context.layer;
 
     // A key that is written out makes the config itself a secret file.
@@ -88,7 +91,7 @@ fn check_section(context: &mut LayerContext<'_>, section: &Section) -> Result<bo
         Provider::named(name).map_err(|error| layer.invalid("[llm] provider", name, error))?;
     }
 
-    let shown = Section {
+    let shown = LlmSection {
         api_key: section.api_key.as_deref().map(mask_literal),
         ..section.clone()
     };
@@ -98,7 +101,7 @@ fn check_section(context: &mut LayerContext<'_>, section: &Section) -> Result<bo
 /// Expands the section's strings in place, and returns the message for the last missing value.
 fn expand_section(
     context: &mut LayerContext<'_>,
-    section: &mut Section,
+    section: &mut LlmSection,
 ) -> Result<Option<String>, ConfigError> {
     let mut last_missing = None;
     for setting in [

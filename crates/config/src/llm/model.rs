@@ -28,8 +28,7 @@ const NO_MODEL: &str = "no model is set. Do one of these:
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(default, deny_unknown_fields)]
 #[serde(rename = "Section", expecting = "struct Section")]
-// RENAME: LlmSection
-pub struct Section {
+pub struct LlmSection {
     pub provider: Option<String>,
     pub endpoint: Option<String>,
     pub model: Option<String>,
@@ -90,7 +89,7 @@ pub(super) enum ModelError {
     MalformedEndpoint,
 }
 
-impl Section {
+impl LlmSection {
     /// Fills the keys that `self` leaves unset from `lower`, as far as they still apply.
     pub(super) fn laid_over(self, mut lower: Self) -> Self {
         if conflict(self.provider.as_deref(), lower.provider.as_deref()) {

@@ -12,8 +12,7 @@ const OLLAMA_PORT: u16 = 11434;
 /// The API that a provider speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME: ApiFormat
-pub enum Format {
+pub enum ApiFormat {
     #[default]
     Openai,
     Anthropic,
@@ -24,7 +23,7 @@ pub enum Format {
 #[serde(default, deny_unknown_fields)]
 pub struct Provider {
     pub name: String,
-    pub format: Format,
+    pub format: ApiFormat,
     pub(super) endpoint: Option<String>,
     endpoint_variables: Vec<String>,
     pub(super) key_variables: Vec<String>,
@@ -32,8 +31,7 @@ pub struct Provider {
     pub(super) model: Option<String>,
     /// What the provider calls `max_tokens`, if it has another name for it.
     #[serde(rename = "limit_key")]
-    // RENAME: max_tokens_key
-    pub limit_key: Option<String>,
+    pub max_tokens_key: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -98,17 +96,17 @@ impl Provider {
         };
 
         let route = match self.format {
-            Format::Anthropic => "/messages",
-            Format::Openai => "/chat/completions",
+            ApiFormat::Anthropic => "/messages",
+            ApiFormat::Openai => "/chat/completions",
         };
         let base = url.path().trim_end_matches('/').trim_end_matches(route);
         let lacks_version =
-            base.is_empty() || (self.format == Format::Anthropic && !base.ends_with("/v1"));
+            base.is_empty() || (self.format == ApiFormat::Anthropic && !base.ends_with("/v1"));
         let version = if lacks_version { "/v1" } else { "" };
         let path = format!("{base}{version}{route}");
         url.set_path(&path);
 
-        Destination::of(&url).is_some().then_some(url)
+        Destination::from_url(&url).is_some().then_some(url)
     }
 }
 

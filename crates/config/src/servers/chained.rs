@@ -11,20 +11,20 @@ use ravenclaws_sys::paths;
 use serde_json::json;
 
 use crate::layers::{LayerRole, Layers};
-use crate::{Places, Server};
+use crate::{Server, UserDirs};
 
 /// The digest of each config's settings, by path. It is empty if the file cannot be loaded.
 pub(super) type ChainedConfigs = BTreeMap<PathBuf, String>;
 
 /// Adds the configs that `server` reads if it is chained, with all that they extend or chain.
-pub(super) fn collect(server: &Server, places: &Places, configs: &mut ChainedConfigs) {
+pub(super) fn collect(server: &Server, places: &UserDirs, configs: &mut ChainedConfigs) {
     let arguments = config_arguments(&server.args);
     if arguments.is_empty() || !server.is_chained() {
         return;
     }
 
     for argument in arguments {
-        let path = paths::tidy(&server.cwd.join(argument));
+        let path = paths::normalize(&server.cwd.join(argument));
         if configs.contains_key(&path) {
             continue;
         }
@@ -40,7 +40,7 @@ pub(super) fn collect(server: &Server, places: &Places, configs: &mut ChainedCon
             }
             if let Some(path) = &layer.path {
                 let digest = sha256_hex(json!(layer.file).to_string());
-                configs.insert(paths::tidy(path), digest);
+                configs.insert(paths::normalize(path), digest);
             }
             let base = layer.base.as_deref().unwrap_or(&server.cwd);
             for entry in &layer.file.mcp.servers {

@@ -4,13 +4,13 @@
 
 use super::name_from_command;
 use crate::file::ServerEntry;
-use crate::{ConfigError, Places, Remote, Server};
+use crate::{ConfigError, RemoteEndpoint, Server, UserDirs};
 
 /// Replaces all `servers` with the one that `wrap` names by its command line or URL.
 pub(super) fn wrap(
     servers: &mut Vec<Server>,
     words: &[String],
-    places: &Places,
+    places: &UserDirs,
 ) -> Result<(), ConfigError> {
     let mut wrapped = server_from_words(None, words, &[], places)?;
     wrapped.prefix = String::new();
@@ -37,7 +37,7 @@ fn with_configured_settings(wrapped: Server, configured: Server) -> Server {
         prefix: wrapped.prefix,
         keeps_names: wrapped.keeps_names,
         auto_approve: wrapped.auto_approve,
-        is_given: true,
+        is_from_command_line: true,
         definition: None,
         ..configured
     }
@@ -47,7 +47,7 @@ fn with_configured_settings(wrapped: Server, configured: Server) -> Server {
 pub(super) fn add_mcp_client(
     servers: &mut Vec<Server>,
     argument: &str,
-    places: &Places,
+    places: &UserDirs,
 ) -> Result<(), ConfigError> {
     let (name, command) = match argument.split_once('=') {
         Some((name, command)) if is_server_name(name) => (Some(name), command),
@@ -76,7 +76,7 @@ fn server_from_words(
     name: Option<&str>,
     words: &[String],
     existing: &[Server],
-    places: &Places,
+    places: &UserDirs,
 ) -> Result<Server, ConfigError> {
     let Some((command, args)) = words.split_first() else {
         return Err(ConfigError("the server's command is empty".into()));
@@ -103,16 +103,16 @@ fn server_from_words(
         name,
         remote,
         auto_approve: vec!["*".into()],
-        is_given: true,
+        is_from_command_line: true,
         ..Server::unexpanded(&entry, &places.current, places)
     })
 }
 
-fn parse_url(url: &str, args: &[String]) -> Result<Remote, ConfigError> {
+fn parse_url(url: &str, args: &[String]) -> Result<RemoteEndpoint, ConfigError> {
     if !args.is_empty() {
         return Err(ConfigError("a server's URL takes no arguments".into()));
     }
-    Remote::parse(url)
+    RemoteEndpoint::parse(url)
         .map_err(|error| ConfigError(format!("the server's URL is not valid: {error}")))
 }
 

@@ -3,7 +3,7 @@
 //! A higher layer replaces the list, but cannot go beyond the list in the user's own config.
 
 use crate::layers::Layer;
-use crate::{ConfigError, Places, Server};
+use crate::{ConfigError, Server, UserDirs};
 
 /// With these in an argument, a launcher that passes it to a shell could run any other command.
 pub(crate) const SHELL_CHARACTERS: [char; 10] = [';', '&', '|', '`', '$', '<', '>', '(', ')', '\n'];
@@ -28,7 +28,7 @@ impl AllowedLaunchers {
     }
 
     /// Checks that a local server has a command, and that the command is allowed.
-    pub(super) fn check(&self, server: &Server, places: &Places) -> Result<(), ConfigError> {
+    pub(super) fn check(&self, server: &Server, places: &UserDirs) -> Result<(), ConfigError> {
         if server.remote.is_some() {
             return Ok(());
         }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use ravenclaws_policy::hosts::HostPattern;
-use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::redact::is_secret_variable;
 use ravenclaws_protocol::text::suggestion;
 
 use super::remote;
@@ -14,7 +14,9 @@ use crate::file::{SecretEntry, ServerEntry};
 use crate::server::ServerSecret;
 use crate::toolchains::ToolchainFolders;
 use crate::variables::{Expansion, expand, read_secret_file, try_expand};
-use crate::{ConfigError, Definition, Server, components, env_file, grants, inherited};
+use crate::{
+    ConfigError, Server, ServerDefinition, components, env_file, grants, inherited_variables,
+};
 
 /// Stands in for a string that cannot be expanded. Such a server is never started.
 const MISSING_PLACEHOLDER: &str = "missing";
@@ -88,7 +90,7 @@ impl EntryMerger<'_, '_> {
             return;
         }
 
-        self.server.definition = layer.path.as_deref().and_then(Definition::in_file);
+        self.server.definition = layer.path.as_deref().and_then(ServerDefinition::in_file);
         if let Some(definition) = &mut self.server.definition
             && layer.file.project_servers.contains(&self.entry.name)
         {
@@ -99,7 +101,7 @@ impl EntryMerger<'_, '_> {
     fn apply_enabled(&mut self) {
         match self.entry.enabled {
             // Enabling a server does not supply what it lacks.
-            Some(true) => self.server.disabled = self.server.lack.clone(),
+            Some(true) => self.server.disabled = self.server.unavailable.clone(),
             Some(false) => self.server.disabled = Some("its entry says enabled = false".into()),
             None => {}
         }
@@ -136,13 +138,13 @@ impl EntryMerger<'_, '_> {
     /// `env` overrides `env_file`, which overrides `allowed_env`.
     fn apply_environment(&mut self) -> Result<(), ConfigError> {
         let entry = self.entry;
-        let mut variables: Vec<_> = inherited(&entry.allowed_env).collect();
+        let mut variables: Vec<_> = inherited_variables(&entry.allowed_env).collect();
         if let Some(text) = &entry.env_file {
             let path = self.expand_or_disable(text)?;
             variables.extend(self.read_env_file_or_disable(&path));
         }
         for (name, value) in variables {
-            if names_a_secret(&name) {
+            if is_secret_variable(&name) {
                 self.context.config.secrets.push(value.clone());
             }
             self.server.env.insert(name, value);
@@ -151,7 +153,7 @@ impl EntryMerger<'_, '_> {
         for (name, text) in &entry.env {
             let value = self.expand_or_disable(text)?;
             // If the server lacks something, the value may be the placeholder, which is no secret.
-            if names_a_secret(name) && self.server.lack.is_none() {
+            if is_secret_variable(name) && self.server.unavailable.is_none() {
                 self.context.config.secrets.push(value.clone());
             }
             self.server.env.insert(name.clone(), value);
@@ -230,11 +232,11 @@ impl EntryMerger<'_, '_> {
         let by_tool = &self.entry.tool_ui_components;
         for component in by_tool.values().flat_map(BTreeMap::values) {
             let name = component.component.as_str();
-            if !components::KNOWN.contains(&name) {
+            if !components::BUILT_IN.contains(&name) {
                 self.context.warn(format!(
                     "{} has the component `{name}`, which only a client could draw{}",
                     self.label,
-                    suggestion(name, components::KNOWN)
+                    suggestion(name, components::BUILT_IN)
                 ));
             }
         }
@@ -267,7 +269,7 @@ impl EntryMerger<'_, '_> {
     fn apply_secret(&mut self, name: &str, secret: &SecretEntry) -> Result<(), ConfigError> {
         let key = format!("{}'s secret {name}", self.label);
         let hosts = grants::hosts(self.context, &key, &secret.hosts)?;
-        if hosts.is_empty() || hosts.iter().any(HostPattern::is_everything) {
+        if hosts.is_empty() || hosts.iter().any(HostPattern::is_any_public_host) {
             let reason = "`hosts` must name the hosts that may receive it";
             return Err(self.context.layer.invalid(&key, &secret.from, reason));
         }

@@ -25,7 +25,7 @@ use crate::context::{BuildState, LayerContext};
 use crate::file::ServerEntry;
 use crate::toolchains::ToolchainFolders;
 use crate::trust::{is_empty_collection, mask_literal, without_unset_keys};
-use crate::{Config, ConfigError, Options, Places, Server, hooks, tasks};
+use crate::{Config, ConfigError, Options, Server, UserDirs, hooks, tasks};
 
 /// Applies a layer's `[[mcp.servers]]`.
 pub(crate) fn apply(
@@ -51,7 +51,7 @@ pub(crate) fn apply(
 
 /// The line that stands for `entry` in the trust digest. It also covers the configs that a chained
 /// instance would read.
-fn describe_for_trust(entry: &ServerEntry, base: &Path, places: &Places) -> String {
+fn describe_for_trust(entry: &ServerEntry, base: &Path, places: &UserDirs) -> String {
     let mut shown = without_unset_keys(entry);
     // The client is shown this text too, so it must hold no credentials.
     if let Some(headers) = shown["headers"].as_object_mut() {
@@ -115,7 +115,7 @@ fn add_entry(
 pub(crate) fn finish(
     config: &mut Config,
     options: &Options,
-    places: &Places,
+    places: &UserDirs,
     launchers: &AllowedLaunchers,
 ) -> Result<(), ConfigError> {
     for server in &mut config.servers {

@@ -26,7 +26,7 @@ pub(super) fn apply(server: &mut Server) {
     // An entry's own list of hosts replaces "any public host", and adds to a fixed list.
     let entry_lists_hosts = !server.hosts.is_empty();
     for host in profile_hosts {
-        if entry_lists_hosts && host.is_everything() {
+        if entry_lists_hosts && host.is_any_public_host() {
             continue;
         }
         server.hosts.push(host);

@@ -8,7 +8,7 @@ use http::header::{HeaderName, HeaderValue};
 use crate::context::LayerContext;
 use crate::file::ServerEntry;
 use crate::variables::{Expansion, try_expand};
-use crate::{ConfigError, OAuth, Remote, Server, Transport};
+use crate::{ConfigError, OAuth, RemoteEndpoint, Server, Transport};
 
 /// Headers that the transport sets itself, besides all that start with `mcp-`.
 const TRANSPORT_HEADERS: [&str; 7] = [
@@ -106,7 +106,7 @@ fn apply_url(
             MISSING_URL.into()
         }
     };
-    let remote = Remote::parse(url.trim()).map_err(|error| {
+    let remote = RemoteEndpoint::parse(url.trim()).map_err(|error| {
         ConfigError(format!(
             "{}: {label}'s url is not valid: {error}",
             context.layer.name
@@ -124,7 +124,7 @@ fn apply_headers(
     context: &mut LayerContext<'_>,
     label: &str,
     entry: &ServerEntry,
-    remote: &mut Remote,
+    remote: &mut RemoteEndpoint,
 ) -> Result<Option<String>, ConfigError> {
     let key = format!("{label}'s headers");
     let mut last_missing = None;

@@ -1,10 +1,10 @@
 //! What is good only once: the owner's code, an app's authorization code, and its refresh token.
 
-use ravenclaws_store::IfExists;
 use std::io;
 use std::time::{Duration, SystemTime};
 
 use ravenclaws_protocol::{pkce_challenge, random, sha256_hex};
+use ravenclaws_store::IfExists;
 use serde::{Deserialize, Serialize};
 
 use super::{Grant, Grants, Kind};

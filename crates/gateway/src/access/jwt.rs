@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
-use ravenclaws_config::http::Jwt;
+use ravenclaws_config::http::JwtConfig;
 use ravenclaws_protocol::text::{hidden_characters, say};
 use ravenclaws_protocol::{Principal, lock};
 use serde_json::Value;
@@ -29,7 +29,7 @@ struct Key {
 }
 
 pub struct Provider {
-    pub settings: Jwt,
+    pub settings: JwtConfig,
     audience: String,
     keys: Mutex<Option<(Arc<Vec<Key>>, Instant)>>,
     last_try: Arc<tokio::sync::Mutex<Option<Instant>>>,
@@ -62,7 +62,7 @@ fn words(value: &Value) -> Option<Vec<String>> {
 }
 
 impl Provider {
-    pub fn new(settings: &Jwt, resource: &str) -> Arc<Self> {
+    pub fn new(settings: &JwtConfig, resource: &str) -> Arc<Self> {
         let audience = settings.audience.clone().unwrap_or(resource.into());
         Arc::new(Self {
             settings: settings.clone(),
@@ -219,7 +219,7 @@ impl Provider {
             .map(|key| words(&claims[key]).unwrap_or_default().join(" "))
             .join(" ");
         Ok(Claimed {
-            principal: Principal::named(
+            principal: Principal::new(
                 name.ok_or("the token names no principal that can be used")?,
                 groups,
             ),

@@ -4,15 +4,14 @@ mod codes;
 mod jwt;
 mod revoked;
 
-use ravenclaws_store::IfExists;
 use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use codes::{Promise, Refused};
 use hmac::{Hmac, KeyInit, Mac};
 pub use jwt::Provider;
-use ravenclaws_protocol::{LOCAL, Principal, random};
-use ravenclaws_store::Store;
+use ravenclaws_protocol::{LOCAL_PRINCIPAL, Principal, random};
+use ravenclaws_store::{IfExists, Store};
 pub use revoked::{Revocation, Revocations};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -126,12 +125,12 @@ pub fn is_ours(token: &str) -> bool {
 
 /// Whether an identity provider's user can have this name.
 pub fn is_providers_name(name: &str) -> bool {
-    name != LOCAL && !name.starts_with(APP) && !name.starts_with(NAMED)
+    name != LOCAL_PRINCIPAL && !name.starts_with(APP) && !name.starts_with(NAMED)
 }
 
 /// The present holder of a name, without its groups. `None` if no app or named token has it.
 pub async fn holder_of(store: &Store, name: &str) -> io::Result<Option<Principal>> {
-    let tenure = if name == LOCAL {
+    let tenure = if name == LOCAL_PRINCIPAL {
         None
     } else if is_providers_name(name) {
         Revocations(store)
@@ -150,7 +149,7 @@ pub async fn holder_of(store: &Store, name: &str) -> io::Result<Option<Principal
     };
     Ok(Some(Principal {
         tenure,
-        ..Principal::named(name, Vec::new())
+        ..Principal::new(name, Vec::new())
     }))
 }
 

@@ -1,12 +1,11 @@
 //! The identity provider's users whom the owner has revoked. The provider may go on giving such a user tokens, so a
 //! revocation holds for the name until the owner restores it.
 
-use ravenclaws_store::IfExists;
 use std::io;
 use std::time::SystemTime;
 
 use ravenclaws_protocol::{random, sha256_hex};
-use ravenclaws_store::Store;
+use ravenclaws_store::{IfExists, Store};
 use serde::{Deserialize, Serialize};
 
 const REVOKED: &str = "access/revoked";

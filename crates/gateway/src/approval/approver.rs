@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ravenclaws_audit::now;
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_policy::{Plan, Query, Verdict};
+use ravenclaws_policy::{ApprovalNeeded, Plan, PolicyVerdict};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, Method, Principal};
@@ -18,8 +18,9 @@ use ravenclaws_store::{RunApproval, RunKey, Runs};
 
 use super::case::ToolIdentity;
 use super::{
-    Answer, ApprovalKey, ApprovalRequest, Approvals, Asked, Case, Channel, Consent, Objection,
-    OpenQuestion, PriorApproval, Rounds, Scope, Via, Yes, form, preview, unusable,
+    ApprovalAnswer, ApprovalCase, ApprovalKey, ApprovalRequest, ApprovalScope, Approvals,
+    AskOutcome, Channel, Consent, Objection, OpenQuestion, PriorApproval, Rounds, Via, Yes, form,
+    preview, unusable,
 };
 use crate::catalog::Entry;
 use crate::pause::Pause;
@@ -81,20 +82,20 @@ impl Approver {
         Rounds {
             approvals: &self.approvals,
             tool: self.tool(entry, server_key, principal),
-            life: self.planner.config.limits.approval(),
+            life: self.planner.config.limits.approval_timeout(),
         }
     }
 
     /// Finds what people have said about a call that the policy has decided.
     pub async fn approve<A: AsRef<Plan>>(
         &self,
-        case: &Case<'_>,
-        verdict: Verdict<A>,
+        case: &ApprovalCase<'_>,
+        verdict: PolicyVerdict<A>,
     ) -> Result<Consent<A>, Objection> {
         match verdict {
-            Verdict::Deny(denial) => Err(Objection::Denied(denial)),
-            Verdict::Ask(query) => Box::pin(self.approve_query(case, query)).await,
-            Verdict::Allow(permit) => {
+            PolicyVerdict::Deny(denial) => Err(Objection::Denied(denial)),
+            PolicyVerdict::Ask(query) => Box::pin(self.approve_query(case, query)).await,
+            PolicyVerdict::Allow(permit) => {
                 if self.may_have_been_asked(case).await {
                     Box::pin(self.honour_earlier_question(case)).await?;
                 }
@@ -103,7 +104,7 @@ impl Approver {
         }
     }
 
-    async fn may_have_been_asked(&self, case: &Case<'_>) -> bool {
+    async fn may_have_been_asked(&self, case: &ApprovalCase<'_>) -> bool {
         match case.prior {
             PriorApproval::None => self.approvals.has_recent_questions().await,
             PriorApproval::Asked { .. } => true,
@@ -112,7 +113,7 @@ impl Approver {
     }
 
     /// For a call that the policy now allows, but asked about before.
-    async fn honour_earlier_question(&self, case: &Case<'_>) -> Result<(), Objection> {
+    async fn honour_earlier_question(&self, case: &ApprovalCase<'_>) -> Result<(), Objection> {
         let call_id = self.recent_call_id(case).await?;
         self.honour_no(case, call_id.as_deref(), &[]).await?;
         self.close_question(case, call_id.as_deref()).await
@@ -120,11 +121,11 @@ impl Approver {
 
     async fn approve_query<A: AsRef<Plan>>(
         &self,
-        case: &Case<'_>,
-        mut query: Query<A>,
+        case: &ApprovalCase<'_>,
+        mut query: ApprovalNeeded<A>,
     ) -> Result<Consent<A>, Objection> {
         if case.prior.is_approved() {
-            let permit = query.approved("it continues a call that was approved".into());
+            let permit = query.approve("it continues a call that was approved".into());
             return Ok(Consent { permit, yes: None });
         }
         let call_id = self.recent_call_id(case).await?;
@@ -136,14 +137,14 @@ impl Approver {
             return consent_from(answer, ids, query);
         }
 
-        if query.of_tool.is_some()
+        if query.tool_concern.is_some()
             && let Some(reason) = self.tool_approval(&ids.key, case.session).await?
         {
-            query.of_tool = None;
-            if query.of_call.is_empty() {
+            query.tool_concern = None;
+            if query.call_concerns.is_empty() {
                 self.close_question(case, call_id.as_deref()).await?;
                 return Ok(Consent {
-                    permit: query.approved(reason),
+                    permit: query.approve(reason),
                     yes: None,
                 });
             }
@@ -155,7 +156,7 @@ impl Approver {
 
     /// The id under which an earlier question about this call would be indexed. Returns `None` if
     /// there can be no such question.
-    async fn recent_call_id(&self, case: &Case<'_>) -> io::Result<Option<String>> {
+    async fn recent_call_id(&self, case: &ApprovalCase<'_>) -> io::Result<Option<String>> {
         if case.prior.is_underway() || !self.approvals.has_recent_questions().await {
             return Ok(None);
         }
@@ -169,8 +170,8 @@ impl Approver {
 
     async fn ids_of<A: AsRef<Plan>>(
         &self,
-        case: &Case<'_>,
-        query: &Query<A>,
+        case: &ApprovalCase<'_>,
+        query: &ApprovalNeeded<A>,
     ) -> io::Result<CallIds> {
         let signer = self.approvals.signer().await?;
         let key = self
@@ -179,10 +180,10 @@ impl Approver {
         let digest = signer.call_digest(&key, case.method, case.arguments);
 
         // An answer is to the reasons that were given, so another reason makes another question.
-        let mut sources: Vec<String> = query.of_call.iter().map(source_label).collect();
+        let mut sources: Vec<String> = query.call_concerns.iter().map(source_label).collect();
         sources.dedup();
         let plan = query.action().as_ref();
-        let replaced = plan::replaced(plan, case.arguments);
+        let replaced = plan::replaced_file_version(plan, case.arguments);
         let question = signer.id(&[
             "question",
             &digest,
@@ -201,13 +202,13 @@ impl Approver {
     /// would ask about it now.
     async fn honour_no(
         &self,
-        case: &Case<'_>,
+        case: &ApprovalCase<'_>,
         call_id: Option<&str>,
         reasons: &[String],
     ) -> Result<(), Objection> {
         if let PriorApproval::Asked { id, answer } = case.prior {
             let stored = self.approvals.take_no(id).await?;
-            if let Some(no) = stored.or(answer.clone().filter(Answer::is_no)) {
+            if let Some(no) = stored.or(answer.clone().filter(ApprovalAnswer::is_no)) {
                 self.approvals.withdraw(id).await?;
                 return Err(declined(id, &no, reasons));
             }
@@ -225,7 +226,7 @@ impl Approver {
     /// a no that would come too late. A call that waited for that question still needs its yes.
     async fn close_question(
         &self,
-        case: &Case<'_>,
+        case: &ApprovalCase<'_>,
         call_id: Option<&str>,
     ) -> Result<(), Objection> {
         let PriorApproval::Asked { id, answer } = case.prior else {
@@ -252,7 +253,11 @@ impl Approver {
     }
 
     /// The answer to exactly this question, from the call itself or from the store. A no wins.
-    async fn take_answer(&self, case: &Case<'_>, question: &str) -> io::Result<Option<Answer>> {
+    async fn take_answer(
+        &self,
+        case: &ApprovalCase<'_>,
+        question: &str,
+    ) -> io::Result<Option<ApprovalAnswer>> {
         let brought = match case.prior {
             PriorApproval::Asked { id, answer }
                 if id == question && self.may_approve_itself(&case.caller.principal) =>
@@ -298,8 +303,8 @@ impl Approver {
     /// the denial says how to approve it for next time.
     async fn open_question<A: AsRef<Plan>>(
         &self,
-        case: &Case<'_>,
-        query: &Query<A>,
+        case: &ApprovalCase<'_>,
+        query: &ApprovalNeeded<A>,
         ids: CallIds,
     ) -> Result<OpenQuestion, Objection> {
         let mut decision = query.decision();
@@ -319,10 +324,10 @@ impl Approver {
             id: ids.question,
             call: ids.call,
             time: now(),
-            cover: ids.key,
+            key: ids.key,
             client: shown.client,
             reasons: shown.reasons,
-            recurs: !query.of_call.is_empty(),
+            recurs: !query.call_concerns.is_empty(),
             preview: shown.preview,
             life_secs: self.planner.config.limits.approval_secs,
         };
@@ -342,7 +347,7 @@ impl Approver {
         Err(Objection::Denied(decision))
     }
 
-    fn obstacle_to_waiting(&self, case: &Case<'_>, question: &str) -> Option<&'static str> {
+    fn obstacle_to_waiting(&self, case: &ApprovalCase<'_>, question: &str) -> Option<&'static str> {
         if matches!(case.prior, PriorApproval::Asked { id, .. } if id == question) {
             Some("the question was not answered, which it must be within [limits] approval_secs")
         } else if !self.may_approve_itself(&case.caller.principal) {
@@ -356,12 +361,16 @@ impl Approver {
 
     /// Puts a question that is in the log. Unless it goes out in a round, this waits until a person
     /// answers, its time runs out or calls are paused.
-    pub async fn ask(&self, case: &Case<'_>, question: &OpenQuestion) -> Result<Asked, Decision> {
+    pub async fn ask(
+        &self,
+        case: &ApprovalCase<'_>,
+        question: &OpenQuestion,
+    ) -> Result<AskOutcome, Decision> {
         let request = &question.request;
         if let Channel::ClientRound(call) = case.channel {
             let rounds = self.rounds(case.entry, case.server_key, &case.caller.principal);
             return match rounds.ask(call, request).await {
-                Ok(interim) => Ok(Asked::InNextRound(interim)),
+                Ok(interim) => Ok(AskOutcome::InNextRound(interim)),
                 Err(error) => Err(unusable(&error)),
             };
         }
@@ -372,12 +381,12 @@ impl Approver {
                 tokio::time::sleep(ANSWER_POLL).await;
             }
         };
-        let limit = self.planner.config.limits.approval();
+        let limit = self.planner.config.limits.approval_timeout();
         let answer = tokio::select! {
             answer = self.pause.interrupt(Method::CallTool, asked_directly) => answer.unwrap_or(None),
             _ = tokio::time::timeout(limit, answered_in_store) => None,
         };
-        Ok(Asked::Waited(PriorApproval::Asked {
+        Ok(AskOutcome::Waited(PriorApproval::Asked {
             id: request.id.clone(),
             answer,
         }))
@@ -387,7 +396,7 @@ impl Approver {
     pub async fn remember(&self, yes: &Yes, session: u64) -> Result<(), Decision> {
         let Yes { answer, key, .. } = yes;
         match answer.scope {
-            Some(Scope::Run) => {
+            Some(ApprovalScope::Run) => {
                 let run = RunKey {
                     session,
                     principal: key.principal.clone(),
@@ -402,7 +411,7 @@ impl Approver {
             }
             // The command and the console store such an approval themselves, and it may have been
             // revoked since.
-            Some(Scope::Always) if matches!(answer.via, Via::Client | Via::Terminal) => {
+            Some(ApprovalScope::Always) if matches!(answer.via, Via::Client | Via::Terminal) => {
                 let granted = self.approvals.grant(key, &answer.giver(), now()).await;
                 granted.map_err(|error| unusable(&error))
             }
@@ -411,11 +420,14 @@ impl Approver {
     }
 }
 
-async fn ask_directly(case: &Case<'_>, request: &ApprovalRequest) -> Option<Answer> {
+async fn ask_directly(
+    case: &ApprovalCase<'_>,
+    request: &ApprovalRequest,
+) -> Option<ApprovalAnswer> {
     let Channel::ClientRequest(peer) = case.channel else {
         return form::ask_terminal(request).await;
     };
-    let reply = peer.way.ask(vec![form::form(request)]).await.pop()?;
+    let reply = peer.channel.ask(vec![form::form(request)]).await.pop()?;
     if !reply.succeeded() {
         return None;
     }
@@ -430,13 +442,17 @@ fn source_label(concern: &Decision) -> String {
     }
 }
 
-fn consent_from<A>(answer: Answer, ids: CallIds, query: Query<A>) -> Result<Consent<A>, Objection> {
+fn consent_from<A>(
+    answer: ApprovalAnswer,
+    ids: CallIds,
+    query: ApprovalNeeded<A>,
+) -> Result<Consent<A>, Objection> {
     if answer.is_no() {
         return Err(declined(&ids.question, &answer, &query.reasons()));
     }
     let mut record = answer.record(&ids.question);
     record.asked = Some(query.reasons());
-    let permit = query.approved(format!("{} approved it", answer.giver()));
+    let permit = query.approve(format!("{} approved it", answer.giver()));
     let yes = Yes {
         record,
         answer,
@@ -448,7 +464,7 @@ fn consent_from<A>(answer: Answer, ids: CallIds, query: Query<A>) -> Result<Cons
     })
 }
 
-fn declined(question: &str, no: &Answer, reasons: &[String]) -> Objection {
+fn declined(question: &str, no: &ApprovalAnswer, reasons: &[String]) -> Objection {
     let mut reason = format!("{} said no to this call", no.giver());
     let mut source = DecisionSource::Circumstance(Check::Approvals);
     if !reasons.is_empty() {

@@ -5,7 +5,7 @@ use ravenclaws_policy::{Permit, Traffic};
 use ravenclaws_protocol::{Call, Caller, Decision, Method, Peer, Principal, Raw, Reply};
 
 use super::signer::Signer;
-use super::{Answer, ApprovalKey, ApprovalRequest, form};
+use super::{ApprovalAnswer, ApprovalKey, ApprovalRequest, form};
 use crate::catalog::Entry;
 
 /// What a call brings with it from an earlier pass through the pipeline.
@@ -16,7 +16,7 @@ pub enum PriorApproval {
     /// time ran out, or if the answer is in the store.
     Asked {
         id: String,
-        answer: Option<Answer>,
+        answer: Option<ApprovalAnswer>,
     },
     /// It is a later round of a call that was let through.
     Underway {
@@ -71,8 +71,7 @@ impl<'a> Channel<'a> {
 }
 
 /// A call, or a server's question, that may need approval.
-// RENAME: ApprovalCase
-pub struct Case<'a> {
+pub struct ApprovalCase<'a> {
     pub entry: &'a Entry,
     /// The key of its server's pins, which changes with that server's command. It is empty for a
     /// built-in tool.
@@ -133,7 +132,7 @@ pub struct Consent<A> {
 pub struct Yes {
     /// The record of the answer, which must be in the log before the yes covers other calls.
     pub record: ApprovalRecord,
-    pub(super) answer: Answer,
+    pub(super) answer: ApprovalAnswer,
     pub(super) key: ApprovalKey,
 }
 
@@ -157,8 +156,7 @@ pub struct OpenQuestion {
 }
 
 /// What came of putting a question.
-// RENAME: AskOutcome
-pub enum Asked {
+pub enum AskOutcome {
     /// The wait is over, and the call is to be planned and decided again with this.
     Waited(PriorApproval),
     /// This interim result carries the question, and the client's next round brings the answer.

@@ -11,7 +11,7 @@ use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Caller, Peer, Question, lock};
 use serde_json::{Value, json};
 
-use super::{Answer, ApprovalRequest, Scope, Via};
+use super::{ApprovalAnswer, ApprovalRequest, ApprovalScope, Via};
 
 /// Of our question among `inputRequests`.
 pub const KEY: &str = "ravenclaws/approval";
@@ -19,7 +19,7 @@ pub const KEY: &str = "ravenclaws/approval";
 /// A client that names no mode has forms.
 pub fn can_show_form(peer: &Peer) -> bool {
     let declared = Object::or_empty(Some(&peer.capabilities)).object("elicitation");
-    declared.is_some_and(|modes| modes.text("form").is_some() || modes.text("url").is_none())
+    declared.is_some_and(|modes| modes.json("form").is_some() || modes.json("url").is_none())
 }
 
 fn schema() -> Value {
@@ -27,8 +27,8 @@ fn schema() -> Value {
         "type": "string",
         "title": "Allow",
         "description": "once: this call. run: this tool, until the client restarts. always: this tool, until revoked.",
-        "enum": [Scope::Once, Scope::Run, Scope::Always],
-        "default": Scope::Once,
+        "enum": [ApprovalScope::Once, ApprovalScope::Run, ApprovalScope::Always],
+        "default": ApprovalScope::Once,
     });
     json!({"type": "object", "properties": {"scope": scope}, "required": ["scope"]})
 }
@@ -55,16 +55,16 @@ pub fn form(petition: &ApprovalRequest) -> Question {
 }
 
 /// `None` if the form was dismissed. A scope that is none of ours is a no.
-pub fn read_form(result: &Object, caller: &Caller) -> Option<Answer> {
+pub fn read_form(result: &Object, caller: &Caller) -> Option<ApprovalAnswer> {
     let scope = match &*result.string("action")? {
         "accept" => result
             .object_or_empty("content")
             .get("scope")
-            .map_or(Some(Scope::Once), |it| it.decode().ok()),
+            .map_or(Some(ApprovalScope::Once), |it| it.decode().ok()),
         "decline" => None,
         _ => return None,
     };
-    Some(Answer {
+    Some(ApprovalAnswer {
         scope,
         by: caller.principal.name.clone(),
         via: Via::Client,
@@ -92,7 +92,7 @@ impl Drop for OpenQuestion {
 }
 
 /// `None` if the terminal has closed.
-pub async fn ask_terminal(petition: &ApprovalRequest) -> Option<Answer> {
+pub async fn ask_terminal(petition: &ApprovalRequest) -> Option<ApprovalAnswer> {
     static HAS_ASKED: tokio::sync::Mutex<bool> = tokio::sync::Mutex::const_new(false);
     let mut has_asked = HAS_ASKED.lock().await;
     *lock(&HELD) = Some(String::new());
@@ -125,12 +125,12 @@ pub async fn ask_terminal(petition: &ApprovalRequest) -> Option<Answer> {
         .to_lowercase()
         .as_str()
     {
-        "y" | "yes" | "once" => Some(Scope::Once),
-        "r" | "run" => Some(Scope::Run),
-        "a" | "always" => Some(Scope::Always),
+        "y" | "yes" | "once" => Some(ApprovalScope::Once),
+        "r" | "run" => Some(ApprovalScope::Run),
+        "a" | "always" => Some(ApprovalScope::Always),
         _ => None,
     };
-    Some(Answer {
+    Some(ApprovalAnswer {
         scope,
         by: ravenclaws_sys::process::user_name(),
         via: Via::Terminal,

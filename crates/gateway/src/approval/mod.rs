@@ -14,17 +14,20 @@ mod signer;
 mod store;
 mod token;
 
-pub use approver::Approver;
-pub use case::{Asked, Case, Channel, Consent, Objection, OpenQuestion, PriorApproval, Yes};
-pub use form::{KEY, is_form, tell_terminal};
-pub use request::{Answer, ApprovalKey, ApprovalRequest, Scope, Standing, Via};
-pub use rounds::{RoundError, Rounds};
-pub use store::Approvals;
-pub use token::Step;
-
 use std::io;
 
+pub use approver::Approver;
+pub use case::{
+    ApprovalCase, AskOutcome, Channel, Consent, Objection, OpenQuestion, PriorApproval, Yes,
+};
+pub use form::{KEY, is_form, tell_terminal};
 use ravenclaws_protocol::{Check, Decision};
+pub use request::{
+    ApprovalAnswer, ApprovalKey, ApprovalRequest, ApprovalScope, StandingApproval, Via,
+};
+pub use rounds::{RoundError, Rounds};
+pub use store::Approvals;
+pub use token::RoundStatus;
 
 /// The denial of a call whose approvals cannot be read or stored.
 pub fn unusable(error: &io::Error) -> Decision {

@@ -1,10 +1,10 @@
 //! What a question shows of its call. Secrets are redacted, in a way that hides nothing else.
 
 use ravenclaws_policy::Plan;
-use ravenclaws_policy::redact::{MARK, QuestionRedactor, Redactor};
+use ravenclaws_policy::redact::{QuestionRedactor, REDACTION_MARK, Redactor};
 use ravenclaws_protocol::text::truncate;
 
-use super::Case;
+use super::ApprovalCase;
 use crate::plan::Planner;
 use crate::secret_writes::SecretWrites;
 
@@ -22,7 +22,7 @@ pub(super) struct ShownCall {
 pub(super) fn show(
     planner: &Planner,
     redactor: &std::sync::Arc<Redactor>,
-    case: &Case<'_>,
+    case: &ApprovalCase<'_>,
     plan: &Plan,
     reasons: &[String],
 ) -> ShownCall {
@@ -33,15 +33,15 @@ pub(super) fn show(
         .is_some();
     let redactor = QuestionRedactor::new(redactor, &preview, writes_secret_file);
 
-    let mut shown = redactor.preview(&preview);
-    if shown.contains(MARK) {
-        shown.insert_str(0, &redactor.sentence(&redaction_note(plan)));
+    let mut shown = redactor.redact_preview(&preview);
+    if shown.contains(REDACTION_MARK) {
+        shown.insert_str(0, &redactor.redact_sentence(&redaction_note(plan)));
     }
     ShownCall {
-        client: redactor.sentence(&case.caller.client),
+        client: redactor.redact_sentence(&case.caller.client),
         reasons: reasons
             .iter()
-            .map(|reason| redactor.sentence(reason))
+            .map(|reason| redactor.redact_sentence(reason))
             .collect(),
         preview: bounded(shown),
     }
@@ -51,7 +51,7 @@ pub(super) fn show(
 fn redaction_note(plan: &Plan) -> String {
     let mut note = format!(
         "{} stands for what looks like a secret. The call runs with the real text.\n",
-        MARK
+        REDACTION_MARK
     );
     if let Some(programs) = &plan.programs {
         let files: Vec<_> = plan.paths.iter().map(|(path, _)| path).collect();

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 /// How much a yes covers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-// RENAME: ApprovalScope
-pub enum Scope {
+pub enum ApprovalScope {
     /// This call
     Once,
     /// Its tool, with any arguments, until the client's run ends
@@ -27,12 +26,12 @@ pub enum Via {
     Console,
 }
 
-impl From<Scope> for RecordedScope {
-    fn from(scope: Scope) -> Self {
+impl From<ApprovalScope> for RecordedScope {
+    fn from(scope: ApprovalScope) -> Self {
         match scope {
-            Scope::Once => Self::Once,
-            Scope::Run => Self::Run,
-            Scope::Always => Self::Always,
+            ApprovalScope::Once => Self::Once,
+            ApprovalScope::Run => Self::Run,
+            ApprovalScope::Always => Self::Always,
         }
     }
 }
@@ -50,15 +49,14 @@ impl From<Via> for ActionChannel {
 
 /// A person's yes or no.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME: ApprovalAnswer
-pub struct Answer {
+pub struct ApprovalAnswer {
     /// `None` is a no.
-    pub scope: Option<Scope>,
+    pub scope: Option<ApprovalScope>,
     pub by: String,
     pub via: Via,
 }
 
-impl Answer {
+impl ApprovalAnswer {
     pub fn is_no(&self) -> bool {
         self.scope.is_none()
     }
@@ -105,12 +103,10 @@ pub struct ApprovalKey {
 
 /// A yes for always.
 #[derive(Serialize, Deserialize)]
-// RENAME: StandingApproval
-pub struct Standing {
+pub struct StandingApproval {
     pub(super) format: u32,
     #[serde(flatten)]
-    // RENAME: key
-    pub cover: ApprovalKey,
+    pub key: ApprovalKey,
     pub by: String,
     pub time: String,
 }
@@ -125,8 +121,7 @@ pub struct ApprovalRequest {
     pub call: String,
     pub time: String,
     #[serde(rename = "cover")]
-    // RENAME: key
-    pub cover: ApprovalKey,
+    pub key: ApprovalKey,
     pub client: String,
     pub reasons: Vec<String>,
     /// Whether such a call is asked about each time, whatever the scope of the answer.
@@ -142,7 +137,7 @@ impl ApprovalRequest {
     pub fn text(&self) -> String {
         // A name or a reason must not be able to forge a line of its own.
         let one_line = |text: &str| text.replace('\n', "\\n");
-        let key = &self.cover;
+        let key = &self.key;
         let heading = format!(
             "ravenclaws: may `{}` run for {} in {}?",
             key.tool, key.principal, key.project

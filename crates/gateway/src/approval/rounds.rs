@@ -15,7 +15,7 @@ use ravenclaws_protocol::{Call, Check, Decision, Reply};
 use super::case::ToolIdentity;
 use super::form::{self, KEY};
 use super::token::RoundToken;
-use super::{ApprovalRequest, Approvals, PriorApproval, Step, unusable};
+use super::{ApprovalRequest, Approvals, PriorApproval, RoundStatus, unusable};
 
 /// Why a round's state cannot be accepted.
 #[derive(Debug, thiserror::Error)]
@@ -64,7 +64,7 @@ impl Rounds<'_> {
     async fn state(
         &self,
         call: &Call,
-        status: Step,
+        status: RoundStatus,
         server_state: Option<&str>,
     ) -> io::Result<String> {
         let signer = self.approvals.signer().await?;
@@ -81,19 +81,28 @@ impl Rounds<'_> {
     pub(super) async fn ask(&self, call: &Call, request: &ApprovalRequest) -> io::Result<Reply> {
         let params = Object::or_empty(call.params.as_ref());
         let state = self
-            .state(call, Step::Asked(request.id.clone()), params.text(STATE))
+            .state(
+                call,
+                RoundStatus::Asked(request.id.clone()),
+                params.json(STATE),
+            )
             .await?;
         let interim = rounds::interim([(KEY, &form::form(request))]);
-        Ok(Reply::of(interim.with(STATE, &state).into()))
+        Ok(Reply::success(interim.with(STATE, &state).into()))
     }
 
     /// If a server wants another round, wraps its state in ours, by which that round is known as
     /// part of this call. Any other reply is returned as it is.
-    pub async fn seal(&self, call: &Call, reply: Reply, status: Step) -> Result<Reply, Decision> {
+    pub async fn seal(
+        &self,
+        call: &Call,
+        reply: Reply,
+        status: RoundStatus,
+    ) -> Result<Reply, Decision> {
         let Some(interim) = Object::new(reply.body()).filter(rounds::is_interim) else {
             return Ok(reply);
         };
-        match self.state(call, status, interim.text(STATE)).await {
+        match self.state(call, status, interim.json(STATE)).await {
             Ok(state) => Ok(reply.with_body(interim.set(STATE, &state).into())),
             Err(error) => Err(unusable(&error)),
         }
@@ -106,16 +115,16 @@ impl Rounds<'_> {
         };
         let token = self.open_token(call, &params).await?;
         let responses = params.object_or_empty(RESPONSES);
-        if token.is_none() && responses.text(KEY).is_none() {
+        if token.is_none() && responses.json(KEY).is_none() {
             return Ok(PriorApproval::None);
         }
 
         // An answer counts only together with the token for its question.
         let prior = match token.as_ref().map(|token| &token.status) {
             None => PriorApproval::None,
-            Some(Step::Passed) => PriorApproval::Underway { is_approved: false },
-            Some(Step::Approved) => PriorApproval::Underway { is_approved: true },
-            Some(Step::Asked(id)) => PriorApproval::Asked {
+            Some(RoundStatus::Passed) => PriorApproval::Underway { is_approved: false },
+            Some(RoundStatus::Approved) => PriorApproval::Underway { is_approved: true },
+            Some(RoundStatus::Asked(id)) => PriorApproval::Asked {
                 id: id.clone(),
                 answer: responses
                     .object(KEY)
@@ -124,7 +133,7 @@ impl Rounds<'_> {
         };
 
         // Once a call is under way, the questions are the server's, and so are all the answers.
-        let mut server_responses = params.text(RESPONSES).map(String::from);
+        let mut server_responses = params.json(RESPONSES).map(String::from);
         if !prior.is_underway() {
             let others = responses.without(&[KEY]);
             server_responses = if others.is_empty() {
@@ -135,12 +144,12 @@ impl Rounds<'_> {
         }
         let server_state = match &token {
             Some(token) => token.server_state.as_deref(),
-            None => params.text(STATE),
+            None => params.json(STATE),
         };
         let for_server = params
             .without(&[STATE, RESPONSES])
-            .with_any(RESPONSES, server_responses.as_deref())
-            .with_any(STATE, server_state);
+            .with_optional(RESPONSES, server_responses.as_deref())
+            .with_optional(STATE, server_state);
         call.to_mut().params = if for_server.is_empty() {
             None
         } else {

@@ -10,7 +10,7 @@ use ravenclaws_protocol::random;
 use ravenclaws_store::{IfExists, Store};
 
 use super::signer::{ID_DIGITS, Signer};
-use super::{Answer, ApprovalKey, ApprovalRequest, Standing};
+use super::{ApprovalAnswer, ApprovalKey, ApprovalRequest, StandingApproval};
 
 const SIGNING_KEY: &str = "approvals/key";
 const SIGNING_KEY_BYTES: usize = 32;
@@ -164,8 +164,7 @@ impl Approvals {
     }
 
     /// The question with this id, if it waits.
-    // RENAME: request
-    pub async fn petition(&self, id: &str) -> io::Result<Option<ApprovalRequest>> {
+    pub async fn request(&self, id: &str) -> io::Result<Option<ApprovalRequest>> {
         self.store.get(&entry(WAITING, id)).await
     }
 
@@ -183,8 +182,11 @@ impl Approvals {
 
     /// Leaves an answer for a call, which may still wait or may come again. A no replaces a yes,
     /// but a yes never replaces another answer.
-    // RENAME: answer
-    pub async fn leave(&self, request: &ApprovalRequest, answer: &Answer) -> io::Result<()> {
+    pub async fn answer(
+        &self,
+        request: &ApprovalRequest,
+        answer: &ApprovalAnswer,
+    ) -> io::Result<()> {
         self.store.sweep(ANSWERS).await?;
         self.withdraw(&request.id).await?;
 
@@ -214,13 +216,17 @@ impl Approvals {
     }
 
     /// The answer that was left for a question. Only one call gets it.
-    pub(super) async fn take_answer(&self, id: &str) -> io::Result<Option<Answer>> {
+    pub(super) async fn take_answer(&self, id: &str) -> io::Result<Option<ApprovalAnswer>> {
         self.store.take(&entry(ANSWERS, id)).await
     }
 
     /// The no that was left for a question. A yes stays where it is.
-    pub(super) async fn take_no(&self, id: &str) -> io::Result<Option<Answer>> {
-        match self.store.get::<Answer>(&entry(ANSWERS, id)).await? {
+    pub(super) async fn take_no(&self, id: &str) -> io::Result<Option<ApprovalAnswer>> {
+        match self
+            .store
+            .get::<ApprovalAnswer>(&entry(ANSWERS, id))
+            .await?
+        {
             Some(answer) if answer.is_no() => self.take_answer(id).await,
             _ => Ok(None),
         }
@@ -228,9 +234,9 @@ impl Approvals {
 
     /// Approves a tool for always.
     pub async fn grant(&self, key: &ApprovalKey, by: &str, time: String) -> io::Result<()> {
-        let standing = Standing {
+        let standing = StandingApproval {
             format: FORMAT,
-            cover: key.clone(),
+            key: key.clone(),
             by: by.into(),
             time,
         };
@@ -241,15 +247,15 @@ impl Approvals {
     }
 
     /// The standing approval of a tool. One that was given before the tool changed is removed.
-    pub(super) async fn standing(&self, key: &ApprovalKey) -> io::Result<Option<Standing>> {
+    pub(super) async fn standing(&self, key: &ApprovalKey) -> io::Result<Option<StandingApproval>> {
         let Some(standing) = self
             .store
-            .read_json::<Standing>(&entry(ALWAYS, &key.id))
+            .read_json::<StandingApproval>(&entry(ALWAYS, &key.id))
             .await?
         else {
             return Ok(None);
         };
-        if standing.cover.pin != key.pin {
+        if standing.key.pin != key.pin {
             self.revoke(&key.id).await?;
             return Ok(None);
         }
@@ -259,7 +265,7 @@ impl Approvals {
         Ok(Some(standing))
     }
 
-    pub async fn all_standing(&self) -> io::Result<Vec<Standing>> {
+    pub async fn all_standing(&self) -> io::Result<Vec<StandingApproval>> {
         let mut all = Vec::new();
         for name in self.store.names(ALWAYS).await? {
             if let Some(standing) = self.store.read_json(&name).await? {
@@ -277,12 +283,12 @@ impl Approvals {
     /// Removes a principal's questions and standing approvals.
     pub async fn forget(&self, principal: &str) -> io::Result<()> {
         for standing in self.all_standing().await? {
-            if standing.cover.principal == principal {
-                self.revoke(&standing.cover.id).await?;
+            if standing.key.principal == principal {
+                self.revoke(&standing.key.id).await?;
             }
         }
         for request in self.waiting().await? {
-            if request.cover.principal == principal {
+            if request.key.principal == principal {
                 self.withdraw(&request.id).await?;
             }
         }
@@ -303,10 +309,10 @@ impl Approvals {
 
 #[cfg(test)]
 mod tests {
-    use ravenclaws_store::State;
+    use ravenclaws_store::StateFolder;
 
     use super::*;
-    use crate::approval::{Scope, Via};
+    use crate::approval::{ApprovalScope, Via};
 
     const ID: &str = "0123456789ab";
 
@@ -320,8 +326,8 @@ mod tests {
         }
     }
 
-    fn answer(scope: Option<Scope>) -> Answer {
-        Answer {
+    fn answer(scope: Option<ApprovalScope>) -> ApprovalAnswer {
+        ApprovalAnswer {
             scope,
             by: "user".into(),
             via: Via::Command,
@@ -331,12 +337,12 @@ mod tests {
     #[tokio::test]
     async fn a_no_replaces_a_yes_but_no_yes_replaces_a_no() {
         let folder = tempfile::tempdir().unwrap();
-        let approvals = Approvals::new(&Store::local(&State::new(folder.path())));
+        let approvals = Approvals::new(&Store::local(&StateFolder::new(folder.path())));
         let request = ApprovalRequest {
             id: ID.into(),
             call: ID.into(),
             time: String::new(),
-            cover: key(""),
+            key: key(""),
             client: String::new(),
             reasons: Vec::new(),
             recurs: false,
@@ -344,13 +350,13 @@ mod tests {
             life_secs: 3600,
         };
         approvals
-            .leave(&request, &answer(Some(Scope::Once)))
+            .answer(&request, &answer(Some(ApprovalScope::Once)))
             .await
             .unwrap();
-        approvals.leave(&request, &answer(None)).await.unwrap();
+        approvals.answer(&request, &answer(None)).await.unwrap();
         assert!(
             approvals
-                .leave(&request, &answer(Some(Scope::Once)))
+                .answer(&request, &answer(Some(ApprovalScope::Once)))
                 .await
                 .is_err()
         );
@@ -362,7 +368,7 @@ mod tests {
     #[tokio::test]
     async fn a_standing_approval_lapses_for_good_when_its_tool_changes() {
         let folder = tempfile::tempdir().unwrap();
-        let approvals = Approvals::new(&Store::local(&State::new(folder.path())));
+        let approvals = Approvals::new(&Store::local(&StateFolder::new(folder.path())));
         approvals
             .grant(&key("old"), "user", String::new())
             .await

@@ -19,8 +19,7 @@ const CLOCK_MARGIN: Duration = Duration::from_secs(60);
 
 /// How far a call had come when its round ended.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-// RENAME: RoundStatus
-pub enum Step {
+pub enum RoundStatus {
     /// The next round brings the answer to the question with this id.
     Asked(String),
     /// A person has approved the call, for all of its rounds.
@@ -32,7 +31,7 @@ pub enum Step {
 #[derive(Serialize, Deserialize)]
 pub(super) struct RoundToken {
     #[serde(rename = "step")]
-    pub status: Step,
+    pub status: RoundStatus,
     /// The server's own `requestState`, as JSON.
     #[serde(rename = "inner")]
     pub server_state: Option<String>,
@@ -41,7 +40,11 @@ pub(super) struct RoundToken {
 }
 
 impl RoundToken {
-    pub fn new(status: Step, server_state: Option<&str>, life: Duration) -> io::Result<Self> {
+    pub fn new(
+        status: RoundStatus,
+        server_state: Option<&str>,
+        life: Duration,
+    ) -> io::Result<Self> {
         Ok(Self {
             status,
             server_state: server_state.map(String::from),

@@ -33,7 +33,7 @@ pub(super) fn hopeless(tool: Builtin, config: &Config, policy: &Policy) -> Optio
             let search = config.search.as_ref().filter(|search| !search.is_granted)?;
             return policy
                 .hosts
-                .check(&Destination::of(&search.endpoint)?)
+                .check(&Destination::from_url(&search.endpoint)?)
                 .err()
                 .map(with_fix);
         }

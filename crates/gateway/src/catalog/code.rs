@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ravenclaws_protocol::Limits;
 use ravenclaws_protocol::text::{quoted, truncate};
-use ravenclaws_protocol::wire::referenced;
+use ravenclaws_protocol::wire::resolve_reference;
 use serde_json::{Value, json};
 
 use super::Entry;
@@ -110,7 +110,7 @@ fn type_of(schema: &Value, root: &Value, level: usize) -> String {
     if level > MAX_LEVELS {
         return "any".into();
     }
-    if let Some(target) = referenced(root, &schema["$ref"]) {
+    if let Some(target) = resolve_reference(root, &schema["$ref"]) {
         return inner(target);
     }
     match (

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use ravenclaws_config::{Server, ServerId};
 use ravenclaws_policy::{ServerPolicy, Subject, Traffic};
 use ravenclaws_protocol::Raw;
-use ravenclaws_protocol::wire::mirror::Mirrored;
-use ravenclaws_protocol::wire::{Object, Schema};
+use ravenclaws_protocol::wire::mirror::MirroredArgument;
+use ravenclaws_protocol::wire::{InputSchema, Object};
 
 use super::Code;
 use super::names::plain;
@@ -32,7 +32,7 @@ pub struct UpstreamTarget {
     pub unrenamed: String,
     /// The server's own name, URI or id for the call's target.
     pub own: String,
-    pub mirrored: Vec<Mirrored>,
+    pub mirrored: Vec<MirroredArgument>,
     /// Whether the server runs it only as a task.
     pub needs_task: bool,
     /// Whether a hook has to have its result, which therefore cannot be left to a task.
@@ -48,7 +48,7 @@ pub struct Entry {
     pub(super) older_definition: Option<String>,
     /// Differs once a change to a server's tool has been accepted.
     pub pin: String,
-    schema: OnceLock<Schema>,
+    schema: OnceLock<InputSchema>,
 }
 
 impl UpstreamTarget {
@@ -78,9 +78,9 @@ impl UpstreamTarget {
     pub fn subject<'a>(&'a self, exposed: &'a str, server: &'a ServerPolicy) -> Subject<'a> {
         Subject::Upstream {
             traffic: self.traffic,
-            exposed,
-            unrenamed: &self.unrenamed,
-            own: &self.approved_as,
+            exposed_name: exposed,
+            default_name: &self.unrenamed,
+            upstream_name: &self.approved_as,
             server,
         }
     }
@@ -107,10 +107,10 @@ impl Entry {
             && !matches!(self.target, Target::Builtin(Builtin::Job))
     }
 
-    pub fn schema(&self) -> &Schema {
+    pub fn schema(&self) -> &InputSchema {
         let definition = || Object::or_empty(Some(&Raw::new(self.definition.clone())));
         self.schema
-            .get_or_init(|| Schema::new(definition().text("inputSchema").unwrap_or("true")))
+            .get_or_init(|| InputSchema::new(definition().json("inputSchema").unwrap_or("true")))
     }
 
     /// Rules and records name it by the server's prefix and `method`, as in `github__resources/read`.

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use ravenclaws_config::{ByServer, Server, ServerId};
-use ravenclaws_policy::pattern::wildcard;
-use ravenclaws_protocol::List;
+use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_protocol::ListKind;
 use ravenclaws_protocol::text::quoted;
 
 use super::names::{Names, plain};
@@ -53,7 +53,7 @@ fn scheme(uri: &str) -> Option<&str> {
 impl Section {
     pub fn add(
         &mut self,
-        list: List,
+        list: ListKind,
         index: ServerId,
         server: &Server,
         offering: &ServerLists,
@@ -67,7 +67,7 @@ impl Section {
         {
             let name = match list {
                 _ if server.keeps_names => own.clone(),
-                List::Prompts => {
+                ListKind::Prompts => {
                     self.names
                         .assign(&server.name, own, &format!("{}{own}", server.prefix))
                 }
@@ -109,7 +109,8 @@ impl Section {
     pub fn fitting(&self, uri: &str, favoured: Option<ServerId>) -> Option<ServerId> {
         let fit = |shown: &Shown| {
             let literals: Vec<&str> = shown.name.split(['{', '}']).step_by(2).collect();
-            wildcard(&literals.join("*"), uri).then(|| (literals.concat().len(), shown.server))
+            wildcard_matches(&literals.join("*"), uri)
+                .then(|| (literals.concat().len(), shown.server))
         };
         self.shown
             .iter()

@@ -17,17 +17,17 @@ use library::Section;
 pub use library::{Owned, qualified};
 use names::Names;
 pub use names::plain;
-use ravenclaws_config::hooks::{Action, Hook};
+use ravenclaws_config::hooks::{Hook, HookAction};
 use ravenclaws_config::{Config, Listing, Server, ServerId};
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::{GET_PROMPTS, Policy, READ_RESOURCES, ServerPolicy, Subject, Traffic};
 use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, mirror};
-use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, List, Principal};
+use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, ListKind, Principal};
 use serde::Serialize;
 
-use crate::pins::{self, Review};
+use crate::pins::{self, PinReview};
 use crate::tools::Builtin;
 use crate::upstream::{Item, ServerLists};
 
@@ -51,7 +51,7 @@ pub struct CatalogServer<'a> {
 pub enum ServerState {
     Connected {
         lists: Arc<ServerLists>,
-        review: Arc<Review>,
+        review: Arc<PinReview>,
     },
     Starting {
         last_lists: Option<Arc<ServerLists>>,
@@ -92,11 +92,14 @@ pub fn exclusion(
     if config
         .excluded_tools
         .iter()
-        .any(|pattern| names.iter().any(|name| wildcard(pattern, name)))
+        .any(|pattern| names.iter().any(|name| wildcard_matches(pattern, name)))
     {
         return Some("--exclude-tools names it".into());
     }
-    let listed = config.about.as_ref().and_then(|about| about.tools.as_ref());
+    let listed = config
+        .agent_info
+        .as_ref()
+        .and_then(|about| about.tools.as_ref());
     if upstream.is_none()
         && Builtin::named(names[0]).is_some_and(|it| it != Builtin::Job)
         && listed.is_some_and(|all| all.iter().all(|it| it != names[0]))
@@ -104,8 +107,11 @@ pub fn exclusion(
         return Some("the agent's `tools` do not name it".into());
     }
     let (server, own) = upstream?;
-    let is_listed =
-        server.tools.is_empty() || server.tools.iter().any(|pattern| wildcard(pattern, own));
+    let is_listed = server.tools.is_empty()
+        || server
+            .tools
+            .iter()
+            .any(|pattern| wildcard_matches(pattern, own));
     let unlisted = || {
         format!(
             "it is not in the `{}` server's tools; add {} to that list",
@@ -125,7 +131,7 @@ fn with_fix(decision: Decision) -> String {
 
 /// Why a curated listing leaves out what the policy always denies, if it does.
 fn denial(config: &Config, policy: Viewed<'_>, subject: Subject<'_>) -> Option<String> {
-    let standing = policy.0.standing(subject, policy.1);
+    let standing = policy.0.decide_for_tool(subject, policy.1);
     (config.listing != Listing::Full && standing.effect == Effect::Deny).then(|| with_fix(standing))
 }
 
@@ -150,11 +156,11 @@ pub fn hidden_builtin(config: &Config, viewed: Viewed<'_>, tool: Builtin) -> Opt
 /// A cache keeps results, and the other hooks on a reply change them.
 fn is_hooked(config: &Config, subject: Subject<'_>) -> bool {
     let needs_result =
-        |hook: &Hook| hook.changes_replies() || matches!(hook.action, Action::Cache { .. });
+        |hook: &Hook| hook.changes_replies() || matches!(hook.action, HookAction::Cache { .. });
     config
         .hooks
         .iter()
-        .any(|hook| needs_result(hook) && hook.covers(subject))
+        .any(|hook| needs_result(hook) && hook.applies_to(subject))
 }
 
 /// A client that checks results would reject one that a hook has changed, and a task's result would pass no hook.
@@ -252,10 +258,10 @@ impl Catalog {
             let Some(last) = last_lists else {
                 continue;
             };
-            for Item { name: own, .. } in last.items(List::Tools) {
+            for Item { name: own, .. } in last.items(ListKind::Tools) {
                 names.assign(&server.name, own, &format!("{}{own}", server.prefix));
             }
-            List::ALL[1..].iter().for_each(|list| {
+            ListKind::ALL[1..].iter().for_each(|list| {
                 catalog.sections[*list as usize].add(*list, index, server, &last, true)
             });
         }
@@ -294,7 +300,7 @@ impl Catalog {
         config: &Config,
         policy: Viewed<'_>,
         (index, rules): (ServerId, &ServerPolicy),
-        (offering, review): (&ServerLists, &Review),
+        (offering, review): (&ServerLists, &PinReview),
         names: &mut Names,
     ) {
         let (server, mut seen) = (&config.servers[index], HashSet::new());
@@ -309,7 +315,7 @@ impl Catalog {
             name: own,
             definition,
         } in offering
-            .items(List::Tools)
+            .items(ListKind::Tools)
             .iter()
             .filter(|tool| seen.insert(&tool.name))
         {
@@ -328,7 +334,7 @@ impl Catalog {
             let hidden = hidden
                 .or_else(|| review.fault.as_ref().or(review.held.get(&item)).cloned())
                 .or_else(|| {
-                    mirror::mirrored(definition)
+                    mirror::mirrored_arguments(definition)
                         .map(|mirrored| behind.mirrored = mirrored)
                         .err()
                 });
@@ -366,9 +372,9 @@ impl Catalog {
     ) {
         let server = &config.servers[index];
         for (list, method) in [
-            (List::Prompts, GET_PROMPTS),
-            (List::Resources, READ_RESOURCES),
-            (List::Templates, READ_RESOURCES),
+            (ListKind::Prompts, GET_PROMPTS),
+            (ListKind::Resources, READ_RESOURCES),
+            (ListKind::Templates, READ_RESOURCES),
         ] {
             let (name, behind) = (
                 plain(&server.prefix) + method,
@@ -378,7 +384,7 @@ impl Catalog {
                 .or_else(|| denial(config, policy, behind.subject(&name, rules)));
             self.sections[list as usize].add(list, index, server, offering, hidden.is_some());
             match hidden {
-                _ if !offering.has(list) || list == List::Templates => {}
+                _ if !offering.has(list) || list == ListKind::Templates => {}
                 Some(reason) => self.hidden.push(Hidden { name, reason }),
                 None => self.sources[list as usize].push((name, offering.launch)),
             }
@@ -413,17 +419,17 @@ impl Catalog {
     }
 
     pub fn prompt(&self, name: &str) -> Option<Owned> {
-        self.sections[List::Prompts as usize].find(name)
+        self.sections[ListKind::Prompts as usize].find(name)
     }
 
     /// A resource, or a template itself, as a completion names it.
     pub fn listed_resource(&self, uri: &str) -> Option<Owned> {
-        [List::Resources, List::Templates]
+        [ListKind::Resources, ListKind::Templates]
             .iter()
             .find_map(|list| self.sections[*list as usize].find(uri))
     }
 
-    pub fn only_server(&self, list: List) -> Option<ServerId> {
+    pub fn only_server(&self, list: ListKind) -> Option<ServerId> {
         if let [only] = self.sections[list as usize].servers[..] {
             Some(only)
         } else {
@@ -451,7 +457,7 @@ impl Catalog {
         let reason = match exact.or_else(|| {
             self.hidden
                 .iter()
-                .find(|hidden| wildcard(&hidden.name, name))
+                .find(|hidden| wildcard_matches(&hidden.name, name))
         }) {
             Some(hidden) => format!("`{shown}` is hidden: {}", hidden.reason),
             None => format!(
@@ -473,11 +479,11 @@ impl Catalog {
     }
 
     /// The array of a listing, which ends with our `own` items.
-    pub fn listing(&self, list: List, era: Era, own: &[String]) -> String {
+    pub fn listing(&self, list: ListKind, era: Era, own: &[String]) -> String {
         let tools = self
             .listed()
             .iter()
-            .filter(|_| list == List::Tools)
+            .filter(|_| list == ListKind::Tools)
             .map(|entry| {
                 entry
                     .older_definition
@@ -496,9 +502,9 @@ impl Catalog {
     }
 
     /// Differs when the tools do, or the servers that show another list. What a server announces is counted apart.
-    pub fn stamp(&self, list: List) -> u64 {
+    pub fn stamp(&self, list: ListKind) -> u64 {
         match list {
-            List::Tools => *self
+            ListKind::Tools => *self
                 .tools_stamp
                 .get_or_init(|| hash_of(self.listing(list, Era::STATELESS, &[]))),
             _ => hash_of(&self.sources[list.family() as usize]),

@@ -1,13 +1,12 @@
 //! The log has only a digest of each result, so the newest components are kept for the console, redacted.
 
-use ravenclaws_store::IfExists;
 use std::io;
 use std::time::Duration;
 
-use ravenclaws_audit::Position;
+use ravenclaws_audit::RecordPosition;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::sha256_hex;
-use ravenclaws_store::State;
+use ravenclaws_store::{IfExists, StateFolder};
 use serde_json::Value;
 
 const FOLDER: &str = "components";
@@ -16,7 +15,7 @@ const LIFE: Duration = Duration::from_secs(24 * 3600);
 const PLACES: u64 = 1024;
 const MAX_BYTES: usize = 128 << 10;
 
-fn entry(at: &Position) -> String {
+fn entry(at: &RecordPosition) -> String {
     format!(
         "{FOLDER}/{}-{}",
         &sha256_hex(&at.origin)[..16],
@@ -24,7 +23,12 @@ fn entry(at: &Position) -> String {
     )
 }
 
-pub fn keep(state: &State, at: &Position, component: &Value, screen: &Redactor) -> io::Result<()> {
+pub fn keep(
+    state: &StateFolder,
+    at: &RecordPosition,
+    component: &Value,
+    screen: &Redactor,
+) -> io::Result<()> {
     let Some(text) = Some(component.to_string()).filter(|text| text.len() <= MAX_BYTES) else {
         return Ok(());
     };
@@ -32,14 +36,14 @@ pub fn keep(state: &State, at: &Position, component: &Value, screen: &Redactor) 
         .expiring()
         .put(
             &entry(at),
-            &(at.seq, screen.json(text)),
+            &(at.seq, screen.redact_json(text)),
             LIFE,
             IfExists::Replace,
         )
         .map(drop)
 }
 
-pub fn kept(state: &State, at: &Position) -> Option<Value> {
+pub fn kept(state: &StateFolder, at: &RecordPosition) -> Option<Value> {
     state.expiring().sweep(FOLDER).ok()?;
     let (_, text) = state
         .expiring()

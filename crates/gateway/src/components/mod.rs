@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 1 << 20;
 fn result_of(reply: &Reply) -> Value {
     let body = Object::or_empty(Some(reply.body()));
     if let Reply::Error(error) = reply {
-        return wire::value_of(error);
+        return wire::to_value_lossy(error);
     }
     let text = body
         .items("content")
@@ -31,7 +31,7 @@ fn result_of(reply: &Reply) -> Value {
             .filter(|value| value.is_object() || value.is_array())
     };
     body.get("structuredContent")
-        .map(|it| wire::value_of(&it))
+        .map(|it| wire::to_value_lossy(&it))
         .or_else(parsed)
         .unwrap_or_else(|| json!({"text": text}))
 }
@@ -83,22 +83,23 @@ pub fn fill(
 ) -> Option<Value> {
     (arguments.as_str().len() + reply.map_or(0, |reply| reply.body().as_str().len()) <= MAX_BYTES)
         .then_some(())?;
-    let scope = json!({"arguments": wire::value_of(arguments), "result": reply.map(result_of)});
+    let scope =
+        json!({"arguments": wire::to_value_lossy(arguments), "result": reply.map(result_of)});
     Some(json!({"component": component, "props": filled(&Value::Object(props.clone()), &scope)}))
 }
 
 pub fn attach(reply: Reply, component: &Value) -> Reply {
-    let (body, holder) = (Object::or_empty(Some(reply.body())), reply.holder());
-    match body.text(holder).is_some_and(|text| !text.starts_with('{')) {
+    let (body, holder) = (Object::or_empty(Some(reply.body())), reply.metadata_key());
+    match body.json(holder).is_some_and(|text| !text.starts_with('{')) {
         true => reply,
         false => reply.with_body(body.set_in(holder, KEY, &component.to_string()).into()),
     }
 }
 
 pub fn attached(reply: &Reply) -> Option<Value> {
-    Some(wire::value_of(
+    Some(wire::to_value_lossy(
         &Object::new(reply.body())?
-            .object(reply.holder())?
+            .object(reply.metadata_key())?
             .get(KEY)?,
     ))
 }

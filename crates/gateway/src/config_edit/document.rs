@@ -7,13 +7,13 @@ use std::fmt::Display;
 
 use jsonc_parser::cst::{CstObject, CstRootNode};
 use ravenclaws_config::ConfigError;
-use ravenclaws_config::foreign::{Syntax, at, json_options};
+use ravenclaws_config::foreign::{ConfigSyntax, json_options, value_at};
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
 use super::json_nodes::{self, object_at};
 use super::toml_tables::{self, child_array, comments_above, table_at};
-use super::{Revision, toml_values};
+use super::{FileRevision, toml_values};
 
 enum SyntaxTree {
     Json(CstRootNode),
@@ -32,13 +32,13 @@ pub struct ClientDocument {
 
 impl ClientDocument {
     /// Parses the revision's current text.
-    pub fn parse(revision: &Revision) -> Result<Self, ConfigError> {
+    pub fn parse(revision: &FileRevision) -> Result<Self, ConfigError> {
         let text = &revision.text;
         let file_name = revision.path.display().to_string();
-        let syntax = Syntax::of(&revision.path, text);
+        let syntax = ConfigSyntax::detect(&revision.path, text);
         let value = syntax.parse(text, &file_name)?;
 
-        let tree = if matches!(syntax, Syntax::Toml) {
+        let tree = if matches!(syntax, ConfigSyntax::Toml) {
             let root = text
                 .parse::<DocumentMut>()
                 .map_err(|error| syntax_error(&file_name, error))?;
@@ -62,7 +62,7 @@ impl ClientDocument {
         let Some((key, parents)) = keys.split_last() else {
             return Ok(());
         };
-        if value.is_null() && at(&self.value, keys).is_null() {
+        if value.is_null() && value_at(&self.value, keys).is_null() {
             return Ok(());
         }
 
@@ -86,7 +86,7 @@ impl ClientDocument {
         if !matches!(self.tree, SyntaxTree::Json(_)) {
             return None;
         }
-        let object = at(&self.value, parents).as_object()?;
+        let object = value_at(&self.value, parents).as_object()?;
         object.keys().position(|other| other == key)
     }
 
@@ -134,7 +134,7 @@ impl ClientDocument {
 
     /// Removes an item from a list. Does nothing if the list or the item is missing.
     pub fn remove_item(&mut self, keys: &[String], item: &Value) {
-        let Some(items) = at(&self.value, keys).as_array() else {
+        let Some(items) = value_at(&self.value, keys).as_array() else {
             return;
         };
         let Some(position) = items.iter().position(|other| other == item) else {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, TableLike};
 
 use super::toml_tables::{child_array, child_table, set_value};
-use super::{Revision, toml_values};
+use super::{FileRevision, toml_values};
 
 /// The keys of a server's entry that say how it is started or reached, as opposed to its grants.
 const LAUNCH_KEYS: [&str; 8] = [
@@ -24,16 +24,14 @@ const LAUNCH_KEYS: [&str; 8] = [
 
 /// One of our configs, parsed for editing.
 #[derive(Default)]
-// RENAME: ConfigDraft
-pub struct Draft {
+pub struct ConfigDraft {
     document: DocumentMut,
     file_name: String,
 }
 
-impl Draft {
+impl ConfigDraft {
     /// Parses the revision's current text.
-    // RENAME: parse
-    pub fn of(revision: &Revision) -> Result<Self, ConfigError> {
+    pub fn parse(revision: &FileRevision) -> Result<Self, ConfigError> {
         let text = &revision.text;
         let file_name = revision.path.display().to_string();
         let mut document: DocumentMut = text
@@ -68,8 +66,12 @@ impl Draft {
     }
 
     /// Adds `item` to the list at `key`, unless the list has it already.
-    // RENAME: add_item
-    pub fn add(&mut self, server: Option<&str>, key: &str, item: &str) -> Result<(), ConfigError> {
+    pub fn add_item(
+        &mut self,
+        server: Option<&str>,
+        key: &str,
+        item: &str,
+    ) -> Result<(), ConfigError> {
         let Some(section) = self.section(server) else {
             return Err(self.shape_error(key));
         };
@@ -90,8 +92,7 @@ impl Draft {
     }
 
     /// Sets `extends` to `base`, but only if the key is missing or names `replaces`.
-    // RENAME: set_extends
-    pub fn extend(&mut self, base: &str, replaces: Option<&str>) {
+    pub fn set_extends(&mut self, base: &str, replaces: Option<&str>) {
         let current = self.document.get("extends");
         if current.is_none_or(|current| current.as_str() == replaces) {
             set_value(self.document.as_table_mut(), "extends", &base.into());

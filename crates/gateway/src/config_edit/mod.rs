@@ -17,6 +17,6 @@ mod toml_tables;
 mod toml_values;
 
 pub use document::ClientDocument;
-pub use draft::Draft;
+pub use draft::ConfigDraft;
 pub use restore::restore_member;
-pub use revision::{Revision, replace, replace_unchanged};
+pub use revision::{FileRevision, replace, replace_unchanged};

@@ -9,10 +9,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
-use ravenclaws_config::saving::{Attempt, is_being_saved, once_saved};
+use ravenclaws_config::saving::{ReadAttempt, is_being_saved, retry_until_saved};
 use ravenclaws_config::{ConfigError, read_text};
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_protocol::text::difference;
+use ravenclaws_protocol::text::unified_diff;
 use ravenclaws_sys::paths;
 
 use crate::tools;
@@ -21,12 +21,10 @@ const OWNER_ONLY_MODE: u32 = 0o600;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// A file as it was read, together with the text that it is to have.
-// RENAME: FileRevision
-pub struct Revision {
+pub struct FileRevision {
     pub path: PathBuf,
     /// The bytes that were read, or `None` if there is no such file yet.
-    // RENAME: original_bytes
-    pub before: Option<Vec<u8>>,
+    pub original_bytes: Option<Vec<u8>>,
     original_text: String,
     /// The text to save. If all of the file's lines end in CRLF, they end in LF here.
     pub text: String,
@@ -35,17 +33,17 @@ pub struct Revision {
     pub is_private: bool,
 }
 
-impl Revision {
+impl FileRevision {
     /// Reads the file at `path`. A missing file has an empty text.
     pub fn open(path: &Path) -> Result<Self, ConfigError> {
         // Wait for a save that is under way. An edit of a half-written file would be saved in place
         // of the whole file.
-        let contents = once_saved(|| {
+        let contents = retry_until_saved(|| {
             let was_being_saved = is_being_saved(path);
             let result = read_if_exists(path);
-            Attempt {
+            ReadAttempt {
                 result,
-                met_a_save: was_being_saved || is_being_saved(path),
+                save_in_progress: was_being_saved || is_being_saved(path),
             }
         })?;
         let (original_bytes, mut text) = match contents {
@@ -60,7 +58,7 @@ impl Revision {
 
         Ok(Self {
             path: path.into(),
-            before: original_bytes,
+            original_bytes,
             original_text: text.clone(),
             text,
             has_crlf,
@@ -69,23 +67,25 @@ impl Revision {
     }
 
     /// Whether the text differs from what was read.
-    // RENAME: is_modified
-    pub fn changes(&self) -> bool {
+    pub fn is_modified(&self) -> bool {
         self.original_text != self.text
     }
 
     /// The edit as a unified diff, in which `secrets` and all that looks like a token are redacted.
     pub fn diff(&self, secrets: &[String]) -> String {
         let path = self.path.display();
-        let old_path = if self.before.is_some() {
+        let old_path = if self.original_bytes.is_some() {
             path.to_string()
         } else {
             "/dev/null".into()
         };
 
         let redactor = Redactor::new(secrets.into());
-        let hunks = difference(&self.original_text, &self.text);
-        format!("--- {old_path}\n+++ {path}\n{}", redactor.text(&hunks))
+        let hunks = unified_diff(&self.original_text, &self.text);
+        format!(
+            "--- {old_path}\n+++ {path}\n{}",
+            redactor.redact_text(&hunks)
+        )
     }
 
     /// The text with the line endings, byte order mark and encoding of the original file.
@@ -95,7 +95,7 @@ impl Revision {
         } else {
             self.text.clone()
         };
-        let Some((encoding, _)) = self.before.as_deref().and_then(Encoding::for_bom) else {
+        let Some((encoding, _)) = self.original_bytes.as_deref().and_then(Encoding::for_bom) else {
             return text.into_bytes();
         };
 
@@ -110,34 +110,33 @@ impl Revision {
     }
 
     /// Fails if the file no longer holds what was read.
-    // RENAME: check_unchanged
-    pub fn check(&self) -> io::Result<()> {
-        check_contents(&self.path, self.before.as_deref())
+    pub fn check_unchanged(&self) -> io::Result<()> {
+        check_contents(&self.path, self.original_bytes.as_deref())
             .map_err(|error| write_error(&self.path, &error))
     }
 
     /// Writes the text, unless the file has changed since it was read.
     pub fn save(&self) -> io::Result<()> {
-        if self.is_private && self.before.is_none() {
+        if self.is_private && self.original_bytes.is_none() {
             // The file starts out empty, so that its text is never readable by others.
             replace_unchanged(&self.path, None, b"")?;
             fs::set_permissions(&self.path, Permissions::from_mode(OWNER_ONLY_MODE))?;
             return replace_unchanged(&self.path, Some(b""), &self.bytes());
         }
-        replace_unchanged(&self.path, self.before.as_deref(), &self.bytes())
+        replace_unchanged(&self.path, self.original_bytes.as_deref(), &self.bytes())
     }
 }
 
 /// Writes a file whole or not at all. A symbolic link, as in a repository of dotfiles, stays one.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let target = paths::real(path).map_err(|error| write_error(path, &error))?;
+    let target = paths::real_path(path).map_err(|error| write_error(path, &error))?;
     tools::replace(&target, bytes).map_err(|error| write_error(path, &error))
 }
 
 /// Like [`replace`], but only if the file still holds the `expected` bytes. `None` expects that
 /// there is no such file.
 pub fn replace_unchanged(path: &Path, expected: Option<&[u8]>, bytes: &[u8]) -> io::Result<()> {
-    let target = paths::real(path).map_err(|error| write_error(path, &error))?;
+    let target = paths::real_path(path).map_err(|error| write_error(path, &error))?;
     tools::replace_if(&target, bytes, || check_contents(&target, expected))
         .map_err(|error| write_error(path, &error))
 }

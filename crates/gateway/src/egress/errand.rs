@@ -25,7 +25,10 @@ impl HttpClient {
         named: impl IntoIterator<Item = &'a Url>,
         more: &HostRules,
     ) -> Self {
-        let named: Vec<_> = named.into_iter().filter_map(Destination::of).collect();
+        let named: Vec<_> = named
+            .into_iter()
+            .filter_map(Destination::from_url)
+            .collect();
         // What is on this machine may lead to its other ports.
         let near = named
             .iter()
@@ -39,7 +42,7 @@ impl HttpClient {
         let endpoints = named
             .into_iter()
             .map(HostPattern::exactly)
-            .chain(more.patterns().filter(|it| it.is_fixed()).cloned())
+            .chain(more.patterns().filter(|it| it.is_single_host()).cloned())
             .collect();
         Self {
             recorder: recorder.clone(),
@@ -59,9 +62,9 @@ impl HttpClient {
     ) -> Result<(StatusCode, Value), String> {
         let shown =
             ravenclaws_protocol::text::truncate(url.split('?').next().unwrap_or_default(), 200);
-        let url = ravenclaws_config::http::secure_url(url)
+        let url = ravenclaws_config::http::parse_secure_url(url)
             .map_err(|why| format!("{shown} is refused: {why}"))?;
-        let to = Destination::of(&url).ok_or("its URL has no host")?;
+        let to = Destination::from_url(&url).ok_or("its URL has no host")?;
         let exchange = async {
             let client = super::admit(&self.recorder, &to, &self.hosts.clone().into())
                 .await?

@@ -12,7 +12,6 @@ mod secret;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use url::Url;
 
 pub use authority::certificate_pem;
 pub use errand::HttpClient;
@@ -29,6 +28,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::watch;
+use url::Url;
 
 const BUFFER_BYTES: usize = 32 * 1024;
 
@@ -101,7 +101,7 @@ impl Endpoint for Url {
     }
 }
 
-impl Endpoint for ravenclaws_config::Remote {
+impl Endpoint for ravenclaws_config::RemoteEndpoint {
     fn url(&self) -> &Url {
         &self.url
     }
@@ -112,7 +112,8 @@ pub async fn connect_to_endpoint(
     ticket: TicketRef<'_, impl Endpoint>,
 ) -> Result<reqwest::Client, NetError> {
     let url = ticket.action().url();
-    let to = Destination::of(url).ok_or_else(|| NetError::Failed("its URL has no host".into()))?;
+    let to =
+        Destination::from_url(url).ok_or_else(|| NetError::Failed("its URL has no host".into()))?;
     let granted = HostRules {
         endpoints: vec![HostPattern::exactly(to.clone())],
         ..HostRules::default()

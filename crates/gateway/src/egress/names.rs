@@ -33,7 +33,7 @@ impl Names {
     pub fn new(hosts: &HostRules) -> Self {
         let listed = hosts
             .patterns()
-            .filter_map(|pattern| pattern.only_name())
+            .filter_map(|pattern| pattern.single_name())
             .filter(|name| *name != "localhost");
         Self(Mutex::new(
             listed.take(MAX_NAMES).map(String::from).collect(),

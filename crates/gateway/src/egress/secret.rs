@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use hyper::header::{HeaderMap, HeaderValue};
 use memchr::memmem;
 use ravenclaws_policy::hosts::{Destination, HostPattern};
-use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::redact::is_secret_variable;
 
 #[derive(Clone)]
 pub struct Secret {
@@ -82,7 +82,7 @@ impl Scrubber {
         };
         for (_, value) in headers
             .iter_mut()
-            .filter(|(name, _)| names_a_secret(name.as_str()))
+            .filter(|(name, _)| is_secret_variable(name.as_str()))
         {
             let basic = value
                 .as_bytes()

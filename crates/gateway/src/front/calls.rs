@@ -7,7 +7,8 @@ use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{
-    Call, Check, ClientChannel, Decision, List, Method, Peer, Raw, Reply, Trace, lock, wire,
+    Call, Check, ClientChannel, Decision, ListKind, Method, Peer, Raw, Reply, TraceContext, lock,
+    wire,
 };
 use serde_json::json;
 
@@ -32,17 +33,17 @@ pub(super) struct Request {
     pub era: Era,
     /// Where its notifications go.
     pub outbox: Outbox,
-    pub trace: Option<Arc<Trace>>,
+    pub trace: Option<Arc<TraceContext>>,
 }
 
 /// Whether an era has this method, among those that may take a while.
 fn takes_time(method: &str, era: Era) -> bool {
-    match Method::named(method) {
+    match Method::from_name(method) {
         Some(Method::Subscribe | Method::Unsubscribe | Method::TaskResult) => era == Era::Handshake,
         Some(Method::UpdateTask) => era == Era::Modern,
         Some(_) => true,
         None => {
-            List::named(method).is_some()
+            ListKind::from_method(method).is_some()
                 || method == LISTEN
                 || (method == LIST_TASKS && era == Era::Handshake)
         }
@@ -55,7 +56,7 @@ fn target_in(method: Method, params: &Object) -> Option<String> {
     }
     let reference = params
         .object("ref")
-        .filter(|it| it.lookalike(&["type", "name", "uri"]).is_none())?;
+        .filter(|it| it.find_lookalike_key(&["type", "name", "uri"]).is_none())?;
     // A server goes by the type, so the other key must not be there to decide in its place.
     let key = if reference.string("type")? == "ref/resource" {
         "uri"
@@ -64,7 +65,7 @@ fn target_in(method: Method, params: &Object) -> Option<String> {
     };
     reference
         .string(key)
-        .filter(|_| (key == "uri") == reference.text("uri").is_some())
+        .filter(|_| (key == "uri") == reference.json("uri").is_some())
         .map(String::from)
 }
 
@@ -115,7 +116,7 @@ impl Session {
         };
         let (era, wants_progress) = (
             era,
-            meta.is_some_and(|meta| meta.text("progressToken").is_some()),
+            meta.is_some_and(|meta| meta.json("progressToken").is_some()),
         );
         Arc::new(Peer {
             client,
@@ -126,8 +127,8 @@ impl Session {
             wants_progress,
             cancellation: OnceLock::new(),
             approval: OnceLock::new(),
-            filter: OnceLock::new(),
-            way,
+            notification_filter: OnceLock::new(),
+            channel: way,
         })
     }
 
@@ -189,7 +190,7 @@ impl Session {
             )
         } else {
             let beside = OF_ROUNDS.iter().fold(ObjectWriter::new(), |beside, key| {
-                beside.with_any(key, params.text(key))
+                beside.with_optional(key, params.json(key))
             });
             (
                 params
@@ -207,7 +208,7 @@ impl Session {
             params: (!beside.is_empty()).then(|| beside.into()),
             meta: meta.map(Object::raw),
             peer: None,
-            within: None,
+            nested: None,
             trace: None,
         }
     }
@@ -240,18 +241,21 @@ impl Session {
             return (
                 request
                     .era
-                    .dress(Box::pin(self.listen(request, &peer)).await),
+                    .adapt_reply(Box::pin(self.listen(request, &peer)).await),
                 None,
             );
         }
         self.roots.settled().await;
         let slot = self.slots.acquire().await.ok();
-        let reply = match (Method::named(&request.method), List::named(&request.method)) {
+        let reply = match (
+            Method::from_name(&request.method),
+            ListKind::from_method(&request.method),
+        ) {
             (Some(method), _) => self.call(method, request, peer, stage).await,
             (_, Some(list)) => Box::pin(self.list(list, request)).await,
             _ => Box::pin(self.list_tasks(request, &peer)).await,
         };
-        (request.era.dress(reply), slot)
+        (request.era.adapt_reply(reply), slot)
     }
 
     async fn call(
@@ -267,7 +271,7 @@ impl Session {
             trace: request.trace.clone(),
             ..self.call_in(method, params, meta.as_ref())
         };
-        let stage = stage.filter(|_| method.has_rounds());
+        let stage = stage.filter(|_| method.may_require_input());
         if let Some(question) = meta
             .as_ref()
             .filter(|_| stage.is_some())
@@ -307,7 +311,7 @@ impl Session {
         let asker = Attribution::of(&self.call_about(Method::GetTask, "", request, peer), 0);
         let (gate, tasks) = (
             self.gate(),
-            self.front.instance.shared.audience.tasks.of(&asker),
+            self.front.instance.shared.clients.tasks.of(&asker),
         );
         let calls: Vec<Call> = tasks
             .iter()
@@ -325,7 +329,7 @@ impl Session {
                     .map(|reply| reply.body().as_str().to_owned()),
             );
         }
-        Reply::of(
+        Reply::success(
             ObjectWriter::new()
                 .with("tasks", &format!("[{}]", states.join(",")))
                 .into(),

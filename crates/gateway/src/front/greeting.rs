@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use ravenclaws_config::Opening;
+use ravenclaws_config::HandshakeMethod;
 use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{Caller, Level, Principal, Raw, Reply, lock, wire};
+use ravenclaws_protocol::{Caller, LogLevel, Principal, Raw, Reply, lock, wire};
 use serde_json::json;
 
 use super::session::Session;
@@ -41,7 +41,10 @@ pub(super) fn unsupported(version: &str) -> Reply {
 pub(super) fn lacking(key: &str) -> Reply {
     Reply::error(
         wire::INVALID_PARAMS,
-        format!("a {} request needs `{key}` in its `_meta`", compat::MODERN),
+        format!(
+            "a {} request needs `{key}` in its `_meta`",
+            compat::STATELESS_VERSION
+        ),
     )
 }
 
@@ -53,19 +56,19 @@ pub(super) fn era_of(meta: Option<&Object>) -> Result<Era, Reply> {
     };
     if compat::HANDSHAKE_VERSIONS.contains(&version.as_ref()) {
         Ok(Era::Handshake)
-    } else if version != compat::MODERN {
+    } else if version != compat::STATELESS_VERSION {
         Err(unsupported(&version))
     } else if meta.object(compat::CAPABILITIES_KEY).is_none() {
         Err(lacking(compat::CAPABILITIES_KEY))
     } else {
-        meta.text(compat::LOG_LEVEL_KEY)
+        meta.json(compat::LOG_LEVEL_KEY)
             .map(|_| level_in(meta, compat::LOG_LEVEL_KEY))
             .transpose()
             .map(|_| Era::Modern)
     }
 }
 
-pub(super) fn level_in(holder: &Object, key: &str) -> Result<Level, Reply> {
+pub(super) fn level_in(holder: &Object, key: &str) -> Result<LogLevel, Reply> {
     let level = holder.get(key).and_then(|level| level.decode().ok());
     level.ok_or_else(|| {
         Reply::error(
@@ -112,7 +115,7 @@ fn capabilities(era: Era, wrapped: Option<&upstream::Handshake>) -> Raw {
         own.raw()
     } else {
         own.without(&["tasks", "extensions"])
-            .with_any("extensions", others.as_deref())
+            .with_optional("extensions", others.as_deref())
             .into()
     }
 }
@@ -120,7 +123,7 @@ fn capabilities(era: Era, wrapped: Option<&upstream::Handshake>) -> Raw {
 impl Session {
     /// Lets the servers of a stdio client be greeted as that client would greet them.
     pub(super) fn make_offer(&self, method: &str, params: &Object) {
-        self.front.instance.shared.audience.make_offer(|| {
+        self.front.instance.shared.clients.make_offer(|| {
             let (meta, everything) = (params.object_or_empty("_meta"), Offer::everything());
             if method == "initialize" {
                 let Handshake {
@@ -132,7 +135,7 @@ impl Session {
                     .object("clientInfo")
                     .map_or(everything.identity, |identity| identity.raw());
                 return Offer {
-                    opening: Some(Opening::Initialize),
+                    opening: Some(HandshakeMethod::Initialize),
                     version,
                     capabilities,
                     identity,
@@ -144,7 +147,7 @@ impl Session {
                 .filter(|declared| declared.keys().next().is_some());
             Offer {
                 opening: matches!(era_of(Some(&meta)), Ok(Era::Modern))
-                    .then_some(Opening::Discover),
+                    .then_some(HandshakeMethod::Discover),
                 capabilities: declared.unwrap_or(everything.capabilities),
                 identity: meta
                     .object(compat::CLIENT_KEY)
@@ -209,7 +212,7 @@ impl Session {
             "capabilities",
             capabilities(era, wrapped.as_deref()).as_str(),
         );
-        let result = Object::from(result.with_any("instructions", instructions.as_deref()));
+        let result = Object::from(result.with_optional("instructions", instructions.as_deref()));
         let identity = wrapped
             .and_then(|greeting| greeting.identity())
             .unwrap_or_else(|| compat::identity().into());
@@ -218,7 +221,7 @@ impl Session {
                 .set_in(
                     "_meta",
                     compat::INSTANCE_KEY,
-                    &quoted(&self.front.instance.shared.instance),
+                    &quoted(&self.front.instance.shared.instance_id),
                 )
                 .into(),
             identity,
@@ -236,7 +239,7 @@ impl Session {
         }
         let version = quoted(lock(&self.handshake).version);
         let (result, identity) = self.greeting(Era::Handshake).await;
-        Reply::of(
+        Reply::success(
             result
                 .set("protocolVersion", &version)
                 .with("serverInfo", identity.as_str())
@@ -248,7 +251,7 @@ impl Session {
         let (result, identity) = self.greeting(Era::Modern).await;
         let result = Object::from(result.set_in("_meta", compat::SERVER_KEY, identity.as_str()));
         let versions = json!(compat::supported_versions()).to_string();
-        Era::Modern.dress(Reply::of(
+        Era::Modern.adapt_reply(Reply::success(
             compat::uncached(&result)
                 .with("supportedVersions", &versions)
                 .into(),

@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{ClientChannel, Level, Peer, Question, Raw, Reply, lock, random, wire};
+use ravenclaws_protocol::{
+    ClientChannel, LogLevel, Peer, Question, Raw, Reply, lock, random, wire,
+};
 use tokio::sync::oneshot;
 
 use super::roaming::Roaming;
@@ -22,12 +24,12 @@ pub(super) struct Outlet {
 
 impl Outlet {
     /// A log message passes if it is at `least` so severe.
-    pub fn notify(&self, outbox: &Outbox, method: &str, params: &Raw, least: Level) -> bool {
+    pub fn notify(&self, outbox: &Outbox, method: &str, params: &Raw, least: LogLevel) -> bool {
         let given = || Object::or_empty(Some(params));
         let level = || {
             given()
                 .get("level")
-                .and_then(|level| level.decode::<Level>().ok())
+                .and_then(|level| level.decode::<LogLevel>().ok())
         };
         let params = match (method, &self.progress_token) {
             (Peer::PROGRESS, Some(token)) => given().set("progressToken", token.as_str()).into(),
@@ -45,7 +47,7 @@ impl Outlet {
 pub(super) struct Link {
     /// For what belongs to no request.
     pub outbox: Outbox,
-    pub level: Mutex<Option<Level>>,
+    pub level: Mutex<Option<LogLevel>>,
     /// Our requests that wait for an answer, by the id's JSON text. `None` once none can come.
     asked: Mutex<Option<HashMap<String, oneshot::Sender<Reply>>>>,
     last_id: AtomicU64,
@@ -157,7 +159,7 @@ impl ClientChannel for Older {
             self.outbox(),
             method,
             params,
-            lock(&self.link.level).unwrap_or(Level::Debug),
+            lock(&self.link.level).unwrap_or(LogLevel::Debug),
         )
     }
 

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ravenclaws_protocol::compat::{Era, SUBSCRIPTION_KEY};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{Call, List, Method, Peer, Raw, Reply, lock, wire};
+use ravenclaws_protocol::{Call, ListKind, Method, Peer, Raw, Reply, lock, wire};
 use serde_json::Value;
 
 use super::calls::Request;
@@ -28,7 +28,7 @@ const MAX_FOLLOWED: usize = 1024;
 pub(super) type Told = Mutex<[(u64, Option<u64>); 3]>;
 
 impl Session {
-    pub(super) async fn list(self: &Arc<Self>, list: List, request: &Request) -> Reply {
+    pub(super) async fn list(self: &Arc<Self>, list: ListKind, request: &Request) -> Reply {
         let meta = request.meta.as_ref().map(Object::raw);
         let reply = crate::pipeline::list(&self.gate(), list, request.era, meta.as_ref()).await;
         if request.era == Era::Handshake {
@@ -63,9 +63,9 @@ impl Session {
             peer: Some(peer),
             seq: None,
         });
-        for list in List::ANNOUNCED {
+        for list in ListKind::ANNOUNCED {
             lock(&self.told)[list as usize].0 =
-                self.front.instance.shared.audience.announcements(list);
+                self.front.instance.shared.clients.announcements(list);
         }
         let session = self.clone();
         tokio::spawn(async move {
@@ -81,14 +81,14 @@ impl Session {
             let first_look = async {
                 tokio::time::sleep(FIRST_LOOK).await;
                 let catalog = session.gate().servers.catalog().await;
-                List::ANNOUNCED.iter().for_each(|list| {
+                ListKind::ANNOUNCED.iter().for_each(|list| {
                     _ = lock(told)[*list as usize]
                         .1
                         .get_or_insert(catalog.stamp(*list))
                 });
                 std::future::pending().await
             };
-            tokio::select! { () = session.follow(seat, &link.outbox, told, &List::ANNOUNCED, None) => {}, () = first_look => {} }
+            tokio::select! { () = session.follow(seat, &link.outbox, told, &ListKind::ANNOUNCED, None) => {}, () = first_look => {} }
         });
     }
 
@@ -98,10 +98,10 @@ impl Session {
         seat: &Seat,
         outbox: &Outbox,
         told: &Told,
-        lists: &[List],
+        lists: &[ListKind],
         tag: Option<&Raw>,
     ) {
-        let audience = &self.front.instance.shared.audience;
+        let audience = &self.front.instance.shared.clients;
         let send = async |method: String, params: Object| {
             let params = tag.map_or(params.raw(), |id| {
                 params.set_in("_meta", SUBSCRIPTION_KEY, id.as_str()).into()
@@ -150,10 +150,10 @@ impl Session {
     pub(super) async fn listen(&self, request: &Request, peer: &Arc<Peer>) -> Reply {
         let (filter, audience) = (
             request.params.object_or_empty("notifications"),
-            &self.front.instance.shared.audience,
+            &self.front.instance.shared.clients,
         );
         let (seat, mut agreed) = (audience.seat(peer.client), ObjectWriter::new());
-        let lists: Vec<List> = List::ANNOUNCED
+        let lists: Vec<ListKind> = ListKind::ANNOUNCED
             .into_iter()
             .filter(|list| filter.is_true(&list.filter_key()))
             .collect();
@@ -187,7 +187,7 @@ impl Session {
                 join_all(calls.iter().map(|call| gate.call(call)).collect::<Vec<_>>()).await;
             if let Some(refusal) = replies
                 .iter()
-                .find(|reply| wire::code_of(reply) == Some(wire::MISSING_CAPABILITY))
+                .find(|reply| wire::error_code(reply) == Some(wire::MISSING_CAPABILITY))
             {
                 return refusal.clone();
             }
@@ -205,7 +205,7 @@ impl Session {
         let catalog = self.gate().servers.catalog().await;
         let stamp = |list| catalog.stamp(list);
         let told = Mutex::new(
-            List::ANNOUNCED.map(|list| (audience.announcements(list), Some(stamp(list)))),
+            ListKind::ANNOUNCED.map(|list| (audience.announcements(list), Some(stamp(list)))),
         );
         let tagged =
             |params: &Object| params.set_in("_meta", SUBSCRIPTION_KEY, request.id.as_str());
@@ -227,7 +227,7 @@ impl Session {
             () = self.follow(&seat, &request.outbox, &told, &lists, Some(&request.id)) => {}
             () = join_all(watched).then(|_| std::future::pending()) => {}
         }
-        Reply::of(tagged(&Object::empty()).into())
+        Reply::success(tagged(&Object::empty()).into())
     }
 
     /// A task's news can hold questions, so we poll for it, and each answer passes the gate.

@@ -1,13 +1,11 @@
 //! A session among replicas. Any of them can take its requests, and hands on an answer to another's question.
 
-use ravenclaws_store::Count;
-use ravenclaws_store::IfExists;
 use std::io;
 use std::time::Duration;
 
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Principal, Raw, Reply, sha256_hex};
-use ravenclaws_store::{SESSION_LIFE, Store};
+use ravenclaws_store::{Count, IfExists, SESSION_LIFE, Store};
 
 use super::Front;
 
@@ -114,7 +112,7 @@ impl Roaming {
                 .await
             {
                 Ok(Some((of, true, body))) if of == id => return Reply::Error(Raw::new(body)),
-                Ok(Some((of, false, body))) if of == id => return Reply::of(Raw::new(body)),
+                Ok(Some((of, false, body))) if of == id => return Reply::success(Raw::new(body)),
                 _ => {}
             }
         }

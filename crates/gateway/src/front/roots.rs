@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ravenclaws_protocol::compat;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Call, Raw, Reply, lock, wire};
+use ravenclaws_protocol::{Call, Raw, Reply, compat, lock, wire};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 

@@ -9,7 +9,7 @@ use futures_util::future::{BoxFuture, join_all};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{
-    Call, Check, ClientChannel, Decision, Level, Limits, Peer, Principal, Question, Raw, Reply,
+    Call, Check, ClientChannel, Decision, Limits, LogLevel, Peer, Principal, Question, Raw, Reply,
     lock, random, wire,
 };
 use tokio::sync::{mpsc, oneshot};
@@ -27,7 +27,7 @@ type Round = Arc<Mutex<Option<Outlet>>>;
 
 struct Stateless {
     round: Round,
-    level: Option<Level>,
+    level: Option<LogLevel>,
     /// A server has only so many questions open, which bounds this.
     questions: mpsc::UnboundedSender<Pending>,
 }
@@ -36,7 +36,7 @@ impl ClientChannel for Stateless {
     fn notify(&self, method: &str, params: &Raw) -> bool {
         let is_wanted =
             method == Peer::PROGRESS || (method == "notifications/message" && self.level.is_some());
-        let least = self.level.unwrap_or(Level::Debug);
+        let least = self.level.unwrap_or(LogLevel::Debug);
         is_wanted
             && lock(&self.round)
                 .as_ref()
@@ -64,7 +64,7 @@ pub(super) struct Stage {
 }
 
 impl Stage {
-    pub fn new(outlet: Outlet, level: Option<Level>) -> (Self, Box<dyn ClientChannel>) {
+    pub fn new(outlet: Outlet, level: Option<LogLevel>) -> (Self, Box<dyn ClientChannel>) {
         let (round, (sender, questions)) = (
             Arc::new(Mutex::new(Some(outlet))),
             mpsc::unbounded_channel(),
@@ -171,7 +171,7 @@ impl Parked {
                 .open
                 .extract_if(.., |(key, _)| responses.object(key).is_some())
             {
-                let _ = asker.send(Reply::of(responses.object_or_empty(&key).raw()));
+                let _ = asker.send(Reply::success(responses.object_or_empty(&key).raw()));
             }
             self.play(running).await
         });
@@ -250,6 +250,6 @@ impl Parked {
             let _cancelled = lock(&parked.calls).remove(&key);
         });
         calls.insert(state.clone(), (running, expiry));
-        Reply::of(result.with("requestState", &quoted(state)).into())
+        Reply::success(result.with("requestState", &quoted(state)).into())
     }
 }

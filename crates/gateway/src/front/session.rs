@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use ravenclaws_protocol::compat::{BATCHING_VERSION, Era};
 use ravenclaws_protocol::wire::{Frame, Message, Object};
 use ravenclaws_protocol::{
-    Check, Decision, Method, NO_SESSION, Peer, Principal, Raw, Reply, Trace, lock, wire,
+    Check, Decision, Method, NO_SESSION, Peer, Principal, Raw, Reply, TraceContext, lock, wire,
 };
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::AbortHandle;
@@ -48,7 +48,7 @@ pub(super) struct Back {
     /// It is closed when all are in, and a batch has only so many members.
     pub gathered: Option<mpsc::UnboundedSender<Answer>>,
     /// From the headers that it came with.
-    pub trace: Option<Arc<Trace>>,
+    pub trace: Option<Arc<TraceContext>>,
 }
 
 impl Back {
@@ -139,7 +139,7 @@ impl Session {
             .roaming
             .as_ref()
             .map_or(if is_lasting { client } else { NO_SESSION }, Roaming::run);
-        let seat = is_lasting.then(|| front.instance.shared.audience.seat(client));
+        let seat = is_lasting.then(|| front.instance.shared.clients.seat(client));
         Arc::new(Self {
             front: front.clone(),
             principal: principal.clone(),
@@ -158,7 +158,7 @@ impl Session {
     }
 
     pub fn gate(&self) -> Arc<Gate> {
-        self.front.instance.gate().view(&self.principal)
+        self.front.instance.gate().for_principal(&self.principal)
     }
 
     pub async fn receive(self: &Arc<Self>, frame: Frame, back: &Back) {
@@ -206,7 +206,7 @@ impl Session {
 
     /// The error for a request that is not taken. If it is a call, the refusal is logged.
     pub async fn refuse(&self, method: &str, params: &Object, why: &str, code: i32) -> Reply {
-        let Some(method) = Method::named(method) else {
+        let Some(method) = Method::from_name(method) else {
             return Reply::error(code, why);
         };
         let refusal = Decision::deny(
@@ -238,11 +238,14 @@ impl Session {
                     .await;
             }
         };
-        let ambiguity =
-            ambiguity.or_else(|| params.lookalike(&CHECKED).map(|key| Frame::lookalike(&key)));
+        let ambiguity = ambiguity.or_else(|| {
+            params
+                .find_lookalike_key(&CHECKED)
+                .map(|key| Frame::describe_lookalike_key(&key))
+        });
         let Some(id) = id else {
             return match ambiguity {
-                _ if Method::named(&method).is_some() => drop(
+                _ if Method::from_name(&method).is_some() => drop(
                     self.refuse(
                         &method,
                         &params,
@@ -320,7 +323,7 @@ impl Session {
                 // A call that came just before its cancellation is still decided and logged.
                 tokio::task::yield_now().await;
                 if let Some((task, peer)) = params
-                    .text("requestId")
+                    .json("requestId")
                     .and_then(|id| lock(&self.in_flight).remove(id))
                 {
                     let _ = peer.cancellation.set(params.raw());
@@ -332,10 +335,8 @@ impl Session {
                 self.ask_for_roots().await;
             }
             // A server that clients share has no one client's roots.
-            "notifications/roots/list_changed"
-                if !self.front.instance.shared.audience.is_shared =>
-            {
-                self.front.instance.shared.audience.roots_changed();
+            "notifications/roots/list_changed" if !self.front.instance.shared.clients.is_shared => {
+                self.front.instance.shared.clients.roots_changed();
                 self.ask_for_roots().await;
             }
             _ => {}

@@ -136,7 +136,7 @@ pub async fn serve_stdio(
     let (front, outbox) = (Front::new(instance), Outbox::default());
     let (session, stall) = (
         Session::new(&front, Principal::local(), outbox.clone(), None),
-        front.limits.stall(),
+        front.limits.stall_timeout(),
     );
     // Tasks of their own, so that a frame wakes only the one that it concerns.
     let reader = tokio::spawn({

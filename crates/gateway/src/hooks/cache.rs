@@ -79,7 +79,7 @@ pub(super) fn may_write(entry: &Entry) -> bool {
     }
     let definition = Object::or_empty(Some(&Raw::new(entry.definition.clone())));
     let annotations = definition.object_or_empty("annotations");
-    match annotations.text("readOnlyHint") {
+    match annotations.json("readOnlyHint") {
         Some(hint) => hint == "false",
         None => annotations.is_true("destructiveHint"),
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ravenclaws_audit::TicketRef;
-use ravenclaws_jail::{Ending, Weight};
+use ravenclaws_jail::{ProgramExit, ViolationSeverity};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Limits, Reply, wire};
@@ -36,7 +36,7 @@ impl Envelope<'_> {
             .with("principal", &quoted(&self.call.caller.principal.name))
             .with("arguments", self.call.arguments.as_str());
         about
-            .with_any(key, self.reply.map(|reply| reply.body().as_str()))
+            .with_optional(key, self.reply.map(|reply| reply.body().as_str()))
             .finish()
             + "\n"
     }
@@ -49,20 +49,20 @@ impl Envelope<'_> {
         let unreadable =
             |_| "it printed something other than one JSON object; send messages to stderr";
         let printed: Object =
-            wire::strict_object(printed, limits.message_depth).map_err(unreadable)?;
+            wire::parse_strict_object(printed, limits.message_depth).map_err(unreadable)?;
         if printed
-            .text("arguments")
+            .json("arguments")
             .is_some_and(|it| wire::canonical(it) != wire::canonical(self.call.arguments.as_str()))
         {
             return Err("it changed `arguments`, which the policy has already decided on".into());
         }
         match (self.reply, printed.object("result"), printed.object("error")) {
-            (None, None, None) if printed.text("arguments").is_some() || printed.keys().next().is_none() => Ok(None),
+            (None, None, None) if printed.json("arguments").is_some() || printed.keys().next().is_none() => Ok(None),
             (None, ..) => Err("on tool_start it answers by its exit status, and may print only its input".into()),
             (_, Some(result), None) if result.items("content").is_some() => {
                 Ok(Some(Reply::Result { body: result.raw(), failed: result.is_true("isError") }))
             }
-            (_, None, Some(error)) if error.text("code").and(error.text("message")).is_some() => {
+            (_, None, Some(error)) if error.json("code").and(error.json("message")).is_some() => {
                 Ok(Some(Reply::Error(error.raw())))
             }
             _ => Err("it must print nothing, or an object that holds a `result` with `content`, or an `error`".into()),
@@ -108,13 +108,13 @@ pub async fn run(
     let stopped = stops.report(
         &ticket,
         &ticket.action().network.hosts.section,
-        Weight::Routine,
+        ViolationSeverity::Routine,
     );
     let why = match ending {
-        Some(Ending::Code(0)) if printed.len() > limits.message_bytes() => {
+        Some(ProgramExit::Code(0)) if printed.len() > limits.message_bytes() => {
             limits.too_large("its output")
         }
-        Some(Ending::Code(0)) => return envelope.reply_in(&printed, limits),
+        Some(ProgramExit::Code(0)) => return envelope.reply_in(&printed, limits),
         Some(ending) => ending.to_string(),
         None => format!("it did not end in {} s (timeout_secs)", timeout.as_secs()),
     };

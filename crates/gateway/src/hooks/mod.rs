@@ -7,7 +7,6 @@ mod cache;
 mod command;
 mod truncate;
 
-use ravenclaws_audit::record::{HookRecord, Record};
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +15,8 @@ pub use cache::ReplyCache;
 use cache::{CacheKey, Producer};
 use command::Envelope;
 use ravenclaws_audit::Recorder;
-use ravenclaws_config::hooks::{Action, Event, Hook};
+use ravenclaws_audit::record::{HookRecord, Record};
+use ravenclaws_config::hooks::{Hook, HookAction, HookEvent};
 use ravenclaws_policy::Plan;
 use ravenclaws_policy::redact::{RedactHook, Redactor};
 use ravenclaws_protocol::compat::rounds;
@@ -27,7 +27,7 @@ use serde_json::json;
 
 use crate::catalog::{Entry, Target};
 use crate::launch::Launcher;
-use crate::plan::Tenant;
+use crate::plan::JailOwner;
 use crate::tools::Builtin;
 
 /// The digits of the digest that names a rate limit's counter in the store.
@@ -82,14 +82,14 @@ impl Hooks {
         let subject = planner.subject(entry);
         let hooks = planner.config.hooks.iter().enumerate();
         hooks
-            .filter(move |(_, hook)| hook.covers(subject))
+            .filter(move |(_, hook)| hook.applies_to(subject))
             .map(|(index, hook)| NumberedHook { index, hook })
     }
 
     fn redaction_by(&self, hook: &Hook) -> Option<RedactHook> {
         match hook.action {
-            Action::RedactPii => Some(RedactHook::Pii),
-            Action::RedactSecrets => Some(RedactHook::Secrets(self.redactor.clone())),
+            HookAction::RedactPii => Some(RedactHook::Pii),
+            HookAction::RedactSecrets => Some(RedactHook::Secrets(self.redactor.clone())),
             _ => None,
         }
     }
@@ -101,7 +101,7 @@ impl Hooks {
             return call;
         }
         for NumberedHook { hook, .. } in self.covering(entry) {
-            if hook.event == Event::Start
+            if hook.event == HookEvent::Start
                 && let Some(redaction) = self.redaction_by(hook)
             {
                 call.to_mut().arguments = redaction.json(&call.arguments);
@@ -112,14 +112,14 @@ impl Hooks {
 
     pub fn has_rate_limit(&self, entry: &Entry) -> bool {
         self.covering(entry)
-            .any(|numbered| matches!(numbered.hook.action, Action::RateLimit { .. }))
+            .any(|numbered| matches!(numbered.hook.action, HookAction::RateLimit { .. }))
     }
 
     /// Counts a call of a tool against its rate limits, and denies it if it is one too many.
     pub async fn count(&self, entry: &Entry, principal: &Principal) -> Result<(), Decision> {
         let hooks: Vec<_> = self.covering(entry).collect();
         for NumberedHook { hook, .. } in hooks {
-            let Action::RateLimit { calls, per_secs } = hook.action else {
+            let HookAction::RateLimit { calls, per_secs } = hook.action else {
                 continue;
             };
             let counter = self.counter_name(hook, principal);
@@ -147,7 +147,7 @@ impl Hooks {
     }
 
     fn counter_name(&self, hook: &Hook, principal: &Principal) -> String {
-        let config = self.launcher.planner.config.main.as_ref();
+        let config = self.launcher.planner.config.main_file.as_ref();
         let config = config.map(|path| path.to_string_lossy());
         let digest = sha256_hex(json!([principal.key(), config, hook]).to_string());
         format!("counts/{}", &digest[..COUNTER_DIGITS])
@@ -172,8 +172,8 @@ impl Hooks {
         }
 
         for numbered in &hooks {
-            if numbered.hook.event == Event::Start {
-                self.run_program(hooked, *numbered, Event::Start, None)
+            if numbered.hook.event == HookEvent::Start {
+                self.run_program(hooked, *numbered, HookEvent::Start, None)
                     .await?;
             }
         }
@@ -216,7 +216,7 @@ impl Hooks {
         hooks: &[NumberedHook<'_>],
     ) -> Option<(CacheKey, Duration)> {
         for NumberedHook { hook, .. } in hooks {
-            let Action::Cache { ttl_secs } = hook.action else {
+            let HookAction::Cache { ttl_secs } = hook.action else {
                 continue;
             };
             // A repeated call that changes something is skipped only if the user named its tool.
@@ -250,13 +250,13 @@ impl Hooks {
         };
         let redactions: Vec<RedactHook> = hooks
             .iter()
-            .filter(|numbered| numbered.hook.event == Event::Result)
+            .filter(|numbered| numbered.hook.event == HookEvent::Result)
             .filter_map(|numbered| self.redaction_by(numbered.hook))
             .collect();
         if redactions.is_empty() {
             return;
         }
-        let _ = peer.filter.set(Box::new(move |params| {
+        let _ = peer.notification_filter.set(Box::new(move |params| {
             let mut params = params.clone();
             for redaction in &redactions {
                 params = redaction.json(&params);
@@ -273,23 +273,23 @@ impl Hooks {
         mut reply: Reply,
     ) -> Result<Reply, Decision> {
         let event = if reply.succeeded() {
-            Event::Result
+            HookEvent::Result
         } else {
-            Event::Error
+            HookEvent::Error
         };
         // An error can hold all that a result can, so the built-in hooks on results take both.
         hooks.retain(|NumberedHook { hook, .. }| {
-            hook.event == event || (hook.event == Event::Result && hook.program().is_none())
+            hook.event == event || (hook.event == HookEvent::Result && hook.program().is_none())
         });
         // Truncation comes last, because it could leave half a secret, which no redaction would find.
-        hooks.sort_by_key(|numbered| matches!(numbered.hook.action, Action::Truncate { .. }));
+        hooks.sort_by_key(|numbered| matches!(numbered.hook.action, HookAction::Truncate { .. }));
 
         for numbered in hooks {
             let hook = numbered.hook;
             let before = reply.body().clone();
             if let Some(redaction) = self.redaction_by(hook) {
                 reply = reply.with_body(redaction.json(&before));
-            } else if let Action::Truncate { max_bytes } = hook.action {
+            } else if let HookAction::Truncate { max_bytes } = hook.action {
                 reply = truncate::truncate(reply, max_bytes as usize);
             } else if let Some(replaced) = self
                 .run_program(hooked, numbered, event, Some(&reply))
@@ -314,7 +314,7 @@ impl Hooks {
         &self,
         hooked: HookedCall<'_>,
         numbered: NumberedHook<'_>,
-        event: Event,
+        event: HookEvent,
         reply: Option<&Reply>,
     ) -> Result<Option<Reply>, Decision> {
         let Some(program) = numbered.hook.program() else {
@@ -324,7 +324,7 @@ impl Hooks {
         let launch = planner.hook_launch(numbered.index, program, hooked.recorder.seq());
         let ticket = match self
             .launcher
-            .program(Tenant::Hook(numbered.index), launch)
+            .program(JailOwner::Hook(numbered.index), launch)
             .await
         {
             Ok(ticket) => ticket,
@@ -359,7 +359,7 @@ impl Hooks {
             Check::ToolHooks,
             format!(
                 "{outcome}, because the `{hook}` hook failed: {}",
-                self.redactor.text(why)
+                self.redactor.redact_text(why)
             ),
             "do as the hook says, or have the user mend it",
         )

@@ -13,7 +13,7 @@ pub fn truncate(reply: Reply, most: usize) -> Reply {
     let note = format!(
         "[ravenclaws] The reply was cut to {most} bytes by the `truncate` hook; ask for less at a time."
     );
-    let fits = |key| body.text(key).is_none_or(|text| text.len() <= most);
+    let fits = |key| body.json(key).is_none_or(|text| text.len() <= most);
     if let Reply::Error(_) = reply {
         let message = body.string("message").unwrap_or_default();
         let shorter = body.without(&["message", "data"]).with(
@@ -40,7 +40,7 @@ pub fn truncate(reply: Reply, most: usize) -> Reply {
             .filter(|_| room > 0);
         blocks.extend(match start {
             _ if size <= room => Some(block.raw().as_str().into()),
-            Some(start) if block.text("text").is_some() => Some(block.set("text", &start).finish()),
+            Some(start) if block.json("text").is_some() => Some(block.set("text", &start).finish()),
             start => start.map(|start| block.set_in("resource", "text", &start).finish()),
         });
         is_cut |= size > room;

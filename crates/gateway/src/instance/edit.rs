@@ -3,21 +3,21 @@
 use ravenclaws_config::{Config, ConfigError, FILE_NAME, Options};
 
 use super::{Setting, StartError};
-use crate::config_edit::{Draft, Revision};
+use crate::config_edit::{ConfigDraft, FileRevision};
 use crate::plan::Planner;
 
 const EDITS_LOCK: &str = "edits.lock";
 
 impl Setting {
     /// As it would be with these files saved.
-    pub fn with_drafts<'a>(&self, revisions: impl IntoIterator<Item = &'a Revision>) -> Self {
+    pub fn with_drafts<'a>(&self, revisions: impl IntoIterator<Item = &'a FileRevision>) -> Self {
         let drafts = revisions
             .into_iter()
             .map(|revision| (revision.path.clone(), revision.text.clone()))
             .collect();
         Self {
             options: Options {
-                drafts,
+                file_overrides: drafts,
                 is_trial: true,
                 ..self.options.clone()
             },
@@ -30,9 +30,9 @@ impl Setting {
         &self,
         config: &Config,
         server: Option<&str>,
-        change: impl FnOnce(&mut Draft) -> Result<(), ConfigError>,
-    ) -> Result<Revision, ConfigError> {
-        let path = match (config.file_for(server), &config.main) {
+        change: impl FnOnce(&mut ConfigDraft) -> Result<(), ConfigError>,
+    ) -> Result<FileRevision, ConfigError> {
+        let path = match (config.file_to_edit(server), &config.main_file) {
             (Some(path), _) => path.clone(),
             (None, Some(other)) => {
                 let fix = "`ravenclaws import` it, or add a second --config with a TOML file";
@@ -50,8 +50,8 @@ impl Setting {
                 path.display()
             )));
         }
-        let mut revision = Revision::open(&path)?;
-        let mut draft = Draft::of(&revision)?;
+        let mut revision = FileRevision::open(&path)?;
+        let mut draft = ConfigDraft::parse(&revision)?;
         change(&mut draft)?;
         revision.text = draft.text();
         // A first `[security]` would end the default preset.
@@ -61,7 +61,7 @@ impl Setting {
                 .as_if_trusted()?
                 .has_default_preset
         {
-            draft.extend("read-only", None);
+            draft.set_extends("read-only", None);
             revision.text = draft.text();
         }
         self.with_drafts([&revision])
@@ -78,7 +78,7 @@ impl Setting {
     }
 
     /// Returns false if the file is a found one that still waits for trust.
-    pub fn save(&self, revision: &Revision) -> Result<bool, StartError> {
+    pub fn save(&self, revision: &FileRevision) -> Result<bool, StartError> {
         // Between the save and its trust, another editor would take the file for one that waits for trust.
         let _turn = self.state.lock(EDITS_LOCK)?;
         let was_trusted = self.found_config()?.is_none_or(|found| found.is_trusted);

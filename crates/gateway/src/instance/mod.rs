@@ -6,20 +6,20 @@ mod principals;
 mod saving;
 mod watch;
 
-use ravenclaws_policy::LaunchKind;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
-use url::Url;
 
-use ravenclaws_audit::{Context, Log, LogError, Ticket};
-use ravenclaws_config::{Config, ConfigError, Found, Options, Places};
+use ravenclaws_audit::{Log, LogContext, LogError, Ticket};
+use ravenclaws_config::{Config, ConfigError, FoundConfig, Options, UserDirs};
 use ravenclaws_jail as jail;
+use ravenclaws_policy::LaunchKind;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::text::say;
 use ravenclaws_protocol::{VERSION, lock};
-use ravenclaws_store::{State, Store};
+use ravenclaws_store::{StateFolder, Store};
 use saving::is_unfinished;
 use serde_json::{Value, json};
+use url::Url;
 use watch::Stamps;
 
 use crate::jail::Scratch;
@@ -42,17 +42,17 @@ pub enum StartError {
 #[derive(Clone)]
 pub struct Setting {
     pub options: Options,
-    pub places: Places,
-    pub state: State,
+    pub places: UserDirs,
+    pub state: StateFolder,
     store: Arc<OnceLock<Store>>,
     scratch: Arc<Scratch>,
 }
 
 impl Setting {
-    pub fn new(options: Options, places: Places) -> Result<Self, StartError> {
+    pub fn new(options: Options, places: UserDirs) -> Result<Self, StartError> {
         Ok(Self {
             options,
-            state: State::new(&places.state),
+            state: StateFolder::new(&places.state),
             store: Arc::default(),
             scratch: Arc::new(Scratch::new(&places.cache)?),
             places,
@@ -84,9 +84,9 @@ impl Setting {
     }
 
     /// The found config, if it has parts that need trust. Those parts are not applied, so a mistake in one is no obstacle.
-    pub fn found_config(&self) -> Result<Option<Found>, ConfigError> {
+    pub fn found_config(&self) -> Result<Option<FoundConfig>, ConfigError> {
         let found = Config::load(&self.options, &self.places, |_, _| false)?.found;
-        Ok(found.map(|found| Found {
+        Ok(found.map(|found| FoundConfig {
             is_trusted: self.state.trusts(&found.path, &found.digest),
             ..found
         }))
@@ -120,7 +120,7 @@ impl Setting {
         let project = self.options.project_configs(&self.places);
         let trust = project
             .iter()
-            .map(|config| self.state.path(&State::trust_entry(config)));
+            .map(|config| self.state.path(&StateFolder::trust_entry(config)));
         in_use
             .iter()
             .chain(&project)
@@ -140,16 +140,16 @@ impl Setting {
         exporter: Option<&Exporter>,
     ) -> Result<Arc<Gate>, StartError> {
         planner
-            .unknown_tools()
+            .unknown_tool_warnings()
             .iter()
             .for_each(|warning| say(format!("warning: {warning}")));
         let config = &planner.config;
         let screen = Arc::new(Redactor::new(config.secrets.clone()));
         let described = ravenclaws_audit::recorded_policy(config, &screen)
             .map_err(|error| ConfigError(format!("the policy cannot be recorded: {error}")))?;
-        let context = Context {
+        let context = LogContext {
             tap: exporter.map(|it| it.tap.clone()),
-            ..Context::new(config, &described, screen.clone())
+            ..LogContext::new(config, &described, screen.clone())
         };
         let start = start_record(config, &described, &context.policy_hash);
         let log = match logs.iter().find(|log| log.path() == config.log) {
@@ -207,7 +207,7 @@ impl Instance {
             .config
             .telemetry
             .as_ref()
-            .map(|telemetry| Exporter::new(telemetry, &shared.instance));
+            .map(|telemetry| Exporter::new(telemetry, &shared.instance_id));
         let gate = setting.gate(planner, &mut logs, &shared, exporter.as_ref())?;
         let config = &gate.planner.config;
         let (stamps, wants_root) = (
@@ -243,7 +243,7 @@ impl Instance {
 
     /// Whether we were started with no usable workdir, so that the first root of our one client should become it.
     pub fn wants_root(&self) -> bool {
-        self.wants_root && !self.shared.audience.is_shared
+        self.wants_root && !self.shared.clients.is_shared
     }
 
     /// `before` has the stamps of the files from before `config` was read.
@@ -300,8 +300,8 @@ impl Instance {
             Err(error) => Err(error.to_string()),
         };
         let Err(why) = reloaded else {
-            let waits = earlier.planner.config.limits.of_clients()
-                != loaded.gate.planner.config.limits.of_clients();
+            let waits = earlier.planner.config.limits.fixed_at_transport_start()
+                != loaded.gate.planner.config.limits.fixed_at_transport_start();
             let but = if waits {
                 ", but its limits on clients apply only from the next start"
             } else {
@@ -310,7 +310,7 @@ impl Instance {
             return say(format!("the config has changed, and is now in force{but}"));
         };
         let why = Redactor::new(earlier.planner.config.secrets.clone())
-            .text(&why)
+            .redact_text(&why)
             .into_owned();
         if loaded.config_error.as_ref() == Some(&why) && loaded.stamps == stamps {
             return;
@@ -320,13 +320,13 @@ impl Instance {
         say(&notice);
         earlier.log.note("refused_reload", &json!({"reason": why}));
         let message = json!({"level": "error", "logger": "ravenclaws", "data": notice}).into();
-        let residents = self.shared.audience.residents();
+        let residents = self.shared.clients.residents();
         for peer in residents
             .iter()
             .filter(|it| it.caller.principal.is_local())
             .flat_map(|resident| &resident.peer)
         {
-            peer.way.notify("notifications/message", &message);
+            peer.channel.notify("notifications/message", &message);
         }
         (loaded.stamps, loaded.config_error) = (stamps, Some(why));
     }

@@ -4,15 +4,15 @@
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use ravenclaws_config::{Options, Places};
+use ravenclaws_config::{Options, UserDirs};
 use ravenclaws_protocol::{
     Call, Caller, ClientChannel, NO_SESSION, Peer, Principal, Question, Raw, Reply,
 };
-use ravenclaws_store::State;
+use ravenclaws_store::StateFolder;
 use serde_json::{Value, json};
 
 use super::{Instance, Setting};
-use crate::approval::{Answer, Approvals, KEY, Scope, Via};
+use crate::approval::{ApprovalAnswer, ApprovalScope, Approvals, KEY, Via};
 use crate::upstream::{Clients, Offer};
 
 struct Silent;
@@ -37,7 +37,7 @@ impl Project {
         [("work/file", "old"), ("config", config)]
             .iter()
             .for_each(|(name, text)| std::fs::write(at(name), text).unwrap());
-        let places = Places {
+        let places = UserDirs {
             home: at("home"),
             current: at("work"),
             state: at("state"),
@@ -70,11 +70,11 @@ impl Project {
             wants_progress: false,
             cancellation: OnceLock::new(),
             approval: OnceLock::new(),
-            filter: OnceLock::new(),
-            way: Box::new(Silent),
+            notification_filter: OnceLock::new(),
+            channel: Box::new(Silent),
         };
-        let caller = Caller::new(&Arc::new(Principal::named(principal, Vec::new())), "");
-        let call = Call::by("", "read_file".into(), json!({"path": "file"}).into());
+        let caller = Caller::new(&Arc::new(Principal::new(principal, Vec::new())), "");
+        let call = Call::from_command("", "read_file".into(), json!({"path": "file"}).into());
         let call = Call {
             caller,
             peer: Some(Arc::new(peer)),
@@ -85,7 +85,7 @@ impl Project {
     }
 }
 
-fn answering(asked: &Value, scope: Scope) -> Option<Value> {
+fn answering(asked: &Value, scope: ApprovalScope) -> Option<Value> {
     let responses = json!({KEY: {"action": "accept", "content": {"scope": scope}}});
     Some(json!({"requestState": asked["requestState"], "inputResponses": responses}))
 }
@@ -97,7 +97,11 @@ fn asks(result: &Value) -> bool {
 #[tokio::test]
 async fn an_approval_of_any_kind_is_for_its_principal_alone() {
     let project = Project::new("http.self_approval = true", true).await;
-    for (principal, scope) in [("a", Scope::Once), ("b", Scope::Run), ("c", Scope::Always)] {
+    for (principal, scope) in [
+        ("a", ApprovalScope::Once),
+        ("b", ApprovalScope::Run),
+        ("c", ApprovalScope::Always),
+    ] {
         let retry = answering(&project.read(principal, None).await, scope);
         assert!(
             project.read("other", retry.clone()).await["message"]
@@ -110,11 +114,11 @@ async fn an_approval_of_any_kind_is_for_its_principal_alone() {
         );
         assert_eq!(
             asks(&project.read(principal, None).await),
-            scope == Scope::Once
+            scope == ApprovalScope::Once
         );
         assert!(asks(&project.read("other", None).await));
     }
-    let approvals = Approvals::new(&ravenclaws_store::Store::local(&State::new(
+    let approvals = Approvals::new(&ravenclaws_store::Store::local(&StateFolder::new(
         &project.0.path().join("state"),
     )));
     let petition = approvals
@@ -122,13 +126,13 @@ async fn an_approval_of_any_kind_is_for_its_principal_alone() {
         .await
         .unwrap()
         .into_iter()
-        .find(|it| it.cover.principal == "a")
+        .find(|it| it.key.principal == "a")
         .unwrap();
     approvals
-        .leave(
+        .answer(
             &petition,
-            &Answer {
-                scope: Some(Scope::Once),
+            &ApprovalAnswer {
+                scope: Some(ApprovalScope::Once),
                 by: String::new(),
                 via: Via::Command,
             },

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use ravenclaws_config::saving::{self, Attempt, SAVE_PAUSE, is_being_saved, is_blank};
+use ravenclaws_config::saving::{self, ReadAttempt, SAVE_PAUSE, is_being_saved, is_blank};
 use ravenclaws_config::{Config, ConfigError, read_text};
-use ravenclaws_store::State;
+use ravenclaws_store::StateFolder;
 
 use super::Setting;
 use super::watch::Stamps;
@@ -20,9 +20,9 @@ pub(super) fn is_unfinished(
     if emptied(old, new).is_some() {
         return false;
     }
-    for (path, text) in &new.texts {
+    for (path, text) in &new.file_texts {
         let is_cut_short = old
-            .texts
+            .file_texts
             .get(path)
             .is_some_and(|was| was.len() > text.len() && was.starts_with(text));
         let may_grow = old_stamps.has_same_inode(new_stamps, path)
@@ -36,9 +36,9 @@ pub(super) fn is_unfinished(
 
 /// A file that had settings in `old`, and has none in `new`.
 fn emptied<'a>(old: &Config, new: &'a Config) -> Option<&'a PathBuf> {
-    let had_settings = |path| old.texts.get(path).is_some_and(|text| !is_blank(text));
+    let had_settings = |path| old.file_texts.get(path).is_some_and(|text| !is_blank(text));
     let (path, _) = new
-        .texts
+        .file_texts
         .iter()
         .find(|(path, text)| is_blank(text) && had_settings(*path))?;
     Some(path)
@@ -47,7 +47,7 @@ fn emptied<'a>(old: &Config, new: &'a Config) -> Option<&'a PathBuf> {
 impl Setting {
     /// The config, once none of its files is being saved, and their stamps from before it was read.
     pub(super) fn config_once_saved(&self) -> Result<(Config, Stamps), ConfigError> {
-        let (config, stamps) = saving::once_saved(|| {
+        let (config, stamps) = saving::retry_until_saved(|| {
             let before = Stamps::of(self.watched(&[]));
             let config = self.config();
             // A pipe can be read only once.
@@ -62,13 +62,13 @@ impl Setting {
             let stamps = before.over(self.watched(files));
             let met_a_save = !has_pipe
                 && (self.has_save_in_progress(config.as_ref().ok()) || before.again() != before);
-            Attempt {
+            ReadAttempt {
                 result: (config, stamps),
-                met_a_save,
+                save_in_progress: met_a_save,
             }
         });
         let config = config?;
-        for (path, text) in &config.texts {
+        for (path, text) in &config.file_texts {
             if is_blank(text) && saving::is_open_for_writing(path) {
                 let path = path.display();
                 return Err(ConfigError(format!(
@@ -80,9 +80,14 @@ impl Setting {
     }
 
     fn has_save_in_progress(&self, config: Option<&Config>) -> bool {
-        let read = config.map(|config| &config.texts);
+        let read = config.map(|config| &config.file_texts);
         for (path, text) in read.into_iter().flatten() {
-            if self.options.drafts.iter().any(|(_, draft)| draft == text) {
+            if self
+                .options
+                .file_overrides
+                .iter()
+                .any(|(_, draft)| draft == text)
+            {
                 continue;
             }
             // A save may also have ended just after the file was read.
@@ -91,7 +96,7 @@ impl Setting {
             }
         }
         // A config that the user has trusted was there before.
-        let was_trusted = |path| self.state.path(&State::trust_entry(path)).exists();
+        let was_trusted = |path| self.state.path(&StateFolder::trust_entry(path)).exists();
         let project = self.options.project_configs(&self.places);
         if project
             .iter()

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use ravenclaws_protocol::text::say;
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 use serde::{Deserialize, Serialize};
 
 /// A home with more entries than this is taken to hold data.
@@ -54,7 +54,7 @@ impl Slot {
         }
         let mut folder = open_folder(top)?;
         for name in inside.parent().unwrap_or(inside) {
-            let next = by_descriptor(&folder).join(name);
+            let next = descriptor_path(&folder).join(name);
             if makes_way && next.is_symlink() {
                 std::fs::remove_file(&next)?;
             }
@@ -70,7 +70,7 @@ impl Slot {
     }
 
     fn path(&self) -> PathBuf {
-        by_descriptor(&self.folder).join(&self.name)
+        descriptor_path(&self.folder).join(&self.name)
     }
 
     fn is_free(&self) -> bool {
@@ -79,7 +79,7 @@ impl Slot {
 
     /// A jail that is running sees the old file or the new, and never a part.
     fn write(&self, content: &mut impl Read) -> io::Result<File> {
-        let mut draft = tempfile::NamedTempFile::new_in(by_descriptor(&self.folder))?;
+        let mut draft = tempfile::NamedTempFile::new_in(descriptor_path(&self.folder))?;
         io::copy(content, &mut draft)?;
         Ok(draft.persist(self.path())?)
     }

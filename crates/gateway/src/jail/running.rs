@@ -9,7 +9,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{Shutdown, shutdown};
 use ravenclaws_audit::{Recorder, TicketRef};
-use ravenclaws_jail::{Ending, Event, Violation, start_helper};
+use ravenclaws_jail::{HelperEvent, ProgramExit, Violation, start_helper};
 use ravenclaws_sys::channel;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
@@ -32,7 +32,7 @@ pub struct Jail {
     connections: JoinSet<()>,
     stops: Violations,
     is_killed: bool,
-    ending: Option<Ending>,
+    ending: Option<ProgramExit>,
 }
 
 pub struct Streams {
@@ -142,7 +142,7 @@ impl Jail {
     }
 
     /// Serves the jail until its program and all that it started have ended. Cancelling loses nothing.
-    pub async fn wait(&mut self) -> Ending {
+    pub async fn wait(&mut self) -> ProgramExit {
         loop {
             if let Some(ending) = self.ending.clone() {
                 if !self.connections.is_empty()
@@ -160,10 +160,10 @@ impl Jail {
             }
             let (bytes, mut attached) = receive(&self.control).await.unwrap_or_default();
             match serde_json::from_slice(&bytes) {
-                Ok(Event::Stopped(stop)) => self.stops.add(stop),
-                Ok(Event::Ended(ending)) => self.ending = Some(ending),
-                Ok(Event::Connect(_)) if self.is_killed => {}
-                Ok(Event::Connect(address)) => {
+                Ok(HelperEvent::Violation(stop)) => self.stops.add(stop),
+                Ok(HelperEvent::Ended(ending)) => self.ending = Some(ending),
+                Ok(HelperEvent::Connect(_)) if self.is_killed => {}
+                Ok(HelperEvent::Connect(address)) => {
                     while self.connections.try_join_next().is_some() {}
                     match attached
                         .pop()
@@ -180,7 +180,7 @@ impl Jail {
                 }
                 Err(_) => {
                     self.kill();
-                    self.ending = Some(Ending::Failed(
+                    self.ending = Some(ProgramExit::Failed(
                         "the jail's helper could not start, or was killed".into(),
                     ));
                 }
@@ -194,7 +194,7 @@ impl Jail {
     }
 
     /// Waits for the jail to end by itself, or else ends it when `stop` is ready and returns `None`.
-    pub async fn wait_unless(&mut self, stop: impl Future<Output = ()>) -> Option<Ending> {
+    pub async fn wait_unless(&mut self, stop: impl Future<Output = ()>) -> Option<ProgramExit> {
         tokio::select! {
             biased;
             ending = self.wait() => return Some(ending),

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ravenclaws_protocol::lock;
 use ravenclaws_store::{key_for, make_private_folder};
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::paths;
 
 use super::{HomeFiles, shared_links};
@@ -138,7 +138,7 @@ impl Scratch {
         let mut held = lock(&self.held);
         if held
             .as_ref()
-            .is_some_and(|folder| paths::same_file(&by_descriptor(folder), &self.run))
+            .is_some_and(|folder| paths::same_file(&descriptor_path(folder), &self.run))
         {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ravenclaws_jail::Mode;
+use ravenclaws_jail::JailMode;
 use serde::Serialize;
 
 use crate::egress::Network;
@@ -18,7 +18,7 @@ pub struct Spec {
     /// The whole environment. It travels in memory, never on a command line.
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
-    pub mode: Mode,
+    pub mode: JailMode,
     /// The network holds real secrets, so it is never sent to the helper.
     #[serde(skip)]
     pub network: Network,

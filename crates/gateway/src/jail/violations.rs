@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_jail::{Violation, Weight};
+use ravenclaws_jail::{Violation, ViolationSeverity};
 use ravenclaws_protocol::lock;
 use serde_json::json;
 
@@ -26,7 +26,7 @@ impl Violations {
         let Unreported { stops, more } = &mut *lock(&self.0);
         if stops
             .iter()
-            .filter(|kept| kept.weight() == stop.weight())
+            .filter(|kept| kept.severity() == stop.severity())
             .count()
             == MAX_KEPT
         {
@@ -38,7 +38,12 @@ impl Violations {
 
     /// Logs what was stopped since this was last asked, and explains what weighs at `least` so much.
     /// `section` is where the jail's grants are written.
-    pub fn report(&self, recorder: &Recorder, section: &str, least: Weight) -> Vec<String> {
+    pub fn report(
+        &self,
+        recorder: &Recorder,
+        section: &str,
+        least: ViolationSeverity,
+    ) -> Vec<String> {
         let Unreported { mut stops, more } = std::mem::take(&mut *lock(&self.0));
         if !stops.is_empty() {
             let details = if more > 0 {
@@ -48,13 +53,13 @@ impl Violations {
             };
             recorder.note("jail", &details);
         }
-        stops.retain(|stop| stop.weight() >= least && !stop.is_unremarkable());
+        stops.retain(|stop| stop.severity() >= least && !stop.is_unremarkable());
         // The last refusal is the likeliest cause.
         stops.reverse();
         stops.sort_by_key(|stop| {
             (
-                stop.weight() <= Weight::Routine,
-                stop.weight() == Weight::Incidental,
+                stop.severity() <= ViolationSeverity::Routine,
+                stop.severity() == ViolationSeverity::Incidental,
             )
         });
         stops

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use ravenclaws_audit::Ticket;
-use ravenclaws_config::http::secure_url;
+use ravenclaws_config::http::parse_secure_url;
 use ravenclaws_net as net;
 use ravenclaws_net::site;
 use ravenclaws_protocol::text::truncate;
@@ -180,7 +180,7 @@ impl Account {
             &self.remote.oauth,
             |error: std::io::Error| error.to_string(),
         );
-        secure_url(self.remote.url.as_str())
+        parse_secure_url(self.remote.url.as_str())
             .map_err(|why| format!("no token is sent to its `url`: {why}"))?;
         let challenge = self
             .store
@@ -214,7 +214,7 @@ impl Account {
             );
         }
         let endpoint = |name: &str| {
-            secure_url(metadata[name].as_str().unwrap_or_default())
+            parse_secure_url(metadata[name].as_str().unwrap_or_default())
                 .map_err(|why| format!("its {name} is refused: {why}"))
         };
         let (mut url, token_endpoint) = (
@@ -222,7 +222,7 @@ impl Account {
             endpoint("token_endpoint")?.into(),
         );
         let address = ([127, 0, 0, 1], oauth.callback_port.unwrap_or(0)).into();
-        let listener = net::listen_apart(address)
+        let listener = net::listen_protected(address)
             .await
             .map_err(|error| format!("cannot listen on {address}: {error}"))?;
         let redirect_uri = format!(
@@ -332,7 +332,7 @@ impl Pending {
                     "This is not the answer to the login that is waiting.\n",
                 ),
             };
-            std::future::ready(site::response(status, site::PLAIN, text))
+            std::future::ready(site::response(status, site::PLAIN_TEXT, text))
         };
         let query = tokio::select! {
             Some(query) = came.recv() => Ok(query),

@@ -3,7 +3,6 @@
 mod flow;
 mod tokens;
 
-use ravenclaws_store::IfExists;
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,10 +10,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_config::{Remote, Server};
+use ravenclaws_config::{RemoteEndpoint, Server};
 use ravenclaws_policy::hosts::HostRules;
-use ravenclaws_protocol::{LOCAL, Principal, sha256_hex};
-use ravenclaws_store::Store;
+use ravenclaws_protocol::{LOCAL_PRINCIPAL, Principal, sha256_hex};
+use ravenclaws_store::{IfExists, Store};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use tokens::Login;
@@ -39,7 +38,7 @@ pub struct Account {
     entry: String,
     server: String,
     principal: String,
-    remote: Remote,
+    remote: RemoteEndpoint,
     hosts: HostRules,
     /// Cleared when the first request finds no login, so that the store is not read for each request
     /// to a server that takes none.
@@ -58,7 +57,7 @@ fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
     Some(pair.get(2).or(pair.get(3))?.as_str())
 }
 
-fn entry_of(principal: &Principal, remote: &Remote) -> String {
+fn entry_of(principal: &Principal, remote: &RemoteEndpoint) -> String {
     format!(
         "logins/{}",
         sha256_hex(serde_json::json!([principal.key(), remote.url]).to_string())
@@ -85,7 +84,7 @@ impl Account {
         hosts: &HostRules,
         principal: &Principal,
     ) -> Option<Arc<Self>> {
-        let remote = server.remote.clone().filter(Remote::may_log_in)?;
+        let remote = server.remote.clone().filter(RemoteEndpoint::may_log_in)?;
         let entry = entry_of(principal, &remote);
         let (is_in_use, is_wanted) = (AtomicBool::new(true), AtomicBool::new(false));
         let (store, server, principal, hosts) = (
@@ -156,8 +155,8 @@ impl Account {
 
     pub fn command(&self) -> String {
         let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
-        let whose =
-            (self.principal != LOCAL).then(|| format!(" --principal {}", quote(&self.principal)));
+        let whose = (self.principal != LOCAL_PRINCIPAL)
+            .then(|| format!(" --principal {}", quote(&self.principal)));
         format!(
             "ravenclaws mcp login {}{}",
             quote(&self.server),

@@ -119,7 +119,7 @@ impl Login {
                 .skip(1)
                 .chain(self.client.secret.as_deref());
             let why = ravenclaws_policy::redact::Redactor::new(secrets.map(String::from).collect())
-                .text(&complaint(status, &reply))
+                .redact_text(&complaint(status, &reply))
                 .into_owned();
             let is_final = matches!(
                 reply["error"].as_str(),

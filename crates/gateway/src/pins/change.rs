@@ -2,23 +2,22 @@
 
 use std::io;
 
-use ravenclaws_protocol::text::difference;
+use ravenclaws_protocol::text::unified_diff;
 use ravenclaws_protocol::wire;
 use ravenclaws_store::Store;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::stored::{HELD_FOLDER, LOCK};
-use super::{Owner, hidden_in, is_tool};
+use super::{PinOwner, hidden_in, is_tool};
 
 /// One item that differs from its pin.
 #[derive(Serialize, Deserialize)]
-// RENAME: HeldChange
-pub struct Change {
+pub struct HeldChange {
     /// Stands for this very text of this item, so that accepting it cannot accept a later change.
     pub id: String,
     #[serde(flatten)]
-    pub owner: Owner,
+    pub owner: PinOwner,
     pub item: String,
     /// The era in which the server showed it.
     pub(super) era: String,
@@ -27,7 +26,7 @@ pub struct Change {
     pub new: String,
 }
 
-impl Change {
+impl HeldChange {
     /// The held changes of every config, by server and item.
     pub async fn all(store: &Store) -> io::Result<Vec<Self>> {
         let mut changes: Vec<Self> = Vec::new();
@@ -51,7 +50,7 @@ impl Change {
     /// A unified diff from the pinned text to the new one.
     pub fn difference(&self) -> String {
         let old = self.old.as_deref().unwrap_or_default();
-        difference(&self.as_lines(old), &self.as_lines(&self.new))
+        unified_diff(&self.as_lines(old), &self.as_lines(&self.new))
     }
 
     fn as_lines(&self, text: &str) -> String {
@@ -65,8 +64,7 @@ impl Change {
     }
 
     /// The change as `--json` and the console show it.
-    // RENAME: to_json
-    pub fn described(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         json!({
             "id": self.id,
             "server": self.owner.server,

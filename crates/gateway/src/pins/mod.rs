@@ -10,11 +10,11 @@ mod stored;
 
 use std::collections::BTreeSet;
 
-pub use change::Change;
+pub use change::HeldChange;
 use ravenclaws_protocol::text::hidden_characters;
 use ravenclaws_protocol::wire;
-pub use review::{Review, Reviewer, ServerPins};
-pub use stored::{Owner, Pins};
+pub use review::{PinReview, Reviewer, ServerPins};
+pub use stored::{PinOwner, Pins};
 
 // A pinned item is a server's instructions, its installed package, or one of its tools.
 pub const INSTRUCTIONS: &str = "instructions";

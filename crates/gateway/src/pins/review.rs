@@ -1,20 +1,20 @@
 //! Compares a running server with its pins whenever it shows something new, and tells the log and
 //! the user what was found.
 
-use ravenclaws_audit::record::{PinEvent, PinRecord, Record};
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use ravenclaws_audit::Log;
+use ravenclaws_audit::record::{PinEvent, PinRecord, Record};
 use ravenclaws_protocol::text::truncate;
-use ravenclaws_protocol::{Check, Decision, List, lock, sha256_hex, wire};
+use ravenclaws_protocol::{Check, Decision, ListKind, lock, sha256_hex, wire};
 use ravenclaws_store::Store;
 use serde_json::json;
 
 use super::stored::{Comparison, Observed, ObservedItem, OnChange};
-use super::{Change, INSTRUCTIONS, Owner, PACKAGE, hidden_in, package, tool_item};
+use super::{HeldChange, INSTRUCTIONS, PACKAGE, PinOwner, hidden_in, package, tool_item};
 use crate::upstream::ServerLists;
 
 const FIX: &str = "`ravenclaws mcp pins` shows the difference, and how to accept it";
@@ -26,8 +26,7 @@ const ANY_ERA: &str = "any";
 
 /// How a server compares with its pins.
 #[derive(Default)]
-// RENAME: PinReview
-pub struct Review {
+pub struct PinReview {
     /// Why it could not be compared. All of its tools are then held.
     pub fault: Option<String>,
     /// Why each held item is held, by the item's name.
@@ -50,14 +49,14 @@ pub struct Reviewer {
 
 #[derive(Default)]
 struct LastReview {
-    review: Option<(Arc<ServerLists>, Arc<Review>)>,
+    review: Option<(Arc<ServerLists>, Arc<PinReview>)>,
     /// Counts the times that a review was discarded, so that one under way is not kept afterwards.
     generation: u64,
 }
 
 /// One server's pins, and how it last compared with them.
 pub struct ServerPins {
-    pub owner: Owner,
+    pub owner: PinOwner,
     store: Store,
     last: Mutex<LastReview>,
     /// Held during a review, so that each finding is reported once.
@@ -80,7 +79,7 @@ fn observe(lists: &ServerLists) -> Observed {
         text: instructions.into_owned(),
     }];
     let mut names = HashSet::new();
-    for tool in lists.items(List::Tools) {
+    for tool in lists.items(ListKind::Tools) {
         if names.insert(&tool.name) {
             let text = wire::canonical(tool.definition.raw().as_str());
             items.push(ObservedItem {
@@ -96,7 +95,7 @@ fn observe(lists: &ServerLists) -> Observed {
 }
 
 impl ServerPins {
-    pub fn new(owner: Owner, store: &Store) -> Arc<Self> {
+    pub fn new(owner: PinOwner, store: &Store) -> Arc<Self> {
         Arc::new(Self {
             owner,
             store: store.clone(),
@@ -112,7 +111,7 @@ impl ServerPins {
         last.generation += 1;
     }
 
-    fn last_review_of(&self, lists: &ServerLists) -> Option<Arc<Review>> {
+    fn last_review_of(&self, lists: &ServerLists) -> Option<Arc<PinReview>> {
         match &lock(&self.last).review {
             Some((reviewed, review)) if reviewed.has_same_tools(lists) => Some(review.clone()),
             _ => None,
@@ -124,7 +123,7 @@ impl ServerPins {
         self: &Arc<Self>,
         lists: &Arc<ServerLists>,
         reviewer: Reviewer,
-    ) -> Arc<Review> {
+    ) -> Arc<PinReview> {
         if let Some(review) = self.last_review_of(lists) {
             return review;
         }
@@ -138,7 +137,7 @@ impl ServerPins {
         self: Arc<Self>,
         lists: Arc<ServerLists>,
         reviewer: Reviewer,
-    ) -> Arc<Review> {
+    ) -> Arc<PinReview> {
         let _reviewing = self.reviewing.lock().await;
         if let Some(review) = self.last_review_of(&lists) {
             return review;
@@ -160,15 +159,15 @@ impl ServerPins {
         review
     }
 
-    fn failed_review(&self, error: &io::Error) -> Review {
+    fn failed_review(&self, error: &io::Error) -> PinReview {
         let fault = format!(
             "the `{}` server is held, because {}",
             self.owner.server,
             unreadable(error)
         );
-        Review {
+        PinReview {
             fault: Some(fault),
-            ..Review::default()
+            ..PinReview::default()
         }
     }
 
@@ -260,7 +259,7 @@ impl ServerPins {
         }
     }
 
-    fn report_held(&self, held: &[Change], log: &Log) {
+    fn report_held(&self, held: &[HeldChange], log: &Log) {
         let name = &self.owner.server;
         let named = &held[..held.len().min(MAX_NAMED)];
         let items: Vec<String> = named
@@ -312,8 +311,8 @@ impl ServerPins {
     }
 }
 
-fn review_of(observed: &Observed, comparison: &Comparison) -> Review {
-    let mut review = Review::default();
+fn review_of(observed: &Observed, comparison: &Comparison) -> PinReview {
+    let mut review = PinReview::default();
     for change in &comparison.held {
         let reason = format!(
             "it is held, being {} since its server was pinned; {FIX}",

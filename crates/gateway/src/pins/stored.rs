@@ -11,7 +11,7 @@ use ravenclaws_sys::paths;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Change, INSTRUCTIONS, is_tool};
+use super::{HeldChange, INSTRUCTIONS, is_tool};
 
 const FORMAT: u32 = 1;
 const PINS_FOLDER: &str = "pins";
@@ -29,8 +29,7 @@ fn key_of(text: String) -> String {
 
 /// Whose pins they are: one server of one config, as one account sees it.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME: PinOwner
-pub struct Owner {
+pub struct PinOwner {
     /// A digest of the config's path and of what identifies the server, such as its command.
     pub key: String,
     pub config: Option<String>,
@@ -44,7 +43,7 @@ pub struct Owner {
 pub struct Pins {
     format: u32,
     #[serde(flatten)]
-    pub owner: Owner,
+    pub owner: PinOwner,
     /// The accepted text of each item, by the era in which it was seen. Each holds in either era.
     items: BTreeMap<String, BTreeMap<String, String>>,
 }
@@ -71,12 +70,13 @@ pub(super) struct Comparison {
     pub pins: Pins,
     /// The items that have just been pinned.
     pub pinned: Vec<String>,
-    pub held: Vec<Change>,
+    pub held: Vec<HeldChange>,
 }
 
-impl Owner {
+impl PinOwner {
     pub fn new(config: Option<&Path>, server: &str, identity: &str) -> Self {
-        let config = config.map(|path| paths::real_parent(path).unwrap_or_else(|_| path.into()));
+        let config =
+            config.map(|path| paths::real_path_no_follow(path).unwrap_or_else(|_| path.into()));
         let config_key = config.as_deref().map(key_for).unwrap_or_default();
         Self {
             key: key_of(format!("{config_key}\n{identity}")),
@@ -151,7 +151,7 @@ impl Owner {
     ) -> io::Result<Comparison> {
         // Another process may have changed the pins before the lock was taken.
         let mut pins = self.load(store).await?;
-        let changes: Vec<Change> = observed
+        let changes: Vec<HeldChange> = observed
             .items
             .iter()
             .filter(|item| !pins.accepts(item))
@@ -184,7 +184,7 @@ impl Owner {
     }
 
     /// Stores changes where `ravenclaws mcp pins` finds them, as far as there is room.
-    async fn list_as_held(&self, store: &Store, changes: &[Change]) -> io::Result<()> {
+    async fn list_as_held(&self, store: &Store, changes: &[HeldChange]) -> io::Result<()> {
         let room = MAX_LISTED.saturating_sub(store.sweep(HELD_FOLDER).await?.len());
         for (index, change) in changes.iter().enumerate() {
             let name = self.held_entry(&change.item);
@@ -215,9 +215,9 @@ impl Pins {
         Some(text)
     }
 
-    fn change_to(&self, item: &ObservedItem, era: &str) -> Change {
+    fn change_to(&self, item: &ObservedItem, era: &str) -> HeldChange {
         let digest = sha256_hex(json!([self.owner.key, item.name, item.text]).to_string());
-        Change {
+        HeldChange {
             id: digest[..CHANGE_ID_DIGITS].into(),
             owner: self.owner.clone(),
             item: item.name.clone(),
@@ -227,7 +227,7 @@ impl Pins {
         }
     }
 
-    pub(super) fn apply(&mut self, change: &Change) {
+    pub(super) fn apply(&mut self, change: &HeldChange) {
         let by_era = self.items.entry(change.item.clone()).or_default();
         by_era.insert(change.era.clone(), change.new.clone());
     }
@@ -251,7 +251,7 @@ impl Pins {
 
 #[cfg(test)]
 mod tests {
-    use ravenclaws_store::State;
+    use ravenclaws_store::StateFolder;
 
     use super::*;
 
@@ -269,8 +269,8 @@ mod tests {
     #[tokio::test]
     async fn a_change_is_held_until_it_is_accepted_and_then_has_a_new_stamp() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::local(&State::new(folder.path()));
-        let owner = Owner::new(None, "server", "command");
+        let store = Store::local(&StateFolder::new(folder.path()));
+        let owner = PinOwner::new(None, "server", "command");
 
         let first = owner
             .compare(&store, &showing("1"), OnChange::Hold)
@@ -285,7 +285,7 @@ mod tests {
         assert!(changed.pinned.is_empty());
         assert_eq!(changed.held[0].old.as_deref(), Some("1"));
 
-        let listed = Change::all(&store).await.unwrap();
+        let listed = HeldChange::all(&store).await.unwrap();
         assert_eq!(
             listed[0].accept(&store).await.unwrap(),
             first.pins.stamp("tool echo")

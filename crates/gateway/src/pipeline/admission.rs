@@ -4,30 +4,32 @@
 //! not run.
 
 use ravenclaws_audit::record::{ApprovalRecord, Record};
-use ravenclaws_audit::{Intent, LogError, Recorder, Ticket};
-use ravenclaws_policy::{PAUSED, Plan, Traffic, Verdict, pause_denial};
-use ravenclaws_protocol::{Call, Check, Decision, Effect, Method, Reply, Within};
+use ravenclaws_audit::{CallIntent, LogError, Recorder, Ticket};
+use ravenclaws_policy::{PAUSED, Plan, PolicyVerdict, Traffic, pause_denial};
+use ravenclaws_protocol::{Call, Check, Decision, Effect, Method, NestedCallContext, Reply};
 
 use super::Gate;
 use super::planning::{Action, CallContext};
 use super::resolve::Request;
-use crate::approval::{Asked, Case, Channel, Consent, Objection, OpenQuestion, PriorApproval};
+use crate::approval::{
+    ApprovalCase, AskOutcome, Channel, Consent, Objection, OpenQuestion, PriorApproval,
+};
 use crate::catalog::{Entry, Target};
-use crate::pause;
-use crate::plan::{self, Particulars};
+use crate::plan::{self, RuleInputs};
 use crate::tools::Builtin;
+use crate::{diagnostics, pause};
 
 /// A call, or a server's question, on its way to a ticket.
 pub(super) struct Admission<'a> {
     pub gate: &'a Gate,
     /// What the log is told.
-    pub intent: Intent<'a>,
+    pub intent: CallIntent<'a>,
     /// What the approver is told.
-    pub case: Case<'a>,
+    pub case: ApprovalCase<'a>,
     /// Whether a pause stops it.
     pub is_pausable: bool,
     /// The snippet that made the call. Its clock does not run while a person is asked.
-    pub snippet: Option<&'a Within>,
+    pub snippet: Option<&'a NestedCallContext>,
 }
 
 /// An action that may run.
@@ -71,17 +73,17 @@ impl From<LogError> for Halt {
 }
 
 /// What the log is told of a call to `tool`, before anything is known of its plan.
-pub(super) fn bare_intent<'a>(call: &'a Call, tool: &'a str) -> Intent<'a> {
-    Intent {
+pub(super) fn bare_intent<'a>(call: &'a Call, tool: &'a str) -> CallIntent<'a> {
+    CallIntent {
         caller: &call.caller,
         tool,
         method: (call.method != Method::CallTool).then(|| call.method.name()),
-        parent: call.within.as_ref().and_then(|within| within.parent),
+        parent: call.nested.as_ref().and_then(|within| within.parent),
         server: None,
         trace: call.trace.as_deref(),
         arguments: &call.arguments,
-        screened: None,
-        whole: false,
+        redacted_arguments: None,
+        never_abridge: false,
         plan: "{}",
         jail: "null",
     }
@@ -115,15 +117,15 @@ impl<'a> Admission<'a> {
             prior,
             ..
         } = request;
-        let intent = Intent {
+        let intent = CallIntent {
             server: entry.server_id().map(|id| gate.servers.get(id).name()),
-            screened: context.logged_arguments.as_ref(),
-            whole: is_recorded_whole(entry, &action.plan),
+            redacted_arguments: context.logged_arguments.as_ref(),
+            never_abridge: is_recorded_whole(entry, &action.plan),
             plan: &context.described_plan,
             jail: &context.described_jail,
             ..bare_intent(call, &entry.name)
         };
-        let case = Case {
+        let case = ApprovalCase {
             entry,
             server_key: gate.server_key(entry),
             caller: &call.caller,
@@ -138,16 +140,16 @@ impl<'a> Admission<'a> {
             intent,
             case,
             is_pausable: pause::applies_to(call.method),
-            snippet: call.within.as_deref(),
+            snippet: call.nested.as_deref(),
         }
     }
 
     /// Step 3: puts the action to the policy.
-    pub fn decide<A: AsRef<Plan>>(&self, action: A) -> Verdict<A> {
+    pub fn decide<A: AsRef<Plan>>(&self, action: A) -> PolicyVerdict<A> {
         if self.is_pausable && self.gate.shared.pause.is_paused() {
-            return Verdict::Deny(pause_denial(PAUSED));
+            return PolicyVerdict::Deny(pause_denial(PAUSED));
         }
-        let Case {
+        let ApprovalCase {
             entry,
             caller,
             arguments,
@@ -162,7 +164,7 @@ impl<'a> Admission<'a> {
             )),
             _ => None,
         };
-        let particulars = Particulars {
+        let particulars = RuleInputs {
             principal: &caller.principal,
             arguments: forwarded.as_ref().unwrap_or(arguments),
             definition: &entry.definition,
@@ -172,8 +174,11 @@ impl<'a> Admission<'a> {
     }
 
     /// Step 4: gets a person's yes if the verdict needs one. Anything but a permit is recorded here.
-    pub async fn approve<A: AsRef<Plan>>(&self, verdict: Verdict<A>) -> Result<Consent<A>, Halt> {
-        let _clock = self.snippet.map(Within::hold);
+    pub async fn approve<A: AsRef<Plan>>(
+        &self,
+        verdict: PolicyVerdict<A>,
+    ) -> Result<Consent<A>, Halt> {
+        let _clock = self.snippet.map(NestedCallContext::pause_clock);
         match self.gate.approver.approve(&self.case, verdict).await {
             Ok(consent) => Ok(consent),
             Err(objection) => {
@@ -185,7 +190,7 @@ impl<'a> Admission<'a> {
 
     /// Step 5: writes the action to the log, and gets its ticket in return.
     pub async fn record<A>(&self, consent: Consent<A>) -> Result<Admitted<A>, Halt> {
-        let _clock = self.snippet.map(Within::hold);
+        let _clock = self.snippet.map(NestedCallContext::pause_clock);
         let admitted = self
             .write_call(consent)
             .await
@@ -195,7 +200,7 @@ impl<'a> Admission<'a> {
     }
 
     async fn write_call<A>(&self, consent: Consent<A>) -> Result<Admitted<A>, Halt> {
-        let Case {
+        let ApprovalCase {
             entry,
             caller,
             method,
@@ -212,6 +217,7 @@ impl<'a> Admission<'a> {
             return Err(Box::pin(self.deny(denial)).await);
         }
 
+        diagnostics::decided(self.intent.tool, consent.permit.decision());
         let ticket = self.gate.log.begin(consent.permit, &self.intent).await?;
 
         if let Some(yes) = &consent.yes {
@@ -248,8 +254,8 @@ impl<'a> Admission<'a> {
             Err(error) => return error.into(),
         };
         match self.gate.approver.ask(&self.case, question).await {
-            Ok(Asked::Waited(prior)) => Halt::Waited(prior),
-            Ok(Asked::InNextRound(interim)) => Halt::Asked { interim, seq },
+            Ok(AskOutcome::Waited(prior)) => Halt::Waited(prior),
+            Ok(AskOutcome::InNextRound(interim)) => Halt::Asked { interim, seq },
             Err(denial) => Halt::denied(denial, seq),
         }
     }
@@ -263,10 +269,11 @@ impl<'a> Admission<'a> {
 
     /// Records an action that does not run, or not yet. No jail applies to it.
     async fn write_refusal(&self, decision: &Decision) -> Result<u64, LogError> {
-        let intent = Intent {
+        let intent = CallIntent {
             jail: "null",
             ..self.intent
         };
+        diagnostics::decided(intent.tool, decision);
         self.gate.log.refuse(&intent, decision).await
     }
 

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use ravenclaws_audit::Position;
+use ravenclaws_audit::RecordPosition;
 use ravenclaws_config::ServerId;
 use ravenclaws_protocol::compat::{CHAINED_KEY, FLOW_KEY, RECORD_KEY};
 use ravenclaws_protocol::wire::Object;
@@ -43,8 +43,8 @@ pub(super) fn with_position(gate: &Gate, call: &Call, reply: Reply, seq: u64) ->
         return reply;
     }
     let body = Object::or_empty(Some(reply.body()));
-    let holder = reply.holder();
-    if body.text(holder).is_some_and(|text| !text.starts_with('{')) {
+    let holder = reply.metadata_key();
+    if body.json(holder).is_some_and(|text| !text.starts_with('{')) {
         return reply;
     }
     let ours = body
@@ -81,7 +81,7 @@ pub(super) fn learn_flow_from_server(
     if !gate.planner.servers[server].is_chained {
         return reply;
     }
-    let holder = reply.holder();
+    let holder = reply.metadata_key();
     let body = Object::or_empty(Some(reply.body()));
     let Some(theirs) = body.object(holder) else {
         return reply;
@@ -96,11 +96,11 @@ pub(super) fn learn_flow_from_server(
 }
 
 /// As the outer instance, finds where the inner one recorded a call.
-pub(super) fn inner_position(gate: &Gate, entry: &Entry, reply: &Reply) -> Option<Position> {
+pub(super) fn inner_position(gate: &Gate, entry: &Entry, reply: &Reply) -> Option<RecordPosition> {
     let lists = gate.servers.get(entry.server_id()?).upstream.offering()?;
     lists.greeting.instance.as_ref()?;
     let position = Object::new(reply.body())?
-        .object(reply.holder())?
+        .object(reply.metadata_key())?
         .get(RECORD_KEY)?;
     if position.as_str().len() > MAX_POSITION_BYTES {
         return None;

@@ -8,7 +8,7 @@ use ravenclaws_config::{ByServer, Server, ServerId};
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{self, Object};
-use ravenclaws_protocol::{Call, Check, Decision, Limits, Principal, Reply, Trace};
+use ravenclaws_protocol::{Call, Check, Decision, Limits, Principal, Reply, TraceContext};
 
 use super::{Continuation, SharedState, pass, respond};
 use crate::approval::{Approver, PriorApproval};
@@ -16,10 +16,10 @@ use crate::catalog::Entry;
 use crate::hooks::Hooks;
 use crate::launch::Launcher;
 use crate::login::Account;
-use crate::pins::{Owner, ServerPins};
+use crate::pins::{PinOwner, ServerPins};
 use crate::plan::Planner;
 use crate::secret_writes::SecretWrites;
-use crate::servers::{Servers, Supervised};
+use crate::servers::{Servers, SupervisedServer};
 use crate::upstream::{ServerSettings, Upstream};
 
 /// The entrance to the pipeline for one principal under one policy. A reload makes new gates.
@@ -60,7 +60,7 @@ impl Gate {
         };
         let servers = take_over_servers(&planner, redactor, shared, inheritance);
         Arc::new(Self {
-            servers: Servers::new(launcher.clone(), shared.audience.clone(), servers),
+            servers: Servers::new(launcher.clone(), shared.clients.clone(), servers),
             hooks: Hooks::new(
                 launcher.clone(),
                 redactor.clone(),
@@ -113,8 +113,7 @@ impl Gate {
     }
 
     /// The gate in force for a principal: the same policy, with its own listings and servers.
-    // RENAME: for_principal
-    pub fn view(self: &Arc<Self>, principal: &Arc<Principal>) -> Arc<Self> {
+    pub fn for_principal(self: &Arc<Self>, principal: &Arc<Principal>) -> Arc<Self> {
         self.shared.gates.get_or_make(principal, self)
     }
 
@@ -146,13 +145,13 @@ impl Gate {
         }
         let meta = Object::or_empty(call.meta.as_ref());
         let in_meta = meta
-            .string(Trace::KEY)
-            .and_then(|header| Trace::parse(&header));
-        let Some(trace) = Trace::under(in_meta.as_ref().or(call.trace.as_deref())) else {
+            .string(TraceContext::KEY)
+            .and_then(|header| TraceContext::parse(&header));
+        let Some(trace) = TraceContext::new_span(in_meta.as_ref().or(call.trace.as_deref())) else {
             return Cow::Borrowed(call);
         };
         Cow::Owned(Call {
-            meta: Some(meta.set(Trace::KEY, &quoted(trace.header())).into()),
+            meta: Some(meta.set(TraceContext::KEY, &quoted(trace.header())).into()),
             trace: Some(Arc::new(trace)),
             ..call.clone()
         })
@@ -164,8 +163,8 @@ fn take_over_servers(
     redactor: &Arc<Redactor>,
     shared: &Arc<SharedState>,
     inheritance: Inheritance<'_>,
-) -> ByServer<Arc<Supervised>> {
-    let running: Vec<&Arc<Supervised>> = match inheritance.previous {
+) -> ByServer<Arc<SupervisedServer>> {
+    let running: Vec<&Arc<SupervisedServer>> = match inheritance.previous {
         Some(previous) => previous.servers.owned().collect(),
         None => Vec::new(),
     };
@@ -192,7 +191,7 @@ fn take_over_servers(
 
         let upstream = Upstream::new(server_settings(planner, shared, id), redactor.clone());
         let pins = ServerPins::new(owner, &shared.store);
-        let server = Supervised::new(upstream, pins, fingerprint, entry.disabled.as_deref());
+        let server = SupervisedServer::new(upstream, pins, fingerprint, entry.disabled.as_deref());
         shared.supervise(&server, predecessor);
         server
     });
@@ -205,9 +204,9 @@ fn take_over_servers(
     servers
 }
 
-fn pin_owner(planner: &Planner, entry: &Server) -> Owner {
-    let owner = Owner::new(
-        planner.config.main.as_deref(),
+fn pin_owner(planner: &Planner, entry: &Server) -> PinOwner {
+    let owner = PinOwner::new(
+        planner.config.main_file.as_deref(),
         &entry.name,
         &entry.identity(),
     );
@@ -232,8 +231,8 @@ fn server_settings(planner: &Planner, shared: &SharedState, id: ServerId) -> Ser
     ServerSettings {
         name: entry.name.clone(),
         limits,
-        audience: shared.audience.clone(),
-        instance: shared.instance.clone(),
+        audience: shared.clients.clone(),
+        instance: shared.instance_id.clone(),
         needs_roots: planner.needs_roots(id),
         opening: entry.handshake,
         principal: entry.is_per_principal().then(|| planner.principal.clone()),

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ravenclaws_policy::{GET_PROMPTS, Plan, READ_RESOURCES, Subject, Traffic, Verdict};
+use ravenclaws_policy::{GET_PROMPTS, Plan, PolicyVerdict, READ_RESOURCES, Subject, Traffic};
 use ravenclaws_protocol::compat::{Era, INSTANCES_KEY};
 use ravenclaws_protocol::wire::{self, Object};
-use ravenclaws_protocol::{Effect, List, Raw, Reply};
+use ravenclaws_protocol::{Effect, ListKind, Raw, Reply};
 use serde_json::{Value, json};
 
 use super::Gate;
 use super::chain::is_chained;
 use crate::catalog::{self, Entry};
-use crate::plan::Particulars;
+use crate::plan::RuleInputs;
 use crate::skills;
 use crate::upstream::Resource;
 
 /// A whole list, on one page. `meta` is the request's.
-pub async fn list(gate: &Arc<Gate>, list: List, era: Era, meta: Option<&Raw>) -> Reply {
+pub async fn list(gate: &Arc<Gate>, list: ListKind, era: Era, meta: Option<&Raw>) -> Reply {
     gate.servers.fresh_catalog(list, |_| true).await;
     // The config may have changed while a server was starting.
     let gate = gate.current();
@@ -43,7 +43,7 @@ pub async fn list(gate: &Arc<Gate>, list: List, era: Era, meta: Option<&Raw>) ->
 
     let catalog = gate.servers.catalog().await;
     let items = catalog.listing(list, era, &builtin_items(&gate, list));
-    Reply::of(era.without_caching(&result).with(list.key(), &items).into())
+    Reply::success(era.without_caching(&result).with(list.key(), &items).into())
 }
 
 /// Every instance that our servers draw on, by which an outer one notices a circle.
@@ -64,26 +64,30 @@ pub(super) fn offers_builtin(gate: &Gate, method: &str) -> bool {
 }
 
 /// Whether our own prompts, or our skills as resources, are listed.
-pub fn lists_builtin(gate: &Gate, list: List) -> bool {
-    let method = if list == List::Prompts {
+pub fn lists_builtin(gate: &Gate, list: ListKind) -> bool {
+    let method = if list == ListKind::Prompts {
         GET_PROMPTS
     } else {
         READ_RESOURCES
     };
     offers_builtin(gate, method)
-        && gate.planner.standing(Subject::Builtin(method)).effect != Effect::Deny
+        && gate
+            .planner
+            .baseline_decision(Subject::Builtin(method))
+            .effect
+            != Effect::Deny
 }
 
-fn builtin_items(gate: &Gate, list: List) -> Vec<String> {
+fn builtin_items(gate: &Gate, list: ListKind) -> Vec<String> {
     match list {
-        List::Resources if lists_builtin(gate, list) => {
+        ListKind::Resources if lists_builtin(gate, list) => {
             let skills = gate.planner.skills();
             skills
                 .iter()
                 .map(|skill| skill.as_resource().to_string())
                 .collect()
         }
-        List::Prompts if lists_builtin(gate, list) => {
+        ListKind::Prompts if lists_builtin(gate, list) => {
             skills::prompts().map(|prompt| prompt.to_string()).collect()
         }
         _ => Vec::new(),
@@ -108,7 +112,7 @@ pub(super) fn may_stay_subscribed(gate: &Gate, resource: &Resource) -> bool {
         String::new(),
     );
     // No URI is given, so a rule that reads one counts against every subscription.
-    let particulars = Particulars {
+    let particulars = RuleInputs {
         principal: &resource.principal,
         arguments: &Value::Null.into(),
         definition: "",
@@ -116,6 +120,6 @@ pub(super) fn may_stay_subscribed(gate: &Gate, resource: &Resource) -> bool {
     let plan = Plan::default();
     matches!(
         planner.decide(planner.subject(&entry), &plan, particulars),
-        Verdict::Allow(_)
+        PolicyVerdict::Allow(_)
     )
 }

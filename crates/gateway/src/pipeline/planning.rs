@@ -13,7 +13,7 @@ use super::{Gate, chain};
 use crate::catalog::{Entry, Target};
 use crate::data_flow::{CallFlow, DataFlow, LabelledCall};
 use crate::jail::Spec;
-use crate::plan::{self, Planned};
+use crate::plan::{self, PlannedCall};
 use crate::tools::Task;
 
 /// The arguments that best say what a call is about, best first.
@@ -93,11 +93,11 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
         );
     }
 
-    let Planned {
+    let PlannedCall {
         plan,
         task,
         snippet,
-        jail,
+        jail_description: jail,
     } = planned;
     let context = CallContext {
         described_plan: plan::describe(&plan),
@@ -119,27 +119,27 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
     )
 }
 
-fn plan_target(gate: &Gate, entry: &Entry, call: &Call) -> Planned {
+fn plan_target(gate: &Gate, entry: &Entry, call: &Call) -> PlannedCall {
     let planner = &gate.planner;
     match &entry.target {
-        Target::Builtin(tool) => planner.builtin(*tool, &call.arguments),
-        Target::Code(tool) => planner.code(*tool, &call.arguments),
-        Target::Skill(source) => planner.skill(source),
-        Target::Ready(_) => Planned::default(),
+        Target::Builtin(tool) => planner.plan_builtin(*tool, &call.arguments),
+        Target::Code(tool) => planner.plan_code_mode(*tool, &call.arguments),
+        Target::Skill(source) => planner.plan_skill(source),
+        Target::Ready(_) => PlannedCall::default(),
         Target::Upstream(target) => {
             let plan = match call.method {
-                Method::CallTool => planner.tool(target.server, entry, &call.arguments),
+                Method::CallTool => planner.plan_server_tool(target.server, entry, &call.arguments),
                 Method::ReadResource | Method::Subscribe => {
-                    planner.resource(target.server, &target.own)
+                    planner.plan_resource(target.server, &target.own)
                 }
                 _ => Plan::default(),
             };
             let jail = gate.servers.get(target.server).upstream.jail();
-            Planned {
+            PlannedCall {
                 plan,
                 task: None,
                 snippet: None,
-                jail,
+                jail_description: jail,
             }
         }
     }
@@ -161,7 +161,7 @@ fn summary(gate: &Gate, entry: &Entry, call: &Call, plan: &Plan) -> String {
     {
         Some(text) => format!(
             "{name} {}",
-            truncate(&gate.redactor.text(&text), MAX_SUMMARY_PART_BYTES)
+            truncate(&gate.redactor.redact_text(&text), MAX_SUMMARY_PART_BYTES)
         ),
         None => name.into(),
     }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use ravenclaws_audit::{Intent, Ticket};
+use ravenclaws_audit::{CallIntent, Ticket};
 use ravenclaws_config::ServerId;
 use ravenclaws_policy::{ELICITATION, Plan, ROOTS, SAMPLING, Traffic};
 use ravenclaws_protocol::compat::rounds::KeyedQuestion;
@@ -14,7 +14,7 @@ use ravenclaws_protocol::{Caller, Check, Decision, NO_SESSION, Peer, Question, R
 
 use super::Gate;
 use super::admission::{Admission, Halt};
-use crate::approval::{self, Case, Channel, PriorApproval};
+use crate::approval::{self, ApprovalCase, Channel, PriorApproval};
 use crate::catalog::Entry;
 use crate::plan;
 use crate::upstream::{Asked, Attribution};
@@ -127,7 +127,7 @@ impl<'a> ServerQuestions<'a> {
                 } else {
                     wire::DENIED
                 };
-                Reply::refusal(code, &denial.to_string(), &denial)
+                Reply::denial_error(code, &denial.to_string(), &denial)
             }
         }
     }
@@ -194,7 +194,7 @@ impl<'a> ServerQuestions<'a> {
         if question.method == ROOTS {
             let answer = answer.filter(Reply::succeeded);
             let offered = Object::or_empty(answer.as_ref().map(Reply::body));
-            return Reply::of(self.gate.planner.roots(self.server, &offered));
+            return Reply::success(self.gate.planner.filter_roots(self.server, &offered));
         }
         answer.unwrap_or_else(|| Reply::error(wire::INTERNAL_ERROR, "the client gave no answer"))
     }
@@ -238,7 +238,7 @@ impl<'a> ServerQuestions<'a> {
         let traffic = if method == SAMPLING {
             Traffic::Sampling
         } else {
-            Traffic::Sequel
+            Traffic::FollowUp
         };
         let config = &gate.planner.config.servers[self.server];
         let entry = Entry::for_method(self.server, config, traffic, method, String::new());
@@ -250,7 +250,7 @@ impl<'a> ServerQuestions<'a> {
         let logged_params = gate
             .secret_writes()
             .arguments_for_log(&question.params, plan);
-        let intent = Intent {
+        let intent = CallIntent {
             caller: &caller,
             tool: &entry.name,
             method: Some(method),
@@ -258,8 +258,8 @@ impl<'a> ServerQuestions<'a> {
             server: Some(&config.name),
             trace: None,
             arguments: &question.params,
-            screened: logged_params.as_ref(),
-            whole: false,
+            redacted_arguments: logged_params.as_ref(),
+            never_abridge: false,
             plan: &plan::describe(plan),
             jail: &gate.servers.get(self.server).upstream.jail(),
         };
@@ -267,7 +267,7 @@ impl<'a> ServerQuestions<'a> {
         let client = client_of(attribution);
         let mut prior = PriorApproval::None;
         loop {
-            let case = Case {
+            let case = ApprovalCase {
                 entry: &entry,
                 server_key: gate.server_key(&entry),
                 caller: &caller,
@@ -322,7 +322,7 @@ async fn ask_client(client: Option<&Peer>, tickets: &[Ticket<Asking<'_>>]) -> Ve
     }
 
     let are_all_roots = questions.iter().all(|question| question.method == ROOTS);
-    let answers = peer.way.ask(questions);
+    let answers = peer.channel.ask(questions);
     if are_all_roots && peer.era.has_server_requests() {
         return tokio::time::timeout(ROOTS_WAIT, answers)
             .await

@@ -11,7 +11,7 @@ use ravenclaws_policy::{GET_PROMPTS, PAUSED, READ_RESOURCES, Traffic, pause_deni
 use ravenclaws_protocol::compat::RESOURCE_NOT_FOUND;
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::{self, Object};
-use ravenclaws_protocol::{Call, Check, Decision, DecisionSource, List, Method, Reply};
+use ravenclaws_protocol::{Call, Check, Decision, DecisionSource, ListKind, Method, Reply};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -56,7 +56,7 @@ pub(super) async fn resolve<'a>(
     let mut gate = if gate.planner.principal == *principal {
         gate.clone()
     } else {
-        gate.view(principal)
+        gate.for_principal(principal)
     };
     let found = loop {
         let found = find_entry(&gate, call).await;
@@ -122,7 +122,7 @@ async fn find_entry(gate: &Gate, call: &Call) -> Result<Arc<Entry>, NotFound> {
 /// In code mode a client may call only what is listed, and a snippet may call the rest.
 async fn find_callable_tool(gate: &Gate, call: &Call) -> Result<Arc<Entry>, Decision> {
     let name = truncate(&call.target, MAX_SHOWN_NAME_BYTES);
-    if call.within.is_none() && gate.planner.config.listing == Listing::Code {
+    if call.nested.is_none() && gate.planner.config.listing == Listing::Code {
         let catalog = gate.servers.catalog().await;
         if let Some(entry) = catalog
             .listed()
@@ -140,9 +140,9 @@ async fn find_callable_tool(gate: &Gate, call: &Call) -> Result<Arc<Entry>, Deci
 
     let entry = find_tool(gate, &call.target).await?;
     let is_read_only = call
-        .within
+        .nested
         .as_ref()
-        .is_some_and(|within| within.only_inspects);
+        .is_some_and(|within| within.is_read_only);
     if is_read_only && !entry.only_inspects() {
         let reason =
             format!("`{name}` is not an inspecting tool, so `read` cannot call it; use `run`");
@@ -171,7 +171,7 @@ pub async fn find_tool(gate: &Gate, name: &str) -> Result<Arc<Entry>, Decision> 
 
     let is_builtin = gate.planner.config.has_builtin_tools && Builtin::named(name).is_some();
     let matters = |server: &Server| !is_builtin && may_own(server, name);
-    let catalog = Box::pin(gate.servers.fresh_catalog(List::Tools, matters)).await;
+    let catalog = Box::pin(gate.servers.fresh_catalog(ListKind::Tools, matters)).await;
     catalog
         .find(name)
         .cloned()
@@ -215,7 +215,7 @@ impl Topic {
     fn of(call: &Call) -> Self {
         let completes_prompt = || {
             let reference = Object::or_empty(Some(&call.arguments)).object_or_empty("ref");
-            reference.text("uri").is_none()
+            reference.json("uri").is_none()
         };
         match call.method {
             method if method.is_about_task() => Self::Task,
@@ -271,7 +271,7 @@ async fn find_other(gate: &Gate, call: &Call) -> Result<Entry, NotFound> {
 
     let config = &gate.planner.config;
     let traffic = if topic == Topic::Task {
-        Traffic::Sequel
+        Traffic::FollowUp
     } else {
         Traffic::Content
     };
@@ -319,7 +319,7 @@ async fn find_prompt(gate: &Gate, name: &str) -> Option<Owned> {
     }
     let catalog = gate
         .servers
-        .fresh_catalog(List::Prompts, |server| may_own(server, name))
+        .fresh_catalog(ListKind::Prompts, |server| may_own(server, name))
         .await;
     if let Some(found) = catalog.prompt(name) {
         return Some(found);
@@ -351,7 +351,7 @@ async fn find_resource(gate: &Gate, uri: &str) -> Option<Owned> {
     let catalog = servers.catalog().await;
     // While a server is down, its URIs must not go to the only one that is left.
     if are_all_connected(gate)
-        && let Some(id) = catalog.only_server(List::Resources)
+        && let Some(id) = catalog.only_server(ListKind::Resources)
     {
         return Some((id, uri.into()));
     }
@@ -365,8 +365,8 @@ async fn find_resource(gate: &Gate, uri: &str) -> Option<Owned> {
         return Some(found);
     }
     tokio::join!(
-        servers.fresh_catalog(List::Resources, |_| true),
-        servers.fresh_catalog(List::Templates, |_| true)
+        servers.fresh_catalog(ListKind::Resources, |_| true),
+        servers.fresh_catalog(ListKind::Templates, |_| true)
     );
     likely_owner(gate, &*servers.catalog().await, uri)
 }
@@ -382,7 +382,7 @@ fn are_resource_lists_read(gate: &Gate) -> bool {
         let Some(lists) = server.upstream.offering() else {
             continue;
         };
-        for list in [List::Resources, List::Templates] {
+        for list in [ListKind::Resources, ListKind::Templates] {
             if lists.has(list) && lists.list(list).is_none() {
                 return false;
             }
@@ -404,7 +404,7 @@ fn likely_owner(gate: &Gate, catalog: &Catalog, uri: &str) -> Option<Owned> {
 }
 
 async fn find_task(gate: &Gate, call: &Call) -> Option<Owned> {
-    let tasks = &gate.shared.audience.tasks;
+    let tasks = &gate.shared.clients.tasks;
     let known = tasks.of(&Attribution::of(call, 0));
     if let Some(task) = known.iter().find(|task| task.exposed == call.target) {
         return Some((id_by_name(gate, &task.server)?, task.own.clone()));

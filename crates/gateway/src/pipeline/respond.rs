@@ -1,7 +1,7 @@
 //! Step 7, respond: finishes a reply for its client, and records the call's result.
 
-use ravenclaws_audit::{Intent, LogError};
-use ravenclaws_config::components::Stage;
+use ravenclaws_audit::{CallIntent, LogError};
+use ravenclaws_config::components::CallStage;
 use ravenclaws_policy::Plan;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{self, Object};
@@ -12,10 +12,10 @@ use super::admission::{Admitted, bare_intent};
 use super::planning::{Action, CallContext};
 use super::resolve::Request;
 use super::{Gate, chain};
-use crate::approval::Step;
+use crate::approval::RoundStatus;
 use crate::catalog::Entry;
 use crate::tools::Builtin;
-use crate::{components, plan};
+use crate::{components, diagnostics, plan};
 
 /// The tool's name in the metrics of a call that named no listed tool.
 const UNKNOWN_TOOL: &str = "(unknown)";
@@ -77,7 +77,7 @@ fn needs_sealing(
         ..
     } = request;
     let may_be_interim = call.era().has_rounds()
-        && call.method.has_rounds()
+        && call.method.may_require_input()
         && matches!(reply, Reply::Result { .. });
     if !may_be_interim {
         return false;
@@ -94,9 +94,9 @@ async fn seal(request: &Request<'_>, is_approved: bool, reply: Reply) -> Reply {
         gate, entry, call, ..
     } = request;
     let status = if is_approved {
-        Step::Approved
+        RoundStatus::Approved
     } else {
-        Step::Passed
+        RoundStatus::Passed
     };
     let rounds = gate
         .approver
@@ -136,12 +136,12 @@ pub fn component(
         .components
         .get(&target.own)?;
     let stage = match reply {
-        None => Stage::Running,
-        Some(reply) if !reply.succeeded() => Stage::Failed,
+        None => CallStage::Running,
+        Some(reply) if !reply.succeeded() => CallStage::Failed,
         Some(reply) => {
             // A result without content is a task or an interim result, so the tool has not finished.
-            Object::new(reply.body())?.text("content")?;
-            Stage::Completed
+            Object::new(reply.body())?.json("content")?;
+            CallStage::Completed
         }
     };
     components::fill(by_stage.get(&stage)?, arguments, reply)
@@ -152,7 +152,7 @@ pub(super) fn denial_reply(method: Method, denial: &Decision) -> Reply {
     if method == Method::CallTool {
         Reply::denial(denial)
     } else {
-        Reply::refusal(wire::DENIED, &denial.to_string(), denial)
+        Reply::denial_error(wire::DENIED, &denial.to_string(), denial)
     }
 }
 
@@ -178,7 +178,7 @@ pub(super) async fn rejected(gate: &Gate, call: &Call, denial: &Decision, code: 
         Ok(_) => denial.reason.to_string(),
         Err(error) => format!("{} (also, {error})", denial.reason),
     };
-    let mut reply = Reply::refusal(code, &message, denial);
+    let mut reply = Reply::denial_error(code, &message, denial);
     if call.method.target_key() == "uri" {
         let error = Object::or_empty(Some(reply.body()));
         reply = reply.with_body(error.set_in("data", "uri", &quoted(&call.target)).into());
@@ -199,18 +199,19 @@ async fn record_unresolved(gate: &Gate, call: &Call, denial: &Decision) -> Resul
     // hidden tool was to write.
     let plan = match Builtin::named(tool) {
         Some(writer @ (Builtin::WriteFile | Builtin::EditFile)) => {
-            gate.planner.builtin(writer, &call.arguments).plan
+            gate.planner.plan_builtin(writer, &call.arguments).plan
         }
         _ => Plan::default(),
     };
     let logged_arguments = gate
         .secret_writes()
         .arguments_for_log(&call.arguments, &plan);
-    let intent = Intent {
+    let intent = CallIntent {
         plan: &plan::describe(&plan),
-        screened: logged_arguments.as_ref(),
+        redacted_arguments: logged_arguments.as_ref(),
         ..bare_intent(call, tool)
     };
+    diagnostics::decided(tool, denial);
     let recorded = gate.log.refuse(&intent, denial).await;
     if let Some(metrics) = gate.shared.metrics.get() {
         metrics.decided("", UNKNOWN_TOOL, denial.effect);

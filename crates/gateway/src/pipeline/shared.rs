@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use futures_util::FutureExt;
 use ravenclaws_audit::Log;
 use ravenclaws_audit::record::{ActionChannel, PauseRecord, Record};
+use ravenclaws_config::ServerId;
+use ravenclaws_policy::Plan;
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_protocol::{Principal, Reply, lock, random, wire};
-use ravenclaws_store::{Runs, State, Store};
+use ravenclaws_protocol::{Principal, Raw, Reply, lock, random, wire};
+use ravenclaws_store::{Runs, StateFolder, Store};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -18,10 +20,12 @@ use super::questions::ServerQuestions;
 use super::{Gate, listing};
 use crate::approval::Approvals;
 use crate::data_flow::DataFlow;
+use crate::diagnostics;
 use crate::hooks::ReplyCache;
 use crate::pause::Pause;
 use crate::plan::Planner;
-use crate::servers::{Links, Placement, ServerHost, Supervised};
+use crate::secret_writes::SecretWrites;
+use crate::servers::{Links, Placement, ServerHost, SupervisedServer};
 use crate::telemetry::Metrics;
 use crate::tools::Jobs;
 use crate::upstream::{Answerer, Clients, Status};
@@ -29,10 +33,8 @@ use crate::upstream::{Answerer, Clients, Status};
 /// The state of one running instance.
 pub struct SharedState {
     /// A random name for this instance, by which chained instances notice a circle.
-    // RENAME: instance_id
-    pub instance: String,
-    // RENAME: clients
-    pub audience: Arc<Clients>,
+    pub instance_id: String,
+    pub clients: Arc<Clients>,
     pub store: Store,
     pub runs: Arc<Runs>,
     pub approvals: Arc<Approvals>,
@@ -42,7 +44,7 @@ pub struct SharedState {
     pub metrics: OnceLock<Metrics>,
     /// Where clients on other machines reach `/mcp`.
     pub public_url: OnceLock<String>,
-    pub(super) folder: State,
+    pub(super) folder: StateFolder,
     pub(super) data_flow: Arc<DataFlow>,
     pub(super) reply_cache: Arc<ReplyCache>,
     pub(super) links: Links,
@@ -53,11 +55,15 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    pub async fn new(clients: Arc<Clients>, folder: State, store: Store) -> io::Result<Arc<Self>> {
+    pub async fn new(
+        clients: Arc<Clients>,
+        folder: StateFolder,
+        store: Store,
+    ) -> io::Result<Arc<Self>> {
         let runs = Arc::new(Runs::new(&store));
         Ok(Arc::new(Self {
-            instance: hex::encode(random::<8>()?),
-            audience: clients,
+            instance_id: hex::encode(random::<8>()?),
+            clients,
             approvals: Arc::new(Approvals::new(&store)),
             pause: Arc::new(Pause::load(&folder, &store).await),
             data_flow: Arc::new(DataFlow::new(runs.clone())),
@@ -84,7 +90,7 @@ impl SharedState {
     ) -> Arc<Gate> {
         let previous = self.gates.get(Principal::local());
         if let Some(previous) = &previous
-            && planner.narrows(&previous.planner)
+            && planner.is_narrower_than(&previous.planner)
         {
             self.narrowed.send_replace(());
             self.jobs.interrupt();
@@ -97,17 +103,21 @@ impl SharedState {
         let gate = Gate::new(planner, log, redactor, self, inheritance);
         self.gates.replace(&gate);
         self.data_flow.set_policy(&gate.planner);
-        self.audience
+        diagnostics::set_redactor(Box::new(PolicyRedactor {
+            planner: gate.planner.clone(),
+            redactor: redactor.clone(),
+        }));
+        self.clients
             .keep_subscriptions(|resource| listing::may_stay_subscribed(&gate, resource));
-        self.audience.changed();
+        self.clients.changed();
         gate
     }
 
     /// Starts a server once its `predecessor` has ended, and keeps it running.
     pub(super) fn supervise(
         self: &Arc<Self>,
-        server: &Arc<Supervised>,
-        predecessor: Option<&Arc<Supervised>>,
+        server: &Arc<SupervisedServer>,
+        predecessor: Option<&Arc<SupervisedServer>>,
     ) {
         let mut supervisors = lock(&self.supervisors);
         while supervisors.try_join_next().is_some() {}
@@ -115,7 +125,7 @@ impl SharedState {
     }
 
     /// Every server of every principal, once each.
-    fn servers(&self) -> Vec<Arc<Supervised>> {
+    fn servers(&self) -> Vec<Arc<SupervisedServer>> {
         let gates = self.gates.all();
         gates
             .iter()
@@ -151,7 +161,7 @@ impl SharedState {
             }
         }
         self.retry_failed_servers();
-        self.audience.changed();
+        self.clients.changed();
     }
 
     /// Brings this instance in line with the pause, and with what was changed in the shared store.
@@ -207,18 +217,36 @@ impl SharedState {
         tokio::join!(supervisors.join_all(), self.jobs.stop_all());
     }
 
-    fn gate_of(
-        &self,
-        server: &Arc<Supervised>,
-    ) -> Option<(Arc<Gate>, ravenclaws_config::ServerId)> {
+    fn gate_of(&self, server: &Arc<SupervisedServer>) -> Option<(Arc<Gate>, ServerId)> {
         let gate = self.gates.get(server.principal())?;
         let id = gate.servers.id_of(server)?;
         Some((gate, id))
     }
 }
 
+/// Hides from diagnostics all that the log would hide.
+struct PolicyRedactor {
+    planner: Arc<Planner>,
+    redactor: Arc<Redactor>,
+}
+
+impl diagnostics::Redact for PolicyRedactor {
+    fn json(&self, json: &str) -> String {
+        let json = Raw::new(json.into());
+        let secret_writes = SecretWrites::new(&self.planner, &self.redactor);
+        let json = secret_writes
+            .without_secret_content(&json, &Plan::default())
+            .unwrap_or(json);
+        self.redactor.redact_json(json.as_str().into())
+    }
+
+    fn text(&self, text: &str) -> String {
+        self.redactor.redact_text(text).into_owned()
+    }
+}
+
 impl ServerHost for SharedState {
-    fn placement(&self, server: &Arc<Supervised>) -> Option<Placement> {
+    fn placement(&self, server: &Arc<SupervisedServer>) -> Option<Placement> {
         let (gate, id) = self.gate_of(server)?;
         Some(Placement {
             launcher: gate.launcher.clone(),
@@ -226,7 +254,7 @@ impl ServerHost for SharedState {
         })
     }
 
-    fn answerer(self: Arc<Self>, server: &Arc<Supervised>) -> Answerer {
+    fn answerer(self: Arc<Self>, server: &Arc<SupervisedServer>) -> Answerer {
         let server = Arc::downgrade(server);
         Arc::new(move |asked| {
             // Each question is put to the policy that is in force when it is asked.

@@ -2,16 +2,16 @@
 
 use ravenclaws_config::{Config, Server};
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
-use ravenclaws_policy::pattern::{Components, PathPattern};
+use ravenclaws_policy::pattern::{PathComponents, PathPattern};
 use ravenclaws_protocol::sha256_hex;
 
 use super::Planner;
 
 /// The patterns of the protected paths that can matter within the grants of `rules`.
 fn protections_within(rules: &PathRules) -> Vec<&str> {
-    let protected = &rules.fences;
+    let protected = &rules.protected_paths;
     let touches =
-        |pattern: &PathPattern, grant: &Grant| pattern.touches(&Components::of(&grant.path));
+        |pattern: &PathPattern, grant: &Grant| pattern.overlaps(&PathComponents::new(&grant.path));
 
     let mut patterns: Vec<&str> = protected.denied.iter().map(PathPattern::as_str).collect();
     for pattern in &protected.linked_secrets {
@@ -20,7 +20,11 @@ fn protections_within(rules: &PathRules) -> Vec<&str> {
         }
     }
     // These protect only against writing.
-    for pattern in protected.fixed.iter().chain(&protected.anchors) {
+    for pattern in protected
+        .immutable
+        .iter()
+        .chain(&protected.unresolved_grants)
+    {
         let mut writable = rules.grants.iter().filter(|grant| grant.write);
         if writable.any(|grant| touches(pattern, grant)) {
             patterns.push(pattern.as_str());
@@ -51,7 +55,7 @@ pub(super) fn server_fingerprint(config: &Config, server: &Server, rules: &PathR
         protections_within(rules)
     };
     let global_settings = (
-        config.limits.of_servers(),
+        config.limits.fixed_at_server_start(),
         config.sandbox_enabled,
         &config.workdir,
         &config.log,
@@ -75,8 +79,7 @@ pub(super) fn shell_fingerprint(config: &Config) -> String {
 impl Planner {
     /// Whether a command that started under `earlier` could reach something that this policy
     /// withholds.
-    // RENAME: is_narrower_than
-    pub fn narrows(&self, earlier: &Self) -> bool {
+    pub fn is_narrower_than(&self, earlier: &Self) -> bool {
         let new = &self.config;
         let old = &earlier.config;
 
@@ -95,12 +98,12 @@ impl Planner {
 fn withdraws_grant(new: &Planner, old: &Planner) -> bool {
     let rules = &new.policy.paths;
     for grant in &old.config.grants {
-        if !rules.reaches(&grant.path, grant.write) {
+        if !rules.has_grant_for(&grant.path, grant.write) {
             return true;
         }
         // A grant that lies inside another may have been what lifted the protection of a file.
         if !new.config.grants.contains(grant) {
-            let access = Access::of(grant.write, grant.path.is_dir());
+            let access = Access::new(grant.write, grant.path.is_dir());
             if rules.check(&grant.path, access).is_err() {
                 return true;
             }
@@ -114,7 +117,7 @@ fn withdraws_writing(new: &Planner, old: &Planner) -> bool {
     new.config.grants.iter().any(|grant| {
         !grant.write
             && !old.config.grants.contains(grant)
-            && old.policy.paths.reaches(&grant.path, true)
+            && old.policy.paths.has_grant_for(&grant.path, true)
     })
 }
 
@@ -125,13 +128,13 @@ fn adds_protection(new: &Planner, old: &Planner) -> bool {
         |patterns: &[PathPattern], text: &str| patterns.iter().any(|other| other.as_str() == text);
     let mut protections = protections_within(&new.policy.paths);
     protections.retain(|pattern| {
-        !is_among(&new.policy.paths.fences.anchors, pattern)
+        !is_among(&new.policy.paths.protected_paths.unresolved_grants, pattern)
             || is_among(&new.config.denied_paths, pattern)
     });
 
     let old_within_new_grants = PathRules {
         grants: new.config.grants.clone(),
-        fences: old.policy.paths.fences.clone(),
+        protected_paths: old.policy.paths.protected_paths.clone(),
     };
     lacks_any(&protections_within(&old_within_new_grants), &protections)
 }

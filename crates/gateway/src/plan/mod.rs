@@ -25,26 +25,26 @@ mod server;
 mod text_file;
 mod warnings;
 
-use ravenclaws_config::ByServer;
 use std::fs::DirEntry;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use ravenclaws_config::{Config, Places, toolchains};
+use ravenclaws_config::{ByServer, Config, UserDirs, toolchains};
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
 use ravenclaws_policy::paths::{Access, Grant, PathRules, ProtectedPaths};
 use ravenclaws_policy::rules::Rules;
-use ravenclaws_policy::{Policy, SECURITY};
+use ravenclaws_policy::{Policy, SECURITY_SECTION};
 use ravenclaws_protocol::Principal;
 use ravenclaws_sys::paths;
 
 pub use self::calls::{
-    Particulars, Planned, as_forwarded, describe, destinations, replaced, text_for,
+    PlannedCall, RuleInputs, as_forwarded, code_mode_argument, describe, network_destinations,
+    replaced_file_version,
 };
-pub use self::homes::{Tenant, home_with_data};
+pub use self::homes::{JailOwner, home_with_data};
 use self::jail_rules::{Registries, is_system};
-pub use self::launches::{Installed, Launch, PackageStore};
+pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};
 use self::server::{ArgumentPaths, ServerPlan};
 use crate::jail::Scratch;
 
@@ -59,7 +59,7 @@ pub struct Planner {
     pub servers: Arc<ByServer<ServerPlan>>,
     /// Changes when the shell's private folders must be filled again.
     shell_fingerprint: String,
-    places: Places,
+    places: UserDirs,
     scratch: Arc<Scratch>,
     /// The shell's `PATH`.
     search_path: Vec<PathBuf>,
@@ -68,7 +68,7 @@ pub struct Planner {
 
 impl Planner {
     /// Builds the policy that `config` describes, and a planner for the local principal.
-    pub fn new(config: Config, places: &Places, scratch: Arc<Scratch>) -> Self {
+    pub fn new(config: Config, places: &UserDirs, scratch: Arc<Scratch>) -> Self {
         let argument_paths = config
             .servers
             .map(|_, server| ArgumentPaths::of(server, &config, places));
@@ -112,7 +112,8 @@ impl Planner {
     fn drop_unsafe_search_folders(&mut self) {
         let is_safe = |folder: &&PathBuf| {
             !self.is_writable(folder)
-                || paths::real(folder).is_ok_and(|real| self.policy.commands.allow_all_in(&real))
+                || paths::real_path(folder)
+                    .is_ok_and(|real| self.policy.commands.allows_all_in(&real))
                 || is_system(folder)
         };
         self.search_path = self.search_path.iter().filter(is_safe).cloned().collect();
@@ -151,7 +152,8 @@ impl Planner {
             return false;
         }
         self.any_rules_allow_writing(path)
-            || paths::real_parent(path).is_ok_and(|real| self.any_rules_allow_writing(&real))
+            || paths::real_path_no_follow(path)
+                .is_ok_and(|real| self.any_rules_allow_writing(&real))
     }
 
     fn any_rules_allow_writing(&self, path: &Path) -> bool {
@@ -159,7 +161,9 @@ impl Planner {
             .iter()
             .map(|server| &server.policy.paths)
             .chain([&self.policy.paths])
-            .any(|rules| rules.reaches(path, true) && rules.check(path, Access::Write).is_ok())
+            .any(|rules| {
+                rules.has_grant_for(path, true) && rules.check(path, Access::Write).is_ok()
+            })
     }
 
     /// The host rules for a call that needs these hosts. An unlisted host makes the call ask or
@@ -188,13 +192,13 @@ fn build_policy(config: &Config, protected: Arc<ProtectedPaths>) -> Policy {
     Policy {
         paths: PathRules {
             grants: config.grants.clone(),
-            fences: protected,
+            protected_paths: protected,
         },
         commands: config.commands.clone(),
         hosts: HostRules {
             allowed: allowed_hosts,
             endpoints: Vec::new(),
-            section: SECURITY.into(),
+            section: SECURITY_SECTION.into(),
         },
         rules: Rules::new(config.rules.clone()),
         unlisted_asks: config.unlisted_asks,

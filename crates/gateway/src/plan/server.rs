@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ravenclaws_config::{Config, Places, Server};
-use ravenclaws_policy::flow::Labels;
+use ravenclaws_config::{Config, Server, UserDirs};
+use ravenclaws_policy::flow::FlowLabels;
 use ravenclaws_policy::hosts::{HostPattern, HostRules};
 use ravenclaws_policy::paths::{Grant, PathRules, ProtectedPaths};
 use ravenclaws_policy::profiles::ServerProfile;
-use ravenclaws_policy::{ServerPolicy, section_of};
+use ravenclaws_policy::{ServerPolicy, server_section};
 use ravenclaws_sys::paths;
 
 use super::changes::server_fingerprint;
@@ -22,7 +22,7 @@ pub struct ServerPlan {
     pub fingerprint: String,
     pub is_chained: bool,
     /// The data-flow labels that hold for every call to the server.
-    pub(super) labels: Labels,
+    pub(super) labels: FlowLabels,
     /// The folder against which the server resolves a relative path in a call.
     pub(super) base_folder: PathBuf,
 }
@@ -47,7 +47,7 @@ impl ServerPlan {
             name: server.name.clone(),
             paths: PathRules {
                 grants: [server.grants.clone(), arguments.grants].concat(),
-                fences: protected.clone(),
+                protected_paths: protected.clone(),
             },
             hosts: host_rules(server),
             auto_approve: server.auto_approve.clone(),
@@ -61,7 +61,7 @@ impl ServerPlan {
             policy,
             profile,
             is_chained: server.is_chained(),
-            labels: Labels::default(),
+            labels: FlowLabels::default(),
             base_folder,
         }
     }
@@ -82,12 +82,12 @@ fn host_rules(server: &Server) -> HostRules {
     HostRules {
         allowed,
         endpoints,
-        section: section_of(&server.name),
+        section: server_section(&server.name),
     }
 }
 
 fn is_named_in_url(host: &HostPattern, args: &[String]) -> bool {
-    let Some(name) = host.only_name() else {
+    let Some(name) = host.single_name() else {
         return false;
     };
     args.iter()
@@ -103,7 +103,7 @@ pub struct ArgumentPaths {
 }
 
 impl ArgumentPaths {
-    pub fn of(server: &Server, config: &Config, places: &Places) -> Self {
+    pub fn of(server: &Server, config: &Config, places: &UserDirs) -> Self {
         let mut found = Self::default();
         let profile = server.profile();
 
@@ -136,7 +136,7 @@ impl ArgumentPaths {
         found
     }
 
-    fn add_argument(&mut self, arg: &str, write: bool, cwd: &Path, places: &Places) {
+    fn add_argument(&mut self, arg: &str, write: bool, cwd: &Path, places: &UserDirs) {
         let text = match arg.split_once('=') {
             Some((_option, value)) if arg.starts_with('-') => value,
             _ => arg,
@@ -148,7 +148,7 @@ impl ArgumentPaths {
         let spelt = places.absolute(text, cwd);
         let looks_like_path = text.contains('/') || text.starts_with('.');
         if looks_like_path {
-            self.anchors.push(paths::tidy(&spelt));
+            self.anchors.push(paths::normalize(&spelt));
         } else if spelt.is_symlink() {
             // A bare word such as `stdio` must not become a grant because a link takes that name.
             return;

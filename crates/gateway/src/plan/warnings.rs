@@ -3,10 +3,10 @@
 
 use std::path::Path;
 
-use ravenclaws_config::{Config, Places, Server};
+use ravenclaws_config::{Config, Server, UserDirs};
 use ravenclaws_policy::hosts::{Destination, HostPattern};
-use ravenclaws_policy::paths::{Access, Refusal};
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::paths::{Access, PathRefusal};
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::rules::Rule;
 use ravenclaws_policy::{GET_PROMPTS, READ_RESOURCES};
 use ravenclaws_protocol::Effect;
@@ -22,9 +22,8 @@ const OTHER_TOOL_NAMES: [&str; 5] = ["search", "read", "run", READ_RESOURCES, GE
 
 impl Planner {
     /// A warning for each name under `tools` in an `agent.yaml` that is not a tool.
-    // RENAME: unknown_tool_warnings
-    pub fn unknown_tools(&self) -> Vec<String> {
-        let Some(about) = &self.config.about else {
+    pub fn unknown_tool_warnings(&self) -> Vec<String> {
+        let Some(about) = &self.config.agent_info else {
             return Vec::new();
         };
 
@@ -43,8 +42,8 @@ impl Planner {
     pub fn warnings(&self) -> Vec<String> {
         let config = &self.config;
         let mut warnings = config.warnings.clone();
-        warnings.extend(self.unknown_tools());
-        warnings.extend(config.left_out());
+        warnings.extend(self.unknown_tool_warnings());
+        warnings.extend(config.unavailable_server_notices());
 
         check_grants(self, &mut warnings);
         check_commands(config, &mut warnings);
@@ -68,7 +67,7 @@ fn check_grants(planner: &Planner, warnings: &mut Vec<String>) {
                 "{path} is granted, which takes in all of your home folder"
             ));
         }
-        if let Err(Refusal::Denied(_) | Refusal::Sealed) =
+        if let Err(PathRefusal::Denied(_) | PathRefusal::Sealed) =
             planner.policy.paths.check(&grant.path, Access::List)
         {
             warnings.push(format!(
@@ -81,7 +80,7 @@ fn check_grants(planner: &Planner, warnings: &mut Vec<String>) {
 fn check_commands(config: &Config, warnings: &mut Vec<String>) {
     let commands = &config.commands;
     for rule in &commands.allowed {
-        if let Some(denial) = commands.denied.iter().find(|denial| denial.swallows(rule)) {
+        if let Some(denial) = commands.denied.iter().find(|denial| denial.shadows(rule)) {
             warnings.push(format!(
                 "the allowed command \"{}\" never applies: \"{}\" is denied",
                 rule.text, denial.text
@@ -91,7 +90,7 @@ fn check_commands(config: &Config, warnings: &mut Vec<String>) {
 }
 
 fn check_wide_settings(config: &Config, warnings: &mut Vec<String>) {
-    if config.hosts.iter().any(HostPattern::is_everything) {
+    if config.hosts.iter().any(HostPattern::is_any_public_host) {
         warnings.push(
             "allowed_domains has \"*\", so whatever can be read can be sent to any public host"
                 .into(),
@@ -123,7 +122,9 @@ fn check_rules(config: &Config, warnings: &mut Vec<String>) {
 }
 
 fn always_beats(winner: &Rule, loser: &Rule) -> bool {
-    winner.effect > loser.effect && !winner.is_conditional() && wildcard(&winner.tool, &loser.tool)
+    winner.effect > loser.effect
+        && !winner.is_conditional()
+        && wildcard_matches(&winner.tool, &loser.tool)
 }
 
 /// Checks the tool patterns of hooks and of data-flow labels.
@@ -170,10 +171,10 @@ fn could_name_a_tool(config: &Config, pattern: &str) -> bool {
     builtin_names
         .iter()
         .chain(&OTHER_TOOL_NAMES)
-        .any(|name| wildcard(pattern, name))
+        .any(|name| wildcard_matches(pattern, name))
 }
 
-fn check_server(server: &Server, places: &Places, warnings: &mut Vec<String>) {
+fn check_server(server: &Server, places: &UserDirs, warnings: &mut Vec<String>) {
     let name = &server.name;
     if let Some((_, profile)) = server.profile()
         && let Some(data_file) = &profile.data_file
@@ -202,5 +203,5 @@ fn check_server(server: &Server, places: &Places, warnings: &mut Vec<String>) {
 }
 
 fn is_unencrypted_on_network(url: &Url) -> bool {
-    url.scheme() == "http" && Destination::of(url).is_some_and(|to| !to.host.is_loopback())
+    url.scheme() == "http" && Destination::from_url(url).is_some_and(|to| !to.host.is_loopback())
 }

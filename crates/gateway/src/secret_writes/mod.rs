@@ -7,9 +7,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use pipelines::{WORD, pipelines};
 use ravenclaws_policy::Plan;
-use ravenclaws_policy::paths::{Access, PathRules, Refusal};
-use ravenclaws_policy::redact::{MARK, Redactor, redacted};
+use ravenclaws_policy::paths::{Access, PathRefusal, PathRules};
+use ravenclaws_policy::redact::{REDACTION_MARK, Redactor, redact_spans};
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Raw, wire};
@@ -18,7 +19,6 @@ use regex::Regex;
 
 use crate::plan::Planner;
 use crate::tools;
-use pipelines::{WORD, pipelines};
 
 /// Of the paths in one call. Each is looked up on the thread that serves every call.
 const MAX_PATHS: usize = 256;
@@ -107,10 +107,10 @@ fn without_structured_content(mut arguments: Raw) -> Raw {
     for key in CONTENT_KEYS.split('|') {
         let object = Object::or_empty(Some(&arguments));
         if object
-            .text(key)
+            .json(key)
             .is_some_and(|value| value.starts_with(['[', '{']))
         {
-            arguments = object.set(key, &quoted(MARK)).into();
+            arguments = object.set(key, &quoted(REDACTION_MARK)).into();
         }
     }
     arguments
@@ -131,11 +131,11 @@ impl<'a> SecretWrites<'a> {
     fn is_secret_file(&self, path: &Path) -> bool {
         let rules = PathRules {
             grants: Vec::new(),
-            fences: self.planner.policy.paths.fences.clone(),
+            protected_paths: self.planner.policy.paths.protected_paths.clone(),
         };
         matches!(
             rules.check(path, Access::Read),
-            Err(Refusal::Secret(_) | Refusal::Denied(_))
+            Err(PathRefusal::Secret(_) | PathRefusal::Denied(_))
         )
     }
 
@@ -144,11 +144,11 @@ impl<'a> SecretWrites<'a> {
             .iter()
             .find_map(|start| text.strip_prefix(start));
         let path = match in_home {
-            Some(rest) => self.planner.policy.paths.fences.home.join(rest),
+            Some(rest) => self.planner.policy.paths.protected_paths.home.join(rest),
             None => self.planner.config.workdir.join(text),
         };
-        self.is_secret_file(&paths::tidy(&path))
-            || paths::real(&path).is_ok_and(|real| self.is_secret_file(&real))
+        self.is_secret_file(&paths::normalize(&path))
+            || paths::real_path(&path).is_ok_and(|real| self.is_secret_file(&real))
     }
 
     fn command_writes(&self, command: &str) -> bool {
@@ -227,7 +227,7 @@ impl<'a> SecretWrites<'a> {
                 }
             }
         }
-        redacted(command, spans)
+        redact_spans(command, spans)
     }
 
     /// A snippet without its strings. Each call that it makes has its own record.
@@ -238,7 +238,7 @@ impl<'a> SecretWrites<'a> {
         let strings = STRING
             .find_iter(code)
             .map(|string| string.start() + 1..string.end() - 1);
-        redacted(code, strings.collect())
+        redact_spans(code, strings.collect())
     }
 
     /// The arguments as the log may have them. `None` if the log's own redaction is enough.
@@ -265,7 +265,7 @@ impl<'a> SecretWrites<'a> {
             }
             let screened =
                 self.redactor
-                    .text_between(before, text, truncate(after, EDIT_CONTEXT_BYTES));
+                    .redact_in_context(before, text, truncate(after, EDIT_CONTEXT_BYTES));
             (screened != text).then_some(screened)
         });
         (screened != arguments.as_str()).then(|| Raw::new(screened))
@@ -319,7 +319,9 @@ impl<'a> SecretWrites<'a> {
                     self.command_without_text(text, plan)
                 }
                 "code" if is_secret && snippet_writes(text) => Self::snippet_without_text(text),
-                key if is_secret && CONTENT_KEY.is_match(key) && !text.is_empty() => MARK.into(),
+                key if is_secret && CONTENT_KEY.is_match(key) && !text.is_empty() => {
+                    REDACTION_MARK.into()
+                }
                 _ => return None,
             };
             (screened != text).then_some(screened)

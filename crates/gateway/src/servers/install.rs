@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::supervisor::{Interrupt, first_line};
-use super::{Placement, Supervised};
-use crate::plan::{Installed, PackageStore, Tenant};
+use super::{Placement, SupervisedServer};
+use crate::plan::{InstalledPackage, JailOwner, PackageStore};
 use crate::upstream::{Ended, Next};
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
@@ -34,17 +34,17 @@ async fn in_background<T: Send + 'static>(
     done.map_err(|error| unusable_cache(error.into()))
 }
 
-fn is_fresh(installed: Option<&Installed>) -> bool {
+fn is_fresh(installed: Option<&InstalledPackage>) -> bool {
     installed.is_some_and(|installed| installed.is_fresh)
 }
 
 /// The installation from which a server is to run. It is made or updated first, if that is due.
 /// Returns `None` for a server that has no launcher.
 pub(super) async fn install(
-    server: &Supervised,
+    server: &SupervisedServer,
     placement: &Placement,
     interrupt: &Interrupt,
-) -> Result<Option<Installed>, Ended> {
+) -> Result<Option<InstalledPackage>, Ended> {
     let planner = &placement.launcher.planner;
     let Some(store) = planner.package_store(placement.id) else {
         return Ok(None);
@@ -56,7 +56,7 @@ pub(super) async fn install(
     drop(installed);
 
     planner
-        .prepare(Tenant::Installer(placement.id))
+        .prepare_private_folders(JailOwner::Installer(placement.id))
         .map_err(unusable_cache)?;
     let _lock = lock_for_install(&store, planner.config.limits.timeout(), interrupt).await?;
     // Another instance may have installed it while this one waited for the lock.
@@ -104,22 +104,22 @@ async fn lock_for_install(
 }
 
 async fn run_installer(
-    server: &Supervised,
+    server: &SupervisedServer,
     placement: &Placement,
     store: &PackageStore,
     interrupt: &Interrupt,
-) -> Result<Installed, Ended> {
+) -> Result<InstalledPackage, Ended> {
     let Placement { launcher, id } = placement;
     let folder = in_background(store, PackageStore::begin)
         .await?
         .map_err(unusable_cache)?;
-    let Some(launch) = launcher.planner.installer(*id, &folder) else {
+    let Some(launch) = launcher.planner.installer_launch(*id, &folder) else {
         return Err(failed(
             "its launcher's installer (npm, bun or uv) was not found; install it",
         ));
     };
 
-    let ticket = launcher.program(Tenant::Installer(*id), launch).await?;
+    let ticket = launcher.program(JailOwner::Installer(*id), launch).await?;
     if let Err(why) = server
         .upstream
         .install(&ticket, interrupt.clone().wait())

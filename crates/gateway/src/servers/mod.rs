@@ -15,14 +15,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 pub use links::Links;
 use ravenclaws_config::{ByServer, Server, ServerId};
-use ravenclaws_protocol::{List, lock};
-pub use status::{Report, Standing};
-pub use supervisor::{Placement, ServerHost, Supervised};
+use ravenclaws_protocol::{ListKind, lock};
+pub use status::{ConnectionState, ServerReport};
+pub use supervisor::{Placement, ServerHost, SupervisedServer};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::catalog::{Catalog, CatalogServer, ServerState};
 use crate::launch::Launcher;
-use crate::pins::{Review, Reviewer};
+use crate::pins::{PinReview, Reviewer};
 use crate::upstream::{Clients, Handshake, START_WAIT, ServerLists, Status};
 
 /// How long the handshake of `wrap` waits for its server's. Claude Code gives up after 3 s.
@@ -32,7 +32,7 @@ const WRAPPED_HANDSHAKE_WAIT: Duration = Duration::from_secs(2);
 pub struct Servers {
     launcher: Launcher,
     clients: Arc<Clients>,
-    servers: ByServer<Arc<Supervised>>,
+    servers: ByServer<Arc<SupervisedServer>>,
     cached: Mutex<Option<CachedCatalog>>,
 }
 
@@ -57,7 +57,7 @@ impl Servers {
     pub fn new(
         launcher: Launcher,
         clients: Arc<Clients>,
-        servers: ByServer<Arc<Supervised>>,
+        servers: ByServer<Arc<SupervisedServer>>,
     ) -> Self {
         Self {
             launcher,
@@ -67,16 +67,16 @@ impl Servers {
         }
     }
 
-    pub fn get(&self, id: ServerId) -> &Arc<Supervised> {
+    pub fn get(&self, id: ServerId) -> &Arc<SupervisedServer> {
         &self.servers[id]
     }
 
-    pub fn id_of(&self, server: &Arc<Supervised>) -> Option<ServerId> {
+    pub fn id_of(&self, server: &Arc<SupervisedServer>) -> Option<ServerId> {
         self.servers.find_id(|other| Arc::ptr_eq(other, server))
     }
 
     /// Each server, with its id and its entry in the config.
-    pub fn iter(&self) -> impl Iterator<Item = (ServerId, &Server, &Arc<Supervised>)> {
+    pub fn iter(&self) -> impl Iterator<Item = (ServerId, &Server, &Arc<SupervisedServer>)> {
         let entries = &self.launcher.planner.config.servers;
         self.servers
             .with_ids()
@@ -84,14 +84,14 @@ impl Servers {
     }
 
     /// The servers that start and end with this principal, as opposed to those that it shares.
-    pub fn owned(&self) -> impl Iterator<Item = &Arc<Supervised>> {
+    pub fn owned(&self) -> impl Iterator<Item = &Arc<SupervisedServer>> {
         let principal = &*self.launcher.planner.principal;
         self.servers
             .iter()
             .filter(move |server| server.principal() == principal)
     }
 
-    async fn review(&self, id: ServerId, lists: &Arc<ServerLists>) -> Arc<Review> {
+    async fn review(&self, id: ServerId, lists: &Arc<ServerLists>) -> Arc<PinReview> {
         self.servers[id]
             .pins
             .review(lists, reviewer(&self.launcher, id))
@@ -143,7 +143,7 @@ impl Servers {
     /// The catalog, once the servers that matter have started and this list of theirs is up to date.
     pub async fn fresh_catalog(
         &self,
-        list: List,
+        list: ListKind,
         matters: impl Fn(&Server) -> bool,
     ) -> Arc<Catalog> {
         self.wait_for(&matters).await;
@@ -220,10 +220,10 @@ impl Servers {
     }
 
     /// One report for each server of the config.
-    pub async fn reports(&self) -> Vec<Report> {
+    pub async fn reports(&self) -> Vec<ServerReport> {
         let catalog = self.catalog().await;
         self.iter()
-            .map(|(id, entry, server)| Report::of(id, entry, server, &catalog))
+            .map(|(id, entry, server)| ServerReport::of(id, entry, server, &catalog))
             .collect()
     }
 

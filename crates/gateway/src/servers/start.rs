@@ -1,16 +1,16 @@
 //! One start of a server: its package is installed and checked, the start is decided and recorded,
 //! and the server runs until it ends.
 
-use ravenclaws_config::Remote;
+use ravenclaws_config::RemoteEndpoint;
 use ravenclaws_policy::LaunchKind;
 use ravenclaws_protocol::Check;
 use serde_json::json;
 
 use super::install::install;
 use super::supervisor::{Interrupt, first_line};
-use super::{Placement, Supervised, reviewer};
+use super::{Placement, SupervisedServer, reviewer};
 use crate::launch::LaunchError;
-use crate::plan::Tenant;
+use crate::plan::JailOwner;
 use crate::upstream::{Answerer, Ended, Next};
 
 impl From<LaunchError> for Ended {
@@ -26,7 +26,7 @@ impl From<LaunchError> for Ended {
 
 /// Starts a server, and returns why it has ended or could not start.
 pub(super) async fn run(
-    server: &Supervised,
+    server: &SupervisedServer,
     placement: &Placement,
     answerer: Answerer,
     interrupt: &Interrupt,
@@ -39,9 +39,9 @@ pub(super) async fn run(
 }
 
 async fn connect(
-    server: &Supervised,
+    server: &SupervisedServer,
     placement: &Placement,
-    remote: &Remote,
+    remote: &RemoteEndpoint,
     answerer: Answerer,
     interrupt: &Interrupt,
 ) -> Ended {
@@ -64,7 +64,7 @@ async fn connect(
 }
 
 async fn spawn(
-    server: &Supervised,
+    server: &SupervisedServer,
     placement: &Placement,
     answerer: Answerer,
     interrupt: &Interrupt,
@@ -78,11 +78,11 @@ async fn spawn(
     };
     let installed_folder = installed.as_ref().map(|installed| installed.folder.clone());
 
-    let mut launch = planner.launch(*id, installed_folder.as_deref());
+    let mut launch = planner.server_launch(*id, installed_folder.as_deref());
     if launch.spec.is_ok()
         && let Some(package) = installed_folder
             .clone()
-            .or_else(|| planner.found_package(*id))
+            .or_else(|| planner.preinstalled_package(*id))
         && let Err(held) = server
             .pins
             .check_package(package, &reviewer(launcher, *id))
@@ -90,7 +90,7 @@ async fn spawn(
     {
         launch.spec = Err(held);
     }
-    let ticket = match launcher.program(Tenant::Server(*id), launch).await {
+    let ticket = match launcher.program(JailOwner::Server(*id), launch).await {
         Ok(ticket) => ticket,
         Err(error) => return error.into(),
     };

@@ -4,7 +4,7 @@ use ravenclaws_config::{Server, ServerId};
 use ravenclaws_protocol::text::truncate;
 use serde::{Deserialize, Serialize};
 
-use super::Supervised;
+use super::SupervisedServer;
 use crate::catalog::{self, Catalog};
 use crate::upstream::Status;
 
@@ -12,8 +12,7 @@ const MAX_INSTRUCTION_BYTES: usize = 32 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME: ConnectionState
-pub enum Standing {
+pub enum ConnectionState {
     Connected,
     Disconnected,
     Disabled,
@@ -21,10 +20,9 @@ pub enum Standing {
 
 /// One server, as `mcp status` and `/ready` show it.
 #[derive(Serialize, Deserialize)]
-// RENAME: ServerReport
-pub struct Report {
+pub struct ServerReport {
     pub name: String,
-    pub state: Standing,
+    pub state: ConnectionState,
     /// How many of its tools are exposed.
     pub tools: usize,
     pub error: Option<String>,
@@ -38,18 +36,23 @@ pub struct Report {
     pub is_starting: bool,
 }
 
-impl Report {
-    pub(super) fn of(id: ServerId, entry: &Server, server: &Supervised, catalog: &Catalog) -> Self {
+impl ServerReport {
+    pub(super) fn of(
+        id: ServerId,
+        entry: &Server,
+        server: &SupervisedServer,
+        catalog: &Catalog,
+    ) -> Self {
         let mut is_starting = false;
         let (state, error) = match server.upstream.status() {
-            _ if entry.disabled.is_some() => (Standing::Disabled, entry.disabled.clone()),
-            Status::Connected(_) => (Standing::Connected, None),
-            Status::Down(why) => (Standing::Disconnected, Some(why)),
+            _ if entry.disabled.is_some() => (ConnectionState::Disabled, entry.disabled.clone()),
+            Status::Connected(_) => (ConnectionState::Connected, None),
+            Status::Down(why) => (ConnectionState::Disconnected, Some(why)),
             Status::Starting => {
                 let fault = server.last_fault();
                 is_starting = fault.is_none();
                 (
-                    Standing::Disconnected,
+                    ConnectionState::Disconnected,
                     fault.or(Some("it is still starting".into())),
                 )
             }
@@ -71,16 +74,15 @@ impl Report {
     }
 
     /// Whether it should be connected, and is not.
-    // RENAME: is_disconnected
-    pub fn is_wanting(&self) -> bool {
-        self.state == Standing::Disconnected
+    pub fn is_disconnected(&self) -> bool {
+        self.state == ConnectionState::Disconnected
     }
 
     pub fn label(&self) -> &'static str {
         match self.state {
-            Standing::Connected => "Connected",
-            Standing::Disconnected => "Disconnected",
-            Standing::Disabled => "Disabled",
+            ConnectionState::Connected => "Connected",
+            ConnectionState::Disconnected => "Disconnected",
+            ConnectionState::Disabled => "Disabled",
         }
     }
 }

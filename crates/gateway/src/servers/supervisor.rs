@@ -28,10 +28,10 @@ const FOLDERS_LOST: &str = "one of its private folders was deleted";
 /// asks each time for the one in force.
 pub trait ServerHost: Send + Sync {
     /// The server's place under the policy in force. Returns `None` once it has been replaced.
-    fn placement(&self, server: &Arc<Supervised>) -> Option<Placement>;
+    fn placement(&self, server: &Arc<SupervisedServer>) -> Option<Placement>;
 
     /// Takes the server's questions to its client through the pipeline.
-    fn answerer(self: Arc<Self>, server: &Arc<Supervised>) -> Answerer;
+    fn answerer(self: Arc<Self>, server: &Arc<SupervisedServer>) -> Answerer;
 }
 
 /// A server's id under one policy, and the launcher of that policy.
@@ -90,8 +90,7 @@ impl Folders {
 }
 
 /// One server, across its starts.
-// RENAME: SupervisedServer
-pub struct Supervised {
+pub struct SupervisedServer {
     pub upstream: Upstream,
     pub pins: Arc<ServerPins>,
     /// Stands for its command and its jail. A policy with another fingerprint needs a new server.
@@ -109,7 +108,7 @@ pub(super) fn first_line(text: &str) -> &str {
     text.lines().next().unwrap_or_default()
 }
 
-impl Supervised {
+impl SupervisedServer {
     /// Nothing runs until [`Self::supervise`] does. `disabled` says why it must never run.
     pub fn new(
         upstream: Upstream,

@@ -43,7 +43,7 @@ fn play() -> Result<(), String> {
         .and(setrlimit(Resource::RLIMIT_CORE, 0, 0))
         .map_err(io::Error::from);
     confined
-        .and_then(|()| ravenclaws_jail::compute_only())
+        .and_then(|()| ravenclaws_jail::restrict_to_computation())
         .map_err(|error| format!("it could not be confined: {error}"))?;
 
     let runtime = Runtime::new().map_err(|error| error.to_string())?;

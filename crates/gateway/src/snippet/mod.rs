@@ -9,10 +9,10 @@ pub use engine::{SNIPPET_WORD, run_engine};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use ravenclaws_audit::TicketRef;
-use ravenclaws_jail::Ending;
+use ravenclaws_jail::ProgramExit;
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Limits, Raw, Reply, Within, wire};
+use ravenclaws_protocol::{Limits, NestedCallContext, Raw, Reply, wire};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -54,15 +54,15 @@ impl Printed {
     }
 }
 
-fn why_it_ended(ending: &Ending, limits: &Limits) -> String {
+fn why_it_ended(ending: &ProgramExit, limits: &Limits) -> String {
     match ending {
-        Ending::Signal(libc::SIGXCPU) => {
+        ProgramExit::Signal(libc::SIGXCPU) => {
             format!(
                 "it computed for {} s ([limits] snippet_cpu_secs)",
                 limits.snippet_cpu_secs
             )
         }
-        Ending::Signal(libc::SIGABRT) => format!(
+        ProgramExit::Signal(libc::SIGABRT) => format!(
             "it needed more than {} MB ([limits] snippet_mb)",
             limits.snippet_mb
         ),
@@ -71,9 +71,9 @@ fn why_it_ended(ending: &Ending, limits: &Limits) -> String {
 }
 
 /// Ready once its time is up. The wait for a person's approval does not count.
-async fn deadline(within: &Within, limits: &Limits) {
+async fn deadline(within: &NestedCallContext, limits: &Limits) {
     let (began, limit) = (Instant::now(), Duration::from_secs(limits.snippet_secs));
-    while let Some(left) = (limit + within.held()).checked_sub(began.elapsed()) {
+    while let Some(left) = (limit + within.time_paused()).checked_sub(began.elapsed()) {
         tokio::time::sleep(left + Duration::from_millis(10)).await;
     }
 }
@@ -81,7 +81,7 @@ async fn deadline(within: &Within, limits: &Limits) {
 pub async fn run<F>(
     ticket: TicketRef<'_, Spec>,
     order: &Order,
-    within: &Within,
+    within: &NestedCallContext,
     call: impl Fn(String, Result<Raw, String>) -> F,
 ) -> Reply
 where
@@ -120,7 +120,7 @@ where
                 line = lines.next(), if running.len() as u64 <= limits.snippet_calls => line,
             };
             let said = match line {
-                Some(Line::Whole(line)) => wire::strict_object(&line, limits.message_depth)?,
+                Some(Line::Whole(line)) => wire::parse_strict_object(&line, limits.message_depth)?,
                 Some(Line::TooLong) => return Err(limits.too_large("a value of it")),
                 None => return Err(why_it_ended(&jail.wait().await, limits)),
             };
@@ -133,8 +133,9 @@ where
                 (Some("done"), _) => return Ok(Ok(text)),
                 (Some("threw"), _) => return Ok(Err(text)),
                 (Some("call"), Some(id)) if (running.len() as u64) < limits.snippet_calls => {
-                    let arguments = wire::strict_object(text.as_bytes(), limits.message_depth)
-                        .map(|it| it.raw());
+                    let arguments =
+                        wire::parse_strict_object(text.as_bytes(), limits.message_depth)
+                            .map(|it| it.raw());
                     let reply = call(said.string("tool").unwrap_or_default().into(), arguments);
                     running.push(async move { answer_line(id, &reply.await) });
                 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ravenclaws_audit::{Tap, Ticket};
-use ravenclaws_config::Remote;
-use ravenclaws_config::fleet::Telemetry;
+use ravenclaws_audit::{LogTap, Ticket};
+use ravenclaws_config::RemoteEndpoint;
+use ravenclaws_config::fleet::TelemetryConfig;
 use ravenclaws_net::NetError;
 use ravenclaws_protocol::text::say;
 use tokio::sync::Mutex;
@@ -27,18 +27,18 @@ struct Sender {
 }
 
 pub struct Exporter {
-    pub tap: Tap,
-    collector: Remote,
+    pub tap: LogTap,
+    collector: RemoteEndpoint,
     sender: Mutex<Sender>,
 }
 
 impl Exporter {
     pub fn new(
-        Telemetry {
+        TelemetryConfig {
             collector,
             service_name,
             sends_records,
-        }: &Telemetry,
+        }: &TelemetryConfig,
         instance: &str,
     ) -> Self {
         let sender = Sender {
@@ -47,7 +47,7 @@ impl Exporter {
             client: None,
         };
         Self {
-            tap: Tap::default(),
+            tap: LogTap::default(),
             collector: collector.clone(),
             sender: Mutex::new(sender),
         }

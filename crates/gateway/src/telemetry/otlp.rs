@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
-use ravenclaws_audit::read::Record;
-use ravenclaws_protocol::{Trace, VERSION};
+use ravenclaws_audit::read::LogLine;
+use ravenclaws_protocol::{TraceContext, VERSION};
 use serde_json::{Value, json};
 
 /// Calls that wait for their result. Past this, the oldest gets no span.
@@ -27,7 +27,7 @@ fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Vec<Val
         .collect()
 }
 
-fn nanoseconds(record: &Record) -> String {
+fn nanoseconds(record: &LogLine) -> String {
     let time = humantime::parse_rfc3339(&record.text("time"))
         .unwrap_or_else(|_| std::time::SystemTime::now());
     time.duration_since(UNIX_EPOCH)
@@ -37,10 +37,10 @@ fn nanoseconds(record: &Record) -> String {
 }
 
 fn span_of(
-    call: &Record,
-    Trace {
+    call: &LogLine,
+    TraceContext {
         id, span, parent, ..
-    }: &Trace,
+    }: &TraceContext,
 ) -> Value {
     let (method, decision) = (call.get::<String>("method"), call.value("decision"));
     let name = method
@@ -90,7 +90,7 @@ impl Encoder {
     }
 
     /// The span that this record ends, if it ends one.
-    fn span(&mut self, record: &Record, trace: Option<&Trace>) -> Option<Value> {
+    fn span(&mut self, record: &LogLine, trace: Option<&TraceContext>) -> Option<Value> {
         if record.kind == "result" {
             let (mut span, outcome) = (
                 self.open.remove(&record.subject()?)?,
@@ -116,8 +116,11 @@ impl Encoder {
     /// The bodies for these lines, each with its path.
     pub fn encode(&mut self, lines: &[u8]) -> Vec<(&'static str, String)> {
         let (mut spans, mut logs) = (Vec::new(), Vec::new());
-        for record in lines.split(|byte| *byte == b'\n').filter_map(Record::parse) {
-            let trace = record.get::<Trace>("trace");
+        for record in lines
+            .split(|byte| *byte == b'\n')
+            .filter_map(LogLine::parse)
+        {
+            let trace = record.get::<TraceContext>("trace");
             spans.extend(self.span(&record, trace.as_ref()));
             let severity = if record.effect().is_some_and(|effect| effect == "deny") {
                 WARN

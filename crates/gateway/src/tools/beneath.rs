@@ -9,7 +9,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{Mode, mkdirat};
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 
 pub fn open(folder: impl AsFd, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
     let creates = flags.contains(OFlag::O_CREAT) || flags.contains(OFlag::O_TMPFILE);
@@ -32,7 +32,7 @@ pub fn open_file(
 ) -> io::Result<File> {
     let handle = File::from(open(folder, path, OFlag::O_PATH)?);
     match handle.metadata()?.file_type() {
-        kind if kind.is_file() => options.open(by_descriptor(&handle)),
+        kind if kind.is_file() => options.open(descriptor_path(&handle)),
         kind if kind.is_dir() => Err(io::Error::other("it is a folder; use list_directory")),
         _ => Err(io::Error::other(
             "it is not a regular file, but a FIFO, a socket or a device",

@@ -9,7 +9,7 @@ use ignore::overrides::OverrideBuilder;
 use ravenclaws_policy::paths::{Access, PathRules};
 use ravenclaws_protocol::Limits;
 use ravenclaws_protocol::text::truncate;
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 use regex::bytes::Regex;
 
 use super::beneath::{open_folder, open_to_read};
@@ -30,7 +30,7 @@ fn one_line(name: impl AsRef<Path>) -> String {
 pub fn list(path: &Path, rules: &PathRules, limits: &Limits) -> io::Result<String> {
     let folder = open_folder(path)?;
     let mut lines = Vec::new();
-    for entry in std::fs::read_dir(by_descriptor(&folder))?.take(MAX_ENTRIES) {
+    for entry in std::fs::read_dir(descriptor_path(&folder))?.take(MAX_ENTRIES) {
         let entry = entry?;
         let (name, Ok(about)) = (one_line(entry.file_name()), entry.metadata()) else {
             continue;
@@ -38,7 +38,7 @@ pub fn list(path: &Path, rules: &PathRules, limits: &Limits) -> io::Result<Strin
         let is_allowed = rules
             .check(
                 &path.join(entry.file_name()),
-                Access::of(false, about.is_dir()),
+                Access::new(false, about.is_dir()),
             )
             .is_ok();
         lines.push(match std::fs::read_link(entry.path()) {

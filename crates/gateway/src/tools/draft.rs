@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, renameat};
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
-use ravenclaws_policy::paths::{draft_name, is_draft_name};
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_policy::paths::{is_temp_file_name, temp_file_name};
+use ravenclaws_sys::files::descriptor_path;
 
 use super::beneath::{open, open_file};
 
@@ -35,7 +35,7 @@ impl<'a> Draft<'a> {
                 name: None,
             },
             Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-                let name = PathBuf::from(draft_name()?);
+                let name = PathBuf::from(temp_file_name()?);
                 let file = open(
                     folder,
                     &name,
@@ -61,7 +61,7 @@ impl<'a> Draft<'a> {
                 Err(Errno::EEXIST) => {}
                 linked => return Ok(linked?),
             }
-            let name = PathBuf::from(draft_name()?);
+            let name = PathBuf::from(temp_file_name()?);
             self.link(&name)?;
             self.name = Some(name);
         }
@@ -75,7 +75,7 @@ impl<'a> Draft<'a> {
     fn link(&self, name: &Path) -> nix::Result<()> {
         linkat(
             AT_FDCWD,
-            &by_descriptor(&self.file),
+            &descriptor_path(&self.file),
             self.folder,
             name,
             AtFlags::AT_SYMLINK_FOLLOW,
@@ -93,12 +93,12 @@ impl Drop for Draft<'_> {
 
 /// A failure here must not stop the write, and the next one tries again.
 pub fn remove_abandoned(folder: &OwnedFd) {
-    let Ok(entries) = std::fs::read_dir(by_descriptor(folder)) else {
+    let Ok(entries) = std::fs::read_dir(descriptor_path(folder)) else {
         return;
     };
     for entry in entries.take(MAX_ENTRIES).flatten() {
         let name = PathBuf::from(entry.file_name());
-        if name.to_str().is_some_and(is_draft_name)
+        if name.to_str().is_some_and(is_temp_file_name)
             && let Ok(file) = open_file(folder, &name, File::options().read(true))
             && file.try_lock_shared().is_ok()
         {

@@ -26,7 +26,7 @@ pub use definitions::Builtin;
 pub use jobs::Jobs;
 pub use operands::Operands;
 use ravenclaws_audit::TicketRef;
-use ravenclaws_config::Engine;
+use ravenclaws_config::SearchEngine;
 use ravenclaws_policy::paths::PathRules;
 use ravenclaws_protocol::{Limits, Peer, Principal, Reply};
 use ravenclaws_store::SeenFiles;
@@ -111,7 +111,7 @@ pub enum Task {
     },
     Search {
         url: Url,
-        engine: Engine,
+        engine: SearchEngine,
         max_results: Option<usize>,
         network: Network,
     },

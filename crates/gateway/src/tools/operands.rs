@@ -71,7 +71,7 @@ impl Before {
     pub fn end(self, seen: &SeenFiles, reply: &Reply) {
         // `ls` and `wc` name a file too, so a change counts as seen only if the reply holds the whole file.
         if !self.changed.is_empty() {
-            let printed = ravenclaws_protocol::wire::text_of(reply);
+            let printed = ravenclaws_protocol::wire::reply_text(reply);
             for (path, version) in self.changed {
                 let content = content_of(&path, MAX_PRINTED_MB);
                 if content.is_ok_and(|content| {

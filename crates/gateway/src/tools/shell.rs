@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use ravenclaws_audit::{Recorder, TicketRef};
 use ravenclaws_jail as jail;
-use ravenclaws_jail::{Ending, Weight};
-use ravenclaws_policy::SECURITY;
+use ravenclaws_jail::{ProgramExit, ViolationSeverity};
+use ravenclaws_policy::SECURITY_SECTION;
 use ravenclaws_protocol::{Decision, Limits, Peer, Reply, lock};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -30,7 +30,7 @@ pub struct Output {
 #[derive(Clone, PartialEq)]
 pub enum State {
     Running,
-    Ended(Ending),
+    Ended(ProgramExit),
     /// Why we ended it.
     Stopped(String),
 }
@@ -99,7 +99,7 @@ pub async fn run(
         };
         loop {
             tokio::time::sleep(PROGRESS_EVERY).await;
-            peer.progress(
+            peer.notify_progress(
                 &json!({"progress": began.elapsed().as_secs_f64(), "message": output.last_line()})
                     .into(),
             );
@@ -129,9 +129,9 @@ impl Output {
     /// The result so far. `job` is the id of a background command.
     pub fn take(&self, state: &State, job: Option<u64>) -> Result<Reply, Decision> {
         let exit_code = match state {
-            State::Ended(Ending::Failed(why)) => return Err(jail::unavailable(why)),
-            State::Ended(Ending::Code(code)) => Some(*code),
-            State::Ended(Ending::Signal(signal)) => Some(128 + signal),
+            State::Ended(ProgramExit::Failed(why)) => return Err(jail::unavailable(why)),
+            State::Ended(ProgramExit::Code(code)) => Some(*code),
+            State::Ended(ProgramExit::Signal(signal)) => Some(128 + signal),
             State::Running | State::Stopped(_) => None,
         };
         let [stdout, stderr] = std::mem::replace(
@@ -147,11 +147,11 @@ impl Output {
             .iter()
             .any(|text| text.contains("ermission denied"))
         {
-            true => Weight::Incidental,
-            false if failed => Weight::Routine,
-            false => Weight::Notable,
+            true => ViolationSeverity::Incidental,
+            false if failed => ViolationSeverity::Routine,
+            false => ViolationSeverity::Notable,
         };
-        let mut notes = self.stops.report(&self.recorder, SECURITY, least);
+        let mut notes = self.stops.report(&self.recorder, SECURITY_SECTION, least);
         notes.extend(match (state, job, exit_code) {
             (State::Stopped(why), ..) => Some(why.clone()),
             (State::Running, Some(id), _) => {

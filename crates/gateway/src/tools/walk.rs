@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use ravenclaws_policy::paths::{Access, PathRules};
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 
 use super::beneath::{open_folder, open_to_read};
 
@@ -44,7 +44,7 @@ pub fn files<'a>(root: &Path, rules: &'a PathRules) -> impl Iterator<Item = Path
     std::iter::from_fn(move || {
         loop {
             let (path, is_folder, ignores) = ahead.pop()?;
-            if rules.check(&path, Access::of(false, is_folder)).is_err()
+            if rules.check(&path, Access::new(false, is_folder)).is_err()
                 || rules.hides_process_file(&path)
             {
                 continue;
@@ -53,7 +53,7 @@ pub fn files<'a>(root: &Path, rules: &'a PathRules) -> impl Iterator<Item = Path
             }
             let ignores = with_own(ignores, &path, rules);
             let Ok(entries) =
-                open_folder(&path).and_then(|folder| std::fs::read_dir(by_descriptor(&folder)))
+                open_folder(&path).and_then(|folder| std::fs::read_dir(descriptor_path(&folder)))
             else {
                 return Some(path);
             };

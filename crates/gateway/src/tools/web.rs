@@ -6,7 +6,7 @@ use std::time::Duration;
 use encoding_rs::{Encoding, UTF_8};
 use mime::Mime;
 use ravenclaws_audit::Recorder;
-use ravenclaws_config::Engine;
+use ravenclaws_config::SearchEngine;
 use ravenclaws_net::NetError;
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_protocol::text::truncate;
@@ -76,7 +76,7 @@ async fn request(
     url: &Url,
     network: &Network,
 ) -> Result<reqwest::Response, NetError> {
-    let to = Destination::of(url).ok_or_else(|| NetError::Failed(NOT_FETCHABLE.into()))?;
+    let to = Destination::from_url(url).ok_or_else(|| NetError::Failed(NOT_FETCHABLE.into()))?;
     Ok(egress::admit(ticket, &to, network)
         .await?
         .http_client(url)?
@@ -182,7 +182,7 @@ pub async fn fetch(
 pub async fn search(
     ticket: &Recorder,
     url: Url,
-    engine: Engine,
+    engine: SearchEngine,
     max_results: Option<usize>,
     network: &Network,
     limits: &Limits,
@@ -192,11 +192,11 @@ pub async fn search(
         get(ticket, url, network, MARKUP_BYTES, limits).await,
         move |page| {
             let (results, advice) = match engine {
-                Engine::Searxng => (
+                SearchEngine::Searxng => (
                     searxng_results(&page.body),
                     "add json to search.formats in SearXNG's settings",
                 ),
-                Engine::Duckduckgo => (
+                SearchEngine::Duckduckgo => (
                     html::duckduckgo_results(&page.text(), &page.url),
                     "DuckDuckGo may be limiting requests; try later",
                 ),

@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ravenclaws_config::Opening;
-use ravenclaws_protocol::compat;
+use ravenclaws_config::HandshakeMethod;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Level, List, Principal, Raw, lock};
+use ravenclaws_protocol::{ListKind, LogLevel, Principal, Raw, compat, lock};
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 
@@ -31,7 +30,7 @@ const UPDATE_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Offer {
     /// The era of the client, if there is one to follow.
-    pub opening: Option<Opening>,
+    pub opening: Option<HandshakeMethod>,
     pub version: &'static str,
     pub capabilities: Object,
     pub identity: Raw,
@@ -73,7 +72,7 @@ pub struct Resource {
 struct Member {
     /// The way to a client of the older era outside any call.
     resident: Option<Attribution>,
-    level: Option<Level>,
+    level: Option<LogLevel>,
     /// By the URI that the client used.
     subscriptions: HashMap<String, Resource>,
     updates: VecDeque<Raw>,
@@ -153,7 +152,9 @@ impl Clients {
 
     /// The one client, if there is only one and it can be asked outside a call.
     pub(super) async fn sole(&self) -> Option<Attribution> {
-        if self.is_shared || self.offer.borrow().as_ref()?.opening != Some(Opening::Initialize) {
+        if self.is_shared
+            || self.offer.borrow().as_ref()?.opening != Some(HandshakeMethod::Initialize)
+        {
             return None;
         }
         let mut wishes = self.wishes.subscribe();
@@ -170,16 +171,16 @@ impl Clients {
     }
 
     /// How often servers have said that this list changed.
-    pub fn announcements(&self, list: List) -> u64 {
+    pub fn announcements(&self, list: ListKind) -> u64 {
         self.announcements[list.family() as usize].load(Ordering::Relaxed)
     }
 
-    pub(super) fn announce(&self, list: List) {
+    pub(super) fn announce(&self, list: ListKind) {
         self.announcements[list.family() as usize].fetch_add(1, Ordering::Relaxed);
         self.changed();
     }
 
-    pub(super) fn least_level(&self) -> Option<Level> {
+    pub(super) fn least_level(&self) -> Option<LogLevel> {
         lock(&self.members)
             .values()
             .filter_map(|member| member.level)
@@ -280,7 +281,7 @@ impl Seat {
         self.change(|member| member.resident = Some(resident));
     }
 
-    pub fn set_level(&self, level: Level) {
+    pub fn set_level(&self, level: LogLevel) {
         self.change(|member| member.level = Some(level));
     }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{Call, Level, Method, Raw, Reply, lock, wire};
+use ravenclaws_protocol::{Call, LogLevel, Method, Raw, Reply, lock, wire};
 use serde_json::json;
 use tokio::sync::{oneshot, watch};
 
@@ -137,7 +137,7 @@ impl Drop for Cancellation<'_> {
             let given = Object::or_empty(peer.as_ref().and_then(|peer| peer.cancellation.get()));
             let params = ObjectWriter::new()
                 .with("requestId", &self.id.to_string())
-                .with_any("reason", given.text("reason"));
+                .with_optional("reason", given.json("reason"));
             self.connection
                 .tell_now("notifications/cancelled", &params.finish());
         }
@@ -218,8 +218,8 @@ impl Connection {
         let (id_text, (reply, mut replied)) = (id.to_string(), oneshot::channel());
         let meta = self.meta(era, during.map(|(call, _)| call), &id_text);
         let params = params
-            .with_any("_meta", meta.as_deref())
-            .with_any("arguments", arguments.map(|_| ""))
+            .with_optional("_meta", meta.as_deref())
+            .with_optional("arguments", arguments.map(|_| ""))
             .finish();
         // The arguments go in before the closing brace.
         let [a, b, c, d, e, opening, _] =
@@ -231,8 +231,9 @@ impl Connection {
         }
         self.why_closed().map_or(Ok(()), Err)?;
         self.incoming.expect_progress(id, during);
-        let carries_questions = during
-            .is_some_and(|(call, _)| !(call.era() == Era::Modern) || call.method.has_rounds());
+        let carries_questions = during.is_some_and(|(call, _)| {
+            !(call.era() == Era::Modern) || call.method.may_require_input()
+        });
         lock(&self.waiting).insert(
             id,
             Waiting {
@@ -288,8 +289,8 @@ impl Connection {
         let mut meta = given.as_ref().map_or_else(ObjectWriter::new, |given| {
             given.without(&compat::CONNECTION_KEYS)
         });
-        meta = meta.with_any("progressToken", wants_progress.then_some(id));
-        meta = meta.with_any(compat::CHAINED_KEY, is_instance.then_some("true"));
+        meta = meta.with_optional("progressToken", wants_progress.then_some(id));
+        meta = meta.with_optional(compat::CHAINED_KEY, is_instance.then_some("true"));
         if let Some(offer) = self.offer.get().filter(|_| era == Era::Modern) {
             let declared = call.map_or(offer.capabilities.clone(), |_| {
                 Object::or_empty(peer.map(|peer| &peer.capabilities))
@@ -297,18 +298,18 @@ impl Connection {
             let is_modern = call.is_none_or(|call| call.era() == Era::Modern);
             // In the older era, a server logs without being asked to.
             let level =
-                peer.and_then(|peer| peer.log_level.or((!is_modern).then_some(Level::Info)));
+                peer.and_then(|peer| peer.log_level.or((!is_modern).then_some(LogLevel::Info)));
             let identity = given
                 .and_then(|given| given.get(compat::CLIENT_KEY))
                 .unwrap_or(offer.identity.clone());
             meta = meta
-                .with(compat::VERSION_KEY, &quoted(compat::MODERN))
+                .with(compat::VERSION_KEY, &quoted(compat::STATELESS_VERSION))
                 .with(compat::CLIENT_KEY, identity.as_str())
                 .with(
                     compat::CAPABILITIES_KEY,
                     self.modern_capabilities(declared, is_modern).as_str(),
                 )
-                .with_any(
+                .with_optional(
                     compat::LOG_LEVEL_KEY,
                     level.map(|level| json!(level).to_string()).as_deref(),
                 );
@@ -318,7 +319,7 @@ impl Connection {
 
     /// What the client declared, and what we do in its place: give roots, and see a task through.
     fn modern_capabilities(&self, mut declared: Object, is_modern: bool) -> Raw {
-        if self.terms.needs_roots && declared.text("roots").is_none() {
+        if self.terms.needs_roots && declared.json("roots").is_none() {
             declared = declared.set("roots", "{}").into();
         }
         if !is_modern && self.greeting().is_some_and(Handshake::has_tasks) {

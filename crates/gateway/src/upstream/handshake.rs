@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ravenclaws_config::Opening;
+use ravenclaws_config::HandshakeMethod;
 use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
@@ -87,16 +87,16 @@ impl Connection {
     /// offered the older era, as only HTTP allows.
     pub(super) async fn greet(
         self: &Arc<Self>,
-        opening: Opening,
+        opening: HandshakeMethod,
         prefers_older: bool,
     ) -> Result<Handshake, Lost> {
-        if opening == Opening::Initialize {
+        if opening == HandshakeMethod::Initialize {
             return self.initialize_first().await;
         }
         let is_modern = |(greeting, _): &(Handshake, bool)| {
             versions_in(&greeting.result, "supportedVersions")
                 .iter()
-                .any(|version| version == compat::MODERN)
+                .any(|version| version == compat::STATELESS_VERSION)
         };
         let mut probe = std::pin::pin!(async { self.discover().await.ok().filter(is_modern) });
         let (greeting, may_be_older) = match tokio::time::timeout(PROBE_WAIT, &mut probe).await {
@@ -135,7 +135,7 @@ impl Connection {
             )
         };
         let (mut reply, mut may_be_older) = (ask().await?, true);
-        if wire::code_of(&reply) == Some(wire::UNSUPPORTED_VERSION) {
+        if wire::error_code(&reply) == Some(wire::UNSUPPORTED_VERSION) {
             let supported = versions_in(
                 &Object::or_empty(Some(reply.body())).object_or_empty("data"),
                 "supported",
@@ -143,7 +143,10 @@ impl Connection {
             may_be_older = supported
                 .iter()
                 .any(|version| compat::HANDSHAKE_VERSIONS.contains(&version.as_str()));
-            if supported.iter().any(|version| version == compat::MODERN) {
+            if supported
+                .iter()
+                .any(|version| version == compat::STATELESS_VERSION)
+            {
                 reply = ask().await?;
             }
         }
@@ -163,7 +166,7 @@ impl Connection {
                 &offer
                     .capabilities
                     .without(&["roots"])
-                    .with_any("roots", roots)
+                    .with_optional("roots", roots)
                     .finish(),
             )
             .with("clientInfo", offer.identity.as_str());
@@ -175,7 +178,7 @@ impl Connection {
         let version = result
             .string("protocolVersion")
             .unwrap_or(offer.version.into());
-        if version == compat::MODERN {
+        if version == compat::STATELESS_VERSION {
             return Err("it answered initialize with a version that has no such request".into());
         }
         if let Link::Http(http) = &self.link {

@@ -11,8 +11,8 @@ use futures_util::future::BoxFuture;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
 use ravenclaws_audit::Recorder;
-use ravenclaws_config::Remote;
-use ravenclaws_protocol::compat::{Era, MODERN};
+use ravenclaws_config::RemoteEndpoint;
+use ravenclaws_protocol::compat::{Era, STATELESS_VERSION};
 use ravenclaws_protocol::text::{truncate, with_causes};
 use ravenclaws_protocol::wire::mirror::{self, EVENT_STREAM, JSON};
 use ravenclaws_protocol::wire::{Frame, Message};
@@ -66,7 +66,8 @@ impl<'a> Post<'a> {
             ("content-type", JSON),
             ("accept", "application/json, text/event-stream"),
         ];
-        let version = (self.era == Era::Modern).then_some((mirror::VERSION_HEADER, MODERN));
+        let version =
+            (self.era == Era::Modern).then_some((mirror::VERSION_HEADER, STATELESS_VERSION));
         let all = named
             .chain(fixed)
             .chain(version)
@@ -137,7 +138,7 @@ pub(super) fn refused(status: StatusCode, body: &[u8]) -> Lost {
 impl Http {
     pub fn new(
         client: reqwest::Client,
-        remote: &Remote,
+        remote: &RemoteEndpoint,
         terms: &ServerSettings,
         recorder: &Recorder,
     ) -> Arc<Self> {
@@ -195,7 +196,7 @@ impl Http {
             .fold(said, |said, token| {
                 match memchr::memmem::find(&said, token.as_bytes()) {
                     Some(_) => String::from_utf8_lossy(&said)
-                        .replace(&token, ravenclaws_policy::redact::MARK)
+                        .replace(&token, ravenclaws_policy::redact::REDACTION_MARK)
                         .into(),
                     None => said,
                 }

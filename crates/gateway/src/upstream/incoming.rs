@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_protocol::compat;
 use ravenclaws_protocol::wire::{Frame, Message, Object};
-use ravenclaws_protocol::{Call, List, Peer, Principal, Raw, lock};
+use ravenclaws_protocol::{Call, ListKind, Peer, Principal, Raw, compat, lock};
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -58,7 +57,7 @@ impl Incoming {
         else {
             return;
         };
-        if peer.wants_progress && Object::or_empty(Some(params)).text("task").is_some() {
+        if peer.wants_progress && Object::or_empty(Some(params)).json("task").is_some() {
             remember(&self.tasks_in_progress, (id, Arc::downgrade(peer)));
         }
     }
@@ -149,15 +148,15 @@ impl Connection {
             "notifications/cancelled" => {
                 return self
                     .questions
-                    .withdraw(params.text("requestId").unwrap_or_default());
+                    .withdraw(params.json("requestId").unwrap_or_default());
             }
             _ => match PASSED.into_iter().find(|known| *known == method) {
                 Some(known) => (known, self.pass(known, params, origin)),
-                None if List::ANNOUNCED
+                None if ListKind::ANNOUNCED
                     .iter()
                     .any(|list| list.notification() == method) =>
                 {
-                    let changed = List::ALL
+                    let changed = ListKind::ALL
                         .into_iter()
                         .filter(|list| list.notification() == method);
                     return changed.for_each(|list| self.shelves[list as usize].announce());
@@ -183,7 +182,7 @@ impl Connection {
                 .1
                 .upgrade()
         };
-        Some(of_call.or_else(of_task)?.progress(&params.raw()))
+        Some(of_call.or_else(of_task)?.notify_progress(&params.raw()))
     }
 
     fn pass(&self, method: &str, params: &Object, origin: Option<u64>) -> bool {
@@ -226,6 +225,6 @@ fn without_subscription(params: &Object) -> Object {
         .map(|rest| rest.finish());
     params
         .without(&["_meta"])
-        .with_any("_meta", rest.as_deref())
+        .with_optional("_meta", rest.as_deref())
         .into()
 }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_protocol::compat;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{List, Reply, lock, wire};
+use ravenclaws_protocol::{ListKind, Reply, compat, lock, wire};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -48,29 +47,29 @@ pub struct ServerLists {
 }
 
 impl ServerLists {
-    pub fn list(&self, list: List) -> Option<&Result<Listed, Reply>> {
+    pub fn list(&self, list: ListKind) -> Option<&Result<Listed, Reply>> {
         self.lists[list as usize].as_deref()
     }
 
-    pub fn items(&self, list: List) -> &[Item] {
+    pub fn items(&self, list: ListKind) -> &[Item] {
         self.list(list)
             .and_then(|listed| listed.as_ref().ok())
             .map_or(&[], |listed| &listed.items)
     }
 
     pub fn has_same_tools(&self, other: &Self) -> bool {
-        let tools = |of: &Self| of.lists[List::Tools as usize].as_ref().map(Arc::as_ptr);
+        let tools = |of: &Self| of.lists[ListKind::Tools as usize].as_ref().map(Arc::as_ptr);
         tools(self) == tools(other)
     }
 
-    pub fn has(&self, list: List) -> bool {
-        list == List::Tools || self.greeting.offers(list.family().key())
+    pub fn has(&self, list: ListKind) -> bool {
+        list == ListKind::Tools || self.greeting.offers(list.family().key())
     }
 
     /// The instances of this program that it is or draws on.
     pub fn instances(&self) -> Vec<String> {
         let meta = self
-            .list(List::Tools)
+            .list(ListKind::Tools)
             .and_then(|listed| listed.as_ref().ok()?.rest.object("_meta"));
         let behind = meta.and_then(|meta| {
             meta.get(compat::INSTANCES_KEY)?
@@ -112,7 +111,7 @@ impl ListCache {
 
 impl Connection {
     /// The inner error is the server's refusal.
-    async fn read_list(self: &Arc<Self>, list: List) -> Result<Result<Listed, Reply>, Lost> {
+    async fn read_list(self: &Arc<Self>, list: ListKind) -> Result<Result<Listed, Reply>, Lost> {
         let (limits, what) = (&self.terms.limits, list.key());
         let (mut items, mut cursors, mut bytes, mut rest) = (Vec::new(), HashSet::new(), 0, None);
         let mut params = ObjectWriter::new();
@@ -123,7 +122,7 @@ impl Connection {
             };
             // They are counted before any takes memory.
             let listed =
-                serde_json::from_str::<Vec<serde::de::IgnoredAny>>(page.text(what).unwrap_or("[]"));
+                serde_json::from_str::<Vec<serde::de::IgnoredAny>>(page.json(what).unwrap_or("[]"));
             let count = items.len()
                 + listed
                     .map_err(|_| format!("its `{what}` is not a list"))?
@@ -148,7 +147,7 @@ impl Connection {
             }
             let rest: &Object = rest
                 .get_or_insert_with(|| page.without(&[what, "nextCursor", "resultType"]).into());
-            match page.text("nextCursor") {
+            match page.json("nextCursor") {
                 None | Some("null" | "\"\"") => {
                     return Ok(Ok(Listed {
                         items,
@@ -177,7 +176,7 @@ impl Upstream {
     async fn read(
         &self,
         connection: &Arc<Connection>,
-        list: List,
+        list: ListKind,
     ) -> Result<Result<Listed, Reply>, Lost> {
         timeout(self.terms.limits.timeout(), connection.read_list(list))
             .await
@@ -191,10 +190,10 @@ impl Upstream {
         greeting: Arc<Handshake>,
         recorder: &Recorder,
     ) -> Result<ServerLists, Lost> {
-        connection.shelves[List::Tools as usize]
+        connection.shelves[ListKind::Tools as usize]
             .0
             .send_modify(|demand| demand.is_announced = false);
-        let tools = self.read(connection, List::Tools);
+        let tools = self.read(connection, ListKind::Tools);
         let none = |_| {
             Ok(Err(Reply::error(
                 wire::METHOD_NOT_FOUND,
@@ -207,9 +206,9 @@ impl Upstream {
             timeout(UNDECLARED_WAIT, tools).await.unwrap_or_else(none)
         }?;
         match &tools {
-            Ok(listed) => record(recorder, List::Tools, listed),
+            Ok(listed) => record(recorder, ListKind::Tools, listed),
             Err(refusal) if greeting.offers("tools") => {
-                drop(result_of(refusal.clone(), List::Tools.method())?)
+                drop(result_of(refusal.clone(), ListKind::Tools.method())?)
             }
             Err(_) => {}
         }
@@ -224,7 +223,7 @@ impl Upstream {
     pub(super) async fn keep_list(
         &self,
         connection: &Arc<Connection>,
-        list: List,
+        list: ListKind,
         recorder: &Recorder,
     ) -> Result<Infallible, Lost> {
         let shelf = &connection.shelves[list as usize].0;
@@ -268,7 +267,7 @@ impl Upstream {
     /// Keeps what was read, unless it is a failure and there is a good copy. Returns whether the items changed.
     fn shelve(
         &self,
-        list: List,
+        list: ListKind,
         read: Result<Result<Listed, Reply>, Lost>,
         recorder: &Recorder,
     ) -> Result<bool, Lost> {
@@ -314,7 +313,7 @@ impl Upstream {
     }
 
     /// Brings a list up to date for a client. Many servers that promise to announce changes do not, so each is asked.
-    pub async fn refresh(&self, list: List) {
+    pub async fn refresh(&self, list: ListKind) {
         let Some((connection, offering)) = lock(&self.connection).clone().zip(self.offering())
         else {
             return;
@@ -345,7 +344,7 @@ impl Upstream {
     }
 }
 
-fn record(recorder: &Recorder, list: List, listed: &Listed) {
+fn record(recorder: &Recorder, list: ListKind, listed: &Listed) {
     recorder.note(
         "listing",
         &json!({"list": list.key(), "count": listed.items.len(), "pages": listed.pages}),

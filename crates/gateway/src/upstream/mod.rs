@@ -30,13 +30,13 @@ pub use lists::{Item, ServerLists};
 use noise::Noise;
 pub use questions::Asked;
 use ravenclaws_audit::{Recorder, Ticket};
-use ravenclaws_config::Opening;
-use ravenclaws_jail::Weight;
+use ravenclaws_config::HandshakeMethod;
+use ravenclaws_jail::ViolationSeverity;
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_policy::section_of;
+use ravenclaws_policy::server_section;
 use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Limits, List, Method, Principal, Reply, lock, wire};
+use ravenclaws_protocol::{Limits, ListKind, Method, Principal, Reply, lock, wire};
 use serde_json::json;
 pub use tasks::{Task, poll_interval};
 use tokio::sync::oneshot;
@@ -64,7 +64,7 @@ pub struct ServerSettings {
     pub instance: String,
     /// Whether it is offered roots even where the client has none.
     pub needs_roots: bool,
-    pub opening: Option<Opening>,
+    pub opening: Option<HandshakeMethod>,
     /// Whose it is, unless all share it.
     pub principal: Option<Arc<Principal>>,
     pub account: Option<Arc<Account>>,
@@ -140,7 +140,7 @@ impl Upstream {
             noise: Arc::new(Noise::new(&terms.name, screen)),
             jail: Mutex::new("null".into()),
             stops: Violations::default(),
-            section: section_of(&terms.name),
+            section: server_section(&terms.name),
             fails_probes: AtomicBool::new(false),
             terms: Arc::new(terms),
         }
@@ -201,7 +201,7 @@ impl Upstream {
         let connection = lock(&self.connection).clone();
         connection
             .iter()
-            .for_each(|connection| connection.shelves[List::Tools as usize].served());
+            .for_each(|connection| connection.shelves[ListKind::Tools as usize].served());
         let outcome = match connection {
             None => Err("it is not running".into()),
             Some(connection) => timeout(self.terms.limits.timeout(), work(connection))
@@ -220,9 +220,9 @@ impl Upstream {
             }
         });
         let least = if reply.succeeded() {
-            Weight::Unnoticed
+            ViolationSeverity::Unnoticed
         } else {
-            Weight::Routine
+            ViolationSeverity::Routine
         };
         let notes = self.stops.report(ticket, &self.section, least);
         if notes.is_empty() {
@@ -235,7 +235,7 @@ impl Upstream {
     async fn greet(
         &self,
         connection: &Arc<Connection>,
-        opening: Opening,
+        opening: HandshakeMethod,
         prefers_older: bool,
     ) -> Result<Handshake, Lost> {
         let _ = connection.offer.set(self.terms.audience.offer().await);
@@ -278,11 +278,12 @@ impl Upstream {
                 .first_offering(connection, greeting.clone(), ticket)
                 .await?;
             // What was stopped while it started belongs to no call.
-            self.stops.report(ticket, &self.section, Weight::Unnoticed);
+            self.stops
+                .report(ticket, &self.section, ViolationSeverity::Unnoticed);
             self.publish(offering)?;
             *lock(&self.connection) = Some(connection.clone());
             tokio::select! {
-                Err(lost) = try_join_all(List::ALL.map(|list| self.keep_list(connection, list, ticket))) => Err(lost),
+                Err(lost) = try_join_all(ListKind::ALL.map(|list| self.keep_list(connection, list, ticket))) => Err(lost),
                 never = connection.follow_wishes() => Ok(never),
             }
         };
@@ -306,7 +307,7 @@ fn with_notes(reply: Reply, notes: &[String]) -> Reply {
         return reply;
     };
     let blocks = body
-        .text("content")
+        .json("content")
         .and_then(|list| list.strip_prefix('[')?.strip_suffix(']'))
         .map(str::trim);
     let body = match (&reply, blocks) {

@@ -30,7 +30,7 @@ impl Noise {
 
     pub fn hear(&self, line: &[u8]) {
         let line = String::from_utf8_lossy(&line[..line.len().min(8 * SHOWN_BYTES)]);
-        let line = truncate(&self.screen.text(&line), SHOWN_BYTES).to_owned();
+        let line = truncate(&self.screen.redact_text(&line), SHOWN_BYTES).to_owned();
         let (last, passed) = &mut *lock(&self.heard);
         if *passed < PASSED_BYTES {
             *passed += line.len() + self.server.len() + 16;
@@ -50,7 +50,7 @@ impl Noise {
 
     /// A server may quote its credentials in an error.
     pub fn screened(&self, text: &str) -> String {
-        self.screen.text(text).into_owned()
+        self.screen.redact_text(text).into_owned()
     }
 
     /// The last lines since the process started.

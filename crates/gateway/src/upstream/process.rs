@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ravenclaws_audit::{Recorder, Ticket};
-use ravenclaws_config::Opening;
-use ravenclaws_jail::{Ending, Weight};
+use ravenclaws_config::HandshakeMethod;
+use ravenclaws_jail::{ProgramExit, ViolationSeverity};
 use ravenclaws_protocol::lock;
 use ravenclaws_protocol::wire::Frame;
 use serde_json::json;
@@ -31,7 +31,9 @@ const PROBE_LIMIT: Duration = Duration::from_secs(90);
 impl Upstream {
     /// `why` a process ended, with the last that it printed and what its jail stopped.
     fn account(&self, ticket: &Recorder, why: &str) -> String {
-        let stopped = self.stops.report(ticket, &self.section, Weight::Routine);
+        let stopped = self
+            .stops
+            .report(ticket, &self.section, ViolationSeverity::Routine);
         self.noise
             .last()
             .iter()
@@ -67,7 +69,7 @@ impl Upstream {
             ticket,
             &format!("its package could not be installed: {why}"),
         );
-        if ending == Some(Ending::Code(0)) {
+        if ending == Some(ProgramExit::Code(0)) {
             Ok(())
         } else {
             Err(account)
@@ -108,7 +110,10 @@ impl Upstream {
         // A server that does one thing at a time reads nothing for as long as a call takes.
         let (queue, stall) = (
             outbox.clone(),
-            self.terms.limits.stall().max(self.terms.limits.timeout()),
+            self.terms
+                .limits
+                .stall_timeout()
+                .max(self.terms.limits.timeout()),
         );
         let mut writer = tokio::spawn(async move { queue.pump(input, stall).await });
         let talk = async {
@@ -123,14 +128,15 @@ impl Upstream {
                 .terms
                 .opening
                 .or(of_client)
-                .unwrap_or(Opening::Initialize);
+                .unwrap_or(HandshakeMethod::Initialize);
             let greeting = self.greet(&connection, opening, false);
-            let greeting = match self.terms.opening.is_none() && opening == Opening::Discover {
-                true => timeout(PROBE_LIMIT, greeting)
-                    .await
-                    .map_err(|_| self.silence())??,
-                false => greeting.await?,
-            };
+            let greeting =
+                match self.terms.opening.is_none() && opening == HandshakeMethod::Discover {
+                    true => timeout(PROBE_LIMIT, greeting)
+                        .await
+                        .map_err(|_| self.silence())??,
+                    false => greeting.await?,
+                };
             self.converse(ticket, &connection, greeting).await
         };
         let why = tokio::select! {
@@ -154,7 +160,7 @@ impl Upstream {
         let why = self.account(ticket, &why.unwrap_or_else(|ending| ending.to_string()));
         connection.close(&why);
         let was_probed = connection.offer.get().is_some_and(|offer| {
-            self.terms.opening.is_none() && offer.opening == Some(Opening::Discover)
+            self.terms.opening.is_none() && offer.opening == Some(HandshakeMethod::Discover)
         });
         let failed_probe = was_probed
             && connection.greeting().is_none()

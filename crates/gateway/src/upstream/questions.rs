@@ -187,7 +187,7 @@ impl Connection {
         let cause = asked
             .cause
             .clone()
-            .filter(|_| params.text("task").is_some());
+            .filter(|_| params.json("task").is_some());
         let reply = tokio::select! {
             biased;
             reply = (self.questions.answerer)(asked) => reply,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_audit::Ticket;
-use ravenclaws_config::{Opening, Remote, Transport};
+use ravenclaws_config::{HandshakeMethod, RemoteEndpoint, Transport};
 use ravenclaws_protocol::lock;
 use serde_json::json;
 use tokio::time::timeout;
@@ -22,7 +22,7 @@ impl Upstream {
     /// Talks to the server until it is lost or `stop` is ready.
     pub async fn connect(
         &self,
-        ticket: &Ticket<Remote>,
+        ticket: &Ticket<RemoteEndpoint>,
         answerer: Answerer,
         stop: impl Future<Output = String>,
     ) -> Ended {
@@ -55,7 +55,7 @@ impl Upstream {
 
     async fn try_transports(
         &self,
-        ticket: &Ticket<Remote>,
+        ticket: &Ticket<RemoteEndpoint>,
         answerer: Answerer,
         opened: &mut Option<(Arc<Connection>, Arc<Http>)>,
     ) -> Result<std::convert::Infallible, Lost> {
@@ -76,11 +76,11 @@ impl Upstream {
         if remote.transport != Some(Transport::Sse) {
             let (connection, _) = open();
             let prefers_older = self.terms.opening.is_none()
-                && self.terms.audience.offer().await.opening == Some(Opening::Initialize);
+                && self.terms.audience.offer().await.opening == Some(HandshakeMethod::Initialize);
             match self
                 .greet(
                     &connection,
-                    self.terms.opening.unwrap_or(Opening::Discover),
+                    self.terms.opening.unwrap_or(HandshakeMethod::Discover),
                     prefers_older,
                 )
                 .await
@@ -110,7 +110,7 @@ impl Upstream {
             let greeting = self
                 .greet(
                     &connection,
-                    self.terms.opening.unwrap_or(Opening::Initialize),
+                    self.terms.opening.unwrap_or(HandshakeMethod::Initialize),
                     false,
                 )
                 .await?;

@@ -9,7 +9,7 @@ use hyper::{Method, StatusCode};
 use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::lock;
 use ravenclaws_protocol::wire::Frame;
-use ravenclaws_protocol::wire::events::{Event, Events, TooLong};
+use ravenclaws_protocol::wire::events::{EventTooLong, SseEvent, SseParser};
 use ravenclaws_protocol::wire::mirror::EVENT_STREAM;
 use reqwest::Response;
 use tokio::time::timeout;
@@ -27,7 +27,7 @@ const END_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Stream {
     response: Response,
     unread: Bytes,
-    events: Events,
+    events: SseParser,
 }
 
 /// Why a stream gave no more.
@@ -42,15 +42,16 @@ impl Stream {
         Self {
             response,
             unread: Bytes::new(),
-            events: Events::new(connection.terms.limits.message_bytes()),
+            events: SseParser::new(connection.terms.limits.message_bytes()),
         }
     }
 
-    async fn next(&mut self, connection: &Connection) -> Result<Event, End> {
+    async fn next(&mut self, connection: &Connection) -> Result<SseEvent, End> {
         loop {
             let mut rest = &self.unread[..];
-            let too_large =
-                |TooLong| End::Unusable(connection.terms.limits.too_large("its message").into());
+            let too_large = |EventTooLong| {
+                End::Unusable(connection.terms.limits.too_large("its message").into())
+            };
             let event = self.events.read(&mut rest).map_err(too_large)?;
             self.unread = self.unread.slice_ref(rest);
             tokio::task::consume_budget().await;
@@ -73,7 +74,7 @@ impl Stream {
         origin: Option<u64>,
     ) -> Result<(), End> {
         while origin.is_none_or(|id| lock(&connection.waiting).contains_key(&id)) {
-            let Event { kind, data } = self.next(connection).await?;
+            let SseEvent { kind, data } = self.next(connection).await?;
             if kind == "endpoint" && origin.is_some() {
                 return Err(End::Unusable(
                     "it speaks HTTP+SSE; set transport = \"sse\"".into(),
@@ -215,7 +216,7 @@ impl Http {
         let mut stream = Stream::new(self.get(connection, None).await?, connection);
         let named = loop {
             match stream.next(connection).await {
-                Ok(Event { kind, data }) if kind == "endpoint" => {
+                Ok(SseEvent { kind, data }) if kind == "endpoint" => {
                     break String::from_utf8_lossy(&data).into_owned();
                 }
                 Ok(_) => {}

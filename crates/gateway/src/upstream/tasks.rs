@@ -41,7 +41,7 @@ fn owner(Attribution { caller, peer, .. }: &Attribution) -> (&Principal, Option<
 /// How long a 2026 server wants us to wait before asking after this task again, from 0.1 s to 5 s.
 pub fn poll_interval(task: &Object) -> Duration {
     let wanted = task
-        .text("pollIntervalMs")
+        .json("pollIntervalMs")
         .and_then(|text| text.parse().ok());
     Duration::from_millis(wanted.unwrap_or(1000u64).clamp(100, 5000))
 }
@@ -109,18 +109,18 @@ impl Task {
             return message;
         };
         let id = quoted(&self.exposed);
-        if object.text("taskId").is_some() {
+        if object.json("taskId").is_some() {
             object = object.set("taskId", &id).into();
         }
         if object
             .object("task")
-            .is_some_and(|task| task.text("taskId").is_some())
+            .is_some_and(|task| task.json("taskId").is_some())
         {
             object = object.set_in("task", "taskId", &id).into();
         }
         if let Some(meta) = object
             .object("_meta")
-            .filter(|meta| meta.text(RELATED_TASK_KEY).is_some())
+            .filter(|meta| meta.json(RELATED_TASK_KEY).is_some())
         {
             object = object
                 .set(

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{Call, Level, List, Method, Reply, lock, wire};
+use ravenclaws_protocol::{Call, ListKind, LogLevel, Method, Reply, lock, wire};
 use serde_json::json;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
@@ -27,7 +27,7 @@ pub(super) struct Granted {
     /// By URI. In 2026 each has a stream, which ends when it is dropped.
     subscriptions: Mutex<HashMap<String, JoinSet<()>>>,
     /// The level that was set, and the lowest that any one call has wanted.
-    levels: Mutex<(Option<Level>, Option<Level>)>,
+    levels: Mutex<(Option<LogLevel>, Option<LogLevel>)>,
     /// Told when the server has forgotten all this.
     pub forgotten: Notify,
 }
@@ -48,7 +48,7 @@ impl Connection {
             let outcome = tokio::select! {
                 biased;
                 Ok(subset) = acknowledgement => {
-                    agreed.take().map(|agreed| agreed.send(Ok(Reply::of(subset.raw()))));
+                    agreed.take().map(|agreed| agreed.send(Ok(Reply::success(subset.raw()))));
                     stream.await
                 }
                 outcome = &mut stream => outcome,
@@ -61,7 +61,7 @@ impl Connection {
             }
             tokio::time::sleep(REOPEN_AFTER).await;
             // What changed in the gap was not heard of.
-            List::ALL
+            ListKind::ALL
                 .iter()
                 .filter(|list| filter.contains(&list.filter_key()))
                 .for_each(|list| self.shelves[*list as usize].announce());
@@ -70,7 +70,7 @@ impl Connection {
 
     /// For a 2026 server. `opened` is told once changes will be heard.
     pub(super) async fn listen_for_changes(self: &Arc<Self>, opened: Agreed) {
-        let announces = |list: &List| {
+        let announces = |list: &ListKind| {
             self.greeting().is_some_and(|greeting| {
                 greeting
                     .capabilities
@@ -78,7 +78,7 @@ impl Connection {
                     .is_true("listChanged")
             })
         };
-        let wanted = List::ANNOUNCED.into_iter().filter(announces);
+        let wanted = ListKind::ANNOUNCED.into_iter().filter(announces);
         let filter = wanted.fold(ObjectWriter::new(), |filter, list| {
             filter.with(&list.filter_key(), "true")
         });
@@ -156,7 +156,7 @@ impl Connection {
     }
 
     /// An older server has one level for all. It gets the lowest, and each client's own is applied on the way back.
-    pub(super) async fn lower_level(self: &Arc<Self>, level: Level) {
+    pub(super) async fn lower_level(self: &Arc<Self>, level: LogLevel) {
         if self
             .terms
             .audience

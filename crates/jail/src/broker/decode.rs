@@ -7,7 +7,7 @@ use libc::c_long;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::time::TimeSpec;
-use ravenclaws_sys::seccomp::Notification;
+use ravenclaws_sys::seccomp::SeccompNotification;
 
 use super::caller::Caller;
 use super::operation::FinalLink::{self, Follow, NoFollow};
@@ -39,7 +39,7 @@ macro_rules! file_calls {
 
         /// Copies the call's arguments out of the caller. `None` for a call that names no file.
         pub fn file_operation(
-            call: &Notification,
+            call: &SeccompNotification,
             $caller: Caller,
         ) -> nix::Result<Option<FileOperation>> {
             match call.number {

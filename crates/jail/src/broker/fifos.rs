@@ -3,11 +3,10 @@
 //! The broker polls, so that it can give up if the caller dies or gets a signal. Otherwise it would
 //! take the data of the next writer.
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Mutex;
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, tee};
@@ -19,7 +18,7 @@ use super::caller::Caller;
 use super::resolve::ResolvedPath;
 use super::response::SyscallResponse;
 use super::{Broker, signals, to_errno};
-use crate::status::Status;
+use crate::status::ThreadStatus;
 use crate::tracer::TracerHandle;
 
 const POLL_INTERVAL_MS: u8 = 2;
@@ -50,7 +49,7 @@ impl Fifos {
             }
 
             thread::sleep(Duration::from_millis(POLL_INTERVAL_MS.into()));
-            broker.listener.confirm(id)?;
+            broker.listener.check_pending(id)?;
             if interrupt_if_signalled(&broker.tracer, caller) {
                 return Ok(SyscallResponse::Interrupted);
             }
@@ -59,7 +58,7 @@ impl Fifos {
         // A reader waits here, since its `open` succeeds at once.
         let is_reader = !flags.intersects(OFlag::O_ACCMODE);
         while is_reader && !has_met_writer(&file, POLL_INTERVAL_MS)? {
-            broker.listener.confirm(id)?;
+            broker.listener.check_pending(id)?;
             if interrupt_if_signalled(&broker.tracer, caller) {
                 let _guard = lock(&self.open_lock);
                 if !has_met_writer(&file, 0)? {
@@ -82,7 +81,7 @@ impl Fifos {
 
 /// Returns whether a signal is pending for the caller, and the caller is ready to be interrupted.
 fn interrupt_if_signalled(tracer: &TracerHandle, caller: Caller) -> bool {
-    Status::of(caller.thread).has_signal() && signals::interrupt(tracer, caller)
+    ThreadStatus::read(caller.thread).has_signal() && signals::interrupt(tracer, caller)
 }
 
 /// Whether a FIFO that is open for reading has a writer, or has had one. This waits for up to

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
-use ravenclaws_policy::paths::{Access, Refusal};
+use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::lock;
 
@@ -44,7 +44,7 @@ impl HiddenFiles {
         policy: &JailPolicy,
         caller: Caller,
         target: &ResolvedPath,
-        why: Refusal,
+        why: PathRefusal,
     ) -> nix::Result<OwnedFd> {
         if is_archiver(caller) || is_writing_archive(caller) {
             policy.report_refusal(&target.path, Access::Read, why);

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 use ravenclaws_policy::paths::Access;
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::process::copy_descriptor;
 use rustix::fs::inotify::{self, WatchFlags};
 use rustix::fs::{getxattr, listxattr};
@@ -43,7 +43,7 @@ impl Broker {
 
         let target = resolve(&policy.rules, caller, at, final_link)?;
         let file = target.open_path_only()?;
-        let fd_path = by_descriptor(&file);
+        let fd_path = descriptor_path(&file);
 
         match inspection {
             Inspection::Access { mode } => {

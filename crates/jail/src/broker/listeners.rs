@@ -84,7 +84,7 @@ impl TcpListeners {
 
         // Only a server that keeps running, on a port that it chose, is waiting for others.
         let is_chosen_port = (1..FIRST_EPHEMERAL_PORT).contains(&port);
-        if policy.rules.is_lasting && is_chosen_port && is_private {
+        if policy.rules.is_long_running && is_chosen_port && is_private {
             policy.report(Violation::Listener { port });
         }
         Ok(())

@@ -9,7 +9,7 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, utimensat};
 use nix::unistd::{Gid, Uid, chown, truncate};
 use ravenclaws_policy::paths::Access;
-use ravenclaws_sys::files::{by_descriptor, remove_attribute, set_attribute};
+use ravenclaws_sys::files::{descriptor_path, remove_attribute, set_attribute};
 
 use super::Broker;
 use super::caller::Caller;
@@ -42,7 +42,7 @@ impl Broker {
         }
 
         self.authorize_metadata_change(caller, &target, &change)?;
-        apply(change, &by_descriptor(&file))
+        apply(change, &descriptor_path(&file))
     }
 
     fn authorize_metadata_change(

@@ -35,14 +35,13 @@ mod terminals;
 mod unix_sockets;
 
 use std::fs::File;
-use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use std::{io, thread};
 
 use nix::errno::Errno;
-use ravenclaws_sys::seccomp::{Listener, Notification};
+use ravenclaws_sys::seccomp::{SeccompListener, SeccompNotification};
 
 use self::caller::Caller;
 pub use self::decode::FILE_CALLS;
@@ -70,7 +69,7 @@ const MAX_BLOCKED_CALLS: usize = 256;
 /// Each field owns one part of the state. The broker's own methods are the handlers of system
 /// calls, which bring those parts together.
 pub struct Broker {
-    listener: Listener,
+    listener: SeccompListener,
     tracer: TracerHandle,
     blocked_calls: AtomicUsize,
     policy: JailPolicy,
@@ -94,7 +93,7 @@ impl Broker {
     /// All of this user's jails must open the same file as `lock_file`. They lock it to take turns
     /// at changing names.
     pub fn spawn(
-        listener: Listener,
+        listener: SeccompListener,
         rules: JailRules,
         lock_file: File,
         tracer: TracerHandle,
@@ -129,16 +128,16 @@ impl Broker {
     /// If this ever returns, the listener closes and every brokered call fails.
     fn serve(self: Arc<Self>) {
         loop {
-            match self.listener.next() {
+            match self.listener.receive() {
                 Ok(call) => self.respond(call.id, self.handle(&call)),
                 // The caller was interrupted or killed before its call was received.
-                Err(Errno::ENOENT | Errno::EINTR) if !self.listener.is_deserted() => {}
+                Err(Errno::ENOENT | Errno::EINTR) if !self.listener.has_hung_up() => {}
                 Err(_) => return,
             }
         }
     }
 
-    fn handle(&self, call: &Notification) -> nix::Result<SyscallResponse> {
+    fn handle(&self, call: &SeccompNotification) -> nix::Result<SyscallResponse> {
         let caller = Caller::new(call.thread);
         self.commit_ended_stashes();
 
@@ -199,11 +198,15 @@ impl Broker {
             SyscallResponse::SharedFile {
                 file,
                 close_on_exec,
-            } => self.listener.share(id, file.as_fd(), close_on_exec),
+            } => self
+                .listener
+                .finish_with_shared_file(id, file.as_fd(), close_on_exec),
             SyscallResponse::ExclusiveFile {
                 file,
                 close_on_exec,
-            } => self.listener.give(id, file, close_on_exec),
+            } => self
+                .listener
+                .finish_with_moved_file(id, file, close_on_exec),
             SyscallResponse::Restart => self.listener.fail(id, ERESTARTNOINTR),
             SyscallResponse::Interrupted => self.listener.fail(id, ERESTARTNOHAND),
             SyscallResponse::Continue => self.listener.resume(id),

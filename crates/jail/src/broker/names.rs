@@ -11,7 +11,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags, RenameFlags, renameat2};
 use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 use ravenclaws_policy::paths::Access;
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 
 use super::Broker;
 use super::caller::Caller;
@@ -133,7 +133,7 @@ impl Broker {
         }
         linkat(
             AT_FDCWD,
-            &by_descriptor(&file),
+            &descriptor_path(&file),
             &to.anchor,
             to.entry_name()?,
             AtFlags::AT_SYMLINK_FOLLOW,
@@ -265,7 +265,7 @@ fn require_movable(policy: &JailPolicy, from: &ResolvedPath, to: &ResolvedPath) 
     }
 
     // On `EXDEV`, as between two file systems, `mv` copies file by file, and each file is checked.
-    if from.is_directory() && !policy.rules.paths.guards_alike(&from.path, &to.path) {
+    if from.is_directory() && !policy.rules.paths.move_keeps_guards(&from.path, &to.path) {
         return Err(Errno::EXDEV);
     }
     if leaves_shared_store(policy, from, to) {

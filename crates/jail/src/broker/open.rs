@@ -10,7 +10,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::Mode;
-use ravenclaws_policy::paths::{Access, Refusal};
+use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::profiles::SYSTEM;
 
 use super::caller::Caller;
@@ -137,7 +137,7 @@ impl Broker {
         caller: Caller,
         target: &ResolvedPath,
         access: Access,
-        why: Refusal,
+        why: PathRefusal,
     ) -> nix::Result<OpenGrant> {
         if access == Access::Read && self.policy.is_hidden(target) {
             let file = if is_git(caller) {
@@ -147,7 +147,7 @@ impl Broker {
             };
             return Ok(OpenGrant::StandIn(file));
         }
-        if matches!(why, Refusal::Outside) && is_always_listable(target) {
+        if matches!(why, PathRefusal::Outside) && is_always_listable(target) {
             return Ok(OpenGrant::RealFile);
         }
         if target.path.as_os_str() == "/dev/tty" {

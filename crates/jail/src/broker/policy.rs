@@ -7,14 +7,14 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use nix::errno::Errno;
-use ravenclaws_policy::paths::{Access, Refusal};
+use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_protocol::lock;
 use ravenclaws_protocol::text::truncate;
 
 use super::operation::PathAt;
 use super::resolve::ResolvedPath;
 use crate::helper;
-use crate::spec::{Event, JailRules, Violation};
+use crate::spec::{HelperEvent, JailRules, Violation};
 
 /// How many violations are remembered, so that they are not reported again.
 const MAX_REMEMBERED_VIOLATIONS: usize = 200;
@@ -45,7 +45,7 @@ impl JailPolicy {
     pub fn is_secret(&self, path: &Path) -> bool {
         matches!(
             self.rules.paths.check(path, Access::Read),
-            Err(Refusal::Secret(_) | Refusal::Denied(_))
+            Err(PathRefusal::Secret(_) | PathRefusal::Denied(_))
         )
     }
 
@@ -69,7 +69,7 @@ impl JailPolicy {
     /// The text that the rules show in place of a file. The path is matched as the caller wrote it.
     pub fn substitute_text(&self, at: &PathAt) -> Option<&str> {
         let path = Path::new(at.path.as_ref()?);
-        self.rules.shown.get(path).map(String::as_str)
+        self.rules.substituted_files.get(path).map(String::as_str)
     }
 
     pub fn require(&self, path: &Path, access: Access) -> nix::Result<()> {
@@ -117,18 +117,18 @@ impl JailPolicy {
             reported.clear();
         }
         if reported.insert(violation.clone()) {
-            helper::report(&Event::Stopped(violation));
+            helper::send_event(&HelperEvent::Violation(violation));
         }
     }
 
-    pub fn report_refusal(&self, path: &Path, access: Access, why: Refusal) {
+    pub fn report_refusal(&self, path: &Path, access: Access, why: PathRefusal) {
         let grants = &self.rules.paths.grants;
         let lists_ancestor_of_grant =
             access == Access::List && grants.iter().any(|grant| grant.path.starts_with(path));
 
         let path = path_for_report(path);
         if lists_ancestor_of_grant {
-            self.report(Violation::Above { path });
+            self.report(Violation::AncestorListing { path });
         } else {
             self.report(Violation::Refused { path, access, why });
         }

@@ -10,14 +10,14 @@ use std::path::Path;
 use libc::c_long;
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid};
-use ravenclaws_sys::seccomp::Notification;
+use ravenclaws_sys::seccomp::SeccompNotification;
 
 use super::policy::JailPolicy;
 use super::resolve::ResolvedPath;
 use super::response::SyscallResponse;
 use super::stand_in;
 use crate::spec::Violation;
-use crate::status::Status;
+use crate::status::ThreadStatus;
 use crate::tree::{ancestors, parent_of};
 
 /// Calls that send a signal. They are brokered only where Landlock cannot scope signals.
@@ -45,7 +45,7 @@ const PRIO_PROCESS: i32 = 0;
 const IOPRIO_WHO_PROCESS: i32 = 1;
 
 /// Lets one of the calls listed above continue if its target is inside the jail.
-pub fn check_target(call: &Notification) -> nix::Result<SyscallResponse> {
+pub fn check_target(call: &SeccompNotification) -> nix::Result<SyscallResponse> {
     let first = call.args[0] as i32;
     let second = call.args[1] as i32;
     let target = match call.number {
@@ -91,7 +91,7 @@ pub fn stand_in_for_status(target: &ResolvedPath) -> nix::Result<Option<OwnedFd>
     let Some(thread) = owner_of_proc_file(&target.path, "status") else {
         return Ok(None);
     };
-    let status = Status::of(thread);
+    let status = ThreadStatus::read(thread);
     if !status.is_traced_by_us() {
         return Ok(None);
     }

@@ -16,8 +16,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use super::caller::Caller;
 use super::response::SyscallResponse;
 use super::{signals, to_errno};
-use crate::spec::Event;
-use crate::status::Status;
+use crate::spec::HelperEvent;
+use crate::status::ThreadStatus;
 use crate::tracer::TracerHandle;
 
 const SIGNAL_POLL_INTERVAL_MS: u8 = 20;
@@ -35,14 +35,16 @@ pub fn connect(
 ) -> nix::Result<SyscallResponse> {
     // The helper's standard input is its control socket.
     let (our_end, proxy_end) = channel::pair()?;
-    let request = serde_json::to_vec(&Event::Connect(address)).map_err(|_| Errno::EINVAL)?;
+    let request = serde_json::to_vec(&HelperEvent::Connect(address)).map_err(|_| Errno::EINVAL)?;
     channel::send(io::stdin(), &request, &[proxy_end.as_fd()])?;
     drop(proxy_end);
 
     // A signal that would kill a traced process only waits for the process to leave this call.
     let mut watched = [PollFd::new(our_end.as_fd(), PollFlags::POLLIN)];
     while poll(&mut watched, SIGNAL_POLL_INTERVAL_MS)? == 0 {
-        if Status::of(caller.thread).has_fatal_signal() && signals::interrupt(tracer, caller) {
+        if ThreadStatus::read(caller.thread).has_fatal_signal()
+            && signals::interrupt(tracer, caller)
+        {
             return Ok(SyscallResponse::Interrupted);
         }
     }

@@ -15,8 +15,8 @@ use nix::fcntl::{
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use ravenclaws_policy::paths::Access;
-use ravenclaws_sys::files::by_descriptor;
-use ravenclaws_sys::paths::{MAX_LINKS, is_plain, tidy};
+use ravenclaws_sys::files::descriptor_path;
+use ravenclaws_sys::paths::{MAX_LINKS, is_absolute_without_dotdot, normalize};
 
 use super::caller::Caller;
 use super::operation::{FinalLink, PathAt};
@@ -138,7 +138,7 @@ impl ResolvedPath {
             None => {
                 // The path that names a descriptor is itself a link, and must be followed.
                 let flags = flags.difference(OFlag::O_NOFOLLOW);
-                openat(AT_FDCWD, &by_descriptor(&self.anchor), flags, mode)
+                openat(AT_FDCWD, &descriptor_path(&self.anchor), flags, mode)
             }
         }
     }
@@ -213,7 +213,7 @@ pub fn file_type(stat: &FileStat) -> libc::mode_t {
 
 /// The path that the kernel has for an open file.
 fn path_of(file: BorrowedFd<'_>) -> nix::Result<PathBuf> {
-    let link = readlink(&by_descriptor(file))?.into_vec();
+    let link = readlink(&descriptor_path(file))?.into_vec();
     let path = match link.strip_suffix(DELETED_SUFFIX) {
         // The real name of a directory can have that very ending. Such a directory must not pass
         // for the one without it.
@@ -300,7 +300,7 @@ impl PathWalk {
                 // Only a plain path tells where it led. Where `..` leads changes when another jail
                 // moves a directory.
                 let written = Path::new(OsStr::from_bytes(path));
-                let known_path = is_plain(written).then(|| tidy(written));
+                let known_path = is_absolute_without_dotdot(written).then(|| normalize(written));
                 Ok(OpenDirectory { fd, known_path })
             }
             Err(Errno::ELOOP) => Ok(OpenDirectory {

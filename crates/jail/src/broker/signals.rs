@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
-use ravenclaws_sys::seccomp::Notification;
+use ravenclaws_sys::seccomp::SeccompNotification;
 
 use super::caller::Caller;
 use super::policy::JailPolicy;
 use super::response::SyscallResponse;
 use crate::spec::Violation;
-use crate::status::Status;
-use crate::tracer::{Request, TracerHandle};
+use crate::status::ThreadStatus;
+use crate::tracer::{TracerHandle, TracerRequest};
 
 /// How long a thread that a debugger asks for may take to reach a point where it can be released.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ pub fn on_sigaction(
     tracer: &TracerHandle,
     policy: &JailPolicy,
     caller: Caller,
-    call: &Notification,
+    call: &SeccompNotification,
 ) -> SyscallResponse {
     let [_signal, action, ..] = call.args;
     if is_handler_without_restart(caller, action) && !ensure_traced(tracer, caller) {
@@ -38,7 +38,11 @@ pub fn on_sigaction(
 
 /// Handles a `ptrace` request that begins tracing, by releasing the thread that the debugger wants.
 /// Landlock keeps such requests within the jail.
-pub fn on_ptrace(tracer: &TracerHandle, caller: Caller, call: &Notification) -> SyscallResponse {
+pub fn on_ptrace(
+    tracer: &TracerHandle,
+    caller: Caller,
+    call: &SeccompNotification,
+) -> SyscallResponse {
     let [request, pid, ..] = call.args;
     let tracee = if request == libc::PTRACE_TRACEME as u64 {
         caller.thread
@@ -46,7 +50,8 @@ pub fn on_ptrace(tracer: &TracerHandle, caller: Caller, call: &Notification) -> 
         Pid::from_raw(pid as i32)
     };
 
-    if !Status::of(tracee).is_traced_by_us() || !tracer.ask(Request::Release(tracee)) {
+    if !ThreadStatus::read(tracee).is_traced_by_us() || !tracer.ask(TracerRequest::Release(tracee))
+    {
         return SyscallResponse::Continue;
     }
     if tracee == caller.thread {
@@ -62,7 +67,7 @@ pub fn on_ptrace(tracer: &TracerHandle, caller: Caller, call: &Notification) -> 
 /// Prepares the caller for [`SyscallResponse::Interrupted`], and returns whether that worked. It
 /// does not work while a debugger traces the caller.
 pub fn interrupt(tracer: &TracerHandle, caller: Caller) -> bool {
-    ensure_traced(tracer, caller) && tracer.ask(Request::Interrupt(caller.thread))
+    ensure_traced(tracer, caller) && tracer.ask(TracerRequest::Interrupt(caller.thread))
 }
 
 /// Whether the `struct sigaction` at `address` installs a function, without `SA_RESTART`.
@@ -82,18 +87,18 @@ fn is_handler_without_restart(caller: Caller, address: u64) -> bool {
 /// Returns whether the caller has a tracer afterwards, be it the helper or a debugger. A caller
 /// that has been killed needs none, and counts as traced.
 fn ensure_traced(tracer: &TracerHandle, caller: Caller) -> bool {
-    if Status::of(caller.thread).is_traced() {
+    if ThreadStatus::read(caller.thread).is_traced() {
         return true;
     }
     let Ok(process) = caller.process() else {
         return true;
     };
-    tracer.ask(Request::Trace(process)) || caller.process().is_err()
+    tracer.ask(TracerRequest::Trace(process)) || caller.process().is_err()
 }
 
 fn wait_until_released(tracee: Pid) -> nix::Result<()> {
     let start = Instant::now();
-    while Status::of(tracee).is_traced_by_us() {
+    while ThreadStatus::read(tracee).is_traced_by_us() {
         if start.elapsed() > RELEASE_TIMEOUT {
             return Err(Errno::EPERM);
         }

@@ -12,7 +12,7 @@ use libc::{c_long, sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage, sockad
 use nix::errno::Errno;
 use nix::sys::socket::{NetlinkAddr, bind};
 use ravenclaws_sys::process::copy_descriptor;
-use ravenclaws_sys::seccomp::Notification;
+use ravenclaws_sys::seccomp::SeccompNotification;
 use socket2::Socket;
 
 use super::caller::Caller;
@@ -90,7 +90,7 @@ impl Broker {
     pub(super) fn handle_socket_call(
         &self,
         caller: Caller,
-        call: &Notification,
+        call: &SeccompNotification,
     ) -> nix::Result<SyscallResponse> {
         if call.number == libc::SYS_socket {
             let [domain, kind, protocol, ..] = call.args;

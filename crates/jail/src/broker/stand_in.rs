@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod};
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 
 use super::resolve::ResolvedPath;
 use super::to_errno;
@@ -32,7 +32,7 @@ pub fn create(name: &str, content: &[u8], original: Option<&ResolvedPath>) -> ni
     writable.write_all(content).map_err(to_errno)?;
 
     // The program asked only to read, and some programs, such as Chromium, check that it got that.
-    let file = File::open(by_descriptor(&writable)).map_err(to_errno)?;
+    let file = File::open(descriptor_path(&writable)).map_err(to_errno)?;
     match original {
         Some(original) => copy_mode_and_mtime(original, &file)?,
         None => fchmod(&file, DEFAULT_MODE)?,

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 use ravenclaws_protocol::lock;
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 
 use super::to_errno;
 
@@ -51,7 +51,7 @@ impl Terminals {
         let Some(slave) = slaves.iter().find(|slave| slave.path == path) else {
             return Ok(None);
         };
-        let file = open(&by_descriptor(&slave.handle), flags, Mode::empty())?;
+        let file = open(&descriptor_path(&slave.handle), flags, Mode::empty())?;
         Ok(Some(file))
     }
 }

@@ -12,9 +12,9 @@ use std::sync::Mutex;
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
 use nix::unistd::fchdir;
-use ravenclaws_policy::paths::{Access, Refusal};
+use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_protocol::lock;
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 use socket2::{SockAddr, Socket};
 
 use super::caller::Caller;
@@ -75,7 +75,7 @@ impl UnixSockets {
         let file = target.open_path_only()?;
         self.require_connectable(policy, &target, &file)?;
 
-        let address = unix_address(by_descriptor(&file))?;
+        let address = unix_address(descriptor_path(&file))?;
         Ok(connect_blocking(socket, address, Some(file)))
     }
 
@@ -112,7 +112,7 @@ impl UnixSockets {
         fchdir(caller.open_descriptor(libc::AT_FDCWD)?)?;
         // Paths such as `/proc/self` and `/dev/shm` lead elsewhere for the helper than the caller.
         let address = if path.starts_with(b"/proc/") || path.starts_with(b"/dev/") {
-            unix_address(by_descriptor(&target.anchor).join(target.entry_name()?))?
+            unix_address(descriptor_path(&target.anchor).join(target.entry_name()?))?
         } else {
             unix_address(OsStr::from_bytes(path))?
         };
@@ -132,7 +132,7 @@ impl UnixSockets {
         let is_bound_by_jail = self.has_bound_file(file);
 
         // No setting opens the sockets in our state directory, which control the running instances.
-        if rules.paths.check(&target.path, Access::Read) == Err(Refusal::Sealed) {
+        if rules.paths.check(&target.path, Access::Read) == Err(PathRefusal::Sealed) {
             return Err(Errno::EACCES);
         }
         if is_bound_by_jail

@@ -12,21 +12,18 @@ use ravenclaws_protocol::{Check, Decision};
 pub use rule::CommandRule;
 use serde::Serialize;
 
-use crate::shell::{Command, Form, Kind};
+use crate::shell::{ArgumentForm, CommandKind, Invocation};
 
 /// A command, and what the search for its program found.
 #[derive(Debug)]
-// RENAME: LocatedCommand
-pub struct Located {
-    pub command: Command,
+pub struct LocatedCommand {
+    pub command: Invocation,
     /// The name by which `PATH` finds this same program, if it does.
-    // RENAME: name_on_path
-    pub name: Option<String>,
+    pub name_on_path: Option<String>,
     /// The program's path, with the links in its folder's path followed. It need not exist yet.
     pub path: Option<PathBuf>,
     /// The file that `path` leads to, if the program's own links are followed too.
-    // RENAME: real_path
-    pub file: Option<PathBuf>,
+    pub real_path: Option<PathBuf>,
 }
 
 /// `allowed_shell_commands` and `denied_shell_commands`.
@@ -38,25 +35,24 @@ pub struct CommandRules {
 
 impl CommandRules {
     /// Checks one simple command. The error is its denial.
-    pub fn check(&self, located: &Located) -> Result<(), Decision> {
+    pub fn check(&self, located: &LocatedCommand) -> Result<(), Decision> {
         self.check_denylist(located)?;
         self.check_aliases(located)?;
         self.check_allowlist(located)
     }
 
     /// Whether any program in `folder` may run, so that having the folder on `PATH` widens nothing.
-    // RENAME: allows_all_in
-    pub fn allow_all_in(&self, folder: &Path) -> bool {
+    pub fn allows_all_in(&self, folder: &Path) -> bool {
         self.allowed.iter().any(|rule| rule.allows_all_in(folder))
     }
 
-    fn check_denylist(&self, located: &Located) -> Result<(), Decision> {
+    fn check_denylist(&self, located: &LocatedCommand) -> Result<(), Decision> {
         let Some(rule) = self.denied.iter().find(|rule| rule.denies(located)) else {
             return Ok(());
         };
 
         let mut leading_arguments = located.command.arguments.iter().take(rule.word_count());
-        if leading_arguments.all(|argument| argument.form == Form::Literal) {
+        if leading_arguments.all(|argument| argument.form == ArgumentForm::Literal) {
             let reason = format!("`{}` is a denied command", rule.text);
             let fix = format!(
                 "remove {} from [security] denied_shell_commands",
@@ -75,7 +71,7 @@ impl CommandRules {
 
     /// Denies an unknown subcommand that could be an alias of a denied one, unless the allowlist
     /// names that subcommand.
-    fn check_aliases(&self, located: &Located) -> Result<(), Decision> {
+    fn check_aliases(&self, located: &LocatedCommand) -> Result<(), Decision> {
         let command = &located.command;
         if !command.may_be_alias {
             return Ok(());
@@ -111,9 +107,9 @@ impl CommandRules {
         Err(Decision::deny(Check::DeniedShellCommands, reason, fix))
     }
 
-    fn check_allowlist(&self, located: &Located) -> Result<(), Decision> {
+    fn check_allowlist(&self, located: &LocatedCommand) -> Result<(), Decision> {
         // An empty allowlist turns the shell off, with its harmless builtins.
-        if located.command.kind == Kind::Harmless && !self.allowed.is_empty() {
+        if located.command.kind == CommandKind::HarmlessBuiltin && !self.allowed.is_empty() {
             return Ok(());
         }
         if self.allowed.iter().any(|rule| rule.allows(located)) {
@@ -130,7 +126,7 @@ impl CommandRules {
     }
 
     /// An allowlist entry for the command, as narrow as the program's other entries are.
-    fn suggest_entry(&self, located: &Located) -> String {
+    fn suggest_entry(&self, located: &LocatedCommand) -> String {
         let word_count = self
             .allowed
             .iter()
@@ -140,7 +136,7 @@ impl CommandRules {
             .unwrap_or(0);
 
         let command = &located.command;
-        let program = located.name.as_deref().unwrap_or(&command.program);
+        let program = located.name_on_path.as_deref().unwrap_or(&command.program);
         let mut entry = program.to_owned();
         for argument in command.arguments.iter().take(word_count) {
             let Some(word) = argument.as_literal() else {

@@ -7,10 +7,10 @@ use std::path::Path;
 
 use serde::{Serialize, Serializer};
 
-use super::Located;
-use crate::pattern::{Components, PathPattern, wildcard};
+use super::LocatedCommand;
+use crate::pattern::{PathComponents, PathPattern, wildcard_matches};
 use crate::profiles::program_profile;
-use crate::shell::{Argument, Form};
+use crate::shell::{Argument, ArgumentForm};
 
 /// How many of an entry's operands fit in the set of bits that tracks a match.
 const MAX_TRACKED_OPERANDS: usize = 127;
@@ -76,8 +76,7 @@ impl CommandRule {
     }
 
     /// The program's name, or the pattern of names, if the entry gives one.
-    // RENAME: program_name
-    pub fn name(&self) -> Option<&str> {
+    pub fn program_name(&self) -> Option<&str> {
         match &self.program {
             ProgramPattern::Name(name) => Some(name),
             ProgramPattern::Any | ProgramPattern::Path(_) => None,
@@ -85,8 +84,7 @@ impl CommandRule {
     }
 
     /// The program's path, or the pattern of paths, if the entry gives one.
-    // RENAME: program_path
-    pub fn path(&self) -> Option<&Path> {
+    pub fn program_path(&self) -> Option<&Path> {
         match &self.program {
             ProgramPattern::Path(pattern) => Some(Path::new(pattern.as_str())),
             ProgramPattern::Any | ProgramPattern::Name(_) => None,
@@ -105,16 +103,16 @@ impl CommandRule {
     }
 
     /// Whether this entry, as a denial, denies all that `other` would allow.
-    // RENAME: shadows
-    pub fn swallows(&self, other: &Self) -> bool {
-        self.name().is_some() && self.name() == other.name() && other.words.starts_with(&self.words)
+    pub fn shadows(&self, other: &Self) -> bool {
+        self.program_name().is_some()
+            && self.program_name() == other.program_name()
+            && other.words.starts_with(&self.words)
     }
 
     /// Whether the entry names `program` by its path, and not by a name or a lone `*`.
-    // RENAME: names_by_path
-    pub fn spells_out(&self, program: &Path) -> bool {
+    pub fn names_by_path(&self, program: &Path) -> bool {
         match &self.program {
-            ProgramPattern::Path(pattern) => pattern.matches(&Components::of(program)),
+            ProgramPattern::Path(pattern) => pattern.matches(&PathComponents::new(program)),
             ProgramPattern::Any | ProgramPattern::Name(_) => false,
         }
     }
@@ -133,26 +131,26 @@ impl CommandRule {
             ProgramPattern::Any => true,
             ProgramPattern::Name(_) => false,
             ProgramPattern::Path(pattern) => {
-                pattern.matches(&Components::of(&folder.join("any program")))
+                pattern.matches(&PathComponents::new(&folder.join("any program")))
             }
         }
     }
 
     /// Whether the entry names the command's program for certain. A name matches only the program
     /// that `PATH` finds by it.
-    pub(super) fn matches_program(&self, located: &Located) -> bool {
+    pub(super) fn matches_program(&self, located: &LocatedCommand) -> bool {
         match &self.program {
             ProgramPattern::Any => true,
             ProgramPattern::Name(pattern) => located
-                .name
+                .name_on_path
                 .as_deref()
-                .is_some_and(|name| wildcard(pattern, name)),
+                .is_some_and(|name| wildcard_matches(pattern, name)),
             ProgramPattern::Path(pattern) => matches_path(pattern, located.path.as_deref()),
         }
     }
 
     /// Whether the entry, as an allowance, matches the command.
-    pub(super) fn allows(&self, located: &Located) -> bool {
+    pub(super) fn allows(&self, located: &LocatedCommand) -> bool {
         if !self.matches_program(located) {
             return false;
         }
@@ -163,7 +161,7 @@ impl CommandRule {
     }
 
     /// Whether the entry, as a denial, could match the command.
-    pub(super) fn denies(&self, located: &Located) -> bool {
+    pub(super) fn denies(&self, located: &LocatedCommand) -> bool {
         if !self.matches_any_spelling(located) {
             return false;
         }
@@ -178,8 +176,8 @@ impl CommandRule {
     }
 
     /// Whether the entry names the program as it is written, or the file that it links to.
-    fn matches_any_spelling(&self, located: &Located) -> bool {
-        let real_path = located.file.as_deref();
+    fn matches_any_spelling(&self, located: &LocatedCommand) -> bool {
+        let real_path = located.real_path.as_deref();
         match &self.program {
             ProgramPattern::Any => true,
             ProgramPattern::Name(pattern) => {
@@ -194,12 +192,12 @@ impl CommandRule {
 }
 
 fn matches_path(pattern: &PathPattern, path: Option<&Path>) -> bool {
-    path.is_some_and(|path| pattern.matches(&Components::of(path)))
+    path.is_some_and(|path| pattern.matches(&PathComponents::new(path)))
 }
 
 fn matches_file_name(pattern: &str, path: &Path) -> bool {
     path.file_name()
-        .is_some_and(|name| wildcard(pattern, &name.to_string_lossy()))
+        .is_some_and(|name| wildcard_matches(pattern, &name.to_string_lossy()))
 }
 
 /// Whether `operands` could be the first operands among `arguments`, given that any option may
@@ -220,18 +218,18 @@ fn may_start_with_operands(arguments: &[Argument], operands: &[&String]) -> bool
                 continue;
             }
             match argument.form {
-                Form::Literal => {
+                ArgumentForm::Literal => {
                     if argument.text == **operand {
                         next_progress |= 1 << (index + 1);
                     }
                 }
                 // Only the start of the word is known, and it could expand to several operands.
-                Form::Unknown => {
+                ArgumentForm::Unknown => {
                     if operand.starts_with(&argument.text) {
                         return true;
                     }
                 }
-                Form::Anything => return true,
+                ArgumentForm::Anything => return true,
             }
         }
 
@@ -273,9 +271,9 @@ fn may_have_option(arguments: &[Argument], option: &str) -> bool {
 
 fn may_expand_to(argument: &Argument, option: &str) -> bool {
     match argument.form {
-        Form::Literal => false,
-        Form::Unknown => option.starts_with(&argument.text),
-        Form::Anything => true,
+        ArgumentForm::Literal => false,
+        ArgumentForm::Unknown => option.starts_with(&argument.text),
+        ArgumentForm::Anything => true,
     }
 }
 

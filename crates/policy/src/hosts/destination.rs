@@ -127,8 +127,7 @@ pub struct Destination {
 
 impl Destination {
     /// Returns `None` unless the URL is HTTP or HTTPS, with a valid host.
-    // RENAME: from_url
-    pub fn of(url: &Url) -> Option<Self> {
+    pub fn from_url(url: &Url) -> Option<Self> {
         if !matches!(url.scheme(), "http" | "https") {
             return None;
         }
@@ -139,8 +138,7 @@ impl Destination {
     }
 
     /// The entry of `allowed_domains` that would allow this destination.
-    // RENAME: allowlist_entry
-    pub fn entry(&self) -> String {
+    pub fn allowlist_entry(&self) -> String {
         if is_web_port(self.port) {
             self.host.to_string()
         } else {

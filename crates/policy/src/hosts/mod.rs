@@ -63,7 +63,7 @@ impl HostRules {
 
     /// Checks a name that is being looked up, when its port is not yet known.
     pub fn check_name(&self, host: &Host) -> Result<(), Decision> {
-        if self.patterns().any(|pattern| pattern.names(host)) {
+        if self.patterns().any(|pattern| pattern.matches_host(host)) {
             return Ok(());
         }
         let likely_destination = Destination {
@@ -77,7 +77,7 @@ impl HostRules {
     fn denial(&self, reason: String, unlisted: &Destination) -> Decision {
         let fix = format!(
             "add {} to {} allowed_domains",
-            quoted(unlisted.entry()),
+            quoted(unlisted.allowlist_entry()),
             self.section
         );
         Decision::deny(Check::AllowedDomains, reason, fix)

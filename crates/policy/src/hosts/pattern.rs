@@ -125,8 +125,7 @@ impl HostPattern {
     }
 
     /// The host's name, if the pattern is for exactly one name.
-    // RENAME: single_name
-    pub fn only_name(&self) -> Option<&str> {
+    pub fn single_name(&self) -> Option<&str> {
         match &self.hosts {
             HostSet::One(Host::Name(name)) => Some(name),
             _ => None,
@@ -134,14 +133,12 @@ impl HostPattern {
     }
 
     /// Whether the pattern is for one host, so that a caller has no choice of host.
-    // RENAME: is_single_host
-    pub fn is_fixed(&self) -> bool {
+    pub fn is_single_host(&self) -> bool {
         matches!(self.hosts, HostSet::One(_))
     }
 
     /// What the pattern allows, if that is one host at one port. HTTPS stands for the web's ports.
-    // RENAME: single_destination
-    pub fn sample(&self) -> Option<Destination> {
+    pub fn single_destination(&self) -> Option<Destination> {
         let HostSet::One(host) = &self.hosts else {
             return None;
         };
@@ -157,14 +154,12 @@ impl HostPattern {
     }
 
     /// Whether the pattern's host is a lone `*`.
-    // RENAME: is_any_public_host
-    pub fn is_everything(&self) -> bool {
+    pub fn is_any_public_host(&self) -> bool {
         self.hosts == HostSet::Public
     }
 
     /// Whether `host` matches, at whatever port.
-    // RENAME: matches_host
-    pub fn names(&self, host: &Host) -> bool {
+    pub fn matches_host(&self, host: &Host) -> bool {
         match &self.hosts {
             HostSet::Public => host.is_public(),
             HostSet::Subdomains(suffix) => {
@@ -178,7 +173,7 @@ impl HostPattern {
 
     /// Whether both the host and the port match.
     pub fn matches(&self, destination: &Destination) -> bool {
-        self.ports.contains(destination.port) && self.names(&destination.host)
+        self.ports.contains(destination.port) && self.matches_host(&destination.host)
     }
 }
 

@@ -9,11 +9,11 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pattern::{Components, PathPattern};
-use crate::profiles::embedded;
+use crate::pattern::{PathComponents, PathPattern};
+use crate::profiles::parse_embedded;
 
 static GUARD_FILE: LazyLock<GuardFile> =
-    LazyLock::new(|| embedded(include_str!("../../../../policies/files.toml")));
+    LazyLock::new(|| parse_embedded(include_str!("../../../../policies/files.toml")));
 
 /// Parses the built-in guards at once, and not at their first use.
 pub fn load_guards() {
@@ -127,11 +127,11 @@ impl GuardPattern {
         patterns
     }
 
-    fn matches(&self, path: &Components) -> bool {
+    fn matches(&self, path: &PathComponents) -> bool {
         self.deepest_match(path).is_some()
     }
 
-    fn deepest_match(&self, path: &Components) -> Option<usize> {
+    fn deepest_match(&self, path: &PathComponents) -> Option<usize> {
         if self.is_folder {
             self.pattern.deepest_match(path)
         } else if self.pattern.matches(path) {
@@ -143,7 +143,7 @@ impl GuardPattern {
 
     /// Every depth at which the pattern matches. A folder's name can occur in a path more than
     /// once, and an exception for one occurrence is no exception for the others.
-    fn matching_depths(&self, path: &Components) -> Vec<usize> {
+    fn matching_depths(&self, path: &PathComponents) -> Vec<usize> {
         if self.is_folder {
             self.pattern.matching_depths(path)
         } else if self.pattern.matches(path) {
@@ -154,7 +154,7 @@ impl GuardPattern {
     }
 
     /// Whether something beneath `path` could match because of where `path` is.
-    fn leads_through(&self, path: &Components) -> bool {
+    fn leads_through(&self, path: &PathComponents) -> bool {
         // A whole match of a file's pattern does not count: a folder of that name is not guarded.
         self.pattern.leads_through(path) && (self.is_folder || !self.pattern.matches(path))
     }
@@ -203,12 +203,12 @@ impl Guard {
         }
     }
 
-    fn has_exception_for(&self, path: &Components) -> bool {
+    fn has_exception_for(&self, path: &PathComponents) -> bool {
         self.exceptions.iter().any(|pattern| pattern.matches(path))
     }
 
     /// Whether `path` goes on from the guarded folder at `depth` into its folder of checkouts.
-    fn is_in_checkout(&self, path: &Components, depth: usize) -> bool {
+    fn is_in_checkout(&self, path: &PathComponents, depth: usize) -> bool {
         match &self.checkouts_folder {
             Some(name) => path.name_after(depth) == Some(name.as_str()),
             None => false,
@@ -218,7 +218,7 @@ impl Guard {
 
 /// The path that an access is for, as the guards see it.
 pub(super) struct GuardTarget<'a> {
-    pub path: &'a Components,
+    pub path: &'a PathComponents,
     pub is_folder: bool,
     /// How many leading components an allowlist names. These raise no guard.
     pub named_depth: usize,
@@ -286,7 +286,7 @@ impl Guards {
     fn is_lifted_by_third_party(
         &self,
         guard: &Guard,
-        path: &Components,
+        path: &PathComponents,
         outer_depth: usize,
         inner_depth: usize,
     ) -> bool {
@@ -300,12 +300,12 @@ impl Guards {
     }
 
     /// Whether `path` lies among installed packages.
-    pub(super) fn is_third_party(&self, path: &Components) -> bool {
+    pub(super) fn is_third_party(&self, path: &PathComponents) -> bool {
         self.third_party.iter().any(|pattern| pattern.matches(path))
     }
 
     /// Whether something beneath `path` could be guarded because of where `path` is.
-    pub(super) fn lead_through(&self, path: &Components) -> bool {
+    pub(super) fn lead_through(&self, path: &PathComponents) -> bool {
         self.guards.iter().any(|guard| {
             let mut patterns = guard.patterns.iter();
             patterns.any(|pattern| pattern.leads_through(path))
@@ -314,7 +314,7 @@ impl Guards {
     }
 
     /// Whether the exceptions for whole folders are the same at both paths.
-    pub(super) fn have_same_exceptions(&self, from: &Components, to: &Components) -> bool {
+    pub(super) fn have_same_exceptions(&self, from: &PathComponents, to: &PathComponents) -> bool {
         let exceptions = self.guards.iter().flat_map(|guard| &guard.exceptions);
         for pattern in self.third_party.iter().chain(exceptions) {
             if pattern.is_folder && pattern.matches(from) != pattern.matches(to) {

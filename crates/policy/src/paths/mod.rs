@@ -14,11 +14,11 @@ use std::sync::{Arc, OnceLock};
 
 use guards::{GuardScope, GuardTarget, Guards};
 pub use guards::{MovableFolder, MovedFolder, load_guards, movable_folders};
-pub use refusal::Refusal;
+pub use refusal::PathRefusal;
 use serde::{Deserialize, Serialize};
-pub use temp_name::{draft_name, is_draft_name};
+pub use temp_name::{is_temp_file_name, temp_file_name};
 
-use crate::pattern::{Components, PathPattern};
+use crate::pattern::{PathComponents, PathPattern};
 
 /// Completes the sentence "it is ...", for the paths in [`ProtectedPaths::agent_scripts`].
 const AGENT_SCRIPT: &str = "named or linked to by an agent's, editor's or hook manager's settings, \
@@ -41,8 +41,7 @@ pub enum Access {
 }
 
 impl Access {
-    // RENAME: new
-    pub fn of(writes: bool, is_folder: bool) -> Self {
+    pub fn new(writes: bool, is_folder: bool) -> Self {
         match (writes, is_folder) {
             (false, false) => Self::Read,
             (false, true) => Self::List,
@@ -63,8 +62,7 @@ impl Access {
 /// Why a path is granted, which decides what guards still hold there.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME: GrantOrigin
-pub enum Origin {
+pub enum GrantOrigin {
     /// An allowlist names the path, which lifts the built-in guard on it.
     Named,
     /// A program needs the path: it is the system's, an installation, or a server's argument.
@@ -80,7 +78,7 @@ pub enum Origin {
 pub struct Grant {
     pub path: PathBuf,
     pub write: bool,
-    pub origin: Origin,
+    pub origin: GrantOrigin,
 }
 
 impl Grant {
@@ -89,7 +87,7 @@ impl Grant {
         Self {
             path: path.into(),
             write,
-            origin: Origin::Derived,
+            origin: GrantOrigin::Derived,
         }
     }
 
@@ -136,13 +134,11 @@ pub struct ProtectedPaths {
     pub sealed: Vec<PathPattern>,
     /// Never written: the configs in use, the audit log, and this binary.
     #[serde(rename = "fixed")]
-    // RENAME: immutable
-    pub fixed: Vec<PathPattern>,
+    pub immutable: Vec<PathPattern>,
     /// Granted paths as the config spells them, before links are followed. A link put there would
     /// widen the grant at the next start.
     #[serde(rename = "anchors")]
-    // RENAME: unresolved_grants
-    pub anchors: Vec<PathPattern>,
+    pub unresolved_grants: Vec<PathPattern>,
     /// Scripts that an agent's settings name, which are protected like those settings. They are
     /// looked for anew for each jail and each write.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -161,33 +157,37 @@ impl ProtectedPaths {
     }
 
     /// Applies the restrictions that no allowlist entry can lift.
-    fn check_unconditional(&self, path: &Components, access: Access) -> Result<(), Refusal> {
+    fn check_unconditional(
+        &self,
+        path: &PathComponents,
+        access: Access,
+    ) -> Result<(), PathRefusal> {
         if find_covering(&self.sealed, path).is_some() {
-            return Err(Refusal::Sealed);
+            return Err(PathRefusal::Sealed);
         }
         if let Some(pattern) = find_covering(&self.denied, path) {
-            return Err(Refusal::Denied(pattern.as_str().into()));
+            return Err(PathRefusal::Denied(pattern.as_str().into()));
         }
-        if access.writes() && find_covering(&self.fixed, path).is_some() {
-            return Err(Refusal::Fixed);
+        if access.writes() && find_covering(&self.immutable, path).is_some() {
+            return Err(PathRefusal::Immutable);
         }
         if find_covering(&self.linked_secrets, path).is_some() {
-            return Err(Refusal::Secret(LINKED_SECRET.into()));
+            return Err(PathRefusal::Secret(LINKED_SECRET.into()));
         }
         Ok(())
     }
 
     /// Applies the restrictions that an allowlist lifts by naming the guarded path.
-    fn check_guards(&self, target: &GuardTarget<'_>, scope: GuardScope) -> Result<(), Refusal> {
+    fn check_guards(&self, target: &GuardTarget<'_>, scope: GuardScope) -> Result<(), PathRefusal> {
         if let Some(guard) = self.guards().find(target, scope) {
             let description = guard.description.clone();
             if guard.is_secret {
-                return Err(Refusal::Secret(description));
+                return Err(PathRefusal::Secret(description));
             }
-            return Err(Refusal::Protected(description));
+            return Err(PathRefusal::Protected(description));
         }
         if scope == GuardScope::Writing && self.is_agent_script(target) {
-            return Err(Refusal::Protected(AGENT_SCRIPT.into()));
+            return Err(PathRefusal::Protected(AGENT_SCRIPT.into()));
         }
         Ok(())
     }
@@ -200,13 +200,13 @@ impl ProtectedPaths {
     }
 
     /// Whether something beneath `path` could be protected because of where `path` is.
-    fn lead_through(&self, path: &Components) -> bool {
+    fn lead_through(&self, path: &PathComponents) -> bool {
         let lists = [
             &self.denied,
             &self.linked_secrets,
             &self.sealed,
-            &self.fixed,
-            &self.anchors,
+            &self.immutable,
+            &self.unresolved_grants,
             &self.agent_scripts,
         ];
         let mut patterns = lists.into_iter().flatten();
@@ -214,7 +214,10 @@ impl ProtectedPaths {
     }
 }
 
-fn find_covering<'a>(patterns: &'a [PathPattern], path: &Components) -> Option<&'a PathPattern> {
+fn find_covering<'a>(
+    patterns: &'a [PathPattern],
+    path: &PathComponents,
+) -> Option<&'a PathPattern> {
     patterns.iter().find(|pattern| pattern.covers(path))
 }
 
@@ -223,13 +226,12 @@ fn find_covering<'a>(patterns: &'a [PathPattern], path: &Components) -> Option<&
 pub struct PathRules {
     pub grants: Vec<Grant>,
     #[serde(rename = "fences")]
-    // RENAME: protected_paths
-    pub fences: Arc<ProtectedPaths>,
+    pub protected_paths: Arc<ProtectedPaths>,
 }
 
 impl PathRules {
     /// Checks one access, and returns the grant that allows it.
-    pub fn check(&self, path: &Path, access: Access) -> Result<&Grant, Refusal> {
+    pub fn check(&self, path: &Path, access: Access) -> Result<&Grant, PathRefusal> {
         let scope = if access.writes() {
             GuardScope::Writing
         } else {
@@ -243,16 +245,17 @@ impl PathRules {
         path: &Path,
         access: Access,
         scope: GuardScope,
-    ) -> Result<&Grant, Refusal> {
+    ) -> Result<&Grant, PathRefusal> {
         // Nothing is protected in the jail's own folders.
         for grant in self.grants_sufficient_for(path, access) {
-            if grant.origin == Origin::Private {
+            if grant.origin == GrantOrigin::Private {
                 return Ok(grant);
             }
         }
 
-        let components = Components::of(path);
-        self.fences.check_unconditional(&components, access)?;
+        let components = PathComponents::new(path);
+        self.protected_paths
+            .check_unconditional(&components, access)?;
 
         let named_depth = self.named_depth(path, access);
         let target = GuardTarget {
@@ -260,21 +263,21 @@ impl PathRules {
             is_folder: access.is_for_folder(),
             named_depth,
         };
-        self.fences.check_guards(&target, scope)?;
+        self.protected_paths.check_guards(&target, scope)?;
 
         // The innermost named grant decides, so a read-only folder inside a writable one stays
         // read-only. Any named grant deeper than `named_depth` is too weak for this access.
         if named_depth > 0 && self.has_named_grant_deeper_than(named_depth, path) {
-            return Err(Refusal::ReadOnly);
+            return Err(PathRefusal::ReadOnly);
         }
 
         if let Some(grant) = self.grants_sufficient_for(path, access).next() {
             return Ok(grant);
         }
         if self.grants_covering(path).next().is_some() {
-            return Err(Refusal::ReadOnly);
+            return Err(PathRefusal::ReadOnly);
         }
-        Err(Refusal::Outside)
+        Err(PathRefusal::Outside)
     }
 
     fn grants_covering<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Grant> {
@@ -293,7 +296,7 @@ impl PathRules {
     /// The depth of the innermost allowlist entry that grants this access, or zero if none does.
     fn named_depth(&self, path: &Path, access: Access) -> usize {
         self.grants_sufficient_for(path, access)
-            .filter(|grant| grant.origin == Origin::Named)
+            .filter(|grant| grant.origin == GrantOrigin::Named)
             .map(Grant::depth)
             .max()
             .unwrap_or(0)
@@ -301,13 +304,15 @@ impl PathRules {
 
     fn has_named_grant_deeper_than(&self, depth: usize, path: &Path) -> bool {
         self.grants_covering(path)
-            .any(|grant| grant.origin == Origin::Named && grant.depth() > depth)
+            .any(|grant| grant.origin == GrantOrigin::Named && grant.depth() > depth)
     }
 
     /// Whether `path` is protected, but a file tool may write it once a person approves the change.
-    // RENAME: is_writable_with_approval
-    pub fn asks_to_write(&self, path: &Path) -> bool {
-        if !matches!(self.check(path, Access::Write), Err(Refusal::Protected(_))) {
+    pub fn is_writable_with_approval(&self, path: &Path) -> bool {
+        if !matches!(
+            self.check(path, Access::Write),
+            Err(PathRefusal::Protected(_))
+        ) {
             return false;
         }
         self.check_in_scope(path, Access::Write, GuardScope::ApprovedWriting)
@@ -316,8 +321,7 @@ impl PathRules {
 
     /// Whether a grant covers `path`, and is writable if `writes` is set. The path may still be
     /// protected: only [`Self::check`] says whether an access is allowed.
-    // RENAME: has_grant_for
-    pub fn reaches(&self, path: &Path, writes: bool) -> bool {
+    pub fn has_grant_for(&self, path: &Path, writes: bool) -> bool {
         self.grants_covering(path)
             .any(|grant| grant.suffices(writes))
     }
@@ -325,12 +329,16 @@ impl PathRules {
     /// Whether `path` lies in one of the jail's own writable folders.
     pub fn is_private(&self, path: &Path) -> bool {
         self.grants_covering(path)
-            .any(|grant| grant.origin == Origin::Private && grant.write)
+            .any(|grant| grant.origin == GrantOrigin::Private && grant.write)
     }
 
     /// Whether `path` lies among installed packages, outside the jail's own folders.
     pub fn is_third_party(&self, path: &Path) -> bool {
-        !self.is_private(path) && self.fences.guards().is_third_party(&Components::of(path))
+        !self.is_private(path)
+            && self
+                .protected_paths
+                .guards()
+                .is_third_party(&PathComponents::new(path))
     }
 
     /// Whether an allowlist entry that lies strictly inside `outer` names `path`, or a folder that
@@ -338,7 +346,7 @@ impl PathRules {
     pub fn is_named_inside(&self, path: &Path, outer: &Path, writes: bool) -> bool {
         self.grants_covering(path).any(|grant| {
             let is_inside = grant.path.starts_with(outer) && grant.path != outer;
-            grant.origin == Origin::Named && grant.suffices(writes) && is_inside
+            grant.origin == GrantOrigin::Named && grant.suffices(writes) && is_inside
         })
     }
 
@@ -355,27 +363,29 @@ impl PathRules {
     /// Whether paths beneath `path` are guarded because of where it is, so that no folder or link
     /// may be moved to or from it.
     pub fn leads_to_guarded(&self, path: &Path) -> bool {
-        !self.is_private(path) && self.fences.lead_through(&Components::of(path))
+        !self.is_private(path)
+            && self
+                .protected_paths
+                .lead_through(&PathComponents::new(path))
     }
 
     /// Whether a folder keeps the guards on all that it holds when it moves between these paths.
-    // RENAME: move_keeps_guards
-    pub fn guards_alike(&self, from: &Path, to: &Path) -> bool {
+    pub fn move_keeps_guards(&self, from: &Path, to: &Path) -> bool {
         let from_is_private = self.is_private(from);
         let to_is_private = self.is_private(to);
         if from_is_private || to_is_private {
             return from_is_private && to_is_private;
         }
-        self.fences
+        self.protected_paths
             .guards()
-            .have_same_exceptions(&Components::of(from), &Components::of(to))
+            .have_same_exceptions(&PathComponents::new(from), &PathComponents::new(to))
     }
 
     /// Lines for a git ignore file in the folder `top`, so that `git add -A` skips the files that
     /// it cannot read.
     pub fn secrets_as_gitignore(&self, top: &Path) -> String {
-        let mut lines = self.fences.guards().to_gitignore();
-        for pattern in &self.fences.denied {
+        let mut lines = self.protected_paths.guards().to_gitignore();
+        for pattern in &self.protected_paths.denied {
             let glob = pattern.as_str();
             if let Ok(relative) = Path::new(glob).strip_prefix(top) {
                 lines.push_str(&format!("/{}\n", relative.display()));

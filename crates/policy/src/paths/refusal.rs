@@ -7,12 +7,11 @@ use ravenclaws_protocol::{Check, Decision};
 use serde::{Deserialize, Serialize};
 
 use super::Access;
-use crate::SECURITY;
+use crate::SECURITY_SECTION;
 
 /// Why the path rules refuse an access.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// RENAME: PathRefusal
-pub enum Refusal {
+pub enum PathRefusal {
     /// No grant covers the path.
     Outside,
     /// The path is granted only for reading.
@@ -23,15 +22,14 @@ pub enum Refusal {
     Sealed,
     /// No setting allows the path to be written.
     #[serde(rename = "Fixed")]
-    // RENAME: Immutable
-    Fixed,
+    Immutable,
     /// The file is neither read nor written. The text completes the sentence "it is ...".
     Secret(String),
     /// The file is read but not written. The text completes the sentence "it is ...".
     Protected(String),
 }
 
-impl Refusal {
+impl PathRefusal {
     /// Explains this refusal. `section` is where the grants are written: `[security]`, or a
     /// server's entry.
     pub fn decision(&self, path: &Path, access: Access, section: &str) -> Decision {
@@ -49,7 +47,7 @@ impl Refusal {
                 Decision::deny(Check::AllowedPaths, reason, fix)
             }
             Self::ReadOnly => {
-                let fix = if section == SECURITY {
+                let fix = if section == SECURITY_SECTION {
                     format!("{add_grant} (for the workdir, --allow-write does that)")
                 } else {
                     add_grant
@@ -67,7 +65,7 @@ impl Refusal {
                 format!("{path} is part of ravenclaws' own state, or of another jail"),
                 "no setting allows this; use another path",
             ),
-            Self::Fixed => Decision::deny(
+            Self::Immutable => Decision::deny(
                 Check::ProtectedFiles,
                 format!(
                     "{path} is protected: it is a config in use, the audit log, \

@@ -11,15 +11,13 @@ const SUFFIX: &str = ".tmp";
 const RANDOM_BYTES: usize = 8;
 
 /// Makes a fresh name.
-// RENAME: temp_file_name
-pub fn draft_name() -> io::Result<String> {
+pub fn temp_file_name() -> io::Result<String> {
     let random_part = hex::encode(random::<RANDOM_BYTES>()?);
     Ok(format!("{PREFIX}{random_part}{SUFFIX}"))
 }
 
 /// Whether [`temp_file_name`] could have made `name`.
-// RENAME: is_temp_file_name
-pub fn is_draft_name(name: &str) -> bool {
+pub fn is_temp_file_name(name: &str) -> bool {
     let Some(rest) = name.strip_prefix(PREFIX) else {
         return false;
     };

@@ -7,18 +7,22 @@ mod server;
 mod shell;
 mod system;
 
-pub use program::{Operands, Profile, Reach, Settings, Store, program_profile};
+pub use program::{
+    KeyValueOptions, OperandUse, ProgramProfile, Reach, StoredValueFile, program_profile,
+};
 use serde::de::DeserializeOwned;
 pub use server::{DataFile, ReadingCall, ServerProfile, server_profile};
-pub use shell::{Builtins, SHELL, Senders, Shell, Variables};
-pub use system::{GIT, Git, REGISTRIES, Registries, Registry, SYSTEM, System, Toolchain};
+pub use shell::{NetworkCommandLists, SHELL, ShellBuiltinLists, ShellProfile, ShellVariableLists};
+pub use system::{
+    GIT, GitProfile, PackageRegistries, PackageRegistry, REGISTRIES, SYSTEM, SystemProfile,
+    Toolchain,
+};
 
 /// Parses a TOML file that is compiled in.
 ///
 /// # Panics
 ///
 /// If the file does not fit `T`. The tests parse each file, so a mistake cannot reach a user.
-// RENAME: parse_embedded
-pub fn embedded<T: DeserializeOwned>(text: &str) -> T {
+pub fn parse_embedded<T: DeserializeOwned>(text: &str) -> T {
     toml::from_str(text).expect("a file in policies/")
 }

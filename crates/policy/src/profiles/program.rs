@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::embedded;
+use super::parse_embedded;
 
 const FILES: [&str; 4] = [
     include_str!("../../../../policies/programs/core.toml"),
@@ -17,14 +17,14 @@ const FILES: [&str; 4] = [
     include_str!("../../../../policies/programs/builders.toml"),
 ];
 
-static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
+static PROFILES: LazyLock<Vec<ProgramProfile>> = LazyLock::new(|| {
     FILES
         .iter()
-        .flat_map(|file| embedded::<ProgramFile>(file).program)
+        .flat_map(|file| parse_embedded::<ProgramFile>(file).program)
         .collect()
 });
 
-static PROFILES_BY_NAME: LazyLock<HashMap<&str, &Profile>> = LazyLock::new(|| {
+static PROFILES_BY_NAME: LazyLock<HashMap<&str, &ProgramProfile>> = LazyLock::new(|| {
     let mut by_name = HashMap::new();
     for profile in PROFILES.iter() {
         for name in &profile.names {
@@ -35,14 +35,14 @@ static PROFILES_BY_NAME: LazyLock<HashMap<&str, &Profile>> = LazyLock::new(|| {
 });
 
 /// The profile of a program, or of a subcommand that is named like `git rebase`.
-pub fn program_profile(name: &str) -> Option<&'static Profile> {
+pub fn program_profile(name: &str) -> Option<&'static ProgramProfile> {
     PROFILES_BY_NAME.get(name).copied()
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ProgramFile {
-    program: Vec<Profile>,
+    program: Vec<ProgramProfile>,
     #[serde(rename = "tests")]
     _tests: IgnoredAny,
 }
@@ -60,8 +60,7 @@ pub enum Reach {
 /// What a program does with its operands.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME: OperandUse
-pub enum Operands {
+pub enum OperandUse {
     #[default]
     Other,
     /// They are files that it reads.
@@ -77,8 +76,7 @@ pub enum Operands {
 /// How to check one program or subcommand.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-// RENAME: ProgramProfile
-pub struct Profile {
+pub struct ProgramProfile {
     /// Programs, or subcommands such as `git rebase`.
     pub names: Vec<String>,
     pub reach: Option<Reach>,
@@ -87,7 +85,7 @@ pub struct Profile {
     /// The program starts others in ways that cannot be checked.
     pub refused: bool,
 
-    pub operands: Operands,
+    pub operands: OperandUse,
     /// How many operands come before those that `operands` describes.
     pub leading: usize,
     /// Options that take the place of the leading operands.
@@ -128,8 +126,8 @@ pub struct Profile {
     pub script_options: Vec<String>,
     /// Options that start a command which ends at `;`.
     pub exec_options: Vec<String>,
-    pub settings: Option<Settings>,
-    pub stores: Option<Store>,
+    pub settings: Option<KeyValueOptions>,
+    pub stores: Option<StoredValueFile>,
 
     /// The operands are a command.
     pub wraps: bool,
@@ -146,8 +144,7 @@ pub struct Profile {
 /// The options of a program that take `key=value`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-// RENAME: KeyValueOptions
-pub struct Settings {
+pub struct KeyValueOptions {
     pub options: Vec<String>,
     /// The keys that may have any value.
     pub harmless: Vec<String>,
@@ -159,14 +156,13 @@ pub struct Settings {
 /// A file that a program writes when it is given a value to store.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-// RENAME: StoredValueFile
-pub struct Store {
+pub struct StoredValueFile {
     pub file: String,
     /// With one of these words among its arguments, the program does not write the file.
     pub unless: Vec<String>,
 }
 
-impl Profile {
+impl ProgramProfile {
     fn valued_options(&self) -> impl Iterator<Item = &String> {
         let key_value_options: &[String] = match &self.settings {
             Some(settings) => &settings.options,
@@ -197,17 +193,15 @@ impl Profile {
         self.valued_options().any(|known| known == option)
     }
 
-    // RENAME: knows_option
-    pub fn knows(&self, option: &str) -> bool {
+    pub fn knows_option(&self, option: &str) -> bool {
         self.known_options().any(|known| known == option)
     }
 
     /// The long option that `written` abbreviates, as GNU programs and git allow. Anything else is
     /// returned as it is.
-    // RENAME: expand_abbreviation
-    pub fn full_name<'a>(&'a self, written: &'a str) -> &'a str {
+    pub fn expand_abbreviation<'a>(&'a self, written: &'a str) -> &'a str {
         let is_long_option = written.starts_with("--") && written != "--";
-        if !is_long_option || self.knows(written) {
+        if !is_long_option || self.knows_option(written) {
             return written;
         }
         match self
@@ -220,8 +214,7 @@ impl Profile {
     }
 
     /// The characters that an option can start with.
-    // RENAME: option_prefixes
-    pub fn option_marks(&self) -> &'static [char] {
+    pub fn option_prefixes(&self) -> &'static [char] {
         if self.plus_options {
             &['-', '+']
         } else {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::embedded;
+use super::parse_embedded;
 use crate::rules::Condition;
 
 const FILES: [&str; 9] = [
@@ -25,7 +25,7 @@ const FILES: [&str; 9] = [
 const PACKAGE_NAME_ENDS: [char; 4] = ['@', '=', ':', '['];
 
 static PROFILES: LazyLock<Vec<ServerProfile>> =
-    LazyLock::new(|| FILES.iter().map(|file| embedded(file)).collect());
+    LazyLock::new(|| FILES.iter().map(|file| parse_embedded(file)).collect());
 
 /// The profile of the server that `word` names, as a package, a program or a script's path.
 pub fn server_profile(word: &str) -> Option<&'static ServerProfile> {

@@ -4,29 +4,27 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::embedded;
+use super::parse_embedded;
 
-pub static SHELL: LazyLock<Shell> =
-    LazyLock::new(|| embedded(include_str!("../../../../policies/shell.toml")));
+pub static SHELL: LazyLock<ShellProfile> =
+    LazyLock::new(|| parse_embedded(include_str!("../../../../policies/shell.toml")));
 
 /// The contents of `policies/shell.toml`.
 #[derive(Deserialize)]
-// RENAME: ShellProfile
-pub struct Shell {
+pub struct ShellProfile {
     /// Commands whose output is only ever numbers, and so may be used in arithmetic.
     pub prints_numbers: Vec<String>,
     /// Commands that print one word which is not an option.
     pub prints_one_word: Vec<String>,
-    pub network: Senders,
-    pub builtins: Builtins,
-    pub variables: Variables,
+    pub network: NetworkCommandLists,
+    pub builtins: ShellBuiltinLists,
+    pub variables: ShellVariableLists,
 }
 
 /// The commands that use the network, for data flow. These lists stop no connection: they let a
 /// person be asked before the command runs.
 #[derive(Deserialize)]
-// RENAME: NetworkCommandLists
-pub struct Senders {
+pub struct NetworkCommandLists {
     /// Commands whose job is to use the network.
     pub senders: Vec<String>,
     /// The senders that stay offline unless they are given a URL.
@@ -43,8 +41,7 @@ pub struct Senders {
 
 /// Bash's builtins, by how they are treated.
 #[derive(Deserialize)]
-// RENAME: ShellBuiltinLists
-pub struct Builtins {
+pub struct ShellBuiltinLists {
     /// Builtins that need no entry in the allowlist.
     pub harmless: Vec<String>,
     pub refused: Vec<String>,
@@ -56,8 +53,7 @@ pub struct Builtins {
 
 /// Shell variables, by how they are treated.
 #[derive(Deserialize)]
-// RENAME: ShellVariableLists
-pub struct Variables {
+pub struct ShellVariableLists {
     /// Variables that change which program a name starts, what it loads, or what bash evaluates.
     pub refused: Vec<String>,
     /// The refused variables that change nothing where any program in the workdir may run.

@@ -5,21 +5,20 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::embedded;
+use super::parse_embedded;
 
-pub static SYSTEM: LazyLock<System> =
-    LazyLock::new(|| embedded(include_str!("../../../../policies/system.toml")));
+pub static SYSTEM: LazyLock<SystemProfile> =
+    LazyLock::new(|| parse_embedded(include_str!("../../../../policies/system.toml")));
 
-pub static GIT: LazyLock<Git> =
-    LazyLock::new(|| embedded(include_str!("../../../../policies/git.toml")));
+pub static GIT: LazyLock<GitProfile> =
+    LazyLock::new(|| parse_embedded(include_str!("../../../../policies/git.toml")));
 
-pub static REGISTRIES: LazyLock<Registries> =
-    LazyLock::new(|| embedded(include_str!("../../../../policies/registries.toml")));
+pub static REGISTRIES: LazyLock<PackageRegistries> =
+    LazyLock::new(|| parse_embedded(include_str!("../../../../policies/registries.toml")));
 
 /// What every jail is given, whatever the policy: the contents of `policies/system.toml`.
 #[derive(Deserialize)]
-// RENAME: SystemProfile
-pub struct System {
+pub struct SystemProfile {
     /// Paths that are readable, and that a shell command may name.
     pub public: Vec<String>,
     /// Paths that are readable because programs need them. A command that names one is denied.
@@ -74,8 +73,7 @@ pub struct Toolchain {
 
 /// What is known of git's settings and files: the contents of `policies/git.toml`.
 #[derive(Deserialize)]
-// RENAME: GitProfile
-pub struct Git {
+pub struct GitProfile {
     /// The settings that a jailed git may change in a repository's config.
     pub tracking: Vec<String>,
     /// The further settings that it may change in a repository that the same call has made.
@@ -96,16 +94,14 @@ pub struct Git {
 
 /// The contents of `policies/registries.toml`.
 #[derive(Deserialize)]
-// RENAME: PackageRegistries
-pub struct Registries {
-    pub registry: Vec<Registry>,
+pub struct PackageRegistries {
+    pub registry: Vec<PackageRegistry>,
 }
 
 /// Where one package manager downloads from.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-// RENAME: PackageRegistry
-pub struct Registry {
+pub struct PackageRegistry {
     pub name: String,
     /// The default hosts.
     pub hosts: Vec<String>,

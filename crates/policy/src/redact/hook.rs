@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use crate::redact::{MARK, Redactor, is_secret_member, redacted};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ravenclaws_protocol::{Raw, wire};
 use regex::Regex;
 use serde::Deserialize;
+
+use crate::redact::{REDACTION_MARK, Redactor, is_secret_member, redact_spans};
 
 const FILE: &str = include_str!("../../../../policies/redaction.toml");
 /// Base64 this long that holds no text is a picture or a sound, which a chance match would only break.
@@ -143,19 +144,19 @@ impl RedactHook {
     fn text(&self, text: &str) -> Option<String> {
         let (shapes, mut spans) = match self {
             Self::Pii => (&SHAPES.pii, Vec::new()),
-            Self::Secrets(screen) => (&SHAPES.secrets, screen.spans(text)),
+            Self::Secrets(screen) => (&SHAPES.secrets, screen.confident_spans(text)),
         };
         spans.extend(shapes.iter().flat_map(|shape| shape.spans(text)));
         spans
             .iter()
             .any(|span| !span.is_empty())
-            .then(|| redacted(text, spans))
+            .then(|| redact_spans(text, spans))
     }
 
     fn scalar(&self, key: Option<&str>, text: &str) -> Option<String> {
         if matches!(self, Self::Secrets(_)) && !text.is_empty() && key.is_some_and(is_secret_member)
         {
-            return Some(MARK.into());
+            return Some(REDACTION_MARK.into());
         }
         match key
             .filter(|key| ["blob", "data"].contains(key))
@@ -203,7 +204,7 @@ mod tests {
                 };
                 assert_eq!(
                     redactor.text(&case.replace(['«', '»'], "")),
-                    Some([before, MARK, after].concat()),
+                    Some([before, REDACTION_MARK, after].concat()),
                     "{case}"
                 );
             }

@@ -9,7 +9,7 @@ use memchr::{memchr, memchr_iter, memrchr};
 use ravenclaws_protocol::text::{quoted, truncate};
 
 use super::members::is_secret_raw_name;
-use super::{MARK, Redactor, named};
+use super::{REDACTION_MARK, Redactor, named};
 
 /// The length of the longest escape, which is a surrogate pair.
 const MAX_ESCAPE_BYTES: usize = r"\ud83d\ude00".len();
@@ -64,10 +64,10 @@ impl<'a> JsonString<'a> {
             // The string holds half a surrogate pair. Its escapes are kept as text, in a string that
             // every reader can decode.
             let undecoded = self.raw.trim_matches('"');
-            return Cow::Owned(quoted(redactor.text(undecoded)));
+            return Cow::Owned(quoted(redactor.redact_text(undecoded)));
         };
 
-        let output = redactor.text(&value);
+        let output = redactor.redact_text(&value);
         if output == value {
             Cow::Borrowed(self.raw)
         } else {
@@ -113,7 +113,7 @@ pub(super) fn redact(redactor: &Redactor, json: &str) -> String {
 
         let is_secret = context.advance(gap, string.raw);
         if is_secret && string.raw.len() > EMPTY_STRING.len() {
-            output.push_str(&quoted(MARK));
+            output.push_str(&quoted(REDACTION_MARK));
         } else {
             output.push_str(&string.redact(redactor));
         }
@@ -165,7 +165,7 @@ fn push_gap(output: &mut String, previous: &str, gap: &str) {
         let after_number = from_value.trim_start_matches(is_number_char);
         if after_number.len() < from_value.len() {
             output.push_str(&gap[..gap.len() - from_value.len()]);
-            output.push_str(&quoted(MARK));
+            output.push_str(&quoted(REDACTION_MARK));
             output.push_str(after_number);
             return;
         }

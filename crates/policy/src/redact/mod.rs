@@ -36,8 +36,7 @@ pub use question::QuestionRedactor;
 use ravenclaws_protocol::text::truncate;
 
 /// What replaces a secret.
-// RENAME: REDACTION_MARK
-pub const MARK: &str = "[redacted]";
+pub const REDACTION_MARK: &str = "[redacted]";
 
 /// This much of any token is enough to recognise it by its shape.
 const MAX_SHAPE_BYTES: usize = 1024;
@@ -45,8 +44,7 @@ const MAX_SHAPE_BYTES: usize = 1024;
 const MAX_ESCAPE_GROWTH: usize = 6;
 
 /// Whether a variable of this name is likely to hold a secret.
-// RENAME: is_secret_variable
-pub fn names_a_secret(variable: &str) -> bool {
+pub fn is_secret_variable(variable: &str) -> bool {
     let variable = variable.to_ascii_uppercase();
     PATTERNS
         .variable_words
@@ -55,8 +53,7 @@ pub fn names_a_secret(variable: &str) -> bool {
 }
 
 /// Replaces each of the `spans` of `text` with the mark. Spans that overlap become one mark.
-// RENAME: redact_spans
-pub fn redacted(text: &str, mut spans: Vec<Range<usize>>) -> String {
+pub fn redact_spans(text: &str, mut spans: Vec<Range<usize>>) -> String {
     spans.sort_unstable_by_key(|span| span.start);
 
     let mut output = String::new();
@@ -67,7 +64,7 @@ pub fn redacted(text: &str, mut spans: Vec<Range<usize>>) -> String {
         }
         if span.start >= consumed {
             output.push_str(&text[consumed..span.start]);
-            output.push_str(MARK);
+            output.push_str(REDACTION_MARK);
         }
         consumed = consumed.max(span.end);
     }
@@ -91,29 +88,26 @@ impl Redactor {
     }
 
     /// Redacts plain text by every rule.
-    // RENAME: redact_text
-    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub fn redact_text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         if !self.may_contain_secret(text) {
             return Cow::Borrowed(text);
         }
-        Cow::Owned(redacted(text, self.all_spans(text)))
+        Cow::Owned(redact_spans(text, self.all_spans(text)))
     }
 
     /// Redacts `text` as if it stood between `before` and `after`, which may hold its secret's name.
-    // RENAME: redact_in_context
-    pub fn text_between(&self, before: &str, text: &str, after: &str) -> String {
+    pub fn redact_in_context(&self, before: &str, text: &str, after: &str) -> String {
         let mut spans = self.all_spans(&[before, text, after].concat());
         for span in &mut spans {
             span.start = span.start.saturating_sub(before.len()).min(text.len());
             span.end = span.end.saturating_sub(before.len()).min(text.len());
         }
-        redacted(text, spans)
+        redact_spans(text, spans)
     }
 
     /// Finds known values, values of secret JSON members, and token shapes. It leaves out what only
     /// the preceding word suggests, because redacting that would spoil source code that is to be used.
-    // RENAME: confident_spans
-    pub fn spans(&self, text: &str) -> Vec<Range<usize>> {
+    pub fn confident_spans(&self, text: &str) -> Vec<Range<usize>> {
         let mut spans = Vec::new();
         self.known.add_spans(text, &mut spans);
         members::add_spans(text, &mut spans);
@@ -123,8 +117,7 @@ impl Redactor {
 
     /// Redacts each string of valid JSON, and each number under a secret's name. All other bytes stay
     /// as they are.
-    // RENAME: redact_json
-    pub fn json(&self, json: String) -> String {
+    pub fn redact_json(&self, json: String) -> String {
         if self.may_contain_secret(&json) || json::escapes_hide_secret(self, &json) {
             return json::redact(self, &json);
         }
@@ -138,14 +131,14 @@ impl Redactor {
         let margin = MAX_SHAPE_BYTES.max(MAX_ESCAPE_GROWTH * self.known.max_len());
 
         let prefix = truncate(json, max_bytes + margin);
-        if self.json(prefix.into()) == prefix {
+        if self.redact_json(prefix.into()) == prefix {
             return truncate(prefix, max_bytes).into();
         }
 
         // Redaction shortens the text, which brings its cut end nearer. So read further, and show
         // nothing that is within the margin of the cut.
         let prefix = truncate(json, max_bytes + 2 * margin);
-        let output = self.json(prefix.into());
+        let output = self.redact_json(prefix.into());
         let is_cut = prefix.len() < json.len();
         let shown_bytes = if is_cut {
             max_bytes.min(output.len().saturating_sub(margin))
@@ -164,7 +157,7 @@ impl Redactor {
     }
 
     fn all_spans(&self, text: &str) -> Vec<Range<usize>> {
-        let mut spans = self.spans(text);
+        let mut spans = self.confident_spans(text);
         named::add_spans(text, &mut spans);
         spans
     }

@@ -11,7 +11,7 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::value::value_at;
-use super::{MARK, Redactor, is_secret_member, members, named, redacted, shapes};
+use super::{REDACTION_MARK, Redactor, is_secret_member, members, named, redact_spans, shapes};
 
 /// Base64 has capitals throughout. In a long path or a hash, at most one byte in this many is one.
 const MAX_BYTES_PER_CAPITAL: usize = 8;
@@ -57,14 +57,12 @@ impl<'a> QuestionRedactor<'a> {
     }
 
     /// Redacts a sentence of ours that may quote the call.
-    // RENAME: redact_sentence
-    pub fn sentence(&self, text: &str) -> String {
+    pub fn redact_sentence(&self, text: &str) -> String {
         self.redact(text, ValueScope::SecretNames)
     }
 
     /// Redacts the arguments, the command or the diff that a question shows.
-    // RENAME: redact_preview
-    pub fn preview(&self, preview: &str) -> String {
+    pub fn redact_preview(&self, preview: &str) -> String {
         let mut output = String::with_capacity(preview.len());
         let mut previous_line = "";
         for line in preview.split_inclusive('\n') {
@@ -78,7 +76,7 @@ impl<'a> QuestionRedactor<'a> {
             // In arguments that are shown as JSON, an escape may be a line break.
             !could_be_command(secret) && !secret.contains("\\n")
         });
-        redacted(&output, spans)
+        redact_spans(&output, spans)
     }
 
     fn redact_line(&self, line: &str, previous_line: &str) -> String {
@@ -107,18 +105,18 @@ impl<'a> QuestionRedactor<'a> {
         let is_secret = is_secret_member(&name)
             || (name.is_empty() && named::is_option_with_secret(json_item(previous_line), item));
         let shown = if is_secret && !text.is_empty() && !could_be_command(&text) {
-            MARK.into()
+            REDACTION_MARK.into()
         } else {
             self.redact(&text, self.content_scope)
         };
         if shown == text {
-            return Some(self.sentence(line));
+            return Some(self.redact_sentence(line));
         }
 
         let replacement = if name.is_empty() {
             quoted(shown)
         } else {
-            format!("{}: {}", quoted(self.sentence(&name)), quoted(shown))
+            format!("{}: {}", quoted(self.redact_sentence(&name)), quoted(shown))
         };
         Some(line.replacen(item, &replacement, 1))
     }
@@ -139,7 +137,7 @@ impl<'a> QuestionRedactor<'a> {
         }
         self.redactor.known.add_spans(text, &mut spans);
 
-        redacted(text, spans)
+        redact_spans(text, spans)
     }
 }
 

@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 
 use ravenclaws_protocol::Raw;
-use ravenclaws_protocol::text::same_but_for_case;
-use ravenclaws_protocol::wire::value_of;
+use ravenclaws_protocol::text::eq_ignore_case;
+use ravenclaws_protocol::wire::to_value_lossy;
 use serde_json::Value;
 
 /// Turns a path argument into the absolute path that it leads to.
@@ -13,15 +13,14 @@ pub(super) type ResolvePath<'a> = &'a dyn Fn(&str) -> Option<PathBuf>;
 
 /// A call's arguments and its tool's annotations. Nothing is parsed or resolved until a rule asks
 /// for it.
-// RENAME: CallFacts
-pub struct Facts<'a> {
+pub struct CallFacts<'a> {
     raw_arguments: &'a Raw,
     arguments: OnceCell<Value>,
     load_annotations: &'a dyn Fn() -> Value,
     pub(super) resolve_path: ResolvePath<'a>,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> CallFacts<'a> {
     pub fn new(
         raw_arguments: &'a Raw,
         load_annotations: &'a dyn Fn() -> Value,
@@ -36,7 +35,8 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn arguments(&self) -> &Value {
-        self.arguments.get_or_init(|| value_of(self.raw_arguments))
+        self.arguments
+            .get_or_init(|| to_value_lossy(self.raw_arguments))
     }
 
     pub(super) fn annotations(&self) -> Value {
@@ -70,7 +70,7 @@ impl<'a> ArgumentLookup<'a> {
         };
         let has_lookalike = members
             .keys()
-            .any(|other| other != key && same_but_for_case(other, key));
+            .any(|other| other != key && eq_ignore_case(other, key));
         if has_lookalike {
             return Self::Unreadable;
         }

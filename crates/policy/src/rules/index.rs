@@ -10,8 +10,8 @@ use ravenclaws_protocol::{Effect, Principal};
 use regex::{RegexSet, RegexSetBuilder, SetMatches};
 use serde::Serialize;
 
-use super::{Facts, Rule, RuleMatch};
-use crate::pattern::wildcard;
+use super::{CallFacts, Rule, RuleMatch};
+use crate::pattern::wildcard_matches;
 
 /// In longer text, each regex's own search for its literals is faster than a set's worst case.
 const MAX_REGEX_SET_TEXT_BYTES: usize = 4096;
@@ -51,8 +51,12 @@ impl Rules {
     pub(crate) fn advice(&self, tool_names: [&str; 2], principal: &Principal) -> Option<String> {
         self.list
             .iter()
-            .filter(|rule| rule.effect == Effect::Allow && rule.is_for(principal))
-            .filter(|rule| tool_names.iter().any(|name| wildcard(&rule.tool, name)))
+            .filter(|rule| rule.effect == Effect::Allow && rule.applies_to(principal))
+            .filter(|rule| {
+                tool_names
+                    .iter()
+                    .any(|name| wildcard_matches(&rule.tool, name))
+            })
             .find_map(Rule::advice)
     }
 
@@ -62,7 +66,7 @@ impl Rules {
     pub(crate) fn strictest<'a>(
         &'a self,
         tool_names: [&str; 2],
-        facts: Option<&'a Facts<'a>>,
+        facts: Option<&'a CallFacts<'a>>,
         eligible: impl Fn(&Rule) -> bool,
     ) -> Option<RuleMatch<'a>> {
         let distinct_names = if tool_names[0] == tool_names[1] {
@@ -80,7 +84,7 @@ impl Rules {
                 {
                     return;
                 }
-                if wildcard(&rule.tool, name)
+                if wildcard_matches(&rule.tool, name)
                     && eligible(rule)
                     && let Some(matched) = rule.match_call(facts)
                 {
@@ -95,7 +99,7 @@ impl Rules {
     fn visit_candidates(
         &self,
         tool_name: &str,
-        facts: Option<&Facts<'_>>,
+        facts: Option<&CallFacts<'_>>,
         visit: &mut impl FnMut(usize),
     ) {
         for &length in self.prefix_lengths.range(..=tool_name.len()) {
@@ -148,7 +152,7 @@ impl RuleBucket {
         }
     }
 
-    fn visit_candidates(&self, facts: Option<&Facts<'_>>, visit: &mut impl FnMut(usize)) {
+    fn visit_candidates(&self, facts: Option<&CallFacts<'_>>, visit: &mut impl FnMut(usize)) {
         visit_all(&self.unindexed, visit);
 
         // The other rules all read the call's arguments.
@@ -275,11 +279,11 @@ mod tests {
 
     fn assert_index_agrees_with_scan(list: &[Rule], names: [&str; 2], arguments: Value) {
         let raw = Raw::from(arguments);
-        let facts = Facts::new(&raw, &|| Value::Null, &|_| None);
+        let facts = CallFacts::new(&raw, &|| Value::Null, &|_| None);
 
         let by_scan = list
             .iter()
-            .filter(|rule| names.iter().any(|name| wildcard(&rule.tool, name)))
+            .filter(|rule| names.iter().any(|name| wildcard_matches(&rule.tool, name)))
             .filter(|rule| rule.match_call(Some(&facts)).is_some())
             .map(|rule| rule.effect)
             .max();

@@ -14,7 +14,7 @@ use url::Url;
 use super::facts::ResolvePath;
 use super::sql;
 use crate::hosts::{Destination, HostPattern};
-use crate::pattern::wildcard;
+use crate::pattern::wildcard_matches;
 
 const MATCHER_NAMES: &str = "`equals`, `one_of`, `glob`, `regex`, `range`, `within`, `host`, \
                              `sql`, `present`, `not`, `any`, `all`";
@@ -107,7 +107,7 @@ impl Matcher {
                 let value = value?;
                 any(choices.iter().map(|choice| equals(value, choice)))
             }
-            Self::Glob(glob) => Some(wildcard(glob, value?.as_str()?)),
+            Self::Glob(glob) => Some(wildcard_matches(glob, value?.as_str()?)),
             Self::Regex(regex) => Some(regex.is_match(value?.as_str()?)),
             Self::Range { min, max } => {
                 is_in_range(value?.as_number()?, min.as_ref(), max.as_ref())
@@ -219,7 +219,7 @@ fn unambiguous_destination(url: &str) -> Option<Destination> {
     if authority.is_empty() || authority.contains(is_ambiguous) {
         return None;
     }
-    Destination::of(&Url::parse(url).ok()?)
+    Destination::from_url(&Url::parse(url).ok()?)
 }
 
 /// Parses the entry `name = operand` of a matcher's table.

@@ -12,7 +12,7 @@ mod when;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use facts::Facts;
+pub use facts::CallFacts;
 pub use index::Rules;
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::{Decision, DecisionSource, Effect, Principal};
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use when::{Evaluation, OnDoubt, When};
 
-use crate::pattern::wildcard;
+use crate::pattern::wildcard_matches;
 
 /// How much of a rule's `when` a message quotes.
 const MAX_QUOTED_CONDITION_LEN: usize = 400;
@@ -59,14 +59,13 @@ impl Rule {
         self.principal.is_some()
             || self.group.is_some()
             || !self.except_groups.is_empty()
-            || self.is_about_calls()
+            || self.reads_call()
     }
 
     /// Whether the rule's `principal`, `group` and `except_groups` let it apply to `principal`.
-    // RENAME: applies_to
-    pub fn is_for(&self, principal: &Principal) -> bool {
+    pub fn applies_to(&self, principal: &Principal) -> bool {
         if let Some(pattern) = &self.principal
-            && !wildcard(pattern, &principal.name)
+            && !wildcard_matches(pattern, &principal.name)
         {
             return false;
         }
@@ -82,29 +81,25 @@ impl Rule {
     }
 
     /// Whether the rule reads a call's arguments or its tool's annotations.
-    // RENAME: reads_call
-    pub fn is_about_calls(&self) -> bool {
-        self.when.is_some() || self.is_about_tools()
+    pub fn reads_call(&self) -> bool {
+        self.when.is_some() || self.reads_annotations()
     }
 
-    // RENAME: reads_annotations
-    pub fn is_about_tools(&self) -> bool {
+    pub fn reads_annotations(&self) -> bool {
         !self.annotations.is_empty()
     }
 
     /// Whether any server could have its tools allowed by this rule, just by annotating them.
-    // RENAME: trusts_any_servers_annotations
-    pub fn rests_on_a_claim(&self) -> bool {
+    pub fn trusts_any_servers_annotations(&self) -> bool {
         self.effect == Effect::Allow
-            && self.is_about_tools()
+            && self.reads_annotations()
             && self.when.is_none()
             && self.tool.starts_with('*')
     }
 
     /// Calls `visit` with the text of each `within` matcher, and with a slot in which the config's
     /// reader puts the absolute path that the text stands for.
-    // RENAME: visit_paths
-    pub fn each_path(&mut self, visit: &mut dyn FnMut(&str, &mut Option<PathBuf>)) {
+    pub fn visit_paths(&mut self, visit: &mut dyn FnMut(&str, &mut Option<PathBuf>)) {
         if let Some(condition) = &mut self.when {
             condition.parsed.visit_paths(visit);
         }
@@ -113,12 +108,12 @@ impl Rule {
     /// Tests the rule's `annotations` and `when`, but not its tool or its principal.
     ///
     /// Without `facts`, a rule that reads the call does not match.
-    fn match_call<'a>(&'a self, facts: Option<&'a Facts<'a>>) -> Option<RuleMatch<'a>> {
+    fn match_call<'a>(&'a self, facts: Option<&'a CallFacts<'a>>) -> Option<RuleMatch<'a>> {
         let mut matched = RuleMatch {
             rule: self,
             doubtful_argument: None,
         };
-        if !self.is_about_calls() {
+        if !self.reads_call() {
             return Some(matched);
         }
 
@@ -141,7 +136,7 @@ impl Rule {
         Some(matched)
     }
 
-    fn annotations_match(&self, facts: &Facts<'_>) -> bool {
+    fn annotations_match(&self, facts: &CallFacts<'_>) -> bool {
         if self.annotations.is_empty() {
             return true;
         }
@@ -188,7 +183,7 @@ fn is_in_group(principal: &Principal, pattern: &str) -> bool {
     principal
         .groups
         .iter()
-        .any(|group| wildcard(pattern, group))
+        .any(|group| wildcard_matches(pattern, group))
 }
 
 /// A rule that applies to a call.
@@ -232,7 +227,7 @@ impl RuleMatch<'_> {
         if !rule.except_groups.is_empty() {
             text += &format!(" outside the groups {:?}", rule.except_groups);
         }
-        if rule.is_about_tools() {
+        if rule.reads_annotations() {
             text += &format!(" as a tool with {}", json!(rule.annotations));
         }
         if let Some(condition) = &rule.when {
@@ -290,7 +285,7 @@ pub struct Condition {
 
 impl Condition {
     /// Whether the condition holds for a call beyond doubt, as that of an allow rule must.
-    pub(crate) fn surely_holds(&self, facts: &Facts<'_>) -> bool {
+    pub(crate) fn surely_holds(&self, facts: &CallFacts<'_>) -> bool {
         self.parsed.holds(&Evaluation::new(facts), OnDoubt::Fail)
     }
 

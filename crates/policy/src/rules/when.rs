@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::facts::{ArgumentLookup, Facts, ResolvePath};
+use super::facts::{ArgumentLookup, CallFacts, ResolvePath};
 use super::matcher::Matcher;
 
 /// A parsed `when` table.
@@ -169,7 +169,7 @@ pub(super) struct Evaluation<'a> {
 }
 
 impl<'a> Evaluation<'a> {
-    pub(super) fn new(facts: &'a Facts<'_>) -> Self {
+    pub(super) fn new(facts: &'a CallFacts<'_>) -> Self {
         Self {
             arguments: facts.arguments(),
             resolve_path: facts.resolve_path,

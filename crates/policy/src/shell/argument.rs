@@ -10,7 +10,7 @@ use super::syntax::{Word, WordPart};
 pub struct Argument {
     /// The whole word if it is literal; otherwise the part before the first expansion.
     pub text: String,
-    pub form: Form,
+    pub form: ArgumentForm,
     /// The word starts with an unquoted `~` that stands for the home directory.
     pub(super) has_home_prefix: bool,
     /// The word is not literal, and an expansion could make it start with a dash.
@@ -29,8 +29,7 @@ pub(super) struct AssumedPlain {
 
 /// How much expansion can change a word.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: ArgumentForm
-pub enum Form {
+pub enum ArgumentForm {
     /// Exactly the text that is written.
     Literal,
     /// One field whose text is not known yet, or the file names that match a pattern.
@@ -53,7 +52,7 @@ impl Argument {
     pub fn literal(text: impl Into<String>) -> Self {
         Self {
             text: text.into(),
-            form: Form::Literal,
+            form: ArgumentForm::Literal,
             has_home_prefix: false,
             may_be_option: false,
             assumed_plain: Vec::new(),
@@ -63,7 +62,7 @@ impl Argument {
     /// One field of which nothing is known, so that it may be an option.
     pub fn unknown() -> Self {
         Self {
-            form: Form::Unknown,
+            form: ArgumentForm::Unknown,
             may_be_option: true,
             ..Self::literal("")
         }
@@ -84,7 +83,10 @@ impl Argument {
 
         argument.has_home_prefix = masked == "~" || masked.starts_with("~/");
         // Other tilde prefixes, such as `~user` and `~-`, name directories that are not known here.
-        if masked.starts_with('~') && !argument.has_home_prefix && argument.form == Form::Literal {
+        if masked.starts_with('~')
+            && !argument.has_home_prefix
+            && argument.form == ArgumentForm::Literal
+        {
             return Self::unknown();
         }
         argument
@@ -97,7 +99,7 @@ impl Argument {
     ) {
         let value = match part {
             WordPart::Text { text, .. } => {
-                if self.form == Form::Literal {
+                if self.form == ArgumentForm::Literal {
                     self.text.push_str(text);
                 }
                 return;
@@ -124,8 +126,8 @@ impl Argument {
         }
 
         match value {
-            ExpansionValue::OptionLike => self.form = Form::Anything,
-            ExpansionValue::Unknown if splits => self.form = Form::Anything,
+            ExpansionValue::OptionLike => self.form = ArgumentForm::Anything,
+            ExpansionValue::Unknown if splits => self.form = ArgumentForm::Anything,
             ExpansionValue::Unknown | ExpansionValue::Plain => self.mark_not_literal(),
         }
     }
@@ -142,7 +144,7 @@ impl Argument {
         self.text.truncate(self.text.floor_char_boundary(start));
         if brace.is_some() && (masked.contains("{-") || masked.contains(",-")) {
             // One of the alternatives may be an option.
-            self.form = Form::Anything;
+            self.form = ArgumentForm::Anything;
         } else {
             self.mark_not_literal();
         }
@@ -150,16 +152,16 @@ impl Argument {
 
     /// Makes a literal word unknown. A word that may already be anything stays so.
     pub(super) fn mark_not_literal(&mut self) {
-        if self.form == Form::Literal {
-            self.form = Form::Unknown;
+        if self.form == ArgumentForm::Literal {
+            self.form = ArgumentForm::Unknown;
         }
     }
 
     /// The word's text, if all of it is known.
     pub fn as_literal(&self) -> Option<&str> {
         match self.form {
-            Form::Literal => Some(&self.text),
-            Form::Unknown | Form::Anything => None,
+            ArgumentForm::Literal => Some(&self.text),
+            ArgumentForm::Unknown | ArgumentForm::Anything => None,
         }
     }
 

@@ -7,7 +7,7 @@
 use super::argument::Argument;
 use super::syntax::{Node, SimpleCommand, Word, WordPart, is_name, is_name_char};
 use super::walk::Walker;
-use crate::pattern::wildcard;
+use crate::pattern::wildcard_matches;
 use crate::profiles::SHELL;
 
 pub(super) const FIX_AVOID_ARITHMETIC: &str = "compare with `[ ... ]`, or compute with `expr`";
@@ -142,7 +142,7 @@ fn printing_command(node: &Node) -> Option<&SimpleCommand> {
 /// Whether `words` match `pattern`. An option that the pattern does not spell out could change what
 /// is printed, so it does not match a wildcard.
 fn command_matches(pattern: &str, words: &[String]) -> bool {
-    if !wildcard(pattern, &words.join(" ")) {
+    if !wildcard_matches(pattern, &words.join(" ")) {
         return false;
     }
     let mut options = words.iter().filter(|word| word.starts_with('-'));

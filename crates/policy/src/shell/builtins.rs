@@ -3,10 +3,10 @@
 
 use std::mem;
 
-use super::argument::{Argument, Form};
+use super::argument::{Argument, ArgumentForm};
 use super::syntax::{DECLARATION_BUILTINS, Word};
 use super::walk::{Certainty, FIX_USE_LITERALS, FileMode, Walker};
-use super::{Command, Kind};
+use super::{CommandKind, Invocation};
 use crate::profiles::SHELL;
 
 const FIX_LEAVE_OUT: &str = "run the command without it";
@@ -54,7 +54,7 @@ impl Walker<'_> {
     }
 
     /// Checks the arguments of the builtin `name`. Returns `None` if there is no such builtin.
-    fn check_builtin(&mut self, name: &str, arguments: &[Argument]) -> Option<Kind> {
+    fn check_builtin(&mut self, name: &str, arguments: &[Argument]) -> Option<CommandKind> {
         match name {
             "cd" | "pushd" | "popd" => self.visit_cd(arguments),
             // `command -v` only describes a command.
@@ -65,7 +65,7 @@ impl Walker<'_> {
                 if let Some(script) = arguments.first() {
                     self.record_file(script, FileMode::Read, Certainty::Probable);
                 }
-                return Some(Kind::Builtin);
+                return Some(CommandKind::RestrictedBuiltin);
             }
             "trap" => self.visit_trap(arguments),
             "read" => self.visit_input_builtin(name, arguments, READ_VALUED_OPTIONS),
@@ -93,18 +93,18 @@ impl Walker<'_> {
             _ if is_listed(&SHELL.builtins.harmless, name) => {}
             _ => return None,
         }
-        Some(Kind::Harmless)
+        Some(CommandKind::HarmlessBuiltin)
     }
 
-    fn record_builtin(&mut self, name: &str, kind: Kind, arguments: &[Argument]) {
+    fn record_builtin(&mut self, name: &str, kind: CommandKind, arguments: &[Argument]) {
         let program = if name == "." { "source" } else { name };
-        self.analysis.commands.push(Command {
+        self.analysis.commands.push(Invocation {
             program: program.into(),
             kind,
             may_be_alias: false,
             arguments: arguments.into(),
             leading_options: Vec::new(),
-            folder: None,
+            cwd: None,
             profiles: Vec::new(),
         });
     }
@@ -192,7 +192,7 @@ impl Walker<'_> {
                 );
             } else if value_is_next_word
                 && let Some(value) = arguments.next()
-                && value.form == Form::Anything
+                && value.form == ArgumentForm::Anything
             {
                 self.object(
                     format!("the value of `{builtin} -{letters}` is not literal"),
@@ -218,8 +218,9 @@ impl Walker<'_> {
             // `test` takes the name only from the next word, and the others from this one too.
             let name_may_have_subscript = assigns || next.is_some_and(may_have_subscript);
             let may_be_option = argument.may_be_option
-                || (argument.form != Form::Literal && argument.text.starts_with('-'));
-            if argument.form == Form::Anything || (may_be_option && name_may_have_subscript) {
+                || (argument.form != ArgumentForm::Literal && argument.text.starts_with('-'));
+            if argument.form == ArgumentForm::Anything || (may_be_option && name_may_have_subscript)
+            {
                 self.object_unless_building(
                     format!(
                         "an argument of `{builtin}` could become an option that evaluates a variable's name"
@@ -375,7 +376,7 @@ fn variable_named_by_option(
         _ => return None,
     };
 
-    if attached_name.is_empty() && argument.form == Form::Literal {
+    if attached_name.is_empty() && argument.form == ArgumentForm::Literal {
         return next.cloned();
     }
     Some(argument.suffix_from(argument.text.len() - attached_name.len()))

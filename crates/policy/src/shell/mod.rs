@@ -22,32 +22,29 @@ mod wrappers;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-pub use argument::{Argument, Form};
+pub use argument::{Argument, ArgumentForm};
 pub use normalize::normalize_lexically;
 pub use parser::SyntaxError;
 use walk::Walker;
 
-use crate::profiles::{Profile, Reach};
+use crate::profiles::{ProgramProfile, Reach};
 
 /// Everything that the analysis found in one command line.
 #[derive(Debug, Default)]
-// RENAME: ScriptAnalysis
-pub struct Script {
-    pub commands: Vec<Command>,
+pub struct ScriptAnalysis {
+    pub commands: Vec<Invocation>,
     pub files: Vec<FileUse>,
     pub objections: Vec<Objection>,
     /// Whether a redirection or an option writes a file.
-    // RENAME: writes_files
-    pub writes: bool,
+    pub writes_files: bool,
 }
 
 /// A builtin or a program that the script may run.
 #[derive(Clone, Debug)]
-// RENAME: Invocation
-pub struct Command {
+pub struct Invocation {
     /// The command name as it is written, which may be a path.
     pub program: String,
-    pub kind: Kind,
+    pub kind: CommandKind,
     /// The subcommand is not one that the program defines, so it may be an alias of any of them.
     pub may_be_alias: bool,
     /// What rules are matched against: the arguments, less the options before a subcommand.
@@ -55,22 +52,18 @@ pub struct Command {
     /// The options before a subcommand, with their values.
     pub leading_options: Vec<Argument>,
     /// The working directory, if it is known.
-    // RENAME: cwd
-    pub folder: Option<PathBuf>,
+    pub cwd: Option<PathBuf>,
     /// The program's profile, then its subcommand's.
-    pub profiles: Vec<&'static Profile>,
+    pub profiles: Vec<&'static ProgramProfile>,
 }
 
 /// What a command name refers to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: CommandKind
-pub enum Kind {
+pub enum CommandKind {
     /// A builtin that needs no entry in the allowlist.
-    // RENAME: HarmlessBuiltin
-    Harmless,
+    HarmlessBuiltin,
     /// A builtin that needs an entry in the allowlist. `source` is the only one.
-    // RENAME: RestrictedBuiltin
-    Builtin,
+    RestrictedBuiltin,
     /// An external program.
     Program,
 }
@@ -83,8 +76,7 @@ pub struct FileUse {
     pub writes: bool,
     /// Whether the word is certainly a path. An operand is only probably one, so an attempt to read
     /// an operand that does not exist is left to the program.
-    // RENAME: is_certain
-    pub certain: bool,
+    pub is_certain: bool,
 }
 
 /// A reason to refuse the script, whichever programs are allowed.
@@ -94,15 +86,14 @@ pub struct Objection {
     /// Advice on how to write the command so that it is accepted.
     pub fix: &'static str,
     /// The objection does not apply where the policy lets any program in the workdir run.
-    // RENAME: is_waived_for_builds
-    pub is_moot_for_builds: bool,
+    pub is_waived_for_builds: bool,
 }
 
-impl Command {
+impl Invocation {
     /// How much of the policy's grants this command needs. A subcommand's profile overrides its
     /// program's, and a program about which nothing is known is treated as a build.
     pub fn reach(&self) -> Reach {
-        if self.kind == Kind::Harmless {
+        if self.kind == CommandKind::HarmlessBuiltin {
             return Reach::Read;
         }
         self.profiles
@@ -113,11 +104,10 @@ impl Command {
     }
 }
 
-impl Script {
+impl ScriptAnalysis {
     /// Analyses `command` as if it started in `cwd`, with `~` standing for `home`. `max_depth` limits
     /// both the nesting of the syntax and the chain of programs that start other programs.
-    // RENAME: analyze
-    pub fn read(
+    pub fn analyze(
         command: &str,
         cwd: &Path,
         home: &Path,
@@ -138,7 +128,7 @@ impl Script {
         let mut seen = HashSet::new();
         let mut programs = Vec::new();
         for command in &self.commands {
-            if command.kind == Kind::Program && seen.insert(&command.program) {
+            if command.kind == CommandKind::Program && seen.insert(&command.program) {
                 programs.push(command.program.clone());
             }
         }

@@ -1,7 +1,7 @@
 //! Splits a program's arguments into options and operands, as its profile says that the program would.
 
-use super::argument::{Argument, Form};
-use crate::profiles::Profile;
+use super::argument::{Argument, ArgumentForm};
+use crate::profiles::ProgramProfile;
 
 /// An option, with its option-argument if it has one.
 pub(super) struct ParsedOption {
@@ -30,14 +30,14 @@ enum OptionEnd {
 }
 
 impl<'a> ParsedArguments<'a> {
-    pub fn parse(profile: &Profile, arguments: &'a [Argument]) -> Self {
+    pub fn parse(profile: &ProgramProfile, arguments: &'a [Argument]) -> Self {
         let mut parsed = Self::default();
         let mut rest = arguments;
         let mut options_ended = false;
 
         while let Some((argument, following)) = rest.split_first() {
             let is_option = !options_ended
-                && argument.text.starts_with(profile.option_marks())
+                && argument.text.starts_with(profile.option_prefixes())
                 && !argument.is("-");
             if !is_option && profile.stops_at_operand() && parsed.operands.len() == profile.leading
             {
@@ -47,7 +47,7 @@ impl<'a> ParsedArguments<'a> {
 
             // Where an option takes shell code, even one unknown field is enough to run it.
             let may_run_code = argument.may_be_option && !profile.runs_script.is_empty();
-            if !options_ended && (argument.form == Form::Anything || may_run_code) {
+            if !options_ended && (argument.form == ArgumentForm::Anything || may_run_code) {
                 parsed.may_hide_option = true;
             }
 
@@ -60,7 +60,7 @@ impl<'a> ParsedArguments<'a> {
                 options_ended = true;
             } else if let OptionEnd::NeedsValue(name) = parsed.add_options(profile, argument) {
                 let value = rest.split_off_first();
-                if value.is_some_and(|value| value.form == Form::Anything) {
+                if value.is_some_and(|value| value.form == ArgumentForm::Anything) {
                     parsed.may_hide_option = true;
                 }
                 parsed.push_option(name, value.cloned());
@@ -83,7 +83,7 @@ impl<'a> ParsedArguments<'a> {
     }
 
     /// Adds the options in one word.
-    fn add_options(&mut self, profile: &Profile, word: &Argument) -> OptionEnd {
+    fn add_options(&mut self, profile: &ProgramProfile, word: &Argument) -> OptionEnd {
         if word.text.starts_with("--") || word.text.starts_with('+') || profile.single_dash {
             self.add_long_option(profile, word)
         } else {
@@ -92,19 +92,19 @@ impl<'a> ParsedArguments<'a> {
     }
 
     /// Adds `--name` or `--name=value`.
-    fn add_long_option(&mut self, profile: &Profile, word: &Argument) -> OptionEnd {
+    fn add_long_option(&mut self, profile: &ProgramProfile, word: &Argument) -> OptionEnd {
         if let Some((written_name, _)) = word.text.split_once('=') {
-            let name = profile.full_name(written_name).to_owned();
+            let name = profile.expand_abbreviation(written_name).to_owned();
             let value = word.suffix_from(written_name.len() + "=".len());
             self.push_option(name, Some(value));
             return OptionEnd::Complete;
         }
 
         // An expansion may complete the name.
-        if word.form != Form::Literal {
+        if word.form != ArgumentForm::Literal {
             self.may_hide_option = true;
         }
-        let name = profile.full_name(&word.text).to_owned();
+        let name = profile.expand_abbreviation(&word.text).to_owned();
         if profile.takes_value(&name) {
             return OptionEnd::NeedsValue(name);
         }
@@ -113,7 +113,7 @@ impl<'a> ParsedArguments<'a> {
     }
 
     /// Adds a group such as `-abc`. An option that takes a value takes the rest of the word.
-    fn add_short_options(&mut self, profile: &Profile, word: &Argument) -> OptionEnd {
+    fn add_short_options(&mut self, profile: &ProgramProfile, word: &Argument) -> OptionEnd {
         for (index, letter) in word.text.char_indices().skip(1) {
             let name = format!("-{letter}");
             let attached = word.suffix_from(index + letter.len_utf8());
@@ -132,7 +132,7 @@ impl<'a> ParsedArguments<'a> {
         }
 
         // An expansion may add more letters.
-        if word.form != Form::Literal {
+        if word.form != ArgumentForm::Literal {
             self.may_hide_option = true;
         }
         OptionEnd::Complete

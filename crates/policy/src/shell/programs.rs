@@ -1,13 +1,13 @@
 //! Applies a program's profile to its arguments, to find the files that they name and the programs
 //! that they start. A program with no profile is recorded, and its arguments are not interpreted.
 
-use super::argument::{Argument, Form};
+use super::argument::{Argument, ArgumentForm};
 use super::builtins::CommandLookup;
 use super::options::{ParsedArguments, ParsedOption};
 use super::variables::matches_any;
 use super::walk::{Certainty, FIX_USE_LITERALS, FileMode, Walker};
-use super::{Command, Kind};
-use crate::profiles::{Operands, Profile, Settings, program_profile};
+use super::{CommandKind, Invocation};
+use crate::profiles::{KeyValueOptions, OperandUse, ProgramProfile, program_profile};
 
 const FIX_OMIT_OPTION: &str = "run the command without that option";
 
@@ -27,13 +27,13 @@ impl Walker<'_> {
         let name = basename(&program).to_owned();
 
         let index = self.analysis.commands.len();
-        self.analysis.commands.push(Command {
+        self.analysis.commands.push(Invocation {
             program,
-            kind: Kind::Program,
+            kind: CommandKind::Program,
             may_be_alias: false,
             arguments: arguments.into(),
             leading_options: Vec::new(),
-            folder: self.cwd.clone(),
+            cwd: self.cwd.clone(),
             profiles: Vec::new(),
         });
         self.nested(|walker| walker.apply_profiles(index, name, arguments));
@@ -45,7 +45,7 @@ impl Walker<'_> {
         while let Some(profile) = program_profile(&name) {
             let rest = self.apply_profile(profile, &name, arguments);
             if let Some(equivalent_subcommand) = &profile.counts_as {
-                let equivalent = Command {
+                let equivalent = Invocation {
                     arguments: vec![Argument::literal(equivalent_subcommand)],
                     ..self.analysis.commands[index].clone()
                 };
@@ -71,7 +71,7 @@ impl Walker<'_> {
             {
                 command.may_be_alias = true;
             }
-            if subcommand.form != Form::Literal {
+            if subcommand.form != ArgumentForm::Literal {
                 self.object(
                     format!("the subcommand of `{name}` is not literal"),
                     FIX_USE_LITERALS,
@@ -86,7 +86,7 @@ impl Walker<'_> {
     /// Applies one profile. Returns the words from the subcommand on, if the program has one.
     fn apply_profile<'a>(
         &mut self,
-        profile: &Profile,
+        profile: &ProgramProfile,
         name: &str,
         arguments: &'a [Argument],
     ) -> &'a [Argument] {
@@ -119,7 +119,7 @@ impl Walker<'_> {
         self.check_leading_operands(profile, name, leading);
 
         let operand_kind = if parsed.has_any_option(&profile.in_place) {
-            Operands::Write
+            OperandUse::Write
         } else {
             profile.operands
         };
@@ -131,7 +131,7 @@ impl Walker<'_> {
         {
             self.visit_command_string(script, name);
         }
-        if matches!(operand_kind, Operands::Script) {
+        if matches!(operand_kind, OperandUse::Script) {
             self.visit_command_string(&join_words(parsed.rest), name);
         } else if profile.wraps {
             self.visit_wrapped_command(profile, &parsed);
@@ -140,7 +140,12 @@ impl Walker<'_> {
     }
 
     /// Looks for text that starts a program in the operands that are code, such as a program for `awk`.
-    fn check_leading_operands(&mut self, profile: &Profile, name: &str, leading: &[&Argument]) {
+    fn check_leading_operands(
+        &mut self,
+        profile: &ProgramProfile,
+        name: &str,
+        leading: &[&Argument],
+    ) {
         for text in &profile.refused_text {
             if leading.iter().any(|operand| operand.text.contains(text)) {
                 self.object(
@@ -155,9 +160,9 @@ impl Walker<'_> {
     /// Records the files that `operands` name.
     fn record_operands(
         &mut self,
-        profile: &Profile,
+        profile: &ProgramProfile,
         parsed: &ParsedArguments<'_>,
-        kind: Operands,
+        kind: OperandUse,
         operands: &[&Argument],
     ) {
         for (index, operand) in operands.iter().enumerate() {
@@ -165,17 +170,22 @@ impl Walker<'_> {
             let is_destination =
                 index > 0 && index + 1 == operands.len() && !parsed.has_any_option(&profile.writes);
             let mode = match kind {
-                Operands::Other | Operands::Script => return,
-                Operands::Write => FileMode::Write,
-                Operands::Copy if is_destination => FileMode::Write,
-                Operands::Read | Operands::Copy => FileMode::Read,
+                OperandUse::Other | OperandUse::Script => return,
+                OperandUse::Write => FileMode::Write,
+                OperandUse::Copy if is_destination => FileMode::Write,
+                OperandUse::Read | OperandUse::Copy => FileMode::Read,
             };
             self.record_file(operand, mode, Certainty::Probable);
         }
     }
 
     /// Records the file in which a command such as `git config NAME VALUE` stores a value.
-    fn record_store(&mut self, profile: &Profile, arguments: &[Argument], operands: &[&Argument]) {
+    fn record_store(
+        &mut self,
+        profile: &ProgramProfile,
+        arguments: &[Argument],
+        operands: &[&Argument],
+    ) {
         let Some(store) = &profile.stores else {
             return;
         };
@@ -189,7 +199,7 @@ impl Walker<'_> {
     }
 
     /// Objects that a word which is not literal could become an option of the program `name`.
-    pub(super) fn object_to_hidden_option(&mut self, profile: &Profile, name: &str) {
+    pub(super) fn object_to_hidden_option(&mut self, profile: &ProgramProfile, name: &str) {
         let reason =
             format!("an argument of `{name}` could become an option that starts another program");
         let fix = "write options and revisions out, and put other expansions in double quotes or after `--`";
@@ -201,7 +211,7 @@ impl Walker<'_> {
         }
     }
 
-    fn visit_option(&mut self, profile: &Profile, program: &str, option: &ParsedOption) {
+    fn visit_option(&mut self, profile: &ProgramProfile, program: &str, option: &ParsedOption) {
         let name = &option.name;
         let usage = format!("{program} {name}");
         if profile.dangerous.contains(name) {
@@ -212,7 +222,7 @@ impl Walker<'_> {
             return;
         }
         // An unknown option may take the next word, and so hide which word is the wrapped program.
-        if profile.wraps && !profile.knows(name) && !is_numeric_option(name) {
+        if profile.wraps && !profile.knows_option(name) && !is_numeric_option(name) {
             self.object(
                 format!("`{usage}` is not an option that can be checked"),
                 FIX_OMIT_OPTION,
@@ -241,7 +251,7 @@ impl Walker<'_> {
     }
 
     /// Visits the `key=value` of an option such as `git -c`. `usage` is the program and that option.
-    fn visit_setting(&mut self, settings: &Settings, setting: &Argument, usage: &str) {
+    fn visit_setting(&mut self, settings: &KeyValueOptions, setting: &Argument, usage: &str) {
         // Without an `=`, the key is known only if the whole word is.
         let key = match setting.text.split_once('=') {
             Some((key, _)) => key,

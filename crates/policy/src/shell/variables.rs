@@ -9,11 +9,11 @@
 use std::collections::{HashMap, HashSet};
 use std::mem;
 
-use super::argument::{Argument, ExpansionValue, Form, looks_like_option};
+use super::argument::{Argument, ArgumentForm, ExpansionValue, looks_like_option};
 use super::arithmetic::FIX_AVOID_ARITHMETIC;
 use super::syntax::{Assignment, ParameterExpansion, Word, WordPart, is_name};
 use super::walk::{FIX_USE_LITERALS, Walker};
-use crate::pattern::wildcard;
+use crate::pattern::wildcard_matches;
 use crate::profiles::SHELL;
 
 const FIX_DO_NOT_SET: &str = "run the command without setting it";
@@ -154,7 +154,7 @@ impl Walker<'_> {
     }
 
     /// Records whether `value`, which is assigned to `name`, is plain or looks like an option.
-    fn track_plainness(&mut self, name: &str, value: &Word, form: Form) {
+    fn track_plainness(&mut self, name: &str, value: &Word, form: ArgumentForm) {
         let is_option = looks_like_option(value)
             || value
                 .parts
@@ -168,8 +168,10 @@ impl Walker<'_> {
             .parts
             .iter()
             .all(|part| self.expansion_value(part) == ExpansionValue::Plain);
-        let is_plain =
-            parts_are_plain && !is_option && !has_whitespace(value) && form != Form::Anything;
+        let is_plain = parts_are_plain
+            && !is_option
+            && !has_whitespace(value)
+            && form != ArgumentForm::Anything;
         let always_plain = self.variables.is_plain.entry(name.into()).or_insert(true);
         *always_plain &= is_plain;
     }
@@ -296,7 +298,9 @@ impl Walker<'_> {
 
 /// Whether `text` matches one of the wildcard `patterns`.
 pub(super) fn matches_any(patterns: &[String], text: &str) -> bool {
-    patterns.iter().any(|pattern| wildcard(pattern, text))
+    patterns
+        .iter()
+        .any(|pattern| wildcard_matches(pattern, text))
 }
 
 fn changes_code_reason(name: &str) -> String {

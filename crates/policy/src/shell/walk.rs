@@ -13,7 +13,7 @@ use super::syntax::{
     Node, ParameterExpansion, Redirection, RedirectionKind, SimpleCommand, Word, WordPart,
 };
 use super::variables::VariableFacts;
-use super::{FileUse, Objection, Script, parser};
+use super::{FileUse, Objection, ScriptAnalysis, parser};
 
 /// Streams that bash or the jail always provides.
 const STREAMS: [&str; 5] = [
@@ -45,7 +45,7 @@ pub(super) enum Certainty {
 /// The state of the analysis as it moves through a script.
 pub(super) struct Walker<'a> {
     /// What has been found so far.
-    pub analysis: Script,
+    pub analysis: ScriptAnalysis,
     /// The working directory. It is unknown in a function, and after a `cd` whose target is not literal.
     pub cwd: Option<PathBuf>,
     /// The functions that are certainly defined at this point.
@@ -59,7 +59,7 @@ pub(super) struct Walker<'a> {
 impl<'a> Walker<'a> {
     pub fn new(cwd: &Path, home: &'a Path, max_depth: u64) -> Self {
         Self {
-            analysis: Script::default(),
+            analysis: ScriptAnalysis::default(),
             cwd: Some(cwd.into()),
             functions: HashSet::new(),
             variables: VariableFacts::default(),
@@ -69,7 +69,7 @@ impl<'a> Walker<'a> {
     }
 
     /// Makes the checks that need the whole script, and returns the findings.
-    pub fn finish(mut self) -> Script {
+    pub fn finish(mut self) -> ScriptAnalysis {
         self.check_variables();
         self.analysis
     }
@@ -79,7 +79,7 @@ impl<'a> Walker<'a> {
         self.analysis.objections.push(Objection {
             reason: reason.into(),
             fix,
-            is_moot_for_builds: false,
+            is_waived_for_builds: false,
         });
     }
 
@@ -89,7 +89,7 @@ impl<'a> Walker<'a> {
         self.analysis.objections.push(Objection {
             reason,
             fix,
-            is_moot_for_builds: true,
+            is_waived_for_builds: true,
         });
     }
 
@@ -331,13 +331,13 @@ impl<'a> Walker<'a> {
 
         let writes = mode == FileMode::Write;
         if writes {
-            self.analysis.writes = true;
+            self.analysis.writes_files = true;
         }
         if let Some(path) = path {
             self.analysis.files.push(FileUse {
                 path,
                 writes,
-                certain: certainty == Certainty::Certain,
+                is_certain: certainty == Certainty::Certain,
             });
         }
     }

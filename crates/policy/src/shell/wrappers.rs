@@ -1,13 +1,13 @@
 //! Finds the command that another program runs: the operands of a wrapper such as `env` or `xargs`,
 //! and the `-exec` primaries of `find`. That command is checked like any other.
 
-use super::argument::{Argument, Form};
+use super::argument::{Argument, ArgumentForm};
 use super::builtins::CommandLookup;
 use super::options::ParsedArguments;
 use super::programs::basename;
 use super::syntax::is_name;
 use super::walk::{Certainty, FileMode, Walker};
-use crate::profiles::{Profile, program_profile};
+use crate::profiles::{ProgramProfile, program_profile};
 
 /// What `find` replaces with a path, and `xargs` with its input unless it is told otherwise.
 const DEFAULT_PLACEHOLDER: &str = "{}";
@@ -16,7 +16,7 @@ impl Walker<'_> {
     /// Visits the command that follows a wrapper's own arguments.
     pub(super) fn visit_wrapped_command(
         &mut self,
-        profile: &Profile,
+        profile: &ProgramProfile,
         parsed: &ParsedArguments<'_>,
     ) {
         let mut words = if profile.assigns {
@@ -53,7 +53,7 @@ impl Walker<'_> {
         while let Some((word, rest)) = words.split_first()
             && let Some((name, _)) = word.text.split_once('=')
         {
-            if word.form == Form::Anything || !is_name(name) {
+            if word.form == ArgumentForm::Anything || !is_name(name) {
                 self.object(
                     format!("the assignment to `{name}` could become other words"),
                     "put it in double quotes",
@@ -67,7 +67,12 @@ impl Walker<'_> {
 
     /// Visits the arguments of `find`: options, paths, and then an expression. Some primaries of the
     /// expression start a command that ends at `;` or `{} +`.
-    pub(super) fn visit_find(&mut self, profile: &Profile, name: &str, arguments: &[Argument]) {
+    pub(super) fn visit_find(
+        &mut self,
+        profile: &ProgramProfile,
+        name: &str,
+        arguments: &[Argument],
+    ) {
         let paths = arguments
             .iter()
             .skip_while(|word| profile.flags.contains(&word.text))
@@ -91,7 +96,7 @@ impl Walker<'_> {
                     self.record_file(path, FileMode::Write, Certainty::Certain);
                 }
             } else if profile.in_place.contains(&word.text) {
-                self.analysis.writes = true;
+                self.analysis.writes_files = true;
             }
         }
     }
@@ -117,14 +122,14 @@ fn appended_input(command: &[Argument]) -> Argument {
         && let Some(profile) = program_profile(basename(&program.text))
         && !profile.exec_options.is_empty()
     {
-        input.form = Form::Anything;
+        input.form = ArgumentForm::Anything;
     }
     input
 }
 
 /// Whether an argument of `find` could expand to a primary such as `-exec`. Such a word could also
 /// end one command early and start another.
-fn may_hide_primary(profile: &Profile, arguments: &[Argument]) -> bool {
+fn may_hide_primary(profile: &ProgramProfile, arguments: &[Argument]) -> bool {
     // A `;` or `{}` with no `-exec` in sight shows that some expansion is meant to become one.
     let has_exec = arguments
         .iter()
@@ -137,9 +142,9 @@ fn may_hide_primary(profile: &Profile, arguments: &[Argument]) -> bool {
     }
 
     arguments.iter().any(|word| match word.form {
-        Form::Literal => false,
-        Form::Unknown => word.text.starts_with('-'),
-        Form::Anything => true,
+        ArgumentForm::Literal => false,
+        ArgumentForm::Unknown => word.text.starts_with('-'),
+        ArgumentForm::Anything => true,
     })
 }
 

@@ -23,7 +23,7 @@ pub fn uncached(result: &Object) -> ObjectWriter {
 /// A result of the stateless era without what the handshake era does not have.
 fn downgraded(result: &Object) -> Raw {
     let is_object = result
-        .text("structuredContent")
+        .json("structuredContent")
         .is_none_or(|text| text.starts_with('{'));
     if is_object {
         result.without(&["resultType"]).into()
@@ -51,12 +51,12 @@ impl Bridge {
         if self.server.has_rounds() {
             given
                 .without(&["task", RESPONSES])
-                .with_any(RESPONSES, responses)
+                .with_optional(RESPONSES, responses)
                 .into()
         } else {
             given
                 .without(&["task", RESPONSES, STATE])
-                .with_any("task", task)
+                .with_optional("task", task)
                 .into()
         }
     }
@@ -64,7 +64,7 @@ impl Bridge {
     /// The id of the task that a result starts, if it starts one.
     pub fn started_task(self, extra_params: &Object, result: &Object) -> Option<String> {
         let task = if self.server.has_core_tasks() {
-            extra_params.text("task")?;
+            extra_params.json("task")?;
             result.object("task")?
         } else if result.string("resultType")? == "task" {
             result.clone()
@@ -81,7 +81,7 @@ impl Bridge {
             return self.client.has_core_tasks();
         }
         let extensions = Object::or_empty(Some(&client.capabilities)).object_or_empty("extensions");
-        !self.client.has_core_tasks() && extensions.text(TASKS_EXTENSION).is_some()
+        !self.client.has_core_tasks() && extensions.json(TASKS_EXTENSION).is_some()
     }
 
     /// The result of a completed extension task, as the reply to the call that started it.
@@ -97,7 +97,7 @@ impl Bridge {
         let is_complete = result
             .string("resultType")
             .is_none_or(|kind| kind == "complete");
-        let has_hints = result.text("ttlMs").is_some() || result.text("cacheScope").is_some();
+        let has_hints = result.json("ttlMs").is_some() || result.json("cacheScope").is_some();
         let could_be_cached = self.client.has_cache_hints() || has_hints;
 
         let result = if method == Method::ReadResource && is_complete && could_be_cached {

@@ -54,7 +54,7 @@ impl Era {
 
     /// Whether a server can ask its client something during a call of this method.
     pub fn can_ask_during(self, method: Method) -> bool {
-        self.has_server_requests() || method.has_rounds()
+        self.has_server_requests() || method.may_require_input()
     }
 
     /// Whether a client opens `subscriptions/listen` to be notified of changes.
@@ -106,8 +106,7 @@ impl Era {
     }
 
     /// `reply` as a client of this era expects it.
-    // RENAME: adapt_reply
-    pub fn dress(self, reply: Reply) -> Reply {
+    pub fn adapt_reply(self, reply: Reply) -> Reply {
         if !self.is_stateless() {
             return reply;
         }
@@ -115,10 +114,10 @@ impl Era {
             return reply;
         };
         match reply {
-            Reply::Result { .. } if body.text("resultType").is_none() => {
+            Reply::Result { .. } if body.json("resultType").is_none() => {
                 reply.with_body(body.set("resultType", "\"complete\"").into())
             }
-            Reply::Error(_) if wire::code_of(&reply) == Some(RESOURCE_NOT_FOUND) => {
+            Reply::Error(_) if wire::error_code(&reply) == Some(RESOURCE_NOT_FOUND) => {
                 reply.with_body(body.set("code", &wire::INVALID_PARAMS.to_string()).into())
             }
             _ => reply,

@@ -8,8 +8,10 @@
 //! about, and leaves it to [`Bridge`] to rewrite what one era cannot take from the other.
 
 mod bridge;
+pub mod client;
 mod era;
 pub mod rounds;
+pub mod server;
 
 pub use bridge::{Bridge, uncached};
 pub use era::Era;
@@ -18,8 +20,7 @@ use serde_json::{Value, json};
 use crate::VERSION;
 
 /// The revision of the stateless era.
-// RENAME: STATELESS_VERSION
-pub const MODERN: &str = "2026-07-28";
+pub const STATELESS_VERSION: &str = "2026-07-28";
 /// The revisions that open with `initialize`, newest first.
 pub const HANDSHAKE_VERSIONS: [&str; 4] =
     ["2025-11-25", "2025-06-18", BATCHING_VERSION, "2024-11-05"];
@@ -69,5 +70,7 @@ pub fn identity() -> Value {
 
 /// Every revision that we speak, newest first.
 pub fn supported_versions() -> Vec<&'static str> {
-    std::iter::once(MODERN).chain(HANDSHAKE_VERSIONS).collect()
+    std::iter::once(STATELESS_VERSION)
+        .chain(HANDSHAKE_VERSIONS)
+        .collect()
 }

@@ -59,16 +59,20 @@ pub fn interim<'a>(questions: impl IntoIterator<Item = (&'a str, &'a Question)>)
 /// find, so a result that parsers could read differently is an error.
 pub fn questions_in(result: &Object) -> Result<Vec<KeyedQuestion>, UnreadableQuestions> {
     let is_repeated = result.keys().filter(|key| key == REQUESTS).count() > 1;
-    if is_repeated || result.lookalike(&[REQUESTS, RESULT_TYPE]).is_some() {
+    if is_repeated
+        || result
+            .find_lookalike_key(&[REQUESTS, RESULT_TYPE])
+            .is_some()
+    {
         let why = "a key is repeated, or differs only in case from one that is checked";
         return Err(UnreadableQuestions(why.into()));
     }
-    let requests = match result.text(REQUESTS) {
+    let requests = match result.json(REQUESTS) {
         None | Some("null") => return Ok(Vec::new()),
         Some(requests) => requests,
     };
     let requests =
-        wire::strict_object(requests.as_bytes(), u64::MAX).map_err(UnreadableQuestions)?;
+        wire::parse_strict_object(requests.as_bytes(), u64::MAX).map_err(UnreadableQuestions)?;
     if requests.keys().count() > MAX_QUESTIONS {
         return Err(UnreadableQuestions(format!(
             "there are more than {MAX_QUESTIONS}"
@@ -78,8 +82,8 @@ pub fn questions_in(result: &Object) -> Result<Vec<KeyedQuestion>, UnreadableQue
     let mut questions = Vec::new();
     for (key, request) in requests.entries() {
         let request = Object::or_empty(Some(&request));
-        if let Some(other) = request.lookalike(&["method", "params"]) {
-            return Err(UnreadableQuestions(Frame::lookalike(&other)));
+        if let Some(other) = request.find_lookalike_key(&["method", "params"]) {
+            return Err(UnreadableQuestions(Frame::describe_lookalike_key(&other)));
         }
         let Some(method) = request.string("method") else {
             return Err(UnreadableQuestions("one has no `method`".into()));
@@ -99,7 +103,7 @@ pub fn questions_in(result: &Object) -> Result<Vec<KeyedQuestion>, UnreadableQue
 /// If `error` demands that the user visit some pages first, returns the interim result that asks
 /// for the same.
 pub fn page_visits_as_interim(error: &Reply) -> Option<Reply> {
-    if wire::code_of(error) != Some(URL_ELICITATION_REQUIRED) {
+    if wire::error_code(error) != Some(URL_ELICITATION_REQUIRED) {
         return None;
     }
     let visits = Object::new(error.body())?
@@ -119,7 +123,7 @@ pub fn page_visits_as_interim(error: &Reply) -> Option<Reply> {
     let questions = questions
         .iter()
         .map(|(key, question)| (key.as_str(), question));
-    Some(Reply::of(interim(questions).into()))
+    Some(Reply::success(interim(questions).into()))
 }
 
 /// A question as a client of either era takes it. The handshake era wants an id with each request to
@@ -128,7 +132,7 @@ pub fn with_elicitation_id(question: &Question, seq: u64) -> Question {
     let params = Object::or_empty(Some(&question.params));
     let is_page_visit =
         question.method == "elicitation/create" && params.string("mode").as_deref() == Some("url");
-    if !is_page_visit || params.text("elicitationId").is_some() {
+    if !is_page_visit || params.json("elicitationId").is_some() {
         return question.clone();
     }
     Question {

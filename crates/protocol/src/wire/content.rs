@@ -7,8 +7,7 @@ use crate::{Raw, Reply};
 ///
 /// A picture, a sound or a binary resource is named, and not spelt out. A result with no blocks is
 /// shown as JSON.
-// RENAME: reply_text
-pub fn text_of(reply: &Reply) -> String {
+pub fn reply_text(reply: &Reply) -> String {
     let body = Object::or_empty(Some(reply.body()));
     if let Reply::Error(_) = reply {
         let message = body.string("message");
@@ -21,7 +20,7 @@ pub fn text_of(reply: &Reply) -> String {
         .or_else(|| body.items("contents"))
         .unwrap_or_default();
     if blocks.is_empty() {
-        let structured = body.text("structuredContent");
+        let structured = body.json("structuredContent");
         return structured.unwrap_or(reply.body().as_str()).into();
     }
 
@@ -37,7 +36,7 @@ fn block_text(raw: &Raw) -> String {
     if let Some(text) = content.string("text") {
         return text.into_owned();
     }
-    if content.text("data").is_some() || content.text("blob").is_some() {
+    if content.json("data").is_some() || content.json("blob").is_some() {
         let kind = content.string("mimeType").unwrap_or("binary data".into());
         return format!("[{kind}, not shown]");
     }

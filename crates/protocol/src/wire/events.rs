@@ -13,8 +13,7 @@ const FIELD_NAME_BYTES: usize = 16;
 
 /// One complete server-sent event.
 #[derive(Debug, PartialEq)]
-// RENAME: SseEvent
-pub struct Event {
+pub struct SseEvent {
     /// The event's type. It is empty for the default, `message`.
     pub kind: String,
     pub data: Vec<u8>,
@@ -22,13 +21,11 @@ pub struct Event {
 
 /// The error for an event that is larger than the parser's limit.
 #[derive(Debug, PartialEq)]
-// RENAME: EventTooLong
-pub struct TooLong;
+pub struct EventTooLong;
 
 /// The state of one event stream.
 #[derive(Default)]
-// RENAME: SseParser
-pub struct Events {
+pub struct SseParser {
     max_event_bytes: usize,
     /// The part of the current line that has arrived.
     line: Vec<u8>,
@@ -48,7 +45,7 @@ pub struct Events {
     pub retry: Option<Duration>,
 }
 
-impl Events {
+impl SseParser {
     pub fn new(max_event_bytes: usize) -> Self {
         Self {
             max_event_bytes,
@@ -67,7 +64,7 @@ impl Events {
     }
 
     /// Takes bytes from the front of `bytes` until an event is complete, or none are left.
-    pub fn read(&mut self, bytes: &mut &[u8]) -> Result<Option<Event>, TooLong> {
+    pub fn read(&mut self, bytes: &mut &[u8]) -> Result<Option<SseEvent>, EventTooLong> {
         while !bytes.is_empty() {
             if self.follows_carriage_return {
                 self.follows_carriage_return = false;
@@ -90,17 +87,17 @@ impl Events {
         Ok(None)
     }
 
-    fn extend_line(&mut self, part: &[u8]) -> Result<(), TooLong> {
+    fn extend_line(&mut self, part: &[u8]) -> Result<(), EventTooLong> {
         let data_bytes = self.data.as_ref().map_or(0, Vec::len);
         if self.line.len() + part.len() + data_bytes > self.max_event_bytes + FIELD_NAME_BYTES {
-            return Err(TooLong);
+            return Err(EventTooLong);
         }
         self.line.extend_from_slice(part);
         Ok(())
     }
 
     /// Interprets the current line. Returns an event if the line is the blank one that ends it.
-    fn finish_line(&mut self) -> Option<Event> {
+    fn finish_line(&mut self) -> Option<SseEvent> {
         let mut line = mem::take(&mut self.line);
         if !self.is_past_first_line && line.starts_with(BYTE_ORDER_MARK) {
             line.drain(..BYTE_ORDER_MARK.len());
@@ -115,11 +112,11 @@ impl Events {
     }
 
     /// Ends the current event. One that has no data still sets the last id, but is not returned.
-    fn finish_event(&mut self) -> Option<Event> {
+    fn finish_event(&mut self) -> Option<SseEvent> {
         self.last_id = self.id.clone().filter(|id| !id.is_empty());
         let kind = mem::take(&mut self.kind);
         let data = self.data.take()?;
-        Some(Event { kind, data })
+        Some(SseEvent { kind, data })
     }
 
     /// Takes a line of the form `name: value`. Comments and unknown fields are ignored.
@@ -166,10 +163,13 @@ mod tests {
 
     use super::*;
 
-    fn read_all(events: &mut Events, chunks: &[&[u8]]) -> Result<Vec<(String, String)>, TooLong> {
+    fn read_all(
+        events: &mut SseParser,
+        chunks: &[&[u8]],
+    ) -> Result<Vec<(String, String)>, EventTooLong> {
         let mut found = Vec::new();
         for mut chunk in chunks.iter().copied() {
-            while let Some(Event { kind, data }) = events.read(&mut chunk)? {
+            while let Some(SseEvent { kind, data }) = events.read(&mut chunk)? {
                 found.push((kind, String::from_utf8(data).unwrap()));
             }
         }
@@ -183,7 +183,7 @@ mod tests {
         fn any_line_ending_and_any_chunking_give_the_same_events(ending in "\r|\n|\r\n", size in 1..40usize) {
             let stream = "\u{feff}data:é\n\n: hi\n\nevent: endpoint\nid: 7\nretry: 5\ndata:  a\ndata\ndata: b\n\nid: 8\ndata: cut";
             let stream = stream.replace('\n', &ending);
-            let mut events = Events::new(100);
+            let mut events = SseParser::new(100);
             let found = read_all(&mut events, &stream.as_bytes().chunks(size).collect::<Vec<_>>()).unwrap();
             prop_assert_eq!(found, [("".into(), "é".into()), ("endpoint".into(), " a\n\nb".into())]);
             prop_assert_eq!((events.last_id, events.retry), (Some(b"7".into()), Some(Duration::from_millis(5))));
@@ -193,12 +193,12 @@ mod tests {
     #[test]
     fn an_event_past_the_limit_is_refused_however_it_is_split_into_lines() {
         assert_eq!(
-            read_all(&mut Events::new(100), &[&[b'x'; 200]]),
-            Err(TooLong)
+            read_all(&mut SseParser::new(100), &[&[b'x'; 200]]),
+            Err(EventTooLong)
         );
         assert_eq!(
-            read_all(&mut Events::new(100), &[&b"data\n".repeat(200)]),
-            Err(TooLong)
+            read_all(&mut SseParser::new(100), &[&b"data\n".repeat(200)]),
+            Err(EventTooLong)
         );
     }
 }

@@ -67,9 +67,9 @@ impl Frame {
                 let span = 0..source.as_str().len();
                 let envelope = Object::from_parts(source, span, outer);
                 if ambiguity.is_none()
-                    && let Some(key) = envelope.lookalike(ENVELOPE_KEYS)
+                    && let Some(key) = envelope.find_lookalike_key(ENVELOPE_KEYS)
                 {
-                    ambiguity = Some(Self::lookalike(&key));
+                    ambiguity = Some(Self::describe_lookalike_key(&key));
                 }
                 read_message(&envelope, inner)
             }
@@ -79,8 +79,7 @@ impl Frame {
     }
 
     /// Describes the ambiguity that a key found by [`Object::find_lookalike_key`] causes.
-    // RENAME: describe_lookalike_key
-    pub fn lookalike(key: &str) -> String {
+    pub fn describe_lookalike_key(key: &str) -> String {
         format!("the key `{key}` differs only in case from one that is checked")
     }
 }
@@ -107,8 +106,7 @@ fn describe_repeated_key(key: &str) -> String {
 }
 
 /// Reads a JSON object that did not come in a frame, as strictly as one that did.
-// RENAME: parse_strict_object
-pub fn strict_object(text: &[u8], max_depth: u64) -> Result<Object, String> {
+pub fn parse_strict_object(text: &[u8], max_depth: u64) -> Result<Object, String> {
     let (source, outline) = validate(text.into(), max_depth).map_err(|why| why.to_string())?;
     if let Some(key) = outline.repeated_key {
         return Err(describe_repeated_key(&key));
@@ -136,7 +134,7 @@ fn read_message(envelope: &Object, inner_members: Vec<MemberSpan>) -> Message {
     if envelope.string("jsonrpc").as_deref() != Some("2.0") {
         return invalid(id, "`jsonrpc` must be \"2.0\"");
     }
-    if envelope.text("method").is_none() {
+    if envelope.json("method").is_none() {
         return read_response(envelope, id, inner_members);
     }
     if has_invalid_id {
@@ -154,7 +152,7 @@ fn read_request(envelope: &Object, id: Option<Raw>, inner_members: Vec<MemberSpa
         return invalid(id, "`method` must be a string");
     };
 
-    let params = match envelope.text("params") {
+    let params = match envelope.json("params") {
         None | Some("null") => Some(Object::empty()),
         Some(_) => envelope.scanned_object("params", inner_members),
     };
@@ -199,12 +197,11 @@ fn read_response(envelope: &Object, id: Option<Raw>, inner_members: Vec<MemberSp
 }
 
 /// Returns the `code` of a reply that is an error.
-// RENAME: error_code
-pub fn code_of(reply: &Reply) -> Option<i32> {
+pub fn error_code(reply: &Reply) -> Option<i32> {
     let Reply::Error(error) = reply else {
         return None;
     };
-    Object::new(error)?.text("code")?.parse().ok()
+    Object::new(error)?.json("code")?.parse().ok()
 }
 
 /// Returns the pieces that together spell a request, so that a large body need not be copied.

@@ -38,8 +38,7 @@ const ENCODED_PREFIX: &str = "=?base64?";
 const ENCODED_SUFFIX: &str = "?=";
 
 /// An argument of a tool that is repeated in a header.
-// RENAME: MirroredArgument
-pub struct Mirrored {
+pub struct MirroredArgument {
     /// The header's name, in lower case.
     pub header: String,
     /// The keys that lead from the arguments object to this argument.
@@ -60,8 +59,7 @@ enum InvalidMark {
 }
 
 /// Returns the mirrored arguments of a tool, or a message that says why its marks are not valid.
-// RENAME: mirrored_arguments
-pub fn mirrored(tool: &Object) -> Result<Vec<Mirrored>, String> {
+pub fn mirrored_arguments(tool: &Object) -> Result<Vec<MirroredArgument>, String> {
     let Some(schema) = tool.get("inputSchema") else {
         return Ok(Vec::new());
     };
@@ -84,7 +82,7 @@ pub fn mirrored(tool: &Object) -> Result<Vec<Mirrored>, String> {
 fn collect_marks(
     schema: &Value,
     path: Option<&[String]>,
-    found: &mut Vec<Mirrored>,
+    found: &mut Vec<MirroredArgument>,
 ) -> Result<(), String> {
     if let Value::Array(items) = schema {
         for item in items {
@@ -117,7 +115,7 @@ fn collect_marks(
 fn collect_property_marks(
     properties: &Map<String, Value>,
     parent_path: Option<&[String]>,
-    found: &mut Vec<Mirrored>,
+    found: &mut Vec<MirroredArgument>,
 ) -> Result<(), String> {
     for (name, property) in properties {
         let mut path = parent_path.map(<[String]>::to_vec);
@@ -134,8 +132,8 @@ fn parse_mark(
     mark: &Value,
     schema: &Value,
     path: Option<&[String]>,
-    earlier: &[Mirrored],
-) -> Result<Mirrored, InvalidMark> {
+    earlier: &[MirroredArgument],
+) -> Result<MirroredArgument, InvalidMark> {
     let name = match mark.as_str() {
         Some(name) if is_token(name) => name,
         _ => return Err(InvalidMark::Name),
@@ -152,7 +150,7 @@ fn parse_mark(
     if earlier.iter().any(|other| other.header == header) {
         return Err(InvalidMark::Duplicate);
     }
-    Ok(Mirrored { header, path })
+    Ok(MirroredArgument { header, path })
 }
 
 fn is_token(name: &str) -> bool {
@@ -175,7 +173,7 @@ fn has_mirrorable_type(schema: &Value) -> bool {
     allows_scalar
 }
 
-impl Mirrored {
+impl MirroredArgument {
     /// Returns this argument, unless it is missing, `null`, an object or an array.
     fn find_in(&self, arguments: &Raw) -> Option<Raw> {
         let mut value = arguments.clone();
@@ -191,8 +189,7 @@ impl Mirrored {
 
     /// Returns the header's value for these arguments, before encoding. Returns `None` if there is
     /// to be no header.
-    // RENAME: header_value
-    pub fn value(&self, arguments: &Raw) -> Option<String> {
+    pub fn header_value(&self, arguments: &Raw) -> Option<String> {
         let value = self.find_in(arguments)?;
         if let Ok(text) = value.decode::<String>() {
             return Some(text);
@@ -211,7 +208,7 @@ impl Mirrored {
     /// Whether a decoded header, or its absence, agrees with these arguments. Numbers are compared
     /// as numbers.
     pub fn agrees(&self, arguments: &Raw, header: Option<&str>) -> bool {
-        if self.value(arguments).as_deref() == header {
+        if self.header_value(arguments).as_deref() == header {
             return true;
         }
 

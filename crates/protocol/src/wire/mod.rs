@@ -13,11 +13,11 @@ mod schema;
 mod simd;
 mod value;
 
-pub use content::text_of;
-pub use frame::{Frame, Message, code_of, notification, request, response, strict_object};
+pub use content::reply_text;
+pub use frame::{Frame, Message, error_code, notification, parse_strict_object, request, response};
 pub use object::{Object, ObjectWriter};
-pub use schema::{Schema, referenced};
-pub use value::{canonical, indented, map_scalars, value_of};
+pub use schema::{InputSchema, resolve_reference};
+pub use value::{canonical, indented, map_scalars, to_value_lossy};
 
 // The error codes of JSON-RPC.
 pub const PARSE_ERROR: i32 = -32700;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::scan::{self, MemberSpan, OUTER_DEPTH};
 use crate::Raw;
-use crate::text::same_but_for_case;
+use crate::text::eq_ignore_case;
 
 /// A JSON object, and where its members lie. If a key is repeated, look-ups find the first copy.
 #[derive(Clone, Debug)]
@@ -74,15 +74,14 @@ impl Object {
     }
 
     /// Returns the JSON text of the value at `key`. A string keeps its quotes and escapes.
-    // RENAME: json
-    pub fn text(&self, key: &str) -> Option<&str> {
+    pub fn json(&self, key: &str) -> Option<&str> {
         let span = self.value_span(key)?;
         Some(&self.source.as_str()[span])
     }
 
     /// Returns the decoded value at `key`, if that is a string.
     pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
-        let json = self.text(key)?;
+        let json = self.json(key)?;
         if !json.starts_with('"') {
             return None;
         }
@@ -117,7 +116,7 @@ impl Object {
 
     /// Whether the value at `key` is the boolean `true`.
     pub fn is_true(&self, key: &str) -> bool {
-        self.text(key) == Some("true")
+        self.json(key) == Some("true")
     }
 
     /// Returns the items of the value at `key`, if that is an array.
@@ -148,13 +147,12 @@ impl Object {
 
     /// Finds a key that is not one of `checked`, but that a parser which ignores case would take
     /// for one.
-    // RENAME: find_lookalike_key
-    pub fn lookalike(&self, checked: &[&str]) -> Option<String> {
+    pub fn find_lookalike_key(&self, checked: &[&str]) -> Option<String> {
         for key in self.keys() {
             if checked.contains(&key.as_ref()) {
                 continue;
             }
-            if checked.iter().any(|name| same_but_for_case(&key, name)) {
+            if checked.iter().any(|name| eq_ignore_case(&key, name)) {
                 return Some(key.into_owned());
             }
         }
@@ -167,9 +165,7 @@ impl Object {
         let mut is_seen = [false; N];
         for member in &self.members {
             let key = self.key_of(member);
-            let position = checked
-                .iter()
-                .position(|name| same_but_for_case(&key, name));
+            let position = checked.iter().position(|name| eq_ignore_case(&key, name));
             let Some(index) = position else {
                 continue;
             };
@@ -244,8 +240,7 @@ impl ObjectWriter {
     }
 
     /// Like [`Self::with`], but adds nothing if there is no value.
-    // RENAME: with_optional
-    pub fn with_any(self, key: &str, json: Option<&str>) -> Self {
+    pub fn with_optional(self, key: &str, json: Option<&str>) -> Self {
         match json {
             Some(json) => self.with(key, json),
             None => self,

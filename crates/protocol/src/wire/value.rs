@@ -43,8 +43,7 @@ fn is_container(text: &str) -> bool {
 }
 
 /// Decodes `raw`. Any part that cannot be decoded, or lies too deep, becomes `null`.
-// RENAME: to_value_lossy
-pub fn value_of(raw: &Raw) -> Value {
+pub fn to_value_lossy(raw: &Raw) -> Value {
     decode(raw.as_str().trim(), MAX_LEVELS)
 }
 

@@ -7,31 +7,31 @@
 mod json;
 mod toml;
 
-use ravenclaws_config::foreign::{Syntax, at};
+use ravenclaws_config::foreign::{ConfigSyntax, value_at};
 use serde_json::{Map, Value};
 
-use super::Revision;
+use super::FileRevision;
 
 /// The text of `revision`, with the member at `keys` as it is written in `backup`.
 ///
 /// A JSON member that is missing goes to `position` in its object, if that is known. Returns `None`
 /// if the member's old text does not fit into the current file.
 pub fn restore_member(
-    revision: &Revision,
+    revision: &FileRevision,
     backup: &str,
     keys: &[String],
     position: Option<usize>,
 ) -> Option<String> {
-    let syntax = Syntax::of(&revision.path, backup);
+    let syntax = ConfigSyntax::detect(&revision.path, backup);
     let restored = match syntax {
-        Syntax::Toml => toml::restore(&revision.text, backup, keys)?,
+        ConfigSyntax::Toml => toml::restore(&revision.text, backup, keys)?,
         _ => json::restore(&revision.text, backup, keys, position)?,
     };
 
     let mut expected = syntax.parse(&revision.text, "").ok()?;
     let member = member_at(&mut expected, keys)?;
     let backup_value = syntax.parse(backup, "").ok()?;
-    *member = at(&backup_value, keys).clone();
+    *member = value_at(&backup_value, keys).clone();
 
     let actual = syntax.parse(&restored, "").ok()?;
     if actual != expected {

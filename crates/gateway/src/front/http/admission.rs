@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use ravenclaws_config::ConfigError;
-use ravenclaws_config::http::Http;
+use ravenclaws_config::http::HttpConfig;
 use ravenclaws_net as net;
-use ravenclaws_net::Certificate;
+use ravenclaws_net::ServerCertificate;
 use ravenclaws_protocol::Limits;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -29,13 +29,13 @@ pub struct Exposure {
     /// If it takes credentials.
     pub public_url: Option<String>,
     pub(super) entrance: Option<Entrance>,
-    pub(super) certificate: Option<Certificate>,
+    pub(super) certificate: Option<ServerCertificate>,
 }
 
 impl Exposure {
     /// To be asked before anything listens there.
-    pub fn check(address: SocketAddr, http: Option<&Http>) -> Result<(), ConfigError> {
-        let Http {
+    pub fn check(address: SocketAddr, http: Option<&HttpConfig>) -> Result<(), ConfigError> {
+        let HttpConfig {
             tls,
             is_behind_proxy,
             public_url,
@@ -53,10 +53,10 @@ impl Exposure {
         Err(ConfigError(format!("{address} is not served: {why}")))
     }
 
-    pub fn of(address: SocketAddr, http: Option<&Http>) -> Result<Self, ConfigError> {
+    pub fn of(address: SocketAddr, http: Option<&HttpConfig>) -> Result<Self, ConfigError> {
         let certificate = http
             .and_then(|http| http.tls.as_ref())
-            .map(Certificate::open)
+            .map(ServerCertificate::open)
             .transpose()
             .map_err(ConfigError)?;
         let own = format!(
@@ -108,7 +108,7 @@ pub(super) fn of_connection(
     match if has_credentials {
         Ok(ours)
     } else {
-        net::owner_of(stream)
+        net::peer_uid(stream)
     } {
         Err(error) => Err((
             StatusCode::FORBIDDEN,

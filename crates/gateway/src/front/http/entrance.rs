@@ -1,15 +1,14 @@
 //! Credentials. A request that has a good one gets a pass, which ends when that is revoked.
 
-use ravenclaws_policy::LaunchKind;
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Request, StatusCode};
-use ravenclaws_config::http::Http;
+use ravenclaws_config::http::HttpConfig;
 use ravenclaws_net::site;
+use ravenclaws_policy::LaunchKind;
 use ravenclaws_protocol::{Principal, lock};
 use ravenclaws_store::StoreVersion;
 use serde_json::json;
@@ -67,7 +66,7 @@ impl Pass {
 type Admitted = (Arc<Principal>, watch::Sender<bool>);
 
 pub(super) struct Entrance {
-    pub settings: Http,
+    pub settings: HttpConfig,
     pub origin: String,
     /// Our `/mcp`, as OAuth names it.
     pub resource: String,
@@ -109,7 +108,7 @@ pub(super) async fn errands(instance: &Instance, named: &[Url]) -> Result<HttpCl
 }
 
 impl Entrance {
-    pub fn new(settings: Http, origin: String) -> Self {
+    pub fn new(settings: HttpConfig, origin: String) -> Self {
         let resource = format!("{origin}/mcp");
         Self {
             provider: settings

@@ -2,7 +2,7 @@
 
 use hyper::HeaderMap;
 use ravenclaws_protocol::Method;
-use ravenclaws_protocol::compat::{MODERN, VERSION_KEY};
+use ravenclaws_protocol::compat::{STATELESS_VERSION, VERSION_KEY};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::wire::mirror::{self, METHOD_HEADER, NAME_HEADER, VERSION_HEADER};
@@ -27,7 +27,7 @@ fn mismatch(name: &str, given: Option<&str>) -> String {
             "the header {name} says `{}`, and the body does not",
             truncate(given, 100)
         ),
-        None => format!("a {MODERN} request needs the header {name}"),
+        None => format!("a {STATELESS_VERSION} request needs the header {name}"),
     }
 }
 
@@ -48,8 +48,8 @@ pub(super) async fn check(
         agree(VERSION_HEADER, Some(&version))?;
     }
     agree(METHOD_HEADER, Some(method))?;
-    let Some(method) =
-        Method::named(method).filter(|method| method.has_rounds() || method.is_about_task())
+    let Some(method) = Method::from_name(method)
+        .filter(|method| method.may_require_input() || method.is_about_task())
     else {
         return Ok(());
     };

@@ -21,7 +21,7 @@ pub use admission::Exposure;
 use entrance::Entrance;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use paced::{Paced, Unsent};
-use ravenclaws_net::Certificate;
+use ravenclaws_net::ServerCertificate;
 use ravenclaws_protocol::text::say;
 use ravenclaws_protocol::{Principal, lock};
 use sessions::Sessions;
@@ -50,7 +50,7 @@ struct Service {
     unsent: Arc<Unsent>,
     /// `None` if only this user's own programs are served.
     entrance: Option<Entrance>,
-    certificate: Option<Certificate>,
+    certificate: Option<ServerCertificate>,
     is_draining: watch::Sender<bool>,
 }
 
@@ -175,7 +175,7 @@ impl Service {
         };
         let secured = async {
             if let Ok(Ok(stream)) = timeout(
-                self.front.limits.stall(),
+                self.front.limits.stall_timeout(),
                 certificate.acceptor().accept(stream),
             )
             .await
@@ -192,7 +192,7 @@ impl Service {
         });
         let mut http = hyper::server::conn::http1::Builder::new();
         http.timer(TokioTimer::new())
-            .header_read_timeout(self.front.limits.stall());
+            .header_read_timeout(self.front.limits.stall_timeout());
         let (mut connection, mut is_draining) = (
             std::pin::pin!(http.serve_connection(TokioIo::new(stream), respond)),
             self.is_draining.subscribe(),

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use hyper::header::{HeaderValue, LOCATION};
 use hyper::{Method, Request, Response, StatusCode};
-use ravenclaws_config::http::secure_url;
+use ravenclaws_config::http::parse_secure_url;
 use ravenclaws_net::site::response;
 use ravenclaws_protocol::Principal;
 use ravenclaws_protocol::text::truncate;
@@ -80,7 +80,7 @@ fn redirect_url(text: &str) -> Option<Url> {
             .ok()
             .filter(|url| !REFUSED_SCHEMES.contains(&url.scheme()))
     };
-    secure_url(text)
+    parse_secure_url(text)
         .ok()
         .or_else(native)
         .filter(|url| url.fragment().is_none())
@@ -205,7 +205,7 @@ impl Entrance {
             .ok_or_else(|| invalid("the app's redirect_uri is missing, or is not safe"))?;
         let name = match (
             App::registered(get("client_id")),
-            secure_url(get("client_id")),
+            parse_secure_url(get("client_id")),
         ) {
             _ if get("client_id").len() > CLIENT_ID_BYTES => {
                 return Err(invalid("the app's client_id is too long"));
@@ -276,11 +276,8 @@ impl Entrance {
             ))?
             .check(redirect_uri)?;
         }
-        let mut grant = Grant::new(
-            Principal::named("", Vec::new()),
-            Some(self.resource.clone()),
-        )
-        .map_err(trouble)?;
+        let mut grant = Grant::new(Principal::new("", Vec::new()), Some(self.resource.clone()))
+            .map_err(trouble)?;
         let label = crate::catalog::plain(truncate(&asking.name, 32)).to_lowercase();
         (grant.principal.name, grant.principal.is_read_only) = (
             format!("{APP}{label}-{}", &grant.id[..6]),
@@ -296,7 +293,7 @@ impl Entrance {
             .map_err(trouble)?;
         let (mut target, mut answer) = (
             asking.redirect,
-            response(StatusCode::SEE_OTHER, ravenclaws_net::site::PLAIN, ""),
+            response(StatusCode::SEE_OTHER, ravenclaws_net::site::PLAIN_TEXT, ""),
         );
         target
             .query_pairs_mut()
@@ -446,7 +443,7 @@ impl Entrance {
             match path == "/oauth/authorize" {
                 true => response(
                     status,
-                    ravenclaws_net::site::PLAIN,
+                    ravenclaws_net::site::PLAIN_TEXT,
                     format!("No access can be given: {why}.\n"),
                 ),
                 false => reply(status, &json!({"error": error, "error_description": why})),

@@ -42,7 +42,7 @@ impl Unsent {
         Arc::new(Self {
             bytes: AtomicUsize::new(0),
             most: (limits.held_mb << 20) as usize,
-            stall: limits.stall(),
+            stall: limits.stall_timeout(),
         })
     }
 

@@ -9,7 +9,7 @@ use hyper::{HeaderMap, Request, StatusCode};
 use ravenclaws_protocol::compat::{self, Era};
 use ravenclaws_protocol::wire::mirror::{EVENT_STREAM, JSON, SESSION_HEADER, VERSION_HEADER};
 use ravenclaws_protocol::wire::{Frame, Message};
-use ravenclaws_protocol::{Raw, Reply, Trace, wire};
+use ravenclaws_protocol::{Raw, Reply, TraceContext, wire};
 use tokio::sync::mpsc;
 
 use super::entrance::Pass;
@@ -51,7 +51,7 @@ impl Service {
         while body.size_hint().lower().saturating_add(bytes.len() as u64)
             <= limits.message_bytes() as u64
         {
-            let Some(frame) = tokio::time::timeout(limits.stall(), body.frame())
+            let Some(frame) = tokio::time::timeout(limits.stall_timeout(), body.frame())
                 .await
                 .map_err(stalled)?
             else {
@@ -92,7 +92,7 @@ impl Service {
             params,
         } = &frame.message
         else {
-            return Ok(if version.as_deref() == Some(compat::MODERN) {
+            return Ok(if version.as_deref() == Some(compat::STATELESS_VERSION) {
                 Era::Modern
             } else {
                 Era::Handshake
@@ -103,7 +103,9 @@ impl Service {
         match version.as_deref() {
             // `initialize` settles the version itself.
             _ if marked.is_some() || method == "initialize" => {}
-            Some(compat::MODERN) => return Err(bad_request(id, &lacking(compat::VERSION_KEY))),
+            Some(compat::STATELESS_VERSION) => {
+                return Err(bad_request(id, &lacking(compat::VERSION_KEY)));
+            }
             Some(version) if !is_older(version) => {
                 return Err(bad_request(id, &unsupported(version)));
             }
@@ -169,8 +171,8 @@ impl Service {
         };
         let trace = head
             .headers
-            .get(Trace::KEY)
-            .and_then(|value| Trace::parse(value.to_str().ok()?))
+            .get(TraceContext::KEY)
+            .and_then(|value| TraceContext::parse(value.to_str().ok()?))
             .map(Arc::new);
         let (outbox, (gathered, answers)) = (Outbox::default(), mpsc::unbounded_channel());
         let takes_streams = takes_streams(&head.headers);

@@ -136,7 +136,7 @@ fn status_of(answers: &[Answer], era: Era) -> StatusCode {
     let [(_, reply)] = answers else {
         return StatusCode::OK;
     };
-    match (wire::code_of(reply), era) {
+    match (wire::error_code(reply), era) {
         (Some(wire::METHOD_NOT_FOUND), Era::Modern) => StatusCode::NOT_FOUND,
         (
             Some(

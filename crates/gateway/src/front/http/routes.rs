@@ -13,7 +13,7 @@ use serde_json::json;
 use super::Service;
 use super::entrance::{Entrance, Pass};
 use super::reply::{self, Response, refusal};
-use crate::servers::Report;
+use crate::servers::ServerReport;
 use crate::telemetry::family;
 
 /// The metrics tell of everyone's calls.
@@ -100,7 +100,7 @@ impl Service {
             (_, Some(entrance))
                 if path.starts_with("/oauth/") || path.starts_with("/.well-known/") =>
             {
-                let request = site::read_whole(request).await.map_err(reply::from_site)?;
+                let request = site::read_body(request).await.map_err(reply::from_site)?;
                 Ok(reply::from_site(
                     Box::pin(entrance.oauth(&self.front.instance, request)).await,
                 ))
@@ -133,7 +133,7 @@ impl Service {
             )
             .into());
         }
-        instance.gate().view(&pass.principal);
+        instance.gate().for_principal(&pass.principal);
         tokio::select! {
             biased;
             answered = self.mcp(request, &pass) => answered.map(|response| reply::until(response, pass.clone().ended(limits.timeout()))),
@@ -172,7 +172,9 @@ impl Service {
     async fn readiness(&self) -> Response {
         let servers = self.front.instance.gate().servers.reports().await;
         let is_ready = !*self.is_draining.borrow()
-            && !servers.iter().any(|it| it.is_wanting() && !it.wants_login);
+            && !servers
+                .iter()
+                .any(|it| it.is_disconnected() && !it.wants_login);
         let body = if self.entrance.is_some() {
             json!({"ready": is_ready})
         } else {
@@ -190,7 +192,7 @@ impl Service {
 
     async fn metrics(&self) -> String {
         let (instance, gate) = (&self.front.instance, self.front.instance.gate());
-        let servers: Vec<Report> = gate.servers.reports().await;
+        let servers: Vec<ServerReport> = gate.servers.reports().await;
         let up = servers.iter().map(|report| {
             (
                 vec![("server", &*report.name)],

@@ -5,12 +5,14 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::BoxFuture;
 use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Call, ClientChannel, List, Peer, Question, Raw, Reply, Within};
+use ravenclaws_protocol::{
+    Call, ClientChannel, ListKind, NestedCallContext, Peer, Question, Raw, Reply,
+};
 
 use super::{CallTicket, no_folders};
 use crate::catalog::{self, Code};
 use crate::pipeline::Gate;
-use crate::plan::{self, Tenant};
+use crate::plan::{self, JailOwner};
 use crate::snippet;
 
 /// The future is boxed, because a snippet's calls make the pipeline recursive.
@@ -22,13 +24,13 @@ pub(super) fn run<'a>(
     let call = ticket.action().call;
     let process = ticket.part(|action| action.snippet());
     Box::pin(async move {
-        let text = plan::text_for(tool, &call.arguments).unwrap_or_default();
+        let text = plan::code_mode_argument(tool, &call.arguments).unwrap_or_default();
         // `search` is the one tool that starts no process.
         let Some(process) = process else {
-            let catalog = gate.servers.fresh_catalog(List::Tools, |_| true).await;
+            let catalog = gate.servers.fresh_catalog(ListKind::Tools, |_| true).await;
             return Reply::text(catalog::search(&catalog.entries, &text));
         };
-        if let Err(error) = gate.planner.prepare(Tenant::Snippet) {
+        if let Err(error) = gate.planner.prepare_private_folders(JailOwner::Snippet) {
             return no_folders(&error);
         }
 
@@ -45,7 +47,7 @@ pub(super) fn run<'a>(
             tools,
             limits: gate.planner.config.limits,
         };
-        let within = Arc::new(Within::new(process.seq(), is_read_only));
+        let within = Arc::new(NestedCallContext::new(process.seq(), is_read_only));
         let make_call = |tool, arguments| call_from_snippet(gate, call, &within, tool, arguments);
         snippet::run(process, &order, &within, make_call).await
     })
@@ -55,16 +57,16 @@ pub(super) fn run<'a>(
 async fn call_from_snippet(
     gate: &Arc<Gate>,
     outer: &Call,
-    within: &Arc<Within>,
+    within: &Arc<NestedCallContext>,
     tool: String,
     arguments: Result<Raw, String>,
 ) -> Reply {
     let mut call = Call {
         caller: outer.caller.clone(),
         peer: outer.peer.as_ref().map(inner_peer),
-        within: Some(within.clone()),
+        nested: Some(within.clone()),
         trace: outer.trace.clone(),
-        ..Call::by("", tool, Object::empty().raw())
+        ..Call::from_command("", tool, Object::empty().raw())
     };
     match arguments {
         Ok(arguments) => {
@@ -84,8 +86,8 @@ fn inner_peer(outer: &Arc<Peer>) -> Arc<Peer> {
         wants_progress: false,
         cancellation: OnceLock::new(),
         approval: OnceLock::new(),
-        filter: OnceLock::new(),
-        way: Box::new(OuterChannel(outer.clone())),
+        notification_filter: OnceLock::new(),
+        channel: Box::new(OuterChannel(outer.clone())),
         ..**outer
     })
 }
@@ -99,6 +101,6 @@ impl ClientChannel for OuterChannel {
     }
 
     fn ask(&self, questions: Vec<Question>) -> BoxFuture<'_, Vec<Reply>> {
-        self.0.way.ask(questions)
+        self.0.channel.ask(questions)
     }
 }

@@ -7,7 +7,7 @@ use ravenclaws_protocol::compat::Bridge;
 use ravenclaws_protocol::compat::rounds::{self, KeyedQuestion, RESPONSES, STATE};
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::{self, Object, ObjectWriter};
-use ravenclaws_protocol::{Call, Method, Question, Reply, Trace};
+use ravenclaws_protocol::{Call, Method, Question, Reply, TraceContext};
 
 use super::{CallTicket, tasks, unplanned};
 use crate::catalog::UpstreamTarget;
@@ -154,7 +154,7 @@ impl ForwardedCall<'_> {
 
         // A completion names its prompt or resource inside `ref`.
         let reference = given.object_or_empty("ref");
-        let key = if reference.text("uri").is_some() {
+        let key = if reference.json("uri").is_some() {
             "uri"
         } else {
             "name"
@@ -170,12 +170,12 @@ impl ForwardedCall<'_> {
     fn mirrored_headers(&self) -> Vec<(&str, String)> {
         let mut headers = Vec::new();
         for mirrored in &self.target.mirrored {
-            if let Some(value) = mirrored.value(&self.call.arguments) {
+            if let Some(value) = mirrored.header_value(&self.call.arguments) {
                 headers.push((mirrored.header.as_str(), value));
             }
         }
         if let Some(trace) = &self.call.trace {
-            headers.push((Trace::KEY, trace.header()));
+            headers.push((TraceContext::KEY, trace.header()));
         }
         headers
     }
@@ -188,11 +188,11 @@ impl ForwardedCall<'_> {
             Some(responses) if self.bridge.server.has_rounds() => Some(
                 self.gate
                     .planner
-                    .roots_among(self.target.server, &responses),
+                    .filter_roots_in_responses(self.target.server, &responses),
             ),
             _ => None,
         };
-        let responses = narrowed.as_deref().or(given.text(RESPONSES));
+        let responses = narrowed.as_deref().or(given.json(RESPONSES));
         self.bridge
             .extra_params(&given, responses, tasks::task_param(self, &given))
     }
@@ -235,7 +235,7 @@ impl ForwardedCall<'_> {
                 Consulted::Answered(responses) => next = next.with(RESPONSES, &responses),
                 Consulted::Abandoned(reply) => return Ok(reply),
             }
-            extra_params = next.with_any(STATE, result.text(STATE)).into();
+            extra_params = next.with_optional(STATE, result.json(STATE)).into();
         }
         Err(format!("it asked for input more than {MAX_ROUNDS} times").into())
     }
@@ -252,7 +252,7 @@ impl ForwardedCall<'_> {
     /// Admits a server's demand that the user visit some pages, in the form that the client takes.
     async fn pass_page_visits(&self, error: Reply, interim: Reply) -> Result<Reply, Lost> {
         let visits = questions_in(&Object::or_empty(Some(interim.body())))?;
-        let takes_interim = self.bridge.client.has_rounds() && self.call.method.has_rounds();
+        let takes_interim = self.bridge.client.has_rounds() && self.call.method.may_require_input();
         let reply = if takes_interim { interim } else { error };
         match self
             .questions()
@@ -320,7 +320,7 @@ impl ForwardedCall<'_> {
     }
 
     async fn subscribe(&self) -> Result<Reply, Lost> {
-        let clients = &self.gate.shared.audience;
+        let clients = &self.gate.shared.clients;
         let resource = Resource {
             server: self.server_name().into(),
             uri: self.target.own.clone(),
@@ -343,7 +343,7 @@ impl ForwardedCall<'_> {
     async fn unsubscribe(&self) -> Result<Reply, Lost> {
         self.gate
             .shared
-            .audience
+            .clients
             .unsubscribe(self.client_id(), &self.call.target);
         self.connection
             .unsubscribe(&self.target.own, Some((self.call, self.seq)))

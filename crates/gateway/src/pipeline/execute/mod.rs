@@ -21,7 +21,7 @@ use super::respond::denial_reply;
 use super::{Continuation, Gate};
 use crate::catalog::Target;
 use crate::hooks::HookedCall;
-use crate::plan::Tenant;
+use crate::plan::JailOwner;
 use crate::skills::Source;
 use crate::tools::{self, Task, ToolContext};
 
@@ -94,14 +94,14 @@ async fn run_locally(gate: &Arc<Gate>, ticket: &CallTicket<'_>) -> Reply {
     match &entry.target {
         Target::Builtin(_) => run_builtin(gate, ticket).await,
         Target::Code(tool) => code::run(gate, ticket, *tool).await,
-        Target::Ready(result) => Reply::of(result.clone()),
+        Target::Ready(result) => Reply::success(result.clone()),
         Target::Skill(Source::Embedded(text)) => skill_as_resource(call, text),
         Target::Skill(_) => {
             let read = run_builtin(gate, ticket).await;
             if read.succeeded() {
-                skill_as_resource(call, &wire::text_of(&read))
+                skill_as_resource(call, &wire::reply_text(&read))
             } else {
-                Reply::error(RESOURCE_NOT_FOUND, wire::text_of(&read))
+                Reply::error(RESOURCE_NOT_FOUND, wire::reply_text(&read))
             }
         }
         Target::Upstream(_) => unplanned(),
@@ -123,7 +123,7 @@ async fn run_builtin(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
     };
     let call = ticket.action().call;
     if task.action().uses_private_folders()
-        && let Err(error) = gate.planner.prepare(Tenant::Shell)
+        && let Err(error) = gate.planner.prepare_private_folders(JailOwner::Shell)
     {
         return no_folders(&error);
     }
@@ -151,5 +151,5 @@ fn skill_as_resource(call: &Call, text: &str) -> Reply {
     let result =
         json!({"contents": [{"uri": call.target, "mimeType": "text/markdown", "text": text}]});
     let result = Object::or_empty(Some(&result.into()));
-    Reply::of(call.era().without_caching(&result).into())
+    Reply::success(call.era().without_caching(&result).into())
 }

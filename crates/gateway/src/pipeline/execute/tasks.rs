@@ -54,7 +54,7 @@ fn client_follows_tasks(forwarded: &ForwardedCall<'_>) -> bool {
     let Some(client) = &call.peer else {
         return false;
     };
-    !target.is_hooked && call.within.is_none() && bridge.client_can_follow_task(client)
+    !target.is_hooked && call.nested.is_none() && bridge.client_can_follow_task(client)
 }
 
 /// The `task` parameter for a server that has core tasks: the client's own, or ours if the tool
@@ -64,7 +64,7 @@ pub(super) fn task_param<'a>(forwarded: &ForwardedCall<'_>, given: &'a Object) -
         return None;
     }
     if client_follows_tasks(forwarded) {
-        return given.text("task");
+        return given.json("task");
     }
     forwarded.target.needs_task.then_some("{}")
 }
@@ -88,7 +88,7 @@ pub(super) fn of_client(
     extra_params: &Object,
     result: &Object,
 ) -> Option<Arc<Task>> {
-    let tasks = &forwarded.gate.shared.audience.tasks;
+    let tasks = &forwarded.gate.shared.clients.tasks;
     let call = forwarded.call;
     if call.method.is_about_task() {
         let known = tasks.of(&forwarded.attribution());

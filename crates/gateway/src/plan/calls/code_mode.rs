@@ -5,10 +5,10 @@ use std::env;
 use ravenclaws_protocol::{Check, Decision, Raw};
 use serde::Deserialize;
 
-use super::{Planned, invalid_arguments};
+use super::{PlannedCall, invalid_arguments};
 use crate::catalog::Code;
 use crate::plan::jail_rules::{JailBuilder, PlannedProcess, ProgramInvocation};
-use crate::plan::{Planner, Tenant};
+use crate::plan::{JailOwner, Planner};
 use crate::snippet::SNIPPET_WORD;
 
 // Serde puts the names of these two types in the errors that clients see.
@@ -26,8 +26,7 @@ struct Snippet {
 }
 
 /// The one argument of a tool of code mode: its query or its code.
-// RENAME: code_mode_argument
-pub fn text_for(tool: Code, arguments: &Raw) -> Result<String, Decision> {
+pub fn code_mode_argument(tool: Code, arguments: &Raw) -> Result<String, Decision> {
     match tool {
         Code::Search => {
             let Query { query } = arguments.decode().map_err(invalid_arguments)?;
@@ -42,9 +41,8 @@ pub fn text_for(tool: Code, arguments: &Raw) -> Result<String, Decision> {
 
 impl Planner {
     /// Plans a call of one of code mode's tools.
-    // RENAME: plan_code_mode
-    pub fn code(&self, tool: Code, arguments: &Raw) -> Planned {
-        let mut planned = Planned::default();
+    pub fn plan_code_mode(&self, tool: Code, arguments: &Raw) -> PlannedCall {
+        let mut planned = PlannedCall::default();
         if let Err(obstacle) = plan(self, tool, arguments, &mut planned) {
             planned.plan.obstacles.push(obstacle);
         }
@@ -56,10 +54,10 @@ fn plan(
     planner: &Planner,
     tool: Code,
     arguments: &Raw,
-    planned: &mut Planned,
+    planned: &mut PlannedCall,
 ) -> Result<(), Decision> {
     let max_kb = planner.config.limits.command_kb;
-    let text = text_for(tool, arguments)?;
+    let text = code_mode_argument(tool, arguments)?;
     if text.len() as u64 > max_kb << 10 {
         return Err(Decision::deny(
             Check::Limits,
@@ -71,7 +69,7 @@ fn plan(
     if tool != Code::Search {
         let process = snippet_process(planner)?;
         planned.snippet = Some(Box::new(process.spec));
-        planned.jail = process.jail_description.to_string();
+        planned.jail_description = process.jail_description.to_string();
     }
     Ok(())
 }
@@ -89,7 +87,7 @@ fn snippet_process(planner: &Planner) -> Result<PlannedProcess, Decision> {
         }
     };
 
-    let mut jail = JailBuilder::new(planner, Tenant::Snippet, Vec::new(), &[]);
+    let mut jail = JailBuilder::new(planner, JailOwner::Snippet, Vec::new(), &[]);
     jail.allow_reading([program.clone()]);
     jail.executable = Some(vec![program.clone()]);
     jail.is_lasting = true;

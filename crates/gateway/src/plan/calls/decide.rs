@@ -1,19 +1,19 @@
 //! Puts a call to the policy, with all that its rules may ask about. Annotations and paths are
 //! looked up only when a rule asks for them.
 
-use crate::catalog::Entry;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_policy::rules::Facts;
-use ravenclaws_policy::{Plan, READ_RESOURCES, Subject, Verdict};
+use ravenclaws_policy::rules::CallFacts;
+use ravenclaws_policy::{Plan, PolicyVerdict, READ_RESOURCES, Subject};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Decision, Effect, Principal, Raw};
 use ravenclaws_sys::paths;
 use serde_json::{Value, json};
 
+use crate::catalog::Entry;
 use crate::plan::Planner;
 use crate::tools::Builtin;
 
@@ -37,15 +37,14 @@ pub fn as_forwarded(params: &Raw, method: &str, upstream_name: &str) -> Raw {
 
 /// What rules can read of a call, beyond the name of its tool.
 #[derive(Clone, Copy)]
-// RENAME: RuleInputs
-pub struct Particulars<'a> {
+pub struct RuleInputs<'a> {
     pub principal: &'a Principal,
     pub arguments: &'a Raw,
     /// The definition of a server's tool, as JSON. It is empty where none is known.
     pub definition: &'a str,
 }
 
-impl<'a> Particulars<'a> {
+impl<'a> RuleInputs<'a> {
     /// The inputs for a call by the local principal, of a tool whose definition is not known.
     pub fn local(arguments: &'a Raw) -> Self {
         Self {
@@ -59,9 +58,8 @@ impl<'a> Particulars<'a> {
 impl Planner {
     /// The decision on a tool for this planner's principal, leaving out the rules that read a
     /// call's arguments.
-    // RENAME: baseline_decision
-    pub fn standing(&self, subject: Subject<'_>) -> Decision {
-        self.policy.standing(subject, &self.principal)
+    pub fn baseline_decision(&self, subject: Subject<'_>) -> Decision {
+        self.policy.decide_for_tool(subject, &self.principal)
     }
 
     /// An entry of the catalog, as the policy knows it.
@@ -77,19 +75,19 @@ impl Planner {
         &self,
         subject: Subject<'_>,
         action: A,
-        call: Particulars<'_>,
-    ) -> Verdict<A> {
+        call: RuleInputs<'_>,
+    ) -> PolicyVerdict<A> {
         let resolver = RefCell::new(RulePathResolver::new(self, subject));
         let resolve = |text: &str| resolver.borrow_mut().resolve(text);
         let annotations = || annotations_of(subject, call.definition).unwrap_or_default();
 
-        let facts = Facts::new(call.arguments, &annotations, &resolve);
+        let facts = CallFacts::new(call.arguments, &annotations, &resolve);
         self.policy.decide(subject, call.principal, action, &facts)
     }
 
     /// The decision of the `[[rules]]` entry that denies a call or asks about it, if there is one.
     pub(super) fn rule_against(&self, subject: Subject<'_>, arguments: &Raw) -> Option<Decision> {
-        let call = Particulars {
+        let call = RuleInputs {
             principal: &self.principal,
             arguments,
             definition: "",
@@ -171,8 +169,8 @@ impl<'a> RulePathResolver<'a> {
         // Some servers drop `link/..` from the text before they follow links, so both readings
         // must lead to the same place.
         if text.contains("..") {
-            let tidied = paths::tidy(&planner.places.absolute(text, base));
-            if paths::real(&tidied).ok()? != real {
+            let tidied = paths::normalize(&planner.places.absolute(text, base));
+            if paths::real_path(&tidied).ok()? != real {
                 return None;
             }
         }

@@ -1,16 +1,14 @@
 //! Plans and decides a call from the name of its tool alone, with no server started. A server's
 //! tool is recognised by its prefix.
 
-use ravenclaws_config::ByServer;
-use ravenclaws_config::ServerId;
-use ravenclaws_config::{Listing, Server};
+use ravenclaws_config::{ByServer, Listing, Server, ServerId};
 use ravenclaws_policy::{GET_PROMPTS, Plan, READ_RESOURCES, Subject, Traffic};
 use ravenclaws_protocol::text::suggestion;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Check, Decision, Method, Raw};
 
 use super::server_tool::plan_paths;
-use super::{Particulars, as_forwarded};
+use super::{RuleInputs, as_forwarded};
 use crate::catalog::{self, Code};
 use crate::plan::Planner;
 use crate::skills;
@@ -18,7 +16,7 @@ use crate::tools::Builtin;
 
 impl Planner {
     /// The decision that a call of `tool` would get.
-    pub fn explain(&self, tool: &str, call: Particulars<'_>) -> Decision {
+    pub fn explain(&self, tool: &str, call: RuleInputs<'_>) -> Decision {
         let examined = self.examine(tool, call, |subject, plan, call| {
             self.decide(subject, plan, call).decision()
         });
@@ -30,22 +28,21 @@ impl Planner {
 
     /// The decision on a request for one of our own skills or prompts. Rules know such a request
     /// by the `name` of its method. Returns `None` if the skill no longer exists.
-    // RENAME: explain_skill_or_prompt
-    pub fn explain_own(
+    pub fn explain_skill_or_prompt(
         &self,
         name: &str,
         method: Method,
-        call: Particulars<'_>,
+        call: RuleInputs<'_>,
     ) -> Option<Decision> {
         let plan = if method == Method::ReadResource {
             let params = Object::new(call.arguments)?;
             let source = skills::source(&self.config.workdir, &params.string("uri")?)?;
-            self.skill(&source).plan
+            self.plan_skill(&source).plan
         } else {
             Plan::default()
         };
 
-        let call = Particulars {
+        let call = RuleInputs {
             definition: skills::DEFINITION,
             ..call
         };
@@ -56,17 +53,17 @@ impl Planner {
     pub fn examine<T>(
         &self,
         tool: &str,
-        call: Particulars<'_>,
-        judge: impl FnOnce(Subject<'_>, &Plan, Particulars<'_>) -> T,
+        call: RuleInputs<'_>,
+        judge: impl FnOnce(Subject<'_>, &Plan, RuleInputs<'_>) -> T,
     ) -> Result<T, Decision> {
         let forwarded = with_upstream_uri(tool, call.arguments, &self.config.servers);
         let arguments = forwarded.as_ref().unwrap_or(call.arguments);
-        let call = Particulars { arguments, ..call };
+        let call = RuleInputs { arguments, ..call };
 
         if self.config.listing == Listing::Code
             && let Some(code) = Code::named(tool)
         {
-            let planned = self.code(code, arguments);
+            let planned = self.plan_code_mode(code, arguments);
             return Ok(judge(Subject::Builtin(tool), &planned.plan, call));
         }
         if self.config.has_builtin_tools
@@ -75,7 +72,7 @@ impl Planner {
             if let Some(reason) = catalog::exclusion(&self.config, [tool, tool], None) {
                 return Err(hidden_tool(tool, &reason));
             }
-            let planned = self.builtin(builtin, arguments);
+            let planned = self.plan_builtin(builtin, arguments);
             return Ok(judge(Subject::Builtin(tool), &planned.plan, call));
         }
         examine_server_tool(self, tool, call, judge)
@@ -85,8 +82,8 @@ impl Planner {
 fn examine_server_tool<T>(
     planner: &Planner,
     tool: &str,
-    call: Particulars<'_>,
-    judge: impl FnOnce(Subject<'_>, &Plan, Particulars<'_>) -> T,
+    call: RuleInputs<'_>,
+    judge: impl FnOnce(Subject<'_>, &Plan, RuleInputs<'_>) -> T,
 ) -> Result<T, Decision> {
     let Some(PrefixMatch {
         server_id,
@@ -97,7 +94,7 @@ fn examine_server_tool<T>(
     };
     let server = &planner.config.servers[server_id];
 
-    let traffic = Traffic::of(upstream_name);
+    let traffic = Traffic::from_name(upstream_name);
     let is_tool = traffic == Traffic::Tool;
     let exposed = if is_tool {
         catalog::plain(tool)
@@ -112,14 +109,14 @@ fn examine_server_tool<T>(
 
     let subject = Subject::Upstream {
         traffic,
-        exposed: &exposed,
-        unrenamed: &unrenamed,
-        own: upstream_name,
+        exposed_name: &exposed,
+        default_name: &unrenamed,
+        upstream_name,
         server: &planner.servers[server_id].policy,
     };
     let params = Object::or_empty(Some(call.arguments));
     if upstream_name == READ_RESOURCES {
-        let plan = planner.resource(server_id, &params.string("uri").unwrap_or_default());
+        let plan = planner.plan_resource(server_id, &params.string("uri").unwrap_or_default());
         return Ok(judge(subject, &plan, call));
     }
     if upstream_name == GET_PROMPTS
@@ -127,7 +124,7 @@ fn examine_server_tool<T>(
         && let Some(prompt) = name.strip_prefix(&catalog::plain(&server.prefix))
     {
         let arguments = &as_forwarded(call.arguments, GET_PROMPTS, prompt);
-        let call = Particulars { arguments, ..call };
+        let call = RuleInputs { arguments, ..call };
         return Ok(judge(subject, &Plan::default(), call));
     }
     let plan = plan_paths(planner, server_id, upstream_name, call.arguments);

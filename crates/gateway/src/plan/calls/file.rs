@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ravenclaws_policy::paths::{Access, PathRules};
-use ravenclaws_policy::{Plan, SECURITY, Subject};
+use ravenclaws_policy::{Plan, SECURITY_SECTION, Subject};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::{Check, Decision, Effect, Raw};
 use ravenclaws_sys::paths;
@@ -37,18 +37,18 @@ pub fn plan(
     let spelt = planner.expand_builtin_path(&as_given)?;
     let path = follow_links(&spelt, &as_given)?;
     let lists = matches!(tool, Builtin::ListDirectory | Builtin::SearchFiles) && !path.is_file();
-    let access = Access::of(task.writes(), lists);
+    let access = Access::new(task.writes(), lists);
     plan.paths.push((path.clone(), access));
     // A protected name stays protected when it is a link, as `.env` often is.
-    if let Ok(link) = paths::real_parent(&spelt)
+    if let Ok(link) = paths::real_path_no_follow(&spelt)
         && link != path
-        && planner.policy.paths.reaches(&link, task.writes())
+        && planner.policy.paths.has_grant_for(&link, task.writes())
     {
         plan.paths.push((link, access));
     }
     plan.is_file_tool = true;
 
-    let rules = planner.policy.widened(plan);
+    let rules = planner.policy.widened_path_rules(plan);
     if rules.check(&path, access).is_ok() && !rules.is_private(&path) {
         let obstacle = if task.writes() {
             git_folder_obstacle(&path, &rules)
@@ -57,7 +57,7 @@ pub fn plan(
         };
         plan.obstacles.extend(obstacle);
     }
-    planner.protect_agent_scripts(plan, &rules, SECURITY);
+    planner.protect_agent_scripts(plan, &rules, SECURITY_SECTION);
     if let Some(arguments) = edit_arguments {
         let obstacle = revealing_edit_obstacle(planner, &arguments, &as_given, &path);
         plan.obstacles.extend(obstacle);
@@ -140,7 +140,7 @@ fn process_file_obstacle(path: &Path, rules: &PathRules) -> Option<Decision> {
             path.display()
         ),
         format!(
-            "if the agent needs this very file, add {} to {SECURITY} read_only_paths",
+            "if the agent needs this very file, add {} to {SECURITY_SECTION} read_only_paths",
             quoted(path.display())
         ),
     ))

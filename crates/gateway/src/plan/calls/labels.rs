@@ -3,21 +3,20 @@
 //! A call is `outside` if it can take in what a stranger wrote, `private` if it can take in private
 //! data, and `open` if it can send to a stranger.
 
-use ravenclaws_config::ServerId;
 use std::path::Path;
 
-use ravenclaws_config::{Config, Server};
-use ravenclaws_policy::flow::Labels;
+use ravenclaws_config::{Config, Server, ServerId};
+use ravenclaws_policy::flow::FlowLabels;
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
-use ravenclaws_policy::paths::{Access, Origin};
-use ravenclaws_policy::pattern::Components;
+use ravenclaws_policy::paths::{Access, GrantOrigin};
+use ravenclaws_policy::pattern::PathComponents;
 use ravenclaws_policy::profiles::SHELL;
-use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::redact::is_secret_variable;
 use ravenclaws_policy::{Plan, Subject};
 use ravenclaws_protocol::Raw;
 
 use super::network_commands::reads_no_file;
-use super::{Planned, destinations};
+use super::{PlannedCall, network_destinations};
 use crate::plan::Planner;
 use crate::plan::server::ServerPlan;
 use crate::tools::{FileTask, Task};
@@ -31,8 +30,7 @@ impl Planner {
 
     /// Whether a stranger could be at `host`, to write what comes from there and to read what is
     /// sent there.
-    // RENAME: is_open_host
-    pub fn is_open(&self, host: &Destination) -> bool {
+    pub fn is_open_host(&self, host: &Destination) -> bool {
         let is_our_port = host.host.is_loopback() && self.config.listen_ports.contains(&host.port);
         let is_local_service =
             !host.host.is_public() && SHELL.network.service_ports.contains(&host.port);
@@ -43,7 +41,12 @@ impl Planner {
     }
 
     /// The labels of one call, with those that the config sets for its tool applied.
-    pub fn labels(&self, subject: Subject<'_>, planned: &Planned, arguments: &Raw) -> Labels {
+    pub fn labels(
+        &self,
+        subject: Subject<'_>,
+        planned: &PlannedCall,
+        arguments: &Raw,
+    ) -> FlowLabels {
         let mut labels = match subject {
             Subject::Builtin(_) => builtin_labels(self, planned),
             Subject::Upstream { server, .. } => {
@@ -55,17 +58,17 @@ impl Planner {
             }
         };
         labels.outside |= reads_outside_path(&self.config, &planned.plan);
-        self.config.data_flow.of_tool(subject.names(), labels)
+        self.config.data_flow.tool_labels(subject.names(), labels)
     }
 
     /// The labels that hold for every call to a server.
-    pub(in crate::plan) fn labels_of_server(&self, server_id: ServerId) -> Labels {
+    pub(in crate::plan) fn labels_of_server(&self, server_id: ServerId) -> FlowLabels {
         let config = &self.config;
         let server = &config.servers[server_id];
         let plan = &self.servers[server_id];
         // A chained instance labels its own calls, and the two instances tell each other.
         if plan.is_chained {
-            return Labels::default();
+            return FlowLabels::default();
         }
 
         let untrusted_hosts: Vec<&HostPattern> = plan
@@ -74,22 +77,22 @@ impl Planner {
             .patterns()
             .filter(|pattern| {
                 !pattern
-                    .sample()
+                    .single_destination()
                     .is_some_and(|host| is_trusted(config, &host))
             })
             .collect();
         let is_untrusted_remote = server.remote.as_ref().is_some_and(|remote| {
-            !Destination::of(&remote.url).is_some_and(|host| is_trusted(config, &host))
+            !Destination::from_url(&remote.url).is_some_and(|host| is_trusted(config, &host))
         });
         let network_is_unfiltered =
             server.remote.is_none() && (!config.sandbox_enabled || server.is_container());
 
-        Labels {
+        FlowLabels {
             outside: is_untrusted_remote || !untrusted_hosts.is_empty(),
             private: has_credentials(server, plan) || has_private_files(config, plan),
             open: untrusted_hosts
                 .iter()
-                .any(|pattern| network_is_unfiltered || !pattern.is_fixed()),
+                .any(|pattern| network_is_unfiltered || !pattern.is_single_host()),
         }
     }
 }
@@ -101,7 +104,7 @@ fn is_trusted(config: &Config, host: &Destination) -> bool {
 
 fn holds_private_data(config: &Config, path: &Path) -> bool {
     let flow = &config.data_flow;
-    flow.public_paths.is_empty() || flow.is_private(&Components::of(path), path.is_dir())
+    flow.public_paths.is_empty() || flow.is_private(&PathComponents::new(path), path.is_dir())
 }
 
 fn grants_private_data(config: &Config) -> bool {
@@ -115,14 +118,14 @@ fn reads_outside_path(config: &Config, plan: &Plan) -> bool {
         return false;
     }
     plan.paths.iter().any(|(path, access)| {
-        !access.writes() && flow.is_outside(&Components::of(path), *access == Access::List)
+        !access.writes() && flow.is_outside(&PathComponents::new(path), *access == Access::List)
     })
 }
 
-fn builtin_labels(planner: &Planner, planned: &Planned) -> Labels {
+fn builtin_labels(planner: &Planner, planned: &PlannedCall) -> FlowLabels {
     let config = &planner.config;
     let plan = &planned.plan;
-    let mut labels = Labels::default();
+    let mut labels = FlowLabels::default();
 
     match &planned.task {
         Some(Task::File {
@@ -132,7 +135,7 @@ fn builtin_labels(planner: &Planner, planned: &Planned) -> Labels {
         }) => labels.private = holds_private_data(config, path),
         Some(Task::Fetch { .. }) => {
             labels.outside = !plan.hosts.iter().all(|host| is_trusted(config, host));
-            labels.open = plan.hosts.iter().any(|host| planner.is_open(host));
+            labels.open = plan.hosts.iter().any(|host| planner.is_open_host(host));
         }
         Some(Task::Search { .. }) => labels.outside = true,
         Some(Task::Job(_)) => labels.private = grants_private_data(config),
@@ -167,7 +170,7 @@ fn shell_reaches_private_data(config: &Config, plan: &Plan) -> bool {
 fn shell_may_reach_stranger(planner: &Planner, plan: &Plan, jail_hosts: &HostRules) -> bool {
     let is_jailed = planner.config.sandbox_enabled;
     for located in &plan.commands {
-        let Some(named) = destinations(&located.command) else {
+        let Some(named) = network_destinations(&located.command) else {
             continue;
         };
         let reaches_stranger = if named.is_empty() {
@@ -177,7 +180,7 @@ fn shell_may_reach_stranger(planner: &Planner, plan: &Plan, jail_hosts: &HostRul
             named
                 .iter()
                 .filter(|host| !is_jailed || jail_hosts.check(host).is_ok())
-                .any(|host| planner.is_open(host))
+                .any(|host| planner.is_open_host(host))
         };
         if reaches_stranger {
             return true;
@@ -187,14 +190,15 @@ fn shell_may_reach_stranger(planner: &Planner, plan: &Plan, jail_hosts: &HostRul
 }
 
 fn allows_open_host(planner: &Planner, hosts: &HostRules) -> bool {
-    hosts
-        .allowed
-        .iter()
-        .any(|pattern| pattern.sample().is_none_or(|host| planner.is_open(&host)))
+    hosts.allowed.iter().any(|pattern| {
+        pattern
+            .single_destination()
+            .is_none_or(|host| planner.is_open_host(&host))
+    })
 }
 
 fn has_credentials(server: &Server, plan: &ServerPlan) -> bool {
-    if !server.secrets.is_empty() || server.env.keys().any(|name| names_a_secret(name)) {
+    if !server.secrets.is_empty() || server.env.keys().any(|name| is_secret_variable(name)) {
         return true;
     }
     if let Some(remote) = &server.remote
@@ -210,7 +214,7 @@ fn has_credentials(server: &Server, plan: &ServerPlan) -> bool {
 fn has_private_files(config: &Config, plan: &ServerPlan) -> bool {
     plan.policy.paths.grants.iter().any(|grant| {
         // A read-only file among the server's arguments is its own code.
-        let is_data = grant.origin == Origin::Named || grant.write || grant.path.is_dir();
+        let is_data = grant.origin == GrantOrigin::Named || grant.write || grant.path.is_dir();
         is_data && holds_private_data(config, &grant.path)
     })
 }

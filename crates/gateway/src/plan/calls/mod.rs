@@ -26,10 +26,10 @@ use ravenclaws_protocol::{Check, Decision, Raw};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::code_mode::text_for;
-pub use self::decide::{Particulars, as_forwarded};
-pub use self::network_commands::destinations;
-pub use self::preview::replaced;
+pub use self::code_mode::code_mode_argument;
+pub use self::decide::{RuleInputs, as_forwarded};
+pub use self::network_commands::network_destinations;
+pub use self::preview::replaced_file_version;
 use super::Planner;
 use crate::jail::Spec;
 use crate::tools::{Builtin, Task};
@@ -38,35 +38,32 @@ use crate::tools::{Builtin, Task};
 const MAX_ERROR_BYTES: usize = 400;
 
 /// What a call that we serve ourselves needs, and what to run if that is allowed.
-// RENAME: PlannedCall
-pub struct Planned {
+pub struct PlannedCall {
     pub plan: Plan,
     /// `None` if an obstacle ended the planning.
     pub task: Option<Task>,
     /// The process to start for a snippet of code mode.
     pub snippet: Option<Box<Spec>>,
     /// The jail as the audit log describes it, in JSON.
-    // RENAME: jail_description
-    pub jail: String,
+    pub jail_description: String,
 }
 
-impl Default for Planned {
+impl Default for PlannedCall {
     fn default() -> Self {
         Self {
             plan: Plan::default(),
             task: None,
             snippet: None,
-            jail: "null".into(),
+            jail_description: "null".into(),
         }
     }
 }
 
 impl Planner {
     /// Plans a call of a built-in tool.
-    // RENAME: plan_builtin
-    pub fn builtin(&self, tool: Builtin, arguments: &Raw) -> Planned {
-        let mut planned = Planned::default();
-        planned.plan.scratch = Some(self.scratch_folder());
+    pub fn plan_builtin(&self, tool: Builtin, arguments: &Raw) -> PlannedCall {
+        let mut planned = PlannedCall::default();
+        planned.plan.scratch_dir = Some(self.scratch_folder());
         match builtin_task(self, tool, arguments, &mut planned) {
             Ok(task) => planned.task = Some(task),
             Err(obstacle) => planned.plan.obstacles.push(obstacle),
@@ -79,7 +76,7 @@ fn builtin_task(
     planner: &Planner,
     tool: Builtin,
     arguments: &Raw,
-    planned: &mut Planned,
+    planned: &mut PlannedCall,
 ) -> Result<Task, Decision> {
     // The arguments are decoded as a map. Decoded as a `Value`, they could turn into another
     // object than the one that the rules saw (see `wire::value_of`).

@@ -3,15 +3,14 @@
 
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::profiles::SHELL;
-use ravenclaws_policy::shell::{Argument, Command, Kind};
+use ravenclaws_policy::shell::{Argument, CommandKind, Invocation};
 
 /// A URL has this many slashes once its host has ended, as in `https://host/`.
 const SLASHES_AFTER_HOST: usize = 3;
 
 /// The hosts of the URLs among a command's arguments. Returns `None` unless the command's job is
 /// to use the network, and an empty list if it does so without naming a host.
-// RENAME: network_destinations
-pub fn destinations(command: &Command) -> Option<Vec<Destination>> {
+pub fn network_destinations(command: &Invocation) -> Option<Vec<Destination>> {
     let known = &SHELL.network;
     if !is_one_of(command, &known.senders) {
         return None;
@@ -33,7 +32,7 @@ pub fn destinations(command: &Command) -> Option<Vec<Destination>> {
 }
 
 /// Each of `patterns` is a program, or a program and its subcommand.
-fn is_one_of(command: &Command, patterns: &[String]) -> bool {
+fn is_one_of(command: &Invocation, patterns: &[String]) -> bool {
     patterns
         .iter()
         .any(|pattern| match pattern.split_once(' ') {
@@ -52,15 +51,15 @@ fn destination_of(argument: &Argument) -> Option<Destination> {
     if !host_is_known {
         return None;
     }
-    Destination::of(&argument.text.parse().ok()?)
+    Destination::from_url(&argument.text.parse().ok()?)
 }
 
 /// Whether `command` is known not to read any file.
-pub fn reads_no_file(command: &Command) -> bool {
+pub fn reads_no_file(command: &Invocation) -> bool {
     if command.program == "curl" {
         return curl_reads_no_file(&command.arguments);
     }
-    command.kind == Kind::Harmless || only_filters_input(command)
+    command.kind == CommandKind::HarmlessBuiltin || only_filters_input(command)
 }
 
 fn curl_reads_no_file(arguments: &[Argument]) -> bool {
@@ -91,7 +90,7 @@ fn curl_reads_no_file(arguments: &[Argument]) -> bool {
 }
 
 /// Whether `command` is a filter, such as `head -n 5`, with no argument that could name a file.
-fn only_filters_input(command: &Command) -> bool {
+fn only_filters_input(command: &Invocation) -> bool {
     if !SHELL.network.filters.contains(&command.program) {
         return false;
     }

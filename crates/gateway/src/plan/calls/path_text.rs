@@ -55,7 +55,7 @@ impl Planner {
 
 /// Follows the links in `path`. An error quotes the `text` that the path was made from.
 pub fn follow_links(path: &Path, text: &str) -> Result<PathBuf, Decision> {
-    paths::real(path).map_err(|error| {
+    paths::real_path(path).map_err(|error| {
         let text = truncate(text, MAX_QUOTED_BYTES);
         invalid_arguments(format!("{text}: {error}"))
     })

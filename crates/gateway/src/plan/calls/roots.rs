@@ -1,9 +1,9 @@
 //! Chooses the roots that a server is told of. Roots never widen a server's jail, and never name a
 //! folder outside it.
 
-use ravenclaws_config::ServerId;
 use std::path::{Path, PathBuf};
 
+use ravenclaws_config::ServerId;
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
 use ravenclaws_protocol::Raw;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
@@ -19,7 +19,7 @@ pub fn path_of_file_uri(uri: &str) -> Option<PathBuf> {
     if url.scheme() != "file" {
         return None;
     }
-    paths::real(&url.to_file_path().ok()?).ok()
+    paths::real_path(&url.to_file_path().ok()?).ok()
 }
 
 impl Planner {
@@ -33,8 +33,7 @@ impl Planner {
 
     /// A client's result for `roots/list`, with only the roots inside the server's grants. If there
     /// are none, the server's own folders take their place.
-    // RENAME: filter_roots
-    pub fn roots(&self, server_id: ServerId, result: &Object) -> Raw {
+    pub fn filter_roots(&self, server_id: ServerId, result: &Object) -> Raw {
         let grants = ServerGrants::of(self, server_id);
         let offered = result.items("roots").unwrap_or_default();
         let mut roots: Vec<String> = offered
@@ -55,14 +54,13 @@ impl Planner {
     }
 
     /// A client's `inputResponses` as JSON, with the roots in each response filtered likewise.
-    // RENAME: filter_roots_in_responses
-    pub fn roots_among(&self, server_id: ServerId, responses: &Object) -> String {
+    pub fn filter_roots_in_responses(&self, server_id: ServerId, responses: &Object) -> String {
         let mut filtered = ObjectWriter::new();
         for (key, mut response) in responses.entries() {
             if let Some(result) = Object::new(&response)
-                && result.text("roots").is_some()
+                && result.json("roots").is_some()
             {
-                response = self.roots(server_id, &result);
+                response = self.filter_roots(server_id, &result);
             }
             filtered = filtered.with_entry(key, response.as_str());
         }

@@ -1,11 +1,11 @@
 //! Plans a call to an upstream server: finds the paths that it names, and checks its arguments.
 
-use ravenclaws_config::ServerId;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_policy::paths::{Access, Refusal};
-use ravenclaws_policy::pattern::wildcard;
-use ravenclaws_policy::{Plan, section_of};
+use ravenclaws_config::ServerId;
+use ravenclaws_policy::paths::{Access, PathRefusal};
+use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::{Plan, server_section};
 use ravenclaws_protocol::wire::{Frame, Object};
 use ravenclaws_protocol::{Decision, Raw};
 
@@ -17,8 +17,7 @@ use crate::plan::Planner;
 
 impl Planner {
     /// Plans a call of a running server's tool, whose schema is known.
-    // RENAME: plan_server_tool
-    pub fn tool(&self, server_id: ServerId, entry: &Entry, arguments: &Raw) -> Plan {
+    pub fn plan_server_tool(&self, server_id: ServerId, entry: &Entry, arguments: &Raw) -> Plan {
         let server = &self.config.servers[server_id];
         let upstream_name = entry.behind().map_or("", |target| &target.own);
         let mut plan = plan_paths(self, server_id, upstream_name, arguments);
@@ -26,7 +25,7 @@ impl Planner {
         if !server.is_unvalidated
             && let Err(error) = entry.schema().check(arguments.as_str())
         {
-            let section = section_of(&server.name);
+            let section = server_section(&server.name);
             let fix = format!(
                 "follow the tool's input schema; \
                  if that is wrong, set {section} validate_arguments = false"
@@ -41,8 +40,7 @@ impl Planner {
 
     /// Plans the reading of a server's resource. A `file:` URI may be a mere name, so a path that
     /// is only outside the grants does not count against it. The jail enforces the grants.
-    // RENAME: plan_resource
-    pub fn resource(&self, server_id: ServerId, uri: &str) -> Plan {
+    pub fn plan_resource(&self, server_id: ServerId, uri: &str) -> Plan {
         let mut plan = Plan::default();
         let Some(path) = path_of_file_uri(uri) else {
             return plan;
@@ -53,9 +51,9 @@ impl Planner {
 
         let policy = &self.servers[server_id].policy;
         match policy.paths.check(&path, Access::Read) {
-            Ok(_) | Err(Refusal::Outside) => {}
+            Ok(_) | Err(PathRefusal::Outside) => {}
             Err(refusal) => {
-                let obstacle = refusal.decision(&path, Access::Read, &section_of(&policy.name));
+                let obstacle = refusal.decision(&path, Access::Read, &server_section(&policy.name));
                 plan.obstacles.push(obstacle);
             }
         }
@@ -76,7 +74,7 @@ pub fn plan_paths(planner: &Planner, server_id: ServerId, tool: &str, arguments:
     for (keys_by_tool, writes) in [(&profile.reads, false), (&profile.writes, true)] {
         let keys = keys_by_tool
             .iter()
-            .filter(|(pattern, _)| wildcard(pattern, tool))
+            .filter(|(pattern, _)| wildcard_matches(pattern, tool))
             .flat_map(|(_, keys)| keys);
         for key in keys {
             let arguments =
@@ -84,7 +82,7 @@ pub fn plan_paths(planner: &Planner, server_id: ServerId, tool: &str, arguments:
             match paths_in_argument(planner, arguments, key, &server.base_folder) {
                 Ok(paths) => {
                     for path in paths {
-                        let access = Access::of(writes, path.is_dir());
+                        let access = Access::new(writes, path.is_dir());
                         plan.paths.push((path, access));
                     }
                 }
@@ -94,7 +92,7 @@ pub fn plan_paths(planner: &Planner, server_id: ServerId, tool: &str, arguments:
     }
 
     let policy = &server.policy;
-    planner.protect_agent_scripts(&mut plan, &policy.paths, &section_of(&policy.name));
+    planner.protect_agent_scripts(&mut plan, &policy.paths, &server_section(&policy.name));
     plan
 }
 
@@ -105,8 +103,8 @@ fn paths_in_argument(
     key: &str,
     base: &Path,
 ) -> Result<Vec<PathBuf>, Decision> {
-    if let Some(other) = arguments.lookalike(&[key]) {
-        return Err(deny_arguments(Frame::lookalike(&other)));
+    if let Some(other) = arguments.find_lookalike_key(&[key]) {
+        return Err(deny_arguments(Frame::describe_lookalike_key(&other)));
     }
     let Some(value) = arguments.get(key) else {
         return Err(deny_arguments(format!("the argument `{key}` is missing")));

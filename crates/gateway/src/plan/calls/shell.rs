@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ravenclaws_policy::commands::Located;
+use ravenclaws_policy::commands::LocatedCommand;
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::paths::{Access, PathRules};
 use ravenclaws_policy::profiles::Reach;
-use ravenclaws_policy::shell::{Command, FileUse, Kind, Script, SyntaxError};
-use ravenclaws_policy::{Plan, SECURITY};
+use ravenclaws_policy::shell::{CommandKind, FileUse, Invocation, ScriptAnalysis, SyntaxError};
+use ravenclaws_policy::{Plan, SECURITY_SECTION};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 
-use super::{Planned, destinations, invalid_arguments};
+use super::{PlannedCall, invalid_arguments, network_destinations};
 use crate::plan::Planner;
 use crate::plan::jail_rules::{ProgramInvocation, is_system, shell_jail};
 use crate::tools::{Operands, ShellArguments, Task};
@@ -31,7 +31,7 @@ const PLAIN_PUNCTUATION: &str = " -_./:,@%+=";
 pub fn plan(
     planner: &Planner,
     arguments: ShellArguments,
-    planned: &mut Planned,
+    planned: &mut PlannedCall,
 ) -> Result<Task, Decision> {
     let limits = &planner.config.limits;
     let plan = &mut planned.plan;
@@ -45,9 +45,10 @@ pub fn plan(
     }
 
     let cwd = plan_workdir(planner, arguments.workdir.as_deref(), plan)?;
-    let script = Script::read(&command, &cwd, &planner.places.home, limits.command_depth)
-        .map_err(|error| syntax_denial(error, limits.command_depth))?;
-    let min_reach = if script.writes {
+    let script =
+        ScriptAnalysis::analyze(&command, &cwd, &planner.places.home, limits.command_depth)
+            .map_err(|error| syntax_denial(error, limits.command_depth))?;
+    let min_reach = if script.writes_files {
         Reach::Write
     } else {
         Reach::Read
@@ -62,7 +63,7 @@ pub fn plan(
     jail.set_path_variable("SHELL", &bash);
     jail.is_lasting = background;
     let process = jail.build(invocation(command, &plan.commands, bash, cwd))?;
-    planned.jail = process.jail_description.to_string();
+    planned.jail_description = process.jail_description.to_string();
 
     let max_secs = if background {
         u32::MAX.into()
@@ -88,7 +89,7 @@ fn plan_workdir(
     if requested.is_some() || planner.config.unchosen_workdir.is_some() {
         plan.paths.push((cwd.clone(), Access::List));
     }
-    if !cwd.is_dir() && planner.policy.paths.reaches(&cwd, false) {
+    if !cwd.is_dir() && planner.policy.paths.has_grant_for(&cwd, false) {
         let reason = format!("the workdir {} is not a folder", cwd.display());
         return Err(invalid_arguments(reason));
     }
@@ -111,7 +112,7 @@ fn syntax_denial(error: SyntaxError, max_depth: u64) -> Decision {
 }
 
 /// Adds the programs, files and hosts of `script` to `plan`.
-fn plan_script(planner: &Planner, script: Script, plan: &mut Plan) -> Result<(), Decision> {
+fn plan_script(planner: &Planner, script: ScriptAnalysis, plan: &mut Plan) -> Result<(), Decision> {
     let policy = &planner.policy;
     plan.programs = Some(script.programs());
     if script.commands.len() + script.files.len() > MAX_LOOKUPS {
@@ -122,9 +123,9 @@ fn plan_script(planner: &Planner, script: Script, plan: &mut Plan) -> Result<(),
         ));
     }
 
-    let runs_project_code = policy.commands.allow_all_in(&planner.config.workdir);
+    let runs_project_code = policy.commands.allows_all_in(&planner.config.workdir);
     for objection in script.objections {
-        if objection.is_moot_for_builds && runs_project_code {
+        if objection.is_waived_for_builds && runs_project_code {
             continue;
         }
         let obstacle = Decision::deny(Check::ShellSyntax, objection.reason, objection.fix);
@@ -134,7 +135,7 @@ fn plan_script(planner: &Planner, script: Script, plan: &mut Plan) -> Result<(),
     for file in &script.files {
         plan.paths.extend(needed_access(file, &policy.paths));
     }
-    planner.protect_agent_scripts(plan, &policy.paths, SECURITY);
+    planner.protect_agent_scripts(plan, &policy.paths, SECURITY_SECTION);
 
     plan.commands = script
         .commands
@@ -151,20 +152,20 @@ fn plan_script(planner: &Planner, script: Script, plan: &mut Plan) -> Result<(),
 /// The access to `file` that the policy must allow, if any.
 fn needed_access(file: &FileUse, rules: &PathRules) -> Option<(PathBuf, Access)> {
     // `rm` and `mv` act on a link itself, wherever it points.
-    let path = if file.writes && !file.certain {
-        paths::real_parent(&file.path).ok()?
+    let path = if file.writes && !file.is_certain {
+        paths::real_path_no_follow(&file.path).ok()?
     } else {
-        paths::real(&file.path).ok()?
+        paths::real_path(&file.path).ok()?
     };
-    let access = Access::of(file.writes, path.is_dir());
+    let access = Access::new(file.writes, path.is_dir());
 
     if !file.writes {
         // An operand that names nothing to read may be no path at all.
-        if !file.certain && !path.exists() {
+        if !file.is_certain && !path.exists() {
             return None;
         }
         // Every jail may read the system's files.
-        if is_system(&path) && !rules.reaches(&path, false) {
+        if is_system(&path) && !rules.has_grant_for(&path, false) {
             return None;
         }
     }
@@ -172,30 +173,30 @@ fn needed_access(file: &FileUse, rules: &PathRules) -> Option<(PathBuf, Access)>
 }
 
 /// The hosts that `commands` name, except registries that are allowed anyway.
-fn named_hosts(planner: &Planner, commands: &[Located]) -> Vec<Destination> {
+fn named_hosts(planner: &Planner, commands: &[LocatedCommand]) -> Vec<Destination> {
     commands
         .iter()
-        .filter_map(|located| destinations(&located.command))
+        .filter_map(|located| network_destinations(&located.command))
         .flatten()
         .filter(|host| !(planner.config.allow_registries && planner.is_registry(host)))
         .collect()
 }
 
 /// Finds the file that `command` would run, and the name by which rules may know it.
-fn locate(planner: &Planner, command: Command) -> Located {
+fn locate(planner: &Planner, command: Invocation) -> LocatedCommand {
     let spelt = Path::new(&command.program);
     let mut name = None;
     let mut path = None;
 
-    if command.kind != Kind::Program {
+    if command.kind != CommandKind::Program {
         name = Some(command.program.clone());
     } else if command.program.contains('/')
         && let Some(file_name) = spelt.file_name().and_then(|name| name.to_str())
     {
         // After a `cd` that is not literal, the program could be anywhere. The jail settles it.
-        let folder = command.folder.as_ref().unwrap_or(&planner.config.workdir);
-        let location_is_known = spelt.is_absolute() || command.folder.is_some();
-        path = paths::real_parent(&folder.join(spelt)).ok();
+        let folder = command.cwd.as_ref().unwrap_or(&planner.config.workdir);
+        let location_is_known = spelt.is_absolute() || command.cwd.is_some();
+        path = paths::real_path_no_follow(&folder.join(spelt)).ok();
         if location_is_known
             && let Some(path) = &path
             && is_same_as_on_path(planner, path, file_name)
@@ -205,14 +206,14 @@ fn locate(planner: &Planner, command: Command) -> Located {
     } else {
         name = Some(command.program.clone());
         if let Some(found) = paths::find_program(&command.program, &planner.search_path) {
-            path = paths::real_parent(&found).ok();
+            path = paths::real_path_no_follow(&found).ok();
         }
     }
 
-    Located {
-        file: path.as_ref().and_then(|path| path.canonicalize().ok()),
+    LocatedCommand {
+        real_path: path.as_ref().and_then(|path| path.canonicalize().ok()),
         command,
-        name,
+        name_on_path: name,
         path,
     }
 }
@@ -245,7 +246,7 @@ fn find_bash(planner: &Planner) -> Result<PathBuf, Decision> {
 /// would only split the command at its spaces. Anything else is given to bash.
 fn invocation(
     text: String,
-    commands: &[Located],
+    commands: &[LocatedCommand],
     bash: PathBuf,
     cwd: PathBuf,
 ) -> ProgramInvocation {
@@ -268,8 +269,8 @@ fn invocation(
     }
 }
 
-fn is_system_utility(located: &Located) -> bool {
-    let Some(file) = &located.file else {
+fn is_system_utility(located: &LocatedCommand) -> bool {
+    let Some(file) = &located.real_path else {
         return false;
     };
     is_system(file) && paths::is_executable(file) && located.command.reach() < Reach::Build

@@ -7,20 +7,19 @@ use std::path::Path;
 use ravenclaws_policy::Subject;
 use serde_json::json;
 
-use super::Planned;
+use super::PlannedCall;
 use crate::plan::Planner;
 use crate::skills::{self, Skill, Source};
 use crate::tools::{Builtin, Task, open_to_read};
 
 impl Planner {
     /// Plans the reading of one skill. A skill that is not a file needs nothing.
-    // RENAME: plan_skill
-    pub fn skill(&self, source: &Source) -> Planned {
+    pub fn plan_skill(&self, source: &Source) -> PlannedCall {
         let Source::File(path) = source else {
-            return Planned::default();
+            return PlannedCall::default();
         };
         let arguments = json!({"path": path.to_string_lossy()}).into();
-        let mut planned = self.builtin(Builtin::ReadFile, &arguments);
+        let mut planned = self.plan_builtin(Builtin::ReadFile, &arguments);
 
         let read_file = Subject::Builtin(Builtin::ReadFile.name());
         if let Some(decision) = self.rule_against(read_file, &arguments) {
@@ -36,7 +35,7 @@ impl Planner {
 }
 
 fn open_skill(planner: &Planner, path: &Path) -> Option<File> {
-    let Planned { plan, task, .. } = planner.skill(&Source::File(path.into()));
+    let PlannedCall { plan, task, .. } = planner.plan_skill(&Source::File(path.into()));
     let Some(Task::File { path: real, .. }) = task else {
         return None;
     };

@@ -1,7 +1,7 @@
 //! Plans calls of `web_fetch` and `web_search`: the host that each needs, and the hosts that it
 //! may reach.
 
-use ravenclaws_config::{Engine, Search};
+use ravenclaws_config::{SearchConfig, SearchEngine};
 use ravenclaws_policy::Plan;
 use ravenclaws_policy::hosts::{Destination, HostPattern};
 use ravenclaws_protocol::Decision;
@@ -21,7 +21,7 @@ pub fn plan_fetch(
             "`url` must be a whole URL, such as https://example.com/: {error}"
         ))
     })?;
-    let Some(destination) = Destination::of(&url) else {
+    let Some(destination) = Destination::from_url(&url) else {
         return Err(invalid_arguments(NOT_FETCHABLE));
     };
 
@@ -45,7 +45,7 @@ pub fn plan_search(
 
     // A service that is not granted by its own setting must be allowed like any other host.
     let mut granted_endpoint = None;
-    if let Some(destination) = Destination::of(&url) {
+    if let Some(destination) = Destination::from_url(&url) {
         if service.is_granted {
             granted_endpoint = Some(HostPattern::exactly(destination));
         } else {
@@ -63,10 +63,10 @@ pub fn plan_search(
     })
 }
 
-fn search_url(service: &Search, query: &str) -> Url {
+fn search_url(service: &SearchConfig, query: &str) -> Url {
     let mut url = service.endpoint.clone();
     url.query_pairs_mut().append_pair("q", query);
-    if service.engine == Engine::Searxng {
+    if service.engine == SearchEngine::Searxng {
         url.query_pairs_mut().append_pair("format", "json");
         let path = service.endpoint.path().trim_end_matches('/');
         let base = path.trim_end_matches("/search");

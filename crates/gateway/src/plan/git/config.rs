@@ -10,7 +10,7 @@ use std::path::Path;
 
 use gix_config::parse::{EventRef, Events};
 use gix_config::value::normalize;
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 
 use crate::plan::text_file::read_small_text;
 
@@ -46,7 +46,7 @@ impl GitSetting {
         let name = self.name();
         patterns
             .iter()
-            .any(|pattern| wildcard(pattern.as_ref(), &name))
+            .any(|pattern| wildcard_matches(pattern.as_ref(), &name))
     }
 }
 

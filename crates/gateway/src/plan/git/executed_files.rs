@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::Places;
+use ravenclaws_config::UserDirs;
 use ravenclaws_policy::profiles::GIT;
 use ravenclaws_sys::paths;
 
@@ -15,7 +15,7 @@ const PROTECTED_IN_REPOSITORY: [&str; 4] = ["hooks", "config", "config.worktree"
 
 /// The files that git would run or obey in the work tree around `folder`, beyond those that are
 /// protected by name.
-pub fn files_run_later(folder: &Path, places: &Places) -> Vec<PathBuf> {
+pub fn files_run_later(folder: &Path, places: &UserDirs) -> Vec<PathBuf> {
     for work_tree in folder.ancestors() {
         if let Some(repository) = common_folder(work_tree) {
             return files_of_repository(&repository, work_tree, places);
@@ -24,7 +24,7 @@ pub fn files_run_later(folder: &Path, places: &Places) -> Vec<PathBuf> {
     Vec::new()
 }
 
-fn files_of_repository(repository: &Path, work_tree: &Path, places: &Places) -> Vec<PathBuf> {
+fn files_of_repository(repository: &Path, work_tree: &Path, places: &UserDirs) -> Vec<PathBuf> {
     let mut found = Vec::new();
     if !repository.ends_with(".git") {
         found.extend(PROTECTED_IN_REPOSITORY.map(|name| repository.join(name)));
@@ -71,7 +71,7 @@ fn files_of_repository(repository: &Path, work_tree: &Path, places: &Places) -> 
 
 /// The first two words of a command, where they name files: the program, and the script that an
 /// interpreter is given.
-fn files_of_command(command: &str, work_tree: &Path, places: &Places) -> Vec<PathBuf> {
+fn files_of_command(command: &str, work_tree: &Path, places: &UserDirs) -> Vec<PathBuf> {
     let words = shlex::split(command.trim_start_matches('!')).unwrap_or_default();
     let mut files = Vec::new();
     for (index, word) in words.iter().take(2).enumerate() {

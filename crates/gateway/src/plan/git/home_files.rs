@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use ravenclaws_config::Places;
+use ravenclaws_config::UserDirs;
 use ravenclaws_policy::profiles::GIT;
 
 use super::config::{self, GitSetting};
@@ -16,7 +16,12 @@ const GPG_PUBLIC_FILES: [&str; 3] = ["pubring.kbx", "pubring.gpg", "trustdb.gpg"
 
 /// Gives a jail whose `HOME` is `home` the user's name, signing settings and ignore patterns, with
 /// `more_ignores` added.
-pub fn add_git_files(home_files: &mut HomeFiles, home: &Path, places: &Places, more_ignores: &str) {
+pub fn add_git_files(
+    home_files: &mut HomeFiles,
+    home: &Path,
+    places: &UserDirs,
+    more_ignores: &str,
+) {
     let mut copier = ConfigCopier {
         home_files,
         home,
@@ -40,7 +45,7 @@ pub fn add_git_files(home_files: &mut HomeFiles, home: &Path, places: &Places, m
 struct ConfigCopier<'a> {
     home_files: &'a mut HomeFiles,
     home: &'a Path,
-    places: &'a Places,
+    places: &'a UserDirs,
     /// The user's global ignore patterns.
     ignores: String,
     /// The configs to copy. The list grows as includes are found.
@@ -112,7 +117,7 @@ impl ConfigCopier<'_> {
 pub fn add_gpg_files(
     home_files: &mut HomeFiles,
     home: &Path,
-    places: &Places,
+    places: &UserDirs,
     sockets: &[PathBuf],
 ) {
     let Some(agent) = sockets.iter().find(|socket| is_gpg_agent(socket)) else {

@@ -9,7 +9,7 @@ mod home_files;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::Places;
+use ravenclaws_config::UserDirs;
 use ravenclaws_policy::paths::Grant;
 use ravenclaws_sys::paths;
 
@@ -26,7 +26,7 @@ const MAX_CONFIGS: usize = 32;
 const HELPER_FOLDERS: [&str; 2] = ["../../lib/git-core", "../../libexec/git-core"];
 
 /// The user's global configs, in the order in which git reads them.
-fn user_configs(places: &Places) -> Vec<PathBuf> {
+fn user_configs(places: &UserDirs) -> Vec<PathBuf> {
     if let Some(path) = env::var_os("GIT_CONFIG_GLOBAL") {
         return vec![places.current.join(path)];
     }
@@ -37,7 +37,7 @@ fn user_configs(places: &Places) -> Vec<PathBuf> {
 }
 
 /// `$XDG_CONFIG_HOME/git`, which lies beside the folder of our own user config.
-fn user_config_folder(places: &Places) -> PathBuf {
+fn user_config_folder(places: &UserDirs) -> PathBuf {
     let config_home = places.user_config.parent().and_then(Path::parent);
     config_home.unwrap_or(&places.home).join("git")
 }
@@ -103,14 +103,14 @@ pub fn programs(search_path: &[PathBuf]) -> Vec<PathBuf> {
         return Vec::new();
     };
 
-    let helpers = HELPER_FOLDERS.map(|folder| paths::tidy(&git.join(folder)));
+    let helpers = HELPER_FOLDERS.map(|folder| paths::normalize(&git.join(folder)));
     let mut programs = vec![git];
     programs.extend(helpers);
     programs
 }
 
 /// The folders of hooks that the user has set for every repository.
-pub fn user_hook_folders(places: &Places) -> Vec<PathBuf> {
+pub fn user_hook_folders(places: &UserDirs) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for file in user_configs(places) {
         for setting in config::read(&file) {

@@ -10,7 +10,7 @@ use ravenclaws_policy::profiles::SYSTEM;
 use crate::egress::certificate_pem;
 use crate::jail::{HomeFiles, Private};
 use crate::plan::text_file::read_small_text;
-use crate::plan::{Planner, Tenant, git};
+use crate::plan::{JailOwner, Planner, git};
 
 /// Where a jail that has secrets finds the certificates to trust, which include our proxy's.
 pub fn certificates_file(private: &Private) -> PathBuf {
@@ -18,7 +18,7 @@ pub fn certificates_file(private: &Private) -> PathBuf {
 }
 
 /// The files and links to put in the `private` folders of `owner`.
-pub fn home_files(planner: &Planner, owner: Tenant, private: &Private) -> io::Result<HomeFiles> {
+pub fn home_files(planner: &Planner, owner: JailOwner, private: &Private) -> io::Result<HomeFiles> {
     let mut home = HomeBuilder {
         planner,
         path: private.home(),
@@ -27,11 +27,11 @@ pub fn home_files(planner: &Planner, owner: Tenant, private: &Private) -> io::Re
     home.add_registry_settings(&private.cache);
 
     match owner {
-        Tenant::Shell => {
+        JailOwner::Shell => {
             home.add_git_settings(&planner.policy.paths, &planner.config.sockets);
             home.link_grants(&planner.policy.paths);
         }
-        Tenant::Server(server_id) => {
+        JailOwner::Server(server_id) => {
             let server = &planner.config.servers[server_id];
             let plan = &planner.servers[server_id];
             if !server.secrets.is_empty() {
@@ -42,7 +42,7 @@ pub fn home_files(planner: &Planner, owner: Tenant, private: &Private) -> io::Re
             }
             home.link_grants(&plan.policy.paths);
         }
-        Tenant::Installer(_) | Tenant::Hook(_) | Tenant::Snippet => {}
+        JailOwner::Installer(_) | JailOwner::Hook(_) | JailOwner::Snippet => {}
     }
     Ok(home.contents)
 }

@@ -3,15 +3,15 @@
 //! Version 0.1.0 kept that file in each project's cache. Such a legacy file is copied into the
 //! server's persistent home.
 
-use ravenclaws_config::ServerId;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ravenclaws_config::ServerId;
 use ravenclaws_store::key_for;
 
 use super::project_folders;
 use crate::jail::copy_file;
-use crate::plan::{Planner, Tenant};
+use crate::plan::{JailOwner, Planner};
 
 /// The data file of one server.
 pub struct ProfileDataFile<'a> {
@@ -62,12 +62,12 @@ impl<'a> ProfileDataFile<'a> {
     }
 
     fn home(&self) -> PathBuf {
-        let owner = Tenant::Server(self.server_id);
+        let owner = JailOwner::Server(self.server_id);
         self.planner.private_folders(owner).home()
     }
 
     fn legacy_path(&self, project: &Path) -> PathBuf {
-        let folders = project_folders(self.planner, project, Tenant::Server(self.server_id));
+        let folders = project_folders(self.planner, project, JailOwner::Server(self.server_id));
         folders.cache.join(self.name)
     }
 

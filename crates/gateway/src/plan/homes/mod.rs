@@ -8,11 +8,10 @@ mod data_file;
 mod naming;
 mod user_data;
 
-use ravenclaws_config::ServerId;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::Server;
+use ravenclaws_config::{Server, ServerId};
 use tracing::warn;
 
 pub use self::contents::certificates_file;
@@ -24,8 +23,7 @@ use crate::jail::{Private, has_own_files};
 
 /// Whose jail it is. Each owner has private folders of its own.
 #[derive(Clone, Copy)]
-// RENAME: JailOwner
-pub enum Tenant {
+pub enum JailOwner {
     Shell,
     /// The server with this id.
     Server(ServerId),
@@ -38,8 +36,7 @@ pub enum Tenant {
 
 impl Planner {
     /// Makes the private folders of `owner`, just before its jail starts.
-    // RENAME: prepare_private_folders
-    pub fn prepare(&self, owner: Tenant) -> io::Result<()> {
+    pub fn prepare_private_folders(&self, owner: JailOwner) -> io::Result<()> {
         let private = self.private_folders(owner);
         let home_is_new = private
             .lasting_home
@@ -48,7 +45,7 @@ impl Planner {
         self.scratch
             .prepare(&private, || contents::home_files(self, owner, &private))?;
 
-        let Tenant::Server(server_id) = owner else {
+        let JailOwner::Server(server_id) = owner else {
             return Ok(());
         };
         if let Some(data_file) = ProfileDataFile::of(self, server_id) {
@@ -67,11 +64,11 @@ impl Planner {
         if server.is_chained() || server.is_container() {
             return Vec::new();
         }
-        let private = self.private_folders(Tenant::Server(server_id));
+        let private = self.private_folders(JailOwner::Server(server_id));
         vec![private.tmp(), private.home(), private.cache]
     }
 
-    pub(super) fn private_folders(&self, owner: Tenant) -> Private {
+    pub(super) fn private_folders(&self, owner: JailOwner) -> Private {
         Private {
             lasting_home: persistent_home(self, owner),
             ..project_folders(self, &self.config.workdir, owner)
@@ -80,18 +77,18 @@ impl Planner {
 
     /// The `TMPDIR` of this principal's shell commands.
     pub(super) fn scratch_folder(&self) -> PathBuf {
-        self.private_folders(Tenant::Shell).tmp()
+        self.private_folders(JailOwner::Shell).tmp()
     }
 }
 
 /// The home of a server or a hook. It depends on the file that defines the entry, on the entry's
 /// name and on the principal, so it survives any other edit of the entry.
-fn persistent_home(planner: &Planner, owner: Tenant) -> Option<PathBuf> {
+fn persistent_home(planner: &Planner, owner: JailOwner) -> Option<PathBuf> {
     let config = &planner.config;
     let (role, entry) = match owner {
-        Tenant::Server(server_id) => (HomeRole::Server, &config.servers[server_id]),
-        Tenant::Hook(index) => (HomeRole::Hook, config.hooks[index].program()?),
-        Tenant::Shell | Tenant::Installer(_) | Tenant::Snippet => return None,
+        JailOwner::Server(server_id) => (HomeRole::Server, &config.servers[server_id]),
+        JailOwner::Hook(index) => (HomeRole::Hook, config.hooks[index].program()?),
+        JailOwner::Shell | JailOwner::Installer(_) | JailOwner::Snippet => return None,
     };
     let group = HomeGroup::new(&planner.places, &planner.principal, role, &entry.name);
 
@@ -106,29 +103,29 @@ fn persistent_home(planner: &Planner, owner: Tenant) -> Option<PathBuf> {
 }
 
 /// The private folders that are separate for each project.
-fn project_folders(planner: &Planner, project: &Path, owner: Tenant) -> Private {
+fn project_folders(planner: &Planner, project: &Path, owner: JailOwner) -> Private {
     let config = &planner.config;
     let mut name = match owner {
-        Tenant::Shell => None,
-        Tenant::Snippet => Some("snippet".into()),
-        Tenant::Hook(index) => config.hooks[index]
+        JailOwner::Shell => None,
+        JailOwner::Snippet => Some("snippet".into()),
+        JailOwner::Hook(index) => config.hooks[index]
             .program()
             .map(|program| format!("hook {}", program.identity())),
-        Tenant::Server(server_id) => Some(format!("server {}", config.servers[server_id].name)),
-        Tenant::Installer(server_id) => {
+        JailOwner::Server(server_id) => Some(format!("server {}", config.servers[server_id].name)),
+        JailOwner::Installer(server_id) => {
             Some(format!("installer {}", config.servers[server_id].name))
         }
     };
     // A package is installed once for everyone, and the local principal starts a shared server.
-    if !planner.principal.is_local() && !matches!(owner, Tenant::Installer(_)) {
+    if !planner.principal.is_local() && !matches!(owner, JailOwner::Installer(_)) {
         name = Some(format!("{name:?} of {:?}", planner.principal.key()));
     }
 
     let fingerprint = match owner {
-        Tenant::Server(server_id) | Tenant::Installer(server_id) => {
+        JailOwner::Server(server_id) | JailOwner::Installer(server_id) => {
             &planner.servers[server_id].fingerprint
         }
-        Tenant::Shell | Tenant::Snippet | Tenant::Hook(_) => &planner.shell_fingerprint,
+        JailOwner::Shell | JailOwner::Snippet | JailOwner::Hook(_) => &planner.shell_fingerprint,
     };
     planner
         .scratch

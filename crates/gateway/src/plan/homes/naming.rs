@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{Definition, Places, SCRIPT_ENDINGS, Server};
+use ravenclaws_config::{SCRIPT_EXTENSIONS, Server, ServerDefinition, UserDirs};
 use ravenclaws_protocol::{Principal, sha256_hex};
 use ravenclaws_sys::paths;
 use serde_json::{Value, json};
@@ -45,21 +45,21 @@ pub struct HomeGroup {
 }
 
 impl HomeGroup {
-    pub fn new(places: &Places, principal: &Principal, role: HomeRole, name: &str) -> Self {
+    pub fn new(places: &UserDirs, principal: &Principal, role: HomeRole, name: &str) -> Self {
         let last_part = name.rsplit('/').next().unwrap_or_default();
         let label: String = plain(last_part).chars().take(LABEL_LENGTH).collect();
         let digest = sha256_hex(json!([principal.key(), role.as_str(), name]).to_string());
 
         let folder = places.state.join(HOMES);
         Self {
-            folder: paths::real(&folder).unwrap_or(folder),
+            folder: paths::real_path(&folder).unwrap_or(folder),
             prefix: format!("{label}-{}", &digest[..OWNER_DIGEST_LENGTH]),
         }
     }
 
     /// The home of the entry that `definition` defines. `identity` tells apart several entries
     /// from one file.
-    pub fn home_defined_by(&self, definition: &Definition, identity: &[String]) -> PathBuf {
+    pub fn home_defined_by(&self, definition: &ServerDefinition, identity: &[String]) -> PathBuf {
         let file = definition.file.to_string_lossy();
         let project = definition.project.as_deref().map(Path::to_string_lossy);
         self.home_for(&json!(["file", file, project, identity]))
@@ -106,13 +106,13 @@ fn is_script(arg: &str) -> bool {
     let extension = Path::new(arg).extension().unwrap_or_default();
     extension == "sh"
         || extension == "jar"
-        || SCRIPT_ENDINGS.iter().any(|known| extension == *known)
+        || SCRIPT_EXTENSIONS.iter().any(|known| extension == *known)
 }
 
 /// The home of the server that `config` defines under `name`, if the server has saved anything
 /// there for the local user.
-pub fn home_with_data(places: &Places, config: &Path, name: &str) -> Option<PathBuf> {
-    let definition = Definition::in_file(config)?;
+pub fn home_with_data(places: &UserDirs, config: &Path, name: &str) -> Option<PathBuf> {
+    let definition = ServerDefinition::in_file(config)?;
     let group = HomeGroup::new(places, Principal::local(), HomeRole::Server, name);
     let home = group.home_defined_by(&definition, &[]);
     has_own_files(&home).then_some(home)

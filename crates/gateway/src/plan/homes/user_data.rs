@@ -1,11 +1,11 @@
 //! Looks in the user's real home for data that a server saved before it was jailed, and that it
 //! will not find again. The findings are only reported: nothing is granted or moved.
 
-use ravenclaws_config::ServerId;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use ravenclaws_config::ServerId;
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
 use regex::Regex;
 
@@ -13,7 +13,7 @@ use super::ProfileDataFile;
 use super::naming::program_identity;
 use crate::jail::is_furnished;
 use crate::plan::text_file::read_small_text;
-use crate::plan::{Planner, Tenant, entries_of};
+use crate::plan::{JailOwner, Planner, entries_of};
 
 /// The folders of the home in which programs keep their files.
 const DATA_FOLDERS: [&str; 4] = ["", ".config", ".local/share", ".local/state"];
@@ -94,11 +94,11 @@ fn likely_data_paths(planner: &Planner, server_id: ServerId) -> BTreeSet<PathBuf
     }
     let server_names = names_used_by(planner, server_id);
     let user_home = &planner.places.home;
-    let server_home = planner.private_folders(Tenant::Server(server_id)).home();
+    let server_home = planner.private_folders(JailOwner::Server(server_id)).home();
     // A secret or protected path is never suggested, whatever its name.
     let whole_home = PathRules {
         grants: vec![Grant::derived(user_home, true)],
-        fences: plan.policy.paths.fences.clone(),
+        protected_paths: plan.policy.paths.protected_paths.clone(),
     };
 
     let mut found = BTreeSet::new();
@@ -115,9 +115,9 @@ fn likely_data_paths(planner: &Planner, server_id: ServerId) -> BTreeSet<PathBuf
                 relative.to_string_lossy().starts_with('.') && server_names.contains(&name);
             if (server_makes_it || has_server_name)
                 && !GENERIC_NAMES.contains(&name.as_str())
-                && !plan.policy.paths.reaches(&path, false)
+                && !plan.policy.paths.has_grant_for(&path, false)
                 && whole_home
-                    .check(&path, Access::of(true, path.is_dir()))
+                    .check(&path, Access::new(true, path.is_dir()))
                     .is_ok()
             {
                 found.insert(path);

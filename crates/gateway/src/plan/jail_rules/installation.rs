@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{Places, SCRIPT_ENDINGS};
+use ravenclaws_config::{SCRIPT_EXTENSIONS, UserDirs};
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_sys::paths;
 
@@ -32,12 +32,12 @@ pub fn is_system(path: &Path) -> bool {
 
 /// Finds the files of the programs that are started with one `PATH`.
 pub struct Installations<'a> {
-    places: &'a Places,
+    places: &'a UserDirs,
     search_path: &'a [PathBuf],
 }
 
 impl<'a> Installations<'a> {
-    pub fn new(places: &'a Places, search_path: &'a [PathBuf]) -> Self {
+    pub fn new(places: &'a UserDirs, search_path: &'a [PathBuf]) -> Self {
         Self {
             places,
             search_path,
@@ -119,7 +119,10 @@ impl<'a> Installations<'a> {
     ) -> Vec<PathBuf> {
         let mut found = Vec::new();
         for program in self.with_interpreters(program) {
-            let link_and_target = [paths::real_parent(&program), paths::real(&program)];
+            let link_and_target = [
+                paths::real_path_no_follow(&program),
+                paths::real_path(&program),
+            ];
             for file in link_and_target.into_iter().flatten() {
                 found.extend(self.of_file(&file));
                 if may_be_planted(&file) {
@@ -139,7 +142,7 @@ impl<'a> Installations<'a> {
         let (Some(folder), Some(extension)) = (script.parent(), script.extension()) else {
             return Vec::new();
         };
-        if self.is_shared(folder) || !SCRIPT_ENDINGS.iter().any(|known| extension == *known) {
+        if self.is_shared(folder) || !SCRIPT_EXTENSIONS.iter().any(|known| extension == *known) {
             return Vec::new();
         }
 

@@ -13,9 +13,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use ravenclaws_config::inherited;
-use ravenclaws_jail::{JailRules, Mode, landlock_abi};
-use ravenclaws_policy::paths::{Grant, Origin, PathRules};
+use ravenclaws_config::inherited_variables;
+use ravenclaws_jail::{JailMode, JailRules, landlock_abi};
+use ravenclaws_policy::paths::{Grant, GrantOrigin, PathRules};
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::Decision;
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 pub use self::installation::{Installations, is_system};
 pub use self::registries::Registries;
 pub use self::shell::shell_jail;
-use super::{Planner, Tenant, git};
+use super::{JailOwner, Planner, git};
 use crate::egress::{Network, resolver_files};
 use crate::jail::{Private, Spec};
 
@@ -81,7 +81,12 @@ impl ProgramInvocation {
         Self { program, argv, cwd }
     }
 
-    pub fn into_spec(self, env: BTreeMap<String, String>, mode: Mode, network: Network) -> Spec {
+    pub fn into_spec(
+        self,
+        env: BTreeMap<String, String>,
+        mode: JailMode,
+        network: Network,
+    ) -> Spec {
         Spec {
             program: self.program,
             words: self.argv,
@@ -122,7 +127,7 @@ impl<'a> JailBuilder<'a> {
     /// Starts a jail with `grants`, no network, and `search_path` as its `PATH`.
     pub fn new(
         planner: &'a Planner,
-        owner: Tenant,
+        owner: JailOwner,
         grants: Vec<Grant>,
         search_path: &[PathBuf],
     ) -> Self {
@@ -131,7 +136,7 @@ impl<'a> JailBuilder<'a> {
             grants,
             unneeded_grants: Vec::new(),
             executable: None,
-            env: inherited(&SYSTEM.inherited_env).collect(),
+            env: inherited_variables(&SYSTEM.inherited_env).collect(),
             private: planner.private_folders(owner),
             is_lasting: false,
             network: Network::default(),
@@ -175,7 +180,7 @@ impl<'a> JailBuilder<'a> {
         self.grants.push(Grant {
             path: folder,
             write: true,
-            origin: Origin::Private,
+            origin: GrantOrigin::Private,
         });
     }
 
@@ -234,24 +239,24 @@ impl<'a> JailBuilder<'a> {
         let rules = JailRules {
             paths: PathRules {
                 grants: self.grants,
-                fences: planner.current_fences(),
+                protected_paths: planner.current_protected_paths(),
             },
             executable,
             executes_what_it_reads,
             unneeded_grants: self.unneeded_grants,
             git_folders,
             git_programs,
-            shown: self.substitute_files,
+            substituted_files: self.substitute_files,
             sockets: self.sockets,
             listen_ports: self.listen_ports,
             shared_memory: self.private.shared_memory(),
-            all_jails: planner.places.cache.clone(),
+            jails_folder: planner.places.cache.clone(),
             limits: planner.config.limits,
-            is_lasting: self.is_lasting,
+            is_long_running: self.is_lasting,
             landlock_abi,
         };
         Ok(PlannedProcess {
-            spec: invocation.into_spec(self.env, Mode::Jailed(Box::new(rules)), self.network),
+            spec: invocation.into_spec(self.env, JailMode::Jailed(Box::new(rules)), self.network),
             jail_description,
         })
     }
@@ -264,8 +269,8 @@ impl<'a> JailBuilder<'a> {
             }
         }
         PlannedProcess {
-            spec: invocation.into_spec(self.env, Mode::Off, self.network),
-            jail_description: json!({"kind": Mode::Off.kind()}),
+            spec: invocation.into_spec(self.env, JailMode::Off, self.network),
+            jail_description: json!({"kind": JailMode::Off.kind()}),
         }
     }
 
@@ -274,7 +279,7 @@ impl<'a> JailBuilder<'a> {
         let granted = |write: bool| {
             self.grants
                 .iter()
-                .filter(move |grant| grant.write == write && grant.origin != Origin::Private)
+                .filter(move |grant| grant.write == write && grant.origin != GrantOrigin::Private)
                 .map(|grant| &grant.path)
         };
         let execute = match &self.executable {

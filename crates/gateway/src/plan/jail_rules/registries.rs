@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{Places, inherited};
+use ravenclaws_config::{UserDirs, inherited_variables};
 use ravenclaws_policy::hosts::{Destination, HostPattern};
-use ravenclaws_policy::profiles::{REGISTRIES, Registry};
-use ravenclaws_policy::redact::names_a_secret;
+use ravenclaws_policy::profiles::{PackageRegistry, REGISTRIES};
+use ravenclaws_policy::redact::is_secret_variable;
 use url::Url;
 
 use crate::plan::text_file::read_small_text;
@@ -41,13 +41,13 @@ pub struct RegistrySettingsFile {
 
 impl Registries {
     /// Reads the user's settings. A file that `is_writable` is ignored.
-    pub fn find(places: &Places, is_writable: impl Fn(&Path) -> bool) -> Self {
+    pub fn find(places: &UserDirs, is_writable: impl Fn(&Path) -> bool) -> Self {
         let mut found = Self::default();
         for registry in &REGISTRIES.registry {
             found.add_default_hosts(registry);
 
-            for (name, value) in inherited(&registry.variables) {
-                if !names_a_secret(&name) && !name.ends_with("USERNAME") {
+            for (name, value) in inherited_variables(&registry.variables) {
+                if !is_secret_variable(&name) && !name.ends_with("USERNAME") {
                     let value = without_logins(&value);
                     found.add_hosts_in(&value, registry);
                     found.env.insert(name, value);
@@ -79,14 +79,14 @@ impl Registries {
             .collect()
     }
 
-    fn add_host(&mut self, pattern: HostPattern, registry: &'static Registry) {
+    fn add_host(&mut self, pattern: HostPattern, registry: &'static PackageRegistry) {
         self.hosts.push(RegistryHost {
             registry: &registry.name,
             pattern,
         });
     }
 
-    fn add_default_hosts(&mut self, registry: &'static Registry) {
+    fn add_default_hosts(&mut self, registry: &'static PackageRegistry) {
         for host in &registry.hosts {
             if let Ok(pattern) = HostPattern::parse(host) {
                 self.add_host(pattern, registry);
@@ -95,11 +95,11 @@ impl Registries {
     }
 
     /// Adds the host of each URL in `text`.
-    fn add_hosts_in(&mut self, text: &str, registry: &'static Registry) {
+    fn add_hosts_in(&mut self, text: &str, registry: &'static PackageRegistry) {
         for word in text.split(|c: char| c.is_whitespace() || "\"',|=".contains(c)) {
             if let Some(start) = word.find("http")
                 && let Ok(url) = Url::parse(&word[start..])
-                && let Some(destination) = Destination::of(&url)
+                && let Some(destination) = Destination::from_url(&url)
             {
                 self.add_host(HostPattern::exactly(destination), registry);
             }
@@ -166,5 +166,5 @@ fn sets_credential_or_proxy(line: &str) -> bool {
         return false;
     };
     let key = key.trim();
-    names_a_secret(key) || key.ends_with("proxy") || line.contains("token")
+    is_secret_variable(key) || key.ends_with("proxy") || line.contains("token")
 }

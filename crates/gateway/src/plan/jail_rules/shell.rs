@@ -5,17 +5,17 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{Config, inherited};
+use ravenclaws_config::{Config, inherited_variables};
 use ravenclaws_jail::JAIL_VARIABLE;
 use ravenclaws_policy::Plan;
-use ravenclaws_policy::commands::Located;
+use ravenclaws_policy::commands::LocatedCommand;
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::paths::Grant;
 use ravenclaws_policy::profiles::Reach;
 use ravenclaws_sys::paths;
 
 use super::{Installations, JailBuilder, is_system};
-use crate::plan::{Planner, Tenant, git};
+use crate::plan::{JailOwner, Planner, git};
 
 /// Nobody is there to page, edit, update or type a password. `git status` should not try to write
 /// the index, and root without its capabilities cannot change the owner of a file.
@@ -47,7 +47,7 @@ pub fn shell_jail<'a>(
         .iter()
         .map(|grant| narrowed(grant, reach))
         .collect();
-    let mut jail = JailBuilder::new(planner, Tenant::Shell, grants, &planner.search_path);
+    let mut jail = JailBuilder::new(planner, JailOwner::Shell, grants, &planner.search_path);
     jail.allow_git_repositories();
     if reach == Reach::Read {
         let writable = policy_grants.iter().filter(|grant| grant.write);
@@ -88,8 +88,8 @@ pub fn shell_jail<'a>(
 
 /// A profile describes the program of that name on `PATH`. Any other file, even one with the same
 /// name, could do anything.
-fn reach_of(planner: &Planner, located: &Located) -> Reach {
-    if located.name.is_none() {
+fn reach_of(planner: &Planner, located: &LocatedCommand) -> Reach {
+    if located.name_on_path.is_none() {
         return Reach::Build;
     }
     if let Some(path) = &located.path
@@ -113,13 +113,13 @@ fn allow_unlisted(jail: &mut JailBuilder<'_>, plan: &Plan, reach: Reach) {
     let planner = jail.planner;
     let policy = &planner.policy;
 
-    let widened = policy.widened(plan);
+    let widened = policy.widened_path_rules(plan);
     for grant in &widened.grants[policy.paths.grants.len()..] {
         jail.grants.push(narrowed(grant, reach));
     }
     for located in &plan.commands {
         if policy.commands.check(located).is_err()
-            && let Some(file) = &located.file
+            && let Some(file) = &located.real_path
             && paths::is_executable(file)
         {
             jail.allow_reading([file.clone()]);
@@ -128,10 +128,14 @@ fn allow_unlisted(jail: &mut JailBuilder<'_>, plan: &Plan, reach: Reach) {
 }
 
 /// Bash, the programs of `commands`, and the helpers that their profiles say they start.
-fn programs_started(commands: &[Located], bash: &Path, search_path: &[PathBuf]) -> Vec<PathBuf> {
+fn programs_started(
+    commands: &[LocatedCommand],
+    bash: &Path,
+    search_path: &[PathBuf],
+) -> Vec<PathBuf> {
     let mut programs = vec![bash.to_path_buf()];
     for located in commands {
-        if located.file.is_some() {
+        if located.real_path.is_some() {
             programs.extend(located.path.clone());
         }
 
@@ -139,7 +143,7 @@ fn programs_started(commands: &[Located], bash: &Path, search_path: &[PathBuf]) 
         for helper in profiles.iter().flat_map(|profile| &profile.starts) {
             if !helper.contains('/') {
                 programs.extend(paths::find_program(helper, search_path));
-            } else if let Some(folder) = located.file.as_deref().and_then(Path::parent) {
+            } else if let Some(folder) = located.real_path.as_deref().and_then(Path::parent) {
                 programs.push(folder.join(helper));
             }
         }
@@ -167,14 +171,16 @@ fn executable_files(programs: Vec<PathBuf>, installations: &Installations<'_>) -
 /// Whether the user chose `program`, by having it on `PATH` or by allowing its very path.
 fn is_vouched_for(planner: &Planner, program: &Path) -> bool {
     let allowed = &planner.policy.commands.allowed;
-    is_on_path(program, &planner.search_path) || allowed.iter().any(|rule| rule.spells_out(program))
+    is_on_path(program, &planner.search_path)
+        || allowed.iter().any(|rule| rule.names_by_path(program))
 }
 
 /// Whether a tool or the project could have supplied `file`, which could then be a link to
 /// anywhere.
 fn may_be_planted(planner: &Planner, file: &Path) -> bool {
     planner.is_writable(file)
-        || (planner.policy.paths.reaches(file, false) && !is_on_path(file, &planner.search_path))
+        || (planner.policy.paths.has_grant_for(file, false)
+            && !is_on_path(file, &planner.search_path))
 }
 
 fn is_on_path(file: &Path, search_path: &[PathBuf]) -> bool {
@@ -204,7 +210,7 @@ fn allow_network(jail: &mut JailBuilder<'_>, needed: &[Destination]) {
 
 /// Passes on the variables that the config allows, but never `PATH` or the model's API key.
 fn inherit_allowed_env(jail: &mut JailBuilder<'_>, config: &Config) {
-    for (name, value) in inherited(&config.allowed_env) {
+    for (name, value) in inherited_variables(&config.allowed_env) {
         if name == "PATH" || config.model_key().is_some_and(|key| value.contains(key)) {
             continue;
         }

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::inherited;
+use ravenclaws_config::inherited_variables;
 use ravenclaws_config::toolchains::root_of;
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_sys::paths;
@@ -59,7 +59,7 @@ impl JailBuilder<'_> {
         for folder in search_path {
             if !is_system(folder)
                 && !planner.is_writable(folder)
-                && let Ok(folder) = paths::real(folder)
+                && let Ok(folder) = paths::real_path(folder)
             {
                 self.allow_reading(installations.of_program_folder(&folder));
             }
@@ -67,7 +67,7 @@ impl JailBuilder<'_> {
     }
 
     fn add_certificates(&mut self) {
-        for (name, path) in inherited(&SYSTEM.certificate_env) {
+        for (name, path) in inherited_variables(&SYSTEM.certificate_env) {
             if let Ok(file) = Path::new(&path).canonicalize()
                 && file.is_file()
             {
@@ -101,7 +101,7 @@ impl JailBuilder<'_> {
     fn add_cache(&mut self) {
         let cache = self.private.cache.clone();
         for (name, folder) in &SYSTEM.cache_env {
-            self.set_path_variable(name, &paths::tidy(&cache.join(folder)));
+            self.set_path_variable(name, &paths::normalize(&cache.join(folder)));
         }
         self.allow_writing_private(cache);
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
 
-use ravenclaws_config::{Config, Places, Server, inherited};
-use ravenclaws_jail::Mode;
+use ravenclaws_config::{Config, Server, UserDirs, inherited_variables};
+use ravenclaws_jail::JailMode;
 use ravenclaws_protocol::{Decision, sha256_hex};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -52,7 +52,7 @@ pub fn chained_process(
     server: &Server,
     program: PathBuf,
     config: &Config,
-    places: &Places,
+    places: &UserDirs,
 ) -> Result<PlannedProcess, Decision> {
     let mut chain = InstanceChain::inherited();
     let launch = sha256_hex(format!("{:?}", (&server.cwd, &server.args)));
@@ -66,7 +66,7 @@ pub fn chained_process(
     chain.protected_files.extend(config.files.iter().cloned());
     chain.protected_files.push(config.log.clone());
 
-    let mut env: BTreeMap<_, _> = inherited(&INHERITED_ENV.map(String::from)).collect();
+    let mut env: BTreeMap<_, _> = inherited_variables(&INHERITED_ENV.map(String::from)).collect();
     // The path may be relative, and the inner instance may start in another folder.
     if let Some(state) = env.get_mut(STATE_VARIABLE) {
         *state = places.state.display().to_string();
@@ -79,7 +79,7 @@ pub fn chained_process(
     // The program's own path could be a link that a tool has replaced since it was checked.
     invocation.program = "/proc/self/exe".into();
     Ok(PlannedProcess {
-        spec: invocation.into_spec(env, Mode::Chained, Network::default()),
-        jail_description: json!({"kind": Mode::Chained.kind()}),
+        spec: invocation.into_spec(env, JailMode::Chained, Network::default()),
+        jail_description: json!({"kind": JailMode::Chained.kind()}),
     })
 }

@@ -7,10 +7,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{Server, inherited};
-use ravenclaws_jail::Mode;
+use ravenclaws_config::{Server, inherited_variables};
+use ravenclaws_jail::JailMode;
 use ravenclaws_policy::paths::{Access, PathRules};
-use ravenclaws_policy::section_of;
+use ravenclaws_policy::server_section;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 use serde_json::{Value, json};
@@ -95,9 +95,9 @@ pub fn container_process(
         cwd: server.cwd.clone(),
     };
     Ok(PlannedProcess {
-        spec: invocation.into_spec(env, Mode::Container, Network::default()),
+        spec: invocation.into_spec(env, JailMode::Container, Network::default()),
         jail_description: json!({
-            "kind": Mode::Container.kind(),
+            "kind": JailMode::Container.kind(),
             "confined_by": "a container, not Landlock",
             "network": if has_network(server) { "unfiltered" } else { "none" },
             "real_secrets": Value::from_iter(server.secrets.keys().cloned()),
@@ -111,7 +111,7 @@ fn has_network(server: &Server) -> bool {
 
 fn check_client(planner: &Planner, program: &Path) -> Result<(), Decision> {
     if planner.is_writable(program)
-        || paths::real(program).is_ok_and(|real| planner.is_writable(&real))
+        || paths::real_path(program).is_ok_and(|real| planner.is_writable(&real))
     {
         let program = program.display();
         return Err(deny(
@@ -233,15 +233,15 @@ fn check_mount(
         ));
     };
     let path = planner.resolve_server_path(mount.source, &server.cwd)?;
-    let access = Access::of(mount.is_writable, false);
+    let access = Access::new(mount.is_writable, false);
 
     // Only the entry's own grants count, since an argument cannot vouch for itself.
     let rules = PathRules {
         grants: server.grants.clone(),
-        fences: planner.policy.paths.fences.clone(),
+        protected_paths: planner.policy.paths.protected_paths.clone(),
     };
     if let Err(refusal) = rules.check(&path, access) {
-        return Err(refusal.decision(&path, access, &section_of(&server.name)));
+        return Err(refusal.decision(&path, access, &server_section(&server.name)));
     }
 
     if planner.places.state.starts_with(&path) || planner.places.is_too_wide(&path) {
@@ -255,7 +255,7 @@ fn check_mount(
 }
 
 fn client_env(planner: &Planner, server: &Server) -> BTreeMap<String, String> {
-    let mut env: BTreeMap<_, _> = inherited(&CLIENT_ENV.map(String::from)).collect();
+    let mut env: BTreeMap<_, _> = inherited_variables(&CLIENT_ENV.map(String::from)).collect();
     env.extend(server.env.clone());
 
     // The client starts helpers of its own, such as those for credentials, so no tool may be able

@@ -3,25 +3,25 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{Config, Places, Server};
+use ravenclaws_config::{Config, Server, UserDirs};
 use ravenclaws_policy::hosts::HostRules;
 use ravenclaws_policy::paths::Grant;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 use serde_json::json;
 
-use super::Launch;
+use super::LaunchPlan;
 use crate::plan::jail_rules::{
     Installations, JailBuilder, PlannedProcess, ProgramInvocation, is_system,
 };
 use crate::plan::server::ArgumentPaths;
-use crate::plan::{Planner, Tenant};
+use crate::plan::{JailOwner, Planner};
 
 impl Planner {
     /// `hook` is the program of the config's hook at `hook_index`, and `call_seq` is the number of
     /// the record of the call that it runs for.
-    pub fn hook_launch(&self, hook_index: usize, hook: &Server, call_seq: u64) -> Launch {
-        Launch::new(
+    pub fn hook_launch(&self, hook_index: usize, hook: &Server, call_seq: u64) -> LaunchPlan {
+        LaunchPlan::new(
             hook_process(self, hook_index, hook),
             json!({
                 "parent": call_seq,
@@ -43,7 +43,7 @@ fn hook_process(
     let arguments = argument_grants(hook, &planner.config, &planner.places);
 
     let grants = [hook.grants.as_slice(), &arguments].concat();
-    let mut jail = JailBuilder::new(planner, Tenant::Hook(hook_index), grants, search_path);
+    let mut jail = JailBuilder::new(planner, JailOwner::Hook(hook_index), grants, search_path);
     jail.allow_persistent_home();
     jail.add_program(&program, search_path);
 
@@ -89,7 +89,7 @@ fn runnable_program(hook: &Server, search_path: &[PathBuf]) -> Result<PathBuf, D
 }
 
 /// Read-only grants for the paths among a hook's arguments.
-fn argument_grants(hook: &Server, config: &Config, places: &Places) -> Vec<Grant> {
+fn argument_grants(hook: &Server, config: &Config, places: &UserDirs) -> Vec<Grant> {
     let mut grants = ArgumentPaths::of(hook, config, places).grants;
     for grant in &mut grants {
         grant.write = false;
@@ -98,7 +98,7 @@ fn argument_grants(hook: &Server, config: &Config, places: &Places) -> Vec<Grant
 }
 
 /// The hooks' programs and scripts, which a tool must not rewrite.
-pub fn hook_code_files(config: &Config, places: &Places) -> Vec<PathBuf> {
+pub fn hook_code_files(config: &Config, places: &UserDirs) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for hook in config.hooks.iter().filter_map(|hook| hook.program()) {
         for grant in argument_grants(hook, config, places) {

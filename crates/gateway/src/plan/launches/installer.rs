@@ -3,20 +3,19 @@
 //! The package is installed in a jail that reaches only its registry. Its program then runs
 //! directly, in a jail that can neither reach the registry nor change the installation.
 
-use ravenclaws_config::ServerId;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::Server;
+use ravenclaws_config::{Server, ServerId};
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
-use ravenclaws_policy::section_of;
+use ravenclaws_policy::server_section;
 use ravenclaws_sys::paths;
 use serde_json::json;
 use url::Url;
 
 use super::launcher::Launcher;
-use super::{Launch, LauncherCommand, PackageStore};
+use super::{LaunchPlan, LauncherCommand, PackageStore};
 use crate::plan::jail_rules::{JailBuilder, ProgramInvocation};
-use crate::plan::{Planner, Tenant};
+use crate::plan::{JailOwner, Planner};
 
 /// The variables that tell uv and bun where to install, relative to the package's folder.
 const DESTINATION_ENV: [(&str, &str); 4] = [
@@ -97,7 +96,7 @@ impl Planner {
         if command.preinstalled_program(server, self).is_some() || server.program().is_none() {
             return None;
         }
-        let cache = self.private_folders(Tenant::Installer(server_id)).cache;
+        let cache = self.private_folders(JailOwner::Installer(server_id)).cache;
         Some(PackageStore::new(cache, command.store_key()))
     }
 
@@ -109,23 +108,21 @@ impl Planner {
     }
 
     /// The folder of a server's package, if the project or the machine has installed it.
-    // RENAME: preinstalled_package
-    pub fn found_package(&self, server_id: ServerId) -> Option<PathBuf> {
+    pub fn preinstalled_package(&self, server_id: ServerId) -> Option<PathBuf> {
         let server = &self.config.servers[server_id];
         let program = launcher_command(server)?.preinstalled_program(server, self)?;
-        let program = paths::real(&program).ok()?;
+        let program = paths::real_path(&program).ok()?;
         let package = program.ancestors().find(|folder| is_node_package(folder))?;
         Some(package.into())
     }
 
     /// Plans the installation of a server's package in `folder`. Returns `None` if the server has
     /// no launcher, or the package manager cannot be found.
-    // RENAME: installer_launch
-    pub fn installer(&self, server_id: ServerId, folder: &Path) -> Option<Launch> {
+    pub fn installer_launch(&self, server_id: ServerId, folder: &Path) -> Option<LaunchPlan> {
         let server = &self.config.servers[server_id];
         let command = launcher_command(server)?;
         let launcher_program = server.program()?;
-        let owner = Tenant::Installer(server_id);
+        let owner = JailOwner::Installer(server_id);
         let cache = self.private_folders(owner).cache;
         let folder = folder.display().to_string();
 
@@ -151,7 +148,7 @@ impl Planner {
         jail.network.hosts = HostRules {
             allowed: hosts_outside_registry(server, &packages),
             endpoints,
-            section: section_of(&server.name),
+            section: server_section(&server.name),
         };
 
         let mut args = manager.args_to_install_in(&folder);
@@ -164,7 +161,7 @@ impl Planner {
             "args": args,
         });
         let process = jail.build(ProgramInvocation::new(program, args, cache));
-        Some(Launch::new(process, details))
+        Some(LaunchPlan::new(process, details))
     }
 }
 
@@ -190,7 +187,7 @@ fn is_node_package(folder: &Path) -> bool {
 /// Makes a package that is given as a path absolute, since the installer runs in another folder.
 fn with_absolute_path(package: &str, cwd: &Path) -> String {
     if package.starts_with(['.', '/']) {
-        paths::tidy(&cwd.join(package)).display().to_string()
+        paths::normalize(&cwd.join(package)).display().to_string()
     } else {
         package.into()
     }
@@ -200,7 +197,7 @@ fn hosts_of_urls(options: &[String]) -> impl Iterator<Item = HostPattern> {
     options
         .iter()
         .filter_map(|option| Url::parse(option).ok())
-        .filter_map(|url| Destination::of(&url))
+        .filter_map(|url| Destination::from_url(&url))
         .map(HostPattern::exactly)
 }
 
@@ -210,6 +207,9 @@ fn hosts_outside_registry(server: &Server, packages: &[String]) -> Vec<HostPatte
     if !packages.iter().any(|package| package.contains(':')) {
         return Vec::new();
     }
-    let named = server.hosts.iter().filter(|host| !host.is_everything());
+    let named = server
+        .hosts
+        .iter()
+        .filter(|host| !host.is_any_public_host());
     named.cloned().collect()
 }

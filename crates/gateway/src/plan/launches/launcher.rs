@@ -236,7 +236,7 @@ impl<'a> LauncherCommand<'a> {
             Value::Object(programs) => default_program(programs, name)?,
             only_program => only_program,
         };
-        let program = paths::tidy(&package.join(file.as_str()?));
+        let program = paths::normalize(&package.join(file.as_str()?));
         (program.is_file() && program.starts_with(modules)).then_some(program)
     }
 }

@@ -15,20 +15,19 @@ use serde_json::Value;
 pub use self::chain::InstanceChain;
 pub use self::hook::hook_code_files;
 pub use self::launcher::LauncherCommand;
-pub use self::package_store::{Installed, PackageStore};
+pub use self::package_store::{InstalledPackage, PackageStore};
 use super::jail_rules::PlannedProcess;
 use crate::jail::Spec;
 
 /// The plan for starting one process.
-// RENAME: LaunchPlan
-pub struct Launch {
+pub struct LaunchPlan {
     /// The process to start, or why it cannot be started.
     pub spec: Result<Spec, Decision>,
     /// What the audit log records about the launch.
     pub details: Value,
 }
 
-impl Launch {
+impl LaunchPlan {
     fn new(process: Result<PlannedProcess, Decision>, mut details: Value) -> Self {
         let spec = match process {
             Ok(process) => {

@@ -14,7 +14,7 @@ use ignore::WalkBuilder;
 use ravenclaws_config::saving::has_changed_within;
 use ravenclaws_protocol::random;
 use ravenclaws_store::make_private_folder;
-use ravenclaws_sys::files::by_descriptor;
+use ravenclaws_sys::files::descriptor_path;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -40,8 +40,7 @@ pub struct PackageStore {
 }
 
 /// A complete installation. Its folder is not removed while this value lives.
-// RENAME: InstalledPackage
-pub struct Installed {
+pub struct InstalledPackage {
     pub folder: PathBuf,
     /// Whether it is recent enough that the registry need not be asked for an update.
     pub is_fresh: bool,
@@ -112,7 +111,7 @@ impl PackageStore {
     }
 
     /// The newest installation, if it is still complete. This visits each of its files.
-    pub fn installed(&self) -> Option<Installed> {
+    pub fn installed(&self) -> Option<InstalledPackage> {
         let record = self.read_record();
         let folder = match &record {
             Some(record) => self.cache.join(&record.folder),
@@ -124,7 +123,7 @@ impl PackageStore {
         if record.is_some_and(|record| record.size != TreeSize::of(&folder)) {
             return None;
         }
-        Some(Installed {
+        Some(InstalledPackage {
             folder,
             is_fresh: has_changed_within(&self.record_path(), FRESH_FOR),
             locked_folder,
@@ -206,10 +205,10 @@ fn open_folder(path: &Path) -> io::Result<File> {
 
 /// Copies by descriptor and follows no link, since an installer's jail can write to both folders.
 fn copy_tree(from: &File, to: &File) -> io::Result<()> {
-    for entry in by_descriptor(from).read_dir()? {
+    for entry in descriptor_path(from).read_dir()? {
         let entry = entry?;
         let source = entry.path();
-        let target = by_descriptor(to).join(entry.file_name());
+        let target = descriptor_path(to).join(entry.file_name());
         let metadata = entry.metadata()?;
 
         if metadata.is_symlink() {

@@ -1,10 +1,9 @@
 //! Plans the launch of an upstream server: its program, its arguments and its jail.
 
-use ravenclaws_config::ServerId;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::Server;
-use ravenclaws_policy::paths::{Grant, Origin};
+use ravenclaws_config::{Server, ServerId};
+use ravenclaws_policy::paths::{Grant, GrantOrigin};
 use ravenclaws_policy::profiles::{SYSTEM, ServerProfile};
 use ravenclaws_protocol::Decision;
 use ravenclaws_sys::paths;
@@ -12,19 +11,18 @@ use serde_json::json;
 
 use super::chain::chained_process;
 use super::docker::container_process;
-use super::{Launch, LauncherCommand, deny_server};
+use super::{LaunchPlan, LauncherCommand, deny_server};
 use crate::egress::Secret;
 use crate::plan::homes::{ProfileDataFile, certificates_file};
 use crate::plan::jail_rules::{Installations, JailBuilder, PlannedProcess, ProgramInvocation};
-use crate::plan::{Planner, Tenant, git};
+use crate::plan::{JailOwner, Planner, git};
 
 impl Planner {
     /// Plans the start of a server. `package_folder` is where its package has been installed, if
     /// we have installed one.
-    // RENAME: server_launch
-    pub fn launch(&self, server_id: ServerId, package_folder: Option<&Path>) -> Launch {
+    pub fn server_launch(&self, server_id: ServerId, package_folder: Option<&Path>) -> LaunchPlan {
         let server = &self.config.servers[server_id];
-        Launch::new(
+        LaunchPlan::new(
             server_process(self, server_id, package_folder),
             json!({"server": server.name, "command": server.command, "args": server.args}),
         )
@@ -80,7 +78,7 @@ impl<'a> JailedServer<'a> {
         let grants = &planner.servers[server_id].policy.paths.grants;
         let search_path = server.search_path();
 
-        let owner = Tenant::Server(server_id);
+        let owner = JailOwner::Server(server_id);
         let mut jail = JailBuilder::new(planner, owner, grants.clone(), &search_path);
         jail.is_lasting = true;
         jail.allow_persistent_home();
@@ -161,11 +159,11 @@ impl<'a> JailedServer<'a> {
             self.program = package_program;
         }
 
-        let installer = Tenant::Installer(self.server_id);
+        let installer = JailOwner::Installer(self.server_id);
         self.jail.grants.push(Grant {
             path: self.planner.private_folders(installer).cache,
             write: false,
-            origin: Origin::Private,
+            origin: GrantOrigin::Private,
         });
         Ok(())
     }

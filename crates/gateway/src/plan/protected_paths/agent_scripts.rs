@@ -9,10 +9,10 @@ use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ravenclaws_config::Places;
+use ravenclaws_config::UserDirs;
 use ravenclaws_policy::Plan;
-use ravenclaws_policy::paths::{Grant, PathRules, ProtectedPaths, Refusal};
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::paths::{Grant, PathRefusal, PathRules, ProtectedPaths};
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_protocol::{Decision, Effect};
 use ravenclaws_sys::paths;
 
@@ -32,9 +32,8 @@ const NOT_SEARCHED: [&str; 4] = ["node_modules", "worktrees", "projects", "sessi
 
 impl Planner {
     /// The policy's protected paths, with the scripts that agents' settings name at this moment.
-    // RENAME: current_protected_paths
-    pub fn current_fences(&self) -> Arc<ProtectedPaths> {
-        let protected = &self.policy.paths.fences;
+    pub fn current_protected_paths(&self) -> Arc<ProtectedPaths> {
+        let protected = &self.policy.paths.protected_paths;
         let scripts = agent_scripts(self);
         if scripts.is_empty() {
             return protected.clone();
@@ -58,7 +57,7 @@ impl Planner {
         }
         let current = PathRules {
             grants: rules.grants.clone(),
-            fences: self.current_fences(),
+            protected_paths: self.current_protected_paths(),
         };
         let effect = if plan.is_file_tool {
             Effect::Ask
@@ -67,7 +66,7 @@ impl Planner {
         };
 
         for (path, access) in &plan.paths {
-            if let Err(refusal @ Refusal::Protected(_)) = current.check(path, *access)
+            if let Err(refusal @ PathRefusal::Protected(_)) = current.check(path, *access)
                 && rules.check(path, *access).is_ok()
             {
                 plan.obstacles.push(Decision {
@@ -102,7 +101,7 @@ fn agent_scripts(planner: &Planner) -> BTreeSet<PathBuf> {
     let mut found = named_scripts(&places.home, workdir, places);
     let by_name = PathRules {
         grants: vec![Grant::derived("/", true)],
-        fences: rules.fences.clone(),
+        protected_paths: rules.protected_paths.clone(),
     };
     for project in projects {
         found.extend(named_scripts(project, project, places));
@@ -128,13 +127,13 @@ fn is_in_virtual_environment(path: &Path) -> bool {
 
 /// The files that the settings beneath `top` run in `project`, and the files that the shell
 /// scripts among those run in turn.
-fn named_scripts(top: &Path, project: &Path, places: &Places) -> BTreeSet<PathBuf> {
+fn named_scripts(top: &Path, project: &Path, places: &UserDirs) -> BTreeSet<PathBuf> {
     let mut pending = settings_files(top);
     let mut found = BTreeSet::new();
 
     // A settings file is often a link into a repository of dotfiles.
     for file in &pending {
-        if let Ok(real) = paths::real(file)
+        if let Ok(real) = paths::real_path(file)
             && real != *file
         {
             found.insert(real);
@@ -162,7 +161,7 @@ fn named_scripts(top: &Path, project: &Path, places: &Places) -> BTreeSet<PathBu
     found
 }
 
-fn paths_in(mention: &Mention, base: &Path, places: &Places) -> Vec<PathBuf> {
+fn paths_in(mention: &Mention, base: &Path, places: &UserDirs) -> Vec<PathBuf> {
     match mention {
         Mention::Command {
             line,
@@ -224,7 +223,7 @@ impl FolderListing {
     fn matching(&self, pattern: &str) -> Vec<PathBuf> {
         self.paths_by_name
             .iter()
-            .filter(|(name, _)| wildcard(pattern, name))
+            .filter(|(name, _)| wildcard_matches(pattern, name))
             .map(|(_, path)| path.clone())
             .collect()
     }
@@ -247,8 +246,8 @@ fn link_targets(project: &Path, by_name: &PathRules) -> Vec<PathBuf> {
             let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
             let path = entry.path();
 
-            if kind.is_symlink() && by_name.asks_to_write(&path) {
-                targets.extend(paths::real(&path).ok());
+            if kind.is_symlink() && by_name.is_writable_with_approval(&path) {
+                targets.extend(paths::real_path(&path).ok());
             } else if kind.is_dir() && (is_hidden || !is_top) && may_hold_settings(&path, by_name) {
                 next_level.push(path);
             }
@@ -269,5 +268,5 @@ fn may_hold_settings(folder: &Path, by_name: &PathRules) -> bool {
         return false;
     }
     // `.github` is not protected, but some of the folders in it are.
-    folder.ends_with(".github") || by_name.asks_to_write(folder)
+    folder.ends_with(".github") || by_name.is_writable_with_approval(folder)
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use ravenclaws_config::foreign::json_options;
-use ravenclaws_policy::pattern::wildcard;
-use ravenclaws_policy::profiles::embedded;
+use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::profiles::parse_embedded;
 use ravenclaws_protocol::lock;
 use ravenclaws_store::Stamp;
 use serde::Deserialize;
@@ -39,7 +39,7 @@ pub struct Agents {
 }
 
 pub static AGENTS: LazyLock<Agents> =
-    LazyLock::new(|| embedded(include_str!("../../../../../policies/agents.toml")));
+    LazyLock::new(|| parse_embedded(include_str!("../../../../../policies/agents.toml")));
 
 /// Something that a settings file causes to be run or loaded.
 pub enum Mention {
@@ -176,7 +176,7 @@ fn is_command_key(key: &str) -> bool {
     AGENTS
         .command_keys
         .iter()
-        .any(|pattern| wildcard(pattern, key))
+        .any(|pattern| wildcard_matches(pattern, key))
 }
 
 /// Some clients take a string for a line of shell and others for one word, and a list for lines

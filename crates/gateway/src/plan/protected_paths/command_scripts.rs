@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use ravenclaws_config::Places;
-use ravenclaws_policy::pattern::wildcard;
-use ravenclaws_policy::shell::{Argument, Command, Script};
+use ravenclaws_config::UserDirs;
+use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::shell::{Argument, Invocation, ScriptAnalysis};
 use ravenclaws_sys::paths;
 use regex::{Captures, Regex};
 
@@ -24,7 +24,7 @@ static FOLDER_EXPANSION: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Each client has its own names for the project's folder, so any expansion before a `/` is taken
 /// for the current folder, unless it names the home folder.
-fn replace_folder_expansions(text: &str, places: &Places) -> String {
+fn replace_folder_expansions(text: &str, places: &UserDirs) -> String {
     if !text.contains('$') {
         return text.into();
     }
@@ -41,23 +41,23 @@ fn replace_folder_expansions(text: &str, places: &Places) -> String {
 }
 
 /// The absolute form of a path in such settings. Links are not followed.
-pub fn resolve_setting_path(text: &str, base: &Path, places: &Places) -> PathBuf {
+pub fn resolve_setting_path(text: &str, base: &Path, places: &UserDirs) -> PathBuf {
     let text = text.strip_prefix("file://").unwrap_or(text);
     let expanded = replace_folder_expansions(&format!("{text}/"), places);
-    paths::tidy(&places.absolute(&expanded, base))
+    paths::normalize(&places.absolute(&expanded, base))
 }
 
 /// The programs that `line` names by a path, and the scripts that it gives to interpreters. They
 /// need not exist.
-pub fn scripts_in(line: &str, base: &Path, places: &Places) -> Vec<PathBuf> {
+pub fn scripts_in(line: &str, base: &Path, places: &UserDirs) -> Vec<PathBuf> {
     let line = replace_folder_expansions(line, places);
-    let Ok(script) = Script::read(&line, base, &places.home, MAX_DEPTH) else {
+    let Ok(script) = ScriptAnalysis::analyze(&line, base, &places.home, MAX_DEPTH) else {
         return Vec::new();
     };
 
     let mut found = Vec::new();
     for command in &script.commands {
-        let folder = command.folder.as_deref().unwrap_or(base);
+        let folder = command.cwd.as_deref().unwrap_or(base);
         if command.program.contains('/') {
             found.push(places.absolute(&command.program, folder));
         }
@@ -75,7 +75,7 @@ pub fn scripts_in(line: &str, base: &Path, places: &Places) -> Vec<PathBuf> {
     }
     found
         .iter()
-        .map(|path| paths::tidy(path))
+        .map(|path| paths::normalize(path))
         .filter(|path| !path.is_dir())
         .collect()
 }
@@ -84,7 +84,10 @@ pub fn scripts_in(line: &str, base: &Path, places: &Places) -> Vec<PathBuf> {
 fn names_one_of(word: &str, programs: &[String]) -> bool {
     let file_name = word.rsplit('/').next().unwrap_or(word);
     let (name, _version) = file_name.split_once('@').unwrap_or((file_name, ""));
-    !has_script_extension(name) && programs.iter().any(|pattern| wildcard(pattern, name))
+    !has_script_extension(name)
+        && programs
+            .iter()
+            .any(|pattern| wildcard_matches(pattern, name))
 }
 
 fn is_interpreter(word: &str) -> bool {
@@ -108,7 +111,7 @@ fn has_script_extension(word: &str) -> bool {
 
 /// The scripts that an interpreter or a runner is given. The words after the script are its input,
 /// such as the files for a formatter, and stay writable.
-fn scripts_among_arguments(command: &Command, folder: &Path, places: &Places) -> Vec<PathBuf> {
+fn scripts_among_arguments(command: &Invocation, folder: &Path, places: &UserDirs) -> Vec<PathBuf> {
     let mut folder = folder.to_path_buf();
     let mut program = command.program.as_str();
     let mut pending_option = None;

@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ravenclaws_audit::segment_affixes;
-use ravenclaws_config::{Config, Places};
+use ravenclaws_config::{Config, UserDirs};
 use ravenclaws_policy::paths::{
-    Access, Grant, MovedFolder, PathRules, ProtectedPaths, Refusal, movable_folders,
+    Access, Grant, MovedFolder, PathRefusal, PathRules, ProtectedPaths, movable_folders,
 };
 use ravenclaws_policy::pattern::PathPattern;
 use ravenclaws_sys::paths;
@@ -27,7 +27,7 @@ use super::{entries_of, git};
 use crate::jail::Scratch;
 
 /// The protected paths under `config`. `arguments` has one item for each of its servers.
-pub fn find(config: &Config, places: &Places, arguments: &[ArgumentPaths]) -> ProtectedPaths {
+pub fn find(config: &Config, places: &UserDirs, arguments: &[ArgumentPaths]) -> ProtectedPaths {
     let mut grants = config.grants.clone();
     let mut anchors: Vec<&PathBuf> = config.anchors.iter().collect();
     for server in &config.servers {
@@ -66,8 +66,8 @@ pub fn find(config: &Config, places: &Places, arguments: &[ArgumentPaths]) -> Pr
         denied: config.denied_paths.clone(),
         linked_secrets,
         sealed,
-        fixed,
-        anchors: patterns_for(anchors),
+        immutable: fixed,
+        unresolved_grants: patterns_for(anchors),
         ..ProtectedPaths::default()
     }
 }
@@ -84,9 +84,9 @@ fn patterns_with_glob<'a>(
 ) -> Vec<PathPattern> {
     let mut spellings = BTreeSet::new();
     for path in paths {
-        spellings.insert(paths::tidy(path));
-        spellings.extend(paths::real_parent(path).ok());
-        spellings.extend(paths::real(path).ok());
+        spellings.insert(paths::normalize(path));
+        spellings.extend(paths::real_path_no_follow(path).ok());
+        spellings.extend(paths::real_path(path).ok());
     }
     spellings
         .iter()
@@ -97,7 +97,7 @@ fn patterns_with_glob<'a>(
 /// Patterns for the other files that a log has, or may come to have: its full segments, and its
 /// quarantined files.
 fn patterns_beside_log(log: &Path) -> Vec<PathPattern> {
-    let log = paths::real(log).unwrap_or_else(|_| log.into());
+    let log = paths::real_path(log).unwrap_or_else(|_| log.into());
     let (prefix, suffix) = segment_affixes(&log);
     let segments = format!("{}[0-9]*{}", escape_glob(&prefix), escape_glob(&suffix));
     let Some(folder) = log.parent().map(PathBuf::from) else {
@@ -114,7 +114,7 @@ fn escape_glob(text: &str) -> String {
 }
 
 /// The files that git would run in the writable folders, except those that are granted by name.
-fn files_run_by_git(grants: &[Grant], places: &Places) -> Vec<PathBuf> {
+fn files_run_by_git(grants: &[Grant], places: &UserDirs) -> Vec<PathBuf> {
     let writable: BTreeSet<&PathBuf> = grants
         .iter()
         .filter(|grant| grant.write)
@@ -136,10 +136,10 @@ struct LinkTargets {
 }
 
 impl LinkTargets {
-    fn find(grants: &[Grant], places: &Places) -> Self {
+    fn find(grants: &[Grant], places: &UserDirs) -> Self {
         let by_name = PathRules {
             grants: grants.into(),
-            fences: Arc::new(ProtectedPaths {
+            protected_paths: Arc::new(ProtectedPaths {
                 home: places.home.clone(),
                 ..ProtectedPaths::default()
             }),
@@ -152,7 +152,7 @@ impl LinkTargets {
                 continue;
             }
             let link = entry.path();
-            let Ok(target) = paths::real(&link) else {
+            let Ok(target) = paths::real_path(&link) else {
                 continue;
             };
             // A target that is granted, or that holds a grant, was named by the user.
@@ -165,16 +165,18 @@ impl LinkTargets {
 
     fn add(&mut self, link: &Path, target: PathBuf, by_name: &PathRules) {
         // The target of such a link is among the agents' scripts, which are found at each call.
-        if by_name.asks_to_write(link) {
+        if by_name.is_writable_with_approval(link) {
             return;
         }
 
         let is_device = target.starts_with("/dev");
         match by_name.check(link, Access::Write) {
-            Err(Refusal::Secret(_)) if !target.is_dir() && !is_system(&target) && !is_device => {
+            Err(PathRefusal::Secret(_))
+                if !target.is_dir() && !is_system(&target) && !is_device =>
+            {
                 self.secret.push(target);
             }
-            Err(Refusal::Protected(_)) if !is_device => self.protected.push(target),
+            Err(PathRefusal::Protected(_)) if !is_device => self.protected.push(target),
             _ => {
                 if by_name.leads_to_guarded(link) && target.is_dir() {
                     self.protected.push(target);
@@ -185,7 +187,7 @@ impl LinkTargets {
 }
 
 /// The well-known folders of the home that a variable or a link has put somewhere else.
-fn moved_folders(places: &Places) -> Vec<MovedFolder> {
+fn moved_folders(places: &UserDirs) -> Vec<MovedFolder> {
     let mut moved = Vec::new();
     for folder in movable_folders() {
         let usual = places.home.join(&folder.usual);
@@ -199,7 +201,7 @@ fn moved_folders(places: &Places) -> Vec<MovedFolder> {
 
         for path in candidates {
             if path.is_absolute()
-                && let Ok(actual) = paths::real(&path)
+                && let Ok(actual) = paths::real_path(&path)
                 && actual != usual
             {
                 moved.push(MovedFolder {

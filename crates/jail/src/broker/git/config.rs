@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use nix::fcntl::{OFlag, openat, renameat};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
-use ravenclaws_policy::paths::{Access, Refusal, draft_name};
+use ravenclaws_policy::paths::{Access, PathRefusal, temp_file_name};
 use ravenclaws_protocol::lock;
 
 use super::config_diff::{RepositoryAge, is_harmless_change};
@@ -84,7 +84,7 @@ impl RepositoryConfigs {
 fn is_write_protected(policy: &JailPolicy, path: &Path) -> bool {
     matches!(
         policy.rules.paths.check(path, Access::Write),
-        Err(Refusal::Protected(_) | Refusal::Fixed)
+        Err(PathRefusal::Protected(_) | PathRefusal::Immutable)
     )
 }
 
@@ -92,7 +92,7 @@ fn is_write_protected(policy: &JailPolicy, path: &Path) -> bool {
 /// file that no jail can open, and that file takes the place of the config.
 fn replace_config(config: &ResolvedPath, text: &[u8], mode: u32) -> nix::Result<()> {
     let directory = &config.anchor;
-    let temporary_name = draft_name().map_err(to_errno)?;
+    let temporary_name = temp_file_name().map_err(to_errno)?;
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let mode = Mode::from_bits_truncate(mode);
 

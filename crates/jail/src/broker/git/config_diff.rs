@@ -4,7 +4,7 @@
 //! the form that git writes. Every other line must stay as it was, in its order and under the same
 //! section.
 
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::profiles::GIT;
 
 /// The punctuation that is allowed in every name and value.
@@ -126,7 +126,9 @@ fn unquote(value: &str) -> &str {
 }
 
 fn matches_any(patterns: &[String], name: &str) -> bool {
-    patterns.iter().any(|pattern| wildcard(pattern, name))
+    patterns
+        .iter()
+        .any(|pattern| wildcard_matches(pattern, name))
 }
 
 /// Whether `text` has only letters, digits and allowed punctuation, and can pass neither for an

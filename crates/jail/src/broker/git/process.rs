@@ -59,8 +59,8 @@ pub fn is_installed_git(rules: &JailRules, caller: Caller) -> bool {
     }
 
     let name = program.file_name().unwrap_or_default().to_string_lossy();
-    let is_readable = rules.paths.reaches(&program, false);
-    let is_writable = rules.paths.reaches(&program, true);
+    let is_readable = rules.paths.has_grant_for(&program, false);
+    let is_writable = rules.paths.has_grant_for(&program, true);
     is_readable && !is_writable && (name == "git" || name.starts_with("git-"))
 }
 

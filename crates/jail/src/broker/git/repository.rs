@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use nix::errno::Errno;
-use ravenclaws_policy::paths::Origin;
-use ravenclaws_policy::pattern::wildcard;
+use ravenclaws_policy::paths::GrantOrigin;
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::profiles::GIT;
 use ravenclaws_protocol::lock;
 
@@ -217,7 +217,7 @@ fn is_git_dir(rules: &JailRules, path: &Path) -> bool {
 /// Whether the user has named or approved a path within `git_dir` for writing, which covers `path`.
 fn is_granted_by_user(rules: &JailRules, git_dir: &Path, path: &Path) -> bool {
     rules.paths.grants.iter().any(|grant| {
-        matches!(grant.origin, Origin::Named | Origin::Approved)
+        matches!(grant.origin, GrantOrigin::Named | GrantOrigin::Approved)
             && grant.write
             && grant.path.starts_with(git_dir)
             && path.starts_with(&grant.path)
@@ -227,7 +227,9 @@ fn is_granted_by_user(rules: &JailRules, git_dir: &Path, path: &Path) -> bool {
 /// Matches a path within a git directory. The patterns expect a slash before it and after it.
 fn matches_any(patterns: &[String], relative: &Path) -> bool {
     let path = format!("/{}/", relative.display());
-    patterns.iter().any(|pattern| wildcard(pattern, &path))
+    patterns
+        .iter()
+        .any(|pattern| wildcard_matches(pattern, &path))
 }
 
 /// Whether `path` is at the top of a git directory, or of a work tree's or submodule's part of one.
@@ -245,7 +247,10 @@ fn is_scratch_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     is_at_top_of_git_dir(path)
         && !path.is_dir()
-        && !GIT.own_files.iter().any(|pattern| wildcard(pattern, &name))
+        && !GIT
+            .own_files
+            .iter()
+            .any(|pattern| wildcard_matches(pattern, &name))
 }
 
 fn has_index_name(file: &ResolvedPath) -> bool {

@@ -12,8 +12,8 @@ use lexer::SqlToken::Symbol;
 use lexer::{Backslash, LexError, SqlToken, tokenize};
 use serde::Deserialize;
 
-use crate::pattern::wildcard;
-use crate::profiles::embedded;
+use crate::pattern::wildcard_matches;
+use crate::profiles::parse_embedded;
 
 const EXPLAIN_OPTIONS: [&str; 3] = ["analyze", "analyse", "verbose"];
 /// After one of these, `name(...)` is a type, an alias or a method of sampling, and not a call.
@@ -21,7 +21,7 @@ const KEYWORDS_BEFORE_NON_CALL: [&str; 5] =
     ["as", "with", "recursive", "ordinality", "tablesample"];
 
 static VOCABULARY: LazyLock<SqlVocabulary> =
-    LazyLock::new(|| embedded(include_str!("../../../../../policies/sql.toml")));
+    LazyLock::new(|| parse_embedded(include_str!("../../../../../policies/sql.toml")));
 
 /// The contents of `policies/sql.toml`.
 #[derive(Deserialize)]
@@ -191,5 +191,7 @@ impl NameUse<'_> {
 }
 
 fn matches_any(patterns: &[String], name: &str) -> bool {
-    patterns.iter().any(|pattern| wildcard(pattern, name))
+    patterns
+        .iter()
+        .any(|pattern| wildcard_matches(pattern, name))
 }

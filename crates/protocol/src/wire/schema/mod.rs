@@ -22,13 +22,12 @@ const BASE_STEPS: usize = 1_000_000;
 const STEPS_PER_BYTE: usize = 8;
 
 /// A tool's input schema.
-// RENAME: InputSchema
-pub struct Schema {
+pub struct InputSchema {
     root: Value,
     patterns: PatternCache,
 }
 
-impl Schema {
+impl InputSchema {
     /// Reads a schema. Text that is not a schema demands nothing of the arguments.
     pub fn new(json: &str) -> Self {
         Self {
@@ -56,8 +55,7 @@ impl Schema {
 }
 
 /// Returns the part of `root` that the value of a `$ref` names, if it names a part of `root` at all.
-// RENAME: resolve_reference
-pub fn referenced<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
+pub fn resolve_reference<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
     root.pointer(local_pointer(reference)?)
 }
 

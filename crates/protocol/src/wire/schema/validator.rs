@@ -12,7 +12,7 @@ use super::fit::{Fit, FitResult, MAX_NAME_BYTES, SchemaMismatch};
 use super::keywords::{
     CountBound, NumberBound, check_multiple_of, check_type, mismatch_quoting, parse_number,
 };
-use super::{Schema, local_pointer, one_or_many, referenced};
+use super::{InputSchema, local_pointer, one_or_many, resolve_reference};
 use crate::text::{suggestion, truncate};
 use crate::wire::scan::unquote;
 use crate::wire::value::{JsonChild, canonical, children};
@@ -84,14 +84,14 @@ struct MemberSchemas<'a> {
 
 /// The state of one check.
 pub struct Validator<'a> {
-    document: &'a Schema,
+    document: &'a InputSchema,
     steps_left: usize,
     /// How many schemas the current one is nested in, counting those reached by a reference.
     depth: usize,
 }
 
 impl<'a> Validator<'a> {
-    pub fn new(document: &'a Schema, steps: usize) -> Self {
+    pub fn new(document: &'a InputSchema, steps: usize) -> Self {
         Self {
             document,
             steps_left: steps,
@@ -308,7 +308,7 @@ impl<'a> Validator<'a> {
         let pointer = local_pointer(reference).unwrap_or_default();
         self.spend(pointer.len() / TEXT_BYTES_PER_STEP);
 
-        match referenced(&self.document.root, reference) {
+        match resolve_reference(&self.document.root, reference) {
             Some(target) => self.check(target, json),
             None => Ok(Fit::Unsure),
         }

@@ -8,18 +8,17 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use ravenclaws_config::hooks::{Action, Event};
+use ravenclaws_config::hooks::{HookAction, HookEvent};
 use ravenclaws_policy::Subject;
 use ravenclaws_policy::paths::Access;
-use ravenclaws_policy::redact::{MARK, QuestionRedactor, Redactor};
-use ravenclaws_protocol::text::difference;
+use ravenclaws_policy::redact::{QuestionRedactor, REDACTION_MARK, RedactHook, Redactor};
+use ravenclaws_protocol::text::unified_diff;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Decision, Effect, Raw};
 use serde_json::json;
 
-use crate::plan::{Particulars, Planner};
+use crate::plan::{Planner, RuleInputs};
 use crate::tools::{Builtin, content_of, edited};
-use ravenclaws_policy::redact::RedactHook;
 
 /// A larger file is not compared.
 const MAX_COMPARED_MB: u64 = 4;
@@ -68,7 +67,7 @@ impl FileChangePreview<'_> {
         if given.is_true("append") && self.is_builtin() {
             return Some([before, content.as_bytes()].concat());
         }
-        if given.text("old").is_some() || given.text("new").is_some() {
+        if given.json("old").is_some() || given.json("new").is_some() {
             return None;
         }
         Some(content.as_bytes().into())
@@ -89,13 +88,13 @@ impl FileChangePreview<'_> {
 
         // The whole new content is redacted, because the name of a secret may be on a line that
         // the diff leaves out or sets apart.
-        let redacted_after = QuestionRedactor::new(self.redactor, "", false).sentence(after);
+        let redacted_after = QuestionRedactor::new(self.redactor, "", false).redact_sentence(after);
         let redacted_lines = changed_lines(after, &redacted_after);
 
         let mut shown = String::new();
         // The last removed line that has hidden text, as it is shown.
         let mut last_hidden_removal: Option<String> = None;
-        for line in difference(before, after).split_inclusive('\n') {
+        for line in unified_diff(before, after).split_inclusive('\n') {
             let (sign, rest) = line.split_at_checked(1)?;
             let text = rest.lines().next().unwrap_or_default();
             match sign {
@@ -133,7 +132,7 @@ impl FileChangePreview<'_> {
         if readable_lines.contains(redacted.as_str()) {
             Some(redacted)
         } else {
-            Some(MARK.into())
+            Some(REDACTION_MARK.into())
         }
     }
 
@@ -172,7 +171,7 @@ impl FileChangePreview<'_> {
         for tool in self.reading_tools() {
             for spelling in [&as_given, &resolved] {
                 let arguments = json!({"path": spelling}).into();
-                let call = Particulars::local(&arguments);
+                let call = RuleInputs::local(&arguments);
                 let examined = planner.examine(&tool, call, |reader, _, _| {
                     planner.rule_against(reader, &arguments)
                 });
@@ -185,7 +184,7 @@ impl FileChangePreview<'_> {
     }
 
     fn server_name(&self) -> Option<&str> {
-        let (server, _tool) = self.subject.behind()?;
+        let (server, _tool) = self.subject.server_and_upstream_name()?;
         Some(server)
     }
 
@@ -217,19 +216,19 @@ impl FileChangePreview<'_> {
         let read_file = Subject::Builtin(Builtin::ReadFile.name());
         let server = self.server_name();
 
-        let mut text = self.redactor.text(text).into_owned();
+        let mut text = self.redactor.redact_text(text).into_owned();
         for hook in &self.planner.config.hooks {
-            if hook.event != Event::Result {
+            if hook.event != HookEvent::Result {
                 continue;
             }
             let is_on_this_server = server.is_some() && hook.server.as_deref() == server;
-            if !is_on_this_server && !hook.covers(read_file) {
+            if !is_on_this_server && !hook.applies_to(read_file) {
                 continue;
             }
             let redact_hook = match hook.action {
-                Action::RedactPii => RedactHook::Pii,
-                Action::RedactSecrets => RedactHook::Secrets(self.redactor.clone()),
-                Action::Command(_) => return None,
+                HookAction::RedactPii => RedactHook::Pii,
+                HookAction::RedactSecrets => RedactHook::Secrets(self.redactor.clone()),
+                HookAction::Command(_) => return None,
                 _ => continue,
             };
             text = redact_hook.json(&json!(text).into()).decode().ok()?;

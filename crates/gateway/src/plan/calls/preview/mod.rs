@@ -75,8 +75,7 @@ impl Planner {
 
 /// A text that changes when the file that a call would replace has changed. An approval was for
 /// the loss of the content at that time, so it must not cover other content.
-// RENAME: replaced_file_version
-pub fn replaced(plan: &Plan, arguments: &Raw) -> String {
+pub fn replaced_file_version(plan: &Plan, arguments: &Raw) -> String {
     if !plan.paths.is_empty()
         && let Some(given) = Object::new(arguments)
         && let Some(file) = replaced_file(plan, &given)
@@ -106,7 +105,7 @@ fn written_path(plan: &Plan) -> Option<&Path> {
 /// The metadata of the existing file whose whole content the call would replace.
 fn replaced_file(plan: &Plan, given: &Object) -> Option<Metadata> {
     let metadata = written_path(plan)?.metadata().ok()?;
-    let replaces_content = given.text("content").is_some() && !given.is_true("append");
+    let replaces_content = given.json("content").is_some() && !given.is_true("append");
     (metadata.is_file() && replaces_content).then_some(metadata)
 }
 

@@ -1,0 +1,1 @@
+//! What differs between the eras in our dealings with a client.
