@@ -1,17 +1,21 @@
 #!/usr/bin/env python3
-"""Checks that imports follow the layers, and that `unsafe` stays in `sys`.
+"""Checks what the compiler cannot: the layers inside the two large crates, and what the trusted core depends on.
 
-The layers are the `mod` lines of src/lib.rs, top first. A module may name only itself and those below it.
+A crate's layers are the `mod` lines of its lib.rs, top first. A module may name only itself and those below it.
 """
 
 import re
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 MAY_USE_ANY = "fuzzing"
-MAY_BE_UNSAFE = "sys"
+ROOT = Path(__file__).resolve().parent.parent
+LAYERED = ("src", "crates/gateway/src")
+TRUSTED_CORE = ("ravenclaws-jail", "ravenclaws-policy")
+KEPT_OUT_OF_CORE = {"tokio", "rustls", "aws-lc-rs", "rquickjs"}
 CRATE_ROOTS = ("lib.rs", "main.rs")
 
 # Literals are matched whole, so that a brace or a path inside one is not taken for code.
@@ -107,29 +111,37 @@ def violations(file: Path, source: Path, layers: Sequence[str]) -> Iterator[tupl
     modules = [part for part in file.relative_to(source).with_suffix("").parts if part != "mod"]
     layer = modules[0]
     tokens = list(tokens_of(file.read_text(encoding="utf-8")))
-    if layer != MAY_BE_UNSAFE:
-        yield from ((line, f"`unsafe` belongs in src/{MAY_BE_UNSAFE}") for text, line in tokens if text == "unsafe")
     if layer == MAY_USE_ANY or (file.parent == source and file.name in CRATE_ROOTS):
         return
     if layer not in layers:
-        yield 1, f"`{layer}` is not among the layers in src/lib.rs"
+        yield 1, f"`{layer}` is not among the layers in lib.rs"
         return
     allowed = set(layers[layers.index(layer) :]) - {MAY_USE_ANY}
     for name, line in references(tokens, len(modules)):
         if name not in allowed:
-            yield line, f"`{layer}` may not use `crate::{name}`, which is not a layer below it in src/lib.rs"
+            yield line, f"`{layer}` may not use `crate::{name}`, which is not a layer below it in lib.rs"
+
+
+def dependencies_of(crate: str) -> set[str]:
+    command = ["cargo", "tree", "--locked", "--package", crate, "--edges", "normal", "--prefix", "none"]
+    listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return {line.split()[0] for line in listed.splitlines()}
 
 
 def main() -> int:
-    source = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parent.parent / "src"
-    layers = layers_of(source)
-    files = sorted(source.rglob("*.rs"))
-    found = [
-        f"{file.relative_to(source.parent)}:{line}: {message}"
-        for file in files
-        for line, message in sorted(set(violations(file, source, layers)))
-    ]
-    print("\n".join(found) or f"{len(files)} files follow the layers: {' > '.join(layers)}")
+    found = []
+    for folder in LAYERED:
+        source = ROOT / folder
+        layers = layers_of(source)
+        print(f"{folder}: {' > '.join(layers)}")
+        for file in sorted(source.rglob("*.rs")):
+            for line, message in sorted(set(violations(file, source, layers))):
+                found.append(f"{file.relative_to(ROOT)}:{line}: {message}")
+    for crate in TRUSTED_CORE:
+        for name in sorted(dependencies_of(crate) & KEPT_OUT_OF_CORE):
+            found.append(f"{crate} may not depend on {name}")
+    for fault in found:
+        print(fault)
     return 1 if found else 0
 
 

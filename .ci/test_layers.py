@@ -6,7 +6,7 @@ from pathlib import Path
 
 import layers
 
-LIBRARY = "mod top;\nmod middle;\n#[allow(unsafe_code)]\nmod sys;\n#[cfg(test)]\npub mod fuzzing;\n"
+LIBRARY = "mod top;\nmod middle;\nmod sys;\n#[cfg(test)]\npub mod fuzzing;\n"
 
 REFUSED = [
     ("middle.rs", "use crate::top::Thing;"),
@@ -21,8 +21,7 @@ REFUSED = [
     ("middle/mod.rs", "use super::{sys, top};"),
     ("middle/part.rs", "use super::super::top;"),
     ("middle/part.rs", "use super::{sibling, super::top};"),
-    ("middle/part.rs", "fn f<'a>(x: &'a u8) { unsafe { g::<'a>(x) } }"),
-    ("lib.rs", LIBRARY + "unsafe fn f() {}"),
+    ("middle/part.rs", "fn f<'a>(x: &'a u8) { crate::top::g::<'a>(x) }"),
     ("stray.rs", ""),
 ]
 
@@ -31,9 +30,8 @@ ACCEPTED = [
     ("middle.rs", "pub(crate) fn f(&self) {} pub(super) struct S;"),
     ("middle.rs", "mod tests { use super::*; }"),
     ("middle/part.rs", "use super::top;"),
-    ("middle.rs", "// crate::top\n/* /* */ unsafe */"),
-    ("middle.rs", r'const S: [&str; 2] = ["\" crate::top", r#"" unsafe"#];'),
-    ("sys/calls.rs", "unsafe fn f() {}"),
+    ("middle.rs", "// crate::top\n/* /* */ crate::top */"),
+    ("middle.rs", r'const S: [&str; 2] = ["\" crate::top", r#"" crate::top"#];'),
     ("fuzzing.rs", "use crate::top;"),
 ]
 

@@ -30,6 +30,10 @@ def nginx() -> str:
     return packaged("nginx", "nginx-light")
 
 
+def valkey() -> str:
+    return packaged("valkey-server", "valkey-server")
+
+
 def bubblewrap() -> list[str]:
     jail = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-all", "--die-with-parent"]
     return [packaged("bwrap", "bubblewrap"), *jail]

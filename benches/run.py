@@ -21,11 +21,13 @@ from over_http import crowd_table, http_table
 from proxy import proxy_table, scale_table
 from redaction import redaction_table
 from rules import rules_table
+from slow_store import store_table
 
 TABLES: dict[str, Callable[[Bench, argparse.Namespace], str]] = {
     "proxy": lambda bench, options: proxy_table(bench, options.plot),
     "http": lambda bench, _: http_table(bench),
     "crowd": lambda bench, options: crowd_table(bench, options.seconds),
+    "store": lambda bench, _: store_table(bench),
     "scale": lambda bench, _: scale_table(bench),
     "jail": lambda bench, options: jail_table(bench, options.files),
     "log": lambda bench, options: log_table(bench, options.records),

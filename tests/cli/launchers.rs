@@ -359,3 +359,19 @@ fn instances_that_start_together_install_a_package_once() {
         1
     );
 }
+
+#[test]
+fn no_installer_runs_during_a_pause() {
+    let world = world_with("npx", &["-y", "@acme/tool@1.2"], "");
+    install(&world, "npx", "exit 1");
+    install(&world, "npm", "exit 1");
+    world.ok(&["pause"]);
+    let refused = launch(&world);
+    assert_eq!(refused["installs"], json!(["@acme/tool@1.2"]));
+    assert_eq!(refused["decision"]["rule"], "paused");
+    assert!(world.records("exit").is_empty());
+
+    world.ok(&["resume"]);
+    assert_eq!(launch(&world)["decision"]["effect"], "allow");
+    assert_eq!(world.records("exit").len(), 1);
+}

@@ -183,3 +183,25 @@ fn a_pause_ends_a_search() {
     world.run(&["pause"]);
     eventually(|| !is_open());
 }
+
+#[test]
+fn a_server_does_not_start_during_a_pause_but_does_once_calls_resume() {
+    let stage = Stage::new();
+    let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
+    world.ok(&["pause"]);
+    let mut client = Client::start(&world);
+    assert_eq!(client.call("s__a", json!({})).denied_by(), "paused");
+    assert_has(world.run(&["mcp", "status"]).stdout, "ravenclaws resume");
+    assert!(stage.0.accept().is_err());
+    let launches = world.records("launch");
+    assert_eq!(launches.len(), 1);
+    assert_eq!(launches[0]["decision"]["effect"], "deny");
+    assert_eq!(launches[0]["decision"]["rule"], "paused");
+
+    world.ok(&["resume"]);
+    client.send(call(1, "s__a", json!({})));
+    stage
+        .older()
+        .answer("tools/call", crate::puppet::text("ran"));
+    assert_eq!(client.result().ok(), "ran");
+}
