@@ -5,7 +5,7 @@ import contextlib
 import json
 import multiprocessing
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
@@ -105,16 +105,15 @@ def store_table(bench: Bench) -> str:
         port = stack.enter_context(slow_store(bench))
         slow = Front(bench, stack, "slow", f'[state]\nurl = "redis://127.0.0.1:{port}"')
         local = Front(bench, stack, "local", "")
-        figures = bench.take_turns(
-            {
-                "one": partial(slow.calls_per_second, 1),
-                "many": partial(slow.calls_per_second, CLIENTS),
-                "idle, slow": partial(health_us, slow.port),
-                "idle, local": partial(health_us, local.port),
-                "busy, slow": slow.health_under_load,
-                "busy, local": local.health_under_load,
-            }
-        )
+        contenders: dict[str, Callable[[], float]] = {
+            "one": partial(slow.calls_per_second, 1),
+            "many": partial(slow.calls_per_second, CLIENTS),
+            "idle, slow": partial(health_us, slow.port),
+            "idle, local": partial(health_us, local.port),
+            "busy, slow": slow.health_under_load,
+            "busy, local": local.health_under_load,
+        }
+        figures = bench.take_turns(contenders)
     result = {name: median(values) for name, values in figures.items()}
     rows = [
         [

@@ -29,8 +29,7 @@ pub struct HttpSection {
     behind_proxy: bool,
     /// Whether apps can ask the owner for access. By default they can, unless `jwt` is set.
     approval_page: Option<bool>,
-    /// With true, a principal's own client answers a call that asks. By default, only the owner
-    /// does.
+    /// With true, a principal's own client answers a call that asks. By default, only the owner does.
     self_approval: Option<bool>,
     jwt: Option<JwtSection>,
 }

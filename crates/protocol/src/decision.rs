@@ -149,9 +149,11 @@ impl fmt::Display for Decision {
 #[derive(Serialize, Deserialize)]
 struct DecisionJson<'a> {
     effect: Effect,
+    #[serde(default)]
     rule: Cow<'a, str>,
     /// Absent in the records of the first release.
     source: Option<SourceKind>,
+    #[serde(default)]
     reason: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fix: Option<Cow<'a, str>>,
