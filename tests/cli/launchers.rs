@@ -375,3 +375,15 @@ fn no_installer_runs_during_a_pause() {
     assert_eq!(launch(&world)["decision"]["effect"], "allow");
     assert_eq!(world.records("exit").len(), 1);
 }
+
+#[test]
+fn a_value_that_looks_like_a_network_option_gives_a_container_no_network() {
+    let world = world_with("docker", &["run", "--label", "--net", "image"], "");
+    install(
+        &world,
+        "docker",
+        "echo \"$*\" > words; exec \"${0%/*}/server\"",
+    );
+    assert_eq!(launch(&world)["jail"]["network"], "none");
+    assert_has(world.read("words"), "--network=none");
+}

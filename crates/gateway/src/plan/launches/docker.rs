@@ -76,7 +76,7 @@ pub fn container_process(
     let mut argv = HARDENED_RUN.map(String::from).to_vec();
     argv.push(format!("--pids-limit={}", limits.processes));
     argv.push(format!("--memory={}m", limits.memory_mb));
-    if !has_network(server) && !options.iter().any(|option| option.starts_with("--net")) {
+    if !has_network(server) && !options.names_network {
         argv.push("--network=none".into());
     }
     argv.extend_from_slice(run_args);
@@ -122,12 +122,18 @@ fn check_client(planner: &Planner, program: &Path) -> Result<(), Decision> {
     Ok(())
 }
 
-/// Checks the arguments of `docker run` that come before the image, and returns them.
-fn check_options<'a>(
+/// What the options of `docker run` were found to say.
+struct CheckedOptions {
+    names_network: bool,
+}
+
+/// Checks the arguments of `docker run` that come before the image.
+fn check_options(
     planner: &Planner,
     server: &Server,
-    run_args: &'a [String],
-) -> Result<&'a [String], Decision> {
+    run_args: &[String],
+) -> Result<CheckedOptions, Decision> {
+    let mut names_network = false;
     let mut args = RemainingArgs { rest: run_args };
     while let Some(arg) = args.take_option() {
         let (option, attached) = match arg.split_once('=') {
@@ -144,7 +150,10 @@ fn check_options<'a>(
                 check_mount(planner, server, value, BindMount::from_volume(value))?
             }
             "--mount" => check_mount(planner, server, value, BindMount::from_mount(value))?,
-            "--network" | "--net" => check_network(server, value)?,
+            "--network" | "--net" => {
+                check_network(server, value)?;
+                names_network = true;
+            }
             _ if ALLOWED_WITH_VALUE.contains(&option) => {}
             _ => {
                 return Err(deny(
@@ -154,7 +163,7 @@ fn check_options<'a>(
             }
         }
     }
-    Ok(&run_args[..run_args.len() - args.rest.len()])
+    Ok(CheckedOptions { names_network })
 }
 
 fn check_network(server: &Server, name: &str) -> Result<(), Decision> {
