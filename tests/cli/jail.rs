@@ -513,3 +513,18 @@ fn a_package_store_cannot_be_changed_through_its_hard_links() {
     );
     assert_eq!(world.read("../outside/store"), "originalx\n");
 }
+
+#[test]
+fn hooks_that_the_systems_or_the_work_trees_git_config_names_cannot_be_changed() {
+    let mut world = World::with(OPEN);
+    world.write(".git/config", "[extensions]\n\tworktreeConfig = true\n");
+    world.write(".git/config.worktree", "[core]\n\thooksPath = hooks\n");
+    let system = world.write("../gitconfig", "[core]\n\tfsmonitor = tools/watch\n");
+    world.env = vec![("GIT_CONFIG_SYSTEM".into(), system.display().to_string())];
+    world.write("hooks/keep", "");
+    world.write("tools/watch", "");
+    assert_stopped(
+        &world,
+        &["echo x > hooks/pre-commit", "echo x > tools/watch"],
+    );
+}

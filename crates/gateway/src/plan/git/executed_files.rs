@@ -1,5 +1,6 @@
 //! Finds the files that git would run or obey when the user next runs it outside a jail.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_config::UserDirs;
@@ -8,6 +9,7 @@ use ravenclaws_sys::paths;
 
 use super::{HOOKS_PATH, INCLUDES, MAX_CONFIGS, common_folder, config, user_configs};
 use crate::plan::entries_of;
+use crate::plan::text_file::read_small_text;
 
 /// These are protected by name inside a `.git`. A repository whose folder has another name needs
 /// them protected by path.
@@ -30,8 +32,10 @@ fn files_of_repository(repository: &Path, work_tree: &Path, places: &UserDirs) -
         found.extend(PROTECTED_IN_REPOSITORY.map(|name| repository.join(name)));
     }
 
-    let mut configs = user_configs(places);
+    let mut configs = vec![system_config()];
+    configs.extend(user_configs(places));
     configs.push(repository.join("config"));
+    configs.push(work_tree_config(work_tree));
     let mut hook_folders = vec![repository.join("hooks")];
 
     // The list of configs grows as includes are found.
@@ -67,6 +71,20 @@ fn files_of_repository(repository: &Path, work_tree: &Path, places: &UserDirs) -
     }
     found.extend(hook_folders.into_iter().filter(|hooks| hooks.is_symlink()));
     found
+}
+
+fn system_config() -> PathBuf {
+    env::var_os("GIT_CONFIG_SYSTEM").map_or("/etc/gitconfig".into(), PathBuf::from)
+}
+
+/// The config that `git config --worktree` writes. A linked work tree has it in the folder that
+/// its `.git` file names.
+fn work_tree_config(work_tree: &Path) -> PathBuf {
+    let dot_git = work_tree.join(".git");
+    match read_small_text(&dot_git).strip_prefix("gitdir:") {
+        Some(git_folder) => work_tree.join(git_folder.trim()).join("config.worktree"),
+        None => dot_git.join("config.worktree"),
+    }
 }
 
 /// The first two words of a command, where they name files: the program, and the script that an
