@@ -173,14 +173,23 @@ pub struct GitIndex {
 }
 
 impl GitIndex {
-    /// An index does not say which object format it has. This takes the first that it parses in.
+    /// An index does not say which object format it has. This takes the first in which its entries
+    /// parse, unless only a later one also fits its extensions. An index with no entries needs that.
     pub fn parse(bytes: Vec<u8>) -> Option<Self> {
+        let mut chosen = None;
         for format in [ObjectFormat::Sha1, ObjectFormat::Sha256] {
-            if walk_entries(&bytes, format, |_| {}).is_some() {
+            let Some(extensions) = walk_entries(&bytes, format, |_| {}) else {
+                continue;
+            };
+            if copy_extensions(extensions, &mut Vec::new()).is_some() {
                 return Some(Self { bytes, format });
             }
+            chosen.get_or_insert(format);
         }
-        None
+        Some(Self {
+            bytes,
+            format: chosen?,
+        })
     }
 
     pub fn format(&self) -> ObjectFormat {
@@ -372,4 +381,20 @@ fn read_u32(bytes: &[u8], offset: usize) -> Option<u32> {
 
 fn with_flag(flags: u16, flag: u16, is_set: bool) -> u16 {
     if is_set { flags | flag } else { flags & !flag }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_index_keeps_its_object_format() {
+        let header = b"DIRC\0\0\0\x02\0\0\0\0";
+        for format in [ObjectFormat::Sha1, ObjectFormat::Sha256] {
+            let bytes = [&header[..], &format.hash(&[header])].concat();
+            let index = GitIndex::parse(bytes.clone()).unwrap();
+            let rewritten = index.rewrite(|_| unreachable!("it has no entries"));
+            assert_eq!(rewritten, Some(bytes));
+        }
+    }
 }
