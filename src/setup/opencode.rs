@@ -48,7 +48,7 @@ pub(super) fn switch_off(
         }
 
         // A single action for all permissions must become a table before a key can be added.
-        let rules = files.settings_in(last)?["permission"].take();
+        let rules = files.settings_in(last)?["permission"].clone();
         let last_file = files.get_or_open(last)?;
         if rules.is_string() {
             last_file.set(vec!["permission".into()], &json!({"*": rules}))?;

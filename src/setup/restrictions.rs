@@ -252,8 +252,8 @@ fn projects_table(
     let Some(user_file) = client.servers_file(places, None) else {
         return Ok(Value::Null);
     };
-    let mut settings = read_settings(&user_file)?;
-    Ok(settings["projects"].take())
+    let settings = read_settings(&user_file)?;
+    Ok(settings["projects"].clone())
 }
 
 /// The items of `list` that are strings.

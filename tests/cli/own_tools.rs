@@ -155,3 +155,13 @@ fn zeds_tools_cannot_be_switched_off_for_one_project() {
     disable(&world, &["zed"]);
     assert_has(disable(&world, &["zed", "--project"]), OFF);
 }
+
+#[test]
+fn a_settings_file_that_is_no_object_causes_no_panic() {
+    let world = World::new();
+    world.write(OPENCODE, "{}");
+    world.write(OPENCODE_JSONC, "[]");
+    let output = world.run(&["install", "opencode", "--disable-own-tools"]);
+    assert!(!output.stderr.contains("panicked"), "{output:?}");
+    assert_has(output.stderr, "opencode.jsonc");
+}
