@@ -321,3 +321,18 @@ fn a_found_config_cannot_slip_past_trust_or_the_users_denials() {
     let refused = world.run(&["mcp", "list"]);
     assert!(refused.status == 2 && !refused.stderr.contains("canary"));
 }
+
+#[test]
+fn a_grant_that_leads_to_a_name_that_is_not_utf8_is_refused_with_its_cause() {
+    use std::os::unix::ffi::OsStrExt;
+
+    let world = World::new();
+    let folder = world.root.join(std::ffi::OsStr::from_bytes(b"caf\xe9"));
+    std::fs::create_dir(&folder).unwrap();
+    world.link("link", &folder);
+    world.write("ravenclaws.toml", "security.allowed_paths = ['link']");
+    assert_has(world.ok(&["trust"]).stdout, "invalid UTF-8");
+    let refused = world.run(&["mcp", "list"]);
+    assert_eq!(refused.status, 2);
+    assert_has(refused.stderr, "invalid UTF-8");
+}

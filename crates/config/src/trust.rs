@@ -85,7 +85,8 @@ pub(crate) fn digest(lines: &[String]) -> String {
 /// Serialises `setting` without its unset keys, so that a key added by a later release does not
 /// change the digest.
 pub(crate) fn without_unset_keys(setting: impl Serialize) -> Value {
-    let mut value = json!(setting);
+    // A path that is not UTF-8 has no JSON form. No policy with such a path is ever put in force.
+    let mut value = serde_json::to_value(setting).unwrap_or_else(|error| error.to_string().into());
     remove_null_members(&mut value);
     value
 }
