@@ -67,7 +67,7 @@ impl<'a> Transcript<'a> {
 #[test]
 fn denials() {
     let world = World::with(
-        "rules = [{ tool = 'list_directory', effect = 'deny', when = { path = 'private' } }]\n\
+        "rules = [{ tool = 'list_directory', effect = 'deny', when.path.equals = 'private' }]\n\
          [security]\nallowed_paths = ['.']\nallowed_domains = ['example.com']\n\
          allowed_shell_commands = ['cat', 'git']\ndenied_shell_commands = ['git push']",
     );
