@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use ravenclaws_config::{Server, ServerId};
 use ravenclaws_policy::{ServerPolicy, Subject, Traffic};
 use ravenclaws_protocol::Raw;
+use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::wire::mirror::MirroredArgument;
 use ravenclaws_protocol::wire::{InputSchema, Object};
 
@@ -13,77 +14,91 @@ use super::names::plain;
 use crate::skills::Source;
 use crate::tools::Builtin;
 
+/// The JSON Schema that every value satisfies.
+const ACCEPT_ANYTHING: &str = "true";
+
+/// What carries out a call.
+// RENAME: CallTarget
 pub enum Target {
     Builtin(Builtin),
     Upstream(UpstreamTarget),
     Code(Code),
     Skill(Source),
-    /// A request about our own skills or prompts, whose result is known.
+    /// A request about our own skills or prompts, whose result is already known.
     Ready(Raw),
 }
 
-/// What lies behind an entry of a server.
+/// The server that a call is forwarded to, and what the call is for there.
 pub struct UpstreamTarget {
+    // RENAME: server_id
     pub server: ServerId,
     pub traffic: Traffic,
-    /// What `auto_approve` calls it: the tool's own name, or a method.
+    /// What `auto_approve` calls the target: the server's name for a tool, or else a method.
+    // RENAME: approval_name
     pub approved_as: String,
-    /// What `[[rules]]` may call it too: the server's prefix and that.
+    /// The server's prefix followed by `approval_name`. `[[rules]]` may use this name as well as
+    /// the exposed one.
+    // RENAME: default_name
     pub unrenamed: String,
     /// The server's own name, URI or id for the call's target.
+    // RENAME: name_at_server
     pub own: String,
+    /// The arguments that are repeated in HTTP headers.
+    // RENAME: mirrored_arguments
     pub mirrored: Vec<MirroredArgument>,
-    /// Whether the server runs it only as a task.
+    /// Whether the server runs the tool only as a task.
     pub needs_task: bool,
-    /// Whether a hook has to have its result, which therefore cannot be left to a task.
+    /// Whether a hook must be given the result, which therefore cannot be left to a task.
+    // RENAME: hook_needs_result
     pub is_hooked: bool,
-}
-
-pub struct Entry {
-    pub name: String,
-    pub target: Target,
-    /// As JSON. An upstream's is its own bytes, but for the name.
-    pub definition: String,
-    /// For clients of the older era, where that differs.
-    pub(super) older_definition: Option<String>,
-    /// Differs once a change to a server's tool has been accepted.
-    pub pin: String,
-    schema: OnceLock<InputSchema>,
 }
 
 impl UpstreamTarget {
     pub(super) fn new(
-        index: ServerId,
+        id: ServerId,
         server: &Server,
         traffic: Traffic,
-        approved_as: &str,
-        own: String,
+        approval_name: &str,
+        name_at_server: String,
     ) -> Self {
-        let (approved_as, unrenamed) = (
-            approved_as.into(),
-            format!("{}{approved_as}", server.prefix),
-        );
         Self {
-            server: index,
+            server: id,
             traffic,
-            approved_as,
-            unrenamed,
-            own,
+            approved_as: approval_name.into(),
+            unrenamed: format!("{}{approval_name}", server.prefix),
+            own: name_at_server,
             mirrored: Vec::new(),
             needs_task: false,
             is_hooked: false,
         }
     }
 
-    pub fn subject<'a>(&'a self, exposed: &'a str, server: &'a ServerPolicy) -> Subject<'a> {
+    /// This target as the policy knows it.
+    pub fn subject<'a>(&'a self, exposed_name: &'a str, server: &'a ServerPolicy) -> Subject<'a> {
         Subject::Upstream {
             traffic: self.traffic,
-            exposed_name: exposed,
+            exposed_name,
             default_name: &self.unrenamed,
             upstream_name: &self.approved_as,
             server,
         }
     }
+}
+
+/// A tool, or one of a server's other methods, under the name that clients and rules use for it.
+// RENAME: CatalogEntry
+pub struct Entry {
+    pub name: String,
+    pub target: Target,
+    /// The tool's definition as JSON. A server's definition keeps its bytes, apart from the name
+    /// and the members that a hook rules out.
+    pub definition: String,
+    /// The definition for clients whose structured content must be an object, if that differs.
+    pub(super) object_only_definition: Option<String>,
+    /// Differs once a change to a server's tool has been accepted.
+    // RENAME: pin_stamp
+    pub pin: String,
+    input_schema: OnceLock<InputSchema>,
 }
 
 impl Entry {
@@ -92,49 +107,66 @@ impl Entry {
             name,
             target,
             definition,
-            older_definition: None,
+            object_only_definition: None,
             pin: String::new(),
-            schema: OnceLock::new(),
+            input_schema: OnceLock::new(),
         }
     }
 
-    /// By its own word, which for a server's tool is pinned.
-    pub fn only_inspects(&self) -> bool {
-        let definition = Object::or_empty(Some(&Raw::new(self.definition.clone())));
-        definition
-            .object_or_empty("annotations")
-            .is_true("readOnlyHint")
-            && !matches!(self.target, Target::Builtin(Builtin::Job))
-    }
-
-    pub fn schema(&self) -> &InputSchema {
-        let definition = || Object::or_empty(Some(&Raw::new(self.definition.clone())));
-        self.schema
-            .get_or_init(|| InputSchema::new(definition().json("inputSchema").unwrap_or("true")))
-    }
-
-    /// Rules and records name it by the server's prefix and `method`, as in `github__resources/read`.
+    /// An entry for a request to a server that is not a tool call. Rules and records name it by
+    /// the server's prefix and `method`, as in `github__resources/read`.
     pub fn for_method(
-        index: ServerId,
+        id: ServerId,
         server: &Server,
         traffic: Traffic,
         method: &str,
-        own: String,
+        name_at_server: String,
     ) -> Self {
-        let target = Target::Upstream(UpstreamTarget::new(index, server, traffic, method, own));
-        Self::new(plain(&server.prefix) + method, target, String::new())
+        let target = UpstreamTarget::new(id, server, traffic, method, name_at_server);
+        let name = plain(&server.prefix) + method;
+        Self::new(name, Target::Upstream(target), String::new())
     }
 
-    /// The server that has it, unless it is one of ours.
+    /// Whether the tool's definition claims that it changes nothing. For a server's tool, that
+    /// claim is pinned with the rest of the definition. `job` never counts as read-only.
+    // RENAME: is_read_only
+    pub fn only_inspects(&self) -> bool {
+        let annotations = self.parse_definition().object_or_empty("annotations");
+        annotations.is_true("readOnlyHint") && !matches!(self.target, Target::Builtin(Builtin::Job))
+    }
+
+    /// The schema of the tool's arguments, which is parsed on first use.
+    // RENAME: input_schema
+    pub fn schema(&self) -> &InputSchema {
+        self.input_schema.get_or_init(|| {
+            let definition = self.parse_definition();
+            InputSchema::new(definition.json("inputSchema").unwrap_or(ACCEPT_ANYTHING))
+        })
+    }
+
+    /// The server that has this entry. `None` if the entry is one of ours.
     pub fn server_id(&self) -> Option<ServerId> {
         self.behind().map(|target| target.server)
     }
 
+    /// Where calls are forwarded to. `None` if the entry is one of ours.
+    // RENAME: upstream
     pub fn behind(&self) -> Option<&UpstreamTarget> {
-        if let Target::Upstream(behind) = &self.target {
-            Some(behind)
-        } else {
-            None
+        match &self.target {
+            Target::Upstream(target) => Some(target),
+            _ => None,
         }
+    }
+
+    /// The definition that a client of `era` is shown.
+    pub(super) fn definition_for(&self, era: Era) -> &str {
+        match &self.object_only_definition {
+            Some(object_only) if !era.has_any_structured_content() => object_only,
+            _ => &self.definition,
+        }
+    }
+
+    fn parse_definition(&self) -> Object {
+        Object::or_empty(Some(&Raw::new(self.definition.clone())))
     }
 }

@@ -1,43 +1,49 @@
-//! Exposed tool names: valid for every client, unique, and the same at every start.
+//! The names under which tools and prompts are exposed: valid for every client, unique, and the
+//! same at every start.
 
 use std::collections::HashSet;
 
 use ravenclaws_protocol::sha256_hex;
 
-const MAX_CHARACTERS: usize = 64;
-const DIGITS: usize = 8;
+const MAX_NAME_LENGTH: usize = 64;
+/// How many hex digits of a digest end a name that had to be replaced.
+const SUFFIX_DIGITS: usize = 8;
+/// How much of the wanted name fits before an underscore and those digits.
+const MAX_STEM_LENGTH: usize = MAX_NAME_LENGTH - SUFFIX_DIGITS - 1;
 
-/// `name` with only the characters that every client accepts.
+/// Replaces each character that some client would not accept in a name with an underscore.
+// RENAME: sanitize_name
 pub fn plain(name: &str) -> String {
-    name.chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() || c == '-' {
-                c
-            } else {
-                '_'
-            }
-        })
-        .collect()
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
+/// Hands out names, each only once.
 #[derive(Default)]
-pub struct Names(HashSet<String>);
+pub(super) struct NameAllocator {
+    taken: HashSet<String>,
+}
 
-impl Names {
-    /// The first to ask for a name gets it.
-    pub fn assign(&mut self, server: &str, own: &str, wanted: &str) -> String {
-        let plain = plain(wanted);
-        let mut name = plain.clone();
-        let mut digest = format!("{server}/{own}");
+impl NameAllocator {
+    /// Returns `wanted`, sanitised, to the first who asks for it.
+    ///
+    /// A name that is taken, empty or too long gets a suffix. The suffix is derived from the
+    /// server's name and its own name for the item, so it is the same at every start.
+    pub fn assign(&mut self, server_name: &str, name_at_server: &str, wanted: &str) -> String {
+        let sanitized = plain(wanted);
+        let stem = &sanitized[..sanitized.len().min(MAX_STEM_LENGTH)];
+
+        let mut name = sanitized.clone();
+        let mut digest = format!("{server_name}/{name_at_server}");
         // A server can pick a name that equals another's replacement, so go on until one is free.
-        while name.is_empty() || name.len() > MAX_CHARACTERS || !self.0.insert(name.clone()) {
+        while !self.try_take(&name) {
             digest = sha256_hex(&digest);
-            name = format!(
-                "{}_{}",
-                &plain[..plain.len().min(MAX_CHARACTERS - DIGITS - 1)],
-                &digest[..DIGITS]
-            );
+            name = format!("{stem}_{}", &digest[..SUFFIX_DIGITS]);
         }
         name
+    }
+
+    fn try_take(&mut self, name: &str) -> bool {
+        let is_valid = !name.is_empty() && name.len() <= MAX_NAME_LENGTH;
+        is_valid && self.taken.insert(name.to_owned())
     }
 }

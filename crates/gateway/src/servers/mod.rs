@@ -135,7 +135,8 @@ impl Servers {
         }
         Catalog::build(
             &planner.config,
-            (&planner.policy, &planner.principal),
+            &planner.policy,
+            &planner.principal,
             servers,
         )
     }
