@@ -1,4 +1,5 @@
-//! The version of each file that a run's agent last saw, so that it cannot replace changes which it has not seen.
+//! The version of each file that a run's agent last saw, so that the agent cannot overwrite changes
+//! which it has not seen.
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
@@ -11,13 +12,14 @@ use std::time::Instant;
 use ravenclaws_protocol::lock;
 use sha2::{Digest, Sha256};
 
-/// Past this, the file that was seen longest ago is forgotten.
+/// With more files than this, the one that was seen longest ago is forgotten.
 const MAX_FILES: usize = 4096;
 /// A larger file is known by its stamp alone.
-const MAX_DIGESTED_BYTES: u64 = 4 << 20;
+const MAX_DIGESTED_BYTES: u64 = 4 * 1024 * 1024;
 
-/// What differs after any change to a file, even one that keeps its content.
+/// The metadata that differs after any change to a file, even one that keeps its content.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: FileStamp
 pub struct Stamp {
     inode: u64,
     size: u64,
@@ -26,38 +28,49 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn of(about: &Metadata) -> Self {
+    // RENAME: from_metadata
+    pub fn of(metadata: &Metadata) -> Self {
         Self {
-            inode: about.ino(),
-            size: about.len(),
-            changed_secs: about.ctime(),
-            changed_nanos: about.ctime_nsec(),
+            inode: metadata.ino(),
+            size: metadata.len(),
+            changed_secs: metadata.ctime(),
+            changed_nanos: metadata.ctime_nsec(),
         }
+    }
+
+    pub fn inode(&self) -> u64 {
+        self.inode
     }
 }
 
 /// A file as it was at one moment.
 #[derive(Clone, Copy)]
+// RENAME: FileVersion
 pub struct Version {
     pub stamp: Stamp,
+    /// The SHA-256 of the content, if that was read.
     digest: Option<[u8; 32]>,
 }
 
 impl Version {
-    /// Known by its stamp alone, with nothing read.
-    pub fn unread(about: &Metadata) -> Self {
+    /// A version that is known by its stamp alone. The file is not read.
+    // RENAME: from_metadata
+    pub fn unread(metadata: &Metadata) -> Self {
         Self {
-            stamp: Stamp::of(about),
+            stamp: Stamp::of(metadata),
             digest: None,
         }
     }
 
-    /// Also known by its content, if that is small and can be read. The position in `file` does not move.
+    /// A version that is also known by its content, if that is small and can be read. The position
+    /// in `file` does not move.
+    // RENAME: read
     pub fn of(file: &File) -> io::Result<Self> {
-        let about = file.metadata()?;
-        let mut version = Self::unread(&about);
-        if about.len() <= MAX_DIGESTED_BYTES {
-            let mut content = vec![0; about.len() as usize];
+        let metadata = file.metadata()?;
+        let mut version = Self::unread(&metadata);
+
+        if metadata.len() <= MAX_DIGESTED_BYTES {
+            let mut content = vec![0; metadata.len() as usize];
             if file.read_exact_at(&mut content, 0).is_ok() {
                 version.digest = Some(Sha256::digest(&content).into());
             }
@@ -65,9 +78,10 @@ impl Version {
         Ok(version)
     }
 
-    fn has_content_of(&self, other: &Self) -> bool {
+    /// Compares the digests if both versions have one, and otherwise the stamps.
+    fn has_same_content(&self, other: &Self) -> bool {
         match (self.digest, other.digest) {
-            (Some(ours), Some(theirs)) => ours == theirs,
+            (Some(digest), Some(other_digest)) => digest == other_digest,
             _ => self.stamp == other.stamp,
         }
     }
@@ -75,73 +89,95 @@ impl Version {
 
 /// How much of a file the agent was shown.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: SeenExtent
 pub enum Extent {
     Whole,
     Part,
 }
 
-struct Entry {
+struct SeenFile {
     version: Version,
     seen_at: Instant,
-    /// Whether the agent has been told that the file changed.
+    /// Whether the agent has been told that the file has changed since.
     is_warned: bool,
 }
 
+impl SeenFile {
+    /// Whether showing the agent `version` replaces what is remembered here.
+    fn is_superseded_by(&self, version: &Version, extent: Extent) -> bool {
+        let adds_nothing = self.version.stamp == version.stamp && version.digest.is_none();
+        if adds_nothing {
+            return false;
+        }
+        // A part may leave out what has changed, so it counts only once the agent knows of the
+        // change.
+        extent == Extent::Whole || self.is_warned
+    }
+}
+
+/// The files that one run's agent has seen.
 #[derive(Default)]
-pub struct SeenFiles(Mutex<HashMap<PathBuf, Entry>>);
+pub struct SeenFiles {
+    files: Mutex<HashMap<PathBuf, SeenFile>>,
+}
 
 impl SeenFiles {
-    /// A part may leave out what has changed, so it replaces an earlier sight only once the agent knows of the change.
+    /// Notes that the agent was shown all or part of this `version` of a file.
     pub fn record(&self, path: &Path, version: Version, extent: Extent) {
-        let mut files = lock(&self.0);
-        if let Some(entry) = files.get(path) {
-            let adds_nothing = entry.version.stamp == version.stamp && version.digest.is_none();
-            if adds_nothing || (extent == Extent::Part && !entry.is_warned) {
+        let mut files = lock(&self.files);
+        if let Some(earlier) = files.get(path) {
+            if !earlier.is_superseded_by(&version, extent) {
                 return;
             }
         } else if files.len() >= MAX_FILES {
-            let oldest = files
-                .iter()
-                .min_by_key(|(_, entry)| entry.seen_at)
-                .map(|(path, _)| path.clone());
-            if let Some(oldest) = oldest {
-                files.remove(&oldest);
-            }
+            forget_oldest(&mut files);
         }
-        files.insert(
-            path.into(),
-            Entry {
-                version,
-                seen_at: Instant::now(),
-                is_warned: false,
-            },
-        );
+
+        let seen = SeenFile {
+            version,
+            seen_at: Instant::now(),
+            is_warned: false,
+        };
+        files.insert(path.into(), seen);
     }
 
-    /// The agent has changed a part of the file. It knows the result only if it knew the file before.
+    /// Notes that the agent has changed a part of a file. The agent knows the result only if it
+    /// knew the file as it was `before`.
     pub fn record_change(&self, path: &Path, before: &Version, after: Version) {
-        if let Some(entry) = lock(&self.0).get_mut(path)
-            && entry.version.has_content_of(before)
+        if let Some(seen) = lock(&self.files).get_mut(path)
+            && seen.version.has_same_content(before)
         {
-            entry.version = after;
+            seen.version = after;
         }
     }
 
+    /// The stamp that a file had when the agent last saw it.
     pub fn stamp_of(&self, path: &Path) -> Option<Stamp> {
-        lock(&self.0).get(path).map(|entry| entry.version.stamp)
+        lock(&self.files).get(path).map(|seen| seen.version.stamp)
     }
 
     pub fn contains(&self, path: &Path) -> bool {
-        lock(&self.0).contains_key(path)
+        lock(&self.files).contains_key(path)
     }
 
-    /// Whether the agent saw other content than the file has `now`. If so, the caller must tell it.
-    pub fn warn_if_changed(&self, path: &Path, now: &Version) -> bool {
-        let mut files = lock(&self.0);
-        let Some(entry) = files.get_mut(path) else {
+    /// Whether the agent saw other content than the `current` version has. If so, the agent counts
+    /// as warned from here on, and the caller must tell it of the change.
+    pub fn warn_if_changed(&self, path: &Path, current: &Version) -> bool {
+        let mut files = lock(&self.files);
+        let Some(seen) = files.get_mut(path) else {
             return false;
         };
-        entry.is_warned = !entry.version.has_content_of(now);
-        entry.is_warned
+        seen.is_warned = !seen.version.has_same_content(current);
+        seen.is_warned
+    }
+}
+
+fn forget_oldest(files: &mut HashMap<PathBuf, SeenFile>) {
+    let oldest = files
+        .iter()
+        .min_by_key(|(_path, seen)| seen.seen_at)
+        .map(|(path, _seen)| path.clone());
+    if let Some(path) = oldest {
+        files.remove(&path);
     }
 }

@@ -1,96 +1,110 @@
-//! Changes to the config in use. One is tried before it is saved, and it earns no trust for the rest of its file.
+//! Changes to the config that is in use.
+//!
+//! A change is tried before it is saved, and it never earns trust for the rest of its file.
+
+use std::path::PathBuf;
 
 use ravenclaws_config::{Config, ConfigError, FILE_NAME, Options};
+use ravenclaws_sys::paths::same_file;
 
 use super::{Setting, StartError};
 use crate::config_edit::{ConfigDraft, FileRevision};
-use crate::plan::Planner;
 
 const EDITS_LOCK: &str = "edits.lock";
+/// The preset that applies while no file has a `[security]` section.
+const DEFAULT_PRESET: &str = "read-only";
 
 impl Setting {
-    /// As it would be with these files saved.
+    /// An environment for a trial, which reads the config as if `revisions` had been saved.
+    // RENAME: with_revisions
     pub fn with_drafts<'a>(&self, revisions: impl IntoIterator<Item = &'a FileRevision>) -> Self {
-        let drafts = revisions
+        let file_overrides = revisions
             .into_iter()
             .map(|revision| (revision.path.clone(), revision.text.clone()))
             .collect();
-        Self {
-            options: Options {
-                file_overrides: drafts,
-                is_trial: true,
-                ..self.options.clone()
-            },
-            ..self.clone()
-        }
+        self.with_options(Options {
+            file_overrides,
+            is_trial: true,
+            ..self.options.clone()
+        })
     }
 
-    /// The file that takes edits to `config` or its `server`, with `change` made. Where there is none, it is the project's.
+    /// Makes `change` to the file that takes edits to `config`, or to its `server`, and checks that
+    /// the config would still load. Nothing is saved.
+    // RENAME: revise_config
     pub fn revise(
         &self,
         config: &Config,
         server: Option<&str>,
         change: impl FnOnce(&mut ConfigDraft) -> Result<(), ConfigError>,
     ) -> Result<FileRevision, ConfigError> {
-        let path = match (config.file_to_edit(server), &config.main_file) {
-            (Some(path), _) => path.clone(),
-            (None, Some(other)) => {
-                let fix = "`ravenclaws import` it, or add a second --config with a TOML file";
-                return Err(ConfigError(format!(
-                    "{} cannot hold grants; {fix}",
-                    other.display()
-                )));
-            }
-            (None, None) if config.unchosen_workdir.is_some() => self.places.user_config.clone(),
-            (None, None) => config.workdir.join(FILE_NAME),
-        };
+        let path = self.path_to_edit(config, server)?;
         if path.exists() && !path.is_file() {
+            let path = path.display();
             return Err(ConfigError(format!(
-                "{} is not a file, so it cannot be changed",
-                path.display()
+                "{path} is not a file, so it cannot be changed"
             )));
         }
+
         let mut revision = FileRevision::open(&path)?;
         let mut draft = ConfigDraft::parse(&revision)?;
         change(&mut draft)?;
         revision.text = draft.text();
-        // A first `[security]` would end the default preset.
-        if config.has_default_preset
-            && !self
-                .with_drafts([&revision])
-                .as_if_trusted()?
-                .has_default_preset
-        {
-            draft.set_extends("read-only", None);
+
+        // A first `[security]` section would end the default preset, so the file has to name it.
+        if config.has_default_preset && !self.load_revised(&revision)?.has_default_preset {
+            draft.set_extends(DEFAULT_PRESET, None);
             revision.text = draft.text();
         }
-        self.with_drafts([&revision])
-            .as_if_trusted()
-            .map(|_| revision)
+
+        self.load_revised(&revision)?;
+        Ok(revision)
     }
 
-    pub fn as_if_trusted(&self) -> Result<Config, ConfigError> {
-        Config::load(&self.options, &self.places, |_, _| true)
+    /// Where no file takes edits yet, this is the project's config, or the user's if there is no
+    /// project.
+    fn path_to_edit(&self, config: &Config, server: Option<&str>) -> Result<PathBuf, ConfigError> {
+        if let Some(path) = config.file_to_edit(server) {
+            return Ok(path.clone());
+        }
+        if let Some(main_file) = &config.main_file {
+            let path = main_file.display();
+            let fix = "`ravenclaws import` it, or add a second --config with a TOML file";
+            return Err(ConfigError(format!("{path} cannot hold grants; {fix}")));
+        }
+        if config.unchosen_workdir.is_some() {
+            return Ok(self.places.user_config.clone());
+        }
+        Ok(config.workdir.join(FILE_NAME))
     }
 
-    pub fn planner_for(&self, config: Config) -> Planner {
-        Planner::new(config, &self.places, self.scratch.clone())
+    fn load_revised(&self, revision: &FileRevision) -> Result<Config, ConfigError> {
+        self.with_drafts([revision]).as_if_trusted()
     }
 
-    /// Returns false if the file is a found one that still waits for trust.
+    /// Saves `revision`. A found config that was trusted before stays trusted.
+    ///
+    /// Returns false if the file is a found config that still waits for the user's trust.
+    // RENAME: save_revision
     pub fn save(&self, revision: &FileRevision) -> Result<bool, StartError> {
-        // Between the save and its trust, another editor would take the file for one that waits for trust.
-        let _turn = self.state.lock(EDITS_LOCK)?;
+        // Between the save and the renewal of its trust, another editor would take the file for
+        // one that waits for trust.
+        let _edits_lock = self.state.lock(EDITS_LOCK)?;
         let was_trusted = self.found_config()?.is_none_or(|found| found.is_trusted);
-        // Of the text that was seen, and not of whatever is there a moment later.
+
+        // Trust goes to the revision's text, and not to whatever the file holds a moment later.
         let found = self.with_drafts([revision]).found_config()?;
         revision.save()?;
-        let found =
-            found.filter(|found| ravenclaws_sys::paths::same_file(&found.path, &revision.path));
-        found
-            .iter()
-            .filter(|_| was_trusted)
-            .try_for_each(|found| self.state.trust(&found.path, &found.digest))?;
-        Ok(was_trusted || found.is_none())
+
+        let Some(found) = found else {
+            return Ok(true);
+        };
+        if !same_file(&found.path, &revision.path) {
+            return Ok(true);
+        }
+        if was_trusted {
+            self.state.trust(&found.path, &found.digest)?;
+        }
+        Ok(was_trusted)
     }
 }

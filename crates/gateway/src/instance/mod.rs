@@ -1,33 +1,49 @@
-//! Builds the pipeline from a config, and builds it again when that is edited or the client names its project.
+//! A running proxy. It builds the pipeline from a config, and builds it again when the config is
+//! edited or the client names its project.
+//!
+//! A new config comes into force whole or not at all. While it is broken or only partly saved, the
+//! old policy stays in force.
 
 mod edit;
-#[cfg(test)]
-mod principals;
+mod environment;
+mod reload;
 mod saving;
-mod watch;
+mod stamps;
+#[cfg(test)]
+mod tests;
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{future, io};
 
-use ravenclaws_audit::{Log, LogContext, LogError, Ticket};
-use ravenclaws_config::{Config, ConfigError, FoundConfig, Options, UserDirs};
-use ravenclaws_jail as jail;
+use nix::unistd::gethostname;
+use ravenclaws_audit::record::{KernelFeatures, RunDescription};
+use ravenclaws_audit::{Log, LogContext, LogError, Ticket, recorded_policy};
+use ravenclaws_config::{Config, ConfigError};
+use ravenclaws_jail::landlock_abi;
 use ravenclaws_policy::LaunchKind;
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_protocol::text::say;
 use ravenclaws_protocol::{VERSION, lock};
 use ravenclaws_store::{StateFolder, Store};
-use saving::is_unfinished;
-use serde_json::{Value, json};
+use ravenclaws_sys::process::user_name;
+use serde_json::json;
+use tokio::time::sleep;
 use url::Url;
-use watch::Stamps;
 
-use crate::jail::Scratch;
+pub use self::environment::Setting;
+use self::stamps::ConfigStamps;
 use crate::pipeline::{Gate, SharedState};
 use crate::plan::Planner;
 use crate::telemetry::Exporter;
 use crate::upstream::Clients;
 
+/// How often the config's files, and the pause, are checked for a change.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How long telemetry waits before it tries again to have its start logged.
+const EXPORT_RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Why a config could not be put in force, or a command could not use what the config names.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -35,345 +51,128 @@ pub enum StartError {
     #[error(transparent)]
     Log(#[from] LogError),
     #[error(transparent)]
-    System(#[from] std::io::Error),
+    System(#[from] io::Error),
 }
 
-/// What the command line and the environment say, before any file is read.
-#[derive(Clone)]
-pub struct Setting {
-    pub options: Options,
-    pub places: UserDirs,
-    pub state: StateFolder,
-    store: Arc<OnceLock<Store>>,
-    scratch: Arc<Scratch>,
-}
-
-impl Setting {
-    pub fn new(options: Options, places: UserDirs) -> Result<Self, StartError> {
-        Ok(Self {
-            options,
-            state: StateFolder::new(&places.state),
-            store: Arc::default(),
-            scratch: Arc::new(Scratch::new(&places.cache)?),
-            places,
-        })
-    }
-
-    pub fn config(&self) -> Result<Config, ConfigError> {
-        Config::load(&self.options, &self.places, |path, digest| {
-            self.state.trusts(path, digest)
-        })
-    }
-
-    /// Where approvals, pins, grants and logins are kept. A broken config must not keep a person from saying no.
-    pub fn store(&self) -> std::io::Result<Store> {
-        if let Some(store) = self.store.get() {
-            return Ok(store.clone());
-        }
-        let shared = match self.config() {
-            Ok(config) => config.store,
-            Err(error) => {
-                tracing::warn!(
-                    "warning: the config cannot be read, so any [state] in it is not used: {error}"
-                );
-                None
-            }
-        };
-        let store = Store::open(&self.state, shared.as_ref())?;
-        Ok(self.store.get_or_init(|| store).clone())
-    }
-
-    /// The found config, if it has parts that need trust. Those parts are not applied, so a mistake in one is no obstacle.
-    pub fn found_config(&self) -> Result<Option<FoundConfig>, ConfigError> {
-        let found = Config::load(&self.options, &self.places, |_, _| false)?.found;
-        Ok(found.map(|found| FoundConfig {
-            is_trusted: self.state.trusts(&found.path, &found.digest),
-            ..found
-        }))
-    }
-
-    /// The policy, with no log opened and no server started.
-    pub fn planner(&self) -> Result<Planner, ConfigError> {
-        Ok(self.announced(self.config()?))
-    }
-
-    /// The policy of `config`, once the user has had its notices.
-    fn announced(&self, config: Config) -> Planner {
-        if !self.options.is_trial {
-            for notice in config.notices() {
-                say(notice);
-            }
-        }
-        self.planner_for(config)
-    }
-
-    pub fn named_configs(&self) -> Vec<PathBuf> {
-        self.options
-            .configs
-            .iter()
-            .map(|path| self.places.current.join(path))
-            .collect()
-    }
-
-    /// The files whose change, arrival or trust could change the policy.
-    fn watched(&self, in_use: &[PathBuf]) -> Vec<PathBuf> {
-        let project = self.options.project_configs(&self.places);
-        let trust = project
-            .iter()
-            .map(|config| self.state.path(&StateFolder::trust_entry(config)));
-        in_use
-            .iter()
-            .chain(&project)
-            .chain([&self.places.user_config])
-            .cloned()
-            .chain(self.named_configs())
-            .chain(trust)
-            .collect()
-    }
-
-    /// `logs` are those that this run has open. One more is added if the config names another.
-    fn gate(
-        &self,
-        planner: Planner,
-        logs: &mut Vec<Log>,
-        shared: &Arc<SharedState>,
-        exporter: Option<&Exporter>,
-    ) -> Result<Arc<Gate>, StartError> {
-        planner
-            .unknown_tool_warnings()
-            .iter()
-            .for_each(|warning| say(format!("warning: {warning}")));
-        let config = &planner.config;
-        let screen = Arc::new(Redactor::new(config.secrets.clone()));
-        let described = ravenclaws_audit::recorded_policy(config, &screen)
-            .map_err(|error| ConfigError(format!("the policy cannot be recorded: {error}")))?;
-        let context = LogContext {
-            tap: exporter.map(|it| it.tap.clone()),
-            ..LogContext::new(config, &described, screen.clone())
-        };
-        let start = start_record(config, &described, &context.policy_hash);
-        let log = match logs.iter().find(|log| log.path() == config.log) {
-            Some(log) => log.reloaded(context, &start),
-            None => logs
-                .push_mut(Log::open(&config.log, &self.state, context, &start)?)
-                .clone(),
-        };
-        Ok(shared.apply_policy(planner, &log, &screen))
-    }
-}
-
-fn start_record(config: &Config, policy: &str, policy_hash: &str) -> Value {
-    json!({
-        "version": VERSION,
-        "kernel": {"landlock_abi": jail::landlock_abi().ok()},
-        "user": ravenclaws_sys::process::user_name(),
-        "host": nix::unistd::gethostname().unwrap_or_default().to_string_lossy(),
-        "workdir": config.workdir.to_string_lossy(),
-        "sandbox_enabled": config.sandbox_enabled,
-        "policy_hash": policy_hash,
-        "policy": serde_json::from_str::<Value>(policy).unwrap_or_default(),
-    })
-}
-
-/// What is in force.
-struct Loaded {
-    setting: Setting,
-    gate: Arc<Gate>,
-    logs: Vec<Log>,
-    /// Of the files, from before they were last read.
-    stamps: Stamps,
-    config_error: Option<String>,
-}
-
+/// One run of the proxy, which outlives any one policy.
 pub struct Instance {
     pub shared: Arc<SharedState>,
     pub exporter: Option<Exporter>,
-    loaded: Mutex<Loaded>,
-    wants_root: bool,
+    active: Mutex<ActiveConfig>,
+    started_without_workdir: bool,
+}
+
+/// The config that is in force, and all else that a reload changes.
+struct ActiveConfig {
+    environment: Setting,
+    gate: Arc<Gate>,
+    /// Every log that this run has opened.
+    logs: Vec<Log>,
+    /// The stamps of the config's files, from before they were last read.
+    stamps: ConfigStamps,
+    /// Why the config that was last read is not in force.
+    config_error: Option<String>,
 }
 
 impl Instance {
-    pub async fn start(setting: Setting, audience: Arc<Clients>) -> Result<Self, StartError> {
-        let (config, before) = setting.config_once_saved()?;
-        let planner = setting.announced(config);
+    /// Reads the config, opens the store and the log, and puts the policy in force.
+    pub async fn start(environment: Setting, clients: Arc<Clients>) -> Result<Self, StartError> {
+        let (config, stamps_before_read) = environment.config_once_saved()?;
+        let planner = environment.announce_and_plan(config);
+
+        let state_folder = &environment.state;
+        let store = Store::open(state_folder, planner.config.store.as_ref())?;
+        let shared = SharedState::new(clients, state_folder.clone(), store).await?;
+        let telemetry = planner.config.telemetry.as_ref();
+        let exporter = telemetry.map(|telemetry| Exporter::new(telemetry, &shared.instance_id));
+
         let mut logs = Vec::new();
-        let shared = SharedState::new(
-            audience,
-            setting.state.clone(),
-            Store::open(&setting.state, planner.config.store.as_ref())?,
-        )
-        .await?;
-        let exporter = planner
-            .config
-            .telemetry
-            .as_ref()
-            .map(|telemetry| Exporter::new(telemetry, &shared.instance_id));
-        let gate = setting.gate(planner, &mut logs, &shared, exporter.as_ref())?;
+        let gate = build_gate(planner, state_folder, &mut logs, &shared, exporter.as_ref())?;
+
         let config = &gate.planner.config;
-        let (stamps, wants_root) = (
-            before.over(setting.watched(&config.files)),
-            config.unchosen_workdir.is_some(),
-        );
+        let stamps = stamps_before_read.for_paths(environment.watched_files(&config.files));
+        let started_without_workdir = config.unchosen_workdir.is_some();
         Ok(Self {
             shared,
             exporter,
-            loaded: Mutex::new(Loaded {
-                setting,
+            active: Mutex::new(ActiveConfig {
+                environment,
                 gate,
                 logs,
                 stamps,
                 config_error: None,
             }),
-            wants_root,
+            started_without_workdir,
         })
     }
 
+    /// The entrance to the pipeline under the policy that is in force at this moment.
     pub fn gate(&self) -> Arc<Gate> {
-        lock(&self.loaded).gate.clone()
+        lock(&self.active).gate.clone()
     }
 
+    /// What this run was started with, and the client's root if that has become the workdir.
+    // RENAME: environment
     pub fn setting(&self) -> Setting {
-        lock(&self.loaded).setting.clone()
+        lock(&self.active).environment.clone()
     }
 
-    /// Why the config, as now saved, is not in force.
+    /// Why the saved config is not in force. `None` if it is.
     pub fn config_error(&self) -> Option<String> {
-        lock(&self.loaded).config_error.clone()
+        lock(&self.active).config_error.clone()
     }
 
-    /// Whether we were started with no usable workdir, so that the first root of our one client should become it.
+    /// Whether the client's first root should become the workdir. That is so if this run has a
+    /// single client, and was started with no usable workdir.
     pub fn wants_root(&self) -> bool {
-        self.wants_root && !self.shared.clients.is_shared
+        self.started_without_workdir && !self.shared.clients.is_shared
     }
 
-    /// `before` has the stamps of the files from before `config` was read.
-    fn load(
-        &self,
-        loaded: &mut Loaded,
-        setting: Setting,
-        config: Config,
-        before: Stamps,
-    ) -> Result<(), StartError> {
-        setting.check_nothing_is_lost(&loaded.gate.planner.config, &config)?;
-        let planner = setting.announced(config);
-        // Half of such a change would be worse than none: tokens checked by the old issuer, or two stores in use.
-        let lasting =
-            |config: &Config| format!("{:?}", (&config.http, &config.store, &config.telemetry));
-        if lasting(&planner.config) != lasting(&loaded.gate.planner.config) {
-            return Err(ConfigError(
-                "[http], [state] and [telemetry] change only with a new start".into(),
-            )
-            .into());
-        }
-        loaded.gate = setting.gate(
-            planner,
-            &mut loaded.logs,
-            &self.shared,
-            self.exporter.as_ref(),
-        )?;
-        loaded.stamps = before.over(setting.watched(&loaded.gate.planner.config.files));
-        (loaded.setting, loaded.config_error) = (setting, None);
-        Ok(())
-    }
-
-    /// Puts the config in force as it is now saved. If it is broken, the old policy stays, and everyone is told.
-    pub fn reload(&self) {
-        let loaded = &mut *lock(&self.loaded);
-        let (earlier, stamps, setting) = (
-            loaded.gate.clone(),
-            loaded.stamps.again(),
-            loaded.setting.clone(),
-        );
-        let read = setting
-            .check_nothing_is_gone(&earlier.planner.config)
-            .and_then(|()| setting.config());
-        let reloaded = match read {
-            // The stamps in force stay as they are, so the files are read again at the next look.
-            Ok(config)
-                if is_unfinished(&earlier.planner.config, &loaded.stamps, &config, &stamps) =>
-            {
-                return;
-            }
-            Ok(config) => self
-                .load(loaded, setting, config, stamps.clone())
-                .map_err(|error| error.to_string()),
-            Err(error) => Err(error.to_string()),
-        };
-        let Err(why) = reloaded else {
-            let waits = earlier.planner.config.limits.fixed_at_transport_start()
-                != loaded.gate.planner.config.limits.fixed_at_transport_start();
-            let but = if waits {
-                ", but its limits on clients apply only from the next start"
-            } else {
-                ""
-            };
-            return say(format!("the config has changed, and is now in force{but}"));
-        };
-        let why = Redactor::new(earlier.planner.config.secrets.clone())
-            .redact_text(&why)
-            .into_owned();
-        if loaded.config_error.as_ref() == Some(&why) && loaded.stamps == stamps {
-            return;
-        }
-        let notice =
-            format!("the changed config cannot be used, so the old policy stays in force: {why}");
-        say(&notice);
-        earlier.log.note("refused_reload", &json!({"reason": why}));
-        let message = json!({"level": "error", "logger": "ravenclaws", "data": notice}).into();
-        let residents = self.shared.clients.residents();
-        for peer in residents
-            .iter()
-            .filter(|it| it.caller.principal.is_local())
-            .flat_map(|resident| &resident.peer)
-        {
-            peer.channel.notify("notifications/message", &message);
-        }
-        (loaded.stamps, loaded.config_error) = (stamps, Some(why));
-    }
-
-    pub fn adopt_root(&self, root: PathBuf) {
-        let loaded = &mut *lock(&self.loaded);
-        let config = &loaded.gate.planner.config;
-        if config.unchosen_workdir.is_none()
-            && root.canonicalize().is_ok_and(|root| root == config.workdir)
-        {
-            return;
-        }
-        let options = Options {
-            root: Some(root),
-            ..loaded.setting.options.clone()
-        };
-        let setting = Setting {
-            options,
-            ..loaded.setting.clone()
-        };
-        let adopted = match setting.config_once_saved() {
-            Ok((config, before)) => self.load(loaded, setting, config, before),
-            Err(error) => Err(error.into()),
-        };
-        if let Err(error) = adopted {
-            say(format!("the client's root cannot be the workdir: {error}"));
+    /// Polls for a pause. This is for a run that `ravenclaws pause` cannot reach through a socket.
+    // RENAME: watch_pause
+    pub async fn follow_pause(&self) -> Infallible {
+        loop {
+            sleep(POLL_INTERVAL).await;
+            self.shared.refresh().await;
         }
     }
 
-    /// Ends the servers, and seals the log.
+    /// Stops the servers, seals the logs, and sends the last of the telemetry.
     pub async fn stop(&self) -> Result<(), LogError> {
         self.shared.shut_down().await;
-        lock(&self.loaded).setting.scratch.remove();
+        lock(&self.active).environment.remove_scratch();
+
+        // Connecting is logged, so it has to happen before the logs are sealed.
         if let Some(exporter) = &self.exporter
             && !exporter.is_connected().await
             && let Some(ticket) = self.admit_export(exporter).await
         {
             exporter.connect(&ticket).await;
         }
-        let logs = lock(&self.loaded).logs.clone();
+
+        let logs = lock(&self.active).logs.clone();
         for log in logs {
             log.seal().await?;
         }
+
         if let Some(exporter) = &self.exporter {
             exporter.finish().await;
         }
         Ok(())
+    }
+
+    /// Sends telemetry, if that is configured. Nothing is sent until its start has been logged.
+    // RENAME: export_telemetry
+    pub async fn export(&self) -> Infallible {
+        let Some(exporter) = &self.exporter else {
+            return future::pending().await;
+        };
+        loop {
+            if let Some(ticket) = self.admit_export(exporter).await {
+                return exporter.run(&ticket).await;
+            }
+            sleep(EXPORT_RETRY_INTERVAL).await;
+        }
     }
 
     async fn admit_export(&self, exporter: &Exporter) -> Option<Ticket<Url>> {
@@ -384,15 +183,58 @@ impl Instance {
             .await
             .ok()
     }
+}
 
-    /// Sends telemetry, if that is configured. It waits while its start cannot be logged.
-    pub async fn export(&self) -> std::convert::Infallible {
-        while let Some(exporter) = &self.exporter {
-            match self.admit_export(exporter).await {
-                Some(ticket) => return exporter.run(&ticket).await,
-                None => tokio::time::sleep(std::time::Duration::from_secs(5)).await,
-            }
+/// Records the policy of `planner` in its log, and then puts that policy in force.
+///
+/// `logs` are the logs that this run has open. One more is opened if the config names another.
+fn build_gate(
+    planner: Planner,
+    state_folder: &StateFolder,
+    logs: &mut Vec<Log>,
+    shared: &Arc<SharedState>,
+    exporter: Option<&Exporter>,
+) -> Result<Arc<Gate>, StartError> {
+    for warning in planner.unknown_tool_warnings() {
+        tracing::warn!("warning: {warning}");
+    }
+
+    let config = &planner.config;
+    let redactor = Arc::new(Redactor::new(config.secrets.clone()));
+    let policy_json = recorded_policy(config, &redactor)
+        .map_err(|error| ConfigError(format!("the policy cannot be recorded: {error}")))?;
+    let context = LogContext {
+        tap: exporter.map(|exporter| exporter.tap.clone()),
+        ..LogContext::new(config, &policy_json, redactor.clone())
+    };
+    let description = describe_run(config, &policy_json, &context.policy_hash);
+
+    let log = match logs.iter().find(|log| log.path() == config.log) {
+        Some(open_log) => open_log.reloaded_with(context, &description),
+        None => {
+            let log = Log::open_run(&config.log, state_folder, context, &description)?;
+            logs.push(log.clone());
+            log
         }
-        std::future::pending().await
+    };
+    Ok(shared.apply_policy(planner, &log, &redactor))
+}
+
+fn describe_run(config: &Config, policy_json: &str, policy_hash: &str) -> RunDescription {
+    let kernel = KernelFeatures {
+        landlock_abi: landlock_abi().ok(),
+    };
+    let user = user_name();
+    let host = gethostname().unwrap_or_default();
+    RunDescription {
+        version: VERSION.into(),
+        command: None,
+        kernel: Some(kernel),
+        user: Some(user),
+        host: Some(host.to_string_lossy().into_owned()),
+        workdir: Some(config.workdir.to_string_lossy().into_owned()),
+        sandbox_enabled: Some(config.sandbox_enabled),
+        policy_hash: Some(policy_hash.into()),
+        policy: Some(serde_json::from_str(policy_json).unwrap_or_default()),
     }
 }

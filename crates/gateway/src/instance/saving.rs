@@ -1,73 +1,22 @@
-//! Keeps a config that is only partly saved out of force. What is missing from it may be the user's denials.
+//! Keeps a config that is only partly saved out of force, because the part that is missing may
+//! hold the user's denials.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ravenclaws_config::saving::{self, ReadAttempt, SAVE_PAUSE, is_being_saved, is_blank};
 use ravenclaws_config::{Config, ConfigError, read_text};
 use ravenclaws_store::StateFolder;
 
 use super::Setting;
-use super::watch::Stamps;
-
-/// Whether `new`, which was read after `new_stamps` were taken, should be read again in a moment.
-pub(super) fn is_unfinished(
-    old: &Config,
-    old_stamps: &Stamps,
-    new: &Config,
-    new_stamps: &Stamps,
-) -> bool {
-    // This is refused at once, with its reason.
-    if emptied(old, new).is_some() {
-        return false;
-    }
-    for (path, text) in &new.file_texts {
-        let is_cut_short = old
-            .file_texts
-            .get(path)
-            .is_some_and(|was| was.len() > text.len() && was.starts_with(text));
-        let may_grow = old_stamps.has_same_inode(new_stamps, path)
-            && saving::has_changed_within(path, SAVE_PAUSE);
-        if is_being_saved(path) || (is_cut_short && may_grow) {
-            return true;
-        }
-    }
-    new_stamps.again() != *new_stamps
-}
-
-/// A file that had settings in `old`, and has none in `new`.
-fn emptied<'a>(old: &Config, new: &'a Config) -> Option<&'a PathBuf> {
-    let had_settings = |path| old.file_texts.get(path).is_some_and(|text| !is_blank(text));
-    let (path, _) = new
-        .file_texts
-        .iter()
-        .find(|(path, text)| is_blank(text) && had_settings(*path))?;
-    Some(path)
-}
+use super::stamps::ConfigStamps;
 
 impl Setting {
-    /// The config, once none of its files is being saved, and their stamps from before it was read.
-    pub(super) fn config_once_saved(&self) -> Result<(Config, Stamps), ConfigError> {
-        let (config, stamps) = saving::retry_until_saved(|| {
-            let before = Stamps::of(self.watched(&[]));
-            let config = self.config();
-            // A pipe can be read only once.
-            let has_pipe = self
-                .named_configs()
-                .iter()
-                .any(|path| path.exists() && !path.is_file());
-            let files = config
-                .as_ref()
-                .map(|config| config.files.as_slice())
-                .unwrap_or_default();
-            let stamps = before.over(self.watched(files));
-            let met_a_save = !has_pipe
-                && (self.has_save_in_progress(config.as_ref().ok()) || before.again() != before);
-            ReadAttempt {
-                result: (config, stamps),
-                save_in_progress: met_a_save,
-            }
-        });
+    /// Reads the config once none of its files is being saved. Also returns the stamps that the
+    /// files had before they were read.
+    pub(super) fn config_once_saved(&self) -> Result<(Config, ConfigStamps), ConfigError> {
+        let (config, stamps) = saving::retry_until_saved(|| attempt_read(self));
         let config = config?;
+
         for (path, text) in &config.file_texts {
             if is_blank(text) && saving::is_open_for_writing(path) {
                 let path = path.display();
@@ -78,76 +27,158 @@ impl Setting {
         }
         Ok((config, stamps))
     }
+}
 
-    fn has_save_in_progress(&self, config: Option<&Config>) -> bool {
-        let read = config.map(|config| &config.file_texts);
-        for (path, text) in read.into_iter().flatten() {
-            if self
-                .options
-                .file_overrides
-                .iter()
-                .any(|(_, draft)| draft == text)
-            {
-                continue;
-            }
-            // A save may also have ended just after the file was read.
-            if is_being_saved(path) || !read_text(path).is_ok_and(|(_, now)| now == *text) {
-                return true;
-            }
-        }
-        // A config that the user has trusted was there before.
-        let was_trusted = |path| self.state.path(&StateFolder::trust_entry(path)).exists();
-        let project = self.options.project_configs(&self.places);
-        if project
-            .iter()
-            .any(|path| saving::may_have_just_gone(path) && was_trusted(path))
-        {
+fn attempt_read(environment: &Setting) -> ReadAttempt<(Result<Config, ConfigError>, ConfigStamps)> {
+    let before = ConfigStamps::take(environment.watched_files(&[]));
+    let config = environment.config();
+
+    // A pipe can be read only once, so a config that came through one is never read again.
+    let has_pipe = environment
+        .named_configs()
+        .iter()
+        .any(|path| path.exists() && !path.is_file());
+
+    let files_read = match &config {
+        Ok(config) => config.files.as_slice(),
+        Err(_) => &[],
+    };
+    let stamps = before.for_paths(environment.watched_files(files_read));
+
+    let save_in_progress = !has_pipe
+        && (has_save_in_progress(environment, config.as_ref().ok()) || before.retake() != before);
+    ReadAttempt {
+        result: (config, stamps),
+        save_in_progress,
+    }
+}
+
+/// Whether one of the files that were read, or one that should have been, is being saved.
+/// `config` is `None` if the files could not be read.
+fn has_save_in_progress(environment: &Setting, config: Option<&Config>) -> bool {
+    if let Some(config) = config
+        && was_read_during_save(environment, config)
+    {
+        return true;
+    }
+
+    let dirs = &environment.places;
+    for path in environment.options.project_configs(dirs) {
+        // A record of trust shows that a config which is missing was there before.
+        if saving::may_have_just_gone(&path) && was_ever_trusted(&environment.state, &path) {
             return true;
         }
-        saving::may_have_just_been_removed(&self.places.user_config)
-            || self.top_configs().iter().any(|path| is_being_saved(path))
     }
 
-    /// The files that are read if they exist, and not because another names them.
-    fn top_configs(&self) -> Vec<PathBuf> {
-        let mut paths = self.options.project_configs(&self.places);
-        paths.extend(self.named_configs());
-        paths.push(self.places.user_config.clone());
-        paths
+    if saving::may_have_just_been_removed(&dirs.user_config) {
+        return true;
     }
+    let top_level_configs = environment.top_level_configs();
+    top_level_configs.iter().any(|path| is_being_saved(path))
+}
 
-    /// Without its config, or with one that came through a pipe, a project would lose its denials.
-    pub(super) fn check_nothing_is_gone(&self, old: &Config) -> Result<(), ConfigError> {
-        for path in self.top_configs() {
-            if old.files.contains(&path) && !path.is_file() {
-                let path = path.display();
-                return Err(ConfigError(format!(
-                    "{path} is gone, or is no file; put it back, or start ravenclaws again"
-                )));
-            }
+fn was_read_during_save(environment: &Setting, config: &Config) -> bool {
+    let overrides = &environment.options.file_overrides;
+    for (path, text) in &config.file_texts {
+        // The text of a draft comes from memory, and not from its file.
+        if overrides.iter().any(|(_path, draft)| draft == text) {
+            continue;
         }
-        Ok(())
+        // A save may also have ended just after the file was read.
+        if is_being_saved(path) || !still_has_text(path, text) {
+            return true;
+        }
+    }
+    false
+}
+
+fn still_has_text(path: &Path, text: &str) -> bool {
+    read_text(path).is_ok_and(|(_, current)| current == text)
+}
+
+fn was_ever_trusted(state_folder: &StateFolder, config: &Path) -> bool {
+    let trust_record = state_folder.path(&StateFolder::trust_entry(config));
+    trust_record.exists()
+}
+
+/// Whether `new`, which was read after `new_stamps` were taken, should be read again in a moment.
+pub(super) fn may_be_partly_saved(
+    old: &Config,
+    old_stamps: &ConfigStamps,
+    new: &Config,
+    new_stamps: &ConfigStamps,
+) -> bool {
+    // An emptied file is not waited for. It is refused at once, with its reason.
+    if emptied_file(old, new).is_some() {
+        return false;
     }
 
-    pub(super) fn check_nothing_is_lost(
-        &self,
-        old: &Config,
-        new: &Config,
-    ) -> Result<(), ConfigError> {
-        if let Some(path) = emptied(old, new) {
+    for (path, text) in &new.file_texts {
+        let is_cut_short = old
+            .file_texts
+            .get(path)
+            .is_some_and(|old_text| old_text.len() > text.len() && old_text.starts_with(text));
+        let may_grow = old_stamps.has_same_inode(new_stamps, path)
+            && saving::has_changed_within(path, SAVE_PAUSE);
+        if is_being_saved(path) || (is_cut_short && may_grow) {
+            return true;
+        }
+    }
+
+    // A file may have changed while the config was being read.
+    new_stamps.retake() != *new_stamps
+}
+
+/// Refuses to read the config again if a top-level file of `old` has gone, or came through a pipe.
+/// Without that file, the project would lose its denials.
+pub(super) fn check_no_file_is_gone(
+    environment: &Setting,
+    old: &Config,
+) -> Result<(), ConfigError> {
+    for path in environment.top_level_configs() {
+        if old.files.contains(&path) && !path.is_file() {
             let path = path.display();
             return Err(ConfigError(format!(
-                "{path} is empty; save it with a setting, or start ravenclaws again"
+                "{path} is gone, or is no file; put it back, or start ravenclaws again"
             )));
         }
-        // The user's own config applies under every other, so nothing but its absence can take it out.
-        let own = &self.places.user_config;
-        if old.files.contains(own) && !new.files.contains(own) {
-            return Err(ConfigError(format!(
-                "{} is gone; put it back, or start ravenclaws again",
-                own.display()
-            )));
-        }
-        Ok(())
     }
+    Ok(())
+}
+
+/// Refuses `new` if one of its files has been emptied, or if it lacks the user's own config.
+pub(super) fn check_no_settings_are_lost(
+    environment: &Setting,
+    old: &Config,
+    new: &Config,
+) -> Result<(), ConfigError> {
+    if let Some(path) = emptied_file(old, new) {
+        let path = path.display();
+        return Err(ConfigError(format!(
+            "{path} is empty; save it with a setting, or start ravenclaws again"
+        )));
+    }
+
+    // The user's own config applies under every other, so only its absence can take it out.
+    let user_config = &environment.places.user_config;
+    if old.files.contains(user_config) && !new.files.contains(user_config) {
+        let path = user_config.display();
+        return Err(ConfigError(format!(
+            "{path} is gone; put it back, or start ravenclaws again"
+        )));
+    }
+    Ok(())
+}
+
+/// A file that had settings in `old`, and has none in `new`.
+fn emptied_file<'a>(old: &Config, new: &'a Config) -> Option<&'a PathBuf> {
+    for (path, new_text) in &new.file_texts {
+        if is_blank(new_text)
+            && let Some(old_text) = old.file_texts.get(path)
+            && !is_blank(old_text)
+        {
+            return Some(path);
+        }
+    }
+    None
 }
