@@ -1,4 +1,7 @@
-//! The user's own hook: a program that reads one JSON object, and may print another.
+//! Runs a hook of the user's own: a program that reads one JSON object, and may print another.
+//!
+//! A hook can refuse a call or replace its reply. It cannot change the call's arguments, and a hook
+//! that fails on a reply has no way to pass that reply on.
 
 use std::time::Duration;
 
@@ -7,14 +10,19 @@ use ravenclaws_jail::{ProgramExit, ViolationSeverity};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Limits, Reply, wire};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::time::sleep;
 
 use crate::jail::{Jail, Spec, Streams, Violations};
 
-const STDERR_BYTES: usize = 2048;
+/// How much of a hook's stderr is quoted when the hook fails.
+const MAX_STDERR_BYTES: usize = 2048;
 
+/// What a hook is told about a call.
+// RENAME: HookInput
 pub struct Envelope<'a> {
-    /// As JSON.
+    /// The name of the event, as a JSON string.
+    // RENAME: event_json
     pub event: String,
     pub tool: &'a str,
     pub call: &'a Call,
@@ -22,110 +30,152 @@ pub struct Envelope<'a> {
     pub reply: Option<&'a Reply>,
 }
 
+/// What is wrong with the output of a hook that exited successfully.
+#[derive(Debug, thiserror::Error)]
+enum HookOutputError {
+    #[error("it printed something other than one JSON object; send messages to stderr")]
+    NotOneObject,
+    #[error("it changed `arguments`, which the policy has already decided on")]
+    ChangedArguments,
+    #[error("on tool_start it answers by its exit status, and may print only its input")]
+    OutputBeforeCall,
+    #[error(
+        "it must print nothing, or an object that holds a `result` with `content`, or an `error`"
+    )]
+    NotAReply,
+}
+
 impl Envelope<'_> {
-    fn line(&self) -> String {
-        let key = if matches!(self.reply, Some(Reply::Error(_))) {
-            "error"
-        } else {
-            "result"
-        };
-        let about = ObjectWriter::new()
+    /// The line that the hook reads from its stdin.
+    fn to_line(&self) -> String {
+        let mut object = ObjectWriter::new()
             .with("event", &self.event)
-            .with("tool", &quoted(self.tool));
-        let about = about
+            .with("tool", &quoted(self.tool))
             .with("principal", &quoted(&self.call.caller.principal.name))
             .with("arguments", self.call.arguments.as_str());
-        about
-            .with_optional(key, self.reply.map(|reply| reply.body().as_str()))
-            .finish()
-            + "\n"
+        if let Some(reply) = self.reply {
+            let key = match reply {
+                Reply::Error(_) => "error",
+                _ => "result",
+            };
+            object = object.with(key, reply.body().as_str());
+        }
+        object.finish() + "\n"
     }
 
     /// The reply that a hook has printed, if it has printed one.
-    fn reply_in(&self, printed: &[u8], limits: &Limits) -> Result<Option<Reply>, String> {
-        if printed.trim_ascii().is_empty() {
+    fn parse_output(
+        &self,
+        stdout: &[u8],
+        limits: &Limits,
+    ) -> Result<Option<Reply>, HookOutputError> {
+        if stdout.trim_ascii().is_empty() {
             return Ok(None);
         }
-        let unreadable =
-            |_| "it printed something other than one JSON object; send messages to stderr";
-        let printed: Object =
-            wire::parse_strict_object(printed, limits.message_depth).map_err(unreadable)?;
-        if printed
-            .json("arguments")
-            .is_some_and(|it| wire::canonical(it) != wire::canonical(self.call.arguments.as_str()))
+        let Ok(output) = wire::parse_strict_object(stdout, limits.message_depth) else {
+            return Err(HookOutputError::NotOneObject);
+        };
+
+        if let Some(arguments) = output.json("arguments")
+            && wire::canonical(arguments) != wire::canonical(self.call.arguments.as_str())
         {
-            return Err("it changed `arguments`, which the policy has already decided on".into());
+            return Err(HookOutputError::ChangedArguments);
         }
-        match (self.reply, printed.object("result"), printed.object("error")) {
-            (None, None, None) if printed.json("arguments").is_some() || printed.keys().next().is_none() => Ok(None),
-            (None, ..) => Err("on tool_start it answers by its exit status, and may print only its input".into()),
-            (_, Some(result), None) if result.items("content").is_some() => {
-                Ok(Some(Reply::Result { body: result.raw(), failed: result.is_true("isError") }))
-            }
-            (_, None, Some(error)) if error.json("code").and(error.json("message")).is_some() => {
-                Ok(Some(Reply::Error(error.raw())))
-            }
-            _ => Err("it must print nothing, or an object that holds a `result` with `content`, or an `error`".into()),
+
+        if self.reply.is_none() {
+            check_output_before_call(&output)?;
+            return Ok(None);
         }
+        parse_reply(&output).map(Some)
     }
 }
 
-/// Reads to the end, so that the program is never blocked, and keeps one byte more than `most`.
-async fn read_start(mut stream: impl AsyncRead + Unpin, most: usize) -> Vec<u8> {
-    let mut start = Vec::new();
-    let _ = (&mut stream)
-        .take(most as u64 + 1)
-        .read_to_end(&mut start)
-        .await;
-    let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
-    start
+/// Before the call has run, a hook may print its input or an empty object, but no reply.
+fn check_output_before_call(output: &Object) -> Result<(), HookOutputError> {
+    let has_reply = output.object("result").is_some() || output.object("error").is_some();
+    let repeats_input = output.json("arguments").is_some();
+    let is_empty = output.keys().next().is_none();
+    if !has_reply && (repeats_input || is_empty) {
+        return Ok(());
+    }
+    Err(HookOutputError::OutputBeforeCall)
 }
 
-/// Returns the reply that is to take the place of the envelope's, or why the hook failed.
+/// Reads either a `result` or an `error`. Output that has both is refused.
+fn parse_reply(output: &Object) -> Result<Reply, HookOutputError> {
+    match (output.object("result"), output.object("error")) {
+        (Some(result), None) if result.items("content").is_some() => Ok(Reply::Result {
+            body: result.raw(),
+            failed: result.is_true("isError"),
+        }),
+        (None, Some(error)) if error.json("code").is_some() && error.json("message").is_some() => {
+            Ok(Reply::Error(error.raw()))
+        }
+        _ => Err(HookOutputError::NotAReply),
+    }
+}
+
+/// Runs the hook that `ticket` permits.
+///
+/// Returns the reply that is to replace the one in `hook_input`, if the hook printed one. The error
+/// is the text that says why the hook failed.
 pub async fn run(
     ticket: TicketRef<'_, Spec>,
-    envelope: &Envelope<'_>,
+    hook_input: &Envelope<'_>,
     timeout: Duration,
     limits: &Limits,
 ) -> Result<Option<Reply>, String> {
-    let stops = Violations::default();
-    let (
-        mut jail,
-        Streams {
-            mut input,
-            output,
-            errors,
-        },
-    ) = Jail::start(ticket, &stops).map_err(|error| format!("its jail did not start: {error}"))?;
-    // A hook need not read its input.
-    let feed = async move { input.write_all(envelope.line().as_bytes()).await };
-    let (ending, _, printed, said) = tokio::join!(
-        jail.wait_unless(tokio::time::sleep(timeout)),
-        feed,
-        read_start(output, limits.message_bytes()),
-        read_start(errors, STDERR_BYTES),
+    let violations = Violations::default();
+    let (mut jail, streams) = Jail::start(ticket, &violations)
+        .map_err(|error| format!("its jail did not start: {error}"))?;
+    let Streams {
+        mut input,
+        output,
+        errors,
+    } = streams;
+
+    // The future owns the hook's stdin, so that it is closed once the line is written. A failure to
+    // write is ignored, because a hook need not read its input.
+    let write_input = async move { input.write_all(hook_input.to_line().as_bytes()).await };
+    let (exit, _write_result, stdout, stderr) = tokio::join!(
+        jail.wait_unless(sleep(timeout)),
+        write_input,
+        read_capped(output, limits.message_bytes()),
+        read_capped(errors, MAX_STDERR_BYTES),
     );
-    let stopped = stops.report(
-        &ticket,
-        &ticket.action().network.hosts.section,
-        ViolationSeverity::Routine,
-    );
-    let why = match ending {
-        Some(ProgramExit::Code(0)) if printed.len() > limits.message_bytes() => {
+
+    let config_section = &ticket.action().network.hosts.section;
+    let violation_notes = violations.report(&ticket, config_section, ViolationSeverity::Routine);
+
+    let failure = match exit {
+        Some(ProgramExit::Code(0)) if stdout.len() > limits.message_bytes() => {
             limits.too_large("its output")
         }
-        Some(ProgramExit::Code(0)) => return envelope.reply_in(&printed, limits),
-        Some(ending) => ending.to_string(),
+        Some(ProgramExit::Code(0)) => {
+            return hook_input
+                .parse_output(&stdout, limits)
+                .map_err(|error| error.to_string());
+        }
+        Some(exit) => exit.to_string(),
         None => format!("it did not end in {} s (timeout_secs)", timeout.as_secs()),
     };
-    // A hook that fails on a reply may well quote it, and the reply must not pass.
-    let said = envelope
-        .reply
-        .is_none()
-        .then(|| String::from_utf8_lossy(&said).trim().to_owned());
-    let parts = std::iter::once(why)
-        .chain(said)
-        .chain(stopped)
-        .filter(|part| !part.is_empty());
-    Err(parts.collect::<Vec<_>>().join(": "))
+
+    let mut parts = vec![failure];
+    // A hook that fails on a reply may quote that reply on stderr, and the reply must not pass.
+    if hook_input.reply.is_none() {
+        parts.push(String::from_utf8_lossy(&stderr).trim().to_owned());
+    }
+    parts.extend(violation_notes);
+    parts.retain(|part| !part.is_empty());
+    Err(parts.join(": "))
+}
+
+/// Returns the start of `stream`, up to one byte more than `max_bytes`, so that the caller can tell
+/// whether there was too much. The rest is read and discarded, so that the hook is never blocked.
+async fn read_capped(mut stream: impl AsyncRead + Unpin, max_bytes: usize) -> Vec<u8> {
+    let mut start = Vec::new();
+    let mut capped = (&mut stream).take(max_bytes as u64 + 1);
+    let _ = capped.read_to_end(&mut start).await;
+    let _ = io::copy(&mut stream, &mut io::sink()).await;
+    start
 }

@@ -1,13 +1,20 @@
-//! What a launcher installed, as a line for each package: its name, its version and the digest of its files.
+//! Describes what a launcher has installed, so that it can be pinned.
+//!
+//! Each package gets one line: its name, its version and the digest of its files. Files that
+//! differ from one installation of the same package to the next are left out.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use ignore::WalkBuilder;
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-/// Python's own notes on an installation, which differ each time.
-const NOTES: [&str; 6] = [
+/// The files in a `.dist-info` folder that describe one installation, and differ each time.
+const PYTHON_INSTALL_RECORDS: [&str; 6] = [
     "RECORD",
     "INSTALLER",
     "REQUESTED",
@@ -15,90 +22,134 @@ const NOTES: [&str; 6] = [
     "uv_cache.json",
     "uv_build.json",
 ];
+/// How much of a `package.json` is read to find the version.
+const MAX_MANIFEST_BYTES: u64 = 1024 * 1024;
+const READ_BUFFER_BYTES: usize = 32 * 1024;
 
-/// The package that a file belongs to. The installer's own files belong to none.
-fn package_of(file: &Path) -> Option<PathBuf> {
-    let parts: Vec<_> = file.iter().map(|part| part.to_string_lossy()).collect();
-    let store = parts[..parts.len() - 1]
-        .iter()
-        .rposition(|part| part == "node_modules" || part == "site-packages")?;
-    let (name, last) = (&parts[store + 1], parts.last()?);
-    let is_note = name.ends_with(".dist-info") && NOTES.contains(&&**last);
-    let is_made = matches!(&**name, ".bin" | ".package-lock.json")
-        || parts.iter().any(|part| part == "__pycache__");
-    (!is_note && !is_made).then(|| {
-        file.iter()
-            .take(store + if name.starts_with('@') { 3 } else { 2 })
-            .collect()
-    })
-}
-
-fn digest_of(file: &Path, is_link: bool) -> io::Result<[u8; 32]> {
-    if is_link {
-        return Ok(Sha256::digest(file.read_link()?.as_os_str().as_encoded_bytes()).into());
-    }
-    let (mut file, mut hasher, mut block) =
-        (std::fs::File::open(file)?, Sha256::new(), [0; 32 * 1024]);
-    loop {
-        match file.read(&mut block)? {
-            0 => return Ok(hasher.finalize().into()),
-            read => hasher.update(&block[..read]),
-        }
-    }
-}
-
-/// A Python package has its version in the name of a folder.
-fn version_of(package: &Path) -> Option<String> {
-    let manifest =
-        std::fs::File::open(Some(package.join("package.json")).filter(|path| path.is_file())?)
-            .ok()?;
-    let manifest: serde_json::Value =
-        serde_json::from_reader(io::BufReader::new(manifest.take(1 << 20))).ok()?;
-    Some(format!("@{}", manifest["version"].as_str()?))
-}
-
+/// One line for each package under `folder`, in the order of their paths.
+// RENAME: describe_packages
 pub fn contents(folder: &Path) -> io::Result<String> {
-    let mut packages: BTreeMap<PathBuf, Sha256> = BTreeMap::new();
-    for entry in ignore::WalkBuilder::new(folder)
+    let mut lines = Vec::new();
+    for (package, hasher) in hash_packages(folder)? {
+        let name = package_name(&package, folder);
+        let digest = hex::encode(hasher.finalize());
+        let line = match npm_version(&package) {
+            Some(version) => format!("{name}@{version} sha256:{digest}"),
+            None => format!("{name} sha256:{digest}"),
+        };
+        lines.push(line);
+    }
+    Ok(lines.join("\n"))
+}
+
+/// Hashes the files and the symbolic links of each package, in the order of their names.
+fn hash_packages(folder: &Path) -> io::Result<BTreeMap<PathBuf, Sha256>> {
+    let walk = WalkBuilder::new(folder)
         .standard_filters(false)
         .sort_by_file_name(Ord::cmp)
-        .build()
-    {
+        .build();
+
+    let mut hashers: BTreeMap<PathBuf, Sha256> = BTreeMap::new();
+    for entry in walk {
         let entry = entry.map_err(io::Error::other)?;
-        let kind = entry
-            .file_type()
-            .filter(|kind| kind.is_file() || kind.is_symlink());
-        let Some((kind, package)) = kind.zip(package_of(entry.path())) else {
+        let path = entry.path();
+        let Some(file_type) = entry.file_type() else {
             continue;
         };
-        let inside = entry
-            .path()
-            .strip_prefix(&package)
-            .unwrap_or(entry.path())
-            .as_os_str()
-            .as_encoded_bytes();
-        let digest = digest_of(entry.path(), kind.is_symlink())?;
-        packages
-            .entry(package)
-            .or_default()
-            .update([inside, &[0, kind.is_symlink().into()], &digest].concat());
+        let is_link = file_type.is_symlink();
+        if !file_type.is_file() && !is_link {
+            continue;
+        }
+        let Some(package) = package_of(path) else {
+            continue;
+        };
+
+        let path_in_package = path.strip_prefix(&package).unwrap_or(path);
+        let digest = if is_link {
+            link_digest(path)?
+        } else {
+            file_digest(path)?
+        };
+
+        // No path contains a zero byte, so that byte marks where the path ends.
+        let hasher = hashers.entry(package).or_default();
+        hasher.update(path_in_package.as_os_str().as_bytes());
+        hasher.update([0, u8::from(is_link)]);
+        hasher.update(digest);
     }
-    let lines = packages.into_iter().map(|(package, hasher)| {
-        let path = package
-            .strip_prefix(folder)
-            .ok()
-            .filter(|path| *path != Path::new(""))
-            .unwrap_or(&package)
-            .to_string_lossy();
-        let name = path
-            .split_once("site-packages/")
-            .or(path.split_once("node_modules/"))
-            .map_or(&*path, |(_, name)| name);
-        format!(
-            "{name}{} sha256:{}",
-            version_of(&package).unwrap_or_default(),
-            hex::encode(hasher.finalize())
-        )
-    });
-    Ok(lines.collect::<Vec<_>>().join("\n"))
+    Ok(hashers)
+}
+
+/// The path of the package that `file` belongs to. The installer's own files belong to none.
+fn package_of(file: &Path) -> Option<PathBuf> {
+    let components: Vec<_> = file.iter().map(|part| part.to_string_lossy()).collect();
+    let (file_name, folders) = components.split_last()?;
+
+    // Packages can be nested, and a file belongs to the innermost.
+    let container_index = folders
+        .iter()
+        .rposition(|folder| folder == "node_modules" || folder == "site-packages")?;
+    let name_index = container_index + 1;
+    let name: &str = &components[name_index];
+
+    let is_install_record =
+        name.ends_with(".dist-info") && PYTHON_INSTALL_RECORDS.contains(&file_name.as_ref());
+    let is_generated = matches!(name, ".bin" | ".package-lock.json")
+        || components.iter().any(|part| part == "__pycache__");
+    if is_install_record || is_generated {
+        return None;
+    }
+
+    // The name of a scoped npm package, `@scope/name`, has two components.
+    let name_components = if name.starts_with('@') { 2 } else { 1 };
+    Some(file.iter().take(name_index + name_components).collect())
+}
+
+/// The digest of the path that a link holds. The link is not followed.
+fn link_digest(link: &Path) -> io::Result<[u8; 32]> {
+    let target = link.read_link()?;
+    Ok(Sha256::digest(target.as_os_str().as_bytes()).into())
+}
+
+fn file_digest(path: &Path) -> io::Result<[u8; 32]> {
+    let mut file = File::open(path)?;
+    let mut hasher = Sha256::new();
+    let mut buffer = [0; READ_BUFFER_BYTES];
+    loop {
+        let count = file.read(&mut buffer)?;
+        if count == 0 {
+            return Ok(hasher.finalize().into());
+        }
+        hasher.update(&buffer[..count]);
+    }
+}
+
+/// The path of `package` below the outermost `site-packages`, or else the outermost `node_modules`.
+fn package_name(package: &Path, folder: &Path) -> String {
+    let path = match package.strip_prefix(folder) {
+        Ok(relative) if relative != Path::new("") => relative,
+        _ => package,
+    };
+    let path = path.to_string_lossy();
+
+    for container in ["site-packages/", "node_modules/"] {
+        if let Some((_before, name)) = path.split_once(container) {
+            return name.to_owned();
+        }
+    }
+    path.into_owned()
+}
+
+/// The version in a package's `package.json`. A Python package needs no such lookup, because its
+/// version is in the name of a folder.
+fn npm_version(package: &Path) -> Option<String> {
+    let path = package.join("package.json");
+    if !path.is_file() {
+        return None;
+    }
+
+    let file = File::open(path).ok()?;
+    let reader = BufReader::new(file.take(MAX_MANIFEST_BYTES));
+    let manifest: Value = serde_json::from_reader(reader).ok()?;
+    Some(manifest["version"].as_str()?.to_owned())
 }
