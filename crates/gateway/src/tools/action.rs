@@ -1,0 +1,150 @@
+//! What a call of a built-in tool asks for: its arguments as the client sent them, and the action
+//! that the planner makes of them.
+//!
+//! Every argument type rejects unknown fields. Serde's errors reach the client, and they quote the
+//! names of these fields in the order of their declaration.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ravenclaws_config::SearchEngine;
+use ravenclaws_policy::paths::PathRules;
+use serde::Deserialize;
+use url::Url;
+
+use super::Operands;
+use crate::egress::Network;
+use crate::jail::Spec;
+
+/// The arguments of `shell`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShellArguments {
+    pub command: String,
+    pub timeout_secs: Option<NonZeroU64>,
+    pub workdir: Option<String>,
+    pub background: Option<bool>,
+}
+
+/// The arguments of `job`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobArguments {
+    pub(super) id: u64,
+    pub(super) stop: Option<bool>,
+    pub(super) wait_secs: Option<u64>,
+}
+
+/// The arguments of `web_fetch`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FetchArguments {
+    pub url: String,
+    pub max_bytes: Option<usize>,
+}
+
+/// The arguments of `web_search`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SearchArguments {
+    pub query: String,
+    pub max_results: Option<usize>,
+}
+
+/// The arguments of a file tool, apart from `path`. The tool's name selects the variant.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+// RENAME: FileOperation
+pub enum FileTask {
+    ReadFile {
+        offset: Option<u64>,
+        limit: Option<u64>,
+        max_bytes: Option<usize>,
+    },
+    WriteFile {
+        content: String,
+        append: Option<bool>,
+    },
+    EditFile {
+        old: String,
+        new: String,
+    },
+    ListDirectory {},
+    SearchFiles {
+        pattern: String,
+        glob: Option<String>,
+    },
+}
+
+impl FileTask {
+    /// Whether the operation changes its file.
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::WriteFile { .. } | Self::EditFile { .. })
+    }
+}
+
+/// A planned call of a built-in tool: all that its executor may do.
+// RENAME: ToolAction
+pub enum Task {
+    Shell {
+        /// The program and its jail.
+        spec: Box<Spec>,
+        timeout: Duration,
+        /// Whether the command goes on as a job after the call has returned.
+        background: bool,
+        operands: Operands,
+    },
+    Job(JobArguments),
+    File {
+        /// The real path, with every link resolved.
+        path: PathBuf,
+        task: FileTask,
+        /// The rules against which a listing or a search checks each file that it meets.
+        rules: PathRules,
+    },
+    Fetch {
+        url: Url,
+        max_bytes: Option<usize>,
+        /// The hosts that the request and its redirects may reach.
+        network: Network,
+    },
+    Search {
+        /// The search service's URL, with the query in it.
+        url: Url,
+        engine: SearchEngine,
+        max_results: Option<usize>,
+        network: Network,
+    },
+}
+
+impl Task {
+    /// The program that the action starts, if it starts one.
+    pub(super) fn program(&self) -> Option<&Spec> {
+        match self {
+            Self::Shell { spec, .. } => Some(spec),
+            _ => None,
+        }
+    }
+
+    /// Whether the shell's private folders must exist before the action runs.
+    pub fn uses_private_folders(&self) -> bool {
+        match self {
+            Self::Shell { .. } => true,
+            Self::File { path, rules, .. } => rules.is_private(path),
+            _ => false,
+        }
+    }
+
+    /// The network on which the agent can choose where the action connects. `None` if the action
+    /// can reach no host, or only the search service that the user chose.
+    // RENAME: network_mut
+    pub fn network(&mut self) -> Option<&mut Network> {
+        match self {
+            Self::Shell { spec, .. } if spec.network.hosts.allowed.is_empty() => None,
+            Self::Shell { spec, .. } => Some(&mut spec.network),
+            Self::Fetch { network, .. } => Some(network),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The executor of the file tools.
+//!
+//! These tools run in the proxy's own process, outside any jail. They are held to the policy in two
+//! ways: the path in the ticket is opened without following links (`open.rs`), and a listing or a
+//! search checks each file that it meets against the ticket's rules.
+
+mod atomic_write;
+mod attributes;
+mod edit;
+mod list;
+mod open;
+mod read;
+mod search;
+mod temp_file;
+mod walk;
+mod write;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use ravenclaws_audit::TicketRef;
+use ravenclaws_policy::paths::PathRules;
+use ravenclaws_protocol::{Limits, Reply};
+use ravenclaws_store::SeenFiles;
+use tokio::sync::Mutex;
+
+pub use self::atomic_write::{replace, replace_if};
+pub use self::edit::edited;
+pub use self::open::open_to_read;
+use self::read::ReadRange;
+pub use self::read::content_of;
+use super::{FileTask, Task, wrong_action};
+
+/// Added to the timeout, so that a search that runs out of time can still return its matches.
+const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
+
+/// Agents send several edits of one file at once. This lock runs writes one at a time, so that each
+/// sees the result of the one before.
+static WRITE_LOCK: Mutex<()> = Mutex::const_new(());
+
+/// Executes a call of a file tool, on a blocking thread.
+pub(super) async fn run(
+    ticket: TicketRef<'_, Task>,
+    limits: &Limits,
+    seen: Arc<SeenFiles>,
+) -> Reply {
+    let Task::File { path, task, rules } = ticket.action() else {
+        return wrong_action();
+    };
+
+    // The thread may outlive the ticket, so it gets a copy of the action.
+    let call_is_waiting = Arc::new(());
+    let call = FileCall {
+        path: path.clone(),
+        operation: task.clone(),
+        rules: rules.clone(),
+        limits: *limits,
+        seen,
+        cancellation: CancellationFlag(Arc::downgrade(&call_is_waiting)),
+    };
+
+    let write_guard = if task.writes() {
+        Some(WRITE_LOCK.lock().await)
+    } else {
+        None
+    };
+    let thread = tokio::task::spawn_blocking(move || {
+        // The thread holds the lock, so a write that outlasts its call still excludes the next.
+        let _write_guard = write_guard;
+        match call.execute() {
+            Ok(text) => Reply::text(text),
+            Err(error) => Reply::failure(format!("{}: {error}", call.path.display())),
+        }
+    });
+
+    let Ok(joined) = tokio::time::timeout(limits.timeout() + TIMEOUT_GRACE, thread).await else {
+        return Reply::failure(format!(
+            "The file system gave no answer in {} s ([limits] timeout_secs).",
+            limits.timeout_secs
+        ));
+    };
+    joined.unwrap_or_else(|error| Reply::failure(format!("The tool failed: {error}")))
+}
+
+/// Tells a blocking thread that its call has been cancelled or has timed out. Dropping a thread's
+/// handle does not stop it, so it watches a value that the call owns.
+struct CancellationFlag(Weak<()>);
+
+impl CancellationFlag {
+    fn is_set(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+}
+
+/// All that the blocking thread needs. Only [`run`] makes one, from a ticket.
+struct FileCall {
+    path: PathBuf,
+    operation: FileTask,
+    rules: PathRules,
+    limits: Limits,
+    seen: Arc<SeenFiles>,
+    cancellation: CancellationFlag,
+}
+
+impl FileCall {
+    fn execute(&self) -> io::Result<String> {
+        let Self {
+            path,
+            operation,
+            rules,
+            limits,
+            seen,
+            cancellation,
+        } = self;
+        match operation {
+            &FileTask::ReadFile {
+                offset,
+                limit,
+                max_bytes,
+            } => {
+                let range = ReadRange {
+                    skipped_lines: offset,
+                    max_lines: limit,
+                    max_bytes,
+                };
+                read::read_file(path, range, limits, seen)
+            }
+            FileTask::WriteFile {
+                content,
+                append: Some(true),
+            } => write::append_to_file(path, content, seen),
+            FileTask::WriteFile { content, .. } => write::write_file(path, content, seen),
+            FileTask::EditFile { old, new } => edit::edit_file(path, old, new, limits, seen),
+            FileTask::ListDirectory {} => list::list_directory(path, rules, limits),
+            FileTask::SearchFiles { pattern, glob } => {
+                search::search_files(path, pattern, glob.as_deref(), rules, limits, cancellation)
+            }
+        }
+    }
+}
+
+/// Spells a file's name on one line, so that a name cannot pass for another line of a result.
+fn escape_newlines(name: impl AsRef<Path>) -> String {
+    name.as_ref().to_string_lossy().replace('\n', "\\n")
+}

@@ -1,0 +1,79 @@
+//! Starts a command in its jail and waits for its end. A command never outlives its timeout, nor
+//! the value that stands for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ravenclaws_audit::{Recorder, TicketRef};
+use ravenclaws_jail::{ProgramExit, unavailable};
+use ravenclaws_protocol::{Decision, Limits};
+
+use super::output::{CommandOutput, StandardStream};
+use crate::jail::{Jail, Outputs, Spec, Violations};
+
+#[derive(Clone, PartialEq)]
+pub(super) enum CommandState {
+    Running,
+    /// The command ended by itself.
+    Ended(ProgramExit),
+    /// The command was killed after running for this long.
+    TimedOut(Duration),
+    /// The command was killed on request.
+    Stopped,
+}
+
+pub(super) struct RunningCommand {
+    jail: Jail,
+    pipes: Outputs,
+    output: Arc<CommandOutput>,
+}
+
+impl RunningCommand {
+    pub(super) fn start(ticket: TicketRef<'_, Spec>, limits: &Limits) -> Result<Self, Decision> {
+        let violations = Violations::default();
+        let (jail, pipes) = Jail::start_without_input(ticket, &violations)
+            .map_err(|error| unavailable(&format!("its helper did not start: {error}")))?;
+
+        let recorder = Recorder::clone(&ticket);
+        let output = CommandOutput::new(violations, recorder, limits.output_bytes());
+        Ok(Self {
+            jail,
+            pipes,
+            output: Arc::new(output),
+        })
+    }
+
+    /// The buffer that [`Self::wait`] fills. It can be read while the command runs, and afterwards.
+    pub(super) fn output(&self) -> Arc<CommandOutput> {
+        self.output.clone()
+    }
+
+    /// Collects the command's output until it ends, its time is up, or `stop` is ready.
+    pub(super) async fn wait(
+        self,
+        timeout: Duration,
+        stop: impl Future<Output = ()>,
+    ) -> CommandState {
+        let Self {
+            mut jail,
+            pipes,
+            output,
+        } = self;
+
+        let mut has_timed_out = false;
+        let stop_or_timeout = async {
+            has_timed_out = tokio::time::timeout(timeout, stop).await.is_err();
+        };
+        let (exit, (), ()) = tokio::join!(
+            jail.wait_unless(stop_or_timeout),
+            output.capture(pipes.output, StandardStream::Stdout),
+            output.capture(pipes.errors, StandardStream::Stderr),
+        );
+
+        match exit {
+            Some(exit) => CommandState::Ended(exit),
+            None if has_timed_out => CommandState::TimedOut(timeout),
+            None => CommandState::Stopped,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The executors of `shell` and `job`.
+//!
+//! A command starts only in the jail that its ticket describes. Its reply holds its output, within
+//! the limit, and explains what the jail refused.
+
+mod command;
+mod jobs;
+mod operands;
+mod output;
+
+use std::time::{Duration, Instant};
+
+use ravenclaws_audit::TicketRef;
+use ravenclaws_protocol::{Decision, Peer, Reply};
+use serde_json::json;
+
+use self::command::RunningCommand;
+pub use self::jobs::Jobs;
+pub use self::operands::Operands;
+use self::output::CommandOutput;
+use super::{Task, ToolContext, wrong_action};
+use crate::jail::Spec;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Executes a call of `shell`.
+pub(super) async fn run_command(ticket: TicketRef<'_, Task>, context: &ToolContext<'_>) -> Reply {
+    let Task::Shell {
+        timeout,
+        background,
+        operands,
+        ..
+    } = ticket.action()
+    else {
+        return wrong_action();
+    };
+    let Some(program) = ticket.part(Task::program) else {
+        return wrong_action();
+    };
+
+    if *background {
+        let start = context
+            .jobs
+            .start(program, context.principal, *timeout, context.limits);
+        return reply_or_denial(start.await);
+    }
+
+    let snapshot = operands.snapshot(&context.seen);
+    let reply = reply_or_denial(run_in_foreground(program, *timeout, context).await);
+    snapshot.update_seen_files(&context.seen, &reply);
+    reply
+}
+
+/// Executes a call of `job`.
+pub(super) async fn run_job_tool(ticket: TicketRef<'_, Task>, context: &ToolContext<'_>) -> Reply {
+    let Task::Job(arguments) = ticket.action() else {
+        return wrong_action();
+    };
+    let read = context
+        .jobs
+        .read_or_stop(arguments, context.principal, context.limits);
+    reply_or_denial(read.await)
+}
+
+fn reply_or_denial(outcome: Result<Reply, Decision>) -> Reply {
+    outcome.unwrap_or_else(|denial| Reply::denial(&denial))
+}
+
+async fn run_in_foreground(
+    program: TicketRef<'_, Spec>,
+    timeout: Duration,
+    context: &ToolContext<'_>,
+) -> Result<Reply, Decision> {
+    let command = RunningCommand::start(program, context.limits)?;
+    let output = command.output();
+
+    // Reporting progress never ends, so as the signal to stop it never fires. It is polled for
+    // exactly as long as the command runs.
+    let progress = report_progress(context.peer, &output, Instant::now());
+    let state = command.wait(timeout, progress).await;
+    output.take_reply(&state, None)
+}
+
+/// Sends the command's last line at intervals, if the client asked for progress. Never returns.
+async fn report_progress(peer: Option<&Peer>, output: &CommandOutput, started_at: Instant) {
+    let Some(peer) = peer.filter(|peer| peer.wants_progress) else {
+        return std::future::pending().await;
+    };
+    loop {
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+        let progress = json!({
+            "progress": started_at.elapsed().as_secs_f64(),
+            "message": output.last_line(),
+        });
+        peer.notify_progress(&progress.into());
+    }
+}

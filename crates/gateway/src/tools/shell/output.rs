@@ -1,0 +1,263 @@
+//! Captures what a command prints, in bounded memory, and turns it into a tool result with notes on
+//! what the jail refused and why the command may have failed.
+
+use std::sync::Mutex;
+
+use ravenclaws_audit::Recorder;
+use ravenclaws_jail::{ProgramExit, ViolationSeverity, unavailable};
+use ravenclaws_policy::SECURITY_SECTION;
+use ravenclaws_protocol::{Decision, Reply, lock};
+use serde::Serialize;
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::command::CommandState;
+use crate::jail::Violations;
+use crate::tools::clip::{Clip, OUTPUT_SETTING};
+
+const READ_BUFFER_BYTES: usize = 16 * 1024;
+
+/// A shell reports a death by signal as this plus the signal's number.
+const SIGNAL_EXIT_BASE: i32 = 128;
+const EXIT_FILE_TOO_LARGE: i32 = SIGNAL_EXIT_BASE + libc::SIGXFSZ;
+const EXIT_CPU_TIME_EXCEEDED: i32 = SIGNAL_EXIT_BASE + libc::SIGXCPU;
+/// What bash exits with when a program may not be executed.
+const EXIT_NOT_EXECUTABLE: i32 = 126;
+
+// These two are other programs' words, for which no exit code stands. They only choose which notes
+// are added to a reply, so a miss costs a hint and nothing more.
+/// The C library's text for `EACCES`, less its first letter, whose case varies by program.
+const PERMISSION_DENIED_TEXT: &str = "ermission denied";
+/// What git prints when gpg fails, as it does when it cannot reach its agent's socket.
+const GPG_FAILURE_TEXT: &str = "gpg failed to sign";
+
+#[derive(Clone, Copy)]
+pub(super) enum StandardStream {
+    Stdout,
+    Stderr,
+}
+
+/// What a command has printed and been refused since a reply was last taken.
+pub(super) struct CommandOutput {
+    buffers: Mutex<StreamBuffers>,
+    violations: Violations,
+    recorder: Recorder,
+    /// The limit on both streams together, in one reply.
+    max_bytes: usize,
+}
+
+struct StreamBuffers {
+    stdout: Clip,
+    stderr: Clip,
+}
+
+/// The `structuredContent` of a reply from `shell` or `job`.
+#[derive(Serialize)]
+struct CommandResult {
+    stdout: String,
+    stderr: String,
+    exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<u64>,
+    /// Present only for a job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    running: Option<bool>,
+}
+
+impl CommandOutput {
+    pub(super) fn new(violations: Violations, recorder: Recorder, max_bytes: usize) -> Self {
+        Self {
+            buffers: Mutex::new(StreamBuffers::new(max_bytes)),
+            violations,
+            recorder,
+            max_bytes,
+        }
+    }
+
+    /// Writes records about the call that started the command.
+    pub(super) fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
+
+    /// Reads `pipe` into the buffer of `stream`, until the pipe closes or fails.
+    pub(super) async fn capture(&self, mut pipe: impl AsyncRead + Unpin, stream: StandardStream) {
+        let mut bytes = Vec::with_capacity(READ_BUFFER_BYTES);
+        while pipe.read_buf(&mut bytes).await.is_ok_and(|count| count > 0) {
+            lock(&self.buffers).push(stream, &bytes);
+            bytes.clear();
+        }
+    }
+
+    /// The last line of whichever stream was written last.
+    pub(super) fn last_line(&self) -> String {
+        let buffers = lock(&self.buffers);
+        if buffers.stdout.last_push() > buffers.stderr.last_push() {
+            buffers.stdout.last_line()
+        } else {
+            buffers.stderr.last_line()
+        }
+    }
+
+    /// Makes a reply of the output and the violations so far, and forgets them. `job` is the id of
+    /// a background command. Fails if the jail itself failed.
+    pub(super) fn take_reply(
+        &self,
+        state: &CommandState,
+        job: Option<u64>,
+    ) -> Result<Reply, Decision> {
+        let exit_code = exit_code(state)?;
+        let has_failed = match exit_code {
+            Some(code) => code != 0,
+            // A job that still runs, or that was killed, is not an error of the call that reads it.
+            None => job.is_none(),
+        };
+
+        let mut result = self.take_printed(exit_code);
+        if job.is_some() {
+            result.job = job;
+            result.running = Some(*state == CommandState::Running);
+        }
+
+        let min_severity = result.min_severity_to_explain(has_failed);
+        result.notes = self
+            .violations
+            .report(&self.recorder, SECURITY_SECTION, min_severity);
+        if let Some(note) = state_note(state, job).or_else(|| result.failure_hint()) {
+            result.notes.push(note);
+        }
+
+        Ok(Reply::result(json!({
+            "content": [{"type": "text", "text": result.to_text()}],
+            "structuredContent": result,
+            "isError": has_failed,
+        })))
+    }
+
+    /// Empties the buffers into a result that has no notes yet.
+    fn take_printed(&self, exit_code: Option<i32>) -> CommandResult {
+        let empty = StreamBuffers::new(self.max_bytes);
+        let StreamBuffers { stdout, stderr } = std::mem::replace(&mut *lock(&self.buffers), empty);
+
+        let stdout_share = self.share_beside(&stderr);
+        let stderr_share = self.share_beside(&stdout);
+        CommandResult {
+            stdout: stdout.text_under(stdout_share, OUTPUT_SETTING),
+            stderr: stderr.text_under(stderr_share, OUTPUT_SETTING),
+            exit_code,
+            notes: Vec::new(),
+            job: None,
+            running: None,
+        }
+    }
+
+    /// How many bytes one stream may show: half of the limit, and what `other` leaves of its half.
+    fn share_beside(&self, other: &Clip) -> usize {
+        let used_by_other = (other.total_bytes() as usize).min(self.max_bytes / 2);
+        self.max_bytes - used_by_other
+    }
+}
+
+impl StreamBuffers {
+    fn new(capacity: usize) -> Self {
+        Self {
+            stdout: Clip::new(capacity),
+            stderr: Clip::new(capacity),
+        }
+    }
+
+    fn push(&mut self, stream: StandardStream, bytes: &[u8]) {
+        match stream {
+            StandardStream::Stdout => self.stdout.push(bytes),
+            StandardStream::Stderr => self.stderr.push(bytes),
+        }
+    }
+}
+
+impl CommandResult {
+    /// The more it looks as if a violation got in the command's way, the more are explained.
+    fn min_severity_to_explain(&self, has_failed: bool) -> ViolationSeverity {
+        if self.stdout.contains(PERMISSION_DENIED_TEXT)
+            || self.stderr.contains(PERMISSION_DENIED_TEXT)
+        {
+            ViolationSeverity::Incidental
+        } else if has_failed {
+            ViolationSeverity::Routine
+        } else {
+            ViolationSeverity::Notable
+        }
+    }
+
+    /// Explains a failure that the jail causes without reporting a violation.
+    fn failure_hint(&self) -> Option<String> {
+        let hint = match self.exit_code {
+            Some(EXIT_FILE_TOO_LARGE) => "A file grew past [limits] file_mb.",
+            Some(EXIT_CPU_TIME_EXCEEDED) => "A process ran past [limits] cpu_secs.",
+            Some(EXIT_NOT_EXECUTABLE) => {
+                "A program can run only if it is executable, and the command names it or a build \
+                 tool starts it."
+            }
+            _ if self.stderr.contains(GPG_FAILURE_TEXT) => {
+                "To sign, add the path of gpg's S.gpg-agent to [security] allowed_sockets."
+            }
+            _ => return None,
+        };
+        Some(hint.into())
+    }
+
+    /// The result for a client that reads only text.
+    fn to_text(&self) -> String {
+        let mut text = self.stdout.clone();
+        if !self.stderr.is_empty() {
+            push_on_new_line(&mut text, &format!("[stderr]\n{}", self.stderr));
+        }
+        // Success is mentioned only if the command printed nothing.
+        if let Some(code) = self.exit_code
+            && (code != 0 || text.is_empty())
+        {
+            push_on_new_line(&mut text, &format!("[exit code {code}]"));
+        }
+        for note in &self.notes {
+            push_on_new_line(&mut text, &format!("[ravenclaws] {note}"));
+        }
+        text
+    }
+}
+
+/// The exit code as a shell would report it. `None` unless the command ended by itself.
+fn exit_code(state: &CommandState) -> Result<Option<i32>, Decision> {
+    let CommandState::Ended(exit) = state else {
+        return Ok(None);
+    };
+    match exit {
+        ProgramExit::Failed(reason) => Err(unavailable(reason)),
+        ProgramExit::Code(code) => Ok(Some(*code)),
+        ProgramExit::Signal(signal) => Ok(Some(SIGNAL_EXIT_BASE + signal)),
+    }
+}
+
+/// Explains why a result has no exit code.
+fn state_note(state: &CommandState, job: Option<u64>) -> Option<String> {
+    match state {
+        CommandState::Ended(_) => None,
+        CommandState::Running => {
+            let id = job?;
+            Some(format!(
+                "Job {id} is running. Use the `job` tool with this id to read on or to stop it."
+            ))
+        }
+        CommandState::TimedOut(timeout) => Some(format!(
+            "Timed out after {} s (timeout_secs); every process was ended.",
+            timeout.as_secs()
+        )),
+        CommandState::Stopped => Some("Stopped; every process was ended.".into()),
+    }
+}
+
+fn push_on_new_line(text: &mut String, addition: &str) {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    text.push_str(addition);
+}
