@@ -1,219 +1,181 @@
-//! The components, as lines for a terminal. Their props come from a server, so each is made plain text first.
+//! Draws the built-in components as lines for a terminal.
+//!
+//! Their props come from a server, so every text is made printable first: none can move the cursor
+//! or hide what follows it.
 
-use console::{Alignment, measure_text_width, pad_str};
+use console::measure_text_width;
 use ravenclaws_protocol::text::{printable, truncate};
 use serde_json::Value;
 
-const MAX_ROWS: usize = 200;
-const MAX_COLUMNS: usize = 12;
-const CELL_WIDTH: usize = 60;
+use super::grid::{GridRow, MAX_CELL_WIDTH, MAX_COLUMNS, MAX_ROWS, draw_grid, rule};
+use super::template::value_as_text;
 
-pub(super) fn plain(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
+/// How much of a value is looked at for one cell. It is far more than a cell can show.
+const MAX_CELL_BYTES: usize = 16 * MAX_CELL_WIDTH;
+
+/// The columns of an `issue_list`, each with the keys under which issue trackers give it.
+const ISSUE_COLUMNS: [&[&str]; 5] = [
+    &["number", "identifier", "key", "id"],
+    &["state", "status"],
+    &["title", "summary", "name"],
+    &["assignee"],
+    &["labels"],
+];
+
+/// Draws a filled component, beneath its title if it has one. Returns `None` if the component is
+/// not a built-in one, or its props do not suit it.
+pub fn draw(component: &Value) -> Option<String> {
+    let props = &component["props"];
+    let body = match component["component"].as_str()? {
+        "table" => draw_table(props)?,
+        "issue_list" => draw_issue_list(props)?,
+        "key_value" => draw_key_value(props)?,
+        "markdown" => draw_markdown(props)?,
+        _ => return None,
+    };
+
+    let title = cell(&props["title"]);
+    if title.is_empty() {
+        return Some(body);
+    }
+    Some(format!("{title}\n{body}"))
+}
+
+fn draw_table(props: &Value) -> Option<String> {
+    let rows = first_present(props, &["rows", "data", "items"]).as_array()?;
+    let keys = match props["columns"].as_array() {
+        Some(columns) => columns.iter().map(value_as_text).collect(),
+        None => keys_of_rows(rows),
+    };
+
+    let header = if keys.is_empty() {
+        None
+    } else {
+        Some(keys.iter().map(|key| cell_from_text(key)).collect())
+    };
+    let rows = rows.iter().map(|row| table_row(row, &keys));
+    Some(draw_grid(header, rows))
+}
+
+/// The keys of the rows that are objects, in order of first appearance.
+fn keys_of_rows(rows: &[Value]) -> Vec<String> {
+    let mut keys = Vec::new();
+    for row in rows.iter().take(MAX_ROWS).filter_map(Value::as_object) {
+        for key in row.keys().take(MAX_COLUMNS) {
+            if keys.len() < MAX_COLUMNS && !keys.contains(key) {
+                keys.push(key.clone());
+            }
+        }
+    }
+    keys
+}
+
+fn table_row(row: &Value, keys: &[String]) -> GridRow {
+    match row {
+        Value::Array(values) => values.iter().take(MAX_COLUMNS).map(cell).collect(),
+        Value::Object(_) => keys.iter().map(|key| cell(&row[key])).collect(),
+        _ => vec![cell(row)],
     }
 }
 
-/// A label or a user is often an object with a name.
-fn cell(value: &Value) -> String {
-    let named = |value: &Value| {
-        plain(
-            ["name", "login"]
-                .iter()
-                .find_map(|key| value.get(key))
-                .unwrap_or(value),
-        )
-    };
-    let text = value.as_array().map_or_else(
-        || named(value),
-        |items| items.iter().map(named).collect::<Vec<_>>().join(", "),
-    );
-    printable(
-        &truncate(&text, 16 * CELL_WIDTH)
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" "),
-    )
+fn draw_issue_list(props: &Value) -> Option<String> {
+    let issues = first_present(props, &["issues", "items"]).as_array()?;
+    Some(draw_grid(None, issues.iter().map(issue_row)))
 }
 
-fn first<'a>(object: &'a Value, keys: &[&str]) -> &'a Value {
+fn issue_row(issue: &Value) -> GridRow {
+    if !issue.is_object() {
+        return vec![cell(issue)];
+    }
+    ISSUE_COLUMNS
+        .iter()
+        .map(|keys| cell(first_present(issue, keys)))
+        .collect()
+}
+
+/// The pairs are those of one prop, or else the props themselves, apart from the title.
+fn draw_key_value(props: &Value) -> Option<String> {
+    let mut rows = Vec::new();
+    if let Some(pairs) = first_present(props, &["data", "items", "values"]).as_object() {
+        for (key, value) in pairs {
+            rows.push(key_value_row(key, value));
+        }
+    } else {
+        for (key, value) in props.as_object()? {
+            if key != "title" {
+                rows.push(key_value_row(key, value));
+            }
+        }
+    }
+    Some(draw_grid(None, rows.into_iter()))
+}
+
+fn key_value_row(key: &str, value: &Value) -> GridRow {
+    vec![cell_from_text(key) + ":", cell(value)]
+}
+
+/// Indents fenced code, underlines headings, gives lists bullets, and drops the marks of bold text.
+fn draw_markdown(props: &Value) -> Option<String> {
+    let source = first_present(props, &["text", "content", "markdown"]).as_str()?;
+    let source = printable(&source.replace("\r\n", "\n"));
+
+    let mut lines = Vec::new();
+    let mut is_in_code = false;
+    for line in source.lines() {
+        if line.trim_start().starts_with("```") {
+            is_in_code = !is_in_code;
+        } else if is_in_code {
+            lines.push(format!("    {line}"));
+        } else {
+            lines.push(draw_prose_line(line));
+        }
+    }
+    Some(lines.join("\n"))
+}
+
+fn draw_prose_line(line: &str) -> String {
+    if line.starts_with('#')
+        && let Some(heading) = line.trim_start_matches('#').strip_prefix(' ')
+    {
+        let underline = rule(measure_text_width(heading).min(MAX_CELL_WIDTH));
+        return format!("{heading}\n{underline}");
+    }
+
+    let unindented = line.trim_start();
+    let list_item = unindented
+        .strip_prefix("- ")
+        .or(unindented.strip_prefix("* "));
+    if let Some(item) = list_item {
+        let indent = &line[..line.len() - unindented.len()];
+        return format!("{indent}• {}", item.replace("**", ""));
+    }
+    line.replace("**", "")
+}
+
+/// The value of the first of `keys` that is not null in `object`, or else null.
+fn first_present<'a>(object: &'a Value, keys: &[&str]) -> &'a Value {
     keys.iter()
         .map(|key| &object[key])
         .find(|value| !value.is_null())
         .unwrap_or(&Value::Null)
 }
 
-/// Leaves out the columns that have nothing in them.
-fn grid(header: Option<Vec<String>>, rows: impl ExactSizeIterator<Item = Vec<String>>) -> String {
-    let (more, rows) = (
-        rows.len().saturating_sub(MAX_ROWS),
-        rows.take(MAX_ROWS).collect::<Vec<_>>(),
-    );
-    let width = |column: usize| {
-        let widest = |rows: &[Vec<String>]| {
-            rows.iter()
-                .filter_map(|row| row.get(column))
-                .map(|it| measure_text_width(it))
-                .max()
-        };
-        widest(&rows).filter(|width| *width > 0).map(|width| {
-            width
-                .max(widest(header.as_slice()).unwrap_or(0))
-                .min(CELL_WIDTH)
-        })
+/// A value as one printable line. The items of an array are separated by commas.
+fn cell(value: &Value) -> String {
+    let Some(items) = value.as_array() else {
+        return cell_from_text(&name_or_text(value));
     };
-    let columns: Vec<_> = (0..MAX_COLUMNS)
-        .filter_map(|column| Some((column, width(column)?)))
-        .collect();
-    let line = |row: &Vec<String>| {
-        let cells = columns.iter().map(|(column, width)| {
-            let text = row.get(*column).map_or("", String::as_str);
-            pad_str(
-                text,
-                *width,
-                Alignment::Left,
-                (measure_text_width(text) > *width).then_some("…"),
-            )
-            .into_owned()
-        });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    let rule = columns
-        .iter()
-        .map(|(_, width)| "─".repeat(*width))
-        .collect::<Vec<_>>()
-        .join("  ");
-    let lines = header
-        .iter()
-        .flat_map(|header| [line(header), rule.clone()])
-        .chain(rows.iter().map(line));
-    let lines = lines.chain((more > 0).then(|| format!("and {more} more")));
-    if rows.is_empty() {
-        "(none)".into()
-    } else {
-        lines.collect::<Vec<_>>().join("\n")
-    }
+    let names: Vec<String> = items.iter().map(name_or_text).collect();
+    cell_from_text(&names.join(", "))
 }
 
-fn table(props: &Value) -> Option<String> {
-    let rows = first(props, &["rows", "data", "items"]).as_array()?;
-    let mut keys: Vec<String> = props["columns"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(plain)
-        .collect();
-    let all_keys = rows
-        .iter()
-        .take(MAX_ROWS)
-        .filter_map(Value::as_object)
-        .flat_map(|row| row.keys().take(MAX_COLUMNS));
-    for key in all_keys.filter(|_| !props["columns"].is_array()) {
-        keys.extend((keys.len() < MAX_COLUMNS && !keys.contains(key)).then(|| key.clone()));
-    }
-    let row = |row: &Value| match row {
-        Value::Array(cells) => cells.iter().take(MAX_COLUMNS).map(cell).collect(),
-        Value::Object(_) => keys.iter().map(|key| cell(&row[key])).collect(),
-        _ => vec![cell(row)],
-    };
-    Some(grid(
-        (!keys.is_empty()).then(|| keys.iter().map(|key| cell(&key.as_str().into())).collect()),
-        rows.iter().map(row),
-    ))
+/// A label or a user is often an object, of which only the name is worth showing.
+fn name_or_text(value: &Value) -> String {
+    let name = value.get("name").or_else(|| value.get("login"));
+    value_as_text(name.unwrap_or(value))
 }
 
-fn issue_list(props: &Value) -> Option<String> {
-    const FIELDS: [&[&str]; 5] = [
-        &["number", "identifier", "key", "id"],
-        &["state", "status"],
-        &["title", "summary", "name"],
-        &["assignee"],
-        &["labels"],
-    ];
-    let row = |issue: &Value| {
-        if issue.is_object() {
-            FIELDS.iter().map(|keys| cell(first(issue, keys))).collect()
-        } else {
-            vec![cell(issue)]
-        }
-    };
-    Some(grid(
-        None,
-        first(props, &["issues", "items"])
-            .as_array()?
-            .iter()
-            .map(row),
-    ))
-}
-
-/// The pairs are those of one prop, or else the props themselves.
-fn key_value(props: &Value) -> Option<String> {
-    let held = first(props, &["data", "items", "values"]).as_object();
-    let pairs = held
-        .or(props.as_object())?
-        .iter()
-        .filter(|(key, _)| held.is_some() || *key != "title");
-    let rows: Vec<_> = pairs
-        .map(|(key, value)| vec![cell(&key.as_str().into()) + ":", cell(value)])
-        .collect();
-    Some(grid(None, rows.into_iter()))
-}
-
-fn markdown(props: &Value) -> Option<String> {
-    let (text, mut is_code) = (
-        printable(
-            &first(props, &["text", "content", "markdown"])
-                .as_str()?
-                .replace("\r\n", "\n"),
-        ),
-        false,
-    );
-    let lines = text.lines().filter_map(|line| {
-        let (inner, heading) = (
-            line.trim_start(),
-            line.trim_start_matches('#')
-                .strip_prefix(' ')
-                .filter(|_| line.starts_with('#')),
-        );
-        is_code ^= inner.starts_with("```");
-        Some(
-            match (
-                heading,
-                inner.strip_prefix("- ").or(inner.strip_prefix("* ")),
-            ) {
-                _ if inner.starts_with("```") => return None,
-                _ if is_code => format!("    {line}"),
-                (Some(heading), _) => format!(
-                    "{heading}\n{}",
-                    "─".repeat(measure_text_width(heading).min(CELL_WIDTH))
-                ),
-                (_, Some(item)) => format!(
-                    "{}• {}",
-                    &line[..line.len() - inner.len()],
-                    item.replace("**", "")
-                ),
-                _ => line.replace("**", ""),
-            },
-        )
-    });
-    Some(lines.collect::<Vec<_>>().join("\n"))
-}
-
-/// `None` if the component is not one of ours, or its props do not suit it.
-pub fn draw(filled: &Value) -> Option<String> {
-    let props = &filled["props"];
-    let body = match filled["component"].as_str()? {
-        "table" => table(props),
-        "issue_list" => issue_list(props),
-        "key_value" => key_value(props),
-        "markdown" => markdown(props),
-        _ => None,
-    }?;
-    Some(
-        Some(cell(&props["title"]))
-            .filter(|title| !title.is_empty())
-            .map_or(body.clone(), |title| format!("{title}\n{body}")),
-    )
+fn cell_from_text(text: &str) -> String {
+    let words: Vec<&str> = truncate(text, MAX_CELL_BYTES).split_whitespace().collect();
+    printable(&words.join(" "))
 }

@@ -1,105 +1,95 @@
-//! A tool's result as a component: its props filled in from the result, for a client or for our own terminal.
+//! Shows a tool's call as a component, such as a table.
+//!
+//! The config names a component for a tool, and gives its props as templates. This module fills
+//! them in from the call's arguments and result, giving `{"component": NAME, "props": {...}}`. That
+//! value is attached to the reply for a client to render, drawn for a terminal (`draw.rs`), or
+//! saved for the console (`saved.rs`).
 
 mod draw;
-mod kept;
+mod grid;
+mod saved;
+mod template;
 
-pub use draw::draw;
-pub use kept::{keep, kept};
 use ravenclaws_config::components::Component;
-use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Raw, Reply, wire};
+use ravenclaws_protocol::wire::{Object, to_value_lossy};
+use ravenclaws_protocol::{Raw, Reply};
 use serde_json::{Value, json};
 
-const KEY: &str = "ravenclaws/component";
-/// A few templates could make a reply many times as large, so one past this has no component.
-const MAX_BYTES: usize = 1 << 20;
+pub use self::draw::draw;
+pub use self::saved::{keep, kept};
 
-/// What `{{result}}` stands for: the structured content, or else the JSON in the first text, or else that text.
-fn result_of(reply: &Reply) -> Value {
-    let body = Object::or_empty(Some(reply.body()));
-    if let Reply::Error(error) = reply {
-        return wire::to_value_lossy(error);
+/// The key of a component in a reply's metadata.
+const METADATA_KEY: &str = "ravenclaws/component";
+/// A few templates could make a reply many times as large, so a call whose arguments and reply
+/// together exceed this has no component.
+const MAX_CALL_BYTES: usize = 1 << 20;
+
+/// Fills in a component's props from a call. There is no `reply` while the call runs. Returns
+/// `None` if the call is too large.
+pub fn fill(component: &Component, arguments: &Raw, reply: Option<&Reply>) -> Option<Value> {
+    let reply_bytes = reply.map_or(0, |reply| reply.body().as_str().len());
+    if arguments.as_str().len() + reply_bytes > MAX_CALL_BYTES {
+        return None;
     }
-    let text = body
-        .items("content")
-        .unwrap_or_default()
-        .iter()
-        .find_map(|block| Some(Object::new(block)?.string("text")?.into_owned()));
-    let parsed = || {
-        serde_json::from_str::<Value>(text.as_ref()?)
-            .ok()
-            .filter(|value| value.is_object() || value.is_array())
-    };
-    body.get("structuredContent")
-        .map(|it| wire::to_value_lossy(&it))
-        .or_else(parsed)
-        .unwrap_or_else(|| json!({"text": text}))
+
+    let scope = json!({
+        "arguments": to_value_lossy(arguments),
+        "result": reply.map(result_value),
+    });
+    let props = template::expand_members(&component.props, &scope);
+    Some(json!({"component": component.component, "props": props}))
 }
 
-fn look_up<'a>(scope: &'a Value, path: &str) -> &'a Value {
-    path.trim()
-        .split(['.', '[', ']'])
-        .filter(|step| !step.is_empty())
-        .fold(scope, |value, step| match step.parse::<usize>() {
-            Ok(index) if value.is_array() => &value[index],
-            _ => &value[step],
-        })
-}
-
-/// A string that is one template becomes that value. What is filled in is never read for templates itself.
-fn filled(prop: &Value, scope: &Value) -> Value {
-    match prop {
-        Value::Array(items) => items.iter().map(|item| filled(item, scope)).collect(),
-        Value::Object(members) => members
-            .iter()
-            .map(|(key, value)| (key.clone(), filled(value, scope)))
-            .collect(),
-        Value::String(text) => {
-            let mut pieces = text.split("{{");
-            let (start, rest) = (
-                pieces.next().unwrap_or_default(),
-                pieces
-                    .map(|piece| (piece, piece.split_once("}}")))
-                    .collect::<Vec<_>>(),
-            );
-            if let ("", [(_, Some((path, "")))]) = (start, &rest[..]) {
-                return look_up(scope, path).clone();
-            }
-            let piece = |(whole, parts): &(&str, Option<(&str, &str)>)| match parts {
-                Some((path, after)) => draw::plain(look_up(scope, path)) + after,
-                None => format!("{{{{{whole}"),
-            };
-            (start.to_owned() + &rest.iter().map(piece).collect::<String>()).into()
-        }
-        other => other.clone(),
-    }
-}
-
-/// There is no `reply` while the call runs.
-pub fn fill(
-    Component { component, props }: &Component,
-    arguments: &Raw,
-    reply: Option<&Reply>,
-) -> Option<Value> {
-    (arguments.as_str().len() + reply.map_or(0, |reply| reply.body().as_str().len()) <= MAX_BYTES)
-        .then_some(())?;
-    let scope =
-        json!({"arguments": wire::to_value_lossy(arguments), "result": reply.map(result_of)});
-    Some(json!({"component": component, "props": filled(&Value::Object(props.clone()), &scope)}))
-}
-
+/// Adds a filled component to a reply's metadata. A reply whose metadata is not an object is left
+/// as it is.
 pub fn attach(reply: Reply, component: &Value) -> Reply {
-    let (body, holder) = (Object::or_empty(Some(reply.body())), reply.metadata_key());
-    match body.json(holder).is_some_and(|text| !text.starts_with('{')) {
-        true => reply,
-        false => reply.with_body(body.set_in(holder, KEY, &component.to_string()).into()),
+    let body = Object::or_empty(Some(reply.body()));
+    let metadata_key = reply.metadata_key();
+    if let Some(metadata) = body.json(metadata_key)
+        && !metadata.starts_with('{')
+    {
+        return reply;
     }
+
+    let body = body.set_in(metadata_key, METADATA_KEY, &component.to_string());
+    reply.with_body(body.into())
 }
 
+/// The component in a reply's metadata, if it has one.
 pub fn attached(reply: &Reply) -> Option<Value> {
-    Some(wire::to_value_lossy(
-        &Object::new(reply.body())?
-            .object(reply.metadata_key())?
-            .get(KEY)?,
-    ))
+    let body = Object::new(reply.body())?;
+    let metadata = body.object(reply.metadata_key())?;
+    Some(to_value_lossy(&metadata.get(METADATA_KEY)?))
+}
+
+/// What `{{result}}` stands for. That is the first of these which the reply has: an error, its
+/// structured content, a JSON object or array in its first text, or `{"text": ...}`.
+fn result_value(reply: &Reply) -> Value {
+    if let Reply::Error(error) = reply {
+        return to_value_lossy(error);
+    }
+    let body = Object::or_empty(Some(reply.body()));
+    if let Some(structured) = body.get("structuredContent") {
+        return to_value_lossy(&structured);
+    }
+
+    let text = first_text(&body);
+    if let Some(text) = &text
+        && let Ok(parsed) = serde_json::from_str::<Value>(text)
+        && (parsed.is_object() || parsed.is_array())
+    {
+        return parsed;
+    }
+    json!({"text": text})
+}
+
+fn first_text(result: &Object) -> Option<String> {
+    for block in &result.items("content")? {
+        if let Some(block) = Object::new(block)
+            && let Some(text) = block.string("text")
+        {
+            return Some(text.into_owned());
+        }
+    }
+    None
 }
