@@ -4,11 +4,14 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use nix::unistd::read;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::unix::pipe::Receiver;
 
-/// A short read shows that a pipe is empty, where tokio would read again to be told so. That does not hold for a pipe
-/// in packet mode (`O_DIRECT`), which stdio is not.
+/// The reading end of a pipe.
+///
+/// A short read shows that a pipe is empty, whereas tokio would read once more to find that out.
+/// This does not hold for a pipe in packet mode (`O_DIRECT`), which standard streams are not.
 pub struct Pipe(pub Receiver);
 
 impl AsyncRead for Pipe {
@@ -17,27 +20,30 @@ impl AsyncRead for Pipe {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let receiver = &self.0;
         loop {
-            ready!(self.0.poll_read_ready(context))?;
-            let mut read = None;
-            let tried = self.0.try_io(|| {
-                let length =
-                    *read.insert(nix::unistd::read(&self.0, buffer.initialize_unfilled())?);
-                if (1..buffer.remaining()).contains(&length) {
-                    Err(io::ErrorKind::WouldBlock.into())
-                } else {
-                    Ok(())
+            ready!(receiver.poll_read_ready(context))?;
+
+            let mut bytes_read = None;
+            let attempt = receiver.try_io(|| {
+                let length = read(receiver, buffer.initialize_unfilled())?;
+                bytes_read = Some(length);
+                // `WouldBlock` makes tokio clear the pipe's readiness, and wait for the next event.
+                let is_short_read = length > 0 && length < buffer.remaining();
+                if is_short_read {
+                    return Err(io::ErrorKind::WouldBlock.into());
                 }
+                Ok(())
             });
-            match (read, tried) {
-                (Some(length), _) => {
-                    buffer.advance(length);
-                    return Poll::Ready(Ok(()));
-                }
-                (None, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
-                    return Poll::Ready(Err(error));
-                }
-                (None, _) => {}
+
+            if let Some(length) = bytes_read {
+                buffer.advance(length);
+                return Poll::Ready(Ok(()));
+            }
+            if let Err(error) = attempt
+                && error.kind() != io::ErrorKind::WouldBlock
+            {
+                return Poll::Ready(Err(error));
             }
         }
     }
