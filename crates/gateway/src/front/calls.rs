@@ -1,338 +1,180 @@
-//! The methods that a client can use, in both eras. Any other is refused.
+//! Answers the requests that may take a while: calls, listings, and the list of a client's tasks.
+//!
+//! Whatever reaches a tool, a prompt, a resource or a task from here passes the gate as a call.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
+use ravenclaws_protocol::compat::client::{ConcurrentMethod, log_level_at};
 use ravenclaws_protocol::compat::{self, Era};
-use ravenclaws_protocol::text::{quoted, truncate};
+use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{
-    Call, Check, ClientChannel, Decision, ListKind, Method, Peer, Raw, Reply, TraceContext, lock,
-    wire,
-};
-use serde_json::json;
+use ravenclaws_protocol::{Call, Check, Decision, ListKind, Method, Peer, Raw, Reply, wire};
 
-use super::greeting::{client_name, level_in};
-use super::link::{Older, Outlet};
-use super::rounds::Stage;
-use super::session::Session;
-use crate::transport::Outbox;
+use super::client_state::{ClientState, target_of};
+use super::link::{Link, RequestStream, SessionChannel};
+use super::notifications::SessionNotifier;
+use super::outgoing::Back;
+use super::roots::WorkdirFromRoots;
+use super::rounds::{self, RoundReceiver};
+use crate::pipeline::{self, Gate};
 use crate::upstream::Attribution;
 
-pub(super) const LISTEN: &str = "subscriptions/listen";
-const LIST_TASKS: &str = "tasks/list";
-/// A client's answers and a server's state, which are passed on but not recorded.
-const OF_ROUNDS: [&str; 2] = ["inputResponses", "requestState"];
+/// How many tasks `tasks/list` asks about at a time.
+const MAX_CONCURRENT_TASK_QUERIES: usize = 32;
 
-/// A request that may take a while.
-pub(super) struct Request {
+/// A request that runs in a task of its own.
+pub(super) struct ConcurrentRequest {
     pub id: Raw,
-    pub method: String,
+    pub method: ConcurrentMethod,
     pub params: Object,
     pub meta: Option<Object>,
     pub era: Era,
-    /// Where its notifications go.
-    pub outbox: Outbox,
-    pub trace: Option<Arc<TraceContext>>,
+    pub sink: Back,
 }
 
-/// Whether an era has this method, among those that may take a while.
-fn takes_time(method: &str, era: Era) -> bool {
-    match Method::from_name(method) {
-        Some(Method::Subscribe | Method::Unsubscribe | Method::TaskResult) => era == Era::Handshake,
-        Some(Method::UpdateTask) => era == Era::Modern,
-        Some(_) => true,
-        None => {
-            ListKind::from_method(method).is_some()
-                || method == LISTEN
-                || (method == LIST_TASKS && era == Era::Handshake)
-        }
-    }
-}
-
-fn target_in(method: Method, params: &Object) -> Option<String> {
-    if method != Method::Complete {
-        return params.string(method.target_key()).map(String::from);
-    }
-    let reference = params
-        .object("ref")
-        .filter(|it| it.find_lookalike_key(&["type", "name", "uri"]).is_none())?;
-    // A server goes by the type, so the other key must not be there to decide in its place.
-    let key = if reference.string("type")? == "ref/resource" {
-        "uri"
-    } else {
-        "name"
-    };
-    reference
-        .string(key)
-        .filter(|_| (key == "uri") == reference.json("uri").is_some())
-        .map(String::from)
-}
-
-impl Session {
-    /// Answers the requests that wait for no server. `None` for one that may.
-    pub(super) async fn at_once(
-        self: &Arc<Self>,
-        method: &str,
-        params: &Object,
-        era: Era,
-    ) -> Option<Reply> {
-        Some(match (method, era) {
-            _ if takes_time(method, era) => return None,
-            ("initialize", Era::Handshake) => Box::pin(self.initialize(params)).await,
-            ("server/discover", _) => Box::pin(self.discover()).await,
-            ("ping", Era::Handshake) => Reply::result(json!({})),
-            ("logging/setLevel", Era::Handshake) => level_in(params, "level").map_or_else(
-                |error| error,
-                |level| {
-                    *lock(&self.link.level) = Some(level);
-                    self.seat.iter().for_each(|seat| seat.set_level(level));
-                    Reply::result(json!({}))
-                },
-            ),
-            _ => Reply::error(
-                wire::METHOD_NOT_FOUND,
-                format!("the method `{}` is not offered", truncate(method, 100)),
-            ),
-        })
-    }
-
-    pub(super) fn peer_with(
+impl ConcurrentRequest {
+    /// Opens the way back to the client for this request. If the client takes no requests, this
+    /// also returns the receiver of the questions for it.
+    pub fn open_channel(
         &self,
-        client: u64,
-        era: Era,
-        meta: Option<&Object>,
-        way: Box<dyn ClientChannel>,
-    ) -> Arc<Peer> {
-        let (capabilities, log_level) = match meta.filter(|_| era == Era::Modern) {
-            Some(meta) => (
-                meta.object_or_empty(compat::CAPABILITIES_KEY).raw(),
-                level_in(meta, compat::LOG_LEVEL_KEY).ok(),
-            ),
-            None => (
-                lock(&self.handshake).capabilities.raw(),
-                *lock(&self.link.level),
-            ),
+        client: &ClientState,
+        link: &Arc<Link>,
+    ) -> (Arc<Peer>, Option<RoundReceiver>) {
+        let meta = self.meta.as_ref();
+        let stream = RequestStream {
+            outbox: self.sink.outbox.clone(),
+            progress_token: meta.and_then(|meta| meta.get("progressToken")),
         };
-        let (era, wants_progress) = (
-            era,
-            meta.is_some_and(|meta| meta.json("progressToken").is_some()),
-        );
-        Arc::new(Peer {
-            client,
-            run: self.run,
-            era,
-            capabilities,
-            log_level,
-            wants_progress,
-            cancellation: OnceLock::new(),
-            approval: OnceLock::new(),
-            notification_filter: OnceLock::new(),
-            channel: way,
-        })
-    }
+        // Each listening stream has subscriptions of its own, so it counts as another client.
+        let client_id = match self.method {
+            ConcurrentMethod::Listen => client.front.new_client_id(),
+            _ => client.id,
+        };
 
-    /// The way back to the client for one request, and for a 2026 client our end of it.
-    pub(super) fn peer_for(
-        &self,
-        Request {
-            method,
-            meta,
-            era,
-            outbox,
-            ..
-        }: &Request,
-    ) -> (Arc<Peer>, Option<Stage>) {
-        let outlet = Outlet {
-            outbox: outbox.clone(),
-            progress_token: meta.as_ref().and_then(|meta| meta.get("progressToken")),
-        };
-        // Each stream of notifications has subscriptions of its own.
-        let client = if method == LISTEN {
-            self.front.new_client()
-        } else {
-            self.client
-        };
-        if *era == Era::Handshake {
-            return (
-                self.peer_with(
-                    client,
-                    *era,
-                    meta.as_ref(),
-                    Box::new(Older {
-                        link: self.link.clone(),
-                        outlet,
-                    }),
-                ),
-                None,
-            );
+        if self.era.has_server_requests() {
+            let channel = Box::new(SessionChannel::new(link, stream));
+            let peer = client.peer(client_id, self.era, meta, link, channel);
+            return (peer, None);
         }
-        let (stage, way) = Stage::new(
-            outlet,
-            meta.as_ref()
-                .and_then(|meta| level_in(meta, compat::LOG_LEVEL_KEY).ok()),
-        );
-        (
-            self.peer_with(client, *era, meta.as_ref(), way),
-            Some(stage),
-        )
+        let log_level = meta.and_then(|meta| log_level_at(meta, compat::LOG_LEVEL_KEY));
+        let (channel, receiver) = rounds::channel(stream, log_level);
+        let peer = client.peer(client_id, self.era, meta, link, channel);
+        (peer, Some(receiver))
     }
 
-    /// The call in a request's parameters, as far as they make one.
-    pub(super) fn call_in(&self, method: Method, params: &Object, meta: Option<&Object>) -> Call {
-        let (arguments, beside) = if method == Method::CallTool {
-            let arguments = params
-                .get("arguments")
-                .filter(|given| given.as_str() != "null");
-            (
-                arguments.unwrap_or_else(|| Object::empty().raw()),
-                params.without(&["name", "arguments", "_meta"]),
-            )
-        } else {
-            let beside = OF_ROUNDS.iter().fold(ObjectWriter::new(), |beside, key| {
-                beside.with_optional(key, params.json(key))
-            });
-            (
-                params
-                    .without(&[OF_ROUNDS[0], OF_ROUNDS[1], "_meta", "task"])
-                    .into(),
-                beside,
-            )
-        };
-        let named = meta.and_then(|meta| client_name(&self.principal, meta, compat::CLIENT_KEY));
-        Call {
-            caller: named.unwrap_or_else(|| lock(&self.handshake).caller.clone()),
-            method,
-            target: target_in(method, params).unwrap_or_default(),
-            arguments,
-            params: (!beside.is_empty()).then(|| beside.into()),
-            meta: meta.map(Object::raw),
-            peer: None,
-            nested: None,
-            trace: None,
-        }
-    }
-
-    /// A call of our own making about `target`, for the client of `request`.
-    pub(super) fn call_about(
+    /// Makes a call about `target` that we issue ourselves in order to answer this request.
+    pub fn derived_call(
         &self,
+        client: &ClientState,
+        peer: &Arc<Peer>,
         method: Method,
         target: &str,
-        request: &Request,
-        peer: &Arc<Peer>,
     ) -> Call {
-        let params = ObjectWriter::new()
-            .with(method.target_key(), &quoted(target))
-            .into();
-        Call {
-            peer: Some(peer.clone()),
-            ..self.call_in(method, &params, request.meta.as_ref())
+        let params = ObjectWriter::new().with(method.target_key(), &quoted(target));
+        let mut call = client.parse_call(method, &params.into(), self.meta.as_ref());
+        call.peer = Some(Arc::clone(peer));
+        call
+    }
+}
+
+/// Takes a client's call through the gate. A malformed call is logged as refused.
+pub(super) async fn call(
+    client: &ClientState,
+    roots: &WorkdirFromRoots,
+    method: Method,
+    request: &ConcurrentRequest,
+    peer: Arc<Peer>,
+    mut rounds: Option<RoundReceiver>,
+) -> Reply {
+    let mut call = client.parse_call(method, &request.params, request.meta.as_ref());
+    call.peer = Some(peer);
+    call.trace = request.sink.trace.clone();
+
+    if !method.may_require_input() {
+        rounds = None;
+    }
+    if rounds.is_some()
+        && let Some(meta) = &request.meta
+        && let Some(question) = roots.exchange_in_round(client, meta, &mut call)
+    {
+        return question;
+    }
+
+    let gate = client.gate();
+    let lacks_target = call.target.is_empty() && target_of(method, &request.params).is_none();
+    if lacks_target || !call.arguments.as_str().starts_with('{') {
+        return Box::pin(reject_malformed(&gate, &call)).await;
+    }
+
+    match rounds {
+        Some(receiver) => Box::pin(client.front.parked.run(gate, call, receiver)).await,
+        None => gate.call(&call).await,
+    }
+}
+
+async fn reject_malformed(gate: &Gate, call: &Call) -> Reply {
+    let why = match call.method {
+        Method::CallTool => {
+            "a call needs a string `name`, and an object as its `arguments`".to_owned()
+        }
+        Method::Complete => {
+            "a completion needs a `ref` with a `type`, and a `name` or a `uri` to suit it"
+                .to_owned()
+        }
+        method => format!("{} needs a string `{}`", method.name(), method.target_key()),
+    };
+    let denial = Decision::deny(Check::Protocol, why, "correct the request");
+    gate.reject(call, &denial, wire::INVALID_PARAMS).await
+}
+
+/// Answers a listing. A client that has a session is notified of later changes to that list.
+pub(super) async fn list(
+    client: &ClientState,
+    notifier: &SessionNotifier,
+    list: ListKind,
+    request: &ConcurrentRequest,
+) -> Reply {
+    let meta = request.meta.as_ref().map(Object::raw);
+    let reply = pipeline::list(&client.gate(), list, request.era, meta.as_ref()).await;
+    if request.era.has_sessions() {
+        let stamp = client.gate().servers.catalog().await.stamp(list);
+        notifier.mark_listed(list, stamp);
+    }
+    reply
+}
+
+/// Answers `tasks/list`. A server's own list would show other clients' tasks, so each task of this
+/// client is fetched with `tasks/get` instead.
+pub(super) async fn list_tasks(
+    client: &ClientState,
+    request: &ConcurrentRequest,
+    peer: &Arc<Peer>,
+) -> Reply {
+    let owner = Attribution::of(&request.derived_call(client, peer, Method::GetTask, ""), 0);
+    let gate = client.gate();
+    let tasks = client.all_clients().tasks.of(&owner);
+    let calls: Vec<Call> = tasks
+        .iter()
+        .rev()
+        .map(|task| request.derived_call(client, peer, Method::GetTask, &task.exposed))
+        .collect();
+
+    let mut states = Vec::new();
+    for chunk in calls.chunks(MAX_CONCURRENT_TASK_QUERIES) {
+        for reply in call_concurrently(&gate, chunk).await {
+            if reply.succeeded() {
+                states.push(reply.body().as_str().to_owned());
+            }
         }
     }
 
-    /// Answers a request that may take a while, and returns its place among those that run.
-    pub(super) async fn in_time(
-        self: &Arc<Self>,
-        request: &Request,
-        peer: Arc<Peer>,
-        stage: Option<Stage>,
-    ) -> (Reply, Option<tokio::sync::SemaphorePermit<'_>>) {
-        if request.method == LISTEN {
-            return (
-                request
-                    .era
-                    .adapt_reply(Box::pin(self.listen(request, &peer)).await),
-                None,
-            );
-        }
-        self.roots.settled().await;
-        let slot = self.slots.acquire().await.ok();
-        let reply = match (
-            Method::from_name(&request.method),
-            ListKind::from_method(&request.method),
-        ) {
-            (Some(method), _) => self.call(method, request, peer, stage).await,
-            (_, Some(list)) => Box::pin(self.list(list, request)).await,
-            _ => Box::pin(self.list_tasks(request, &peer)).await,
-        };
-        (request.era.adapt_reply(reply), slot)
-    }
+    let states = format!("[{}]", states.join(","));
+    Reply::success(ObjectWriter::new().with("tasks", &states).into())
+}
 
-    async fn call(
-        &self,
-        method: Method,
-        request: &Request,
-        peer: Arc<Peer>,
-        stage: Option<Stage>,
-    ) -> Reply {
-        let Request { params, meta, .. } = request;
-        let mut call = Call {
-            peer: Some(peer),
-            trace: request.trace.clone(),
-            ..self.call_in(method, params, meta.as_ref())
-        };
-        let stage = stage.filter(|_| method.may_require_input());
-        if let Some(question) = meta
-            .as_ref()
-            .filter(|_| stage.is_some())
-            .and_then(|meta| self.roots_by_input(meta, &mut call))
-        {
-            return question;
-        }
-        let gate = self.gate();
-        if (call.target.is_empty() && target_in(method, params).is_none())
-            || !call.arguments.as_str().starts_with('{')
-        {
-            let why = match method {
-                Method::CallTool => {
-                    "a call needs a string `name`, and an object as its `arguments`".into()
-                }
-                Method::Complete => {
-                    "a completion needs a `ref` with a `type`, and a `name` or a `uri` to suit it"
-                        .into()
-                }
-                _ => format!("{} needs a string `{}`", method.name(), method.target_key()),
-            };
-            return Box::pin(gate.reject(
-                &call,
-                &Decision::deny(Check::Protocol, why, "correct the request"),
-                wire::INVALID_PARAMS,
-            ))
-            .await;
-        }
-        match stage {
-            Some(stage) => Box::pin(self.front.parked.run(gate, call, stage)).await,
-            None => gate.call(&call).await,
-        }
-    }
-
-    /// A server's own list would show other clients' tasks, so each of this one's is asked after.
-    async fn list_tasks(&self, request: &Request, peer: &Arc<Peer>) -> Reply {
-        let asker = Attribution::of(&self.call_about(Method::GetTask, "", request, peer), 0);
-        let (gate, tasks) = (
-            self.gate(),
-            self.front.instance.shared.clients.tasks.of(&asker),
-        );
-        let calls: Vec<Call> = tasks
-            .iter()
-            .rev()
-            .map(|task| self.call_about(Method::GetTask, &task.exposed, request, peer))
-            .collect();
-        let mut states = Vec::new();
-        for some in calls.chunks(32) {
-            let replies =
-                join_all(some.iter().map(|call| gate.call(call)).collect::<Vec<_>>()).await;
-            states.extend(
-                replies
-                    .into_iter()
-                    .filter(Reply::succeeded)
-                    .map(|reply| reply.body().as_str().to_owned()),
-            );
-        }
-        Reply::success(
-            ObjectWriter::new()
-                .with("tasks", &format!("[{}]", states.join(",")))
-                .into(),
-        )
-    }
+/// Takes all of `calls` through the gate at once, and returns their replies in the same order.
+pub(super) async fn call_concurrently(gate: &Arc<Gate>, calls: &[Call]) -> Vec<Reply> {
+    let replies: Vec<_> = calls.iter().map(|call| gate.call(call)).collect();
+    join_all(replies).await
 }

@@ -1,14 +1,25 @@
-//! The side that clients talk to. It turns their requests into calls for the gate, and has no other way to a tool.
+//! The side that clients talk to. It turns their requests into calls for the gate, and has no other
+//! way to a tool.
+//!
+//! A transport, [`stdio`] or [`http`], parses frames and hands them to a [`session`]. The session
+//! answers the [`handshake`] itself, and starts a task in [`calls`] for each request that may take a
+//! while. A server's questions reach the client through [`link`] if the client takes requests, and
+//! through [`rounds`] if it does not.
 
 mod calls;
-mod greeting;
+mod client_state;
+mod handshake;
 mod http;
+mod in_flight;
 mod link;
-mod news;
-mod roaming;
+mod listen;
+mod messages;
+mod notifications;
+mod outgoing;
 mod roots;
 mod rounds;
 mod session;
+mod shared_session;
 mod stdio;
 
 use std::sync::Arc;
@@ -16,68 +27,71 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use http::{Exposure, serve_http};
 use ravenclaws_protocol::Limits;
-use rounds::Parked;
+use ravenclaws_protocol::compat::client as greeting; // ALIAS
+use rounds::ParkedCalls;
+use shared_session as roaming; // ALIAS
 pub use stdio::serve_stdio;
 use tokio::sync::{Semaphore, watch};
 
 use crate::instance::Instance;
 
+const KIB: usize = 1 << 10;
+const KIB_PER_MIB: u64 = 1 << 10;
+
 /// What all the clients of one transport share.
 struct Front {
     instance: Arc<Instance>,
-    /// As they were at the start.
+    /// The limits as they were at the start. A reload does not change them.
     limits: Limits,
-    /// In KiB. Every request holds some until it is answered.
+    /// One permit for each KiB that requests may occupy. A request holds its share until it is
+    /// answered.
+    // RENAME: request_memory
     held: Arc<Semaphore>,
-    parked: Arc<Parked>,
-    last_client: AtomicU64,
-    /// Counts the requests that will end by themselves.
+    parked: Arc<ParkedCalls>,
+    last_client_id: AtomicU64,
+    /// How many requests are running that will end by themselves. Watchers are woken only when the
+    /// count falls to zero.
+    // RENAME: running_requests
     running: watch::Sender<usize>,
 }
 
-/// Counts as a running request while it lives.
-struct Running(Arc<Front>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.running.send_if_modified(|count| {
-            *count -= 1;
-            *count == 0
-        });
-    }
-}
-
 impl Front {
-    fn count_running(self: &Arc<Self>) -> Running {
-        self.running.send_if_modified(|count| {
-            *count += 1;
-            false
-        });
-        Running(self.clone())
-    }
-
     fn new(instance: Arc<Instance>) -> Arc<Self> {
         let limits = instance.gate().planner.config.limits;
-        let held = Arc::new(Semaphore::new((limits.held_mb << 10) as usize));
+        let memory_kib = limits.held_mb * KIB_PER_MIB;
         Arc::new(Self {
             instance,
             limits,
-            held,
-            parked: Parked::new(limits),
-            last_client: AtomicU64::new(0),
+            held: Arc::new(Semaphore::new(memory_kib as usize)),
+            parked: ParkedCalls::new(limits),
+            last_client_id: AtomicU64::new(0),
             running: watch::Sender::new(0),
         })
     }
 
-    fn new_client(&self) -> u64 {
-        self.last_client.fetch_add(1, Ordering::Relaxed) + 1
+    /// Counts one more running request, until the guard is dropped.
+    fn count_running_request(self: &Arc<Self>) -> RunningRequestGuard {
+        self.running.send_if_modified(|count| {
+            *count += 1;
+            false
+        });
+        RunningRequestGuard {
+            front: Arc::clone(self),
+        }
     }
 
-    /// The places for one client's running calls.
+    fn new_client_id(&self) -> u64 {
+        self.last_client_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// Makes a semaphore with a permit for each call that one client may run at a time.
+    // RENAME: new_call_slots
     fn new_slots(&self) -> Arc<Semaphore> {
         Arc::new(Semaphore::new(self.limits.running_calls as usize))
     }
 
+    /// Why a request is refused when `request_memory` is used up.
+    // RENAME: memory_limit_message
     fn why_full(&self) -> String {
         format!(
             "more than {} MiB of requests are waiting ([limits] held_mb)",
@@ -85,12 +99,25 @@ impl Front {
         )
     }
 
-    /// Waits until every request has ended.
+    /// Waits until every request has ended, and then cancels the calls that are still parked.
+    // RENAME: wait_for_requests
     async fn drained(&self) {
-        let _ = self
-            .held
-            .acquire_many((self.limits.held_mb << 10) as u32)
-            .await;
-        self.parked.clear();
+        let memory_kib = self.limits.held_mb * KIB_PER_MIB;
+        let _ = self.held.acquire_many(memory_kib as u32).await;
+        self.parked.cancel_all();
+    }
+}
+
+/// Counts as a running request while it lives.
+struct RunningRequestGuard {
+    front: Arc<Front>,
+}
+
+impl Drop for RunningRequestGuard {
+    fn drop(&mut self) {
+        self.front.running.send_if_modified(|count| {
+            *count -= 1;
+            *count == 0
+        });
     }
 }

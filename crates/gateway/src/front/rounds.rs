@@ -1,255 +1,372 @@
-//! Questions for a 2026 client, which takes no requests. The call is parked, still running, and the client gets
-//! `input_required`. Its retry picks that same call up again, so the server never sees a second one.
+//! Puts questions to a stateless client, which takes no requests.
+//!
+//! The call that asks is *parked*: it keeps running, and the client gets `input_required`. The
+//! client's retry picks that same call up again, so the server never sees a second one. A parked
+//! call can be picked up once, by the same principal with the same method, target and arguments.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use ravenclaws_protocol::compat::rounds::{RESPONSES, STATE, interim};
 use ravenclaws_protocol::text::quoted;
-use ravenclaws_protocol::wire::{Object, ObjectWriter};
+use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{
     Call, Check, ClientChannel, Decision, Limits, LogLevel, Peer, Principal, Question, Raw, Reply,
     lock, random, wire,
 };
+use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use super::link::Outlet;
+use super::link::RequestStream;
+use super::{messages, outgoing};
 use crate::pipeline::Gate;
 
-/// Starts each `requestState` of ours. Any other is a server's, and is passed on.
-const STATE_START: &str = "ravenclaws/parked/";
+/// Starts each `requestState` of ours. Any other state is a server's, and is passed on.
+const STATE_PREFIX: &str = "ravenclaws/parked/";
+const STATE_RANDOM_BYTES: usize = 16;
+const BYTES_PER_MIB: u64 = 1 << 20;
 
-type Pending = (Question, oneshot::Sender<Reply>);
-/// The request that a call is running under at present. `None` between two of them.
-type Round = Arc<Mutex<Option<Outlet>>>;
+/// The stream of the request under which a call is running. It is `None` between two rounds.
+type CurrentStream = Arc<Mutex<Option<RequestStream>>>;
 
-struct Stateless {
-    round: Round,
-    level: Option<LogLevel>,
-    /// A server has only so many questions open, which bounds this.
-    questions: mpsc::UnboundedSender<Pending>,
+/// A question, and the way to whoever asked it.
+struct PendingQuestion {
+    question: Question,
+    asker: oneshot::Sender<Reply>,
 }
 
-impl ClientChannel for Stateless {
+/// Makes the [`ClientChannel`] for one request of a stateless client, and the front's end of it.
+pub(super) fn channel(
+    stream: RequestStream,
+    log_level: Option<LogLevel>,
+) -> (Box<dyn ClientChannel>, RoundReceiver) {
+    let stream = Arc::new(Mutex::new(Some(stream)));
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let channel = RoundChannel {
+        stream: Arc::clone(&stream),
+        log_level,
+        questions: sender,
+    };
+    let receiver = RoundReceiver {
+        stream,
+        questions: receiver,
+    };
+    (Box::new(channel), receiver)
+}
+
+struct RoundChannel {
+    stream: CurrentStream,
+    /// A stateless client that names no level wants no log messages.
+    log_level: Option<LogLevel>,
+    /// This needs no bound, because a server may have only a limited number of questions open.
+    questions: mpsc::UnboundedSender<PendingQuestion>,
+}
+
+impl ClientChannel for RoundChannel {
     fn notify(&self, method: &str, params: &Raw) -> bool {
-        let is_wanted =
-            method == Peer::PROGRESS || (method == "notifications/message" && self.level.is_some());
-        let least = self.level.unwrap_or(LogLevel::Debug);
-        is_wanted
-            && lock(&self.round)
-                .as_ref()
-                .is_some_and(|outlet| outlet.notify(&outlet.outbox, method, params, least))
+        let is_wanted = method == Peer::PROGRESS
+            || (method == messages::LOG_MESSAGE && self.log_level.is_some());
+        if !is_wanted {
+            return false;
+        }
+
+        let stream = lock(&self.stream);
+        let Some(stream) = stream.as_ref() else {
+            return false;
+        };
+        let min_level = self.log_level.unwrap_or(LogLevel::Debug);
+        let Some(params) = stream.params_for_client(method, params, min_level) else {
+            return false;
+        };
+        outgoing::offer(&stream.outbox, &wire::notification(method, params.as_str()))
     }
 
     fn ask(&self, questions: Vec<Question>) -> BoxFuture<'_, Vec<Reply>> {
-        let answers = questions.into_iter().map(|question| {
+        let mut answers = Vec::new();
+        for question in questions {
             let (asker, answer) = oneshot::channel();
-            let _ = self.questions.send((question, asker));
-            answer.map(|answer| {
-                answer.unwrap_or_else(|_| {
-                    Reply::error(wire::INTERNAL_ERROR, "the client gave no answer")
-                })
-            })
-        });
+            let _ = self.questions.send(PendingQuestion { question, asker });
+            answers.push(answer_or_error(answer));
+        }
         join_all(answers).boxed()
     }
 }
 
-/// The front's end of a 2026 client's [`ClientChannel`].
-pub(super) struct Stage {
-    round: Round,
-    questions: mpsc::UnboundedReceiver<Pending>,
-}
-
-impl Stage {
-    pub fn new(outlet: Outlet, level: Option<LogLevel>) -> (Self, Box<dyn ClientChannel>) {
-        let (round, (sender, questions)) = (
-            Arc::new(Mutex::new(Some(outlet))),
-            mpsc::unbounded_channel(),
-        );
-        (
-            Self {
-                round: round.clone(),
-                questions,
-            },
-            Box::new(Stateless {
-                round,
-                level,
-                questions: sender,
-            }),
-        )
+async fn answer_or_error(answer: oneshot::Receiver<Reply>) -> Reply {
+    match answer.await {
+        Ok(reply) => reply,
+        Err(_) => Reply::error(wire::INTERNAL_ERROR, "the client gave no answer"),
     }
 }
 
-impl Drop for Stage {
+/// The front's end of a stateless client's [`ClientChannel`]. Once it is dropped, the channel sends
+/// no notifications, and its questions fail.
+pub(super) struct RoundReceiver {
+    stream: CurrentStream,
+    questions: mpsc::UnboundedReceiver<PendingQuestion>,
+}
+
+impl RoundReceiver {
+    fn take_stream(&self) -> Option<RequestStream> {
+        lock(&self.stream).take()
+    }
+}
+
+impl Drop for RoundReceiver {
     fn drop(&mut self) {
-        lock(&self.round).take();
+        self.take_stream();
     }
 }
 
-struct Running {
+/// A question that the client has yet to answer.
+struct UnansweredQuestion {
+    /// The question's key in `inputRequests`.
+    key: String,
+    pending: PendingQuestion,
+}
+
+/// A call that may span several requests. Dropping it cancels the call.
+struct MultiRoundCall {
     reply: BoxFuture<'static, Reply>,
     has_own_task: bool,
-    stage: Stage,
+    receiver: RoundReceiver,
+    /// The call as its first request made it.
     first: Arc<Call>,
-    /// By their keys in `inputRequests`.
-    open: Vec<(String, Pending)>,
-    asked: usize,
+    open_questions: Vec<UnansweredQuestion>,
+    question_count: usize,
 }
 
-fn is_retry(call: &Call, first: &Call) -> bool {
-    let value = |call: &Call| call.arguments.decode::<serde_json::Value>().ok();
-    (&call.caller.principal, call.method, &call.target)
-        == (&first.caller.principal, first.method, &first.target)
-        && (call.arguments.as_str() == first.arguments.as_str()
-            || value(call).is_some_and(|given| Some(given) == value(first)))
+impl MultiRoundCall {
+    fn new(gate: Arc<Gate>, call: Call, receiver: RoundReceiver) -> Self {
+        let call = Arc::new(call);
+        let first = Arc::clone(&call);
+        Self {
+            reply: async move { gate.call(&call).await }.boxed(),
+            has_own_task: false,
+            receiver,
+            first,
+            open_questions: Vec::new(),
+            question_count: 0,
+        }
+    }
+
+    /// Whether `retry` repeats this call. A client may write the same arguments differently.
+    fn is_retried_by(&self, retry: &Call) -> bool {
+        let first = &self.first;
+        retry.caller.principal == first.caller.principal
+            && retry.method == first.method
+            && retry.target == first.target
+            && is_same_json(&retry.arguments, &first.arguments)
+    }
+
+    fn argument_bytes(&self) -> usize {
+        self.first.arguments.as_str().len()
+    }
+
+    /// Runs the call until it ends, and returns its reply. Returns `None` as soon as it has open
+    /// questions, with all that it has asked so far.
+    async fn run_round(&mut self) -> Option<Reply> {
+        loop {
+            self.open_questions
+                .retain(|open| !open.pending.asker.is_closed());
+            let pending = match self.receiver.questions.try_recv() {
+                Ok(pending) => pending,
+                Err(_) if !self.open_questions.is_empty() => return None,
+                Err(_) => tokio::select! {
+                    biased;
+                    Some(pending) = self.receiver.questions.recv() => pending,
+                    reply = &mut self.reply => return Some(reply),
+                },
+            };
+            self.question_count += 1;
+            let key = format!("question-{}", self.question_count);
+            self.open_questions
+                .push(UnansweredQuestion { key, pending });
+        }
+    }
+
+    /// Hands each of `responses` to its asker. A question that has no response stays open.
+    fn deliver(&mut self, responses: &Object) {
+        let answered = self
+            .open_questions
+            .extract_if(.., |open| responses.object(&open.key).is_some());
+        for open in answered {
+            let response = responses.object_or_empty(&open.key).raw();
+            let _ = open.pending.asker.send(Reply::success(response));
+        }
+    }
+
+    /// Lets the call run while no request polls it. Otherwise it would miss a pause and its own
+    /// deadlines, and keep any lock that it holds.
+    fn with_own_task(mut self) -> Self {
+        if self.has_own_task {
+            return self;
+        }
+        // Dropping a `JoinSet` aborts its task, so dropping `reply` still cancels the call.
+        let mut task = JoinSet::from_iter([self.reply]);
+        self.reply = Box::pin(async move {
+            match task.join_next().await {
+                Some(Ok(reply)) => reply,
+                _ => Reply::error(wire::INTERNAL_ERROR, "the call was cancelled"),
+            }
+        });
+        self.has_own_task = true;
+        self
+    }
 }
 
-pub(super) struct Parked {
+fn is_same_json(left: &Raw, right: &Raw) -> bool {
+    if left.as_str() == right.as_str() {
+        return true;
+    }
+    let Ok(left) = left.decode::<Value>() else {
+        return false;
+    };
+    right.decode::<Value>().is_ok_and(|right| left == right)
+}
+
+struct ParkedCall {
+    call: MultiRoundCall,
+    /// The task that cancels the call when its time is up. Dropping this stops that task.
+    _expiry: JoinSet<()>,
+}
+
+/// The calls that wait for their clients' next rounds.
+///
+/// A call is cancelled by being dropped, which is always done after the lock has been released.
+pub(super) struct ParkedCalls {
     limits: Limits,
-    /// By `requestState`, each with the task that ends it when its time is up.
-    calls: Mutex<HashMap<String, (Running, JoinSet<()>)>>,
+    by_state: Mutex<HashMap<String, ParkedCall>>,
 }
 
-impl Parked {
+impl ParkedCalls {
     pub fn new(limits: Limits) -> Arc<Self> {
         Arc::new(Self {
             limits,
-            calls: Mutex::default(),
+            by_state: Mutex::default(),
         })
     }
 
-    pub fn clear(&self) {
-        let _cancelled = std::mem::take(&mut *lock(&self.calls));
+    pub fn cancel_all(&self) {
+        let _cancelled = std::mem::take(&mut *lock(&self.by_state));
     }
 
+    /// Cancels the parked calls of one principal.
+    // RENAME: cancel_calls_of
     pub fn dismiss(&self, principal: &Principal) {
-        let is_theirs = |running: &Running| running.first.caller.principal.key() == principal.key();
-        let _cancelled: Vec<_> = lock(&self.calls)
-            .extract_if(|_, (running, _)| is_theirs(running))
+        let _cancelled: Vec<_> = lock(&self.by_state)
+            .extract_if(|_, parked| parked.call.first.caller.principal.key() == principal.key())
             .collect();
     }
 
-    /// Runs a call, or the parked one that it retries, until that ends or asks.
-    pub async fn run(self: &Arc<Self>, gate: Arc<Gate>, call: Call, stage: Stage) -> Reply {
-        let beside = Object::or_empty(call.params.as_ref());
-        let Some(state) = beside
-            .string("requestState")
-            .filter(|state| state.starts_with(STATE_START))
-        else {
-            let call = Arc::new(call);
-            let (first, reply) = (call.clone(), async move { gate.call(&call).await }.boxed());
-            return self
-                .play(Running {
-                    reply,
-                    has_own_task: false,
-                    stage,
-                    first,
-                    open: Vec::new(),
-                    asked: 0,
-                })
-                .await;
+    /// Runs a call, or the parked call that it retries, until that ends or has questions.
+    pub async fn run(
+        self: &Arc<Self>,
+        gate: Arc<Gate>,
+        call: Call,
+        receiver: RoundReceiver,
+    ) -> Reply {
+        let params = Object::or_empty(call.params.as_ref());
+        let state = params.string(STATE);
+        let Some(state) = state.filter(|state| state.starts_with(STATE_PREFIX)) else {
+            let call = MultiRoundCall::new(gate, call, receiver);
+            return self.run_or_park(call).await;
         };
-        let is_for_it = lock(&self.calls)
-            .get(&*state)
-            .is_some_and(|(running, _)| is_retry(&call, &running.first));
-        let Some((mut running, _)) = is_for_it
-            .then(|| lock(&self.calls).remove(&*state))
-            .flatten()
-        else {
+
+        let Some(parked) = self.take_retried(&state, &call) else {
             let why =
                 "this `requestState` was used already, has expired, or is for another request";
-            let refusal = Decision::deny(Check::Protocol, why, "make the call again without it");
-            return gate.reject(&call, &refusal, wire::INVALID_PARAMS).await;
+            let denial = Decision::deny(Check::Protocol, why, "make the call again without it");
+            return gate.reject(&call, &denial, wire::INVALID_PARAMS).await;
         };
-        let responses = beside.object_or_empty("inputResponses");
-        let (first, rest) = (running.first.clone(), async move {
-            *lock(&running.stage.round) = lock(&stage.round).take();
-            for (key, (_, asker)) in running
-                .open
-                .extract_if(.., |(key, _)| responses.object(key).is_some())
-            {
-                let _ = asker.send(Reply::success(responses.object_or_empty(&key).raw()));
+
+        // The retry passes the gate too. The answers are delivered only if it is allowed.
+        let first = Arc::clone(&parked.first);
+        let responses = params.object_or_empty(RESPONSES);
+        let continuation = self.resume(parked, receiver, responses).boxed();
+        gate.resume(&call, &first, continuation).await
+    }
+
+    /// Removes the call that is parked under `state`, but only if `retry` repeats it.
+    fn take_retried(&self, state: &str, retry: &Call) -> Option<MultiRoundCall> {
+        let mut by_state = lock(&self.by_state);
+        if !by_state.get(state)?.call.is_retried_by(retry) {
+            return None;
+        }
+        let parked = by_state.remove(state)?;
+        Some(parked.call)
+    }
+
+    /// Continues a parked call under the request that retries it.
+    async fn resume(
+        self: &Arc<Self>,
+        mut call: MultiRoundCall,
+        retry: RoundReceiver,
+        responses: Object,
+    ) -> Reply {
+        *lock(&call.receiver.stream) = retry.take_stream();
+        call.deliver(&responses);
+        self.run_or_park(call).await
+    }
+
+    async fn run_or_park(self: &Arc<Self>, mut call: MultiRoundCall) -> Reply {
+        match call.run_round().await {
+            Some(reply) => reply,
+            None => self.park(call),
+        }
+    }
+
+    /// Parks a call, and returns the interim result that asks its open questions. If there is no
+    /// room, the call is cancelled.
+    fn park(self: &Arc<Self>, call: MultiRoundCall) -> Reply {
+        let mut by_state = lock(&self.by_state);
+        let state = match random::<STATE_RANDOM_BYTES>() {
+            Ok(token) if self.has_room(&by_state, &call) => {
+                format!("{STATE_PREFIX}{}", hex::encode(token))
             }
-            self.play(running).await
-        });
-        gate.resume(&call, &first, rest.boxed()).await
-    }
-
-    async fn play(self: &Arc<Self>, mut running: Running) -> Reply {
-        loop {
-            running.open.retain(|(_, (_, asker))| !asker.is_closed());
-            let pending = match running.stage.questions.try_recv() {
-                Ok(pending) => pending,
-                Err(_) if !running.open.is_empty() => return self.park(running),
-                Err(_) => tokio::select! {
-                    biased;
-                    Some(pending) = running.stage.questions.recv() => pending,
-                    reply = &mut running.reply => return reply,
-                },
-            };
-            running.asked += 1;
-            running
-                .open
-                .push((format!("question-{}", running.asked), pending));
-        }
-    }
-
-    fn park(self: &Arc<Self>, mut running: Running) -> Reply {
-        let mut calls = lock(&self.calls);
-        let held = calls
-            .values()
-            .map(|(other, _)| other)
-            .chain([&running])
-            .map(|it| it.first.arguments.as_str().len())
-            .sum::<usize>();
-        let state = random::<16>()
-            .ok()
-            .map(|token| format!("{STATE_START}{}", hex::encode(token)));
-        let has_room = (calls.len() as u64) < self.limits.running_calls
-            && held as u64 <= self.limits.held_mb << 20;
-        let Some(state) = state.filter(|_| has_room) else {
-            let why = "the call was cancelled: too many already wait for input ([limits] running_calls, held_mb)";
-            return Reply::error(wire::INTERNAL_ERROR, why);
+            _ => {
+                let why = "the call was cancelled: too many already wait for input \
+                           ([limits] running_calls, held_mb)";
+                return Reply::error(wire::INTERNAL_ERROR, why);
+            }
         };
-        let requests = running.open.iter().fold(
-            ObjectWriter::new(),
-            |requests, (key, (Question { method, params }, _))| {
-                requests.with(
-                    key,
-                    &ObjectWriter::new()
-                        .with("method", &quoted(method))
-                        .with("params", params.as_str())
-                        .finish(),
-                )
-            },
-        );
-        let result = ObjectWriter::new()
-            .with("resultType", "\"input_required\"")
-            .with("inputRequests", &requests.finish());
-        lock(&running.stage.round).take();
-        // Left unpolled, it would miss a pause and its own deadlines, and keep any lock that it holds.
-        if !std::mem::replace(&mut running.has_own_task, true) {
-            let mut task = JoinSet::from_iter([running.reply]);
-            running.reply = Box::pin(async move {
-                let ended = task.join_next().await.and_then(Result::ok);
-                ended
-                    .unwrap_or_else(|| Reply::error(wire::INTERNAL_ERROR, "the call was cancelled"))
-            });
+
+        let questions = call
+            .open_questions
+            .iter()
+            .map(|open| (open.key.as_str(), &open.pending.question));
+        let result = interim(questions).with(STATE, &quoted(&state));
+
+        // This round's request ends here, so its stream takes no more notifications.
+        call.receiver.take_stream();
+        let parked = ParkedCall {
+            call: call.with_own_task(),
+            _expiry: self.spawn_expiry(state.clone()),
+        };
+        by_state.insert(state, parked);
+        Reply::success(result.into())
+    }
+
+    fn has_room(&self, by_state: &HashMap<String, ParkedCall>, call: &MultiRoundCall) -> bool {
+        let mut bytes = call.argument_bytes();
+        for parked in by_state.values() {
+            bytes += parked.call.argument_bytes();
         }
-        let (mut expiry, parked, key, limit) = (
-            JoinSet::new(),
-            self.clone(),
-            state.clone(),
-            self.limits.timeout(),
-        );
+        (by_state.len() as u64) < self.limits.running_calls
+            && bytes as u64 <= self.limits.held_mb * BYTES_PER_MIB
+    }
+
+    fn spawn_expiry(self: &Arc<Self>, state: String) -> JoinSet<()> {
+        let calls = Arc::clone(self);
+        let timeout = self.limits.timeout();
+        let mut expiry = JoinSet::new();
         expiry.spawn(async move {
-            tokio::time::sleep(limit).await;
-            let _cancelled = lock(&parked.calls).remove(&key);
+            tokio::time::sleep(timeout).await;
+            let _cancelled = lock(&calls.by_state).remove(&state);
         });
-        calls.insert(state.clone(), (running, expiry));
-        Reply::success(result.with("requestState", &quoted(state)).into())
+        expiry
     }
 }

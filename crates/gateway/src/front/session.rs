@@ -1,32 +1,41 @@
-//! One client's frames: which are requests, how many may run, and where their answers go.
+//! Takes one client's frames, and decides what becomes of each.
+//!
+//! A request is taken only if it can be read in just one way, its id is not in use, there is memory
+//! for it, and its era has its method. A call that fails one of the first three checks is logged as
+//! refused.
 
-use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use ravenclaws_protocol::compat::{BATCHING_VERSION, Era};
-use ravenclaws_protocol::wire::{Frame, Message, Object};
-use ravenclaws_protocol::{
-    Check, Decision, Method, NO_SESSION, Peer, Principal, Raw, Reply, TraceContext, lock, wire,
+use ravenclaws_protocol::compat::client::{
+    ClientMethod, ConcurrentMethod, InlineMethod, era_of, has_batches, invalid_log_level,
+    log_level_at,
 };
-use tokio::sync::{Semaphore, mpsc, watch};
-use tokio::task::AbortHandle;
+use ravenclaws_protocol::compat::{BATCHING_VERSION, Era};
+use ravenclaws_protocol::text::truncate;
+use ravenclaws_protocol::wire::{Frame, Message, Object};
+use ravenclaws_protocol::{Check, Decision, Method, NO_SESSION, Peer, Principal, Raw, Reply, wire};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::Front;
-use super::calls::{LISTEN, Request};
-use super::greeting::{Handshake, era_of};
-use super::link::Link;
-use super::news::Told;
-use super::roaming::Roaming;
-use super::roots::Roots;
+use super::calls::{self, ConcurrentRequest};
+use super::client_state::ClientState;
+use super::in_flight::InFlightRequests;
+use super::link::{Link, SessionChannel};
+use super::notifications::SessionNotifier;
+pub(super) use super::outgoing::{Answer, Back, message_of, unreadable}; // ALIAS
+use super::roots::WorkdirFromRoots;
+use super::rounds::RoundReceiver;
+use super::shared_session::Roaming;
+use super::{Front, KIB, handshake, listen, messages};
 use crate::pipeline::Gate;
 use crate::transport::Outbox;
 use crate::upstream::Seat;
 
 /// What a waiting request costs beyond its own bytes.
-const OVERHEAD_KB: usize = 4;
-/// The parameters that decide a call.
-const CHECKED: [&str; 9] = [
+const REQUEST_OVERHEAD_KIB: usize = 4;
+/// How much of an unknown method's name is quoted in the error.
+const MAX_QUOTED_METHOD_BYTES: usize = 100;
+/// The parameters that decide a call. A request is refused if it has a look-alike of one.
+const CHECKED_PARAMS: [&str; 9] = [
     "name",
     "arguments",
     "_meta",
@@ -38,334 +47,385 @@ const CHECKED: [&str; 9] = [
     "requestState",
 ];
 
-pub(super) type Answer = (Option<Raw>, Reply);
-
-/// Where the answers to one received message go.
-#[derive(Clone)]
-pub(super) struct Back {
-    /// Takes what comes before an answer, and the answer too unless it is `gathered`.
-    pub outbox: Outbox,
-    /// It is closed when all are in, and a batch has only so many members.
-    pub gathered: Option<mpsc::UnboundedSender<Answer>>,
-    /// From the headers that it came with.
-    pub trace: Option<Arc<TraceContext>>,
-}
-
-impl Back {
-    async fn answer(&self, id: Option<&Raw>, reply: Reply) {
-        match &self.gathered {
-            Some(gathered) => drop(gathered.send((id.cloned(), reply))),
-            None => self.outbox.send(&wire::response(id, &reply)).await,
-        }
-    }
-}
-
-/// The one message that carries these answers, if there are any. An error about a batch as a whole has no id.
-pub(super) fn message_of(answers: &[Answer], is_batch: bool) -> Option<String> {
-    let mut texts = answers
-        .iter()
-        .map(|(id, reply)| wire::response(id.as_ref(), reply).concat());
-    match answers {
-        [] => None,
-        [(id, _)] if !is_batch || id.is_none() => texts.next(),
-        _ => Some(format!("[{}]", texts.collect::<Vec<_>>().join(","))),
-    }
-}
-
-pub(super) fn unreadable(why: impl std::fmt::Display) -> Reply {
-    Reply::error(
-        wire::PARSE_ERROR,
-        format!("the message cannot be read: {why}"),
-    )
-}
-
+/// One client's connection on stdio, its session over HTTP, or one request that has no session.
 pub(super) struct Session {
-    pub front: Arc<Front>,
-    pub principal: Arc<Principal>,
-    pub client: u64,
-    /// What is remembered of its calls goes by this.
-    pub run: u64,
+    client: ClientState,
     pub link: Arc<Link>,
-    pub handshake: Mutex<Handshake>,
-    pub roots: Roots,
-    /// `None` for a session that lasts for one request.
-    pub seat: Option<Seat>,
-    pub has_moved_in: AtomicBool,
-    pub told: Told,
-    pub is_closing: watch::Sender<bool>,
-    pub slots: Arc<Semaphore>,
-    /// By the id's JSON text, so `1` and `"1"` differ.
-    in_flight: Mutex<HashMap<String, (AbortHandle, Arc<Peer>)>>,
+    roots: WorkdirFromRoots,
+    notifier: SessionNotifier,
+    /// A permit for each call that the client may run at a time.
+    call_slots: Arc<Semaphore>,
+    in_flight: InFlightRequests,
 }
 
 impl Session {
-    /// `outbox` takes what belongs to no request.
+    /// Opens a session that lasts. `outbox` takes the frames that belong to no request.
     pub fn new(
         front: &Arc<Front>,
         principal: &Arc<Principal>,
         outbox: Outbox,
-        roaming: Option<Roaming>,
+        shared: Option<Roaming>,
     ) -> Arc<Self> {
-        Self::with(
-            front,
-            principal,
-            Link::new(outbox, roaming),
-            front.new_slots(),
-            true,
-        )
+        let id = front.new_client_id();
+        let run = shared.as_ref().map_or(id, Roaming::run_id);
+        let client = ClientState::new(front, principal, id, run);
+        let link = Link::new(outbox, shared);
+        let seat = client.all_clients().seat(id);
+        Self::from_parts(client, link, Some(seat), front.new_slots())
     }
 
-    /// For one request that comes with no session. All such share `slots`.
+    /// Makes the stand-in for one request that comes with no session. All such requests of one
+    /// principal share `call_slots`.
+    // RENAME: sessionless
     pub fn passing(
         front: &Arc<Front>,
         principal: &Arc<Principal>,
-        slots: Arc<Semaphore>,
+        call_slots: Arc<Semaphore>,
     ) -> Arc<Self> {
-        let nowhere = Outbox::default();
-        nowhere.close();
-        Self::with(front, principal, Link::new(nowhere, None), slots, false)
+        let closed_outbox = Outbox::default();
+        closed_outbox.close();
+        let client = ClientState::new(front, principal, front.new_client_id(), NO_SESSION);
+        Self::from_parts(client, Link::new(closed_outbox, None), None, call_slots)
     }
 
-    fn with(
-        front: &Arc<Front>,
-        principal: &Arc<Principal>,
+    fn from_parts(
+        client: ClientState,
         link: Arc<Link>,
-        slots: Arc<Semaphore>,
-        is_lasting: bool,
+        seat: Option<Seat>,
+        call_slots: Arc<Semaphore>,
     ) -> Arc<Self> {
-        let (roots, has_moved_in, told, is_closing, in_flight) = Default::default();
-        let (client, handshake) = (front.new_client(), Mutex::new(Handshake::none(principal)));
-        let run = link
-            .roaming
-            .as_ref()
-            .map_or(if is_lasting { client } else { NO_SESSION }, Roaming::run);
-        let seat = is_lasting.then(|| front.instance.shared.clients.seat(client));
         Arc::new(Self {
-            front: front.clone(),
-            principal: principal.clone(),
-            run,
             client,
             link,
-            handshake,
-            roots,
-            seat,
-            has_moved_in,
-            told,
-            is_closing,
-            slots,
-            in_flight,
+            roots: WorkdirFromRoots::default(),
+            notifier: SessionNotifier::new(seat),
+            call_slots,
+            in_flight: InFlightRequests::default(),
         })
     }
 
+    /// The gate that is in force for this client at this moment.
     pub fn gate(&self) -> Arc<Gate> {
-        self.front.instance.gate().for_principal(&self.principal)
+        self.client.gate()
     }
 
-    pub async fn receive(self: &Arc<Self>, frame: Frame, back: &Back) {
-        match frame.message {
-            Message::Batch(members) => Box::pin(self.batch(members, back)).await,
-            _ => self.frame(frame, back).await,
-        }
+    /// Continues a session whose `initialize` another replica has answered.
+    // RENAME: restore_initialize_params
+    pub fn take_hello(&self, params: &Object) {
+        self.client.set_initialize_params(params);
     }
 
-    async fn batch(self: &Arc<Self>, members: Vec<Raw>, back: &Back) {
-        let limits = &self.front.limits;
-        let most = limits.running_calls as usize;
-        let refusal = if lock(&self.handshake).version != BATCHING_VERSION {
-            Some(format!("only MCP {BATCHING_VERSION} has batches"))
-        } else {
-            (members.is_empty() || members.len() > most).then(|| {
-                format!("a batch holds from 1 to {most} messages ([limits] running_calls)")
-            })
-        };
-        for frame in members
-            .iter()
-            .take(most)
-            .filter_map(|member| Frame::parse(member.as_str().into(), limits.message_depth).ok())
-        {
-            match (&refusal, frame) {
-                (None, frame) => self.frame(frame, back).await,
-                (
-                    Some(why),
-                    Frame {
-                        message: Message::Request { method, params, .. },
-                        ..
-                    },
-                ) => drop(
-                    self.refuse(&method, &params, why, wire::INVALID_REQUEST)
-                        .await,
-                ),
-                _ => {}
-            }
-        }
-        if let Some(why) = refusal {
-            back.answer(None, Reply::error(wire::INVALID_REQUEST, why))
-                .await;
-        }
+    /// Whether any request has yet to be answered.
+    pub fn is_busy(&self) -> bool {
+        !self.in_flight.is_empty()
     }
 
-    /// The error for a request that is not taken. If it is a call, the refusal is logged.
+    /// Notes that the client will send no more. Its requests in flight go on.
+    pub fn hang_up(&self) {
+        self.client.mark_hung_up();
+        self.roots.stop_waiting();
+        self.link.hang_up();
+    }
+
+    /// Hangs up, and cancels the requests in flight.
+    pub fn cancel_all(&self) {
+        self.hang_up();
+        self.in_flight.cancel_all();
+    }
+
+    /// Returns the error for a request that is not taken. The refusal of a call is logged.
     pub async fn refuse(&self, method: &str, params: &Object, why: &str, code: i32) -> Reply {
         let Some(method) = Method::from_name(method) else {
             return Reply::error(code, why);
         };
-        let refusal = Decision::deny(
-            Check::Protocol,
-            why,
-            "correct the request, and send it again",
-        );
-        let call = self.call_in(method, params, params.object("_meta").as_ref());
-        Box::pin(self.gate().reject(&call, &refusal, code)).await
+        let fix = "correct the request, and send it again";
+        let denial = Decision::deny(Check::Protocol, why, fix);
+        let call = self
+            .client
+            .parse_call(method, params, params.object("_meta").as_ref());
+        Box::pin(self.gate().reject(&call, &denial, code)).await
     }
 
-    async fn frame(self: &Arc<Self>, Frame { message, ambiguity }: Frame, back: &Back) {
-        let (id, method, params) = match message {
-            Message::Request { id, method, params } => (id, method, params),
-            Message::Response { id, reply } => {
-                return id.iter().for_each(|id| self.answered(id, reply.clone()));
-            }
-            Message::Invalid { id, why } => {
-                return back
-                    .answer(id.as_ref(), Reply::error(wire::INVALID_REQUEST, why))
-                    .await;
-            }
-            Message::Batch(_) => {
-                return back
-                    .answer(
-                        None,
-                        Reply::error(wire::INVALID_REQUEST, "a batch cannot hold a batch"),
-                    )
-                    .await;
-            }
+    /// Takes one frame. This returns once each request in it is answered or has its own task.
+    pub async fn receive(self: &Arc<Self>, frame: Frame, sink: &Back) {
+        match frame.message {
+            Message::Batch(members) => Box::pin(self.receive_batch(members, sink)).await,
+            _ => self.receive_single(frame, sink).await,
+        }
+    }
+
+    async fn receive_batch(self: &Arc<Self>, members: Vec<Raw>, sink: &Back) {
+        let limits = &self.client.front.limits;
+        let max_members = limits.running_calls as usize;
+        let refusal = if !has_batches(self.client.version()) {
+            Some(format!("only MCP {BATCHING_VERSION} has batches"))
+        } else if members.is_empty() || members.len() > max_members {
+            Some(format!(
+                "a batch holds from 1 to {max_members} messages ([limits] running_calls)"
+            ))
+        } else {
+            None
         };
-        let ambiguity = ambiguity.or_else(|| {
-            params
-                .find_lookalike_key(&CHECKED)
-                .map(|key| Frame::describe_lookalike_key(&key))
-        });
-        let Some(id) = id else {
-            return match ambiguity {
-                _ if Method::from_name(&method).is_some() => drop(
-                    self.refuse(
-                        &method,
-                        &params,
-                        "a call needs an id",
-                        wire::INVALID_REQUEST,
-                    )
-                    .await,
-                ),
-                None => self.notified(&method, &params).await,
-                Some(_) => {}
+
+        for member in members.iter().take(max_members) {
+            let Ok(frame) = Frame::parse(member.as_str().into(), limits.message_depth) else {
+                continue;
             };
-        };
-        let size =
-            u32::try_from(params.raw().as_str().len() / 1024 + OVERHEAD_KB).unwrap_or(u32::MAX);
-        let held = match (ambiguity, lock(&self.in_flight).contains_key(id.as_str())) {
-            (Some(why), _) => Err(why),
-            (_, true) => Err("a request with this id is still running".into()),
-            _ => self
-                .front
-                .held
-                .clone()
-                .try_acquire_many_owned(size)
-                .map_err(|_| self.front.why_full()),
-        };
-        let meta = params.object("_meta");
-        let (held, era) = match (held, era_of(meta.as_ref())) {
-            (Err(why), _) => {
-                return back
-                    .answer(
-                        Some(&id),
-                        self.refuse(&method, &params, &why, wire::INVALID_REQUEST)
-                            .await,
-                    )
+            let Some(why) = &refusal else {
+                self.receive_single(frame, sink).await;
+                continue;
+            };
+            // The batch gets one error as a whole, but each call in it is logged as refused.
+            if let Message::Request { method, params, .. } = frame.message {
+                self.refuse(&method, &params, why, wire::INVALID_REQUEST)
                     .await;
             }
-            (_, Err(error)) => return back.answer(Some(&id), error).await,
-            (Ok(held), Ok(era)) => (held, era),
-        };
-        if method != "ping" {
-            self.make_offer(&method, &params);
         }
-        if let Some(reply) = self.at_once(&method, &params, era).await {
-            return back.answer(Some(&id), reply).await;
+
+        if let Some(why) = refusal {
+            let error = Reply::error(wire::INVALID_REQUEST, why);
+            sink.reply(None, error).await;
         }
-        if era == Era::Handshake {
-            self.move_in();
-        }
-        let (session, back, key) = (self.clone(), back.clone(), id.as_str().to_owned());
-        let request = Request {
-            id,
-            method,
-            params,
-            meta,
-            era,
-            outbox: back.outbox.clone(),
-            trace: back.trace.clone(),
-        };
-        let running = (request.method != LISTEN).then(|| self.front.count_running());
-        let (peer, stage) = self.peer_for(&request);
-        let kept = peer.clone();
-        let task = tokio::spawn(async move {
-            // The slot is kept until the answer is queued, which bounds the answers that a slow client leaves.
-            let (reply, _slot) = session.in_time(&request, peer, stage).await;
-            back.answer(Some(&request.id), reply).await;
-            lock(&session.in_flight).remove(request.id.as_str());
-            drop((back, held, running));
-        });
-        // The runtime has one thread, so the task cannot end before this.
-        lock(&self.in_flight).insert(key, (task.abort_handle(), kept));
     }
 
-    async fn notified(self: &Arc<Self>, method: &str, params: &Object) {
-        match method {
-            "notifications/cancelled" => {
-                // A call that came just before its cancellation is still decided and logged.
-                tokio::task::yield_now().await;
-                if let Some((task, peer)) = params
-                    .json("requestId")
-                    .and_then(|id| lock(&self.in_flight).remove(id))
-                {
-                    let _ = peer.cancellation.set(params.raw());
-                    task.abort();
+    async fn receive_single(self: &Arc<Self>, frame: Frame, sink: &Back) {
+        match frame.message {
+            Message::Request { id, method, params } => {
+                let ambiguity = frame.ambiguity.or_else(|| ambiguity_of(&params));
+                if let Some(id) = id {
+                    self.receive_request(id, &method, params, ambiguity, sink)
+                        .await;
+                } else if Method::from_name(&method).is_some() {
+                    let why = "a call needs an id";
+                    self.refuse(&method, &params, why, wire::INVALID_REQUEST)
+                        .await;
+                } else if ambiguity.is_none() {
+                    self.receive_notification(&method, &params).await;
                 }
             }
-            "notifications/initialized" => {
-                self.move_in();
-                self.ask_for_roots().await;
+            Message::Response { id, reply } => {
+                if let Some(id) = id {
+                    self.receive_response(&id, reply);
+                }
             }
-            // A server that clients share has no one client's roots.
-            "notifications/roots/list_changed" if !self.front.instance.shared.clients.is_shared => {
-                self.front.instance.shared.clients.roots_changed();
-                self.ask_for_roots().await;
+            Message::Invalid { id, why } => {
+                let error = Reply::error(wire::INVALID_REQUEST, why);
+                sink.reply(id.as_ref(), error).await;
+            }
+            Message::Batch(_) => {
+                let error = Reply::error(wire::INVALID_REQUEST, "a batch cannot hold a batch");
+                sink.reply(None, error).await;
+            }
+        }
+    }
+
+    /// Takes the client's answer to a request of ours.
+    fn receive_response(&self, id: &Raw, reply: Reply) {
+        if WorkdirFromRoots::is_request_id(id) && self.client.has_roots() {
+            self.roots.take_answer(&self.client, reply.body());
+        } else {
+            self.link.take_answer(id, reply);
+        }
+    }
+
+    async fn receive_notification(self: &Arc<Self>, method: &str, params: &Object) {
+        let clients = self.client.all_clients();
+        match method {
+            messages::CANCELLED => {
+                // Let a call that came just before its cancellation be decided and logged first.
+                tokio::task::yield_now().await;
+                self.in_flight.cancel(params);
+            }
+            messages::INITIALIZED => {
+                self.start_notifier();
+                self.roots.ask(&self.client, &self.link.outbox).await;
+            }
+            // A server that several clients share is given the roots of none of them.
+            messages::ROOTS_CHANGED if !clients.is_shared => {
+                clients.roots_changed();
+                self.roots.ask(&self.client, &self.link.outbox).await;
             }
             _ => {}
         }
     }
 
-    pub fn is_busy(&self) -> bool {
-        !lock(&self.in_flight).is_empty()
+    async fn receive_request(
+        self: &Arc<Self>,
+        id: Raw,
+        method: &str,
+        params: Object,
+        ambiguity: Option<String>,
+        sink: &Back,
+    ) {
+        let memory = match self.admit(&id, &params, ambiguity) {
+            Ok(memory) => memory,
+            Err(why) => {
+                let error = self
+                    .refuse(method, &params, &why, wire::INVALID_REQUEST)
+                    .await;
+                return sink.reply(Some(&id), error).await;
+            }
+        };
+        let meta = params.object("_meta");
+        let era = match era_of(meta.as_ref()) {
+            Ok(era) => era,
+            Err(error) => return sink.reply(Some(&id), error).await,
+        };
+        if method != messages::PING {
+            handshake::introduce_to_servers(&self.client, method, &params);
+        }
+
+        let reply = match ClientMethod::offered(method, era) {
+            Some(ClientMethod::Concurrent(method)) => {
+                let request = ConcurrentRequest {
+                    id,
+                    method,
+                    params,
+                    meta,
+                    era,
+                    sink: sink.clone(),
+                };
+                return self.spawn_request(request, memory);
+            }
+            Some(ClientMethod::Inline(method)) => self.answer_inline(method, &params).await,
+            None => {
+                let method = truncate(method, MAX_QUOTED_METHOD_BYTES);
+                let message = format!("the method `{method}` is not offered");
+                Reply::error(wire::METHOD_NOT_FOUND, message)
+            }
+        };
+        sink.reply(Some(&id), reply).await;
     }
 
-    /// The client will send no more. What is in flight goes on.
-    pub fn hang_up(&self) {
-        self.is_closing.send_replace(true);
-        self.roots.stop_waiting();
-        self.link.hang_up();
+    /// Reserves the memory for a request, or says why the request is refused.
+    fn admit(
+        &self,
+        id: &Raw,
+        params: &Object,
+        ambiguity: Option<String>,
+    ) -> Result<OwnedSemaphorePermit, String> {
+        if let Some(why) = ambiguity {
+            return Err(why);
+        }
+        if self.in_flight.contains(id.as_str()) {
+            return Err("a request with this id is still running".into());
+        }
+
+        let front = &self.client.front;
+        let size_kib = params.raw().as_str().len() / KIB + REQUEST_OVERHEAD_KIB;
+        Arc::clone(&front.held)
+            .try_acquire_many_owned(u32::try_from(size_kib).unwrap_or(u32::MAX))
+            .map_err(|_| front.why_full())
     }
 
-    pub fn cancel_all(&self) {
-        self.hang_up();
-        lock(&self.in_flight)
-            .drain()
-            .for_each(|(_, (task, _))| task.abort());
+    async fn answer_inline(&self, method: InlineMethod, params: &Object) -> Reply {
+        match method {
+            InlineMethod::Initialize => {
+                let shared = self.link.roaming.as_ref();
+                Box::pin(handshake::initialize(&self.client, shared, params)).await
+            }
+            InlineMethod::Discover => Box::pin(handshake::discover(&self.client)).await,
+            InlineMethod::Ping => messages::empty_result(),
+            InlineMethod::SetLogLevel => {
+                let Some(level) = log_level_at(params, "level") else {
+                    return invalid_log_level("level");
+                };
+                self.link.set_log_level(level);
+                self.notifier.set_log_level(level);
+                messages::empty_result()
+            }
+        }
+    }
+
+    /// Starts the task that answers `request`. The task holds `memory` until it has done so.
+    fn spawn_request(self: &Arc<Self>, request: ConcurrentRequest, memory: OwnedSemaphorePermit) {
+        if request.era.has_sessions() {
+            self.start_notifier();
+        }
+        // A listening stream never ends by itself, so a shutdown does not wait for it.
+        let running = match request.method {
+            ConcurrentMethod::Listen => None,
+            _ => Some(self.client.front.count_running_request()),
+        };
+        let id = request.id.as_str().to_owned();
+        let (peer, rounds) = request.open_channel(&self.client, &self.link);
+
+        let session = Arc::clone(self);
+        let task_peer = Arc::clone(&peer);
+        let task = tokio::spawn(async move {
+            // The slot is held until the reply is queued. That bounds the replies that can pile up
+            // for a client that reads slowly.
+            let (reply, _slot) = session.run_request(&request, task_peer, rounds).await;
+            request.sink.reply(Some(&request.id), reply).await;
+            session.in_flight.remove(request.id.as_str());
+            drop(memory);
+            drop(running);
+        });
+        // The runtime has one thread, so the task cannot end before this entry exists.
+        self.in_flight.insert(id, task.abort_handle(), peer);
+    }
+
+    /// Returns the reply to a request, and the call slot in which the request ran.
+    async fn run_request(
+        &self,
+        request: &ConcurrentRequest,
+        peer: Arc<Peer>,
+        rounds: Option<RoundReceiver>,
+    ) -> (Reply, Option<SemaphorePermit<'_>>) {
+        // A listening stream stays open for as long as the client likes, so it takes no slot.
+        let mut slot = None;
+        if request.method != ConcurrentMethod::Listen {
+            self.roots.wait_for_answer().await;
+            slot = self.call_slots.acquire().await.ok();
+        }
+
+        let client = &self.client;
+        let reply = match request.method {
+            ConcurrentMethod::Call(method) => {
+                calls::call(client, &self.roots, method, request, peer, rounds).await
+            }
+            ConcurrentMethod::List(list) => {
+                Box::pin(calls::list(client, &self.notifier, list, request)).await
+            }
+            ConcurrentMethod::ListTasks => {
+                Box::pin(calls::list_tasks(client, request, &peer)).await
+            }
+            ConcurrentMethod::Listen => Box::pin(listen::listen(client, request, &peer)).await,
+        };
+        (request.era.adapt_reply(reply), slot)
+    }
+
+    /// From here on, servers can notify and ask the client outside any request. This does nothing
+    /// the second time, or for a request that has no session.
+    fn start_notifier(self: &Arc<Self>) {
+        if !self.notifier.claim_start() {
+            return;
+        }
+        let client = &self.client;
+        let channel = Box::new(SessionChannel::outside_requests(&self.link));
+        let peer = client.peer(client.id, Era::HANDSHAKE, None, &self.link, channel);
+        self.notifier.register(client, peer);
+
+        let session = Arc::clone(self);
+        tokio::spawn(async move {
+            let outbox = &session.link.outbox;
+            session.notifier.run(&session.client, outbox).await;
+        });
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.seat
-            .iter()
-            .for_each(|_| self.front.instance.shared.runs.end(self.run));
+        // Requests that have no session share one run, which outlasts each of them.
+        if self.notifier.has_session() {
+            let runs = &self.client.front.instance.shared.runs;
+            runs.end(self.client.run);
+        }
     }
+}
+
+/// Says why a server might read `params` differently than the policy does, if it might.
+fn ambiguity_of(params: &Object) -> Option<String> {
+    let key = params.find_lookalike_key(&CHECKED_PARAMS)?;
+    Some(Frame::describe_lookalike_key(&key))
 }

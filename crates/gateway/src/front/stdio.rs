@@ -1,13 +1,15 @@
-//! One client on standard input and output. Standard output carries protocol frames only.
+//! Serves one client on standard input and output. Standard output carries protocol frames only.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream as StdUnixStream;
 use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use ravenclaws_protocol::wire::{Frame, Message};
-use ravenclaws_protocol::{Principal, Reply, wire};
+use ravenclaws_protocol::{Limits, Principal, Reply, wire};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
@@ -15,149 +17,194 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Front;
-use super::session::{Back, Session, message_of, unreadable};
+use super::outgoing::{self, Answer, Back, message_of, unreadable};
+use super::session::Session;
+use crate::diagnostics::{self, Party};
 use crate::instance::Instance;
-use crate::transport::{Line, Lines, Outbox};
+use crate::transport::{Line, Lines, Outbox, Pipe};
 
-/// A standard stream. Polling it sets a flag that other processes may share, so that is put back afterwards.
-struct Stream {
-    file: std::fs::File,
-    flags: OFlag,
-}
-
-enum Pollable {
-    Pipe(OwnedFd),
-    /// Node gives its children sockets.
-    Socket(UnixStream),
-}
-
-impl Stream {
-    fn new(stream: impl AsFd) -> io::Result<Self> {
-        Ok(Self {
-            flags: OFlag::from_bits_retain(fcntl(&stream, FcntlArg::F_GETFL)?),
-            file: stream.as_fd().try_clone_to_owned()?.into(),
-        })
-    }
-
-    /// `None` for a file or a terminal, which tokio serves from a thread at the cost of a hand-off for each read.
-    fn pollable(&self) -> io::Result<Option<Pollable>> {
-        let (kind, fd) = (
-            self.file.metadata()?.file_type(),
-            OwnedFd::from(self.file.try_clone()?),
-        );
-        if !kind.is_socket() {
-            return Ok(kind.is_fifo().then_some(Pollable::Pipe(fd)));
-        }
-        let socket = std::os::unix::net::UnixStream::from(fd);
-        socket.set_nonblocking(true)?;
-        Ok(Some(Pollable::Socket(UnixStream::from_std(socket)?)))
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        let _ = fcntl(&self.file, FcntlArg::F_SETFL(self.flags));
-    }
-}
-
-/// Takes every line, and then waits until all are answered.
-async fn read(input: impl AsyncRead + Unpin, session: &Arc<Session>, outbox: &Outbox) {
-    let limits = session.front.limits;
-    let (mut lines, mut batches) = (Lines::new(input, limits.message_bytes()), JoinSet::new());
-    let back = Back {
-        outbox: outbox.clone(),
-        gathered: None,
-        trace: None,
-    };
-    while let Some(line) = lines.next().await {
-        let frame = match line {
-            Line::Whole(line) => Frame::parse(line, limits.message_depth).map_err(unreadable),
-            Line::TooLong => Err(Reply::error(
-                wire::INVALID_REQUEST,
-                limits.too_large("the message"),
-            )),
-        };
-        match frame {
-            Err(error) => outbox.send(&wire::response(None, &error)).await,
-            Ok(
-                batch @ Frame {
-                    message: Message::Batch(_),
-                    ..
-                },
-            ) => {
-                let ((gathered, mut answers), outbox) = (mpsc::unbounded_channel(), outbox.clone());
-                session
-                    .receive(
-                        batch,
-                        &Back {
-                            gathered: Some(gathered),
-                            ..back.clone()
-                        },
-                    )
-                    .await;
-                while batches.try_join_next().is_some() {}
-                if batches.len() as u64 >= limits.running_calls {
-                    batches.join_next().await;
-                }
-                batches.spawn(async move {
-                    let mut all = Vec::new();
-                    while answers.recv_many(&mut all, usize::MAX).await > 0 {}
-                    if let Some(message) = message_of(&all, true) {
-                        outbox.send(&[&message]).await;
-                    }
-                });
-            }
-            Ok(frame) => session.receive(frame, &back).await,
-        }
-    }
-    session.hang_up();
-    session.front.drained().await;
-    batches.join_all().await;
-}
-
-/// Serves until the input ends and what is in flight has been answered, or until `interrupted`.
+/// Serves until the input ends and the requests in flight have been answered, or until
+/// `interrupted` is ready.
 pub async fn serve_stdio(
     instance: Arc<Instance>,
     interrupted: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let (stdin, stdout) = (Stream::new(io::stdin())?, Stream::new(io::stdout())?);
-    let input: Box<dyn AsyncRead + Unpin + Send> = match stdin.pollable()? {
-        Some(Pollable::Pipe(fd)) => {
-            Box::new(crate::transport::Pipe(pipe::Receiver::from_owned_fd(fd)?))
-        }
-        Some(Pollable::Socket(socket)) => Box::new(socket),
-        None => Box::new(tokio::io::stdin()),
-    };
-    let output: Box<dyn AsyncWrite + Unpin + Send> = match stdout.pollable()? {
-        Some(Pollable::Pipe(fd)) => Box::new(pipe::Sender::from_owned_fd(fd)?),
-        Some(Pollable::Socket(socket)) => Box::new(socket),
-        None => Box::new(tokio::io::stdout()),
-    };
-    let (front, outbox) = (Front::new(instance), Outbox::default());
-    let (session, stall) = (
-        Session::new(&front, Principal::local(), outbox.clone(), None),
-        front.limits.stall_timeout(),
-    );
-    // Tasks of their own, so that a frame wakes only the one that it concerns.
-    let reader = tokio::spawn({
-        let (session, outbox) = (session.clone(), outbox.clone());
-        async move {
-            read(input, &session, &outbox).await;
-            outbox.close();
-        }
-    });
-    let writer = tokio::spawn(async move { outbox.pump(output, stall).await });
-    let ended = tokio::select! {
+    // The two may be one socket, so the flags of both are saved before either is changed.
+    let stdin = StandardStream::new(io::stdin())?;
+    let stdout = StandardStream::new(io::stdout())?;
+    let input = async_input(&stdin)?;
+    let output = async_output(&stdout)?;
+
+    let front = Front::new(instance);
+    let outbox = Outbox::default();
+    let session = Session::new(&front, Principal::local(), outbox.clone(), None);
+    let stall_timeout = front.limits.stall_timeout();
+
+    // Reading and writing have a task each, so that a frame wakes only the one that it concerns.
+    let reader = tokio::spawn(read_frames(
+        input,
+        Arc::clone(&front),
+        Arc::clone(&session),
+        outbox.clone(),
+    ));
+    let writer = tokio::spawn(async move { outbox.pump(output, stall_timeout).await });
+    let outcome = tokio::select! {
         written = writer => written?,
         () = interrupted => Ok(()),
     };
+
     reader.abort();
     session.cancel_all();
     front.drained().await;
-    match ended {
+    match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(io::Error::other(format!(
             "the client is disconnected: {error}"
         ))),
         _ => Ok(()),
+    }
+}
+
+/// Hands every line to the session, waits until all have been answered, and closes the outbox.
+async fn read_frames(
+    input: impl AsyncRead + Unpin,
+    front: Arc<Front>,
+    session: Arc<Session>,
+    outbox: Outbox,
+) {
+    let limits = &front.limits;
+    let mut lines = Lines::new(input, limits.message_bytes());
+    let mut batches = JoinSet::new();
+    let sink = Back {
+        outbox: outbox.clone(),
+        gathered: None,
+        trace: None,
+    };
+
+    while let Some(line) = lines.next().await {
+        match parse_line(line, limits) {
+            Err(error) => sink.reply(None, error).await,
+            Ok(frame) if matches!(frame.message, Message::Batch(_)) => {
+                let replies = start_batch(&session, frame, &outbox).await;
+                wait_for_room(&mut batches, limits).await;
+                batches.spawn(send_batch_replies(replies, outbox.clone()));
+            }
+            Ok(frame) => session.receive(frame, &sink).await,
+        }
+    }
+
+    session.hang_up();
+    front.drained().await;
+    batches.join_all().await;
+    outbox.close();
+}
+
+/// Fails with the error for the client.
+fn parse_line(line: Line, limits: &Limits) -> Result<Frame, Reply> {
+    match line {
+        Line::Whole(bytes) => {
+            diagnostics::received(Party::Client, &bytes);
+            Frame::parse(bytes, limits.message_depth).map_err(unreadable)
+        }
+        Line::TooLong => {
+            let message = limits.too_large("the message");
+            Err(Reply::error(wire::INVALID_REQUEST, message))
+        }
+    }
+}
+
+/// Hands a batch to the session. The returned channel closes once all its replies are in.
+async fn start_batch(
+    session: &Arc<Session>,
+    batch: Frame,
+    outbox: &Outbox,
+) -> mpsc::UnboundedReceiver<Answer> {
+    let (sender, replies) = mpsc::unbounded_channel();
+    let sink = Back {
+        outbox: outbox.clone(),
+        gathered: Some(sender),
+        trace: None,
+    };
+    session.receive(batch, &sink).await;
+    replies
+}
+
+/// Bounds the number of batches whose replies have not been sent.
+async fn wait_for_room(batches: &mut JoinSet<()>, limits: &Limits) {
+    while batches.try_join_next().is_some() {}
+    if batches.len() as u64 >= limits.running_calls {
+        batches.join_next().await;
+    }
+}
+
+async fn send_batch_replies(mut replies: mpsc::UnboundedReceiver<Answer>, outbox: Outbox) {
+    let mut gathered = Vec::new();
+    while replies.recv_many(&mut gathered, usize::MAX).await > 0 {}
+
+    let is_batch = true;
+    if let Some(message) = message_of(&gathered, is_batch) {
+        outgoing::send(&outbox, &[&message]).await;
+    }
+}
+
+fn async_input(stdin: &StandardStream) -> io::Result<Box<dyn AsyncRead + Unpin + Send>> {
+    Ok(match stdin.kind()? {
+        StreamKind::Pipe(fd) => Box::new(Pipe(pipe::Receiver::from_owned_fd(fd)?)),
+        StreamKind::Socket(socket) => Box::new(socket),
+        StreamKind::Blocking => Box::new(tokio::io::stdin()),
+    })
+}
+
+fn async_output(stdout: &StandardStream) -> io::Result<Box<dyn AsyncWrite + Unpin + Send>> {
+    Ok(match stdout.kind()? {
+        StreamKind::Pipe(fd) => Box::new(pipe::Sender::from_owned_fd(fd)?),
+        StreamKind::Socket(socket) => Box::new(socket),
+        StreamKind::Blocking => Box::new(tokio::io::stdout()),
+    })
+}
+
+/// Standard input or output. Polling it sets `O_NONBLOCK`, which other processes may share, so its
+/// flags are restored when this is dropped.
+struct StandardStream {
+    file: File,
+    original_flags: OFlag,
+}
+
+enum StreamKind {
+    Pipe(OwnedFd),
+    /// Node gives its children sockets in place of pipes.
+    Socket(UnixStream),
+    /// A file or a terminal. Tokio serves it from a thread, at the cost of a hand-off for each read.
+    Blocking,
+}
+
+impl StandardStream {
+    fn new(stream: impl AsFd) -> io::Result<Self> {
+        let flags = fcntl(&stream, FcntlArg::F_GETFL)?;
+        Ok(Self {
+            original_flags: OFlag::from_bits_retain(flags),
+            file: stream.as_fd().try_clone_to_owned()?.into(),
+        })
+    }
+
+    /// Finds what the stream is, and gives a descriptor of its own for one that can be polled.
+    fn kind(&self) -> io::Result<StreamKind> {
+        let file_type = self.file.metadata()?.file_type();
+        let fd = OwnedFd::from(self.file.try_clone()?);
+        if file_type.is_fifo() {
+            return Ok(StreamKind::Pipe(fd));
+        }
+        if !file_type.is_socket() {
+            return Ok(StreamKind::Blocking);
+        }
+
+        let socket = StdUnixStream::from(fd);
+        socket.set_nonblocking(true)?;
+        Ok(StreamKind::Socket(UnixStream::from_std(socket)?))
+    }
+}
+
+impl Drop for StandardStream {
+    fn drop(&mut self) {
+        let _ = fcntl(&self.file, FcntlArg::F_SETFL(self.original_flags));
     }
 }
