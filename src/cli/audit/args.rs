@@ -1,27 +1,41 @@
 //! The grammar of the `audit` commands.
+//!
+//! Clap turns the doc comments of these types into `--help`, so other remarks are plain comments.
 
+use std::io;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use clap::{Args, Subcommand, ValueEnum};
+use ravenclaws_audit::read::EntryFilter;
+use ravenclaws_sys::paths::real_path;
+
+const MICROSECOND: Duration = Duration::from_micros(1);
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// The most rows that `--last` may hold in memory.
+const MAX_LAST_ROWS: i64 = 100_000;
 
 #[derive(Subcommand)]
+// RENAME: AuditCommand
 pub enum Audit {
     /// Show what happened: as a table, one call in detail, or a summary of what was touched
-    Show(Show),
+    Show(ShowArgs),
     /// Write the records as JSON Lines or CSV
     Export {
         #[arg(long, default_value = "jsonl")]
-        format: Format,
+        format: ExportFormat,
         #[command(flatten)]
-        which: Which,
+        selection: Which,
         #[command(flatten)]
         filters: Filters,
     },
     /// Check that a log is whole and signed, or that a bundle from `audit prove` holds
-    Verify(Verify),
+    Verify(VerifyArgs),
     /// Write proofs of one call, its approval, its result and its policy, which can be checked without the log
     Prove {
         /// The call's number, as `audit show` lists it
@@ -67,17 +81,17 @@ pub enum Audit {
         keep: u32,
     },
     /// Run a witness, which cosigns other machines' checkpoints
-    Witness(Witness),
+    Witness(WitnessArgs),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     Jsonl,
     Csv,
 }
 
 #[derive(Args)]
-pub struct Show {
+pub struct ShowArgs {
     /// One record in detail, with all that belongs to it
     #[arg(conflicts_with_all = ["Filters", "follow", "summary", "last", "all"])]
     pub seq: Option<u64>,
@@ -88,18 +102,20 @@ pub struct Show {
     #[arg(long, conflicts_with_all = ["last", "all"])]
     pub summary: bool,
     /// Only the last N rows [default: all, or 20 with --follow]
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100_000))]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=MAX_LAST_ROWS))]
     pub last: Option<u32>,
     /// Routine records too: starts, exits, allowed connections, cosignatures
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
-    pub which: Which,
+    pub selection: Which,
     #[command(flatten)]
     pub filters: Filters,
 }
 
+// Which log to read, and the key to verify it with.
 #[derive(Args)]
+// RENAME: LogSelection
 pub struct Which {
     /// By default, the config's log
     #[arg(long, value_name = "FILE")]
@@ -109,14 +125,15 @@ pub struct Which {
     pub key: Option<String>,
 }
 
+// Clap names a group of arguments after this type, and `ShowArgs::seq` refers to that name.
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     /// From this time on: 2026-03-01, "2026-03-01 14:30" (UTC), or as long ago as 90m or 2d
-    #[arg(long, value_name = "TIME", value_parser = start_of)]
+    #[arg(long, value_name = "TIME", value_parser = parse_period_start)]
     pub since: Option<SystemTime>,
     /// Up to this time, with the whole of the day, minute or second that it names
-    #[arg(long, value_name = "TIME", value_parser = end_of)]
+    #[arg(long, value_name = "TIME", value_parser = parse_period_end)]
     pub until: Option<SystemTime>,
     /// Of the run whose id starts so
     #[arg(long, value_name = "ID")]
@@ -139,7 +156,7 @@ pub struct Filters {
 }
 
 #[derive(Args)]
-pub struct Verify {
+pub struct VerifyArgs {
     /// A log or a bundle; by default, the config's log
     pub log: Option<PathBuf>,
     /// The key that `audit key` printed, or a file that holds it; by default, this user's
@@ -159,7 +176,7 @@ pub struct Verify {
     pub witnessed: bool,
     /// How many of the witnesses are enough [default: all]
     #[arg(long, value_name = "N")]
-    pub quorum: Option<std::num::NonZeroUsize>,
+    pub quorum: Option<NonZeroUsize>,
     /// Also verify the logs of chained instances, and that each chained call is the same in both
     #[arg(long)]
     pub chained: bool,
@@ -172,7 +189,7 @@ pub struct Verify {
 }
 
 #[derive(Args)]
-pub struct Witness {
+pub struct WitnessArgs {
     /// The name on its cosignatures, such as witness.example.com/w1
     #[arg(long)]
     pub name: String,
@@ -180,52 +197,80 @@ pub struct Witness {
     #[arg(long, value_name = "FILE", required_unless_present = "print_keys")]
     pub logs: Option<PathBuf>,
     /// Where it listens; `:PORT` means loopback
-    #[arg(long, value_name = "ADDR", default_value = ":7380", value_parser = address)]
+    #[arg(long, value_name = "ADDR", default_value = ":7380", value_parser = parse_listen_address)]
     pub listen: SocketAddr,
     /// Only print its two keys
     #[arg(long)]
     pub print_keys: bool,
 }
 
-/// The day, minute or second that `text` names. A time ago, or one with a fraction of a second, is an instant.
-fn period(text: &str) -> Result<Range<SystemTime>, &'static str> {
-    const MINUTE: Duration = Duration::from_secs(60);
-    const DAY: Duration = Duration::from_secs(24 * 3600);
+impl Filters {
+    /// The filter that these flags describe. A relative `--project` starts at `current_dir`.
+    pub fn resolve(self, current_dir: &Path) -> io::Result<EntryFilter> {
+        let project = match self.project {
+            Some(folder) => Some(real_path(&current_dir.join(folder))?),
+            None => None,
+        };
+
+        let mut members = Vec::new();
+        for (name, pattern) in [
+            ("tool", self.tool),
+            ("server", self.server),
+            ("principal", self.principal),
+        ] {
+            if let Some(pattern) = pattern {
+                members.push((name, pattern));
+            }
+        }
+
+        Ok(EntryFilter {
+            since: self.since,
+            until: self.until,
+            run: self.run,
+            project,
+            members,
+            decision: self.decision,
+            includes_all_approvals: false,
+        })
+    }
+}
+
+/// The day, minute or second that `text` names. A time ago, or a time with a fraction of a second,
+/// is an instant.
+fn parse_period(text: &str) -> Result<Range<SystemTime>, &'static str> {
     // The log has its times in microseconds.
     let finest = if text.contains('.') {
-        Duration::from_micros(1)
+        MICROSECOND
     } else {
-        Duration::from_secs(1)
+        SECOND
     };
-    for (missing, length) in [("", finest), (":00", MINUTE), (" 00:00:00", DAY)] {
-        if let Ok(start) = humantime::parse_rfc3339_weak(&format!("{text}{missing}")) {
+    for (omitted, length) in [("", finest), (":00", MINUTE), (" 00:00:00", DAY)] {
+        if let Ok(start) = humantime::parse_rfc3339_weak(&format!("{text}{omitted}")) {
             return Ok(start..start + length);
         }
     }
-    let then = humantime::parse_duration(text)
-        .ok()
-        .and_then(|ago| SystemTime::now().checked_sub(ago));
-    let then = then.ok_or(
-        "write a time in UTC, like 2026-03-01 or \"2026-03-01 14:30\", or one ago, like 90m or 2d",
-    )?;
-    Ok(then..then)
+
+    if let Ok(ago) = humantime::parse_duration(text)
+        && let Some(instant) = SystemTime::now().checked_sub(ago)
+    {
+        return Ok(instant..instant);
+    }
+    Err("write a time in UTC, like 2026-03-01 or \"2026-03-01 14:30\", or one ago, like 90m or 2d")
 }
 
-fn start_of(text: &str) -> Result<SystemTime, &'static str> {
-    Ok(period(text)?.start)
+fn parse_period_start(text: &str) -> Result<SystemTime, &'static str> {
+    Ok(parse_period(text)?.start)
 }
 
-fn end_of(text: &str) -> Result<SystemTime, &'static str> {
-    Ok(period(text)?.end)
+fn parse_period_end(text: &str) -> Result<SystemTime, &'static str> {
+    Ok(parse_period(text)?.end)
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let host = if text.starts_with(':') {
-        "127.0.0.1"
+fn parse_listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = if text.starts_with(':') {
+        format!("127.0.0.1{text}").parse()
     } else {
-        ""
+        text.parse()
     };
-    format!("{host}{text}")
-        .parse()
-        .map_err(|_| "write an address and a port, like :7380 or 0.0.0.0:7380")
+    address.map_err(|_| "write an address and a port, like :7380 or 0.0.0.0:7380")
 }

@@ -1,134 +1,123 @@
-//! `audit export`: every record but the checkpoints, each call with its result, as JSON Lines or CSV.
+//! `audit export`: every record but the checkpoints, each call with its result, as JSON Lines or
+//! CSV. Members are exported as they were written, whatever the kind of their record.
 
-use std::fmt::Write as _;
-use std::io;
+use std::io::{self, Write};
 
-use ravenclaws_audit::read::LogEntry;
-use ravenclaws_audit::read::words::{items, plain_text, summarize};
-use ravenclaws_protocol::text::{printable, quoted};
+use csv::{QuoteStyle, WriterBuilder};
+use ravenclaws_audit::read::summary::{items, plain_text, summarize};
+use ravenclaws_audit::read::{LogEntries, LogEntry};
+use ravenclaws_protocol::text::quoted;
+use serde_json::Value;
 
 use super::Outcome;
-use super::args::{Filters, Format, Which};
-use super::inputs::Inputs;
-use super::rows::{one_line, printing};
-use super::show::{entries, reading};
+use super::args::{ExportFormat, Filters, Which};
+use super::inputs::AuditInputs;
+use super::output::{escape_json, one_line, with_stdout};
+use super::reading::{Printing, open_entries, with_checked_log};
 
 #[rustfmt::skip]
-const COLUMNS: [&str; 22] = [
-    "seq", "time", "type", "run", "project", "principal", "client", "server", "tool", "method", "about", "decision",
-    "rule", "reason", "outcome", "duration_us", "bytes", "what", "arguments", "paths", "programs", "hosts",
+const CSV_COLUMNS: [&str; 22] = [
+    "seq", "time", "type", "run", "project", "principal", "client", "server", "tool", "method",
+    "about", "decision", "rule", "reason", "outcome", "duration_us", "bytes", "what", "arguments",
+    "paths", "programs", "hosts",
 ];
+/// A spreadsheet runs a cell that starts with one of these, even after spaces.
+const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
-/// The same JSON, with what could steer a terminal or break a line spelt as an escape.
-pub fn escaped(json: &str) -> String {
-    let mut safe = String::with_capacity(json.len());
-    for c in json.chars() {
-        match c {
-            ' '..='~' => safe.push(c),
-            // These can only be white space between values.
-            ..' ' => safe.push(' '),
-            _ if matches!(c, '\u{2028}' | '\u{2029}')
-                || printable(c.encode_utf8(&mut [0; 4])).len() != c.len_utf8() =>
-            {
-                let _ = write!(safe, "\\u{:04x}", c as u32);
-            }
-            _ => safe.push(c),
-        }
+pub fn run(
+    inputs: &AuditInputs<'_>,
+    format: ExportFormat,
+    selection: &Which,
+    filters: Filters,
+) -> Outcome {
+    with_checked_log(inputs, selection, |log| {
+        let mut entries = open_entries(inputs, log, filters, Printing::WhileReading)?;
+        with_stdout(|out| match format {
+            ExportFormat::Jsonl => write_json_lines(&mut entries, out),
+            ExportFormat::Csv => write_csv(&mut entries, out),
+        })
+    })
+}
+
+fn write_json_lines(entries: &mut LogEntries, out: &mut dyn Write) -> io::Result<()> {
+    while let Some(entry) = entries.next()? {
+        writeln!(out, "{}", json_line(&entry))?;
     }
-    safe
+    Ok(())
 }
 
-/// The record, with its `project` and any `result` added.
-pub fn json_line(
-    LogEntry {
-        record,
-        project,
-        result,
-    }: &LogEntry,
-) -> String {
-    let result = result
-        .as_ref()
-        .map(|result| format!(",\"result\":{}", result.line))
-        .unwrap_or_default();
-    escaped(&format!(
-        "{},\"project\":{}{result}}}",
-        record
-            .line
-            .trim_end()
-            .strip_suffix('}')
-            .unwrap_or(&record.line),
-        quoted(project)
-    ))
+/// The record as it was written, with its `project` and any `result` added.
+pub fn json_line(entry: &LogEntry) -> String {
+    let line = &entry.record.line;
+    let unclosed = line.trim_end().strip_suffix('}').unwrap_or(line);
+    let project = quoted(&entry.project);
+    let result = match &entry.result {
+        Some(result) => format!(r#","result":{}"#, result.line),
+        None => String::new(),
+    };
+    escape_json(&format!(r#"{unclosed},"project":{project}{result}}}"#))
 }
 
-/// A spreadsheet would run a cell that starts like a formula, even after spaces or in full-width letters.
-fn cell(text: &str) -> String {
+fn write_csv(entries: &mut LogEntries, out: &mut dyn Write) -> io::Result<()> {
+    // A quoted cell stays one cell even where a spreadsheet also splits at semicolons.
+    let mut csv = WriterBuilder::new()
+        .quote_style(QuoteStyle::Always)
+        .from_writer(out);
+
+    csv.write_record(CSV_COLUMNS).map_err(into_io_error)?;
+    while let Some(entry) = entries.next()? {
+        csv.write_record(csv_row(&entry)).map_err(into_io_error)?;
+    }
+    csv.flush()
+}
+
+/// Keeps the kind of an I/O error, so that a broken pipe is still recognised.
+fn into_io_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}
+
+fn csv_row(entry: &LogEntry) -> [String; CSV_COLUMNS.len()] {
+    let line = &entry.record;
+    let decision = line.member_value("decision");
+    let plan = line.member_value("plan");
+    let result = entry.result.as_ref().unwrap_or(line);
+
+    CSV_COLUMNS.map(|column| {
+        let text = match column {
+            "seq" => line.seq.to_string(),
+            "project" => entry.project.clone(),
+            "about" => line
+                .subject()
+                .map(|seq| seq.to_string())
+                .unwrap_or_default(),
+            "decision" => line.effect_name().unwrap_or_default(),
+            "rule" | "reason" if decision.is_object() => plain_text(&decision[column]),
+            "outcome" | "duration_us" | "bytes" => result.member_text(column),
+            "what" => summarize(line),
+            "paths" | "programs" | "hosts" => join_plan_list(&plan[column]),
+            _ => line.member_text(column),
+        };
+        csv_cell(&text)
+    })
+}
+
+/// One of a plan's lists in one cell. A path is listed without its access.
+fn join_plan_list(list: &Value) -> String {
+    let names: Vec<String> = items(list)
+        .map(|item| plain_text(item.get("path").unwrap_or(item)))
+        .collect();
+    names.join(" | ")
+}
+
+/// `text` on one line, in a form that no spreadsheet takes for a formula.
+fn csv_cell(text: &str) -> String {
     let text = one_line(text);
-    if text
-        .trim_start()
-        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
-    {
+    if text.trim_start().starts_with(FORMULA_STARTS) {
         format!("'{text}")
     } else {
         text
     }
-}
-
-fn csv_row(
-    LogEntry {
-        record,
-        project,
-        result,
-    }: &LogEntry,
-) -> [String; 22] {
-    let (decision, plan, result) = (
-        record.value("decision"),
-        record.value("plan"),
-        result.as_ref().unwrap_or(record),
-    );
-    COLUMNS.map(|column| {
-        cell(&match column {
-            "seq" => record.seq.to_string(),
-            "project" => project.clone(),
-            "about" => record
-                .subject()
-                .map(|seq| seq.to_string())
-                .unwrap_or_default(),
-            "decision" => record.effect().unwrap_or_default(),
-            "rule" | "reason" if decision.is_object() => plain_text(&decision[column]),
-            "outcome" | "duration_us" | "bytes" => result.text(column),
-            "what" => summarize(record),
-            "paths" | "programs" | "hosts" => items(&plan[column])
-                .map(|item| plain_text(item.get("path").unwrap_or(item)))
-                .collect::<Vec<_>>()
-                .join(" | "),
-            _ => record.text(column),
-        })
-    })
-}
-
-pub fn run(inputs: &Inputs<'_>, format: Format, which: &Which, filters: Filters) -> Outcome {
-    reading(inputs, which, |log| {
-        let mut entries = entries(inputs, log, filters, true)?;
-        let mut entries = std::iter::from_fn(|| entries.next().transpose());
-        printing(|out| match format {
-            Format::Jsonl => entries.try_for_each(|entry| writeln!(out, "{}", json_line(&entry?))),
-            Format::Csv => {
-                // Quoted, a cell stays one cell where a spreadsheet splits at semicolons too.
-                let mut csv = csv::WriterBuilder::new()
-                    .quote_style(csv::QuoteStyle::Always)
-                    .from_writer(out);
-                let mut write = |row: [String; 22]| {
-                    csv.write_record(row)
-                        .map_err(|error| match error.into_kind() {
-                            csv::ErrorKind::Io(error) => error,
-                            other => io::Error::other(format!("{other:?}")),
-                        })
-                };
-                write(COLUMNS.map(String::from))?;
-                entries.try_for_each(|entry| write(csv_row(&entry?)))?;
-                csv.flush()
-            }
-        })
-    })
 }

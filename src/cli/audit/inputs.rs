@@ -1,4 +1,6 @@
-//! What the `audit` commands are given: logs, keys and notes. Long reads of a log show a progress bar.
+//! Finds and reads what the `audit` commands are given: logs, keys and notes.
+//!
+//! Every file but a log is read only up to a limit. A long read of a log shows a progress bar.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -8,204 +10,224 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use ravenclaws_audit as audit;
-use ravenclaws_audit::{Checkpoint, LogFiles, SavedCheckpoint, SigningKeys, VerifyReport};
+use ravenclaws_audit::{
+    Checkpoint, LogFiles, SavedCheckpoint, SigningKeys, VerifyReport, normalize_text,
+    verify_as_owner,
+};
 use ravenclaws_config::audit::Vkey;
 use ravenclaws_gateway::instance::Setting;
 use tempfile::NamedTempFile;
 
 use super::{Fault, usage};
 
-pub const NOTE_BYTES: usize = 1 << 20;
-/// A shorter read is over before a bar could be seen.
+pub const MIB: usize = 1 << 20;
+/// The largest file that is read as a note, or as a list of keys.
+pub const MAX_NOTE_BYTES: usize = MIB;
+/// A shorter read is over before a progress bar could be seen.
 const LONG_READ_BYTES: u64 = 16 << 20;
 
-pub struct Inputs<'a> {
+/// Opens logs and keys for one command.
+pub struct AuditInputs<'a> {
     pub setting: &'a Setting,
-    /// It is drawn only on a terminal.
+    /// The bar is drawn only on a terminal. Clear it before printing.
     pub progress: ProgressBar,
-    /// Copies of pipes, which can be read only once.
-    copies: RefCell<Vec<NamedTempFile>>,
+    /// A pipe can be read only once, so a log in a pipe is copied. The copies go with this value.
+    pipe_copies: RefCell<Vec<NamedTempFile>>,
 }
 
-pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Fault {
-    move |error| usage(format!("cannot read {}: {error}", path.display()))
-}
-
-pub fn bytes_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(most as u64)
-        .read_to_end(&mut bytes)
-        .map(|_| bytes)
-}
-
-/// With no blank lines around it.
-pub fn plain_text(bytes: &[u8]) -> String {
-    format!("{}\n", audit::normalize_text(bytes).trim())
-}
-
-pub fn text_of(path: &Path, most: usize) -> Result<String, Fault> {
-    let bytes = bytes_of(path, most + 1).map_err(unreadable(path))?;
-    let too_large = || {
-        usage(format!(
-            "{} is larger than {} MiB",
-            path.display(),
-            most >> 20
-        ))
-    };
-    (bytes.len() <= most)
-        .then(|| plain_text(&bytes))
-        .ok_or_else(too_large)
-}
-
-/// The keys in `given`, which is a key or else a file with one on each line.
-pub fn keys_in(
-    flag: &str,
-    given: &str,
-    parse: fn(&str) -> Result<Vkey, &'static str>,
-) -> Result<Vec<Vkey>, Fault> {
-    let is_file = given.parse::<Vkey>().is_err() && Path::new(given).exists();
-    let text = if is_file {
-        text_of(Path::new(given), NOTE_BYTES)?
-    } else {
-        plain_text(given.as_bytes())
-    };
-    let wrong = |why| {
-        usage(format!(
-            "{flag} is not a verifier key, nor a file of such keys: {why}"
-        ))
-    };
-    let keys: Vec<Vkey> = text
-        .lines()
-        .filter(|line| !line.is_empty())
-        .map(parse)
-        .collect::<Result<_, _>>()
-        .map_err(wrong)?;
-    if keys.is_empty() {
-        Err(wrong("it is empty"))
-    } else {
-        Ok(keys)
-    }
-}
-
-impl<'a> Inputs<'a> {
+impl<'a> AuditInputs<'a> {
     pub fn new(setting: &'a Setting) -> Self {
         let style =
-            ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}, {eta} left");
+            ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}, {eta} left")
+                .expect("a fixed template");
         let progress = ProgressBar::new(0)
-            .with_style(style.expect("a fixed template"))
+            .with_style(style)
             .with_finish(ProgressFinish::AndClear);
         Self {
             setting,
             progress,
-            copies: RefCell::default(),
+            pipe_copies: RefCell::default(),
         }
     }
 
-    pub fn path(&self, given: Option<&Path>) -> Result<PathBuf, Fault> {
-        Ok(given.map_or_else(
-            || self.setting.config().map(|config| config.log),
-            |log| Ok(self.setting.places.current.join(log)),
-        )?)
+    /// The path of the given log, or else of the config's.
+    pub fn log_path(&self, given: Option<&Path>) -> Result<PathBuf, Fault> {
+        match given {
+            Some(path) => Ok(self.setting.places.current.join(path)),
+            None => Ok(self.setting.config()?.log),
+        }
     }
 
-    /// The given log, or the config's. One that is gone though a checkpoint of it is kept reads as empty.
-    pub fn log(&self, given: Option<&Path>) -> Result<LogFiles, Fault> {
-        let mut path = self.path(given)?;
+    /// The given log, or else the config's. A missing file is an error only if there is no trace of
+    /// the log. A log that is gone, though a checkpoint of it is saved, reads as empty.
+    pub fn open_log(&self, given: Option<&Path>) -> Result<LogFiles, Fault> {
+        let mut path = self.log_path(given)?;
         match path.metadata() {
-            Ok(about) if about.file_type().is_fifo() => {
-                let mut copy = NamedTempFile::new()?;
-                File::open(&path)
-                    .and_then(|mut pipe| io::copy(&mut pipe, &mut copy))
-                    .map_err(unreadable(&path))?;
-                path = copy.path().into();
-                self.copies.borrow_mut().push(copy);
+            Ok(metadata) => {
+                if metadata.file_type().is_fifo() {
+                    path = self.copy_pipe(&path)?;
+                }
             }
-            Err(error)
-                if SavedCheckpoint::load(&self.setting.state, &path)?.is_none()
-                    && LogFiles::new(&path)
-                        .segments(0)
-                        .unwrap_or_default()
-                        .is_empty() =>
-            {
-                return Err(unreadable(&path)(error));
+            Err(error) => {
+                if !self.has_trace_of_log(&path)? {
+                    return Err(unreadable(&path)(error));
+                }
             }
-            _ => {}
         }
-        Ok(self.metered(&path))
+        Ok(self.with_progress(&path))
     }
 
-    pub fn metered(&self, log: &Path) -> LogFiles {
+    /// Returns the path of the copy.
+    fn copy_pipe(&self, path: &Path) -> Result<PathBuf, Fault> {
+        let mut copy = NamedTempFile::new()?;
+        let mut pipe = File::open(path).map_err(unreadable(path))?;
+        io::copy(&mut pipe, &mut copy).map_err(unreadable(path))?;
+
+        let copy_path = copy.path().to_owned();
+        self.pipe_copies.borrow_mut().push(copy);
+        Ok(copy_path)
+    }
+
+    /// Whether a saved checkpoint or a segment shows that there has been a log at `path`.
+    fn has_trace_of_log(&self, path: &Path) -> Result<bool, Fault> {
+        if SavedCheckpoint::load(&self.setting.state, path)?.is_some() {
+            return Ok(true);
+        }
+        let segments = LogFiles::new(path).segments(0).unwrap_or_default();
+        Ok(!segments.is_empty())
+    }
+
+    fn with_progress(&self, log: &Path) -> LogFiles {
         let progress = self.progress.clone();
-        let meter = move |read, total| {
+        let on_progress = move |read, total| {
             if total >= LONG_READ_BYTES {
                 progress.set_length(total);
                 progress.set_position(read);
             }
         };
         LogFiles {
-            on_progress: Some(Arc::new(meter)),
+            on_progress: Some(Arc::new(on_progress)),
             ..LogFiles::new(log)
         }
     }
 
-    /// The key that `flag` gives, or else this user's first, which has signed for each later one.
-    pub fn key(&self, flag: &str, given: Option<&str>) -> Result<Vkey, Fault> {
-        let Some(given) = given else {
-            let keys = SigningKeys::load(&self.setting.state)?;
-            return Ok(keys
-                .ok_or_else(|| {
-                    usage(format!(
-                        "this user has no key; give the log's key with {flag}"
-                    ))
-                })?
-                .generations[0]
-                .verifier
-                .clone());
-        };
-        let [key] = keys_in(flag, given, Vkey::parse_log_key)?
-            .try_into()
-            .map_err(|_| usage(format!("{flag} takes one key")))?;
-        Ok(key)
-    }
-
-    pub fn verify(
+    /// `outer` itself, and then the logs that `--inner` names.
+    pub fn with_inner_logs(
         &self,
-        log: &LogFiles,
-        key: &Vkey,
-        more: &[Checkpoint],
-    ) -> Result<VerifyReport, Fault> {
-        audit::verify_as_owner(&self.setting.state, log, key, more).map_err(unreadable(&log.path))
+        outer: &LogFiles,
+        inner: &[PathBuf],
+    ) -> Result<Vec<LogFiles>, Fault> {
+        let mut logs = vec![outer.clone()];
+        for path in inner {
+            logs.push(self.open_log(Some(path))?);
+        }
+        Ok(logs)
     }
 
     /// The log with this origin: one of `given`, or else one of this user's.
-    pub fn log_of(&self, origin: &str, given: &[LogFiles]) -> Result<Option<LogFiles>, Fault> {
-        let own = SavedCheckpoint::all(&self.setting.state)
+    pub fn find_log(&self, origin: &str, given: &[LogFiles]) -> Result<Option<LogFiles>, Fault> {
+        let users_logs = SavedCheckpoint::all(&self.setting.state)
             .into_iter()
-            .filter(|kept| kept.has_origin(origin))
-            .filter_map(|kept| kept.log);
-        for log in given
-            .iter()
-            .cloned()
-            .chain(own.map(|path| self.metered(&path)))
-        {
-            if log
-                .origin()
-                .map_err(unreadable(&log.path))?
-                .is_some_and(|found| found == origin)
-            {
+            .filter(|saved| saved.has_origin(origin))
+            .filter_map(|saved| saved.log)
+            .map(|path| self.with_progress(&path));
+
+        for log in given.iter().cloned().chain(users_logs) {
+            let found = log.origin().map_err(unreadable(&log.path))?;
+            if found.as_deref() == Some(origin) {
                 return Ok(Some(log));
             }
         }
         Ok(None)
     }
 
-    /// `outer` itself, and the logs that `--inner` names.
-    pub fn with_inner(&self, outer: &LogFiles, inner: &[PathBuf]) -> Result<Vec<LogFiles>, Fault> {
-        [Ok(outer.clone())]
-            .into_iter()
-            .chain(inner.iter().map(|path| self.log(Some(path))))
-            .collect()
+    /// The key that `flag` was given. Without one it is this user's first key, from which a chain
+    /// of handovers leads to each later one.
+    pub fn log_key(&self, flag: &str, given: Option<&str>) -> Result<Vkey, Fault> {
+        if let Some(given) = given {
+            let keys = read_keys(flag, given, Vkey::parse_log_key)?;
+            let Ok([key]) = <[Vkey; 1]>::try_from(keys) else {
+                return Err(usage(format!("{flag} takes one key")));
+            };
+            return Ok(key);
+        }
+
+        let Some(keys) = SigningKeys::load(&self.setting.state)? else {
+            return Err(usage(format!(
+                "this user has no key; give the log's key with {flag}"
+            )));
+        };
+        Ok(keys.generations[0].verifier.clone())
     }
+
+    /// Verifies a log, which must reach this user's saved checkpoint of it and each of `known`.
+    pub fn verify(
+        &self,
+        log: &LogFiles,
+        key: &Vkey,
+        known: &[Checkpoint],
+    ) -> Result<VerifyReport, Fault> {
+        verify_as_owner(&self.setting.state, log, key, known).map_err(unreadable(&log.path))
+    }
+}
+
+/// For `map_err`: turns a failure to read `path` into a usage error.
+pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Fault {
+    move |error| usage(format!("cannot read {}: {error}", path.display()))
+}
+
+/// The first `max_bytes` of a file, or all of a shorter one.
+pub fn read_start(path: &Path, max_bytes: usize) -> Result<Vec<u8>, Fault> {
+    let file = File::open(path).map_err(unreadable(path))?;
+    let mut bytes = Vec::new();
+    file.take(max_bytes as u64)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable(path))?;
+    Ok(bytes)
+}
+
+/// Normalised text that has no blank lines around it, and ends with a newline.
+pub fn trimmed_text(bytes: &[u8]) -> String {
+    format!("{}\n", normalize_text(bytes).trim())
+}
+
+/// The [`trimmed_text`] of a file. A file of more than `max_bytes` is an error.
+pub fn read_text(path: &Path, max_bytes: usize) -> Result<String, Fault> {
+    let bytes = read_start(path, max_bytes + 1)?;
+    if bytes.len() > max_bytes {
+        return Err(usage(format!(
+            "{} is larger than {} MiB",
+            path.display(),
+            max_bytes / MIB
+        )));
+    }
+    Ok(trimmed_text(&bytes))
+}
+
+/// The keys in `given`, which is a key or else a file with a key on each line.
+pub fn read_keys(
+    flag: &str,
+    given: &str,
+    parse: fn(&str) -> Result<Vkey, &'static str>,
+) -> Result<Vec<Vkey>, Fault> {
+    let is_file = given.parse::<Vkey>().is_err() && Path::new(given).exists();
+    let text = if is_file {
+        read_text(Path::new(given), MAX_NOTE_BYTES)?
+    } else {
+        trimmed_text(given.as_bytes())
+    };
+
+    let not_keys = |reason: &str| {
+        usage(format!(
+            "{flag} is not a verifier key, nor a file of such keys: {reason}"
+        ))
+    };
+    let mut keys = Vec::new();
+    for line in text.lines().filter(|line| !line.is_empty()) {
+        keys.push(parse(line).map_err(not_keys)?);
+    }
+    if keys.is_empty() {
+        return Err(not_keys("it is empty"));
+    }
+    Ok(keys)
 }

@@ -1,68 +1,90 @@
-//! The `audit` commands.
+//! The `audit` commands, which show, verify and maintain the audit log.
+//!
+//! Models and servers chose much of the text in a log, so [`output`] makes it safe for a terminal.
+//! Results go to standard output, and only notices go through `tracing`.
 
 mod args;
 mod detail;
+mod digest;
 mod export;
 mod inputs;
-mod keeping;
+mod maintenance;
+mod output;
 mod prove;
-mod rows;
+mod reading;
 mod show;
 mod summary;
+mod table;
 mod verify;
 mod witness;
 
-pub use args::{Audit, Filters, Which};
-pub use inputs::Inputs;
 use ravenclaws_gateway::instance::Setting;
-pub use rows::line_of;
 use serde_json::json;
-pub use show::verified;
 
+pub use self::args::{Audit, Filters, Which};
+pub use self::inputs::AuditInputs;
+pub use self::reading::CheckedLog;
+pub use self::table::record_line;
 use super::{Fault, Outcome, Status, show, show_json};
 
 pub fn run(setting: &Setting, command: Audit, json: bool) -> Outcome {
-    let inputs = Inputs::new(setting);
-    let print = |name: &str, text: String| {
-        if json {
-            show_json(json!({name: text}))
-        } else {
-            show(text)
-        }
-        Ok(Status::Success)
-    };
+    let inputs = AuditInputs::new(setting);
     match command {
-        Audit::Show(options) => show::run(&inputs, options, json),
+        Audit::Show(args) => show::run(&inputs, args, json),
         Audit::Export {
             format,
-            which,
+            selection,
             filters,
-        } => export::run(&inputs, format, &which, filters),
-        Audit::Verify(options) => verify::run(&inputs, &options, json),
+        } => export::run(&inputs, format, &selection, filters),
+        Audit::Verify(args) => verify::run(&inputs, &args, json),
         Audit::Prove {
             seq,
             log,
             inner,
             output,
-        } => prove::write(
-            &inputs,
-            seq,
-            &inputs.log(log.as_deref())?,
-            &inner,
-            output,
-            json,
-        ),
-        Audit::Match { seq, file, log } => {
-            prove::match_digest(&inputs, &inputs.log(log.as_deref())?, seq, &file, json)
+        } => {
+            let log = inputs.open_log(log.as_deref())?;
+            prove::run(&inputs, &log, seq, &inner, output.as_deref(), json)
         }
-        Audit::Key { rotate } => print("key", keeping::key(setting, rotate)?.to_string()),
-        Audit::Checkpoint { log } => print("note", keeping::kept(&inputs, log.as_deref())?.note),
-        Audit::Identity { log } => print("identity", keeping::identity(&inputs, log.as_deref())?),
-        Audit::Prune { keep } => keeping::prune(setting, keep, json),
-        Audit::Witness(options) => witness::run(setting, options, json),
+        Audit::Match { seq, file, log } => {
+            let log = inputs.open_log(log.as_deref())?;
+            digest::run(&inputs, &log, seq, &file, json)
+        }
+        Audit::Key { rotate } => {
+            let key = if rotate {
+                maintenance::rotate_key(setting)?
+            } else {
+                maintenance::current_key(setting)?
+            };
+            show_value("key", &key.to_string(), json)
+        }
+        Audit::Checkpoint { log } => {
+            let checkpoint = maintenance::saved_checkpoint(&inputs, log.as_deref())?;
+            show_value("note", &checkpoint.note, json)
+        }
+        Audit::Identity { log } => {
+            let identity = maintenance::identity(&inputs, log.as_deref())?;
+            show_value("identity", &identity, json)
+        }
+        Audit::Prune { keep } => maintenance::prune(setting, keep, json),
+        Audit::Witness(args) => witness::run(setting, args, json),
     }
+}
+
+/// Prints a command's only result. In JSON it is the member `name` of an object.
+fn show_value(name: &str, text: &str, json: bool) -> Outcome {
+    if json {
+        show_json(json!({name: text}));
+    } else {
+        show(text);
+    }
+    Ok(Status::Success)
 }
 
 fn usage(message: impl Into<String>) -> Fault {
     Fault(Status::Usage, message.into())
+}
+
+fn failure(message: String) -> Fault {
+    Fault(Status::Failure, message)
 }

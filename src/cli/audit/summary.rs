@@ -1,95 +1,224 @@
-//! `audit show --summary`: the tools, files, programs and hosts that the selected calls touched, or tried to.
+//! `audit show --summary`: the tools, files, programs and hosts that the selected calls touched, or
+//! tried to. Memory is bounded however long the log is.
 
 use std::collections::BTreeMap;
 
-use ravenclaws_audit::read::words::{items, plain_text};
+use console::Style;
+use ravenclaws_audit::read::summary::{items, plain_text};
 use ravenclaws_audit::read::{LogEntries, LogLine};
+use ravenclaws_audit::record::{CallRecord, JailRecord, LaunchRecord};
+use ravenclaws_audit::{Record, RecordKind};
+use ravenclaws_protocol::Effect;
 use ravenclaws_protocol::text::truncate;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use super::Fault;
-use super::export::escaped;
-use super::inputs::Inputs;
-use super::rows::{colour_of, heading, one_line, printing};
+use super::inputs::AuditInputs;
+use super::output::{denial_style, escape_json, heading, one_line, print_lines};
 
-/// Of each list. Further names are counted together.
+/// How many names each list holds. Further names are counted together, as [`OTHER_NAMES`].
 const MAX_NAMES: usize = 100_000;
-const NAME_BYTES: usize = 4096;
-const OTHERS: &str = "(others)";
+const OTHER_NAMES: &str = "(others)";
+const MAX_NAME_BYTES: usize = 4096;
+/// A longer name pushes its counts out of their column.
+const MAX_NAME_COLUMN_WIDTH: usize = 60;
 
-/// How often each name was met in each way.
-#[derive(Default, Serialize)]
-struct Tally(BTreeMap<String, BTreeMap<&'static str, u64>>);
+pub fn show(inputs: &AuditInputs<'_>, mut entries: LogEntries, json: bool) -> Result<(), Fault> {
+    let mut summary = UsageSummary::default();
+    while let Some(entry) = entries.next()? {
+        summary.add(&entry.record);
+    }
+    inputs.progress.finish_and_clear();
 
-impl Tally {
-    fn add(&mut self, name: &str, how: &'static str) {
-        let name = truncate(name, NAME_BYTES);
-        let name = if self.0.len() < MAX_NAMES || self.0.contains_key(name) {
-            name
-        } else {
-            OTHERS
+    if json {
+        print_lines(&[escape_json(&json!(summary).to_string())])
+    } else {
+        print_lines(&summary.lines())
+    }
+}
+
+/// What happened to a tool, a file, a program or a host. Counts are shown in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum UseKind {
+    Called,
+    Denied,
+    Reached,
+    Read,
+    Run,
+    /// The jail refused it while the program ran.
+    Stopped,
+    Written,
+}
+
+impl UseKind {
+    fn if_allowed(self, is_allowed: bool) -> Self {
+        if is_allowed { self } else { Self::Denied }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Called => "called",
+            Self::Denied => "denied",
+            Self::Reached => "reached",
+            Self::Read => "read",
+            Self::Run => "run",
+            Self::Stopped => "stopped",
+            Self::Written => "written",
+        }
+    }
+
+    fn with_count(self, count: u64) -> String {
+        let style = match self {
+            Self::Denied | Self::Stopped => denial_style(),
+            _ => Style::new(),
         };
-        *self
-            .0
-            .entry(name.into())
-            .or_default()
-            .entry(how)
-            .or_default() += 1;
+        style
+            .apply_to(format!("{} {count}", self.name()))
+            .to_string()
+    }
+}
+
+impl Serialize for UseKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// How often each name was used in each way.
+#[derive(Default, Serialize)]
+#[serde(transparent)]
+struct UseCounts {
+    by_name: BTreeMap<String, BTreeMap<UseKind, u64>>,
+}
+
+impl UseCounts {
+    fn add(&mut self, name: &str, kind: UseKind) {
+        let mut name = truncate(name, MAX_NAME_BYTES);
+        if self.by_name.len() >= MAX_NAMES && !self.by_name.contains_key(name) {
+            name = OTHER_NAMES;
+        }
+        let counts = self.by_name.entry(name.into()).or_default();
+        *counts.entry(kind).or_default() += 1;
+    }
+
+    /// Adds a section with a line for each name, unless there are no names.
+    fn push_section(&self, title: &str, lines: &mut Vec<String>) {
+        let Some(longest) = self.by_name.keys().map(|name| name.chars().count()).max() else {
+            return;
+        };
+        let width = longest.min(MAX_NAME_COLUMN_WIDTH);
+
+        lines.push(String::new());
+        lines.push(heading(title));
+        for (name, counts) in &self.by_name {
+            let counts: Vec<String> = counts
+                .iter()
+                .map(|(kind, count)| kind.with_count(*count))
+                .collect();
+            lines.push(format!(
+                "  {:width$}  {}",
+                one_line(name),
+                counts.join(", ")
+            ));
+        }
     }
 }
 
 #[derive(Default, Serialize)]
-struct Summary {
+struct UsageSummary {
     calls: u64,
     denied: u64,
-    tools: Tally,
-    files: Tally,
-    programs: Tally,
-    hosts: Tally,
+    tools: UseCounts,
+    files: UseCounts,
+    programs: UseCounts,
+    hosts: UseCounts,
 }
 
-impl Summary {
-    fn add(&mut self, record: &LogLine) {
-        let is_allowed = record.effect().is_some_and(|effect| effect == "allow");
-        let unless_denied = |how| if is_allowed { how } else { "denied" };
-        match record.kind.as_str() {
-            "call" => {
-                (self.calls, self.denied) = (self.calls + 1, self.denied + u64::from(!is_allowed));
-                self.tools
-                    .add(&record.text("tool"), unless_denied("called"));
-                let plan = record.value("plan");
-                for path in items(&plan["paths"]) {
-                    let how = if plain_text(&path["access"]).starts_with("write") {
-                        "written"
-                    } else {
-                        "read"
-                    };
-                    self.files
-                        .add(&plain_text(&path["path"]), unless_denied(how));
-                }
-                items(&plan["programs"]).for_each(|program| {
-                    self.programs
-                        .add(&plain_text(program), unless_denied("run"))
-                });
-                // An allowed call's hosts have `connection` records of their own.
-                items(&plan["hosts"])
-                    .filter(|_| !is_allowed)
-                    .for_each(|host| self.hosts.add(&plain_text(host), "denied"));
+impl UsageSummary {
+    fn add(&mut self, line: &LogLine) {
+        let kind = line.kind();
+        if !matches!(
+            kind,
+            RecordKind::Call | RecordKind::Launch | RecordKind::Connection | RecordKind::Jail
+        ) {
+            return;
+        }
+
+        match line.record() {
+            Record::Call(call) => self.add_call(&call),
+            Record::Launch(launch) => self.add_launch(&launch),
+            Record::Connection(connection) => {
+                let use_kind = UseKind::Reached.if_allowed(connection.allowed);
+                self.hosts.add(&connection.to, use_kind);
             }
-            "launch" if record.raw("url").is_some() => self
-                .hosts
-                .add(&record.text("url"), unless_denied("reached")),
-            "launch" => self
-                .programs
-                .add(&record.text("command"), unless_denied("run")),
-            "connection" => self.hosts.add(&record.text("to"), unless_denied("reached")),
-            "jail" => {
-                let stopped = record.value("stopped");
-                let paths = items(&stopped)
-                    .filter_map(|stop| stop.as_object()?.values().next()?["path"].as_str());
-                paths.for_each(|path| self.files.add(path, "stopped"));
+            Record::Jail(jail) => self.add_violations(&jail),
+            // The table has a row for a call whose members do not fit, so it counts here too.
+            Record::Unknown if kind == RecordKind::Call => {
+                let is_allowed = line.decision_effect() == Some(Effect::Allow);
+                self.count_call(&line.member_text("tool"), is_allowed);
             }
             _ => {}
+        }
+    }
+
+    fn count_call(&mut self, tool: &str, is_allowed: bool) {
+        self.calls += 1;
+        if !is_allowed {
+            self.denied += 1;
+        }
+        self.tools.add(tool, UseKind::Called.if_allowed(is_allowed));
+    }
+
+    fn add_call(&mut self, call: &CallRecord) {
+        let is_allowed = call
+            .decision
+            .as_ref()
+            .is_some_and(|decision| decision.effect == Effect::Allow);
+        self.count_call(&call.tool, is_allowed);
+
+        for path in items(&call.plan["paths"]) {
+            let kind = if plain_text(&path["access"]).starts_with("write") {
+                UseKind::Written
+            } else {
+                UseKind::Read
+            };
+            self.files
+                .add(&plain_text(&path["path"]), kind.if_allowed(is_allowed));
+        }
+        for program in items(&call.plan["programs"]) {
+            self.programs
+                .add(&plain_text(program), UseKind::Run.if_allowed(is_allowed));
+        }
+
+        // An allowed call's hosts have `connection` records of their own.
+        if !is_allowed {
+            for host in items(&call.plan["hosts"]) {
+                self.hosts.add(&plain_text(host), UseKind::Denied);
+            }
+        }
+    }
+
+    fn add_launch(&mut self, launch: &LaunchRecord) {
+        let is_allowed = launch.decision.effect == Effect::Allow;
+        if let Some(url) = launch.url() {
+            self.hosts.add(url, UseKind::Reached.if_allowed(is_allowed));
+        } else {
+            let command = launch.command().unwrap_or_default();
+            self.programs
+                .add(command, UseKind::Run.if_allowed(is_allowed));
+        }
+    }
+
+    /// Counts every violation that names a path, even of a kind that this version does not know.
+    fn add_violations(&mut self, jail: &JailRecord) {
+        for violation in items(&jail.violations) {
+            if let Some(members) = violation.as_object()
+                && let Some(details) = members.values().next()
+                && let Some(path) = details["path"].as_str()
+            {
+                self.files.add(path, UseKind::Stopped);
+            }
         }
     }
 
@@ -98,51 +227,10 @@ impl Summary {
             "Calls: {}, of which denied: {}",
             self.calls, self.denied
         )];
-        let lists = [
-            ("Tools", &self.tools),
-            ("Files", &self.files),
-            ("Programs", &self.programs),
-            ("Hosts", &self.hosts),
-        ];
-        for (title, Tally(names)) in lists.into_iter().filter(|(_, tally)| !tally.0.is_empty()) {
-            lines.extend([String::new(), heading(title)]);
-            let width = names
-                .keys()
-                .map(|name| name.chars().count())
-                .max()
-                .unwrap_or(0)
-                .min(60);
-            lines.extend(names.iter().map(|(name, counts)| {
-                let count = |(how, count): (&&str, &u64)| {
-                    colour_of(if matches!(*how, "denied" | "stopped") {
-                        "deny"
-                    } else {
-                        ""
-                    })
-                    .apply_to(format!("{how} {count}"))
-                    .to_string()
-                };
-                format!(
-                    "  {:width$}  {}",
-                    one_line(name),
-                    counts.iter().map(count).collect::<Vec<_>>().join(", ")
-                )
-            }));
-        }
+        self.tools.push_section("Tools", &mut lines);
+        self.files.push_section("Files", &mut lines);
+        self.programs.push_section("Programs", &mut lines);
+        self.hosts.push_section("Hosts", &mut lines);
         lines
     }
-}
-
-pub fn show(inputs: &Inputs<'_>, mut entries: LogEntries, json: bool) -> Result<(), Fault> {
-    let mut summary = Summary::default();
-    while let Some(entry) = entries.next()? {
-        summary.add(&entry.record);
-    }
-    inputs.progress.finish_and_clear();
-    let lines = if json {
-        vec![escaped(&serde_json::json!(summary).to_string())]
-    } else {
-        summary.lines()
-    };
-    printing(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}")))
 }

@@ -1,58 +1,66 @@
-//! `audit witness`.
+//! `audit witness`: runs a witness until it is interrupted, or prints its keys.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use ravenclaws_audit::witness::{WitnessLedger, WitnessRegistry, serve};
 use ravenclaws_config::audit::Vkey;
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_protocol::text::say;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
 
-use super::args::Witness;
+use super::args::WitnessArgs;
 use super::{Outcome, Status, show, show_json, usage};
-use crate::admin::block_on;
+use crate::admin;
 
-pub fn run(
-    setting: &Setting,
-    Witness {
-        name,
-        logs,
-        listen,
-        print_keys,
-    }: Witness,
-    json: bool,
-) -> Outcome {
-    if !Vkey::is_valid_name(&name) {
+pub fn run(setting: &Setting, args: WitnessArgs, json: bool) -> Outcome {
+    if !Vkey::is_valid_name(&args.name) {
         return Err(usage(
-            "--name must have 1 to 255 bytes, and no space or `+`; write it like witness.example.com/w1",
+            "--name must have 1 to 255 bytes, and no space or `+`; \
+             write it like witness.example.com/w1",
         ));
     }
-    let Some(registry) = logs.filter(|_| !print_keys).map(WitnessRegistry) else {
-        let keys = WitnessLedger::cosigner(&setting.state, &name)?
-            .keys
-            .map(|key| key.to_string());
-        if json {
-            show_json(json!({"keys": keys}))
-        } else {
-            keys.iter().for_each(show)
+
+    match args.logs {
+        Some(registry) if !args.print_keys => listen(setting, &args.name, registry, args.listen),
+        _ => print_keys(setting, &args.name, json),
+    }
+}
+
+fn print_keys(setting: &Setting, name: &str, json: bool) -> Outcome {
+    let cosigner = WitnessLedger::cosigner(&setting.state, name)?;
+    let keys = cosigner.keys.map(|key| key.to_string());
+    if json {
+        show_json(json!({"keys": keys}));
+    } else {
+        for key in keys {
+            show(key);
         }
-        return Ok(Status::Success);
-    };
-    let known = registry.read().map_err(usage)?.len();
-    let ledger = WitnessLedger::open(&setting.state, &name, registry)?;
-    block_on(async {
-        let (mut term, mut int) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
-        let listener = TcpListener::bind(listen)
+    }
+    Ok(Status::Success)
+}
+
+fn listen(setting: &Setting, name: &str, registry: PathBuf, address: SocketAddr) -> Outcome {
+    let registry = WitnessRegistry(registry);
+    let log_count = registry.read().map_err(usage)?.len();
+    let ledger = WitnessLedger::open(&setting.state, name, registry)?;
+
+    admin::block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let listener = TcpListener::bind(address)
             .await
-            .map_err(|error| usage(format!("cannot listen on {listen}: {error}")))?;
-        say(format!(
-            "logs registered: {known}; the witness {name} is at http://{}",
-            listener.local_addr()?
-        ));
-        tokio::select! { _ = term.recv() => {}, _ = int.recv() => {}, _ = serve(listener, ledger) => {} }
+            .map_err(|error| usage(format!("cannot listen on {address}: {error}")))?;
+        let bound = listener.local_addr()?;
+        info!("logs registered: {log_count}; the witness {name} is at http://{bound}");
+
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = serve(listener, ledger) => {}
+        }
         Ok(Status::Success)
     })
 }

@@ -1,0 +1,103 @@
+//! `audit match`: tries a file against the salted digests in a call's records.
+//!
+//! Only the log's owner can derive a salt. A match prints it, so that anyone can repeat the check.
+
+use std::path::Path;
+
+use ravenclaws_audit::read::{CallHistory, LogLine};
+use ravenclaws_audit::{LogFiles, Record, SigningKeys, salted_digest};
+use serde_json::json;
+
+use super::inputs::{AuditInputs, MIB, read_start, unreadable};
+use super::{Outcome, Status, show, show_json, usage};
+
+/// As large as a message can be.
+const MAX_FILE_BYTES: usize = 2048 * MIB;
+
+/// A digest that a record holds in place of the arguments or the reply.
+struct RecordedDigest<'a> {
+    /// What the digest stands for, as the output names it.
+    part: &'static str,
+    line: &'a LogLine,
+    digest: String,
+}
+
+impl RecordedDigest<'_> {
+    /// The salt with which `bytes` have this digest. Any of the user's keys may have made it.
+    fn matching_salt(&self, keys: &SigningKeys, bytes: &[u8]) -> Option<String> {
+        let run = self.line.run();
+        let time = self.line.time();
+        keys.generations
+            .iter()
+            .map(|key| key.salt(&run, &time))
+            .find(|salt| salted_digest(salt, bytes) == self.digest)
+    }
+}
+
+pub fn run(inputs: &AuditInputs<'_>, log: &LogFiles, seq: u64, file: &Path, json: bool) -> Outcome {
+    let Some(keys) = SigningKeys::load(&inputs.setting.state)? else {
+        return Err(usage(
+            "this user has no key, and only the log's owner can try a digest",
+        ));
+    };
+    let history = CallHistory::read(log, seq, |_, _| {}).map_err(unreadable(&log.path))?;
+    let call_seq = history.subject.seq;
+    let bytes = read_start(file, MAX_FILE_BYTES)?;
+
+    let digests = recorded_digests(&history);
+    if digests.is_empty() {
+        return Err(usage(format!(
+            "call {call_seq} has no salted digest: it has no result, and its arguments are whole"
+        )));
+    }
+    inputs.progress.finish_and_clear();
+
+    let file = file.display();
+    for recorded in &digests {
+        let Some(salt) = recorded.matching_salt(&keys, bytes.trim_ascii_end()) else {
+            continue;
+        };
+        let part = recorded.part;
+        let seq = recorded.line.seq;
+        if json {
+            show_json(json!({"matches": part, "seq": seq, "salt": salt}));
+        } else {
+            show(format!(
+                "{file} is the {part} in record {seq}, whose salt is {salt}"
+            ));
+        }
+        return Ok(Status::Success);
+    }
+
+    if json {
+        show_json(json!({"matches": null}));
+    } else {
+        show(format!("{file} matches no digest of call {call_seq}"));
+    }
+    Ok(Status::Failure)
+}
+
+/// The unsalted hashes in logs of the first release are not among these.
+fn recorded_digests(history: &CallHistory) -> Vec<RecordedDigest<'_>> {
+    let mut digests = Vec::new();
+    let mut add = |part, line, digest| digests.push(RecordedDigest { part, line, digest });
+
+    if let Record::Call(call) = history.subject.record() {
+        if let Some(abridged) = call.abridged_arguments()
+            && let Some(digest) = abridged.digest
+        {
+            add("arguments", &history.subject, digest);
+        }
+        if let Some(withheld) = call.withheld {
+            add("arguments", &history.subject, withheld.digest);
+        }
+    }
+
+    if let Some(line) = history.result()
+        && let Record::Result(result) = line.record()
+        && let Some(digest) = result.digest
+    {
+        add("reply", line, digest);
+    }
+    digests
+}
