@@ -1,229 +1,298 @@
 //! `policy learn` and `policy replay`.
+//!
+//! Neither reads a log that was tampered with, and no config is changed unless the user accepts.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ravenclaws_audit::now;
-use ravenclaws_audit::read::{EntryFilter, LogEntries};
+use ravenclaws_audit::read::LogEntries;
+use ravenclaws_audit::read::summary::summarize;
 use ravenclaws_config::{Config, Options};
+use ravenclaws_gateway::config_edit::FileRevision;
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_protocol::text::say;
-use serde_json::json;
+use serde_json::{Value, json};
+use tracing::{info, warn};
 
-use super::audit::{Filters, Inputs, Which, line_of, verified};
+use super::audit::{AuditInputs, CheckedLog, Filters, Which, record_line};
 use super::dialogue::{agrees, show_diff};
 use super::{Fault, Outcome, Status, has_terminal, show, show_json, trust};
-use crate::learn;
-use crate::learn::{Changed, Lesson, Want};
+use crate::learn::{self, ChangedDecision, Lesson, MAX_REMEMBERED, ReplayCounts, Want};
 
-const MAX_LEFT_SHOWN: usize = 20;
+/// How many reasons for not learning something are listed without `--json`.
+const MAX_REASONS_SHOWN: usize = 20;
 
-/// Unless the filters name a project or a run, they are this project's.
-fn past(
-    setting: &Setting,
-    config: &Config,
-    which: &Which,
-    mut filters: Filters,
-) -> Result<LogEntries, Fault> {
-    let inputs = Inputs::new(setting);
-    let (log, status, text) = verified(&inputs, which)?;
-    if status == Status::Failure {
-        return Err(Fault(
-            status,
-            format!(
-                "{}: {text}; a policy is not made from such a log",
-                log.path.display()
-            ),
-        ));
-    }
-    filters.project = filters
-        .project
-        .or(filters.run.is_none().then(|| config.workdir.clone()));
-    Ok(LogEntries::new(
-        &log,
-        EntryFilter {
-            includes_all_approvals: true,
-            ..filters.resolved(&setting.places.current)?
-        },
-    )?)
-}
-
+/// `policy learn`: shows the grants that the policy lacks, and adds them if the user accepts.
 pub fn learn(
     setting: &Setting,
     accept: bool,
-    which: &Which,
+    selection: &Which,
     mut filters: Filters,
     json: bool,
 ) -> Outcome {
     trust::offer(setting)?;
-    // What is accepted later must be what was shown now.
-    let until = filters.until.is_none().then(now);
-    filters.until = filters.until.or(until
-        .as_ref()
-        .and_then(|time| humantime::parse_rfc3339(time).ok()));
-    let planner = setting.planner()?;
-    let (config, places) = (&planner.config, &setting.places);
-    let Lesson {
-        calls,
-        mut wants,
-        mut left,
-    } = learn::learn(&planner, places, past(setting, config, which, filters)?)?;
-    // What one project needs must not be granted in all.
-    let for_builtins = wants.iter().filter(|want| want.server.is_none()).count() as u64;
-    match (
-        config.editable_file_is_shared && for_builtins > 0,
-        setting.options.configs.is_empty(),
-    ) {
-        (true, true) => say(
-            "warning: this config serves every project; to keep this to one, run `ravenclaws init` there first",
-        ),
-        (true, false) => {
-            wants.retain(|want| want.server.is_some());
-            left.insert(
-                "the built-in tools' needs belong in the project's config: `init`, and learn with no --config".into(),
-                for_builtins,
-            );
-        }
-        (false, _) => {}
+
+    // What is accepted later must be what is shown now, so the log is read up to a fixed time.
+    let mut until_flag = String::new();
+    if filters.until.is_none() {
+        let time = now();
+        filters.until = humantime::parse_rfc3339(&time).ok();
+        until_flag = format!(" --until {time}");
     }
-    let mut by_file: BTreeMap<_, Vec<&Want>> = BTreeMap::new();
-    wants.iter().for_each(|want| {
-        by_file
-            .entry(config.file_to_edit(want.server.as_deref()))
-            .or_default()
-            .push(want)
-    });
-    let revise = |wants: &Vec<&Want>| {
-        setting.revise(config, wants[0].server.as_deref(), |draft| {
-            wants
-                .iter()
-                .try_for_each(|it| it.write(draft, config, places))
-        })
-    };
-    let mut revisions = by_file
-        .values()
-        .map(revise)
-        .collect::<Result<Vec<_>, _>>()?;
-    revisions.retain(|revision| revision.is_modified());
+
+    let planner = setting.planner()?;
+    let config = &planner.config;
+    let entries = open_entries(setting, config, selection, filters)?;
+    let mut proposal = learn::learn(&planner, &setting.places, entries)?;
+    if config.editable_file_is_shared {
+        limit_for_shared_config(setting, &mut proposal);
+    }
+
+    let revisions = revise_configs(setting, config, &proposal)?;
     let diff: String = revisions
         .iter()
         .map(|revision| revision.diff(&config.secrets))
         .collect();
     if !json {
         show_diff(&diff);
-        left.first_key_value()
-            .iter()
-            .for_each(|_| say("not learnt, so it stays denied:"));
-        left.iter()
-            .take(MAX_LEFT_SHOWN)
-            .for_each(|(why, count)| say(format!("  {why} (calls: {count})").replace('\n', "\\n")));
-        (left.len() > MAX_LEFT_SHOWN).then(|| {
-            say(format!(
-                "  and {} more; --json lists all",
-                left.len() - MAX_LEFT_SHOWN
-            ))
-        });
+        report_not_learnt(&proposal.left);
     }
+
     let is_accepted =
         !revisions.is_empty() && (accept || (has_terminal() && !json && agrees("Accept this?")?));
-    for revision in revisions.iter().filter(|_| is_accepted) {
-        let waits = if setting.save(revision)? {
-            ""
-        } else {
-            "; it still waits for `ravenclaws trust`"
-        };
-        say(format!(
-            "{} is changed{waits}. A program that gets further may need more: run it, and learn again",
-            revision.path.display()
-        ));
+    if is_accepted {
+        save_revisions(setting, &revisions)?;
     }
+
     if json {
-        let grant = |want: &Want| {
-            let (key, entry) = want.entry(config, places);
-            json!({"server": want.server, "key": key, "entry": entry})
-        };
-        let grants: Vec<_> = wants.iter().map(grant).collect();
-        show_json(
-            json!({"calls": calls, "grants": grants, "left": left, "diff": diff, "accepted": is_accepted}),
-        );
+        show_json(json!({
+            "calls": proposal.calls,
+            "grants": grants_json(setting, config, &proposal),
+            "left": proposal.left,
+            "diff": diff,
+            "accepted": is_accepted,
+        }));
     } else if revisions.is_empty() {
-        say(format!("there is nothing to add (calls read: {calls})"));
+        info!("there is nothing to add (calls read: {})", proposal.calls);
     } else if !is_accepted {
-        let until = until
-            .map(|time| format!(" --until {time}"))
-            .unwrap_or_default();
-        say(format!(
-            "nothing is changed. To accept exactly this, run the same command with --accept{until}"
-        ));
+        info!(
+            "nothing is changed. To accept exactly this, run the same command with \
+             --accept{until_flag}"
+        );
     }
     Ok(Status::Success)
 }
 
+/// The entries to learn from or to replay. Unless the filters name a project or a run, they are
+/// this project's.
+fn open_entries(
+    setting: &Setting,
+    config: &Config,
+    selection: &Which,
+    mut filters: Filters,
+) -> Result<LogEntries, Fault> {
+    let inputs = AuditInputs::new(setting);
+    let log = CheckedLog::open(&inputs, selection)?;
+    if log.status == Status::Failure {
+        let message = format!(
+            "{}: {}; a policy is not made from such a log",
+            log.files.path.display(),
+            log.description
+        );
+        return Err(Fault(Status::Failure, message));
+    }
+
+    if filters.project.is_none() && filters.run.is_none() {
+        filters.project = Some(config.workdir.clone());
+    }
+    let mut filter = filters.resolve(&setting.places.current)?;
+    filter.includes_all_approvals = true;
+    Ok(LogEntries::new(&log.files, filter)?)
+}
+
+/// What the built-in tools need in one project should not be granted in all. If `--config` named
+/// the shared config, those grants are dropped. Otherwise the user is warned.
+fn limit_for_shared_config(setting: &Setting, proposal: &mut Lesson) {
+    let builtin_grants = proposal
+        .wants
+        .iter()
+        .filter(|grant| grant.server.is_none())
+        .count();
+    if builtin_grants == 0 {
+        return;
+    }
+
+    if setting.options.configs.is_empty() {
+        warn!(
+            "warning: this config serves every project; to keep this to one, \
+             run `ravenclaws init` there first"
+        );
+        return;
+    }
+    proposal.wants.retain(|grant| grant.server.is_some());
+    let reason = "the built-in tools' needs belong in the project's config: \
+                  `init`, and learn with no --config";
+    proposal.left.insert(reason.into(), builtin_grants as u64);
+}
+
+/// A revision, not yet saved, of each file that the proposal changes.
+fn revise_configs(
+    setting: &Setting,
+    config: &Config,
+    proposal: &Lesson,
+) -> Result<Vec<FileRevision>, Fault> {
+    let mut grants_by_file: BTreeMap<_, Vec<&Want>> = BTreeMap::new();
+    for grant in &proposal.wants {
+        let file = config.file_to_edit(grant.server.as_deref());
+        grants_by_file.entry(file).or_default().push(grant);
+    }
+
+    let mut revisions = Vec::new();
+    for grants in grants_by_file.values() {
+        // The server of any of these grants leads to the same file.
+        let server = grants[0].server.as_deref();
+        let revision = setting.revise(config, server, |draft| {
+            for grant in grants {
+                grant.write(draft, config, &setting.places)?;
+            }
+            Ok(())
+        })?;
+        if revision.is_modified() {
+            revisions.push(revision);
+        }
+    }
+    Ok(revisions)
+}
+
+fn report_not_learnt(reasons: &BTreeMap<String, u64>) {
+    if reasons.is_empty() {
+        return;
+    }
+
+    info!("not learnt, so it stays denied:");
+    for (reason, count) in reasons.iter().take(MAX_REASONS_SHOWN) {
+        info!("  {} (calls: {count})", escape_newlines(reason));
+    }
+    if reasons.len() > MAX_REASONS_SHOWN {
+        let unlisted = reasons.len() - MAX_REASONS_SHOWN;
+        info!("  and {unlisted} more; --json lists all");
+    }
+}
+
+fn save_revisions(setting: &Setting, revisions: &[FileRevision]) -> Result<(), Fault> {
+    for revision in revisions {
+        let is_trusted = setting.save(revision)?;
+        let caveat = if is_trusted {
+            ""
+        } else {
+            "; it still waits for `ravenclaws trust`"
+        };
+        info!(
+            "{} is changed{caveat}. A program that gets further may need more: \
+             run it, and learn again",
+            revision.path.display()
+        );
+    }
+    Ok(())
+}
+
+fn grants_json(setting: &Setting, config: &Config, proposal: &Lesson) -> Vec<Value> {
+    let mut objects = Vec::new();
+    for grant in &proposal.wants {
+        let (key, entry) = grant.entry(config, &setting.places);
+        objects.push(json!({"server": grant.server, "key": key, "entry": entry}));
+    }
+    objects
+}
+
+/// `policy replay`: shows the logged decisions that the `candidate` config would change. Without a
+/// candidate, the config in force is replayed.
 pub fn replay(
     setting: &Setting,
     candidate: Option<PathBuf>,
-    mut which: Which,
+    mut selection: Which,
     filters: Filters,
     json: bool,
 ) -> Outcome {
     let config = setting.config()?;
-    which.log.get_or_insert(config.log.clone());
-    let with = |file| Options {
-        configs: vec![file],
-        workdir: Some(config.workdir.clone()),
-        ..setting.options.clone()
-    };
-    let planner = Setting::new(
-        candidate.map_or(setting.options.clone(), with),
-        setting.places.clone(),
-    )?
-    .planner()?;
-    let mut changes = Vec::new();
-    let entries = past(setting, &config, &which, filters)?;
-    let tally = learn::replay(
-        &setting.planner()?,
-        &planner,
-        entries,
-        |Changed {
-             record,
-             path,
-             was,
-             now,
-         }| {
-            if json {
-                let (tool, what) = (
-                    record.get::<String>("tool"),
-                    path.unwrap_or(ravenclaws_audit::read::words::summarize(&record)),
-                );
-                let change = json!({"seq": record.seq, "type": record.kind, "tool": tool, "what": what, "was": was, "now": now});
-                changes.extend((changes.len() < learn::MAX_KEPT).then_some(change));
-            } else {
-                show(line_of(&record));
-                let about = path.map(|path| format!("{path}: ")).unwrap_or_default();
-                show(
-                    format!("         {was} -> {}: {about}{}", now.effect, now.reason)
-                        .replace('\n', "\\n"),
-                );
-            }
-        },
-    )?;
-    if json {
-        show_json(
-            json!({"replayed": tally.replayed, "changed": tally.changed, "skipped": tally.skipped, "changes": changes}),
-        );
-    } else {
-        let skipped = (tally.skipped > 0).then(|| {
-            format!(
-                " {} more depend on what the log does not hold.",
-                tally.skipped
-            )
-        });
-        show(format!(
-            "{} of {} decisions would change.{}",
-            tally.changed,
-            tally.replayed,
-            skipped.unwrap_or_default()
-        ));
+    if selection.log.is_none() {
+        selection.log = Some(config.log.clone());
     }
+
+    let options = match candidate {
+        Some(file) => Options {
+            configs: vec![file],
+            workdir: Some(config.workdir.clone()),
+            ..setting.options.clone()
+        },
+        None => setting.options.clone(),
+    };
+    let candidate = Setting::new(options, setting.places.clone())?.planner()?;
+    let entries = open_entries(setting, &config, &selection, filters)?;
+    let in_force = setting.planner()?;
+
+    if !json {
+        let counts = learn::replay(&in_force, &candidate, entries, show_change)?;
+        show_counts(&counts);
+        return Ok(Status::Success);
+    }
+
+    let mut changes = Vec::new();
+    let counts = learn::replay(&in_force, &candidate, entries, |change| {
+        if changes.len() < MAX_REMEMBERED {
+            changes.push(change_json(change));
+        }
+    })?;
+    show_json(json!({
+        "replayed": counts.replayed,
+        "changed": counts.changed,
+        "skipped": counts.skipped,
+        "changes": changes,
+    }));
     Ok(Status::Success)
+}
+
+fn change_json(change: ChangedDecision) -> Value {
+    let what = change.path.unwrap_or_else(|| summarize(&change.line));
+    json!({
+        "seq": change.line.seq,
+        "type": change.line.kind_name(),
+        "tool": change.tool,
+        "what": what,
+        "was": change.old_effect,
+        "now": change.new_decision,
+    })
+}
+
+fn show_change(change: ChangedDecision) {
+    show(record_line(&change.line));
+
+    let file = match &change.path {
+        Some(path) => format!("{path}: "),
+        None => String::new(),
+    };
+    let decision = &change.new_decision;
+    show(escape_newlines(&format!(
+        "         {} -> {}: {file}{}",
+        change.old_effect, decision.effect, decision.reason
+    )));
+}
+
+fn show_counts(counts: &ReplayCounts) {
+    let mut text = format!(
+        "{} of {} decisions would change.",
+        counts.changed, counts.replayed
+    );
+    if counts.skipped > 0 {
+        text += &format!(
+            " {} more depend on what the log does not hold.",
+            counts.skipped
+        );
+    }
+    show(text);
+}
+
+/// Keeps text from the log on one line, so that it cannot pass for a line of ours.
+fn escape_newlines(text: &str) -> String {
+    text.replace('\n', "\\n")
 }
