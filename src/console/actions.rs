@@ -1,175 +1,223 @@
-//! What the page can ask for. It does what the commands do, in the same way.
+//! What the page can ask for. Each action does what the matching command does, in the same way.
+//!
+//! Everything here blocks. The functions of `admin` run a runtime of their own, so they must not
+//! be called inside `admin::block_on`.
 
-use std::error::Error;
 use std::time::Duration;
+use std::{io, thread};
 
-use ravenclaws_audit::{LogIntegrity, RecordPosition, SigningKeys, verify_as_owner};
+use ravenclaws_audit::{LogFiles, LogIntegrity, RecordPosition, SigningKeys, verify_as_owner};
 use ravenclaws_gateway::access::{Grant, Grants};
 use ravenclaws_gateway::approval::{ApprovalScope, Approvals, Via};
-use ravenclaws_gateway::components;
+use ravenclaws_gateway::instance::{Setting, StartError};
 use ravenclaws_gateway::pins::HeldChange;
+use ravenclaws_gateway::{components, pause};
+use ravenclaws_store::Store;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::task::JoinError;
 
-use super::Console;
-use crate::control::{Account, Command, Request};
+use super::activity::Activity;
+use crate::admin;
+use crate::control::{self, Account, Command, Request};
 use crate::setup::ConfigChange;
-use crate::{admin as oversight, control};
 
-/// A running instance signs what it has written within this.
+/// A running instance signs what it has written within this time.
 const SEAL_WAIT: Duration = Duration::from_millis(300);
 
+/// The body of a request to `/api`. A `pid` names the running instance that is to act.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase", tag = "do")]
 pub enum Action {
-    /// Everything but the calls that have not changed since this `version`.
-    Look {
-        version: u64,
-    },
-    Call {
-        seq: u64,
-    },
+    /// Get all that the page shows, except the calls that have not changed since `version`.
+    Look { version: u64 },
+    /// Get the details of one call.
+    Call { seq: u64 },
+    /// Verify the log.
     Verify,
+    /// Answer a call that waits for approval. Without a `scope`, the call is denied.
     Answer {
         id: String,
         scope: Option<ApprovalScope>,
     },
-    Revoke {
-        id: String,
-    },
-    Accept {
-        id: String,
-    },
-    Pause {
-        paused: bool,
-    },
-    Retry {
-        pid: u32,
-        server: String,
-    },
-    Edit {
-        pid: u32,
-        edit: ConfigChange,
-    },
-    Connect {
-        pid: u32,
-        server: String,
-    },
-    /// The owner's code, for an app's approval page.
+    /// Revoke an approval that was given for always.
+    Revoke { id: String },
+    /// Accept a held change to a server's definitions.
+    Accept { id: String },
+    /// Pause calls, or resume them.
+    Pause { paused: bool },
+    /// Connect again to a server that is disconnected.
+    Retry { pid: u32, server: String },
+    /// Change an instance's config.
+    Edit { pid: u32, edit: ConfigChange },
+    /// Begin the owner's login to a server.
+    Connect { pid: u32, server: String },
+    /// Make the code with which the owner signs in on an app's approval page.
     Code,
-    Dismiss {
-        id: String,
-    },
+    /// Revoke a client's access.
+    Dismiss { id: String },
 }
 
-type Done = Result<Value, Box<dyn Error>>;
+/// Why an action failed. The page shows the text.
+#[derive(Debug, thiserror::Error)]
+pub enum ConsoleError {
+    #[error("that call is no longer held here; see `ravenclaws audit show`")]
+    CallForgotten,
+    #[error("it is no longer held, or has changed again")]
+    ChangeNotHeld,
+    #[error("that instance has ended, or did not answer")]
+    InstanceGone,
+    #[error("nothing has been logged yet")]
+    NothingLogged,
+    /// An instance says why it did not make an edit or begin a login.
+    #[error("{0}")]
+    InstanceRefused(String),
+    #[error(transparent)]
+    BadRequest(#[from] serde_json::Error),
+    #[error(transparent)]
+    Admin(#[from] StartError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Thread(#[from] JoinError),
+}
 
-impl Console {
-    pub(super) fn act(&self, action: Action) -> Result<Value, String> {
-        self.carry_out(action).map_err(|error| error.to_string())
-    }
-
-    fn carry_out(&self, action: Action) -> Done {
-        let setting = &self.setting;
-        Ok(match action {
-            Action::Look { version } => self.look(version)?,
-            Action::Call { seq } => {
-                let mut call = self
-                    .activity
-                    .call(seq)
-                    .ok_or("that call is no longer held here; see `ravenclaws audit show`")?;
-                let at = RecordPosition {
-                    origin: self.activity.log.origin()?.unwrap_or_default(),
-                    seq,
-                };
-                call["component"] = json!(components::kept(&setting.state, &at));
-                call
-            }
-            Action::Verify => self.verify()?,
-            Action::Answer { id, scope } => oversight::answer(
-                setting,
-                &oversight::waiting(setting, &id)?,
-                scope,
-                Via::Console,
-            )?,
-            Action::Revoke { id } => oversight::revoke(setting, &id, Via::Console)?,
-            Action::Accept { id } => {
-                let change = crate::admin::block_on(HeldChange::all(&setting.store()?))?
-                    .into_iter()
-                    .find(|change| change.id == id);
-                json!(oversight::accept_pins(
-                    setting,
-                    &[&change.ok_or("it is no longer held, or has changed again")?]
-                )?)
-            }
-            Action::Pause { paused } => {
-                json!({"notes": Vec::from_iter(oversight::pause(setting, paused, Via::Console)?.warning)})
-            }
-            Action::Retry { pid, server } => {
-                json!(self.ask(pid, Command::Retry(Some(server)))?.servers)
-            }
-            Action::Connect { pid, server } => {
-                json!({"url": self.ask(pid, Command::Login(server))?.edited.transpose()?.and_then(|mut it| it.pop())})
-            }
-            Action::Code => {
-                json!({"notes": [crate::admin::block_on(Grants(&setting.store()?).new_owner_code())?]})
-            }
-            Action::Dismiss { id } => oversight::revoke_access(setting, &id)?,
-            Action::Edit { pid, edit } => {
-                json!({"notes": self.ask(pid, Command::Edit(edit))?.edited.transpose()?})
-            }
-        })
-    }
-
-    fn ask(&self, pid: u32, command: Command) -> Result<Account, Box<dyn Error>> {
-        let answers = control::ask_all(
-            &self.setting.state,
-            &Request {
-                pid: Some(pid),
-                ..Request::to_all(command)
-            },
-        )?;
-        Ok(answers
-            .into_iter()
-            .flatten()
-            .next()
-            .ok_or("that instance has ended, or did not answer")?)
-    }
-
-    fn look(&self, version: u64) -> Done {
-        let (state, store) = (&self.setting.state, self.setting.store()?);
-        let approvals = Approvals::new(&store);
-        let request = Request {
-            configs: self.setting.named_configs(),
-            ..Request::to_all(Command::Survey)
-        };
-        let mut instances: Vec<Account> = control::ask_all(state, &request)?
-            .into_iter()
-            .flatten()
-            .collect();
-        instances.sort_by_key(|account| account.pid);
-        Ok(json!({
-            "paused": oversight::is_paused(&ravenclaws_store::Store::local(state)) || oversight::is_paused(&store),
-            "log": self.activity.log.path.to_string_lossy(),
-            "home": self.setting.places.home.to_string_lossy(),
-            "instances": instances,
-            "waiting": crate::admin::block_on(approvals.waiting())?,
-            "always": crate::admin::block_on(approvals.all_standing())?,
-            "held": crate::admin::block_on(HeldChange::all(&store))?.iter().map(HeldChange::to_json).collect::<Vec<_>>(),
-            "clients": crate::admin::block_on(Grants(&store).all())?.iter().map(Grant::described).collect::<Vec<_>>(),
-            "activity": self.activity.since(version),
-        }))
-    }
-
-    fn verify(&self) -> Done {
-        let (state, log) = (&self.setting.state, &self.activity.log);
-        let keys = SigningKeys::load(state)?.ok_or("nothing has been logged yet")?;
-        let attempt = || verify_as_owner(state, log, &keys.generations[0].verifier, &[]);
-        let mut report = attempt()?;
-        if matches!(report.verdict, LogIntegrity::UnsignedEnd { .. }) {
-            std::thread::sleep(SEAL_WAIT);
-            report = attempt()?;
+/// Carries out `action`, and returns the reply for the page.
+pub fn perform(
+    setting: &Setting,
+    activity: &Activity,
+    action: Action,
+) -> Result<Value, ConsoleError> {
+    match action {
+        Action::Look { version } => overview(setting, activity, version),
+        Action::Call { seq } => call_details(setting, activity, seq),
+        Action::Verify => verify_log(setting, &activity.log),
+        Action::Answer { id, scope } => {
+            let request = admin::waiting(setting, &id)?;
+            Ok(admin::answer(setting, &request, scope, Via::Console)?)
         }
-        Ok(json!({"status": json!(report.verdict)["status"], "text": report.describe(log)}))
+        Action::Revoke { id } => Ok(admin::revoke(setting, &id, Via::Console)?),
+        Action::Accept { id } => accept_held_change(setting, &id),
+        Action::Pause { paused } => {
+            let warning = admin::pause(setting, paused, Via::Console)?.warning;
+            Ok(json!({"notes": warning.as_slice()}))
+        }
+        Action::Retry { pid, server } => {
+            let report = send_to_instance(setting, pid, Command::Retry(Some(server)))?;
+            Ok(json!(report.servers))
+        }
+        Action::Edit { pid, edit } => {
+            let notes = request_change(setting, pid, Command::Edit(edit))?;
+            Ok(json!({"notes": notes}))
+        }
+        Action::Connect { pid, server } => {
+            let notes = request_change(setting, pid, Command::Login(server))?;
+            let url = notes.unwrap_or_default().pop();
+            Ok(json!({"url": url}))
+        }
+        Action::Code => {
+            let store = setting.store()?;
+            let code = admin::block_on(Grants(&store).new_owner_code())?;
+            Ok(json!({"notes": [code]}))
+        }
+        Action::Dismiss { id } => Ok(admin::revoke_access(setting, &id)?),
     }
+}
+
+fn overview(setting: &Setting, activity: &Activity, version: u64) -> Result<Value, ConsoleError> {
+    let store = setting.store()?;
+    let request = Request {
+        configs: setting.named_configs(),
+        ..Request::to_all(Command::Survey)
+    };
+    let answers = control::ask_all(&setting.state, &request)?;
+    let mut instances: Vec<Account> = answers.into_iter().flatten().collect();
+    instances.sort_by_key(|instance| instance.pid);
+
+    admin::block_on(async {
+        let local_store = Store::local(&setting.state);
+        let is_paused = pause::is_set(&local_store).await || pause::is_set(&store).await;
+        let approvals = Approvals::new(&store);
+        let waiting = approvals.waiting().await?;
+        let standing = approvals.all_standing().await?;
+        let held = HeldChange::all(&store).await?;
+        let clients = Grants(&store).all().await?;
+
+        let held: Vec<_> = held.iter().map(HeldChange::to_json).collect();
+        let clients: Vec<_> = clients.iter().map(Grant::described).collect();
+        Ok(json!({
+            "paused": is_paused,
+            "log": activity.log.path.to_string_lossy(),
+            "home": setting.places.home.to_string_lossy(),
+            "instances": instances,
+            "waiting": waiting,
+            "always": standing,
+            "held": held,
+            "clients": clients,
+            "activity": activity.changes_since(version),
+        }))
+    })
+}
+
+fn call_details(setting: &Setting, activity: &Activity, seq: u64) -> Result<Value, ConsoleError> {
+    let mut details = activity
+        .call_details(seq)
+        .ok_or(ConsoleError::CallForgotten)?;
+    let position = RecordPosition {
+        origin: activity.log.origin()?.unwrap_or_default(),
+        seq,
+    };
+    details["component"] = json!(components::kept(&setting.state, &position));
+    Ok(details)
+}
+
+fn verify_log(setting: &Setting, log: &LogFiles) -> Result<Value, ConsoleError> {
+    let keys = SigningKeys::load(&setting.state)?.ok_or(ConsoleError::NothingLogged)?;
+    let first_key = &keys.generations[0].verifier;
+
+    let mut report = verify_as_owner(&setting.state, log, first_key, &[])?;
+    if matches!(report.verdict, LogIntegrity::UnsignedEnd { .. }) {
+        thread::sleep(SEAL_WAIT);
+        report = verify_as_owner(&setting.state, log, first_key, &[])?;
+    }
+
+    let verdict = json!(report.verdict);
+    Ok(json!({"status": verdict["status"], "text": report.describe(log)}))
+}
+
+fn accept_held_change(setting: &Setting, id: &str) -> Result<Value, ConsoleError> {
+    let store = setting.store()?;
+    let held = admin::block_on(HeldChange::all(&store))?;
+    let Some(change) = held.iter().find(|change| change.id == id) else {
+        return Err(ConsoleError::ChangeNotHeld);
+    };
+    admin::accept_pins(setting, &[change])?;
+    Ok(Value::Null)
+}
+
+fn send_to_instance(
+    setting: &Setting,
+    pid: u32,
+    command: Command,
+) -> Result<Account, ConsoleError> {
+    let request = Request {
+        pid: Some(pid),
+        ..Request::to_all(command)
+    };
+    let answers = control::ask_all(&setting.state, &request)?;
+    let answer = answers.into_iter().find_map(Result::ok);
+    answer.ok_or(ConsoleError::InstanceGone)
+}
+
+/// Asks an instance for an edit or a login, and returns its notes or the login's address.
+fn request_change(
+    setting: &Setting,
+    pid: u32,
+    command: Command,
+) -> Result<Option<Vec<String>>, ConsoleError> {
+    let report = send_to_instance(setting, pid, command)?;
+    report
+        .edited
+        .transpose()
+        .map_err(ConsoleError::InstanceRefused)
 }
