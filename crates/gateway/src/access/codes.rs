@@ -1,4 +1,8 @@
-//! What is good only once: the owner's code, an app's authorization code, and its refresh token.
+//! Credentials that work only once: the owner's code, an app's authorization code, and its refresh
+//! token.
+//!
+//! The store holds only their digests. If an app's code or refresh token is used a second time,
+//! two parties have it, and its grant is revoked.
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -7,141 +11,197 @@ use ravenclaws_protocol::{pkce_challenge, random, sha256_hex};
 use ravenclaws_store::IfExists;
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Grants, Kind};
+use super::tokens::InvalidToken;
+use super::{Grant, Grants, Kind, TokenError};
 
-const PASSING: &str = "access/passing";
-/// With no letters that look alike. Twelve of them are 60 bits.
-const ALPHABET: &[u8; 32] = b"23456789ABCDEFGHJKLMNPQRSTUVWXYZ";
-const OWNER_CODE_LIFE: Duration = Duration::from_secs(600);
-const CODE_LIFE: Duration = Duration::from_secs(300);
-/// An app that sends one request twice at once is refused the second time, but is not taken for a thief.
-const GRACE: Duration = Duration::from_secs(10);
+const EXPIRING_FOLDER: &str = "access/passing";
 
-/// What the owner has said yes to, until the app comes for it.
+/// It has no characters that look alike.
+const OWNER_CODE_ALPHABET: &[u8; 32] = b"23456789ABCDEFGHJKLMNPQRSTUVWXYZ";
+/// This many characters hold 60 bits.
+const OWNER_CODE_LENGTH: usize = 12;
+/// The code is shown in groups of this many characters.
+const OWNER_CODE_GROUP_LENGTH: usize = 4;
+const OWNER_CODE_LIFETIME: Duration = Duration::from_secs(600);
+
+const AUTHORIZATION_CODE_BYTES: usize = 32;
+const AUTHORIZATION_CODE_LIFETIME: Duration = Duration::from_secs(300);
+
+/// A second use within this time is refused, but is not taken for theft, because an app may send
+/// one request twice at once.
+const REPLAY_GRACE: Duration = Duration::from_secs(10);
+
+/// What an authorization code stands for: access that the owner has approved, and that the app has
+/// not collected yet.
 #[derive(Serialize, Deserialize)]
-pub struct Promise {
+pub struct AuthorizationCode {
     pub grant: Grant,
+    /// The app's PKCE `code_challenge`.
     pub challenge: String,
 }
 
-pub enum Refused {
-    Invalid(&'static str),
-    /// Two parties have it, so this grant has been revoked.
+/// Why an authorization code or a refresh token was not accepted.
+pub enum RedeemError {
+    Store(io::Error),
+    Invalid(InvalidGrant),
+    /// Two parties have the code or the token, so this grant has been revoked.
     Replayed(Box<Grant>),
 }
 
-fn entry(kind: &str, secret: &str) -> String {
-    format!("{PASSING}/{kind}-{}", sha256_hex(secret))
+/// What is wrong with an authorization code or a refresh token, as the app is told.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidGrant {
+    #[error("the code is unknown, has expired, or is for another client or verifier")]
+    UnknownCode,
+    #[error("the token is another client's")]
+    WrongClient,
+    #[error("it was used already")]
+    AlreadyUsed,
+    #[error(transparent)]
+    Token(InvalidToken),
 }
 
-fn owner_entry(typed: &str) -> String {
-    entry("owner", &typed.to_ascii_uppercase().replace(['-', ' '], ""))
+impl From<io::Error> for RedeemError {
+    fn from(error: io::Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl From<TokenError> for RedeemError {
+    fn from(error: TokenError) -> Self {
+        match error {
+            TokenError::Store(error) => Self::Store(error),
+            TokenError::Invalid(invalid) => Self::Invalid(InvalidGrant::Token(invalid)),
+        }
+    }
 }
 
 impl Grants<'_> {
-    /// With which the owner shows on the approval page that it is they.
+    /// Makes a code with which the owner proves who they are on the approval page.
     pub async fn new_owner_code(&self) -> io::Result<String> {
-        self.0.sweep(PASSING).await?;
-        let letters =
-            random::<12>()?.map(|byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()]));
-        let code = letters
-            .chunks(4)
-            .map(String::from_iter)
-            .collect::<Vec<_>>()
-            .join("-");
-        self.0
-            .put(
-                &owner_entry(&code),
-                &true,
-                OWNER_CODE_LIFE,
-                IfExists::Replace,
-            )
-            .await
-            .map(|_| code)
+        let store = self.0;
+        store.sweep(EXPIRING_FOLDER).await?;
+
+        let code = random_owner_code()?;
+        let name = owner_code_entry(&code);
+        store
+            .put(&name, &true, OWNER_CODE_LIFETIME, IfExists::Replace)
+            .await?;
+        Ok(code)
     }
 
+    /// Uses up an owner's code. Returns whether it was valid.
     pub async fn take_owner_code(&self, typed: &str) -> io::Result<bool> {
-        Ok(self.0.take::<bool>(&owner_entry(typed)).await?.is_some())
+        let entry = self.0.take::<bool>(&owner_code_entry(typed)).await?;
+        Ok(entry.is_some())
     }
 
-    /// Returns the authorization code.
-    pub async fn promise(&self, promise: &Promise) -> io::Result<String> {
-        let code = hex::encode(random::<32>()?);
+    /// Stores what the owner has approved, and returns the code with which the app collects it.
+    pub async fn issue_code(&self, approved: &AuthorizationCode) -> io::Result<String> {
+        let code = hex::encode(random::<AUTHORIZATION_CODE_BYTES>()?);
+        let name = authorization_code_entry(&code);
+        let lifetime = AUTHORIZATION_CODE_LIFETIME;
         self.0
-            .put(&entry("code", &code), promise, CODE_LIFE, IfExists::Replace)
-            .await
-            .map(|_| code)
+            .put(&name, approved, lifetime, IfExists::Replace)
+            .await?;
+        Ok(code)
     }
 
-    async fn spend(
-        &self,
-        secret: &str,
-        life: Duration,
-        grant: Grant,
-    ) -> io::Result<Result<Grant, Refused>> {
-        let name = entry("spent", secret);
-        if self
-            .0
-            .put(&name, &SystemTime::now(), life + GRACE, IfExists::Keep)
-            .await?
-        {
-            return Ok(Ok(grant));
-        }
-        if self
-            .0
-            .get::<SystemTime>(&name)
-            .await?
-            .is_some_and(|first| first.elapsed().unwrap_or_default() < GRACE)
-        {
-            return Ok(Err(Refused::Invalid("it was used already")));
-        }
-        self.revoke(&grant.id)
-            .await
-            .map(|()| Err(Refused::Replayed(grant.into())))
-    }
-
-    /// The grant is not yet added.
-    pub async fn redeem(
+    /// Uses up an authorization code. The grant that is returned has not been added to the store.
+    pub async fn redeem_code(
         &self,
         code: &str,
         verifier: &str,
-        is_for: impl Fn(&Grant) -> bool,
-    ) -> io::Result<Result<Grant, Refused>> {
-        let promise = self.0.get::<Promise>(&entry("code", code)).await?;
-        match promise.filter(|it| it.challenge == pkce_challenge(verifier) && is_for(&it.grant)) {
-            Some(Promise { grant, .. }) => self.spend(code, CODE_LIFE, grant).await,
-            None => Ok(Err(Refused::Invalid(
-                "the code is unknown, has expired, or is for another client or verifier",
-            ))),
+        is_for_client: impl Fn(&Grant) -> bool,
+    ) -> Result<Grant, RedeemError> {
+        let name = authorization_code_entry(code);
+        let Some(approved) = self.0.get::<AuthorizationCode>(&name).await? else {
+            return Err(RedeemError::Invalid(InvalidGrant::UnknownCode));
+        };
+        if approved.challenge != pkce_challenge(verifier) || !is_for_client(&approved.grant) {
+            return Err(RedeemError::Invalid(InvalidGrant::UnknownCode));
         }
+
+        self.spend(code, AUTHORIZATION_CODE_LIFETIME, approved.grant)
+            .await
     }
 
-    pub async fn refresh(
+    /// Uses up a refresh token, and returns its grant.
+    pub async fn redeem_refresh_token(
         &self,
         token: &str,
         resource: &str,
-        is_for: impl Fn(&Grant) -> bool,
-    ) -> io::Result<Result<Grant, Refused>> {
-        match self.open(token, Kind::Refresh, resource).await? {
-            Ok(token) if is_for(&token.grant) => {
-                // One time in sixteen is enough to keep the folder small.
-                if token.nonce.starts_with('0') {
-                    self.0.sweep(PASSING).await?;
-                }
-                let life = token
-                    .until
-                    .and_then(|until| until.duration_since(SystemTime::now()).ok())
-                    .unwrap_or_default();
-                self.spend(
-                    &format!("{} {}", token.grant.id, token.nonce),
-                    life,
-                    token.grant,
-                )
-                .await
-            }
-            other => Ok(Err(Refused::Invalid(
-                other.err().unwrap_or("the token is another client's"),
-            ))),
+        is_for_client: impl Fn(&Grant) -> bool,
+    ) -> Result<Grant, RedeemError> {
+        let token = self.verify_token(token, Kind::Refresh, resource).await?;
+        if !is_for_client(&token.grant) {
+            return Err(RedeemError::Invalid(InvalidGrant::WrongClient));
         }
+
+        // The nonce is random hex. Sweeping one time in sixteen keeps the folder small enough.
+        if token.nonce.starts_with('0') {
+            self.0.sweep(EXPIRING_FOLDER).await?;
+        }
+
+        let time_left = token
+            .expires
+            .and_then(|expires| expires.duration_since(SystemTime::now()).ok())
+            .unwrap_or_default();
+        let credential = format!("{} {}", token.grant.id, token.nonce);
+        self.spend(&credential, time_left, token.grant).await
     }
+
+    /// Marks `credential` as used for the time in which it could still be presented. Only the
+    /// first use gets `grant` back.
+    async fn spend(
+        &self,
+        credential: &str,
+        time_left: Duration,
+        grant: Grant,
+    ) -> Result<Grant, RedeemError> {
+        let store = self.0;
+        let name = entry_name("spent", credential);
+        let lifetime = time_left + REPLAY_GRACE;
+        let is_first_use = store
+            .put(&name, &SystemTime::now(), lifetime, IfExists::Keep)
+            .await?;
+        if is_first_use {
+            return Ok(grant);
+        }
+
+        if let Some(first_use) = store.get::<SystemTime>(&name).await?
+            && first_use.elapsed().unwrap_or_default() < REPLAY_GRACE
+        {
+            return Err(RedeemError::Invalid(InvalidGrant::AlreadyUsed));
+        }
+
+        self.revoke(&grant.id).await?;
+        Err(RedeemError::Replayed(Box::new(grant)))
+    }
+}
+
+fn random_owner_code() -> io::Result<String> {
+    let characters = random::<OWNER_CODE_LENGTH>()?.map(|byte| {
+        let index = usize::from(byte) % OWNER_CODE_ALPHABET.len();
+        char::from(OWNER_CODE_ALPHABET[index])
+    });
+    let groups: Vec<String> = characters
+        .chunks(OWNER_CODE_GROUP_LENGTH)
+        .map(String::from_iter)
+        .collect();
+    Ok(groups.join("-"))
+}
+
+/// A person types this code, so its case, hyphens and spaces do not matter.
+fn owner_code_entry(typed: &str) -> String {
+    let code = typed.to_ascii_uppercase().replace(['-', ' '], "");
+    entry_name("owner", &code)
+}
+
+fn authorization_code_entry(code: &str) -> String {
+    entry_name("code", code)
+}
+
+fn entry_name(kind: &str, credential: &str) -> String {
+    format!("{EXPIRING_FOLDER}/{kind}-{}", sha256_hex(credential))
 }

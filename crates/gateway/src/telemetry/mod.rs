@@ -1,8 +1,9 @@
-//! Counts for Prometheus, and traces and records for an OpenTelemetry collector. Nothing leaves unless it is configured.
+//! Metrics for Prometheus, and traces and records for an OpenTelemetry collector. Nothing is sent
+//! anywhere unless the config names a collector.
 
 mod export;
 mod metrics;
 mod otlp;
 
 pub use export::Exporter;
-pub use metrics::{Metrics, family};
+pub use metrics::{InstanceStatus, METRICS_CONTENT_TYPE, Metrics, ServerHealth};

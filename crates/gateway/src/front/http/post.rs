@@ -1,4 +1,4 @@
-//! One POST to `/mcp`: its body, its era, and the session that takes it.
+//! One POST to `/mcp`: reads its body within the limits, finds its era, and hands it to a session.
 
 use std::sync::Arc;
 
@@ -6,208 +6,227 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{HeaderMap, Request, StatusCode};
-use ravenclaws_protocol::compat::{self, Era};
+use mime::Mime;
+use ravenclaws_protocol::compat::{Era, HANDSHAKE_VERSIONS, STATELESS_VERSION, VERSION_KEY};
 use ravenclaws_protocol::wire::mirror::{EVENT_STREAM, JSON, SESSION_HEADER, VERSION_HEADER};
 use ravenclaws_protocol::wire::{Frame, Message};
-use ravenclaws_protocol::{Raw, Reply, TraceContext, wire};
+use ravenclaws_protocol::{TraceContext, wire};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
-use super::entrance::Pass;
-use super::reply::{self, Exchange, Response, refusal};
-use super::{Service, headers};
+use super::auth::Authenticated;
+use super::exchange::{PostExchange, PostedMessage};
+use super::reply::{ErrorResponse, Response, bad_header, bad_request, refusal};
+use super::sessions::{HttpSession, SessionError};
+use super::{HttpService, headers};
+use crate::diagnostics::{self, Party};
+use crate::front::Front;
 use crate::front::greeting::{era_of, lacking, unsupported};
 use crate::front::session::{Back, Session, unreadable};
 use crate::transport::Outbox;
 
-fn bad_request(id: Option<&Raw>, error: &Reply) -> Box<Response> {
-    Box::new(reply::json(
-        StatusCode::BAD_REQUEST,
-        wire::response(id, error).concat(),
-    ))
+const INITIALIZE: &str = "initialize";
+/// The memory that requests hold is counted in units of this size.
+const KIB: usize = 1024;
+
+pub(super) async fn respond(
+    service: &HttpService,
+    request: Request<Incoming>,
+    client: &Authenticated,
+) -> Result<Response, ErrorResponse> {
+    let front = &service.front;
+    let (head, body) = request.into_parts();
+    let frame = read_frame(front, &head.headers, body).await?;
+
+    let slots = service.sessionless_slots(&client.principal);
+    let one_off_session = Session::passing(front, &client.principal, slots);
+    let era = check_era(&head.headers, &frame, &one_off_session).await?;
+
+    let is_initialize = is_initialize(&frame);
+    let http_session = if !era.has_sessions() {
+        None
+    } else if is_initialize {
+        Some(find_or_begin_session(service, &head.headers, client).await?)
+    } else {
+        service.sessions.find(&head.headers, front, client).await?
+    };
+    let session = match &http_session {
+        Some(http_session) => Arc::clone(&http_session.session),
+        None => Arc::clone(&one_off_session),
+    };
+
+    let accepts_streams = accepts_streams(&head.headers);
+    let outbox = Outbox::default();
+    if !accepts_streams {
+        outbox.close();
+    }
+    let (answer_sender, answer_receiver) = mpsc::unbounded_channel();
+    let exchange = PostExchange {
+        era,
+        posted: PostedMessage::of(&frame),
+        accepts_streams,
+        outbox: outbox.clone(),
+        answer_receiver,
+        answers: Vec::new(),
+        one_off_session: http_session.is_none().then_some(one_off_session),
+        unsent: Arc::clone(&service.unsent),
+    };
+
+    let reply_sink = Back {
+        outbox,
+        gathered: Some(answer_sender),
+        trace: trace_context(&head.headers).map(Arc::new),
+    };
+    session.receive(frame, &reply_sink).await;
+    // The exchange waits for answers until every sender is gone.
+    drop(reply_sink);
+
+    let mut response = exchange.into_response().await;
+    if is_initialize && let Some(http_session) = http_session {
+        let id = http_session.id.clone();
+        response.headers_mut().insert(SESSION_HEADER, id);
+    }
+    Ok(response)
 }
 
-fn takes_streams(headers: &HeaderMap) -> bool {
-    let mut accepted = headers
-        .get_all(ACCEPT)
-        .iter()
-        .map(|value| value.to_str().unwrap_or_default())
-        .peekable();
-    accepted.peek().is_none()
-        || accepted.any(|kinds| kinds.contains(EVENT_STREAM) || kinds.contains("/*"))
+async fn read_frame(
+    front: &Front,
+    headers: &HeaderMap,
+    body: Incoming,
+) -> Result<Frame, ErrorResponse> {
+    // A web page can post other content types without a CORS preflight.
+    if content_type(headers).is_none_or(|content_type| content_type.essence_str() != JSON) {
+        let why = "the `Content-Type` must be application/json";
+        return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
+    }
+
+    let bytes = read_body(front, body).await?;
+    diagnostics::received(Party::Client, &bytes);
+    Frame::parse(bytes, front.limits.message_depth)
+        .map_err(|why| bad_request(None, &unreadable(why)))
 }
 
-impl Service {
-    async fn read_body(&self, mut body: Incoming) -> Result<Vec<u8>, Box<Response>> {
-        let (limits, refused) = (&self.front.limits, |status, why: &str| {
-            Box::new(refusal(status, why))
-        });
-        let (mut bytes, mut held) = (Vec::new(), Vec::new());
-        let stalled = |_| {
-            refused(
-                StatusCode::REQUEST_TIMEOUT,
-                "the rest of the message did not come ([limits] stall_secs)",
-            )
-        };
-        while body.size_hint().lower().saturating_add(bytes.len() as u64)
-            <= limits.message_bytes() as u64
-        {
-            let Some(frame) = tokio::time::timeout(limits.stall_timeout(), body.frame())
-                .await
-                .map_err(stalled)?
-            else {
-                return Ok(bytes);
-            };
-            let chunk = frame
-                .map_err(|error| refused(StatusCode::BAD_REQUEST, &error.to_string()))?
-                .into_data()
-                .unwrap_or_default();
-            let more = (bytes.len() + chunk.len()).div_ceil(1024) - bytes.len().div_ceil(1024);
-            let room = self.front.held.try_acquire_many(more as u32);
-            held.extend(
-                Some(room.map_err(|_| {
-                    refused(StatusCode::SERVICE_UNAVAILABLE, &self.front.why_full())
-                })?)
-                .filter(|_| more > 0),
-            );
-            bytes.extend_from_slice(&chunk);
+/// Reads a body that is neither too large nor too slow. While it is being read, it counts against
+/// the memory that all requests together may hold.
+async fn read_body(front: &Front, mut body: Incoming) -> Result<Vec<u8>, ErrorResponse> {
+    let limits = &front.limits;
+    let mut bytes = Vec::new();
+    let mut permits = Vec::new();
+    loop {
+        let min_size = body.size_hint().lower().saturating_add(bytes.len() as u64);
+        if min_size > limits.message_bytes() as u64 {
+            let why = limits.too_large("the message");
+            return Err(refusal(StatusCode::PAYLOAD_TOO_LARGE, &why));
         }
-        Err(refused(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            &limits.too_large("the message"),
-        ))
+
+        let Ok(next) = timeout(limits.stall_timeout(), body.frame()).await else {
+            let why = "the rest of the message did not come ([limits] stall_secs)";
+            return Err(refusal(StatusCode::REQUEST_TIMEOUT, why));
+        };
+        let chunk = match next {
+            Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+            Some(Err(error)) => return Err(refusal(StatusCode::BAD_REQUEST, &error.to_string())),
+            None => return Ok(bytes),
+        };
+
+        let added_kib = (bytes.len() + chunk.len()).div_ceil(KIB) - bytes.len().div_ceil(KIB);
+        let Ok(permit) = front.held.try_acquire_many(added_kib as u32) else {
+            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, &front.why_full()));
+        };
+        if added_kib > 0 {
+            permits.push(permit);
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+}
+
+/// The era of a message. For a request, this also checks that its headers and its `_meta` are in
+/// order, and `session` logs the refusal of a call whose headers are not.
+async fn check_era(
+    headers: &HeaderMap,
+    frame: &Frame,
+    session: &Session,
+) -> Result<Era, ErrorResponse> {
+    let header_version = headers::decoded_value(headers, VERSION_HEADER).unwrap_or_default();
+    let Message::Request {
+        id: Some(id),
+        method,
+        params,
+    } = &frame.message
+    else {
+        if header_version.as_deref() == Some(STATELESS_VERSION) {
+            return Ok(Era::STATELESS);
+        }
+        return Ok(Era::HANDSHAKE);
+    };
+
+    let meta = params.object_or_empty("_meta");
+    let body_version = meta.string(VERSION_KEY);
+    // `initialize` settles the version itself.
+    if body_version.is_none()
+        && method != INITIALIZE
+        && let Some(version) = &header_version
+    {
+        if version == STATELESS_VERSION {
+            return Err(bad_request(Some(id), &lacking(VERSION_KEY)));
+        }
+        if !is_handshake_version(version) {
+            return Err(bad_header(id, &unsupported(version)));
+        }
     }
 
-    /// The era of a request whose headers and `_meta` are in order.
-    async fn era_of(
-        &self,
-        headers: &HeaderMap,
-        frame: &Frame,
-        passing: &Session,
-    ) -> Result<Era, Box<Response>> {
-        let version = headers::value_of(headers, VERSION_HEADER).ok().flatten();
-        let is_older = |version: &str| compat::HANDSHAKE_VERSIONS.contains(&version);
-        let Message::Request {
-            id: id @ Some(_),
-            method,
-            params,
-        } = &frame.message
-        else {
-            return Ok(if version.as_deref() == Some(compat::STATELESS_VERSION) {
-                Era::Modern
-            } else {
-                Era::Handshake
-            });
-        };
-        let (id, meta) = (id.as_ref(), params.object_or_empty("_meta"));
-        let marked = meta.string(compat::VERSION_KEY);
-        match version.as_deref() {
-            // `initialize` settles the version itself.
-            _ if marked.is_some() || method == "initialize" => {}
-            Some(compat::STATELESS_VERSION) => {
-                return Err(bad_request(id, &lacking(compat::VERSION_KEY)));
-            }
-            Some(version) if !is_older(version) => {
-                return Err(bad_request(id, &unsupported(version)));
-            }
-            _ => {}
-        }
-        let is_modern = marked.is_some_and(|version| !is_older(&version));
-        if let Err(why) = headers::check(headers, method, params, is_modern, &passing.gate()).await
-        {
-            return Err(bad_request(
-                id,
-                &passing
-                    .refuse(method, params, &why, wire::HEADER_MISMATCH)
-                    .await,
-            ));
-        }
-        era_of(Some(&meta)).map_err(|error| bad_request(id, &error))
-    }
-
-    pub(super) async fn post(
-        &self,
-        request: Request<Incoming>,
-        pass: &Pass,
-    ) -> Result<Response, Box<Response>> {
-        let (head, body) = request.into_parts();
-        // A page can send any other type without asking first.
-        let kind = head
-            .headers
-            .get(CONTENT_TYPE)
-            .and_then(|kind| kind.to_str().ok()?.parse::<mime::Mime>().ok());
-        if kind.is_none_or(|kind| kind.essence_str() != JSON) {
-            return Err(Box::new(refusal(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "the `Content-Type` must be application/json",
-            )));
-        }
-        let frame = Frame::parse(self.read_body(body).await?, self.front.limits.message_depth);
-        let frame = frame.map_err(|why| bad_request(None, &unreadable(why)))?;
-        let passing = Session::passing(&self.front, &pass.principal, self.slots_of(pass));
-        let era = self.era_of(&head.headers, &frame, &passing).await?;
-        let (is_request, is_opening) = match &frame.message {
-            Message::Request {
-                id: Some(_),
-                method,
-                ..
-            } => (true, method == "initialize"),
-            _ => (false, false),
-        };
-        let named = if era.has_sessions() {
-            Some(
-                self.sessions
-                    .named_in(&head.headers, &self.front, pass)
-                    .await,
-            )
-        } else {
-            None
-        };
-        let open = match named {
-            None => None,
-            Some(Err(_) | Ok(None)) if is_opening => {
-                Some(self.sessions.begin(&self.front, pass, None)?)
-            }
-            Some(named) => named?,
-        };
-        let trace = head
-            .headers
-            .get(TraceContext::KEY)
-            .and_then(|value| TraceContext::parse(value.to_str().ok()?))
-            .map(Arc::new);
-        let (outbox, (gathered, answers)) = (Outbox::default(), mpsc::unbounded_channel());
-        let takes_streams = takes_streams(&head.headers);
-        if !takes_streams {
-            outbox.close();
-        }
-        let session = open.as_ref().map_or(&passing, |open| &open.session).clone();
-        let exchange = Exchange {
-            outbox: outbox.clone(),
-            answers,
-            gathered: Vec::new(),
-            is_batch: matches!(frame.message, Message::Batch(_)),
-            // With no session to cancel it in, a request ends with its connection.
-            passing: open.is_none().then_some(passing),
-            unsent: Arc::clone(&self.unsent),
-        };
-        session
-            .receive(
-                frame,
-                &Back {
-                    outbox,
-                    gathered: Some(gathered),
-                    trace,
-                },
-            )
+    // A version that we do not know is held to the rules for headers of the newest one.
+    let claimed_era = match body_version {
+        Some(version) if !is_handshake_version(&version) => Era::STATELESS,
+        _ => Era::HANDSHAKE,
+    };
+    let checked = headers::check(headers, method, params, claimed_era, &session.gate()).await;
+    if let Err(error) = checked {
+        let why = error.to_string();
+        let reply = session
+            .refuse(method, params, &why, wire::HEADER_MISMATCH)
             .await;
-        let mut response = exchange.respond(era, is_request, takes_streams).await;
-        response
-            .headers_mut()
-            .extend(open.filter(|_| is_opening).map(|open| {
-                (
-                    hyper::header::HeaderName::from_static(SESSION_HEADER),
-                    open.id.clone(),
-                )
-            }));
-        Ok(response)
+        return Err(bad_header(id, &reply));
     }
+
+    era_of(Some(&meta)).map_err(|error| bad_request(Some(id), &error))
+}
+
+fn is_handshake_version(version: &str) -> bool {
+    HANDSHAKE_VERSIONS.contains(&version)
+}
+
+fn is_initialize(frame: &Frame) -> bool {
+    matches!(&frame.message, Message::Request { id: Some(_), method, .. } if method == INITIALIZE)
+}
+
+/// The session for an `initialize`, which gets a new one unless it names one that can be used.
+async fn find_or_begin_session(
+    service: &HttpService,
+    headers: &HeaderMap,
+    client: &Authenticated,
+) -> Result<Arc<HttpSession>, SessionError> {
+    match service.sessions.find(headers, &service.front, client).await {
+        Ok(Some(session)) => Ok(session),
+        Ok(None) | Err(_) => service.sessions.begin(&service.front, client),
+    }
+}
+
+fn content_type(headers: &HeaderMap) -> Option<Mime> {
+    headers.get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()
+}
+
+fn trace_context(headers: &HeaderMap) -> Option<TraceContext> {
+    TraceContext::parse(headers.get(TraceContext::KEY)?.to_str().ok()?)
+}
+
+/// Whether the client can read a stream of events. One that sends no `Accept` can read anything.
+fn accepts_streams(headers: &HeaderMap) -> bool {
+    if !headers.contains_key(ACCEPT) {
+        return true;
+    }
+    headers.get_all(ACCEPT).iter().any(|value| {
+        let types = value.to_str().unwrap_or_default();
+        types.contains(EVENT_STREAM) || types.contains("/*")
+    })
 }

@@ -1,248 +1,251 @@
-//! What each path does, and which need credentials.
-
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+//! What each path does, and which paths need credentials.
+//!
+//! | Path | If the address takes credentials, it needs |
+//! |---|---|
+//! | `/mcp` | a valid token |
+//! | `/metrics` | a valid token of the group `metrics` |
+//! | `/health`, `/ready`, `/oauth/…`, `/.well-known/…` | none |
 
 use hyper::body::Incoming;
 use hyper::header::{ALLOW, HeaderValue};
-use hyper::{Method, Request, StatusCode};
+use hyper::{HeaderMap, Method, Request, StatusCode};
 use ravenclaws_net::site;
-use ravenclaws_protocol::lock;
 use serde_json::json;
 
-use super::Service;
-use super::entrance::{Entrance, Pass};
-use super::reply::{self, Response, refusal};
-use crate::servers::ServerReport;
-use crate::telemetry::family;
+use super::auth::{Authenticated, Authenticator};
+use super::connections::ConnectionTrust;
+use super::reply::{self, ErrorResponse, Response, refusal};
+use super::{HttpService, oauth, post};
+use crate::telemetry::{InstanceStatus, METRICS_CONTENT_TYPE, ServerHealth};
 
-/// The metrics tell of everyone's calls.
+/// The metrics cover everyone's calls, so only this group may read them.
 const METRICS_GROUP: &str = "metrics";
 
-type Answered = Result<Response, Box<Response>>;
-
-fn no_session() -> Box<Response> {
-    let mut response = refusal(
-        StatusCode::METHOD_NOT_ALLOWED,
-        "without a session, /mcp takes only POST",
-    );
-    response
-        .headers_mut()
-        .insert(ALLOW, HeaderValue::from_static("POST"));
-    Box::new(response)
+#[derive(Clone, Copy)]
+enum HttpRoute {
+    Mcp,
+    Health,
+    Ready,
+    Metrics,
+    OAuth,
+    Unknown,
 }
 
-impl Service {
-    pub(super) async fn respond(
-        &self,
-        request: Request<Incoming>,
-        is_known: &AtomicBool,
-    ) -> Response {
-        self.route(request, is_known)
-            .await
-            .unwrap_or_else(|refused| {
-                let metrics = self
-                    .front
-                    .instance
-                    .shared
-                    .metrics
-                    .get()
-                    .filter(|_| matches!(refused.status().as_u16(), 401 | 403));
-                metrics
-                    .iter()
-                    .for_each(|metrics| metrics.refused(refused.status().as_u16()));
-                *refused
-            })
-    }
-
-    async fn route(&self, request: Request<Incoming>, is_known: &AtomicBool) -> Answered {
-        let (path, is_look) = (
-            request.uri().path().trim_end_matches('/'),
-            matches!(*request.method(), Method::GET | Method::HEAD),
-        );
-        let checked = match &self.entrance {
-            None => site::check_local(&request),
-            // A prober comes by any address, and is told nothing.
-            Some(_) if matches!(path, "/health" | "/ready") => Ok(()),
-            Some(entrance) => entrance.check_origin(&request),
-        };
-        checked.map_err(|why| refusal(StatusCode::FORBIDDEN, why))?;
-        match (path, &self.entrance) {
-            ("/mcp", None) => self.mcp(request, &Pass::local()).await,
-            ("/mcp", Some(entrance)) => self.mcp_while_admitted(request, entrance, is_known).await,
-            ("/health", _) if is_look => Ok(reply::json(
-                StatusCode::OK,
-                json!({"status": "ok"}).to_string(),
-            )),
-            ("/ready", _) if is_look => Ok(self.readiness().await),
-            ("/metrics", entrance) if is_look => {
-                if let Some(entrance) = entrance
-                    && !entrance
-                        .admit(&self.front.instance, request.headers())
-                        .await?
-                        .principal
-                        .groups
-                        .iter()
-                        .any(|it| it == METRICS_GROUP)
-                {
-                    return Err(refusal(
-                        StatusCode::FORBIDDEN,
-                        &format!("this needs the group `{METRICS_GROUP}`"),
-                    )
-                    .into());
-                }
-                Ok(reply::from_site(site::response(
-                    StatusCode::OK,
-                    "text/plain; version=0.0.4; charset=utf-8",
-                    self.metrics().await,
-                )))
-            }
-            (_, Some(entrance))
-                if path.starts_with("/oauth/") || path.starts_with("/.well-known/") =>
-            {
-                let request = site::read_body(request).await.map_err(reply::from_site)?;
-                Ok(reply::from_site(
-                    Box::pin(entrance.oauth(&self.front.instance, request)).await,
-                ))
-            }
-            _ => Err(refusal(
-                StatusCode::NOT_FOUND,
-                "this address has /mcp, /health, /ready and /metrics",
-            )
-            .into()),
+impl HttpRoute {
+    fn of(path: &str) -> Self {
+        match path.trim_end_matches('/') {
+            "/mcp" => Self::Mcp,
+            "/health" => Self::Health,
+            "/ready" => Self::Ready,
+            "/metrics" => Self::Metrics,
+            path if path.starts_with("/oauth/") || path.starts_with("/.well-known/") => Self::OAuth,
+            _ => Self::Unknown,
         }
     }
+}
 
-    async fn mcp_while_admitted(
-        &self,
-        request: Request<Incoming>,
-        entrance: &Entrance,
-        is_known: &AtomicBool,
-    ) -> Answered {
-        let (instance, limits) = (&self.front.instance, &self.front.limits);
-        let pass = entrance.admit(instance, request.headers()).await?;
-        is_known.store(true, Ordering::Relaxed);
-        if !instance
-            .shared
-            .gates
-            .has_room_for(&pass.principal, limits.principals)
-        {
-            return Err(refusal(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "too many principals are active ([limits] principals)",
-            )
-            .into());
+/// Answers one request, and counts it if it is refused for its credentials or its origin.
+pub(super) async fn respond(
+    service: &HttpService,
+    request: Request<Incoming>,
+    trust: &ConnectionTrust,
+) -> Response {
+    let refused = match dispatch(service, request, trust).await {
+        Ok(response) => return response,
+        Err(refused) => refused,
+    };
+
+    let status = refused.status();
+    if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+        service.metrics().refused(status.as_u16());
+    }
+    *refused
+}
+
+async fn dispatch(
+    service: &HttpService,
+    request: Request<Incoming>,
+    trust: &ConnectionTrust,
+) -> Result<Response, ErrorResponse> {
+    let route = HttpRoute::of(request.uri().path());
+    check_origin(service, route, &request).map_err(|why| refusal(StatusCode::FORBIDDEN, why))?;
+
+    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+    match route {
+        HttpRoute::Mcp => match &service.authenticator {
+            Some(authenticator) => authenticated_mcp(service, authenticator, request, trust).await,
+            None => mcp(service, request, &Authenticated::local()).await,
+        },
+        HttpRoute::Health if is_read => Ok(health()),
+        HttpRoute::Ready if is_read => Ok(readiness(service).await),
+        HttpRoute::Metrics if is_read => {
+            check_metrics_access(service, request.headers()).await?;
+            Ok(metrics(service).await)
         }
-        instance.gate().for_principal(&pass.principal);
-        tokio::select! {
-            biased;
-            answered = self.mcp(request, &pass) => answered.map(|response| reply::until(response, pass.clone().ended(limits.timeout()))),
-            () = pass.clone().ended(limits.timeout()) => Err(entrance.revoked()),
+        HttpRoute::OAuth => {
+            let authenticator = service.authenticator.as_ref().ok_or_else(not_found)?;
+            let request = site::read_body(request).await.map_err(reply::from_site)?;
+            let instance = &service.front.instance;
+            let response = Box::pin(oauth::respond(authenticator, instance, request)).await;
+            Ok(reply::from_site(response))
         }
+        _ => Err(not_found()),
     }
+}
 
-    async fn mcp(&self, request: Request<Incoming>, pass: &Pass) -> Answered {
-        let (sessions, front) = (&self.sessions, &self.front);
-        match *request.method() {
-            Method::POST => self.post(request, pass).await,
-            Method::GET => Ok(sessions
-                .named_in(request.headers(), front, pass)
-                .await?
-                .ok_or_else(no_session)?
-                .stream()),
-            Method::DELETE => {
-                let open = sessions
-                    .named_in(request.headers(), front, pass)
-                    .await?
-                    .ok_or_else(no_session)?;
-                Ok(sessions.end(&open).await)
-            }
-            _ => Err(no_session()),
+/// Checks the request's `Host` and `Origin`, so that a web page cannot use this address.
+fn check_origin(
+    service: &HttpService,
+    route: HttpRoute,
+    request: &Request<Incoming>,
+) -> Result<(), &'static str> {
+    let Some(authenticator) = &service.authenticator else {
+        return site::check_local(request);
+    };
+    // A probe may come by any address, and learns nothing but the status.
+    if matches!(route, HttpRoute::Health | HttpRoute::Ready) {
+        return Ok(());
+    }
+    authenticator.check_origin(request)
+}
+
+fn not_found() -> ErrorResponse {
+    let why = "this address has /mcp, /health, /ready and /metrics";
+    refusal(StatusCode::NOT_FOUND, why)
+}
+
+/// Serves `/mcp` for as long as the request's credentials are valid.
+async fn authenticated_mcp(
+    service: &HttpService,
+    authenticator: &Authenticator,
+    request: Request<Incoming>,
+    trust: &ConnectionTrust,
+) -> Result<Response, ErrorResponse> {
+    let instance = &service.front.instance;
+    let limits = &service.front.limits;
+    let client = authenticator
+        .authenticate(instance, request.headers())
+        .await?;
+    trust.mark_authenticated();
+
+    let gates = &instance.shared.gates;
+    if !gates.has_room_for(&client.principal, limits.principals) {
+        let why = "too many principals are active ([limits] principals)";
+        return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, why));
+    }
+    // Making the principal's gate takes that room, before a wait lets another principal take it.
+    instance.gate().for_principal(&client.principal);
+
+    let grace = limits.timeout();
+    tokio::select! {
+        biased;
+        response = mcp(service, request, &client) => {
+            Ok(reply::end_stream_when(response?, client.clone().ended(grace)))
         }
+        () = client.clone().ended(grace) => Err(authenticator.access_ended()),
+    }
+}
+
+async fn mcp(
+    service: &HttpService,
+    request: Request<Incoming>,
+    client: &Authenticated,
+) -> Result<Response, ErrorResponse> {
+    if request.method() == Method::POST {
+        return post::respond(service, request, client).await;
+    }
+    if !matches!(*request.method(), Method::GET | Method::DELETE) {
+        return Err(only_post_allowed());
     }
 
-    pub(super) fn slots_of(&self, pass: &Pass) -> Arc<tokio::sync::Semaphore> {
-        lock(&self.slots)
-            .entry(pass.principal.clone())
-            .or_insert_with(|| self.front.new_slots())
-            .clone()
-    }
+    let sessions = &service.sessions;
+    let session = sessions.find(request.headers(), &service.front, client);
+    let Some(session) = session.await? else {
+        return Err(only_post_allowed());
+    };
 
-    /// A lost store leaves every replica able to do the same, so it makes none unready.
-    async fn readiness(&self) -> Response {
-        let servers = self.front.instance.gate().servers.reports().await;
-        let is_ready = !*self.is_draining.borrow()
-            && !servers
-                .iter()
-                .any(|it| it.is_disconnected() && !it.wants_login);
-        let body = if self.entrance.is_some() {
-            json!({"ready": is_ready})
-        } else {
-            json!({"ready": is_ready, "servers": servers})
-        };
-        reply::json(
-            if is_ready {
-                StatusCode::OK
-            } else {
-                StatusCode::SERVICE_UNAVAILABLE
-            },
-            body.to_string(),
-        )
+    if request.method() == Method::GET {
+        return Ok(session.open_stream());
     }
+    sessions.delete(&session).await;
+    Ok(reply::empty(StatusCode::OK))
+}
 
-    async fn metrics(&self) -> String {
-        let (instance, gate) = (&self.front.instance, self.front.instance.gate());
-        let servers: Vec<ServerReport> = gate.servers.reports().await;
-        let up = servers.iter().map(|report| {
-            (
-                vec![("server", &*report.name)],
-                u8::from(report.error.is_none()),
-            )
-        });
-        let one = |name, kind, help, value: u64| family(name, kind, help, [(Vec::new(), value)]);
-        let dropped = instance
-            .exporter
-            .as_ref()
-            .map_or(0, |exporter| exporter.tap.dropped());
-        [
-            instance
-                .shared
-                .metrics
-                .get()
-                .map(|metrics| metrics.text())
-                .unwrap_or_default(),
-            family("server_up", "gauge", "Whether a server is connected.", up),
-            one(
-                "calls_running",
-                "gauge",
-                "Requests that run or wait.",
-                *self.front.running.borrow() as u64,
-            ),
-            one(
-                "sessions",
-                "gauge",
-                "Sessions of older clients.",
-                self.sessions.count() as u64,
-            ),
-            one(
-                "paused",
-                "gauge",
-                "Whether calls are paused.",
-                gate.shared.pause.is_paused().into(),
-            ),
-            one(
-                "store_up",
-                "gauge",
-                "Whether the state can be reached.",
-                instance.shared.pause.is_store_reachable().into(),
-            ),
-            one(
-                "telemetry_dropped_total",
-                "counter",
-                "Lines that the collector was too slow for.",
-                dropped,
-            ),
-        ]
-        .concat()
+fn only_post_allowed() -> ErrorResponse {
+    let why = "without a session, /mcp takes only POST";
+    let mut response = refusal(StatusCode::METHOD_NOT_ALLOWED, why);
+    let allowed = HeaderValue::from_static("POST");
+    response.headers_mut().insert(ALLOW, allowed);
+    response
+}
+
+/// Says that the process serves. This must never wait for the store or for a server, or their
+/// outage would get healthy replicas restarted.
+fn health() -> Response {
+    reply::json(StatusCode::OK, json!({"status": "ok"}).to_string())
+}
+
+/// Says whether every server is connected or waits for a login. An outage of the store affects all
+/// replicas alike, so it makes none of them unready.
+async fn readiness(service: &HttpService) -> Response {
+    let servers = service.front.instance.gate().servers.reports().await;
+    let is_any_server_down = servers
+        .iter()
+        .any(|server| server.is_disconnected() && !server.wants_login);
+    let is_ready = !*service.is_draining.borrow() && !is_any_server_down;
+
+    // Where credentials are needed, anyone may ask this, so the servers are not described.
+    let body = if service.authenticator.is_some() {
+        json!({"ready": is_ready})
+    } else {
+        json!({"ready": is_ready, "servers": servers})
+    };
+    let status = if is_ready {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    reply::json(status, body.to_string())
+}
+
+async fn check_metrics_access(
+    service: &HttpService,
+    headers: &HeaderMap,
+) -> Result<(), ErrorResponse> {
+    let Some(authenticator) = &service.authenticator else {
+        return Ok(());
+    };
+
+    let instance = &service.front.instance;
+    let client = authenticator.authenticate(instance, headers).await?;
+    let groups = &client.principal.groups;
+    if !groups.iter().any(|group| group == METRICS_GROUP) {
+        let why = format!("this needs the group `{METRICS_GROUP}`");
+        return Err(refusal(StatusCode::FORBIDDEN, &why));
     }
+    Ok(())
+}
+
+async fn metrics(service: &HttpService) -> Response {
+    let instance = &service.front.instance;
+    let reports = instance.gate().servers.reports().await;
+    let servers = reports.into_iter().map(|report| ServerHealth {
+        is_up: report.error.is_none(),
+        name: report.name,
+    });
+    let dropped_lines = match &instance.exporter {
+        Some(exporter) => exporter.tap.dropped(),
+        None => 0,
+    };
+
+    let status = InstanceStatus {
+        servers: servers.collect(),
+        running_calls: *service.front.running.borrow(),
+        sessions: service.sessions.count(),
+        is_paused: instance.shared.pause.is_paused(),
+        is_store_reachable: instance.shared.pause.is_store_reachable(),
+        dropped_lines,
+    };
+    let text = service.metrics().encode(status);
+    reply::from_site(site::response(StatusCode::OK, METRICS_CONTENT_TYPE, text))
 }

@@ -1,4 +1,7 @@
-//! The sessions of older clients. None expires; at the limit, an idle one of the principal with the most makes room.
+//! The sessions of clients whose era has them.
+//!
+//! Only the principal that began a session can use it. No session expires. At the limit, an idle
+//! session of the principal that has the most makes room for a new one.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -10,47 +13,75 @@ use futures_util::{StreamExt, stream};
 use hyper::header::HeaderValue;
 use hyper::{HeaderMap, StatusCode};
 use ravenclaws_protocol::wire::mirror::SESSION_HEADER;
-use ravenclaws_protocol::{lock, random};
+use ravenclaws_protocol::{Principal, lock, random};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
-use super::entrance::Pass;
-use super::reply::{self, COMMENT, KEEP_ALIVE, Response, refusal};
+use super::auth::Authenticated;
+use super::reply::{self, ErrorResponse, KEEP_ALIVE, KEEP_ALIVE_INTERVAL, Response, refusal};
 use crate::front::Front;
 use crate::front::roaming::Roaming;
 use crate::front::session::Session;
 use crate::transport::Outbox;
 
-pub(super) struct Open {
-    pub id: HeaderValue,
-    pub session: Arc<Session>,
-    pass: Pass,
-    used: Mutex<Instant>,
-    /// Has a receiver while a stream is open, and changes when another replaces that.
-    streams: watch::Sender<()>,
+const SESSION_ID_BYTES: usize = 16;
+
+/// Why a request gets no session.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SessionError {
+    #[error("this session has ended; send `initialize` again")]
+    Unknown,
+    #[error("every session is in use ([limits] http_clients)")]
+    AllInUse,
+    #[error("no session id can be made")]
+    NoRandomness,
+    #[error("the state store cannot be read")]
+    StoreUnreadable,
 }
 
-impl Open {
-    /// The stream for what belongs to no request.
-    pub fn stream(&self) -> Response {
-        self.streams.send_replace(());
-        let chunks = stream::unfold(
-            (self.session.link.outbox.clone(), self.streams.subscribe()),
-            async |(outbox, mut replaced)| {
-                let mut lines = Vec::new();
-                let chunk = tokio::select! {
-                    biased;
-                    _ = replaced.changed() => return None,
-                    has_lines = outbox.take(&mut lines) => has_lines.then(|| reply::as_events(&lines).into())?,
-                    () = tokio::time::sleep(KEEP_ALIVE) => Bytes::from_static(COMMENT),
-                };
-                Some((chunk, (outbox, replaced)))
-            },
-        );
-        reply::events(stream::iter([Bytes::from_static(COMMENT)]).chain(chunks))
+impl From<SessionError> for ErrorResponse {
+    fn from(error: SessionError) -> Self {
+        let status = match error {
+            SessionError::Unknown => StatusCode::NOT_FOUND,
+            SessionError::AllInUse | SessionError::NoRandomness | SessionError::StoreUnreadable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        };
+        refusal(status, &error.to_string())
+    }
+}
+
+/// A session that requests name in their `Mcp-Session-Id`.
+pub(super) struct HttpSession {
+    pub id: HeaderValue,
+    pub session: Arc<Session>,
+    /// The client that began the session.
+    owner: Authenticated,
+    last_used: Mutex<Instant>,
+    /// Has a receiver while a stream is open, and changes when another stream replaces that one.
+    stream_replaced: watch::Sender<()>,
+}
+
+impl HttpSession {
+    /// Opens the stream for messages that belong to no request, and ends any earlier one.
+    pub fn open_stream(&self) -> Response {
+        self.stream_replaced.send_replace(());
+        let outbox = self.session.link.outbox.clone();
+        let replaced = self.stream_replaced.subscribe();
+
+        let events = stream::unfold((outbox, replaced), async |(outbox, mut replaced)| {
+            let events = next_events(&outbox, &mut replaced).await?;
+            Some((events, (outbox, replaced)))
+        });
+        reply::event_stream(stream::iter([KEEP_ALIVE]).chain(events))
     }
 
     pub fn is_revoked(&self) -> bool {
-        self.pass.is_revoked()
+        self.owner.is_revoked()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.stream_replaced.receiver_count() == 0 && !self.session.is_busy()
     }
 
     fn end(&self) {
@@ -59,119 +90,165 @@ impl Open {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Sessions(Mutex<HashMap<HeaderValue, Arc<Open>>>);
+/// Waits for what a session's stream sends next. Returns `None` once the stream has been replaced,
+/// or the session has ended.
+async fn next_events(outbox: &Outbox, replaced: &mut watch::Receiver<()>) -> Option<Bytes> {
+    let mut lines = Vec::new();
+    tokio::select! {
+        biased;
+        _ = replaced.changed() => None,
+        has_lines = outbox.take(&mut lines) => {
+            has_lines.then(|| reply::lines_as_events(&lines).into())
+        }
+        () = sleep(KEEP_ALIVE_INTERVAL) => Some(KEEP_ALIVE),
+    }
+}
 
-impl Sessions {
-    /// With an `id`, the session was begun on another replica.
+type SessionsById = HashMap<HeaderValue, Arc<HttpSession>>;
+
+/// The sessions that this replica has open.
+#[derive(Default)]
+pub(super) struct HttpSessions {
+    by_id: Mutex<SessionsById>,
+}
+
+impl HttpSessions {
+    /// Begins a session with a new id.
     pub fn begin(
         &self,
         front: &Arc<Front>,
-        pass: &Pass,
-        id: Option<&HeaderValue>,
-    ) -> Result<Arc<Open>, Box<Response>> {
-        let unavailable = |why: &str| Box::new(refusal(StatusCode::SERVICE_UNAVAILABLE, why));
-        let mut sessions = lock(&self.0);
-        if sessions.len() as u64 >= front.limits.http_clients {
-            let idle = sessions
-                .values()
-                .filter(|open| open.streams.receiver_count() == 0 && !open.session.is_busy());
-            let mut counts = HashMap::from([(&pass.principal, 0)]);
-            sessions
-                .values()
-                .for_each(|open| *counts.entry(&open.pass.principal).or_default() += 1);
-            let idle = idle.filter(|open| counts[&open.pass.principal] >= counts[&pass.principal]);
-            let oldest = idle
-                .min_by_key(|open| (Reverse(counts[&open.pass.principal]), *lock(&open.used)))
-                .cloned();
-            let oldest = oldest
-                .ok_or_else(|| unavailable("every session is in use ([limits] http_clients)"))?;
-            sessions.remove(&oldest.id);
-            oldest.end();
-        }
-        let id = id
-            .cloned()
-            .or_else(|| HeaderValue::try_from(hex::encode(random::<16>().ok()?)).ok());
-        let id = id.ok_or_else(|| unavailable("no session id can be made"))?;
-        let session = Session::new(
-            front,
-            &pass.principal,
-            Outbox::default(),
-            Roaming::of(front, id.as_bytes(), &pass.principal),
-        );
-        let (pass, used) = (pass.clone(), Mutex::new(Instant::now()));
-        let open = Arc::new(Open {
-            id,
-            session,
-            pass,
-            used,
-            streams: watch::Sender::new(()),
-        });
-        sessions.insert(open.id.clone(), open.clone());
-        Ok(open)
+        client: &Authenticated,
+    ) -> Result<Arc<HttpSession>, SessionError> {
+        self.insert(front, client, None)
     }
 
-    /// `None` if the request names no session. Another principal's is as good as none.
-    pub async fn named_in(
+    /// The session that a request names, or `None` if it names none. Another principal's session
+    /// is reported as unknown.
+    pub async fn find(
         &self,
         headers: &HeaderMap,
         front: &Arc<Front>,
-        pass: &Pass,
-    ) -> Result<Option<Arc<Open>>, Box<Response>> {
+        client: &Authenticated,
+    ) -> Result<Option<Arc<HttpSession>>, SessionError> {
         let Some(id) = headers.get(SESSION_HEADER) else {
             return Ok(None);
         };
-        let unknown = || {
-            Box::new(refusal(
-                StatusCode::NOT_FOUND,
-                "this session has ended; send `initialize` again",
-            ))
+        let session = match self.get(id) {
+            Some(session) => session,
+            None => self.adopt(id, front, client).await?,
         };
-        let mut known = lock(&self.0).get(id).cloned();
-        if known.is_none() {
-            let unreadable = |_| {
-                refusal(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "the state store cannot be read",
-                )
-            };
-            let shared = Roaming::of(front, id.as_bytes(), &pass.principal).ok_or_else(unknown)?;
-            let hello = shared
-                .hello()
-                .await
-                .map_err(unreadable)?
-                .ok_or_else(unknown)?;
-            // Another request may have taken the session up during the wait.
-            known = lock(&self.0).get(id).cloned();
-            if known.is_none() {
-                let open = self.begin(front, pass, Some(id))?;
-                open.session.take_hello(&hello);
-                known = Some(open);
-            }
+        if session.owner.principal != client.principal {
+            return Err(SessionError::Unknown);
         }
-        let open = known
-            .filter(|open| open.pass.principal == pass.principal)
-            .ok_or_else(unknown)?;
-        *lock(&open.used) = Instant::now();
-        Ok(Some(open))
+
+        *lock(&session.last_used) = Instant::now();
+        Ok(Some(session))
     }
 
-    pub async fn end(&self, open: &Open) -> Response {
-        lock(&self.0).remove(&open.id);
-        open.end();
-        if let Some(roaming) = &open.session.link.roaming {
-            roaming.forget().await;
+    /// Ends a session at its client's request, and removes it from the shared store.
+    pub async fn delete(&self, session: &HttpSession) {
+        lock(&self.by_id).remove(&session.id);
+        session.end();
+        if let Some(shared) = &session.session.link.roaming {
+            shared.forget().await;
         }
-        reply::empty(StatusCode::OK)
     }
 
-    pub fn end_those(&self, is_over: impl Fn(&Open) -> bool) {
-        lock(&self.0)
-            .extract_if(|_, open| is_over(open))
-            .for_each(|(_, open)| open.end());
+    /// Ends sessions on this replica only.
+    pub fn end_where(&self, should_end: impl Fn(&HttpSession) -> bool) {
+        let mut sessions = lock(&self.by_id);
+        for (_, session) in sessions.extract_if(|_, session| should_end(session)) {
+            session.end();
+        }
+    }
+
+    /// Ends every session on this replica only.
+    pub fn end_all(&self) {
+        self.end_where(|_| true);
     }
 
     pub fn count(&self) -> usize {
-        lock(&self.0).len()
+        lock(&self.by_id).len()
     }
+
+    fn get(&self, id: &HeaderValue) -> Option<Arc<HttpSession>> {
+        lock(&self.by_id).get(id).cloned()
+    }
+
+    /// Continues a session that another replica began, from its handshake in the shared store.
+    async fn adopt(
+        &self,
+        id: &HeaderValue,
+        front: &Arc<Front>,
+        client: &Authenticated,
+    ) -> Result<Arc<HttpSession>, SessionError> {
+        let Some(shared) = Roaming::of(front, id.as_bytes(), &client.principal) else {
+            return Err(SessionError::Unknown);
+        };
+        let handshake = match shared.hello().await {
+            Ok(Some(handshake)) => handshake,
+            Ok(None) => return Err(SessionError::Unknown),
+            Err(_) => return Err(SessionError::StoreUnreadable),
+        };
+
+        // Another request may have adopted the session during the wait.
+        if let Some(session) = self.get(id) {
+            return Ok(session);
+        }
+        let adopted = self.insert(front, client, Some(id))?;
+        adopted.session.take_hello(&handshake);
+        Ok(adopted)
+    }
+
+    /// Opens a session under `id`, or else under a new id.
+    fn insert(
+        &self,
+        front: &Arc<Front>,
+        client: &Authenticated,
+        id: Option<&HeaderValue>,
+    ) -> Result<Arc<HttpSession>, SessionError> {
+        let mut sessions = lock(&self.by_id);
+        if sessions.len() as u64 >= front.limits.http_clients {
+            let evicted =
+                session_to_evict(&sessions, &client.principal).ok_or(SessionError::AllInUse)?;
+            sessions.remove(&evicted.id);
+            evicted.end();
+        }
+
+        let id = match id {
+            Some(id) => id.clone(),
+            None => new_session_id().ok_or(SessionError::NoRandomness)?,
+        };
+        let shared = Roaming::of(front, id.as_bytes(), &client.principal);
+        let session = Arc::new(HttpSession {
+            id,
+            session: Session::new(front, &client.principal, Outbox::default(), shared),
+            owner: client.clone(),
+            last_used: Mutex::new(Instant::now()),
+            stream_replaced: watch::Sender::new(()),
+        });
+        sessions.insert(session.id.clone(), Arc::clone(&session));
+        Ok(session)
+    }
+}
+
+/// Of the idle sessions of the principals that have the most, the one that was used longest ago. A
+/// principal that has fewer sessions than `newcomer` loses none.
+fn session_to_evict(sessions: &SessionsById, newcomer: &Principal) -> Option<Arc<HttpSession>> {
+    let mut counts: HashMap<&Principal, usize> = HashMap::from([(newcomer, 0)]);
+    for session in sessions.values() {
+        *counts.entry(&session.owner.principal).or_default() += 1;
+    }
+    let owner_count = |session: &HttpSession| counts[&*session.owner.principal];
+
+    sessions
+        .values()
+        .filter(|session| session.is_idle() && owner_count(session) >= counts[newcomer])
+        .min_by_key(|session| (Reverse(owner_count(session)), *lock(&session.last_used)))
+        .cloned()
+}
+
+fn new_session_id() -> Option<HeaderValue> {
+    let bytes = random::<SESSION_ID_BYTES>().ok()?;
+    HeaderValue::try_from(hex::encode(bytes)).ok()
 }
