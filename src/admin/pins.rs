@@ -1,0 +1,55 @@
+//! Accepts the held changes to servers' definitions.
+
+use ravenclaws_audit::Record;
+use ravenclaws_audit::record::{PinEvent, PinRecord};
+use ravenclaws_gateway::approval::Approvals;
+use ravenclaws_gateway::instance::{Setting, StartError};
+use ravenclaws_gateway::pins::HeldChange;
+use ravenclaws_sys::process::user_name;
+
+use super::{block_on, record};
+use crate::control::{self, Command, Request};
+
+/// Pins the new definitions once that is logged, and tells the running instances. A standing
+/// approval of a changed tool is revoked, because it was given for the old definition.
+pub fn accept_pins(setting: &Setting, changes: &[&HeldChange]) -> Result<(), StartError> {
+    let store = setting.store()?;
+    let user = user_name();
+    let records: Vec<Record> = changes
+        .iter()
+        .map(|change| acceptance_record(change, &user))
+        .collect();
+
+    block_on::<(), StartError>(async {
+        record(setting, &records).await?;
+
+        let mut replaced_pins = Vec::new();
+        for change in changes {
+            replaced_pins.push(change.accept(&store).await?);
+        }
+
+        let approvals = Approvals::new(&store);
+        for approval in approvals.all_standing().await? {
+            if replaced_pins.contains(&approval.key.pin) {
+                approvals.revoke(&approval.key.id).await?;
+            }
+        }
+        store.announce().await?;
+        Ok(())
+    })?;
+
+    let request = Request::to_all(Command::RefreshPinsAndLogins);
+    control::ask_all(&setting.state, &request)?;
+    Ok(())
+}
+
+fn acceptance_record(change: &HeldChange, user: &str) -> Record {
+    Record::Pin(PinRecord {
+        server: change.owner.server.clone(),
+        event: PinEvent::Accepted {
+            items: vec![change.item.clone()],
+            ids: vec![change.id.clone()],
+            by: user.into(),
+        },
+    })
+}
