@@ -1,167 +1,160 @@
-//! `--exec` and `task`.
+//! `--exec` and `task`: has a model work with the guarded tools.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
 
 use ravenclaws_config::{Config, Task};
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_gateway::upstream::Offer;
 use ravenclaws_protocol::text::{suggestion, truncate};
+use serde_json::json;
+use tokio::time::timeout;
 
-use super::mcp::{unless, with_instance};
-use super::{Fault, Outcome, Status, show, show_json, trust};
+use super::runtime::{unless_stopped, with_instance};
+use super::{Fault, Outcome, Status, has_terminal, login, show, show_json, trust};
 use crate::agent::{Agent, AgentReporter, DEFAULT_MAX_ITERATIONS, run_task};
 
-/// For the last event, which a reader who has stalled does without.
-const LAST_WRITE: std::time::Duration = std::time::Duration::from_secs(2);
+/// How long the last event may take to be written. A reader that has stalled does without it.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_SUMMARY_BYTES: usize = 100;
 
-pub enum Work {
-    Prompt(String),
-    Task(Box<Task>),
+#[derive(Clone, Copy)]
+enum Assignment<'a> {
+    Prompt(&'a str),
+    Task(&'a Task),
 }
 
-fn usage(why: String) -> Fault {
-    Fault(Status::Usage, why)
-}
-
-pub fn exec(setting: Setting, prompt: String, most_iterations: Option<u32>, json: bool) -> Outcome {
+pub fn exec(setting: Setting, prompt: String, max_iterations: Option<u32>, json: bool) -> Outcome {
     if prompt.trim().is_empty() {
-        return Err(usage(
-            "--exec needs a prompt, such as --exec \"List the files here\"".into(),
+        return Err(Fault::usage(
+            "--exec needs a prompt, such as --exec \"List the files here\"",
         ));
     }
     trust::offer(&setting)?;
     let config = setting.config()?;
-    run(
-        setting,
-        &config,
-        Work::Prompt(prompt),
-        most_iterations,
-        json,
-    )
+
+    let assignment = Assignment::Prompt(&prompt);
+    run(setting, &config, assignment, max_iterations, json)
 }
 
+/// Runs the named task, or lists the tasks if there is no `name`.
 pub fn task(
     setting: Setting,
     name: Option<&str>,
-    most_iterations: Option<u32>,
+    max_iterations: Option<u32>,
     json: bool,
 ) -> Outcome {
     trust::offer(&setting)?;
     let config = setting.config()?;
     let Some(name) = name else {
-        return list(&config, json);
+        list_tasks(&config, json);
+        return Ok(Status::Success);
     };
-    let hint = suggestion(name, config.tasks.keys().map(String::as_str));
-    let task = config
-        .tasks
-        .get(name)
-        .ok_or_else(|| usage(format!("the config has no [tasks.{name}]{hint}")))?;
-    if let Some(unknown) = task
-        .mcp
-        .iter()
-        .find(|wanted| config.servers.iter().all(|server| server.name != **wanted))
-    {
-        let why = format!("the task needs `{unknown}`, which is not a configured server");
-        return Err(usage(
-            [why]
-                .into_iter()
-                .chain(config.notices())
-                .collect::<Vec<_>>()
-                .join("\n"),
-        ));
+
+    let Some(task) = config.tasks.get(name) else {
+        let hint = suggestion(name, config.tasks.keys().map(String::as_str));
+        return Err(Fault::usage(format!(
+            "the config has no [tasks.{name}]{hint}"
+        )));
+    };
+    for needed in &task.mcp {
+        if !config.servers.iter().any(|server| server.name == *needed) {
+            let message = format!("the task needs `{needed}`, which is not a configured server");
+            return Err(usage_with_notices(message, &config));
+        }
     }
-    let most = most_iterations.or(task.max_iterations.map(|most| most.get()));
+
+    let max_iterations = max_iterations.or(task.max_iterations.map(NonZeroU32::get));
     run(
         setting,
         &config,
-        Work::Task(Box::new(task.clone())),
-        most,
+        Assignment::Task(task),
+        max_iterations,
         json,
     )
 }
 
-fn list(config: &Config, json: bool) -> Outcome {
+fn list_tasks(config: &Config, json: bool) {
     if json {
-        show_json(serde_json::json!({"tasks": config.tasks}));
-    } else if config.tasks.is_empty() {
+        show_json(json!({"tasks": config.tasks}));
+        return;
+    }
+    if config.tasks.is_empty() {
         show("The config has no [tasks.NAME].");
     }
-    for (
-        name,
-        Task {
-            description,
-            prompt,
-            todos,
-            ..
-        },
-    ) in config.tasks.iter().filter(|_| !json)
-    {
-        let about = description
-            .iter()
-            .chain(prompt)
-            .chain(todos)
-            .flat_map(|text| text.trim().lines())
-            .next();
-        show(format!(
-            "{name}  {}",
-            truncate(about.unwrap_or_default(), 100)
-        ));
+    for (name, task) in &config.tasks {
+        let summary = truncate(summary_of(task), MAX_SUMMARY_BYTES);
+        show(format!("{name}  {summary}"));
     }
-    Ok(Status::Success)
+}
+
+/// The first line of the task's description, or else of its prompt, or else of its to-do items.
+fn summary_of(task: &Task) -> &str {
+    let mut texts = task
+        .description
+        .iter()
+        .chain(&task.prompt)
+        .chain(&task.todos);
+    texts
+        .find_map(|text| text.trim().lines().next())
+        .unwrap_or_default()
+}
+
+/// The config's notices may explain why something is missing, as when the config is not trusted.
+fn usage_with_notices(message: String, config: &Config) -> Fault {
+    let mut lines = vec![message];
+    lines.extend(config.notices());
+    Fault::usage(lines.join("\n"))
 }
 
 fn run(
     setting: Setting,
     config: &Config,
-    work: Work,
-    most_iterations: Option<u32>,
+    assignment: Assignment<'_>,
+    max_iterations: Option<u32>,
     json: bool,
 ) -> Outcome {
-    // Before any server is started for nothing.
-    let lacking = |why: String| {
-        usage(
-            [why]
-                .into_iter()
-                .chain(config.notices())
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
+    // The model and the logins are checked first, so that no server is started for nothing.
+    let model = match config.model.clone() {
+        Some(Ok(model)) => model,
+        Some(Err(why)) => return Err(usage_with_notices(why, config)),
+        None => return Err(usage_with_notices(String::new(), config)),
     };
-    let model = config
-        .model
-        .clone()
-        .unwrap_or(Err(String::new()))
-        .map_err(lacking)?;
-    super::login::require(&setting, config)?;
-    let report = AgentReporter::new(model.clone(), json);
-    with_instance(
-        setting,
-        Some(Offer::nothing()),
-        async |instance, interrupted| {
-            instance
-                .shared
-                .approvals
-                .set_has_terminal(super::has_terminal());
-            let agent = Agent {
-                instance,
-                model,
-                reporter: &report,
-                max_iterations: most_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS),
-            };
-            let working = async {
-                tokio::select! {
-                    done = async { match &work { Work::Prompt(prompt) => agent.run(prompt).await, Work::Task(task) => run_task(&agent, task).await } } => done,
-                    never = instance.follow_config() => match never {},
-                }
-            };
-            let outcome = unless(interrupted, working)
-                .await
-                .and_then(|done| done.map_err(|why| Fault(Status::Failure, why)));
-            report.finish(outcome.as_deref().map_err(|Fault(_, why)| why.as_str()));
-            let flushed = tokio::time::timeout(LAST_WRITE, report.stdout.flushed())
-                .await
-                .unwrap_or(Ok(()));
-            outcome
-                .and(flushed.map_err(|why| Fault(Status::Failure, why)))
-                .map(|()| Status::Success)
-        },
-    )
+    login::ensure_required_logins(&setting, config)?;
+
+    let reporter = AgentReporter::new(model.clone(), json);
+    with_instance(setting, Some(Offer::nothing()), async |instance, stop| {
+        instance.shared.approvals.set_has_terminal(has_terminal());
+        let agent = Agent {
+            instance,
+            model,
+            reporter: &reporter,
+            max_iterations: max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS),
+        };
+
+        let work = async {
+            tokio::select! {
+                answer = carry_out(&agent, assignment) => answer,
+                never = instance.follow_config() => match never {},
+            }
+        };
+        let answer = unless_stopped(stop, work).await.flatten();
+        reporter.finish(answer.as_deref().map_err(Fault::message));
+        let flushed = timeout(FLUSH_TIMEOUT, reporter.stdout.flushed()).await;
+
+        answer?;
+        if let Ok(Err(why)) = flushed {
+            return Err(Fault::failure(why));
+        }
+        Ok(Status::Success)
+    })
+}
+
+/// Returns the model's final answer.
+async fn carry_out(agent: &Agent<'_>, assignment: Assignment<'_>) -> Result<String, Fault> {
+    let answer = match assignment {
+        Assignment::Prompt(prompt) => agent.run(prompt).await,
+        Assignment::Task(task) => run_task(agent, task).await,
+    };
+    answer.map_err(Fault::failure)
 }

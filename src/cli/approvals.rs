@@ -1,4 +1,6 @@
-//! `approvals`: the answer to a call, from any terminal of the user's.
+//! `approvals`: lists and answers the calls that wait, from any terminal of the user's.
+
+use std::io;
 
 use ravenclaws_gateway::approval::{
     ApprovalRequest, ApprovalScope, Approvals, StandingApproval, Via,
@@ -6,93 +8,117 @@ use ravenclaws_gateway::approval::{
 use ravenclaws_gateway::instance::Setting;
 use serde_json::json;
 
-use super::args::Approvals as Command;
+use super::args::ApprovalsCommand;
+use super::output::show_one_line;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::admin as oversight;
+use crate::admin;
 
-/// Of a waiting call, in the list.
-const LISTED_LINES: usize = 24;
+/// The list shows this many lines of each waiting call.
+const MAX_LISTED_LINES: usize = 24;
 
-pub fn run(setting: &Setting, command: Command, json: bool) -> Outcome {
-    let waiting = |id: &str| oversight::waiting(setting, id);
+pub fn run(setting: &Setting, command: ApprovalsCommand, json: bool) -> Outcome {
     match command {
-        Command::List => list(&Approvals::new(&setting.store()?), json)?,
-        Command::Show { id } if json => show_json(json!(waiting(&id)?)),
-        Command::Show { id } => show(waiting(&id)?.text()),
-        Command::Approve { id, scope } => answer(setting, &waiting(&id)?, Some(scope), json)?,
-        Command::Deny { id } => answer(setting, &waiting(&id)?, None, json)?,
-        Command::Revoke { id } => match oversight::revoke(setting, &id, Via::Command)? {
-            record if json => show_json(record),
-            record => show(format!(
-                "`{}` asks again.",
-                record["tool"].as_str().unwrap_or_default()
-            )),
-        },
+        ApprovalsCommand::List => list(setting, json)?,
+        ApprovalsCommand::Show { id } => show_request(setting, &id, json)?,
+        ApprovalsCommand::Approve { id, scope } => answer(setting, &id, Some(scope), json)?,
+        ApprovalsCommand::Deny { id } => answer(setting, &id, None, json)?,
+        ApprovalsCommand::Revoke { id } => revoke(setting, &id, json)?,
     }
     Ok(Status::Success)
 }
 
-fn list(approvals: &Approvals, json: bool) -> Result<(), Fault> {
-    let (waiting, always) = (
-        crate::admin::block_on(approvals.waiting())?,
-        crate::admin::block_on(approvals.all_standing())?,
-    );
+fn list(setting: &Setting, json: bool) -> Result<(), Fault> {
+    let approvals = Approvals::new(&setting.store()?);
+    let (waiting, standing) = admin::block_on::<_, io::Error>(async {
+        let waiting = approvals.waiting().await?;
+        let standing = approvals.all_standing().await?;
+        Ok((waiting, standing))
+    })?;
+
     if json {
-        show_json(json!({"waiting": waiting, "always": always}));
-        return Ok(());
-    }
-    for petition in &waiting {
-        let (id, text) = (&petition.id, petition.text());
-        show(format!("{id}  since {}", petition.time));
-        text.lines()
-            .take(LISTED_LINES)
-            .for_each(|line| show(format!("  {line}")));
-        text.lines()
-            .nth(LISTED_LINES)
-            .iter()
-            .for_each(|_| show(format!("  There is more: `ravenclaws approvals show {id}`")));
-    }
-    show(match waiting.is_empty() {
-        true => "No call waits.",
-        false => {
-            "Answer with `ravenclaws approvals approve ID [--scope run|always]`, or `deny ID`."
-        }
-    });
-    always
-        .first()
-        .iter()
-        .for_each(|_| show("Approved for always, until `ravenclaws approvals revoke ID`:"));
-    for StandingApproval {
-        key: cover,
-        by,
-        time,
-        ..
-    } in &always
-    {
-        let line = format!(
-            "{}  `{}` for {} in {}, by {by}, {time}",
-            cover.id, cover.tool, cover.principal, cover.project
-        );
-        show(line.replace('\n', "\\n"));
+        show_json(json!({"waiting": waiting, "always": standing}));
+    } else {
+        show_waiting(&waiting);
+        show_standing(&standing);
     }
     Ok(())
 }
 
+fn show_waiting(requests: &[ApprovalRequest]) {
+    if requests.is_empty() {
+        show("No call waits.");
+        return;
+    }
+
+    for request in requests {
+        let id = &request.id;
+        show(format!("{id}  since {}", request.time));
+
+        let text = request.text();
+        let mut lines = text.lines();
+        for line in lines.by_ref().take(MAX_LISTED_LINES) {
+            show(format!("  {line}"));
+        }
+        if lines.next().is_some() {
+            show(format!("  There is more: `ravenclaws approvals show {id}`"));
+        }
+    }
+    show("Answer with `ravenclaws approvals approve ID [--scope run|always]`, or `deny ID`.");
+}
+
+fn show_standing(approvals: &[StandingApproval]) {
+    if !approvals.is_empty() {
+        show("Approved for always, until `ravenclaws approvals revoke ID`:");
+    }
+    for StandingApproval { key, by, time, .. } in approvals {
+        show_one_line(&format!(
+            "{}  `{}` for {} in {}, by {by}, {time}",
+            key.id, key.tool, key.principal, key.project
+        ));
+    }
+}
+
+fn show_request(setting: &Setting, id: &str, json: bool) -> Result<(), Fault> {
+    let request = admin::waiting(setting, id)?;
+    if json {
+        show_json(json!(request));
+    } else {
+        show(request.text());
+    }
+    Ok(())
+}
+
+/// Approves the call for `scope`, or denies it if there is no `scope`.
 fn answer(
     setting: &Setting,
-    petition: &ApprovalRequest,
+    id: &str,
     scope: Option<ApprovalScope>,
     json: bool,
 ) -> Result<(), Fault> {
-    let record = oversight::answer(setting, petition, scope, Via::Command)?;
-    match scope {
-        _ if json => show_json(&record),
-        Some(_) => show(format!(
+    let request = admin::waiting(setting, id)?;
+    let record = admin::answer(setting, &request, scope, Via::Command)?;
+
+    if json {
+        show_json(record);
+    } else if scope.is_some() {
+        show(format!(
             "{}Approved. If the call no longer waits, have it made again within {} s.",
-            petition.text(),
-            petition.life_secs
-        )),
-        None => show("Denied."),
+            request.text(),
+            request.life_secs
+        ));
+    } else {
+        show("Denied.");
+    }
+    Ok(())
+}
+
+fn revoke(setting: &Setting, id: &str, json: bool) -> Result<(), Fault> {
+    let record = admin::revoke(setting, id, Via::Command)?;
+    if json {
+        show_json(record);
+    } else {
+        let tool = record["tool"].as_str().unwrap_or_default();
+        show(format!("`{tool}` asks again."));
     }
     Ok(())
 }

@@ -1,176 +1,215 @@
 //! `mcp clients` and `mcp revoke`: the apps and named tokens that may use the HTTP front.
 
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use humantime::format_rfc3339_seconds;
+use ravenclaws_config::Config;
 use ravenclaws_gateway::access::{Grant, Grants, Kind, NAMED, Revocation, Revocations};
+use ravenclaws_gateway::catalog::plain;
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_protocol::Principal;
-use ravenclaws_protocol::text::say;
-use serde_json::json;
+use ravenclaws_protocol::text::truncate;
+use ravenclaws_store::Store;
+use serde_json::{Value, json};
 
-use super::args::Clients;
+use super::args::ClientsCommand;
+use super::diagnostics::print_message;
+use super::output::show_one_line;
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::admin as oversight;
+use crate::admin;
 
-fn list(grants: &[Grant], revoked: &[Revocation], json: bool) {
-    if json {
-        let clients: Vec<_> = grants.iter().map(Grant::described).collect();
-        let revoked: Vec<_> = revoked
-            .iter()
-            .map(|it| json!({"principal": it.principal, "since": it.time}))
-            .collect();
-        return show_json(json!({"clients": clients, "revoked": revoked}));
-    }
-    let width = grants
-        .iter()
-        .map(|grant| grant.principal.name.len())
-        .max()
-        .unwrap_or(0);
-    for Grant {
-        id,
-        principal:
-            Principal {
-                name,
-                groups,
-                is_read_only,
-                ..
-            },
-        client,
-        time,
-        expires,
-        ..
-    } in grants
-    {
-        let more = client
-            .iter()
-            .map(|(_, uri)| format!("  through {uri}"))
-            .chain(expires.iter().map(|time| format!("  until {time}")));
-        let more: String = more
-            .chain(
-                groups
-                    .first()
-                    .map(|_| format!("  in {}", groups.join(", "))),
-            )
-            .collect();
-        let access = if *is_read_only { "read-only" } else { "full" };
-        show(
-            format!(
-                "{id}  {name:width$}  {access:9}  since {}{more}",
-                &time[..time.len().min(10)]
-            )
-            .replace('\n', "\\n"),
-        );
-    }
-    show(if grants.is_empty() {
-        "No app or token has access."
-    } else {
-        "End one with `ravenclaws mcp revoke ID`."
-    });
-    for Revocation {
-        principal, time, ..
-    } in revoked
-    {
-        show(format!(
-            "The identity provider's user {principal:?} is revoked since {time}."
-        ));
-    }
+/// The length of the date at the start of an RFC 3339 time.
+const DATE_BYTES: usize = "2000-01-01".len();
+
+/// A named token that the user has asked for.
+struct TokenRequest {
+    name: String,
+    groups: Vec<String>,
+    is_read_only: bool,
+    lifetime: Option<Duration>,
 }
 
-pub fn run(setting: &Setting, command: Option<Clients>, json: bool) -> Outcome {
-    let (config, store) = (setting.config()?, setting.store()?);
-    let (key, secret, note) = match command.unwrap_or(Clients::List) {
-        Clients::List => {
-            let mut revoked = crate::admin::block_on(Revocations(&store).all())?;
-            revoked.retain(|revocation| !revocation.is_restored);
-            list(
-                &crate::admin::block_on(Grants(&store).all())?,
-                &revoked,
-                json,
-            );
-            return Ok(Status::Success);
+pub fn run(setting: &Setting, command: Option<ClientsCommand>, json: bool) -> Outcome {
+    let config = setting.config()?;
+    let store = setting.store()?;
+
+    match command.unwrap_or(ClientsCommand::List) {
+        ClientsCommand::List => list(&store, json)?,
+        ClientsCommand::Restore { principal } => restore(setting, &principal, json)?,
+        ClientsCommand::Code => {
+            let code = admin::block_on(Grants(&store).new_owner_code())?;
+            print_message("type this on the approval page; it works once, for ten minutes");
+            show_secret("code", &code, json);
         }
-        Clients::Restore { principal } => {
-            oversight::restore_access(setting, &principal)?;
-            if json {
-                show_json(json!({"restored": principal}));
-            } else {
-                show(format!(
-                    "{principal} has access again, with a token that was issued after the revocation."
-                ));
-            }
-            return Ok(Status::Success);
-        }
-        Clients::Code => (
-            "code",
-            crate::admin::block_on(Grants(&store).new_owner_code())?,
-            "type this on the approval page; it works once, for ten minutes",
-        ),
-        Clients::Add {
+        ClientsCommand::Add {
             name,
-            group: mut groups,
+            group,
             read_only,
             expires,
         } => {
-            groups.sort();
-            let principal = Principal {
-                name: format!("{NAMED}{name}"),
-                groups,
+            let request = TokenRequest {
+                name,
+                groups: group,
                 is_read_only: read_only,
-                tenure: None,
+                lifetime: expires,
             };
-            if name.is_empty()
-                || ravenclaws_gateway::catalog::plain(&name) != name
-                || crate::admin::block_on(Grants(&store).all())?
-                    .iter()
-                    .any(|it| it.principal.name == principal.name)
-            {
-                return Err(Fault(
-                    Status::Usage,
-                    format!("`{name}` is taken, or has more than letters, digits, - and _"),
-                ));
-            }
-            let mut grant = Grant::new(
-                principal,
-                config
-                    .http
-                    .and_then(|http| http.public_url)
-                    .map(|origin| origin + "/mcp"),
-            )?;
-            grant.principal.tenure = Some(grant.id.clone());
-            grant.expires = expires.map(|life| {
-                humantime::format_rfc3339_seconds(std::time::SystemTime::now() + life).to_string()
-            });
-            oversight::grant(setting, &grant)?;
-            (
-                "token",
-                grant.token(Kind::Access, expires)?,
-                "send this as `Authorization: Bearer TOKEN`; it is not shown again",
-            )
+            let token = add_token(setting, config, &store, request)?;
+            print_message("send this as `Authorization: Bearer TOKEN`; it is not shown again");
+            show_secret("token", &token, json);
         }
-    };
-    say(note);
-    if json {
-        show_json(json!({key: secret}))
-    } else {
-        show(secret)
     }
     Ok(Status::Success)
 }
 
-pub fn revoke(setting: &Setting, which: &str, is_user: bool, json: bool) -> Outcome {
-    let revoke = if is_user {
-        oversight::revoke_user
+fn show_secret(json_key: &str, secret: &str, json: bool) {
+    if json {
+        show_json(json!({json_key: secret}));
     } else {
-        oversight::revoke_access
+        show(secret);
+    }
+}
+
+fn list(store: &Store, json: bool) -> io::Result<()> {
+    let (mut revocations, grants) = admin::block_on::<_, io::Error>(async {
+        let revocations = Revocations(store).all().await?;
+        let grants = Grants(store).all().await?;
+        Ok((revocations, grants))
+    })?;
+    revocations.retain(|revocation| !revocation.is_restored);
+
+    if json {
+        let clients: Vec<Value> = grants.iter().map(Grant::described).collect();
+        let revoked: Vec<Value> = revocations
+            .iter()
+            .map(|revocation| json!({"principal": revocation.principal, "since": revocation.time}))
+            .collect();
+        show_json(json!({"clients": clients, "revoked": revoked}));
+    } else {
+        show_grants(&grants);
+        show_revocations(&revocations);
+    }
+    Ok(())
+}
+
+fn show_grants(grants: &[Grant]) {
+    let name_widths = grants.iter().map(|grant| grant.principal.name.len());
+    let Some(name_width) = name_widths.max() else {
+        show("No app or token has access.");
+        return;
     };
-    match revoke(setting, which)? {
-        grant if json => show_json(json!({"revoked": grant})),
-        user if user["issuer"].is_string() => show(format!(
-            "The identity provider's user {which:?} is revoked, until `ravenclaws mcp clients restore`. \
-             What it has open ends within a second."
-        )),
-        grant => show(format!(
-            "{} is revoked. What it has open ends within a second.",
-            grant["principal"].as_str().unwrap_or_default()
-        )),
+    for grant in grants {
+        show_one_line(&grant_row(grant, name_width));
+    }
+    show("End one with `ravenclaws mcp revoke ID`.");
+}
+
+fn grant_row(grant: &Grant, name_width: usize) -> String {
+    let principal = &grant.principal;
+    let access = if principal.is_read_only {
+        "read-only"
+    } else {
+        "full"
+    };
+    let date = truncate(&grant.time, DATE_BYTES);
+
+    let mut row = format!(
+        "{}  {:name_width$}  {access:9}  since {date}",
+        grant.id, principal.name
+    );
+    if let Some((_, redirect_uri)) = &grant.client {
+        row += &format!("  through {redirect_uri}");
+    }
+    if let Some(expiry) = &grant.expires {
+        row += &format!("  until {expiry}");
+    }
+    if !principal.groups.is_empty() {
+        row += &format!("  in {}", principal.groups.join(", "));
+    }
+    row
+}
+
+fn show_revocations(revocations: &[Revocation]) {
+    for revocation in revocations {
+        show(format!(
+            "The identity provider's user {:?} is revoked since {}.",
+            revocation.principal, revocation.time
+        ));
+    }
+}
+
+/// Grants the access, and returns the token.
+fn add_token(
+    setting: &Setting,
+    config: Config,
+    store: &Store,
+    mut request: TokenRequest,
+) -> Result<String, Fault> {
+    let name = request.name;
+    request.groups.sort();
+    let principal = Principal {
+        name: format!("{NAMED}{name}"),
+        groups: request.groups,
+        is_read_only: request.is_read_only,
+        tenure: None,
+    };
+    if name.is_empty() || plain(&name) != name || has_grant(store, &principal)? {
+        return Err(Fault::usage(format!(
+            "`{name}` is taken, or has more than letters, digits, - and _"
+        )));
+    }
+
+    let public_url = config.http.and_then(|http| http.public_url);
+    let resource = public_url.map(|origin| origin + "/mcp");
+    let mut grant = Grant::new(principal, resource)?;
+    grant.principal.tenure = Some(grant.id.clone());
+    grant.expires = request
+        .lifetime
+        .map(|lifetime| format_rfc3339_seconds(SystemTime::now() + lifetime).to_string());
+
+    admin::grant(setting, &grant)?;
+    Ok(grant.token(Kind::Access, request.lifetime)?)
+}
+
+fn has_grant(store: &Store, principal: &Principal) -> io::Result<bool> {
+    let grants = admin::block_on(Grants(store).all())?;
+    Ok(grants
+        .iter()
+        .any(|grant| grant.principal.name == principal.name))
+}
+
+fn restore(setting: &Setting, principal: &str, json: bool) -> Result<(), Fault> {
+    admin::restore_access(setting, principal)?;
+    if json {
+        show_json(json!({"restored": principal}));
+    } else {
+        show(format!(
+            "{principal} has access again, with a token that was issued after the revocation."
+        ));
+    }
+    Ok(())
+}
+
+/// With `is_user`, `name` is taken for the principal of an identity provider's user.
+pub fn revoke(setting: &Setting, name: &str, is_user: bool, json: bool) -> Outcome {
+    let revoked = if is_user {
+        admin::revoke_user(setting, name)?
+    } else {
+        admin::revoke_access(setting, name)?
+    };
+
+    if json {
+        show_json(json!({"revoked": revoked}));
+    } else if revoked["issuer"].is_string() {
+        show(format!(
+            "The identity provider's user {name:?} is revoked, until \
+             `ravenclaws mcp clients restore`. What it has open ends within a second."
+        ));
+    } else {
+        let principal = revoked["principal"].as_str().unwrap_or_default();
+        show(format!(
+            "{principal} is revoked. What it has open ends within a second."
+        ));
     }
     Ok(Status::Success)
 }

@@ -1,111 +1,122 @@
-//! `console`.
+//! `console`: serves the local page, and keeps an instance running for the page to show.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_audit::LogFiles;
 use ravenclaws_gateway::instance::{Instance, Setting};
 use ravenclaws_gateway::upstream::{Clients, Offer};
-use ravenclaws_protocol::text::say;
+use ravenclaws_net::listen_protected;
 use serde_json::json;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use tracing::warn;
 
-use super::mcp::{Interrupted, interruption, on_one_thread};
-use super::{Fault, Outcome, Status, show, show_json, trust};
+use super::diagnostics::print_message;
+use super::runtime::{StopSignal, catch_stop_signals, on_one_thread};
+use super::serve::cannot_listen;
+use super::{Outcome, Status, show, show_json, trust};
 use crate::console::Console;
-use crate::control;
-use crate::control::{Command, Control, Request};
+use crate::control::{self, Command, ControlSocket, Request};
 
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Has the kernel choose a free port.
+const ANY_PORT: u16 = 0;
 
-/// Waits until other instances are running, or until none is.
-async fn until_others(setting: &Setting, are_running: bool) {
-    loop {
-        let (state, configs) = (setting.state.clone(), setting.named_configs());
-        let ask = move || {
-            control::ask_all(
-                &state,
-                &Request {
-                    configs,
-                    ..Request::to_all(Command::Heed)
-                },
-            )
-        };
-        let answers = tokio::task::spawn_blocking(ask)
+/// Listens at `http` if that is given, and otherwise at `port` on loopback.
+pub fn run(setting: Setting, http: Option<SocketAddr>, port: Option<u16>, json: bool) -> Outcome {
+    trust::offer(&setting)?;
+    let on_loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(ANY_PORT)));
+    let address = http.unwrap_or(on_loopback);
+    let console = Console::new(setting.clone(), LogFiles::new(&setting.config()?.log))?;
+
+    on_one_thread(async {
+        let (listener, _protection) = listen_protected(address)
             .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default();
-        if answers
-            .iter()
-            .flatten()
-            .any(|account| account.pid != std::process::id())
-            == are_running
-        {
-            return;
+            .map_err(|error| cannot_listen(address, &error))?;
+        let url = format!("http://{}/?token={}", listener.local_addr()?, console.token);
+        let stop = catch_stop_signals()?;
+
+        print_message(
+            "open this address in a browser; whoever has it can approve calls. \
+             Ctrl-C ends the console",
+        );
+        if json {
+            show_json(json!({"url": url}));
+        } else {
+            show(url);
         }
-        tokio::time::sleep(LOOK_AGAIN).await;
-    }
+
+        tokio::select! {
+            result = run_stand_in(&setting, stop) => result,
+            never = console.serve(listener) => match never {},
+        }
+    })
 }
 
-/// While no client runs an instance, one of our own starts the servers, so that the page can show them. It takes no calls.
-async fn stand_in(setting: &Setting, mut interrupted: Interrupted) -> Outcome {
+/// Whenever no client runs an instance, runs one that starts the servers, so that the page can
+/// show them. That instance takes no calls. Returns once a signal asks us to stop.
+async fn run_stand_in(setting: &Setting, mut stop: StopSignal) -> Outcome {
     loop {
-        tokio::select! { () = until_others(setting, false) => {}, _ = &mut interrupted => return Ok(Status::Success) }
-        let own = Setting::new(setting.options.clone(), setting.places.clone())?;
-        let instance = match Instance::start(own, Clients::new(Some(Offer::everything()))).await {
+        tokio::select! {
+            () = until_no_other_runs(setting) => {}
+            _ = &mut stop => return Ok(Status::Success),
+        }
+
+        let own_setting = Setting::new(setting.options.clone(), setting.places.clone())?;
+        let clients = Clients::new(Some(Offer::everything()));
+        let instance = match Instance::start(own_setting, clients).await {
             Ok(instance) => Arc::new(instance),
             Err(error) => {
-                say(format!(
-                    "the servers cannot be shown until a client runs them: {error}"
-                ));
-                tokio::select! { () = until_others(setting, true) => continue, _ = &mut interrupted => return Ok(Status::Success) }
+                warn!("the servers cannot be shown until a client runs them: {error}");
+                tokio::select! {
+                    () = until_another_runs(setting) => continue,
+                    _ = &mut stop => return Ok(Status::Success),
+                }
             }
         };
-        let control = Control::open(&setting.state, &instance.shared.instance_id)?;
-        let is_over = tokio::select! {
-            () = until_others(setting, true) => false,
-            _ = &mut interrupted => true,
+
+        let control = ControlSocket::open(&setting.state, &instance.shared.instance_id)?;
+        let is_stopping = tokio::select! {
+            () = until_another_runs(setting) => false,
+            _ = &mut stop => true,
             never = instance.follow_config() => match never {},
             never = control.serve(&instance, "console") => match never {},
         };
         drop(control);
         instance.stop().await?;
-        if is_over {
+        if is_stopping {
             return Ok(Status::Success);
         }
     }
 }
 
-pub fn run(setting: Setting, address: Option<SocketAddr>, json: bool) -> Outcome {
-    trust::offer(&setting)?;
-    let address = address.unwrap_or(([127, 0, 0, 1], 0).into());
-    let console = Console::new(setting.clone(), LogFiles::new(&setting.config()?.log))?;
-    on_one_thread(async {
-        let unusable = |error| {
-            Fault(
-                Status::Failure,
-                format!("cannot listen on {address}: {error}; choose another port"),
-            )
-        };
-        let (listener, _mark) = ravenclaws_net::listen_protected(address)
-            .await
-            .map_err(unusable)?;
-        let (url, interrupted) = (
-            format!("http://{}/?token={}", listener.local_addr()?, console.token),
-            interruption()?,
-        );
-        say(
-            "open this address in a browser; whoever has it can approve calls. Ctrl-C ends the console",
-        );
-        if json {
-            show_json(json!({"url": url}))
-        } else {
-            show(url)
-        }
-        tokio::select! {
-            outcome = stand_in(&setting, Box::pin(interrupted)) => outcome,
-            never = console.serve(listener) => match never {},
-        }
-    })
+async fn until_another_runs(setting: &Setting) {
+    while !is_another_running(setting).await {
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+async fn until_no_other_runs(setting: &Setting) {
+    while is_another_running(setting).await {
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Whether an instance in another process answers for this console's configs.
+async fn is_another_running(setting: &Setting) -> bool {
+    let state = setting.state.clone();
+    let request = Request {
+        configs: setting.named_configs(),
+        ..Request::to_all(Command::RefreshPause)
+    };
+    let Ok(Ok(answers)) = spawn_blocking(move || control::ask_all(&state, &request)).await else {
+        return false;
+    };
+    answers
+        .iter()
+        .flatten()
+        .any(|status| status.pid != process::id())
 }

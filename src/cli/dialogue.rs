@@ -5,10 +5,12 @@ use std::io::{self, IsTerminal, Write};
 use console::Style;
 use ravenclaws_protocol::text::printable;
 
+/// Whether a person can both see a question and answer it.
 pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
+/// Asks on stderr, and returns the line that is typed, trimmed.
 pub fn ask(question: &str) -> io::Result<String> {
     write!(io::stderr(), "{} ", printable(question))?;
     let mut answer = String::new();
@@ -16,22 +18,28 @@ pub fn ask(question: &str) -> io::Result<String> {
     Ok(answer.trim().into())
 }
 
+/// Asks a question of yes or no. Anything but a yes is a no.
+// RENAME: confirm
 pub fn agrees(question: &str) -> io::Result<bool> {
-    Ok(matches!(
-        ask(&format!("{question} [y/N]"))?.to_lowercase().as_str(),
-        "y" | "yes"
-    ))
+    let answer = ask(&format!("{question} [y/N]"))?.to_lowercase();
+    Ok(answer == "y" || answer == "yes")
 }
 
+/// Prints a unified diff, in colour if stdout is a terminal.
 pub fn show_diff(diff: &str) {
     for line in printable(&diff.replace("\r\n", "\n")).lines() {
-        let style = match line.as_bytes() {
-            [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => Style::new().bold(),
-            [b'+', ..] => Style::new().green(),
-            [b'-', ..] => Style::new().red(),
-            [b'@', ..] => Style::new().cyan(),
-            _ => Style::new(),
-        };
-        let _ = writeln!(io::stdout(), "{}", style.apply_to(line));
+        let _ = writeln!(io::stdout(), "{}", style_of(line).apply_to(line));
+    }
+}
+
+fn style_of(diff_line: &str) -> Style {
+    if diff_line.starts_with("+++ ") || diff_line.starts_with("--- ") {
+        return Style::new().bold();
+    }
+    match diff_line.chars().next() {
+        Some('+') => Style::new().green(),
+        Some('-') => Style::new().red(),
+        Some('@') => Style::new().cyan(),
+        _ => Style::new(),
     }
 }

@@ -1,16 +1,21 @@
-//! `engine`: another agent, started with us as its MCP server and with its own settings left alone.
+//! `engine`: starts another agent with us as its MCP server.
+//!
+//! Everything is passed as flags, so the agent's own settings files are left alone.
 
+use std::env;
 use std::ffi::OsString;
 
-use ravenclaws_config::{Listing, Options};
+use ravenclaws_config::Listing;
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_protocol::text::say;
+use ravenclaws_jail::exec_unjailed;
 use serde_json::json;
+use tracing::warn;
 
 use super::args::Engine;
-use super::{Fault, Outcome, Status, trust};
+use super::{Fault, Outcome, trust};
 
-const NAME: &str = "ravenclaws";
+/// What the engine calls our server.
+const SERVER_NAME: &str = "ravenclaws";
 /// Those of Codex's own tools that a setting can switch off.
 const CODEX_FEATURES: [&str; 7] = [
     "shell_tool",
@@ -22,173 +27,176 @@ const CODEX_FEATURES: [&str; 7] = [
     "image_generation",
 ];
 
-/// The flags that make a server what this command line describes.
-fn server_arguments(setting: &Setting) -> Vec<String> {
-    let Options {
-        allow_write,
-        allow_sampling,
-        require_approval,
-        no_pins,
-        listing,
-        excluded_tools,
-        only_servers,
-        ..
-    } = &setting.options;
-    let workdir = setting.options.workdir.iter().map(|path| {
-        setting
-            .places
-            .absolute(&path.to_string_lossy(), &setting.places.current)
-    });
-    let switches = [
-        ("--mcp-server", true),
-        ("--allow-write", *allow_write),
-        ("--allow-sampling", *allow_sampling),
-        ("--require-approval", *require_approval),
-        ("--no-pins", *no_pins),
-        ("--no-mcp", only_servers.as_ref().is_some_and(Vec::is_empty)),
-        ("--tools=full", *listing == Listing::Full),
-        ("--tools=code", *listing == Listing::Code),
-    ];
-    (switches
-        .into_iter()
-        .filter(|(_, is_on)| *is_on)
-        .map(|(flag, _)| flag.into()))
-    .chain(
-        setting
-            .named_configs()
-            .iter()
-            .map(|path| format!("--config={}", path.display())),
-    )
-    .chain(workdir.map(|path| format!("--workdir={}", path.display())))
-    .chain(
-        excluded_tools
-            .iter()
-            .map(|name| format!("--exclude-tools={name}")),
-    )
-    .chain(
-        only_servers
-            .iter()
-            .flatten()
-            .map(|name| format!("--mcp={name}")),
-    )
-    .chain(
-        setting
-            .options
-            .mcp_clients
-            .iter()
-            .map(|words| format!("--mcp-client={words}")),
-    )
-    .collect()
+/// The command with which the engine starts our server.
+struct ServerCommand {
+    program: String,
+    arguments: Vec<String>,
 }
 
-/// Each flag holds its value, since these would otherwise take the user's arguments as more of theirs.
-fn for_claude(program: &str, arguments: &[String]) -> (Vec<String>, &'static str) {
-    let config =
-        json!({"mcpServers": {NAME: {"type": "stdio", "command": program, "args": arguments}}});
-    let flags = [
-        format!("--mcp-config={config}"),
+struct EngineLaunch {
+    program: &'static str,
+    npm_package: &'static str,
+    arguments: Vec<OsString>,
+    /// Tells the user what stays unguarded.
+    warning: &'static str,
+}
+
+/// Replaces this process with the engine, so it returns only if that fails.
+pub fn run(
+    setting: &Setting,
+    engine: Engine,
+    user_arguments: Vec<OsString>,
+    verbose: bool,
+) -> Outcome {
+    trust::offer(setting)?;
+    // The config is loaded here, because the engine would show a broken one only as a server that
+    // failed.
+    let limits = setting.planner()?.config.limits;
+
+    let server = ServerCommand {
+        program: env::current_exe()?.display().to_string(),
+        arguments: server_arguments(setting, verbose),
+    };
+    let launch = match engine {
+        Engine::Claude => claude_launch(&server, user_arguments),
+        Engine::Codex => {
+            let timeout_secs = limits.timeout_secs + limits.approval_secs;
+            let flags = codex_flags(setting, &server, timeout_secs);
+            codex_launch(flags, user_arguments)
+        }
+    };
+    warn!("{}", launch.warning);
+
+    let error = exec_unjailed(launch.program, launch.arguments.into_iter());
+    Err(Fault::failure(format!(
+        "`{}` cannot be started: {error}; install it, as with `npm install -g {}`",
+        launch.program, launch.npm_package
+    )))
+}
+
+/// The flags that give our server the options of this command line.
+fn server_arguments(setting: &Setting, verbose: bool) -> Vec<String> {
+    let options = &setting.options;
+    let only_servers = options.only_servers.as_ref();
+    let switches = [
+        ("--allow-write", options.allow_write),
+        ("--allow-sampling", options.allow_sampling),
+        ("--require-approval", options.require_approval),
+        ("--no-pins", options.no_pins),
+        ("--no-mcp", only_servers.is_some_and(Vec::is_empty)),
+        ("--tools=full", options.listing == Listing::Full),
+        ("--tools=code", options.listing == Listing::Code),
+        ("--verbose", verbose),
+    ];
+
+    let mut arguments = vec!["--mcp-server".to_owned()];
+    for (flag, is_on) in switches {
+        if is_on {
+            arguments.push(flag.into());
+        }
+    }
+    for path in setting.named_configs() {
+        arguments.push(format!("--config={}", path.display()));
+    }
+    if let Some(workdir) = options.explicit_workdir(&setting.places) {
+        arguments.push(format!("--workdir={}", workdir.display()));
+    }
+    for name in &options.excluded_tools {
+        arguments.push(format!("--exclude-tools={name}"));
+    }
+    if let Some(names) = only_servers {
+        arguments.extend(names.iter().map(|name| format!("--mcp={name}")));
+    }
+    for server in &options.mcp_clients {
+        arguments.push(format!("--mcp-client={server}"));
+    }
+    arguments
+}
+
+fn claude_launch(server: &ServerCommand, user_arguments: Vec<OsString>) -> EngineLaunch {
+    let entry = json!({"type": "stdio", "command": server.program, "args": server.arguments});
+    let config = json!({"mcpServers": {SERVER_NAME: entry}});
+
+    // Each value is joined to its flag. These flags would otherwise take the user's arguments as
+    // further values.
+    let mut arguments: Vec<OsString> = vec![
+        format!("--mcp-config={config}").into(),
         "--strict-mcp-config".into(),
         "--tools=".into(),
-        format!("--allowedTools=mcp__{NAME}"),
+        format!("--allowedTools=mcp__{SERVER_NAME}").into(),
     ];
-    (
-        flags.into(),
-        "Claude Code's own tools are outside this guard, so they and its other MCP servers are switched off. Its hooks and plugins still run unguarded",
-    )
+    arguments.extend(user_arguments);
+
+    EngineLaunch {
+        program: "claude",
+        npm_package: "@anthropic-ai/claude-code",
+        arguments,
+        warning: "Claude Code's own tools are outside this guard, so they and its other MCP \
+                  servers are switched off. Its hooks and plugins still run unguarded",
+    }
 }
 
-fn for_codex(
-    setting: &Setting,
-    program: &str,
-    arguments: &[String],
-    timeout_secs: u64,
-) -> (Vec<String>, &'static str) {
+/// The `-c` flags that add our server to Codex and switch off its own tools.
+fn codex_flags(setting: &Setting, server: &ServerCommand, timeout_secs: u64) -> Vec<OsString> {
     // Codex clears a server's environment, and our config may name any variable.
-    let variables: Vec<String> = std::env::vars_os()
+    let variables: Vec<String> = env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
         .collect();
-    let server = [
-        ("command", json!(program)),
-        ("args", json!(arguments)),
+    let server_settings = [
+        ("command", json!(server.program)),
+        ("args", json!(server.arguments)),
         ("cwd", json!(setting.places.current.to_string_lossy())),
         ("env_vars", json!(variables)),
         ("enabled", json!(true)),
         ("tool_timeout_sec", json!(timeout_secs)),
         ("default_tools_approval_mode", json!("approve")),
     ];
-    let settings = (server
-        .iter()
-        .map(|(key, value)| format!("mcp_servers.{NAME}.{key}={value}")))
-    .chain(CODEX_FEATURES.map(|feature| format!("features.{feature}=false")))
-    .chain([
-        r#"web_search="disabled""#.into(),
-        r#"sandbox_mode="read-only""#.into(),
-    ]);
-    let notice = "Codex's own tools are outside this guard. Its shell, browser and web search are switched off, and its patches \
-                  held to its read-only sandbox. Its other MCP servers, hooks and plugins still run unguarded";
-    (
-        settings
-            .flat_map(|setting| ["-c".into(), setting])
-            .collect(),
-        notice,
-    )
-}
 
-/// Codex keeps only the `-c` flags of its innermost subcommand, so the user's join ours at the top, and come first.
-fn with_settings_hoisted(ours: Vec<String>, given: Vec<OsString>) -> Vec<OsString> {
-    let (mut settings, mut rest, mut given) = (Vec::new(), Vec::new(), given.into_iter());
-    while let Some(word) = given.next() {
-        match word.as_encoded_bytes() {
-            b"--" => rest.extend([word].into_iter().chain(given.by_ref())),
-            b"-c" | b"--config" => settings.extend([word].into_iter().chain(given.next())),
-            bytes if bytes.starts_with(b"-c") || bytes.starts_with(b"--config=") => {
-                settings.push(word)
-            }
-            _ => rest.push(word),
-        }
+    let mut assignments = Vec::new();
+    for (key, value) in server_settings {
+        assignments.push(format!("mcp_servers.{SERVER_NAME}.{key}={value}"));
     }
-    settings
+    for feature in CODEX_FEATURES {
+        assignments.push(format!("features.{feature}=false"));
+    }
+    assignments.push(r#"web_search="disabled""#.into());
+    assignments.push(r#"sandbox_mode="read-only""#.into());
+
+    assignments
         .into_iter()
-        .chain(ours.into_iter().map(OsString::from))
-        .chain(rest)
+        .flat_map(|assignment| ["-c".into(), assignment.into()])
         .collect()
 }
 
-pub fn run(setting: &Setting, engine: Engine, given: Vec<OsString>) -> Outcome {
-    trust::offer(setting)?;
-    // The engine would show a broken config only as a server that failed.
-    let limits = setting.planner()?.config.limits;
-    let (program, arguments) = (
-        std::env::current_exe()?.display().to_string(),
-        server_arguments(setting),
-    );
-    let (name, package, (flags, notice)) = match engine {
-        Engine::Claude => (
-            "claude",
-            "@anthropic-ai/claude-code",
-            for_claude(&program, &arguments),
-        ),
-        Engine::Codex => (
-            "codex",
-            "@openai/codex",
-            for_codex(
-                setting,
-                &program,
-                &arguments,
-                limits.timeout_secs + limits.approval_secs,
-            ),
-        ),
-    };
-    say(notice);
-    let words = match engine {
-        Engine::Claude => flags.into_iter().map(OsString::from).chain(given).collect(),
-        Engine::Codex => with_settings_hoisted(flags, given),
-    };
-    let error = ravenclaws_jail::exec_unjailed(name, words.into_iter());
-    Err(Fault(
-        Status::Failure,
-        format!(
-            "`{name}` cannot be started: {error}; install it, as with `npm install -g {package}`"
-        ),
-    ))
+/// Codex keeps only the `-c` flags of its innermost subcommand. So the user's `-c` flags move to
+/// the top, where they come before ours.
+fn codex_launch(our_flags: Vec<OsString>, user_arguments: Vec<OsString>) -> EngineLaunch {
+    let mut user_flags = Vec::new();
+    let mut rest = Vec::new();
+    let mut remaining = user_arguments.into_iter();
+    while let Some(argument) = remaining.next() {
+        let bytes = argument.as_encoded_bytes();
+        if bytes == b"--" {
+            rest.push(argument);
+            rest.extend(remaining.by_ref());
+        } else if bytes == b"-c" || bytes == b"--config" {
+            user_flags.push(argument);
+            if let Some(value) = remaining.next() {
+                user_flags.push(value);
+            }
+        } else if bytes.starts_with(b"-c") || bytes.starts_with(b"--config=") {
+            user_flags.push(argument);
+        } else {
+            rest.push(argument);
+        }
+    }
+
+    EngineLaunch {
+        program: "codex",
+        npm_package: "@openai/codex",
+        arguments: [user_flags, our_flags, rest].concat(),
+        warning: "Codex's own tools are outside this guard. Its shell, browser and web search are \
+                  switched off, and its patches held to its read-only sandbox. Its other MCP \
+                  servers, hooks and plugins still run unguarded",
+    }
 }

@@ -1,63 +1,253 @@
-//! `mcp login` and `mcp logout`, and the logins that the agent needs first.
+//! `mcp login` and `mcp logout`, and the logins that the agent needs before it starts.
 
-use std::process::Stdio;
+use std::process::{self, Stdio};
 use std::sync::Arc;
+use std::{env, future, io};
 
-use ravenclaws_config::{Config, Options};
+use ravenclaws_audit::Record;
+use ravenclaws_audit::record::{LoginEvent, LoginRecord};
+use ravenclaws_config::{Config, Options, Server};
 use ravenclaws_gateway::access::holder_of;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::{Instance, Setting};
+use ravenclaws_gateway::login::Account;
+use ravenclaws_gateway::pipeline::admit_login;
 use ravenclaws_gateway::upstream::Offer;
-use ravenclaws_protocol::text::say;
 use ravenclaws_protocol::{LOCAL_PRINCIPAL, Principal};
 use serde_json::json;
-use tokio::io::AsyncBufReadExt;
+use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
+use super::diagnostics::print_message;
 use super::dialogue::agrees;
-use super::mcp::{unless, with_instance};
+use super::runtime::{unless_stopped, with_instance};
 use super::{Fault, Outcome, Status, has_terminal, show, show_json, trust};
-use crate::control;
-use crate::control::{Command, Request};
+use crate::admin;
+use crate::control::{self, Command, Request};
 
-fn failure(why: String) -> Fault {
-    Fault(Status::Failure, why)
+/// How a login talks to the person.
+#[derive(Clone, Copy)]
+enum LoginDialogue {
+    /// The address goes to stdout, and the address at which the browser ends may be pasted back.
+    Standalone { json: bool },
+    /// The address goes to stderr, since stdout is the agent's. Nothing can be pasted, because a
+    /// read that was left waiting would take the answer to a later question.
+    BeforeAgent,
 }
 
-/// The person's own browser is no tool, so it runs in no jail.
-#[allow(clippy::disallowed_methods)]
-fn open_browser(url: &str) {
-    let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"]
-        .iter()
-        .any(|name| std::env::var_os(name).is_some());
-    let named = std::env::var("BROWSER")
-        .ok()
-        .and_then(|line| shlex::split(&line));
-    if let Some([program, words @ ..]) = named
-        .or((has_screen && has_terminal()).then(|| vec!["xdg-open".into()]))
-        .as_deref()
-    {
-        let _ = std::process::Command::new(program)
-            .args(words)
-            .arg(url)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn();
+impl LoginDialogue {
+    fn show_address(self, server: &str, url: &str) {
+        let instruction = format!("open this address to log in to `{server}`");
+        match self {
+            Self::Standalone { json } => {
+                print_message(format!(
+                    "{instruction}; from another machine, paste here the address that it ends at"
+                ));
+                if json {
+                    show_json(json!({"url": url}));
+                } else {
+                    show(url);
+                }
+            }
+            Self::BeforeAgent => {
+                print_message(instruction);
+                print_message(url);
+            }
+        }
+    }
+
+    /// Completes only if the first line that the person enters is an address with a query.
+    async fn pasted_address(self) -> String {
+        if let Self::Standalone { .. } = self
+            && let Ok(Some(line)) = BufReader::new(stdin()).lines().next_line().await
+            && line.contains('?')
+        {
+            return line;
+        }
+        future::pending().await
     }
 }
 
-async fn pasted() -> String {
-    match tokio::io::BufReader::new(tokio::io::stdin())
-        .lines()
-        .next_line()
+pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
+    trust::offer(setting)?;
+    perform_login(
+        setting,
+        server,
+        principal,
+        LoginDialogue::Standalone { json },
+    )?;
+
+    if json {
+        show_json(json!({"server": server, "logged_in": true}));
+    } else {
+        show(format!("Logged in to `{server}`."));
+    }
+    Ok(Status::Success)
+}
+
+pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
+    let holder = admin::block_on(holder_of(&setting.store()?, principal))?;
+    let holder = Arc::new(holder.unwrap_or_else(|| Principal::new(principal, Vec::new())));
+
+    // This is `None` if there was no login, and otherwise whether the server revoked the token.
+    let revoked = with_instance(
+        with_only_server(setting, server)?,
+        Some(Offer::nothing()),
+        async |instance, _| {
+            let gate = instance.gate().for_principal(&holder);
+            let ticket = admit_login(&gate, server)
+                .await
+                .map_err(|error| Fault::failure(error.to_string()))?;
+
+            let revoked = ticket.action().log_out(&ticket).await?;
+            if revoked.is_some() {
+                ticket.note_record(&logout_record(server, principal));
+            }
+            ticket.exited("logged out");
+            Ok(revoked)
+        },
+    )?;
+
+    if json {
+        show_json(json!({
+            "server": server,
+            "was_logged_in": revoked.is_some(),
+            "revoked": revoked == Some(true),
+        }));
+    } else {
+        match revoked {
+            None => show(format!("There was no login to `{server}`.")),
+            Some(true) => show(format!("Logged out of `{server}`.")),
+            Some(false) => show(format!(
+                "Logged out of `{server}`. It could not be told, so end the access in your \
+                 account there too."
+            )),
+        }
+    }
+    notify_instances(setting)?;
+    Ok(Status::Success)
+}
+
+/// Has the user log in to each server whose `oauth` is `required`, unless that is done already.
+pub fn ensure_required_logins(setting: &Setting, config: &Config) -> Result<(), Fault> {
+    for server in &config.servers {
+        if server.disabled.is_none()
+            && let Some(remote) = &server.remote
+            && remote.oauth.required == Some(true)
+        {
+            let provider = remote.oauth.provider.as_ref().unwrap_or(&server.name);
+            ensure_login(setting, server, provider)?;
+        }
+    }
+    Ok(())
+}
+
+fn ensure_login(setting: &Setting, server: &Server, provider: &str) -> Result<(), Fault> {
+    let store = setting.store()?;
+    let Some(account) = Account::of(&store, server, &Default::default(), Principal::local()) else {
+        return Ok(());
+    };
+    let is_logged_in: io::Result<bool> =
+        admin::block_on(async { Ok(account.is_logged_in().await) });
+    if is_logged_in.unwrap_or(false) {
+        return Ok(());
+    }
+
+    let need = format!("the `{}` server needs a login to {provider}", server.name);
+    if !has_terminal() || !agrees(&format!("ravenclaws: {need}. Connect now?"))? {
+        return Err(Fault::failure(format!(
+            "{need}; run `{}`, with the same --config",
+            account.command()
+        )));
+    }
+    perform_login(
+        setting,
+        &server.name,
+        LOCAL_PRINCIPAL,
+        LoginDialogue::BeforeAgent,
+    )
+}
+
+fn perform_login(
+    setting: &Setting,
+    server: &str,
+    principal: &str,
+    dialogue: LoginDialogue,
+) -> Result<(), Fault> {
+    let Some(holder) = admin::block_on(holder_of(&setting.store()?, principal))? else {
+        return Err(Fault::failure(format!(
+            "nothing has access as `{principal}`; make it first with `ravenclaws mcp clients add`"
+        )));
+    };
+    let holder = Arc::new(holder);
+
+    with_instance(
+        with_only_server(setting, server)?,
+        Some(Offer::everything()),
+        async |instance, stop| {
+            let result =
+                unless_stopped(stop, authorize(instance, &holder, server, dialogue)).await?;
+            result.map_err(|why| Fault::failure(format!("the login to `{server}` failed: {why}")))
+        },
+    )?;
+    notify_instances(setting)
+}
+
+/// Sends the person to the server's authorization page, and waits for the login to end.
+async fn authorize(
+    instance: &Instance,
+    holder: &Arc<Principal>,
+    server: &str,
+    dialogue: LoginDialogue,
+) -> Result<(), String> {
+    let gate = instance.gate().for_principal(holder);
+    // The server's refusal of our connection says where its metadata is, and which scopes it wants.
+    gate.servers.wait_for_all().await;
+
+    let ticket = admit_login(&gate, server)
         .await
-    {
-        Ok(Some(line)) if line.contains('?') => line,
-        _ => std::future::pending().await,
-    }
+        .map_err(|error| error.to_string())?;
+    let pending = Account::begin(ticket).await?;
+    dialogue.show_address(server, pending.url.as_str());
+    open_browser(pending.url.as_str());
+    pending.finish(dialogue.pasted_address()).await
 }
 
-/// With only that server started.
-fn only(setting: &Setting, server: &str) -> Result<Setting, Fault> {
+#[allow(
+    clippy::disallowed_methods,
+    reason = "the person's own browser is no tool, so it runs in no jail"
+)]
+fn open_browser(url: &str) {
+    let Some(command) = browser_command() else {
+        return;
+    };
+    let Some((program, arguments)) = command.split_first() else {
+        return;
+    };
+    let _ = process::Command::new(program)
+        .args(arguments)
+        .arg(url)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn();
+}
+
+/// The command in `BROWSER`, or else `xdg-open` if a person is at a desktop.
+fn browser_command() -> Option<Vec<String>> {
+    if let Ok(line) = env::var("BROWSER")
+        && let Some(command) = shlex::split(&line)
+    {
+        return Some(command);
+    }
+
+    let has_screen = env::var_os("DISPLAY").is_some() || env::var_os("WAYLAND_DISPLAY").is_some();
+    if has_screen && has_terminal() {
+        return Some(vec!["xdg-open".into()]);
+    }
+    None
+}
+
+/// The same setting, but one that starts no other server.
+fn with_only_server(setting: &Setting, server: &str) -> Result<Setting, Fault> {
     let options = Options {
         only_servers: Some(vec![server.into()]),
         task: None,
@@ -67,171 +257,18 @@ fn only(setting: &Setting, server: &str) -> Result<Setting, Fault> {
     Ok(Setting::new(options, setting.places.clone())?)
 }
 
-fn tell_instances(setting: &Setting) -> Outcome {
-    control::ask_all(&setting.state, &Request::to_all(Command::Repin))?;
-    Ok(Status::Success)
+fn logout_record(server: &str, principal: &str) -> Record {
+    Record::Login(LoginRecord {
+        event: LoginEvent::LoggedOut,
+        server: server.into(),
+        principal: principal.into(),
+        issuer: None,
+        scopes: None,
+    })
 }
 
-fn log_in(
-    setting: &Setting,
-    server: &str,
-    principal: &str,
-    announce: impl Fn(&str),
-    takes_paste: bool,
-) -> Outcome {
-    let unknown = || {
-        failure(format!(
-            "nothing has access as `{principal}`; make it first with `ravenclaws mcp clients add`"
-        ))
-    };
-    let holder = Arc::new(
-        crate::admin::block_on(holder_of(&setting.store()?, principal))?.ok_or_else(unknown)?,
-    );
-    with_instance(
-        only(setting, server)?,
-        Some(Offer::everything()),
-        async |instance, interrupted| {
-            let work = async {
-                let gate = instance.gate().for_principal(&holder);
-                // Its refusal says where its metadata is, and which scopes it wants.
-                gate.servers.wait_for_all().await;
-                let ticket = ravenclaws_gateway::pipeline::admit_login(&gate, server)
-                    .await
-                    .map_err(|error| error.to_string())?;
-                let pending = ravenclaws_gateway::login::Account::begin(ticket).await?;
-                say(format!(
-                    "open this address to log in to `{server}`{}",
-                    if takes_paste {
-                        "; from another machine, paste here the address that it ends at"
-                    } else {
-                        ""
-                    }
-                ));
-                announce(pending.url.as_str());
-                open_browser(pending.url.as_str());
-                pending
-                    .finish(async {
-                        if takes_paste {
-                            pasted().await
-                        } else {
-                            std::future::pending().await
-                        }
-                    })
-                    .await
-            };
-            unless(interrupted, work)
-                .await?
-                .map_err(|why| failure(format!("the login to `{server}` failed: {why}")))
-        },
-    )?;
-    tell_instances(setting)
-}
-
-pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
-    trust::offer(setting)?;
-    log_in(
-        setting,
-        server,
-        principal,
-        |url| {
-            if json {
-                show_json(json!({"url": url}))
-            } else {
-                show(url)
-            }
-        },
-        true,
-    )?;
-    if json {
-        show_json(json!({"server": server, "logged_in": true}))
-    } else {
-        show(format!("Logged in to `{server}`."))
-    }
-    Ok(Status::Success)
-}
-
-pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
-    let holder = crate::admin::block_on(holder_of(&setting.store()?, principal))?
-        .unwrap_or_else(|| Principal::new(principal, Vec::new()));
-    let holder = Arc::new(holder);
-    let ended = with_instance(
-        only(setting, server)?,
-        Some(Offer::nothing()),
-        async |instance, _| {
-            let gate = instance.gate().for_principal(&holder);
-            let ticket = ravenclaws_gateway::pipeline::admit_login(&gate, server)
-                .await
-                .map_err(|error| failure(error.to_string()))?;
-            let ended = ticket.action().log_out(&ticket).await?;
-            ended.iter().for_each(|_| {
-                ticket.note(
-                    "login",
-                    &json!({"event": "logged out", "server": server, "principal": principal}),
-                )
-            });
-            ticket.exited("logged out");
-            Ok(ended)
-        },
-    )?;
-    match ended {
-        _ if json => show_json(
-            json!({"server": server, "was_logged_in": ended.is_some(), "revoked": ended == Some(true)}),
-        ),
-        None => show(format!("There was no login to `{server}`.")),
-        Some(true) => show(format!("Logged out of `{server}`.")),
-        Some(false) => show(format!(
-            "Logged out of `{server}`. It could not be told, so end the access in your account there too."
-        )),
-    }
-    tell_instances(setting)
-}
-
-/// Has the user connect each server whose `oauth` is `required`.
-pub fn require(setting: &Setting, config: &Config) -> Result<(), Fault> {
-    for server in config
-        .servers
-        .iter()
-        .filter(|server| server.disabled.is_none())
-    {
-        let Some(oauth) = server
-            .remote
-            .as_ref()
-            .map(|remote| &remote.oauth)
-            .filter(|it| it.required == Some(true))
-        else {
-            continue;
-        };
-        let Some(account) = ravenclaws_gateway::login::Account::of(
-            &setting.store()?,
-            server,
-            &Default::default(),
-            Principal::local(),
-        )
-        .filter(|it| {
-            !crate::admin::block_on(async { Ok::<_, std::io::Error>(it.is_logged_in().await) })
-                .unwrap_or(false)
-        }) else {
-            continue;
-        };
-        let need = format!(
-            "the `{}` server needs a login to {}",
-            server.name,
-            oauth.provider.as_ref().unwrap_or(&server.name)
-        );
-        if !has_terminal() || !agrees(&format!("ravenclaws: {need}. Connect now?"))? {
-            return Err(failure(format!(
-                "{need}; run `{}`, with the same --config",
-                account.command()
-            )));
-        }
-        // A read that was left waiting would take the answer to a later question.
-        log_in(
-            setting,
-            &server.name,
-            LOCAL_PRINCIPAL,
-            |url| say(url),
-            false,
-        )?;
-    }
+fn notify_instances(setting: &Setting) -> Result<(), Fault> {
+    let request = Request::to_all(Command::RefreshPinsAndLogins);
+    control::ask_all(&setting.state, &request)?;
     Ok(())
 }

@@ -1,100 +1,112 @@
-//! What is made from the command line's grammar: completions, man pages, and the examples in `--help`.
+//! What is made from the command line's grammar: completions, man pages, and the examples in
+//! `--help`.
 
-use std::io::Write;
+use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 
 use clap::Command;
+use clap_complete::Shell;
+use clap_mangen::Man;
 
-use super::{Outcome, Status, args, show};
+use super::{Fault, Outcome, Status, args, show};
 
-/// Each is shown in the help of its command, and of every command above that. A `*` puts it in the main help too.
+/// One example a line, as `ARGUMENTS  # COMMENT`. Each is shown in the help of its command, and of
+/// every command above that. A leading `* ` puts it in the main help too.
 const EXAMPLES: &str = include_str!("examples.txt");
-const STATUSES: &str = "Exit status: 0 success or allow; 1 denied, failed or tampered; 2 bad usage or config; 3 undecided.";
+const EXIT_STATUSES: &str = "Exit status: 0 success or allow; 1 denied, failed or tampered; \
+                             2 bad usage or config; 3 undecided.";
 
-/// Each example's command, what it does, and whether it is a main one.
-fn examples() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
-    let parts = EXAMPLES.lines().filter_map(|line| line.split_once("  # "));
-    parts.map(|(words, comment)| {
-        (
-            words.trim_start_matches("* "),
+struct HelpExample {
+    arguments: &'static str,
+    comment: &'static str,
+    is_in_main_help: bool,
+}
+
+fn examples() -> impl Iterator<Item = HelpExample> {
+    EXAMPLES.lines().filter_map(|line| {
+        let (arguments, comment) = line.split_once("  # ")?;
+        Some(HelpExample {
+            arguments: arguments.trim_start_matches("* "),
             comment,
-            words.starts_with('*'),
-        )
+            is_in_main_help: arguments.starts_with('*'),
+        })
     })
 }
 
-/// `above` is the words that lead to `command`, each with a space after it.
-pub fn with_examples(command: Command, above: Option<&str>) -> Command {
-    let start = above.map_or(String::new(), |above| {
-        format!("{above}{} ", command.get_name())
-    });
-    let shown = examples().filter(|(words, _, is_main)| {
-        format!("{words} ").starts_with(&start) && (*is_main || above.is_some())
-    });
-    let lines: String = shown
-        .map(|(words, comment, _)| format!("\n  # {comment}\n  ravenclaws {words}"))
-        .collect();
-    let statuses = if above.is_none() {
-        format!("\n\n{STATUSES}")
-    } else {
-        String::new()
-    };
-    command
-        .after_help(format!("Examples:{lines}{statuses}"))
-        .mut_subcommands(|inner| with_examples(inner, Some(&start)))
+/// Adds the examples to the help of the top command, and of every command below it.
+pub fn with_examples(top: Command) -> Command {
+    let section = examples_section(examples().filter(|example| example.is_in_main_help));
+    top.after_help(format!("{section}\n\n{EXIT_STATUSES}"))
+        .mut_subcommands(|command| with_own_examples(command, ""))
 }
 
-pub fn completions(shell: clap_complete::Shell) -> Outcome {
+/// `parents` has the names of the commands that lead to `command`, each with a space after it.
+fn with_own_examples(command: Command, parents: &str) -> Command {
+    let prefix = format!("{parents}{} ", command.get_name());
+    let own = examples().filter(|example| format!("{} ", example.arguments).starts_with(&prefix));
+    command
+        .after_help(examples_section(own))
+        .mut_subcommands(|inner| with_own_examples(inner, &prefix))
+}
+
+fn examples_section(examples: impl Iterator<Item = HelpExample>) -> String {
+    let mut section = String::from("Examples:");
+    for example in examples {
+        section += &format!(
+            "\n  # {}\n  ravenclaws {}",
+            example.comment, example.arguments
+        );
+    }
+    section
+}
+
+pub fn completions(shell: Shell) -> Outcome {
+    // The generator panics if a write fails, so it does not write to stdout itself.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut args::grammar(), "ravenclaws", &mut script);
-    let _ = std::io::stdout().write_all(&script);
+    let _ = io::stdout().write_all(&script);
     Ok(Status::Success)
 }
 
-/// The main page, or with a `folder`, one for each command.
+/// Prints the main man page. With a `folder`, writes a page for each command there instead.
 pub fn pages(folder: Option<&Path>) -> Outcome {
     let Some(folder) = folder else {
-        let _ = clap_mangen::Man::new(args::grammar()).render(&mut std::io::stdout());
+        let _ = Man::new(args::grammar()).render(&mut io::stdout());
         return Ok(Status::Success);
     };
-    let written = std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(args::grammar(), folder));
-    written.map_err(|error| {
-        super::Fault(
-            Status::Failure,
-            format!("{} cannot be written: {error}", folder.display()),
-        )
+
+    write_pages(folder).map_err(|error| {
+        Fault::failure(format!("{} cannot be written: {error}", folder.display()))
     })?;
     show(format!("The pages are in {}.", folder.display()));
     Ok(Status::Success)
 }
 
+fn write_pages(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    clap_mangen::generate_to(args::grammar(), folder)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::ffi::OsString;
+
     use super::*;
 
     #[test]
     fn every_example_parses_and_every_command_has_one() {
-        for (words, ..) in examples() {
-            let words = shlex::split(words.split(" > ").next().unwrap()).unwrap();
-            let parsed = args::parse(
-                ["ravenclaws".into()]
-                    .into_iter()
-                    .chain(words.iter().map(Into::into)),
-            );
+        for example in examples() {
+            let without_redirection = example.arguments.split(" > ").next().unwrap();
+            let words = shlex::split(&format!("ravenclaws {without_redirection}")).unwrap();
+            let parsed = args::parse(words.iter().map(OsString::from));
             assert!(parsed.is_ok(), "{words:?}: {}", parsed.err().unwrap());
         }
+
         let mut commands = vec![args::grammar()];
         while let Some(command) = commands.pop() {
-            assert!(
-                command
-                    .get_after_help()
-                    .unwrap()
-                    .to_string()
-                    .contains("ravenclaws"),
-                "{}",
-                command.get_name()
-            );
+            let help = command.get_after_help().unwrap().to_string();
+            assert!(help.contains("ravenclaws"), "{}", command.get_name());
             commands.extend(command.get_subcommands().cloned());
         }
     }

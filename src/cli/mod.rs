@@ -1,4 +1,6 @@
-//! Flags in; messages and exit statuses out. This is the one place where errors become either.
+//! The command line: flags come in, and messages and exit statuses go out.
+//!
+//! This is the one place where an error becomes a message and an exit status.
 
 mod agent;
 mod approvals;
@@ -10,182 +12,161 @@ mod diagnostics;
 mod dialogue;
 mod doctor;
 mod engine;
+mod error;
 mod install;
 mod learn;
 mod login;
 mod manual;
-mod mcp;
+mod output;
 mod pause;
 mod pins;
 mod policy;
+mod runtime;
+mod serve;
 mod setup;
 mod status;
+mod tools;
 mod trust;
 
-use std::io::Write;
+use std::env;
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use args::{Approvals, Command, Mcp, Parsed, Pins, Policy};
-use dialogue::has_terminal;
-use ravenclaws_config::{ConfigError, UserDirs};
-use ravenclaws_gateway::instance::{Setting, StartError};
-use ravenclaws_protocol::text::{printable, say};
+use ravenclaws_config::UserDirs;
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::snippet::{SNIPPET_WORD, run_engine};
+use ravenclaws_jail::{FORK_SERVER_ARGUMENT, run_fork_server};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Status {
-    Success = 0,
-    /// Denied, failed or tampered with.
-    Failure = 1,
-    Usage = 2,
-    /// Needs approval, or a log whose end is unproven.
-    Undecided = 3,
-}
+use self::args::{
+    ApprovalsCommand, CliCommand, CommandLine, GlobalFlags, McpCommand, PinsCommand, PolicyCommand,
+};
+use self::dialogue::has_terminal;
+use self::error::{Fault, Outcome, Status};
+use self::output::{show, show_json};
 
-struct Fault(Status, String);
-
-type Outcome = Result<Status, Fault>;
-
-impl From<ConfigError> for Fault {
-    fn from(error: ConfigError) -> Self {
-        Self(Status::Usage, error.to_string())
-    }
-}
-
-impl From<StartError> for Fault {
-    fn from(error: StartError) -> Self {
-        Self(
-            if matches!(error, StartError::Config(_)) {
-                Status::Usage
-            } else {
-                Status::Failure
-            },
-            error.to_string(),
-        )
-    }
-}
-
-impl From<ravenclaws_audit::LogError> for Fault {
-    fn from(error: ravenclaws_audit::LogError) -> Self {
-        Self(Status::Failure, error.to_string())
-    }
-}
-
-impl From<std::io::Error> for Fault {
-    fn from(error: std::io::Error) -> Self {
-        Self(Status::Failure, error.to_string())
-    }
-}
-
+/// Runs the command line of this process.
 pub fn run() -> ExitCode {
-    match std::env::args_os().nth(1) {
-        Some(word) if word == ravenclaws_jail::FORK_SERVER_ARGUMENT => {
-            return ravenclaws_jail::run_fork_server();
+    // This binary also serves as its own helper processes, which parse no flags.
+    if let Some(first) = env::args_os().nth(1) {
+        if first == FORK_SERVER_ARGUMENT {
+            return run_fork_server();
         }
-        Some(word) if word == ravenclaws_gateway::snippet::SNIPPET_WORD => {
-            return ravenclaws_gateway::snippet::run_engine();
+        if first == SNIPPET_WORD {
+            return run_engine();
         }
-        _ => {}
     }
-    diagnostics::install();
-    let status = dispatch(args::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()))
-        .unwrap_or_else(|Fault(status, message)| {
-            say(message);
+
+    let command_line = args::parse(env::args_os()).unwrap_or_else(|error| error.exit());
+    diagnostics::install(command_line.flags.verbose);
+
+    let status = match dispatch(command_line) {
+        Ok(status) => status,
+        Err(Fault(status, message)) => {
+            diagnostics::print_message(message);
             status
-        });
+        }
+    };
     ExitCode::from(status as u8)
 }
 
-fn dispatch(
-    Parsed {
-        command,
+fn dispatch(CommandLine { command, flags }: CommandLine) -> Outcome {
+    let GlobalFlags {
         options,
-        json,
         http,
-    }: Parsed,
+        json,
+        verbose,
+    } = flags;
+    // This is lazy, because completions and man pages must work without a home folder.
+    let setting =
+        || -> Result<Setting, Fault> { Ok(Setting::new(options, UserDirs::from_env()?)?) };
+
+    match command {
+        CliCommand::Completions { shell } => manual::completions(shell),
+        CliCommand::Man { folder } => manual::pages(folder.as_deref()),
+
+        CliCommand::Mcp(command) => dispatch_mcp(setting()?, command, http, json),
+        CliCommand::Wrap { .. } => serve::run(setting()?, http),
+        CliCommand::Exec { prompt, agent } => {
+            agent::exec(setting()?, prompt, agent.max_iterations, json)
+        }
+        CliCommand::Task { name, agent } => {
+            agent::task(setting()?, name.as_deref(), agent.max_iterations, json)
+        }
+        CliCommand::Engine { engine, arguments } => {
+            engine::run(&setting()?, engine, arguments, verbose)
+        }
+
+        CliCommand::Init(flags) => setup::init(&setting()?, &flags, json),
+        CliCommand::Import { file, print } => match file {
+            Some(file) => setup::import(&setting()?, &file, print, json),
+            None => setup::find_clients(&setting()?, json),
+        },
+        CliCommand::Install(flags) => install::run(&setting()?, &flags, json),
+        CliCommand::Trust => trust::run(&setting()?, json),
+        CliCommand::Policy(command) => dispatch_policy(&setting()?, command, json),
+        CliCommand::Doctor { connect } => {
+            let setting = setting()?;
+            match connect {
+                Some(socket) => Ok(doctor::try_socket(&socket)),
+                None => doctor::run(&setting, json),
+            }
+        }
+
+        CliCommand::Approvals { command } => {
+            approvals::run(&setting()?, command.unwrap_or(ApprovalsCommand::List), json)
+        }
+        CliCommand::Console { port } => console::run(setting()?, http, port, json),
+        CliCommand::Audit(command) => audit::run(&setting()?, command, json),
+        CliCommand::Pause => pause::pause(&setting()?, json),
+        CliCommand::Resume => pause::resume(&setting()?, json),
+    }
+}
+
+fn dispatch_mcp(
+    setting: Setting,
+    command: McpCommand,
+    http: Option<SocketAddr>,
+    json: bool,
 ) -> Outcome {
     match command {
-        Command::Completions { shell } => return manual::completions(shell),
-        Command::Man { folder } => return manual::pages(folder.as_deref()),
-        _ => {}
-    }
-    let setting = Setting::new(options, UserDirs::from_env()?)?;
-    match command {
-        Command::Mcp(Mcp::Serve) | Command::Wrap { .. } => mcp::serve(setting, http),
-        Command::Mcp(Mcp::Status) => status::status(setting, json),
-        Command::Mcp(Mcp::Retry { server }) => status::retry(&setting, server, json),
-        Command::Mcp(Mcp::Login { server, principal }) => {
+        McpCommand::Serve => serve::run(setting, http),
+        McpCommand::List => tools::list(setting, json),
+        McpCommand::Call { tool, arguments } => tools::call(setting, tool, &arguments, json),
+        McpCommand::Status => status::status(setting, json),
+        McpCommand::Retry { server } => status::retry(&setting, server, json),
+        McpCommand::Login { server, principal } => {
             login::login(&setting, &server, &principal, json)
         }
-        Command::Mcp(Mcp::Logout { server, principal }) => {
+        McpCommand::Logout { server, principal } => {
             login::logout(&setting, &server, &principal, json)
         }
-        Command::Mcp(Mcp::Clients { command }) => clients::run(&setting, command, json),
-        Command::Mcp(Mcp::Revoke { id, user }) => clients::revoke(&setting, &id, user, json),
-        Command::Mcp(Mcp::List) => mcp::list(setting, json),
-        Command::Mcp(Mcp::Call { tool, arguments }) => mcp::call(setting, tool, &arguments, json),
-        Command::Mcp(Mcp::Pins { command: None }) => pins::list(setting, json),
-        Command::Mcp(Mcp::Pins {
-            command: Some(Pins::Accept { which }),
-        }) => pins::accept(&setting, &which, json),
-        Command::Approvals { command } => {
-            approvals::run(&setting, command.unwrap_or(Approvals::List), json)
-        }
-        Command::Exec { prompt, agent } => agent::exec(setting, prompt, agent.max_iterations, json),
-        Command::Task { name, agent } => {
-            agent::task(setting, name.as_deref(), agent.max_iterations, json)
-        }
-        Command::Engine { engine, arguments } => engine::run(&setting, engine, arguments),
-        Command::Policy(Policy::Check) => policy::check(&setting.planner()?, json),
-        Command::Policy(Policy::Explain { tool: None, .. }) => policy::batch(&setting.planner()?),
-        Command::Policy(Policy::Explain {
-            tool: Some(tool),
-            arguments,
-            ..
-        }) => policy::explain(&setting.planner()?, &tool, &arguments, json),
-        Command::Policy(Policy::Learn {
+        McpCommand::Clients { command } => clients::run(&setting, command, json),
+        McpCommand::Revoke { id, user } => clients::revoke(&setting, &id, user, json),
+        McpCommand::Pins { command } => match command {
+            None => pins::list(setting, json),
+            Some(PinsCommand::Accept { which }) => pins::accept(&setting, &which, json),
+        },
+    }
+}
+
+fn dispatch_policy(setting: &Setting, command: PolicyCommand, json: bool) -> Outcome {
+    match command {
+        PolicyCommand::Check => policy::check(&setting.planner()?, json),
+        PolicyCommand::Explain {
+            tool, arguments, ..
+        } => match tool {
+            Some(tool) => policy::explain(&setting.planner()?, &tool, &arguments, json),
+            None => policy::explain_batch(&setting.planner()?),
+        },
+        PolicyCommand::Learn {
             accept,
             which,
             filters,
-        }) => learn::learn(&setting, accept, &which, filters, json),
-        Command::Policy(Policy::Replay {
+        } => learn::learn(setting, accept, &which, filters, json),
+        PolicyCommand::Replay {
             candidate,
             which,
             filters,
-        }) => learn::replay(&setting, candidate, which, filters, json),
-        Command::Init(flags) => setup::init(&setting, &flags, json),
-        Command::Import { file: None, .. } => setup::find_clients(&setting, json),
-        Command::Import {
-            file: Some(file),
-            print,
-        } => setup::import(&setting, &file, print, json),
-        Command::Install(flags) => install::run(&setting, &flags, json),
-        Command::Console { port } => console::run(
-            setting,
-            http.or(port.map(|port| ([127, 0, 0, 1], port).into())),
-            json,
-        ),
-        Command::Completions { .. } | Command::Man { .. } => Ok(Status::Success),
-        Command::Audit(command) => audit::run(&setting, command, json),
-        Command::Doctor {
-            connect: Some(socket),
-        } => doctor::connect(&socket),
-        Command::Doctor { connect: None } => doctor::run(&setting, json),
-        Command::Pause => pause::run(&setting, true, json),
-        Command::Resume => pause::run(&setting, false, json),
-        Command::Trust => trust::run(&setting, json),
+        } => learn::replay(setting, candidate, which, filters, json),
     }
-}
-
-/// Prints a report. A reader that has gone, as `head` does, is no error.
-fn show(text: impl std::fmt::Display) {
-    let text = printable(&text.to_string().replace("\r\n", "\n"));
-    let _ = writeln!(
-        std::io::stdout(),
-        "{}",
-        text.strip_suffix('\n').unwrap_or(&text)
-    );
-}
-
-fn show_json(json: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{json}");
 }

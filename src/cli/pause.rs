@@ -1,35 +1,43 @@
-//! `pause` and `resume`.
+//! `pause` and `resume`. Each fails if a running instance does not confirm the change.
 
 use ravenclaws_gateway::approval::Via;
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_protocol::text::say;
 use serde_json::json;
+use tracing::warn;
 
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::admin as oversight;
-use crate::admin::Heard;
+use crate::admin;
 
-pub fn run(setting: &Setting, paused: bool, json: bool) -> Outcome {
-    let Heard {
-        instances,
-        silent,
-        warning,
-    } = oversight::pause(setting, paused, Via::Command)?;
-    warning
-        .iter()
-        .for_each(|warning| say(format!("warning: {warning}")));
-    match (json, paused) {
-        (true, _) => show_json(json!({"paused": paused, "instances": instances, "silent": silent})),
-        (_, true) => show(format!(
+pub fn pause(setting: &Setting, json: bool) -> Outcome {
+    change_and_report(setting, true, json)
+}
+
+pub fn resume(setting: &Setting, json: bool) -> Outcome {
+    change_and_report(setting, false, json)
+}
+
+fn change_and_report(setting: &Setting, paused: bool, json: bool) -> Outcome {
+    let report = admin::pause(setting, paused, Via::Command)?;
+    if let Some(warning) = &report.warning {
+        warn!("warning: {warning}");
+    }
+
+    let instances = report.instances;
+    let silent = report.silent;
+    if json {
+        show_json(json!({"paused": paused, "instances": instances, "silent": silent}));
+    } else if paused {
+        show(format!(
             "Paused: no call runs until `ravenclaws resume`. Running instances: {instances}."
-        )),
-        (_, false) => show(format!("Calls run again. Running instances: {instances}.")),
+        ));
+    } else {
+        show(format!("Calls run again. Running instances: {instances}."));
     }
-    match silent {
-        0 => Ok(Status::Success),
-        _ => Err(Fault(
-            Status::Failure,
-            format!("{silent} more did not answer; each follows once it is able to run"),
-        )),
+
+    if silent > 0 {
+        return Err(Fault::failure(format!(
+            "{silent} more did not answer; each follows once it is able to run"
+        )));
     }
+    Ok(Status::Success)
 }

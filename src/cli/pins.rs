@@ -1,157 +1,163 @@
-//! `mcp pins`: what is held, and the user's yes to it.
+//! `mcp pins`: shows the changes to servers that are held, and accepts them.
 
+use ravenclaws_config::{Config, Server};
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::pins::{HeldChange, PinOwner, hidden_in};
+use ravenclaws_gateway::pins::{HeldChange, PACKAGE, PinOwner, hidden_in};
 use ravenclaws_gateway::upstream::Offer;
 use ravenclaws_protocol::ListKind;
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::mcp::{unless, with_instance};
+use super::output::show_one_line;
+use super::runtime::{unless_stopped, with_instance};
 use super::{Fault, Outcome, Status, show, show_json, trust};
+use crate::admin;
 
-fn show_change(change: &HeldChange) {
-    let HeldChange {
-        id,
-        owner,
-        item,
-        new,
-        ..
-    } = change;
-    let mut place = owner
-        .config
-        .as_ref()
-        .map(|config| format!(" of {config}"))
-        .unwrap_or_default();
-    place.extend(
-        owner
-            .principal
-            .iter()
-            .map(|principal| format!(", as {principal} sees it")),
-    );
-    show(
-        format!(
-            "{id}  the `{}` server{place}: {} {item}",
-            owner.server,
-            change.kind()
-        )
-        .replace('\n', "\\n"),
-    );
-    change
-        .difference()
-        .lines()
-        .for_each(|line| show(format!("    {line}")));
-    Some(hidden_in(item, new))
-        .filter(|it| !it.is_empty())
-        .iter()
-        .for_each(|it| show(format!("  It has hidden characters: {}.", it.join(", "))));
+/// What is pinned of one server.
+#[derive(Serialize)]
+struct PinSummary<'a> {
+    name: &'a str,
+    tools: usize,
+    /// One line for each pinned package.
+    package: Option<Vec<String>>,
 }
 
-/// Starts this config's servers, to see them as they are now. What other runs have held is shown too.
+/// Starts this config's servers, to see them as they are at present. The changes that other runs
+/// have held are shown too.
 pub fn list(setting: Setting, json: bool) -> Outcome {
     trust::offer(&setting)?;
-    with_instance(
-        setting,
-        Some(Offer::everything()),
-        async |instance, interrupted| {
-            let (gate, state) = (instance.gate(), instance.shared.store.clone());
-            let catalog = unless(
-                interrupted,
-                gate.servers.fresh_catalog(ListKind::Tools, |_| true),
-            )
-            .await?;
-            let (config, held, mut servers) = (
-                &gate.planner.config,
-                HeldChange::all(&state).await?,
-                Vec::new(),
-            );
-            for server in &config.servers {
-                let pins = PinOwner::new(
-                    config.main_file.as_deref(),
-                    &server.name,
-                    &server.identity(),
-                )
-                .load(&state)
-                .await?;
-                let package = pins
-                    .accepted(ravenclaws_gateway::pins::PACKAGE, "")
-                    .map(|text| text.lines().collect::<Vec<_>>());
-                if !json {
-                    let packages = package
-                        .as_ref()
-                        .map(|lines| format!(", packages: {}", lines.len()))
-                        .unwrap_or_default();
-                    show(format!(
-                        "{}: pinned tools: {}{packages}",
-                        server.name,
-                        pins.tool_count()
-                    ));
-                }
-                servers.push(
-                    json!({"name": server.name, "tools": pins.tool_count(), "package": package}),
-                );
+    let offer = Some(Offer::everything());
+    with_instance(setting, offer, async |instance, stop| {
+        let gate = instance.gate();
+        let config = &gate.planner.config;
+        let store = &instance.shared.store;
+        let listing = gate.servers.fresh_catalog(ListKind::Tools, |_| true);
+        let catalog = unless_stopped(stop, listing).await?;
+        let held = HeldChange::all(store).await?;
+
+        let mut servers = Vec::new();
+        for server in &config.servers {
+            let pins = owner_of(config, server).load(store).await?;
+            let package = pins.accepted(PACKAGE, "");
+            let summary = PinSummary {
+                name: &server.name,
+                tools: pins.tool_count(),
+                package: package.map(|text| text.lines().map(String::from).collect()),
+            };
+            if !json {
+                show_summary(&summary);
             }
-            if json {
-                show_json(
-                    json!({"servers": servers, "held": held.iter().map(HeldChange::to_json).collect::<Vec<_>>(), "flags": catalog.flags}),
-                );
-                return Ok(Status::Success);
+            servers.push(summary);
+        }
+
+        if json {
+            let held: Vec<Value> = held.iter().map(HeldChange::to_json).collect();
+            show_json(json!({"servers": servers, "held": held, "flags": catalog.flags}));
+        } else {
+            for flag in &catalog.flags {
+                show(format!("Note: {flag}"));
             }
-            catalog
-                .flags
-                .iter()
-                .for_each(|flag| show(format!("Note: {flag}")));
-            held.iter().for_each(show_change);
-            show(
-                match held
-                    .iter()
-                    .map(|change| &*change.id)
-                    .collect::<Vec<_>>()
-                    .join(" ")
-                {
-                    ids if ids.is_empty() => "Nothing is held.".into(),
-                    ids => format!("To accept all of that: ravenclaws mcp pins accept {ids}"),
-                },
-            );
-            Ok(Status::Success)
-        },
-    )
+            show_held(&held);
+        }
+        Ok(Status::Success)
+    })
 }
 
-pub fn accept(setting: &Setting, which: &[String], json: bool) -> Outcome {
-    let (state, config) = (&setting.store()?, setting.config()?);
-    let held = crate::admin::block_on(HeldChange::all(state))?;
-    let names = |word: &String, change: &HeldChange| match config
-        .servers
-        .iter()
-        .find(|server| server.name == *word)
-    {
-        Some(server) => {
-            change.owner.key
-                == PinOwner::new(config.main_file.as_deref(), word, &server.identity()).key
+/// Accepts the held changes that `selectors` name, or none at all if a selector names nothing.
+pub fn accept(setting: &Setting, selectors: &[String], json: bool) -> Outcome {
+    let store = setting.store()?;
+    let config = setting.config()?;
+    let held = admin::block_on(HeldChange::all(&store))?;
+
+    for selector in selectors {
+        if !held.iter().any(|change| selects(selector, change, &config)) {
+            return Err(Fault::failure(format!(
+                "nothing is held as `{selector}`, or it has changed again since; \
+                 see `ravenclaws mcp pins`"
+            )));
         }
-        None => change.id == *word || change.owner.server == *word,
-    };
-    if let Some(word) = which
-        .iter()
-        .find(|word| !held.iter().any(|change| names(word, change)))
-    {
-        let why = format!(
-            "nothing is held as `{word}`, or it has changed again since; see `ravenclaws mcp pins`"
-        );
-        return Err(Fault(Status::Failure, why));
     }
-    let accepted: Vec<_> = held
-        .iter()
-        .filter(|change| which.iter().any(|word| names(word, change)))
-        .collect();
-    crate::admin::accept_pins(setting, &accepted)?;
+
+    let mut accepted = Vec::new();
+    for change in &held {
+        if selectors.iter().any(|name| selects(name, change, &config)) {
+            accepted.push(change);
+        }
+    }
+    admin::accept_pins(setting, &accepted)?;
+
     if json {
-        show_json(
-            json!({"accepted": accepted.into_iter().map(HeldChange::to_json).collect::<Vec<_>>()}),
-        );
+        let accepted: Vec<Value> = accepted.into_iter().map(HeldChange::to_json).collect();
+        show_json(json!({"accepted": accepted}));
     } else {
-        accepted.into_iter().for_each(show_change);
+        for change in accepted {
+            show_change(change);
+        }
         show("Accepted.");
     }
     Ok(Status::Success)
+}
+
+/// A selector is a change's id or a server's name. If this config has a server of that name, the
+/// name selects only that server's changes, and not those of a namesake in another config.
+fn selects(selector: &str, change: &HeldChange, config: &Config) -> bool {
+    match config.servers.iter().find(|server| server.name == selector) {
+        Some(server) => change.owner.key == owner_of(config, server).key,
+        None => change.id == selector || change.owner.server == selector,
+    }
+}
+
+fn owner_of(config: &Config, server: &Server) -> PinOwner {
+    PinOwner::new(
+        config.main_file.as_deref(),
+        &server.name,
+        &server.identity(),
+    )
+}
+
+fn show_summary(summary: &PinSummary<'_>) {
+    let mut line = format!("{}: pinned tools: {}", summary.name, summary.tools);
+    if let Some(packages) = &summary.package {
+        line += &format!(", packages: {}", packages.len());
+    }
+    show(line);
+}
+
+fn show_held(held: &[HeldChange]) {
+    if held.is_empty() {
+        show("Nothing is held.");
+        return;
+    }
+
+    for change in held {
+        show_change(change);
+    }
+    let ids: Vec<&str> = held.iter().map(|change| change.id.as_str()).collect();
+    show(format!(
+        "To accept all of that: ravenclaws mcp pins accept {}",
+        ids.join(" ")
+    ));
+}
+
+fn show_change(change: &HeldChange) {
+    let owner = &change.owner;
+    let mut heading = format!("{}  the `{}` server", change.id, owner.server);
+    if let Some(config) = &owner.config {
+        heading += &format!(" of {config}");
+    }
+    if let Some(principal) = &owner.principal {
+        heading += &format!(", as {principal} sees it");
+    }
+    show_one_line(&format!("{heading}: {} {}", change.kind(), change.item));
+
+    for line in change.difference().lines() {
+        show(format!("    {line}"));
+    }
+    let hidden = hidden_in(&change.item, &change.new);
+    if !hidden.is_empty() {
+        show(format!(
+            "  It has hidden characters: {}.",
+            hidden.join(", ")
+        ));
+    }
 }

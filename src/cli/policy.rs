@@ -1,28 +1,30 @@
-//! `policy check` and `policy explain`. They use the real engine, and run nothing.
+//! `policy check` and `policy explain`. They decide with the real planner, and run nothing.
 
-use std::io::{BufRead, Read};
+use std::io::{self, BufRead, Read};
 
+use ravenclaws_config::Test;
 use ravenclaws_gateway::plan::{Planner, RuleInputs};
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Check, Decision, Effect, LOCAL_PRINCIPAL, Principal, wire};
 use serde_json::json;
 
-use super::{Outcome, Status, mcp, show, show_json};
+use super::tools::parse_arguments;
+use super::{Outcome, Status, show, show_json};
 
+/// Shows the decision on one call. The exit status tells its effect.
 pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> Outcome {
-    let decision = planner.explain(
-        tool,
-        RuleInputs::local(&mcp::arguments_from(arguments, &planner.config)?),
-    );
+    let arguments = parse_arguments(arguments, &planner.config)?;
+    let decision = planner.explain(tool, RuleInputs::local(&arguments));
+
     if json {
         show_json(json!(decision));
     } else {
         show(&decision);
-        let programs = decision
-            .programs
-            .iter()
-            .filter(|programs| !programs.is_empty());
-        programs.for_each(|programs| show(format!("Programs: {}", programs.join(", "))));
+        if let Some(programs) = &decision.programs
+            && !programs.is_empty()
+        {
+            show(format!("Programs: {}", programs.join(", ")));
+        }
     }
     Ok(match decision.effect {
         Effect::Allow => Status::Success,
@@ -31,82 +33,82 @@ pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> Ou
     })
 }
 
-/// A line that cannot be read gets a denial, so that answers stay in step with questions.
-pub fn batch(planner: &Planner) -> Outcome {
-    let limits = &planner.config.limits;
-    let (mut input, mut line, mut status) = (std::io::stdin().lock(), Vec::new(), Status::Success);
-    while (&mut input)
-        .take(limits.message_bytes() as u64)
-        .read_until(b'\n', &mut line)?
-        > 0
-    {
-        let is_cut = line.len() == limits.message_bytes()
-            && !line.ends_with(b"\n")
-            && input.skip_until(b'\n')? > 0;
-        let decision =
-            wire::parse_strict_object(&line, limits.message_depth).and_then(|question| {
-                let arguments = question
-                    .get("arguments")
-                    .unwrap_or_else(|| Object::empty().raw());
-                Ok(planner.explain(
-                    &question.string("tool").ok_or("it has no `tool`")?,
-                    RuleInputs::local(&arguments),
-                ))
-            });
-        if !line.trim_ascii().is_empty() {
-            show_json(json!(decision.unwrap_or_else(|why| {
-                status = Status::Usage;
-                let why = if is_cut {
-                    "it is larger than [limits] message_mb".into()
-                } else {
-                    why
-                };
-                Decision::deny(
-                    Check::Input,
-                    format!("the line cannot be read: {why}"),
-                    r#"write {"tool": ..., "arguments": {...}} on one line"#,
-                )
-            })));
-        }
+/// Prints a decision for each line of stdin that is not blank.
+///
+/// A line that cannot be read gets a denial, so that the answers stay in step with the questions.
+pub fn explain_batch(planner: &Planner) -> Outcome {
+    let max_bytes = planner.config.limits.message_bytes();
+    let mut input = io::stdin().lock();
+    let mut line = Vec::new();
+    let mut status = Status::Success;
+    loop {
         line.clear();
+        let mut limited = input.by_ref().take(max_bytes as u64);
+        if limited.read_until(b'\n', &mut line)? == 0 {
+            return Ok(status);
+        }
+        let is_at_limit = line.len() == max_bytes && !line.ends_with(b"\n");
+        let is_truncated = is_at_limit && input.skip_until(b'\n')? > 0;
+        if line.trim_ascii().is_empty() {
+            continue;
+        }
+
+        let decision = match explain_line(planner, &line) {
+            Ok(decision) => decision,
+            Err(why) => {
+                status = Status::Usage;
+                if is_truncated {
+                    unreadable_line("it is larger than [limits] message_mb")
+                } else {
+                    unreadable_line(&why)
+                }
+            }
+        };
+        show_json(json!(decision));
     }
-    Ok(status)
 }
 
+/// Fails with the reason why the line does not describe a call.
+fn explain_line(planner: &Planner, line: &[u8]) -> Result<Decision, String> {
+    let call = wire::parse_strict_object(line, planner.config.limits.message_depth)?;
+    let arguments = call
+        .get("arguments")
+        .unwrap_or_else(|| Object::empty().raw());
+    let tool = call.string("tool").ok_or("it has no `tool`")?;
+    Ok(planner.explain(&tool, RuleInputs::local(&arguments)))
+}
+
+fn unreadable_line(why: &str) -> Decision {
+    Decision::deny(
+        Check::Input,
+        format!("the line cannot be read: {why}"),
+        r#"write {"tool": ..., "arguments": {...}} on one line"#,
+    )
+}
+
+/// Shows the config's warnings, and runs its `[[tests]]`. Only a failed test fails the command.
 pub fn check(planner: &Planner, json: bool) -> Outcome {
-    let (warnings, tests) = (planner.warnings(), &planner.config.tests);
+    let warnings = planner.warnings();
+    let tests = &planner.config.tests;
     let failures: Vec<String> = tests
         .iter()
-        .filter_map(|test| {
-            let arguments = json!(test.arguments);
-            let call = RuleInputs {
-                principal: &Principal::new(
-                    test.principal.as_deref().unwrap_or(LOCAL_PRINCIPAL),
-                    test.groups.clone(),
-                ),
-                arguments: &arguments.clone().into(),
-                definition: &json!({"annotations": test.annotations}).to_string(),
-            };
-            let Decision { effect, reason, .. } = planner.explain(&test.tool, call);
-            (effect != test.expect).then(|| {
-                format!(
-                    "{} {arguments}: expected {}, got {effect}: {reason}",
-                    test.tool, test.expect
-                )
-            })
-        })
+        .filter_map(|test| failure_of(planner, test))
         .collect();
+
     if json {
-        show_json(
-            json!({"ok": failures.is_empty(), "warnings": warnings, "tests": tests.len(), "failures": failures}),
-        );
+        show_json(json!({
+            "ok": failures.is_empty(),
+            "warnings": warnings,
+            "tests": tests.len(),
+            "failures": failures,
+        }));
     } else {
-        warnings
-            .iter()
-            .for_each(|warning| show(format!("warning: {warning}")));
-        failures
-            .iter()
-            .for_each(|failure| show(format!("failed: {failure}")));
+        for warning in &warnings {
+            show(format!("warning: {warning}"));
+        }
+        for failure in &failures {
+            show(format!("failed: {failure}"));
+        }
         show(format!(
             "The config is valid. Tests: {} of {} hold. Warnings: {}.",
             tests.len() - failures.len(),
@@ -114,9 +116,25 @@ pub fn check(planner: &Planner, json: bool) -> Outcome {
             warnings.len()
         ));
     }
-    Ok(if failures.is_empty() {
-        Status::Success
-    } else {
-        Status::Failure
-    })
+    Ok(Status::success_if(failures.is_empty()))
+}
+
+/// Describes how the test fails, or returns `None` if it holds.
+fn failure_of(planner: &Planner, test: &Test) -> Option<String> {
+    let arguments = json!(test.arguments);
+    let principal = test.principal.as_deref().unwrap_or(LOCAL_PRINCIPAL);
+    let inputs = RuleInputs {
+        principal: &Principal::new(principal, test.groups.clone()),
+        arguments: &arguments.clone().into(),
+        definition: &json!({"annotations": test.annotations}).to_string(),
+    };
+
+    let Decision { effect, reason, .. } = planner.explain(&test.tool, inputs);
+    if effect == test.expect {
+        return None;
+    }
+    Some(format!(
+        "{} {arguments}: expected {}, got {effect}: {reason}",
+        test.tool, test.expect
+    ))
 }

@@ -1,227 +1,250 @@
-//! `init` and `import`.
+//! `init` and `import`, which write a project's config.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_config::{FILE_NAME, Options, SCHEMA, read_text};
-use ravenclaws_gateway::config_edit as amend;
-use ravenclaws_gateway::config_edit::{ConfigDraft, FileRevision};
+use ravenclaws_gateway::config_edit::{self, ConfigDraft, FileRevision};
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_protocol::text::say;
 use serde_json::json;
+use tracing::{info, warn};
 
-use super::args::Init;
+use super::args::InitFlags;
 use super::dialogue::show_diff;
 use super::{Fault, Outcome, Status, show, show_json};
 use crate::setup::{
     CLIENTS, ImportedTokens, KnownClient, add_servers, first_config, read_servers, schema_path,
 };
 
-/// Editors go without completion if this fails, and nothing else does.
+/// Writes the config's JSON Schema. A failure is only a warning, since it costs nothing but
+/// completion in editors.
 pub fn write_schema(setting: &Setting) {
-    let _ = amend::replace(&schema_path(&setting.places), SCHEMA.as_bytes())
-        .inspect_err(|error| say(format!("warning: {error}")));
-}
-
-pub fn project_folder(setting: &Setting) -> Result<PathBuf, Fault> {
-    let folder = setting
-        .options
-        .explicit_workdir(&setting.places)
-        .unwrap_or(setting.places.current.clone());
-    match folder.canonicalize().ok().filter(|real| real.is_dir()) {
-        Some(real) if !setting.places.is_too_wide(&real) => Ok(real),
-        _ => Err(Fault(
-            Status::Usage,
-            format!(
-                "{} is not a project's folder; go to one, or give --workdir DIR",
-                folder.display()
-            ),
-        )),
+    if let Err(error) = config_edit::replace(&schema_path(&setting.places), SCHEMA.as_bytes()) {
+        warn!("warning: {error}");
     }
 }
 
-pub fn init(
-    setting: &Setting,
-    Init {
-        preset,
-        print,
-        force,
-    }: &Init,
-    json: bool,
-) -> Outcome {
+/// The real path of `--workdir` or of the current folder, unless it is too wide to be a project.
+pub fn project_folder(setting: &Setting) -> Result<PathBuf, Fault> {
+    let places = &setting.places;
+    let workdir = setting.options.explicit_workdir(places);
+    let folder = workdir.as_ref().unwrap_or(&places.current);
+
+    match folder.canonicalize() {
+        Ok(real) if real.is_dir() && !places.is_too_wide(&real) => Ok(real),
+        _ => Err(Fault::usage(format!(
+            "{} is not a project's folder; go to one, or give --workdir DIR",
+            folder.display()
+        ))),
+    }
+}
+
+pub fn init(setting: &Setting, flags: &InitFlags, json: bool) -> Outcome {
+    let preset = &flags.preset;
     let folder = project_folder(setting)?;
     let (text, kinds) = first_config(&folder, preset, &setting.places);
-    if *print {
+    if flags.print {
         show(text);
         return Ok(Status::Success);
     }
-    let path = setting
-        .named_configs()
-        .pop()
-        .unwrap_or(folder.join(FILE_NAME));
-    if path.symlink_metadata().is_ok() && !force {
-        return Err(Fault(
-            Status::Usage,
-            format!(
-                "{} exists; keep it, or replace it with --force",
-                path.display()
-            ),
-        ));
+
+    let named = setting.named_configs().pop();
+    let path = named.unwrap_or_else(|| folder.join(FILE_NAME));
+    if path.symlink_metadata().is_ok() && !flags.force {
+        return Err(Fault::usage(format!(
+            "{} exists; keep it, or replace it with --force",
+            path.display()
+        )));
     }
-    // A clone could have made it a link to any file of the user's.
-    path.is_symlink()
-        .then(|| std::fs::remove_file(&path))
-        .transpose()?;
-    let before = if *force {
-        std::fs::read(&path).ok()
+    // A cloned repository could have made the config a link to any file of the user's.
+    if path.is_symlink() {
+        fs::remove_file(&path)?;
+    }
+    let previous = if flags.force {
+        fs::read(&path).ok()
     } else {
         None
     };
-    let drafts = vec![(path.clone(), text.clone())];
+
+    // Trust is worked out from our own text, and not from whatever the file holds afterwards.
     let options = Options {
-        workdir: Some(folder.clone()),
-        file_overrides: drafts,
+        workdir: Some(folder),
+        file_overrides: vec![(path.clone(), text.clone())],
         ..setting.options.clone()
     };
     let found = Setting::new(options, setting.places.clone())?.found_config()?;
-    amend::replace_unchanged(&path, before.as_deref(), text.as_bytes())?;
-    found
-        .iter()
-        .try_for_each(|found| setting.state.trust(&found.path, &found.digest))?;
+    config_edit::replace_unchanged(&path, previous.as_deref(), text.as_bytes())?;
+    if let Some(found) = &found {
+        setting.state.trust(&found.path, &found.digest)?;
+    }
     write_schema(setting);
+
     if json {
         show_json(json!({"config": path.to_string_lossy(), "preset": preset, "kinds": kinds}));
-        return Ok(Status::Success);
-    }
-    let kinds = if kinds.is_empty() {
-        String::new()
     } else {
-        format!(", for {}", kinds.join(", "))
-    };
-    show(format!(
-        "Wrote and trusted {}: the {preset} preset{kinds}.",
-        path.display()
-    ));
+        show_new_config(setting, &path, preset, &kinds);
+    }
+    Ok(Status::Success)
+}
+
+fn show_new_config(setting: &Setting, path: &Path, preset: &str, kinds: &[String]) {
+    let mut summary = format!("Wrote and trusted {}: the {preset} preset", path.display());
+    if !kinds.is_empty() {
+        summary += &format!(", for {}", kinds.join(", "));
+    }
+    show(format!("{summary}."));
     show(format!(
         "For completion, its first line points editors to {}.",
         schema_path(&setting.places).display()
     ));
     show(
-        "Next, `ravenclaws install CLIENT` puts it behind your client, and `ravenclaws mcp list` shows what that will see.",
+        "Next, `ravenclaws install CLIENT` puts it behind your client, \
+         and `ravenclaws mcp list` shows what that will see.",
     );
-    Ok(Status::Success)
 }
 
-/// `import` with no file: the clients' configs that have servers.
+/// `import` with no file: lists the clients' configs that exist, each with its servers.
 pub fn find_clients(setting: &Setting, json: bool) -> Outcome {
-    let (places, project) = (&setting.places, project_folder(setting).ok());
+    let places = &setting.places;
+    let project = project_folder(setting).ok();
+
     let mut found = Vec::new();
     for client in CLIENTS.iter() {
-        let of_project = project
+        let user_file = client.servers_file(places, None);
+        let project_file = project
             .as_deref()
             .and_then(|folder| client.servers_file(places, Some(folder)));
-        for path in client
-            .servers_file(places, None)
-            .into_iter()
-            .chain(of_project)
-            .filter(|path| path.is_file())
-        {
-            let servers =
-                read_text(&path).and_then(|(_, text)| read_servers(&path, &text, &places.current));
-            let names: Vec<String> = servers
-                .unwrap_or_default()
-                .into_iter()
-                .map(|server| server.name)
-                .collect();
-            (!json).then(|| {
+
+        for path in [user_file, project_file].into_iter().flatten() {
+            if !path.is_file() {
+                continue;
+            }
+            let name = client.name();
+            let servers = server_names_in(&path, &places.current);
+            if !json {
                 show(format!(
-                    "{:15} {}: {}",
-                    client.name(),
+                    "{name:15} {}: {}",
                     path.display(),
-                    names.join(", ")
-                ))
-            });
-            found.push(
-                json!({"client": client.name(), "file": path.to_string_lossy(), "servers": names}),
-            );
+                    servers.join(", ")
+                ));
+            }
+            found.push(json!({"client": name, "file": path.to_string_lossy(), "servers": servers}));
         }
     }
-    match found.is_empty() {
-        _ if json => show_json(json!({"found": found})),
-        true => show(
-            "No client's config was found. `ravenclaws import FILE` reads one, and `import -` what you paste.",
-        ),
-        false => show(
-            "`ravenclaws import FILE` copies a file's servers; `ravenclaws install CLIENT` moves them behind us.",
-        ),
+
+    if json {
+        show_json(json!({"found": found}));
+    } else if found.is_empty() {
+        show(
+            "No client's config was found. `ravenclaws import FILE` reads one, \
+             and `import -` what you paste.",
+        );
+    } else {
+        show(
+            "`ravenclaws import FILE` copies a file's servers; \
+             `ravenclaws install CLIENT` moves them behind us.",
+        );
     }
     Ok(Status::Success)
 }
 
-pub fn import(setting: &Setting, file: &Path, print: bool, json: bool) -> Outcome {
-    let of_client = || {
-        KnownClient::named(file.to_str()?)
-            .ok()?
-            .servers_file(&setting.places, None)
+/// A file that cannot be read or parsed counts as having no servers.
+fn server_names_in(path: &Path, project: &Path) -> Vec<String> {
+    let Ok((_, text)) = read_text(path) else {
+        return Vec::new();
     };
-    let file = match file {
-        _ if file == "-" => "/dev/stdin".into(),
-        _ if file.exists() => file.into(),
-        _ => of_client().unwrap_or(file.into()),
-    };
-    let servers = read_servers(
-        &file,
-        &read_text(&file)?.1,
-        &project_folder(setting).unwrap_or_default(),
-    )?;
-    let mut tokens = ImportedTokens::new(Some(&setting.state).filter(|_| !print));
+    let servers = read_servers(path, &text, project).unwrap_or_default();
+    servers.into_iter().map(|server| server.name).collect()
+}
+
+/// Copies the servers of a client's config into ours. With `print`, only shows them as TOML.
+pub fn import(setting: &Setting, source: &Path, print: bool, json: bool) -> Outcome {
+    let file = import_file(setting, source);
+    let (_, text) = read_text(&file)?;
+    let project = project_folder(setting).unwrap_or_default();
+    let servers = read_servers(&file, &text, &project)?;
+
     if print {
+        let mut tokens = ImportedTokens::new(None);
         let mut draft = ConfigDraft::default();
-        add_servers(&mut draft, None, servers, &mut tokens)?
-            .1
-            .iter()
-            .for_each(say);
+        let (_, notes) = add_servers(&mut draft, None, servers, &mut tokens)?;
+        log_notes(&notes);
         show(draft.text());
         return Ok(Status::Success);
     }
-    let missing = setting
-        .named_configs()
-        .into_iter()
-        .filter(|path| !path.exists());
-    let missing = missing
-        .map(|path| FileRevision::open(&path))
-        .collect::<Result<Vec<_>, _>>()?;
-    let setting = setting.with_drafts(&missing);
-    let (config, mut outcome) = (setting.as_if_trusted()?, Default::default());
+
+    let mut tokens = ImportedTokens::new(Some(&setting.state));
+    let setting = with_missing_configs_empty(setting)?;
+    let config = setting.as_if_trusted()?;
+    let mut added = Vec::new();
+    let mut notes = Vec::new();
     let revision = setting.revise(&config, None, |draft| {
-        add_servers(draft, Some(&config), servers, &mut tokens).map(|added| outcome = added)
+        (added, notes) = add_servers(draft, Some(&config), servers, &mut tokens)?;
+        Ok(())
     })?;
-    let (added, mut notes): (Vec<String>, Vec<String>) = outcome;
-    if revision.is_modified() && !setting.save(&revision)? {
-        notes.push(format!(
-            "{} has other parts that are not trusted; read it, and run `ravenclaws trust`",
-            revision.path.display()
-        ));
+
+    if revision.is_modified() {
+        let is_trusted = setting.save(&revision)?;
+        if !is_trusted {
+            notes.push(format!(
+                "{} has other parts that are not trusted; read it, and run `ravenclaws trust`",
+                revision.path.display()
+            ));
+        }
     }
     tokens.commit();
     if let Ok(config) = setting.with_drafts([&revision]).as_if_trusted() {
         notes.extend(setting.planner_for(config).data_left_behind(&added));
     }
+
     if json {
-        show_json(
-            json!({"config": revision.path.to_string_lossy(), "servers": added, "notes": notes}),
-        );
+        let path = revision.path.to_string_lossy();
+        show_json(json!({"config": path, "servers": added, "notes": notes}));
         return Ok(Status::Success);
     }
-    revision
-        .is_modified()
-        .then(|| show_diff(&revision.diff(&tokens.values)));
-    notes.iter().for_each(say);
-    show(match added.is_empty() {
-        true => "No server was added.".into(),
-        false => format!(
-            "Added {}. `ravenclaws mcp status` tries them.",
-            added.join(", ")
-        ),
-    });
+    if revision.is_modified() {
+        show_diff(&revision.diff(&tokens.values));
+    }
+    log_notes(&notes);
+    if added.is_empty() {
+        show("No server was added.");
+    } else {
+        let names = added.join(", ");
+        show(format!(
+            "Added {names}. `ravenclaws mcp status` tries them."
+        ));
+    }
     Ok(Status::Success)
+}
+
+/// `source` is `-` for stdin, or a file, or else the name of a client.
+fn import_file(setting: &Setting, source: &Path) -> PathBuf {
+    if source == "-" {
+        return "/dev/stdin".into();
+    }
+    if !source.exists()
+        && let Some(name) = source.to_str()
+        && let Ok(client) = KnownClient::named(name)
+        && let Some(file) = client.servers_file(&setting.places, None)
+    {
+        return file;
+    }
+    source.into()
+}
+
+/// A setting in which each `--config` that does not exist yet reads as a new file.
+fn with_missing_configs_empty(setting: &Setting) -> Result<Setting, Fault> {
+    let mut missing = Vec::new();
+    for path in setting.named_configs() {
+        if !path.exists() {
+            missing.push(FileRevision::open(&path)?);
+        }
+    }
+    Ok(setting.with_drafts(&missing))
+}
+
+fn log_notes(notes: &[String]) {
+    for note in notes {
+        info!("{note}");
+    }
 }

@@ -1,159 +1,173 @@
-//! `mcp status` and `mcp retry`, which ask the running instances.
+//! `mcp status` and `mcp retry`, which ask the running instances about their servers.
 
 use ravenclaws_gateway::instance::Setting;
 use ravenclaws_gateway::servers::ServerReport;
 use ravenclaws_gateway::upstream::Offer;
-use ravenclaws_protocol::text::{say, suggestion};
+use ravenclaws_protocol::text::suggestion;
 use serde_json::{Value, json};
+use tracing::warn;
 
-use super::mcp::{unless, with_instance};
+use super::runtime::{unless_stopped, with_instance};
 use super::{Fault, Outcome, Status, show, show_json};
-use crate::control;
-use crate::control::{Account, Command, Request};
+use crate::control::{self, Account, Command, Request};
 
-/// What an instance that was started only for this report is said to serve.
+/// The `serving` of an instance that was started only for this report.
 const TRIAL: &str = "trial";
 
-fn ask(setting: &Setting, command: Command) -> Result<Vec<Account>, Fault> {
-    let answers = control::ask_all(
-        &setting.state,
-        &Request {
-            configs: setting.named_configs(),
-            ..Request::to_all(command)
-        },
-    )?;
-    let silent =
-        |error: &std::io::Error| say(format!("a running instance did not answer: {error}"));
-    let mut accounts: Vec<Account> = answers
-        .into_iter()
-        .filter_map(|answer| answer.inspect_err(silent).ok())
-        .collect();
-    accounts.sort_by_key(|account| account.pid);
-    Ok(accounts)
-}
-
+/// Reports on the running instances. If there is none, starts one for the report.
 pub fn status(setting: Setting, json: bool) -> Outcome {
-    let accounts = ask(&setting, Command::Status)?;
-    if !accounts.is_empty() {
-        print(&accounts, json);
+    let instances = ask_instances(&setting, Command::Status)?;
+    if !instances.is_empty() {
+        report(&instances, json);
         return Ok(Status::Success);
     }
-    with_instance(
-        setting,
-        Some(Offer::everything()),
-        async |instance, interrupted| {
-            print(
-                &[unless(interrupted, Account::of(instance, TRIAL)).await?],
-                json,
-            );
-            Ok(Status::Success)
-        },
-    )
-}
 
-pub fn retry(setting: &Setting, server: Option<String>, json: bool) -> Outcome {
-    let accounts = ask(setting, Command::Retry(server.clone()))?;
-    if accounts.is_empty() {
-        return Err(Fault(
-            Status::Failure,
-            "no instance is running; `ravenclaws mcp status` tries the servers by itself".into(),
-        ));
-    }
-    let all = || accounts.iter().flat_map(|account| &account.servers);
-    let meant: Vec<&ServerReport> = all()
-        .filter(|report| server.as_ref().is_none_or(|name| report.name == *name))
-        .collect();
-    if let Some(name) = server.as_ref().filter(|_| meant.is_empty()) {
-        let hint = suggestion(name, all().map(|report| report.name.as_str()));
-        return Err(Fault(
-            Status::Usage,
-            format!("no running instance has a server `{name}`{hint}"),
-        ));
-    }
-    print(&accounts, json);
-    let has_failed = |report: &&ServerReport| {
-        report.is_disconnected() || (server.is_some() && report.error.is_some())
-    };
-    Ok(if meant.iter().any(has_failed) {
-        Status::Failure
-    } else {
-        Status::Success
+    let offer = Some(Offer::everything());
+    with_instance(setting, offer, async |instance, stop| {
+        let trial = unless_stopped(stop, Account::once_settled(instance, TRIAL)).await?;
+        report(&[trial], json);
+        Ok(Status::Success)
     })
 }
 
-fn print(accounts: &[Account], json: bool) {
-    if json {
-        let mut instances: Vec<Value> = accounts.iter().map(|account| json!(account)).collect();
-        let mut servers = Vec::new();
-        for instance in instances.iter_mut().filter_map(Value::as_object_mut) {
-            for mut server in instance
-                .shift_remove("servers")
-                .iter()
-                .filter_map(Value::as_array)
-                .flatten()
-                .cloned()
-            {
-                server["pid"] = instance["pid"].clone();
-                servers.push(server);
-            }
-        }
-        instances.retain(|instance| instance["serving"] != TRIAL);
-        return show_json(json!({"servers": servers, "instances": instances}));
+/// Has the instances connect again to `server`, or else to each server that is disconnected.
+pub fn retry(setting: &Setting, server: Option<String>, json: bool) -> Outcome {
+    let instances = ask_instances(setting, Command::Retry(server.clone()))?;
+    if instances.is_empty() {
+        return Err(Fault::failure(
+            "no instance is running; `ravenclaws mcp status` tries the servers by itself",
+        ));
     }
-    for Account {
-        pid,
-        serving,
-        remote,
-        workdir,
-        config_error,
-        paused,
-        servers,
-        ..
-    } in accounts
-    {
-        show(match serving.as_str() {
-            TRIAL => "No instance is running, so the servers were started for this report.".into(),
-            _ => format!("Process {pid}, serving on {serving}, in {workdir}"),
-        });
-        remote
-            .iter()
-            .for_each(|url| show(format!("  Remote clients reach it at {url}")));
-        config_error.iter().for_each(|error| {
-            show(format!(
-                "  Its config has changed, but cannot be used: {error}"
-            ))
-        });
-        paused.then(|| show("  It is paused; `ravenclaws resume` lets calls run again."));
-        if servers.is_empty() {
-            show("  It has no servers.");
+
+    let servers: Vec<&ServerReport> = instances
+        .iter()
+        .flat_map(|instance| &instance.servers)
+        .collect();
+    let has_failed = match &server {
+        Some(name) => has_named_server_failed(name, &servers)?,
+        None => servers.iter().any(|server| server.is_disconnected()),
+    };
+    report(&instances, json);
+    Ok(Status::success_if(!has_failed))
+}
+
+fn has_named_server_failed(name: &str, servers: &[&ServerReport]) -> Result<bool, Fault> {
+    if !servers.iter().any(|server| server.name == name) {
+        let hint = suggestion(name, servers.iter().map(|server| server.name.as_str()));
+        return Err(Fault::usage(format!(
+            "no running instance has a server `{name}`{hint}"
+        )));
+    }
+    Ok(servers
+        .iter()
+        .filter(|server| server.name == name)
+        .any(|server| server.is_disconnected() || server.error.is_some()))
+}
+
+/// Asks the instances that use the named configs, and returns their answers by process id.
+fn ask_instances(setting: &Setting, command: Command) -> Result<Vec<Account>, Fault> {
+    let request = Request {
+        configs: setting.named_configs(),
+        ..Request::to_all(command)
+    };
+
+    let mut instances = Vec::new();
+    for answer in control::ask_all(&setting.state, &request)? {
+        match answer {
+            Ok(instance) => instances.push(instance),
+            Err(error) => warn!("a running instance did not answer: {error}"),
         }
-        let width = servers
-            .iter()
-            .map(|server| server.name.chars().count())
-            .max()
-            .unwrap_or(0);
-        for report @ ServerReport {
-            name,
-            tools,
-            error,
-            stderr,
-            ..
-        } in servers
-        {
-            let count = format!("{tools} tool{}", if *tools == 1 { "" } else { "s" });
-            let mut lines = error.as_deref().unwrap_or(&count).lines().map(str::trim);
-            show(format!(
-                "  {name:width$}  {:12}  {}",
-                report.label(),
-                lines.next().unwrap_or_default()
-            ));
-            // An error already ends in the lines of stderr.
-            let notes = lines
-                .filter(|line| !stderr.iter().any(|heard| heard.trim() == *line))
-                .map(String::from);
-            notes
-                .chain(stderr.iter().map(|line| format!("| {line}")))
-                .for_each(|line| show(format!("      {line}")));
+    }
+    instances.sort_by_key(|instance| instance.pid);
+    Ok(instances)
+}
+
+fn report(instances: &[Account], json: bool) {
+    if json {
+        show_json(report_as_json(instances));
+        return;
+    }
+    for instance in instances {
+        show_instance(instance);
+    }
+}
+
+/// The servers of all instances form one list, in which each has the `pid` of its instance.
+fn report_as_json(instances: &[Account]) -> Value {
+    let mut servers = Vec::new();
+    let mut running = Vec::new();
+    for instance in instances {
+        for server in &instance.servers {
+            let mut server = json!(server);
+            server["pid"] = json!(instance.pid);
+            servers.push(server);
         }
+
+        if instance.serving != TRIAL {
+            let mut instance = json!(instance);
+            if let Some(members) = instance.as_object_mut() {
+                members.shift_remove("servers");
+            }
+            running.push(instance);
+        }
+    }
+    json!({"servers": servers, "instances": running})
+}
+
+fn show_instance(instance: &Account) {
+    if instance.serving == TRIAL {
+        show("No instance is running, so the servers were started for this report.");
+    } else {
+        show(format!(
+            "Process {}, serving on {}, in {}",
+            instance.pid, instance.serving, instance.workdir
+        ));
+    }
+
+    if let Some(url) = &instance.remote {
+        show(format!("  Remote clients reach it at {url}"));
+    }
+    if let Some(error) = &instance.config_error {
+        show(format!(
+            "  Its config has changed, but cannot be used: {error}"
+        ));
+    }
+    if instance.paused {
+        show("  It is paused; `ravenclaws resume` lets calls run again.");
+    }
+
+    let servers = &instance.servers;
+    let name_widths = servers.iter().map(|server| server.name.chars().count());
+    let Some(name_width) = name_widths.max() else {
+        show("  It has no servers.");
+        return;
+    };
+    for server in servers {
+        show_server(server, name_width);
+    }
+}
+
+fn show_server(server: &ServerReport, name_width: usize) {
+    let tool_count = match server.tools {
+        1 => "1 tool".to_owned(),
+        count => format!("{count} tools"),
+    };
+    let detail = server.error.as_deref().unwrap_or(&tool_count);
+    let mut lines = detail.lines().map(str::trim);
+    show(format!(
+        "  {:name_width$}  {:12}  {}",
+        server.name,
+        server.label(),
+        lines.next().unwrap_or_default()
+    ));
+
+    // An error ends in the last lines of stderr, which are not to be shown twice.
+    for line in lines {
+        if !server.stderr.iter().any(|written| written.trim() == line) {
+            show(format!("      {line}"));
+        }
+    }
+    for line in &server.stderr {
+        show(format!("      | {line}"));
     }
 }

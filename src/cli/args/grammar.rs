@@ -1,14 +1,20 @@
-//! The command line's grammar.
+//! The commands and their own flags.
+//!
+//! Clap turns the doc comments here into `--help` and the man pages, so they are written for users.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use ravenclaws_config::{Listing, Options, llm};
+use clap::{Args, Parser, Subcommand};
+use ravenclaws_config::PRESETS;
 use ravenclaws_gateway::approval::ApprovalScope;
+use ravenclaws_protocol::LOCAL_PRINCIPAL;
 
-use super::audit::{Audit, Filters, Which};
+use crate::cli::audit::{Audit, Filters, Which};
+
+/// A named token must expire within about a century.
+const MAX_LIFETIME_SECS: u64 = 100 * 366 * 24 * 3600;
 
 /// A policy, jail and audit proxy between MCP clients and their tools.
 #[derive(Parser)]
@@ -21,9 +27,9 @@ pub struct Cli {
     #[arg(short, long, value_name = "PROMPT", conflicts_with = "mcp_server")]
     pub exec: Option<String>,
     #[command(flatten)]
-    agent: AgentFlags,
+    pub agent: AgentFlags,
     #[command(subcommand)]
-    pub command: Option<Command>,
+    pub command: Option<CliCommand>,
 }
 
 #[derive(Args, Clone, Default, PartialEq)]
@@ -31,13 +37,13 @@ pub struct Cli {
 pub struct AgentFlags {
     /// anthropic, openai, openrouter, ollama, litellm or openai-compatible [default: the one whose key is set]
     #[arg(long, value_name = "NAME")]
-    provider: Option<String>,
+    pub provider: Option<String>,
     /// The API's address, such as http://127.0.0.1:8080/v1
     #[arg(long, value_name = "URL")]
-    endpoint: Option<String>,
+    pub endpoint: Option<String>,
     /// The model's name
     #[arg(long, value_name = "NAME")]
-    model: Option<String>,
+    pub model: Option<String>,
     /// The most turns that the model gets [default: 50]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_iterations: Option<u32>,
@@ -50,9 +56,9 @@ pub enum Engine {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Write a short config for this project, and trust it
-    Init(Init),
+    Init(InitFlags),
     /// Copy the servers of a client's config into ours; with no file, find such configs
     Import {
         /// A file, `-` for standard input, or a client's name
@@ -62,7 +68,7 @@ pub enum Command {
         print: bool,
     },
     /// Move a client's servers behind ravenclaws
-    Install(Install),
+    Install(InstallFlags),
     /// Serve a local page that shows servers, calls and approvals
     Console {
         /// [default: any free one]
@@ -71,7 +77,7 @@ pub enum Command {
     },
     /// Serve, list or call the guarded tools, and see how their servers are
     #[command(subcommand)]
-    Mcp(Mcp),
+    Mcp(McpCommand),
     /// Guard one server: its tool names unchanged, and no built-in tools
     Wrap {
         /// The server's command and its arguments, or its URL, after `--`
@@ -95,15 +101,15 @@ pub enum Command {
             allow_hyphen_values = true,
             value_name = "ARGS"
         )]
-        arguments: Vec<std::ffi::OsString>,
+        arguments: Vec<OsString>,
     },
     /// Check a config, ask what it would decide, or learn one from the log
     #[command(subcommand)]
-    Policy(Policy),
+    Policy(PolicyCommand),
     /// See and answer the calls that wait for a person, and revoke lasting approvals
     Approvals {
         #[command(subcommand)]
-        command: Option<Approvals>,
+        command: Option<ApprovalsCommand>,
     },
     /// Read, verify and prove the audit log
     #[command(subcommand)]
@@ -127,9 +133,9 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Init {
+pub struct InitFlags {
     /// What it extends
-    #[arg(long, default_value = "developer", value_parser = ravenclaws_config::PRESETS.map(|(name, _)| name))]
+    #[arg(long, default_value = "developer", value_parser = PRESETS.map(|(name, _)| name))]
     pub preset: String,
     /// Write it to standard output, and change nothing
     #[arg(long)]
@@ -140,7 +146,7 @@ pub struct Init {
 }
 
 #[derive(Args)]
-pub struct Install {
+pub struct InstallFlags {
     /// claude-code, claude-desktop, vscode, cursor, codex, gemini, zed, windsurf or opencode
     pub client: String,
     /// Take this project's servers, and not the user's
@@ -167,7 +173,7 @@ pub struct Install {
 }
 
 #[derive(Subcommand)]
-pub enum Mcp {
+pub enum McpCommand {
     /// Serve MCP on standard input and output, or with --http at an address
     Serve,
     /// Show the tools that a client would see, and why each other one is hidden
@@ -190,19 +196,19 @@ pub enum Mcp {
     Login {
         server: String,
         /// Whose calls use this login
-        #[arg(long, value_name = "NAME", default_value = ravenclaws_protocol::LOCAL_PRINCIPAL)]
+        #[arg(long, value_name = "NAME", default_value = LOCAL_PRINCIPAL)]
         principal: String,
     },
     /// End such a login
     Logout {
         server: String,
-        #[arg(long, value_name = "NAME", default_value = ravenclaws_protocol::LOCAL_PRINCIPAL)]
+        #[arg(long, value_name = "NAME", default_value = LOCAL_PRINCIPAL)]
         principal: String,
     },
     /// Show the apps and named tokens that may use the HTTP front, or let one in
     Clients {
         #[command(subcommand)]
-        command: Option<Clients>,
+        command: Option<ClientsCommand>,
     },
     /// End the access of an app, a named token or an identity provider's user, and all that it has open
     Revoke {
@@ -215,12 +221,12 @@ pub enum Mcp {
     /// Show how each server differs from what was pinned when it was first seen
     Pins {
         #[command(subcommand)]
-        command: Option<Pins>,
+        command: Option<PinsCommand>,
     },
 }
 
 #[derive(Subcommand)]
-pub enum Clients {
+pub enum ClientsCommand {
     /// Show them
     List,
     /// Print a code with which you give an app access on the approval page
@@ -235,7 +241,7 @@ pub enum Clients {
         #[arg(long)]
         read_only: bool,
         /// After so long, such as 90d [default: never]
-        #[arg(long, value_name = "TIME", value_parser = lifetime)]
+        #[arg(long, value_name = "TIME", value_parser = parse_lifetime)]
         expires: Option<Duration>,
     },
     /// Let an identity provider's user whom you have revoked in again, with a new token
@@ -243,7 +249,7 @@ pub enum Clients {
 }
 
 #[derive(Subcommand)]
-pub enum Pins {
+pub enum PinsCommand {
     /// Accept changes that are held
     Accept {
         /// A change's id, or a server's name for all of its changes
@@ -253,7 +259,7 @@ pub enum Pins {
 }
 
 #[derive(Subcommand)]
-pub enum Approvals {
+pub enum ApprovalsCommand {
     /// Show the calls that wait, and the tools that are approved for always
     List,
     /// Show exactly what one waiting call would do
@@ -272,7 +278,7 @@ pub enum Approvals {
 }
 
 #[derive(Subcommand)]
-pub enum Policy {
+pub enum PolicyCommand {
     /// Validate the config, run its [[tests]], and warn of dead or dangerous entries
     Check,
     /// Show the decision on a call; nothing runs
@@ -307,203 +313,9 @@ pub enum Policy {
     },
 }
 
-/// Taken before, between and after the words of a command.
-#[derive(Args, Default)]
-#[command(next_help_heading = "Policy and tools")]
-struct Shared {
-    /// A config: ours, an agent.yaml or a client's; repeat it to lay one over another
-    #[arg(short, long, value_name = "FILE")]
-    config: Vec<PathBuf>,
-    /// The project's folder [default: the current one]
-    #[arg(long, value_name = "DIR")]
-    workdir: Option<PathBuf>,
-    /// Make the workdir writable, and allow mkdir, cp, mv, rm and touch
-    #[arg(long)]
-    allow_write: bool,
-    /// Let every server use the client's model
-    #[arg(long)]
-    allow_sampling: bool,
-    /// Ask a person before every call, even one that the policy allows
-    #[arg(long)]
-    require_approval: bool,
-    /// Take every change to a server's tools, instructions and package without holding it
-    #[arg(long)]
-    no_pins: bool,
-    /// Serve /mcp at this address, such as :3001 on loopback, in place of standard input and output
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    http: Option<SocketAddr>,
-    /// Where a proxy or a tunnel in front takes clients' requests, which must then have credentials
-    #[arg(long, value_name = "URL", value_parser = ravenclaws_config::http::parse_public_origin)]
-    public_url: Option<String>,
-    /// Which tools to list [default: curated]
-    #[arg(long, value_name = "WHICH")]
-    tools: Option<Listing>,
-    /// Tools to hide
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    exclude_tools: Vec<String>,
-    /// Add an upstream server, and approve its tools
-    #[arg(long, value_name = "[NAME=]COMMAND|URL")]
-    mcp_client: Vec<String>,
-    /// Start only these servers
-    #[arg(
-        long,
-        value_name = "A,B",
-        value_delimiter = ',',
-        conflicts_with = "no_mcp"
-    )]
-    mcp: Vec<String>,
-    /// Start no server
-    #[arg(long)]
-    no_mcp: bool,
-    /// Report in JSON
-    #[arg(long)]
-    json: bool,
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text
-        .strip_prefix("localhost")
-        .unwrap_or(text)
-        .trim_start_matches(':')
-        .parse();
-    let address = port
-        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
-        .or_else(|_| text.parse());
-    address
-        .map_err(|_| "write a port on loopback, such as :3001, or an address, such as 0.0.0.0:443")
-}
-
-fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    let life = humantime::parse_duration(text)
-        .ok()
-        .filter(|life| life.as_secs() < 100 * 366 * 24 * 3600);
-    life.ok_or("write it like 12h or 90d")
-}
-
-pub struct Parsed {
-    pub http: Option<SocketAddr>,
-    pub command: Command,
-    pub options: Options,
-    pub json: bool,
-}
-
-/// Clap's global arguments keep only the values of one level, which would drop a `--config` in silence.
-fn with_shared(command: clap::Command) -> clap::Command {
-    let about = command.get_about().cloned().unwrap_or_default();
-    Shared::augment_args(command.mut_subcommands(with_shared)).about(about)
-}
-
-pub fn grammar() -> clap::Command {
-    super::manual::with_examples(with_shared(Cli::command()), None)
-}
-
-pub fn parse(words: impl IntoIterator<Item = std::ffi::OsString>) -> Result<Parsed, clap::Error> {
-    // Only help needs the examples, and adding them costs a twentieth of a server's start.
-    let (words, mut plain) = (Vec::from_iter(words), with_shared(Cli::command()));
-    let matches = plain
-        .try_get_matches_from_mut(&words)
-        .or_else(|_| grammar().try_get_matches_from(&words))?;
-    let mut grammar = plain;
-    let (mut options, mut json, mut http) = (Options::default(), false, None);
-    for level in std::iter::successors(Some(&matches), |level: &&ArgMatches| {
-        Some(level.subcommand()?.1)
-    }) {
-        let shared = Shared::from_arg_matches(level)?;
-        options.configs.extend(shared.config);
-        options.workdir = shared.workdir.or(options.workdir);
-        options.allow_write |= shared.allow_write;
-        options.allow_sampling |= shared.allow_sampling;
-        options.require_approval |= shared.require_approval;
-        options.no_pins |= shared.no_pins;
-        http = shared.http.or(http);
-        options.public_url = shared.public_url.or(options.public_url);
-        options.listing = shared.tools.unwrap_or(options.listing);
-        options
-            .excluded_tools
-            .extend(shared.exclude_tools.iter().map(|name| name.trim().into()));
-        options.mcp_clients.extend(shared.mcp_client);
-        if shared.no_mcp || !shared.mcp.is_empty() {
-            options
-                .only_servers
-                .get_or_insert_default()
-                .extend(shared.mcp.iter().map(|name| name.trim().into()));
-        }
-        json |= shared.json;
+fn parse_lifetime(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(text) {
+        Ok(lifetime) if lifetime.as_secs() < MAX_LIFETIME_SECS => Ok(lifetime),
+        _ => Err("write it like 12h or 90d"),
     }
-    let usage = |grammar: &mut clap::Command, why| {
-        grammar.error(clap::error::ErrorKind::ArgumentConflict, why)
-    };
-    let Cli {
-        mcp_server,
-        exec,
-        agent: flags,
-        command,
-    } = Cli::from_arg_matches(&matches)?;
-    let mut command = match (mcp_server, exec, command) {
-        (true, _, None) => Command::Mcp(Mcp::Serve),
-        (_, Some(prompt), None) => Command::Exec {
-            prompt,
-            agent: AgentFlags::default(),
-        },
-        (false, None, Some(command)) => command,
-        (.., Some(_)) => {
-            return Err(usage(
-                &mut grammar,
-                "--mcp-server and --exec take no command",
-            ));
-        }
-        _ => {
-            return Err(usage(
-                &mut grammar,
-                "nothing to do: add --mcp-server, --exec, or a command such as `mcp list`",
-            ));
-        }
-    };
-    if let Command::Exec { agent, .. } | Command::Task { agent, .. } = &mut command {
-        let AgentFlags {
-            provider,
-            endpoint,
-            model,
-            max_iterations,
-        } = agent.clone();
-        agent.max_iterations = max_iterations.or(flags.max_iterations);
-        let (provider, endpoint, model) = (
-            provider.or(flags.provider),
-            endpoint.or(flags.endpoint),
-            model.or(flags.model),
-        );
-        options.agent = Some(llm::LlmSection {
-            provider,
-            endpoint,
-            model,
-            ..llm::LlmSection::default()
-        });
-    } else if flags != AgentFlags::default() {
-        return Err(usage(
-            &mut grammar,
-            "--provider, --endpoint, --model and --max-iterations go with --exec or `task`",
-        ));
-    }
-    match &command {
-        Command::Wrap { words } => options.wrapped = Some(words.clone()),
-        Command::Console { .. } if http.is_some_and(|address| !address.ip().is_loopback()) => {
-            return Err(usage(&mut grammar, "the console listens only on loopback"));
-        }
-        Command::Mcp(Mcp::Serve) | Command::Console { .. } => {}
-        _ if http.is_some() => {
-            return Err(usage(
-                &mut grammar,
-                "--http goes with `mcp serve`, `wrap` or `console`",
-            ));
-        }
-        Command::Task { name: None, .. } => options.agent = None,
-        Command::Task { name, .. } => options.task.clone_from(name),
-        _ => {}
-    }
-    Ok(Parsed {
-        command,
-        options,
-        json,
-        http,
-    })
 }

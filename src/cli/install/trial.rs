@@ -1,0 +1,207 @@
+//! Starts the servers that `install` moves, jailed and logged, to find out what they need.
+//!
+//! What a server was refused is granted only if a person agrees. Without asking, only the
+//! read-only tools of a server that has no profile are approved.
+
+use ravenclaws_audit::LogFiles;
+use ravenclaws_audit::read::{EntryFilter, LogEntries};
+use ravenclaws_config::{Config, Options, UserDirs};
+use ravenclaws_gateway::config_edit::ConfigDraft;
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::plan::Planner;
+use ravenclaws_gateway::upstream::Offer;
+use tracing::info;
+
+use super::Prompting;
+use crate::cli::Fault;
+use crate::cli::diagnostics::print_message;
+use crate::cli::dialogue::{agrees, ask};
+use crate::cli::runtime::{unless_stopped, with_instance};
+use crate::learn::{self, Want};
+use crate::setup::{ManagedConfig, ServerTrial};
+
+/// What one start of the servers showed.
+struct TrialRun {
+    servers: Vec<ServerTrial>,
+    /// The id of the run in the audit log.
+    run_id: String,
+}
+
+/// Writes what the servers need into a config, and notes what is left to the user.
+struct GrantWriter<'a> {
+    config: &'a Config,
+    places: &'a UserDirs,
+    prompting: Prompting,
+    draft: ConfigDraft,
+    notes: &'a mut Vec<String>,
+}
+
+/// The setting in which the client will run the config at `index`, with only its new servers.
+/// Every config reads as it is planned, and not as it is on disk.
+pub fn setting_for(
+    setting: &Setting,
+    configs: &[ManagedConfig],
+    index: usize,
+) -> Result<Setting, Fault> {
+    let config = &configs[index];
+    let workdir = match &config.project {
+        Some(project) if project.is_dir() => Some(project.clone()),
+        _ => setting.options.workdir.clone(),
+    };
+    let options = Options {
+        configs: vec![config.revision.path.clone()],
+        workdir,
+        only_servers: Some(config.moved_servers.clone()),
+        ..Options::default()
+    };
+
+    let revisions = configs.iter().map(|config| &config.revision);
+    Ok(Setting::new(options, setting.places.clone())?.with_drafts(revisions))
+}
+
+/// Starts the new servers of `managed`, and adds to its text what they turn out to need.
+pub fn run(
+    setting: &Setting,
+    managed: &mut ManagedConfig,
+    prompting: Prompting,
+    notes: &mut Vec<String>,
+) -> Result<(), Fault> {
+    let names = managed.moved_servers.join(", ");
+    info!("starting each once, in its jail: {names}");
+    let trial = start_servers(setting)?;
+
+    let planner = setting.planner()?;
+    let draft = ConfigDraft::parse(&managed.revision)?;
+    let filter = EntryFilter {
+        run: Some(trial.run_id),
+        ..EntryFilter::default()
+    };
+    let entries = LogEntries::new(&LogFiles::new(&planner.config.log), filter)?;
+    let wants = learn::learn(&planner, &setting.places, entries)?.wants;
+    notes.extend(unsavable_file_warnings(&planner));
+
+    let mut writer = GrantWriter {
+        config: &planner.config,
+        places: &setting.places,
+        prompting,
+        draft,
+        notes,
+    };
+    for server in &trial.servers {
+        let name = &server.report.name;
+        if !managed.moved_servers.contains(name) {
+            continue;
+        }
+        for want in &wants {
+            if want.server.as_ref() == Some(name) {
+                writer.offer_grant(name, want)?;
+            }
+        }
+        if !server.has_profile {
+            writer.configure_unknown_server(server)?;
+        }
+        writer.notes.push(summary_of(server));
+    }
+    managed.revision.text = writer.draft.text();
+    Ok(())
+}
+
+fn start_servers(setting: &Setting) -> Result<TrialRun, Fault> {
+    let offer = Some(Offer::everything());
+    with_instance(setting.clone(), offer, async |instance, stop| {
+        let gate = instance.gate();
+        let servers = unless_stopped(stop, ServerTrial::observe_all(&gate)).await?;
+        Ok(TrialRun {
+            servers,
+            run_id: gate.log.run().to_owned(),
+        })
+    })
+}
+
+/// The warnings about servers whose data file lies where no jail may write.
+// MIGRATE: select these by their kind, once `Planner::warnings` returns a type that has one.
+fn unsavable_file_warnings(planner: &Planner) -> Vec<String> {
+    let mut warnings = planner.warnings();
+    warnings.retain(|warning| warning.contains("cannot save"));
+    warnings
+}
+
+fn summary_of(server: &ServerTrial) -> String {
+    let report = &server.report;
+    let tool_count = format!(
+        "tools: {}, of which {} may change things",
+        report.tools,
+        server.other_tools.len()
+    );
+    let detail = report.error.as_deref().unwrap_or(&tool_count);
+    format!("{}: {}; {detail}", report.name, report.label())
+}
+
+impl GrantWriter<'_> {
+    /// Grants what a server was refused if a person agrees, and otherwise leaves a note.
+    fn offer_grant(&mut self, server: &str, want: &Want) -> Result<(), Fault> {
+        let (key, entry) = want.entry(self.config, self.places);
+        let refusal = format!("`{server}` server was refused {entry} as it started");
+
+        if self.prompting == Prompting::Interactive
+            && agrees(&format!("The {refusal}. Add that to its {key}?"))?
+        {
+            want.write(&mut self.draft, self.config, self.places)?;
+        } else {
+            let note = format!("the {refusal}; its {key} could have that");
+            self.notes.push(note);
+        }
+        Ok(())
+    }
+
+    /// Approves the read-only tools of a server that has no profile, and asks for the rest, which
+    /// only a person can know.
+    fn configure_unknown_server(&mut self, server: &ServerTrial) -> Result<(), Fault> {
+        let name = server.report.name.as_str();
+        for tool in &server.read_only_tools {
+            self.draft.add_item(Some(name), "auto_approve", tool)?;
+        }
+        if self.prompting == Prompting::Unattended {
+            return Ok(());
+        }
+
+        print_message(format!("there is no profile of the `{name}` server"));
+        if !server.is_remote {
+            self.ask_for_list(name, "allowed_domains", "Which other hosts may it reach?")?;
+            self.ask_for_list(name, "allowed_paths", "Which folders may it write?")?;
+        }
+        self.offer_approval(name, &server.other_tools)
+    }
+
+    /// Adds the answer's items, which are separated by commas or spaces, to the server's `key`.
+    fn ask_for_list(&mut self, server: &str, key: &str, question: &str) -> Result<(), Fault> {
+        let answer = ask(&format!("  {question} [none]"))?.replace(',', " ");
+        for item in shlex::split(&answer).unwrap_or_default() {
+            self.draft.add_item(Some(server), key, &item)?;
+        }
+        Ok(())
+    }
+
+    fn offer_approval(&mut self, server: &str, tools: &[String]) -> Result<(), Fault> {
+        // In `auto_approve`, a name with `*` would be a pattern, and one with `/` a method.
+        let tools: Vec<&str> = tools
+            .iter()
+            .map(String::as_str)
+            .filter(|tool| !tool.contains(['*', '/']))
+            .collect();
+        if tools.is_empty() {
+            return Ok(());
+        }
+
+        let question = format!(
+            "  These may change things: {}. Run them without asking you?",
+            tools.join(", ")
+        );
+        if agrees(&question)? {
+            for tool in tools {
+                self.draft.add_item(Some(server), "auto_approve", tool)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! `install --undo`: puts back the files that `install` changed for a client.
+
+use std::path::PathBuf;
+
+use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::plan::home_with_data;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{INSTALL_LOCK, is_confirmed};
+use crate::cli::args::InstallFlags;
+use crate::cli::diagnostics::print_message;
+use crate::cli::dialogue::show_diff;
+use crate::cli::{Fault, Outcome, Status, show, show_json};
+use crate::setup::{InstallJournal, KnownClient, UndoPlan};
+
+/// The private home in which a jailed server has saved data.
+#[derive(Serialize)]
+struct SavedData {
+    server: String,
+    path: PathBuf,
+}
+
+pub fn run(setting: &Setting, client: &KnownClient, flags: &InstallFlags, json: bool) -> Outcome {
+    let title = &client.title;
+    let journal = InstallJournal::load(&setting.state, client.name())?;
+    let plan = journal.plan_undo(flags.keep_changes)?;
+    if plan.reversals.is_empty() && plan.retained_configs.is_empty() {
+        return Err(Fault::failure(format!(
+            "nothing is installed for {title}, so there is nothing to undo"
+        )));
+    }
+
+    let saved_data = find_saved_data(setting, &journal);
+    if !json {
+        show_plan(title, &plan, &saved_data);
+    }
+
+    let is_undone = is_confirmed(flags, json)?;
+    if is_undone {
+        let _lock = setting.state.lock(INSTALL_LOCK)?;
+        journal.undo(&plan.reversals)?;
+    }
+
+    if json {
+        show_json(json!({"undone": is_undone, "kept": plan.retained_configs, "homes": saved_data}));
+    } else if is_undone {
+        show(format!(
+            "Undone. Start {title} again; its servers are no longer guarded."
+        ));
+    } else {
+        show("Nothing is changed.");
+    }
+    Ok(Status::Success)
+}
+
+fn find_saved_data(setting: &Setting, journal: &InstallJournal<'_>) -> Vec<SavedData> {
+    let mut found = Vec::new();
+    for server in journal.moved_servers() {
+        for config in journal.configs() {
+            if let Some(path) = home_with_data(&setting.places, &config, server) {
+                found.push(SavedData {
+                    server: server.clone(),
+                    path,
+                });
+            }
+        }
+    }
+    found
+}
+
+fn show_plan(client_title: &str, plan: &UndoPlan, saved_data: &[SavedData]) {
+    for reversal in &plan.reversals {
+        show_diff(&reversal.revision.diff(&[]));
+    }
+    for path in &plan.retained_configs {
+        print_message(format!(
+            "{} stays, with any edits of yours; {client_title} will not use it",
+            path.display()
+        ));
+    }
+    for SavedData { server, path } in saved_data {
+        print_message(format!(
+            "the `{server}` server has saved data in {}, where it will NOT look once it is \
+             unguarded; copy what it needs from there to your home folder, or to where it is set \
+             to keep its data",
+            path.display()
+        ));
+    }
+}

@@ -1,0 +1,121 @@
+//! `mcp serve` and `wrap`: serves the guarded tools on stdio or over HTTP, until told to stop.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::{future, io};
+
+use ravenclaws_config::HandshakeMethod;
+use ravenclaws_gateway::front::{Exposure, serve_http, serve_stdio};
+use ravenclaws_gateway::instance::{Instance, Setting};
+use ravenclaws_gateway::upstream::Offer;
+use tokio::net::TcpListener;
+use tracing::{info, warn};
+
+use super::runtime::{StopSignal, with_instance};
+use super::tools::warn_of_unknown_exclusions;
+use super::{Fault, Outcome, Status};
+use crate::control::ControlSocket;
+
+struct HttpListener {
+    socket: TcpListener,
+    exposure: Exposure,
+}
+
+/// Serves at the address `http`, or on stdio if there is none.
+pub fn run(setting: Setting, http: Option<SocketAddr>) -> Outcome {
+    let state = setting.state.clone();
+    let offer = http.map(|_| Offer {
+        opening: Some(HandshakeMethod::Discover),
+        ..Offer::everything()
+    });
+
+    with_instance(setting, offer, async |instance, stop| {
+        warn_of_unknown_exclusions(&instance.gate().planner.config, None);
+
+        let listener = match http {
+            Some(address) => Some(listen(instance, address).await?),
+            None => None,
+        };
+        let serving = match &listener {
+            Some(listener) => listener.exposure.local_url.clone(),
+            None => "stdio".to_owned(),
+        };
+        let control = match ControlSocket::open(&state, &instance.shared.instance_id) {
+            Ok(control) => Some(control),
+            Err(error) => {
+                warn!("warning: `mcp status` and `mcp retry` cannot reach this run: {error}");
+                None
+            }
+        };
+        announce(instance, &serving);
+
+        tokio::select! {
+            result = serve_clients(instance, listener, stop) => result,
+            never = instance.follow_config() => match never {},
+            never = serve_control(control.as_ref(), instance, &serving) => match never {},
+        }
+    })
+}
+
+pub fn cannot_listen(address: SocketAddr, error: &io::Error) -> Fault {
+    Fault::failure(format!(
+        "cannot listen on {address}: {error}; choose another port"
+    ))
+}
+
+async fn listen(instance: &Instance, address: SocketAddr) -> Result<HttpListener, Fault> {
+    let gate = instance.gate();
+    let mut settings = gate.planner.config.http.clone();
+    // An address that other machines can reach has the checks of `[http]`, even without that table.
+    if settings.is_none() && !address.ip().is_loopback() {
+        settings = Some(Default::default());
+    }
+    Exposure::check(address, settings.as_ref())?;
+
+    let socket = ravenclaws_net::listen(address)
+        .await
+        .map_err(|error| cannot_listen(address, &error))?;
+    let exposure = Exposure::of(socket.local_addr()?, settings.as_ref())?;
+    if let Some(url) = &exposure.public_url {
+        let _ = instance.shared.public_url.set(url.clone());
+    }
+    Ok(HttpListener { socket, exposure })
+}
+
+fn announce(instance: &Instance, serving: &str) {
+    info!(
+        "serving on {serving}; the audit log is {}",
+        instance.gate().log.path().display()
+    );
+    if let Some(url) = instance.shared.public_url.get() {
+        info!("clients reach it at {url}, and need credentials: see `ravenclaws mcp clients`");
+    }
+}
+
+async fn serve_clients(
+    instance: &Arc<Instance>,
+    listener: Option<HttpListener>,
+    stop: StopSignal,
+) -> Outcome {
+    if let Some(HttpListener { socket, exposure }) = listener {
+        serve_http(instance.clone(), socket, exposure, stop).await;
+    } else {
+        let any_signal = async {
+            stop.await;
+        };
+        serve_stdio(instance.clone(), any_signal).await?;
+    }
+    Ok(Status::Success)
+}
+
+async fn serve_control(
+    control: Option<&ControlSocket>,
+    instance: &Arc<Instance>,
+    serving: &str,
+) -> Infallible {
+    match control {
+        Some(control) => control.serve(instance, serving).await,
+        None => future::pending().await,
+    }
+}
