@@ -1,380 +1,314 @@
-//! Requests to one running server, matched to its replies. Ids and progress tokens are our own, so no client's can clash.
+//! One connection to a running server: sends requests, and matches replies to them.
+//!
+//! A request whose caller stops waiting is cancelled at the server. Closing the connection fails
+//! every request that is still in flight.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use ravenclaws_protocol::compat::{self, Era};
-use ravenclaws_protocol::text::quoted;
+use ravenclaws_protocol::compat::Era;
+use ravenclaws_protocol::compat::server::{DefaultClient, MetaContext, closing_stream_cancels};
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
-use ravenclaws_protocol::{Call, LogLevel, Method, Raw, Reply, lock, wire};
-use serde_json::json;
+use ravenclaws_protocol::{Call, Raw, Reply, wire};
 use tokio::sync::{oneshot, watch};
 
-use super::audience::Offer;
-use super::cause::{Attribution, Causes};
-use super::handshake::Handshake;
-use super::http::{Http, Post};
-use super::incoming::Incoming;
-use super::lists::ListCache;
-use super::questions::Questions;
-use super::wishes::Granted;
-use super::{Answerer, ServerSettings};
-use crate::transport::Outbox;
+use super::attribution::Attributor;
+use super::http::{self, Post};
+use super::link::ServerLink;
+use super::lists::ListCaches;
+use super::log_level::SessionLogLevel;
+use super::pending::{PendingRequest, PendingRequests};
+use super::questions::OpenQuestions;
+use super::subscriptions::Subscriptions;
+use super::tally::NotificationTally;
+use super::{Answerer, Attribution, Handshake, Lost, Offer, Request, ServerSettings, messages};
 
-/// Why a request got no reply.
-#[derive(Clone, Debug)]
-pub struct Lost {
-    pub why: String,
-    /// The HTTP status that refused it, if one did.
-    pub(super) status: Option<u16>,
-}
-
-impl Lost {
-    /// A service that is down may come up, but one that turns us away will go on doing so.
-    pub(super) fn may_pass(&self) -> bool {
-        self.status
-            .is_none_or(|status| status >= 500 || status == 429)
-    }
-}
-
-impl<T: Into<String>> From<T> for Lost {
-    fn from(why: T) -> Self {
-        Self {
-            why: why.into(),
-            status: None,
-        }
-    }
-}
-
-pub(super) enum Link {
-    Stream(Outbox),
-    Http(Arc<Http>),
-}
-
-pub(super) struct Waiting {
-    reply: oneshot::Sender<Result<Reply, Lost>>,
-    pub cause: Option<Attribution>,
-    /// Only where questions must be told apart: the tool that is called, or else the method.
-    pub tool: String,
-    pub open_questions: i32,
-    /// Whether a question could reach the client by way of this call.
-    pub carries_questions: bool,
-    pub acknowledged: Option<oneshot::Sender<Object>>,
-}
-
-pub struct Request<'a> {
-    pub method: &'a str,
-    /// Without `_meta`.
-    pub params: ObjectWriter,
-    /// A tool's, which are kept apart so that they are copied only once.
-    pub arguments: Option<&'a str>,
-    /// The server's own name, URI or id for what is asked about.
-    pub target: Option<&'a str>,
-    /// The `Mcp-Param-*` headers, and their values before encoding.
-    pub mirrored: Vec<(&'a str, String)>,
-    /// The call that it serves, and that call's record.
-    pub during: Option<(&'a Call, u64)>,
-    /// Takes the acknowledgement of a subscription.
-    pub acknowledged: Option<oneshot::Sender<Object>>,
-}
-
-impl<'a> Request<'a> {
-    pub fn new(method: &'a str, params: ObjectWriter) -> Self {
-        Self {
-            method,
-            params,
-            arguments: None,
-            target: None,
-            mirrored: Vec::new(),
-            during: None,
-            acknowledged: None,
-        }
-    }
-
-    /// `params`, with `target` as the one that `method` is about.
-    pub fn about(method: Method, target: &'a str, params: ObjectWriter) -> Self {
-        Self {
-            target: Some(target),
-            ..Self::new(
-                method.name(),
-                params.with(method.target_key(), &quoted(target)),
-            )
-        }
-    }
-}
-
+/// A server from one start to its end.
 pub struct Connection {
-    pub(super) terms: Arc<ServerSettings>,
-    pub(super) link: Link,
+    pub(super) settings: Arc<ServerSettings>,
+    pub(super) link: ServerLink,
+    /// Set as the handshake begins.
     pub(super) offer: OnceLock<Offer>,
-    pub(super) greeting: OnceLock<Arc<Handshake>>,
-    pub(super) waiting: Mutex<HashMap<u64, Waiting>>,
-    pub(super) causes: Causes,
-    pub(super) questions: Questions,
-    pub(super) incoming: Incoming,
-    pub(super) shelves: [ListCache; 4],
-    pub(super) granted: Granted,
-    pub(super) last_id: AtomicU64,
-    closed: watch::Sender<Option<Lost>>,
-}
-
-/// Tells the server when nobody waits for a request any more, if it `is_told`.
-struct Cancellation<'a> {
-    connection: &'a Connection,
-    id: u64,
-    is_told: bool,
-}
-
-impl Drop for Cancellation<'_> {
-    fn drop(&mut self) {
-        let Some(waiting) = lock(&self.connection.waiting).remove(&self.id) else {
-            return;
-        };
-        self.connection.given_up(self.id, &waiting);
-        if self.is_told {
-            let peer = waiting.cause.and_then(|cause| cause.peer);
-            let given = Object::or_empty(peer.as_ref().and_then(|peer| peer.cancellation.get()));
-            let params = ObjectWriter::new()
-                .with("requestId", &self.id.to_string())
-                .with_optional("reason", given.json("reason"));
-            self.connection
-                .tell_now("notifications/cancelled", &params.finish());
-        }
-    }
+    /// Set once the handshake has succeeded.
+    pub(super) server_handshake: OnceLock<Arc<Handshake>>,
+    pub(super) pending: PendingRequests,
+    pub(super) attributor: Attributor,
+    pub(super) questions: OpenQuestions,
+    pub(super) tally: NotificationTally,
+    pub(super) list_caches: ListCaches,
+    pub(super) subscriptions: Subscriptions,
+    pub(super) log_level: SessionLogLevel,
+    /// The first reason for which the connection was closed.
+    close_reason: watch::Sender<Option<Lost>>,
 }
 
 impl Connection {
-    pub(super) fn new(terms: &Arc<ServerSettings>, link: Link, answerer: Answerer) -> Arc<Self> {
-        let (offer, greeting, waiting, causes, incoming, shelves, granted, last_id, closed) =
-            Default::default();
-        let (terms, questions) = (terms.clone(), Questions::new(answerer));
+    pub(super) fn new(
+        settings: &Arc<ServerSettings>,
+        link: ServerLink,
+        answerer: Answerer,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            terms,
+            settings: settings.clone(),
             link,
-            offer,
-            greeting,
-            waiting,
-            causes,
-            questions,
-            incoming,
-            shelves,
-            granted,
-            last_id,
-            closed,
+            offer: OnceLock::new(),
+            server_handshake: OnceLock::new(),
+            pending: PendingRequests::default(),
+            attributor: Attributor::default(),
+            questions: OpenQuestions::new(answerer),
+            tally: NotificationTally::default(),
+            list_caches: ListCaches::default(),
+            subscriptions: Subscriptions::default(),
+            log_level: SessionLogLevel::default(),
+            close_reason: watch::Sender::default(),
         })
     }
 
+    /// The server's era. Until the handshake has succeeded, it is taken to be the one with
+    /// sessions.
     pub fn era(&self) -> Era {
-        self.greeting
-            .get()
-            .map_or(Era::Handshake, |greeting| greeting.era)
+        self.greeting()
+            .map_or(Era::HANDSHAKE, |handshake| handshake.era)
     }
 
+    /// What the server said about itself, once the handshake has succeeded.
+    // RENAME: handshake
     pub fn greeting(&self) -> Option<&Handshake> {
-        self.greeting.get().map(Arc::as_ref)
+        self.server_handshake.get().map(Arc::as_ref)
     }
 
-    /// A request is sent a second time only if its session had expired, so that the server never ran it.
+    /// Sends a request, and waits for its reply. It is sent a second time only if its session had
+    /// expired, so that the server never ran it.
     pub async fn request(self: &Arc<Self>, request: Request<'_>) -> Result<Reply, Lost> {
-        let peer = request.during.and_then(|(call, _)| call.peer.as_ref());
-        if let Some(level) = peer
-            .and_then(|peer| peer.log_level)
-            .filter(|_| self.era() == Era::Handshake)
+        if let Some(call) = request.call()
+            && let Some(peer) = &call.peer
+            && let Some(level) = peer.log_level
+            && self.era().has_sessions()
         {
-            Box::pin(self.lower_level(level)).await;
+            Box::pin(self.log_level.lower_for_call(self, level)).await;
         }
         self.send(self.era(), request).await
     }
 
+    /// Has the server send updates of a resource. `during` is as in [`UpstreamRequest::during`].
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        uri: &str,
+        during: Option<(&Call, u64)>,
+    ) -> Result<Reply, Lost> {
+        self.subscriptions.subscribe(self, uri, during).await
+    }
+
+    /// Ends the server's subscription to a resource, unless a client still has it.
+    pub async fn unsubscribe(
+        self: &Arc<Self>,
+        uri: &str,
+        during: Option<(&Call, u64)>,
+    ) -> Result<Reply, Lost> {
+        self.subscriptions.unsubscribe(self, uri, during).await
+    }
+
+    /// Sends a request as `era` has it, which during the handshake need not be the server's era.
     pub(super) async fn send(
         self: &Arc<Self>,
         era: Era,
         request: Request<'_>,
     ) -> Result<Reply, Lost> {
-        let Request {
-            method,
-            params,
-            arguments,
-            target,
-            mirrored,
-            during,
-            acknowledged,
-        } = request;
-        let cause = during.map(|(call, seq)| Attribution::of(call, seq));
-        let shares_stream = !matches!(&self.link, Link::Http(http) if !http.is_one_stream());
-        let mut tool = String::new();
-        if let Some(cause) = cause
-            .as_ref()
-            .filter(|_| self.terms.audience.is_shared && era == Era::Handshake && shares_stream)
+        let call = request.call();
+        let attribution = request.during.map(|(call, seq)| Attribution::of(call, seq));
+        let is_single_stream = self.link.is_single_stream();
+        let mixes_questions =
+            self.settings.audience.is_shared && era.has_server_requests() && is_single_stream;
+        let mut operation = String::new();
+        if mixes_questions && let Some(attribution) = &attribution {
+            operation = request.operation().into();
+            let attributor = &self.attributor;
+            Box::pin(attributor.wait_for_others(&self.pending, &operation, attribution)).await;
+        }
+
+        let id = self.pending.next_id();
+        let id_text = id.to_string();
+        let params = self.finish_params(era, call, &id_text, request.params, request.arguments);
+        let parts = request_parts(&id_text, request.method, &params, request.arguments);
+        if let ServerLink::Stdio(stdio) = &self.link
+            && self.close_reason().is_none()
         {
-            tool = target
-                .filter(|_| method == Method::CallTool.name())
-                .unwrap_or(method)
-                .into();
-            Box::pin(self.await_turn(&tool, cause)).await;
+            // The runtime has one thread, so no reply can be read before the request is pending.
+            stdio.send(&parts).await;
         }
-        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let (id_text, (reply, mut replied)) = (id.to_string(), oneshot::channel());
-        let meta = self.meta(era, during.map(|(call, _)| call), &id_text);
-        let params = params
-            .with_optional("_meta", meta.as_deref())
-            .with_optional("arguments", arguments.map(|_| ""))
-            .finish();
-        // The arguments go in before the closing brace.
-        let [a, b, c, d, e, opening, _] =
-            wire::request(&id_text, method, &params[..params.len() - 1]);
-        let parts = [a, b, c, d, e, opening, arguments.unwrap_or_default(), "}}"];
-        if let (Link::Stream(outbox), None) = (&self.link, self.why_closed()) {
-            // The runtime has one thread, so no reply can be read before its entry exists.
-            outbox.send(&parts).await;
+        if let Some(error) = self.close_reason() {
+            return Err(error);
         }
-        self.why_closed().map_or(Ok(()), Err)?;
-        self.incoming.expect_progress(id, during);
-        let carries_questions = during.is_some_and(|(call, _)| {
-            !(call.era() == Era::Modern) || call.method.may_require_input()
-        });
-        lock(&self.waiting).insert(
-            id,
-            Waiting {
-                reply,
-                cause,
-                tool,
-                open_questions: 0,
-                carries_questions,
-                acknowledged,
-            },
-        );
-        // A greeting cannot be cancelled, and in 2026 over HTTP the end of the stream does it.
-        let is_told = self.greeting.get().is_some() && (era == Era::Handshake || shares_stream);
-        let _cancellation = Cancellation {
+
+        if let Some(call) = call {
+            self.pending.expect_task_progress(id, call);
+        }
+        let (reply, mut replied) = oneshot::channel();
+        let pending = PendingRequest {
+            reply,
+            attribution,
+            operation,
+            open_questions: 0,
+            carries_questions: call.is_some_and(|call| call.era().can_ask_during(call.method)),
+            acknowledged: request.acknowledged,
+        };
+        self.pending.insert(id, pending);
+        // A handshake cannot be cancelled.
+        let is_cancellable = self.greeting().is_some();
+        let _cancellation = AbandonRequestOnDrop {
             connection: self,
             id,
-            is_told,
+            notifies_server: is_cancellable && (is_single_stream || !closing_stream_cancels(era)),
         };
-        if let Link::Http(http) = &self.link {
+
+        let outcome = if let ServerLink::Http(link) = &self.link {
             let post = Post {
                 era,
-                method: Some(method),
-                target,
-                mirrored,
+                method: Some(request.method),
+                target: request.target,
+                mirrored: request.mirrored,
                 body: parts.concat().into(),
             };
             drop(params);
             tokio::select! {
                 biased;
-                Err(lost) = Box::pin(http.exchange(self, id, post)) => return Err(lost),
-                outcome = &mut replied => return outcome.unwrap_or_else(|_| Err("the connection closed".into())),
+                Err(error) = Box::pin(http::exchange(link, self, id, post)) => return Err(error),
+                outcome = &mut replied => outcome,
             }
-        }
-        drop(params);
-        replied
-            .await
-            .unwrap_or_else(|_| Err("the connection closed".into()))
+        } else {
+            drop(params);
+            replied.await
+        };
+        outcome.unwrap_or_else(|_| Err(Lost::connection_closed()))
     }
 
-    /// The client's own keys, with those that describe a connection made anew for this one.
-    fn meta(&self, era: Era, call: Option<&Call>, id: &str) -> Option<String> {
-        let (given, peer) = (
-            call.and_then(|call| Object::new(call.meta.as_ref()?)),
-            call.and_then(|call| call.peer.as_ref()),
-        );
-        let is_instance = self
-            .greeting()
-            .is_some_and(|greeting| greeting.instance.is_some());
-        let wants_progress = peer.is_some_and(|peer| peer.wants_progress);
-        if era == Era::Handshake && given.is_none() && !is_instance && !wants_progress {
-            return None;
+    /// Adds `_meta` to a request's parameters. If there are `arguments`, their key comes last and
+    /// is left without a value, which [`request_parts`] supplies.
+    fn finish_params(
+        &self,
+        era: Era,
+        call: Option<&Call>,
+        id: &str,
+        params: ObjectWriter,
+        arguments: Option<&str>,
+    ) -> String {
+        let context = MetaContext {
+            era,
+            handshake: self.greeting(),
+            default_client: self.offer.get().map(|offer| DefaultClient {
+                capabilities: &offer.capabilities,
+                identity: &offer.identity,
+            }),
+            needs_roots: self.settings.needs_roots,
+        };
+        let meta = context.request_meta(call, id);
+
+        let mut params = params.with_optional("_meta", meta.as_deref());
+        if arguments.is_some() {
+            params = params.with("arguments", "");
         }
-        let mut meta = given.as_ref().map_or_else(ObjectWriter::new, |given| {
-            given.without(&compat::CONNECTION_KEYS)
-        });
-        meta = meta.with_optional("progressToken", wants_progress.then_some(id));
-        meta = meta.with_optional(compat::CHAINED_KEY, is_instance.then_some("true"));
-        if let Some(offer) = self.offer.get().filter(|_| era == Era::Modern) {
-            let declared = call.map_or(offer.capabilities.clone(), |_| {
-                Object::or_empty(peer.map(|peer| &peer.capabilities))
-            });
-            let is_modern = call.is_none_or(|call| call.era() == Era::Modern);
-            // In the older era, a server logs without being asked to.
-            let level =
-                peer.and_then(|peer| peer.log_level.or((!is_modern).then_some(LogLevel::Info)));
-            let identity = given
-                .and_then(|given| given.get(compat::CLIENT_KEY))
-                .unwrap_or(offer.identity.clone());
-            meta = meta
-                .with(compat::VERSION_KEY, &quoted(compat::STATELESS_VERSION))
-                .with(compat::CLIENT_KEY, identity.as_str())
-                .with(
-                    compat::CAPABILITIES_KEY,
-                    self.modern_capabilities(declared, is_modern).as_str(),
-                )
-                .with_optional(
-                    compat::LOG_LEVEL_KEY,
-                    level.map(|level| json!(level).to_string()).as_deref(),
-                );
-        }
-        (!meta.is_empty()).then(|| meta.finish())
+        params.finish()
     }
 
-    /// What the client declared, and what we do in its place: give roots, and see a task through.
-    fn modern_capabilities(&self, mut declared: Object, is_modern: bool) -> Raw {
-        if self.terms.needs_roots && declared.json("roots").is_none() {
-            declared = declared.set("roots", "{}").into();
+    /// Whether we declare the `roots` capability in a session.
+    pub(super) fn offers_roots(&self) -> bool {
+        if self.settings.needs_roots {
+            return true;
         }
-        if !is_modern && self.greeting().is_some_and(Handshake::has_tasks) {
-            declared = declared
-                .set_in("extensions", compat::TASKS_EXTENSION, "{}")
-                .into();
-        }
-        declared.without(&["tasks"]).into()
+        let offer = self.offer.get();
+        offer.is_some_and(|offer| offer.capabilities.object("roots").is_some())
     }
 
-    /// Sends a notification, or with no `method` a response.
-    pub(super) async fn tell(&self, method: Option<&str>, parts: &[&str]) {
-        match &self.link {
-            Link::Stream(outbox) => outbox.send(parts).await,
-            Link::Http(http) => http.deliver(Post::plain(method, parts)).await,
+    /// The parameters of a server's message, with any task's id as the client knows it.
+    pub(super) fn params_for_client(&self, params: &Object) -> Raw {
+        let tasks = &self.settings.audience.tasks;
+        match tasks.named_in(&self.settings, params) {
+            Some(task) => task.retag(params.raw()),
+            None => params.raw(),
         }
     }
 
-    fn tell_now(&self, method: &'static str, params: &str) {
-        let parts = wire::notification(method, params);
-        match &self.link {
-            Link::Stream(outbox) => outbox.send_now(&parts),
-            Link::Http(http) => {
-                let (http, post) = (http.clone(), Post::plain(Some(method), &parts));
-                tokio::spawn(async move { http.deliver(post).await });
-            }
-        }
-    }
-
+    /// Ends request `id` with this outcome.
     pub(super) fn settle(&self, id: u64, outcome: Result<Reply, Lost>) {
-        let waiting = lock(&self.waiting).remove(&id);
-        self.causes.ended(id, waiting.as_ref());
-        waiting.map(|waiting| waiting.reply.send(outcome));
+        let request = self.pending.remove(id);
+        self.attributor.note_answered(id, request.as_ref());
+        if let Some(request) = request {
+            let _ = request.reply.send(outcome);
+        }
     }
 
-    /// Fails the requests in flight. None is ever sent again, since it may have taken effect.
-    pub(super) fn fail_all(&self, why: &str) {
-        lock(&self.waiting)
-            .drain()
-            .for_each(|(_, waiting)| drop(waiting.reply.send(Err(why.into()))));
-    }
-
+    /// Withdraws the server's questions, and fails the requests in flight and all later ones.
     pub(super) fn close(&self, why: &str) {
-        self.closed
-            .send_if_modified(|closed| closed.is_none() && closed.replace(why.into()).is_none());
+        self.close_reason.send_if_modified(|reason| {
+            let is_first = reason.is_none();
+            if is_first {
+                *reason = Some(why.into());
+            }
+            is_first
+        });
         self.questions.withdraw_all();
-        self.fail_all(why);
+        self.pending.fail_all(why);
     }
 
-    pub(super) fn why_closed(&self) -> Option<Lost> {
-        self.closed.borrow().clone()
+    /// Why the connection was closed, if it was.
+    pub(super) fn close_reason(&self) -> Option<Lost> {
+        self.close_reason.borrow().clone()
     }
 
+    /// Waits until the connection is closed, and returns why.
     pub(super) async fn closed(&self) -> Lost {
-        let _ = self.closed.subscribe().wait_for(Option::is_some).await;
-        self.why_closed().unwrap_or("the connection closed".into())
+        let _ = self
+            .close_reason
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await;
+        self.close_reason().unwrap_or_else(Lost::connection_closed)
+    }
+}
+
+/// The pieces of a request's frame. The `arguments` go in before the closing brace of `params`.
+fn request_parts<'a>(
+    id: &'a str,
+    method: &'a str,
+    params: &'a str,
+    arguments: Option<&'a str>,
+) -> [&'a str; 8] {
+    let open_params = &params[..params.len() - "}".len()];
+    let [start, id, method_key, method, params_key, open_params, _end] =
+        wire::request(id, method, open_params);
+    let arguments = arguments.unwrap_or_default();
+    [
+        start,
+        id,
+        method_key,
+        method,
+        params_key,
+        open_params,
+        arguments,
+        "}}",
+    ]
+}
+
+/// Abandons a request that is still pending when its caller stops waiting.
+struct AbandonRequestOnDrop<'a> {
+    connection: &'a Connection,
+    id: u64,
+    /// Whether the server is sent `notifications/cancelled`.
+    notifies_server: bool,
+}
+
+impl Drop for AbandonRequestOnDrop<'_> {
+    fn drop(&mut self) {
+        let Some(request) = self.connection.pending.remove(self.id) else {
+            return;
+        };
+        self.connection.attributor.note_abandoned(self.id, &request);
+        if !self.notifies_server {
+            return;
+        }
+
+        let peer = request.attribution.and_then(|attribution| attribution.peer);
+        let from_client = Object::or_empty(peer.as_ref().and_then(|peer| peer.cancellation.get()));
+        let notification = messages::cancelled(self.id, from_client.json("reason"));
+        self.connection.link.notify_now(&notification);
     }
 }

@@ -1,230 +1,208 @@
-//! What a server sends: replies, notifications for clients, and questions. Nothing here waits for a client,
-//! and a server that floods slows only itself.
+//! Dispatches what a server sends: replies, notifications for clients, and questions.
+//!
+//! Nothing here waits for a client, and a server that floods slows only itself.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
-use ravenclaws_audit::Recorder;
+use ravenclaws_protocol::compat::server::{subscription_id, without_subscription_id};
 use ravenclaws_protocol::wire::{Frame, Message, Object};
-use ravenclaws_protocol::{Call, ListKind, Peer, Principal, Raw, compat, lock};
-use serde_json::json;
-use tokio::sync::Notify;
+use ravenclaws_protocol::{ListKind, Peer, Principal, Raw, Reply};
+use rmcp::model::{
+    ConstString, LoggingMessageNotificationMethod, ResourceUpdatedNotificationMethod,
+    SubscriptionsAcknowledgedNotificationMethod,
+};
 
-use super::cause::Ambiguous;
-use super::connection::Connection;
+use super::attribution::{AmbiguousCause, Arrival, ServerMessageKind, find_cause};
+use super::messages::CANCELLED;
+use super::questions::{self, ReceivedRequest};
+use super::tally::NotificationFate;
+use super::{Attribution, Connection, Lost};
 
-const LOG_MESSAGE: &str = "notifications/message";
-const UPDATED: &str = "notifications/resources/updated";
-/// Passed to the client that they concern. Any other notification is dropped.
-const PASSED: [&str; 3] = [
+const LOG_MESSAGE: &str = LoggingMessageNotificationMethod::VALUE;
+const RESOURCE_UPDATED: &str = ResourceUpdatedNotificationMethod::VALUE;
+const ACKNOWLEDGED: &str = SubscriptionsAcknowledgedNotificationMethod::VALUE;
+/// The notifications that are passed to the client whose call caused them.
+const ATTRIBUTED_NOTIFICATIONS: [&str; 3] = [
     LOG_MESSAGE,
     "notifications/tasks/status",
     "notifications/elicitation/complete",
 ];
-/// Of each: calls that go on as tasks, calls that were given up, and tasks that a client runs for this server.
-const MAX_REMEMBERED: usize = 1024;
+/// The name under which unknown notifications are counted. They are all dropped.
+const UNKNOWN_METHOD: &str = "other";
 
-#[derive(Default)]
-pub(super) struct Incoming {
-    /// A task reports progress after its request is answered.
-    tasks_in_progress: Mutex<VecDeque<(u64, Weak<Peer>)>>,
-    /// By method: those that were passed on, then those that were dropped.
-    tally: Mutex<[BTreeMap<&'static str, u64>; 2]>,
-    tallied: Notify,
+/// Takes one frame. `origin` is the request on whose stream it came.
+pub(super) async fn receive(connection: &Arc<Connection>, frame: Frame, origin: Option<u64>) {
+    let Message::Batch(members) = frame.message else {
+        return receive_one(connection, frame, origin).await;
+    };
+    let max_depth = connection.settings.limits.message_depth;
+    for member in members {
+        if let Ok(frame) = Frame::parse(member.as_str().into(), max_depth) {
+            receive_one(connection, frame, origin).await;
+        }
+    }
 }
 
-pub(super) fn remember<T>(list: &Mutex<VecDeque<T>>, item: T) {
-    let mut list = lock(list);
-    list.push_front(item);
-    list.truncate(MAX_REMEMBERED);
+async fn receive_one(connection: &Arc<Connection>, frame: Frame, origin: Option<u64>) {
+    match frame.message {
+        Message::Response { id, reply } => settle(connection, id, origin, Ok(reply)),
+        Message::Invalid { id, why } => {
+            let error = format!("its reply is not JSON-RPC: {why}").into();
+            settle(connection, id, origin, Err(error));
+        }
+        Message::Request {
+            id: Some(id),
+            method,
+            params,
+        } => {
+            let request = ReceivedRequest {
+                id,
+                method,
+                params,
+                ambiguity: frame.ambiguity,
+                arrival: Arrival::now(&connection.pending, origin),
+            };
+            Box::pin(questions::receive(connection, request)).await;
+        }
+        Message::Request {
+            id: None,
+            method,
+            params,
+        } => receive_notification(connection, &method, &params, origin),
+        // A batch inside a batch is not JSON-RPC.
+        Message::Batch(_) => {}
+    }
+    // A flood must not keep the runtime's one thread from other work.
+    tokio::task::consume_budget().await;
 }
 
-fn number(id: Option<Raw>) -> Option<u64> {
+/// Reads one of our own ids, which a server may have turned into a string.
+fn parse_id(id: Option<Raw>) -> Option<u64> {
     id?.as_str().trim_matches('"').parse().ok()
 }
 
-impl Incoming {
-    pub fn expect_progress(&self, id: u64, during: Option<(&Call, u64)>) {
-        let Some((
-            Call {
-                peer: Some(peer),
-                params: Some(params),
-                ..
-            },
-            _,
-        )) = during
-        else {
-            return;
-        };
-        if peer.wants_progress && Object::or_empty(Some(params)).json("task").is_some() {
-            remember(&self.tasks_in_progress, (id, Arc::downgrade(peer)));
-        }
-    }
-
-    pub fn record_tally(&self, recorder: &Recorder) {
-        let [passed, dropped] = std::mem::take(&mut *lock(&self.tally));
-        if !passed.is_empty() || !dropped.is_empty() {
-            recorder.note(
-                "notifications",
-                &json!({"passed": passed, "dropped": dropped}),
-            );
-        }
-    }
-
-    /// Records the counts of notifications, once a second at most.
-    pub async fn keep_tally(&self, recorder: &Recorder) -> std::convert::Infallible {
-        loop {
-            self.tallied.notified().await;
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            self.record_tally(recorder);
-        }
+/// A reply with no usable id answers the request on whose stream it came.
+fn settle(
+    connection: &Connection,
+    id: Option<Raw>,
+    origin: Option<u64>,
+    outcome: Result<Reply, Lost>,
+) {
+    if let Some(id) = parse_id(id).or(origin) {
+        connection.settle(id, outcome);
     }
 }
 
-impl Connection {
-    /// Takes one frame. `origin` is the request on whose stream it came.
-    pub(super) async fn receive(self: &Arc<Self>, frame: Frame, origin: Option<u64>) {
-        let Message::Batch(members) = frame.message else {
-            return self.take(frame, origin).await;
-        };
-        for member in members {
-            if let Ok(frame) = Frame::parse(member.as_str().into(), self.terms.limits.message_depth)
-            {
-                self.take(frame, origin).await;
-            }
+fn receive_notification(
+    connection: &Connection,
+    method: &str,
+    params: &Object,
+    origin: Option<u64>,
+) {
+    let tally = &connection.tally;
+    match method {
+        Peer::PROGRESS => tally.count(Peer::PROGRESS, pass_progress(connection, params)),
+        RESOURCE_UPDATED => {
+            let settings = &connection.settings;
+            let params = without_subscription_id(params);
+            let fate = settings.audience.queue_update(settings, &params);
+            tally.count(RESOURCE_UPDATED, fate);
         }
-    }
-
-    async fn take(self: &Arc<Self>, Frame { message, ambiguity }: Frame, origin: Option<u64>) {
-        let settle = |id, outcome| {
-            number(id)
-                .or(origin)
-                .into_iter()
-                .zip([outcome])
-                .for_each(|(id, it)| self.settle(id, it))
-        };
-        match message {
-            Message::Response { id, reply } => settle(id, Ok(reply)),
-            Message::Invalid { id, why } => {
-                settle(id, Err(format!("its reply is not JSON-RPC: {why}").into()))
-            }
-            Message::Request {
-                id: Some(id),
-                method,
-                params,
-            } => Box::pin(self.question(id, method, params, ambiguity, self.arrival(origin))).await,
-            Message::Request { method, params, .. } => self.notified(&method, &params, origin),
-            Message::Batch(_) => {}
-        }
-        // A flood must not keep the runtime's one thread from other work.
-        tokio::task::consume_budget().await;
-    }
-
-    fn notified(&self, method: &str, params: &Object, origin: Option<u64>) {
-        let subscription =
-            || number(params.object("_meta")?.get(compat::SUBSCRIPTION_KEY)).or(origin);
-        let (counted_as, is_passed) = match method {
-            Peer::PROGRESS => (Peer::PROGRESS, self.progress(params).unwrap_or(false)),
-            UPDATED => (
-                UPDATED,
-                self.terms
-                    .audience
-                    .updated(&self.terms, &without_subscription(params)),
-            ),
-            "notifications/subscriptions/acknowledged" => {
-                let waiter = subscription()
-                    .and_then(|id| lock(&self.waiting).get_mut(&id)?.acknowledged.take());
-                return waiter
-                    .into_iter()
-                    .for_each(|waiter| drop(waiter.send(params.object_or_empty("notifications"))));
-            }
-            "notifications/cancelled" if self.era() == compat::Era::Modern => {
-                let ended = number(params.get("requestId"));
-                return ended
-                    .into_iter()
-                    .for_each(|id| self.settle(id, Err("it ended the request".into())));
-            }
-            "notifications/cancelled" => {
-                return self
-                    .questions
-                    .withdraw(params.json("requestId").unwrap_or_default());
-            }
-            _ => match PASSED.into_iter().find(|known| *known == method) {
-                Some(known) => (known, self.pass(known, params, origin)),
-                None if ListKind::ANNOUNCED
-                    .iter()
-                    .any(|list| list.notification() == method) =>
-                {
-                    let changed = ListKind::ALL
-                        .into_iter()
-                        .filter(|list| list.notification() == method);
-                    return changed.for_each(|list| self.shelves[list as usize].announce());
-                }
-                None => ("other", false),
-            },
-        };
-        *lock(&self.incoming.tally)[usize::from(!is_passed)]
-            .entry(counted_as)
-            .or_default() += 1;
-        self.incoming.tallied.notify_one();
-    }
-
-    fn progress(&self, params: &Object) -> Option<bool> {
-        let id = number(params.get("progressToken"))?;
-        let of_call = lock(&self.waiting)
-            .get(&id)
-            .and_then(|waiting| waiting.cause.as_ref()?.peer.clone());
-        let of_task = || {
-            lock(&self.incoming.tasks_in_progress)
+        ACKNOWLEDGED => acknowledge(connection, params, origin),
+        CANCELLED => cancel(connection, params),
+        _ => {
+            let known = ATTRIBUTED_NOTIFICATIONS
                 .iter()
-                .find(|(token, _)| *token == id)?
-                .1
-                .upgrade()
-        };
-        Some(of_call.or_else(of_task)?.notify_progress(&params.raw()))
-    }
-
-    fn pass(&self, method: &str, params: &Object, origin: Option<u64>) -> bool {
-        let audience = &self.terms.audience;
-        let hearers = match self.suspect(self.arrival(origin), params, false) {
-            Ok(Some((_, cause))) => vec![cause],
-            // A log message outside any call is about the server itself, but may be about anyone who has used it.
-            Ok(None) if method == LOG_MESSAGE || !audience.is_shared => {
-                let owner = self.terms.principal.as_ref().unwrap_or(Principal::local());
-                audience
-                    .residents()
-                    .into_iter()
-                    .filter(|resident| resident.caller.principal == *owner)
-                    .collect()
+                .find(|known| **known == method);
+            if let Some(method) = known {
+                tally.count(method, pass_to_clients(connection, method, params, origin));
+            } else if !invalidate_lists(connection, method) {
+                tally.count(UNKNOWN_METHOD, NotificationFate::Dropped);
             }
-            Ok(None) | Err(Ambiguous) => Vec::new(),
-        };
-        let params = self.as_exposed(params);
-        hearers
-            .iter()
-            .flat_map(|cause| &cause.peer)
-            .filter(|peer| peer.notify(method, &params))
-            .count()
-            > 0
-    }
-
-    pub(super) fn as_exposed(&self, params: &Object) -> Raw {
-        let task = self.terms.audience.tasks.named_in(&self.terms, params);
-        task.map_or(params.raw(), |task| task.retag(params.raw()))
+        }
     }
 }
 
-/// That id is of our own subscription, and means nothing to a client.
-fn without_subscription(params: &Object) -> Object {
-    let Some(meta) = params.object("_meta") else {
-        return params.clone();
-    };
-    let rest = Some(meta.without(&[compat::SUBSCRIPTION_KEY]))
-        .filter(|rest| !rest.is_empty())
-        .map(|rest| rest.finish());
-    params
-        .without(&["_meta"])
-        .with_optional("_meta", rest.as_deref())
-        .into()
+fn pass_progress(connection: &Connection, params: &Object) -> NotificationFate {
+    if let Some(token) = parse_id(params.get("progressToken"))
+        && let Some(peer) = connection.pending.progress_recipient(token)
+        && peer.notify_progress(&params.raw())
+    {
+        return NotificationFate::Passed;
+    }
+    NotificationFate::Dropped
+}
+
+/// Tells whoever opened a `subscriptions/listen` which notifications the server has agreed to.
+fn acknowledge(connection: &Connection, params: &Object, origin: Option<u64>) {
+    if let Some(id) = parse_id(subscription_id(params)).or(origin)
+        && let Some(waiter) = connection.pending.take_acknowledgement(id)
+    {
+        let _ = waiter.send(params.object_or_empty("notifications"));
+    }
+}
+
+/// A server that can send requests cancels one of its own. Any other server ends one of ours.
+fn cancel(connection: &Connection, params: &Object) {
+    if connection.era().has_server_requests() {
+        let id = params.json("requestId").unwrap_or_default();
+        connection.questions.withdraw(id);
+    } else if let Some(id) = parse_id(params.get("requestId")) {
+        connection.settle(id, Err("it ended the request".into()));
+    }
+}
+
+/// Marks the lists whose change `method` announces. Returns whether there are any.
+fn invalidate_lists(connection: &Connection, method: &str) -> bool {
+    let mut is_list_change = false;
+    for list in ListKind::ALL {
+        if list.notification() == method {
+            connection.list_caches.get(list).invalidate();
+            is_list_change = true;
+        }
+    }
+    is_list_change
+}
+
+fn pass_to_clients(
+    connection: &Connection,
+    method: &str,
+    params: &Object,
+    origin: Option<u64>,
+) -> NotificationFate {
+    let recipients = recipients(connection, method, params, origin);
+    let params = connection.params_for_client(params);
+
+    let mut fate = NotificationFate::Dropped;
+    for recipient in &recipients {
+        if let Some(peer) = &recipient.peer
+            && peer.notify(method, &params)
+        {
+            fate = NotificationFate::Passed;
+        }
+    }
+    fate
+}
+
+/// The clients that a notification concerns.
+fn recipients(
+    connection: &Connection,
+    method: &str,
+    params: &Object,
+    origin: Option<u64>,
+) -> Vec<Attribution> {
+    let settings = &connection.settings;
+    let arrival = Arrival::now(&connection.pending, origin);
+    match find_cause(connection, arrival, params, ServerMessageKind::Notification) {
+        Ok(Some(cause)) => vec![cause.attribution],
+        // A log message outside any call is about the server itself, but it may mention anyone who
+        // has used the server. So only the clients of the server's owner get it.
+        Ok(None) if method == LOG_MESSAGE || !settings.audience.is_shared => {
+            let owner = settings.principal.as_ref().unwrap_or(Principal::local());
+            let mut clients = settings.audience.residents();
+            clients.retain(|client| client.caller.principal == *owner);
+            clients
+        }
+        Ok(None) | Err(AmbiguousCause) => Vec::new(),
+    }
 }

@@ -1,194 +1,170 @@
-//! Upstream servers, on stdio or at a URL: their state, their lists, and requests to them as raw frames.
+//! Upstream servers, on stdio or at a URL: their state, their lists, and requests to them.
+//!
+//! An [`Upstream`] stands for one server across all of its restarts. Each start makes a new
+//! [`Connection`], over a process ([`process`]) or over HTTP ([`remote`]), which [`lifecycle`]
+//! takes through its handshake and then keeps in step with the clients.
+//!
+//! Frames are forwarded as raw bytes. A request that may have reached its server is never sent a
+//! second time, since it may have taken effect.
 
-mod audience;
-mod cause;
+mod attribution;
+mod clients;
 mod connection;
+mod error;
 mod handshake;
 mod http;
 mod incoming;
+mod lifecycle;
+mod link;
 mod lists;
-mod noise;
+mod log_level;
+mod messages;
+mod offer;
+mod pending;
 mod process;
 mod questions;
+mod recent;
 mod remote;
-mod streams;
+mod request;
+mod settings;
+mod state;
+mod stderr;
+mod subscriptions;
+mod tally;
 mod tasks;
-mod wishes;
+mod violations;
 
-use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use audience::{Clients, Offer, Resource, Seat};
-pub use cause::Attribution;
-use connection::Link;
-pub use connection::{Connection, Lost, Request};
-use futures_util::future::{BoxFuture, try_join_all};
-pub use handshake::Handshake;
+pub use attribution::Attribution;
+pub use clients::{Clients, Resource, Seat};
+pub use connection::Connection;
+pub use error::{Ended, Lost, Next};
 pub use lists::{Item, ServerLists};
-use noise::Noise;
-pub use questions::Asked;
-use ravenclaws_audit::{Recorder, Ticket};
-use ravenclaws_config::HandshakeMethod;
-use ravenclaws_jail::ViolationSeverity;
+pub use offer::Offer;
+pub use questions::{Answerer, Asked};
+use ravenclaws_audit::Ticket;
+use ravenclaws_config::RemoteEndpoint;
 use ravenclaws_policy::redact::Redactor;
-use ravenclaws_policy::server_section;
-use ravenclaws_protocol::compat::Era;
-use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Limits, ListKind, Method, Principal, Reply, lock, wire};
-use serde_json::json;
+pub use ravenclaws_protocol::compat::server::Handshake;
+use ravenclaws_protocol::{ListKind, Method, Reply, wire};
+pub use request::Request;
+pub use settings::ServerSettings;
+pub use state::Status;
+use state::UpstreamState;
+use stderr::StderrLog;
 pub use tasks::{Task, poll_interval};
-use tokio::sync::oneshot;
-use tokio::time::timeout;
+use violations::ServerViolations;
 
-use crate::jail::Violations;
-use crate::login::Account;
+use crate::jail::Spec;
 
 /// How long a listing or a call waits for servers that are still starting.
 pub const START_WAIT: Duration = Duration::from_secs(10);
-/// How long a server's start waits for the stream on which it announces changes.
-const STREAM_WAIT: Duration = Duration::from_millis(300);
-const CIRCLE: &str =
-    "the chained instances go round in a circle; remove one of the servers that form it";
 
-/// Takes a server's question through the pipeline.
-pub type Answerer = Arc<dyn Fn(Asked) -> BoxFuture<'static, Reply> + Send + Sync>;
-
-/// What holds for every connection to one server.
-pub struct ServerSettings {
-    pub name: String,
-    pub limits: Limits,
-    pub audience: Arc<Clients>,
-    /// Our own id, by which a circle of instances is found.
-    pub instance: String,
-    /// Whether it is offered roots even where the client has none.
-    pub needs_roots: bool,
-    pub opening: Option<HandshakeMethod>,
-    /// Whose it is, unless all share it.
-    pub principal: Option<Arc<Principal>>,
-    pub account: Option<Arc<Account>>,
-}
-
-impl ServerSettings {
-    /// Whether this is the `server` that a principal's calls go to.
-    fn is(&self, server: &str, principal: &Principal) -> bool {
-        self.name == server && self.principal.as_deref().is_none_or(|own| own == principal)
-    }
-}
-
-#[derive(Clone)]
-pub enum Status {
-    Starting,
-    Connected(Arc<ServerLists>),
-    /// Why it is not running.
-    Down(String),
-}
-
-/// Whether a server that has ended is started again.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Next {
-    AtOnce,
-    Restart,
-    RestartIfItWorked,
-    /// A pause has kept it from starting.
-    AfterResume,
-    Stay,
-}
-
-pub struct Ended {
-    pub why: String,
-    pub next: Next,
-}
-
-impl Ended {
-    pub fn new(why: String, next: Next) -> Self {
-        Self {
-            next: if why.starts_with(CIRCLE) {
-                Next::Stay
-            } else {
-                next
-            },
-            why,
-        }
-    }
-}
-
+/// One upstream server, whether or not it is running.
 pub struct Upstream {
+    // RENAME: settings
     pub terms: Arc<ServerSettings>,
-    status: Mutex<Status>,
-    /// What it had when it was last connected.
-    last_offering: Mutex<Option<Arc<ServerLists>>>,
-    connection: Mutex<Option<Arc<Connection>>>,
-    noise: Arc<Noise>,
-    /// What a call's record says of the jail: its kind, and the `launch` record that describes it.
-    jail: Mutex<String>,
-    /// What the jail stopped since the last call ended.
-    stops: Violations,
-    /// How a fix names this server's entry.
-    section: String,
-    /// Whether it has ended on `server/discover`, and so is greeted with `initialize`.
+    state: UpstreamState,
+    stderr: Arc<StderrLog>,
+    violations: ServerViolations,
+    /// Whether the server's process has ended on `server/discover`, and so is sent `initialize`.
     fails_probes: AtomicBool,
 }
 
 impl Upstream {
-    pub fn new(terms: ServerSettings, screen: Arc<Redactor>) -> Self {
+    pub fn new(settings: ServerSettings, redactor: Arc<Redactor>) -> Self {
+        let settings = Arc::new(settings);
         Self {
-            status: Mutex::new(Status::Starting),
-            last_offering: Mutex::default(),
-            connection: Mutex::default(),
-            noise: Arc::new(Noise::new(&terms.name, screen)),
-            jail: Mutex::new("null".into()),
-            stops: Violations::default(),
-            section: server_section(&terms.name),
+            state: UpstreamState::new(settings.clone()),
+            stderr: Arc::new(StderrLog::new(&settings.name, redactor)),
+            violations: ServerViolations::new(&settings.name),
             fails_probes: AtomicBool::new(false),
-            terms: Arc::new(terms),
+            terms: settings,
         }
     }
 
     pub fn status(&self) -> Status {
-        lock(&self.status).clone()
+        self.state.status()
     }
 
+    /// Sets the status, and tells the clients that what can be listed may have changed.
+    pub fn set_status(&self, status: Status) {
+        self.state.set_status(status);
+    }
+
+    /// The server's lists, if it is connected.
+    // RENAME: lists
     pub fn offering(&self) -> Option<Arc<ServerLists>> {
-        if let Status::Connected(offering) = &*lock(&self.status) {
-            Some(offering.clone())
-        } else {
-            None
+        self.state.lists()
+    }
+
+    /// The lists that the server had when it was last connected.
+    // RENAME: last_lists
+    pub fn last_offering(&self) -> Option<Arc<ServerLists>> {
+        self.state.last_lists()
+    }
+
+    /// The JSON by which a call's record describes the server's jail.
+    pub fn jail(&self) -> String {
+        self.state.jail()
+    }
+
+    /// The last lines of the server's stderr.
+    // RENAME: last_stderr
+    pub fn noise(&self) -> Vec<String> {
+        self.stderr.last_lines()
+    }
+
+    /// Redacts text that came from the server.
+    // RENAME: redact
+    pub fn screened(&self, text: &str) -> String {
+        self.stderr.redact(text)
+    }
+
+    /// Runs the installer of the server's package to its end. The error says why that failed.
+    pub async fn install(
+        &self,
+        ticket: &Ticket<Spec>,
+        stop: impl Future<Output = String>,
+    ) -> Result<(), String> {
+        process::install(self, ticket, stop).await
+    }
+
+    /// Runs the server in its jail, until it is lost or `stop` gives a reason to end it.
+    pub async fn run(
+        &self,
+        ticket: &Ticket<Spec>,
+        answerer: Answerer,
+        stop: impl Future<Output = String>,
+    ) -> Ended {
+        process::run(self, ticket, answerer, stop).await
+    }
+
+    /// Talks to the server at its URL, until it is lost or `stop` gives a reason to end.
+    pub async fn connect(
+        &self,
+        ticket: &Ticket<RemoteEndpoint>,
+        answerer: Answerer,
+        stop: impl Future<Output = String>,
+    ) -> Ended {
+        remote::connect(self, ticket, answerer, stop).await
+    }
+
+    /// Brings a list up to date for a client. Many servers that promise to announce changes do not,
+    /// so every server is asked.
+    pub async fn refresh(&self, list: ListKind) {
+        if let Some(connection) = self.state.connection()
+            && let Some(lists) = self.state.lists()
+        {
+            lists::refresh(&connection, &lists, list).await;
         }
     }
 
-    pub fn last_offering(&self) -> Option<Arc<ServerLists>> {
-        lock(&self.last_offering).clone()
-    }
-
-    pub fn jail(&self) -> String {
-        lock(&self.jail).clone()
-    }
-
-    /// The last lines of its stderr.
-    pub fn noise(&self) -> Vec<String> {
-        self.noise.last()
-    }
-
-    pub fn screened(&self, text: &str) -> String {
-        self.noise.screened(text)
-    }
-
-    pub fn set_status(&self, status: Status) {
-        *lock(&self.status) = status;
-        self.terms.audience.changed();
-    }
-
-    fn silence(&self) -> Lost {
-        format!(
-            "it gave no answer in {} s (timeout_secs)",
-            self.terms.limits.timeout_secs
-        )
-        .into()
-    }
-
-    /// Does the `work` of one call within the time limit. The reply tells of a failure, and of what the jail stopped.
+    /// Does the `work` of one call within the time limit. A failure of the transport becomes the
+    /// reply, and what the jail blocked meanwhile is added to it.
     pub async fn serve<A, F>(
         &self,
         ticket: &Ticket<A>,
@@ -198,135 +174,30 @@ impl Upstream {
     where
         F: Future<Output = Result<Reply, Lost>>,
     {
-        let connection = lock(&self.connection).clone();
-        connection
-            .iter()
-            .for_each(|connection| connection.shelves[ListKind::Tools as usize].served());
-        let outcome = match connection {
-            None => Err("it is not running".into()),
-            Some(connection) => timeout(self.terms.limits.timeout(), work(connection))
-                .await
-                .unwrap_or_else(|_| Err(self.silence())),
-        };
-        let reply = outcome.unwrap_or_else(|Lost { why, .. }| {
-            let (name, why) = (&self.terms.name, self.noise.screened(&why));
-            let text = format!(
-                "The `{name}` server failed during this call, which was not repeated: {why}"
-            );
-            if method == Method::CallTool {
-                Reply::failure(text)
-            } else {
-                Reply::error(wire::INTERNAL_ERROR, text)
-            }
-        });
-        let least = if reply.succeeded() {
-            ViolationSeverity::Unnoticed
-        } else {
-            ViolationSeverity::Routine
-        };
-        let notes = self.stops.report(ticket, &self.section, least);
-        if notes.is_empty() {
-            reply
-        } else {
-            with_notes(reply, &notes)
-        }
-    }
-
-    async fn greet(
-        &self,
-        connection: &Arc<Connection>,
-        opening: HandshakeMethod,
-        prefers_older: bool,
-    ) -> Result<Handshake, Lost> {
-        let _ = connection.offer.set(self.terms.audience.offer().await);
-        timeout(
-            self.terms.limits.timeout(),
-            connection.greet(opening, prefers_older),
-        )
-        .await
-        .map_err(|_| self.silence())?
-    }
-
-    /// Reads the server's tools, and from then on keeps it and its clients in step.
-    async fn converse(
-        &self,
-        ticket: &Recorder,
-        connection: &Arc<Connection>,
-        greeting: Handshake,
-    ) -> Result<Infallible, Lost> {
-        if greeting.instance.as_ref() == Some(&self.terms.instance) {
-            return Err(CIRCLE.into());
-        }
-        let greeting = connection
-            .greeting
-            .get_or_init(|| Arc::new(greeting))
-            .clone();
-        let (opened, is_open) = oneshot::channel();
-        let listen = async {
-            match &connection.link {
-                _ if greeting.era == Era::Modern => connection.listen_for_changes(opened).await,
-                Link::Http(http) if !http.is_one_stream() => {
-                    http.listen(connection, || drop(opened)).await
+        let outcome = match self.state.connection() {
+            Some(connection) => {
+                connection.list_caches.get(ListKind::Tools).mark_served();
+                match tokio::time::timeout(self.terms.limits.timeout(), work(connection)).await {
+                    Ok(outcome) => outcome,
+                    Err(_) => Err(self.terms.timed_out()),
                 }
-                _ => drop(opened),
             }
-            connection.closed().await
+            None => Err("it is not running".into()),
         };
-        let serve = async {
-            let _ = timeout(STREAM_WAIT, is_open).await;
-            let offering = self
-                .first_offering(connection, greeting.clone(), ticket)
-                .await?;
-            // What was stopped while it started belongs to no call.
-            self.stops
-                .report(ticket, &self.section, ViolationSeverity::Unnoticed);
-            self.publish(offering)?;
-            *lock(&self.connection) = Some(connection.clone());
-            tokio::select! {
-                Err(lost) = try_join_all(ListKind::ALL.map(|list| self.keep_list(connection, list, ticket))) => Err(lost),
-                never = connection.follow_wishes() => Ok(never),
-            }
-        };
-        tokio::select! {
-            lost = connection.closed() => Err(lost),
-            lost = listen => Err(lost),
-            outcome = serve => outcome,
-            never = connection.incoming.keep_tally(ticket) => Ok(never),
+        let reply = outcome.unwrap_or_else(|error| self.failure_reply(method, &error));
+        self.violations.add_to_reply(ticket, reply)
+    }
+
+    fn failure_reply(&self, method: Method, error: &Lost) -> Reply {
+        let text = format!(
+            "The `{}` server failed during this call, which was not repeated: {}",
+            self.terms.name,
+            self.stderr.redact(&error.why)
+        );
+        if method == Method::CallTool {
+            Reply::failure(text)
+        } else {
+            Reply::error(wire::INTERNAL_ERROR, text)
         }
     }
-}
-
-/// Adds what the jail stopped as one more block of a result, or to an error's message. The server's own bytes stay.
-fn with_notes(reply: Reply, notes: &[String]) -> Reply {
-    let text = notes
-        .iter()
-        .map(|note| format!("[ravenclaws] {note}"))
-        .collect::<Vec<_>>()
-        .join("\n");
-    let Some(body) = Object::new(reply.body()) else {
-        return reply;
-    };
-    let blocks = body
-        .json("content")
-        .and_then(|list| list.strip_prefix('[')?.strip_suffix(']'))
-        .map(str::trim);
-    let body = match (&reply, blocks) {
-        (Reply::Result { .. }, Some(blocks)) => {
-            let (comma, note) = (
-                if blocks.is_empty() { "" } else { "," },
-                json!({"type": "text", "text": text}),
-            );
-            body.set("content", &format!("[{blocks}{comma}{note}]"))
-        }
-        (Reply::Error(_), _) => body.set(
-            "message",
-            &json!(format!(
-                "{}\n{text}",
-                body.string("message").unwrap_or_default()
-            ))
-            .to_string(),
-        ),
-        _ => return reply,
-    };
-    reply.with_body(body.into())
 }

@@ -1,230 +1,261 @@
 //! A server that we start, in its jail, and speak to on its standard streams.
+//!
+//! However the server ends, its jail is gone and its requests have failed by the time that is
+//! reported.
 
+use std::convert::Infallible;
+use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use memchr::memmem;
 use ravenclaws_audit::{Recorder, Ticket};
 use ravenclaws_config::HandshakeMethod;
 use ravenclaws_jail::{ProgramExit, ViolationSeverity};
-use ravenclaws_protocol::lock;
 use ravenclaws_protocol::wire::Frame;
-use serde_json::json;
 use tokio::io::AsyncRead;
-use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::net::unix::pipe;
+use tokio::task::{JoinSet, consume_budget};
+use tokio::time::{sleep, timeout};
 
-use super::connection::{Connection, Link, Lost};
-use super::noise::Noise;
-use super::{Answerer, Ended, Next, Upstream};
-use crate::jail::{Jail, Outputs, Spec, Streams};
-use crate::transport::{Line, Lines, Outbox};
+use super::link::{ServerLink, StdioLink};
+use super::stderr::StderrLog;
+use super::{Answerer, Connection, Ended, Lost, Next, Upstream, handshake, incoming, lifecycle};
+use crate::diagnostics::{self, Party};
+use crate::jail::{Jail, Outputs, Spec};
+use crate::transport::{Line, Lines, Outbox, Pipe};
 
 /// How long a server may take to exit once its input is closed.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
-const STDERR_LINE_BYTES: usize = 64 * 1024;
-/// As much of an unreadable line as shows what it was meant to be.
-const OPENING_BYTES: usize = 128;
-/// An older server may hang on `server/discover`. After this, it is started again without.
+/// An older server may hang on `server/discover`. After this long, it is started again without
+/// that.
 const PROBE_LIMIT: Duration = Duration::from_secs(90);
+const MAX_STDERR_LINE_BYTES: usize = 64 * 1024;
+/// As much of an unreadable line as shows what it was meant to be.
+const LINE_START_BYTES: usize = 128;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-impl Upstream {
-    /// `why` a process ended, with the last that it printed and what its jail stopped.
-    fn account(&self, ticket: &Recorder, why: &str) -> String {
-        let stopped = self
-            .stops
-            .report(ticket, &self.section, ViolationSeverity::Routine);
-        self.noise
-            .last()
-            .iter()
-            .chain(&stopped)
-            .fold(self.noise.screened(why), |text, line| {
-                format!("{text}\n  {line}")
-            })
-    }
+/// Runs the installer of a server's package to its end.
+pub(super) async fn install(
+    upstream: &Upstream,
+    ticket: &Ticket<Spec>,
+    stop: impl Future<Output = String>,
+) -> Result<(), String> {
+    upstream.stderr.clear();
+    let (mut jail, Outputs { output, errors }) =
+        Jail::start_without_input(ticket.by_ref(), upstream.violations.sink())
+            .map_err(|error| format!("its jail did not start: {error}"))?;
 
-    /// Runs the installer of this server's package to its end.
-    pub async fn install(
-        &self,
-        ticket: &Ticket<Spec>,
-        stop: impl Future<Output = String>,
-    ) -> Result<(), String> {
-        self.noise.forget();
-        let started = Jail::start_without_input(ticket.by_ref(), &self.stops);
-        let (mut jail, Outputs { output, errors }) =
-            started.map_err(|error| format!("its jail did not start: {error}"))?;
-        let ending =
-            jail.wait_unless(async { _ = timeout(self.terms.limits.timeout(), stop).await });
-        let ending = tokio::join!(
-            ending,
-            read_noise(output, self.noise.clone()),
-            read_noise(errors, self.noise.clone())
-        )
-        .0;
-        let why = ending.as_ref().map_or(
-            "it was stopped before it was done".into(),
-            ToString::to_string,
-        );
-        let account = self.account(
-            ticket,
-            &format!("its package could not be installed: {why}"),
-        );
-        if ending == Some(ProgramExit::Code(0)) {
-            Ok(())
-        } else {
-            Err(account)
-        }
-    }
+    let stopped_or_late = async {
+        let _ = timeout(upstream.terms.limits.timeout(), stop).await;
+    };
+    let (exit, (), ()) = tokio::join!(
+        jail.wait_unless(stopped_or_late),
+        read_stderr(output, upstream.stderr.clone()),
+        read_stderr(errors, upstream.stderr.clone())
+    );
 
-    /// Runs the server until it is lost or `stop` is ready.
-    pub async fn run(
-        &self,
-        ticket: &Ticket<Spec>,
-        answerer: Answerer,
-        stop: impl Future<Output = String>,
-    ) -> Ended {
-        self.noise.forget();
-        let (
-            mut jail,
-            Streams {
-                input,
-                output,
-                errors,
-            },
-        ) = match Jail::start(ticket.by_ref(), &self.stops) {
-            Ok(started) => started,
-            Err(error) => {
-                return Ended::new(
-                    format!("its jail did not start: {error}"),
-                    Next::RestartIfItWorked,
-                );
-            }
-        };
-        *lock(&self.jail) =
-            json!({"kind": ticket.action().mode.kind(), "launch": ticket.seq()}).to_string();
-        let outbox = Outbox::default();
-        let connection = Connection::new(&self.terms, Link::Stream(outbox.clone()), answerer);
-        let mut readers = JoinSet::new();
-        readers.spawn(read_frames(output, connection.clone(), self.noise.clone()));
-        readers.spawn(read_noise(errors, self.noise.clone()));
-        // A server that does one thing at a time reads nothing for as long as a call takes.
-        let (queue, stall) = (
-            outbox.clone(),
-            self.terms
-                .limits
-                .stall_timeout()
-                .max(self.terms.limits.timeout()),
-        );
-        let mut writer = tokio::spawn(async move { queue.pump(input, stall).await });
-        let talk = async {
-            let of_client = self
-                .terms
-                .audience
-                .offer()
-                .await
-                .opening
-                .filter(|_| !self.fails_probes.load(Ordering::Relaxed));
-            let opening = self
-                .terms
-                .opening
-                .or(of_client)
-                .unwrap_or(HandshakeMethod::Initialize);
-            let greeting = self.greet(&connection, opening, false);
-            let greeting =
-                match self.terms.opening.is_none() && opening == HandshakeMethod::Discover {
-                    true => timeout(PROBE_LIMIT, greeting)
-                        .await
-                        .map_err(|_| self.silence())??,
-                    false => greeting.await?,
-                };
-            self.converse(ticket, &connection, greeting).await
-        };
-        let why = tokio::select! {
-            biased;
-            ending = jail.wait() => Err(ending),
-            why = stop => Ok(why),
-            Err(Lost { why, .. }) = talk => Ok(why),
-            // A broken pipe means that it is exiting, and its status says more.
-            Ok(Err(error)) = &mut writer => match timeout(EXIT_GRACE, jail.wait()).await {
-                Ok(ending) => Err(ending),
-                Err(_) => Ok(error.to_string()),
-            },
-        };
-        let had_connected = lock(&self.connection).take().is_some();
-        outbox.close();
-        jail.wait_unless(tokio::time::sleep(EXIT_GRACE)).await;
-        // Replies that it wrote before it ended still count.
-        let _ = timeout(EXIT_GRACE, readers.join_all()).await;
-        writer.abort();
-        connection.incoming.record_tally(ticket);
-        let why = self.account(ticket, &why.unwrap_or_else(|ending| ending.to_string()));
-        connection.close(&why);
-        let was_probed = connection.offer.get().is_some_and(|offer| {
-            self.terms.opening.is_none() && offer.opening == Some(HandshakeMethod::Discover)
-        });
-        let failed_probe = was_probed
-            && connection.greeting().is_none()
-            && !self.fails_probes.swap(true, Ordering::Relaxed);
-        Ended::new(
-            why,
-            if had_connected {
-                Next::Restart
-            } else if failed_probe {
-                Next::AtOnce
-            } else {
-                Next::RestartIfItWorked
-            },
-        )
+    let why = match &exit {
+        Some(exit) => exit.to_string(),
+        None => "it was stopped before it was done".into(),
+    };
+    // This also records the jail's violations, so it is done after a success too.
+    let why = format!("its package could not be installed: {why}");
+    let explanation = explain_exit(upstream, ticket, &why);
+    if exit != Some(ProgramExit::Code(0)) {
+        return Err(explanation);
     }
+    Ok(())
 }
 
-async fn read_frames(
-    output: tokio::net::unix::pipe::Receiver,
-    connection: Arc<Connection>,
-    noise: Arc<Noise>,
-) {
-    let limits = connection.terms.limits;
-    let mut lines = Lines::new(crate::transport::Pipe(output), limits.message_bytes());
+/// Runs a server until it is lost or `stop` is ready.
+pub(super) async fn run(
+    upstream: &Upstream,
+    ticket: &Ticket<Spec>,
+    answerer: Answerer,
+    stop: impl Future<Output = String>,
+) -> Ended {
+    let settings = &upstream.terms;
+    let stderr = &upstream.stderr;
+    stderr.clear();
+    let (mut jail, streams) = match Jail::start(ticket.by_ref(), upstream.violations.sink()) {
+        Ok(started) => started,
+        Err(error) => {
+            let why = format!("its jail did not start: {error}");
+            return Ended::new(why, Next::RestartIfItWorked);
+        }
+    };
+    let jail_kind = ticket.action().mode.kind();
+    upstream.state.set_jail(jail_kind, ticket.seq());
+
+    let outbox = Outbox::default();
+    let link = ServerLink::Stdio(StdioLink::new(&settings.name, outbox.clone()));
+    let connection = Connection::new(settings, link, answerer);
+    let mut readers = JoinSet::new();
+    readers.spawn(read_frames(
+        streams.output,
+        connection.clone(),
+        stderr.clone(),
+    ));
+    readers.spawn(read_stderr(streams.errors, stderr.clone()));
+    // A server that does one thing at a time reads nothing for as long as a call takes.
+    let stall_limit = settings
+        .limits
+        .stall_timeout()
+        .max(settings.limits.timeout());
+    let queue = outbox.clone();
+    let mut writer = tokio::spawn(async move { queue.pump(streams.input, stall_limit).await });
+
+    let error: Lost = tokio::select! {
+        biased;
+        exit = jail.wait() => exit.to_string().into(),
+        why = stop => why.into(),
+        Err(error) = talk(upstream, ticket, &connection) => error,
+        // A broken pipe means that the server is exiting, and its exit status says more.
+        Ok(Err(write_error)) = &mut writer => match timeout(EXIT_GRACE, jail.wait()).await {
+            Ok(exit) => exit.to_string().into(),
+            Err(_) => write_error.to_string().into(),
+        },
+    };
+
+    let had_connected = upstream.state.detach();
+    outbox.close();
+    jail.wait_unless(sleep(EXIT_GRACE)).await;
+    // Replies that the server wrote before it ended still count.
+    let _ = timeout(EXIT_GRACE, readers.join_all()).await;
+    writer.abort();
+    connection.tally.flush(ticket);
+    let why = explain_exit(upstream, ticket, &error.why);
+    connection.close(&why);
+
+    let is_first_failed_probe =
+        has_failed_probe(&connection) && !upstream.fails_probes.swap(true, Ordering::Relaxed);
+    let next = if error.is_circle() {
+        Next::Stay
+    } else if had_connected {
+        Next::Restart
+    } else if is_first_failed_probe {
+        Next::AtOnce
+    } else {
+        Next::RestartIfItWorked
+    };
+    Ended::new(why, next)
+}
+
+/// Performs the handshake, and then serves until the connection cannot go on.
+async fn talk(
+    upstream: &Upstream,
+    recorder: &Recorder,
+    connection: &Arc<Connection>,
+) -> Result<Infallible, Lost> {
+    let settings = &upstream.terms;
+    let offer = settings.audience.offer().await;
+    let is_probe = settings.opening.is_none()
+        && offer.opening == Some(HandshakeMethod::Discover)
+        && !upstream.fails_probes.load(Ordering::Relaxed);
+
+    let handshake = if is_probe {
+        let probe = handshake::perform(connection, HandshakeMethod::Discover.into());
+        match timeout(PROBE_LIMIT, probe).await {
+            Ok(outcome) => outcome?,
+            Err(_) => return Err(settings.timed_out()),
+        }
+    } else {
+        let method = settings.opening.unwrap_or(HandshakeMethod::Initialize);
+        handshake::perform(connection, method.into()).await?
+    };
+    lifecycle::run(upstream, recorder, connection, handshake).await
+}
+
+/// Whether the handshake never finished, where the client and not the config called for
+/// `server/discover`.
+fn has_failed_probe(connection: &Connection) -> bool {
+    let Some(offer) = connection.offer.get() else {
+        return false;
+    };
+    connection.settings.opening.is_none()
+        && offer.opening == Some(HandshakeMethod::Discover)
+        && connection.greeting().is_none()
+}
+
+/// Says `why` a process ended, followed by the last that it printed and what its jail blocked.
+fn explain_exit(upstream: &Upstream, recorder: &Recorder, why: &str) -> String {
+    let violations = upstream
+        .violations
+        .report(recorder, ViolationSeverity::Routine);
+    let mut text = upstream.stderr.redact(why);
+    for line in upstream.stderr.last_lines().iter().chain(&violations) {
+        let _ = write!(text, "\n  {line}");
+    }
+    text
+}
+
+/// Reads a server's stdout. A line that is not meant as a frame is treated as stderr.
+async fn read_frames(output: pipe::Receiver, connection: Arc<Connection>, stderr: Arc<StderrLog>) {
+    let limits = connection.settings.limits;
+    let mut lines = Lines::new(Pipe(output), limits.message_bytes());
     while let Some(line) = lines.next().await {
         let Line::Whole(line) = line else {
-            connection.fail_all(&limits.too_large("its message"));
+            let why = limits.too_large("its message");
+            connection.pending.fail_all(&why);
             continue;
         };
-        let start = line
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&line)
-            .trim_ascii_start();
-        if !(start.starts_with(b"{") || start.starts_with(b"[{"))
-            || memchr::memmem::find(&line, b"\"jsonrpc\"").is_none()
-        {
-            noise.hear(&line);
-        } else {
-            let (mut opening, length) = ([0; OPENING_BYTES], line.len().min(OPENING_BYTES));
-            opening[..length].copy_from_slice(&line[..length]);
-            let has = |key: &[u8]| memchr::memmem::find(&opening, key).is_some();
-            match Frame::parse(line, limits.message_depth) {
-                Ok(frame) => connection.receive(frame, None).await,
-                // Servers log the start of the requests that they get.
-                Err(_) if has(b"\"method\"") && !has(b"\"result\"") && !has(b"\"error\"") => {
-                    noise.hear(&opening[..length])
-                }
-                // It may have been the reply to any of them.
-                Err(why) => {
-                    connection.fail_all(&format!("it sent a message that cannot be read: {why}"))
-                }
-            }
+        if !looks_like_frame(&line) {
+            stderr.push(&line);
+        } else if let Some(frame) = parse_frame(line, &connection, &stderr) {
+            incoming::receive(&connection, frame, None).await;
         }
         // A flood must not keep the runtime's one thread from other work.
-        tokio::task::consume_budget().await;
+        consume_budget().await;
     }
 }
 
-async fn read_noise(errors: impl AsyncRead + Unpin, noise: Arc<Noise>) {
-    let mut lines = Lines::new(errors, STDERR_LINE_BYTES);
+fn looks_like_frame(line: &[u8]) -> bool {
+    let text = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+    let text = text.trim_ascii_start();
+    (text.starts_with(b"{") || text.starts_with(b"[{")) && contains(line, "\"jsonrpc\"")
+}
+
+/// Parses a line that looks like a frame, and deals with one that cannot be read.
+fn parse_frame(line: Vec<u8>, connection: &Connection, stderr: &StderrLog) -> Option<Frame> {
+    let settings = &connection.settings;
+    diagnostics::received(Party::Server(&settings.name), &line);
+
+    // Parsing consumes the line, so its start is copied first.
+    let length = line.len().min(LINE_START_BYTES);
+    let mut buffer = [0; LINE_START_BYTES];
+    buffer[..length].copy_from_slice(&line[..length]);
+    let start = &buffer[..length];
+
+    let why = match Frame::parse(line, settings.limits.message_depth) {
+        Ok(frame) => return Some(frame),
+        Err(why) => why,
+    };
+    // Some servers log the start of each request that they get.
+    let is_logged_request = contains(start, "\"method\"")
+        && !contains(start, "\"result\"")
+        && !contains(start, "\"error\"");
+    if is_logged_request {
+        stderr.push(start);
+    } else {
+        // The line may have been the reply to any of the requests.
+        let why = format!("it sent a message that cannot be read: {why}");
+        connection.pending.fail_all(&why);
+    }
+    None
+}
+
+fn contains(bytes: &[u8], text: &str) -> bool {
+    memmem::find(bytes, text.as_bytes()).is_some()
+}
+
+async fn read_stderr(stream: impl AsyncRead + Unpin, stderr: Arc<StderrLog>) {
+    let mut lines = Lines::new(stream, MAX_STDERR_LINE_BYTES);
     while let Some(line) = lines.next().await {
         if let Line::Whole(line) = line {
-            noise.hear(&line);
+            stderr.push(&line);
         }
-        tokio::task::consume_budget().await;
+        consume_budget().await;
     }
 }

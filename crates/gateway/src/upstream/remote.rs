@@ -1,124 +1,168 @@
-//! A server at a URL. Its address is decided and logged as a jail's connection is, and resolved once.
+//! A server at a URL. Its address is decided and logged as a jail's connection is, and resolved
+//! once.
+//!
+//! Unless the config names a transport, Streamable HTTP is tried first, and then HTTP+SSE.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_audit::Ticket;
 use ravenclaws_config::{HandshakeMethod, RemoteEndpoint, Transport};
-use ravenclaws_protocol::lock;
-use serde_json::json;
 use tokio::time::timeout;
 
-use super::connection::{Connection, Link, Lost};
-use super::http::Http;
-use super::streams::relay_events;
-use super::{Answerer, Ended, Next, Upstream};
+use super::error::is_temporary_status;
+use super::handshake::{self, HandshakeOrder};
+use super::http::{self, HttpLink};
+use super::link::ServerLink;
+use super::{Answerer, Connection, Ended, Lost, Next, Upstream, lifecycle};
 use crate::egress;
 
 /// How long an HTTP+SSE server may take to name its endpoint.
 const ENDPOINT_WAIT: Duration = Duration::from_secs(10);
 
-impl Upstream {
-    /// Talks to the server until it is lost or `stop` is ready.
-    pub async fn connect(
-        &self,
-        ticket: &Ticket<RemoteEndpoint>,
-        answerer: Answerer,
-        stop: impl Future<Output = String>,
-    ) -> Ended {
-        *lock(&self.jail) = json!({"kind": "remote", "launch": ticket.seq()}).to_string();
-        let mut opened = None;
-        let outcome = tokio::select! {
-            biased;
-            why = stop => Err(why.into()),
-            outcome = self.try_transports(ticket, answerer, &mut opened) => outcome,
-        };
-        let Err(lost) = outcome;
-        let (why, had_connected) = (
-            self.noise.screened(&lost.why),
-            lock(&self.connection).take().is_some(),
-        );
-        if let Some((connection, http)) = opened {
-            connection.incoming.record_tally(ticket);
-            connection.close(&why);
-            http.end_session().await;
-        }
-        Ended::new(
-            why,
-            if had_connected || lost.may_pass() {
-                Next::Restart
-            } else {
-                Next::RestartIfItWorked
-            },
-        )
+/// Talks to a server until it is lost or `stop` is ready.
+pub(super) async fn connect(
+    upstream: &Upstream,
+    ticket: &Ticket<RemoteEndpoint>,
+    answerer: Answerer,
+    stop: impl Future<Output = String>,
+) -> Ended {
+    upstream.state.set_jail("remote", ticket.seq());
+    let mut connector = RemoteConnector {
+        upstream,
+        ticket,
+        answerer,
+        latest: None,
+    };
+    let error = tokio::select! {
+        biased;
+        why = stop => Lost::from(why),
+        Err(error) = connector.try_transports() => error,
+    };
+
+    let why = upstream.stderr.redact(&error.why);
+    let had_connected = upstream.state.detach();
+    if let Some(HttpConnection { connection, link }) = connector.latest {
+        connection.tally.flush(ticket);
+        connection.close(&why);
+        link.end_session().await;
     }
 
-    async fn try_transports(
-        &self,
-        ticket: &Ticket<RemoteEndpoint>,
-        answerer: Answerer,
-        opened: &mut Option<(Arc<Connection>, Arc<Http>)>,
-    ) -> Result<std::convert::Infallible, Lost> {
-        let remote = ticket.action();
-        let client = egress::connect_to_endpoint(ticket.by_ref())
+    let next = if error.is_circle() {
+        Next::Stay
+    } else if had_connected || error.may_be_temporary() {
+        Next::Restart
+    } else {
+        Next::RestartIfItWorked
+    };
+    Ended::new(why, next)
+}
+
+/// A connection, and the HTTP link under it.
+#[derive(Clone)]
+struct HttpConnection {
+    connection: Arc<Connection>,
+    link: Arc<HttpLink>,
+}
+
+/// Opens a connection for each transport that is tried.
+struct RemoteConnector<'a> {
+    upstream: &'a Upstream,
+    ticket: &'a Ticket<RemoteEndpoint>,
+    answerer: Answerer,
+    /// The connection that was opened last, and that must be closed however the attempt ends.
+    latest: Option<HttpConnection>,
+}
+
+impl RemoteConnector<'_> {
+    async fn try_transports(&mut self) -> Result<Infallible, Lost> {
+        let transport = self.ticket.action().transport;
+        let client = egress::connect_to_endpoint(self.ticket.by_ref())
             .await
             .map_err(|error| format!("it cannot be reached: {error}"))?;
-        let mut open = || {
-            let http = Http::new(client.clone(), remote, &self.terms, ticket);
-            opened
-                .insert((
-                    Connection::new(&self.terms, Link::Http(http.clone()), answerer.clone()),
-                    http,
-                ))
-                .clone()
-        };
-        let mut refusal = None;
-        if remote.transport != Some(Transport::Sse) {
-            let (connection, _) = open();
-            let prefers_older = self.terms.opening.is_none()
-                && self.terms.audience.offer().await.opening == Some(HandshakeMethod::Initialize);
-            match self
-                .greet(
-                    &connection,
-                    self.terms.opening.unwrap_or(HandshakeMethod::Discover),
-                    prefers_older,
-                )
-                .await
-            {
-                Ok(greeting) => return self.converse(ticket, &connection, greeting).await,
-                Err(lost) if remote.transport.is_some() || connection.why_closed().is_some() => {
-                    return Err(lost);
-                }
-                Err(
-                    lost @ Lost {
-                        status: Some(401 | 403 | 429 | 500..),
-                        ..
-                    },
-                ) => return Err(lost),
-                Err(lost) => refusal = Some(lost),
-            }
+        if transport == Some(Transport::Sse) {
+            return self.talk_over_sse(client, None).await;
         }
-        let (connection, http) = open();
-        let stream = timeout(ENDPOINT_WAIT, http.open_events(&connection)).await;
-        let stream = stream.unwrap_or_else(|_| {
-            Err("its stream names no endpoint; is its `transport` right?".into())
-        });
-        // Only a server that gave us a stream is taken to speak HTTP+SSE.
-        let stream =
-            stream.map_err(|lost| refusal.filter(|_| lost.status.is_some()).unwrap_or(lost))?;
+
+        let connection = self.open(client.clone()).connection;
+        let order = self.streamable_handshake_order().await;
+        let refusal = match handshake::perform(&connection, order).await {
+            Ok(handshake) => {
+                return lifecycle::run(self.upstream, self.ticket, &connection, handshake).await;
+            }
+            Err(refusal) => refusal,
+        };
+        if transport.is_some() || connection.close_reason().is_some() || !may_mean_sse(&refusal) {
+            return Err(refusal);
+        }
+        drop(connection);
+        self.talk_over_sse(client, Some(refusal)).await
+    }
+
+    fn open(&mut self, client: reqwest::Client) -> HttpConnection {
+        let settings = &self.upstream.terms;
+        let link = HttpLink::new(client, self.ticket.by_ref(), settings);
+        let connection = Connection::new(
+            settings,
+            ServerLink::Http(link.clone()),
+            self.answerer.clone(),
+        );
+        let opened = HttpConnection { connection, link };
+        self.latest = Some(opened.clone());
+        opened
+    }
+
+    async fn streamable_handshake_order(&self) -> HandshakeOrder {
+        let settings = &self.upstream.terms;
+        if let Some(method) = settings.opening {
+            return method.into();
+        }
+        if settings.audience.offer().await.opening == Some(HandshakeMethod::Initialize) {
+            HandshakeOrder::DiscoverThenInitialize
+        } else {
+            HandshakeOrder::DiscoverFirst
+        }
+    }
+
+    /// `streamable_refusal` is how the server refused Streamable HTTP, if that was tried.
+    async fn talk_over_sse(
+        &mut self,
+        client: reqwest::Client,
+        streamable_refusal: Option<Lost>,
+    ) -> Result<Infallible, Lost> {
+        let HttpConnection { connection, link } = self.open(client);
+        let opening = http::open_single_stream(&link, &connection);
+        let Ok(opened) = timeout(ENDPOINT_WAIT, opening).await else {
+            return Err("its stream names no endpoint; is its `transport` right?".into());
+        };
+        let stream = match opened {
+            Ok(stream) => stream,
+            // Only a server that gave us a stream is taken to speak HTTP+SSE.
+            Err(error) if error.status().is_some() => {
+                return Err(streamable_refusal.unwrap_or(error));
+            }
+            Err(error) => return Err(error),
+        };
+
         let talk = async {
-            let greeting = self
-                .greet(
-                    &connection,
-                    self.terms.opening.unwrap_or(HandshakeMethod::Initialize),
-                    false,
-                )
-                .await?;
-            self.converse(ticket, &connection, greeting).await
+            let configured = self.upstream.terms.opening;
+            let method = configured.unwrap_or(HandshakeMethod::Initialize);
+            let handshake = handshake::perform(&connection, method.into()).await?;
+            lifecycle::run(self.upstream, self.ticket, &connection, handshake).await
         };
         tokio::select! {
-            lost = relay_events(stream, &connection) => Err(lost),
+            error = http::relay_single_stream(stream, &connection) => Err(error),
             outcome = talk => outcome,
         }
     }
+}
+
+/// Whether a refusal of Streamable HTTP could come from a server that speaks HTTP+SSE. One that
+/// wants credentials, or is down or busy, would refuse that transport too.
+fn may_mean_sse(refusal: &Lost) -> bool {
+    let Some(status) = refusal.status() else {
+        return true;
+    };
+    !http::is_auth_refusal(status) && !is_temporary_status(status)
 }

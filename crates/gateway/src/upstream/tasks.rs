@@ -1,4 +1,6 @@
-//! The tasks that servers have started: whose each is, and which server has it.
+//! The tasks that servers have started: whose each one is, and which server has it.
+//!
+//! A client finds only its own tasks, and never has two under the same id.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -9,80 +11,134 @@ use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Principal, Raw, lock};
 
-use super::ServerSettings;
-use super::cause::Attribution;
+use super::{Attribution, ServerSettings};
 
-/// Past this, the oldest is forgotten.
+/// Past this many tasks, the oldest is forgotten.
 const MAX_TASKS: usize = 4096;
+const DEFAULT_POLL_MILLIS: u64 = 1000;
+const MIN_POLL_MILLIS: u64 = 100;
+const MAX_POLL_MILLIS: u64 = 5000;
 
+/// A task that a server runs for a client.
+// RENAME: ServerTask
 pub struct Task {
     pub server: String,
-    /// The server's id for it.
+    /// The server's id for the task.
+    // RENAME: upstream_id
     pub own: String,
-    /// The same, unless its client already has such a task on another server.
+    /// The client's id for the task. It is the server's, unless the client already has a task of
+    /// that id on another server.
+    // RENAME: exposed_id
     pub exposed: String,
-    /// The call that started it.
+    /// The call that started the task.
+    // RENAME: attribution
     pub cause: Attribution,
 }
 
+impl Task {
+    /// A server's result or parameters, with this task's id as its client knows it.
+    // RENAME: with_exposed_id
+    pub fn retag(&self, message: Raw) -> Raw {
+        if self.exposed == self.own {
+            return message;
+        }
+        let Some(mut object) = Object::new(&message) else {
+            return message;
+        };
+
+        let id = quoted(&self.exposed);
+        if object.json("taskId").is_some() {
+            object = object.set("taskId", &id).into();
+        }
+        if let Some(task) = object.object("task")
+            && task.json("taskId").is_some()
+        {
+            object = object.set_in("task", "taskId", &id).into();
+        }
+        if let Some(meta) = object.object("_meta")
+            && meta.json(RELATED_TASK_KEY).is_some()
+        {
+            let meta = meta.set_in(RELATED_TASK_KEY, "taskId", &id).finish();
+            object = object.set("_meta", &meta).into();
+        }
+        object.raw()
+    }
+
+    fn belongs_to(&self, owner: &TaskOwner<'_>) -> bool {
+        TaskOwner::of(&self.cause) == *owner
+    }
+}
+
+/// Who may use a task.
+#[derive(PartialEq)]
+struct TaskOwner<'a> {
+    principal: &'a Principal,
+    /// `None` where tasks are an extension. That era has no sessions, so any client of the
+    /// principal that knows a task's id may use it.
+    client: Option<u64>,
+}
+
+impl<'a> TaskOwner<'a> {
+    fn of(attribution: &'a Attribution) -> Self {
+        let client = match &attribution.peer {
+            Some(peer) if peer.era.has_core_tasks() => Some(peer.client),
+            _ => None,
+        };
+        Self {
+            principal: &attribution.caller.principal,
+            client,
+        }
+    }
+}
+
+/// The tasks of all servers, newest first.
 #[derive(Default)]
-pub struct Tasks(Mutex<VecDeque<Arc<Task>>>);
+pub struct TaskRegistry(Mutex<VecDeque<Arc<Task>>>);
 
-/// A 2026 client has no session: there, any client of its principal that knows a task's id may use it.
-fn owner(Attribution { caller, peer, .. }: &Attribution) -> (&Principal, Option<u64>) {
-    (
-        &caller.principal,
-        peer.as_ref()
-            .filter(|peer| peer.era.has_core_tasks())
-            .map(|peer| peer.client),
-    )
-}
-
-/// How long a 2026 server wants us to wait before asking after this task again, from 0.1 s to 5 s.
-pub fn poll_interval(task: &Object) -> Duration {
-    let wanted = task
-        .json("pollIntervalMs")
-        .and_then(|text| text.parse().ok());
-    Duration::from_millis(wanted.unwrap_or(1000u64).clamp(100, 5000))
-}
-
-impl Tasks {
-    pub fn add(&self, server: &str, own: &str, cause: Attribution) -> Arc<Task> {
+impl TaskRegistry {
+    /// Notes that a call has started the task `id` on `server`. It replaces the same owner's
+    /// earlier task of that id there.
+    pub fn add(&self, server: &str, id: &str, attribution: Attribution) -> Arc<Task> {
         let mut tasks = lock(&self.0);
-        let is_theirs = |task: &Task| owner(&task.cause) == owner(&cause);
-        tasks.retain(|task| !(is_theirs(task) && task.server == server && task.own == own));
+        let owner = TaskOwner::of(&attribution);
+        tasks.retain(|task| !(task.belongs_to(&owner) && task.server == server && task.own == id));
         let is_taken = tasks
             .iter()
-            .any(|task| is_theirs(task) && task.exposed == own);
-        let exposed = if is_taken {
-            format!("{own}~{server}")
+            .any(|task| task.belongs_to(&owner) && task.exposed == id);
+        let exposed_id = if is_taken {
+            format!("{id}~{server}")
         } else {
-            own.into()
+            id.into()
         };
+
         let task = Arc::new(Task {
             server: server.into(),
-            own: own.into(),
-            exposed,
-            cause,
+            own: id.into(),
+            exposed: exposed_id,
+            cause: attribution,
         });
         tasks.push_front(task.clone());
         tasks.truncate(MAX_TASKS);
         task
     }
 
-    /// Newest first.
-    pub fn of(&self, asker: &Attribution) -> Vec<Arc<Task>> {
+    /// The tasks that this client may use, newest first.
+    // RENAME: owned_by
+    pub fn of(&self, client: &Attribution) -> Vec<Arc<Task>> {
+        let owner = TaskOwner::of(client);
         lock(&self.0)
             .iter()
-            .filter(|task| owner(&task.cause) == owner(asker))
+            .filter(|task| task.belongs_to(&owner))
             .cloned()
             .collect()
     }
 
-    pub fn on(&self, server: &str, own: &str) -> Option<Arc<Task>> {
+    /// The newest task that `server` knows as `id`, whoever owns it.
+    // RENAME: find_on_server
+    pub fn on(&self, server: &str, id: &str) -> Option<Arc<Task>> {
         lock(&self.0)
             .iter()
-            .find(|task| task.server == server && task.own == own)
+            .find(|task| task.server == server && task.own == id)
             .cloned()
     }
 
@@ -91,44 +147,22 @@ impl Tasks {
         let related = params
             .object("_meta")
             .and_then(|meta| meta.object(RELATED_TASK_KEY));
-        let own = related.as_ref().unwrap_or(params).string("taskId")?;
+        let id = related.as_ref().unwrap_or(params).string("taskId")?;
         lock(&self.0)
             .iter()
-            .find(|task| server.is(&task.server, &task.cause.caller.principal) && task.own == own)
+            .find(|task| {
+                server.serves(&task.server, &task.cause.caller.principal) && task.own == id
+            })
             .cloned()
     }
 }
 
-impl Task {
-    /// A server's result or parameters, with this task's id as its client knows it.
-    pub fn retag(&self, message: Raw) -> Raw {
-        let Some(mut object) = (self.exposed != self.own)
-            .then(|| Object::new(&message))
-            .flatten()
-        else {
-            return message;
-        };
-        let id = quoted(&self.exposed);
-        if object.json("taskId").is_some() {
-            object = object.set("taskId", &id).into();
-        }
-        if object
-            .object("task")
-            .is_some_and(|task| task.json("taskId").is_some())
-        {
-            object = object.set_in("task", "taskId", &id).into();
-        }
-        if let Some(meta) = object
-            .object("_meta")
-            .filter(|meta| meta.json(RELATED_TASK_KEY).is_some())
-        {
-            object = object
-                .set(
-                    "_meta",
-                    &meta.set_in(RELATED_TASK_KEY, "taskId", &id).finish(),
-                )
-                .into();
-        }
-        object.raw()
-    }
+/// How long to wait before asking after an extension task again. The server's wish is followed
+/// within bounds.
+pub fn poll_interval(task: &Object) -> Duration {
+    let wanted = task
+        .json("pollIntervalMs")
+        .and_then(|text| text.parse().ok());
+    let millis = wanted.unwrap_or(DEFAULT_POLL_MILLIS);
+    Duration::from_millis(millis.clamp(MIN_POLL_MILLIS, MAX_POLL_MILLIS))
 }
