@@ -1,15 +1,23 @@
-//! Relays a connection as HTTP requests, to put secrets into their headers and keep them out of the replies.
+//! Relays a jail's connection as HTTP requests, to put secrets into their headers and keep those
+//! secrets out of the replies.
+//!
+//! Every request goes to the destination that was admitted, whatever host it names. A secret goes
+//! to a public host only over TLS.
 
+use std::fmt::Display;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming};
-use hyper::header::{self, HeaderMap, HeaderValue};
-use hyper::{Request, Response};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use ravenclaws_net::{NetError, Route};
 use ravenclaws_policy::hosts::Destination;
+use ravenclaws_protocol::text::with_causes;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use url::Url;
@@ -17,42 +25,45 @@ use url::Url;
 use super::authority;
 use super::secret::{Scrubber, Secret};
 
+/// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-fn failed(why: impl std::fmt::Display) -> NetError {
-    NetError::Failed(why.to_string())
-}
+/// Headers that concern one connection, and that a proxy does not pass on.
+const HOP_BY_HOP_HEADERS: [HeaderName; 5] = [
+    header::CONNECTION,
+    header::TRANSFER_ENCODING,
+    header::UPGRADE,
+    header::TE,
+    header::EXPECT,
+];
 
+/// Serves the jail's end of a connection, which may speak HTTP with or without TLS.
 pub(super) async fn serve(
     inside: TcpStream,
     to: &Destination,
     route: &Route,
-    secrets: Vec<Secret>,
+    secrets: &[Secret],
 ) -> Result<(), NetError> {
-    let mut first = [0];
-    if inside.peek(&mut first).await? == 0 {
+    let mut first_byte = [0];
+    if inside.peek(&mut first_byte).await? == 0 {
         return Ok(());
     }
-    if first == [TLS_HANDSHAKE] {
-        return relay(
-            authority::acceptor(&to.host)
-                .map_err(failed)?
-                .accept(inside)
-                .await?,
-            &format!("https://{to}"),
-            route,
-            &secrets,
-        )
-        .await;
+
+    if first_byte == [TLS_HANDSHAKE] {
+        let acceptor = authority::acceptor(&to.host).map_err(failed)?;
+        let decrypted = acceptor.accept(inside).await?;
+        return relay(decrypted, &format!("https://{to}"), route, secrets).await;
     }
+
     if to.host.is_public() && !secrets.is_empty() {
         return Err(failed(
             "a secret goes to a public host only over TLS; use https",
         ));
     }
-    relay(inside, &format!("http://{to}"), route, &secrets).await
+    relay(inside, &format!("http://{to}"), route, secrets).await
 }
 
+/// Forwards each request that arrives on `inside` to `origin`.
 async fn relay(
     inside: impl AsyncRead + AsyncWrite + Unpin,
     origin: &str,
@@ -61,27 +72,17 @@ async fn relay(
 ) -> Result<(), NetError> {
     let origin = Url::parse(origin).map_err(failed)?;
     let client = route.http_client(&origin)?;
-    let service = hyper::service::service_fn(|request| forward(request, &origin, &client, secrets));
-    match hyper::server::conn::http1::Builder::new()
-        .serve_connection(TokioIo::new(inside), service)
-        .await
-    {
-        Err(error) if error.is_user() || error.is_parse() => {
-            Err(failed(ravenclaws_protocol::text::with_causes(&error)))
-        }
-        _ => Ok(()),
-    }
-}
 
-fn drop_hop_headers(headers: &mut HeaderMap) {
-    for name in [
-        header::CONNECTION,
-        header::TRANSFER_ENCODING,
-        header::UPGRADE,
-        header::TE,
-        header::EXPECT,
-    ] {
-        headers.remove(name);
+    let service = service_fn(|request| forward(request, &origin, &client, secrets));
+    let served = http1::Builder::new()
+        .serve_connection(TokioIo::new(inside), service)
+        .await;
+
+    // Hyper counts a failure of `forward` as a user error. The errors that are ignored here are
+    // those of the connection to the program, such as its hanging up.
+    match served {
+        Err(error) if error.is_user() || error.is_parse() => Err(failed(with_causes(&error))),
+        _ => Ok(()),
     }
 }
 
@@ -90,60 +91,86 @@ async fn forward(
     origin: &Url,
     client: &reqwest::Client,
     secrets: &[Secret],
-) -> Result<Response<Scrubbed>, NetError> {
+) -> Result<Response<ScrubbedBody>, NetError> {
     let (mut head, body) = request.into_parts();
-    // The connection's destination decides where it goes, whatever host the request names.
+    let is_head_request = head.method == Method::HEAD;
+
+    // The connection's destination decides where the request goes, whatever host the request names.
     let mut url = origin.clone();
     url.set_path(head.uri.path());
     url.set_query(head.uri.query());
-    drop_hop_headers(&mut head.headers);
+
+    remove_hop_by_hop_headers(&mut head.headers);
     head.headers.remove(header::HOST);
     // Our client asks only for what it can decompress, so that the reply can be searched.
     head.headers.remove(header::ACCEPT_ENCODING);
-    let has_body = head.method != hyper::Method::HEAD;
     let scrubber = Scrubber::reveal(secrets, &mut head.headers);
+
     let reply = client
         .request(head.method, url)
         .headers(head.headers)
         .body(reqwest::Body::wrap(body))
         .send()
         .await?;
-    let (mut head, body) = Response::from(reply).into_parts();
-    if head
-        .headers
-        .get(header::CONTENT_ENCODING)
-        .is_some_and(|coding| coding != "identity")
-        && !secrets.is_empty()
-    {
+
+    let mut response = Response::from(reply);
+    if is_compressed(response.headers()) && !secrets.is_empty() {
         return Err(failed(
             "the reply is compressed in a way that was not asked for, so it cannot be searched for the secret",
         ));
     }
-    drop_hop_headers(&mut head.headers);
-    // Scrubbing can change a body's length.
-    if has_body {
-        head.headers.remove(header::CONTENT_LENGTH);
+    remove_hop_by_hop_headers(response.headers_mut());
+    // Scrubbing can change a body's length. The reply to a HEAD request has no body to change.
+    if !is_head_request {
+        response.headers_mut().remove(header::CONTENT_LENGTH);
     }
-    head.extensions.clear();
-    for value in head.headers.values_mut() {
-        *value = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes())).map_err(failed)?;
-    }
-    Ok(Response::from_parts(
-        head,
-        Scrubbed {
-            body: Some(body),
-            scrubber,
-        },
-    ))
+    scrub_response(response, scrubber)
 }
 
-struct Scrubbed {
-    /// `None` once it has ended.
+fn scrub_response(
+    response: Response<reqwest::Body>,
+    scrubber: Scrubber,
+) -> Result<Response<ScrubbedBody>, NetError> {
+    let (mut head, body) = response.into_parts();
+
+    // The extensions can hold text from the server, such as the status line's reason phrase.
+    head.extensions.clear();
+    for value in head.headers.values_mut() {
+        let scrubbed = scrubber.whole(value.as_bytes());
+        *value = HeaderValue::from_bytes(&scrubbed).map_err(failed)?;
+    }
+
+    let body = ScrubbedBody {
+        body: Some(body),
+        scrubber,
+    };
+    Ok(Response::from_parts(head, body))
+}
+
+fn is_compressed(headers: &HeaderMap) -> bool {
+    headers
+        .get(header::CONTENT_ENCODING)
+        .is_some_and(|coding| coding != "identity")
+}
+
+fn remove_hop_by_hop_headers(headers: &mut HeaderMap) {
+    for name in HOP_BY_HOP_HEADERS {
+        headers.remove(name);
+    }
+}
+
+fn failed(reason: impl Display) -> NetError {
+    NetError::Failed(reason.to_string())
+}
+
+/// A reply's body, with each secret replaced as it streams past.
+struct ScrubbedBody {
+    /// This is `None` once the body has ended.
     body: Option<reqwest::Body>,
     scrubber: Scrubber,
 }
 
-impl Body for Scrubbed {
+impl Body for ScrubbedBody {
     type Data = Bytes;
     type Error = reqwest::Error;
 
@@ -154,14 +181,19 @@ impl Body for Scrubbed {
         let Some(body) = &mut self.body else {
             return Poll::Ready(None);
         };
-        let bytes = match ready!(Pin::new(body).poll_frame(context)).transpose()? {
-            // Trailers are dropped.
-            Some(frame) => self.scrubber.chunk(&frame.into_data().unwrap_or_default()),
+
+        let scrubbed = match ready!(Pin::new(body).poll_frame(context)) {
+            Some(Ok(frame)) => {
+                // A frame of trailers has no data, so trailers are dropped.
+                let data = frame.into_data().unwrap_or_default();
+                self.scrubber.chunk(&data)
+            }
+            Some(Err(error)) => return Poll::Ready(Some(Err(error))),
             None => {
                 self.body = None;
                 self.scrubber.end()
             }
         };
-        Poll::Ready(Some(Ok(Frame::data(bytes.into()))))
+        Poll::Ready(Some(Ok(Frame::data(scrubbed.into()))))
     }
 }

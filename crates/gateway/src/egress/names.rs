@@ -1,149 +1,103 @@
-//! A jail's name service. No query leaves this process, so no data can leave in one.
+//! The stand-in addresses that a jail is given for host names.
+//!
+//! No query of a jail leaves this process, so no data can leave in one. A name is looked up only
+//! once the jail connects to its stand-in address, and that connection is allowed.
 
-use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Mutex;
 
-use ravenclaws_policy::hosts::{Destination, Host, HostRules};
+use nix::unistd::gethostname;
+use ravenclaws_policy::hosts::{Destination, Host, HostPattern, HostRules};
 use ravenclaws_protocol::lock;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
-use super::Egress;
-
-/// Stand-in addresses follow it. No packet is ever sent to one. They look public, in a block that hosts no public
+/// The address of a jail's name server. The stand-in addresses follow it.
+///
+/// No packet is ever sent to any of them. They look public, in a block that hosts no public
 /// service, because programs that guard against private addresses would refuse a reserved one.
 const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(22, 22, 0, 1);
+const FIRST_STAND_IN: u32 = NAME_SERVER.to_bits() + 1;
+const DNS_PORT: u16 = 53;
 const MAX_NAMES: usize = 10_000;
 
 pub(super) fn is_name_server(to: &Destination) -> bool {
-    *to == Destination {
-        host: Host::Address(NAME_SERVER.into()),
-        port: 53,
+    to.host == Host::Address(NAME_SERVER.into()) && to.port == DNS_PORT
+}
+
+/// The names that one jail has an address for.
+pub(super) struct StandInAddresses {
+    /// A name's position here determines its address.
+    names: Mutex<Vec<String>>,
+}
+
+impl StandInAddresses {
+    /// Starts with the same names and addresses as the jail's `/etc/hosts`.
+    pub fn new(hosts: &HostRules) -> Self {
+        let names = listed_names(hosts).map(String::from).collect();
+        Self {
+            names: Mutex::new(names),
+        }
+    }
+
+    /// Returns the address for `name`, or `None` if the name is new and there is no room for it.
+    pub fn address_for(&self, name: &str) -> Option<Ipv4Addr> {
+        let mut names = lock(&self.names);
+        if let Some(index) = names.iter().position(|known| known == name) {
+            return Some(stand_in(index));
+        }
+        if names.len() >= MAX_NAMES {
+            return None;
+        }
+
+        let address = stand_in(names.len());
+        names.push(name.to_owned());
+        Some(address)
+    }
+
+    /// Returns the name that `host` stands for, if it is a stand-in address that was given out.
+    pub fn name_for(&self, host: &Host) -> Option<Host> {
+        let Host::Address(IpAddr::V4(address)) = host else {
+            return None;
+        };
+
+        let index = address.to_bits().checked_sub(FIRST_STAND_IN)?;
+        let name = lock(&self.names).get(index as usize)?.clone();
+        Some(Host::Name(name))
     }
 }
 
 fn stand_in(index: usize) -> Ipv4Addr {
-    Ipv4Addr::from_bits(NAME_SERVER.to_bits() + 1 + index as u32)
+    Ipv4Addr::from_bits(FIRST_STAND_IN + index as u32)
 }
 
-pub(super) struct Names(Mutex<Vec<String>>);
-
-impl Names {
-    pub fn new(hosts: &HostRules) -> Self {
-        let listed = hosts
-            .patterns()
-            .filter_map(|pattern| pattern.single_name())
-            .filter(|name| *name != "localhost");
-        Self(Mutex::new(
-            listed.take(MAX_NAMES).map(String::from).collect(),
-        ))
-    }
-
-    fn address_for(&self, name: &str) -> Option<Ipv4Addr> {
-        let mut names = lock(&self.0);
-        if !names.iter().any(|known| known == name) && names.len() < MAX_NAMES {
-            names.push(name.into());
-        }
-        names.iter().position(|known| known == name).map(stand_in)
-    }
-
-    /// The name that a stand-in address was given for.
-    pub fn behind(&self, host: &Host) -> Option<Host> {
-        let Host::Address(IpAddr::V4(address)) = host else {
-            return None;
-        };
-        lock(&self.0)
-            .get(address.to_bits().checked_sub(stand_in(0).to_bits())? as usize)
-            .cloned()
-            .map(Host::Name)
-    }
+/// The names that the rules spell out in full.
+fn listed_names(hosts: &HostRules) -> impl Iterator<Item = &str> {
+    hosts
+        .patterns()
+        .filter_map(HostPattern::single_name)
+        .filter(|name| *name != "localhost")
+        .take(MAX_NAMES)
 }
 
-/// The files that a jail is shown in place of the system's. Listed names are in `hosts` too, for resolvers that cannot use TCP.
+/// Returns the path and the content of each resolver file that a jail sees in place of the
+/// system's.
 pub fn resolver_files(hosts: &HostRules) -> [(&'static str, String); 3] {
-    let machine = nix::unistd::gethostname().unwrap_or_default();
-    let mut table = format!(
-        "127.0.0.1 localhost {}\n::1 localhost\n",
-        machine.to_string_lossy()
-    );
-    table.extend(
-        lock(&Names::new(hosts).0)
-            .iter()
-            .enumerate()
-            .map(|(index, name)| format!("{} {name}\n", stand_in(index))),
-    );
+    let resolv_conf = format!("nameserver {NAME_SERVER}\nsearch .\noptions use-vc attempts:1\n");
+    let nsswitch_conf = "passwd: files\ngroup: files\nhosts: files dns\n".to_owned();
     [
-        ("/etc/hosts", table),
-        (
-            "/etc/resolv.conf",
-            format!("nameserver {NAME_SERVER}\nsearch .\noptions use-vc attempts:1\n"),
-        ),
-        (
-            "/etc/nsswitch.conf",
-            "passwd: files\ngroup: files\nhosts: files dns\n".into(),
-        ),
+        ("/etc/hosts", hosts_file(hosts)),
+        ("/etc/resolv.conf", resolv_conf),
+        ("/etc/nsswitch.conf", nsswitch_conf),
     ]
 }
 
-/// The name that a DNS query asks about, and the length of the query up to the end of that question.
-pub fn question(query: &[u8]) -> Option<(String, usize)> {
-    let (mut labels, mut at) = (Vec::new(), 12);
-    while let length @ 1.. = usize::from(*query.get(at)?) {
-        labels.push(
-            str::from_utf8(
-                query
-                    .get(at + 1..at + 1 + length)
-                    .filter(|_| length < 64 && at < 256)?,
-            )
-            .ok()?,
-        );
-        at += 1 + length;
-    }
-    (at + 5 <= query.len()).then(|| (labels.join("."), at + 5))
-}
+/// The listed names are in this file too, because some resolvers cannot ask a name server over TCP.
+fn hosts_file(hosts: &HostRules) -> String {
+    let machine = gethostname().unwrap_or_default();
+    let machine = machine.to_string_lossy();
 
-/// Answers DNS queries over TCP.
-pub(super) async fn serve(mut stream: TcpStream, egress: &Egress) -> io::Result<()> {
-    const NO_SUCH_NAME: u8 = 3;
-    let mut refused = None;
-    loop {
-        let mut message = vec![0; stream.read_u16().await?.into()];
-        stream.read_exact(&mut message).await?;
-        let (name, length) = question(&message).ok_or(io::ErrorKind::InvalidData)?;
-        message.truncate(length);
-        let address = match Host::parse(&name) {
-            // A resolver asks twice, for both kinds of address, and one refusal is enough for the log.
-            Some(host @ Host::Name(_))
-                if refused.as_ref() != Some(&name) && egress.admits_name(&host).await =>
-            {
-                egress.names.address_for(&host.to_string())
-            }
-            _ => None,
-        };
-        refused = address.is_none().then_some(name);
-        let answer = address.filter(|_| message.ends_with(&[0, 1, 0, 1]));
-        let code = if address.is_some() { 0 } else { NO_SUCH_NAME };
-        message[2..12].copy_from_slice(&[
-            0x85,
-            0x80 | code,
-            0,
-            1,
-            0,
-            u8::from(answer.is_some()),
-            0,
-            0,
-            0,
-            0,
-        ]);
-        // A pointer to the name in the question, type A, class IN, an hour to live, and four bytes.
-        message.extend(answer.iter().flat_map(|address| {
-            [0xc0, 12, 0, 1, 0, 1, 0, 0, 0x0e, 0x10, 0, 4]
-                .into_iter()
-                .chain(address.octets())
-        }));
-        stream
-            .write_all(&[&(message.len() as u16).to_be_bytes()[..], &message].concat())
-            .await?;
+    let mut file = format!("127.0.0.1 localhost {machine}\n::1 localhost\n");
+    for (index, name) in listed_names(hosts).enumerate() {
+        file.push_str(&format!("{} {name}\n", stand_in(index)));
     }
+    file
 }

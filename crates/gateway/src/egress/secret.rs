@@ -1,4 +1,9 @@
-//! A secret, and the stand-in that a jailed server holds in its place.
+//! Secrets that a jailed server uses without ever holding them.
+//!
+//! The server is given a random stand-in. The proxy puts the real value into the authentication
+//! headers of requests to the secret's hosts, and replaces it with the stand-in in the replies.
+
+use std::{fmt, io, mem};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,44 +11,41 @@ use hyper::header::{HeaderMap, HeaderValue};
 use memchr::memmem;
 use ravenclaws_policy::hosts::{Destination, HostPattern};
 use ravenclaws_policy::redact::is_secret_variable;
+use ravenclaws_protocol::random;
 
+const STAND_IN_RANDOM_BYTES: usize = 12;
+const BASIC_PREFIX: &[u8] = b"Basic ";
+
+/// A secret, the hosts that may get it, and the stand-in that a jailed server holds in its place.
 #[derive(Clone)]
+// RENAME: ProxiedSecret
 pub struct Secret {
     pub stand_in: String,
     value: String,
     hosts: Vec<HostPattern>,
 }
 
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.stand_in)
+/// Shows only the stand-in.
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.stand_in)
     }
-}
-
-fn replaced(bytes: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
-    let (mut result, mut copied) = (Vec::with_capacity(bytes.len()), 0);
-    for at in memmem::find_iter(bytes, from) {
-        result.extend([&bytes[copied..at], to].concat());
-        copied = at + from.len();
-    }
-    result.extend_from_slice(&bytes[copied..]);
-    result
 }
 
 impl Secret {
-    pub fn new(value: &str, hosts: &[HostPattern]) -> std::io::Result<Self> {
-        let stand_in = format!(
-            "ravenclaws_stand_in_{}",
-            hex::encode(ravenclaws_protocol::random::<12>()?)
-        );
+    /// Gives `value` a new random stand-in.
+    pub fn new(value: &str, hosts: &[HostPattern]) -> io::Result<Self> {
+        let id = hex::encode(random::<STAND_IN_RANDOM_BYTES>()?);
         Ok(Self {
-            stand_in,
+            stand_in: format!("ravenclaws_stand_in_{id}"),
             value: value.into(),
             hosts: hosts.into(),
         })
     }
 
-    /// Replaces the stand-in with the real value, for a server that runs with the jail off.
+    /// If `variable` is the stand-in, replaces it with the real value. This is for a server that
+    /// runs with the jail off.
+    // RENAME: reveal_in
     pub fn give_away(&self, variable: &mut String) {
         if *variable == self.stand_in {
             variable.clone_from(&self.value);
@@ -55,89 +57,147 @@ impl Secret {
     }
 }
 
-/// Turns real values in a reply back into what the server sent, even where a chunk's end cuts one in two.
+/// Turns the real values in a reply back into what the jailed server sent, even where the end of a
+/// chunk cuts one in two.
 #[derive(Default)]
 pub struct Scrubber {
-    /// Real bytes, and their stand-ins.
-    pairs: Vec<(Vec<u8>, Vec<u8>)>,
-    held: Vec<u8>,
+    /// These are applied in order.
+    replacements: Vec<Replacement>,
+    /// The end of the last chunk, which may turn out to be the start of a real value.
+    held_back: Vec<u8>,
+}
+
+/// Bytes that must not reach the jail, and those that it gets in their place.
+struct Replacement {
+    real: Vec<u8>,
+    stand_in: Vec<u8>,
+}
+
+impl Replacement {
+    /// The length of the longest end of `bytes` that begins the real value without completing it.
+    fn partial_match_length(&self, bytes: &[u8]) -> usize {
+        (1..self.real.len())
+            .rev()
+            .find(|&length| bytes.ends_with(&self.real[..length]))
+            .unwrap_or(0)
+    }
 }
 
 impl Scrubber {
-    /// Puts the real values into the authentication headers, and no others. Returns what undoes that in the reply.
+    /// Puts the real values into a request's authentication headers, and into no others. Returns
+    /// the scrubber that undoes this in the reply.
+    // RENAME: inject_secrets
     pub fn reveal(secrets: &[Secret], headers: &mut HeaderMap) -> Self {
-        let mut pairs: Vec<_> = secrets
-            .iter()
-            .map(|secret| {
-                (
-                    secret.value.as_bytes().to_vec(),
-                    secret.stand_in.as_bytes().to_vec(),
-                )
-            })
-            .collect();
-        let fill = |bytes: &[u8]| {
-            secrets.iter().fold(bytes.to_vec(), |bytes, secret| {
-                replaced(&bytes, secret.stand_in.as_bytes(), secret.value.as_bytes())
-            })
-        };
-        for (_, value) in headers
-            .iter_mut()
-            .filter(|(name, _)| is_secret_variable(name.as_str()))
-        {
-            let basic = value
-                .as_bytes()
-                .split_at_checked(6)
-                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"basic "));
-            let filled = match basic.and_then(|(_, sent)| {
-                Some((
-                    sent,
-                    STANDARD
-                        .decode(sent)
-                        .ok()
-                        .filter(|login| !login.is_empty())?,
-                ))
-            }) {
-                Some((sent, login)) => {
-                    let real = STANDARD.encode(fill(&login)).into_bytes();
-                    pairs.insert(0, (real.clone(), sent.into()));
-                    [b"Basic ", &real[..]].concat()
-                }
-                None => fill(value.as_bytes()),
-            };
-            HeaderValue::from_bytes(&filled)
-                .into_iter()
-                .for_each(|filled| *value = filled);
+        let mut scrubber = Self::default();
+        for secret in secrets {
+            scrubber.replacements.push(Replacement {
+                real: secret.value.as_bytes().to_vec(),
+                stand_in: secret.stand_in.as_bytes().to_vec(),
+            });
         }
-        Self {
-            pairs,
-            held: Vec::new(),
+
+        for (name, value) in headers.iter_mut() {
+            if !is_secret_variable(name.as_str()) {
+                continue;
+            }
+            let injected = scrubber.inject_into_header(secrets, value.as_bytes());
+            if let Ok(injected) = HeaderValue::from_bytes(&injected) {
+                *value = injected;
+            }
         }
+        scrubber
     }
 
+    /// Returns a header's value with the real values in it.
+    fn inject_into_header(&mut self, secrets: &[Secret], header: &[u8]) -> Vec<u8> {
+        let Some(credentials) = BasicCredentials::parse(header) else {
+            return with_real_values(secrets, header);
+        };
+
+        // A reply may quote the encoded credentials, so that form must be scrubbed too.
+        let decoded = with_real_values(secrets, &credentials.decoded);
+        let encoded = STANDARD.encode(decoded).into_bytes();
+        let injected = [BASIC_PREFIX, &encoded].concat();
+        let replacement = Replacement {
+            real: encoded,
+            stand_in: credentials.encoded.to_vec(),
+        };
+        self.replacements.insert(0, replacement);
+        injected
+    }
+
+    /// Scrubs something that is complete, such as a header's value.
+    // RENAME: scrub
     pub fn whole(&self, bytes: &[u8]) -> Vec<u8> {
-        self.pairs
-            .iter()
-            .fold(bytes.into(), |bytes, (real, stand_in)| {
-                replaced(&bytes, real, stand_in)
-            })
+        let mut scrubbed = bytes.to_vec();
+        for replacement in &self.replacements {
+            scrubbed = replace_all(&scrubbed, &replacement.real, &replacement.stand_in);
+        }
+        scrubbed
     }
 
-    /// Returns what is safe to pass on. An end that could start a secret waits for the next chunk.
+    /// Scrubs the next chunk of a stream, and returns what is safe to pass on. An end that could be
+    /// the start of a secret waits for the next chunk.
+    // RENAME: scrub_chunk
     pub fn chunk(&mut self, bytes: &[u8]) -> Vec<u8> {
-        let mut clean = self.whole(&[&self.held, bytes].concat());
-        let started = |(real, _): &(Vec<u8>, _)| {
-            (1..real.len())
-                .rev()
-                .find(|length| clean.ends_with(&real[..*length]))
-        };
-        self.held =
-            clean.split_off(clean.len() - self.pairs.iter().filter_map(started).max().unwrap_or(0));
-        clean
+        let mut scrubbed = self.whole(&[&self.held_back, bytes].concat());
+
+        let held_length = self
+            .replacements
+            .iter()
+            .map(|replacement| replacement.partial_match_length(&scrubbed))
+            .max()
+            .unwrap_or(0);
+        self.held_back = scrubbed.split_off(scrubbed.len() - held_length);
+        scrubbed
     }
 
+    /// Ends a stream, and returns what was held back.
+    // RENAME: finish
     pub fn end(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.held)
+        mem::take(&mut self.held_back)
     }
+}
+
+/// The credentials of HTTP's `Basic` scheme, in which a stand-in is hidden by Base64.
+struct BasicCredentials<'a> {
+    encoded: &'a [u8],
+    decoded: Vec<u8>,
+}
+
+impl<'a> BasicCredentials<'a> {
+    fn parse(header: &'a [u8]) -> Option<Self> {
+        let (prefix, encoded) = header.split_at_checked(BASIC_PREFIX.len())?;
+        if !prefix.eq_ignore_ascii_case(BASIC_PREFIX) {
+            return None;
+        }
+
+        let decoded = STANDARD.decode(encoded).ok()?;
+        if decoded.is_empty() {
+            return None;
+        }
+        Some(Self { encoded, decoded })
+    }
+}
+
+fn with_real_values(secrets: &[Secret], bytes: &[u8]) -> Vec<u8> {
+    let mut result = bytes.to_vec();
+    for secret in secrets {
+        result = replace_all(&result, secret.stand_in.as_bytes(), secret.value.as_bytes());
+    }
+    result
+}
+
+fn replace_all(bytes: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
+    let mut result = Vec::with_capacity(bytes.len());
+    let mut copied = 0;
+    for start in memmem::find_iter(bytes, from) {
+        result.extend_from_slice(&bytes[copied..start]);
+        result.extend_from_slice(to);
+        copied = start + from.len();
+    }
+    result.extend_from_slice(&bytes[copied..]);
+    result
 }
 
 #[cfg(test)]
