@@ -3,13 +3,16 @@
 //! The helper itself is in the `ravenclaws-jail` crate.
 
 mod home_files;
+mod lasting_home;
 mod running;
 mod scratch;
 mod shared_links;
+mod slot;
 mod spec;
 mod violations;
 
-pub use home_files::{HomeFiles, copy_file, has_own_files, is_furnished};
+pub use home_files::{HomeFiles, copy_file};
+pub use lasting_home::{has_own_files, is_furnished};
 pub use running::{Jail, Outputs, Streams};
 pub use scratch::{Private, Scratch};
 pub use spec::Spec;

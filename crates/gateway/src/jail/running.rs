@@ -1,6 +1,11 @@
-//! A jail as this process sees it: its helper, its streams, and the connections that it asks for.
+//! A running jail as this process sees it: its helper, its streams, and the connections that it
+//! asks for.
+//!
+//! A jail starts only from a ticket, and runs the program that the ticket names.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,42 +20,199 @@ use tokio::io::Interest;
 use tokio::net::unix::pipe;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::Spec;
 use super::violations::Violations;
 use crate::egress::Egress;
 
-/// Open connections of one jail. Each takes two of this process's descriptors.
+/// The most connections that one jail may have open. Each takes two of this process's descriptors.
 const MAX_CONNECTIONS: usize = 256;
-/// How long what a program sent just before it ended may take to leave.
+/// How long the bytes that a program sent just before it ended may take to leave.
 const LINGER: Duration = Duration::from_secs(30);
 
-/// Dropping it ends every process in the jail.
+/// A program that runs in a jail. Dropping this ends every process in the jail.
 pub struct Jail {
+    /// The socket on which the helper sends its events.
     control: UnixStream,
     egress: Arc<Egress>,
     connections: JoinSet<()>,
-    stops: Violations,
+    violations: Violations,
     is_killed: bool,
-    ending: Option<ProgramExit>,
+    exit: Option<ProgramExit>,
 }
 
+/// Our ends of a jailed program's standard streams.
+// RENAME: JailStreams
 pub struct Streams {
     pub input: pipe::Sender,
     pub output: pipe::Receiver,
     pub errors: pipe::Receiver,
 }
 
+/// Our ends of the standard streams of a jailed program that has no input.
+// RENAME: JailOutputs
 pub struct Outputs {
     pub output: pipe::Receiver,
     pub errors: pipe::Receiver,
 }
 
-fn pollable(socket: OwnedFd) -> io::Result<UnixStream> {
+impl Jail {
+    /// Starts the ticket's program. Whatever the jail refuses is added to `violations`.
+    pub fn start(
+        ticket: TicketRef<'_, Spec>,
+        violations: &Violations,
+    ) -> io::Result<(Self, Streams)> {
+        let (program_input, input) = io::pipe()?;
+        let (jail, outputs) = Self::start_with_input(program_input.into(), ticket, violations)?;
+
+        let streams = Streams {
+            input: pipe::Sender::from_owned_fd(input.into())?,
+            output: outputs.output,
+            errors: outputs.errors,
+        };
+        Ok((jail, streams))
+    }
+
+    /// Like [`Self::start`], but the program's input is `/dev/null`. An empty pipe would not do,
+    /// because `rg` would search the pipe in place of its folder.
+    pub fn start_without_input(
+        ticket: TicketRef<'_, Spec>,
+        violations: &Violations,
+    ) -> io::Result<(Self, Outputs)> {
+        let null = File::open("/dev/null")?;
+        Self::start_with_input(null.into(), ticket, violations)
+    }
+
+    fn start_with_input(
+        program_input: OwnedFd,
+        ticket: TicketRef<'_, Spec>,
+        violations: &Violations,
+    ) -> io::Result<(Self, Outputs)> {
+        let spec = ticket.action();
+        let (control, helper_control) = channel::pair()?;
+        let mut spec_file = File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
+        spec_file.write_all(&serde_json::to_vec(spec)?)?;
+        let (output, program_output) = io::pipe()?;
+        let (errors, program_errors) = io::pipe()?;
+
+        start_helper([
+            helper_control.as_fd(),
+            spec_file.as_fd(),
+            program_input.as_fd(),
+            program_output.as_fd(),
+            program_errors.as_fd(),
+        ])?;
+
+        let outputs = Outputs {
+            output: pipe::Receiver::from_owned_fd(output.into())?,
+            errors: pipe::Receiver::from_owned_fd(errors.into())?,
+        };
+
+        let network_violations = violations.clone();
+        let report = move |message| network_violations.add(Violation::Network(message));
+        let egress = Egress::new(spec.network.clone(), Recorder::clone(&ticket), report);
+
+        let jail = Self {
+            control: into_async(control)?,
+            egress,
+            connections: JoinSet::new(),
+            violations: violations.clone(),
+            is_killed: false,
+            exit: None,
+        };
+        Ok((jail, outputs))
+    }
+
+    /// Serves the jail until its program, and everything that the program started, has ended.
+    /// Cancelling this future loses nothing.
+    pub async fn wait(&mut self) -> ProgramExit {
+        loop {
+            if let Some(exit) = self.exit.clone() {
+                self.close_connections().await;
+                return exit;
+            }
+
+            // A failed read gives an empty message, which is handled like the end of the socket.
+            let (message, descriptors) = receive(&self.control).await.unwrap_or_default();
+            self.handle_message(&message, descriptors);
+        }
+    }
+
+    /// Waits for the jail to end by itself. If `stop` is ready first, this ends the jail and
+    /// returns `None`.
+    pub async fn wait_unless(&mut self, stop: impl Future<Output = ()>) -> Option<ProgramExit> {
+        tokio::select! {
+            biased;
+            exit = self.wait() => return Some(exit),
+            () = stop => {}
+        }
+
+        self.kill();
+        self.connections.shutdown().await;
+        self.wait().await;
+        None
+    }
+
+    fn handle_message(&mut self, message: &[u8], mut descriptors: Vec<OwnedFd>) {
+        match serde_json::from_slice(message) {
+            Ok(HelperEvent::Violation(violation)) => self.violations.add(violation),
+            Ok(HelperEvent::Ended(exit)) => self.exit = Some(exit),
+            Ok(HelperEvent::Connect(address)) => self.handle_connect(address, descriptors.pop()),
+            Err(_) => {
+                self.kill();
+                let reason = "the jail's helper could not start, or was killed";
+                self.exit = Some(ProgramExit::Failed(reason.into()));
+            }
+        }
+    }
+
+    /// Hands a `connect` to the proxy. The broker waits for the answer on `reply_socket`, and
+    /// refuses the connection if that is dropped.
+    fn handle_connect(&mut self, address: SocketAddr, reply_socket: Option<OwnedFd>) {
+        if self.is_killed {
+            return;
+        }
+
+        // Connections that have ended must not count against the limit.
+        while self.connections.try_join_next().is_some() {}
+
+        if let Some(reply_socket) = reply_socket
+            && self.connections.len() < MAX_CONNECTIONS
+        {
+            let connection = self.egress.clone().serve(address, || accept(reply_socket));
+            self.connections.spawn(connection);
+        } else {
+            self.violations.add(Violation::Network(format!(
+                "Refused: a jail may have {MAX_CONNECTIONS} connections open."
+            )));
+        }
+    }
+
+    /// Gives the connections of a program that has ended some time to send, and then cuts them.
+    async fn close_connections(&mut self) {
+        if !self.connections.is_empty() && timeout(LINGER, self.egress.flushed()).await.is_err() {
+            self.violations.add(Violation::Network(format!(
+                "A connection still had bytes to send {} s after the end, and was cut.",
+                LINGER.as_secs()
+            )));
+        }
+        self.connections.shutdown().await;
+    }
+
+    /// Tells the helper to end every process in the jail. Its remaining events can still be read.
+    fn kill(&mut self) {
+        self.is_killed = true;
+        let _ = shutdown(self.control.as_raw_fd(), Shutdown::Write);
+    }
+}
+
+fn into_async(socket: OwnedFd) -> io::Result<UnixStream> {
     fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     UnixStream::from_std(socket.into())
 }
 
+/// Receives one message, and the descriptors that are attached to it.
 async fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
     socket
         .async_io(Interest::READABLE, || Ok(channel::receive(socket)?))
@@ -58,151 +220,15 @@ async fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
 }
 
 /// Tells the broker to connect the program, and returns our end of that connection.
-async fn accept(line: OwnedFd) -> io::Result<TcpStream> {
-    let line = pollable(line)?;
-    channel::send(&line, b"accept", &[])?;
-    let stream = std::net::TcpStream::from(
-        receive(&line)
-            .await?
-            .1
-            .pop()
-            .ok_or(io::ErrorKind::ConnectionAborted)?,
-    );
+async fn accept(reply_socket: OwnedFd) -> io::Result<TcpStream> {
+    let reply_socket = into_async(reply_socket)?;
+    channel::send(&reply_socket, b"accept", &[])?;
+
+    let (_, mut descriptors) = receive(&reply_socket).await?;
+    let our_end = descriptors.pop().ok_or(io::ErrorKind::ConnectionAborted)?;
+
+    let stream = std::net::TcpStream::from(our_end);
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     TcpStream::from_std(stream)
-}
-
-impl Jail {
-    /// What the jail stops goes into `stops`.
-    pub fn start(ticket: TicketRef<'_, Spec>, stops: &Violations) -> io::Result<(Self, Streams)> {
-        let (its_input, input) = io::pipe()?;
-        let (jail, Outputs { output, errors }) =
-            Self::start_reading(its_input.into(), ticket, stops)?;
-        let input = pipe::Sender::from_owned_fd(input.into())?;
-        Ok((
-            jail,
-            Streams {
-                input,
-                output,
-                errors,
-            },
-        ))
-    }
-
-    /// The program's input is `/dev/null`. Given an empty pipe, `rg` would search that in place of its folder.
-    pub fn start_without_input(
-        ticket: TicketRef<'_, Spec>,
-        stops: &Violations,
-    ) -> io::Result<(Self, Outputs)> {
-        Self::start_reading(std::fs::File::open("/dev/null")?.into(), ticket, stops)
-    }
-
-    fn start_reading(
-        its_input: OwnedFd,
-        ticket: TicketRef<'_, Spec>,
-        stops: &Violations,
-    ) -> io::Result<(Self, Outputs)> {
-        let spec = ticket.action();
-        let (control, far_end) = channel::pair()?;
-        let mut message = std::fs::File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
-        message.write_all(&serde_json::to_vec(spec)?)?;
-        let (output, its_output) = io::pipe()?;
-        let (errors, its_errors) = io::pipe()?;
-        start_helper([
-            far_end.as_fd(),
-            message.as_fd(),
-            its_input.as_fd(),
-            its_output.as_fd(),
-            its_errors.as_fd(),
-        ])?;
-        let [output, errors] =
-            [output, errors].map(|stream| pipe::Receiver::from_owned_fd(stream.into()));
-        let streams = Outputs {
-            output: output?,
-            errors: errors?,
-        };
-        let complaints = stops.clone();
-        let egress = Egress::new(
-            spec.network.clone(),
-            Recorder::clone(&ticket),
-            move |words| complaints.add(Violation::Network(words)),
-        );
-        Ok((
-            Self {
-                control: pollable(control)?,
-                egress,
-                connections: JoinSet::new(),
-                stops: stops.clone(),
-                is_killed: false,
-                ending: None,
-            },
-            streams,
-        ))
-    }
-
-    /// Serves the jail until its program and all that it started have ended. Cancelling loses nothing.
-    pub async fn wait(&mut self) -> ProgramExit {
-        loop {
-            if let Some(ending) = self.ending.clone() {
-                if !self.connections.is_empty()
-                    && tokio::time::timeout(LINGER, self.egress.flushed())
-                        .await
-                        .is_err()
-                {
-                    self.stops.add(Violation::Network(format!(
-                        "A connection still had bytes to send {} s after the end, and was cut.",
-                        LINGER.as_secs()
-                    )));
-                }
-                self.connections.shutdown().await;
-                return ending;
-            }
-            let (bytes, mut attached) = receive(&self.control).await.unwrap_or_default();
-            match serde_json::from_slice(&bytes) {
-                Ok(HelperEvent::Violation(stop)) => self.stops.add(stop),
-                Ok(HelperEvent::Ended(ending)) => self.ending = Some(ending),
-                Ok(HelperEvent::Connect(_)) if self.is_killed => {}
-                Ok(HelperEvent::Connect(address)) => {
-                    while self.connections.try_join_next().is_some() {}
-                    match attached
-                        .pop()
-                        .filter(|_| self.connections.len() < MAX_CONNECTIONS)
-                    {
-                        Some(line) => drop(
-                            self.connections
-                                .spawn(self.egress.clone().serve(address, || accept(line))),
-                        ),
-                        None => self.stops.add(Violation::Network(format!(
-                            "Refused: a jail may have {MAX_CONNECTIONS} connections open."
-                        ))),
-                    }
-                }
-                Err(_) => {
-                    self.kill();
-                    self.ending = Some(ProgramExit::Failed(
-                        "the jail's helper could not start, or was killed".into(),
-                    ));
-                }
-            }
-        }
-    }
-
-    fn kill(&mut self) {
-        self.is_killed = true;
-        let _ = shutdown(self.control.as_raw_fd(), Shutdown::Write);
-    }
-
-    /// Waits for the jail to end by itself, or else ends it when `stop` is ready and returns `None`.
-    pub async fn wait_unless(&mut self, stop: impl Future<Output = ()>) -> Option<ProgramExit> {
-        tokio::select! {
-            biased;
-            ending = self.wait() => return Some(ending),
-            () = stop => {}
-        }
-        self.kill();
-        self.connections.shutdown().await;
-        self.wait().await;
-        None
-    }
 }

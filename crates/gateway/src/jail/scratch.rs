@@ -1,30 +1,38 @@
-//! Jails' private folders. They lie in folders that every grant leaves out, so that no jail reaches another's, not even
-//! one that is granted `/tmp`. Any of them may be deleted during a run, and is then made again.
+//! The private folders of jails.
+//!
+//! They lie in folders that every grant leaves out, so no jail reaches another's, not even a jail
+//! that is granted `/tmp`. Any of them may be deleted during a run, and is then made again.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io;
+use std::fs::{self, DirEntry, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
+use std::{io, thread};
 
-use ravenclaws_protocol::lock;
+use nix::unistd::geteuid;
+use ravenclaws_protocol::{lock, random};
 use ravenclaws_store::{key_for, make_private_folder};
 use ravenclaws_sys::files::descriptor_path;
-use ravenclaws_sys::paths;
+use ravenclaws_sys::paths::same_file;
 
-use super::{HomeFiles, shared_links};
+use super::home_files::{HomeFiles, Populate};
+use super::{lasting_home, shared_links};
 
-/// A run's folder that nobody has locked by this age belongs to a run that was killed.
+/// A run's folder that is this old, and that nobody has locked, belongs to a run that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+const RUN_NAME_BYTES: usize = 4;
+const ROOT_NAME_LENGTH: usize = 8;
+const GROUP_AND_OTHER_PERMISSIONS: u32 = 0o077;
 
 /// Where one jail keeps its own files.
 #[derive(Clone, Debug)]
+// RENAME: PrivateFolders
 pub struct Private {
-    /// Holds `tmp`, `shm` and a home that does not last, and is there for this run.
+    /// Holds `tmp`, `shm`, and the home unless that is a lasting one. It lasts for this run.
     pub root: PathBuf,
-    /// Lasts between runs, apart for each project and server.
+    /// Lasts between runs. Each project and each server has a separate one.
     pub cache: PathBuf,
     /// The home of a server or a hook. It holds their data, so it is in the state folder.
     pub lasting_home: Option<PathBuf>,
@@ -32,9 +40,10 @@ pub struct Private {
 
 impl Private {
     pub fn home(&self) -> PathBuf {
-        self.lasting_home
-            .clone()
-            .unwrap_or_else(|| self.root.join("home"))
+        match &self.lasting_home {
+            Some(home) => home.clone(),
+            None => self.root.join("home"),
+        }
     }
 
     pub fn tmp(&self) -> PathBuf {
@@ -44,115 +53,136 @@ impl Private {
     pub fn shared_memory(&self) -> PathBuf {
         self.root.join("shm")
     }
+
+    fn make_missing(&self) -> io::Result<()> {
+        for folder in [self.home(), self.tmp(), self.shared_memory()] {
+            make_folder(&folder)?;
+        }
+        make_folder(&self.cache).map_err(|error| {
+            io::Error::other(format!("{error}; set XDG_CACHE_HOME to a writable folder"))
+        })
+    }
 }
 
-/// The folders of one run, removed when it ends.
+/// The private folders of all jails of one run.
+// RENAME: ScratchFolders
 pub struct Scratch {
     cache: PathBuf,
+    /// This run's folder. It is not made until a jail needs it.
     run: PathBuf,
-    /// Locked while the run lasts. Nothing is made until a jail needs it.
-    held: Mutex<Option<File>>,
-    /// By the root of each jail that has started.
-    prepared: Mutex<HashMap<PathBuf, HomeFiles>>,
+    /// The run's folder once it is made, held open and locked while the run lasts.
+    locked_run: Mutex<Option<File>>,
+    /// What each jail that has started was given, by the jail's root.
+    populated: Mutex<HashMap<PathBuf, HomeFiles>>,
 }
 
 impl Scratch {
-    /// Holds every run's folders. It is short, since the path of a Unix socket in `TMPDIR` has 107 bytes at most.
+    /// The folder that holds the folders of all runs of this user. Its path is short, because the
+    /// path of a Unix socket in `TMPDIR` may have at most 107 bytes.
     pub fn temporary_folder() -> PathBuf {
-        Path::new("/tmp")
-            .canonicalize()
-            .unwrap_or_else(|_| "/tmp".into())
-            .join(format!("ravenclaws-{}", nix::unistd::geteuid()))
+        let tmp = fs::canonicalize("/tmp").unwrap_or_else(|_| "/tmp".into());
+        tmp.join(format!("ravenclaws-{}", geteuid()))
     }
 
+    /// Chooses this run's folder. It is under `cache` if the temporary folder cannot be used.
     pub fn new(cache: &Path) -> io::Result<Self> {
         let temporary = Self::temporary_folder();
-        let runs = if make_own_folder(&temporary).is_ok() {
+        let runs = if make_user_only_folder(&temporary).is_ok() {
             temporary
         } else {
             cache.join("run")
         };
-        let run = runs.join(hex::encode(ravenclaws_protocol::random::<4>()?));
+
         Ok(Self {
             cache: cache.into(),
-            run,
-            held: Mutex::default(),
-            prepared: Mutex::default(),
+            run: runs.join(hex::encode(random::<RUN_NAME_BYTES>()?)),
+            locked_run: Mutex::default(),
+            populated: Mutex::default(),
         })
     }
 
-    /// The folders of a server's jail, or with no `server`, of the shell's. Each `edition` of its grants gets another root.
-    pub fn private(&self, project: &Path, server: Option<&str>, edition: &str) -> Private {
-        let cache = self
-            .cache
-            .join(key_for(project))
-            .join(server.map_or("shell".into(), |server| key_for(Path::new(server))));
+    /// Names the folders of a server's jail, or of the shell's if there is no `server`. Each
+    /// `fingerprint` of the jail's grants gets another root.
+    // RENAME: folders_for
+    pub fn private(&self, project: &Path, server: Option<&str>, fingerprint: &str) -> Private {
+        let owner = match server {
+            Some(server) => key_for(Path::new(server)),
+            None => "shell".to_owned(),
+        };
+        let cache = self.cache.join(key_for(project)).join(owner);
+        let root_key = key_for(&cache.join(fingerprint));
+
         Private {
-            root: self.run.join(&key_for(&cache.join(edition))[..8]),
+            root: self.run.join(&root_key[..ROOT_NAME_LENGTH]),
             cache,
             lasting_home: None,
         }
     }
 
-    /// Sees to it that the folders and their furniture are there. A lasting home is furnished anew each time.
+    /// Makes a jail's folders, and populates them with what `build_contents` returns.
+    ///
+    /// A lasting home is populated anew each time. For any other jail the contents are built once,
+    /// and later calls only put back what is missing.
     pub fn prepare(
         &self,
-        private: &Private,
-        furnish: impl FnOnce() -> io::Result<HomeFiles>,
+        folders: &Private,
+        build_contents: impl FnOnce() -> io::Result<HomeFiles>,
     ) -> io::Result<()> {
-        let mut prepared = lock(&self.prepared);
-        self.hold()?;
-        for folder in [private.home(), private.tmp(), private.shared_memory()] {
-            make_folder(&folder)?;
+        let mut populated = lock(&self.populated);
+        self.lock_run_folder()?;
+        folders.make_missing()?;
+
+        let home = folders.home();
+        let is_lasting = folders.lasting_home.is_some();
+        let bases = [folders.root.as_path(), &folders.cache, &home];
+
+        if !is_lasting && let Some(contents) = populated.get(&folders.root) {
+            if !contents.is_in_place() {
+                contents.populate(&bases, Populate::OnlyMissing)?;
+            }
+            return Ok(());
         }
-        make_folder(&private.cache).map_err(|error| {
-            io::Error::other(format!("{error}; set XDG_CACHE_HOME to a writable folder"))
-        })?;
-        let home = private.home();
-        let tops = [private.root.as_path(), &private.cache, &home];
-        if private.lasting_home.is_none()
-            && let Some(furniture) = prepared.get(&private.root)
-        {
-            return if furniture.is_in_place() {
-                Ok(())
-            } else {
-                furniture.place(&tops, false)
-            };
+
+        let mut contents = build_contents()?;
+        if is_lasting {
+            shared_links::publish(&self.run, &home, &contents.links)?;
+            let other_links = shared_links::of_other_runs(&self.run, &home)?;
+            contents.links.extend(other_links);
         }
-        let mut furniture = furnish()?;
-        if private.lasting_home.is_some() {
-            let of_others = shared_links::exchange(&self.run, &home, &furniture.links)?;
-            furniture.links.extend(of_others);
+        contents.remove_overlaps();
+        if is_lasting {
+            lasting_home::make_room_for(&contents, &home)?;
         }
-        let furniture = furniture.without_overlaps();
-        if private.lasting_home.is_some() {
-            furniture.clear_out(&home)?;
-        }
-        furniture.place(&tops, true)?;
-        prepared.insert(private.root.clone(), furniture);
+        contents.populate(&bases, Populate::All)?;
+
+        populated.insert(folders.root.clone(), contents);
         Ok(())
     }
 
     /// Makes and locks the run's folder, unless the one that was locked is still in its place.
-    fn hold(&self) -> io::Result<()> {
-        let mut held = lock(&self.held);
-        if held
-            .as_ref()
-            .is_some_and(|folder| paths::same_file(&descriptor_path(folder), &self.run))
+    fn lock_run_folder(&self) -> io::Result<()> {
+        let mut locked_run = lock(&self.locked_run);
+        if let Some(folder) = &*locked_run
+            && same_file(&descriptor_path(folder), &self.run)
         {
             return Ok(());
         }
+
         let runs = self.run.parent().unwrap_or(&self.run).to_owned();
-        make_own_folder(&runs)?;
+        make_user_only_folder(&runs)?;
         make_folder(&self.run)?;
-        held.insert(File::open(&self.run)?).try_lock()?;
-        std::thread::spawn(move || remove_abandoned(&runs));
+        let folder = locked_run.insert(File::open(&self.run)?);
+        folder.try_lock()?;
+
+        thread::spawn(move || remove_abandoned_runs(&runs));
         Ok(())
     }
 
+    /// Removes the run's folder, if it was ever made. Caches and lasting homes stay.
     pub fn remove(&self) {
-        if lock(&self.held).take().is_some() {
-            let _ = std::fs::remove_dir_all(&self.run);
+        let was_made = lock(&self.locked_run).take().is_some();
+        if was_made {
+            let _ = fs::remove_dir_all(&self.run);
         }
     }
 }
@@ -165,31 +195,39 @@ fn make_folder(folder: &Path) -> io::Result<()> {
         .map_err(|error| io::Error::other(format!("{}: {error}", folder.display())))
 }
 
-/// Under `/tmp`, another user could have taken the name first.
-fn make_own_folder(folder: &Path) -> io::Result<()> {
+/// Makes a folder, and checks that it belongs to this user alone. Under `/tmp`, another user could
+/// have taken the name first.
+fn make_user_only_folder(folder: &Path) -> io::Result<()> {
     make_folder(folder)?;
-    let about = folder.symlink_metadata()?;
-    if about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o077 == 0
-    {
-        return Ok(());
+
+    let metadata = folder.symlink_metadata()?;
+    let is_user_only = metadata.is_dir()
+        && metadata.uid() == geteuid().as_raw()
+        && metadata.mode() & GROUP_AND_OTHER_PERMISSIONS == 0;
+    if !is_user_only {
+        return Err(io::Error::other(format!(
+            "{} is not for this user alone; remove it, or start ravenclaws again",
+            folder.display()
+        )));
     }
-    Err(io::Error::other(format!(
-        "{} is not for this user alone; remove it, or start ravenclaws again",
-        folder.display()
-    )))
+    Ok(())
 }
 
-fn remove_abandoned(runs: &Path) {
-    for entry in std::fs::read_dir(runs).into_iter().flatten().flatten() {
-        let age = entry
-            .metadata()
-            .and_then(|about| about.modified())
-            .ok()
-            .and_then(|time| time.elapsed().ok());
-        if age > Some(ABANDONED_AFTER)
-            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
-        {
-            let _ = std::fs::remove_dir_all(entry.path());
+fn remove_abandoned_runs(runs: &Path) {
+    let Ok(entries) = fs::read_dir(runs) else {
+        return;
+    };
+    for entry in entries.flatten() {
+        if is_abandoned(&entry) {
+            let _ = fs::remove_dir_all(entry.path());
         }
     }
+}
+
+fn is_abandoned(run: &DirEntry) -> bool {
+    let Ok(modified) = run.metadata().and_then(|metadata| metadata.modified()) else {
+        return false;
+    };
+    let is_old = modified.elapsed().is_ok_and(|age| age > ABANDONED_AFTER);
+    is_old && File::open(run.path()).is_ok_and(|folder| folder.try_lock().is_ok())
 }

@@ -9,11 +9,14 @@ use serde::Serialize;
 use crate::egress::Network;
 
 /// Everything that is needed to start one program. Its JSON form is what the helper reads as a
-/// [`ravenclaws_jail::Spec`].
+/// [`ravenclaws_jail::HelperSpec`].
 #[derive(Clone, Debug, Serialize)]
+// RENAME: ProgramSpec
 pub struct Spec {
     pub program: PathBuf,
     /// The argument vector, from `argv[0]` on.
+    #[serde(rename = "words")]
+    // RENAME: argv
     pub words: Vec<String>,
     /// The whole environment. It travels in memory, never on a command line.
     pub env: BTreeMap<String, String>,

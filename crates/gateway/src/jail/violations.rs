@@ -1,71 +1,88 @@
-//! What a jail has stopped, for the log and, with the line that would allow it, for the result.
+//! Collects what a jail has refused, for the log and for the call's result.
+//!
+//! The collection is bounded, whatever the jailed program does. In the result, each violation comes
+//! with the setting that would allow it.
 
+use std::mem;
 use std::sync::{Arc, Mutex};
 
 use ravenclaws_audit::Recorder;
+use ravenclaws_audit::record::{JailRecord, Record};
 use ravenclaws_jail::{Violation, ViolationSeverity};
 use ravenclaws_protocol::lock;
 use serde_json::json;
 
-/// Of each weight, so that routine stops cannot crowd out the others.
-const MAX_KEPT: usize = 200;
-const MAX_TOLD: usize = 6;
+/// The limit is for each severity, so that routine violations cannot crowd out the others.
+const MAX_PER_SEVERITY: usize = 200;
+const MAX_EXPLAINED: usize = 6;
 
+/// The violations of a jail that have not been reported yet. Clones share one collection.
 #[derive(Clone, Default)]
 pub struct Violations(Arc<Mutex<Unreported>>);
 
 #[derive(Default)]
 struct Unreported {
-    stops: Vec<Violation>,
-    /// Those that found no room.
-    more: u64,
+    violations: Vec<Violation>,
+    /// How many further violations found no room.
+    omitted: u64,
 }
 
 impl Violations {
-    pub(super) fn add(&self, stop: Violation) {
-        let Unreported { stops, more } = &mut *lock(&self.0);
-        if stops
+    pub(super) fn add(&self, violation: Violation) {
+        let mut unreported = lock(&self.0);
+        let of_same_severity = unreported
+            .violations
             .iter()
-            .filter(|kept| kept.severity() == stop.severity())
-            .count()
-            == MAX_KEPT
-        {
-            *more += 1;
-        } else if !stops.contains(&stop) {
-            stops.push(stop);
+            .filter(|earlier| earlier.severity() == violation.severity())
+            .count();
+
+        if of_same_severity == MAX_PER_SEVERITY {
+            unreported.omitted += 1;
+        } else if !unreported.violations.contains(&violation) {
+            unreported.violations.push(violation);
         }
     }
 
-    /// Logs what was stopped since this was last asked, and explains what weighs at `least` so much.
-    /// `section` is where the jail's grants are written.
+    /// Logs all violations since the last report, and returns explanations for the first few that
+    /// have at least `min_severity`. `section` is where the config has the jail's grants.
     pub fn report(
         &self,
         recorder: &Recorder,
         section: &str,
-        least: ViolationSeverity,
+        min_severity: ViolationSeverity,
     ) -> Vec<String> {
-        let Unreported { mut stops, more } = std::mem::take(&mut *lock(&self.0));
-        if !stops.is_empty() {
-            let details = if more > 0 {
-                json!({"stopped": stops, "more": more})
-            } else {
-                json!({"stopped": stops})
-            };
-            recorder.note("jail", &details);
+        let Unreported {
+            mut violations,
+            omitted,
+        } = mem::take(&mut *lock(&self.0));
+
+        if !violations.is_empty() {
+            recorder.note_record(&Record::Jail(JailRecord {
+                violations: json!(violations),
+                more: omitted,
+            }));
         }
-        stops.retain(|stop| stop.severity() >= least && !stop.is_unremarkable());
-        // The last refusal is the likeliest cause.
-        stops.reverse();
-        stops.sort_by_key(|stop| {
-            (
-                stop.severity() <= ViolationSeverity::Routine,
-                stop.severity() == ViolationSeverity::Incidental,
-            )
+
+        violations.retain(|violation| {
+            violation.severity() >= min_severity && !violation.is_unremarkable()
         });
-        stops
+        // Within a rank the latest comes first, because it is the likeliest cause of a failure.
+        violations.reverse();
+        violations.sort_by_key(explanation_rank);
+
+        violations
             .iter()
-            .take(MAX_TOLD)
-            .map(|stop| stop.explain(section))
+            .take(MAX_EXPLAINED)
+            .map(|violation| violation.explain(section))
             .collect()
+    }
+}
+
+/// Violations of a lower rank are explained first.
+fn explanation_rank(violation: &Violation) -> u8 {
+    match violation.severity() {
+        ViolationSeverity::Unnoticed | ViolationSeverity::Notable => 0,
+        ViolationSeverity::Routine => 1,
+        ViolationSeverity::Incidental => 2,
     }
 }
