@@ -1,396 +1,227 @@
-//! One login: discovery, registration, the person's visit to their browser, and the code that comes back.
+//! The first half of a login: discovery, and the address that the user must visit.
+//!
+//! A login starts only if the server's metadata is for the server's own URL, and its authorization
+//! server offers PKCE and has secure endpoints.
 
-use std::collections::{BTreeSet, HashMap};
-use std::os::unix::net::UnixDatagram;
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use hyper::StatusCode;
 use ravenclaws_audit::Ticket;
 use ravenclaws_config::http::parse_secure_url;
-use ravenclaws_net as net;
-use ravenclaws_net::site;
+use ravenclaws_config::{OAuth, RemoteEndpoint};
+use ravenclaws_net::listen_protected;
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{pkce_challenge, random};
-use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio::sync::mpsc;
-use url::{Url, form_urlencoded};
+use url::Url;
 
-use super::tokens::{Client, FORMAT, Login, complaint};
-use super::{Account, Challenge};
+use super::Account;
+use super::callback::{AuthorizationAttempt, PendingLogin};
+use super::challenge::{StoredChallenge, join_scopes};
+use super::documents::{self, AuthorizationServerMetadata, ResourceMetadata};
+use super::error::LoginError;
+use super::registration::choose_client;
+use super::stored::{FORMAT, StoredLogin};
 use crate::egress::HttpClient;
 
-const PERSON_WAIT: Duration = Duration::from_secs(600);
-
-type Query = HashMap<String, String>;
-
-/// A login that waits for its person.
-pub struct Pending {
-    /// Where they must go.
-    pub url: Url,
-    account: Arc<Account>,
-    ticket: Ticket<Arc<Account>>,
-    login: Login,
-    listener: (TcpListener, UnixDatagram),
-    redirect_uri: String,
-    state: String,
-    verifier: String,
-    needs_issuer: bool,
-}
-
-fn has(list: &Value, item: &str) -> bool {
-    list.as_array()
-        .is_some_and(|all| all.iter().any(|it| it == item))
-}
-
-fn texts(list: &Value) -> BTreeSet<String> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|item| item.as_str().map(String::from))
-        .collect()
-}
-
-/// A token for `resource` may go to `server`.
-fn covers(resource: &str, server: &Url) -> bool {
-    let with_slash = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
-    Url::parse(resource).is_ok_and(|it| {
-        it.origin() == server.origin() && with_slash(server).starts_with(&with_slash(&it))
-    })
-}
+const PKCE_METHOD: &str = "S256";
+/// The scope that asks for a refresh token.
+const OFFLINE_ACCESS: &str = "offline_access";
+const STATE_BYTES: usize = 16;
+const VERIFIER_BYTES: usize = 32;
+const MAX_SHOWN_RESOURCE_LENGTH: usize = 200;
 
 impl Account {
-    /// Its protected resource metadata. An older server has none, and is its own authorization server.
-    async fn resource(&self, errands: &HttpClient, challenge: &Challenge) -> Result<Value, String> {
-        let (server, origin) = (&self.remote.url, self.remote.origin());
-        let mut usual = [server.path().trim_end_matches('/'), ""]
-            .map(|path| format!("{origin}/.well-known/oauth-protected-resource{path}"))
-            .to_vec();
-        usual.dedup();
-        let found = errands
-            .first(
-                &challenge
-                    .resource_metadata
-                    .clone()
-                    .map_or(usual, |named| vec![named]),
-            )
-            .await?;
-        let own = || json!({"resource": format!("{origin}{}", server.path()), "authorization_servers": [origin]});
-        let resource = found.unwrap_or_else(own);
-        match resource["resource"]
-            .as_str()
-            .is_some_and(|named| covers(named, server))
-        {
-            true => Ok(resource),
-            false => Err(format!(
-                "its metadata is for another resource: {}",
-                truncate(&resource["resource"].to_string(), 200)
-            )),
-        }
+    /// Starts a login to the ticket's account.
+    pub async fn begin(ticket: Ticket<Arc<Self>>) -> Result<PendingLogin, String> {
+        start_login(ticket).await.map_err(|error| error.to_string())
     }
+}
 
-    async fn client(
-        &self,
-        errands: &HttpClient,
-        metadata: &Value,
-        redirect_uri: &str,
-        earlier: Option<&Login>,
-    ) -> Result<Client, String> {
-        let (oauth, methods) = (
-            &self.remote.oauth,
-            &metadata["token_endpoint_auth_methods_supported"],
-        );
-        let posts_secret =
-            has(methods, "client_secret_post") && !has(methods, "client_secret_basic");
-        if let Some(id) = &oauth.client_id {
-            let moved = earlier.filter(|it| {
-                it.client.id == *id && metadata["issuer"] != *it.issuer && oauth.issuer.is_none()
-            });
-            return match moved {
-                Some(Login { issuer, .. }) => Err(format!(
-                    "its client_id is for {issuer}, and it now names {}; if that is right, set its oauth `issuer`",
-                    metadata["issuer"]
-                )),
-                None => Ok(Client {
-                    id: id.clone(),
-                    secret: oauth.client_secret.clone(),
-                    posts_secret,
-                }),
-            };
-        }
-        if let Some(url) = oauth
-            .client_metadata_url
-            .as_ref()
-            .filter(|_| metadata["client_id_metadata_document_supported"] == true)
-        {
-            return Ok(Client {
-                id: url.clone(),
-                secret: None,
-                posts_secret,
-            });
-        }
-        let by_hand = format!(
-            "register an app with the redirect URI {redirect_uri}, and set the server's oauth `client_id` and `callback_port`"
-        );
-        let endpoint = metadata["registration_endpoint"]
-            .as_str()
-            .ok_or_else(|| format!("it registers no clients; {by_hand}"))?;
-        let method = ["none", "client_secret_basic", "client_secret_post"]
-            .into_iter()
-            .find(|it| has(methods, it))
-            .unwrap_or("none");
-        let about = json!({
-            "client_name": "RavenClaws", "application_type": "native", "redirect_uris": [redirect_uri], "response_types": ["code"],
-            "grant_types": ["authorization_code", "refresh_token"], "token_endpoint_auth_method": method,
-        });
-        let request = |client: &reqwest::Client, url| {
-            client
-                .post(url)
-                .header("content-type", "application/json")
-                .body(about.to_string())
-        };
-        let (status, reply) = errands.send(endpoint, request).await?;
-        let id = reply["client_id"].as_str().ok_or_else(|| {
-            format!(
-                "it refused to register us: {}; {by_hand}",
-                complaint(status, &reply)
-            )
-        })?;
-        let method = reply["token_endpoint_auth_method"].as_str();
-        let secret = reply["client_secret"]
-            .as_str()
-            .filter(|_| method != Some("none"))
-            .map(String::from);
-        Ok(Client {
-            id: id.into(),
-            secret,
-            posts_secret: method.map_or(posts_secret, |it| it == "client_secret_post"),
-        })
-    }
+async fn start_login(ticket: Ticket<Arc<Account>>) -> Result<PendingLogin, LoginError> {
+    let account = ticket.action();
+    let settings = &account.remote.oauth;
+    let http = account.http_client(&ticket);
+    parse_secure_url(account.remote.url.as_str()).map_err(LoginError::InsecureServer)?;
 
-    pub async fn begin(ticket: Ticket<Arc<Self>>) -> Result<Pending, String> {
-        ticket.action().clone().authorize(ticket).await
-    }
+    let challenge = account.load_challenge().await?.unwrap_or_default();
+    let resource = discover_resource(&http, &account.remote, &challenge).await?;
+    // An earlier login that cannot be read is simply replaced.
+    let earlier = account.load().await.unwrap_or_default();
 
-    async fn authorize(self: &Arc<Self>, ticket: Ticket<Arc<Self>>) -> Result<Pending, String> {
-        let (errands, oauth, system) = (
-            self.errands(&ticket),
-            &self.remote.oauth,
-            |error: std::io::Error| error.to_string(),
-        );
-        parse_secure_url(self.remote.url.as_str())
-            .map_err(|why| format!("no token is sent to its `url`: {why}"))?;
-        let challenge = self
-            .store
-            .get::<Challenge>(&self.challenge_entry())
-            .await
-            .map_err(system)?
-            .unwrap_or_default();
-        let (resource, earlier) = (
-            self.resource(&errands, &challenge).await?,
-            self.load().await.ok().flatten(),
-        );
-        let mut named = resource["authorization_servers"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str);
-        let issuer = named.find(|named| {
-            oauth
-                .issuer
-                .as_ref()
-                .is_none_or(|it| it.trim_end_matches('/') == named.trim_end_matches('/'))
-        });
-        let metadata = errands
-            .metadata_of(
-                issuer.ok_or("it names no authorization server, or not its oauth `issuer`")?,
-            )
-            .await?;
-        if !has(&metadata["code_challenge_methods_supported"], "S256") {
-            return Err(
-                "its authorization server does not say that it has PKCE, without which a code could be stolen".into()
-            );
-        }
-        let endpoint = |name: &str| {
-            parse_secure_url(metadata[name].as_str().unwrap_or_default())
-                .map_err(|why| format!("its {name} is refused: {why}"))
-        };
-        let (mut url, token_endpoint) = (
-            endpoint("authorization_endpoint")?,
-            endpoint("token_endpoint")?.into(),
-        );
-        let address = ([127, 0, 0, 1], oauth.callback_port.unwrap_or(0)).into();
-        let listener = net::listen_protected(address)
-            .await
-            .map_err(|error| format!("cannot listen on {address}: {error}"))?;
-        let redirect_uri = format!(
-            "http://{}/callback",
-            listener.0.local_addr().map_err(system)?
-        );
-        let client = self
-            .client(&errands, &metadata, &redirect_uri, earlier.as_ref())
-            .await?;
-        let mut scopes: BTreeSet<String> = challenge
-            .scopes
-            .into_iter()
-            .chain(oauth.scopes.clone())
-            .collect();
-        scopes.extend(
-            earlier
-                .filter(|it| metadata["issuer"] == *it.issuer)
-                .into_iter()
-                .flat_map(|it| it.scopes),
-        );
-        if scopes.is_empty() {
-            scopes = texts(&resource["scopes_supported"]);
-        }
-        scopes.extend(
-            (!scopes.is_empty() && has(&metadata["scopes_supported"], "offline_access"))
-                .then(|| "offline_access".into()),
-        );
-        let text = |value: &Value| value.as_str().map(String::from);
-        let login = Login {
+    let metadata = discover_authorization_server(&http, settings, &resource).await?;
+    let mut url = secure_endpoint("authorization_endpoint", &metadata.authorization_endpoint)?;
+    let token_endpoint = secure_endpoint("token_endpoint", &metadata.token_endpoint)?;
+
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, settings.callback_port.unwrap_or(0)));
+    let (listener, port_marker) = listen_protected(address)
+        .await
+        .map_err(|error| LoginError::Listen { address, error })?;
+    let redirect_uri = format!("http://{}/callback", listener.local_addr()?);
+
+    let client = choose_client(&http, settings, &metadata, &redirect_uri, earlier.as_ref()).await?;
+    let scopes = choose_scopes(settings, challenge, earlier, &resource, &metadata);
+
+    let request = AuthorizationAttempt {
+        login: StoredLogin {
             format: FORMAT,
-            issuer: text(&metadata["issuer"]).unwrap_or_default(),
-            token_endpoint,
-            revocation_endpoint: text(&metadata["revocation_endpoint"]),
-            resource: text(&resource["resource"]).unwrap_or_default(),
+            issuer: metadata.issuer,
+            token_endpoint: token_endpoint.into(),
+            revocation_endpoint: metadata.revocation_endpoint,
+            resource: resource.resource.as_str().unwrap_or_default().to_owned(),
             client,
             scopes,
             access_token: String::new(),
             refresh_token: None,
             stale_at: None,
-        };
-        let (state, verifier) = (
-            hex::encode(random::<16>().map_err(system)?),
-            hex::encode(random::<32>().map_err(system)?),
-        );
-        let (scope, challenge) = (
-            Vec::from_iter(login.scopes.clone()).join(" "),
-            pkce_challenge(&verifier),
-        );
-        let fields = [
-            ("response_type", "code"),
-            ("client_id", &login.client.id),
-            ("redirect_uri", &redirect_uri),
-            ("state", &state),
-            ("code_challenge", &challenge),
-            ("code_challenge_method", "S256"),
-            ("resource", &login.resource),
-            ("scope", &scope),
-        ];
-        url.query_pairs_mut()
-            .extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty()));
-        let needs_issuer = metadata["authorization_response_iss_parameter_supported"] == true;
-        Ok(Pending {
-            url,
-            account: self.clone(),
-            ticket,
-            login,
-            listener,
-            redirect_uri,
-            state,
-            verifier,
-            needs_issuer,
-        })
+        },
+        redirect_uri,
+        state: random_hex::<STATE_BYTES>()?,
+        verifier: random_hex::<VERIFIER_BYTES>()?,
+        requires_issuer: metadata.authorization_response_iss_parameter_supported,
+    };
+    append_request(&mut url, &request);
+
+    Ok(PendingLogin {
+        url,
+        ticket,
+        listener,
+        port_marker,
+        request,
+    })
+}
+
+/// Fetches the server's protected resource metadata, and checks that it is for that server.
+async fn discover_resource(
+    http: &HttpClient,
+    remote: &RemoteEndpoint,
+    challenge: &StoredChallenge,
+) -> Result<ResourceMetadata, LoginError> {
+    let urls = match &challenge.resource_metadata {
+        Some(url) => vec![url.clone()],
+        None => well_known_resource_urls(remote),
+    };
+    let metadata = match http.first_document(&urls).await? {
+        Some(document) => documents::read(&document),
+        // An older server has no such metadata, and is its own authorization server.
+        None => ResourceMetadata {
+            resource: format!("{}{}", remote.origin(), remote.url.path()).into(),
+            authorization_servers: vec![remote.origin()],
+            scopes_supported: BTreeSet::new(),
+        },
+    };
+
+    let resource = metadata.resource.as_str();
+    if !resource.is_some_and(|resource| covers(resource, &remote.url)) {
+        let json = metadata.resource.to_string();
+        let shown = truncate(&json, MAX_SHOWN_RESOURCE_LENGTH);
+        return Err(LoginError::WrongResource(shown.to_owned()));
+    }
+    Ok(metadata)
+}
+
+/// The usual places of a server's metadata: the one for its path, and then the one for its origin.
+fn well_known_resource_urls(remote: &RemoteEndpoint) -> Vec<String> {
+    let for_origin = format!("{}/.well-known/oauth-protected-resource", remote.origin());
+    let path = remote.url.path().trim_end_matches('/');
+    if path.is_empty() {
+        return vec![for_origin];
+    }
+    vec![format!("{for_origin}{path}"), for_origin]
+}
+
+/// Whether a token for `resource` may go to `server`, which must be at or below that URL.
+fn covers(resource: &str, server: &Url) -> bool {
+    let Ok(resource) = Url::parse(resource) else {
+        return false;
+    };
+    resource.origin() == server.origin()
+        && path_with_slash(server).starts_with(&path_with_slash(&resource))
+}
+
+fn path_with_slash(url: &Url) -> String {
+    format!("{}/", url.path().trim_end_matches('/'))
+}
+
+/// Fetches the metadata of the resource's authorization server, and checks that it offers PKCE.
+async fn discover_authorization_server(
+    http: &HttpClient,
+    settings: &OAuth,
+    resource: &ResourceMetadata,
+) -> Result<AuthorizationServerMetadata, LoginError> {
+    let named = &resource.authorization_servers;
+    let issuer = match &settings.issuer {
+        Some(configured) => named
+            .iter()
+            .find(|issuer| issuer.trim_end_matches('/') == configured.trim_end_matches('/')),
+        None => named.first(),
+    };
+    let issuer = issuer.ok_or(LoginError::NoAuthorizationServer)?;
+
+    let document = http.issuer_metadata(issuer).await?;
+    let metadata: AuthorizationServerMetadata = documents::read(&document);
+    let pkce_methods = &metadata.code_challenge_methods_supported;
+    if !pkce_methods.contains(PKCE_METHOD) {
+        return Err(LoginError::NoPkce);
+    }
+    Ok(metadata)
+}
+
+fn secure_endpoint(name: &'static str, url: &str) -> Result<Url, LoginError> {
+    parse_secure_url(url).map_err(|reason| LoginError::InsecureEndpoint { name, reason })
+}
+
+/// The scopes to ask for: those of the challenge, of the settings, and of an earlier login at the
+/// same issuer. If that makes none, they are all that the resource supports.
+fn choose_scopes(
+    settings: &OAuth,
+    challenge: StoredChallenge,
+    earlier: Option<StoredLogin>,
+    resource: &ResourceMetadata,
+    metadata: &AuthorizationServerMetadata,
+) -> BTreeSet<String> {
+    let mut scopes = challenge.scopes;
+    scopes.extend(settings.scopes.iter().cloned());
+    if let Some(earlier) = earlier
+        && earlier.issuer == metadata.issuer
+    {
+        scopes.extend(earlier.scopes);
+    }
+
+    if scopes.is_empty() {
+        scopes.clone_from(&resource.scopes_supported);
+    }
+    if !scopes.is_empty() && metadata.scopes_supported.contains(OFFLINE_ACCESS) {
+        scopes.insert(OFFLINE_ACCESS.to_owned());
+    }
+    scopes
+}
+
+/// Adds the request's parameters to the authorization endpoint's URL. Empty ones are left out.
+fn append_request(url: &mut Url, request: &AuthorizationAttempt) {
+    let login = &request.login;
+    let code_challenge = pkce_challenge(&request.verifier);
+    let scope = join_scopes(&login.scopes);
+    let parameters = [
+        ("response_type", "code"),
+        ("client_id", &login.client.id),
+        ("redirect_uri", &request.redirect_uri),
+        ("state", &request.state),
+        ("code_challenge", &code_challenge),
+        ("code_challenge_method", PKCE_METHOD),
+        ("resource", &login.resource),
+        ("scope", &scope),
+    ];
+
+    let mut query = url.query_pairs_mut();
+    for (name, value) in parameters {
+        if !value.is_empty() {
+            query.append_pair(name, value);
+        }
     }
 }
 
-impl Pending {
-    /// Waits for the browser, or for the address that it was sent to, `pasted` by a person on another machine.
-    pub async fn finish(self, pasted: impl Future<Output = String>) -> Result<(), String> {
-        let Self {
-            account,
-            ticket,
-            login,
-            listener: (listener, _mark),
-            redirect_uri,
-            state,
-            verifier,
-            needs_issuer,
-            ..
-        } = self;
-        let read = move |query: &str| {
-            let query: Query = form_urlencoded::parse(query.trim().as_bytes())
-                .into_owned()
-                .collect();
-            (query.get("state") == Some(&state)).then_some(query)
-        };
-        let ((sender, mut came), read_callback) = (mpsc::channel(1), read.clone());
-        let respond = move |request: hyper::Request<_>| {
-            let (status, text) = match read_callback(request.uri().query().unwrap_or_default())
-                .map(|query| sender.try_send(query))
-            {
-                Some(_) => (
-                    StatusCode::OK,
-                    "RavenClaws has the answer. You can close this page.\n",
-                ),
-                None => (
-                    StatusCode::BAD_REQUEST,
-                    "This is not the answer to the login that is waiting.\n",
-                ),
-            };
-            std::future::ready(site::response(status, site::PLAIN_TEXT, text))
-        };
-        let query = tokio::select! {
-            Some(query) = came.recv() => Ok(query),
-            text = pasted => read(text.split_once('?').unwrap_or_default().1).ok_or("that is not the address that this login ends at"),
-            () = tokio::time::sleep(PERSON_WAIT) => Err("nobody finished it in ten minutes"),
-            never = site::serve(listener, respond) => match never {},
-        };
-        let redeem = async {
-            let query = query?;
-            // Another issuer's answer must not even be shown.
-            if query
-                .get("iss")
-                .map_or(needs_issuer, |issuer| *issuer != login.issuer)
-            {
-                return Err(format!(
-                    "the answer does not say that it is from {}",
-                    login.issuer
-                ));
-            }
-            let refusal = || {
-                format!(
-                    "it was refused: {}",
-                    ["error", "error_description"]
-                        .map(|it| query.get(it).map_or("", |text| truncate(text, 300)))
-                        .join(" ")
-                )
-            };
-            let code = query.get("code").ok_or_else(refusal)?;
-            let grant = [
-                ("grant_type", "authorization_code"),
-                ("code", code),
-                ("redirect_uri", &redirect_uri),
-                ("code_verifier", &verifier),
-            ];
-            let login = login.exchange(&account.errands(&ticket), &grant).await??;
-            let details = json!({"event": "logged in", "server": account.server, "principal": account.principal, "issuer": login.issuer, "scopes": login.scopes});
-            ticket
-                .record("login", &details)
-                .await
-                .map_err(|error| error.to_string())?;
-            let stored = async {
-                let turn = account.turn().await?;
-                let saved = account.save(&login).await;
-                turn.release().await;
-                saved?;
-                account.store.remove(&account.challenge_entry()).await?;
-                account.store.announce().await
-            }
-            .await;
-            account.is_in_use.store(true, Ordering::Relaxed);
-            stored.map_err(|error| format!("it cannot be stored: {error}"))
-        };
-        let outcome: Result<(), String> = redeem.await;
-        ticket.exited(
-            outcome
-                .as_ref()
-                .map_or_else(String::as_str, |()| "logged in"),
-        );
-        outcome
-    }
+fn random_hex<const BYTES: usize>() -> io::Result<String> {
+    Ok(hex::encode(random::<BYTES>()?))
 }
