@@ -15,10 +15,10 @@ use super::{block_on, failure, record};
 
 /// Gives a named token its access, once that is logged.
 // RENAME: grant_access
-pub fn grant(setting: &Setting, grant: &Grant) -> Result<(), StartError> {
+pub fn grant(environment: &Setting, grant: &Grant) -> Result<(), StartError> {
     block_on(async {
-        record_access(setting, AccessEvent::Granted, grant.described()).await?;
-        Grants(&setting.store()?).add(grant).await?;
+        record_access(environment, AccessEvent::Granted, grant.described()).await?;
+        Grants(&environment.store()?).add(grant).await?;
         Ok(())
     })
 }
@@ -28,16 +28,16 @@ pub fn grant(setting: &Setting, grant: &Grant) -> Result<(), StartError> {
 ///
 /// `name` is the id or the principal of an app or a named token. Failing that, it is the principal
 /// of an identity provider's user who has called before.
-pub fn revoke_access(setting: &Setting, name: &str) -> Result<Value, StartError> {
-    let store = setting.store()?;
+pub fn revoke_access(environment: &Setting, name: &str) -> Result<Value, StartError> {
+    let store = environment.store()?;
     block_on(async {
         let grants = Grants(&store).all().await?;
         if let Some(grant) = grants.iter().find(|grant| is_named(grant, name)) {
             Grants(&store).revoke(&grant.id).await?;
-            return finish_revoking(setting, &store, &grant.principal, grant.described()).await;
+            return finish_revoking(environment, &store, &grant.principal, grant.described()).await;
         }
         if Revocations(&store).knows(name).await? {
-            return revoke_provider_user(setting, &store, name).await;
+            return revoke_provider_user(environment, &store, name).await;
         }
         Err(failure(format!(
             "nothing has access as `{name}`, so nothing is revoked; see `ravenclaws mcp clients`. \
@@ -48,14 +48,14 @@ pub fn revoke_access(setting: &Setting, name: &str) -> Result<Value, StartError>
 
 /// Bars an identity provider's user, who need not have called before. Returns a description of
 /// the user.
-pub fn revoke_user(setting: &Setting, name: &str) -> Result<Value, StartError> {
-    let store = setting.store()?;
-    block_on(revoke_provider_user(setting, &store, name))
+pub fn revoke_user(environment: &Setting, name: &str) -> Result<Value, StartError> {
+    let store = environment.store()?;
+    block_on(revoke_provider_user(environment, &store, name))
 }
 
 /// Lets an identity provider's user in again, once that is logged.
-pub fn restore_access(setting: &Setting, principal: &str) -> Result<(), StartError> {
-    let store = setting.store()?;
+pub fn restore_access(environment: &Setting, principal: &str) -> Result<(), StartError> {
+    let store = environment.store()?;
     block_on(async {
         let revocation = match Revocations(&store).find(principal).await? {
             Some(revocation) if !revocation.is_restored => revocation,
@@ -68,7 +68,7 @@ pub fn restore_access(setting: &Setting, principal: &str) -> Result<(), StartErr
         };
 
         let description = json!({"principal": principal});
-        record_access(setting, AccessEvent::Restored, description).await?;
+        record_access(environment, AccessEvent::Restored, description).await?;
         Revocations(&store).restore(revocation).await?;
         Ok(())
     })
@@ -81,11 +81,11 @@ fn is_named(grant: &Grant, name: &str) -> bool {
 }
 
 async fn revoke_provider_user(
-    setting: &Setting,
+    environment: &Setting,
     store: &Store,
     name: &str,
 ) -> Result<Value, StartError> {
-    let Some(jwt) = setting.config()?.http.and_then(|http| http.jwt) else {
+    let Some(jwt) = environment.config()?.http.and_then(|http| http.jwt) else {
         return Err(failure(
             "to revoke an identity provider's user, give the --config that has [http.jwt]",
         ));
@@ -103,17 +103,18 @@ async fn revoke_provider_user(
 
     Revocations(store).revoke(name).await?;
     let description = json!({"principal": name, "issuer": jwt.issuer});
-    finish_revoking(setting, store, &user, description).await
+    finish_revoking(environment, store, &user, description).await
 }
 
 /// Logs a revocation that has taken effect, and deletes the principal's approvals and logins.
 async fn finish_revoking(
-    setting: &Setting,
+    environment: &Setting,
     store: &Store,
     principal: &Principal,
     description: Value,
 ) -> Result<Value, StartError> {
-    if let Err(error) = record_access(setting, AccessEvent::Revoked, description.clone()).await {
+    if let Err(error) = record_access(environment, AccessEvent::Revoked, description.clone()).await
+    {
         return Err(failure(format!(
             "the access is revoked, but that is not logged: {error}"
         )));
@@ -128,14 +129,14 @@ async fn finish_revoking(
         .forget(&principal.name)
         .await
         .map_err(not_deleted)?;
-    forget_logins(store, &setting.config()?.servers, principal)
+    forget_logins(store, &environment.config()?.servers, principal)
         .await
         .map_err(not_deleted)?;
     Ok(description)
 }
 
 async fn record_access(
-    setting: &Setting,
+    environment: &Setting,
     event: AccessEvent,
     grant: Value,
 ) -> Result<(), StartError> {
@@ -144,5 +145,5 @@ async fn record_access(
         by: user_name(),
         grant,
     };
-    record(setting, &[Record::Access(access)]).await
+    record(environment, &[Record::Access(access)]).await
 }

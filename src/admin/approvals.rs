@@ -13,10 +13,10 @@ use super::{block_on, failure, record};
 
 /// Finds the call that waits for approval under `id`.
 // RENAME: waiting_request
-pub fn waiting(setting: &Setting, id: &str) -> Result<ApprovalRequest, StartError> {
-    let approvals = Approvals::new(&setting.store()?);
+pub fn waiting(environment: &Setting, id: &str) -> Result<ApprovalRequest, StartError> {
+    let approvals = Approvals::new(&environment.store()?);
     let Some(request) = block_on(approvals.request(id))? else {
-        let folder = setting.places.state.display();
+        let folder = environment.places.state.display();
         return Err(failure(format!(
             "no call waits as `{id}` in {folder}: it was answered, or has expired; \
              see `ravenclaws approvals list`"
@@ -31,12 +31,12 @@ pub fn waiting(setting: &Setting, id: &str) -> Result<ApprovalRequest, StartErro
 /// An approval counts only once it is logged. A denial counts even if it cannot be logged.
 // RENAME: answer_request
 pub fn answer(
-    setting: &Setting,
+    environment: &Setting,
     request: &ApprovalRequest,
     scope: Option<ApprovalScope>,
     via: Via,
 ) -> Result<Value, StartError> {
-    let approvals = Approvals::new(&setting.store()?);
+    let approvals = Approvals::new(&environment.store()?);
     let answer = ApprovalAnswer {
         scope,
         by: user_name(),
@@ -52,7 +52,7 @@ pub fn answer(
     block_on(async {
         if answer.is_no() {
             approvals.answer(request, &answer).await?;
-            record(setting, &[answered]).await.map_err(|error| {
+            record(environment, &[answered]).await.map_err(|error| {
                 failure(format!(
                     "the call is denied, but that is not logged: {error}"
                 ))
@@ -60,7 +60,7 @@ pub fn answer(
             return Ok(payload);
         }
 
-        record(setting, &[answered]).await?;
+        record(environment, &[answered]).await?;
         if scope == Some(ApprovalScope::Always) {
             approvals
                 .grant(&request.key, &answer.giver(), now())
@@ -73,8 +73,8 @@ pub fn answer(
 
 /// Ends an approval that was given for always. Returns the payload of the record.
 // RENAME: revoke_approval
-pub fn revoke(setting: &Setting, id: &str, via: Via) -> Result<Value, StartError> {
-    let approvals = Approvals::new(&setting.store()?);
+pub fn revoke(environment: &Setting, id: &str, via: Via) -> Result<Value, StartError> {
+    let approvals = Approvals::new(&environment.store()?);
     block_on(async {
         let standing = approvals.all_standing().await?;
         let Some(approval) = standing.into_iter().find(|approval| approval.key.id == id) else {
@@ -94,7 +94,7 @@ pub fn revoke(setting: &Setting, id: &str, via: Via) -> Result<Value, StartError
             ..ApprovalRecord::default()
         });
         let payload = json!(revoked);
-        record(setting, &[revoked]).await.map_err(|error| {
+        record(environment, &[revoked]).await.map_err(|error| {
             failure(format!(
                 "the approval is revoked, but that is not logged: {error}"
             ))

@@ -26,7 +26,7 @@ use tokio::runtime::Builder;
 
 pub use self::access::{grant, restore_access, revoke_access, revoke_user};
 pub use self::approvals::{answer, revoke, waiting};
-pub use self::pause::{is_paused, pause};
+pub use self::pause::pause;
 pub use self::pins::accept_pins;
 
 /// Runs `work` to its end on a new runtime. It panics if it is called from async code.
@@ -43,7 +43,7 @@ pub fn block_on<T, E: From<io::Error>>(work: impl Future<Output = Result<T, E>>)
 /// The config's audit settings apply only to the config's own log. No segment is ever pruned.
 // RENAME: open_log_for_command
 pub fn attend(
-    setting: &Setting,
+    environment: &Setting,
     config: &Config,
     log: &Path,
     command: &str,
@@ -60,19 +60,19 @@ pub fn attend(
         command: Some(command.into()),
         ..RunDescription::default()
     };
-    Log::open_run(log, &setting.state, context, &description)
+    Log::open_run(log, &environment.state, context, &description)
 }
 
 /// Adds records of one kind to the config's log, and seals it. They form a run of their own, whose
 /// `command` is the name of that kind.
-async fn record(setting: &Setting, records: &[Record]) -> Result<(), StartError> {
+async fn record(environment: &Setting, records: &[Record]) -> Result<(), StartError> {
     let Some(first) = records.first() else {
         return Ok(());
     };
-    let config = setting.config()?;
+    let config = environment.config()?;
     let path = LogFiles::new(&config.log).path;
 
-    let log = attend(setting, &config, &path, first.kind().name())?;
+    let log = attend(environment, &config, &path, first.kind().name())?;
     for record in records {
         log.note_record(record);
     }

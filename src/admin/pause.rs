@@ -23,38 +23,33 @@ pub struct PauseReport {
     pub warning: Option<String>,
 }
 
-/// Whether `store` holds a pause. If that cannot be found out, the answer is yes.
-pub fn is_paused(store: &Store) -> bool {
-    let is_set: io::Result<bool> = block_on(async { Ok(pause_flag::is_set(store).await) });
-    is_set.unwrap_or(true)
-}
-
 /// Pauses or resumes all calls, and tells the running instances.
 ///
 /// A pause holds even if it cannot be logged. Calls resume only once that is logged.
 // RENAME: set_paused
-pub fn pause(setting: &Setting, paused: bool, via: Via) -> Result<PauseReport, StartError> {
-    let store = setting.store()?;
-    let local = Store::local(&setting.state);
+pub fn pause(environment: &Setting, paused: bool, via: Via) -> Result<PauseReport, StartError> {
+    let store = environment.store()?;
+    let local = Store::local(&environment.state);
     let by = via.into();
 
     block_on(async {
         let is_change = pause_flag::is_set(&local).await != paused
             || pause_flag::is_set(&store).await != paused;
         if is_change && !paused {
-            record(setting, &[Record::Resume(PauseRecord { by })])
+            record(environment, &[Record::Resume(PauseRecord { by })])
                 .await
                 .map_err(resume_not_logged)?;
         }
 
         write_flags(&local, &store, paused).await?;
         // This blocks the runtime, which has nothing else to do in the meantime.
-        let answers = control::ask_all(&setting.state, &Request::to_all(Command::RefreshPause))?;
+        let answers =
+            control::ask_all(&environment.state, &Request::to_all(Command::RefreshPause))?;
 
         let mut warning = None;
         if is_change
             && paused
-            && let Err(error) = record(setting, &[Record::Pause(PauseRecord { by })]).await
+            && let Err(error) = record(environment, &[Record::Pause(PauseRecord { by })]).await
         {
             warning = Some(format!(
                 "only running instances have logged this pause: {error}"

@@ -12,8 +12,8 @@ use crate::control::{self, Command, Request};
 
 /// Pins the new definitions once that is logged, and tells the running instances. A standing
 /// approval of a changed tool is revoked, because it was given for the old definition.
-pub fn accept_pins(setting: &Setting, changes: &[&HeldChange]) -> Result<(), StartError> {
-    let store = setting.store()?;
+pub fn accept_pins(environment: &Setting, changes: &[&HeldChange]) -> Result<(), StartError> {
+    let store = environment.store()?;
     let user = user_name();
     let records: Vec<Record> = changes
         .iter()
@@ -21,7 +21,7 @@ pub fn accept_pins(setting: &Setting, changes: &[&HeldChange]) -> Result<(), Sta
         .collect();
 
     block_on::<(), StartError>(async {
-        record(setting, &records).await?;
+        record(environment, &records).await?;
 
         let mut replaced_pins = Vec::new();
         for change in changes {
@@ -39,7 +39,7 @@ pub fn accept_pins(setting: &Setting, changes: &[&HeldChange]) -> Result<(), Sta
     })?;
 
     let request = Request::to_all(Command::RefreshPinsAndLogins);
-    control::ask_all(&setting.state, &request)?;
+    control::ask_all(&environment.state, &request)?;
     Ok(())
 }
 

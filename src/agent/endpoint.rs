@@ -3,6 +3,7 @@
 //! Each attempt is in the audit log before it is sent. A reply is limited in its size and in how
 //! long it may be silent. The API key is redacted from the reason for a failed attempt.
 
+use ravenclaws_audit::record::{Record, TurnRecord};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::events::SseParser;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, RequestBuilder, Response};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
@@ -118,7 +119,7 @@ impl<'a> ModelEndpoint<'a> {
     async fn record_attempt(&self, body: &Bytes) -> Result<(), String> {
         if let Some(ticket) = &self.ticket {
             ticket
-                .record("turn", &json!({"bytes": body.len()}))
+                .write_record(&Record::Turn(TurnRecord { bytes: body.len() }))
                 .await
                 .map_err(|error| error.to_string())?;
         }

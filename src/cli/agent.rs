@@ -24,28 +24,33 @@ enum Assignment<'a> {
     Task(&'a Task),
 }
 
-pub fn exec(setting: Setting, prompt: String, max_iterations: Option<u32>, json: bool) -> Outcome {
+pub fn exec(
+    environment: Setting,
+    prompt: String,
+    max_iterations: Option<u32>,
+    json: bool,
+) -> Outcome {
     if prompt.trim().is_empty() {
         return Err(Fault::usage(
             "--exec needs a prompt, such as --exec \"List the files here\"",
         ));
     }
-    trust::offer(&setting)?;
-    let config = setting.config()?;
+    trust::offer(&environment)?;
+    let config = environment.config()?;
 
     let assignment = Assignment::Prompt(&prompt);
-    run(setting, &config, assignment, max_iterations, json)
+    run(environment, &config, assignment, max_iterations, json)
 }
 
 /// Runs the named task, or lists the tasks if there is no `name`.
 pub fn task(
-    setting: Setting,
+    environment: Setting,
     name: Option<&str>,
     max_iterations: Option<u32>,
     json: bool,
 ) -> Outcome {
-    trust::offer(&setting)?;
-    let config = setting.config()?;
+    trust::offer(&environment)?;
+    let config = environment.config()?;
     let Some(name) = name else {
         list_tasks(&config, json);
         return Ok(Status::Success);
@@ -66,7 +71,7 @@ pub fn task(
 
     let max_iterations = max_iterations.or(task.max_iterations.map(NonZeroU32::get));
     run(
-        setting,
+        environment,
         &config,
         Assignment::Task(task),
         max_iterations,
@@ -108,7 +113,7 @@ fn usage_with_notices(message: String, config: &Config) -> Fault {
 }
 
 fn run(
-    setting: Setting,
+    environment: Setting,
     config: &Config,
     assignment: Assignment<'_>,
     max_iterations: Option<u32>,
@@ -120,34 +125,38 @@ fn run(
         Some(Err(why)) => return Err(usage_with_notices(why, config)),
         None => return Err(usage_with_notices(String::new(), config)),
     };
-    login::ensure_required_logins(&setting, config)?;
+    login::ensure_required_logins(&environment, config)?;
 
     let reporter = AgentReporter::new(model.clone(), json);
-    with_instance(setting, Some(Offer::nothing()), async |instance, stop| {
-        instance.shared.approvals.set_has_terminal(has_terminal());
-        let agent = Agent {
-            instance,
-            model,
-            reporter: &reporter,
-            max_iterations: max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS),
-        };
+    with_instance(
+        environment,
+        Some(Offer::nothing()),
+        async |instance, stop| {
+            instance.shared.approvals.set_has_terminal(has_terminal());
+            let agent = Agent {
+                instance,
+                model,
+                reporter: &reporter,
+                max_iterations: max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS),
+            };
 
-        let work = async {
-            tokio::select! {
-                answer = carry_out(&agent, assignment) => answer,
-                never = instance.follow_config() => match never {},
+            let work = async {
+                tokio::select! {
+                    answer = carry_out(&agent, assignment) => answer,
+                    never = instance.follow_config() => match never {},
+                }
+            };
+            let answer = unless_stopped(stop, work).await.flatten();
+            reporter.finish(answer.as_deref().map_err(Fault::message));
+            let flushed = timeout(FLUSH_TIMEOUT, reporter.stdout.flushed()).await;
+
+            answer?;
+            if let Ok(Err(why)) = flushed {
+                return Err(Fault::failure(why));
             }
-        };
-        let answer = unless_stopped(stop, work).await.flatten();
-        reporter.finish(answer.as_deref().map_err(Fault::message));
-        let flushed = timeout(FLUSH_TIMEOUT, reporter.stdout.flushed()).await;
-
-        answer?;
-        if let Ok(Err(why)) = flushed {
-            return Err(Fault::failure(why));
-        }
-        Ok(Status::Success)
-    })
+            Ok(Status::Success)
+        },
+    )
 }
 
 /// Returns the model's final answer.

@@ -16,19 +16,19 @@ use crate::admin;
 /// The list shows this many lines of each waiting call.
 const MAX_LISTED_LINES: usize = 24;
 
-pub fn run(setting: &Setting, command: ApprovalsCommand, json: bool) -> Outcome {
+pub fn run(environment: &Setting, command: ApprovalsCommand, json: bool) -> Outcome {
     match command {
-        ApprovalsCommand::List => list(setting, json)?,
-        ApprovalsCommand::Show { id } => show_request(setting, &id, json)?,
-        ApprovalsCommand::Approve { id, scope } => answer(setting, &id, Some(scope), json)?,
-        ApprovalsCommand::Deny { id } => answer(setting, &id, None, json)?,
-        ApprovalsCommand::Revoke { id } => revoke(setting, &id, json)?,
+        ApprovalsCommand::List => list(environment, json)?,
+        ApprovalsCommand::Show { id } => show_request(environment, &id, json)?,
+        ApprovalsCommand::Approve { id, scope } => answer(environment, &id, Some(scope), json)?,
+        ApprovalsCommand::Deny { id } => answer(environment, &id, None, json)?,
+        ApprovalsCommand::Revoke { id } => revoke(environment, &id, json)?,
     }
     Ok(Status::Success)
 }
 
-fn list(setting: &Setting, json: bool) -> Result<(), Fault> {
-    let approvals = Approvals::new(&setting.store()?);
+fn list(environment: &Setting, json: bool) -> Result<(), Fault> {
+    let approvals = Approvals::new(&environment.store()?);
     let (waiting, standing) = admin::block_on::<_, io::Error>(async {
         let waiting = approvals.waiting().await?;
         let standing = approvals.all_standing().await?;
@@ -78,8 +78,8 @@ fn show_standing(approvals: &[StandingApproval]) {
     }
 }
 
-fn show_request(setting: &Setting, id: &str, json: bool) -> Result<(), Fault> {
-    let request = admin::waiting(setting, id)?;
+fn show_request(environment: &Setting, id: &str, json: bool) -> Result<(), Fault> {
+    let request = admin::waiting(environment, id)?;
     if json {
         show_json(json!(request));
     } else {
@@ -90,13 +90,13 @@ fn show_request(setting: &Setting, id: &str, json: bool) -> Result<(), Fault> {
 
 /// Approves the call for `scope`, or denies it if there is no `scope`.
 fn answer(
-    setting: &Setting,
+    environment: &Setting,
     id: &str,
     scope: Option<ApprovalScope>,
     json: bool,
 ) -> Result<(), Fault> {
-    let request = admin::waiting(setting, id)?;
-    let record = admin::answer(setting, &request, scope, Via::Command)?;
+    let request = admin::waiting(environment, id)?;
+    let record = admin::answer(environment, &request, scope, Via::Command)?;
 
     if json {
         show_json(record);
@@ -112,8 +112,8 @@ fn answer(
     Ok(())
 }
 
-fn revoke(setting: &Setting, id: &str, json: bool) -> Result<(), Fault> {
-    let record = admin::revoke(setting, id, Via::Command)?;
+fn revoke(environment: &Setting, id: &str, json: bool) -> Result<(), Fault> {
+    let record = admin::revoke(environment, id, Via::Command)?;
     if json {
         show_json(record);
     } else {

@@ -30,13 +30,13 @@ struct TokenRequest {
     lifetime: Option<Duration>,
 }
 
-pub fn run(setting: &Setting, command: Option<ClientsCommand>, json: bool) -> Outcome {
-    let config = setting.config()?;
-    let store = setting.store()?;
+pub fn run(environment: &Setting, command: Option<ClientsCommand>, json: bool) -> Outcome {
+    let config = environment.config()?;
+    let store = environment.store()?;
 
     match command.unwrap_or(ClientsCommand::List) {
         ClientsCommand::List => list(&store, json)?,
-        ClientsCommand::Restore { principal } => restore(setting, &principal, json)?,
+        ClientsCommand::Restore { principal } => restore(environment, &principal, json)?,
         ClientsCommand::Code => {
             let code = admin::block_on(Grants(&store).new_owner_code())?;
             print_message("type this on the approval page; it works once, for ten minutes");
@@ -54,7 +54,7 @@ pub fn run(setting: &Setting, command: Option<ClientsCommand>, json: bool) -> Ou
                 is_read_only: read_only,
                 lifetime: expires,
             };
-            let token = add_token(setting, config, &store, request)?;
+            let token = add_token(environment, config, &store, request)?;
             print_message("send this as `Authorization: Bearer TOKEN`; it is not shown again");
             show_secret("token", &token, json);
         }
@@ -140,7 +140,7 @@ fn show_revocations(revocations: &[Revocation]) {
 
 /// Grants the access, and returns the token.
 fn add_token(
-    setting: &Setting,
+    environment: &Setting,
     config: Config,
     store: &Store,
     mut request: TokenRequest,
@@ -167,7 +167,7 @@ fn add_token(
         .lifetime
         .map(|lifetime| format_rfc3339_seconds(SystemTime::now() + lifetime).to_string());
 
-    admin::grant(setting, &grant)?;
+    admin::grant(environment, &grant)?;
     Ok(grant.token(Kind::Access, request.lifetime)?)
 }
 
@@ -178,8 +178,8 @@ fn has_grant(store: &Store, principal: &Principal) -> io::Result<bool> {
         .any(|grant| grant.principal.name == principal.name))
 }
 
-fn restore(setting: &Setting, principal: &str, json: bool) -> Result<(), Fault> {
-    admin::restore_access(setting, principal)?;
+fn restore(environment: &Setting, principal: &str, json: bool) -> Result<(), Fault> {
+    admin::restore_access(environment, principal)?;
     if json {
         show_json(json!({"restored": principal}));
     } else {
@@ -191,11 +191,11 @@ fn restore(setting: &Setting, principal: &str, json: bool) -> Result<(), Fault> 
 }
 
 /// With `is_user`, `name` is taken for the principal of an identity provider's user.
-pub fn revoke(setting: &Setting, name: &str, is_user: bool, json: bool) -> Outcome {
+pub fn revoke(environment: &Setting, name: &str, is_user: bool, json: bool) -> Outcome {
     let revoked = if is_user {
-        admin::revoke_user(setting, name)?
+        admin::revoke_user(environment, name)?
     } else {
-        admin::revoke_access(setting, name)?
+        admin::revoke_access(environment, name)?
     };
 
     if json {

@@ -26,11 +26,19 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const ANY_PORT: u16 = 0;
 
 /// Listens at `http` if that is given, and otherwise at `port` on loopback.
-pub fn run(setting: Setting, http: Option<SocketAddr>, port: Option<u16>, json: bool) -> Outcome {
-    trust::offer(&setting)?;
+pub fn run(
+    environment: Setting,
+    http: Option<SocketAddr>,
+    port: Option<u16>,
+    json: bool,
+) -> Outcome {
+    trust::offer(&environment)?;
     let on_loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(ANY_PORT)));
     let address = http.unwrap_or(on_loopback);
-    let console = Console::new(setting.clone(), LogFiles::new(&setting.config()?.log))?;
+    let console = Console::new(
+        environment.clone(),
+        LogFiles::new(&environment.config()?.log),
+    )?;
 
     on_one_thread(async {
         let (listener, _protection) = listen_protected(address)
@@ -50,7 +58,7 @@ pub fn run(setting: Setting, http: Option<SocketAddr>, port: Option<u16>, json: 
         }
 
         tokio::select! {
-            result = run_stand_in(&setting, stop) => result,
+            result = run_stand_in(&environment, stop) => result,
             never = console.serve(listener) => match never {},
         }
     })
@@ -58,29 +66,29 @@ pub fn run(setting: Setting, http: Option<SocketAddr>, port: Option<u16>, json: 
 
 /// Whenever no client runs an instance, runs one that starts the servers, so that the page can
 /// show them. That instance takes no calls. Returns once a signal asks us to stop.
-async fn run_stand_in(setting: &Setting, mut stop: StopSignal) -> Outcome {
+async fn run_stand_in(environment: &Setting, mut stop: StopSignal) -> Outcome {
     loop {
         tokio::select! {
-            () = until_no_other_runs(setting) => {}
+            () = until_no_other_runs(environment) => {}
             _ = &mut stop => return Ok(Status::Success),
         }
 
-        let own_setting = Setting::new(setting.options.clone(), setting.places.clone())?;
+        let own_setting = Setting::new(environment.options.clone(), environment.places.clone())?;
         let clients = Clients::new(Some(Offer::everything()));
         let instance = match Instance::start(own_setting, clients).await {
             Ok(instance) => Arc::new(instance),
             Err(error) => {
                 warn!("the servers cannot be shown until a client runs them: {error}");
                 tokio::select! {
-                    () = until_another_runs(setting) => continue,
+                    () = until_another_runs(environment) => continue,
                     _ = &mut stop => return Ok(Status::Success),
                 }
             }
         };
 
-        let control = ControlSocket::open(&setting.state, &instance.shared.instance_id)?;
+        let control = ControlSocket::open(&environment.state, &instance.shared.instance_id)?;
         let is_stopping = tokio::select! {
-            () = until_another_runs(setting) => false,
+            () = until_another_runs(environment) => false,
             _ = &mut stop => true,
             never = instance.follow_config() => match never {},
             never = control.serve(&instance, "console") => match never {},
@@ -93,23 +101,23 @@ async fn run_stand_in(setting: &Setting, mut stop: StopSignal) -> Outcome {
     }
 }
 
-async fn until_another_runs(setting: &Setting) {
-    while !is_another_running(setting).await {
+async fn until_another_runs(environment: &Setting) {
+    while !is_another_running(environment).await {
         sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn until_no_other_runs(setting: &Setting) {
-    while is_another_running(setting).await {
+async fn until_no_other_runs(environment: &Setting) {
+    while is_another_running(environment).await {
         sleep(POLL_INTERVAL).await;
     }
 }
 
 /// Whether an instance in another process answers for this console's configs.
-async fn is_another_running(setting: &Setting) -> bool {
-    let state = setting.state.clone();
+async fn is_another_running(environment: &Setting) -> bool {
+    let state = environment.state.clone();
     let request = Request {
-        configs: setting.named_configs(),
+        configs: environment.named_configs(),
         ..Request::to_all(Command::RefreshPause)
     };
     let Ok(Ok(answers)) = spawn_blocking(move || control::ask_all(&state, &request)).await else {

@@ -114,7 +114,7 @@ pub fn try_socket(socket: &Path) -> Status {
     Status::success_if(UnixStream::connect(socket).is_ok())
 }
 
-pub fn run(setting: &Setting, json: bool) -> Outcome {
+pub fn run(environment: &Setting, json: bool) -> Outcome {
     let scratch = tempfile::tempdir()?;
     let root = scratch.path().canonicalize()?;
     fs::create_dir_all(root.join("work/.git/hooks"))?;
@@ -124,15 +124,15 @@ pub fn run(setting: &Setting, json: bool) -> Outcome {
     let _unix_service = UnixListener::bind(root.join("work/service.sock"))?;
     let port = tcp_service.local_addr()?.port();
 
-    let jailed = run_probes(&root, &setting.places, Jailing::On, port)?;
-    let unjailed = run_probes(&root, &setting.places, Jailing::Off, port)?;
+    let jailed = run_probes(&root, &environment.places, Jailing::On, port)?;
+    let unjailed = run_probes(&root, &environment.places, Jailing::Off, port)?;
     let mut reports = Vec::new();
     for (index, probe) in PROBES.iter().enumerate() {
         reports.push(judge(probe, &jailed[index], &unjailed[index]));
     }
 
     let abi = landlock_abi().ok();
-    let notices = match setting.config() {
+    let notices = match environment.config() {
         Ok(config) => config.notices(),
         Err(error) => vec![error.to_string()],
     };
@@ -168,14 +168,14 @@ fn run_probes(
 ) -> Result<Vec<Value>, Fault> {
     let binary = env::current_exe()?;
     let binary = binary.to_string_lossy();
-    let setting = scratch_setting(root, places, &binary, jailing)?;
+    let environment = scratch_setting(root, places, &binary, jailing)?;
     let variables = format!(
         "SELF={} PORT={port} OUTSIDER={}",
         shlex::try_quote(&binary).unwrap_or_default(),
         process::id()
     );
 
-    with_instance(setting, Some(Offer::nothing()), async |instance, _| {
+    with_instance(environment, Some(Offer::nothing()), async |instance, _| {
         let mut results = Vec::new();
         for probe in &PROBES {
             // The script is in a file, so that the jail answers the attempt and not the policy.

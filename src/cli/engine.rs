@@ -43,25 +43,25 @@ struct EngineLaunch {
 
 /// Replaces this process with the engine, so it returns only if that fails.
 pub fn run(
-    setting: &Setting,
+    environment: &Setting,
     engine: Engine,
     user_arguments: Vec<OsString>,
     verbose: bool,
 ) -> Outcome {
-    trust::offer(setting)?;
+    trust::offer(environment)?;
     // The config is loaded here, because the engine would show a broken one only as a server that
     // failed.
-    let limits = setting.planner()?.config.limits;
+    let limits = environment.planner()?.config.limits;
 
     let server = ServerCommand {
         program: env::current_exe()?.display().to_string(),
-        arguments: server_arguments(setting, verbose),
+        arguments: server_arguments(environment, verbose),
     };
     let launch = match engine {
         Engine::Claude => claude_launch(&server, user_arguments),
         Engine::Codex => {
             let timeout_secs = limits.timeout_secs + limits.approval_secs;
-            let flags = codex_flags(setting, &server, timeout_secs);
+            let flags = codex_flags(environment, &server, timeout_secs);
             codex_launch(flags, user_arguments)
         }
     };
@@ -75,8 +75,8 @@ pub fn run(
 }
 
 /// The flags that give our server the options of this command line.
-fn server_arguments(setting: &Setting, verbose: bool) -> Vec<String> {
-    let options = &setting.options;
+fn server_arguments(environment: &Setting, verbose: bool) -> Vec<String> {
+    let options = &environment.options;
     let only_servers = options.only_servers.as_ref();
     let switches = [
         ("--allow-write", options.allow_write),
@@ -95,10 +95,10 @@ fn server_arguments(setting: &Setting, verbose: bool) -> Vec<String> {
             arguments.push(flag.into());
         }
     }
-    for path in setting.named_configs() {
+    for path in environment.named_configs() {
         arguments.push(format!("--config={}", path.display()));
     }
-    if let Some(workdir) = options.explicit_workdir(&setting.places) {
+    if let Some(workdir) = options.explicit_workdir(&environment.places) {
         arguments.push(format!("--workdir={}", workdir.display()));
     }
     for name in &options.excluded_tools {
@@ -137,7 +137,7 @@ fn claude_launch(server: &ServerCommand, user_arguments: Vec<OsString>) -> Engin
 }
 
 /// The `-c` flags that add our server to Codex and switch off its own tools.
-fn codex_flags(setting: &Setting, server: &ServerCommand, timeout_secs: u64) -> Vec<OsString> {
+fn codex_flags(environment: &Setting, server: &ServerCommand, timeout_secs: u64) -> Vec<OsString> {
     // Codex clears a server's environment, and our config may name any variable.
     let variables: Vec<String> = env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
@@ -145,7 +145,7 @@ fn codex_flags(setting: &Setting, server: &ServerCommand, timeout_secs: u64) -> 
     let server_settings = [
         ("command", json!(server.program)),
         ("args", json!(server.arguments)),
-        ("cwd", json!(setting.places.current.to_string_lossy())),
+        ("cwd", json!(environment.places.current.to_string_lossy())),
         ("env_vars", json!(variables)),
         ("enabled", json!(true)),
         ("tool_timeout_sec", json!(timeout_secs)),

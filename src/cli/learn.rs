@@ -2,6 +2,7 @@
 //!
 //! Neither reads a log that was tampered with, and no config is changed unless the user accepts.
 
+use super::diagnostics::print_message;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -24,13 +25,13 @@ const MAX_REASONS_SHOWN: usize = 20;
 
 /// `policy learn`: shows the grants that the policy lacks, and adds them if the user accepts.
 pub fn learn(
-    setting: &Setting,
+    environment: &Setting,
     accept: bool,
     selection: &Which,
     mut filters: Filters,
     json: bool,
 ) -> Outcome {
-    trust::offer(setting)?;
+    trust::offer(environment)?;
 
     // What is accepted later must be what is shown now, so the log is read up to a fixed time.
     let mut until_flag = String::new();
@@ -40,15 +41,15 @@ pub fn learn(
         until_flag = format!(" --until {time}");
     }
 
-    let planner = setting.planner()?;
+    let planner = environment.planner()?;
     let config = &planner.config;
-    let entries = open_entries(setting, config, selection, filters)?;
-    let mut proposal = learn::learn(&planner, &setting.places, entries)?;
+    let entries = open_entries(environment, config, selection, filters)?;
+    let mut proposal = learn::learn(&planner, &environment.places, entries)?;
     if config.editable_file_is_shared {
-        limit_for_shared_config(setting, &mut proposal);
+        limit_for_shared_config(environment, &mut proposal);
     }
 
-    let revisions = revise_configs(setting, config, &proposal)?;
+    let revisions = revise_configs(environment, config, &proposal)?;
     let diff: String = revisions
         .iter()
         .map(|revision| revision.diff(&config.secrets))
@@ -61,13 +62,13 @@ pub fn learn(
     let is_accepted =
         !revisions.is_empty() && (accept || (has_terminal() && !json && agrees("Accept this?")?));
     if is_accepted {
-        save_revisions(setting, &revisions)?;
+        save_revisions(environment, &revisions)?;
     }
 
     if json {
         show_json(json!({
             "calls": proposal.calls,
-            "grants": grants_json(setting, config, &proposal),
+            "grants": grants_json(environment, config, &proposal),
             "left": proposal.left,
             "diff": diff,
             "accepted": is_accepted,
@@ -86,12 +87,12 @@ pub fn learn(
 /// The entries to learn from or to replay. Unless the filters name a project or a run, they are
 /// this project's.
 fn open_entries(
-    setting: &Setting,
+    environment: &Setting,
     config: &Config,
     selection: &Which,
     mut filters: Filters,
 ) -> Result<LogEntries, Fault> {
-    let inputs = AuditInputs::new(setting);
+    let inputs = AuditInputs::new(environment);
     let log = CheckedLog::open(&inputs, selection)?;
     if log.status == Status::Failure {
         let message = format!(
@@ -105,14 +106,14 @@ fn open_entries(
     if filters.project.is_none() && filters.run.is_none() {
         filters.project = Some(config.workdir.clone());
     }
-    let mut filter = filters.resolve(&setting.places.current)?;
+    let mut filter = filters.resolve(&environment.places.current)?;
     filter.includes_all_approvals = true;
     Ok(LogEntries::new(&log.files, filter)?)
 }
 
 /// What the built-in tools need in one project should not be granted in all. If `--config` named
 /// the shared config, those grants are dropped. Otherwise the user is warned.
-fn limit_for_shared_config(setting: &Setting, proposal: &mut Lesson) {
+fn limit_for_shared_config(environment: &Setting, proposal: &mut Lesson) {
     let builtin_grants = proposal
         .wants
         .iter()
@@ -122,7 +123,7 @@ fn limit_for_shared_config(setting: &Setting, proposal: &mut Lesson) {
         return;
     }
 
-    if setting.options.configs.is_empty() {
+    if environment.options.configs.is_empty() {
         warn!(
             "warning: this config serves every project; to keep this to one, \
              run `ravenclaws init` there first"
@@ -137,7 +138,7 @@ fn limit_for_shared_config(setting: &Setting, proposal: &mut Lesson) {
 
 /// A revision, not yet saved, of each file that the proposal changes.
 fn revise_configs(
-    setting: &Setting,
+    environment: &Setting,
     config: &Config,
     proposal: &Lesson,
 ) -> Result<Vec<FileRevision>, Fault> {
@@ -151,9 +152,9 @@ fn revise_configs(
     for grants in grants_by_file.values() {
         // The server of any of these grants leads to the same file.
         let server = grants[0].server.as_deref();
-        let revision = setting.revise(config, server, |draft| {
+        let revision = environment.revise(config, server, |draft| {
             for grant in grants {
-                grant.write(draft, config, &setting.places)?;
+                grant.write(draft, config, &environment.places)?;
             }
             Ok(())
         })?;
@@ -169,19 +170,22 @@ fn report_not_learnt(reasons: &BTreeMap<String, u64>) {
         return;
     }
 
-    info!("not learnt, so it stays denied:");
+    print_message(format_args!("not learnt, so it stays denied:"));
     for (reason, count) in reasons.iter().take(MAX_REASONS_SHOWN) {
-        info!("  {} (calls: {count})", escape_newlines(reason));
+        print_message(format_args!(
+            "  {} (calls: {count})",
+            escape_newlines(reason)
+        ));
     }
     if reasons.len() > MAX_REASONS_SHOWN {
         let unlisted = reasons.len() - MAX_REASONS_SHOWN;
-        info!("  and {unlisted} more; --json lists all");
+        print_message(format_args!("  and {unlisted} more; --json lists all"));
     }
 }
 
-fn save_revisions(setting: &Setting, revisions: &[FileRevision]) -> Result<(), Fault> {
+fn save_revisions(environment: &Setting, revisions: &[FileRevision]) -> Result<(), Fault> {
     for revision in revisions {
-        let is_trusted = setting.save(revision)?;
+        let is_trusted = environment.save(revision)?;
         let caveat = if is_trusted {
             ""
         } else {
@@ -196,10 +200,10 @@ fn save_revisions(setting: &Setting, revisions: &[FileRevision]) -> Result<(), F
     Ok(())
 }
 
-fn grants_json(setting: &Setting, config: &Config, proposal: &Lesson) -> Vec<Value> {
+fn grants_json(environment: &Setting, config: &Config, proposal: &Lesson) -> Vec<Value> {
     let mut objects = Vec::new();
     for grant in &proposal.wants {
-        let (key, entry) = grant.entry(config, &setting.places);
+        let (key, entry) = grant.entry(config, &environment.places);
         objects.push(json!({"server": grant.server, "key": key, "entry": entry}));
     }
     objects
@@ -208,13 +212,13 @@ fn grants_json(setting: &Setting, config: &Config, proposal: &Lesson) -> Vec<Val
 /// `policy replay`: shows the logged decisions that the `candidate` config would change. Without a
 /// candidate, the config in force is replayed.
 pub fn replay(
-    setting: &Setting,
+    environment: &Setting,
     candidate: Option<PathBuf>,
     mut selection: Which,
     filters: Filters,
     json: bool,
 ) -> Outcome {
-    let config = setting.config()?;
+    let config = environment.config()?;
     if selection.log.is_none() {
         selection.log = Some(config.log.clone());
     }
@@ -223,13 +227,13 @@ pub fn replay(
         Some(file) => Options {
             configs: vec![file],
             workdir: Some(config.workdir.clone()),
-            ..setting.options.clone()
+            ..environment.options.clone()
         },
-        None => setting.options.clone(),
+        None => environment.options.clone(),
     };
-    let candidate = Setting::new(options, setting.places.clone())?.planner()?;
-    let entries = open_entries(setting, &config, &selection, filters)?;
-    let in_force = setting.planner()?;
+    let candidate = Setting::new(options, environment.places.clone())?.planner()?;
+    let entries = open_entries(environment, &config, &selection, filters)?;
+    let in_force = environment.planner()?;
 
     if !json {
         let counts = learn::replay(&in_force, &candidate, entries, show_change)?;

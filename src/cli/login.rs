@@ -66,10 +66,10 @@ impl LoginDialogue {
     }
 }
 
-pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
-    trust::offer(setting)?;
+pub fn login(environment: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
+    trust::offer(environment)?;
     perform_login(
-        setting,
+        environment,
         server,
         principal,
         LoginDialogue::Standalone { json },
@@ -83,13 +83,13 @@ pub fn login(setting: &Setting, server: &str, principal: &str, json: bool) -> Ou
     Ok(Status::Success)
 }
 
-pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
-    let holder = admin::block_on(holder_of(&setting.store()?, principal))?;
+pub fn logout(environment: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
+    let holder = admin::block_on(holder_of(&environment.store()?, principal))?;
     let holder = Arc::new(holder.unwrap_or_else(|| Principal::new(principal, Vec::new())));
 
     // This is `None` if there was no login, and otherwise whether the server revoked the token.
     let revoked = with_instance(
-        with_only_server(setting, server)?,
+        with_only_server(environment, server)?,
         Some(Offer::nothing()),
         async |instance, _| {
             let gate = instance.gate().for_principal(&holder);
@@ -122,26 +122,26 @@ pub fn logout(setting: &Setting, server: &str, principal: &str, json: bool) -> O
             )),
         }
     }
-    notify_instances(setting)?;
+    notify_instances(environment)?;
     Ok(Status::Success)
 }
 
 /// Has the user log in to each server whose `oauth` is `required`, unless that is done already.
-pub fn ensure_required_logins(setting: &Setting, config: &Config) -> Result<(), Fault> {
+pub fn ensure_required_logins(environment: &Setting, config: &Config) -> Result<(), Fault> {
     for server in &config.servers {
         if server.disabled.is_none()
             && let Some(remote) = &server.remote
             && remote.oauth.required == Some(true)
         {
             let provider = remote.oauth.provider.as_ref().unwrap_or(&server.name);
-            ensure_login(setting, server, provider)?;
+            ensure_login(environment, server, provider)?;
         }
     }
     Ok(())
 }
 
-fn ensure_login(setting: &Setting, server: &Server, provider: &str) -> Result<(), Fault> {
-    let store = setting.store()?;
+fn ensure_login(environment: &Setting, server: &Server, provider: &str) -> Result<(), Fault> {
+    let store = environment.store()?;
     let Some(account) = Account::of(&store, server, &Default::default(), Principal::local()) else {
         return Ok(());
     };
@@ -159,7 +159,7 @@ fn ensure_login(setting: &Setting, server: &Server, provider: &str) -> Result<()
         )));
     }
     perform_login(
-        setting,
+        environment,
         &server.name,
         LOCAL_PRINCIPAL,
         LoginDialogue::BeforeAgent,
@@ -167,12 +167,12 @@ fn ensure_login(setting: &Setting, server: &Server, provider: &str) -> Result<()
 }
 
 fn perform_login(
-    setting: &Setting,
+    environment: &Setting,
     server: &str,
     principal: &str,
     dialogue: LoginDialogue,
 ) -> Result<(), Fault> {
-    let Some(holder) = admin::block_on(holder_of(&setting.store()?, principal))? else {
+    let Some(holder) = admin::block_on(holder_of(&environment.store()?, principal))? else {
         return Err(Fault::failure(format!(
             "nothing has access as `{principal}`; make it first with `ravenclaws mcp clients add`"
         )));
@@ -180,7 +180,7 @@ fn perform_login(
     let holder = Arc::new(holder);
 
     with_instance(
-        with_only_server(setting, server)?,
+        with_only_server(environment, server)?,
         Some(Offer::everything()),
         async |instance, stop| {
             let result =
@@ -188,7 +188,7 @@ fn perform_login(
             result.map_err(|why| Fault::failure(format!("the login to `{server}` failed: {why}")))
         },
     )?;
-    notify_instances(setting)
+    notify_instances(environment)
 }
 
 /// Sends the person to the server's authorization page, and waits for the login to end.
@@ -247,14 +247,14 @@ fn browser_command() -> Option<Vec<String>> {
 }
 
 /// The same setting, but one that starts no other server.
-fn with_only_server(setting: &Setting, server: &str) -> Result<Setting, Fault> {
+fn with_only_server(environment: &Setting, server: &str) -> Result<Setting, Fault> {
     let options = Options {
         only_servers: Some(vec![server.into()]),
         task: None,
         is_trial: true,
-        ..setting.options.clone()
+        ..environment.options.clone()
     };
-    Ok(Setting::new(options, setting.places.clone())?)
+    Ok(Setting::new(options, environment.places.clone())?)
 }
 
 fn logout_record(server: &str, principal: &str) -> Record {
@@ -267,8 +267,8 @@ fn logout_record(server: &str, principal: &str) -> Record {
     })
 }
 
-fn notify_instances(setting: &Setting) -> Result<(), Fault> {
+fn notify_instances(environment: &Setting) -> Result<(), Fault> {
     let request = Request::to_all(Command::RefreshPinsAndLogins);
-    control::ask_all(&setting.state, &request)?;
+    control::ask_all(&environment.state, &request)?;
     Ok(())
 }

@@ -77,96 +77,98 @@ fn dispatch(CommandLine { command, flags }: CommandLine) -> Outcome {
         verbose,
     } = flags;
     // This is lazy, because completions and man pages must work without a home folder.
-    let setting =
+    let environment =
         || -> Result<Setting, Fault> { Ok(Setting::new(options, UserDirs::from_env()?)?) };
 
     match command {
         CliCommand::Completions { shell } => manual::completions(shell),
         CliCommand::Man { folder } => manual::pages(folder.as_deref()),
 
-        CliCommand::Mcp(command) => dispatch_mcp(setting()?, command, http, json),
-        CliCommand::Wrap { .. } => serve::run(setting()?, http),
+        CliCommand::Mcp(command) => dispatch_mcp(environment()?, command, http, json),
+        CliCommand::Wrap { .. } => serve::run(environment()?, http),
         CliCommand::Exec { prompt, agent } => {
-            agent::exec(setting()?, prompt, agent.max_iterations, json)
+            agent::exec(environment()?, prompt, agent.max_iterations, json)
         }
         CliCommand::Task { name, agent } => {
-            agent::task(setting()?, name.as_deref(), agent.max_iterations, json)
+            agent::task(environment()?, name.as_deref(), agent.max_iterations, json)
         }
         CliCommand::Engine { engine, arguments } => {
-            engine::run(&setting()?, engine, arguments, verbose)
+            engine::run(&environment()?, engine, arguments, verbose)
         }
 
-        CliCommand::Init(flags) => setup::init(&setting()?, &flags, json),
+        CliCommand::Init(flags) => setup::init(&environment()?, &flags, json),
         CliCommand::Import { file, print } => match file {
-            Some(file) => setup::import(&setting()?, &file, print, json),
-            None => setup::find_clients(&setting()?, json),
+            Some(file) => setup::import(&environment()?, &file, print, json),
+            None => setup::find_clients(&environment()?, json),
         },
-        CliCommand::Install(flags) => install::run(&setting()?, &flags, json),
-        CliCommand::Trust => trust::run(&setting()?, json),
-        CliCommand::Policy(command) => dispatch_policy(&setting()?, command, json),
+        CliCommand::Install(flags) => install::run(&environment()?, &flags, json),
+        CliCommand::Trust => trust::run(&environment()?, json),
+        CliCommand::Policy(command) => dispatch_policy(&environment()?, command, json),
         CliCommand::Doctor { connect } => {
-            let setting = setting()?;
+            let environment = environment()?;
             match connect {
                 Some(socket) => Ok(doctor::try_socket(&socket)),
-                None => doctor::run(&setting, json),
+                None => doctor::run(&environment, json),
             }
         }
 
-        CliCommand::Approvals { command } => {
-            approvals::run(&setting()?, command.unwrap_or(ApprovalsCommand::List), json)
-        }
-        CliCommand::Console { port } => console::run(setting()?, http, port, json),
-        CliCommand::Audit(command) => audit::run(&setting()?, command, json),
-        CliCommand::Pause => pause::pause(&setting()?, json),
-        CliCommand::Resume => pause::resume(&setting()?, json),
+        CliCommand::Approvals { command } => approvals::run(
+            &environment()?,
+            command.unwrap_or(ApprovalsCommand::List),
+            json,
+        ),
+        CliCommand::Console { port } => console::run(environment()?, http, port, json),
+        CliCommand::Audit(command) => audit::run(&environment()?, command, json),
+        CliCommand::Pause => pause::pause(&environment()?, json),
+        CliCommand::Resume => pause::resume(&environment()?, json),
     }
 }
 
 fn dispatch_mcp(
-    setting: Setting,
+    environment: Setting,
     command: McpCommand,
     http: Option<SocketAddr>,
     json: bool,
 ) -> Outcome {
     match command {
-        McpCommand::Serve => serve::run(setting, http),
-        McpCommand::List => tools::list(setting, json),
-        McpCommand::Call { tool, arguments } => tools::call(setting, tool, &arguments, json),
-        McpCommand::Status => status::status(setting, json),
-        McpCommand::Retry { server } => status::retry(&setting, server, json),
+        McpCommand::Serve => serve::run(environment, http),
+        McpCommand::List => tools::list(environment, json),
+        McpCommand::Call { tool, arguments } => tools::call(environment, tool, &arguments, json),
+        McpCommand::Status => status::status(environment, json),
+        McpCommand::Retry { server } => status::retry(&environment, server, json),
         McpCommand::Login { server, principal } => {
-            login::login(&setting, &server, &principal, json)
+            login::login(&environment, &server, &principal, json)
         }
         McpCommand::Logout { server, principal } => {
-            login::logout(&setting, &server, &principal, json)
+            login::logout(&environment, &server, &principal, json)
         }
-        McpCommand::Clients { command } => clients::run(&setting, command, json),
-        McpCommand::Revoke { id, user } => clients::revoke(&setting, &id, user, json),
+        McpCommand::Clients { command } => clients::run(&environment, command, json),
+        McpCommand::Revoke { id, user } => clients::revoke(&environment, &id, user, json),
         McpCommand::Pins { command } => match command {
-            None => pins::list(setting, json),
-            Some(PinsCommand::Accept { which }) => pins::accept(&setting, &which, json),
+            None => pins::list(environment, json),
+            Some(PinsCommand::Accept { which }) => pins::accept(&environment, &which, json),
         },
     }
 }
 
-fn dispatch_policy(setting: &Setting, command: PolicyCommand, json: bool) -> Outcome {
+fn dispatch_policy(environment: &Setting, command: PolicyCommand, json: bool) -> Outcome {
     match command {
-        PolicyCommand::Check => policy::check(&setting.planner()?, json),
+        PolicyCommand::Check => policy::check(&environment.planner()?, json),
         PolicyCommand::Explain {
             tool, arguments, ..
         } => match tool {
-            Some(tool) => policy::explain(&setting.planner()?, &tool, &arguments, json),
-            None => policy::explain_batch(&setting.planner()?),
+            Some(tool) => policy::explain(&environment.planner()?, &tool, &arguments, json),
+            None => policy::explain_batch(&environment.planner()?),
         },
         PolicyCommand::Learn {
             accept,
             which,
             filters,
-        } => learn::learn(setting, accept, &which, filters, json),
+        } => learn::learn(environment, accept, &which, filters, json),
         PolicyCommand::Replay {
             candidate,
             which,
             filters,
-        } => learn::replay(setting, candidate, which, filters, json),
+        } => learn::replay(environment, candidate, which, filters, json),
     }
 }

@@ -8,16 +8,16 @@ use tracing::warn;
 use super::{Fault, Outcome, Status, show, show_json};
 use crate::admin;
 
-pub fn pause(setting: &Setting, json: bool) -> Outcome {
-    change_and_report(setting, true, json)
+pub fn pause(environment: &Setting, json: bool) -> Outcome {
+    change_and_report(environment, true, json)
 }
 
-pub fn resume(setting: &Setting, json: bool) -> Outcome {
-    change_and_report(setting, false, json)
+pub fn resume(environment: &Setting, json: bool) -> Outcome {
+    change_and_report(environment, false, json)
 }
 
-fn change_and_report(setting: &Setting, paused: bool, json: bool) -> Outcome {
-    let report = admin::pause(setting, paused, Via::Command)?;
+fn change_and_report(environment: &Setting, paused: bool, json: bool) -> Outcome {
+    let report = admin::pause(environment, paused, Via::Command)?;
     if let Some(warning) = &report.warning {
         warn!("warning: {warning}");
     }

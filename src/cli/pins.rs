@@ -24,10 +24,10 @@ struct PinSummary<'a> {
 
 /// Starts this config's servers, to see them as they are at present. The changes that other runs
 /// have held are shown too.
-pub fn list(setting: Setting, json: bool) -> Outcome {
-    trust::offer(&setting)?;
+pub fn list(environment: Setting, json: bool) -> Outcome {
+    trust::offer(&environment)?;
     let offer = Some(Offer::everything());
-    with_instance(setting, offer, async |instance, stop| {
+    with_instance(environment, offer, async |instance, stop| {
         let gate = instance.gate();
         let config = &gate.planner.config;
         let store = &instance.shared.store;
@@ -64,9 +64,9 @@ pub fn list(setting: Setting, json: bool) -> Outcome {
 }
 
 /// Accepts the held changes that `selectors` name, or none at all if a selector names nothing.
-pub fn accept(setting: &Setting, selectors: &[String], json: bool) -> Outcome {
-    let store = setting.store()?;
-    let config = setting.config()?;
+pub fn accept(environment: &Setting, selectors: &[String], json: bool) -> Outcome {
+    let store = environment.store()?;
+    let config = environment.config()?;
     let held = admin::block_on(HeldChange::all(&store))?;
 
     for selector in selectors {
@@ -84,7 +84,7 @@ pub fn accept(setting: &Setting, selectors: &[String], json: bool) -> Outcome {
             accepted.push(change);
         }
     }
-    admin::accept_pins(setting, &accepted)?;
+    admin::accept_pins(environment, &accepted)?;
 
     if json {
         let accepted: Vec<Value> = accepted.into_iter().map(HeldChange::to_json).collect();

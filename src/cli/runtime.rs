@@ -68,13 +68,13 @@ pub fn on_one_thread<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<
 /// `offer` is what the handshakes with the servers offer. With `None`, they offer what the stdio
 /// client offers us.
 pub fn with_instance<T>(
-    setting: Setting,
+    environment: Setting,
     offer: Option<Offer>,
     work: impl AsyncFnOnce(&Arc<Instance>, StopSignal) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
     on_one_thread(async {
         let stop = catch_stop_signals()?;
-        let instance = Arc::new(Instance::start(setting, Clients::new(offer)).await?);
+        let instance = Arc::new(Instance::start(environment, Clients::new(offer)).await?);
 
         let result = tokio::select! {
             biased;

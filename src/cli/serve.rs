@@ -23,14 +23,14 @@ struct HttpListener {
 }
 
 /// Serves at the address `http`, or on stdio if there is none.
-pub fn run(setting: Setting, http: Option<SocketAddr>) -> Outcome {
-    let state = setting.state.clone();
+pub fn run(environment: Setting, http: Option<SocketAddr>) -> Outcome {
+    let state = environment.state.clone();
     let offer = http.map(|_| Offer {
         opening: Some(HandshakeMethod::Discover),
         ..Offer::everything()
     });
 
-    with_instance(setting, offer, async |instance, stop| {
+    with_instance(environment, offer, async |instance, stop| {
         warn_of_unknown_exclusions(&instance.gate().planner.config, None);
 
         let listener = match http {

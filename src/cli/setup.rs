@@ -18,16 +18,16 @@ use crate::setup::{
 
 /// Writes the config's JSON Schema. A failure is only a warning, since it costs nothing but
 /// completion in editors.
-pub fn write_schema(setting: &Setting) {
-    if let Err(error) = config_edit::replace(&schema_path(&setting.places), SCHEMA.as_bytes()) {
+pub fn write_schema(environment: &Setting) {
+    if let Err(error) = config_edit::replace(&schema_path(&environment.places), SCHEMA.as_bytes()) {
         warn!("warning: {error}");
     }
 }
 
 /// The real path of `--workdir` or of the current folder, unless it is too wide to be a project.
-pub fn project_folder(setting: &Setting) -> Result<PathBuf, Fault> {
-    let places = &setting.places;
-    let workdir = setting.options.explicit_workdir(places);
+pub fn project_folder(environment: &Setting) -> Result<PathBuf, Fault> {
+    let places = &environment.places;
+    let workdir = environment.options.explicit_workdir(places);
     let folder = workdir.as_ref().unwrap_or(&places.current);
 
     match folder.canonicalize() {
@@ -39,16 +39,16 @@ pub fn project_folder(setting: &Setting) -> Result<PathBuf, Fault> {
     }
 }
 
-pub fn init(setting: &Setting, flags: &InitFlags, json: bool) -> Outcome {
+pub fn init(environment: &Setting, flags: &InitFlags, json: bool) -> Outcome {
     let preset = &flags.preset;
-    let folder = project_folder(setting)?;
-    let (text, kinds) = first_config(&folder, preset, &setting.places);
+    let folder = project_folder(environment)?;
+    let (text, kinds) = first_config(&folder, preset, &environment.places);
     if flags.print {
         show(text);
         return Ok(Status::Success);
     }
 
-    let named = setting.named_configs().pop();
+    let named = environment.named_configs().pop();
     let path = named.unwrap_or_else(|| folder.join(FILE_NAME));
     if path.symlink_metadata().is_ok() && !flags.force {
         return Err(Fault::usage(format!(
@@ -70,24 +70,24 @@ pub fn init(setting: &Setting, flags: &InitFlags, json: bool) -> Outcome {
     let options = Options {
         workdir: Some(folder),
         file_overrides: vec![(path.clone(), text.clone())],
-        ..setting.options.clone()
+        ..environment.options.clone()
     };
-    let found = Setting::new(options, setting.places.clone())?.found_config()?;
+    let found = Setting::new(options, environment.places.clone())?.found_config()?;
     config_edit::replace_unchanged(&path, previous.as_deref(), text.as_bytes())?;
     if let Some(found) = &found {
-        setting.state.trust(&found.path, &found.digest)?;
+        environment.state.trust(&found.path, &found.digest)?;
     }
-    write_schema(setting);
+    write_schema(environment);
 
     if json {
         show_json(json!({"config": path.to_string_lossy(), "preset": preset, "kinds": kinds}));
     } else {
-        show_new_config(setting, &path, preset, &kinds);
+        show_new_config(environment, &path, preset, &kinds);
     }
     Ok(Status::Success)
 }
 
-fn show_new_config(setting: &Setting, path: &Path, preset: &str, kinds: &[String]) {
+fn show_new_config(environment: &Setting, path: &Path, preset: &str, kinds: &[String]) {
     let mut summary = format!("Wrote and trusted {}: the {preset} preset", path.display());
     if !kinds.is_empty() {
         summary += &format!(", for {}", kinds.join(", "));
@@ -95,7 +95,7 @@ fn show_new_config(setting: &Setting, path: &Path, preset: &str, kinds: &[String
     show(format!("{summary}."));
     show(format!(
         "For completion, its first line points editors to {}.",
-        schema_path(&setting.places).display()
+        schema_path(&environment.places).display()
     ));
     show(
         "Next, `ravenclaws install CLIENT` puts it behind your client, \
@@ -104,9 +104,9 @@ fn show_new_config(setting: &Setting, path: &Path, preset: &str, kinds: &[String
 }
 
 /// `import` with no file: lists the clients' configs that exist, each with its servers.
-pub fn find_clients(setting: &Setting, json: bool) -> Outcome {
-    let places = &setting.places;
-    let project = project_folder(setting).ok();
+pub fn find_clients(environment: &Setting, json: bool) -> Outcome {
+    let places = &environment.places;
+    let project = project_folder(environment).ok();
 
     let mut found = Vec::new();
     for client in CLIENTS.iter() {
@@ -158,10 +158,10 @@ fn server_names_in(path: &Path, project: &Path) -> Vec<String> {
 }
 
 /// Copies the servers of a client's config into ours. With `print`, only shows them as TOML.
-pub fn import(setting: &Setting, source: &Path, print: bool, json: bool) -> Outcome {
-    let file = import_file(setting, source);
+pub fn import(environment: &Setting, source: &Path, print: bool, json: bool) -> Outcome {
+    let file = import_file(environment, source);
     let (_, text) = read_text(&file)?;
-    let project = project_folder(setting).unwrap_or_default();
+    let project = project_folder(environment).unwrap_or_default();
     let servers = read_servers(&file, &text, &project)?;
 
     if print {
@@ -173,18 +173,18 @@ pub fn import(setting: &Setting, source: &Path, print: bool, json: bool) -> Outc
         return Ok(Status::Success);
     }
 
-    let mut tokens = ImportedTokens::new(Some(&setting.state));
-    let setting = with_missing_configs_empty(setting)?;
-    let config = setting.as_if_trusted()?;
+    let mut tokens = ImportedTokens::new(Some(&environment.state));
+    let environment = with_missing_configs_empty(environment)?;
+    let config = environment.as_if_trusted()?;
     let mut added = Vec::new();
     let mut notes = Vec::new();
-    let revision = setting.revise(&config, None, |draft| {
+    let revision = environment.revise(&config, None, |draft| {
         (added, notes) = add_servers(draft, Some(&config), servers, &mut tokens)?;
         Ok(())
     })?;
 
     if revision.is_modified() {
-        let is_trusted = setting.save(&revision)?;
+        let is_trusted = environment.save(&revision)?;
         if !is_trusted {
             notes.push(format!(
                 "{} has other parts that are not trusted; read it, and run `ravenclaws trust`",
@@ -193,8 +193,8 @@ pub fn import(setting: &Setting, source: &Path, print: bool, json: bool) -> Outc
         }
     }
     tokens.commit();
-    if let Ok(config) = setting.with_drafts([&revision]).as_if_trusted() {
-        notes.extend(setting.planner_for(config).data_left_behind(&added));
+    if let Ok(config) = environment.with_drafts([&revision]).as_if_trusted() {
+        notes.extend(environment.planner_for(config).data_left_behind(&added));
     }
 
     if json {
@@ -218,14 +218,14 @@ pub fn import(setting: &Setting, source: &Path, print: bool, json: bool) -> Outc
 }
 
 /// `source` is `-` for stdin, or a file, or else the name of a client.
-fn import_file(setting: &Setting, source: &Path) -> PathBuf {
+fn import_file(environment: &Setting, source: &Path) -> PathBuf {
     if source == "-" {
         return "/dev/stdin".into();
     }
     if !source.exists()
         && let Some(name) = source.to_str()
         && let Ok(client) = KnownClient::named(name)
-        && let Some(file) = client.servers_file(&setting.places, None)
+        && let Some(file) = client.servers_file(&environment.places, None)
     {
         return file;
     }
@@ -233,14 +233,14 @@ fn import_file(setting: &Setting, source: &Path) -> PathBuf {
 }
 
 /// A setting in which each `--config` that does not exist yet reads as a new file.
-fn with_missing_configs_empty(setting: &Setting) -> Result<Setting, Fault> {
+fn with_missing_configs_empty(environment: &Setting) -> Result<Setting, Fault> {
     let mut missing = Vec::new();
-    for path in setting.named_configs() {
+    for path in environment.named_configs() {
         if !path.exists() {
             missing.push(FileRevision::open(&path)?);
         }
     }
-    Ok(setting.with_drafts(&missing))
+    Ok(environment.with_drafts(&missing))
 }
 
 fn log_notes(notes: &[String]) {

@@ -15,15 +15,15 @@ use crate::control::{self, Account, Command, Request};
 const TRIAL: &str = "trial";
 
 /// Reports on the running instances. If there is none, starts one for the report.
-pub fn status(setting: Setting, json: bool) -> Outcome {
-    let instances = ask_instances(&setting, Command::Status)?;
+pub fn status(environment: Setting, json: bool) -> Outcome {
+    let instances = ask_instances(&environment, Command::Status)?;
     if !instances.is_empty() {
         report(&instances, json);
         return Ok(Status::Success);
     }
 
     let offer = Some(Offer::everything());
-    with_instance(setting, offer, async |instance, stop| {
+    with_instance(environment, offer, async |instance, stop| {
         let trial = unless_stopped(stop, Account::once_settled(instance, TRIAL)).await?;
         report(&[trial], json);
         Ok(Status::Success)
@@ -31,8 +31,8 @@ pub fn status(setting: Setting, json: bool) -> Outcome {
 }
 
 /// Has the instances connect again to `server`, or else to each server that is disconnected.
-pub fn retry(setting: &Setting, server: Option<String>, json: bool) -> Outcome {
-    let instances = ask_instances(setting, Command::Retry(server.clone()))?;
+pub fn retry(environment: &Setting, server: Option<String>, json: bool) -> Outcome {
+    let instances = ask_instances(environment, Command::Retry(server.clone()))?;
     if instances.is_empty() {
         return Err(Fault::failure(
             "no instance is running; `ravenclaws mcp status` tries the servers by itself",
@@ -65,14 +65,14 @@ fn has_named_server_failed(name: &str, servers: &[&ServerReport]) -> Result<bool
 }
 
 /// Asks the instances that use the named configs, and returns their answers by process id.
-fn ask_instances(setting: &Setting, command: Command) -> Result<Vec<Account>, Fault> {
+fn ask_instances(environment: &Setting, command: Command) -> Result<Vec<Account>, Fault> {
     let request = Request {
-        configs: setting.named_configs(),
+        configs: environment.named_configs(),
         ..Request::to_all(command)
     };
 
     let mut instances = Vec::new();
-    for answer in control::ask_all(&setting.state, &request)? {
+    for answer in control::ask_all(&environment.state, &request)? {
         match answer {
             Ok(instance) => instances.push(instance),
             Err(error) => warn!("a running instance did not answer: {error}"),

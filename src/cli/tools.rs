@@ -24,10 +24,10 @@ const MAX_SUMMARY_COLUMNS: usize = 100;
 /// A summary is cut to this size before its width on the screen is measured.
 const MAX_SUMMARY_BYTES: usize = 1000;
 
-pub fn list(setting: Setting, json: bool) -> Outcome {
-    trust::offer(&setting)?;
+pub fn list(environment: Setting, json: bool) -> Outcome {
+    trust::offer(&environment)?;
     let offer = Some(Offer::everything());
-    with_instance(setting, offer, async |instance, stop| {
+    with_instance(environment, offer, async |instance, stop| {
         let gate = instance.gate();
         let config = &gate.planner.config;
         let listing = gate.servers.fresh_catalog(ListKind::Tools, |_| true);
@@ -143,22 +143,26 @@ fn could_match_a_tool(pattern: &str, config: &Config) -> bool {
         .any(|server| pattern.starts_with(&plain(&server.prefix)) || pattern.starts_with('*'))
 }
 
-pub fn call(setting: Setting, tool: String, arguments: &str, json: bool) -> Outcome {
-    trust::offer(&setting)?;
-    with_instance(setting, Some(Offer::nothing()), async |instance, stop| {
-        let gate = instance.gate();
-        let arguments = parse_arguments(arguments, &gate.planner.config)?;
-        instance.shared.approvals.set_has_terminal(has_terminal());
+pub fn call(environment: Setting, tool: String, arguments: &str, json: bool) -> Outcome {
+    trust::offer(&environment)?;
+    with_instance(
+        environment,
+        Some(Offer::nothing()),
+        async |instance, stop| {
+            let gate = instance.gate();
+            let arguments = parse_arguments(arguments, &gate.planner.config)?;
+            instance.shared.approvals.set_has_terminal(has_terminal());
 
-        let call = Call::from_command("ravenclaws mcp call", tool, arguments);
-        let reply = unless_stopped(stop, gate.call(&call)).await?;
-        if json {
-            show_reply_as_json(&reply);
-        } else {
-            show_reply(&reply);
-        }
-        Ok(Status::success_if(reply.succeeded()))
-    })
+            let call = Call::from_command("ravenclaws mcp call", tool, arguments);
+            let reply = unless_stopped(stop, gate.call(&call)).await?;
+            if json {
+                show_reply_as_json(&reply);
+            } else {
+                show_reply(&reply);
+            }
+            Ok(Status::success_if(reply.succeeded()))
+        },
+    )
 }
 
 /// Parses the arguments of a call as they were typed on the command line.

@@ -8,8 +8,8 @@ use super::diagnostics::print_message;
 use super::dialogue::agrees;
 use super::{Fault, Outcome, Status, has_terminal, show, show_json};
 
-pub fn run(setting: &Setting, json: bool) -> Outcome {
-    let Some(found) = setting.found_config()? else {
+pub fn run(environment: &Setting, json: bool) -> Outcome {
+    let Some(found) = environment.found_config()? else {
         if json {
             show_json(json!({"trusted": []}));
         } else {
@@ -21,7 +21,7 @@ pub fn run(setting: &Setting, json: bool) -> Outcome {
         return Ok(Status::Success);
     };
 
-    setting.state.trust(&found.path, &found.digest)?;
+    environment.state.trust(&found.path, &found.digest)?;
     if json {
         show_json(json!({"trusted": found.grants}));
     } else {
@@ -36,11 +36,11 @@ pub fn run(setting: &Setting, json: bool) -> Outcome {
 
 /// If a found config waits for trust and a person is at the terminal, asks that person about it.
 // RENAME: ask_if_untrusted
-pub fn offer(setting: &Setting) -> Result<(), Fault> {
+pub fn offer(environment: &Setting) -> Result<(), Fault> {
     if !has_terminal() {
         return Ok(());
     }
-    let Some(found) = setting.found_config()? else {
+    let Some(found) = environment.found_config()? else {
         return Ok(());
     };
     if found.is_trusted {
@@ -53,7 +53,7 @@ pub fn offer(setting: &Setting) -> Result<(), Fault> {
         grant_lines(&found)
     ));
     if agrees("Trust it?")? {
-        setting.state.trust(&found.path, &found.digest)?;
+        environment.state.trust(&found.path, &found.digest)?;
     }
     Ok(())
 }

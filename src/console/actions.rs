@@ -28,6 +28,7 @@ const SEAL_WAIT: Duration = Duration::from_millis(300);
 /// The body of a request to `/api`. A `pid` names the running instance that is to act.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase", tag = "do")]
+// RENAME: ConsoleAction
 pub enum Action {
     /// Get all that the page shows, except the calls that have not changed since `version`.
     Look { version: u64 },
@@ -84,58 +85,62 @@ pub enum ConsoleError {
 
 /// Carries out `action`, and returns the reply for the page.
 pub fn perform(
-    setting: &Setting,
+    environment: &Setting,
     activity: &Activity,
     action: Action,
 ) -> Result<Value, ConsoleError> {
     match action {
-        Action::Look { version } => overview(setting, activity, version),
-        Action::Call { seq } => call_details(setting, activity, seq),
-        Action::Verify => verify_log(setting, &activity.log),
+        Action::Look { version } => overview(environment, activity, version),
+        Action::Call { seq } => call_details(environment, activity, seq),
+        Action::Verify => verify_log(environment, &activity.log),
         Action::Answer { id, scope } => {
-            let request = admin::waiting(setting, &id)?;
-            Ok(admin::answer(setting, &request, scope, Via::Console)?)
+            let request = admin::waiting(environment, &id)?;
+            Ok(admin::answer(environment, &request, scope, Via::Console)?)
         }
-        Action::Revoke { id } => Ok(admin::revoke(setting, &id, Via::Console)?),
-        Action::Accept { id } => accept_held_change(setting, &id),
+        Action::Revoke { id } => Ok(admin::revoke(environment, &id, Via::Console)?),
+        Action::Accept { id } => accept_held_change(environment, &id),
         Action::Pause { paused } => {
-            let warning = admin::pause(setting, paused, Via::Console)?.warning;
+            let warning = admin::pause(environment, paused, Via::Console)?.warning;
             Ok(json!({"notes": warning.as_slice()}))
         }
         Action::Retry { pid, server } => {
-            let report = send_to_instance(setting, pid, Command::Retry(Some(server)))?;
+            let report = send_to_instance(environment, pid, Command::Retry(Some(server)))?;
             Ok(json!(report.servers))
         }
         Action::Edit { pid, edit } => {
-            let notes = request_change(setting, pid, Command::Edit(edit))?;
+            let notes = request_change(environment, pid, Command::Edit(edit))?;
             Ok(json!({"notes": notes}))
         }
         Action::Connect { pid, server } => {
-            let notes = request_change(setting, pid, Command::Login(server))?;
+            let notes = request_change(environment, pid, Command::Login(server))?;
             let url = notes.unwrap_or_default().pop();
             Ok(json!({"url": url}))
         }
         Action::Code => {
-            let store = setting.store()?;
+            let store = environment.store()?;
             let code = admin::block_on(Grants(&store).new_owner_code())?;
             Ok(json!({"notes": [code]}))
         }
-        Action::Dismiss { id } => Ok(admin::revoke_access(setting, &id)?),
+        Action::Dismiss { id } => Ok(admin::revoke_access(environment, &id)?),
     }
 }
 
-fn overview(setting: &Setting, activity: &Activity, version: u64) -> Result<Value, ConsoleError> {
-    let store = setting.store()?;
+fn overview(
+    environment: &Setting,
+    activity: &Activity,
+    version: u64,
+) -> Result<Value, ConsoleError> {
+    let store = environment.store()?;
     let request = Request {
-        configs: setting.named_configs(),
+        configs: environment.named_configs(),
         ..Request::to_all(Command::Survey)
     };
-    let answers = control::ask_all(&setting.state, &request)?;
+    let answers = control::ask_all(&environment.state, &request)?;
     let mut instances: Vec<Account> = answers.into_iter().flatten().collect();
     instances.sort_by_key(|instance| instance.pid);
 
     admin::block_on(async {
-        let local_store = Store::local(&setting.state);
+        let local_store = Store::local(&environment.state);
         let is_paused = pause::is_set(&local_store).await || pause::is_set(&store).await;
         let approvals = Approvals::new(&store);
         let waiting = approvals.waiting().await?;
@@ -148,7 +153,7 @@ fn overview(setting: &Setting, activity: &Activity, version: u64) -> Result<Valu
         Ok(json!({
             "paused": is_paused,
             "log": activity.log.path.to_string_lossy(),
-            "home": setting.places.home.to_string_lossy(),
+            "home": environment.places.home.to_string_lossy(),
             "instances": instances,
             "waiting": waiting,
             "always": standing,
@@ -159,7 +164,11 @@ fn overview(setting: &Setting, activity: &Activity, version: u64) -> Result<Valu
     })
 }
 
-fn call_details(setting: &Setting, activity: &Activity, seq: u64) -> Result<Value, ConsoleError> {
+fn call_details(
+    environment: &Setting,
+    activity: &Activity,
+    seq: u64,
+) -> Result<Value, ConsoleError> {
     let mut details = activity
         .call_details(seq)
         .ok_or(ConsoleError::CallForgotten)?;
@@ -167,36 +176,36 @@ fn call_details(setting: &Setting, activity: &Activity, seq: u64) -> Result<Valu
         origin: activity.log.origin()?.unwrap_or_default(),
         seq,
     };
-    details["component"] = json!(components::kept(&setting.state, &position));
+    details["component"] = json!(components::kept(&environment.state, &position));
     Ok(details)
 }
 
-fn verify_log(setting: &Setting, log: &LogFiles) -> Result<Value, ConsoleError> {
-    let keys = SigningKeys::load(&setting.state)?.ok_or(ConsoleError::NothingLogged)?;
+fn verify_log(environment: &Setting, log: &LogFiles) -> Result<Value, ConsoleError> {
+    let keys = SigningKeys::load(&environment.state)?.ok_or(ConsoleError::NothingLogged)?;
     let first_key = &keys.generations[0].verifier;
 
-    let mut report = verify_as_owner(&setting.state, log, first_key, &[])?;
+    let mut report = verify_as_owner(&environment.state, log, first_key, &[])?;
     if matches!(report.verdict, LogIntegrity::UnsignedEnd { .. }) {
         thread::sleep(SEAL_WAIT);
-        report = verify_as_owner(&setting.state, log, first_key, &[])?;
+        report = verify_as_owner(&environment.state, log, first_key, &[])?;
     }
 
     let verdict = json!(report.verdict);
     Ok(json!({"status": verdict["status"], "text": report.describe(log)}))
 }
 
-fn accept_held_change(setting: &Setting, id: &str) -> Result<Value, ConsoleError> {
-    let store = setting.store()?;
+fn accept_held_change(environment: &Setting, id: &str) -> Result<Value, ConsoleError> {
+    let store = environment.store()?;
     let held = admin::block_on(HeldChange::all(&store))?;
     let Some(change) = held.iter().find(|change| change.id == id) else {
         return Err(ConsoleError::ChangeNotHeld);
     };
-    admin::accept_pins(setting, &[change])?;
+    admin::accept_pins(environment, &[change])?;
     Ok(Value::Null)
 }
 
 fn send_to_instance(
-    setting: &Setting,
+    environment: &Setting,
     pid: u32,
     command: Command,
 ) -> Result<Account, ConsoleError> {
@@ -204,18 +213,18 @@ fn send_to_instance(
         pid: Some(pid),
         ..Request::to_all(command)
     };
-    let answers = control::ask_all(&setting.state, &request)?;
+    let answers = control::ask_all(&environment.state, &request)?;
     let answer = answers.into_iter().find_map(Result::ok);
     answer.ok_or(ConsoleError::InstanceGone)
 }
 
 /// Asks an instance for an edit or a login, and returns its notes or the login's address.
 fn request_change(
-    setting: &Setting,
+    environment: &Setting,
     pid: u32,
     command: Command,
 ) -> Result<Option<Vec<String>>, ConsoleError> {
-    let report = send_to_instance(setting, pid, command)?;
+    let report = send_to_instance(environment, pid, command)?;
     report
         .edited
         .transpose()

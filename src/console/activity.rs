@@ -248,7 +248,9 @@ impl RecentCalls {
     }
 
     fn add_related(&mut self, line: &LogLine) {
-        let Some(call_seq) = line.member_value("call").as_u64() else {
+        // The line may point to a launch or a parent instead, or to a call in another log.
+        let points_to = line.member_value("call").as_u64();
+        let Some(call_seq) = points_to.filter(|seq| line.subject() == Some(*seq)) else {
             return;
         };
         let Some(call) = self.calls.get_mut(&call_seq) else {

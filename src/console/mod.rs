@@ -79,7 +79,7 @@ const SECURITY_HEADERS: [(&str, &str); 5] = [
 
 /// The console's web server.
 pub struct Console {
-    setting: Setting,
+    environment: Setting,
     /// Whoever has this secret can do all that the console can, such as approve calls.
     pub token: String,
     activity: Activity,
@@ -88,10 +88,10 @@ pub struct Console {
 
 impl Console {
     /// Makes a new token, and starts to follow `log`.
-    pub fn new(setting: Setting, log: LogFiles) -> io::Result<Arc<Self>> {
+    pub fn new(environment: Setting, log: LogFiles) -> io::Result<Arc<Self>> {
         let token = hex::encode(random::<TOKEN_BYTES>()?);
         Ok(Arc::new(Self {
-            setting,
+            environment,
             token,
             activity: Activity::follow(log),
             action_permits: Semaphore::new(MAX_CONCURRENT_ACTIONS),
@@ -158,7 +158,7 @@ impl Console {
         let console = self.clone();
         spawn_blocking(move || {
             let action = serde_json::from_slice(&body)?;
-            actions::perform(&console.setting, &console.activity, action)
+            actions::perform(&console.environment, &console.activity, action)
         })
         .await?
     }

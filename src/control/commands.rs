@@ -85,7 +85,7 @@ async fn begin_login(instance: &Arc<Instance>, server: &str) -> Result<String, S
         if let Err(why) = pending.finish(future::pending()).await {
             warn!("the login to `{server}` failed: {why}");
         }
-        let state = instance.setting().state;
+        let state = instance.environment().state;
         spawn_blocking(move || ask_all(&state, &Request::to_all(Command::RefreshPinsAndLogins)));
     });
     Ok(url)

@@ -297,8 +297,7 @@ fn decide_code_mode_call(planner: &Planner, call: &LoggedCall, tool: Code) -> De
 /// The denial of a call to a built-in tool, if `planner` hides that tool from the caller.
 fn deny_hidden_builtin(planner: &Planner, call: &LoggedCall) -> Option<Decision> {
     let tool = Builtin::named(&call.tool)?;
-    let reason =
-        catalog::hidden_builtin(&planner.config, (&planner.policy, &call.principal), tool)?;
+    let reason = catalog::hidden_builtin(&planner.config, &planner.policy, &call.principal, tool)?;
     Some(Decision::deny(
         Check::Tools,
         reason,

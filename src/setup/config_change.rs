@@ -2,6 +2,7 @@
 //!
 //! A change that is saved is also written to the audit log, and the instance reloads its config.
 
+use ravenclaws_audit::record::{EditRecord, Record};
 use std::path::Path;
 
 use ravenclaws_config::{Config, ConfigError};
@@ -39,21 +40,21 @@ pub enum ConfigChange {
 impl ConfigChange {
     /// Saves the change and puts it in force. Returns notes for the user.
     pub fn apply(&self, instance: &Instance) -> Result<Vec<String>, StartError> {
-        let setting = instance.setting();
+        let environment = instance.environment();
         let gate = instance.gate();
-        let config = setting.config()?;
+        let config = environment.config()?;
         let mut change = json!(self);
         let mut notes = Vec::new();
-        let mut tokens = ImportedTokens::new(Some(&setting.state));
+        let mut tokens = ImportedTokens::new(Some(&environment.state));
 
         let revision = match self {
-            Self::Switch { server, on } => switch_server(&setting, &config, server, *on)?,
+            Self::Switch { server, on } => switch_server(&environment, &config, server, *on)?,
             Self::Approve { server, tool, on } => {
                 let approval = ToolApproval::new(&config, server, tool, *on)?;
-                approval.revise(&setting, &config)?
+                approval.revise(&environment, &config)?
             }
             Self::Add { text } => {
-                let added = add_pasted_servers(&setting, &config, text, &mut tokens)?;
+                let added = add_pasted_servers(&environment, &config, text, &mut tokens)?;
                 // Only the names are logged. The text may hold a secret that no redactor
                 // recognises.
                 change = json!({"kind": "add", "servers": added.names});
@@ -63,7 +64,7 @@ impl ConfigChange {
         };
 
         let path = revision.path.display();
-        let is_trusted = setting.save(&revision)?;
+        let is_trusted = environment.save(&revision)?;
         if !is_trusted {
             notes.push(format!(
                 "{path} has other parts that are not trusted, so this waits for `ravenclaws trust`"
@@ -71,14 +72,11 @@ impl ConfigChange {
         }
         tokens.commit();
 
-        gate.log.note(
-            "edit",
-            &json!({
-                "file": path.to_string(),
-                "change": change,
-                "by": ravenclaws_sys::process::user_name(),
-            }),
-        );
+        gate.log.note_record(&Record::Edit(EditRecord {
+            file: path.to_string(),
+            change: json!(change),
+            by: ravenclaws_sys::process::user_name(),
+        }));
 
         instance.reload();
         if let Some(error) = instance.config_error() {
@@ -102,13 +100,13 @@ fn editable_server_prefix<'a>(config: &'a Config, name: &str) -> Result<&'a str,
 }
 
 fn switch_server(
-    setting: &Setting,
+    environment: &Setting,
     config: &Config,
     server: &str,
     is_enabled: bool,
 ) -> Result<FileRevision, ConfigError> {
     editable_server_prefix(config, server)?;
-    setting.revise(config, Some(server), |draft| {
+    environment.revise(config, Some(server), |draft| {
         draft.set(Some(server), "enabled", &json!(is_enabled))
     })
 }
@@ -120,16 +118,16 @@ struct AddedServers {
 }
 
 fn add_pasted_servers(
-    setting: &Setting,
+    environment: &Setting,
     config: &Config,
     text: &str,
     tokens: &mut ImportedTokens,
 ) -> Result<AddedServers, ConfigError> {
     let mut names = Vec::new();
     let mut notes = Vec::new();
-    let revision = setting.revise(config, None, |draft| {
+    let revision = environment.revise(config, None, |draft| {
         let servers = read_servers(Path::new(PASTED_TEXT_NAME), text, &config.workdir)?;
-        let existing = setting.as_if_trusted()?;
+        let existing = environment.as_if_trusted()?;
         (names, notes) = add_servers(draft, Some(&existing), servers, tokens)?;
         if names.is_empty() {
             let reasons = notes.join("; ");
@@ -176,20 +174,20 @@ impl<'a> ToolApproval<'a> {
     }
 
     /// Finds the smallest edit that has the wanted effect, by asking the policy about each one.
-    fn revise(&self, setting: &Setting, config: &Config) -> Result<FileRevision, ConfigError> {
-        let revision = setting.revise(config, Some(self.server), |draft| {
+    fn revise(&self, environment: &Setting, config: &Config) -> Result<FileRevision, ConfigError> {
+        let revision = environment.revise(config, Some(self.server), |draft| {
             self.remove_opposite_entry(draft);
             Ok(())
         })?;
-        if self.is_met_by(&self.decision_after(setting, &revision)?) {
+        if self.is_met_by(&self.decision_after(environment, &revision)?) {
             return Ok(revision);
         }
 
-        let revision = setting.revise(config, Some(self.server), |draft| {
+        let revision = environment.revise(config, Some(self.server), |draft| {
             self.remove_opposite_entry(draft);
             self.add_explicit_entry(draft)
         })?;
-        let decision = self.decision_after(setting, &revision)?;
+        let decision = self.decision_after(environment, &revision)?;
         if self.is_met_by(&decision) {
             return Ok(revision);
         }
@@ -224,11 +222,11 @@ impl<'a> ToolApproval<'a> {
     /// What the policy would decide about the tool if `revision` were saved and trusted.
     fn decision_after(
         &self,
-        setting: &Setting,
+        environment: &Setting,
         revision: &FileRevision,
     ) -> Result<Decision, ConfigError> {
-        let config = setting.with_drafts([revision]).as_if_trusted()?;
-        let planner = setting.planner_for(config);
+        let config = environment.with_drafts([revision]).as_if_trusted()?;
+        let planner = environment.planner_for(config);
         let no_arguments = Raw::from(json!({}));
         let examined = planner.examine(
             &self.exposed_name,

@@ -101,31 +101,12 @@ pub(crate) enum OnWriteFailure {
 // Opening and reloading.
 impl Log {
     /// Opens the log and records the start of this run.
-    // LATER: open
+    // RENAME: open
     pub fn open_run(
         path: &Path,
         state: &StateFolder,
         context: LogContext,
         description: &RunDescription,
-    ) -> Result<Self, LogError> {
-        Self::open_with(path, state, context, description)
-    }
-
-    // MIGRATE: call `open_run` with a `RunDescription`. Then delete this, and inline `open_with`.
-    pub fn open(
-        path: &Path,
-        state: &StateFolder,
-        context: LogContext,
-        start: &Value,
-    ) -> Result<Self, LogError> {
-        Self::open_with(path, state, context, start)
-    }
-
-    fn open_with(
-        path: &Path,
-        state: &StateFolder,
-        context: LogContext,
-        description: &impl Serialize,
     ) -> Result<Self, LogError> {
         let log_error = |cause| LogError {
             path: path.into(),
@@ -153,21 +134,14 @@ impl Log {
     }
 
     /// A handle for the same run under another policy. The change is recorded.
-    // LATER: reloaded
+    // RENAME: reloaded
     pub fn reloaded_with(&self, context: LogContext, description: &RunDescription) -> Self {
         let log = self.switch_context(context, description);
         log.note_record(&Record::Reload(description.clone()));
         log
     }
 
-    // MIGRATE: call `reloaded_with` with a `RunDescription`, and delete this.
-    pub fn reloaded(&self, context: LogContext, start: &Value) -> Self {
-        let log = self.switch_context(context, start);
-        log.note("reload", start);
-        log
-    }
-
-    fn switch_context(&self, context: LogContext, description: &impl Serialize) -> Self {
+    fn switch_context(&self, context: LogContext, description: &RunDescription) -> Self {
         *lock(&self.shared.newest_context) = Arc::new(context);
         let log = Self::with_newest_context(self.shared.clone());
         log.configure_writer(description);
@@ -179,7 +153,7 @@ impl Log {
         Self { shared, context }
     }
 
-    fn configure_writer(&self, description: &impl Serialize) {
+    fn configure_writer(&self, description: &RunDescription) {
         let mut writer = lock(&self.shared.writer);
         writer.run_description = self.redacted_members(description);
         writer.tap = self.context.tap.clone();
@@ -270,28 +244,16 @@ impl Log {
     }
 
     /// Records something about the run as a whole that has happened, with the next write.
-    // LATER: note
+    // RENAME: note
     pub fn note_record(&self, record: &Record) {
         self.queue(self.encode_redacted(record.kind(), record));
     }
 
     /// Records something about the run as a whole that is about to be done, and waits for the
     /// write.
-    // LATER: record
+    // RENAME: record
     pub async fn write_record(&self, record: &Record) -> Result<(), LogError> {
         self.append(self.encode_redacted(record.kind(), record))
-            .await?;
-        Ok(())
-    }
-
-    // MIGRATE: call `note_record` with a `Record`, and delete this.
-    pub fn note(&self, kind: &'static str, details: &Value) {
-        self.queue(self.encode_redacted(RecordKind::named(kind), details));
-    }
-
-    // MIGRATE: call `write_record` with a `Record`, and delete this.
-    pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
-        self.append(self.encode_redacted(RecordKind::named(kind), details))
             .await?;
         Ok(())
     }

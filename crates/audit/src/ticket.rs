@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use ravenclaws_protocol::Reply;
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::log::{Log, LogError};
 use crate::record::{Record, RecordKind, RecordPosition, TicketEnding, now};
@@ -57,7 +56,7 @@ impl Recorder {
     }
 
     /// Records something that is about to be done, and waits for the write.
-    // LATER: record
+    // RENAME: record
     pub async fn write_record(&self, record: &Record) -> Result<(), LogError> {
         let encoded = self.encode_redacted(record.kind(), record);
         self.log.append(encoded).await?;
@@ -65,22 +64,9 @@ impl Recorder {
     }
 
     /// Records something that has happened, with the next write.
-    // LATER: note
+    // RENAME: note
     pub fn note_record(&self, record: &Record) {
         self.log.queue(self.encode_redacted(record.kind(), record));
-    }
-
-    // MIGRATE: call `write_record` with a `Record`, and delete this.
-    pub async fn record(&self, kind: &'static str, details: &Value) -> Result<(), LogError> {
-        let encoded = self.encode_redacted(RecordKind::named(kind), details);
-        self.log.append(encoded).await?;
-        Ok(())
-    }
-
-    // MIGRATE: call `note_record` with a `Record`, and delete this.
-    pub fn note(&self, kind: &'static str, details: &Value) {
-        let encoded = self.encode_redacted(RecordKind::named(kind), details);
-        self.log.queue(encoded);
     }
 
     fn encode_redacted(&self, kind: RecordKind, payload: &impl Serialize) -> EncodedRecord {

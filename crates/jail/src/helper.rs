@@ -31,6 +31,7 @@ use crate::tree::ProcessTree;
 use crate::{filter, landlock};
 
 /// The program's standard streams.
+// RENAME: ProgramStreams
 struct Streams {
     stdin: OwnedFd,
     stdout: OwnedFd,

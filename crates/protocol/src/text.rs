@@ -2,11 +2,9 @@
 
 use std::error::Error;
 use std::fmt::Display;
-use std::io::Write;
-use std::os::fd::AsFd;
+
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::Value;
 use similar::TextDiff;
 
@@ -99,24 +97,6 @@ pub fn unified_diff(old: &str, new: &str) -> String {
         .diff_lines(old, new)
         .unified_diff()
         .to_string()
-}
-
-/// Tells the user something on stderr. A closed or full stderr must not stop the work.
-pub fn say(message: impl std::fmt::Display) {
-    let (stderr, line) = (
-        std::io::stderr(),
-        format!("ravenclaws: {}\n", printable(&message.to_string())),
-    );
-    // A pipe that polls as writable takes this much without blocking.
-    for part in line.as_bytes().chunks(libc::PIPE_BUF) {
-        if poll(
-            &mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)],
-            PollTimeout::ZERO,
-        ) != Ok(0)
-        {
-            let _ = (&stderr).write_all(part);
-        }
-    }
 }
 
 /// Returns the longest prefix of `text` that fits in `max_bytes`.

@@ -42,6 +42,7 @@ pub(crate) struct RedisStore {
     _stop: oneshot::Sender<()>,
 }
 
+// RENAME: ConnectionSlot
 struct Link {
     /// The connection, or why there is none.
     connection: Result<MultiplexedConnection, String>,

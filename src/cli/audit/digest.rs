@@ -35,7 +35,7 @@ impl RecordedDigest<'_> {
 }
 
 pub fn run(inputs: &AuditInputs<'_>, log: &LogFiles, seq: u64, file: &Path, json: bool) -> Outcome {
-    let Some(keys) = SigningKeys::load(&inputs.setting.state)? else {
+    let Some(keys) = SigningKeys::load(&inputs.environment.state)? else {
         return Err(usage(
             "this user has no key, and only the log's owner can try a digest",
         ));

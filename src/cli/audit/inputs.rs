@@ -28,7 +28,7 @@ const LONG_READ_BYTES: u64 = 16 << 20;
 
 /// Opens logs and keys for one command.
 pub struct AuditInputs<'a> {
-    pub setting: &'a Setting,
+    pub environment: &'a Setting,
     /// The bar is drawn only on a terminal. Clear it before printing.
     pub progress: ProgressBar,
     /// A pipe can be read only once, so a log in a pipe is copied. The copies go with this value.
@@ -36,7 +36,7 @@ pub struct AuditInputs<'a> {
 }
 
 impl<'a> AuditInputs<'a> {
-    pub fn new(setting: &'a Setting) -> Self {
+    pub fn new(environment: &'a Setting) -> Self {
         let style =
             ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}, {eta} left")
                 .expect("a fixed template");
@@ -44,7 +44,7 @@ impl<'a> AuditInputs<'a> {
             .with_style(style)
             .with_finish(ProgressFinish::AndClear);
         Self {
-            setting,
+            environment,
             progress,
             pipe_copies: RefCell::default(),
         }
@@ -53,8 +53,8 @@ impl<'a> AuditInputs<'a> {
     /// The path of the given log, or else of the config's.
     pub fn log_path(&self, given: Option<&Path>) -> Result<PathBuf, Fault> {
         match given {
-            Some(path) => Ok(self.setting.places.current.join(path)),
-            None => Ok(self.setting.config()?.log),
+            Some(path) => Ok(self.environment.places.current.join(path)),
+            None => Ok(self.environment.config()?.log),
         }
     }
 
@@ -90,7 +90,7 @@ impl<'a> AuditInputs<'a> {
 
     /// Whether a saved checkpoint or a segment shows that there has been a log at `path`.
     fn has_trace_of_log(&self, path: &Path) -> Result<bool, Fault> {
-        if SavedCheckpoint::load(&self.setting.state, path)?.is_some() {
+        if SavedCheckpoint::load(&self.environment.state, path)?.is_some() {
             return Ok(true);
         }
         let segments = LogFiles::new(path).segments(0).unwrap_or_default();
@@ -126,7 +126,7 @@ impl<'a> AuditInputs<'a> {
 
     /// The log with this origin: one of `given`, or else one of this user's.
     pub fn find_log(&self, origin: &str, given: &[LogFiles]) -> Result<Option<LogFiles>, Fault> {
-        let users_logs = SavedCheckpoint::all(&self.setting.state)
+        let users_logs = SavedCheckpoint::all(&self.environment.state)
             .into_iter()
             .filter(|saved| saved.has_origin(origin))
             .filter_map(|saved| saved.log)
@@ -152,7 +152,7 @@ impl<'a> AuditInputs<'a> {
             return Ok(key);
         }
 
-        let Some(keys) = SigningKeys::load(&self.setting.state)? else {
+        let Some(keys) = SigningKeys::load(&self.environment.state)? else {
             return Err(usage(format!(
                 "this user has no key; give the log's key with {flag}"
             )));
@@ -167,7 +167,7 @@ impl<'a> AuditInputs<'a> {
         key: &Vkey,
         known: &[Checkpoint],
     ) -> Result<VerifyReport, Fault> {
-        verify_as_owner(&self.setting.state, log, key, known).map_err(unreadable(&log.path))
+        verify_as_owner(&self.environment.state, log, key, known).map_err(unreadable(&log.path))
     }
 }
 

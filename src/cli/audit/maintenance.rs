@@ -14,17 +14,17 @@ use super::{Fault, Outcome, Status, failure, show, show_json};
 use crate::admin;
 
 /// The key that verifies what this user signs from now on. It is made if there is none.
-pub fn current_key(setting: &Setting) -> Result<Vkey, Fault> {
-    let keys = SigningKeys::load_or_make(&setting.state)?;
+pub fn current_key(environment: &Setting) -> Result<Vkey, Fault> {
+    let keys = SigningKeys::load_or_make(&environment.state)?;
     Ok(keys.current().verifier.clone())
 }
 
 /// Replaces this user's key, and records the handover at once in every log that this user has.
-pub fn rotate_key(setting: &Setting) -> Result<Vkey, Fault> {
-    let config = setting.config()?;
-    let keys = SigningKeys::rotate(&setting.state)?;
+pub fn rotate_key(environment: &Setting) -> Result<Vkey, Fault> {
+    let config = environment.config()?;
+    let keys = SigningKeys::rotate(&environment.state)?;
 
-    let mut paths: BTreeSet<PathBuf> = SavedCheckpoint::all(&setting.state)
+    let mut paths: BTreeSet<PathBuf> = SavedCheckpoint::all(&environment.state)
         .into_iter()
         .filter_map(|saved| saved.log)
         .collect();
@@ -32,7 +32,7 @@ pub fn rotate_key(setting: &Setting) -> Result<Vkey, Fault> {
 
     admin::block_on(async {
         for path in paths.iter().filter(|path| path.exists()) {
-            let log = admin::attend(setting, &config, path, "audit key --rotate")?;
+            let log = admin::attend(environment, &config, path, "audit key --rotate")?;
             if let Err(error) = log.seal().await {
                 warn!("{error}; it takes the new key when it is next written");
             }
@@ -47,7 +47,7 @@ pub fn saved_checkpoint(
     log: Option<&Path>,
 ) -> Result<SavedCheckpoint, Fault> {
     let path = inputs.log_path(log)?;
-    let Some(checkpoint) = SavedCheckpoint::load(&inputs.setting.state, &path)? else {
+    let Some(checkpoint) = SavedCheckpoint::load(&inputs.environment.state, &path)? else {
         return Err(failure(format!(
             "no checkpoint of {} is kept: no run has written that log yet; \
              `ravenclaws mcp list` begins it",
@@ -61,17 +61,19 @@ pub fn saved_checkpoint(
 pub fn identity(inputs: &AuditInputs<'_>, log: Option<&Path>) -> Result<String, Fault> {
     let checkpoint = saved_checkpoint(inputs, log)?;
     let origin = checkpoint.note.lines().next().unwrap_or_default();
-    let key = current_key(inputs.setting)?;
+    let key = current_key(inputs.environment)?;
     Ok(format!("{origin} {key}"))
 }
 
 /// Deletes all but the newest `keep` full segments of the config's log.
-pub fn prune(setting: &Setting, keep: u32, json: bool) -> Outcome {
-    let config = setting.config()?;
-    let path = AuditInputs::new(setting).open_log(Some(&config.log))?.path;
+pub fn prune(environment: &Setting, keep: u32, json: bool) -> Outcome {
+    let config = environment.config()?;
+    let path = AuditInputs::new(environment)
+        .open_log(Some(&config.log))?
+        .path;
 
     let report = admin::block_on(async {
-        let log = admin::attend(setting, &config, &path, "audit prune")?;
+        let log = admin::attend(environment, &config, &path, "audit prune")?;
         // The log is sealed whether or not it could be pruned.
         let pruned = log.prune(keep).await;
         log.seal().await?;
@@ -98,7 +100,7 @@ pub fn prune(setting: &Setting, keep: u32, json: bool) -> Outcome {
             "{} more stay until every witness has cosigned past them; \
              if you have given one up, delete {}",
             report.held_for_witnesses,
-            setting.state.path("witnessed").display()
+            environment.state.path("witnessed").display()
         );
     }
     Ok(Status::Success)

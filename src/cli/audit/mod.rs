@@ -27,8 +27,8 @@ pub use self::reading::CheckedLog;
 pub use self::table::record_line;
 use super::{Fault, Outcome, Status, show, show_json};
 
-pub fn run(setting: &Setting, command: Audit, json: bool) -> Outcome {
-    let inputs = AuditInputs::new(setting);
+pub fn run(environment: &Setting, command: Audit, json: bool) -> Outcome {
+    let inputs = AuditInputs::new(environment);
     match command {
         Audit::Show(args) => show::run(&inputs, args, json),
         Audit::Export {
@@ -52,9 +52,9 @@ pub fn run(setting: &Setting, command: Audit, json: bool) -> Outcome {
         }
         Audit::Key { rotate } => {
             let key = if rotate {
-                maintenance::rotate_key(setting)?
+                maintenance::rotate_key(environment)?
             } else {
-                maintenance::current_key(setting)?
+                maintenance::current_key(environment)?
             };
             show_value("key", &key.to_string(), json)
         }
@@ -66,8 +66,8 @@ pub fn run(setting: &Setting, command: Audit, json: bool) -> Outcome {
             let identity = maintenance::identity(&inputs, log.as_deref())?;
             show_value("identity", &identity, json)
         }
-        Audit::Prune { keep } => maintenance::prune(setting, keep, json),
-        Audit::Witness(args) => witness::run(setting, args, json),
+        Audit::Prune { keep } => maintenance::prune(environment, keep, json),
+        Audit::Witness(args) => witness::run(environment, args, json),
     }
 }
 

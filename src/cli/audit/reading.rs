@@ -25,7 +25,7 @@ impl CheckedLog {
     /// Verifies the selected log. A log that does not verify is returned too, with its `status`.
     pub fn open(inputs: &AuditInputs<'_>, selection: &Which) -> Result<Self, Fault> {
         let files = inputs.open_log(selection.log.as_deref())?;
-        if selection.key.is_none() && SigningKeys::load(&inputs.setting.state)?.is_none() {
+        if selection.key.is_none() && SigningKeys::load(&inputs.environment.state)?.is_none() {
             return Ok(Self {
                 files,
                 status: Status::Undecided,
@@ -88,7 +88,7 @@ pub fn open_entries(
     filters: Filters,
     printing: Printing,
 ) -> Result<LogEntries, Fault> {
-    let filter = filters.resolve(&inputs.setting.places.current)?;
+    let filter = filters.resolve(&inputs.environment.places.current)?;
 
     let mut log = log.clone();
     if printing == Printing::WhileReading && io::stdout().is_terminal() {

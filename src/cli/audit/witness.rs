@@ -15,7 +15,7 @@ use super::args::WitnessArgs;
 use super::{Outcome, Status, show, show_json, usage};
 use crate::admin;
 
-pub fn run(setting: &Setting, args: WitnessArgs, json: bool) -> Outcome {
+pub fn run(environment: &Setting, args: WitnessArgs, json: bool) -> Outcome {
     if !Vkey::is_valid_name(&args.name) {
         return Err(usage(
             "--name must have 1 to 255 bytes, and no space or `+`; \
@@ -24,13 +24,15 @@ pub fn run(setting: &Setting, args: WitnessArgs, json: bool) -> Outcome {
     }
 
     match args.logs {
-        Some(registry) if !args.print_keys => listen(setting, &args.name, registry, args.listen),
-        _ => print_keys(setting, &args.name, json),
+        Some(registry) if !args.print_keys => {
+            listen(environment, &args.name, registry, args.listen)
+        }
+        _ => print_keys(environment, &args.name, json),
     }
 }
 
-fn print_keys(setting: &Setting, name: &str, json: bool) -> Outcome {
-    let cosigner = WitnessLedger::cosigner(&setting.state, name)?;
+fn print_keys(environment: &Setting, name: &str, json: bool) -> Outcome {
+    let cosigner = WitnessLedger::cosigner(&environment.state, name)?;
     let keys = cosigner.keys.map(|key| key.to_string());
     if json {
         show_json(json!({"keys": keys}));
@@ -42,10 +44,10 @@ fn print_keys(setting: &Setting, name: &str, json: bool) -> Outcome {
     Ok(Status::Success)
 }
 
-fn listen(setting: &Setting, name: &str, registry: PathBuf, address: SocketAddr) -> Outcome {
+fn listen(environment: &Setting, name: &str, registry: PathBuf, address: SocketAddr) -> Outcome {
     let registry = WitnessRegistry(registry);
     let log_count = registry.read().map_err(usage)?.len();
-    let ledger = WitnessLedger::open(&setting.state, name, registry)?;
+    let ledger = WitnessLedger::open(&environment.state, name, registry)?;
 
     admin::block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;

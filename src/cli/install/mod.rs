@@ -28,13 +28,13 @@ enum Prompting {
     Unattended,
 }
 
-pub fn run(setting: &Setting, flags: &InstallFlags, json: bool) -> Outcome {
+pub fn run(environment: &Setting, flags: &InstallFlags, json: bool) -> Outcome {
     let client = KnownClient::named(&flags.client)?;
     if flags.undo {
-        return undo::run(setting, client, flags, json);
+        return undo::run(environment, client, flags, json);
     }
 
-    let mut installation = plan(setting, client, flags, json)?;
+    let mut installation = plan(environment, client, flags, json)?;
     let diff: String = installation
         .revisions()
         .map(|(revision, _)| revision.diff(&installation.tokens.values))
@@ -49,7 +49,7 @@ pub fn run(setting: &Setting, flags: &InstallFlags, json: bool) -> Outcome {
     let is_installed = !diff.is_empty() && is_confirmed(flags, json)?;
     let mut backups = Vec::new();
     if is_installed {
-        backups = apply(setting, client, &mut installation)?;
+        backups = apply(environment, client, &mut installation)?;
     }
 
     if json {
@@ -77,7 +77,7 @@ pub fn run(setting: &Setting, flags: &InstallFlags, json: bool) -> Outcome {
 
 /// Works out every change, with the notes for the user.
 fn plan<'a>(
-    setting: &'a Setting,
+    environment: &'a Setting,
     client: &'static KnownClient,
     flags: &InstallFlags,
     json: bool,
@@ -87,17 +87,17 @@ fn plan<'a>(
     } else {
         Prompting::Unattended
     };
-    let options = choose_options(setting, client, flags, prompting)?;
+    let options = choose_options(environment, client, flags, prompting)?;
     let token_store = if flags.print {
         None
     } else {
-        Some(&setting.state)
+        Some(&environment.state)
     };
     let tokens = ImportedTokens::new(token_store);
-    let mut installation = Installation::plan(client, &setting.places, &options, tokens)?;
+    let mut installation = Installation::plan(client, &environment.places, &options, tokens)?;
 
     for index in 0..installation.configs.len() {
-        check_config(setting, &mut installation, index, flags, prompting)?;
+        check_config(environment, &mut installation, index, flags, prompting)?;
     }
     let note = own_tools_note(client, &options, &installation);
     installation.notes.push(note);
@@ -105,15 +105,15 @@ fn plan<'a>(
 }
 
 fn choose_options(
-    setting: &Setting,
+    environment: &Setting,
     client: &KnownClient,
     flags: &InstallFlags,
     prompting: Prompting,
 ) -> Result<InstallOptions, Fault> {
-    let current = &setting.places.current;
+    let current = &environment.places.current;
     let file = flags.file.as_ref().map(|file| current.join(file));
     let project = if flags.project {
-        Some(project_folder(setting)?)
+        Some(project_folder(environment)?)
     } else {
         None
     };
@@ -139,23 +139,23 @@ fn can_disable_own_tools(client: &KnownClient) -> bool {
 
 /// Checks that the planned config at `index` loads, and tries the servers that move into it.
 fn check_config(
-    setting: &Setting,
+    environment: &Setting,
     installation: &mut Installation<'_>,
     index: usize,
     flags: &InstallFlags,
     prompting: Prompting,
 ) -> Result<(), Fault> {
     let Installation { configs, notes, .. } = installation;
-    let before_trial = trial::setting_for(setting, configs, index)?;
+    let before_trial = trial::setting_for(environment, configs, index)?;
     before_trial.config()?;
 
     if !flags.print && !configs[index].moved_servers.is_empty() {
         trial::run(&before_trial, &mut configs[index], prompting, notes)?;
         // The trial may have added grants, with which the config must still load.
-        trial::setting_for(setting, configs, index)?.config()?;
+        trial::setting_for(environment, configs, index)?.config()?;
     }
 
-    let after_trial = trial::setting_for(setting, configs, index)?;
+    let after_trial = trial::setting_for(environment, configs, index)?;
     let planner = after_trial.planner()?;
     notes.extend(planner.data_left_behind(&configs[index].moved_servers));
     Ok(())
@@ -199,15 +199,15 @@ fn is_confirmed(flags: &InstallFlags, json: bool) -> Result<bool, Fault> {
 
 /// Writes the changes, and returns the paths of the backups.
 fn apply(
-    setting: &Setting,
+    environment: &Setting,
     client: &KnownClient,
     installation: &mut Installation<'_>,
 ) -> Result<Vec<PathBuf>, Fault> {
-    let _lock = setting.state.lock(INSTALL_LOCK)?;
+    let _lock = environment.state.lock(INSTALL_LOCK)?;
     installation.tokens.commit();
     let backups =
-        InstallJournal::load(&setting.state, client.name())?.apply(installation.revisions())?;
-    write_schema(setting);
+        InstallJournal::load(&environment.state, client.name())?.apply(installation.revisions())?;
+    write_schema(environment);
     Ok(backups)
 }
 

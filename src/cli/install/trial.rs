@@ -8,7 +8,7 @@ use ravenclaws_audit::read::{EntryFilter, LogEntries};
 use ravenclaws_config::{Config, Options, UserDirs};
 use ravenclaws_gateway::config_edit::ConfigDraft;
 use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::plan::Planner;
+
 use ravenclaws_gateway::upstream::Offer;
 use tracing::info;
 
@@ -39,14 +39,14 @@ struct GrantWriter<'a> {
 /// The setting in which the client will run the config at `index`, with only its new servers.
 /// Every config reads as it is planned, and not as it is on disk.
 pub fn setting_for(
-    setting: &Setting,
+    environment: &Setting,
     configs: &[ManagedConfig],
     index: usize,
 ) -> Result<Setting, Fault> {
     let config = &configs[index];
     let workdir = match &config.project {
         Some(project) if project.is_dir() => Some(project.clone()),
-        _ => setting.options.workdir.clone(),
+        _ => environment.options.workdir.clone(),
     };
     let options = Options {
         configs: vec![config.revision.path.clone()],
@@ -56,33 +56,33 @@ pub fn setting_for(
     };
 
     let revisions = configs.iter().map(|config| &config.revision);
-    Ok(Setting::new(options, setting.places.clone())?.with_drafts(revisions))
+    Ok(Setting::new(options, environment.places.clone())?.with_drafts(revisions))
 }
 
 /// Starts the new servers of `managed`, and adds to its text what they turn out to need.
 pub fn run(
-    setting: &Setting,
+    environment: &Setting,
     managed: &mut ManagedConfig,
     prompting: Prompting,
     notes: &mut Vec<String>,
 ) -> Result<(), Fault> {
     let names = managed.moved_servers.join(", ");
     info!("starting each once, in its jail: {names}");
-    let trial = start_servers(setting)?;
+    let trial = start_servers(environment)?;
 
-    let planner = setting.planner()?;
+    let planner = environment.planner()?;
     let draft = ConfigDraft::parse(&managed.revision)?;
     let filter = EntryFilter {
         run: Some(trial.run_id),
         ..EntryFilter::default()
     };
     let entries = LogEntries::new(&LogFiles::new(&planner.config.log), filter)?;
-    let wants = learn::learn(&planner, &setting.places, entries)?.wants;
-    notes.extend(unsavable_file_warnings(&planner));
+    let wants = learn::learn(&planner, &environment.places, entries)?.wants;
+    notes.extend(planner.unsavable_file_warnings());
 
     let mut writer = GrantWriter {
         config: &planner.config,
-        places: &setting.places,
+        places: &environment.places,
         prompting,
         draft,
         notes,
@@ -106,9 +106,9 @@ pub fn run(
     Ok(())
 }
 
-fn start_servers(setting: &Setting) -> Result<TrialRun, Fault> {
+fn start_servers(environment: &Setting) -> Result<TrialRun, Fault> {
     let offer = Some(Offer::everything());
-    with_instance(setting.clone(), offer, async |instance, stop| {
+    with_instance(environment.clone(), offer, async |instance, stop| {
         let gate = instance.gate();
         let servers = unless_stopped(stop, ServerTrial::observe_all(&gate)).await?;
         Ok(TrialRun {
@@ -116,14 +116,6 @@ fn start_servers(setting: &Setting) -> Result<TrialRun, Fault> {
             run_id: gate.log.run().to_owned(),
         })
     })
-}
-
-/// The warnings about servers whose data file lies where no jail may write.
-// MIGRATE: select these by their kind, once `Planner::warnings` returns a type that has one.
-fn unsavable_file_warnings(planner: &Planner) -> Vec<String> {
-    let mut warnings = planner.warnings();
-    warnings.retain(|warning| warning.contains("cannot save"));
-    warnings
 }
 
 fn summary_of(server: &ServerTrial) -> String {

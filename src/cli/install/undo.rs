@@ -21,9 +21,14 @@ struct SavedData {
     path: PathBuf,
 }
 
-pub fn run(setting: &Setting, client: &KnownClient, flags: &InstallFlags, json: bool) -> Outcome {
+pub fn run(
+    environment: &Setting,
+    client: &KnownClient,
+    flags: &InstallFlags,
+    json: bool,
+) -> Outcome {
     let title = &client.title;
-    let journal = InstallJournal::load(&setting.state, client.name())?;
+    let journal = InstallJournal::load(&environment.state, client.name())?;
     let plan = journal.plan_undo(flags.keep_changes)?;
     if plan.reversals.is_empty() && plan.retained_configs.is_empty() {
         return Err(Fault::failure(format!(
@@ -31,14 +36,14 @@ pub fn run(setting: &Setting, client: &KnownClient, flags: &InstallFlags, json: 
         )));
     }
 
-    let saved_data = find_saved_data(setting, &journal);
+    let saved_data = find_saved_data(environment, &journal);
     if !json {
         show_plan(title, &plan, &saved_data);
     }
 
     let is_undone = is_confirmed(flags, json)?;
     if is_undone {
-        let _lock = setting.state.lock(INSTALL_LOCK)?;
+        let _lock = environment.state.lock(INSTALL_LOCK)?;
         journal.undo(&plan.reversals)?;
     }
 
@@ -54,11 +59,11 @@ pub fn run(setting: &Setting, client: &KnownClient, flags: &InstallFlags, json: 
     Ok(Status::Success)
 }
 
-fn find_saved_data(setting: &Setting, journal: &InstallJournal<'_>) -> Vec<SavedData> {
+fn find_saved_data(environment: &Setting, journal: &InstallJournal<'_>) -> Vec<SavedData> {
     let mut found = Vec::new();
     for server in journal.moved_servers() {
         for config in journal.configs() {
-            if let Some(path) = home_with_data(&setting.places, &config, server) {
+            if let Some(path) = home_with_data(&environment.places, &config, server) {
                 found.push(SavedData {
                     server: server.clone(),
                     path,

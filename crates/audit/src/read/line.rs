@@ -18,8 +18,7 @@ const POINTER_MEMBERS: [&str; 3] = ["call", "launch", "parent"];
 #[derive(Clone, Debug)]
 pub struct LogLine {
     pub seq: u64,
-    // MIGRATE: compare `kind()` with a `RecordKind`, or show `kind_name()`. Then make this private.
-    pub kind: String,
+    kind: String,
     /// The line as it was written, without its newline.
     pub line: String,
     /// Empty if the line is not a JSON object. Each value stays as it was written, because a
@@ -79,7 +78,7 @@ impl LogLine {
     }
 
     /// The effect of the decision on a call, a launch or a connection.
-    // LATER: effect
+    // RENAME: effect
     pub fn decision_effect(&self) -> Option<Effect> {
         serde_json::from_value(self.effect_name()?.into()).ok()
     }
@@ -150,30 +149,5 @@ impl LogLine {
 
     pub(crate) fn member<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_str(self.member_json(name)?).ok()
-    }
-
-    // MIGRATE: use a field of `record()`, or `member_json` to show any member. Delete this.
-    pub fn raw(&self, name: &str) -> Option<&str> {
-        self.member_json(name)
-    }
-
-    // MIGRATE: use a field of `record()`. Delete this.
-    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        self.member(name)
-    }
-
-    // MIGRATE: use a field of `record()`, `rule_name()`, or `member_value`. Delete this.
-    pub fn value(&self, name: &str) -> Value {
-        self.member_value(name)
-    }
-
-    // MIGRATE: use a field of `record()`, `time()`, `run()`, or `member_text`. Delete this.
-    pub fn text(&self, name: &str) -> String {
-        self.member_text(name)
-    }
-
-    // MIGRATE: branch on `decision_effect()`, or show `effect_name()`. Delete this.
-    pub fn effect(&self) -> Option<String> {
-        self.effect_name()
     }
 }

@@ -9,5 +9,3 @@ pub mod summary;
 pub use self::entries::{EntryFilter, LogEntries, LogEntry};
 pub use self::history::CallHistory;
 pub use self::line::LogLine;
-// MIGRATE: import from `read::summary`, and delete this alias.
-pub use self::summary as words;

@@ -17,6 +17,7 @@ const SECRET_BYTES: usize = 32;
 
 /// One app's access, or one named token, as the store holds it.
 #[derive(Clone, Serialize, Deserialize)]
+// RENAME: AccessGrant
 pub struct Grant {
     format: u32,
     pub id: String,

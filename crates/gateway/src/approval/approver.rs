@@ -20,7 +20,7 @@ use super::case::ToolIdentity;
 use super::{
     ApprovalAnswer, ApprovalCase, ApprovalKey, ApprovalRequest, ApprovalScope, Approvals,
     AskOutcome, Channel, Consent, Objection, OpenQuestion, PriorApproval, Rounds, Via, Yes, form,
-    preview, unusable,
+    preview, terminal, unusable,
 };
 use crate::catalog::Entry;
 use crate::pause::Pause;
@@ -425,7 +425,7 @@ async fn ask_directly(
     request: &ApprovalRequest,
 ) -> Option<ApprovalAnswer> {
     let Channel::ClientRequest(peer) = case.channel else {
-        return form::ask_terminal(request).await;
+        return terminal::ask_terminal(request).await;
     };
     let reply = peer.channel.ask(vec![form::form(request)]).await.pop()?;
     if !reply.succeeded() {

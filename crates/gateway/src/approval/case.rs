@@ -137,6 +137,7 @@ pub struct Yes {
 }
 
 /// Why a call may not run, or not yet.
+// RENAME: NotApproved
 pub enum Objection {
     Denied(Decision),
     /// A person said no. `record` is the record of that answer.

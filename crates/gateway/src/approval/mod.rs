@@ -12,6 +12,7 @@ mod request;
 mod rounds;
 mod signer;
 mod store;
+mod terminal;
 mod token;
 
 use std::io;
@@ -20,13 +21,14 @@ pub use approver::Approver;
 pub use case::{
     ApprovalCase, AskOutcome, Channel, Consent, Objection, OpenQuestion, PriorApproval, Yes,
 };
-pub use form::{KEY, is_form, tell_terminal};
+pub use form::{KEY, is_form};
 use ravenclaws_protocol::{Check, Decision};
 pub use request::{
     ApprovalAnswer, ApprovalKey, ApprovalRequest, ApprovalScope, StandingApproval, Via,
 };
 pub use rounds::{RoundError, Rounds};
 pub use store::Approvals;
+pub use terminal::tell_terminal;
 pub use token::RoundStatus;
 
 /// The denial of a call whose approvals cannot be read or stored.

@@ -57,7 +57,8 @@ impl ListingRules<'_> {
 // RENAME: builtin_hidden_reason
 pub fn hidden_builtin(
     config: &Config,
-    (policy, principal): (&Policy, &Principal),
+    policy: &Policy,
+    principal: &Principal,
     tool: Builtin,
 ) -> Option<String> {
     let rules = ListingRules {

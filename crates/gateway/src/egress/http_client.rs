@@ -192,30 +192,6 @@ impl HttpClient {
         }
         Ok(metadata)
     }
-
-    // MIGRATE: call `fetch`, and delete this.
-    pub async fn send(
-        &self,
-        url: &str,
-        build: impl FnOnce(&Client, Url) -> RequestBuilder,
-    ) -> Result<(StatusCode, Value), String> {
-        match self.fetch(url, build).await {
-            Ok(reply) => Ok((reply.status, reply.body)),
-            Err(error) => Err(error.to_string()),
-        }
-    }
-
-    // MIGRATE: call `first_document`, and delete this.
-    pub async fn first(&self, urls: &[String]) -> Result<Option<Value>, String> {
-        let document = self.first_document(urls).await;
-        document.map_err(|error| error.to_string())
-    }
-
-    // MIGRATE: call `issuer_metadata`, and delete this.
-    pub async fn metadata_of(&self, issuer: &str) -> Result<Value, String> {
-        let metadata = self.issuer_metadata(issuer).await;
-        metadata.map_err(|error| error.to_string())
-    }
 }
 
 async fn read_bounded(response: &mut Response) -> Result<Vec<u8>, NetError> {

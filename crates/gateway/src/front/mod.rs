@@ -27,9 +27,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use http::{Exposure, serve_http};
 use ravenclaws_protocol::Limits;
-use ravenclaws_protocol::compat::client as greeting; // ALIAS
 use rounds::ParkedCalls;
-use shared_session as roaming; // ALIAS
 pub use stdio::serve_stdio;
 use tokio::sync::{Semaphore, watch};
 

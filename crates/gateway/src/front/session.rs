@@ -21,7 +21,7 @@ use super::client_state::ClientState;
 use super::in_flight::InFlightRequests;
 use super::link::{Link, SessionChannel};
 use super::notifications::SessionNotifier;
-pub(super) use super::outgoing::{Answer, Back, message_of, unreadable}; // ALIAS
+use super::outgoing::Back;
 use super::roots::WorkdirFromRoots;
 use super::rounds::RoundReceiver;
 use super::shared_session::Roaming;

@@ -113,7 +113,7 @@ impl Instance {
 
     /// What this run was started with, and the client's root if that has become the workdir.
     // RENAME: environment
-    pub fn setting(&self) -> Setting {
+    pub fn environment(&self) -> Setting {
         lock(&self.active).environment.clone()
     }
 

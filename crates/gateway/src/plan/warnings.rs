@@ -57,6 +57,18 @@ impl Planner {
         }
         warnings
     }
+
+    /// Those of [`Self::warnings`] that are about a data file which no jail may write.
+    pub fn unsavable_file_warnings(&self) -> Vec<String> {
+        let enabled = self
+            .config
+            .servers
+            .iter()
+            .filter(|server| server.disabled.is_none());
+        enabled
+            .filter_map(|server| unsavable_file_warning(server, &self.places))
+            .collect()
+    }
 }
 
 fn check_grants(planner: &Planner, warnings: &mut Vec<String>) {
@@ -174,19 +186,23 @@ fn could_name_a_tool(config: &Config, pattern: &str) -> bool {
         .any(|name| wildcard_matches(pattern, name))
 }
 
+/// A server saves its data file by renaming a temporary one, so it needs the whole folder.
+fn unsavable_file_warning(server: &Server, places: &UserDirs) -> Option<String> {
+    let (_, profile) = server.profile()?;
+    let file = server.env.get(&profile.data_file.as_ref()?.variable)?;
+    let folder = Path::new(file).parent()?;
+    if !folder.is_absolute() || !places.is_too_wide(folder) {
+        return None;
+    }
+    Some(format!(
+        "the `{}` server cannot save {file}: move that into a folder of its own",
+        server.name
+    ))
+}
+
 fn check_server(server: &Server, places: &UserDirs, warnings: &mut Vec<String>) {
     let name = &server.name;
-    if let Some((_, profile)) = server.profile()
-        && let Some(data_file) = &profile.data_file
-        && let Some(file) = server.env.get(&data_file.variable)
-        && let Some(folder) = Path::new(file).parent()
-        && folder.is_absolute()
-        && places.is_too_wide(folder)
-    {
-        warnings.push(format!(
-            "the `{name}` server cannot save {file}: move that into a folder of its own"
-        ));
-    }
+    warnings.extend(unsavable_file_warning(server, places));
 
     if let Some(remote) = &server.remote {
         if is_unencrypted_on_network(&remote.url) && !remote.secrets().is_empty() {

@@ -10,6 +10,7 @@ use ravenclaws_protocol::{Reply, lock};
 const MAX_LINKS: usize = 1024;
 const MAX_URI_BYTES: usize = 4096;
 
+// RENAME: ResourceLink
 struct Link {
     uri: String,
     /// The server's name, since its id may change with the config.

@@ -199,6 +199,7 @@ impl Collector for CountsCollector {
 
 /// The values that are not counted here, but read from the instance for each scrape.
 #[derive(Debug)]
+// RENAME: InstanceGauges
 pub struct InstanceStatus {
     pub servers: Vec<ServerHealth>,
     pub running_calls: usize,

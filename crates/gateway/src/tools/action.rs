@@ -55,7 +55,7 @@ pub struct SearchArguments {
 /// The arguments of a file tool, apart from `path`. The tool's name selects the variant.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-// RENAME: FileOperation
+// RENAME: FileToolOperation
 pub enum FileTask {
     ReadFile {
         offset: Option<u64>,

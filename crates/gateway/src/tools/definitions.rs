@@ -68,12 +68,22 @@ impl Builtin {
         let has_side_effects = match self {
             Self::WriteFile | Self::EditFile => true,
             Self::Shell => shell_may_write || shell_may_connect,
-            _ => false,
+            Self::ReadFile
+            | Self::ListDirectory
+            | Self::SearchFiles
+            | Self::WebFetch
+            | Self::WebSearch
+            | Self::Job => false,
         };
         let reaches_network = match self {
             Self::WebFetch | Self::WebSearch => true,
             Self::Shell => shell_may_connect,
-            _ => false,
+            Self::ReadFile
+            | Self::WriteFile
+            | Self::EditFile
+            | Self::ListDirectory
+            | Self::SearchFiles
+            | Self::Job => false,
         };
         // Reading a job consumes its output, so a second call gives another answer.
         let is_idempotent = !has_side_effects && self != Self::Job;

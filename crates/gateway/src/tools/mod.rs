@@ -17,16 +17,15 @@
 //! # Adding a tool
 //!
 //! 1. **Define it** in `definitions.rs`. Add a variant to [`BuiltinTool`] and to its `ALL`, then
-//!    give it a name, a description and an input schema. Check its annotations in `definition`:
-//!    rules read them, and a tool counts as read-only unless that function says otherwise.
+//!    give it a name, a description and an input schema. Say in `definition` whether it changes
+//!    anything or reaches the network, since rules read those annotations.
 //! 2. **Give it an action** in `action.rs`: a type for its arguments, and a variant of
 //!    [`ToolAction`] that holds everything the executor needs, already resolved. A new file tool is
-//!    a variant of [`FileOperation`] instead, named after the tool.
-//! 3. **Plan it** in `plan/calls/`. Add an arm to the `match` on the tool in its `mod.rs`, where a
-//!    tool without an arm is taken for a file tool. Decode the arguments, add each path, program
-//!    and host that the call needs to the `Plan`, and return the action. The policy judges only
-//!    what is in the plan. If the tool reads private data or brings in content from outside, say
-//!    so in `labels.rs`.
+//!    a variant of [`FileToolOperation`] instead, named after the tool.
+//! 3. **Plan it** in `plan/calls/`. Add an arm to the `match` on the tool in its `mod.rs`. Decode
+//!    the arguments, add each path, program and host that the call needs to the `Plan`, and return
+//!    the action. The policy judges only what is in the plan. If the tool reads private data or
+//!    brings in content from outside, say so in `labels.rs`.
 //! 4. **List it** in `catalog/`. Every member of `ALL` is listed by default. In `builtins.rs`, hide
 //!    the tool under a policy that could allow no call of it, and add to its description what the
 //!    policy allows.

@@ -30,6 +30,7 @@ const OCTAL: u32 = 8;
 const DECIMAL: u32 = 10;
 
 #[derive(Clone, Copy)]
+// RENAME: CallingThread
 pub struct Caller {
     pub thread: Pid,
 }

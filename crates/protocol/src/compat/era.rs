@@ -4,26 +4,23 @@ use super::{RESOURCE_NOT_FOUND, uncached};
 use crate::wire::{self, Object, ObjectWriter};
 use crate::{Method, Reply};
 
-/// The family of revisions that a client or a server speaks.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Era {
-    Handshake,
-    Modern,
+/// The family of revisions that a client or a server speaks. It cannot be compared or matched on.
+#[derive(Clone, Copy, Debug)]
+pub struct Era {
+    is_stateless: bool,
 }
 
 impl Era {
     /// The revisions up to 2025.
-    pub const HANDSHAKE: Self = Self::Handshake;
+    pub const HANDSHAKE: Self = Self {
+        is_stateless: false,
+    };
     /// Revision 2026-07-28.
-    pub const STATELESS: Self = Self::Modern;
-
-    fn is_stateless(self) -> bool {
-        matches!(self, Self::Modern)
-    }
+    pub const STATELESS: Self = Self { is_stateless: true };
 
     /// The name under which pins record what a server showed in this era.
     pub fn name(self) -> &'static str {
-        if self.is_stateless() {
+        if self.is_stateless {
             "stateless"
         } else {
             "handshake"
@@ -33,23 +30,23 @@ impl Era {
     /// Whether `initialize` opens a session, which then holds the client's capabilities, its log
     /// level and its subscriptions.
     pub fn has_sessions(self) -> bool {
-        !self.is_stateless()
+        !self.is_stateless
     }
 
     /// Whether each request carries its revision, capabilities and log level in `_meta`.
     pub fn describes_each_request(self) -> bool {
-        self.is_stateless()
+        self.is_stateless
     }
 
     /// Whether a server may send requests of its own to its client.
     pub fn has_server_requests(self) -> bool {
-        !self.is_stateless()
+        !self.is_stateless
     }
 
     /// Whether a server asks its client by replying `input_required`, after which the client makes
     /// the call again with the answers.
     pub fn has_rounds(self) -> bool {
-        self.is_stateless()
+        self.is_stateless
     }
 
     /// Whether a server can ask its client something during a call of this method.
@@ -59,23 +56,28 @@ impl Era {
 
     /// Whether a client opens `subscriptions/listen` to be notified of changes.
     pub fn has_listen_streams(self) -> bool {
-        self.is_stateless()
+        self.is_stateless
     }
 
     /// Whether an HTTP request repeats its method, target and some arguments in headers.
     pub fn mirrors_headers(self) -> bool {
-        self.is_stateless()
+        self.is_stateless
+    }
+
+    /// Whether a JSON-RPC error over HTTP also has an HTTP status of its own.
+    pub fn has_error_statuses(self) -> bool {
+        self.is_stateless
     }
 
     /// Whether tasks are part of the core protocol, where a client asks for one with the `task`
     /// parameter. Otherwise they are an extension, and the server decides.
     pub fn has_core_tasks(self) -> bool {
-        !self.is_stateless()
+        !self.is_stateless
     }
 
     /// Whether listings and resources say how long they may be cached.
     pub fn has_cache_hints(self) -> bool {
-        self.is_stateless()
+        self.is_stateless
     }
 
     /// A listing or a resource as a client of this era expects it, with any cache turned off.
@@ -89,7 +91,7 @@ impl Era {
 
     /// Whether a tool's structured content may be something other than an object.
     pub fn has_any_structured_content(self) -> bool {
-        self.is_stateless()
+        self.is_stateless
     }
 
     /// How a tool of a server of this era is defined for a client that takes only objects as
@@ -107,7 +109,7 @@ impl Era {
 
     /// `reply` as a client of this era expects it.
     pub fn adapt_reply(self, reply: Reply) -> Reply {
-        if !self.is_stateless() {
+        if !self.is_stateless {
             return reply;
         }
         let Some(body) = Object::new(reply.body()) else {

@@ -97,7 +97,7 @@ pub fn run(inputs: &AuditInputs<'_>, args: &VerifyArgs, json: bool) -> Outcome {
         None => outer.clone(),
     };
     let keys = LogKeys { outer, inner };
-    let witnesses = Witnesses::from_args(inputs.setting, args)?;
+    let witnesses = Witnesses::from_args(inputs.environment, args)?;
     let log = inputs.open_log(args.log.as_deref())?;
 
     if bundle::is_bundle(&log.path)? {

@@ -56,9 +56,9 @@ pub struct Witnesses {
 
 impl Witnesses {
     /// The witnesses that the flags name, and with `--witnessed` those of the config too.
-    pub fn from_args(setting: &Setting, args: &VerifyArgs) -> Result<Self, Fault> {
+    pub fn from_args(environment: &Setting, args: &VerifyArgs) -> Result<Self, Fault> {
         let configured = if args.witnessed {
-            setting.config()?.audit.witnesses
+            environment.config()?.audit.witnesses
         } else {
             Vec::new()
         };

@@ -2,6 +2,7 @@
 //!
 //! Only one fetch runs at a time, and clients cannot make fetches frequent.
 
+use crate::egress::FetchError;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -56,7 +57,9 @@ struct KeyParameters {
 #[derive(Debug, thiserror::Error)]
 enum KeyFetchError {
     #[error("{0}")]
-    Request(String),
+    Request(FetchError),
+    #[error("{0}")]
+    NoTicket(String),
     #[error("its metadata has no jwks_uri")]
     NoJwksUri,
     #[error("it publishes no key set")]
@@ -179,7 +182,7 @@ impl KeyCache {
     async fn refresh(&self, client: Result<HttpClient, String>) {
         let keys = match client {
             Ok(client) => self.fetch(&client).await,
-            Err(why) => Err(KeyFetchError::Request(why)),
+            Err(why) => Err(KeyFetchError::NoTicket(why)),
         };
         match keys {
             Ok(keys) => {
@@ -195,7 +198,10 @@ impl KeyCache {
 
     async fn fetch(&self, client: &HttpClient) -> Result<Arc<[ProviderKey]>, KeyFetchError> {
         let url = self.key_set_url(client).await?;
-        let json = client.first(&[url]).await.map_err(KeyFetchError::Request)?;
+        let json = client
+            .first_document(&[url])
+            .await
+            .map_err(KeyFetchError::Request)?;
         let json = json.ok_or(KeyFetchError::NoKeySet)?;
 
         let key_set: KeySetDocument = lenient::document(&json);
@@ -208,7 +214,7 @@ impl KeyCache {
         }
 
         let json = client
-            .metadata_of(&self.issuer)
+            .issuer_metadata(&self.issuer)
             .await
             .map_err(KeyFetchError::Request)?;
         let discovery: DiscoveryDocument = lenient::document(&json);

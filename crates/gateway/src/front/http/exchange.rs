@@ -17,7 +17,8 @@ use tokio::time::sleep;
 use super::backpressure::UnsentBytes;
 use super::reply::{self, KEEP_ALIVE, KEEP_ALIVE_INTERVAL, Response};
 use crate::diagnostics::{self, Party};
-use crate::front::session::{Answer, Session, message_of};
+use crate::front::outgoing::{Answer, message_of};
+use crate::front::session::Session;
 use crate::transport::Outbox;
 
 /// What a client has posted, as far as the form of the response depends on it.
@@ -137,7 +138,7 @@ fn status_of(answers: &[Answer], era: Era) -> StatusCode {
 
     // Where there are sessions, 404 means that the session has ended. Only without them does the
     // status repeat an error of the protocol.
-    if !era.has_sessions() {
+    if era.has_error_statuses() {
         match wire::error_code(reply) {
             Some(wire::METHOD_NOT_FOUND) => return StatusCode::NOT_FOUND,
             Some(

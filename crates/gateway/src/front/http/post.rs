@@ -21,9 +21,10 @@ use super::sessions::{HttpSession, SessionError};
 use super::{HttpService, headers};
 use crate::diagnostics::{self, Party};
 use crate::front::Front;
-use crate::front::greeting::{era_of, lacking, unsupported};
-use crate::front::session::{Back, Session, unreadable};
+use crate::front::outgoing::{Back, unreadable};
+use crate::front::session::Session;
 use crate::transport::Outbox;
+use ravenclaws_protocol::compat::client::{era_of, lacking, unsupported};
 
 const INITIALIZE: &str = "initialize";
 /// The memory that requests hold is counted in units of this size.

@@ -20,8 +20,8 @@ use tokio::time::sleep;
 use super::auth::Authenticated;
 use super::reply::{self, ErrorResponse, KEEP_ALIVE, KEEP_ALIVE_INTERVAL, Response, refusal};
 use crate::front::Front;
-use crate::front::roaming::Roaming;
 use crate::front::session::Session;
+use crate::front::shared_session::Roaming;
 use crate::transport::Outbox;
 
 const SESSION_ID_BYTES: usize = 16;

@@ -86,7 +86,11 @@ fn builtin_task(
         Builtin::Job => decode(arguments).map(Task::Job),
         Builtin::WebFetch => web::plan_fetch(planner, decode(arguments)?, &mut planned.plan),
         Builtin::WebSearch => web::plan_search(planner, decode(arguments)?, &mut planned.plan),
-        _ => file::plan(planner, tool, arguments, &mut planned.plan),
+        Builtin::ReadFile
+        | Builtin::WriteFile
+        | Builtin::EditFile
+        | Builtin::ListDirectory
+        | Builtin::SearchFiles => file::plan(planner, tool, arguments, &mut planned.plan),
     }
 }
 

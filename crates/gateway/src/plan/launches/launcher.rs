@@ -33,6 +33,7 @@ const STORE_KEY_LENGTH: usize = 16;
 
 /// The numbers go into the keys under which packages are stored, so they must not change.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: PackageRunner
 pub(super) enum Launcher {
     Npx = 0,
     Bunx = 1,

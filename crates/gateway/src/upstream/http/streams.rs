@@ -134,7 +134,7 @@ impl EventStream {
 
 fn holds_frame(event: &SseEvent) -> bool {
     let is_message = matches!(event.kind.as_str(), "" | "message");
-    is_message && (event.data.trim_ascii_start().starts_with(b"{") || event.data.starts_with(b"["))
+    is_message && matches!(event.data.trim_ascii_start().first(), Some(b'{' | b'['))
 }
 
 fn parse_frame(mut data: Vec<u8>, connection: &Connection) -> Result<Frame, StreamError> {

@@ -77,7 +77,10 @@ impl App {
         let invalid_client = |why: String| OAuthError::new(OAuthErrorCode::InvalidClient, why);
         let client = http_client(instance, &[]).await.map_err(invalid_client)?;
         let urls = [client_id.to_owned()];
-        let json = client.first(&urls).await.map_err(invalid_client)?;
+        let json = client
+            .first_document(&urls)
+            .await
+            .map_err(|error| invalid_client(error.to_string()))?;
 
         if let Some(json) = json
             && let Ok(document) = serde_json::from_value::<ClientMetadataDocument>(json)
