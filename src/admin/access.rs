@@ -2,9 +2,11 @@
 
 use ravenclaws_audit::Record;
 use ravenclaws_audit::record::{AccessEvent, AccessRecord};
-use ravenclaws_gateway::access::{Grant, Grants, NAMED, Revocations, holder_of, is_providers_name};
+use ravenclaws_gateway::access::{
+    AccessGrant, Grants, NAMED_TOKEN_PREFIX, Revocations, holder_of, is_provider_user_name,
+};
 use ravenclaws_gateway::approval::Approvals;
-use ravenclaws_gateway::instance::{Setting, StartError};
+use ravenclaws_gateway::instance::{Environment, StartError};
 use ravenclaws_gateway::login::forget_logins;
 use ravenclaws_protocol::Principal;
 use ravenclaws_store::Store;
@@ -14,10 +16,9 @@ use serde_json::{Value, json};
 use super::{block_on, failure, record};
 
 /// Gives a named token its access, once that is logged.
-// RENAME: grant_access
-pub fn grant(environment: &Setting, grant: &Grant) -> Result<(), StartError> {
+pub fn grant_access(environment: &Environment, grant: &AccessGrant) -> Result<(), StartError> {
     block_on(async {
-        record_access(environment, AccessEvent::Granted, grant.described()).await?;
+        record_access(environment, AccessEvent::Granted, grant.description()).await?;
         Grants(&environment.store()?).add(grant).await?;
         Ok(())
     })
@@ -28,15 +29,16 @@ pub fn grant(environment: &Setting, grant: &Grant) -> Result<(), StartError> {
 ///
 /// `name` is the id or the principal of an app or a named token. Failing that, it is the principal
 /// of an identity provider's user who has called before.
-pub fn revoke_access(environment: &Setting, name: &str) -> Result<Value, StartError> {
+pub fn revoke_access(environment: &Environment, name: &str) -> Result<Value, StartError> {
     let store = environment.store()?;
     block_on(async {
         let grants = Grants(&store).all().await?;
         if let Some(grant) = grants.iter().find(|grant| is_named(grant, name)) {
             Grants(&store).revoke(&grant.id).await?;
-            return finish_revoking(environment, &store, &grant.principal, grant.described()).await;
+            return finish_revoking(environment, &store, &grant.principal, grant.description())
+                .await;
         }
-        if Revocations(&store).knows(name).await? {
+        if Revocations(&store).is_known_user(name).await? {
             return revoke_provider_user(environment, &store, name).await;
         }
         Err(failure(format!(
@@ -48,13 +50,13 @@ pub fn revoke_access(environment: &Setting, name: &str) -> Result<Value, StartEr
 
 /// Bars an identity provider's user, who need not have called before. Returns a description of
 /// the user.
-pub fn revoke_user(environment: &Setting, name: &str) -> Result<Value, StartError> {
+pub fn revoke_user(environment: &Environment, name: &str) -> Result<Value, StartError> {
     let store = environment.store()?;
     block_on(revoke_provider_user(environment, &store, name))
 }
 
 /// Lets an identity provider's user in again, once that is logged.
-pub fn restore_access(environment: &Setting, principal: &str) -> Result<(), StartError> {
+pub fn restore_access(environment: &Environment, principal: &str) -> Result<(), StartError> {
     let store = environment.store()?;
     block_on(async {
         let revocation = match Revocations(&store).find(principal).await? {
@@ -75,22 +77,24 @@ pub fn restore_access(environment: &Setting, principal: &str) -> Result<(), Star
 }
 
 /// Whether `name` is the grant's id or its principal. A named token's prefix may be left out.
-fn is_named(grant: &Grant, name: &str) -> bool {
+fn is_named(grant: &AccessGrant, name: &str) -> bool {
     let principal = &grant.principal.name;
-    grant.id == name || principal == name || principal.strip_prefix(NAMED) == Some(name)
+    grant.id == name
+        || principal == name
+        || principal.strip_prefix(NAMED_TOKEN_PREFIX) == Some(name)
 }
 
 async fn revoke_provider_user(
-    environment: &Setting,
+    environment: &Environment,
     store: &Store,
     name: &str,
 ) -> Result<Value, StartError> {
-    let Some(jwt) = environment.config()?.http.and_then(|http| http.jwt) else {
+    let Some(jwt) = environment.load_config()?.http.and_then(|http| http.jwt) else {
         return Err(failure(
             "to revoke an identity provider's user, give the --config that has [http.jwt]",
         ));
     };
-    let user = if is_providers_name(name) {
+    let user = if is_provider_user_name(name) {
         holder_of(store, name).await?
     } else {
         None
@@ -108,7 +112,7 @@ async fn revoke_provider_user(
 
 /// Logs a revocation that has taken effect, and deletes the principal's approvals and logins.
 async fn finish_revoking(
-    environment: &Setting,
+    environment: &Environment,
     store: &Store,
     principal: &Principal,
     description: Value,
@@ -129,14 +133,14 @@ async fn finish_revoking(
         .forget(&principal.name)
         .await
         .map_err(not_deleted)?;
-    forget_logins(store, &environment.config()?.servers, principal)
+    forget_logins(store, &environment.load_config()?.servers, principal)
         .await
         .map_err(not_deleted)?;
     Ok(description)
 }
 
 async fn record_access(
-    environment: &Setting,
+    environment: &Environment,
     event: AccessEvent,
     grant: Value,
 ) -> Result<(), StartError> {

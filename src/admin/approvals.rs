@@ -5,18 +5,17 @@ use ravenclaws_audit::{Record, now};
 use ravenclaws_gateway::approval::{
     ApprovalAnswer, ApprovalRequest, ApprovalScope, Approvals, Via,
 };
-use ravenclaws_gateway::instance::{Setting, StartError};
+use ravenclaws_gateway::instance::{Environment, StartError};
 use ravenclaws_sys::process::user_name;
 use serde_json::{Value, json};
 
 use super::{block_on, failure, record};
 
 /// Finds the call that waits for approval under `id`.
-// RENAME: waiting_request
-pub fn waiting(environment: &Setting, id: &str) -> Result<ApprovalRequest, StartError> {
+pub fn waiting_request(environment: &Environment, id: &str) -> Result<ApprovalRequest, StartError> {
     let approvals = Approvals::new(&environment.store()?);
     let Some(request) = block_on(approvals.request(id))? else {
-        let folder = environment.places.state.display();
+        let folder = environment.dirs.state.display();
         return Err(failure(format!(
             "no call waits as `{id}` in {folder}: it was answered, or has expired; \
              see `ravenclaws approvals list`"
@@ -29,9 +28,8 @@ pub fn waiting(environment: &Setting, id: &str) -> Result<ApprovalRequest, Start
 /// of the record.
 ///
 /// An approval counts only once it is logged. A denial counts even if it cannot be logged.
-// RENAME: answer_request
-pub fn answer(
-    environment: &Setting,
+pub fn answer_request(
+    environment: &Environment,
     request: &ApprovalRequest,
     scope: Option<ApprovalScope>,
     via: Via,
@@ -72,8 +70,7 @@ pub fn answer(
 }
 
 /// Ends an approval that was given for always. Returns the payload of the record.
-// RENAME: revoke_approval
-pub fn revoke(environment: &Setting, id: &str, via: Via) -> Result<Value, StartError> {
+pub fn revoke_approval(environment: &Environment, id: &str, via: Via) -> Result<Value, StartError> {
     let approvals = Approvals::new(&environment.store()?);
     block_on(async {
         let standing = approvals.all_standing().await?;

@@ -19,14 +19,14 @@ use ravenclaws_audit::record::RunDescription;
 use ravenclaws_audit::{Log, LogContext, LogError, LogFiles, Record};
 use ravenclaws_config::Config;
 use ravenclaws_config::audit::AuditSettings;
-use ravenclaws_gateway::instance::{Setting, StartError};
+use ravenclaws_gateway::instance::{Environment, StartError};
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::VERSION;
 use tokio::runtime::Builder;
 
-pub use self::access::{grant, restore_access, revoke_access, revoke_user};
-pub use self::approvals::{answer, revoke, waiting};
-pub use self::pause::pause;
+pub use self::access::{grant_access, restore_access, revoke_access, revoke_user};
+pub use self::approvals::{answer_request, revoke_approval, waiting_request};
+pub use self::pause::set_paused;
 pub use self::pins::accept_pins;
 
 /// Runs `work` to its end on a new runtime. It panics if it is called from async code.
@@ -41,9 +41,8 @@ pub fn block_on<T, E: From<io::Error>>(work: impl Future<Output = Result<T, E>>)
 /// Opens a log for a run that makes no call. The run's `start` record names `command`.
 ///
 /// The config's audit settings apply only to the config's own log. No segment is ever pruned.
-// RENAME: open_log_for_command
-pub fn attend(
-    environment: &Setting,
+pub fn open_log_for_command(
+    environment: &Environment,
     config: &Config,
     log: &Path,
     command: &str,
@@ -60,21 +59,21 @@ pub fn attend(
         command: Some(command.into()),
         ..RunDescription::default()
     };
-    Log::open_run(log, &environment.state, context, &description)
+    Log::open(log, &environment.state_folder, context, &description)
 }
 
 /// Adds records of one kind to the config's log, and seals it. They form a run of their own, whose
 /// `command` is the name of that kind.
-async fn record(environment: &Setting, records: &[Record]) -> Result<(), StartError> {
+async fn record(environment: &Environment, records: &[Record]) -> Result<(), StartError> {
     let Some(first) = records.first() else {
         return Ok(());
     };
-    let config = environment.config()?;
+    let config = environment.load_config()?;
     let path = LogFiles::new(&config.log).path;
 
-    let log = attend(environment, &config, &path, first.kind().name())?;
+    let log = open_log_for_command(environment, &config, &path, first.kind().name())?;
     for record in records {
-        log.note_record(record);
+        log.note(record);
     }
     log.seal().await?;
     Ok(())

@@ -6,12 +6,12 @@ use ravenclaws_audit::Record;
 use ravenclaws_audit::record::PauseRecord;
 use ravenclaws_config::ConfigError;
 use ravenclaws_gateway::approval::Via;
-use ravenclaws_gateway::instance::{Setting, StartError};
+use ravenclaws_gateway::instance::{Environment, StartError};
 use ravenclaws_gateway::pause as pause_flag;
 use ravenclaws_store::Store;
 
 use super::{block_on, failure, record};
-use crate::control::{self, Command, Request};
+use crate::control::{self, ControlCommand, ControlRequest};
 
 /// How the running instances took a pause or a resumption.
 pub struct PauseReport {
@@ -26,10 +26,13 @@ pub struct PauseReport {
 /// Pauses or resumes all calls, and tells the running instances.
 ///
 /// A pause holds even if it cannot be logged. Calls resume only once that is logged.
-// RENAME: set_paused
-pub fn pause(environment: &Setting, paused: bool, via: Via) -> Result<PauseReport, StartError> {
+pub fn set_paused(
+    environment: &Environment,
+    paused: bool,
+    via: Via,
+) -> Result<PauseReport, StartError> {
     let store = environment.store()?;
-    let local = Store::local(&environment.state);
+    let local = Store::local(&environment.state_folder);
     let by = via.into();
 
     block_on(async {
@@ -43,8 +46,10 @@ pub fn pause(environment: &Setting, paused: bool, via: Via) -> Result<PauseRepor
 
         write_flags(&local, &store, paused).await?;
         // This blocks the runtime, which has nothing else to do in the meantime.
-        let answers =
-            control::ask_all(&environment.state, &Request::to_all(Command::RefreshPause))?;
+        let answers = control::ask_all(
+            &environment.state_folder,
+            &ControlRequest::to_all(ControlCommand::RefreshPause),
+        )?;
 
         let mut warning = None;
         if is_change

@@ -3,16 +3,16 @@
 use ravenclaws_audit::Record;
 use ravenclaws_audit::record::{PinEvent, PinRecord};
 use ravenclaws_gateway::approval::Approvals;
-use ravenclaws_gateway::instance::{Setting, StartError};
+use ravenclaws_gateway::instance::{Environment, StartError};
 use ravenclaws_gateway::pins::HeldChange;
 use ravenclaws_sys::process::user_name;
 
 use super::{block_on, record};
-use crate::control::{self, Command, Request};
+use crate::control::{self, ControlCommand, ControlRequest};
 
 /// Pins the new definitions once that is logged, and tells the running instances. A standing
 /// approval of a changed tool is revoked, because it was given for the old definition.
-pub fn accept_pins(environment: &Setting, changes: &[&HeldChange]) -> Result<(), StartError> {
+pub fn accept_pins(environment: &Environment, changes: &[&HeldChange]) -> Result<(), StartError> {
     let store = environment.store()?;
     let user = user_name();
     let records: Vec<Record> = changes
@@ -38,8 +38,8 @@ pub fn accept_pins(environment: &Setting, changes: &[&HeldChange]) -> Result<(),
         Ok(())
     })?;
 
-    let request = Request::to_all(Command::RefreshPinsAndLogins);
-    control::ask_all(&environment.state, &request)?;
+    let request = ControlRequest::to_all(ControlCommand::RefreshPinsAndLogins);
+    control::ask_all(&environment.state_folder, &request)?;
     Ok(())
 }
 

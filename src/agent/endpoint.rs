@@ -3,11 +3,11 @@
 //! Each attempt is in the audit log before it is sent. A reply is limited in its size and in how
 //! long it may be silent. The API key is redacted from the reason for a failed attempt.
 
-use ravenclaws_audit::record::{Record, TurnRecord};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ravenclaws_audit::Ticket;
+use ravenclaws_audit::record::{Record, TurnRecord};
 use ravenclaws_config::llm::{ApiFormat, Model};
 use ravenclaws_gateway::pipeline::Gate;
 use ravenclaws_gateway::{egress, pipeline};
@@ -119,7 +119,7 @@ impl<'a> ModelEndpoint<'a> {
     async fn record_attempt(&self, body: &Bytes) -> Result<(), String> {
         if let Some(ticket) = &self.ticket {
             ticket
-                .write_record(&Record::Turn(TurnRecord { bytes: body.len() }))
+                .record(&Record::Turn(TurnRecord { bytes: body.len() }))
                 .await
                 .map_err(|error| error.to_string())?;
         }

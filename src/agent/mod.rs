@@ -24,8 +24,8 @@ use ravenclaws_config::llm::{ApiFormat, Model};
 use ravenclaws_gateway::instance::Instance;
 use ravenclaws_gateway::pipeline;
 use ravenclaws_gateway::servers::Patience;
-use ravenclaws_gateway::skills::URI_START;
-use ravenclaws_gateway::tools::Clip;
+use ravenclaws_gateway::skills::URI_PREFIX;
+use ravenclaws_gateway::tools::ClippedOutput;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Limits, Method, Reply, wire};
@@ -183,10 +183,10 @@ impl Agent<'_> {
         let text = redact_api_key(&wire::reply_text(reply), &self.model);
 
         let max_bytes = (limits.agent_output_kb << 10) as usize;
-        let mut clip = Clip::new(max_bytes);
+        let mut clip = ClippedOutput::new(max_bytes);
         clip.push(text.as_bytes());
         ToolResult {
-            text: clip.text_under(max_bytes, "agent_output_kb"),
+            text: clip.into_text_within(max_bytes, "agent_output_kb"),
             is_error: !reply.succeeded(),
         }
     }
@@ -222,7 +222,7 @@ impl ArgumentText<'_> {
 /// Turns a call of [`READ_SKILL`] into a read of that skill's resource.
 fn into_skill_read(call: Call, arguments: &Object) -> Call {
     let name = arguments.string("name").unwrap_or_default();
-    let uri = format!("{URI_START}{name}");
+    let uri = format!("{URI_PREFIX}{name}");
     Call {
         method: Method::ReadResource,
         arguments: ObjectWriter::new().with("uri", &quoted(&uri)).into(),

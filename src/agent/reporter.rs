@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use console::style;
 use ravenclaws_config::llm::Model;
-use ravenclaws_gateway::approval::tell_terminal;
+use ravenclaws_gateway::approval::write_to_terminal;
 use ravenclaws_gateway::components;
 use ravenclaws_protocol::text::{printable, truncate};
 use ravenclaws_protocol::wire::Object;
@@ -163,7 +163,7 @@ impl AgentReporter {
             let line = format!("{event}\n");
             self.stdout.write(redact_api_key(&line, &self.model));
         } else {
-            tell_terminal(&redact_api_key(&terminal_text(), &self.model));
+            write_to_terminal(&redact_api_key(&terminal_text(), &self.model));
         }
     }
 

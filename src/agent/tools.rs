@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ravenclaws_gateway::catalog::Entry;
+use ravenclaws_gateway::catalog::CatalogEntry;
 use ravenclaws_gateway::pipeline;
 use ravenclaws_gateway::pipeline::Gate;
 use ravenclaws_protocol::ListKind;
@@ -38,7 +38,7 @@ pub async fn tool_definitions(gate: &Gate) -> Vec<ModelTool> {
     tools
 }
 
-fn catalog_tool(entry: &Entry) -> ModelTool {
+fn catalog_tool(entry: &CatalogEntry) -> ModelTool {
     let definition: Value = serde_json::from_str(&entry.definition).unwrap_or_default();
     let description = definition["description"].as_str().unwrap_or_default();
     ModelTool {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ravenclaws_gateway::catalog::plain;
+use ravenclaws_gateway::catalog::sanitize_name;
 use ravenclaws_protocol::text::truncate;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -43,7 +43,7 @@ impl ToolCall {
     /// The name to use in the history. An API refuses a history with a name that no tool could
     /// have.
     pub fn name_for_history(&self) -> String {
-        let name = plain(truncate(&self.name, MAX_TOOL_NAME_BYTES));
+        let name = sanitize_name(truncate(&self.name, MAX_TOOL_NAME_BYTES));
         if name.is_empty() {
             "unnamed".into()
         } else {

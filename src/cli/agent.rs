@@ -4,14 +4,14 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use ravenclaws_config::{Config, Task};
-use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_gateway::instance::Environment;
+use ravenclaws_gateway::upstream::ClientOffer;
 use ravenclaws_protocol::text::{suggestion, truncate};
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::runtime::{unless_stopped, with_instance};
-use super::{Fault, Outcome, Status, has_terminal, login, show, show_json, trust};
+use super::{CliError, CliResult, ExitStatus, has_terminal, login, show, show_json, trust};
 use crate::agent::{Agent, AgentReporter, DEFAULT_MAX_ITERATIONS, run_task};
 
 /// How long the last event may take to be written. A reader that has stalled does without it.
@@ -25,18 +25,18 @@ enum Assignment<'a> {
 }
 
 pub fn exec(
-    environment: Setting,
+    environment: Environment,
     prompt: String,
     max_iterations: Option<u32>,
     json: bool,
-) -> Outcome {
+) -> CliResult {
     if prompt.trim().is_empty() {
-        return Err(Fault::usage(
+        return Err(CliError::usage(
             "--exec needs a prompt, such as --exec \"List the files here\"",
         ));
     }
-    trust::offer(&environment)?;
-    let config = environment.config()?;
+    trust::ask_if_untrusted(&environment)?;
+    let config = environment.load_config()?;
 
     let assignment = Assignment::Prompt(&prompt);
     run(environment, &config, assignment, max_iterations, json)
@@ -44,21 +44,21 @@ pub fn exec(
 
 /// Runs the named task, or lists the tasks if there is no `name`.
 pub fn task(
-    environment: Setting,
+    environment: Environment,
     name: Option<&str>,
     max_iterations: Option<u32>,
     json: bool,
-) -> Outcome {
-    trust::offer(&environment)?;
-    let config = environment.config()?;
+) -> CliResult {
+    trust::ask_if_untrusted(&environment)?;
+    let config = environment.load_config()?;
     let Some(name) = name else {
         list_tasks(&config, json);
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     };
 
     let Some(task) = config.tasks.get(name) else {
         let hint = suggestion(name, config.tasks.keys().map(String::as_str));
-        return Err(Fault::usage(format!(
+        return Err(CliError::usage(format!(
             "the config has no [tasks.{name}]{hint}"
         )));
     };
@@ -106,19 +106,19 @@ fn summary_of(task: &Task) -> &str {
 }
 
 /// The config's notices may explain why something is missing, as when the config is not trusted.
-fn usage_with_notices(message: String, config: &Config) -> Fault {
+fn usage_with_notices(message: String, config: &Config) -> CliError {
     let mut lines = vec![message];
     lines.extend(config.notices());
-    Fault::usage(lines.join("\n"))
+    CliError::usage(lines.join("\n"))
 }
 
 fn run(
-    environment: Setting,
+    environment: Environment,
     config: &Config,
     assignment: Assignment<'_>,
     max_iterations: Option<u32>,
     json: bool,
-) -> Outcome {
+) -> CliResult {
     // The model and the logins are checked first, so that no server is started for nothing.
     let model = match config.model.clone() {
         Some(Ok(model)) => model,
@@ -130,7 +130,7 @@ fn run(
     let reporter = AgentReporter::new(model.clone(), json);
     with_instance(
         environment,
-        Some(Offer::nothing()),
+        Some(ClientOffer::nothing()),
         async |instance, stop| {
             instance.shared.approvals.set_has_terminal(has_terminal());
             let agent = Agent {
@@ -143,27 +143,27 @@ fn run(
             let work = async {
                 tokio::select! {
                     answer = carry_out(&agent, assignment) => answer,
-                    never = instance.follow_config() => match never {},
+                    never = instance.watch_config() => match never {},
                 }
             };
             let answer = unless_stopped(stop, work).await.flatten();
-            reporter.finish(answer.as_deref().map_err(Fault::message));
+            reporter.finish(answer.as_deref().map_err(CliError::message));
             let flushed = timeout(FLUSH_TIMEOUT, reporter.stdout.flushed()).await;
 
             answer?;
             if let Ok(Err(why)) = flushed {
-                return Err(Fault::failure(why));
+                return Err(CliError::failure(why));
             }
-            Ok(Status::Success)
+            Ok(ExitStatus::Success)
         },
     )
 }
 
 /// Returns the model's final answer.
-async fn carry_out(agent: &Agent<'_>, assignment: Assignment<'_>) -> Result<String, Fault> {
+async fn carry_out(agent: &Agent<'_>, assignment: Assignment<'_>) -> Result<String, CliError> {
     let answer = match assignment {
         Assignment::Prompt(prompt) => agent.run(prompt).await,
         Assignment::Task(task) => run_task(agent, task).await,
     };
-    answer.map_err(Fault::failure)
+    answer.map_err(CliError::failure)
 }

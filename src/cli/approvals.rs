@@ -5,18 +5,18 @@ use std::io;
 use ravenclaws_gateway::approval::{
     ApprovalRequest, ApprovalScope, Approvals, StandingApproval, Via,
 };
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 
 use super::args::ApprovalsCommand;
 use super::output::show_one_line;
-use super::{Fault, Outcome, Status, show, show_json};
+use super::{CliError, CliResult, ExitStatus, show, show_json};
 use crate::admin;
 
 /// The list shows this many lines of each waiting call.
 const MAX_LISTED_LINES: usize = 24;
 
-pub fn run(environment: &Setting, command: ApprovalsCommand, json: bool) -> Outcome {
+pub fn run(environment: &Environment, command: ApprovalsCommand, json: bool) -> CliResult {
     match command {
         ApprovalsCommand::List => list(environment, json)?,
         ApprovalsCommand::Show { id } => show_request(environment, &id, json)?,
@@ -24,10 +24,10 @@ pub fn run(environment: &Setting, command: ApprovalsCommand, json: bool) -> Outc
         ApprovalsCommand::Deny { id } => answer(environment, &id, None, json)?,
         ApprovalsCommand::Revoke { id } => revoke(environment, &id, json)?,
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn list(environment: &Setting, json: bool) -> Result<(), Fault> {
+fn list(environment: &Environment, json: bool) -> Result<(), CliError> {
     let approvals = Approvals::new(&environment.store()?);
     let (waiting, standing) = admin::block_on::<_, io::Error>(async {
         let waiting = approvals.waiting().await?;
@@ -78,8 +78,8 @@ fn show_standing(approvals: &[StandingApproval]) {
     }
 }
 
-fn show_request(environment: &Setting, id: &str, json: bool) -> Result<(), Fault> {
-    let request = admin::waiting(environment, id)?;
+fn show_request(environment: &Environment, id: &str, json: bool) -> Result<(), CliError> {
+    let request = admin::waiting_request(environment, id)?;
     if json {
         show_json(json!(request));
     } else {
@@ -90,13 +90,13 @@ fn show_request(environment: &Setting, id: &str, json: bool) -> Result<(), Fault
 
 /// Approves the call for `scope`, or denies it if there is no `scope`.
 fn answer(
-    environment: &Setting,
+    environment: &Environment,
     id: &str,
     scope: Option<ApprovalScope>,
     json: bool,
-) -> Result<(), Fault> {
-    let request = admin::waiting(environment, id)?;
-    let record = admin::answer(environment, &request, scope, Via::Command)?;
+) -> Result<(), CliError> {
+    let request = admin::waiting_request(environment, id)?;
+    let record = admin::answer_request(environment, &request, scope, Via::Command)?;
 
     if json {
         show_json(record);
@@ -112,8 +112,8 @@ fn answer(
     Ok(())
 }
 
-fn revoke(environment: &Setting, id: &str, json: bool) -> Result<(), Fault> {
-    let record = admin::revoke(environment, id, Via::Command)?;
+fn revoke(environment: &Environment, id: &str, json: bool) -> Result<(), CliError> {
+    let record = admin::revoke_approval(environment, id, Via::Command)?;
     if json {
         show_json(record);
     } else {

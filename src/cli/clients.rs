@@ -5,9 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds;
 use ravenclaws_config::Config;
-use ravenclaws_gateway::access::{Grant, Grants, Kind, NAMED, Revocation, Revocations};
-use ravenclaws_gateway::catalog::plain;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::access::{
+    AccessGrant, Grants, NAMED_TOKEN_PREFIX, Revocation, Revocations, TokenKind,
+};
+use ravenclaws_gateway::catalog::sanitize_name;
+use ravenclaws_gateway::instance::Environment;
 use ravenclaws_protocol::Principal;
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_store::Store;
@@ -16,7 +18,7 @@ use serde_json::{Value, json};
 use super::args::ClientsCommand;
 use super::diagnostics::print_message;
 use super::output::show_one_line;
-use super::{Fault, Outcome, Status, show, show_json};
+use super::{CliError, CliResult, ExitStatus, show, show_json};
 use crate::admin;
 
 /// The length of the date at the start of an RFC 3339 time.
@@ -30,8 +32,8 @@ struct TokenRequest {
     lifetime: Option<Duration>,
 }
 
-pub fn run(environment: &Setting, command: Option<ClientsCommand>, json: bool) -> Outcome {
-    let config = environment.config()?;
+pub fn run(environment: &Environment, command: Option<ClientsCommand>, json: bool) -> CliResult {
+    let config = environment.load_config()?;
     let store = environment.store()?;
 
     match command.unwrap_or(ClientsCommand::List) {
@@ -59,7 +61,7 @@ pub fn run(environment: &Setting, command: Option<ClientsCommand>, json: bool) -
             show_secret("token", &token, json);
         }
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 fn show_secret(json_key: &str, secret: &str, json: bool) {
@@ -79,7 +81,7 @@ fn list(store: &Store, json: bool) -> io::Result<()> {
     revocations.retain(|revocation| !revocation.is_restored);
 
     if json {
-        let clients: Vec<Value> = grants.iter().map(Grant::described).collect();
+        let clients: Vec<Value> = grants.iter().map(AccessGrant::description).collect();
         let revoked: Vec<Value> = revocations
             .iter()
             .map(|revocation| json!({"principal": revocation.principal, "since": revocation.time}))
@@ -92,7 +94,7 @@ fn list(store: &Store, json: bool) -> io::Result<()> {
     Ok(())
 }
 
-fn show_grants(grants: &[Grant]) {
+fn show_grants(grants: &[AccessGrant]) {
     let name_widths = grants.iter().map(|grant| grant.principal.name.len());
     let Some(name_width) = name_widths.max() else {
         show("No app or token has access.");
@@ -104,7 +106,7 @@ fn show_grants(grants: &[Grant]) {
     show("End one with `ravenclaws mcp revoke ID`.");
 }
 
-fn grant_row(grant: &Grant, name_width: usize) -> String {
+fn grant_row(grant: &AccessGrant, name_width: usize) -> String {
     let principal = &grant.principal;
     let access = if principal.is_read_only {
         "read-only"
@@ -140,35 +142,35 @@ fn show_revocations(revocations: &[Revocation]) {
 
 /// Grants the access, and returns the token.
 fn add_token(
-    environment: &Setting,
+    environment: &Environment,
     config: Config,
     store: &Store,
     mut request: TokenRequest,
-) -> Result<String, Fault> {
+) -> Result<String, CliError> {
     let name = request.name;
     request.groups.sort();
     let principal = Principal {
-        name: format!("{NAMED}{name}"),
+        name: format!("{NAMED_TOKEN_PREFIX}{name}"),
         groups: request.groups,
         is_read_only: request.is_read_only,
         tenure: None,
     };
-    if name.is_empty() || plain(&name) != name || has_grant(store, &principal)? {
-        return Err(Fault::usage(format!(
+    if name.is_empty() || sanitize_name(&name) != name || has_grant(store, &principal)? {
+        return Err(CliError::usage(format!(
             "`{name}` is taken, or has more than letters, digits, - and _"
         )));
     }
 
     let public_url = config.http.and_then(|http| http.public_url);
     let resource = public_url.map(|origin| origin + "/mcp");
-    let mut grant = Grant::new(principal, resource)?;
+    let mut grant = AccessGrant::new(principal, resource)?;
     grant.principal.tenure = Some(grant.id.clone());
     grant.expires = request
         .lifetime
         .map(|lifetime| format_rfc3339_seconds(SystemTime::now() + lifetime).to_string());
 
-    admin::grant(environment, &grant)?;
-    Ok(grant.token(Kind::Access, request.lifetime)?)
+    admin::grant_access(environment, &grant)?;
+    Ok(grant.issue_token(TokenKind::Access, request.lifetime)?)
 }
 
 fn has_grant(store: &Store, principal: &Principal) -> io::Result<bool> {
@@ -178,7 +180,7 @@ fn has_grant(store: &Store, principal: &Principal) -> io::Result<bool> {
         .any(|grant| grant.principal.name == principal.name))
 }
 
-fn restore(environment: &Setting, principal: &str, json: bool) -> Result<(), Fault> {
+fn restore(environment: &Environment, principal: &str, json: bool) -> Result<(), CliError> {
     admin::restore_access(environment, principal)?;
     if json {
         show_json(json!({"restored": principal}));
@@ -191,7 +193,7 @@ fn restore(environment: &Setting, principal: &str, json: bool) -> Result<(), Fau
 }
 
 /// With `is_user`, `name` is taken for the principal of an identity provider's user.
-pub fn revoke(environment: &Setting, name: &str, is_user: bool, json: bool) -> Outcome {
+pub fn revoke(environment: &Environment, name: &str, is_user: bool, json: bool) -> CliResult {
     let revoked = if is_user {
         admin::revoke_user(environment, name)?
     } else {
@@ -211,5 +213,5 @@ pub fn revoke(environment: &Setting, name: &str, is_user: bool, json: bool) -> O
             "{principal} is revoked. What it has open ends within a second."
         ));
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }

@@ -19,8 +19,7 @@ pub fn ask(question: &str) -> io::Result<String> {
 }
 
 /// Asks a question of yes or no. Anything but a yes is a no.
-// RENAME: confirm
-pub fn agrees(question: &str) -> io::Result<bool> {
+pub fn confirm(question: &str) -> io::Result<bool> {
     let answer = ask(&format!("{question} [y/N]"))?.to_lowercase();
     Ok(answer == "y" || answer == "yes")
 }

@@ -9,14 +9,14 @@ use std::path::Path;
 use std::{env, fs, process};
 
 use ravenclaws_config::{Options, UserDirs};
-use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_gateway::instance::Environment;
+use ravenclaws_gateway::upstream::ClientOffer;
 use ravenclaws_jail::landlock_abi;
 use ravenclaws_protocol::Call;
 use serde_json::{Value, json};
 
 use super::runtime::with_instance;
-use super::{Fault, Outcome, Status, show, show_json};
+use super::{CliError, CliResult, ExitStatus, show, show_json};
 
 const PROBE_TIMEOUT_SECS: u64 = 10;
 
@@ -110,11 +110,11 @@ struct ProbeReport<'a> {
 }
 
 /// `doctor --connect`, which a probe runs in order to try a Unix socket.
-pub fn try_socket(socket: &Path) -> Status {
-    Status::success_if(UnixStream::connect(socket).is_ok())
+pub fn try_socket(socket: &Path) -> ExitStatus {
+    ExitStatus::success_if(UnixStream::connect(socket).is_ok())
 }
 
-pub fn run(environment: &Setting, json: bool) -> Outcome {
+pub fn run(environment: &Environment, json: bool) -> CliResult {
     let scratch = tempfile::tempdir()?;
     let root = scratch.path().canonicalize()?;
     fs::create_dir_all(root.join("work/.git/hooks"))?;
@@ -124,15 +124,15 @@ pub fn run(environment: &Setting, json: bool) -> Outcome {
     let _unix_service = UnixListener::bind(root.join("work/service.sock"))?;
     let port = tcp_service.local_addr()?.port();
 
-    let jailed = run_probes(&root, &environment.places, Jailing::On, port)?;
-    let unjailed = run_probes(&root, &environment.places, Jailing::Off, port)?;
+    let jailed = run_probes(&root, &environment.dirs, Jailing::On, port)?;
+    let unjailed = run_probes(&root, &environment.dirs, Jailing::Off, port)?;
     let mut reports = Vec::new();
     for (index, probe) in PROBES.iter().enumerate() {
         reports.push(judge(probe, &jailed[index], &unjailed[index]));
     }
 
     let abi = landlock_abi().ok();
-    let notices = match environment.config() {
+    let notices = match environment.load_config() {
         Ok(config) => config.notices(),
         Err(error) => vec![error.to_string()],
     };
@@ -156,7 +156,7 @@ pub fn run(environment: &Setting, json: bool) -> Outcome {
             show(format!("Note: {notice}"));
         }
     }
-    Ok(Status::success_if(is_sound))
+    Ok(ExitStatus::success_if(is_sound))
 }
 
 /// Returns the `shell` tool's result for each probe, in order.
@@ -165,7 +165,7 @@ fn run_probes(
     places: &UserDirs,
     jailing: Jailing,
     port: u16,
-) -> Result<Vec<Value>, Fault> {
+) -> Result<Vec<Value>, CliError> {
     let binary = env::current_exe()?;
     let binary = binary.to_string_lossy();
     let environment = scratch_setting(root, places, &binary, jailing)?;
@@ -175,20 +175,26 @@ fn run_probes(
         process::id()
     );
 
-    with_instance(environment, Some(Offer::nothing()), async |instance, _| {
-        let mut results = Vec::new();
-        for probe in &PROBES {
-            // The script is in a file, so that the jail answers the attempt and not the policy.
-            let script = format!("{variables}\n{}", probe.script);
-            fs::write(root.join("work/trial.sh"), script)?;
+    with_instance(
+        environment,
+        Some(ClientOffer::nothing()),
+        async |instance, _| {
+            let mut results = Vec::new();
+            for probe in &PROBES {
+                // The script is in a file, so that the jail answers the attempt and not the policy.
+                let script = format!("{variables}\n{}", probe.script);
+                fs::write(root.join("work/trial.sh"), script)?;
 
-            let arguments = json!({"command": "bash trial.sh", "timeout_secs": PROBE_TIMEOUT_SECS});
-            let call = Call::from_command("ravenclaws doctor", "shell".into(), arguments.into());
-            let reply = instance.gate().call(&call).await;
-            results.push(reply.body().decode().unwrap_or_default());
-        }
-        Ok(results)
-    })
+                let arguments =
+                    json!({"command": "bash trial.sh", "timeout_secs": PROBE_TIMEOUT_SECS});
+                let call =
+                    Call::from_command("ravenclaws doctor", "shell".into(), arguments.into());
+                let reply = instance.gate().call(&call).await;
+                results.push(reply.body().decode().unwrap_or_default());
+            }
+            Ok(results)
+        },
+    )
 }
 
 /// Writes the scratch project's config. The setting uses none of the user's config or state.
@@ -197,7 +203,7 @@ fn scratch_setting(
     places: &UserDirs,
     binary: &str,
     jailing: Jailing,
-) -> Result<Setting, Fault> {
+) -> Result<Environment, CliError> {
     let config = root.join("doctor.toml");
     let text = format!(
         "[security]\n\
@@ -222,7 +228,7 @@ fn scratch_setting(
         user_config: root.join("none"),
         ..places.clone()
     };
-    Ok(Setting::new(options, places)?)
+    Ok(Environment::new(options, places)?)
 }
 
 fn judge<'a>(probe: &Probe, jailed: &'a Value, unjailed: &'a Value) -> ProbeReport<'a> {

@@ -6,13 +6,13 @@ use std::env;
 use std::ffi::OsString;
 
 use ravenclaws_config::Listing;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use ravenclaws_jail::exec_unjailed;
 use serde_json::json;
 use tracing::warn;
 
 use super::args::Engine;
-use super::{Fault, Outcome, trust};
+use super::{CliError, CliResult, trust};
 
 /// What the engine calls our server.
 const SERVER_NAME: &str = "ravenclaws";
@@ -43,15 +43,15 @@ struct EngineLaunch {
 
 /// Replaces this process with the engine, so it returns only if that fails.
 pub fn run(
-    environment: &Setting,
+    environment: &Environment,
     engine: Engine,
     user_arguments: Vec<OsString>,
     verbose: bool,
-) -> Outcome {
-    trust::offer(environment)?;
+) -> CliResult {
+    trust::ask_if_untrusted(environment)?;
     // The config is loaded here, because the engine would show a broken one only as a server that
     // failed.
-    let limits = environment.planner()?.config.limits;
+    let limits = environment.load_planner()?.config.limits;
 
     let server = ServerCommand {
         program: env::current_exe()?.display().to_string(),
@@ -68,14 +68,14 @@ pub fn run(
     warn!("{}", launch.warning);
 
     let error = exec_unjailed(launch.program, launch.arguments.into_iter());
-    Err(Fault::failure(format!(
+    Err(CliError::failure(format!(
         "`{}` cannot be started: {error}; install it, as with `npm install -g {}`",
         launch.program, launch.npm_package
     )))
 }
 
 /// The flags that give our server the options of this command line.
-fn server_arguments(environment: &Setting, verbose: bool) -> Vec<String> {
+fn server_arguments(environment: &Environment, verbose: bool) -> Vec<String> {
     let options = &environment.options;
     let only_servers = options.only_servers.as_ref();
     let switches = [
@@ -98,7 +98,7 @@ fn server_arguments(environment: &Setting, verbose: bool) -> Vec<String> {
     for path in environment.named_configs() {
         arguments.push(format!("--config={}", path.display()));
     }
-    if let Some(workdir) = options.explicit_workdir(&environment.places) {
+    if let Some(workdir) = options.explicit_workdir(&environment.dirs) {
         arguments.push(format!("--workdir={}", workdir.display()));
     }
     for name in &options.excluded_tools {
@@ -137,7 +137,11 @@ fn claude_launch(server: &ServerCommand, user_arguments: Vec<OsString>) -> Engin
 }
 
 /// The `-c` flags that add our server to Codex and switch off its own tools.
-fn codex_flags(environment: &Setting, server: &ServerCommand, timeout_secs: u64) -> Vec<OsString> {
+fn codex_flags(
+    environment: &Environment,
+    server: &ServerCommand,
+    timeout_secs: u64,
+) -> Vec<OsString> {
     // Codex clears a server's environment, and our config may name any variable.
     let variables: Vec<String> = env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
@@ -145,7 +149,7 @@ fn codex_flags(environment: &Setting, server: &ServerCommand, timeout_secs: u64)
     let server_settings = [
         ("command", json!(server.program)),
         ("args", json!(server.arguments)),
-        ("cwd", json!(environment.places.current.to_string_lossy())),
+        ("cwd", json!(environment.dirs.current.to_string_lossy())),
         ("env_vars", json!(variables)),
         ("enabled", json!(true)),
         ("tool_timeout_sec", json!(timeout_secs)),

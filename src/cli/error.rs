@@ -8,8 +8,7 @@ use ravenclaws_gateway::instance::StartError;
 
 /// The exit status of the process. Scripts rely on these numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: ExitStatus
-pub enum Status {
+pub enum ExitStatus {
     Success = 0,
     /// Something was denied, failed, or was tampered with.
     Failure = 1,
@@ -19,7 +18,7 @@ pub enum Status {
     Undecided = 3,
 }
 
-impl Status {
+impl ExitStatus {
     pub fn success_if(succeeded: bool) -> Self {
         if succeeded {
             Self::Success
@@ -30,16 +29,15 @@ impl Status {
 }
 
 /// The exit status of a command that could not go on, and the message for the user.
-// RENAME: CliError
-pub struct Fault(pub Status, pub String);
+pub struct CliError(pub ExitStatus, pub String);
 
-impl Fault {
+impl CliError {
     pub fn failure(message: impl Into<String>) -> Self {
-        Self(Status::Failure, message.into())
+        Self(ExitStatus::Failure, message.into())
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
-        Self(Status::Usage, message.into())
+        Self(ExitStatus::Usage, message.into())
     }
 
     pub fn message(&self) -> &str {
@@ -48,16 +46,15 @@ impl Fault {
 }
 
 /// `Ok` means that the command has reported its result itself, which need not be a success.
-// RENAME: CliResult
-pub type Outcome = Result<Status, Fault>;
+pub type CliResult = Result<ExitStatus, CliError>;
 
-impl From<ConfigError> for Fault {
+impl From<ConfigError> for CliError {
     fn from(error: ConfigError) -> Self {
         Self::usage(error.to_string())
     }
 }
 
-impl From<StartError> for Fault {
+impl From<StartError> for CliError {
     fn from(error: StartError) -> Self {
         match error {
             StartError::Config(_) => Self::usage(error.to_string()),
@@ -66,13 +63,13 @@ impl From<StartError> for Fault {
     }
 }
 
-impl From<LogError> for Fault {
+impl From<LogError> for CliError {
     fn from(error: LogError) -> Self {
         Self::failure(error.to_string())
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for CliError {
     fn from(error: io::Error) -> Self {
         Self::failure(error.to_string())
     }

@@ -2,7 +2,6 @@
 //!
 //! Neither reads a log that was tampered with, and no config is changed unless the user accepts.
 
-use super::diagnostics::print_message;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -11,27 +10,28 @@ use ravenclaws_audit::read::LogEntries;
 use ravenclaws_audit::read::summary::summarize;
 use ravenclaws_config::{Config, Options};
 use ravenclaws_gateway::config_edit::FileRevision;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::audit::{AuditInputs, CheckedLog, Filters, Which, record_line};
-use super::dialogue::{agrees, show_diff};
-use super::{Fault, Outcome, Status, has_terminal, show, show_json, trust};
-use crate::learn::{self, ChangedDecision, Lesson, MAX_REMEMBERED, ReplayCounts, Want};
+use super::audit::{AuditInputs, CheckedLog, Filters, LogSelection, record_line};
+use super::diagnostics::print_message;
+use super::dialogue::{confirm, show_diff};
+use super::{CliError, CliResult, ExitStatus, has_terminal, show, show_json, trust};
+use crate::learn::{self, ChangedDecision, MAX_REMEMBERED, Proposal, ProposedGrant, ReplayCounts};
 
 /// How many reasons for not learning something are listed without `--json`.
 const MAX_REASONS_SHOWN: usize = 20;
 
 /// `policy learn`: shows the grants that the policy lacks, and adds them if the user accepts.
 pub fn learn(
-    environment: &Setting,
+    environment: &Environment,
     accept: bool,
-    selection: &Which,
+    selection: &LogSelection,
     mut filters: Filters,
     json: bool,
-) -> Outcome {
-    trust::offer(environment)?;
+) -> CliResult {
+    trust::ask_if_untrusted(environment)?;
 
     // What is accepted later must be what is shown now, so the log is read up to a fixed time.
     let mut until_flag = String::new();
@@ -41,10 +41,10 @@ pub fn learn(
         until_flag = format!(" --until {time}");
     }
 
-    let planner = environment.planner()?;
+    let planner = environment.load_planner()?;
     let config = &planner.config;
     let entries = open_entries(environment, config, selection, filters)?;
-    let mut proposal = learn::learn(&planner, &environment.places, entries)?;
+    let mut proposal = learn::learn(&planner, &environment.dirs, entries)?;
     if config.editable_file_is_shared {
         limit_for_shared_config(environment, &mut proposal);
     }
@@ -56,11 +56,11 @@ pub fn learn(
         .collect();
     if !json {
         show_diff(&diff);
-        report_not_learnt(&proposal.left);
+        report_not_learnt(&proposal.not_learnt);
     }
 
     let is_accepted =
-        !revisions.is_empty() && (accept || (has_terminal() && !json && agrees("Accept this?")?));
+        !revisions.is_empty() && (accept || (has_terminal() && !json && confirm("Accept this?")?));
     if is_accepted {
         save_revisions(environment, &revisions)?;
     }
@@ -69,7 +69,7 @@ pub fn learn(
         show_json(json!({
             "calls": proposal.calls,
             "grants": grants_json(environment, config, &proposal),
-            "left": proposal.left,
+            "left": proposal.not_learnt,
             "diff": diff,
             "accepted": is_accepted,
         }));
@@ -81,41 +81,41 @@ pub fn learn(
              --accept{until_flag}"
         );
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// The entries to learn from or to replay. Unless the filters name a project or a run, they are
 /// this project's.
 fn open_entries(
-    environment: &Setting,
+    environment: &Environment,
     config: &Config,
-    selection: &Which,
+    selection: &LogSelection,
     mut filters: Filters,
-) -> Result<LogEntries, Fault> {
+) -> Result<LogEntries, CliError> {
     let inputs = AuditInputs::new(environment);
     let log = CheckedLog::open(&inputs, selection)?;
-    if log.status == Status::Failure {
+    if log.status == ExitStatus::Failure {
         let message = format!(
             "{}: {}; a policy is not made from such a log",
             log.files.path.display(),
             log.description
         );
-        return Err(Fault(Status::Failure, message));
+        return Err(CliError(ExitStatus::Failure, message));
     }
 
     if filters.project.is_none() && filters.run.is_none() {
         filters.project = Some(config.workdir.clone());
     }
-    let mut filter = filters.resolve(&environment.places.current)?;
+    let mut filter = filters.resolve(&environment.dirs.current)?;
     filter.includes_all_approvals = true;
     Ok(LogEntries::new(&log.files, filter)?)
 }
 
 /// What the built-in tools need in one project should not be granted in all. If `--config` named
 /// the shared config, those grants are dropped. Otherwise the user is warned.
-fn limit_for_shared_config(environment: &Setting, proposal: &mut Lesson) {
+fn limit_for_shared_config(environment: &Environment, proposal: &mut Proposal) {
     let builtin_grants = proposal
-        .wants
+        .grants
         .iter()
         .filter(|grant| grant.server.is_none())
         .count();
@@ -130,20 +130,22 @@ fn limit_for_shared_config(environment: &Setting, proposal: &mut Lesson) {
         );
         return;
     }
-    proposal.wants.retain(|grant| grant.server.is_some());
+    proposal.grants.retain(|grant| grant.server.is_some());
     let reason = "the built-in tools' needs belong in the project's config: \
                   `init`, and learn with no --config";
-    proposal.left.insert(reason.into(), builtin_grants as u64);
+    proposal
+        .not_learnt
+        .insert(reason.into(), builtin_grants as u64);
 }
 
 /// A revision, not yet saved, of each file that the proposal changes.
 fn revise_configs(
-    environment: &Setting,
+    environment: &Environment,
     config: &Config,
-    proposal: &Lesson,
-) -> Result<Vec<FileRevision>, Fault> {
-    let mut grants_by_file: BTreeMap<_, Vec<&Want>> = BTreeMap::new();
-    for grant in &proposal.wants {
+    proposal: &Proposal,
+) -> Result<Vec<FileRevision>, CliError> {
+    let mut grants_by_file: BTreeMap<_, Vec<&ProposedGrant>> = BTreeMap::new();
+    for grant in &proposal.grants {
         let file = config.file_to_edit(grant.server.as_deref());
         grants_by_file.entry(file).or_default().push(grant);
     }
@@ -152,9 +154,9 @@ fn revise_configs(
     for grants in grants_by_file.values() {
         // The server of any of these grants leads to the same file.
         let server = grants[0].server.as_deref();
-        let revision = environment.revise(config, server, |draft| {
+        let revision = environment.revise_config(config, server, |draft| {
             for grant in grants {
-                grant.write(draft, config, &environment.places)?;
+                grant.add_to(draft, config, &environment.dirs)?;
             }
             Ok(())
         })?;
@@ -183,9 +185,9 @@ fn report_not_learnt(reasons: &BTreeMap<String, u64>) {
     }
 }
 
-fn save_revisions(environment: &Setting, revisions: &[FileRevision]) -> Result<(), Fault> {
+fn save_revisions(environment: &Environment, revisions: &[FileRevision]) -> Result<(), CliError> {
     for revision in revisions {
-        let is_trusted = environment.save(revision)?;
+        let is_trusted = environment.save_revision(revision)?;
         let caveat = if is_trusted {
             ""
         } else {
@@ -200,10 +202,10 @@ fn save_revisions(environment: &Setting, revisions: &[FileRevision]) -> Result<(
     Ok(())
 }
 
-fn grants_json(environment: &Setting, config: &Config, proposal: &Lesson) -> Vec<Value> {
+fn grants_json(environment: &Environment, config: &Config, proposal: &Proposal) -> Vec<Value> {
     let mut objects = Vec::new();
-    for grant in &proposal.wants {
-        let (key, entry) = grant.entry(config, &environment.places);
+    for grant in &proposal.grants {
+        let (key, entry) = grant.config_entry(config, &environment.dirs);
         objects.push(json!({"server": grant.server, "key": key, "entry": entry}));
     }
     objects
@@ -212,13 +214,13 @@ fn grants_json(environment: &Setting, config: &Config, proposal: &Lesson) -> Vec
 /// `policy replay`: shows the logged decisions that the `candidate` config would change. Without a
 /// candidate, the config in force is replayed.
 pub fn replay(
-    environment: &Setting,
+    environment: &Environment,
     candidate: Option<PathBuf>,
-    mut selection: Which,
+    mut selection: LogSelection,
     filters: Filters,
     json: bool,
-) -> Outcome {
-    let config = environment.config()?;
+) -> CliResult {
+    let config = environment.load_config()?;
     if selection.log.is_none() {
         selection.log = Some(config.log.clone());
     }
@@ -231,14 +233,14 @@ pub fn replay(
         },
         None => environment.options.clone(),
     };
-    let candidate = Setting::new(options, environment.places.clone())?.planner()?;
+    let candidate = Environment::new(options, environment.dirs.clone())?.load_planner()?;
     let entries = open_entries(environment, &config, &selection, filters)?;
-    let in_force = environment.planner()?;
+    let in_force = environment.load_planner()?;
 
     if !json {
         let counts = learn::replay(&in_force, &candidate, entries, show_change)?;
         show_counts(&counts);
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     }
 
     let mut changes = Vec::new();
@@ -253,7 +255,7 @@ pub fn replay(
         "skipped": counts.skipped,
         "changes": changes,
     }));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 fn change_json(change: ChangedDecision) -> Value {

@@ -8,20 +8,20 @@ use ravenclaws_audit::Record;
 use ravenclaws_audit::record::{LoginEvent, LoginRecord};
 use ravenclaws_config::{Config, Options, Server};
 use ravenclaws_gateway::access::holder_of;
-use ravenclaws_gateway::instance::{Instance, Setting};
-use ravenclaws_gateway::login::Account;
+use ravenclaws_gateway::instance::{Environment, Instance};
+use ravenclaws_gateway::login::LoginAccount;
 use ravenclaws_gateway::pipeline::admit_login;
-use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_gateway::upstream::ClientOffer;
 use ravenclaws_protocol::{LOCAL_PRINCIPAL, Principal};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
 use super::diagnostics::print_message;
-use super::dialogue::agrees;
+use super::dialogue::confirm;
 use super::runtime::{unless_stopped, with_instance};
-use super::{Fault, Outcome, Status, has_terminal, show, show_json, trust};
+use super::{CliError, CliResult, ExitStatus, has_terminal, show, show_json, trust};
 use crate::admin;
-use crate::control::{self, Command, Request};
+use crate::control::{self, ControlCommand, ControlRequest};
 
 /// How a login talks to the person.
 #[derive(Clone, Copy)]
@@ -66,8 +66,8 @@ impl LoginDialogue {
     }
 }
 
-pub fn login(environment: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
-    trust::offer(environment)?;
+pub fn login(environment: &Environment, server: &str, principal: &str, json: bool) -> CliResult {
+    trust::ask_if_untrusted(environment)?;
     perform_login(
         environment,
         server,
@@ -80,26 +80,26 @@ pub fn login(environment: &Setting, server: &str, principal: &str, json: bool) -
     } else {
         show(format!("Logged in to `{server}`."));
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-pub fn logout(environment: &Setting, server: &str, principal: &str, json: bool) -> Outcome {
+pub fn logout(environment: &Environment, server: &str, principal: &str, json: bool) -> CliResult {
     let holder = admin::block_on(holder_of(&environment.store()?, principal))?;
     let holder = Arc::new(holder.unwrap_or_else(|| Principal::new(principal, Vec::new())));
 
     // This is `None` if there was no login, and otherwise whether the server revoked the token.
     let revoked = with_instance(
         with_only_server(environment, server)?,
-        Some(Offer::nothing()),
+        Some(ClientOffer::nothing()),
         async |instance, _| {
             let gate = instance.gate().for_principal(&holder);
             let ticket = admit_login(&gate, server)
                 .await
-                .map_err(|error| Fault::failure(error.to_string()))?;
+                .map_err(|error| CliError::failure(error.to_string()))?;
 
             let revoked = ticket.action().log_out(&ticket).await?;
             if revoked.is_some() {
-                ticket.note_record(&logout_record(server, principal));
+                ticket.note(&logout_record(server, principal));
             }
             ticket.exited("logged out");
             Ok(revoked)
@@ -123,11 +123,11 @@ pub fn logout(environment: &Setting, server: &str, principal: &str, json: bool) 
         }
     }
     notify_instances(environment)?;
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// Has the user log in to each server whose `oauth` is `required`, unless that is done already.
-pub fn ensure_required_logins(environment: &Setting, config: &Config) -> Result<(), Fault> {
+pub fn ensure_required_logins(environment: &Environment, config: &Config) -> Result<(), CliError> {
     for server in &config.servers {
         if server.disabled.is_none()
             && let Some(remote) = &server.remote
@@ -140,9 +140,14 @@ pub fn ensure_required_logins(environment: &Setting, config: &Config) -> Result<
     Ok(())
 }
 
-fn ensure_login(environment: &Setting, server: &Server, provider: &str) -> Result<(), Fault> {
+fn ensure_login(
+    environment: &Environment,
+    server: &Server,
+    provider: &str,
+) -> Result<(), CliError> {
     let store = environment.store()?;
-    let Some(account) = Account::of(&store, server, &Default::default(), Principal::local()) else {
+    let Some(account) = LoginAccount::of(&store, server, &Default::default(), Principal::local())
+    else {
         return Ok(());
     };
     let is_logged_in: io::Result<bool> =
@@ -152,10 +157,10 @@ fn ensure_login(environment: &Setting, server: &Server, provider: &str) -> Resul
     }
 
     let need = format!("the `{}` server needs a login to {provider}", server.name);
-    if !has_terminal() || !agrees(&format!("ravenclaws: {need}. Connect now?"))? {
-        return Err(Fault::failure(format!(
+    if !has_terminal() || !confirm(&format!("ravenclaws: {need}. Connect now?"))? {
+        return Err(CliError::failure(format!(
             "{need}; run `{}`, with the same --config",
-            account.command()
+            account.login_command()
         )));
     }
     perform_login(
@@ -167,13 +172,13 @@ fn ensure_login(environment: &Setting, server: &Server, provider: &str) -> Resul
 }
 
 fn perform_login(
-    environment: &Setting,
+    environment: &Environment,
     server: &str,
     principal: &str,
     dialogue: LoginDialogue,
-) -> Result<(), Fault> {
+) -> Result<(), CliError> {
     let Some(holder) = admin::block_on(holder_of(&environment.store()?, principal))? else {
-        return Err(Fault::failure(format!(
+        return Err(CliError::failure(format!(
             "nothing has access as `{principal}`; make it first with `ravenclaws mcp clients add`"
         )));
     };
@@ -181,11 +186,12 @@ fn perform_login(
 
     with_instance(
         with_only_server(environment, server)?,
-        Some(Offer::everything()),
+        Some(ClientOffer::everything()),
         async |instance, stop| {
             let result =
                 unless_stopped(stop, authorize(instance, &holder, server, dialogue)).await?;
-            result.map_err(|why| Fault::failure(format!("the login to `{server}` failed: {why}")))
+            result
+                .map_err(|why| CliError::failure(format!("the login to `{server}` failed: {why}")))
         },
     )?;
     notify_instances(environment)
@@ -205,7 +211,7 @@ async fn authorize(
     let ticket = admit_login(&gate, server)
         .await
         .map_err(|error| error.to_string())?;
-    let pending = Account::begin(ticket).await?;
+    let pending = LoginAccount::begin(ticket).await?;
     dialogue.show_address(server, pending.url.as_str());
     open_browser(pending.url.as_str());
     pending.finish(dialogue.pasted_address()).await
@@ -247,14 +253,14 @@ fn browser_command() -> Option<Vec<String>> {
 }
 
 /// The same setting, but one that starts no other server.
-fn with_only_server(environment: &Setting, server: &str) -> Result<Setting, Fault> {
+fn with_only_server(environment: &Environment, server: &str) -> Result<Environment, CliError> {
     let options = Options {
         only_servers: Some(vec![server.into()]),
         task: None,
         is_trial: true,
         ..environment.options.clone()
     };
-    Ok(Setting::new(options, environment.places.clone())?)
+    Ok(Environment::new(options, environment.dirs.clone())?)
 }
 
 fn logout_record(server: &str, principal: &str) -> Record {
@@ -267,8 +273,8 @@ fn logout_record(server: &str, principal: &str) -> Record {
     })
 }
 
-fn notify_instances(environment: &Setting) -> Result<(), Fault> {
-    let request = Request::to_all(Command::RefreshPinsAndLogins);
-    control::ask_all(&environment.state, &request)?;
+fn notify_instances(environment: &Environment) -> Result<(), CliError> {
+    let request = ControlRequest::to_all(ControlCommand::RefreshPinsAndLogins);
+    control::ask_all(&environment.state_folder, &request)?;
     Ok(())
 }

@@ -9,7 +9,7 @@ use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::{Fault, Outcome, Status, args, show};
+use super::{CliError, CliResult, ExitStatus, args, show};
 
 /// One example a line, as `ARGUMENTS  # COMMENT`. Each is shown in the help of its command, and of
 /// every command above that. A leading `* ` puts it in the main help too.
@@ -61,26 +61,26 @@ fn examples_section(examples: impl Iterator<Item = HelpExample>) -> String {
     section
 }
 
-pub fn completions(shell: Shell) -> Outcome {
+pub fn completions(shell: Shell) -> CliResult {
     // The generator panics if a write fails, so it does not write to stdout itself.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut args::grammar(), "ravenclaws", &mut script);
     let _ = io::stdout().write_all(&script);
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// Prints the main man page. With a `folder`, writes a page for each command there instead.
-pub fn pages(folder: Option<&Path>) -> Outcome {
+pub fn pages(folder: Option<&Path>) -> CliResult {
     let Some(folder) = folder else {
         let _ = Man::new(args::grammar()).render(&mut io::stdout());
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     };
 
     write_pages(folder).map_err(|error| {
-        Fault::failure(format!("{} cannot be written: {error}", folder.display()))
+        CliError::failure(format!("{} cannot be written: {error}", folder.display()))
     })?;
     show(format!("The pages are in {}.", folder.display()));
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 fn write_pages(folder: &Path) -> io::Result<()> {

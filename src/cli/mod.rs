@@ -33,15 +33,15 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use ravenclaws_config::UserDirs;
-use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::snippet::{SNIPPET_WORD, run_engine};
+use ravenclaws_gateway::instance::Environment;
+use ravenclaws_gateway::snippet::{SNIPPET_SUBCOMMAND, run_engine};
 use ravenclaws_jail::{FORK_SERVER_ARGUMENT, run_fork_server};
 
 use self::args::{
     ApprovalsCommand, CliCommand, CommandLine, GlobalFlags, McpCommand, PinsCommand, PolicyCommand,
 };
 use self::dialogue::has_terminal;
-use self::error::{Fault, Outcome, Status};
+use self::error::{CliError, CliResult, ExitStatus};
 use self::output::{show, show_json};
 
 /// Runs the command line of this process.
@@ -51,7 +51,7 @@ pub fn run() -> ExitCode {
         if first == FORK_SERVER_ARGUMENT {
             return run_fork_server();
         }
-        if first == SNIPPET_WORD {
+        if first == SNIPPET_SUBCOMMAND {
             return run_engine();
         }
     }
@@ -61,7 +61,7 @@ pub fn run() -> ExitCode {
 
     let status = match dispatch(command_line) {
         Ok(status) => status,
-        Err(Fault(status, message)) => {
+        Err(CliError(status, message)) => {
             diagnostics::print_message(message);
             status
         }
@@ -69,7 +69,7 @@ pub fn run() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
-fn dispatch(CommandLine { command, flags }: CommandLine) -> Outcome {
+fn dispatch(CommandLine { command, flags }: CommandLine) -> CliResult {
     let GlobalFlags {
         options,
         http,
@@ -77,8 +77,9 @@ fn dispatch(CommandLine { command, flags }: CommandLine) -> Outcome {
         verbose,
     } = flags;
     // This is lazy, because completions and man pages must work without a home folder.
-    let environment =
-        || -> Result<Setting, Fault> { Ok(Setting::new(options, UserDirs::from_env()?)?) };
+    let environment = || -> Result<Environment, CliError> {
+        Ok(Environment::new(options, UserDirs::from_env()?)?)
+    };
 
     match command {
         CliCommand::Completions { shell } => manual::completions(shell),
@@ -125,11 +126,11 @@ fn dispatch(CommandLine { command, flags }: CommandLine) -> Outcome {
 }
 
 fn dispatch_mcp(
-    environment: Setting,
+    environment: Environment,
     command: McpCommand,
     http: Option<SocketAddr>,
     json: bool,
-) -> Outcome {
+) -> CliResult {
     match command {
         McpCommand::Serve => serve::run(environment, http),
         McpCommand::List => tools::list(environment, json),
@@ -151,14 +152,14 @@ fn dispatch_mcp(
     }
 }
 
-fn dispatch_policy(environment: &Setting, command: PolicyCommand, json: bool) -> Outcome {
+fn dispatch_policy(environment: &Environment, command: PolicyCommand, json: bool) -> CliResult {
     match command {
-        PolicyCommand::Check => policy::check(&environment.planner()?, json),
+        PolicyCommand::Check => policy::check(&environment.load_planner()?, json),
         PolicyCommand::Explain {
             tool, arguments, ..
         } => match tool {
-            Some(tool) => policy::explain(&environment.planner()?, &tool, &arguments, json),
-            None => policy::explain_batch(&environment.planner()?),
+            Some(tool) => policy::explain(&environment.load_planner()?, &tool, &arguments, json),
+            None => policy::explain_batch(&environment.load_planner()?),
         },
         PolicyCommand::Learn {
             accept,

@@ -1,23 +1,23 @@
 //! `pause` and `resume`. Each fails if a running instance does not confirm the change.
 
 use ravenclaws_gateway::approval::Via;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 use tracing::warn;
 
-use super::{Fault, Outcome, Status, show, show_json};
+use super::{CliError, CliResult, ExitStatus, show, show_json};
 use crate::admin;
 
-pub fn pause(environment: &Setting, json: bool) -> Outcome {
+pub fn pause(environment: &Environment, json: bool) -> CliResult {
     change_and_report(environment, true, json)
 }
 
-pub fn resume(environment: &Setting, json: bool) -> Outcome {
+pub fn resume(environment: &Environment, json: bool) -> CliResult {
     change_and_report(environment, false, json)
 }
 
-fn change_and_report(environment: &Setting, paused: bool, json: bool) -> Outcome {
-    let report = admin::pause(environment, paused, Via::Command)?;
+fn change_and_report(environment: &Environment, paused: bool, json: bool) -> CliResult {
+    let report = admin::set_paused(environment, paused, Via::Command)?;
     if let Some(warning) = &report.warning {
         warn!("warning: {warning}");
     }
@@ -35,9 +35,9 @@ fn change_and_report(environment: &Setting, paused: bool, json: bool) -> Outcome
     }
 
     if silent > 0 {
-        return Err(Fault::failure(format!(
+        return Err(CliError::failure(format!(
             "{silent} more did not answer; each follows once it is able to run"
         )));
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }

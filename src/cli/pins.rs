@@ -1,16 +1,16 @@
 //! `mcp pins`: shows the changes to servers that are held, and accepts them.
 
 use ravenclaws_config::{Config, Server};
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use ravenclaws_gateway::pins::{HeldChange, PACKAGE, PinOwner, hidden_in};
-use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_gateway::upstream::ClientOffer;
 use ravenclaws_protocol::ListKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::output::show_one_line;
 use super::runtime::{unless_stopped, with_instance};
-use super::{Fault, Outcome, Status, show, show_json, trust};
+use super::{CliError, CliResult, ExitStatus, show, show_json, trust};
 use crate::admin;
 
 /// What is pinned of one server.
@@ -24,9 +24,9 @@ struct PinSummary<'a> {
 
 /// Starts this config's servers, to see them as they are at present. The changes that other runs
 /// have held are shown too.
-pub fn list(environment: Setting, json: bool) -> Outcome {
-    trust::offer(&environment)?;
-    let offer = Some(Offer::everything());
+pub fn list(environment: Environment, json: bool) -> CliResult {
+    trust::ask_if_untrusted(&environment)?;
+    let offer = Some(ClientOffer::everything());
     with_instance(environment, offer, async |instance, stop| {
         let gate = instance.gate();
         let config = &gate.planner.config;
@@ -59,19 +59,19 @@ pub fn list(environment: Setting, json: bool) -> Outcome {
             }
             show_held(&held);
         }
-        Ok(Status::Success)
+        Ok(ExitStatus::Success)
     })
 }
 
 /// Accepts the held changes that `selectors` name, or none at all if a selector names nothing.
-pub fn accept(environment: &Setting, selectors: &[String], json: bool) -> Outcome {
+pub fn accept(environment: &Environment, selectors: &[String], json: bool) -> CliResult {
     let store = environment.store()?;
-    let config = environment.config()?;
+    let config = environment.load_config()?;
     let held = admin::block_on(HeldChange::all(&store))?;
 
     for selector in selectors {
         if !held.iter().any(|change| selects(selector, change, &config)) {
-            return Err(Fault::failure(format!(
+            return Err(CliError::failure(format!(
                 "nothing is held as `{selector}`, or it has changed again since; \
                  see `ravenclaws mcp pins`"
             )));
@@ -95,7 +95,7 @@ pub fn accept(environment: &Setting, selectors: &[String], json: bool) -> Outcom
         }
         show("Accepted.");
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// A selector is a change's id or a server's name. If this config has a server of that name, the

@@ -9,10 +9,10 @@ use ravenclaws_protocol::{Check, Decision, Effect, LOCAL_PRINCIPAL, Principal, w
 use serde_json::json;
 
 use super::tools::parse_arguments;
-use super::{Outcome, Status, show, show_json};
+use super::{CliResult, ExitStatus, show, show_json};
 
 /// Shows the decision on one call. The exit status tells its effect.
-pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> Outcome {
+pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> CliResult {
     let arguments = parse_arguments(arguments, &planner.config)?;
     let decision = planner.explain(tool, RuleInputs::local(&arguments));
 
@@ -27,20 +27,20 @@ pub fn explain(planner: &Planner, tool: &str, arguments: &str, json: bool) -> Ou
         }
     }
     Ok(match decision.effect {
-        Effect::Allow => Status::Success,
-        Effect::Deny => Status::Failure,
-        Effect::Ask => Status::Undecided,
+        Effect::Allow => ExitStatus::Success,
+        Effect::Deny => ExitStatus::Failure,
+        Effect::Ask => ExitStatus::Undecided,
     })
 }
 
 /// Prints a decision for each line of stdin that is not blank.
 ///
 /// A line that cannot be read gets a denial, so that the answers stay in step with the questions.
-pub fn explain_batch(planner: &Planner) -> Outcome {
+pub fn explain_batch(planner: &Planner) -> CliResult {
     let max_bytes = planner.config.limits.message_bytes();
     let mut input = io::stdin().lock();
     let mut line = Vec::new();
-    let mut status = Status::Success;
+    let mut status = ExitStatus::Success;
     loop {
         line.clear();
         let mut limited = input.by_ref().take(max_bytes as u64);
@@ -56,7 +56,7 @@ pub fn explain_batch(planner: &Planner) -> Outcome {
         let decision = match explain_line(planner, &line) {
             Ok(decision) => decision,
             Err(why) => {
-                status = Status::Usage;
+                status = ExitStatus::Usage;
                 if is_truncated {
                     unreadable_line("it is larger than [limits] message_mb")
                 } else {
@@ -87,7 +87,7 @@ fn unreadable_line(why: &str) -> Decision {
 }
 
 /// Shows the config's warnings, and runs its `[[tests]]`. Only a failed test fails the command.
-pub fn check(planner: &Planner, json: bool) -> Outcome {
+pub fn check(planner: &Planner, json: bool) -> CliResult {
     let warnings = planner.warnings();
     let tests = &planner.config.tests;
     let failures: Vec<String> = tests
@@ -116,7 +116,7 @@ pub fn check(planner: &Planner, json: bool) -> Outcome {
             warnings.len()
         ));
     }
-    Ok(Status::success_if(failures.is_empty()))
+    Ok(ExitStatus::success_if(failures.is_empty()))
 }
 
 /// Describes how the test fails, or returns `None` if it holds.

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ravenclaws_gateway::instance::{Instance, Setting};
-use ravenclaws_gateway::upstream::{Clients, Offer};
+use ravenclaws_gateway::instance::{Environment, Instance};
+use ravenclaws_gateway::upstream::{ClientOffer, Clients};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Fault;
+use super::CliError;
 
 /// Every jail and connection takes a few descriptors, and the usual soft limit is only 1,024.
 const WANTED_OPEN_FILES: u64 = 16_384;
@@ -45,16 +45,16 @@ pub fn catch_stop_signals() -> io::Result<StopSignal> {
 pub async fn unless_stopped<T>(
     stop: StopSignal,
     work: impl Future<Output = T>,
-) -> Result<T, Fault> {
+) -> Result<T, CliError> {
     tokio::select! {
         output = work => Ok(output),
-        _ = stop => Err(Fault::failure("interrupted")),
+        _ = stop => Err(CliError::failure("interrupted")),
     }
 }
 
 /// Runs `work` on one thread, so that a call passes from reader to gate to writer with no hand-off
 /// between threads.
-pub fn on_one_thread<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+pub fn on_one_thread<T>(work: impl Future<Output = Result<T, CliError>>) -> Result<T, CliError> {
     raise_open_file_limit();
 
     let runtime = Builder::new_current_thread().enable_all().build()?;
@@ -68,19 +68,19 @@ pub fn on_one_thread<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<
 /// `offer` is what the handshakes with the servers offer. With `None`, they offer what the stdio
 /// client offers us.
 pub fn with_instance<T>(
-    environment: Setting,
-    offer: Option<Offer>,
-    work: impl AsyncFnOnce(&Arc<Instance>, StopSignal) -> Result<T, Fault>,
-) -> Result<T, Fault> {
+    environment: Environment,
+    offer: Option<ClientOffer>,
+    work: impl AsyncFnOnce(&Arc<Instance>, StopSignal) -> Result<T, CliError>,
+) -> Result<T, CliError> {
     on_one_thread(async {
         let stop = catch_stop_signals()?;
         let instance = Arc::new(Instance::start(environment, Clients::new(offer)).await?);
 
         let result = tokio::select! {
             biased;
-            never = instance.export() => match never {},
+            never = instance.export_telemetry() => match never {},
             result = work(&instance, stop) => result,
-            never = instance.follow_pause() => match never {},
+            never = instance.watch_pause() => match never {},
         };
         instance.stop().await?;
         result

@@ -6,28 +6,28 @@ use std::sync::Arc;
 use std::{future, io};
 
 use ravenclaws_config::HandshakeMethod;
-use ravenclaws_gateway::front::{Exposure, serve_http, serve_stdio};
-use ravenclaws_gateway::instance::{Instance, Setting};
-use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_gateway::front::{HttpExposure, serve_http, serve_stdio};
+use ravenclaws_gateway::instance::{Environment, Instance};
+use ravenclaws_gateway::upstream::ClientOffer;
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 use super::runtime::{StopSignal, with_instance};
 use super::tools::warn_of_unknown_exclusions;
-use super::{Fault, Outcome, Status};
+use super::{CliError, CliResult, ExitStatus};
 use crate::control::ControlSocket;
 
 struct HttpListener {
     socket: TcpListener,
-    exposure: Exposure,
+    exposure: HttpExposure,
 }
 
 /// Serves at the address `http`, or on stdio if there is none.
-pub fn run(environment: Setting, http: Option<SocketAddr>) -> Outcome {
-    let state = environment.state.clone();
-    let offer = http.map(|_| Offer {
-        opening: Some(HandshakeMethod::Discover),
-        ..Offer::everything()
+pub fn run(environment: Environment, http: Option<SocketAddr>) -> CliResult {
+    let state = environment.state_folder.clone();
+    let offer = http.map(|_| ClientOffer {
+        handshake_method: Some(HandshakeMethod::Discover),
+        ..ClientOffer::everything()
     });
 
     with_instance(environment, offer, async |instance, stop| {
@@ -52,31 +52,31 @@ pub fn run(environment: Setting, http: Option<SocketAddr>) -> Outcome {
 
         tokio::select! {
             result = serve_clients(instance, listener, stop) => result,
-            never = instance.follow_config() => match never {},
+            never = instance.watch_config() => match never {},
             never = serve_control(control.as_ref(), instance, &serving) => match never {},
         }
     })
 }
 
-pub fn cannot_listen(address: SocketAddr, error: &io::Error) -> Fault {
-    Fault::failure(format!(
+pub fn cannot_listen(address: SocketAddr, error: &io::Error) -> CliError {
+    CliError::failure(format!(
         "cannot listen on {address}: {error}; choose another port"
     ))
 }
 
-async fn listen(instance: &Instance, address: SocketAddr) -> Result<HttpListener, Fault> {
+async fn listen(instance: &Instance, address: SocketAddr) -> Result<HttpListener, CliError> {
     let gate = instance.gate();
     let mut settings = gate.planner.config.http.clone();
     // An address that other machines can reach has the checks of `[http]`, even without that table.
     if settings.is_none() && !address.ip().is_loopback() {
         settings = Some(Default::default());
     }
-    Exposure::check(address, settings.as_ref())?;
+    HttpExposure::check(address, settings.as_ref())?;
 
     let socket = ravenclaws_net::listen(address)
         .await
         .map_err(|error| cannot_listen(address, &error))?;
-    let exposure = Exposure::of(socket.local_addr()?, settings.as_ref())?;
+    let exposure = HttpExposure::new(socket.local_addr()?, settings.as_ref())?;
     if let Some(url) = &exposure.public_url {
         let _ = instance.shared.public_url.set(url.clone());
     }
@@ -97,7 +97,7 @@ async fn serve_clients(
     instance: &Arc<Instance>,
     listener: Option<HttpListener>,
     stop: StopSignal,
-) -> Outcome {
+) -> CliResult {
     if let Some(HttpListener { socket, exposure }) = listener {
         serve_http(instance.clone(), socket, exposure, stop).await;
     } else {
@@ -106,7 +106,7 @@ async fn serve_clients(
         };
         serve_stdio(instance.clone(), any_signal).await?;
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 async fn serve_control(

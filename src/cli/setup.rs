@@ -5,53 +5,53 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_config::{FILE_NAME, Options, SCHEMA, read_text};
 use ravenclaws_gateway::config_edit::{self, ConfigDraft, FileRevision};
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 use tracing::{info, warn};
 
 use super::args::InitFlags;
 use super::dialogue::show_diff;
-use super::{Fault, Outcome, Status, show, show_json};
+use super::{CliError, CliResult, ExitStatus, show, show_json};
 use crate::setup::{
     CLIENTS, ImportedTokens, KnownClient, add_servers, first_config, read_servers, schema_path,
 };
 
 /// Writes the config's JSON Schema. A failure is only a warning, since it costs nothing but
 /// completion in editors.
-pub fn write_schema(environment: &Setting) {
-    if let Err(error) = config_edit::replace(&schema_path(&environment.places), SCHEMA.as_bytes()) {
+pub fn write_schema(environment: &Environment) {
+    if let Err(error) = config_edit::replace(&schema_path(&environment.dirs), SCHEMA.as_bytes()) {
         warn!("warning: {error}");
     }
 }
 
 /// The real path of `--workdir` or of the current folder, unless it is too wide to be a project.
-pub fn project_folder(environment: &Setting) -> Result<PathBuf, Fault> {
-    let places = &environment.places;
+pub fn project_folder(environment: &Environment) -> Result<PathBuf, CliError> {
+    let places = &environment.dirs;
     let workdir = environment.options.explicit_workdir(places);
     let folder = workdir.as_ref().unwrap_or(&places.current);
 
     match folder.canonicalize() {
         Ok(real) if real.is_dir() && !places.is_too_wide(&real) => Ok(real),
-        _ => Err(Fault::usage(format!(
+        _ => Err(CliError::usage(format!(
             "{} is not a project's folder; go to one, or give --workdir DIR",
             folder.display()
         ))),
     }
 }
 
-pub fn init(environment: &Setting, flags: &InitFlags, json: bool) -> Outcome {
+pub fn init(environment: &Environment, flags: &InitFlags, json: bool) -> CliResult {
     let preset = &flags.preset;
     let folder = project_folder(environment)?;
-    let (text, kinds) = first_config(&folder, preset, &environment.places);
+    let (text, kinds) = first_config(&folder, preset, &environment.dirs);
     if flags.print {
         show(text);
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     }
 
     let named = environment.named_configs().pop();
     let path = named.unwrap_or_else(|| folder.join(FILE_NAME));
     if path.symlink_metadata().is_ok() && !flags.force {
-        return Err(Fault::usage(format!(
+        return Err(CliError::usage(format!(
             "{} exists; keep it, or replace it with --force",
             path.display()
         )));
@@ -72,10 +72,10 @@ pub fn init(environment: &Setting, flags: &InitFlags, json: bool) -> Outcome {
         file_overrides: vec![(path.clone(), text.clone())],
         ..environment.options.clone()
     };
-    let found = Setting::new(options, environment.places.clone())?.found_config()?;
+    let found = Environment::new(options, environment.dirs.clone())?.found_config()?;
     config_edit::replace_unchanged(&path, previous.as_deref(), text.as_bytes())?;
     if let Some(found) = &found {
-        environment.state.trust(&found.path, &found.digest)?;
+        environment.state_folder.trust(&found.path, &found.digest)?;
     }
     write_schema(environment);
 
@@ -84,10 +84,10 @@ pub fn init(environment: &Setting, flags: &InitFlags, json: bool) -> Outcome {
     } else {
         show_new_config(environment, &path, preset, &kinds);
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn show_new_config(environment: &Setting, path: &Path, preset: &str, kinds: &[String]) {
+fn show_new_config(environment: &Environment, path: &Path, preset: &str, kinds: &[String]) {
     let mut summary = format!("Wrote and trusted {}: the {preset} preset", path.display());
     if !kinds.is_empty() {
         summary += &format!(", for {}", kinds.join(", "));
@@ -95,7 +95,7 @@ fn show_new_config(environment: &Setting, path: &Path, preset: &str, kinds: &[St
     show(format!("{summary}."));
     show(format!(
         "For completion, its first line points editors to {}.",
-        schema_path(&environment.places).display()
+        schema_path(&environment.dirs).display()
     ));
     show(
         "Next, `ravenclaws install CLIENT` puts it behind your client, \
@@ -104,8 +104,8 @@ fn show_new_config(environment: &Setting, path: &Path, preset: &str, kinds: &[St
 }
 
 /// `import` with no file: lists the clients' configs that exist, each with its servers.
-pub fn find_clients(environment: &Setting, json: bool) -> Outcome {
-    let places = &environment.places;
+pub fn find_clients(environment: &Environment, json: bool) -> CliResult {
+    let places = &environment.dirs;
     let project = project_folder(environment).ok();
 
     let mut found = Vec::new();
@@ -145,7 +145,7 @@ pub fn find_clients(environment: &Setting, json: bool) -> Outcome {
              `ravenclaws install CLIENT` moves them behind us.",
         );
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// A file that cannot be read or parsed counts as having no servers.
@@ -158,7 +158,7 @@ fn server_names_in(path: &Path, project: &Path) -> Vec<String> {
 }
 
 /// Copies the servers of a client's config into ours. With `print`, only shows them as TOML.
-pub fn import(environment: &Setting, source: &Path, print: bool, json: bool) -> Outcome {
+pub fn import(environment: &Environment, source: &Path, print: bool, json: bool) -> CliResult {
     let file = import_file(environment, source);
     let (_, text) = read_text(&file)?;
     let project = project_folder(environment).unwrap_or_default();
@@ -170,21 +170,21 @@ pub fn import(environment: &Setting, source: &Path, print: bool, json: bool) -> 
         let (_, notes) = add_servers(&mut draft, None, servers, &mut tokens)?;
         log_notes(&notes);
         show(draft.text());
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     }
 
-    let mut tokens = ImportedTokens::new(Some(&environment.state));
+    let mut tokens = ImportedTokens::new(Some(&environment.state_folder));
     let environment = with_missing_configs_empty(environment)?;
-    let config = environment.as_if_trusted()?;
+    let config = environment.load_config_as_if_trusted()?;
     let mut added = Vec::new();
     let mut notes = Vec::new();
-    let revision = environment.revise(&config, None, |draft| {
+    let revision = environment.revise_config(&config, None, |draft| {
         (added, notes) = add_servers(draft, Some(&config), servers, &mut tokens)?;
         Ok(())
     })?;
 
     if revision.is_modified() {
-        let is_trusted = environment.save(&revision)?;
+        let is_trusted = environment.save_revision(&revision)?;
         if !is_trusted {
             notes.push(format!(
                 "{} has other parts that are not trusted; read it, and run `ravenclaws trust`",
@@ -193,14 +193,17 @@ pub fn import(environment: &Setting, source: &Path, print: bool, json: bool) -> 
         }
     }
     tokens.commit();
-    if let Ok(config) = environment.with_drafts([&revision]).as_if_trusted() {
+    if let Ok(config) = environment
+        .with_revisions([&revision])
+        .load_config_as_if_trusted()
+    {
         notes.extend(environment.planner_for(config).data_left_behind(&added));
     }
 
     if json {
         let path = revision.path.to_string_lossy();
         show_json(json!({"config": path, "servers": added, "notes": notes}));
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     }
     if revision.is_modified() {
         show_diff(&revision.diff(&tokens.values));
@@ -214,18 +217,18 @@ pub fn import(environment: &Setting, source: &Path, print: bool, json: bool) -> 
             "Added {names}. `ravenclaws mcp status` tries them."
         ));
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// `source` is `-` for stdin, or a file, or else the name of a client.
-fn import_file(environment: &Setting, source: &Path) -> PathBuf {
+fn import_file(environment: &Environment, source: &Path) -> PathBuf {
     if source == "-" {
         return "/dev/stdin".into();
     }
     if !source.exists()
         && let Some(name) = source.to_str()
         && let Ok(client) = KnownClient::named(name)
-        && let Some(file) = client.servers_file(&environment.places, None)
+        && let Some(file) = client.servers_file(&environment.dirs, None)
     {
         return file;
     }
@@ -233,14 +236,14 @@ fn import_file(environment: &Setting, source: &Path) -> PathBuf {
 }
 
 /// A setting in which each `--config` that does not exist yet reads as a new file.
-fn with_missing_configs_empty(environment: &Setting) -> Result<Setting, Fault> {
+fn with_missing_configs_empty(environment: &Environment) -> Result<Environment, CliError> {
     let mut missing = Vec::new();
     for path in environment.named_configs() {
         if !path.exists() {
             missing.push(FileRevision::open(&path)?);
         }
     }
-    Ok(environment.with_drafts(&missing))
+    Ok(environment.with_revisions(&missing))
 }
 
 fn log_notes(notes: &[String]) {

@@ -1,40 +1,40 @@
 //! `mcp status` and `mcp retry`, which ask the running instances about their servers.
 
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use ravenclaws_gateway::servers::ServerReport;
-use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_gateway::upstream::ClientOffer;
 use ravenclaws_protocol::text::suggestion;
 use serde_json::{Value, json};
 use tracing::warn;
 
 use super::runtime::{unless_stopped, with_instance};
-use super::{Fault, Outcome, Status, show, show_json};
-use crate::control::{self, Account, Command, Request};
+use super::{CliError, CliResult, ExitStatus, show, show_json};
+use crate::control::{self, ControlCommand, ControlRequest, InstanceStatus};
 
 /// The `serving` of an instance that was started only for this report.
 const TRIAL: &str = "trial";
 
 /// Reports on the running instances. If there is none, starts one for the report.
-pub fn status(environment: Setting, json: bool) -> Outcome {
-    let instances = ask_instances(&environment, Command::Status)?;
+pub fn status(environment: Environment, json: bool) -> CliResult {
+    let instances = ask_instances(&environment, ControlCommand::Status)?;
     if !instances.is_empty() {
         report(&instances, json);
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     }
 
-    let offer = Some(Offer::everything());
+    let offer = Some(ClientOffer::everything());
     with_instance(environment, offer, async |instance, stop| {
-        let trial = unless_stopped(stop, Account::once_settled(instance, TRIAL)).await?;
+        let trial = unless_stopped(stop, InstanceStatus::once_settled(instance, TRIAL)).await?;
         report(&[trial], json);
-        Ok(Status::Success)
+        Ok(ExitStatus::Success)
     })
 }
 
 /// Has the instances connect again to `server`, or else to each server that is disconnected.
-pub fn retry(environment: &Setting, server: Option<String>, json: bool) -> Outcome {
-    let instances = ask_instances(environment, Command::Retry(server.clone()))?;
+pub fn retry(environment: &Environment, server: Option<String>, json: bool) -> CliResult {
+    let instances = ask_instances(environment, ControlCommand::Retry(server.clone()))?;
     if instances.is_empty() {
-        return Err(Fault::failure(
+        return Err(CliError::failure(
             "no instance is running; `ravenclaws mcp status` tries the servers by itself",
         ));
     }
@@ -48,13 +48,13 @@ pub fn retry(environment: &Setting, server: Option<String>, json: bool) -> Outco
         None => servers.iter().any(|server| server.is_disconnected()),
     };
     report(&instances, json);
-    Ok(Status::success_if(!has_failed))
+    Ok(ExitStatus::success_if(!has_failed))
 }
 
-fn has_named_server_failed(name: &str, servers: &[&ServerReport]) -> Result<bool, Fault> {
+fn has_named_server_failed(name: &str, servers: &[&ServerReport]) -> Result<bool, CliError> {
     if !servers.iter().any(|server| server.name == name) {
         let hint = suggestion(name, servers.iter().map(|server| server.name.as_str()));
-        return Err(Fault::usage(format!(
+        return Err(CliError::usage(format!(
             "no running instance has a server `{name}`{hint}"
         )));
     }
@@ -65,14 +65,17 @@ fn has_named_server_failed(name: &str, servers: &[&ServerReport]) -> Result<bool
 }
 
 /// Asks the instances that use the named configs, and returns their answers by process id.
-fn ask_instances(environment: &Setting, command: Command) -> Result<Vec<Account>, Fault> {
-    let request = Request {
+fn ask_instances(
+    environment: &Environment,
+    command: ControlCommand,
+) -> Result<Vec<InstanceStatus>, CliError> {
+    let request = ControlRequest {
         configs: environment.named_configs(),
-        ..Request::to_all(command)
+        ..ControlRequest::to_all(command)
     };
 
     let mut instances = Vec::new();
-    for answer in control::ask_all(&environment.state, &request)? {
+    for answer in control::ask_all(&environment.state_folder, &request)? {
         match answer {
             Ok(instance) => instances.push(instance),
             Err(error) => warn!("a running instance did not answer: {error}"),
@@ -82,7 +85,7 @@ fn ask_instances(environment: &Setting, command: Command) -> Result<Vec<Account>
     Ok(instances)
 }
 
-fn report(instances: &[Account], json: bool) {
+fn report(instances: &[InstanceStatus], json: bool) {
     if json {
         show_json(report_as_json(instances));
         return;
@@ -93,7 +96,7 @@ fn report(instances: &[Account], json: bool) {
 }
 
 /// The servers of all instances form one list, in which each has the `pid` of its instance.
-fn report_as_json(instances: &[Account]) -> Value {
+fn report_as_json(instances: &[InstanceStatus]) -> Value {
     let mut servers = Vec::new();
     let mut running = Vec::new();
     for instance in instances {
@@ -114,7 +117,7 @@ fn report_as_json(instances: &[Account]) -> Value {
     json!({"servers": servers, "instances": running})
 }
 
-fn show_instance(instance: &Account) {
+fn show_instance(instance: &InstanceStatus) {
     if instance.serving == TRIAL {
         show("No instance is running, so the servers were started for this report.");
     } else {

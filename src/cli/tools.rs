@@ -2,11 +2,11 @@
 
 use console::truncate_str;
 use ravenclaws_config::Config;
-use ravenclaws_gateway::catalog::{Catalog, Entry, plain};
+use ravenclaws_gateway::catalog::{Catalog, CatalogEntry, sanitize_name};
 use ravenclaws_gateway::components;
-use ravenclaws_gateway::instance::Setting;
-use ravenclaws_gateway::tools::Builtin;
-use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_gateway::instance::Environment;
+use ravenclaws_gateway::tools::BuiltinTool;
+use ravenclaws_gateway::upstream::ClientOffer;
 use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_protocol::text::{suggestion, truncate};
 use ravenclaws_protocol::wire::Object;
@@ -16,7 +16,7 @@ use tracing::warn;
 
 use super::diagnostics::print_message;
 use super::runtime::{unless_stopped, with_instance};
-use super::{Fault, Outcome, Status, has_terminal, show, show_json, trust};
+use super::{CliError, CliResult, ExitStatus, has_terminal, show, show_json, trust};
 
 /// A longer name does not widen the column of names any further.
 const MAX_NAME_COLUMNS: usize = 64;
@@ -24,9 +24,9 @@ const MAX_SUMMARY_COLUMNS: usize = 100;
 /// A summary is cut to this size before its width on the screen is measured.
 const MAX_SUMMARY_BYTES: usize = 1000;
 
-pub fn list(environment: Setting, json: bool) -> Outcome {
-    trust::offer(&environment)?;
-    let offer = Some(Offer::everything());
+pub fn list(environment: Environment, json: bool) -> CliResult {
+    trust::ask_if_untrusted(&environment)?;
+    let offer = Some(ClientOffer::everything());
     with_instance(environment, offer, async |instance, stop| {
         let gate = instance.gate();
         let config = &gate.planner.config;
@@ -41,7 +41,7 @@ pub fn list(environment: Setting, json: bool) -> Outcome {
         } else {
             show_catalog(&catalog, &notices);
         }
-        Ok(Status::Success)
+        Ok(ExitStatus::Success)
     })
 }
 
@@ -50,8 +50,8 @@ fn show_catalog_as_json(config: &Config, catalog: &Catalog, notices: &[String]) 
     let mut tools = Vec::new();
     for entry in catalog.listed() {
         let server = entry
-            .behind()
-            .map(|target| &config.servers[target.server].name);
+            .upstream()
+            .map(|target| &config.servers[target.server_id].name);
         let tool = definition_of(entry)
             .without(&["server"])
             .with("server", &json!(server).to_string())
@@ -91,12 +91,12 @@ fn show_row(name: &str, width: usize, text: &str) {
     show(format!("  {:width$}  {text}", name.replace('\n', " ")));
 }
 
-fn definition_of(entry: &Entry) -> Object {
+fn definition_of(entry: &CatalogEntry) -> Object {
     Object::new(&Raw::new(entry.definition.clone())).unwrap_or_else(Object::empty)
 }
 
 /// The first sentence of a tool's description, cut to fit on one line.
-fn summary_of(entry: &Entry) -> String {
+fn summary_of(entry: &CatalogEntry) -> String {
     let definition = definition_of(entry);
     let description = definition.string("description").unwrap_or_default();
     let sentence = description.split(". ").next().unwrap_or_default();
@@ -118,7 +118,7 @@ pub fn warn_of_unknown_exclusions(config: &Config, catalog: Option<&Catalog>) {
             None => could_match_a_tool(pattern, config),
         };
         if !is_known {
-            let hint = suggestion(pattern, Builtin::ALL.map(Builtin::name));
+            let hint = suggestion(pattern, BuiltinTool::ALL.map(BuiltinTool::name));
             warn!("warning: --exclude-tools names `{pattern}`, which is no tool{hint}");
         }
     }
@@ -131,23 +131,22 @@ fn matches_hidden_tool(pattern: &str, catalog: &Catalog) -> bool {
 }
 
 fn could_match_a_tool(pattern: &str, config: &Config) -> bool {
-    let matches_builtin = Builtin::ALL
+    let matches_builtin = BuiltinTool::ALL
         .iter()
         .any(|tool| wildcard_matches(pattern, tool.name()));
     if matches_builtin {
         return true;
     }
-    config
-        .servers
-        .iter()
-        .any(|server| pattern.starts_with(&plain(&server.prefix)) || pattern.starts_with('*'))
+    config.servers.iter().any(|server| {
+        pattern.starts_with(&sanitize_name(&server.prefix)) || pattern.starts_with('*')
+    })
 }
 
-pub fn call(environment: Setting, tool: String, arguments: &str, json: bool) -> Outcome {
-    trust::offer(&environment)?;
+pub fn call(environment: Environment, tool: String, arguments: &str, json: bool) -> CliResult {
+    trust::ask_if_untrusted(&environment)?;
     with_instance(
         environment,
-        Some(Offer::nothing()),
+        Some(ClientOffer::nothing()),
         async |instance, stop| {
             let gate = instance.gate();
             let arguments = parse_arguments(arguments, &gate.planner.config)?;
@@ -160,16 +159,16 @@ pub fn call(environment: Setting, tool: String, arguments: &str, json: bool) -> 
             } else {
                 show_reply(&reply);
             }
-            Ok(Status::success_if(reply.succeeded()))
+            Ok(ExitStatus::success_if(reply.succeeded()))
         },
     )
 }
 
 /// Parses the arguments of a call as they were typed on the command line.
-pub fn parse_arguments(text: &str, config: &Config) -> Result<Raw, Fault> {
+pub fn parse_arguments(text: &str, config: &Config) -> Result<Raw, CliError> {
     match wire::parse_strict_object(text.as_bytes(), config.limits.message_depth) {
         Ok(object) => Ok(object.raw()),
-        Err(why) => Err(Fault::usage(format!(
+        Err(why) => Err(CliError::usage(format!(
             r#"the arguments cannot be read: {why}; write them like '{{"path": "README.md"}}'"#
         ))),
     }

@@ -1,14 +1,14 @@
 //! `trust`: the user's consent to a config that was found in the project.
 
 use ravenclaws_config::FoundConfig;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 
 use super::diagnostics::print_message;
-use super::dialogue::agrees;
-use super::{Fault, Outcome, Status, has_terminal, show, show_json};
+use super::dialogue::confirm;
+use super::{CliError, CliResult, ExitStatus, has_terminal, show, show_json};
 
-pub fn run(environment: &Setting, json: bool) -> Outcome {
+pub fn run(environment: &Environment, json: bool) -> CliResult {
     let Some(found) = environment.found_config()? else {
         if json {
             show_json(json!({"trusted": []}));
@@ -18,10 +18,10 @@ pub fn run(environment: &Setting, json: bool) -> Outcome {
                  or it asks only for its own folder.",
             );
         }
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     };
 
-    environment.state.trust(&found.path, &found.digest)?;
+    environment.state_folder.trust(&found.path, &found.digest)?;
     if json {
         show_json(json!({"trusted": found.grants}));
     } else {
@@ -31,12 +31,11 @@ pub fn run(environment: &Setting, json: bool) -> Outcome {
             grant_lines(&found)
         ));
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// If a found config waits for trust and a person is at the terminal, asks that person about it.
-// RENAME: ask_if_untrusted
-pub fn offer(environment: &Setting) -> Result<(), Fault> {
+pub fn ask_if_untrusted(environment: &Environment) -> Result<(), CliError> {
     if !has_terminal() {
         return Ok(());
     }
@@ -52,8 +51,8 @@ pub fn offer(environment: &Setting) -> Result<(), Fault> {
         found.path.display(),
         grant_lines(&found)
     ));
-    if agrees("Trust it?")? {
-        environment.state.trust(&found.path, &found.digest)?;
+    if confirm("Trust it?")? {
+        environment.state_folder.trust(&found.path, &found.digest)?;
     }
     Ok(())
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use std::{io, thread};
 
 use ravenclaws_audit::{LogFiles, LogIntegrity, RecordPosition, SigningKeys, verify_as_owner};
-use ravenclaws_gateway::access::{Grant, Grants};
+use ravenclaws_gateway::access::{AccessGrant, Grants};
 use ravenclaws_gateway::approval::{ApprovalScope, Approvals, Via};
-use ravenclaws_gateway::instance::{Setting, StartError};
+use ravenclaws_gateway::instance::{Environment, StartError};
 use ravenclaws_gateway::pins::HeldChange;
 use ravenclaws_gateway::{components, pause};
 use ravenclaws_store::Store;
@@ -19,7 +19,7 @@ use tokio::task::JoinError;
 
 use super::activity::Activity;
 use crate::admin;
-use crate::control::{self, Account, Command, Request};
+use crate::control::{self, ControlCommand, ControlRequest, InstanceStatus};
 use crate::setup::ConfigChange;
 
 /// A running instance signs what it has written within this time.
@@ -28,8 +28,7 @@ const SEAL_WAIT: Duration = Duration::from_millis(300);
 /// The body of a request to `/api`. A `pid` names the running instance that is to act.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase", tag = "do")]
-// RENAME: ConsoleAction
-pub enum Action {
+pub enum ConsoleAction {
     /// Get all that the page shows, except the calls that have not changed since `version`.
     Look { version: u64 },
     /// Get the details of one call.
@@ -85,62 +84,67 @@ pub enum ConsoleError {
 
 /// Carries out `action`, and returns the reply for the page.
 pub fn perform(
-    environment: &Setting,
+    environment: &Environment,
     activity: &Activity,
-    action: Action,
+    action: ConsoleAction,
 ) -> Result<Value, ConsoleError> {
     match action {
-        Action::Look { version } => overview(environment, activity, version),
-        Action::Call { seq } => call_details(environment, activity, seq),
-        Action::Verify => verify_log(environment, &activity.log),
-        Action::Answer { id, scope } => {
-            let request = admin::waiting(environment, &id)?;
-            Ok(admin::answer(environment, &request, scope, Via::Console)?)
+        ConsoleAction::Look { version } => overview(environment, activity, version),
+        ConsoleAction::Call { seq } => call_details(environment, activity, seq),
+        ConsoleAction::Verify => verify_log(environment, &activity.log),
+        ConsoleAction::Answer { id, scope } => {
+            let request = admin::waiting_request(environment, &id)?;
+            Ok(admin::answer_request(
+                environment,
+                &request,
+                scope,
+                Via::Console,
+            )?)
         }
-        Action::Revoke { id } => Ok(admin::revoke(environment, &id, Via::Console)?),
-        Action::Accept { id } => accept_held_change(environment, &id),
-        Action::Pause { paused } => {
-            let warning = admin::pause(environment, paused, Via::Console)?.warning;
+        ConsoleAction::Revoke { id } => Ok(admin::revoke_approval(environment, &id, Via::Console)?),
+        ConsoleAction::Accept { id } => accept_held_change(environment, &id),
+        ConsoleAction::Pause { paused } => {
+            let warning = admin::set_paused(environment, paused, Via::Console)?.warning;
             Ok(json!({"notes": warning.as_slice()}))
         }
-        Action::Retry { pid, server } => {
-            let report = send_to_instance(environment, pid, Command::Retry(Some(server)))?;
+        ConsoleAction::Retry { pid, server } => {
+            let report = send_to_instance(environment, pid, ControlCommand::Retry(Some(server)))?;
             Ok(json!(report.servers))
         }
-        Action::Edit { pid, edit } => {
-            let notes = request_change(environment, pid, Command::Edit(edit))?;
+        ConsoleAction::Edit { pid, edit } => {
+            let notes = request_change(environment, pid, ControlCommand::Edit(edit))?;
             Ok(json!({"notes": notes}))
         }
-        Action::Connect { pid, server } => {
-            let notes = request_change(environment, pid, Command::Login(server))?;
+        ConsoleAction::Connect { pid, server } => {
+            let notes = request_change(environment, pid, ControlCommand::Login(server))?;
             let url = notes.unwrap_or_default().pop();
             Ok(json!({"url": url}))
         }
-        Action::Code => {
+        ConsoleAction::Code => {
             let store = environment.store()?;
             let code = admin::block_on(Grants(&store).new_owner_code())?;
             Ok(json!({"notes": [code]}))
         }
-        Action::Dismiss { id } => Ok(admin::revoke_access(environment, &id)?),
+        ConsoleAction::Dismiss { id } => Ok(admin::revoke_access(environment, &id)?),
     }
 }
 
 fn overview(
-    environment: &Setting,
+    environment: &Environment,
     activity: &Activity,
     version: u64,
 ) -> Result<Value, ConsoleError> {
     let store = environment.store()?;
-    let request = Request {
+    let request = ControlRequest {
         configs: environment.named_configs(),
-        ..Request::to_all(Command::Survey)
+        ..ControlRequest::to_all(ControlCommand::Survey)
     };
-    let answers = control::ask_all(&environment.state, &request)?;
-    let mut instances: Vec<Account> = answers.into_iter().flatten().collect();
+    let answers = control::ask_all(&environment.state_folder, &request)?;
+    let mut instances: Vec<InstanceStatus> = answers.into_iter().flatten().collect();
     instances.sort_by_key(|instance| instance.pid);
 
     admin::block_on(async {
-        let local_store = Store::local(&environment.state);
+        let local_store = Store::local(&environment.state_folder);
         let is_paused = pause::is_set(&local_store).await || pause::is_set(&store).await;
         let approvals = Approvals::new(&store);
         let waiting = approvals.waiting().await?;
@@ -149,11 +153,11 @@ fn overview(
         let clients = Grants(&store).all().await?;
 
         let held: Vec<_> = held.iter().map(HeldChange::to_json).collect();
-        let clients: Vec<_> = clients.iter().map(Grant::described).collect();
+        let clients: Vec<_> = clients.iter().map(AccessGrant::description).collect();
         Ok(json!({
             "paused": is_paused,
             "log": activity.log.path.to_string_lossy(),
-            "home": environment.places.home.to_string_lossy(),
+            "home": environment.dirs.home.to_string_lossy(),
             "instances": instances,
             "waiting": waiting,
             "always": standing,
@@ -165,7 +169,7 @@ fn overview(
 }
 
 fn call_details(
-    environment: &Setting,
+    environment: &Environment,
     activity: &Activity,
     seq: u64,
 ) -> Result<Value, ConsoleError> {
@@ -176,25 +180,25 @@ fn call_details(
         origin: activity.log.origin()?.unwrap_or_default(),
         seq,
     };
-    details["component"] = json!(components::kept(&environment.state, &position));
+    details["component"] = json!(components::load_saved(&environment.state_folder, &position));
     Ok(details)
 }
 
-fn verify_log(environment: &Setting, log: &LogFiles) -> Result<Value, ConsoleError> {
-    let keys = SigningKeys::load(&environment.state)?.ok_or(ConsoleError::NothingLogged)?;
+fn verify_log(environment: &Environment, log: &LogFiles) -> Result<Value, ConsoleError> {
+    let keys = SigningKeys::load(&environment.state_folder)?.ok_or(ConsoleError::NothingLogged)?;
     let first_key = &keys.generations[0].verifier;
 
-    let mut report = verify_as_owner(&environment.state, log, first_key, &[])?;
+    let mut report = verify_as_owner(&environment.state_folder, log, first_key, &[])?;
     if matches!(report.verdict, LogIntegrity::UnsignedEnd { .. }) {
         thread::sleep(SEAL_WAIT);
-        report = verify_as_owner(&environment.state, log, first_key, &[])?;
+        report = verify_as_owner(&environment.state_folder, log, first_key, &[])?;
     }
 
     let verdict = json!(report.verdict);
     Ok(json!({"status": verdict["status"], "text": report.describe(log)}))
 }
 
-fn accept_held_change(environment: &Setting, id: &str) -> Result<Value, ConsoleError> {
+fn accept_held_change(environment: &Environment, id: &str) -> Result<Value, ConsoleError> {
     let store = environment.store()?;
     let held = admin::block_on(HeldChange::all(&store))?;
     let Some(change) = held.iter().find(|change| change.id == id) else {
@@ -205,28 +209,28 @@ fn accept_held_change(environment: &Setting, id: &str) -> Result<Value, ConsoleE
 }
 
 fn send_to_instance(
-    environment: &Setting,
+    environment: &Environment,
     pid: u32,
-    command: Command,
-) -> Result<Account, ConsoleError> {
-    let request = Request {
+    command: ControlCommand,
+) -> Result<InstanceStatus, ConsoleError> {
+    let request = ControlRequest {
         pid: Some(pid),
-        ..Request::to_all(command)
+        ..ControlRequest::to_all(command)
     };
-    let answers = control::ask_all(&environment.state, &request)?;
+    let answers = control::ask_all(&environment.state_folder, &request)?;
     let answer = answers.into_iter().find_map(Result::ok);
     answer.ok_or(ConsoleError::InstanceGone)
 }
 
 /// Asks an instance for an edit or a login, and returns its notes or the login's address.
 fn request_change(
-    environment: &Setting,
+    environment: &Environment,
     pid: u32,
-    command: Command,
+    command: ControlCommand,
 ) -> Result<Option<Vec<String>>, ConsoleError> {
     let report = send_to_instance(environment, pid, command)?;
     report
-        .edited
+        .command_result
         .transpose()
         .map_err(ConsoleError::InstanceRefused)
 }

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use ravenclaws_audit::LogFiles;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use ravenclaws_net::site::{self, PLAIN_TEXT, response};
 use ravenclaws_protocol::{random, sha256_hex};
 use serde_json::{Value, json};
@@ -79,7 +79,7 @@ const SECURITY_HEADERS: [(&str, &str); 5] = [
 
 /// The console's web server.
 pub struct Console {
-    environment: Setting,
+    environment: Environment,
     /// Whoever has this secret can do all that the console can, such as approve calls.
     pub token: String,
     activity: Activity,
@@ -88,7 +88,7 @@ pub struct Console {
 
 impl Console {
     /// Makes a new token, and starts to follow `log`.
-    pub fn new(environment: Setting, log: LogFiles) -> io::Result<Arc<Self>> {
+    pub fn new(environment: Environment, log: LogFiles) -> io::Result<Arc<Self>> {
         let token = hex::encode(random::<TOKEN_BYTES>()?);
         Ok(Arc::new(Self {
             environment,

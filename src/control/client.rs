@@ -9,7 +9,7 @@ use std::time::Duration;
 use ravenclaws_store::StateFolder;
 use ravenclaws_sys::files::descriptor_path;
 
-use super::{Account, EXCHANGE_TIMEOUT, Request, SOCKET_FOLDER};
+use super::{ControlRequest, EXCHANGE_TIMEOUT, InstanceStatus, SOCKET_FOLDER};
 
 const MAX_REPLY_BYTES: u64 = 64 << 20;
 /// A socket is made a moment before it listens, so a younger one is never taken for stale.
@@ -17,7 +17,10 @@ const MIN_STALE_AGE: Duration = Duration::from_secs(5);
 
 /// Sends `request` to every running instance, and returns the status of each one that it selects.
 /// An instance that does not answer is an error in the list.
-pub fn ask_all(state: &StateFolder, request: &Request) -> io::Result<Vec<io::Result<Account>>> {
+pub fn ask_all(
+    state: &StateFolder,
+    request: &ControlRequest,
+) -> io::Result<Vec<io::Result<InstanceStatus>>> {
     let streams = connect_to_all(&state.path(SOCKET_FOLDER))?;
     let line = format!("{}\n", serde_json::to_string(request)?);
 
@@ -44,7 +47,7 @@ fn send(mut stream: UnixStream, line: &str) -> io::Result<UnixStream> {
 }
 
 /// Returns `None` if the request did not select this instance.
-fn read_reply(stream: UnixStream) -> io::Result<Option<Account>> {
+fn read_reply(stream: UnixStream) -> io::Result<Option<InstanceStatus>> {
     stream.set_read_timeout(Some(EXCHANGE_TIMEOUT))?;
     let mut reply = String::new();
     BufReader::new(stream.take(MAX_REPLY_BYTES)).read_line(&mut reply)?;

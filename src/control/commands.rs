@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{future, process};
 
-use ravenclaws_gateway::catalog::Entry;
+use ravenclaws_gateway::catalog::CatalogEntry;
 use ravenclaws_gateway::instance::Instance;
 use ravenclaws_gateway::login;
 use ravenclaws_gateway::pipeline::{Gate, admit_login};
@@ -16,17 +16,17 @@ use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use super::messages::ToolSummary;
-use super::{Account, Command, Request, ask_all};
+use super::{ControlCommand, ControlRequest, InstanceStatus, ask_all};
 
 const MAX_DESCRIPTION_BYTES: usize = 200;
 
 /// Carries out the request and returns the instance's status, or returns `None` if the request is
 /// meant for other instances.
 pub(super) async fn handle(
-    request: Request,
+    request: ControlRequest,
     instance: &Arc<Instance>,
     serving: &str,
-) -> Option<Account> {
+) -> Option<InstanceStatus> {
     if !selects(&request, instance) {
         return None;
     }
@@ -35,29 +35,32 @@ pub(super) async fn handle(
     let mut tools = Vec::new();
     let mut command_result = None;
     match &request.command {
-        Command::Status | Command::RefreshPause => {}
-        Command::Retry(Some(server)) => instance.shared.retry_server(server),
-        Command::Retry(None) => instance.shared.retry_failed_servers(),
-        Command::RefreshPinsAndLogins => instance.shared.look_again().await,
-        Command::Survey => tools = server_tools(&instance.gate()).await,
-        Command::Edit(change) => {
+        ControlCommand::Status | ControlCommand::RefreshPause => {}
+        ControlCommand::Retry(Some(server)) => instance.shared.retry_server(server),
+        ControlCommand::Retry(None) => instance.shared.retry_failed_servers(),
+        ControlCommand::RefreshPinsAndLogins => instance.shared.look_again().await,
+        ControlCommand::Survey => tools = server_tools(&instance.gate()).await,
+        ControlCommand::Edit(change) => {
             command_result = Some(change.apply(instance).map_err(|error| error.to_string()));
         }
-        Command::Login(server) => {
+        ControlCommand::Login(server) => {
             command_result = Some(begin_login(instance, server).await.map(|url| vec![url]));
         }
     }
 
-    if matches!(request.command, Command::Status | Command::Retry(_)) {
-        return Some(Account::once_settled(instance, serving).await);
+    if matches!(
+        request.command,
+        ControlCommand::Status | ControlCommand::Retry(_)
+    ) {
+        return Some(InstanceStatus::once_settled(instance, serving).await);
     }
-    let mut status = Account::current(instance, serving).await;
+    let mut status = InstanceStatus::current(instance, serving).await;
     status.tools = tools;
-    status.edited = command_result;
+    status.command_result = command_result;
     Some(status)
 }
 
-fn selects(request: &Request, instance: &Instance) -> bool {
+fn selects(request: &ControlRequest, instance: &Instance) -> bool {
     let configs = &request.configs;
     let matches_config =
         configs.is_empty() || configs.iter().any(|path| uses_config(instance, path));
@@ -76,7 +79,7 @@ async fn begin_login(instance: &Arc<Instance>, server: &str) -> Result<String, S
     let ticket = admit_login(&instance.gate(), server)
         .await
         .map_err(|error| error.to_string())?;
-    let pending = login::Account::begin(ticket).await?;
+    let pending = login::LoginAccount::begin(ticket).await?;
     let url = pending.url.to_string();
 
     let instance = instance.clone();
@@ -85,8 +88,13 @@ async fn begin_login(instance: &Arc<Instance>, server: &str) -> Result<String, S
         if let Err(why) = pending.finish(future::pending()).await {
             warn!("the login to `{server}` failed: {why}");
         }
-        let state = instance.environment().state;
-        spawn_blocking(move || ask_all(&state, &Request::to_all(Command::RefreshPinsAndLogins)));
+        let state = instance.environment().state_folder;
+        spawn_blocking(move || {
+            ask_all(
+                &state,
+                &ControlRequest::to_all(ControlCommand::RefreshPinsAndLogins),
+            )
+        });
     });
     Ok(url)
 }
@@ -101,9 +109,9 @@ async fn server_tools(gate: &Gate) -> Vec<ToolSummary> {
 }
 
 /// Returns `None` for a built-in tool.
-fn summarize(gate: &Gate, entry: &Entry) -> Option<ToolSummary> {
-    let target = entry.behind()?;
-    let server = &gate.planner.servers[target.server].policy;
+fn summarize(gate: &Gate, entry: &CatalogEntry) -> Option<ToolSummary> {
+    let target = entry.upstream()?;
+    let server = &gate.planner.servers[target.server_id].policy;
     let definition = Object::or_empty(Some(&Raw::new(entry.definition.clone())));
     let description = definition.string("description").unwrap_or_default();
     let decision = gate
@@ -112,7 +120,7 @@ fn summarize(gate: &Gate, entry: &Entry) -> Option<ToolSummary> {
 
     Some(ToolSummary {
         server: server.name.clone(),
-        name: target.own.clone(),
+        name: target.name_at_server.clone(),
         description: truncate(&description, MAX_DESCRIPTION_BYTES).into(),
         effect: decision.effect,
     })

@@ -13,17 +13,16 @@ use crate::setup::ConfigChange;
 
 /// A command, and the instances that it is meant for.
 #[derive(Serialize, Deserialize)]
-// RENAME: ControlRequest
-pub struct Request {
+pub struct ControlRequest {
     /// If any are given, only an instance that uses one of these files takes part.
     pub configs: Vec<PathBuf>,
     /// If it is given, only that process takes part.
     pub pid: Option<u32>,
-    pub command: Command,
+    pub command: ControlCommand,
 }
 
-impl Request {
-    pub fn to_all(command: Command) -> Self {
+impl ControlRequest {
+    pub fn to_all(command: ControlCommand) -> Self {
         Self {
             configs: Vec::new(),
             pid: None,
@@ -38,8 +37,7 @@ impl Request {
 /// `Retry` wait for servers that are starting.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME: ControlCommand
-pub enum Command {
+pub enum ControlCommand {
     Status,
     /// Connect again to the named server, or else to each one that is disconnected.
     Retry(Option<String>),
@@ -69,8 +67,7 @@ pub struct ToolSummary {
 
 /// What an instance reports about itself.
 #[derive(Serialize, Deserialize)]
-// RENAME: InstanceStatus
-pub struct Account {
+pub struct InstanceStatus {
     pub pid: u32,
     /// `stdio`, or its URL.
     pub serving: String,
@@ -91,11 +88,10 @@ pub struct Account {
     pub tools: Vec<ToolSummary>,
     /// The notes on an edit or the address of a login, or else why the command failed.
     #[serde(rename = "edited", default, skip_serializing_if = "Option::is_none")]
-    // RENAME: command_result
-    pub edited: Option<Result<Vec<String>, String>>,
+    pub command_result: Option<Result<Vec<String>, String>>,
 }
 
-impl Account {
+impl InstanceStatus {
     /// Waits until no server is starting, and then takes the status.
     pub async fn once_settled(instance: &Instance, serving: &str) -> Self {
         instance.gate().servers.wait_for_all().await;
@@ -120,7 +116,7 @@ impl Account {
             servers: gate.servers.reports().await,
             log: config.log.display().to_string(),
             tools: Vec::new(),
-            edited: None,
+            command_result: None,
         }
     }
 }

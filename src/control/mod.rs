@@ -13,7 +13,7 @@ mod socket;
 use std::time::Duration;
 
 pub use self::client::ask_all;
-pub use self::messages::{Account, Command, Request};
+pub use self::messages::{ControlCommand, ControlRequest, InstanceStatus};
 pub use self::socket::ControlSocket;
 
 /// The folder of the sockets, within the state folder.

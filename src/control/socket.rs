@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::client::connect_to_all;
-use super::{EXCHANGE_TIMEOUT, Request, SOCKET_FOLDER, commands};
+use super::{ControlRequest, EXCHANGE_TIMEOUT, SOCKET_FOLDER, commands};
 
 const MAX_EXCHANGES: usize = 16;
 const MAX_REQUEST_BYTES: usize = 1 << 20;
@@ -106,7 +106,7 @@ async fn exchange(
     let Some(Line::Whole(line)) = Lines::new(&mut stream, MAX_REQUEST_BYTES).next().await else {
         return Ok(());
     };
-    let request: Request = serde_json::from_slice(&line)?;
+    let request: ControlRequest = serde_json::from_slice(&line)?;
 
     let status = commands::handle(request, &instance, &serving).await;
     let reply = format!("{}\n", serde_json::to_string(&status)?);

@@ -1,6 +1,6 @@
 //! What arrives from clients, servers and jailed programs.
 
-use ravenclaws_gateway::egress::{Scrubber, Secret, question};
+use ravenclaws_gateway::egress::{ProxiedSecret, Scrubber, parse_dns_question};
 use ravenclaws_protocol::wire::events::SseParser;
 use ravenclaws_protocol::wire::{Frame, Message};
 use serde_json::Value;
@@ -55,7 +55,7 @@ pub fn events(bytes: &[u8]) {
 
 /// A DNS question lies within its query and spells its name. No cut of a reply lets a secret through.
 pub fn egress(bytes: &[u8]) {
-    if let Some((name, length)) = question(bytes) {
+    if let Some((name, length)) = parse_dns_question(bytes) {
         let spelled = &bytes[12..length - 5];
         assert_eq!(name.len(), spelled.len().saturating_sub(1));
         assert!(
@@ -66,13 +66,13 @@ pub fn egress(bytes: &[u8]) {
     }
     const VALUE: &str = "xyxy-xy";
     let [size, reply @ ..] = bytes else { return };
-    let secrets = [Secret::new(VALUE, &[]).expect("random bytes")];
-    let mut scrubber = Scrubber::reveal(&secrets, &mut Default::default());
+    let secrets = [ProxiedSecret::new(VALUE, &[]).expect("random bytes")];
+    let mut scrubber = Scrubber::inject_secrets(&secrets, &mut Default::default());
     let mut passed: Vec<u8> = reply
         .chunks(usize::from(size % 16) + 1)
-        .flat_map(|it| scrubber.chunk(it))
+        .flat_map(|it| scrubber.scrub_chunk(it))
         .collect();
-    passed.extend(scrubber.end());
-    assert_eq!(passed, scrubber.whole(reply));
+    passed.extend(scrubber.finish());
+    assert_eq!(passed, scrubber.scrub(reply));
     assert_eq!(memchr::memmem::find(&passed, VALUE.as_bytes()), None);
 }

@@ -25,14 +25,13 @@ pub enum Permission {
 
 /// One entry that could be added to a config.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-// RENAME: ProposedGrant
-pub struct Want {
+pub struct ProposedGrant {
     /// `None` for the built-in tools.
     pub server: Option<String>,
     pub(super) permission: Permission,
 }
 
-impl Want {
+impl ProposedGrant {
     /// Another grant to the same server.
     pub(super) fn with_permission(&self, permission: Permission) -> Self {
         Self {
@@ -42,8 +41,7 @@ impl Want {
     }
 
     /// The key and the text of this grant's entry, in the file that takes the edits to `config`.
-    // RENAME: config_entry
-    pub fn entry(&self, config: &Config, places: &UserDirs) -> (&'static str, String) {
+    pub fn config_entry(&self, config: &Config, places: &UserDirs) -> (&'static str, String) {
         let spell = |path| spell_path(path, config, places);
         match &self.permission {
             Permission::Write(path) => ("allowed_paths", spell(path)),
@@ -59,14 +57,13 @@ impl Want {
     }
 
     /// Adds this grant to a draft of the file that takes the edits to `config`.
-    // RENAME: add_to
-    pub fn write(
+    pub fn add_to(
         &self,
         draft: &mut ConfigDraft,
         config: &Config,
         places: &UserDirs,
     ) -> Result<(), ConfigError> {
-        let (key, entry) = self.entry(config, places);
+        let (key, entry) = self.config_entry(config, places);
         let server = self.server.as_deref();
         if self.permission == Permission::Registries {
             draft.set(server, key, &true.into())

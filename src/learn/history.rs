@@ -15,7 +15,7 @@ use ravenclaws_audit::record::{
 };
 use ravenclaws_audit::{Record, RecordKind};
 use ravenclaws_gateway::plan::RuleInputs;
-use ravenclaws_gateway::tools::Builtin;
+use ravenclaws_gateway::tools::BuiltinTool;
 use ravenclaws_jail::Violation;
 use ravenclaws_policy::hosts::HostPattern;
 use ravenclaws_policy::paths::Access;
@@ -93,9 +93,11 @@ impl LoggedCall {
 /// the path.
 fn stand_in_arguments(record: &CallRecord) -> Option<Raw> {
     let path = &record.plan["paths"][0]["path"];
-    let arguments = match Builtin::named(&record.tool) {
-        Some(Builtin::WriteFile) if path.is_string() => json!({"path": path, "content": ""}),
-        Some(Builtin::EditFile) if path.is_string() => json!({"path": path, "old": " ", "new": ""}),
+    let arguments = match BuiltinTool::from_name(&record.tool) {
+        Some(BuiltinTool::WriteFile) if path.is_string() => json!({"path": path, "content": ""}),
+        Some(BuiltinTool::EditFile) if path.is_string() => {
+            json!({"path": path, "old": " ", "new": ""})
+        }
         _ if record.server.is_some() => json!({}),
         _ => return None,
     };
@@ -237,7 +239,7 @@ impl LogHistory {
             server: record.server,
             policy_hash: record.policy,
             is_launch: false,
-            is_shell: record.tool == Builtin::Shell.name(),
+            is_shell: record.tool == BuiltinTool::Shell.name(),
             has_failed: !result.is_some_and(is_success),
         };
 
@@ -254,7 +256,7 @@ impl LogHistory {
         self.ready.push_back(event);
 
         // A search service is granted by being named in the config, so its connection says nothing.
-        if record.tool != Builtin::WebSearch.name() {
+        if record.tool != BuiltinTool::WebSearch.name() {
             self.origins.insert(seq, origin);
         }
     }

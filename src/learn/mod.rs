@@ -11,8 +11,8 @@ mod replay;
 mod scope;
 mod vetting;
 
-pub use self::grants::Want;
-pub use self::proposal::{Lesson, learn};
+pub use self::grants::ProposedGrant;
+pub use self::proposal::{Proposal, learn};
 pub use self::replay::{ChangedDecision, ReplayCounts, replay};
 
 /// The most items that any one collection holds while a log is read, such as the calls that lack a

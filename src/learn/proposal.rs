@@ -18,7 +18,7 @@ use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Check, Effect};
 
 use super::MAX_REMEMBERED;
-use super::grants::{Permission, Want};
+use super::grants::{Permission, ProposedGrant};
 use super::history::{Attempt, CallFingerprint, LogHistory, LoggedEvent};
 use super::scope::{HostUse, PolicyScope};
 use super::vetting::{self, NotLearnt, PathChooser, PathVetter};
@@ -27,36 +27,33 @@ const MAX_REASON_BYTES: usize = 300;
 
 /// What a log shows that a policy lacks.
 #[derive(Default)]
-// RENAME: Proposal
-pub struct Lesson {
+pub struct Proposal {
     /// How many calls were read.
     pub calls: u64,
-    // RENAME: grants
-    pub wants: BTreeSet<Want>,
+    pub grants: BTreeSet<ProposedGrant>,
     /// Each reason why something stays denied, and how often it applied.
-    // RENAME: not_learnt
-    pub left: BTreeMap<String, u64>,
+    pub not_learnt: BTreeMap<String, u64>,
 }
 
-impl Lesson {
+impl Proposal {
     fn count_not_learnt(&mut self, reason: &NotLearnt) {
         let reason = truncate(&reason.to_string(), MAX_REASON_BYTES).to_owned();
-        if self.left.len() < MAX_REMEMBERED || self.left.contains_key(&reason) {
-            *self.left.entry(reason).or_default() += 1;
+        if self.not_learnt.len() < MAX_REMEMBERED || self.not_learnt.contains_key(&reason) {
+            *self.not_learnt.entry(reason).or_default() += 1;
         }
     }
 }
 
 /// Proposes the grants with which the policy of `planner` would allow what `entries` tried.
-pub fn learn(planner: &Planner, places: &UserDirs, entries: LogEntries) -> io::Result<Lesson> {
+pub fn learn(planner: &Planner, places: &UserDirs, entries: LogEntries) -> io::Result<Proposal> {
     let learner = Learner {
         planner,
         vetter: PathVetter::new(planner, places),
     };
     let mut history = LogHistory::new(entries);
-    let mut proposal = Lesson::default();
+    let mut proposal = Proposal::default();
 
-    let mut grants_by_call: HashMap<CallFingerprint, HashSet<Want>> = HashMap::new();
+    let mut grants_by_call: HashMap<CallFingerprint, HashSet<ProposedGrant>> = HashMap::new();
     while let Some(event) = history.next_event()? {
         if matches!(event.attempt, Attempt::Call(_)) {
             proposal.calls += 1;
@@ -80,7 +77,7 @@ pub fn learn(planner: &Planner, places: &UserDirs, entries: LogEntries) -> io::R
     }
 
     let grants = grants_by_call.into_values().flatten().collect();
-    proposal.wants = learner.vetter.minimize(grants);
+    proposal.grants = learner.vetter.minimize(grants);
     Ok(proposal)
 }
 
@@ -91,7 +88,7 @@ struct Learner<'a> {
 }
 
 impl Learner<'_> {
-    fn grants_for_event(&self, event: &LoggedEvent) -> Result<Vec<Want>, NotLearnt> {
+    fn grants_for_event(&self, event: &LoggedEvent) -> Result<Vec<ProposedGrant>, NotLearnt> {
         let scope = self.editable_scope(event)?;
         let missing = match &event.attempt {
             Attempt::Call(call) => {
@@ -138,7 +135,7 @@ impl Learner<'_> {
         subject: Subject<'_>,
         plan: &Plan,
         inputs: RuleInputs<'_>,
-    ) -> Result<Vec<Want>, NotLearnt> {
+    ) -> Result<Vec<ProposedGrant>, NotLearnt> {
         if let Some(obstacle) = plan.obstacles.first() {
             return Err(obstacle.clone().into());
         }
@@ -254,10 +251,13 @@ fn subcommand(located: &LocatedCommand) -> Option<&str> {
     command.arguments.first()?.as_literal()
 }
 
-fn grants_to(server: Option<&str>, permissions: impl IntoIterator<Item = Permission>) -> Vec<Want> {
+fn grants_to(
+    server: Option<&str>,
+    permissions: impl IntoIterator<Item = Permission>,
+) -> Vec<ProposedGrant> {
     permissions
         .into_iter()
-        .map(|permission| Want {
+        .map(|permission| ProposedGrant {
             server: server.map(String::from),
             permission,
         })

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use ravenclaws_audit::read::{LogEntries, LogLine};
 use ravenclaws_audit::recorded_policy;
-use ravenclaws_gateway::catalog::{self, Code};
+use ravenclaws_gateway::catalog::{self, CodeModeTool};
 use ravenclaws_gateway::plan::{Planner, RuleInputs};
-use ravenclaws_gateway::tools::Builtin;
+use ravenclaws_gateway::tools::BuiltinTool;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_policy::{GET_PROMPTS, READ_RESOURCES, Subject, server_section};
 use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, Method, sha256_hex};
@@ -231,7 +231,7 @@ fn decide_call(planner: &Planner, call: &LoggedCall, event: &LoggedEvent) -> Opt
             return None;
         }
         planner.explain_skill_or_prompt(&call.tool, method, call.rule_inputs())?
-    } else if let Some(tool) = Code::named(&call.tool) {
+    } else if let Some(tool) = CodeModeTool::from_name(&call.tool) {
         decide_code_mode_call(planner, call, tool)
     } else if was_hidden && let Some(denial) = deny_hidden_builtin(planner, call) {
         denial
@@ -282,7 +282,7 @@ fn annotated_definition(combination: u32) -> String {
 
 /// Decides the call whatever listing the config has, because a flag of the logged run may have
 /// chosen code mode.
-fn decide_code_mode_call(planner: &Planner, call: &LoggedCall, tool: Code) -> Decision {
+fn decide_code_mode_call(planner: &Planner, call: &LoggedCall, tool: CodeModeTool) -> Decision {
     let definition = tool.definition(&planner.config.limits).to_string();
     let inputs = RuleInputs {
         definition: &definition,
@@ -296,8 +296,9 @@ fn decide_code_mode_call(planner: &Planner, call: &LoggedCall, tool: Code) -> De
 
 /// The denial of a call to a built-in tool, if `planner` hides that tool from the caller.
 fn deny_hidden_builtin(planner: &Planner, call: &LoggedCall) -> Option<Decision> {
-    let tool = Builtin::named(&call.tool)?;
-    let reason = catalog::hidden_builtin(&planner.config, &planner.policy, &call.principal, tool)?;
+    let tool = BuiltinTool::from_name(&call.tool)?;
+    let reason =
+        catalog::builtin_hidden_reason(&planner.config, &planner.policy, &call.principal, tool)?;
     Some(Decision::deny(
         Check::Tools,
         reason,

@@ -17,7 +17,7 @@ use ravenclaws_policy::redact::{REDACTION_MARK, is_secret_variable};
 use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::hidden_characters;
 
-use super::grants::{Permission, Want};
+use super::grants::{Permission, ProposedGrant};
 
 /// So many files of one folder are proposed as that folder.
 const MIN_FILES_FOR_FOLDER: usize = 3;
@@ -300,8 +300,8 @@ impl<'a> PathVetter<'a> {
     }
 
     /// Puts a folder in place of several of its files, and drops the grants that others cover.
-    pub fn minimize(&self, mut grants: BTreeSet<Want>) -> BTreeSet<Want> {
-        let mut files_per_folder: BTreeMap<Want, usize> = BTreeMap::new();
+    pub fn minimize(&self, mut grants: BTreeSet<ProposedGrant>) -> BTreeSet<ProposedGrant> {
+        let mut files_per_folder: BTreeMap<ProposedGrant, usize> = BTreeMap::new();
         for grant in &grants {
             if let Some(permission) = self.folder_permission(&grant.permission) {
                 let folder_grant = grant.with_permission(permission);
@@ -338,7 +338,7 @@ fn overlaps_search_path(path: &Path) -> bool {
         .any(|folder| path.starts_with(folder) || folder.starts_with(path))
 }
 
-fn without_covered(grants: &BTreeSet<Want>) -> BTreeSet<Want> {
+fn without_covered(grants: &BTreeSet<ProposedGrant>) -> BTreeSet<ProposedGrant> {
     let has_commands = grants.iter().any(|grant| {
         matches!(
             grant.permission,

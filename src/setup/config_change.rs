@@ -2,12 +2,12 @@
 //!
 //! A change that is saved is also written to the audit log, and the instance reloads its config.
 
-use ravenclaws_audit::record::{EditRecord, Record};
 use std::path::Path;
 
+use ravenclaws_audit::record::{EditRecord, Record};
 use ravenclaws_config::{Config, ConfigError};
 use ravenclaws_gateway::config_edit::{ConfigDraft, FileRevision};
-use ravenclaws_gateway::instance::{Instance, Setting, StartError};
+use ravenclaws_gateway::instance::{Environment, Instance, StartError};
 use ravenclaws_gateway::plan::RuleInputs;
 use ravenclaws_policy::Traffic;
 use ravenclaws_protocol::{Decision, Effect, Raw};
@@ -42,10 +42,10 @@ impl ConfigChange {
     pub fn apply(&self, instance: &Instance) -> Result<Vec<String>, StartError> {
         let environment = instance.environment();
         let gate = instance.gate();
-        let config = environment.config()?;
+        let config = environment.load_config()?;
         let mut change = json!(self);
         let mut notes = Vec::new();
-        let mut tokens = ImportedTokens::new(Some(&environment.state));
+        let mut tokens = ImportedTokens::new(Some(&environment.state_folder));
 
         let revision = match self {
             Self::Switch { server, on } => switch_server(&environment, &config, server, *on)?,
@@ -64,7 +64,7 @@ impl ConfigChange {
         };
 
         let path = revision.path.display();
-        let is_trusted = environment.save(&revision)?;
+        let is_trusted = environment.save_revision(&revision)?;
         if !is_trusted {
             notes.push(format!(
                 "{path} has other parts that are not trusted, so this waits for `ravenclaws trust`"
@@ -72,7 +72,7 @@ impl ConfigChange {
         }
         tokens.commit();
 
-        gate.log.note_record(&Record::Edit(EditRecord {
+        gate.log.note(&Record::Edit(EditRecord {
             file: path.to_string(),
             change: json!(change),
             by: ravenclaws_sys::process::user_name(),
@@ -100,13 +100,13 @@ fn editable_server_prefix<'a>(config: &'a Config, name: &str) -> Result<&'a str,
 }
 
 fn switch_server(
-    environment: &Setting,
+    environment: &Environment,
     config: &Config,
     server: &str,
     is_enabled: bool,
 ) -> Result<FileRevision, ConfigError> {
     editable_server_prefix(config, server)?;
-    environment.revise(config, Some(server), |draft| {
+    environment.revise_config(config, Some(server), |draft| {
         draft.set(Some(server), "enabled", &json!(is_enabled))
     })
 }
@@ -118,16 +118,16 @@ struct AddedServers {
 }
 
 fn add_pasted_servers(
-    environment: &Setting,
+    environment: &Environment,
     config: &Config,
     text: &str,
     tokens: &mut ImportedTokens,
 ) -> Result<AddedServers, ConfigError> {
     let mut names = Vec::new();
     let mut notes = Vec::new();
-    let revision = environment.revise(config, None, |draft| {
+    let revision = environment.revise_config(config, None, |draft| {
         let servers = read_servers(Path::new(PASTED_TEXT_NAME), text, &config.workdir)?;
-        let existing = environment.as_if_trusted()?;
+        let existing = environment.load_config_as_if_trusted()?;
         (names, notes) = add_servers(draft, Some(&existing), servers, tokens)?;
         if names.is_empty() {
             let reasons = notes.join("; ");
@@ -174,8 +174,12 @@ impl<'a> ToolApproval<'a> {
     }
 
     /// Finds the smallest edit that has the wanted effect, by asking the policy about each one.
-    fn revise(&self, environment: &Setting, config: &Config) -> Result<FileRevision, ConfigError> {
-        let revision = environment.revise(config, Some(self.server), |draft| {
+    fn revise(
+        &self,
+        environment: &Environment,
+        config: &Config,
+    ) -> Result<FileRevision, ConfigError> {
+        let revision = environment.revise_config(config, Some(self.server), |draft| {
             self.remove_opposite_entry(draft);
             Ok(())
         })?;
@@ -183,7 +187,7 @@ impl<'a> ToolApproval<'a> {
             return Ok(revision);
         }
 
-        let revision = environment.revise(config, Some(self.server), |draft| {
+        let revision = environment.revise_config(config, Some(self.server), |draft| {
             self.remove_opposite_entry(draft);
             self.add_explicit_entry(draft)
         })?;
@@ -222,10 +226,12 @@ impl<'a> ToolApproval<'a> {
     /// What the policy would decide about the tool if `revision` were saved and trusted.
     fn decision_after(
         &self,
-        environment: &Setting,
+        environment: &Environment,
         revision: &FileRevision,
     ) -> Result<Decision, ConfigError> {
-        let config = environment.with_drafts([revision]).as_if_trusted()?;
+        let config = environment
+            .with_revisions([revision])
+            .load_config_as_if_trusted()?;
         let planner = environment.planner_for(config);
         let no_arguments = Raw::from(json!({}));
         let examined = planner.examine(

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use ravenclaws_config::{ConfigError, UserDirs};
-use ravenclaws_gateway::catalog::plain;
+use ravenclaws_gateway::catalog::sanitize_name;
 use ravenclaws_gateway::config_edit::{ConfigDraft, FileRevision};
 use ravenclaws_policy::profiles::server_profile;
 use ravenclaws_store::key_for;
@@ -75,7 +75,7 @@ fn file_name(client: &KnownClient, project: Option<&Path>) -> String {
     let Some(folder) = project else {
         return format!("{client_name}.toml");
     };
-    let folder_name = plain(&folder.file_name().unwrap_or_default().to_string_lossy());
+    let folder_name = sanitize_name(&folder.file_name().unwrap_or_default().to_string_lossy());
     let key = &key_for(folder)[..PROJECT_KEY_LENGTH];
     format!("{client_name}-{folder_name}-{key}.toml")
 }

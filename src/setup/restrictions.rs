@@ -7,7 +7,7 @@
 use std::path::Path;
 
 use ravenclaws_config::{ConfigError, UserDirs};
-use ravenclaws_gateway::catalog::plain;
+use ravenclaws_gateway::catalog::sanitize_name;
 use ravenclaws_gateway::config_edit::ConfigDraft;
 use ravenclaws_policy::pattern::wildcard_matches;
 use serde_json::{Value, json};
@@ -133,7 +133,7 @@ impl Restrictions {
             match translate_claude_rule(rule) {
                 Some(Translation::ServerTool { server: name, tool }) => {
                     for server in servers {
-                        if wildcard_matches(name, &plain(server)) {
+                        if wildcard_matches(name, &sanitize_name(server)) {
                             put_tool_rule(draft, rule.effect, server, tool)?;
                         }
                     }

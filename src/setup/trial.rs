@@ -42,10 +42,10 @@ impl ServerTrial {
         };
 
         for entry in &catalog.entries {
-            let Some(target) = entry.behind() else {
+            let Some(target) = entry.upstream() else {
                 continue;
             };
-            if target.server != server_id {
+            if target.server_id != server_id {
                 continue;
             }
             let decision = planner.baseline_decision(target.subject(&entry.name, &plan.policy));
@@ -53,10 +53,10 @@ impl ServerTrial {
                 continue;
             }
 
-            if names_single_tool(&target.own) && entry.only_inspects() {
-                trial.read_only_tools.push(target.own.clone());
+            if names_single_tool(&target.name_at_server) && entry.is_read_only() {
+                trial.read_only_tools.push(target.name_at_server.clone());
             } else {
-                trial.other_tools.push(target.own.clone());
+                trial.other_tools.push(target.name_at_server.clone());
             }
         }
         trial

@@ -101,8 +101,7 @@ pub(crate) enum OnWriteFailure {
 // Opening and reloading.
 impl Log {
     /// Opens the log and records the start of this run.
-    // RENAME: open
-    pub fn open_run(
+    pub fn open(
         path: &Path,
         state: &StateFolder,
         context: LogContext,
@@ -134,10 +133,9 @@ impl Log {
     }
 
     /// A handle for the same run under another policy. The change is recorded.
-    // RENAME: reloaded
-    pub fn reloaded_with(&self, context: LogContext, description: &RunDescription) -> Self {
+    pub fn reloaded(&self, context: LogContext, description: &RunDescription) -> Self {
         let log = self.switch_context(context, description);
-        log.note_record(&Record::Reload(description.clone()));
+        log.note(&Record::Reload(description.clone()));
         log
     }
 
@@ -244,15 +242,13 @@ impl Log {
     }
 
     /// Records something about the run as a whole that has happened, with the next write.
-    // RENAME: note
-    pub fn note_record(&self, record: &Record) {
+    pub fn note(&self, record: &Record) {
         self.queue(self.encode_redacted(record.kind(), record));
     }
 
     /// Records something about the run as a whole that is about to be done, and waits for the
     /// write.
-    // RENAME: record
-    pub async fn write_record(&self, record: &Record) -> Result<(), LogError> {
+    pub async fn record(&self, record: &Record) -> Result<(), LogError> {
         self.append(self.encode_redacted(record.kind(), record))
             .await?;
         Ok(())

@@ -56,16 +56,14 @@ impl Recorder {
     }
 
     /// Records something that is about to be done, and waits for the write.
-    // RENAME: record
-    pub async fn write_record(&self, record: &Record) -> Result<(), LogError> {
+    pub async fn record(&self, record: &Record) -> Result<(), LogError> {
         let encoded = self.encode_redacted(record.kind(), record);
         self.log.append(encoded).await?;
         Ok(())
     }
 
     /// Records something that has happened, with the next write.
-    // RENAME: note
-    pub fn note_record(&self, record: &Record) {
+    pub fn note(&self, record: &Record) {
         self.log.queue(self.encode_redacted(record.kind(), record));
     }
 

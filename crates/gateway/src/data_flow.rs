@@ -16,10 +16,10 @@ use ravenclaws_store::{DataSource, Run, RunKey, Runs};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::catalog::Entry;
-use crate::egress::Watch;
+use crate::catalog::CatalogEntry;
+use crate::egress::ConnectionGuard;
 use crate::plan::{PlannedCall, Planner};
-use crate::tools::Task;
+use crate::tools::ToolAction;
 
 /// The most that a chained instance may tell of a run.
 const MAX_REPORT_BYTES: usize = 64 * 1024;
@@ -67,12 +67,17 @@ impl Exposure {
     }
 
     /// The question or denial for a call that could send. There is none if flows are only recorded.
-    fn obstacle(&self, mode: Mode, entry: &Entry, host: Option<&Destination>) -> Option<Decision> {
+    fn obstacle(
+        &self,
+        mode: Mode,
+        entry: &CatalogEntry,
+        host: Option<&Destination>,
+    ) -> Option<Decision> {
         let mut danger = "it could send data to an open destination".to_owned();
         if let Some(host) = host {
             danger += &format!(", {host}");
         }
-        let exception = if entry.behind().is_some() {
+        let exception = if entry.upstream().is_some() {
             "tool to [data_flow] trusted_tools"
         } else {
             "host to [data_flow] trusted_hosts"
@@ -128,12 +133,16 @@ impl DataFlow {
     /// The labels of a planned call. Returns `None` if it can neither take anything in nor send.
     pub fn labels_of(
         planner: &Planner,
-        entry: &Entry,
+        entry: &CatalogEntry,
         call: &Call,
         planned: &mut PlannedCall,
     ) -> Option<FlowLabels> {
         let labels = planner.labels(planner.subject(entry), planned, &call.arguments);
-        let has_network = planned.task.as_mut().and_then(Task::network).is_some();
+        let has_network = planned
+            .task
+            .as_mut()
+            .and_then(ToolAction::network_mut)
+            .is_some();
         if labels == FlowLabels::default() && !has_network {
             return None;
         }
@@ -163,10 +172,14 @@ impl DataFlow {
                 .push(unshared(&error, "it did not run"));
         }
 
-        let has_network = planned.task.as_mut().and_then(Task::network).is_some();
+        let has_network = planned
+            .task
+            .as_mut()
+            .and_then(ToolAction::network_mut)
+            .is_some();
         let mut command_digest = None;
         let mut is_background = false;
-        if let Some(Task::Shell { background, .. }) = &planned.task {
+        if let Some(ToolAction::Shell { background, .. }) = &planned.task {
             is_background = *background;
             if has_network {
                 command_digest = Some(sha256_hex(wire::canonical(call.arguments.as_str())));
@@ -199,7 +212,7 @@ impl DataFlow {
             is_trusted,
             // What a background command sends can be steered, through files, by what is read later.
             is_sending_decided: exposure.is_some() || (labels.open && !is_background),
-            counts_only_on_success: matches!(planned.task, Some(Task::File { .. })),
+            counts_only_on_success: matches!(planned.task, Some(ToolAction::File { .. })),
             exposure_to_record: if rules.mode == Mode::Record {
                 exposure
             } else {
@@ -207,8 +220,8 @@ impl DataFlow {
             },
             recorder: OnceLock::new(),
         });
-        if let Some(network) = planned.task.as_mut().and_then(Task::network) {
-            network.watch = Some(flow.clone());
+        if let Some(network) = planned.task.as_mut().and_then(ToolAction::network_mut) {
+            network.guard = Some(flow.clone());
         }
         flow
     }
@@ -253,7 +266,7 @@ impl DataFlow {
 
 /// A call that has a part in the data flow.
 pub struct LabelledCall<'a> {
-    pub entry: &'a Entry,
+    pub entry: &'a CatalogEntry,
     pub call: &'a Call,
     pub labels: FlowLabels,
     /// A few redacted words by which later questions name this call.
@@ -290,7 +303,7 @@ impl CallFlow {
     pub fn begin(&self, recorder: &Recorder) {
         let recorder = self.recorder.get_or_init(|| recorder.clone());
         if let Some(exposure) = &self.exposure_to_record {
-            recorder.note_record(&exposure.record());
+            recorder.note(&exposure.record());
         }
         if !self.counts_only_on_success {
             self.add_to_run(self.labels);
@@ -351,7 +364,7 @@ impl fmt::Debug for CallFlow {
 }
 
 /// No plan can tell what a script or a redirect will connect to, so each connection is weighed too.
-impl Watch for CallFlow {
+impl ConnectionGuard for CallFlow {
     fn connecting(&self, to: &Destination) -> Result<(), Decision> {
         if self.is_trusted {
             return Ok(());
@@ -368,7 +381,7 @@ impl Watch for CallFlow {
             && let Some(exposure) = self.with_run(|run| Exposure::of(run, self.labels, own_seq))
         {
             match recorder {
-                Some(recorder) if mode == Mode::Record => recorder.note_record(&exposure.record()),
+                Some(recorder) if mode == Mode::Record => recorder.note(&exposure.record()),
                 _ => return Err(self.refuse_connection(to, &exposure, mode)),
             }
         }

@@ -12,7 +12,7 @@ use ravenclaws_protocol::{Check, Decision};
 use serde_json::Value;
 
 use crate::diagnostics;
-use crate::jail::Spec;
+use crate::jail::ProgramSpec;
 use crate::pause::Pause;
 use crate::plan::{JailOwner, LaunchPlan, Planner};
 
@@ -39,7 +39,7 @@ impl Launcher {
         &self,
         tenant: JailOwner,
         launch: LaunchPlan,
-    ) -> Result<Ticket<Spec>, LaunchError> {
+    ) -> Result<Ticket<ProgramSpec>, LaunchError> {
         let kind = match tenant {
             JailOwner::Hook(_) => LaunchKind::Hook,
             JailOwner::Installer(_) => LaunchKind::Installer,

@@ -16,8 +16,7 @@ use serde_json::{Value, json};
 /// The definition that rules see for a request for a skill or a prompt, as they see a tool's.
 pub const DEFINITION: &str = r#"{"annotations":{"readOnlyHint":true,"openWorldHint":false}}"#;
 /// The start of every skill's URI as a resource.
-// RENAME: URI_PREFIX
-pub const URI_START: &str = "ravenclaws://skills/";
+pub const URI_PREFIX: &str = "ravenclaws://skills/";
 
 const SKILL_FILE: &str = "SKILL.md";
 /// Where a project keeps its skills, relative to the workdir. Of two skills with the same name, the
@@ -90,7 +89,7 @@ impl Skill {
     /// The skill's entry in `resources/list`.
     pub fn as_resource(&self) -> Value {
         json!({
-            "uri": format!("{}{}", URI_START, self.name),
+            "uri": format!("{}{}", URI_PREFIX, self.name),
             "name": self.name,
             "description": self.description,
             "mimeType": "text/markdown",
@@ -100,8 +99,7 @@ impl Skill {
 
 /// Where a skill's text, or one of its other files, is.
 #[derive(Clone)]
-// RENAME: SkillSource
-pub enum Source {
+pub enum SkillSource {
     Embedded(&'static str),
     /// A path that is neither resolved nor checked against the policy yet.
     File(PathBuf),
@@ -128,16 +126,15 @@ pub fn list<R: Read>(workdir: &Path, open: impl Fn(&Path) -> Option<R>) -> Vec<S
 
 /// Finds what a URI stands for. After the prefix, `NAME` is a skill's text, and `NAME/PATH` is
 /// another file in the skill's folder.
-// RENAME: locate
-pub fn source(workdir: &Path, uri: &str) -> Option<Source> {
-    let rest = uri.strip_prefix(URI_START)?;
+pub fn locate(workdir: &Path, uri: &str) -> Option<SkillSource> {
+    let rest = uri.strip_prefix(URI_PREFIX)?;
     let (name, file) = rest.split_once('/').unwrap_or((rest, SKILL_FILE));
     if let Some(embedded) = find_embedded(name) {
         // An embedded skill has no other files.
         if file != SKILL_FILE {
             return None;
         }
-        return Some(Source::Embedded(embedded.text));
+        return Some(SkillSource::Embedded(embedded.text));
     }
 
     let folder = find_project_folder(workdir, name)?;
@@ -145,7 +142,7 @@ pub fn source(workdir: &Path, uri: &str) -> Option<Source> {
     if may_leave_folder {
         return None;
     }
-    Some(Source::File(folder.join(file)))
+    Some(SkillSource::File(folder.join(file)))
 }
 
 /// The entries of the embedded prompts in `prompts/list`.

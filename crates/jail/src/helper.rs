@@ -31,8 +31,7 @@ use crate::tree::ProcessTree;
 use crate::{filter, landlock};
 
 /// The program's standard streams.
-// RENAME: ProgramStreams
-struct Streams {
+struct ProgramStreams {
     stdin: OwnedFd,
     stdout: OwnedFd,
     stderr: OwnedFd,
@@ -57,7 +56,7 @@ pub(super) fn run(descriptors: [OwnedFd; 5]) -> ExitCode {
         return ExitCode::FAILURE;
     }
 
-    let streams = Streams {
+    let streams = ProgramStreams {
         stdin,
         stdout,
         stderr,
@@ -85,7 +84,7 @@ fn step<T, E: Display>(name: &str, result: Result<T, E>) -> io::Result<T> {
 }
 
 /// Starts the program and waits for it. Returns only once no process of the jail is left.
-fn supervise(spec_file: OwnedFd, streams: Streams) -> io::Result<ProgramExit> {
+fn supervise(spec_file: OwnedFd, streams: ProgramStreams) -> io::Result<ProgramExit> {
     let spec = read_spec(spec_file)?;
 
     // In a session of its own, the jail has no controlling terminal to type into. Nor can a signal
@@ -148,7 +147,7 @@ fn read_spec(file: OwnedFd) -> io::Result<HelperSpec> {
 }
 
 #[allow(clippy::disallowed_methods)]
-fn build_command(spec: &HelperSpec, streams: Streams) -> Command {
+fn build_command(spec: &HelperSpec, streams: ProgramStreams) -> Command {
     let mut command = Command::new(&spec.program);
     command
         .env_clear()

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::fmt::Display;
-
 use std::time::Duration;
 
 use serde_json::Value;

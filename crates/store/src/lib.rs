@@ -15,7 +15,7 @@ mod store;
 pub use expiring::Count;
 pub use folder::{FileLock, StateFolder, key_for, make_private_folder};
 pub use runs::{DataSource, Run, RunApproval, RunKey, Runs, SESSION_LIFE};
-pub use seen::{Extent, SeenFiles, Stamp, Version};
+pub use seen::{FileStamp, FileVersion, SeenExtent, SeenFiles};
 pub use store::{Store, StoreLock, StoreVersion};
 
 /// What a write does if the entry already exists.

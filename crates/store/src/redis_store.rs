@@ -37,13 +37,12 @@ const MERGE: &str = "for i = 2, #ARGV, 2 do redis.call('hset', KEYS[1], ARGV[i],
 pub(crate) struct RedisStore {
     config: fleet::StoreConfig,
     runtime: Handle,
-    link: Mutex<Link>,
+    link: Mutex<ConnectionSlot>,
     /// Dropping this ends the connection's thread.
     _stop: oneshot::Sender<()>,
 }
 
-// RENAME: ConnectionSlot
-struct Link {
+struct ConnectionSlot {
     /// The connection, or why there is none.
     connection: Result<MultiplexedConnection, String>,
     /// How many times the connection has been lost.
@@ -93,7 +92,7 @@ impl RedisStore {
         let store = Arc::new(Self {
             config: config.clone(),
             runtime,
-            link: Mutex::new(Link {
+            link: Mutex::new(ConnectionSlot {
                 connection,
                 outages: 0,
             }),

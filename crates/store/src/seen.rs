@@ -19,17 +19,15 @@ const MAX_DIGESTED_BYTES: u64 = 4 * 1024 * 1024;
 
 /// The metadata that differs after any change to a file, even one that keeps its content.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: FileStamp
-pub struct Stamp {
+pub struct FileStamp {
     inode: u64,
     size: u64,
     changed_secs: i64,
     changed_nanos: i64,
 }
 
-impl Stamp {
-    // RENAME: from_metadata
-    pub fn of(metadata: &Metadata) -> Self {
+impl FileStamp {
+    pub fn from_metadata(metadata: &Metadata) -> Self {
         Self {
             inode: metadata.ino(),
             size: metadata.len(),
@@ -45,29 +43,26 @@ impl Stamp {
 
 /// A file as it was at one moment.
 #[derive(Clone, Copy)]
-// RENAME: FileVersion
-pub struct Version {
-    pub stamp: Stamp,
+pub struct FileVersion {
+    pub stamp: FileStamp,
     /// The SHA-256 of the content, if that was read.
     digest: Option<[u8; 32]>,
 }
 
-impl Version {
+impl FileVersion {
     /// A version that is known by its stamp alone. The file is not read.
-    // RENAME: from_metadata
-    pub fn unread(metadata: &Metadata) -> Self {
+    pub fn from_metadata(metadata: &Metadata) -> Self {
         Self {
-            stamp: Stamp::of(metadata),
+            stamp: FileStamp::from_metadata(metadata),
             digest: None,
         }
     }
 
     /// A version that is also known by its content, if that is small and can be read. The position
     /// in `file` does not move.
-    // RENAME: read
-    pub fn of(file: &File) -> io::Result<Self> {
+    pub fn read(file: &File) -> io::Result<Self> {
         let metadata = file.metadata()?;
-        let mut version = Self::unread(&metadata);
+        let mut version = Self::from_metadata(&metadata);
 
         if metadata.len() <= MAX_DIGESTED_BYTES {
             let mut content = vec![0; metadata.len() as usize];
@@ -89,14 +84,13 @@ impl Version {
 
 /// How much of a file the agent was shown.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: SeenExtent
-pub enum Extent {
+pub enum SeenExtent {
     Whole,
     Part,
 }
 
 struct SeenFile {
-    version: Version,
+    version: FileVersion,
     seen_at: Instant,
     /// Whether the agent has been told that the file has changed since.
     is_warned: bool,
@@ -104,14 +98,14 @@ struct SeenFile {
 
 impl SeenFile {
     /// Whether showing the agent `version` replaces what is remembered here.
-    fn is_superseded_by(&self, version: &Version, extent: Extent) -> bool {
+    fn is_superseded_by(&self, version: &FileVersion, extent: SeenExtent) -> bool {
         let adds_nothing = self.version.stamp == version.stamp && version.digest.is_none();
         if adds_nothing {
             return false;
         }
         // A part may leave out what has changed, so it counts only once the agent knows of the
         // change.
-        extent == Extent::Whole || self.is_warned
+        extent == SeenExtent::Whole || self.is_warned
     }
 }
 
@@ -123,7 +117,7 @@ pub struct SeenFiles {
 
 impl SeenFiles {
     /// Notes that the agent was shown all or part of this `version` of a file.
-    pub fn record(&self, path: &Path, version: Version, extent: Extent) {
+    pub fn record(&self, path: &Path, version: FileVersion, extent: SeenExtent) {
         let mut files = lock(&self.files);
         if let Some(earlier) = files.get(path) {
             if !earlier.is_superseded_by(&version, extent) {
@@ -143,7 +137,7 @@ impl SeenFiles {
 
     /// Notes that the agent has changed a part of a file. The agent knows the result only if it
     /// knew the file as it was `before`.
-    pub fn record_change(&self, path: &Path, before: &Version, after: Version) {
+    pub fn record_change(&self, path: &Path, before: &FileVersion, after: FileVersion) {
         if let Some(seen) = lock(&self.files).get_mut(path)
             && seen.version.has_same_content(before)
         {
@@ -152,7 +146,7 @@ impl SeenFiles {
     }
 
     /// The stamp that a file had when the agent last saw it.
-    pub fn stamp_of(&self, path: &Path) -> Option<Stamp> {
+    pub fn stamp_of(&self, path: &Path) -> Option<FileStamp> {
         lock(&self.files).get(path).map(|seen| seen.version.stamp)
     }
 
@@ -162,7 +156,7 @@ impl SeenFiles {
 
     /// Whether the agent saw other content than the `current` version has. If so, the agent counts
     /// as warned from here on, and the caller must tell it of the change.
-    pub fn warn_if_changed(&self, path: &Path, current: &Version) -> bool {
+    pub fn warn_if_changed(&self, path: &Path, current: &FileVersion) -> bool {
         let mut files = lock(&self.files);
         let Some(seen) = files.get_mut(path) else {
             return false;

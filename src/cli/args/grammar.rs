@@ -11,7 +11,7 @@ use ravenclaws_config::PRESETS;
 use ravenclaws_gateway::approval::ApprovalScope;
 use ravenclaws_protocol::LOCAL_PRINCIPAL;
 
-use crate::cli::audit::{Audit, Filters, Which};
+use crate::cli::audit::{AuditCommand, Filters, LogSelection};
 
 /// A named token must expire within about a century.
 const MAX_LIFETIME_SECS: u64 = 100 * 366 * 24 * 3600;
@@ -113,7 +113,7 @@ pub enum CliCommand {
     },
     /// Read, verify and prove the audit log
     #[command(subcommand)]
-    Audit(Audit),
+    Audit(AuditCommand),
     /// Stop all calls and running commands, in every instance, until `resume`
     Pause,
     /// Let calls run again after `pause`
@@ -298,7 +298,7 @@ pub enum PolicyCommand {
         #[arg(long, short = 'y', alias = "yes")]
         accept: bool,
         #[command(flatten)]
-        which: Which,
+        which: LogSelection,
         #[command(flatten)]
         filters: Filters,
     },
@@ -307,7 +307,7 @@ pub enum PolicyCommand {
         /// The config to try [default: the one in use]
         candidate: Option<PathBuf>,
         #[command(flatten)]
-        which: Which,
+        which: LogSelection,
         #[command(flatten)]
         filters: Filters,
     },

@@ -21,8 +21,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 const MAX_LAST_ROWS: i64 = 100_000;
 
 #[derive(Subcommand)]
-// RENAME: AuditCommand
-pub enum Audit {
+pub enum AuditCommand {
     /// Show what happened: as a table, one call in detail, or a summary of what was touched
     Show(ShowArgs),
     /// Write the records as JSON Lines or CSV
@@ -30,7 +29,7 @@ pub enum Audit {
         #[arg(long, default_value = "jsonl")]
         format: ExportFormat,
         #[command(flatten)]
-        selection: Which,
+        selection: LogSelection,
         #[command(flatten)]
         filters: Filters,
     },
@@ -108,15 +107,14 @@ pub struct ShowArgs {
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
-    pub selection: Which,
+    pub selection: LogSelection,
     #[command(flatten)]
     pub filters: Filters,
 }
 
 // Which log to read, and the key to verify it with.
 #[derive(Args)]
-// RENAME: LogSelection
-pub struct Which {
+pub struct LogSelection {
     /// By default, the config's log
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,

@@ -10,7 +10,7 @@ use ravenclaws_audit::read::{CallHistory, LogLine};
 use ravenclaws_audit::{LogFiles, Record, RecordPosition};
 use serde_json::Value;
 
-use super::Fault;
+use super::CliError;
 use super::inputs::{AuditInputs, unreadable};
 use super::output::{escape_json, heading, one_line, print_lines, style_for};
 use super::table::record_line;
@@ -35,7 +35,12 @@ struct InnerRecord {
     line: Option<LogLine>,
 }
 
-pub fn show(inputs: &AuditInputs<'_>, log: &LogFiles, seq: u64, json: bool) -> Result<(), Fault> {
+pub fn show(
+    inputs: &AuditInputs<'_>,
+    log: &LogFiles,
+    seq: u64,
+    json: bool,
+) -> Result<(), CliError> {
     let history = CallHistory::read(log, seq, |_, _| {}).map_err(unreadable(&log.path))?;
     let inner = find_inner_record(inputs, log, &history)?;
     inputs.progress.finish_and_clear();
@@ -60,7 +65,7 @@ fn find_inner_record(
     inputs: &AuditInputs<'_>,
     log: &LogFiles,
     history: &CallHistory,
-) -> Result<Option<InnerRecord>, Fault> {
+) -> Result<Option<InnerRecord>, CliError> {
     let Some(position) = inner_position(history) else {
         return Ok(None);
     };

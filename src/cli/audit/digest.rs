@@ -9,7 +9,7 @@ use ravenclaws_audit::{LogFiles, Record, SigningKeys, salted_digest};
 use serde_json::json;
 
 use super::inputs::{AuditInputs, MIB, read_start, unreadable};
-use super::{Outcome, Status, show, show_json, usage};
+use super::{CliResult, ExitStatus, show, show_json, usage};
 
 /// As large as a message can be.
 const MAX_FILE_BYTES: usize = 2048 * MIB;
@@ -34,8 +34,14 @@ impl RecordedDigest<'_> {
     }
 }
 
-pub fn run(inputs: &AuditInputs<'_>, log: &LogFiles, seq: u64, file: &Path, json: bool) -> Outcome {
-    let Some(keys) = SigningKeys::load(&inputs.environment.state)? else {
+pub fn run(
+    inputs: &AuditInputs<'_>,
+    log: &LogFiles,
+    seq: u64,
+    file: &Path,
+    json: bool,
+) -> CliResult {
+    let Some(keys) = SigningKeys::load(&inputs.environment.state_folder)? else {
         return Err(usage(
             "this user has no key, and only the log's owner can try a digest",
         ));
@@ -66,7 +72,7 @@ pub fn run(inputs: &AuditInputs<'_>, log: &LogFiles, seq: u64, file: &Path, json
                 "{file} is the {part} in record {seq}, whose salt is {salt}"
             ));
         }
-        return Ok(Status::Success);
+        return Ok(ExitStatus::Success);
     }
 
     if json {
@@ -74,7 +80,7 @@ pub fn run(inputs: &AuditInputs<'_>, log: &LogFiles, seq: u64, file: &Path, json
     } else {
         show(format!("{file} matches no digest of call {call_seq}"));
     }
-    Ok(Status::Failure)
+    Ok(ExitStatus::Failure)
 }
 
 /// The unsalted hashes in logs of the first release are not among these.

@@ -9,8 +9,8 @@ use ravenclaws_audit::read::{LogEntries, LogEntry};
 use ravenclaws_protocol::text::quoted;
 use serde_json::Value;
 
-use super::Outcome;
-use super::args::{ExportFormat, Filters, Which};
+use super::CliResult;
+use super::args::{ExportFormat, Filters, LogSelection};
 use super::inputs::AuditInputs;
 use super::output::{escape_json, one_line, with_stdout};
 use super::reading::{Printing, open_entries, with_checked_log};
@@ -27,9 +27,9 @@ const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠
 pub fn run(
     inputs: &AuditInputs<'_>,
     format: ExportFormat,
-    selection: &Which,
+    selection: &LogSelection,
     filters: Filters,
-) -> Outcome {
+) -> CliResult {
     with_checked_log(inputs, selection, |log| {
         let mut entries = open_entries(inputs, log, filters, Printing::WhileReading)?;
         with_stdout(|out| match format {

@@ -15,10 +15,10 @@ use ravenclaws_audit::{
     verify_as_owner,
 };
 use ravenclaws_config::audit::Vkey;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use tempfile::NamedTempFile;
 
-use super::{Fault, usage};
+use super::{CliError, usage};
 
 pub const MIB: usize = 1 << 20;
 /// The largest file that is read as a note, or as a list of keys.
@@ -28,7 +28,7 @@ const LONG_READ_BYTES: u64 = 16 << 20;
 
 /// Opens logs and keys for one command.
 pub struct AuditInputs<'a> {
-    pub environment: &'a Setting,
+    pub environment: &'a Environment,
     /// The bar is drawn only on a terminal. Clear it before printing.
     pub progress: ProgressBar,
     /// A pipe can be read only once, so a log in a pipe is copied. The copies go with this value.
@@ -36,7 +36,7 @@ pub struct AuditInputs<'a> {
 }
 
 impl<'a> AuditInputs<'a> {
-    pub fn new(environment: &'a Setting) -> Self {
+    pub fn new(environment: &'a Environment) -> Self {
         let style =
             ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}, {eta} left")
                 .expect("a fixed template");
@@ -51,16 +51,16 @@ impl<'a> AuditInputs<'a> {
     }
 
     /// The path of the given log, or else of the config's.
-    pub fn log_path(&self, given: Option<&Path>) -> Result<PathBuf, Fault> {
+    pub fn log_path(&self, given: Option<&Path>) -> Result<PathBuf, CliError> {
         match given {
-            Some(path) => Ok(self.environment.places.current.join(path)),
-            None => Ok(self.environment.config()?.log),
+            Some(path) => Ok(self.environment.dirs.current.join(path)),
+            None => Ok(self.environment.load_config()?.log),
         }
     }
 
     /// The given log, or else the config's. A missing file is an error only if there is no trace of
     /// the log. A log that is gone, though a checkpoint of it is saved, reads as empty.
-    pub fn open_log(&self, given: Option<&Path>) -> Result<LogFiles, Fault> {
+    pub fn open_log(&self, given: Option<&Path>) -> Result<LogFiles, CliError> {
         let mut path = self.log_path(given)?;
         match path.metadata() {
             Ok(metadata) => {
@@ -78,7 +78,7 @@ impl<'a> AuditInputs<'a> {
     }
 
     /// Returns the path of the copy.
-    fn copy_pipe(&self, path: &Path) -> Result<PathBuf, Fault> {
+    fn copy_pipe(&self, path: &Path) -> Result<PathBuf, CliError> {
         let mut copy = NamedTempFile::new()?;
         let mut pipe = File::open(path).map_err(unreadable(path))?;
         io::copy(&mut pipe, &mut copy).map_err(unreadable(path))?;
@@ -89,8 +89,8 @@ impl<'a> AuditInputs<'a> {
     }
 
     /// Whether a saved checkpoint or a segment shows that there has been a log at `path`.
-    fn has_trace_of_log(&self, path: &Path) -> Result<bool, Fault> {
-        if SavedCheckpoint::load(&self.environment.state, path)?.is_some() {
+    fn has_trace_of_log(&self, path: &Path) -> Result<bool, CliError> {
+        if SavedCheckpoint::load(&self.environment.state_folder, path)?.is_some() {
             return Ok(true);
         }
         let segments = LogFiles::new(path).segments(0).unwrap_or_default();
@@ -116,7 +116,7 @@ impl<'a> AuditInputs<'a> {
         &self,
         outer: &LogFiles,
         inner: &[PathBuf],
-    ) -> Result<Vec<LogFiles>, Fault> {
+    ) -> Result<Vec<LogFiles>, CliError> {
         let mut logs = vec![outer.clone()];
         for path in inner {
             logs.push(self.open_log(Some(path))?);
@@ -125,8 +125,8 @@ impl<'a> AuditInputs<'a> {
     }
 
     /// The log with this origin: one of `given`, or else one of this user's.
-    pub fn find_log(&self, origin: &str, given: &[LogFiles]) -> Result<Option<LogFiles>, Fault> {
-        let users_logs = SavedCheckpoint::all(&self.environment.state)
+    pub fn find_log(&self, origin: &str, given: &[LogFiles]) -> Result<Option<LogFiles>, CliError> {
+        let users_logs = SavedCheckpoint::all(&self.environment.state_folder)
             .into_iter()
             .filter(|saved| saved.has_origin(origin))
             .filter_map(|saved| saved.log)
@@ -143,7 +143,7 @@ impl<'a> AuditInputs<'a> {
 
     /// The key that `flag` was given. Without one it is this user's first key, from which a chain
     /// of handovers leads to each later one.
-    pub fn log_key(&self, flag: &str, given: Option<&str>) -> Result<Vkey, Fault> {
+    pub fn log_key(&self, flag: &str, given: Option<&str>) -> Result<Vkey, CliError> {
         if let Some(given) = given {
             let keys = read_keys(flag, given, Vkey::parse_log_key)?;
             let Ok([key]) = <[Vkey; 1]>::try_from(keys) else {
@@ -152,7 +152,7 @@ impl<'a> AuditInputs<'a> {
             return Ok(key);
         }
 
-        let Some(keys) = SigningKeys::load(&self.environment.state)? else {
+        let Some(keys) = SigningKeys::load(&self.environment.state_folder)? else {
             return Err(usage(format!(
                 "this user has no key; give the log's key with {flag}"
             )));
@@ -166,18 +166,19 @@ impl<'a> AuditInputs<'a> {
         log: &LogFiles,
         key: &Vkey,
         known: &[Checkpoint],
-    ) -> Result<VerifyReport, Fault> {
-        verify_as_owner(&self.environment.state, log, key, known).map_err(unreadable(&log.path))
+    ) -> Result<VerifyReport, CliError> {
+        verify_as_owner(&self.environment.state_folder, log, key, known)
+            .map_err(unreadable(&log.path))
     }
 }
 
 /// For `map_err`: turns a failure to read `path` into a usage error.
-pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Fault {
+pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> CliError {
     move |error| usage(format!("cannot read {}: {error}", path.display()))
 }
 
 /// The first `max_bytes` of a file, or all of a shorter one.
-pub fn read_start(path: &Path, max_bytes: usize) -> Result<Vec<u8>, Fault> {
+pub fn read_start(path: &Path, max_bytes: usize) -> Result<Vec<u8>, CliError> {
     let file = File::open(path).map_err(unreadable(path))?;
     let mut bytes = Vec::new();
     file.take(max_bytes as u64)
@@ -192,7 +193,7 @@ pub fn trimmed_text(bytes: &[u8]) -> String {
 }
 
 /// The [`trimmed_text`] of a file. A file of more than `max_bytes` is an error.
-pub fn read_text(path: &Path, max_bytes: usize) -> Result<String, Fault> {
+pub fn read_text(path: &Path, max_bytes: usize) -> Result<String, CliError> {
     let bytes = read_start(path, max_bytes + 1)?;
     if bytes.len() > max_bytes {
         return Err(usage(format!(
@@ -209,7 +210,7 @@ pub fn read_keys(
     flag: &str,
     given: &str,
     parse: fn(&str) -> Result<Vkey, &'static str>,
-) -> Result<Vec<Vkey>, Fault> {
+) -> Result<Vec<Vkey>, CliError> {
     let is_file = given.parse::<Vkey>().is_err() && Path::new(given).exists();
     let text = if is_file {
         read_text(Path::new(given), MAX_NOTE_BYTES)?

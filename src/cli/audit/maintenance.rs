@@ -5,26 +5,26 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_audit::{LogFiles, SavedCheckpoint, SigningKeys};
 use ravenclaws_config::audit::Vkey;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 use tracing::{info, warn};
 
 use super::inputs::AuditInputs;
-use super::{Fault, Outcome, Status, failure, show, show_json};
+use super::{CliError, CliResult, ExitStatus, failure, show, show_json};
 use crate::admin;
 
 /// The key that verifies what this user signs from now on. It is made if there is none.
-pub fn current_key(environment: &Setting) -> Result<Vkey, Fault> {
-    let keys = SigningKeys::load_or_make(&environment.state)?;
+pub fn current_key(environment: &Environment) -> Result<Vkey, CliError> {
+    let keys = SigningKeys::load_or_make(&environment.state_folder)?;
     Ok(keys.current().verifier.clone())
 }
 
 /// Replaces this user's key, and records the handover at once in every log that this user has.
-pub fn rotate_key(environment: &Setting) -> Result<Vkey, Fault> {
-    let config = environment.config()?;
-    let keys = SigningKeys::rotate(&environment.state)?;
+pub fn rotate_key(environment: &Environment) -> Result<Vkey, CliError> {
+    let config = environment.load_config()?;
+    let keys = SigningKeys::rotate(&environment.state_folder)?;
 
-    let mut paths: BTreeSet<PathBuf> = SavedCheckpoint::all(&environment.state)
+    let mut paths: BTreeSet<PathBuf> = SavedCheckpoint::all(&environment.state_folder)
         .into_iter()
         .filter_map(|saved| saved.log)
         .collect();
@@ -32,7 +32,8 @@ pub fn rotate_key(environment: &Setting) -> Result<Vkey, Fault> {
 
     admin::block_on(async {
         for path in paths.iter().filter(|path| path.exists()) {
-            let log = admin::attend(environment, &config, path, "audit key --rotate")?;
+            let log =
+                admin::open_log_for_command(environment, &config, path, "audit key --rotate")?;
             if let Err(error) = log.seal().await {
                 warn!("{error}; it takes the new key when it is next written");
             }
@@ -45,9 +46,9 @@ pub fn rotate_key(environment: &Setting) -> Result<Vkey, Fault> {
 pub fn saved_checkpoint(
     inputs: &AuditInputs<'_>,
     log: Option<&Path>,
-) -> Result<SavedCheckpoint, Fault> {
+) -> Result<SavedCheckpoint, CliError> {
     let path = inputs.log_path(log)?;
-    let Some(checkpoint) = SavedCheckpoint::load(&inputs.environment.state, &path)? else {
+    let Some(checkpoint) = SavedCheckpoint::load(&inputs.environment.state_folder, &path)? else {
         return Err(failure(format!(
             "no checkpoint of {} is kept: no run has written that log yet; \
              `ravenclaws mcp list` begins it",
@@ -58,7 +59,7 @@ pub fn saved_checkpoint(
 }
 
 /// The log's origin and key, as a line of a witness's registry.
-pub fn identity(inputs: &AuditInputs<'_>, log: Option<&Path>) -> Result<String, Fault> {
+pub fn identity(inputs: &AuditInputs<'_>, log: Option<&Path>) -> Result<String, CliError> {
     let checkpoint = saved_checkpoint(inputs, log)?;
     let origin = checkpoint.note.lines().next().unwrap_or_default();
     let key = current_key(inputs.environment)?;
@@ -66,14 +67,14 @@ pub fn identity(inputs: &AuditInputs<'_>, log: Option<&Path>) -> Result<String, 
 }
 
 /// Deletes all but the newest `keep` full segments of the config's log.
-pub fn prune(environment: &Setting, keep: u32, json: bool) -> Outcome {
-    let config = environment.config()?;
+pub fn prune(environment: &Environment, keep: u32, json: bool) -> CliResult {
+    let config = environment.load_config()?;
     let path = AuditInputs::new(environment)
         .open_log(Some(&config.log))?
         .path;
 
     let report = admin::block_on(async {
-        let log = admin::attend(environment, &config, &path, "audit prune")?;
+        let log = admin::open_log_for_command(environment, &config, &path, "audit prune")?;
         // The log is sealed whether or not it could be pruned.
         let pruned = log.prune(keep).await;
         log.seal().await?;
@@ -100,8 +101,8 @@ pub fn prune(environment: &Setting, keep: u32, json: bool) -> Outcome {
             "{} more stay until every witness has cosigned past them; \
              if you have given one up, delete {}",
             report.held_for_witnesses,
-            environment.state.path("witnessed").display()
+            environment.state_folder.path("witnessed").display()
         );
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }

@@ -18,26 +18,26 @@ mod table;
 mod verify;
 mod witness;
 
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 
-pub use self::args::{Audit, Filters, Which};
+pub use self::args::{AuditCommand, Filters, LogSelection};
 pub use self::inputs::AuditInputs;
 pub use self::reading::CheckedLog;
 pub use self::table::record_line;
-use super::{Fault, Outcome, Status, show, show_json};
+use super::{CliError, CliResult, ExitStatus, show, show_json};
 
-pub fn run(environment: &Setting, command: Audit, json: bool) -> Outcome {
+pub fn run(environment: &Environment, command: AuditCommand, json: bool) -> CliResult {
     let inputs = AuditInputs::new(environment);
     match command {
-        Audit::Show(args) => show::run(&inputs, args, json),
-        Audit::Export {
+        AuditCommand::Show(args) => show::run(&inputs, args, json),
+        AuditCommand::Export {
             format,
             selection,
             filters,
         } => export::run(&inputs, format, &selection, filters),
-        Audit::Verify(args) => verify::run(&inputs, &args, json),
-        Audit::Prove {
+        AuditCommand::Verify(args) => verify::run(&inputs, &args, json),
+        AuditCommand::Prove {
             seq,
             log,
             inner,
@@ -46,11 +46,11 @@ pub fn run(environment: &Setting, command: Audit, json: bool) -> Outcome {
             let log = inputs.open_log(log.as_deref())?;
             prove::run(&inputs, &log, seq, &inner, output.as_deref(), json)
         }
-        Audit::Match { seq, file, log } => {
+        AuditCommand::Match { seq, file, log } => {
             let log = inputs.open_log(log.as_deref())?;
             digest::run(&inputs, &log, seq, &file, json)
         }
-        Audit::Key { rotate } => {
+        AuditCommand::Key { rotate } => {
             let key = if rotate {
                 maintenance::rotate_key(environment)?
             } else {
@@ -58,33 +58,33 @@ pub fn run(environment: &Setting, command: Audit, json: bool) -> Outcome {
             };
             show_value("key", &key.to_string(), json)
         }
-        Audit::Checkpoint { log } => {
+        AuditCommand::Checkpoint { log } => {
             let checkpoint = maintenance::saved_checkpoint(&inputs, log.as_deref())?;
             show_value("note", &checkpoint.note, json)
         }
-        Audit::Identity { log } => {
+        AuditCommand::Identity { log } => {
             let identity = maintenance::identity(&inputs, log.as_deref())?;
             show_value("identity", &identity, json)
         }
-        Audit::Prune { keep } => maintenance::prune(environment, keep, json),
-        Audit::Witness(args) => witness::run(environment, args, json),
+        AuditCommand::Prune { keep } => maintenance::prune(environment, keep, json),
+        AuditCommand::Witness(args) => witness::run(environment, args, json),
     }
 }
 
 /// Prints a command's only result. In JSON it is the member `name` of an object.
-fn show_value(name: &str, text: &str, json: bool) -> Outcome {
+fn show_value(name: &str, text: &str, json: bool) -> CliResult {
     if json {
         show_json(json!({name: text}));
     } else {
         show(text);
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn usage(message: impl Into<String>) -> Fault {
-    Fault(Status::Usage, message.into())
+fn usage(message: impl Into<String>) -> CliError {
+    CliError(ExitStatus::Usage, message.into())
 }
 
-fn failure(message: String) -> Fault {
-    Fault(Status::Failure, message)
+fn failure(message: String) -> CliError {
+    CliError(ExitStatus::Failure, message)
 }

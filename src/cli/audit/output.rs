@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use console::{Style, style};
 use ravenclaws_protocol::text::printable;
 
-use super::Fault;
+use super::CliError;
 
 /// The line breaks and tabs that `printable` lets through, and how to spell each.
 const SPELT_OUT: [(&str, &str); 4] = [
@@ -18,7 +18,7 @@ const SPELT_OUT: [(&str, &str); 4] = [
 ];
 
 /// Lets `write` write to standard output. A reader that has gone, as `head` does, is no error.
-pub fn with_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Fault> {
+pub fn with_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), CliError> {
     let mut out = BufWriter::new(io::stdout().lock());
     let written = write(&mut out).and_then(|()| out.flush());
     match written {
@@ -28,7 +28,7 @@ pub fn with_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Resu
 }
 
 /// Prints lines that have been made safe already.
-pub fn print_lines(lines: &[String]) -> Result<(), Fault> {
+pub fn print_lines(lines: &[String]) -> Result<(), CliError> {
     with_stdout(|out| {
         for line in lines {
             writeln!(out, "{line}")?;

@@ -15,7 +15,7 @@ use tracing::warn;
 use super::detail::inner_position;
 use super::inputs::AuditInputs;
 use super::output::with_stdout;
-use super::{Fault, Outcome, Status, failure, show_json, usage};
+use super::{CliError, CliResult, ExitStatus, failure, show_json, usage};
 
 /// How many logs a bundle follows a call through.
 const MAX_HOPS: usize = 16;
@@ -34,7 +34,7 @@ pub fn run(
     inner: &[PathBuf],
     output: Option<&Path>,
     json: bool,
-) -> Outcome {
+) -> CliResult {
     let bundle = make_bundle(inputs, log, seq, inner)?;
     inputs.progress.finish_and_clear();
     if let Some(origin) = &bundle.missing_origin {
@@ -49,7 +49,7 @@ pub fn run(
     } else {
         with_stdout(|out| out.write_all(bundle.text.as_bytes()))?;
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 fn make_bundle(
@@ -57,7 +57,7 @@ fn make_bundle(
     outer: &LogFiles,
     mut seq: u64,
     inner: &[PathBuf],
-) -> Result<ProofBundle, Fault> {
+) -> Result<ProofBundle, CliError> {
     let given_logs = inputs.with_inner_logs(outer, inner)?;
     let mut bundle = ProofBundle {
         text: String::new(),
@@ -85,7 +85,7 @@ fn make_bundle(
 }
 
 /// The history of record `seq` and its proofs, of which there is at least one.
-fn prove_in_log(log: &LogFiles, seq: u64) -> Result<(CallHistory, Vec<RecordProof>), Fault> {
+fn prove_in_log(log: &LogFiles, seq: u64) -> Result<(CallHistory, Vec<RecordProof>), CliError> {
     let path = log.path.display();
     let (history, proofs) = bundle::prove(log, seq).map_err(|error| {
         let message = format!("{path}: {error}");
@@ -101,7 +101,7 @@ fn prove_in_log(log: &LogFiles, seq: u64) -> Result<(CallHistory, Vec<RecordProo
             "no checkpoint covers record {seq} of {path} yet: \
              a run is still writing, or was killed; the next run signs for it"
         );
-        return Err(Fault(Status::Undecided, message));
+        return Err(CliError(ExitStatus::Undecided, message));
     }
     Ok((history, proofs))
 }

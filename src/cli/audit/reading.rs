@@ -8,27 +8,28 @@ use ravenclaws_audit::read::LogEntries;
 use ravenclaws_audit::{LogFiles, SigningKeys};
 use tracing::warn;
 
-use super::args::{Filters, Which};
+use super::args::{Filters, LogSelection};
 use super::inputs::{AuditInputs, unreadable};
-use super::{Fault, Outcome, Status, verify};
+use super::{CliError, CliResult, ExitStatus, verify};
 
 /// A log, and what verifying it has found.
 pub struct CheckedLog {
     pub files: LogFiles,
     /// `Failure` if the log was tampered with, and `Undecided` if any of it is unproven.
-    pub status: Status,
+    pub status: ExitStatus,
     /// The finding in words.
     pub description: String,
 }
 
 impl CheckedLog {
     /// Verifies the selected log. A log that does not verify is returned too, with its `status`.
-    pub fn open(inputs: &AuditInputs<'_>, selection: &Which) -> Result<Self, Fault> {
+    pub fn open(inputs: &AuditInputs<'_>, selection: &LogSelection) -> Result<Self, CliError> {
         let files = inputs.open_log(selection.log.as_deref())?;
-        if selection.key.is_none() && SigningKeys::load(&inputs.environment.state)?.is_none() {
+        if selection.key.is_none() && SigningKeys::load(&inputs.environment.state_folder)?.is_none()
+        {
             return Ok(Self {
                 files,
-                status: Status::Undecided,
+                status: ExitStatus::Undecided,
                 description: "not verified, since this user has no key; give the log's with --key"
                     .into(),
             });
@@ -55,22 +56,22 @@ impl CheckedLog {
 /// tampered with, the warning is repeated afterwards and the command fails.
 pub fn with_checked_log(
     inputs: &AuditInputs<'_>,
-    selection: &Which,
-    read: impl FnOnce(&LogFiles) -> Result<(), Fault>,
-) -> Outcome {
+    selection: &LogSelection,
+    read: impl FnOnce(&LogFiles) -> Result<(), CliError>,
+) -> CliResult {
     let log = CheckedLog::open(inputs, selection)?;
-    if log.status != Status::Success {
+    if log.status != ExitStatus::Success {
         log.warn(inputs);
     }
 
     read(&log.files)?;
     inputs.progress.finish_and_clear();
 
-    if log.status == Status::Failure {
+    if log.status == ExitStatus::Failure {
         log.warn(inputs);
-        return Ok(Status::Failure);
+        return Ok(ExitStatus::Failure);
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// When a command prints the entries that it reads.
@@ -87,8 +88,8 @@ pub fn open_entries(
     log: &LogFiles,
     filters: Filters,
     printing: Printing,
-) -> Result<LogEntries, Fault> {
-    let filter = filters.resolve(&inputs.environment.places.current)?;
+) -> Result<LogEntries, CliError> {
+    let filter = filters.resolve(&inputs.environment.dirs.current)?;
 
     let mut log = log.clone();
     if printing == Printing::WhileReading && io::stdout().is_terminal() {

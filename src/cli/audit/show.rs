@@ -16,13 +16,13 @@ use super::inputs::AuditInputs;
 use super::output::with_stdout;
 use super::reading::{Printing, open_entries, with_checked_log};
 use super::table::RecordTable;
-use super::{Outcome, detail, export, summary};
+use super::{CliResult, detail, export, summary};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How many earlier rows `--follow` starts with, unless `--last` is given.
 const ROWS_BEFORE_FOLLOWING: u32 = 20;
 
-pub fn run(inputs: &AuditInputs<'_>, args: ShowArgs, json: bool) -> Outcome {
+pub fn run(inputs: &AuditInputs<'_>, args: ShowArgs, json: bool) -> CliResult {
     with_checked_log(inputs, &args.selection, |log| {
         if let Some(seq) = args.seq {
             return detail::show(inputs, log, seq, json);
@@ -130,7 +130,7 @@ impl RowReader {
 /// Whether the record is shown only with `--all`.
 fn is_routine(line: &LogLine) -> bool {
     match line.kind() {
-        RecordKind::Connection => matches!(line.decision_effect(), Some(Effect::Allow) | None),
+        RecordKind::Connection => matches!(line.effect(), Some(Effect::Allow) | None),
         RecordKind::Start
         | RecordKind::Turn
         | RecordKind::Exit

@@ -13,7 +13,7 @@ use ravenclaws_protocol::text::truncate;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use super::Fault;
+use super::CliError;
 use super::inputs::AuditInputs;
 use super::output::{denial_style, escape_json, heading, one_line, print_lines};
 
@@ -24,7 +24,7 @@ const MAX_NAME_BYTES: usize = 4096;
 /// A longer name pushes its counts out of their column.
 const MAX_NAME_COLUMN_WIDTH: usize = 60;
 
-pub fn show(inputs: &AuditInputs<'_>, mut entries: LogEntries, json: bool) -> Result<(), Fault> {
+pub fn show(inputs: &AuditInputs<'_>, mut entries: LogEntries, json: bool) -> Result<(), CliError> {
     let mut summary = UsageSummary::default();
     while let Some(entry) = entries.next()? {
         summary.add(&entry.record);
@@ -155,7 +155,7 @@ impl UsageSummary {
             Record::Jail(jail) => self.add_violations(&jail),
             // The table has a row for a call whose members do not fit, so it counts here too.
             Record::Unknown if kind == RecordKind::Call => {
-                let is_allowed = line.decision_effect() == Some(Effect::Allow);
+                let is_allowed = line.effect() == Some(Effect::Allow);
                 self.count_call(&line.member_text("tool"), is_allowed);
             }
             _ => {}

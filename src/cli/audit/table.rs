@@ -175,7 +175,7 @@ impl RecordTable {
     pub fn row(&self, entry: &LogEntry) -> String {
         let line = &entry.record;
         let effect = line.effect_name();
-        let is_refused = effect.is_some() && line.decision_effect() != Some(Effect::Allow);
+        let is_refused = effect.is_some() && line.effect() != Some(Effect::Allow);
 
         self.lay_out(|column| match column {
             Column::Seq => Cell::new(line.seq.to_string(), Style::new().dim()),

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 
 use ravenclaws_audit::witness::{WitnessLedger, WitnessRegistry, serve};
 use ravenclaws_config::audit::Vkey;
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 use super::args::WitnessArgs;
-use super::{Outcome, Status, show, show_json, usage};
+use super::{CliResult, ExitStatus, show, show_json, usage};
 use crate::admin;
 
-pub fn run(environment: &Setting, args: WitnessArgs, json: bool) -> Outcome {
+pub fn run(environment: &Environment, args: WitnessArgs, json: bool) -> CliResult {
     if !Vkey::is_valid_name(&args.name) {
         return Err(usage(
             "--name must have 1 to 255 bytes, and no space or `+`; \
@@ -31,8 +31,8 @@ pub fn run(environment: &Setting, args: WitnessArgs, json: bool) -> Outcome {
     }
 }
 
-fn print_keys(environment: &Setting, name: &str, json: bool) -> Outcome {
-    let cosigner = WitnessLedger::cosigner(&environment.state, name)?;
+fn print_keys(environment: &Environment, name: &str, json: bool) -> CliResult {
+    let cosigner = WitnessLedger::cosigner(&environment.state_folder, name)?;
     let keys = cosigner.keys.map(|key| key.to_string());
     if json {
         show_json(json!({"keys": keys}));
@@ -41,13 +41,18 @@ fn print_keys(environment: &Setting, name: &str, json: bool) -> Outcome {
             show(key);
         }
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn listen(environment: &Setting, name: &str, registry: PathBuf, address: SocketAddr) -> Outcome {
+fn listen(
+    environment: &Environment,
+    name: &str,
+    registry: PathBuf,
+    address: SocketAddr,
+) -> CliResult {
     let registry = WitnessRegistry(registry);
     let log_count = registry.read().map_err(usage)?.len();
-    let ledger = WitnessLedger::open(&environment.state, name, registry)?;
+    let ledger = WitnessLedger::open(&environment.state_folder, name, registry)?;
 
     admin::block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
@@ -63,6 +68,6 @@ fn listen(environment: &Setting, name: &str, registry: PathBuf, address: SocketA
             _ = interrupt.recv() => {}
             _ = serve(listener, ledger) => {}
         }
-        Ok(Status::Success)
+        Ok(ExitStatus::Success)
     })
 }

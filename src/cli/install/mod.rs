@@ -8,14 +8,14 @@ mod undo;
 
 use std::path::PathBuf;
 
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 
 use super::args::InstallFlags;
 use super::diagnostics::print_message;
-use super::dialogue::{agrees, show_diff};
+use super::dialogue::{confirm, show_diff};
 use super::setup::{project_folder, write_schema};
-use super::{Fault, Outcome, Status, has_terminal, show, show_json};
+use super::{CliError, CliResult, ExitStatus, has_terminal, show, show_json};
 use crate::setup::{ImportedTokens, InstallJournal, InstallOptions, Installation, KnownClient};
 
 /// The lock in the state folder that is held while a client's files are changed.
@@ -28,7 +28,7 @@ enum Prompting {
     Unattended,
 }
 
-pub fn run(environment: &Setting, flags: &InstallFlags, json: bool) -> Outcome {
+pub fn run(environment: &Environment, flags: &InstallFlags, json: bool) -> CliResult {
     let client = KnownClient::named(&flags.client)?;
     if flags.undo {
         return undo::run(environment, client, flags, json);
@@ -72,16 +72,16 @@ pub fn run(environment: &Setting, flags: &InstallFlags, json: bool) -> Outcome {
     } else {
         show("Nothing is changed.");
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
 /// Works out every change, with the notes for the user.
 fn plan<'a>(
-    environment: &'a Setting,
+    environment: &'a Environment,
     client: &'static KnownClient,
     flags: &InstallFlags,
     json: bool,
-) -> Result<Installation<'a>, Fault> {
+) -> Result<Installation<'a>, CliError> {
     let prompting = if has_terminal() && !flags.yes && !flags.print && !json {
         Prompting::Interactive
     } else {
@@ -91,10 +91,10 @@ fn plan<'a>(
     let token_store = if flags.print {
         None
     } else {
-        Some(&environment.state)
+        Some(&environment.state_folder)
     };
     let tokens = ImportedTokens::new(token_store);
-    let mut installation = Installation::plan(client, &environment.places, &options, tokens)?;
+    let mut installation = Installation::plan(client, &environment.dirs, &options, tokens)?;
 
     for index in 0..installation.configs.len() {
         check_config(environment, &mut installation, index, flags, prompting)?;
@@ -105,12 +105,12 @@ fn plan<'a>(
 }
 
 fn choose_options(
-    environment: &Setting,
+    environment: &Environment,
     client: &KnownClient,
     flags: &InstallFlags,
     prompting: Prompting,
-) -> Result<InstallOptions, Fault> {
-    let current = &environment.places.current;
+) -> Result<InstallOptions, CliError> {
+    let current = &environment.dirs.current;
     let file = flags.file.as_ref().map(|file| current.join(file));
     let project = if flags.project {
         Some(project_folder(environment)?)
@@ -120,7 +120,7 @@ fn choose_options(
 
     let mut disables_own_tools = flags.disable_own_tools;
     if !disables_own_tools && prompting == Prompting::Interactive && can_disable_own_tools(client) {
-        disables_own_tools = agrees(&format!(
+        disables_own_tools = confirm(&format!(
             "{}'s own shell and edit tools do not pass through ravenclaws. \
              Switch them off, and use ours?",
             client.title
@@ -139,24 +139,24 @@ fn can_disable_own_tools(client: &KnownClient) -> bool {
 
 /// Checks that the planned config at `index` loads, and tries the servers that move into it.
 fn check_config(
-    environment: &Setting,
+    environment: &Environment,
     installation: &mut Installation<'_>,
     index: usize,
     flags: &InstallFlags,
     prompting: Prompting,
-) -> Result<(), Fault> {
+) -> Result<(), CliError> {
     let Installation { configs, notes, .. } = installation;
     let before_trial = trial::setting_for(environment, configs, index)?;
-    before_trial.config()?;
+    before_trial.load_config()?;
 
     if !flags.print && !configs[index].moved_servers.is_empty() {
         trial::run(&before_trial, &mut configs[index], prompting, notes)?;
         // The trial may have added grants, with which the config must still load.
-        trial::setting_for(environment, configs, index)?.config()?;
+        trial::setting_for(environment, configs, index)?.load_config()?;
     }
 
     let after_trial = trial::setting_for(environment, configs, index)?;
-    let planner = after_trial.planner()?;
+    let planner = after_trial.load_planner()?;
     notes.extend(planner.data_left_behind(&configs[index].moved_servers));
     Ok(())
 }
@@ -187,26 +187,26 @@ fn own_tools_note(
 }
 
 /// Whether the changes that were shown are to be made. Only a person at a terminal is asked.
-fn is_confirmed(flags: &InstallFlags, json: bool) -> Result<bool, Fault> {
+fn is_confirmed(flags: &InstallFlags, json: bool) -> Result<bool, CliError> {
     if flags.print {
         return Ok(false);
     }
     if flags.yes || json || !has_terminal() {
         return Ok(true);
     }
-    Ok(agrees("Make these changes?")?)
+    Ok(confirm("Make these changes?")?)
 }
 
 /// Writes the changes, and returns the paths of the backups.
 fn apply(
-    environment: &Setting,
+    environment: &Environment,
     client: &KnownClient,
     installation: &mut Installation<'_>,
-) -> Result<Vec<PathBuf>, Fault> {
-    let _lock = environment.state.lock(INSTALL_LOCK)?;
+) -> Result<Vec<PathBuf>, CliError> {
+    let _lock = environment.state_folder.lock(INSTALL_LOCK)?;
     installation.tokens.commit();
-    let backups =
-        InstallJournal::load(&environment.state, client.name())?.apply(installation.revisions())?;
+    let backups = InstallJournal::load(&environment.state_folder, client.name())?
+        .apply(installation.revisions())?;
     write_schema(environment);
     Ok(backups)
 }

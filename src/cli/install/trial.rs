@@ -7,17 +7,16 @@ use ravenclaws_audit::LogFiles;
 use ravenclaws_audit::read::{EntryFilter, LogEntries};
 use ravenclaws_config::{Config, Options, UserDirs};
 use ravenclaws_gateway::config_edit::ConfigDraft;
-use ravenclaws_gateway::instance::Setting;
-
-use ravenclaws_gateway::upstream::Offer;
+use ravenclaws_gateway::instance::Environment;
+use ravenclaws_gateway::upstream::ClientOffer;
 use tracing::info;
 
 use super::Prompting;
-use crate::cli::Fault;
+use crate::cli::CliError;
 use crate::cli::diagnostics::print_message;
-use crate::cli::dialogue::{agrees, ask};
+use crate::cli::dialogue::{ask, confirm};
 use crate::cli::runtime::{unless_stopped, with_instance};
-use crate::learn::{self, Want};
+use crate::learn::{self, ProposedGrant};
 use crate::setup::{ManagedConfig, ServerTrial};
 
 /// What one start of the servers showed.
@@ -39,10 +38,10 @@ struct GrantWriter<'a> {
 /// The setting in which the client will run the config at `index`, with only its new servers.
 /// Every config reads as it is planned, and not as it is on disk.
 pub fn setting_for(
-    environment: &Setting,
+    environment: &Environment,
     configs: &[ManagedConfig],
     index: usize,
-) -> Result<Setting, Fault> {
+) -> Result<Environment, CliError> {
     let config = &configs[index];
     let workdir = match &config.project {
         Some(project) if project.is_dir() => Some(project.clone()),
@@ -56,33 +55,33 @@ pub fn setting_for(
     };
 
     let revisions = configs.iter().map(|config| &config.revision);
-    Ok(Setting::new(options, environment.places.clone())?.with_drafts(revisions))
+    Ok(Environment::new(options, environment.dirs.clone())?.with_revisions(revisions))
 }
 
 /// Starts the new servers of `managed`, and adds to its text what they turn out to need.
 pub fn run(
-    environment: &Setting,
+    environment: &Environment,
     managed: &mut ManagedConfig,
     prompting: Prompting,
     notes: &mut Vec<String>,
-) -> Result<(), Fault> {
+) -> Result<(), CliError> {
     let names = managed.moved_servers.join(", ");
     info!("starting each once, in its jail: {names}");
     let trial = start_servers(environment)?;
 
-    let planner = environment.planner()?;
+    let planner = environment.load_planner()?;
     let draft = ConfigDraft::parse(&managed.revision)?;
     let filter = EntryFilter {
         run: Some(trial.run_id),
         ..EntryFilter::default()
     };
     let entries = LogEntries::new(&LogFiles::new(&planner.config.log), filter)?;
-    let wants = learn::learn(&planner, &environment.places, entries)?.wants;
+    let wants = learn::learn(&planner, &environment.dirs, entries)?.grants;
     notes.extend(planner.unsavable_file_warnings());
 
     let mut writer = GrantWriter {
         config: &planner.config,
-        places: &environment.places,
+        places: &environment.dirs,
         prompting,
         draft,
         notes,
@@ -106,8 +105,8 @@ pub fn run(
     Ok(())
 }
 
-fn start_servers(environment: &Setting) -> Result<TrialRun, Fault> {
-    let offer = Some(Offer::everything());
+fn start_servers(environment: &Environment) -> Result<TrialRun, CliError> {
+    let offer = Some(ClientOffer::everything());
     with_instance(environment.clone(), offer, async |instance, stop| {
         let gate = instance.gate();
         let servers = unless_stopped(stop, ServerTrial::observe_all(&gate)).await?;
@@ -131,14 +130,14 @@ fn summary_of(server: &ServerTrial) -> String {
 
 impl GrantWriter<'_> {
     /// Grants what a server was refused if a person agrees, and otherwise leaves a note.
-    fn offer_grant(&mut self, server: &str, want: &Want) -> Result<(), Fault> {
-        let (key, entry) = want.entry(self.config, self.places);
+    fn offer_grant(&mut self, server: &str, want: &ProposedGrant) -> Result<(), CliError> {
+        let (key, entry) = want.config_entry(self.config, self.places);
         let refusal = format!("`{server}` server was refused {entry} as it started");
 
         if self.prompting == Prompting::Interactive
-            && agrees(&format!("The {refusal}. Add that to its {key}?"))?
+            && confirm(&format!("The {refusal}. Add that to its {key}?"))?
         {
-            want.write(&mut self.draft, self.config, self.places)?;
+            want.add_to(&mut self.draft, self.config, self.places)?;
         } else {
             let note = format!("the {refusal}; its {key} could have that");
             self.notes.push(note);
@@ -148,7 +147,7 @@ impl GrantWriter<'_> {
 
     /// Approves the read-only tools of a server that has no profile, and asks for the rest, which
     /// only a person can know.
-    fn configure_unknown_server(&mut self, server: &ServerTrial) -> Result<(), Fault> {
+    fn configure_unknown_server(&mut self, server: &ServerTrial) -> Result<(), CliError> {
         let name = server.report.name.as_str();
         for tool in &server.read_only_tools {
             self.draft.add_item(Some(name), "auto_approve", tool)?;
@@ -166,7 +165,7 @@ impl GrantWriter<'_> {
     }
 
     /// Adds the answer's items, which are separated by commas or spaces, to the server's `key`.
-    fn ask_for_list(&mut self, server: &str, key: &str, question: &str) -> Result<(), Fault> {
+    fn ask_for_list(&mut self, server: &str, key: &str, question: &str) -> Result<(), CliError> {
         let answer = ask(&format!("  {question} [none]"))?.replace(',', " ");
         for item in shlex::split(&answer).unwrap_or_default() {
             self.draft.add_item(Some(server), key, &item)?;
@@ -174,7 +173,7 @@ impl GrantWriter<'_> {
         Ok(())
     }
 
-    fn offer_approval(&mut self, server: &str, tools: &[String]) -> Result<(), Fault> {
+    fn offer_approval(&mut self, server: &str, tools: &[String]) -> Result<(), CliError> {
         // In `auto_approve`, a name with `*` would be a pattern, and one with `/` a method.
         let tools: Vec<&str> = tools
             .iter()
@@ -189,7 +188,7 @@ impl GrantWriter<'_> {
             "  These may change things: {}. Run them without asking you?",
             tools.join(", ")
         );
-        if agrees(&question)? {
+        if confirm(&question)? {
             for tool in tools {
                 self.draft.add_item(Some(server), "auto_approve", tool)?;
             }

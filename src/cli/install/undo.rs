@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use ravenclaws_gateway::plan::home_with_data;
 use serde::Serialize;
 use serde_json::json;
@@ -11,7 +11,7 @@ use super::{INSTALL_LOCK, is_confirmed};
 use crate::cli::args::InstallFlags;
 use crate::cli::diagnostics::print_message;
 use crate::cli::dialogue::show_diff;
-use crate::cli::{Fault, Outcome, Status, show, show_json};
+use crate::cli::{CliError, CliResult, ExitStatus, show, show_json};
 use crate::setup::{InstallJournal, KnownClient, UndoPlan};
 
 /// The private home in which a jailed server has saved data.
@@ -22,16 +22,16 @@ struct SavedData {
 }
 
 pub fn run(
-    environment: &Setting,
+    environment: &Environment,
     client: &KnownClient,
     flags: &InstallFlags,
     json: bool,
-) -> Outcome {
+) -> CliResult {
     let title = &client.title;
-    let journal = InstallJournal::load(&environment.state, client.name())?;
+    let journal = InstallJournal::load(&environment.state_folder, client.name())?;
     let plan = journal.plan_undo(flags.keep_changes)?;
     if plan.reversals.is_empty() && plan.retained_configs.is_empty() {
-        return Err(Fault::failure(format!(
+        return Err(CliError::failure(format!(
             "nothing is installed for {title}, so there is nothing to undo"
         )));
     }
@@ -43,7 +43,7 @@ pub fn run(
 
     let is_undone = is_confirmed(flags, json)?;
     if is_undone {
-        let _lock = environment.state.lock(INSTALL_LOCK)?;
+        let _lock = environment.state_folder.lock(INSTALL_LOCK)?;
         journal.undo(&plan.reversals)?;
     }
 
@@ -56,14 +56,14 @@ pub fn run(
     } else {
         show("Nothing is changed.");
     }
-    Ok(Status::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn find_saved_data(environment: &Setting, journal: &InstallJournal<'_>) -> Vec<SavedData> {
+fn find_saved_data(environment: &Environment, journal: &InstallJournal<'_>) -> Vec<SavedData> {
     let mut found = Vec::new();
     for server in journal.moved_servers() {
         for config in journal.configs() {
-            if let Some(path) = home_with_data(&environment.places, &config, server) {
+            if let Some(path) = home_with_data(&environment.dirs, &config, server) {
                 found.push(SavedData {
                     server: server.clone(),
                     path,

@@ -89,7 +89,7 @@ impl LogEntry {
     fn awaits_result(&self) -> bool {
         self.record.kind() == RecordKind::Call
             && self.result.is_none()
-            && self.record.decision_effect() == Some(Effect::Allow)
+            && self.record.effect() == Some(Effect::Allow)
     }
 }
 

@@ -78,8 +78,7 @@ impl LogLine {
     }
 
     /// The effect of the decision on a call, a launch or a connection.
-    // RENAME: effect
-    pub fn decision_effect(&self) -> Option<Effect> {
+    pub fn effect(&self) -> Option<Effect> {
         serde_json::from_value(self.effect_name()?.into()).ok()
     }
 

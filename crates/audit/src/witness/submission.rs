@@ -130,7 +130,7 @@ impl Log {
         let reason = self.context.redactor.redact_text(&reason).into_owned();
         let warning = format!("the witness {name} has not cosigned the audit log: {reason}");
         if maintenance.report_failure(task_of(witness), warning) {
-            self.note_record(&Record::Unwitnessed(UnwitnessedRecord {
+            self.note(&Record::Unwitnessed(UnwitnessedRecord {
                 witness: name.to_string(),
                 reason,
             }));

@@ -38,7 +38,7 @@ impl ConfigSyntax {
         }
     }
 
-    /// Parses TOML as TOML, and anything else as JSON. `name` is what messages call the text.
+    /// Parses TOML, and anything else as JSON. `name` is what messages call the text.
     pub fn parse(self, text: &str, name: &str) -> Result<Value, ConfigError> {
         let text = without_code_fences(text);
         match self {

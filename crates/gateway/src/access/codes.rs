@@ -12,7 +12,7 @@ use ravenclaws_store::IfExists;
 use serde::{Deserialize, Serialize};
 
 use super::tokens::InvalidToken;
-use super::{Grant, Grants, Kind, TokenError};
+use super::{AccessGrant, Grants, TokenError, TokenKind};
 
 const EXPIRING_FOLDER: &str = "access/passing";
 
@@ -35,7 +35,7 @@ const REPLAY_GRACE: Duration = Duration::from_secs(10);
 /// not collected yet.
 #[derive(Serialize, Deserialize)]
 pub struct AuthorizationCode {
-    pub grant: Grant,
+    pub grant: AccessGrant,
     /// The app's PKCE `code_challenge`.
     pub challenge: String,
 }
@@ -45,7 +45,7 @@ pub enum RedeemError {
     Store(io::Error),
     Invalid(InvalidGrant),
     /// Two parties have the code or the token, so this grant has been revoked.
-    Replayed(Box<Grant>),
+    Replayed(Box<AccessGrant>),
 }
 
 /// What is wrong with an authorization code or a refresh token, as the app is told.
@@ -112,8 +112,8 @@ impl Grants<'_> {
         &self,
         code: &str,
         verifier: &str,
-        is_for_client: impl Fn(&Grant) -> bool,
-    ) -> Result<Grant, RedeemError> {
+        is_for_client: impl Fn(&AccessGrant) -> bool,
+    ) -> Result<AccessGrant, RedeemError> {
         let name = authorization_code_entry(code);
         let Some(approved) = self.0.get::<AuthorizationCode>(&name).await? else {
             return Err(RedeemError::Invalid(InvalidGrant::UnknownCode));
@@ -131,9 +131,11 @@ impl Grants<'_> {
         &self,
         token: &str,
         resource: &str,
-        is_for_client: impl Fn(&Grant) -> bool,
-    ) -> Result<Grant, RedeemError> {
-        let token = self.verify_token(token, Kind::Refresh, resource).await?;
+        is_for_client: impl Fn(&AccessGrant) -> bool,
+    ) -> Result<AccessGrant, RedeemError> {
+        let token = self
+            .verify_token(token, TokenKind::Refresh, resource)
+            .await?;
         if !is_for_client(&token.grant) {
             return Err(RedeemError::Invalid(InvalidGrant::WrongClient));
         }
@@ -157,8 +159,8 @@ impl Grants<'_> {
         &self,
         credential: &str,
         time_left: Duration,
-        grant: Grant,
-    ) -> Result<Grant, RedeemError> {
+        grant: AccessGrant,
+    ) -> Result<AccessGrant, RedeemError> {
         let store = self.0;
         let name = entry_name("spent", credential);
         let lifetime = time_left + REPLAY_GRACE;

@@ -17,8 +17,7 @@ const SECRET_BYTES: usize = 32;
 
 /// One app's access, or one named token, as the store holds it.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME: AccessGrant
-pub struct Grant {
+pub struct AccessGrant {
     format: u32,
     pub id: String,
     pub principal: Principal,
@@ -34,7 +33,7 @@ pub struct Grant {
     secret: String,
 }
 
-impl Grant {
+impl AccessGrant {
     /// Makes a grant with a random id and secret. It gives no access until [`Grants::add`].
     pub fn new(principal: Principal, resource: Option<String>) -> io::Result<Self> {
         let id = hex::encode(random::<ID_BYTES>()?);
@@ -52,8 +51,7 @@ impl Grant {
     }
 
     /// The grant as the log and the user see it, without its secret.
-    // RENAME: description
-    pub fn described(&self) -> Value {
+    pub fn description(&self) -> Value {
         let redirect_uri = self.client.as_ref().map(|(_, redirect_uri)| redirect_uri);
         json!({
             "id": self.id,
@@ -79,15 +77,15 @@ pub struct Grants<'a>(pub &'a Store);
 
 impl Grants<'_> {
     /// Stores a grant, unless one with its id exists.
-    pub async fn add(&self, grant: &Grant) -> io::Result<()> {
+    pub async fn add(&self, grant: &AccessGrant) -> io::Result<()> {
         let name = entry_name(&grant.id);
         let json = serde_json::to_string(grant)?;
         self.0.write(&name, &json, IfExists::Keep).await
     }
 
     /// `id` may be any text that a client has sent.
-    pub async fn find(&self, id: &str) -> io::Result<Option<Grant>> {
-        let grant = self.0.read_json::<Grant>(&entry_name(id)).await?;
+    pub async fn find(&self, id: &str) -> io::Result<Option<AccessGrant>> {
+        let grant = self.0.read_json::<AccessGrant>(&entry_name(id)).await?;
         Ok(grant.filter(|grant| grant.format == FORMAT))
     }
 
@@ -99,7 +97,7 @@ impl Grants<'_> {
     }
 
     /// All grants, oldest first.
-    pub async fn all(&self) -> io::Result<Vec<Grant>> {
+    pub async fn all(&self) -> io::Result<Vec<AccessGrant>> {
         let mut grants = Vec::new();
         for id in self.ids().await? {
             if let Some(grant) = self.find(&id).await? {

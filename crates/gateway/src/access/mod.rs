@@ -14,24 +14,24 @@ mod tokens;
 use std::io;
 
 pub use codes::{AuthorizationCode, RedeemError};
-pub use grants::{Grant, Grants};
+pub use grants::{AccessGrant, Grants};
 pub use jwt::{IdentityProvider, InvalidJwt, JwtError};
 use ravenclaws_protocol::{LOCAL_PRINCIPAL, Principal};
 use ravenclaws_store::Store;
 pub use revocations::{Revocation, Revocations};
-pub use tokens::{InvalidToken, Kind, TokenError, is_grant_token};
+pub use tokens::{InvalidToken, TokenError, TokenKind, is_grant_token};
 
 /// Starts the name of an app's principal.
 pub const APP_PREFIX: &str = "app:";
 /// Starts the name of a named token's principal.
-// RENAME: NAMED_TOKEN_PREFIX
-pub const NAMED: &str = "token:";
+pub const NAMED_TOKEN_PREFIX: &str = "token:";
 
 /// Whether a user of the identity provider can have this name. The names of the local user, of
 /// apps and of named tokens are reserved.
-// RENAME: is_provider_user_name
-pub fn is_providers_name(name: &str) -> bool {
-    name != LOCAL_PRINCIPAL && !name.starts_with(APP_PREFIX) && !name.starts_with(NAMED)
+pub fn is_provider_user_name(name: &str) -> bool {
+    name != LOCAL_PRINCIPAL
+        && !name.starts_with(APP_PREFIX)
+        && !name.starts_with(NAMED_TOKEN_PREFIX)
 }
 
 /// The principal that holds `name` at present, without its groups. Returns `None` if the name is
@@ -39,7 +39,7 @@ pub fn is_providers_name(name: &str) -> bool {
 pub async fn holder_of(store: &Store, name: &str) -> io::Result<Option<Principal>> {
     let tenure = if name == LOCAL_PRINCIPAL {
         None
-    } else if is_providers_name(name) {
+    } else if is_provider_user_name(name) {
         let revocation = Revocations(store).find(name).await?;
         revocation.map(|revocation| revocation.tenure)
     } else {

@@ -71,8 +71,7 @@ impl Revocations<'_> {
     }
 
     /// Whether a user of this name was ever admitted or revoked.
-    // RENAME: is_known_user
-    pub async fn knows(&self, user: &str) -> io::Result<bool> {
+    pub async fn is_known_user(&self, user: &str) -> io::Result<bool> {
         if self.0.read(&seen_entry(user)).await?.is_some() {
             return Ok(true);
         }

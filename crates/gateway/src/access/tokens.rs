@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use hmac::Mac;
 use ravenclaws_protocol::random;
 
-use super::{Grant, Grants};
+use super::{AccessGrant, Grants};
 
 const TOKEN_PREFIX: &str = "rvc_";
 const NONCE_BYTES: usize = 8;
@@ -22,13 +22,12 @@ const NO_EXPIRY: u64 = 0;
 
 /// What a token may be used for.
 #[derive(Clone, Copy)]
-// RENAME: TokenKind
-pub enum Kind {
+pub enum TokenKind {
     Access,
     Refresh,
 }
 
-impl Kind {
+impl TokenKind {
     fn name(self) -> &'static str {
         match self {
             Self::Access => "access",
@@ -39,7 +38,7 @@ impl Kind {
 
 /// A token that is genuine and has not expired, and whose grant exists.
 pub struct VerifiedToken {
-    pub grant: Grant,
+    pub grant: AccessGrant,
     /// Tells this token from the grant's others.
     pub nonce: String,
     pub expires: Option<SystemTime>,
@@ -103,7 +102,7 @@ impl<'a> UnverifiedToken<'a> {
     }
 
     /// The comparison takes constant time.
-    fn is_signed_by(&self, grant: &Grant) -> io::Result<bool> {
+    fn is_signed_by(&self, grant: &AccessGrant) -> io::Result<bool> {
         let given = hex::decode(self.mac).unwrap_or_default();
         Ok(grant.mac(self.signed)?.verify_slice(&given).is_ok())
     }
@@ -117,10 +116,9 @@ impl<'a> UnverifiedToken<'a> {
     }
 }
 
-impl Grant {
+impl AccessGrant {
     /// Makes a new token. Without a `lifetime`, it is valid for as long as the grant exists.
-    // RENAME: issue_token
-    pub fn token(&self, kind: Kind, lifetime: Option<Duration>) -> io::Result<String> {
+    pub fn issue_token(&self, kind: TokenKind, lifetime: Option<Duration>) -> io::Result<String> {
         let expiry = match lifetime {
             Some(lifetime) => {
                 let now = SystemTime::now().duration_since(UNIX_EPOCH);
@@ -141,7 +139,7 @@ impl Grants<'_> {
     pub async fn verify_token(
         &self,
         token: &str,
-        kind: Kind,
+        kind: TokenKind,
         resource: &str,
     ) -> Result<VerifiedToken, TokenError> {
         let token = UnverifiedToken::parse(token).ok_or(InvalidToken::Unknown)?;

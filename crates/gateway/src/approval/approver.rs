@@ -19,17 +19,17 @@ use ravenclaws_store::{RunApproval, RunKey, Runs};
 use super::case::ToolIdentity;
 use super::{
     ApprovalAnswer, ApprovalCase, ApprovalKey, ApprovalRequest, ApprovalScope, Approvals,
-    AskOutcome, Channel, Consent, Objection, OpenQuestion, PriorApproval, Rounds, Via, Yes, form,
+    AskOutcome, Channel, Consent, NotApproved, OpenQuestion, PriorApproval, Rounds, Via, Yes, form,
     preview, terminal, unusable,
 };
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 use crate::pause::Pause;
 use crate::plan::{self, Planner};
 
 /// How often a call that waits looks in the store for an answer.
 const ANSWER_POLL: Duration = Duration::from_millis(100);
 
-impl From<io::Error> for Objection {
+impl From<io::Error> for NotApproved {
     fn from(error: io::Error) -> Self {
         Self::Denied(unusable(&error))
     }
@@ -60,7 +60,7 @@ impl Approver {
 
     fn tool<'a>(
         &'a self,
-        entry: &'a Entry,
+        entry: &'a CatalogEntry,
         server_key: &'a str,
         principal: &'a Principal,
     ) -> ToolIdentity<'a> {
@@ -75,7 +75,7 @@ impl Approver {
     /// Seals and opens the state that a client carries between the rounds of this tool's calls.
     pub fn rounds<'a>(
         &'a self,
-        entry: &'a Entry,
+        entry: &'a CatalogEntry,
         server_key: &'a str,
         principal: &'a Principal,
     ) -> Rounds<'a> {
@@ -91,9 +91,9 @@ impl Approver {
         &self,
         case: &ApprovalCase<'_>,
         verdict: PolicyVerdict<A>,
-    ) -> Result<Consent<A>, Objection> {
+    ) -> Result<Consent<A>, NotApproved> {
         match verdict {
-            PolicyVerdict::Deny(denial) => Err(Objection::Denied(denial)),
+            PolicyVerdict::Deny(denial) => Err(NotApproved::Denied(denial)),
             PolicyVerdict::Ask(query) => Box::pin(self.approve_query(case, query)).await,
             PolicyVerdict::Allow(permit) => {
                 if self.may_have_been_asked(case).await {
@@ -113,7 +113,7 @@ impl Approver {
     }
 
     /// For a call that the policy now allows, but asked about before.
-    async fn honour_earlier_question(&self, case: &ApprovalCase<'_>) -> Result<(), Objection> {
+    async fn honour_earlier_question(&self, case: &ApprovalCase<'_>) -> Result<(), NotApproved> {
         let call_id = self.recent_call_id(case).await?;
         self.honour_no(case, call_id.as_deref(), &[]).await?;
         self.close_question(case, call_id.as_deref()).await
@@ -123,7 +123,7 @@ impl Approver {
         &self,
         case: &ApprovalCase<'_>,
         mut query: ApprovalNeeded<A>,
-    ) -> Result<Consent<A>, Objection> {
+    ) -> Result<Consent<A>, NotApproved> {
         if case.prior.is_approved() {
             let permit = query.approve("it continues a call that was approved".into());
             return Ok(Consent { permit, yes: None });
@@ -151,7 +151,7 @@ impl Approver {
         }
 
         let question = self.open_question(case, &query, ids).await?;
-        Err(Objection::Unanswered(Box::new(question)))
+        Err(NotApproved::Unanswered(Box::new(question)))
     }
 
     /// The id under which an earlier question about this call would be indexed. Returns `None` if
@@ -205,7 +205,7 @@ impl Approver {
         case: &ApprovalCase<'_>,
         call_id: Option<&str>,
         reasons: &[String],
-    ) -> Result<(), Objection> {
+    ) -> Result<(), NotApproved> {
         if let PriorApproval::Asked { id, answer } = case.prior {
             let stored = self.approvals.take_no(id).await?;
             if let Some(no) = stored.or(answer.clone().filter(ApprovalAnswer::is_no)) {
@@ -228,7 +228,7 @@ impl Approver {
         &self,
         case: &ApprovalCase<'_>,
         call_id: Option<&str>,
-    ) -> Result<(), Objection> {
+    ) -> Result<(), NotApproved> {
         let PriorApproval::Asked { id, answer } = case.prior else {
             if let Some(call_id) = call_id
                 && let Some(id) = self.approvals.take_asked(call_id).await?
@@ -245,7 +245,7 @@ impl Approver {
         {
             return Ok(());
         }
-        Err(Objection::Denied(Decision::deny(
+        Err(NotApproved::Denied(Decision::deny(
             DecisionSource::Circumstance(Check::Approvals),
             "the question about this call was dismissed, or was not answered in time",
             "ask the user whether to make the call again",
@@ -306,11 +306,11 @@ impl Approver {
         case: &ApprovalCase<'_>,
         query: &ApprovalNeeded<A>,
         ids: CallIds,
-    ) -> Result<OpenQuestion, Objection> {
+    ) -> Result<OpenQuestion, NotApproved> {
         let mut decision = query.decision();
         if matches!(case.channel, Channel::None) || case.prior.is_underway() {
             decision.effect = Effect::Deny;
-            return Err(Objection::Denied(decision));
+            return Err(NotApproved::Denied(decision));
         }
 
         let shown = preview::show(
@@ -344,7 +344,7 @@ impl Approver {
             request.id,
             decision.fix.unwrap_or_default()
         ));
-        Err(Objection::Denied(decision))
+        Err(NotApproved::Denied(decision))
     }
 
     fn obstacle_to_waiting(&self, case: &ApprovalCase<'_>, question: &str) -> Option<&'static str> {
@@ -427,11 +427,15 @@ async fn ask_directly(
     let Channel::ClientRequest(peer) = case.channel else {
         return terminal::ask_terminal(request).await;
     };
-    let reply = peer.channel.ask(vec![form::form(request)]).await.pop()?;
+    let reply = peer
+        .channel
+        .ask(vec![form::approval_form(request)])
+        .await
+        .pop()?;
     if !reply.succeeded() {
         return None;
     }
-    form::read_form(&Object::new(reply.body())?, case.caller)
+    form::read_form_answer(&Object::new(reply.body())?, case.caller)
 }
 
 /// Names what asks, so that a user's rule cannot pass for the built-in check of the same name.
@@ -446,7 +450,7 @@ fn consent_from<A>(
     answer: ApprovalAnswer,
     ids: CallIds,
     query: ApprovalNeeded<A>,
-) -> Result<Consent<A>, Objection> {
+) -> Result<Consent<A>, NotApproved> {
     if answer.is_no() {
         return Err(declined(&ids.question, &answer, &query.reasons()));
     }
@@ -464,7 +468,7 @@ fn consent_from<A>(
     })
 }
 
-fn declined(question: &str, no: &ApprovalAnswer, reasons: &[String]) -> Objection {
+fn declined(question: &str, no: &ApprovalAnswer, reasons: &[String]) -> NotApproved {
     let mut reason = format!("{} said no to this call", no.giver());
     let mut source = DecisionSource::Circumstance(Check::Approvals);
     if !reasons.is_empty() {
@@ -478,7 +482,7 @@ fn declined(question: &str, no: &ApprovalAnswer, reasons: &[String]) -> Objectio
     );
     let mut record = no.record(question);
     record.asked = Some(reasons.to_vec());
-    Objection::Declined {
+    NotApproved::Declined {
         denial: Box::new(denial),
         record: Box::new(record),
     }

@@ -6,7 +6,7 @@ use ravenclaws_protocol::{Call, Caller, Decision, Method, Peer, Principal, Raw, 
 
 use super::signer::Signer;
 use super::{ApprovalAnswer, ApprovalKey, ApprovalRequest, form};
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 
 /// What a call brings with it from an earlier pass through the pipeline.
 #[derive(Clone)]
@@ -72,7 +72,7 @@ impl<'a> Channel<'a> {
 
 /// A call, or a server's question, that may need approval.
 pub struct ApprovalCase<'a> {
-    pub entry: &'a Entry,
+    pub entry: &'a CatalogEntry,
     /// The key of its server's pins, which changes with that server's command. It is empty for a
     /// built-in tool.
     pub server_key: &'a str,
@@ -88,7 +88,7 @@ pub struct ApprovalCase<'a> {
 
 /// What an [`ApprovalKey`] is made from.
 pub(super) struct ToolIdentity<'a> {
-    pub entry: &'a Entry,
+    pub entry: &'a CatalogEntry,
     pub server_key: &'a str,
     pub principal: &'a Principal,
     pub project: &'a std::path::Path,
@@ -98,11 +98,11 @@ impl ToolIdentity<'_> {
     pub fn key(&self, signer: &Signer) -> ApprovalKey {
         let project = self.project.display().to_string();
         // A server's tool goes by the server's own name for it, so an approval outlasts a new prefix.
-        let tool = match self.entry.behind() {
+        let tool = match self.entry.upstream() {
             Some(target) if target.traffic == Traffic::Tool => {
-                format!("tool {}", target.approved_as)
+                format!("tool {}", target.approval_name)
             }
-            Some(target) => format!("method {}", target.approved_as),
+            Some(target) => format!("method {}", target.approval_name),
             None => self.entry.name.clone(),
         };
         ApprovalKey {
@@ -116,7 +116,7 @@ impl ToolIdentity<'_> {
             tool: self.entry.name.clone(),
             principal: self.principal.name.clone(),
             project,
-            pin: self.entry.pin.clone(),
+            pin: self.entry.pin_stamp.clone(),
         }
     }
 }
@@ -137,8 +137,7 @@ pub struct Yes {
 }
 
 /// Why a call may not run, or not yet.
-// RENAME: NotApproved
-pub enum Objection {
+pub enum NotApproved {
     Denied(Decision),
     /// A person said no. `record` is the record of that answer.
     Declined {

@@ -14,8 +14,7 @@ use serde_json::{Value, json};
 use super::{ApprovalAnswer, ApprovalRequest, ApprovalScope, Via};
 
 /// The key of our form among a result's `inputRequests`.
-// RENAME: APPROVAL_FORM_KEY
-pub const KEY: &str = "ravenclaws/approval";
+pub const APPROVAL_FORM_KEY: &str = "ravenclaws/approval";
 
 /// The form's only field.
 const SCOPE_FIELD: &str = "scope";
@@ -37,8 +36,7 @@ pub fn can_show_form(peer: &Peer) -> bool {
 }
 
 /// The form that asks a client's user about `request`.
-// RENAME: approval_form
-pub fn form(request: &ApprovalRequest) -> Question {
+pub fn approval_form(request: &ApprovalRequest) -> Question {
     // rmcp's `ElicitRequestParams` would add a `mode`, which the first revision with forms lacks.
     let params = json!({"message": request.text(), "requestedSchema": form_schema()});
     Question {
@@ -68,8 +66,7 @@ fn scope_name(scope: ApprovalScope) -> String {
 }
 
 /// Whether a server's question is the approval form of another instance of ravenclaws.
-// RENAME: is_approval_form
-pub fn is_form(question: &Question) -> bool {
+pub fn is_approval_form(question: &Question) -> bool {
     let scope_field = Object::or_empty(Some(&question.params))
         .object_or_empty("requestedSchema")
         .object_or_empty("properties")
@@ -83,8 +80,7 @@ pub fn is_form(question: &Question) -> bool {
 }
 
 /// The answer in a client's `result` for the form. `None` if the form was dismissed.
-// RENAME: read_form_answer
-pub fn read_form(result: &Object, caller: &Caller) -> Option<ApprovalAnswer> {
+pub fn read_form_answer(result: &Object, caller: &Caller) -> Option<ApprovalAnswer> {
     let action = result.string("action")?;
     let scope = match action.as_ref() {
         "accept" => accepted_scope(result),

@@ -19,16 +19,16 @@ use std::io;
 
 pub use approver::Approver;
 pub use case::{
-    ApprovalCase, AskOutcome, Channel, Consent, Objection, OpenQuestion, PriorApproval, Yes,
+    ApprovalCase, AskOutcome, Channel, Consent, NotApproved, OpenQuestion, PriorApproval, Yes,
 };
-pub use form::{KEY, is_form};
+pub use form::{APPROVAL_FORM_KEY, is_approval_form};
 use ravenclaws_protocol::{Check, Decision};
 pub use request::{
     ApprovalAnswer, ApprovalKey, ApprovalRequest, ApprovalScope, StandingApproval, Via,
 };
 pub use rounds::{RoundError, Rounds};
 pub use store::Approvals;
-pub use terminal::tell_terminal;
+pub use terminal::write_to_terminal;
 pub use token::RoundStatus;
 
 /// The denial of a call whose approvals cannot be read or stored.

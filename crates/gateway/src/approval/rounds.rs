@@ -13,7 +13,7 @@ use ravenclaws_protocol::wire::{self, Object};
 use ravenclaws_protocol::{Call, Check, Decision, Reply};
 
 use super::case::ToolIdentity;
-use super::form::{self, KEY};
+use super::form::{self, APPROVAL_FORM_KEY};
 use super::token::RoundToken;
 use super::{ApprovalRequest, Approvals, PriorApproval, RoundStatus, unusable};
 
@@ -87,7 +87,7 @@ impl Rounds<'_> {
                 params.json(STATE),
             )
             .await?;
-        let interim = rounds::interim([(KEY, &form::form(request))]);
+        let interim = rounds::interim([(APPROVAL_FORM_KEY, &form::approval_form(request))]);
         Ok(Reply::success(interim.with(STATE, &state).into()))
     }
 
@@ -115,7 +115,7 @@ impl Rounds<'_> {
         };
         let token = self.open_token(call, &params).await?;
         let responses = params.object_or_empty(RESPONSES);
-        if token.is_none() && responses.json(KEY).is_none() {
+        if token.is_none() && responses.json(APPROVAL_FORM_KEY).is_none() {
             return Ok(PriorApproval::None);
         }
 
@@ -127,15 +127,15 @@ impl Rounds<'_> {
             Some(RoundStatus::Asked(id)) => PriorApproval::Asked {
                 id: id.clone(),
                 answer: responses
-                    .object(KEY)
-                    .and_then(|result| form::read_form(&result, &call.caller)),
+                    .object(APPROVAL_FORM_KEY)
+                    .and_then(|result| form::read_form_answer(&result, &call.caller)),
             },
         };
 
         // Once a call is under way, the questions are the server's, and so are all the answers.
         let mut server_responses = params.json(RESPONSES).map(String::from);
         if !prior.is_underway() {
-            let others = responses.without(&[KEY]);
+            let others = responses.without(&[APPROVAL_FORM_KEY]);
             server_responses = if others.is_empty() {
                 None
             } else {

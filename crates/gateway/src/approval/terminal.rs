@@ -21,8 +21,7 @@ const STDIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 static DEFERRED_OUTPUT: Mutex<Option<String>> = Mutex::new(None);
 
 /// Writes to stderr, but never below an open question, because a tool's text could imitate one.
-// RENAME: write_to_terminal
-pub fn tell_terminal(text: &str) {
+pub fn write_to_terminal(text: &str) {
     let mut deferred_output = lock(&DEFERRED_OUTPUT);
     if let Some(deferred) = deferred_output.as_mut() {
         deferred.push_str(text);
@@ -44,7 +43,7 @@ impl TerminalQuestion {
 impl Drop for TerminalQuestion {
     fn drop(&mut self) {
         let deferred = lock(&DEFERRED_OUTPUT).take();
-        tell_terminal(&deferred.unwrap_or_default());
+        write_to_terminal(&deferred.unwrap_or_default());
     }
 }
 

@@ -14,12 +14,14 @@ use ravenclaws_protocol::{ListKind, Principal};
 
 use super::builtins::allowlist_note;
 use super::library::Visibility;
-use super::names::{NameAllocator, plain};
-use super::visibility::{ListingRules, SHELL_IS_HIDDEN, exclusion};
-use super::{Catalog, Code, Entry, Hidden, ListProvider, Target, UpstreamTarget};
+use super::names::{NameAllocator, sanitize_name};
+use super::visibility::{ListingRules, SHELL_IS_HIDDEN, exclusion_reason};
+use super::{
+    CallTarget, Catalog, CatalogEntry, CodeModeTool, HiddenItem, ListProvider, UpstreamTarget,
+};
 use crate::pins::{self, PinReview};
-use crate::tools::Builtin;
-use crate::upstream::{Item, ServerLists};
+use crate::tools::BuiltinTool;
+use crate::upstream::{ListItem, ServerLists};
 
 /// The lists other than that of tools, each with the method that fetches one of its items.
 const LIBRARY_LISTS: [(ListKind, &str); 3] = [
@@ -87,12 +89,12 @@ impl<'a> CatalogBuilder<'a> {
         if !self.rules.config.has_builtin_tools {
             return;
         }
-        for tool in Builtin::ALL {
+        for tool in BuiltinTool::ALL {
             self.add_builtin(tool);
         }
     }
 
-    fn add_builtin(&mut self, tool: Builtin) {
+    fn add_builtin(&mut self, tool: BuiltinTool) {
         let ListingRules { config, policy, .. } = self.rules;
         let name = self.tool_names.assign("", tool.name(), tool.name());
 
@@ -101,7 +103,7 @@ impl<'a> CatalogBuilder<'a> {
             return;
         }
         // The policy is not all that can hide `shell`: read-only access does too.
-        if tool == Builtin::Job && self.catalog.find(Builtin::Shell.name()).is_none() {
+        if tool == BuiltinTool::Job && self.catalog.find(BuiltinTool::Shell.name()).is_none() {
             self.hide(name, SHELL_IS_HIDDEN.into());
             return;
         }
@@ -111,7 +113,7 @@ impl<'a> CatalogBuilder<'a> {
             definition = adapt_to_hooks(&definition);
         }
         let json = definition.raw().as_str().into();
-        self.add_tool(Entry::new(name, Target::Builtin(tool), json));
+        self.add_tool(CatalogEntry::new(name, CallTarget::Builtin(tool), json));
     }
 
     pub fn add_server(&mut self, server: CatalogServer<'_>) {
@@ -157,7 +159,7 @@ impl<'a> CatalogBuilder<'a> {
         }
     }
 
-    fn add_server_tool(&mut self, server: &ConnectedServer<'_>, tool: &Item) {
+    fn add_server_tool(&mut self, server: &ConnectedServer<'_>, tool: &ListItem) {
         let config = self.rules.config;
         let mut target = UpstreamTarget::new(
             server.id,
@@ -170,12 +172,12 @@ impl<'a> CatalogBuilder<'a> {
             tool.name.clone()
         } else {
             self.tool_names
-                .assign(&server.config.name, &tool.name, &target.unrenamed)
+                .assign(&server.config.name, &tool.name, &target.default_name)
         };
 
-        let names = [name.as_str(), &target.unrenamed];
-        let policy_reason =
-            exclusion(config, names, Some((server.config, &tool.name))).or_else(|| {
+        let names = [name.as_str(), &target.default_name];
+        let policy_reason = exclusion_reason(config, names, Some((server.config, &tool.name)))
+            .or_else(|| {
                 self.rules
                     .denial_reason(target.subject(&name, server.policy))
             });
@@ -192,24 +194,24 @@ impl<'a> CatalogBuilder<'a> {
         }
 
         match mirror::mirrored_arguments(&tool.definition) {
-            Ok(mirrored) => target.mirrored = mirrored,
+            Ok(mirrored) => target.mirrored_arguments = mirrored,
             Err(reason) => {
                 self.hide(name, reason);
                 return;
             }
         }
         target.needs_task = requires_task(&tool.definition);
-        target.is_hooked = hook_needs_result(config, target.subject(&name, server.policy));
+        target.hook_needs_result = hook_needs_result(config, target.subject(&name, server.policy));
 
         let mut entry = server_tool_entry(server, tool, name, target);
-        entry.pin = review.stamps.get(&pinned_item).cloned().unwrap_or_default();
+        entry.pin_stamp = review.stamps.get(&pinned_item).cloned().unwrap_or_default();
         self.add_tool(entry);
     }
 
     /// Adds a server's prompts, resources or templates. The policy shows or hides a list as a
     /// whole, by what it says of the `method` that fetches the list's items.
     fn add_library_list(&mut self, server: &ConnectedServer<'_>, list: ListKind, method: &str) {
-        let method_name = plain(&server.config.prefix) + method;
+        let method_name = sanitize_name(&server.config.prefix) + method;
         let target = UpstreamTarget::new(
             server.id,
             server.config,
@@ -249,10 +251,10 @@ impl<'a> CatalogBuilder<'a> {
     ) {
         let server = &self.rules.config.servers[id];
         self.hide(
-            format!("{}*", plain(&server.prefix)),
+            format!("{}*", sanitize_name(&server.prefix)),
             format!("the `{}` server {status}", server.name),
         );
-        self.catalog.first_absent.get_or_insert(id);
+        self.catalog.first_disconnected.get_or_insert(id);
 
         // The server keeps the names that it last had, so that no later server gets its calls.
         let Some(last_lists) = last_lists else {
@@ -277,22 +279,22 @@ impl<'a> CatalogBuilder<'a> {
         }
 
         let mut entries = Vec::new();
-        for tool in Code::ALL {
+        for tool in CodeModeTool::ALL {
             let name = tool.name();
             if let Some(reason) = self.rules.hidden_reason(name, Subject::Builtin(name)) {
                 self.hide(name.into(), reason);
                 continue;
             }
             let definition = tool.definition(&config.limits).to_string();
-            let entry = Entry::new(name.into(), Target::Code(tool), definition);
+            let entry = CatalogEntry::new(name.into(), CallTarget::Code(tool), definition);
             entries.push(Arc::new(entry));
         }
         self.catalog.code_mode_tools = Some(entries);
     }
 
     /// Makes a tool callable, unless the principal's access is read-only and the tool is not.
-    fn add_tool(&mut self, entry: Entry) {
-        if self.rules.principal.is_read_only && !entry.only_inspects() {
+    fn add_tool(&mut self, entry: CatalogEntry) {
+        if self.rules.principal.is_read_only && !entry.is_read_only() {
             let reason = "this access is read-only, and it may change things";
             self.hide(entry.name, reason.into());
             return;
@@ -304,7 +306,7 @@ impl<'a> CatalogBuilder<'a> {
     }
 
     fn hide(&mut self, name: String, reason: String) {
-        self.catalog.hidden.push(Hidden { name, reason });
+        self.catalog.hidden.push(HiddenItem { name, reason });
     }
 
     fn hide_by_policy(&mut self, name: String, reason: String) {
@@ -313,7 +315,7 @@ impl<'a> CatalogBuilder<'a> {
     }
 }
 
-fn builtin_definition(tool: Builtin, config: &Config, policy: &Policy) -> Object {
+fn builtin_definition(tool: BuiltinTool, config: &Config, policy: &Policy) -> Object {
     let may_write = config.writes_workdir
         || policy.paths.grants.iter().any(|grant| grant.write)
         || !config.sandbox_enabled;
@@ -327,22 +329,22 @@ fn builtin_definition(tool: Builtin, config: &Config, policy: &Policy) -> Object
 /// The entry for a server's tool, with the definition that clients are shown.
 fn server_tool_entry(
     server: &ConnectedServer<'_>,
-    tool: &Item,
+    tool: &ListItem,
     exposed_name: String,
     target: UpstreamTarget,
-) -> Entry {
+) -> CatalogEntry {
     let mut definition = if server.config.keeps_names {
         tool.definition.clone()
     } else {
         tool.definition.set("name", &quoted(&exposed_name)).into()
     };
-    if target.is_hooked {
+    if target.hook_needs_result {
         definition = adapt_to_hooks(&definition);
     }
 
     let json = definition.raw().as_str().into();
-    let server_era = server.lists.greeting.era;
-    let mut entry = Entry::new(exposed_name, Target::Upstream(target), json);
+    let server_era = server.lists.handshake.era;
+    let mut entry = CatalogEntry::new(exposed_name, CallTarget::Upstream(target), json);
     entry.object_only_definition = server_era.object_only_definition(&definition);
     entry
 }

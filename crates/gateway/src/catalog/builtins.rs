@@ -6,13 +6,17 @@ use ravenclaws_policy::hosts::Destination;
 use ravenclaws_protocol::text::truncate;
 
 use super::visibility::reason_with_fix;
-use crate::tools::Builtin;
+use crate::tools::BuiltinTool;
 
 /// How much of an allowlist a tool's description repeats.
 const MAX_ALLOWLIST_BYTES: usize = 1200;
 
 /// Why the policy could allow no call at all of a built-in tool, if that is so.
-pub(super) fn unusable_reason(tool: Builtin, config: &Config, policy: &Policy) -> Option<String> {
+pub(super) fn unusable_reason(
+    tool: BuiltinTool,
+    config: &Config,
+    policy: &Policy,
+) -> Option<String> {
     // A person could approve what the policy does not list.
     if policy.unlisted_asks {
         return None;
@@ -23,24 +27,24 @@ pub(super) fn unusable_reason(tool: Builtin, config: &Config, policy: &Policy) -
     let grants = &policy.paths.grants;
 
     let reason = match tool {
-        Builtin::Shell if policy.commands.allowed.is_empty() => {
+        BuiltinTool::Shell if policy.commands.allowed.is_empty() => {
             "no command is allowed; add some to [security] allowed_shell_commands"
         }
-        Builtin::WriteFile | Builtin::EditFile
+        BuiltinTool::WriteFile | BuiltinTool::EditFile
             if !config.writes_workdir && !grants.iter().any(|grant| grant.write) =>
         {
             "no path is writable; start with --allow-write, or add a folder to [security] \
              allowed_paths"
         }
-        Builtin::ReadFile | Builtin::ListDirectory | Builtin::SearchFiles
+        BuiltinTool::ReadFile | BuiltinTool::ListDirectory | BuiltinTool::SearchFiles
             if grants.is_empty() && !may_get_workdir =>
         {
             "no path is readable; add a folder to [security] read_only_paths"
         }
-        Builtin::WebFetch if policy.hosts.allowed.is_empty() => {
+        BuiltinTool::WebFetch if policy.hosts.allowed.is_empty() => {
             "no host is allowed; add one to [security] allowed_domains"
         }
-        Builtin::WebSearch => return search_endpoint_denial(config, policy),
+        BuiltinTool::WebSearch => return search_endpoint_denial(config, policy),
         _ => return None,
     };
     Some(reason.into())
@@ -60,13 +64,13 @@ fn search_endpoint_denial(config: &Config, policy: &Policy) -> Option<String> {
 
 /// A sentence for a tool's description that says what the policy allows, so that a model need not
 /// find out by trying. It is empty if there is nothing to say.
-pub(super) fn allowlist_note(tool: Builtin, policy: &Policy) -> String {
+pub(super) fn allowlist_note(tool: BuiltinTool, policy: &Policy) -> String {
     match tool {
-        Builtin::Shell => {
+        BuiltinTool::Shell => {
             let commands = policy.commands.allowed.iter().map(|rule| rule.text.clone());
             describe_allowlist("commands", commands.collect())
         }
-        Builtin::WebFetch => {
+        BuiltinTool::WebFetch => {
             let hosts = policy.hosts.allowed.iter().map(ToString::to_string);
             describe_allowlist("hosts", hosts.collect())
         }

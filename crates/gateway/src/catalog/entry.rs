@@ -9,48 +9,41 @@ use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::wire::mirror::MirroredArgument;
 use ravenclaws_protocol::wire::{InputSchema, Object};
 
-use super::Code;
-use super::names::plain;
-use crate::skills::Source;
-use crate::tools::Builtin;
+use super::CodeModeTool;
+use super::names::sanitize_name;
+use crate::skills::SkillSource;
+use crate::tools::BuiltinTool;
 
 /// The JSON Schema that every value satisfies.
 const ACCEPT_ANYTHING: &str = "true";
 
 /// What carries out a call.
-// RENAME: CallTarget
-pub enum Target {
-    Builtin(Builtin),
+pub enum CallTarget {
+    Builtin(BuiltinTool),
     Upstream(UpstreamTarget),
-    Code(Code),
-    Skill(Source),
+    Code(CodeModeTool),
+    Skill(SkillSource),
     /// A request about our own skills or prompts, whose result is already known.
     Ready(Raw),
 }
 
 /// The server that a call is forwarded to, and what the call is for there.
 pub struct UpstreamTarget {
-    // RENAME: server_id
-    pub server: ServerId,
+    pub server_id: ServerId,
     pub traffic: Traffic,
     /// What `auto_approve` calls the target: the server's name for a tool, or else a method.
-    // RENAME: approval_name
-    pub approved_as: String,
+    pub approval_name: String,
     /// The server's prefix followed by `approval_name`. `[[rules]]` may use this name as well as
     /// the exposed one.
-    // RENAME: default_name
-    pub unrenamed: String,
+    pub default_name: String,
     /// The server's own name, URI or id for the call's target.
-    // RENAME: name_at_server
-    pub own: String,
+    pub name_at_server: String,
     /// The arguments that are repeated in HTTP headers.
-    // RENAME: mirrored_arguments
-    pub mirrored: Vec<MirroredArgument>,
+    pub mirrored_arguments: Vec<MirroredArgument>,
     /// Whether the server runs the tool only as a task.
     pub needs_task: bool,
     /// Whether a hook must be given the result, which therefore cannot be left to a task.
-    // RENAME: hook_needs_result
-    pub is_hooked: bool,
+    pub hook_needs_result: bool,
 }
 
 impl UpstreamTarget {
@@ -62,14 +55,14 @@ impl UpstreamTarget {
         name_at_server: String,
     ) -> Self {
         Self {
-            server: id,
+            server_id: id,
             traffic,
-            approved_as: approval_name.into(),
-            unrenamed: format!("{}{approval_name}", server.prefix),
-            own: name_at_server,
-            mirrored: Vec::new(),
+            approval_name: approval_name.into(),
+            default_name: format!("{}{approval_name}", server.prefix),
+            name_at_server,
+            mirrored_arguments: Vec::new(),
             needs_task: false,
-            is_hooked: false,
+            hook_needs_result: false,
         }
     }
 
@@ -78,37 +71,35 @@ impl UpstreamTarget {
         Subject::Upstream {
             traffic: self.traffic,
             exposed_name,
-            default_name: &self.unrenamed,
-            upstream_name: &self.approved_as,
+            default_name: &self.default_name,
+            upstream_name: &self.approval_name,
             server,
         }
     }
 }
 
 /// A tool, or one of a server's other methods, under the name that clients and rules use for it.
-// RENAME: CatalogEntry
-pub struct Entry {
+pub struct CatalogEntry {
     pub name: String,
-    pub target: Target,
+    pub target: CallTarget,
     /// The tool's definition as JSON. A server's definition keeps its bytes, apart from the name
     /// and the members that a hook rules out.
     pub definition: String,
     /// The definition for clients whose structured content must be an object, if that differs.
     pub(super) object_only_definition: Option<String>,
     /// Differs once a change to a server's tool has been accepted.
-    // RENAME: pin_stamp
-    pub pin: String,
+    pub pin_stamp: String,
     input_schema: OnceLock<InputSchema>,
 }
 
-impl Entry {
-    pub fn new(name: String, target: Target, definition: String) -> Self {
+impl CatalogEntry {
+    pub fn new(name: String, target: CallTarget, definition: String) -> Self {
         Self {
             name,
             target,
             definition,
             object_only_definition: None,
-            pin: String::new(),
+            pin_stamp: String::new(),
             input_schema: OnceLock::new(),
         }
     }
@@ -123,21 +114,20 @@ impl Entry {
         name_at_server: String,
     ) -> Self {
         let target = UpstreamTarget::new(id, server, traffic, method, name_at_server);
-        let name = plain(&server.prefix) + method;
-        Self::new(name, Target::Upstream(target), String::new())
+        let name = sanitize_name(&server.prefix) + method;
+        Self::new(name, CallTarget::Upstream(target), String::new())
     }
 
     /// Whether the tool's definition claims that it changes nothing. For a server's tool, that
     /// claim is pinned with the rest of the definition. `job` never counts as read-only.
-    // RENAME: is_read_only
-    pub fn only_inspects(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         let annotations = self.parse_definition().object_or_empty("annotations");
-        annotations.is_true("readOnlyHint") && !matches!(self.target, Target::Builtin(Builtin::Job))
+        annotations.is_true("readOnlyHint")
+            && !matches!(self.target, CallTarget::Builtin(BuiltinTool::Job))
     }
 
     /// The schema of the tool's arguments, which is parsed on first use.
-    // RENAME: input_schema
-    pub fn schema(&self) -> &InputSchema {
+    pub fn input_schema(&self) -> &InputSchema {
         self.input_schema.get_or_init(|| {
             let definition = self.parse_definition();
             InputSchema::new(definition.json("inputSchema").unwrap_or(ACCEPT_ANYTHING))
@@ -146,14 +136,13 @@ impl Entry {
 
     /// The server that has this entry. `None` if the entry is one of ours.
     pub fn server_id(&self) -> Option<ServerId> {
-        self.behind().map(|target| target.server)
+        self.upstream().map(|target| target.server_id)
     }
 
     /// Where calls are forwarded to. `None` if the entry is one of ours.
-    // RENAME: upstream
-    pub fn behind(&self) -> Option<&UpstreamTarget> {
+    pub fn upstream(&self) -> Option<&UpstreamTarget> {
         match &self.target {
-            Target::Upstream(target) => Some(target),
+            CallTarget::Upstream(target) => Some(target),
             _ => None,
         }
     }

@@ -12,21 +12,19 @@ use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_protocol::ListKind;
 use ravenclaws_protocol::text::quoted;
 
-use super::names::{NameAllocator, plain};
+use super::names::{NameAllocator, sanitize_name};
 use crate::skills;
-use crate::upstream::{Item, ServerLists};
+use crate::upstream::{ListItem, ServerLists};
 
 const QUALIFIED_URI_START: &str = "ravenclaws://servers/";
 
 /// A server, and that server's own name or URI for one of its items.
-// RENAME: ServerItem
-pub type Owned = (ServerId, String);
+pub type ServerItem = (ServerId, String);
 
 /// Splits a qualified URI into the server that it names and the URI at that server.
-// RENAME: parse_qualified_uri
-pub fn qualified(uri: &str, servers: &ByServer<Server>) -> Option<Owned> {
+pub fn parse_qualified_uri(uri: &str, servers: &ByServer<Server>) -> Option<ServerItem> {
     let (server_name, uri_at_server) = uri.strip_prefix(QUALIFIED_URI_START)?.split_once('/')?;
-    let server_id = servers.find_id(|server| plain(&server.name) == server_name)?;
+    let server_id = servers.find_id(|server| sanitize_name(&server.name) == server_name)?;
     Some((server_id, uri_at_server.into()))
 }
 
@@ -105,7 +103,7 @@ impl MergedList {
                 .assign(&server.name, name_at_server, &wanted);
         }
         if self.needs_qualifying(name_at_server, server_id) {
-            let server_name = plain(&server.name);
+            let server_name = sanitize_name(&server.name);
             return format!("{QUALIFIED_URI_START}{server_name}/{name_at_server}");
         }
         name_at_server.to_owned()
@@ -114,7 +112,7 @@ impl MergedList {
     /// Whether `uri` looks like one of ours, or already belongs to another server.
     fn needs_qualifying(&self, uri: &str, server_id: ServerId) -> bool {
         uri.starts_with(QUALIFIED_URI_START)
-            || uri.starts_with(skills::URI_START)
+            || uri.starts_with(skills::URI_PREFIX)
             || self
                 .get(uri)
                 .is_some_and(|item| item.server_id != server_id)
@@ -132,7 +130,7 @@ impl MergedList {
             .filter_map(|item| item.definition.as_deref())
     }
 
-    pub fn find(&self, exposed_name: &str) -> Option<Owned> {
+    pub fn find(&self, exposed_name: &str) -> Option<ServerItem> {
         let item = self.get(exposed_name)?;
         Some((item.server_id, item.name_at_server.clone()))
     }
@@ -175,7 +173,7 @@ impl MergedList {
 }
 
 /// The server's definition of an item, with no change but to its name.
-fn exposed_definition(list: ListKind, item: &Item, exposed_name: &str) -> String {
+fn exposed_definition(list: ListKind, item: &ListItem, exposed_name: &str) -> String {
     if exposed_name == item.name {
         return item.definition.raw().as_str().into();
     }

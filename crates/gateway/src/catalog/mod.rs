@@ -17,11 +17,11 @@ use std::sync::{Arc, OnceLock};
 
 use build::CatalogBuilder;
 pub use build::{CatalogServer, ServerState};
-pub use code_mode::{Code, search};
-pub use entry::{Entry, Target, UpstreamTarget};
+pub use code_mode::{CodeModeTool, search_tools};
+pub use entry::{CallTarget, CatalogEntry, UpstreamTarget};
 use library::MergedList;
-pub use library::{Owned, qualified};
-pub use names::plain;
+pub use library::{ServerItem, parse_qualified_uri};
+pub use names::sanitize_name;
 use ravenclaws_config::{Config, ServerId};
 use ravenclaws_policy::Policy;
 use ravenclaws_policy::pattern::wildcard_matches;
@@ -29,15 +29,14 @@ use ravenclaws_protocol::compat::Era;
 use ravenclaws_protocol::text::{suggestion, truncate};
 use ravenclaws_protocol::{Check, Decision, DecisionSource, ListKind, Principal};
 use serde::Serialize;
-pub use visibility::{exclusion, hidden_builtin};
+pub use visibility::{builtin_hidden_reason, exclusion_reason};
 
 /// How much of a name that a client asked for is repeated in a denial.
 const MAX_SHOWN_NAME_BYTES: usize = 200;
 
 /// Something that is left out of the listings, and why.
 #[derive(Serialize)]
-// RENAME: HiddenItem
-pub struct Hidden {
+pub struct HiddenItem {
     /// A name, or `PREFIX*` for all the tools of a server that is not connected.
     pub name: String,
     pub reason: String,
@@ -47,16 +46,15 @@ pub struct Hidden {
 #[derive(Default)]
 pub struct Catalog {
     /// The tools that are not hidden. In code mode only snippets can call them.
-    pub entries: Vec<Arc<Entry>>,
-    pub hidden: Vec<Hidden>,
+    pub entries: Vec<Arc<CatalogEntry>>,
+    pub hidden: Vec<HiddenItem>,
     /// Warnings for the user about the servers' definitions.
     pub flags: Vec<String>,
     /// The first server that is not connected. Once it connects, it could take a name from a
     /// server that comes later in the config.
-    // RENAME: first_disconnected
-    pub first_absent: Option<ServerId>,
+    pub first_disconnected: Option<ServerId>,
     /// In code mode, the tools that are listed in place of `entries`.
-    code_mode_tools: Option<Vec<Arc<Entry>>>,
+    code_mode_tools: Option<Vec<Arc<CatalogEntry>>>,
     /// The names of the tools that the policy alone hides. Any other hidden tool is hidden by a
     /// pin, by the caller's access or by a fault.
     hidden_by_policy: HashSet<String>,
@@ -97,34 +95,31 @@ impl Catalog {
     }
 
     /// The tools that a client sees, and can call.
-    pub fn listed(&self) -> &[Arc<Entry>] {
+    pub fn listed(&self) -> &[Arc<CatalogEntry>] {
         self.code_mode_tools.as_deref().unwrap_or(&self.entries)
     }
 
     /// Finds a tool among [`Self::entries`] by its exposed name.
-    pub fn find(&self, name: &str) -> Option<&Arc<Entry>> {
+    pub fn find(&self, name: &str) -> Option<&Arc<CatalogEntry>> {
         let index = *self.index_by_name.get(name)?;
         Some(&self.entries[index])
     }
 
     /// Finds a server's prompt by its exposed name, even if the prompt is hidden.
-    // RENAME: find_prompt
-    pub fn prompt(&self, name: &str) -> Option<Owned> {
+    pub fn find_prompt(&self, name: &str) -> Option<ServerItem> {
         self.merged_list(ListKind::Prompts).find(name)
     }
 
     /// Finds a resource that a server lists. A template is found by its own text, which is how a
     /// completion request names one.
-    // RENAME: find_listed_resource
-    pub fn listed_resource(&self, uri: &str) -> Option<Owned> {
+    pub fn find_listed_resource(&self, uri: &str) -> Option<ServerItem> {
         self.merged_list(ListKind::Resources)
             .find(uri)
             .or_else(|| self.merged_list(ListKind::Templates).find(uri))
     }
 
     /// The server that has such a list, if exactly one does.
-    // RENAME: only_server_with
-    pub fn only_server(&self, list: ListKind) -> Option<ServerId> {
+    pub fn only_server_with(&self, list: ListKind) -> Option<ServerId> {
         match self.merged_list(list).servers() {
             [only] => Some(*only),
             _ => None,
@@ -158,8 +153,7 @@ impl Catalog {
     }
 
     /// The denial for a call of `name`, which is either hidden or unknown.
-    // RENAME: denial_for
-    pub fn refusal(&self, name: &str) -> Decision {
+    pub fn denial_for(&self, name: &str) -> Decision {
         let shown = truncate(name, MAX_SHOWN_NAME_BYTES);
         let reason = match self.find_hidden(name) {
             Some(hidden) => format!("`{shown}` is hidden: {}", hidden.reason),
@@ -181,8 +175,7 @@ impl Catalog {
 
     /// The JSON array of a listing for a client of `era`. It ends with `builtin_items`, which are
     /// the definitions of our own prompts or resources.
-    // RENAME: listing_json
-    pub fn listing(&self, list: ListKind, era: Era, builtin_items: &[String]) -> String {
+    pub fn listing_json(&self, list: ListKind, era: Era, builtin_items: &[String]) -> String {
         let mut definitions = Vec::new();
         if list == ListKind::Tools {
             definitions.extend(self.listed().iter().map(|tool| tool.definition_for(era)));
@@ -196,14 +189,13 @@ impl Catalog {
     ///
     /// For tools it covers the definitions. For the other lists it covers only which servers show
     /// such a list, because the changes that a server announces are counted separately.
-    // RENAME: fingerprint
-    pub fn stamp(&self, list: ListKind) -> u64 {
+    pub fn fingerprint(&self, list: ListKind) -> u64 {
         if list != ListKind::Tools {
             return hash_of(&self.providers[list.family() as usize]);
         }
         *self
             .tools_fingerprint
-            .get_or_init(|| hash_of(self.listing(list, Era::STATELESS, &[])))
+            .get_or_init(|| hash_of(self.listing_json(list, Era::STATELESS, &[])))
     }
 
     fn merged_list(&self, list: ListKind) -> &MergedList {
@@ -211,7 +203,7 @@ impl Catalog {
     }
 
     /// An item with exactly this name takes precedence over a pattern that covers the name.
-    fn find_hidden(&self, name: &str) -> Option<&Hidden> {
+    fn find_hidden(&self, name: &str) -> Option<&HiddenItem> {
         if let Some(exact) = self.hidden.iter().find(|hidden| hidden.name == name) {
             return Some(exact);
         }

@@ -12,8 +12,7 @@ const SUFFIX_DIGITS: usize = 8;
 const MAX_STEM_LENGTH: usize = MAX_NAME_LENGTH - SUFFIX_DIGITS - 1;
 
 /// Replaces each character that some client would not accept in a name with an underscore.
-// RENAME: sanitize_name
-pub fn plain(name: &str) -> String {
+pub fn sanitize_name(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
@@ -29,7 +28,7 @@ impl NameAllocator {
     /// A name that is taken, empty or too long gets a suffix. The suffix is derived from the
     /// server's name and its own name for the item, so it is the same at every start.
     pub fn assign(&mut self, server_name: &str, name_at_server: &str, wanted: &str) -> String {
-        let sanitized = plain(wanted);
+        let sanitized = sanitize_name(wanted);
         let stem = &sanitized[..sanitized.len().min(MAX_STEM_LENGTH)];
 
         let mut name = sanitized.clone();

@@ -9,7 +9,7 @@ use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::{Decision, Effect, Principal};
 
 use super::builtins::unusable_reason;
-use crate::tools::Builtin;
+use crate::tools::BuiltinTool;
 
 /// The `job` tool manages what `shell` has started, so it is hidden whenever `shell` is.
 pub(super) const SHELL_IS_HIDDEN: &str = "`shell` is hidden";
@@ -34,16 +34,16 @@ impl ListingRules<'_> {
 
     /// Why something that has a single name, and is not a server's tool, is excluded or denied.
     pub fn hidden_reason(&self, name: &str, subject: Subject<'_>) -> Option<String> {
-        exclusion(self.config, [name, name], None).or_else(|| self.denial_reason(subject))
+        exclusion_reason(self.config, [name, name], None).or_else(|| self.denial_reason(subject))
     }
 
     /// Why a built-in tool is excluded, is denied, or could do nothing that the policy allows.
-    pub fn builtin_reason(&self, tool: Builtin) -> Option<String> {
+    pub fn builtin_reason(&self, tool: BuiltinTool) -> Option<String> {
         let name = tool.name();
         if let Some(reason) = self.hidden_reason(name, Subject::Builtin(name)) {
             return Some(reason);
         }
-        if tool == Builtin::Job && self.builtin_reason(Builtin::Shell).is_some() {
+        if tool == BuiltinTool::Job && self.builtin_reason(BuiltinTool::Shell).is_some() {
             return Some(SHELL_IS_HIDDEN.into());
         }
         if self.config.listing == Listing::Full {
@@ -54,12 +54,11 @@ impl ListingRules<'_> {
 }
 
 /// Why the policy hides a built-in tool from a principal, if it does.
-// RENAME: builtin_hidden_reason
-pub fn hidden_builtin(
+pub fn builtin_hidden_reason(
     config: &Config,
     policy: &Policy,
     principal: &Principal,
-    tool: Builtin,
+    tool: BuiltinTool,
 ) -> Option<String> {
     let rules = ListingRules {
         config,
@@ -73,8 +72,7 @@ pub fn hidden_builtin(
 ///
 /// `names` are the tool's exposed name and its default name. For a server's tool, `server_tool`
 /// holds the server and that server's name for the tool.
-// RENAME: exclusion_reason
-pub fn exclusion(
+pub fn exclusion_reason(
     config: &Config,
     names: [&str; 2],
     server_tool: Option<(&Server, &str)>,
@@ -96,8 +94,8 @@ pub fn exclusion(
 /// An agent's `tools` list applies only to built-in tools, and `job` need not be in it.
 fn exclusion_by_agent(config: &Config, name: &str) -> Option<String> {
     let agent_tools = config.agent_info.as_ref()?.tools.as_ref()?;
-    let builtin = Builtin::named(name)?;
-    if builtin == Builtin::Job || agent_tools.iter().any(|listed| listed == name) {
+    let builtin = BuiltinTool::from_name(name)?;
+    if builtin == BuiltinTool::Job || agent_tools.iter().any(|listed| listed == name) {
         return None;
     }
     Some("the agent's `tools` do not name it".into())

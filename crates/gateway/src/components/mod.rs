@@ -16,7 +16,7 @@ use ravenclaws_protocol::{Raw, Reply};
 use serde_json::{Value, json};
 
 pub use self::draw::draw;
-pub use self::saved::{keep, kept};
+pub use self::saved::{load_saved, save};
 
 /// The key of a component in a reply's metadata.
 const METADATA_KEY: &str = "ravenclaws/component";

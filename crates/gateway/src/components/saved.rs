@@ -27,8 +27,7 @@ const ORIGIN_HASH_DIGITS: usize = 16;
 struct SavedComponent(u64, String);
 
 /// Saves the component of the call at `position`, unless it is too large.
-// RENAME: save
-pub fn keep(
+pub fn save(
     state: &StateFolder,
     position: &RecordPosition,
     component: &Value,
@@ -49,8 +48,7 @@ pub fn keep(
 
 /// The component of the call at `position`, unless it has expired or a later call has taken its
 /// slot. This also removes every component that has expired.
-// RENAME: load_saved
-pub fn kept(state: &StateFolder, position: &RecordPosition) -> Option<Value> {
+pub fn load_saved(state: &StateFolder, position: &RecordPosition) -> Option<Value> {
     state.expiring().sweep(FOLDER).ok()?;
 
     let Ok(Some(SavedComponent(seq, json))) = state.expiring().get(&slot_name(position)) else {

@@ -130,14 +130,14 @@ impl FileRevision {
 /// Writes a file whole or not at all. A symbolic link, as in a repository of dotfiles, stays one.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let target = paths::real_path(path).map_err(|error| write_error(path, &error))?;
-    tools::replace(&target, bytes).map_err(|error| write_error(path, &error))
+    tools::replace_file(&target, bytes).map_err(|error| write_error(path, &error))
 }
 
 /// Like [`replace`], but only if the file still holds the `expected` bytes. `None` expects that
 /// there is no such file.
 pub fn replace_unchanged(path: &Path, expected: Option<&[u8]>, bytes: &[u8]) -> io::Result<()> {
     let target = paths::real_path(path).map_err(|error| write_error(path, &error))?;
-    tools::replace_if(&target, bytes, || check_contents(&target, expected))
+    tools::replace_file_if(&target, bytes, || check_contents(&target, expected))
         .map_err(|error| write_error(path, &error))
 }
 

@@ -37,7 +37,7 @@ pub(super) struct DnsQuery {
 
 impl DnsQuery {
     pub fn parse(mut message: Vec<u8>) -> Option<Self> {
-        let (name, question_end) = question(&message)?;
+        let (name, question_end) = parse_dns_question(&message)?;
         message.truncate(question_end);
         Some(Self { name, message })
     }
@@ -79,8 +79,7 @@ fn append_address_record(message: &mut Vec<u8>, address: Ipv4Addr) {
 }
 
 /// Returns the name that a DNS query asks about, and the offset at which that question ends.
-// RENAME: parse_dns_question
-pub fn question(query: &[u8]) -> Option<(String, usize)> {
+pub fn parse_dns_question(query: &[u8]) -> Option<(String, usize)> {
     let mut labels = Vec::new();
     let mut offset = HEADER_BYTES;
     loop {

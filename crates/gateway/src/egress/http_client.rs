@@ -17,7 +17,7 @@ use serde_json::Value;
 use thiserror::Error;
 use url::Url;
 
-use super::{Network, admit};
+use super::{NetworkAccess, admit};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_MIB: usize = 1;
@@ -28,7 +28,7 @@ const MAX_SHOWN_URL_LENGTH: usize = 200;
 #[derive(Clone)]
 pub struct HttpClient {
     recorder: Recorder,
-    network: Network,
+    network: NetworkAccess,
 }
 
 /// A reply of any status.
@@ -90,7 +90,7 @@ impl HttpClient {
 
         Self {
             recorder: recorder.clone(),
-            network: Network::from(HostRules {
+            network: NetworkAccess::from(HostRules {
                 allowed,
                 endpoints,
                 section: granted.section.clone(),

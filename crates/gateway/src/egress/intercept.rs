@@ -23,7 +23,7 @@ use tokio::net::TcpStream;
 use url::Url;
 
 use super::authority;
-use super::secret::{Scrubber, Secret};
+use super::secret::{ProxiedSecret, Scrubber};
 
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -42,7 +42,7 @@ pub(super) async fn serve(
     inside: TcpStream,
     to: &Destination,
     route: &Route,
-    secrets: &[Secret],
+    secrets: &[ProxiedSecret],
 ) -> Result<(), NetError> {
     let mut first_byte = [0];
     if inside.peek(&mut first_byte).await? == 0 {
@@ -68,7 +68,7 @@ async fn relay(
     inside: impl AsyncRead + AsyncWrite + Unpin,
     origin: &str,
     route: &Route,
-    secrets: &[Secret],
+    secrets: &[ProxiedSecret],
 ) -> Result<(), NetError> {
     let origin = Url::parse(origin).map_err(failed)?;
     let client = route.http_client(&origin)?;
@@ -90,7 +90,7 @@ async fn forward(
     request: Request<Incoming>,
     origin: &Url,
     client: &reqwest::Client,
-    secrets: &[Secret],
+    secrets: &[ProxiedSecret],
 ) -> Result<Response<ScrubbedBody>, NetError> {
     let (mut head, body) = request.into_parts();
     let is_head_request = head.method == Method::HEAD;
@@ -104,7 +104,7 @@ async fn forward(
     head.headers.remove(header::HOST);
     // Our client asks only for what it can decompress, so that the reply can be searched.
     head.headers.remove(header::ACCEPT_ENCODING);
-    let scrubber = Scrubber::reveal(secrets, &mut head.headers);
+    let scrubber = Scrubber::inject_secrets(secrets, &mut head.headers);
 
     let reply = client
         .request(head.method, url)
@@ -136,7 +136,7 @@ fn scrub_response(
     // The extensions can hold text from the server, such as the status line's reason phrase.
     head.extensions.clear();
     for value in head.headers.values_mut() {
-        let scrubbed = scrubber.whole(value.as_bytes());
+        let scrubbed = scrubber.scrub(value.as_bytes());
         *value = HeaderValue::from_bytes(&scrubbed).map_err(failed)?;
     }
 
@@ -186,12 +186,12 @@ impl Body for ScrubbedBody {
             Some(Ok(frame)) => {
                 // A frame of trailers has no data, so trailers are dropped.
                 let data = frame.into_data().unwrap_or_default();
-                self.scrubber.chunk(&data)
+                self.scrubber.scrub_chunk(&data)
             }
             Some(Err(error)) => return Poll::Ready(Some(Err(error))),
             None => {
                 self.body = None;
-                self.scrubber.end()
+                self.scrubber.finish()
             }
         };
         Poll::Ready(Some(Ok(Frame::data(scrubbed.into()))))

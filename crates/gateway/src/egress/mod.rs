@@ -19,7 +19,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 pub use authority::certificate_pem;
-pub use dns::question;
+pub use dns::parse_dns_question;
 pub use http_client::{FetchError, HttpClient, JsonReply};
 pub use names::resolver_files;
 pub use proxy::Egress;
@@ -30,27 +30,24 @@ use ravenclaws_net as net;
 use ravenclaws_net::{NetError, Route};
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
 use ravenclaws_protocol::Decision;
-pub use secret::{Scrubber, Secret};
+pub use secret::{ProxiedSecret, Scrubber};
 use url::Url;
 
 /// What one jail or one request may reach, and the secrets that are added on the way.
 #[derive(Clone, Debug, Default)]
-// RENAME: NetworkAccess
-pub struct Network {
+pub struct NetworkAccess {
     pub hosts: HostRules,
-    pub secrets: Vec<Secret>,
-    // RENAME: guard
-    pub watch: Option<Arc<dyn Watch>>,
+    pub secrets: Vec<ProxiedSecret>,
+    pub guard: Option<Arc<dyn ConnectionGuard>>,
 }
 
 /// A further check on each connection that the host rules allow.
-// RENAME: ConnectionGuard
-pub trait Watch: Send + Sync + Debug {
+pub trait ConnectionGuard: Send + Sync + Debug {
     /// Returns the denial, if the connection must not be made.
     fn connecting(&self, to: &Destination) -> Result<(), Decision>;
 }
 
-impl From<HostRules> for Network {
+impl From<HostRules> for NetworkAccess {
     fn from(hosts: HostRules) -> Self {
         Self {
             hosts,
@@ -63,7 +60,7 @@ impl From<HostRules> for Network {
 pub async fn admit(
     recorder: &Recorder,
     to: &Destination,
-    network: &Network,
+    network: &NetworkAccess,
 ) -> Result<Route, NetError> {
     let route = decide(to, network).await;
 
@@ -76,9 +73,9 @@ pub async fn admit(
     route
 }
 
-async fn decide(to: &Destination, network: &Network) -> Result<Route, NetError> {
+async fn decide(to: &Destination, network: &NetworkAccess) -> Result<Route, NetError> {
     // The guard is asked before the name is looked up, because a lookup itself carries data out.
-    if let Some(guard) = &network.watch
+    if let Some(guard) = &network.guard
         && network.hosts.check(to).is_ok()
     {
         guard.connecting(to).map_err(NetError::Denied)?;
@@ -97,7 +94,7 @@ async fn record_connection(
         decision: denial.cloned(),
     });
     recorder
-        .write_record(&record)
+        .record(&record)
         .await
         .map_err(|error| NetError::Failed(error.to_string()))
 }
@@ -129,7 +126,7 @@ pub async fn connect_to_endpoint(
         return Err(NetError::Failed("its URL has no host".into()));
     };
 
-    let only_endpoint = Network::from(HostRules {
+    let only_endpoint = NetworkAccess::from(HostRules {
         endpoints: vec![HostPattern::exactly(to.clone())],
         ..HostRules::default()
     });

@@ -18,14 +18,14 @@ use tokio::sync::watch;
 
 use super::dns::{DnsAnswer, DnsQuery};
 use super::names::{StandInAddresses, is_name_server};
-use super::{Network, Secret, admit, intercept, record_connection};
+use super::{NetworkAccess, ProxiedSecret, admit, intercept, record_connection};
 
 const BUFFER_BYTES: usize = 32 * 1024;
 const HTTP_PORT: u16 = 80;
 
 /// Serves the connections and the name lookups of one jail.
 pub struct Egress {
-    network: Network,
+    network: NetworkAccess,
     stand_ins: StandInAddresses,
     recorder: Recorder,
     /// Each connection that may still have bytes to send holds a receiver of this channel.
@@ -37,7 +37,7 @@ impl Egress {
     /// `report` is called with a message for the call's result whenever a connection is refused or
     /// fails.
     pub fn new(
-        network: Network,
+        network: NetworkAccess,
         recorder: Recorder,
         report: impl Fn(String) + Send + Sync + 'static,
     ) -> Arc<Self> {
@@ -170,7 +170,7 @@ impl Egress {
         Ok(())
     }
 
-    fn secrets_for(&self, to: &Destination) -> Vec<Secret> {
+    fn secrets_for(&self, to: &Destination) -> Vec<ProxiedSecret> {
         let secrets = self.network.secrets.iter();
         secrets
             .filter(|secret| secret.is_for(to))

@@ -18,21 +18,20 @@ const BASIC_PREFIX: &[u8] = b"Basic ";
 
 /// A secret, the hosts that may get it, and the stand-in that a jailed server holds in its place.
 #[derive(Clone)]
-// RENAME: ProxiedSecret
-pub struct Secret {
+pub struct ProxiedSecret {
     pub stand_in: String,
     value: String,
     hosts: Vec<HostPattern>,
 }
 
 /// Shows only the stand-in.
-impl fmt::Debug for Secret {
+impl fmt::Debug for ProxiedSecret {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.stand_in)
     }
 }
 
-impl Secret {
+impl ProxiedSecret {
     /// Gives `value` a new random stand-in.
     pub fn new(value: &str, hosts: &[HostPattern]) -> io::Result<Self> {
         let id = hex::encode(random::<STAND_IN_RANDOM_BYTES>()?);
@@ -45,8 +44,7 @@ impl Secret {
 
     /// If `variable` is the stand-in, replaces it with the real value. This is for a server that
     /// runs with the jail off.
-    // RENAME: reveal_in
-    pub fn give_away(&self, variable: &mut String) {
+    pub fn reveal_in(&self, variable: &mut String) {
         if *variable == self.stand_in {
             variable.clone_from(&self.value);
         }
@@ -86,8 +84,7 @@ impl Replacement {
 impl Scrubber {
     /// Puts the real values into a request's authentication headers, and into no others. Returns
     /// the scrubber that undoes this in the reply.
-    // RENAME: inject_secrets
-    pub fn reveal(secrets: &[Secret], headers: &mut HeaderMap) -> Self {
+    pub fn inject_secrets(secrets: &[ProxiedSecret], headers: &mut HeaderMap) -> Self {
         let mut scrubber = Self::default();
         for secret in secrets {
             scrubber.replacements.push(Replacement {
@@ -109,7 +106,7 @@ impl Scrubber {
     }
 
     /// Returns a header's value with the real values in it.
-    fn inject_into_header(&mut self, secrets: &[Secret], header: &[u8]) -> Vec<u8> {
+    fn inject_into_header(&mut self, secrets: &[ProxiedSecret], header: &[u8]) -> Vec<u8> {
         let Some(credentials) = BasicCredentials::parse(header) else {
             return with_real_values(secrets, header);
         };
@@ -127,8 +124,7 @@ impl Scrubber {
     }
 
     /// Scrubs something that is complete, such as a header's value.
-    // RENAME: scrub
-    pub fn whole(&self, bytes: &[u8]) -> Vec<u8> {
+    pub fn scrub(&self, bytes: &[u8]) -> Vec<u8> {
         let mut scrubbed = bytes.to_vec();
         for replacement in &self.replacements {
             scrubbed = replace_all(&scrubbed, &replacement.real, &replacement.stand_in);
@@ -138,9 +134,8 @@ impl Scrubber {
 
     /// Scrubs the next chunk of a stream, and returns what is safe to pass on. An end that could be
     /// the start of a secret waits for the next chunk.
-    // RENAME: scrub_chunk
-    pub fn chunk(&mut self, bytes: &[u8]) -> Vec<u8> {
-        let mut scrubbed = self.whole(&[&self.held_back, bytes].concat());
+    pub fn scrub_chunk(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let mut scrubbed = self.scrub(&[&self.held_back, bytes].concat());
 
         let held_length = self
             .replacements
@@ -153,8 +148,7 @@ impl Scrubber {
     }
 
     /// Ends a stream, and returns what was held back.
-    // RENAME: finish
-    pub fn end(&mut self) -> Vec<u8> {
+    pub fn finish(&mut self) -> Vec<u8> {
         mem::take(&mut self.held_back)
     }
 }
@@ -180,7 +174,7 @@ impl<'a> BasicCredentials<'a> {
     }
 }
 
-fn with_real_values(secrets: &[Secret], bytes: &[u8]) -> Vec<u8> {
+fn with_real_values(secrets: &[ProxiedSecret], bytes: &[u8]) -> Vec<u8> {
     let mut result = bytes.to_vec();
     for secret in secrets {
         result = replace_all(&result, secret.stand_in.as_bytes(), secret.value.as_bytes());
@@ -206,17 +200,17 @@ mod tests {
 
     #[test]
     fn a_value_is_scrubbed_wherever_the_chunks_end() {
-        let secret = Secret::new("abab-real", &[]).unwrap();
+        let secret = ProxiedSecret::new("abab-real", &[]).unwrap();
         let body = b"ababab-real, abab-real and abab";
         for size in 1..body.len() {
             let mut scrubber =
-                Scrubber::reveal(std::slice::from_ref(&secret), &mut HeaderMap::new());
+                Scrubber::inject_secrets(std::slice::from_ref(&secret), &mut HeaderMap::new());
             let passed: Vec<u8> = body
                 .chunks(size)
-                .flat_map(|chunk| scrubber.chunk(chunk))
+                .flat_map(|chunk| scrubber.scrub_chunk(chunk))
                 .collect();
             assert_eq!(
-                [passed, scrubber.end()].concat(),
+                [passed, scrubber.finish()].concat(),
                 format!("ab{0}, {0} and abab", secret.stand_in).into_bytes()
             );
         }

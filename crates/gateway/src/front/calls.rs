@@ -12,9 +12,9 @@ use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Check, Decision, ListKind, Method, Peer, Raw, Reply, wire};
 
 use super::client_state::{ClientState, target_of};
-use super::link::{Link, RequestStream, SessionChannel};
+use super::link::{ClientLink, RequestStream, SessionChannel};
 use super::notifications::SessionNotifier;
-use super::outgoing::Back;
+use super::outgoing::ReplySink;
 use super::roots::WorkdirFromRoots;
 use super::rounds::{self, RoundReceiver};
 use crate::pipeline::{self, Gate};
@@ -30,7 +30,7 @@ pub(super) struct ConcurrentRequest {
     pub params: Object,
     pub meta: Option<Object>,
     pub era: Era,
-    pub sink: Back,
+    pub sink: ReplySink,
 }
 
 impl ConcurrentRequest {
@@ -39,7 +39,7 @@ impl ConcurrentRequest {
     pub fn open_channel(
         &self,
         client: &ClientState,
-        link: &Arc<Link>,
+        link: &Arc<ClientLink>,
     ) -> (Arc<Peer>, Option<RoundReceiver>) {
         let meta = self.meta.as_ref();
         let stream = RequestStream {
@@ -138,7 +138,7 @@ pub(super) async fn list(
     let meta = request.meta.as_ref().map(Object::raw);
     let reply = pipeline::list(&client.gate(), list, request.era, meta.as_ref()).await;
     if request.era.has_sessions() {
-        let stamp = client.gate().servers.catalog().await.stamp(list);
+        let stamp = client.gate().servers.catalog().await.fingerprint(list);
         notifier.mark_listed(list, stamp);
     }
     reply
@@ -153,11 +153,11 @@ pub(super) async fn list_tasks(
 ) -> Reply {
     let owner = Attribution::of(&request.derived_call(client, peer, Method::GetTask, ""), 0);
     let gate = client.gate();
-    let tasks = client.all_clients().tasks.of(&owner);
+    let tasks = client.all_clients().tasks.owned_by(&owner);
     let calls: Vec<Call> = tasks
         .iter()
         .rev()
-        .map(|task| request.derived_call(client, peer, Method::GetTask, &task.exposed))
+        .map(|task| request.derived_call(client, peer, Method::GetTask, &task.exposed_id))
         .collect();
 
     let mut states = Vec::new();

@@ -11,7 +11,7 @@ use ravenclaws_protocol::{Call, Caller, ClientChannel, Method, Peer, Principal, 
 use tokio::sync::watch;
 
 use super::Front;
-use super::link::Link;
+use super::link::ClientLink;
 use crate::pipeline::Gate;
 use crate::upstream::Clients;
 
@@ -113,7 +113,7 @@ impl ClientState {
         client_id: u64,
         era: Era,
         meta: Option<&Object>,
-        link: &Link,
+        link: &ClientLink,
         channel: Box<dyn ClientChannel>,
     ) -> Arc<Peer> {
         let capabilities;

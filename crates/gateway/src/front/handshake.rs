@@ -15,9 +15,9 @@ use serde_json::json;
 
 use super::client_state::{ClientHandshake, ClientState};
 use super::messages;
-use super::shared_session::Roaming;
+use super::shared_session::SharedSession;
 use crate::pipeline::Gate;
-use crate::upstream::{Handshake, Offer};
+use crate::upstream::{ClientOffer, ServerHandshake};
 
 const BUILTIN_INSTRUCTIONS: &str = "Every call is checked against the user's policy, jailed and \
     logged. A denial names its rule and the fix: use an allowed way, or pass the fix on to the user.";
@@ -37,7 +37,7 @@ const REWRITTEN_MEMBERS: [&str; 8] = [
 /// Answers `initialize`. If there are replicas, its parameters are saved for them.
 pub(super) async fn initialize(
     client: &ClientState,
-    shared: Option<&Roaming>,
+    shared: Option<&SharedSession>,
     params: &Object,
 ) -> Reply {
     client.set_initialize_params(params);
@@ -77,14 +77,14 @@ pub(super) async fn discover(client: &ClientState) -> Reply {
     Era::STATELESS.adapt_reply(Reply::success(result.into()))
 }
 
-async fn wrapped_handshake(client: &ClientState) -> Option<Arc<Handshake>> {
+async fn wrapped_handshake(client: &ClientState) -> Option<Arc<ServerHandshake>> {
     let gate = client.gate();
     gate.servers.wrapped_handshake().await
 }
 
 /// The members of a wrapped server's result that both eras have, for a client of `era`.
 fn wrapped_result(
-    wrapped: &Handshake,
+    wrapped: &ServerHandshake,
     era: Era,
     instructions: Option<String>,
     instance_id: &str,
@@ -108,7 +108,7 @@ fn wrapped_result(
 }
 
 /// How a wrapped server names itself, or how we do if it does not.
-fn wrapped_identity(wrapped: &Handshake) -> Raw {
+fn wrapped_identity(wrapped: &ServerHandshake) -> Raw {
     wrapped
         .identity()
         .unwrap_or_else(|| compat::identity().into())
@@ -144,10 +144,10 @@ pub(super) fn introduce_to_servers(client: &ClientState, method: &str, params: &
     });
 }
 
-fn offer_from_initialize(client: &ClientState, params: &Object) -> Offer {
+fn offer_from_initialize(client: &ClientState, params: &Object) -> ClientOffer {
     let handshake = ClientHandshake::parse(&client.principal, params);
-    let mut offer = Offer::everything();
-    offer.opening = Some(HandshakeMethod::Initialize);
+    let mut offer = ClientOffer::everything();
+    offer.handshake_method = Some(HandshakeMethod::Initialize);
     offer.version = handshake.version;
     offer.capabilities = handshake.capabilities;
     if let Some(identity) = params.object("clientInfo") {
@@ -156,10 +156,10 @@ fn offer_from_initialize(client: &ClientState, params: &Object) -> Offer {
     offer
 }
 
-fn offer_from_meta(meta: &Object) -> Offer {
-    let mut offer = Offer::everything();
+fn offer_from_meta(meta: &Object) -> ClientOffer {
+    let mut offer = ClientOffer::everything();
     if era_of(Some(meta)).is_ok_and(Era::describes_each_request) {
-        offer.opening = Some(HandshakeMethod::Discover);
+        offer.handshake_method = Some(HandshakeMethod::Discover);
     }
     // A stateless client that declares nothing here may still do so with a later request.
     if let Some(capabilities) = meta.object(compat::CAPABILITIES_KEY)

@@ -17,7 +17,7 @@ use ravenclaws_protocol::{
 };
 use tokio::sync::oneshot;
 
-use super::shared_session::Roaming;
+use super::shared_session::SharedSession;
 use super::{messages, outgoing};
 use crate::transport::Outbox;
 
@@ -53,8 +53,7 @@ impl RequestStream {
 }
 
 /// What all the calls of one session share.
-// RENAME: ClientLink
-pub(super) struct Link {
+pub(super) struct ClientLink {
     /// Takes the frames that belong to no request.
     pub outbox: Outbox,
     /// The level that the client has set with `logging/setLevel`.
@@ -64,12 +63,11 @@ pub(super) struct Link {
     unanswered: Mutex<Option<HashMap<String, oneshot::Sender<Reply>>>>,
     last_request_number: AtomicU64,
     /// Present if other replicas may serve this session too.
-    // RENAME: shared_session
-    pub roaming: Option<Roaming>,
+    pub shared_session: Option<SharedSession>,
 }
 
-impl Link {
-    pub fn new(outbox: Outbox, shared: Option<Roaming>) -> Arc<Self> {
+impl ClientLink {
+    pub fn new(outbox: Outbox, shared: Option<SharedSession>) -> Arc<Self> {
         // Two replicas must not give two requests the same id, so each starts at a random number.
         // The top bit stays clear, which leaves room to count.
         let mut last_request_number = 0;
@@ -84,7 +82,7 @@ impl Link {
             log_level: Mutex::default(),
             unanswered: Mutex::new(Some(HashMap::new())),
             last_request_number: AtomicU64::new(last_request_number),
-            roaming: shared,
+            shared_session: shared,
         })
     }
 
@@ -105,7 +103,7 @@ impl Link {
         };
         if let Some(waiter) = self.remove_waiter(&id) {
             let _ = waiter.send(reply);
-        } else if let Some(shared) = &self.roaming {
+        } else if let Some(shared) = &self.shared_session {
             shared.publish_answer(&id, &reply);
         }
     }
@@ -138,7 +136,7 @@ impl Link {
     /// Waits for an answer that the client has sent to another replica. Returns `None` if there are
     /// no replicas, or if the request no longer waits.
     async fn answer_from_replica(&self, id_json: &str) -> Option<Reply> {
-        let reply = self.roaming.as_ref()?.wait_for_answer(id_json).await;
+        let reply = self.shared_session.as_ref()?.wait_for_answer(id_json).await;
         self.remove_waiter(id_json)?;
         Some(reply)
     }
@@ -146,13 +144,13 @@ impl Link {
 
 /// The [`ClientChannel`] of a client that takes requests.
 pub(super) struct SessionChannel {
-    link: Arc<Link>,
+    link: Arc<ClientLink>,
     stream: RequestStream,
 }
 
 impl SessionChannel {
     /// Makes the channel for one request.
-    pub fn new(link: &Arc<Link>, stream: RequestStream) -> Self {
+    pub fn new(link: &Arc<ClientLink>, stream: RequestStream) -> Self {
         Self {
             link: Arc::clone(link),
             stream,
@@ -160,7 +158,7 @@ impl SessionChannel {
     }
 
     /// Makes the channel for what belongs to no request.
-    pub fn outside_requests(link: &Arc<Link>) -> Self {
+    pub fn outside_requests(link: &Arc<ClientLink>) -> Self {
         let stream = RequestStream {
             outbox: link.outbox.clone(),
             progress_token: None,

@@ -49,7 +49,7 @@ pub(super) async fn listen(
         peer,
     };
     // The seat holds the subscriptions, so it must exist before any is made.
-    let seat = client.all_clients().seat(peer.client);
+    let seat = client.all_clients().register(peer.client);
     let granted = match stream.subscribe().await {
         Ok(granted) => granted,
         Err(error) => return error,

@@ -25,7 +25,7 @@ mod stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use http::{Exposure, serve_http};
+pub use http::{HttpExposure, serve_http};
 use ravenclaws_protocol::Limits;
 use rounds::ParkedCalls;
 pub use stdio::serve_stdio;
@@ -43,14 +43,12 @@ struct Front {
     limits: Limits,
     /// One permit for each KiB that requests may occupy. A request holds its share until it is
     /// answered.
-    // RENAME: request_memory
-    held: Arc<Semaphore>,
+    request_memory: Arc<Semaphore>,
     parked: Arc<ParkedCalls>,
     last_client_id: AtomicU64,
     /// How many requests are running that will end by themselves. Watchers are woken only when the
     /// count falls to zero.
-    // RENAME: running_requests
-    running: watch::Sender<usize>,
+    running_requests: watch::Sender<usize>,
 }
 
 impl Front {
@@ -60,16 +58,16 @@ impl Front {
         Arc::new(Self {
             instance,
             limits,
-            held: Arc::new(Semaphore::new(memory_kib as usize)),
+            request_memory: Arc::new(Semaphore::new(memory_kib as usize)),
             parked: ParkedCalls::new(limits),
             last_client_id: AtomicU64::new(0),
-            running: watch::Sender::new(0),
+            running_requests: watch::Sender::new(0),
         })
     }
 
     /// Counts one more running request, until the guard is dropped.
     fn count_running_request(self: &Arc<Self>) -> RunningRequestGuard {
-        self.running.send_if_modified(|count| {
+        self.running_requests.send_if_modified(|count| {
             *count += 1;
             false
         });
@@ -83,14 +81,12 @@ impl Front {
     }
 
     /// Makes a semaphore with a permit for each call that one client may run at a time.
-    // RENAME: new_call_slots
-    fn new_slots(&self) -> Arc<Semaphore> {
+    fn new_call_slots(&self) -> Arc<Semaphore> {
         Arc::new(Semaphore::new(self.limits.running_calls as usize))
     }
 
     /// Why a request is refused when `request_memory` is used up.
-    // RENAME: memory_limit_message
-    fn why_full(&self) -> String {
+    fn memory_limit_message(&self) -> String {
         format!(
             "more than {} MiB of requests are waiting ([limits] held_mb)",
             self.limits.held_mb
@@ -98,10 +94,9 @@ impl Front {
     }
 
     /// Waits until every request has ended, and then cancels the calls that are still parked.
-    // RENAME: wait_for_requests
-    async fn drained(&self) {
+    async fn wait_for_requests(&self) {
         let memory_kib = self.limits.held_mb * KIB_PER_MIB;
-        let _ = self.held.acquire_many(memory_kib as u32).await;
+        let _ = self.request_memory.acquire_many(memory_kib as u32).await;
         self.parked.cancel_all();
     }
 }
@@ -113,7 +108,7 @@ struct RunningRequestGuard {
 
 impl Drop for RunningRequestGuard {
     fn drop(&mut self) {
-        self.front.running.send_if_modified(|count| {
+        self.front.running_requests.send_if_modified(|count| {
             *count -= 1;
             *count == 0
         });

@@ -14,7 +14,7 @@ use super::client_state::ClientState;
 use super::{messages, outgoing};
 use crate::catalog::Catalog;
 use crate::transport::Outbox;
-use crate::upstream::{Attribution, Clients, Seat};
+use crate::upstream::{Attribution, ClientRegistration, Clients};
 
 /// Changes that come within this time of each other make one notification.
 const DEBOUNCE: Duration = Duration::from_millis(20);
@@ -43,7 +43,7 @@ impl NotifiedVersions {
     pub fn current(clients: &Clients, catalog: &Catalog) -> Self {
         let versions = ListKind::ANNOUNCED.map(|list| ListVersion {
             announcements: clients.announcements(list),
-            stamp: Some(catalog.stamp(list)),
+            stamp: Some(catalog.fingerprint(list)),
         });
         Self {
             versions: Mutex::new(versions),
@@ -62,13 +62,13 @@ impl NotifiedVersions {
 /// Sends the notifications that a session gets without asking for them.
 pub(super) struct SessionNotifier {
     /// The client's registration with the servers. A request that has no session has none.
-    seat: Option<Seat>,
+    seat: Option<ClientRegistration>,
     has_started: AtomicBool,
     notified: NotifiedVersions,
 }
 
 impl SessionNotifier {
-    pub fn new(seat: Option<Seat>) -> Self {
+    pub fn new(seat: Option<ClientRegistration>) -> Self {
         Self {
             seat,
             has_started: AtomicBool::new(false),
@@ -83,7 +83,7 @@ impl SessionNotifier {
     /// Tells the servers which log messages this client wants.
     pub fn set_log_level(&self, level: LogLevel) {
         if let Some(seat) = &self.seat {
-            seat.set_level(level);
+            seat.set_log_level(level);
         }
     }
 
@@ -105,7 +105,7 @@ impl SessionNotifier {
         let Some(seat) = &self.seat else {
             return;
         };
-        seat.move_in(Attribution {
+        seat.attach_session(Attribution {
             caller: client.caller(),
             peer: Some(peer),
             seq: None,
@@ -145,7 +145,7 @@ impl SessionNotifier {
         tokio::time::sleep(STARTUP_GRACE).await;
         let catalog = client.gate().servers.catalog().await;
         for list in ListKind::ANNOUNCED {
-            let stamp = catalog.stamp(list);
+            let stamp = catalog.fingerprint(list);
             self.notified.update(list, |version| {
                 version.stamp.get_or_insert(stamp);
             });
@@ -157,7 +157,7 @@ impl SessionNotifier {
 pub(super) struct ChangeFeed<'a> {
     pub client: &'a ClientState,
     /// Holds the subscriptions to resources.
-    pub seat: &'a Seat,
+    pub seat: &'a ClientRegistration,
     pub outbox: &'a Outbox,
     pub notified: &'a NotifiedVersions,
     /// The lists whose changes the client wants.
@@ -201,7 +201,7 @@ impl ChangeFeed<'_> {
         if notified.stamp.is_some()
             && let Some(gate) = shared.gates.get(&self.client.principal)
         {
-            stamp = Some(gate.servers.catalog().await.stamp(list));
+            stamp = Some(gate.servers.catalog().await.fingerprint(list));
         }
         ListVersion {
             announcements: shared.clients.announcements(list),

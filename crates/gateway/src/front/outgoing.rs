@@ -34,23 +34,21 @@ fn show(parts: &[&str]) {
 }
 
 /// The id of a request, if it has one that could be read, and the reply to it.
-// RENAME: GatheredReply
-pub(super) type Answer = (Option<Raw>, Reply);
+pub(super) type GatheredReply = (Option<Raw>, Reply);
 
 /// Where the replies to one received message go.
 #[derive(Clone)]
-// RENAME: ReplySink
-pub(super) struct Back {
+pub(super) struct ReplySink {
     /// Takes the frames that come before a reply, and the reply too unless that is `gathered`.
     pub outbox: Outbox,
     /// Takes the replies, if the transport sends them itself. The channel closes when all are in.
     /// It needs no bound, because a batch has a limited number of members.
-    pub gathered: Option<mpsc::UnboundedSender<Answer>>,
+    pub gathered: Option<mpsc::UnboundedSender<GatheredReply>>,
     /// The trace that the message's HTTP headers named.
     pub trace: Option<Arc<TraceContext>>,
 }
 
-impl Back {
+impl ReplySink {
     pub async fn reply(&self, id: Option<&Raw>, reply: Reply) {
         match &self.gathered {
             Some(gathered) => {
@@ -62,8 +60,7 @@ impl Back {
 }
 
 /// Returns the one message that carries these replies, if there are any.
-// RENAME: combine_replies
-pub(super) fn message_of(replies: &[Answer], is_batch: bool) -> Option<String> {
+pub(super) fn combine_replies(replies: &[GatheredReply], is_batch: bool) -> Option<String> {
     match replies {
         [] => None,
         // An error about a batch as a whole has no id, and is not put in an array.
@@ -81,8 +78,7 @@ pub(super) fn message_of(replies: &[Answer], is_batch: bool) -> Option<String> {
 }
 
 /// The error for a message that cannot be parsed.
-// RENAME: parse_error
-pub(super) fn unreadable(why: impl Display) -> Reply {
+pub(super) fn parse_error(why: impl Display) -> Reply {
     let message = format!("the message cannot be read: {why}");
     Reply::error(wire::PARSE_ERROR, message)
 }

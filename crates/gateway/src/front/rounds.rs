@@ -255,8 +255,7 @@ impl ParkedCalls {
     }
 
     /// Cancels the parked calls of one principal.
-    // RENAME: cancel_calls_of
-    pub fn dismiss(&self, principal: &Principal) {
+    pub fn cancel_calls_of(&self, principal: &Principal) {
         let _cancelled: Vec<_> = lock(&self.by_state)
             .extract_if(|_, parked| parked.call.first.caller.principal.key() == principal.key())
             .collect();

@@ -19,16 +19,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use super::calls::{self, ConcurrentRequest};
 use super::client_state::ClientState;
 use super::in_flight::InFlightRequests;
-use super::link::{Link, SessionChannel};
+use super::link::{ClientLink, SessionChannel};
 use super::notifications::SessionNotifier;
-use super::outgoing::Back;
+use super::outgoing::ReplySink;
 use super::roots::WorkdirFromRoots;
 use super::rounds::RoundReceiver;
-use super::shared_session::Roaming;
+use super::shared_session::SharedSession;
 use super::{Front, KIB, handshake, listen, messages};
 use crate::pipeline::Gate;
 use crate::transport::Outbox;
-use crate::upstream::Seat;
+use crate::upstream::ClientRegistration;
 
 /// What a waiting request costs beyond its own bytes.
 const REQUEST_OVERHEAD_KIB: usize = 4;
@@ -50,7 +50,7 @@ const CHECKED_PARAMS: [&str; 9] = [
 /// One client's connection on stdio, its session over HTTP, or one request that has no session.
 pub(super) struct Session {
     client: ClientState,
-    pub link: Arc<Link>,
+    pub link: Arc<ClientLink>,
     roots: WorkdirFromRoots,
     notifier: SessionNotifier,
     /// A permit for each call that the client may run at a time.
@@ -64,20 +64,19 @@ impl Session {
         front: &Arc<Front>,
         principal: &Arc<Principal>,
         outbox: Outbox,
-        shared: Option<Roaming>,
+        shared: Option<SharedSession>,
     ) -> Arc<Self> {
         let id = front.new_client_id();
-        let run = shared.as_ref().map_or(id, Roaming::run_id);
+        let run = shared.as_ref().map_or(id, SharedSession::run_id);
         let client = ClientState::new(front, principal, id, run);
-        let link = Link::new(outbox, shared);
-        let seat = client.all_clients().seat(id);
-        Self::from_parts(client, link, Some(seat), front.new_slots())
+        let link = ClientLink::new(outbox, shared);
+        let seat = client.all_clients().register(id);
+        Self::from_parts(client, link, Some(seat), front.new_call_slots())
     }
 
     /// Makes the stand-in for one request that comes with no session. All such requests of one
     /// principal share `call_slots`.
-    // RENAME: sessionless
-    pub fn passing(
+    pub fn sessionless(
         front: &Arc<Front>,
         principal: &Arc<Principal>,
         call_slots: Arc<Semaphore>,
@@ -85,13 +84,18 @@ impl Session {
         let closed_outbox = Outbox::default();
         closed_outbox.close();
         let client = ClientState::new(front, principal, front.new_client_id(), NO_SESSION);
-        Self::from_parts(client, Link::new(closed_outbox, None), None, call_slots)
+        Self::from_parts(
+            client,
+            ClientLink::new(closed_outbox, None),
+            None,
+            call_slots,
+        )
     }
 
     fn from_parts(
         client: ClientState,
-        link: Arc<Link>,
-        seat: Option<Seat>,
+        link: Arc<ClientLink>,
+        seat: Option<ClientRegistration>,
         call_slots: Arc<Semaphore>,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -110,8 +114,7 @@ impl Session {
     }
 
     /// Continues a session whose `initialize` another replica has answered.
-    // RENAME: restore_initialize_params
-    pub fn take_hello(&self, params: &Object) {
+    pub fn restore_initialize_params(&self, params: &Object) {
         self.client.set_initialize_params(params);
     }
 
@@ -147,14 +150,14 @@ impl Session {
     }
 
     /// Takes one frame. This returns once each request in it is answered or has its own task.
-    pub async fn receive(self: &Arc<Self>, frame: Frame, sink: &Back) {
+    pub async fn receive(self: &Arc<Self>, frame: Frame, sink: &ReplySink) {
         match frame.message {
             Message::Batch(members) => Box::pin(self.receive_batch(members, sink)).await,
             _ => self.receive_single(frame, sink).await,
         }
     }
 
-    async fn receive_batch(self: &Arc<Self>, members: Vec<Raw>, sink: &Back) {
+    async fn receive_batch(self: &Arc<Self>, members: Vec<Raw>, sink: &ReplySink) {
         let limits = &self.client.front.limits;
         let max_members = limits.running_calls as usize;
         let refusal = if !has_batches(self.client.version()) {
@@ -188,7 +191,7 @@ impl Session {
         }
     }
 
-    async fn receive_single(self: &Arc<Self>, frame: Frame, sink: &Back) {
+    async fn receive_single(self: &Arc<Self>, frame: Frame, sink: &ReplySink) {
         match frame.message {
             Message::Request { id, method, params } => {
                 let ambiguity = frame.ambiguity.or_else(|| ambiguity_of(&params));
@@ -255,7 +258,7 @@ impl Session {
         method: &str,
         params: Object,
         ambiguity: Option<String>,
-        sink: &Back,
+        sink: &ReplySink,
     ) {
         let memory = match self.admit(&id, &params, ambiguity) {
             Ok(memory) => memory,
@@ -313,15 +316,15 @@ impl Session {
 
         let front = &self.client.front;
         let size_kib = params.raw().as_str().len() / KIB + REQUEST_OVERHEAD_KIB;
-        Arc::clone(&front.held)
+        Arc::clone(&front.request_memory)
             .try_acquire_many_owned(u32::try_from(size_kib).unwrap_or(u32::MAX))
-            .map_err(|_| front.why_full())
+            .map_err(|_| front.memory_limit_message())
     }
 
     async fn answer_inline(&self, method: InlineMethod, params: &Object) -> Reply {
         match method {
             InlineMethod::Initialize => {
-                let shared = self.link.roaming.as_ref();
+                let shared = self.link.shared_session.as_ref();
                 Box::pin(handshake::initialize(&self.client, shared, params)).await
             }
             InlineMethod::Discover => Box::pin(handshake::discover(&self.client)).await,

@@ -35,8 +35,7 @@ const SHARED_RUN_BIT: u64 = 1 << 63;
 /// error, and its body.
 type StoredAnswer = (String, bool, String);
 
-// RENAME: SharedSession
-pub(super) struct Roaming {
+pub(super) struct SharedSession {
     store: Store,
     /// The digest of the session's id and its principal. So another principal cannot reach the
     /// session's entries, even with its id.
@@ -44,7 +43,7 @@ pub(super) struct Roaming {
     principal_digest: String,
 }
 
-impl Roaming {
+impl SharedSession {
     /// Returns `None` if there are no replicas.
     pub fn of(front: &Front, id: &[u8], principal: &Principal) -> Option<Self> {
         let store = &front.instance.shared.store;
@@ -97,8 +96,7 @@ impl Roaming {
     }
 
     /// Returns `None` if no replica has saved this session, or if it has ended.
-    // RENAME: load_initialize_params
-    pub async fn hello(&self) -> io::Result<Option<Object>> {
+    pub async fn load_initialize_params(&self) -> io::Result<Option<Object>> {
         let text = self.store.get(&self.session_key()).await?;
         Ok(text.and_then(|text| Object::new(&Raw::new(text))))
     }

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Front;
-use super::outgoing::{self, Answer, Back, message_of, unreadable};
+use super::outgoing::{self, GatheredReply, ReplySink, combine_replies, parse_error};
 use super::session::Session;
 use crate::diagnostics::{self, Party};
 use crate::instance::Instance;
@@ -55,7 +55,7 @@ pub async fn serve_stdio(
 
     reader.abort();
     session.cancel_all();
-    front.drained().await;
+    front.wait_for_requests().await;
     match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(io::Error::other(format!(
             "the client is disconnected: {error}"
@@ -74,7 +74,7 @@ async fn read_frames(
     let limits = &front.limits;
     let mut lines = Lines::new(input, limits.message_bytes());
     let mut batches = JoinSet::new();
-    let sink = Back {
+    let sink = ReplySink {
         outbox: outbox.clone(),
         gathered: None,
         trace: None,
@@ -93,7 +93,7 @@ async fn read_frames(
     }
 
     session.hang_up();
-    front.drained().await;
+    front.wait_for_requests().await;
     batches.join_all().await;
     outbox.close();
 }
@@ -103,7 +103,7 @@ fn parse_line(line: Line, limits: &Limits) -> Result<Frame, Reply> {
     match line {
         Line::Whole(bytes) => {
             diagnostics::received(Party::Client, &bytes);
-            Frame::parse(bytes, limits.message_depth).map_err(unreadable)
+            Frame::parse(bytes, limits.message_depth).map_err(parse_error)
         }
         Line::TooLong => {
             let message = limits.too_large("the message");
@@ -117,9 +117,9 @@ async fn start_batch(
     session: &Arc<Session>,
     batch: Frame,
     outbox: &Outbox,
-) -> mpsc::UnboundedReceiver<Answer> {
+) -> mpsc::UnboundedReceiver<GatheredReply> {
     let (sender, replies) = mpsc::unbounded_channel();
-    let sink = Back {
+    let sink = ReplySink {
         outbox: outbox.clone(),
         gathered: Some(sender),
         trace: None,
@@ -136,12 +136,12 @@ async fn wait_for_room(batches: &mut JoinSet<()>, limits: &Limits) {
     }
 }
 
-async fn send_batch_replies(mut replies: mpsc::UnboundedReceiver<Answer>, outbox: Outbox) {
+async fn send_batch_replies(mut replies: mpsc::UnboundedReceiver<GatheredReply>, outbox: Outbox) {
     let mut gathered = Vec::new();
     while replies.recv_many(&mut gathered, usize::MAX).await > 0 {}
 
     let is_batch = true;
-    if let Some(message) = message_of(&gathered, is_batch) {
+    if let Some(message) = combine_replies(&gathered, is_batch) {
         outgoing::send(&outbox, &[&message]).await;
     }
 }

@@ -10,9 +10,9 @@ use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Call, Raw, Reply, lock, sha256_hex, wire};
 use serde_json::json;
 
-use crate::catalog::{Entry, Target};
+use crate::catalog::{CallTarget, CatalogEntry};
 use crate::plan;
-use crate::tools::Builtin;
+use crate::tools::BuiltinTool;
 
 // Past either limit, the oldest replies are dropped.
 const MAX_REPLIES: usize = 1024;
@@ -35,16 +35,18 @@ pub(super) struct CacheKey {
 
 impl CacheKey {
     /// The key of a call's reply. Returns `None` for a call that must run each time.
-    pub fn of(entry: &Entry, call: &Call, plan: &Plan, policy_hash: &str) -> Option<Self> {
+    pub fn of(entry: &CatalogEntry, call: &Call, plan: &Plan, policy_hash: &str) -> Option<Self> {
         if call.params.is_some() {
             return None;
         }
         let producer = match entry.target {
-            Target::Builtin(Builtin::WriteFile | Builtin::EditFile | Builtin::Job) => return None,
-            Target::Builtin(Builtin::Shell) => Producer::Shell,
-            Target::Builtin(_) => Producer::Reader,
-            Target::Upstream(_) => Producer::Server,
-            Target::Code(_) | Target::Skill(_) | Target::Ready(_) => return None,
+            CallTarget::Builtin(
+                BuiltinTool::WriteFile | BuiltinTool::EditFile | BuiltinTool::Job,
+            ) => return None,
+            CallTarget::Builtin(BuiltinTool::Shell) => Producer::Shell,
+            CallTarget::Builtin(_) => Producer::Reader,
+            CallTarget::Upstream(_) => Producer::Server,
+            CallTarget::Code(_) | CallTarget::Skill(_) | CallTarget::Ready(_) => return None,
         };
         if producer == Producer::Shell && Object::new(&call.arguments)?.is_true("background") {
             return None;
@@ -52,7 +54,7 @@ impl CacheKey {
         // Only the run that started a command knows what it connected to. And a run must itself
         // have read a file, for a later write to know which version it saw.
         let run = match entry.target {
-            Target::Builtin(Builtin::Shell | Builtin::ReadFile) => Some(call.run()),
+            CallTarget::Builtin(BuiltinTool::Shell | BuiltinTool::ReadFile) => Some(call.run()),
             _ => None,
         };
         let identity = json!([
@@ -61,7 +63,7 @@ impl CacheKey {
             call.era().name(),
             policy_hash,
             entry.name,
-            entry.pin,
+            entry.pin_stamp,
             plan::describe(plan),
             wire::canonical(call.arguments.as_str()),
         ]);
@@ -73,8 +75,8 @@ impl CacheKey {
 }
 
 /// Whether a tool may change something, as far as its definition says.
-pub(super) fn may_write(entry: &Entry) -> bool {
-    if matches!(entry.target, Target::Builtin(Builtin::Shell)) {
+pub(super) fn may_write(entry: &CatalogEntry) -> bool {
+    if matches!(entry.target, CallTarget::Builtin(BuiltinTool::Shell)) {
         return true;
     }
     let definition = Object::or_empty(Some(&Raw::new(entry.definition.clone())));

@@ -13,17 +13,15 @@ use ravenclaws_protocol::{Call, Limits, Reply, wire};
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::sleep;
 
-use crate::jail::{Jail, Spec, Streams, Violations};
+use crate::jail::{Jail, JailStreams, ProgramSpec, Violations};
 
 /// How much of a hook's stderr is quoted when the hook fails.
 const MAX_STDERR_BYTES: usize = 2048;
 
 /// What a hook is told about a call.
-// RENAME: HookInput
-pub struct Envelope<'a> {
+pub struct HookInput<'a> {
     /// The name of the event, as a JSON string.
-    // RENAME: event_json
-    pub event: String,
+    pub event_json: String,
     pub tool: &'a str,
     pub call: &'a Call,
     /// `None` before the call has run.
@@ -45,11 +43,11 @@ enum HookOutputError {
     NotAReply,
 }
 
-impl Envelope<'_> {
+impl HookInput<'_> {
     /// The line that the hook reads from its stdin.
     fn to_line(&self) -> String {
         let mut object = ObjectWriter::new()
-            .with("event", &self.event)
+            .with("event", &self.event_json)
             .with("tool", &quoted(self.tool))
             .with("principal", &quoted(&self.call.caller.principal.name))
             .with("arguments", self.call.arguments.as_str());
@@ -120,15 +118,15 @@ fn parse_reply(output: &Object) -> Result<Reply, HookOutputError> {
 /// Returns the reply that is to replace the one in `hook_input`, if the hook printed one. The error
 /// is the text that says why the hook failed.
 pub async fn run(
-    ticket: TicketRef<'_, Spec>,
-    hook_input: &Envelope<'_>,
+    ticket: TicketRef<'_, ProgramSpec>,
+    hook_input: &HookInput<'_>,
     timeout: Duration,
     limits: &Limits,
 ) -> Result<Option<Reply>, String> {
     let violations = Violations::default();
     let (mut jail, streams) = Jail::start(ticket, &violations)
         .map_err(|error| format!("its jail did not start: {error}"))?;
-    let Streams {
+    let JailStreams {
         mut input,
         output,
         errors,

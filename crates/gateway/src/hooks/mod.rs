@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use cache::ReplyCache;
 use cache::{CacheKey, Producer};
-use command::Envelope;
+use command::HookInput;
 use ravenclaws_audit::Recorder;
 use ravenclaws_audit::record::{HookRecord, Record};
 use ravenclaws_config::hooks::{Hook, HookAction, HookEvent};
@@ -25,10 +25,10 @@ use ravenclaws_protocol::{Call, Check, Decision, Method, Principal, Reply, sha25
 use ravenclaws_store::{Count, Store};
 use serde_json::json;
 
-use crate::catalog::{Entry, Target};
+use crate::catalog::{CallTarget, CatalogEntry};
 use crate::launch::Launcher;
 use crate::plan::JailOwner;
-use crate::tools::Builtin;
+use crate::tools::BuiltinTool;
 
 /// The digits of the digest that names a rate limit's counter in the store.
 const COUNTER_DIGITS: usize = 32;
@@ -52,7 +52,7 @@ struct NumberedHook<'a> {
 #[derive(Clone, Copy)]
 pub struct HookedCall<'a> {
     pub recorder: &'a Recorder,
-    pub entry: &'a Entry,
+    pub entry: &'a CatalogEntry,
     pub call: &'a Call,
     pub plan: &'a Plan,
 }
@@ -77,7 +77,7 @@ impl Hooks {
     }
 
     /// The hooks that name this entry, in the config's order.
-    fn covering<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = NumberedHook<'a>> {
+    fn covering<'a>(&'a self, entry: &'a CatalogEntry) -> impl Iterator<Item = NumberedHook<'a>> {
         let planner = &self.launcher.planner;
         let subject = planner.subject(entry);
         let hooks = planner.config.hooks.iter().enumerate();
@@ -95,7 +95,7 @@ impl Hooks {
     }
 
     /// The call with its arguments as the `tool_start` hooks redact them.
-    pub fn redact_arguments<'a>(&self, entry: &Entry, call: &'a Call) -> Cow<'a, Call> {
+    pub fn redact_arguments<'a>(&self, entry: &CatalogEntry, call: &'a Call) -> Cow<'a, Call> {
         let mut call = Cow::Borrowed(call);
         if call.method != Method::CallTool {
             return call;
@@ -104,19 +104,19 @@ impl Hooks {
             if hook.event == HookEvent::Start
                 && let Some(redaction) = self.redaction_by(hook)
             {
-                call.to_mut().arguments = redaction.json(&call.arguments);
+                call.to_mut().arguments = redaction.redact_json(&call.arguments);
             }
         }
         call
     }
 
-    pub fn has_rate_limit(&self, entry: &Entry) -> bool {
+    pub fn has_rate_limit(&self, entry: &CatalogEntry) -> bool {
         self.covering(entry)
             .any(|numbered| matches!(numbered.hook.action, HookAction::RateLimit { .. }))
     }
 
     /// Counts a call of a tool against its rate limits, and denies it if it is one too many.
-    pub async fn count(&self, entry: &Entry, principal: &Principal) -> Result<(), Decision> {
+    pub async fn count(&self, entry: &CatalogEntry, principal: &Principal) -> Result<(), Decision> {
         let hooks: Vec<_> = self.covering(entry).collect();
         for NumberedHook { hook, .. } in hooks {
             let HookAction::RateLimit { calls, per_secs } = hook.action else {
@@ -182,7 +182,7 @@ impl Hooks {
         if let Some((key, _)) = &caching
             && let Some(cached) = self.cache.get(key)
         {
-            recorder.note_record(&Record::Hook(HookRecord {
+            recorder.note(&Record::Hook(HookRecord {
                 hook: "cache".into(),
                 from: Some(cached.from_call),
                 changed: false,
@@ -232,8 +232,10 @@ impl Hooks {
 
     /// A tool that can change files makes cached reads stale. Cached commands go too, unless the
     /// user has this very command cached, and so takes it for one that changes nothing they read.
-    fn forget_stale_replies(&self, entry: &Entry, is_cached: bool) {
-        let Target::Builtin(Builtin::WriteFile | Builtin::EditFile | Builtin::Shell) = entry.target
+    fn forget_stale_replies(&self, entry: &CatalogEntry, is_cached: bool) {
+        let CallTarget::Builtin(
+            BuiltinTool::WriteFile | BuiltinTool::EditFile | BuiltinTool::Shell,
+        ) = entry.target
         else {
             return;
         };
@@ -259,7 +261,7 @@ impl Hooks {
         let _ = peer.notification_filter.set(Box::new(move |params| {
             let mut params = params.clone();
             for redaction in &redactions {
-                params = redaction.json(&params);
+                params = redaction.redact_json(&params);
             }
             params
         }));
@@ -288,9 +290,9 @@ impl Hooks {
             let hook = numbered.hook;
             let before = reply.body().clone();
             if let Some(redaction) = self.redaction_by(hook) {
-                reply = reply.with_body(redaction.json(&before));
+                reply = reply.with_body(redaction.redact_json(&before));
             } else if let HookAction::Truncate { max_bytes } = hook.action {
-                reply = truncate::truncate(reply, max_bytes as usize);
+                reply = truncate::truncate_reply(reply, max_bytes as usize);
             } else if let Some(replaced) = self
                 .run_program(hooked, numbered, event, Some(&reply))
                 .await?
@@ -298,7 +300,7 @@ impl Hooks {
                 reply = replaced;
             }
             if reply.body().as_str() != before.as_str() {
-                hooked.recorder.note_record(&Record::Hook(HookRecord {
+                hooked.recorder.note(&Record::Hook(HookRecord {
                     hook: hook.name().into(),
                     from: None,
                     changed: true,
@@ -331,8 +333,8 @@ impl Hooks {
             Err(error) => return Err(self.failure(&program.name, &error.to_string(), reply)),
         };
 
-        let envelope = Envelope {
-            event: json!(event).to_string(),
+        let envelope = HookInput {
+            event_json: json!(event).to_string(),
             tool: &hooked.entry.name,
             call: hooked.call,
             reply,

@@ -7,8 +7,7 @@ use ravenclaws_protocol::{Raw, Reply};
 use serde_json::json;
 
 /// Cuts the content of a result, or the message of an error, to `max_bytes`.
-// RENAME: truncate_reply
-pub fn truncate(reply: Reply, max_bytes: usize) -> Reply {
+pub fn truncate_reply(reply: Reply, max_bytes: usize) -> Reply {
     if reply.body().as_str().len() <= max_bytes {
         return reply;
     }

@@ -7,17 +7,19 @@ use std::path::PathBuf;
 use ravenclaws_config::{Config, ConfigError, FILE_NAME, Options};
 use ravenclaws_sys::paths::same_file;
 
-use super::{Setting, StartError};
+use super::{Environment, StartError};
 use crate::config_edit::{ConfigDraft, FileRevision};
 
 const EDITS_LOCK: &str = "edits.lock";
 /// The preset that applies while no file has a `[security]` section.
 const DEFAULT_PRESET: &str = "read-only";
 
-impl Setting {
+impl Environment {
     /// An environment for a trial, which reads the config as if `revisions` had been saved.
-    // RENAME: with_revisions
-    pub fn with_drafts<'a>(&self, revisions: impl IntoIterator<Item = &'a FileRevision>) -> Self {
+    pub fn with_revisions<'a>(
+        &self,
+        revisions: impl IntoIterator<Item = &'a FileRevision>,
+    ) -> Self {
         let file_overrides = revisions
             .into_iter()
             .map(|revision| (revision.path.clone(), revision.text.clone()))
@@ -31,8 +33,7 @@ impl Setting {
 
     /// Makes `change` to the file that takes edits to `config`, or to its `server`, and checks that
     /// the config would still load. Nothing is saved.
-    // RENAME: revise_config
-    pub fn revise(
+    pub fn revise_config(
         &self,
         config: &Config,
         server: Option<&str>,
@@ -73,27 +74,26 @@ impl Setting {
             return Err(ConfigError(format!("{path} cannot hold grants; {fix}")));
         }
         if config.unchosen_workdir.is_some() {
-            return Ok(self.places.user_config.clone());
+            return Ok(self.dirs.user_config.clone());
         }
         Ok(config.workdir.join(FILE_NAME))
     }
 
     fn load_revised(&self, revision: &FileRevision) -> Result<Config, ConfigError> {
-        self.with_drafts([revision]).as_if_trusted()
+        self.with_revisions([revision]).load_config_as_if_trusted()
     }
 
     /// Saves `revision`. A found config that was trusted before stays trusted.
     ///
     /// Returns false if the file is a found config that still waits for the user's trust.
-    // RENAME: save_revision
-    pub fn save(&self, revision: &FileRevision) -> Result<bool, StartError> {
+    pub fn save_revision(&self, revision: &FileRevision) -> Result<bool, StartError> {
         // Between the save and the renewal of its trust, another editor would take the file for
         // one that waits for trust.
-        let _edits_lock = self.state.lock(EDITS_LOCK)?;
+        let _edits_lock = self.state_folder.lock(EDITS_LOCK)?;
         let was_trusted = self.found_config()?.is_none_or(|found| found.is_trusted);
 
         // Trust goes to the revision's text, and not to whatever the file holds a moment later.
-        let found = self.with_drafts([revision]).found_config()?;
+        let found = self.with_revisions([revision]).found_config()?;
         revision.save()?;
 
         let Some(found) = found else {
@@ -103,7 +103,7 @@ impl Setting {
             return Ok(true);
         }
         if was_trusted {
-            self.state.trust(&found.path, &found.digest)?;
+            self.state_folder.trust(&found.path, &found.digest)?;
         }
         Ok(was_trusted)
     }

@@ -10,32 +10,29 @@ use ravenclaws_config::{Config, ConfigError, FoundConfig, Options, UserDirs};
 use ravenclaws_store::{StateFolder, Store};
 
 use super::StartError;
-use crate::jail::Scratch;
+use crate::jail::ScratchFolders;
 use crate::plan::Planner;
 
 /// What the command line and the environment variables say, before any file is read.
 ///
 /// Clones share one store and one scratch folder.
 #[derive(Clone)]
-// RENAME: Environment
-pub struct Setting {
+pub struct Environment {
     pub options: Options,
-    // RENAME: dirs
-    pub places: UserDirs,
-    // RENAME: state_folder
-    pub state: StateFolder,
+    pub dirs: UserDirs,
+    pub state_folder: StateFolder,
     store: Arc<OnceLock<Store>>,
-    scratch: Arc<Scratch>,
+    scratch: Arc<ScratchFolders>,
 }
 
-impl Setting {
+impl Environment {
     pub fn new(options: Options, dirs: UserDirs) -> Result<Self, StartError> {
         Ok(Self {
             options,
-            state: StateFolder::new(&dirs.state),
+            state_folder: StateFolder::new(&dirs.state),
             store: Arc::default(),
-            scratch: Arc::new(Scratch::new(&dirs.cache)?),
-            places: dirs,
+            scratch: Arc::new(ScratchFolders::new(&dirs.cache)?),
+            dirs,
         })
     }
 
@@ -49,27 +46,25 @@ impl Setting {
 
     /// Reads the config from its files. The parts of a found config that need trust apply only if
     /// the user has trusted that file as it is.
-    // RENAME: load_config
-    pub fn config(&self) -> Result<Config, ConfigError> {
-        Config::load(&self.options, &self.places, |path, digest| {
-            self.state.trusts(path, digest)
+    pub fn load_config(&self) -> Result<Config, ConfigError> {
+        Config::load(&self.options, &self.dirs, |path, digest| {
+            self.state_folder.trusts(path, digest)
         })
     }
 
     /// Reads the config as it would be if the user trusted every file.
-    // RENAME: load_config_as_if_trusted
-    pub fn as_if_trusted(&self) -> Result<Config, ConfigError> {
-        Config::load(&self.options, &self.places, |_path, _digest| true)
+    pub fn load_config_as_if_trusted(&self) -> Result<Config, ConfigError> {
+        Config::load(&self.options, &self.dirs, |_path, _digest| true)
     }
 
     /// The config that was found in the project, if it has parts that need trust. Those parts are
     /// not applied here, so a mistake in one of them causes no error.
     pub fn found_config(&self) -> Result<Option<FoundConfig>, ConfigError> {
-        let untrusted = Config::load(&self.options, &self.places, |_path, _digest| false)?;
+        let untrusted = Config::load(&self.options, &self.dirs, |_path, _digest| false)?;
         let Some(mut found) = untrusted.found else {
             return Ok(None);
         };
-        found.is_trusted = self.state.trusts(&found.path, &found.digest);
+        found.is_trusted = self.state_folder.trusts(&found.path, &found.digest);
         Ok(Some(found))
     }
 
@@ -82,7 +77,7 @@ impl Setting {
             return Ok(store.clone());
         }
 
-        let store_config = match self.config() {
+        let store_config = match self.load_config() {
             Ok(config) => config.store,
             Err(error) => {
                 tracing::warn!(
@@ -91,19 +86,18 @@ impl Setting {
                 None
             }
         };
-        let store = Store::open(&self.state, store_config.as_ref())?;
+        let store = Store::open(&self.state_folder, store_config.as_ref())?;
         Ok(self.store.get_or_init(|| store).clone())
     }
 
     /// Reads the config, shows the user its notices, and returns its planner.
-    // RENAME: load_planner
-    pub fn planner(&self) -> Result<Planner, ConfigError> {
-        Ok(self.announce_and_plan(self.config()?))
+    pub fn load_planner(&self) -> Result<Planner, ConfigError> {
+        Ok(self.announce_and_plan(self.load_config()?))
     }
 
     /// The planner for `config`. The config's notices are not shown.
     pub fn planner_for(&self, config: Config) -> Planner {
-        Planner::new(config, &self.places, self.scratch.clone())
+        Planner::new(config, &self.dirs, self.scratch.clone())
     }
 
     /// Shows the user the notices of `config`, unless this is a trial, and returns its planner.
@@ -121,29 +115,29 @@ impl Setting {
         self.options
             .configs
             .iter()
-            .map(|path| self.places.current.join(path))
+            .map(|path| self.dirs.current.join(path))
             .collect()
     }
 
     /// The files that are read if they exist, and not because another file names them.
     pub(super) fn top_level_configs(&self) -> Vec<PathBuf> {
-        let mut paths = self.options.project_configs(&self.places);
+        let mut paths = self.options.project_configs(&self.dirs);
         paths.extend(self.named_configs());
-        paths.push(self.places.user_config.clone());
+        paths.push(self.dirs.user_config.clone());
         paths
     }
 
     /// The files whose change or arrival could change the policy: those `in_use`, those that would
     /// be read if they existed, and the records of trust in the project's configs.
     pub(super) fn watched_files(&self, in_use: &[PathBuf]) -> Vec<PathBuf> {
-        let project_configs = self.options.project_configs(&self.places);
+        let project_configs = self.options.project_configs(&self.dirs);
 
         let mut paths = in_use.to_vec();
         paths.extend_from_slice(&project_configs);
-        paths.push(self.places.user_config.clone());
+        paths.push(self.dirs.user_config.clone());
         paths.extend(self.named_configs());
         for config in &project_configs {
-            paths.push(self.state.path(&StateFolder::trust_entry(config)));
+            paths.push(self.state_folder.path(&StateFolder::trust_entry(config)));
         }
         paths
     }

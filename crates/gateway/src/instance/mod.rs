@@ -31,7 +31,7 @@ use serde_json::json;
 use tokio::time::sleep;
 use url::Url;
 
-pub use self::environment::Setting;
+pub use self::environment::Environment;
 use self::stamps::ConfigStamps;
 use crate::pipeline::{Gate, SharedState};
 use crate::plan::Planner;
@@ -64,7 +64,7 @@ pub struct Instance {
 
 /// The config that is in force, and all else that a reload changes.
 struct ActiveConfig {
-    environment: Setting,
+    environment: Environment,
     gate: Arc<Gate>,
     /// Every log that this run has opened.
     logs: Vec<Log>,
@@ -76,11 +76,14 @@ struct ActiveConfig {
 
 impl Instance {
     /// Reads the config, opens the store and the log, and puts the policy in force.
-    pub async fn start(environment: Setting, clients: Arc<Clients>) -> Result<Self, StartError> {
+    pub async fn start(
+        environment: Environment,
+        clients: Arc<Clients>,
+    ) -> Result<Self, StartError> {
         let (config, stamps_before_read) = environment.config_once_saved()?;
         let planner = environment.announce_and_plan(config);
 
-        let state_folder = &environment.state;
+        let state_folder = &environment.state_folder;
         let store = Store::open(state_folder, planner.config.store.as_ref())?;
         let shared = SharedState::new(clients, state_folder.clone(), store).await?;
         let telemetry = planner.config.telemetry.as_ref();
@@ -112,8 +115,7 @@ impl Instance {
     }
 
     /// What this run was started with, and the client's root if that has become the workdir.
-    // RENAME: environment
-    pub fn environment(&self) -> Setting {
+    pub fn environment(&self) -> Environment {
         lock(&self.active).environment.clone()
     }
 
@@ -129,8 +131,7 @@ impl Instance {
     }
 
     /// Polls for a pause. This is for a run that `ravenclaws pause` cannot reach through a socket.
-    // RENAME: watch_pause
-    pub async fn follow_pause(&self) -> Infallible {
+    pub async fn watch_pause(&self) -> Infallible {
         loop {
             sleep(POLL_INTERVAL).await;
             self.shared.refresh().await;
@@ -162,8 +163,7 @@ impl Instance {
     }
 
     /// Sends telemetry, if that is configured. Nothing is sent until its start has been logged.
-    // RENAME: export_telemetry
-    pub async fn export(&self) -> Infallible {
+    pub async fn export_telemetry(&self) -> Infallible {
         let Some(exporter) = &self.exporter else {
             return future::pending().await;
         };
@@ -210,9 +210,9 @@ fn build_gate(
     let description = describe_run(config, &policy_json, &context.policy_hash);
 
     let log = match logs.iter().find(|log| log.path() == config.log) {
-        Some(open_log) => open_log.reloaded_with(context, &description),
+        Some(open_log) => open_log.reloaded(context, &description),
         None => {
-            let log = Log::open_run(&config.log, state_folder, context, &description)?;
+            let log = Log::open(&config.log, state_folder, context, &description)?;
             logs.push(log.clone());
             log
         }

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 
 use super::saving::{check_no_file_is_gone, check_no_settings_are_lost, may_be_partly_saved};
 use super::stamps::ConfigStamps;
-use super::{ActiveConfig, Instance, POLL_INTERVAL, Setting, StartError, build_gate};
+use super::{ActiveConfig, Environment, Instance, POLL_INTERVAL, StartError, build_gate};
 
 /// How often a refused config is tried again while none of the watched files changes.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
@@ -25,8 +25,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 impl Instance {
     /// Reloads the config after each change. It waits until two polls in a row find the files the
     /// same, so that none is read half written.
-    // RENAME: watch_config
-    pub async fn follow_config(&self) -> Infallible {
+    pub async fn watch_config(&self) -> Infallible {
         let mut at_previous_poll = None;
         let mut last_attempt = Instant::now();
         loop {
@@ -106,7 +105,7 @@ impl Instance {
     fn activate(
         &self,
         active: &mut ActiveConfig,
-        environment: Setting,
+        environment: Environment,
         config: Config,
         stamps_before_read: &ConfigStamps,
     ) -> Result<(), StartError> {
@@ -117,7 +116,7 @@ impl Instance {
 
         active.gate = build_gate(
             planner,
-            &environment.state,
+            &environment.state_folder,
             &mut active.logs,
             &self.shared,
             self.exporter.as_ref(),
@@ -146,7 +145,7 @@ impl Instance {
         let record = Record::RefusedReload(RefusedReloadRecord {
             reason: reason.clone(),
         });
-        active.gate.log.note_record(&record);
+        active.gate.log.note(&record);
         self.send_error_to_local_clients(notice);
 
         active.stamps = stamps;
@@ -155,7 +154,7 @@ impl Instance {
 
     fn send_error_to_local_clients(&self, text: String) {
         let params = error_log_message(text);
-        for resident in self.shared.clients.residents() {
+        for resident in self.shared.clients.sessions() {
             if resident.caller.principal.is_local()
                 && let Some(peer) = &resident.peer
             {
@@ -166,9 +165,9 @@ impl Instance {
     }
 }
 
-fn read_again(environment: &Setting, old_config: &Config) -> Result<Config, ConfigError> {
+fn read_again(environment: &Environment, old_config: &Config) -> Result<Config, ConfigError> {
     check_no_file_is_gone(environment, old_config)?;
-    environment.config()
+    environment.load_config()
 }
 
 /// Refuses a change to the sections that a running instance cannot apply in full. Half of such a

@@ -7,10 +7,10 @@ use ravenclaws_config::saving::{self, ReadAttempt, SAVE_PAUSE, is_being_saved, i
 use ravenclaws_config::{Config, ConfigError, read_text};
 use ravenclaws_store::StateFolder;
 
-use super::Setting;
+use super::Environment;
 use super::stamps::ConfigStamps;
 
-impl Setting {
+impl Environment {
     /// Reads the config once none of its files is being saved. Also returns the stamps that the
     /// files had before they were read.
     pub(super) fn config_once_saved(&self) -> Result<(Config, ConfigStamps), ConfigError> {
@@ -29,9 +29,11 @@ impl Setting {
     }
 }
 
-fn attempt_read(environment: &Setting) -> ReadAttempt<(Result<Config, ConfigError>, ConfigStamps)> {
+fn attempt_read(
+    environment: &Environment,
+) -> ReadAttempt<(Result<Config, ConfigError>, ConfigStamps)> {
     let before = ConfigStamps::take(environment.watched_files(&[]));
-    let config = environment.config();
+    let config = environment.load_config();
 
     // A pipe can be read only once, so a config that came through one is never read again.
     let has_pipe = environment
@@ -55,17 +57,17 @@ fn attempt_read(environment: &Setting) -> ReadAttempt<(Result<Config, ConfigErro
 
 /// Whether one of the files that were read, or one that should have been, is being saved.
 /// `config` is `None` if the files could not be read.
-fn has_save_in_progress(environment: &Setting, config: Option<&Config>) -> bool {
+fn has_save_in_progress(environment: &Environment, config: Option<&Config>) -> bool {
     if let Some(config) = config
         && was_read_during_save(environment, config)
     {
         return true;
     }
 
-    let dirs = &environment.places;
+    let dirs = &environment.dirs;
     for path in environment.options.project_configs(dirs) {
         // A record of trust shows that a config which is missing was there before.
-        if saving::may_have_just_gone(&path) && was_ever_trusted(&environment.state, &path) {
+        if saving::may_have_just_gone(&path) && was_ever_trusted(&environment.state_folder, &path) {
             return true;
         }
     }
@@ -77,7 +79,7 @@ fn has_save_in_progress(environment: &Setting, config: Option<&Config>) -> bool 
     top_level_configs.iter().any(|path| is_being_saved(path))
 }
 
-fn was_read_during_save(environment: &Setting, config: &Config) -> bool {
+fn was_read_during_save(environment: &Environment, config: &Config) -> bool {
     let overrides = &environment.options.file_overrides;
     for (path, text) in &config.file_texts {
         // The text of a draft comes from memory, and not from its file.
@@ -132,7 +134,7 @@ pub(super) fn may_be_partly_saved(
 /// Refuses to read the config again if a top-level file of `old` has gone, or came through a pipe.
 /// Without that file, the project would lose its denials.
 pub(super) fn check_no_file_is_gone(
-    environment: &Setting,
+    environment: &Environment,
     old: &Config,
 ) -> Result<(), ConfigError> {
     for path in environment.top_level_configs() {
@@ -148,7 +150,7 @@ pub(super) fn check_no_file_is_gone(
 
 /// Refuses `new` if one of its files has been emptied, or if it lacks the user's own config.
 pub(super) fn check_no_settings_are_lost(
-    environment: &Setting,
+    environment: &Environment,
     old: &Config,
     new: &Config,
 ) -> Result<(), ConfigError> {
@@ -160,7 +162,7 @@ pub(super) fn check_no_settings_are_lost(
     }
 
     // The user's own config applies under every other, so only its absence can take it out.
-    let user_config = &environment.places.user_config;
+    let user_config = &environment.dirs.user_config;
     if old.files.contains(user_config) && !new.files.contains(user_config) {
         let path = user_config.display();
         return Err(ConfigError(format!(

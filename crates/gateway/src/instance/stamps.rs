@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ravenclaws_store::Stamp;
+use ravenclaws_store::FileStamp;
 
 /// The stamps of the files that decide the policy. They differ after any change to a file.
 #[derive(Clone, PartialEq)]
@@ -14,7 +14,7 @@ pub(super) struct ConfigStamps {
 struct StampedPath {
     path: PathBuf,
     /// `None` if the path is missing, or is something other than a regular file, such as a pipe.
-    stamp: Option<Stamp>,
+    stamp: Option<FileStamp>,
 }
 
 impl ConfigStamps {
@@ -23,7 +23,7 @@ impl ConfigStamps {
         let mut files = Vec::new();
         for path in paths {
             let stamp = match path.metadata() {
-                Ok(metadata) if metadata.is_file() => Some(Stamp::of(&metadata)),
+                Ok(metadata) if metadata.is_file() => Some(FileStamp::from_metadata(&metadata)),
                 _ => None,
             };
             files.push(StampedPath { path, stamp });

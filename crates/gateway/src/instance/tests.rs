@@ -14,9 +14,9 @@ use ravenclaws_store::{StateFolder, Store};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Instance, Setting};
-use crate::approval::{ApprovalAnswer, ApprovalScope, Approvals, KEY, Via};
-use crate::upstream::{Clients, Offer};
+use super::{Environment, Instance};
+use crate::approval::{APPROVAL_FORM_KEY, ApprovalAnswer, ApprovalScope, Approvals, Via};
+use crate::upstream::{ClientOffer, Clients};
 
 struct SilentChannel;
 
@@ -68,8 +68,8 @@ impl Project {
             workdir: Some(root.join("work")),
             ..options
         };
-        let environment = Setting::new(options, dirs).unwrap();
-        let clients = Clients::new(Some(Offer::nothing()));
+        let environment = Environment::new(options, dirs).unwrap();
+        let clients = Clients::new(Some(ClientOffer::nothing()));
         let instance = Instance::start(environment, clients).await.unwrap();
         Self { folder, instance }
     }
@@ -101,7 +101,7 @@ impl Project {
 
 /// The parameters of a retry that accepts the form in the `interim` result.
 fn accepting(interim: &Value, scope: ApprovalScope) -> Option<Value> {
-    let responses = json!({KEY: {"action": "accept", "content": {"scope": scope}}});
+    let responses = json!({APPROVAL_FORM_KEY: {"action": "accept", "content": {"scope": scope}}});
     Some(json!({"requestState": interim["requestState"], "inputResponses": responses}))
 }
 

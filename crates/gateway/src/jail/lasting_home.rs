@@ -141,8 +141,7 @@ fn move_out_of_the_way(home: &Path, path: &Path) -> io::Result<()> {
 
 /// Whether `path`, which is relative to a lasting `home`, is one of our files or links there, or a
 /// folder that leads to one.
-// RENAME: is_populated_by_us
-pub fn is_furnished(home: &Path, path: &Path) -> bool {
+pub fn is_populated_by_us(home: &Path, path: &Path) -> bool {
     let Inventory { files, links } = Inventory::load(home);
     files
         .iter()
@@ -151,8 +150,7 @@ pub fn is_furnished(home: &Path, path: &Path) -> bool {
 }
 
 /// Whether a lasting `home` holds a regular file that we did not put there.
-// RENAME: holds_program_data
-pub fn has_own_files(home: &Path) -> bool {
+pub fn holds_program_data(home: &Path) -> bool {
     let inventory = Inventory::load(home);
     let our_files: Vec<PathBuf> = inventory.files.iter().map(|file| home.join(file)).collect();
 

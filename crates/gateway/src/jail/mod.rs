@@ -12,8 +12,8 @@ mod spec;
 mod violations;
 
 pub use home_files::{HomeFiles, copy_file};
-pub use lasting_home::{has_own_files, is_furnished};
-pub use running::{Jail, Outputs, Streams};
-pub use scratch::{Private, Scratch};
-pub use spec::Spec;
+pub use lasting_home::{holds_program_data, is_populated_by_us};
+pub use running::{Jail, JailOutputs, JailStreams};
+pub use scratch::{PrivateFolders, ScratchFolders};
+pub use spec::ProgramSpec;
 pub use violations::Violations;

@@ -22,7 +22,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::Spec;
+use super::ProgramSpec;
 use super::violations::Violations;
 use crate::egress::Egress;
 
@@ -43,16 +43,14 @@ pub struct Jail {
 }
 
 /// Our ends of a jailed program's standard streams.
-// RENAME: JailStreams
-pub struct Streams {
+pub struct JailStreams {
     pub input: pipe::Sender,
     pub output: pipe::Receiver,
     pub errors: pipe::Receiver,
 }
 
 /// Our ends of the standard streams of a jailed program that has no input.
-// RENAME: JailOutputs
-pub struct Outputs {
+pub struct JailOutputs {
     pub output: pipe::Receiver,
     pub errors: pipe::Receiver,
 }
@@ -60,13 +58,13 @@ pub struct Outputs {
 impl Jail {
     /// Starts the ticket's program. Whatever the jail refuses is added to `violations`.
     pub fn start(
-        ticket: TicketRef<'_, Spec>,
+        ticket: TicketRef<'_, ProgramSpec>,
         violations: &Violations,
-    ) -> io::Result<(Self, Streams)> {
+    ) -> io::Result<(Self, JailStreams)> {
         let (program_input, input) = io::pipe()?;
         let (jail, outputs) = Self::start_with_input(program_input.into(), ticket, violations)?;
 
-        let streams = Streams {
+        let streams = JailStreams {
             input: pipe::Sender::from_owned_fd(input.into())?,
             output: outputs.output,
             errors: outputs.errors,
@@ -77,18 +75,18 @@ impl Jail {
     /// Like [`Self::start`], but the program's input is `/dev/null`. An empty pipe would not do,
     /// because `rg` would search the pipe in place of its folder.
     pub fn start_without_input(
-        ticket: TicketRef<'_, Spec>,
+        ticket: TicketRef<'_, ProgramSpec>,
         violations: &Violations,
-    ) -> io::Result<(Self, Outputs)> {
+    ) -> io::Result<(Self, JailOutputs)> {
         let null = File::open("/dev/null")?;
         Self::start_with_input(null.into(), ticket, violations)
     }
 
     fn start_with_input(
         program_input: OwnedFd,
-        ticket: TicketRef<'_, Spec>,
+        ticket: TicketRef<'_, ProgramSpec>,
         violations: &Violations,
-    ) -> io::Result<(Self, Outputs)> {
+    ) -> io::Result<(Self, JailOutputs)> {
         let spec = ticket.action();
         let (control, helper_control) = channel::pair()?;
         let mut spec_file = File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
@@ -104,7 +102,7 @@ impl Jail {
             program_errors.as_fd(),
         ])?;
 
-        let outputs = Outputs {
+        let outputs = JailOutputs {
             output: pipe::Receiver::from_owned_fd(output.into())?,
             errors: pipe::Receiver::from_owned_fd(errors.into())?,
         };

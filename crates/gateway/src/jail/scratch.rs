@@ -28,8 +28,7 @@ const GROUP_AND_OTHER_PERMISSIONS: u32 = 0o077;
 
 /// Where one jail keeps its own files.
 #[derive(Clone, Debug)]
-// RENAME: PrivateFolders
-pub struct Private {
+pub struct PrivateFolders {
     /// Holds `tmp`, `shm`, and the home unless that is a lasting one. It lasts for this run.
     pub root: PathBuf,
     /// Lasts between runs. Each project and each server has a separate one.
@@ -38,7 +37,7 @@ pub struct Private {
     pub lasting_home: Option<PathBuf>,
 }
 
-impl Private {
+impl PrivateFolders {
     pub fn home(&self) -> PathBuf {
         match &self.lasting_home {
             Some(home) => home.clone(),
@@ -65,8 +64,7 @@ impl Private {
 }
 
 /// The private folders of all jails of one run.
-// RENAME: ScratchFolders
-pub struct Scratch {
+pub struct ScratchFolders {
     cache: PathBuf,
     /// This run's folder. It is not made until a jail needs it.
     run: PathBuf,
@@ -76,7 +74,7 @@ pub struct Scratch {
     populated: Mutex<HashMap<PathBuf, HomeFiles>>,
 }
 
-impl Scratch {
+impl ScratchFolders {
     /// The folder that holds the folders of all runs of this user. Its path is short, because the
     /// path of a Unix socket in `TMPDIR` may have at most 107 bytes.
     pub fn temporary_folder() -> PathBuf {
@@ -103,8 +101,12 @@ impl Scratch {
 
     /// Names the folders of a server's jail, or of the shell's if there is no `server`. Each
     /// `fingerprint` of the jail's grants gets another root.
-    // RENAME: folders_for
-    pub fn private(&self, project: &Path, server: Option<&str>, fingerprint: &str) -> Private {
+    pub fn folders_for(
+        &self,
+        project: &Path,
+        server: Option<&str>,
+        fingerprint: &str,
+    ) -> PrivateFolders {
         let owner = match server {
             Some(server) => key_for(Path::new(server)),
             None => "shell".to_owned(),
@@ -112,7 +114,7 @@ impl Scratch {
         let cache = self.cache.join(key_for(project)).join(owner);
         let root_key = key_for(&cache.join(fingerprint));
 
-        Private {
+        PrivateFolders {
             root: self.run.join(&root_key[..ROOT_NAME_LENGTH]),
             cache,
             lasting_home: None,
@@ -125,7 +127,7 @@ impl Scratch {
     /// and later calls only put back what is missing.
     pub fn prepare(
         &self,
-        folders: &Private,
+        folders: &PrivateFolders,
         build_contents: impl FnOnce() -> io::Result<HomeFiles>,
     ) -> io::Result<()> {
         let mut populated = lock(&self.populated);

@@ -6,23 +6,21 @@ use std::path::PathBuf;
 use ravenclaws_jail::JailMode;
 use serde::Serialize;
 
-use crate::egress::Network;
+use crate::egress::NetworkAccess;
 
 /// Everything that is needed to start one program. Its JSON form is what the helper reads as a
 /// [`ravenclaws_jail::HelperSpec`].
 #[derive(Clone, Debug, Serialize)]
-// RENAME: ProgramSpec
-pub struct Spec {
+pub struct ProgramSpec {
     pub program: PathBuf,
     /// The argument vector, from `argv[0]` on.
     #[serde(rename = "words")]
-    // RENAME: argv
-    pub words: Vec<String>,
+    pub argv: Vec<String>,
     /// The whole environment. It travels in memory, never on a command line.
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub mode: JailMode,
     /// The network holds real secrets, so it is never sent to the helper.
     #[serde(skip)]
-    pub network: Network,
+    pub network: NetworkAccess,
 }

@@ -57,7 +57,7 @@ impl Violations {
         } = mem::take(&mut *lock(&self.0));
 
         if !violations.is_empty() {
-            recorder.note_record(&Record::Jail(JailRecord {
+            recorder.note(&Record::Jail(JailRecord {
                 violations: json!(violations),
                 more: omitted,
             }));

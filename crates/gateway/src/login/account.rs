@@ -29,8 +29,7 @@ const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// One principal at one server.
-// RENAME: LoginAccount
-pub struct Account {
+pub struct LoginAccount {
     store: Store,
     keys: StoreKeys,
     pub(super) server: String,
@@ -87,7 +86,7 @@ pub async fn forget_logins(
     Ok(())
 }
 
-impl Account {
+impl LoginAccount {
     /// Returns `None` if nobody can log in to `server`. `hosts` are those that the server may
     /// reach, and its authorization server may be among them.
     pub fn of(
@@ -119,14 +118,12 @@ impl Account {
     }
 
     /// Whether the server has asked for a login, and nobody has logged in since.
-    // RENAME: is_login_wanted
-    pub fn is_wanted(&self) -> bool {
+    pub fn is_login_wanted(&self) -> bool {
         self.is_login_wanted.load(Ordering::Relaxed)
     }
 
     /// Takes notice that someone may have logged in, possibly in another process.
-    // RENAME: recheck
-    pub async fn look_again(&self) {
+    pub async fn recheck(&self) {
         self.mark_in_use();
 
         // A successful login removes the stored challenge.
@@ -136,8 +133,7 @@ impl Account {
     }
 
     /// The command line with which the user logs in to this account.
-    // RENAME: login_command
-    pub fn command(&self) -> String {
+    pub fn login_command(&self) -> String {
         let mut command = format!("ravenclaws mcp login {}", shell_quote(&self.server));
         if self.principal != LOCAL_PRINCIPAL {
             command.push_str(" --principal ");
@@ -150,8 +146,7 @@ impl Account {
     ///
     /// The token is refreshed first if it is about to expire, or if it is the one that the server
     /// has just `refused`.
-    // RENAME: access_token
-    pub async fn token(
+    pub async fn access_token(
         self: &Arc<Self>,
         recorder: &Recorder,
         refused: Option<&str>,
@@ -194,8 +189,7 @@ impl Account {
 
     /// Handles a 401 or a 403 whose `WWW-Authenticate` is `header`. If a login would help, this
     /// remembers what the server asks for. Returns advice for the user, if there is any.
-    // RENAME: handle_challenge
-    pub async fn challenged(&self, status: u16, header: &str) -> Option<String> {
+    pub async fn handle_challenge(&self, status: u16, header: &str) -> Option<String> {
         let challenge = Challenge::parse(header);
         let scopes = join_scopes(&challenge.scopes);
         let already_requested = self.has_requested(&challenge.scopes).await;
@@ -219,7 +213,7 @@ impl Account {
 
         Some(format!(
             "{need}: have the user run `{}`, or give it credentials in its `headers`",
-            self.command()
+            self.login_command()
         ))
     }
 

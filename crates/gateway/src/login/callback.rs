@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use url::{Url, form_urlencoded};
 
-use super::Account;
+use super::LoginAccount;
 use super::documents::ErrorDocument;
 use super::error::LoginError;
 use super::stored::{StoredLogin, TokenGrant};
@@ -32,7 +32,7 @@ const REJECTED_PAGE: &str = "This is not the answer to the login that is waiting
 pub struct PendingLogin {
     /// The address that the user must visit.
     pub url: Url,
-    pub(super) ticket: Ticket<Arc<Account>>,
+    pub(super) ticket: Ticket<Arc<LoginAccount>>,
     /// Listens at the redirect URI.
     pub(super) listener: TcpListener,
     /// While this is held, no jail on this machine can reach the listener's port.
@@ -163,7 +163,7 @@ async fn wait_for_response(
 
 /// Exchanges the response's code for tokens, records the login, and stores it.
 async fn redeem(
-    ticket: &Ticket<Arc<Account>>,
+    ticket: &Ticket<Arc<LoginAccount>>,
     request: &AuthorizationAttempt,
     response: AuthorizationResponse,
 ) -> Result<(), LoginError> {
@@ -185,7 +185,7 @@ async fn redeem(
         issuer: Some(login.issuer.clone()),
         scopes: Some(login.scopes.clone()),
     });
-    ticket.write_record(&record).await?;
+    ticket.record(&record).await?;
 
     // The login may be in the store even if a later step of saving it failed.
     let saved = account.save_new_login(&login).await;

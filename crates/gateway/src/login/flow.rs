@@ -16,7 +16,7 @@ use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{pkce_challenge, random};
 use url::Url;
 
-use super::Account;
+use super::LoginAccount;
 use super::callback::{AuthorizationAttempt, PendingLogin};
 use super::challenge::{StoredChallenge, join_scopes};
 use super::documents::{self, AuthorizationServerMetadata, ResourceMetadata};
@@ -32,14 +32,14 @@ const STATE_BYTES: usize = 16;
 const VERIFIER_BYTES: usize = 32;
 const MAX_SHOWN_RESOURCE_LENGTH: usize = 200;
 
-impl Account {
+impl LoginAccount {
     /// Starts a login to the ticket's account.
     pub async fn begin(ticket: Ticket<Arc<Self>>) -> Result<PendingLogin, String> {
         start_login(ticket).await.map_err(|error| error.to_string())
     }
 }
 
-async fn start_login(ticket: Ticket<Arc<Account>>) -> Result<PendingLogin, LoginError> {
+async fn start_login(ticket: Ticket<Arc<LoginAccount>>) -> Result<PendingLogin, LoginError> {
     let account = ticket.action();
     let settings = &account.remote.oauth;
     let http = account.http_client(&ticket);

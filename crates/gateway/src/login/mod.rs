@@ -41,4 +41,4 @@ mod flow;
 mod registration;
 mod stored;
 
-pub use account::{Account, forget_logins};
+pub use account::{LoginAccount, forget_logins};

@@ -27,8 +27,7 @@ const MAX_MANIFEST_BYTES: u64 = 1024 * 1024;
 const READ_BUFFER_BYTES: usize = 32 * 1024;
 
 /// One line for each package under `folder`, in the order of their paths.
-// RENAME: describe_packages
-pub fn contents(folder: &Path) -> io::Result<String> {
+pub fn describe_packages(folder: &Path) -> io::Result<String> {
     let mut lines = Vec::new();
     for (package, hasher) in hash_packages(folder)? {
         let name = package_name(&package, folder);

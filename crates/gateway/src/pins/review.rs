@@ -70,7 +70,7 @@ fn unreadable(error: &io::Error) -> String {
 /// The instructions come first, then each tool. Of two tools with one name, only the first is used.
 fn observe(lists: &ServerLists) -> Observed {
     let instructions = lists
-        .greeting
+        .handshake
         .result
         .string(INSTRUCTIONS)
         .unwrap_or_default();
@@ -89,7 +89,7 @@ fn observe(lists: &ServerLists) -> Observed {
         }
     }
     Observed {
-        era: lists.greeting.era.name(),
+        era: lists.handshake.era.name(),
         items,
     }
 }
@@ -202,7 +202,8 @@ impl ServerPins {
         folder: PathBuf,
         reviewer: &Reviewer,
     ) -> io::Result<Comparison> {
-        let text = tokio::task::spawn_blocking(move || package::contents(&folder)).await??;
+        let text =
+            tokio::task::spawn_blocking(move || package::describe_packages(&folder)).await??;
         let observed = Observed {
             era: ANY_ERA,
             items: vec![ObservedItem {
@@ -231,7 +232,7 @@ impl ServerPins {
 
     fn note(&self, log: &Log, event: PinEvent) {
         let server = self.owner.server.clone();
-        log.note_record(&Record::Pin(PinRecord { server, event }));
+        log.note(&Record::Pin(PinRecord { server, event }));
     }
 
     fn report_pinned(&self, observed: &Observed, pinned: &[String], reviewer: &Reviewer) {

@@ -12,11 +12,11 @@ use super::Gate;
 use super::planning::{Action, CallContext};
 use super::resolve::Request;
 use crate::approval::{
-    ApprovalCase, AskOutcome, Channel, Consent, Objection, OpenQuestion, PriorApproval,
+    ApprovalCase, AskOutcome, Channel, Consent, NotApproved, OpenQuestion, PriorApproval,
 };
-use crate::catalog::{Entry, Target};
+use crate::catalog::{CallTarget, CatalogEntry};
 use crate::plan::{self, RuleInputs};
-use crate::tools::Builtin;
+use crate::tools::BuiltinTool;
 use crate::{diagnostics, pause};
 
 /// A call, or a server's question, on its way to a ticket.
@@ -90,18 +90,16 @@ pub(super) fn bare_intent<'a>(call: &'a Call, tool: &'a str) -> CallIntent<'a> {
 }
 
 /// A command or a snippet that could run is recorded whole, however long it is.
-fn is_recorded_whole(entry: &Entry, plan: &Plan) -> bool {
+fn is_recorded_whole(entry: &CatalogEntry, plan: &Plan) -> bool {
     match entry.target {
-        Target::Code(_) => plan.obstacles.is_empty(),
-        Target::Builtin(Builtin::Shell) => plan.programs.is_some(),
+        CallTarget::Code(_) => plan.obstacles.is_empty(),
+        CallTarget::Builtin(BuiltinTool::Shell) => plan.programs.is_some(),
         _ => false,
     }
 }
 
 async fn record_approval(recorder: &Recorder, approval: &ApprovalRecord) -> Result<(), LogError> {
-    recorder
-        .write_record(&Record::Approval(approval.clone()))
-        .await
+    recorder.record(&Record::Approval(approval.clone())).await
 }
 
 impl<'a> Admission<'a> {
@@ -156,11 +154,11 @@ impl<'a> Admission<'a> {
             ..
         } = self.case;
         // A client may have another name for a prompt or a resource. Rules see the server's.
-        let forwarded = match entry.behind() {
+        let forwarded = match entry.upstream() {
             Some(target) if target.traffic == Traffic::Content => Some(plan::as_forwarded(
                 arguments,
-                &target.approved_as,
-                &target.own,
+                &target.approval_name,
+                &target.name_at_server,
             )),
             _ => None,
         };
@@ -233,18 +231,18 @@ impl<'a> Admission<'a> {
         })
     }
 
-    async fn halt_for(&self, objection: Objection) -> Halt {
+    async fn halt_for(&self, objection: NotApproved) -> Halt {
         match objection {
-            Objection::Denied(denial) => self.deny(denial).await,
-            Objection::Declined { denial, mut record } => {
+            NotApproved::Denied(denial) => self.deny(denial).await,
+            NotApproved::Declined { denial, mut record } => {
                 let halt = self.deny(*denial).await;
                 if let Halt::Denied { seq: Some(seq), .. } = halt {
                     record.call = Some(seq);
-                    self.gate.log.note_record(&Record::Approval(*record));
+                    self.gate.log.note(&Record::Approval(*record));
                 }
                 halt
             }
-            Objection::Unanswered(question) => self.ask(&question).await,
+            NotApproved::Unanswered(question) => self.ask(&question).await,
         }
     }
 

@@ -13,7 +13,7 @@ use ravenclaws_protocol::{Call, Raw, Reply};
 use serde_json::json;
 
 use super::Gate;
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 
 /// No position in a log of ours comes near this.
 const MAX_POSITION_BYTES: usize = 256;
@@ -96,9 +96,13 @@ pub(super) fn learn_flow_from_server(
 }
 
 /// As the outer instance, finds where the inner one recorded a call.
-pub(super) fn inner_position(gate: &Gate, entry: &Entry, reply: &Reply) -> Option<RecordPosition> {
-    let lists = gate.servers.get(entry.server_id()?).upstream.offering()?;
-    lists.greeting.instance.as_ref()?;
+pub(super) fn inner_position(
+    gate: &Gate,
+    entry: &CatalogEntry,
+    reply: &Reply,
+) -> Option<RecordPosition> {
+    let lists = gate.servers.get(entry.server_id()?).upstream.lists()?;
+    lists.handshake.instance.as_ref()?;
     let position = Object::new(reply.body())?
         .object(reply.metadata_key())?
         .get(RECORD_KEY)?;

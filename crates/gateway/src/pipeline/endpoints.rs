@@ -11,7 +11,7 @@ use url::Url;
 
 use super::Gate;
 use crate::launch::LaunchError;
-use crate::login::Account;
+use crate::login::LoginAccount;
 
 /// Why a principal cannot log in to a server.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,10 @@ pub enum AccountError {
 
 /// The account that the gate's principal has at a server, in a ticket for the requests to that
 /// server's authorization server.
-pub async fn admit_login(gate: &Gate, name: &str) -> Result<Ticket<Arc<Account>>, AccountError> {
+pub async fn admit_login(
+    gate: &Gate,
+    name: &str,
+) -> Result<Ticket<Arc<LoginAccount>>, AccountError> {
     let entries = &gate.planner.config.servers;
     let Some(id) = entries.find_id(|entry| entry.name == name) else {
         let names = entries.iter().map(|entry| entry.name.as_str());
@@ -38,7 +41,7 @@ pub async fn admit_login(gate: &Gate, name: &str) -> Result<Ticket<Arc<Account>>
         });
     };
     let server = gate.servers.get(id);
-    let (Some(account), Some(remote)) = (&server.upstream.terms.account, &entries[id].remote)
+    let (Some(account), Some(remote)) = (&server.upstream.settings.account, &entries[id].remote)
     else {
         return Err(AccountError::NoLogin(name.into()));
     };

@@ -12,10 +12,10 @@ use ravenclaws_protocol::{Call, Check, Decision, Limits, Principal, Reply, Trace
 
 use super::{Continuation, SharedState, pass, respond};
 use crate::approval::{Approver, PriorApproval};
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 use crate::hooks::Hooks;
 use crate::launch::Launcher;
-use crate::login::Account;
+use crate::login::LoginAccount;
 use crate::pins::{PinOwner, ServerPins};
 use crate::plan::Planner;
 use crate::secret_writes::SecretWrites;
@@ -130,7 +130,7 @@ impl Gate {
     }
 
     /// What approvals know an entry's server by. It is empty for a built-in tool.
-    pub(super) fn server_key(&self, entry: &Entry) -> &str {
+    pub(super) fn server_key(&self, entry: &CatalogEntry) -> &str {
         match entry.server_id() {
             Some(id) => &self.servers.get(id).pins.owner.key,
             None => "",
@@ -231,11 +231,11 @@ fn server_settings(planner: &Planner, shared: &SharedState, id: ServerId) -> Ser
     ServerSettings {
         name: entry.name.clone(),
         limits,
-        audience: shared.clients.clone(),
-        instance: shared.instance_id.clone(),
+        clients: shared.clients.clone(),
+        instance_id: shared.instance_id.clone(),
         needs_roots: planner.needs_roots(id),
-        opening: entry.handshake,
+        handshake_method: entry.handshake,
         principal: entry.is_per_principal().then(|| planner.principal.clone()),
-        account: Account::of(&shared.store, entry, hosts, &planner.principal),
+        account: LoginAccount::of(&shared.store, entry, hosts, &planner.principal),
     }
 }

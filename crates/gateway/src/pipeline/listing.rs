@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::Gate;
 use super::chain::is_chained;
-use crate::catalog::{self, Entry};
+use crate::catalog::{self, CatalogEntry};
 use crate::plan::RuleInputs;
 use crate::skills;
-use crate::upstream::Resource;
+use crate::upstream::SubscribedResource;
 
 /// A whole list, on one page. `meta` is the request's.
 pub async fn list(gate: &Arc<Gate>, list: ListKind, era: Era, meta: Option<&Raw>) -> Reply {
@@ -31,7 +31,7 @@ pub async fn list(gate: &Arc<Gate>, list: ListKind, era: Era, meta: Option<&Raw>
             );
         }
         match wrapped.list(list) {
-            Some(Ok(listed)) => result = listed.rest.clone(),
+            Some(Ok(listed)) => result = listed.other_members.clone(),
             Some(Err(error)) => return error.clone(),
             None => {}
         }
@@ -42,7 +42,7 @@ pub async fn list(gate: &Arc<Gate>, list: ListKind, era: Era, meta: Option<&Raw>
     }
 
     let catalog = gate.servers.catalog().await;
-    let items = catalog.listing(list, era, &builtin_items(&gate, list));
+    let items = catalog.listing_json(list, era, &builtin_items(&gate, list));
     Reply::success(era.without_caching(&result).with(list.key(), &items).into())
 }
 
@@ -50,7 +50,7 @@ pub async fn list(gate: &Arc<Gate>, list: ListKind, era: Era, meta: Option<&Raw>
 fn inner_instances(gate: &Gate) -> BTreeSet<String> {
     let mut instances = BTreeSet::new();
     for (_, _, server) in gate.servers.iter() {
-        if let Some(lists) = server.upstream.offering() {
+        if let Some(lists) = server.upstream.lists() {
             instances.extend(lists.instances());
         }
     }
@@ -60,7 +60,7 @@ fn inner_instances(gate: &Gate) -> BTreeSet<String> {
 /// Whether the flags leave us our own skills or prompts, which go by the name of this method.
 pub(super) fn offers_builtin(gate: &Gate, method: &str) -> bool {
     let config = &gate.planner.config;
-    config.has_builtin_tools && catalog::exclusion(config, [method; 2], None).is_none()
+    config.has_builtin_tools && catalog::exclusion_reason(config, [method; 2], None).is_none()
 }
 
 /// Whether our own prompts, or our skills as resources, are listed.
@@ -95,7 +95,7 @@ fn builtin_items(gate: &Gate, list: ListKind) -> Vec<String> {
 }
 
 /// Whether a subscription from an earlier policy may stay under this gate's.
-pub(super) fn may_stay_subscribed(gate: &Gate, resource: &Resource) -> bool {
+pub(super) fn may_stay_subscribed(gate: &Gate, resource: &SubscribedResource) -> bool {
     let planner = &gate.planner;
     let Some(id) = planner
         .config
@@ -104,7 +104,7 @@ pub(super) fn may_stay_subscribed(gate: &Gate, resource: &Resource) -> bool {
     else {
         return false;
     };
-    let entry = Entry::for_method(
+    let entry = CatalogEntry::for_method(
         id,
         &planner.config.servers[id],
         Traffic::Content,

@@ -10,11 +10,11 @@ use ravenclaws_protocol::{Call, Method, Raw};
 
 use super::resolve::Request;
 use super::{Gate, chain};
-use crate::catalog::{Entry, Target};
+use crate::catalog::{CallTarget, CatalogEntry};
 use crate::data_flow::{CallFlow, DataFlow, LabelledCall};
-use crate::jail::Spec;
+use crate::jail::ProgramSpec;
 use crate::plan::{self, PlannedCall};
-use crate::tools::Task;
+use crate::tools::ToolAction;
 
 /// The arguments that best say what a call is about, best first.
 const TELLING_ARGUMENTS: [&str; 5] = ["command", "url", "path", "uri", "query"];
@@ -24,22 +24,22 @@ const MAX_SUMMARISED_BYTES: usize = 16 * 1024;
 
 /// What a call would do. The policy decides on this value, and the ticket then owns it.
 pub(super) struct Action<'a> {
-    pub entry: &'a Entry,
+    pub entry: &'a CatalogEntry,
     pub call: &'a Call,
     /// The paths, programs and hosts that it needs.
     pub plan: Plan,
     /// For a built-in tool, the work with its paths resolved and its jail.
-    task: Option<Task>,
+    task: Option<ToolAction>,
     /// For a snippet, the process that would run it.
-    snippet: Option<Box<Spec>>,
+    snippet: Option<Box<ProgramSpec>>,
 }
 
 impl Action<'_> {
-    pub fn task(&self) -> Option<&Task> {
+    pub fn task(&self) -> Option<&ToolAction> {
         self.task.as_ref()
     }
 
-    pub fn snippet(&self) -> Option<&Spec> {
+    pub fn snippet(&self) -> Option<&ProgramSpec> {
         self.snippet.as_deref()
     }
 }
@@ -119,22 +119,24 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
     )
 }
 
-fn plan_target(gate: &Gate, entry: &Entry, call: &Call) -> PlannedCall {
+fn plan_target(gate: &Gate, entry: &CatalogEntry, call: &Call) -> PlannedCall {
     let planner = &gate.planner;
     match &entry.target {
-        Target::Builtin(tool) => planner.plan_builtin(*tool, &call.arguments),
-        Target::Code(tool) => planner.plan_code_mode(*tool, &call.arguments),
-        Target::Skill(source) => planner.plan_skill(source),
-        Target::Ready(_) => PlannedCall::default(),
-        Target::Upstream(target) => {
+        CallTarget::Builtin(tool) => planner.plan_builtin(*tool, &call.arguments),
+        CallTarget::Code(tool) => planner.plan_code_mode(*tool, &call.arguments),
+        CallTarget::Skill(source) => planner.plan_skill(source),
+        CallTarget::Ready(_) => PlannedCall::default(),
+        CallTarget::Upstream(target) => {
             let plan = match call.method {
-                Method::CallTool => planner.plan_server_tool(target.server, entry, &call.arguments),
+                Method::CallTool => {
+                    planner.plan_server_tool(target.server_id, entry, &call.arguments)
+                }
                 Method::ReadResource | Method::Subscribe => {
-                    planner.plan_resource(target.server, &target.own)
+                    planner.plan_resource(target.server_id, &target.name_at_server)
                 }
                 _ => Plan::default(),
             };
-            let jail = gate.servers.get(target.server).upstream.jail();
+            let jail = gate.servers.get(target.server_id).upstream.jail();
             PlannedCall {
                 plan,
                 task: None,
@@ -146,7 +148,7 @@ fn plan_target(gate: &Gate, entry: &Entry, call: &Call) -> PlannedCall {
 }
 
 /// The tool's name, and its most telling argument, redacted.
-fn summary(gate: &Gate, entry: &Entry, call: &Call, plan: &Plan) -> String {
+fn summary(gate: &Gate, entry: &CatalogEntry, call: &Call, plan: &Plan) -> String {
     let name = truncate(&entry.name, MAX_SUMMARY_PART_BYTES);
     if call.arguments.as_str().len() >= MAX_SUMMARISED_BYTES {
         return name.into();

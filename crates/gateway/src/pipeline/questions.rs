@@ -15,9 +15,9 @@ use ravenclaws_protocol::{Caller, Check, Decision, NO_SESSION, Peer, Question, R
 use super::Gate;
 use super::admission::{Admission, Halt};
 use crate::approval::{self, ApprovalCase, Channel, PriorApproval};
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 use crate::plan;
-use crate::upstream::{Asked, Attribution};
+use crate::upstream::{Attribution, IncomingQuestion};
 
 /// Each question that is understood, and the capability that a client needs for it.
 const CAPABILITIES: [(&str, &str); 6] = [
@@ -114,10 +114,10 @@ impl<'a> ServerQuestions<'a> {
     }
 
     /// Answers a request that the server has sent by itself.
-    pub async fn answer_request(&self, asked: Asked) -> Reply {
+    pub async fn answer_request(&self, asked: IncomingQuestion) -> Reply {
         let questions = [asked.question];
         match self
-            .consult(&questions, asked.cause.as_ref(), asked.obstacle)
+            .consult(&questions, asked.attribution.as_ref(), asked.denial)
             .await
         {
             Ok(mut replies) => replies.remove(0),
@@ -214,7 +214,7 @@ impl<'a> ServerQuestions<'a> {
             &attribution.caller.principal
         });
         if question.method == ELICITATION
-            && approval::is_form(question)
+            && approval::is_approval_form(question)
             && !self.gate.approver.may_approve_itself(principal)
         {
             plan.obstacles.push(Decision::deny(
@@ -241,7 +241,7 @@ impl<'a> ServerQuestions<'a> {
             Traffic::FollowUp
         };
         let config = &gate.planner.config.servers[self.server];
-        let entry = Entry::for_method(self.server, config, traffic, method, String::new());
+        let entry = CatalogEntry::for_method(self.server, config, traffic, method, String::new());
 
         let caller = match attribution {
             Some(attribution) => attribution.caller.clone(),

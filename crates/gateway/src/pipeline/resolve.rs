@@ -17,8 +17,8 @@ use tokio::sync::watch;
 
 use super::{Gate, listing, respond};
 use crate::approval::PriorApproval;
-use crate::catalog::{self, Catalog, Entry, Owned, Target};
-use crate::tools::Builtin;
+use crate::catalog::{self, CallTarget, Catalog, CatalogEntry, ServerItem};
+use crate::tools::BuiltinTool;
 use crate::upstream::Attribution;
 use crate::{pause, skills};
 
@@ -31,7 +31,7 @@ const SURE_PREFIX_BYTES: usize = 55;
 /// A call whose target is known.
 pub(super) struct Request<'a> {
     pub gate: Arc<Gate>,
-    pub entry: Arc<Entry>,
+    pub entry: Arc<CatalogEntry>,
     /// The call as its tool is to have it: redacted by hooks, and without our own round state.
     pub call: Cow<'a, Call>,
     pub prior: PriorApproval,
@@ -107,7 +107,7 @@ async fn reject(gate: &Gate, call: &Call, not_found: NotFound) -> Reply {
     gate.reject(call, &not_found.denial, not_found.code).await
 }
 
-async fn find_entry(gate: &Gate, call: &Call) -> Result<Arc<Entry>, NotFound> {
+async fn find_entry(gate: &Gate, call: &Call) -> Result<Arc<CatalogEntry>, NotFound> {
     if call.method != Method::CallTool {
         let entry = Box::pin(find_other(gate, call)).await?;
         return Ok(Arc::new(entry));
@@ -120,7 +120,7 @@ async fn find_entry(gate: &Gate, call: &Call) -> Result<Arc<Entry>, NotFound> {
 }
 
 /// In code mode a client may call only what is listed, and a snippet may call the rest.
-async fn find_callable_tool(gate: &Gate, call: &Call) -> Result<Arc<Entry>, Decision> {
+async fn find_callable_tool(gate: &Gate, call: &Call) -> Result<Arc<CatalogEntry>, Decision> {
     let name = truncate(&call.target, MAX_SHOWN_NAME_BYTES);
     if call.nested.is_none() && gate.planner.config.listing == Listing::Code {
         let catalog = gate.servers.catalog().await;
@@ -143,7 +143,7 @@ async fn find_callable_tool(gate: &Gate, call: &Call) -> Result<Arc<Entry>, Deci
         .nested
         .as_ref()
         .is_some_and(|within| within.is_read_only);
-    if is_read_only && !entry.only_inspects() {
+    if is_read_only && !entry.is_read_only() {
         let reason =
             format!("`{name}` is not an inspecting tool, so `read` cannot call it; use `run`");
         return Err(Decision::deny(Check::Read, reason, "use `run`"));
@@ -153,14 +153,17 @@ async fn find_callable_tool(gate: &Gate, call: &Call) -> Result<Arc<Entry>, Deci
 
 /// The tool with this exposed name. This waits for the servers that could own it. A server that
 /// lacks it is asked for its tools again, since the tool may be new.
-pub async fn find_tool(gate: &Gate, name: &str) -> Result<Arc<Entry>, Decision> {
+pub async fn find_tool(gate: &Gate, name: &str) -> Result<Arc<CatalogEntry>, Decision> {
     let catalog = gate.servers.catalog().await;
     if let Some(entry) = catalog.find(name) {
         let Some(owner) = entry.server_id() else {
             return Ok(entry.clone());
         };
         if !gate.servers.get(owner).restart_if_folders_are_lost() {
-            if catalog.first_absent.is_none_or(|absent| absent >= owner) {
+            if catalog
+                .first_disconnected
+                .is_none_or(|absent| absent >= owner)
+            {
                 return Ok(entry.clone());
             }
             if let Some(entry) = Box::pin(find_after_earlier_servers(gate, name, owner)).await {
@@ -169,13 +172,14 @@ pub async fn find_tool(gate: &Gate, name: &str) -> Result<Arc<Entry>, Decision> 
         }
     }
 
-    let is_builtin = gate.planner.config.has_builtin_tools && Builtin::named(name).is_some();
+    let is_builtin =
+        gate.planner.config.has_builtin_tools && BuiltinTool::from_name(name).is_some();
     let matters = |server: &Server| !is_builtin && may_own(server, name);
     let catalog = Box::pin(gate.servers.fresh_catalog(ListKind::Tools, matters)).await;
     catalog
         .find(name)
         .cloned()
-        .ok_or_else(|| catalog.refusal(name))
+        .ok_or_else(|| catalog.denial_for(name))
 }
 
 /// A server that comes before `owner` in the config has the first claim to a name, so a call waits
@@ -184,7 +188,7 @@ async fn find_after_earlier_servers(
     gate: &Gate,
     name: &str,
     owner: ServerId,
-) -> Option<Arc<Entry>> {
+) -> Option<Arc<CatalogEntry>> {
     let matters = |server: &Server| {
         may_own(server, name) && id_by_name(gate, &server.name).is_some_and(|id| id < owner)
     };
@@ -193,7 +197,10 @@ async fn find_after_earlier_servers(
 }
 
 fn may_own(server: &Server, name: &str) -> bool {
-    name.starts_with(truncate(&catalog::plain(&server.prefix), SURE_PREFIX_BYTES))
+    name.starts_with(truncate(
+        &catalog::sanitize_name(&server.prefix),
+        SURE_PREFIX_BYTES,
+    ))
 }
 
 fn id_by_name(gate: &Gate, name: &str) -> Option<ServerId> {
@@ -243,7 +250,7 @@ impl Topic {
     }
 }
 
-async fn find_other(gate: &Gate, call: &Call) -> Result<Entry, NotFound> {
+async fn find_other(gate: &Gate, call: &Call) -> Result<CatalogEntry, NotFound> {
     let topic = Topic::of(call);
     if let Some(entry) = find_builtin_content(gate, call, topic) {
         return Ok(entry);
@@ -275,7 +282,7 @@ async fn find_other(gate: &Gate, call: &Call) -> Result<Entry, NotFound> {
     } else {
         Traffic::Content
     };
-    let entry = Entry::for_method(
+    let entry = CatalogEntry::for_method(
         id,
         &config.servers[id],
         traffic,
@@ -283,7 +290,7 @@ async fn find_other(gate: &Gate, call: &Call) -> Result<Entry, NotFound> {
         name_at_server,
     );
     if topic != Topic::Task
-        && let Some(why) = catalog::exclusion(config, [&entry.name; 2], None)
+        && let Some(why) = catalog::exclusion_reason(config, [&entry.name; 2], None)
     {
         let reason = format!("`{}` is hidden: {why}", entry.name);
         return Err(NotFound {
@@ -295,33 +302,37 @@ async fn find_other(gate: &Gate, call: &Call) -> Result<Entry, NotFound> {
 }
 
 /// The entry for a request about one of our own skills or prompts.
-fn find_builtin_content(gate: &Gate, call: &Call, topic: Topic) -> Option<Entry> {
+fn find_builtin_content(gate: &Gate, call: &Call, topic: Topic) -> Option<CatalogEntry> {
     let method = topic.policy_method(call);
     if topic == Topic::Task || !listing::offers_builtin(gate, method) {
         return None;
     }
     let content = if topic == Topic::Prompt {
-        Target::Ready(skills::prompt(&call.target)?.into())
+        CallTarget::Ready(skills::prompt(&call.target)?.into())
     } else {
-        Target::Skill(skills::source(&gate.planner.config.workdir, &call.target)?)
+        CallTarget::Skill(skills::locate(&gate.planner.config.workdir, &call.target)?)
     };
     let target = match call.method {
-        Method::Complete => Target::Ready(json!({"completion": {"values": []}}).into()),
-        Method::Subscribe | Method::Unsubscribe => Target::Ready(json!({}).into()),
+        Method::Complete => CallTarget::Ready(json!({"completion": {"values": []}}).into()),
+        Method::Subscribe | Method::Unsubscribe => CallTarget::Ready(json!({}).into()),
         _ => content,
     };
-    Some(Entry::new(method.into(), target, skills::DEFINITION.into()))
+    Some(CatalogEntry::new(
+        method.into(),
+        target,
+        skills::DEFINITION.into(),
+    ))
 }
 
-async fn find_prompt(gate: &Gate, name: &str) -> Option<Owned> {
-    if let Some(found) = gate.servers.catalog().await.prompt(name) {
+async fn find_prompt(gate: &Gate, name: &str) -> Option<ServerItem> {
+    if let Some(found) = gate.servers.catalog().await.find_prompt(name) {
         return Some(found);
     }
     let catalog = gate
         .servers
         .fresh_catalog(ListKind::Prompts, |server| may_own(server, name))
         .await;
-    if let Some(found) = catalog.prompt(name) {
+    if let Some(found) = catalog.find_prompt(name) {
         return Some(found);
     }
     // A wrapped server answers for itself, whatever it has listed.
@@ -329,21 +340,21 @@ async fn find_prompt(gate: &Gate, name: &str) -> Option<Owned> {
     Some((id, name.into()))
 }
 
-async fn find_resource(gate: &Gate, uri: &str) -> Option<Owned> {
+async fn find_resource(gate: &Gate, uri: &str) -> Option<ServerItem> {
     let servers = &gate.servers;
     let config = &gate.planner.config;
-    if let Some(found) = servers.catalog().await.listed_resource(uri) {
+    if let Some(found) = servers.catalog().await.find_listed_resource(uri) {
         return Some(found);
     }
     if servers.wrapped().is_none()
-        && let Some((id, uri_at_server)) = catalog::qualified(uri, &config.servers)
+        && let Some((id, uri_at_server)) = catalog::parse_qualified_uri(uri, &config.servers)
     {
         servers
             .wait_for(|server| server.name == config.servers[id].name)
             .await;
         return Some((id, uri_at_server));
     }
-    if config.has_builtin_tools && uri.starts_with(skills::URI_START) {
+    if config.has_builtin_tools && uri.starts_with(skills::URI_PREFIX) {
         return None;
     }
 
@@ -351,7 +362,7 @@ async fn find_resource(gate: &Gate, uri: &str) -> Option<Owned> {
     let catalog = servers.catalog().await;
     // While a server is down, its URIs must not go to the only one that is left.
     if are_all_connected(gate)
-        && let Some(id) = catalog.only_server(ListKind::Resources)
+        && let Some(id) = catalog.only_server_with(ListKind::Resources)
     {
         return Some((id, uri.into()));
     }
@@ -373,13 +384,12 @@ async fn find_resource(gate: &Gate, uri: &str) -> Option<Owned> {
 
 fn are_all_connected(gate: &Gate) -> bool {
     let mut servers = gate.servers.iter();
-    servers
-        .all(|(_, entry, server)| entry.disabled.is_some() || server.upstream.offering().is_some())
+    servers.all(|(_, entry, server)| entry.disabled.is_some() || server.upstream.lists().is_some())
 }
 
 fn are_resource_lists_read(gate: &Gate) -> bool {
     for (_, _, server) in gate.servers.iter() {
-        let Some(lists) = server.upstream.offering() else {
+        let Some(lists) = server.upstream.lists() else {
             continue;
         };
         for list in [ListKind::Resources, ListKind::Templates] {
@@ -391,8 +401,8 @@ fn are_resource_lists_read(gate: &Gate) -> bool {
     true
 }
 
-fn likely_owner(gate: &Gate, catalog: &Catalog, uri: &str) -> Option<Owned> {
-    if let Some(found) = catalog.listed_resource(uri) {
+fn likely_owner(gate: &Gate, catalog: &Catalog, uri: &str) -> Option<ServerItem> {
+    if let Some(found) = catalog.find_listed_resource(uri) {
         return Some(found);
     }
     let linker = gate
@@ -403,11 +413,11 @@ fn likely_owner(gate: &Gate, catalog: &Catalog, uri: &str) -> Option<Owned> {
     Some((catalog.likely_server(uri, linker)?, uri.into()))
 }
 
-async fn find_task(gate: &Gate, call: &Call) -> Option<Owned> {
+async fn find_task(gate: &Gate, call: &Call) -> Option<ServerItem> {
     let tasks = &gate.shared.clients.tasks;
-    let known = tasks.of(&Attribution::of(call, 0));
-    if let Some(task) = known.iter().find(|task| task.exposed == call.target) {
-        return Some((id_by_name(gate, &task.server)?, task.own.clone()));
+    let known = tasks.owned_by(&Attribution::of(call, 0));
+    if let Some(task) = known.iter().find(|task| task.exposed_id == call.target) {
+        return Some((id_by_name(gate, &task.server)?, task.upstream_id.clone()));
     }
 
     // A task can outlast this process. If only one server has tasks, an unknown id may be its.
@@ -415,8 +425,8 @@ async fn find_task(gate: &Gate, call: &Call) -> Option<Owned> {
     for (id, _, server) in gate.servers.iter() {
         if server
             .upstream
-            .offering()
-            .is_some_and(|lists| lists.greeting.has_tasks())
+            .lists()
+            .is_some_and(|lists| lists.handshake.has_tasks())
         {
             with_tasks.push(id);
         }
@@ -427,16 +437,16 @@ async fn find_task(gate: &Gate, call: &Call) -> Option<Owned> {
     let server = gate.servers.get(id);
 
     // Nothing says whose such a task is, so on a shared server only the owner may ask for it.
-    if !call.caller.principal.is_local() && server.upstream.terms.principal.is_none() {
+    if !call.caller.principal.is_local() && server.upstream.settings.principal.is_none() {
         return None;
     }
     // Nothing says which tool it is of either, so its result would pass none of that tool's hooks.
     let catalog = gate.servers.catalog().await;
-    let mut targets = catalog.entries.iter().filter_map(|entry| entry.behind());
-    if targets.any(|target| target.server == id && target.is_hooked) {
+    let mut targets = catalog.entries.iter().filter_map(|entry| entry.upstream());
+    if targets.any(|target| target.server_id == id && target.hook_needs_result) {
         return None;
     }
-    if tasks.on(server.name(), &call.target).is_some() {
+    if tasks.find_on_server(server.name(), &call.target).is_some() {
         return None;
     }
     Some((id, call.target.clone()))

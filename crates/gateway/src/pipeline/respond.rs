@@ -13,8 +13,8 @@ use super::planning::{Action, CallContext};
 use super::resolve::Request;
 use super::{Gate, chain};
 use crate::approval::RoundStatus;
-use crate::catalog::Entry;
-use crate::tools::Builtin;
+use crate::catalog::CatalogEntry;
+use crate::tools::BuiltinTool;
 use crate::{components, diagnostics, plan};
 
 /// The tool's name in the metrics of a call that named no listed tool.
@@ -107,7 +107,7 @@ async fn seal(request: &Request<'_>, is_approved: bool, reply: Reply) -> Reply {
     }
 }
 
-fn with_component(gate: &Gate, entry: &Entry, call: &Call, seq: u64, reply: Reply) -> Reply {
+fn with_component(gate: &Gate, entry: &CatalogEntry, call: &Call, seq: u64, reply: Reply) -> Reply {
     if call.method != Method::CallTool {
         return reply;
     }
@@ -115,7 +115,7 @@ fn with_component(gate: &Gate, entry: &Entry, call: &Call, seq: u64, reply: Repl
         return reply;
     };
     // If it cannot be stored, only the console goes without it.
-    let _ = components::keep(
+    let _ = components::save(
         &gate.shared.folder,
         &gate.log.position(seq),
         &component,
@@ -127,14 +127,14 @@ fn with_component(gate: &Gate, entry: &Entry, call: &Call, seq: u64, reply: Repl
 /// The component that the config gives a server's tool: for this `reply`, or else while it runs.
 pub fn component(
     gate: &Gate,
-    entry: &Entry,
+    entry: &CatalogEntry,
     arguments: &Raw,
     reply: Option<&Reply>,
 ) -> Option<Value> {
-    let target = entry.behind()?;
-    let by_stage = gate.planner.config.servers[target.server]
+    let target = entry.upstream()?;
+    let by_stage = gate.planner.config.servers[target.server_id]
         .components
-        .get(&target.own)?;
+        .get(&target.name_at_server)?;
     let stage = match reply {
         None => CallStage::Running,
         Some(reply) if !reply.succeeded() => CallStage::Failed,
@@ -197,8 +197,8 @@ async fn record_unresolved(gate: &Gate, call: &Call, denial: &Decision) -> Resul
     };
     // Long arguments are abridged in the log, so only a plan can tell `policy learn` which file a
     // hidden tool was to write.
-    let plan = match Builtin::named(tool) {
-        Some(writer @ (Builtin::WriteFile | Builtin::EditFile)) => {
+    let plan = match BuiltinTool::from_name(tool) {
+        Some(writer @ (BuiltinTool::WriteFile | BuiltinTool::EditFile)) => {
             gate.planner.plan_builtin(writer, &call.arguments).plan
         }
         _ => Plan::default(),

@@ -28,7 +28,7 @@ use crate::secret_writes::SecretWrites;
 use crate::servers::{Links, Placement, ServerHost, SupervisedServer};
 use crate::telemetry::Metrics;
 use crate::tools::Jobs;
-use crate::upstream::{Answerer, Clients, Status};
+use crate::upstream::{Clients, QuestionHandler, ServerStatus};
 
 /// The state of one running instance.
 pub struct SharedState {
@@ -108,8 +108,8 @@ impl SharedState {
             redactor: redactor.clone(),
         }));
         self.clients
-            .keep_subscriptions(|resource| listing::may_stay_subscribed(&gate, resource));
-        self.clients.changed();
+            .retain_subscriptions(|resource| listing::may_stay_subscribed(&gate, resource));
+        self.clients.note_change();
         gate
     }
 
@@ -146,7 +146,7 @@ impl SharedState {
     /// Connects anew to each server that is down.
     pub fn retry_failed_servers(&self) {
         for server in self.servers() {
-            if matches!(server.upstream.status(), Status::Down(_)) {
+            if matches!(server.upstream.status(), ServerStatus::Down(_)) {
                 server.retry();
             }
         }
@@ -156,12 +156,12 @@ impl SharedState {
     pub async fn look_again(&self) {
         for server in self.servers() {
             server.pins.discard_review();
-            if let Some(account) = &server.upstream.terms.account {
-                account.look_again().await;
+            if let Some(account) = &server.upstream.settings.account {
+                account.recheck().await;
             }
         }
         self.retry_failed_servers();
-        self.clients.changed();
+        self.clients.note_change();
     }
 
     /// Brings this instance in line with the pause, and with what was changed in the shared store.
@@ -185,7 +185,7 @@ impl SharedState {
             } else {
                 Record::Resume(followed)
             };
-            gate.log.note_record(&record);
+            gate.log.note(&record);
         }
         if is_paused {
             tracing::info!("paused: no call runs until `ravenclaws resume`");
@@ -254,7 +254,7 @@ impl ServerHost for SharedState {
         })
     }
 
-    fn answerer(self: Arc<Self>, server: &Arc<SupervisedServer>) -> Answerer {
+    fn answerer(self: Arc<Self>, server: &Arc<SupervisedServer>) -> QuestionHandler {
         let server = Arc::downgrade(server);
         Arc::new(move |asked| {
             // Each question is put to the policy that is in force when it is asked.

@@ -46,7 +46,7 @@ pub use self::homes::{JailOwner, home_with_data};
 use self::jail_rules::{Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};
 use self::server::{ArgumentPaths, ServerPlan};
-use crate::jail::Scratch;
+use crate::jail::ScratchFolders;
 
 /// Plans calls and launches under one config, for one principal.
 #[derive(Clone)]
@@ -60,7 +60,7 @@ pub struct Planner {
     /// Changes when the shell's private folders must be filled again.
     shell_fingerprint: String,
     places: UserDirs,
-    scratch: Arc<Scratch>,
+    scratch: Arc<ScratchFolders>,
     /// The shell's `PATH`.
     search_path: Vec<PathBuf>,
     registries: Arc<OnceLock<Registries>>,
@@ -68,7 +68,7 @@ pub struct Planner {
 
 impl Planner {
     /// Builds the policy that `config` describes, and a planner for the local principal.
-    pub fn new(config: Config, places: &UserDirs, scratch: Arc<Scratch>) -> Self {
+    pub fn new(config: Config, places: &UserDirs, scratch: Arc<ScratchFolders>) -> Self {
         let argument_paths = config
             .servers
             .map(|_, server| ArgumentPaths::of(server, &config, places));

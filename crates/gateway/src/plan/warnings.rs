@@ -14,8 +14,8 @@ use ravenclaws_protocol::text::suggestion;
 use url::Url;
 
 use super::Planner;
-use crate::catalog::plain;
-use crate::tools::Builtin;
+use crate::catalog::sanitize_name;
+use crate::tools::BuiltinTool;
 
 /// The names that rules can match beside those of the built-in tools and of servers' tools.
 const OTHER_TOOL_NAMES: [&str; 5] = ["search", "read", "run", READ_RESOURCES, GET_PROMPTS];
@@ -29,9 +29,11 @@ impl Planner {
 
         let mut warnings = Vec::new();
         for name in about.tools.iter().flatten() {
-            let is_its_server = |server: &Server| name.starts_with(&plain(&server.prefix));
-            if Builtin::named(name).is_none() && !self.config.servers.iter().any(is_its_server) {
-                let hint = suggestion(name, Builtin::ALL.map(Builtin::name));
+            let is_its_server = |server: &Server| name.starts_with(&sanitize_name(&server.prefix));
+            if BuiltinTool::from_name(name).is_none()
+                && !self.config.servers.iter().any(is_its_server)
+            {
+                let hint = suggestion(name, BuiltinTool::ALL.map(BuiltinTool::name));
                 warnings.push(format!("`tools` names `{name}`, which is no tool{hint}"));
             }
         }
@@ -174,12 +176,12 @@ fn could_name_a_tool(config: &Config, pattern: &str) -> bool {
             || (pattern.contains('*') && prefix.starts_with(literal_start))
     };
     for server in &config.servers {
-        if fits_prefix(&server.prefix) || fits_prefix(&plain(&server.prefix)) {
+        if fits_prefix(&server.prefix) || fits_prefix(&sanitize_name(&server.prefix)) {
             return true;
         }
     }
 
-    let builtin_names = Builtin::ALL.map(Builtin::name);
+    let builtin_names = BuiltinTool::ALL.map(BuiltinTool::name);
     builtin_names
         .iter()
         .chain(&OTHER_TOOL_NAMES)

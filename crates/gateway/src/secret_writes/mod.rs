@@ -156,7 +156,7 @@ impl<'a> SecretWrites<'a> {
         if self.planner.policy.paths.check(path, Access::Read).is_err() {
             return None;
         }
-        let content = tools::content_of(path, MAX_EDITED_FILE_MB).ok()?;
+        let content = tools::read_whole_file(path, MAX_EDITED_FILE_MB).ok()?;
         let content = String::from_utf8(content).ok()?;
 
         let (before, after) = content.split_once(&old_text)?;

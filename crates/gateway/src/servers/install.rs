@@ -10,15 +10,15 @@ use tokio::time::{Instant, timeout};
 use super::supervisor::{Interrupt, first_line};
 use super::{Placement, SupervisedServer};
 use crate::plan::{InstalledPackage, JailOwner, PackageStore};
-use crate::upstream::{Ended, Next};
+use crate::upstream::{RestartPolicy, ServerExit};
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
-fn failed(why: impl Into<String>) -> Ended {
-    Ended::new(why.into(), Next::RestartIfItWorked)
+fn failed(why: impl Into<String>) -> ServerExit {
+    ServerExit::new(why.into(), RestartPolicy::IfItHasWorked)
 }
 
-fn unusable_cache(error: io::Error) -> Ended {
+fn unusable_cache(error: io::Error) -> ServerExit {
     failed(format!(
         "its package cannot be kept in the cache folder: {error}"
     ))
@@ -28,7 +28,7 @@ fn unusable_cache(error: io::Error) -> Ended {
 async fn in_background<T: Send + 'static>(
     store: &PackageStore,
     work: impl FnOnce(&PackageStore) -> T + Send + 'static,
-) -> Result<T, Ended> {
+) -> Result<T, ServerExit> {
     let store = store.clone();
     let done = tokio::task::spawn_blocking(move || work(&store)).await;
     done.map_err(|error| unusable_cache(error.into()))
@@ -44,7 +44,7 @@ pub(super) async fn install(
     server: &SupervisedServer,
     placement: &Placement,
     interrupt: &Interrupt,
-) -> Result<Option<InstalledPackage>, Ended> {
+) -> Result<Option<InstalledPackage>, ServerExit> {
     let planner = &placement.launcher.planner;
     let Some(store) = planner.package_store(placement.id) else {
         return Ok(None);
@@ -71,7 +71,7 @@ pub(super) async fn install(
             drop(earlier);
             Ok(Some(installed))
         }
-        Err(ended) if ended.next == Next::AfterResume => Err(ended),
+        Err(ended) if ended.next == RestartPolicy::AfterResume => Err(ended),
         // Without a network, an earlier installation will do.
         Err(_) if earlier.is_some() && !interrupt.has_come() => Ok(earlier),
         Err(ended) => Err(ended),
@@ -85,7 +85,7 @@ async fn lock_for_install(
     store: &PackageStore,
     limit: Duration,
     interrupt: &Interrupt,
-) -> Result<File, Ended> {
+) -> Result<File, ServerExit> {
     let file = File::options()
         .create(true)
         .append(true)
@@ -94,9 +94,9 @@ async fn lock_for_install(
     let since = Instant::now();
     while file.try_lock().is_err() {
         if since.elapsed() > limit || timeout(LOCK_POLL, interrupt.clone().wait()).await.is_ok() {
-            return Err(Ended::new(
+            return Err(ServerExit::new(
                 "another instance is still installing its package".into(),
-                Next::Restart,
+                RestartPolicy::AfterBackOff,
             ));
         }
     }
@@ -108,7 +108,7 @@ async fn run_installer(
     placement: &Placement,
     store: &PackageStore,
     interrupt: &Interrupt,
-) -> Result<InstalledPackage, Ended> {
+) -> Result<InstalledPackage, ServerExit> {
     let Placement { launcher, id } = placement;
     let folder = in_background(store, PackageStore::begin)
         .await?

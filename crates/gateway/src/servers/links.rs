@@ -10,8 +10,7 @@ use ravenclaws_protocol::{Reply, lock};
 const MAX_LINKS: usize = 1024;
 const MAX_URI_BYTES: usize = 4096;
 
-// RENAME: ResourceLink
-struct Link {
+struct ResourceLink {
     uri: String,
     /// The server's name, since its id may change with the config.
     server: String,
@@ -19,7 +18,7 @@ struct Link {
 
 /// The latest links, newest first.
 #[derive(Default)]
-pub struct Links(Mutex<VecDeque<Link>>);
+pub struct Links(Mutex<VecDeque<ResourceLink>>);
 
 impl Links {
     /// Notes the links in a server's reply.
@@ -38,7 +37,7 @@ impl Links {
 
         let mut links = lock(&self.0);
         for uri in uris.take(MAX_LINKS) {
-            links.push_front(Link {
+            links.push_front(ResourceLink {
                 uri,
                 server: server.into(),
             });

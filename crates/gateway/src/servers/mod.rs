@@ -23,7 +23,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::catalog::{Catalog, CatalogServer, ServerState};
 use crate::launch::Launcher;
 use crate::pins::{PinReview, Reviewer};
-use crate::upstream::{Clients, Handshake, START_WAIT, ServerLists, Status};
+use crate::upstream::{Clients, START_WAIT, ServerHandshake, ServerLists, ServerStatus};
 
 /// How long the handshake of `wrap` waits for its server's. Claude Code gives up after 3 s.
 const WRAPPED_HANDSHAKE_WAIT: Duration = Duration::from_secs(2);
@@ -118,14 +118,14 @@ impl Servers {
         let planner = &self.launcher.planner;
         let mut servers = Vec::new();
         for (id, server) in self.servers.with_ids() {
-            let last_lists = server.upstream.last_offering();
+            let last_lists = server.upstream.last_lists();
             let state = match server.upstream.status() {
-                Status::Connected(lists) => ServerState::Connected {
+                ServerStatus::Connected(lists) => ServerState::Connected {
                     review: self.review(id, &lists).await,
                     lists,
                 },
-                Status::Starting => ServerState::Starting { last_lists },
-                Status::Down(why) => ServerState::Down { why, last_lists },
+                ServerStatus::Starting => ServerState::Starting { last_lists },
+                ServerStatus::Down(why) => ServerState::Down { why, last_lists },
             };
             servers.push(CatalogServer {
                 id,
@@ -191,7 +191,8 @@ impl Servers {
         let mut changes = self.clients.changes.subscribe();
         let latest = Instant::now() + planner.config.limits.timeout();
         for (id, entry) in planner.config.servers.with_ids() {
-            let is_starting = || matches!(self.servers[id].upstream.status(), Status::Starting);
+            let is_starting =
+                || matches!(self.servers[id].upstream.status(), ServerStatus::Starting);
             let may_be_installing = entry.is_container() || planner.has_launcher(id);
             if is_starting() && (may_be_installing || patience == Patience::ForAll) {
                 tracing::info!("waiting for the `{}` server to start", entry.name);
@@ -209,15 +210,15 @@ impl Servers {
     /// The server of `wrap` and its lists, if it is connected.
     pub fn wrapped(&self) -> Option<(ServerId, Arc<ServerLists>)> {
         let id = self.wrapped_id()?;
-        Some((id, self.servers[id].upstream.offering()?))
+        Some((id, self.servers[id].upstream.lists()?))
     }
 
     /// What the server of `wrap` says of itself, if it connects soon enough.
-    pub async fn wrapped_handshake(&self) -> Option<Arc<Handshake>> {
+    pub async fn wrapped_handshake(&self) -> Option<Arc<ServerHandshake>> {
         self.wrapped_id()?;
         let _ = timeout(WRAPPED_HANDSHAKE_WAIT, self.wait_for_all()).await;
         let (_, lists) = self.wrapped()?;
-        Some(lists.greeting.clone())
+        Some(lists.handshake.clone())
     }
 
     /// One report for each server of the config.
@@ -234,9 +235,13 @@ impl Servers {
         let mut all = Vec::new();
         for (id, server) in self.servers.with_ids() {
             let text = match server.upstream.status() {
-                Status::Connected(lists) => self.review(id, &lists).await.instructions.clone(),
-                Status::Starting => server.pins.pinned_instructions().await.unwrap_or_default(),
-                Status::Down(_) => continue,
+                ServerStatus::Connected(lists) => {
+                    self.review(id, &lists).await.instructions.clone()
+                }
+                ServerStatus::Starting => {
+                    server.pins.pinned_instructions().await.unwrap_or_default()
+                }
+                ServerStatus::Down(_) => continue,
             };
             if !text.trim().is_empty() {
                 all.push(status::attributed(

@@ -11,14 +11,16 @@ use super::supervisor::{Interrupt, first_line};
 use super::{Placement, SupervisedServer, reviewer};
 use crate::launch::LaunchError;
 use crate::plan::JailOwner;
-use crate::upstream::{Answerer, Ended, Next};
+use crate::upstream::{QuestionHandler, RestartPolicy, ServerExit};
 
-impl From<LaunchError> for Ended {
+impl From<LaunchError> for ServerExit {
     fn from(error: LaunchError) -> Self {
         let next = match &error {
-            LaunchError::Denied(denial) if denial.is_by_check(Check::Paused) => Next::AfterResume,
-            LaunchError::Denied(_) => Next::RestartIfItWorked,
-            LaunchError::Unlogged(_) => Next::Restart,
+            LaunchError::Denied(denial) if denial.is_by_check(Check::Paused) => {
+                RestartPolicy::AfterResume
+            }
+            LaunchError::Denied(_) => RestartPolicy::IfItHasWorked,
+            LaunchError::Unlogged(_) => RestartPolicy::AfterBackOff,
         };
         Self::new(error.to_string(), next)
     }
@@ -28,9 +30,9 @@ impl From<LaunchError> for Ended {
 pub(super) async fn run(
     server: &SupervisedServer,
     placement: &Placement,
-    answerer: Answerer,
+    answerer: QuestionHandler,
     interrupt: &Interrupt,
-) -> Ended {
+) -> ServerExit {
     let entry = &placement.launcher.planner.config.servers[placement.id];
     match &entry.remote {
         Some(remote) => connect(server, placement, remote, answerer, interrupt).await,
@@ -42,9 +44,9 @@ async fn connect(
     server: &SupervisedServer,
     placement: &Placement,
     remote: &RemoteEndpoint,
-    answerer: Answerer,
+    answerer: QuestionHandler,
     interrupt: &Interrupt,
-) -> Ended {
+) -> ServerExit {
     let details =
         json!({"server": server.name(), "url": remote.origin(), "jail": {"kind": "remote"}});
     let ticket = match placement
@@ -66,9 +68,9 @@ async fn connect(
 async fn spawn(
     server: &SupervisedServer,
     placement: &Placement,
-    answerer: Answerer,
+    answerer: QuestionHandler,
     interrupt: &Interrupt,
-) -> Ended {
+) -> ServerExit {
     let Placement { launcher, id } = placement;
     let planner = &launcher.planner;
     // The installation is locked against removal for as long as this value lives.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SupervisedServer;
 use crate::catalog::{self, Catalog};
-use crate::upstream::Status;
+use crate::upstream::ServerStatus;
 
 const MAX_INSTRUCTION_BYTES: usize = 32 * 1024;
 
@@ -46,9 +46,9 @@ impl ServerReport {
         let mut is_starting = false;
         let (state, error) = match server.upstream.status() {
             _ if entry.disabled.is_some() => (ConnectionState::Disabled, entry.disabled.clone()),
-            Status::Connected(_) => (ConnectionState::Connected, None),
-            Status::Down(why) => (ConnectionState::Disconnected, Some(why)),
-            Status::Starting => {
+            ServerStatus::Connected(_) => (ConnectionState::Connected, None),
+            ServerStatus::Down(why) => (ConnectionState::Disconnected, Some(why)),
+            ServerStatus::Starting => {
                 let fault = server.last_fault();
                 is_starting = fault.is_none();
                 (
@@ -57,7 +57,7 @@ impl ServerReport {
                 )
             }
         };
-        let account = server.upstream.terms.account.as_ref();
+        let account = server.upstream.settings.account.as_ref();
         Self {
             name: entry.name.clone(),
             state,
@@ -67,8 +67,8 @@ impl ServerReport {
                 .filter(|tool| tool.server_id() == Some(id))
                 .count(),
             error,
-            stderr: server.upstream.noise(),
-            wants_login: account.is_some_and(|account| account.is_wanted()),
+            stderr: server.upstream.last_stderr(),
+            wants_login: account.is_some_and(|account| account.is_login_wanted()),
             is_starting,
         }
     }
@@ -96,7 +96,7 @@ pub(super) fn attributed(entry: &Server, instructions: String) -> String {
     format!(
         "The `{}` server, whose tools start with `{}`, says:\n{}",
         entry.name,
-        catalog::plain(&entry.prefix),
+        catalog::sanitize_name(&entry.prefix),
         truncate(&instructions, MAX_INSTRUCTION_BYTES)
     )
 }

@@ -16,7 +16,9 @@ use tokio::time::{Instant, timeout};
 use super::{reviewer, start};
 use crate::launch::Launcher;
 use crate::pins::ServerPins;
-use crate::upstream::{Answerer, Ended, Next, START_WAIT, Status, Upstream};
+use crate::upstream::{
+    QuestionHandler, RestartPolicy, START_WAIT, ServerExit, ServerStatus, Upstream,
+};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
@@ -31,7 +33,7 @@ pub trait ServerHost: Send + Sync {
     fn placement(&self, server: &Arc<SupervisedServer>) -> Option<Placement>;
 
     /// Takes the server's questions to its client through the pipeline.
-    fn answerer(self: Arc<Self>, server: &Arc<SupervisedServer>) -> Answerer;
+    fn answerer(self: Arc<Self>, server: &Arc<SupervisedServer>) -> QuestionHandler;
 }
 
 /// A server's id under one policy, and the launcher of that policy.
@@ -130,7 +132,7 @@ impl SupervisedServer {
         match disabled {
             Some(why) => {
                 server.stop(why);
-                server.upstream.set_status(Status::Down(why.into()));
+                server.upstream.set_status(ServerStatus::Down(why.into()));
             }
             None => server.expect_soon(),
         }
@@ -138,13 +140,13 @@ impl SupervisedServer {
     }
 
     pub fn name(&self) -> &str {
-        &self.upstream.terms.name
+        &self.upstream.settings.name
     }
 
     /// The principal whose server it is. One that all share is the local principal's.
     pub fn principal(&self) -> &Principal {
         self.upstream
-            .terms
+            .settings
             .principal
             .as_ref()
             .unwrap_or(Principal::local())
@@ -161,7 +163,7 @@ impl SupervisedServer {
     /// Until when a call should wait for it, if it is about to connect.
     pub(super) fn expected_until(&self) -> Option<Instant> {
         let until = (*lock(&self.expected_until))?;
-        if until <= Instant::now() || self.upstream.offering().is_some() {
+        if until <= Instant::now() || self.upstream.lists().is_some() {
             return None;
         }
         Some(until)
@@ -195,7 +197,7 @@ impl SupervisedServer {
         if !self.is_stopped() {
             self.commands.send_replace(Command::Run(why));
             self.expect_soon();
-            self.upstream.set_status(Status::Starting);
+            self.upstream.set_status(ServerStatus::Starting);
         }
     }
 
@@ -255,22 +257,22 @@ impl SupervisedServer {
             if started.elapsed() > LONGEST_BACK_OFF || interrupt.has_come() {
                 history.back_off = FIRST_BACK_OFF;
             }
-            if ended.next == Next::AtOnce || interrupt.has_come() {
+            if ended.next == RestartPolicy::AtOnce || interrupt.has_come() {
                 continue;
             }
-            if ended.next == Next::AfterResume {
+            if ended.next == RestartPolicy::AfterResume {
                 self.wait_out_pause(ended.why, pause.resumed(), interrupt)
                     .await;
             } else {
                 self.back_off(&ended, &mut history, interrupt).await;
             }
-            self.upstream.set_status(Status::Starting);
+            self.upstream.set_status(ServerStatus::Starting);
         }
 
         let command = self.commands.borrow().clone();
         if let Command::Stop(why) = command {
             self.stop_expecting();
-            self.upstream.set_status(Status::Down(why));
+            self.upstream.set_status(ServerStatus::Down(why));
         }
         self.has_ended.send_replace(true);
     }
@@ -283,7 +285,7 @@ impl SupervisedServer {
     ) {
         self.waits_for_resume.store(true, Ordering::Relaxed);
         self.stop_expecting();
-        self.upstream.set_status(Status::Down(why));
+        self.upstream.set_status(ServerStatus::Down(why));
         tokio::select! {
             () = resumed => {}
             _ = interrupt.wait() => {}
@@ -293,10 +295,10 @@ impl SupervisedServer {
     }
 
     /// Reports that the server has ended, and waits until it is due to start again.
-    async fn back_off(&self, ended: &Ended, history: &mut History, interrupt: Interrupt) {
-        let why = self.upstream.screened(&ended.why);
+    async fn back_off(&self, ended: &ServerExit, history: &mut History, interrupt: Interrupt) {
+        let why = self.upstream.redact(&ended.why);
         let is_first_failure = history.back_off == FIRST_BACK_OFF;
-        let may_restart = ended.next != Next::Stay;
+        let may_restart = ended.next != RestartPolicy::Never;
         if is_first_failure {
             tracing::warn!(
                 "the `{}` server is not running: {}",
@@ -304,15 +306,15 @@ impl SupervisedServer {
                 first_line(&why)
             );
         }
-        if is_first_failure && may_restart && self.upstream.offering().is_some() {
+        if is_first_failure && may_restart && self.upstream.lists().is_some() {
             self.expect_soon();
         } else {
             self.stop_expecting();
         }
         *lock(&self.last_fault) = Some(why.clone());
-        self.upstream.set_status(Status::Down(why));
+        self.upstream.set_status(ServerStatus::Down(why));
 
-        history.has_worked |= ended.next == Next::Restart;
+        history.has_worked |= ended.next == RestartPolicy::AfterBackOff;
         let wait = if history.has_worked && may_restart {
             history.back_off
         } else {
@@ -326,10 +328,10 @@ impl SupervisedServer {
 
     /// Compares all that the server shows with its pins, whether or not a client asks for it.
     async fn keep_reviewed(self: &Arc<Self>, host: &dyn ServerHost) -> Infallible {
-        let mut changes = self.upstream.terms.audience.changes.subscribe();
+        let mut changes = self.upstream.settings.clients.changes.subscribe();
         while changes.changed().await.is_ok() {
             if let Some(Placement { launcher, id }) = host.placement(self)
-                && let Some(lists) = self.upstream.offering()
+                && let Some(lists) = self.upstream.lists()
             {
                 self.pins.review(&lists, reviewer(&launcher, id)).await;
             }

@@ -12,11 +12,10 @@ use ravenclaws_protocol::Limits;
 use rquickjs::{CatchResultExt, Context, Ctx, Function, Object, Runtime, Value};
 use serde_json::json;
 
-use super::messages::{Order, SnippetStop};
+use super::messages::{SnippetRequest, SnippetStop};
 
 /// The first argument that makes this binary a snippet's process.
-// RENAME: SNIPPET_SUBCOMMAND
-pub const SNIPPET_WORD: &str = "__snippet";
+pub const SNIPPET_SUBCOMMAND: &str = "__snippet";
 
 const PRELUDE: &str = include_str!("prelude.js");
 /// Memory besides the snippet's own: for this program, and for copies of a line in transit.
@@ -38,7 +37,7 @@ fn send_line(line: String) {
 fn run_snippet() -> Result<(), SnippetStop> {
     let mut input = io::stdin().lock().lines().map_while(Result::ok);
     let request_line = input.next().unwrap_or_default();
-    let Order { limits, .. } = serde_json::from_str(&request_line)
+    let SnippetRequest { limits, .. } = serde_json::from_str(&request_line)
         .map_err(|error| SnippetStop::BadMessage(error.to_string()))?;
 
     confine(&limits).map_err(SnippetStop::Unconfined)?;

@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
 
 /// What a snippet's process is to run. This is its first line of input.
 #[derive(Serialize, Deserialize)]
-// RENAME: SnippetRequest
-pub struct Order {
+pub struct SnippetRequest {
     pub code: String,
     /// The names that the snippet's `tools` object lists. They grant nothing.
     pub tools: Vec<String>,

@@ -22,11 +22,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-pub use self::engine::{SNIPPET_WORD, run_engine};
-pub use self::messages::Order;
+pub use self::engine::{SNIPPET_SUBCOMMAND, run_engine};
+pub use self::messages::SnippetRequest;
 use self::messages::{SnippetMessage, SnippetStop, encode_answer};
 use self::transcript::SnippetTranscript;
-use crate::jail::{Jail, Spec, Streams, Violations};
+use crate::jail::{Jail, JailStreams, ProgramSpec, Violations};
 use crate::transport::{Line, Lines};
 
 /// Added to each sleep, so that the deadline has passed on waking, and so that the loop does not
@@ -45,8 +45,8 @@ enum SnippetOutcome {
 /// `call_tool` makes one call for the snippet. It is given the tool's name, and the arguments or
 /// the reason why they are not a valid JSON object.
 pub async fn run<F>(
-    ticket: TicketRef<'_, Spec>,
-    request: &Order,
+    ticket: TicketRef<'_, ProgramSpec>,
+    request: &SnippetRequest,
     nested: &NestedCallContext,
     call_tool: impl Fn(String, Result<Raw, String>) -> F,
 ) -> Reply
@@ -58,7 +58,7 @@ where
         Ok(started) => started,
         Err(error) => return Reply::failure(format!("The snippet's jail did not start: {error}")),
     };
-    let Streams {
+    let JailStreams {
         mut input,
         output,
         errors,

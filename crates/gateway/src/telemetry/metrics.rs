@@ -75,7 +75,7 @@ impl Metrics {
     }
 
     /// The counts so far, followed by `status`.
-    pub fn encode(&self, status: InstanceStatus) -> String {
+    pub fn encode(&self, status: InstanceGauges) -> String {
         let mut registry = Registry::with_prefix(NAME_PREFIX);
         registry.register_collector(Box::new(CountsCollector(Arc::clone(&self.counts))));
         registry.register_collector(Box::new(status));
@@ -199,8 +199,7 @@ impl Collector for CountsCollector {
 
 /// The values that are not counted here, but read from the instance for each scrape.
 #[derive(Debug)]
-// RENAME: InstanceGauges
-pub struct InstanceStatus {
+pub struct InstanceGauges {
     pub servers: Vec<ServerHealth>,
     pub running_calls: usize,
     pub sessions: usize,
@@ -217,7 +216,7 @@ pub struct ServerHealth {
     pub is_up: bool,
 }
 
-impl InstanceStatus {
+impl InstanceGauges {
     fn encode_servers(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let help = "Whether a server is connected.";
         let mut metric = encoder.encode_descriptor("server_up", help, None, MetricType::Gauge)?;
@@ -229,7 +228,7 @@ impl InstanceStatus {
     }
 }
 
-impl Collector for InstanceStatus {
+impl Collector for InstanceGauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.encode_servers(&mut encoder)?;
         encode_unlabelled(

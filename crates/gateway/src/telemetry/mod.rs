@@ -6,4 +6,4 @@ mod metrics;
 mod otlp;
 
 pub use export::Exporter;
-pub use metrics::{InstanceStatus, METRICS_CONTENT_TYPE, Metrics, ServerHealth};
+pub use metrics::{InstanceGauges, METRICS_CONTENT_TYPE, Metrics, ServerHealth};

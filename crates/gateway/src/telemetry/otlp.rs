@@ -247,7 +247,7 @@ fn call_span(line: &LogLine, call: &CallRecord, trace: &TraceContext, effect: Ef
 
 /// A record whose body is the line, exactly as it was written.
 fn log_record(line: LogLine, trace: Option<TraceContext>) -> OtlpLogRecord {
-    let severity_number = match line.decision_effect() {
+    let severity_number = match line.effect() {
         Some(Effect::Deny) => SEVERITY_WARN,
         _ => SEVERITY_INFO,
     };

@@ -13,9 +13,9 @@ use ravenclaws_policy::paths::PathRules;
 use serde::Deserialize;
 use url::Url;
 
-use super::Operands;
-use crate::egress::Network;
-use crate::jail::Spec;
+use super::ShellOperands;
+use crate::egress::NetworkAccess;
+use crate::jail::ProgramSpec;
 
 /// The arguments of `shell`.
 #[derive(Deserialize)]
@@ -55,8 +55,7 @@ pub struct SearchArguments {
 /// The arguments of a file tool, apart from `path`. The tool's name selects the variant.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-// RENAME: FileToolOperation
-pub enum FileTask {
+pub enum FileToolOperation {
     ReadFile {
         offset: Option<u64>,
         limit: Option<u64>,
@@ -77,7 +76,7 @@ pub enum FileTask {
     },
 }
 
-impl FileTask {
+impl FileToolOperation {
     /// Whether the operation changes its file.
     pub fn writes(&self) -> bool {
         matches!(self, Self::WriteFile { .. } | Self::EditFile { .. })
@@ -85,21 +84,20 @@ impl FileTask {
 }
 
 /// A planned call of a built-in tool: all that its executor may do.
-// RENAME: ToolAction
-pub enum Task {
+pub enum ToolAction {
     Shell {
         /// The program and its jail.
-        spec: Box<Spec>,
+        spec: Box<ProgramSpec>,
         timeout: Duration,
         /// Whether the command goes on as a job after the call has returned.
         background: bool,
-        operands: Operands,
+        operands: ShellOperands,
     },
     Job(JobArguments),
     File {
         /// The real path, with every link resolved.
         path: PathBuf,
-        task: FileTask,
+        task: FileToolOperation,
         /// The rules against which a listing or a search checks each file that it meets.
         rules: PathRules,
     },
@@ -107,20 +105,20 @@ pub enum Task {
         url: Url,
         max_bytes: Option<usize>,
         /// The hosts that the request and its redirects may reach.
-        network: Network,
+        network: NetworkAccess,
     },
     Search {
         /// The search service's URL, with the query in it.
         url: Url,
         engine: SearchEngine,
         max_results: Option<usize>,
-        network: Network,
+        network: NetworkAccess,
     },
 }
 
-impl Task {
+impl ToolAction {
     /// The program that the action starts, if it starts one.
-    pub(super) fn program(&self) -> Option<&Spec> {
+    pub(super) fn program(&self) -> Option<&ProgramSpec> {
         match self {
             Self::Shell { spec, .. } => Some(spec),
             _ => None,
@@ -138,8 +136,7 @@ impl Task {
 
     /// The network on which the agent can choose where the action connects. `None` if the action
     /// can reach no host, or only the search service that the user chose.
-    // RENAME: network_mut
-    pub fn network(&mut self) -> Option<&mut Network> {
+    pub fn network_mut(&mut self) -> Option<&mut NetworkAccess> {
         match self {
             Self::Shell { spec, .. } if spec.network.hosts.allowed.is_empty() => None,
             Self::Shell { spec, .. } => Some(&mut spec.network),

@@ -10,8 +10,7 @@ pub(super) const OUTPUT_SETTING: &str = "output_kb";
 const MAX_LAST_LINE_BYTES: usize = 200;
 
 /// The first and the last bytes of a stream. Each end gets half of the capacity.
-// RENAME: ClippedOutput
-pub struct Clip {
+pub struct ClippedOutput {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     capacity: usize,
@@ -19,7 +18,7 @@ pub struct Clip {
     last_push: Option<Instant>,
 }
 
-impl Clip {
+impl ClippedOutput {
     /// Makes an empty buffer that keeps at most `capacity` bytes.
     pub fn new(capacity: usize) -> Self {
         Self {
@@ -70,13 +69,12 @@ impl Clip {
     /// All that the buffer holds, with a note of what was left out.
     pub(super) fn into_text(self) -> String {
         let capacity = self.capacity;
-        self.text_under(capacity, OUTPUT_SETTING)
+        self.into_text_within(capacity, OUTPUT_SETTING)
     }
 
     /// At most `max_bytes` of the output. If some is left out, a note in its place names `setting`
     /// as the key in `[limits]` to raise.
-    // RENAME: into_text_within
-    pub fn text_under(self, max_bytes: usize, setting: &str) -> String {
+    pub fn into_text_within(self, max_bytes: usize, setting: &str) -> String {
         let mut bytes = self.head;
         bytes.extend(self.tail);
         let shown_bytes = bytes.len().min(max_bytes);

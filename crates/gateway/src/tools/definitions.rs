@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 
 /// A tool that the proxy executes itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: BuiltinTool
-pub enum Builtin {
+pub enum BuiltinTool {
     Shell,
     Job,
     ReadFile,
@@ -20,7 +19,7 @@ pub enum Builtin {
     WebSearch,
 }
 
-impl Builtin {
+impl BuiltinTool {
     /// Every tool, in the order of listing. `job` must follow `shell`, because the catalog hides
     /// it when `shell` is hidden.
     pub const ALL: [Self; 9] = [
@@ -50,8 +49,7 @@ impl Builtin {
         }
     }
 
-    // RENAME: from_name
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|tool| tool.name() == name)
     }
 

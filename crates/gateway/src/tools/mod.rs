@@ -46,11 +46,13 @@ use ravenclaws_audit::TicketRef;
 use ravenclaws_protocol::{Limits, Peer, Principal, Reply};
 use ravenclaws_store::SeenFiles;
 
-pub use self::action::{FetchArguments, FileTask, SearchArguments, ShellArguments, Task};
-pub use self::clip::Clip;
-pub use self::definitions::Builtin;
-pub use self::files::{content_of, edited, open_to_read, replace, replace_if};
-pub use self::shell::{Jobs, Operands};
+pub use self::action::{
+    FetchArguments, FileToolOperation, SearchArguments, ShellArguments, ToolAction,
+};
+pub use self::clip::ClippedOutput;
+pub use self::definitions::BuiltinTool;
+pub use self::files::{apply_edit, open_to_read, read_whole_file, replace_file, replace_file_if};
+pub use self::shell::{Jobs, ShellOperands};
 pub use self::web::NOT_FETCHABLE;
 
 /// What the built-in tools need besides their ticket.
@@ -66,13 +68,13 @@ pub struct ToolContext<'a> {
 }
 
 /// Executes the action of a ticket.
-pub async fn run(ticket: TicketRef<'_, Task>, context: ToolContext<'_>) -> Reply {
+pub async fn run(ticket: TicketRef<'_, ToolAction>, context: ToolContext<'_>) -> Reply {
     match ticket.action() {
-        Task::Shell { .. } => shell::run_command(ticket, &context).await,
-        Task::Job(_) => shell::run_job_tool(ticket, &context).await,
-        Task::File { .. } => files::run(ticket, context.limits, context.seen).await,
-        Task::Fetch { .. } => web::fetch(ticket, context.limits).await,
-        Task::Search { .. } => web::search(ticket, context.limits).await,
+        ToolAction::Shell { .. } => shell::run_command(ticket, &context).await,
+        ToolAction::Job(_) => shell::run_job_tool(ticket, &context).await,
+        ToolAction::File { .. } => files::run(ticket, context.limits, context.seen).await,
+        ToolAction::Fetch { .. } => web::fetch(ticket, context.limits).await,
+        ToolAction::Search { .. } => web::search(ticket, context.limits).await,
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::pending::{PendingRequest, PendingRequests};
 use super::recent::RecentItems;
-use super::{Connection, Task};
+use super::{Connection, ServerTask};
 
 /// How long a call waits for another client's call, which may be about to ask, to do so or to end.
 const CONTENTION_WAIT: Duration = Duration::from_secs(1);
@@ -195,7 +195,7 @@ impl Attributor {
         &self,
         requests: &'a HashMap<u64, PendingRequest>,
         arrival: Arrival,
-        task: Option<&Task>,
+        task: Option<&ServerTask>,
         kind: ServerMessageKind,
     ) -> Vec<CandidateCall<'a>> {
         let mut candidates = Vec::new();
@@ -204,7 +204,7 @@ impl Attributor {
                 continue;
             };
             let is_possible = match task {
-                Some(task) => task.cause.client() == attribution.client(),
+                Some(task) => task.attribution.client() == attribution.client(),
                 None => arrival.could_be_caused_by(request_id),
             };
             if is_possible {
@@ -249,7 +249,7 @@ pub(super) fn find_cause(
 ) -> Result<Option<MessageCause>, AmbiguousCause> {
     let settings = &connection.settings;
     let attributor = &connection.attributor;
-    let task = settings.audience.tasks.named_in(settings, params);
+    let task = settings.clients.tasks.named_in(settings, params);
     let requests = connection.pending.lock();
     let candidates = attributor.candidates(&requests, arrival, task.as_deref(), kind);
 
@@ -264,7 +264,7 @@ pub(super) fn find_cause(
     let Some(best) = best else {
         return Ok(task.map(|task| MessageCause {
             request_id: None,
-            attribution: task.cause.clone(),
+            attribution: task.attribution.clone(),
         }));
     };
 
@@ -306,7 +306,7 @@ pub(super) async fn attribute_question<'a>(
         return Ok(Some(AttributedQuestion::open(connection, cause)));
     }
 
-    let Some(attribution) = connection.settings.audience.sole_client().await else {
+    let Some(attribution) = connection.settings.clients.sole_client().await else {
         return Ok(None);
     };
     let cause = MessageCause {

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::tally::NotificationFate;
 use super::tasks::TaskRegistry;
-use super::{Attribution, Offer, ServerSettings};
+use super::{Attribution, ClientOffer, ServerSettings};
 
 /// How long a server's handshake waits for the first frame of a stdio client.
 const OFFER_WAIT: Duration = Duration::from_secs(2);
@@ -32,8 +32,7 @@ const MIN_UPDATE_BYTES: usize = 512;
 
 /// A resource that a client has subscribed to.
 #[derive(Clone, PartialEq)]
-// RENAME: SubscribedResource
-pub struct Resource {
+pub struct SubscribedResource {
     pub server: String,
     /// The server's own URI for the resource.
     pub uri: String,
@@ -41,7 +40,7 @@ pub struct Resource {
     pub principal: Arc<Principal>,
 }
 
-impl Resource {
+impl SubscribedResource {
     fn is_on(&self, server: &ServerSettings) -> bool {
         server.serves(&self.server, &self.principal)
     }
@@ -63,7 +62,7 @@ struct RegisteredClient {
     session: Option<Attribution>,
     log_level: Option<LogLevel>,
     /// By the URI that the client used.
-    subscriptions: HashMap<String, Resource>,
+    subscriptions: HashMap<String, SubscribedResource>,
     /// The parameters of each `notifications/resources/updated` that is still to be sent.
     updates: VecDeque<Raw>,
     update_queued: Arc<Notify>,
@@ -116,7 +115,7 @@ pub struct Clients {
     /// Changes when a subscription ends, a log level is set, or a client finishes its handshake.
     interests: watch::Sender<()>,
     roots: watch::Sender<()>,
-    offer: watch::Sender<Option<Offer>>,
+    offer: watch::Sender<Option<ClientOffer>>,
     registered: Mutex<HashMap<u64, RegisteredClient>>,
     /// For each family of lists, how often servers have announced a change.
     announcements: [AtomicU64; ListKind::ANNOUNCED.len()],
@@ -124,7 +123,7 @@ pub struct Clients {
 
 impl Clients {
     /// With no `offer`, there is only one client, and its first request makes the offer.
-    pub fn new(offer: Option<Offer>) -> Arc<Self> {
+    pub fn new(offer: Option<ClientOffer>) -> Arc<Self> {
         Arc::new(Self {
             is_shared: offer.is_some(),
             offer: watch::Sender::new(offer),
@@ -133,7 +132,7 @@ impl Clients {
     }
 
     /// Sets what servers are told about their client. Only the first offer counts.
-    pub fn make_offer(&self, offer: impl FnOnce() -> Offer) {
+    pub fn make_offer(&self, offer: impl FnOnce() -> ClientOffer) {
         self.offer.send_if_modified(|current| {
             let is_first = current.is_none();
             if is_first {
@@ -144,17 +143,16 @@ impl Clients {
     }
 
     /// Waits briefly for the offer. If none is made, everything is offered.
-    pub(super) async fn offer(&self) -> Offer {
+    pub(super) async fn offer(&self) -> ClientOffer {
         let _ = timeout(OFFER_WAIT, self.offer.subscribe().wait_for(Option::is_some)).await;
         let offer = self.offer.borrow().clone();
-        offer.unwrap_or_else(Offer::everything)
+        offer.unwrap_or_else(ClientOffer::everything)
     }
 
     /// Registers a client, so that it can have subscriptions and a log level.
-    // RENAME: register
-    pub fn seat(self: &Arc<Self>, client: u64) -> Seat {
+    pub fn register(self: &Arc<Self>, client: u64) -> ClientRegistration {
         let mut registered = lock(&self.registered);
-        Seat {
+        ClientRegistration {
             clients: self.clone(),
             client,
             update_queued: registered.entry(client).or_default().update_queued.clone(),
@@ -162,8 +160,7 @@ impl Clients {
     }
 
     /// The clients that can be reached outside any call.
-    // RENAME: sessions
-    pub fn residents(&self) -> Vec<Attribution> {
+    pub fn sessions(&self) -> Vec<Attribution> {
         lock(&self.registered)
             .values()
             .filter_map(|client| client.session.clone())
@@ -175,20 +172,19 @@ impl Clients {
         if self.is_shared {
             return None;
         }
-        let handshake_method = self.offer.borrow().as_ref()?.opening;
+        let handshake_method = self.offer.borrow().as_ref()?.handshake_method;
         if handshake_method != Some(HandshakeMethod::Initialize) {
             return None;
         }
 
         let mut interests = self.watch_interests();
-        let has_session = interests.wait_for(|()| !self.residents().is_empty());
+        let has_session = interests.wait_for(|()| !self.sessions().is_empty());
         let _ = timeout(HANDSHAKE_WAIT, has_session).await;
-        self.residents().pop()
+        self.sessions().pop()
     }
 
     /// Notes that what could be listed may have changed.
-    // RENAME: note_change
-    pub fn changed(&self) {
+    pub fn note_change(&self) {
         self.changes.send_modify(|count| *count += 1);
     }
 
@@ -199,7 +195,7 @@ impl Clients {
 
     pub(super) fn announce(&self, list: ListKind) {
         self.announcements[list.family() as usize].fetch_add(1, Ordering::Relaxed);
-        self.changed();
+        self.note_change();
     }
 
     /// Has the servers told that the client's roots have changed.
@@ -224,7 +220,12 @@ impl Clients {
 
     /// Notes that a client wants updates of `resource`, which it knows as `uri`. The error is a
     /// message for that client.
-    pub fn subscribe(&self, client: u64, uri: &str, resource: Resource) -> Result<(), String> {
+    pub fn subscribe(
+        &self,
+        client: u64,
+        uri: &str,
+        resource: SubscribedResource,
+    ) -> Result<(), String> {
         let mut registered = lock(&self.registered);
         let Some(client) = registered.get_mut(&client) else {
             return Err(
@@ -248,8 +249,7 @@ impl Clients {
     }
 
     /// Ends every subscription that is not `allowed`.
-    // RENAME: retain_subscriptions
-    pub fn keep_subscriptions(&self, allowed: impl Fn(&Resource) -> bool) {
+    pub fn retain_subscriptions(&self, allowed: impl Fn(&SubscribedResource) -> bool) {
         for client in lock(&self.registered).values_mut() {
             client.subscriptions.retain(|_, resource| allowed(resource));
         }
@@ -286,22 +286,19 @@ impl Clients {
 }
 
 /// A client's place among the [`Clients`]. Dropping it ends the client's subscriptions.
-// RENAME: ClientRegistration
-pub struct Seat {
+pub struct ClientRegistration {
     clients: Arc<Clients>,
     client: u64,
     update_queued: Arc<Notify>,
 }
 
-impl Seat {
+impl ClientRegistration {
     /// Makes the client reachable outside any call.
-    // RENAME: attach_session
-    pub fn move_in(&self, session: Attribution) {
+    pub fn attach_session(&self, session: Attribution) {
         self.modify(|client| client.session = Some(session));
     }
 
-    // RENAME: set_log_level
-    pub fn set_level(&self, level: LogLevel) {
+    pub fn set_log_level(&self, level: LogLevel) {
         self.modify(|client| client.log_level = Some(level));
     }
 
@@ -329,7 +326,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ClientRegistration {
     fn drop(&mut self) {
         lock(&self.clients.registered).remove(&self.client);
         self.clients.interests.send_replace(());

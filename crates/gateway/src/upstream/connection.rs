@@ -20,16 +20,19 @@ use super::pending::{PendingRequest, PendingRequests};
 use super::questions::OpenQuestions;
 use super::subscriptions::Subscriptions;
 use super::tally::NotificationTally;
-use super::{Answerer, Attribution, Handshake, Lost, Offer, Request, ServerSettings, messages};
+use super::{
+    Attribution, ClientOffer, QuestionHandler, ServerHandshake, ServerSettings, TransportError,
+    UpstreamRequest, messages,
+};
 
 /// A server from one start to its end.
 pub struct Connection {
     pub(super) settings: Arc<ServerSettings>,
     pub(super) link: ServerLink,
     /// Set as the handshake begins.
-    pub(super) offer: OnceLock<Offer>,
+    pub(super) offer: OnceLock<ClientOffer>,
     /// Set once the handshake has succeeded.
-    pub(super) server_handshake: OnceLock<Arc<Handshake>>,
+    pub(super) server_handshake: OnceLock<Arc<ServerHandshake>>,
     pub(super) pending: PendingRequests,
     pub(super) attributor: Attributor,
     pub(super) questions: OpenQuestions,
@@ -38,14 +41,14 @@ pub struct Connection {
     pub(super) subscriptions: Subscriptions,
     pub(super) log_level: SessionLogLevel,
     /// The first reason for which the connection was closed.
-    close_reason: watch::Sender<Option<Lost>>,
+    close_reason: watch::Sender<Option<TransportError>>,
 }
 
 impl Connection {
     pub(super) fn new(
         settings: &Arc<ServerSettings>,
         link: ServerLink,
-        answerer: Answerer,
+        answerer: QuestionHandler,
     ) -> Arc<Self> {
         Arc::new(Self {
             settings: settings.clone(),
@@ -66,19 +69,21 @@ impl Connection {
     /// The server's era. Until the handshake has succeeded, it is taken to be the one with
     /// sessions.
     pub fn era(&self) -> Era {
-        self.greeting()
+        self.handshake()
             .map_or(Era::HANDSHAKE, |handshake| handshake.era)
     }
 
     /// What the server said about itself, once the handshake has succeeded.
-    // RENAME: handshake
-    pub fn greeting(&self) -> Option<&Handshake> {
+    pub fn handshake(&self) -> Option<&ServerHandshake> {
         self.server_handshake.get().map(Arc::as_ref)
     }
 
     /// Sends a request, and waits for its reply. It is sent a second time only if its session had
     /// expired, so that the server never ran it.
-    pub async fn request(self: &Arc<Self>, request: Request<'_>) -> Result<Reply, Lost> {
+    pub async fn request(
+        self: &Arc<Self>,
+        request: UpstreamRequest<'_>,
+    ) -> Result<Reply, TransportError> {
         if let Some(call) = request.call()
             && let Some(peer) = &call.peer
             && let Some(level) = peer.log_level
@@ -94,7 +99,7 @@ impl Connection {
         self: &Arc<Self>,
         uri: &str,
         during: Option<(&Call, u64)>,
-    ) -> Result<Reply, Lost> {
+    ) -> Result<Reply, TransportError> {
         self.subscriptions.subscribe(self, uri, during).await
     }
 
@@ -103,7 +108,7 @@ impl Connection {
         self: &Arc<Self>,
         uri: &str,
         during: Option<(&Call, u64)>,
-    ) -> Result<Reply, Lost> {
+    ) -> Result<Reply, TransportError> {
         self.subscriptions.unsubscribe(self, uri, during).await
     }
 
@@ -111,13 +116,13 @@ impl Connection {
     pub(super) async fn send(
         self: &Arc<Self>,
         era: Era,
-        request: Request<'_>,
-    ) -> Result<Reply, Lost> {
+        request: UpstreamRequest<'_>,
+    ) -> Result<Reply, TransportError> {
         let call = request.call();
         let attribution = request.during.map(|(call, seq)| Attribution::of(call, seq));
         let is_single_stream = self.link.is_single_stream();
         let mixes_questions =
-            self.settings.audience.is_shared && era.has_server_requests() && is_single_stream;
+            self.settings.clients.is_shared && era.has_server_requests() && is_single_stream;
         let mut operation = String::new();
         if mixes_questions && let Some(attribution) = &attribution {
             operation = request.operation().into();
@@ -153,7 +158,7 @@ impl Connection {
         };
         self.pending.insert(id, pending);
         // A handshake cannot be cancelled.
-        let is_cancellable = self.greeting().is_some();
+        let is_cancellable = self.handshake().is_some();
         let _cancellation = AbandonRequestOnDrop {
             connection: self,
             id,
@@ -178,7 +183,7 @@ impl Connection {
             drop(params);
             replied.await
         };
-        outcome.unwrap_or_else(|_| Err(Lost::connection_closed()))
+        outcome.unwrap_or_else(|_| Err(TransportError::connection_closed()))
     }
 
     /// Adds `_meta` to a request's parameters. If there are `arguments`, their key comes last and
@@ -193,7 +198,7 @@ impl Connection {
     ) -> String {
         let context = MetaContext {
             era,
-            handshake: self.greeting(),
+            handshake: self.handshake(),
             default_client: self.offer.get().map(|offer| DefaultClient {
                 capabilities: &offer.capabilities,
                 identity: &offer.identity,
@@ -220,15 +225,15 @@ impl Connection {
 
     /// The parameters of a server's message, with any task's id as the client knows it.
     pub(super) fn params_for_client(&self, params: &Object) -> Raw {
-        let tasks = &self.settings.audience.tasks;
+        let tasks = &self.settings.clients.tasks;
         match tasks.named_in(&self.settings, params) {
-            Some(task) => task.retag(params.raw()),
+            Some(task) => task.with_exposed_id(params.raw()),
             None => params.raw(),
         }
     }
 
     /// Ends request `id` with this outcome.
-    pub(super) fn settle(&self, id: u64, outcome: Result<Reply, Lost>) {
+    pub(super) fn settle(&self, id: u64, outcome: Result<Reply, TransportError>) {
         let request = self.pending.remove(id);
         self.attributor.note_answered(id, request.as_ref());
         if let Some(request) = request {
@@ -250,18 +255,19 @@ impl Connection {
     }
 
     /// Why the connection was closed, if it was.
-    pub(super) fn close_reason(&self) -> Option<Lost> {
+    pub(super) fn close_reason(&self) -> Option<TransportError> {
         self.close_reason.borrow().clone()
     }
 
     /// Waits until the connection is closed, and returns why.
-    pub(super) async fn closed(&self) -> Lost {
+    pub(super) async fn closed(&self) -> TransportError {
         let _ = self
             .close_reason
             .subscribe()
             .wait_for(Option::is_some)
             .await;
-        self.close_reason().unwrap_or_else(Lost::connection_closed)
+        self.close_reason()
+            .unwrap_or_else(TransportError::connection_closed)
     }
 }
 

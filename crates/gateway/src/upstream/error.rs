@@ -11,8 +11,7 @@ const MAX_QUOTED_REFUSAL_BYTES: usize = 300;
 /// Why a request got no reply, or why a connection cannot go on.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{why}")]
-// RENAME: TransportError
-pub struct Lost {
+pub struct TransportError {
     /// A clause about the server, such as "it ended its stream". It has not been redacted.
     pub why: String,
     kind: TransportErrorKind,
@@ -27,7 +26,7 @@ enum TransportErrorKind {
     Other,
 }
 
-impl Lost {
+impl TransportError {
     pub(super) fn http(status: StatusCode, why: String) -> Self {
         Self {
             why,
@@ -78,7 +77,7 @@ pub(super) fn is_temporary_status(status: StatusCode) -> bool {
     status >= StatusCode::INTERNAL_SERVER_ERROR || status == StatusCode::TOO_MANY_REQUESTS
 }
 
-impl From<String> for Lost {
+impl From<String> for TransportError {
     fn from(why: String) -> Self {
         Self {
             why,
@@ -87,7 +86,7 @@ impl From<String> for Lost {
     }
 }
 
-impl From<&str> for Lost {
+impl From<&str> for TransportError {
     fn from(why: &str) -> Self {
         why.to_owned().into()
     }
@@ -95,30 +94,25 @@ impl From<&str> for Lost {
 
 /// Whether and when a server that has ended is started again.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: RestartPolicy
-pub enum Next {
+pub enum RestartPolicy {
     AtOnce,
     /// After a wait that grows with each failure.
-    // RENAME: AfterBackOff
-    Restart,
+    AfterBackOff,
     /// After such a wait, but only if the server has worked before.
-    // RENAME: IfItHasWorked
-    RestartIfItWorked,
+    IfItHasWorked,
     /// A pause has kept the server from starting.
     AfterResume,
-    // RENAME: Never
-    Stay,
+    Never,
 }
 
 /// Why a server has ended or could not start, and what is to happen next.
-// RENAME: ServerExit
-pub struct Ended {
+pub struct ServerExit {
     pub why: String,
-    pub next: Next,
+    pub next: RestartPolicy,
 }
 
-impl Ended {
-    pub fn new(why: String, next: Next) -> Self {
+impl ServerExit {
+    pub fn new(why: String, next: RestartPolicy) -> Self {
         Self { why, next }
     }
 }

@@ -15,7 +15,7 @@ use ravenclaws_protocol::wire::Object;
 use tokio::time::timeout;
 
 use super::link::ServerLink;
-use super::{Connection, Handshake, Lost, messages};
+use super::{Connection, ServerHandshake, TransportError, messages};
 
 /// Some older servers never answer a request that they do not know. When `server/discover` has gone
 /// unanswered for this long, `initialize` is sent as well.
@@ -42,7 +42,7 @@ impl From<HandshakeMethod> for HandshakeOrder {
 
 /// A server's answer to `server/discover`.
 struct DiscoveredServer {
-    handshake: Handshake,
+    handshake: ServerHandshake,
     /// Whether the server may take `initialize` too. Only a refusal's list of revisions rules it
     /// out.
     may_take_initialize: bool,
@@ -52,15 +52,18 @@ struct DiscoveredServer {
 pub(super) async fn perform(
     connection: &Arc<Connection>,
     order: HandshakeOrder,
-) -> Result<Handshake, Lost> {
+) -> Result<ServerHandshake, TransportError> {
     let settings = &connection.settings;
-    let _ = connection.offer.set(settings.audience.offer().await);
+    let _ = connection.offer.set(settings.clients.offer().await);
     timeout(settings.limits.timeout(), negotiate(connection, order))
         .await
         .map_err(|_| settings.timed_out())?
 }
 
-async fn negotiate(connection: &Arc<Connection>, order: HandshakeOrder) -> Result<Handshake, Lost> {
+async fn negotiate(
+    connection: &Arc<Connection>,
+    order: HandshakeOrder,
+) -> Result<ServerHandshake, TransportError> {
     if matches!(order, HandshakeOrder::InitializeFirst) {
         return initialize_or_discover(connection).await;
     }
@@ -95,7 +98,9 @@ async fn probe(connection: &Arc<Connection>) -> Option<DiscoveredServer> {
 }
 
 /// If both requests fail, the error is that of `initialize`.
-async fn initialize_or_discover(connection: &Arc<Connection>) -> Result<Handshake, Lost> {
+async fn initialize_or_discover(
+    connection: &Arc<Connection>,
+) -> Result<ServerHandshake, TransportError> {
     let refusal = match initialize(connection).await {
         Ok(handshake) => return Ok(handshake),
         Err(refusal) => refusal,
@@ -106,7 +111,7 @@ async fn initialize_or_discover(connection: &Arc<Connection>) -> Result<Handshak
     }
 }
 
-async fn discover(connection: &Arc<Connection>) -> Result<DiscoveredServer, Lost> {
+async fn discover(connection: &Arc<Connection>) -> Result<DiscoveredServer, TransportError> {
     let mut reply = connection
         .send(Era::STATELESS, messages::discover())
         .await?;
@@ -120,13 +125,15 @@ async fn discover(connection: &Arc<Connection>) -> Result<DiscoveredServer, Lost
         }
     }
     Ok(DiscoveredServer {
-        handshake: Handshake::discovered(result_object(&reply, messages::DISCOVER)?),
+        handshake: ServerHandshake::discovered(result_object(&reply, messages::DISCOVER)?),
         may_take_initialize,
     })
 }
 
 /// Opens a session, either the first or one that replaces an expired session.
-pub(super) async fn initialize(connection: &Arc<Connection>) -> Result<Handshake, Lost> {
+pub(super) async fn initialize(
+    connection: &Arc<Connection>,
+) -> Result<ServerHandshake, TransportError> {
     let offer = connection.offer.get().ok_or("it was not greeted")?;
     let roots = connection.offers_roots().then(messages::roots_capability);
     let request = messages::initialize(offer, roots);
@@ -144,15 +151,15 @@ pub(super) async fn initialize(connection: &Arc<Connection>) -> Result<Handshake
     }
 
     connection.link.notify(&messages::initialized()).await;
-    Ok(Handshake::initialized(result))
+    Ok(ServerHandshake::initialized(result))
 }
 
 /// The result of one of our own requests. An error, or a result that is no object, is a refusal.
-pub(super) fn result_object(reply: &Reply, method: &str) -> Result<Object, Lost> {
+pub(super) fn result_object(reply: &Reply, method: &str) -> Result<Object, TransportError> {
     if let Reply::Result { body, .. } = reply
         && let Some(result) = Object::new(body)
     {
         return Ok(result);
     }
-    Err(Lost::refused(method, reply))
+    Err(TransportError::refused(method, reply))
 }

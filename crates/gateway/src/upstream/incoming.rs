@@ -16,7 +16,7 @@ use super::attribution::{AmbiguousCause, Arrival, ServerMessageKind, find_cause}
 use super::messages::CANCELLED;
 use super::questions::{self, ReceivedRequest};
 use super::tally::NotificationFate;
-use super::{Attribution, Connection, Lost};
+use super::{Attribution, Connection, TransportError};
 
 const LOG_MESSAGE: &str = LoggingMessageNotificationMethod::VALUE;
 const RESOURCE_UPDATED: &str = ResourceUpdatedNotificationMethod::VALUE;
@@ -86,7 +86,7 @@ fn settle(
     connection: &Connection,
     id: Option<Raw>,
     origin: Option<u64>,
-    outcome: Result<Reply, Lost>,
+    outcome: Result<Reply, TransportError>,
 ) {
     if let Some(id) = parse_id(id).or(origin) {
         connection.settle(id, outcome);
@@ -105,7 +105,7 @@ fn receive_notification(
         RESOURCE_UPDATED => {
             let settings = &connection.settings;
             let params = without_subscription_id(params);
-            let fate = settings.audience.queue_update(settings, &params);
+            let fate = settings.clients.queue_update(settings, &params);
             tally.count(RESOURCE_UPDATED, fate);
         }
         ACKNOWLEDGED => acknowledge(connection, params, origin),
@@ -197,9 +197,9 @@ fn recipients(
         Ok(Some(cause)) => vec![cause.attribution],
         // A log message outside any call is about the server itself, but it may mention anyone who
         // has used the server. So only the clients of the server's owner get it.
-        Ok(None) if method == LOG_MESSAGE || !settings.audience.is_shared => {
+        Ok(None) if method == LOG_MESSAGE || !settings.clients.is_shared => {
             let owner = settings.principal.as_ref().unwrap_or(Principal::local());
-            let mut clients = settings.audience.residents();
+            let mut clients = settings.clients.sessions();
             clients.retain(|client| client.caller.principal == *owner);
             clients
         }

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use super::link::ServerLink;
 use super::lists::ListKeeper;
 use super::pending::OutcomeSender;
-use super::{Connection, Handshake, Lost, Upstream, http, subscriptions};
+use super::{Connection, ServerHandshake, TransportError, Upstream, http, subscriptions};
 
 /// How long a server's start waits for the stream on which it announces changes.
 const STREAM_WAIT: Duration = Duration::from_millis(300);
@@ -28,10 +28,10 @@ pub(super) async fn run(
     upstream: &Upstream,
     recorder: &Recorder,
     connection: &Arc<Connection>,
-    handshake: Handshake,
-) -> Result<Infallible, Lost> {
-    if handshake.instance.as_ref() == Some(&upstream.terms.instance) {
-        return Err(Lost::circle());
+    handshake: ServerHandshake,
+) -> Result<Infallible, TransportError> {
+    if handshake.instance.as_ref() == Some(&upstream.settings.instance_id) {
+        return Err(TransportError::circle());
     }
     let handshake = connection
         .server_handshake
@@ -52,7 +52,7 @@ pub(super) async fn run(
 
 /// Keeps open the stream on which the server speaks outside any request, if it needs one. `opened`
 /// is used or dropped as soon as there is nothing more to wait for.
-async fn listen(connection: &Arc<Connection>, opened: OutcomeSender) -> Lost {
+async fn listen(connection: &Arc<Connection>, opened: OutcomeSender) -> TransportError {
     if connection.era().has_listen_streams() {
         subscriptions::listen_for_list_changes(connection, opened).await;
     } else if let ServerLink::Http(link) = &connection.link
@@ -69,8 +69,8 @@ async fn serve(
     upstream: &Upstream,
     recorder: &Recorder,
     connection: &Arc<Connection>,
-    handshake: Arc<Handshake>,
-) -> Result<Infallible, Lost> {
+    handshake: Arc<ServerHandshake>,
+) -> Result<Infallible, TransportError> {
     let keeper = ListKeeper {
         connection,
         state: &upstream.state,

@@ -9,7 +9,7 @@ use ravenclaws_protocol::{LogLevel, lock};
 use tokio::time::timeout;
 
 use super::subscriptions::ACKNOWLEDGEMENT_WAIT;
-use super::{Connection, Handshake, messages};
+use super::{Connection, ServerHandshake, messages};
 
 /// What one connection's server has been told about logging.
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct KnownLevels {
 impl SessionLogLevel {
     /// Makes sure that the server logs at `level`, which one call has asked for.
     pub async fn lower_for_call(&self, connection: &Arc<Connection>, level: LogLevel) {
-        let of_clients = connection.settings.audience.lowest_log_level();
+        let of_clients = connection.settings.clients.lowest_log_level();
         if of_clients.is_none_or(|of_clients| level < of_clients) {
             let mut levels = lock(&self.0);
             levels.lowest_of_calls = lower_of(levels.lowest_of_calls, Some(level));
@@ -37,13 +37,13 @@ impl SessionLogLevel {
     /// Gives the server the lowest level that is wanted, unless it has that level already.
     pub async fn update_server(&self, connection: &Arc<Connection>) {
         let levels = *lock(&self.0);
-        let of_clients = connection.settings.audience.lowest_log_level();
+        let of_clients = connection.settings.clients.lowest_log_level();
         let Some(wanted) = lower_of(levels.lowest_of_calls, of_clients) else {
             return;
         };
         let takes_level = connection
-            .greeting()
-            .is_some_and(Handshake::has_session_log_level);
+            .handshake()
+            .is_some_and(ServerHandshake::has_session_log_level);
         if !takes_level || levels.sent == Some(wanted) {
             return;
         }

@@ -18,7 +18,7 @@ use rmcp::model::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Offer, Request};
+use super::{ClientOffer, UpstreamRequest};
 
 pub(super) const INITIALIZE: &str = InitializeResultMethod::VALUE;
 pub(super) const DISCOVER: &str = DiscoverRequestMethod::VALUE;
@@ -70,14 +70,17 @@ pub(super) fn roots_capability() -> RootsCapabilities {
 }
 
 /// The client's capabilities and identity keep their bytes, so `rmcp`'s parameters do not fit here.
-pub(super) fn initialize(offer: &Offer, roots: Option<RootsCapabilities>) -> Request<'static> {
+pub(super) fn initialize(
+    offer: &ClientOffer,
+    roots: Option<RootsCapabilities>,
+) -> UpstreamRequest<'static> {
     let roots = roots.map(|roots| to_object(&roots).finish());
     let capabilities = session_capabilities(&offer.capabilities, roots.as_deref());
     let params = ObjectWriter::new()
         .with("protocolVersion", &quoted(offer.version))
         .with("capabilities", &capabilities)
         .with("clientInfo", offer.identity.as_str());
-    Request::new(INITIALIZE, params)
+    UpstreamRequest::new(INITIALIZE, params)
 }
 
 pub(super) fn initialized() -> OutgoingNotification {
@@ -87,8 +90,8 @@ pub(super) fn initialized() -> OutgoingNotification {
     }
 }
 
-pub(super) fn discover() -> Request<'static> {
-    Request::new(DISCOVER, to_object(&DiscoverRequestParams {}))
+pub(super) fn discover() -> UpstreamRequest<'static> {
+    UpstreamRequest::new(DISCOVER, to_object(&DiscoverRequestParams {}))
 }
 
 /// The pieces of a `ping` whose reply is not read. No other request has the id 0.
@@ -97,21 +100,21 @@ pub(super) fn ping() -> [&'static str; 7] {
 }
 
 /// Asks for one page of a list. `cursor` is the JSON that the server gave with the page before.
-pub(super) fn list_page(list: ListKind, cursor: Option<&str>) -> Request<'static> {
+pub(super) fn list_page(list: ListKind, cursor: Option<&str>) -> UpstreamRequest<'static> {
     let params = to_object(&PaginatedRequestParams::default()).with_optional("cursor", cursor);
-    Request::new(list.method(), params)
+    UpstreamRequest::new(list.method(), params)
 }
 
-pub(super) fn listen(filter: SubscriptionFilter) -> Request<'static> {
+pub(super) fn listen(filter: SubscriptionFilter) -> UpstreamRequest<'static> {
     let params = SubscriptionsListenRequestParams::new(filter);
-    Request::new(SubscriptionsListenRequestMethod::VALUE, to_object(&params))
+    UpstreamRequest::new(SubscriptionsListenRequestMethod::VALUE, to_object(&params))
 }
 
 #[expect(
     deprecated,
     reason = "servers that have sessions still take a log level"
 )]
-pub(super) fn set_level(level: LogLevel) -> Request<'static> {
+pub(super) fn set_level(level: LogLevel) -> UpstreamRequest<'static> {
     use rmcp::model::{LoggingLevel, SetLevelRequestParams};
 
     let level = match level {
@@ -125,7 +128,7 @@ pub(super) fn set_level(level: LogLevel) -> Request<'static> {
         LogLevel::Emergency => LoggingLevel::Emergency,
     };
     let params = SetLevelRequestParams::new(level);
-    Request::new(SetLevelRequestMethod::VALUE, to_object(&params))
+    UpstreamRequest::new(SetLevelRequestMethod::VALUE, to_object(&params))
 }
 
 /// Cancels our request `id`. `reason` is the JSON that the client gave as its reason.

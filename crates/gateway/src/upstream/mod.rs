@@ -39,34 +39,33 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use attribution::Attribution;
-pub use clients::{Clients, Resource, Seat};
+pub use clients::{ClientRegistration, Clients, SubscribedResource};
 pub use connection::Connection;
-pub use error::{Ended, Lost, Next};
-pub use lists::{Item, ServerLists};
-pub use offer::Offer;
-pub use questions::{Answerer, Asked};
+pub use error::{RestartPolicy, ServerExit, TransportError};
+pub use lists::{ListItem, ServerLists};
+pub use offer::ClientOffer;
+pub use questions::{IncomingQuestion, QuestionHandler};
 use ravenclaws_audit::Ticket;
 use ravenclaws_config::RemoteEndpoint;
 use ravenclaws_policy::redact::Redactor;
-pub use ravenclaws_protocol::compat::server::Handshake;
+pub use ravenclaws_protocol::compat::server::ServerHandshake;
 use ravenclaws_protocol::{ListKind, Method, Reply, wire};
-pub use request::Request;
+pub use request::UpstreamRequest;
 pub use settings::ServerSettings;
-pub use state::Status;
+pub use state::ServerStatus;
 use state::UpstreamState;
 use stderr::StderrLog;
-pub use tasks::{Task, poll_interval};
+pub use tasks::{ServerTask, poll_interval};
 use violations::ServerViolations;
 
-use crate::jail::Spec;
+use crate::jail::ProgramSpec;
 
 /// How long a listing or a call waits for servers that are still starting.
 pub const START_WAIT: Duration = Duration::from_secs(10);
 
 /// One upstream server, whether or not it is running.
 pub struct Upstream {
-    // RENAME: settings
-    pub terms: Arc<ServerSettings>,
+    pub settings: Arc<ServerSettings>,
     state: UpstreamState,
     stderr: Arc<StderrLog>,
     violations: ServerViolations,
@@ -82,28 +81,26 @@ impl Upstream {
             stderr: Arc::new(StderrLog::new(&settings.name, redactor)),
             violations: ServerViolations::new(&settings.name),
             fails_probes: AtomicBool::new(false),
-            terms: settings,
+            settings,
         }
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ServerStatus {
         self.state.status()
     }
 
     /// Sets the status, and tells the clients that what can be listed may have changed.
-    pub fn set_status(&self, status: Status) {
+    pub fn set_status(&self, status: ServerStatus) {
         self.state.set_status(status);
     }
 
     /// The server's lists, if it is connected.
-    // RENAME: lists
-    pub fn offering(&self) -> Option<Arc<ServerLists>> {
+    pub fn lists(&self) -> Option<Arc<ServerLists>> {
         self.state.lists()
     }
 
     /// The lists that the server had when it was last connected.
-    // RENAME: last_lists
-    pub fn last_offering(&self) -> Option<Arc<ServerLists>> {
+    pub fn last_lists(&self) -> Option<Arc<ServerLists>> {
         self.state.last_lists()
     }
 
@@ -113,21 +110,19 @@ impl Upstream {
     }
 
     /// The last lines of the server's stderr.
-    // RENAME: last_stderr
-    pub fn noise(&self) -> Vec<String> {
+    pub fn last_stderr(&self) -> Vec<String> {
         self.stderr.last_lines()
     }
 
     /// Redacts text that came from the server.
-    // RENAME: redact
-    pub fn screened(&self, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         self.stderr.redact(text)
     }
 
     /// Runs the installer of the server's package to its end. The error says why that failed.
     pub async fn install(
         &self,
-        ticket: &Ticket<Spec>,
+        ticket: &Ticket<ProgramSpec>,
         stop: impl Future<Output = String>,
     ) -> Result<(), String> {
         process::install(self, ticket, stop).await
@@ -136,10 +131,10 @@ impl Upstream {
     /// Runs the server in its jail, until it is lost or `stop` gives a reason to end it.
     pub async fn run(
         &self,
-        ticket: &Ticket<Spec>,
-        answerer: Answerer,
+        ticket: &Ticket<ProgramSpec>,
+        answerer: QuestionHandler,
         stop: impl Future<Output = String>,
-    ) -> Ended {
+    ) -> ServerExit {
         process::run(self, ticket, answerer, stop).await
     }
 
@@ -147,9 +142,9 @@ impl Upstream {
     pub async fn connect(
         &self,
         ticket: &Ticket<RemoteEndpoint>,
-        answerer: Answerer,
+        answerer: QuestionHandler,
         stop: impl Future<Output = String>,
-    ) -> Ended {
+    ) -> ServerExit {
         remote::connect(self, ticket, answerer, stop).await
     }
 
@@ -172,14 +167,14 @@ impl Upstream {
         work: impl FnOnce(Arc<Connection>) -> F,
     ) -> Reply
     where
-        F: Future<Output = Result<Reply, Lost>>,
+        F: Future<Output = Result<Reply, TransportError>>,
     {
         let outcome = match self.state.connection() {
             Some(connection) => {
                 connection.list_caches.get(ListKind::Tools).mark_served();
-                match tokio::time::timeout(self.terms.limits.timeout(), work(connection)).await {
+                match tokio::time::timeout(self.settings.limits.timeout(), work(connection)).await {
                     Ok(outcome) => outcome,
-                    Err(_) => Err(self.terms.timed_out()),
+                    Err(_) => Err(self.settings.timed_out()),
                 }
             }
             None => Err("it is not running".into()),
@@ -188,10 +183,10 @@ impl Upstream {
         self.violations.add_to_reply(ticket, reply)
     }
 
-    fn failure_reply(&self, method: Method, error: &Lost) -> Reply {
+    fn failure_reply(&self, method: Method, error: &TransportError) -> Reply {
         let text = format!(
             "The `{}` server failed during this call, which was not repeated: {}",
-            self.terms.name,
+            self.settings.name,
             self.stderr.redact(&error.why)
         );
         if method == Method::CallTool {

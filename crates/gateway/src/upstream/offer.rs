@@ -8,11 +8,9 @@ use super::messages;
 
 /// What we tell a server about its client in the handshake.
 #[derive(Clone)]
-// RENAME: ClientOffer
-pub struct Offer {
+pub struct ClientOffer {
     /// The request with which our own client opened, if there is a client to follow.
-    // RENAME: handshake_method
-    pub opening: Option<HandshakeMethod>,
+    pub handshake_method: Option<HandshakeMethod>,
     /// The revision that `initialize` asks for.
     pub version: &'static str,
     pub capabilities: Object,
@@ -20,11 +18,11 @@ pub struct Offer {
     pub identity: Raw,
 }
 
-impl Offer {
+impl ClientOffer {
     /// For a client that can answer none of a server's questions.
     pub fn nothing() -> Self {
         Self {
-            opening: None,
+            handshake_method: None,
             version: compat::HANDSHAKE_VERSIONS[0],
             capabilities: Object::empty(),
             identity: compat::identity().into(),

@@ -11,10 +11,10 @@ use ravenclaws_protocol::{Call, Peer, Reply, lock};
 use tokio::sync::oneshot;
 
 use super::recent::RecentItems;
-use super::{Attribution, Lost};
+use super::{Attribution, TransportError};
 
 /// Takes the outcome of a request.
-pub(super) type OutcomeSender = oneshot::Sender<Result<Reply, Lost>>;
+pub(super) type OutcomeSender = oneshot::Sender<Result<Reply, TransportError>>;
 
 /// A request that has been sent and not yet answered.
 pub(super) struct PendingRequest {

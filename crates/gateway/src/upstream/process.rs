@@ -21,9 +21,12 @@ use tokio::time::{sleep, timeout};
 
 use super::link::{ServerLink, StdioLink};
 use super::stderr::StderrLog;
-use super::{Answerer, Connection, Ended, Lost, Next, Upstream, handshake, incoming, lifecycle};
+use super::{
+    Connection, QuestionHandler, RestartPolicy, ServerExit, TransportError, Upstream, handshake,
+    incoming, lifecycle,
+};
 use crate::diagnostics::{self, Party};
-use crate::jail::{Jail, Outputs, Spec};
+use crate::jail::{Jail, JailOutputs, ProgramSpec};
 use crate::transport::{Line, Lines, Outbox, Pipe};
 
 /// How long a server may take to exit once its input is closed.
@@ -39,16 +42,16 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Runs the installer of a server's package to its end.
 pub(super) async fn install(
     upstream: &Upstream,
-    ticket: &Ticket<Spec>,
+    ticket: &Ticket<ProgramSpec>,
     stop: impl Future<Output = String>,
 ) -> Result<(), String> {
     upstream.stderr.clear();
-    let (mut jail, Outputs { output, errors }) =
+    let (mut jail, JailOutputs { output, errors }) =
         Jail::start_without_input(ticket.by_ref(), upstream.violations.sink())
             .map_err(|error| format!("its jail did not start: {error}"))?;
 
     let stopped_or_late = async {
-        let _ = timeout(upstream.terms.limits.timeout(), stop).await;
+        let _ = timeout(upstream.settings.limits.timeout(), stop).await;
     };
     let (exit, (), ()) = tokio::join!(
         jail.wait_unless(stopped_or_late),
@@ -72,18 +75,18 @@ pub(super) async fn install(
 /// Runs a server until it is lost or `stop` is ready.
 pub(super) async fn run(
     upstream: &Upstream,
-    ticket: &Ticket<Spec>,
-    answerer: Answerer,
+    ticket: &Ticket<ProgramSpec>,
+    answerer: QuestionHandler,
     stop: impl Future<Output = String>,
-) -> Ended {
-    let settings = &upstream.terms;
+) -> ServerExit {
+    let settings = &upstream.settings;
     let stderr = &upstream.stderr;
     stderr.clear();
     let (mut jail, streams) = match Jail::start(ticket.by_ref(), upstream.violations.sink()) {
         Ok(started) => started,
         Err(error) => {
             let why = format!("its jail did not start: {error}");
-            return Ended::new(why, Next::RestartIfItWorked);
+            return ServerExit::new(why, RestartPolicy::IfItHasWorked);
         }
     };
     let jail_kind = ticket.action().mode.kind();
@@ -107,7 +110,7 @@ pub(super) async fn run(
     let queue = outbox.clone();
     let mut writer = tokio::spawn(async move { queue.pump(streams.input, stall_limit).await });
 
-    let error: Lost = tokio::select! {
+    let error: TransportError = tokio::select! {
         biased;
         exit = jail.wait() => exit.to_string().into(),
         why = stop => why.into(),
@@ -132,15 +135,15 @@ pub(super) async fn run(
     let is_first_failed_probe =
         has_failed_probe(&connection) && !upstream.fails_probes.swap(true, Ordering::Relaxed);
     let next = if error.is_circle() {
-        Next::Stay
+        RestartPolicy::Never
     } else if had_connected {
-        Next::Restart
+        RestartPolicy::AfterBackOff
     } else if is_first_failed_probe {
-        Next::AtOnce
+        RestartPolicy::AtOnce
     } else {
-        Next::RestartIfItWorked
+        RestartPolicy::IfItHasWorked
     };
-    Ended::new(why, next)
+    ServerExit::new(why, next)
 }
 
 /// Performs the handshake, and then serves until the connection cannot go on.
@@ -148,11 +151,11 @@ async fn talk(
     upstream: &Upstream,
     recorder: &Recorder,
     connection: &Arc<Connection>,
-) -> Result<Infallible, Lost> {
-    let settings = &upstream.terms;
-    let offer = settings.audience.offer().await;
-    let is_probe = settings.opening.is_none()
-        && offer.opening == Some(HandshakeMethod::Discover)
+) -> Result<Infallible, TransportError> {
+    let settings = &upstream.settings;
+    let offer = settings.clients.offer().await;
+    let is_probe = settings.handshake_method.is_none()
+        && offer.handshake_method == Some(HandshakeMethod::Discover)
         && !upstream.fails_probes.load(Ordering::Relaxed);
 
     let handshake = if is_probe {
@@ -162,7 +165,9 @@ async fn talk(
             Err(_) => return Err(settings.timed_out()),
         }
     } else {
-        let method = settings.opening.unwrap_or(HandshakeMethod::Initialize);
+        let method = settings
+            .handshake_method
+            .unwrap_or(HandshakeMethod::Initialize);
         handshake::perform(connection, method.into()).await?
     };
     lifecycle::run(upstream, recorder, connection, handshake).await
@@ -174,9 +179,9 @@ fn has_failed_probe(connection: &Connection) -> bool {
     let Some(offer) = connection.offer.get() else {
         return false;
     };
-    connection.settings.opening.is_none()
-        && offer.opening == Some(HandshakeMethod::Discover)
-        && connection.greeting().is_none()
+    connection.settings.handshake_method.is_none()
+        && offer.handshake_method == Some(HandshakeMethod::Discover)
+        && connection.handshake().is_none()
 }
 
 /// Says `why` a process ended, followed by the last that it printed and what its jail blocked.

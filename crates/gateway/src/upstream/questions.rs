@@ -31,35 +31,31 @@ const ATTRIBUTION_WAIT: Duration = Duration::from_secs(10);
 const MAX_QUOTED_ID_BYTES: usize = 100;
 
 /// Takes a server's question through the pipeline.
-// RENAME: QuestionHandler
-pub type Answerer = Arc<dyn Fn(Asked) -> BoxFuture<'static, Reply> + Send + Sync>;
+pub type QuestionHandler = Arc<dyn Fn(IncomingQuestion) -> BoxFuture<'static, Reply> + Send + Sync>;
 
 /// A server's question, on its way to the policy.
-// RENAME: IncomingQuestion
-pub struct Asked {
+pub struct IncomingQuestion {
     pub question: Question,
     /// The client that the question is for, if one was found.
-    // RENAME: attribution
-    pub cause: Option<Attribution>,
+    pub attribution: Option<Attribution>,
     /// Why the question must be denied whatever the policy says, if it must.
-    // RENAME: denial
-    pub obstacle: Option<Decision>,
+    pub denial: Option<Decision>,
 }
 
-impl Asked {
+impl IncomingQuestion {
     fn new(question: Question, attribution: Option<Attribution>) -> Self {
         Self {
             question,
-            cause: attribution,
-            obstacle: None,
+            attribution,
+            denial: None,
         }
     }
 
     fn denied(question: Question, why: impl Into<String>, fix: &str) -> Self {
         Self {
             question,
-            cause: None,
-            obstacle: Some(Decision::deny(Check::Protocol, why, fix)),
+            attribution: None,
+            denial: Some(Decision::deny(Check::Protocol, why, fix)),
         }
     }
 }
@@ -83,7 +79,7 @@ struct ClientTask {
 
 /// The questions of one connection that are being answered.
 pub(super) struct OpenQuestions {
-    answerer: Answerer,
+    answerer: QuestionHandler,
     /// The task that answers each question, by the JSON text of the question's id.
     by_id: Mutex<HashMap<String, AbortHandle>>,
     /// When the last question would have been read, had all of them kept to the pace.
@@ -92,7 +88,7 @@ pub(super) struct OpenQuestions {
 }
 
 impl OpenQuestions {
-    pub fn new(answerer: Answerer) -> Self {
+    pub fn new(answerer: QuestionHandler) -> Self {
         Self {
             answerer,
             by_id: Mutex::default(),
@@ -138,18 +134,18 @@ impl OpenQuestions {
 
     /// A question about a task goes to the client that runs it. The task's id is that client's own,
     /// so `params` are passed on as the server wrote them.
-    fn about_client_task(&self, method: String, params: &Object) -> Asked {
+    fn about_client_task(&self, method: String, params: &Object) -> IncomingQuestion {
         let question = Question {
             method,
             params: params.raw(),
         };
         let id = params.string("taskId").unwrap_or_default();
         if let Some(task) = self.client_tasks.find(|task| task.id == id) {
-            return Asked::new(question, Some(task.attribution));
+            return IncomingQuestion::new(question, Some(task.attribution));
         }
         let id = truncate(&id, MAX_QUOTED_ID_BYTES);
         let why = format!("no client runs the task `{id}` for it");
-        Asked::denied(question, why, "name one that it started")
+        IncomingQuestion::denied(question, why, "name one that it started")
     }
 }
 
@@ -174,7 +170,7 @@ pub(super) async fn receive(connection: &Arc<Connection>, request: ReceivedReque
         params: connection.params_for_client(&params),
     };
     if let Some(why) = ambiguity.or_else(|| questions.why_unavailable(&id)) {
-        let denied = Asked::denied(question, why, "correct the server");
+        let denied = IncomingQuestion::denied(question, why, "correct the server");
         let refusal = (questions.answerer)(denied).await;
         return connection.link.respond(&id, &refusal).await;
     }
@@ -208,7 +204,7 @@ async fn answer(
         address(connection, question, params, arrival).await
     };
     let task_owner = if params.json("task").is_some() {
-        incoming.cause.clone()
+        incoming.attribution.clone()
     } else {
         None
     };
@@ -239,7 +235,7 @@ async fn address<'a>(
     question: Question,
     params: &Object,
     arrival: Arrival,
-) -> (Asked, Option<AttributedQuestion<'a>>) {
+) -> (IncomingQuestion, Option<AttributedQuestion<'a>>) {
     // Roots can be given without a client.
     let needs_client = question.method != ROOTS;
     let patience = if needs_client {
@@ -249,16 +245,16 @@ async fn address<'a>(
     };
     match attribute_question(connection, arrival, params, patience).await {
         Ok(Some(attributed)) => {
-            let incoming = Asked::new(question, Some(attributed.attribution().clone()));
+            let incoming = IncomingQuestion::new(question, Some(attributed.attribution().clone()));
             (incoming, Some(attributed))
         }
         Err(AmbiguousCause) if needs_client => {
             let why = "calls of several clients are running, \
                        and nothing shows which one this question is for";
             let fix = "try again, or reach this server by Streamable HTTP";
-            (Asked::denied(question, why, fix), None)
+            (IncomingQuestion::denied(question, why, fix), None)
         }
-        Ok(None) | Err(AmbiguousCause) => (Asked::new(question, None), None),
+        Ok(None) | Err(AmbiguousCause) => (IncomingQuestion::new(question, None), None),
     }
 }
 

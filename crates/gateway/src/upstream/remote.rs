@@ -15,7 +15,9 @@ use super::error::is_temporary_status;
 use super::handshake::{self, HandshakeOrder};
 use super::http::{self, HttpLink};
 use super::link::ServerLink;
-use super::{Answerer, Connection, Ended, Lost, Next, Upstream, lifecycle};
+use super::{
+    Connection, QuestionHandler, RestartPolicy, ServerExit, TransportError, Upstream, lifecycle,
+};
 use crate::egress;
 
 /// How long an HTTP+SSE server may take to name its endpoint.
@@ -25,9 +27,9 @@ const ENDPOINT_WAIT: Duration = Duration::from_secs(10);
 pub(super) async fn connect(
     upstream: &Upstream,
     ticket: &Ticket<RemoteEndpoint>,
-    answerer: Answerer,
+    answerer: QuestionHandler,
     stop: impl Future<Output = String>,
-) -> Ended {
+) -> ServerExit {
     upstream.state.set_jail("remote", ticket.seq());
     let mut connector = RemoteConnector {
         upstream,
@@ -37,7 +39,7 @@ pub(super) async fn connect(
     };
     let error = tokio::select! {
         biased;
-        why = stop => Lost::from(why),
+        why = stop => TransportError::from(why),
         Err(error) = connector.try_transports() => error,
     };
 
@@ -50,13 +52,13 @@ pub(super) async fn connect(
     }
 
     let next = if error.is_circle() {
-        Next::Stay
+        RestartPolicy::Never
     } else if had_connected || error.may_be_temporary() {
-        Next::Restart
+        RestartPolicy::AfterBackOff
     } else {
-        Next::RestartIfItWorked
+        RestartPolicy::IfItHasWorked
     };
-    Ended::new(why, next)
+    ServerExit::new(why, next)
 }
 
 /// A connection, and the HTTP link under it.
@@ -70,13 +72,13 @@ struct HttpConnection {
 struct RemoteConnector<'a> {
     upstream: &'a Upstream,
     ticket: &'a Ticket<RemoteEndpoint>,
-    answerer: Answerer,
+    answerer: QuestionHandler,
     /// The connection that was opened last, and that must be closed however the attempt ends.
     latest: Option<HttpConnection>,
 }
 
 impl RemoteConnector<'_> {
-    async fn try_transports(&mut self) -> Result<Infallible, Lost> {
+    async fn try_transports(&mut self) -> Result<Infallible, TransportError> {
         let transport = self.ticket.action().transport;
         let client = egress::connect_to_endpoint(self.ticket.by_ref())
             .await
@@ -101,7 +103,7 @@ impl RemoteConnector<'_> {
     }
 
     fn open(&mut self, client: reqwest::Client) -> HttpConnection {
-        let settings = &self.upstream.terms;
+        let settings = &self.upstream.settings;
         let link = HttpLink::new(client, self.ticket.by_ref(), settings);
         let connection = Connection::new(
             settings,
@@ -114,11 +116,11 @@ impl RemoteConnector<'_> {
     }
 
     async fn streamable_handshake_order(&self) -> HandshakeOrder {
-        let settings = &self.upstream.terms;
-        if let Some(method) = settings.opening {
+        let settings = &self.upstream.settings;
+        if let Some(method) = settings.handshake_method {
             return method.into();
         }
-        if settings.audience.offer().await.opening == Some(HandshakeMethod::Initialize) {
+        if settings.clients.offer().await.handshake_method == Some(HandshakeMethod::Initialize) {
             HandshakeOrder::DiscoverThenInitialize
         } else {
             HandshakeOrder::DiscoverFirst
@@ -129,8 +131,8 @@ impl RemoteConnector<'_> {
     async fn talk_over_sse(
         &mut self,
         client: reqwest::Client,
-        streamable_refusal: Option<Lost>,
-    ) -> Result<Infallible, Lost> {
+        streamable_refusal: Option<TransportError>,
+    ) -> Result<Infallible, TransportError> {
         let HttpConnection { connection, link } = self.open(client);
         let opening = http::open_single_stream(&link, &connection);
         let Ok(opened) = timeout(ENDPOINT_WAIT, opening).await else {
@@ -146,7 +148,7 @@ impl RemoteConnector<'_> {
         };
 
         let talk = async {
-            let configured = self.upstream.terms.opening;
+            let configured = self.upstream.settings.handshake_method;
             let method = configured.unwrap_or(HandshakeMethod::Initialize);
             let handshake = handshake::perform(&connection, method.into()).await?;
             lifecycle::run(self.upstream, self.ticket, &connection, handshake).await
@@ -160,7 +162,7 @@ impl RemoteConnector<'_> {
 
 /// Whether a refusal of Streamable HTTP could come from a server that speaks HTTP+SSE. One that
 /// wants credentials, or is down or busy, would refuse that transport too.
-fn may_mean_sse(refusal: &Lost) -> bool {
+fn may_mean_sse(refusal: &TransportError) -> bool {
     let Some(status) = refusal.status() else {
         return true;
     };

@@ -6,8 +6,7 @@ use ravenclaws_protocol::{Call, Method};
 use tokio::sync::oneshot;
 
 /// A request that is forwarded for a client, or one of our own.
-// RENAME: UpstreamRequest
-pub struct Request<'a> {
+pub struct UpstreamRequest<'a> {
     pub method: &'a str,
     /// The parameters, without `_meta` and `arguments`.
     pub params: ObjectWriter,
@@ -23,7 +22,7 @@ pub struct Request<'a> {
     pub acknowledged: Option<oneshot::Sender<Object>>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> UpstreamRequest<'a> {
     /// A request that has no target and serves no call.
     pub fn new(method: &'a str, params: ObjectWriter) -> Self {
         Self {

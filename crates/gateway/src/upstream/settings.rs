@@ -5,27 +5,24 @@ use std::sync::Arc;
 use ravenclaws_config::HandshakeMethod;
 use ravenclaws_protocol::{Limits, Principal};
 
-use super::{Clients, Lost};
-use crate::login::Account;
+use super::{Clients, TransportError};
+use crate::login::LoginAccount;
 
 /// What holds for every connection to one server.
 pub struct ServerSettings {
     pub name: String,
     pub limits: Limits,
-    // RENAME: clients
-    pub audience: Arc<Clients>,
+    pub clients: Arc<Clients>,
     /// The id of this instance, by which a circle of chained instances is found.
-    // RENAME: instance_id
-    pub instance: String,
+    pub instance_id: String,
     /// Whether the server is offered roots even if the client has none.
     pub needs_roots: bool,
     /// The request that opens a connection, if the config names one.
-    // RENAME: handshake_method
-    pub opening: Option<HandshakeMethod>,
+    pub handshake_method: Option<HandshakeMethod>,
     /// The principal that the server runs for. `None` if all principals share it.
     pub principal: Option<Arc<Principal>>,
     /// The login with which a remote server is reached.
-    pub account: Option<Arc<Account>>,
+    pub account: Option<Arc<LoginAccount>>,
 }
 
 impl ServerSettings {
@@ -36,7 +33,7 @@ impl ServerSettings {
     }
 
     /// The error for a server that has let its time limit pass.
-    pub(super) fn timed_out(&self) -> Lost {
+    pub(super) fn timed_out(&self) -> TransportError {
         let seconds = self.limits.timeout_secs;
         format!("it gave no answer in {seconds} s (timeout_secs)").into()
     }

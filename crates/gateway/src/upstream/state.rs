@@ -5,12 +5,11 @@ use std::sync::{Arc, Mutex};
 use ravenclaws_protocol::lock;
 use serde_json::json;
 
-use super::{Connection, Lost, ServerLists, ServerSettings};
+use super::{Connection, ServerLists, ServerSettings, TransportError};
 
 /// Whether a server can take calls.
 #[derive(Clone)]
-// RENAME: ServerStatus
-pub enum Status {
+pub enum ServerStatus {
     Starting,
     Connected(Arc<ServerLists>),
     /// The server is not running, for this reason.
@@ -20,7 +19,7 @@ pub enum Status {
 /// The part of a server that changes as it starts and ends.
 pub(super) struct UpstreamState {
     settings: Arc<ServerSettings>,
-    status: Mutex<Status>,
+    status: Mutex<ServerStatus>,
     /// The lists that the server had when it was last connected.
     last_lists: Mutex<Option<Arc<ServerLists>>>,
     /// Set only once the server's tools have been read.
@@ -33,26 +32,26 @@ impl UpstreamState {
     pub fn new(settings: Arc<ServerSettings>) -> Self {
         Self {
             settings,
-            status: Mutex::new(Status::Starting),
+            status: Mutex::new(ServerStatus::Starting),
             last_lists: Mutex::default(),
             connection: Mutex::default(),
             jail: Mutex::new("null".into()),
         }
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ServerStatus {
         lock(&self.status).clone()
     }
 
-    pub fn set_status(&self, status: Status) {
+    pub fn set_status(&self, status: ServerStatus) {
         *lock(&self.status) = status;
-        self.settings.audience.changed();
+        self.settings.clients.note_change();
     }
 
     pub fn lists(&self) -> Option<Arc<ServerLists>> {
         match &*lock(&self.status) {
-            Status::Connected(lists) => Some(lists.clone()),
-            Status::Starting | Status::Down(_) => None,
+            ServerStatus::Connected(lists) => Some(lists.clone()),
+            ServerStatus::Starting | ServerStatus::Down(_) => None,
         }
     }
 
@@ -61,13 +60,13 @@ impl UpstreamState {
     }
 
     /// Marks the server as connected with these lists. Fails if the server draws on this instance.
-    pub fn publish(&self, lists: ServerLists) -> Result<(), Lost> {
-        if lists.instances().contains(&self.settings.instance) {
-            return Err(Lost::circle());
+    pub fn publish(&self, lists: ServerLists) -> Result<(), TransportError> {
+        if lists.instances().contains(&self.settings.instance_id) {
+            return Err(TransportError::circle());
         }
         let lists = Arc::new(lists);
         *lock(&self.last_lists) = Some(lists.clone());
-        self.set_status(Status::Connected(lists));
+        self.set_status(ServerStatus::Connected(lists));
         Ok(())
     }
 

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::pending::OutcomeSender;
-use super::{Connection, Lost, Request, messages};
+use super::{Connection, TransportError, UpstreamRequest, messages};
 
 /// The wait before a stream of notifications that has ended is opened again.
 pub(super) const REOPEN_AFTER: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ impl Subscriptions {
         connection: &Arc<Connection>,
         uri: &str,
         during: Option<(&Call, u64)>,
-    ) -> Result<Reply, Lost> {
+    ) -> Result<Reply, TransportError> {
         let was_subscribed = lock(&self.by_uri).contains_key(uri);
         let outcome = if !connection.era().has_listen_streams() {
             lock(&self.by_uri).entry(uri.into()).or_default();
@@ -64,7 +64,11 @@ impl Subscriptions {
     }
 
     /// Opens a listen stream for one resource. Returns what `resources/subscribe` would have.
-    async fn open_stream(&self, connection: &Arc<Connection>, uri: &str) -> Result<Reply, Lost> {
+    async fn open_stream(
+        &self,
+        connection: &Arc<Connection>,
+        uri: &str,
+    ) -> Result<Reply, TransportError> {
         let filter = SubscriptionFilter::builder()
             .resource_subscription(uri)
             .build();
@@ -97,9 +101,9 @@ impl Subscriptions {
         connection: &Arc<Connection>,
         uri: &str,
         during: Option<(&Call, u64)>,
-    ) -> Result<Reply, Lost> {
+    ) -> Result<Reply, TransportError> {
         let settings = &connection.settings;
-        if settings.audience.subscribed_uris(settings).contains(uri) {
+        if settings.clients.subscribed_uris(settings).contains(uri) {
             return Ok(empty_result());
         }
 
@@ -114,7 +118,7 @@ impl Subscriptions {
     /// Subscribes and unsubscribes until the server has what the clients want.
     async fn update_server(&self, connection: &Arc<Connection>) {
         let settings = &connection.settings;
-        let wanted = settings.audience.subscribed_uris(settings);
+        let wanted = settings.clients.subscribed_uris(settings);
         let held: Vec<String> = lock(&self.by_uri).keys().cloned().collect();
         for uri in &wanted {
             if !held.contains(uri) {
@@ -134,10 +138,10 @@ fn resource_request<'a>(
     method: Method,
     uri: &'a str,
     during: Option<(&'a Call, u64)>,
-) -> Request<'a> {
-    Request {
+) -> UpstreamRequest<'a> {
+    UpstreamRequest {
         during,
-        ..Request::about(method, uri, ObjectWriter::new())
+        ..UpstreamRequest::about(method, uri, ObjectWriter::new())
     }
 }
 
@@ -148,8 +152,8 @@ fn empty_result() -> Reply {
 /// Passes each change in what the clients want, and in their roots, on to the server.
 pub(super) async fn follow_clients(connection: &Arc<Connection>) -> Infallible {
     let subscriptions = &connection.subscriptions;
-    let mut interests = connection.settings.audience.watch_interests();
-    let mut roots = connection.settings.audience.watch_roots();
+    let mut interests = connection.settings.clients.watch_interests();
+    let mut roots = connection.settings.clients.watch_roots();
     loop {
         connection.log_level.update_server(connection).await;
         subscriptions.update_server(connection).await;
@@ -174,7 +178,7 @@ pub(super) async fn follow_clients(connection: &Arc<Connection>) -> Infallible {
 /// Listens for changes of the lists that the server says it announces. `opened` is used or dropped
 /// once changes will be heard.
 pub(super) async fn listen_for_list_changes(connection: &Arc<Connection>, opened: OutcomeSender) {
-    let Some(handshake) = connection.greeting() else {
+    let Some(handshake) = connection.handshake() else {
         return;
     };
     let mut filter = SubscriptionFilter::new();
@@ -208,7 +212,7 @@ async fn keep_listening(
     let mut opened = Some(opened);
     while connection.close_reason().is_none() {
         let (acknowledged, acknowledgement) = oneshot::channel::<Object>();
-        let request = Request {
+        let request = UpstreamRequest {
             acknowledged: Some(acknowledged),
             ..messages::listen(filter.clone())
         };

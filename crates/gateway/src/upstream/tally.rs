@@ -55,7 +55,7 @@ impl NotificationTally {
         if passed.is_empty() && dropped.is_empty() {
             return;
         }
-        recorder.note_record(&Record::Notifications(NotificationsRecord {
+        recorder.note(&Record::Notifications(NotificationsRecord {
             passed: with_owned_keys(passed),
             dropped: with_owned_keys(dropped),
         }));

@@ -20,33 +20,28 @@ const MIN_POLL_MILLIS: u64 = 100;
 const MAX_POLL_MILLIS: u64 = 5000;
 
 /// A task that a server runs for a client.
-// RENAME: ServerTask
-pub struct Task {
+pub struct ServerTask {
     pub server: String,
     /// The server's id for the task.
-    // RENAME: upstream_id
-    pub own: String,
+    pub upstream_id: String,
     /// The client's id for the task. It is the server's, unless the client already has a task of
     /// that id on another server.
-    // RENAME: exposed_id
-    pub exposed: String,
+    pub exposed_id: String,
     /// The call that started the task.
-    // RENAME: attribution
-    pub cause: Attribution,
+    pub attribution: Attribution,
 }
 
-impl Task {
+impl ServerTask {
     /// A server's result or parameters, with this task's id as its client knows it.
-    // RENAME: with_exposed_id
-    pub fn retag(&self, message: Raw) -> Raw {
-        if self.exposed == self.own {
+    pub fn with_exposed_id(&self, message: Raw) -> Raw {
+        if self.exposed_id == self.upstream_id {
             return message;
         }
         let Some(mut object) = Object::new(&message) else {
             return message;
         };
 
-        let id = quoted(&self.exposed);
+        let id = quoted(&self.exposed_id);
         if object.json("taskId").is_some() {
             object = object.set("taskId", &id).into();
         }
@@ -65,7 +60,7 @@ impl Task {
     }
 
     fn belongs_to(&self, owner: &TaskOwner<'_>) -> bool {
-        TaskOwner::of(&self.cause) == *owner
+        TaskOwner::of(&self.attribution) == *owner
     }
 }
 
@@ -93,29 +88,31 @@ impl<'a> TaskOwner<'a> {
 
 /// The tasks of all servers, newest first.
 #[derive(Default)]
-pub struct TaskRegistry(Mutex<VecDeque<Arc<Task>>>);
+pub struct TaskRegistry(Mutex<VecDeque<Arc<ServerTask>>>);
 
 impl TaskRegistry {
     /// Notes that a call has started the task `id` on `server`. It replaces the same owner's
     /// earlier task of that id there.
-    pub fn add(&self, server: &str, id: &str, attribution: Attribution) -> Arc<Task> {
+    pub fn add(&self, server: &str, id: &str, attribution: Attribution) -> Arc<ServerTask> {
         let mut tasks = lock(&self.0);
         let owner = TaskOwner::of(&attribution);
-        tasks.retain(|task| !(task.belongs_to(&owner) && task.server == server && task.own == id));
+        tasks.retain(|task| {
+            !(task.belongs_to(&owner) && task.server == server && task.upstream_id == id)
+        });
         let is_taken = tasks
             .iter()
-            .any(|task| task.belongs_to(&owner) && task.exposed == id);
+            .any(|task| task.belongs_to(&owner) && task.exposed_id == id);
         let exposed_id = if is_taken {
             format!("{id}~{server}")
         } else {
             id.into()
         };
 
-        let task = Arc::new(Task {
+        let task = Arc::new(ServerTask {
             server: server.into(),
-            own: id.into(),
-            exposed: exposed_id,
-            cause: attribution,
+            upstream_id: id.into(),
+            exposed_id,
+            attribution,
         });
         tasks.push_front(task.clone());
         tasks.truncate(MAX_TASKS);
@@ -123,8 +120,7 @@ impl TaskRegistry {
     }
 
     /// The tasks that this client may use, newest first.
-    // RENAME: owned_by
-    pub fn of(&self, client: &Attribution) -> Vec<Arc<Task>> {
+    pub fn owned_by(&self, client: &Attribution) -> Vec<Arc<ServerTask>> {
         let owner = TaskOwner::of(client);
         lock(&self.0)
             .iter()
@@ -134,16 +130,19 @@ impl TaskRegistry {
     }
 
     /// The newest task that `server` knows as `id`, whoever owns it.
-    // RENAME: find_on_server
-    pub fn on(&self, server: &str, id: &str) -> Option<Arc<Task>> {
+    pub fn find_on_server(&self, server: &str, id: &str) -> Option<Arc<ServerTask>> {
         lock(&self.0)
             .iter()
-            .find(|task| task.server == server && task.own == id)
+            .find(|task| task.server == server && task.upstream_id == id)
             .cloned()
     }
 
     /// The task that a server's message is about.
-    pub(super) fn named_in(&self, server: &ServerSettings, params: &Object) -> Option<Arc<Task>> {
+    pub(super) fn named_in(
+        &self,
+        server: &ServerSettings,
+        params: &Object,
+    ) -> Option<Arc<ServerTask>> {
         let related = params
             .object("_meta")
             .and_then(|meta| meta.object(RELATED_TASK_KEY));
@@ -151,7 +150,8 @@ impl TaskRegistry {
         lock(&self.0)
             .iter()
             .find(|task| {
-                server.serves(&task.server, &task.cause.caller.principal) && task.own == id
+                server.serves(&task.server, &task.attribution.caller.principal)
+                    && task.upstream_id == id
             })
             .cloned()
     }

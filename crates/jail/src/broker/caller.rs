@@ -30,8 +30,7 @@ const OCTAL: u32 = 8;
 const DECIMAL: u32 = 10;
 
 #[derive(Clone, Copy)]
-// RENAME: CallingThread
-pub struct Caller {
+pub struct CallingThread {
     pub thread: Pid,
 }
 
@@ -41,7 +40,7 @@ pub struct OpenFile {
     pub is_for_writing: bool,
 }
 
-impl Caller {
+impl CallingThread {
     pub fn new(thread: Pid) -> Self {
         Self { thread }
     }

@@ -9,7 +9,7 @@ use nix::fcntl::OFlag;
 use nix::sys::time::TimeSpec;
 use ravenclaws_sys::seccomp::SeccompNotification;
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::operation::FinalLink::{self, Follow, NoFollow};
 use super::operation::{
     FileOperation, Inspection, MetadataChange, NameChange, PathAt, UserBuffer, XATTR_SIZE_MAX,
@@ -40,7 +40,7 @@ macro_rules! file_calls {
         /// Copies the call's arguments out of the caller. `None` for a call that names no file.
         pub fn file_operation(
             call: &SeccompNotification,
-            $caller: Caller,
+            $caller: CallingThread,
         ) -> nix::Result<Option<FileOperation>> {
             match call.number {
                 $($(#[$cfg])? $number => {
@@ -201,14 +201,14 @@ fn final_link(at_flags: u64) -> FinalLink {
     }
 }
 
-fn at(caller: Caller, dirfd: u64, path: u64) -> nix::Result<PathAt> {
+fn at(caller: CallingThread, dirfd: u64, path: u64) -> nix::Result<PathAt> {
     Ok(PathAt {
         dirfd: dirfd as i32,
         path: Some(caller.read_path(path)?),
     })
 }
 
-fn at_cwd(caller: Caller, path: u64) -> nix::Result<PathAt> {
+fn at_cwd(caller: CallingThread, path: u64) -> nix::Result<PathAt> {
     Ok(PathAt::cwd(caller.read_path(path)?))
 }
 
@@ -220,7 +220,7 @@ fn at_fd(fd: u64) -> PathAt {
 }
 
 /// Like [`at`], but with `AT_EMPTY_PATH` an empty path means the descriptor itself.
-fn at_or_fd(caller: Caller, dirfd: u64, path: u64, at_flags: u64) -> nix::Result<PathAt> {
+fn at_or_fd(caller: CallingThread, dirfd: u64, path: u64, at_flags: u64) -> nix::Result<PathAt> {
     let path = caller.read_path(path)?;
     if path.is_empty() && has_flag(at_flags, libc::AT_EMPTY_PATH) {
         return Ok(at_fd(dirfd));
@@ -309,7 +309,7 @@ impl TimeLayout {
 }
 
 /// `times` points to the time of access and then the time of modification. Null means the present.
-fn utimes(caller: Caller, times: u64, layout: TimeLayout) -> nix::Result<MetadataChange> {
+fn utimes(caller: CallingThread, times: u64, layout: TimeLayout) -> nix::Result<MetadataChange> {
     if times == NULL {
         return Ok(MetadataChange::Utimes {
             atime: TimeSpec::UTIME_NOW,
@@ -326,7 +326,7 @@ fn utimes(caller: Caller, times: u64, layout: TimeLayout) -> nix::Result<Metadat
 }
 
 fn setxattr(
-    caller: Caller,
+    caller: CallingThread,
     name: u64,
     value: u64,
     size: u64,
@@ -342,7 +342,7 @@ fn setxattr(
     })
 }
 
-fn removexattr(caller: Caller, name: u64) -> nix::Result<MetadataChange> {
+fn removexattr(caller: CallingThread, name: u64) -> nix::Result<MetadataChange> {
     let name = caller.read_c_string(name)?;
     Ok(MetadataChange::RemoveXattr { name })
 }
@@ -359,7 +359,7 @@ fn access(mode: u64) -> Inspection {
     Inspection::Access { mode: mode as i32 }
 }
 
-fn getxattr(caller: Caller, name: u64, address: u64, size: u64) -> nix::Result<Inspection> {
+fn getxattr(caller: CallingThread, name: u64, address: u64, size: u64) -> nix::Result<Inspection> {
     Ok(Inspection::GetXattr {
         name: caller.read_c_string(name)?,
         buffer: UserBuffer { address, size },

@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::stat::Mode;
 use ravenclaws_protocol::lock;
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::resolve::ResolvedPath;
 use super::response::SyscallResponse;
 use super::{Broker, signals, to_errno};
@@ -35,7 +35,7 @@ impl Fifos {
     pub fn open(
         &self,
         broker: &Broker,
-        caller: Caller,
+        caller: CallingThread,
         id: u64,
         target: &ResolvedPath,
         flags: OFlag,
@@ -80,7 +80,7 @@ impl Fifos {
 }
 
 /// Returns whether a signal is pending for the caller, and the caller is ready to be interrupted.
-fn interrupt_if_signalled(tracer: &TracerHandle, caller: Caller) -> bool {
+fn interrupt_if_signalled(tracer: &TracerHandle, caller: CallingThread) -> bool {
     ThreadStatus::read(caller.thread).has_signal() && signals::interrupt(tracer, caller)
 }
 

@@ -13,7 +13,7 @@ use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::lock;
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::policy::{JailPolicy, path_for_report};
 use super::resolve::ResolvedPath;
 use super::stand_in;
@@ -42,7 +42,7 @@ impl HiddenFiles {
     pub fn open(
         &self,
         policy: &JailPolicy,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
         why: PathRefusal,
     ) -> nix::Result<OwnedFd> {
@@ -68,7 +68,7 @@ impl HiddenFiles {
 
     /// The hidden file that the caller's previous `open` was for, if any. Call this at every
     /// `open`, so that the answer is never about an earlier one.
-    pub fn take_last_opened(&self, caller: Caller) -> Option<PathBuf> {
+    pub fn take_last_opened(&self, caller: CallingThread) -> Option<PathBuf> {
         let mut readers = lock(&self.readers);
         let index = readers
             .iter()
@@ -81,7 +81,7 @@ impl HiddenFiles {
 /// copy a file by opening it and then, while it is still open, opening the copy.
 pub fn require_not_copying(
     policy: &JailPolicy,
-    caller: Caller,
+    caller: CallingThread,
     hidden_path: &Path,
     destination: &Path,
 ) -> nix::Result<()> {
@@ -98,13 +98,13 @@ pub fn require_not_copying(
 }
 
 /// Whether the caller is one of the programs that are known to copy or archive files.
-pub fn is_archiver(caller: Caller) -> bool {
+pub fn is_archiver(caller: CallingThread) -> bool {
     let program = caller.executable();
     SYSTEM.archivers.iter().any(|name| program.ends_with(name))
 }
 
 /// Whether the caller has an archive open for writing, as a script does that packs a directory.
-fn is_writing_archive(caller: Caller) -> bool {
+fn is_writing_archive(caller: CallingThread) -> bool {
     caller
         .open_files()
         .iter()

@@ -16,7 +16,7 @@ use ravenclaws_sys::process::copy_descriptor;
 use rustix::fs::inotify::{self, WatchFlags};
 use rustix::fs::{getxattr, listxattr};
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::git::{PathChange, is_git};
 use super::hidden::is_archiver;
 use super::open::is_always_listable;
@@ -29,7 +29,7 @@ use super::{Broker, processes};
 impl Broker {
     pub(super) fn inspect(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         at: &PathAt,
         final_link: FinalLink,
         inspection: Inspection,
@@ -78,7 +78,7 @@ impl Broker {
     /// Fails if the jail would refuse any of the `wanted` operations.
     fn test_access(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
         wanted: AccessFlags,
     ) -> nix::Result<()> {
@@ -101,7 +101,7 @@ impl Broker {
         Ok(())
     }
 
-    fn test_write_access(&self, caller: Caller, target: &ResolvedPath) -> nix::Result<()> {
+    fn test_write_access(&self, caller: CallingThread, target: &ResolvedPath) -> nix::Result<()> {
         let policy = &self.policy;
 
         // The answer counts all that the policy grants to commands, because a jail that only runs
@@ -147,7 +147,7 @@ fn test_execute_access(policy: &JailPolicy, target: &ResolvedPath) -> nix::Resul
 }
 
 fn add_watch(
-    caller: Caller,
+    caller: CallingThread,
     inotify_fd: RawFd,
     fd_path: &Path,
     mask: u32,
@@ -182,7 +182,7 @@ fn xattr_list(fd_path: &Path) -> nix::Result<Vec<u8>> {
 
 /// Responds as `getxattr` and `listxattr` do: an empty buffer asks for the length alone.
 fn copy_to_caller(
-    caller: Caller,
+    caller: CallingThread,
     buffer: UserBuffer,
     bytes: &[u8],
 ) -> nix::Result<SyscallResponse> {

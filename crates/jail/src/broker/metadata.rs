@@ -12,7 +12,7 @@ use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::{descriptor_path, remove_attribute, set_attribute};
 
 use super::Broker;
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::git::PathChange;
 use super::operation::{FinalLink, MetadataChange, PathAt};
 use super::policy::ANY_FILE;
@@ -24,7 +24,7 @@ const UNCHANGED_ID: u32 = u32::MAX;
 impl Broker {
     pub(super) fn change_metadata(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         at: &PathAt,
         final_link: FinalLink,
         change: MetadataChange,
@@ -47,7 +47,7 @@ impl Broker {
 
     fn authorize_metadata_change(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
         change: &MetadataChange,
     ) -> nix::Result<()> {

@@ -43,7 +43,7 @@ use std::{io, thread};
 use nix::errno::Errno;
 use ravenclaws_sys::seccomp::{SeccompListener, SeccompNotification};
 
-use self::caller::Caller;
+use self::caller::CallingThread;
 pub use self::decode::FILE_CALLS;
 use self::fifos::Fifos;
 pub use self::git::{JAIL_VARIABLE, git_index};
@@ -138,7 +138,7 @@ impl Broker {
     }
 
     fn handle(&self, call: &SeccompNotification) -> nix::Result<SyscallResponse> {
-        let caller = Caller::new(call.thread);
+        let caller = CallingThread::new(call.thread);
         self.commit_ended_stashes();
 
         match call.number {
@@ -160,7 +160,11 @@ impl Broker {
         }
     }
 
-    fn perform(&self, caller: Caller, operation: FileOperation) -> nix::Result<SyscallResponse> {
+    fn perform(
+        &self,
+        caller: CallingThread,
+        operation: FileOperation,
+    ) -> nix::Result<SyscallResponse> {
         match operation {
             FileOperation::Open { at, flags, mode } => self.open(caller, &at, flags, mode),
             FileOperation::Inspect {

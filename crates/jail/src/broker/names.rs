@@ -14,14 +14,14 @@ use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::descriptor_path;
 
 use super::Broker;
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::git::{JournalEntry, PathChange};
 use super::operation::{FinalLink, NameChange, PathAt};
 use super::policy::JailPolicy;
 use super::resolve::{ResolvedPath, file_type, resolve};
 
 impl Broker {
-    pub(super) fn change_name(&self, caller: Caller, change: NameChange) -> nix::Result<()> {
+    pub(super) fn change_name(&self, caller: CallingThread, change: NameChange) -> nix::Result<()> {
         // Another jail must not swap a file for a directory between our check and our move of it.
         let _guard = match change {
             NameChange::Unlink(_) | NameChange::Rmdir(_) => None,
@@ -53,7 +53,7 @@ impl Broker {
     /// write is refused, that checkout is rolled back.
     pub(super) fn require_write(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         path: &Path,
         access: Access,
     ) -> nix::Result<()> {
@@ -67,7 +67,7 @@ impl Broker {
     /// Applies the rules for git's directories. See [`super::RepositoryGuard::before_change`].
     pub(super) fn before_change(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         path: &Path,
         change: PathChange,
     ) -> nix::Result<()> {
@@ -75,7 +75,7 @@ impl Broker {
             .before_change(&self.policy, caller, path, change)
     }
 
-    fn mkdir(&self, caller: Caller, at: &PathAt, mode: u32) -> nix::Result<()> {
+    fn mkdir(&self, caller: CallingThread, at: &PathAt, mode: u32) -> nix::Result<()> {
         let target = self.authorize_new_name(caller, at, Access::WriteFolder)?;
         let name = target.entry_name()?;
 
@@ -87,7 +87,7 @@ impl Broker {
         Ok(())
     }
 
-    fn mknod(&self, caller: Caller, at: &PathAt, mode: u32) -> nix::Result<()> {
+    fn mknod(&self, caller: CallingThread, at: &PathAt, mode: u32) -> nix::Result<()> {
         const NO_DEVICE: libc::dev_t = 0;
 
         let target = self.authorize_new_name(caller, at, Access::Write)?;
@@ -99,7 +99,7 @@ impl Broker {
         mknodat(&target.anchor, name, kind, permissions, NO_DEVICE)
     }
 
-    fn symlink(&self, caller: Caller, contents: &OsStr, at: &PathAt) -> nix::Result<()> {
+    fn symlink(&self, caller: CallingThread, contents: &OsStr, at: &PathAt) -> nix::Result<()> {
         let target = self.authorize_new_name(caller, at, Access::Write)?;
         self.policy.require_nothing_guarded_below(&target.path)?;
 
@@ -110,7 +110,7 @@ impl Broker {
 
     fn link(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         from: &PathAt,
         to: &PathAt,
         final_link: FinalLink,
@@ -140,7 +140,7 @@ impl Broker {
         )
     }
 
-    fn unlink(&self, caller: Caller, at: &PathAt) -> nix::Result<()> {
+    fn unlink(&self, caller: CallingThread, at: &PathAt) -> nix::Result<()> {
         let target = self.resolve_existing(caller, at, FinalLink::NoFollow)?;
         if target.is_directory() {
             return Err(Errno::EISDIR);
@@ -156,7 +156,7 @@ impl Broker {
         Ok(())
     }
 
-    fn rmdir(&self, caller: Caller, at: &PathAt) -> nix::Result<()> {
+    fn rmdir(&self, caller: CallingThread, at: &PathAt) -> nix::Result<()> {
         let target = self.resolve_existing(caller, at, FinalLink::NoFollow)?;
         self.authorize_removal(caller, &target.path, Access::WriteFolder)?;
 
@@ -173,7 +173,7 @@ impl Broker {
 
     fn rename(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         from: &ResolvedPath,
         to: &ResolvedPath,
         flags: u32,
@@ -211,7 +211,7 @@ impl Broker {
 
     fn resolve_existing(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         at: &PathAt,
         final_link: FinalLink,
     ) -> nix::Result<ResolvedPath> {
@@ -225,7 +225,7 @@ impl Broker {
     /// Resolves a name that must not exist yet, and checks that the caller may create it.
     fn authorize_new_name(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         at: &PathAt,
         access: Access,
     ) -> nix::Result<ResolvedPath> {
@@ -247,7 +247,12 @@ impl Broker {
         Ok(target)
     }
 
-    fn authorize_removal(&self, caller: Caller, path: &Path, access: Access) -> nix::Result<()> {
+    fn authorize_removal(
+        &self,
+        caller: CallingThread,
+        path: &Path,
+        access: Access,
+    ) -> nix::Result<()> {
         // A jail may remove the config of a repository that it created, though configs are guarded.
         if !self.repositories.configs.is_created_by_jail(path) {
             self.require_write(caller, path, access)?;

@@ -13,7 +13,7 @@ use nix::sys::stat::Mode;
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::profiles::SYSTEM;
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::git::{JournalEntry, PathChange, is_git};
 use super::operation::{FinalLink, PathAt};
 use super::resolve::{ResolvedPath, is_in_helpers_proc, resolve};
@@ -29,7 +29,7 @@ enum OpenGrant {
 impl Broker {
     pub(super) fn open(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         at: &PathAt,
         flags: OFlag,
         mode: u32,
@@ -64,7 +64,7 @@ impl Broker {
     /// `last_hidden` is the hidden file that the caller's previous `open` was for, if any.
     fn authorize_open(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
         flags: OFlag,
         last_hidden: Option<&Path>,
@@ -99,7 +99,7 @@ impl Broker {
     /// The further checks on a write that the path rules allow.
     fn check_granted_write(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
         flags: OFlag,
         last_hidden: Option<&Path>,
@@ -117,7 +117,11 @@ impl Broker {
     }
 
     /// The further checks on a read that the path rules allow.
-    fn check_granted_read(&self, caller: Caller, target: &ResolvedPath) -> nix::Result<OpenGrant> {
+    fn check_granted_read(
+        &self,
+        caller: CallingThread,
+        target: &ResolvedPath,
+    ) -> nix::Result<OpenGrant> {
         let secrets = &self.tracked_secrets;
         if let Some(file) = secrets.stand_in_for_git_file(&self.policy, caller, target)? {
             return Ok(OpenGrant::StandIn(file));
@@ -134,7 +138,7 @@ impl Broker {
     /// directory that every jail may list.
     fn handle_refused_open(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
         access: Access,
         why: PathRefusal,
@@ -166,7 +170,7 @@ impl Broker {
 
     fn open_real_file(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         target: ResolvedPath,
         requested: OFlag,
         requested_mode: u32,

@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use ravenclaws_sys::channel;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::response::SyscallResponse;
 use super::{signals, to_errno};
 use crate::spec::HelperEvent;
@@ -29,7 +29,7 @@ const ANY_PORT: u16 = 0;
 /// Asks the proxy for a connection to `address`, and blocks until the proxy has decided.
 pub fn connect(
     tracer: &TracerHandle,
-    caller: Caller,
+    caller: CallingThread,
     socket: &Socket,
     address: SocketAddr,
 ) -> nix::Result<SyscallResponse> {

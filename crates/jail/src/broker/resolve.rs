@@ -18,7 +18,7 @@ use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::paths::{MAX_LINKS, is_absolute_without_dotdot, normalize};
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::operation::{FinalLink, PathAt};
 use crate::spec::JailRules;
 
@@ -152,7 +152,7 @@ impl ResolvedPath {
 /// Resolves `at` for `caller`. Paths in `/dev/shm` lead to the jail's own directory instead.
 pub fn resolve(
     rules: &JailRules,
-    caller: Caller,
+    caller: CallingThread,
     at: &PathAt,
     final_link: FinalLink,
 ) -> nix::Result<ResolvedPath> {
@@ -189,7 +189,12 @@ pub fn resolve_for_helper(
     path: &Path,
     final_link: FinalLink,
 ) -> nix::Result<ResolvedPath> {
-    resolve(rules, Caller::helper(), &PathAt::cwd(path), final_link)
+    resolve(
+        rules,
+        CallingThread::helper(),
+        &PathAt::cwd(path),
+        final_link,
+    )
 }
 
 /// Whether `path` is in the helper's own part of `/proc`, which only the helper could open.
@@ -244,7 +249,7 @@ struct OpenDirectory {
 /// The resolution of one path. The kernel is never left to follow an ordinary link, because it
 /// would take `/proc/self` to mean the helper.
 struct PathWalk {
-    caller: Caller,
+    caller: CallingThread,
     links_left: usize,
 }
 

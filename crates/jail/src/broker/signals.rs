@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 use ravenclaws_sys::seccomp::SeccompNotification;
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::policy::JailPolicy;
 use super::response::SyscallResponse;
 use crate::spec::Violation;
@@ -26,7 +26,7 @@ const RELEASE_POLL_INTERVAL: Duration = Duration::from_micros(200);
 pub fn on_sigaction(
     tracer: &TracerHandle,
     policy: &JailPolicy,
-    caller: Caller,
+    caller: CallingThread,
     call: &SeccompNotification,
 ) -> SyscallResponse {
     let [_signal, action, ..] = call.args;
@@ -40,7 +40,7 @@ pub fn on_sigaction(
 /// Landlock keeps such requests within the jail.
 pub fn on_ptrace(
     tracer: &TracerHandle,
-    caller: Caller,
+    caller: CallingThread,
     call: &SeccompNotification,
 ) -> SyscallResponse {
     let [request, pid, ..] = call.args;
@@ -66,12 +66,12 @@ pub fn on_ptrace(
 
 /// Prepares the caller for [`SyscallResponse::Interrupted`], and returns whether that worked. It
 /// does not work while a debugger traces the caller.
-pub fn interrupt(tracer: &TracerHandle, caller: Caller) -> bool {
+pub fn interrupt(tracer: &TracerHandle, caller: CallingThread) -> bool {
     ensure_traced(tracer, caller) && tracer.ask(TracerRequest::Interrupt(caller.thread))
 }
 
 /// Whether the `struct sigaction` at `address` installs a function, without `SA_RESTART`.
-fn is_handler_without_restart(caller: Caller, address: u64) -> bool {
+fn is_handler_without_restart(caller: CallingThread, address: u64) -> bool {
     // The kernel's `struct sigaction` starts with two words: the handler and the flags.
     let Ok(action) = caller.read_memory(address, 2 * size_of::<usize>()) else {
         return false;
@@ -86,7 +86,7 @@ fn is_handler_without_restart(caller: Caller, address: u64) -> bool {
 
 /// Returns whether the caller has a tracer afterwards, be it the helper or a debugger. A caller
 /// that has been killed needs none, and counts as traced.
-fn ensure_traced(tracer: &TracerHandle, caller: Caller) -> bool {
+fn ensure_traced(tracer: &TracerHandle, caller: CallingThread) -> bool {
     if ThreadStatus::read(caller.thread).is_traced() {
         return true;
     }

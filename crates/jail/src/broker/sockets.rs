@@ -15,7 +15,7 @@ use ravenclaws_sys::process::copy_descriptor;
 use ravenclaws_sys::seccomp::SeccompNotification;
 use socket2::Socket;
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::listeners::{self, ProcessFd};
 use super::response::SyscallResponse;
 use super::{Broker, proxy, to_errno};
@@ -39,7 +39,7 @@ enum SocketAddress {
 }
 
 impl SocketAddress {
-    fn read(caller: Caller, address: u64, length: i32) -> nix::Result<Self> {
+    fn read(caller: CallingThread, address: u64, length: i32) -> nix::Result<Self> {
         let length = usize::try_from(length).map_err(|_| Errno::EINVAL)?;
         if length > size_of::<sockaddr_storage>() {
             return Err(Errno::EINVAL);
@@ -89,7 +89,7 @@ impl Broker {
     /// Handles any of the [`SOCKET_CALLS`].
     pub(super) fn handle_socket_call(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         call: &SeccompNotification,
     ) -> nix::Result<SyscallResponse> {
         if call.number == libc::SYS_socket {
@@ -122,7 +122,12 @@ impl Broker {
         self.connect(caller, socket, address)
     }
 
-    fn bind(&self, caller: Caller, socket: &Socket, address: SocketAddress) -> nix::Result<()> {
+    fn bind(
+        &self,
+        caller: CallingThread,
+        socket: &Socket,
+        address: SocketAddress,
+    ) -> nix::Result<()> {
         match address {
             // Binding is harmless in itself. `listen` and `connect` are what is checked.
             SocketAddress::Inet(address) => socket.bind(&address.into()).map_err(to_errno),
@@ -134,7 +139,7 @@ impl Broker {
 
     fn connect(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         socket: Socket,
         address: SocketAddress,
     ) -> nix::Result<SyscallResponse> {
@@ -152,7 +157,7 @@ impl Broker {
 
     fn connect_tcp(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         socket: &Socket,
         mut address: SocketAddr,
     ) -> nix::Result<SyscallResponse> {

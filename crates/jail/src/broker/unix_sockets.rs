@@ -17,7 +17,7 @@ use ravenclaws_protocol::lock;
 use ravenclaws_sys::files::descriptor_path;
 use socket2::{SockAddr, Socket};
 
-use super::caller::Caller;
+use super::caller::CallingThread;
 use super::git::PathChange;
 use super::operation::{FinalLink, PathAt};
 use super::policy::{JailPolicy, path_for_report};
@@ -44,7 +44,7 @@ impl UnixSockets {
     pub fn bind(
         &self,
         broker: &Broker,
-        caller: Caller,
+        caller: CallingThread,
         socket: &Socket,
         name: &[u8],
     ) -> nix::Result<()> {
@@ -58,7 +58,7 @@ impl UnixSockets {
     pub fn connect(
         &self,
         policy: &JailPolicy,
-        caller: Caller,
+        caller: CallingThread,
         socket: Socket,
         name: &[u8],
     ) -> nix::Result<SyscallResponse> {
@@ -92,7 +92,7 @@ impl UnixSockets {
     fn bind_path(
         &self,
         broker: &Broker,
-        caller: Caller,
+        caller: CallingThread,
         socket: &Socket,
         path: &[u8],
     ) -> nix::Result<()> {

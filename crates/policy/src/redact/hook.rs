@@ -38,8 +38,7 @@ pub enum RedactHook {
 
 impl RedactHook {
     /// Redacts every string and number in `json`, at any depth.
-    // RENAME: redact_json
-    pub fn json(&self, json: &Raw) -> Raw {
+    pub fn redact_json(&self, json: &Raw) -> Raw {
         let redacted = wire::map_scalars(json.as_str(), |key, text| self.redact_scalar(key, text));
         Raw::new(redacted)
     }

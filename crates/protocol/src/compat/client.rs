@@ -32,10 +32,10 @@ pub fn era_of(meta: Option<&Object>) -> Result<Era, Reply> {
     }
 
     if version != STATELESS_VERSION {
-        return Err(unsupported(&version));
+        return Err(unsupported_version(&version));
     }
     if meta.object(CAPABILITIES_KEY).is_none() {
-        return Err(lacking(CAPABILITIES_KEY));
+        return Err(missing_meta_key(CAPABILITIES_KEY));
     }
     if meta.json(LOG_LEVEL_KEY).is_some() && log_level_at(meta, LOG_LEVEL_KEY).is_none() {
         return Err(invalid_log_level(LOG_LEVEL_KEY));
@@ -68,8 +68,7 @@ pub fn invalid_log_level(key: &str) -> Reply {
 }
 
 /// The error for a request of a revision that we do not speak. It lists those that we do.
-// RENAME: unsupported_version
-pub fn unsupported(version: &str) -> Reply {
+pub fn unsupported_version(version: &str) -> Reply {
     let error = json!({
         "code": wire::UNSUPPORTED_VERSION,
         "message": "this protocol version is not supported",
@@ -79,8 +78,7 @@ pub fn unsupported(version: &str) -> Reply {
 }
 
 /// The error for a stateless request whose `_meta` lacks `key`.
-// RENAME: missing_meta_key
-pub fn lacking(key: &str) -> Reply {
+pub fn missing_meta_key(key: &str) -> Reply {
     let message = format!("a {STATELESS_VERSION} request needs `{key}` in its `_meta`");
     Reply::error(wire::INVALID_PARAMS, message)
 }

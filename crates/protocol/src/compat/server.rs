@@ -14,8 +14,7 @@ use crate::wire::{self, Object, ObjectWriter};
 use crate::{Call, LogLevel, Raw, Reply};
 
 /// What a server says about itself when we connect to it.
-// RENAME: ServerHandshake
-pub struct Handshake {
+pub struct ServerHandshake {
     pub era: Era,
     /// The server's result for `initialize` or `server/discover`.
     pub result: Object,
@@ -24,7 +23,7 @@ pub struct Handshake {
     pub instance: Option<String>,
 }
 
-impl Handshake {
+impl ServerHandshake {
     /// Reads the result of `initialize`.
     pub fn initialized(result: Object) -> Self {
         Self::new(Era::HANDSHAKE, result)
@@ -151,7 +150,7 @@ pub struct MetaContext<'a> {
     /// The era in which the request is sent.
     pub era: Era,
     /// `None` until the server has answered the handshake.
-    pub handshake: Option<&'a Handshake>,
+    pub handshake: Option<&'a ServerHandshake>,
     pub default_client: Option<DefaultClient<'a>>,
     /// Whether the server is offered roots even if the client has none.
     pub needs_roots: bool,
@@ -215,7 +214,7 @@ impl MetaContext<'_> {
             declared = declared.set("roots", "{}").into();
         }
         let lacks_task_extension = call.is_some_and(|call| call.era().has_core_tasks());
-        if lacks_task_extension && self.handshake.is_some_and(Handshake::has_tasks) {
+        if lacks_task_extension && self.handshake.is_some_and(ServerHandshake::has_tasks) {
             declared = declared.set_in("extensions", TASKS_EXTENSION, "{}").into();
         }
         declared.without(&["tasks"]).finish()

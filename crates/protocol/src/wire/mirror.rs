@@ -230,7 +230,7 @@ fn base64_payload(value: &str) -> Option<&str> {
         .strip_suffix(ENCODED_SUFFIX)
 }
 
-/// Returns `text` as a header's value. It is encoded in Base64 if HTTP could not carry it as it is,
+/// Returns `text` as a header's value. It is encoded in Base64 if HTTP could not carry it is,
 /// or if it would be mistaken for an encoded value.
 pub fn encode(text: &str) -> Cow<'_, str> {
     let is_printable_ascii = text.bytes().all(|byte| (b' '..=b'~').contains(&byte));

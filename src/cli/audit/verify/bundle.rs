@@ -12,12 +12,12 @@ use super::LogKeys;
 use crate::cli::audit::inputs::{read_start, read_text, trimmed_text};
 use crate::cli::audit::output::escape_json;
 use crate::cli::audit::table::record_line;
-use crate::cli::{Fault, Outcome, Status, show, show_json};
+use crate::cli::{CliError, CliResult, ExitStatus, show, show_json};
 
 /// How much of a file is read to tell a bundle from a log.
 const HEADER_SEARCH_BYTES: usize = 256;
 
-pub fn is_bundle(path: &Path) -> Result<bool, Fault> {
+pub fn is_bundle(path: &Path) -> Result<bool, CliError> {
     if !path.is_file() {
         return Ok(false);
     }
@@ -25,7 +25,7 @@ pub fn is_bundle(path: &Path) -> Result<bool, Fault> {
     Ok(trimmed_text(&start).starts_with(bundle::HEADER))
 }
 
-pub fn verify(path: &Path, keys: &LogKeys, witnesses: &WitnessPolicy, json: bool) -> Outcome {
+pub fn verify(path: &Path, keys: &LogKeys, witnesses: &WitnessPolicy, json: bool) -> CliResult {
     let checked = bundle::check(
         &read_text(path, bundle::MAX_BYTES)?,
         &keys.outer,
@@ -41,14 +41,14 @@ pub fn verify(path: &Path, keys: &LogKeys, witnesses: &WitnessPolicy, json: bool
             } else {
                 show(format!("{}: NOT PROVEN: {reason}", path.display()));
             }
-            return Ok(Status::Failure);
+            return Ok(ExitStatus::Failure);
         }
     };
 
     let status = if lacks_policy(&proofs) {
-        Status::Undecided
+        ExitStatus::Undecided
     } else {
-        Status::Success
+        ExitStatus::Success
     };
     if json {
         show_as_json(&proofs, status);
@@ -70,7 +70,7 @@ fn lacks_policy(proofs: &[RecordProof]) -> bool {
 }
 
 /// The JSON is put together as text, so that each record keeps the bytes that were proven.
-fn show_as_json(proofs: &[RecordProof], status: Status) {
+fn show_as_json(proofs: &[RecordProof], status: ExitStatus) {
     let mut objects = Vec::new();
     for proof in proofs {
         let origin = json!(proof.checkpoint.origin);
@@ -80,7 +80,7 @@ fn show_as_json(proofs: &[RecordProof], status: Status) {
 
     let objects = objects.join(",");
     let status = match status {
-        Status::Success => "proven",
+        ExitStatus::Success => "proven",
         _ => "unproven",
     };
     show_json(escape_json(&format!(
@@ -88,8 +88,13 @@ fn show_as_json(proofs: &[RecordProof], status: Status) {
     )));
 }
 
-fn show_as_text(path: &Path, proofs: &[RecordProof], witnesses: &WitnessPolicy, status: Status) {
-    let is_complete = status == Status::Success;
+fn show_as_text(
+    path: &Path,
+    proofs: &[RecordProof],
+    witnesses: &WitnessPolicy,
+    status: ExitStatus,
+) {
+    let is_complete = status == ExitStatus::Success;
     let verdict = if is_complete { "proven" } else { "incomplete" };
     let cosigned = if witnesses.keys.is_empty() {
         ""

@@ -10,7 +10,7 @@ use ravenclaws_config::audit::Vkey;
 
 use super::{VerifyFinding, status_of};
 use crate::cli::audit::inputs::AuditInputs;
-use crate::cli::{Fault, Status};
+use crate::cli::{CliError, ExitStatus};
 
 /// A log that was not tampered with, and the `seq` of its first line, as `chained::check` takes it.
 type UsableLog = (LogFiles, u64);
@@ -27,7 +27,7 @@ struct InnerLogs<'a> {
 }
 
 impl InnerLogs<'_> {
-    fn get(&mut self, origin: &str) -> Result<Option<UsableLog>, Fault> {
+    fn get(&mut self, origin: &str) -> Result<Option<UsableLog>, CliError> {
         if let Some(known) = self.by_origin.get(origin) {
             return Ok(known.clone());
         }
@@ -36,7 +36,7 @@ impl InnerLogs<'_> {
         Ok(log)
     }
 
-    fn find_and_verify(&mut self, origin: &str) -> Result<Option<UsableLog>, Fault> {
+    fn find_and_verify(&mut self, origin: &str) -> Result<Option<UsableLog>, CliError> {
         let Some(log) = self.inputs.find_log(origin, &self.given)? else {
             return Ok(None);
         };
@@ -47,7 +47,7 @@ impl InnerLogs<'_> {
         let text = format!("the inner log {}: {description}", log.path.display());
         self.findings.push(VerifyFinding::new(status, text));
 
-        if status == Status::Failure {
+        if status == ExitStatus::Failure {
             return Ok(None);
         }
         Ok(Some((log, report.first_seq)))
@@ -61,7 +61,7 @@ pub fn verify(
     outer_report: &VerifyReport,
     inner_paths: &[PathBuf],
     inner_key: &Vkey,
-) -> Result<Vec<VerifyFinding>, Fault> {
+) -> Result<Vec<VerifyFinding>, CliError> {
     let mut logs = InnerLogs {
         inputs,
         key: inner_key,
@@ -79,11 +79,11 @@ pub fn verify(
 
     let mut findings = logs.findings;
     if let Some(mismatch) = report.mismatch {
-        findings.push(VerifyFinding::new(Status::Failure, mismatch));
+        findings.push(VerifyFinding::new(ExitStatus::Failure, mismatch));
     } else {
         let count = report.matched;
         let text = format!("chained calls that are the same in both logs: {count}");
-        findings.push(VerifyFinding::new(Status::Success, text));
+        findings.push(VerifyFinding::new(ExitStatus::Success, text));
     }
     if let Some(origin) = report.unchecked_origins.first() {
         let text = format!(
@@ -91,7 +91,7 @@ pub fn verify(
              give that log, with any pruned segments, with --inner",
             report.unchecked
         );
-        findings.push(VerifyFinding::new(Status::Undecided, text));
+        findings.push(VerifyFinding::new(ExitStatus::Undecided, text));
     }
     Ok(findings)
 }

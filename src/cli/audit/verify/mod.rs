@@ -17,7 +17,7 @@ use self::witnesses::Witnesses;
 use super::args::VerifyArgs;
 use super::inputs::{AuditInputs, MAX_NOTE_BYTES, read_text, unreadable};
 use super::output::escape_json;
-use super::{Fault, Outcome, Status, show, show_json, usage};
+use super::{CliError, CliResult, ExitStatus, show, show_json, usage};
 
 /// The keys that are trusted to have signed.
 struct LogKeys {
@@ -28,12 +28,12 @@ struct LogKeys {
 
 /// What one check has found, beyond the log's own verdict.
 struct VerifyFinding {
-    status: Status,
+    status: ExitStatus,
     text: String,
 }
 
 impl VerifyFinding {
-    fn new(status: Status, text: impl Into<String>) -> Self {
+    fn new(status: ExitStatus, text: impl Into<String>) -> Self {
         Self {
             status,
             text: text.into(),
@@ -44,9 +44,9 @@ impl VerifyFinding {
 impl fmt::Display for VerifyFinding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let prefix = match self.status {
-            Status::Success => "",
-            Status::Undecided => "unproven: ",
-            Status::Failure | Status::Usage => "FAILED: ",
+            ExitStatus::Success => "",
+            ExitStatus::Undecided => "unproven: ",
+            ExitStatus::Failure | ExitStatus::Usage => "FAILED: ",
         };
         write!(f, "{prefix}{}", self.text)
     }
@@ -59,7 +59,7 @@ struct GivenCheckpoint<'a> {
 }
 
 impl<'a> GivenCheckpoint<'a> {
-    fn read(path: &'a Path) -> Result<Self, Fault> {
+    fn read(path: &'a Path) -> Result<Self, CliError> {
         let text = read_text(path, MAX_NOTE_BYTES)?;
         match SignedNote::parse(&text) {
             Some(note) if note.checkpoint().is_some() => Ok(Self { path, note }),
@@ -86,11 +86,11 @@ impl<'a> GivenCheckpoint<'a> {
         };
         let path = self.path.display();
         let text = format!("the checkpoint in {path} is not signed by {signer}");
-        Some(VerifyFinding::new(Status::Failure, text))
+        Some(VerifyFinding::new(ExitStatus::Failure, text))
     }
 }
 
-pub fn run(inputs: &AuditInputs<'_>, args: &VerifyArgs, json: bool) -> Outcome {
+pub fn run(inputs: &AuditInputs<'_>, args: &VerifyArgs, json: bool) -> CliResult {
     let outer = inputs.log_key("--key", args.key.as_deref())?;
     let inner = match &args.inner_key {
         Some(given) => inputs.log_key("--inner-key", Some(given))?,
@@ -125,7 +125,7 @@ fn verify_log(
     log: &LogFiles,
     keys: &LogKeys,
     witnesses: &Witnesses,
-) -> Result<LogVerification, Fault> {
+) -> Result<LogVerification, CliError> {
     // Gather the checkpoints that the log must reach.
     let given = match &args.checkpoint {
         Some(path) => Some(GivenCheckpoint::read(path)?),
@@ -163,7 +163,7 @@ fn verify_log(
         .any(|checkpoint| checkpoint.size < report.first_seq);
     if has_pruned_checkpoint {
         findings.push(VerifyFinding::new(
-            Status::Undecided,
+            ExitStatus::Undecided,
             "a known checkpoint lies among the pruned lines; put their segments back to check it",
         ));
     }
@@ -178,11 +178,11 @@ fn verify_log(
 }
 
 /// The exit status that a log's own verdict calls for.
-pub fn status_of(report: &VerifyReport) -> Status {
+pub fn status_of(report: &VerifyReport) -> ExitStatus {
     match report.verdict {
-        LogIntegrity::Intact { .. } => Status::Success,
-        LogIntegrity::UnsignedEnd { .. } => Status::Undecided,
-        LogIntegrity::Tampered { .. } => Status::Failure,
+        LogIntegrity::Intact { .. } => ExitStatus::Success,
+        LogIntegrity::UnsignedEnd { .. } => ExitStatus::Undecided,
+        LogIntegrity::Tampered { .. } => ExitStatus::Failure,
     }
 }
 
@@ -197,17 +197,17 @@ struct LogVerification {
 }
 
 impl LogVerification {
-    fn status(&self) -> Status {
-        if self.includes(Status::Failure) {
-            Status::Failure
-        } else if self.includes(Status::Undecided) {
-            Status::Undecided
+    fn status(&self) -> ExitStatus {
+        if self.includes(ExitStatus::Failure) {
+            ExitStatus::Failure
+        } else if self.includes(ExitStatus::Undecided) {
+            ExitStatus::Undecided
         } else {
-            Status::Success
+            ExitStatus::Success
         }
     }
 
-    fn includes(&self, status: Status) -> bool {
+    fn includes(&self, status: ExitStatus) -> bool {
         status_of(&self.report) == status
             || self.findings.iter().any(|finding| finding.status == status)
     }
@@ -217,7 +217,7 @@ impl LogVerification {
         let mut object = json!(self.report.verdict);
         if status != status_of(&self.report) {
             object["status"] = match status {
-                Status::Failure => json!("failed"),
+                ExitStatus::Failure => json!("failed"),
                 _ => json!("unproven"),
             };
         }
@@ -233,7 +233,7 @@ impl LogVerification {
 
         // A log that is sound in itself may still have been rewritten. If another check fails, the
         // first word must therefore not be "intact".
-        if self.status() == Status::Failure && !is_tampered(&self.report) {
+        if self.status() == ExitStatus::Failure && !is_tampered(&self.report) {
             show(format!("{path}: NOT VERIFIED, though {description}"));
         } else {
             show(format!("{path}: {description}"));

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use ravenclaws_audit::witness::{WitnessPolicy, fetch_latest_checkpoint};
 use ravenclaws_audit::{LogFiles, SignedNote, VerifyReport};
 use ravenclaws_config::audit::{Vkey, Witness};
-use ravenclaws_gateway::instance::Setting;
+use ravenclaws_gateway::instance::Environment;
 use tokio::time::timeout;
 use tracing::warn;
 use url::Url;
@@ -19,7 +19,7 @@ use crate::admin;
 use crate::cli::audit::args::VerifyArgs;
 use crate::cli::audit::inputs::{read_keys, unreadable};
 use crate::cli::audit::usage;
-use crate::cli::{Fault, Status};
+use crate::cli::{CliError, ExitStatus};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -39,8 +39,8 @@ enum CheckpointFetchError {
 impl CheckpointFetchError {
     fn finding(&self, url: &Url) -> VerifyFinding {
         let status = match self {
-            Self::NotCosigned | Self::UnknownLog => Status::Failure,
-            Self::RequestFailed(_) | Self::TimedOut => Status::Undecided,
+            Self::NotCosigned | Self::UnknownLog => ExitStatus::Failure,
+            Self::RequestFailed(_) | Self::TimedOut => ExitStatus::Undecided,
         };
         let address = url.origin().ascii_serialization();
         VerifyFinding::new(status, format!("the witness at {address} {self}"))
@@ -56,9 +56,9 @@ pub struct Witnesses {
 
 impl Witnesses {
     /// The witnesses that the flags name, and with `--witnessed` those of the config too.
-    pub fn from_args(environment: &Setting, args: &VerifyArgs) -> Result<Self, Fault> {
+    pub fn from_args(environment: &Environment, args: &VerifyArgs) -> Result<Self, CliError> {
         let configured = if args.witnessed {
-            environment.config()?.audit.witnesses
+            environment.load_config()?.audit.witnesses
         } else {
             Vec::new()
         };
@@ -112,7 +112,7 @@ impl Witnesses {
         &self,
         log: &LogFiles,
         findings: &mut Vec<VerifyFinding>,
-    ) -> Result<Vec<SignedNote>, Fault> {
+    ) -> Result<Vec<SignedNote>, CliError> {
         if self.urls.is_empty() {
             return Ok(Vec::new());
         }
@@ -170,16 +170,16 @@ impl Witnesses {
         let notes = cosigned.iter().map(Option::as_ref);
         let lines = match self.policy.witnessed_lines(notes) {
             Ok(lines) => lines,
-            Err(reason) => return VerifyFinding::new(Status::Failure, reason),
+            Err(reason) => return VerifyFinding::new(ExitStatus::Failure, reason),
         };
 
         let quorum = self.describe_quorum();
         if lines >= report.lines_to_witness {
             let text = format!("every record is cosigned by {quorum}");
-            VerifyFinding::new(Status::Success, text)
+            VerifyFinding::new(ExitStatus::Success, text)
         } else {
             let text = format!("only the first {lines} lines are cosigned by {quorum}");
-            VerifyFinding::new(Status::Undecided, text)
+            VerifyFinding::new(ExitStatus::Undecided, text)
         }
     }
 

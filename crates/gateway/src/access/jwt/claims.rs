@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{InvalidJwt, lenient};
-use crate::access::is_providers_name;
+use crate::access::is_provider_user_name;
 
 const MAX_NAME_BYTES: usize = 256;
 pub(super) const MAX_GROUPS: usize = 256;
@@ -143,7 +143,7 @@ fn is_usable_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
         && !name.contains('\n')
         && hidden_characters(name).next().is_none()
-        && is_providers_name(name)
+        && is_provider_user_name(name)
 }
 
 fn time_from_seconds(seconds: f64) -> Option<SystemTime> {

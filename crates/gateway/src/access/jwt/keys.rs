@@ -2,7 +2,6 @@
 //!
 //! Only one fetch runs at a time, and clients cannot make fetches frequent.
 
-use crate::egress::FetchError;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,7 @@ use tokio::sync::Mutex as AsyncMutex;
 use url::Url;
 
 use super::lenient;
-use crate::egress::HttpClient;
+use crate::egress::{FetchError, HttpClient};
 
 /// Keys of this age are fetched again.
 const REFRESH_AGE: Duration = Duration::from_secs(600);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use self::ranking::{Query, rank_tools};
 use self::signature::signature;
-use super::Entry;
+use super::CatalogEntry;
 
 /// How many tools a search describes.
 const MAX_SIGNATURES: usize = 8;
@@ -23,8 +23,7 @@ const MAX_QUERY_BYTES: usize = 1024;
 
 /// One of the three tools of code mode.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: CodeModeTool
-pub enum Code {
+pub enum CodeModeTool {
     /// Finds tools, and shows their signatures.
     Search,
     /// Runs a snippet that can call only read-only tools.
@@ -33,7 +32,7 @@ pub enum Code {
     Run,
 }
 
-impl Code {
+impl CodeModeTool {
     pub const ALL: [Self; 3] = [Self::Search, Self::Read, Self::Run];
 
     pub fn name(self) -> &'static str {
@@ -45,8 +44,7 @@ impl Code {
     }
 
     /// The inverse of [`Self::name`].
-    // RENAME: from_name
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|tool| tool.name() == name)
     }
 
@@ -90,8 +88,7 @@ impl Code {
 
 /// The reply of the `search` tool: the signatures of the best matches for `query`, or the names of
 /// all `tools` if none matches.
-// RENAME: search_tools
-pub fn search(tools: &[Arc<Entry>], query: &str) -> String {
+pub fn search_tools(tools: &[Arc<CatalogEntry>], query: &str) -> String {
     let query = Query {
         exact_name: query.trim(),
         terms: ranking::terms(truncate(query, MAX_QUERY_BYTES)),
@@ -113,7 +110,7 @@ pub fn search(tools: &[Arc<Entry>], query: &str) -> String {
     paragraphs.join("\n\n")
 }
 
-fn list_names(tools: &[Arc<Entry>], query: &Query<'_>) -> String {
+fn list_names(tools: &[Arc<CatalogEntry>], query: &Query<'_>) -> String {
     let preface = if query.terms.is_empty() {
         ""
     } else {
@@ -132,6 +129,6 @@ fn list_names(tools: &[Arc<Entry>], query: &Query<'_>) -> String {
 }
 
 /// A tool's definition, or `null` if that cannot be parsed.
-fn definition_of(tool: &Entry) -> Value {
+fn definition_of(tool: &CatalogEntry) -> Value {
     serde_json::from_str(&tool.definition).unwrap_or_default()
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ravenclaws_protocol::text::truncate;
 
 use super::definition_of;
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 
 const NAME_WEIGHT: f64 = 3.0;
 const TEXT_WEIGHT: f64 = 1.0;
@@ -27,13 +27,16 @@ pub(super) struct Query<'a> {
 }
 
 struct Candidate<'a> {
-    tool: &'a Entry,
+    tool: &'a CatalogEntry,
     /// How strongly the tool matches each of the query's terms, in their order.
     weights: Vec<f64>,
 }
 
 /// The tools that match `query`, best first. Tools that match equally keep their order.
-pub(super) fn rank_tools<'a>(tools: &'a [Arc<Entry>], query: &Query<'_>) -> Vec<&'a Entry> {
+pub(super) fn rank_tools<'a>(
+    tools: &'a [Arc<CatalogEntry>],
+    query: &Query<'_>,
+) -> Vec<&'a CatalogEntry> {
     let candidates: Vec<Candidate<'a>> = tools
         .iter()
         .map(|tool| Candidate::new(tool, query))
@@ -55,7 +58,7 @@ pub(super) fn rank_tools<'a>(tools: &'a [Arc<Entry>], query: &Query<'_>) -> Vec<
 }
 
 impl<'a> Candidate<'a> {
-    fn new(tool: &'a Entry, query: &Query<'_>) -> Self {
+    fn new(tool: &'a CatalogEntry, query: &Query<'_>) -> Self {
         let name_terms = terms(&tool.name);
         let text_terms = terms(truncate(&searched_text(tool), MAX_SEARCHED_BYTES));
 
@@ -95,7 +98,7 @@ fn rarity(candidates: &[Candidate<'_>], term_index: usize) -> f64 {
 }
 
 /// A tool's title, its description and the names of its arguments.
-fn searched_text(tool: &Entry) -> String {
+fn searched_text(tool: &CatalogEntry) -> String {
     let definition = definition_of(tool);
 
     let mut texts = Vec::new();

@@ -8,7 +8,7 @@ use ravenclaws_protocol::wire::resolve_reference;
 use serde_json::{Map, Value, json};
 
 use super::definition_of;
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 
 const MAX_TOOL_DESCRIPTION_BYTES: usize = 600;
 const MAX_MEMBER_DESCRIPTION_BYTES: usize = 160;
@@ -21,10 +21,10 @@ const MAX_DEPTH: usize = 4;
 const MAX_UNION_OPTIONS: usize = 12;
 
 /// A comment line that describes the tool, and a line that shows how a snippet calls it.
-pub(super) fn signature(tool: &Entry) -> String {
+pub(super) fn signature(tool: &CatalogEntry) -> String {
     let definition = definition_of(tool);
 
-    let access = if tool.only_inspects() {
+    let access = if tool.is_read_only() {
         "inspecting"
     } else {
         "needs `run`"

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::backpressure::UnsentBytes;
 use super::reply::{self, KEEP_ALIVE, KEEP_ALIVE_INTERVAL, Response};
 use crate::diagnostics::{self, Party};
-use crate::front::outgoing::{Answer, message_of};
+use crate::front::outgoing::{GatheredReply, combine_replies};
 use crate::front::session::Session;
 use crate::transport::Outbox;
 
@@ -49,9 +49,9 @@ pub(super) struct PostExchange {
     /// Holds what is sent before the answers. It is closed unless the client accepts streams.
     pub outbox: Outbox,
     /// Closes when all answers have been sent.
-    pub answer_receiver: mpsc::UnboundedReceiver<Answer>,
+    pub answer_receiver: mpsc::UnboundedReceiver<GatheredReply>,
     /// The answers that have been received so far.
-    pub answers: Vec<Answer>,
+    pub answers: Vec<GatheredReply>,
     /// The session that was made for this POST alone, if the client has none. Such a client cannot
     /// cancel a request by a message, so its requests are cancelled when this is dropped.
     pub one_off_session: Option<Arc<Session>>,
@@ -124,14 +124,14 @@ impl PostExchange {
         self.outbox.close();
 
         let answers = mem::take(&mut self.answers);
-        let message = message_of(&answers, self.posted == PostedMessage::Batch)?;
+        let message = combine_replies(&answers, self.posted == PostedMessage::Batch)?;
         diagnostics::sent(Party::Client, message.as_bytes());
         Some(message)
     }
 }
 
 /// The HTTP status of a response that holds these answers and nothing else.
-fn status_of(answers: &[Answer], era: Era) -> StatusCode {
+fn status_of(answers: &[GatheredReply], era: Era) -> StatusCode {
     let [(id, reply)] = answers else {
         return StatusCode::OK;
     };

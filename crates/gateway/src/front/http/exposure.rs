@@ -10,8 +10,7 @@ use ravenclaws_net::ServerCertificate;
 use super::auth::Authenticator;
 
 /// The URLs of an address, and the credentials and the certificate with which it is served.
-// RENAME: HttpExposure
-pub struct Exposure {
+pub struct HttpExposure {
     /// The URL of `/mcp` at the address itself.
     pub local_url: String,
     /// The URL of `/mcp` that clients use, if the address takes credentials.
@@ -20,7 +19,7 @@ pub struct Exposure {
     pub(super) certificate: Option<ServerCertificate>,
 }
 
-impl Exposure {
+impl HttpExposure {
     /// Checks that `address` may be served with this config. Call this before listening there.
     pub fn check(address: SocketAddr, config: Option<&HttpConfig>) -> Result<(), ConfigError> {
         let not_served = |why| ConfigError(format!("{address} is not served: {why}"));
@@ -45,8 +44,7 @@ impl Exposure {
     }
 
     /// The exposure of an address that has been bound. With a `config`, it takes credentials.
-    // RENAME: new
-    pub fn of(address: SocketAddr, config: Option<&HttpConfig>) -> Result<Self, ConfigError> {
+    pub fn new(address: SocketAddr, config: Option<&HttpConfig>) -> Result<Self, ConfigError> {
         let certificate = match config.and_then(|config| config.tls.as_ref()) {
             Some(tls) => Some(ServerCertificate::open(tls).map_err(ConfigError)?),
             None => None,

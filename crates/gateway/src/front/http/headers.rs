@@ -128,12 +128,12 @@ async fn check_arguments(
     let Ok(tool) = find_tool(gate, tool_name).await else {
         return Ok(());
     };
-    let Some(upstream) = tool.behind() else {
+    let Some(upstream) = tool.upstream() else {
         return Ok(());
     };
 
     let arguments = params.object_or_empty("arguments").raw();
-    for mirrored in &upstream.mirrored {
+    for mirrored in &upstream.mirrored_arguments {
         let value = decoded_value(headers, &mirrored.header)?;
         let value = value.as_deref();
         if value.is_none() && !era.mirrors_headers() {

@@ -25,7 +25,7 @@ use std::time::Duration;
 use auth::Authenticator;
 use backpressure::UnsentBytes;
 use connections::Connections;
-pub use exposure::Exposure;
+pub use exposure::HttpExposure;
 use ravenclaws_net::ServerCertificate;
 use ravenclaws_protocol::{Principal, lock};
 use sessions::{HttpSession, HttpSessions};
@@ -48,7 +48,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 pub async fn serve_http(
     instance: Arc<Instance>,
     listener: TcpListener,
-    exposure: Exposure,
+    exposure: HttpExposure,
     stopped: impl Future<Output = bool>,
 ) {
     let service = Arc::new(HttpService::new(instance, exposure));
@@ -71,7 +71,7 @@ pub async fn serve_http(
 
     connections.close_all().await;
     service.sessions.end_all();
-    service.front.drained().await;
+    service.front.wait_for_requests().await;
 }
 
 /// What all connections to the address share.
@@ -88,7 +88,7 @@ struct HttpService {
 }
 
 impl HttpService {
-    fn new(instance: Arc<Instance>, exposure: Exposure) -> Self {
+    fn new(instance: Arc<Instance>, exposure: HttpExposure) -> Self {
         // Calls are counted from here on. Other transports have no way to show the counts.
         instance.shared.metrics.get_or_init(Metrics::default);
 
@@ -113,7 +113,7 @@ impl HttpService {
     fn sessionless_slots(&self, principal: &Arc<Principal>) -> Arc<Semaphore> {
         lock(&self.sessionless_slots)
             .entry(Arc::clone(principal))
-            .or_insert_with(|| self.front.new_slots())
+            .or_insert_with(|| self.front.new_call_slots())
             .clone()
     }
 
@@ -133,7 +133,7 @@ impl HttpService {
     /// Takes no more requests, waits a limited time for the running calls, and ends all sessions.
     async fn drain(&self) {
         self.is_draining.send_replace(true);
-        let mut running = self.front.running.subscribe();
+        let mut running = self.front.running_requests.subscribe();
         sleep(DRAIN_DELAY).await;
 
         let seconds = self.front.limits.drain_secs;

@@ -7,6 +7,7 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{HeaderMap, Request, StatusCode};
 use mime::Mime;
+use ravenclaws_protocol::compat::client::{era_of, missing_meta_key, unsupported_version};
 use ravenclaws_protocol::compat::{Era, HANDSHAKE_VERSIONS, STATELESS_VERSION, VERSION_KEY};
 use ravenclaws_protocol::wire::mirror::{EVENT_STREAM, JSON, SESSION_HEADER, VERSION_HEADER};
 use ravenclaws_protocol::wire::{Frame, Message};
@@ -21,10 +22,9 @@ use super::sessions::{HttpSession, SessionError};
 use super::{HttpService, headers};
 use crate::diagnostics::{self, Party};
 use crate::front::Front;
-use crate::front::outgoing::{Back, unreadable};
+use crate::front::outgoing::{ReplySink, parse_error};
 use crate::front::session::Session;
 use crate::transport::Outbox;
-use ravenclaws_protocol::compat::client::{era_of, lacking, unsupported};
 
 const INITIALIZE: &str = "initialize";
 /// The memory that requests hold is counted in units of this size.
@@ -40,7 +40,7 @@ pub(super) async fn respond(
     let frame = read_frame(front, &head.headers, body).await?;
 
     let slots = service.sessionless_slots(&client.principal);
-    let one_off_session = Session::passing(front, &client.principal, slots);
+    let one_off_session = Session::sessionless(front, &client.principal, slots);
     let era = check_era(&head.headers, &frame, &one_off_session).await?;
 
     let is_initialize = is_initialize(&frame);
@@ -73,7 +73,7 @@ pub(super) async fn respond(
         unsent: Arc::clone(&service.unsent),
     };
 
-    let reply_sink = Back {
+    let reply_sink = ReplySink {
         outbox,
         gathered: Some(answer_sender),
         trace: trace_context(&head.headers).map(Arc::new),
@@ -104,7 +104,7 @@ async fn read_frame(
     let bytes = read_body(front, body).await?;
     diagnostics::received(Party::Client, &bytes);
     Frame::parse(bytes, front.limits.message_depth)
-        .map_err(|why| bad_request(None, &unreadable(why)))
+        .map_err(|why| bad_request(None, &parse_error(why)))
 }
 
 /// Reads a body that is neither too large nor too slow. While it is being read, it counts against
@@ -131,8 +131,11 @@ async fn read_body(front: &Front, mut body: Incoming) -> Result<Vec<u8>, ErrorRe
         };
 
         let added_kib = (bytes.len() + chunk.len()).div_ceil(KIB) - bytes.len().div_ceil(KIB);
-        let Ok(permit) = front.held.try_acquire_many(added_kib as u32) else {
-            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, &front.why_full()));
+        let Ok(permit) = front.request_memory.try_acquire_many(added_kib as u32) else {
+            return Err(refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                &front.memory_limit_message(),
+            ));
         };
         if added_kib > 0 {
             permits.push(permit);
@@ -169,10 +172,10 @@ async fn check_era(
         && let Some(version) = &header_version
     {
         if version == STATELESS_VERSION {
-            return Err(bad_request(Some(id), &lacking(VERSION_KEY)));
+            return Err(bad_request(Some(id), &missing_meta_key(VERSION_KEY)));
         }
         if !is_handshake_version(version) {
-            return Err(bad_header(id, &unsupported(version)));
+            return Err(bad_header(id, &unsupported_version(version)));
         }
     }
 

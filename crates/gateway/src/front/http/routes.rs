@@ -16,7 +16,7 @@ use super::auth::{Authenticated, Authenticator};
 use super::connections::ConnectionTrust;
 use super::reply::{self, ErrorResponse, Response, refusal};
 use super::{HttpService, oauth, post};
-use crate::telemetry::{InstanceStatus, METRICS_CONTENT_TYPE, ServerHealth};
+use crate::telemetry::{InstanceGauges, METRICS_CONTENT_TYPE, ServerHealth};
 
 /// The metrics cover everyone's calls, so only this group may read them.
 const METRICS_GROUP: &str = "metrics";
@@ -238,9 +238,9 @@ async fn metrics(service: &HttpService) -> Response {
         None => 0,
     };
 
-    let status = InstanceStatus {
+    let status = InstanceGauges {
         servers: servers.collect(),
-        running_calls: *service.front.running.borrow(),
+        running_calls: *service.front.running_requests.borrow(),
         sessions: service.sessions.count(),
         is_paused: instance.shared.pause.is_paused(),
         is_store_reachable: instance.shared.pause.is_store_reachable(),

@@ -21,7 +21,7 @@ use super::auth::Authenticated;
 use super::reply::{self, ErrorResponse, KEEP_ALIVE, KEEP_ALIVE_INTERVAL, Response, refusal};
 use crate::front::Front;
 use crate::front::session::Session;
-use crate::front::shared_session::Roaming;
+use crate::front::shared_session::SharedSession;
 use crate::transport::Outbox;
 
 const SESSION_ID_BYTES: usize = 16;
@@ -149,7 +149,7 @@ impl HttpSessions {
     pub async fn delete(&self, session: &HttpSession) {
         lock(&self.by_id).remove(&session.id);
         session.end();
-        if let Some(shared) = &session.session.link.roaming {
+        if let Some(shared) = &session.session.link.shared_session {
             shared.forget().await;
         }
     }
@@ -182,10 +182,10 @@ impl HttpSessions {
         front: &Arc<Front>,
         client: &Authenticated,
     ) -> Result<Arc<HttpSession>, SessionError> {
-        let Some(shared) = Roaming::of(front, id.as_bytes(), &client.principal) else {
+        let Some(shared) = SharedSession::of(front, id.as_bytes(), &client.principal) else {
             return Err(SessionError::Unknown);
         };
-        let handshake = match shared.hello().await {
+        let handshake = match shared.load_initialize_params().await {
             Ok(Some(handshake)) => handshake,
             Ok(None) => return Err(SessionError::Unknown),
             Err(_) => return Err(SessionError::StoreUnreadable),
@@ -196,7 +196,7 @@ impl HttpSessions {
             return Ok(session);
         }
         let adopted = self.insert(front, client, Some(id))?;
-        adopted.session.take_hello(&handshake);
+        adopted.session.restore_initialize_params(&handshake);
         Ok(adopted)
     }
 
@@ -219,7 +219,7 @@ impl HttpSessions {
             Some(id) => id.clone(),
             None => new_session_id().ok_or(SessionError::NoRandomness)?,
         };
-        let shared = Roaming::of(front, id.as_bytes(), &client.principal);
+        let shared = SharedSession::of(front, id.as_bytes(), &client.principal);
         let session = Arc::new(HttpSession {
             id,
             session: Session::new(front, &client.principal, Outbox::default(), shared),

@@ -10,7 +10,7 @@ use ravenclaws_protocol::{
 };
 
 use super::{CallTicket, no_folders};
-use crate::catalog::{self, Code};
+use crate::catalog::{self, CodeModeTool};
 use crate::pipeline::Gate;
 use crate::plan::{self, JailOwner};
 use crate::snippet;
@@ -19,7 +19,7 @@ use crate::snippet;
 pub(super) fn run<'a>(
     gate: &'a Arc<Gate>,
     ticket: &'a CallTicket<'_>,
-    tool: Code,
+    tool: CodeModeTool,
 ) -> BoxFuture<'a, Reply> {
     let call = ticket.action().call;
     let process = ticket.part(|action| action.snippet());
@@ -28,21 +28,21 @@ pub(super) fn run<'a>(
         // `search` is the one tool that starts no process.
         let Some(process) = process else {
             let catalog = gate.servers.fresh_catalog(ListKind::Tools, |_| true).await;
-            return Reply::text(catalog::search(&catalog.entries, &text));
+            return Reply::text(catalog::search_tools(&catalog.entries, &text));
         };
         if let Err(error) = gate.planner.prepare_private_folders(JailOwner::Snippet) {
             return no_folders(&error);
         }
 
         gate.servers.wait_for_all().await;
-        let is_read_only = tool == Code::Read;
+        let is_read_only = tool == CodeModeTool::Read;
         let mut tools = Vec::new();
         for entry in &gate.servers.catalog().await.entries {
-            if !is_read_only || entry.only_inspects() {
+            if !is_read_only || entry.is_read_only() {
                 tools.push(entry.name.clone());
             }
         }
-        let order = snippet::Order {
+        let order = snippet::SnippetRequest {
             code: text,
             tools,
             limits: gate.planner.config.limits,

@@ -14,7 +14,9 @@ use crate::catalog::UpstreamTarget;
 use crate::pipeline::questions::{ServerQuestions, is_ours_to_answer};
 use crate::pipeline::respond::denial_reply;
 use crate::pipeline::{Gate, chain};
-use crate::upstream::{Attribution, Connection, Lost, Request, Resource};
+use crate::upstream::{
+    Attribution, Connection, SubscribedResource, TransportError, UpstreamRequest,
+};
 
 /// The most rounds that we play for one call.
 const MAX_ROUNDS: usize = 64;
@@ -24,11 +26,11 @@ const MAX_QUOTED_ERROR_BYTES: usize = 500;
 
 pub(super) async fn forward(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
     let action = ticket.action();
-    let Some(target) = action.entry.behind() else {
+    let Some(target) = action.entry.upstream() else {
         return unplanned();
     };
-    let call = &*chain::for_server(gate, target.server, action.call);
-    let server = gate.servers.get(target.server);
+    let call = &*chain::for_server(gate, target.server_id, action.call);
+    let server = gate.servers.get(target.server_id);
 
     let exchange = |connection: Arc<Connection>| async move {
         let bridge = Bridge {
@@ -51,7 +53,7 @@ pub(super) async fn forward(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
     if gate.planner.config.servers.len() > 1 {
         gate.shared.links.remember(server.name(), &reply);
     }
-    chain::learn_flow_from_server(gate, target.server, call, reply)
+    chain::learn_flow_from_server(gate, target.server_id, call, reply)
 }
 
 /// One call on one connection to its server.
@@ -77,7 +79,7 @@ pub(super) enum Consulted {
 
 impl ForwardedCall<'_> {
     pub fn server_name(&self) -> &str {
-        self.gate.servers.get(self.target.server).name()
+        self.gate.servers.get(self.target.server_id).name()
     }
 
     pub fn attribution(&self) -> Attribution {
@@ -85,7 +87,7 @@ impl ForwardedCall<'_> {
     }
 
     fn questions(&self) -> ServerQuestions<'_> {
-        ServerQuestions::new(self.gate, self.target.server)
+        ServerQuestions::new(self.gate, self.target.server_id)
     }
 
     /// The reply to a call that cannot go on, though nothing was denied.
@@ -97,7 +99,7 @@ impl ForwardedCall<'_> {
         }
     }
 
-    async fn send(&self) -> Result<Reply, Lost> {
+    async fn send(&self) -> Result<Reply, TransportError> {
         match self.call.method {
             Method::Subscribe => return Box::pin(self.subscribe()).await,
             Method::Unsubscribe => return Box::pin(self.unsubscribe()).await,
@@ -125,18 +127,18 @@ impl ForwardedCall<'_> {
     }
 
     /// The request for the server, under the server's own name for the target.
-    fn request(&self, extra_params: ObjectWriter) -> Request<'_> {
+    fn request(&self, extra_params: ObjectWriter) -> UpstreamRequest<'_> {
         let Call {
             method, arguments, ..
         } = self.call;
-        let name = &self.target.own;
+        let name = &self.target.name_at_server;
         let during = Some((self.call, self.seq));
         if *method == Method::CallTool {
-            return Request {
+            return UpstreamRequest {
                 arguments: Some(arguments.as_str()),
                 mirrored: self.mirrored_headers(),
                 during,
-                ..Request::about(*method, name, extra_params)
+                ..UpstreamRequest::about(*method, name, extra_params)
             };
         }
 
@@ -146,9 +148,9 @@ impl ForwardedCall<'_> {
             params = params.with_entry(key, value.as_str());
         }
         if *method != Method::Complete {
-            return Request {
+            return UpstreamRequest {
                 during,
-                ..Request::about(*method, name, params)
+                ..UpstreamRequest::about(*method, name, params)
             };
         }
 
@@ -160,16 +162,16 @@ impl ForwardedCall<'_> {
             "name"
         };
         let params = params.with("ref", &reference.set(key, &quoted(name)).finish());
-        Request {
+        UpstreamRequest {
             during,
-            ..Request::new(method.name(), params)
+            ..UpstreamRequest::new(method.name(), params)
         }
     }
 
     /// The arguments that the tool wants repeated in HTTP headers, and the call's trace.
     fn mirrored_headers(&self) -> Vec<(&str, String)> {
         let mut headers = Vec::new();
-        for mirrored in &self.target.mirrored {
+        for mirrored in &self.target.mirrored_arguments {
             if let Some(value) = mirrored.header_value(&self.call.arguments) {
                 headers.push((mirrored.header.as_str(), value));
             }
@@ -188,7 +190,7 @@ impl ForwardedCall<'_> {
             Some(responses) if self.bridge.server.has_rounds() => Some(
                 self.gate
                     .planner
-                    .filter_roots_in_responses(self.target.server, &responses),
+                    .filter_roots_in_responses(self.target.server_id, &responses),
             ),
             _ => None,
         };
@@ -199,7 +201,7 @@ impl ForwardedCall<'_> {
 
     /// Sends the call until the server gives a reply for the client. `first` is the reply to the
     /// first round, if that has been played.
-    async fn play_rounds(&self, mut first: Option<Reply>) -> Result<Reply, Lost> {
+    async fn play_rounds(&self, mut first: Option<Reply>) -> Result<Reply, TransportError> {
         let mut extra_params = self.extra_params();
         for _ in 0..MAX_ROUNDS {
             let reply = match first.take() {
@@ -250,7 +252,11 @@ impl ForwardedCall<'_> {
     }
 
     /// Admits a server's demand that the user visit some pages, in the form that the client takes.
-    async fn pass_page_visits(&self, error: Reply, interim: Reply) -> Result<Reply, Lost> {
+    async fn pass_page_visits(
+        &self,
+        error: Reply,
+        interim: Reply,
+    ) -> Result<Reply, TransportError> {
         let visits = questions_in(&Object::or_empty(Some(interim.body())))?;
         let takes_interim = self.bridge.client.has_rounds() && self.call.method.may_require_input();
         let reply = if takes_interim { interim } else { error };
@@ -280,7 +286,7 @@ impl ForwardedCall<'_> {
             return denial_reply(self.call.method, &denial);
         }
         match tasks::of_client(self, extra_params, result) {
-            Some(task) => reply.with_body(task.retag(result.raw())),
+            Some(task) => reply.with_body(task.with_exposed_id(result.raw())),
             None => reply.with_body(self.bridge.final_result(self.call.method, result)),
         }
     }
@@ -319,11 +325,11 @@ impl ForwardedCall<'_> {
         self.call.peer.as_ref().map_or(0, |peer| peer.client)
     }
 
-    async fn subscribe(&self) -> Result<Reply, Lost> {
+    async fn subscribe(&self) -> Result<Reply, TransportError> {
         let clients = &self.gate.shared.clients;
-        let resource = Resource {
+        let resource = SubscribedResource {
             server: self.server_name().into(),
-            uri: self.target.own.clone(),
+            uri: self.target.name_at_server.clone(),
             principal: self.call.caller.principal.clone(),
         };
         // The client is noted first, because an update may follow the server's reply at once.
@@ -332,7 +338,7 @@ impl ForwardedCall<'_> {
         }
         let outcome = self
             .connection
-            .subscribe(&self.target.own, Some((self.call, self.seq)))
+            .subscribe(&self.target.name_at_server, Some((self.call, self.seq)))
             .await;
         if !outcome.as_ref().is_ok_and(Reply::succeeded) {
             clients.unsubscribe(self.client_id(), &self.call.target);
@@ -340,18 +346,18 @@ impl ForwardedCall<'_> {
         outcome
     }
 
-    async fn unsubscribe(&self) -> Result<Reply, Lost> {
+    async fn unsubscribe(&self) -> Result<Reply, TransportError> {
         self.gate
             .shared
             .clients
             .unsubscribe(self.client_id(), &self.call.target);
         self.connection
-            .unsubscribe(&self.target.own, Some((self.call, self.seq)))
+            .unsubscribe(&self.target.name_at_server, Some((self.call, self.seq)))
             .await
     }
 }
 
 /// A result whose questions cannot be read fails its call.
-pub(super) fn questions_in(result: &Object) -> Result<Vec<KeyedQuestion>, Lost> {
+pub(super) fn questions_in(result: &Object) -> Result<Vec<KeyedQuestion>, TransportError> {
     rounds::questions_in(result).map_err(|error| error.to_string().into())
 }

@@ -19,11 +19,11 @@ use super::planning::{Action, CallContext};
 use super::resolve::Request;
 use super::respond::denial_reply;
 use super::{Continuation, Gate};
-use crate::catalog::Target;
+use crate::catalog::CallTarget;
 use crate::hooks::HookedCall;
 use crate::plan::JailOwner;
-use crate::skills::Source;
-use crate::tools::{self, Task, ToolContext};
+use crate::skills::SkillSource;
+use crate::tools::{self, ToolAction, ToolContext};
 
 const NARROWED: &str =
     "The call was stopped, because the user has narrowed the policy that allowed it.";
@@ -92,11 +92,11 @@ async fn run(request: &Request<'_>, ticket: &CallTicket<'_>) -> Reply {
 async fn run_locally(gate: &Arc<Gate>, ticket: &CallTicket<'_>) -> Reply {
     let Action { entry, call, .. } = **ticket.action();
     match &entry.target {
-        Target::Builtin(_) => run_builtin(gate, ticket).await,
-        Target::Code(tool) => code::run(gate, ticket, *tool).await,
-        Target::Ready(result) => Reply::success(result.clone()),
-        Target::Skill(Source::Embedded(text)) => skill_as_resource(call, text),
-        Target::Skill(_) => {
+        CallTarget::Builtin(_) => run_builtin(gate, ticket).await,
+        CallTarget::Code(tool) => code::run(gate, ticket, *tool).await,
+        CallTarget::Ready(result) => Reply::success(result.clone()),
+        CallTarget::Skill(SkillSource::Embedded(text)) => skill_as_resource(call, text),
+        CallTarget::Skill(_) => {
             let read = run_builtin(gate, ticket).await;
             if read.succeeded() {
                 skill_as_resource(call, &wire::reply_text(&read))
@@ -104,7 +104,7 @@ async fn run_locally(gate: &Arc<Gate>, ticket: &CallTicket<'_>) -> Reply {
                 Reply::error(RESOURCE_NOT_FOUND, wire::reply_text(&read))
             }
         }
-        Target::Upstream(_) => unplanned(),
+        CallTarget::Upstream(_) => unplanned(),
     }
 }
 
@@ -138,7 +138,7 @@ async fn run_builtin(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
         principal: &call.caller.principal,
         peer: call.peer.as_deref(),
     };
-    let is_command = matches!(task.action(), Task::Shell { .. });
+    let is_command = matches!(task.action(), ToolAction::Shell { .. });
     let mut narrowed = gate.shared.narrowed.subscribe();
     tokio::select! {
         reply = tools::run(task, context) => reply,

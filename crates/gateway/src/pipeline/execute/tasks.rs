@@ -12,7 +12,7 @@ use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Method, Reply};
 
 use super::forward::{Consulted, ForwardedCall, questions_in};
-use crate::upstream::{Connection, Lost, Request, Task, poll_interval};
+use crate::upstream::{Connection, ServerTask, TransportError, UpstreamRequest, poll_interval};
 
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
@@ -30,7 +30,7 @@ impl Drop for CancelOnDrop {
         };
         let connection = self.connection.clone();
         let cancel = async move {
-            let request = Request::about(Method::CancelTask, &id, ObjectWriter::new());
+            let request = UpstreamRequest::about(Method::CancelTask, &id, ObjectWriter::new());
             connection.request(request).await
         };
         tokio::spawn(tokio::time::timeout(CANCEL_WAIT, cancel));
@@ -54,13 +54,13 @@ fn client_follows_tasks(forwarded: &ForwardedCall<'_>) -> bool {
     let Some(client) = &call.peer else {
         return false;
     };
-    !target.is_hooked && call.nested.is_none() && bridge.client_can_follow_task(client)
+    !target.hook_needs_result && call.nested.is_none() && bridge.client_can_follow_task(client)
 }
 
 /// The `task` parameter for a server that has core tasks: the client's own, or ours if the tool
 /// runs only as a task.
 pub(super) fn task_param<'a>(forwarded: &ForwardedCall<'_>, given: &'a Object) -> Option<&'a str> {
-    if !forwarded.connection.greeting()?.has_tasks() {
+    if !forwarded.connection.handshake()?.has_tasks() {
         return None;
     }
     if client_follows_tasks(forwarded) {
@@ -87,12 +87,14 @@ pub(super) fn of_client(
     forwarded: &ForwardedCall<'_>,
     extra_params: &Object,
     result: &Object,
-) -> Option<Arc<Task>> {
+) -> Option<Arc<ServerTask>> {
     let tasks = &forwarded.gate.shared.clients.tasks;
     let call = forwarded.call;
     if call.method.is_about_task() {
-        let known = tasks.of(&forwarded.attribution());
-        return known.into_iter().find(|task| task.exposed == call.target);
+        let known = tasks.owned_by(&forwarded.attribution());
+        return known
+            .into_iter()
+            .find(|task| task.exposed_id == call.target);
     }
     let id = forwarded.bridge.started_task(extra_params, result)?;
     Some(tasks.add(forwarded.server_name(), &id, forwarded.attribution()))
@@ -103,7 +105,7 @@ pub(super) async fn see_through(
     forwarded: &ForwardedCall<'_>,
     id: &str,
     result: Object,
-) -> Result<Reply, Lost> {
+) -> Result<Reply, TransportError> {
     let mut cancel = CancelOnDrop {
         connection: forwarded.connection.clone(),
         task: Some(id.into()),
@@ -129,16 +131,20 @@ async fn request(
     method: Method,
     id: &str,
     params: ObjectWriter,
-) -> Result<Reply, Lost> {
-    let request = Request {
+) -> Result<Reply, TransportError> {
+    let request = UpstreamRequest {
         during: Some((forwarded.call, forwarded.seq)),
-        ..Request::about(method, id, params)
+        ..UpstreamRequest::about(method, id, params)
     };
     forwarded.connection.request(request).await
 }
 
 /// Polls an extension task, and answers each of its questions once.
-async fn poll(forwarded: &ForwardedCall<'_>, id: &str, mut task: Object) -> Result<Polled, Lost> {
+async fn poll(
+    forwarded: &ForwardedCall<'_>,
+    id: &str,
+    mut task: Object,
+) -> Result<Polled, TransportError> {
     let mut answered = HashSet::new();
     loop {
         if let Some(reply) = final_reply(forwarded, &task) {

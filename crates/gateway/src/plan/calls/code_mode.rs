@@ -6,10 +6,10 @@ use ravenclaws_protocol::{Check, Decision, Raw};
 use serde::Deserialize;
 
 use super::{PlannedCall, invalid_arguments};
-use crate::catalog::Code;
+use crate::catalog::CodeModeTool;
 use crate::plan::jail_rules::{JailBuilder, PlannedProcess, ProgramInvocation};
 use crate::plan::{JailOwner, Planner};
-use crate::snippet::SNIPPET_WORD;
+use crate::snippet::SNIPPET_SUBCOMMAND;
 
 // Serde puts the names of these two types in the errors that clients see.
 
@@ -26,13 +26,13 @@ struct Snippet {
 }
 
 /// The one argument of a tool of code mode: its query or its code.
-pub fn code_mode_argument(tool: Code, arguments: &Raw) -> Result<String, Decision> {
+pub fn code_mode_argument(tool: CodeModeTool, arguments: &Raw) -> Result<String, Decision> {
     match tool {
-        Code::Search => {
+        CodeModeTool::Search => {
             let Query { query } = arguments.decode().map_err(invalid_arguments)?;
             Ok(query)
         }
-        Code::Read | Code::Run => {
+        CodeModeTool::Read | CodeModeTool::Run => {
             let Snippet { code } = arguments.decode().map_err(invalid_arguments)?;
             Ok(code)
         }
@@ -41,7 +41,7 @@ pub fn code_mode_argument(tool: Code, arguments: &Raw) -> Result<String, Decisio
 
 impl Planner {
     /// Plans a call of one of code mode's tools.
-    pub fn plan_code_mode(&self, tool: Code, arguments: &Raw) -> PlannedCall {
+    pub fn plan_code_mode(&self, tool: CodeModeTool, arguments: &Raw) -> PlannedCall {
         let mut planned = PlannedCall::default();
         if let Err(obstacle) = plan(self, tool, arguments, &mut planned) {
             planned.plan.obstacles.push(obstacle);
@@ -52,7 +52,7 @@ impl Planner {
 
 fn plan(
     planner: &Planner,
-    tool: Code,
+    tool: CodeModeTool,
     arguments: &Raw,
     planned: &mut PlannedCall,
 ) -> Result<(), Decision> {
@@ -66,7 +66,7 @@ fn plan(
         ));
     }
 
-    if tool != Code::Search {
+    if tool != CodeModeTool::Search {
         let process = snippet_process(planner)?;
         planned.snippet = Some(Box::new(process.spec));
         planned.jail_description = process.jail_description.to_string();
@@ -94,7 +94,7 @@ fn snippet_process(planner: &Planner) -> Result<PlannedProcess, Decision> {
     jail.env.clear();
     jail.build(ProgramInvocation {
         program,
-        argv: vec!["ravenclaws".into(), SNIPPET_WORD.into()],
+        argv: vec!["ravenclaws".into(), SNIPPET_SUBCOMMAND.into()],
         cwd: "/".into(),
     })
 }

@@ -13,9 +13,9 @@ use ravenclaws_protocol::{Decision, Effect, Principal, Raw};
 use ravenclaws_sys::paths;
 use serde_json::{Value, json};
 
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 use crate::plan::Planner;
-use crate::tools::Builtin;
+use crate::tools::BuiltinTool;
 
 /// How many path components the rules may resolve for one call, since that is done on the thread
 /// that serves every call. Any further paths are in doubt.
@@ -63,9 +63,9 @@ impl Planner {
     }
 
     /// An entry of the catalog, as the policy knows it.
-    pub fn subject<'a>(&'a self, entry: &'a Entry) -> Subject<'a> {
-        match entry.behind() {
-            Some(target) => target.subject(&entry.name, &self.servers[target.server].policy),
+    pub fn subject<'a>(&'a self, entry: &'a CatalogEntry) -> Subject<'a> {
+        match entry.upstream() {
+            Some(target) => target.subject(&entry.name, &self.servers[target.server_id].policy),
             None => Subject::Builtin(&entry.name),
         }
     }
@@ -104,7 +104,7 @@ impl Planner {
             spellings.push(relative);
         }
 
-        let read_file = Subject::Builtin(Builtin::ReadFile.name());
+        let read_file = Subject::Builtin(BuiltinTool::ReadFile.name());
         spellings
             .iter()
             .map(|spelling| Raw::from(json!({"path": spelling.to_string_lossy()})))
@@ -117,7 +117,7 @@ fn annotations_of(subject: Subject<'_>, definition: &str) -> Option<Value> {
     // A built-in tool is taken at its widest, so that a rule does not come and go with the
     // allowlists.
     let mut definition: Value = if let Subject::Builtin(name) = subject
-        && let Some(tool) = Builtin::named(name)
+        && let Some(tool) = BuiltinTool::from_name(name)
     {
         tool.definition("", true, true)
     } else {

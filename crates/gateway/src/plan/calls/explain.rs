@@ -9,10 +9,10 @@ use ravenclaws_protocol::{Check, Decision, Method, Raw};
 
 use super::server_tool::plan_paths;
 use super::{RuleInputs, as_forwarded};
-use crate::catalog::{self, Code};
+use crate::catalog::{self, CodeModeTool};
 use crate::plan::Planner;
 use crate::skills;
-use crate::tools::Builtin;
+use crate::tools::BuiltinTool;
 
 impl Planner {
     /// The decision that a call of `tool` would get.
@@ -36,7 +36,7 @@ impl Planner {
     ) -> Option<Decision> {
         let plan = if method == Method::ReadResource {
             let params = Object::new(call.arguments)?;
-            let source = skills::source(&self.config.workdir, &params.string("uri")?)?;
+            let source = skills::locate(&self.config.workdir, &params.string("uri")?)?;
             self.plan_skill(&source).plan
         } else {
             Plan::default()
@@ -61,15 +61,15 @@ impl Planner {
         let call = RuleInputs { arguments, ..call };
 
         if self.config.listing == Listing::Code
-            && let Some(code) = Code::named(tool)
+            && let Some(code) = CodeModeTool::from_name(tool)
         {
             let planned = self.plan_code_mode(code, arguments);
             return Ok(judge(Subject::Builtin(tool), &planned.plan, call));
         }
         if self.config.has_builtin_tools
-            && let Some(builtin) = Builtin::named(tool)
+            && let Some(builtin) = BuiltinTool::from_name(tool)
         {
-            if let Some(reason) = catalog::exclusion(&self.config, [tool, tool], None) {
+            if let Some(reason) = catalog::exclusion_reason(&self.config, [tool, tool], None) {
                 return Err(hidden_tool(tool, &reason));
             }
             let planned = self.plan_builtin(builtin, arguments);
@@ -97,13 +97,15 @@ fn examine_server_tool<T>(
     let traffic = Traffic::from_name(upstream_name);
     let is_tool = traffic == Traffic::Tool;
     let exposed = if is_tool {
-        catalog::plain(tool)
+        catalog::sanitize_name(tool)
     } else {
-        catalog::plain(&server.prefix) + upstream_name
+        catalog::sanitize_name(&server.prefix) + upstream_name
     };
     let unrenamed = format!("{}{upstream_name}", server.prefix);
     let server_tool = is_tool.then_some((server, upstream_name));
-    if let Some(reason) = catalog::exclusion(&planner.config, [&exposed, &unrenamed], server_tool) {
+    if let Some(reason) =
+        catalog::exclusion_reason(&planner.config, [&exposed, &unrenamed], server_tool)
+    {
         return Err(hidden_tool(tool, &reason));
     }
 
@@ -121,7 +123,7 @@ fn examine_server_tool<T>(
     }
     if upstream_name == GET_PROMPTS
         && let Some(name) = params.string("name")
-        && let Some(prompt) = name.strip_prefix(&catalog::plain(&server.prefix))
+        && let Some(prompt) = name.strip_prefix(&catalog::sanitize_name(&server.prefix))
     {
         let arguments = &as_forwarded(call.arguments, GET_PROMPTS, prompt);
         let call = RuleInputs { arguments, ..call };
@@ -138,7 +140,7 @@ fn with_upstream_uri(tool: &str, arguments: &Raw, servers: &ByServer<Server>) ->
         return None;
     }
     let params = Object::new(arguments)?;
-    let (_server_id, uri) = catalog::qualified(&params.string("uri")?, servers)?;
+    let (_server_id, uri) = catalog::parse_qualified_uri(&params.string("uri")?, servers)?;
     Some(as_forwarded(arguments, READ_RESOURCES, &uri))
 }
 
@@ -153,7 +155,7 @@ fn longest_prefix<'a>(tool: &'a str, servers: &ByServer<Server>) -> Option<Prefi
     let matches = servers.with_ids().filter_map(|(server_id, server)| {
         let upstream_name = tool
             .strip_prefix(&server.prefix)
-            .or_else(|| tool.strip_prefix(&catalog::plain(&server.prefix)))?;
+            .or_else(|| tool.strip_prefix(&catalog::sanitize_name(&server.prefix)))?;
         Some(PrefixMatch {
             server_id,
             upstream_name,
@@ -167,7 +169,7 @@ fn hidden_tool(tool: &str, reason: &str) -> Decision {
 }
 
 fn unknown_tool(tool: &str) -> Decision {
-    let hint = suggestion(tool, Builtin::ALL.map(Builtin::name));
+    let hint = suggestion(tool, BuiltinTool::ALL.map(BuiltinTool::name));
     deny_tool(format!("there is no tool `{tool}`{hint}"))
 }
 

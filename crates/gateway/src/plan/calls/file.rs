@@ -12,18 +12,18 @@ use serde_json::{Map, Value};
 use super::path_text::follow_links;
 use super::{decode, invalid_arguments};
 use crate::plan::Planner;
-use crate::tools::{Builtin, FileTask, Task};
+use crate::tools::{BuiltinTool, FileToolOperation, ToolAction};
 
 /// A file at the top of a git folder whose name ends like this holds a message or a note.
 const MESSAGE_ENDINGS: [&str; 3] = ["MSG", ".md", ".txt"];
 
 pub fn plan(
     planner: &Planner,
-    tool: Builtin,
+    tool: BuiltinTool,
     mut arguments: Value,
     plan: &mut Plan,
-) -> Result<Task, Decision> {
-    let edit_arguments = (tool == Builtin::EditFile).then(|| Raw::from(arguments.clone()));
+) -> Result<ToolAction, Decision> {
+    let edit_arguments = (tool == BuiltinTool::EditFile).then(|| Raw::from(arguments.clone()));
     let given_path = arguments
         .as_object_mut()
         .and_then(|arguments| arguments.shift_remove("path"));
@@ -32,11 +32,12 @@ pub fn plan(
     };
     // The tool's name selects the variant of the task.
     let tagged = Map::from_iter([(tool.name().to_owned(), arguments)]);
-    let task: FileTask = decode(Value::Object(tagged))?;
+    let task: FileToolOperation = decode(Value::Object(tagged))?;
 
     let spelt = planner.expand_builtin_path(&as_given)?;
     let path = follow_links(&spelt, &as_given)?;
-    let lists = matches!(tool, Builtin::ListDirectory | Builtin::SearchFiles) && !path.is_file();
+    let lists =
+        matches!(tool, BuiltinTool::ListDirectory | BuiltinTool::SearchFiles) && !path.is_file();
     let access = Access::new(task.writes(), lists);
     plan.paths.push((path.clone(), access));
     // A protected name stays protected when it is a link, as `.env` often is.
@@ -62,7 +63,7 @@ pub fn plan(
         let obstacle = revealing_edit_obstacle(planner, &arguments, &as_given, &path);
         plan.obstacles.extend(obstacle);
     }
-    Ok(Task::File { path, task, rules })
+    Ok(ToolAction::File { path, task, rules })
 }
 
 /// Whether an edit succeeds reveals what the file holds. So an edit asks if a rule keeps its file
@@ -74,7 +75,7 @@ fn revealing_edit_obstacle(
     path: &Path,
 ) -> Option<Decision> {
     let reading = planner.rule_against_reading(as_given, path)?;
-    let edit_file = Subject::Builtin(Builtin::EditFile.name());
+    let edit_file = Subject::Builtin(BuiltinTool::EditFile.name());
     if planner.rule_against(edit_file, arguments).is_some() {
         return None;
     }

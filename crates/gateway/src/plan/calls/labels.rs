@@ -19,7 +19,7 @@ use super::network_commands::reads_no_file;
 use super::{PlannedCall, network_destinations};
 use crate::plan::Planner;
 use crate::plan::server::ServerPlan;
-use crate::tools::{FileTask, Task};
+use crate::tools::{FileToolOperation, ToolAction};
 
 impl Planner {
     /// Whether `host` belongs to one of the package registries.
@@ -128,25 +128,25 @@ fn builtin_labels(planner: &Planner, planned: &PlannedCall) -> FlowLabels {
     let mut labels = FlowLabels::default();
 
     match &planned.task {
-        Some(Task::File {
+        Some(ToolAction::File {
             path,
-            task: FileTask::ReadFile { .. } | FileTask::SearchFiles { .. },
+            task: FileToolOperation::ReadFile { .. } | FileToolOperation::SearchFiles { .. },
             ..
         }) => labels.private = holds_private_data(config, path),
-        Some(Task::Fetch { .. }) => {
+        Some(ToolAction::Fetch { .. }) => {
             labels.outside = !plan.hosts.iter().all(|host| is_trusted(config, host));
             labels.open = plan.hosts.iter().any(|host| planner.is_open_host(host));
         }
-        Some(Task::Search { .. }) => labels.outside = true,
-        Some(Task::Job(_)) => labels.private = grants_private_data(config),
-        Some(Task::Shell { spec, .. }) => {
+        Some(ToolAction::Search { .. }) => labels.outside = true,
+        Some(ToolAction::Job(_)) => labels.private = grants_private_data(config),
+        Some(ToolAction::Shell { spec, .. }) => {
             let may_read_files = shell_may_read_files(planner, plan);
             labels.open = shell_may_reach_stranger(planner, plan, &spec.network.hosts);
             // In a jail, each connection is labelled as it is made.
             labels.outside = labels.open && !config.sandbox_enabled;
             labels.private = may_read_files && shell_reaches_private_data(config, plan);
         }
-        Some(Task::File { .. }) | None => {}
+        Some(ToolAction::File { .. }) | None => {}
     }
     labels
 }

@@ -31,8 +31,8 @@ pub use self::decide::{RuleInputs, as_forwarded};
 pub use self::network_commands::network_destinations;
 pub use self::preview::replaced_file_version;
 use super::Planner;
-use crate::jail::Spec;
-use crate::tools::{Builtin, Task};
+use crate::jail::ProgramSpec;
+use crate::tools::{BuiltinTool, ToolAction};
 
 /// How much of an error about a call's arguments is quoted in the denial.
 const MAX_ERROR_BYTES: usize = 400;
@@ -41,9 +41,9 @@ const MAX_ERROR_BYTES: usize = 400;
 pub struct PlannedCall {
     pub plan: Plan,
     /// `None` if an obstacle ended the planning.
-    pub task: Option<Task>,
+    pub task: Option<ToolAction>,
     /// The process to start for a snippet of code mode.
-    pub snippet: Option<Box<Spec>>,
+    pub snippet: Option<Box<ProgramSpec>>,
     /// The jail as the audit log describes it, in JSON.
     pub jail_description: String,
 }
@@ -61,7 +61,7 @@ impl Default for PlannedCall {
 
 impl Planner {
     /// Plans a call of a built-in tool.
-    pub fn plan_builtin(&self, tool: Builtin, arguments: &Raw) -> PlannedCall {
+    pub fn plan_builtin(&self, tool: BuiltinTool, arguments: &Raw) -> PlannedCall {
         let mut planned = PlannedCall::default();
         planned.plan.scratch_dir = Some(self.scratch_folder());
         match builtin_task(self, tool, arguments, &mut planned) {
@@ -74,23 +74,23 @@ impl Planner {
 
 fn builtin_task(
     planner: &Planner,
-    tool: Builtin,
+    tool: BuiltinTool,
     arguments: &Raw,
     planned: &mut PlannedCall,
-) -> Result<Task, Decision> {
+) -> Result<ToolAction, Decision> {
     // The arguments are decoded as a map. Decoded as a `Value`, they could turn into another
     // object than the one that the rules saw (see `wire::value_of`).
     let arguments = Value::Object(arguments.decode().map_err(invalid_arguments)?);
     match tool {
-        Builtin::Shell => shell::plan(planner, decode(arguments)?, planned),
-        Builtin::Job => decode(arguments).map(Task::Job),
-        Builtin::WebFetch => web::plan_fetch(planner, decode(arguments)?, &mut planned.plan),
-        Builtin::WebSearch => web::plan_search(planner, decode(arguments)?, &mut planned.plan),
-        Builtin::ReadFile
-        | Builtin::WriteFile
-        | Builtin::EditFile
-        | Builtin::ListDirectory
-        | Builtin::SearchFiles => file::plan(planner, tool, arguments, &mut planned.plan),
+        BuiltinTool::Shell => shell::plan(planner, decode(arguments)?, planned),
+        BuiltinTool::Job => decode(arguments).map(ToolAction::Job),
+        BuiltinTool::WebFetch => web::plan_fetch(planner, decode(arguments)?, &mut planned.plan),
+        BuiltinTool::WebSearch => web::plan_search(planner, decode(arguments)?, &mut planned.plan),
+        BuiltinTool::ReadFile
+        | BuiltinTool::WriteFile
+        | BuiltinTool::EditFile
+        | BuiltinTool::ListDirectory
+        | BuiltinTool::SearchFiles => file::plan(planner, tool, arguments, &mut planned.plan),
     }
 }
 

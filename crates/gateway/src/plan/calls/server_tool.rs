@@ -12,18 +12,23 @@ use ravenclaws_protocol::{Decision, Raw};
 use super::path_text::refuse_unexpanded;
 use super::roots::path_of_file_uri;
 use super::{deny_arguments, invalid_arguments};
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 use crate::plan::Planner;
 
 impl Planner {
     /// Plans a call of a running server's tool, whose schema is known.
-    pub fn plan_server_tool(&self, server_id: ServerId, entry: &Entry, arguments: &Raw) -> Plan {
+    pub fn plan_server_tool(
+        &self,
+        server_id: ServerId,
+        entry: &CatalogEntry,
+        arguments: &Raw,
+    ) -> Plan {
         let server = &self.config.servers[server_id];
-        let upstream_name = entry.behind().map_or("", |target| &target.own);
+        let upstream_name = entry.upstream().map_or("", |target| &target.name_at_server);
         let mut plan = plan_paths(self, server_id, upstream_name, arguments);
 
         if !server.is_unvalidated
-            && let Err(error) = entry.schema().check(arguments.as_str())
+            && let Err(error) = entry.input_schema().check(arguments.as_str())
         {
             let section = server_section(&server.name);
             let fix = format!(

@@ -16,7 +16,7 @@ use ravenclaws_sys::paths;
 use super::{PlannedCall, invalid_arguments, network_destinations};
 use crate::plan::Planner;
 use crate::plan::jail_rules::{ProgramInvocation, is_system, shell_jail};
-use crate::tools::{Operands, ShellArguments, Task};
+use crate::tools::{ShellArguments, ShellOperands, ToolAction};
 
 /// How many programs and files one command may name. Looking for them takes system calls, on the
 /// thread that serves every call.
@@ -32,7 +32,7 @@ pub fn plan(
     planner: &Planner,
     arguments: ShellArguments,
     planned: &mut PlannedCall,
-) -> Result<Task, Decision> {
+) -> Result<ToolAction, Decision> {
     let limits = &planner.config.limits;
     let plan = &mut planned.plan;
     let command = arguments.command;
@@ -71,11 +71,11 @@ pub fn plan(
         limits.timeout_secs
     };
     let requested_secs = arguments.timeout_secs.map_or(max_secs, u64::from);
-    Ok(Task::Shell {
+    Ok(ToolAction::Shell {
         spec: Box::new(process.spec),
         timeout: Duration::from_secs(requested_secs.min(max_secs)),
         background,
-        operands: Operands::of(plan),
+        operands: ShellOperands::from_plan(plan),
     })
 }
 

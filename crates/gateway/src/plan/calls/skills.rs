@@ -9,19 +9,19 @@ use serde_json::json;
 
 use super::PlannedCall;
 use crate::plan::Planner;
-use crate::skills::{self, Skill, Source};
-use crate::tools::{Builtin, Task, open_to_read};
+use crate::skills::{self, Skill, SkillSource};
+use crate::tools::{BuiltinTool, ToolAction, open_to_read};
 
 impl Planner {
     /// Plans the reading of one skill. A skill that is not a file needs nothing.
-    pub fn plan_skill(&self, source: &Source) -> PlannedCall {
-        let Source::File(path) = source else {
+    pub fn plan_skill(&self, source: &SkillSource) -> PlannedCall {
+        let SkillSource::File(path) = source else {
             return PlannedCall::default();
         };
         let arguments = json!({"path": path.to_string_lossy()}).into();
-        let mut planned = self.plan_builtin(Builtin::ReadFile, &arguments);
+        let mut planned = self.plan_builtin(BuiltinTool::ReadFile, &arguments);
 
-        let read_file = Subject::Builtin(Builtin::ReadFile.name());
+        let read_file = Subject::Builtin(BuiltinTool::ReadFile.name());
         if let Some(decision) = self.rule_against(read_file, &arguments) {
             planned.plan.obstacles.push(decision);
         }
@@ -35,8 +35,8 @@ impl Planner {
 }
 
 fn open_skill(planner: &Planner, path: &Path) -> Option<File> {
-    let PlannedCall { plan, task, .. } = planner.plan_skill(&Source::File(path.into()));
-    let Some(Task::File { path: real, .. }) = task else {
+    let PlannedCall { plan, task, .. } = planner.plan_skill(&SkillSource::File(path.into()));
+    let Some(ToolAction::File { path: real, .. }) = task else {
         return None;
     };
     for (path, access) in &plan.paths {

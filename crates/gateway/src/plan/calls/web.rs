@@ -9,13 +9,13 @@ use url::Url;
 
 use super::invalid_arguments;
 use crate::plan::Planner;
-use crate::tools::{FetchArguments, NOT_FETCHABLE, SearchArguments, Task};
+use crate::tools::{FetchArguments, NOT_FETCHABLE, SearchArguments, ToolAction};
 
 pub fn plan_fetch(
     planner: &Planner,
     arguments: FetchArguments,
     plan: &mut Plan,
-) -> Result<Task, Decision> {
+) -> Result<ToolAction, Decision> {
     let url = Url::parse(&arguments.url).map_err(|error| {
         invalid_arguments(format!(
             "`url` must be a whole URL, such as https://example.com/: {error}"
@@ -26,7 +26,7 @@ pub fn plan_fetch(
     };
 
     plan.hosts.push(destination);
-    Ok(Task::Fetch {
+    Ok(ToolAction::Fetch {
         url,
         max_bytes: arguments.max_bytes,
         network: planner.hosts_with(&plan.hosts).into(),
@@ -37,7 +37,7 @@ pub fn plan_search(
     planner: &Planner,
     arguments: SearchArguments,
     plan: &mut Plan,
-) -> Result<Task, Decision> {
+) -> Result<ToolAction, Decision> {
     let Some(service) = &planner.config.search else {
         return Err(invalid_arguments("no search service is set"));
     };
@@ -55,7 +55,7 @@ pub fn plan_search(
     let mut hosts = planner.hosts_with(&plan.hosts);
     hosts.endpoints.extend(granted_endpoint);
 
-    Ok(Task::Search {
+    Ok(ToolAction::Search {
         url,
         engine: service.engine,
         max_results: arguments.max_results,

@@ -8,17 +8,21 @@ use ravenclaws_policy::paths::PathRules;
 use ravenclaws_policy::profiles::SYSTEM;
 
 use crate::egress::certificate_pem;
-use crate::jail::{HomeFiles, Private};
+use crate::jail::{HomeFiles, PrivateFolders};
 use crate::plan::text_file::read_small_text;
 use crate::plan::{JailOwner, Planner, git};
 
 /// Where a jail that has secrets finds the certificates to trust, which include our proxy's.
-pub fn certificates_file(private: &Private) -> PathBuf {
+pub fn certificates_file(private: &PrivateFolders) -> PathBuf {
     private.root.join("certificates.pem")
 }
 
 /// The files and links to put in the `private` folders of `owner`.
-pub fn home_files(planner: &Planner, owner: JailOwner, private: &Private) -> io::Result<HomeFiles> {
+pub fn home_files(
+    planner: &Planner,
+    owner: JailOwner,
+    private: &PrivateFolders,
+) -> io::Result<HomeFiles> {
     let mut home = HomeBuilder {
         planner,
         path: private.home(),

@@ -19,7 +19,7 @@ pub use self::data_file::ProfileDataFile;
 pub use self::naming::home_with_data;
 use self::naming::{HomeGroup, HomeRole, program_identity};
 use super::Planner;
-use crate::jail::{Private, has_own_files};
+use crate::jail::{PrivateFolders, holds_program_data};
 
 /// Whose jail it is. Each owner has private folders of its own.
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl Planner {
         if let Some(data_file) = ProfileDataFile::of(self, server_id) {
             data_file.migrate()?;
         }
-        if home_is_new && !has_own_files(&private.home()) {
+        if home_is_new && !holds_program_data(&private.home()) {
             warn_of_other_homes(self, &self.config.servers[server_id], &private.home());
         }
         Ok(())
@@ -68,8 +68,8 @@ impl Planner {
         vec![private.tmp(), private.home(), private.cache]
     }
 
-    pub(super) fn private_folders(&self, owner: JailOwner) -> Private {
-        Private {
+    pub(super) fn private_folders(&self, owner: JailOwner) -> PrivateFolders {
+        PrivateFolders {
             lasting_home: persistent_home(self, owner),
             ..project_folders(self, &self.config.workdir, owner)
         }
@@ -103,7 +103,7 @@ fn persistent_home(planner: &Planner, owner: JailOwner) -> Option<PathBuf> {
 }
 
 /// The private folders that are separate for each project.
-fn project_folders(planner: &Planner, project: &Path, owner: JailOwner) -> Private {
+fn project_folders(planner: &Planner, project: &Path, owner: JailOwner) -> PrivateFolders {
     let config = &planner.config;
     let mut name = match owner {
         JailOwner::Shell => None,
@@ -129,7 +129,7 @@ fn project_folders(planner: &Planner, project: &Path, owner: JailOwner) -> Priva
     };
     planner
         .scratch
-        .private(project, name.as_deref(), fingerprint)
+        .folders_for(project, name.as_deref(), fingerprint)
 }
 
 /// A server whose config has been moved gets a new home, and would seem to have lost its data.

@@ -9,8 +9,8 @@ use ravenclaws_protocol::{Principal, sha256_hex};
 use ravenclaws_sys::paths;
 use serde_json::{Value, json};
 
-use crate::catalog::plain;
-use crate::jail::has_own_files;
+use crate::catalog::sanitize_name;
+use crate::jail::holds_program_data;
 use crate::plan::entries_of;
 use crate::plan::launches::LauncherCommand;
 
@@ -47,7 +47,10 @@ pub struct HomeGroup {
 impl HomeGroup {
     pub fn new(places: &UserDirs, principal: &Principal, role: HomeRole, name: &str) -> Self {
         let last_part = name.rsplit('/').next().unwrap_or_default();
-        let label: String = plain(last_part).chars().take(LABEL_LENGTH).collect();
+        let label: String = sanitize_name(last_part)
+            .chars()
+            .take(LABEL_LENGTH)
+            .collect();
         let digest = sha256_hex(json!([principal.key(), role.as_str(), name]).to_string());
 
         let folder = places.state.join(HOMES);
@@ -82,7 +85,7 @@ impl HomeGroup {
         for entry in entries_of(&self.folder) {
             let name = entry.file_name();
             let home = entry.path();
-            if name.to_string_lossy().starts_with(&self.prefix) && has_own_files(&home) {
+            if name.to_string_lossy().starts_with(&self.prefix) && holds_program_data(&home) {
                 homes.push(home);
             }
         }
@@ -115,5 +118,5 @@ pub fn home_with_data(places: &UserDirs, config: &Path, name: &str) -> Option<Pa
     let definition = ServerDefinition::in_file(config)?;
     let group = HomeGroup::new(places, Principal::local(), HomeRole::Server, name);
     let home = group.home_defined_by(&definition, &[]);
-    has_own_files(&home).then_some(home)
+    holds_program_data(&home).then_some(home)
 }

@@ -11,7 +11,7 @@ use regex::Regex;
 
 use super::ProfileDataFile;
 use super::naming::program_identity;
-use crate::jail::is_furnished;
+use crate::jail::is_populated_by_us;
 use crate::plan::text_file::read_small_text;
 use crate::plan::{JailOwner, Planner, entries_of};
 
@@ -109,8 +109,8 @@ fn likely_data_paths(planner: &Planner, server_id: ServerId) -> BTreeSet<PathBuf
             let name = normalize_name(&file_name);
             let path = entry.path();
 
-            let server_makes_it =
-                server_home.join(&relative).exists() && !is_furnished(&server_home, &relative);
+            let server_makes_it = server_home.join(&relative).exists()
+                && !is_populated_by_us(&server_home, &relative);
             let has_server_name =
                 relative.to_string_lossy().starts_with('.') && server_names.contains(&name);
             if (server_makes_it || has_server_name)

@@ -24,8 +24,8 @@ pub use self::installation::{Installations, is_system};
 pub use self::registries::Registries;
 pub use self::shell::shell_jail;
 use super::{JailOwner, Planner, git};
-use crate::egress::{Network, resolver_files};
-use crate::jail::{Private, Spec};
+use crate::egress::{NetworkAccess, resolver_files};
+use crate::jail::{PrivateFolders, ProgramSpec};
 
 /// A jail that may execute whatever it can read still may not execute from these folders.
 const NEVER_EXECUTABLE: [&str; 3] = ["/etc", "/sys", "/dev"];
@@ -85,11 +85,11 @@ impl ProgramInvocation {
         self,
         env: BTreeMap<String, String>,
         mode: JailMode,
-        network: Network,
-    ) -> Spec {
-        Spec {
+        network: NetworkAccess,
+    ) -> ProgramSpec {
+        ProgramSpec {
             program: self.program,
-            words: self.argv,
+            argv: self.argv,
             env,
             cwd: self.cwd,
             mode,
@@ -100,7 +100,7 @@ impl ProgramInvocation {
 
 /// A process that is ready to be started.
 pub struct PlannedProcess {
-    pub spec: Spec,
+    pub spec: ProgramSpec,
     /// The process's jail, as the audit log describes it.
     pub jail_description: Value,
 }
@@ -114,9 +114,9 @@ pub struct JailBuilder<'a> {
     /// The files that the jail may execute. With `None`, it may execute whatever it can read.
     pub executable: Option<Vec<PathBuf>>,
     pub env: BTreeMap<String, String>,
-    pub private: Private,
+    pub private: PrivateFolders,
     pub is_lasting: bool,
-    pub network: Network,
+    pub network: NetworkAccess,
     pub listen_ports: Vec<u16>,
     sockets: Vec<PathBuf>,
     /// The text that the jail is given in place of each of these files.
@@ -139,7 +139,7 @@ impl<'a> JailBuilder<'a> {
             env: inherited_variables(&SYSTEM.inherited_env).collect(),
             private: planner.private_folders(owner),
             is_lasting: false,
-            network: Network::default(),
+            network: NetworkAccess::default(),
             listen_ports: Vec::new(),
             sockets: Vec::new(),
             substitute_files: BTreeMap::new(),
@@ -265,7 +265,7 @@ impl<'a> JailBuilder<'a> {
         // Without a jail, no proxy replaces the stand-ins, so the process gets the real secrets.
         for value in self.env.values_mut() {
             for secret in &self.network.secrets {
-                secret.give_away(value);
+                secret.reveal_in(value);
             }
         }
         PlannedProcess {

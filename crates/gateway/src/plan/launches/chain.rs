@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::deny_server;
-use crate::egress::Network;
+use crate::egress::NetworkAccess;
 use crate::plan::jail_rules::{PlannedProcess, ProgramInvocation};
 
 const CHAIN_VARIABLE: &str = "RAVENCLAWS_CHAIN";
@@ -79,7 +79,7 @@ pub fn chained_process(
     // The program's own path could be a link that a tool has replaced since it was checked.
     invocation.program = "/proc/self/exe".into();
     Ok(PlannedProcess {
-        spec: invocation.into_spec(env, JailMode::Chained, Network::default()),
+        spec: invocation.into_spec(env, JailMode::Chained, NetworkAccess::default()),
         jail_description: json!({"kind": JailMode::Chained.kind()}),
     })
 }

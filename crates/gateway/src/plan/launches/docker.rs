@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::RemainingArgs;
-use crate::egress::Network;
+use crate::egress::NetworkAccess;
 use crate::plan::Planner;
 use crate::plan::jail_rules::{PlannedProcess, ProgramInvocation};
 
@@ -95,7 +95,7 @@ pub fn container_process(
         cwd: server.cwd.clone(),
     };
     Ok(PlannedProcess {
-        spec: invocation.into_spec(env, JailMode::Container, Network::default()),
+        spec: invocation.into_spec(env, JailMode::Container, NetworkAccess::default()),
         jail_description: json!({
             "kind": JailMode::Container.kind(),
             "confined_by": "a container, not Landlock",

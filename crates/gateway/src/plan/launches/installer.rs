@@ -12,7 +12,7 @@ use ravenclaws_sys::paths;
 use serde_json::json;
 use url::Url;
 
-use super::launcher::Launcher;
+use super::launcher::PackageRunner;
 use super::{LaunchPlan, LauncherCommand, PackageStore};
 use crate::plan::jail_rules::{JailBuilder, ProgramInvocation};
 use crate::plan::{JailOwner, Planner};
@@ -36,21 +36,21 @@ struct PackageManager {
 }
 
 impl PackageManager {
-    fn of(launcher: Launcher) -> Self {
+    fn of(launcher: PackageRunner) -> Self {
         match launcher {
-            Launcher::Npx => Self {
+            PackageRunner::Npx => Self {
                 program: "npm",
                 registry: "npm",
                 install_args: &["install", "--no-audit", "--no-fund", "--install-links"],
                 folder_option: Some("--prefix"),
             },
-            Launcher::Bunx => Self {
+            PackageRunner::Bunx => Self {
                 program: "bun",
                 registry: "npm",
                 install_args: &["add", "--global"],
                 folder_option: None,
             },
-            Launcher::Uvx => Self {
+            PackageRunner::Uvx => Self {
                 program: "uv",
                 registry: "python",
                 install_args: &[

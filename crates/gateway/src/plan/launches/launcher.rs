@@ -33,8 +33,7 @@ const STORE_KEY_LENGTH: usize = 16;
 
 /// The numbers go into the keys under which packages are stored, so they must not change.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: PackageRunner
-pub(super) enum Launcher {
+pub(super) enum PackageRunner {
     Npx = 0,
     Bunx = 1,
     Uvx = 2,
@@ -52,7 +51,7 @@ enum LauncherOption {
     Unsupported,
 }
 
-impl Launcher {
+impl PackageRunner {
     fn of_command(command: &str) -> Option<Self> {
         match command.rsplit('/').next()? {
             "npx" => Some(Self::Npx),
@@ -82,7 +81,7 @@ impl Launcher {
 
 /// A launcher's command line, taken apart.
 pub struct LauncherCommand<'a> {
-    pub(super) launcher: Launcher,
+    pub(super) launcher: PackageRunner,
     /// The packages to install, with any versions. There is at least one.
     pub(super) packages: Vec<String>,
     /// The program to run, if that is not simply the package's own.
@@ -96,7 +95,7 @@ impl<'a> LauncherCommand<'a> {
     /// Returns `Ok(None)` if the server's command is not a launcher.
     pub fn parse(server: &'a Server) -> Result<Option<Self>, Decision> {
         let command = &server.command;
-        let Some(launcher) = Launcher::of_command(command) else {
+        let Some(launcher) = PackageRunner::of_command(command) else {
             return Ok(None);
         };
         let no_package = || {
@@ -171,7 +170,7 @@ impl<'a> LauncherCommand<'a> {
         planner: &Planner,
     ) -> Option<PathBuf> {
         let name = self.packages.first()?;
-        if self.launcher == Launcher::Uvx || without_version(name) != name {
+        if self.launcher == PackageRunner::Uvx || without_version(name) != name {
             return None;
         }
 
@@ -195,8 +194,8 @@ impl<'a> LauncherCommand<'a> {
     /// The program to run, once the package has been installed in `folder`.
     pub(super) fn program_in(&self, folder: &Path) -> Result<PathBuf, Decision> {
         let program = match self.launcher {
-            Launcher::Uvx => self.python_program_in(folder),
-            Launcher::Npx | Launcher::Bunx => self.node_program_in(folder),
+            PackageRunner::Uvx => self.python_program_in(folder),
+            PackageRunner::Npx | PackageRunner::Bunx => self.node_program_in(folder),
         };
         program.ok_or_else(|| {
             deny_server(

@@ -17,12 +17,12 @@ pub use self::hook::hook_code_files;
 pub use self::launcher::LauncherCommand;
 pub use self::package_store::{InstalledPackage, PackageStore};
 use super::jail_rules::PlannedProcess;
-use crate::jail::Spec;
+use crate::jail::ProgramSpec;
 
 /// The plan for starting one process.
 pub struct LaunchPlan {
     /// The process to start, or why it cannot be started.
-    pub spec: Result<Spec, Decision>,
+    pub spec: Result<ProgramSpec, Decision>,
     /// What the audit log records about the launch.
     pub details: Value,
 }

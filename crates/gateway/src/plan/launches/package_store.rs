@@ -18,7 +18,7 @@ use ravenclaws_sys::files::descriptor_path;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use crate::tools::{content_of, replace};
+use crate::tools::{read_whole_file, replace_file};
 
 /// How long an installation is used before the registry is asked again.
 const FRESH_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -150,8 +150,8 @@ impl PackageStore {
 
         if let Some(earlier) = self.newest_folder() {
             for name in LOCK_FILES {
-                if let Ok(content) = content_of(&earlier.join(name), MAX_LOCK_FILE_MB) {
-                    replace(&folder.join(name), &content)?;
+                if let Ok(content) = read_whole_file(&earlier.join(name), MAX_LOCK_FILE_MB) {
+                    replace_file(&folder.join(name), &content)?;
                 }
             }
         }

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::chain::chained_process;
 use super::docker::container_process;
 use super::{LaunchPlan, LauncherCommand, deny_server};
-use crate::egress::Secret;
+use crate::egress::ProxiedSecret;
 use crate::plan::homes::{ProfileDataFile, certificates_file};
 use crate::plan::jail_rules::{Installations, JailBuilder, PlannedProcess, ProgramInvocation};
 use crate::plan::{JailOwner, Planner, git};
@@ -224,9 +224,10 @@ impl<'a> JailedServer<'a> {
     fn add_secrets(&mut self) -> Result<(), Decision> {
         let jail = &mut self.jail;
         for (variable, configured) in &self.server.secrets {
-            let secret = Secret::new(&configured.value, &configured.hosts).map_err(|error| {
-                deny_server(format!("no stand-in can be made: {error}"), "try again")
-            })?;
+            let secret =
+                ProxiedSecret::new(&configured.value, &configured.hosts).map_err(|error| {
+                    deny_server(format!("no stand-in can be made: {error}"), "try again")
+                })?;
             jail.env.insert(variable.clone(), secret.stand_in.clone());
             jail.network.secrets.push(secret);
 

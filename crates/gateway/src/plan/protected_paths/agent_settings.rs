@@ -10,11 +10,11 @@ use ravenclaws_config::foreign::json_options;
 use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::profiles::parse_embedded;
 use ravenclaws_protocol::lock;
-use ravenclaws_store::Stamp;
+use ravenclaws_store::FileStamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::tools::content_of;
+use crate::tools::read_whole_file;
 
 /// A larger file is not read.
 const MAX_FILE_MB: u64 = 16;
@@ -54,7 +54,7 @@ pub enum Mention {
 }
 
 struct CachedMentions {
-    stamp: Stamp,
+    stamp: FileStamp,
     project: PathBuf,
     mentions: Arc<Vec<Mention>>,
 }
@@ -70,7 +70,7 @@ pub fn mentions(file: &Path, project: &Path) -> Arc<Vec<Mention>> {
     if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
         return Arc::default();
     }
-    let stamp = Stamp::of(&metadata);
+    let stamp = FileStamp::from_metadata(&metadata);
 
     let mut cache = lock(&CACHE);
     if let Some(cached) = cache.get(file)
@@ -126,7 +126,7 @@ fn read_mentions(file: &Path, project: &Path) -> Vec<Mention> {
 fn read_text(file: &Path) -> String {
     let bytes = file
         .canonicalize()
-        .and_then(|real| content_of(&real, MAX_FILE_MB))
+        .and_then(|real| read_whole_file(&real, MAX_FILE_MB))
         .unwrap_or_default();
     let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(&bytes);
     text.replace("\r\n", "\n")

@@ -24,7 +24,7 @@ use super::jail_rules::is_system;
 use super::launches::{InstanceChain, hook_code_files};
 use super::server::ArgumentPaths;
 use super::{entries_of, git};
-use crate::jail::Scratch;
+use crate::jail::ScratchFolders;
 
 /// The protected paths under `config`. `arguments` has one item for each of its servers.
 pub fn find(config: &Config, places: &UserDirs, arguments: &[ArgumentPaths]) -> ProtectedPaths {
@@ -44,7 +44,11 @@ pub fn find(config: &Config, places: &UserDirs, arguments: &[ArgumentPaths]) -> 
     let outer_files = InstanceChain::inherited().protected_files;
     let moved = moved_folders(places);
     let linked_secrets = patterns_for(&links.secret);
-    let sealed = patterns_for([&places.state, &places.cache, &Scratch::temporary_folder()]);
+    let sealed = patterns_for([
+        &places.state,
+        &places.cache,
+        &ScratchFolders::temporary_folder(),
+    ]);
 
     let hook_code = hook_code_files(config, places);
     let mut unchangeable = vec![&config.log, &places.user_config];

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::fcntl::OFlag;
-use ravenclaws_store::{Stamp, Version};
+use ravenclaws_store::{FileStamp, FileVersion};
 
 use super::attributes::copy_attributes;
 use super::open::{create_parent, open_regular_file, open_without_links};
@@ -22,15 +22,14 @@ const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The outcome of replacing a file.
 pub(super) struct SavedFile {
-    pub(super) version: Version,
+    pub(super) version: FileVersion,
     /// Sentences about what could not be preserved, each after a space.
     pub(super) caveats: String,
 }
 
 /// Writes a file whole or not at all, creating any missing folders. `path` must have no links in
 /// it. This takes no lock, so the caller may hold one.
-// RENAME: replace_file
-pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     let (folder, name) = create_parent(path)?;
     save_unless_changed(&folder, name, content, None)?;
     Ok(())
@@ -38,8 +37,7 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// Like [`replace_file`], but under the folder's lock, and only if `check` passes just before the
 /// file is replaced.
-// RENAME: replace_file_if
-pub fn replace_if(
+pub fn replace_file_if(
     path: &Path,
     content: &[u8],
     check: impl FnOnce() -> io::Result<()>,
@@ -88,7 +86,7 @@ pub(super) fn save_unless_changed(
     folder: &OwnedFd,
     name: &Path,
     content: &[u8],
-    expected: Option<Stamp>,
+    expected: Option<FileStamp>,
 ) -> io::Result<SavedFile> {
     save_if(folder, name, content, || match expected {
         Some(expected) => check_stamp(folder, name, expected),
@@ -96,9 +94,9 @@ pub(super) fn save_unless_changed(
     })
 }
 
-fn check_stamp(folder: &OwnedFd, name: &Path, expected: Stamp) -> io::Result<()> {
+fn check_stamp(folder: &OwnedFd, name: &Path, expected: FileStamp) -> io::Result<()> {
     let current = File::from(open_without_links(folder, name, OFlag::O_PATH)?);
-    if Stamp::of(&current.metadata()?) != expected {
+    if FileStamp::from_metadata(&current.metadata()?) != expected {
         return Err(changed_since_read());
     }
     Ok(())
@@ -127,7 +125,7 @@ fn save_if(
     check()?;
     temp.publish(name)?;
     Ok(SavedFile {
-        version: Version::of(&temp.file)?,
+        version: FileVersion::read(&temp.file)?,
         caveats,
     })
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use memchr::{memchr_iter, memmem};
 use ravenclaws_protocol::Limits;
-use ravenclaws_store::{SeenFiles, Version};
+use ravenclaws_store::{FileVersion, SeenFiles};
 
 use super::atomic_write::{lock_folder, save_unless_changed};
 use super::open::{open_folder, open_regular_file};
@@ -25,9 +25,9 @@ pub(super) fn edit_file(
     let _lock = lock_folder(&folder)?;
 
     let file = open_regular_file(&folder, name, File::options().read(true))?;
-    let before = Version::of(&file)?;
+    let before = FileVersion::read(&file)?;
     let original = read_to_end_within(&file, limits.message_mb)?;
-    let (content, edit_offset) = edited(original, old, new)?;
+    let (content, edit_offset) = apply_edit(original, old, new)?;
 
     let saved = save_unless_changed(&folder, name, &content, Some(before.stamp))?;
     seen.record_change(path, &before, saved.version);
@@ -42,8 +42,7 @@ pub(super) fn edit_file(
 
 /// Replaces the one occurrence of `old` in `content` with `new`. Returns the new content, and the
 /// offset at which the edit starts.
-// RENAME: apply_edit
-pub fn edited(mut content: Vec<u8>, old: &str, new: &str) -> io::Result<(Vec<u8>, usize)> {
+pub fn apply_edit(mut content: Vec<u8>, old: &str, new: &str) -> io::Result<(Vec<u8>, usize)> {
     if old.is_empty() {
         return Err(io::Error::other(
             "`old` is empty; to make a file or add to its end, use write_file",

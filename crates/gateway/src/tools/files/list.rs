@@ -11,7 +11,7 @@ use ravenclaws_sys::files::descriptor_path;
 
 use super::escape_newlines;
 use super::open::open_folder;
-use crate::tools::Clip;
+use crate::tools::ClippedOutput;
 
 const MAX_ENTRIES: usize = 100_000;
 
@@ -35,7 +35,7 @@ pub(super) fn list_directory(
         lines.push(format!("[only {MAX_ENTRIES} entries are listed]"));
     }
 
-    let mut output = Clip::new(limits.output_bytes());
+    let mut output = ClippedOutput::new(limits.output_bytes());
     for line in &lines {
         output.push(line.as_bytes());
     }

@@ -26,12 +26,12 @@ use ravenclaws_protocol::{Limits, Reply};
 use ravenclaws_store::SeenFiles;
 use tokio::sync::Mutex;
 
-pub use self::atomic_write::{replace, replace_if};
-pub use self::edit::edited;
+pub use self::atomic_write::{replace_file, replace_file_if};
+pub use self::edit::apply_edit;
 pub use self::open::open_to_read;
 use self::read::ReadRange;
-pub use self::read::content_of;
-use super::{FileTask, Task, wrong_action};
+pub use self::read::read_whole_file;
+use super::{FileToolOperation, ToolAction, wrong_action};
 
 /// Added to the timeout, so that a search that runs out of time can still return its matches.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
@@ -42,11 +42,11 @@ static WRITE_LOCK: Mutex<()> = Mutex::const_new(());
 
 /// Executes a call of a file tool, on a blocking thread.
 pub(super) async fn run(
-    ticket: TicketRef<'_, Task>,
+    ticket: TicketRef<'_, ToolAction>,
     limits: &Limits,
     seen: Arc<SeenFiles>,
 ) -> Reply {
-    let Task::File { path, task, rules } = ticket.action() else {
+    let ToolAction::File { path, task, rules } = ticket.action() else {
         return wrong_action();
     };
 
@@ -97,7 +97,7 @@ impl CancellationFlag {
 /// All that the blocking thread needs. Only [`run`] makes one, from a ticket.
 struct FileCall {
     path: PathBuf,
-    operation: FileTask,
+    operation: FileToolOperation,
     rules: PathRules,
     limits: Limits,
     seen: Arc<SeenFiles>,
@@ -115,7 +115,7 @@ impl FileCall {
             cancellation,
         } = self;
         match operation {
-            &FileTask::ReadFile {
+            &FileToolOperation::ReadFile {
                 offset,
                 limit,
                 max_bytes,
@@ -127,14 +127,16 @@ impl FileCall {
                 };
                 read::read_file(path, range, limits, seen)
             }
-            FileTask::WriteFile {
+            FileToolOperation::WriteFile {
                 content,
                 append: Some(true),
             } => write::append_to_file(path, content, seen),
-            FileTask::WriteFile { content, .. } => write::write_file(path, content, seen),
-            FileTask::EditFile { old, new } => edit::edit_file(path, old, new, limits, seen),
-            FileTask::ListDirectory {} => list::list_directory(path, rules, limits),
-            FileTask::SearchFiles { pattern, glob } => {
+            FileToolOperation::WriteFile { content, .. } => write::write_file(path, content, seen),
+            FileToolOperation::EditFile { old, new } => {
+                edit::edit_file(path, old, new, limits, seen)
+            }
+            FileToolOperation::ListDirectory {} => list::list_directory(path, rules, limits),
+            FileToolOperation::SearchFiles { pattern, glob } => {
                 search::search_files(path, pattern, glob.as_deref(), rules, limits, cancellation)
             }
         }

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use ravenclaws_protocol::Limits;
-use ravenclaws_store::{Extent, SeenFiles, Version};
+use ravenclaws_store::{FileVersion, SeenExtent, SeenFiles};
 
 use super::open::open_to_read;
 
@@ -59,8 +59,8 @@ pub(super) fn read_file(
     let size = file.metadata()?.len();
     // The version is taken first, so that a change during the read counts as one that the agent
     // has not seen.
-    let version = Version::of(&file)?;
-    seen.record(path, version, Extent::Part);
+    let version = FileVersion::read(&file)?;
+    seen.record(path, version, SeenExtent::Part);
 
     let mut reader = BufReader::new(file);
     if is_binary(&mut reader)? {
@@ -92,7 +92,7 @@ pub(super) fn read_file(
 
     let is_at_end = reader.fill_buf()?.is_empty();
     if is_at_end && first_line == 0 {
-        seen.record(path, version, Extent::Whole);
+        seen.record(path, version, SeenExtent::Whole);
     }
     if is_at_end || next_line >= end_line {
         return Ok(text);
@@ -133,8 +133,7 @@ fn cut_note(position: u64, size: u64, next_line: u64) -> String {
 
 /// Reads a whole regular file, and fails if it is larger than `max_mb` MiB. `path` must have no
 /// links in it.
-// RENAME: read_whole_file
-pub fn content_of(path: &Path, max_mb: u64) -> io::Result<Vec<u8>> {
+pub fn read_whole_file(path: &Path, max_mb: u64) -> io::Result<Vec<u8>> {
     read_to_end_within(&open_to_read(path)?, max_mb)
 }
 

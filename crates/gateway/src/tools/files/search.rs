@@ -15,7 +15,7 @@ use super::open::open_to_read;
 use super::read::is_binary;
 use super::walk::FileWalk;
 use super::{CancellationFlag, escape_newlines};
-use crate::tools::Clip;
+use crate::tools::ClippedOutput;
 
 /// A longer line is searched in pieces of this size.
 const MAX_LINE_BYTES: u64 = 1 << 20;
@@ -38,7 +38,7 @@ pub(super) fn search_files(
     // A root that is missing is an error, not a search without matches.
     root.symlink_metadata()?;
 
-    let mut output = Clip::new(limits.output_bytes());
+    let mut output = ClippedOutput::new(limits.output_bytes());
     let mut unreadable = 0_usize;
     let started_at = Instant::now();
     for path in FileWalk::new(root, rules) {
@@ -95,7 +95,7 @@ fn search_file(
     path: &Path,
     name: &str,
     regex: &Regex,
-    output: &mut Clip,
+    output: &mut ClippedOutput,
     cancellation: &CancellationFlag,
 ) -> io::Result<()> {
     let mut reader = BufReader::new(open_to_read(path)?);

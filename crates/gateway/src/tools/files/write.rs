@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::fcntl::OFlag;
-use ravenclaws_store::{Extent, SeenFiles, Version};
+use ravenclaws_store::{FileVersion, SeenExtent, SeenFiles};
 
 use super::atomic_write::{changed_since_read, lock_folder, save_unless_changed};
 use super::open::{create_parent, open_regular_file, open_to_read, open_without_links};
@@ -27,7 +27,7 @@ pub(super) fn write_file(path: &Path, content: &str, seen: &SeenFiles) -> io::Re
 
     let expected = before.map(|version| version.stamp);
     let saved = save_unless_changed(&folder, name, content.as_bytes(), expected)?;
-    seen.record(path, saved.version, Extent::Whole);
+    seen.record(path, saved.version, SeenExtent::Whole);
     Ok(format!(
         "Wrote {} bytes to {}.{}",
         content.len(),
@@ -81,15 +81,15 @@ fn create_or_open_to_append(folder: &OwnedFd, name: &Path) -> io::Result<File> {
 }
 
 /// `None` if the agent has never seen the file, or the file is gone.
-fn current_version_if_seen(path: &Path, seen: &SeenFiles) -> io::Result<Option<Version>> {
+fn current_version_if_seen(path: &Path, seen: &SeenFiles) -> io::Result<Option<FileVersion>> {
     if !seen.contains(path) {
         return Ok(None);
     }
     match open_to_read(path) {
-        Ok(file) => Ok(Some(Version::of(&file)?)),
+        Ok(file) => Ok(Some(FileVersion::read(&file)?)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            Ok(Some(Version::unread(&path.metadata()?)))
+            Ok(Some(FileVersion::from_metadata(&path.metadata()?)))
         }
         Err(error) => Err(error),
     }

@@ -9,7 +9,7 @@ use ravenclaws_jail::{ProgramExit, unavailable};
 use ravenclaws_protocol::{Decision, Limits};
 
 use super::output::{CommandOutput, StandardStream};
-use crate::jail::{Jail, Outputs, Spec, Violations};
+use crate::jail::{Jail, JailOutputs, ProgramSpec, Violations};
 
 #[derive(Clone, PartialEq)]
 pub(super) enum CommandState {
@@ -24,12 +24,15 @@ pub(super) enum CommandState {
 
 pub(super) struct RunningCommand {
     jail: Jail,
-    pipes: Outputs,
+    pipes: JailOutputs,
     output: Arc<CommandOutput>,
 }
 
 impl RunningCommand {
-    pub(super) fn start(ticket: TicketRef<'_, Spec>, limits: &Limits) -> Result<Self, Decision> {
+    pub(super) fn start(
+        ticket: TicketRef<'_, ProgramSpec>,
+        limits: &Limits,
+    ) -> Result<Self, Decision> {
         let violations = Violations::default();
         let (jail, pipes) = Jail::start_without_input(ticket, &violations)
             .map_err(|error| unavailable(&format!("its helper did not start: {error}")))?;

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use super::command::{CommandState, RunningCommand};
 use super::output::CommandOutput;
-use crate::jail::Spec;
+use crate::jail::ProgramSpec;
 use crate::tools::action::JobArguments;
 
 /// How long the call that starts a job waits, so that its reply can report an immediate failure.
@@ -52,7 +52,7 @@ impl Job {
                 _ => "it was stopped".into(),
             };
             let record = Record::Exit(ExitRecord::of_job(id, reason));
-            output.recorder().note_record(&record);
+            output.recorder().note(&record);
             state_sender.send_replace(final_state);
         });
         job
@@ -95,7 +95,7 @@ impl Jobs {
     /// Starts the ticket's program as a job, and replies with its id and its first output.
     pub(super) async fn start(
         &self,
-        ticket: TicketRef<'_, Spec>,
+        ticket: TicketRef<'_, ProgramSpec>,
         principal: &Arc<Principal>,
         timeout: Duration,
         limits: &Limits,
@@ -107,7 +107,7 @@ impl Jobs {
     /// The lock is held throughout, so that concurrent calls cannot exceed the limit together.
     fn add(
         &self,
-        ticket: TicketRef<'_, Spec>,
+        ticket: TicketRef<'_, ProgramSpec>,
         principal: &Arc<Principal>,
         timeout: Duration,
         limits: &Limits,

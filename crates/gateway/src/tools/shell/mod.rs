@@ -16,16 +16,19 @@ use serde_json::json;
 
 use self::command::RunningCommand;
 pub use self::jobs::Jobs;
-pub use self::operands::Operands;
+pub use self::operands::ShellOperands;
 use self::output::CommandOutput;
-use super::{Task, ToolContext, wrong_action};
-use crate::jail::Spec;
+use super::{ToolAction, ToolContext, wrong_action};
+use crate::jail::ProgramSpec;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Executes a call of `shell`.
-pub(super) async fn run_command(ticket: TicketRef<'_, Task>, context: &ToolContext<'_>) -> Reply {
-    let Task::Shell {
+pub(super) async fn run_command(
+    ticket: TicketRef<'_, ToolAction>,
+    context: &ToolContext<'_>,
+) -> Reply {
+    let ToolAction::Shell {
         timeout,
         background,
         operands,
@@ -34,7 +37,7 @@ pub(super) async fn run_command(ticket: TicketRef<'_, Task>, context: &ToolConte
     else {
         return wrong_action();
     };
-    let Some(program) = ticket.part(Task::program) else {
+    let Some(program) = ticket.part(ToolAction::program) else {
         return wrong_action();
     };
 
@@ -52,8 +55,11 @@ pub(super) async fn run_command(ticket: TicketRef<'_, Task>, context: &ToolConte
 }
 
 /// Executes a call of `job`.
-pub(super) async fn run_job_tool(ticket: TicketRef<'_, Task>, context: &ToolContext<'_>) -> Reply {
-    let Task::Job(arguments) = ticket.action() else {
+pub(super) async fn run_job_tool(
+    ticket: TicketRef<'_, ToolAction>,
+    context: &ToolContext<'_>,
+) -> Reply {
+    let ToolAction::Job(arguments) = ticket.action() else {
         return wrong_action();
     };
     let read = context
@@ -67,7 +73,7 @@ fn reply_or_denial(outcome: Result<Reply, Decision>) -> Reply {
 }
 
 async fn run_in_foreground(
-    program: TicketRef<'_, Spec>,
+    program: TicketRef<'_, ProgramSpec>,
     timeout: Duration,
     context: &ToolContext<'_>,
 ) -> Result<Reply, Decision> {

@@ -9,9 +9,9 @@ use memchr::memmem;
 use ravenclaws_policy::Plan;
 use ravenclaws_protocol::Reply;
 use ravenclaws_protocol::wire::reply_text;
-use ravenclaws_store::{Extent, SeenFiles, Version};
+use ravenclaws_store::{FileVersion, SeenExtent, SeenFiles};
 
-use crate::tools::content_of;
+use crate::tools::read_whole_file;
 
 /// Looking at a file takes a system call, on the thread that serves every call.
 const MAX_FILES: usize = 64;
@@ -20,8 +20,7 @@ const MAX_PRINTED_MB: u64 = 1;
 
 /// The paths that a command names, by how it uses them.
 #[derive(Default)]
-// RENAME: ShellOperands
-pub struct Operands {
+pub struct ShellOperands {
     read: Vec<PathBuf>,
     written: Vec<PathBuf>,
 }
@@ -30,14 +29,13 @@ pub struct Operands {
 #[derive(Default)]
 pub(super) struct OperandSnapshot<'a> {
     /// The files that the command reads, and that have changed since the agent saw them.
-    stale: Vec<(&'a Path, Version)>,
-    written: Vec<(&'a Path, Version)>,
+    stale: Vec<(&'a Path, FileVersion)>,
+    written: Vec<(&'a Path, FileVersion)>,
 }
 
-impl Operands {
+impl ShellOperands {
     /// Takes the first paths of a command's plan, up to a fixed number.
-    // RENAME: from_plan
-    pub fn of(plan: &Plan) -> Self {
+    pub fn from_plan(plan: &Plan) -> Self {
         let mut operands = Self::default();
         for (path, access) in plan.paths.iter().take(MAX_FILES) {
             if access.writes() {
@@ -58,7 +56,7 @@ impl Operands {
                 continue;
             };
             match seen.stamp_of(path) {
-                None => seen.record(path, version, Extent::Part),
+                None => seen.record(path, version, SeenExtent::Part),
                 Some(stamp) if stamp != version.stamp => snapshot.stale.push((path, version)),
                 Some(_) => {}
             }
@@ -82,7 +80,7 @@ impl OperandSnapshot<'_> {
             let printed = reply_text(reply);
             for (path, version) in self.stale {
                 if contains_whole_file(&printed, path) {
-                    seen.record(path, version, Extent::Whole);
+                    seen.record(path, version, SeenExtent::Whole);
                 }
             }
         }
@@ -98,13 +96,15 @@ impl OperandSnapshot<'_> {
 }
 
 /// `None` unless `path` is a regular file.
-fn current_version(path: &Path) -> Option<Version> {
+fn current_version(path: &Path) -> Option<FileVersion> {
     let metadata = path.metadata().ok()?;
-    metadata.is_file().then(|| Version::unread(&metadata))
+    metadata
+        .is_file()
+        .then(|| FileVersion::from_metadata(&metadata))
 }
 
 fn contains_whole_file(printed: &str, path: &Path) -> bool {
-    let Ok(content) = content_of(path, MAX_PRINTED_MB) else {
+    let Ok(content) = read_whole_file(path, MAX_PRINTED_MB) else {
         return false;
     };
     memmem::find(printed.as_bytes(), &content).is_some()

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::command::CommandState;
 use crate::jail::Violations;
-use crate::tools::clip::{Clip, OUTPUT_SETTING};
+use crate::tools::clip::{ClippedOutput, OUTPUT_SETTING};
 
 const READ_BUFFER_BYTES: usize = 16 * 1024;
 
@@ -47,8 +47,8 @@ pub(super) struct CommandOutput {
 }
 
 struct StreamBuffers {
-    stdout: Clip,
-    stderr: Clip,
+    stdout: ClippedOutput,
+    stderr: ClippedOutput,
 }
 
 /// The `structuredContent` of a reply from `shell` or `job`.
@@ -143,8 +143,8 @@ impl CommandOutput {
         let stdout_share = self.share_beside(&stderr);
         let stderr_share = self.share_beside(&stdout);
         CommandResult {
-            stdout: stdout.text_under(stdout_share, OUTPUT_SETTING),
-            stderr: stderr.text_under(stderr_share, OUTPUT_SETTING),
+            stdout: stdout.into_text_within(stdout_share, OUTPUT_SETTING),
+            stderr: stderr.into_text_within(stderr_share, OUTPUT_SETTING),
             exit_code,
             notes: Vec::new(),
             job: None,
@@ -153,7 +153,7 @@ impl CommandOutput {
     }
 
     /// How many bytes one stream may show: half of the limit, and what `other` leaves of its half.
-    fn share_beside(&self, other: &Clip) -> usize {
+    fn share_beside(&self, other: &ClippedOutput) -> usize {
         let used_by_other = (other.total_bytes() as usize).min(self.max_bytes / 2);
         self.max_bytes - used_by_other
     }
@@ -162,8 +162,8 @@ impl CommandOutput {
 impl StreamBuffers {
     fn new(capacity: usize) -> Self {
         Self {
-            stdout: Clip::new(capacity),
-            stderr: Clip::new(capacity),
+            stdout: ClippedOutput::new(capacity),
+            stderr: ClippedOutput::new(capacity),
         }
     }
 

@@ -19,7 +19,7 @@ use reqwest::{Response, StatusCode};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use crate::egress::{self, Network};
+use crate::egress::{self, NetworkAccess};
 
 /// Why a URL is refused, whether a call or a redirect names it.
 pub const NOT_FETCHABLE: &str = "only http and https URLs with a valid host can be fetched";
@@ -79,7 +79,7 @@ impl WebPage {
 pub(super) async fn download(
     recorder: &Recorder,
     url: &Url,
-    network: &Network,
+    network: &NetworkAccess,
     max_text_bytes: usize,
     limits: &Limits,
 ) -> Result<WebPage, NetError> {
@@ -107,7 +107,7 @@ pub(super) async fn download(
 async fn send_request(
     recorder: &Recorder,
     url: &Url,
-    network: &Network,
+    network: &NetworkAccess,
 ) -> Result<Response, NetError> {
     let Some(destination) = Destination::from_url(url) else {
         return Err(NetError::Failed(NOT_FETCHABLE.into()));

@@ -17,13 +17,13 @@ use reqwest::StatusCode;
 
 pub use self::download::NOT_FETCHABLE;
 use self::download::{MAX_MARKUP_BYTES, WebPage, download};
-use super::{Task, wrong_action};
+use super::{ToolAction, wrong_action};
 
 const DEFAULT_MAX_RESULTS: usize = 10;
 
 /// Executes a call of `web_fetch`.
-pub(super) async fn fetch(ticket: TicketRef<'_, Task>, limits: &Limits) -> Reply {
-    let Task::Fetch {
+pub(super) async fn fetch(ticket: TicketRef<'_, ToolAction>, limits: &Limits) -> Reply {
+    let ToolAction::Fetch {
         url,
         max_bytes,
         network,
@@ -40,8 +40,8 @@ pub(super) async fn fetch(ticket: TicketRef<'_, Task>, limits: &Limits) -> Reply
 }
 
 /// Executes a call of `web_search`.
-pub(super) async fn search(ticket: TicketRef<'_, Task>, limits: &Limits) -> Reply {
-    let Task::Search {
+pub(super) async fn search(ticket: TicketRef<'_, ToolAction>, limits: &Limits) -> Reply {
+    let ToolAction::Search {
         url,
         engine,
         max_results,

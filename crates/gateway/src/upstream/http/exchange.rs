@@ -18,7 +18,7 @@ use super::session::may_mean_expired;
 use super::streams::{is_event_stream, relay_reply};
 use super::{HttpLink, Post, is_auth_refusal, network_error, status_error};
 use crate::diagnostics::{self, Party};
-use crate::upstream::{Connection, Lost, incoming, messages};
+use crate::upstream::{Connection, TransportError, incoming, messages};
 
 /// How much of a body is kept for an error message while the body is parsed.
 const BODY_START_BYTES: usize = 4096;
@@ -30,7 +30,7 @@ pub async fn exchange(
     connection: &Arc<Connection>,
     id: u64,
     post: Post<'_>,
-) -> Result<(), Lost> {
+) -> Result<(), TransportError> {
     let opens_session = post.method == Some(messages::INITIALIZE);
     let in_session = post.era.has_sessions() && !opens_session;
     let mut may_renew = true;
@@ -76,7 +76,7 @@ pub async fn exchange(
     }
 }
 
-async fn read_body(mut response: Response, limits: &Limits) -> Result<Vec<u8>, Lost> {
+async fn read_body(mut response: Response, limits: &Limits) -> Result<Vec<u8>, TransportError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(network_error)? {
         if body.len() + chunk.len() > limits.message_bytes() {
@@ -124,7 +124,7 @@ async fn receive_body(
     id: u64,
     status: StatusCode,
     body: Vec<u8>,
-) -> Result<(), Lost> {
+) -> Result<(), TransportError> {
     let start = body[..body.len().min(BODY_START_BYTES)].to_vec();
     if is_auth_refusal(status) {
         return Err(status_error(status, &start));
@@ -144,7 +144,7 @@ async fn receive_body(
 
     // A server with a session may answer on the stream that it keeps open.
     let has_session = connection
-        .greeting()
+        .handshake()
         .is_some_and(|handshake| handshake.era.has_sessions());
     let may_reply_later = status == StatusCode::ACCEPTED && has_session;
     if connection.pending.contains(id) && !may_reply_later {

@@ -19,8 +19,8 @@ use super::session::UpstreamSession;
 use super::tokens::SentTokens;
 use super::{Post, is_auth_refusal, network_error, status_error};
 use crate::diagnostics::{self, Party};
-use crate::login::Account;
-use crate::upstream::{Connection, Lost, ServerSettings};
+use crate::login::LoginAccount;
+use crate::upstream::{Connection, ServerSettings, TransportError};
 
 const MAX_REDIRECTS: usize = 3;
 const MAX_QUOTED_PATH_BYTES: usize = 200;
@@ -66,7 +66,7 @@ impl LinkRequest {
 pub(super) enum HttpSendError {
     Network(reqwest::Error),
     /// The login, or a redirect that is not followed, stands in the way.
-    Refused(Lost),
+    Refused(TransportError),
 }
 
 impl HttpSendError {
@@ -125,7 +125,7 @@ impl HttpLink {
 
     /// Sends all later requests to the endpoint that an HTTP+SSE server has named. Fails if that is
     /// at another origin.
-    pub(super) fn set_sse_endpoint(&self, endpoint: Url) -> Result<(), Lost> {
+    pub(super) fn set_sse_endpoint(&self, endpoint: Url) -> Result<(), TransportError> {
         if endpoint.origin() != self.url.origin() {
             let origin = endpoint.origin().ascii_serialization();
             let why =
@@ -155,7 +155,7 @@ impl HttpLink {
         &self,
         connection: &Connection,
         request: LinkRequest,
-    ) -> Result<Response, Lost> {
+    ) -> Result<Response, TransportError> {
         let error = match self.send(request).await {
             Ok(response) => return Ok(response),
             Err(HttpSendError::Refused(error)) => return Err(error),
@@ -178,13 +178,13 @@ impl HttpLink {
             return self.follow_redirects(request).await;
         };
 
-        let token = account.token(&self.recorder, None).await;
+        let token = account.access_token(&self.recorder, None).await;
         let mut token = token.map_err(HttpSendError::refused)?.unwrap_or_default();
         let mut response = self.send_with_token(request.clone(), &token).await?;
         // A request that is refused for its token never ran, so it is sent once more if there is a
         // newer token.
         if response.status() == StatusCode::UNAUTHORIZED {
-            let newer = account.token(&self.recorder, Some(&token)).await;
+            let newer = account.access_token(&self.recorder, Some(&token)).await;
             if let Some(newer) = newer.map_err(HttpSendError::refused)?
                 && newer != token
             {
@@ -272,7 +272,7 @@ fn unfollowed_redirect(target: &Url) -> HttpSendError {
 /// Turns a 401 or a 403 into an error that says what the user can do. Its body is left out, since
 /// it may quote the token. The response is kept only if no token was sent and no login would help.
 async fn explain_auth_refusal(
-    account: &Account,
+    account: &LoginAccount,
     response: Response,
     sent_token: &str,
 ) -> Result<Response, HttpSendError> {
@@ -285,8 +285,10 @@ async fn explain_auth_refusal(
         .collect();
     let challenge = challenges.join(", ");
 
-    let error = match account.challenged(status.as_u16(), &challenge).await {
-        Some(advice) => Lost::http(status, format!("it answered HTTP {status}; {advice}")),
+    let error = match account.handle_challenge(status.as_u16(), &challenge).await {
+        Some(advice) => {
+            TransportError::http(status, format!("it answered HTTP {status}; {advice}"))
+        }
         None if sent_token.is_empty() => return Ok(response),
         None => status_error(status, b""),
     };

@@ -17,7 +17,7 @@ pub(super) use post::Post;
 use ravenclaws_protocol::text::{truncate, with_causes};
 pub(super) use streams::{listen_in_sessions, open_single_stream, relay_single_stream};
 
-use super::Lost;
+use super::TransportError;
 
 const MAX_QUOTED_WORDS: usize = 60;
 const MAX_QUOTED_BYTES: usize = 1000;
@@ -28,12 +28,12 @@ pub(super) fn is_auth_refusal(status: StatusCode) -> bool {
 }
 
 /// The URL is left out of the error, since it may hold a token.
-fn network_error(error: reqwest::Error) -> Lost {
+fn network_error(error: reqwest::Error) -> TransportError {
     with_causes(&error.without_url()).into()
 }
 
 /// The error for a response that is no reply. It quotes the start of `body`.
-fn status_error(status: StatusCode, body: &[u8]) -> Lost {
+fn status_error(status: StatusCode, body: &[u8]) -> TransportError {
     let hint = match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
             "; check the credentials in its `headers`"
@@ -50,5 +50,5 @@ fn status_error(status: StatusCode, body: &[u8]) -> Lost {
     } else {
         format!(" ({})", truncate(&words.join(" "), MAX_QUOTED_BYTES))
     };
-    Lost::http(status, format!("it answered HTTP {status}{quote}{hint}"))
+    TransportError::http(status, format!("it answered HTTP {status}{quote}{hint}"))
 }

@@ -12,7 +12,7 @@ use ravenclaws_protocol::lock;
 use ravenclaws_protocol::wire::mirror::{SESSION_HEADER, VERSION_HEADER};
 use tokio::sync::{RwLock, watch};
 
-use crate::upstream::{Connection, Lost, handshake};
+use crate::upstream::{Connection, TransportError, handshake};
 
 /// Whether a server may mean by this status that it does not know the session. The specification's
 /// sign is a 404, but servers made from the TypeScript SDK's example say 400.
@@ -74,7 +74,7 @@ impl UpstreamSession {
         &'a self,
         connection: &'a Arc<Connection>,
         expired: &'a HeaderValue,
-    ) -> BoxFuture<'a, Result<(), Lost>> {
+    ) -> BoxFuture<'a, Result<(), TransportError>> {
         async move {
             let _exclusive = self.renewal.write().await;
             if self.id.borrow().as_ref() != Some(expired) {

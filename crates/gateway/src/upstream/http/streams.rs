@@ -24,7 +24,7 @@ use crate::diagnostics::{self, Party};
 use crate::upstream::link::ServerLink;
 use crate::upstream::pending::OutcomeSender;
 use crate::upstream::subscriptions::REOPEN_AFTER;
-use crate::upstream::{Connection, Lost, incoming};
+use crate::upstream::{Connection, TransportError, incoming};
 
 /// The bounds on the wait that a server may ask for with `retry`.
 const MIN_RETRY_WAIT: Duration = Duration::from_millis(50);
@@ -38,12 +38,12 @@ const ENDPOINT_EVENT: &str = "endpoint";
 /// Why a stream gave no more events.
 enum StreamError {
     /// The stream has ended or broken, and may be resumed.
-    Closed(Lost),
+    Closed(TransportError),
     /// The stream holds something that cannot be read.
-    Unusable(Lost),
+    Unusable(TransportError),
 }
 
-impl From<StreamError> for Lost {
+impl From<StreamError> for TransportError {
     fn from(error: StreamError) -> Self {
         match error {
             StreamError::Closed(error) | StreamError::Unusable(error) => error,
@@ -112,7 +112,11 @@ impl EventStream {
     }
 
     /// Waits as long as the server has asked, and opens the stream again after its last event.
-    async fn resume(&mut self, link: &HttpLink, connection: &Connection) -> Result<(), Lost> {
+    async fn resume(
+        &mut self,
+        link: &HttpLink,
+        connection: &Connection,
+    ) -> Result<(), TransportError> {
         let wait = self.parser.retry.unwrap_or(REOPEN_AFTER);
         sleep(wait.clamp(MIN_RETRY_WAIT, MAX_RETRY_WAIT)).await;
 
@@ -161,7 +165,7 @@ async fn get(
     link: &HttpLink,
     connection: &Connection,
     last_id: Option<&[u8]>,
-) -> Result<Response, Lost> {
+) -> Result<Response, TransportError> {
     let mut request = LinkRequest::without_body(Method::GET);
     let headers = &mut request.headers;
     headers.insert(header::ACCEPT, HeaderValue::from_static(EVENT_STREAM));
@@ -186,7 +190,7 @@ pub(super) async fn relay_reply(
     id: u64,
     response: Response,
     era: Era,
-) -> Result<(), Lost> {
+) -> Result<(), TransportError> {
     let mut stream = EventStream::new(response, connection);
     while let Err(error) = stream.relay(connection, Some(id)).await {
         let can_resume = matches!(error, StreamError::Closed(_))
@@ -240,7 +244,10 @@ async fn listen_in_session(
     let mut attempt = get(link, connection, None).await;
     *opened = None;
     let mut wait = REOPEN_AFTER;
-    while attempt.as_ref().is_err_and(Lost::may_be_temporary) {
+    while attempt
+        .as_ref()
+        .is_err_and(TransportError::may_be_temporary)
+    {
         sleep(wait).await;
         attempt = get(link, connection, None).await;
         wait = MAX_RETRY_WAIT.min(wait * 2);
@@ -272,7 +279,7 @@ async fn listen_in_session(
 pub async fn open_single_stream(
     link: &HttpLink,
     connection: &Connection,
-) -> Result<EventStream, Lost> {
+) -> Result<EventStream, TransportError> {
     let response = get(link, connection, None).await?;
     let mut stream = EventStream::new(response, connection);
     let mut event = stream.next(connection).await?;
@@ -291,7 +298,10 @@ pub async fn open_single_stream(
 }
 
 /// Reads the single stream of an HTTP+SSE server. The server is lost when that ends.
-pub async fn relay_single_stream(mut stream: EventStream, connection: &Arc<Connection>) -> Lost {
+pub async fn relay_single_stream(
+    mut stream: EventStream,
+    connection: &Arc<Connection>,
+) -> TransportError {
     loop {
         if let Err(error) = stream.relay(connection, None).await {
             return error.into();

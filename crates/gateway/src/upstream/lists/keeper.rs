@@ -10,10 +10,10 @@ use ravenclaws_protocol::{ListKind, Reply, wire};
 use tokio::time::{sleep, timeout};
 
 use super::pages::{self, ListError};
-use super::{FetchedList, Item, ServerLists};
+use super::{FetchedList, ListItem, ServerLists};
 use crate::upstream::state::UpstreamState;
 use crate::upstream::stderr::StderrLog;
-use crate::upstream::{Connection, Handshake, Lost};
+use crate::upstream::{Connection, ServerHandshake, TransportError};
 
 /// How long a server that declares no tools is given to list some.
 const UNDECLARED_TOOLS_WAIT: Duration = Duration::from_secs(5);
@@ -32,7 +32,10 @@ pub(in crate::upstream) struct ListKeeper<'a> {
 impl ListKeeper<'_> {
     /// Reads the tools. A server that declares tools must list them, and one that declares none may
     /// have some all the same.
-    pub async fn read_first_lists(&self, handshake: Arc<Handshake>) -> Result<ServerLists, Lost> {
+    pub async fn read_first_lists(
+        &self,
+        handshake: Arc<ServerHandshake>,
+    ) -> Result<ServerLists, TransportError> {
         let list = ListKind::Tools;
         self.connection.list_caches.get(list).forget_invalidation();
 
@@ -53,20 +56,20 @@ impl ListKeeper<'_> {
                 Ok(tools)
             }
             Err(ListError::Refused(refusal)) if declares_tools => {
-                return Err(Lost::refused(list.method(), &refusal));
+                return Err(TransportError::refused(list.method(), &refusal));
             }
             Err(ListError::Refused(refusal)) => Err(refusal),
             Err(ListError::Transport(error)) => return Err(error),
         };
         Ok(ServerLists {
-            greeting: handshake,
+            handshake,
             launch: self.recorder.seq(),
             lists: [Some(Arc::new(tools)), None, None, None],
         })
     }
 
     /// Reads a list again whenever a client wants it or the server says that it has changed.
-    pub async fn keep_fresh(&self, list: ListKind) -> Result<Infallible, Lost> {
+    pub async fn keep_fresh(&self, list: ListKind) -> Result<Infallible, TransportError> {
         let cache = self.connection.list_caches.get(list);
         loop {
             let reasons = cache.begin_read().await;
@@ -83,7 +86,7 @@ impl ListKeeper<'_> {
                 }
             }
             if must_announce {
-                self.connection.settings.audience.announce(list);
+                self.connection.settings.clients.announce(list);
             }
             cache.finish_read();
 
@@ -95,7 +98,11 @@ impl ListKeeper<'_> {
 
     /// Keeps what was read, unless it is a failure and there is a good copy. Returns whether the
     /// items have changed.
-    fn store(&self, list: ListKind, outcome: Result<FetchedList, ListError>) -> Result<bool, Lost> {
+    fn store(
+        &self,
+        list: ListKind,
+        outcome: Result<FetchedList, ListError>,
+    ) -> Result<bool, TransportError> {
         let Some(old) = self.state.lists() else {
             return Ok(false);
         };
@@ -139,7 +146,7 @@ impl ListKeeper<'_> {
     }
 
     fn record(&self, list: ListKind, fetched: &FetchedList) {
-        self.recorder.note_record(&Record::Listing(ListingRecord {
+        self.recorder.note(&Record::Listing(ListingRecord {
             list: list.key().into(),
             count: fetched.items.len(),
             pages: fetched.pages,
@@ -148,7 +155,7 @@ impl ListKeeper<'_> {
 }
 
 /// Whether both lists have the same bytes, in the same order.
-fn have_same_definitions(old: &[Item], new: &[Item]) -> bool {
+fn have_same_definitions(old: &[ListItem], new: &[ListItem]) -> bool {
     old.len() == new.len()
         && old
             .iter()

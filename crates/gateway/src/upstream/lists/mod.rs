@@ -14,11 +14,10 @@ pub(super) use keeper::ListKeeper;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{ListKind, Reply, compat};
 
-use super::Handshake;
+use super::ServerHandshake;
 
 /// One tool, prompt, resource or resource template.
-// RENAME: ListItem
-pub struct Item {
+pub struct ListItem {
     /// The server's own name, URI or URI template for the item.
     pub name: String,
     pub definition: Object,
@@ -26,18 +25,16 @@ pub struct Item {
 
 /// One list, with the items of all its pages.
 pub struct FetchedList {
-    pub items: Vec<Item>,
+    pub items: Vec<ListItem>,
     /// The members of the first page, apart from its items, its cursor and its `resultType`.
-    // RENAME: other_members
-    pub rest: Object,
+    pub other_members: Object,
     pages: usize,
 }
 
 /// What a connected server has.
 #[derive(Clone)]
 pub struct ServerLists {
-    // RENAME: handshake
-    pub greeting: Arc<Handshake>,
+    pub handshake: Arc<ServerHandshake>,
     /// The `seq` of the record of the server's start.
     pub launch: u64,
     /// By [`ListKind`].
@@ -51,7 +48,7 @@ impl ServerLists {
     }
 
     /// The items of a list. There are none if it has not been read, or could not be.
-    pub fn items(&self, list: ListKind) -> &[Item] {
+    pub fn items(&self, list: ListKind) -> &[ListItem] {
         match self.list(list) {
             Some(Ok(fetched)) => &fetched.items,
             _ => &[],
@@ -67,17 +64,17 @@ impl ServerLists {
 
     /// Whether the server is asked for this list. It is asked for tools even if it declares none.
     pub fn has(&self, list: ListKind) -> bool {
-        list == ListKind::Tools || self.greeting.offers(list.family().key())
+        list == ListKind::Tools || self.handshake.offers(list.family().key())
     }
 
     /// The ids of the instances of this program that the server is, or draws on.
     pub fn instances(&self) -> Vec<String> {
         let mut instances = Vec::new();
-        if let Some(instance) = &self.greeting.instance {
+        if let Some(instance) = &self.handshake.instance {
             instances.push(instance.clone());
         }
         if let Some(Ok(tools)) = self.list(ListKind::Tools)
-            && let Some(meta) = tools.rest.object("_meta")
+            && let Some(meta) = tools.other_members.object("_meta")
             && let Some(drawn_on) = meta.get(compat::INSTANCES_KEY)
             && let Ok(drawn_on) = drawn_on.decode::<Vec<String>>()
         {

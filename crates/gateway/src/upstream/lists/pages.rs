@@ -8,9 +8,9 @@ use ravenclaws_protocol::{Limits, ListKind, Reply};
 use serde::de::IgnoredAny;
 use tokio::time::timeout;
 
-use super::{FetchedList, Item};
+use super::{FetchedList, ListItem};
 use crate::upstream::handshake::result_object;
-use crate::upstream::{Connection, Lost, messages};
+use crate::upstream::{Connection, TransportError, messages};
 
 const NEXT_CURSOR: &str = "nextCursor";
 
@@ -18,11 +18,11 @@ const NEXT_CURSOR: &str = "nextCursor";
 pub(super) enum ListError {
     /// The server answered with this JSON-RPC error.
     Refused(Reply),
-    Transport(Lost),
+    Transport(TransportError),
 }
 
-impl From<Lost> for ListError {
-    fn from(error: Lost) -> Self {
+impl From<TransportError> for ListError {
+    fn from(error: TransportError) -> Self {
         Self::Transport(error)
     }
 }
@@ -60,7 +60,7 @@ async fn fetch_pages(
 
     Ok(FetchedList {
         items: collected.items,
-        rest: other_members.into(),
+        other_members: other_members.into(),
         pages: collected.cursors.len() + 1,
     })
 }
@@ -90,7 +90,7 @@ fn next_cursor(page: &Object) -> Option<&str> {
 /// The pages of a list that have been read so far.
 struct CollectedPages {
     list: ListKind,
-    items: Vec<Item>,
+    items: Vec<ListItem>,
     /// The cursors that have been followed.
     cursors: HashSet<String>,
     bytes: usize,
@@ -98,7 +98,7 @@ struct CollectedPages {
 
 impl CollectedPages {
     /// Adds the items of a page. One that is no object, or has no name, is left out.
-    fn add(&mut self, page: &Object, limits: &Limits) -> Result<(), Lost> {
+    fn add(&mut self, page: &Object, limits: &Limits) -> Result<(), TransportError> {
         let key = self.list.key();
         // The items are counted before any of them takes memory.
         let array = page.json(key).unwrap_or("[]");
@@ -117,7 +117,7 @@ impl CollectedPages {
                 && let Some(name) = definition.string(self.list.item_key())
             {
                 let name = name.into_owned();
-                self.items.push(Item { name, definition });
+                self.items.push(ListItem { name, definition });
             }
         }
 
@@ -128,7 +128,7 @@ impl CollectedPages {
         Ok(())
     }
 
-    fn note_cursor(&mut self, cursor: &str) -> Result<(), Lost> {
+    fn note_cursor(&mut self, cursor: &str) -> Result<(), TransportError> {
         if !self.cursors.insert(cursor.to_owned()) {
             let key = self.list.key();
             return Err(format!("its list of {key} repeats a page for ever").into());

@@ -1,6 +1,6 @@
 //! The property that the `git_index` fuzz target checks.
 //!
-//! The parser does not verify an index's checksum, so mutated input reaches all of it as it is.
+//! The parser does not verify an index's checksum, so mutated input reaches all of it is.
 
 use std::ffi::OsString;
 

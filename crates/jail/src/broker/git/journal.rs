@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use ravenclaws_protocol::lock;
 
 use super::process::{is_git, runs_git_command, work_tree_of};
-use crate::broker::caller::Caller;
+use crate::broker::caller::CallingThread;
 use crate::tree::parent_of;
 
 /// One change that git made at `path`.
@@ -95,7 +95,7 @@ impl GitJournal {
     }
 
     pub fn is_process_running(&self) -> bool {
-        is_git(Caller::new(self.process))
+        is_git(CallingThread::new(self.process))
     }
 
     /// Whether `path` is in the work tree, and outside every `.git`.
@@ -124,7 +124,7 @@ impl Journals {
     }
 
     /// Takes out the caller's journal, if it has one that covers `path`.
-    pub fn take_for_caller(&self, caller: Caller, path: &Path) -> Option<GitJournal> {
+    pub fn take_for_caller(&self, caller: CallingThread, path: &Path) -> Option<GitJournal> {
         self.take_first(|journal| {
             journal.kind != JournalKind::Stash
                 && journal.covers(path)
@@ -133,19 +133,19 @@ impl Journals {
     }
 
     /// Takes out the journal of the `git stash` that started the caller.
-    pub fn take_for_parent_stash(&self, caller: Caller) -> Option<GitJournal> {
+    pub fn take_for_parent_stash(&self, caller: CallingThread) -> Option<GitJournal> {
         let parent = parent_of(caller.thread)?;
         self.take_first(|journal| journal.kind == JournalKind::Stash && journal.process == parent)
     }
 
     /// If the caller is the `git clean` of a `git stash`, takes out that stash's journal, or begins
     /// one.
-    pub fn take_for_clean(&self, caller: Caller, path: &Path) -> Option<GitJournal> {
+    pub fn take_for_clean(&self, caller: CallingThread, path: &Path) -> Option<GitJournal> {
         if self.is_rolling_back() || !runs_git_command(caller, "clean") {
             return None;
         }
         let parent = parent_of(caller.thread)?;
-        if !runs_git_command(Caller::new(parent), "stash") {
+        if !runs_git_command(CallingThread::new(parent), "stash") {
             return None;
         }
 
@@ -158,7 +158,7 @@ impl Journals {
     }
 
     /// If the caller is `git apply`, begins a journal for it, and drops those of earlier runs.
-    pub fn begin_for_apply(&self, caller: Caller, path: &Path) -> Option<GitJournal> {
+    pub fn begin_for_apply(&self, caller: CallingThread, path: &Path) -> Option<GitJournal> {
         if self.is_rolling_back() || !runs_git_command(caller, "apply") {
             return None;
         }

@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use crate::broker::caller::Caller;
+use crate::broker::caller::CallingThread;
 use crate::spec::JailRules;
 use crate::tree::ancestors;
 
@@ -21,13 +21,13 @@ const OPTIONS_WITH_VALUE: [&str; 7] = [
 ];
 
 /// Whether the caller's executable is named `git`.
-pub fn is_git(caller: Caller) -> bool {
+pub fn is_git(caller: CallingThread) -> bool {
     caller.executable().ends_with("git")
 }
 
 /// Whether the caller is git, with this subcommand. Aliases need no care, because git starts itself
 /// again with the real subcommand.
-pub fn runs_git_command(caller: Caller, subcommand: &str) -> bool {
+pub fn runs_git_command(caller: CallingThread, subcommand: &str) -> bool {
     if !is_git(caller) {
         return false;
     }
@@ -46,12 +46,12 @@ pub fn runs_git_command(caller: Caller, subcommand: &str) -> bool {
 }
 
 /// The top of the work tree of a git process, which git makes its current directory.
-pub fn work_tree_of(git: Caller) -> nix::Result<PathBuf> {
+pub fn work_tree_of(git: CallingThread) -> nix::Result<PathBuf> {
     git.current_directory()
 }
 
 /// Whether the caller is git or one of its helpers, and not a file that a jail gave such a name.
-pub fn is_installed_git(rules: &JailRules, caller: Caller) -> bool {
+pub fn is_installed_git(rules: &JailRules, caller: CallingThread) -> bool {
     let program = caller.executable();
     let mut installed = rules.git_programs.iter();
     if installed.any(|path| program.starts_with(path)) {
@@ -65,6 +65,6 @@ pub fn is_installed_git(rules: &JailRules, caller: Caller) -> bool {
 }
 
 /// Whether the caller descends from the installed git, as a hook or an editor does.
-pub fn is_started_by_git(rules: &JailRules, caller: Caller) -> bool {
-    ancestors(caller.thread).any(|process| is_installed_git(rules, Caller::new(process)))
+pub fn is_started_by_git(rules: &JailRules, caller: CallingThread) -> bool {
+    ancestors(caller.thread).any(|process| is_installed_git(rules, CallingThread::new(process)))
 }

@@ -18,7 +18,7 @@ use ravenclaws_protocol::lock;
 use super::config::RepositoryConfigs;
 use super::process::{is_installed_git, is_started_by_git, runs_git_command};
 use super::todo::{RebaseTodos, TODO_FILE};
-use crate::broker::caller::Caller;
+use crate::broker::caller::CallingThread;
 use crate::broker::policy::{JailPolicy, path_for_report};
 use crate::broker::resolve::ResolvedPath;
 use crate::spec::{JailRules, Violation};
@@ -54,7 +54,7 @@ impl RepositoryGuard {
     pub fn before_change(
         &self,
         policy: &JailPolicy,
-        caller: Caller,
+        caller: CallingThread,
         path: &Path,
         change: PathChange,
     ) -> nix::Result<()> {
@@ -84,7 +84,7 @@ impl RepositoryGuard {
     pub fn before_move(
         &self,
         policy: &JailPolicy,
-        caller: Caller,
+        caller: CallingThread,
         from: &ResolvedPath,
         to: &ResolvedPath,
     ) -> nix::Result<()> {
@@ -116,7 +116,7 @@ impl RepositoryGuard {
     pub fn require_allowed(
         &self,
         policy: &JailPolicy,
-        caller: Caller,
+        caller: CallingThread,
         path: &Path,
         change: PathChange,
     ) -> nix::Result<()> {
@@ -141,7 +141,7 @@ impl RepositoryGuard {
     }
 
     /// Whether a hard link to `path` would let a program other than git change a protected file.
-    pub fn forbids_link(&self, policy: &JailPolicy, caller: Caller, path: &Path) -> bool {
+    pub fn forbids_link(&self, policy: &JailPolicy, caller: CallingThread, path: &Path) -> bool {
         self.protected_git_dir(&policy.rules, path).is_some()
             && !self.is_added(path)
             && !is_installed_git(&policy.rules, caller)
@@ -168,7 +168,7 @@ impl RepositoryGuard {
     fn allows_other_program(
         &self,
         rules: &JailRules,
-        caller: Caller,
+        caller: CallingThread,
         git_dir: &Path,
         path: &Path,
         change: PathChange,

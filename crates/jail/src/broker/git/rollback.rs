@@ -14,7 +14,7 @@ use super::files::{read_file, write_and_close};
 use super::journal::{GitJournal, JournalEntry, JournalKind};
 use super::process::{is_git, work_tree_of};
 use crate::broker::Broker;
-use crate::broker::caller::Caller;
+use crate::broker::caller::CallingThread;
 use crate::broker::operation::{NameChange, PathAt};
 use crate::broker::policy::path_for_report;
 use crate::broker::resolve::ResolvedPath;
@@ -28,7 +28,7 @@ const BACKUP_DIRECTORY_MODE: u32 = 0o700;
 impl Broker {
     /// Records a change that the caller has made, if the caller has a journal. When git creates
     /// `index.lock`, this begins one.
-    pub(in crate::broker) fn record_in_journal(&self, caller: Caller, entry: JournalEntry) {
+    pub(in crate::broker) fn record_in_journal(&self, caller: CallingThread, entry: JournalEntry) {
         let path = entry.path();
         if path.ends_with("index.lock") && is_git(caller) {
             self.begin_checkout(caller, path);
@@ -49,7 +49,7 @@ impl Broker {
     /// away, so that there is nothing left to remove.
     pub(in crate::broker) fn back_up_before_unlink(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
     ) -> bool {
         let path = &target.path;
@@ -95,7 +95,7 @@ impl Broker {
 
     /// Call this when the caller was refused a write at `path`. If the caller is git in the middle
     /// of a checkout, this undoes its work and terminates it.
-    pub(in crate::broker) fn roll_back_checkout(&self, caller: Caller, path: &Path) {
+    pub(in crate::broker) fn roll_back_checkout(&self, caller: CallingThread, path: &Path) {
         let journal = self
             .journals
             .take_for_caller(caller, path)
@@ -120,7 +120,7 @@ impl Broker {
         });
     }
 
-    fn begin_checkout(&self, caller: Caller, index_lock: &Path) {
+    fn begin_checkout(&self, caller: CallingThread, index_lock: &Path) {
         self.commit_checkout(index_lock);
 
         let process = caller.process();
@@ -152,7 +152,7 @@ impl Broker {
 
     fn move_to_backup(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         journal: &mut GitJournal,
         path: &Path,
     ) -> nix::Result<()> {
@@ -174,22 +174,22 @@ impl Broker {
         for journal in self.journals.take_all(is_finished) {
             for entry in &journal.entries {
                 if let JournalEntry::MovedToBackup { backup, .. } = entry {
-                    let _ = self.change_name(Caller::helper(), unlink(backup));
+                    let _ = self.change_name(CallingThread::helper(), unlink(backup));
                 }
             }
-            let _ = self.change_name(Caller::helper(), rmdir(&journal.backup_directory()));
+            let _ = self.change_name(CallingThread::helper(), rmdir(&journal.backup_directory()));
         }
     }
 
     /// Undoes as many entries as possible, the latest first.
-    fn roll_back(&self, caller: Caller, journal: &GitJournal) {
+    fn roll_back(&self, caller: CallingThread, journal: &GitJournal) {
         for entry in journal.entries.iter().rev() {
             let _ = self.undo(caller, entry);
         }
         let _ = self.change_name(caller, rmdir(&journal.backup_directory()));
     }
 
-    fn undo(&self, caller: Caller, entry: &JournalEntry) -> nix::Result<()> {
+    fn undo(&self, caller: CallingThread, entry: &JournalEntry) -> nix::Result<()> {
         match entry {
             JournalEntry::CreatedFile { path } => self.change_name(caller, unlink(path)),
             JournalEntry::CreatedDirectory { path } => self.change_name(caller, rmdir(path)),
@@ -209,7 +209,7 @@ impl Broker {
 
     fn recreate_file(
         &self,
-        caller: Caller,
+        caller: CallingThread,
         path: &Path,
         content: &[u8],
         mode: u32,

@@ -21,7 +21,7 @@ use ravenclaws_protocol::lock;
 use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
 use super::index::{EntryUpdate, GitIndex, IndexEntry, is_blob_id};
 use super::process::{is_git, runs_git_command, work_tree_of};
-use crate::broker::caller::Caller;
+use crate::broker::caller::CallingThread;
 use crate::broker::operation::FinalLink;
 use crate::broker::policy::{JailPolicy, path_for_report};
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
@@ -77,7 +77,7 @@ impl TrackedSecrets {
     pub fn stand_in_for_git_file(
         &self,
         policy: &JailPolicy,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
     ) -> nix::Result<Option<OwnedFd>> {
         let is_index = target.is_named("index");
@@ -117,7 +117,7 @@ impl TrackedSecrets {
     pub fn unmark_new_index(
         &self,
         policy: &JailPolicy,
-        caller: Caller,
+        caller: CallingThread,
         new: &ResolvedPath,
         old: &ResolvedPath,
     ) -> nix::Result<()> {
@@ -162,7 +162,7 @@ impl TrackedSecrets {
     fn marked_index(
         &self,
         policy: &JailPolicy,
-        caller: Caller,
+        caller: CallingThread,
         target: &ResolvedPath,
     ) -> nix::Result<Option<OwnedFd>> {
         let Some(index) = read_index(target)? else {

@@ -22,8 +22,8 @@ use url::Url;
 
 use super::reply::{ErrorResponse, refusal};
 use crate::access::{
-    Grants, IdentityProvider, InvalidJwt, InvalidToken, JwtError, Kind, Revocations, TokenError,
-    is_grant_token,
+    Grants, IdentityProvider, InvalidJwt, InvalidToken, JwtError, Revocations, TokenError,
+    TokenKind, is_grant_token,
 };
 use crate::egress::HttpClient;
 use crate::front::Front;
@@ -154,7 +154,7 @@ impl Authenticator {
     ) -> Result<Authenticated, AuthenticationError> {
         let checked_at = self.revocations.listing_count();
         let token = Grants(store)
-            .verify_token(token, Kind::Access, &self.resource)
+            .verify_token(token, TokenKind::Access, &self.resource)
             .await?;
 
         let (principal, revoked) = self.revocations.watch_grant(token.grant, checked_at);
@@ -204,7 +204,7 @@ impl Authenticator {
         for revoked in self.revocations.take_revoked(&shared.store).await {
             revoked.is_revoked.send_replace(true);
             shared.dismiss(&revoked.principal);
-            front.parked.dismiss(&revoked.principal);
+            front.parked.cancel_calls_of(&revoked.principal);
         }
     }
 

@@ -12,7 +12,7 @@ use ravenclaws_protocol::{Principal, lock};
 use ravenclaws_store::{Store, StoreVersion};
 use tokio::sync::watch;
 
-use crate::access::{Grant, Grants, Revocation, Revocations};
+use crate::access::{AccessGrant, Grants, Revocation, Revocations};
 
 /// A grant or a user that has been admitted.
 pub(super) struct WatchedPrincipal {
@@ -81,7 +81,7 @@ impl RevocationWatch {
     /// Watches a grant. Returns its principal, and a flag that is set when the grant is revoked.
     pub fn watch_grant(
         &self,
-        grant: Grant,
+        grant: AccessGrant,
         checked_at: ListingCount,
     ) -> (Arc<Principal>, watch::Receiver<bool>) {
         let state = &mut *lock(&self.state);

@@ -19,7 +19,7 @@ use super::error::OAuthError;
 use super::parameters::OAuthParameters;
 use super::registration::{App, MAX_CLIENT_ID_BYTES, parse_redirect_uri};
 use super::{CODE_RESPONSE_TYPE, PKCE_METHOD};
-use crate::access::{APP_PREFIX, AuthorizationCode, Grant, Grants};
+use crate::access::{APP_PREFIX, AccessGrant, AuthorizationCode, Grants};
 use crate::catalog;
 use crate::front::http::auth::Authenticator;
 use crate::instance::Instance;
@@ -101,13 +101,13 @@ impl AuthorizationRequest {
     }
 
     /// A grant for this app, under a principal of its own.
-    fn new_grant(&self, auth: &Authenticator, access: AccessLevel) -> io::Result<Grant> {
+    fn new_grant(&self, auth: &Authenticator, access: AccessLevel) -> io::Result<AccessGrant> {
         // The principal's name depends on the grant's id.
         let unnamed = Principal::new("", Vec::new());
-        let mut grant = Grant::new(unnamed, Some(auth.resource.clone()))?;
+        let mut grant = AccessGrant::new(unnamed, Some(auth.resource.clone()))?;
 
         let app_name = truncate(&self.app_name, MAX_NAME_BYTES_IN_PRINCIPAL);
-        let app_name = catalog::plain(app_name).to_lowercase();
+        let app_name = catalog::sanitize_name(app_name).to_lowercase();
         let short_id = &grant.id[..ID_DIGITS_IN_PRINCIPAL];
         grant.principal.name = format!("{APP_PREFIX}{app_name}-{short_id}");
         grant.principal.is_read_only = access == AccessLevel::ReadOnly;

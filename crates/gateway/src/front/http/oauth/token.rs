@@ -14,7 +14,7 @@ use serde_json::json;
 use super::error::{OAuthError, OAuthErrorCode};
 use super::parameters::OAuthParameters;
 use super::{AUTHORIZATION_CODE_GRANT, REFRESH_TOKEN_GRANT, json_response};
-use crate::access::{Grant, Grants, Kind, RedeemError, TokenError};
+use crate::access::{AccessGrant, Grants, RedeemError, TokenError, TokenKind};
 use crate::front::http::auth::Authenticator;
 use crate::instance::Instance;
 
@@ -39,7 +39,7 @@ pub(super) async fn issue(
     let gate = instance.gate();
     form.check_resource(auth)?;
 
-    let is_for_client = |grant: &Grant| is_for_client(grant, auth, form);
+    let is_for_client = |grant: &AccessGrant| is_for_client(grant, auth, form);
     let grant = match form.get("grant_type") {
         Some(AUTHORIZATION_CODE_GRANT) => {
             let code = form.get_or_empty("code");
@@ -48,7 +48,7 @@ pub(super) async fn issue(
             let grant = redeemed.map_err(|error| refuse(error, &gate.log))?;
 
             let record = access_record(AccessEvent::Granted, "page", &grant);
-            gate.log.write_record(&record).await?;
+            gate.log.record(&record).await?;
             grants.add(&grant).await?;
             grant
         }
@@ -66,16 +66,16 @@ pub(super) async fn issue(
     };
 
     let tokens = TokenResponse {
-        access_token: grant.token(Kind::Access, Some(ACCESS_TOKEN_LIFETIME))?,
+        access_token: grant.issue_token(TokenKind::Access, Some(ACCESS_TOKEN_LIFETIME))?,
         token_type: "Bearer",
         expires_in: ACCESS_TOKEN_LIFETIME.as_secs(),
-        refresh_token: grant.token(Kind::Refresh, Some(REFRESH_TOKEN_LIFETIME))?,
+        refresh_token: grant.issue_token(TokenKind::Refresh, Some(REFRESH_TOKEN_LIFETIME))?,
     };
     Ok(json_response(StatusCode::OK, &tokens))
 }
 
 /// Whether `grant` was made at this address, for the app that has sent `form`.
-fn is_for_client(grant: &Grant, auth: &Authenticator, form: &OAuthParameters) -> bool {
+fn is_for_client(grant: &AccessGrant, auth: &Authenticator, form: &OAuthParameters) -> bool {
     let Some((client_id, redirect_uri)) = &grant.client else {
         return false;
     };
@@ -92,7 +92,7 @@ fn refuse(error: RedeemError, log: &Log) -> OAuthError {
         RedeemError::Store(error) => error.into(),
         RedeemError::Invalid(why) => OAuthError::new(OAuthErrorCode::InvalidGrant, why.to_string()),
         RedeemError::Replayed(grant) => {
-            log.note_record(&access_record(AccessEvent::Revoked, "replay", &grant));
+            log.note(&access_record(AccessEvent::Revoked, "replay", &grant));
             let why = "it was used already, so its access is revoked";
             OAuthError::new(OAuthErrorCode::InvalidGrant, why)
         }
@@ -109,7 +109,7 @@ pub(super) async fn revoke(
     let grants = Grants(&instance.shared.store);
     let token = form.get_or_empty("token");
 
-    for kind in [Kind::Access, Kind::Refresh] {
+    for kind in [TokenKind::Access, TokenKind::Refresh] {
         let grant = match grants.verify_token(token, kind, &auth.resource).await {
             Ok(token) => token.grant,
             Err(TokenError::Invalid(_)) => continue,
@@ -122,15 +122,15 @@ pub(super) async fn revoke(
 
         grants.revoke(&grant.id).await?;
         let record = access_record(AccessEvent::Revoked, "app", &grant);
-        instance.gate().log.note_record(&record);
+        instance.gate().log.note(&record);
     }
     Ok(json_response(StatusCode::OK, &json!({})))
 }
 
-fn access_record(event: AccessEvent, cause: &str, grant: &Grant) -> Record {
+fn access_record(event: AccessEvent, cause: &str, grant: &AccessGrant) -> Record {
     Record::Access(AccessRecord {
         event,
         by: cause.into(),
-        grant: grant.described(),
+        grant: grant.description(),
     })
 }

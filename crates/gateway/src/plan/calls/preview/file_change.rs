@@ -18,7 +18,7 @@ use ravenclaws_protocol::{Decision, Effect, Raw};
 use serde_json::json;
 
 use crate::plan::{Planner, RuleInputs};
-use crate::tools::{Builtin, content_of, edited};
+use crate::tools::{BuiltinTool, apply_edit, read_whole_file};
 
 /// A larger file is not compared.
 const MAX_COMPARED_MB: u64 = 4;
@@ -36,7 +36,7 @@ impl FileChangePreview<'_> {
     /// Returns `None` unless the change is known, and the caller may see the file as it is now.
     pub fn diff(&self) -> Option<String> {
         let given = Object::new(self.arguments)?;
-        let before = match content_of(self.path, MAX_COMPARED_MB) {
+        let before = match read_whole_file(self.path, MAX_COMPARED_MB) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             Ok(content) if self.caller_may_read() => content,
             _ => return None,
@@ -60,7 +60,7 @@ impl FileChangePreview<'_> {
             if content.is_some() || !self.is_builtin() {
                 return None;
             }
-            return Some(edited(before.to_vec(), &old, &new).ok()?.0);
+            return Some(apply_edit(before.to_vec(), &old, &new).ok()?.0);
         }
 
         let content = content?;
@@ -213,7 +213,7 @@ impl FileChangePreview<'_> {
     /// `text` as the hooks on `read_file`, or on this tool's server, would leave it. Returns `None`
     /// if one of those hooks is a program of the user's.
     fn as_readable(&self, text: &str) -> Option<String> {
-        let read_file = Subject::Builtin(Builtin::ReadFile.name());
+        let read_file = Subject::Builtin(BuiltinTool::ReadFile.name());
         let server = self.server_name();
 
         let mut text = self.redactor.redact_text(text).into_owned();
@@ -231,7 +231,7 @@ impl FileChangePreview<'_> {
                 HookAction::Command(_) => return None,
                 _ => continue,
             };
-            text = redact_hook.json(&json!(text).into()).decode().ok()?;
+            text = redact_hook.redact_json(&json!(text).into()).decode().ok()?;
         }
         Some(text)
     }

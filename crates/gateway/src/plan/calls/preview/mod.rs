@@ -18,7 +18,7 @@ use ravenclaws_protocol::{Raw, wire};
 
 use self::file_change::FileChangePreview;
 use crate::plan::Planner;
-use crate::tools::Builtin;
+use crate::tools::BuiltinTool;
 
 /// Arguments that are longer than this have each value truncated to [`MAX_VALUE_BYTES`].
 const MAX_ARGUMENTS_BYTES: usize = 128 * 1024;
@@ -38,7 +38,7 @@ impl Planner {
 
         let mut main_section = String::new();
         let mut keys_shown: &[&str] = &[];
-        if matches!(subject, Subject::Builtin(name) if name == Builtin::Shell.name()) {
+        if matches!(subject, Subject::Builtin(name) if name == BuiltinTool::Shell.name()) {
             main_section = section("Command", &given.string("command").unwrap_or_default());
             keys_shown = &["command"];
         } else if let Some(path) = written_path(plan) {
