@@ -79,10 +79,8 @@ pub fn log(edit: &[u8]) {
 
 /// An edited bundle proves no record that the log does not hold.
 pub fn bundle(edit: &[u8]) {
-    let (original, key) = (
-        vector("call.tlog-proof"),
-        Vkey::parse_log_key(&vector("first.vkey")).expect("the vectors"),
-    );
+    let original = vector("call.tlog-proof");
+    let key = Vkey::parse_log_key(&vector("first.vkey")).expect("the vectors");
     let keys = vector("witness.vkeys")
         .lines()
         .map(|line| Vkey::parse_witness_key(line).expect("the vectors"))
@@ -101,10 +99,8 @@ pub fn bundle(edit: &[u8]) {
 
 /// A note prints as the bytes that it was read from, and only the text that was signed verifies.
 pub fn note(edit: &[u8]) {
-    let (original, key) = (
-        vector("checkpoint.txt"),
-        Vkey::parse_log_key(&vector("last.vkey")).expect("the vectors"),
-    );
+    let original = vector("checkpoint.txt");
+    let key = Vkey::parse_log_key(&vector("last.vkey")).expect("the vectors");
     let text = String::from_utf8_lossy(&edited(original.as_bytes(), edit)).into_owned();
     let note = SignedNote::parse(&text).inspect(|note| assert_eq!(note.to_string(), text));
     match note.filter(|note| note.is_signed_by(&key)) {
@@ -136,7 +132,8 @@ mod tests {
         fn no_removed_added_or_reordered_lines_verify(edits in prop::collection::vec((0..5, any::<[prop::sample::Index; 2]>()), 1..3)) {
             let mut lines: Vec<&[u8]> = super::SAMPLE_LOG.split_inclusive(|byte| *byte == b'\n').collect();
             for (kind, [a, b]) in edits {
-                let (a, b) = (a.index(lines.len()), b.index(lines.len()));
+                let a = a.index(lines.len());
+                let b = b.index(lines.len());
                 match kind {
                     0 => drop(lines.remove(a)),
                     1 => drop(lines.drain(a.min(b)..a.max(b))),

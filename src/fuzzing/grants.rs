@@ -70,7 +70,8 @@ pub fn path(bytes: &[u8]) {
     else {
         return;
     };
-    let (segments, mut names) = (names(glob), names(path));
+    let segments = names(glob);
+    let mut names = names(path);
     names.retain(|name| *name != "..");
     let Ok(pattern) = PathPattern::new(Path::new("/"), &segments.join("/"), true) else {
         return;

@@ -40,7 +40,8 @@ pub fn frame(bytes: &[u8]) {
 pub fn events(bytes: &[u8]) {
     let [size, stream @ ..] = bytes else { return };
     let read = |size: usize| {
-        let (mut events, mut found) = (SseParser::new(stream.len()), Vec::new());
+        let mut events = SseParser::new(stream.len());
+        let mut found = Vec::new();
         for mut chunk in stream.chunks(size) {
             found.extend(std::iter::from_fn(|| {
                 events
@@ -70,7 +71,7 @@ pub fn egress(bytes: &[u8]) {
     let mut scrubber = Scrubber::inject_secrets(&secrets, &mut Default::default());
     let mut passed: Vec<u8> = reply
         .chunks(usize::from(size % 16) + 1)
-        .flat_map(|it| scrubber.scrub_chunk(it))
+        .flat_map(|chunk| scrubber.scrub_chunk(chunk))
         .collect();
     passed.extend(scrubber.finish());
     assert_eq!(passed, scrubber.scrub(reply));

@@ -1,7 +1,7 @@
 //! Tests through the real binary and the real kernel. They need only bash, the core utilities and `cc`.
 
-// Tests start the binary and its peers themselves.
-#![allow(clippy::disallowed_methods)]
+// Tests start the binary and its peers themselves, and some hold long tables of cases.
+#![allow(clippy::disallowed_methods, clippy::too_many_lines)]
 
 mod client;
 mod http_client;

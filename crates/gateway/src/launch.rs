@@ -37,17 +37,17 @@ impl Launcher {
     /// Admits a program that the planner has given a jail, and makes that jail's private folders.
     pub async fn program(
         &self,
-        tenant: JailOwner,
+        owner: JailOwner,
         launch: LaunchPlan,
     ) -> Result<Ticket<ProgramSpec>, LaunchError> {
-        let kind = match tenant {
+        let kind = match owner {
             JailOwner::Hook(_) => LaunchKind::Hook,
             JailOwner::Installer(_) => LaunchKind::Installer,
             _ => LaunchKind::Server,
         };
         let mut spec = launch.spec;
         if spec.is_ok()
-            && let Err(error) = self.planner.prepare_private_folders(tenant)
+            && let Err(error) = self.planner.prepare_private_folders(owner)
         {
             let reason = format!("the jail's folders cannot be made: {error}");
             spec = Err(Decision::deny(Check::Sandbox, reason, "mend that folder"));

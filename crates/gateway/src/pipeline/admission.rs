@@ -179,8 +179,8 @@ impl<'a> Admission<'a> {
         let _clock = self.snippet.map(NestedCallContext::pause_clock);
         match self.gate.approver.approve(&self.case, verdict).await {
             Ok(consent) => Ok(consent),
-            Err(objection) => {
-                let halt = Box::pin(self.halt_for(objection)).await;
+            Err(not_approved) => {
+                let halt = Box::pin(self.halt_for(not_approved)).await;
                 Err(self.counted(halt))
             }
         }
@@ -231,8 +231,8 @@ impl<'a> Admission<'a> {
         })
     }
 
-    async fn halt_for(&self, objection: NotApproved) -> Halt {
-        match objection {
+    async fn halt_for(&self, not_approved: NotApproved) -> Halt {
+        match not_approved {
             NotApproved::Denied(denial) => self.deny(denial).await,
             NotApproved::Declined { denial, mut record } => {
                 let halt = self.deny(*denial).await;

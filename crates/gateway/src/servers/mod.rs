@@ -1,6 +1,6 @@
 //! The servers of one policy: which are running, and the catalog of what they offer.
 //!
-//! Each server has a [`Supervised`] life of its own. It outlasts a change of policy if its jail
+//! Each server has a life of its own, as a [`SupervisedServer`]. It outlasts a change of policy if its jail
 //! would be the same, and principals share it unless its entry says otherwise.
 
 mod install;
