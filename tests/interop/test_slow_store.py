@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from http_peer import call, eventually, send
-from scratch import Command, Scratch, program
+from scratch import Command, Scratch, decision_of, program
 from test_replicas import READ, free_port, is_open
 
 CLIENTS = 4
 # Each request with a named token begins by reading its grant.
 GRANT_KEY = b"access/grants/"
+COUNTER_KEY = b"counts/"
 # The store is given up after a second, so an attempt that is slower than that is made again.
 ATTEMPT_SECS = 0.8
 
@@ -31,6 +32,7 @@ class Valve:
         self.is_open = threading.Event()
         self.is_open.set()
         self.asked = threading.Semaphore(0)
+        self.shuts_at: bytes | None = None
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self) -> None:
@@ -44,6 +46,9 @@ class Valve:
     def pass_requests(self, client: socket.socket, store: socket.socket) -> None:
         with suppress(OSError), client:
             while chunk := client.recv(1 << 16):
+                if self.shuts_at and self.shuts_at in chunk:
+                    self.shuts_at = None
+                    self.shut()
                 if not self.is_open.is_set() and GRANT_KEY in chunk:
                     self.asked.release(chunk.count(GRANT_KEY))
                 store.sendall(chunk)
@@ -72,14 +77,20 @@ def start(stack: ExitStack, user: Scratch, command: Command, port: int) -> None:
     eventually(lambda: is_open(port))
 
 
-def test_calls_wait_for_the_store_together_and_health_does_not_wait(
-    scratch: Scratch, tmp_path: Path, stack: ExitStack
-) -> None:
-    store_port, port = free_port(), free_port()
+@pytest.fixture
+def valve(scratch: Scratch, tmp_path: Path, stack: ExitStack) -> Valve:
+    store_port = free_port()
     options: Command = ["--bind", "127.0.0.1", "--port", str(store_port), "--dir", tmp_path]
     start(stack, scratch, [program("valkey-server"), *options], store_port)
     valve = Valve(store_port)
     stack.enter_context(valve.listener)
+    return valve
+
+
+def test_calls_wait_for_the_store_together_and_health_does_not_wait(
+    scratch: Scratch, valve: Valve, stack: ExitStack
+) -> None:
+    port = free_port()
     config = f'security.allowed_paths = ["."]\nstate.url = "redis://127.0.0.1:{valve.port}"\n[http]\n'
     scratch.write_home(".config/ravenclaws/config.toml", config)
     token = scratch.run([scratch.binary, "mcp", "clients", "add", "ci"]).strip()
@@ -98,3 +109,32 @@ def test_calls_wait_for_the_store_together_and_health_does_not_wait(
         return are_all_asking and is_healthy and are_all_waiting and are_all_served
 
     eventually(overlaps)
+
+
+def test_a_call_that_waits_for_the_store_during_a_reload_meets_the_new_policy(scratch: Scratch, valve: Valve) -> None:
+    config = f"""
+        security.allowed_paths = ["."]
+        state.url = "redis://127.0.0.1:{valve.port}"
+        tool_hooks = [{{ hook = "rate_limit", calls = 1000, per_secs = 600 }}]
+    """
+    rule = 'rules = [{ name = "no-notes", tool = "read_file", effect = "deny" }]'
+
+    def reloads() -> int:
+        return (scratch.state / "audit.jsonl").read_text().count('"type":"reload"')
+
+    def meets_the_rule() -> bool:
+        with scratch.serve_config(config) as client, ThreadPoolExecutor(1) as pool:
+            client.answer("read_file", **READ)
+            before = reloads()
+            valve.shuts_at = COUNTER_KEY
+            pending = pool.submit(client.call, "read_file", **READ)
+            eventually(lambda: not valve.is_open.is_set())
+            scratch.write_home("agent.toml", config + rule)
+            eventually(lambda: reloads() > before)
+            valve.is_open.set()
+            decision = decision_of(pending.result())
+        assert decision, "the call was decided by the old policy"
+        # If the reload took too long, the store was given up first.
+        return bool(decision["rule"] == "no-notes")
+
+    eventually(meets_the_rule)

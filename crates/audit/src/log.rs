@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use ravenclaws_config::Config;
 use ravenclaws_config::audit::{AuditSettings, Durability};
-use ravenclaws_policy::Permit;
 use ravenclaws_policy::redact::Redactor;
+use ravenclaws_policy::{LaunchPermit, Permit};
 use ravenclaws_protocol::{Decision, lock, random, sha256_hex};
 use ravenclaws_store::StateFolder;
 use serde::Serialize;
@@ -208,8 +208,8 @@ impl Log {
         ))
     }
 
-    /// Records a call that does not run, and returns its `seq`.
-    pub async fn refuse(
+    /// Records a call that was denied or is being asked about, and returns its `seq`.
+    pub async fn record_refusal(
         &self,
         intent: &CallIntent<'_>,
         decision: &Decision,
@@ -222,7 +222,7 @@ impl Log {
     /// `details` is a JSON object, which becomes [`LaunchRecord::details`].
     pub async fn begin_launch<A>(
         &self,
-        permit: Permit<A>,
+        permit: LaunchPermit<A>,
         details: &Value,
     ) -> Result<Ticket<A>, LogError> {
         let record = self.encode_launch(permit.decision(), details);
@@ -236,7 +236,11 @@ impl Log {
     }
 
     /// Records a launch that does not go ahead.
-    pub async fn refuse_launch(&self, refusal: &Decision, details: &Value) -> Result<(), LogError> {
+    pub async fn record_refused_launch(
+        &self,
+        refusal: &Decision,
+        details: &Value,
+    ) -> Result<(), LogError> {
         self.append(self.encode_launch(refusal, details)).await?;
         Ok(())
     }

@@ -85,11 +85,13 @@ impl Recorder {
 ///
 /// Only the log makes a ticket, and the action in it cannot be changed. Executors take what they run
 /// from a ticket, so they run exactly what was decided and recorded. A ticket that is dropped
-/// before it is ended records a cancellation.
+/// before its action has run records a cancellation.
 pub struct Ticket<A> {
     action: A,
     recorder: Recorder,
     issued_at: Instant,
+    /// What the action returned, once it has run.
+    reply: Option<Reply>,
     /// Whether the closing record has been queued.
     has_ended: bool,
 }
@@ -106,7 +108,7 @@ impl<'a, A> TicketRef<'a, A> {
     }
 
     /// Narrows the ticket to a part of its action, if the action has that part. `pick` is a plain
-    /// function, so it has nothing but the action to take the part from.
+    /// function and captures nothing, so a caller cannot slip in a value that it has just built.
     pub fn part<B>(&self, pick: fn(&A) -> Option<&B>) -> Option<TicketRef<'a, B>> {
         let action = pick(self.action)?;
         Some(TicketRef {
@@ -149,6 +151,7 @@ impl<A> Ticket<A> {
             action,
             recorder,
             issued_at: Instant::now(),
+            reply: None,
             has_ended: false,
         }
     }
@@ -175,8 +178,18 @@ impl<A> Ticket<A> {
         self.issued_at.elapsed()
     }
 
+    /// Keeps the action's reply, so that the log has it even if the client cancels the call before
+    /// it is finished.
+    pub fn keep_reply(&mut self, reply: Reply) {
+        self.reply = Some(reply);
+    }
+
     /// Ends a call with its reply. `inner` is where a chained instance recorded the same call.
     pub fn finish(mut self, reply: &Reply, inner: Option<&RecordPosition>) {
+        self.end_with_reply(reply, inner);
+    }
+
+    fn end_with_reply(&mut self, reply: &Reply, inner: Option<&RecordPosition>) {
         let time = now();
         let body = reply.body().as_str();
         let digest = self.log.digest(&time, body);
@@ -212,8 +225,12 @@ impl<A> Deref for Ticket<A> {
 
 impl<A> Drop for Ticket<A> {
     fn drop(&mut self) {
-        if !self.has_ended {
-            self.end(&now(), &TicketEnding::Cancelled);
+        if self.has_ended {
+            return;
+        }
+        match self.reply.take() {
+            Some(reply) => self.end_with_reply(&reply, None),
+            None => self.end(&now(), &TicketEnding::Cancelled),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Follows what a run has taken in, and weighs that against each call and connection that could
+//! Follows what a run has taken in, and checks that against each call and connection that could
 //! send it out.
 //!
 //! The danger needs three things: content that a stranger could have written (*outside* content),
@@ -139,7 +139,7 @@ impl DataFlow {
     ) -> Option<FlowLabels> {
         let labels = planner.labels(planner.subject(entry), planned, &call.arguments);
         let has_network = planned
-            .task
+            .tool_action
             .as_mut()
             .and_then(ToolAction::network_mut)
             .is_some();
@@ -151,7 +151,7 @@ impl DataFlow {
 
     /// Adds an obstacle to the plan of a call that could send out what its run has read, and has
     /// the call's connections watched.
-    pub async fn weigh(
+    pub async fn check_call(
         self: &Arc<Self>,
         planner: &Planner,
         call: LabelledCall<'_>,
@@ -173,13 +173,13 @@ impl DataFlow {
         }
 
         let has_network = planned
-            .task
+            .tool_action
             .as_mut()
             .and_then(ToolAction::network_mut)
             .is_some();
         let mut command_digest = None;
         let mut is_background = false;
-        if let Some(ToolAction::Shell { background, .. }) = &planned.task {
+        if let Some(ToolAction::Shell { background, .. }) = &planned.tool_action {
             is_background = *background;
             if has_network {
                 command_digest = Some(sha256_hex(wire::canonical(call.arguments.as_str())));
@@ -212,7 +212,7 @@ impl DataFlow {
             is_trusted,
             // What a background command sends can be steered, through files, by what is read later.
             is_sending_decided: exposure.is_some() || (labels.open && !is_background),
-            counts_only_on_success: matches!(planned.task, Some(ToolAction::File { .. })),
+            counts_only_on_success: matches!(planned.tool_action, Some(ToolAction::File { .. })),
             exposure_to_record: if rules.mode == Mode::Record {
                 exposure
             } else {
@@ -220,7 +220,11 @@ impl DataFlow {
             },
             recorder: OnceLock::new(),
         });
-        if let Some(network) = planned.task.as_mut().and_then(ToolAction::network_mut) {
+        if let Some(network) = planned
+            .tool_action
+            .as_mut()
+            .and_then(ToolAction::network_mut)
+        {
             network.guard = Some(flow.clone());
         }
         flow
@@ -363,7 +367,7 @@ impl fmt::Debug for CallFlow {
     }
 }
 
-/// No plan can tell what a script or a redirect will connect to, so each connection is weighed too.
+/// No plan can tell what a script or a redirect will connect to, so each connection is checked too.
 impl ConnectionGuard for CallFlow {
     fn connecting(&self, to: &Destination) -> Result<(), Decision> {
         if self.is_trusted {

@@ -1,13 +1,13 @@
 //! The pipeline for what is started without a call: a server, its installer, a hook's program, or a
 //! connection to an endpoint that the config names.
 //!
-//! Such a start is decided and recorded like a call, and nothing can be started without its ticket.
-//! Nobody is asked, because the config is the user's own word.
+//! Such a start is decided and recorded, and nothing can be started without its ticket. Unlike a
+//! call, it meets no rule and nobody is asked, because the config is the user's own word.
 
 use std::sync::Arc;
 
 use ravenclaws_audit::{Log, LogError, Ticket};
-use ravenclaws_policy::LaunchKind;
+use ravenclaws_policy::{LaunchKind, decide_launch};
 use ravenclaws_protocol::{Check, Decision};
 use serde_json::Value;
 
@@ -80,18 +80,14 @@ impl Launcher {
             Some(server) => format!("the start of `{server}` ({kind:?})"),
             None => format!("a start ({kind:?})"),
         };
-        match self
-            .planner
-            .policy
-            .decide_launch(kind, planned, self.pause.is_paused())
-        {
+        match decide_launch(kind, planned, self.pause.is_paused()) {
             Ok(permit) => {
                 diagnostics::decided(&what, permit.decision());
                 Ok(self.log.begin_launch(permit, &details).await?)
             }
             Err(denial) => {
                 diagnostics::decided(&what, &denial);
-                self.log.refuse_launch(&denial, &details).await?;
+                self.log.record_refused_launch(&denial, &details).await?;
                 Err(LaunchError::Denied(denial))
             }
         }

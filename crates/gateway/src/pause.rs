@@ -1,4 +1,5 @@
-//! The user's stop for everything.
+//! The user's pause. It refuses calls, stops those that are running, and keeps servers, installers
+//! and hooks from starting. Servers that are already running stay up.
 //!
 //! A pause is an entry in the state folder or the shared store. So it holds for instances that
 //! start later, and no jail can lift it.
@@ -65,6 +66,8 @@ pub struct Pause {
 }
 
 impl Pause {
+    /// A shared store that cannot be read does not count as a pause, since nobody could lift that
+    /// one. Calls that need the store are denied all the same.
     pub async fn load(folder: &StateFolder, store: &Store) -> Self {
         let folder = Store::local(folder);
         let report = StoreReport {
@@ -93,6 +96,13 @@ impl Pause {
     /// Reads the entry again. While the shared store cannot be reached, its last answer holds.
     pub async fn refresh(&self) -> Refreshed {
         let _refreshing = self.refreshing.lock().await;
+        let was_paused = self.is_paused();
+        let is_paused_here = is_set(&self.folder).await;
+        // A pause on this machine does not wait for a slow store.
+        if is_paused_here && !was_paused {
+            self.is_paused.send_replace(true);
+        }
+
         let mut report = lock(&self.last_report).clone();
         let mut has_store_changed = false;
         if self.store.is_shared() {
@@ -106,14 +116,12 @@ impl Pause {
             *lock(&self.last_report) = report.clone();
         }
 
-        let is_paused = report.is_paused || is_set(&self.folder).await;
-        let mut now_paused = None;
+        let is_paused = report.is_paused || is_paused_here;
         if is_paused != self.is_paused() {
             self.is_paused.send_replace(is_paused);
-            now_paused = Some(is_paused);
         }
         Refreshed {
-            now_paused,
+            now_paused: (is_paused != was_paused).then_some(is_paused),
             has_store_changed,
         }
     }

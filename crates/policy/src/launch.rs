@@ -2,8 +2,6 @@
 
 use ravenclaws_protocol::{Check, Decision};
 
-use crate::{Permit, Policy};
-
 /// Why calls and starts are refused during a pause.
 pub const PAUSED: &str = "the user has paused all calls";
 
@@ -38,7 +36,7 @@ impl LaunchKind {
         }
     }
 
-    /// A pause stops whatever runs other people's code. The user can still log in and watch, and
+    /// A pause keeps other people's code from starting. The user can still log in and watch, and
     /// the agent holds back its own requests to the model.
     fn is_stopped_by_pause(self) -> bool {
         matches!(self, Self::Server | Self::Installer | Self::Hook)
@@ -54,24 +52,38 @@ pub fn pause_denial(reason: &str) -> Decision {
     )
 }
 
-impl Policy {
-    /// Decides a start. `planned` is what would be started, or the obstacle that planning met, such
-    /// as a jail that cannot be built or a package that differs from its pin.
-    ///
-    /// No allowlist applies: the config is the user's own word, and the jail limits what runs.
-    pub fn decide_launch<A>(
-        &self,
-        kind: LaunchKind,
-        planned: Result<A, Decision>,
-        is_paused: bool,
-    ) -> Result<Permit<A>, Decision> {
-        if is_paused && kind.is_stopped_by_pause() {
-            return Err(pause_denial(PAUSED));
-        }
-        let action = planned?;
-        Ok(Permit::new(
-            Decision::allow(kind.check(), "it is configured"),
-            action,
-        ))
+/// A start that may go ahead. It is no [`Permit`](crate::Permit), so it cannot stand in for the
+/// decision on a call.
+pub struct LaunchPermit<A> {
+    decision: Decision,
+    action: A,
+}
+
+impl<A> LaunchPermit<A> {
+    pub fn decision(&self) -> &Decision {
+        &self.decision
     }
+
+    /// Gives up the permit. Nothing starts an action without its ticket.
+    pub fn into_action(self) -> A {
+        self.action
+    }
+}
+
+/// Decides a start. `planned` is what would be started, or the obstacle that planning met, such as
+/// a jail that cannot be built or a package that differs from its pin.
+///
+/// Only a pause or such an obstacle refuses it. No rule or allowlist applies, because the config is
+/// the user's own word, and the jail limits what runs.
+pub fn decide_launch<A>(
+    kind: LaunchKind,
+    planned: Result<A, Decision>,
+    is_paused: bool,
+) -> Result<LaunchPermit<A>, Decision> {
+    if is_paused && kind.is_stopped_by_pause() {
+        return Err(pause_denial(PAUSED));
+    }
+    let action = planned?;
+    let decision = Decision::allow(kind.check(), "it is configured");
+    Ok(LaunchPermit { decision, action })
 }

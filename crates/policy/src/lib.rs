@@ -19,7 +19,7 @@ mod subject;
 mod verdict;
 
 pub use decide::Policy;
-pub use launch::{LaunchKind, PAUSED, pause_denial};
+pub use launch::{LaunchKind, LaunchPermit, PAUSED, decide_launch, pause_denial};
 pub use plan::Plan;
 pub use subject::{
     ELICITATION, GET_PROMPTS, READ_RESOURCES, ROOTS, SAMPLING, ServerPolicy, Subject, Traffic,

@@ -8,13 +8,15 @@ use crate::commands::LocatedCommand;
 use crate::hosts::Destination;
 use crate::paths::Access;
 
-/// What a call needs, with its paths and programs resolved.
+/// What a call needs, with its paths and programs resolved. The policy judges a call by this, so
+/// whatever the planner leaves out of it is not checked.
 #[derive(Debug, Default)]
 pub struct Plan {
     pub paths: Vec<(PathBuf, Access)>,
     pub commands: Vec<LocatedCommand>,
     pub hosts: Vec<Destination>,
-    /// Why the needs could not all be found, and anything else that stands in the call's way.
+    /// Denials and questions that arose in planning, such as a command that cannot be parsed or a
+    /// concern of data flow. The policy adds them to its own findings.
     pub obstacles: Vec<Decision>,
     /// Every program that a shell command would start. The decision carries this list to the log.
     pub programs: Option<Vec<String>>,

@@ -44,9 +44,9 @@ impl Call {
     }
 
     /// Returns the id of the session that the call belongs to, or [`NO_SESSION`].
-    pub fn run(&self) -> u64 {
+    pub fn session(&self) -> u64 {
         match &self.peer {
-            Some(peer) => peer.run,
+            Some(peer) => peer.session,
             None => NO_SESSION,
         }
     }

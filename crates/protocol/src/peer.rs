@@ -53,7 +53,7 @@ pub struct Peer {
     pub client: u64,
     /// The id of the session that the call belongs to. What is remembered about a run is forgotten
     /// when its session ends.
-    pub run: u64,
+    pub session: u64,
     pub era: Era,
     /// A JSON object, as the client declared it.
     pub capabilities: Raw,

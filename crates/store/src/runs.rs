@@ -155,7 +155,7 @@ pub struct RunKey {
 impl RunKey {
     pub fn of(call: &Call) -> Self {
         Self {
-            session: call.run(),
+            session: call.session(),
             principal: call.caller.principal.key(),
         }
     }

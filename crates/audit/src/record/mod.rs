@@ -24,8 +24,8 @@
 //! ticket.record(&Record::Turn(TurnRecord { bytes })).await?;
 //! ```
 //!
-//! The other kinds have methods of their own. `Log::begin` and `Log::refuse` write `call`;
-//! `Log::begin_launch` and `Log::refuse_launch` write `launch`; ending a `Ticket` writes `result`
+//! The other kinds have methods of their own. `Log::begin` and `Log::record_refusal` write `call`;
+//! `Log::begin_launch` and `Log::record_refused_launch` write `launch`; ending a `Ticket` writes `result`
 //! or `exit`; `Log::open` and `Log::reloaded` write `start` and `reload`. Only this crate writes
 //! the records that maintain the log itself.
 //!
@@ -46,9 +46,12 @@
 //!
 //! # Adding a kind
 //!
-//! Define its payload in one of this module's files, and add a row to the table below. The
-//! compiler then points to each `match` that must learn of it. Describe it in `audit/format.md`,
-//! and add a sample to this module's tests. A member that is added to an existing kind needs
+//! Define its payload in one of this module's files, and add a row to the table below. Describe
+//! it in `audit/format.md`, and add a sample to this module's tests. Most readers pass over kinds
+//! that they do not know, so the compiler will not name them: look at `src/cli/audit/` for
+//! `audit show` and its summary, and at `src/learn/history.rs`.
+//!
+//! A member that is added to an existing kind needs
 //! `#[serde(default)]` or an `Option`, because old logs lack it.
 
 mod admin;

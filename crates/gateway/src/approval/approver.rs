@@ -58,6 +58,12 @@ impl Approver {
         principal.is_local() || http.is_some_and(|http| http.allows_self_approval)
     }
 
+    /// Whether an answer about a call of `principal` comes from someone who may give it. The command
+    /// and the console are the owner's.
+    fn is_entitled(&self, answer: &ApprovalAnswer, principal: &Principal) -> bool {
+        matches!(answer.via, Via::Command | Via::Console) || self.may_approve_itself(principal)
+    }
+
     fn tool<'a>(
         &'a self,
         entry: &'a CatalogEntry,
@@ -72,7 +78,7 @@ impl Approver {
         }
     }
 
-    /// Seals and opens the state that a client carries between the rounds of this tool's calls.
+    /// Signs and checks the state that a client carries between the rounds of this tool's calls.
     pub fn rounds<'a>(
         &'a self,
         entry: &'a CatalogEntry,
@@ -87,14 +93,14 @@ impl Approver {
     }
 
     /// Finds what people have said about a call that the policy has decided.
-    pub async fn approve<A: AsRef<Plan>>(
+    pub async fn find_consent<A: AsRef<Plan>>(
         &self,
         case: &ApprovalCase<'_>,
         verdict: PolicyVerdict<A>,
     ) -> Result<Consent<A>, NotApproved> {
         match verdict {
             PolicyVerdict::Deny(denial) => Err(NotApproved::Denied(denial)),
-            PolicyVerdict::Ask(query) => Box::pin(self.approve_query(case, query)).await,
+            PolicyVerdict::Ask(needed) => Box::pin(self.seek_approval(case, needed)).await,
             PolicyVerdict::Allow(permit) => {
                 if self.may_have_been_asked(case).await {
                     Box::pin(self.honour_earlier_question(case)).await?;
@@ -119,38 +125,38 @@ impl Approver {
         self.close_question(case, call_id.as_deref()).await
     }
 
-    async fn approve_query<A: AsRef<Plan>>(
+    async fn seek_approval<A: AsRef<Plan>>(
         &self,
         case: &ApprovalCase<'_>,
-        mut query: ApprovalNeeded<A>,
+        mut needed: ApprovalNeeded<A>,
     ) -> Result<Consent<A>, NotApproved> {
         if case.prior.is_approved() {
-            let permit = query.approve("it continues a call that was approved".into());
+            let permit = needed.approve("it continues a call that was approved".into());
             return Ok(Consent { permit, yes: None });
         }
         let call_id = self.recent_call_id(case).await?;
-        self.honour_no(case, call_id.as_deref(), &query.reasons())
+        self.honour_no(case, call_id.as_deref(), &needed.reasons())
             .await?;
 
-        let ids = self.ids_of(case, &query).await?;
+        let ids = self.ids_of(case, &needed).await?;
         if let Some(answer) = self.take_answer(case, &ids.question).await? {
-            return consent_from(answer, ids, query);
+            return consent_from(answer, ids, needed);
         }
 
-        if query.tool_concern.is_some()
+        if needed.tool_concern.is_some()
             && let Some(reason) = self.tool_approval(&ids.key, case.session).await?
         {
-            query.tool_concern = None;
-            if query.call_concerns.is_empty() {
+            needed.tool_concern = None;
+            if needed.call_concerns.is_empty() {
                 self.close_question(case, call_id.as_deref()).await?;
                 return Ok(Consent {
-                    permit: query.approve(reason),
+                    permit: needed.approve(reason),
                     yes: None,
                 });
             }
         }
 
-        let question = self.open_question(case, &query, ids).await?;
+        let question = self.open_question(case, &needed, ids).await?;
         Err(NotApproved::Unanswered(Box::new(question)))
     }
 
@@ -171,7 +177,7 @@ impl Approver {
     async fn ids_of<A: AsRef<Plan>>(
         &self,
         case: &ApprovalCase<'_>,
-        query: &ApprovalNeeded<A>,
+        needed: &ApprovalNeeded<A>,
     ) -> io::Result<CallIds> {
         let signer = self.approvals.signer().await?;
         let key = self
@@ -180,9 +186,9 @@ impl Approver {
         let digest = signer.call_digest(&key, case.method, case.arguments);
 
         // An answer is to the reasons that were given, so another reason makes another question.
-        let mut sources: Vec<String> = query.call_concerns.iter().map(source_label).collect();
+        let mut sources: Vec<String> = needed.call_concerns.iter().map(source_label).collect();
         sources.dedup();
-        let plan = query.action().as_ref();
+        let plan = needed.action().as_ref();
         let replaced = plan::replaced_file_version(plan, case.arguments);
         let question = signer.id(&[
             "question",
@@ -259,10 +265,11 @@ impl Approver {
         question: &str,
     ) -> io::Result<Option<ApprovalAnswer>> {
         let brought = match case.prior {
-            PriorApproval::Asked { id, answer }
-                if id == question && self.may_approve_itself(&case.caller.principal) =>
-            {
-                answer.clone()
+            PriorApproval::Asked {
+                id,
+                answer: Some(answer),
+            } if id == question && self.is_entitled(answer, &case.caller.principal) => {
+                Some(answer.clone())
             }
             _ => None,
         };
@@ -304,10 +311,10 @@ impl Approver {
     async fn open_question<A: AsRef<Plan>>(
         &self,
         case: &ApprovalCase<'_>,
-        query: &ApprovalNeeded<A>,
+        needed: &ApprovalNeeded<A>,
         ids: CallIds,
     ) -> Result<OpenQuestion, NotApproved> {
-        let mut decision = query.decision();
+        let mut decision = needed.decision();
         if matches!(case.channel, Channel::None) || case.prior.is_underway() {
             decision.effect = Effect::Deny;
             return Err(NotApproved::Denied(decision));
@@ -317,8 +324,8 @@ impl Approver {
             &self.planner,
             &self.redactor,
             case,
-            query.action().as_ref(),
-            &query.reasons(),
+            needed.action().as_ref(),
+            &needed.reasons(),
         );
         let request = ApprovalRequest {
             id: ids.question,
@@ -327,7 +334,7 @@ impl Approver {
             key: ids.key,
             client: shown.client,
             reasons: shown.reasons,
-            recurs: !query.call_concerns.is_empty(),
+            recurs: !needed.call_concerns.is_empty(),
             preview: shown.preview,
             life_secs: self.planner.config.limits.approval_secs,
         };
@@ -449,16 +456,17 @@ fn source_label(concern: &Decision) -> String {
 fn consent_from<A>(
     answer: ApprovalAnswer,
     ids: CallIds,
-    query: ApprovalNeeded<A>,
+    needed: ApprovalNeeded<A>,
 ) -> Result<Consent<A>, NotApproved> {
     if answer.is_no() {
-        return Err(declined(&ids.question, &answer, &query.reasons()));
+        return Err(declined(&ids.question, &answer, &needed.reasons()));
     }
     let mut record = answer.record(&ids.question);
-    record.asked = Some(query.reasons());
-    let permit = query.approve(format!("{} approved it", answer.giver()));
+    record.asked = Some(needed.reasons());
+    let permit = needed.approve(format!("{} approved it", answer.giver()));
     let yes = Yes {
         record,
+        question: ids.question,
         answer,
         key: ids.key,
     };

@@ -8,7 +8,7 @@ use super::signer::Signer;
 use super::{ApprovalAnswer, ApprovalKey, ApprovalRequest, form};
 use crate::catalog::CatalogEntry;
 
-/// What a call brings with it from an earlier pass through the pipeline.
+/// What a call brings with it from an earlier pass through the pipeline. It is not itself an approval.
 #[derive(Clone)]
 pub enum PriorApproval {
     None,
@@ -128,10 +128,24 @@ pub struct Consent<A> {
     pub yes: Option<Box<Yes>>,
 }
 
+impl<A> Consent<A> {
+    /// What the call brings to its next pass, so that a yes which was taken from the store is not lost.
+    pub fn into_prior(self, earlier: &PriorApproval) -> PriorApproval {
+        match self.yes {
+            Some(yes) => PriorApproval::Asked {
+                id: yes.question,
+                answer: Some(yes.answer),
+            },
+            None => earlier.clone(),
+        }
+    }
+}
+
 /// A person's yes to one call.
 pub struct Yes {
     /// The record of the answer, which must be in the log before the yes covers other calls.
     pub record: ApprovalRecord,
+    pub(super) question: String,
     pub(super) answer: ApprovalAnswer,
     pub(super) key: ApprovalKey,
 }

@@ -51,7 +51,7 @@ impl RoundError {
     }
 }
 
-/// Seals and opens the state of one tool's calls.
+/// Signs and checks the state of one tool's calls.
 pub struct Rounds<'a> {
     pub(super) approvals: &'a Approvals,
     pub(super) tool: ToolIdentity<'a>,
@@ -93,7 +93,7 @@ impl Rounds<'_> {
 
     /// If a server wants another round, wraps its state in ours, by which that round is known as
     /// part of this call. Any other reply is returned as it is.
-    pub async fn seal(
+    pub async fn wrap_state(
         &self,
         call: &Call,
         reply: Reply,

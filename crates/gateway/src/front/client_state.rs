@@ -130,7 +130,7 @@ impl ClientState {
 
         Arc::new(Peer {
             client: client_id,
-            run: self.run,
+            session: self.run,
             era,
             capabilities,
             log_level,

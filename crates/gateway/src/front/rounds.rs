@@ -286,7 +286,7 @@ impl ParkedCalls {
         let first = Arc::clone(&parked.first);
         let responses = params.object_or_empty(RESPONSES);
         let continuation = self.resume(parked, receiver, responses).boxed();
-        gate.resume(&call, &first, continuation).await
+        gate.continue_call(&call, &first, continuation).await
     }
 
     /// Removes the call that is parked under `state`, but only if `retry` repeats it.

@@ -44,7 +44,13 @@ impl CacheKey {
                 BuiltinTool::WriteFile | BuiltinTool::EditFile | BuiltinTool::Job,
             ) => return None,
             CallTarget::Builtin(BuiltinTool::Shell) => Producer::Shell,
-            CallTarget::Builtin(_) => Producer::Reader,
+            CallTarget::Builtin(
+                BuiltinTool::ReadFile
+                | BuiltinTool::ListDirectory
+                | BuiltinTool::SearchFiles
+                | BuiltinTool::WebFetch
+                | BuiltinTool::WebSearch,
+            ) => Producer::Reader,
             CallTarget::Upstream(_) => Producer::Server,
             CallTarget::Code(_) | CallTarget::Skill(_) | CallTarget::Ready(_) => return None,
         };
@@ -54,7 +60,7 @@ impl CacheKey {
         // Only the run that started a command knows what it connected to. And a run must itself
         // have read a file, for a later write to know which version it saw.
         let run = match entry.target {
-            CallTarget::Builtin(BuiltinTool::Shell | BuiltinTool::ReadFile) => Some(call.run()),
+            CallTarget::Builtin(BuiltinTool::Shell | BuiltinTool::ReadFile) => Some(call.session()),
             _ => None,
         };
         let identity = json!([

@@ -28,7 +28,6 @@ use serde_json::json;
 use crate::catalog::{CallTarget, CatalogEntry};
 use crate::launch::Launcher;
 use crate::plan::JailOwner;
-use crate::tools::BuiltinTool;
 
 /// The digits of the digest that names a rate limit's counter in the store.
 const COUNTER_DIGITS: usize = 32;
@@ -233,12 +232,12 @@ impl Hooks {
     /// A tool that can change files makes cached reads stale. Cached commands go too, unless the
     /// user has this very command cached, and so takes it for one that changes nothing they read.
     fn forget_stale_replies(&self, entry: &CatalogEntry, is_cached: bool) {
-        let CallTarget::Builtin(
-            BuiltinTool::WriteFile | BuiltinTool::EditFile | BuiltinTool::Shell,
-        ) = entry.target
-        else {
+        let CallTarget::Builtin(tool) = entry.target else {
             return;
         };
+        if !tool.changes_files() {
+            return;
+        }
         self.cache.forget(Producer::Reader);
         if !is_cached {
             self.cache.forget(Producer::Shell);

@@ -78,7 +78,7 @@ impl Project {
     async fn read(&self, principal: &str, params: Option<Value>) -> Value {
         let peer = Peer {
             client: 1,
-            run: NO_SESSION,
+            session: NO_SESSION,
             era: Era::STATELESS,
             capabilities: json!({"elicitation": {}}).into(),
             log_level: None,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use ravenclaws_protocol::random;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
-use tracing::info;
+use tracing::warn;
 
 use super::HomeFiles;
 use super::slot::FileSlot;
@@ -133,7 +133,7 @@ fn move_out_of_the_way(home: &Path, path: &Path) -> io::Result<()> {
     fs::rename(slot.path(), slot.path().with_added_extension(&suffix))?;
 
     let path = path.display();
-    info!(
+    warn!(
         "{path} leads to the path that you have granted; what was there is kept as {path}.{suffix}"
     );
     Ok(())

@@ -38,6 +38,8 @@ pub struct LoginAccount {
     hosts: HostRules,
     usage: Mutex<LoginUsage>,
     is_login_wanted: AtomicBool,
+    /// Held while a challenge is merged into the stored one, so that no scope is lost.
+    merging_challenge: tokio::sync::Mutex<()>,
 }
 
 /// Whether requests must look for a login in the store. Many servers take none, and their requests
@@ -109,6 +111,7 @@ impl LoginAccount {
             hosts: hosts.clone(),
             usage: Mutex::new(LoginUsage::Unknown),
             is_login_wanted: AtomicBool::new(false),
+            merging_challenge: tokio::sync::Mutex::default(),
         }))
     }
 
@@ -298,6 +301,7 @@ impl LoginAccount {
 
     /// Keeps a challenge for the next login. Failures are ignored, since a login can go without it.
     async fn remember_challenge(&self, challenge: Challenge<'_>) {
+        let _merging = self.merging_challenge.lock().await;
         let earlier = match self.load_challenge().await {
             Ok(Some(earlier)) => earlier,
             Ok(None) | Err(_) => StoredChallenge::default(),

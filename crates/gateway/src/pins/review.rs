@@ -60,7 +60,7 @@ pub struct ServerPins {
     store: Store,
     last: Mutex<LastReview>,
     /// Held during a review, so that each finding is reported once.
-    reviewing: tokio::sync::Mutex<()>,
+    reviewing: Arc<tokio::sync::Mutex<()>>,
 }
 
 fn unreadable(error: &io::Error) -> String {
@@ -100,7 +100,7 @@ impl ServerPins {
             owner,
             store: store.clone(),
             last: Mutex::default(),
-            reviewing: tokio::sync::Mutex::default(),
+            reviewing: Arc::default(),
         })
     }
 
@@ -127,18 +127,24 @@ impl ServerPins {
         if let Some(review) = self.last_review_of(lists) {
             return review;
         }
+        let reviewing = self.reviewing.clone().lock_owned().await;
         // A task of its own is not cancelled with the call, so whatever it pins is also logged.
-        let task = tokio::spawn(self.clone().review_once(lists.clone(), reviewer));
+        let task = tokio::spawn(self.clone().review_once(lists.clone(), reviewer, reviewing));
         task.await
             .unwrap_or_else(|error| Arc::new(self.failed_review(&error.into())))
+    }
+
+    /// Waits for a review that is under way, so that its findings reach the log before that closes.
+    pub async fn finish_review(&self) {
+        drop(self.reviewing.lock().await);
     }
 
     async fn review_once(
         self: Arc<Self>,
         lists: Arc<ServerLists>,
         reviewer: Reviewer,
+        _reviewing: tokio::sync::OwnedMutexGuard<()>,
     ) -> Arc<PinReview> {
-        let _reviewing = self.reviewing.lock().await;
         if let Some(review) = self.last_review_of(&lists) {
             return review;
         }

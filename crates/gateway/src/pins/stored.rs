@@ -23,6 +23,10 @@ const MAX_LISTED: usize = 4096;
 const KEY_DIGITS: usize = 32;
 const CHANGE_ID_DIGITS: usize = 16;
 
+/// The servers of one process queue here for [`LOCK`]. The wait for that lock is short, and many new
+/// servers on a slow store would use it up among themselves.
+static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 fn key_of(text: String) -> String {
     sha256_hex(text)[..KEY_DIGITS].into()
 }
@@ -137,6 +141,7 @@ impl PinOwner {
                 held: Vec::new(),
             });
         }
+        let _turn = TURN.lock().await;
         let lock = store.lock(LOCK).await?;
         let comparison = self.pin_or_hold(store, observed, on_change).await;
         lock.release().await;

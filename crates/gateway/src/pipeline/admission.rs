@@ -28,6 +28,8 @@ pub(super) struct Admission<'a> {
     pub case: ApprovalCase<'a>,
     /// Whether a pause stops it.
     pub is_pausable: bool,
+    /// Whether it goes back to the start if a reload has replaced `gate` before it is recorded.
+    pub follows_reloads: bool,
     /// The snippet that made the call. Its clock does not run while a person is asked.
     pub snippet: Option<&'a NestedCallContext>,
 }
@@ -48,8 +50,9 @@ pub(super) enum Halt {
     },
     /// The interim result asks the client's user, and the client's next round brings the answer.
     Asked { interim: Reply, seq: u64 },
-    /// A person was asked, and the wait is over.
-    Waited(PriorApproval),
+    /// It has waited, for a person or the store, and the policy or the files may have changed since.
+    /// So it is to be planned and decided again.
+    Retry(PriorApproval),
 }
 
 impl Halt {
@@ -129,7 +132,7 @@ impl<'a> Admission<'a> {
             caller: &call.caller,
             method: intent.method,
             arguments: &call.arguments,
-            session: call.run(),
+            session: call.session(),
             channel: Channel::of(call),
             prior,
         };
@@ -138,6 +141,7 @@ impl<'a> Admission<'a> {
             intent,
             case,
             is_pausable: pause::applies_to(call.method),
+            follows_reloads: true,
             snippet: call.nested.as_deref(),
         }
     }
@@ -177,13 +181,37 @@ impl<'a> Admission<'a> {
         verdict: PolicyVerdict<A>,
     ) -> Result<Consent<A>, Halt> {
         let _clock = self.snippet.map(NestedCallContext::pause_clock);
-        match self.gate.approver.approve(&self.case, verdict).await {
-            Ok(consent) => Ok(consent),
+        let consent = match self.gate.approver.find_consent(&self.case, verdict).await {
+            Ok(consent) => consent,
             Err(not_approved) => {
                 let halt = Box::pin(self.halt_for(not_approved)).await;
-                Err(self.counted(halt))
+                return Err(self.counted(halt));
+            }
+        };
+
+        if self.is_rate_limited() {
+            let counting = self
+                .gate
+                .hooks
+                .count(self.case.entry, &self.case.caller.principal);
+            if let Err(denial) = Box::pin(counting).await {
+                let halt = Box::pin(self.deny(denial)).await;
+                return Err(self.counted(halt));
             }
         }
+
+        // This is the last wait for the store before the action is recorded and runs.
+        if self.follows_reloads && !self.gate.is_in_force() {
+            return Err(Halt::Retry(consent.into_prior(self.case.prior)));
+        }
+        Ok(consent)
+    }
+
+    /// Only a tool call that would run counts against a rate limit, and only its first round.
+    fn is_rate_limited(&self) -> bool {
+        self.case.method.is_none()
+            && !self.case.prior.is_underway()
+            && self.gate.hooks.has_rate_limit(self.case.entry)
     }
 
     /// Step 5: writes the action to the log, and gets its ticket in return.
@@ -198,23 +226,7 @@ impl<'a> Admission<'a> {
     }
 
     async fn write_call<A>(&self, consent: Consent<A>) -> Result<Admitted<A>, Halt> {
-        let ApprovalCase {
-            entry,
-            caller,
-            method,
-            session,
-            prior,
-            ..
-        } = self.case;
-        // Only a call that would run counts against a rate limit, and only its first round.
-        let is_counted =
-            method.is_none() && !prior.is_underway() && self.gate.hooks.has_rate_limit(entry);
-        if is_counted
-            && let Err(denial) = Box::pin(self.gate.hooks.count(entry, &caller.principal)).await
-        {
-            return Err(Box::pin(self.deny(denial)).await);
-        }
-
+        let ApprovalCase { session, prior, .. } = self.case;
         diagnostics::decided(self.intent.tool, consent.permit.decision());
         let ticket = self.gate.log.begin(consent.permit, &self.intent).await?;
 
@@ -252,7 +264,7 @@ impl<'a> Admission<'a> {
             Err(error) => return error.into(),
         };
         match self.gate.approver.ask(&self.case, question).await {
-            Ok(AskOutcome::Waited(prior)) => Halt::Waited(prior),
+            Ok(AskOutcome::Waited(prior)) => Halt::Retry(prior),
             Ok(AskOutcome::InNextRound(interim)) => Halt::Asked { interim, seq },
             Err(denial) => Halt::denied(denial, seq),
         }
@@ -272,13 +284,13 @@ impl<'a> Admission<'a> {
             ..self.intent
         };
         diagnostics::decided(intent.tool, decision);
-        self.gate.log.refuse(&intent, decision).await
+        self.gate.log.record_refusal(&intent, decision).await
     }
 
     fn counted(&self, halt: Halt) -> Halt {
         match halt {
             Halt::Denied { .. } => self.count(Effect::Deny),
-            Halt::Asked { .. } | Halt::Waited(_) => self.count(Effect::Ask),
+            Halt::Asked { .. } | Halt::Retry(_) => self.count(Effect::Ask),
         }
         halt
     }

@@ -89,7 +89,7 @@ impl Gate {
 
     /// Takes a client's next round of the running call `first` through the pipeline. The round is
     /// decided and recorded like any call, and only then does the `continuation` go on.
-    pub async fn resume(
+    pub async fn continue_call(
         self: &Arc<Self>,
         round: &Call,
         first: &Call,
@@ -123,6 +123,14 @@ impl Gate {
             .gates
             .get(&self.planner.principal)
             .unwrap_or_else(|| self.clone())
+    }
+
+    /// Whether no reload has replaced this gate.
+    pub(super) fn is_in_force(&self) -> bool {
+        match self.shared.gates.get(&self.planner.principal) {
+            Some(current) => std::ptr::eq(&*current, self),
+            None => true,
+        }
     }
 
     pub(super) fn secret_writes(&self) -> SecretWrites<'_> {

@@ -1,14 +1,22 @@
 //! The pipeline: the only way from a client to a tool, a prompt or a resource.
 //!
-//! ```text
-//! resolve → plan → decide → approve → record → execute → respond
-//!           Action  Verdict  Permit    Ticket
-//! ```
+//! | Step | What it yields |
+//! |---|---|
+//! | resolve | a `Request`: the call, with its catalog entry and its gate |
+//! | plan | an `Action`: what the call needs, and what would run |
+//! | decide | a `PolicyVerdict`, which holds a `Permit` if the policy allows the action |
+//! | approve | a `Consent`: that permit, or one that a person's yes has earned |
+//! | record | a `Ticket`, which owns the action |
+//! | execute | the tool's `Reply` |
+//! | respond | the client's `Reply`, and the `result` record |
 //!
 //! [`pass`] is those seven steps. The types hold their order: only the policy makes a `Permit`, only
 //! the log turns one into a `Ticket`, and an executor finds what to run in its ticket and nowhere
-//! else. A server's question to a client takes the same steps in [`questions`], and the start of a
-//! server takes them in [`crate::launch`].
+//! else.
+//!
+//! Two other things get tickets. A server's question to a client is decided, approved and recorded
+//! by the same code, in [`questions`]. The start of a server takes a shorter way, in
+//! [`crate::launch`], on which no rule applies and nobody is asked.
 
 mod admission;
 mod chain;
@@ -60,12 +68,12 @@ async fn pass(
 
     let consent = match admission.approve(verdict).await {
         Ok(consent) => consent,
-        Err(halt) => return halted(&request, halt).await,
+        Err(halt) => return halted(&request, halt, continuation).await,
     };
 
     let admitted = match admission.record(consent).await {
         Ok(admitted) => admitted,
-        Err(halt) => return halted(&request, halt).await,
+        Err(halt) => return halted(&request, halt, continuation).await,
     };
 
     let is_continued = continuation.is_some();
@@ -75,12 +83,15 @@ async fn pass(
 }
 
 /// The reply to a call that was not admitted on this pass.
-fn halted<'a>(request: &'a Request<'_>, halt: Halt) -> BoxFuture<'a, Reply> {
+fn halted<'a>(
+    request: &'a Request<'_>,
+    halt: Halt,
+    continuation: Option<Continuation<'a>>,
+) -> BoxFuture<'a, Reply> {
     let Request { gate, call, .. } = request;
     Box::pin(async move {
         match halt {
-            // A person takes their time, so the call is planned and decided anew after the wait.
-            Halt::Waited(prior) => pass(gate, call, prior, None).await,
+            Halt::Retry(prior) => pass(gate, call, prior, continuation).await,
             Halt::Asked { interim, seq } => chain::with_position(gate, call, interim, seq),
             Halt::Denied { denial, seq } => respond::denied(gate, call, &denial, seq),
         }

@@ -1,4 +1,4 @@
-//! Step 2, plan: works out what a call needs and what would run, and weighs that against what its
+//! Step 2, plan: works out what a call needs and what would run, and checks that against what its
 //! run has read. Nothing is done yet.
 
 use std::sync::Arc;
@@ -29,14 +29,14 @@ pub(super) struct Action<'a> {
     /// The paths, programs and hosts that it needs.
     pub plan: Plan,
     /// For a built-in tool, the work with its paths resolved and its jail.
-    task: Option<ToolAction>,
+    tool_action: Option<ToolAction>,
     /// For a snippet, the process that would run it.
     snippet: Option<Box<ProgramSpec>>,
 }
 
 impl Action<'_> {
-    pub fn task(&self) -> Option<&ToolAction> {
-        self.task.as_ref()
+    pub fn tool_action(&self) -> Option<&ToolAction> {
+        self.tool_action.as_ref()
     }
 
     pub fn snippet(&self) -> Option<&ProgramSpec> {
@@ -74,7 +74,7 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
 
     chain::learn_flow_from_client(gate, call);
     let mut flow = None;
-    // A later round belongs to a call that has been weighed already.
+    // A later round belongs to a call that has been checked already.
     if !prior.is_underway()
         && let Some(labels) = DataFlow::labels_of(&gate.planner, entry, call, &mut planned)
     {
@@ -88,14 +88,14 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
         flow = Some(
             gate.shared
                 .data_flow
-                .weigh(&gate.planner, labelled, &mut planned)
+                .check_call(&gate.planner, labelled, &mut planned)
                 .await,
         );
     }
 
     let PlannedCall {
         plan,
-        task,
+        tool_action: task,
         snippet,
         jail_description: jail,
     } = planned;
@@ -112,7 +112,7 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
             entry,
             call,
             plan,
-            task,
+            tool_action: task,
             snippet,
         }),
         context,
@@ -139,7 +139,7 @@ fn plan_target(gate: &Gate, entry: &CatalogEntry, call: &Call) -> PlannedCall {
             let jail = gate.servers.get(target.server_id).upstream.jail();
             PlannedCall {
                 plan,
-                task: None,
+                tool_action: None,
                 snippet: None,
                 jail_description: jail,
             }

@@ -273,7 +273,7 @@ impl<'a> ServerQuestions<'a> {
                 caller: &caller,
                 method: Some(method),
                 arguments: &question.params,
-                session: client.map_or(NO_SESSION, |client| client.run),
+                session: client.map_or(NO_SESSION, |client| client.session),
                 channel: Channel::to_client(client),
                 prior: &prior,
             };
@@ -282,6 +282,7 @@ impl<'a> ServerQuestions<'a> {
                 intent,
                 case,
                 is_pausable: true,
+                follows_reloads: false,
                 snippet: None,
             };
             let verdict = admission.decide(Asking { question, plan });
@@ -291,7 +292,7 @@ impl<'a> ServerQuestions<'a> {
             };
             match admitted {
                 Ok(admitted) => return Ok(admitted.ticket),
-                Err(Halt::Waited(answered)) => prior = answered,
+                Err(Halt::Retry(answered)) => prior = answered,
                 Err(Halt::Denied { denial, .. }) => return Err(*denial),
                 Err(Halt::Asked { .. }) => {
                     return Err(Decision::deny(

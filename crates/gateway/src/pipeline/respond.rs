@@ -21,7 +21,7 @@ use crate::{components, diagnostics, plan};
 const UNKNOWN_TOOL: &str = "(unknown)";
 
 /// `is_continued` is true for a later round of a running call, whose first round adds the component
-/// and seals the state.
+/// and wraps the state.
 pub(super) async fn respond(
     request: &Request<'_>,
     admitted: Admitted<Box<Action<'_>>>,
@@ -33,9 +33,10 @@ pub(super) async fn respond(
         gate, entry, call, ..
     } = request;
     let Admitted {
-        ticket,
+        mut ticket,
         is_approved,
     } = admitted;
+    ticket.keep_reply(reply.clone());
 
     if let Some(flow) = &context.flow {
         flow.end(&reply);
@@ -47,8 +48,8 @@ pub(super) async fn respond(
     let inner_position = chain::inner_position(gate, entry, &reply);
     if !is_continued {
         reply = with_component(gate, entry, call, ticket.seq(), reply);
-        if needs_sealing(request, context, is_approved, &reply) {
-            reply = Box::pin(seal(request, is_approved, reply)).await;
+        if needs_own_state(request, context, is_approved, &reply) {
+            reply = Box::pin(with_own_state(request, is_approved, reply)).await;
         }
     }
     reply = chain::with_position(gate, call, reply, ticket.seq());
@@ -62,8 +63,8 @@ pub(super) async fn respond(
 }
 
 /// If a server wants another round, that round must be known as the same call, so that it is not
-/// asked about, weighed or counted again. A server's state that could pass for ours is wrapped too.
-fn needs_sealing(
+/// asked about, checked for data flow or counted again. A server's state that could pass for ours is wrapped too.
+fn needs_own_state(
     request: &Request<'_>,
     context: &CallContext,
     is_approved: bool,
@@ -89,7 +90,7 @@ fn needs_sealing(
         || reply.body().as_str().contains("\"ravenclaws")
 }
 
-async fn seal(request: &Request<'_>, is_approved: bool, reply: Reply) -> Reply {
+async fn with_own_state(request: &Request<'_>, is_approved: bool, reply: Reply) -> Reply {
     let Request {
         gate, entry, call, ..
     } = request;
@@ -101,8 +102,8 @@ async fn seal(request: &Request<'_>, is_approved: bool, reply: Reply) -> Reply {
     let rounds = gate
         .approver
         .rounds(entry, gate.server_key(entry), &call.caller.principal);
-    match rounds.seal(call, reply, status).await {
-        Ok(sealed) => sealed,
+    match rounds.wrap_state(call, reply, status).await {
+        Ok(wrapped) => wrapped,
         Err(denial) => denial_reply(call.method, &denial),
     }
 }
@@ -212,7 +213,7 @@ async fn record_unresolved(gate: &Gate, call: &Call, denial: &Decision) -> Resul
         ..bare_intent(call, tool)
     };
     diagnostics::decided(tool, denial);
-    let recorded = gate.log.refuse(&intent, denial).await;
+    let recorded = gate.log.record_refusal(&intent, denial).await;
     if let Some(metrics) = gate.shared.metrics.get() {
         metrics.decided("", UNKNOWN_TOOL, denial.effect);
     }

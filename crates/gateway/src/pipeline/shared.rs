@@ -25,7 +25,7 @@ use crate::hooks::ReplyCache;
 use crate::pause::Pause;
 use crate::plan::Planner;
 use crate::secret_writes::SecretWrites;
-use crate::servers::{Links, Placement, ServerHost, SupervisedServer};
+use crate::servers::{Links, ServerHost, ServerInPolicy, SupervisedServer};
 use crate::telemetry::Metrics;
 use crate::tools::Jobs;
 use crate::upstream::{Clients, QuestionHandler, ServerStatus};
@@ -246,9 +246,9 @@ impl diagnostics::Redact for PolicyRedactor {
 }
 
 impl ServerHost for SharedState {
-    fn placement(&self, server: &Arc<SupervisedServer>) -> Option<Placement> {
+    fn locate(&self, server: &Arc<SupervisedServer>) -> Option<ServerInPolicy> {
         let (gate, id) = self.gate_of(server)?;
-        Some(Placement {
+        Some(ServerInPolicy {
             launcher: gate.launcher.clone(),
             id,
         })

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::supervisor::{Interrupt, first_line};
-use super::{Placement, SupervisedServer};
+use super::{ServerInPolicy, SupervisedServer};
 use crate::plan::{InstalledPackage, JailOwner, PackageStore};
 use crate::upstream::{RestartPolicy, ServerExit};
 
@@ -42,11 +42,11 @@ fn is_fresh(installed: Option<&InstalledPackage>) -> bool {
 /// Returns `None` for a server that has no launcher.
 pub(super) async fn install(
     server: &SupervisedServer,
-    placement: &Placement,
+    in_policy: &ServerInPolicy,
     interrupt: &Interrupt,
 ) -> Result<Option<InstalledPackage>, ServerExit> {
-    let planner = &placement.launcher.planner;
-    let Some(store) = planner.package_store(placement.id) else {
+    let planner = &in_policy.launcher.planner;
+    let Some(store) = planner.package_store(in_policy.id) else {
         return Ok(None);
     };
     let installed = in_background(&store, PackageStore::installed).await?;
@@ -56,7 +56,7 @@ pub(super) async fn install(
     drop(installed);
 
     planner
-        .prepare_private_folders(JailOwner::Installer(placement.id))
+        .prepare_private_folders(JailOwner::Installer(in_policy.id))
         .map_err(unusable_cache)?;
     let _lock = lock_for_install(&store, planner.config.limits.timeout(), interrupt).await?;
     // Another instance may have installed it while this one waited for the lock.
@@ -65,7 +65,7 @@ pub(super) async fn install(
         return Ok(earlier);
     }
 
-    let installed = match run_installer(server, placement, &store, interrupt).await {
+    let installed = match run_installer(server, in_policy, &store, interrupt).await {
         Ok(installed) => {
             // The earlier installation's lock would keep it from being swept.
             drop(earlier);
@@ -105,11 +105,11 @@ async fn lock_for_install(
 
 async fn run_installer(
     server: &SupervisedServer,
-    placement: &Placement,
+    in_policy: &ServerInPolicy,
     store: &PackageStore,
     interrupt: &Interrupt,
 ) -> Result<InstalledPackage, ServerExit> {
-    let Placement { launcher, id } = placement;
+    let ServerInPolicy { launcher, id } = in_policy;
     let folder = in_background(store, PackageStore::begin)
         .await?
         .map_err(unusable_cache)?;

@@ -17,7 +17,7 @@ pub use links::Links;
 use ravenclaws_config::{ByServer, Server, ServerId};
 use ravenclaws_protocol::{ListKind, lock};
 pub use status::{ConnectionState, ServerReport};
-pub use supervisor::{Placement, ServerHost, SupervisedServer};
+pub use supervisor::{ServerHost, ServerInPolicy, SupervisedServer};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::catalog::{Catalog, CatalogServer, ServerState};
@@ -27,6 +27,9 @@ use crate::upstream::{Clients, START_WAIT, ServerHandshake, ServerLists, ServerS
 
 /// How long the handshake of `wrap` waits for its server's. Claude Code gives up after 3 s.
 const WRAPPED_HANDSHAKE_WAIT: Duration = Duration::from_secs(2);
+
+/// How often the servers are looked at for one catalog while they keep changing.
+const MAX_CATALOG_ATTEMPTS: usize = 4;
 
 /// The servers that one principal's calls go to.
 pub struct Servers {
@@ -106,7 +109,29 @@ impl Servers {
         {
             return cached.catalog.clone();
         }
-        let catalog = Arc::new(Box::pin(self.build_catalog()).await);
+        Box::pin(self.rebuild_catalog()).await
+    }
+
+    async fn rebuild_catalog(&self) -> Arc<Catalog> {
+        // A server may change while another's pins are read. Reviews are kept, so a repeat is quick.
+        let mut attempts = 0;
+        let (change_count, servers) = loop {
+            let change_count = *self.clients.changes.borrow();
+            let servers = self.reviewed_servers().await;
+            attempts += 1;
+            if change_count == *self.clients.changes.borrow() || attempts == MAX_CATALOG_ATTEMPTS {
+                break (change_count, servers);
+            }
+        };
+
+        let planner = &self.launcher.planner;
+        let catalog = Catalog::build(
+            &planner.config,
+            &planner.policy,
+            &planner.principal,
+            servers,
+        );
+        let catalog = Arc::new(catalog);
         *lock(&self.cached) = Some(CachedCatalog {
             change_count,
             catalog: catalog.clone(),
@@ -114,7 +139,7 @@ impl Servers {
         catalog
     }
 
-    async fn build_catalog(&self) -> Catalog {
+    async fn reviewed_servers(&self) -> Vec<CatalogServer<'_>> {
         let planner = &self.launcher.planner;
         let mut servers = Vec::new();
         for (id, server) in self.servers.with_ids() {
@@ -133,12 +158,7 @@ impl Servers {
                 state,
             });
         }
-        Catalog::build(
-            &planner.config,
-            &planner.policy,
-            &planner.principal,
-            servers,
-        )
+        servers
     }
 
     /// The catalog, once the servers that matter have started and this list of theirs is up to date.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::install::install;
 use super::supervisor::{Interrupt, first_line};
-use super::{Placement, SupervisedServer, reviewer};
+use super::{ServerInPolicy, SupervisedServer, reviewer};
 use crate::launch::LaunchError;
 use crate::plan::JailOwner;
 use crate::upstream::{QuestionHandler, RestartPolicy, ServerExit};
@@ -29,27 +29,27 @@ impl From<LaunchError> for ServerExit {
 /// Starts a server, and returns why it has ended or could not start.
 pub(super) async fn run(
     server: &SupervisedServer,
-    placement: &Placement,
+    in_policy: &ServerInPolicy,
     answerer: QuestionHandler,
     interrupt: &Interrupt,
 ) -> ServerExit {
-    let entry = &placement.launcher.planner.config.servers[placement.id];
+    let entry = &in_policy.launcher.planner.config.servers[in_policy.id];
     match &entry.remote {
-        Some(remote) => connect(server, placement, remote, answerer, interrupt).await,
-        None => spawn(server, placement, answerer, interrupt).await,
+        Some(remote) => connect(server, in_policy, remote, answerer, interrupt).await,
+        None => spawn(server, in_policy, answerer, interrupt).await,
     }
 }
 
 async fn connect(
     server: &SupervisedServer,
-    placement: &Placement,
+    in_policy: &ServerInPolicy,
     remote: &RemoteEndpoint,
     answerer: QuestionHandler,
     interrupt: &Interrupt,
 ) -> ServerExit {
     let details =
         json!({"server": server.name(), "url": remote.origin(), "jail": {"kind": "remote"}});
-    let ticket = match placement
+    let ticket = match in_policy
         .launcher
         .endpoint(LaunchKind::Server, remote.clone(), details)
         .await
@@ -67,14 +67,14 @@ async fn connect(
 
 async fn spawn(
     server: &SupervisedServer,
-    placement: &Placement,
+    in_policy: &ServerInPolicy,
     answerer: QuestionHandler,
     interrupt: &Interrupt,
 ) -> ServerExit {
-    let Placement { launcher, id } = placement;
+    let ServerInPolicy { launcher, id } = in_policy;
     let planner = &launcher.planner;
     // The installation is locked against removal for as long as this value lives.
-    let installed = match install(server, placement, interrupt).await {
+    let installed = match install(server, in_policy, interrupt).await {
         Ok(installed) => installed,
         Err(ended) => return ended,
     };

@@ -30,14 +30,14 @@ const FOLDERS_LOST: &str = "one of its private folders was deleted";
 /// asks each time for the one in force.
 pub trait ServerHost: Send + Sync {
     /// The server's place under the policy in force. Returns `None` once it has been replaced.
-    fn placement(&self, server: &Arc<SupervisedServer>) -> Option<Placement>;
+    fn locate(&self, server: &Arc<SupervisedServer>) -> Option<ServerInPolicy>;
 
     /// Takes the server's questions to its client through the pipeline.
     fn answerer(self: Arc<Self>, server: &Arc<SupervisedServer>) -> QuestionHandler;
 }
 
 /// A server's id under one policy, and the launcher of that policy.
-pub struct Placement {
+pub struct ServerInPolicy {
     pub launcher: Launcher,
     pub id: ServerId,
 }
@@ -242,17 +242,17 @@ impl SupervisedServer {
             has_worked: false,
         };
         while !self.is_stopped()
-            && let Some(placement) = host.placement(&self)
+            && let Some(in_policy) = host.locate(&self)
         {
             let interrupt = Interrupt(self.commands.subscribe());
             let started = Instant::now();
             let answerer = host.clone().answerer(&self);
             let ended = tokio::select! {
-                ended = start::run(&self, &placement, answerer, &interrupt) => ended,
+                ended = start::run(&self, &in_policy, answerer, &interrupt) => ended,
                 never = self.keep_reviewed(&*host) => match never {},
             };
-            let pause = placement.launcher.pause.clone();
-            drop(placement);
+            let pause = in_policy.launcher.pause.clone();
+            drop(in_policy);
 
             if started.elapsed() > LONGEST_BACK_OFF || interrupt.has_come() {
                 history.back_off = FIRST_BACK_OFF;
@@ -274,6 +274,7 @@ impl SupervisedServer {
             self.stop_expecting();
             self.upstream.set_status(ServerStatus::Down(why));
         }
+        self.pins.finish_review().await;
         self.has_ended.send_replace(true);
     }
 
@@ -330,7 +331,7 @@ impl SupervisedServer {
     async fn keep_reviewed(self: &Arc<Self>, host: &dyn ServerHost) -> Infallible {
         let mut changes = self.upstream.settings.clients.changes.subscribe();
         while changes.changed().await.is_ok() {
-            if let Some(Placement { launcher, id }) = host.placement(self)
+            if let Some(ServerInPolicy { launcher, id }) = host.locate(self)
                 && let Some(lists) = self.upstream.lists()
             {
                 self.pins.review(&lists, reviewer(&launcher, id)).await;

@@ -97,7 +97,7 @@ pub enum ToolAction {
     File {
         /// The real path, with every link resolved.
         path: PathBuf,
-        task: FileToolOperation,
+        operation: FileToolOperation,
         /// The rules against which a listing or a search checks each file that it meets.
         rules: PathRules,
     },

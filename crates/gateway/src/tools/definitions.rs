@@ -49,6 +49,19 @@ impl BuiltinTool {
         }
     }
 
+    /// Whether a call of the tool can change files.
+    pub fn changes_files(self) -> bool {
+        match self {
+            Self::Shell | Self::WriteFile | Self::EditFile => true,
+            Self::Job
+            | Self::ReadFile
+            | Self::ListDirectory
+            | Self::SearchFiles
+            | Self::WebFetch
+            | Self::WebSearch => false,
+        }
+    }
+
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|tool| tool.name() == name)
     }

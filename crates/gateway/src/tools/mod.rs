@@ -1,7 +1,7 @@
 //! The built-in tools: how each describes itself, and the code that executes it.
 //!
 //! Nothing here decides whether a call may run. The planner turns a call's arguments into a
-//! [`ToolAction`], whose paths, programs and hosts are resolved, and the pipeline seals that action
+//! [`ToolAction`], whose paths, programs and hosts are resolved, and the pipeline puts that action
 //! in a ticket once it is allowed and recorded. Each executor takes the ticket and reads the action
 //! from it, so a tool does exactly what was decided.
 //!
@@ -18,10 +18,11 @@
 //!
 //! 1. **Define it** in `definitions.rs`. Add a variant to [`BuiltinTool`] and to its `ALL`, then
 //!    give it a name, a description and an input schema. Say in `definition` whether it changes
-//!    anything or reaches the network, since rules read those annotations.
+//!    anything or reaches the network, since rules read those annotations. The compiler then asks
+//!    whether its replies may be cached, and whether it makes cached reads stale.
 //! 2. **Give it an action** in `action.rs`: a type for its arguments, and a variant of
 //!    [`ToolAction`] that holds everything the executor needs, already resolved. A new file tool is
-//!    a variant of [`FileToolOperation`] instead, named after the tool.
+//!    a variant of [`FileToolOperation`] instead, named after the tool, if it has just one path.
 //! 3. **Plan it** in `plan/calls/`. Add an arm to the `match` on the tool in its `mod.rs`. Decode
 //!    the arguments, add each path, program and host that the call needs to the `Plan`, and return
 //!    the action. The policy judges only what is in the plan. If the tool reads private data or
@@ -32,6 +33,10 @@
 //! 5. **Execute it** in a module here, called from [`run`]. The executor takes the `TicketRef` and
 //!    reads its action from it. It starts programs only through `jail`, connects only through
 //!    `egress`, and opens files only through `files/open.rs`.
+//! 6. **If it writes files**, follow `BuiltinTool::WriteFile` to the code that knows its arguments:
+//!    the preview for approvals in `plan/calls/preview/`, the record of a call to a hidden tool in
+//!    `pipeline/respond.rs`, and `policy learn`. `SecretWrites` keeps what it would write to a
+//!    secret file out of the log.
 
 mod action;
 mod clip;

@@ -6,6 +6,8 @@
 //! | `/metrics` | a valid token of the group `metrics` |
 //! | `/health`, `/ready`, `/oauth/…`, `/.well-known/…` | none |
 
+use std::sync::Arc;
+
 use hyper::body::Incoming;
 use hyper::header::{ALLOW, HeaderValue};
 use hyper::{HeaderMap, Method, Request, StatusCode};
@@ -46,7 +48,7 @@ impl HttpRoute {
 
 /// Answers one request, and counts it if it is refused for its credentials or its origin.
 pub(super) async fn respond(
-    service: &HttpService,
+    service: &Arc<HttpService>,
     request: Request<Incoming>,
     trust: &ConnectionTrust,
 ) -> Response {
@@ -63,7 +65,7 @@ pub(super) async fn respond(
 }
 
 async fn dispatch(
-    service: &HttpService,
+    service: &Arc<HttpService>,
     request: Request<Incoming>,
     trust: &ConnectionTrust,
 ) -> Result<Response, ErrorResponse> {
@@ -82,14 +84,33 @@ async fn dispatch(
             check_metrics_access(service, request.headers()).await?;
             Ok(metrics(service).await)
         }
-        HttpRoute::OAuth => {
-            let authenticator = service.authenticator.as_ref().ok_or_else(not_found)?;
-            let request = site::read_body(request).await.map_err(reply::from_site)?;
-            let instance = &service.front.instance;
-            let response = Box::pin(oauth::respond(authenticator, instance, request)).await;
-            Ok(reply::from_site(response))
-        }
+        HttpRoute::OAuth => serve_oauth(service, request).await,
         _ => Err(not_found()),
+    }
+}
+
+async fn serve_oauth(
+    service: &Arc<HttpService>,
+    request: Request<Incoming>,
+) -> Result<Response, ErrorResponse> {
+    if service.authenticator.is_none() {
+        return Err(not_found());
+    }
+    let request = site::read_body(request).await.map_err(reply::from_site)?;
+
+    // A task of its own goes on if the client hangs up, so a code or a refresh token is never left
+    // half exchanged, and no grant is stored without its record.
+    let service = Arc::clone(service);
+    let task = tokio::spawn(async move {
+        let authenticator = service.authenticator.as_ref()?;
+        Some(oauth::respond(authenticator, &service.front.instance, request).await)
+    });
+    match task.await {
+        Ok(Some(response)) => Ok(reply::from_site(response)),
+        Ok(None) | Err(_) => Err(refusal(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the request was not completed",
+        )),
     }
 }
 

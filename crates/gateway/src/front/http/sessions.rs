@@ -110,6 +110,9 @@ type SessionsById = HashMap<HeaderValue, Arc<HttpSession>>;
 #[derive(Default)]
 pub(super) struct HttpSessions {
     by_id: Mutex<SessionsById>,
+    /// Shared while a session is adopted, and exclusive while one is deleted, so that a deleted
+    /// session does not come back from a reading of the store that was under way.
+    store_order: tokio::sync::RwLock<()>,
 }
 
 impl HttpSessions {
@@ -147,6 +150,7 @@ impl HttpSessions {
 
     /// Ends a session at its client's request, and removes it from the shared store.
     pub async fn delete(&self, session: &HttpSession) {
+        let _deleting = self.store_order.write().await;
         lock(&self.by_id).remove(&session.id);
         session.end();
         if let Some(shared) = &session.session.link.shared_session {
@@ -185,6 +189,7 @@ impl HttpSessions {
         let Some(shared) = SharedSession::of(front, id.as_bytes(), &client.principal) else {
             return Err(SessionError::Unknown);
         };
+        let _adopting = self.store_order.read().await;
         let handshake = match shared.load_initialize_params().await {
             Ok(Some(handshake)) => handshake,
             Ok(None) => return Err(SessionError::Unknown),

@@ -118,11 +118,11 @@ fn no_folders(error: &std::io::Error) -> Reply {
 }
 
 async fn run_builtin(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
-    let Some(task) = ticket.part(|action| action.task()) else {
+    let Some(tool_ticket) = ticket.part(|action| action.tool_action()) else {
         return unplanned();
     };
     let call = ticket.action().call;
-    if task.action().uses_private_folders()
+    if tool_ticket.action().uses_private_folders()
         && let Err(error) = gate.planner.prepare_private_folders(JailOwner::Shell)
     {
         return no_folders(&error);
@@ -138,10 +138,10 @@ async fn run_builtin(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
         principal: &call.caller.principal,
         peer: call.peer.as_deref(),
     };
-    let is_command = matches!(task.action(), ToolAction::Shell { .. });
+    let is_command = matches!(tool_ticket.action(), ToolAction::Shell { .. });
     let mut narrowed = gate.shared.narrowed.subscribe();
     tokio::select! {
-        reply = tools::run(task, context) => reply,
+        reply = tools::run(tool_ticket, context) => reply,
         _ = narrowed.changed(), if is_command => Reply::failure(NARROWED),
     }
 }

@@ -30,20 +30,23 @@ pub fn plan(
     let Some(Value::String(as_given)) = given_path else {
         return Err(invalid_arguments("`path` must be given, as a string"));
     };
-    // The tool's name selects the variant of the task.
+    // The tool's name selects the variant of the operation.
     let tagged = Map::from_iter([(tool.name().to_owned(), arguments)]);
-    let task: FileToolOperation = decode(Value::Object(tagged))?;
+    let operation: FileToolOperation = decode(Value::Object(tagged))?;
 
     let spelt = planner.expand_builtin_path(&as_given)?;
     let path = follow_links(&spelt, &as_given)?;
     let lists =
         matches!(tool, BuiltinTool::ListDirectory | BuiltinTool::SearchFiles) && !path.is_file();
-    let access = Access::new(task.writes(), lists);
+    let access = Access::new(operation.writes(), lists);
     plan.paths.push((path.clone(), access));
     // A protected name stays protected when it is a link, as `.env` often is.
     if let Ok(link) = paths::real_path_no_follow(&spelt)
         && link != path
-        && planner.policy.paths.has_grant_for(&link, task.writes())
+        && planner
+            .policy
+            .paths
+            .has_grant_for(&link, operation.writes())
     {
         plan.paths.push((link, access));
     }
@@ -51,7 +54,7 @@ pub fn plan(
 
     let rules = planner.policy.widened_path_rules(plan);
     if rules.check(&path, access).is_ok() && !rules.is_private(&path) {
-        let obstacle = if task.writes() {
+        let obstacle = if operation.writes() {
             git_folder_obstacle(&path, &rules)
         } else {
             process_file_obstacle(&path, &rules)
@@ -63,7 +66,11 @@ pub fn plan(
         let obstacle = revealing_edit_obstacle(planner, &arguments, &as_given, &path);
         plan.obstacles.extend(obstacle);
     }
-    Ok(ToolAction::File { path, task, rules })
+    Ok(ToolAction::File {
+        path,
+        operation,
+        rules,
+    })
 }
 
 /// Whether an edit succeeds reveals what the file holds. So an edit asks if a rule keeps its file

@@ -127,10 +127,10 @@ fn builtin_labels(planner: &Planner, planned: &PlannedCall) -> FlowLabels {
     let plan = &planned.plan;
     let mut labels = FlowLabels::default();
 
-    match &planned.task {
+    match &planned.tool_action {
         Some(ToolAction::File {
             path,
-            task: FileToolOperation::ReadFile { .. } | FileToolOperation::SearchFiles { .. },
+            operation: FileToolOperation::ReadFile { .. } | FileToolOperation::SearchFiles { .. },
             ..
         }) => labels.private = holds_private_data(config, path),
         Some(ToolAction::Fetch { .. }) => {

@@ -41,7 +41,7 @@ const MAX_ERROR_BYTES: usize = 400;
 pub struct PlannedCall {
     pub plan: Plan,
     /// `None` if an obstacle ended the planning.
-    pub task: Option<ToolAction>,
+    pub tool_action: Option<ToolAction>,
     /// The process to start for a snippet of code mode.
     pub snippet: Option<Box<ProgramSpec>>,
     /// The jail as the audit log describes it, in JSON.
@@ -52,7 +52,7 @@ impl Default for PlannedCall {
     fn default() -> Self {
         Self {
             plan: Plan::default(),
-            task: None,
+            tool_action: None,
             snippet: None,
             jail_description: "null".into(),
         }
@@ -65,7 +65,7 @@ impl Planner {
         let mut planned = PlannedCall::default();
         planned.plan.scratch_dir = Some(self.scratch_folder());
         match builtin_task(self, tool, arguments, &mut planned) {
-            Ok(task) => planned.task = Some(task),
+            Ok(action) => planned.tool_action = Some(action),
             Err(obstacle) => planned.plan.obstacles.push(obstacle),
         }
         planned

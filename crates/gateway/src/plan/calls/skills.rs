@@ -35,7 +35,11 @@ impl Planner {
 }
 
 fn open_skill(planner: &Planner, path: &Path) -> Option<File> {
-    let PlannedCall { plan, task, .. } = planner.plan_skill(&SkillSource::File(path.into()));
+    let PlannedCall {
+        plan,
+        tool_action: task,
+        ..
+    } = planner.plan_skill(&SkillSource::File(path.into()));
     let Some(ToolAction::File { path: real, .. }) = task else {
         return None;
     };

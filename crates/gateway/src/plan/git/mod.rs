@@ -21,7 +21,7 @@ use super::text_file::read_small_text;
 const INCLUDES: [&str; 2] = ["include.path", "includeif.*.path"];
 const HOOKS_PATH: &str = "core.hookspath";
 /// How many configs are read when includes are followed. This also ends a cycle.
-const MAX_CONFIGS: usize = 32;
+const MAX_CONFIGS: usize = 64;
 /// Where git's helper programs may be, relative to the path of git itself.
 const HELPER_FOLDERS: [&str; 2] = ["../../lib/git-core", "../../libexec/git-core"];
 

@@ -46,7 +46,12 @@ pub(super) async fn run(
     limits: &Limits,
     seen: Arc<SeenFiles>,
 ) -> Reply {
-    let ToolAction::File { path, task, rules } = ticket.action() else {
+    let ToolAction::File {
+        path,
+        operation,
+        rules,
+    } = ticket.action()
+    else {
         return wrong_action();
     };
 
@@ -54,14 +59,14 @@ pub(super) async fn run(
     let call_is_waiting = Arc::new(());
     let call = FileCall {
         path: path.clone(),
-        operation: task.clone(),
+        operation: operation.clone(),
         rules: rules.clone(),
         limits: *limits,
         seen,
         cancellation: CancellationFlag(Arc::downgrade(&call_is_waiting)),
     };
 
-    let write_guard = if task.writes() {
+    let write_guard = if operation.writes() {
         Some(WRITE_LOCK.lock().await)
     } else {
         None

@@ -133,9 +133,11 @@ impl RevocationWatch {
         let Ok(stored_ids) = Grants(store).ids().await else {
             return Vec::new();
         };
-        let mut revoked = self.take_removed_grants(&scope, &stored_ids);
+        let revocations = Revocations(store).all().await;
 
-        if let Ok(revocations) = Revocations(store).all().await {
+        // Nothing is awaited from here on, so the caller revokes each one before a request can miss it.
+        let mut revoked = self.take_removed_grants(&scope, &stored_ids);
+        if let Ok(revocations) = revocations {
             lock(&self.state).listed_version = Some(version);
             revoked.extend(self.take_revoked_users(&scope, &revocations));
         }
