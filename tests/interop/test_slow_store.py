@@ -117,7 +117,7 @@ def test_a_call_that_waits_for_the_store_during_a_reload_meets_the_new_policy(sc
         state.url = "redis://127.0.0.1:{valve.port}"
         tool_hooks = [{{ hook = "rate_limit", calls = 1000, per_secs = 600 }}]
     """
-    rule = 'rules = [{ name = "no-notes", tool = "read_file", effect = "deny" }]'
+    rule = 'security.denied_paths = ["**/notes.txt"]'
 
     def reloads() -> int:
         return (scratch.state / "audit.jsonl").read_text().count('"type":"reload"')
@@ -132,9 +132,29 @@ def test_a_call_that_waits_for_the_store_during_a_reload_meets_the_new_policy(sc
             scratch.write_home("agent.toml", config + rule)
             eventually(lambda: reloads() > before)
             valve.is_open.set()
-            decision = decision_of(pending.result())
-        assert decision, "the call was decided by the old policy"
+            result = pending.result()
+        decision = decision_of(result)
+        assert decision, f"the call was decided by the old policy: {result}"
         # If the reload took too long, the store was given up first.
-        return bool(decision["rule"] == "no-notes")
+        return bool(decision["rule"] == "denied_paths")
 
     eventually(meets_the_rule)
+
+
+def test_a_call_that_has_run_keeps_its_result_if_it_is_cancelled_during_the_wait(
+    scratch: Scratch, valve: Valve
+) -> None:
+    config = f'security.allowed_paths = ["."]\nstate.url = "redis://127.0.0.1:{valve.port}"'
+    with scratch.serve_config(config) as client:
+        # The store is told which file the run has read, once the call has read it.
+        valve.shuts_at = READ["path"].encode()
+        params = {"name": "read_file", "arguments": READ}
+        client.conversation.send({"jsonrpc": "2.0", "id": "slow", "method": "tools/call", "params": params})
+        eventually(lambda: not valve.is_open.is_set())
+        cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "slow"}}
+        client.conversation.send(cancel)
+        client.request("ping", {})
+        valve.is_open.set()
+
+    [result] = scratch.verified_records("result")
+    assert result["bytes"] > 0, result
