@@ -1,6 +1,7 @@
 //! Writes messages and `tracing` events to stderr, as `-v` and `RAVENCLAWS_LOG` choose.
 //!
-//! Events of other crates are never shown, whatever the filter, because nothing has redacted them.
+//! A filter can only add to the ordinary messages, so it hides no warning. Events of other crates
+//! are never shown, whatever the filter, because nothing has redacted them.
 //! Hidden characters are escaped, and a full or closed stderr never stops the work.
 
 use std::env;
@@ -9,10 +10,11 @@ use std::io::{self, Write as _};
 use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use ravenclaws_gateway::diagnostics::TARGETS;
 use ravenclaws_protocol::text::printable;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::{Directive, EnvFilter, Targets};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -20,24 +22,29 @@ use tracing_subscriber::util::SubscriberInitExt;
 const FILTER_VARIABLE: &str = "RAVENCLAWS_LOG";
 /// The target of every event of our crates begins with this.
 const OUR_TARGETS: &str = "ravenclaws";
-const DEFAULT_LEVEL: Level = Level::INFO;
+/// Events up to this level are ordinary messages, and those beyond it are diagnostics.
+const MESSAGE_LEVEL: Level = Level::INFO;
 
-/// Sets up the reporting of events for this process. `RAVENCLAWS_LOG` wins over `verbose`.
+/// Sets up the reporting of events for this process.
 pub fn install(verbose: bool) {
     let directives = env::var_os(FILTER_VARIABLE).unwrap_or_default();
-    if directives.is_empty() {
-        // `Targets` alone is cheaper to build than an `EnvFilter`, and every start pays for it.
-        let level = if verbose { Level::DEBUG } else { DEFAULT_LEVEL };
-        registry().with(only_ours(level)).with(StderrLayer).init();
-        return;
-    }
+    subscriber(&directives.to_string_lossy(), verbose).init();
+}
 
-    // An event must pass both filters, so no directive can let another crate's events through.
-    registry()
-        .with(only_ours(Level::TRACE))
-        .with(parse_filter(&directives.to_string_lossy()))
-        .with(StderrLayer)
-        .init();
+/// The `directives` win over `verbose`, if any of them can be used.
+fn subscriber(directives: &str, verbose: bool) -> impl Subscriber {
+    let chosen = match parse_filter(directives) {
+        Some(chosen) => chosen,
+        None if verbose => only_ours(Level::DEBUG),
+        None => Targets::new(),
+    };
+    let mut filter = only_ours(MESSAGE_LEVEL);
+    for target in TARGETS {
+        if chosen.would_enable(target, &Level::DEBUG) {
+            filter = filter.with_target(target, Level::DEBUG);
+        }
+    }
+    registry().with(filter).with(StderrLayer)
 }
 
 /// Writes `ravenclaws: MESSAGE` to stderr, whatever the filter.
@@ -62,23 +69,39 @@ fn only_ours(level: Level) -> Targets {
     Targets::new().with_target(OUR_TARGETS, level)
 }
 
-/// Lays comma-separated directives over the default, and warns of each that cannot be parsed.
-fn parse_filter(directives: &str) -> EnvFilter {
-    // The default names no target, so that a bare level such as `debug` replaces it.
-    let mut filter = EnvFilter::default().add_directive(DEFAULT_LEVEL.into());
-    for text in directives.split(',').map(str::trim) {
-        if text.is_empty() {
-            continue;
-        }
-        match text.parse::<Directive>() {
-            Ok(directive) => filter = filter.add_directive(directive),
-            Err(_) => print_message(format_args!(
-                "warning: `{text}` in {FILTER_VARIABLE} cannot be read, and is ignored; \
-                 write it like `debug` or `ravenclaws::frames=debug`"
-            )),
+/// The filter of those comma-separated directives that can be used, if there are any. Each other
+/// one gets a warning.
+fn parse_filter(directives: &str) -> Option<Targets> {
+    let mut usable = Vec::new();
+    for directive in directives.split(',').map(str::trim) {
+        if is_usable(directive) {
+            usable.push(directive);
+        } else if !directive.is_empty() {
+            print_message(format_args!(
+                "warning: `{directive}` in {FILTER_VARIABLE} is ignored; write `debug`, or \
+                 `TARGET=debug` for one of {}",
+                TARGETS.join(", ")
+            ));
         }
     }
+    if usable.is_empty() {
+        return None;
+    }
+    usable.join(",").parse().ok()
+}
+
+/// Whether a directive is a level's name, or is about one of our targets.
+fn is_usable(directive: &str) -> bool {
+    // A number would be read as a level, and `1` as the one that shows least.
+    if !directive.starts_with(char::is_alphabetic) {
+        return false;
+    }
+    let Ok(filter) = directive.parse::<Targets>() else {
+        return false;
+    };
     filter
+        .iter()
+        .all(|(target, _)| target == OUR_TARGETS || TARGETS.contains(&target))
 }
 
 struct StderrLayer;
@@ -87,10 +110,10 @@ impl<S: Subscriber> Layer<S> for StderrLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let text = text_of(event);
         let metadata = event.metadata();
-        match *metadata.level() {
-            Level::DEBUG => print_message(detail_line("debug", metadata.target(), &text)),
-            Level::TRACE => print_message(detail_line("trace", metadata.target(), &text)),
-            _ => print_message(text),
+        if *metadata.level() == Level::DEBUG {
+            print_message(debug_line(metadata.target(), &text));
+        } else {
+            print_message(text);
         }
     }
 }
@@ -108,9 +131,9 @@ fn text_of(event: &Event<'_>) -> String {
 }
 
 /// Newlines are escaped, so that text from a client or a server cannot pass for a line of ours.
-fn detail_line(level: &str, target: &str, text: &str) -> String {
+fn debug_line(target: &str, text: &str) -> String {
     let topic = target.strip_prefix("ravenclaws::").unwrap_or(target);
-    format!("{level} {topic}: {}", text.replace('\n', "\\n"))
+    format!("debug {topic}: {}", text.replace('\n', "\\n"))
 }
 
 #[cfg(test)]
@@ -122,15 +145,13 @@ mod tests {
 
     #[test]
     fn a_debug_event_is_one_line_that_names_its_topic() {
-        let line = detail_line("debug", "ravenclaws::frames", "a\nb");
+        let line = debug_line("ravenclaws::frames", "a\nb");
         assert_eq!(line, r"debug frames: a\nb");
     }
 
     #[test]
     fn directives_add_to_the_default_and_never_show_other_crates() {
-        let subscriber = registry()
-            .with(only_ours(Level::TRACE))
-            .with(parse_filter("ravenclaws::decisions=debug, hyper=trace"));
+        let subscriber = subscriber("ravenclaws::decisions=debug, hyper=trace", true);
         with_default(subscriber, || {
             assert!(enabled!(target: "ravenclaws::decisions", Level::DEBUG));
             assert!(enabled!(target: "ravenclaws_gateway::servers", Level::INFO));

@@ -118,7 +118,9 @@ fn report_as_json(instances: &[InstanceStatus]) -> Value {
 }
 
 fn show_instance(instance: &InstanceStatus) {
-    if instance.serving == TRIAL {
+    if instance.serving == TRIAL && instance.paused {
+        show("No instance is running, and no server starts during a pause.");
+    } else if instance.serving == TRIAL {
         show("No instance is running, so the servers were started for this report.");
     } else {
         show(format!(

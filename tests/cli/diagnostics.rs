@@ -92,3 +92,55 @@ fn all_of_a_servers_stderr_is_shown_only_when_asked_for() {
     assert!(command.stderr(stderr).output().unwrap().status.success());
     assert_has(world.read("../stderr"), "debug stderr: s: ");
 }
+
+#[test]
+fn no_filter_hides_that_the_jail_is_off() {
+    let mut world = World::with("security.sandbox_enabled = false");
+    for filter in ["off", "error", "ravenclaws=off"] {
+        world.env = vec![("RAVENCLAWS_LOG".into(), filter.into())];
+        assert_has(world.ok(&["mcp", "serve"]).stderr, "THE JAIL IS OFF");
+    }
+}
+
+#[test]
+fn a_mistyped_filter_is_named_and_leaves_verbose_on() {
+    let mut world = with_server();
+    for filter in ["debgu", "frames=debug", "ravenclaws::framse=debug", "1"] {
+        world.env = vec![("RAVENCLAWS_LOG".into(), filter.into())];
+        let stderr = world.ok(&["-v", "mcp", "call", "s__echo", "{}"]).stderr;
+        assert_has(&stderr, &format!("`{filter}` in RAVENCLAWS_LOG is ignored"));
+        assert_has(&stderr, "debug frames:");
+    }
+}
+
+/// What `-v mcp status` prints, on both streams, about a server that is this shell script.
+fn status_of_script(script: &str) -> String {
+    let world = World::with(&format!(
+        "{OPEN}[[mcp.servers]]\nname = 's'\ncommand = 'sh'\nargs = ['-c', '''{script}''']\n"
+    ));
+    let output = world.run(&["-v", "mcp", "status"]);
+    output.stdout + &output.stderr
+}
+
+#[test]
+fn a_private_key_and_a_coloured_password_on_a_servers_stderr_are_redacted() {
+    let shown = status_of_script(
+        r#"exec >&2
+        echo "-----BEGIN RSA PRIVATE" "KEY-----"
+        echo MIIE"firstline"; echo "INFO MIIE""secondline"
+        echo "-----END RSA PRIVATE" "KEY-----"
+        printf "\033[1mpassword\033[0m=\033[32m%s%s\n" colour pw12345
+        echo "goodbye""now""#,
+    );
+    assert_has(&shown, "goodbyenow");
+    for hidden in ["MIIEfirstline", "MIIEsecondline", "colourpw12345"] {
+        assert!(!shown.contains(hidden), "{shown}");
+    }
+}
+
+#[test]
+fn what_a_server_sends_in_place_of_a_frame_is_shown() {
+    let shown = status_of_script(r#"read request; echo hello; echo "{\"jsonrpc\": oops""#);
+    assert_has(&shown, "a line on its stdout that is no frame");
+    assert_has(&shown, r#"not JSON: {"jsonrpc": oops"#);
+}

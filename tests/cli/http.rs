@@ -320,3 +320,12 @@ fn bad_and_oversized_requests_are_refused_and_the_limits_on_clients_hold() {
     drop(streams);
     eventually(|| served.post(&[], &ping).status() == 200);
 }
+
+#[test]
+fn a_server_that_only_waits_for_resume_leaves_it_ready() {
+    let world = World::with(&entry("up", ""));
+    world.ok(&["pause"]);
+    let served = Served::start(&world);
+    eventually(|| served.send("GET /ready", &[], "").status() == 200);
+    assert_eq!(world.records("launch")[0]["decision"]["rule"], "paused");
+}

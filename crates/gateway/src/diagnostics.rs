@@ -12,6 +12,8 @@ use tracing::Level;
 const FRAMES: &str = "ravenclaws::frames";
 const DECISIONS: &str = "ravenclaws::decisions";
 const STDERR: &str = "ravenclaws::stderr";
+/// The targets that a filter can choose among.
+pub const TARGETS: [&str; 3] = [FRAMES, DECISIONS, STDERR];
 const MAX_SHOWN_BYTES: usize = 4096;
 
 /// Redacts by the policy in force.
@@ -53,7 +55,7 @@ pub fn shows_frames() -> bool {
 /// Shows a JSON-RPC frame that has arrived.
 pub fn received(from: Party<'_>, frame: &[u8]) {
     if shows_frames()
-        && let Some(frame) = redacted_frame(frame)
+        && let Some(frame) = redacted_frame(from, frame)
     {
         tracing::debug!(target: FRAMES, "from {from}: {frame}");
     }
@@ -62,7 +64,7 @@ pub fn received(from: Party<'_>, frame: &[u8]) {
 /// Shows a JSON-RPC frame that is being sent.
 pub fn sent(to: Party<'_>, frame: &[u8]) {
     if shows_frames()
-        && let Some(frame) = redacted_frame(frame)
+        && let Some(frame) = redacted_frame(to, frame)
     {
         tracing::debug!(target: FRAMES, "to {to}: {frame}");
     }
@@ -84,21 +86,35 @@ pub fn decided(what: &str, decision: &Decision) {
     }
 }
 
+/// Shows that a server has sent something on its stdout that is not read as a frame.
+pub fn not_a_frame(server: &str, what: &str) {
+    tracing::debug!(target: FRAMES, "from {}: {what}", Party::Server(server));
+}
+
+/// Whether all of a server's stderr is shown.
+pub fn shows_stderr() -> bool {
+    tracing::enabled!(target: STDERR, Level::DEBUG)
+}
+
 /// Shows one line of a server's stderr.
 pub fn server_stderr(server: &str, line: &str) {
-    if tracing::enabled!(target: STDERR, Level::DEBUG)
+    if shows_stderr()
         && let Some(line) = redacted_text(line)
     {
         tracing::debug!(target: STDERR, "{server}: {line}");
     }
 }
 
-fn redacted_frame(frame: &[u8]) -> Option<String> {
+fn redacted_frame(party: Party<'_>, frame: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(frame);
     let text = text.trim();
-    // Redaction by the names of members needs valid JSON, so of anything else only the size is shown.
     if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
-        return Some(format!("{} bytes that are not JSON", frame.len()));
+        let size = format!("{} bytes that are not JSON", frame.len());
+        return match party {
+            // It may hold what is to be written to a secret file, which only valid JSON would reveal.
+            Party::Client => Some(size),
+            Party::Server(_) => Some(format!("{size}: {}", redacted_text(text)?)),
+        };
     }
     let redacted = lock(&REDACTOR).as_ref()?.json(text);
     Some(shortened(redacted))

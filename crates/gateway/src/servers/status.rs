@@ -34,6 +34,9 @@ pub struct ServerReport {
     /// Whether it is starting and has not failed yet. This is known only within its own process.
     #[serde(skip)]
     pub is_starting: bool,
+    /// Whether only a pause keeps it from starting. This too is known only within its own process.
+    #[serde(skip)]
+    pub waits_for_resume: bool,
 }
 
 impl ServerReport {
@@ -70,6 +73,7 @@ impl ServerReport {
             stderr: server.upstream.last_stderr(),
             wants_login: account.is_some_and(|account| account.is_login_wanted()),
             is_starting,
+            waits_for_resume: server.waits_for_resume(),
         }
     }
 

@@ -203,10 +203,13 @@ async fn read_frames(output: pipe::Receiver, connection: Arc<Connection>, stderr
     while let Some(line) = lines.next().await {
         let Line::Whole(line) = line else {
             let why = limits.too_large("its message");
+            diagnostics::not_a_frame(&connection.settings.name, &why);
             connection.pending.fail_all(&why);
             continue;
         };
         if !looks_like_frame(&line) {
+            let what = "a line on its stdout that is no frame, and is treated as stderr";
+            diagnostics::not_a_frame(&connection.settings.name, what);
             stderr.push(&line);
         } else if let Some(frame) = parse_frame(line, &connection, &stderr) {
             incoming::receive(&connection, frame, None).await;

@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use ravenclaws_policy::redact::Redactor;
+use console::strip_ansi_codes;
+use ravenclaws_policy::redact::{REDACTION_MARK, Redactor};
 use ravenclaws_protocol::lock;
 use ravenclaws_protocol::text::truncate;
 
@@ -16,6 +17,8 @@ use crate::diagnostics;
 const SHOWN_BUDGET_BYTES: usize = 8 * 1024;
 /// What the prefix of a shown line counts for, apart from the server's name.
 const PREFIX_BYTES: usize = 16;
+const PRIVATE_KEY_LABEL: &str = "PRIVATE KEY-----";
+const KEY_HEADERS: [&str; 2] = ["Proc-Type:", "DEK-Info:"];
 const MAX_KEPT_LINES: usize = 10;
 const MAX_LINE_BYTES: usize = 500;
 /// More of a line is redacted than is shown, since half a secret would not be recognised.
@@ -32,6 +35,31 @@ pub(super) struct StderrLog {
 struct SeenOutput {
     last_lines: VecDeque<String>,
     shown_bytes: usize,
+    /// Whether a private key has begun and not ended. Its lines do not look like secrets one by one.
+    is_in_private_key: bool,
+}
+
+impl SeenOutput {
+    /// Follows the lines of a private key, and returns whether this one is of its body.
+    fn is_key_body(&mut self, line: &str) -> bool {
+        if line.contains(PRIVATE_KEY_LABEL) {
+            self.is_in_private_key = line.rfind("-----BEGIN") > line.rfind("-----END");
+            return false;
+        }
+        if !self.is_in_private_key || line.trim().is_empty() {
+            return false;
+        }
+        // A logger may put its prefix before each line, and an encrypted key has headers.
+        let is_body = line.split_whitespace().next_back().is_some_and(is_base64)
+            || KEY_HEADERS.iter().any(|header| line.contains(header));
+        self.is_in_private_key = is_body;
+        is_body
+    }
+}
+
+fn is_base64(word: &str) -> bool {
+    word.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
 }
 
 impl StderrLog {
@@ -45,19 +73,32 @@ impl StderrLog {
 
     pub fn push(&self, line: &[u8]) {
         let line = String::from_utf8_lossy(&line[..line.len().min(MAX_REDACTED_BYTES)]);
-        let line = truncate(&self.redactor.redact_text(&line), MAX_LINE_BYTES).to_owned();
+        // A colour code between a name and its value would keep the secret from being recognised.
+        let plain = strip_ansi_codes(&line);
 
         let mut output = lock(&self.output);
+        let redacted = if output.is_key_body(&plain) {
+            REDACTION_MARK.into()
+        } else {
+            self.redactor.redact_text(&plain)
+        };
+        let line = truncate(&redacted, MAX_LINE_BYTES).to_owned();
+
         if output.shown_bytes < SHOWN_BUDGET_BYTES {
             output.shown_bytes += line.len() + self.server.len() + PREFIX_BYTES;
-            let suffix = if output.shown_bytes < SHOWN_BUDGET_BYTES {
+            let suffix = if output.shown_bytes < SHOWN_BUDGET_BYTES || diagnostics::shows_stderr() {
                 ""
             } else {
                 " (no more is shown)"
             };
-            tracing::info!("[{}] {line}{suffix}", self.server);
+            let shown: &str = if diagnostics::shows_stderr() {
+                &redacted
+            } else {
+                &line
+            };
+            tracing::info!("[{}] {shown}{suffix}", self.server);
         } else {
-            diagnostics::server_stderr(&self.server, &line);
+            diagnostics::server_stderr(&self.server, &redacted);
         }
 
         output.last_lines.push_back(line);

@@ -212,7 +212,7 @@ async fn readiness(service: &HttpService) -> Response {
     let servers = service.front.instance.gate().servers.reports().await;
     let is_any_server_down = servers
         .iter()
-        .any(|server| server.is_disconnected() && !server.wants_login);
+        .any(|server| server.is_disconnected() && !server.wants_login && !server.waits_for_resume);
     let is_ready = !*service.is_draining.borrow() && !is_any_server_down;
 
     // Where credentials are needed, anyone may ask this, so the servers are not described.
