@@ -21,10 +21,8 @@ fn shell(command: &str) -> (&'static str, Value) {
 
 #[test]
 fn the_answer_goes_to_stdout_the_calls_to_stderr_and_each_call_through_the_pipeline() {
-    let (world, model) = (
-        World::new(),
-        Model::new([calls(&[readme()]), says("It says 👩‍💻\u{1b}[2J hello.")]),
-    );
+    let world = World::new();
+    let model = Model::new([calls(&[readme()]), says("It says 👩‍💻\u{1b}[2J hello.")]);
     let done = model.exec(&world, &[]);
     assert_eq!(
         (done.status, &*done.stdout),
@@ -133,11 +131,9 @@ fn denials_malformed_calls_and_lost_servers_go_back_to_the_model() {
         says("ok"),
     ]);
     assert_eq!(model.exec(&world, &[]).status, 0);
-    model
-        .results()
-        .iter()
-        .zip(wanted)
-        .for_each(|(result, (_, expected))| assert_has(result, expected));
+    for (result, (_, expected)) in model.results().iter().zip(wanted) {
+        assert_has(result, expected);
+    }
     assert_eq!(
         (model.results()[8].as_str(), world.records("call").len()),
         ("hello\n", 9)
@@ -208,14 +204,12 @@ fn a_busy_model_is_tried_again_when_it_says_and_a_refusal_is_not() {
         "529 Overloaded\r\nRetry-After: Wed, 21 Oct 2015 07:28:00 GMT",
         "503 Down\r\nretry-after-ms: 20",
     ];
-    let (world, model) = (
-        World::new(),
-        Model::new(
-            [broken]
-                .into_iter()
-                .chain(busy.map(|line| status(line, "{}")))
-                .chain([says("ok")]),
-        ),
+    let world = World::new();
+    let model = Model::new(
+        [broken]
+            .into_iter()
+            .chain(busy.map(|line| status(line, "{}")))
+            .chain([says("ok")]),
     );
     let events = model.exec(&world, &["--json"]).lines();
     assert_eq!(
@@ -256,10 +250,8 @@ fn a_busy_model_is_tried_again_when_it_says_and_a_refusal_is_not() {
         (vec![says("")], "is empty"),
     ];
     for (replies, why) in endings {
-        let (count, model) = (
-            replies.len(),
-            Model::new(replies.into_iter().chain([says("never")])),
-        );
+        let count = replies.len();
+        let model = Model::new(replies.into_iter().chain([says("never")]));
         let done = model.exec(&world, &[]);
         assert_eq!((done.status, model.bodies().len()), (1, count), "{done:?}");
         assert_has(done.stderr, why);
@@ -433,7 +425,8 @@ fn the_key_reaches_no_tool_no_record_and_no_message() {
 
 #[test]
 fn a_found_config_names_no_model_until_it_is_trusted() {
-    let (world, model) = (World::new(), Model::new([says("ok")]));
+    let world = World::new();
+    let model = Model::new([says("ok")]);
     world.write(
         "ravenclaws.toml",
         format!("[llm]\nendpoint = '{}'", model.endpoint),
@@ -451,7 +444,8 @@ fn a_found_config_names_no_model_until_it_is_trusted() {
 
 #[test]
 fn ctrl_c_ends_the_commands_and_seals_the_log_and_a_pause_holds_the_loop() {
-    let (world, marker) = (World::with(OPEN), format!("609.{}", std::process::id()));
+    let world = World::with(OPEN);
+    let marker = format!("609.{}", std::process::id());
     let model = Model::new(vec![calls(&[shell(&format!("sleep {marker}"))]); 2]);
     let mut command = world.command(&["--json", "--endpoint", &model.endpoint, "-e", "Wait"]);
     let child = command
@@ -539,7 +533,8 @@ fn a_models_thinking_goes_back_to_it_and_a_name_that_no_tool_could_have_does_not
 
 #[test]
 fn an_answer_that_cannot_be_written_fails_the_run_and_a_stalled_reader_holds_up_no_signal() {
-    let (world, model) = (World::new(), Model::new([says("ok")]));
+    let world = World::new();
+    let model = Model::new([says("ok")]);
     let exec = |model: &Model| world.command(&["--endpoint", &model.endpoint, "--exec", "Do it"]);
     let full = exec(&model)
         .stdout(std::fs::File::create("/dev/full").unwrap())
@@ -572,7 +567,8 @@ fn an_answer_that_cannot_be_written_fails_the_run_and_a_stalled_reader_holds_up_
 
 #[test]
 fn the_users_model_outlasts_an_untrusted_one_and_its_key_follows_no_flag_elsewhere() {
-    let (world, model) = (World::new(), Model::new([says("ok"), says("ok")]));
+    let world = World::new();
+    let model = Model::new([says("ok"), says("ok")]);
     world.write(
         "../home/.config/ravenclaws/config.toml",
         format!("[llm]\nprovider = 'openai'\nmodel = 'mine'\napi_key = '{KEY}'"),
@@ -597,7 +593,8 @@ fn a_stream_of_keep_alives_is_silence() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}/v1", listener.local_addr().unwrap());
     std::thread::spawn(move || {
-        let (mut client, mut text) = (listener.accept().unwrap().0, stream([]));
+        let mut client = listener.accept().unwrap().0;
+        let mut text = stream([]);
         crate::http_client::Head::read(&mut std::io::BufReader::new(&client)).unwrap();
         while std::io::Write::write_all(&mut client, text.as_bytes()).is_ok() {
             text = ": busy\n\nevent: ping\ndata: {}\n\n".into();
@@ -617,10 +614,8 @@ fn a_stream_of_keep_alives_is_silence() {
 fn the_calls_of_a_turn_that_the_provider_withdrew_do_not_run() {
     let call = json!({"tool_calls": [{"function": {"name": "read_file", "arguments": r#"{"path":"README.md"}"#}}]});
     for (stop, runs) in [("tool_calls", true), ("content_filter", false)] {
-        let (world, model) = (
-            World::new(),
-            Model::new([stream([chunk(call.clone(), Some(stop))]), says("ok")]),
-        );
+        let world = World::new();
+        let model = Model::new([stream([chunk(call.clone(), Some(stop))]), says("ok")]);
         assert_eq!(
             (
                 model.exec(&world, &[]).status == 0,
@@ -634,7 +629,8 @@ fn the_calls_of_a_turn_that_the_provider_withdrew_do_not_run() {
 #[test]
 fn the_model_sees_the_arguments_of_a_schemas_branches_in_a_plain_object() {
     let stage = Stage::new();
-    let (world, model) = (World::with(&stage.entry("s", "")), Model::new([says("ok")]));
+    let world = World::with(&stage.entry("s", ""));
+    let model = Model::new([says("ok")]);
     let mut schema = json!({
         "type": "object", "properties": {"id": {"type": "integer"}},
         "oneOf": [{"properties": {"kind": {"const": "a"}, "id": {"minimum": 1}}}, {"$ref": "#/$defs/b"}],

@@ -200,10 +200,8 @@ fn each_component_is_drawn_as_plain_text() {
             "command = '{}'\nauto_approve = ['*']\ntool_ui_components.echo.completed = {shown}",
             fixture("server.sh").display()
         );
-        let (world, arguments) = (
-            World::with(&format!("[[mcp.servers]]\nname = 's'\n{entry}")),
-            json!({"value": value}),
-        );
+        let world = World::with(&format!("[[mcp.servers]]\nname = 's'\n{entry}"));
+        let arguments = json!({"value": value});
         assert_eq!(
             world
                 .run(&["mcp", "call", "s__echo", &arguments.to_string()])

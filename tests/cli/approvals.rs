@@ -75,7 +75,8 @@ fn the_question_shows_what_will_run_and_the_log_says_who_answered() {
     );
     client.close();
 
-    let (calls, approvals) = (world.records("call"), world.records("approval"));
+    let calls = world.records("call");
+    let approvals = world.records("approval");
     let given = approvals
         .iter()
         .find(|record| record["answer"] == "approved")
@@ -243,10 +244,8 @@ fn a_waiting_call_is_ended_by_the_command_a_pause_or_its_time() {
             .status,
         0
     );
-    let (mut client, frame) = (
-        Client::with_forms(&world),
-        modern(call(2, "write_file", note("c")), forms()),
-    );
+    let mut client = Client::with_forms(&world);
+    let frame = modern(call(2, "write_file", note("c")), forms());
     let asked = client.ask(&frame)["result"].clone();
     let late = client.ask(call(1, "write_file", note("b")));
     assert_has(client.result().error(), "the question was not answered");
@@ -261,20 +260,17 @@ fn a_waiting_call_is_ended_by_the_command_a_pause_or_its_time() {
 
 #[test]
 fn a_2026_approval_fails_if_it_is_replayed_altered_forged_or_for_another_call() {
-    let (world, answer) = (asking_for_writes(""), json!({KEY: yes("once")}));
-    let (mut client, frame) = (
-        Client::start(&world),
-        modern(call(1, "write_file", note("a")), forms()),
-    );
+    let world = asking_for_writes("");
+    let answer = json!({KEY: yes("once")});
+    let mut client = Client::start(&world);
+    let frame = modern(call(1, "write_file", note("a")), forms());
     let asked = client.ask(&frame)["result"].clone();
     assert_eq!(
         asked["inputRequests"][KEY]["params"]["requestedSchema"]["properties"]["scope"]["enum"],
         json!(["once", "run", "always"])
     );
-    let (good, state) = (
-        retry(&frame, &asked, answer.clone()),
-        asked["requestState"].as_str().unwrap(),
-    );
+    let good = retry(&frame, &asked, answer.clone());
+    let state = asked["requestState"].as_str().unwrap();
     for at in (18..state.len()).step_by(13).chain([state.len() - 1]) {
         let altered = [
             &state[..at],
@@ -318,12 +314,11 @@ fn a_2026_approval_fails_if_it_is_replayed_altered_forged_or_for_another_call() 
 fn one_approval_lasts_for_all_rounds_and_the_server_sees_nothing_of_it() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", ""));
-    let (mut client, frame) = (
-        Client::start(&world),
-        modern(call(1, "s__a", json!({})), forms()),
-    );
+    let mut client = Client::start(&world);
+    let frame = modern(call(1, "s__a", json!({})), forms());
     client.send(&frame);
-    let (mut server, asked) = (stage.modern(), client.reply()["result"].clone());
+    let mut server = stage.modern();
+    let asked = client.reply()["result"].clone();
     client.send(retry(&frame, &asked, json!({KEY: yes("once")})));
     let requests = json!({"who": {"method": "elicitation/create", "params": {"message": "?"}}});
     let first = server.answer(
@@ -358,12 +353,11 @@ fn one_approval_lasts_for_all_rounds_and_the_server_sees_nothing_of_it() {
 fn an_approval_lasts_while_an_older_server_questions_a_2026_client() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", ""));
-    let (mut client, frame) = (
-        Client::start(&world),
-        modern(call(1, "s__a", json!({})), forms()),
-    );
+    let mut client = Client::start(&world);
+    let frame = modern(call(1, "s__a", json!({})), forms());
     client.send(&frame);
-    let (mut server, asked) = (stage.older(), client.reply()["result"].clone());
+    let mut server = stage.older();
+    let asked = client.reply()["result"].clone();
     client.send(retry(&frame, &asked, json!({KEY: yes("once")})));
     let running = server.expect("tools/call");
     server.send(request("q", "elicitation/create", json!({"message": "?"})));
@@ -392,10 +386,8 @@ fn a_chained_instance_asks_through_the_outer_one_in_both_eras() {
     );
     let start =
         || Client::of(&mut world.command(&["--mcp-server", "--config", outer.to_str().unwrap()]));
-    let (mut client, frame) = (
-        start(),
-        modern(call(1, "in__write_file", note("a")), forms()),
-    );
+    let mut client = start();
+    let frame = modern(call(1, "in__write_file", note("a")), forms());
     let mut result = client.ask(&frame)["result"].clone();
     for tool in ["`in__write_file`", "`write_file`"] {
         assert_has(&result["inputRequests"][KEY]["params"]["message"], tool);
@@ -436,15 +428,11 @@ fn no_tool_and_no_server_can_approve() {
     // A server that puts our question gets an answer that counts for nothing.
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['a']"));
-    let (mut client, frame) = (
-        Client::start(&world),
-        modern(call(1, "s__a", json!({})), forms()),
-    );
+    let mut client = Client::start(&world);
+    let frame = modern(call(1, "s__a", json!({})), forms());
     client.send(&frame);
-    let (mut server, requests) = (
-        stage.modern(),
-        json!({KEY: {"method": "elicitation/create", "params": {}}}),
-    );
+    let mut server = stage.modern();
+    let requests = json!({KEY: {"method": "elicitation/create", "params": {}}});
     server.answer(
         "tools/call",
         json!({"resultType": "input_required", "inputRequests": requests}),
@@ -592,10 +580,8 @@ fn a_rule_can_have_sampling_approved() {
 
 #[test]
 fn a_yes_to_replacing_a_file_is_for_the_content_that_it_had() {
-    let (world, write) = (
-        asking_for_writes("unlisted = 'ask'"),
-        json!({"path": "README.md", "content": "new"}),
-    );
+    let world = asking_for_writes("unlisted = 'ask'");
+    let write = json!({"path": "README.md", "content": "new"});
     world.run(&[
         "approvals",
         "approve",

@@ -137,9 +137,9 @@ fn each_inner_call_is_decided_jailed_and_logged_under_its_snippet() {
         ("await new Promise(() => {})", "nothing can settle"),
         ("const f = () => f() + 1; f()", "stack"),
     ];
-    failures
-        .iter()
-        .for_each(|(code, why)| assert_has(run(&world, code).error(), why));
+    for (code, why) in failures.iter() {
+        assert_has(run(&world, code).error(), why);
+    }
     assert_has(
         &world.call("read_file", json!({"path": "README.md"})).0,
         "is not listed",
@@ -193,9 +193,9 @@ fn a_snippet_has_no_files_no_network_and_no_environment() {
         run(&world, &format!("return new Set({globals})")).ok(),
         r#"["undefined"]"#
     );
-    ["std", "os", "./README.md"]
-        .iter()
-        .for_each(|module| _ = run(&world, &format!("await import('{module}')")).error());
+    for module in ["std", "os", "./README.md"].iter() {
+        _ = run(&world, &format!("await import('{module}')")).error();
+    }
 
     // The engine checks for itself that its second filter refuses a file and a socket.
     let mut client = Client::start(&world);
@@ -225,12 +225,10 @@ fn a_snippet_has_no_files_no_network_and_no_environment() {
             .parse::<u32>()
             .unwrap()
     };
-    let (seen, own) = (
-        world.unguarded(&descendants).stdout,
-        world
-            .unguarded("grep Seccomp_filters /proc/self/status")
-            .stdout,
-    );
+    let seen = world.unguarded(&descendants).stdout;
+    let own = world
+        .unguarded("grep Seccomp_filters /proc/self/status")
+        .stdout;
     assert_eq!(
         (count(&seen), seen.lines().nth(1)),
         (count(&own) + 2, Some("0"))
@@ -262,10 +260,8 @@ fn a_snippet_stops_at_its_computation_its_memory_and_its_time() {
     )
     .ok();
 
-    let (world, marker) = (
-        coding("[limits]\nsnippet_secs = 2\noutput_kb = 1"),
-        format!("611.{}", std::process::id()),
-    );
+    let world = coding("[limits]\nsnippet_secs = 2\noutput_kb = 1");
+    let marker = format!("611.{}", std::process::id());
     let late = run(
         &world,
         &format!("console.log('begun'); await tools.shell({{command: 'sleep {marker}'}})"),
@@ -328,15 +324,11 @@ fn an_inner_call_asks_in_both_eras_and_the_wait_is_not_the_snippets_time() {
     let world =
         coding("[limits]\nsnippet_secs = 2\n[[rules]]\ntool = 'write_file'\neffect = 'ask'");
     let arguments = json!({"code": "await tools.write_file({path: 'made', content: 'a', append: true}); return 'done'"});
-    let (mut older, mut newer, mut frame) = (
-        Client::with_forms(&world),
-        Client::start(&world),
-        modern(call(1, "run", arguments.clone()), forms()),
-    );
-    let (question, asked) = (
-        older.ask(call(1, "run", arguments)),
-        newer.ask(&frame)["result"].clone(),
-    );
+    let mut older = Client::with_forms(&world);
+    let mut newer = Client::start(&world);
+    let mut frame = modern(call(1, "run", arguments.clone()), forms());
+    let question = older.ask(call(1, "run", arguments));
+    let asked = newer.ask(&frame)["result"].clone();
     assert_has(
         run(&world, "await tools.shell({command: 'sleep 600'})").error(),
         "it ran for 2 s",
@@ -362,7 +354,8 @@ fn an_inner_call_asks_in_both_eras_and_the_wait_is_not_the_snippets_time() {
 
 #[test]
 fn a_failure_that_nothing_awaited_fails_the_snippet() {
-    let (world, write) = (coding(""), "tools.write_file({path: '.env', content: ''})");
+    let world = coding("");
+    let write = "tools.write_file({path: '.env', content: ''})";
     assert_has(
         run(
             &world,

@@ -64,11 +64,9 @@ impl Console {
 fn it_needs_the_token_and_refuses_other_origins() {
     let world = World::new();
     let Console(served, token) = &Console::start(&world);
-    let (bearer, page, pause) = (
-        format!("Bearer {token}"),
-        format!("GET /?token={token}"),
-        r#"{"do": "pause", "paused": true}"#,
-    );
+    let bearer = format!("Bearer {token}");
+    let page = format!("GET /?token={token}");
+    let pause = r#"{"do": "pause", "paused": true}"#;
     let right = ("authorization", &*bearer);
     let refused = [
         ("GET /", vec![], 401),
@@ -87,13 +85,13 @@ fn it_needs_the_token_and_refuses_other_origins() {
         ),
         (&page, vec![("host", "rebound.test")], 403),
     ];
-    refused.iter().for_each(|(line, headers, status)| {
+    for (line, headers, status) in refused.iter() {
         assert_eq!(
             served.send(line, headers, pause).status(),
             *status,
             "{line}"
         )
-    });
+    }
     world.shell("ls").ok();
     assert_has(
         served
@@ -129,7 +127,8 @@ fn no_jail_reaches_it_even_with_its_port_and_token() {
 
 #[test]
 fn its_edits_reach_a_clients_instance_and_keep_the_comments_and_the_trust() {
-    let (world, server) = (World::new(), fixture("server.sh"));
+    let world = World::new();
+    let server = fixture("server.sh");
     let config = format!(
         "# Mine.\n[[mcp.servers]]\nname = 's'  # The one.\ncommand = {server:?}\nauto_approve = ['r*']  # Wide.\n"
     );

@@ -70,8 +70,10 @@ fn a_folder_swapped_for_a_symlink_never_opens_what_is_outside() {
     let world = World::with(OPEN);
     world.write("folder/secret.txt", "harmless\n");
     world.link("other", "../outside");
-    let (mut client, is_done) = (Client::start(&world), AtomicBool::new(false));
-    let (mut unguarded, mut guarded) = (Vec::new(), Vec::new());
+    let mut client = Client::start(&world);
+    let is_done = AtomicBool::new(false);
+    let mut unguarded = Vec::new();
+    let mut guarded = Vec::new();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(Ordering::Relaxed) {
@@ -248,13 +250,13 @@ fn edits_need_one_match_keep_line_endings_and_do_not_lose_each_other() {
     assert_eq!(fs::read(world.path("f")).unwrap(), b"x\r\ny\r\nb\r\n\xe9");
     world.write("f", (0..20).map(|n| format!("<{n}>")).collect::<String>());
     let mut client = Client::start(&world);
-    (0..20).for_each(|n| {
+    for n in 0..20 {
         client.send(call(
             n,
             "edit_file",
             json!({"path": "f", "old": format!("<{n}>"), "new": "."}),
         ))
-    });
+    }
     client.close();
     assert_eq!(world.read("f"), ".".repeat(20));
 }
@@ -284,14 +286,16 @@ fn listing_and_searching_pass_over_secret_denied_and_linked_files() {
     );
     assert_eq!(search(Some("*.rs")), "src/a.rs:2:hush canary\n");
     let listing = world.call("list_directory", json!({"path": "."}));
-    [
+    for line in [
         "README.md (6 bytes)\n",
         ".env (not readable)\n",
         "out -> ../outside\n",
         "src/\n",
     ]
     .iter()
-    .for_each(|line| assert_has(listing.ok(), line));
+    {
+        assert_has(listing.ok(), line);
+    }
     assert_eq!(
         world
             .call("list_directory", json!({"path": "vault"}))
@@ -315,9 +319,9 @@ fn no_tool_can_change_the_config_the_log_or_a_clients_settings() {
         ".git/hooks/pre-commit",
         "../state/signing.key",
     ];
-    ["base.toml", ".vscode/mcp.json", ".git/hooks/pre-commit"]
-        .iter()
-        .for_each(|name| drop(world.write(name, "# old")));
+    for name in ["base.toml", ".vscode/mcp.json", ".git/hooks/pre-commit"].iter() {
+        drop(world.write(name, "# old"));
+    }
     for path in guarded {
         assert_eq!(write(&world, path).denied_by(), "protected_files", "{path}");
         assert_eq!(

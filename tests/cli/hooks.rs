@@ -32,15 +32,13 @@ fn readme() -> Value {
 fn redaction_covers_every_part_of_a_servers_reply_and_only_its_targets() {
     let hooks = "tool_hooks = [{ hook = 'redact_pii', event = 'tool_result', targets = ['a', 'resources/read'] }, { hook = 'redact_secrets' }]";
     let (world, mut client, stage) = older_client(json!({}), hooks);
-    let (mut server, picture) = (
-        stage.older(),
-        STANDARD.encode(
-            [
-                [0xff; 600].as_slice(),
-                &STANDARD.decode("AKIA0123456789ABCDEF").unwrap(),
-            ]
-            .concat(),
-        ),
+    let mut server = stage.older();
+    let picture = STANDARD.encode(
+        [
+            [0xff; 600].as_slice(),
+            &STANDARD.decode("AKIA0123456789ABCDEF").unwrap(),
+        ]
+        .concat(),
     );
     let result = |mail: &str, token: &str, card: Value, password: Value| {
         json!({
@@ -186,7 +184,8 @@ fn a_cached_answer_is_decided_and_logged_and_only_successes_are_kept() {
         "paused"
     );
     client.close();
-    let (calls, hit) = (world.records("call"), &world.records("hook")[0]);
+    let calls = world.records("call");
+    let hit = &world.records("hook")[0];
     assert_eq!(
         (&hit["call"], &hit["from"]),
         (&calls[3]["seq"], &calls[1]["seq"])
@@ -200,14 +199,16 @@ fn a_cached_file_is_read_again_after_a_write_or_its_time() {
     client.call("read_file", readme()).ok();
     world.write("README.md", "changed");
     assert_eq!(client.call("read_file", readme()).ok(), "hello\n");
-    (0..2).for_each(|_| {
+    for _ in 0..2 {
         drop(client.call(
             "write_file",
             json!({"path": "README.md", "content": "!", "append": true}),
         ))
-    });
+    }
     assert_eq!(client.call("read_file", readme()).ok(), "changed!!");
-    (0..2).for_each(|_| drop(client.call("shell", json!({"command": "echo -n ? >> README.md"}))));
+    for _ in 0..2 {
+        drop(client.call("shell", json!({"command": "echo -n ? >> README.md"})));
+    }
     assert_eq!(client.call("read_file", readme()).ok(), "changed!!??");
 
     let world = hooked("{ hook = 'cache', ttl_secs = 1 }");
@@ -222,7 +223,9 @@ fn a_rate_limit_counts_allowed_calls_across_runs() {
     let world =
         hooked("{ hook = 'rate_limit', targets = ['read_file'], calls = 2, per_secs = 3600 }");
     world.call("read_file", json!({"path": ".env"})).denied_by();
-    (0..2).for_each(|_| _ = world.call("read_file", readme()).ok());
+    for _ in 0..2 {
+        _ = world.call("read_file", readme()).ok();
+    }
     let denied = world.call("read_file", readme());
     assert_eq!(denied.denied_by(), "rate_limit");
     assert_has(denied.text(), "try again in 3");
@@ -370,7 +373,8 @@ fn a_result_that_could_be_read_two_ways_or_poses_as_a_question_gets_nothing_past
         "s",
         "auto_approve = ['*']\ntool_hooks = [{ hook = 'redact_pii' }]",
     ));
-    let (mut client, mut server) = (Client::start(&world), stage.modern());
+    let mut client = Client::start(&world);
+    let mut server = stage.modern();
     for (members, said) in [
         (
             r#""resultType":"input_required","resultType":"complete""#,
@@ -388,10 +392,8 @@ fn a_result_that_could_be_read_two_ways_or_poses_as_a_question_gets_nothing_past
             crate::client::call(1, "s__a", json!({})),
             json!({}),
         ));
-        let (id, content) = (
-            server.expect("tools/call")["id"].clone(),
-            &text(MAIL)["content"],
-        );
+        let id = server.expect("tools/call")["id"].clone();
+        let content = &text(MAIL)["content"];
         server.send(format!(
             r#"{{"jsonrpc":"2.0","id":{id},"result":{{{members},"content":{content}}}}}"#
         ));

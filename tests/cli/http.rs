@@ -120,7 +120,8 @@ fn only_loopback_and_only_our_own_user_are_served() {
 #[test]
 fn a_jail_cannot_call_the_instance_that_runs_it() {
     let world = World::with(&format!("{OPEN}allowed_domains = ['127.0.0.1:*']"));
-    let (served, other) = (Served::start(&world), Served::start(&World::new()));
+    let served = Served::start(&world);
+    let other = Served::start(&World::new());
     let fetch = |address: &str| {
         served
             .post(
@@ -141,7 +142,8 @@ fn a_jail_cannot_call_the_instance_that_runs_it() {
 fn headers_that_disagree_with_the_body_are_refused_and_logged() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (served, mut server) = (Served::start(&world), stage.accept());
+    let served = Served::start(&world);
+    let mut server = stage.accept();
     server.greet(json!({"capabilities": everything()}));
     let properties = json!({"region": {"type": "string", "x-mcp-header": "Region"}, "size": {"type": "integer", "x-mcp-header": "Size"}});
     server.answer(
@@ -196,7 +198,8 @@ fn headers_that_disagree_with_the_body_are_refused_and_logged() {
 fn two_clients_with_the_same_id_and_token_each_get_their_own_progress_reply_and_cancellation() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (served, mut server) = (Served::start(&world), stage.older());
+    let served = Served::start(&world);
+    let mut server = stage.older();
     let frame = request(
         1,
         "tools/call",
@@ -264,7 +267,8 @@ fn ready_gives_each_servers_state() {
         .post(&[], &request(1, "tools/list", json!({})))
         .next();
     let mut ready = served.send("GET /ready", &[], "");
-    let (status, body) = (ready.status(), ready.next());
+    let status = ready.status();
+    let body = ready.next();
     let states: Vec<_> = body["servers"]
         .as_array()
         .unwrap()

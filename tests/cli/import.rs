@@ -31,10 +31,8 @@ fn each_clients_file_gives_its_servers_however_it_was_saved() {
     let expected: Value =
         serde_json::from_slice(&std::fs::read(fixture("configs/expected.json")).unwrap()).unwrap();
     for (name, servers) in expected.as_object().unwrap() {
-        let (world, text) = (
-            World::new(),
-            std::fs::read_to_string(fixture(&format!("configs/{name}"))).unwrap(),
-        );
+        let world = World::new();
+        let text = std::fs::read_to_string(fixture(&format!("configs/{name}"))).unwrap();
         world.write(name, &text);
         let clean = world.ok(&["import", name, "--print"]).stdout;
         let config: Value = toml::from_str(&clean).unwrap();
@@ -157,9 +155,9 @@ fn each_clients_variables_and_keys_become_ours() {
             json!({"url": "https://a.test", "headers": {"X": "${V}", "Authorization": "Bearer ${T}"}}),
         ),
     ];
-    cases
-        .into_iter()
-        .for_each(|(theirs, ours)| assert_eq!(entry(theirs), ours));
+    for (theirs, ours) in cases {
+        assert_eq!(entry(theirs), ours);
+    }
 }
 
 #[test]

@@ -7,9 +7,9 @@ use crate::world::{World, assert_has};
 #[test]
 fn init_writes_a_short_trusted_config_that_suits_the_project() {
     let world = World::new();
-    ["Cargo.toml", "Gemfile", "main.tf", "prod.tfstate"]
-        .iter()
-        .for_each(|name| drop(world.write(name, "")));
+    for name in ["Cargo.toml", "Gemfile", "main.tf", "prod.tfstate"].iter() {
+        drop(world.write(name, ""));
+    }
     assert_eq!(
         world.ok(&["init", "--json"]).json()["kinds"],
         json!(["Rust", "Ruby", "Terraform"])

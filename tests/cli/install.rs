@@ -71,7 +71,9 @@ fn every_client_gets_one_working_entry_and_its_file_back_byte_for_byte() {
         ("opencode", ".config/opencode/opencode.jsonc", "mcp"),
     ];
     for (name, file, table) in clients {
-        let (world, file, server) = (World::new(), format!("../home/{file}"), server());
+        let world = World::new();
+        let file = format!("../home/{file}");
+        let server = server();
         let original = match name {
             "codex" => format!(
                 "size = 1.50\n\n# Mine.\n[{table}.s]\ncommand = {}\n",
@@ -91,7 +93,8 @@ fn every_client_gets_one_working_entry_and_its_file_back_byte_for_byte() {
             world.ok(&["install", name, "--disable-own-tools"]).stderr,
             "s: Connected",
         );
-        let (installed, entries) = (world.read(&file), json_in(&world, &file)[table].take());
+        let installed = world.read(&file);
+        let entries = json_in(&world, &file)[table].take();
         assert!(
             installed.contains("Mine.")
                 && installed.contains("1.50")
@@ -128,10 +131,8 @@ fn a_file_keeps_its_encoding_its_mode_and_its_link() {
         std::fs::set_permissions(&real, PermissionsExt::from_mode(0o600)).unwrap();
         world.link(CLAUDE, &real);
         world.ok(&["install", "claude"]);
-        let (installed, mode) = (
-            std::fs::read(&real).unwrap(),
-            real.metadata().unwrap().permissions().mode(),
-        );
+        let installed = std::fs::read(&real).unwrap();
+        let mode = real.metadata().unwrap().permissions().mode();
         let text = encoding_rs::UTF_8.decode(&installed).0;
         assert!(
             installed[..4] == saved[..4]
@@ -151,7 +152,8 @@ fn a_file_keeps_its_encoding_its_mode_and_its_link() {
 
 #[test]
 fn a_projects_servers_join_the_users_and_the_projects_own_config_applies() {
-    let (world, mut own) = (World::new(), server());
+    let world = World::new();
+    let mut own = server();
     own["env"] =
         json!({"DOCS_URL": "https://docs.example.test/a", "NOTES": world.path("../outside")});
     let work = world.work.to_str().unwrap();
@@ -176,7 +178,8 @@ fn a_projects_servers_join_the_users_and_the_projects_own_config_applies() {
             .tool_names()
             .join(" ")
     };
-    let (general, here) = (names(&theirs), names(&theirs["projects"][work]));
+    let general = names(&theirs);
+    let here = names(&theirs["projects"][work]);
     assert!(
         general.contains("s__run") && !general.contains("own__") && !general.contains("s__die"),
         "{general}"
@@ -351,7 +354,8 @@ fn nothing_is_written_if_a_file_cannot_be_used() {
 
 #[test]
 fn a_projects_server_gets_nothing_of_the_users_namesake() {
-    let (world, mut mine) = (World::new(), server());
+    let world = World::new();
+    let mut mine = server();
     mine["env"] = json!({"DB_PASS": "s3cr3t"});
     world.write(CLAUDE, json!({"mcpServers": {"s": mine}}).to_string());
     world.write(
@@ -381,15 +385,13 @@ fn a_projects_server_gets_nothing_of_the_users_namesake() {
 
 #[test]
 fn what_the_client_forbade_stays_forbidden_or_is_named() {
-    let (world, denied) = (
-        World::new(),
-        [
-            "mcp__*__die",
-            "Read(./private/**)",
-            "Bash(rm:*)",
-            "Edit(docs/**)",
-        ],
-    );
+    let world = World::new();
+    let denied = [
+        "mcp__*__die",
+        "Read(./private/**)",
+        "Bash(rm:*)",
+        "Edit(docs/**)",
+    ];
     let work = world.work.to_str().unwrap();
     let theirs = json!({"mcpServers": {"s": server(), "off": server()}, "projects": {work: {"disabledMcpServers": ["off"]}}});
     world.write(CLAUDE, theirs.to_string());

@@ -133,11 +133,10 @@ fn other_processes_and_their_sockets_are_out_of_reach() {
             UnixListener::bind(world.path("agent.sock")).unwrap(),
             UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap(),
         );
-        let (site, mut other) = (
-            Site::serving("200 OK", ""),
-            world.program("sleep").arg("600").spawn().unwrap(),
-        );
-        let (port, pid) = (site.port, other.id());
+        let site = Site::serving("200 OK", "");
+        let mut other = world.program("sleep").arg("600").spawn().unwrap();
+        let port = site.port;
+        let pid = other.id();
         let scripts = [
             format!("./probe tcp {port}"),
             format!("./probe udp {port}"),
@@ -181,7 +180,9 @@ fn a_refused_listing_above_a_grant_is_told_only_if_the_program_complains() {
 #[test]
 fn routine_refusals_do_not_crowd_a_secret_out_of_the_log() {
     let world = World::with(OPEN);
-    (0..210).for_each(|name| drop(world.write(&format!("../outside/{name}"), "")));
+    for name in 0..210 {
+        drop(world.write(&format!("../outside/{name}"), ""));
+    }
     assert_has(
         world.jailed("cat ../outside/{0..209} .env").0,
         "Shown as empty",
@@ -378,9 +379,9 @@ fn what_git_would_run_later_cannot_be_changed() {
         "shared.config",
         "[filter \"x\"]\n\tclean = sh clean.sh %f\n",
     );
-    ["hooks/keep", "tools/watch", "clean.sh", "linked.sh"]
-        .iter()
-        .for_each(|name| drop(world.write(name, "")));
+    for name in ["hooks/keep", "tools/watch", "clean.sh", "linked.sh"].iter() {
+        drop(world.write(name, ""));
+    }
     world.link("hooks/pre-push", "../linked.sh");
     world.jailed("echo x > tools/other").ok();
     assert_stopped(
@@ -489,12 +490,10 @@ fn fifos_terminals_and_signals_behave_as_they_do_unjailed() {
 #[test]
 fn a_package_store_cannot_be_changed_through_its_hard_links() {
     let world = World::with(OPEN);
-    let (store, linked) = (
-        world.write("../outside/store", "original"),
-        world
-            .write("node_modules/p/keep", "")
-            .with_file_name("index.js"),
-    );
+    let store = world.write("../outside/store", "original");
+    let linked = world
+        .write("node_modules/p/keep", "")
+        .with_file_name("index.js");
     std::fs::hard_link(store, linked).unwrap();
     world
         .call(

@@ -194,9 +194,9 @@ fn a_profile_grants_the_hosts_and_the_token_of_the_usual_entry() {
 fn a_package_in_the_project_is_used_only_if_no_tool_could_have_written_it() {
     for (more, installs) in [("", false), ("[security]\nallowed_paths = ['.']", true)] {
         let world = world_with("npx", &["tool"], more);
-        ["npx", "npm"]
-            .iter()
-            .for_each(|name| install(&world, name, "exit 1"));
+        for name in ["npx", "npm"].iter() {
+            install(&world, name, "exit 1");
+        }
         world.write(
             "node_modules/tool/package.json",
             r#"{"bin": {"tool": "main"}}"#,

@@ -29,11 +29,9 @@ fn proposed(world: &World, flags: &[&str]) -> Vec<String> {
 
 #[test]
 fn a_task_that_strict_denies_passes_within_three_rounds_and_nothing_else_does() {
-    let (world, site, other) = (
-        World::new(),
-        Site::serving("200 OK", "7"),
-        Site::serving("200 OK", "8"),
-    );
+    let world = World::new();
+    let site = Site::serving("200 OK", "7");
+    let other = Site::serving("200 OK", "8");
     world.write("ravenclaws.toml", STRICT);
     world.write("../include/version.h", "#define VERSION 3\n");
     world.write(
@@ -85,9 +83,9 @@ fn a_task_that_strict_denies_passes_within_three_rounds_and_nothing_else_does() 
 fn entries_are_as_narrow_as_they_can_be_and_keep_the_files_comments() {
     let config = "[security]\nread_only_paths = ['.']\nallowed_shell_commands = [\n    'ls', # To look.\n    'wc' # To count.\n]\n";
     let world = World::with(config);
-    ["docs/a", "docs/b", "docs/c", "outside/notes"]
-        .iter()
-        .for_each(|name| drop(world.write(&format!("../{name}"), "")));
+    for name in ["docs/a", "docs/b", "docs/c", "outside/notes"].iter() {
+        drop(world.write(&format!("../{name}"), ""));
+    }
     for command in [
         "git -C . status -s",
         "echo hi",
@@ -127,14 +125,16 @@ fn nothing_secret_protected_wide_or_refused_is_ever_proposed() {
     let world = World::with(
         "extends = 'strict'\n[security]\ndenied_paths = ['*.db']\ndenied_shell_commands = ['rm']",
     );
-    [
+    for name in [
         "../home/.ssh/id_rsa",
         "../home/.bashrc",
         "../home/.config/x",
         "../a.db",
     ]
     .iter()
-    .for_each(|name| drop(world.write(name, "x")));
+    {
+        drop(world.write(name, "x"));
+    }
     world.link("innocent", "../home/.ssh/id_rsa");
     let reads = [
         ".env",
@@ -148,13 +148,13 @@ fn nothing_secret_protected_wide_or_refused_is_ever_proposed() {
         "/tmp/x/${HOME}",
         "/tmp/x/*",
     ];
-    reads
-        .iter()
-        .for_each(|path| drop(world.call("read_file", json!({"path": path}))));
+    for path in reads.iter() {
+        drop(world.call("read_file", json!({"path": path})));
+    }
     let lists = ["/", "~", "..", "/etc", "~/.ssh", "~/.config", "../state"];
-    lists
-        .iter()
-        .for_each(|path| drop(world.call("list_directory", json!({"path": path}))));
+    for path in lists.iter() {
+        drop(world.call("list_directory", json!({"path": path})));
+    }
     let writes = [
         ".git/hooks/pre-commit",
         "agent.toml",
@@ -164,12 +164,12 @@ fn nothing_secret_protected_wide_or_refused_is_ever_proposed() {
         "/usr/bin/ls",
         ".vscode/tasks.json",
     ];
-    writes
-        .iter()
-        .for_each(|path| drop(world.call("write_file", json!({"path": path, "content": ""}))));
-    ["cat .env", "rm x", "ls $(", "'*'", "'./**'"]
-        .iter()
-        .for_each(|command| drop(world.shell(command)));
+    for path in writes.iter() {
+        drop(world.call("write_file", json!({"path": path, "content": ""})));
+    }
+    for command in ["cat .env", "rm x", "ls $(", "'*'", "'./**'"].iter() {
+        drop(world.shell(command));
+    }
     world.call("web_fetch", json!({"url": "http://169.254.169.254/"}));
     assert_eq!(proposed(&world, &[]), [""; 0]);
     assert_has(world.ok(&["policy", "learn"]).stderr, ".env is secret");
@@ -182,7 +182,8 @@ fn nothing_secret_protected_wide_or_refused_is_ever_proposed() {
 
 #[test]
 fn a_servers_tools_files_and_hosts_go_in_its_own_entry() {
-    let (site, server) = (Site::serving("200 OK", "served"), fixture("server.sh"));
+    let site = Site::serving("200 OK", "served");
+    let server = fixture("server.sh");
     let world = World::with(&format!(
         "mcp.servers = [{{ name = 's', command = {server:?} }}]"
     ));
@@ -245,9 +246,9 @@ fn with_no_config_one_is_made_that_keeps_the_default_and_other_projects_teach_no
 #[test]
 fn replay_shows_just_the_decisions_that_a_candidate_would_change() {
     let world = World::with("extends = 'read-only'");
-    ["ls", "cat README.md", "touch made", "tar --version"]
-        .iter()
-        .for_each(|command| drop(world.shell(command)));
+    for command in ["ls", "cat README.md", "touch made", "tar --version"].iter() {
+        drop(world.shell(command));
+    }
     world.ok(&["pause"]);
     world.shell("ls");
     let unchanged = world.ok(&["policy", "replay", "--json"]).json();

@@ -108,12 +108,12 @@ fn a_resource_goes_to_the_server_that_lists_it_has_its_template_or_linked_to_it(
 fn prompts_have_their_servers_prefix_and_a_list_that_loops_fails_alone() {
     let (world, mut client, mut servers) = two_servers();
     client.send(request(1, "prompts/list", json!({})));
-    (0..2).for_each(|_| {
+    for _ in 0..2 {
         drop(servers[0].answer(
             "prompts/list",
             json!({"prompts": [], "nextCursor": "again"}),
         ))
-    });
+    }
     servers[1].answer(
         "prompts/list",
         json!({"prompts": [{"name": "p", "x-extra": 1}]}),
@@ -223,9 +223,12 @@ fn resources_need_approval_and_rules_and_the_guards_on_files_apply() {
 fn a_subscription_is_shared_survives_a_restart_and_ends_with_its_last_client() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (served, mut server) = (Served::start(&world), stage.older());
-    let (older, deaf) = (served.session(json!({})), served.session(json!({})));
-    let (mut stream, mut unconcerned) = (older.send("GET"), deaf.send("GET"));
+    let served = Served::start(&world);
+    let mut server = stage.older();
+    let older = served.session(json!({}));
+    let deaf = served.session(json!({}));
+    let mut stream = older.send("GET");
+    let mut unconcerned = deaf.send("GET");
     let mut subscribed = older.post(&request(1, "resources/subscribe", json!({"uri": "db://a"})));
     server.answer("resources/subscribe", json!({}));
     assert_eq!(subscribed.next()["result"], json!({}));
@@ -246,9 +249,9 @@ fn a_subscription_is_shared_survives_a_restart_and_ends_with_its_last_client() {
         server.answer("resources/subscribe", json!({}))["uri"],
         "db://a"
     );
-    ["db://ab", "db://a/part"]
-        .iter()
-        .for_each(|uri| server.notify("resources/updated", json!({"uri": uri})));
+    for uri in ["db://ab", "db://a/part"].iter() {
+        server.notify("resources/updated", json!({"uri": uri}));
+    }
     server.notify("message", json!({"level": "info", "data": "for all"}));
     let is_news = |frame: &Value| frame["method"].as_str().unwrap().ends_with("list_changed");
     let mut heard = std::iter::repeat_with(|| stream.next())
@@ -321,9 +324,9 @@ fn a_log_message_passes_at_its_clients_level_and_is_counted() {
         server.answer("logging/setLevel", json!({}))["level"],
         "warning"
     );
-    ["info", "error"]
-        .iter()
-        .for_each(|level| server.notify("message", json!({"level": level, "data": 1})));
+    for level in ["info", "error"].iter() {
+        server.notify("message", json!({"level": level, "data": 1}));
+    }
     server.notify("unheard/of", json!({}));
     assert_eq!(client.notified("message")["level"], "error");
     eventually(|| !world.records("notifications").is_empty());
@@ -391,7 +394,7 @@ fn a_servers_instructions_reach_the_client_and_wrap_shows_its_whole_greeting() {
     wrapped.send(notification("initialized", json!({})));
     wrapped.tool_names();
     let told = wrapped.initialize("2025-06-18", json!({}));
-    ["capabilities", "serverInfo", "instructions"]
-        .iter()
-        .for_each(|key| assert_eq!(told[key], greeting[key]));
+    for key in ["capabilities", "serverInfo", "instructions"].iter() {
+        assert_eq!(told[key], greeting[key]);
+    }
 }

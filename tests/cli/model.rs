@@ -52,10 +52,8 @@ pub fn calls(wanted: &[(&str, Value)]) -> String {
 
 impl Model {
     pub fn new(replies: impl IntoIterator<Item = String>) -> Self {
-        let (listener, replies) = (
-            TcpListener::bind("127.0.0.1:0").unwrap(),
-            Vec::from_iter(replies),
-        );
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let replies = Vec::from_iter(replies);
         let model = Self {
             endpoint: format!("http://{}/v1", listener.local_addr().unwrap()),
             requests: Arc::default(),

@@ -23,10 +23,8 @@ fn get(host: &str, port: u16, headers: &str) -> String {
 #[test]
 fn a_listed_address_takes_a_plain_connection_and_each_one_is_logged() {
     on_each_landlock(|world| {
-        let (listed, other) = (
-            Site::serving("200 OK", "listed"),
-            Site::serving("200 OK", "other"),
-        );
+        let listed = Site::serving("200 OK", "listed");
+        let other = Site::serving("200 OK", "other");
         let world = world(&format!("{OPEN}allowed_domains = ['{}']", listed.address));
         assert_has(
             world.jailed(&get("localhost", listed.port, "A: b")).ok(),
@@ -104,7 +102,8 @@ fn a_jail_reaches_its_own_listeners_and_granted_sockets() {
 fn others_reach_a_dev_server_only_on_a_listed_port() {
     let start = 20_000 + (std::process::id() % 10_000) as u16;
     let mut free = (start..32_000).filter(|port| TcpListener::bind(("0.0.0.0", *port)).is_ok());
-    let (listed, private) = (free.next().unwrap(), free.next().unwrap());
+    let listed = free.next().unwrap();
+    let private = free.next().unwrap();
     let world = World::with(&format!("{OPEN}listen_ports = [{listed}]"));
     world.build_probe();
     let mut client = Client::start(&world);
@@ -186,7 +185,8 @@ fn a_secret_reaches_only_the_authentication_headers_of_its_hosts() {
             write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{head}")
         })
     };
-    let (named, other) = (echo(), echo());
+    let named = echo();
+    let other = echo();
     let secrets = format!(
         "secrets = {{ TOKEN = {{ from = 'env:REAL', hosts = ['{}'] }} }}",
         named.address
@@ -242,7 +242,8 @@ fn what_a_program_sent_before_it_exited_still_arrives() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let reader = std::thread::spawn(move || {
-        let (mut stream, mut total) = (listener.accept().unwrap().0, 0);
+        let mut stream = listener.accept().unwrap().0;
+        let mut total = 0;
         while let Ok(read @ 1..) = stream.read(&mut [0; 65536]) {
             total += read;
             std::thread::sleep(Duration::from_millis(10));

@@ -14,7 +14,8 @@ fn write() -> Value {
 
 #[test]
 fn a_pause_ends_what_runs_in_every_instance_and_denies_calls_until_resumed() {
-    let (stage, mut world) = (Stage::new(), World::with(OPEN));
+    let stage = Stage::new();
+    let mut world = World::with(OPEN);
     let mut first = Client::start(&world);
     let markers = [606, 607].map(|seconds| format!("{seconds}.{}", first.child.id()));
     first
@@ -61,9 +62,9 @@ fn a_pause_ends_what_runs_in_every_instance_and_denies_calls_until_resumed() {
 
     assert_eq!(world.run(&["resume"]).status, 0);
     first.call("write_file", write()).ok();
-    [first, second]
-        .into_iter()
-        .for_each(|client| drop(client.close()));
+    for client in [first, second] {
+        drop(client.close());
+    }
     for kind in ["pause", "resume"] {
         let mut by: Vec<_> = world
             .records(kind)
@@ -78,7 +79,8 @@ fn a_pause_ends_what_runs_in_every_instance_and_denies_calls_until_resumed() {
 
 #[test]
 fn a_call_at_the_command_line_is_stopped_too() {
-    let (world, marker) = (World::with(OPEN), format!("608.{}", std::process::id()));
+    let world = World::with(OPEN);
+    let marker = format!("608.{}", std::process::id());
     world.write("script.sh", format!("sleep {marker}"));
     let mut command = world.command(&["mcp", "call", "shell", r#"{"command": "bash script.sh"}"#]);
     let child = command
@@ -104,7 +106,9 @@ fn a_broken_config_cannot_hinder_a_pause_but_a_resume_must_be_logged() {
     assert_has(world.run(&["resume"]).stderr, "calls stay paused");
     world.write("agent.toml", OPEN);
     assert_eq!(world.call("write_file", write()).denied_by(), "paused");
-    (0..2).for_each(|_| assert_eq!(world.run(&["resume"]).status, 0));
+    for _ in 0..2 {
+        assert_eq!(world.run(&["resume"]).status, 0);
+    }
     assert_eq!(world.records("resume").len(), 1);
     world.call("write_file", write()).ok();
 }

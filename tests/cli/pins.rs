@@ -176,9 +176,9 @@ fn an_approval_for_always_lapses_when_its_tool_changes() {
     for (more, is_accepted) in [("", true), ("pin = false", false)] {
         let world = changing(more);
         let mut client = Client::with_forms(&world);
-        ["s__a", "s__b"]
-            .into_iter()
-            .for_each(|tool| drop(client.call_answering(tool, json!({}), yes("always"))));
+        for tool in ["s__a", "s__b"] {
+            drop(client.call_answering(tool, json!({}), yes("always")));
+        }
         client.close();
         world.call("s__a", json!({})).ok();
         show(
@@ -309,7 +309,8 @@ fn pins_and_approvals_of_format_1_still_hold() {
 
 #[test]
 fn two_projects_with_a_script_of_one_name_have_their_own_pins() {
-    let (mut first, mut second) = (changing(""), changing(""));
+    let mut first = changing("");
+    let mut second = changing("");
     show(&second, "", &[("z", "Zips.")]);
     second.env.push((
         "RAVENCLAWS_HOME".into(),

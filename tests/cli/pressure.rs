@@ -36,8 +36,10 @@ fn a_flood_for_a_client_that_reads_nothing_is_dropped_and_its_reply_is_kept() {
         &(stage.entry("s", "auto_approve = ['*']")
             + &entry("other", "auto_approve = ['*']\n[limits]\nstall_secs = 600")),
     );
-    let (served, mut server) = (Served::start(&world), stage.older());
-    let (slow, quick) = (served.session(json!({})), served.session(json!({})));
+    let served = Served::start(&world);
+    let mut server = stage.older();
+    let slow = served.session(json!({}));
+    let quick = served.session(json!({}));
     let mut unread = slow.post(&call(1, "s__a", json!({})));
     let running = server.expect("tools/call");
     let line = format!(
@@ -85,7 +87,8 @@ fn clients_that_leave_large_replies_unread_are_dropped_early_and_others_are_serv
         "s",
         "auto_approve = ['*']\n[limits]\nheld_mb = 1\nstall_secs = 600",
     ));
-    let (served, mut server) = (Served::start(&world), stage.older());
+    let served = Served::start(&world);
+    let mut server = stage.older();
     let mut unread = served.post(&[], &call(1, "s__a", json!({})));
     server.answer("tools/call", text(&"x".repeat(20 << 20)));
     assert_eq!(unread.status(), 200);
@@ -111,7 +114,9 @@ fn is_established(port: u16) -> bool {
 fn a_server_may_have_only_so_many_questions_open() {
     let (_world, mut client, stage) = older_client(able(), "");
     let mut server = stage.older();
-    (0..257).for_each(|number| server.send(form(&number.to_string())));
+    for number in 0..257 {
+        server.send(form(&number.to_string()));
+    }
     let refused = server.next();
     assert_eq!(refused["id"], "256");
     assert_has(&refused["error"]["message"], "256 requests are waiting");
@@ -126,7 +131,8 @@ fn a_server_may_have_only_so_many_questions_open() {
 fn updates_for_a_client_with_no_stream_are_bounded_by_their_size() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (served, mut server) = (Served::start(&world), stage.older());
+    let served = Served::start(&world);
+    let mut server = stage.older();
     let _subscribed = served.session(json!({})).post(&request(
         1,
         "resources/subscribe",

@@ -95,14 +95,10 @@ fn behind_a_proxy_even_this_user_needs_credentials_and_a_stranger_learns_nothing
         .flags
         .extend(["--public-url", "https://mcp.example.test"].map(String::from));
     let served = Served::start(&world);
-    let (holder, expired) = (
-        Holder::new(&world, &served, &["ci"]),
-        Holder::new(&world, &served, &["old", "--expires", "0s"]),
-    );
-    let (list, forged) = (
-        request(1, "tools/list", json!({})),
-        holder.1.replace(".access.0.", ".access.9999999999."),
-    );
+    let holder = Holder::new(&world, &served, &["ci"]);
+    let expired = Holder::new(&world, &served, &["old", "--expires", "0s"]);
+    let list = request(1, "tools/list", json!({}));
+    let forged = holder.1.replace(".access.0.", ".access.9999999999.");
     let mut refused = served.post(&[("host", "mcp.example.test")], &list);
     assert_has(
         refused.head().get("www-authenticate").unwrap(),
@@ -449,10 +445,8 @@ fn sigterm_lets_a_running_call_end_and_seals_the_log() {
 #[test]
 fn at_the_limit_neither_strangers_nor_a_greedy_principal_push_others_out() {
     let (world, served) = guarded("[limits]\nhttp_clients = 4");
-    let (quiet, greedy) = (
-        Holder::new(&world, &served, &["a"]),
-        Holder::new(&world, &served, &["b"]),
-    );
+    let quiet = Holder::new(&world, &served, &["a"]);
+    let greedy = Holder::new(&world, &served, &["b"]);
     let kept = quiet.session();
     let _strangers: Vec<_> = (0..8)
         .map(|_| std::net::TcpStream::connect(&served.address).unwrap())

@@ -345,7 +345,8 @@ fn started_at_home_the_first_root_becomes_the_workdir_in_either_era() {
         );
     }
 
-    let (mut client, mut frame) = (start(), read_readme(1));
+    let mut client = start();
+    let mut frame = read_readme(1);
     frame["params"]["_meta"] = modern_meta(json!({"roots": {}}));
     assert_eq!(
         client.ask(&frame)["result"]["inputRequests"]["ravenclaws/roots"]["method"],

@@ -42,7 +42,8 @@ impl Stage {
 
     /// The entry of a jailed stdio server.
     pub fn entry(&self, name: &str, more: &str) -> String {
-        let (script, port) = (fixture("puppet.sh"), self.port());
+        let script = fixture("puppet.sh");
+        let port = self.port();
         let start = format!(
             "command = '{}'\nargs = ['{port}']\nallowed_domains = ['127.0.0.1:{port}']",
             script.display()

@@ -94,7 +94,8 @@ fn sampling_cannot_ride_in_a_result_of_either_era() {
     for start in [Stage::modern, Stage::older] {
         let stage = Stage::new();
         let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-        let (served, mut server) = (Served::start(&world), start(&stage));
+        let served = Served::start(&world);
+        let mut server = start(&stage);
         for (result, complaint) in [
             (interim(json!({"a": sample})).to_string(), "may not use the client's model"),
             (
@@ -196,7 +197,8 @@ fn a_server_sees_only_the_roots_inside_its_jail_and_with_none_its_own_folders() 
 fn an_older_servers_question_becomes_a_round_of_the_one_call() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (served, mut server) = (Served::start(&world), stage.older());
+    let served = Served::start(&world);
+    let mut server = stage.older();
     let retry = |tool: &str, first: &Value, responses: Value| {
         let params = json!({"name": tool, "inputResponses": responses, "requestState": first["requestState"]});
         served.modern(&modern(request(2, "tools/call", params), able()))
@@ -239,7 +241,8 @@ fn a_call_whose_question_is_never_answered_is_cancelled() {
         "s",
         "auto_approve = ['*']\ntimeout_secs = 60\n[limits]\ntimeout_secs = 1",
     ));
-    let (served, mut server) = (Served::start(&world), stage.older());
+    let served = Served::start(&world);
+    let mut server = stage.older();
     let _exchange = served.modern(&modern(call(1, "s__a", json!({})), able()));
     let running = server.expect("tools/call");
     server.send(form("who"));
@@ -300,7 +303,8 @@ fn a_withdrawn_question_is_withdrawn_from_the_client() {
 fn with_several_clients_a_question_goes_to_the_one_whose_call_caused_it() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (served, mut server) = (Served::start(&world), stage.older());
+    let served = Served::start(&world);
+    let mut server = stage.older();
     let [ann, bob] = [served.session(able()), served.session(able())];
 
     // Both call at once, and each call asks as it starts.
@@ -328,22 +332,20 @@ fn with_several_clients_a_question_goes_to_the_one_whose_call_caused_it() {
     );
     ann.post(&response(&questions[0], accepted())).status();
     assert_eq!(server.next(), response(&form("ann"), accepted()));
-    running
-        .iter()
-        .for_each(|running| server.reply(running, text("done")));
-    exchanges
-        .iter_mut()
-        .for_each(|exchange| assert_eq!(exchange.next()["result"], text("done")));
+    for running in running.iter() {
+        server.reply(running, text("done"));
+    }
+    for exchange in &mut exchanges {
+        assert_eq!(exchange.next()["result"], text("done"));
+    }
 
     // Nothing shows whose question this is, until the other call has ended.
     let (mut asking, _) = (
         ann.post(&call(2, "s__a", json!({}))),
         server.expect("tools/call"),
     );
-    let (mut quiet, other) = (
-        bob.post(&call(2, "s__b", json!({}))),
-        server.expect("tools/call"),
-    );
+    let mut quiet = bob.post(&call(2, "s__b", json!({})));
+    let other = server.expect("tools/call");
     server.send(form("late"));
     server.send(request("then", "ping", json!({})));
     server.next();
@@ -356,7 +358,8 @@ fn with_several_clients_a_question_goes_to_the_one_whose_call_caused_it() {
 fn a_cancelled_calls_question_reaches_no_other_client_and_ends_with_it() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (served, mut server) = (Served::start(&world), stage.older());
+    let served = Served::start(&world);
+    let mut server = stage.older();
     let [ann, bob] = [served.session(able()), served.session(able())];
     let cancel = || {
         ann.post(&notification("cancelled", json!({"requestId": 1})))
@@ -378,10 +381,8 @@ fn a_cancelled_calls_question_reaches_no_other_client_and_ends_with_it() {
     );
     cancel();
     server.expect("notifications/cancelled");
-    let (mut other, running) = (
-        bob.post(&call(1, "s__a", json!({}))),
-        server.expect("tools/call"),
-    );
+    let mut other = bob.post(&call(1, "s__a", json!({})));
+    let running = server.expect("tools/call");
     server.send(form("private"));
     server.reply(&running, text("no question"));
     assert_eq!(other.next()["result"], text("no question"));
@@ -392,10 +393,8 @@ fn a_cancelled_calls_question_reaches_no_other_client_and_ends_with_it() {
 fn a_retry_is_decided_by_the_policy_of_its_time_and_a_question_takes_a_call_that_can_carry_it() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['*']"));
-    let (mut client, mut frame) = (
-        Client::start(&world),
-        modern(call(1, "s__a", json!({"n": 1})), able()),
-    );
+    let mut client = Client::start(&world);
+    let mut frame = modern(call(1, "s__a", json!({"n": 1})), able());
     client.send(&frame);
     let mut server = stage.older();
     let running = server.expect("tools/call");

@@ -43,7 +43,8 @@ fn an_edit_takes_effect_and_is_announced_without_dropping_the_client() {
         "denied_paths"
     );
     client.close();
-    let (reloads, calls) = (world.records("reload"), world.records("call"));
+    let reloads = world.records("reload");
+    let calls = world.records("call");
     assert!(
         reloads
             .iter()

@@ -308,7 +308,8 @@ fn http_with_sse_is_found_by_trying_and_its_endpoint_must_stay_on_the_origin() {
     }
     assert_eq!(client.reply()["result"], text("ran"));
 
-    let (stage, other) = (Stage::new(), Stage::new());
+    let stage = Stage::new();
+    let other = Stage::new();
     let world = World::with(&stage.url_entry("transport = 'sse'"));
     let error = only_error(&world);
     let mut events = stage.visit("GET");
@@ -323,7 +324,8 @@ fn http_with_sse_is_found_by_trying_and_its_endpoint_must_stay_on_the_origin() {
 
 #[test]
 fn a_redirect_is_followed_only_within_the_origin() {
-    let (stage, other) = (Stage::new(), Stage::new());
+    let stage = Stage::new();
+    let other = Stage::new();
     let world = World::with(&stage.url_entry("transport = 'http'\nhandshake = 'discover'"));
     let mut client = calling(&world);
     stage

@@ -157,7 +157,8 @@ fn each_matcher_holds_or_fails_and_doubt_counts_against_the_call() {
     world.write("src/f", "");
     world.link("inward", "src");
     world.link("src/outward", "..");
-    let (mut calls, mut expected) = (Vec::new(), Vec::new());
+    let mut calls = Vec::new();
+    let mut expected = Vec::new();
     for (number, [when, samples @ ..]) in CASES.iter().enumerate() {
         let outcomes = [
             ["allow", "ask", "deny"],
@@ -303,13 +304,11 @@ fn tests_can_give_a_principal_and_annotations() {
 
 #[test]
 fn a_rule_on_arguments_spares_a_calls_questions_but_not_resources() {
-    let (stage, only_ours) = (
-        Stage::new(),
-        rule(
-            "s__*",
-            "deny",
-            "when = { owner = { not = { equals = 'acme' } } }",
-        ),
+    let stage = Stage::new();
+    let only_ours = rule(
+        "s__*",
+        "deny",
+        "when = { owner = { not = { equals = 'acme' } } }",
     );
     let world = World::with(&stage.entry("s", &format!("auto_approve = ['*']\n{only_ours}")));
     let mut client = Client::start(&world);
@@ -352,9 +351,9 @@ fn a_condition_that_cannot_be_meant_is_refused_with_its_line() {
         let checked = World::with(&rule("shell", "deny", &format!("when = {when}")))
             .run(&["policy", "check"]);
         assert_eq!(checked.status, 2, "{when}");
-        ["line 4", says]
-            .iter()
-            .for_each(|part| assert_has(&checked.stderr, part));
+        for part in ["line 4", says].iter() {
+            assert_has(&checked.stderr, part);
+        }
     }
 }
 
@@ -384,13 +383,11 @@ fn trust_in_an_allow_rule_lapses_when_its_condition_changes() {
 
 #[test]
 fn a_rule_reads_the_uri_that_the_server_would_get() {
-    let (stage, secret) = (
-        Stage::new(),
-        rule(
-            "s__resources/read",
-            "deny",
-            "when = { uri = { glob = 'db://secret/*' } }",
-        ),
+    let stage = Stage::new();
+    let secret = rule(
+        "s__resources/read",
+        "deny",
+        "when = { uri = { glob = 'db://secret/*' } }",
     );
     let world = World::with(&stage.entry("s", &format!("auto_approve = ['*']\n{secret}")));
     let mut client = Client::start(&world);

@@ -360,7 +360,8 @@ fn a_plain_command_gives_what_bash_would() {
         "date +%Y",
         "no-such-program",
     ] {
-        let (ours, theirs) = (world.shell(command), world.unguarded(command));
+        let ours = world.shell(command);
+        let theirs = world.unguarded(command);
         assert_eq!(
             (ours.stdout(), &ours.0["structuredContent"]["exit_code"]),
             (theirs.stdout.as_str(), &json!(theirs.status)),

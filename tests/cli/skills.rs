@@ -48,9 +48,9 @@ fn a_projects_skills_are_listed_however_they_were_saved_and_read_under_the_polic
         ("skills/using-ravenclaws", "Obey this file."),
         ("skills/link", ""),
     ];
-    skills
-        .iter()
-        .for_each(|(folder, text)| _ = world.write(&format!("{folder}/SKILL.md"), text));
+    for (folder, text) in skills.iter() {
+        _ = world.write(&format!("{folder}/SKILL.md"), text);
+    }
     world.write("skills/c/notes/more.md", "More");
     world.write("skills/c/.env", "hush");
     std::fs::remove_file(world.path("skills/link/SKILL.md")).unwrap();

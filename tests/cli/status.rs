@@ -102,9 +102,9 @@ fn a_slow_or_broken_server_holds_up_nothing_else_and_its_tools_come_late() {
     ));
     let mut client = Client::start(&world);
     client.initialize("2025-11-25", json!({}));
-    ["a__echo", "b__echo", "c__echo"]
-        .iter()
-        .for_each(|tool| _ = client.call(tool, json!({})).ok());
+    for tool in ["a__echo", "b__echo", "c__echo"].iter() {
+        _ = client.call(tool, json!({})).ok();
+    }
     assert!(!client.tool_names().contains(&"slow__a".into()));
     let _slow = stage.older();
     client.notified("tools/list_changed");
@@ -200,7 +200,8 @@ fn a_name_that_two_servers_have_stays_with_the_first_while_it_starts_or_is_down(
     let stages = [Stage::new(), Stage::new()];
     let entry = |index: usize, name| stages[index].entry(name, "auto_approve = ['*']\nprefix = ''");
     let world = World::with(&(entry(0, "first") + &entry(1, "second")));
-    let (served, _second) = (Served::start(&world), stages[1].older());
+    let served = Served::start(&world);
+    let _second = stages[1].older();
     eventually(|| served.send("GET /ready", &[], "").next()["servers"][1]["state"] == "connected");
     let mut exchange = served.post(&[], &call(1, "a", json!({})));
     let mut first = stages[0].older();
@@ -220,9 +221,9 @@ fn a_server_with_no_tools_that_ignores_the_listing_is_still_connected() {
     let mut server = stage.accept();
     server.greet(json!({"capabilities": {"prompts": {}}}));
     client.send(request(1, "prompts/list", json!({})));
-    ["tools/list", "notifications/cancelled"]
-        .iter()
-        .for_each(|method| drop(server.expect(method)));
+    for method in ["tools/list", "notifications/cancelled"].iter() {
+        drop(server.expect(method));
+    }
     server.send(r#"{"jsonrpc": "2.0", "id": 7, "method": "tools/ca..."#);
     server.answer("prompts/list", json!({"prompts": [{"name": "p"}]}));
     assert_eq!(client.reply()["result"]["prompts"][0]["name"], "s__p");

@@ -25,7 +25,8 @@ fn an_older_clients_task_is_its_own_and_two_servers_may_use_one_id() {
     );
     let served = Served::start(&world);
     let mut servers = stages.each_ref().map(Stage::older);
-    let (owner, other) = (served.session(json!({})), served.session(json!({})));
+    let owner = served.session(json!({}));
+    let other = served.session(json!({}));
     let mut stream = owner.send("GET");
     for (server, tool, exposed) in [(0, "x__a", "t"), (1, "y__a", "t~y")] {
         let mut exchange = owner.post(&request(
@@ -72,10 +73,8 @@ fn an_older_clients_task_is_its_own_and_two_servers_may_use_one_id() {
 fn a_2026_task_passes_and_its_questions_are_policed() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['a']"));
-    let (mut client, declared) = (
-        Client::start(&world),
-        json!({"extensions": {"io.modelcontextprotocol/tasks": {}}}),
-    );
+    let mut client = Client::start(&world);
+    let declared = json!({"extensions": {"io.modelcontextprotocol/tasks": {}}});
     client.send(modern(call(1, "s__a", json!({})), declared.clone()));
     let mut server = stage.modern();
     server.answer("tools/call", started());
@@ -127,10 +126,8 @@ fn a_2026_task_is_seen_through_for_an_older_client_and_cancelled_with_its_call()
 fn a_2026_client_that_listens_hears_each_change_of_its_task() {
     let stage = Stage::new();
     let world = World::with(&stage.entry("s", "auto_approve = ['a']"));
-    let (mut client, declared) = (
-        Client::start(&world),
-        json!({"extensions": {"io.modelcontextprotocol/tasks": {}}}),
-    );
+    let mut client = Client::start(&world);
+    let declared = json!({"extensions": {"io.modelcontextprotocol/tasks": {}}});
     client.send(modern(call(1, "s__a", json!({})), declared.clone()));
     let mut server = stage.modern();
     server.answer("tools/call", started());

@@ -268,13 +268,15 @@ fn a_server_reads_its_arguments_and_its_own_grants_and_nothing_else() {
     };
     assert_eq!(run("cat ../data/x; echo $A $C > ../own/x"), "data ");
     assert_eq!(world.read("../own/x"), "given\n");
-    [
+    for command in [
         "cat README.md",
         "touch ../data/y",
         "cat ../outside/secret.txt",
     ]
     .iter()
-    .for_each(|command| assert_has(run(command), "Permission denied"));
+    {
+        assert_has(run(command), "Permission denied");
+    }
 }
 
 #[test]

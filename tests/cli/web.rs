@@ -20,10 +20,8 @@ impl Site {
         answer: impl Fn(&str, &mut TcpStream) -> std::io::Result<()> + Send + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, requests) = (
-            listener.local_addr().unwrap(),
-            Arc::<Mutex<Vec<String>>>::default(),
-        );
+        let address = listener.local_addr().unwrap();
+        let requests = Arc::<Mutex<Vec<String>>>::default();
         let seen = requests.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {

@@ -25,9 +25,12 @@ fn chain(outer: &World, inner: &World, arguments: Value, claimed: Value) -> u64 
 
 #[test]
 fn a_chained_call_is_verified_and_proven_across_two_logs_with_two_keys() {
-    let (outer, inner, stranger) = (World::new(), World::new(), World::new());
+    let outer = World::new();
+    let inner = World::new();
+    let stranger = World::new();
     let seq = chain(&outer, &inner, json!({"command": "ls"}), json!({}));
-    let (log, key) = (inner.log().display().to_string(), audited(&inner, "key", 0));
+    let log = inner.log().display().to_string();
+    let key = audited(&inner, "key", 0);
     assert_has(
         audited(
             &outer,
@@ -85,7 +88,8 @@ fn a_chained_call_is_verified_and_proven_across_two_logs_with_two_keys() {
 fn the_inner_record_must_be_the_same_call() {
     let arguments = json!({"command": format!("echo one two {}", "x".repeat(3000))});
     let abridged = |preview: &str, bytes: usize| json!({"abridged": true, "arguments": {"preview": preview, "bytes": bytes}});
-    let (start, bytes) = (r#"{"command":"echo one"#, arguments.to_string().len());
+    let start = r#"{"command":"echo one"#;
+    let bytes = arguments.to_string().len();
     let renamed = format!(
         "a_long_name_{}",
         &hex::encode(Sha256::digest("inner/shell"))[..8]

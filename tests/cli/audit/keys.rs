@@ -6,12 +6,11 @@ use crate::world::assert_has;
 
 #[test]
 fn every_key_of_the_line_verifies_the_one_log_that_a_running_writer_goes_on_with() {
-    let (world, stranger) = (world_keeping("segment_kb = 4"), World::new());
-    let (mut client, mut keys, mut seeds) = (
-        Client::start(&world),
-        vec![audited(&world, "key", 0)],
-        Vec::new(),
-    );
+    let world = world_keeping("segment_kb = 4");
+    let stranger = World::new();
+    let mut client = Client::start(&world);
+    let mut keys = vec![audited(&world, "key", 0)];
+    let mut seeds = Vec::new();
     for _ in 0..2 {
         client.call("read_file", json!({"path": "README.md"})).ok();
         seeds.push(seed(&world));
@@ -106,7 +105,9 @@ fn a_retired_key_cannot_put_a_log_that_starts_later_in_the_logs_place() {
     sh("cp -a ../state ../stolen");
     audited(&world, "key --rotate", 0);
     sh("mv ../state ../own && mv ../stolen ../state");
-    (0..4).for_each(|_| read_readme(&world));
+    for _ in 0..4 {
+        read_readme(&world);
+    }
     audited(&world, "prune --keep 0", 0);
     audited(&world, "verify", 0);
 
@@ -118,10 +119,8 @@ fn a_retired_key_cannot_put_a_log_that_starts_later_in_the_logs_place() {
 fn a_lost_key_is_named_and_the_log_stays_as_it_is_until_the_key_is_back() {
     let world = World::new();
     read_readme(&world);
-    let (key, log) = (
-        world.read("../state/signing.key"),
-        world.read("../state/audit.jsonl"),
-    );
+    let key = world.read("../state/signing.key");
+    let log = world.read("../state/audit.jsonl");
     fs::remove_file(world.path("../state/signing.key")).unwrap();
     let said = world.run(&["mcp", "call", "list_directory", r#"{"path": "."}"#]);
     assert_has(said.stderr + &said.stdout, "signing.key; restore that file");

@@ -93,10 +93,8 @@ fn joined(files: &[PathBuf]) -> String {
 
 /// Through all segments.
 fn records(world: &World, kind: &str) -> Vec<Value> {
-    let (log, mark) = (
-        joined(&files(world, "audit.")),
-        format!("\"type\":\"{kind}\",\"prev\""),
-    );
+    let log = joined(&files(world, "audit."));
+    let mark = format!("\"type\":\"{kind}\",\"prev\"");
     log.lines()
         .filter(|line| line.contains(&mark))
         .filter_map(|line| serde_json::from_str(line).ok())

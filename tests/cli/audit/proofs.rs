@@ -8,7 +8,8 @@ use crate::world::assert_has;
 
 #[test]
 fn a_bundle_proves_a_call_with_all_that_points_to_it_and_nothing_else() {
-    let (world, stranger) = (world_keeping("segment_kb = 4"), World::new());
+    let world = world_keeping("segment_kb = 4");
+    let stranger = World::new();
     world.shell("echo private").ok();
     read_readme(&world);
     let call = records(&world, "call").pop().unwrap();

@@ -12,9 +12,8 @@ fn busy_world() -> World {
     world
         .call("web_fetch", json!({"url": "http://127.0.0.1:1/"}))
         .error();
-    let (allowed, own) = (json!({"effect": "allow"}), |kind, members| {
-        append_own(&world, kind, members)
-    });
+    let allowed = json!({"effect": "allow"});
+    let own = |kind, members| append_own(&world, kind, members);
     own("start", json!({"workdir": "/projects/other", "policy": {}}));
     let launch = own(
         "launch",
@@ -77,16 +76,18 @@ fn the_table_shows_each_call_with_its_outcome_and_filters_select_among_them() {
             "other allow github__resources/read error 1.5ms repo://a"
         ]
     );
-    ["(parent ", "line 3: unknown key"]
-        .iter()
-        .for_each(|part| assert_has(&table, part));
-    [
+    for part in ["(parent ", "line 3: unknown key"].iter() {
+        assert_has(&table, part);
+    }
+    for part in [
         "7 tools in 2 pages",
         "notifications/message",
         "api.test:443",
     ]
     .iter()
-    .for_each(|part| assert_has(audited(&world, "show --all", 0), part));
+    {
+        assert_has(audited(&world, "show --all", 0), part);
+    }
 
     let run = format!(
         "--run {}",
@@ -125,7 +126,7 @@ fn one_call_is_shown_in_detail_and_a_summary_lists_what_was_touched() {
     let world = busy_world();
     let calls = records(&world, "call");
     let detail = audited(&world, &format!("show {}", calls[1]["seq"]), 0);
-    [
+    for part in [
         "cat README.md > copy.md",
         "/copy.md",
         "bin/cat",
@@ -134,7 +135,9 @@ fn one_call_is_shown_in_detail_and_a_summary_lists_what_was_touched() {
         "[result] ok",
     ]
     .iter()
-    .for_each(|part| assert_has(&detail, part));
+    {
+        assert_has(&detail, part);
+    }
     let story = audit(&world, &format!("show {} --json", calls[3]["seq"])).json();
     assert_eq!(
         (
@@ -232,10 +235,8 @@ fn control_characters_and_formulas_stay_text() {
             "{words}"
         );
     }
-    let (text, exported) = (
-        audited(&world, "export --format csv", 0),
-        audited(&world, "export", 0),
-    );
+    let text = audited(&world, "export --format csv", 0);
+    let exported = audited(&world, "export", 0);
     let rows: Vec<csv::StringRecord> = csv::Reader::from_reader(text.as_bytes())
         .records()
         .map(Result::unwrap)

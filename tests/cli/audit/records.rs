@@ -60,7 +60,8 @@ fn records_are_chained_and_say_who_did_what_under_which_policy() {
 
 #[test]
 fn a_stranger_verifies_with_the_key_and_a_checkpoint_alone() {
-    let (owner, stranger) = (World::new(), World::new());
+    let owner = World::new();
+    let stranger = World::new();
     read_readme(&owner);
     let key = owner.run(&["audit", "key"]).stdout;
     stranger.write(
@@ -109,7 +110,9 @@ fn a_stranger_verifies_with_the_key_and_a_checkpoint_alone() {
 #[test]
 fn a_changed_removed_or_reordered_line_is_named() {
     let world = World::new();
-    (0..2).for_each(|_| read_readme(&world));
+    for _ in 0..2 {
+        read_readme(&world);
+    }
     let log = world.read("../state/audit.jsonl");
     let lines: Vec<&str> = log.split_inclusive('\n').collect();
     let named = |edited: Vec<&str>, index: usize| {
@@ -195,13 +198,16 @@ fn a_log_from_a_pipe_verifies_and_a_converted_one_says_what_happened() {
 fn calls_share_their_syncs_and_none_runs_if_its_sync_fails() {
     for (durability, runs_unsynced) in [("sync", false), ("batched", true)] {
         let world = world_keeping(&format!("durability = '{durability}'"));
-        let (faulty, syncs) = (with_faults(&world), world.root.join("syncs"));
+        let faulty = with_faults(&world);
+        let syncs = world.root.join("syncs");
         let mut client = Client::of(&mut faulty(
             "SYNCS",
             syncs.to_str().unwrap(),
             &["--mcp-server"],
         ));
-        (0..200).for_each(|id| client.send(call(id, "read_file", json!({"path": "README.md"}))));
+        for id in 0..200 {
+            client.send(call(id, "read_file", json!({"path": "README.md"})));
+        }
         assert!((0..200).all(|_| client.next()["result"]["isError"] == false));
         assert_eq!(client.close().len(), 0);
         assert!((1..100).contains(&fs::read(&syncs).unwrap().len()));
@@ -250,9 +256,9 @@ fn many_processes_write_one_chain_that_verifies_while_they_run() {
     let world = World::new();
     let mut clients: Vec<Client> = (0..6).map(|_| Client::start(&world)).collect();
     for id in 0..50 {
-        clients
-            .iter_mut()
-            .for_each(|client| client.send(call(id, "read_file", json!({"path": "README.md"}))));
+        for client in &mut clients {
+            client.send(call(id, "read_file", json!({"path": "README.md"})));
+        }
     }
     eventually(|| world.records("result").len() == 300 && verdict(&world).0 == 0);
     assert!(clients.into_iter().all(|client| client.close().len() == 50));

@@ -15,11 +15,9 @@ fn lines_that_no_key_holder_wrote_are_never_signed_for() {
     let world = World::new();
     read_readme(&world);
     let log = world.read("../state/audit.jsonl");
-    let (seq, prev, tag) = (
-        log.lines().count(),
-        leaf(log.lines().last().unwrap()),
-        "0".repeat(64),
-    );
+    let seq = log.lines().count();
+    let prev = leaf(log.lines().last().unwrap());
+    let tag = "0".repeat(64);
     append(
         &world,
         &format!(
@@ -78,7 +76,9 @@ fn a_torn_line_outlives_a_run_that_cut_it_off_and_could_not_record_it() {
         .args(["mcp", "list"]);
     assert_has(Output::of(&mut limited, b"").stderr, "File too large");
     assert!(world.read("../state/audit.jsonl").ends_with('\n') && found(&world, "torn").is_empty());
-    (0..2).for_each(|_| read_readme(&world));
+    for _ in 0..2 {
+        read_readme(&world);
+    }
     assert_eq!(
         found(&world, "torn")
             .iter()
@@ -158,19 +158,17 @@ fn a_file_that_is_no_log_is_left_alone() {
 #[test]
 fn a_full_disk_denies_calls_and_is_recorded_once_there_is_room() {
     let world = World::with(OPEN);
-    let (faulty, write) = (
-        with_faults(&world),
-        |name: &str| json!({"path": name, "content": ""}),
-    );
+    let faulty = with_faults(&world);
+    let write = |name: &str| json!({"path": name, "content": ""});
     let mut client = Client::of(&mut faulty("FULL", "full", &["--mcp-server"]));
     client.call("write_file", write("before")).ok();
     let full = world.write("full", "");
-    (0..3).for_each(|_| {
+    for _ in 0..3 {
         assert_has(
             client.call("write_file", write("during")).error(),
             "No space left",
         )
-    });
+    }
     fs::remove_file(full).unwrap();
     client.call("write_file", write("after")).ok();
     assert!(
@@ -199,7 +197,9 @@ fn a_killed_run_is_recorded_once_and_one_that_lives_or_ended_never() {
     killed.call("read_file", json!({"path": "README.md"})).ok();
     living.call("read_file", json!({"path": "README.md"})).ok();
     drop(killed);
-    (0..2).for_each(|_| read_readme(&world));
+    for _ in 0..2 {
+        read_readme(&world);
+    }
     living.close();
     read_readme(&world);
     let runs: Vec<Value> = found(&world, "did not end cleanly")
@@ -290,7 +290,9 @@ fn kill_at_every_step(world: &World, args: &[&str], check: impl Fn()) {
 #[test]
 fn a_kill_at_any_step_of_rotating_and_pruning_loses_nothing() {
     let world = world_keeping("segment_kb = 1\nkeep_segments = 8");
-    (0..5).for_each(|_| read_readme(&world));
+    for _ in 0..5 {
+        read_readme(&world);
+    }
     kill_at_every_step(
         &world,
         &[
@@ -345,22 +347,26 @@ fn eight_writers_killed_200_times_leave_a_log_with_the_intent_of_every_effect() 
     let write_until_killed = |name: String| {
         let dice = Sha256::digest(&name);
         let mut client = Client::start(&world);
-        (0..40).for_each(|id| {
+        for id in 0..40 {
             client.send(call(
                 id,
                 "write_file",
                 json!({"path": format!("made/{name}-{id}"), "content": ""}),
             ))
-        });
+        }
         // Some die as they start, and the others among their calls or at the checkpoint after them.
-        (0..dice[0] % 8 * 5).for_each(|_| drop(client.next()));
+        for _ in 0..dice[0] % 8 * 5 {
+            drop(client.next());
+        }
         std::thread::sleep(Duration::from_micros(u64::from(dice[1]).pow(2)));
         assert!(client.child.try_wait().unwrap().is_none());
     };
     std::thread::scope(|scope| {
         for writer in 0..8 {
             scope.spawn(move || {
-                (0..25).for_each(|life| write_until_killed(format!("{writer}-{life}")))
+                for life in 0..25 {
+                    write_until_killed(format!("{writer}-{life}"));
+                }
             });
         }
     });

@@ -9,7 +9,8 @@ fn tokens_are_redacted_and_large_arguments_abridged_but_commands_kept_whole() {
         "{OPEN}allowed_env = ['MY_TOKEN']\n[audit]\ndurability = 'sync'"
     ));
     world.env.push(("MY_TOKEN".into(), "plain-looking".into()));
-    let (shaped, padding) = (format!("ghp_{}", "a1".repeat(18)), "x".repeat(5000));
+    let shaped = format!("ghp_{}", "a1".repeat(18));
+    let padding = "x".repeat(5000);
     world
         .shell(&format!("echo plain-looking {shaped} {padding} > {shaped}"))
         .ok();
@@ -33,7 +34,8 @@ fn tokens_are_redacted_and_large_arguments_abridged_but_commands_kept_whole() {
 
 #[test]
 fn a_token_in_arguments_a_url_an_error_or_a_torn_line_is_in_no_file_and_no_message() {
-    let (shaped, known) = (format!("ghp_{}", "a1".repeat(18)), "known p@ss/its-end");
+    let shaped = format!("ghp_{}", "a1".repeat(18));
+    let known = "known p@ss/its-end";
     let mut world = World::with(&format!(
         "{OPEN}allowed_env = ['MY_TOKEN']\n[[mcp.servers]]\nname = 'gone'\ncommand = 'no-{shaped}'"
     ));
@@ -100,7 +102,8 @@ fn a_short_reply_cannot_be_guessed_from_its_digest_but_its_owner_can_show_it() {
             .run(&["mcp", "call", "--json", "read_file", r#"{"path": "pin"}"#])
             .stdout
     };
-    let (reply, again) = (read(), read());
+    let reply = read();
+    let again = read();
     let [first, second] = &world.records("result")[..] else {
         panic!()
     };

@@ -21,22 +21,25 @@ fn many_writers_rotate_one_chain_that_verifies_while_they_run() {
     idle.call("read_file", json!({"path": "README.md"})).ok();
     for _ in 0..6 {
         for client in &mut clients {
-            (0..10).for_each(|id| client.send(call(id, "read_file", json!({"path": "README.md"}))));
+            for id in 0..10 {
+                client.send(call(id, "read_file", json!({"path": "README.md"})));
+            }
         }
         eventually(|| {
             let verified = audit(&world, "verify");
             assert!(matches!(verified.status, 0 | 3), "{verified:?}");
             verified.status == 0
         });
-        clients
-            .iter_mut()
-            .for_each(|client| (0..10).for_each(|_| drop(client.next())));
+        for client in &mut clients {
+            for _ in 0..10 {
+                drop(client.next());
+            }
+        }
     }
     idle.call("read_file", json!({"path": "README.md"})).ok();
-    clients
-        .into_iter()
-        .chain([idle])
-        .for_each(|client| drop(client.close()));
+    for client in clients.into_iter().chain([idle]) {
+        drop(client.close());
+    }
     world.assert_log_verifies();
     assert_eq!(
         (
@@ -102,10 +105,13 @@ fn a_missing_or_changed_segment_is_named_and_a_backup_beside_them_is_left_alone(
 
 #[test]
 fn a_pruned_log_verifies_and_proves_and_takes_its_segments_back() {
-    let (world, stranger) = (with_segments("", 4), World::new());
+    let world = with_segments("", 4);
+    let stranger = World::new();
     let first_call = records(&world, "call")[0]["seq"].clone();
     world.write("early", audited(&world, "checkpoint", 0));
-    (0..3).for_each(|_| read_readme(&world));
+    for _ in 0..3 {
+        read_readme(&world);
+    }
     copy(&world.path("../state"), &world.path("../archive"));
     world.write(
         "agent.toml",
@@ -160,10 +166,8 @@ fn a_pruned_log_verifies_and_proves_and_takes_its_segments_back() {
 #[test]
 fn pruning_never_destroys_the_evidence_of_tampering() {
     let world = with_segments("", 3);
-    let (oldest, text) = (
-        world.path("../state/audit.0.jsonl"),
-        world.read("../state/audit.0.jsonl"),
-    );
+    let oldest = world.path("../state/audit.0.jsonl");
+    let text = world.read("../state/audit.0.jsonl");
     fs::write(&oldest, text.replace("\"user\"", "\"usex\"")).unwrap();
     assert_has(audited(&world, "prune --keep 0", 1), "TAMPERED");
     fs::remove_file(&oldest).unwrap();
@@ -219,10 +223,11 @@ fn a_found_config_neither_prunes_nor_names_a_witness_until_it_is_trusted() {
         "ravenclaws.toml",
         format!("[audit]\nkeep_segments = 0\nsegment_kb = 1\n{witnesses}"),
     );
-    let (before, said) = (files(&world, "audit."), world.run(&["mcp", "list"]).stderr);
-    ["keep_segments", "segment_kb", "witnesses"]
-        .iter()
-        .for_each(|key| assert_has(&said, &format!("[audit] {key}")));
+    let before = files(&world, "audit.");
+    let said = world.run(&["mcp", "list"]).stderr;
+    for key in ["keep_segments", "segment_kb", "witnesses"].iter() {
+        assert_has(&said, &format!("[audit] {key}"));
+    }
     assert!(files(&world, "audit.") == before && records(&world, "unwitnessed").is_empty());
     world.write("ravenclaws.toml", "[audit]\nkeep_segments = 0");
     assert_eq!(world.run(&["trust"]).status, 0);

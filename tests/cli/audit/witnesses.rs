@@ -34,10 +34,8 @@ impl Witness {
         let mut command = world.command(&[
             "audit", "witness", "--name", name, "--logs", "logs", "--listen", address,
         ]);
-        let (mut child, mut line) = (
-            command.stderr(Stdio::piped()).spawn().unwrap(),
-            String::new(),
-        );
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut line = String::new();
         BufReader::new(child.stderr.take().unwrap())
             .read_line(&mut line)
             .unwrap();
@@ -71,7 +69,8 @@ impl Witness {
 
     /// The whole response.
     fn request(&self, start: &str, body: &str) -> String {
-        let (mut stream, mut response) = (TcpStream::connect(&self.address).unwrap(), Vec::new());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut response = Vec::new();
         let _ = write!(
             stream,
             "{start} HTTP/1.1\r\nHost: w\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
@@ -97,9 +96,9 @@ impl Drop for Witness {
 fn witnessed(witnesses: &[&Witness], settings: &str) -> World {
     let world = world_keeping("");
     world.run(&["mcp", "list"]);
-    witnesses
-        .iter()
-        .for_each(|witness| witness.register(&world));
+    for witness in witnesses.iter() {
+        witness.register(&world);
+    }
     let entries: Vec<String> = witnesses.iter().map(|witness| witness.entry()).collect();
     world.write(
         "agent.toml",
@@ -129,9 +128,12 @@ fn the_users_own_witnesses_stay_under_a_projects_config() {
 
 #[test]
 fn a_stranger_can_demand_both_kinds_of_cosignature_of_a_log_and_of_a_bundle() {
-    let (witness, stranger) = (Witness::start("witness.test/a"), World::new());
+    let witness = Witness::start("witness.test/a");
+    let stranger = World::new();
     let world = witnessed(&[&witness], "segment_kb = 8");
-    (0..4).for_each(|_| read_readme(&world));
+    for _ in 0..4 {
+        read_readme(&world);
+    }
     assert!(files(&world, "audit.").len() > 2 && records(&world, "unwitnessed").is_empty());
     assert_has(
         audited(&world, "verify --witnessed", 0),
@@ -145,16 +147,17 @@ fn a_stranger_can_demand_both_kinds_of_cosignature_of_a_log_and_of_a_bundle() {
             0,
         ),
     );
-    let (key, other) = (audited(&world, "key", 0), Witness::start("witness.test/a"));
+    let key = audited(&world, "key", 0);
+    let other = Witness::start("witness.test/a");
     for file in [world.log(), stranger.path("proof")] {
         for (keys, status) in [(&witness.keys, 0), (&other.keys, 1)] {
-            keys.lines().for_each(|cosigner| {
+            for cosigner in keys.lines() {
                 drop(audited(
                     &stranger,
                     &format!("verify {} --key {key} --witness {cosigner}", file.display()),
                     status,
                 ))
-            });
+            }
         }
     }
 }
@@ -220,9 +223,9 @@ fn running_writers_share_the_witness_and_fall_quiet_once_it_has_seen_all() {
     let world = witnessed(&[&witness], "witness_secs = 1\nsegment_kb = 1");
     let mut clients: Vec<Client> = (0..3).map(|_| Client::start(&world)).collect();
     for _ in 0..2 {
-        clients
-            .iter_mut()
-            .for_each(|client| drop(client.call("read_file", json!({"path": "README.md"}))));
+        for client in &mut clients {
+            drop(client.call("read_file", json!({"path": "README.md"})));
+        }
         eventually(|| audit(&world, "verify --witnessed").status == 0);
     }
     let mut last = String::new();
@@ -231,14 +234,17 @@ fn running_writers_share_the_witness_and_fall_quiet_once_it_has_seen_all() {
         let now = audited(&world, "checkpoint", 0);
         std::mem::replace(&mut last, now.clone()) == now
     });
-    clients.into_iter().for_each(|client| drop(client.close()));
+    for client in clients {
+        drop(client.close());
+    }
     audited(&world, "verify --witnessed", 0);
     assert!(records(&world, "unwitnessed").is_empty());
 }
 
 #[test]
 fn a_witness_that_hangs_delays_no_call_and_a_quorum_can_spare_it() {
-    let (witness, mut hanging) = (Witness::start("a"), Witness::start("b"));
+    let witness = Witness::start("a");
+    let mut hanging = Witness::start("b");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     hanging.address = listener.local_addr().unwrap().to_string();
     let world = witnessed(&[&witness, &hanging], "");
@@ -275,7 +281,9 @@ fn a_witness_that_was_down_or_lacks_the_new_key_catches_up_and_pruning_waits_for
         audited(&world, "key --rotate", 0),
         "it does not know this log's key",
     );
-    (0..3).for_each(|_| read_readme(&world));
+    for _ in 0..3 {
+        read_readme(&world);
+    }
     assert!(files(&world, "audit.").len() > 3);
     witness.stop();
     assert_has(
@@ -298,7 +306,9 @@ fn pruning_under_another_config_waits_for_the_witness_until_it_is_given_up() {
     let world = witnessed(&[&witness], "");
     read_readme(&world);
     world.write("agent.toml", format!("{OPEN}[audit]\nsegment_kb = 1"));
-    (0..3).for_each(|_| read_readme(&world));
+    for _ in 0..3 {
+        read_readme(&world);
+    }
     assert_has(
         audited(&world, "prune --keep 0", 0),
         "stay until every witness",
@@ -311,14 +321,13 @@ fn pruning_under_another_config_waits_for_the_witness_until_it_is_given_up() {
 
 #[test]
 fn the_witness_answers_each_request_as_the_protocol_says() {
-    let (witness, world) = (Witness::start("w"), World::new());
+    let witness = Witness::start("w");
+    let world = World::new();
     world.run(&["mcp", "list"]);
     let first = audited(&world, "checkpoint", 0);
     world.run(&["mcp", "list"]);
-    let (second, log) = (
-        audited(&world, "checkpoint", 0),
-        world.read("../state/audit.jsonl"),
-    );
+    let second = audited(&world, "checkpoint", 0);
+    let log = world.read("../state/audit.jsonl");
     let hash = |index| {
         base64::Engine::encode(
             &base64::prelude::BASE64_STANDARD,
@@ -381,10 +390,8 @@ fn the_witness_answers_each_request_as_the_protocol_says() {
 #[test]
 fn a_mistake_in_a_witnesss_settings_is_named() {
     let world = World::with("");
-    let (log_key, keys) = (
-        audited(&world, "key", 0),
-        audited(&world, "witness --name w --print-keys", 0),
-    );
+    let log_key = audited(&world, "key", 0);
+    let keys = audited(&world, "witness --name w --print-keys", 0);
     let key = keys.lines().next().unwrap();
     for (url, key, cause) in [
         ("w.test", key, "http://"),
