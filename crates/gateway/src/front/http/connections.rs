@@ -188,7 +188,7 @@ async fn serve_connection(service: Arc<HttpService>, stream: TcpStream, trust: C
 /// Answers requests until the connection ends. Once the service drains, the request that is being
 /// answered is the last.
 async fn serve_requests(
-    service: &Arc<HttpService>,
+    service: &HttpService,
     stream: impl AsyncRead + AsyncWrite + Unpin,
     trust: &ConnectionTrust,
 ) {

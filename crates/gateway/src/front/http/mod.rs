@@ -82,7 +82,9 @@ struct HttpService {
     sessionless_slots: Mutex<HashMap<Arc<Principal>, Arc<Semaphore>>>,
     unsent: Arc<UnsentBytes>,
     /// `None` if the address takes no credentials.
-    authenticator: Option<Authenticator>,
+    authenticator: Option<Arc<Authenticator>>,
+    /// Limits the OAuth requests under way, since those outlast their connections.
+    oauth_slots: Arc<Semaphore>,
     certificate: Option<ServerCertificate>,
     is_draining: watch::Sender<bool>,
 }
@@ -97,7 +99,8 @@ impl HttpService {
             sessions: HttpSessions::default(),
             sessionless_slots: Mutex::default(),
             unsent: UnsentBytes::new(&front.limits),
-            authenticator: exposure.authenticator,
+            authenticator: exposure.authenticator.map(Arc::new),
+            oauth_slots: Arc::new(Semaphore::new(front.limits.http_clients as usize)),
             certificate: exposure.certificate,
             is_draining: watch::Sender::new(false),
             front,

@@ -48,7 +48,7 @@ impl HttpRoute {
 
 /// Answers one request, and counts it if it is refused for its credentials or its origin.
 pub(super) async fn respond(
-    service: &Arc<HttpService>,
+    service: &HttpService,
     request: Request<Incoming>,
     trust: &ConnectionTrust,
 ) -> Response {
@@ -65,7 +65,7 @@ pub(super) async fn respond(
 }
 
 async fn dispatch(
-    service: &Arc<HttpService>,
+    service: &HttpService,
     request: Request<Incoming>,
     trust: &ConnectionTrust,
 ) -> Result<Response, ErrorResponse> {
@@ -90,24 +90,23 @@ async fn dispatch(
 }
 
 async fn serve_oauth(
-    service: &Arc<HttpService>,
+    service: &HttpService,
     request: Request<Incoming>,
 ) -> Result<Response, ErrorResponse> {
-    if service.authenticator.is_none() {
-        return Err(not_found());
-    }
+    let authenticator = service.authenticator.clone().ok_or_else(not_found)?;
     let request = site::read_body(request).await.map_err(reply::from_site)?;
+    let instance = Arc::clone(&service.front.instance);
+    let slot = Arc::clone(&service.oauth_slots).acquire_owned().await;
 
     // A task of its own goes on if the client hangs up, so a code or a refresh token is never left
     // half exchanged, and no grant is stored without its record.
-    let service = Arc::clone(service);
     let task = tokio::spawn(async move {
-        let authenticator = service.authenticator.as_ref()?;
-        Some(oauth::respond(authenticator, &service.front.instance, request).await)
+        let _slot = slot;
+        oauth::respond(&authenticator, &instance, request).await
     });
     match task.await {
-        Ok(Some(response)) => Ok(reply::from_site(response)),
-        Ok(None) | Err(_) => Err(refusal(
+        Ok(response) => Ok(reply::from_site(response)),
+        Err(_) => Err(refusal(
             StatusCode::INTERNAL_SERVER_ERROR,
             "the request was not completed",
         )),
