@@ -11,7 +11,7 @@ use ravenclaws_gateway::plan::Planner;
 use ravenclaws_policy::SECURITY_SECTION;
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_policy::redact::{REDACTION_MARK, is_secret_variable};
 use ravenclaws_protocol::Decision;
@@ -113,10 +113,7 @@ pub fn auto_approve_permission(tool: &str) -> Result<Permission, NotLearnt> {
 
 pub fn host_permission(to: &Destination) -> Result<Permission, NotLearnt> {
     let host = to.host.to_string();
-    let is_never_learnt = SYSTEM
-        .never_learnt_hosts
-        .iter()
-        .any(|pattern| wildcard_matches(pattern, &host));
+    let is_never_learnt = matches_any(&SYSTEM.never_learnt_hosts, &host);
     if is_never_learnt {
         return Err(NotLearnt::CredentialHost(host));
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -200,10 +200,7 @@ impl AgentServer {
 }
 
 fn is_refused_variable(name: &str) -> bool {
-    name.contains('=')
-        || REFUSED_VARIABLES
-            .iter()
-            .any(|pattern| wildcard_matches(pattern, name))
+    name.contains('=') || matches_any(&REFUSED_VARIABLES, name)
 }
 
 fn has_variable(oauth: &OAuth) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 
 /// Variables whose name or value is not Unicode are left out.
 static VARIABLES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
@@ -21,10 +21,6 @@ static VARIABLES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
 pub fn inherited_variables(patterns: &[String]) -> impl Iterator<Item = (String, String)> {
     VARIABLES
         .iter()
-        .filter(|(name, _)| {
-            patterns
-                .iter()
-                .any(|pattern| wildcard_matches(pattern, name))
-        })
+        .filter(|(name, _)| matches_any(patterns, name))
         .cloned()
 }

@@ -15,7 +15,8 @@ use crate::{ConfigError, UserDirs, read_text};
 /// The name of a project's config file.
 pub const FILE_NAME: &str = "ravenclaws.toml";
 
-const DEFAULT_PRESET: &str = "read-only";
+/// The preset that applies while no file has a `[security]` section.
+pub const DEFAULT_PRESET: &str = "read-only";
 
 /// The name and the text of each built-in preset.
 pub const PRESETS: [(&str, &str); 3] = [

@@ -50,7 +50,7 @@ pub use config::Config;
 pub use environment::inherited_variables;
 pub use error::ConfigError;
 pub use file::{HandshakeMethod, OAuth, SearchEngine, Test, Transport};
-pub use layers::{FILE_NAME, PRESETS};
+pub use layers::{DEFAULT_PRESET, FILE_NAME, PRESETS};
 pub use options::{Listing, Options};
 pub use places::UserDirs;
 pub use read::read_text;

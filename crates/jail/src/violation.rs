@@ -1,7 +1,7 @@
 //! How much a [`Violation`] matters, and the message that explains it to a model or a user.
 
 use ravenclaws_policy::paths::{Access, PathRefusal};
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::quoted;
@@ -28,10 +28,7 @@ impl Violation {
         let Self::Refused { path, .. } = self else {
             return false;
         };
-        SYSTEM
-            .unremarkable
-            .iter()
-            .any(|pattern| wildcard_matches(pattern, path))
+        matches_any(&SYSTEM.unremarkable, path)
     }
 
     pub fn severity(&self) -> ViolationSeverity {

@@ -33,6 +33,13 @@ pub fn wildcard_matches(pattern: &str, text: &str) -> bool {
     true
 }
 
+/// Whether `text` matches one of `patterns`, each read as [`wildcard_matches`] reads it.
+pub fn matches_any(patterns: &[impl AsRef<str>], text: &str) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| wildcard_matches(pattern.as_ref(), text))
+}
+
 /// A path's components, as written and in lower case. The root is not one of them.
 pub struct PathComponents {
     exact: Vec<String>,

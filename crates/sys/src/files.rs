@@ -1,7 +1,11 @@
-//! Extended attributes, and the path by which a process names one of its own descriptors.
+//! Extended attributes, opening a folder, and the path by which a process names one of its own
+//! descriptors.
 
 use std::ffi::CStr;
+use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::NixPath;
@@ -12,6 +16,14 @@ use nix::errno::Errno;
 /// The path is valid only in this process, and only while `fd` stays open.
 pub fn descriptor_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+}
+
+/// Opens a folder for reading. This fails if the path's last name is a link.
+pub fn open_folder_no_follow(path: &Path) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+        .open(path)
 }
 
 /// Sets an extended attribute, following links. `flags` are those of `setxattr(2)`.

@@ -466,7 +466,6 @@ fn consent_from<A>(
     let permit = needed.approve(format!("{} approved it", answer.giver()));
     let yes = Yes {
         record,
-        question: ids.question,
         answer,
         key: ids.key,
     };

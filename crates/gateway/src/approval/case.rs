@@ -133,7 +133,7 @@ impl<A> Consent<A> {
     pub fn into_prior(self, earlier: &PriorApproval) -> PriorApproval {
         match self.yes {
             Some(yes) => PriorApproval::Asked {
-                id: yes.question,
+                id: yes.record.id,
                 answer: Some(yes.answer),
             },
             None => earlier.clone(),
@@ -145,7 +145,6 @@ impl<A> Consent<A> {
 pub struct Yes {
     /// The record of the answer, which must be in the log before the yes covers other calls.
     pub record: ApprovalRecord,
-    pub(super) question: String,
     pub(super) answer: ApprovalAnswer,
     pub(super) key: ApprovalKey,
 }

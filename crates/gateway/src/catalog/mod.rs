@@ -32,7 +32,7 @@ use serde::Serialize;
 pub use visibility::{builtin_hidden_reason, exclusion_reason};
 
 /// How much of a name that a client asked for is repeated in a denial.
-const MAX_SHOWN_NAME_BYTES: usize = 200;
+pub const MAX_SHOWN_NAME_BYTES: usize = 200;
 
 /// Something that is left out of the listings, and why.
 #[derive(Serialize)]

@@ -3,7 +3,7 @@
 //! Each function returns the reason that the user is shown, or `None` if it has no objection.
 
 use ravenclaws_config::{Config, Listing, Server};
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::{matches_any, wildcard_matches};
 use ravenclaws_policy::{Policy, Subject};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::{Decision, Effect, Principal};
@@ -106,11 +106,7 @@ fn exclusion_by_server_entry(server: &Server, name_at_server: &str) -> Option<St
         return Some(reason.clone());
     }
 
-    let is_listed = server.tools.is_empty()
-        || server
-            .tools
-            .iter()
-            .any(|pattern| wildcard_matches(pattern, name_at_server));
+    let is_listed = server.tools.is_empty() || matches_any(&server.tools, name_at_server);
     if is_listed {
         return None;
     }

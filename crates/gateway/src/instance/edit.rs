@@ -4,15 +4,13 @@
 
 use std::path::PathBuf;
 
-use ravenclaws_config::{Config, ConfigError, FILE_NAME, Options};
+use ravenclaws_config::{Config, ConfigError, DEFAULT_PRESET, FILE_NAME, Options};
 use ravenclaws_sys::paths::same_file;
 
 use super::{Environment, StartError};
 use crate::config_edit::{ConfigDraft, FileRevision};
 
 const EDITS_LOCK: &str = "edits.lock";
-/// The preset that applies while no file has a `[security]` section.
-const DEFAULT_PRESET: &str = "read-only";
 
 impl Environment {
     /// An environment for a trial, which reads the config as if `revisions` had been saved.

@@ -5,11 +5,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use ravenclaws_store::make_private_folder;
-use ravenclaws_sys::files::descriptor_path;
+use ravenclaws_sys::files::{descriptor_path, open_folder_no_follow};
 use tempfile::NamedTempFile;
 
 /// A name in a folder that is held open. There may or may not be a file of that name.
@@ -46,7 +46,7 @@ impl FileSlot {
             return Err(io::ErrorKind::NotADirectory.into());
         }
 
-        let mut folder = open_folder(base)?;
+        let mut folder = open_folder_no_follow(base)?;
         for name in relative.parent().unwrap_or(relative) {
             let next = descriptor_path(&folder).join(name);
             if parents == Parents::Create {
@@ -57,7 +57,7 @@ impl FileSlot {
                     make_private_folder(&next)?;
                 }
             }
-            folder = open_folder(&next)?;
+            folder = open_folder_no_follow(&next)?;
         }
 
         Ok(Self {
@@ -99,11 +99,4 @@ impl FileSlot {
     pub fn sync_folder(&self) -> io::Result<()> {
         self.folder.sync_all()
     }
-}
-
-fn open_folder(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
-        .open(path)
 }

@@ -17,13 +17,11 @@ use tokio::sync::watch;
 
 use super::{Gate, listing, respond};
 use crate::approval::PriorApproval;
-use crate::catalog::{self, CallTarget, Catalog, CatalogEntry, ServerItem};
+use crate::catalog::{self, CallTarget, Catalog, CatalogEntry, MAX_SHOWN_NAME_BYTES, ServerItem};
 use crate::tools::BuiltinTool;
 use crate::upstream::Attribution;
 use crate::{pause, skills};
 
-/// Of a name that an error repeats.
-const MAX_SHOWN_NAME_BYTES: usize = 200;
 /// An exposed name that is too long is cut to this, and gets a digest. So only this much of a
 /// server's prefix is sure to be in it.
 const SURE_PREFIX_BYTES: usize = 55;
@@ -61,11 +59,10 @@ pub(super) async fn resolve<'a>(
     let found = loop {
         let found = find_entry(&gate, call).await;
         // The config may have changed while a server was starting.
-        let current = gate.current();
-        if Arc::ptr_eq(&current, &gate) {
+        if gate.is_in_force() {
             break found;
         }
-        gate = current;
+        gate = gate.current();
     };
     let narrowed = gate.shared.narrowed.subscribe();
     let entry = match found {

@@ -83,7 +83,8 @@ pub async fn run(ticket: TicketRef<'_, ToolAction>, context: ToolContext<'_>) ->
     }
 }
 
-/// An executor's reply to the ticket of another tool. [`run`] never hands it one.
-fn wrong_action() -> Reply {
+/// An executor's reply to a ticket that lacks its kind of action. None should get one, because the
+/// policy denies a call whose planning failed, and each action goes to its own executor.
+pub fn unplanned() -> Reply {
     Reply::failure("The call could not be planned.")
 }

@@ -4,9 +4,9 @@
 use super::argument::{Argument, ArgumentForm};
 use super::builtins::CommandLookup;
 use super::options::{ParsedArguments, ParsedOption};
-use super::variables::matches_any;
 use super::walk::{Certainty, FIX_USE_LITERALS, FileMode, Walker};
 use super::{CommandKind, Invocation};
+use crate::pattern::matches_any;
 use crate::profiles::{KeyValueOptions, OperandUse, ProgramProfile, program_profile};
 
 const FIX_OMIT_OPTION: &str = "run the command without that option";

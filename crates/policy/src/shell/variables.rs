@@ -13,7 +13,7 @@ use super::argument::{Argument, ArgumentForm, ExpansionValue, looks_like_option}
 use super::arithmetic::FIX_AVOID_ARITHMETIC;
 use super::syntax::{Assignment, ParameterExpansion, Word, WordPart, is_name};
 use super::walk::{FIX_USE_LITERALS, Walker};
-use crate::pattern::wildcard_matches;
+use crate::pattern::matches_any;
 use crate::profiles::SHELL;
 
 const FIX_DO_NOT_SET: &str = "run the command without setting it";
@@ -294,13 +294,6 @@ impl Walker<'_> {
             .flat_map(|command| &command.profiles)
             .any(|profile| profile.can_start_programs())
     }
-}
-
-/// Whether `text` matches one of the wildcard `patterns`.
-pub(super) fn matches_any(patterns: &[String], text: &str) -> bool {
-    patterns
-        .iter()
-        .any(|pattern| wildcard_matches(pattern, text))
 }
 
 fn changes_code_reason(name: &str) -> String {

@@ -9,11 +9,12 @@ use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::{self, Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Method, Question, Reply, TraceContext};
 
-use super::{CallTicket, tasks, unplanned};
+use super::{CallTicket, tasks};
 use crate::catalog::UpstreamTarget;
 use crate::pipeline::questions::{ServerQuestions, is_ours_to_answer};
 use crate::pipeline::respond::denial_reply;
 use crate::pipeline::{Gate, chain};
+use crate::tools::unplanned;
 use crate::upstream::{
     Attribution, Connection, SubscribedResource, TransportError, UpstreamRequest,
 };

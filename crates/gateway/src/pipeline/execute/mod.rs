@@ -23,7 +23,7 @@ use crate::catalog::CallTarget;
 use crate::hooks::HookedCall;
 use crate::plan::JailOwner;
 use crate::skills::SkillSource;
-use crate::tools::{self, ToolAction, ToolContext};
+use crate::tools::{self, ToolAction, ToolContext, unplanned};
 
 const NARROWED: &str =
     "The call was stopped, because the user has narrowed the policy that allowed it.";
@@ -106,11 +106,6 @@ async fn run_locally(gate: &Arc<Gate>, ticket: &CallTicket<'_>) -> Reply {
         }
         CallTarget::Upstream(_) => unplanned(),
     }
-}
-
-/// A call whose planning failed has an obstacle, so the policy never lets one get this far.
-fn unplanned() -> Reply {
-    Reply::failure("The call could not be planned.")
 }
 
 fn no_folders(error: &std::io::Error) -> Reply {

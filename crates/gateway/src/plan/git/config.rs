@@ -10,7 +10,7 @@ use std::path::Path;
 
 use gix_config::parse::{EventRef, Events};
 use gix_config::value::normalize;
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 
 use crate::plan::text_file::read_small_text;
 
@@ -44,9 +44,7 @@ impl GitSetting {
     /// Whether the full name matches one of `patterns`, in which `*` stands for any characters.
     pub fn is_one_of(&self, patterns: &[impl AsRef<str>]) -> bool {
         let name = self.name();
-        patterns
-            .iter()
-            .any(|pattern| wildcard_matches(pattern.as_ref(), &name))
+        matches_any(patterns, &name)
     }
 }
 

@@ -14,7 +14,7 @@ use ignore::WalkBuilder;
 use ravenclaws_config::saving::has_changed_within;
 use ravenclaws_protocol::random;
 use ravenclaws_store::make_private_folder;
-use ravenclaws_sys::files::descriptor_path;
+use ravenclaws_sys::files::{descriptor_path, open_folder_no_follow};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -118,7 +118,7 @@ impl PackageStore {
             None => self.newest_folder()?,
         };
 
-        let locked_folder = open_folder(&folder).ok()?;
+        let locked_folder = open_folder_no_follow(&folder).ok()?;
         locked_folder.try_lock_shared().ok()?;
         if record.is_some_and(|record| record.size != TreeSize::of(&folder)) {
             return None;
@@ -144,7 +144,7 @@ impl PackageStore {
             && let Some(earlier) = self.installed()
             && earlier.folder.join("node_modules").is_dir()
         {
-            copy_tree(&earlier.locked_folder, &open_folder(&folder)?)?;
+            copy_tree(&earlier.locked_folder, &open_folder_no_follow(&folder)?)?;
             return Ok(folder);
         }
 
@@ -186,21 +186,13 @@ impl PackageStore {
             if !is_of_this_package || newest.as_ref() == Some(&folder) {
                 continue;
             }
-            if let Ok(opened) = open_folder(&folder)
+            if let Ok(opened) = open_folder_no_follow(&folder)
                 && opened.try_lock().is_ok()
             {
                 let _ = fs::remove_dir_all(&folder);
             }
         }
     }
-}
-
-/// Opens only a real folder, since an installer could have put a link or a FIFO in its place.
-fn open_folder(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
-        .open(path)
 }
 
 /// Copies by descriptor and follows no link, since an installer's jail can write to both folders.
@@ -215,7 +207,10 @@ fn copy_tree(from: &File, to: &File) -> io::Result<()> {
             symlink(source.read_link()?, target)?;
         } else if metadata.is_dir() {
             fs::create_dir(&target)?;
-            copy_tree(&open_folder(&source)?, &open_folder(&target)?)?;
+            copy_tree(
+                &open_folder_no_follow(&source)?,
+                &open_folder_no_follow(&target)?,
+            )?;
         } else if metadata.is_file() {
             let mut original = File::options()
                 .read(true)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use ravenclaws_config::foreign::json_options;
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::parse_embedded;
 use ravenclaws_protocol::lock;
 use ravenclaws_store::FileStamp;
@@ -173,10 +173,7 @@ fn collect_mentions(value: &Value, found: &mut Vec<Mention>) {
 }
 
 fn is_command_key(key: &str) -> bool {
-    AGENTS
-        .command_keys
-        .iter()
-        .any(|pattern| wildcard_matches(pattern, key))
+    matches_any(&AGENTS.command_keys, key)
 }
 
 /// Some clients take a string for a line of shell and others for one word, and a list for lines

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use ravenclaws_config::UserDirs;
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::shell::{Argument, Invocation, ScriptAnalysis};
 use ravenclaws_sys::paths;
 use regex::{Captures, Regex};
@@ -84,10 +84,7 @@ pub fn scripts_in(line: &str, base: &Path, places: &UserDirs) -> Vec<PathBuf> {
 fn names_one_of(word: &str, programs: &[String]) -> bool {
     let file_name = word.rsplit('/').next().unwrap_or(word);
     let (name, _version) = file_name.split_once('@').unwrap_or((file_name, ""));
-    !has_script_extension(name)
-        && programs
-            .iter()
-            .any(|pattern| wildcard_matches(pattern, name))
+    !has_script_extension(name) && matches_any(programs, name)
 }
 
 fn is_interpreter(word: &str) -> bool {

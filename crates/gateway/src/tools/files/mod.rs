@@ -31,7 +31,7 @@ pub use self::edit::apply_edit;
 pub use self::open::open_to_read;
 use self::read::ReadRange;
 pub use self::read::read_whole_file;
-use super::{FileToolOperation, ToolAction, wrong_action};
+use super::{FileToolOperation, ToolAction, unplanned};
 
 /// Added to the timeout, so that a search that runs out of time can still return its matches.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ pub(super) async fn run(
         rules,
     } = ticket.action()
     else {
-        return wrong_action();
+        return unplanned();
     };
 
     // The thread may outlive the ticket, so it gets a copy of the action.

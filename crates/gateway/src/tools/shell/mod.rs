@@ -18,7 +18,7 @@ use self::command::RunningCommand;
 pub use self::jobs::Jobs;
 pub use self::operands::ShellOperands;
 use self::output::CommandOutput;
-use super::{ToolAction, ToolContext, wrong_action};
+use super::{ToolAction, ToolContext, unplanned};
 use crate::jail::ProgramSpec;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,10 +35,10 @@ pub(super) async fn run_command(
         ..
     } = ticket.action()
     else {
-        return wrong_action();
+        return unplanned();
     };
     let Some(program) = ticket.part(ToolAction::program) else {
-        return wrong_action();
+        return unplanned();
     };
 
     if *background {
@@ -60,7 +60,7 @@ pub(super) async fn run_job_tool(
     context: &ToolContext<'_>,
 ) -> Reply {
     let ToolAction::Job(arguments) = ticket.action() else {
-        return wrong_action();
+        return unplanned();
     };
     let read = context
         .jobs

@@ -17,7 +17,7 @@ use reqwest::StatusCode;
 
 pub use self::download::NOT_FETCHABLE;
 use self::download::{MAX_MARKUP_BYTES, WebPage, download};
-use super::{ToolAction, wrong_action};
+use super::{ToolAction, unplanned};
 
 const DEFAULT_MAX_RESULTS: usize = 10;
 
@@ -29,7 +29,7 @@ pub(super) async fn fetch(ticket: TicketRef<'_, ToolAction>, limits: &Limits) ->
         network,
     } = ticket.action()
     else {
-        return wrong_action();
+        return unplanned();
     };
     let max_bytes = max_bytes.unwrap_or(usize::MAX).min(limits.output_bytes());
 
@@ -48,7 +48,7 @@ pub(super) async fn search(ticket: TicketRef<'_, ToolAction>, limits: &Limits) -
         network,
     } = ticket.action()
     else {
-        return wrong_action();
+        return unplanned();
     };
     let engine = *engine;
     let max_results = max_results.unwrap_or(DEFAULT_MAX_RESULTS);

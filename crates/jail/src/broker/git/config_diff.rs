@@ -4,7 +4,7 @@
 //! the form that git writes. Every other line must stay as it was, in its order and under the same
 //! section.
 
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::GIT;
 
 /// The punctuation that is allowed in every name and value.
@@ -123,12 +123,6 @@ fn unquote(value: &str) -> &str {
         .strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'))
         .unwrap_or(value)
-}
-
-fn matches_any(patterns: &[String], name: &str) -> bool {
-    patterns
-        .iter()
-        .any(|pattern| wildcard_matches(pattern, name))
 }
 
 /// Whether `text` has only letters, digits and allowed punctuation, and can pass neither for an

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 
 use nix::errno::Errno;
 use ravenclaws_policy::paths::GrantOrigin;
-use ravenclaws_policy::pattern::wildcard_matches;
+use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::GIT;
 use ravenclaws_protocol::lock;
 
@@ -177,7 +177,7 @@ impl RepositoryGuard {
         let is_added = self.is_added(path);
 
         // This is the state of an operation in progress, such as a rebase.
-        if matches_any(&GIT.in_progress, relative) {
+        if path_matches(&GIT.in_progress, relative) {
             let is_editors_change = if path.ends_with(TODO_FILE) {
                 // Git's editor changes the todo list, in place or by a new file.
                 change != PathChange::Remove
@@ -192,14 +192,14 @@ impl RepositoryGuard {
         }
         match change {
             PathChange::Create | PathChange::CommitLockFile => true,
-            PathChange::Append if matches_any(&GIT.appendable, relative) => true,
+            PathChange::Append if path_matches(&GIT.appendable, relative) => true,
             PathChange::Append | PathChange::Replace => {
-                matches_any(&GIT.editable, relative) || is_scratch_file(path)
+                path_matches(&GIT.editable, relative) || is_scratch_file(path)
             }
             // A hook removes the file that it left the last time.
             PathChange::Remove => {
                 is_scratch_file(path)
-                    && !matches_any(&GIT.editable, relative)
+                    && !path_matches(&GIT.editable, relative)
                     && is_started_by_git(rules, caller)
             }
         }
@@ -225,11 +225,9 @@ fn is_granted_by_user(rules: &JailRules, git_dir: &Path, path: &Path) -> bool {
 }
 
 /// Matches a path within a git directory. The patterns expect a slash before it and after it.
-fn matches_any(patterns: &[String], relative: &Path) -> bool {
+fn path_matches(patterns: &[String], relative: &Path) -> bool {
     let path = format!("/{}/", relative.display());
-    patterns
-        .iter()
-        .any(|pattern| wildcard_matches(pattern, &path))
+    matches_any(patterns, &path)
 }
 
 /// Whether `path` is at the top of a git directory, or of a work tree's or submodule's part of one.
@@ -245,12 +243,7 @@ fn has_sibling(path: &Path, name: &str) -> bool {
 /// such as a commit message.
 fn is_scratch_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    is_at_top_of_git_dir(path)
-        && !path.is_dir()
-        && !GIT
-            .own_files
-            .iter()
-            .any(|pattern| wildcard_matches(pattern, &name))
+    is_at_top_of_git_dir(path) && !path.is_dir() && !matches_any(&GIT.own_files, &name)
 }
 
 fn has_index_name(file: &ResolvedPath) -> bool {

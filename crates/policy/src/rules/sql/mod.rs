@@ -12,7 +12,7 @@ use lexer::SqlToken::Symbol;
 use lexer::{Backslash, LexError, SqlToken, tokenize};
 use serde::Deserialize;
 
-use crate::pattern::wildcard_matches;
+use crate::pattern::matches_any;
 use crate::profiles::parse_embedded;
 
 const EXPLAIN_OPTIONS: [&str; 3] = ["analyze", "analyse", "verbose"];
@@ -188,10 +188,4 @@ impl NameUse<'_> {
             [] => false,
         }
     }
-}
-
-fn matches_any(patterns: &[String], name: &str) -> bool {
-    patterns
-        .iter()
-        .any(|pattern| wildcard_matches(pattern, name))
 }
