@@ -112,6 +112,22 @@ fn a_slow_or_broken_server_holds_up_nothing_else_and_its_tools_come_late() {
 }
 
 #[test]
+fn calls_that_waited_for_a_server_use_the_tools_that_it_listed_as_it_started() {
+    let (_world, mut client, stage) = older_client(json!({}), "");
+    for id in 1..=3 {
+        client.send(call(id, "s__a", json!({})));
+    }
+    // The answer to a later request shows that the calls have been read.
+    client.ask(request("later", "ping", json!({})));
+
+    let mut server = stage.older();
+    for _ in 1..=3 {
+        server.answer("tools/call", text("done"));
+        assert_eq!(client.reply()["result"], text("done"));
+    }
+}
+
+#[test]
 fn a_call_that_a_dying_server_took_is_not_sent_to_its_successor() {
     let (world, mut client, stage) = older_client(json!({}), "");
     let mut server = stage.older();

@@ -169,10 +169,23 @@ pub async fn find_tool(gate: &Gate, name: &str) -> Result<Arc<CatalogEntry>, Dec
         }
     }
 
+    Box::pin(find_unlisted_tool(gate, name)).await
+}
+
+async fn find_unlisted_tool(gate: &Gate, name: &str) -> Result<Arc<CatalogEntry>, Decision> {
     let is_builtin =
         gate.planner.config.has_builtin_tools && BuiltinTool::from_name(name).is_some();
     let matters = |server: &Server| !is_builtin && may_own(server, name);
-    let catalog = Box::pin(gate.servers.fresh_catalog(ListKind::Tools, matters)).await;
+
+    // A server lists its tools as it starts. Asking it again would hold this call up behind the
+    // others that waited for the same start.
+    gate.servers.wait_for(matters).await;
+    if let Some(entry) = gate.servers.catalog().await.find(name) {
+        return Ok(entry.clone());
+    }
+
+    gate.servers.refresh(ListKind::Tools, matters).await;
+    let catalog = gate.servers.catalog().await;
     catalog
         .find(name)
         .cloned()

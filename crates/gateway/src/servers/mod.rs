@@ -168,6 +168,12 @@ impl Servers {
         matters: impl Fn(&Server) -> bool,
     ) -> Arc<Catalog> {
         self.wait_for(&matters).await;
+        self.refresh(list, matters).await;
+        self.catalog().await
+    }
+
+    /// Brings this list up to date for the servers that matter and are connected.
+    pub async fn refresh(&self, list: ListKind, matters: impl Fn(&Server) -> bool) {
         let mut refreshes = Vec::new();
         for (_, entry, server) in self.iter() {
             if matters(entry) {
@@ -175,7 +181,6 @@ impl Servers {
             }
         }
         join_all(refreshes).await;
-        self.catalog().await
     }
 
     /// Waits, for a short while at most, as long as a server that matters is expected to connect.
