@@ -10,6 +10,7 @@ mod access;
 mod approvals;
 mod pause;
 mod pins;
+mod undo;
 
 use std::io;
 use std::path::Path;
@@ -28,6 +29,7 @@ pub use self::access::{grant_access, restore_access, revoke_access, revoke_user}
 pub use self::approvals::{answer_request, revoke_approval, waiting_request};
 pub use self::pause::set_paused;
 pub use self::pins::accept_pins;
+pub use self::undo::{CompletedUndo, UndoRequest, undo};
 
 /// Runs `work` to its end on a new runtime. It panics if it is called from async code.
 pub fn block_on<T, E: From<io::Error>>(work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
@@ -47,6 +49,20 @@ pub fn open_log_for_command(
     log: &Path,
     command: &str,
 ) -> Result<Log, LogError> {
+    let description = RunDescription {
+        command: Some(command.into()),
+        ..RunDescription::default()
+    };
+    open_log_for_run(environment, config, log, description)
+}
+
+/// Like [`open_log_for_command`], for a run that has more to say of itself.
+fn open_log_for_run(
+    environment: &Environment,
+    config: &Config,
+    log: &Path,
+    mut description: RunDescription,
+) -> Result<Log, LogError> {
     let redactor = Arc::new(Redactor::new(config.secrets.clone()));
     let mut context = LogContext::new(config, "", redactor);
     if log != LogFiles::new(&config.log).path {
@@ -54,11 +70,7 @@ pub fn open_log_for_command(
     }
     context.settings.keep_segments = None;
 
-    let description = RunDescription {
-        version: VERSION.into(),
-        command: Some(command.into()),
-        ..RunDescription::default()
-    };
+    description.version = VERSION.into();
     Log::open(log, &environment.state_folder, context, &description)
 }
 

@@ -26,9 +26,15 @@ pub fn confirm(question: &str) -> io::Result<bool> {
 
 /// Prints a unified diff, in colour if stdout is a terminal.
 pub fn show_diff(diff: &str) {
+    let _ = write_diff(&mut io::stdout(), diff);
+}
+
+/// Like [`show_diff`], where `out` leads to stdout.
+pub fn write_diff(out: &mut dyn Write, diff: &str) -> io::Result<()> {
     for line in printable(&diff.replace("\r\n", "\n")).lines() {
-        let _ = writeln!(io::stdout(), "{}", style_of(line).apply_to(line));
+        writeln!(out, "{}", style_of(line).apply_to(line))?;
     }
+    Ok(())
 }
 
 fn style_of(diff_line: &str) -> Style {

@@ -6,6 +6,7 @@ mod agent;
 mod approvals;
 mod args;
 mod audit;
+mod cache;
 mod clients;
 mod console;
 mod diagnostics;
@@ -27,6 +28,7 @@ mod setup;
 mod status;
 mod tools;
 mod trust;
+mod undo;
 
 use std::env;
 use std::net::SocketAddr;
@@ -120,6 +122,9 @@ fn dispatch(CommandLine { command, flags }: CommandLine) -> CliResult {
         ),
         CliCommand::Console { port } => console::run(environment()?, http, port, json),
         CliCommand::Audit(command) => audit::run(&environment()?, command, json),
+        CliCommand::Changes(args) => undo::list_changes(&environment()?, args, json),
+        CliCommand::Undo(args) => undo::undo(&environment()?, &args, json),
+        CliCommand::Cache(command) => cache::run(&environment()?, command, json),
         CliCommand::Pause => pause::pause(&environment()?, json),
         CliCommand::Resume => pause::resume(&environment()?, json),
     }

@@ -8,7 +8,7 @@ mod streams;
 
 pub use evidence::{bundle, log, note};
 pub use grants::{host, import, path, shell};
-pub use ravenclaws_jail::git_index;
+pub use ravenclaws_git::git_index;
 pub use schema::schema;
 pub use streams::{egress, events, frame};
 

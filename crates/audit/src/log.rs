@@ -23,8 +23,8 @@ use crate::files::LogFiles;
 use crate::key::SigningKeys;
 use crate::maintenance::Maintenance;
 use crate::record::{
-    CallIntent, LaunchRecord, Record, RecordKind, RecordPosition, RunDescription, members_of, now,
-    salted_digest,
+    CallIntent, ChangesRecord, LaunchRecord, Record, RecordKind, RecordPosition, RunDescription,
+    members_of, now, salted_digest,
 };
 use crate::tap::LogTap;
 use crate::ticket::{Ticket, TicketKind};
@@ -251,11 +251,17 @@ impl Log {
     }
 
     /// Records something about the run as a whole that is about to be done, and waits for the
-    /// write.
-    pub async fn record(&self, record: &Record) -> Result<(), LogError> {
-        self.append(self.encode_redacted(record.kind(), record))
-            .await?;
-        Ok(())
+    /// write. Returns the record's `seq`.
+    pub async fn record(&self, record: &Record) -> Result<u64, LogError> {
+        let encoded = self.encode_redacted(record.kind(), record);
+        Ok(self.append(encoded).await?.seq)
+    }
+
+    /// Like [`Self::note`]. The record's plain hashes are replaced with salted digests.
+    pub fn note_changes(&self, record: ChangesRecord) {
+        let time = now();
+        let members = self.salted_members(&time, record);
+        self.queue(self.encode(RecordKind::Changes, &time, &members));
     }
 }
 
@@ -322,11 +328,20 @@ impl Log {
 
     /// The salted digest of `text`, for this run's record of that `time`.
     pub(crate) fn digest(&self, time: &str, text: &str) -> String {
-        let salt = lock(&self.shared.writer)
-            .keys
-            .current()
-            .salt(&self.shared.run, time);
-        salted_digest(&salt, text.as_bytes())
+        salted_digest(&self.salt(time), text.as_bytes())
+    }
+
+    /// The members of a `changes` record of that `time`.
+    pub(crate) fn salted_members(&self, time: &str, mut record: ChangesRecord) -> String {
+        if !record.files.is_empty() {
+            record.salt_hashes(&self.salt(time));
+        }
+        self.redacted_members(&record)
+    }
+
+    fn salt(&self, time: &str) -> String {
+        let writer = lock(&self.shared.writer);
+        writer.keys.current().salt(&self.shared.run, time)
     }
 }
 

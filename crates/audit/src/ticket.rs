@@ -11,7 +11,7 @@ use ravenclaws_protocol::Reply;
 use serde::Serialize;
 
 use crate::log::{Log, LogError};
-use crate::record::{Record, RecordKind, RecordPosition, TicketEnding, now};
+use crate::record::{ChangesRecord, Record, RecordKind, RecordPosition, TicketEnding, now};
 use crate::write::{EncodedRecord, WrittenRecord};
 
 /// What a ticket was issued for.
@@ -53,6 +53,23 @@ impl Recorder {
     /// The `seq` of the call or launch.
     pub fn seq(&self) -> u64 {
         self.seq
+    }
+
+    pub fn run(&self) -> &str {
+        self.log.run()
+    }
+
+    /// Whether this stands for a call, and not for a launch.
+    pub fn is_of_call(&self) -> bool {
+        matches!(self.ticket_kind, TicketKind::Call)
+    }
+
+    /// Like [`Self::note`]. The record's plain hashes are replaced with salted digests.
+    pub fn note_changes(&self, record: ChangesRecord) {
+        let time = now();
+        let members = self.log.salted_members(&time, record);
+        self.log
+            .queue(self.encode(RecordKind::Changes, &time, &members));
     }
 
     /// Records something that is about to be done, and waits for the write.

@@ -16,7 +16,7 @@ use crate::trust::TrustGate;
 use crate::user_settings::UserSettings;
 use crate::{
     Config, ConfigError, Options, UserDirs, audit, data_flow, fleet, hooks, http, limits, llm,
-    rules, search, security, tasks, workdir,
+    rules, search, security, tasks, undo, workdir,
 };
 
 /// The result of one pass over the layers.
@@ -110,6 +110,7 @@ impl LayerMerger {
         audit::apply_witnesses(context)?;
         hooks::apply(context, None, &layer.file.tool_hooks)?;
         data_flow::apply(context, &mut self.user)?;
+        undo::apply(context);
 
         if layer.role == LayerRole::ProtectionsOnly {
             self.apply_protections(context)

@@ -19,7 +19,7 @@ use crate::layers::Layers;
 use crate::trust::{self, TrustGate};
 use crate::{
     AgentInfo, ByServer, ConfigError, FoundConfig, Listing, Options, SearchConfig, Server, Task,
-    Test, UserDirs, audit, fleet, hooks, http, llm,
+    Test, UndoSettings, UserDirs, audit, fleet, hooks, http, llm,
 };
 
 const JAIL_OFF_NOTICE: &str =
@@ -49,6 +49,7 @@ pub struct Config {
     pub unlisted_asks: bool,
     pub sandbox_enabled: bool,
     pub limits: Limits,
+    pub undo: UndoSettings,
     /// The path of the audit log.
     pub log: PathBuf,
     #[serde(flatten)]

@@ -22,6 +22,7 @@ use crate::fleet::{StateSection, TelemetrySection};
 use crate::foreign::{ConfigSyntax, ImportedFile, VariableForms};
 use crate::hooks::HookEntry;
 use crate::http::HttpSection;
+use crate::undo::UndoSection;
 use crate::{AgentInfo, ConfigError, Task, agent_yaml, limits, llm};
 
 /// The table that marks a TOML file as Codex's config and not ours.
@@ -59,6 +60,8 @@ pub struct ConfigFile {
     pub state: Option<StateSection>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub telemetry: Option<TelemetrySection>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<UndoSection>,
     /// Set if the file is an `agent.yaml`.
     #[serde(skip)]
     pub about: Option<AgentInfo>,

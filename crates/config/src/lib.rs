@@ -41,6 +41,7 @@ mod servers;
 mod tasks;
 pub mod toolchains;
 mod trust;
+mod undo;
 mod user_settings;
 mod variables;
 mod workdir;
@@ -60,6 +61,7 @@ pub use server::{SCRIPT_EXTENSIONS, Server, ServerDefinition};
 pub use server_id::{ByServer, ServerId};
 pub use tasks::Task;
 pub use trust::FoundConfig;
+pub use undo::UndoSettings;
 pub use variables::ESCAPED_DOLLAR_BRACE;
 
 /// The JSON Schema of a config file, for editors.

@@ -71,7 +71,7 @@ pub fn has_changed_within(path: &Path, period: Duration) -> bool {
 
 /// Whether any process has the file open for writing.
 pub fn is_open_for_writing(path: &Path) -> bool {
-    path.is_file() && File::open(path).is_ok_and(|file| has_writer(&file))
+    path.is_file() && File::open(path).is_ok_and(|file| has_writer(&file) == Some(true))
 }
 
 /// Whether the file is missing and its folder has just changed, as after a removal or a rename.

@@ -48,6 +48,8 @@ pub mod telemetry;
 
 pub mod jail;
 
+pub mod undo;
+
 pub mod egress;
 
 pub mod transport;

@@ -255,6 +255,10 @@ fn add_brokered_calls(filter: &mut FilterBuilder) {
     let non_blocking = Arg(1).has_flag(libc::LOCK_NB, BROKER);
     filter.rule(libc::SYS_flock, &[non_blocking], ALLOW);
 
+    // The C library makes this call as a program starts, before any signal handler could interrupt
+    // it. So the broker learns what really runs, which the arguments of `execve` would not prove.
+    filter.always(&[libc::SYS_set_tid_address], BROKER);
+
     filter.always(FILE_CALLS, BROKER);
     filter.always(SOCKET_CALLS, BROKER);
 
@@ -297,7 +301,11 @@ pub fn is_brokered(call: c_long, args: &[u64; 6]) -> bool {
         TUNING_CALLS,
         PRIORITY_CALLS,
         SIGNAL_CALLS,
-        &[libc::SYS_rt_sigaction, libc::SYS_ptrace],
+        &[
+            libc::SYS_rt_sigaction,
+            libc::SYS_ptrace,
+            libc::SYS_set_tid_address,
+        ],
     ];
     brokered.iter().any(|calls| calls.contains(&call))
 }

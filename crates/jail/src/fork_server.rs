@@ -7,10 +7,11 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use ravenclaws_policy::paths::load_guards;
+use ravenclaws_policy::profiles::UNDO;
 use ravenclaws_protocol::lock;
 use ravenclaws_sys::{channel, process};
 use socket2::SockRef;
@@ -52,9 +53,9 @@ impl ForkServer {
 
 /// Asks the fork server for a helper, and first starts the server if it is not running.
 ///
-/// The descriptors are the control socket, a file that holds the
+/// The descriptors are the control socket, the socket for changes, a file that holds the
 /// [`HelperSpec`](crate::HelperSpec), and the program's standard input, output and error.
-pub fn start_helper(descriptors: [BorrowedFd<'_>; 5]) -> io::Result<()> {
+pub fn start_helper(descriptors: [BorrowedFd<'_>; 6]) -> io::Result<()> {
     static FORK_SERVER: Mutex<Option<ForkServer>> = Mutex::new(None);
 
     let mut slot = lock(&FORK_SERVER);
@@ -78,6 +79,7 @@ pub fn start_helper(descriptors: [BorrowedFd<'_>; 5]) -> io::Result<()> {
 pub fn run_fork_server() -> ExitCode {
     // Loading these before any fork lets each helper inherit them.
     load_guards();
+    LazyLock::force(&UNDO);
 
     while let Some(descriptors) = receive_request() {
         reap_finished_helpers();
@@ -92,8 +94,8 @@ pub fn run_fork_server() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Returns the next request's descriptors, or `None` if the socket has closed or they are not five.
-fn receive_request() -> Option<[OwnedFd; 5]> {
+/// Returns the next request's descriptors, or `None` if the socket has closed or they are not six.
+fn receive_request() -> Option<[OwnedFd; 6]> {
     let (_, attached) = channel::receive(io::stdin()).ok()?;
     attached.try_into().ok()
 }

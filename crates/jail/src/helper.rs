@@ -23,7 +23,7 @@ use nix::unistd::{Pid, dup2_stdin, setsid};
 use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::{channel, process, seccomp};
 
-use crate::broker::Broker;
+use crate::broker::{Broker, ChangeTracker};
 use crate::rlimits::{self, ResourceLimit};
 use crate::spec::{HelperEvent, HelperSpec, JailMode, JailRules, ProgramExit};
 use crate::tracer::{Tracer, TracerHandle};
@@ -46,10 +46,10 @@ struct StartedProgram {
 
 /// Runs one jail from start to end.
 ///
-/// The descriptors are the control socket, a file that holds the [`HelperSpec`], and the program's
-/// three standard streams.
-pub(super) fn run(descriptors: [OwnedFd; 5]) -> ExitCode {
-    let [control, spec_file, stdin, stdout, stderr] = descriptors;
+/// The descriptors are the control socket, the socket for changes, a file that holds the
+/// [`HelperSpec`], and the program's three standard streams.
+pub(super) fn run(descriptors: [OwnedFd; 6]) -> ExitCode {
+    let [control, changes_socket, spec_file, stdin, stdout, stderr] = descriptors;
 
     // With the control socket as standard input, any thread can report on it.
     if dup2_stdin(control).is_err() {
@@ -61,7 +61,7 @@ pub(super) fn run(descriptors: [OwnedFd; 5]) -> ExitCode {
         stdout,
         stderr,
     };
-    let ending = match supervise(spec_file, streams) {
+    let ending = match supervise(spec_file, changes_socket, streams) {
         Ok(ending) => ending,
         Err(error) => ProgramExit::Failed(error.to_string()),
     };
@@ -84,7 +84,11 @@ fn step<T, E: Display>(name: &str, result: Result<T, E>) -> io::Result<T> {
 }
 
 /// Starts the program and waits for it. Returns only once no process of the jail is left.
-fn supervise(spec_file: OwnedFd, streams: ProgramStreams) -> io::Result<ProgramExit> {
+fn supervise(
+    spec_file: OwnedFd,
+    changes_socket: OwnedFd,
+    streams: ProgramStreams,
+) -> io::Result<ProgramExit> {
     let spec = read_spec(spec_file)?;
 
     // In a session of its own, the jail has no controlling terminal to type into. Nor can a signal
@@ -114,7 +118,10 @@ fn supervise(spec_file: OwnedFd, streams: ProgramStreams) -> io::Result<ProgramE
     let command = build_command(&spec, streams);
     let needs_shutdown_time = matches!(spec.mode, JailMode::Chained | JailMode::Container);
     let started = match spec.mode {
-        JailMode::Jailed(rules) => start_jailed(command, *rules, tracer_handle),
+        JailMode::Jailed(rules) => {
+            let changes = ChangeTracker::new(spec.undo, changes_socket);
+            start_jailed(command, *rules, changes, tracer_handle)
+        }
         JailMode::Off | JailMode::Chained | JailMode::Container => start_unjailed(command),
     };
     let StartedProgram { pid, broker } = match started {
@@ -170,20 +177,25 @@ fn start_unjailed(mut command: Command) -> io::Result<StartedProgram> {
 fn start_jailed(
     mut command: Command,
     rules: JailRules,
+    changes: ChangeTracker,
     tracer: TracerHandle,
 ) -> io::Result<StartedProgram> {
     // The broker locks this folder to order changes of names among all of the user's jails.
     let name_lock = step("opening the cache folder", File::open(&rules.jails_folder))?;
 
     // The program inherits no_new_privs, the empty capability sets and the outer Landlock layer.
-    // They bind the helper too, so the broker can do no more than the grants allow.
+    // They bind the helper too, so the broker can do no more than the grants allow, and keep files
+    // for undo.
     step("setting no_new_privs", prctl::set_no_new_privs())?;
     // With any capability left, root could read its parent's environment.
     step("dropping capabilities", process::drop_capabilities())?;
     // These two open files, so they come before the outer layer is enforced.
     let inner_layer = step("Landlock", landlock::inner_layer(&rules))?;
     let limits = rlimits::for_program(&rules);
-    let outer_layer = step("Landlock", landlock::outer_layer(&rules))?;
+    let outer_layer = step(
+        "Landlock",
+        landlock::outer_layer(&rules, changes.prepare_store()),
+    )?;
     step("Landlock", landlock::enforce(outer_layer))?;
 
     let filter = filter::for_jail(rules.landlock_abi);
@@ -210,6 +222,7 @@ fn start_jailed(
         seccomp::SeccompListener::new(listener),
         rules,
         name_lock,
+        changes,
         tracer,
     )?;
     Ok(StartedProgram {

@@ -89,7 +89,10 @@ impl LandlockLayer {
 }
 
 /// Builds the layer that binds both the helper and the program.
-pub fn outer_layer(rules: &JailRules) -> io::Result<RulesetCreated> {
+///
+/// `undo_store` is for the helper alone. The inner layer keeps the program out of it, and the path
+/// rules keep the broker from opening it for the program.
+pub fn outer_layer(rules: &JailRules, undo_store: Option<&Path>) -> io::Result<RulesetCreated> {
     let mut layer =
         LandlockLayer::new(rules, LayerNetwork::Unrestricted).map_err(io::Error::other)?;
 
@@ -98,6 +101,10 @@ pub fn outer_layer(rules: &JailRules) -> io::Result<RulesetCreated> {
     for grant in &rules.paths.grants {
         let rights = if grant.write { write } else { read };
         layer.allow(path_to_allow(grant), rights)?;
+    }
+
+    if let Some(folder) = undo_store {
+        layer.allow(folder, write & !AccessFs::Execute)?;
     }
 
     // This covers all terminals, but the broker hands out only those that the jail itself has made.

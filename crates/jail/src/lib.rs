@@ -24,12 +24,15 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, io};
 
-pub use broker::{JAIL_VARIABLE, git_index};
+pub use broker::JAIL_VARIABLE;
 pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
 use nix::sys::prctl;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::{process, seccomp};
-pub use spec::{HelperEvent, HelperSpec, JailMode, JailRules, ProgramExit, Violation};
+pub use spec::{
+    CallBoundary, ChangeReport, HelperEvent, HelperSpec, JailMode, JailRules, MAX_REPORT_BYTES,
+    ProgramExit, Violation,
+};
 pub use violation::ViolationSeverity;
 
 /// The Landlock version of Linux 5.19. That kernel has the refer right, and all that the broker

@@ -2,6 +2,8 @@
 //!
 //! The gateway sends one [`HelperSpec`]. The helper answers with [`HelperEvent`]s, of which the last
 //! says how the program ended.
+//!
+//! If undo is on, a second socket carries [`CallBoundary`]s to the helper, and [`ChangeReport`]s back.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +12,11 @@ use std::path::PathBuf;
 
 use ravenclaws_policy::paths::{Access, Grant, PathRefusal, PathRules};
 use ravenclaws_protocol::Limits;
+use ravenclaws_undo::{ChangeSummary, JournalSpec};
 use serde::{Deserialize, Serialize};
+
+/// No [`ChangeReport`] is longer than this.
+pub const MAX_REPORT_BYTES: usize = 128 * 1024;
 
 /// What a helper is to run, and under which restrictions.
 ///
@@ -24,6 +30,8 @@ pub struct HelperSpec {
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub mode: JailMode,
+    /// Where the program's changes are kept, if undo is on.
+    pub undo: Option<JournalSpec>,
 }
 
 /// How a program is confined. In every mode the helper supervises its process tree.
@@ -101,6 +109,28 @@ pub enum HelperEvent {
     Ended(ProgramExit),
 }
 
+/// Tells a server's helper which calls the server is working on.
+#[derive(Serialize, Deserialize)]
+pub enum CallBoundary {
+    /// The call is about to be sent. Its arguments name these paths for writing.
+    Begin { seq: u64, paths: Vec<String> },
+    /// The call is over. The helper answers with its report.
+    End { seq: u64 },
+}
+
+/// What a call has done in its jail.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ChangeReport {
+    /// The call, in a server's jail. Any other report is about whatever started the jail.
+    pub call: Option<u64>,
+    pub changes: ChangeSummary,
+    /// The first of the programs that have started, and how many further ones there were.
+    pub programs: Vec<String>,
+    pub more_programs: u64,
+    /// Whether the server had other calls meanwhile, so that a change may be one of theirs.
+    pub has_overlapped: bool,
+}
+
 /// How a jail's program ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ProgramExit {
@@ -160,6 +190,12 @@ pub enum Violation {
     Untraced {},
     /// A package's file that is hard-linked elsewhere could not be changed in place.
     SharedFile { path: String },
+    /// What the file was could not be kept for undo, so it was not changed.
+    NotKept {
+        path: String,
+        why: String,
+        fix: String,
+    },
     /// A connection to this Unix socket was refused.
     Socket { path: String },
     /// A listener on this port takes only the jail's own connections.

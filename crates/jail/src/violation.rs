@@ -18,7 +18,7 @@ pub enum ViolationSeverity {
     Routine,
     /// This matters even if the program succeeded.
     Notable,
-    /// The program itself saw no error, so nothing else would tell the user.
+    /// Nothing else would tell the user: the program saw no error, or none that names the cause.
     Unnoticed,
 }
 
@@ -39,9 +39,10 @@ impl Violation {
                 ..
             }
             | Self::Socket { .. } => ViolationSeverity::Routine,
-            Self::Hidden { .. } | Self::Skipped { .. } | Self::CommandLine {} => {
-                ViolationSeverity::Unnoticed
-            }
+            Self::Hidden { .. }
+            | Self::Skipped { .. }
+            | Self::NotKept { .. }
+            | Self::CommandLine {} => ViolationSeverity::Unnoticed,
             _ => ViolationSeverity::Notable,
         }
     }
@@ -104,6 +105,9 @@ impl Violation {
             Self::SharedFile { path } => format!(
                 "Refused: {path} is a hard link, probably into a store that other projects share. Fix: replace the file, as `sed -i` and edit_file do."
             ),
+            Self::NotKept { path, why, fix } => {
+                format!("Refused: {path} was not changed, because {why}. Fix: {fix}.")
+            }
             Self::Socket { path } => format!(
                 "Refused: the socket {path} is not allowed. Fix: add {} to {section} allowed_sockets.",
                 quoted(path)

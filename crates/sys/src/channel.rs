@@ -7,13 +7,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::socket::{
-    AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
-    sendmsg, socketpair,
+    AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recv,
+    recvmsg, sendmsg, socketpair,
 };
 
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;
 /// How many attached descriptors [`receive`] makes room for.
-const MAX_DESCRIPTORS: usize = 5;
+const MAX_DESCRIPTORS: usize = 6;
 
 /// Makes the two ends of a channel.
 pub fn pair() -> nix::Result<(OwnedFd, OwnedFd)> {
@@ -41,18 +41,35 @@ pub fn send(socket: impl AsFd, bytes: &[u8], attached: &[BorrowedFd<'_>]) -> nix
     Ok(())
 }
 
-/// Returns the next message and its descriptors, of which there may be five at most.
+/// Returns the next message and its descriptors, of which there may be six at most.
 ///
 /// An empty message means that the peer is gone.
 pub fn receive(socket: impl AsFd) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
-    let mut bytes = vec![0; MAX_MESSAGE_BYTES];
+    receive_with(socket, MAX_MESSAGE_BYTES, MsgFlags::empty())
+}
+
+/// Like [`receive`], for a message of up to `max_bytes`. It fails with `EAGAIN` if none is waiting.
+pub fn receive_waiting(socket: impl AsFd, max_bytes: usize) -> nix::Result<Vec<u8>> {
+    // Looking first saves making the buffer, and the usual answer is that nothing is waiting.
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC;
+    let length = recv(socket.as_fd().as_raw_fd(), &mut [], flags)?;
+    let (bytes, _) = receive_with(socket, length.min(max_bytes), MsgFlags::MSG_DONTWAIT)?;
+    Ok(bytes)
+}
+
+fn receive_with(
+    socket: impl AsFd,
+    max_bytes: usize,
+    flags: MsgFlags,
+) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    let mut bytes = vec![0; max_bytes];
     let mut control_buffer = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
     let mut slices = [IoSliceMut::new(&mut bytes)];
     let message = recvmsg::<()>(
         socket.as_fd().as_raw_fd(),
         &mut slices,
         Some(&mut control_buffer),
-        MsgFlags::MSG_CMSG_CLOEXEC,
+        flags | MsgFlags::MSG_CMSG_CLOEXEC,
     )?;
 
     let mut attached = Vec::new();

@@ -20,21 +20,23 @@ const NETWORK_FILE_SYSTEMS: [u32; 3] = [NFS_MAGIC, CIFS_MAGIC, SMB2_MAGIC];
 
 /// Whether a process has the file open for writing. `file` itself must be open only for reading.
 ///
-/// The answer is false where the kernel will not tell, as for another user's file.
-pub fn has_writer(file: &File) -> bool {
+/// The answer is `None` where the kernel will not tell, as for another user's file.
+pub fn has_writer(file: &File) -> Option<bool> {
     if is_on_network(file) {
-        return false;
+        return None;
     }
 
     // If a writer arrives during the lease, the kernel signals this process. The default signal,
     // SIGIO, would end it, whereas SIGURG is ignored.
-    if set_signal(file, libc::SIGURG).is_err() {
-        return false;
-    }
+    set_signal(file, libc::SIGURG).ok()?;
 
     let lease = set_lease(file, libc::F_RDLCK);
     let _ = set_lease(file, libc::F_UNLCK);
-    lease == Err(Errno::EAGAIN)
+    match lease {
+        Ok(_) => Some(false),
+        Err(Errno::EAGAIN) => Some(true),
+        Err(_) => None,
+    }
 }
 
 fn is_on_network(file: &File) -> bool {

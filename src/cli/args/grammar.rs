@@ -12,6 +12,7 @@ use ravenclaws_gateway::approval::ApprovalScope;
 use ravenclaws_protocol::LOCAL_PRINCIPAL;
 
 use crate::cli::audit::{AuditCommand, Filters, LogSelection};
+use crate::cli::undo::{ChangesArgs, UndoArgs};
 
 /// A named token must expire within about a century.
 const MAX_LIFETIME_SECS: u64 = 100 * 366 * 24 * 3600;
@@ -114,6 +115,13 @@ pub enum CliCommand {
     /// Read, verify and prove the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
+    /// Show the files that this project's calls changed
+    Changes(ChangesArgs),
+    /// Take back what a call, a run or a stretch of time did to files
+    Undo(UndoArgs),
+    /// See and free the space that the jails' caches and undo's copies take
+    #[command(subcommand)]
+    Cache(CacheCommand),
     /// Stop all calls and running commands, in every instance, until `resume`
     Pause,
     /// Let calls run again after `pause`
@@ -170,6 +178,31 @@ pub struct InstallFlags {
     /// With --undo, also keep the ravenclaws configs that install wrote
     #[arg(long, requires = "undo")]
     pub keep_changes: bool,
+}
+
+#[derive(Subcommand)]
+pub enum CacheCommand {
+    /// Show what is kept for each project and server, and its size
+    List {
+        /// Only projects that are this folder, or in it
+        #[arg(long, value_name = "DIR")]
+        project: Option<PathBuf>,
+    },
+    /// Empty the jails' caches; servers' homes and data stay, and so do undo's copies unless named
+    Clean(CleanFlags),
+}
+
+#[derive(Args)]
+pub struct CleanFlags {
+    /// A server's name, `shell`, or `undo` for this project's copies [default: every cache]
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Only projects that are this folder, or in it
+    #[arg(long, value_name = "DIR")]
+    pub project: Option<PathBuf>,
+    /// Ask nothing, as without a terminal
+    #[arg(short, long)]
+    pub yes: bool,
 }
 
 #[derive(Subcommand)]

@@ -11,8 +11,8 @@ use ravenclaws_config::llm::LlmSection;
 
 use self::grammar::{AgentFlags, Cli};
 pub use self::grammar::{
-    ApprovalsCommand, CliCommand, ClientsCommand, Engine, InitFlags, InstallFlags, McpCommand,
-    PinsCommand, PolicyCommand,
+    ApprovalsCommand, CacheCommand, CleanFlags, CliCommand, ClientsCommand, Engine, InitFlags,
+    InstallFlags, McpCommand, PinsCommand, PolicyCommand,
 };
 pub use self::shared::GlobalFlags;
 use self::shared::with_shared_flags;

@@ -49,7 +49,7 @@ pub enum AuditCommand {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Check that a file is the reply, or the long arguments, of which a call's records hold only a digest
+    /// Check that a file is the reply, the long arguments or a changed file, of which a call's records hold only a digest
     Match {
         seq: u64,
         file: PathBuf,
@@ -256,7 +256,7 @@ fn parse_period(text: &str) -> Result<Range<SystemTime>, &'static str> {
     Err("write a time in UTC, like 2026-03-01 or \"2026-03-01 14:30\", or one ago, like 90m or 2d")
 }
 
-fn parse_period_start(text: &str) -> Result<SystemTime, &'static str> {
+pub fn parse_period_start(text: &str) -> Result<SystemTime, &'static str> {
     Ok(parse_period(text)?.start)
 }
 

@@ -7,6 +7,7 @@ use std::slice;
 use console::style;
 use ravenclaws_audit::read::summary::{items, plain_text, specific_members};
 use ravenclaws_audit::read::{CallHistory, LogLine};
+use ravenclaws_audit::record::ChangesRecord;
 use ravenclaws_audit::{LogFiles, Record, RecordPosition};
 use serde_json::Value;
 
@@ -113,6 +114,11 @@ fn history_lines(history: &CallHistory, inner: Option<&InnerRecord>) -> Vec<Stri
     page.add_section("Under", context.map(record_line).collect());
     let related = history.related.iter().map(record_line).collect();
     page.add_section("What followed", related);
+    for line in history.related.iter().chain([subject]) {
+        if let Record::Changes(changes) = line.record() {
+            page.add_section("Changes", change_rows(&changes));
+        }
+    }
 
     if let Some(InnerRecord { position, line }) = inner {
         let row = match line {
@@ -122,6 +128,33 @@ fn history_lines(history: &CallHistory, inner: Option<&InnerRecord>) -> Vec<Stri
         page.add_section(&format!("Went on in {}", position.origin), vec![row]);
     }
     page.lines
+}
+
+fn change_rows(changes: &ChangesRecord) -> Vec<String> {
+    let mut rows = DetailPage { lines: Vec::new() };
+    for file in &changes.files {
+        match &file.from {
+            Some(from) => rows.add_field(&file.kind, &format!("{from} -> {}", file.path)),
+            None => rows.add_field(&file.kind, &file.path),
+        }
+    }
+    for folder in &changes.left_out {
+        rows.add_field("left out", folder);
+    }
+    for program in &changes.programs {
+        rows.add_field("started", program);
+    }
+
+    for (count, what) in [
+        (changes.more_files, "changes to files"),
+        (changes.more_left_out, "folders left out"),
+        (changes.more_programs, "programs"),
+    ] {
+        if count > 0 {
+            rows.add_field("not listed", &format!("{count} more {what}"));
+        }
+    }
+    rows.lines
 }
 
 fn display_rank(member: &str) -> usize {

@@ -5,7 +5,8 @@
 use std::path::Path;
 
 use ravenclaws_audit::read::{CallHistory, LogLine};
-use ravenclaws_audit::{LogFiles, Record, SigningKeys, salted_digest};
+use ravenclaws_audit::{LogFiles, Record, RecordKind, SigningKeys, salted_digest};
+use ravenclaws_protocol::sha256_hex;
 use serde_json::json;
 
 use super::inputs::{AuditInputs, MIB, read_start, unreadable};
@@ -14,10 +15,12 @@ use super::{CliResult, ExitStatus, show, show_json, usage};
 /// As large as a message can be.
 const MAX_FILE_BYTES: usize = 2048 * MIB;
 
-/// A digest that a record holds in place of the arguments or the reply.
+/// A digest that a record holds in place of the arguments, the reply or a file.
 struct RecordedDigest<'a> {
     /// What the digest stands for, as the output names it.
-    part: &'static str,
+    part: String,
+    /// A file's digest is made of its SHA-256 in hex, and not of its bytes.
+    is_of_file: bool,
     line: &'a LogLine,
     digest: String,
 }
@@ -59,11 +62,17 @@ pub fn run(
     inputs.progress.finish_and_clear();
 
     let file = file.display();
+    let hash = sha256_hex(&bytes);
     for recorded in &digests {
-        let Some(salt) = recorded.matching_salt(&keys, bytes.trim_ascii_end()) else {
+        let digested = if recorded.is_of_file {
+            hash.as_bytes()
+        } else {
+            bytes.trim_ascii_end()
+        };
+        let Some(salt) = recorded.matching_salt(&keys, digested) else {
             continue;
         };
-        let part = recorded.part;
+        let part = &recorded.part;
         let seq = recorded.line.seq;
         if json {
             show_json(json!({"matches": part, "seq": seq, "salt": salt}));
@@ -84,9 +93,16 @@ pub fn run(
 }
 
 /// The unsalted hashes in logs of the first release are not among these.
-fn recorded_digests(history: &CallHistory) -> Vec<RecordedDigest<'_>> {
+fn recorded_digests<'a>(history: &'a CallHistory) -> Vec<RecordedDigest<'a>> {
     let mut digests = Vec::new();
-    let mut add = |part, line, digest| digests.push(RecordedDigest { part, line, digest });
+    let mut add = |part: &str, line: &'a LogLine, digest| {
+        digests.push(RecordedDigest {
+            part: part.into(),
+            is_of_file: line.kind() == RecordKind::Changes,
+            line,
+            digest,
+        })
+    };
 
     if let Record::Call(call) = history.subject.record() {
         if let Some(abridged) = call.abridged_arguments()
@@ -104,6 +120,19 @@ fn recorded_digests(history: &CallHistory) -> Vec<RecordedDigest<'_>> {
         && let Some(digest) = result.digest
     {
         add("reply", line, digest);
+    }
+
+    for line in &history.related {
+        let Record::Changes(changes) = line.record() else {
+            continue;
+        };
+        for file in changes.files {
+            for (version, digest) in [("old", file.before), ("new", file.after)] {
+                if let Some(digest) = digest {
+                    add(&format!("{version} content of {}", file.path), line, digest);
+                }
+            }
+        }
     }
     digests
 }

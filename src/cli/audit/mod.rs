@@ -21,9 +21,10 @@ mod witness;
 use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 
-pub use self::args::{AuditCommand, Filters, LogSelection};
+pub use self::args::{AuditCommand, Filters, LogSelection, parse_period_start};
 pub use self::inputs::AuditInputs;
-pub use self::reading::CheckedLog;
+pub use self::output::{escape_json, one_line, with_stdout};
+pub use self::reading::{CheckedLog, with_checked_log};
 pub use self::table::record_line;
 use super::{CliError, CliResult, ExitStatus, show, show_json};
 

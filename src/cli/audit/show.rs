@@ -131,6 +131,7 @@ impl RowReader {
 fn is_routine(line: &LogLine) -> bool {
     match line.kind() {
         RecordKind::Connection => matches!(line.effect(), Some(Effect::Allow) | None),
+        RecordKind::Changes => line.member_json("files") == Some("[]"),
         RecordKind::Start
         | RecordKind::Turn
         | RecordKind::Exit

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use console::Style;
 use ravenclaws_audit::read::summary::{items, plain_text};
 use ravenclaws_audit::read::{LogEntries, LogLine};
-use ravenclaws_audit::record::{CallRecord, JailRecord, LaunchRecord};
+use ravenclaws_audit::record::{CallRecord, ChangesRecord, JailRecord, LaunchRecord};
 use ravenclaws_audit::{Record, RecordKind};
 use ravenclaws_protocol::Effect;
 use ravenclaws_protocol::text::truncate;
@@ -42,10 +42,17 @@ pub fn show(inputs: &AuditInputs<'_>, mut entries: LogEntries, json: bool) -> Re
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum UseKind {
     Called,
+    Created,
+    Deleted,
     Denied,
+    Modified,
     Reached,
     Read,
+    Renamed,
+    /// A command named the program.
     Run,
+    /// The jail saw the program start.
+    Started,
     /// The jail refused it while the program ran.
     Stopped,
     Written,
@@ -59,10 +66,15 @@ impl UseKind {
     fn name(self) -> &'static str {
         match self {
             Self::Called => "called",
+            Self::Created => "created",
+            Self::Deleted => "deleted",
             Self::Denied => "denied",
+            Self::Modified => "modified",
             Self::Reached => "reached",
             Self::Read => "read",
+            Self::Renamed => "renamed",
             Self::Run => "run",
+            Self::Started => "started",
             Self::Stopped => "stopped",
             Self::Written => "written",
         }
@@ -131,6 +143,8 @@ struct UsageSummary {
     denied: u64,
     tools: UseCounts,
     files: UseCounts,
+    /// How many changes to files found no room in their records.
+    unlisted_changes: u64,
     programs: UseCounts,
     hosts: UseCounts,
 }
@@ -140,7 +154,11 @@ impl UsageSummary {
         let kind = line.kind();
         if !matches!(
             kind,
-            RecordKind::Call | RecordKind::Launch | RecordKind::Connection | RecordKind::Jail
+            RecordKind::Call
+                | RecordKind::Launch
+                | RecordKind::Connection
+                | RecordKind::Jail
+                | RecordKind::Changes
         ) {
             return;
         }
@@ -153,6 +171,7 @@ impl UsageSummary {
                 self.hosts.add(&connection.to, use_kind);
             }
             Record::Jail(jail) => self.add_violations(&jail),
+            Record::Changes(changes) => self.add_changes(&changes),
             // The table has a row for a call whose members do not fit, so it counts here too.
             Record::Unknown if kind == RecordKind::Call => {
                 let is_allowed = line.effect() == Some(Effect::Allow);
@@ -210,6 +229,23 @@ impl UsageSummary {
         }
     }
 
+    fn add_changes(&mut self, changes: &ChangesRecord) {
+        // An undo is a person's act, and the summary is of what calls did.
+        if changes.undo.is_some() {
+            return;
+        }
+        for file in &changes.files {
+            let kinds = [UseKind::Created, UseKind::Deleted, UseKind::Renamed];
+            let kind = kinds.into_iter().find(|kind| kind.name() == file.kind);
+            self.files
+                .add(&file.path, kind.unwrap_or(UseKind::Modified));
+        }
+        self.unlisted_changes += changes.more_files;
+        for program in &changes.programs {
+            self.programs.add(program, UseKind::Started);
+        }
+    }
+
     /// Counts every violation that names a path, even of a kind that this version does not know.
     fn add_violations(&mut self, jail: &JailRecord) {
         for violation in items(&jail.violations) {
@@ -229,6 +265,12 @@ impl UsageSummary {
         )];
         self.tools.push_section("Tools", &mut lines);
         self.files.push_section("Files", &mut lines);
+        if self.unlisted_changes > 0 {
+            let count = self.unlisted_changes;
+            lines.push(format!(
+                "  and {count} more changes, which `ravenclaws changes` lists"
+            ));
+        }
         self.programs.push_section("Programs", &mut lines);
         self.hosts.push_section("Hosts", &mut lines);
         lines

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::read;
 use crate::record::{
-    ApprovalRecord, CallRecord, JailRecord, LaunchRecord, Record, RecoveryRecord, RunDescription,
+    ApprovalRecord, CallRecord, ChangesRecord, JailRecord, LaunchRecord, Record, RecoveryRecord,
+    RunDescription, UndoRecord,
 };
 
 /// The arguments that say most about a call, best first.
@@ -51,7 +52,7 @@ pub fn outcome(line: &read::LogLine) -> String {
 /// What happened, after the call or launch that it belongs to.
 pub fn summarize(line: &read::LogLine) -> String {
     let mut parts = Vec::new();
-    for pointer in ["call", "launch", "parent"] {
+    for pointer in ["call", "launch", "parent", "undo"] {
         if let Some(seq) = line.member_json(pointer) {
             parts.push(format!("({pointer} {seq})"));
         }
@@ -74,6 +75,8 @@ fn describe_payload(line: &read::LogLine) -> String {
         Record::RefusedReload(refused) => refused.reason,
         Record::Recovery(recovery) => describe_recovery(line, recovery),
         Record::Jail(jail) => describe_violations(&jail),
+        Record::Changes(changes) => describe_changes(&changes),
+        Record::Undo(undo) => describe_undo(undo),
         Record::Listing(listing) => format!(
             "{} {} in {} pages",
             listing.count, listing.list, listing.pages
@@ -186,6 +189,41 @@ fn describe_violations(jail: &JailRecord) -> String {
         }
     }
     described.join(", ")
+}
+
+fn describe_changes(changes: &ChangesRecord) -> String {
+    let mut parts = Vec::new();
+    if !changes.files.is_empty() {
+        let paths: Vec<&str> = changes
+            .files
+            .iter()
+            .map(|file| file.path.as_str())
+            .collect();
+        parts.push(format!(
+            "{}: {}",
+            changes.counts_in_words(),
+            paths.join(", ")
+        ));
+    }
+    if !changes.left_out.is_empty() {
+        parts.push(format!("left out {}", changes.left_out.join(", ")));
+    }
+    if !changes.programs.is_empty() {
+        parts.push(format!("started {}", changes.programs.join(", ")));
+    }
+    parts.join("; ")
+}
+
+fn describe_undo(undo: UndoRecord) -> String {
+    let calls: Vec<String> = undo.calls.iter().map(u64::to_string).collect();
+    let mut text = format!("of {} by {}", calls.join(", "), undo.by);
+    if undo.forced > 0 {
+        text.push_str(", forced");
+    }
+    if let Some(cause) = undo.failed {
+        text.push_str(&format!(" failed: {cause}"));
+    }
+    text
 }
 
 fn describe_approval(approval: ApprovalRecord) -> String {

@@ -27,7 +27,7 @@
 //! The other kinds have methods of their own. `Log::begin` and `Log::record_refusal` write `call`;
 //! `Log::begin_launch` and `Log::record_refused_launch` write `launch`; ending a `Ticket` writes `result`
 //! or `exit`; `Log::open` and `Log::reloaded` write `start` and `reload`. Only this crate writes
-//! the records that maintain the log itself.
+//! the records that maintain the log itself. `note_changes` writes `changes`, whose hashes it salts.
 //!
 //! # Reading
 //!
@@ -56,6 +56,7 @@
 
 mod admin;
 mod call;
+mod changes;
 mod during_call;
 mod housekeeping;
 mod launch;
@@ -77,6 +78,7 @@ pub use self::admin::{
     LoginEvent, LoginRecord, PauseRecord, PinEvent, PinRecord, RecordedScope,
 };
 pub use self::call::{AbridgedArguments, CallIntent, CallRecord, WithheldArguments};
+pub use self::changes::{ChangesRecord, RecordedChange, UndoRecord};
 pub use self::during_call::{ConnectionRecord, DataFlowRecord, HookRecord, JailRecord};
 pub use self::housekeeping::{
     CheckpointRecord, CosignatureRecord, KeyRecord, PruneRecord, RecoveryRecord, SegmentRecord,
@@ -171,6 +173,8 @@ record_kinds! {
     "connection" => Connection(ConnectionRecord),
     /// The jail refused something to a call or a server.
     "jail" => Jail(JailRecord),
+    /// A call, a server or an undo changed files, or a call started programs.
+    "changes" => Changes(ChangesRecord),
 
     /// The start of a server, an installer, a hook or requests of our own was decided.
     "launch" => Launch(LaunchRecord),
@@ -193,6 +197,8 @@ record_kinds! {
     "login" => Login(LoginRecord),
     /// The console changed a config.
     "edit" => Edit(EditRecord),
+    /// A person is about to take back the changes of some calls, or that has failed.
+    "undo" => Undo(UndoRecord),
     /// Calls were paused.
     "pause" => Pause(PauseRecord),
     /// Calls were resumed.

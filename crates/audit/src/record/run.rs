@@ -26,8 +26,8 @@ pub struct StartRecord {
 /// What is running, where, and under which policy: the payload of a `reload` record, and most of
 /// a `start` record.
 ///
-/// A run that only maintains the log has `version` and `command`. Any other run has everything
-/// but `command`.
+/// A run that only maintains the log has `version` and `command`, and an undo has `workdir` too.
+/// Any other run has everything but `command`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RunDescription {
     /// The version of ravenclaws.

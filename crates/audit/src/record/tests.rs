@@ -42,6 +42,10 @@ access "event":"restored","by":"b","grant":{"principal":"p"}
 login "event":"logged in","server":"s","principal":"p","issuer":"i","scopes":[]
 login "event":"logged out","server":"s","principal":"p"
 edit "file":"f","change":{"kind":"add"},"by":"b"
+changes "files":[],"programs":["/p"]
+changes "undo":3,"created":1,"modified":1,"deleted":1,"renamed":1,"files":[{"path":"/b","kind":"renamed","from":"/a","before":"d","after":"e","not_kept":true}],"more_files":3,"programs":[],"more_programs":1,"left_out":["/t"],"more_left_out":1,"overlapped":true
+undo "calls":[1],"by":"b"
+undo "calls":[1,2],"by":"b","forced":1,"failed":"f"
 pause "by":"run"
 resume "by":"command"
 checkpoint "note":"a\n— b\n"

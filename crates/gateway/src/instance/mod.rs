@@ -36,6 +36,7 @@ use self::stamps::ConfigStamps;
 use crate::pipeline::{Gate, SharedState};
 use crate::plan::Planner;
 use crate::telemetry::Exporter;
+use crate::undo;
 use crate::upstream::Clients;
 
 /// How often the config's files, and the pause, are checked for a change.
@@ -88,6 +89,8 @@ impl Instance {
         let shared = SharedState::new(clients, state_folder.clone(), store).await?;
         let telemetry = planner.config.telemetry.as_ref();
         let exporter = telemetry.map(|telemetry| Exporter::new(telemetry, &shared.instance_id));
+
+        undo::sweep_if_due(planner.undo_store.clone());
 
         let mut logs = Vec::new();
         let gate = build_gate(planner, state_folder, &mut logs, &shared, exporter.as_ref())?;

@@ -2,6 +2,7 @@
 //!
 //! The helper itself is in the `ravenclaws-jail` crate.
 
+mod caches;
 mod home_files;
 mod lasting_home;
 mod running;
@@ -11,6 +12,7 @@ mod slot;
 mod spec;
 mod violations;
 
+pub use caches::{CacheLabel, JailCache, cache_folder};
 pub use home_files::{HomeFiles, copy_file};
 pub use lasting_home::{holds_program_data, is_populated_by_us};
 pub use running::{Jail, JailOutputs, JailStreams};

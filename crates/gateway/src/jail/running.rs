@@ -23,8 +23,10 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::ProgramSpec;
+use super::spec::SpecForHelper;
 use super::violations::Violations;
 use crate::egress::Egress;
+use crate::undo::{self, ChangeReports, ServerCalls};
 
 /// The most connections that one jail may have open. Each takes two of this process's descriptors.
 const MAX_CONNECTIONS: usize = 256;
@@ -38,6 +40,9 @@ pub struct Jail {
     egress: Arc<Egress>,
     connections: JoinSet<()>,
     violations: Violations,
+    /// Present if undo is on, until the last report has been read.
+    changes: Option<ChangeReports>,
+    changes_note: Option<String>,
     is_killed: bool,
     exit: Option<ProgramExit>,
 }
@@ -89,13 +94,22 @@ impl Jail {
     ) -> io::Result<(Self, JailOutputs)> {
         let spec = ticket.action();
         let (control, helper_control) = channel::pair()?;
+        let (changes_socket, helper_changes_socket) = channel::pair()?;
         let mut spec_file = File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
-        spec_file.write_all(&serde_json::to_vec(spec)?)?;
+        let for_helper = SpecForHelper {
+            program: spec,
+            undo: spec
+                .undo
+                .as_ref()
+                .map(|journal| undo::spec_for(journal, &ticket)),
+        };
+        spec_file.write_all(&serde_json::to_vec(&for_helper)?)?;
         let (output, program_output) = io::pipe()?;
         let (errors, program_errors) = io::pipe()?;
 
         start_helper([
             helper_control.as_fd(),
+            helper_changes_socket.as_fd(),
             spec_file.as_fd(),
             program_input.as_fd(),
             program_output.as_fd(),
@@ -111,7 +125,15 @@ impl Jail {
         let report = move |message| network_violations.add(Violation::Network(message));
         let egress = Egress::new(spec.network.clone(), Recorder::clone(&ticket), report);
 
+        let mut changes = None;
+        if spec.undo.is_some() {
+            let socket = into_async(changes_socket)?;
+            changes = Some(ChangeReports::read(socket, Recorder::clone(&ticket)));
+        }
+
         let jail = Self {
+            changes,
+            changes_note: None,
             control: into_async(control)?,
             egress,
             connections: JoinSet::new(),
@@ -122,11 +144,25 @@ impl Jail {
         Ok((jail, outputs))
     }
 
+    /// The means to tell the helper of a server's calls, if the jail's changes are followed.
+    pub fn server_calls(&self) -> Option<ServerCalls> {
+        self.changes.as_ref().map(ChangeReports::server_calls)
+    }
+
+    /// What the model is to be told of the changes, once the jail has ended.
+    pub fn take_changes_note(&mut self) -> Option<String> {
+        self.changes_note.take()
+    }
+
     /// Serves the jail until its program, and everything that the program started, has ended.
     /// Cancelling this future loses nothing.
     pub async fn wait(&mut self) -> ProgramExit {
         loop {
             if let Some(exit) = self.exit.clone() {
+                if let Some(changes) = &mut self.changes {
+                    self.changes_note = changes.last_note().await;
+                    self.changes = None;
+                }
                 self.close_connections().await;
                 return exit;
             }

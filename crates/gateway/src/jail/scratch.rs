@@ -17,6 +17,7 @@ use ravenclaws_store::{key_for, make_private_folder};
 use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::paths::same_file;
 
+use super::caches::{CacheLabel, cache_folder};
 use super::home_files::{HomeFiles, Populate};
 use super::{lasting_home, shared_links};
 
@@ -33,6 +34,8 @@ pub struct PrivateFolders {
     pub root: PathBuf,
     /// Lasts between runs. Each project and each server has a separate one.
     pub cache: PathBuf,
+    /// Says to a person whose cache that is.
+    pub label: CacheLabel,
     /// The home of a server or a hook. It holds their data, so it is in the state folder.
     pub lasting_home: Option<PathBuf>,
 }
@@ -100,23 +103,24 @@ impl ScratchFolders {
     }
 
     /// Names the folders of a server's jail, or of the shell's if there is no `server`. Each
-    /// `fingerprint` of the jail's grants gets another root.
+    /// `fingerprint` of the jail's grants gets another root. `title` is for the cache's label.
     pub fn folders_for(
         &self,
         project: &Path,
         server: Option<&str>,
+        title: String,
         fingerprint: &str,
     ) -> PrivateFolders {
-        let owner = match server {
-            Some(server) => key_for(Path::new(server)),
-            None => "shell".to_owned(),
-        };
-        let cache = self.cache.join(key_for(project)).join(owner);
+        let cache = cache_folder(&self.cache, project, server);
         let root_key = key_for(&cache.join(fingerprint));
 
         PrivateFolders {
             root: self.run.join(&root_key[..ROOT_NAME_LENGTH]),
             cache,
+            label: CacheLabel {
+                project: project.to_string_lossy().into(),
+                name: title,
+            },
             lasting_home: None,
         }
     }
@@ -145,6 +149,7 @@ impl ScratchFolders {
             return Ok(());
         }
 
+        folders.label.write_beside(&folders.cache);
         let mut contents = build_contents()?;
         if is_lasting {
             shared_links::publish(&self.run, &home, &contents.links)?;

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ravenclaws_jail::JailMode;
+use ravenclaws_undo::JournalSpec;
 use serde::Serialize;
 
 use crate::egress::NetworkAccess;
 
-/// Everything that is needed to start one program. Its JSON form is what the helper reads as a
-/// [`ravenclaws_jail::HelperSpec`].
+/// Everything that is needed to start one program. In a [`SpecForHelper`], its JSON is what the
+/// helper reads as a [`ravenclaws_jail::HelperSpec`].
 #[derive(Clone, Debug, Serialize)]
 pub struct ProgramSpec {
     pub program: PathBuf,
@@ -20,7 +21,18 @@ pub struct ProgramSpec {
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub mode: JailMode,
+    /// Where the program's changes are kept, if undo is on. The jail's start says whose they are.
+    #[serde(skip)]
+    pub undo: Option<JournalSpec>,
     /// The network holds real secrets, so it is never sent to the helper.
     #[serde(skip)]
     pub network: NetworkAccess,
+}
+
+/// A [`ProgramSpec`] as it is sent, with the journal of the call or launch that starts it.
+#[derive(Serialize)]
+pub(super) struct SpecForHelper<'a> {
+    #[serde(flatten)]
+    pub program: &'a ProgramSpec,
+    pub undo: Option<JournalSpec>,
 }

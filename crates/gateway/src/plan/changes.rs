@@ -57,6 +57,11 @@ pub(super) fn server_fingerprint(config: &Config, server: &Server, rules: &PathR
     let global_settings = (
         config.limits.fixed_at_server_start(),
         config.sandbox_enabled,
+        rules
+            .grants
+            .iter()
+            .any(|grant| grant.write)
+            .then_some(config.undo),
         &config.workdir,
         &config.log,
         server.is_chained().then_some(&config.files),

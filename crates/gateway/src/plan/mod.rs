@@ -32,11 +32,12 @@ use std::sync::{Arc, OnceLock};
 
 use ravenclaws_config::{ByServer, Config, UserDirs, toolchains};
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
-use ravenclaws_policy::paths::{Access, Grant, PathRules, ProtectedPaths};
+use ravenclaws_policy::paths::{Access, Grant, GrantOrigin, PathRules, ProtectedPaths};
 use ravenclaws_policy::rules::Rules;
 use ravenclaws_policy::{Policy, SECURITY_SECTION};
 use ravenclaws_protocol::Principal;
 use ravenclaws_sys::paths;
+use ravenclaws_undo::{JournalSpec, UndoStore};
 
 pub use self::calls::{
     PlannedCall, RuleInputs, as_forwarded, code_mode_argument, describe, network_destinations,
@@ -47,6 +48,7 @@ use self::jail_rules::{Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};
 use self::server::{ArgumentPaths, ServerPlan};
 use crate::jail::ScratchFolders;
+use crate::undo;
 
 /// Plans calls and launches under one config, for one principal.
 #[derive(Clone)]
@@ -61,6 +63,7 @@ pub struct Planner {
     shell_fingerprint: String,
     places: UserDirs,
     scratch: Arc<ScratchFolders>,
+    pub undo_store: UndoStore,
     /// The shell's `PATH`.
     search_path: Vec<PathBuf>,
     registries: Arc<OnceLock<Registries>>,
@@ -91,6 +94,7 @@ impl Planner {
             servers: Arc::new(servers),
             places: places.clone(),
             scratch,
+            undo_store: undo::store(places),
             search_path: toolchains::search_path(),
             registries: Arc::default(),
         };
@@ -128,6 +132,20 @@ impl Planner {
                 server.labels = *labels;
             }
         }
+    }
+
+    /// The journal for what is changed within the writable ones of `grants`, if undo is on.
+    fn journal_spec(&self, grants: &[Grant]) -> Option<JournalSpec> {
+        let mut followed = Vec::new();
+        let mut private = Vec::new();
+        for grant in grants.iter().filter(|grant| grant.write) {
+            if grant.origin == GrantOrigin::Private {
+                private.push(grant.path.clone());
+            } else {
+                followed.push(grant.path.clone());
+            }
+        }
+        undo::journal_spec(&self.config, &self.undo_store, followed, private)
     }
 
     fn registries(&self) -> &Registries {

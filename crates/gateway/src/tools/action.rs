@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use ravenclaws_config::SearchEngine;
 use ravenclaws_policy::paths::PathRules;
+use ravenclaws_undo::JournalSpec;
 use serde::Deserialize;
 use url::Url;
 
@@ -100,6 +101,8 @@ pub enum ToolAction {
         operation: FileToolOperation,
         /// The rules against which a listing or a search checks each file that it meets.
         rules: PathRules,
+        /// Where what a write changes is kept, if undo is on.
+        undo: Option<Box<JournalSpec>>,
     },
     Fetch {
         url: Url,

@@ -34,6 +34,7 @@ mod tally;
 mod tasks;
 mod violations;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -49,13 +50,14 @@ use ravenclaws_audit::Ticket;
 use ravenclaws_config::RemoteEndpoint;
 use ravenclaws_policy::redact::Redactor;
 pub use ravenclaws_protocol::compat::server::ServerHandshake;
-use ravenclaws_protocol::{ListKind, Method, Reply, wire};
+use ravenclaws_protocol::{ListKind, Method, Reply, lock, wire};
 pub use request::UpstreamRequest;
 pub use settings::ServerSettings;
 pub use state::ServerStatus;
 use state::UpstreamState;
 use stderr::StderrLog;
 pub use tasks::{ServerTask, poll_interval};
+use tokio::time::timeout;
 use violations::ServerViolations;
 
 use crate::jail::ProgramSpec;
@@ -160,27 +162,37 @@ impl Upstream {
 
     /// Does the `work` of one call within the time limit. A failure of the transport becomes the
     /// reply, and what the jail blocked meanwhile is added to it.
+    ///
+    /// `written_paths` are those that the call's arguments name for writing.
     pub async fn serve<A, F>(
         &self,
         ticket: &Ticket<A>,
         method: Method,
+        written_paths: impl Iterator<Item = String>,
         work: impl FnOnce(Arc<Connection>) -> F,
     ) -> Reply
     where
         F: Future<Output = Result<Reply, TransportError>>,
     {
+        let mut changes_note = None;
         let outcome = match self.state.connection() {
             Some(connection) => {
                 connection.list_caches.get(ListKind::Tools).mark_served();
-                match tokio::time::timeout(self.settings.limits.timeout(), work(connection)).await {
-                    Ok(outcome) => outcome,
-                    Err(_) => Err(self.settings.timed_out()),
+                let mut limited = pin!(timeout(self.settings.limits.timeout(), work(connection)));
+                let server_calls = lock(&self.state.server_calls).clone();
+                let outcome;
+                if let Some(calls) = server_calls {
+                    let followed = calls.during(ticket, written_paths, limited.as_mut());
+                    (outcome, changes_note) = Box::pin(followed).await;
+                } else {
+                    outcome = limited.await;
                 }
+                outcome.unwrap_or_else(|_| Err(self.settings.timed_out()))
             }
             None => Err("it is not running".into()),
         };
         let reply = outcome.unwrap_or_else(|error| self.failure_reply(method, &error));
-        self.violations.add_to_reply(ticket, reply)
+        self.violations.add_to_reply(ticket, reply, changes_note)
     }
 
     fn failure_reply(&self, method: Method, error: &TransportError) -> Reply {

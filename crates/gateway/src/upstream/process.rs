@@ -13,6 +13,7 @@ use memchr::memmem;
 use ravenclaws_audit::{Recorder, Ticket};
 use ravenclaws_config::HandshakeMethod;
 use ravenclaws_jail::{ProgramExit, ViolationSeverity};
+use ravenclaws_protocol::lock;
 use ravenclaws_protocol::wire::Frame;
 use tokio::io::AsyncRead;
 use tokio::net::unix::pipe;
@@ -91,6 +92,7 @@ pub(super) async fn run(
     };
     let jail_kind = ticket.action().mode.kind();
     upstream.state.set_jail(jail_kind, ticket.seq());
+    *lock(&upstream.state.server_calls) = jail.server_calls();
 
     let outbox = Outbox::default();
     let link = ServerLink::Stdio(StdioLink::new(&settings.name, outbox.clone()));

@@ -6,6 +6,7 @@ use ravenclaws_protocol::lock;
 use serde_json::json;
 
 use super::{Connection, ServerLists, ServerSettings, TransportError};
+use crate::undo::ServerCalls;
 
 /// Whether a server can take calls.
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub(super) struct UpstreamState {
     connection: Mutex<Option<Arc<Connection>>>,
     /// What a call's record says of the jail, as JSON.
     jail: Mutex<String>,
+    /// Set if the changes in the server's jail are followed.
+    pub server_calls: Mutex<Option<ServerCalls>>,
 }
 
 impl UpstreamState {
@@ -36,6 +39,7 @@ impl UpstreamState {
             last_lists: Mutex::default(),
             connection: Mutex::default(),
             jail: Mutex::new("null".into()),
+            server_calls: Mutex::default(),
         }
     }
 

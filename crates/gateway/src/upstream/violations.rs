@@ -36,14 +36,21 @@ impl ServerViolations {
             .report(recorder, &self.config_section, min_severity)
     }
 
-    /// Reports the violations as part of the call that ends with `reply`.
-    pub fn add_to_reply(&self, recorder: &Recorder, reply: Reply) -> Reply {
+    /// Reports the violations as part of the call that ends with `reply`. `last_note` is added after
+    /// them.
+    pub fn add_to_reply(
+        &self,
+        recorder: &Recorder,
+        reply: Reply,
+        last_note: Option<String>,
+    ) -> Reply {
         let min_severity = if reply.succeeded() {
             ViolationSeverity::Unnoticed
         } else {
             ViolationSeverity::Routine
         };
-        let notes = self.report(recorder, min_severity);
+        let mut notes = self.report(recorder, min_severity);
+        notes.extend(last_note);
         if notes.is_empty() {
             return reply;
         }

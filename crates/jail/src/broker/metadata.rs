@@ -10,6 +10,7 @@ use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, utimensat};
 use nix::unistd::{Gid, Uid, chown, truncate};
 use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::{descriptor_path, remove_attribute, set_attribute};
+use ravenclaws_undo::Change;
 
 use super::Broker;
 use super::caller::CallingThread;
@@ -42,7 +43,16 @@ impl Broker {
         }
 
         self.authorize_metadata_change(caller, &target, &change)?;
-        apply(change, &descriptor_path(&file))
+        let fd_path = descriptor_path(&file);
+        let to_keep = match change {
+            MetadataChange::Truncate { .. } => Change::Write(target.place()),
+            // An access list is an extended attribute, and setting one sets the mode.
+            MetadataChange::Chmod { .. } | MetadataChange::SetXattr { .. } => {
+                Change::SetMode(target.place())
+            }
+            _ => return apply(change, &fd_path),
+        };
+        self.keep_and(caller, to_keep, || apply(change, &fd_path))
     }
 
     fn authorize_metadata_change(

@@ -6,12 +6,14 @@
 //! 1. copies the arguments out of the caller's memory ([`decode`]);
 //! 2. resolves the path itself, and holds a descriptor on what it found ([`resolve`]);
 //! 3. asks the policy's own [`PathRules`](ravenclaws_policy::paths::PathRules) ([`policy`]);
-//! 4. acts through that descriptor ([`open`], [`names`], [`metadata`], [`inspect`]).
+//! 4. keeps what a change would destroy ([`changes`]);
+//! 5. acts through that descriptor ([`open`], [`names`], [`metadata`], [`inspect`]).
 //!
 //! The broker never lets the kernel continue with a path that the program could still change. The
 //! outer Landlock layer binds the broker too.
 
 mod caller;
+mod changes;
 mod decode;
 mod fifos;
 mod git;
@@ -42,11 +44,13 @@ use std::{io, thread};
 
 use nix::errno::Errno;
 use ravenclaws_sys::seccomp::{SeccompListener, SeccompNotification};
+use ravenclaws_undo::Change;
 
 use self::caller::CallingThread;
+pub use self::changes::ChangeTracker;
 pub use self::decode::FILE_CALLS;
 use self::fifos::Fifos;
-pub use self::git::{JAIL_VARIABLE, git_index};
+pub use self::git::JAIL_VARIABLE;
 use self::git::{Journals, RepositoryGuard, TrackedSecrets};
 use self::hidden::HiddenFiles;
 use self::listeners::TcpListeners;
@@ -74,6 +78,7 @@ pub struct Broker {
     blocked_calls: AtomicUsize,
     policy: JailPolicy,
     name_lock: NameLock,
+    changes: ChangeTracker,
 
     hidden_files: HiddenFiles,
     fifos: Fifos,
@@ -96,6 +101,7 @@ impl Broker {
         listener: SeccompListener,
         rules: JailRules,
         lock_file: File,
+        changes: ChangeTracker,
         tracer: TracerHandle,
     ) -> io::Result<Arc<Self>> {
         let broker = Arc::new(Self {
@@ -104,6 +110,7 @@ impl Broker {
             blocked_calls: AtomicUsize::new(0),
             policy: JailPolicy::new(rules),
             name_lock: NameLock::new(lock_file),
+            changes,
             hidden_files: HiddenFiles::default(),
             fifos: Fifos::default(),
             terminals: Terminals::default(),
@@ -116,13 +123,20 @@ impl Broker {
 
         let server = Arc::clone(&broker);
         thread::Builder::new().spawn(move || server.serve())?;
+        if broker.changes.follows_files() {
+            let watcher = Arc::clone(&broker);
+            thread::Builder::new().spawn(move || watcher.changes.watch())?;
+        }
         Ok(broker)
     }
 
-    /// Cleans up after git. Call this once every process of the jail has ended.
+    /// Cleans up after git, and reports the changes. Call this once every process of the jail has ended.
     pub fn finish(&self) {
         self.commit_all_journals();
-        self.repositories.todos.disarm_all(&self.policy);
+        self.repositories
+            .todos
+            .disarm_all(&self.policy, &self.changes);
+        self.changes.finish();
     }
 
     /// If this ever returns, the listener closes and every brokered call fails.
@@ -142,12 +156,22 @@ impl Broker {
         self.commit_ended_stashes();
 
         match call.number {
-            libc::SYS_rt_sigaction => Ok(signals::on_sigaction(
-                &self.tracer,
-                &self.policy,
-                caller,
-                call,
-            )),
+            libc::SYS_set_tid_address => {
+                self.changes.note_program(caller);
+                Ok(SyscallResponse::Continue)
+            }
+            libc::SYS_rt_sigaction => {
+                // A Go program has no C library. Its runtime handles this signal from the start.
+                if call.args[0] == libc::SIGURG as u64 {
+                    self.changes.note_program(caller);
+                }
+                Ok(signals::on_sigaction(
+                    &self.tracer,
+                    &self.policy,
+                    caller,
+                    call,
+                ))
+            }
             libc::SYS_ptrace => Ok(signals::on_ptrace(&self.tracer, caller, call)),
             // Calls are answered in order, so by this time the broker has closed its copies of the
             // files that were opened earlier, and holds none of their locks.
@@ -185,6 +209,16 @@ impl Broker {
                 Ok(SyscallResponse::Success)
             }
         }
+    }
+
+    /// Calls `carry_out` once what `change` would destroy is kept for undo.
+    fn keep_and<T>(
+        &self,
+        caller: CallingThread,
+        change: Change<'_>,
+        carry_out: impl FnOnce() -> nix::Result<T>,
+    ) -> nix::Result<T> {
+        self.changes.record(&self.policy, caller, change, carry_out)
     }
 
     /// Ends the call `id`. If the response cannot be delivered, the call fails with that error.

@@ -12,6 +12,7 @@ use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::descriptor_path;
+use ravenclaws_undo::{Change, FileKind};
 
 use super::Broker;
 use super::caller::CallingThread;
@@ -80,7 +81,11 @@ impl Broker {
         let name = target.entry_name()?;
 
         caller.adopt_umask()?;
-        mkdirat(&target.anchor, name, Mode::from_bits_truncate(mode))?;
+        self.keep_and(
+            caller,
+            Change::Create(target.place(), FileKind::Folder),
+            || mkdirat(&target.anchor, name, Mode::from_bits_truncate(mode)),
+        )?;
 
         self.policy.report_if_in_shared_memory(&target.path);
         self.record_in_journal(caller, JournalEntry::CreatedDirectory { path: target.path });
@@ -96,14 +101,25 @@ impl Broker {
         caller.adopt_umask()?;
         let kind = SFlag::from_bits_truncate(mode);
         let permissions = Mode::from_bits_truncate(mode);
-        mknodat(&target.anchor, name, kind, permissions, NO_DEVICE)
+        let file_kind = match mode & libc::S_IFMT {
+            0 | libc::S_IFREG => FileKind::File,
+            libc::S_IFIFO => FileKind::Fifo,
+            _ => FileKind::Special,
+        };
+        self.keep_and(caller, Change::Create(target.place(), file_kind), || {
+            mknodat(&target.anchor, name, kind, permissions, NO_DEVICE)
+        })
     }
 
     fn symlink(&self, caller: CallingThread, contents: &OsStr, at: &PathAt) -> nix::Result<()> {
         let target = self.authorize_new_name(caller, at, Access::Write)?;
         self.policy.require_nothing_guarded_below(&target.path)?;
 
-        symlinkat(contents, &target.anchor, target.entry_name()?)?;
+        self.keep_and(
+            caller,
+            Change::Create(target.place(), FileKind::Link),
+            || symlinkat(contents, &target.anchor, target.entry_name()?),
+        )?;
         self.record_in_journal(caller, JournalEntry::CreatedFile { path: target.path });
         Ok(())
     }
@@ -123,6 +139,7 @@ impl Broker {
         if !policy.allows(&from.path, Access::Write)
             || self.repositories.forbids_link(policy, caller, &from.path)
             || leaves_shared_store(policy, &from, &to)
+            || self.goes_out_of_undos_sight(&from, &to)
         {
             return Err(Errno::EXDEV);
         }
@@ -131,13 +148,26 @@ impl Broker {
         if file_type(&fstat(&file)?) != libc::S_IFREG {
             policy.require_nothing_guarded_below(&to.path)?;
         }
-        linkat(
-            AT_FDCWD,
-            &descriptor_path(&file),
-            &to.anchor,
-            to.entry_name()?,
-            AtFlags::AT_SYMLINK_FOLLOW,
-        )
+        let change = Change::Link {
+            from: from.place(),
+            to: to.place(),
+        };
+        self.keep_and(caller, change, || {
+            linkat(
+                AT_FDCWD,
+                &descriptor_path(&file),
+                &to.anchor,
+                to.entry_name()?,
+                AtFlags::AT_SYMLINK_FOLLOW,
+            )
+        })
+    }
+
+    /// Whether one of the user's files would get a name in the jail's own folders, through which
+    /// it could be changed with no copy kept.
+    fn goes_out_of_undos_sight(&self, from: &ResolvedPath, to: &ResolvedPath) -> bool {
+        let paths = &self.policy.rules.paths;
+        self.changes.follows_files() && paths.is_private(&to.path) && !paths.is_private(&from.path)
     }
 
     fn unlink(&self, caller: CallingThread, at: &PathAt) -> nix::Result<()> {
@@ -150,7 +180,9 @@ impl Broker {
         let is_moved_away = self.back_up_before_unlink(caller, &target);
         if !is_moved_away {
             let name = target.entry_name()?;
-            unlinkat(&target.anchor, name, UnlinkatFlags::NoRemoveDir)?;
+            self.keep_and(caller, Change::Remove(target.place()), || {
+                unlinkat(&target.anchor, name, UnlinkatFlags::NoRemoveDir)
+            })?;
             self.commit_checkout(&target.path);
         }
         Ok(())
@@ -161,7 +193,9 @@ impl Broker {
         self.authorize_removal(caller, &target.path, Access::WriteFolder)?;
 
         let name = target.entry_name()?;
-        unlinkat(&target.anchor, name, UnlinkatFlags::RemoveDir)?;
+        self.keep_and(caller, Change::Remove(target.place()), || {
+            unlinkat(&target.anchor, name, UnlinkatFlags::RemoveDir)
+        })?;
 
         let entry = JournalEntry::RemovedDirectory {
             mode: target.mode().unwrap_or(0),
@@ -187,12 +221,19 @@ impl Broker {
         }
 
         let policy = &self.policy;
-        if flags.is_empty() && self.repositories.configs.try_save(policy, from, to)? {
+        let configs = &self.repositories.configs;
+        if flags.is_empty() && configs.try_save(policy, &self.changes, caller, from, to)? {
             return Ok(());
         }
 
         require_movable(policy, from, to)?;
-        if flags.contains(RenameFlags::RENAME_EXCHANGE) {
+        let swaps = flags.contains(RenameFlags::RENAME_EXCHANGE);
+        if (from.has_other_names() && self.goes_out_of_undos_sight(from, to))
+            || (swaps && to.has_other_names() && self.goes_out_of_undos_sight(to, from))
+        {
+            return Err(Errno::EXDEV);
+        }
+        if swaps {
             require_movable(policy, to, from)?;
             self.before_change(caller, &to.path, PathChange::Remove)?;
         }
@@ -200,13 +241,18 @@ impl Broker {
         self.tracked_secrets
             .unmark_new_index(policy, caller, from, to)?;
 
-        renameat2(
-            &from.anchor,
-            from.entry_name()?,
-            &to.anchor,
-            to.entry_name()?,
-            flags,
-        )
+        let (from_name, to_name) = (from.entry_name()?, to.entry_name()?);
+        let change = if swaps {
+            Change::Exchange(from.place(), to.place())
+        } else {
+            Change::Rename {
+                from: from.place(),
+                to: to.place(),
+            }
+        };
+        self.keep_and(caller, change, || {
+            renameat2(&from.anchor, from_name, &to.anchor, to_name, flags)
+        })
     }
 
     fn resolve_existing(

@@ -12,6 +12,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::Mode;
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::profiles::SYSTEM;
+use ravenclaws_undo::{Change, FileKind};
 
 use super::caller::CallingThread;
 use super::git::{JournalEntry, PathChange, is_git};
@@ -191,7 +192,14 @@ impl Broker {
             }));
         }
 
-        let file = open_without_waiting(&target, flags, mode)?;
+        let open = || open_without_waiting(&target, flags, mode);
+        let file = if !target.exists() {
+            self.keep_and(caller, Change::Create(target.place(), FileKind::File), open)?
+        } else if target.is_regular_file() && writes(&target, requested) {
+            self.keep_and(caller, Change::Write(target.place()), open)?
+        } else {
+            open()?
+        };
         if is_read_only(requested) && (target.is_directory() || target.is_regular_file()) {
             return Ok(SyscallResponse::shared_file(file, flags));
         }

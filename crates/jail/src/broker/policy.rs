@@ -61,9 +61,7 @@ impl JailPolicy {
     /// Whether `target` is a package's file with other hard links. pnpm and uv link such files to
     /// a store that all the user's projects share.
     pub fn is_in_shared_store(&self, target: &ResolvedPath) -> bool {
-        target.is_regular_file()
-            && target.stat.is_some_and(|stat| stat.st_nlink > 1)
-            && self.rules.paths.is_third_party(&target.path)
+        target.has_other_names() && self.rules.paths.is_third_party(&target.path)
     }
 
     /// The text that the rules show in place of a file. The path is matched as the caller wrote it.

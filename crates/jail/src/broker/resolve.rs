@@ -17,6 +17,7 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use ravenclaws_policy::paths::Access;
 use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::paths::{MAX_LINKS, is_absolute_without_dotdot, normalize};
+use ravenclaws_undo::Place;
 
 use super::caller::CallingThread;
 use super::operation::{FinalLink, PathAt};
@@ -95,6 +96,11 @@ impl ResolvedPath {
         self.name.is_none() && self.path.as_os_str().as_bytes().starts_with(b"/memfd:")
     }
 
+    /// Whether this is a regular file with more than one hard link.
+    pub fn has_other_names(&self) -> bool {
+        self.is_regular_file() && self.stat.is_some_and(|stat| stat.st_nlink > 1)
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
         self.name.as_deref() == Some(OsStr::new(name))
     }
@@ -102,6 +108,14 @@ impl ResolvedPath {
     /// The name in `anchor` to create, remove or move. Fails with `EINVAL` for `.` and `..`.
     pub fn entry_name(&self) -> nix::Result<&OsStr> {
         self.name.as_deref().ok_or(Errno::EINVAL)
+    }
+
+    pub fn place(&self) -> Place<'_> {
+        Place {
+            folder: self.anchor.as_fd(),
+            name: self.name.as_deref(),
+            path: &self.path,
+        }
     }
 
     /// The file's `st_mode`, if there is a file.

@@ -27,6 +27,14 @@ const PACKAGE_NAME_ENDS: [char; 4] = ['@', '=', ':', '['];
 static PROFILES: LazyLock<Vec<ServerProfile>> =
     LazyLock::new(|| FILES.iter().map(|file| parse_embedded(file)).collect());
 
+/// Whether a known server keeps its data in a file of this name.
+pub fn is_data_file_name(name: &str) -> bool {
+    let mut files = PROFILES
+        .iter()
+        .filter_map(|profile| profile.data_file.as_ref());
+    files.any(|file| file.default == name)
+}
+
 /// The profile of the server that `word` names, as a package, a program or a script's path.
 pub fn server_profile(word: &str) -> Option<&'static ServerProfile> {
     PROFILES.iter().find(|profile| {

@@ -16,6 +16,16 @@ pub static GIT: LazyLock<GitProfile> =
 pub static REGISTRIES: LazyLock<PackageRegistries> =
     LazyLock::new(|| parse_embedded(include_str!("../../../../policies/registries.toml")));
 
+pub static UNDO: LazyLock<UndoProfile> =
+    LazyLock::new(|| parse_embedded(include_str!("../../../../policies/undo.toml")));
+
+/// What undo leaves out: the contents of `policies/undo.toml`.
+#[derive(Deserialize)]
+pub struct UndoProfile {
+    /// The names of folders that a build or an install makes again.
+    pub rebuildable_folders: Vec<String>,
+}
+
 /// What every jail is given, whatever the policy: the contents of `policies/system.toml`.
 #[derive(Deserialize)]
 pub struct SystemProfile {

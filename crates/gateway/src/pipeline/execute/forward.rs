@@ -49,7 +49,16 @@ pub(super) async fn forward(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
         .send()
         .await
     };
-    let reply = server.upstream.serve(ticket, call.method, exchange).await;
+    let written = action
+        .plan
+        .paths
+        .iter()
+        .filter(|(_, access)| access.writes());
+    let written_paths = written.map(|(path, _)| path.to_string_lossy().into_owned());
+    let served = server
+        .upstream
+        .serve(ticket, call.method, written_paths, exchange);
+    let reply = served.await;
 
     if gate.planner.config.servers.len() > 1 {
         gate.shared.links.remember(server.name(), &reply);

@@ -24,6 +24,7 @@ use crate::hooks::HookedCall;
 use crate::plan::JailOwner;
 use crate::skills::SkillSource;
 use crate::tools::{self, ToolAction, ToolContext, unplanned};
+use crate::undo;
 
 const NARROWED: &str =
     "The call was stopped, because the user has narrowed the policy that allowed it.";
@@ -121,6 +122,11 @@ async fn run_builtin(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
         && let Err(error) = gate.planner.prepare_private_folders(JailOwner::Shell)
     {
         return no_folders(&error);
+    }
+
+    // A run may last for longer than copies are kept.
+    if matches!(tool_ticket.action(), ToolAction::Shell { .. }) {
+        undo::sweep_if_due(gate.planner.undo_store.clone());
     }
 
     let context = ToolContext {

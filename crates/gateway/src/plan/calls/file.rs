@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ravenclaws_policy::paths::{Access, PathRules};
+use ravenclaws_policy::paths::{Access, Grant, PathRules};
 use ravenclaws_policy::{Plan, SECURITY_SECTION, Subject};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::{Check, Decision, Effect, Raw};
@@ -66,7 +66,16 @@ pub fn plan(
         let obstacle = revealing_edit_obstacle(planner, &arguments, &as_given, &path);
         plan.obstacles.extend(obstacle);
     }
+    let mut undo = None;
+    if operation.writes() {
+        // An approval covers the file alone, and the folders that are made for it.
+        let missing = path.ancestors().take_while(|path| !path.exists());
+        let mut grants = rules.grants.clone();
+        grants.push(Grant::derived(missing.last().unwrap_or(&path), true));
+        undo = planner.journal_spec(&grants).map(Box::new);
+    }
     Ok(ToolAction::File {
+        undo,
         path,
         operation,
         rules,
@@ -134,7 +143,7 @@ fn is_git_folder(folder: &Path) -> bool {
         return true;
     }
     // A bare repository, and a submodule's, can be recognised only by what they hold.
-    folder.join("HEAD").is_file() && folder.join("objects").is_dir() && folder.join("refs").is_dir()
+    ravenclaws_git::is_git_folder(folder)
 }
 
 fn process_file_obstacle(path: &Path, rules: &PathRules) -> Option<Decision> {

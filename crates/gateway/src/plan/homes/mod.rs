@@ -116,6 +116,11 @@ fn project_folders(planner: &Planner, project: &Path, owner: JailOwner) -> Priva
             Some(format!("installer {}", config.servers[server_id].name))
         }
     };
+    // A hook's identity is its whole command line, which may hold a secret.
+    let title = match owner {
+        JailOwner::Hook(_) => "hook".to_owned(),
+        _ => name.clone().unwrap_or_else(|| "shell".to_owned()),
+    };
     // A package is installed once for everyone, and the local principal starts a shared server.
     if !planner.principal.is_local() && !matches!(owner, JailOwner::Installer(_)) {
         name = Some(format!("{name:?} of {:?}", planner.principal.key()));
@@ -129,7 +134,7 @@ fn project_folders(planner: &Planner, project: &Path, owner: JailOwner) -> Priva
     };
     planner
         .scratch
-        .folders_for(project, name.as_deref(), fingerprint)
+        .folders_for(project, name.as_deref(), title, fingerprint)
 }
 
 /// A server whose config has been moved gets a new home, and would seem to have lost its data.

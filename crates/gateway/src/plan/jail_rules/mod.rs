@@ -93,6 +93,7 @@ impl ProgramInvocation {
             env,
             cwd: self.cwd,
             mode,
+            undo: None,
             network,
         }
     }
@@ -108,6 +109,7 @@ pub struct PlannedProcess {
 /// Collects what one jail may reach.
 pub struct JailBuilder<'a> {
     planner: &'a Planner,
+    owner: JailOwner,
     pub grants: Vec<Grant>,
     /// Write grants that the policy makes, but that the jail's programs do not need.
     unneeded_grants: Vec<Grant>,
@@ -133,6 +135,7 @@ impl<'a> JailBuilder<'a> {
     ) -> Self {
         let mut jail = Self {
             planner,
+            owner,
             grants,
             unneeded_grants: Vec::new(),
             executable: None,
@@ -229,6 +232,10 @@ impl<'a> JailBuilder<'a> {
         };
 
         self.allow_writing_private(self.private.root.clone());
+        // Any command's programs are recorded, but nothing else needs a journal if it cannot write.
+        let undo = planner.journal_spec(&self.grants).filter(|journal| {
+            matches!(self.owner, JailOwner::Shell) || !journal.header.grants.is_empty()
+        });
         self.grants.extend_from_slice(&SYSTEM_GRANTS);
         let executes_what_it_reads = self.executable.is_none();
         let executable = executable_paths(self.executable, &self.grants);
@@ -255,8 +262,12 @@ impl<'a> JailBuilder<'a> {
             is_long_running: self.is_lasting,
             landlock_abi,
         };
+        let mode = JailMode::Jailed(Box::new(rules));
         Ok(PlannedProcess {
-            spec: invocation.into_spec(self.env, JailMode::Jailed(Box::new(rules)), self.network),
+            spec: ProgramSpec {
+                undo,
+                ..invocation.into_spec(self.env, mode, self.network)
+            },
             jail_description,
         })
     }

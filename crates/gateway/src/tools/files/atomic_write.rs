@@ -30,7 +30,7 @@ pub(super) struct SavedFile {
 /// Writes a file whole or not at all, creating any missing folders. `path` must have no links in
 /// it. This takes no lock, so the caller may hold one.
 pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let (folder, name) = create_parent(path)?;
+    let (folder, name) = create_parent(path, None)?;
     save_unless_changed(&folder, name, content, None)?;
     Ok(())
 }
@@ -42,7 +42,7 @@ pub fn replace_file_if(
     content: &[u8],
     check: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
-    let (folder, name) = create_parent(path)?;
+    let (folder, name) = create_parent(path, None)?;
     let _lock = lock_folder(&folder)?;
     save_if(&folder, name, content, check)?;
     Ok(())

@@ -10,6 +10,7 @@ use ravenclaws_protocol::Limits;
 use ravenclaws_store::{FileVersion, SeenFiles};
 
 use super::atomic_write::{lock_folder, save_unless_changed};
+use super::keep::FileJournal;
 use super::open::{open_folder, open_regular_file};
 use super::read::read_to_end_within;
 
@@ -19,6 +20,7 @@ pub(super) fn edit_file(
     new: &str,
     limits: &Limits,
     seen: &SeenFiles,
+    journal: &mut FileJournal,
 ) -> io::Result<String> {
     let folder = open_folder(path.parent().unwrap_or(path))?;
     let name = Path::new(path.file_name().unwrap_or(path.as_os_str()));
@@ -29,7 +31,9 @@ pub(super) fn edit_file(
     let original = read_to_end_within(&file, limits.message_mb)?;
     let (content, edit_offset) = apply_edit(original, old, new)?;
 
-    let saved = save_unless_changed(&folder, name, &content, Some(before.stamp))?;
+    let saved = journal.write(path, || {
+        save_unless_changed(&folder, name, &content, Some(before.stamp))
+    })?;
     seen.record_change(path, &before, saved.version);
 
     let line = count_newlines(&content[..edit_offset]) + 1;

@@ -7,6 +7,7 @@
 mod atomic_write;
 mod attributes;
 mod edit;
+mod keep;
 mod list;
 mod open;
 mod read;
@@ -28,6 +29,7 @@ use tokio::sync::Mutex;
 
 pub use self::atomic_write::{replace_file, replace_file_if};
 pub use self::edit::apply_edit;
+use self::keep::FileJournal;
 pub use self::open::open_to_read;
 use self::read::ReadRange;
 pub use self::read::read_whole_file;
@@ -50,6 +52,7 @@ pub(super) async fn run(
         path,
         operation,
         rules,
+        undo,
     } = ticket.action()
     else {
         return unplanned();
@@ -66,6 +69,8 @@ pub(super) async fn run(
         cancellation: CancellationFlag(Arc::downgrade(&call_is_waiting)),
     };
 
+    let mut journal = FileJournal::new(undo.as_deref(), &ticket);
+
     let write_guard = if operation.writes() {
         Some(WRITE_LOCK.lock().await)
     } else {
@@ -74,7 +79,9 @@ pub(super) async fn run(
     let thread = tokio::task::spawn_blocking(move || {
         // The thread holds the lock, so a write that outlasts its call still excludes the next.
         let _write_guard = write_guard;
-        match call.execute() {
+        let result = call.execute(&mut journal);
+        journal.finish();
+        match result {
             Ok(text) => Reply::text(text),
             Err(error) => Reply::failure(format!("{}: {error}", call.path.display())),
         }
@@ -110,7 +117,7 @@ struct FileCall {
 }
 
 impl FileCall {
-    fn execute(&self) -> io::Result<String> {
+    fn execute(&self, journal: &mut FileJournal) -> io::Result<String> {
         let Self {
             path,
             operation,
@@ -135,10 +142,12 @@ impl FileCall {
             FileToolOperation::WriteFile {
                 content,
                 append: Some(true),
-            } => write::append_to_file(path, content, seen),
-            FileToolOperation::WriteFile { content, .. } => write::write_file(path, content, seen),
+            } => write::append_to_file(path, content, seen, journal),
+            FileToolOperation::WriteFile { content, .. } => {
+                write::write_file(path, content, seen, journal)
+            }
             FileToolOperation::EditFile { old, new } => {
-                edit::edit_file(path, old, new, limits, seen)
+                edit::edit_file(path, old, new, limits, seen, journal)
             }
             FileToolOperation::ListDirectory {} => list::list_directory(path, rules, limits),
             FileToolOperation::SearchFiles { pattern, glob } => {

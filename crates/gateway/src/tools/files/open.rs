@@ -13,6 +13,8 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{Mode, mkdirat};
 use ravenclaws_sys::files::descriptor_path;
 
+use super::keep::FileJournal;
+
 // The umask narrows both modes.
 const NEW_FILE_MODE: Mode = Mode::from_bits_truncate(0o666);
 const NEW_FOLDER_MODE: Mode = Mode::from_bits_truncate(0o777);
@@ -72,16 +74,27 @@ pub(super) fn open_folder(path: &Path) -> io::Result<OwnedFd> {
 
 /// Opens the folder that holds `path`, creating it and those above it as needed. Returns that
 /// folder and the file's name in it.
-pub(super) fn create_parent(path: &Path) -> io::Result<(OwnedFd, &Path)> {
+pub(super) fn create_parent<'a>(
+    path: &'a Path,
+    mut journal: Option<&mut FileJournal>,
+) -> io::Result<(OwnedFd, &'a Path)> {
     let parent = path.parent().ok_or(Errno::EISDIR)?;
     let file_name = path.file_name().ok_or(Errno::EISDIR)?;
 
     let (ancestor, mut folder) = open_nearest_ancestor(parent)?;
     let missing_names = parent.iter().skip(ancestor.iter().count());
+    let mut folder_path = ancestor.to_owned();
     for name in missing_names {
-        match mkdirat(&folder, name, NEW_FOLDER_MODE) {
-            Ok(()) | Err(Errno::EEXIST) => {}
-            Err(errno) => return Err(errno.into()),
+        folder_path.push(name);
+        let create = || Ok(mkdirat(&folder, name, NEW_FOLDER_MODE)?);
+        let created = match &mut journal {
+            Some(journal) => journal.create_folder(&folder_path, create),
+            None => create(),
+        };
+        if let Err(error) = created
+            && error.kind() != io::ErrorKind::AlreadyExists
+        {
+            return Err(error);
         }
         folder = open_without_links(&folder, Path::new(name), OFlag::O_PATH | OFlag::O_DIRECTORY)?;
     }

@@ -11,11 +11,17 @@ use nix::fcntl::OFlag;
 use ravenclaws_store::{FileVersion, SeenExtent, SeenFiles};
 
 use super::atomic_write::{changed_since_read, lock_folder, save_unless_changed};
+use super::keep::FileJournal;
 use super::open::{create_parent, open_regular_file, open_to_read, open_without_links};
 use super::temp_file::remove_abandoned;
 
-pub(super) fn write_file(path: &Path, content: &str, seen: &SeenFiles) -> io::Result<String> {
-    let (folder, name) = create_parent(path)?;
+pub(super) fn write_file(
+    path: &Path,
+    content: &str,
+    seen: &SeenFiles,
+    journal: &mut FileJournal,
+) -> io::Result<String> {
+    let (folder, name) = create_parent(path, Some(journal))?;
     let _lock = lock_folder(&folder)?;
 
     let before = current_version_if_seen(path, seen)?;
@@ -26,7 +32,9 @@ pub(super) fn write_file(path: &Path, content: &str, seen: &SeenFiles) -> io::Re
     }
 
     let expected = before.map(|version| version.stamp);
-    let saved = save_unless_changed(&folder, name, content.as_bytes(), expected)?;
+    let saved = journal.write(path, || {
+        save_unless_changed(&folder, name, content.as_bytes(), expected)
+    })?;
     seen.record(path, saved.version, SeenExtent::Whole);
     Ok(format!(
         "Wrote {} bytes to {}.{}",
@@ -37,13 +45,18 @@ pub(super) fn write_file(path: &Path, content: &str, seen: &SeenFiles) -> io::Re
 }
 
 /// Appends in place. If that fails partway, the file is truncated to its former length.
-pub(super) fn append_to_file(path: &Path, content: &str, seen: &SeenFiles) -> io::Result<String> {
-    let (folder, name) = create_parent(path)?;
+pub(super) fn append_to_file(
+    path: &Path,
+    content: &str,
+    seen: &SeenFiles,
+    journal: &mut FileJournal,
+) -> io::Result<String> {
+    let (folder, name) = create_parent(path, Some(journal))?;
     let _lock = lock_folder(&folder)?;
     remove_abandoned(&folder);
     let before = current_version_if_seen(path, seen)?;
 
-    let mut file = create_or_open_to_append(&folder, name)?;
+    let mut file = journal.write(path, || create_or_open_to_append(&folder, name))?;
     let metadata = file.metadata()?;
     if metadata.nlink() > 1 {
         return Err(io::Error::other(

@@ -73,6 +73,8 @@ impl RunningCommand {
             output.capture(pipes.errors, StandardStream::Stderr),
         );
 
+        output.set_changes_note(jail.take_changes_note());
+
         match exit {
             Some(exit) => CommandState::Ended(exit),
             None if has_timed_out => CommandState::TimedOut(timeout),

@@ -41,6 +41,8 @@ pub(super) enum StandardStream {
 pub(super) struct CommandOutput {
     buffers: Mutex<StreamBuffers>,
     violations: Violations,
+    /// What the model is to be told of the command's changes, once it has ended.
+    changes_note: Mutex<Option<String>>,
     recorder: Recorder,
     /// The limit on both streams together, in one reply.
     max_bytes: usize,
@@ -71,6 +73,7 @@ impl CommandOutput {
         Self {
             buffers: Mutex::new(StreamBuffers::new(max_bytes)),
             violations,
+            changes_note: Mutex::default(),
             recorder,
             max_bytes,
         }
@@ -79,6 +82,10 @@ impl CommandOutput {
     /// Writes records about the call that started the command.
     pub(super) fn recorder(&self) -> &Recorder {
         &self.recorder
+    }
+
+    pub(super) fn set_changes_note(&self, note: Option<String>) {
+        *lock(&self.changes_note) = note;
     }
 
     /// Reads `pipe` into the buffer of `stream`, until the pipe closes or fails.
@@ -124,6 +131,7 @@ impl CommandOutput {
         result.notes = self
             .violations
             .report(&self.recorder, SECURITY_SECTION, min_severity);
+        result.notes.extend(lock(&self.changes_note).take());
         if let Some(note) = state_note(state, job).or_else(|| result.failure_hint()) {
             result.notes.push(note);
         }

@@ -12,9 +12,12 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use ravenclaws_policy::paths::{Access, PathRefusal, temp_file_name};
 use ravenclaws_protocol::lock;
+use ravenclaws_undo::{Change, FileKind};
 
 use super::config_diff::{RepositoryAge, is_harmless_change};
 use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
+use crate::broker::caller::CallingThread;
+use crate::broker::changes::ChangeTracker;
 use crate::broker::policy::JailPolicy;
 use crate::broker::resolve::ResolvedPath;
 use crate::broker::to_errno;
@@ -40,6 +43,8 @@ impl RepositoryConfigs {
     pub fn try_save(
         &self,
         policy: &JailPolicy,
+        changes: &ChangeTracker,
+        caller: CallingThread,
         from: &ResolvedPath,
         to: &ResolvedPath,
     ) -> nix::Result<bool> {
@@ -60,11 +65,20 @@ impl RepositoryConfigs {
             return Ok(false);
         }
 
-        replace_config(to, &new_text, from.mode().unwrap_or(DEFAULT_MODE))?;
+        let change = if to.exists() {
+            Change::Write(to.place())
+        } else {
+            Change::Create(to.place(), FileKind::File)
+        };
+        changes.record(policy, caller, change, || {
+            replace_config(to, &new_text, from.mode().unwrap_or(DEFAULT_MODE))
+        })?;
         if !to.exists() {
             lock(&self.created).push(to.path.clone());
         }
-        unlinkat(&from.anchor, CONFIG_LOCK_FILE, UnlinkatFlags::NoRemoveDir)?;
+        changes.record(policy, caller, Change::Remove(from.place()), || {
+            unlinkat(&from.anchor, CONFIG_LOCK_FILE, UnlinkatFlags::NoRemoveDir)
+        })?;
         Ok(true)
     }
 

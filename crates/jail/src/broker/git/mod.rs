@@ -14,8 +14,6 @@
 mod config;
 mod config_diff;
 mod files;
-mod fuzzing;
-mod index;
 mod journal;
 mod process;
 mod repository;
@@ -23,7 +21,6 @@ mod rollback;
 mod secrets;
 mod todo;
 
-pub use self::fuzzing::git_index;
 pub use self::journal::{JournalEntry, Journals};
 pub use self::process::is_git;
 pub use self::repository::{PathChange, RepositoryGuard};

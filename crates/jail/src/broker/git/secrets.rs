@@ -15,11 +15,11 @@ use ignore::WalkBuilder;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, readlinkat};
 use nix::sys::stat::Mode;
+use ravenclaws_git::{EntryUpdate, GitIndex, IndexEntry, is_blob_id};
 use ravenclaws_policy::paths::Access;
 use ravenclaws_protocol::lock;
 
 use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
-use super::index::{EntryUpdate, GitIndex, IndexEntry, is_blob_id};
 use super::process::{is_git, runs_git_command, work_tree_of};
 use crate::broker::caller::CallingThread;
 use crate::broker::operation::FinalLink;

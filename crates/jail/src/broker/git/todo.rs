@@ -14,6 +14,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use ravenclaws_protocol::lock;
 
 use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
+use crate::broker::changes::ChangeTracker;
 use crate::broker::operation::FinalLink;
 use crate::broker::policy::JailPolicy;
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
@@ -49,9 +50,14 @@ impl RebaseTodos {
     }
 
     /// Call this once every process of the jail has ended.
-    pub fn disarm_all(&self, policy: &JailPolicy) {
+    pub fn disarm_all(&self, policy: &JailPolicy, changes: &ChangeTracker) {
         let originals = mem::take(&mut *lock(&self.originals));
         for (directory, original) in originals {
+            // What the call has left in these files is what they hold once they are disarmed.
+            for name in [TODO_FILE, "strategy", "opts"] {
+                changes.unsettle(&directory.join(name));
+            }
+
             // These fail if the rebase is over, and its directory is gone.
             let _ = disarm_todo(policy, &directory.join(TODO_FILE), &original);
             let _ = disarm_strategy(&policy.rules, &directory.join("strategy"));

@@ -1,4 +1,5 @@
-//! Just enough of git's index format, versions 2 to 4, to change the skip-worktree bit of entries.
+//! Just enough of git's index format, versions 2 to 4, to read entries and change their
+//! skip-worktree bit.
 //!
 //! The format is described in `gitformat-index(5)`. All numbers are big-endian.
 //!
@@ -17,12 +18,16 @@
 //! not verified.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use nix::sys::stat::FileStat;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
+
+const MAX_INDEX_BYTES: u64 = 512 << 20;
 
 // The header.
 const SIGNATURE: &[u8] = b"DIRC";
@@ -37,6 +42,7 @@ const VERSION_COMPRESSED_NAMES: u32 = 4;
 // An entry's stat data, which is ten fields of 32 bits.
 const MTIME_SECONDS_OFFSET: usize = 8;
 const MTIME_NANOSECONDS_OFFSET: usize = 12;
+const MODE_OFFSET: usize = 24;
 pub const FILE_SIZE_OFFSET: usize = 36;
 const STAT_DATA_BYTES: usize = 40;
 
@@ -135,9 +141,23 @@ impl IndexEntry<'_> {
 
     /// Whether `stat` has the size and the time of modification that git recorded.
     pub fn matches_stat(&self, stat: &FileStat) -> bool {
-        self.has_stat_field(MTIME_SECONDS_OFFSET, stat.st_mtime)
-            && self.has_stat_field(MTIME_NANOSECONDS_OFFSET, stat.st_mtime_nsec)
-            && self.has_stat_field(FILE_SIZE_OFFSET, stat.st_size)
+        self.has_size_and_time(stat.st_size, stat.st_mtime, stat.st_mtime_nsec)
+    }
+
+    pub fn has_size_and_time(&self, size: i64, seconds: i64, nanoseconds: i64) -> bool {
+        self.has_stat_field(MTIME_SECONDS_OFFSET, seconds)
+            && self.has_stat_field(MTIME_NANOSECONDS_OFFSET, nanoseconds)
+            && self.has_stat_field(FILE_SIZE_OFFSET, size)
+    }
+
+    /// Whether the entry names a submodule's commit, which lies in another repository.
+    pub fn is_submodule(&self) -> bool {
+        const SUBMODULE_MODE: u32 = 0o160_000;
+        self.mode() == SUBMODULE_MODE
+    }
+
+    fn mode(&self) -> u32 {
+        read_u32(self.stat_data, MODE_OFFSET).unwrap_or(0)
     }
 
     /// Git keeps the low 32 bits of each field.
@@ -190,6 +210,32 @@ impl GitIndex {
             bytes,
             format: chosen?,
         })
+    }
+
+    /// Reads a whole file, whatever its position. Returns `None` if it is no index.
+    pub fn read(file: &File) -> Option<Self> {
+        let size = file.metadata().ok()?.len();
+        if size > MAX_INDEX_BYTES {
+            return None;
+        }
+        let mut bytes = vec![0; size as usize];
+        file.read_exact_at(&mut bytes, 0).ok()?;
+        Self::parse(bytes)
+    }
+
+    /// A digest of what is staged. It stays the same when git only refreshes the stat data, as
+    /// `git status` does.
+    pub fn staged_digest(&self) -> String {
+        let mut hasher = Sha256::new();
+        self.visit_entries(|entry| {
+            hasher.update(entry.mode().to_be_bytes());
+            hasher.update(entry.flags.to_be_bytes());
+            hasher.update(entry.extended_flags.to_be_bytes());
+            hasher.update(entry.object_id);
+            hasher.update(entry.name.as_os_str().as_bytes());
+            hasher.update([0]);
+        });
+        hex::encode(hasher.finalize())
     }
 
     pub fn format(&self) -> ObjectFormat {

@@ -1,6 +1,6 @@
 //! The property that the `git_index` fuzz target checks.
 //!
-//! The parser does not verify an index's checksum, so mutated input reaches all of it is.
+//! The parser does not verify an index's checksum, so mutated input reaches all of it.
 
 use std::ffi::OsString;
 

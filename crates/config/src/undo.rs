@@ -1,0 +1,65 @@
+//! The `[undo]` section.
+//!
+//! A lower bound drops copies sooner, and a higher one takes more of the disk. So any value but the
+//! one in force needs trust.
+
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+
+use crate::context::LayerContext;
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+#[serde(rename = "Undo", expecting = "a table, [undo]")]
+pub struct UndoSection {
+    /// Whether to keep what calls change, so that `ravenclaws undo` can put it back. By default, true.
+    enabled: Option<bool>,
+    /// For how many days it is kept. By default, 7.
+    keep_days: Option<NonZeroU32>,
+    /// How many megabytes each project's copies may take. By default, 4096.
+    max_mb: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct UndoSettings {
+    pub enabled: bool,
+    pub keep_days: u32,
+    pub max_mb: u32,
+}
+
+impl Default for UndoSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            keep_days: 7,
+            max_mb: 4096,
+        }
+    }
+}
+
+pub(crate) fn apply(context: &mut LayerContext<'_>) {
+    let Some(section) = &context.layer.file.undo else {
+        return;
+    };
+    let current = context.config.undo;
+
+    if let Some(enabled) = section.enabled
+        && (enabled || context.permits("[undo] enabled", enabled))
+    {
+        context.config.undo.enabled = enabled;
+    }
+    if let Some(days) = section.keep_days.map(NonZeroU32::get)
+        && days != current.keep_days
+        && context.permits("[undo] keep_days", days)
+    {
+        context.config.undo.keep_days = days;
+    }
+    if let Some(megabytes) = section.max_mb.map(NonZeroU32::get)
+        && megabytes != current.max_mb
+        && context.permits("[undo] max_mb", megabytes)
+    {
+        context.config.undo.max_mb = megabytes;
+    }
+}

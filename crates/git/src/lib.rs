@@ -1,0 +1,16 @@
+//! Reads a git repository's files: its index, its ignore files and the names of its objects.
+//!
+//! An agent may have written any of them. So git is never run, the repository's config is never
+//! read, and every file is read within a bound.
+
+mod fuzzing;
+mod ignore_files;
+mod index;
+mod objects;
+mod repository;
+
+pub use fuzzing::git_index;
+pub use ignore_files::IgnoreFiles;
+pub use index::{EntryUpdate, GitIndex, IndexEntry, is_blob_id};
+pub use objects::ObjectNames;
+pub use repository::{Repository, is_git_folder};

@@ -1,0 +1,291 @@
+//! Carries out the actions of an undo, in an order in which each finds its place free:
+//!
+//! 1. Folders that have been locked are opened.
+//! 2. From the inside out: new names go, contents are repaired, and moved names are set aside.
+//! 3. From the outside in: removed names are made again, and moved ones go back.
+//! 4. From the inside out: folders get their modes.
+//!
+//! A restored file has the present as its time, so that build tools see that it has changed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ravenclaws_policy::paths::temp_file_name;
+
+use super::actions::{Actions, NameAction, Work};
+use super::tree::{TreeEditor, safe_mode};
+use crate::file::{FileId, FileKind, FileState, state_at};
+use crate::fingerprint::Fingerprint;
+use crate::net::{NetChanges, Origin, RemovedName};
+
+const OWNER_ALL: u32 = 0o700;
+
+/// What goes back to an origin.
+enum Returning<'a> {
+    Removed(&'a RemovedName),
+    /// A moved name, which waits at this path.
+    SetAside(PathBuf),
+}
+
+struct Restoration<'a, 'b> {
+    net: &'a NetChanges,
+    actions: &'a Actions<'a>,
+    tree: &'a mut TreeEditor<'b>,
+    returning: BTreeMap<&'a Path, Returning<'a>>,
+    /// The state that each folder is to have in the end, by its path in the end.
+    folder_modes: BTreeMap<PathBuf, FileState>,
+    /// For each file that had several names, one that has been made again.
+    restored_files: HashMap<FileId, &'a Path>,
+    remaining_folders: Vec<PathBuf>,
+}
+
+/// Returns the new folders that stay, because they hold other files.
+pub fn take_back(
+    net: &NetChanges,
+    actions: &Actions<'_>,
+    tree: &mut TreeEditor<'_>,
+) -> io::Result<Vec<PathBuf>> {
+    let mut undo = Restoration {
+        net,
+        actions,
+        tree,
+        returning: BTreeMap::new(),
+        folder_modes: BTreeMap::new(),
+        restored_files: HashMap::new(),
+        remaining_folders: Vec::new(),
+    };
+
+    for action in &actions.names {
+        undo.open_folder(action).map_err(at(action.path))?;
+    }
+    for action in actions.names.iter().rev() {
+        undo.take_back_name(action).map_err(at(action.path))?;
+    }
+
+    for (origin, removed) in &actions.to_restore {
+        undo.returning
+            .entry(origin)
+            .or_insert(Returning::Removed(removed));
+    }
+    for (origin, returning) in std::mem::take(&mut undo.returning) {
+        let returned = match returning {
+            Returning::Removed(removed) => undo.make_again(removed),
+            Returning::SetAside(waiting) => undo.move_back(&waiting, origin),
+        };
+        returned.map_err(at(origin))?;
+    }
+
+    for (path, state) in undo.folder_modes.iter().rev() {
+        undo.tree.restore_mode(path, state).map_err(at(path))?;
+    }
+    undo.remaining_folders
+        .retain(|folder| !actions.to_restore.contains_key(folder.as_path()) && folder.is_dir());
+    Ok(undo.remaining_folders)
+}
+
+/// Adds the path to an error.
+fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+impl<'a> Restoration<'a, '_> {
+    fn open_folder(&mut self, action: &NameAction<'a>) -> io::Result<()> {
+        if action.name.kind != FileKind::Folder {
+            return Ok(());
+        }
+        let Some(state) = state_at(action.path)?.filter(FileState::is_folder) else {
+            return Ok(());
+        };
+
+        if let Some(origin) = &action.name.origin {
+            let final_state = match action.work {
+                Work::Repair { mode: true, .. } => self.net.original(origin).before.version.state,
+                _ => state,
+            };
+            self.folder_modes.insert(origin.path.clone(), final_state);
+        }
+
+        if state.mode & OWNER_ALL != OWNER_ALL {
+            self.tree
+                .set_mode(action.path, &state, state.mode | OWNER_ALL)?;
+        }
+        Ok(())
+    }
+
+    fn take_back_name(&mut self, action: &NameAction<'a>) -> io::Result<()> {
+        let &NameAction { path, name, work } = action;
+        let (
+            Work::Repair {
+                content,
+                mode,
+                place,
+            },
+            Some(origin),
+        ) = (work, &name.origin)
+        else {
+            if work == Work::Remove {
+                self.remove_new(path, name.kind)?;
+            }
+            return Ok(());
+        };
+
+        if content {
+            self.repair_content(path, origin)?;
+        }
+        if mode && name.kind != FileKind::Folder {
+            let before = &self.net.original(origin).before.version.state;
+            // A file that the steps never saw may have names outside the grants.
+            if let Some(state) = state_at(path)?
+                && (!state.is_shared() || self.net.has_seen(state.id))
+            {
+                self.tree.restore_mode(path, before)?;
+            }
+        }
+        if place && state_at(path)?.is_some() {
+            let waiting = self.steady_folder_above(path).join(temp_file_name()?);
+            self.tree.rename(path, &waiting)?;
+            self.returning
+                .insert(&origin.path, Returning::SetAside(waiting));
+        }
+        Ok(())
+    }
+
+    fn remove_new(&mut self, path: &Path, kind: FileKind) -> io::Result<()> {
+        let Some(state) = state_at(path)? else {
+            return Ok(());
+        };
+        if state.is_folder() && kind != FileKind::Folder {
+            return self.tree.clear(path);
+        }
+        match self.tree.remove(path, state.is_folder()) {
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                self.remaining_folders
+                    .retain(|inner| !inner.starts_with(path));
+                self.remaining_folders.push(path.into());
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn repair_content(&mut self, path: &Path, origin: &Origin) -> io::Result<()> {
+        let before = &self.net.original(origin).before;
+        // Only a forced undo gets here without a copy, and leaves that file as it is.
+        if !before.is_whole() {
+            return Ok(());
+        }
+
+        match state_at(path)? {
+            // A file that the call did not write may have names outside the grants.
+            Some(state) if state.id == origin.file => {
+                match self.tree.overwrite(path, &state, before) {
+                    Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {}
+                    result => return result,
+                }
+            }
+            Some(state) if state.is_folder() => self.tree.clear(path)?,
+            Some(_) => {}
+            None => self.tree.make_parent(path)?,
+        }
+        self.tree.put(path, before, None)
+    }
+
+    /// The nearest folder above `path` that the undo neither moves nor removes.
+    fn steady_folder_above(&self, path: &'a Path) -> &'a Path {
+        let mut outermost_unsteady = path;
+        for folder in path.ancestors() {
+            if let Some(name) = self.net.names.get(folder)
+                && (name.is_new() || self.net.has_moved(folder, name))
+            {
+                outermost_unsteady = folder;
+            }
+        }
+        outermost_unsteady.parent().unwrap_or(outermost_unsteady)
+    }
+
+    fn move_back(&mut self, waiting: &Path, origin: &Path) -> io::Result<()> {
+        self.tree.make_parent(origin)?;
+        self.tree.clear(origin)?;
+        self.tree.rename(waiting, origin)
+    }
+
+    fn make_again(&mut self, removed: &'a RemovedName) -> io::Result<()> {
+        let path = removed.origin.path.as_path();
+        let before = &self.net.original(&removed.origin).before;
+        let state = before.version.state;
+        if state.is_folder() {
+            // A folder that the user has made there since keeps its mode.
+            let is_users = state_at(path)?.is_some_and(|present| present.is_folder())
+                && !self.net.names.contains_key(path);
+            if !is_users {
+                self.folder_modes.insert(path.into(), state);
+            }
+            return self.tree.make_folder(path);
+        }
+        if !before.is_whole() {
+            return Ok(());
+        }
+
+        match Fingerprint::at(path)? {
+            Some(present) if present.matches(&before.fingerprint(path)) && !state.is_shared() => {
+                return Ok(());
+            }
+            Some(present)
+                if present.state.id == state.id && self.actions.replaced.contains(path) =>
+            {
+                return self.rejoin(removed);
+            }
+            Some(present) if self.is_replaceable(path, &present) => {}
+            Some(present) if present.matches(&before.fingerprint(path)) => return Ok(()),
+            Some(_) => self.tree.clear(path)?,
+            None => self.tree.make_parent(path)?,
+        }
+
+        let same_file = self.same_file_as(removed)?;
+        self.tree.put(path, before, same_file)?;
+        if state.is_shared() {
+            self.restored_files.insert(state.id, path);
+            self.rejoin(removed)?;
+        }
+        Ok(())
+    }
+
+    fn is_replaceable(&self, path: &Path, present: &Fingerprint) -> bool {
+        self.actions.replaced.contains(path) && !present.state.is_folder()
+    }
+
+    /// A name of the file that `removed` led to, if the file lives on and may be linked to again.
+    fn same_file_as(&self, removed: &'a RemovedName) -> io::Result<Option<&'a Path>> {
+        let before = &self.net.original(&removed.origin).before;
+        if let Some(restored) = self.restored_files.get(&before.version.state.id) {
+            return Ok(Some(restored));
+        }
+        let Some(link) = &removed.link else {
+            return Ok(None);
+        };
+        let Some(present) = Fingerprint::at(link)? else {
+            return Ok(None);
+        };
+
+        // What someone else has made of the file since is theirs, so this name gets a copy.
+        let last_look = self.net.last_look_at(present.state.id);
+        let is_ours_to_repair = last_look.is_some_and(|left| present.matches(left));
+        let is_safe = present.state.mode == safe_mode(&present.state);
+        let is_intact = present.matches(&before.fingerprint(&removed.origin.path));
+        Ok((is_safe && (is_intact || is_ours_to_repair)).then_some(link))
+    }
+
+    /// Repairs a file that is back at its name, and so repairs its other names too.
+    fn rejoin(&mut self, removed: &RemovedName) -> io::Result<()> {
+        let path = removed.origin.path.as_path();
+        let before = &self.net.original(&removed.origin).before;
+        let Some(present) = Fingerprint::at(path)? else {
+            return Ok(());
+        };
+        if !present.has_content_of(&before.fingerprint(path)) {
+            self.tree.overwrite(path, &present.state, before)?;
+        }
+        self.tree.restore_mode(path, &before.version.state)
+    }
+}

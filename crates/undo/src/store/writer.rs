@@ -1,0 +1,193 @@
+//! Writes one entry of the store: its journal, and the files that it keeps.
+//!
+//! A jail's helper takes on the umask of its program, so every mode here is set outright.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use ravenclaws_sys::files::open_folder_no_follow;
+use rustix::fs::{AtFlags, Mode, OFlags, linkat, openat, unlinkat};
+use serde::Serialize;
+
+use super::entry::{JOURNAL_FILE, SIZE_FILE};
+use super::room::{Allowance, Purpose};
+use super::{PRIVATE_FOLDER_MODE, ProjectStore, StoreLimits};
+use crate::error::KeepError;
+use crate::file::{FileState, Place, copy_attributes};
+use crate::step::{Header, Operation, now};
+
+pub(super) const PRIVATE_FILE_MODE: u32 = 0o600;
+/// A file takes up whole blocks of this size.
+const BLOCK_BYTES: u64 = 4096;
+/// An entry's folder, its size file and the start of its journal.
+const EMPTY_ENTRY_BYTES: u64 = 3 * BLOCK_BYTES;
+
+pub struct EntryWriter {
+    path: PathBuf,
+    folder: File,
+    /// It is locked for as long as it is open.
+    journal: File,
+    length: u64,
+    next_number: u64,
+    allowance: Allowance,
+}
+
+/// How far an entry had been written at some moment.
+#[derive(Clone, Copy, Default)]
+pub struct EntryMark {
+    length: u64,
+}
+
+impl EntryWriter {
+    pub fn create(
+        store: &ProjectStore,
+        limits: StoreLimits,
+        header: &Header,
+    ) -> Result<Self, KeepError> {
+        store.make_folder()?;
+        let mut allowance = Allowance::new(store.clone(), limits);
+        allowance.take(EMPTY_ENTRY_BYTES, Purpose::Journal)?;
+
+        let name = format!("{:019}-{}-{}", now(), header.run, header.seq);
+        let path = store.folder.join(name);
+        fs::create_dir(&path)?;
+        fs::set_permissions(&path, Permissions::from_mode(PRIVATE_FOLDER_MODE))?;
+        let folder = open_folder_no_follow(&path)?;
+        let journal = create_file(&folder, JOURNAL_FILE)?;
+        journal.lock()?;
+
+        let mut writer = Self {
+            path,
+            folder,
+            journal,
+            length: 0,
+            next_number: 0,
+            allowance,
+        };
+        writer.write_line(&line_of(header)?)?;
+        Ok(writer)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Returns the mark from which the operation can be cut off again.
+    pub fn append(&mut self, operation: &Operation) -> Result<EntryMark, KeepError> {
+        let line = line_of(operation)?;
+        self.allowance.take(line.len() as u64, Purpose::Journal)?;
+        Ok(self.write_line(&line)?)
+    }
+
+    /// Appends what has happened already, and so cannot be refused for its size.
+    pub fn append_regardless(&mut self, operation: &Operation) -> io::Result<()> {
+        let line = line_of(operation)?;
+        let _ = self.allowance.take(line.len() as u64, Purpose::Journal);
+        self.write_line(&line)?;
+        Ok(())
+    }
+
+    fn write_line(&mut self, line: &[u8]) -> io::Result<EntryMark> {
+        let mark = EntryMark {
+            length: self.length,
+        };
+        if let Err(error) = self.journal.write_all_at(line, self.length) {
+            self.cut_back_to(mark);
+            return Err(error);
+        }
+        self.length += line.len() as u64;
+        Ok(mark)
+    }
+
+    pub fn cut_back_to(&mut self, mark: EntryMark) {
+        self.length = mark.length;
+        let _ = self.journal.set_len(mark.length);
+    }
+
+    /// Keeps a copy of a regular file, and returns its number.
+    pub fn copy(&mut self, place: Place<'_>, state: &FileState) -> Result<u64, KeepError> {
+        let source = place.open_to_read(state)?;
+        self.allowance.take(size_on_disk(state), Purpose::Copy)?;
+
+        let number = self.take_number();
+        let mut copy = create_file(&self.folder, &number.to_string())?;
+        // The file may be growing.
+        if let Err(error) = io::copy(&mut (&source).take(state.size), &mut copy) {
+            self.discard_file(number);
+            return Err(error.into());
+        }
+        copy_attributes(&source, &copy);
+        Ok(number)
+    }
+
+    /// Keeps a regular file itself, which is about to lose its only name. That copies no data,
+    /// unless the file lies on another file system.
+    pub fn take_over(&mut self, place: Place<'_>, state: &FileState) -> Result<u64, KeepError> {
+        let Some(number) = self.link(place) else {
+            return self.copy(place, state);
+        };
+        if let Err(error) = self.allowance.take(size_on_disk(state), Purpose::Copy) {
+            self.discard_file(number);
+            return Err(error);
+        }
+        Ok(number)
+    }
+
+    /// Gives the file a name in the entry, if that is possible, and returns its number.
+    pub fn link(&mut self, place: Place<'_>) -> Option<u64> {
+        let number = self.take_number();
+        let name = number.to_string();
+        linkat(
+            place.folder,
+            place.name?,
+            &self.folder,
+            name,
+            AtFlags::empty(),
+        )
+        .ok()?;
+        Some(number)
+    }
+
+    pub fn discard_file(&self, number: u64) {
+        let _ = unlinkat(&self.folder, number.to_string(), AtFlags::empty());
+    }
+
+    fn take_number(&mut self) -> u64 {
+        self.next_number += 1;
+        self.next_number - 1
+    }
+
+    /// Marks the entry as complete.
+    pub fn finish(self) -> io::Result<()> {
+        let size = self.allowance.used.to_string();
+        create_file(&self.folder, SIZE_FILE)?.write_all_at(size.as_bytes(), 0)
+    }
+
+    pub fn discard(self) {
+        let _ = unlinkat(&self.folder, JOURNAL_FILE, AtFlags::empty());
+        let _ = fs::remove_dir_all(&self.path);
+    }
+}
+
+fn line_of(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+fn size_on_disk(state: &FileState) -> u64 {
+    state.size.next_multiple_of(BLOCK_BYTES)
+}
+
+fn create_file(folder: &File, name: &str) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = File::from(openat(folder, name, flags, Mode::empty())?);
+    make_private(&file)?;
+    Ok(file)
+}
+
+pub(super) fn make_private(file: &File) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(PRIVATE_FILE_MODE))
+}
