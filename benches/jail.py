@@ -47,7 +47,7 @@ class Session:
             raise BenchmarkError(f"{method} was answered with {line!r}")
         return reply["result"], took * 1e3
 
-    def time_shell(self, command: str, expected: str) -> float:
+    def time_shell(self, command: str, expected: str = "") -> float:
         result, took = self.ask("tools/call", {"name": "shell", "arguments": {"command": command}})
         self.bench.calls_made += 1
         ran = result.get("structuredContent", {})
@@ -57,10 +57,10 @@ class Session:
 
 
 @contextlib.contextmanager
-def session_allowing(bench: Bench, program: str) -> Iterator[Session]:
-    """Serves the current folder."""
-    config = Path("bench.toml").resolve()
-    config.write_text(f'[security]\nallowed_paths = ["."]\nallowed_shell_commands = ["{program}"]\n')
+def session_allowing(bench: Bench, program: str, more: str = "") -> Iterator[Session]:
+    """Serves the current folder. `more` is added to the config."""
+    config = Path(f"bench-{len(more)}.toml").resolve()
+    config.write_text(f'[security]\nallowed_paths = ["."]\nallowed_shell_commands = ["{program}"]\n{more}')
     command: Command = [bench.binary, "--mcp-server", "--config", config]
     with subprocess.Popen(command, env=bench.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         assert server.stdin

@@ -22,6 +22,7 @@ from proxy import proxy_table, scale_table
 from redaction import redaction_table
 from rules import rules_table
 from slow_store import store_table
+from undo import undo_table
 
 TABLES: dict[str, Callable[[Bench, argparse.Namespace], str]] = {
     "proxy": lambda bench, options: proxy_table(bench, options.plot),
@@ -30,6 +31,7 @@ TABLES: dict[str, Callable[[Bench, argparse.Namespace], str]] = {
     "store": lambda bench, _: store_table(bench),
     "scale": lambda bench, _: scale_table(bench),
     "jail": lambda bench, options: jail_table(bench, options.files),
+    "undo": lambda bench, options: undo_table(bench, options.files),
     "log": lambda bench, options: log_table(bench, options.records),
     "rules": lambda bench, _: rules_table(bench),
     "redaction": lambda bench, _: redaction_table(bench),

@@ -57,7 +57,8 @@ pub fn undo(
         store: request.store.clone(),
         limits,
         header,
-        private_folders: Vec::new(),
+        // A grant may cover the store, from which files are linked back.
+        private_folders: vec![request.store.folder().into()],
     };
 
     block_on(async {

@@ -52,5 +52,6 @@ mod shell;
 mod skills;
 mod status;
 mod tasks;
+mod undo;
 mod upstream;
 mod web;

@@ -69,6 +69,7 @@ fn the_examples_in_every_policy_file_hold() {
                 "projects",
                 "agents",
                 "sql",
+                "undo",
             ]
             .iter()
             .any(|name| path.ends_with(format!("{name}.toml")))

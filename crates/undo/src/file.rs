@@ -63,9 +63,9 @@ impl FileState {
         self.kind == FileKind::Folder
     }
 
-    /// Whether this is a regular file with more than one name.
+    /// Whether the file has more than one name.
     pub fn is_shared(&self) -> bool {
-        self.kind == FileKind::File && self.links > 1
+        !self.is_folder() && self.links > 1
     }
 
     pub fn has_size_and_time_of(&self, other: &Self) -> bool {
@@ -241,8 +241,8 @@ fn open_folder(path: &Path) -> Result<OwnedFd, Errno> {
 /// Copies the user's own extended attributes and the access list, as far as `to` takes them. The
 /// others are not copied, because they can carry privileges.
 pub fn copy_attributes(from: &File, to: &File) {
-    let no_room: &mut [u8] = &mut [];
-    if flistxattr(from, no_room).unwrap_or(0) == 0 {
+    // Most files have none, which takes no room to find out.
+    if matches!(flistxattr(from, &mut [0; 1]), Ok(0) | Err(Errno::NOTSUP)) {
         return;
     }
 

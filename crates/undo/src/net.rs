@@ -160,10 +160,14 @@ impl NetChanges {
                 self.names.insert(path, Name::new(None, kind, source));
             }
             Step::Written { path, before } => {
+                let written = before.as_ref().map(|version| version.state.id);
                 if let Some(id) = self.touch(&path, before, source)
                     && let Some(original) = self.originals.get_mut(&id)
                 {
                     original.is_written = true;
+                }
+                if let Some(id) = written {
+                    self.last_seen.remove(&id);
                 }
             }
             Step::Touched { path, before } => {
@@ -366,6 +370,11 @@ impl NetChanges {
 
     pub(crate) fn original(&self, origin: &Origin) -> &OriginalFile {
         &self.originals[&origin.file]
+    }
+
+    /// What the file was before the steps, if they have changed it or any of its names.
+    pub(crate) fn original_of_file(&self, file: FileId) -> Option<&KeptVersion> {
+        self.originals.get(&file).map(|original| &original.before)
     }
 
     pub(crate) fn originals(&self) -> impl Iterator<Item = &KeptVersion> {

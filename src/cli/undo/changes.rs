@@ -128,7 +128,7 @@ impl Listing<'_> {
             RecordKind::Call | RecordKind::Launch | RecordKind::Undo => self.add_stored(out, line),
             RecordKind::Changes => {
                 if let Record::Changes(record) = line.record()
-                    && let Some(seq) = line.subject().or(record.undo)
+                    && let Some(seq) = line.subject()
                 {
                     let is_stored = self.entries.contains_key(&(line.run(), seq));
                     if !is_stored && !record.files.is_empty() {

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use console::style;
 use ravenclaws_audit::LogFiles;
@@ -22,6 +24,8 @@ use crate::cli::{CliError, CliResult, ExitStatus, show, show_json};
 /// `changes` lists the rest.
 const MAX_SHOWN_CHANGES: usize = 50;
 const MAX_HELD_ENTRIES: usize = 256;
+const END_WAIT: Duration = Duration::from_secs(3);
+const END_POLL: Duration = Duration::from_millis(20);
 
 pub fn undo(environment: &Environment, args: &UndoArgs, json: bool) -> CliResult {
     let config = environment.load_config()?;
@@ -95,7 +99,7 @@ fn lock(selection: &Selection<'_>) -> Result<Vec<File>, CliError> {
     };
     let mut locks = vec![project_lock];
     for entry in &selection.entries {
-        let Some(lock) = entry.hold()? else {
+        let Some(lock) = hold_once_ended(entry)? else {
             return Err(CliError::failure(format!(
                 "call {} is still running; wait for it, or stop it with `ravenclaws pause` and \
                  then `ravenclaws resume`",
@@ -108,6 +112,18 @@ fn lock(selection: &Selection<'_>) -> Result<Vec<File>, CliError> {
         }
     }
     Ok(locks)
+}
+
+/// A call that has just been stopped takes a moment to end its processes and its journal.
+fn hold_once_ended(entry: &Entry) -> io::Result<Option<File>> {
+    let start = Instant::now();
+    loop {
+        let lock = entry.hold()?;
+        if lock.is_some() || start.elapsed() > END_WAIT {
+            return Ok(lock);
+        }
+        thread::sleep(END_POLL);
+    }
 }
 
 fn refusal_for(conflicts: &[Conflict], force: bool) -> Option<&'static str> {

@@ -60,7 +60,7 @@ fn a_chained_call_is_verified_and_proven_across_two_logs_with_two_keys() {
             &format!("verify proof --key {outer_key} --inner-key {key}"),
             0,
         ),
-        "all 6 records",
+        "all 7 records",
     );
     audited(
         &stranger,

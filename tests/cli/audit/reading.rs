@@ -64,13 +64,14 @@ fn the_table_shows_each_call_with_its_outcome_and_filters_select_among_them() {
         .map(|row| row.split_whitespace().skip(3).collect::<Vec<_>>().join(" "))
         .collect();
     assert!(
-        rows.len() == 8
+        rows.len() == 9
             && rows[1].starts_with("work allow read_file ok ")
-            && rows[2].ends_with(" cat README.md > copy.md"),
+            && rows[2].ends_with(" cat README.md > copy.md")
+            && rows[3].starts_with("work [changes] (call 7) 1 created: "),
         "{table}"
     );
     assert_eq!(
-        rows[4..6],
+        rows[5..7],
         [
             "other allow [launch] github: https://mcp.test",
             "other allow github__resources/read error 1.5ms repo://a"
@@ -150,7 +151,7 @@ fn one_call_is_shown_in_detail_and_a_summary_lists_what_was_touched() {
     let summary = audit(&world, "show --summary --json").json();
     assert_eq!(
         summary["files"][world.path("copy.md").to_str().unwrap()],
-        json!({"written": 1})
+        json!({"created": 1, "written": 1})
     );
     assert_eq!(
         (

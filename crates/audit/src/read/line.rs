@@ -12,7 +12,7 @@ use crate::chain::LineHead;
 use crate::record::{self, RecordKind};
 
 /// The members by which a record can point to another.
-const POINTER_MEMBERS: [&str; 3] = ["call", "launch", "parent"];
+const POINTER_MEMBERS: [&str; 4] = ["call", "launch", "parent", "undo"];
 
 /// A line that starts as the format demands. Nothing else about it has been checked.
 #[derive(Clone, Debug)]
@@ -69,7 +69,7 @@ impl LogLine {
         self.member_text("run")
     }
 
-    /// The `seq` of the call or launch in this log that the record is about.
+    /// The `seq` of the call, launch or undo in this log that the record is about.
     pub fn subject(&self) -> Option<u64> {
         if self.members.contains_key("in_log") {
             return None;

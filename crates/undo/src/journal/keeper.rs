@@ -155,7 +155,6 @@ impl Keeper {
         lives_on: bool,
     ) -> Result<Step, KeepError> {
         let mut before = self.known_version(place, state)?;
-        let mut link = None;
         if let Some(version) = &mut before
             && state.kind == FileKind::File
         {
@@ -166,12 +165,13 @@ impl Keeper {
                 self.pending_links.push(number);
                 version.content = Some(Content::Kept(number));
             }
+        }
 
-            // Through this link, the name can be joined to the file's other names again.
-            if state.is_shared() {
-                link = self.writer()?.link(place);
-                self.pending_links.extend(link);
-            }
+        // Through this link, the name can be joined to the file's other names again.
+        let mut link = None;
+        if before.is_some() && state.is_shared() {
+            link = self.writer()?.link(place);
+            self.pending_links.extend(link);
         }
 
         Ok(Step::Removed {

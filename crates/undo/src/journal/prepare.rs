@@ -1,6 +1,9 @@
 //! Turns a change that is about to be made into the steps that record it, and keeps what they need.
 
+use std::fs;
 use std::path::{Path, PathBuf};
+
+use ravenclaws_sys::files::descriptor_path;
 
 use super::Change;
 use super::coverage::{Coverage, has_listed_name};
@@ -153,7 +156,7 @@ impl<'a> Preparation<'a> {
         if place.name.is_some() {
             return Ok(true);
         }
-        if matches!(state_at(place.path), Ok(Some(named)) if named.id == state.id) {
+        if fs::read_link(descriptor_path(place.folder))? == place.path {
             return Ok(true);
         }
         if state.kind == FileKind::File

@@ -17,7 +17,7 @@ use super::actions::{Actions, NameAction, Work};
 use super::tree::{TreeEditor, safe_mode};
 use crate::file::{FileId, FileKind, FileState, state_at};
 use crate::fingerprint::Fingerprint;
-use crate::net::{NetChanges, Origin, RemovedName};
+use crate::net::{KeptVersion, NetChanges, Origin, RemovedName};
 
 const OWNER_ALL: u32 = 0o700;
 
@@ -124,6 +124,7 @@ impl<'a> Restoration<'a, '_> {
             Some(origin),
         ) = (work, &name.origin)
         else {
+            self.repair_through_new_name(path)?;
             if work == Work::Remove {
                 self.remove_new(path, name.kind)?;
             }
@@ -147,6 +148,17 @@ impl<'a> Restoration<'a, '_> {
             self.tree.rename(path, &waiting)?;
             self.returning
                 .insert(&origin.path, Returning::SetAside(waiting));
+        }
+        Ok(())
+    }
+
+    /// A new name may be the only way to a file that was changed by it, and that lives on.
+    fn repair_through_new_name(&mut self, path: &Path) -> io::Result<()> {
+        if let Some(state) = state_at(path)?
+            && state.is_shared()
+            && let Some(before) = self.net.original_of_file(state.id)
+        {
+            self.repair_linked_file(path, before)?;
         }
         Ok(())
     }
@@ -227,32 +239,31 @@ impl<'a> Restoration<'a, '_> {
             return Ok(());
         }
 
-        match Fingerprint::at(path)? {
-            Some(present) if present.matches(&before.fingerprint(path)) && !state.is_shared() => {
+        let same_file = self.same_file_as(removed)?;
+        if let Some(present) = Fingerprint::at(path)? {
+            let is_replaceable = self.actions.replaced.contains(path) && !present.state.is_folder();
+            let is_as_before = present.matches(&before.fingerprint(path));
+            let must_be_linked = is_replaceable && same_file.is_some();
+            if is_as_before && !must_be_linked {
                 return Ok(());
             }
-            Some(present)
-                if present.state.id == state.id && self.actions.replaced.contains(path) =>
-            {
-                return self.rejoin(removed);
+            if !is_replaceable {
+                self.tree.clear(path)?;
+            } else if must_be_linked {
+                // A rename between two names of one file would do nothing.
+                self.tree.remove(path, false)?;
             }
-            Some(present) if self.is_replaceable(path, &present) => {}
-            Some(present) if present.matches(&before.fingerprint(path)) => return Ok(()),
-            Some(_) => self.tree.clear(path)?,
-            None => self.tree.make_parent(path)?,
         }
 
-        let same_file = self.same_file_as(removed)?;
+        self.tree.make_parent(path)?;
         self.tree.put(path, before, same_file)?;
-        if state.is_shared() {
+        if same_file.is_some() {
+            self.repair_linked_file(path, before)?;
+        }
+        if same_file.is_some() || state.is_shared() {
             self.restored_files.insert(state.id, path);
-            self.rejoin(removed)?;
         }
         Ok(())
-    }
-
-    fn is_replaceable(&self, path: &Path, present: &Fingerprint) -> bool {
-        self.actions.replaced.contains(path) && !present.state.is_folder()
     }
 
     /// A name of the file that `removed` led to, if the file lives on and may be linked to again.
@@ -270,20 +281,21 @@ impl<'a> Restoration<'a, '_> {
 
         // What someone else has made of the file since is theirs, so this name gets a copy.
         let last_look = self.net.last_look_at(present.state.id);
-        let is_ours_to_repair = last_look.is_some_and(|left| present.matches(left));
+        let is_ours_to_repair = match last_look {
+            Some(left) => present.matches(left),
+            None => self.net.original(&removed.origin).is_written,
+        };
         let is_safe = present.state.mode == safe_mode(&present.state);
         let is_intact = present.matches(&before.fingerprint(&removed.origin.path));
         Ok((is_safe && (is_intact || is_ours_to_repair)).then_some(link))
     }
 
-    /// Repairs a file that is back at its name, and so repairs its other names too.
-    fn rejoin(&mut self, removed: &RemovedName) -> io::Result<()> {
-        let path = removed.origin.path.as_path();
-        let before = &self.net.original(&removed.origin).before;
+    /// Repairs the very file at `path`, and so repairs its other names too.
+    fn repair_linked_file(&mut self, path: &Path, before: &KeptVersion) -> io::Result<()> {
         let Some(present) = Fingerprint::at(path)? else {
             return Ok(());
         };
-        if !present.has_content_of(&before.fingerprint(path)) {
+        if before.is_whole() && !present.has_content_of(&before.fingerprint(path)) {
             self.tree.overwrite(path, &present.state, before)?;
         }
         self.tree.restore_mode(path, &before.version.state)

@@ -108,9 +108,16 @@ impl EntryWriter {
 
     /// Keeps a copy of a regular file, and returns its number.
     pub fn copy(&mut self, place: Place<'_>, state: &FileState) -> Result<u64, KeepError> {
-        let source = place.open_to_read(state)?;
         self.allowance.take(size_on_disk(state), Purpose::Copy)?;
+        self.copy_within_allowance(place, state)
+    }
 
+    fn copy_within_allowance(
+        &mut self,
+        place: Place<'_>,
+        state: &FileState,
+    ) -> Result<u64, KeepError> {
+        let source = place.open_to_read(state)?;
         let number = self.take_number();
         let mut copy = create_file(&self.folder, &number.to_string())?;
         // The file may be growing.
@@ -125,14 +132,11 @@ impl EntryWriter {
     /// Keeps a regular file itself, which is about to lose its only name. That copies no data,
     /// unless the file lies on another file system.
     pub fn take_over(&mut self, place: Place<'_>, state: &FileState) -> Result<u64, KeepError> {
-        let Some(number) = self.link(place) else {
-            return self.copy(place, state);
-        };
-        if let Err(error) = self.allowance.take(size_on_disk(state), Purpose::Copy) {
-            self.discard_file(number);
-            return Err(error);
+        self.allowance.take(size_on_disk(state), Purpose::Copy)?;
+        match self.link(place) {
+            Some(number) => Ok(number),
+            None => self.copy_within_allowance(place, state),
         }
-        Ok(number)
     }
 
     /// Gives the file a name in the entry, if that is possible, and returns its number.
