@@ -87,9 +87,11 @@ def one_file_rows(bench: Bench, files: int) -> list[list[str]]:
         ]
 
 
-def time_tree_removal(session: Session) -> float:
+def time_tree_removal(session: Session, *, is_on_disk: bool) -> float:
+    """A file that has not reached the disk yet has no blocks to free, so it is the quickest to remove."""
     git("checkout", "--quiet", "--", "src")
-    os.sync()
+    if is_on_disk:
+        os.sync()
     return session.time_shell("rm -rf src")
 
 
@@ -99,7 +101,9 @@ def make_package() -> str:
     if npm is None:
         raise BenchmarkError("npm is not on PATH")
     Path("package.json").write_text("{}\n")
-    subprocess.run([npm, "install", "--silent", "--cache", ".npm", *PACKAGES], check=True)
+    # With each package's address in the lock file, `npm ci` needs nothing but their archives.
+    options = ["--silent", "--cache", ".npm", "--omit-lockfile-registry-resolved=false"]
+    subprocess.run([npm, "install", *options, *PACKAGES], check=True)
     return str(Path(npm).parent)
 
 
@@ -108,7 +112,6 @@ def undo_table(bench: Bench, files: int) -> str:
     plain_path = bench.path
 
     def add_row(name: str, measure: Callable[[Session], float]) -> None:
-        commit_all()
         with off_and_on(bench) as (off, on):
             # The first turn only warms the caches.
             measure(off)
@@ -117,12 +120,17 @@ def undo_table(bench: Bench, files: int) -> str:
 
     with contextlib.chdir(bench.new_folder("undo-remove")):
         write_sources(REMOVED_FILES)
-        add_row(f"`rm -rf` of {REMOVED_FILES:,} source files", time_tree_removal)
+        commit_all()
+        name = f"`rm -rf` of {REMOVED_FILES:,} source files"
+        add_row(name, partial(time_tree_removal, is_on_disk=True))
+        add_row(f"{name} that were just written", partial(time_tree_removal, is_on_disk=False))
     with contextlib.chdir(bench.new_folder("undo-cargo")):
         bench.path = f"{make_crate()}:{plain_path}"
+        commit_all()
         add_row(f"`cargo build` of {CRATE}", lambda session: session.time_shell(BUILD))
     with contextlib.chdir(bench.new_folder("undo-npm")):
         bench.path = f"{make_package()}:{plain_path}"
+        commit_all()
         add_row("`npm ci` of express, eslint and typescript", lambda session: session.time_shell(INSTALL))
     bench.path = plain_path
     return table(["A `shell` call", "Baseline", "With undo", "Ratio", "Ratio by round"], rows)

@@ -108,6 +108,17 @@ def test_the_model_is_told_only_of_deleted_files_that_git_does_not_hold(scratch:
     assert "file4.py" not in told
 
 
+@pytest.mark.parametrize("options", [["--index-version", "2"], ["--index-version", "4"], ["--skip-worktree", "notes.txt"]])
+def test_each_tracked_file_is_found_in_an_index_of_any_version(scratch: Scratch, options: list[str]) -> None:
+    commit_all(scratch, "Third")
+    scratch.git("update-index", *options)
+    tracked = scratch.git("ls-files").split()
+    with scratch.serve_config('extends = "developer"\n') as client:
+        for start in range(0, len(tracked), 30):
+            assert "ravenclaws" not in client.answer("shell", command=f"rm {' '.join(tracked[start : start + 30])}")
+        assert "git does not hold" in client.answer("shell", command="rm src/settings.local")
+
+
 def test_an_ignored_build_folder_is_kept_if_git_tracks_a_file_in_it(scratch: Scratch) -> None:
     scratch.write(".git/info/exclude", "dist\nbuild\n")
     for name in ["dist/tracked.js", "dist/mine.js", "build/out.o"]:
@@ -127,7 +138,7 @@ def test_an_ignored_build_folder_is_kept_if_git_tracks_a_file_in_it(scratch: Scr
         "git commit -qa --amend -m Amended",
         "git stash -u",
         "git checkout -qf -b other HEAD~ && git branch -D main",
-        "git stash && git rebase -q --root -x true && git tag -a v1 -m One",
+        "git stash && git rebase -qf HEAD~ -x true && git tag -a v1 -m One",
         "git reset -q --hard HEAD~ && git reflog expire --expire=now --all && git gc -q --prune=now",
         "git init -q inner && git -C inner commit -q --allow-empty -m Inner",
         "git branch --set-upstream-to main $(git branch other && echo other)",

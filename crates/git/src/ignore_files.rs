@@ -22,11 +22,9 @@ pub struct IgnoreFiles {
 }
 
 impl IgnoreFiles {
-    /// Reads `path` now if it is an ignore file, so that a later change to it does not count.
+    /// Reads the ignore file at `path` now, so that a later change to it does not count.
     pub fn remember(&mut self, path: &Path) {
-        if path.ends_with(IGNORE_FILE) || path.ends_with("info/exclude") {
-            self.text_of(path);
-        }
+        self.text_of(path);
     }
 
     /// Whether git ignores all that `folder` holds. The folder need not exist.

@@ -33,7 +33,7 @@ const MAX_INDEX_BYTES: u64 = 512 << 20;
 const SIGNATURE: &[u8] = b"DIRC";
 const VERSION_OFFSET: usize = 4;
 const ENTRY_COUNT_OFFSET: usize = 8;
-const HEADER_BYTES: usize = 12;
+pub const HEADER_BYTES: usize = 12;
 
 const VERSION_BASIC: u32 = 2;
 const VERSION_EXTENDED_FLAGS: u32 = 3;
@@ -45,6 +45,8 @@ const MTIME_NANOSECONDS_OFFSET: usize = 12;
 const MODE_OFFSET: usize = 24;
 pub const FILE_SIZE_OFFSET: usize = 36;
 const STAT_DATA_BYTES: usize = 40;
+
+const SUBMODULE_MODE: u32 = 0o160_000;
 
 // An entry's flags.
 /// The user has run `git update-index --assume-unchanged`.
@@ -58,7 +60,7 @@ const NAME_LENGTH_MASK: u16 = 0x0fff;
 /// Git takes the file to be as the entry says, and does not look at the work tree.
 pub const SKIP_WORKTREE: u16 = 0x4000;
 
-const ENTRY_ALIGNMENT: usize = 8;
+pub const ENTRY_ALIGNMENT: usize = 8;
 
 // An extension.
 const EXTENSION_SIZE_OFFSET: usize = 4;
@@ -150,9 +152,13 @@ impl IndexEntry<'_> {
             && self.has_stat_field(FILE_SIZE_OFFSET, size)
     }
 
+    /// Git records a size of zero for a file whose content it has to look at again.
+    pub fn may_have_size(&self, size: i64) -> bool {
+        self.has_stat_field(FILE_SIZE_OFFSET, size) || self.has_stat_field(FILE_SIZE_OFFSET, 0)
+    }
+
     /// Whether the entry names a submodule's commit, which lies in another repository.
     pub fn is_submodule(&self) -> bool {
-        const SUBMODULE_MODE: u32 = 0o160_000;
         self.mode() == SUBMODULE_MODE
     }
 
@@ -309,6 +315,35 @@ pub fn walk_entries(
         visit(&reader.read_entry()?);
     }
     bytes.get(reader.position..)
+}
+
+/// Whether `start` is that of an index whose entries can each be read alone.
+pub fn is_padded(start: &[u8]) -> bool {
+    let version = read_u32(start, VERSION_OFFSET);
+    start.starts_with(SIGNATURE) && matches!(version, Some(VERSION_BASIC | VERSION_EXTENDED_FLAGS))
+}
+
+/// What `look` makes of the padded entry at `position`, if there is one.
+pub fn with_entry_at<T>(
+    bytes: &[u8],
+    position: usize,
+    format: ObjectFormat,
+    look: impl Fn(&IndexEntry<'_>) -> T,
+) -> Option<T> {
+    const MODES: [u32; 5] = [0o100_644, 0o100_755, 0o120_000, 0o040_000, SUBMODULE_MODE];
+    if !MODES.contains(&read_u32(bytes, position + MODE_OFFSET)?) {
+        return None;
+    }
+
+    let mut reader = EntryReader {
+        bytes,
+        position,
+        format,
+        has_compressed_names: false,
+        name: Vec::new(),
+    };
+    let entry = reader.read_entry()?;
+    (!entry.name.as_os_str().is_empty()).then(|| look(&entry))
 }
 
 /// Reads entries one after another. Each method returns `None` for malformed input.

@@ -6,11 +6,13 @@
 mod fuzzing;
 mod ignore_files;
 mod index;
+mod index_search;
 mod objects;
 mod repository;
 
 pub use fuzzing::git_index;
 pub use ignore_files::IgnoreFiles;
 pub use index::{EntryUpdate, GitIndex, IndexEntry, is_blob_id};
+pub use index_search::IndexSearch;
 pub use objects::ObjectNames;
 pub use repository::{Repository, is_git_folder};

@@ -39,6 +39,12 @@ pub fn has_writer(file: &File) -> Option<bool> {
     }
 }
 
+/// Like [`has_writer`], in fewer system calls. It takes `file`, whose closing ends the lease. On a
+/// network's file system, the answer may be true with no writer.
+pub fn may_have_writer(file: File) -> bool {
+    set_signal(&file, libc::SIGURG).is_ok() && set_lease(&file, libc::F_RDLCK) == Err(Errno::EAGAIN)
+}
+
 fn is_on_network(file: &File) -> bool {
     let Ok(file_system) = fstatfs(file) else {
         return false;

@@ -4,8 +4,9 @@
 //! removed again is not listed.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use ravenclaws_protocol::sha256_hex;
@@ -56,7 +57,10 @@ impl FileChange<'_> {
     }
 
     pub fn is_in_git_folder(&self) -> bool {
-        self.path.iter().any(|name| name == ".git")
+        let bytes = self.path.as_os_str().as_bytes();
+        bytes
+            .split(|byte| *byte == b'/')
+            .any(|name| name == b".git")
     }
 
     /// The mode before and after, if it has changed.
@@ -112,17 +116,19 @@ fn read_start(file: impl Read, max_bytes: u64) -> io::Result<Vec<u8>> {
 
 /// Every change of `net`, in the order of the paths.
 pub fn list_changes(net: &NetChanges) -> Vec<FileChange<'_>> {
-    let mut removed: HashMap<&Path, &KeptVersion> = HashMap::new();
+    let mut removed: HashMap<&OsStr, &KeptVersion> = HashMap::with_capacity(net.removed.len());
     for name in &net.removed {
         let before = &net.original(&name.origin).before;
-        removed.entry(&name.origin.path).or_insert(before);
+        removed
+            .entry(name.origin.path.as_os_str())
+            .or_insert(before);
     }
 
     let mut changes = Vec::new();
     for (path, name) in &net.names {
         if name.is_new() {
             if name.outcome != Outcome::Missing {
-                let replaced = removed.remove(net.inherited_origin(path).as_path());
+                let replaced = removed.remove(net.inherited_origin(path).as_os_str());
                 changes.extend(change_of_new_name(net, path, name, replaced));
             }
         } else {
@@ -132,7 +138,7 @@ pub fn list_changes(net: &NetChanges) -> Vec<FileChange<'_>> {
     for (path, before) in removed {
         changes.push(FileChange {
             kind: ChangeKind::Deleted,
-            path,
+            path: Path::new(path),
             from: None,
             file_kind: before.version.state.kind,
             before: Some(before),
@@ -141,7 +147,7 @@ pub fn list_changes(net: &NetChanges) -> Vec<FileChange<'_>> {
         });
     }
 
-    changes.sort_by_key(|change| (change.path.as_os_str(), change.kind));
+    changes.sort_unstable_by_key(|change| (change.path.as_os_str(), change.kind));
     changes
 }
 

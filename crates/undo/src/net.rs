@@ -13,7 +13,7 @@ use std::sync::Arc;
 use crate::file::{FileId, FileKind, FileState, Location, rebase};
 use crate::fingerprint::Fingerprint;
 use crate::step::{Content, Step, Version};
-use crate::store::Entry;
+use crate::store::{Entry, kept_file};
 
 /// The folder of the entry that a step comes from.
 pub(crate) type Source = Arc<Path>;
@@ -28,13 +28,18 @@ pub(crate) struct KeptVersion {
 impl KeptVersion {
     pub fn copy_path(&self) -> Option<PathBuf> {
         match self.version.content {
-            Some(Content::Kept(number)) => Some(self.source.join(number.to_string())),
+            Some(Content::Kept(number)) => Some(kept_file(&self.source, number)),
             _ => None,
         }
     }
 
     pub fn open_copy(&self) -> io::Result<File> {
-        let location = Location::open(&self.copy_path().ok_or(io::ErrorKind::NotFound)?)?;
+        let path = self.copy_path().ok_or(io::ErrorKind::NotFound)?;
+        if let Ok(file) = File::open(&path) {
+            return Ok(file);
+        }
+        // A file that was kept by a link has its own mode, which may forbid reading.
+        let location = Location::open(&path)?;
         let state = location.place().state()?.ok_or(io::ErrorKind::NotFound)?;
         location.place().open_to_read(&state)
     }
@@ -112,6 +117,7 @@ pub struct NetChanges {
     pub(crate) names: BTreeMap<PathBuf, Name>,
     pub(crate) removed: Vec<RemovedName>,
     pub(crate) handovers: Vec<Handover>,
+    has_moved_folders: bool,
     originals: HashMap<FileId, OriginalFile>,
     /// The last look at each file, and the entry that took it.
     last_seen: HashMap<FileId, (Fingerprint, Source)>,
@@ -177,7 +183,7 @@ impl NetChanges {
                 path, before, link, ..
             } => {
                 self.touch(&path, before, source);
-                self.remove(&path, link.map(|number| source.join(number.to_string())));
+                self.remove(&path, link.map(|number| kept_file(source, number)));
             }
             Step::Renamed {
                 from, to, before, ..
@@ -269,6 +275,7 @@ impl NetChanges {
         self.remove(to, None);
         if let Some(name) = self.names.get_mut(from) {
             name.was_renamed = true;
+            self.has_moved_folders |= name.kind == FileKind::Folder;
         }
         let moved: Vec<PathBuf> = self.paths_in(from).cloned().collect();
         for path in moved {
@@ -343,6 +350,9 @@ impl NetChanges {
 
     /// Where `path` was before the folders above it were moved.
     pub(crate) fn inherited_origin(&self, path: &Path) -> PathBuf {
+        if !self.has_moved_folders {
+            return path.into();
+        }
         for folder in path.ancestors().skip(1) {
             if let Some(name) = self.names.get(folder)
                 && let Some(origin) = &name.origin

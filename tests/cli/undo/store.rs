@@ -34,7 +34,7 @@ fn no_jail_or_file_tool_reaches_the_store() {
     let entry = &entries(&world)[0];
     assert_eq!((mode(entry), mode(&entry.join("journal"))), (0o700, 0o600));
 
-    let copy = entry.join("0");
+    let copy = entry.join("0/0");
     let copy = copy.display();
     let attempts = [
         format!("cat {copy}"),
@@ -184,11 +184,11 @@ fn an_entry_of_format_1_is_undone() {
     let world = world_with("");
     world.shell("echo > placeholder").ok();
     let entry = entries(&world).pop().unwrap();
-    for file in fixture("undo-1").read_dir().unwrap() {
-        let file = file.unwrap();
-        let text = fs::read_to_string(file.path()).unwrap();
+    fs::create_dir(entry.join("0")).unwrap();
+    for name in ["journal", "size", "0/0", "0/1"] {
+        let text = fs::read_to_string(fixture("undo-1").join(name)).unwrap();
         let here = text.replace("/home/user", world.root.to_str().unwrap());
-        fs::write(entry.join(file.file_name()), here).unwrap();
+        fs::write(entry.join(name), here).unwrap();
     }
     for (name, content) in [("made", "new\n"), ("edited", "new\n"), ("there/inner", "")] {
         super::set_mode(&world.write(name, content), 0o644);

@@ -1,4 +1,4 @@
-//! Decides which paths a journal follows, and which deleted files git could bring back.
+//! Decides which paths a journal follows.
 //!
 //! A journal follows all that lies in a writable grant, except for the jail's private folders and
 //! for rebuildable folders. A folder is rebuildable if `policies/undo.toml` lists its name, git
@@ -7,30 +7,21 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_git::{GitIndex, IgnoreFiles, IndexEntry, Repository, is_blob_id};
+use ravenclaws_git::{GitIndex, IgnoreFiles, Repository};
 use ravenclaws_policy::profiles::UNDO;
-use ravenclaws_sys::paths::normalize;
 
-use crate::file::{FileKind, NANOSECONDS};
-use crate::listing::{ChangeKind, FileChange};
-
-/// A larger file counts as held by git only if its size and time are those in the index.
-const MAX_COMPARED_BYTES: u64 = 16 << 20;
-/// How many indexes are held open as they were before the call.
-const MAX_REMEMBERED_INDEXES: usize = 64;
+use super::old_indexes::OldIndexes;
 
 pub struct Coverage {
     grants: Vec<PathBuf>,
     private_folders: Vec<PathBuf>,
     leaves_out_folders: bool,
     ignore_files: IgnoreFiles,
-    /// By their git folders.
-    old_indexes: HashMap<PathBuf, File>,
+    pub old_indexes: OldIndexes,
     /// For each work tree, the folders with a listed name in which git tracks files. It is `None`
     /// if the index cannot be read.
     tracked_folders: HashMap<PathBuf, Option<HashSet<PathBuf>>>,
@@ -47,7 +38,7 @@ impl Coverage {
             private_folders: private_folders.into(),
             leaves_out_folders,
             ignore_files: IgnoreFiles::default(),
-            old_indexes: HashMap::new(),
+            old_indexes: OldIndexes::default(),
             tracked_folders: HashMap::new(),
             verdicts: BTreeMap::new(),
             left_out: BTreeSet::new(),
@@ -150,8 +141,8 @@ impl Coverage {
 
     fn find_tracked_folders(&self, repository: &Repository) -> Option<HashSet<PathBuf>> {
         let mut tracked = HashSet::new();
-        let index = match self.old_index(repository) {
-            Ok(index) => index,
+        let index = match self.old_indexes.open(repository) {
+            Ok(file) => GitIndex::read(&file)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Some(tracked),
             Err(_) => return None,
         };
@@ -172,25 +163,14 @@ impl Coverage {
         Some(tracked)
     }
 
-    fn old_index(&self, repository: &Repository) -> io::Result<GitIndex> {
-        let index = match self.old_indexes.get(&normalize(&repository.git_folder)) {
-            Some(file) => GitIndex::read(file),
-            None => GitIndex::read(&repository.open_index()?),
-        };
-        index.ok_or(io::ErrorKind::InvalidData.into())
-    }
-
     /// Call this before the file at `path` changes, in case it is an ignore file or an index.
     pub fn remember(&mut self, path: &Path) {
-        self.ignore_files.remember(path);
-        if path.ends_with("index")
-            && let Some(git_folder) = path.parent()
-            && git_folder.join("HEAD").exists()
-            && self.old_indexes.len() < MAX_REMEMBERED_INDEXES
-            && !self.old_indexes.contains_key(git_folder)
-            && let Ok(index) = Repository::open_index_in(git_folder)
-        {
-            self.old_indexes.insert(git_folder.into(), index);
+        // This runs for each change, so most paths are passed over by their last bytes alone.
+        let bytes = path.as_os_str().as_bytes();
+        if bytes.ends_with(b"/index") {
+            self.old_indexes.remember(path);
+        } else if bytes.ends_with(b"/.gitignore") || bytes.ends_with(b"/info/exclude") {
+            self.ignore_files.remember(path);
         }
     }
 
@@ -198,63 +178,6 @@ impl Coverage {
     pub fn forget_verdicts_in(&mut self, folder: &Path) {
         self.verdicts.retain(|known, _| !known.starts_with(folder));
     }
-
-    /// The deleted files whose content is not the one that git's index had for them.
-    pub fn not_in_git<'a>(&self, changes: &[FileChange<'a>]) -> Vec<&'a Path> {
-        let mut unheld: HashMap<&OsStr, &FileChange<'a>> = HashMap::new();
-        let mut folders = HashSet::new();
-        for change in changes {
-            if change.kind == ChangeKind::Deleted
-                && matches!(change.file_kind, FileKind::File | FileKind::Link)
-                && !change.is_in_git_folder()
-            {
-                unheld.insert(change.path.as_os_str(), change);
-                folders.extend(change.path.parent().map(Path::as_os_str));
-            }
-        }
-
-        let mut repositories = HashMap::new();
-        for folder in folders {
-            if let Some(repository) = Repository::around(folder.as_ref()) {
-                repositories.insert(repository.work_tree.clone(), repository);
-            }
-        }
-        for repository in repositories.values() {
-            let Ok(index) = self.old_index(repository) else {
-                continue;
-            };
-            let mut path = PathBuf::new();
-            index.visit_entries(|entry| {
-                path.clone_from(&repository.work_tree);
-                path.push(entry.name);
-                if unheld
-                    .get(path.as_os_str())
-                    .is_some_and(|change| is_held(entry, change))
-                {
-                    unheld.remove(path.as_os_str());
-                }
-            });
-        }
-
-        let mut paths: Vec<&Path> = unheld.values().map(|change| change.path).collect();
-        paths.sort_by_key(|path| path.as_os_str());
-        paths
-    }
-}
-
-/// Whether `entry` stands for the content that the deleted file had.
-fn is_held(entry: &IndexEntry<'_>, change: &FileChange<'_>) -> bool {
-    let Some(before) = change.before else {
-        return false;
-    };
-    let state = &before.version.state;
-    let seconds = state.modified.div_euclid(NANOSECONDS);
-    let nanoseconds = state.modified.rem_euclid(NANOSECONDS);
-    if entry.has_size_and_time(state.size as i64, seconds, nanoseconds) {
-        return true;
-    }
-    let content = change.read_before(MAX_COMPARED_BYTES);
-    content.is_ok_and(|content| is_blob_id(entry.object_id, &content))
 }
 
 pub fn has_listed_name(name: &OsStr) -> bool {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use ravenclaws_sys::lease::has_writer;
+use ravenclaws_sys::lease::may_have_writer;
 
 use super::JournalSpec;
 use crate::error::KeepError;
@@ -200,12 +200,7 @@ impl Keeper {
     }
 }
 
-/// Whether a process is known to have the regular file open for writing, or mapped so.
+/// Whether a process may have the regular file open for writing, or mapped so.
 fn is_open(place: Place<'_>, state: &FileState) -> bool {
-    writer_of(place, state) == Some(true)
-}
-
-/// Whether any process has the regular file open for writing. It is `None` if nobody can tell.
-pub fn writer_of(place: Place<'_>, state: &FileState) -> Option<bool> {
-    has_writer(&place.open_to_read(state).ok()?)
+    place.open_to_read(state).is_ok_and(may_have_writer)
 }

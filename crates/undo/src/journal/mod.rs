@@ -4,6 +4,7 @@
 mod coverage;
 mod held;
 mod keeper;
+mod old_indexes;
 mod prepare;
 
 use std::io;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::coverage::Coverage;
 pub use self::held::HeldFiles;
-use self::keeper::{Keeper, writer_of};
+use self::keeper::Keeper;
 use self::prepare::Preparation;
 use crate::error::KeepError;
 use crate::file::{FileKind, FileState, Location, Place};
@@ -243,7 +244,11 @@ impl Journal {
 
         let changes = list_changes(&self.net);
         let left_out: Vec<&Path> = self.coverage.left_out.iter().map(AsRef::as_ref).collect();
-        let summary = ChangeSummary::new(&changes, &left_out, &self.coverage.not_in_git(&changes));
+        let summary = ChangeSummary::new(
+            &changes,
+            &left_out,
+            &self.coverage.old_indexes.not_in_git(&changes),
+        );
 
         let is_undo = matches!(self.keeper.spec.header.subject, Subject::Undo(_));
         if let Some(entry) = self.keeper.entry.take() {
@@ -311,7 +316,8 @@ fn is_closed(path: &Path) -> bool {
     };
     match location.place().state() {
         Ok(Some(state)) if state.kind == FileKind::File => {
-            writer_of(location.place(), &state) == Some(false)
+            let file = location.place().open_to_read(&state);
+            file.is_ok_and(|file| has_writer(&file) == Some(false))
         }
         Ok(Some(_)) => true,
         // Another call may have moved it for a moment.

@@ -5,7 +5,7 @@
 //! undo/PROJECT/usage               the bytes that the project's entries take, at most
 //! undo/PROJECT/TIME-RUN-SEQ/       an entry: the changes of one call
 //!     journal                      locked while it is written
-//!     0, 1, ...                    the files that were kept
+//!     0/0, 0/1, ..., 1/64, ...     the files that were kept
 //!     size                         written last, so an entry without it is open or was cut short
 //! ```
 
@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::entry::Entry;
 use self::room::Usage;
-pub(crate) use self::writer::EntryWriter;
+pub(crate) use self::writer::{EntryWriter, kept_file};
 use crate::step::Subject;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);

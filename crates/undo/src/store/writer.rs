@@ -24,6 +24,11 @@ const BLOCK_BYTES: u64 = 4096;
 /// An entry's folder, its size file and the start of its journal.
 const EMPTY_ENTRY_BYTES: u64 = 3 * BLOCK_BYTES;
 
+const TYPICAL_LINE_BYTES: usize = 512;
+/// Adding a name to a folder reads the names in one of its blocks. With this few, keeping a file
+/// costs no more than removing it; with a full block, twice as much.
+const FILES_PER_FOLDER: u64 = 64;
+
 pub struct EntryWriter {
     path: PathBuf,
     folder: File,
@@ -31,6 +36,8 @@ pub struct EntryWriter {
     journal: File,
     length: u64,
     next_number: u64,
+    /// The folder that takes the next file, unless it is full.
+    shelf: Option<File>,
     allowance: Allowance,
 }
 
@@ -52,9 +59,7 @@ impl EntryWriter {
 
         let name = format!("{:019}-{}-{}", now(), header.run, header.seq);
         let path = store.folder.join(name);
-        fs::create_dir(&path)?;
-        fs::set_permissions(&path, Permissions::from_mode(PRIVATE_FOLDER_MODE))?;
-        let folder = open_folder_no_follow(&path)?;
+        let folder = create_folder(&path)?;
         let journal = create_file(&folder, JOURNAL_FILE)?;
         journal.lock()?;
 
@@ -64,6 +69,7 @@ impl EntryWriter {
             journal,
             length: 0,
             next_number: 0,
+            shelf: None,
             allowance,
         };
         writer.write_line(&line_of(header)?)?;
@@ -118,8 +124,8 @@ impl EntryWriter {
         state: &FileState,
     ) -> Result<u64, KeepError> {
         let source = place.open_to_read(state)?;
-        let number = self.take_number();
-        let mut copy = create_file(&self.folder, &number.to_string())?;
+        let (number, shelf) = self.take_number()?;
+        let mut copy = create_file(shelf, &number.to_string())?;
         // The file may be growing.
         if let Err(error) = io::copy(&mut (&source).take(state.size), &mut copy) {
             self.discard_file(number);
@@ -141,26 +147,28 @@ impl EntryWriter {
 
     /// Gives the file a name in the entry, if that is possible, and returns its number.
     pub fn link(&mut self, place: Place<'_>) -> Option<u64> {
-        let number = self.take_number();
+        let (number, shelf) = self.take_number().ok()?;
         let name = number.to_string();
-        linkat(
-            place.folder,
-            place.name?,
-            &self.folder,
-            name,
-            AtFlags::empty(),
-        )
-        .ok()?;
+        linkat(place.folder, place.name?, shelf, name, AtFlags::empty()).ok()?;
         Some(number)
     }
 
     pub fn discard_file(&self, number: u64) {
-        let _ = unlinkat(&self.folder, number.to_string(), AtFlags::empty());
+        let _ = fs::remove_file(kept_file(&self.path, number));
     }
 
-    fn take_number(&mut self) -> u64 {
+    /// The number of the next file, and the folder that it belongs in.
+    fn take_number(&mut self) -> Result<(u64, &File), KeepError> {
+        let number = self.next_number;
+        let shelf = match self.shelf.take() {
+            Some(shelf) if !number.is_multiple_of(FILES_PER_FOLDER) => shelf,
+            _ => {
+                self.allowance.take(BLOCK_BYTES, Purpose::Journal)?;
+                create_folder(&self.path.join((number / FILES_PER_FOLDER).to_string()))?
+            }
+        };
         self.next_number += 1;
-        self.next_number - 1
+        Ok((number, self.shelf.insert(shelf)))
     }
 
     /// Marks the entry as complete.
@@ -175,8 +183,20 @@ impl EntryWriter {
     }
 }
 
+/// The path of the file of this number, in the entry whose folder is `entry`.
+pub fn kept_file(entry: &Path, number: u64) -> PathBuf {
+    entry.join(format!("{}/{number}", number / FILES_PER_FOLDER))
+}
+
+fn create_folder(path: &Path) -> io::Result<File> {
+    fs::create_dir(path)?;
+    fs::set_permissions(path, Permissions::from_mode(PRIVATE_FOLDER_MODE))?;
+    open_folder_no_follow(path)
+}
+
 fn line_of(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(value)?;
+    let mut line = Vec::with_capacity(TYPICAL_LINE_BYTES);
+    serde_json::to_writer(&mut line, value)?;
     line.push(b'\n');
     Ok(line)
 }

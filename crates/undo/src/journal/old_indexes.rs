@@ -1,0 +1,131 @@
+//! Git's indexes as they were before the call, and which deleted files they could bring back.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ravenclaws_git::{GitIndex, IndexEntry, IndexSearch, Repository, is_blob_id};
+use ravenclaws_sys::paths::normalize;
+
+use crate::file::{FileKind, NANOSECONDS};
+use crate::listing::{ChangeKind, FileChange};
+
+/// Each takes one descriptor.
+const MAX_REMEMBERED: usize = 64;
+/// A larger file counts as held by git only if its size and time are those in the index.
+const MAX_COMPARED_BYTES: u64 = 16 << 20;
+/// For more files than this, an index is read whole.
+const MAX_SEARCHES: usize = 32;
+
+#[derive(Default)]
+pub struct OldIndexes {
+    /// The indexes that the call has replaced, by their git folders.
+    replaced: HashMap<PathBuf, File>,
+}
+
+/// Deleted files, by their paths.
+type DeletedFiles<'a, 'b> = HashMap<&'a OsStr, &'b FileChange<'a>>;
+
+impl OldIndexes {
+    /// Call this before the file at `path`, whose name is `index`, is replaced.
+    pub fn remember(&mut self, path: &Path) {
+        if let Some(git_folder) = path.parent()
+            && git_folder.join("HEAD").exists()
+            && self.replaced.len() < MAX_REMEMBERED
+            && !self.replaced.contains_key(git_folder)
+            && let Ok(index) = Repository::open_index_in(git_folder)
+        {
+            self.replaced.insert(git_folder.into(), index);
+        }
+    }
+
+    pub fn open(&self, repository: &Repository) -> io::Result<File> {
+        match self.replaced.get(&normalize(&repository.git_folder)) {
+            Some(file) => file.try_clone(),
+            None => repository.open_index(),
+        }
+    }
+
+    /// The deleted files whose content is not the one that git's index had for them.
+    pub fn not_in_git<'a>(&self, changes: &[FileChange<'a>]) -> Vec<&'a Path> {
+        let mut unheld = DeletedFiles::with_capacity(changes.len());
+        let mut folders = HashSet::new();
+        let mut last_folder = None;
+        for change in changes {
+            if change.kind == ChangeKind::Deleted
+                && matches!(change.file_kind, FileKind::File | FileKind::Link)
+                && !change.is_in_git_folder()
+            {
+                unheld.insert(change.path.as_os_str(), change);
+                let folder = change.path.parent().map(Path::as_os_str);
+                if folder != last_folder {
+                    folders.extend(folder);
+                    last_folder = folder;
+                }
+            }
+        }
+
+        let mut repositories = HashMap::new();
+        for folder in folders {
+            if let Some(repository) = Repository::around(folder.as_ref()) {
+                repositories.insert(repository.work_tree.clone(), repository);
+            }
+        }
+        for repository in repositories.values() {
+            if let Ok(index) = self.open(repository) {
+                remove_held(&index, &repository.work_tree, &mut unheld);
+            }
+        }
+
+        let mut paths: Vec<&Path> = unheld.values().map(|change| change.path).collect();
+        paths.sort_unstable_by_key(|path| path.as_os_str());
+        paths
+    }
+}
+
+fn remove_held(index: &File, work_tree: &Path, unheld: &mut DeletedFiles<'_, '_>) {
+    if unheld.len() <= MAX_SEARCHES
+        && let Some(search) = IndexSearch::new(index)
+    {
+        unheld.retain(|_, change| match change.path.strip_prefix(work_tree) {
+            Ok(name) => !search.has(name, |entry| is_held(entry, change)),
+            Err(_) => true,
+        });
+        return;
+    }
+
+    let Some(index) = GitIndex::read(index) else {
+        return;
+    };
+    let mut path = PathBuf::new();
+    index.visit_entries(|entry| {
+        work_tree.clone_into(&mut path);
+        path.push(entry.name);
+        if let Some((key, change)) = unheld.remove_entry(path.as_os_str())
+            && !is_held(entry, change)
+        {
+            unheld.insert(key, change);
+        }
+    });
+}
+
+/// Whether `entry` stands for the content that the deleted file had.
+fn is_held(entry: &IndexEntry<'_>, change: &FileChange<'_>) -> bool {
+    let Some(before) = change.before else {
+        return false;
+    };
+    let state = &before.version.state;
+    let size = state.size as i64;
+    let seconds = state.modified.div_euclid(NANOSECONDS);
+    let nanoseconds = state.modified.rem_euclid(NANOSECONDS);
+    if entry.has_size_and_time(size, seconds, nanoseconds) {
+        return true;
+    }
+    if !entry.may_have_size(size) || state.size > MAX_COMPARED_BYTES {
+        return false;
+    }
+    let content = change.read_before(state.size);
+    content.is_ok_and(|content| is_blob_id(entry.object_id, &content))
+}
