@@ -121,6 +121,7 @@ def test_each_tracked_file_is_found_in_an_index_of_any_version(scratch: Scratch,
 
 def test_an_ignored_build_folder_is_kept_if_git_tracks_a_file_in_it(scratch: Scratch) -> None:
     scratch.write(".git/info/exclude", "dist\nbuild\n")
+    scratch.write("package.json", "{}")
     for name in ["dist/tracked.js", "dist/mine.js", "build/out.o"]:
         scratch.write(name, "x")
     scratch.git("add", "-f", "dist/tracked.js")
@@ -182,6 +183,23 @@ def test_what_the_user_has_built_on_a_commit_outlives_its_forced_undo(scratch: S
     scratch.git("fsck", "--full", "--strict")
     assert scratch.git("log", "--format=%s", "mine").split() == ["Mine", "Agent", "Second", "Start"]
     assert scratch.git("log", "--format=%s", "main").split() == ["Second", "Start"]
+
+
+@pytest.mark.parametrize(("words", "file"), [(["checkout", "-q", "feature"], "HEAD"), (["pack-refs", "--all"], "packed-refs")])
+def test_a_branch_that_has_come_into_use_is_a_conflict(scratch: Scratch, words: list[str], file: str) -> None:
+    output_of(scratch.shell("git branch feature"))
+    assert "remove   .git/refs/heads/feature" in ours(scratch, "undo", "--dry-run")
+    scratch.git(*words)
+    assert f".git/{file} has changed since" in ours(scratch, "undo", status=1)
+
+
+def test_git_cannot_replace_a_file_that_does_not_fit(scratch: Scratch) -> None:
+    large = scratch.write("src/run.sh", "x" * (3 << 20))
+    with scratch.serve_config('extends = "developer"\n[undo]\nmax_mb = 2\n') as client:
+        told = text_of(client.call("shell", command="git reset --hard"))
+    assert "src/run.sh was not changed, because its 3 MB do not fit" in told
+    assert large.stat().st_size == 3 << 20
+    assert not list(scratch.workdir.glob(".ravenclaws*"))
 
 
 def test_a_ref_is_not_restored_to_a_commit_that_is_gone(scratch: Scratch) -> None:

@@ -110,7 +110,7 @@ impl LayerMerger {
         audit::apply_witnesses(context)?;
         hooks::apply(context, None, &layer.file.tool_hooks)?;
         data_flow::apply(context, &mut self.user)?;
-        undo::apply(context);
+        undo::apply(context)?;
 
         if layer.role == LayerRole::ProtectionsOnly {
             self.apply_protections(context)

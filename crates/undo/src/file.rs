@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_sys::files::descriptor_path;
@@ -32,6 +33,17 @@ pub struct FileId(
     /// The time of birth in nanoseconds, or zero where the file system keeps none.
     i64,
 );
+
+impl FileId {
+    pub fn inode(self) -> u64 {
+        self.1
+    }
+
+    /// Whether the file is known to have been made after `time`, in nanoseconds since 1970.
+    pub fn is_born_after(self, time: i64) -> bool {
+        self.2 > time
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -218,6 +230,7 @@ pub fn leads_nowhere(error: &io::Error) -> bool {
 pub struct Child {
     pub path: PathBuf,
     pub is_folder: bool,
+    pub inode: u64,
 }
 
 pub fn children(folder: &Path) -> io::Result<Vec<Child>> {
@@ -227,6 +240,7 @@ pub fn children(folder: &Path) -> io::Result<Vec<Child>> {
         let entry = entry?;
         children.push(Child {
             path: folder.join(entry.file_name()),
+            inode: entry.ino(),
             is_folder: entry.file_type()?.is_dir(),
         });
     }

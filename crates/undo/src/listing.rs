@@ -44,6 +44,8 @@ pub struct FileChange<'a> {
     pub path: &'a Path,
     /// Where a renamed file was.
     pub from: Option<&'a Path>,
+    /// Where a file that is still there was at first.
+    pub origin: Option<&'a Path>,
     pub file_kind: FileKind,
     pub(crate) before: Option<&'a KeptVersion>,
     pub(crate) after: Option<&'a Fingerprint>,
@@ -61,6 +63,14 @@ impl FileChange<'_> {
         bytes
             .split(|byte| *byte == b'/')
             .any(|name| name == b".git")
+    }
+
+    /// Whether the file is in a `.git`, and is not one of the refs by which people know its state.
+    pub fn is_git_detail(&self) -> bool {
+        let has = |wanted: &str| self.path.iter().any(|name| name == wanted);
+        let is_ref =
+            has("refs") || self.path.ends_with("HEAD") || self.path.ends_with("packed-refs");
+        self.is_in_git_folder() && !(is_ref && !has("logs") && self.file_kind == FileKind::File)
     }
 
     /// The mode before and after, if it has changed.
@@ -140,6 +150,7 @@ pub fn list_changes(net: &NetChanges) -> Vec<FileChange<'_>> {
             kind: ChangeKind::Deleted,
             path: Path::new(path),
             from: None,
+            origin: None,
             file_kind: before.version.state.kind,
             before: Some(before),
             after: None,
@@ -168,13 +179,24 @@ fn change_of_new_name<'a>(
         return None;
     }
 
+    let from = name
+        .left_out_origin
+        .as_deref()
+        .filter(|_| replaced.is_none());
+    let kind = if replaced.is_some() {
+        ChangeKind::Modified
+    } else if from.is_some() {
+        ChangeKind::Renamed
+    } else if net.is_from_left_out(path) {
+        return None;
+    } else {
+        ChangeKind::Created
+    };
     Some(FileChange {
-        kind: match replaced {
-            Some(_) => ChangeKind::Modified,
-            None => ChangeKind::Created,
-        },
+        kind,
         path,
-        from: None,
+        from,
+        origin: None,
         file_kind: name.kind,
         before: replaced,
         after,
@@ -197,6 +219,7 @@ fn add_changes_of_original<'a>(
         kind,
         path,
         from,
+        origin: Some(origin.path.as_path()),
         file_kind: name.kind,
         before: Some(before),
         after,

@@ -3,7 +3,7 @@
 //! A name and the file that it leads to are followed apart. A rename moves a name, and with it all
 //! names beneath it. Content and mode belong to the file, which several names may share.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::ops::Bound;
@@ -89,6 +89,8 @@ pub(crate) enum Outcome {
 pub(crate) struct Name {
     /// `None` if a step created it.
     pub origin: Option<Origin>,
+    /// For a name that counts as created: where in a rebuildable folder it really came from.
+    pub left_out_origin: Option<PathBuf>,
     pub kind: FileKind,
     pub was_renamed: bool,
     pub outcome: Outcome,
@@ -117,6 +119,8 @@ pub struct NetChanges {
     pub(crate) names: BTreeMap<PathBuf, Name>,
     pub(crate) removed: Vec<RemovedName>,
     pub(crate) handovers: Vec<Handover>,
+    /// The rebuildable folders in which something has changed.
+    pub left_out: BTreeSet<PathBuf>,
     has_moved_folders: bool,
     originals: HashMap<FileId, OriginalFile>,
     /// The last look at each file, and the entry that took it.
@@ -161,9 +165,11 @@ impl NetChanges {
 
     pub(crate) fn apply(&mut self, step: Step, source: &Source) {
         match step {
-            Step::Created { path, kind } => {
+            Step::Created { path, kind, from } => {
                 self.remove(&path, None);
-                self.names.insert(path, Name::new(None, kind, source));
+                let mut name = Name::new(None, kind, source);
+                name.left_out_origin = from.map(|from| self.inherited_origin(&from.0));
+                self.names.insert(path, name);
             }
             Step::Written { path, before } => {
                 let written = before.as_ref().map(|version| version.state.id);
@@ -190,6 +196,9 @@ impl NetChanges {
             } => {
                 self.touch(&from, before, source);
                 self.rename(&from, &to);
+            }
+            Step::LeftOut { path } => {
+                self.left_out.insert(path);
             }
             Step::Edited { path, found } => self.start_over(&path, &found, source),
             Step::Settled { path, after } => self.settle(&path, after, source),
@@ -369,6 +378,12 @@ impl NetChanges {
         folders.any(|folder| self.names.get(folder).is_some_and(Name::is_new))
     }
 
+    /// Whether `path` is, or lies in, something that was moved out of a rebuildable folder.
+    pub(crate) fn is_from_left_out(&self, path: &Path) -> bool {
+        let mut names = path.ancestors().filter_map(|path| self.names.get(path));
+        names.any(|name| name.left_out_origin.is_some())
+    }
+
     /// Whether the name at `path` has to be moved to get back to its origin.
     pub(crate) fn has_moved(&self, path: &Path, name: &Name) -> bool {
         let Some(origin) = &name.origin else {
@@ -433,6 +448,7 @@ impl NetChanges {
         for (path, name) in &self.names {
             if let Some(after) = self.after(name)
                 && !after.state.is_shared()
+                && !self.is_from_left_out(path)
                 && (name.is_new() || self.has_new_content(path, name))
             {
                 written.push(after.state);
@@ -446,6 +462,7 @@ impl Name {
     fn new(origin: Option<Origin>, kind: FileKind, source: &Source) -> Self {
         Self {
             origin,
+            left_out_origin: None,
             kind,
             was_renamed: false,
             outcome: Outcome::Unsettled,

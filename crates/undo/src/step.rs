@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::file::{FileId, FileKind, FileState};
 use crate::fingerprint::Fingerprint;
-use crate::raw_path;
+use crate::raw_path::{self, RawPath};
 
 pub const FORMAT: u32 = 1;
 
@@ -74,6 +74,9 @@ pub enum Step {
         #[serde(with = "raw_path")]
         path: PathBuf,
         kind: FileKind,
+        /// The path in a rebuildable folder from which the file or folder was moved here.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        from: Option<RawPath>,
     },
     /// The file is opened for writing, or truncated.
     Written {
@@ -92,7 +95,7 @@ pub enum Step {
         path: PathBuf,
         file: FileId,
         before: Option<Version>,
-        /// The number of a hard link to the file, which is kept if the file has other names.
+        /// The number of a hard link to the file, which is kept if it had other names from the start.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         link: Option<u64>,
     },
@@ -111,6 +114,11 @@ pub enum Step {
         #[serde(with = "raw_path")]
         path: PathBuf,
         found: Fingerprint,
+    },
+    /// Something has changed in this rebuildable folder.
+    LeftOut {
+        #[serde(with = "raw_path")]
+        path: PathBuf,
     },
     /// What the steps so far have left at `path`, once nothing writes to it any more.
     Settled {

@@ -17,7 +17,9 @@ use serde_json::{Value, json};
 
 use super::diff::Differ;
 use super::selection::ProjectHistory;
-use super::{ChangesArgs, change_json, changed_path, heading_of, short_path, style_of};
+use super::{
+    ChangesArgs, change_json, changed_path, heading_of, left_out_line, short_path, style_of,
+};
 use crate::cli::audit::{AuditInputs, escape_json, one_line, with_checked_log, with_stdout};
 use crate::cli::dialogue::write_diff;
 use crate::cli::{CliError, CliResult, ExitStatus, show, show_json};
@@ -85,7 +87,7 @@ struct Listing<'a> {
     differ: Option<Differ>,
     /// Present if the output is JSON, which is printed at the end.
     json_rows: Option<Vec<Value>>,
-    /// Otherwise the changes in a `.git` are only counted.
+    /// Otherwise the changes in a `.git` are only counted, but for those to refs.
     shows_git_files: bool,
     has_listed: bool,
 }
@@ -116,7 +118,7 @@ impl Listing<'_> {
         let is_for_this_project = filter.project.is_none() && filter.run.is_none();
         let mut entries = LogEntries::new(log, filter)?;
         while let Some(entry) = entries.next()? {
-            if !is_for_this_project || Path::new(&entry.project) == self.project {
+            if !is_for_this_project || Path::new(&entry.project).starts_with(&self.project) {
                 self.add_line(out, log, &entry.record)?;
             }
         }
@@ -135,7 +137,7 @@ impl Listing<'_> {
                         self.add_recorded(out, log, seq, &record)?;
                     }
                     if self.shows_git_files && self.json_rows.is_none() {
-                        self.write_left_out(out, &record)?;
+                        write_left_out(out, record.left_out.iter(), &self.project)?;
                     }
                 }
                 Ok(())
@@ -177,16 +179,19 @@ impl Listing<'_> {
                 .and_then(|differ| differ.diff(change, history, &entries));
             if let Some(rows) = &mut self.json_rows {
                 rows.push(json_row(subject.seq, change, undone_by.is_some(), diff));
-            } else if !self.shows_git_files && change.is_in_git_folder() {
+            } else if !self.shows_git_files && change.is_git_detail() {
                 git_files += 1;
             } else {
                 write_change(out, change, &self.project)?;
                 write_diff(out, &diff.unwrap_or_default())?;
             }
         }
+        if !self.shows_git_files && self.json_rows.is_none() {
+            write_left_out(out, net.left_out.iter(), &self.project)?;
+        }
         if git_files > 0 {
             let seq = subject.seq;
-            let text = format!("{git_files} in .git, which `ravenclaws changes {seq}` lists");
+            let text = format!("{git_files} more in .git, which `ravenclaws changes {seq}` lists");
             writeln!(out, "  {}", style(text).dim())?;
         }
         Ok(())
@@ -224,15 +229,6 @@ impl Listing<'_> {
         }
         if record.more_files > 0 {
             writeln!(out, "  and {} more", record.more_files)?;
-        }
-        Ok(())
-    }
-
-    fn write_left_out(&self, out: &mut dyn Write, record: &ChangesRecord) -> io::Result<()> {
-        for folder in &record.left_out {
-            let folder = short_path(folder.as_ref(), &self.project);
-            let text = format!("left out  {folder}/, which a build or an install makes again");
-            writeln!(out, "  {}", style(text).dim())?;
         }
         Ok(())
     }
@@ -276,6 +272,17 @@ fn json_row(seq: u64, change: &FileChange<'_>, is_undone: bool, diff: Option<Str
         row["diff"] = json!(diff);
     }
     row
+}
+
+fn write_left_out(
+    out: &mut dyn Write,
+    folders: impl Iterator<Item = impl AsRef<Path>>,
+    project: &Path,
+) -> io::Result<()> {
+    for folder in folders {
+        writeln!(out, "{}", left_out_line(folder.as_ref(), project))?;
+    }
+    Ok(())
 }
 
 fn write_change(out: &mut dyn Write, change: &FileChange<'_>, project: &Path) -> io::Result<()> {

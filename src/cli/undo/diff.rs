@@ -20,8 +20,6 @@ pub struct Differ {
     redactor: Redactor,
     /// These rules name no file, so they refuse every secret one, even one that the agent may use.
     rules: PathRules,
-    /// Files that were secret until they were renamed.
-    formerly_secret: Vec<PathBuf>,
     /// For each entry that has been searched for a later version: the copy of each path.
     copies: HashMap<String, HashMap<PathBuf, PathBuf>>,
 }
@@ -34,7 +32,6 @@ impl Differ {
                 grants: vec![Grant::derived("/", false)],
                 protected_paths: planner.policy.paths.protected_paths.clone(),
             },
-            formerly_secret: Vec::new(),
             copies: HashMap::new(),
         }
     }
@@ -46,13 +43,11 @@ impl Differ {
         history: &ProjectHistory,
         entries: &[&Entry],
     ) -> Option<String> {
-        if change.from.is_some_and(|from| self.is_secret(from)) {
-            self.formerly_secret.push(change.path.into());
-        }
         if !change.changes_content() || change.is_in_git_folder() {
             return None;
         }
-        if self.is_secret(change.path) {
+        if self.is_secret(change.path) || change.origin.is_some_and(|origin| self.is_secret(origin))
+        {
             return Some(remark("it is a secret file"));
         }
 
@@ -100,10 +95,7 @@ impl Differ {
         matches!(
             refusal,
             Err(PathRefusal::Secret(_) | PathRefusal::Denied(_))
-        ) || self
-            .formerly_secret
-            .iter()
-            .any(|known| path.starts_with(known))
+        )
     }
 
     /// A whole text is redacted, because a hunk may lack the line that shows a value to be secret.

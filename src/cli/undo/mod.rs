@@ -64,6 +64,12 @@ fn changed_path(change: &FileChange<'_>, project: &Path) -> String {
     format!("{}{slash}", short_path(change.path, project))
 }
 
+fn left_out_line(folder: &Path, project: &Path) -> String {
+    let folder = short_path(folder, project);
+    let text = format!("left out  {folder}/, which a build or an install makes again");
+    format!("  {}", Style::new().dim().apply_to(text))
+}
+
 fn style_of(kind: ChangeKind) -> Style {
     match kind {
         ChangeKind::Created => Style::new().green(),

@@ -226,7 +226,7 @@ fn is_recent(entry: &Entry, args: &UndoArgs) -> bool {
 
 fn nothing_kept(config: &Config, what: &str) -> CliError {
     let why = if config.undo.enabled {
-        "either nothing was changed, or the copies have expired or been cleaned"
+        "none were made, or their copies have expired or been cleaned; `ravenclaws changes` lists the calls"
     } else {
         "undo is off ([undo] enabled = false)"
     };

@@ -15,7 +15,7 @@ use ravenclaws_undo::{ChangeKind, Conflict, ConflictKind, Entry, FileChange, Res
 use serde_json::{Value, json};
 
 use super::selection::{ProjectHistory, Selection, select};
-use super::{UndoArgs, change_json, changed_path, heading_of, short_path, style_of};
+use super::{UndoArgs, change_json, changed_path, heading_of, left_out_line, short_path, style_of};
 use crate::admin::{self, CompletedUndo};
 use crate::cli::audit::escape_json;
 use crate::cli::dialogue::{confirm, has_terminal};
@@ -47,9 +47,9 @@ pub fn undo(environment: &Environment, args: &UndoArgs, json: bool) -> CliResult
 
     let asks = !args.yes && !args.dry_run && has_terminal();
     if !json {
-        write_plan(&mut io::stdout(), &selection, &changes, &conflicts);
+        write_plan(&mut io::stdout(), &selection, &plan, &conflicts);
     } else if asks {
-        write_plan(&mut io::stderr(), &selection, &changes, &conflicts);
+        write_plan(&mut io::stderr(), &selection, &plan, &conflicts);
     }
 
     let mut refusal = refusal_for(&conflicts, args.force);
@@ -139,8 +139,8 @@ fn refusal_for(conflicts: &[Conflict], force: bool) -> Option<&'static str> {
         None
     } else if has(ConflictKind::Changed) {
         Some(
-            "nothing was changed, because some files have changed since; undo the later calls \
-             first, or add --force, which replaces those versions and keeps them too",
+            "nothing was changed, because some files have changed since; if later calls did \
+             that, undo them first; --force replaces those versions, and keeps them too",
         )
     } else {
         Some("nothing was changed, because some files have no copy; --force undoes the rest")
@@ -169,9 +169,10 @@ fn explain(kind: ConflictKind) -> &'static str {
 fn write_plan(
     out: &mut dyn Write,
     selection: &Selection<'_>,
-    changes: &[FileChange<'_>],
+    plan: &RestorePlan<'_>,
     conflicts: &[Conflict],
 ) {
+    let changes = plan.changes();
     let project = &selection.history.project;
     let mut lines = vec![format!("To undo in {}:", short_path(project, project))];
     for entry in &selection.entries {
@@ -180,7 +181,7 @@ fn write_plan(
     lines.dedup();
 
     let (in_git, shown): (Vec<_>, Vec<_>) =
-        changes.iter().partition(|change| change.is_in_git_folder());
+        changes.iter().partition(|change| change.is_git_detail());
     for change in shown.iter().take(MAX_SHOWN_CHANGES) {
         let mut line = plan_line(change, project);
         if let Some(conflict) = conflicts
@@ -201,7 +202,23 @@ fn write_plan(
         ));
     }
     if !in_git.is_empty() {
-        lines.push(format!("  and {} in .git", in_git.len()));
+        lines.push(format!("  and {} more in .git", in_git.len()));
+    }
+    for folder in plan.left_out().take(MAX_SHOWN_CHANGES) {
+        lines.push(left_out_line(folder, project));
+    }
+    // A conflict need not be at one of the paths above.
+    let listed = &shown[..shown.len().min(MAX_SHOWN_CHANGES)];
+    let unlisted = conflicts
+        .iter()
+        .filter(|conflict| listed.iter().all(|change| change.path != conflict.path));
+    for conflict in unlisted.take(MAX_SHOWN_CHANGES) {
+        let text = format!(
+            "{} {}",
+            short_path(&conflict.path, project),
+            explain(conflict.kind)
+        );
+        lines.push(format!("  {}", style(text).red()));
     }
     if changes.is_empty() {
         lines.push("  Taken together, these changed nothing.".into());

@@ -238,6 +238,7 @@ fn work_cannot_be_lost_by_way_of_a_folder_that_is_left_out() {
         for name in [
             "src/main.c",
             "src/build/make.sh",
+            "src/package.json",
             "node_modules/a.js",
             "ignored/a",
         ] {
@@ -284,14 +285,18 @@ fn a_kept_file_does_not_change_through_its_other_names_or_descriptors() {
 
 #[test]
 fn names_that_shared_a_file_share_it_again() {
-    let world = world_with("");
-    fs::hard_link(world.path("README.md"), world.path("twin")).unwrap();
-    world.shell("echo more >> twin && rm twin").ok();
-    undo(&world, &[]);
+    for state_parent in ["/tmp", "/dev/shm"] {
+        let world = world_with("");
+        let state = tempfile::tempdir_in(state_parent).unwrap();
+        world.link("../state", state.path());
+        fs::hard_link(world.path("README.md"), world.path("twin")).unwrap();
+        world.shell("echo more >> twin && rm twin").ok();
+        undo(&world, &[]);
 
-    let inode = |name| world.path(name).metadata().unwrap().ino();
-    assert_eq!(inode("twin"), inode("README.md"));
-    assert_eq!(world.read("README.md"), "hello\n");
+        let inode = |name| world.path(name).metadata().unwrap().ino();
+        assert_eq!(inode("twin"), inode("README.md"));
+        assert_eq!(world.read("README.md"), "hello\n");
+    }
 }
 
 #[test]
@@ -315,4 +320,46 @@ fn a_restored_file_is_newer_than_what_was_built_and_keeps_its_attributes() {
     let mut value = [0; 4];
     rustix::fs::getxattr(&path, "user.note", &mut value).unwrap();
     assert_eq!(&value, b"mine");
+}
+
+#[test]
+fn what_is_moved_out_of_a_folder_that_is_left_out_goes_back() {
+    let world = world_with("");
+    ignore(&world, "/target\n");
+    world.write("target/notes", "mine");
+    world.write("target/report", "mine");
+
+    world.shell("mv target/report . && mv target old").ok();
+    assert_eq!(changes(&world, &[]), ["renamed old", "renamed report"]);
+    undo(&world, &[]);
+    assert_eq!(world.read("target/notes"), "mine");
+    assert_eq!(world.read("target/report"), "mine");
+    assert!(!world.path("old").exists());
+}
+
+#[test]
+fn an_ignored_build_folder_is_left_out_only_beside_a_build_file() {
+    let world = world_with("");
+    ignore(&world, "build/\n");
+    for name in ["docs/build/mine.md", "app/build/out.js", "app/package.json"] {
+        world.write(name, "x");
+    }
+    world.shell("rm -r docs app/build").ok();
+    assert_has(world.ok(&["undo"]).stdout, "left out  app/build/");
+    assert!(world.path("docs/build/mine.md").exists() && !world.path("app/build").exists());
+}
+
+#[test]
+fn the_store_leaves_no_needless_name_on_a_file() {
+    let world = world_with("");
+    let links = || world.path("README.md").metadata().unwrap().nlink();
+    world
+        .shell("ln README.md twin && rm README.md && mv twin README.md")
+        .ok();
+    assert_eq!(links(), 1);
+
+    fs::hard_link(world.path("README.md"), world.path("twin")).unwrap();
+    world.shell("rm twin").ok();
+    undo(&world, &[]);
+    assert_eq!(links(), 2);
 }

@@ -205,6 +205,9 @@ fn diffs_hide_secrets_and_cannot_drive_the_terminal() {
     assert_has(&shown, "+shown");
     assert_has(&shown, ".env\n(not shown: it is a secret file)");
 
-    undo(&world, &[]);
+    world.shell("mv .env plain && echo C=3 >> plain").ok();
+    assert!(!world.ok(&["changes", "--diff"]).stdout.contains("s3same"));
+
+    undo(&world, &["--since", "1h"]);
     assert_eq!(world.read(".env"), "PLAIN=s3same\n");
 }

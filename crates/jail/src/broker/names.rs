@@ -177,7 +177,7 @@ impl Broker {
         }
         self.authorize_removal(caller, &target.path, Access::Write)?;
 
-        let is_moved_away = self.back_up_before_unlink(caller, &target);
+        let is_moved_away = self.back_up_before_unlink(caller, &target)?;
         if !is_moved_away {
             let name = target.entry_name()?;
             self.keep_and(caller, Change::Remove(target.place()), || {

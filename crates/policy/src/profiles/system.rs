@@ -24,6 +24,9 @@ pub static UNDO: LazyLock<UndoProfile> =
 pub struct UndoProfile {
     /// The names of folders that a build or an install makes again.
     pub rebuildable_folders: Vec<String>,
+    /// The names of folders that are such only beside one of the `build_files`.
+    pub output_folders: Vec<String>,
+    pub build_files: Vec<String>,
 }
 
 /// What every jail is given, whatever the policy: the contents of `policies/system.toml`.

@@ -107,9 +107,17 @@ impl Coverage {
         if let Some(verdict) = self.verdicts.get(folder) {
             return *verdict;
         }
-        let verdict = self.leaves_out_folders && self.is_ignored_and_untracked(folder);
+        let verdict = self.leaves_out_folders
+            && has_its_build_file(folder)
+            && self.is_ignored_and_untracked(folder);
         self.verdicts.insert(folder.into(), verdict);
         verdict
+    }
+
+    /// Like [`Self::is_rebuildable`], for a folder that is about to be moved to `folder`, together
+    /// with whatever lies beside it.
+    pub fn may_become_rebuildable(&mut self, folder: &Path) -> bool {
+        self.leaves_out_folders && self.is_ignored_and_untracked(folder)
     }
 
     fn is_ignored_and_untracked(&mut self, folder: &Path) -> bool {
@@ -181,8 +189,20 @@ impl Coverage {
 }
 
 pub fn has_listed_name(name: &OsStr) -> bool {
-    let mut listed = UNDO.rebuildable_folders.iter();
+    let mut listed = UNDO.rebuildable_folders.iter().chain(&UNDO.output_folders);
     listed.any(|listed| name == listed.as_str())
+}
+
+/// Whether `folder` needs no build file beside it, or has one.
+fn has_its_build_file(folder: &Path) -> bool {
+    !UNDO
+        .output_folders
+        .iter()
+        .any(|name| folder.ends_with(name))
+        || UNDO
+            .build_files
+            .iter()
+            .any(|name| folder.with_file_name(name).exists())
 }
 
 /// Like [`Path::starts_with`] for normalised paths, but quick enough for each change in a jail.

@@ -11,7 +11,7 @@ use ravenclaws_sys::lease::may_have_writer;
 use super::JournalSpec;
 use crate::error::KeepError;
 use crate::file::{FileId, FileKind, FileState, Place, state_at};
-use crate::step::{Content, Step, Version};
+use crate::step::{Content, Step, Version, now};
 use crate::store::EntryWriter;
 
 /// What a journal knows of a file that still has a name.
@@ -29,6 +29,8 @@ pub struct Keeper {
     /// It is made at the first change.
     pub entry: Option<EntryWriter>,
     files: HashMap<FileId, KnownFile>,
+    /// In nanoseconds since 1970.
+    started: i64,
     /// The hard links that were made for the operation in progress.
     pending_links: Vec<u64>,
 }
@@ -39,6 +41,7 @@ impl Keeper {
             spec,
             entry: None,
             files: HashMap::new(),
+            started: now(),
             pending_links: Vec::new(),
         }
     }
@@ -75,6 +78,24 @@ impl Keeper {
             return false;
         };
         *is_written || matches!(state_at(link), Ok(Some(state)) if state.mode != version.state.mode)
+    }
+
+    /// Whether the file has been kept, or was made after the journal began.
+    pub fn has_met(&self, file: FileId) -> bool {
+        self.files.contains_key(&file) || file.is_born_after(self.started)
+    }
+
+    /// Makes sure that the file's content will find room.
+    pub fn reserve(&mut self, state: &FileState) -> Result<(), KeepError> {
+        let needs_room = match self.files.get(&state.id) {
+            Some(KnownFile::New) => false,
+            Some(KnownFile::Original { version, .. }) => version.content.is_none(),
+            None => true,
+        };
+        if needs_room && state.kind == FileKind::File {
+            self.writer()?.reserve(state)?;
+        }
+        Ok(())
     }
 
     /// Makes the file count as one that the journal has not met.
@@ -167,9 +188,14 @@ impl Keeper {
             }
         }
 
-        // Through this link, the name can be joined to the file's other names again.
+        // The file may have names that the journal does not know. This link keeps it one file with
+        // them, whatever becomes of them. It is made only then, since it counts among the file's
+        // names, and programs such as gzip refuse a file that has several.
         let mut link = None;
-        if before.is_some() && state.is_shared() {
+        if let Some(version) = &before
+            && version.state.is_shared()
+            && state.is_shared()
+        {
             link = self.writer()?.link(place);
             self.pending_links.extend(link);
         }

@@ -29,6 +29,9 @@ use crate::summary::ChangeSummary;
 /// Bounds a journal's memory, at about a kilobyte for each file.
 const MAX_FILES: usize = 1_000_000;
 
+/// How many of the folders that it has left out a journal names.
+const MAX_LEFT_OUT: usize = 1000;
+
 /// Where a journal is kept, and what it follows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JournalSpec {
@@ -48,6 +51,8 @@ pub enum Change<'a> {
     Write(Place<'a>),
     SetMode(Place<'a>),
     Remove(Place<'a>),
+    /// The file will be removed under another name, at a time when that can no longer be refused.
+    RemoveLater(Place<'a>),
     Link {
         from: Place<'a>,
         to: Place<'a>,
@@ -67,6 +72,7 @@ impl<'a> Change<'a> {
             | Self::Write(place)
             | Self::SetMode(place)
             | Self::Remove(place)
+            | Self::RemoveLater(place)
             | Self::Link { to: place, .. }
             | Self::Rename { to: place, .. }
             | Self::Exchange(_, place) => place.path,
@@ -238,6 +244,11 @@ impl Journal {
     pub fn finish(mut self, held: Option<&mut HeldFiles>) -> ChangeSummary {
         if let Some(held) = held {
             self.hand_over_open_files(held);
+        }
+        if self.source.is_some() {
+            let left_out = self.coverage.left_out.iter().take(MAX_LEFT_OUT);
+            let steps = left_out.map(|path| Step::LeftOut { path: path.clone() });
+            let _ = self.add_past_steps(steps.collect());
         }
         // An entry that cannot be completed still serves, like one whose writer was killed.
         let is_settled = self.settle(|_| true).is_ok() && self.settle_links().is_ok();

@@ -74,8 +74,13 @@ impl OldIndexes {
             }
         }
         for repository in repositories.values() {
-            if let Ok(index) = self.open(repository) {
-                remove_held(&index, &repository.work_tree, &mut unheld);
+            match self.open(repository) {
+                Ok(index) => remove_held(&index, &repository.work_tree, &mut unheld),
+                // The repository lies above the grants, so nothing can be said of its files.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    unheld.retain(|_, change| !change.path.starts_with(&repository.work_tree));
+                }
+                Err(_) => {}
             }
         }
 

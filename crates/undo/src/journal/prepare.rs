@@ -12,6 +12,7 @@ use crate::error::KeepError;
 use crate::file::{FileId, FileKind, FileState, Location, Place, children, rebase, state_at};
 use crate::fingerprint::Fingerprint;
 use crate::net::{NetChanges, Outcome};
+use crate::raw_path::RawPath;
 use crate::step::Step;
 
 /// A name that no file can have. An exchange is recorded as three renames, by way of this one.
@@ -50,6 +51,7 @@ impl<'a> Preparation<'a> {
             Change::Write(place) => self.write(place),
             Change::SetMode(place) => self.set_mode(place),
             Change::Remove(place) => self.remove(place),
+            Change::RemoveLater(place) => self.reserve(place),
             Change::Link { from, to } => self.link(from, to),
             Change::Rename { from, to } => self.rename(from, to, false),
             Change::Exchange(first, second) => self.rename(first, second, true),
@@ -62,6 +64,7 @@ impl<'a> Preparation<'a> {
             self.steps.push(Step::Created {
                 path: path.into(),
                 kind,
+                from: None,
             });
         }
     }
@@ -232,7 +235,14 @@ impl<'a> Preparation<'a> {
                 self.leave(to.path, target.is_folder())?;
                 self.enter(to.path, from.path)?;
             }
+            let first_created = self.steps.len();
+            let goes_back = !swaps && self.is_older_and_left_out(from.path, &moved);
             self.enter(from.path, to.path)?;
+            if goes_back
+                && let Some(Step::Created { from: origin, .. }) = self.steps.get_mut(first_created)
+            {
+                *origin = Some(RawPath(from.path.into()));
+            }
         } else if let Some(target) = moved_back {
             let aside = from.path.with_file_name(EXCHANGE_NAME);
             self.add_rename(from, &moved, from.path, &aside)?;
@@ -247,6 +257,21 @@ impl<'a> Preparation<'a> {
             self.coverage.forget_verdicts_in(to.path);
         }
         Ok(())
+    }
+
+    /// Whether a file lay in a rebuildable folder before the call, so that this may be its only copy.
+    fn is_older_and_left_out(&mut self, path: &Path, state: &FileState) -> bool {
+        self.coverage.is_granted(path)
+            && !self.coverage.covers(path, state.is_folder())
+            && !self.keeper.has_met(state.id)
+    }
+
+    /// Sets aside room for the file at `place`, which is about to be moved away and removed later.
+    fn reserve(&mut self, place: Place<'_>) -> Result<(), KeepError> {
+        match self.granted_state(place)? {
+            Some(state) if self.coverage.covers(place.path, false) => self.keeper.reserve(&state),
+            _ => Ok(()),
+        }
     }
 
     fn add_rename(
@@ -294,7 +319,10 @@ impl<'a> Preparation<'a> {
                     if self.coverage.is_rebuildable(&child.path) {
                         continue;
                     }
-                    if self.coverage.is_rebuildable(&rebase(&child.path, from, to)) {
+                    if self
+                        .coverage
+                        .may_become_rebuildable(&rebase(&child.path, from, to))
+                    {
                         return false;
                     }
                 }

@@ -42,7 +42,7 @@ pub struct Actions<'a> {
     pub to_restore: BTreeMap<&'a Path, &'a RemovedName>,
     /// The origins whose places are held by names that are to be replaced.
     pub replaced: HashSet<&'a Path>,
-    /// Origins at which two files were removed, because someone else had made the second.
+    /// Origins from which two files were removed or moved, because someone else had made the second.
     pub removed_twice: Vec<&'a Path>,
     /// New names that stay, because the repository may have come to need them.
     pub lasting: HashSet<&'a Path>,
@@ -118,7 +118,14 @@ impl<'a> Actions<'a> {
             Some(after) => after.state.mode != before.mode,
             None => name.outcome == Outcome::Unsettled,
         };
-        let place = net.has_moved(path, name);
+        let mut place = net.has_moved(path, name);
+        let origin_path = origin.path.as_path();
+        if place
+            && (self.to_restore.contains_key(origin_path) || self.moved.contains_key(origin_path))
+        {
+            self.removed_twice.push(origin_path);
+            place = false;
+        }
         if place {
             self.moved.insert(&origin.path, path);
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::actions::{Actions, NameAction, Work};
-use super::git::ObjectCheck;
+use super::git::{ObjectCheck, later_use_of_ref};
 use super::is_granted;
 use crate::file::{FileKind, children, state_at};
 use crate::fingerprint::Fingerprint;
@@ -137,6 +137,10 @@ impl Check<'_> {
         } else if work == Work::Replace {
             let removed = self.actions.to_restore[self.net.inherited_origin(path).as_path()];
             before = Some(&self.net.original(&removed.origin).before);
+        } else if let Some(after) = self.net.after(name)
+            && let Some(user) = later_use_of_ref(self.net, path, after.state.modified)
+        {
+            self.add(&user, ConflictKind::Changed);
         }
 
         let is_unchanged = match Fingerprint::at(path)? {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_git::{GitIndex, ObjectNames, is_git_folder};
 
+use crate::file::{FileKind, Location};
 use crate::net::{KeptVersion, Name, NetChanges};
 
 const MAX_REFS_BYTES: u64 = 64 << 20;
@@ -40,6 +41,27 @@ pub fn is_lasting_object(net: &NetChanges, path: &Path) -> bool {
             .iter()
             .any(|known| relative.extension() == Some(known.as_ref()));
     is_large_file || is_hex || is_pack
+}
+
+/// For the new ref at `path`, which is to be removed: the file that has come to depend on it, or to
+/// stand in for it, since it was written at the time `written`.
+pub fn later_use_of_ref(net: &NetChanges, path: &Path, written: i64) -> Option<PathBuf> {
+    let git_folder = git_folder_of_reference(path)?;
+    let name = path.strip_prefix(git_folder).ok()?.to_str()?;
+    for file in ["HEAD", "packed-refs"].map(|file| git_folder.join(file)) {
+        if !net.names.contains_key(&file)
+            && let Ok(location) = Location::open(&file)
+            && let Ok(Some(state)) = location.place().state()
+            && state.kind == FileKind::File
+            && state.modified > written
+            && let Ok(opened) = location.place().open_to_read(&state)
+            && let Ok(text) = io::read_to_string(opened.take(MAX_REFS_BYTES))
+            && text.lines().any(|line| line.ends_with(&format!(" {name}")))
+        {
+            return Some(file);
+        }
+    }
+    None
 }
 
 /// Looks for the objects that restored files name.

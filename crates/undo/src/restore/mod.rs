@@ -8,10 +8,11 @@ mod actions;
 mod conflicts;
 mod git;
 mod run;
+mod siblings;
 mod tree;
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use self::actions::Actions;
 pub use self::conflicts::{Conflict, ConflictKind};
@@ -74,6 +75,11 @@ impl<'a> RestorePlan<'a> {
         changes
     }
 
+    /// The rebuildable folders in which the entries changed something, which stays so.
+    pub fn left_out(&self) -> impl Iterator<Item = &Path> {
+        self.net.left_out.iter().map(PathBuf::as_path)
+    }
+
     /// What stands in the way, as the files are now. `others` are the project's entries that stay.
     pub fn conflicts(&self, others: &[&Entry]) -> io::Result<Vec<Conflict>> {
         conflicts::find(&self.net, self.entries, others, &self.grants())
@@ -89,14 +95,29 @@ impl<'a> RestorePlan<'a> {
 
         let mut tree = TreeEditor::new(Some(&mut journal), &grants, force);
         match run::take_back(&self.net, &Actions::of(&self.net), &mut tree) {
-            Ok(remaining_folders) => Ok(Restored {
-                summary: journal.finish(None),
-                remaining_folders,
-            }),
+            Ok(remaining_folders) => {
+                self.drop_links();
+                Ok(Restored {
+                    summary: journal.finish(None),
+                    remaining_folders,
+                })
+            }
             Err(cause) => match journal.abandon(|done| roll_back(done, &grants)) {
                 Ok(()) => Err(RestoreError::RolledBack(cause)),
                 Err(rollback) => Err(RestoreError::Stuck { cause, rollback }),
             },
+        }
+    }
+
+    /// Leaves each file that had several names with as many as it had.
+    fn drop_links(&self) {
+        for link in self
+            .net
+            .removed
+            .iter()
+            .filter_map(|name| name.link.as_ref())
+        {
+            let _ = fs::remove_file(link);
         }
     }
 }

@@ -14,12 +14,11 @@ use std::path::{Path, PathBuf};
 use ravenclaws_policy::paths::temp_file_name;
 
 use super::actions::{Actions, NameAction, Work};
-use super::tree::{TreeEditor, safe_mode};
+use super::siblings::Siblings;
+use super::tree::{OWNER_ALL, TreeEditor, safe_mode};
 use crate::file::{FileId, FileKind, FileState, state_at};
 use crate::fingerprint::Fingerprint;
 use crate::net::{KeptVersion, NetChanges, Origin, RemovedName};
-
-const OWNER_ALL: u32 = 0o700;
 
 /// What goes back to an origin.
 enum Returning<'a> {
@@ -37,6 +36,11 @@ struct Restoration<'a, 'b> {
     folder_modes: BTreeMap<PathBuf, FileState>,
     /// For each file that had several names, one that has been made again.
     restored_files: HashMap<FileId, &'a Path>,
+    siblings: Siblings<'b>,
+    /// The new names that go back whole to where they lay in a rebuildable folder.
+    going_back: HashMap<&'a Path, &'a Path>,
+    /// The origins of those, and where each waits.
+    returning_to_left_out: Vec<(&'a Path, PathBuf)>,
     remaining_folders: Vec<PathBuf>,
 }
 
@@ -46,7 +50,11 @@ pub fn take_back(
     actions: &Actions<'_>,
     tree: &mut TreeEditor<'_>,
 ) -> io::Result<Vec<PathBuf>> {
+    let removed_files = net.removed.iter().map(|removed| removed.origin.file);
     let mut undo = Restoration {
+        siblings: Siblings::new(tree.grants, removed_files),
+        going_back: HashMap::new(),
+        returning_to_left_out: Vec::new(),
         net,
         actions,
         tree,
@@ -58,6 +66,7 @@ pub fn take_back(
 
     for action in &actions.names {
         undo.open_folder(action).map_err(at(action.path))?;
+        undo.find_way_back(action);
     }
     for action in actions.names.iter().rev() {
         undo.take_back_name(action).map_err(at(action.path))?;
@@ -74,6 +83,12 @@ pub fn take_back(
             Returning::SetAside(waiting) => undo.move_back(&waiting, origin),
         };
         returned.map_err(at(origin))?;
+    }
+
+    undo.returning_to_left_out.sort();
+    for (origin, waiting) in std::mem::take(&mut undo.returning_to_left_out) {
+        undo.return_to_left_out(&waiting, origin)
+            .map_err(at(origin))?;
     }
 
     for (path, state) in undo.folder_modes.iter().rev() {
@@ -113,6 +128,45 @@ impl<'a> Restoration<'a, '_> {
         Ok(())
     }
 
+    /// What was moved out of a rebuildable folder goes back, unless its place has been taken.
+    fn find_way_back(&mut self, action: &NameAction<'a>) {
+        if let Some(origin) = action.name.left_out_origin.as_deref()
+            && matches!(state_at(origin), Ok(None))
+            && matches!(state_at(action.path), Ok(Some(_)))
+        {
+            self.going_back.insert(action.path, origin);
+        }
+    }
+
+    /// Ends the way back of what was moved out of a rebuildable folder.
+    fn return_to_left_out(&mut self, waiting: &Path, origin: &Path) -> io::Result<()> {
+        let mut is_free = state_at(origin)?.is_none();
+        for folder in origin
+            .ancestors()
+            .skip(1)
+            .filter(|folder| folder.parent().is_some())
+        {
+            is_free &= state_at(folder)?.is_none_or(|state| state.is_folder());
+        }
+        if is_free {
+            self.move_back(waiting, origin)
+        } else {
+            self.tree.remove_all(waiting)
+        }
+    }
+
+    /// Moves `path` out of the way of the undo, and returns where it waits.
+    fn set_aside(&mut self, path: &'a Path) -> io::Result<PathBuf> {
+        let waiting = self.steady_folder_above(path).join(temp_file_name()?);
+        self.tree.rename(path, &waiting)?;
+        Ok(waiting)
+    }
+
+    fn is_carried_back(&self, path: &Path) -> bool {
+        path.ancestors()
+            .any(|folder| self.going_back.contains_key(folder))
+    }
+
     fn take_back_name(&mut self, action: &NameAction<'a>) -> io::Result<()> {
         let &NameAction { path, name, work } = action;
         let (
@@ -125,7 +179,10 @@ impl<'a> Restoration<'a, '_> {
         ) = (work, &name.origin)
         else {
             self.repair_through_new_name(path)?;
-            if work == Work::Remove {
+            if let Some(&origin) = self.going_back.get(path) {
+                let waiting = self.set_aside(path)?;
+                self.returning_to_left_out.push((origin, waiting));
+            } else if work == Work::Remove && !self.is_carried_back(path) {
                 self.remove_new(path, name.kind)?;
             }
             return Ok(());
@@ -144,8 +201,7 @@ impl<'a> Restoration<'a, '_> {
             }
         }
         if place && state_at(path)?.is_some() {
-            let waiting = self.steady_folder_above(path).join(temp_file_name()?);
-            self.tree.rename(path, &waiting)?;
+            let waiting = self.set_aside(path)?;
             self.returning
                 .insert(&origin.path, Returning::SetAside(waiting));
         }
@@ -256,7 +312,7 @@ impl<'a> Restoration<'a, '_> {
         }
 
         self.tree.make_parent(path)?;
-        self.tree.put(path, before, same_file)?;
+        self.tree.put(path, before, same_file.as_deref())?;
         if same_file.is_some() {
             self.repair_linked_file(path, before)?;
         }
@@ -267,15 +323,23 @@ impl<'a> Restoration<'a, '_> {
     }
 
     /// A name of the file that `removed` led to, if the file lives on and may be linked to again.
-    fn same_file_as(&self, removed: &'a RemovedName) -> io::Result<Option<&'a Path>> {
+    fn same_file_as(&mut self, removed: &RemovedName) -> io::Result<Option<PathBuf>> {
         let before = &self.net.original(&removed.origin).before;
-        if let Some(restored) = self.restored_files.get(&before.version.state.id) {
-            return Ok(Some(restored));
+        let state = &before.version.state;
+        if let Some(&restored) = self.restored_files.get(&state.id) {
+            return Ok(Some(restored.into()));
         }
-        let Some(link) = &removed.link else {
+        let mut link = removed
+            .link
+            .clone()
+            .filter(|link| link.symlink_metadata().is_ok());
+        if link.is_none() && state.is_shared() {
+            link = self.siblings.name_of(state.id);
+        }
+        let Some(link) = link else {
             return Ok(None);
         };
-        let Some(present) = Fingerprint::at(link)? else {
+        let Some(present) = Fingerprint::at(&link)? else {
             return Ok(None);
         };
 

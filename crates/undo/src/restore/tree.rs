@@ -20,6 +20,7 @@ use crate::step::Content;
 
 const SET_USER_ID: u32 = 0o4000;
 const SET_GROUP_ID: u32 = 0o2000;
+pub const OWNER_ALL: u32 = 0o700;
 const OWNER_WRITE: u32 = 0o200;
 /// The umask narrows this.
 const DEFAULT_FOLDER_MODE: u32 = 0o777;
@@ -27,9 +28,9 @@ const PRIVATE_FILE_MODE: u32 = 0o600;
 
 pub struct TreeEditor<'a> {
     journal: Option<&'a mut Journal>,
-    grants: &'a [PathBuf],
+    pub grants: &'a [PathBuf],
     /// Whether to replace what is in the way.
-    pub is_forced: bool,
+    is_forced: bool,
 }
 
 impl<'a> TreeEditor<'a> {
@@ -77,15 +78,22 @@ impl<'a> TreeEditor<'a> {
 
     /// Removes whatever is at `path`, but only if the undo is forced.
     pub fn clear(&mut self, path: &Path) -> io::Result<()> {
+        if !self.is_forced && state_at(path)?.is_some() {
+            return Err(io::Error::other("something else is in its place"));
+        }
+        self.remove_all(path)
+    }
+
+    pub fn remove_all(&mut self, path: &Path) -> io::Result<()> {
         let Some(state) = state_at(path)? else {
             return Ok(());
         };
-        if !self.is_forced {
-            return Err(io::Error::other("something else is in its place"));
-        }
         if state.is_folder() {
+            if state.mode & OWNER_ALL != OWNER_ALL {
+                self.set_mode(path, &state, state.mode | OWNER_ALL)?;
+            }
             for child in children(path)? {
-                self.clear(&child.path)?;
+                self.remove_all(&child.path)?;
             }
         }
         self.remove(path, state.is_folder())

@@ -10,6 +10,7 @@ use crate::file::state_at;
 use crate::step::{FORMAT, Header, Operation, Step};
 
 pub(super) const JOURNAL_FILE: &str = "journal";
+pub(super) const RESERVED_FILE: &str = "reserved";
 pub(super) const SIZE_FILE: &str = "size";
 /// An entry's folder may be without a locked journal for this long, while it is being made.
 const CREATION_GRACE: Duration = Duration::from_secs(60);
@@ -104,8 +105,17 @@ fn is_still_to_happen(operation: &Operation) -> bool {
 
 /// The bytes that the entry in `folder` takes.
 pub(super) fn size_of(folder: &Path) -> u64 {
-    let recorded = fs::read_to_string(folder.join(SIZE_FILE)).unwrap_or_default();
-    recorded.parse().unwrap_or_else(|_| disk_usage(folder))
+    let number_in = |name| {
+        fs::read_to_string(folder.join(name))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    if let Some(size) = number_in(SIZE_FILE) {
+        return size;
+    }
+    disk_usage(folder).max(number_in(RESERVED_FILE).unwrap_or(0))
 }
 
 /// Removes the entry in `folder` if it is not in use, and was last written more than `age` ago.

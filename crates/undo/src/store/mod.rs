@@ -6,6 +6,7 @@
 //! undo/PROJECT/TIME-RUN-SEQ/       an entry: the changes of one call
 //!     journal                      locked while it is written
 //!     0/0, 0/1, ..., 1/64, ...     the files that were kept
+//!     reserved                     the bytes that it may grow to, while it is open
 //!     size                         written last, so an entry without it is open or was cut short
 //! ```
 

@@ -13,12 +13,13 @@ use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{slice, thread};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{self, SIZE_FILE};
+use super::entry::{self, RESERVED_FILE, SIZE_FILE};
 use super::writer::{PRIVATE_FILE_MODE, make_private};
 use super::{DAY, ProjectStore, StoreLimits, subfolders};
 use crate::error::KeepError;
@@ -26,6 +27,8 @@ use crate::net::NetChanges;
 use crate::step::Subject;
 
 const USAGE_FILE: &str = "usage";
+/// A smaller reservation is not worth a file, and is counted only as far as it is used.
+const MIN_PUBLISHED_BYTES: u64 = 48 * 1024;
 const MIB: u64 = 1 << 20;
 /// Making room can take this long, while the lock is held.
 const LOCK_WAIT: Duration = Duration::from_secs(30);
@@ -60,6 +63,8 @@ pub(super) enum Purpose {
 pub(super) struct Allowance {
     store: ProjectStore,
     limits: StoreLimits,
+    /// The entry's folder, once that is made.
+    pub entry: Option<PathBuf>,
     pub used: u64,
     /// Reserved, and not used yet.
     spare: u64,
@@ -72,6 +77,7 @@ impl Allowance {
         Self {
             store,
             limits,
+            entry: None,
             used: 0,
             spare: 0,
             last_refusal: None,
@@ -109,8 +115,9 @@ impl Allowance {
         let file = lock_usage(&self.store)?;
         let mut total = Usage::read(&self.store).map_or(u64::MAX, |usage| usage.bytes);
         if total > limit - bytes {
-            total = make_room(&self.store, limit - bytes, margin)?;
             self.spare = 0;
+            self.publish_reservation()?;
+            total = make_room(&self.store, limit - bytes, margin)?;
         }
         if total > limit - bytes {
             self.last_refusal = Some((Instant::now(), bytes));
@@ -124,26 +131,47 @@ impl Allowance {
             bytes: total + reserved,
             keep_days: self.limits.keep_days,
         };
-        // The padding overwrites all of a longer text.
-        let text = format!(
-            "{:64}",
-            serde_json::to_string(&usage).map_err(io::Error::from)?
-        );
-        file.write_all_at(text.as_bytes(), 0)?;
+        write_padded(
+            &file,
+            &serde_json::to_string(&usage).map_err(io::Error::from)?,
+        )?;
         self.spare += reserved;
+        Ok(self.publish_reservation()?)
+    }
+
+    /// Lets a count by another process take in what this entry may still write.
+    fn publish_reservation(&self) -> io::Result<()> {
+        let bytes = self.used + self.spare;
+        if let Some(entry) = &self.entry
+            && bytes >= MIN_PUBLISHED_BYTES
+        {
+            write_padded(
+                &open_private(&entry.join(RESERVED_FILE))?,
+                &bytes.to_string(),
+            )?;
+        }
         Ok(())
     }
 }
 
-fn lock_usage(store: &ProjectStore) -> io::Result<File> {
+/// The padding overwrites all of a longer text, so no reader finds the file empty.
+fn write_padded(file: &File, text: &str) -> io::Result<()> {
+    file.write_all_at(format!("{text:64}").as_bytes(), 0)
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
     let file = File::options()
         .write(true)
         .create(true)
         .truncate(false)
         .mode(PRIVATE_FILE_MODE)
-        .open(store.folder.join(USAGE_FILE))?;
+        .open(path)?;
     make_private(&file)?;
+    Ok(file)
+}
 
+fn lock_usage(store: &ProjectStore) -> io::Result<File> {
+    let file = open_private(&store.folder.join(USAGE_FILE))?;
     let start = Instant::now();
     while let Err(TryLockError::WouldBlock) = file.try_lock() {
         if start.elapsed() > LOCK_WAIT {
@@ -187,7 +215,8 @@ fn drop_copies_of_calls_work(store: &ProjectStore, wanted: u64) -> io::Result<u6
         if freed >= wanted {
             break;
         }
-        if !entry.is_complete() {
+        // What an undo writes or keeps is the user's work.
+        if !entry.is_complete() || matches!(entry.header.subject, Subject::Undo(_)) {
             continue;
         }
         let Ok(net) = NetChanges::of(slice::from_ref(&&entry)) else {
@@ -209,11 +238,8 @@ fn drop_copies_of_calls_work(store: &ProjectStore, wanted: u64) -> io::Result<u6
             fs::write(entry.folder.join(SIZE_FILE), size.to_string())?;
         }
 
-        // What an undo writes is the user's work.
-        if !matches!(entry.header.subject, Subject::Undo(_)) {
-            for state in net.written_files() {
-                written_by_calls.insert((state.id, state.size, state.modified));
-            }
+        for state in net.written_files() {
+            written_by_calls.insert((state.id, state.size, state.modified));
         }
     }
     Ok(freed)

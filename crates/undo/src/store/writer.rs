@@ -2,6 +2,7 @@
 //!
 //! A jail's helper takes on the umask of its program, so every mode here is set outright.
 
+use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -15,14 +16,14 @@ use super::entry::{JOURNAL_FILE, SIZE_FILE};
 use super::room::{Allowance, Purpose};
 use super::{PRIVATE_FOLDER_MODE, ProjectStore, StoreLimits};
 use crate::error::KeepError;
-use crate::file::{FileState, Place, copy_attributes};
-use crate::step::{Header, Operation, now};
+use crate::file::{FileId, FileState, Place, copy_attributes};
+use crate::step::{Header, Operation, Subject, now};
 
 pub(super) const PRIVATE_FILE_MODE: u32 = 0o600;
 /// A file takes up whole blocks of this size.
 const BLOCK_BYTES: u64 = 4096;
-/// An entry's folder, its size file and the start of its journal.
-const EMPTY_ENTRY_BYTES: u64 = 3 * BLOCK_BYTES;
+/// An entry's folder, its two files of figures and the start of its journal.
+const EMPTY_ENTRY_BYTES: u64 = 4 * BLOCK_BYTES;
 
 const TYPICAL_LINE_BYTES: usize = 512;
 /// Adding a name to a folder reads the names in one of its blocks. With this few, keeping a file
@@ -39,6 +40,9 @@ pub struct EntryWriter {
     /// The folder that takes the next file, unless it is full.
     shelf: Option<File>,
     allowance: Allowance,
+    reserved: HashSet<FileId>,
+    /// What an undo keeps is a person's doing, and must not use up the room for calls.
+    counts_as_empty: bool,
 }
 
 /// How far an entry had been written at some moment.
@@ -62,6 +66,7 @@ impl EntryWriter {
         let folder = create_folder(&path)?;
         let journal = create_file(&folder, JOURNAL_FILE)?;
         journal.lock()?;
+        allowance.entry = Some(path.clone());
 
         let mut writer = Self {
             path,
@@ -71,6 +76,8 @@ impl EntryWriter {
             next_number: 0,
             shelf: None,
             allowance,
+            reserved: HashSet::new(),
+            counts_as_empty: matches!(header.subject, Subject::Undo(_)),
         };
         writer.write_line(&line_of(header)?)?;
         Ok(writer)
@@ -112,9 +119,23 @@ impl EntryWriter {
         let _ = self.journal.set_len(mark.length);
     }
 
+    /// Takes the room for a file now, which is to be kept later.
+    pub fn reserve(&mut self, state: &FileState) -> Result<(), KeepError> {
+        self.pay_for(state)?;
+        self.reserved.insert(state.id);
+        Ok(())
+    }
+
+    fn pay_for(&mut self, state: &FileState) -> Result<(), KeepError> {
+        if self.reserved.remove(&state.id) {
+            return Ok(());
+        }
+        self.allowance.take(size_on_disk(state), Purpose::Copy)
+    }
+
     /// Keeps a copy of a regular file, and returns its number.
     pub fn copy(&mut self, place: Place<'_>, state: &FileState) -> Result<u64, KeepError> {
-        self.allowance.take(size_on_disk(state), Purpose::Copy)?;
+        self.pay_for(state)?;
         self.copy_within_allowance(place, state)
     }
 
@@ -138,7 +159,7 @@ impl EntryWriter {
     /// Keeps a regular file itself, which is about to lose its only name. That copies no data,
     /// unless the file lies on another file system.
     pub fn take_over(&mut self, place: Place<'_>, state: &FileState) -> Result<u64, KeepError> {
-        self.allowance.take(size_on_disk(state), Purpose::Copy)?;
+        self.pay_for(state)?;
         match self.link(place) {
             Some(number) => Ok(number),
             None => self.copy_within_allowance(place, state),
@@ -173,7 +194,12 @@ impl EntryWriter {
 
     /// Marks the entry as complete.
     pub fn finish(self) -> io::Result<()> {
-        let size = self.allowance.used.to_string();
+        let size = if self.counts_as_empty {
+            0
+        } else {
+            self.allowance.used
+        };
+        let size = size.to_string();
         create_file(&self.folder, SIZE_FILE)?.write_all_at(size.as_bytes(), 0)
     }
 

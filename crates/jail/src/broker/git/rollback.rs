@@ -9,6 +9,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
+use ravenclaws_undo::Change;
 
 use super::files::{read_file, write_and_close};
 use super::journal::{GitJournal, JournalEntry, JournalKind};
@@ -51,7 +52,7 @@ impl Broker {
         &self,
         caller: CallingThread,
         target: &ResolvedPath,
-    ) -> bool {
+    ) -> nix::Result<bool> {
         let path = &target.path;
         let journal = self
             .journals
@@ -59,14 +60,16 @@ impl Broker {
             .or_else(|| self.journals.begin_for_apply(caller, path))
             .or_else(|| self.journals.take_for_clean(caller, path));
         let Some(mut journal) = journal else {
-            return false;
+            return Ok(false);
         };
 
         let is_moved = if journal.kind == JournalKind::Apply {
             self.copy_into_journal(&mut journal, target);
-            false
+            Ok(false)
         } else {
-            self.move_to_backup(caller, &mut journal, path).is_ok()
+            // Nobody could be told if the backup's removal were refused, so undo is asked now.
+            let room = self.keep_and(caller, Change::RemoveLater(target.place()), || Ok(()));
+            room.map(|()| self.move_to_backup(caller, &mut journal, path).is_ok())
         };
         self.journals.put(journal);
         is_moved
