@@ -47,7 +47,13 @@ def row(bench: Bench, name: str, baseline: Callable[[], float], ours: Callable[[
     runs = bench.take_turns({"baseline": baseline, "ours": ours})
     ratios = [took / floor for took, floor in zip(runs["ours"], runs["baseline"], strict=True)]
     floor, took = median(runs["baseline"]), median(runs["ours"])
-    return [name, f"{floor:,.2f} ms", f"{took:,.2f} ms", f"{took / floor:.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
+    return [
+        name,
+        f"{floor:,.2f} ms",
+        f"{took:,.2f} ms",
+        f"{took / floor:.2f}",
+        f"{min(ratios):.2f} to {max(ratios):.2f}",
+    ]
 
 
 @contextlib.contextmanager

@@ -108,7 +108,9 @@ def test_the_model_is_told_only_of_deleted_files_that_git_does_not_hold(scratch:
     assert "file4.py" not in told
 
 
-@pytest.mark.parametrize("options", [["--index-version", "2"], ["--index-version", "4"], ["--skip-worktree", "notes.txt"]])
+@pytest.mark.parametrize(
+    "options", [["--index-version", "2"], ["--index-version", "4"], ["--skip-worktree", "notes.txt"]]
+)
 def test_each_tracked_file_is_found_in_an_index_of_any_version(scratch: Scratch, options: list[str]) -> None:
     commit_all(scratch, "Third")
     scratch.git("update-index", *options)
@@ -185,7 +187,9 @@ def test_what_the_user_has_built_on_a_commit_outlives_its_forced_undo(scratch: S
     assert scratch.git("log", "--format=%s", "main").split() == ["Second", "Start"]
 
 
-@pytest.mark.parametrize(("words", "file"), [(["checkout", "-q", "feature"], "HEAD"), (["pack-refs", "--all"], "packed-refs")])
+@pytest.mark.parametrize(
+    ("words", "file"), [(["checkout", "-q", "feature"], "HEAD"), (["pack-refs", "--all"], "packed-refs")]
+)
 def test_a_branch_that_has_come_into_use_is_a_conflict(scratch: Scratch, words: list[str], file: str) -> None:
     output_of(scratch.shell("git branch feature"))
     assert "remove   .git/refs/heads/feature" in ours(scratch, "undo", "--dry-run")

@@ -16,6 +16,7 @@ mod error;
 mod file;
 mod fingerprint;
 mod journal;
+mod kept;
 mod listing;
 mod net;
 mod raw_path;

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::file::{FileKind, Location};
 use crate::fingerprint::Fingerprint;
-use crate::net::{KeptVersion, Name, NetChanges, Outcome};
+use crate::kept::KeptVersion;
+use crate::net::{Name, NetChanges, Outcome};
 use crate::step::Content;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

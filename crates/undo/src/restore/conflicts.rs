@@ -12,7 +12,8 @@ use super::git::{ObjectCheck, later_use_of_ref};
 use super::is_granted;
 use crate::file::{FileKind, children, state_at};
 use crate::fingerprint::Fingerprint;
-use crate::net::{KeptVersion, Name, NetChanges, Outcome, RemovedName};
+use crate::kept::KeptVersion;
+use crate::net::{Name, NetChanges, Outcome, RemovedName};
 use crate::step::{Step, nanoseconds_at};
 use crate::store::Entry;
 

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use ravenclaws_git::{GitIndex, ObjectNames, is_git_folder};
 
 use crate::file::{FileKind, Location};
-use crate::net::{KeptVersion, Name, NetChanges};
+use crate::kept::KeptVersion;
+use crate::net::{Name, NetChanges};
 
 const MAX_REFS_BYTES: u64 = 64 << 20;
 /// What a pack consists of. A `.keep` file and a temporary one are no part of it.

@@ -18,7 +18,8 @@ use super::siblings::Siblings;
 use super::tree::{OWNER_ALL, TreeEditor, safe_mode};
 use crate::file::{FileId, FileKind, FileState, state_at};
 use crate::fingerprint::Fingerprint;
-use crate::net::{KeptVersion, NetChanges, Origin, RemovedName};
+use crate::kept::KeptVersion;
+use crate::net::{NetChanges, Origin, RemovedName};
 
 /// What goes back to an origin.
 enum Returning<'a> {

@@ -15,7 +15,7 @@ use rustix::fs::{
 use super::{is_granted, to_io_error};
 use crate::file::{FileKind, FileState, Location, children, copy_attributes, state_at, state_of};
 use crate::journal::{Change, Journal};
-use crate::net::KeptVersion;
+use crate::kept::KeptVersion;
 use crate::step::Content;
 
 const SET_USER_ID: u32 = 0o4000;
