@@ -54,7 +54,7 @@ def repository(scratch: Scratch) -> None:
 def tree(user: Scratch) -> Tree:
     found: Tree = {}
     for path in user.workdir.rglob("*"):
-        content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
+        content = str(path.readlink()) if path.is_symlink() else path.read_bytes() if path.is_file() else None
         found[str(path)] = (path.lstat().st_mode, content)
     return found
 
