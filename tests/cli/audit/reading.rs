@@ -163,7 +163,7 @@ fn one_call_is_shown_in_detail_and_a_summary_lists_what_was_touched() {
     );
     let narrowed = audited(&world, "show --summary --tool shell", 0);
     assert!(
-        narrowed.contains("bin/cat  run 1") && !narrowed.contains("Hosts"),
+        narrowed.contains("bin/cat   run 1, started 1") && !narrowed.contains("Hosts"),
         "{narrowed}"
     );
 }

@@ -76,7 +76,7 @@ fn a_token_in_arguments_a_url_an_error_or_a_torn_line_is_in_no_file_and_no_messa
         (4, 1, 1)
     );
     let kept = world
-        .unguarded("find ../state -type f ! -path '*/undo/*/[0-9]*/[0-9]*' -exec cat {} +")
+        .unguarded("find ../state -type f -exec cat {} +")
         .stdout
         + &told
         + &audited(&world, "export", 0);
@@ -166,7 +166,7 @@ fn cutting_a_long_tool_name_leaves_no_part_of_a_token() {
 /// All that `approvals list` prints, and all that the state folder holds but for undo's copies of files.
 fn kept(world: &World) -> String {
     world
-        .unguarded("find ../state -type f -exec cat {} +")
+        .unguarded("find ../state -type f ! -path '*/undo/*/[0-9]*/[0-9]*' -exec cat {} +")
         .stdout
         + &world.ok(&["approvals", "list"]).stdout
 }
