@@ -29,7 +29,7 @@ pub use self::access::{grant_access, restore_access, revoke_access, revoke_user}
 pub use self::approvals::{answer_request, revoke_approval, waiting_request};
 pub use self::pause::set_paused;
 pub use self::pins::accept_pins;
-pub use self::undo::{CompletedUndo, UndoRequest, undo};
+pub use self::undo::{CompletedUndo, UndoRequest, calls_of, undo};
 
 /// Runs `work` to its end on a new runtime. It panics if it is called from async code.
 pub fn block_on<T, E: From<io::Error>>(work: impl Future<Output = Result<T, E>>) -> Result<T, E> {

@@ -70,17 +70,19 @@ pub fn undo(
     })
 }
 
+/// The numbers of the calls that `entries` belong to. One call may have several entries in a row.
+pub fn calls_of(entries: &[&Entry]) -> Vec<u64> {
+    let mut calls: Vec<u64> = entries.iter().map(|entry| entry.header.seq).collect();
+    calls.dedup();
+    calls
+}
+
 async fn log_and_carry_out(
     log: &Log,
     request: &UndoRequest<'_>,
     mut spec: JournalSpec,
 ) -> Result<CompletedUndo, StartError> {
-    let mut calls: Vec<u64> = request
-        .entries
-        .iter()
-        .map(|entry| entry.header.seq)
-        .collect();
-    calls.dedup();
+    let mut calls = calls_of(request.entries);
     calls.truncate(MAX_RECORDED_CALLS);
     let mut record = UndoRecord {
         calls,

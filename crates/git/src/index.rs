@@ -27,7 +27,7 @@ use nix::sys::stat::FileStat;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
-const MAX_INDEX_BYTES: u64 = 512 << 20;
+pub const MAX_INDEX_BYTES: u64 = 512 << 20;
 
 // The header.
 const SIGNATURE: &[u8] = b"DIRC";

@@ -12,7 +12,7 @@ mod repository;
 
 pub use fuzzing::git_index;
 pub use ignore_files::IgnoreFiles;
-pub use index::{EntryUpdate, GitIndex, IndexEntry, is_blob_id};
+pub use index::{EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, is_blob_id};
 pub use index_search::IndexSearch;
 pub use objects::ObjectNames;
 pub use repository::{Repository, is_git_folder};

@@ -82,7 +82,8 @@ impl PackIndex {
 
     fn contains(&self, object_id: &[u8]) -> io::Result<bool> {
         let mut name = vec![0; object_id.len()];
-        let (mut low, mut high) = (0, self.count);
+        let mut low = 0;
+        let mut high = self.count;
         while low < high {
             let middle = low.midpoint(high);
             let offset = NAMES_OFFSET + middle * name.len() as u64;

@@ -1,8 +1,8 @@
-//! Extended attributes, opening a folder, and the path by which a process names one of its own
-//! descriptors.
+//! Extended attributes, opening and listing a folder, and the path by which a process names one of
+//! its own descriptors.
 
 use std::ffi::CStr;
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
@@ -24,6 +24,11 @@ pub fn open_folder_no_follow(path: &Path) -> io::Result<File> {
         .read(true)
         .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
         .open(path)
+}
+
+/// The entries of `folder` that can be read. A folder that cannot be listed has none.
+pub fn entries_of(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
 }
 
 /// Sets an extended attribute, following links. `flags` are those of `setxattr(2)`.

@@ -50,9 +50,3 @@ impl KeepError {
         }
     }
 }
-
-impl From<rustix::io::Errno> for KeepError {
-    fn from(errno: rustix::io::Errno) -> Self {
-        Self::Io(errno.into())
-    }
-}

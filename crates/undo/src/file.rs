@@ -213,6 +213,11 @@ pub fn state_at(path: &Path) -> io::Result<Option<FileState>> {
     }
 }
 
+/// Whether `path` is a name of `file` now.
+pub(crate) fn leads_to(path: &Path, file: FileId) -> bool {
+    matches!(state_at(path), Ok(Some(state)) if state.id == file)
+}
+
 pub fn state_of(file: &File) -> io::Result<FileState> {
     let state = Place::of_file(file).state()?;
     state.ok_or(io::ErrorKind::NotFound.into())

@@ -180,10 +180,11 @@ fn change_of_new_name<'a>(
         return None;
     }
 
-    let from = name
-        .left_out_origin
-        .as_deref()
-        .filter(|_| replaced.is_none());
+    let from = if replaced.is_some() {
+        None
+    } else {
+        name.left_out_origin.as_deref()
+    };
     let kind = if replaced.is_some() {
         ChangeKind::Modified
     } else if from.is_some() {

@@ -25,7 +25,7 @@ pub use self::args::{AuditCommand, Filters, LogSelection, parse_period_start};
 pub use self::inputs::AuditInputs;
 pub use self::output::{escape_json, one_line, with_stdout};
 pub use self::reading::{CheckedLog, with_checked_log};
-pub use self::table::record_line;
+pub use self::table::{TIME_LENGTH, record_line};
 use super::{CliError, CliResult, ExitStatus, show, show_json};
 
 pub fn run(environment: &Environment, command: AuditCommand, json: bool) -> CliResult {

@@ -22,7 +22,7 @@ const MIN_LAST_WIDTH: usize = 10;
 const COLUMN_GAP: &str = "  ";
 const ELLIPSIS: &str = "…";
 /// The length of an RFC 3339 time up to and including its seconds.
-const TIME_LENGTH: usize = 19;
+pub const TIME_LENGTH: usize = 19;
 
 #[derive(Clone, Copy)]
 enum Column {

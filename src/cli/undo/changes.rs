@@ -293,7 +293,9 @@ fn write_change(out: &mut dyn Write, change: &FileChange<'_>, project: &Path) ->
     }
     write!(out, "{}", changed_path(change, project))?;
 
-    if let Some((before, after)) = change.mode_change().filter(|_| change.from.is_none()) {
+    if change.from.is_none()
+        && let Some((before, after)) = change.mode_change()
+    {
         write!(out, "  (mode {before:o} -> {after:o})")?;
     }
     if !change.is_undoable() {

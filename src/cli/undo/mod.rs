@@ -20,11 +20,9 @@ use serde_json::{Value, json};
 pub use self::args::{ChangesArgs, UndoArgs};
 pub use self::changes::list_changes;
 pub use self::take_back::undo;
-use super::audit::one_line;
+use super::audit::{TIME_LENGTH, one_line};
 
 const MAX_SUMMARY_BYTES: usize = 100;
-/// The length of an RFC 3339 time up to and including its seconds.
-const TIME_LENGTH: usize = 19;
 
 /// One line that says which call, launch or undo `record` is.
 fn heading_of(record: &LogLine) -> String {

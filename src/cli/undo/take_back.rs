@@ -47,9 +47,9 @@ pub fn undo(environment: &Environment, args: &UndoArgs, json: bool) -> CliResult
 
     let asks = !args.yes && !args.dry_run && has_terminal();
     if !json {
-        write_plan(&mut io::stdout(), &selection, &plan, &conflicts);
+        write_plan(&mut io::stdout(), &selection, &plan, &changes, &conflicts);
     } else if asks {
-        write_plan(&mut io::stderr(), &selection, &plan, &conflicts);
+        write_plan(&mut io::stderr(), &selection, &plan, &changes, &conflicts);
     }
 
     let mut refusal = refusal_for(&conflicts, args.force);
@@ -170,9 +170,9 @@ fn write_plan(
     out: &mut dyn Write,
     selection: &Selection<'_>,
     plan: &RestorePlan<'_>,
+    changes: &[FileChange<'_>],
     conflicts: &[Conflict],
 ) {
-    let changes = plan.changes();
     let project = &selection.history.project;
     let mut lines = vec![format!("To undo in {}:", short_path(project, project))];
     for entry in &selection.entries {
@@ -265,19 +265,13 @@ fn json_report(
     conflicts: &[Conflict],
     completed: Option<&CompletedUndo>,
 ) -> Value {
-    let mut calls: Vec<u64> = selection
-        .entries
-        .iter()
-        .map(|entry| entry.header.seq)
-        .collect();
-    calls.dedup();
     let conflicts = conflicts
         .iter()
         .map(|conflict| json!({"path": conflict.path.to_string_lossy(), "why": conflict.kind}));
     let remaining = completed.iter().flat_map(|undo| &undo.remaining_folders);
     json!({
         "undo": completed.map(|undo| undo.seq),
-        "calls": calls,
+        "calls": admin::calls_of(&selection.entries),
         "changes": Vec::from_iter(changes.iter().map(change_json)),
         "conflicts": Vec::from_iter(conflicts),
         "remaining_folders": Vec::from_iter(remaining.map(|folder| folder.to_string_lossy())),

@@ -12,7 +12,7 @@ use crate::chain::LineHead;
 use crate::record::{self, RecordKind};
 
 /// The members by which a record can point to another.
-const POINTER_MEMBERS: [&str; 4] = ["call", "launch", "parent", "undo"];
+pub(super) const POINTER_MEMBERS: [&str; 4] = ["call", "launch", "parent", "undo"];
 
 /// A line that starts as the format demands. Nothing else about it has been checked.
 #[derive(Clone, Debug)]

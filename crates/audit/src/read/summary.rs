@@ -7,6 +7,7 @@ use std::time::Duration;
 use ravenclaws_protocol::text::truncate;
 use serde_json::{Value, json};
 
+use super::line::POINTER_MEMBERS;
 use crate::read;
 use crate::record::{
     ApprovalRecord, CallRecord, ChangesRecord, JailRecord, LaunchRecord, Record, RecoveryRecord,
@@ -52,7 +53,7 @@ pub fn outcome(line: &read::LogLine) -> String {
 /// What happened, after the call or launch that it belongs to.
 pub fn summarize(line: &read::LogLine) -> String {
     let mut parts = Vec::new();
-    for pointer in ["call", "launch", "parent", "undo"] {
+    for pointer in POINTER_MEMBERS {
         if let Some(seq) = line.member_json(pointer) {
             parts.push(format!("({pointer} {seq})"));
         }

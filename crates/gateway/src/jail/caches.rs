@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_policy::profiles::is_data_file_name;
 use ravenclaws_store::key_for;
+use ravenclaws_sys::files::entries_of;
 use ravenclaws_sys::files::{descriptor_path, open_folder_no_follow};
 use serde::{Deserialize, Serialize};
 
@@ -133,10 +134,6 @@ fn make_writable(folder: &Path, depth_left: usize) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn entries_of(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-    folder.read_dir().into_iter().flatten().flatten()
 }
 
 /// A link to a folder is not among them.

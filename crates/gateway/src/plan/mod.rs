@@ -25,7 +25,6 @@ mod server;
 mod text_file;
 mod warnings;
 
-use std::fs::DirEntry;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -223,9 +222,4 @@ fn build_policy(config: &Config, protected: Arc<ProtectedPaths>) -> Policy {
         requires_approval: config.requires_approval,
         unchosen_workdir: config.unchosen_workdir.clone(),
     }
-}
-
-/// The entries of `folder` that can be read. A folder that cannot be listed has none.
-fn entries_of(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
-    folder.read_dir().into_iter().flatten().flatten()
 }

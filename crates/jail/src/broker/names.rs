@@ -241,7 +241,8 @@ impl Broker {
         self.tracked_secrets
             .unmark_new_index(policy, caller, from, to)?;
 
-        let (from_name, to_name) = (from.entry_name()?, to.entry_name()?);
+        let from_name = from.entry_name()?;
+        let to_name = to.entry_name()?;
         let change = if swaps {
             Change::Exchange(from.place(), to.place())
         } else {

@@ -10,7 +10,7 @@ use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::lease::has_writer;
 
 use super::Journal;
-use crate::file::{FileKind, Place, state_at, state_of};
+use crate::file::{FileKind, Place, leads_to, state_at, state_of};
 use crate::fingerprint::Fingerprint;
 
 /// Each takes one of the helper's descriptors.
@@ -76,7 +76,7 @@ impl HeldFile {
         };
         if !present.has_content_of(&self.last_seen)
             && let Ok(path) = fs::read_link(descriptor_path(&self.file))
-            && matches!(state_at(&path), Ok(Some(named)) if named.id == present.state.id)
+            && leads_to(&path, present.state.id)
         {
             journal.record_unkept_write(path, self.last_seen.state);
         }

@@ -221,7 +221,7 @@ impl<'a> Preparation<'a> {
         self.coverage.remember(from.path);
         self.coverage.remember(to.path);
 
-        let moved_back = target.filter(|_| swaps);
+        let moved_back = if swaps { target } else { None };
         let is_plain = self.is_plain_move(from.path, to.path, &moved)
             && moved_back.is_none_or(|target| self.is_plain_move(to.path, from.path, &target));
         if !swaps {

@@ -170,23 +170,16 @@ impl<'a> Restoration<'a, '_> {
 
     fn take_back_name(&mut self, action: &NameAction<'a>) -> io::Result<()> {
         let &NameAction { path, name, work } = action;
-        let (
-            Work::Repair {
-                content,
-                mode,
-                place,
-            },
-            Some(origin),
-        ) = (work, &name.origin)
+        let Work::Repair {
+            content,
+            mode,
+            place,
+        } = work
         else {
-            self.repair_through_new_name(path)?;
-            if let Some(&origin) = self.going_back.get(path) {
-                let waiting = self.set_aside(path)?;
-                self.returning_to_left_out.push((origin, waiting));
-            } else if work == Work::Remove && !self.is_carried_back(path) {
-                self.remove_new(path, name.kind)?;
-            }
-            return Ok(());
+            return self.take_back_new_name(action);
+        };
+        let Some(origin) = &name.origin else {
+            return self.take_back_new_name(action);
         };
 
         if content {
@@ -205,6 +198,19 @@ impl<'a> Restoration<'a, '_> {
             let waiting = self.set_aside(path)?;
             self.returning
                 .insert(&origin.path, Returning::SetAside(waiting));
+        }
+        Ok(())
+    }
+
+    /// Deals with a name that does not lead to an original file.
+    fn take_back_new_name(&mut self, action: &NameAction<'a>) -> io::Result<()> {
+        let &NameAction { path, name, work } = action;
+        self.repair_through_new_name(path)?;
+        if let Some(&origin) = self.going_back.get(path) {
+            let waiting = self.set_aside(path)?;
+            self.returning_to_left_out.push((origin, waiting));
+        } else if work == Work::Remove && !self.is_carried_back(path) {
+            self.remove_new(path, name.kind)?;
         }
         Ok(())
     }

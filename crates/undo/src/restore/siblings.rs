@@ -3,9 +3,9 @@
 //! This is for a file that the store holds no link to, as when it lies on another file system.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::file::{FileId, children, state_at};
+use crate::file::{FileId, children, leads_to, state_at};
 
 /// How many files and folders one search looks at.
 const MAX_SEARCHED: usize = 2_000_000;
@@ -60,8 +60,4 @@ impl<'a> Siblings<'a> {
         }
         found
     }
-}
-
-fn leads_to(path: &Path, file: FileId) -> bool {
-    matches!(state_at(path), Ok(Some(state)) if state.id == file)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::disk_usage;
-use crate::file::state_at;
+use crate::file::leads_to;
 use crate::step::{FORMAT, Header, Operation, Step};
 
 pub(super) const JOURNAL_FILE: &str = "journal";
@@ -97,7 +97,7 @@ fn is_still_to_happen(operation: &Operation) -> bool {
             from: path, file, ..
         } = step
         {
-            return matches!(state_at(path), Ok(Some(state)) if state.id == *file);
+            return leads_to(path, *file);
         }
     }
     false

@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ravenclaws_protocol::sha256_hex;
+use ravenclaws_sys::files::entries_of;
 use serde::{Deserialize, Serialize};
 
 pub use self::entry::Entry;
@@ -188,7 +189,7 @@ pub fn disk_usage(folder: &Path) -> u64 {
     let mut bytes = 0;
     let mut unread = vec![folder.to_owned()];
     while let Some(next) = unread.pop() {
-        for entry in fs::read_dir(next).into_iter().flatten().flatten() {
+        for entry in entries_of(&next) {
             let Ok(metadata) = entry.metadata() else {
                 continue;
             };

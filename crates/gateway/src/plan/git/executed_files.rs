@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_config::UserDirs;
 use ravenclaws_policy::profiles::GIT;
+use ravenclaws_sys::files::entries_of;
 use ravenclaws_sys::paths;
 
 use super::{HOOKS_PATH, INCLUDES, MAX_CONFIGS, common_folder, config, user_configs};
-use crate::plan::entries_of;
 use crate::plan::text_file::read_small_text;
 
 /// These are protected by name inside a `.git`. A repository whose folder has another name needs

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_config::{SCRIPT_EXTENSIONS, Server, ServerDefinition, UserDirs};
 use ravenclaws_protocol::{Principal, sha256_hex};
+use ravenclaws_sys::files::entries_of;
 use ravenclaws_sys::paths;
 use serde_json::{Value, json};
 
 use crate::catalog::sanitize_name;
 use crate::jail::holds_program_data;
-use crate::plan::entries_of;
 use crate::plan::launches::LauncherCommand;
 
 /// The folder, within the state folder, that holds the homes.

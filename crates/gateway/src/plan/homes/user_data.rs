@@ -7,13 +7,14 @@ use std::sync::LazyLock;
 
 use ravenclaws_config::ServerId;
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
+use ravenclaws_sys::files::entries_of;
 use regex::Regex;
 
 use super::ProfileDataFile;
 use super::naming::program_identity;
 use crate::jail::is_populated_by_us;
 use crate::plan::text_file::read_small_text;
-use crate::plan::{JailOwner, Planner, entries_of};
+use crate::plan::{JailOwner, Planner};
 
 /// The folders of the home in which programs keep their files.
 const DATA_FOLDERS: [&str; 4] = ["", ".config", ".local/share", ".local/state"];

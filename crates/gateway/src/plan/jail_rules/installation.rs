@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_config::{SCRIPT_EXTENSIONS, UserDirs};
 use ravenclaws_policy::profiles::SYSTEM;
+use ravenclaws_sys::files::entries_of;
 use ravenclaws_sys::paths;
-
-use crate::plan::entries_of;
 
 /// The folders that a prefix holds for the programs in its `bin`.
 const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib64", "libexec"];

@@ -14,13 +14,14 @@ use ravenclaws_policy::Plan;
 use ravenclaws_policy::paths::{Grant, PathRefusal, PathRules, ProtectedPaths};
 use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_protocol::{Decision, Effect};
+use ravenclaws_sys::files::entries_of;
 use ravenclaws_sys::paths;
 
 use super::agent_settings::{AGENTS, Mention, mentions};
 use super::command_scripts::{resolve_setting_path, scripts_in};
 use super::patterns_for;
+use crate::plan::Planner;
 use crate::plan::jail_rules::is_system;
-use crate::plan::{Planner, entries_of};
 
 /// How many files are read for one project, and how many entries of its protected folders are
 /// checked for links.

@@ -18,12 +18,13 @@ use ravenclaws_policy::paths::{
     Access, Grant, MovedFolder, PathRefusal, PathRules, ProtectedPaths, movable_folders,
 };
 use ravenclaws_policy::pattern::PathPattern;
+use ravenclaws_sys::files::entries_of;
 use ravenclaws_sys::paths;
 
+use super::git;
 use super::jail_rules::is_system;
 use super::launches::{InstanceChain, hook_code_files};
 use super::server::ArgumentPaths;
-use super::{entries_of, git};
 use crate::jail::ScratchFolders;
 
 /// The protected paths under `config`. `arguments` has one item for each of its servers.

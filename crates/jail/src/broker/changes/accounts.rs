@@ -110,14 +110,7 @@ impl Accounts {
         carry_out: impl FnOnce() -> nix::Result<T>,
     ) -> Result<nix::Result<T>, KeepError> {
         let path = change.path();
-        let mut owner = self.calls.len().checked_sub(1);
-        if self.calls.len() > 1 {
-            let exact =
-                |call: &CallAccount| call.paths.iter().any(|named| Path::new(named) == path);
-            let naming = self.calls.iter().position(|call| call.names(path));
-            owner = self.calls.iter().position(exact).or(naming).or(owner);
-        }
-        let account = match owner {
+        let account = match self.owner_of(path) {
             Some(index) => &mut self.calls[index].account,
             None => {
                 self.last_background_change = Instant::now();
@@ -131,6 +124,22 @@ impl Accounts {
         }
         self.held_files.add_change_at(path, &mut account.journal);
         account.journal.record(change, carry_out)
+    }
+
+    /// The running call that a change at `path` counts for: the first whose arguments give just
+    /// that path, or else the first that names it at all, or else the newest.
+    fn owner_of(&self, path: &Path) -> Option<usize> {
+        let newest = self.calls.len().checked_sub(1)?;
+        if newest == 0 {
+            return Some(newest);
+        }
+        for (index, call) in self.calls.iter().enumerate() {
+            if call.paths.iter().any(|named| Path::new(named) == path) {
+                return Some(index);
+            }
+        }
+        let naming = self.calls.iter().position(|call| call.names(path));
+        Some(naming.unwrap_or(newest))
     }
 
     pub fn note_program(&mut self, caller: CallingThread) {

@@ -15,7 +15,7 @@ use ignore::WalkBuilder;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, readlinkat};
 use nix::sys::stat::Mode;
-use ravenclaws_git::{EntryUpdate, GitIndex, IndexEntry, is_blob_id};
+use ravenclaws_git::{EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, is_blob_id};
 use ravenclaws_policy::paths::Access;
 use ravenclaws_protocol::lock;
 
@@ -28,7 +28,6 @@ use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
 use crate::broker::stand_in;
 use crate::spec::Violation;
 
-const MAX_INDEX_BYTES: u64 = 512 << 20;
 /// How many files and directories of the work tree are searched for a secret file that has moved.
 const MAX_SEARCHED_PATHS: usize = 200_000;
 /// The characters that need a backslash in a gitignore pattern.
