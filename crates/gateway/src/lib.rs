@@ -50,6 +50,8 @@ pub mod jail;
 
 pub mod undo;
 
+pub mod secrets;
+
 pub mod egress;
 
 pub mod transport;

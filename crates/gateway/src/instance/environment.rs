@@ -12,6 +12,7 @@ use ravenclaws_store::{StateFolder, Store};
 use super::StartError;
 use crate::jail::ScratchFolders;
 use crate::plan::Planner;
+use crate::secrets::StoredKey;
 
 /// What the command line and the environment variables say, before any file is read.
 ///
@@ -23,6 +24,7 @@ pub struct Environment {
     pub state_folder: StateFolder,
     store: Arc<OnceLock<Store>>,
     scratch: Arc<ScratchFolders>,
+    stand_in_key: Arc<StoredKey>,
 }
 
 impl Environment {
@@ -32,6 +34,7 @@ impl Environment {
             state_folder: StateFolder::new(&dirs.state),
             store: Arc::default(),
             scratch: Arc::new(ScratchFolders::new(&dirs.cache)?),
+            stand_in_key: Arc::new(StoredKey::new(StateFolder::new(&dirs.state))?),
             dirs,
         })
     }
@@ -97,7 +100,12 @@ impl Environment {
 
     /// The planner for `config`. The config's notices are not shown.
     pub fn planner_for(&self, config: Config) -> Planner {
-        Planner::new(config, &self.dirs, self.scratch.clone())
+        Planner::new(
+            config,
+            &self.dirs,
+            self.scratch.clone(),
+            self.stand_in_key.clone(),
+        )
     }
 
     /// Shows the user the notices of `config`, unless this is a trial, and returns its planner.

@@ -47,6 +47,7 @@ use self::jail_rules::{Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};
 use self::server::{ArgumentPaths, ServerPlan};
 use crate::jail::ScratchFolders;
+use crate::secrets::StoredKey;
 use crate::undo;
 
 /// Plans calls and launches under one config, for one principal.
@@ -62,6 +63,7 @@ pub struct Planner {
     shell_fingerprint: String,
     places: UserDirs,
     scratch: Arc<ScratchFolders>,
+    stand_in_key: Arc<StoredKey>,
     pub undo_store: UndoStore,
     /// The shell's `PATH`.
     search_path: Vec<PathBuf>,
@@ -70,7 +72,12 @@ pub struct Planner {
 
 impl Planner {
     /// Builds the policy that `config` describes, and a planner for the local principal.
-    pub fn new(config: Config, places: &UserDirs, scratch: Arc<ScratchFolders>) -> Self {
+    pub fn new(
+        config: Config,
+        places: &UserDirs,
+        scratch: Arc<ScratchFolders>,
+        stand_in_key: Arc<StoredKey>,
+    ) -> Self {
         let argument_paths = config
             .servers
             .map(|_, server| ArgumentPaths::of(server, &config, places));
@@ -93,6 +100,7 @@ impl Planner {
             servers: Arc::new(servers),
             places: places.clone(),
             scratch,
+            stand_in_key,
             undo_store: undo::store(places),
             search_path: toolchains::search_path(),
             registries: Arc::default(),
@@ -108,6 +116,11 @@ impl Planner {
             principal: principal.clone(),
             ..self.clone()
         }
+    }
+
+    /// What programs and the model are shown in place of the secret `value`.
+    pub fn stand_in_for(&self, value: &str) -> String {
+        self.stand_in_key.get().stand_in_for(value)
     }
 
     /// In a folder that the agent can write, any program could take an allowed name. Such a folder

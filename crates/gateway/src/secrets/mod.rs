@@ -1,0 +1,5 @@
+//! Keeps secret values out of what programs and the model are shown.
+
+mod key;
+
+pub use key::StoredKey;
