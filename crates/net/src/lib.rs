@@ -3,6 +3,7 @@
 //! A name is resolved once, each of its addresses is checked, and the connection goes to those
 //! addresses. A second lookup can therefore never lead somewhere else.
 
+mod git_ssh;
 mod listen;
 mod outer_proxy;
 mod peer;
@@ -10,10 +11,13 @@ mod route;
 pub mod site;
 mod store;
 mod tls;
+mod trust;
 
+pub use git_ssh::{GIT_SSH_ADDRESS, GIT_SSH_ARGUMENT, GitSshRequest, run_git_ssh};
 pub use listen::{listen, listen_protected};
 pub use outer_proxy::is_proxied;
 pub use peer::peer_uid;
 pub use route::{NetError, Route, route};
 pub use store::connect_to_store;
 pub use tls::ServerCertificate;
+pub use trust::{CertificateCheck, TrustedCertificates};

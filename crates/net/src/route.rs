@@ -4,18 +4,18 @@
 //! route leads to our own listeners or to the state store.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use ravenclaws_policy::hosts::{Destination, Host, HostRules};
 use ravenclaws_protocol::text::with_causes;
 use ravenclaws_protocol::{Check, Decision};
-use reqwest::{Client, redirect, retry};
+use reqwest::{Client, ClientBuilder, redirect, retry};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use url::Url;
 
-use crate::{listen, outer_proxy, store};
+use crate::{CertificateCheck, listen, outer_proxy, store};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const USER_AGENT: &str = concat!("ravenclaws/", env!("CARGO_PKG_VERSION"));
@@ -132,21 +132,54 @@ impl Route {
     ///
     /// The client follows no redirect, so that the caller checks each hop.
     pub fn http_client(&self, url: &Url) -> Result<Client, NetError> {
-        let mut builder = Client::builder()
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .user_agent(USER_AGENT)
-            .resolve_to_addrs(url.host_str().unwrap_or_default(), &self.addresses);
-
-        builder = match outer_proxy::proxy_for(&self.destination) {
-            Some(proxy) => builder.proxy(outer_proxy::to_reqwest(&proxy)?),
-            None => builder.no_proxy(),
-        };
+        let mut builder = self.client_builder(url)?.user_agent(USER_AGENT);
         // Plain HTTP needs no root certificates, and must work on a machine that has none.
         if url.scheme() == "http" {
             builder = builder.tls_certs_only([]);
         }
         Ok(builder.build()?)
+    }
+
+    /// Like [`Self::http_client`], for passing on a jailed program's requests. Unless it
+    /// `decompresses`, replies come as the server sent them.
+    pub fn relay_client(
+        &self,
+        url: &Url,
+        check: CertificateCheck,
+        decompresses: bool,
+    ) -> Result<Client, NetError> {
+        let tls = check.into_config().map_err(io::Error::other)?;
+        let builder = self.client_builder(url)?.gzip(decompresses);
+        Ok(builder.tls_backend_preconfigured(tls).build()?)
+    }
+
+    /// Lets a route to one of `localhost`'s addresses try the other too. A program that is accepted
+    /// before the server is dialled cannot do that by itself.
+    pub fn or_other_localhost(mut self) -> Self {
+        if !self.destination.host.is_localhost() {
+            return self;
+        }
+        for ip in [IpAddr::V4(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+            let address = SocketAddr::new(ip, self.destination.port);
+            if !self.addresses.contains(&address)
+                && check_not_ours(&self.destination, &[address]).is_ok()
+            {
+                self.addresses.push(address);
+            }
+        }
+        self
+    }
+
+    fn client_builder(&self, url: &Url) -> Result<ClientBuilder, NetError> {
+        let builder = Client::builder()
+            .redirect(redirect::Policy::none())
+            .retry(retry::never())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .resolve_to_addrs(url.host_str().unwrap_or_default(), &self.addresses);
+
+        Ok(match outer_proxy::proxy_for(&self.destination) {
+            Some(proxy) => builder.proxy(outer_proxy::to_reqwest(&proxy)?),
+            None => builder.no_proxy(),
+        })
     }
 }

@@ -22,6 +22,8 @@ pub enum LaunchKind {
     Telemetry,
     /// Requests for the keys and documents that the HTTP front checks its clients with.
     Credentials,
+    /// The user's credential helper, or their `ssh`, on behalf of a jailed program.
+    UserProgram,
 }
 
 impl LaunchKind {
@@ -33,13 +35,17 @@ impl LaunchKind {
             Self::Model => Check::Llm,
             Self::Telemetry => Check::Telemetry,
             Self::Credentials => Check::Http,
+            Self::UserProgram => Check::Credentials,
         }
     }
 
     /// A pause keeps other people's code from starting. The user can still log in and watch, and
     /// the agent holds back its own requests to the model.
     fn is_stopped_by_pause(self) -> bool {
-        matches!(self, Self::Server | Self::Installer | Self::Hook)
+        matches!(
+            self,
+            Self::Server | Self::Installer | Self::Hook | Self::UserProgram
+        )
     }
 }
 

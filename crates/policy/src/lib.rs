@@ -13,6 +13,7 @@ pub mod pattern;
 mod plan;
 pub mod profiles;
 pub mod redact;
+pub mod requests;
 pub mod rules;
 pub mod shell;
 mod subject;

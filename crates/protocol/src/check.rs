@@ -43,6 +43,14 @@ checks! {
     Workdir = "workdir",
     /// A host is not on the allowlist.
     AllowedDomains = "allowed_domains",
+    /// An entry of `[[requests]]` matches.
+    Requests = "requests",
+    /// A request is a download, or else would push or publish.
+    Sending = "sending",
+    /// A remote or a registry of the project has not been recorded, or is used by a hook.
+    Sources = "sources",
+    /// A program of the user's own gives a credential.
+    Credentials = "credentials",
     /// A program is not on the allowlist.
     AllowedShellCommands = "allowed_shell_commands",
     /// A command is denied by the user or a preset.

@@ -67,6 +67,10 @@ fn describe_payload(line: &read::LogLine) -> String {
         Record::Call(call) => describe_call(line, &call),
         Record::Launch(launch) => describe_launch(&launch),
         Record::Connection(connection) => connection.to,
+        Record::Request(request) => {
+            let address = request.to + request.path.as_deref().unwrap_or_default();
+            join_words(vec![request.method.unwrap_or_default(), address])
+        }
         Record::Result(result) => match result.bytes {
             Some(bytes) => format!("{bytes} bytes"),
             None => String::new(),

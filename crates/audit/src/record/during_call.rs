@@ -39,6 +39,24 @@ pub struct ConnectionRecord {
     pub decision: Option<Decision>,
 }
 
+/// The payload of a `request` record.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RequestRecord {
+    /// The destination.
+    pub to: String,
+    /// HTTP's method, or over SSH, git's service. A connection that cannot be read has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// The path that is requested, without its query.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// Where the user keeps the login that is sent with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
+    pub allowed: bool,
+    pub decision: Option<Decision>,
+}
+
 /// The payload of a `jail` record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JailRecord {

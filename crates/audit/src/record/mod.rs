@@ -79,7 +79,9 @@ pub use self::admin::{
 };
 pub use self::call::{AbridgedArguments, CallIntent, CallRecord, WithheldArguments};
 pub use self::changes::{ChangesRecord, RecordedChange, UndoRecord};
-pub use self::during_call::{ConnectionRecord, DataFlowRecord, HookRecord, JailRecord};
+pub use self::during_call::{
+    ConnectionRecord, DataFlowRecord, HookRecord, JailRecord, RequestRecord,
+};
 pub use self::housekeeping::{
     CheckpointRecord, CosignatureRecord, KeyRecord, PruneRecord, RecoveryRecord, SegmentRecord,
     UnwitnessedRecord,
@@ -171,6 +173,8 @@ record_kinds! {
     "data_flow" => DataFlow(DataFlowRecord),
     /// A connection was decided. If it was allowed, it is about to be made.
     "connection" => Connection(ConnectionRecord),
+    /// A request on an inspected connection was decided. If it was allowed, it is about to be sent.
+    "request" => Request(RequestRecord),
     /// The jail refused something to a call or a server.
     "jail" => Jail(JailRecord),
     /// A call, a server or an undo changed files, or a call started programs.

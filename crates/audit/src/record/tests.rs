@@ -23,6 +23,8 @@ hook "hook":"h","changed":true
 data_flow "outside":[{"seq":1}],"private":[]
 connection "to":"h:1","allowed":true,"decision":null
 connection "to":"h:1","allowed":false,"decision":DECISION
+request "to":"h:1","method":"PUT","path":"/p","login":"~/.npmrc","allowed":true,"decision":DECISION
+request "to":"h:1","allowed":false,"decision":DECISION
 jail "stopped":[{"read":{"path":"/p"}}]
 jail "stopped":["x"],"more":2
 launch "server":"s","command":"c","args":[],"jail":{"kind":"k"},"principal":"p","decision":DECISION,"policy":"p"

@@ -161,7 +161,7 @@ impl CommandRule {
     }
 
     /// Whether the entry, as a denial, could match the command.
-    pub(super) fn denies(&self, located: &LocatedCommand) -> bool {
+    pub fn denies(&self, located: &LocatedCommand) -> bool {
         if !self.matches_any_spelling(located) {
             return false;
         }

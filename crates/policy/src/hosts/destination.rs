@@ -49,7 +49,7 @@ impl Host {
     }
 
     /// Whether this is `localhost`, `127.0.0.1` or `::1`, which stand for one another.
-    pub(super) fn is_localhost(&self) -> bool {
+    pub fn is_localhost(&self) -> bool {
         match self {
             Self::Name(name) => name == "localhost",
             Self::Address(address) => {
@@ -135,6 +135,12 @@ impl Destination {
             host: Host::parse(url.host_str()?)?,
             port: url.port_or_known_default()?,
         })
+    }
+
+    /// Whether both are one place. The spellings of `localhost` stand for one another.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let are_both_local = self.host.is_localhost() && other.host.is_localhost();
+        self.port == other.port && (self.host == other.host || are_both_local)
     }
 
     /// The entry of `allowed_domains` that would allow this destination.
