@@ -15,6 +15,10 @@ pub struct Plan {
     pub paths: Vec<(PathBuf, Access)>,
     pub commands: Vec<LocatedCommand>,
     pub hosts: Vec<Destination>,
+    /// Where a server's tool writes, if its profile says. A yes for the run holds only there.
+    pub destination: Option<String>,
+    /// What a yes to data flow's question covers besides this call, as a sentence.
+    pub data_flow_yes_covers: Option<&'static str>,
     /// Denials and questions that arose in planning, such as a command that cannot be parsed or a
     /// concern of data flow. The policy adds them to its own findings.
     pub obstacles: Vec<Decision>,

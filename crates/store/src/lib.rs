@@ -7,6 +7,7 @@
 
 mod expiring;
 mod folder;
+mod marks;
 mod redis_store;
 mod runs;
 mod seen;
@@ -14,6 +15,7 @@ mod store;
 
 pub use expiring::Count;
 pub use folder::{FileLock, StateFolder, key_for, make_private_folder};
+pub use marks::{MAX_MARKS, Mark, Marks};
 pub use runs::{DataSource, Run, RunApproval, RunKey, Runs, SESSION_LIFE};
 pub use seen::{FileStamp, FileVersion, SeenExtent, SeenFiles};
 pub use store::{Store, StoreLock, StoreVersion};

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex, Weak, mpsc};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use ravenclaws_config::fleet;
 use ravenclaws_net::connect_to_store;
@@ -33,6 +33,9 @@ const COUNT: &str = "local n = redis.call('incr', KEYS[1]) if n == 1 then redis.
 /// Sets fields of a hash, renews its life, and returns all of its fields.
 const MERGE: &str = "for i = 2, #ARGV, 2 do redis.call('hset', KEYS[1], ARGV[i], ARGV[i + 1]) end \
                      redis.call('pexpire', KEYS[1], ARGV[1]) return redis.call('hgetall', KEYS[1])";
+/// Adds members to a sorted set, drops all but the newest, and renews its life.
+const ADD_NEWEST: &str = "for i = 4, #ARGV do redis.call('zadd', KEYS[1], ARGV[3], ARGV[i]) end \
+                          redis.call('zremrangebyrank', KEYS[1], 0, -1 - ARGV[2]) redis.call('pexpire', KEYS[1], ARGV[1])";
 
 pub(crate) struct RedisStore {
     config: fleet::StoreConfig,
@@ -273,6 +276,31 @@ impl RedisStore {
     ) -> io::Result<Vec<(String, String)>> {
         let command = self.script(MERGE, name, (millis(life), fields));
         self.query(command).await
+    }
+
+    /// Adds `members` to a set, which keeps the newest `limit`.
+    pub async fn add_newest(
+        self: &Arc<Self>,
+        name: &str,
+        members: &[String],
+        limit: usize,
+        life: Duration,
+    ) -> io::Result<()> {
+        let now = millis(UNIX_EPOCH.elapsed().unwrap_or_default());
+        let command = self.script(ADD_NEWEST, name, (millis(life), limit, now, members));
+        self.query(command).await
+    }
+
+    /// Says for each of `members` whether such a set has it.
+    pub async fn has_each(
+        self: &Arc<Self>,
+        name: &str,
+        members: &[String],
+    ) -> io::Result<Vec<bool>> {
+        let mut command = self.command("ZMSCORE", name);
+        command.arg(members);
+        let scores: Vec<Option<f64>> = self.query(command).await?;
+        Ok(scores.iter().map(Option::is_some).collect())
     }
 
     pub async fn try_lock(self: &Arc<Self>, name: &str) -> io::Result<Option<RedisLock>> {

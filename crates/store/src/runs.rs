@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::redis_store::RedisStore;
-use crate::{SeenFiles, Store};
+use crate::{MAX_MARKS, Mark, Marks, SeenFiles, Store};
 
 /// A client with no session never says that it has ended, so a silence this long ends its run.
 const IDLE: Duration = Duration::from_secs(3600);
@@ -21,12 +21,21 @@ pub const SESSION_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// Of each kind of source, a run remembers the first and the latest ones, up to this many in all.
 const MAX_SOURCES: usize = 4;
 const MAX_BLOCKED_COMMANDS: usize = 64;
+/// Two origins are enough to know that the run's private data is not all from one place.
+const MAX_PRIVATE_ORIGINS: usize = 2;
+
+const RUNS_FOLDER: &str = "runs";
+const MARKS_FOLDER: &str = "marks";
 
 // The fields of a run's entry in the shared store.
 const OUTSIDE_FIELD: &str = "outside";
 const PRIVATE_FIELD: &str = "private";
 const BLOCKED_FIELD: &str = "stopped";
+const CHANGED_FIELD: &str = "changed";
 const APPROVED_FIELD_PREFIX: &str = "approved ";
+const ORIGIN_FIELD_PREFIX: &str = "origin ";
+/// The value of a field that only has to be there.
+const PRESENT: &str = "[]";
 
 /// A call that took in outside content, or read private data.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -65,12 +74,18 @@ pub struct RunApproval {
 /// What one principal has done and been granted in one session.
 #[derive(Default)]
 pub struct Run {
-    /// Approvals for this run, by the id of the approved tool.
+    /// Approvals for this run, by the id of the approved tool, or of the tool at one destination.
     pub approved: HashMap<String, RunApproval>,
     /// The calls that took in content which a stranger could have written.
     pub outside: Vec<DataSource>,
     /// The calls that read private data.
     pub private: Vec<DataSource>,
+    /// What vouches for the destinations to which the run may send.
+    pub marks: Marks,
+    /// Whether files or a local server's data may have been changed since outside content came.
+    pub has_changed_data: bool,
+    /// The places from which the run's private data came.
+    private_origins: Vec<Mark>,
     /// The versions of files that the run has read. Each replica has its own.
     pub files: Arc<SeenFiles>,
     /// Digests of the commands that data flow refused a connection, newest first.
@@ -92,6 +107,17 @@ impl Run {
             .any(|blocked| blocked == digest)
     }
 
+    pub fn note_private_origin(&mut self, origin: Mark) {
+        let origins = &mut self.private_origins;
+        if origins.len() < MAX_PRIVATE_ORIGINS && !origins.contains(&origin) {
+            origins.push(origin);
+        }
+    }
+
+    pub fn private_origins(&self) -> &[Mark] {
+        &self.private_origins
+    }
+
     /// The fields that the store lacks. It needs only the newest source of each kind, to know that
     /// there are some.
     fn unstored_fields(&self) -> Vec<(String, String)> {
@@ -103,8 +129,18 @@ impl Run {
             if let Some(newest) = sources.last()
                 && !newest.is_elsewhere
             {
-                fields.push((name.to_owned(), json!(newest).to_string()));
+                // What the tool was used on may be an address, so only its name is stored.
+                let tool = newest.what.split(' ').next();
+                let value = json!({"call": newest.call, "what": tool});
+                fields.push((name.to_owned(), value.to_string()));
             }
+        }
+        for origin in &self.private_origins {
+            let name = format!("{ORIGIN_FIELD_PREFIX}{}", String::from(*origin));
+            fields.push((name, PRESENT.into()));
+        }
+        if self.has_changed_data {
+            fields.push((CHANGED_FIELD.into(), PRESENT.into()));
         }
         for (id, approval) in &self.approved {
             let value = json!([approval.pin, approval.by]);
@@ -127,11 +163,19 @@ impl Run {
             self.approved.insert(id.into(), RunApproval { pin, by });
             return Ok(());
         }
+        if let Some(origin) = name.strip_prefix(ORIGIN_FIELD_PREFIX) {
+            self.note_private_origin(serde_json::from_value(origin.into())?);
+            return Ok(());
+        }
         let sources = match name {
             OUTSIDE_FIELD => &mut self.outside,
             PRIVATE_FIELD => &mut self.private,
-            _ => {
+            BLOCKED_FIELD => {
                 self.blocked_commands = serde_json::from_str(text)?;
+                return Ok(());
+            }
+            _ => {
+                self.has_changed_data |= name == CHANGED_FIELD;
                 return Ok(());
             }
         };
@@ -157,6 +201,20 @@ impl RunKey {
         Self {
             session: call.session(),
             principal: call.caller.principal.key(),
+        }
+    }
+
+    /// The name of the run's entry in one folder of the shared store.
+    fn entry_in(&self, folder: &str) -> String {
+        format!("{folder}/{}-{}", self.session, sha256_hex(&self.principal))
+    }
+
+    /// How long the shared store keeps that entry.
+    fn life(&self) -> Duration {
+        if self.session == NO_SESSION {
+            IDLE
+        } else {
+            SESSION_LIFE
         }
     }
 }
@@ -214,26 +272,59 @@ impl Runs {
 
     /// Tells the other replicas what is new here, if anything is.
     pub async fn publish(&self, key: &RunKey) -> io::Result<()> {
-        if self.are_shared() && !self.with(key, |run| run.unstored_fields()).is_empty() {
+        let Some(redis) = self.store.redis() else {
+            return Ok(());
+        };
+        if !self.with(key, |run| run.unstored_fields()).is_empty() {
             self.synchronize(key).await?;
+        }
+
+        let (marks, count) = self.with(key, |run| run.marks.unstored());
+        if !marks.is_empty() {
+            let members: Vec<String> = marks.into_iter().map(String::from).collect();
+            let name = key.entry_in(MARKS_FOLDER);
+            redis
+                .add_newest(&name, &members, MAX_MARKS, key.life())
+                .await?;
+            self.with(key, |run| run.marks.note_stored(count));
         }
         Ok(())
     }
 
-    async fn exchange(&self, redis: &Arc<RedisStore>, key: &RunKey) -> io::Result<()> {
-        let name = format!("runs/{}-{}", key.session, sha256_hex(&key.principal));
-        let life = if key.session == NO_SESSION {
-            IDLE
-        } else {
-            SESSION_LIFE
+    /// Takes in those of the `wanted` marks that other replicas have. A run can have thousands, so
+    /// they are not exchanged with the rest.
+    pub async fn fetch_marks(&self, key: &RunKey, mut wanted: Vec<Mark>) -> io::Result<()> {
+        let Some(redis) = self.store.redis() else {
+            return Ok(());
         };
+        self.with(key, |run| wanted.retain(|mark| !run.marks.contains(*mark)));
+        if wanted.is_empty() {
+            return Ok(());
+        }
 
+        let members: Vec<String> = wanted.iter().copied().map(String::from).collect();
+        let found = redis
+            .has_each(&key.entry_in(MARKS_FOLDER), &members)
+            .await?;
+        self.with(key, |run| {
+            for (mark, is_found) in wanted.into_iter().zip(found) {
+                if is_found {
+                    run.marks.add(mark);
+                }
+            }
+        });
+        Ok(())
+    }
+
+    async fn exchange(&self, redis: &Arc<RedisStore>, key: &RunKey) -> io::Result<()> {
         // Other calls of this run go on during the wait. The reply is therefore compared with what
         // was known when the command was sent, so that none of our own fields passes for foreign.
         let (unstored, mut expected) = self.with(key, |run| {
             (run.unstored_fields(), run.stored_fields.clone())
         });
-        let stored = redis.merge(&name, &unstored, life).await?;
+        let stored = redis
+            .merge(&key.entry_in(RUNS_FOLDER), &unstored, key.life())
+            .await?;
         expected.extend(unstored);
 
         self.with(key, |run| {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use ravenclaws_audit::now;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_policy::{ApprovalNeeded, Plan, PolicyVerdict};
-use ravenclaws_protocol::text::quoted;
+use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, Method, Principal};
 use ravenclaws_store::{RunApproval, RunKey, Runs};
@@ -28,6 +28,7 @@ use crate::plan::{self, Planner};
 
 /// How often a call that waits looks in the store for an answer.
 const ANSWER_POLL: Duration = Duration::from_millis(100);
+const MAX_SHOWN_DESTINATION_BYTES: usize = 200;
 
 impl From<io::Error> for NotApproved {
     fn from(error: io::Error) -> Self {
@@ -49,6 +50,8 @@ struct CallIds {
     key: ApprovalKey,
     call: String,
     question: String,
+    /// Stands for the tool, or for the tool at the call's destination.
+    run: String,
 }
 
 impl Approver {
@@ -144,7 +147,7 @@ impl Approver {
         }
 
         if needed.tool_concern.is_some()
-            && let Some(reason) = self.tool_approval(&ids.key, case.session).await?
+            && let Some(reason) = self.tool_approval(&ids, case.session).await?
         {
             needed.tool_concern = None;
             if needed.call_concerns.is_empty() {
@@ -197,7 +200,12 @@ impl Approver {
             &replaced,
             &sources.join("\n"),
         ]);
+        let run = match &plan.destination {
+            Some(destination) => signer.digest(&["destination", &key.id, destination]),
+            None => key.id.clone(),
+        };
         Ok(CallIds {
+            run,
             key,
             call: signer.id(&[&digest]),
             question,
@@ -285,7 +293,8 @@ impl Approver {
     }
 
     /// Says who approved this tool for the run or for always, if anyone did.
-    async fn tool_approval(&self, key: &ApprovalKey, session: u64) -> io::Result<Option<String>> {
+    async fn tool_approval(&self, ids: &CallIds, session: u64) -> io::Result<Option<String>> {
+        let key = &ids.key;
         let run = RunKey {
             session,
             principal: key.principal.clone(),
@@ -293,7 +302,7 @@ impl Approver {
         self.runs.synchronize(&run).await?;
         if let Some(approval) = self
             .runs
-            .with(&run, |run| run.approved.get(&key.id).cloned())
+            .with(&run, |run| run.approved.get(&ids.run).cloned())
             && approval.pin == key.pin
         {
             return Ok(Some(format!(
@@ -334,7 +343,8 @@ impl Approver {
             key: ids.key,
             client: shown.client,
             reasons: shown.reasons,
-            recurs: !needed.call_concerns.is_empty(),
+            recurs: recurs(needed),
+            covers: self.what_a_yes_covers(needed),
             preview: shown.preview,
             life_secs: self.planner.config.limits.approval_secs,
         };
@@ -352,6 +362,22 @@ impl Approver {
             decision.fix.unwrap_or_default()
         ));
         Err(NotApproved::Denied(decision))
+    }
+
+    fn what_a_yes_covers<A: AsRef<Plan>>(&self, needed: &ApprovalNeeded<A>) -> Vec<String> {
+        let plan = needed.action().as_ref();
+        let mut sentences = Vec::new();
+        if needed.tool_concern.is_some()
+            && let Some(destination) = &plan.destination
+        {
+            let redacted = self.redactor.redact_text(destination);
+            let shown = truncate(&redacted, MAX_SHOWN_DESTINATION_BYTES);
+            sentences.push(format!(
+                "The scope `run` covers this tool only for {shown}."
+            ));
+        }
+        sentences.extend(plan.data_flow_yes_covers.map(String::from));
+        sentences
     }
 
     fn obstacle_to_waiting(&self, case: &ApprovalCase<'_>, question: &str) -> Option<&'static str> {
@@ -412,8 +438,9 @@ impl Approver {
                     pin: key.pin.clone(),
                     by: answer.giver(),
                 };
-                self.runs
-                    .with(&run, |run| run.approved.insert(key.id.clone(), approval));
+                self.runs.with(&run, |run| {
+                    run.approved.insert(yes.run_id.clone(), approval)
+                });
                 Ok(())
             }
             // The command and the console store such an approval themselves, and it may have been
@@ -445,6 +472,13 @@ async fn ask_directly(
     form::read_form_answer(&Object::new(reply.body())?, case.caller)
 }
 
+/// Whether such a call asks again, whatever the answer.
+fn recurs<A: AsRef<Plan>>(needed: &ApprovalNeeded<A>) -> bool {
+    let is_flow_settled = needed.action().as_ref().data_flow_yes_covers.is_some();
+    let mut concerns = needed.call_concerns.iter();
+    concerns.any(|concern| !(is_flow_settled && concern.is_by_check(Check::DataFlow)))
+}
+
 /// Names what asks, so that a user's rule cannot pass for the built-in check of the same name.
 fn source_label(concern: &Decision) -> String {
     match &concern.source {
@@ -468,6 +502,7 @@ fn consent_from<A>(
         record,
         answer,
         key: ids.key,
+        run_id: ids.run,
     };
     Ok(Consent {
         permit,

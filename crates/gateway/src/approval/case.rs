@@ -5,7 +5,7 @@ use ravenclaws_policy::{Permit, Traffic};
 use ravenclaws_protocol::{Call, Caller, Decision, Method, Peer, Principal, Raw, Reply};
 
 use super::signer::Signer;
-use super::{ApprovalAnswer, ApprovalKey, ApprovalRequest, form};
+use super::{ApprovalAnswer, ApprovalKey, ApprovalRequest, ApprovalScope, form};
 use crate::catalog::CatalogEntry;
 
 /// What a call brings with it from an earlier pass through the pipeline. It is not itself an approval.
@@ -147,6 +147,15 @@ pub struct Yes {
     pub record: ApprovalRecord,
     pub(super) answer: ApprovalAnswer,
     pub(super) key: ApprovalKey,
+    /// The id under which a yes for the run is remembered.
+    pub(super) run_id: String,
+}
+
+impl Yes {
+    /// Whether it is for more than this once.
+    pub fn is_lasting(&self) -> bool {
+        self.answer.scope != Some(ApprovalScope::Once)
+    }
 }
 
 /// Why a call may not run, or not yet.

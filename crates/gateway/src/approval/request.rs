@@ -126,6 +126,9 @@ pub struct ApprovalRequest {
     pub reasons: Vec<String>,
     /// Whether such a call is asked about each time, whatever the scope of the answer.
     pub recurs: bool,
+    /// Sentences on what a yes covers, where that is not just the tool.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub covers: Vec<String>,
     /// What the call would do, redacted.
     pub preview: String,
     /// How long the question is kept, and then its answer.
@@ -149,6 +152,9 @@ impl ApprovalRequest {
         }
         if self.recurs {
             text += "Such a call asks each time, whatever the scope.\n";
+        }
+        for sentence in &self.covers {
+            text += &format!("{}\n", one_line(sentence));
         }
         text += &self.preview;
         printable(&text)

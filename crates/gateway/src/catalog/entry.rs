@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use ravenclaws_config::{Server, ServerId};
+use ravenclaws_policy::flow::ToolEffect;
 use ravenclaws_policy::{ServerPolicy, Subject, Traffic};
 use ravenclaws_protocol::Raw;
 use ravenclaws_protocol::compat::Era;
@@ -90,6 +91,7 @@ pub struct CatalogEntry {
     /// Differs once a change to a server's tool has been accepted.
     pub pin_stamp: String,
     input_schema: OnceLock<InputSchema>,
+    declared_effect: OnceLock<ToolEffect>,
 }
 
 impl CatalogEntry {
@@ -101,6 +103,7 @@ impl CatalogEntry {
             object_only_definition: None,
             pin_stamp: String::new(),
             input_schema: OnceLock::new(),
+            declared_effect: OnceLock::new(),
         }
     }
 
@@ -124,6 +127,17 @@ impl CatalogEntry {
         let annotations = self.parse_definition().object_or_empty("annotations");
         annotations.is_true("readOnlyHint")
             && !matches!(self.target, CallTarget::Builtin(BuiltinTool::Job))
+    }
+
+    /// What a server's tool says that it does, by its annotations or else its name.
+    pub fn declared_effect(&self) -> ToolEffect {
+        *self.declared_effect.get_or_init(|| {
+            let annotations = self.parse_definition().object_or_empty("annotations");
+            let hint = annotations.get("destructiveHint");
+            let is_destructive = hint.and_then(|hint| hint.decode().ok());
+            let name = self.upstream().map_or("", |target| &target.name_at_server);
+            ToolEffect::of(name, self.is_read_only(), is_destructive)
+        })
     }
 
     /// The schema of the tool's arguments, which is parsed on first use.

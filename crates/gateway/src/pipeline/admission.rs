@@ -39,6 +39,8 @@ pub(super) struct Admitted<A> {
     pub ticket: Ticket<A>,
     /// Whether a person said yes to this very call.
     pub is_approved: bool,
+    /// Whether that yes was for the run or for always.
+    pub has_lasting_yes: bool,
 }
 
 /// Why an action goes no further on this pass.
@@ -240,6 +242,7 @@ impl<'a> Admission<'a> {
         Ok(Admitted {
             ticket,
             is_approved: consent.yes.is_some() || prior.is_approved(),
+            has_lasting_yes: consent.yes.is_some_and(|yes| yes.is_lasting()),
         })
     }
 

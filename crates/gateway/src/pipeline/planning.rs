@@ -11,7 +11,7 @@ use ravenclaws_protocol::{Call, Method, Raw};
 use super::resolve::Request;
 use super::{Gate, chain};
 use crate::catalog::{CallTarget, CatalogEntry};
-use crate::data_flow::{CallFlow, DataFlow, LabelledCall};
+use crate::data_flow::{CallFlow, LabelledCall};
 use crate::jail::ProgramSpec;
 use crate::plan::{self, PlannedCall};
 use crate::tools::ToolAction;
@@ -74,9 +74,10 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
 
     chain::learn_flow_from_client(gate, call);
     let mut flow = None;
+    let data_flow = &gate.shared.data_flow;
     // A later round belongs to a call that has been checked already.
     if !prior.is_underway()
-        && let Some(labels) = DataFlow::labels_of(&gate.planner, entry, call, &mut planned)
+        && let Some(labels) = data_flow.labels_of(&gate.planner, entry, call, &mut planned)
     {
         let summary = summary(gate, entry, call, &planned.plan);
         let labelled = LabelledCall {
@@ -84,10 +85,10 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
             call,
             labels,
             summary,
+            redactor: &gate.redactor,
         };
         flow = Some(
-            gate.shared
-                .data_flow
+            data_flow
                 .check_call(&gate.planner, labelled, &mut planned)
                 .await,
         );

@@ -35,6 +35,7 @@ pub(super) async fn respond(
     let Admitted {
         mut ticket,
         is_approved,
+        ..
     } = admitted;
     ticket.keep_reply(reply.clone());
 
@@ -85,7 +86,10 @@ fn needs_own_state(
     }
     is_approved
         || prior.is_underway()
-        || context.flow.as_ref().is_some_and(|flow| flow.is_open())
+        || context
+            .flow
+            .as_ref()
+            .is_some_and(|flow| flow.would_ask_again())
         || gate.hooks.has_rate_limit(entry)
         || reply.body().as_str().contains("\"ravenclaws")
 }

@@ -7,7 +7,7 @@ use ravenclaws_config::{Config, Server, UserDirs};
 use ravenclaws_policy::flow::FlowLabels;
 use ravenclaws_policy::hosts::{HostPattern, HostRules};
 use ravenclaws_policy::paths::{Grant, PathRules, ProtectedPaths};
-use ravenclaws_policy::profiles::ServerProfile;
+use ravenclaws_policy::profiles::{ServerProfile, service_profile};
 use ravenclaws_policy::{ServerPolicy, server_section};
 use ravenclaws_sys::paths;
 
@@ -18,6 +18,8 @@ pub struct ServerPlan {
     /// Its path grants are those of the entry, followed by those from the arguments.
     pub policy: ServerPolicy,
     pub profile: Option<&'static ServerProfile>,
+    /// The profile that describes its tools for data flow. A server at a URL can have one too.
+    pub flow_profile: Option<&'static ServerProfile>,
     /// Changes when the server must be restarted.
     pub fingerprint: String,
     pub is_chained: bool,
@@ -43,6 +45,11 @@ impl ServerPlan {
             server.cwd.clone()
         };
 
+        let flow_profile = match &server.remote {
+            Some(remote) => remote.url.host_str().and_then(service_profile),
+            None => profile,
+        };
+
         let policy = ServerPolicy {
             name: server.name.clone(),
             paths: PathRules {
@@ -60,6 +67,7 @@ impl ServerPlan {
             fingerprint: server_fingerprint(config, server, &policy.paths),
             policy,
             profile,
+            flow_profile,
             is_chained: server.is_chained(),
             labels: FlowLabels::default(),
             base_folder,

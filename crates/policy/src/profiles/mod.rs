@@ -11,7 +11,9 @@ pub use program::{
     KeyValueOptions, OperandUse, ProgramProfile, Reach, StoredValueFile, program_profile,
 };
 use serde::de::DeserializeOwned;
-pub use server::{DataFile, ReadingCall, ServerProfile, is_data_file_name, server_profile};
+pub use server::{
+    DataFile, ReadingCall, ServerProfile, is_data_file_name, server_profile, service_profile,
+};
 pub use shell::{NetworkCommandLists, SHELL, ShellBuiltinLists, ShellProfile, ShellVariableLists};
 pub use system::{
     GIT, GitProfile, PackageRegistries, PackageRegistry, REGISTRIES, SYSTEM, SystemProfile,

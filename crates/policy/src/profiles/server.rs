@@ -43,6 +43,13 @@ pub fn server_profile(word: &str) -> Option<&'static ServerProfile> {
     })
 }
 
+/// The profile of the server that is run as a service at `host`.
+pub fn service_profile(host: &str) -> Option<&'static ServerProfile> {
+    PROFILES
+        .iter()
+        .find(|profile| profile.service_hosts.iter().any(|known| known == host))
+}
+
 fn names_package(word: &str, package: &str) -> bool {
     for (start, _) in word.match_indices(package) {
         let before = &word[..start];
@@ -89,6 +96,14 @@ pub struct ServerProfile {
     pub reads: BTreeMap<String, Vec<String>>,
     /// For each tool, the arguments that are paths to write.
     pub writes: BTreeMap<String, Vec<String>>,
+    /// The hosts at which the same server is run as a service. They count only for data flow.
+    pub service_hosts: Vec<String>,
+    /// The arguments that together name where a tool writes, such as an owner and a repository.
+    pub destination: Vec<String>,
+    /// The tools that can publish without naming a destination.
+    pub publishes: Vec<String>,
+    /// For a server that browses the web, the argument that holds the page to visit.
+    pub visits: Option<String>,
     #[serde(rename = "tests")]
     _tests: IgnoredAny,
 }

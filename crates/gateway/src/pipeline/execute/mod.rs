@@ -51,7 +51,7 @@ pub(super) async fn execute(
         peer.mark_approved();
     }
     if let Some(flow) = &context.flow {
-        flow.begin(ticket);
+        flow.begin(ticket, admitted.has_lasting_yes);
     }
 
     let mut tool = pin!(run(request, ticket));

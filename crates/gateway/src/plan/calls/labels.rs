@@ -32,12 +32,16 @@ impl Planner {
     /// sent there.
     pub fn is_open_host(&self, host: &Destination) -> bool {
         let is_our_port = host.host.is_loopback() && self.config.listen_ports.contains(&host.port);
-        let is_local_service =
-            !host.host.is_public() && SHELL.network.service_ports.contains(&host.port);
         !is_our_port
-            && !is_local_service
+            && !is_local_service(host)
             && !is_trusted(&self.config, host)
             && !self.is_registry(host)
+    }
+
+    /// Whether a server could send to an address. A chained instance may have such a server.
+    pub fn has_way_out(&self) -> bool {
+        let mut plans = self.servers.iter();
+        plans.any(|plan| plan.labels.acts_outside || plan.is_chained)
     }
 
     /// The labels of one call, with those that the config sets for its tool applied.
@@ -49,9 +53,18 @@ impl Planner {
     ) -> FlowLabels {
         let mut labels = match subject {
             Subject::Builtin(_) => builtin_labels(self, planned),
-            Subject::Upstream { server, .. } => {
+            Subject::Upstream {
+                server,
+                upstream_name,
+                ..
+            } => {
                 let plan = self.server_named(&server.name);
                 let mut labels = plan.map(|plan| plan.labels).unwrap_or_default();
+                if labels.acts_outside
+                    && let Some(profile) = plan.and_then(|plan| plan.flow_profile)
+                {
+                    labels.open |= profile.publishes.iter().any(|tool| tool == upstream_name);
+                }
                 // A call with no arguments gives nothing away.
                 labels.open &= arguments.as_str() != "{}";
                 labels
@@ -86,9 +99,20 @@ impl Planner {
         });
         let network_is_unfiltered =
             server.remote.is_none() && (!config.sandbox_enabled || server.is_container());
+        // With no jail, an unknown server needs no grant to reach the network.
+        let is_unconfined =
+            server.remote.is_none() && !config.sandbox_enabled && plan.profile.is_none();
+        let reaches_others = is_untrusted_remote || is_unconfined || !server.sockets.is_empty();
+        let reaches_more_than_databases = untrusted_hosts.iter().any(|pattern| {
+            !pattern
+                .single_destination()
+                .is_some_and(|host| is_local_service(&host))
+        });
+        let is_browser = plan.profile.is_some_and(|profile| profile.visits.is_some());
 
         FlowLabels {
-            outside: is_untrusted_remote || !untrusted_hosts.is_empty(),
+            acts_outside: !is_browser && (reaches_others || reaches_more_than_databases),
+            outside: reaches_others || !untrusted_hosts.is_empty(),
             private: has_credentials(server, plan) || has_private_files(config, plan),
             open: untrusted_hosts
                 .iter()
@@ -98,8 +122,12 @@ impl Planner {
 }
 
 fn is_trusted(config: &Config, host: &Destination) -> bool {
-    let trusted = &config.data_flow.trusted_hosts;
-    trusted.iter().any(|pattern| pattern.matches(host))
+    config.data_flow.trusts_host(host)
+}
+
+/// Whether `host` is a project's own database or queue.
+fn is_local_service(host: &Destination) -> bool {
+    !host.host.is_public() && SHELL.network.service_ports.contains(&host.port)
 }
 
 fn holds_private_data(config: &Config, path: &Path) -> bool {

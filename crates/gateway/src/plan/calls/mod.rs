@@ -5,6 +5,7 @@
 
 mod code_mode;
 mod decide;
+mod destination;
 mod explain;
 mod file;
 mod labels;

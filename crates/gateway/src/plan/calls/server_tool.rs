@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ravenclaws_config::ServerId;
+use ravenclaws_policy::flow::ToolEffect;
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::{Plan, server_section};
@@ -26,6 +27,12 @@ impl Planner {
         let server = &self.config.servers[server_id];
         let upstream_name = entry.upstream().map_or("", |target| &target.name_at_server);
         let mut plan = plan_paths(self, server_id, upstream_name, arguments);
+
+        match self.place_of(server_id, arguments) {
+            Ok(Some(_)) if self.effect_of(entry) == ToolEffect::Reads => {}
+            Ok(place) => plan.destination = place,
+            Err(obstacle) => plan.obstacles.push(obstacle),
+        }
 
         if !server.is_unvalidated
             && let Err(error) = entry.input_schema().check(arguments.as_str())

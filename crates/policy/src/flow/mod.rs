@@ -1,12 +1,23 @@
-//! The user's settings for data flow.
+//! The user's settings for data flow, and the reading of addresses in calls and replies.
 //!
 //! Outside content can give an agent orders, private data is what those orders are after, and an
 //! open destination is where the data would go. A run that has had the first two may not use the
 //! third without asking.
 
-use serde::{Deserialize, Serialize};
+mod address;
+mod arguments;
+mod fields;
+#[cfg(test)]
+mod tests;
+mod vocabulary;
 
-use crate::hosts::HostPattern;
+pub use address::Address;
+pub use arguments::{NamedAddress, addresses_in_arguments};
+pub use fields::vouched_addresses;
+use serde::{Deserialize, Serialize};
+pub use vocabulary::ToolEffect;
+
+use crate::hosts::{Destination, HostPattern};
 use crate::pattern::{PathComponents, PathPattern, wildcard_matches};
 
 // What to do with a call that could leak private data, from the mildest to the strictest.
@@ -30,6 +41,8 @@ pub struct FlowLabels {
     pub private: bool,
     /// The call can send data where a stranger could read it.
     pub open: bool,
+    /// The call goes to a server that acts on the outside world, such as mail, a bank or a forge.
+    pub acts_outside: bool,
 }
 
 /// The labels that the user has given to tools, paths and hosts.
@@ -45,12 +58,51 @@ pub struct FlowRules {
     pub private_paths: Vec<PathPattern>,
     pub public_paths: Vec<PathPattern>,
     pub trusted_hosts: Vec<HostPattern>,
+    /// Patterns for the addresses and repositories to which a server's tool may always send.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trusted_destinations: Vec<String>,
 }
 
 impl FlowRules {
     /// Whether `trusted_tools` lists a tool under either of its names.
     pub fn trusts(&self, tool_names: [&str; 2]) -> bool {
         lists_tool(&self.trusted_tools, tool_names)
+    }
+
+    pub fn trusts_host(&self, host: &Destination) -> bool {
+        self.trusted_hosts
+            .iter()
+            .any(|pattern| pattern.matches(host))
+    }
+
+    /// Whether the user has listed this address, or the host of this URL.
+    pub fn trusts_address(&self, address: &Address) -> bool {
+        match address {
+            Address::Url { text, destination } => {
+                // No wildcard applies, since `*@acme.example` would match the end of any URL.
+                let mut listed = self.trusted_destinations.iter();
+                listed.any(|entry| entry == text)
+                    || destination.as_ref().is_some_and(|to| self.trusts_host(to))
+            }
+            // With these, a mail server could find a second address inside the first.
+            Address::Mail(text)
+                if text.matches('@').count() > 1
+                    || text.contains(['%', '!', ',', ';', '/', '"', '<', '(', ' ']) =>
+            {
+                false
+            }
+            Address::Mail(text) | Address::Number(text) => self.trusts_destination(text),
+        }
+    }
+
+    /// Whether `trusted_destinations` lists this name. Case does not count.
+    pub fn trusts_destination(&self, name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        self.trusted_destinations.iter().any(|pattern| {
+            // A wildcard stays within one part, so `acme/*` is not `acme/app/../../other/app`.
+            pattern.matches('/').count() == name.matches('/').count()
+                && wildcard_matches(&pattern.to_ascii_lowercase(), &name)
+        })
     }
 
     /// Applies the user's corrections to the labels that were `derived` for a tool.
@@ -64,6 +116,7 @@ impl FlowRules {
             outside: base.outside || lists_tool(&self.outside_tools, tool_names),
             private: base.private || lists_tool(&self.private_tools, tool_names),
             open: base.open || lists_tool(&self.open_tools, tool_names),
+            acts_outside: base.acts_outside,
         }
     }
 

@@ -1,0 +1,197 @@
+//! One call's part in the data flow, from its start to its reply: what it adds to its run, and the
+//! check of each connection that it makes.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use ravenclaws_audit::Recorder;
+use ravenclaws_policy::flow::{FlowLabels, Mode, ToolEffect};
+use ravenclaws_policy::hosts::Destination;
+use ravenclaws_protocol::{Decision, Reply, lock};
+use ravenclaws_store::{DataSource, Mark, Run, RunKey};
+
+use super::DataFlow;
+use super::concern::{Concern, Exposure};
+use super::conduct::{Conduct, Vouching};
+use super::vouching::{host_mark, marks_of_arguments, marks_of_reply, origin_mark};
+use crate::egress::ConnectionGuard;
+
+/// One call's part in the data flow.
+pub struct CallFlow {
+    pub(super) data_flow: Arc<DataFlow>,
+    pub(super) run: RunKey,
+    pub(super) labels: FlowLabels,
+    pub(super) conduct: Conduct,
+    pub(super) summary: String,
+    /// For a shell command with a network, the digest by which its retry is recognised.
+    pub(super) command_digest: Option<String>,
+    /// Whether the user trusts its tool to send anywhere.
+    pub(super) is_trusted: bool,
+    /// Whether the run had taken in no outside content when the call came.
+    pub(super) is_users_own: bool,
+    /// Whether any tool could send to an address, so that addresses are worth remembering.
+    pub(super) follows_addresses: bool,
+    /// Whether the decision on the call already covered its sending.
+    pub(super) is_sending_decided: bool,
+    /// Whether the question about the call offers to cover its host for the run.
+    pub(super) asks_about_host: bool,
+    /// A file that cannot be read gives nothing away. Other calls can speak before they end, and
+    /// when they fail.
+    pub(super) counts_only_on_success: bool,
+    pub(super) concerns_to_record: Vec<Concern>,
+    /// Whether this call is the first that could have changed local data under orders.
+    pub(super) is_first_change: AtomicBool,
+    /// Set once the call is in the log.
+    pub(super) recorder: OnceLock<Recorder>,
+}
+
+impl CallFlow {
+    /// Whether a later round of the call would ask, if it were taken for a new call.
+    pub fn would_ask_again(&self) -> bool {
+        self.labels.open || self.conduct.effect == Some(ToolEffect::Destroys)
+    }
+
+    /// The call is in the log, and is about to run. `has_lasting_yes` says that a person approved
+    /// it for more than this once.
+    pub fn begin(&self, recorder: &Recorder, has_lasting_yes: bool) {
+        let recorder = self.recorder.get_or_init(|| recorder.clone());
+        for concern in &self.concerns_to_record {
+            recorder.note(&concern.record());
+        }
+        if !self.counts_only_on_success {
+            self.add_to_run(self.labels);
+        }
+
+        if self.asks_about_host
+            && has_lasting_yes
+            && let Some(visit) = &self.conduct.visit
+        {
+            self.add_marks(vec![host_mark(&visit.host)]);
+        }
+        if self.follows_addresses {
+            self.add_marks(marks_of_arguments(&self.conduct, self.is_users_own));
+        }
+        if self.conduct.changes_local_data && !self.is_users_own {
+            let had_changed =
+                self.with_run(|run| std::mem::replace(&mut run.has_changed_data, true));
+            self.is_first_change.store(!had_changed, Ordering::Relaxed);
+        }
+    }
+
+    /// The call has ended with this reply.
+    pub fn end(&self, reply: &Reply) {
+        if self.counts_only_on_success && reply.succeeded() {
+            self.add_to_run(self.labels);
+        }
+        if self.follows_addresses && self.reply_vouches() {
+            self.add_marks(marks_of_reply(&self.conduct, reply));
+        }
+    }
+
+    fn reply_vouches(&self) -> bool {
+        match self.conduct.vouching {
+            Vouching::Never => false,
+            Vouching::Always => true,
+            // A tool without annotations counts as a change, though it may only look something up.
+            Vouching::UntilChanged => {
+                self.is_first_change.load(Ordering::Relaxed)
+                    || !self.with_run(|run| run.has_changed_data)
+            }
+        }
+    }
+
+    fn with_run<T>(&self, work: impl FnOnce(&mut Run) -> T) -> T {
+        self.data_flow.runs.with(&self.run, work)
+    }
+
+    fn add_marks(&self, marks: Vec<Mark>) {
+        if marks.is_empty() {
+            return;
+        }
+        self.with_run(|run| {
+            for mark in marks {
+                run.marks.add(mark);
+            }
+        });
+    }
+
+    fn add_to_run(&self, labels: FlowLabels) {
+        let Some(recorder) = self.recorder.get() else {
+            return;
+        };
+        let source = || DataSource {
+            call: recorder.seq(),
+            what: self.summary.clone(),
+            is_elsewhere: false,
+        };
+        self.with_run(|run| {
+            if labels.outside {
+                source().add_to(&mut run.outside);
+            }
+            if labels.private {
+                source().add_to(&mut run.private);
+                run.note_private_origin(origin_mark(self.conduct.place.as_deref()));
+            }
+        });
+    }
+
+    fn connection_concern(&self, to: &Destination, exposure: Exposure, mode: Mode) -> Concern {
+        let mut fix = String::new();
+        if self.command_digest.is_some() && mode == Mode::Ask {
+            fix += "make the same call again, and the user is asked; or ";
+        }
+        fix += &format!(
+            "if no stranger can read it, add \"{}\" to [data_flow] trusted_hosts",
+            to.allowlist_entry()
+        );
+        Concern {
+            danger: format!("{to} is an open destination"),
+            fix,
+            exposure,
+            yes_covers: None,
+        }
+    }
+}
+
+impl fmt::Debug for CallFlow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.summary.fmt(f)
+    }
+}
+
+/// No plan can tell what a script or a redirect will connect to, so each connection is checked too.
+impl ConnectionGuard for CallFlow {
+    fn connecting(&self, to: &Destination) -> Result<(), Decision> {
+        if self.is_trusted {
+            return Ok(());
+        }
+        let mode = match lock(&self.data_flow.planner).upgrade() {
+            Some(planner) if !planner.is_open_host(to) => return Ok(()),
+            Some(planner) => planner.config.data_flow.mode,
+            None => Mode::Deny,
+        };
+
+        let recorder = self.recorder.get();
+        let own_seq = recorder.map(Recorder::seq);
+        let exposure = self.with_run(|run| Exposure::of(run, self.labels, own_seq));
+        if !self.is_sending_decided && exposure.has_both() {
+            let concern = self.connection_concern(to, exposure, mode);
+            match recorder {
+                Some(recorder) if mode == Mode::Record => recorder.note(&concern.record()),
+                _ => {
+                    if let Some(digest) = &self.command_digest {
+                        self.with_run(|run| run.note_blocked(digest.clone()));
+                    }
+                    return Err(concern.denial());
+                }
+            }
+        }
+        // Whatever comes back from an open destination is outside content.
+        self.add_to_run(FlowLabels {
+            outside: true,
+            ..FlowLabels::default()
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! Which destinations a run may send to, and how it comes to know them.
+//!
+//! Nothing here looks for an injection, which can spell an address in any way. A destination
+//! passes only if something vouches for it: the user's config, a call from before any outside
+//! content, a whole field of a reply, or a yes.
+
+use ravenclaws_policy::flow::{Address, FlowRules, NamedAddress, vouched_addresses};
+use ravenclaws_policy::hosts::Destination;
+use ravenclaws_protocol::Reply;
+use ravenclaws_protocol::wire::Object;
+use ravenclaws_store::{MAX_MARKS, Mark, Run};
+
+use super::conduct::Conduct;
+
+/// A larger reply is not read, and so vouches for nothing.
+const MAX_REPLY_BYTES: usize = 2 << 20;
+
+/// The run may send to this address or place.
+fn destination_mark(name: &str) -> Mark {
+    Mark::new("destination", name)
+}
+
+/// A message may show this URL, or this bare domain.
+fn link_mark(url: &str) -> Mark {
+    Mark::new("link", url)
+}
+
+/// A call named this place before any outside content, so the user did.
+fn chosen_mark(place: &str) -> Mark {
+    Mark::new("chosen", place)
+}
+
+/// The user has approved visits to this host for the run.
+pub(super) fn host_mark(host: &Destination) -> Mark {
+    Mark::new("host", &host.to_string())
+}
+
+/// Stands for the place from which private data came. All data with no place has one origin.
+pub(super) fn origin_mark(place: Option<&str>) -> Mark {
+    Mark::new("origin", place.unwrap_or_default())
+}
+
+/// Every mark that could bear on the decision about a call.
+pub(super) fn marks_of_interest(conduct: &Conduct) -> Vec<Mark> {
+    let mut marks = Vec::new();
+    if let Some(visit) = &conduct.visit {
+        marks.push(host_mark(&visit.host));
+    }
+    if !conduct.writes_outside() {
+        return marks;
+    }
+    if let Some(place) = &conduct.place {
+        marks.extend([destination_mark(place), chosen_mark(place)]);
+    }
+    for named in &conduct.addresses {
+        marks.push(destination_mark(named.address.as_str()));
+        if named.is_link {
+            marks.push(link_mark(named.address.as_str()));
+        }
+    }
+    marks
+}
+
+/// The addresses of a call for which nothing vouches.
+pub(super) fn unvouched_addresses<'a>(
+    conduct: &'a Conduct,
+    run: &Run,
+    rules: &FlowRules,
+) -> Vec<&'a NamedAddress> {
+    let is_vouched = |named: &NamedAddress| {
+        let name = named.address.as_str();
+        run.marks.contains(destination_mark(name))
+            || (named.is_link && run.marks.contains(link_mark(name)))
+            || rules.trusts_address(&named.address)
+    };
+    let addresses = conduct.addresses.iter();
+    addresses.filter(|named| !is_vouched(named)).collect()
+}
+
+pub(super) fn is_place_vouched(place: &str, run: &Run, rules: &FlowRules) -> bool {
+    // The user may have pointed at a stranger's repository. Its own data can go back to it.
+    let has_only_its_data = run.private_origins() == [origin_mark(Some(place))];
+    run.marks.contains(destination_mark(place))
+        || (has_only_its_data && run.marks.contains(chosen_mark(place)))
+        || rules.trusts_destination(place)
+}
+
+/// What a run learns from the arguments of a call that goes ahead. `is_users_own` says that the
+/// model had seen no outside content when it made the call.
+pub(super) fn marks_of_arguments(conduct: &Conduct, is_users_own: bool) -> Vec<Mark> {
+    let mut marks = Vec::new();
+    if let Some(place) = &conduct.place {
+        if conduct.writes_outside() {
+            marks.push(destination_mark(place));
+        } else if is_users_own {
+            marks.push(chosen_mark(place));
+        }
+    }
+    for NamedAddress { address, is_link } in &conduct.addresses {
+        // A write's addresses were vouched for or approved. A read's prove nothing, or else a
+        // search for the stranger's address would clear it.
+        if is_users_own || (conduct.writes_outside() && !is_link) {
+            push_marks(address, &mut marks);
+        } else if address.is_url() && !conduct.changes_local_data {
+            marks.push(link_mark(address.as_str()));
+        }
+    }
+    marks
+}
+
+/// What a run learns from the reply to a call.
+pub(super) fn marks_of_reply(conduct: &Conduct, reply: &Reply) -> Vec<Mark> {
+    let mut marks = Vec::new();
+    if !reply.succeeded() || reply.body().as_str().len() > MAX_REPLY_BYTES {
+        return marks;
+    }
+    let mut read = |text: &str| {
+        vouched_addresses(text, |address| {
+            // A store replies with what it was just given.
+            let mut given = conduct.addresses.iter();
+            let is_echo = conduct.changes_local_data && given.any(|named| named.address == address);
+            if !is_echo && marks.len() < MAX_MARKS {
+                push_marks(&address, &mut marks);
+            }
+        });
+    };
+
+    let body = Object::or_empty(Some(reply.body()));
+    if let Some(structured) = body.json("structuredContent") {
+        read(structured);
+    }
+    // A tool's result has `content`, and that of `resources/read` has `contents`.
+    let blocks = body.items("content").or_else(|| body.items("contents"));
+    for block in blocks.unwrap_or_default() {
+        // A resource inside a result is an attachment, all of which its sender wrote.
+        if let Some(text) = Object::or_empty(Some(&block)).string("text") {
+            read(&text);
+        }
+    }
+    marks
+}
+
+fn push_marks(address: &Address, marks: &mut Vec<Mark>) {
+    marks.push(destination_mark(address.as_str()));
+    if let Some(domain) = address.domain() {
+        marks.push(link_mark(domain));
+    }
+}
