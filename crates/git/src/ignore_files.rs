@@ -1,4 +1,4 @@
-//! Says whether git ignores a folder, by the repository's `.gitignore` files and its `info/exclude`.
+//! Says whether git ignores a path, by the repository's `.gitignore` files and its `info/exclude`.
 //!
 //! The user's own ignore file is not read, because only a config says where that is.
 
@@ -33,7 +33,7 @@ impl IgnoreFiles {
             if candidate == repository.work_tree {
                 break;
             }
-            if self.matches_folder(repository, candidate) {
+            if self.matches(repository, candidate, true) {
                 return true;
             }
         }
@@ -46,10 +46,15 @@ impl IgnoreFiles {
         last_pattern == Some("*")
     }
 
-    /// The nearest file that has a pattern for `folder` decides.
-    fn matches_folder(&mut self, repository: &Repository, folder: &Path) -> bool {
+    pub fn ignores_file(&mut self, repository: &Repository, file: &Path) -> bool {
+        let folder = file.parent().unwrap_or(file);
+        self.ignores_folder(repository, folder) || self.matches(repository, file, false)
+    }
+
+    /// The nearest file that has a pattern for `path` decides.
+    fn matches(&mut self, repository: &Repository, path: &Path, is_folder: bool) -> bool {
         let mut files = Vec::new();
-        for above in folder.ancestors().skip(1) {
+        for above in path.ancestors().skip(1) {
             files.push((above.join(IGNORE_FILE), above));
             if above == repository.work_tree {
                 break;
@@ -58,8 +63,8 @@ impl IgnoreFiles {
         files.push((repository.exclude_file(), &repository.work_tree));
 
         for (file, base) in files {
-            let relative = folder.strip_prefix(base).unwrap_or(folder);
-            match self.patterns_of(&file).matched(relative, true) {
+            let relative = path.strip_prefix(base).unwrap_or(path);
+            match self.patterns_of(&file).matched(relative, is_folder) {
                 Match::None => {}
                 Match::Ignore(_) => return true,
                 Match::Whitelist(_) => return false,

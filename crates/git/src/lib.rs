@@ -1,8 +1,9 @@
-//! Reads a git repository's files: its index, its ignore files and the names of its objects.
+//! Reads a git repository's files: its index, its ignore files and its objects.
 //!
 //! An agent may have written any of them. So git is never run, the repository's config is never
 //! read, and every file is read within a bound.
 
+mod blobs;
 mod fuzzing;
 mod ignore_files;
 mod index;
@@ -10,6 +11,7 @@ mod index_search;
 mod objects;
 mod repository;
 
+pub use blobs::read_blob;
 pub use fuzzing::git_index;
 pub use ignore_files::IgnoreFiles;
 pub use index::{EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, is_blob_id};

@@ -21,7 +21,7 @@ pub struct ObjectNames {
     packs: Vec<PackIndex>,
 }
 
-struct PackIndex {
+pub(crate) struct PackIndex {
     file: File,
     count: u64,
 }
@@ -51,7 +51,7 @@ impl ObjectNames {
 
     pub fn contains(&self, object_id: &[u8]) -> io::Result<bool> {
         for pack in &self.packs {
-            if pack.contains(object_id)? {
+            if pack.position_of(object_id)?.is_some() {
                 return Ok(true);
             }
         }
@@ -64,7 +64,7 @@ impl ObjectNames {
 }
 
 impl PackIndex {
-    fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let file = open_regular_file(path)?;
         let mut header = [0; PACK_INDEX_HEADER.len()];
         file.read_exact_at(&mut header, 0)?;
@@ -80,7 +80,29 @@ impl PackIndex {
         })
     }
 
-    fn contains(&self, object_id: &[u8]) -> io::Result<bool> {
+    /// Where the object lies in its pack. After the names come a checksum and an offset for each,
+    /// and then the offsets that need eight bytes.
+    pub(crate) fn offset_of(&self, object_id: &[u8]) -> Option<u64> {
+        const IS_LARGE: u32 = 1 << 31;
+
+        let position = self.position_of(object_id).ok()??;
+        let offsets = NAMES_OFFSET + self.count * (object_id.len() as u64 + 4);
+        let mut small = [0; 4];
+        self.file
+            .read_exact_at(&mut small, offsets + position * 4)
+            .ok()?;
+        let small = u32::from_be_bytes(small);
+        if small & IS_LARGE == 0 {
+            return Some(small.into());
+        }
+
+        let mut large = [0; 8];
+        let large_at = offsets + self.count * 4 + u64::from(small & !IS_LARGE) * 8;
+        self.file.read_exact_at(&mut large, large_at).ok()?;
+        Some(u64::from_be_bytes(large))
+    }
+
+    fn position_of(&self, object_id: &[u8]) -> io::Result<Option<u64>> {
         let mut name = vec![0; object_id.len()];
         let mut low = 0;
         let mut high = self.count;
@@ -89,11 +111,11 @@ impl PackIndex {
             let offset = NAMES_OFFSET + middle * name.len() as u64;
             self.file.read_exact_at(&mut name, offset)?;
             match name.as_slice().cmp(object_id) {
-                Ordering::Equal => return Ok(true),
+                Ordering::Equal => return Ok(Some(middle)),
                 Ordering::Less => low = middle + 1,
                 Ordering::Greater => high = middle,
             }
         }
-        Ok(false)
+        Ok(None)
     }
 }

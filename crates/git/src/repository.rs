@@ -51,11 +51,15 @@ impl Repository {
 
     /// The repository's own ignore file, which all of its work trees share.
     pub(crate) fn exclude_file(&self) -> PathBuf {
-        let common_folder = match read_pointer(&self.git_folder.join("commondir"), b"") {
+        self.common_folder().join("info/exclude")
+    }
+
+    /// The folder of what all of the repository's work trees share.
+    pub(crate) fn common_folder(&self) -> PathBuf {
+        match read_pointer(&self.git_folder.join("commondir"), b"") {
             Some(relative) => self.git_folder.join(relative),
             None => self.git_folder.clone(),
-        };
-        common_folder.join("info/exclude")
+        }
     }
 }
 
