@@ -3,17 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_config::{FILE_NAME, Options, SCHEMA, read_text};
+use ravenclaws_config::{ConfigError, FILE_NAME, Options, SCHEMA, read_text};
 use ravenclaws_gateway::config_edit::{self, ConfigDraft, FileRevision};
 use ravenclaws_gateway::instance::Environment;
 use serde_json::json;
 use tracing::{info, warn};
 
 use super::args::InitFlags;
-use super::dialogue::show_diff;
+use super::dialogue::{confirm, has_terminal, show_diff};
 use super::{CliError, CliResult, ExitStatus, show, show_json};
 use crate::setup::{
-    CLIENTS, ImportedTokens, KnownClient, add_servers, first_config, read_servers, schema_path,
+    CLIENTS, ContainerNeeds, ImportedTokens, KnownClient, add_servers, first_config, read_servers,
+    schema_path,
 };
 
 /// Writes the config's JSON Schema. A failure is only a warning, since it costs nothing but
@@ -167,7 +168,7 @@ pub fn import(environment: &Environment, source: &Path, print: bool, json: bool)
     if print {
         let mut tokens = ImportedTokens::new(None);
         let mut draft = ConfigDraft::default();
-        let (_, notes) = add_servers(&mut draft, None, servers, &mut tokens)?;
+        let (_, notes) = add_servers(&mut draft, None, servers, &mut tokens, &|_| Ok(false))?;
         log_notes(&notes);
         show(draft.text());
         return Ok(ExitStatus::Success);
@@ -176,10 +177,11 @@ pub fn import(environment: &Environment, source: &Path, print: bool, json: bool)
     let mut tokens = ImportedTokens::new(Some(&environment.state_folder));
     let environment = with_missing_configs_empty(environment)?;
     let config = environment.load_config_as_if_trusted()?;
+    let consent = |needs: &ContainerNeeds| Ok(has_terminal() && !json && ask_consent(needs)?);
     let mut added = Vec::new();
     let mut notes = Vec::new();
     let revision = environment.revise_config(&config, None, |draft| {
-        (added, notes) = add_servers(draft, Some(&config), servers, &mut tokens)?;
+        (added, notes) = add_servers(draft, Some(&config), servers, &mut tokens, &consent)?;
         Ok(())
     })?;
 
@@ -218,6 +220,12 @@ pub fn import(environment: &Environment, source: &Path, print: bool, json: bool)
         ));
     }
     Ok(ExitStatus::Success)
+}
+
+/// Asks the person at the terminal whether a container may have what it needs.
+pub fn ask_consent(needs: &ContainerNeeds) -> Result<bool, ConfigError> {
+    confirm(&needs.question())
+        .map_err(|error| ConfigError(format!("no answer can be read: {error}")))
 }
 
 /// `source` is `-` for stdin, or a file, or else the name of a client.

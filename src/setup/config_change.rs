@@ -128,7 +128,7 @@ fn add_pasted_servers(
     let revision = environment.revise_config(config, None, |draft| {
         let servers = read_servers(Path::new(PASTED_TEXT_NAME), text, &config.workdir)?;
         let existing = environment.load_config_as_if_trusted()?;
-        (names, notes) = add_servers(draft, Some(&existing), servers, tokens)?;
+        (names, notes) = add_servers(draft, Some(&existing), servers, tokens, &|_| Ok(false))?;
         if names.is_empty() {
             let reasons = notes.join("; ");
             return Err(ConfigError(format!("No server was added. {reasons}")));

@@ -77,7 +77,7 @@ fn option_value(arg: &str) -> &str {
 
 /// The item of `allowed_domains` that lets a server reach `text`, if that is a URL and not a git
 /// one.
-fn destination_of_url(text: &str) -> Option<String> {
+pub(super) fn destination_of_url(text: &str) -> Option<String> {
     let url = Url::parse(text).ok()?;
     if url.scheme().starts_with("git") {
         return None;

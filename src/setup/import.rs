@@ -10,6 +10,7 @@ use ravenclaws_gateway::config_edit::ConfigDraft;
 use serde_json::Value;
 
 use super::clients::KnownClient;
+use super::containers::{ContainerConsent, ContainerNeeds, settle_import};
 use super::tokens::ImportedTokens;
 
 /// Converts the servers in `text`, which is the contents of the file at `path`.
@@ -38,6 +39,7 @@ pub fn add_servers(
     config: Option<&Config>,
     servers: Vec<ImportedServer>,
     tokens: &mut ImportedTokens,
+    consent: ContainerConsent<'_>,
 ) -> Result<(Vec<String>, Vec<String>), ConfigError> {
     let mut added = Vec::new();
     let mut notes = Vec::new();
@@ -58,9 +60,11 @@ pub fn add_servers(
             continue;
         }
 
+        let needs = ContainerNeeds::of(&server);
         notes.extend(server.notices());
         notes.extend(tokens.extract_from(&mut server)?);
         write_server(draft, &server)?;
+        notes.extend(settle_import(draft, &server.name, needs, consent)?);
         if server.entry.is_ok() {
             added.push(server.name);
         }

@@ -15,6 +15,7 @@ use serde_json::{Map, Value};
 
 use super::client_files::{ClientFile, ClientFiles};
 use super::clients::{ENTRY_NAME, KnownClient};
+use super::containers::{ContainerConsent, ContainerNeeds, reason_to_stay};
 use super::implied_grants::implied_grants;
 use super::import::{is_ravenclaws, write_server};
 use super::managed_config::{ManagedConfig, server_names, string_list, variables_needed_by};
@@ -57,6 +58,7 @@ pub struct Installation<'a> {
     /// What the user should know about the install.
     pub notes: Vec<String>,
     pub tokens: ImportedTokens,
+    consent: ContainerConsent<'a>,
 }
 
 /// One table of servers in a client's file.
@@ -103,6 +105,7 @@ impl<'a> Installation<'a> {
         places: &'a UserDirs,
         options: &InstallOptions,
         tokens: ImportedTokens,
+        consent: ContainerConsent<'a>,
     ) -> Result<Self, ConfigError> {
         let project = options.project.as_deref();
         let path = servers_file_for(client, places, options)?;
@@ -120,6 +123,7 @@ impl<'a> Installation<'a> {
             reasons_tools_stay_on: Vec::new(),
             notes: Vec::new(),
             tokens,
+            consent,
         };
 
         let mut file = ClientFile::open(&path)?;
@@ -245,7 +249,9 @@ impl<'a> Installation<'a> {
                 continue;
             }
 
-            self.import_server(&mut draft, &mut server)?;
+            if !self.import_server(&mut draft, &mut server)? {
+                continue;
+            }
             // The client still asks the user for each input, and passes it to us in a variable.
             for (id, variable) in &server.inputs {
                 env.insert(variable.clone(), format!("${{input:{id}}}").into());
@@ -283,11 +289,21 @@ impl<'a> Installation<'a> {
         Ok(self.configs.len() - 1)
     }
 
+    /// Returns false for a container that would not work behind us, and so stays in the client.
     fn import_server(
         &mut self,
         draft: &mut ConfigDraft,
         server: &mut ImportedServer,
-    ) -> Result<(), ConfigError> {
+    ) -> Result<bool, ConfigError> {
+        let needs = ContainerNeeds::of(server);
+        if let Some(reason) = reason_to_stay(&needs, self.consent)? {
+            self.notes.push(format!(
+                "the `{}` server stays in {}, UNGUARDED: {reason}",
+                server.name, self.client.title
+            ));
+            return Ok(false);
+        }
+
         // This must see the entry before a URL with a token in it is replaced by a reference.
         let grants = implied_grants(server, self.places);
 
@@ -302,7 +318,10 @@ impl<'a> Installation<'a> {
         for grant in grants {
             draft.add_item(Some(&server.name), grant.key, &grant.item)?;
         }
-        Ok(())
+        if let Ok(Some(needs)) = needs {
+            needs.write(draft)?;
+        }
+        Ok(true)
     }
 
     /// Writes the client's restrictions into `draft`, and notes those that cannot be translated.

@@ -8,6 +8,7 @@
 mod client_files;
 mod clients;
 mod config_change;
+mod containers;
 mod implied_grants;
 mod import;
 mod init;
@@ -23,6 +24,7 @@ mod trial;
 
 pub use clients::{CLIENTS, KnownClient};
 pub use config_change::ConfigChange;
+pub use containers::{ContainerConsent, ContainerNeeds};
 pub use import::{add_servers, read_servers};
 pub use init::{first_config, schema_path};
 pub use install::{InstallOptions, Installation};

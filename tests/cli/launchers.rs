@@ -108,14 +108,19 @@ fn docker_run_is_hardened_and_its_options_are_held_to_an_allowlist() {
         ],
         "read_only_paths = ['.']",
     );
+    let mask = world.path("../state/masks/file");
+    let cover = format!(
+        "--mount=type=bind,src={},dst=/w/.env,readonly",
+        mask.display()
+    );
     let added = "--interactive --rm --init --cap-drop=ALL --security-opt=no-new-privileges --pids-limit=4096 --memory=4096m --network=none";
     assert_eq!(
         world.read("words"),
-        format!("run {added} -i -e A -v ./:/w:ro image --privileged\n")
+        format!("run {added} {cover} -i -e A -v ./:/w:ro image --privileged\n")
     );
     assert_eq!(record["jail"]["confined_by"], "a container, not Landlock");
     assert_eq!(
-        docker(&["run", "image"], "allowed_domains = ['docs.rs']").0["jail"]["network"],
+        docker(&["run", "image"], "unfiltered_network = true").0["jail"]["network"],
         "unfiltered"
     );
     let refused: [&[&str]; 7] = [

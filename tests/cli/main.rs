@@ -17,6 +17,7 @@ mod audit;
 mod code;
 mod config;
 mod console;
+mod containers;
 mod diagnostics;
 mod files;
 mod flow;

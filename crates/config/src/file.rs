@@ -187,6 +187,12 @@ pub struct ServerEntry {
     /// Whether each principal gets a process, or a connection and a login, of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub per_principal: Option<bool>,
+    /// Whether its container gets the real values of the secrets that its arguments pass on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub real_secrets: Option<bool>,
+    /// Whether its container has a network, which reaches any host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfiltered_network: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

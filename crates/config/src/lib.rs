@@ -11,6 +11,7 @@ pub mod audit;
 mod builder;
 pub mod components;
 mod config;
+pub mod container;
 mod context;
 mod data_flow;
 mod env_file;

@@ -74,6 +74,12 @@ pub struct Server {
     pub sockets: Vec<PathBuf>,
     /// Keyed by the variable in which the server expects each secret.
     pub secrets: BTreeMap<String, ServerSecret>,
+    /// Whether the server's container may get the real values of secrets.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_real_secrets: bool,
+    /// Whether the server's container may have a network, which nothing filters.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_unfiltered_network: bool,
 }
 
 /// The place in which a server's command line is written.

@@ -166,6 +166,9 @@ pub struct InstallFlags {
     /// Switch off the client's own shell and edit tools, where it allows that
     #[arg(long)]
     pub disable_own_tools: bool,
+    /// Give containers the real secrets, network and mounts that their entries need
+    #[arg(long)]
+    pub allow_containers: bool,
     /// Only show the diff; no server is started
     #[arg(long, alias = "dry-run")]
     pub print: bool,
@@ -173,7 +176,7 @@ pub struct InstallFlags {
     #[arg(short, long)]
     pub yes: bool,
     /// Put back every file that `install` changed for this client, its projects' too
-    #[arg(long, conflicts_with_all = ["project", "file", "disable_own_tools"])]
+    #[arg(long, conflicts_with_all = ["project", "file", "disable_own_tools", "allow_containers"])]
     pub undo: bool,
     /// With --undo, also keep the ravenclaws configs that install wrote
     #[arg(long, requires = "undo")]

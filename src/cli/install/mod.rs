@@ -14,9 +14,11 @@ use serde_json::json;
 use super::args::InstallFlags;
 use super::diagnostics::print_message;
 use super::dialogue::{confirm, show_diff};
-use super::setup::{project_folder, write_schema};
+use super::setup::{ask_consent, project_folder, write_schema};
 use super::{CliError, CliResult, ExitStatus, has_terminal, show, show_json};
-use crate::setup::{ImportedTokens, InstallJournal, InstallOptions, Installation, KnownClient};
+use crate::setup::{
+    ContainerConsent, ImportedTokens, InstallJournal, InstallOptions, Installation, KnownClient,
+};
 
 /// The lock in the state folder that is held while a client's files are changed.
 const INSTALL_LOCK: &str = "installs.lock";
@@ -94,7 +96,15 @@ fn plan<'a>(
         Some(&environment.state_folder)
     };
     let tokens = ImportedTokens::new(token_store);
-    let mut installation = Installation::plan(client, &environment.dirs, &options, tokens)?;
+    let consent: ContainerConsent<'_> = if flags.allow_containers {
+        &|_| Ok(true)
+    } else if prompting == Prompting::Interactive {
+        &ask_consent
+    } else {
+        &|_| Ok(false)
+    };
+    let mut installation =
+        Installation::plan(client, &environment.dirs, &options, tokens, consent)?;
 
     for index in 0..installation.configs.len() {
         check_config(environment, &mut installation, index, flags, prompting)?;

@@ -5,6 +5,7 @@
 
 use ravenclaws_audit::LogFiles;
 use ravenclaws_audit::read::{EntryFilter, LogEntries};
+use ravenclaws_config::container::UNFILTERED_NETWORK_KEY;
 use ravenclaws_config::{Config, Options, UserDirs};
 use ravenclaws_gateway::config_edit::ConfigDraft;
 use ravenclaws_gateway::instance::Environment;
@@ -152,16 +153,36 @@ impl GrantWriter<'_> {
         for tool in &server.read_only_tools {
             self.draft.add_item(Some(name), "auto_approve", tool)?;
         }
+        let mut entries = self.config.servers.iter();
+        let container = entries.find(|entry| entry.name == name && entry.is_container());
+        if container.is_some_and(|entry| !entry.has_unfiltered_network) {
+            self.offer_network(name)?;
+        }
         if self.prompting == Prompting::Unattended {
             return Ok(());
         }
 
         print_message(format!("there is no profile of the `{name}` server"));
-        if !server.is_remote {
+        if !server.is_remote && container.is_none() {
             self.ask_for_list(name, "allowed_domains", "Which other hosts may it reach?")?;
             self.ask_for_list(name, "allowed_paths", "Which folders may it write?")?;
         }
         self.offer_approval(name, &server.other_tools)
+    }
+
+    /// Gives a container a network if a person agrees, and otherwise leaves a note.
+    fn offer_network(&mut self, server: &str) -> Result<(), CliError> {
+        let question = format!("May the `{server}` server's container reach any host?");
+        if self.prompting == Prompting::Interactive && confirm(&question)? {
+            self.draft
+                .set(Some(server), UNFILTERED_NETWORK_KEY, &true.into())?;
+        } else {
+            self.notes.push(format!(
+                "the `{server}` server's container has no network; if it needs one, add \
+                 `{UNFILTERED_NETWORK_KEY} = true` to its entry"
+            ));
+        }
+        Ok(())
     }
 
     /// Adds the answer's items, which are separated by commas or spaces, to the server's `key`.

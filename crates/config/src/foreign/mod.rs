@@ -17,6 +17,7 @@ pub use self::entry::{ImportedServer, UnusableEntry};
 pub use self::json::options as json_options;
 pub use self::syntax::ConfigSyntax;
 pub use self::tokens::LiteralToken;
+pub(crate) use self::tokens::{is_credential_by_name, names_a_path};
 pub use self::variables::VariableForms;
 use crate::file::ConfigFile;
 use crate::trust::is_empty_collection;

@@ -86,12 +86,14 @@ fn is_literal_token(redactor: &Redactor, name: &str, value: &Value) -> bool {
     is_credential_by_name(name, text) || !redactor.confident_spans(text).is_empty()
 }
 
-fn is_credential_by_name(name: &str, text: &str) -> bool {
+/// Whether a variable with this name, in upper case, holds the path of a credential.
+pub(crate) fn names_a_path(name: &str) -> bool {
+    PATH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+}
+
+pub(crate) fn is_credential_by_name(name: &str, text: &str) -> bool {
     let uppercase = name.to_ascii_uppercase();
-    let is_path = PATH_SUFFIXES
-        .iter()
-        .any(|suffix| uppercase.ends_with(suffix))
-        || Path::new(text).exists();
+    let is_path = names_a_path(&uppercase) || Path::new(text).exists();
     if is_path || text.is_empty() {
         return false;
     }

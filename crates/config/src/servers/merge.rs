@@ -215,6 +215,12 @@ impl EntryMerger<'_, '_> {
         if let Some(allow_sampling) = entry.allow_sampling {
             server.allow_sampling = allow_sampling;
         }
+        if let Some(real_secrets) = entry.real_secrets {
+            server.has_real_secrets = real_secrets;
+        }
+        if let Some(unfiltered_network) = entry.unfiltered_network {
+            server.has_unfiltered_network = unfiltered_network;
+        }
         if let Some(pin) = entry.pin {
             server.is_unpinned = !pin;
         }

@@ -25,7 +25,7 @@ use crate::context::{BuildState, LayerContext};
 use crate::file::ServerEntry;
 use crate::toolchains::ToolchainFolders;
 use crate::trust::{is_empty_collection, mask_literal, without_unset_keys};
-use crate::{Config, ConfigError, Options, Server, UserDirs, hooks, tasks};
+use crate::{Config, ConfigError, Options, Server, UserDirs, container, hooks, tasks};
 
 /// Applies a layer's `[[mcp.servers]]`.
 pub(crate) fn apply(
@@ -120,6 +120,7 @@ pub(crate) fn finish(
 ) -> Result<(), ConfigError> {
     for server in &mut config.servers {
         profile::apply(server);
+        container::apply_keys(server, &mut config.warnings);
         server.allow_sampling |= options.allow_sampling;
         server.is_unpinned |= options.no_pins;
     }

@@ -3,6 +3,7 @@
 //! The helper itself is in the `ravenclaws-jail` crate.
 
 mod caches;
+pub mod container;
 mod home_files;
 mod lasting_home;
 mod running;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ravenclaws_jail::JailMode;
 use ravenclaws_undo::JournalSpec;
 use serde::Serialize;
 
+use super::container::ContainerWatch;
 use crate::egress::NetworkAccess;
 
 /// Everything that is needed to start one program. In a [`SpecForHelper`], its JSON is what the
@@ -27,6 +29,9 @@ pub struct ProgramSpec {
     /// The network holds real secrets, so it is never sent to the helper.
     #[serde(skip)]
     pub network: NetworkAccess,
+    /// Set if the program starts a container.
+    #[serde(skip)]
+    pub container: Option<Arc<ContainerWatch>>,
 }
 
 /// A [`ProgramSpec`] as it is sent, with the journal of the call or launch that starts it.

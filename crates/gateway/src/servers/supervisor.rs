@@ -25,6 +25,7 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 /// Calls that follow each other faster than this share one look at their server's folders.
 const FOLDERS_CHECKED_EVERY: Duration = Duration::from_millis(1);
 const FOLDERS_LOST: &str = "one of its private folders was deleted";
+const MOUNTS_CHANGED: &str = "a guarded file in its mounts is new";
 
 /// What a server needs of the pipeline. A server may outlast the policy that first started it, so it
 /// asks each time for the one in force.
@@ -213,16 +214,18 @@ impl SupervisedServer {
     }
 
     /// A jail cannot reach a folder that is made after its start, so a server whose private folder
-    /// was deleted has to start again. Returns whether it does.
+    /// was deleted has to start again. So does a container whose mounts have a new guarded file.
+    /// Returns whether it does.
     pub fn restart_if_folders_are_lost(&self) -> bool {
-        if lock(&self.folders).take_if(Folders::are_lost).is_none() {
+        let why = if lock(&self.folders).take_if(Folders::are_lost).is_some() {
+            FOLDERS_LOST
+        } else if self.upstream.report_uncovered_path() {
+            MOUNTS_CHANGED
+        } else {
             return false;
-        }
-        tracing::info!(
-            "the `{}` server is started again: {FOLDERS_LOST}",
-            self.name()
-        );
-        self.restart(FOLDERS_LOST);
+        };
+        tracing::info!("the `{}` server is started again: {why}", self.name());
+        self.restart(why);
         true
     }
 

@@ -111,6 +111,23 @@ impl Upstream {
         self.state.jail()
     }
 
+    /// Warns if a guarded path in the mounts of the server's container is newer than the container,
+    /// and so has no cover. Returns whether it did, which it does only once for a container.
+    pub fn report_uncovered_path(&self) -> bool {
+        let mut container = lock(&self.violations.container);
+        let Some(path) = container.as_ref().and_then(|watch| watch.uncovered_path()) else {
+            return false;
+        };
+        *container = None;
+        tracing::warn!(
+            "warning: {} is guarded, and was made or replaced while the `{}` server's container \
+             had its folder mounted. If you did not do that, check the file.",
+            path.display(),
+            self.settings.name
+        );
+        true
+    }
+
     /// The last lines of the server's stderr.
     pub fn last_stderr(&self) -> Vec<String> {
         self.stderr.last_lines()

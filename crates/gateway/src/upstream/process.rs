@@ -38,6 +38,8 @@ const PROBE_LIMIT: Duration = Duration::from_secs(90);
 const MAX_STDERR_LINE_BYTES: usize = 64 * 1024;
 /// As much of an unreadable line as shows what it was meant to be.
 const LINE_START_BYTES: usize = 128;
+/// Follows the name of a folder in a container's mounts, in the reason for starting it again.
+const MOVED_DURING_START: &str = "may have been moved while its container started";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Runs the installer of a server's package to its end.
@@ -93,6 +95,7 @@ pub(super) async fn run(
     let jail_kind = ticket.action().mode.kind();
     upstream.state.set_jail(jail_kind, ticket.seq());
     *lock(&upstream.state.server_calls) = jail.server_calls();
+    lock(&upstream.violations.container).clone_from(&ticket.action().container);
 
     let outbox = Outbox::default();
     let link = ServerLink::Stdio(StdioLink::new(&settings.name, outbox.clone()));
@@ -133,12 +136,15 @@ pub(super) async fn run(
     connection.tally.flush(ticket);
     let why = explain_exit(upstream, ticket, &error.why);
     connection.close(&why);
+    // Nothing can be mounted over a path that does not exist, so a container can make a guarded file.
+    upstream.report_uncovered_path();
+    *lock(&upstream.violations.container) = None;
 
     let is_first_failed_probe =
         has_failed_probe(&connection) && !upstream.fails_probes.swap(true, Ordering::Relaxed);
     let next = if error.is_circle() {
         RestartPolicy::Never
-    } else if had_connected {
+    } else if had_connected || error.why.ends_with(MOVED_DURING_START) {
         RestartPolicy::AfterBackOff
     } else if is_first_failed_probe {
         RestartPolicy::AtOnce
@@ -151,7 +157,7 @@ pub(super) async fn run(
 /// Performs the handshake, and then serves until the connection cannot go on.
 async fn talk(
     upstream: &Upstream,
-    recorder: &Recorder,
+    ticket: &Ticket<ProgramSpec>,
     connection: &Arc<Connection>,
 ) -> Result<Infallible, TransportError> {
     let settings = &upstream.settings;
@@ -172,7 +178,12 @@ async fn talk(
             .unwrap_or(HandshakeMethod::Initialize);
         handshake::perform(connection, method.into()).await?
     };
-    lifecycle::run(upstream, recorder, connection, handshake).await
+    if let Some(container) = &ticket.action().container
+        && let Some(folder) = container.moved_folder()
+    {
+        return Err(format!("{} {MOVED_DURING_START}", folder.display()).into());
+    }
+    lifecycle::run(upstream, ticket, connection, handshake).await
 }
 
 /// Whether the handshake never finished, where the client and not the config called for
@@ -194,6 +205,9 @@ fn explain_exit(upstream: &Upstream, recorder: &Recorder, why: &str) -> String {
     let mut text = upstream.stderr.redact(why);
     for line in upstream.stderr.last_lines().iter().chain(&violations) {
         let _ = write!(text, "\n  {line}");
+    }
+    for note in upstream.violations.explain_container_failure(&text) {
+        let _ = write!(text, "\n  {note}");
     }
     text
 }

@@ -1,20 +1,25 @@
 //! What a server's jail has blocked: each violation is recorded, and explained to the caller.
 
+use std::sync::{Arc, Mutex};
+
 use ravenclaws_audit::Recorder;
 use ravenclaws_jail::ViolationSeverity;
 use ravenclaws_policy::server_section;
-use ravenclaws_protocol::Reply;
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::Object;
+use ravenclaws_protocol::{Reply, lock};
 use serde_json::json;
 
 use crate::jail::Violations;
+use crate::jail::container::ContainerWatch;
 
 /// The violations of one server's jail that have not been reported yet.
 pub(super) struct ServerViolations {
     unreported: Violations,
     /// How a suggested fix names the server's entry in the config.
     config_section: String,
+    /// A container reports no violations, so they are inferred from its failures.
+    pub container: Mutex<Option<Arc<ContainerWatch>>>,
 }
 
 impl ServerViolations {
@@ -22,6 +27,7 @@ impl ServerViolations {
         Self {
             unreported: Violations::default(),
             config_section: server_section(server),
+            container: Mutex::default(),
         }
     }
 
@@ -34,6 +40,14 @@ impl ServerViolations {
     pub fn report(&self, recorder: &Recorder, min_severity: ViolationSeverity) -> Vec<String> {
         self.unreported
             .report(recorder, &self.config_section, min_severity)
+    }
+
+    /// What the server's container is denied that could be the cause of `failure`.
+    pub fn explain_container_failure(&self, failure: &str) -> Vec<String> {
+        match &*lock(&self.container) {
+            Some(container) => container.explain(failure),
+            None => Vec::new(),
+        }
     }
 
     /// Reports the violations as part of the call that ends with `reply`. `last_note` is added after
@@ -50,6 +64,9 @@ impl ServerViolations {
             ViolationSeverity::Routine
         };
         let mut notes = self.report(recorder, min_severity);
+        if !reply.succeeded() {
+            notes.extend(self.explain_container_failure(reply.body().as_str()));
+        }
         notes.extend(last_note);
         if notes.is_empty() {
             return reply;

@@ -19,6 +19,7 @@ pub use self::data_file::ProfileDataFile;
 pub use self::naming::home_with_data;
 use self::naming::{HomeGroup, HomeRole, program_identity};
 use super::Planner;
+use super::launches::Masks;
 use crate::jail::{PrivateFolders, holds_program_data};
 
 /// Whose jail it is. Each owner has private folders of its own.
@@ -48,6 +49,9 @@ impl Planner {
         let JailOwner::Server(server_id) = owner else {
             return Ok(());
         };
+        if self.config.servers[server_id].is_container() {
+            Masks::of(&self.places).create()?;
+        }
         if let Some(data_file) = ProfileDataFile::of(self, server_id) {
             data_file.migrate()?;
         }

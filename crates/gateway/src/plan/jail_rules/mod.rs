@@ -95,6 +95,7 @@ impl ProgramInvocation {
             mode,
             undo: None,
             network,
+            container: None,
         }
     }
 }

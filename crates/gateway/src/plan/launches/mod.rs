@@ -2,7 +2,7 @@
 //! started here.
 
 mod chain;
-mod docker;
+mod container;
 mod hook;
 mod installer;
 mod launcher;
@@ -13,6 +13,7 @@ use ravenclaws_protocol::{Check, Decision};
 use serde_json::Value;
 
 pub use self::chain::InstanceChain;
+pub(super) use self::container::Masks;
 pub use self::hook::hook_code_files;
 pub use self::launcher::LauncherCommand;
 pub use self::package_store::{InstalledPackage, PackageStore};

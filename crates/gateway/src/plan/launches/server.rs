@@ -10,7 +10,7 @@ use ravenclaws_sys::paths;
 use serde_json::json;
 
 use super::chain::chained_process;
-use super::docker::container_process;
+use super::container::container_process;
 use super::{LaunchPlan, LauncherCommand, deny_server};
 use crate::egress::ProxiedSecret;
 use crate::plan::homes::{ProfileDataFile, certificates_file};
