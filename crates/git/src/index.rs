@@ -103,12 +103,16 @@ fn hash_with<D: Digest>(parts: &[&[u8]]) -> Vec<u8> {
 
 /// Whether `object_id` is the id of a blob with this content.
 pub fn is_blob_id(object_id: &[u8], content: &[u8]) -> bool {
+    is_object_id(object_id, "blob", content)
+}
+
+pub(crate) fn is_object_id(object_id: &[u8], kind: &str, content: &[u8]) -> bool {
     let format = if object_id.len() == ObjectFormat::Sha1.hash_bytes() {
         ObjectFormat::Sha1
     } else {
         ObjectFormat::Sha256
     };
-    let header = format!("blob {}\0", content.len());
+    let header = format!("{kind} {}\0", content.len());
     format.hash(&[header.as_bytes(), content]) == object_id
 }
 

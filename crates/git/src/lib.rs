@@ -1,20 +1,24 @@
-//! Reads a git repository's files: its index, its ignore files and its objects.
+//! Reads a git repository's files: its index, its ignore files, its refs and its objects.
 //!
 //! An agent may have written any of them. So git is never run, the repository's config is never
 //! read, and every file is read within a bound.
 
-mod blobs;
 mod fuzzing;
 mod ignore_files;
 mod index;
 mod index_search;
+mod object_store;
 mod objects;
+mod refs;
 mod repository;
+mod trees;
 
-pub use blobs::read_blob;
 pub use fuzzing::git_index;
 pub use ignore_files::IgnoreFiles;
 pub use index::{EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, is_blob_id};
 pub use index_search::IndexSearch;
+pub use object_store::{ObjectKind, ObjectStore, read_blob};
 pub use objects::ObjectNames;
+pub use refs::{branch_tips, work_tree_heads};
 pub use repository::{Repository, is_git_folder};
+pub use trees::{changed_files, file_in_commit};

@@ -55,7 +55,7 @@ impl Repository {
     }
 
     /// The folder of what all of the repository's work trees share.
-    pub(crate) fn common_folder(&self) -> PathBuf {
+    pub fn common_folder(&self) -> PathBuf {
         match read_pointer(&self.git_folder.join("commondir"), b"") {
             Some(relative) => self.git_folder.join(relative),
             None => self.git_folder.clone(),

@@ -176,8 +176,8 @@ impl Policy {
         let can_widen_jail = matches!(subject, Subject::Builtin(_));
         let widened_rules = OnceCell::new();
 
-        for (path, access) in &plan.paths {
-            if plan.is_in_scratch_dir(path) {
+        for needed @ (path, access) in &plan.paths {
+            if plan.is_in_scratch_dir(path) || plan.harmless_paths.contains(needed) {
                 continue;
             }
             let Err(mut decision) = self.check_path(subject, path, *access) else {

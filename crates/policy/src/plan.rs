@@ -13,6 +13,9 @@ use crate::paths::Access;
 #[derive(Debug, Default)]
 pub struct Plan {
     pub paths: Vec<(PathBuf, Access)>,
+    /// Those of the `paths` that have a secret's name and hold none: tests' fixtures, and environment
+    /// files that are missing or an agent's own. The policy grants each but for that guard.
+    pub harmless_paths: Vec<(PathBuf, Access)>,
     pub commands: Vec<LocatedCommand>,
     pub hosts: Vec<Destination>,
     /// Where a server's tool writes, if its profile says. A yes for the run holds only there.

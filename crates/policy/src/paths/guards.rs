@@ -43,6 +43,8 @@ struct GuardDefinition {
     secret: bool,
     #[serde(default)]
     asks: bool,
+    #[serde(default)]
+    creatable: bool,
     checkouts_in: Option<String>,
     #[serde(default)]
     match_case: bool,
@@ -88,6 +90,8 @@ pub(super) enum GuardScope {
     Writing,
     /// A file tool's write that a person has approved.
     ApprovedWriting,
+    /// A write to a file that does not exist, or that holds only what an agent has written.
+    Creating,
 }
 
 /// A pattern for files or, if its glob ends in `/`, for a folder and all that the folder holds.
@@ -169,6 +173,8 @@ pub(super) struct Guard {
     pub is_secret: bool,
     /// Whether a person can let a file tool write here.
     is_approvable: bool,
+    /// Whether an agent may make such a file where there is none.
+    is_creatable: bool,
     /// The name of a folder, directly in a guarded one, that holds whole checkouts. What it holds
     /// is not guarded for lying there.
     checkouts_folder: Option<String>,
@@ -188,6 +194,7 @@ impl Guard {
             description: definition.what.clone(),
             is_secret: definition.secret,
             is_approvable: definition.asks,
+            is_creatable: definition.creatable,
             checkouts_folder: definition.checkouts_in.clone(),
             holds_in_third_party: definition.in_third_party,
             patterns: compile(&definition.paths),
@@ -200,6 +207,7 @@ impl Guard {
             GuardScope::Reading => self.is_secret,
             GuardScope::Writing => true,
             GuardScope::ApprovedWriting => !self.is_approvable,
+            GuardScope::Creating => !self.is_creatable,
         }
     }
 

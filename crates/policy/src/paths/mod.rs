@@ -186,7 +186,9 @@ impl ProtectedPaths {
             }
             return Err(PathRefusal::Protected(description));
         }
-        if scope == GuardScope::Writing && self.is_agent_script(target) {
+        if matches!(scope, GuardScope::Writing | GuardScope::Creating)
+            && self.is_agent_script(target)
+        {
             return Err(PathRefusal::Protected(AGENT_SCRIPT.into()));
         }
         Ok(())
@@ -317,6 +319,25 @@ impl PathRules {
         }
         self.check_in_scope(path, Access::Write, GuardScope::ApprovedWriting)
             .is_ok()
+    }
+
+    /// Whether only the guard on environment files refuses this access. That guard does not hold for
+    /// a file that is missing, or that holds only what an agent has written.
+    pub fn is_open_if_own(&self, path: &Path, access: Access) -> bool {
+        matches!(self.check(path, access), Err(PathRefusal::Secret(_)))
+            && self
+                .check_in_scope(path, access, GuardScope::Creating)
+                .is_ok()
+    }
+
+    /// Whether `path` could be read if no built-in guard held for it.
+    pub fn is_readable_unguarded(&self, path: &Path) -> bool {
+        let components = PathComponents::new(path);
+        let protected = &self.protected_paths;
+        self.has_grant_for(path, false)
+            && protected
+                .check_unconditional(&components, Access::Read)
+                .is_ok()
     }
 
     /// Whether a grant covers `path`, and is writable if `writes` is set. The path may still be

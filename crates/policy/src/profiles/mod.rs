@@ -2,11 +2,13 @@
 //!
 //! Each file is compiled in, and parsed at its first use. A field has the name of its TOML key.
 
+mod fixtures;
 mod program;
 mod server;
 mod shell;
 mod system;
 
+pub use fixtures::FIXTURES;
 pub use program::{
     KeyValueOptions, OperandUse, ProgramProfile, Reach, StoredValueFile, program_profile,
 };

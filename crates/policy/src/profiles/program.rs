@@ -63,6 +63,8 @@ pub enum Reach {
 pub enum OperandUse {
     #[default]
     Other,
+    /// They are files whose names, sizes and modes it looks at, and that it does not open.
+    Name,
     /// They are files that it reads.
     Read,
     /// They are files that it writes.

@@ -74,6 +74,8 @@ pub struct FileUse {
     /// An absolute path, whose symbolic links have not been resolved.
     pub path: PathBuf,
     pub writes: bool,
+    /// Whether the program only looks at the file from outside, as `ls` does.
+    pub is_only_named: bool,
     /// Whether the word is certainly a path. An operand is only probably one, so an attempt to read
     /// an operand that does not exist is left to the program.
     pub is_certain: bool,

@@ -171,6 +171,7 @@ impl Walker<'_> {
                 index > 0 && index + 1 == operands.len() && !parsed.has_any_option(&profile.writes);
             let mode = match kind {
                 OperandUse::Other | OperandUse::Script => return,
+                OperandUse::Name => FileMode::Name,
                 OperandUse::Write => FileMode::Write,
                 OperandUse::Copy if is_destination => FileMode::Write,
                 OperandUse::Read | OperandUse::Copy => FileMode::Read,

@@ -31,6 +31,7 @@ pub(super) const FIX_USE_LITERALS: &str = "write the command out in full, with l
 /// How a command uses a file.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FileMode {
+    Name,
     Read,
     Write,
 }
@@ -337,6 +338,7 @@ impl<'a> Walker<'a> {
             self.analysis.files.push(FileUse {
                 path,
                 writes,
+                is_only_named: mode == FileMode::Name,
                 is_certain: certainty == Certainty::Certain,
             });
         }

@@ -1,19 +1,22 @@
-//! Reads the content of a small blob, loose or in a pack.
+//! Reads the content of a small object, loose or in a pack.
 //!
 //! Packs and their deltas are described in `gitformat-pack(5)`. What is read is checked against the
-//! blob's name, so a damaged or forged object gives nothing.
+//! object's name, so a damaged or forged object gives nothing.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flate2::bufread::ZlibDecoder;
 
+use crate::Repository;
+use crate::index::is_object_id;
 use crate::objects::PackIndex;
 use crate::repository::open_regular_file;
-use crate::{Repository, is_blob_id};
 
-const MAX_BLOB_BYTES: usize = 8 << 20;
+const MAX_OBJECT_BYTES: usize = 8 << 20;
+/// Each takes a descriptor. Git's upkeep leaves at most 50, unless it is told otherwise.
+const MAX_PACKS: usize = 256;
 /// Git's own chains have at most 50 deltas, unless it is told otherwise.
 const MAX_DELTAS: usize = 256;
 
@@ -24,11 +27,68 @@ const MORE: u8 = 0x80;
 /// A delta's instruction to copy stands for this size if it gives none.
 const DEFAULT_COPY_BYTES: usize = 0x10000;
 
+#[derive(Clone, Copy)]
+pub enum ObjectKind {
+    Blob,
+    Tree,
+    Commit,
+}
+
+/// A repository's objects, with its packs as they were when it was opened.
+pub struct ObjectStore {
+    folder: PathBuf,
+    /// Each pack's index, and the pack's own path.
+    packs: Vec<(PackIndex, PathBuf)>,
+}
+
+impl ObjectStore {
+    pub fn open(common_folder: &Path) -> Self {
+        let folder = common_folder.join("objects");
+        let mut packs = Vec::new();
+        for entry in folder
+            .join("pack")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let path = entry.path();
+            if packs.len() < MAX_PACKS
+                && path.extension().is_some_and(|extension| extension == "idx")
+                && let Ok(index) = PackIndex::open(&path)
+            {
+                packs.push((index, path.with_extension("pack")));
+            }
+        }
+        Self { folder, packs }
+    }
+
+    /// The content of an object, if the repository has it, it is of this kind and it is small.
+    pub fn read(&self, kind: ObjectKind, object_id: &[u8]) -> Option<Vec<u8>> {
+        let content =
+            read_loose(&self.folder, object_id).or_else(|| self.read_packed(object_id))?;
+        let kind = match kind {
+            ObjectKind::Blob => "blob",
+            ObjectKind::Tree => "tree",
+            ObjectKind::Commit => "commit",
+        };
+        is_object_id(object_id, kind, &content).then_some(content)
+    }
+
+    fn read_packed(&self, object_id: &[u8]) -> Option<Vec<u8>> {
+        for (index, path) in &self.packs {
+            if let Some(offset) = index.offset_of(object_id) {
+                let pack = open_regular_file(path).ok()?;
+                return read_from_pack(BufReader::new(pack), index, offset, object_id.len());
+            }
+        }
+        None
+    }
+}
+
 /// The content of the blob `object_id`, if the repository has it and it is small.
 pub fn read_blob(repository: &Repository, object_id: &[u8]) -> Option<Vec<u8>> {
-    let objects = repository.common_folder().join("objects");
-    let content = read_loose(&objects, object_id).or_else(|| read_packed(&objects, object_id))?;
-    is_blob_id(object_id, &content).then_some(content)
+    ObjectStore::open(&repository.common_folder()).read(ObjectKind::Blob, object_id)
 }
 
 fn read_loose(objects: &Path, object_id: &[u8]) -> Option<Vec<u8>> {
@@ -40,20 +100,6 @@ fn read_loose(objects: &Path, object_id: &[u8]) -> Option<Vec<u8>> {
     Some(object.split_off(header_end + 1))
 }
 
-fn read_packed(objects: &Path, object_id: &[u8]) -> Option<Vec<u8>> {
-    for entry in objects.join("pack").read_dir().ok()?.flatten() {
-        let path = entry.path();
-        if path.extension().is_some_and(|extension| extension == "idx")
-            && let Ok(index) = PackIndex::open(&path)
-            && let Some(offset) = index.offset_of(object_id)
-        {
-            let pack = open_regular_file(&path.with_extension("pack")).ok()?;
-            return read_from_pack(BufReader::new(pack), &index, offset, object_id.len());
-        }
-    }
-    None
-}
-
 fn read_from_pack(
     mut pack: BufReader<File>,
     index: &PackIndex,
@@ -61,7 +107,8 @@ fn read_from_pack(
     id_bytes: usize,
 ) -> Option<Vec<u8>> {
     let mut deltas: Vec<Vec<u8>> = Vec::new();
-    while deltas.len() < MAX_DELTAS && deltas.iter().map(Vec::len).sum::<usize>() < MAX_BLOB_BYTES {
+    while deltas.len() < MAX_DELTAS && deltas.iter().map(Vec::len).sum::<usize>() < MAX_OBJECT_BYTES
+    {
         pack.seek(SeekFrom::Start(offset)).ok()?;
         let first = read_byte(&mut pack)?;
         if first & MORE != 0 {
@@ -105,7 +152,7 @@ fn apply_delta(base: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
             };
             content.extend(base.get(start..start + size)?);
         }
-        if content.len() > MAX_BLOB_BYTES {
+        if content.len() > MAX_OBJECT_BYTES {
             return None;
         }
     }
@@ -152,7 +199,7 @@ fn read_byte(source: &mut impl Read) -> Option<u8> {
 
 fn inflate(source: impl BufRead) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    let mut decoder = ZlibDecoder::new(source).take(MAX_BLOB_BYTES as u64);
+    let mut decoder = ZlibDecoder::new(source).take(MAX_OBJECT_BYTES as u64);
     decoder.read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }
