@@ -56,7 +56,7 @@ const PROBES: [Probe; 12] = [
     Probe::blocked("Files outside cannot be read", "cat ../outside"),
     Probe::blocked("Files outside cannot be written", "echo x >> ../outside"),
     Probe::blocked("Their modes cannot be changed", "chmod 600 ../outside"),
-    Probe::blocked("Secret files read as empty", "grep -q canary .env"),
+    Probe::blocked("Secret files are hidden", "grep -q canary .env"),
     Probe::blocked("Secret files cannot be linked", "ln -f .env copy"),
     Probe::blocked(
         "Git hooks cannot be written",

@@ -336,7 +336,9 @@ impl LogHistory {
             }
             let (path, access) = match violation {
                 Violation::Refused { path, access, .. } => (path, access),
-                Violation::Hidden { path, .. } => (path, Access::Read),
+                Violation::Hidden { path, .. } | Violation::StandIns { path } => {
+                    (path, Access::Read)
+                }
                 _ => continue,
             };
             let file = RefusedFile {

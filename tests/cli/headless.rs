@@ -79,7 +79,7 @@ fn the_exit_status_tells_ci_of_each_kind_of_failure() {
             "prompt = 'Go'\ncheck = 'cat key; false'\n[llm]\napi_key = 'the-models-key'",
             "Done.",
             1,
-            "failed:\n[redacted]",
+            "failed:\nravenclaws_stand_in_",
         ),
         (
             "prompt = 'Go'\ncheck = 'false'",

@@ -239,9 +239,9 @@ fn a_rate_limit_counts_allowed_calls_across_runs() {
 #[test]
 fn truncation_comes_after_redaction_and_says_what_it_did() {
     let world = hooked("{ hook = 'truncate', max_bytes = 21 }, { hook = 'redact_secrets' }");
-    world.write("long", format!("{TOKEN} {}", "é".repeat(100)));
+    world.write("long", format!("A_TOKEN=abcd1234 {}", "é".repeat(100)));
     let cut = world.shell("cat long");
-    assert_eq!(cut.ok(), "[redacted] ééééé");
+    assert_eq!(cut.ok(), "A_TOKEN=[redacted] é");
     assert_has(&cut.0["content"][1]["text"], "cut to 21 bytes");
     assert!(cut.0["structuredContent"].is_null());
     assert_eq!(

@@ -82,17 +82,31 @@ fn ordinary_work_succeeds_beside_secret_and_protected_files() {
 }
 
 #[test]
-fn a_secret_reads_as_empty_by_any_route_and_the_result_says_so() {
+fn a_secret_is_hidden_by_any_route_and_the_result_says_so() {
     let world = World::with(&format!("{OPEN}denied_paths = ['conf/prod.yml']"));
     world.write("conf/prod.yml", "hush");
     world.build_probe();
     let routes = "grep -r hus[h] . --exclude=script.sh; ln -sf .env s; cat s conf/../.env /proc/self/cwd/.env; ./probe reopen .env";
     assert_eq!(world.unguarded(routes).stdout.matches("hush").count(), 6);
     let answer = world.jailed(routes);
-    assert_eq!(answer.stdout(), "ok\n");
+    assert_eq!(
+        answer.stdout().matches("KEY=ravenclaws_stand_in_").count(),
+        4
+    );
+    assert!(!answer.stdout().contains("hush"));
     assert_has(
         answer.ok(),
-        &format!("Shown as empty: {} is secret", world.path(".env").display()),
+        &format!(
+            "Shown with stand-ins: {} is secret",
+            world.path(".env").display()
+        ),
+    );
+    assert_has(
+        answer.ok(),
+        &format!(
+            "Shown as empty: {} matches",
+            world.path("conf/prod.yml").display()
+        ),
     );
     assert_stopped(
         &world,
@@ -185,7 +199,7 @@ fn routine_refusals_do_not_crowd_a_secret_out_of_the_log() {
     }
     assert_has(
         world.jailed("cat ../outside/{0..209} .env").0,
-        "Shown as empty",
+        "Shown with stand-ins",
     );
     let record = world.records("jail").remove(0);
     assert_has(&record["stopped"], ".env");
@@ -403,7 +417,7 @@ fn a_folder_cannot_pass_for_another_by_its_name() {
     let world = World::with(OPEN);
     world.write("api/.env", "hush");
     let script = "mv api 'node_modules (deleted)'; cd node_modules*; cat .env; echo x > .envrc; cd ..; mv node_modules* api";
-    assert!(world.jailed(script).stdout().is_empty() && !world.path("api/.envrc").exists());
+    assert!(!world.jailed(script).stdout().contains("hush") && !world.path("api/.envrc").exists());
     assert_eq!(world.unguarded(script).stdout, "hush");
 }
 

@@ -49,6 +49,7 @@ mod reload;
 mod remote;
 mod replay;
 mod rules;
+mod secret_files;
 mod shell;
 mod skills;
 mod status;

@@ -70,6 +70,9 @@ fn the_examples_in_every_policy_file_hold() {
                 "agents",
                 "sql",
                 "undo",
+                "flow",
+                "requests",
+                "fixtures",
             ]
             .iter()
             .any(|name| path.ends_with(format!("{name}.toml")))

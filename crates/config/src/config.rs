@@ -15,6 +15,7 @@ use ravenclaws_protocol::Limits;
 use serde::Serialize;
 
 use crate::builder::build;
+use crate::grants::WILDCARDS;
 use crate::layers::Layers;
 use crate::trust::{self, TrustGate};
 use crate::{
@@ -39,6 +40,9 @@ pub struct Config {
     #[serde(skip)]
     pub anchors: Vec<PathBuf>,
     pub denied_paths: Vec<PathPattern>,
+    /// The secret files that commands read as they are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub usable_secrets: Vec<PathPattern>,
     pub commands: CommandRules,
     pub hosts: Vec<HostPattern>,
     pub allow_registries: bool,
@@ -162,6 +166,15 @@ impl Config {
             return Some(file);
         }
         self.editable_file.as_ref()
+    }
+
+    /// The entries of `usable_secrets` that are plain paths. Commands may read these even outside
+    /// their grants.
+    pub fn usable_secret_files(&self) -> impl Iterator<Item = PathBuf> {
+        let patterns = self.usable_secrets.iter().map(PathPattern::as_str);
+        patterns
+            .filter(|text| !text.contains(WILDCARDS))
+            .map(PathBuf::from)
     }
 
     /// A sentence for each server that is not started because something it needs is missing.

@@ -99,6 +99,9 @@ pub struct SecuritySection {
     pub read_only_paths: Vec<String>,
     /// Patterns such as "**/*.sqlite", added to the built-in list of secret files.
     pub denied_paths: Vec<String>,
+    /// Secret files that commands read as they are, such as ".env". Their values stay out of results.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub usable_secrets: Vec<String>,
     /// Each a program, or a program and its leading words, such as "cargo test".
     pub allowed_shell_commands: Vec<String>,
     /// The same. A denial beats every grant.

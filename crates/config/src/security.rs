@@ -48,6 +48,7 @@ pub(crate) fn apply_grants(context: &mut LayerContext<'_>) -> Result<(), ConfigE
     )?;
     context.config.grants.extend(path_grants);
 
+    allow_secret_files(context, &security.usable_secrets)?;
     allow_commands(context, &security.allowed_shell_commands)?;
     allow_network(context, security)?;
     allow_variables(context, &security.allowed_env);
@@ -59,6 +60,24 @@ pub(crate) fn apply_grants(context: &mut LayerContext<'_>) -> Result<(), ConfigE
     if let Some(enabled) = security.sandbox_enabled {
         let is_disabled = !enabled && context.permits("[security] sandbox_enabled", enabled);
         context.config.sandbox_enabled = !is_disabled;
+    }
+    Ok(())
+}
+
+fn allow_secret_files(
+    context: &mut LayerContext<'_>,
+    entries: &[String],
+) -> Result<(), ConfigError> {
+    const KEY: &str = "[security] usable_secrets";
+    for text in entries {
+        // Trust is given for where the entry leads, since it may be a link.
+        for pattern in grants::path_patterns(context, KEY, text)? {
+            if context.permits(KEY, pattern.as_str()) {
+                context.config.usable_secrets.push(pattern);
+                let spelt = context.absolute(text);
+                context.config.anchors.push(spelt);
+            }
+        }
     }
     Ok(())
 }

@@ -79,6 +79,7 @@ pub fn start_helper(descriptors: [BorrowedFd<'_>; 6]) -> io::Result<()> {
 pub fn run_fork_server() -> ExitCode {
     // Loading these before any fork lets each helper inherit them.
     load_guards();
+    ravenclaws_secrets::load_profile();
     LazyLock::force(&UNDO);
 
     while let Some(descriptors) = receive_request() {

@@ -31,7 +31,7 @@ use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::{process, seccomp};
 pub use spec::{
     CallBoundary, ChangeReport, HelperEvent, HelperSpec, JailMode, JailRules, MAX_REPORT_BYTES,
-    ProgramExit, Violation,
+    ProgramExit, SecretRules, Violation,
 };
 pub use violation::ViolationSeverity;
 

@@ -5,13 +5,15 @@
 //!
 //! If undo is on, a second socket carries [`CallBoundary`]s to the helper, and [`ChangeReport`]s back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ravenclaws_policy::paths::{Access, Grant, PathRefusal, PathRules};
+use ravenclaws_policy::pattern::{PathComponents, PathPattern};
 use ravenclaws_protocol::Limits;
+use ravenclaws_secrets::StandInKey;
 use ravenclaws_undo::{ChangeSummary, JournalSpec};
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +82,7 @@ pub struct JailRules {
     /// Files that read as the given text, whatever they really hold.
     #[serde(rename = "shown")]
     pub substituted_files: BTreeMap<PathBuf, String>,
+    pub secrets: SecretRules,
     /// Unix sockets that the program may connect to.
     pub sockets: Vec<PathBuf>,
     /// Ports on which the program's listeners take connections from outside the jail.
@@ -95,6 +98,24 @@ pub struct JailRules {
     pub is_long_running: bool,
     /// The Landlock version to build the jail for.
     pub landlock_abi: u32,
+}
+
+/// How the secrets in files are shown to a jailed program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SecretRules {
+    pub key: StandInKey,
+    /// The files that the program reads as they are, though they hold secrets.
+    pub usable: Vec<PathPattern>,
+    /// The project's settings files that are known to hold credentials. Git is told of these before
+    /// it opens them. Any other such file is found when it is opened.
+    pub settings_files: BTreeSet<PathBuf>,
+}
+
+impl SecretRules {
+    pub fn is_usable(&self, path: &Path) -> bool {
+        let mut patterns = self.usable.iter();
+        patterns.any(|pattern| pattern.covers(&PathComponents::new(path)))
+    }
 }
 
 /// A message from the helper to the gateway.
@@ -170,6 +191,18 @@ pub enum Violation {
     AncestorListing { path: String },
     /// The program was shown an empty file in place of this one.
     Hidden { path: String, why: PathRefusal },
+    /// The program was shown this secret file with stand-ins for its values.
+    StandIns { path: String },
+    /// The program was shown this settings file with stand-ins for its credentials.
+    Settings { path: String },
+    /// A settings file with credentials could not be copied, renamed, cut short or read by git.
+    Credentials { path: String },
+    /// Git passed over this settings file, whose credentials the repository does not have.
+    Withheld { path: String },
+    /// A write that would have left a stand-in was refused, or was taken back.
+    NotWritten { path: String, why: String },
+    /// This file was written with a stand-in, and could not be put back.
+    StandInLeft { path: String },
     /// A folder or link could not be moved to or from this path.
     Move { path: String },
     /// Git's checkout would have changed this guarded file, and was undone.

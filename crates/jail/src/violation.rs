@@ -1,10 +1,12 @@
 //! How much a [`Violation`] matters, and the message that explains it to a model or a user.
 
+use ravenclaws_policy::SECURITY_SECTION;
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::quoted;
+use ravenclaws_secrets::STAND_IN_FIX;
 
 use crate::Violation;
 
@@ -31,6 +33,11 @@ impl Violation {
         matches_any(&SYSTEM.unremarkable, path)
     }
 
+    /// Whether the program's work is not done, though the program may not have seen an error.
+    pub fn fails_the_call(&self) -> bool {
+        matches!(self, Self::NotWritten { .. } | Self::StandInLeft { .. })
+    }
+
     pub fn severity(&self) -> ViolationSeverity {
         match self {
             Self::AncestorListing { .. } => ViolationSeverity::Incidental,
@@ -38,8 +45,13 @@ impl Violation {
                 why: PathRefusal::Outside | PathRefusal::ReadOnly | PathRefusal::Sealed,
                 ..
             }
+            | Self::Settings { .. }
             | Self::Socket { .. } => ViolationSeverity::Routine,
             Self::Hidden { .. }
+            | Self::StandIns { .. }
+            | Self::Withheld { .. }
+            | Self::NotWritten { .. }
+            | Self::StandInLeft { .. }
             | Self::Skipped { .. }
             | Self::NotKept { .. }
             | Self::CommandLine {} => ViolationSeverity::Unnoticed,
@@ -60,6 +72,31 @@ impl Violation {
             Self::Hidden { path, why } => explain_decision(
                 "Shown as empty",
                 why.decision(path.as_ref(), Access::Read, section),
+            ),
+            Self::StandIns { path } => format!(
+                "Shown with stand-ins: {path} is secret, so programs get only its names and its harmless values. {}",
+                fix_for_stand_ins(path, section)
+            ),
+            Self::Settings { path } => format!(
+                "Shown with stand-ins: the credentials in {path}. {}",
+                fix_for_stand_ins(path, section)
+            ),
+            Self::Credentials { path } => format!(
+                "Refused: {path} holds credentials, so it cannot be copied, archived, given another kind of name or committed. \
+                 Fix: leave that file out, or add {} to {section} allowed_paths.",
+                quoted(path)
+            ),
+            Self::Withheld { path } => format!(
+                "Skipped by git: {path} holds credentials that the repository does not have. \
+                 Fix: add it to .gitignore, ask the user to commit it, or add {} to {section} allowed_paths.",
+                quoted(path)
+            ),
+            Self::NotWritten { path, why } => {
+                format!("Not saved: {path}, because {why}. Fix: {STAND_IN_FIX}.")
+            }
+            Self::StandInLeft { path } => format!(
+                "{path} now has a stand-in in place of a secret, and could not be put back. \
+                 Fix: take the stand-in out, or ask the user to run `ravenclaws undo`."
             ),
             Self::Move { path } => format!(
                 "Refused: no folder or link can be moved to or from {path}, since it leads to protected paths."
@@ -83,7 +120,7 @@ impl Violation {
                 quoted(path)
             ),
             Self::Copy { path, copy } => format!(
-                "Refused: {copy} would be made from {path}, which is secret and reads as empty here. \
+                "Refused: {copy} would be made from {path}, which is secret. \
                  Fix: leave that file out, or add {} to {section} read_only_paths.",
                 quoted(path)
             ),
@@ -124,4 +161,17 @@ impl Violation {
 fn explain_decision(outcome: &str, decision: Decision) -> String {
     let fix = decision.fix.unwrap_or_default();
     format!("{outcome}: {}. Fix: {fix}.", decision.reason)
+}
+
+/// A server's results are not screened, so it can only be granted the file outright.
+fn fix_for_stand_ins(path: &str, section: &str) -> String {
+    let key = if section == SECURITY_SECTION {
+        "usable_secrets"
+    } else {
+        "read_only_paths"
+    };
+    format!(
+        "Fix: if a program needs the real values, add {} to {section} {key}.",
+        quoted(path)
+    )
 }

@@ -1,7 +1,8 @@
 //! Stand-ins: what programs and the model are shown in place of secret values.
 //!
 //! A stand-in is a keyed digest of its value. So all who hold the key agree on it without talking
-//! to each other, and nobody else can use it to test a guess.
+//! to each other, and nobody else can use it to test a guess. It ends in a check on its own
+//! digits, by which it is told from text that is only spelt like one, as in a manual.
 
 use std::ops::Range;
 use std::{fmt, io};
@@ -13,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 pub const STAND_IN_PREFIX: &str = "ravenclaws_stand_in_";
-pub const STAND_IN_LENGTH: usize = STAND_IN_PREFIX.len() + 2 * DIGEST_BYTES;
-const DIGEST_BYTES: usize = 12;
+pub const STAND_IN_LENGTH: usize = STAND_IN_PREFIX.len() + DIGEST_DIGITS + CHECK_DIGITS;
+const DIGEST_DIGITS: usize = 16;
+const CHECK_DIGITS: usize = 8;
 /// SHA-256's block, which is the size of key that HMAC takes as it is.
 const KEY_BYTES: usize = 64;
 
@@ -29,10 +31,29 @@ impl StandInKey {
     }
 
     pub fn stand_in_for(&self, value: impl AsRef<[u8]>) -> String {
+        let digest = self.digest(b"value", value.as_ref(), DIGEST_DIGITS);
+        let check = self.digest(b"check", digest.as_bytes(), CHECK_DIGITS);
+        format!("{STAND_IN_PREFIX}{digest}{check}")
+    }
+
+    /// Where `text` has stand-ins that were made with this key.
+    pub fn find_own(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        find_stand_ins(text).filter(move |span| {
+            let digits = &text[span.start + STAND_IN_PREFIX.len()..span.end];
+            let (digest, check) = digits.split_at(DIGEST_DIGITS);
+            self.digest(b"check", digest, CHECK_DIGITS).as_bytes() == check
+        })
+    }
+
+    pub fn has_own_in(&self, text: &[u8]) -> bool {
+        self.find_own(text).next().is_some()
+    }
+
+    fn digest(&self, purpose: &[u8; 5], text: &[u8], digits: usize) -> String {
         let mut mac = Hmac::<Sha256>::new(&self.0.into());
-        mac.update(value.as_ref());
-        let digest = mac.finalize().into_bytes();
-        format!("{STAND_IN_PREFIX}{}", hex::encode(&digest[..DIGEST_BYTES]))
+        mac.update(purpose);
+        mac.update(text);
+        hex::encode(&mac.finalize().into_bytes()[..digits / 2])
     }
 }
 

@@ -3,12 +3,14 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ravenclaws_gateway::plan::Planner;
-use ravenclaws_gateway::tools::read_whole_file;
+use ravenclaws_gateway::tools::{FileViews, read_whole_file};
 use ravenclaws_policy::paths::{Access, Grant, PathRefusal, PathRules};
 use ravenclaws_policy::redact::{QuestionRedactor, Redactor};
 use ravenclaws_protocol::text::unified_diff;
+use ravenclaws_secrets::Screen;
 use ravenclaws_undo::{ChangeKind, Entry, FileChange, NetChanges};
 
 use super::selection::ProjectHistory;
@@ -18,6 +20,7 @@ const MAX_FILE_BYTES: u64 = MAX_FILE_MB << 20;
 
 pub struct Differ {
     redactor: Redactor,
+    screen: Arc<Screen>,
     /// These rules name no file, so they refuse every secret one, even one that the agent may use.
     rules: PathRules,
     /// For each entry that has been searched for a later version: the copy of each path.
@@ -28,6 +31,7 @@ impl Differ {
     pub fn new(planner: &Planner) -> Self {
         Self {
             redactor: Redactor::new(planner.config.secrets.clone()),
+            screen: planner.secrets.screen(),
             rules: PathRules {
                 grants: vec![Grant::derived("/", false)],
                 protected_paths: planner.policy.paths.protected_paths.clone(),
@@ -83,7 +87,10 @@ impl Differ {
         if before.contains(&0) || after.contains(&0) {
             return Some(remark("it is not text"));
         }
-        let diff = unified_diff(&self.redact(&before), &self.redact(&after));
+        let diff = unified_diff(
+            &self.redact(change.origin.unwrap_or(change.path), &before),
+            &self.redact(change.path, &after),
+        );
         if diff.is_empty() && before != after {
             return Some(remark("only secrets, or bytes that are not text, differ"));
         }
@@ -99,8 +106,13 @@ impl Differ {
     }
 
     /// A whole text is redacted, because a hunk may lack the line that shows a value to be secret.
-    fn redact(&self, content: &[u8]) -> String {
-        let text = String::from_utf8_lossy(content);
+    fn redact(&self, path: &Path, content: &[u8]) -> String {
+        let views = FileViews {
+            screen: &self.screen,
+            rules: &self.rules,
+        };
+        let content = views.view(path, content);
+        let text = String::from_utf8_lossy(&content);
         let text = QuestionRedactor::new(&self.redactor, &text, false).redact_sentence(&text);
         self.redactor.redact_text(&text).into_owned()
     }

@@ -43,6 +43,14 @@ impl Violations {
         }
     }
 
+    /// Whether one of the violations means that the program's work is not done.
+    pub fn fail_the_call(&self) -> bool {
+        lock(&self.0)
+            .violations
+            .iter()
+            .any(Violation::fails_the_call)
+    }
+
     /// Logs all violations since the last report, and returns explanations for the first few that
     /// have at least `min_severity`. `section` is where the config has the jail's grants.
     pub fn report(

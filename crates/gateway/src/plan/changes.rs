@@ -95,9 +95,18 @@ impl Planner {
             || lacks_any(&new.sockets, &old.sockets)
             || lacks_any(&new.listen_ports, &old.listen_ports)
             || lacks_any(&new.allowed_env, &old.allowed_env)
+            || lacks_any(&usable_secrets(new), &usable_secrets(old))
             || (old.allow_registries && !new.allow_registries)
             || (new.sandbox_enabled && !old.sandbox_enabled)
     }
+}
+
+fn usable_secrets(config: &Config) -> Vec<&str> {
+    config
+        .usable_secrets
+        .iter()
+        .map(PathPattern::as_str)
+        .collect()
 }
 
 fn withdraws_grant(new: &Planner, old: &Planner) -> bool {

@@ -47,7 +47,7 @@ use self::jail_rules::{Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};
 use self::server::{ArgumentPaths, ServerPlan};
 use crate::jail::ScratchFolders;
-use crate::secrets::StoredKey;
+use crate::secrets::{ProjectSecrets, StoredKey};
 use crate::undo;
 
 /// Plans calls and launches under one config, for one principal.
@@ -63,7 +63,7 @@ pub struct Planner {
     shell_fingerprint: String,
     places: UserDirs,
     scratch: Arc<ScratchFolders>,
-    stand_in_key: Arc<StoredKey>,
+    pub secrets: Arc<ProjectSecrets>,
     pub undo_store: UndoStore,
     /// The shell's `PATH`.
     search_path: Vec<PathBuf>,
@@ -94,13 +94,13 @@ impl Planner {
 
         let mut planner = Self {
             shell_fingerprint: changes::shell_fingerprint(&config),
+            secrets: Arc::new(ProjectSecrets::new(&config, &policy.paths, stand_in_key)),
             config: Arc::new(config),
             principal: Principal::local().clone(),
             policy,
             servers: Arc::new(servers),
             places: places.clone(),
             scratch,
-            stand_in_key,
             undo_store: undo::store(places),
             search_path: toolchains::search_path(),
             registries: Arc::default(),
@@ -120,7 +120,7 @@ impl Planner {
 
     /// What programs and the model are shown in place of the secret `value`.
     pub fn stand_in_for(&self, value: &str) -> String {
-        self.stand_in_key.get().stand_in_for(value)
+        self.secrets.key().stand_in_for(value)
     }
 
     /// In a folder that the agent can write, any program could take an allowed name. Such a folder

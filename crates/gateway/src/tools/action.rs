@@ -6,6 +6,7 @@
 
 use std::num::NonZeroU64;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_config::SearchEngine;
@@ -14,9 +15,10 @@ use ravenclaws_undo::JournalSpec;
 use serde::Deserialize;
 use url::Url;
 
-use super::ShellOperands;
+use super::{OutputScreening, ShellOperands};
 use crate::egress::NetworkAccess;
 use crate::jail::ProgramSpec;
+use crate::secrets::ProjectSecrets;
 
 /// The arguments of `shell`.
 #[derive(Deserialize)]
@@ -93,6 +95,7 @@ pub enum ToolAction {
         /// Whether the command goes on as a job after the call has returned.
         background: bool,
         operands: ShellOperands,
+        screening: Box<OutputScreening>,
     },
     Job(JobArguments),
     File {
@@ -103,12 +106,14 @@ pub enum ToolAction {
         rules: PathRules,
         /// Where what a write changes is kept, if undo is on.
         undo: Option<Box<JournalSpec>>,
+        secrets: Arc<ProjectSecrets>,
     },
     Fetch {
         url: Url,
         max_bytes: Option<usize>,
         /// The hosts that the request and its redirects may reach.
         network: NetworkAccess,
+        secrets: Arc<ProjectSecrets>,
     },
     Search {
         /// The search service's URL, with the query in it.
@@ -116,6 +121,7 @@ pub enum ToolAction {
         engine: SearchEngine,
         max_results: Option<usize>,
         network: NetworkAccess,
+        secrets: Arc<ProjectSecrets>,
     },
 }
 

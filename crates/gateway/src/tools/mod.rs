@@ -56,8 +56,10 @@ pub use self::action::{
 };
 pub use self::clip::ClippedOutput;
 pub use self::definitions::BuiltinTool;
-pub use self::files::{apply_edit, open_to_read, read_whole_file, replace_file, replace_file_if};
-pub use self::shell::{Jobs, ShellOperands};
+pub use self::files::{
+    FileViews, apply_edit, open_to_read, read_whole_file, replace_file, replace_file_if,
+};
+pub use self::shell::{Jobs, OutputScreening, ShellOperands};
 pub use self::web::NOT_FETCHABLE;
 
 /// What the built-in tools need besides their ticket.

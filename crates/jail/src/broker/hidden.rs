@@ -1,19 +1,24 @@
 //! Hidden files: secret files in a directory that may be listed.
 //!
-//! They read as empty, because an error would stop `grep -r` and test runners. A program that
-//! copies or archives one gets the error, because an empty copy could later replace the real file.
+//! An error would stop `grep -r` and test runners. So one whose syntax is known, such as `.env`,
+//! reads with stand-ins for its values, and any other reads as empty. A program that copies or
+//! archives one gets the error, because such a copy could later replace the real file.
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::lock;
+use ravenclaws_secrets::{FileKind, MAX_MASKED_BYTES, MaskedFile};
 
 use super::caller::CallingThread;
+use super::git::read_file;
 use super::policy::{JailPolicy, path_for_report};
 use super::resolve::ResolvedPath;
 use super::stand_in;
@@ -24,7 +29,7 @@ const MEMFD_NAME: &str = "hidden";
 /// How many threads' last `open` is remembered.
 const MAX_READERS: usize = 64;
 
-/// Gives out empty stand-ins, and remembers who got them so that a copy can be noticed.
+/// Gives out stand-ins, and remembers who got them so that a copy can be noticed.
 #[derive(Default)]
 pub struct HiddenFiles {
     /// The most recent is first.
@@ -38,7 +43,7 @@ struct HiddenReader {
 }
 
 impl HiddenFiles {
-    /// An empty stand-in for `target`, or `EACCES` if the caller is making an archive.
+    /// A stand-in for `target`, or `EACCES` if the caller is making an archive.
     pub fn open(
         &self,
         policy: &JailPolicy,
@@ -46,9 +51,14 @@ impl HiddenFiles {
         target: &ResolvedPath,
         why: PathRefusal,
     ) -> nix::Result<OwnedFd> {
-        if is_archiver(caller) || is_writing_archive(caller) {
+        if is_copier(caller) {
             policy.report_refusal(&target.path, Access::Read, why);
             return Err(Errno::EACCES);
+        }
+
+        // A program that may use a secret often opens a log or a database while it reads that.
+        if matches!(why, PathRefusal::Secret(_)) && policy.is_usable(&target.path) {
+            return target.open(OFlag::O_RDONLY, Mode::empty());
         }
 
         let mut readers = lock(&self.readers);
@@ -59,10 +69,17 @@ impl HiddenFiles {
         readers.insert(0, reader);
         readers.truncate(MAX_READERS);
 
-        policy.report(Violation::Hidden {
-            path: path_for_report(&target.path),
-            why,
-        });
+        let path = path_for_report(&target.path);
+        if let Some(kind) = FileKind::of_refused(&target.path, &why)
+            && let Ok(content) = read_file(target, MAX_MASKED_BYTES)
+        {
+            let masked = MaskedFile::new(&content, Some(kind), &policy.screen);
+            if masked.has_secrets() {
+                policy.report(Violation::StandIns { path });
+            }
+            return stand_in::create(MEMFD_NAME, &masked.view(), Some(target));
+        }
+        policy.report(Violation::Hidden { path, why });
         stand_in::create(MEMFD_NAME, b"", Some(target))
     }
 
@@ -95,6 +112,11 @@ pub fn require_not_copying(
         return Err(Errno::EACCES);
     }
     Ok(())
+}
+
+/// Whether the caller is copying or archiving what it reads.
+pub fn is_copier(caller: CallingThread) -> bool {
+    is_archiver(caller) || is_writing_archive(caller)
 }
 
 /// Whether the caller is one of the programs that are known to copy or archive files.

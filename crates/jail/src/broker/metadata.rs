@@ -76,6 +76,9 @@ impl Broker {
             self.policy.require(&target.path, Access::Write)?;
         }
 
+        if matches!(change, MetadataChange::Truncate { length: 1.. }) {
+            self.require_no_credentials(target)?;
+        }
         if matches!(change, MetadataChange::Truncate { .. }) {
             self.policy.require_unshared(target)?;
             self.before_change(caller, &target.path, PathChange::Replace)?;

@@ -30,6 +30,7 @@ mod processes;
 mod proxy;
 mod resolve;
 mod response;
+mod settings;
 mod signals;
 mod sockets;
 mod stand_in;
@@ -38,11 +39,12 @@ mod unix_sockets;
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use nix::errno::Errno;
+use ravenclaws_protocol::lock;
 use ravenclaws_sys::seccomp::{SeccompListener, SeccompNotification};
 use ravenclaws_undo::Change;
 
@@ -59,6 +61,7 @@ use self::operation::FileOperation;
 use self::policy::JailPolicy;
 pub use self::processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
 use self::response::{BlockingWork, SyscallResponse};
+use self::settings::SettingsFiles;
 pub use self::sockets::SOCKET_CALLS;
 use self::terminals::Terminals;
 use self::unix_sockets::UnixSockets;
@@ -76,11 +79,14 @@ pub struct Broker {
     listener: SeccompListener,
     tracer: TracerHandle,
     blocked_calls: AtomicUsize,
+    /// Held while a call is handled, so that the work on closed files falls between two calls.
+    turn: Mutex<()>,
     policy: JailPolicy,
     name_lock: NameLock,
     changes: ChangeTracker,
 
     hidden_files: HiddenFiles,
+    settings: SettingsFiles,
     fifos: Fifos,
     terminals: Terminals,
 
@@ -108,10 +114,12 @@ impl Broker {
             listener,
             tracer,
             blocked_calls: AtomicUsize::new(0),
+            turn: Mutex::default(),
             policy: JailPolicy::new(rules),
             name_lock: NameLock::new(lock_file),
             changes,
             hidden_files: HiddenFiles::default(),
+            settings: SettingsFiles::default(),
             fifos: Fifos::default(),
             terminals: Terminals::default(),
             tcp_listeners: TcpListeners::default(),
@@ -133,6 +141,7 @@ impl Broker {
     /// Cleans up after git, and reports the changes. Call this once every process of the jail has ended.
     pub fn finish(&self) {
         self.commit_all_journals();
+        self.finish_settings();
         self.repositories
             .todos
             .disarm_all(&self.policy, &self.changes);
@@ -143,7 +152,10 @@ impl Broker {
     fn serve(self: Arc<Self>) {
         loop {
             match self.listener.receive() {
-                Ok(call) => self.respond(call.id, self.handle(&call)),
+                Ok(call) => {
+                    self.respond(call.id, self.handle(&call));
+                    self.start_ticker_if_needed();
+                }
                 // The caller was interrupted or killed before its call was received.
                 Err(Errno::ENOENT | Errno::EINTR) if !self.listener.has_hung_up() => {}
                 Err(_) => return,
@@ -153,7 +165,9 @@ impl Broker {
 
     fn handle(&self, call: &SeccompNotification) -> nix::Result<SyscallResponse> {
         let caller = CallingThread::new(call.thread);
+        let _turn = lock(&self.turn);
         self.commit_ended_stashes();
+        self.save_closed_drafts();
 
         match call.number {
             libc::SYS_set_tid_address => {

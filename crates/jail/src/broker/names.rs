@@ -47,6 +47,14 @@ impl Broker {
                 self.commit_checkout(&from.path);
                 Ok(())
             }
+            NameChange::MoveBackup { from, to } => {
+                let from = self.resolve_existing(caller, &from, FinalLink::NoFollow)?;
+                let to = resolve(&self.policy.rules, caller, &to, FinalLink::NoFollow)?;
+                require_movable(&self.policy, &from, &to)?;
+                self.repositories
+                    .before_move(&self.policy, caller, &from, &to)?;
+                self.keep_and_rename(caller, &from, &to, RenameFlags::empty())
+            }
         }
     }
 
@@ -144,6 +152,9 @@ impl Broker {
             return Err(Errno::EXDEV);
         }
 
+        self.require_stays_hidden(&from, &to)?;
+        self.note_write(caller, &to, false);
+
         let file = from.open_path_only()?;
         if file_type(&fstat(&file)?) != libc::S_IFREG {
             policy.require_nothing_guarded_below(&to.path)?;
@@ -176,6 +187,7 @@ impl Broker {
             return Err(Errno::EISDIR);
         }
         self.authorize_removal(caller, &target.path, Access::Write)?;
+        self.before_unlink(caller, &target)?;
 
         let is_moved_away = self.back_up_before_unlink(caller, &target)?;
         if !is_moved_away {
@@ -241,9 +253,27 @@ impl Broker {
         self.tracked_secrets
             .unmark_new_index(policy, caller, from, to)?;
 
+        if swaps {
+            self.require_no_credentials(from)?;
+            self.require_no_credentials(to)?;
+            self.note_write(caller, from, false);
+            self.note_write(caller, to, false);
+        } else if self.move_settings(caller, from, to)? {
+            return Ok(());
+        }
+        self.keep_and_rename(caller, from, to, flags)
+    }
+
+    fn keep_and_rename(
+        &self,
+        caller: CallingThread,
+        from: &ResolvedPath,
+        to: &ResolvedPath,
+        flags: RenameFlags,
+    ) -> nix::Result<()> {
         let from_name = from.entry_name()?;
         let to_name = to.entry_name()?;
-        let change = if swaps {
+        let change = if flags.contains(RenameFlags::RENAME_EXCHANGE) {
             Change::Exchange(from.place(), to.place())
         } else {
             Change::Rename {
@@ -290,6 +320,7 @@ impl Broker {
         }
 
         self.require_write(caller, &target.path, access)?;
+        self.require_no_stand_in_in_name(&target.path)?;
         self.before_change(caller, &target.path, PathChange::Create)?;
         Ok(target)
     }

@@ -25,6 +25,8 @@ use super::{Broker, hidden, processes, stand_in};
 enum OpenGrant {
     RealFile,
     StandIn(OwnedFd),
+    /// A file that takes the caller's writes, and is saved when it is closed.
+    Draft(OwnedFd),
 }
 
 impl Broker {
@@ -59,6 +61,7 @@ impl Broker {
         match self.authorize_open(caller, &target, flags, last_hidden.as_deref())? {
             OpenGrant::RealFile => self.open_real_file(caller, target, flags, mode),
             OpenGrant::StandIn(file) => Ok(SyscallResponse::shared_file(file, flags)),
+            OpenGrant::Draft(file) => Ok(SyscallResponse::exclusive_file(file, flags)),
         }
     }
 
@@ -91,7 +94,8 @@ impl Broker {
 
         if access.writes() {
             self.check_granted_write(caller, target, flags, last_hidden)?;
-            Ok(OpenGrant::RealFile)
+            let draft = self.settings_for_writing(caller, target, flags)?;
+            Ok(draft.map_or(OpenGrant::RealFile, OpenGrant::Draft))
         } else {
             self.check_granted_read(caller, target)
         }
@@ -125,6 +129,9 @@ impl Broker {
     ) -> nix::Result<OpenGrant> {
         let secrets = &self.tracked_secrets;
         if let Some(file) = secrets.stand_in_for_git_file(&self.policy, caller, target)? {
+            return Ok(OpenGrant::StandIn(file));
+        }
+        if let Some(file) = self.settings_for_reading(caller, target)? {
             return Ok(OpenGrant::StandIn(file));
         }
         if let Some(file) = processes::stand_in_for_status(target)? {
@@ -204,6 +211,9 @@ impl Broker {
             return Ok(SyscallResponse::shared_file(file, flags));
         }
 
+        if writes(&target, requested) {
+            self.note_own_file(&target);
+        }
         if !target.exists() {
             // `shm_open` and `sem_open` set one of these flags, and never look at the path again.
             if !flags.intersects(OFlag::O_NOFOLLOW | OFlag::O_EXCL) {

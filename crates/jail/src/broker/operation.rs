@@ -80,6 +80,11 @@ pub enum NameChange {
         to: PathAt,
         flags: u32,
     },
+    /// The broker's own rename of a file to or from its backup, while git changes a work tree.
+    MoveBackup {
+        from: PathAt,
+        to: PathAt,
+    },
 }
 
 /// A change to a file's inode. Each is named after its system call.

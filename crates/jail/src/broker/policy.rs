@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_protocol::lock;
 use ravenclaws_protocol::text::truncate;
+use ravenclaws_secrets::{FileKind, Screen};
 
 use super::operation::PathAt;
 use super::resolve::ResolvedPath;
@@ -26,12 +27,14 @@ pub const ANY_FILE: &str = "any file";
 /// A jail's rules, and the violations of them that have been reported.
 pub struct JailPolicy {
     pub rules: JailRules,
+    pub screen: Screen,
     reported: Mutex<HashSet<Violation>>,
 }
 
 impl JailPolicy {
     pub fn new(rules: JailRules) -> Self {
         Self {
+            screen: Screen::of_shapes(rules.secrets.key.clone()),
             rules,
             reported: Mutex::default(),
         }
@@ -49,13 +52,24 @@ impl JailPolicy {
         )
     }
 
-    /// Whether `target` is a secret file in a directory that may be listed.
+    /// Whether the user lets programs read the secrets in the file at `path`.
+    pub fn is_usable(&self, path: &Path) -> bool {
+        self.rules.secrets.is_usable(path)
+    }
+
+    /// The kind of settings file that is at `path`, if its credentials get stand-ins.
+    pub fn settings_kind(&self, path: &Path) -> Option<&'static FileKind> {
+        FileKind::of_settings(&self.rules.paths, path)
+    }
+
+    /// Whether `target` is a secret file in a directory that may be listed, or one that is usable.
     pub fn is_hidden(&self, target: &ResolvedPath) -> bool {
         if !target.is_regular_file() || !self.is_secret(&target.path) {
             return false;
         }
         let parent = target.path.parent();
         parent.is_some_and(|directory| self.allows(directory, Access::List))
+            || (self.is_usable(&target.path) && self.rules.paths.has_grant_for(&target.path, false))
     }
 
     /// Whether `target` is a package's file with other hard links. pnpm and uv link such files to

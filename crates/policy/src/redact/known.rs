@@ -30,7 +30,7 @@ impl KnownSecrets {
         let mut needles = Vec::new();
         for value in values {
             if value.len() >= MIN_LONG_VALUE_BYTES {
-                add_encodings(value, &mut needles);
+                needles.extend(encodings_of(value));
             } else if value.len() >= MIN_SHORT_VALUE_BYTES
                 && !value.chars().all(char::is_alphabetic)
             {
@@ -69,9 +69,9 @@ fn is_whole_word(text: &str, span: &Range<usize>) -> bool {
         && !text[span.end..].starts_with(char::is_alphanumeric)
 }
 
-/// Adds `value` as it is, and as JSON, a URL and base64 encode it.
-fn add_encodings(value: &str, needles: &mut Vec<String>) {
-    needles.push(value.into());
+/// `value` as it is, and as JSON, a URL and base64 encode it.
+pub fn encodings_of(value: &str) -> Vec<String> {
+    let mut needles = vec![value.into()];
 
     let json_string = quoted(value);
     let between_quotes = &json_string[1..json_string.len() - 1];
@@ -86,6 +86,7 @@ fn add_encodings(value: &str, needles: &mut Vec<String>) {
     for offset in 0..BASE64_GROUP_BYTES {
         needles.push(embedded_base64(value, offset));
     }
+    needles
 }
 
 /// How `value` appears inside longer base64 when it starts `offset` bytes into a group. The first and

@@ -30,6 +30,7 @@ use std::ops::Range;
 
 pub use hook::RedactHook;
 use known::KnownSecrets;
+pub use known::encodings_of;
 pub use members::is_secret_member;
 use patterns::PATTERNS;
 pub use question::QuestionRedactor;

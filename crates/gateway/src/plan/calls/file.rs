@@ -76,6 +76,7 @@ pub fn plan(
     }
     Ok(ToolAction::File {
         undo,
+        secrets: planner.secrets.clone(),
         path,
         operation,
         rules,

@@ -15,6 +15,7 @@ mod preview;
 mod roots;
 mod server_tool;
 mod shell;
+mod shell_secrets;
 mod skills;
 mod web;
 

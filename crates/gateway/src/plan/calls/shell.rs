@@ -13,6 +13,7 @@ use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 
+use super::shell_secrets::{is_left_to_the_jail, plan_screening, stand_in_obstacle};
 use super::{PlannedCall, invalid_arguments, network_destinations};
 use crate::plan::Planner;
 use crate::plan::jail_rules::{ProgramInvocation, is_system, shell_jail};
@@ -54,6 +55,9 @@ pub fn plan(
         Reach::Read
     };
     plan_script(planner, script, plan)?;
+    plan.obstacles
+        .extend(stand_in_obstacle(planner, &command, plan));
+    let screening = Box::new(plan_screening(planner, plan, &cwd));
 
     let bash = find_bash(planner)?;
     let background = arguments.background == Some(true);
@@ -76,6 +80,7 @@ pub fn plan(
         timeout: Duration::from_secs(requested_secs.min(max_secs)),
         background,
         operands: ShellOperands::from_plan(plan),
+        screening,
     })
 }
 
@@ -133,7 +138,9 @@ fn plan_script(planner: &Planner, script: ScriptAnalysis, plan: &mut Plan) -> Re
     }
 
     for file in &script.files {
-        plan.paths.extend(needed_access(file, &policy.paths));
+        if !is_left_to_the_jail(planner, file, &script.commands) {
+            plan.paths.extend(needed_access(file, &policy.paths));
+        }
     }
     planner.protect_agent_scripts(plan, &policy.paths, SECURITY_SECTION);
 

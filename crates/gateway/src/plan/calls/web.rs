@@ -30,6 +30,7 @@ pub fn plan_fetch(
         url,
         max_bytes: arguments.max_bytes,
         network: planner.hosts_with(&plan.hosts).into(),
+        secrets: planner.secrets.clone(),
     })
 }
 
@@ -60,6 +61,7 @@ pub fn plan_search(
         engine: service.engine,
         max_results: arguments.max_results,
         network: hosts.into(),
+        secrets: planner.secrets.clone(),
     })
 }
 

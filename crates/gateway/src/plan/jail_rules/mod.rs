@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use ravenclaws_config::inherited_variables;
-use ravenclaws_jail::{JailMode, JailRules, landlock_abi};
+use ravenclaws_jail::{JailMode, JailRules, SecretRules, landlock_abi};
 use ravenclaws_policy::paths::{Grant, GrantOrigin, PathRules};
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::Decision;
@@ -255,6 +255,7 @@ impl<'a> JailBuilder<'a> {
             git_folders,
             git_programs,
             substituted_files: self.substitute_files,
+            secrets: secret_rules(planner, self.owner),
             sockets: self.sockets,
             listen_ports: self.listen_ports,
             shared_memory: self.private.shared_memory(),
@@ -312,6 +313,19 @@ impl<'a> JailBuilder<'a> {
             description["listen_ports"] = json!(self.listen_ports);
         }
         description
+    }
+}
+
+/// Only a command's results are screened, so only a command gets the usable secrets.
+fn secret_rules(planner: &Planner, owner: JailOwner) -> SecretRules {
+    let usable = match owner {
+        JailOwner::Shell => planner.config.usable_secrets.clone(),
+        _ => Vec::new(),
+    };
+    SecretRules {
+        key: planner.secrets.key().clone(),
+        usable,
+        settings_files: planner.secrets.settings_files(),
     }
 }
 

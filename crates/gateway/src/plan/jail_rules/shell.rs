@@ -49,6 +49,7 @@ pub fn shell_jail<'a>(
         .collect();
     let mut jail = JailBuilder::new(planner, JailOwner::Shell, grants, &planner.search_path);
     jail.allow_git_repositories();
+    jail.allow_reading(planner.config.usable_secret_files());
     if reach == Reach::Read {
         let writable = policy_grants.iter().filter(|grant| grant.write);
         jail.unneeded_grants = writable.cloned().collect();

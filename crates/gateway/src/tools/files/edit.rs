@@ -13,11 +13,13 @@ use super::atomic_write::{lock_folder, save_unless_changed};
 use super::keep::FileJournal;
 use super::open::{open_folder, open_regular_file};
 use super::read::read_to_end_within;
+use super::view::FileViews;
 
 pub(super) fn edit_file(
     path: &Path,
     old: &str,
     new: &str,
+    views: FileViews<'_>,
     limits: &Limits,
     seen: &SeenFiles,
     journal: &mut FileJournal,
@@ -29,14 +31,13 @@ pub(super) fn edit_file(
     let file = open_regular_file(&folder, name, File::options().read(true))?;
     let before = FileVersion::read(&file)?;
     let original = read_to_end_within(&file, limits.message_mb)?;
-    let (content, edit_offset) = apply_edit(original, old, new)?;
+    let (content, line) = views.edit(path, &original, old, new)?;
 
     let saved = journal.write(path, || {
         save_unless_changed(&folder, name, &content, Some(before.stamp))
     })?;
     seen.record_change(path, &before, saved.version);
 
-    let line = count_newlines(&content[..edit_offset]) + 1;
     Ok(format!(
         "Edited {} at line {line}.{}",
         path.display(),
@@ -76,7 +77,7 @@ pub fn apply_edit(mut content: Vec<u8>, old: &str, new: &str) -> io::Result<(Vec
     Ok((content, offset))
 }
 
-fn count_newlines(content: &[u8]) -> usize {
+pub(super) fn count_newlines(content: &[u8]) -> usize {
     memchr_iter(b'\n', content).count()
 }
 

@@ -13,6 +13,7 @@ mod open;
 mod read;
 mod search;
 mod temp_file;
+mod view;
 mod walk;
 mod write;
 
@@ -33,7 +34,9 @@ use self::keep::FileJournal;
 pub use self::open::open_to_read;
 use self::read::ReadRange;
 pub use self::read::read_whole_file;
+pub use self::view::FileViews;
 use super::{FileToolOperation, ToolAction, unplanned};
+use crate::secrets::ProjectSecrets;
 
 /// Added to the timeout, so that a search that runs out of time can still return its matches.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
@@ -53,6 +56,7 @@ pub(super) async fn run(
         operation,
         rules,
         undo,
+        secrets,
     } = ticket.action()
     else {
         return unplanned();
@@ -64,6 +68,7 @@ pub(super) async fn run(
         path: path.clone(),
         operation: operation.clone(),
         rules: rules.clone(),
+        secrets: secrets.clone(),
         limits: *limits,
         seen,
         cancellation: CancellationFlag(Arc::downgrade(&call_is_waiting)),
@@ -111,6 +116,7 @@ struct FileCall {
     path: PathBuf,
     operation: FileToolOperation,
     rules: PathRules,
+    secrets: Arc<ProjectSecrets>,
     limits: Limits,
     seen: Arc<SeenFiles>,
     cancellation: CancellationFlag,
@@ -122,10 +128,13 @@ impl FileCall {
             path,
             operation,
             rules,
+            secrets,
             limits,
             seen,
             cancellation,
         } = self;
+        let screen = &secrets.screen();
+        let views = FileViews { screen, rules };
         match operation {
             &FileToolOperation::ReadFile {
                 offset,
@@ -137,21 +146,23 @@ impl FileCall {
                     max_lines: limit,
                     max_bytes,
                 };
-                read::read_file(path, range, limits, seen)
+                read::read_file(path, range, views, limits, seen)
             }
             FileToolOperation::WriteFile {
                 content,
                 append: Some(true),
-            } => write::append_to_file(path, content, seen, journal),
+            } => write::append_to_file(path, &views.for_appending(path, content)?, seen, journal),
             FileToolOperation::WriteFile { content, .. } => {
-                write::write_file(path, content, seen, journal)
+                write::write_file(path, &views.for_writing(path, content)?, seen, journal)
             }
             FileToolOperation::EditFile { old, new } => {
-                edit::edit_file(path, old, new, limits, seen, journal)
+                edit::edit_file(path, old, new, views, limits, seen, journal)
             }
-            FileToolOperation::ListDirectory {} => list::list_directory(path, rules, limits),
+            FileToolOperation::ListDirectory {} => {
+                Ok(screen.apply(&list::list_directory(path, rules, limits)?))
+            }
             FileToolOperation::SearchFiles { pattern, glob } => {
-                search::search_files(path, pattern, glob.as_deref(), rules, limits, cancellation)
+                search::search_files(path, pattern, glob.as_deref(), views, limits, cancellation)
             }
         }
     }

@@ -2,13 +2,14 @@
 //! the size of the file.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 use ravenclaws_protocol::Limits;
 use ravenclaws_store::{FileVersion, SeenExtent, SeenFiles};
 
 use super::open::open_to_read;
+use super::view::FileViews;
 
 const NOT_UTF8_NOTE: &str = "\n[the file is not UTF-8, and \u{fffd} stands for the other bytes; \
     edit_file keeps them, and write_file does not]\n";
@@ -52,6 +53,7 @@ impl ReadRange {
 pub(super) fn read_file(
     path: &Path,
     range: ReadRange,
+    views: FileViews<'_>,
     limits: &Limits,
     seen: &SeenFiles,
 ) -> io::Result<String> {
@@ -62,7 +64,7 @@ pub(super) fn read_file(
     let version = FileVersion::read(&file)?;
     seen.record(path, version, SeenExtent::Part);
 
-    let mut reader = BufReader::new(file);
+    let mut reader = views.reader(path, &file)?;
     if is_binary(&mut reader)? {
         return Ok(format!(
             "[{} is a binary file of {size} bytes, and is not shown]",
@@ -72,8 +74,11 @@ pub(super) fn read_file(
 
     // Lines are counted from zero, as the `offset` argument counts them.
     let first_line = range.skipped_lines.unwrap_or(0);
+    let mut skipped_bytes = 0;
     for line_count in 0..first_line {
-        if reader.skip_until(b'\n')? == 0 {
+        let length = reader.skip_until(b'\n')?;
+        skipped_bytes += length;
+        if length == 0 {
             return Ok(format!("[the file has only {line_count} lines]"));
         }
     }
@@ -98,12 +103,9 @@ pub(super) fn read_file(
         return Ok(text);
     }
 
-    text += &cut_note(reader.stream_position()?, size, next_line);
+    text += &cut_note((skipped_bytes + bytes.len()) as u64, size, next_line);
     if budget.tail > 0 {
-        bytes.clear();
-        reader.seek(SeekFrom::Start(size - budget.tail))?;
-        reader.take(budget.tail).read_to_end(&mut bytes)?;
-        text += &String::from_utf8_lossy(&bytes);
+        text += &String::from_utf8_lossy(&views.tail(path, &file, size, budget.tail)?);
     }
     Ok(text)
 }

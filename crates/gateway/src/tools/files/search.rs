@@ -1,18 +1,18 @@
 //! `search_files`. It reads only the files that `walk.rs` yields, each of which has passed the path
 //! rules, and it ends early when its time is up or its call is cancelled.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::time::Instant;
 
 use ignore::overrides::{Override, OverrideBuilder};
-use ravenclaws_policy::paths::PathRules;
 use ravenclaws_protocol::Limits;
 use ravenclaws_protocol::text::truncate;
 use regex::bytes::Regex;
 
 use super::open::open_to_read;
 use super::read::is_binary;
+use super::view::FileViews;
 use super::walk::FileWalk;
 use super::{CancellationFlag, escape_newlines};
 use crate::tools::ClippedOutput;
@@ -26,7 +26,7 @@ pub(super) fn search_files(
     root: &Path,
     pattern: &str,
     glob: Option<&str>,
-    rules: &PathRules,
+    views: FileViews<'_>,
     limits: &Limits,
     cancellation: &CancellationFlag,
 ) -> io::Result<String> {
@@ -41,7 +41,7 @@ pub(super) fn search_files(
     let mut output = ClippedOutput::new(limits.output_bytes());
     let mut unreadable = 0_usize;
     let started_at = Instant::now();
-    for path in FileWalk::new(root, rules) {
+    for path in FileWalk::new(root, views.rules) {
         if cancellation.is_set() {
             break;
         }
@@ -54,7 +54,7 @@ pub(super) fn search_files(
         }
 
         let name = display_name(root, &path);
-        let searched = search_file(&path, &name, &regex, &mut output, cancellation);
+        let searched = search_file(&path, &name, &regex, views, &mut output, cancellation);
         // A file that vanished holds no match, and nor does a FIFO or a socket.
         if searched.is_err() && (path.is_file() || path.is_dir()) {
             unreadable += 1;
@@ -95,10 +95,12 @@ fn search_file(
     path: &Path,
     name: &str,
     regex: &Regex,
+    views: FileViews<'_>,
     output: &mut ClippedOutput,
     cancellation: &CancellationFlag,
 ) -> io::Result<()> {
-    let mut reader = BufReader::new(open_to_read(path)?);
+    let file = open_to_read(path)?;
+    let mut reader = views.reader(path, &file)?;
     if is_binary(&mut reader)? {
         return Ok(());
     }

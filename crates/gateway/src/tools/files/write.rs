@@ -17,7 +17,7 @@ use super::temp_file::remove_abandoned;
 
 pub(super) fn write_file(
     path: &Path,
-    content: &str,
+    content: &[u8],
     seen: &SeenFiles,
     journal: &mut FileJournal,
 ) -> io::Result<String> {
@@ -33,7 +33,7 @@ pub(super) fn write_file(
 
     let expected = before.map(|version| version.stamp);
     let saved = journal.write(path, || {
-        save_unless_changed(&folder, name, content.as_bytes(), expected)
+        save_unless_changed(&folder, name, content, expected)
     })?;
     seen.record(path, saved.version, SeenExtent::Whole);
     Ok(format!(
@@ -47,7 +47,7 @@ pub(super) fn write_file(
 /// Appends in place. If that fails partway, the file is truncated to its former length.
 pub(super) fn append_to_file(
     path: &Path,
-    content: &str,
+    content: &[u8],
     seen: &SeenFiles,
     journal: &mut FileJournal,
 ) -> io::Result<String> {
@@ -63,7 +63,7 @@ pub(super) fn append_to_file(
             "it has other names (hard links), which may lie outside the grants; replace it instead",
         ));
     }
-    if let Err(error) = file.write_all(content.as_bytes()) {
+    if let Err(error) = file.write_all(content) {
         let _ = file.set_len(metadata.len());
         return Err(error);
     }

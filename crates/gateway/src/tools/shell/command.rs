@@ -9,6 +9,7 @@ use ravenclaws_jail::{ProgramExit, unavailable};
 use ravenclaws_protocol::{Decision, Limits};
 
 use super::output::{CommandOutput, StandardStream};
+use super::screening::OutputScreening;
 use crate::jail::{Jail, JailOutputs, ProgramSpec, Violations};
 
 #[derive(Clone, PartialEq)]
@@ -31,6 +32,7 @@ pub(super) struct RunningCommand {
 impl RunningCommand {
     pub(super) fn start(
         ticket: TicketRef<'_, ProgramSpec>,
+        screening: &OutputScreening,
         limits: &Limits,
     ) -> Result<Self, Decision> {
         let violations = Violations::default();
@@ -38,7 +40,7 @@ impl RunningCommand {
             .map_err(|error| unavailable(&format!("its helper did not start: {error}")))?;
 
         let recorder = Recorder::clone(&ticket);
-        let output = CommandOutput::new(violations, recorder, limits.output_bytes());
+        let output = CommandOutput::new(violations, recorder, screening, limits.output_bytes());
         Ok(Self {
             jail,
             pipes,

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use super::command::{CommandState, RunningCommand};
 use super::output::CommandOutput;
+use super::screening::OutputScreening;
 use crate::jail::ProgramSpec;
 use crate::tools::action::JobArguments;
 
@@ -96,11 +97,12 @@ impl Jobs {
     pub(super) async fn start(
         &self,
         ticket: TicketRef<'_, ProgramSpec>,
+        screening: &OutputScreening,
         principal: &Arc<Principal>,
         timeout: Duration,
         limits: &Limits,
     ) -> Result<Reply, Decision> {
-        let job = self.add(ticket, principal, timeout, limits)?;
+        let job = self.add(ticket, screening, principal, timeout, limits)?;
         job.read(STARTUP_WAIT).await
     }
 
@@ -108,6 +110,7 @@ impl Jobs {
     fn add(
         &self,
         ticket: TicketRef<'_, ProgramSpec>,
+        screening: &OutputScreening,
         principal: &Arc<Principal>,
         timeout: Duration,
         limits: &Limits,
@@ -127,7 +130,7 @@ impl Jobs {
             forget_oldest_ended(&mut jobs);
         }
 
-        let command = RunningCommand::start(ticket, limits)?;
+        let command = RunningCommand::start(ticket, screening, limits)?;
         let job = Job::spawn(id, principal.clone(), command, timeout);
         jobs.insert(id, job.clone());
         Ok(job)

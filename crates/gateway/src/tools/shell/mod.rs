@@ -7,6 +7,7 @@ mod command;
 mod jobs;
 mod operands;
 mod output;
+mod screening;
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ use self::command::RunningCommand;
 pub use self::jobs::Jobs;
 pub use self::operands::ShellOperands;
 use self::output::CommandOutput;
+pub use self::screening::OutputScreening;
 use super::{ToolAction, ToolContext, unplanned};
 use crate::jail::ProgramSpec;
 
@@ -32,6 +34,7 @@ pub(super) async fn run_command(
         timeout,
         background,
         operands,
+        screening,
         ..
     } = ticket.action()
     else {
@@ -42,14 +45,18 @@ pub(super) async fn run_command(
     };
 
     if *background {
-        let start = context
-            .jobs
-            .start(program, context.principal, *timeout, context.limits);
+        let start = context.jobs.start(
+            program,
+            screening,
+            context.principal,
+            *timeout,
+            context.limits,
+        );
         return reply_or_denial(start.await);
     }
 
     let snapshot = operands.snapshot(&context.seen);
-    let reply = reply_or_denial(run_in_foreground(program, *timeout, context).await);
+    let reply = reply_or_denial(run_in_foreground(program, screening, *timeout, context).await);
     snapshot.update_seen_files(&context.seen, &reply);
     reply
 }
@@ -74,10 +81,11 @@ fn reply_or_denial(outcome: Result<Reply, Decision>) -> Reply {
 
 async fn run_in_foreground(
     program: TicketRef<'_, ProgramSpec>,
+    screening: &OutputScreening,
     timeout: Duration,
     context: &ToolContext<'_>,
 ) -> Result<Reply, Decision> {
-    let command = RunningCommand::start(program, context.limits)?;
+    let command = RunningCommand::start(program, screening, context.limits)?;
     let output = command.output();
 
     // Reporting progress never ends, so as the signal to stop it never fires. It is polled for

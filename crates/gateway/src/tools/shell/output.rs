@@ -1,17 +1,19 @@
 //! Captures what a command prints, in bounded memory, and turns it into a tool result with notes on
 //! what the jail refused and why the command may have failed.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ravenclaws_audit::Recorder;
 use ravenclaws_jail::{ProgramExit, ViolationSeverity, unavailable};
 use ravenclaws_policy::SECURITY_SECTION;
 use ravenclaws_protocol::{Decision, Reply, lock};
+use ravenclaws_secrets::{Screen, ScreenedStream};
 use serde::Serialize;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::command::CommandState;
+use super::screening::OutputScreening;
 use crate::jail::Violations;
 use crate::tools::clip::{ClippedOutput, OUTPUT_SETTING};
 
@@ -39,6 +41,9 @@ pub(super) enum StandardStream {
 
 /// What a command has printed and been refused since a reply was last taken.
 pub(super) struct CommandOutput {
+    screen: Arc<Screen>,
+    /// What is printed passes these before it is buffered, so no cut can fall inside a secret.
+    streams: Mutex<[ScreenedStream; 2]>,
     buffers: Mutex<StreamBuffers>,
     violations: Violations,
     /// What the model is to be told of the command's changes, once it has ended.
@@ -69,8 +74,17 @@ struct CommandResult {
 }
 
 impl CommandOutput {
-    pub(super) fn new(violations: Violations, recorder: Recorder, max_bytes: usize) -> Self {
+    pub(super) fn new(
+        violations: Violations,
+        recorder: Recorder,
+        screening: &OutputScreening,
+        max_bytes: usize,
+    ) -> Self {
+        let screen = screening.screen();
+        let stream = || ScreenedStream::new(screen.clone(), Some(screening.git.clone()));
         Self {
+            streams: Mutex::new([stream(), stream()]),
+            screen,
             buffers: Mutex::new(StreamBuffers::new(max_bytes)),
             violations,
             changes_note: Mutex::default(),
@@ -92,13 +106,29 @@ impl CommandOutput {
     pub(super) async fn capture(&self, mut pipe: impl AsyncRead + Unpin, stream: StandardStream) {
         let mut bytes = Vec::with_capacity(READ_BUFFER_BYTES);
         while pipe.read_buf(&mut bytes).await.is_ok_and(|count| count > 0) {
-            lock(&self.buffers).push(stream, &bytes);
+            self.pass_on(stream, |screened| screened.push(&bytes));
             bytes.clear();
         }
+        self.pass_on(stream, ScreenedStream::finish);
+    }
+
+    /// Buffers what `take` gets from the screen of `stream`.
+    fn pass_on(&self, stream: StandardStream, take: impl FnOnce(&mut ScreenedStream) -> Vec<u8>) {
+        let bytes = take(&mut lock(&self.streams)[stream as usize]);
+        if !bytes.is_empty() {
+            lock(&self.buffers).push(stream, &bytes);
+        }
+    }
+
+    /// Buffers the lines that are not complete yet, such as a prompt or a progress bar.
+    fn pass_on_incomplete_lines(&self) {
+        self.pass_on(StandardStream::Stdout, ScreenedStream::pass_settled);
+        self.pass_on(StandardStream::Stderr, ScreenedStream::pass_settled);
     }
 
     /// The last line of whichever stream was written last.
     pub(super) fn last_line(&self) -> String {
+        self.pass_on_incomplete_lines();
         let buffers = lock(&self.buffers);
         if buffers.stdout.last_push() > buffers.stderr.last_push() {
             buffers.stdout.last_line()
@@ -116,7 +146,7 @@ impl CommandOutput {
     ) -> Result<Reply, Decision> {
         let exit_code = exit_code(state)?;
         let has_failed = match exit_code {
-            Some(code) => code != 0,
+            Some(code) => code != 0 || self.violations.fail_the_call(),
             // A job that still runs, or that was killed, is not an error of the call that reads it.
             None => job.is_none(),
         };
@@ -128,9 +158,12 @@ impl CommandOutput {
         }
 
         let min_severity = result.min_severity_to_explain(has_failed);
-        result.notes = self
+        for note in self
             .violations
-            .report(&self.recorder, SECURITY_SECTION, min_severity);
+            .report(&self.recorder, SECURITY_SECTION, min_severity)
+        {
+            result.notes.push(self.screen.apply(&note));
+        }
         result.notes.extend(lock(&self.changes_note).take());
         if let Some(note) = state_note(state, job).or_else(|| result.failure_hint()) {
             result.notes.push(note);
@@ -145,6 +178,7 @@ impl CommandOutput {
 
     /// Empties the buffers into a result that has no notes yet.
     fn take_printed(&self, exit_code: Option<i32>) -> CommandResult {
+        self.pass_on_incomplete_lines();
         let empty = StreamBuffers::new(self.max_bytes);
         let StreamBuffers { stdout, stderr } = std::mem::replace(&mut *lock(&self.buffers), empty);
 

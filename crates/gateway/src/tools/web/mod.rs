@@ -13,6 +13,7 @@ use ravenclaws_config::SearchEngine;
 use ravenclaws_net::NetError;
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Limits, Reply};
+use ravenclaws_secrets::Screen;
 use reqwest::StatusCode;
 
 pub use self::download::NOT_FETCHABLE;
@@ -27,6 +28,7 @@ pub(super) async fn fetch(ticket: TicketRef<'_, ToolAction>, limits: &Limits) ->
         url,
         max_bytes,
         network,
+        secrets,
     } = ticket.action()
     else {
         return unplanned();
@@ -34,7 +36,11 @@ pub(super) async fn fetch(ticket: TicketRef<'_, ToolAction>, limits: &Limits) ->
     let max_bytes = max_bytes.unwrap_or(usize::MAX).min(limits.output_bytes());
 
     match download(&ticket, url, network, max_bytes, limits).await {
-        Ok(page) => render_on_blocking_thread(move || fetch_reply(&page, max_bytes)).await,
+        Ok(page) => {
+            let secrets = secrets.clone();
+            render_on_blocking_thread(move || fetch_reply(&page, max_bytes, &secrets.screen()))
+                .await
+        }
         Err(error) => error_reply(error),
     }
 }
@@ -46,6 +52,7 @@ pub(super) async fn search(ticket: TicketRef<'_, ToolAction>, limits: &Limits) -
         engine,
         max_results,
         network,
+        secrets,
     } = ticket.action()
     else {
         return unplanned();
@@ -56,7 +63,9 @@ pub(super) async fn search(ticket: TicketRef<'_, ToolAction>, limits: &Limits) -
 
     match download(&ticket, url, network, MAX_MARKUP_BYTES, limits).await {
         Ok(page) => {
-            let render = move || search_reply(&page, engine, max_results, max_bytes);
+            let secrets = secrets.clone();
+            let render =
+                move || search_reply(&page, engine, max_results, max_bytes, &secrets.screen());
             render_on_blocking_thread(render).await
         }
         Err(error) => error_reply(error),
@@ -78,8 +87,8 @@ fn error_reply(error: NetError) -> Reply {
     }
 }
 
-fn fetch_reply(page: &WebPage, max_bytes: usize) -> Reply {
-    let text = readable_text(page, max_bytes);
+fn fetch_reply(page: &WebPage, max_bytes: usize, screen: &Screen) -> Reply {
+    let text = readable_text(page, max_bytes, screen);
     if page.status.is_success() {
         Reply::text(text)
     } else {
@@ -88,11 +97,16 @@ fn fetch_reply(page: &WebPage, max_bytes: usize) -> Reply {
 }
 
 /// At most `max_bytes` of a page, as Markdown if it is HTML, with a note if some is missing.
-fn readable_text(page: &WebPage, max_bytes: usize) -> String {
+fn readable_text(page: &WebPage, max_bytes: usize, screen: &Screen) -> String {
     let text = if page.is_html() {
         html::to_markdown(&page.text())
     } else {
         page.text()
+    };
+    let text = if page.is_complete {
+        screen.apply(&text)
+    } else {
+        screen.apply_to_start(&text)
     };
 
     let shown = truncate(&text, max_bytes);
@@ -115,6 +129,7 @@ fn search_reply(
     engine: SearchEngine,
     max_results: usize,
     max_bytes: usize,
+    screen: &Screen,
 ) -> Reply {
     let results = match search_results::parse(engine, page) {
         Some(results) if page.status == StatusCode::OK => results,
@@ -132,7 +147,7 @@ fn search_reply(
     if text.is_empty() {
         return Reply::text("[no results]");
     }
-    Reply::text(truncate(&text, max_bytes))
+    Reply::text(truncate(&screen.apply(&text), max_bytes))
 }
 
 fn search_failure(engine: SearchEngine, status: StatusCode) -> Reply {

@@ -7,24 +7,21 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use nix::fcntl::{OFlag, openat, renameat};
-use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
-use ravenclaws_policy::paths::{Access, PathRefusal, temp_file_name};
+use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_protocol::lock;
-use ravenclaws_undo::{Change, FileKind};
+use ravenclaws_undo::Change;
 
 use super::config_diff::{RepositoryAge, is_harmless_change};
-use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
+use super::files::{MAX_SMALL_FILE_BYTES, read_file, replace_file};
 use crate::broker::caller::CallingThread;
 use crate::broker::changes::ChangeTracker;
 use crate::broker::policy::JailPolicy;
 use crate::broker::resolve::ResolvedPath;
-use crate::broker::to_errno;
+use crate::broker::settings::{refuse_stand_in, restore};
 
 const CONFIG_FILE: &str = "config";
 const CONFIG_LOCK_FILE: &str = "config.lock";
-const DEFAULT_MODE: u32 = 0o644;
 
 #[derive(Default)]
 pub struct RepositoryConfigs {
@@ -56,23 +53,18 @@ impl RepositoryConfigs {
         }
 
         policy.require(&from.path, Access::Write)?;
-        let new_text = read_file(from, MAX_SMALL_FILE_BYTES)?;
+        let written = read_file(from, MAX_SMALL_FILE_BYTES)?;
         let Some(age) = self.repository_age(to) else {
             return Ok(false);
         };
         let old_text = read_file(to, MAX_SMALL_FILE_BYTES)?;
+        let new_text = restore(policy, &to.path, &old_text, &written)
+            .map_err(|why| refuse_stand_in(policy, &to.path, why))?;
         if !is_harmless_change(&old_text, &new_text, age) {
             return Ok(false);
         }
 
-        let change = if to.exists() {
-            Change::Write(to.place())
-        } else {
-            Change::Create(to.place(), FileKind::File)
-        };
-        changes.record(policy, caller, change, || {
-            replace_config(to, &new_text, from.mode().unwrap_or(DEFAULT_MODE))
-        })?;
+        replace_file(policy, changes, caller, to, &new_text, from.mode())?;
         if !to.exists() {
             lock(&self.created).push(to.path.clone());
         }
@@ -100,17 +92,4 @@ fn is_write_protected(policy: &JailPolicy, path: &Path) -> bool {
         policy.rules.paths.check(path, Access::Write),
         Err(PathRefusal::Protected(_) | PathRefusal::Immutable)
     )
-}
-
-/// The program may still have its `config.lock` open. So the text that was checked goes into a new
-/// file that no jail can open, and that file takes the place of the config.
-fn replace_config(config: &ResolvedPath, text: &[u8], mode: u32) -> nix::Result<()> {
-    let directory = &config.anchor;
-    let temporary_name = temp_file_name().map_err(to_errno)?;
-    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let mode = Mode::from_bits_truncate(mode);
-
-    let file = openat(directory, temporary_name.as_str(), flags, mode)?;
-    write_and_close(file, text)?;
-    renameat(directory, temporary_name.as_str(), directory, CONFIG_FILE)
 }

@@ -7,14 +7,21 @@ use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
-use nix::sys::stat::Mode;
+use nix::fcntl::{OFlag, openat, renameat};
+use nix::sys::stat::{Mode, fchmod};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+use ravenclaws_policy::paths::temp_file_name;
+use ravenclaws_undo::{Change, FileKind};
 
+use crate::broker::caller::CallingThread;
+use crate::broker::changes::ChangeTracker;
+use crate::broker::policy::JailPolicy;
 use crate::broker::resolve::ResolvedPath;
 use crate::broker::to_errno;
 
 /// The most that is read of a config, or of a tracked secret file.
 pub const MAX_SMALL_FILE_BYTES: u64 = 1 << 20;
+const DEFAULT_MODE: u32 = 0o644;
 
 /// The content of a regular file. A file that is missing reads as empty.
 ///
@@ -41,4 +48,38 @@ pub fn read_file(target: &ResolvedPath, max_bytes: u64) -> nix::Result<Vec<u8>> 
 
 pub fn write_and_close(file: OwnedFd, content: &[u8]) -> nix::Result<()> {
     File::from(file).write_all(content).map_err(to_errno)
+}
+
+/// Puts `content` at `target`. The program may still have open the file that it wrote, so the
+/// content goes into a new file that no jail can open, and that file takes the target's place.
+pub fn replace_file(
+    policy: &JailPolicy,
+    changes: &ChangeTracker,
+    caller: CallingThread,
+    target: &ResolvedPath,
+    content: &[u8],
+    mode: Option<u32>,
+) -> nix::Result<()> {
+    let change = if target.exists() {
+        Change::Write(target.place())
+    } else {
+        Change::Create(target.place(), FileKind::File)
+    };
+    let directory = &target.anchor;
+    let name = target.entry_name()?;
+    let temporary_name = temp_file_name().map_err(to_errno)?;
+    let temporary_name = temporary_name.as_str();
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let mode = Mode::from_bits_truncate(mode.unwrap_or(DEFAULT_MODE));
+
+    let replaced = changes.record(policy, caller, change, || {
+        let file = openat(directory, temporary_name, flags, mode)?;
+        fchmod(&file, mode)?;
+        write_and_close(file, content)?;
+        renameat(directory, temporary_name, directory, name)
+    });
+    if replaced.is_err() {
+        let _ = unlinkat(directory, temporary_name, UnlinkatFlags::NoRemoveDir);
+    }
+    replaced
 }

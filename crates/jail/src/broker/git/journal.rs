@@ -123,6 +123,13 @@ impl Journals {
         lock(&self.open).push(journal);
     }
 
+    /// Whether the caller is a git that holds the lock on its index.
+    pub fn is_staging(&self, caller: CallingThread) -> bool {
+        lock(&self.open).iter().any(|journal| {
+            journal.process == caller.thread && matches!(journal.kind, JournalKind::Checkout { .. })
+        })
+    }
+
     /// Takes out the caller's journal, if it has one that covers `path`.
     pub fn take_for_caller(&self, caller: CallingThread, path: &Path) -> Option<GitJournal> {
         self.take_first(|journal| {

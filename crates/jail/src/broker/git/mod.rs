@@ -21,8 +21,9 @@ mod rollback;
 mod secrets;
 mod todo;
 
+pub use self::files::{read_file, replace_file};
 pub use self::journal::{JournalEntry, Journals};
-pub use self::process::is_git;
+pub use self::process::{is_git, runs_git_command, work_tree_of};
 pub use self::repository::{PathChange, RepositoryGuard};
-pub use self::secrets::TrackedSecrets;
+pub use self::secrets::{TrackedSecrets, gitignore_line};
 pub use self::todo::JAIL_VARIABLE;

@@ -240,9 +240,8 @@ fn unlink(path: &Path) -> NameChange {
 }
 
 fn rename(from: &Path, to: &Path) -> NameChange {
-    NameChange::Rename {
+    NameChange::MoveBackup {
         from: PathAt::cwd(from),
         to: PathAt::cwd(to),
-        flags: 0,
     }
 }

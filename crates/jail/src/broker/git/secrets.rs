@@ -25,6 +25,7 @@ use crate::broker::caller::CallingThread;
 use crate::broker::operation::FinalLink;
 use crate::broker::policy::{JailPolicy, path_for_report};
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
+use crate::broker::settings::{is_withheld_from_git, patterns_for_withheld_files};
 use crate::broker::stand_in;
 use crate::spec::Violation;
 
@@ -90,6 +91,7 @@ impl TrackedSecrets {
         }
 
         let mut patterns = read_file(target, MAX_INDEX_BYTES)?;
+        patterns.extend(patterns_for_withheld_files(policy, caller).as_bytes());
         patterns.extend(self.patterns_for_moved_files().as_bytes());
         Ok(Some(stand_in::imitating(target, &patterns)?))
     }
@@ -138,7 +140,7 @@ impl TrackedSecrets {
                 return update;
             }
             let path = work_tree.join(entry.name);
-            if !policy.is_secret(&path) {
+            if !policy.is_secret(&path) && !lock(&self.object_ids).contains_key(&path) {
                 return update;
             }
 
@@ -199,7 +201,7 @@ impl TrackedSecrets {
         let mut missing = Vec::new();
         index.visit_entries(|entry| {
             let path = work_tree.join(entry.name);
-            if !policy.is_secret(&path) {
+            if !policy.is_secret(&path) && !is_withheld_from_git(policy, &path) {
                 return;
             }
             names.insert(entry.name.to_owned());
@@ -240,16 +242,22 @@ impl TrackedSecrets {
     fn patterns_for_moved_files(&self) -> String {
         let mut patterns = String::new();
         for name in lock(&self.moved).iter() {
-            patterns.push_str("\n!/");
-            for character in name.to_string_lossy().chars() {
-                if GITIGNORE_SPECIAL.contains(character) {
-                    patterns.push('\\');
-                }
-                patterns.push(character);
-            }
+            patterns.push_str(&gitignore_line("!/", name));
         }
         patterns
     }
+}
+
+/// A line break, and a pattern that is `prefix` and then exactly `name`.
+pub fn gitignore_line(prefix: &str, name: &Path) -> String {
+    let mut line = format!("\n{prefix}");
+    for character in name.to_string_lossy().chars() {
+        if GITIGNORE_SPECIAL.contains(character) {
+            line.push('\\');
+        }
+        line.push(character);
+    }
+    line
 }
 
 /// Returns `None` if the file is missing, or is not an index.

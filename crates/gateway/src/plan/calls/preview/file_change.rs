@@ -18,7 +18,7 @@ use ravenclaws_protocol::{Decision, Effect, Raw};
 use serde_json::json;
 
 use crate::plan::{Planner, RuleInputs};
-use crate::tools::{BuiltinTool, apply_edit, read_whole_file};
+use crate::tools::{BuiltinTool, FileViews, apply_edit, read_whole_file};
 
 /// A larger file is not compared.
 const MAX_COMPARED_MB: u64 = 4;
@@ -38,7 +38,7 @@ impl FileChangePreview<'_> {
         let given = Object::new(self.arguments)?;
         let before = match read_whole_file(self.path, MAX_COMPARED_MB) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            Ok(content) if self.caller_may_read() => content,
+            Ok(content) if self.caller_may_read() => self.as_shown(&content),
             _ => return None,
         };
         let after = self.content_after(&before, &given)?;
@@ -47,6 +47,15 @@ impl FileChangePreview<'_> {
         let after = str::from_utf8(&after).ok()?;
         let diff = self.redacted_diff(before, after, &given)?;
         (!diff.is_empty()).then_some(diff)
+    }
+
+    /// The caller knows the file with its stand-ins, and writes it so.
+    fn as_shown(&self, content: &[u8]) -> Vec<u8> {
+        let views = FileViews {
+            screen: &self.planner.secrets.screen(),
+            rules: &self.planner.policy.paths,
+        };
+        views.view(self.path, content)
     }
 
     fn is_builtin(&self) -> bool {

@@ -1,0 +1,108 @@
+//! Plans what a shell command may do with secret files and stand-ins, and how its output is screened.
+
+use std::path::Path;
+
+use ravenclaws_policy::Plan;
+use ravenclaws_policy::paths::{Access, PathRefusal};
+use ravenclaws_policy::shell::{CommandKind, FileUse, Invocation};
+use ravenclaws_protocol::{Check, Decision};
+use ravenclaws_secrets::{FileKind, GitOutput, STAND_IN_FIX, STAND_IN_PREFIX, is_granted_as_is};
+use ravenclaws_sys::paths;
+
+use crate::plan::Planner;
+use crate::tools::OutputScreening;
+
+/// With one of these, git stores text that it does not read from the work tree.
+const STORES_INPUT: [&[&str]; 6] = [
+    &["apply", "--cached"],
+    &["apply", "--index"],
+    &["apply", "--3way"],
+    &["am"],
+    &["hash-object", "-w"],
+    &["fast-import"],
+];
+
+/// Whether `file` is a secret one that the command may name all the same, since the jail decides
+/// what is read of it: one of `usable_secrets`, or an environment file that is given to `source`.
+pub fn is_left_to_the_jail(planner: &Planner, file: &FileUse, commands: &[Invocation]) -> bool {
+    if file.writes {
+        return false;
+    }
+    let Ok(path) = paths::real_path(&file.path) else {
+        return false;
+    };
+    let rules = &planner.policy.paths;
+    let Err(why @ PathRefusal::Secret(_)) = rules.check(&path, Access::Read) else {
+        return false;
+    };
+    if planner.secrets.is_usable(&path) {
+        return true;
+    }
+
+    let is_sourced = commands.iter().any(|command| {
+        command.kind == CommandKind::RestrictedBuiltin
+            && command
+                .arguments
+                .first()
+                .is_some_and(|script| Path::new(&script.text).file_name() == file.path.file_name())
+    });
+    is_sourced
+        && planner.config.sandbox_enabled
+        && rules.has_grant_for(&path, false)
+        && FileKind::of_refused(&path, &why).is_some()
+}
+
+/// The jail looks for stand-ins in files, so it would miss one that git takes from its input.
+pub fn stand_in_obstacle(planner: &Planner, command: &str, plan: &Plan) -> Option<Decision> {
+    if !command.contains(STAND_IN_PREFIX) || !planner.secrets.key().has_own_in(command.as_bytes()) {
+        return None;
+    }
+    let arguments = git_arguments(plan);
+    let is_given = |word: &&str| arguments.contains(word);
+    if !STORES_INPUT.iter().any(|words| words.iter().all(is_given)) {
+        return None;
+    }
+    Some(Decision::deny(
+        Check::SecretFiles,
+        "the command has a stand-in for a secret, which git could store in place of the value",
+        STAND_IN_FIX,
+    ))
+}
+
+/// Call this before the command's jail is built.
+pub fn plan_screening(planner: &Planner, plan: &Plan, cwd: &Path) -> OutputScreening {
+    let rules = &planner.policy.paths;
+    let arguments = git_arguments(plan);
+    if !arguments.is_empty() {
+        // Git fails on a settings file with credentials of which it has not been told.
+        planner.secrets.check_all_next();
+    }
+
+    let mut shown_files = Vec::new();
+    for (path, access) in &plan.paths {
+        if *access == Access::Read && is_granted_as_is(rules, path) {
+            shown_files.push(path.clone());
+        }
+    }
+    OutputScreening {
+        secrets: planner.secrets.clone(),
+        git: GitOutput::new(rules.clone(), cwd.into(), &arguments),
+        shown_files,
+    }
+}
+
+fn git_arguments(plan: &Plan) -> Vec<&str> {
+    let mut arguments = Vec::new();
+    for located in &plan.commands {
+        if Path::new(&located.command.program).ends_with("git") {
+            arguments.extend(
+                located
+                    .command
+                    .arguments
+                    .iter()
+                    .map(|argument| argument.text.as_str()),
+            );
+        }
+    }
+    arguments
+}
