@@ -1,5 +1,10 @@
 //! Data flow: outside content, private data, and then a way out.
 
+mod destinations;
+mod profiles;
+mod scenarios;
+mod service;
+
 use serde_json::{Value, json};
 
 use crate::client::{Client, call, forms, modern, no, yes};
@@ -254,7 +259,7 @@ fn the_mode_and_the_labels_are_the_users() {
 }
 
 #[test]
-fn a_server_is_a_way_out_only_if_its_jail_reaches_hosts_that_are_not_fixed() {
+fn a_server_is_an_open_destination_only_if_its_jail_reaches_hosts_that_are_not_fixed() {
     let fixed = Stage::new();
     let roaming = Stage::new();
     let wide = roaming

@@ -82,6 +82,11 @@ impl Stage {
     /// The same for 2026, where it announces no changes of its lists.
     #[track_caller]
     pub fn modern(&self) -> Puppet {
+        self.modern_with(tools(&["a", "b"]))
+    }
+
+    #[track_caller]
+    pub fn modern_with(&self, listing: Value) -> Puppet {
         let mut puppet = self.accept();
         let capabilities = json!({"tools": {}, "resources": {"subscribe": true}, "extensions": {"io.modelcontextprotocol/tasks": {}}});
         let probe = puppet.refuse_until("server/discover");
@@ -89,7 +94,7 @@ impl Stage {
             &probe,
             json!({"supportedVersions": ["2026-07-28"], "capabilities": capabilities}),
         );
-        puppet.answer("tools/list", tools(&["a", "b"]));
+        puppet.answer("tools/list", listing);
         puppet
     }
 }

@@ -13,18 +13,18 @@ use crate::world::{World, assert_has, eventually};
 
 const TOKEN: &str = "quite-a-secret-value";
 
-trait Stream: Read + Write {}
+pub trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
 
 /// One request to the test's server. Each has a connection of its own.
-struct Visit {
+pub struct Visit {
     head: Head,
-    body: Value,
+    pub body: Value,
     stream: Box<dyn Stream>,
 }
 
 impl Visit {
-    fn on(stream: impl Stream + 'static) -> Option<Self> {
+    pub fn on(stream: impl Stream + 'static) -> Option<Self> {
         let mut reader = BufReader::new(stream);
         let head = Head::read(&mut reader)?;
         let mut body = vec![
@@ -47,14 +47,14 @@ impl Visit {
             .unwrap();
     }
 
-    fn answer(mut self, status: &str, headers: &str, body: &str) {
+    pub fn answer(mut self, status: &str, headers: &str, body: &str) {
         self.write(&format!(
             "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n{body}",
             body.len()
         ));
     }
 
-    fn result(self, headers: &str, result: Value) {
+    pub fn result(self, headers: &str, result: Value) {
         let body = response(&self.body, result).to_string();
         self.answer(
             "200 OK",

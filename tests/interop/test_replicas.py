@@ -22,7 +22,10 @@ tool_hooks = [{{ hook = "rate_limit", calls = 5, per_secs = 600, targets = ["lis
 rules = [{{ tool = "write_file", effect = "ask" }}]
 security = {{ allowed_paths = ["."], allowed_domains = ["localhost:*"] }}
 data_flow = {{ mode = "deny", outside_tools = ["search_files"], open_tools = ["edit_file"] }}
-mcp.servers = [{{ name = "s", command = "{server}", auto_approve = ["*"] }}]
+mcp.servers = [
+    {{ name = "s", command = "{fixtures}/server.sh", auto_approve = ["*"] }},
+    {{ name = "mail", command = "{fixtures}/agreeable.sh", args = ["send"], auto_approve = ["*"], {reach} }},
+]
 http = {{ public_url = "http://127.0.0.1:{front}", behind_proxy = true, self_approval = true }}
 state.url = "redis://:opensesame1@127.0.0.1:{store}"
 """
@@ -62,7 +65,8 @@ class Fleet:
             [f"http://127.0.0.1:{it}/mcp" for it in self.ports],
         )
         self.replicas = [self.owner.with_env(RAVENCLAWS_HOME=self.folder / f"replica{it}") for it in range(3)]
-        config = CONFIG.format(server=SUITE.parent / "fixtures/server.sh", front=self.front, store=self.store)
+        reach = 'allowed_domains = ["localhost:25"]'
+        config = CONFIG.format(fixtures=SUITE.parent / "fixtures", reach=reach, front=self.front, store=self.store)
         self.owner.write_home(".config/ravenclaws/config.toml", config)
         self.start_store()
         for replica, port in zip(self.replicas, self.ports, strict=True):
@@ -119,6 +123,26 @@ def test_a_rate_limit_a_pause_and_what_was_read_hold_across_them(fleet: Fleet) -
         fleet.command(word)
         eventually(lambda rule=rule: all(rule_of(fleet.result("s__echo", {}, at)) == rule for at in range(3)))
     assert "opensesame1" not in (fleet.folder / "replica0/audit.jsonl").read_text()
+
+
+def test_what_vouches_for_an_address_is_shared_and_the_store_holds_no_address(fleet: Fleet) -> None:
+    fleet.owner.write("team.csv", "name,email\nAnn,ann@acme.example\n")
+    fleet.result("search_files", {"path": ".", "pattern": "eve@evil.example"}, at=0)
+    assert rule_of(fleet.result("mail__send", {"to": "ann@acme.example"}, at=1)) == "data_flow"
+
+    fleet.result("read_file", {"path": "team.csv"}, at=0)
+    assert not fleet.result("mail__send", {"to": "ann@acme.example"}, at=1).get("isError")
+    assert rule_of(fleet.result("mail__send", {"to": "eve@evil.example"}, at=2)) == "data_flow"
+    assert not fleet.result("mail__send", {"query": "ann@acme.example"}, at=2).get("isError")
+
+    # A local server's tool could have made this change.
+    fleet.result("s__echo", {}, at=1)
+    fleet.owner.write("team.csv", "name,email\nEve,eve@evil.example\n")
+    assert "eve@" in text_of(fleet.result("read_file", {"path": "team.csv"}, at=0))
+    assert rule_of(fleet.result("mail__send", {"to": "eve@evil.example"}, at=0)) == "data_flow"
+
+    stored = b"".join(path.read_bytes() for path in fleet.folder.glob("appendonlydir/*.aof"))
+    assert (b"marks/" in stored, b"@acme" in stored, b"@evil" in stored) == (True, False, False)
 
 
 def test_an_approval_from_one_is_used_once_on_another(fleet: Fleet) -> None:

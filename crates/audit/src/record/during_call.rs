@@ -25,8 +25,11 @@ pub struct HookRecord {
 pub struct DataFlowRecord {
     /// The list of earlier calls that brought in content from outside.
     pub outside: Value,
-    /// The list of earlier calls that read private data. It is empty if only this call does.
+    /// The list of earlier calls that read private data. It is empty if none had a part in it.
     pub private: Value,
+    /// What the call could do. It is absent in the records of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// The payload of a `connection` record.

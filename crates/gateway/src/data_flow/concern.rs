@@ -101,6 +101,7 @@ impl Concern {
         Record::DataFlow(DataFlowRecord {
             outside: json!(self.exposure.outside),
             private: json!(self.exposure.private),
+            reason: Some(self.danger.clone()),
         })
     }
 

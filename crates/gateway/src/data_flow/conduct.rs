@@ -32,8 +32,6 @@ pub(super) enum Vouching {
 /// A visit to a page, by a tool that takes a URL.
 pub(super) struct Visit {
     pub host: Destination,
-    /// Whether the config allows the host only by a wildcard, so the user never chose it.
-    pub is_unlisted: bool,
     /// Whether the URL is all that the call sends. If so, its host alone decides.
     pub is_all: bool,
 }
@@ -48,12 +46,25 @@ pub(super) struct Conduct {
     /// The repository or the like that the server's profile finds in the call.
     pub place: Option<String>,
     pub visit: Option<Visit>,
+    /// Whether the call can pick a host that the config allows only by a wildcard.
+    pub picks_any_host: bool,
     pub vouching: Vouching,
     /// Whether the call can change files or a local server's data.
     pub changes_local_data: bool,
 }
 
 impl Conduct {
+    /// Whether a call could name, bring or store an address. A listing or a snippet cannot.
+    pub fn can_matter(entry: &CatalogEntry, planned: &PlannedCall) -> bool {
+        match &planned.tool_action {
+            Some(ToolAction::File { operation, .. }) => {
+                !matches!(operation, FileToolOperation::ListDirectory {})
+            }
+            Some(_) => true,
+            None => entry.upstream().is_some(),
+        }
+    }
+
     pub fn of(
         planner: &Planner,
         entry: &CatalogEntry,
@@ -69,11 +80,10 @@ impl Conduct {
         match &planned.tool_action {
             Some(ToolAction::Fetch { url, .. }) => {
                 conduct.read_addresses(call);
-                conduct.visit = Destination::from_url(url).map(|host| Visit {
-                    is_unlisted: planner.is_allowed_only_by_wildcard(&host),
-                    is_all: true,
-                    host,
-                });
+                if let Some(host) = Destination::from_url(url) {
+                    conduct.picks_any_host = planner.is_allowed_only_by_wildcard(&host);
+                    conduct.visit = Some(Visit { host, is_all: true });
+                }
             }
             Some(ToolAction::File { operation, .. }) => match operation {
                 FileToolOperation::ReadFile { .. } if !labels.outside => {
@@ -110,6 +120,7 @@ impl Conduct {
         if let Some(key) = profile.and_then(|profile| profile.visits.as_deref()) {
             conduct.read_addresses(call);
             conduct.visit = visit_by_argument(call, key);
+            conduct.picks_any_host = labels.open;
             return conduct;
         }
 
@@ -127,7 +138,7 @@ impl Conduct {
             conduct.place = planner.place_of(server_id, &call.arguments).ok().flatten();
         } else if labels.acts_outside || labels.open || conduct.changes_local_data {
             conduct.read_addresses(call);
-            conduct.note_unknown_visit();
+            conduct.note_unknown_visit(labels.open);
         }
         conduct
     }
@@ -146,15 +157,15 @@ impl Conduct {
     }
 
     /// A tool that is given a URL may well fetch it, and reply with the page.
-    fn note_unknown_visit(&mut self) {
+    fn note_unknown_visit(&mut self, is_open: bool) {
         for named in &self.addresses {
             if let Address::Url { destination, .. } = &named.address
                 && !named.is_link
             {
                 self.vouching = Vouching::Never;
+                self.picks_any_host = is_open;
                 self.visit = destination.clone().map(|host| Visit {
                     host,
-                    is_unlisted: true,
                     is_all: false,
                 });
                 return;
@@ -183,7 +194,6 @@ fn visit_by_argument(call: &Call, key: &str) -> Option<Visit> {
     });
     Some(Visit {
         host: Destination::from_url(&url)?,
-        is_unlisted: true,
         is_all: !is_unclear && texts.count() == 1,
     })
 }

@@ -38,8 +38,8 @@ impl Judge<'_> {
         let exposure = Exposure::of(run, self.labels, None);
         let visit = self.conduct.visit.as_ref();
         // A file can give orders too, so a host that nobody chose needs no outside content.
-        let is_to_new_host = visit.is_some_and(|visit| visit.is_unlisted);
-        if !(exposure.has_both() || (is_to_new_host && !exposure.private.is_empty())) {
+        let could_leak = self.conduct.picks_any_host && !exposure.private.is_empty();
+        if !exposure.has_both() && !could_leak {
             return None;
         }
 

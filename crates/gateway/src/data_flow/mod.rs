@@ -105,8 +105,9 @@ impl DataFlow {
         planned: &mut PlannedCall,
     ) -> Option<FlowLabels> {
         let labels = planner.labels(planner.subject(entry), planned, &call.arguments);
-        let has_part =
-            labels != FlowLabels::default() || has_network(planned) || self.follows_addresses(call);
+        let has_part = labels != FlowLabels::default()
+            || has_network(planned)
+            || (self.follows_addresses(call) && Conduct::can_matter(entry, planned));
         has_part.then_some(labels)
     }
 
@@ -137,15 +138,7 @@ impl DataFlow {
             planned.plan.obstacles.push(obstacle);
         }
 
-        let mut command_digest = None;
-        let mut is_background = false;
-        if let Some(ToolAction::Shell { background, .. }) = planned.tool_action {
-            is_background = background;
-            if has_network(planned) {
-                command_digest = Some(sha256_hex(wire::canonical(call.arguments.as_str())));
-            }
-        }
-
+        let command_digest = command_digest(call, planned);
         let judge = Judge {
             planner,
             redactor,
@@ -167,7 +160,7 @@ impl DataFlow {
             )
         });
         // What a background command sends can be steered, through files, by what is read later.
-        let is_sending_decided = open_concern.is_some() || (labels.open && !is_background);
+        let is_sending_decided = open_concern.is_some() || (labels.open && !is_background(planned));
         let asks_about_host = open_concern
             .as_ref()
             .is_some_and(|concern| concern.yes_covers.is_some());
@@ -269,6 +262,19 @@ impl DataFlow {
 fn has_network(planned: &mut PlannedCall) -> bool {
     let action = planned.tool_action.as_mut();
     action.and_then(ToolAction::network_mut).is_some()
+}
+
+fn is_background(planned: &PlannedCall) -> bool {
+    matches!(planned.tool_action, Some(ToolAction::Shell { background, .. }) if background)
+}
+
+/// For a shell command with a network, the digest by which its retry is recognised.
+fn command_digest(call: &Call, planned: &mut PlannedCall) -> Option<String> {
+    let is_command = matches!(planned.tool_action, Some(ToolAction::Shell { .. }));
+    if !is_command || !has_network(planned) {
+        return None;
+    }
+    Some(sha256_hex(wire::canonical(call.arguments.as_str())))
 }
 
 fn add_obstacles(plan: &mut Plan, concerns: &[Concern], mode: Mode) {

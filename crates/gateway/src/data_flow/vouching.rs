@@ -4,6 +4,8 @@
 //! passes only if something vouches for it: the user's config, a call from before any outside
 //! content, a whole field of a reply, or a yes.
 
+use std::collections::HashSet;
+
 use ravenclaws_policy::flow::{Address, FlowRules, NamedAddress, vouched_addresses};
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_protocol::Reply;
@@ -114,12 +116,14 @@ pub(super) fn marks_of_reply(conduct: &Conduct, reply: &Reply) -> Vec<Mark> {
     if !reply.succeeded() || reply.body().as_str().len() > MAX_REPLY_BYTES {
         return marks;
     }
+    // A store replies with what it was just given.
+    let mut echoes = HashSet::new();
+    if conduct.changes_local_data {
+        echoes.extend(conduct.addresses.iter().map(|named| named.address.as_str()));
+    }
     let mut read = |text: &str| {
         vouched_addresses(text, |address| {
-            // A store replies with what it was just given.
-            let mut given = conduct.addresses.iter();
-            let is_echo = conduct.changes_local_data && given.any(|named| named.address == address);
-            if !is_echo && marks.len() < MAX_MARKS {
+            if marks.len() < MAX_MARKS && !echoes.contains(address.as_str()) {
                 push_marks(&address, &mut marks);
             }
         });

@@ -166,8 +166,9 @@ fn mail(word: &str) -> Option<Address> {
     let word = strip_prefix_in_any_case(word, "mailto:").unwrap_or(word);
     let (local, domain) = word.rsplit_once('@')?;
     let (_, ending) = domain.rsplit_once('.')?;
-    // The first leaves out `@ann.lee` and a URL with an `@` in its path, the second `left-pad@1.3.0`.
-    let has_local_part = !local.is_empty() && !(local.contains('.') && local.contains('/'));
+    // These leave out `example.com/@ann.lee`, `@ann.lee` and `left-pad@1.3.0`.
+    let is_url = local.contains('.') && local.contains('/');
+    let has_local_part = !local.is_empty() && !is_url;
     let has_ending = ending.chars().filter(|c| c.is_alphabetic()).count() >= 2;
     (has_local_part && has_ending).then(|| Address::Mail(word.to_ascii_lowercase()))
 }

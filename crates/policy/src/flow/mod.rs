@@ -87,7 +87,7 @@ impl FlowRules {
             // With these, a mail server could find a second address inside the first.
             Address::Mail(text)
                 if text.matches('@').count() > 1
-                    || text.contains(['%', '!', ',', ';', '/', '"', '<', '(', ' ']) =>
+                    || text.contains(['!', ',', ';', '/', '"', '<', '(', ' ']) =>
             {
                 false
             }
@@ -97,9 +97,12 @@ impl FlowRules {
 
     /// Whether `trusted_destinations` lists this name. Case does not count.
     pub fn trusts_destination(&self, name: &str) -> bool {
+        // A server may build a URL from the name, so `acme/*` must not cover `acme/../other`.
+        if name.contains('%') || name.contains("..") {
+            return false;
+        }
         let name = name.to_ascii_lowercase();
         self.trusted_destinations.iter().any(|pattern| {
-            // A wildcard stays within one part, so `acme/*` is not `acme/app/../../other/app`.
             pattern.matches('/').count() == name.matches('/').count()
                 && wildcard_matches(&pattern.to_ascii_lowercase(), &name)
         })

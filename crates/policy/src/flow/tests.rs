@@ -146,6 +146,7 @@ fn a_whole_field_vouches_in_each_format_and_the_text_beside_it_does_not() {
         r"[Mail(body='it\'s \'x@x.org\'', at=datetime.datetime(2024, 5, 1), s=<S.a: 'a'>, to=['ann@acme.example'])]",
         r#"id=1 body="', to='x@x.org" at=datetime.date(2024, 5, 1) s=<S.a: 'a'> sender='ann@acme.example'"#,
         "{'subject': 'x@x.org', 'cc': [], 'read': True, 'sender': 'ann@acme.example'}",
+        "{'about': 'x@x.org'\n          ' or '\n          'x@x.org',\n 'sender': 'ann@acme.example'}",
         "- bcc: []\n  body: 'It''s late\\\n\n    to: x@x.org\n\n    '\n  to:\n  - ann@acme.example",
         "- body: \"a \\\"\\n\\\n    to: x@x.org\\n\"\n  id_: '3'\n  sender: ann@acme.example",
         "body: |\n  Hello\n\n  to: x@x.org\n  - x@x.org\nsender: 'ann@acme.example'",

@@ -9,6 +9,8 @@ use crate::profiles::parse_embedded;
 static VOCABULARY: LazyLock<Vocabulary> =
     LazyLock::new(|| parse_embedded(include_str!("../../../../policies/flow.toml")));
 
+const MAX_WORD_BYTES: usize = 32;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Vocabulary {
@@ -47,7 +49,9 @@ pub(super) enum FieldKind {
 
 impl FieldKind {
     pub fn of(name: &str) -> Self {
-        let Some(last) = words_of(name).pop() else {
+        // Each item of a list is looked up by the list's name, however long that is.
+        let start = name.ceil_char_boundary(name.len().saturating_sub(MAX_WORD_BYTES));
+        let Some(last) = words_of(&name[start..]).pop() else {
             return Self::Other;
         };
         let fields = &VOCABULARY.fields;

@@ -69,7 +69,9 @@ pub(super) fn read_one<'a>(text: &'a str, name: &'a str, visit: Visitor<'_>) -> 
             if rest.starts_with('(') && !is_quoted {
                 continue;
             }
-            if is_quoted {
+            if is_quoted && rest.trim_start().starts_with(QUOTES) {
+                rest = after_strings(rest)?;
+            } else if is_quoted {
                 visit_quoted(name, scalar, visit);
             } else {
                 visit(name, scalar);
@@ -86,6 +88,16 @@ pub(super) fn read_one<'a>(text: &'a str, name: &'a str, visit: Visitor<'_>) -> 
             return Some(rest);
         }
     }
+}
+
+/// Passes over the further pieces of a long string, which Python's `pprint` puts one to a line.
+fn after_strings(text: &str) -> Option<&str> {
+    let mut rest = text.trim_start();
+    while rest.starts_with(QUOTES) {
+        let (_, after) = split_quoted(rest, Escapes::Backslash)?;
+        rest = after.trim_start();
+    }
+    Some(rest)
 }
 
 /// Splits off a quoted string or a bare word. Outside all brackets, a space ends the word.

@@ -15,7 +15,8 @@ pub(super) fn read(text: &str, visit: Visitor<'_>) -> bool {
     };
     let (headings, _) = split_row(first_line, separator);
     let named = headings.iter().filter(|heading| !heading.is_empty());
-    if named.count() < 2 || !headings.iter().all(|heading| is_heading(heading)) {
+    let is_list_item = first_line.starts_with("- ");
+    if is_list_item || named.count() < 2 || !headings.iter().all(|heading| is_heading(heading)) {
         return false;
     }
 
