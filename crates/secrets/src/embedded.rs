@@ -32,10 +32,12 @@ pub(crate) fn urls(text: &str, span: Span) -> Vec<UrlParts> {
     let mut position = span.start;
     while let Some(offset) = text[position..span.end].find("://") {
         let start = position + offset + "://".len();
-        let url = text[start..span.end].split(ends_value).next();
         // A list of URLs is read one at a time.
-        let url = url.unwrap_or_default().split("://").next();
-        let url = url.unwrap_or_default();
+        let before_next = text[start..span.end]
+            .split("://")
+            .next()
+            .unwrap_or_default();
+        let url = before_next.split(ends_value).next().unwrap_or_default();
         position = start + url.len();
 
         let host_offset = user_info_length(url).map_or(0, |length| length + 1);
@@ -98,16 +100,18 @@ pub(crate) fn find(text: &str) -> Vec<Span> {
         let start = position + offset;
         let length = text[start..].find(|c| !is_in_name(c));
         position = length.map_or(text.len(), |length| start + length);
-        if let Some(value) = value_after(text, start..position) {
+        if let Some((value, is_sure)) = value_after(text, start..position) {
             position = value.end;
-            spans.push(value);
+            if is_credential(&text[value.clone()], is_sure) {
+                spans.push(value);
+            }
         }
     }
     spans
 }
 
-/// The credential that follows `word`, if that announces one.
-fn value_after(text: &str, word: Span) -> Option<Span> {
+/// The value that follows `word`, if that announces a credential, and whether it surely does.
+fn value_after(text: &str, word: Span) -> Option<(Span, bool)> {
     let name = &text[word.clone()];
     let after = &text[word.end..];
 
@@ -123,19 +127,20 @@ fn value_after(text: &str, word: Span) -> Option<Span> {
     let unspaced = after[1..].trim_start_matches(' ');
     let rest = unspaced.trim_start_matches(['\\', '"', '\'']);
     let start = text.len() - rest.len();
-    let value = rest.split(|c| ends_value(c) || "&;,)".contains(c)).next()?;
-
-    // A reference may have a space or a bracket in it, so the word alone does not show it.
-    if value.starts_with(['$', '{', '-']) || is_no_secret(value) || is_path(value) {
+    // A reference may have a space or a bracket in it, so its first word alone does not show it.
+    if rest.starts_with(['$', '{', '-']) {
         return None;
     }
+    let value = rest.split(|c| ends_value(c) || "&;,)".contains(c)).next()?;
     if has_word(&PROFILE.values.schemes, value) {
         return None;
     }
-    let may_be_prose = is_scheme || is_option || is_header || Name::new(name).is_ambiguous();
+    let is_sure = (after.starts_with('=') || is_element) && !Name::new(name).is_ambiguous();
+    Some((start..start + value.len(), is_sure))
+}
+
+fn is_credential(value: &str, is_sure: bool) -> bool {
     let is_word = value.chars().all(|c| c.is_ascii_lowercase() || c == '.');
-    if may_be_prose && (is_word || value.len() < MIN_HEADER_VALUE_BYTES) {
-        return None;
-    }
-    Some(start..start + value.len())
+    let may_be_prose = is_word || value.len() < MIN_HEADER_VALUE_BYTES;
+    !is_no_secret(value) && !is_path(value) && (is_sure || !may_be_prose)
 }

@@ -6,7 +6,9 @@ use crate::entries::{Entries, Entry};
 use crate::kinds::{FileKind, Hiding, Syntax};
 use crate::names::{Name, is_public};
 use crate::profile::{PROFILE, has_word};
-use crate::values::{is_no_secret, is_path, is_plain, is_random, is_small_number};
+use crate::values::{
+    has_random_run, is_no_secret, is_path, is_plain, is_random, is_small_number, is_wording,
+};
 use crate::{Span, embedded, private_keys};
 
 /// A part of a file that is hidden.
@@ -50,7 +52,9 @@ pub(crate) fn secrets_in(text: &str, kind: &FileKind, entries: &Entries) -> Vec<
         }
     }
     for entry in &entries.entries {
-        if let Some(reason) = reason_to_hide(text, entry, entries, kind.hides) {
+        if kind.hides_free_text() && !sets_variable(text, entry) {
+            add(entry.start..entry.value.end, Reason::Unknown);
+        } else if let Some(reason) = reason_to_hide(text, entry, entries, kind.hides) {
             add(without_scheme(text, entry.value.clone()), reason);
         }
     }
@@ -79,6 +83,14 @@ pub(crate) fn secrets_in(text: &str, kind: &FileKind, entries: &Entries) -> Vec<
     secrets
 }
 
+/// Whether `entry` is a setting, and not other data that has a `=` in it, as base64 has at its end.
+fn sets_variable(text: &str, entry: &Entry) -> bool {
+    let name = &text[entry.name.clone()];
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    let is_base64 = has_random_run(name) && name.contains(char::is_lowercase);
+    name.chars().all(is_in_name) && !is_base64
+}
+
 /// Why the whole value of `entry` is hidden, if it is.
 fn reason_to_hide(text: &str, entry: &Entry, entries: &Entries, hides: Hiding) -> Option<Reason> {
     let value = &text[entry.value.clone()];
@@ -98,11 +110,9 @@ fn reason_to_hide(text: &str, entry: &Entry, entries: &Entries, hides: Hiding) -
     let is_plain_url = embedded::is_plain_url(value);
     let is_endpoint =
         is_plain_url && name.is_destination() && !spelt_name.to_lowercase().contains("hook");
-    if name.is_credential() && !is_endpoint && !is_path(value) {
-        if !name.is_ambiguous() || !is_plain(value) {
-            return Some(Reason::Credential);
-        }
-        return (hides == Hiding::All).then_some(Reason::Credential);
+    let is_something_else = name.is_ambiguous() && (is_wording(value) || is_small_number(value));
+    if name.is_credential() && !is_endpoint && !is_path(value) && !is_something_else {
+        return Some(Reason::Credential);
     }
     if is_plain_url || is_path(value) || is_small_number(value) {
         return None;

@@ -3,6 +3,7 @@
 //! The output says which file a line is from: a diff in its header, and `git grep` before each
 //! line. For `git show REV:PATH`, the command says it.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use memchr::memmem;
@@ -13,11 +14,12 @@ use crate::entries::{Entries, trimmed};
 use crate::find::{Secret, as_text, secrets_in};
 use crate::kinds::FileKind;
 use crate::names::Name;
-use crate::values::{is_distinctive, is_plain};
+use crate::values::{is_distinctive, is_wording};
 
 const DIFF_HEADERS: [&str; 3] = ["diff --git ", "diff --cc ", "diff --combined "];
 /// How far into a line the name of its file, or a diff's header, is looked for.
 const MAX_LABEL_BYTES: usize = 512;
+const MAX_REMEMBERED_LABELS: usize = 1024;
 
 /// What is known of a command whose output may be git's.
 #[derive(Clone)]
@@ -90,11 +92,19 @@ struct SecretDiff {
 pub(crate) struct HistoryReader {
     git: GitOutput,
     diff: Option<SecretDiff>,
+    has_seen_header: bool,
+    /// What each label of `git grep` has turned out to name.
+    labels: HashMap<String, Option<Source>>,
 }
 
 impl HistoryReader {
     pub fn new(git: GitOutput) -> Self {
-        Self { git, diff: None }
+        Self {
+            git,
+            diff: None,
+            has_seen_header: false,
+            labels: HashMap::new(),
+        }
     }
 
     /// Whether the end of a line that starts so could show a part of it to be secret.
@@ -141,6 +151,11 @@ impl HistoryReader {
             return secrets_from(source, line, start);
         }
         if let Some(source) = self.git.printed {
+            // Git's errors, and what other commands print, may be mixed with the file.
+            let is_sentence = line.contains(' ') && !line.contains(['=', '#', ':']);
+            if (is_sentence && matches!(source, Source::Known(_))) || line.starts_with("fatal: ") {
+                return Vec::new();
+            }
             return secrets_from(source, line, 0);
         }
         if self.git.runs_grep
@@ -151,9 +166,10 @@ impl HistoryReader {
 
         // A filter such as `grep` may have taken the header away.
         if self.git.runs_git
+            && !self.has_seen_header
             && let Some(value) = variable_in(line)
             && is_distinctive(&line[value.clone()])
-            && (!is_plain(&line[value.clone()]) || line[value.clone()].contains(char::is_numeric))
+            && !is_wording(&line[value.clone()])
         {
             return vec![value];
         }
@@ -176,6 +192,7 @@ impl HistoryReader {
             self.git
                 .source_at(if has_prefix { &path[2..] } else { path })
         });
+        self.has_seen_header = true;
         self.diff = source.map(|source| SecretDiff {
             source,
             margin: line.len() - header.len(),
@@ -187,7 +204,7 @@ impl HistoryReader {
     }
 
     /// The file that a line of `git grep` is from, and where the line's own text starts.
-    fn labelled_source(&self, line: &str) -> Option<(Source, usize)> {
+    fn labelled_source(&mut self, line: &str) -> Option<(Source, usize)> {
         let label = &line[..line.floor_char_boundary(MAX_LABEL_BYTES)];
         let label = label.split([' ', '=']).next()?;
         // The path comes first or after a revision. A line of context has a dash after it, where
@@ -199,7 +216,7 @@ impl HistoryReader {
                 None => field.match_indices('-').map(|(end, _)| end).collect(),
             };
             for end in ends {
-                if let Some(source) = self.git.source_at(&field[..end]) {
+                if let Some(source) = self.source_of_label(&field[..end]) {
                     let rest = &line[start + end + 1..];
                     let unnumbered = rest.trim_start_matches(|c: char| c.is_ascii_digit());
                     let content = unnumbered.strip_prefix([':', '-']).unwrap_or(rest);
@@ -209,6 +226,14 @@ impl HistoryReader {
             start += field.len();
         }
         None
+    }
+
+    fn source_of_label(&mut self, label: &str) -> Option<Source> {
+        if self.labels.len() == MAX_REMEMBERED_LABELS {
+            self.labels.clear();
+        }
+        let source = self.labels.entry(label.into());
+        *source.or_insert_with(|| self.git.source_at(label))
     }
 }
 

@@ -114,6 +114,8 @@ impl FileKind {
     /// The kind of a secret file, if programs are shown it with stand-ins.
     pub fn of_refused(path: &Path, why: &PathRefusal) -> Option<&'static Self> {
         match why {
+            // `.env` is often a link. In that syntax, any other secret is hidden line by line.
+            _ if why.is_for_linked_secret() => Self::of_environment(),
             PathRefusal::Secret(_) => Self::of(path).filter(|kind| kind.is_secret),
             _ => None,
         }

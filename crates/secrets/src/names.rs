@@ -36,23 +36,24 @@ impl Name {
         self.words.last().is_some_and(|word| has_word(list, word))
     }
 
-    /// Whether a word of the name is a credential's, as in `TOKEN` and also in `TOKEN_FILE`.
-    pub fn mentions_credential(&self) -> bool {
-        let lists = &PROFILE.names;
-        self.words.iter().any(|word| {
-            let word = word.trim_end_matches(|c: char| c.is_ascii_digit());
-            let mut endings = lists.secret_endings.iter();
-            has_word(&lists.secret_words, word) || endings.any(|ending| word.ends_with(ending))
-        })
-    }
-
+    /// Whether the name is a credential's, as `TOKEN` is and `TOKEN_FILE` is not.
     pub fn is_credential(&self) -> bool {
-        self.mentions_credential() && !self.is_describing() && !self.is_identifying()
+        self.words.iter().any(|word| is_credential_word(word))
+            && !self.is_describing()
+            && !self.is_identifying()
     }
 
-    /// `key` by itself is as often the name of something as it is a credential.
+    /// Whether the name is as often that of something else: `key` by itself, or a name that goes on
+    /// after a word with other uses, as `AUTH_STRATEGY` and `TOKEN_ISSUER` do.
     pub fn is_ambiguous(&self) -> bool {
-        self.words == ["key"] || self.words == ["keys"]
+        let Some((last, others)) = self.words.split_last() else {
+            return true;
+        };
+        if others.is_empty() && last.trim_end_matches('s') == "key" {
+            return true;
+        }
+        let is_sure = |word: &String| has_secret_ending(word) && !word.ends_with("token");
+        !is_credential_word(last) && !others.iter().any(is_sure)
     }
 
     pub fn is_describing(&self) -> bool {
@@ -88,4 +89,14 @@ impl Name {
 pub(crate) fn is_public(name: &str) -> bool {
     let mut prefixes = PROFILE.names.public_prefixes.iter();
     prefixes.any(|prefix| name.starts_with(prefix))
+}
+
+fn is_credential_word(word: &str) -> bool {
+    let word = word.trim_end_matches(|c: char| c.is_ascii_digit());
+    has_word(&PROFILE.names.secret_words, word) || has_secret_ending(word)
+}
+
+fn has_secret_ending(word: &str) -> bool {
+    let mut endings = PROFILE.names.secret_endings.iter();
+    endings.any(|ending| word.ends_with(ending))
 }

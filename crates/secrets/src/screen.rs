@@ -13,9 +13,10 @@ use crate::entries::{Entries, lines_of};
 use crate::find::{Reason, Secret, as_text, merged, secrets_in};
 use crate::kinds::FileKind;
 use crate::masked::from_utf16;
+use crate::names::Name;
 use crate::private_keys::KeyReader;
 use crate::shapes::{self, MAX_TOKEN_BYTES, starts_word};
-use crate::values::{is_common, is_distinctive, is_plain, is_random};
+use crate::values::{is_common, is_distinctive, is_like_identifier, is_plain, is_random};
 use crate::{MaskedFile, Span, StandInKey};
 
 /// A shorter value is found only as a word of its own, and not in other encodings.
@@ -92,15 +93,26 @@ impl KnownValues {
         };
         let entries = Entries::read(&text, Some(kind.syntax));
 
+        // A database for development often has one word as its name, its user and its password.
+        let mut names = HashSet::new();
+        for entry in &entries.entries {
+            if Name::new(&text[entry.name.clone()]).is_describing() {
+                names.insert(&text[entry.value.clone()]);
+            }
+        }
+
         for Secret { span, reason } in secrets_in(&text, kind, &entries) {
             let value = &text[span.clone()];
+            let is_credential = reason == Reason::Credential;
             let is_public = !is_random(value) && example.contains(value);
-            if is_public || is_common(value) || (reason != Reason::Credential && !is_usable) {
+            if is_public || is_common(value) || (!is_credential && !is_usable) {
                 continue;
             }
 
-            let is_prose = reason != Reason::Credential && value.chars().all(char::is_alphabetic);
-            if is_distinctive(value) && !is_prose {
+            // Only a program that has the real file could print a value without its name.
+            let may_be_prose = is_like_identifier(value) && !(is_usable && is_credential);
+            let is_also_a_name = names.contains(value) && !is_random(value);
+            if is_distinctive(value) && !may_be_prose && !is_also_a_name {
                 self.add(value);
             } else if let Some(entry) = entries.entry_at(span.start)
                 && entry.start < span.start

@@ -98,7 +98,8 @@ const SETTINGS: &[(&str, &str)] = &[
         "NODE_ENV=production\nPORT=3000\nDATABASE_URL=postgres://app:«p/w#1»@db:5432/app\nLOCAL_URL=sqlite:///real.db\n\
          KEY=«hush»\nPIN=«1234»\nFOO=«hunter2»\nEMPTY=\nTOKEN_TTL=3600\nKEY_FILE=./a.pem\nJSON=«{\"a\": 1}»\n\
          HOOK_URL=«https://h.test/T0/B0/a1B2c3D4e5F6»\nSENTRY_DSN=https://«0a1b2c3d4e5f6a7b»@s.test/1\n\
-         SECRET=\"«one»\n«two»\"\nHASH=«$2b$10$abc»\nVITE_KEY=pk_1a2b3c4d5e6f\nDB_HOST=db.internal\n",
+         SECRET=\"«one»\n«two»\"\nHASH=«$2b$10$abc»\nVITE_KEY=pk_1a2b3c4d5e6f\nDB_HOST=db.internal\n\
+         DB_CONNECTION=«app:pw@db/app»\n",
     ),
     (
         "deploy/sa.json",
@@ -109,6 +110,10 @@ const SETTINGS: &[(&str, &str)] = &[
         "server.pem",
         "-----BEGIN CERTIFICATE-----\nKEYLINE\n-----END CERTIFICATE-----\n\
          -----BEGIN RSA PRIVATE KEY-----\n«KEYLINE»\n«short-1»\n-----END RSA PRIVATE KEY-----\n",
+    ),
+    (
+        ".vscode/settings.json",
+        r#"{"editor.tokenColorCustomizations": "dark", "a.authStrategy": "oauth", "b": {"key": "ctrl+k"}, "c.apiKey": "«k»"}"#,
     ),
     (".yarnrc", "\"//r.test/:_authToken\" \"«abc»\"\n"),
     (
@@ -157,8 +162,11 @@ fn a_file_in_utf16_gets_stand_ins_too() {
 
 #[test]
 fn a_secret_file_shows_neither_its_comments_nor_what_is_no_setting() {
-    let text = "# the password is hunter2\nPORT=1 # or hunter3\n#OLD=hunter4\nhunter5\n";
-    assert_eq!(view(".env", text), shown("# \nPORT=1 # \n#\n«hunter5»\n"));
+    let text = "# the password is hunter2\nPORT=1 # or hunter3\n#OLD=hunter4\nhunter5\nq1w2e3r4t5y6u7i8=\nEMPTY=\n";
+    assert_eq!(
+        view(".env", text),
+        shown("# \nPORT=1 # \n#\n«hunter5»\n«q1w2e3r4t5y6u7i8=»\nEMPTY=\n")
+    );
 }
 
 #[test]
@@ -226,7 +234,8 @@ fn a_damaged_stand_in_is_refused_and_one_in_a_manual_is_plain_text() {
 
 fn project_screen() -> Arc<Screen> {
     let mut known = KnownValues::default();
-    let env = "API_KEY=a1b2-c3d4/e5f6g7\nKEY=hush\nDB_PASSWORD=postgres\nCOMPANY=Acme\nPASS=hunter2\nOLD_TOKEN=put-it-here\n";
+    let env = "API_KEY=a1b2-c3d4/e5f6g7\nKEY=hu5h\nAUTH_STRATEGY=credentials\nSORT_KEY=created_at\nDB_NAME=shop2024\nDB_PASS=shop2024\n\
+        DB_PASSWORD=postgres\nCOMPANY=Acme\nPASS=hunter2\nOLD_TOKEN=put-it-here\n";
     known.add_file(
         env.as_bytes(),
         Path::new("/p/.env"),
@@ -238,7 +247,7 @@ fn project_screen() -> Arc<Screen> {
     Arc::new(Screen::new(key(), known))
 }
 
-const OUTPUT: &str = "x_«a1b2-c3d4/e5f6g7»y ?k=«a1b2-c3d4%2Fe5f6g7» KEY=«hush» hush KEY=hushed «hunter2» hunter22\n\
+const OUTPUT: &str = "x_«a1b2-c3d4/e5f6g7»y ?k=«a1b2-c3d4%2Fe5f6g7» KEY=«hu5h» hu5h KEY=hu5hed credentials created_at shop2024 «hunter2» hunter22\n\
     postgres Acme COMPANY=Acme put-it-here Jo Doe /home/jo/.ssh/id_rsa \x1b[31m«GHP»\x1b[m\n\
     +-----BEGIN PRIVATE KEY-----\n+«KEYLINE»\n+-----END PRIVATE KEY-----\nKEYLINE\ndone";
 
@@ -271,7 +280,7 @@ fn through_git(arguments: &[&str], text: &[u8]) -> Vec<u8> {
 
 #[test]
 fn git_shows_no_value_of_an_old_secret_file() {
-    let cases: [(&[&str], &str); 5] = [
+    let cases: [(&[&str], &str); 7] = [
         (
             &["log"],
             "diff --git a/.env b/.env\n--- a/.env\n+++ b/.env\n@@ -4,2 +4,2 @@ A=«one»\n PORT=1\n-B=«two»\n+B=«three»\n\
@@ -279,6 +288,14 @@ fn git_shows_no_value_of_an_old_secret_file() {
              | diff --git a/a.key b/a.key\n| @@ -0,0 +1 @@\n| \x1b[32m+\x1b[m\x1b[32m«raw»\x1b[m\n",
         ),
         (&["show", "HEAD~2:api/.env"], "A=«one»\nDEBUG=true\n"),
+        (
+            &["show", "HEAD:.env"],
+            "fatal: path '.env' does not exist in 'HEAD'\nOn branch main\n",
+        ),
+        (
+            &["diff"],
+            "diff --git a/a.md b/a.md\n@@ -0,0 +1 @@\n+API_KEY=abc123def\n",
+        ),
         (&["show", "HEAD:.env.example"], "A=one\n"),
         (
             &["grep"],

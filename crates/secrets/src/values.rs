@@ -104,7 +104,22 @@ pub(crate) fn is_small_number(value: &str) -> bool {
 pub(crate) fn is_plain(value: &str) -> bool {
     let literal = without_references(value);
     let is_allowed = |c: char| c.is_alphanumeric() || PLAIN_PUNCTUATION.contains(c);
-    literal.chars().all(is_allowed) && !has_random_run(&literal)
+    // This is `user:password@host`.
+    let has_login = literal
+        .split_once('@')
+        .is_some_and(|(user, _)| user.contains(':'));
+    literal.chars().all(is_allowed) && !has_random_run(&literal) && !has_login
+}
+
+/// Whether `value` is plain, and has no digits.
+pub(crate) fn is_wording(value: &str) -> bool {
+    is_plain(value) && !value.contains(char::is_numeric)
+}
+
+/// Whether `value` could be a name in source code, such as `created_at` or `my-project`.
+pub(crate) fn is_like_identifier(value: &str) -> bool {
+    const MAX_IDENTIFIER_BYTES: usize = 15;
+    value.len() <= MAX_IDENTIFIER_BYTES && is_wording(value)
 }
 
 pub(crate) fn is_path(value: &str) -> bool {

@@ -175,6 +175,15 @@ fn a_program_gets_the_names_and_harmless_values_of_an_environment_file() {
 }
 
 #[test]
+fn an_environment_file_that_is_a_link_gets_stand_ins_too() {
+    let world = World::with(OPEN);
+    world.write("conf/local", ENV);
+    world.link(".env.local", "conf/local");
+    let answer = world.shell("source .env.local; echo $DEBUG ${API_KEY%_*}");
+    assert_eq!(answer.stdout(), "true ravenclaws_stand_in\n");
+}
+
+#[test]
 fn without_a_jail_an_environment_file_cannot_be_sourced() {
     let world = World::with(&format!("{OPEN}sandbox_enabled = false"));
     assert_eq!(world.shell("source .env").denied_by(), "secret_files");

@@ -6,7 +6,7 @@ use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::{Check, Decision};
 use serde::{Deserialize, Serialize};
 
-use super::Access;
+use super::{Access, LINKED_SECRET};
 use crate::SECURITY_SECTION;
 
 /// Why the path rules refuse an access.
@@ -30,6 +30,11 @@ pub enum PathRefusal {
 }
 
 impl PathRefusal {
+    /// Whether the file is secret because a link with a secret file's name leads to it.
+    pub fn is_for_linked_secret(&self) -> bool {
+        matches!(self, Self::Secret(description) if description == LINKED_SECRET)
+    }
+
     /// Explains this refusal. `section` is where the grants are written: `[security]`, or a
     /// server's entry.
     pub fn decision(&self, path: &Path, access: Access, section: &str) -> Decision {

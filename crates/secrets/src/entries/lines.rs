@@ -1,6 +1,6 @@
 //! Reads formats that have a setting on each line: environment files, INI, YAML, TOML and HCL.
 
-use super::{Entries, Entry, ScopeId, lines_of, nested, quoted_length, trimmed};
+use super::{Entries, Entry, ScopeId, length_before, lines_of, nested, trimmed};
 use crate::Span;
 
 const QUOTES: [&str; 5] = ["\"\"\"", "'''", "\"", "'", "`"];
@@ -124,7 +124,15 @@ impl LineReader<'_> {
         // In an environment file, a value that starts with a bracket or a bar is only text.
         let is_variable = text[..rest.start].ends_with('=');
 
-        if matches!(content, "" | "{" | "[") {
+        if content.is_empty() && is_variable {
+            self.entries.entries.push(Entry {
+                scope: self.scope(),
+                start: name.start,
+                name,
+                value: rest,
+                is_literal: false,
+            });
+        } else if matches!(content, "" | "{" | "[") {
             self.open_parent(indent, name);
         } else if !is_variable && is_block_mark(content) {
             let block = self.take_lines_while(|line| indent_of(line) > indent);
@@ -234,7 +242,7 @@ fn split_value(text: &str, rest: Span) -> (Span, usize) {
     if let Some(quote) = QUOTES.iter().find(|quote| content.starts_with(**quote)) {
         let start = rest.start + quote.len();
         let inside = &text[start..text.floor_char_boundary(start + MAX_VALUE_BYTES)];
-        if let Some(length) = quoted_length(inside, quote) {
+        if let Some(length) = length_before(inside, quote, b"") {
             let end = start + length + quote.len();
             let after = text[end..].lines().next().unwrap_or_default().trim();
             if after.is_empty() || after == "," || is_comment(after) {

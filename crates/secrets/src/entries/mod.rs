@@ -118,16 +118,20 @@ pub(crate) fn lines_of(text: &str, span: Span) -> impl Iterator<Item = Span> {
     })
 }
 
-/// The length of what `text` holds before the closing `quote`.
-fn quoted_length(text: &str, quote: &str) -> Option<usize> {
+/// The length of what `text` holds before the closing `quote`, or before one of `stops`.
+fn length_before(text: &str, quote: &str, stops: &[u8]) -> Option<usize> {
     let bytes = text.as_bytes();
     let mut position = 0;
     while position < bytes.len() {
-        if bytes[position..].starts_with(quote.as_bytes()) {
+        if bytes[position..].starts_with(quote.as_bytes()) || stops.contains(&bytes[position]) {
             return Some(position);
         }
         let is_escape = bytes[position] == b'\\' && quote.starts_with('"');
-        position += if is_escape { 2 } else { 1 };
+        let is_escaping = is_escape
+            && bytes
+                .get(position + 1)
+                .is_some_and(|next| b"\"\\".contains(next));
+        position += if is_escaping { 2 } else { 1 };
     }
     None
 }

@@ -1,6 +1,6 @@
 //! Reads JSON, with or without comments, and the inline lists and tables of YAML, TOML and HCL.
 
-use super::{Entries, Entry, ScopeId, quoted_length};
+use super::{Entries, Entry, ScopeId, length_before};
 use crate::Span;
 
 const DELIMITERS: &str = "{}[],:=\"";
@@ -82,9 +82,10 @@ fn read_scalar(text: &str, start: usize) -> (Span, usize) {
     }
 
     let (quote, inside) = rest.split_at(1);
-    let closed = quoted_length(inside, quote);
-    let string = &inside[..closed.unwrap_or(inside.len())];
-    let length = string.find(['\r', '\n']).unwrap_or(string.len());
+    let length = length_before(inside, quote, b"\r\n").unwrap_or(inside.len());
     let end = start + 1 + length;
-    (start + 1..end, end + usize::from(closed == Some(length)))
+    (
+        start + 1..end,
+        end + usize::from(inside[length..].starts_with(quote)),
+    )
 }
