@@ -28,17 +28,23 @@ pub(crate) enum Reason {
     Comment,
 }
 
-/// `bytes` as text of the same length, with `?` for each byte that is not UTF-8.
+/// `bytes` as text of the same length, with `?` for each byte that is not UTF-8. If its lines end
+/// in carriage returns alone, those become line feeds.
 pub(crate) fn as_text(bytes: &[u8]) -> Cow<'_, str> {
-    if let Ok(text) = str::from_utf8(bytes) {
-        return Cow::Borrowed(text);
+    let text = str::from_utf8(bytes).map_or_else(|_| with_question_marks(bytes).into(), Cow::from);
+    if !text.contains('\n') && text.contains('\r') {
+        return text.replace('\r', "\n").into();
     }
+    text
+}
+
+fn with_question_marks(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
         text.extend(chunk.invalid().iter().map(|_| '?'));
     }
-    Cow::Owned(text)
+    text
 }
 
 /// The secrets of a file of this kind, in no order. They may overlap.

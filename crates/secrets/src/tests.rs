@@ -150,6 +150,13 @@ fn just_the_secrets_get_stand_ins_however_the_file_was_saved_and_they_come_back(
 }
 
 #[test]
+fn carriage_returns_and_unusual_spaces_hide_no_setting() {
+    for marked in ["db:\r  password: «a»\r  port: 5\r", "password:\u{a0}«a»\n"] {
+        assert_eq!(view("secrets.yaml", &real(marked)), shown(marked));
+    }
+}
+
+#[test]
 fn a_file_in_utf16_gets_stand_ins_too() {
     let wide: Vec<u8> = "\u{feff}_auth=abc\n"
         .encode_utf16()

@@ -124,6 +124,17 @@ fn a_command_leaves_a_stand_in_in_no_other_file() {
 }
 
 #[test]
+fn a_file_that_was_moved_before_it_got_a_stand_in_keeps_its_content() {
+    let world = with_npmrc();
+    world.jailed("mv README.md a; cat .npmrc >> a").error();
+    assert_eq!(world.read("a"), "hello\n");
+    world
+        .jailed("echo more >> a; mv a b; cat .npmrc > b")
+        .error();
+    assert_eq!(world.read("b"), "hello\nmore\n");
+}
+
+#[test]
 fn a_jobs_files_are_saved_and_checked_while_it_runs() {
     let world = with_npmrc();
     let mut client = Client::start(&world);

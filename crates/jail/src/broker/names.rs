@@ -261,7 +261,11 @@ impl Broker {
         } else if self.move_settings(caller, from, to)? {
             return Ok(());
         }
-        self.keep_and_rename(caller, from, to, flags)
+        self.keep_and_rename(caller, from, to, flags)?;
+        if !swaps {
+            self.note_moved_file(caller, &from.path, &to.path);
+        }
+        Ok(())
     }
 
     fn keep_and_rename(

@@ -219,7 +219,9 @@ fn split_setting(text: &str, line: Span) -> Option<(Span, usize)> {
         let length = inside.find(first_char(content))?;
         (start + 1..start + 1 + length, &inside[length + 1..])
     } else {
-        let word = content.split([' ', '\t', '=']).next()?;
+        let word = content
+            .split(|c: char| c.is_whitespace() || c == '=')
+            .next()?;
         // A colon ends a name only before a space: npm has some inside its names.
         let word = word.strip_suffix(':').unwrap_or(word);
         (start..start + word.len(), &content[word.len()..])

@@ -37,19 +37,17 @@ impl Broker {
         }
 
         let has_credentials = self.require_stays_hidden(from, to)?;
-        let is_new_work = self.is_written(&from.path) || policy.rules.paths.is_private(&from.path);
+        let is_new_work = self.is_written(&from.path) || !self.follows(&from.path);
         let is_settings_file = policy.settings_kind(&to.path).is_some();
         self.note_earlier_state(caller, from);
-        if !is_new_work && !is_settings_file {
-            self.note_earlier_state(caller, to);
+        if has_credentials || !(is_new_work || is_settings_file) {
             return Ok(false);
         }
 
-        if self.follows(&to.path) && !has_credentials && self.save_restored(caller, from, to)? {
+        if self.follows(&to.path) && self.save_restored(caller, from, to)? {
             return Ok(true);
         }
-        self.note_write(caller, to, false);
-        if is_settings_file && is_new_work && !has_credentials {
+        if is_settings_file && is_new_work && self.follows(&to.path) {
             lock(&self.settings.own).add(from);
         }
         Ok(false)
@@ -78,11 +76,11 @@ impl Broker {
             return Ok(false);
         }
 
-        self.note_earlier_state(caller, to);
         replace_file(policy, &self.changes, caller, to, &content, from.mode())?;
         self.keep_and(caller, Change::Remove(from.place()), || {
             unlinkat(&from.anchor, from.entry_name()?, UnlinkatFlags::NoRemoveDir)
         })?;
+        self.note_moved_file(caller, &from.path, &to.path);
         Ok(true)
     }
 

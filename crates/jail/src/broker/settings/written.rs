@@ -168,6 +168,18 @@ impl Broker {
         }
     }
 
+    /// Call this once a file has been moved. What it holds now is what `to` would be put back to,
+    /// since it may exist nowhere else.
+    pub(in crate::broker) fn note_moved_file(&self, caller: CallingThread, from: &Path, to: &Path) {
+        lock(&self.settings.written).files.remove(to);
+        // Its writer may still have it open.
+        if self.is_written(from)
+            && let Ok(target) = resolve_for_helper(&self.policy.rules, to, FinalLink::NoFollow)
+        {
+            self.note_write(caller, &target, false);
+        }
+    }
+
     /// Follows the written files in a directory to its new path.
     pub(super) fn note_moved_directory(&self, from: &Path, to: &Path) {
         if !self.follows(from) || !self.follows(to) {
