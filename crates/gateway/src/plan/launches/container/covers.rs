@@ -40,7 +40,7 @@ impl Masks {
         let file = File::options()
             .write(true)
             .create_new(true)
-            .mode(0)
+            .mode(0o000)
             .open(self.path(false));
         if let Err(error) = file
             && error.kind() != io::ErrorKind::AlreadyExists
