@@ -16,6 +16,7 @@ from pathlib import Path
 
 from audit_log import log_table
 from harness import KIT, ROOT, Bench, BenchmarkError
+from inspection import inspection_table
 from jail import jail_table
 from over_http import crowd_table, http_table
 from proxy import proxy_table, scale_table
@@ -32,6 +33,7 @@ TABLES: dict[str, Callable[[Bench, argparse.Namespace], str]] = {
     "scale": lambda bench, _: scale_table(bench),
     "jail": lambda bench, options: jail_table(bench, options.files),
     "undo": lambda bench, options: undo_table(bench, options.files),
+    "inspection": lambda bench, _: inspection_table(bench),
     "log": lambda bench, options: log_table(bench, options.records),
     "rules": lambda bench, _: rules_table(bench),
     "redaction": lambda bench, _: redaction_table(bench),

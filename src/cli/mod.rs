@@ -37,7 +37,8 @@ use std::process::ExitCode;
 use ravenclaws_config::UserDirs;
 use ravenclaws_gateway::instance::Environment;
 use ravenclaws_gateway::snippet::{SNIPPET_SUBCOMMAND, run_engine};
-use ravenclaws_jail::{FORK_SERVER_ARGUMENT, run_fork_server};
+use ravenclaws_jail::{FORK_SERVER_ARGUMENT, JAIL_VARIABLE, run_fork_server};
+use ravenclaws_net::{GIT_SSH_ARGUMENT, run_git_ssh};
 
 use self::args::{
     ApprovalsCommand, CliCommand, CommandLine, GlobalFlags, McpCommand, PinsCommand, PolicyCommand,
@@ -52,6 +53,9 @@ pub fn run() -> ExitCode {
     if let Some(first) = env::args_os().nth(1) {
         if first == FORK_SERVER_ARGUMENT {
             return run_fork_server();
+        }
+        if first == GIT_SSH_ARGUMENT && env::var_os(JAIL_VARIABLE).is_some() {
+            return run_git_ssh();
         }
         if first == SNIPPET_SUBCOMMAND {
             return run_engine();

@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use super::args::InitFlags;
 use super::dialogue::{confirm, has_terminal, show_diff};
+use super::trust::ProjectSources;
 use super::{CliError, CliResult, ExitStatus, show, show_json};
 use crate::setup::{
     CLIENTS, ContainerNeeds, ImportedTokens, KnownClient, add_servers, first_config, read_servers,
@@ -73,27 +74,40 @@ pub fn init(environment: &Environment, flags: &InitFlags, json: bool) -> CliResu
         file_overrides: vec![(path.clone(), text.clone())],
         ..environment.options.clone()
     };
-    let found = Environment::new(options, environment.dirs.clone())?.found_config()?;
+    let with_new_config = Environment::new(options, environment.dirs.clone())?;
+    let found = with_new_config.found_config()?;
     config_edit::replace_unchanged(&path, previous.as_deref(), text.as_bytes())?;
     if let Some(found) = &found {
         environment.state_folder.trust(&found.path, &found.digest)?;
     }
+    let sources = ProjectSources::find(&with_new_config);
+    sources.record(environment)?;
     write_schema(environment);
 
     if json {
-        show_json(json!({"config": path.to_string_lossy(), "preset": preset, "kinds": kinds}));
+        let mut report =
+            json!({"config": path.to_string_lossy(), "preset": preset, "kinds": kinds});
+        sources.add_to(&mut report);
+        show_json(report);
     } else {
-        show_new_config(environment, &path, preset, &kinds);
+        show_new_config(environment, &path, preset, &kinds, &sources);
     }
     Ok(ExitStatus::Success)
 }
 
-fn show_new_config(environment: &Environment, path: &Path, preset: &str, kinds: &[String]) {
+fn show_new_config(
+    environment: &Environment,
+    path: &Path,
+    preset: &str,
+    kinds: &[String],
+    sources: &ProjectSources,
+) {
     let mut summary = format!("Wrote and trusted {}: the {preset} preset", path.display());
     if !kinds.is_empty() {
         summary += &format!(", for {}", kinds.join(", "));
     }
     show(format!("{summary}."));
+    sources.show();
     show(format!(
         "For completion, its first line points editors to {}.",
         schema_path(&environment.dirs).display()

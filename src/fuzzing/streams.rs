@@ -1,6 +1,6 @@
 //! What arrives from clients, servers and jailed programs.
 
-use ravenclaws_gateway::egress::{ProxiedSecret, Scrubber, parse_dns_question};
+use ravenclaws_gateway::egress::{Scrubber, SecretValue, parse_dns_question};
 use ravenclaws_protocol::wire::events::SseParser;
 use ravenclaws_protocol::wire::{Frame, Message};
 use serde_json::Value;
@@ -67,7 +67,10 @@ pub fn egress(bytes: &[u8]) {
     }
     const VALUE: &str = "xyxy-xy";
     let [size, reply @ ..] = bytes else { return };
-    let secrets = [ProxiedSecret::new(VALUE, &[]).expect("random bytes")];
+    let secrets = [SecretValue {
+        stand_in: "stand-in".into(),
+        value: VALUE.into(),
+    }];
     let mut scrubber = Scrubber::inject_secrets(&secrets, &mut Default::default());
     let mut passed: Vec<u8> = reply
         .chunks(usize::from(size % 16) + 1)

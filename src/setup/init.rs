@@ -28,7 +28,6 @@ struct ProjectKind {
     /// A command that the config must allow. It becomes one of the config's tests.
     check: Option<String>,
     commands: Vec<Value>,
-    denied_commands: Vec<Value>,
     denied_paths: Vec<Value>,
     hosts: Vec<Value>,
     ports: Vec<Value>,
@@ -45,20 +44,13 @@ struct SecurityList {
     items: fn(&ProjectKind) -> &[Value],
 }
 
-const SECURITY_LISTS: [SecurityList; 6] = [
+const SECURITY_LISTS: [SecurityList; 5] = [
     SecurityList {
         key: "allowed_shell_commands",
         comment: "More commands: a program, or one with its leading words.",
         example: Some(r#""gh pr view""#),
         is_denial: false,
         items: |kind| &kind.commands,
-    },
-    SecurityList {
-        key: "denied_shell_commands",
-        comment: "Never these.",
-        example: None,
-        is_denial: true,
-        items: |kind| &kind.denied_commands,
     },
     SecurityList {
         key: "allowed_domains",

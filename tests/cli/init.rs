@@ -49,10 +49,8 @@ fn init_writes_a_short_trusted_config_that_suits_the_project() {
             .denied_by(),
         "denied_paths"
     );
-    assert_eq!(
-        world.shell("gem push x").denied_by(),
-        "denied_shell_commands"
-    );
+    let publish = json!({"tool": "shell", "arguments": {"command": "gem push x"}});
+    assert_eq!(world.explain([publish])[0]["effect"], "ask");
 }
 
 #[test]

@@ -364,10 +364,12 @@ fn a_jails_home_has_what_is_granted_and_the_users_settings_without_credentials()
         "../home/.gitconfig",
         "[user]\n  name = \"A B\" # me\n[alias]\n  p = push\n[http]\n  extraHeader = hush\n",
     );
-    let seen = world.jailed("cat ~/notes/todo ~/.npmrc ~/.config/git/config-1");
+    let seen = world.jailed(
+        "cat ~/notes/todo ~/.npmrc ~/.config/git/config-1 | sed 's/=ravenclaws_stand_in_.*/=STAND-IN/'",
+    );
     assert_eq!(
         seen.ok(),
-        "milk\nregistry=https://npm.corp.test:8443/\n[user]\n\tname = \"A B\"\n"
+        "milk\nregistry=https://npm.corp.test:8443/\n//npm.corp.test/:_authToken=STAND-IN\n[user]\n\tname = \"A B\"\n"
     );
     assert_has(
         &world.records("call")[0]["jail"]["hosts"],

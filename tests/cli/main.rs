@@ -48,6 +48,7 @@ mod refusals;
 mod reload;
 mod remote;
 mod replay;
+mod requests;
 mod rules;
 mod secret_files;
 mod shell;

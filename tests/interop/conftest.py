@@ -2,10 +2,12 @@
 
 import fcntl
 import os
+import shutil
 import socket
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,9 @@ SIOCGIFFLAGS = 0x8913
 SIOCSIFFLAGS = 0x8914
 IFF_UP = 1
 IFREQ = struct.Struct("16sH22x")
+
+REGISTRY_VARIABLES = ["npm_config_*", "pip_*", "uv_*", "*_proxy", "ssl_cert_*", "*_ca_bundle", "node_extra_ca_certs"]
+REGISTRY_FILES = [".npmrc", ".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml"]
 
 # As in a container that forbids user namespaces. The limit is the new namespace's own, so the machine's is untouched.
 WITHOUT_NAMESPACES = (
@@ -105,3 +110,13 @@ def secure_site(web: Path, certificates: Certificates) -> Iterator[Site]:
     server = Site(web, certificates)
     with server.running():
         yield server
+
+
+@pytest.fixture
+def online(scratch: Scratch) -> Scratch:
+    """For tests marked `registry`: a user who reaches the registries as this machine does."""
+    for name in REGISTRY_FILES:
+        if (Path.home() / name).is_file():
+            shutil.copyfile(Path.home() / name, scratch.write_home(name, ""))
+    kept = [name for name in os.environ if any(fnmatch(name.lower(), pattern) for pattern in REGISTRY_VARIABLES)]
+    return scratch.with_program("uvx").with_env(**{name: os.environ[name] for name in kept})

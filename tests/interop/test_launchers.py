@@ -1,11 +1,8 @@
 """The launchers from an empty cache, against the registries that whoever runs the suite is configured for."""
 
 import json
-import os
 import shutil
 import time
-from fnmatch import fnmatch
-from pathlib import Path
 
 import pytest
 
@@ -13,18 +10,6 @@ from repository import ADA, last_commit, start_repository
 from scratch import NOTES, TIMEOUT_SECS, Client, Scratch
 
 pytestmark = pytest.mark.registry
-
-REGISTRY_VARIABLES = ["npm_config_*", "pip_*", "uv_*", "*_proxy", "ssl_cert_*", "*_ca_bundle", "node_extra_ca_certs"]
-REGISTRY_FILES = [".npmrc", ".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml"]
-
-
-@pytest.fixture
-def online(scratch: Scratch) -> Scratch:
-    for name in REGISTRY_FILES:
-        if (Path.home() / name).is_file():
-            shutil.copyfile(Path.home() / name, scratch.write_home(name, ""))
-    kept = [name for name in os.environ if any(fnmatch(name.lower(), pattern) for pattern in REGISTRY_VARIABLES)]
-    return scratch.with_program("uvx").with_env(**{name: os.environ[name] for name in kept})
 
 
 def wait_for_tools(client: Client) -> None:

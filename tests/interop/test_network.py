@@ -36,6 +36,7 @@ REGISTRIES = {
         "pip download -q sample && ls *.whl",
     ),
 }
+LOGINS = {"npm": f"Bearer {TOKEN}", "pip": "Basic " + base64.b64encode(f"ada:{TOKEN}".encode()).decode()}
 
 
 @pytest.fixture
@@ -109,7 +110,7 @@ def test_an_allowed_name_does_not_grant_the_private_address_behind_it(user: Scra
 
 
 @pytest.mark.parametrize("client", REGISTRIES)
-def test_the_users_registry_is_reachable_and_its_token_unreadable(user: Scratch, site: Site, client: str) -> None:
+def test_the_users_registry_gets_a_token_that_is_unreadable(user: Scratch, site: Site, client: str) -> None:
     name, settings, command = REGISTRIES[client]
     original = user.write_home(name, settings.format(host=site.at(ALLOWED), token=TOKEN))
     user.write("look.sh", f"cat {original} ~/{name}; env\n")
@@ -117,7 +118,7 @@ def test_the_users_registry_is_reachable_and_its_token_unreadable(user: Scratch,
     fetched, seen = user.shell(command), output_of(user.shell("sh look.sh"))
 
     assert output_of(fetched) == CLIENTS[client][1]
-    assert {request.authorization for request in site.requests} == {None}
+    assert {request.authorization for request in site.requests} == {LOGINS[client]}
     assert site.at(ALLOWED) in seen
     assert TOKEN not in seen
     assert TOKEN not in (user.state / "audit.jsonl").read_text()

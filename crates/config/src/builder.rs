@@ -16,7 +16,7 @@ use crate::trust::TrustGate;
 use crate::user_settings::UserSettings;
 use crate::{
     Config, ConfigError, Options, UserDirs, audit, data_flow, fleet, hooks, http, limits, llm,
-    rules, search, security, tasks, undo, workdir,
+    requests, rules, search, secrets, security, tasks, undo, workdir,
 };
 
 /// The result of one pass over the layers.
@@ -64,6 +64,7 @@ pub(crate) fn build(
     workdir::inherit_write_access(&mut state.config);
     servers::select(&mut state, options)?;
     servers::finish(&mut state.config, options, places, &merger.launchers)?;
+    secrets::drop_unusable_commands(&mut state.config);
     search::choose(&mut state, layers)?;
     llm::choose_model(&mut state, layers, options.agent.as_ref())?;
     workdir::fall_back_to_granted_folder(&mut state.config);
@@ -111,6 +112,7 @@ impl LayerMerger {
         hooks::apply(context, None, &layer.file.tool_hooks)?;
         data_flow::apply(context, &mut self.user)?;
         undo::apply(context)?;
+        requests::apply(context)?;
 
         if layer.role == LayerRole::ProtectionsOnly {
             self.apply_protections(context)
@@ -138,6 +140,7 @@ impl LayerMerger {
     fn apply_everything_else(&mut self, context: &mut LayerContext<'_>) -> Result<(), ConfigError> {
         let layer = context.layer;
         security::apply_grants(context)?;
+        secrets::apply(context)?;
         limits::apply(context);
         toolchains::apply(context, &mut self.toolchains)?;
         audit::apply(context, &mut self.user)?;

@@ -10,6 +10,7 @@ use ravenclaws_policy::flow::FlowRules;
 use ravenclaws_policy::hosts::HostPattern;
 use ravenclaws_policy::paths::Grant;
 use ravenclaws_policy::pattern::PathPattern;
+use ravenclaws_policy::requests::RequestRule;
 use ravenclaws_policy::rules::Rule;
 use ravenclaws_protocol::Limits;
 use serde::Serialize;
@@ -19,8 +20,8 @@ use crate::grants::WILDCARDS;
 use crate::layers::Layers;
 use crate::trust::{self, TrustGate};
 use crate::{
-    AgentInfo, ByServer, ConfigError, FoundConfig, Listing, Options, SearchConfig, Server, Task,
-    Test, UndoSettings, UserDirs, audit, fleet, hooks, http, llm,
+    AgentInfo, ByServer, ConfigError, FoundConfig, Listing, Options, SearchConfig, Secret, Server,
+    Task, Test, UndoSettings, UserDirs, audit, fleet, hooks, http, llm,
 };
 
 const JAIL_OFF_NOTICE: &str =
@@ -46,6 +47,17 @@ pub struct Config {
     pub commands: CommandRules,
     pub hosts: Vec<HostPattern>,
     pub allow_registries: bool,
+    /// Whether git may reach the project's remotes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_remotes: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestRule>,
+    /// The secrets of shell commands, by their variables.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub command_secrets: BTreeMap<String, Secret>,
+    /// A sentence for each of those that has no value.
+    #[serde(skip)]
+    pub missing_secrets: Vec<String>,
     pub listen_ports: Vec<u16>,
     pub sockets: Vec<PathBuf>,
     pub allowed_env: Vec<String>,
@@ -198,6 +210,7 @@ impl Config {
             notices.push(found.untrusted_notice());
         }
         notices.extend(self.unavailable_server_notices());
+        notices.extend(self.missing_secrets.iter().cloned());
         notices.extend(self.overruled.iter().cloned());
         if !self.sandbox_enabled {
             notices.push(JAIL_OFF_NOTICE.into());

@@ -22,6 +22,7 @@ use crate::fleet::{StateSection, TelemetrySection};
 use crate::foreign::{ConfigSyntax, ImportedFile, VariableForms};
 use crate::hooks::HookEntry;
 use crate::http::HttpSection;
+use crate::requests::RequestEntry;
 use crate::undo::UndoSection;
 use crate::{AgentInfo, ConfigError, Task, agent_yaml, limits, llm};
 
@@ -44,6 +45,9 @@ pub struct ConfigFile {
     pub audit: AuditSection,
     pub mcp: McpSection,
     pub rules: Vec<Rule>,
+    /// Allow, ask about or deny the HTTP requests of commands, by host, method and path.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestEntry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_hooks: Vec<HookEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,6 +114,12 @@ pub struct SecuritySection {
     pub allowed_domains: Vec<String>,
     /// Whether builds may reach the package registries that your tools are set up for.
     pub allow_registries: Option<bool>,
+    /// Whether git may reach the project's remotes, with your login for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_remotes: Option<bool>,
+    /// By variable. Commands get a stand-in, and only these hosts get the value.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, SecretEntry>,
     /// Ports on which a command may take connections from outside its jail.
     pub listen_ports: Vec<u16>,
     /// Unix sockets, such as a signing agent's.
@@ -177,6 +187,9 @@ pub struct ServerEntry {
     pub allowed_sockets: Vec<String>,
     /// By variable. The server gets a stand-in, and only these hosts get the value.
     pub secrets: BTreeMap<String, SecretEntry>,
+    /// Allow, ask about or deny its HTTP requests, by host, method and path.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pin: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -249,7 +262,7 @@ pub enum HandshakeMethod {
 #[serde(deny_unknown_fields)]
 #[serde(rename = "Secret", expecting = "struct Secret")]
 pub struct SecretEntry {
-    /// env:VARIABLE or file:PATH.
+    /// env:VARIABLE, file:PATH, or command:PROGRAM with its arguments.
     pub from: String,
     pub hosts: Vec<String>,
 }

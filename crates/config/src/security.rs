@@ -128,6 +128,11 @@ fn allow_network(
             allowed && context.permits("[security] allow_registries", allowed);
     }
 
+    // This needs no trust, because each remote must be recorded or approved.
+    if let Some(allowed) = security.allow_remotes {
+        context.config.allow_remotes = allowed;
+    }
+
     let ports = &security.listen_ports;
     if !ports.is_empty() && context.permits("[security] listen_ports", ports) {
         context.config.listen_ports.extend(ports);

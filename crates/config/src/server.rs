@@ -5,18 +5,19 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, iter};
+use std::{env, iter};
 
 use ravenclaws_policy::hosts::HostPattern;
 use ravenclaws_policy::paths::Grant;
 use ravenclaws_policy::profiles::{ServerProfile, server_profile};
+use ravenclaws_policy::requests::RequestRule;
 use ravenclaws_sys::paths;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::components::Components;
 use crate::file::ServerEntry;
-use crate::{HandshakeMethod, RemoteEndpoint, UserDirs, toolchains};
+use crate::{HandshakeMethod, RemoteEndpoint, Secret, UserDirs, toolchains};
 
 /// The file extensions by which an argument is taken for a server's script.
 pub const SCRIPT_EXTENSIONS: [&str; 6] = ["js", "mjs", "cjs", "ts", "py", "rb"];
@@ -73,7 +74,9 @@ pub struct Server {
     pub listen_ports: Vec<u16>,
     pub sockets: Vec<PathBuf>,
     /// Keyed by the variable in which the server expects each secret.
-    pub secrets: BTreeMap<String, ServerSecret>,
+    pub secrets: BTreeMap<String, Secret>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestRule>,
     /// Whether the server's container may get the real values of secrets.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_real_secrets: bool,
@@ -104,21 +107,6 @@ impl ServerDefinition {
             file: folder.join(path.file_name()?),
             project: None,
         })
-    }
-}
-
-/// A value that only `hosts` may receive. The server itself gets a stand-in.
-#[derive(Clone, Serialize)]
-pub struct ServerSecret {
-    #[serde(skip)]
-    pub value: String,
-    pub hosts: Vec<HostPattern>,
-}
-
-/// Leaves out the value.
-impl fmt::Debug for ServerSecret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.hosts.fmt(f)
     }
 }
 

@@ -83,6 +83,8 @@ pub struct JailRules {
     #[serde(rename = "shown")]
     pub substituted_files: BTreeMap<PathBuf, String>,
     pub secrets: SecretRules,
+    /// Files in whose place the program opens another for reading.
+    pub redirected_files: BTreeMap<PathBuf, PathBuf>,
     /// Unix sockets that the program may connect to.
     pub sockets: Vec<PathBuf>,
     /// Ports on which the program's listeners take connections from outside the jail.
@@ -125,7 +127,12 @@ pub enum HelperEvent {
     #[serde(rename = "Stopped")]
     Violation(Violation),
     /// A program wants this connection. The answer is to be sent on the attached socket.
-    Connect(SocketAddr),
+    Connect {
+        address: SocketAddr,
+        /// The first words of the program's command line, and then of any of its ancestors'. A
+        /// program can write what it likes there.
+        lineage: Vec<Vec<String>>,
+    },
     /// Every process of the jail has ended. This is the last event.
     Ended(ProgramExit),
 }

@@ -103,7 +103,7 @@ pub struct ShowArgs {
     /// Only the last N rows [default: all, or 20 with --follow]
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=MAX_LAST_ROWS))]
     pub last: Option<u32>,
-    /// Routine records too: starts, exits, allowed connections, cosignatures
+    /// Routine records too: starts, exits, allowed connections and downloads, cosignatures
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]

@@ -131,6 +131,12 @@ impl RowReader {
 fn is_routine(line: &LogLine) -> bool {
     match line.kind() {
         RecordKind::Connection => matches!(line.effect(), Some(Effect::Allow) | None),
+        // An install makes hundreds of these.
+        RecordKind::Request => {
+            let is_fetch = matches!(line.member_text("method").as_str(), "GET" | "HEAD")
+                || line.member_text("path").ends_with("/git-upload-pack");
+            is_fetch && line.effect() == Some(Effect::Allow)
+        }
         RecordKind::Changes => line.member_json("files") == Some("[]"),
         RecordKind::Start
         | RecordKind::Turn

@@ -4,18 +4,17 @@
 
 use std::collections::BTreeMap;
 
-use ravenclaws_policy::hosts::HostPattern;
 use ravenclaws_policy::redact::is_secret_variable;
 use ravenclaws_protocol::text::suggestion;
 
 use super::remote;
 use crate::context::LayerContext;
 use crate::file::{SecretEntry, ServerEntry};
-use crate::server::ServerSecret;
 use crate::toolchains::ToolchainFolders;
-use crate::variables::{Expansion, expand, read_secret_file, try_expand};
+use crate::variables::{Expansion, read_secret_file, try_expand};
 use crate::{
     ConfigError, Server, ServerDefinition, components, env_file, grants, inherited_variables,
+    requests, secrets,
 };
 
 /// Stands in for a string that cannot be expanded. Such a server is never started.
@@ -59,6 +58,7 @@ pub(crate) fn merge_entry(
     for (name, secret) in &entry.secrets {
         merger.apply_secret(name, secret)?;
     }
+    merger.apply_requests()?;
     Ok(merger.server)
 }
 
@@ -274,44 +274,30 @@ impl EntryMerger<'_, '_> {
 
     fn apply_secret(&mut self, name: &str, secret: &SecretEntry) -> Result<(), ConfigError> {
         let key = format!("{}'s secret {name}", self.label);
-        let hosts = grants::hosts(self.context, &key, &secret.hosts)?;
-        if hosts.is_empty() || hosts.iter().any(HostPattern::is_any_public_host) {
-            let reason = "`hosts` must name the hosts that may receive it";
-            return Err(self.context.layer.invalid(&key, &secret.from, reason));
-        }
-
-        let value = read_secret(self.context, &key, &secret.from)?;
-        if value.is_empty() {
-            self.server.mark_unavailable(format!(
+        match secrets::read(self.context, &key, name, secret)? {
+            Some(found) => _ = self.server.secrets.insert(name.into(), found),
+            None => self.server.mark_unavailable(format!(
                 "its secret {name} comes from {}, which is missing or empty",
                 secret.from
-            ));
-        } else {
-            self.server
-                .secrets
-                .insert(name.into(), ServerSecret { value, hosts });
+            )),
         }
         Ok(())
     }
-}
 
-/// Reads a secret's `from`. The result is trimmed, and is empty if the source is missing.
-fn read_secret(
-    context: &mut LayerContext<'_>,
-    key: &str,
-    from: &str,
-) -> Result<String, ConfigError> {
-    let value = match from.split_once(':') {
-        Some(("env", variable)) => std::env::var(variable).unwrap_or_default(),
-        Some(("file", path)) => {
-            let path = expand(context, key, path)?;
-            read_secret_file(context, &path).unwrap_or_default()
+    fn apply_requests(&mut self) -> Result<(), ConfigError> {
+        let key = format!("{}'s requests", self.label);
+        for entry in &self.entry.requests {
+            let rule = requests::parse(self.context, &key, entry)?;
+            self.server.requests.extend(rule);
         }
-        _ => {
-            // The text may be the secret itself, so the message does not quote it.
-            let advice = "write env:VARIABLE or file:PATH there, never the value itself";
-            return Err(context.layer.invalid(key, "from", advice));
+
+        let server = &self.server;
+        let has_proxy = server.remote.is_none() && !server.is_container() && !server.is_chained();
+        if !has_proxy && !server.requests.is_empty() {
+            let advice = "only a server that runs in our jail has its requests decided; \
+                          use [[rules]] on its tools";
+            return Err(self.context.layer.invalid(&key, &server.name, advice));
         }
-    };
-    Ok(value.trim().to_owned())
+        Ok(())
+    }
 }

@@ -5,8 +5,7 @@ use ravenclaws_policy::hosts::{Destination, Host, HostPattern};
 use ravenclaws_policy::profiles::ServerProfile;
 use url::Url;
 
-use crate::Server;
-use crate::server::ServerSecret;
+use crate::{Secret, Server};
 
 pub(super) fn apply(server: &mut Server) {
     let Some((_, profile)) = server.profile() else {
@@ -50,8 +49,9 @@ fn turn_into_secret(server: &mut Server, variable: &str, hosts: &[HostPattern]) 
         return;
     }
 
-    let secret = ServerSecret {
+    let secret = Secret {
         value,
+        command: None,
         hosts: hosts.into(),
     };
     server.secrets.insert(variable.into(), secret);

@@ -13,7 +13,7 @@ use ravenclaws_policy::redact::Redactor;
 use ravenclaws_policy::{ApprovalNeeded, Plan, PolicyVerdict};
 use ravenclaws_protocol::text::{quoted, truncate};
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Check, Decision, DecisionSource, Effect, Method, Principal};
+use ravenclaws_protocol::{Caller, Check, Decision, DecisionSource, Effect, Method, Principal};
 use ravenclaws_store::{RunApproval, RunKey, Runs};
 
 use super::case::ToolIdentity;
@@ -37,6 +37,7 @@ impl From<io::Error> for NotApproved {
 }
 
 /// Gets approvals under one policy.
+#[derive(Clone)]
 pub struct Approver {
     pub planner: Arc<Planner>,
     pub redactor: Arc<Redactor>,
@@ -147,7 +148,7 @@ impl Approver {
         }
 
         if needed.tool_concern.is_some()
-            && let Some(reason) = self.tool_approval(&ids, case.session).await?
+            && let Some(reason) = self.tool_approval(&ids.key, &ids.run, case.session).await?
         {
             needed.tool_concern = None;
             if needed.call_concerns.is_empty() {
@@ -293,8 +294,12 @@ impl Approver {
     }
 
     /// Says who approved this tool for the run or for always, if anyone did.
-    async fn tool_approval(&self, ids: &CallIds, session: u64) -> io::Result<Option<String>> {
-        let key = &ids.key;
+    pub(super) async fn tool_approval(
+        &self,
+        key: &ApprovalKey,
+        run_id: &str,
+        session: u64,
+    ) -> io::Result<Option<String>> {
         let run = RunKey {
             session,
             principal: key.principal.clone(),
@@ -302,7 +307,7 @@ impl Approver {
         self.runs.synchronize(&run).await?;
         if let Some(approval) = self
             .runs
-            .with(&run, |run| run.approved.get(&ids.run).cloned())
+            .with(&run, |run| run.approved.get(run_id).cloned())
             && approval.pin == key.pin
         {
             return Ok(Some(format!(
@@ -344,6 +349,7 @@ impl Approver {
             client: shown.client,
             reasons: shown.reasons,
             recurs: recurs(needed),
+            is_underway: false,
             covers: self.what_a_yes_covers(needed),
             preview: shown.preview,
             life_secs: self.planner.config.limits.approval_secs,
@@ -408,21 +414,32 @@ impl Approver {
             };
         }
 
-        let asked_directly = pin!(ask_directly(case, request));
+        let asked = ask_directly(case.channel, case.caller, request);
+        let limit = self.planner.config.limits.approval_timeout();
+        Ok(AskOutcome::Waited(PriorApproval::Asked {
+            id: request.id.clone(),
+            answer: self.wait_for_answer(&request.id, asked, limit).await,
+        }))
+    }
+
+    /// Returns what `asked` gives. Returns `None` if, before that, the question is answered in the
+    /// store, `limit` passes or calls are paused.
+    pub(super) async fn wait_for_answer(
+        &self,
+        question: &str,
+        asked: impl Future<Output = Option<ApprovalAnswer>>,
+        limit: Duration,
+    ) -> Option<ApprovalAnswer> {
+        let asked = pin!(asked);
         let answered_in_store = async {
-            while !self.approvals.is_answered(&request.id).await {
+            while !self.approvals.is_answered(question).await {
                 tokio::time::sleep(ANSWER_POLL).await;
             }
         };
-        let limit = self.planner.config.limits.approval_timeout();
-        let answer = tokio::select! {
-            answer = self.pause.interrupt(Method::CallTool, asked_directly) => answer.unwrap_or(None),
+        tokio::select! {
+            answer = self.pause.interrupt(Method::CallTool, asked) => answer.unwrap_or(None),
             _ = tokio::time::timeout(limit, answered_in_store) => None,
-        };
-        Ok(AskOutcome::Waited(PriorApproval::Asked {
-            id: request.id.clone(),
-            answer,
-        }))
+        }
     }
 
     /// Lets a yes that is in the log cover later calls, if its scope says so.
@@ -454,11 +471,12 @@ impl Approver {
     }
 }
 
-async fn ask_directly(
-    case: &ApprovalCase<'_>,
+pub(super) async fn ask_directly(
+    channel: Channel<'_>,
+    caller: &Caller,
     request: &ApprovalRequest,
 ) -> Option<ApprovalAnswer> {
-    let Channel::ClientRequest(peer) = case.channel else {
+    let Channel::ClientRequest(peer) = channel else {
         return terminal::ask_terminal(request).await;
     };
     let reply = peer
@@ -469,7 +487,7 @@ async fn ask_directly(
     if !reply.succeeded() {
         return None;
     }
-    form::read_form_answer(&Object::new(reply.body())?, case.caller)
+    form::read_form_answer(&Object::new(reply.body())?, caller)
 }
 
 /// Whether such a call asks again, whatever the answer.

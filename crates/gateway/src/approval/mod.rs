@@ -7,6 +7,7 @@
 mod approver;
 mod case;
 mod form;
+mod in_flight;
 mod preview;
 mod request;
 mod rounds;
@@ -22,6 +23,7 @@ pub use case::{
     ApprovalCase, AskOutcome, Channel, Consent, NotApproved, OpenQuestion, PriorApproval, Yes,
 };
 pub use form::{APPROVAL_FORM_KEY, is_approval_form};
+pub use in_flight::{InFlightApprover, JailKind, Requester};
 use ravenclaws_protocol::{Check, Decision};
 pub use request::{
     ApprovalAnswer, ApprovalKey, ApprovalRequest, ApprovalScope, StandingApproval, Via,

@@ -126,6 +126,9 @@ pub struct ApprovalRequest {
     pub reasons: Vec<String>,
     /// Whether such a call is asked about each time, whatever the scope of the answer.
     pub recurs: bool,
+    /// Whether the call is already running, and waits with something that it would send.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_underway: bool,
     /// Sentences on what a yes covers, where that is not just the tool.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub covers: Vec<String>,
@@ -141,8 +144,9 @@ impl ApprovalRequest {
         // A name or a reason must not be able to forge a line of its own.
         let one_line = |text: &str| text.replace('\n', "\\n");
         let key = &self.key;
+        let verb = if self.is_underway { "go on" } else { "run" };
         let heading = format!(
-            "ravenclaws: may `{}` run for {} in {}?",
+            "ravenclaws: may `{}` {verb} for {} in {}?",
             key.tool, key.principal, key.project
         );
 

@@ -346,6 +346,7 @@ mod tests {
             client: String::new(),
             reasons: Vec::new(),
             recurs: false,
+            is_underway: false,
             covers: Vec::new(),
             preview: String::new(),
             life_secs: 3600,

@@ -141,10 +141,7 @@ impl CallFlow {
         if self.command_digest.is_some() && mode == Mode::Ask {
             fix += "make the same call again, and the user is asked; or ";
         }
-        fix += &format!(
-            "if no stranger can read it, add \"{}\" to [data_flow] trusted_hosts",
-            to.allowlist_entry()
-        );
+        fix += &trusted_host_fix(to);
         Concern {
             danger: format!("{to} is an open destination"),
             fix,
@@ -166,16 +163,20 @@ impl ConnectionGuard for CallFlow {
         if self.is_trusted {
             return Ok(());
         }
+        let mut is_account = false;
         let mode = match lock(&self.data_flow.planner).upgrade() {
             Some(planner) if !planner.is_open_host(to) => return Ok(()),
-            Some(planner) => planner.config.data_flow.mode,
+            Some(planner) => {
+                is_account = planner.is_account_host(to);
+                planner.config.data_flow.mode
+            }
             None => Mode::Deny,
         };
 
         let recorder = self.recorder.get();
         let own_seq = recorder.map(Recorder::seq);
         let exposure = self.with_run(|run| Exposure::of(run, self.labels, own_seq));
-        if !self.is_sending_decided && exposure.has_both() {
+        if !is_account && !self.is_sending_decided && exposure.has_both() {
             let concern = self.connection_concern(to, exposure, mode);
             match recorder {
                 Some(recorder) if mode == Mode::Record => recorder.note(&concern.record()),
@@ -194,4 +195,36 @@ impl ConnectionGuard for CallFlow {
         });
         Ok(())
     }
+
+    fn writing(&self, to: &Destination) -> Option<Decision> {
+        let planner = lock(&self.data_flow.planner).upgrade()?;
+        let is_checked_here = planner.is_open_host(to) && planner.is_account_host(to);
+        if !is_checked_here || self.is_trusted {
+            return None;
+        }
+
+        let recorder = self.recorder.get()?;
+        let exposure = self.with_run(|run| Exposure::of(run, self.labels, Some(recorder.seq())));
+        if !exposure.has_both() {
+            return None;
+        }
+        let concern = Concern {
+            danger: format!("it would write to {to}, where a stranger may read"),
+            fix: trusted_host_fix(to),
+            exposure,
+            yes_covers: None,
+        };
+        let mode = planner.config.data_flow.mode;
+        if mode == Mode::Record {
+            recorder.note(&concern.record());
+        }
+        concern.obstacle(mode)
+    }
+}
+
+fn trusted_host_fix(to: &Destination) -> String {
+    format!(
+        "if no stranger can read it, add \"{}\" to [data_flow] trusted_hosts",
+        to.allowlist_entry()
+    )
 }

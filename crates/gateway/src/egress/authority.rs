@@ -1,12 +1,13 @@
-//! The certificate authority that lets us read TLS connections to the hosts that get a secret.
+//! The certificate authority that lets us read TLS connections whose requests are inspected.
 //!
-//! Its key exists only in this process's memory, and only jails that have a secret are told to
-//! trust it.
+//! Its key exists only in this process's memory, and only jails are told to trust it.
 
+use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use ravenclaws_policy::hosts::Host;
+use ravenclaws_protocol::lock;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
@@ -14,12 +15,18 @@ use rcgen::{
 use thiserror::Error;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{self, ServerConfig};
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
 
 static AUTHORITY: LazyLock<Result<Authority, rcgen::Error>> = LazyLock::new(generate_authority);
+
+/// Making a certificate takes longer than a handshake, so each host's is kept.
+static ACCEPTORS: LazyLock<Mutex<HashMap<Host, TlsAcceptor>>> = LazyLock::new(Mutex::default);
+const MAX_ACCEPTORS: usize = 256;
+/// A jail's `localhost` is an address, so a connection does not show which name it was made by.
+const LOCALHOST_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// Why we cannot accept TLS as some host.
 #[derive(Debug, Error)]
@@ -47,18 +54,36 @@ fn authority() -> Result<&'static Authority, AuthorityError> {
 }
 
 /// The authority's certificate, for a jail to trust.
-pub fn certificate_pem() -> io::Result<String> {
+pub(super) fn certificate() -> io::Result<CertificateDer<'static>> {
     let authority = authority().map_err(io::Error::other)?;
-    Ok(authority.pem())
+    Ok(authority.der().clone())
 }
 
-/// Returns an acceptor that presents a new certificate for `host`, and offers only HTTP/1.1.
+/// Returns an acceptor that presents a certificate for `host`, and offers only HTTP/1.1.
 pub(super) fn acceptor(host: &Host) -> Result<TlsAcceptor, AuthorityError> {
+    let mut acceptors = lock(&ACCEPTORS);
+    if let Some(acceptor) = acceptors.get(host) {
+        return Ok(acceptor.clone());
+    }
+    if acceptors.len() >= MAX_ACCEPTORS {
+        acceptors.clear();
+    }
+    let acceptor = new_acceptor(host)?;
+    acceptors.insert(host.clone(), acceptor.clone());
+    Ok(acceptor)
+}
+
+fn new_acceptor(host: &Host) -> Result<TlsAcceptor, AuthorityError> {
     // A certificate names an IPv6 address without brackets.
     let name = host.to_string().replace(['[', ']'], "");
     let key = KeyPair::generate()?;
 
-    let mut params = CertificateParams::new([name.clone()])?;
+    let names = if host.is_localhost() {
+        LOCALHOST_NAMES.map(String::from).into()
+    } else {
+        vec![name.clone()]
+    };
+    let mut params = CertificateParams::new(names)?;
     params.distinguished_name.push(DnType::CommonName, name);
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     // Python's strict certificate checks demand this extension.

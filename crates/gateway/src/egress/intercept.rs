@@ -1,32 +1,29 @@
-//! Relays a jail's connection as HTTP requests, to put secrets into their headers and keep those
-//! secrets out of the replies.
+//! Serves a jail's connection as HTTP, so that each request on it is decided by itself.
 //!
-//! Every request goes to the destination that was admitted, whatever host it names. A secret goes
-//! to a public host only over TLS.
+//! Every request goes to the destination of its connection, whatever host it names.
 
 use std::fmt::Display;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::http::uri::Authority;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use ravenclaws_net::{NetError, Route};
-use ravenclaws_policy::hosts::Destination;
+use ravenclaws_net::NetError;
+use ravenclaws_policy::hosts::{Destination, Host};
+use ravenclaws_policy::requests::{HttpRequest, KNOWN_REQUESTS, uninspected_fix};
+use ravenclaws_protocol::Decision;
 use ravenclaws_protocol::text::with_causes;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use url::Url;
 
 use super::authority;
-use super::secret::{ProxiedSecret, Scrubber};
-
-/// The first byte that a TLS client sends.
-const TLS_HANDSHAKE: u8 = 0x16;
+use super::body::OutgoingBody;
+use super::exchange::Exchange;
+use super::proxy::Connection;
+use super::questions::refusal_text;
 
 /// Headers that concern one connection, and that a proxy does not pass on.
 const HOP_BY_HOP_HEADERS: [HeaderName; 5] = [
@@ -37,120 +34,113 @@ const HOP_BY_HOP_HEADERS: [HeaderName; 5] = [
     header::EXPECT,
 ];
 
-/// Serves the jail's end of a connection, which may speak HTTP with or without TLS.
-pub(super) async fn serve(
-    inside: TcpStream,
-    to: &Destination,
-    route: &Route,
-    secrets: &[ProxiedSecret],
+/// Serves a connection that speaks HTTP over TLS.
+pub(super) async fn serve_tls(
+    inside: impl AsyncRead + AsyncWrite + Unpin,
+    connection: &Connection<'_>,
 ) -> Result<(), NetError> {
-    let mut first_byte = [0];
-    if inside.peek(&mut first_byte).await? == 0 {
-        return Ok(());
+    let to = &connection.to;
+    let acceptor = authority::acceptor(&to.host).map_err(failed)?;
+    match acceptor.accept(inside).await {
+        Ok(decrypted) => serve(decrypted, "https", connection).await,
+        // A program may open more connections than it needs, and drop them at any point.
+        Err(error) if error.kind() != std::io::ErrorKind::InvalidData => Ok(()),
+        Err(error) => Err(failed(format!(
+            "the program did not accept the certificate with which its requests are inspected \
+             ({error}). Have it trust $SSL_CERT_FILE; or {}",
+            uninspected_fix(to)
+        ))),
     }
-
-    if first_byte == [TLS_HANDSHAKE] {
-        let acceptor = authority::acceptor(&to.host).map_err(failed)?;
-        let decrypted = acceptor.accept(inside).await?;
-        return relay(decrypted, &format!("https://{to}"), route, secrets).await;
-    }
-
-    if to.host.is_public() && !secrets.is_empty() {
-        return Err(failed(
-            "a secret goes to a public host only over TLS; use https",
-        ));
-    }
-    relay(inside, &format!("http://{to}"), route, secrets).await
 }
 
-/// Forwards each request that arrives on `inside` to `origin`.
-async fn relay(
+/// Serves each request that arrives on `inside`.
+pub(super) async fn serve(
     inside: impl AsyncRead + AsyncWrite + Unpin,
-    origin: &str,
-    route: &Route,
-    secrets: &[ProxiedSecret],
+    scheme: &str,
+    connection: &Connection<'_>,
 ) -> Result<(), NetError> {
-    let origin = Url::parse(origin).map_err(failed)?;
-    let client = route.http_client(&origin)?;
-
-    let service = service_fn(|request| forward(request, &origin, &client, secrets));
+    let origin = Url::parse(&format!("{scheme}://{}", connection.to)).map_err(failed)?;
+    let service = service_fn(|request| answer(request, &origin, connection));
     let served = http1::Builder::new()
         .serve_connection(TokioIo::new(inside), service)
         .await;
 
-    // Hyper counts a failure of `forward` as a user error. The errors that are ignored here are
+    // Hyper counts a failure of `answer` as a user error. The errors that are ignored here are
     // those of the connection to the program, such as its hanging up.
     match served {
-        Err(error) if error.is_user() || error.is_parse() => Err(failed(with_causes(&error))),
+        Err(error) if error.is_user() => {
+            let cause = std::error::Error::source(&error).unwrap_or(&error);
+            Err(failed(with_causes(cause)))
+        }
+        Err(error) if error.is_parse() => Err(failed(format!(
+            "it does not speak HTTP/1.1 ({error}); {}",
+            uninspected_fix(&connection.to)
+        ))),
         _ => Ok(()),
     }
 }
 
-async fn forward(
-    request: Request<Incoming>,
+async fn answer(
+    incoming: Request<Incoming>,
     origin: &Url,
-    client: &reqwest::Client,
-    secrets: &[ProxiedSecret],
-) -> Result<Response<ScrubbedBody>, NetError> {
-    let (mut head, body) = request.into_parts();
-    let is_head_request = head.method == Method::HEAD;
+    connection: &Connection<'_>,
+) -> Result<Response<reqwest::Body>, NetError> {
+    let (mut head, body) = incoming.into_parts();
+    let upgrade = head.headers.get(header::UPGRADE);
+    // A client that offers HTTP/2 in this way does without it.
+    if upgrade.is_some_and(|protocol| protocol != "h2c") {
+        return Err(failed(format!(
+            "a WebSocket cannot be inspected; {}",
+            uninspected_fix(&connection.to)
+        )));
+    }
 
-    // The connection's destination decides where the request goes, whatever host the request names.
     let mut url = origin.clone();
+    if let Some(name) = spelling_of_localhost(&head.headers, &connection.to) {
+        url.set_host(Some(&name)).map_err(failed)?;
+    }
     url.set_path(head.uri.path());
     url.set_query(head.uri.query());
+    let mut request = HttpRequest::new(head.method.as_str(), url)
+        .ok_or_else(|| failed("its host is not valid in a URL"))?;
+    for name in &KNOWN_REQUESTS.method_headers {
+        for method in head.headers.get_all(name) {
+            request.add_method(&String::from_utf8_lossy(method.as_bytes()));
+        }
+    }
 
     remove_hop_by_hop_headers(&mut head.headers);
     head.headers.remove(header::HOST);
-    // Our client asks only for what it can decompress, so that the reply can be searched.
-    head.headers.remove(header::ACCEPT_ENCODING);
-    let scrubber = Scrubber::inject_secrets(secrets, &mut head.headers);
-
-    let reply = client
-        .request(head.method, url)
-        .headers(head.headers)
-        .body(reqwest::Body::wrap(body))
-        .send()
-        .await?;
-
-    let mut response = Response::from(reply);
-    if is_compressed(response.headers()) && !secrets.is_empty() {
-        return Err(failed(
-            "the reply is compressed in a way that was not asked for, so it cannot be searched for the secret",
-        ));
+    let exchange = Exchange::new(connection, request, head.headers);
+    match exchange.run(OutgoingBody::new(body)).await {
+        Ok(mut response) => {
+            remove_hop_by_hop_headers(response.headers_mut());
+            // The program's connection is kept open, whatever the server speaks.
+            *response.version_mut() = head.version;
+            Ok(response)
+        }
+        Err(NetError::Denied(denial)) => Ok(refusal(&denial)),
+        Err(failure) => Err(failure),
     }
-    remove_hop_by_hop_headers(response.headers_mut());
-    // Scrubbing can change a body's length. The reply to a HEAD request has no body to change.
-    if !is_head_request {
-        response.headers_mut().remove(header::CONTENT_LENGTH);
-    }
-    scrub_response(response, scrubber)
 }
 
-fn scrub_response(
-    response: Response<reqwest::Body>,
-    scrubber: Scrubber,
-) -> Result<Response<ScrubbedBody>, NetError> {
-    let (mut head, body) = response.into_parts();
-
-    // The extensions can hold text from the server, such as the status line's reason phrase.
-    head.extensions.clear();
-    for value in head.headers.values_mut() {
-        let scrubbed = scrubber.scrub(value.as_bytes());
-        *value = HeaderValue::from_bytes(&scrubbed).map_err(failed)?;
-    }
-
-    let body = ScrubbedBody {
-        body: Some(body),
-        scrubber,
-    };
-    Ok(Response::from_parts(head, body))
+/// The name by which a program knows a local server, whose certificate may have only that name.
+fn spelling_of_localhost(headers: &HeaderMap, to: &Destination) -> Option<String> {
+    let authority: Authority = headers.get(header::HOST)?.to_str().ok()?.parse().ok()?;
+    let host = Host::parse(authority.host())?;
+    (host.is_localhost() && to.host.is_localhost()).then(|| host.to_string())
 }
 
-fn is_compressed(headers: &HeaderMap) -> bool {
-    headers
-        .get(header::CONTENT_ENCODING)
-        .is_some_and(|coding| coding != "identity")
+/// Git shows a reply in plain text to its user, and few programs repeat a request after a 403.
+fn refusal(denial: &Decision) -> Response<reqwest::Body> {
+    let text = format!("ravenclaws: {}\n", refusal_text(denial));
+    let mut response = Response::new(text.into());
+    *response.status_mut() = StatusCode::FORBIDDEN;
+    let plain_text = HeaderValue::from_static("text/plain; charset=utf-8");
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, plain_text);
+    response
 }
 
 fn remove_hop_by_hop_headers(headers: &mut HeaderMap) {
@@ -159,41 +149,6 @@ fn remove_hop_by_hop_headers(headers: &mut HeaderMap) {
     }
 }
 
-fn failed(reason: impl Display) -> NetError {
+pub(super) fn failed(reason: impl Display) -> NetError {
     NetError::Failed(reason.to_string())
-}
-
-/// A reply's body, with each secret replaced as it streams past.
-struct ScrubbedBody {
-    /// This is `None` once the body has ended.
-    body: Option<reqwest::Body>,
-    scrubber: Scrubber,
-}
-
-impl Body for ScrubbedBody {
-    type Data = Bytes;
-    type Error = reqwest::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        let Some(body) = &mut self.body else {
-            return Poll::Ready(None);
-        };
-
-        let scrubbed = match ready!(Pin::new(body).poll_frame(context)) {
-            Some(Ok(frame)) => {
-                // A frame of trailers has no data, so trailers are dropped.
-                let data = frame.into_data().unwrap_or_default();
-                self.scrubber.scrub_chunk(&data)
-            }
-            Some(Err(error)) => return Poll::Ready(Some(Err(error))),
-            None => {
-                self.body = None;
-                self.scrubber.finish()
-            }
-        };
-        Poll::Ready(Some(Ok(Frame::data(scrubbed.into()))))
-    }
 }

@@ -6,21 +6,36 @@
 //! server is ours, which gives each allowed name a stand-in address and looks nothing up. The
 //! jail's broker hands every `connect` to [`Egress::serve`], which turns that address back into the
 //! name.
+//!
+//! A connection that needs it is inspected: `intercept` reads its requests, and each goes through an
+//! `exchange`, which decides it, asks about it, records it, and adds the user's credentials.
 
 mod authority;
+mod body;
+mod certificates;
+mod clients;
+mod contents;
 mod dns;
+mod exchange;
+mod helper;
 mod http_client;
 mod intercept;
+mod login;
 mod names;
+mod opening;
 mod proxy;
+mod questions;
 mod secret;
+mod ssh;
+mod supervision;
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
-pub use authority::certificate_pem;
+pub use certificates::JailCertificates;
 pub use dns::parse_dns_question;
 pub use http_client::{FetchError, HttpClient, JsonReply};
+pub use login::{Authorization, Login, LoginScope};
 pub use names::resolver_files;
 pub use proxy::Egress;
 use ravenclaws_audit::record::{ConnectionRecord, Record};
@@ -29,22 +44,78 @@ use ravenclaws_config::RemoteEndpoint;
 use ravenclaws_net as net;
 use ravenclaws_net::{NetError, Route};
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
+use ravenclaws_policy::requests::RequestPolicy;
 use ravenclaws_protocol::Decision;
-pub use secret::{ProxiedSecret, Scrubber};
+pub use secret::{ProxiedSecret, Scrubber, SecretValue};
+pub use ssh::{SshRemote, SshRepository, SshSession};
+pub use supervision::{
+    Announce, CredentialHelper, QuestionSubject, RequestAsker, RequestQuestion, UserPrograms,
+};
 use url::Url;
 
-/// What one jail or one request may reach, and the secrets that are added on the way.
+/// What one jail or one request may reach, and the credentials that are added on the way.
 #[derive(Clone, Debug, Default)]
 pub struct NetworkAccess {
     pub hosts: HostRules,
+    pub requests: RequestPolicy,
     pub secrets: Vec<ProxiedSecret>,
+    pub logins: Vec<Login>,
+    pub ssh_remotes: Vec<SshRemote>,
+    pub certificates: JailCertificates,
     pub guard: Option<Arc<dyn ConnectionGuard>>,
+    /// Without one, a request that would ask is refused.
+    pub asker: Option<Arc<dyn RequestAsker>>,
+    pub user_programs: Option<Arc<dyn UserPrograms>>,
+}
+
+impl NetworkAccess {
+    /// The allowed hosts, and those at which only the project's sources may be reached.
+    pub fn resolvable_hosts(&self) -> HostRules {
+        let mut hosts = self.hosts.clone();
+        for source in &self.requests.sources {
+            let pattern = HostPattern::exactly(source.to.clone());
+            if source.is_granted && hosts.check(&source.to).is_err() {
+                hosts.endpoints.push(pattern);
+            }
+        }
+        hosts
+    }
+
+    /// The URLs that may be reached with no question, although their hosts are not allowed.
+    pub fn recorded_sources(&self) -> Vec<&str> {
+        let mut urls = Vec::new();
+        for source in &self.requests.sources {
+            if source.is_granted && source.is_recorded && self.hosts.check(&source.to).is_err() {
+                urls.push(source.url.as_str());
+            }
+        }
+        urls
+    }
+
+    /// The stricter of `decision` and what data flow says about writing to a host.
+    fn with_data_flow(&self, decision: Decision, to: &Destination) -> Decision {
+        let objection = self.guard.as_ref().and_then(|guard| guard.writing(to));
+        match objection {
+            Some(objection) if objection.effect > decision.effect => objection,
+            _ => decision,
+        }
+    }
+
+    pub fn reaches_any_host(&self) -> bool {
+        let mut sources = self.requests.sources.iter();
+        self.hosts.patterns().next().is_some()
+            || sources.any(|source| source.is_granted)
+            || !self.ssh_remotes.is_empty()
+    }
 }
 
 /// A further check on each connection that the host rules allow.
 pub trait ConnectionGuard: Send + Sync + Debug {
     /// Returns the denial, if the connection must not be made.
     fn connecting(&self, to: &Destination) -> Result<(), Decision>;
+
+    /// The question or the denial, if any, for an inspected request that does more than read.
+    fn writing(&self, to: &Destination) -> Option<Decision>;
 }
 
 impl From<HostRules> for NetworkAccess {

@@ -1,36 +1,99 @@
 //! The transparent proxy of one jail.
 //!
 //! A connection is admitted before anything is dialled. Its bytes are then copied unchanged, unless
-//! it has to be relayed as HTTP requests, as one that is given a secret does.
+//! its requests have to be decided, or to be given a credential.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_net::{NetError, is_proxied};
-use ravenclaws_policy::hosts::{Destination, Host};
-use ravenclaws_protocol::Decision;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use ravenclaws_audit::record::RequestRecord;
+use ravenclaws_net::{GIT_SSH_ADDRESS, NetError, Route, is_proxied};
+use ravenclaws_policy::hosts::{Destination, Host, HostRules};
+use ravenclaws_policy::requests::Sender;
+use ravenclaws_protocol::{Check, Decision, Effect};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, Semaphore, watch};
 
+use super::clients::RelayClients;
 use super::dns::{DnsAnswer, DnsQuery};
 use super::names::{StandInAddresses, is_name_server};
-use super::{NetworkAccess, ProxiedSecret, admit, intercept, record_connection};
+use super::opening::{Opening, Protocol};
+use super::questions::RequestDesk;
+use super::{
+    NetworkAccess, QuestionSubject, RequestQuestion, admit, intercept, record_connection, ssh,
+};
 
 const BUFFER_BYTES: usize = 32 * 1024;
 const HTTP_PORT: u16 = 80;
+/// How many requests may have the start of their bodies in memory at once.
+const MAX_HELD_BODIES: usize = 8;
+/// How long a program may stay silent on an inspected connection before it counts as not HTTP.
+const OPENING_WAIT: Duration = Duration::from_secs(60);
 
 /// Serves the connections and the name lookups of one jail.
 pub struct Egress {
-    network: NetworkAccess,
+    pub(super) network: NetworkAccess,
+    pub(super) desk: RequestDesk,
+    pub(super) clients: RelayClients,
+    pub(super) held_bodies: Semaphore,
+    /// The allowed hosts, and those of the project's sources.
+    resolvable: HostRules,
     stand_ins: StandInAddresses,
-    recorder: Recorder,
     /// Each connection that may still have bytes to send holds a receiver of this channel.
     sending: watch::Sender<()>,
-    report: Box<dyn Fn(String) + Send + Sync>,
+}
+
+/// One connection of a jailed program.
+pub(super) struct Connection<'a> {
+    pub egress: &'a Egress,
+    pub to: Destination,
+    pub sender: Sender,
+    route: OnceCell<Route>,
+}
+
+impl Connection<'_> {
+    /// Admits the connection, unless that has been done. A source's host that the rules do not list
+    /// is admitted only for a request that may go there, since even looking it up carries data out.
+    pub async fn route(&self) -> Result<&Route, NetError> {
+        let egress = self.egress;
+        let admitted = self.route.get_or_try_init(async || {
+            let recorder = &egress.desk.recorder;
+            let route = if self.is_to_allowed_host() {
+                admit(recorder, &self.to, &egress.network).await
+            } else {
+                admit(recorder, &self.to, &egress.resolvable.clone().into()).await
+            };
+            if let Err(NetError::Denied(decision)) = &route {
+                egress.desk.report_denial(decision);
+            }
+            route
+        });
+        admitted.await
+    }
+
+    fn is_to_allowed_host(&self) -> bool {
+        self.egress.network.hosts.check(&self.to).is_ok()
+    }
+
+    fn is_only_to_source(&self) -> bool {
+        !self.is_to_allowed_host() && self.egress.resolvable.check(&self.to).is_ok()
+    }
+
+    /// Whether its requests are to be read, if they can be.
+    fn is_read(&self) -> bool {
+        let network = &self.egress.network;
+        let to = &self.to;
+        // Company proxies often tunnel only TLS, and want plain HTTP as requests.
+        let needs_requests = to.port == HTTP_PORT && is_proxied(to);
+        needs_requests
+            || network.requests.inspects(to, self.sender)
+            || network.secrets.iter().any(|secret| secret.is_for(to))
+            || network.logins.iter().any(|login| login.is_at(to))
+    }
 }
 
 impl Egress {
@@ -41,13 +104,21 @@ impl Egress {
         recorder: Recorder,
         report: impl Fn(String) + Send + Sync + 'static,
     ) -> Arc<Self> {
+        let resolvable = network.resolvable_hosts();
         Arc::new(Self {
-            stand_ins: StandInAddresses::new(&network.hosts),
+            desk: RequestDesk::new(recorder, network.asker.clone(), Box::new(report)),
+            clients: RelayClients::default(),
+            held_bodies: Semaphore::new(MAX_HELD_BODIES),
+            stand_ins: StandInAddresses::new(&resolvable),
+            resolvable,
             network,
-            recorder,
             sending: watch::Sender::new(()),
-            report: Box::new(report),
         })
+    }
+
+    /// Says whether a request waits for a person.
+    pub fn watch_asking(&self) -> watch::Receiver<bool> {
+        self.desk.watch_asking()
     }
 
     /// Waits until everything that the jail has sent has been passed on.
@@ -55,12 +126,17 @@ impl Egress {
         self.sending.closed().await;
     }
 
-    /// Serves one `connect` of a jailed program.
+    /// Serves one `connect` of a jailed program. `lineage` has the program's command line, and then
+    /// those of any ancestors that the jail has reported.
     ///
     /// `accept` lets the `connect` succeed, and returns our end of the connection. If it is not
     /// called, the program finds the connection refused.
-    pub async fn serve<F>(self: Arc<Self>, address: SocketAddr, accept: impl FnOnce() -> F)
-    where
+    pub async fn serve<F>(
+        self: Arc<Self>,
+        address: SocketAddr,
+        lineage: Vec<Vec<String>>,
+        accept: impl FnOnce() -> F,
+    ) where
         F: Future<Output = io::Result<TcpStream>>,
     {
         let mut to = Destination::from(address);
@@ -70,22 +146,28 @@ impl Egress {
             }
             return;
         }
+        if address == GIT_SSH_ADDRESS && !self.network.ssh_remotes.is_empty() {
+            if let Ok(stream) = accept().await {
+                ssh::serve(stream, &lineage, &self.network, &self.desk).await;
+            }
+            return;
+        }
 
         if let Some(name) = self.stand_ins.name_for(&to.host) {
             to.host = name;
         }
-        match self.connect(&to, accept).await {
-            Ok(()) => {}
-            Err(NetError::Denied(decision)) => self.report_denial(&decision),
-            Err(NetError::Failed(reason)) => {
-                (self.report)(format!("The connection to {to} failed: {reason}."));
-            }
+        let connection = Connection {
+            egress: &self,
+            to,
+            sender: Sender::of(lineage.first().map_or(&[], Vec::as_slice)),
+            route: OnceCell::new(),
+        };
+        // A denial has been reported where it was made.
+        if let Err(NetError::Failed(reason)) = self.connect(&connection, accept).await {
+            let to = &connection.to;
+            self.desk
+                .report(format!("The connection to {to} failed: {reason}."));
         }
-    }
-
-    fn report_denial(&self, decision: &Decision) {
-        let fix = decision.fix.as_deref().unwrap_or_default();
-        (self.report)(format!("Refused: {}. Fix: {fix}.", decision.reason));
     }
 
     /// Answers DNS queries over TCP, until the stream ends or a query is malformed.
@@ -121,9 +203,9 @@ impl Egress {
             return DnsAnswer::NoSuchName;
         };
 
-        if let Err(denial) = self.network.hosts.check_name(&host) {
-            let _ = record_connection(&self.recorder, host.to_string(), Some(&denial)).await;
-            self.report_denial(&denial);
+        if let Err(denial) = self.resolvable.check_name(&host) {
+            let _ = record_connection(&self.desk.recorder, host.to_string(), Some(&denial)).await;
+            self.desk.report_denial(&denial);
             return DnsAnswer::NoSuchName;
         }
 
@@ -133,55 +215,129 @@ impl Egress {
         }
     }
 
-    async fn connect<F>(&self, to: &Destination, accept: impl FnOnce() -> F) -> Result<(), NetError>
+    async fn connect<F>(
+        &self,
+        connection: &Connection<'_>,
+        accept: impl FnOnce() -> F,
+    ) -> Result<(), NetError>
     where
         F: Future<Output = io::Result<TcpStream>>,
     {
         let still_sending = self.sending.subscribe();
-        let route = admit(&self.recorder, to, &self.network).await?;
-
-        // Company proxies often tunnel only TLS, and want plain HTTP as requests.
-        let secrets = self.secrets_for(to);
-        if !secrets.is_empty() || (to.port == HTTP_PORT && is_proxied(to)) {
-            return intercept::serve(accept().await?, to, &route, &secrets).await;
+        if connection.is_only_to_source() {
+            return self
+                .inspect(connection, accept().await?, still_sending)
+                .await;
+        }
+        let route = connection.route().await?;
+        if connection.is_read() {
+            return self
+                .inspect(connection, accept().await?, still_sending)
+                .await;
         }
 
         // The program waits until it is accepted, even on a socket that should not block. A local
         // service is dialled first, because it answers at once and scripts poll for it by
         // connecting. A distant one is dialled after the program has been accepted.
-        let mut inside;
-        let mut outside;
-        if to.host.is_loopback() {
+        let inside;
+        let outside;
+        if connection.to.host.is_loopback() {
             outside = route.dial().await?;
             inside = accept().await?;
         } else {
             inside = accept().await?;
             outside = route.dial().await?;
         }
-
-        let (from_inside, to_inside) = inside.split();
-        let (from_outside, to_outside) = outside.split();
-        let outbound = async {
-            copy_until_closed(from_inside, to_outside).await;
-            drop(still_sending);
-        };
-        let inbound = copy_until_closed(from_outside, to_inside);
-        tokio::join!(outbound, inbound);
+        tunnel(inside, outside, still_sending).await;
         Ok(())
     }
 
-    fn secrets_for(&self, to: &Destination) -> Vec<ProxiedSecret> {
-        let secrets = self.network.secrets.iter();
-        secrets
-            .filter(|secret| secret.is_for(to))
-            .cloned()
-            .collect()
+    async fn inspect(
+        &self,
+        connection: &Connection<'_>,
+        inside: TcpStream,
+        still_sending: watch::Receiver<()>,
+    ) -> Result<(), NetError> {
+        let Some(opening) = Opening::read(inside, OPENING_WAIT).await? else {
+            return Ok(());
+        };
+        let protocol = opening.protocol;
+        let inside = opening.into_stream();
+        let decision = match protocol {
+            Protocol::Http => return intercept::serve(inside, "http", connection).await,
+            Protocol::Https => return intercept::serve_tls(inside, connection).await,
+            Protocol::GitFetch => self.decide_git_fetch(connection),
+            Protocol::Other(why) => self.decide_uninspected(connection, why),
+        };
+
+        self.admit_uninspected(connection, decision).await?;
+        let route = connection.route().await?.clone().or_other_localhost();
+        tunnel(inside, route.dial().await?, still_sending).await;
+        Ok(())
     }
+
+    fn decide_uninspected(&self, connection: &Connection<'_>, why: &str) -> Decision {
+        let Connection { to, sender, .. } = connection;
+        if let Err(denial) = self.network.hosts.check(to) {
+            return denial;
+        }
+        let decision = self.network.requests.decide_uninspected(to, *sender, why);
+        self.network.with_data_flow(decision, to)
+    }
+
+    /// Git's daemon gives a connection only the service that it first names. At a registry or an
+    /// HTTP remote there is no such daemon, so those words prove nothing.
+    fn decide_git_fetch(&self, connection: &Connection<'_>) -> Decision {
+        let decision = self.decide_uninspected(connection, "it speaks git's own protocol");
+        let mut sources = self.network.requests.sources.iter();
+        let is_at_source = sources.any(|source| source.to.is_same_as(&connection.to));
+        if decision.is_by_check(Check::Sending) && !is_at_source {
+            return Decision::allow(Check::Sending, "it is a download");
+        }
+        decision
+    }
+
+    async fn admit_uninspected(
+        &self,
+        connection: &Connection<'_>,
+        mut decision: Decision,
+    ) -> Result<(), NetError> {
+        let record = RequestRecord {
+            to: connection.to.to_string(),
+            ..RequestRecord::default()
+        };
+        if decision.effect == Effect::Ask {
+            let question = RequestQuestion {
+                decision,
+                subject: QuestionSubject::Request(record.to.clone()),
+                details: format!("Anything at all, to {}.", record.to),
+            };
+            decision = self.desk.ask(&record, &question).await;
+        }
+        let concluded = self.desk.conclude(&record, decision).await;
+        concluded.map_err(NetError::Denied)
+    }
+}
+
+/// Copies both directions of a connection. `still_sending` is dropped once the program's has ended.
+async fn tunnel(
+    inside: impl AsyncRead + AsyncWrite,
+    mut outside: TcpStream,
+    still_sending: watch::Receiver<()>,
+) {
+    let (from_inside, to_inside) = tokio::io::split(inside);
+    let (from_outside, to_outside) = outside.split();
+    let outbound = async {
+        copy_until_closed(from_inside, to_outside).await;
+        drop(still_sending);
+    };
+    let inbound = copy_until_closed(from_outside, to_inside);
+    tokio::join!(outbound, inbound);
 }
 
 /// Copies one direction of a connection. Errors are ignored, because how a connection ends concerns
 /// only its two ends.
-async fn copy_until_closed(from: ReadHalf<'_>, mut to: WriteHalf<'_>) {
+async fn copy_until_closed(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
     let _ = tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await;
     let _ = to.shutdown().await;
 }

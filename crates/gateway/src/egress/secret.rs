@@ -1,27 +1,41 @@
-//! Secrets that a jailed server uses without ever holding them.
+//! Secrets that a jailed program uses without ever holding them.
 //!
-//! The server is given a random stand-in. The proxy puts the real value into the authentication
-//! headers of requests to the secret's hosts, and replaces it with the stand-in in the replies.
+//! The program is given a stand-in. The proxy puts the real value into the authentication headers of
+//! requests to the secret's hosts, and replaces it with the stand-in in the replies.
 
-use std::{fmt, io, mem};
+use std::{fmt, mem};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::header::{HeaderMap, HeaderValue};
 use memchr::memmem;
+use ravenclaws_config::Secret;
 use ravenclaws_policy::hosts::{Destination, HostPattern};
 use ravenclaws_policy::redact::is_secret_variable;
-use ravenclaws_protocol::random;
+use ravenclaws_secrets::STAND_IN_PREFIX;
 
-const STAND_IN_RANDOM_BYTES: usize = 12;
+use super::helper::CachedHelper;
+use super::{CredentialHelper, UserPrograms};
+
 const BASIC_PREFIX: &[u8] = b"Basic ";
+/// A shorter login, or a word of less than twice this length, could be part of any download.
+const MIN_HIDDEN_BYTES: usize = 8;
 
-/// A secret, the hosts that may get it, and the stand-in that a jailed server holds in its place.
+/// A secret, the hosts that may get it, and the stand-in that a jailed program holds in its place.
 #[derive(Clone)]
 pub struct ProxiedSecret {
-    pub stand_in: String,
+    variable: String,
+    stand_in: String,
+    /// Empty if the value comes from `helper`.
     value: String,
+    helper: Option<CachedHelper>,
     hosts: Vec<HostPattern>,
+}
+
+/// A secret's value, and its stand-in.
+pub struct SecretValue {
+    pub stand_in: String,
+    pub value: String,
 }
 
 /// Shows only the stand-in.
@@ -32,17 +46,19 @@ impl fmt::Debug for ProxiedSecret {
 }
 
 impl ProxiedSecret {
-    /// Gives `value` a new random stand-in.
-    pub fn new(value: &str, hosts: &[HostPattern]) -> io::Result<Self> {
-        let id = hex::encode(random::<STAND_IN_RANDOM_BYTES>()?);
-        Ok(Self {
-            stand_in: format!("ravenclaws_stand_in_{id}"),
-            value: value.into(),
-            hosts: hosts.into(),
-        })
+    /// `variable` is where the program finds the stand-in.
+    pub fn new(variable: &str, secret: &Secret, stand_in: String) -> Self {
+        let helper = secret.command.clone().map(CredentialHelper::Command);
+        Self {
+            variable: variable.into(),
+            stand_in,
+            value: secret.value.clone(),
+            helper: helper.map(CachedHelper::new),
+            hosts: secret.hosts.clone(),
+        }
     }
 
-    /// If `variable` is the stand-in, replaces it with the real value. This is for a server that
+    /// If `variable` is the stand-in, replaces it with the real value. This is for a program that
     /// runs with the jail off.
     pub fn reveal_in(&self, variable: &mut String) {
         if *variable == self.stand_in {
@@ -53,9 +69,32 @@ impl ProxiedSecret {
     pub(super) fn is_for(&self, to: &Destination) -> bool {
         self.hosts.iter().any(|pattern| pattern.matches(to))
     }
+
+    /// The secret with its value. The error says why its command gave none.
+    pub(super) async fn with_value(
+        &self,
+        programs: Option<&dyn UserPrograms>,
+    ) -> Result<SecretValue, String> {
+        let mut value = self.value.clone();
+        if let Some(helper) = &self.helper {
+            let failure = |why: &str| {
+                let variable = &self.variable;
+                format!("the command for the secret {variable} gave no value: {why}")
+            };
+            let output = helper.output(programs).await;
+            value = output.map_err(|why| failure(&why))?.trim().to_owned();
+            if value.is_empty() || value.contains(char::is_control) {
+                return Err(failure("it must print the value alone, on one line"));
+            }
+        }
+        Ok(SecretValue {
+            stand_in: self.stand_in.clone(),
+            value,
+        })
+    }
 }
 
-/// Turns the real values in a reply back into what the jailed server sent, even where the end of a
+/// Turns the real values in a reply back into what the jailed program sent, even where the end of a
 /// chunk cuts one in two.
 #[derive(Default)]
 pub struct Scrubber {
@@ -84,7 +123,7 @@ impl Replacement {
 impl Scrubber {
     /// Puts the real values into a request's authentication headers, and into no others. Returns
     /// the scrubber that undoes this in the reply.
-    pub fn inject_secrets(secrets: &[ProxiedSecret], headers: &mut HeaderMap) -> Self {
+    pub fn inject_secrets(secrets: &[SecretValue], headers: &mut HeaderMap) -> Self {
         let mut scrubber = Self::default();
         for secret in secrets {
             scrubber.replacements.push(Replacement {
@@ -105,14 +144,34 @@ impl Scrubber {
         scrubber
     }
 
+    /// Keeps a login out of the reply too, unless that could spoil what is downloaded.
+    pub(super) fn hide(&mut self, secret: &str) {
+        let is_word = secret.chars().all(char::is_alphabetic);
+        if secret.len() < MIN_HIDDEN_BYTES || (is_word && secret.len() < 2 * MIN_HIDDEN_BYTES) {
+            return;
+        }
+        self.replacements.push(Replacement {
+            real: secret.into(),
+            stand_in: format!("{STAND_IN_PREFIX}login").into(),
+        });
+    }
+
+    /// Whether there is nothing to keep out.
+    pub(super) fn is_empty(&self) -> bool {
+        self.replacements.is_empty()
+    }
+
     /// Returns a header's value with the real values in it.
-    fn inject_into_header(&mut self, secrets: &[ProxiedSecret], header: &[u8]) -> Vec<u8> {
+    fn inject_into_header(&mut self, secrets: &[SecretValue], header: &[u8]) -> Vec<u8> {
         let Some(credentials) = BasicCredentials::parse(header) else {
             return with_real_values(secrets, header);
         };
 
         // A reply may quote the encoded credentials, so that form must be scrubbed too.
         let decoded = with_real_values(secrets, &credentials.decoded);
+        if decoded == credentials.decoded {
+            return header.into();
+        }
         let encoded = STANDARD.encode(decoded).into_bytes();
         let injected = [BASIC_PREFIX, &encoded].concat();
         let replacement = Replacement {
@@ -154,13 +213,13 @@ impl Scrubber {
 }
 
 /// The credentials of HTTP's `Basic` scheme, in which a stand-in is hidden by Base64.
-struct BasicCredentials<'a> {
+pub(super) struct BasicCredentials<'a> {
     encoded: &'a [u8],
-    decoded: Vec<u8>,
+    pub decoded: Vec<u8>,
 }
 
 impl<'a> BasicCredentials<'a> {
-    fn parse(header: &'a [u8]) -> Option<Self> {
+    pub fn parse(header: &'a [u8]) -> Option<Self> {
         let (prefix, encoded) = header.split_at_checked(BASIC_PREFIX.len())?;
         if !prefix.eq_ignore_ascii_case(BASIC_PREFIX) {
             return None;
@@ -174,7 +233,7 @@ impl<'a> BasicCredentials<'a> {
     }
 }
 
-fn with_real_values(secrets: &[ProxiedSecret], bytes: &[u8]) -> Vec<u8> {
+fn with_real_values(secrets: &[SecretValue], bytes: &[u8]) -> Vec<u8> {
     let mut result = bytes.to_vec();
     for secret in secrets {
         result = replace_all(&result, secret.stand_in.as_bytes(), secret.value.as_bytes());
@@ -200,7 +259,10 @@ mod tests {
 
     #[test]
     fn a_value_is_scrubbed_wherever_the_chunks_end() {
-        let secret = ProxiedSecret::new("abab-real", &[]).unwrap();
+        let secret = SecretValue {
+            stand_in: "stand-in".into(),
+            value: "abab-real".into(),
+        };
         let body = b"ababab-real, abab-real and abab";
         for size in 1..body.len() {
             let mut scrubber =

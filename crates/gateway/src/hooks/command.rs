@@ -10,10 +10,10 @@ use ravenclaws_jail::{ProgramExit, ViolationSeverity};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::wire::{Object, ObjectWriter};
 use ravenclaws_protocol::{Call, Limits, Reply, wire};
-use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 
-use crate::jail::{Jail, JailStreams, ProgramSpec, Violations};
+use crate::jail::{Jail, JailStreams, ProgramSpec, Violations, read_capped};
 
 /// How much of a hook's stderr is quoted when the hook fails.
 const MAX_STDERR_BYTES: usize = 2048;
@@ -166,14 +166,4 @@ pub async fn run(
     parts.extend(violation_notes);
     parts.retain(|part| !part.is_empty());
     Err(parts.join(": "))
-}
-
-/// Returns the start of `stream`, up to one byte more than `max_bytes`, so that the caller can tell
-/// whether there was too much. The rest is read and discarded, so that the hook is never blocked.
-async fn read_capped(mut stream: impl AsyncRead + Unpin, max_bytes: usize) -> Vec<u8> {
-    let mut start = Vec::new();
-    let mut capped = (&mut stream).take(max_bytes as u64 + 1);
-    let _ = capped.read_to_end(&mut start).await;
-    let _ = io::copy(&mut stream, &mut io::sink()).await;
-    start
 }

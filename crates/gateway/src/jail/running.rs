@@ -16,13 +16,15 @@ use nix::sys::socket::{Shutdown, shutdown};
 use ravenclaws_audit::{Recorder, TicketRef};
 use ravenclaws_jail::{HelperEvent, ProgramExit, Violation, start_helper};
 use ravenclaws_sys::channel;
-use tokio::io::Interest;
+use tokio::io::{AsyncRead, AsyncReadExt, Interest};
 use tokio::net::unix::pipe;
 use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::ProgramSpec;
+use super::home_files::{HomeFiles, Populate};
 use super::spec::SpecForHelper;
 use super::violations::Violations;
 use crate::egress::Egress;
@@ -93,6 +95,7 @@ impl Jail {
         violations: &Violations,
     ) -> io::Result<(Self, JailOutputs)> {
         let spec = ticket.action();
+        place_certificates(spec)?;
         let (control, helper_control) = channel::pair()?;
         let (changes_socket, helper_changes_socket) = channel::pair()?;
         let mut spec_file = File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
@@ -149,6 +152,28 @@ impl Jail {
         self.changes.as_ref().map(ChangeReports::server_calls)
     }
 
+    /// Returns when the program has run for `limit`. While one of its requests waits for a person,
+    /// the time does not count, for up to `max_waiting` in all.
+    pub fn time_limit(
+        &self,
+        limit: Duration,
+        max_waiting: Duration,
+    ) -> impl Future<Output = ()> + use<> {
+        let mut asking = self.egress.watch_asking();
+        let count_down = async move {
+            let mut left = limit;
+            loop {
+                let since = Instant::now();
+                if timeout(left, becomes(&mut asking, true)).await.is_err() {
+                    return;
+                }
+                left = left.saturating_sub(since.elapsed());
+                becomes(&mut asking, false).await;
+            }
+        };
+        async move { _ = timeout(limit.saturating_add(max_waiting), count_down).await }
+    }
+
     /// What the model is to be told of the changes, once the jail has ended.
     pub fn take_changes_note(&mut self) -> Option<String> {
         self.changes_note.take()
@@ -192,7 +217,9 @@ impl Jail {
         match serde_json::from_slice(message) {
             Ok(HelperEvent::Violation(violation)) => self.violations.add(violation),
             Ok(HelperEvent::Ended(exit)) => self.exit = Some(exit),
-            Ok(HelperEvent::Connect(address)) => self.handle_connect(address, descriptors.pop()),
+            Ok(HelperEvent::Connect { address, lineage }) => {
+                self.handle_connect(address, lineage, descriptors.pop());
+            }
             Err(_) => {
                 self.kill();
                 let reason = "the jail's helper could not start, or was killed";
@@ -203,7 +230,12 @@ impl Jail {
 
     /// Hands a `connect` to the proxy. The broker waits for the answer on `reply_socket`, and
     /// refuses the connection if that is dropped.
-    fn handle_connect(&mut self, address: SocketAddr, reply_socket: Option<OwnedFd>) {
+    fn handle_connect(
+        &mut self,
+        address: SocketAddr,
+        lineage: Vec<Vec<String>>,
+        reply_socket: Option<OwnedFd>,
+    ) {
         if self.is_killed {
             return;
         }
@@ -214,7 +246,10 @@ impl Jail {
         if let Some(reply_socket) = reply_socket
             && self.connections.len() < MAX_CONNECTIONS
         {
-            let connection = self.egress.clone().serve(address, || accept(reply_socket));
+            let connection = self
+                .egress
+                .clone()
+                .serve(address, lineage, || accept(reply_socket));
             self.connections.spawn(connection);
         } else {
             self.violations.add(Violation::Network(format!(
@@ -241,9 +276,29 @@ impl Jail {
     }
 }
 
+/// Gives a jail that can reach a host the files that make its programs trust the proxy.
+fn place_certificates(spec: &ProgramSpec) -> io::Result<()> {
+    let certificates = &spec.network.certificates;
+    if !certificates.folder.is_absolute() {
+        return Ok(());
+    }
+    let files = HomeFiles {
+        files: certificates.missing_files()?,
+        links: Vec::new(),
+    };
+    files.populate(&[&certificates.folder], Populate::OnlyMissing)
+}
+
 fn into_async(socket: OwnedFd) -> io::Result<UnixStream> {
     fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     UnixStream::from_std(socket.into())
+}
+
+/// Returns once `flag` has this value. If its sender is gone, that is never.
+async fn becomes(flag: &mut watch::Receiver<bool>, value: bool) {
+    if flag.wait_for(|now| *now == value).await.is_err() {
+        std::future::pending().await
+    }
 }
 
 /// Receives one message, and the descriptors that are attached to it.
@@ -265,4 +320,14 @@ async fn accept(reply_socket: OwnedFd) -> io::Result<TcpStream> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     TcpStream::from_std(stream)
+}
+
+/// Returns the start of `stream`, up to one byte more than `max_bytes`, so that the caller can tell
+/// whether there was too much. The rest is read and discarded, so that the program is never blocked.
+pub async fn read_capped(mut stream: impl AsyncRead + Unpin, max_bytes: usize) -> Vec<u8> {
+    let mut start = Vec::new();
+    let mut capped = (&mut stream).take(max_bytes as u64 + 1);
+    let _ = capped.read_to_end(&mut start).await;
+    let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+    start
 }

@@ -132,7 +132,7 @@ impl ScratchFolders {
     pub fn prepare(
         &self,
         folders: &PrivateFolders,
-        build_contents: impl FnOnce() -> io::Result<HomeFiles>,
+        build_contents: impl FnOnce() -> HomeFiles,
     ) -> io::Result<()> {
         let mut populated = lock(&self.populated);
         self.lock_run_folder()?;
@@ -150,7 +150,7 @@ impl ScratchFolders {
         }
 
         folders.label.write_beside(&folders.cache);
-        let mut contents = build_contents()?;
+        let mut contents = build_contents();
         if is_lasting {
             shared_links::publish(&self.run, &home, &contents.links)?;
             let other_links = shared_links::of_other_runs(&self.run, &home)?;

@@ -27,6 +27,7 @@ mod gates;
 mod listing;
 mod planning;
 mod questions;
+mod requests;
 mod resolve;
 mod respond;
 mod shared;

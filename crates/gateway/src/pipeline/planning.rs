@@ -9,7 +9,7 @@ use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Call, Method, Raw};
 
 use super::resolve::Request;
-use super::{Gate, chain};
+use super::{Gate, chain, requests};
 use crate::catalog::{CallTarget, CatalogEntry};
 use crate::data_flow::{CallFlow, LabelledCall};
 use crate::jail::ProgramSpec;
@@ -71,6 +71,9 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
         ..
     } = request;
     let mut planned = plan_target(gate, entry, call);
+    if let Some(action) = &mut planned.tool_action {
+        requests::attend_command(gate, call, action);
+    }
 
     chain::learn_flow_from_client(gate, call);
     let mut flow = None;

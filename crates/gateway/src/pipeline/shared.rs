@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use super::gate::Inheritance;
 use super::gates::Gates;
 use super::questions::ServerQuestions;
-use super::{Gate, listing};
+use super::{Gate, listing, requests};
 use crate::approval::Approvals;
 use crate::data_flow::DataFlow;
 use crate::diagnostics;
@@ -250,6 +250,7 @@ impl ServerHost for SharedState {
         let (gate, id) = self.gate_of(server)?;
         Some(ServerInPolicy {
             launcher: gate.launcher.clone(),
+            asker: requests::server_asker(&gate, server),
             id,
         })
     }

@@ -3,7 +3,8 @@
 use ravenclaws_config::{Config, Server};
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
 use ravenclaws_policy::pattern::{PathComponents, PathPattern};
-use ravenclaws_protocol::sha256_hex;
+use ravenclaws_protocol::{Effect, sha256_hex};
+use serde_json::json;
 
 use super::Planner;
 
@@ -31,6 +32,17 @@ fn protections_within(rules: &PathRules) -> Vec<&str> {
         }
     }
     patterns
+}
+
+/// The top-level `[[requests]]` that ask or deny, which hold in every jail.
+fn restricting_requests(config: &Config) -> Vec<String> {
+    requests_with(config, |effect| effect != Effect::Allow)
+}
+
+/// The top-level `[[requests]]` that have such an effect, as text that can be compared.
+fn requests_with(config: &Config, is_wanted: impl Fn(Effect) -> bool) -> Vec<String> {
+    let wanted = config.requests.iter().filter(|rule| is_wanted(rule.effect));
+    wanted.map(|rule| json!(rule).to_string()).collect()
 }
 
 /// A digest of everything that a server's launch and jail are made from. The settings that are
@@ -63,6 +75,7 @@ pub(super) fn server_fingerprint(config: &Config, server: &Server, rules: &PathR
             .any(|grant| grant.write)
             .then_some(config.undo),
         &config.workdir,
+        restricting_requests(config),
         &config.log,
         server.is_chained().then_some(&config.files),
     );
@@ -78,7 +91,15 @@ pub(super) fn shell_fingerprint(config: &Config) -> String {
         .iter()
         .map(PathPattern::as_str)
         .collect();
-    sha256_hex(format!("{:?}", (&config.grants, &config.sockets, denied)))
+    sha256_hex(format!(
+        "{:?}",
+        (
+            &config.grants,
+            &config.sockets,
+            config.allow_registries,
+            denied
+        )
+    ))
 }
 
 impl Planner {
@@ -96,6 +117,8 @@ impl Planner {
             || lacks_any(&new.listen_ports, &old.listen_ports)
             || lacks_any(&new.allowed_env, &old.allowed_env)
             || lacks_any(&usable_secrets(new), &usable_secrets(old))
+            || narrows_requests(new, old)
+            || (old.allow_remotes && !new.allow_remotes)
             || (old.allow_registries && !new.allow_registries)
             || (new.sandbox_enabled && !old.sandbox_enabled)
     }
@@ -107,6 +130,18 @@ fn usable_secrets(config: &Config) -> Vec<&str> {
         .iter()
         .map(PathPattern::as_str)
         .collect()
+}
+
+/// Whether a request that could be sent before, with its secret, no longer can.
+fn narrows_requests(new: &Config, old: &Config) -> bool {
+    let allowing = |config| requests_with(config, |effect| effect == Effect::Allow);
+    let withdraws_secret = old.command_secrets.iter().any(|(variable, secret)| {
+        let kept = new.command_secrets.get(variable);
+        kept.is_none_or(|kept| lacks_any(&kept.hosts, &secret.hosts))
+    });
+    withdraws_secret
+        || lacks_any(&allowing(new), &allowing(old))
+        || lacks_any(&restricting_requests(old), &restricting_requests(new))
 }
 
 fn withdraws_grant(new: &Planner, old: &Planner) -> bool {

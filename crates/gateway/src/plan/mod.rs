@@ -10,12 +10,14 @@
 //! | `jail_rules` | Builds the rules and the environment of a jail. |
 //! | `homes` | Names and fills the private folders of each jail. |
 //! | `protected_paths` | Finds the paths that no grant opens. |
+//! | `credentials` | Finds the project's remotes and registries, and the user's logins for them. |
 //! | `git` | Finds what git needs in a jail, and what it would run outside one. |
 //! | `server` | Turns a server's entry into its policy. |
 //! | `changes`, `warnings` | Compare two configs, and check one. |
 
 mod calls;
 mod changes;
+mod credentials;
 mod git;
 mod homes;
 mod jail_rules;
@@ -40,8 +42,9 @@ use ravenclaws_undo::{JournalSpec, UndoStore};
 
 pub use self::calls::{
     PlannedCall, RuleInputs, as_forwarded, code_mode_argument, describe, network_destinations,
-    replaced_file_version,
+    preview_section, replaced_file_version,
 };
+pub use self::credentials::{RecordedSources, SourceEntry};
 pub use self::homes::{JailOwner, home_with_data};
 use self::jail_rules::{Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};

@@ -109,7 +109,7 @@ async fn run_installer(
     store: &PackageStore,
     interrupt: &Interrupt,
 ) -> Result<InstalledPackage, ServerExit> {
-    let ServerInPolicy { launcher, id } = in_policy;
+    let ServerInPolicy { launcher, id, .. } = in_policy;
     let folder = in_background(store, PackageStore::begin)
         .await?
         .map_err(unusable_cache)?;

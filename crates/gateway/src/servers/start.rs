@@ -71,7 +71,11 @@ async fn spawn(
     answerer: QuestionHandler,
     interrupt: &Interrupt,
 ) -> ServerExit {
-    let ServerInPolicy { launcher, id } = in_policy;
+    let ServerInPolicy {
+        launcher,
+        asker,
+        id,
+    } = in_policy;
     let planner = &launcher.planner;
     // The installation is locked against removal for as long as this value lives.
     let installed = match install(server, in_policy, interrupt).await {
@@ -81,6 +85,9 @@ async fn spawn(
     let installed_folder = installed.as_ref().map(|installed| installed.folder.clone());
 
     let mut launch = planner.server_launch(*id, installed_folder.as_deref());
+    if let Ok(spec) = &mut launch.spec {
+        spec.network.asker = Some(asker.clone());
+    }
     if launch.spec.is_ok()
         && let Some(package) = installed_folder
             .clone()

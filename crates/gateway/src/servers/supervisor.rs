@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::{reviewer, start};
+use crate::egress::RequestAsker;
 use crate::launch::Launcher;
 use crate::pins::ServerPins;
 use crate::upstream::{
@@ -40,6 +41,8 @@ pub trait ServerHost: Send + Sync {
 /// A server's id under one policy, and the launcher of that policy.
 pub struct ServerInPolicy {
     pub launcher: Launcher,
+    /// Asks a person about what the server's jail would send.
+    pub asker: Arc<dyn RequestAsker>,
     pub id: ServerId,
 }
 
@@ -334,7 +337,7 @@ impl SupervisedServer {
     async fn keep_reviewed(self: &Arc<Self>, host: &dyn ServerHost) -> Infallible {
         let mut changes = self.upstream.settings.clients.changes.subscribe();
         while changes.changed().await.is_ok() {
-            if let Some(ServerInPolicy { launcher, id }) = host.locate(self)
+            if let Some(ServerInPolicy { launcher, id, .. }) = host.locate(self)
                 && let Some(lists) = self.upstream.lists()
             {
                 self.pins.review(&lists, reviewer(&launcher, id)).await;

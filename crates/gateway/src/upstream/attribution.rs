@@ -41,7 +41,7 @@ impl Attribution {
         }
     }
 
-    fn client(&self) -> Option<u64> {
+    pub(super) fn client(&self) -> Option<u64> {
         self.peer.as_ref().map(|peer| peer.client)
     }
 }

@@ -128,6 +128,16 @@ impl Upstream {
         true
     }
 
+    /// One of the calls that the server is working on, if they are all of one client.
+    pub fn only_client(&self) -> Option<Attribution> {
+        let connection = self.state.connection()?;
+        let requests = connection.pending.lock();
+        let mut calls = requests.values().filter_map(|it| it.attribution.as_ref());
+        let first = calls.next()?;
+        let is_alone = calls.all(|other| other.client() == first.client());
+        is_alone.then(|| first.clone())
+    }
+
     /// The last lines of the server's stderr.
     pub fn last_stderr(&self) -> Vec<String> {
         self.stderr.last_lines()

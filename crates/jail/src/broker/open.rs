@@ -46,6 +46,11 @@ impl Broker {
             return Ok(SyscallResponse::shared_file(file, flags));
         }
 
+        let redirection = self.policy.redirection(at);
+        let at = match &redirection {
+            Some(other) if is_read_only(flags) => other,
+            _ => at,
+        };
         let target = resolve(&self.policy.rules, caller, at, final_link(at, flags))?;
         check_flags_fit(&target, flags)?;
         if is_in_helpers_proc(&target.path) {

@@ -84,6 +84,13 @@ impl JailPolicy {
         self.rules.substituted_files.get(path).map(String::as_str)
     }
 
+    /// The file that the rules have a program read in place of `at`, as the caller wrote that.
+    pub fn redirection(&self, at: &PathAt) -> Option<PathAt> {
+        let path = Path::new(at.path.as_ref()?);
+        let other = self.rules.redirected_files.get(path)?;
+        Some(PathAt::cwd(other.as_os_str()))
+    }
+
     pub fn require(&self, path: &Path, access: Access) -> nix::Result<()> {
         if let Err(why) = self.rules.paths.check(path, access) {
             self.report_refusal(path, access, why);

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::unistd::Pid;
+use ravenclaws_protocol::text::truncate;
 use ravenclaws_sys::channel;
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -19,12 +21,18 @@ use super::{signals, to_errno};
 use crate::spec::HelperEvent;
 use crate::status::ThreadStatus;
 use crate::tracer::TracerHandle;
+use crate::tree::ancestors;
 
 const SIGNAL_POLL_INTERVAL_MS: u8 = 20;
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(5);
 const LISTEN_BACKLOG: i32 = 8;
 /// Binding to this port lets the kernel choose one.
 const ANY_PORT: u16 = 0;
+const SSH_PORT: u16 = 22;
+/// With these bounds, the event fits in one message.
+const MAX_ANCESTORS: usize = 12;
+const MAX_COMMAND_BYTES: usize = 2500;
+const MAX_ANCESTOR_COMMAND_BYTES: usize = 300;
 
 /// Asks the proxy for a connection to `address`, and blocks until the proxy has decided.
 pub fn connect(
@@ -35,7 +43,11 @@ pub fn connect(
 ) -> nix::Result<SyscallResponse> {
     // The helper's standard input is its control socket.
     let (our_end, proxy_end) = channel::pair()?;
-    let request = serde_json::to_vec(&HelperEvent::Connect(address)).map_err(|_| Errno::EINVAL)?;
+    let event = HelperEvent::Connect {
+        address,
+        lineage: lineage_of(caller, address),
+    };
+    let request = serde_json::to_vec(&event).map_err(|_| Errno::EINVAL)?;
     channel::send(io::stdin(), &request, &[proxy_end.as_fd()])?;
     drop(proxy_end);
 
@@ -60,6 +72,32 @@ pub fn connect(
         return Err(Errno::EINPROGRESS);
     }
     Ok(SyscallResponse::Success)
+}
+
+/// The start of the caller's command line. For SSH's port, those of its ancestors in the jail follow.
+fn lineage_of(caller: CallingThread, address: SocketAddr) -> Vec<Vec<String>> {
+    let mut lineage = vec![leading_words(caller, MAX_COMMAND_BYTES)];
+    if address.port() == SSH_PORT {
+        let in_jail = ancestors(caller.thread).take_while(|process| *process != Pid::this());
+        for process in in_jail.take(MAX_ANCESTORS) {
+            lineage.push(leading_words(
+                CallingThread::new(process),
+                MAX_ANCESTOR_COMMAND_BYTES,
+            ));
+        }
+    }
+    lineage
+}
+
+/// Words end at spaces too, since a program such as npm writes its title over its arguments.
+fn leading_words(process: CallingThread, max_bytes: usize) -> Vec<String> {
+    let command_line = process.command_line();
+    let text = String::from_utf8_lossy(&command_line);
+    let words = truncate(&text, max_bytes).split(|c: char| c == ' ' || c.is_control());
+    words
+        .filter(|word| !word.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 struct LoopbackConnection {

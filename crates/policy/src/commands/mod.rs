@@ -46,6 +46,13 @@ impl CommandRules {
         self.allowed.iter().any(|rule| rule.allows_all_in(folder))
     }
 
+    /// Whether an entry allows the command by naming its subcommand, and not just its program.
+    pub fn allows_by_subcommand(&self, located: &LocatedCommand) -> bool {
+        self.allowed
+            .iter()
+            .any(|rule| rule.word_count() > 0 && rule.allows(located))
+    }
+
     fn check_denylist(&self, located: &LocatedCommand) -> Result<(), Decision> {
         let Some(rule) = self.denied.iter().find(|rule| rule.denies(located)) else {
             return Ok(());
@@ -84,11 +91,7 @@ impl CommandRules {
         let Some(rule) = denied_subcommand else {
             return Ok(());
         };
-        let is_allowed_by_name = self
-            .allowed
-            .iter()
-            .any(|rule| rule.word_count() > 0 && rule.allows(located));
-        if is_allowed_by_name {
+        if self.allows_by_subcommand(located) {
             return Ok(());
         }
         let Some(subcommand) = command.arguments.first() else {

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::parse_embedded;
+use crate::requests::RequestPathPattern;
 
 pub static SYSTEM: LazyLock<SystemProfile> =
     LazyLock::new(|| parse_embedded(include_str!("../../../../policies/system.toml")));
@@ -122,4 +123,19 @@ pub struct PackageRegistry {
     pub variables: Vec<String>,
     /// Files in which a URL adds its host.
     pub files: Vec<String>,
+    /// Further files of the user's that may hold logins. No jail gets a copy.
+    #[serde(default)]
+    pub login_files: Vec<String>,
+    /// A project's own settings files.
+    #[serde(default)]
+    pub project_files: Vec<String>,
+    /// Whether its tools take logins from `~/.netrc`.
+    #[serde(default)]
+    pub uses_netrc: bool,
+    /// Last parts of an index's URL. A login for it also covers what lies beside that folder.
+    #[serde(default)]
+    pub index_folders: Vec<String>,
+    /// The other paths at a registry's origin that its login covers.
+    #[serde(default)]
+    pub packages: Vec<RequestPathPattern>,
 }

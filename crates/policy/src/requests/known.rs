@@ -21,7 +21,7 @@ pub struct KnownRequests {
     #[serde(deserialize_with = "hosts")]
     pub forges: Vec<HostPattern>,
     pub package_tools: Vec<String>,
-    pub pushing_words: Vec<String>,
+    pub package_tool_words: Vec<String>,
     #[serde(deserialize_with = "commands")]
     pub push_commands: Vec<CommandRule>,
     #[serde(deserialize_with = "commands")]

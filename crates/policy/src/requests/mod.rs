@@ -18,6 +18,7 @@ use ravenclaws_protocol::{Check, Decision, Effect};
 pub use request::{HttpRequest, Purpose, RequestBody};
 pub use rule::RequestRule;
 pub use source::{Source, SourceKind};
+use url::Url;
 
 use crate::hosts::{Destination, HostPattern};
 use crate::pattern::matches_any;
@@ -40,7 +41,10 @@ impl Sender {
                 return Self::PackageTool;
             }
         }
-        if words.iter().any(|word| known.pushing_words.contains(word)) {
+        if words
+            .iter()
+            .any(|word| matches_any(&known.package_tool_words, word))
+        {
             return Self::PackageTool;
         }
         Self::Other
@@ -99,8 +103,14 @@ impl RequestPolicy {
         Decision::ask(Check::Sending, reason, fix)
     }
 
+    /// The question or the denial that the user's rules have for fetching `url`.
+    pub fn objection_to_get(&self, url: &Url) -> Option<Decision> {
+        let decision = self.decide_by_rules(&HttpRequest::new("GET", url.clone())?)?;
+        (decision.effect != Effect::Allow).then_some(decision)
+    }
+
     /// The decision of the strictest of the user's rules that matches, if any does.
-    pub fn decide_by_rules(&self, request: &HttpRequest) -> Option<Decision> {
+    fn decide_by_rules(&self, request: &HttpRequest) -> Option<Decision> {
         let matching = self.rules.iter().filter(|rule| rule.matches(request));
         let strictest = matching.max_by_key(|rule| rule.effect)?;
         let what = format!("{} {}", request.method(), request.address());

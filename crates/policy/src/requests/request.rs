@@ -107,15 +107,28 @@ impl HttpRequest {
         }
     }
 
+    /// Whether the request is a download or a GraphQL query, and so leaves nothing at its server.
+    pub fn only_reads(&self, body: RequestBody<'_>) -> bool {
+        let is_query = self.methods == ["POST"]
+            && self.path_surely_matches("**/graphql")
+            && json_of(body).is_some_and(|json| {
+                json["query"].is_string() && !json.to_string().contains("mutation")
+            });
+        is_query || self.purpose(body) == Purpose::Download
+    }
+
     fn is_fetching_post(&self, body: RequestBody<'_>) -> bool {
         let mut fetching = KNOWN_REQUESTS.fetching_posts.iter();
         if fetching.any(|pattern| pattern.surely_matches(&self.path)) {
             return true;
         }
 
-        let is_lfs_batch = RequestPathPattern::new("**/info/lfs/objects/batch")
-            .is_ok_and(|pattern| pattern.surely_matches(&self.path));
-        is_lfs_batch && json_of(body).is_some_and(|batch| batch["operation"] == "download")
+        self.path_surely_matches("**/info/lfs/objects/batch")
+            && json_of(body).is_some_and(|batch| batch["operation"] == "download")
+    }
+
+    fn path_surely_matches(&self, glob: &str) -> bool {
+        RequestPathPattern::new(glob).is_ok_and(|pattern| pattern.surely_matches(&self.path))
     }
 
     fn path_may_match(&self, glob: &str) -> bool {

@@ -5,20 +5,24 @@ use ravenclaws_config::{ByServer, Listing, Server, ServerId};
 use ravenclaws_policy::{GET_PROMPTS, Plan, READ_RESOURCES, Subject, Traffic};
 use ravenclaws_protocol::text::suggestion;
 use ravenclaws_protocol::wire::Object;
-use ravenclaws_protocol::{Check, Decision, Method, Raw};
+use ravenclaws_protocol::{Check, Decision, Effect, Method, Raw};
 
 use super::server_tool::plan_paths;
-use super::{RuleInputs, as_forwarded};
+use super::{RuleInputs, as_forwarded, sending};
 use crate::catalog::{self, CodeModeTool};
 use crate::plan::Planner;
 use crate::skills;
 use crate::tools::BuiltinTool;
 
 impl Planner {
-    /// The decision that a call of `tool` would get.
+    /// The decision that a call of `tool` would get, or the question that it would meet as it runs.
     pub fn explain(&self, tool: &str, call: RuleInputs<'_>) -> Decision {
         let examined = self.examine(tool, call, |subject, plan, call| {
-            self.decide(subject, plan, call).decision()
+            let decision = self.decide(subject, plan, call).decision();
+            if decision.effect != Effect::Allow {
+                return decision;
+            }
+            sending::foreseen_question(self, plan).unwrap_or(decision)
         });
         match examined {
             Ok(decision) => decision,

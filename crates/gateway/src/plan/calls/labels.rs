@@ -12,11 +12,13 @@ use ravenclaws_policy::paths::{Access, GrantOrigin};
 use ravenclaws_policy::pattern::PathComponents;
 use ravenclaws_policy::profiles::SHELL;
 use ravenclaws_policy::redact::is_secret_variable;
+use ravenclaws_policy::requests::SourceKind;
 use ravenclaws_policy::{Plan, Subject};
 use ravenclaws_protocol::Raw;
 
 use super::network_commands::reads_no_file;
 use super::{PlannedCall, network_destinations};
+use crate::egress::NetworkAccess;
 use crate::plan::Planner;
 use crate::plan::server::ServerPlan;
 use crate::tools::{FileToolOperation, ToolAction};
@@ -36,6 +38,16 @@ impl Planner {
             && !is_local_service(host)
             && !is_trusted(&self.config, host)
             && !self.is_registry(host)
+    }
+
+    /// Whether commands reach `host` only because one of their secrets names it. The user has an
+    /// account there, so no stranger sees what is read, and each request is inspected.
+    pub fn is_account_host(&self, host: &Destination) -> bool {
+        let secrets = self.config.command_secrets.values();
+        let mut patterns = secrets.flat_map(|secret| &secret.hosts);
+        self.config.sandbox_enabled
+            && self.policy.hosts.check(host).is_err()
+            && patterns.any(|pattern| pattern.is_single_host() && pattern.matches(host))
     }
 
     /// Whether a server could send to an address. A chained instance may have such a server.
@@ -169,7 +181,7 @@ fn builtin_labels(planner: &Planner, planned: &PlannedCall) -> FlowLabels {
         Some(ToolAction::Job(_)) => labels.private = grants_private_data(config),
         Some(ToolAction::Shell { spec, .. }) => {
             let may_read_files = shell_may_read_files(planner, plan);
-            labels.open = shell_may_reach_stranger(planner, plan, &spec.network.hosts);
+            labels.open = shell_may_reach_stranger(planner, plan, &spec.network);
             // In a jail, each connection is labelled as it is made.
             labels.outside = labels.open && !config.sandbox_enabled;
             labels.private = may_read_files && shell_reaches_private_data(config, plan);
@@ -194,21 +206,31 @@ fn shell_reaches_private_data(config: &Config, plan: &Plan) -> bool {
     grants_private_data(config) || named.any(|(path, _)| holds_private_data(config, path))
 }
 
-/// `jail_hosts` are the hosts that the command's jail allows.
-fn shell_may_reach_stranger(planner: &Planner, plan: &Plan, jail_hosts: &HostRules) -> bool {
+fn shell_may_reach_stranger(planner: &Planner, plan: &Plan, network: &NetworkAccess) -> bool {
     let is_jailed = planner.config.sandbox_enabled;
+    let sources = network.requests.sources.iter();
+    let remotes: Vec<Destination> = sources
+        .filter(|source| source.kind == SourceKind::Remote)
+        .map(|source| source.to.clone())
+        .collect();
+    let has_remote = !remotes.is_empty() || !network.ssh_remotes.is_empty();
+
     for located in &plan.commands {
         let Some(named) = network_destinations(&located.command) else {
             continue;
         };
-        let reaches_stranger = if named.is_empty() {
-            // The command names no host, so it may use any that it can reach.
-            !is_jailed || allows_open_host(planner, jail_hosts)
+        let is_open = |host: &Destination| {
+            (!is_jailed || network.hosts.check(host).is_ok())
+                && planner.is_open_host(host)
+                && !planner.is_account_host(host)
+        };
+        let reaches_stranger = if !named.is_empty() {
+            named.iter().any(is_open)
+        } else if located.command.program == "git" && has_remote {
+            remotes.iter().any(is_open)
         } else {
-            named
-                .iter()
-                .filter(|host| !is_jailed || jail_hosts.check(host).is_ok())
-                .any(|host| planner.is_open_host(host))
+            // The command names no host, so it may use any that it can reach.
+            !is_jailed || allows_open_host(planner, &network.hosts)
         };
         if reaches_stranger {
             return true;
@@ -221,7 +243,7 @@ fn allows_open_host(planner: &Planner, hosts: &HostRules) -> bool {
     hosts.allowed.iter().any(|pattern| {
         pattern
             .single_destination()
-            .is_none_or(|host| planner.is_open_host(&host))
+            .is_none_or(|host| planner.is_open_host(&host) && !planner.is_account_host(&host))
     })
 }
 

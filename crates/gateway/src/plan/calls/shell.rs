@@ -14,7 +14,7 @@ use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 
 use super::shell_secrets::{is_left_to_the_jail, plan_screening, stand_in_obstacle};
-use super::{PlannedCall, invalid_arguments, network_destinations};
+use super::{PlannedCall, invalid_arguments, network_destinations, sending};
 use crate::plan::Planner;
 use crate::plan::jail_rules::{ProgramInvocation, is_system, shell_jail};
 use crate::tools::{ShellArguments, ShellOperands, ToolAction};
@@ -67,6 +67,7 @@ pub fn plan(
     jail.set_path_variable("SHELL", &bash);
     jail.is_lasting = background;
     let process = jail.build(invocation(command, &plan.commands, bash, cwd))?;
+    sending::ask_about_unseen(planner, plan, &process.spec.network);
     planned.jail_description = process.jail_description.to_string();
 
     let max_secs = if background {

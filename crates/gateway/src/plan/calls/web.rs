@@ -8,6 +8,7 @@ use ravenclaws_protocol::Decision;
 use url::Url;
 
 use super::invalid_arguments;
+use crate::egress::NetworkAccess;
 use crate::plan::Planner;
 use crate::tools::{FetchArguments, NOT_FETCHABLE, SearchArguments, ToolAction};
 
@@ -26,11 +27,15 @@ pub fn plan_fetch(
     };
 
     plan.hosts.push(destination);
+    let mut network = NetworkAccess::from(planner.hosts_with(&plan.hosts));
+    network.requests.rules.clone_from(&planner.config.requests);
+    plan.obstacles
+        .extend(network.requests.objection_to_get(&url));
     Ok(ToolAction::Fetch {
         url,
         max_bytes: arguments.max_bytes,
-        network: planner.hosts_with(&plan.hosts).into(),
         secrets: planner.secrets.clone(),
+        network,
     })
 }
 

@@ -10,6 +10,7 @@ use ravenclaws_policy::profiles::GIT;
 use super::config::{self, GitSetting};
 use super::{HOOKS_PATH, INCLUDES, MAX_CONFIGS, user_config_folder, user_configs};
 use crate::jail::HomeFiles;
+use crate::plan::jail_rules::without_logins;
 use crate::plan::text_file::read_small_text;
 
 const GPG_PUBLIC_FILES: [&str; 3] = ["pubring.kbx", "pubring.gpg", "trustdb.gpg"];
@@ -103,6 +104,13 @@ impl ConfigCopier<'_> {
                 self.add_file(copy, read_small_text(&public_key));
             } else if setting.is(HOOKS_PATH) && setting.value.starts_with('~') {
                 setting.value = path.display().to_string();
+            } else if setting.is_one_of(&["url.*.insteadof", "url.*.pushinsteadof"]) {
+                // The user's name in an SSH URL is needed, and is no secret.
+                if let Some(base) = &mut setting.subsection
+                    && base.starts_with("http")
+                {
+                    *base = without_logins(base);
+                }
             } else if !setting.is_one_of(&GIT.inherited) {
                 continue;
             }

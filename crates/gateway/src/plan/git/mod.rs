@@ -5,6 +5,7 @@
 mod config;
 mod executed_files;
 mod home_files;
+mod remotes;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use ravenclaws_sys::paths;
 
 pub use self::executed_files::files_run_later;
 pub use self::home_files::{add_git_files, add_gpg_files};
+pub use self::remotes::{GitRemotes, RemoteAddress};
 use super::text_file::read_small_text;
 
 /// The settings that include another config.

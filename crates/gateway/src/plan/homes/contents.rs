@@ -2,33 +2,23 @@
 //! none of the user's credentials.
 
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use ravenclaws_policy::paths::PathRules;
-use ravenclaws_policy::profiles::SYSTEM;
 
-use crate::egress::certificate_pem;
 use crate::jail::{HomeFiles, PrivateFolders};
-use crate::plan::text_file::read_small_text;
 use crate::plan::{JailOwner, Planner, git};
 
-/// Where a jail that has secrets finds the certificates to trust, which include our proxy's.
-pub fn certificates_file(private: &PrivateFolders) -> PathBuf {
-    private.root.join("certificates.pem")
-}
-
 /// The files and links to put in the `private` folders of `owner`.
-pub fn home_files(
-    planner: &Planner,
-    owner: JailOwner,
-    private: &PrivateFolders,
-) -> io::Result<HomeFiles> {
+pub fn home_files(planner: &Planner, owner: JailOwner, private: &PrivateFolders) -> HomeFiles {
     let mut home = HomeBuilder {
         planner,
         path: private.home(),
         contents: HomeFiles::default(),
     };
-    home.add_registry_settings(&private.cache);
+    let config = &planner.config;
+    let has_logins =
+        matches!(owner, JailOwner::Shell) && config.allow_registries && config.sandbox_enabled;
+    home.add_registry_settings(&private.cache, has_logins);
 
     match owner {
         JailOwner::Shell => {
@@ -38,9 +28,6 @@ pub fn home_files(
         JailOwner::Server(server_id) => {
             let server = &planner.config.servers[server_id];
             let plan = &planner.servers[server_id];
-            if !server.secrets.is_empty() {
-                home.add_file(certificates_file(private), trusted_certificates()?);
-            }
             if plan.profile.is_some_and(|profile| profile.uses_git) {
                 home.add_git_settings(&plan.policy.paths, &server.sockets);
             }
@@ -48,7 +35,7 @@ pub fn home_files(
         }
         JailOwner::Installer(_) | JailOwner::Hook(_) | JailOwner::Snippet => {}
     }
-    Ok(home.contents)
+    home.contents
 }
 
 struct HomeBuilder<'a> {
@@ -72,7 +59,8 @@ impl HomeBuilder<'_> {
         Some(self.path.join(inside))
     }
 
-    fn add_registry_settings(&mut self, cache: &Path) {
+    /// npm does not publish without a token. So where the proxy `has_logins`, it gets stand-ins.
+    fn add_registry_settings(&mut self, cache: &Path, has_logins: bool) {
         let planner = self.planner;
         for file in &planner.registries().files {
             let folder = file.path.parent();
@@ -83,7 +71,13 @@ impl HomeBuilder<'_> {
                     self.add_file(cache.join("config.toml"), file.text.clone());
                 }
             } else if let Some(copy) = self.counterpart_of(&file.path) {
-                self.add_file(copy, file.text.clone());
+                let mut text = file.text.clone();
+                if has_logins {
+                    for place in &file.login_places {
+                        text += &format!("{place}:_authToken={}\n", planner.stand_in_for(place));
+                    }
+                }
+                self.add_file(copy, text);
             }
         }
     }
@@ -103,30 +97,4 @@ impl HomeBuilder<'_> {
             }
         }
     }
-}
-
-/// The certificates that the user and the system trust, followed by our proxy's.
-fn trusted_certificates() -> io::Result<String> {
-    let system_bundle = SYSTEM
-        .certificate_bundles
-        .iter()
-        .map(PathBuf::from)
-        .find(|path| path.is_file());
-    let mut bundles: Vec<PathBuf> = SYSTEM
-        .certificate_env
-        .iter()
-        .filter_map(env::var_os)
-        .map(PathBuf::from)
-        .collect();
-    bundles.extend(system_bundle);
-    bundles.sort();
-    bundles.dedup();
-
-    let mut pem = String::new();
-    for bundle in &bundles {
-        pem += &read_small_text(bundle);
-        pem.push('\n');
-    }
-    pem += &certificate_pem()?;
-    Ok(pem)
 }

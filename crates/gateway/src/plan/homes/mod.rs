@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 use ravenclaws_config::{Server, ServerId};
 use tracing::warn;
 
-pub use self::contents::certificates_file;
 pub use self::data_file::ProfileDataFile;
 pub use self::naming::home_with_data;
 use self::naming::{HomeGroup, HomeRole, program_identity};

@@ -4,6 +4,7 @@
 //! Anything more must be added to its [`JailBuilder`].
 
 mod installation;
+mod network;
 mod registries;
 mod shell;
 mod toolchains;
@@ -21,7 +22,7 @@ use ravenclaws_protocol::Decision;
 use serde_json::{Value, json};
 
 pub use self::installation::{Installations, is_system};
-pub use self::registries::Registries;
+pub use self::registries::{Registries, urls_in, without_logins};
 pub use self::shell::shell_jail;
 use super::{JailOwner, Planner, git};
 use crate::egress::{NetworkAccess, resolver_files};
@@ -122,6 +123,8 @@ pub struct JailBuilder<'a> {
     pub network: NetworkAccess,
     pub listen_ports: Vec<u16>,
     sockets: Vec<PathBuf>,
+    /// Whether npm's settings name the only certificates that it trusts.
+    replaces_npm_certificates: bool,
     /// The text that the jail is given in place of each of these files.
     substitute_files: BTreeMap<PathBuf, String>,
 }
@@ -146,6 +149,7 @@ impl<'a> JailBuilder<'a> {
             network: NetworkAccess::default(),
             listen_ports: Vec::new(),
             sockets: Vec::new(),
+            replaces_npm_certificates: false,
             substitute_files: BTreeMap::new(),
         };
 
@@ -214,6 +218,7 @@ impl<'a> JailBuilder<'a> {
             return Ok(self.build_unjailed(invocation));
         }
         let landlock_abi = landlock_abi()?;
+        let redirected_files = self.prepare_inspection();
         let jail_description = self.describe(landlock_abi.into());
 
         let writable: Vec<Grant> = self
@@ -240,7 +245,7 @@ impl<'a> JailBuilder<'a> {
         self.grants.extend_from_slice(&SYSTEM_GRANTS);
         let executes_what_it_reads = self.executable.is_none();
         let executable = executable_paths(self.executable, &self.grants);
-        for (path, text) in resolver_files(&self.network.hosts) {
+        for (path, text) in resolver_files(&self.network.resolvable_hosts()) {
             self.substitute_files.insert(path.into(), text);
         }
 
@@ -255,6 +260,7 @@ impl<'a> JailBuilder<'a> {
             git_folders,
             git_programs,
             substituted_files: self.substitute_files,
+            redirected_files,
             secrets: secret_rules(planner, self.owner),
             sockets: self.sockets,
             listen_ports: self.listen_ports,
@@ -308,6 +314,10 @@ impl<'a> JailBuilder<'a> {
             "execute": execute,
             "hosts": Value::from_iter(self.network.hosts.patterns().map(ToString::to_string)),
         });
+        let sources = self.network.recorded_sources();
+        if !sources.is_empty() {
+            description["sources"] = json!(sources);
+        }
         if !self.sockets.is_empty() || !self.listen_ports.is_empty() {
             description["sockets"] = distinct_paths(&self.sockets);
             description["listen_ports"] = json!(self.listen_ports);

@@ -12,6 +12,7 @@ use ravenclaws_policy::profiles::{PackageRegistry, REGISTRIES};
 use ravenclaws_policy::redact::is_secret_variable;
 use url::Url;
 
+use crate::plan::credentials::npm_login_places;
 use crate::plan::text_file::read_small_text;
 
 /// The keys with which package managers name a file of certificates.
@@ -37,6 +38,8 @@ pub struct RegistrySettingsFile {
     pub path: PathBuf,
     /// The text that a jail is given, which has no credentials.
     pub text: String,
+    /// The places for which the file has a login, if it is an `.npmrc`.
+    pub login_places: Vec<String>,
 }
 
 impl Registries {
@@ -57,10 +60,16 @@ impl Registries {
             for file in &registry.files {
                 let path = places.absolute(file, &places.home);
                 if path.is_file() && !is_writable(&path) {
-                    let text = without_credentials(&read_small_text(&path));
+                    let original = read_small_text(&path);
+                    let text = without_credentials(&original);
+                    let places = npm_login_places(&original);
                     found.add_hosts_in(&text, registry);
                     found.add_certificates_in(&text);
-                    found.files.push(RegistrySettingsFile { path, text });
+                    found.files.push(RegistrySettingsFile {
+                        path,
+                        text,
+                        login_places: places.into_iter().map(String::from).collect(),
+                    });
                 }
             }
         }
@@ -96,9 +105,8 @@ impl Registries {
 
     /// Adds the host of each URL in `text`.
     fn add_hosts_in(&mut self, text: &str, registry: &'static PackageRegistry) {
-        for word in text.split(|c: char| c.is_whitespace() || "\"',|=".contains(c)) {
-            if let Some(start) = word.find("http")
-                && let Ok(url) = Url::parse(&word[start..])
+        for text in urls_in(text) {
+            if let Ok(url) = Url::parse(text)
                 && let Some(destination) = Destination::from_url(&url)
             {
                 self.add_host(HostPattern::exactly(destination), registry);
@@ -118,8 +126,42 @@ impl Registries {
     }
 }
 
+/// The HTTP URLs in a settings file or a variable, but for those of proxies and in comments.
+pub fn urls_in(text: &str) -> Vec<&str> {
+    let mut urls = Vec::new();
+    for line in text.lines() {
+        let key = line.split('=').next().unwrap_or_default().trim();
+        if key.starts_with(['#', ';']) || key.ends_with("proxy") {
+            continue;
+        }
+        for word in line.split(|c: char| c.is_whitespace() || "\"'".contains(c)) {
+            let mut rest = word;
+            while let Some(start) = rest
+                .find("https://")
+                .into_iter()
+                .chain(rest.find("http://"))
+                .min()
+            {
+                let (url, after) = split_after_url(&rest[start..]);
+                urls.push(url);
+                rest = after;
+            }
+        }
+    }
+    urls
+}
+
+/// A list's comma or bar ends a URL, unless it is in the password.
+fn split_after_url(text: &str) -> (&str, &str) {
+    let after_scheme = text.find("://").map_or(0, |index| index + "://".len());
+    let authority = text[after_scheme..].split('/').next().unwrap_or_default();
+    let host_start = after_scheme + authority.rfind('@').unwrap_or(0);
+    let length = text[host_start..].find([',', '|']);
+    text.split_at(length.map_or(text.len(), |length| host_start + length))
+}
+
 /// `text` without the `user:password@` of each URL in it.
-fn without_logins(text: &str) -> String {
+pub fn without_logins(text: &str) -> String {
     let mut pieces = text.split("://");
     let mut cleaned = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
@@ -151,7 +193,7 @@ pub fn without_credentials(text: &str) -> String {
         }
         if is_in_dropped_list {
             is_in_dropped_list = !line.contains(']');
-        } else if sets_credential_or_proxy(line) {
+        } else if sets_credential_or_proxy(&without_logins(line)) {
             is_in_dropped_list = line.contains('[') && !line.contains(']');
         } else {
             cleaned += &without_logins(line);

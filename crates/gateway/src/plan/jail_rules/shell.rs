@@ -9,12 +9,13 @@ use ravenclaws_config::{Config, inherited_variables};
 use ravenclaws_jail::JAIL_VARIABLE;
 use ravenclaws_policy::Plan;
 use ravenclaws_policy::commands::LocatedCommand;
-use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::paths::Grant;
 use ravenclaws_policy::profiles::Reach;
+use ravenclaws_protocol::Effect;
 use ravenclaws_sys::paths;
 
 use super::{Installations, JailBuilder, is_system};
+use crate::plan::credentials::Credentials;
 use crate::plan::{JailOwner, Planner, git};
 
 /// Nobody is there to page, edit, update or type a password. `git status` should not try to write
@@ -77,7 +78,7 @@ pub fn shell_jail<'a>(
     if reach == Reach::Build {
         jail.add_toolchains(&planner.search_path);
         jail.add_settings_above_project();
-        allow_network(&mut jail, &plan.hosts);
+        allow_network(&mut jail, plan);
         jail.allow_reading(git::user_hook_folders(&planner.places));
     } else {
         jail.executable = Some(executable_files(programs, &installations));
@@ -196,23 +197,44 @@ fn is_on_path(file: &Path, search_path: &[PathBuf]) -> bool {
         .any(|listed| paths::same_file(listed, folder))
 }
 
-fn allow_network(jail: &mut JailBuilder<'_>, needed: &[Destination]) {
+fn allow_network(jail: &mut JailBuilder<'_>, plan: &Plan) {
     let planner = jail.planner;
     let config = &planner.config;
 
-    jail.network.hosts = planner.hosts_with(needed);
+    jail.network.hosts = planner.hosts_with(&plan.hosts);
     if config.allow_registries {
         let registries = planner.registries().all_hosts();
         jail.network.hosts.endpoints.extend(registries.cloned());
     }
+    for secret in config.command_secrets.values() {
+        jail.network.hosts.allowed.extend_from_slice(&secret.hosts);
+    }
+
+    let folders = plan
+        .commands
+        .iter()
+        .filter_map(|it| it.command.cwd.as_deref());
+    jail.add_credentials(Credentials::of_project(planner, folders));
+    jail.add_secrets(&config.command_secrets);
+    let allowing = config
+        .requests
+        .iter()
+        .filter(|it| it.effect == Effect::Allow);
+    jail.network.requests.rules = allowing.cloned().collect();
+    jail.network.requests.watches_public_hosts = true;
+
     jail.listen_ports.clone_from(&config.listen_ports);
     jail.allow_sockets(&config.sockets);
 }
 
-/// Passes on the variables that the config allows, but never `PATH` or the model's API key.
+/// Passes on the variables that the config allows, but never `PATH`, the model's API key, or one
+/// for which the jail has a stand-in of `secrets`.
 fn inherit_allowed_env(jail: &mut JailBuilder<'_>, config: &Config) {
     for (name, value) in inherited_variables(&config.allowed_env) {
-        if name == "PATH" || config.model_key().is_some_and(|key| value.contains(key)) {
+        if name == "PATH"
+            || config.command_secrets.contains_key(&name)
+            || config.model_key().is_some_and(|key| value.contains(key))
+        {
             continue;
         }
         jail.env.insert(name, value);

@@ -14,6 +14,7 @@ use url::Url;
 
 use super::launcher::PackageRunner;
 use super::{LaunchPlan, LauncherCommand, PackageStore};
+use crate::plan::credentials::Credentials;
 use crate::plan::jail_rules::{JailBuilder, ProgramInvocation};
 use crate::plan::{JailOwner, Planner};
 
@@ -150,6 +151,8 @@ impl Planner {
             endpoints,
             section: server_section(&server.name),
         };
+        jail.add_credentials(Credentials::of_user(self));
+        jail.network.requests.watches_public_hosts = true;
 
         let mut args = manager.args_to_install_in(&folder);
         args.extend_from_slice(&command.installer_options);

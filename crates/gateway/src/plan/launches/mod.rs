@@ -8,6 +8,7 @@ mod installer;
 mod launcher;
 mod package_store;
 mod server;
+mod user_program;
 
 use ravenclaws_protocol::{Check, Decision};
 use serde_json::Value;

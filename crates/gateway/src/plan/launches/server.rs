@@ -12,8 +12,7 @@ use serde_json::json;
 use super::chain::chained_process;
 use super::container::container_process;
 use super::{LaunchPlan, LauncherCommand, deny_server};
-use crate::egress::ProxiedSecret;
-use crate::plan::homes::{ProfileDataFile, certificates_file};
+use crate::plan::homes::ProfileDataFile;
 use crate::plan::jail_rules::{Installations, JailBuilder, PlannedProcess, ProgramInvocation};
 use crate::plan::{JailOwner, Planner, git};
 
@@ -122,7 +121,8 @@ impl<'a> JailedServer<'a> {
         self.jail.network.hosts = plan.policy.hosts.clone();
         self.jail.listen_ports = server.listen_ports.clone();
         self.jail.allow_sockets(&server.sockets);
-        self.add_secrets()?;
+        self.jail.network.requests.rules = server.requests.clone();
+        self.jail.add_secrets(&server.secrets);
 
         let invocation = ProgramInvocation::new(self.program, self.args, server.cwd.clone());
         self.jail.build(invocation)
@@ -216,26 +216,6 @@ impl<'a> JailedServer<'a> {
 
         self.jail.add_installation(&browser, &self.search_path);
         self.args.push(format!("{option}={}", browser.display()));
-        Ok(())
-    }
-
-    /// Gives the server stand-ins for its secrets, and has it trust the certificates with which
-    /// our proxy puts the real values in.
-    fn add_secrets(&mut self) -> Result<(), Decision> {
-        let jail = &mut self.jail;
-        for (variable, configured) in &self.server.secrets {
-            let secret =
-                ProxiedSecret::new(&configured.value, &configured.hosts).map_err(|error| {
-                    deny_server(format!("no stand-in can be made: {error}"), "try again")
-                })?;
-            jail.env.insert(variable.clone(), secret.stand_in.clone());
-            jail.network.secrets.push(secret);
-
-            let certificates = certificates_file(&jail.private);
-            for name in &SYSTEM.certificate_env {
-                jail.set_path_variable(name, &certificates);
-            }
-        }
         Ok(())
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct RunningCommand {
     jail: Jail,
     pipes: JailOutputs,
     output: Arc<CommandOutput>,
+    /// For how long in all its requests may wait for a person, beyond its timeout.
+    max_waiting: Duration,
 }
 
 impl RunningCommand {
@@ -45,6 +47,7 @@ impl RunningCommand {
             jail,
             pipes,
             output: Arc::new(output),
+            max_waiting: limits.approval_timeout(),
         })
     }
 
@@ -63,11 +66,17 @@ impl RunningCommand {
             mut jail,
             pipes,
             output,
+            max_waiting,
         } = self;
 
         let mut has_timed_out = false;
+        let time_is_up = jail.time_limit(timeout, max_waiting);
         let stop_or_timeout = async {
-            has_timed_out = tokio::time::timeout(timeout, stop).await.is_err();
+            tokio::select! {
+                biased;
+                () = stop => {}
+                () = time_is_up => has_timed_out = true,
+            }
         };
         let (exit, (), ()) = tokio::join!(
             jail.wait_unless(stop_or_timeout),

@@ -12,7 +12,7 @@ use mime::Mime;
 use ravenclaws_audit::Recorder;
 use ravenclaws_net::NetError;
 use ravenclaws_policy::hosts::Destination;
-use ravenclaws_protocol::Limits;
+use ravenclaws_protocol::{Effect, Limits};
 use regex::bytes::Regex;
 use reqwest::header::{CONTENT_TYPE, HeaderName, LOCATION};
 use reqwest::{Response, StatusCode};
@@ -95,7 +95,7 @@ pub(super) async fn download(
         let response = sent?;
 
         match redirect_target(&url, &response)? {
-            Some(target) => url = target,
+            Some(target) => url = checked_redirect(target, network)?,
             None => return read_page(url, response, max_text_bytes, deadline).await,
         }
     }
@@ -115,6 +115,19 @@ async fn send_request(
     let route = egress::admit(recorder, &destination, network).await?;
     let client = route.http_client(url)?;
     Ok(client.get(url.clone()).send().await?)
+}
+
+/// A call's own URL was decided with the call. Nobody is asked about one that it redirects to.
+fn checked_redirect(target: Url, network: &NetworkAccess) -> Result<Url, NetError> {
+    let Some(mut objection) = network.requests.objection_to_get(&target) else {
+        return Ok(target);
+    };
+    if objection.effect == Effect::Ask {
+        objection.effect = Effect::Deny;
+        objection.fix =
+            Some("the page redirects there; fetch that URL, and the user is asked".into());
+    }
+    Err(NetError::Denied(objection))
 }
 
 /// Where `response`, the answer to `url`, redirects to, if it does.

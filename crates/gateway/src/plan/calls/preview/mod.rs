@@ -86,7 +86,8 @@ pub fn replaced_file_version(plan: &Plan, arguments: &Raw) -> String {
     String::new()
 }
 
-fn section(title: &str, text: &str) -> String {
+/// `text` under a title, with each line indented.
+pub fn section(title: &str, text: &str) -> String {
     let mut section = format!("{title}:\n");
     for line in text.split_terminator('\n') {
         section.extend(["    ", line, "\n"]);

@@ -1,8 +1,10 @@
-//! The pipeline for what is started without a call: a server, its installer, a hook's program, or a
-//! connection to an endpoint that the config names.
+//! The pipeline for what is started without a call: a server, its installer, a hook's program, a
+//! credential helper, or a connection to an endpoint that the config names.
 //!
 //! Such a start is decided and recorded, and nothing can be started without its ticket. Unlike a
 //! call, it meets no rule and nobody is asked, because the config is the user's own word.
+
+mod user_programs;
 
 use std::sync::Arc;
 
@@ -11,7 +13,9 @@ use ravenclaws_policy::{LaunchKind, decide_launch};
 use ravenclaws_protocol::{Check, Decision};
 use serde_json::Value;
 
+use self::user_programs::UserProgramRunner;
 use crate::diagnostics;
+use crate::egress::UserPrograms;
 use crate::jail::ProgramSpec;
 use crate::pause::Pause;
 use crate::plan::{JailOwner, LaunchPlan, Planner};
@@ -52,7 +56,22 @@ impl Launcher {
             let reason = format!("the jail's folders cannot be made: {error}");
             spec = Err(Decision::deny(Check::Sandbox, reason, "mend that folder"));
         }
+        if let Ok(spec) = &mut spec {
+            spec.network.user_programs = Some(self.user_programs());
+        }
         self.admit(kind, spec, launch.details).await
+    }
+
+    /// What starts the user's credential helpers and `ssh` for a jail's proxy.
+    pub fn user_programs(&self) -> Arc<dyn UserPrograms> {
+        Arc::new(UserProgramRunner {
+            launcher: self.clone(),
+        })
+    }
+
+    async fn user_program(&self, launch: LaunchPlan) -> Result<Ticket<ProgramSpec>, LaunchError> {
+        self.admit(LaunchKind::UserProgram, launch.spec, launch.details)
+            .await
     }
 
     /// Admits connections to an endpoint. `details` describe it in the log.
