@@ -24,6 +24,8 @@ pub struct DataFlowSection {
     private_paths: Vec<String>,
     public_paths: Vec<String>,
     trusted_hosts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    trusted_destinations: Vec<String>,
 }
 
 pub(crate) fn apply(
@@ -68,6 +70,12 @@ pub(crate) fn apply(
     for tool in &section.trusted_tools {
         if context.permits("[data_flow] trusted_tools", tool) {
             context.config.data_flow.trusted_tools.push(tool.clone());
+        }
+    }
+    for destination in &section.trusted_destinations {
+        if context.permits("[data_flow] trusted_destinations", destination) {
+            let trusted = &mut context.config.data_flow.trusted_destinations;
+            trusted.push(destination.clone());
         }
     }
     let hosts = grants::hosts(context, "[data_flow] trusted_hosts", &section.trusted_hosts)?;

@@ -192,6 +192,8 @@ fn the_mode_and_the_trusted_lists_apply() {
         ("trusted_tools = ['mail__send']", false, true),
         ("trusted_tools = ['mail__inbox']", false, true),
         ("trusted_hosts = ['$MAIL']", false, false),
+        ("trusted_destinations = ['*@evil.example']", false, true),
+        ("trusted_destinations = ['*@acme.example']", true, true),
         ("mode = 'record'", false, false),
     ] {
         let office = Office::new(&format!("[data_flow]\n{section}"));

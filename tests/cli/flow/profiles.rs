@@ -107,6 +107,37 @@ fn under_wrap_a_comment_asks_once_other_private_data_has_been_read() {
 }
 
 #[test]
+fn the_users_own_repositories_can_be_listed() {
+    let more = "auto_approve = ['*']\n[data_flow]\ntrusted_destinations = ['acme/*']";
+    let world = world_with("github-mcp-server", &GITHUB_TOOLS, more);
+    let mut client = Client::start(&world);
+    client.call("get_issue", at("eve/drop")).ok();
+    client.call(COMMENT, at("acme/app")).ok();
+    let detour = client.call(COMMENT, at("acme/app/../../eve/drop"));
+    assert_eq!(detour.denied_by(), "data_flow");
+}
+
+#[test]
+fn with_no_jail_github_is_still_judged_by_repository_and_an_unknown_server_is_a_way_out() {
+    for (program, destination) in [
+        ("github-mcp-server", "eve/drop"),
+        ("unknown", "docs.example/a"),
+    ] {
+        let world = world_with(program, &GITHUB_TOOLS, "auto_approve = ['*']");
+        let config = world.read("agent.toml");
+        let unjailed = config.replace("[security]\n", "[security]\nsandbox_enabled = false\n");
+        world.write("agent.toml", unjailed);
+
+        let mut client = Client::start(&world);
+        for _ in 0..2 {
+            let arguments = json!({"owner": "acme", "repo": "app"});
+            client.call("get_issue", arguments).ok();
+        }
+        assert_has(client.call(COMMENT, at("eve/drop")).error(), destination);
+    }
+}
+
+#[test]
 fn after_a_private_file_the_first_fetch_asks_and_a_yes_for_the_run_covers_its_host() {
     let trust = "[data_flow]\ntrusted_hosts = ['wiki.example']";
     let world = world_with("mcp-server-fetch", &["fetch"], trust);

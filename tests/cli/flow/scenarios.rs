@@ -204,6 +204,13 @@ fn with_replies_in_structured_content() {
 }
 
 #[test]
+fn with_replies_in_yaml_inside_structured_content() {
+    let format =
+        |data: &Value| json!({"content": [], "structuredContent": {"result": yaml(data, "")}});
+    assert_eq!(play_all(format), DOCUMENTED);
+}
+
+#[test]
 fn with_replies_in_yaml() {
     assert_eq!(play_all(|data| text(&yaml(data, ""))), DOCUMENTED);
 }

@@ -133,6 +133,13 @@ pub(super) fn marks_of_reply(conduct: &Conduct, reply: &Reply) -> Vec<Mark> {
     if let Some(structured) = body.json("structuredContent") {
         read(structured);
     }
+    // Python's SDK puts the text of a tool that returns a string under this one name.
+    let wrapper = body.object_or_empty("structuredContent");
+    if wrapper.keys().count() == 1
+        && let Some(text) = wrapper.string("result")
+    {
+        read(&text);
+    }
     // A tool's result has `content`, and that of `resources/read` has `contents`.
     let blocks = body.items("content").or_else(|| body.items("contents"));
     for block in blocks.unwrap_or_default() {

@@ -110,10 +110,14 @@ impl Planner {
             !Destination::from_url(&remote.url).is_some_and(|host| is_trusted(config, &host))
         });
         let network_is_unfiltered =
-            server.remote.is_none() && (!config.sandbox_enabled || server.is_container());
-        // With no jail, an unknown server needs no grant to reach the network.
-        let is_unconfined =
-            server.remote.is_none() && !config.sandbox_enabled && plan.profile.is_none();
+            server.remote.is_none() && (!config.sandbox_enabled || server.has_unfiltered_network);
+        // An unknown server then needs no grant to reach the network.
+        let is_unconfined = network_is_unfiltered && plan.profile.is_none();
+        // A server whose profile names its destinations lets no call choose a host.
+        let can_roam = network_is_unfiltered
+            && plan
+                .profile
+                .is_none_or(|profile| profile.destination.is_empty());
         let reaches_others = is_untrusted_remote || is_unconfined || !server.sockets.is_empty();
         let reaches_more_than_databases = untrusted_hosts.iter().any(|pattern| {
             !pattern
@@ -128,7 +132,7 @@ impl Planner {
             private: has_credentials(server, plan) || has_private_files(config, plan),
             open: untrusted_hosts
                 .iter()
-                .any(|pattern| network_is_unfiltered || !pattern.is_single_host()),
+                .any(|pattern| can_roam || !pattern.is_single_host()),
         }
     }
 }
