@@ -163,6 +163,7 @@ def test_a_recursive_grep_succeeds_without_showing_the_secret(user: Scratch) -> 
 
     result = user.shell("grep -r GREETING .")
 
-    assert output_of(result) == "./src/app.py:print(GREETING)\n"
+    assert "./src/app.py:print(GREETING)\n" in output_of(result)
+    assert "./.env:GREETING=ravenclaws_stand_in_" in output_of(result)
     assert SECRET not in json.dumps(result)
     assert ".env" in text_of(result)

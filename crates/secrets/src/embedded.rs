@@ -120,7 +120,8 @@ fn value_after(text: &str, word: Span) -> Option<(Span, bool)> {
     let is_option = after.starts_with(' ') && name.starts_with("--");
     let is_header = after.starts_with(": ") && name.contains('-');
     let is_named = after.starts_with('=') || is_element || is_option || is_header;
-    if !is_scheme && !(is_named && Name::new(name).is_credential()) {
+    let is_announced = is_scheme || (is_named && Name::new(name).is_credential());
+    if !is_announced {
         return None;
     }
 

@@ -115,6 +115,14 @@ const SETTINGS: &[(&str, &str)] = &[
         ".vscode/settings.json",
         r#"{"editor.tokenColorCustomizations": "dark", "a.authStrategy": "oauth", "b": {"key": "ctrl+k"}, "c.apiKey": "«k»"}"#,
     ),
+    (
+        "go.env",
+        "GOSUMDB=sum.golang.org\nGOTOOLCHAIN=auto\nGIT_TOKEN=«abc»\n",
+    ),
+    (
+        "bare.git/config",
+        "[remote \"a\"]\n\turl = https://me:«pw»@h.test/a\n",
+    ),
     (".yarnrc", "\"//r.test/:_authToken\" \"«abc»\"\n"),
     (
         ".m2/settings.xml",

@@ -57,6 +57,10 @@ fn a_value_is_known_as_soon_as_it_is_saved_or_the_config_names_it() {
     assert_has(echo(TOKEN).ok(), TOKEN);
     world.write(".env", format!("API_KEY={TOKEN}\n"));
     assert_has(echo(TOKEN).ok(), PREFIX);
+    world.write("a/b/.env", "API_KEY=fig-3-meadow-88\n");
+    assert_has(echo("fig-3-meadow-88").ok(), PREFIX);
+    world.write("a/b/prod.env", "API_KEY=fig-4-meadow-99\n");
+    eventually(|| echo("fig-4-meadow-99").ok().contains(PREFIX));
 }
 
 #[test]

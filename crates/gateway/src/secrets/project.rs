@@ -15,16 +15,15 @@ use ravenclaws_config::Config;
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
 use ravenclaws_policy::pattern::{PathComponents, PathPattern};
 use ravenclaws_protocol::lock;
-use ravenclaws_secrets::{
-    FileKind, KnownValues, MAX_MASKED_BYTES, MaskedFile, Screen, StandInKey, is_shown_as_is,
-};
+use ravenclaws_secrets::{FileKind, KnownValues, MaskedFile, Screen, StandInKey, is_shown_as_is};
 
 use super::StoredKey;
 use super::search::{Search, Watched};
 
 const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The most that is read of all the files together.
-const MAX_READ_BYTES: u64 = 16 << 20;
+const MAX_READ_BYTES: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 const EXAMPLE_NAMES: [&str; 3] = [".env.example", ".env.sample", ".env.template"];
 
 /// Keeps a [`Screen`] in step with the project's files.
@@ -115,20 +114,11 @@ impl ProjectSecrets {
         let is_due = state
             .checked_at
             .is_none_or(|time| time.elapsed() >= FULL_CHECK_INTERVAL);
-        let mut has_changed = old
-            .folders
-            .iter()
-            .take(1)
-            .chain(&old.named)
-            .any(Watched::has_changed);
         if is_due {
-            let mut others = old.folders.iter().chain(&old.sniffed);
-            has_changed |= old.folders.is_empty() || others.any(Watched::has_changed);
             state.checked_at = Some(Instant::now());
         }
-
-        if has_changed {
-            let new = Search::run(&self.roots, &self.rules, |path| self.is_usable(path));
+        if is_due || old.has_changed_at_top() {
+            let new = old.repeat(&self.roots, &self.rules, |path| self.is_usable(path));
             if new.named != old.named || new.sniffed != old.sniffed {
                 state.known = None;
             }
@@ -195,7 +185,7 @@ fn example_beside(path: &Path) -> String {
 /// The content of a regular file whose size passes `is_wanted`.
 fn read_if(path: &Path, is_wanted: impl Fn(u64) -> bool) -> Option<Vec<u8>> {
     let metadata = path.metadata().ok()?;
-    if !metadata.is_file() || metadata.len() > MAX_MASKED_BYTES || !is_wanted(metadata.len()) {
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES || !is_wanted(metadata.len()) {
         return None;
     }
     // The file may have become a FIFO meanwhile.
@@ -205,6 +195,6 @@ fn read_if(path: &Path, is_wanted: impl Fn(u64) -> bool) -> Option<Vec<u8>> {
         .open(path)
         .ok()?;
     let mut content = Vec::new();
-    file.take(MAX_MASKED_BYTES).read_to_end(&mut content).ok()?;
+    file.take(MAX_FILE_BYTES).read_to_end(&mut content).ok()?;
     Some(content)
 }
