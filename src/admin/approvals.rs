@@ -59,7 +59,9 @@ pub fn answer_request(
         }
 
         record(environment, &[answered]).await?;
-        if scope == Some(ApprovalScope::Always) {
+        // A request that asks each time has no tool for a yes to cover.
+        let has_tool = !(request.is_underway && request.recurs);
+        if scope == Some(ApprovalScope::Always) && has_tool {
             approvals
                 .grant(&request.key, &answer.giver(), now())
                 .await?;

@@ -128,6 +128,27 @@ fn what_is_sent_is_the_request_that_was_decided_and_logged() {
 }
 
 #[test]
+fn no_request_can_hide_another_in_its_length_or_its_body() {
+    let site = site();
+    let world = allowing(&site, &rule(&site, "paths = ['/admin/**']", "deny"));
+    let framed = |headers: &str, body: &str| {
+        format!(
+            "exec 3<>/dev/tcp/127.0.0.1/{} && printf 'POST /x HTTP/1.1\\r\\n{headers}\\r\\nConnection: close\\r\\n\\r\\n{body}' >&3 && cat <&3\n",
+            site.port
+        )
+    };
+    world.jailed(&framed(
+        r"Content-Length: 99\r\nTransfer-Encoding: chunked",
+        r"0\r\n\r\n",
+    ));
+    world.jailed(&framed("Content-Length: 10", "GET /admin"));
+
+    let sent = site.requests();
+    assert!(!sent[0].contains("length: 99"), "{sent:?}");
+    assert_has(&sent[1], "connection: close");
+}
+
+#[test]
 fn a_rule_never_widens_the_allowed_hosts() {
     let site = site();
     let world = World::with(&format!("{OPEN}{}", rule(&site, "", "allow")));
@@ -357,10 +378,13 @@ fn a_found_config_needs_trust_to_allow_a_request_or_run_a_secrets_command() {
 /// A world whose commands have the secret `TOKEN`, for `site`.
 fn with_secret(site: &Site, from: &str) -> World {
     let mut world = World::with(&format!(
-        "{OPEN}allowed_env = ['TOKEN']\nsecrets.TOKEN = {{ from = '{from}', hosts = ['{}'] }}",
+        "{OPEN}allowed_env = ['*TOKEN']\nsecrets.TOKEN = {{ from = '{from}', hosts = ['{}'] }}",
         site.address
     ));
     world.env.push(("TOKEN".into(), SECRET.into()));
+    if from.starts_with("env:") {
+        world.env.push(("SAME_TOKEN".into(), SECRET.into()));
+    }
     world
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The user's credentials are added on the way out, and kept out of what comes back.
 
+use hyper::body::Body;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, Response, StatusCode};
 use ravenclaws_audit::record::RequestRecord;
@@ -237,6 +238,10 @@ impl<'a> Exchange<'a> {
         recorded.map_err(NetError::Denied)?;
 
         let mut headers = self.headers.clone();
+        if !body.is_end_stream() {
+            // A server that answers without reading the body must not take it for the next request.
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
         let mut decompresses = false;
         if !scrubber.is_empty() {
             // The reply must be searched, so only a compression that we can undo is asked for.

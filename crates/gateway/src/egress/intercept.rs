@@ -109,6 +109,10 @@ async fn answer(
         }
     }
 
+    // A length that is not the body's would make the server take a part of one request for another.
+    if head.headers.contains_key(header::TRANSFER_ENCODING) {
+        head.headers.remove(header::CONTENT_LENGTH);
+    }
     remove_hop_by_hop_headers(&mut head.headers);
     head.headers.remove(header::HOST);
     let exchange = Exchange::new(connection, request, head.headers);

@@ -127,6 +127,14 @@ impl Login {
         }
     }
 
+    /// The secret parts of a login that is read from a file or a variable.
+    pub fn known_secrets(&self) -> &[String] {
+        match &self.value {
+            LoginValue::Known(authorization) => &authorization.secrets,
+            LoginValue::FromGit(_) => &[],
+        }
+    }
+
     fn url(&self) -> &Url {
         match &self.scope {
             LoginScope::Repository(remote) => &remote.url,

@@ -35,9 +35,10 @@ impl Sender {
     /// `words` are the start of the program's command line.
     pub fn of(words: &[String]) -> Self {
         let known = &KNOWN_REQUESTS;
-        for word in words.iter().take(2) {
+        // The second word may be an interpreter's script or module.
+        for word in words.iter().filter(|word| *word != "-m").take(2) {
             let file_name = word.rsplit('/').next().unwrap_or_default();
-            if matches_any(&known.package_tools, file_name) {
+            if matches_any(&known.package_tools, file_name) && !word.contains("://") {
                 return Self::PackageTool;
             }
         }
@@ -60,6 +61,8 @@ impl Sender {
 pub struct RequestPolicy {
     pub rules: Vec<RequestRule>,
     pub sources: Vec<Source>,
+    /// The hosts that `allow_registries` stands for.
+    pub registry_hosts: Vec<HostPattern>,
     /// Whether any program's requests to a public registry or code host are inspected. A server's
     /// are not, because each call of its tools has been decided, and a browser would not trust us.
     pub watches_public_hosts: bool,
@@ -151,13 +154,16 @@ impl RequestPolicy {
         let known = &KNOWN_REQUESTS;
         sender.is_package_tool()
             || self.sources.iter().any(|source| source.to.is_same_as(to))
-            || (self.watches_public_hosts
-                && (is_listed(&known.registries, to) || is_listed(&known.forges, to)))
+            || (self.watches_public_hosts && (self.is_registry(to) || is_listed(&known.forges, to)))
+    }
+
+    fn is_registry(&self, to: &Destination) -> bool {
+        is_listed(&KNOWN_REQUESTS.registries, to) || is_listed(&self.registry_hosts, to)
     }
 
     /// Whether the request goes to a registry, or into one of the project's repositories.
     fn is_for_downloads(&self, request: &HttpRequest, sender: Sender) -> bool {
-        if sender.is_package_tool() || is_listed(&KNOWN_REQUESTS.registries, &request.to) {
+        if sender.is_package_tool() || self.is_registry(&request.to) {
             return true;
         }
         self.sources.iter().any(|source| {

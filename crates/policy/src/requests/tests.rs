@@ -14,6 +14,7 @@ fn policy(rules: Vec<RequestRule>) -> RequestPolicy {
             source(SourceKind::Remote, REMOTE),
             source(SourceKind::Registry, "https://npm.acme.test/"),
         ],
+        registry_hosts: vec![HostPattern::parse("files.pythonhosted.org").unwrap()],
         watches_public_hosts: true,
     }
 }
@@ -52,6 +53,7 @@ const BUILT_IN: &[(&str, &str, Effect)] = &[
     ("PUT https://registry.npmjs.org/-/npm/v1/security/advisories/bulk", "{}", Ask),
     ("POST https://pypi.org/legacy/;/-/npm/v1/security/audits/..%2F..", "x", Ask),
     ("POST https://upload.pypi.org/legacy/", "x", Ask),
+    ("PUT https://files.pythonhosted.org/x", "x", Ask),
     ("PUT https://crates.io/api/v1/crates/new", "x", Ask),
     ("GET https://github.com/a/b.git/info/refs?service=git-receive-pack", "", Allow),
     ("POST https://github.com/a/b.git/git-upload-pack", "x", Allow),
@@ -84,9 +86,19 @@ fn pushes_and_uploads_ask_and_downloads_do_not() {
 #[test]
 fn a_package_tool_uploads_nowhere_unasked() {
     let upload = request("PUT https://other.example.com/left-pad");
-    let npm = Sender::of(&["npm".into(), "publish".into()]);
-    let decision = policy(Vec::new()).decide(&upload, RequestBody::Unknown, npm);
-    assert_eq!(decision.effect, Ask);
+    for (command, expected) in [
+        ("npm publish", Ask),
+        ("python3 -m twine upload", Ask),
+        (
+            "/usr/bin/java -Dclassworlds.conf=/etc/m2.conf Launcher deploy",
+            Ask,
+        ),
+        ("curl https://other.example.com/npm", Allow),
+    ] {
+        let words: Vec<String> = command.split(' ').map(String::from).collect();
+        let decision = policy(Vec::new()).decide(&upload, RequestBody::Unknown, Sender::of(&words));
+        assert_eq!(decision.effect, expected, "{command}");
+    }
 }
 
 #[test]

@@ -312,7 +312,8 @@ impl<'a> Collector<'a> {
             && url.set_scheme("http").is_ok()
             && login.kind.name == "npm"
             && sources.any(|source| {
-                (source.is_recorded || !login.is_borrowed) && source.url.origin() == url.origin()
+                (source.is_recorded || !source.to.host.is_public())
+                    && source.url.origin() == url.origin()
             })
         {
             urls.push(url);

@@ -228,12 +228,14 @@ fn allow_network(jail: &mut JailBuilder<'_>, plan: &Plan) {
 }
 
 /// Passes on the variables that the config allows, but never `PATH`, the model's API key, or one
-/// for which the jail has a stand-in of `secrets`.
+/// with the name or the value of one of the `secrets`.
 fn inherit_allowed_env(jail: &mut JailBuilder<'_>, config: &Config) {
     for (name, value) in inherited_variables(&config.allowed_env) {
-        if name == "PATH"
-            || config.command_secrets.contains_key(&name)
-            || config.model_key().is_some_and(|key| value.contains(key))
+        let mut secrets = config.command_secrets.iter();
+        let is_secret = secrets.any(|(variable, secret)| {
+            *variable == name || (secret.command.is_none() && secret.value == value.trim())
+        });
+        if name == "PATH" || is_secret || config.model_key().is_some_and(|key| value.contains(key))
         {
             continue;
         }
