@@ -281,6 +281,28 @@ fn a_path_that_the_entry_names_has_no_cover() {
 }
 
 #[test]
+fn a_settings_file_is_masked_only_if_it_holds_a_credential() {
+    let world = container(&MOUNT, "allowed_paths = ['.']");
+    world.write(".npmrc", format!("//registry.test/:_authToken={TOKEN}\n"));
+    world.write("web/.npmrc", "save-exact=true\n");
+    world.write(
+        ".git/config",
+        format!("[remote \"a\"]\nurl = https://me:{TOKEN}@a.test/r\n"),
+    );
+    launch(&world);
+    assert_eq!(
+        covers(&world),
+        [
+            ".env masked",
+            ".git ro",
+            ".git/config masked",
+            ".npmrc masked",
+            "agent.toml ro"
+        ]
+    );
+}
+
+#[test]
 fn a_name_cannot_add_to_the_options_of_a_mount() {
     let world = container(
         &["run", "-v", "./:/w:ro", "image"],

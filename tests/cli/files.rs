@@ -1,6 +1,7 @@
 //! The file tools, and the paths that they may reach.
 
 mod guarded;
+mod new_env;
 mod previews;
 mod reach;
 mod writing;

@@ -167,7 +167,8 @@ fn path_grant(
     };
     let expanded = expanded.strip_suffix("/**").unwrap_or(&expanded);
     if expanded.is_empty() || expanded.contains(['*', '?']) {
-        let advice = "name a folder or a file, with no wildcard; a folder grants all that it holds";
+        let advice = "name a folder or a file, with no wildcard; a folder grants all that it holds \
+                      but secrets, for which [security] usable_secrets takes folders and patterns";
         return Err(layer.invalid(key, text, advice));
     }
 

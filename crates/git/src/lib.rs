@@ -20,5 +20,5 @@ pub use index_search::IndexSearch;
 pub use object_store::{ObjectKind, ObjectStore, read_blob};
 pub use objects::ObjectNames;
 pub use refs::{branch_tips, work_tree_heads};
-pub use repository::{Repository, is_git_folder};
+pub use repository::{Repository, is_git_folder, read_file};
 pub use trees::{changed_files, file_in_commit};

@@ -1,10 +1,12 @@
 //! Finds the commits that a repository's work trees and branches are at.
 //!
-//! A ref that cannot be understood is an error, since git might still understand it. A repository
-//! that keeps its refs in a reftable seems to have none.
+//! A ref that cannot be understood is an error, since git might still understand it. So is one that
+//! is reached by a link, or has another name, since it could be changed from outside the git folder.
+//! The folders given here must therefore be real paths. A repository that keeps its refs in a reftable seems to have none.
 
 use std::collections::BTreeSet;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::Repository;
@@ -21,7 +23,8 @@ const SYMBOLIC_PREFIX: &str = "ref:";
 impl Repository {
     /// The commit that the work tree is at. Returns `None` before the first commit.
     pub fn head(&self) -> io::Result<Option<Vec<u8>>> {
-        resolve(&self.common_folder(), &self.git_folder.join("HEAD"))
+        let head = self.git_folder.canonicalize()?.join("HEAD");
+        resolve(&self.common_folder().canonicalize()?, &head)
     }
 }
 
@@ -118,6 +121,12 @@ pub(crate) fn parse_id(text: impl AsRef<[u8]>) -> io::Result<Vec<u8>> {
 }
 
 fn read_text(path: &Path, max_bytes: u64) -> io::Result<Option<String>> {
+    let Some(metadata) = if_exists(path.symlink_metadata())? else {
+        return Ok(None);
+    };
+    if metadata.nlink() > 1 || path.canonicalize()? != path {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
     let bytes = if_exists(read_file(path, max_bytes))?;
     Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -86,8 +86,8 @@ pub(crate) fn open_regular_file(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// Reads a whole file, unless it is longer than `max_bytes`.
-pub(crate) fn read_file(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+/// Reads a whole regular file, unless it is a link or is longer than `max_bytes`.
+pub fn read_file(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     open_regular_file(path)?
         .take(max_bytes + 1)

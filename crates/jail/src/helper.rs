@@ -184,14 +184,18 @@ fn start_jailed(
     let name_lock = step("opening the cache folder", File::open(&rules.jails_folder))?;
 
     // The program inherits no_new_privs, the empty capability sets and the outer Landlock layer.
-    // They bind the helper too, so the broker can do no more than the grants allow, and keep files
-    // for undo.
+    // They bind the helper too, so the broker can do no more than the grants allow, and keep
+    // records for undo and of provenance.
     step("setting no_new_privs", prctl::set_no_new_privs())?;
     // With any capability left, root could read its parent's environment.
     step("dropping capabilities", process::drop_capabilities())?;
     // These two open files, so they come before the outer layer is enforced.
     let inner_layer = step("Landlock", landlock::inner_layer(&rules))?;
     let limits = rlimits::for_program(&rules);
+    step(
+        "making the folder of provenance",
+        rules.provenance.prepare(),
+    )?;
     let outer_layer = step(
         "Landlock",
         landlock::outer_layer(&rules, changes.prepare_store()),

@@ -90,8 +90,8 @@ impl LandlockLayer {
 
 /// Builds the layer that binds both the helper and the program.
 ///
-/// `undo_store` is for the helper alone. The inner layer keeps the program out of it, and the path
-/// rules keep the broker from opening it for the program.
+/// `undo_store` and the records of provenance are for the helper alone. The inner layer keeps the
+/// program out of them, and the path rules keep the broker from opening them for the program.
 pub fn outer_layer(rules: &JailRules, undo_store: Option<&Path>) -> io::Result<RulesetCreated> {
     let mut layer =
         LandlockLayer::new(rules, LayerNetwork::Unrestricted).map_err(io::Error::other)?;
@@ -106,6 +106,8 @@ pub fn outer_layer(rules: &JailRules, undo_store: Option<&Path>) -> io::Result<R
     if let Some(folder) = undo_store {
         layer.allow(folder, write & !AccessFs::Execute)?;
     }
+
+    layer.allow(rules.provenance.folder(), write & !AccessFs::Execute)?;
 
     // This covers all terminals, but the broker hands out only those that the jail itself has made.
     let terminal = make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev});

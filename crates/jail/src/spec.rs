@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use ravenclaws_policy::paths::{Access, Grant, PathRefusal, PathRules};
 use ravenclaws_policy::pattern::{PathComponents, PathPattern};
 use ravenclaws_protocol::Limits;
+use ravenclaws_provenance::Provenance;
 use ravenclaws_secrets::StandInKey;
 use ravenclaws_undo::{ChangeSummary, JournalSpec};
 use serde::{Deserialize, Serialize};
@@ -83,6 +84,7 @@ pub struct JailRules {
     #[serde(rename = "shown")]
     pub substituted_files: BTreeMap<PathBuf, String>,
     pub secrets: SecretRules,
+    pub provenance: Provenance,
     /// Files in whose place the program opens another for reading.
     pub redirected_files: BTreeMap<PathBuf, PathBuf>,
     /// Unix sockets that the program may connect to.
@@ -204,6 +206,8 @@ pub enum Violation {
     Settings { path: String },
     /// A settings file with credentials could not be copied, renamed, cut short or read by git.
     Credentials { path: String },
+    /// This key, or a folder that may hold one, could not be moved into a test folder.
+    KeyIntoTests { path: String },
     /// Git passed over this settings file, whose credentials the repository does not have.
     Withheld { path: String },
     /// A write that would have left a stand-in was refused, or was taken back.

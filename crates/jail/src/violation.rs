@@ -86,6 +86,10 @@ impl Violation {
                  Fix: leave that file out, or add {} to {section} allowed_paths.",
                 quoted(path)
             ),
+            Self::KeyIntoTests { path } => format!(
+                "Refused: {path} is or may hold a private key, so it cannot be moved into a test folder, where a commit would make it readable. \
+                 Fix: ask the user to move it."
+            ),
             Self::Withheld { path } => format!(
                 "Skipped by git: {path} holds credentials that the repository does not have. \
                  Fix: add it to .gitignore, ask the user to commit it, or add {} to {section} allowed_paths.",

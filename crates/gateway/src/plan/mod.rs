@@ -97,7 +97,12 @@ impl Planner {
 
         let mut planner = Self {
             shell_fingerprint: changes::shell_fingerprint(&config),
-            secrets: Arc::new(ProjectSecrets::new(&config, &policy.paths, stand_in_key)),
+            secrets: Arc::new(ProjectSecrets::new(
+                &config,
+                &policy.paths,
+                stand_in_key,
+                places,
+            )),
             config: Arc::new(config),
             principal: Principal::local().clone(),
             policy,

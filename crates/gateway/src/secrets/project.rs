@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ravenclaws_config::Config;
+use ravenclaws_config::{Config, UserDirs};
 use ravenclaws_policy::paths::{Access, Grant, PathRules};
 use ravenclaws_policy::pattern::{PathComponents, PathPattern};
 use ravenclaws_protocol::lock;
+use ravenclaws_provenance::Provenance;
 use ravenclaws_secrets::{FileKind, KnownValues, MaskedFile, Screen, StandInKey, is_shown_as_is};
 
 use super::StoredKey;
@@ -29,6 +30,7 @@ const EXAMPLE_NAMES: [&str; 3] = [".env.example", ".env.sample", ".env.template"
 /// Keeps a [`Screen`] in step with the project's files.
 pub struct ProjectSecrets {
     key: Arc<StoredKey>,
+    pub provenance: Provenance,
     rules: PathRules,
     /// The workdir, then the other granted paths, then the paths of `usable_secrets`.
     roots: Vec<PathBuf>,
@@ -53,7 +55,7 @@ struct Known {
 }
 
 impl ProjectSecrets {
-    pub fn new(config: &Config, rules: &PathRules, key: Arc<StoredKey>) -> Self {
+    pub fn new(config: &Config, rules: &PathRules, key: Arc<StoredKey>, places: &UserDirs) -> Self {
         let mut roots = vec![config.workdir.clone()];
         roots.extend(rules.grants.iter().map(|grant| grant.path.clone()));
         roots.extend(config.usable_secret_files());
@@ -66,6 +68,7 @@ impl ProjectSecrets {
             .extend(usable_files.map(|path| Grant::derived(path, false)));
         Self {
             key,
+            provenance: Provenance::in_state_folder(&places.state),
             rules,
             roots,
             usable: config.usable_secrets.clone(),
@@ -150,6 +153,9 @@ impl ProjectSecrets {
                 continue;
             };
             bytes_left = bytes_left.saturating_sub(content.len() as u64);
+            if is_refused && self.provenance.is_own(path, &content) {
+                continue;
+            }
 
             if let Some(kind) = settings_kind
                 && !is_refused

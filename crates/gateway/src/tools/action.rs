@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use ravenclaws_config::SearchEngine;
 use ravenclaws_policy::paths::PathRules;
+use ravenclaws_provenance::HarmlessFile;
 use ravenclaws_undo::JournalSpec;
 use serde::Deserialize;
 use url::Url;
@@ -106,6 +107,8 @@ pub enum ToolAction {
         rules: PathRules,
         /// Where what a write changes is kept, if undo is on.
         undo: Option<Box<JournalSpec>>,
+        /// Set if `path` is allowed only because it was found to hold no secret.
+        harmless: Option<HarmlessFile>,
         secrets: Arc<ProjectSecrets>,
     },
     Fetch {

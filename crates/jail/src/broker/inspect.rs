@@ -17,6 +17,7 @@ use rustix::fs::inotify::{self, WatchFlags};
 use rustix::fs::{getxattr, listxattr};
 
 use super::caller::CallingThread;
+use super::fixtures::fixture_content;
 use super::git::{PathChange, is_git};
 use super::hidden::is_archiver;
 use super::open::is_always_listable;
@@ -24,6 +25,7 @@ use super::operation::{FinalLink, Inspection, PathAt, UserBuffer, XATTR_SIZE_MAX
 use super::policy::{ANY_FILE, JailPolicy};
 use super::resolve::{ResolvedPath, resolve};
 use super::response::SyscallResponse;
+use super::settings::{is_own, own_content};
 use super::{Broker, processes};
 
 impl Broker {
@@ -88,11 +90,20 @@ impl Broker {
 
         let policy = &self.policy;
         let reads_as_empty = policy.is_hidden(target) && !is_git(caller) && !is_archiver(caller);
-        if wanted.contains(AccessFlags::R_OK) && !reads_as_empty && !is_always_listable(target) {
+        let is_harmless = || {
+            policy.is_secret(&target.path)
+                && (fixture_content(policy, target).is_some()
+                    || own_content(policy, target, Access::Read).is_some())
+        };
+        if wanted.contains(AccessFlags::R_OK)
+            && !reads_as_empty
+            && !is_always_listable(target)
+            && !is_harmless()
+        {
             policy.require_readable(target)?;
             processes::require_no_outside_command_line(policy, &target.path)?;
         }
-        if wanted.contains(AccessFlags::W_OK) {
+        if wanted.contains(AccessFlags::W_OK) && !is_own(policy, target) {
             self.test_write_access(caller, target)?;
         }
         if wanted.contains(AccessFlags::X_OK) {

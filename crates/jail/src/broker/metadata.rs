@@ -18,6 +18,7 @@ use super::git::PathChange;
 use super::operation::{FinalLink, MetadataChange, PathAt};
 use super::policy::ANY_FILE;
 use super::resolve::{ResolvedPath, resolve};
+use super::settings::is_own;
 
 /// The id, -1 in C, that tells `chown` to leave the owner or the group as it is.
 const UNCHANGED_ID: u32 = u32::MAX;
@@ -65,6 +66,13 @@ impl Broker {
         let is_git_init_probe = matches!(change, MetadataChange::Chmod { .. })
             && self.repositories.configs.is_created_by_jail(&target.path);
 
+        if matches!(
+            change,
+            MetadataChange::Chmod { .. } | MetadataChange::Utimes { .. }
+        ) && is_own(&self.policy, target)
+        {
+            return Ok(());
+        }
         if target.is_directory() {
             // A directory's mode decides whether its files can be used, as hooks for instance.
             self.policy.require(&target.path, Access::WriteFolder)?;

@@ -16,6 +16,7 @@ mod caller;
 mod changes;
 mod decode;
 mod fifos;
+mod fixtures;
 mod git;
 mod hidden;
 mod inspect;
@@ -145,6 +146,7 @@ impl Broker {
         self.repositories
             .todos
             .disarm_all(&self.policy, &self.changes);
+        self.repositories.commits.finish();
         self.changes.finish();
     }
 

@@ -16,10 +16,12 @@ use ravenclaws_undo::{Change, FileKind};
 
 use super::Broker;
 use super::caller::CallingThread;
+use super::fixtures::require_no_key_enters_tests;
 use super::git::{JournalEntry, PathChange};
 use super::operation::{FinalLink, NameChange, PathAt};
 use super::policy::JailPolicy;
 use super::resolve::{ResolvedPath, file_type, resolve};
+use super::settings::is_changeable;
 
 impl Broker {
     pub(super) fn change_name(&self, caller: CallingThread, change: NameChange) -> nix::Result<()> {
@@ -153,6 +155,7 @@ impl Broker {
         }
 
         self.require_stays_hidden(&from, &to)?;
+        require_no_key_enters_tests(policy, &from, &to.path)?;
         self.note_write(caller, &to, false);
 
         let file = from.open_path_only()?;
@@ -186,7 +189,9 @@ impl Broker {
         if target.is_directory() {
             return Err(Errno::EISDIR);
         }
-        self.authorize_removal(caller, &target.path, Access::Write)?;
+        if !is_changeable(&self.policy, caller, &target) {
+            self.authorize_removal(caller, &target.path, Access::Write)?;
+        }
         self.before_unlink(caller, &target)?;
 
         let is_moved_away = self.back_up_before_unlink(caller, &target)?;
@@ -238,8 +243,11 @@ impl Broker {
             return Ok(());
         }
 
-        require_movable(policy, from, to)?;
         let swaps = flags.contains(RenameFlags::RENAME_EXCHANGE);
+        if !swaps && self.move_own_file(caller, from, to)? {
+            return Ok(());
+        }
+        require_movable(policy, from, to)?;
         if (from.has_other_names() && self.goes_out_of_undos_sight(from, to))
             || (swaps && to.has_other_names() && self.goes_out_of_undos_sight(to, from))
         {
@@ -358,7 +366,7 @@ fn require_movable(policy: &JailPolicy, from: &ResolvedPath, to: &ResolvedPath) 
     if leaves_shared_store(policy, from, to) {
         return Err(Errno::EXDEV);
     }
-    Ok(())
+    require_no_key_enters_tests(policy, from, &to.path)
 }
 
 /// Whether a file of a shared store would get a name outside the installed packages. Through such

@@ -15,10 +15,12 @@ use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_undo::{Change, FileKind};
 
 use super::caller::CallingThread;
+use super::fixtures::open_fixture;
 use super::git::{JournalEntry, PathChange, is_git};
 use super::operation::{FinalLink, PathAt};
 use super::resolve::{ResolvedPath, is_in_helpers_proc, resolve};
 use super::response::SyscallResponse;
+use super::settings::is_changeable;
 use super::{Broker, hidden, processes, stand_in};
 
 /// What the caller gets from an `open` that is not refused.
@@ -63,7 +65,7 @@ impl Broker {
             return Ok(SyscallResponse::exclusive_file(terminal, flags));
         }
 
-        match self.authorize_open(caller, &target, flags, last_hidden.as_deref())? {
+        match self.authorize_open(caller, &target, flags, mode, last_hidden.as_deref())? {
             OpenGrant::RealFile => self.open_real_file(caller, target, flags, mode),
             OpenGrant::StandIn(file) => Ok(SyscallResponse::shared_file(file, flags)),
             OpenGrant::Draft(file) => Ok(SyscallResponse::exclusive_file(file, flags)),
@@ -76,6 +78,7 @@ impl Broker {
         caller: CallingThread,
         target: &ResolvedPath,
         flags: OFlag,
+        mode: u32,
         last_hidden: Option<&Path>,
     ) -> nix::Result<OpenGrant> {
         if flags.contains(OFlag::O_TMPFILE) {
@@ -94,6 +97,11 @@ impl Broker {
             target.read_access()
         };
         if let Err(why) = self.policy.rules.paths.check(&target.path, access) {
+            if access == Access::Write && is_changeable(&self.policy, caller, target) {
+                self.check_granted_write(caller, target, flags, last_hidden)?;
+                let draft = self.own_file_for_writing(caller, target, flags, mode)?;
+                return Ok(OpenGrant::Draft(draft));
+            }
             return self.handle_refused_open(caller, target, access, why);
         }
 
@@ -156,6 +164,14 @@ impl Broker {
         access: Access,
         why: PathRefusal,
     ) -> nix::Result<OpenGrant> {
+        if access == Access::Read && matches!(why, PathRefusal::Secret(_)) {
+            if let Some(file) = open_fixture(&self.policy, caller, target)? {
+                return Ok(OpenGrant::StandIn(file));
+            }
+            if let Some(file) = self.own_file_for_reading(caller, target)? {
+                return Ok(OpenGrant::StandIn(file));
+            }
+        }
         if access == Access::Read && self.policy.is_hidden(target) {
             let file = if is_git(caller) {
                 self.tracked_secrets.open_for_git(&self.policy, target)?

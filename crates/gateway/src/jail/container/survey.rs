@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_git::is_git_folder;
+use ravenclaws_git::{is_git_folder, read_file};
 use ravenclaws_policy::paths::{Access, PathRules};
 use ravenclaws_policy::pattern::PathComponents;
+use ravenclaws_secrets::{FileKind, MAX_MASKED_BYTES, MaskedFile, Screen, StandInKey};
 
 /// How many names one search looks at.
 const MAX_NAMES: usize = 500_000;
@@ -69,6 +70,7 @@ struct SearchedFolder {
 /// The guarded paths of one mount, as they were when its container was planned.
 pub struct MountSurvey {
     rules: PathRules,
+    screen: Screen,
     pub root: PathBuf,
     is_writable: bool,
     pub covered: BTreeMap<PathBuf, CoveredPath>,
@@ -76,9 +78,15 @@ pub struct MountSurvey {
 }
 
 impl MountSurvey {
-    pub fn take(rules: PathRules, root: &Path, is_writable: bool) -> Result<Self, SurveyError> {
+    pub fn take(
+        rules: PathRules,
+        key: &StandInKey,
+        root: &Path,
+        is_writable: bool,
+    ) -> Result<Self, SurveyError> {
         let mut survey = Self {
             rules,
+            screen: Screen::of_shapes(key.clone()),
             root: root.into(),
             is_writable,
             covered: BTreeMap::new(),
@@ -217,6 +225,10 @@ impl MountSurvey {
             return is_in_writable.then_some(Cover::ReadOnly);
         }
 
+        if !is_folder && self.holds_credentials(path) {
+            return Some(Cover::Mask);
+        }
+
         let is_named = grants.any(|grant| grant.write && grant.path == path);
         if !is_in_writable {
             let reopens = self.is_writable && is_named && rules.check(&file, Access::Write).is_ok();
@@ -230,6 +242,21 @@ impl MountSurvey {
             return Some(Cover::ReadOnly);
         }
         None
+    }
+
+    /// Whether a jail would be shown this file with stand-ins. One that cannot be read counts.
+    fn holds_credentials(&self, path: &Path) -> bool {
+        let Some(kind) = FileKind::of_settings(&self.rules, path) else {
+            return false;
+        };
+        let metadata = path.symlink_metadata();
+        if !metadata.is_ok_and(|file| file.is_file() && kind.may_apply_to(file.len())) {
+            return false;
+        }
+        match read_file(path, MAX_MASKED_BYTES) {
+            Ok(content) => MaskedFile::with_secrets(&content, kind, &self.screen).is_some(),
+            Err(_) => true,
+        }
     }
 
     /// Installed packages hold no secrets, unless the config denies or protects a path in them.

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use ravenclaws_policy::paths::{Access, Grant, PathRules};
+use ravenclaws_policy::paths::{Access, Grant, GrantOrigin, PathRules};
 use ravenclaws_policy::{Plan, SECURITY_SECTION, Subject};
 use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::{Check, Decision, Effect, Raw};
+use ravenclaws_provenance::HarmlessFile;
 use ravenclaws_sys::paths;
 use serde_json::{Map, Value};
 
@@ -52,8 +53,16 @@ pub fn plan(
     }
     plan.is_file_tool = true;
 
-    let rules = planner.policy.widened_path_rules(plan);
-    if rules.check(&path, access).is_ok() && !rules.is_private(&path) {
+    let mut rules = planner.policy.widened_path_rules(plan);
+    let harmless = planner
+        .secrets
+        .provenance
+        .harmless_file(&planner.policy.paths, &path, access);
+    if harmless.is_some() {
+        plan.harmless_paths.push((path.clone(), access));
+    }
+    let is_allowed = harmless.is_some() || rules.check(&path, access).is_ok();
+    if is_allowed && !rules.is_private(&path) {
         let obstacle = if operation.writes() {
             git_folder_obstacle(&path, &rules)
         } else {
@@ -66,6 +75,15 @@ pub fn plan(
         let obstacle = revealing_edit_obstacle(planner, &arguments, &as_given, &path);
         plan.obstacles.extend(obstacle);
     }
+    if harmless.as_ref().is_some_and(HarmlessFile::is_fixture) {
+        // A file that is granted by name is shown with no stand-ins. An agent's own file is not,
+        // since a command may have put a known secret in it.
+        rules.grants.push(Grant {
+            path: path.clone(),
+            write: false,
+            origin: GrantOrigin::Named,
+        });
+    }
     let mut undo = None;
     if operation.writes() {
         // An approval covers the file alone, and the folders that are made for it.
@@ -76,6 +94,7 @@ pub fn plan(
     }
     Ok(ToolAction::File {
         undo,
+        harmless,
         secrets: planner.secrets.clone(),
         path,
         operation,

@@ -13,7 +13,9 @@ use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 
-use super::shell_secrets::{is_left_to_the_jail, plan_screening, stand_in_obstacle};
+use super::shell_secrets::{
+    access_to_name, find_harmless_paths, is_left_to_the_jail, plan_screening, stand_in_obstacle,
+};
 use super::{PlannedCall, invalid_arguments, network_destinations, sending};
 use crate::plan::Planner;
 use crate::plan::jail_rules::{ProgramInvocation, is_system, shell_jail};
@@ -139,10 +141,13 @@ fn plan_script(planner: &Planner, script: ScriptAnalysis, plan: &mut Plan) -> Re
     }
 
     for file in &script.files {
-        if !is_left_to_the_jail(planner, file, &script.commands) {
+        if let Some(listing) = access_to_name(file, &policy.paths) {
+            plan.paths.push(listing);
+        } else if !is_left_to_the_jail(planner, file, &script.commands) {
             plan.paths.extend(needed_access(file, &policy.paths));
         }
     }
+    find_harmless_paths(planner, plan);
     planner.protect_agent_scripts(plan, &policy.paths, SECURITY_SECTION);
 
     plan.commands = script

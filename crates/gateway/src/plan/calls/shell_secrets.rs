@@ -1,11 +1,12 @@
 //! Plans what a shell command may do with secret files and stand-ins, and how its output is screened.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ravenclaws_policy::Plan;
-use ravenclaws_policy::paths::{Access, PathRefusal};
+use ravenclaws_policy::paths::{Access, PathRefusal, PathRules};
 use ravenclaws_policy::shell::{CommandKind, FileUse, Invocation};
 use ravenclaws_protocol::{Check, Decision};
+use ravenclaws_provenance::may_be_fixture;
 use ravenclaws_secrets::{FileKind, GitOutput, STAND_IN_FIX, STAND_IN_PREFIX, is_granted_as_is};
 use ravenclaws_sys::paths;
 
@@ -52,6 +53,39 @@ pub fn is_left_to_the_jail(planner: &Planner, file: &FileUse, commands: &[Invoca
         && FileKind::of_refused(&path, &why).is_some()
 }
 
+/// What a command needs that only looks at a secret file from outside, as `ls -l .env` does. Its name
+/// can be seen wherever its folder can be listed.
+pub fn access_to_name(file: &FileUse, rules: &PathRules) -> Option<(PathBuf, Access)> {
+    if !file.is_only_named {
+        return None;
+    }
+    let refusal = rules.check(&paths::real_path(&file.path).ok()?, Access::Read);
+    if !matches!(refusal, Err(PathRefusal::Secret(_))) {
+        return None;
+    }
+    let name = paths::real_path_no_follow(&file.path).ok()?;
+    Some((name.parent()?.into(), Access::List))
+}
+
+/// Notes those of a command's paths that have a secret's name and hold none. The jail judges each
+/// again when it is opened.
+pub fn find_harmless_paths(planner: &Planner, plan: &mut Plan) {
+    let provenance = &planner.secrets.provenance;
+    for (path, access) in &plan.paths {
+        // The command may read a file that it has yet to make.
+        let is_written = *access == Access::Read
+            && !path.exists()
+            && plan.paths.contains(&(path.clone(), Access::Write));
+        let judged_as = if is_written { Access::Write } else { *access };
+        if provenance
+            .harmless_file(&planner.policy.paths, path, judged_as)
+            .is_some()
+        {
+            plan.harmless_paths.push((path.clone(), *access));
+        }
+    }
+}
+
 /// The jail looks for stand-ins in files, so it would miss one that git takes from its input.
 pub fn stand_in_obstacle(planner: &Planner, command: &str, plan: &Plan) -> Option<Decision> {
     if !command.contains(STAND_IN_PREFIX) || !planner.secrets.key().has_own_in(command.as_bytes()) {
@@ -80,7 +114,9 @@ pub fn plan_screening(planner: &Planner, plan: &Plan, cwd: &Path) -> OutputScree
 
     let mut shown_files = Vec::new();
     for (path, access) in &plan.paths {
-        if *access == Access::Read && is_granted_as_is(rules, path) {
+        let is_fixture =
+            may_be_fixture(path) && plan.harmless_paths.contains(&(path.clone(), *access));
+        if *access == Access::Read && (is_fixture || is_granted_as_is(rules, path)) {
             shown_files.push(path.clone());
         }
     }

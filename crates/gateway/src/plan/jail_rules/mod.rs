@@ -262,6 +262,7 @@ impl<'a> JailBuilder<'a> {
             substituted_files: self.substitute_files,
             redirected_files,
             secrets: secret_rules(planner, self.owner),
+            provenance: planner.secrets.provenance.clone(),
             sockets: self.sockets,
             listen_ports: self.listen_ports,
             shared_memory: self.private.shared_memory(),

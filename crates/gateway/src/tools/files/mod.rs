@@ -25,6 +25,7 @@ use std::time::Duration;
 use ravenclaws_audit::TicketRef;
 use ravenclaws_policy::paths::PathRules;
 use ravenclaws_protocol::{Limits, Reply};
+use ravenclaws_provenance::HarmlessFile;
 use ravenclaws_store::SeenFiles;
 use tokio::sync::Mutex;
 
@@ -56,6 +57,7 @@ pub(super) async fn run(
         operation,
         rules,
         undo,
+        harmless,
         secrets,
     } = ticket.action()
     else {
@@ -68,6 +70,7 @@ pub(super) async fn run(
         path: path.clone(),
         operation: operation.clone(),
         rules: rules.clone(),
+        harmless: harmless.clone(),
         secrets: secrets.clone(),
         limits: *limits,
         seen,
@@ -116,6 +119,7 @@ struct FileCall {
     path: PathBuf,
     operation: FileToolOperation,
     rules: PathRules,
+    harmless: Option<HarmlessFile>,
     secrets: Arc<ProjectSecrets>,
     limits: Limits,
     seen: Arc<SeenFiles>,
@@ -124,6 +128,22 @@ struct FileCall {
 
 impl FileCall {
     fn execute(&self, journal: &mut FileJournal) -> io::Result<String> {
+        let Some(harmless) = &self.harmless else {
+            return self.perform(journal);
+        };
+        if !harmless.is_still_harmless() {
+            return Err(io::Error::other(
+                "someone else has just written it, so it is secret now, and was left alone",
+            ));
+        }
+        let text = self.perform(journal)?;
+        if self.operation.writes() {
+            harmless.record_write();
+        }
+        Ok(text)
+    }
+
+    fn perform(&self, journal: &mut FileJournal) -> io::Result<String> {
         let Self {
             path,
             operation,
@@ -132,6 +152,7 @@ impl FileCall {
             limits,
             seen,
             cancellation,
+            ..
         } = self;
         let screen = &secrets.screen();
         let views = FileViews { screen, rules };

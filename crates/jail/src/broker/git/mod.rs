@@ -7,10 +7,12 @@
 //!   leave that file stale ([`journal`], [`rollback`]).
 //! - Git may save a branch's upstream in its config, and nothing else ([`config`]).
 //! - Only git may remove or change what is in a `.git` ([`repository`]).
+//! - A key that the jail commits does not become a fixture ([`commit_watch`]).
 //!
-//! A program gains nothing by merely calling itself git. The last of these rules asks for the git
+//! A program gains nothing by merely calling itself git. The rule on `.git` asks for the git
 //! that is installed, and none of the others widens what a program can read or write.
 
+mod commit_watch;
 mod config;
 mod config_diff;
 mod files;

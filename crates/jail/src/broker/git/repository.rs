@@ -15,6 +15,7 @@ use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::GIT;
 use ravenclaws_protocol::lock;
 
+use super::commit_watch::CommitWatch;
 use super::config::RepositoryConfigs;
 use super::process::{is_installed_git, is_started_by_git, runs_git_command};
 use super::todo::{RebaseTodos, TODO_FILE};
@@ -42,6 +43,7 @@ pub enum PathChange {
 /// Decides on changes in git directories, and remembers what this jail has done in them.
 #[derive(Default)]
 pub struct RepositoryGuard {
+    pub commits: CommitWatch,
     pub configs: RepositoryConfigs,
     pub todos: RebaseTodos,
     /// The files that programs other than git have written in git directories.
@@ -59,10 +61,16 @@ impl RepositoryGuard {
         change: PathChange,
     ) -> nix::Result<()> {
         let rules = &policy.rules;
+        let Some(git_dir) = outermost_git_dir(rules, path) else {
+            return Ok(());
+        };
+        self.require_allowed(policy, caller, path, change)?;
+        if !rules.paths.is_private(path) {
+            self.commits.before_change(rules, git_dir, path)?;
+        }
         if self.protected_git_dir(rules, path).is_none() {
             return Ok(());
         }
-        self.require_allowed(policy, caller, path, change)?;
         self.todos.remember_original(rules, path);
 
         let is_git = is_installed_git(rules, caller);
@@ -150,10 +158,7 @@ impl RepositoryGuard {
     /// The outermost git directory that `path` is, or lies in. Returns `None` if the jail created
     /// that repository, if `path` is private to the jail, or if the user has granted it by name.
     fn protected_git_dir<'a>(&self, rules: &JailRules, path: &'a Path) -> Option<&'a Path> {
-        let git_dir = path
-            .ancestors()
-            .filter(|ancestor| is_git_dir(rules, ancestor))
-            .last()?;
+        let git_dir = outermost_git_dir(rules, path)?;
 
         if is_granted_by_user(rules, git_dir, path)
             || rules.paths.is_private(path)
@@ -208,6 +213,13 @@ impl RepositoryGuard {
     fn is_added(&self, path: &Path) -> bool {
         lock(&self.added_files).contains(path)
     }
+}
+
+fn outermost_git_dir<'a>(rules: &JailRules, path: &'a Path) -> Option<&'a Path> {
+    let ancestors = path.ancestors();
+    ancestors
+        .filter(|ancestor| is_git_dir(rules, ancestor))
+        .last()
 }
 
 fn is_git_dir(rules: &JailRules, path: &Path) -> bool {

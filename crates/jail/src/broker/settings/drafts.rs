@@ -36,6 +36,8 @@ pub struct Draft {
     file: File,
     /// The mode that the draft started with.
     mode: Option<u32>,
+    /// Whether the file is an agent's own, and so may be saved only while it stays that.
+    is_own: bool,
 }
 
 impl Draft {
@@ -67,6 +69,18 @@ impl Broker {
         settings: &Settings,
         flags: OFlag,
     ) -> nix::Result<OwnedFd> {
+        let view = settings.masked(&self.policy.screen).view();
+        self.open_draft_of(caller, target, &view, flags)
+    }
+
+    /// A draft of `target` that starts as `view`.
+    pub(super) fn open_draft_of(
+        &self,
+        caller: CallingThread,
+        target: &ResolvedPath,
+        view: &[u8],
+        flags: OFlag,
+    ) -> nix::Result<OwnedFd> {
         // The file's own permissions still count.
         target.open(OFlag::O_WRONLY | OFlag::O_NONBLOCK, Mode::empty())?;
         if let Some(file) = self.open_existing_draft(&target.path, flags)? {
@@ -78,12 +92,12 @@ impl Broker {
         if drafts.len() == MAX_DRAFTS {
             return Err(Errno::EMFILE);
         }
-        let view = settings.masked(&self.policy.screen).view();
         let draft = Draft {
             path: target.path.clone(),
             writer: caller,
-            file: stand_in::imitating(target, &view)?.into(),
+            file: stand_in::imitating(target, view)?.into(),
             mode: target.mode(),
+            is_own: self.policy.is_secret(&target.path),
         };
         let file = draft.reopen(flags)?;
         drafts.push(draft);
@@ -130,6 +144,10 @@ impl Broker {
             return Err(Errno::ENOENT.into());
         }
         let old = read_file(&target, MAX_MASKED_BYTES)?;
+        let provenance = &policy.rules.provenance;
+        if draft.is_own && !provenance.is_own(&draft.path, &old) {
+            return Err("someone else has written in it meanwhile".into());
+        }
         let content = restore(policy, &draft.path, &old, &written)?;
         let metadata = draft.file.metadata()?;
         let has_new_mode = Some(metadata.mode()) != draft.mode;
@@ -147,6 +165,9 @@ impl Broker {
             }
             Ok(())
         })?;
+        if draft.is_own {
+            provenance.record_own(&draft.path, &content)?;
+        }
         Ok(())
     }
 }

@@ -5,12 +5,14 @@
 //! - What it moves onto such a file gets the real values back ([`moves`]).
 //! - Any other file that is left with a stand-in is put back as it was ([`written`]).
 //! - Git gets the real file only if the repository has its credentials already ([`commits`]).
+//! - An environment file that an agent makes is written through drafts too ([`environment`]).
 //!
 //! So no program ever has a descriptor for a file with a credential that it was not to see, and no
 //! stand-in lasts in the user's files.
 
 mod commits;
 mod drafts;
+mod environment;
 mod moves;
 mod opening;
 mod written;
@@ -26,6 +28,7 @@ use ravenclaws_secrets::{FileKind, MAX_MASKED_BYTES, MaskedFile, MisplacedStandI
 
 pub use self::commits::{is_withheld_from_git, patterns_for_withheld_files};
 use self::drafts::Draft;
+pub use self::environment::{is_changeable, is_own, own_content};
 use self::opening::OwnFiles;
 use self::written::WrittenFiles;
 use super::Broker;

@@ -10,6 +10,7 @@ use ravenclaws_protocol::lock;
 
 use super::{Settings, commits, report_credentials};
 use crate::broker::caller::CallingThread;
+use crate::broker::fixtures::open_fixture;
 use crate::broker::git::is_git;
 use crate::broker::hidden::is_copier;
 use crate::broker::policy::path_for_report;
@@ -83,6 +84,9 @@ impl Broker {
             return Ok(None);
         };
 
+        if let Some(file) = open_fixture(policy, caller, target)? {
+            return Ok(Some(file));
+        }
         if is_git(caller) {
             if !settings.kind.is_read_by_git {
                 return commits::open_for_git(policy, target, &settings).map(Some);

@@ -196,7 +196,7 @@ fn survey_mount(
             "mount a narrower folder",
         ));
     }
-    MountSurvey::take(rules, &path, mount.is_writable).map_err(|error| {
+    MountSurvey::take(rules, planner.secrets.key(), &path, mount.is_writable).map_err(|error| {
         let reason = format!("the mount of {} {error}", path.display());
         deny(reason, "mount a narrower folder")
     })
