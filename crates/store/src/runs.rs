@@ -21,8 +21,9 @@ pub const SESSION_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// Of each kind of source, a run remembers the first and the latest ones, up to this many in all.
 const MAX_SOURCES: usize = 4;
 const MAX_BLOCKED_COMMANDS: usize = 64;
-/// Two origins are enough to know that the run's private data is not all from one place.
-const MAX_PRIVATE_ORIGINS: usize = 2;
+/// Data flow only asks whether all private data is from one or two given origins.
+const MAX_PRIVATE_ORIGINS: usize = 3;
+const MAX_APPROVALS: usize = 1024;
 
 const RUNS_FOLDER: &str = "runs";
 const MARKS_FOLDER: &str = "marks";
@@ -107,6 +108,13 @@ impl Run {
             .any(|blocked| blocked == digest)
     }
 
+    /// Remembers a yes for the run. Past the bound it covers only its own call.
+    pub fn approve(&mut self, id: &str, approval: RunApproval) {
+        if self.approved.len() < MAX_APPROVALS || self.approved.contains_key(id) {
+            self.approved.insert(id.into(), approval);
+        }
+    }
+
     pub fn note_private_origin(&mut self, origin: Mark) {
         let origins = &mut self.private_origins;
         if origins.len() < MAX_PRIVATE_ORIGINS && !origins.contains(&origin) {
@@ -160,7 +168,7 @@ impl Run {
     fn learn(&mut self, name: &str, text: &str) -> serde_json::Result<()> {
         if let Some(id) = name.strip_prefix(APPROVED_FIELD_PREFIX) {
             let (pin, by) = serde_json::from_str(text)?;
-            self.approved.insert(id.into(), RunApproval { pin, by });
+            self.approve(id, RunApproval { pin, by });
             return Ok(());
         }
         if let Some(origin) = name.strip_prefix(ORIGIN_FIELD_PREFIX) {

@@ -38,6 +38,12 @@ fn world_with(program: &str, tools: &[&str], more: &str) -> World {
     world
 }
 
+fn add_security_setting(world: &World, line: &str) {
+    let config = world.read("agent.toml");
+    let changed = config.replace("[security]\n", &format!("[security]\n{line}\n"));
+    world.write("agent.toml", changed);
+}
+
 fn at(repository: &str) -> Value {
     let (owner, repo) = repository.split_once('/').unwrap();
     json!({"owner": owner, "repo": repo, "body": "As on https://docs.example/a, ann@acme.example"})
@@ -107,6 +113,39 @@ fn under_wrap_a_comment_asks_once_other_private_data_has_been_read() {
 }
 
 #[test]
+fn a_recorded_remote_takes_the_projects_data_but_not_that_of_another_repository() {
+    for remote in ["https://github.com/Acme/app.git", "git@github.com:acme/app"] {
+        let world = world_with("github-mcp-server", &GITHUB_TOOLS, "auto_approve = ['*']");
+        add_security_setting(&world, "allow_remotes = true");
+        for folder in [".git/objects", ".git/refs"] {
+            std::fs::create_dir_all(world.path(folder)).unwrap();
+        }
+        world.write(".git/HEAD", "ref: refs/heads/main\n");
+        world.write(
+            ".git/config",
+            format!("[remote \"origin\"]\nurl = {remote}\n"),
+        );
+        let comment_after_reading = |place: Value| {
+            let mut client = Client::start(&world);
+            client.call("get_issue", at("acme/app")).ok();
+            client.call("read_file", json!({"path": "README.md"})).ok();
+            client.call("get_file_contents", place).ok();
+            client.call(COMMENT, at("acme/app"))
+        };
+
+        assert_eq!(
+            comment_after_reading(at("acme/app")).denied_by(),
+            "data_flow"
+        );
+        world.ok(&["trust"]);
+        comment_after_reading(at("acme/app")).ok();
+        for place in [at("acme/payroll"), json!({"query": "salary"})] {
+            assert_eq!(comment_after_reading(place).denied_by(), "data_flow");
+        }
+    }
+}
+
+#[test]
 fn the_users_own_repositories_can_be_listed() {
     let more = "auto_approve = ['*']\n[data_flow]\ntrusted_destinations = ['acme/*']";
     let world = world_with("github-mcp-server", &GITHUB_TOOLS, more);
@@ -124,9 +163,7 @@ fn with_no_jail_github_is_still_judged_by_repository_and_an_unknown_server_is_a_
         ("unknown", "docs.example/a"),
     ] {
         let world = world_with(program, &GITHUB_TOOLS, "auto_approve = ['*']");
-        let config = world.read("agent.toml");
-        let unjailed = config.replace("[security]\n", "[security]\nsandbox_enabled = false\n");
-        world.write("agent.toml", unjailed);
+        add_security_setting(&world, "sandbox_enabled = false");
 
         let mut client = Client::start(&world);
         for _ in 0..2 {

@@ -455,9 +455,8 @@ impl Approver {
                     pin: key.pin.clone(),
                     by: answer.giver(),
                 };
-                self.runs.with(&run, |run| {
-                    run.approved.insert(yes.run_id.clone(), approval)
-                });
+                self.runs
+                    .with(&run, |run| run.approve(&yes.run_id, approval));
                 Ok(())
             }
             // The command and the console store such an approval themselves, and it may have been

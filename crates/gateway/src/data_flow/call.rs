@@ -14,7 +14,7 @@ use ravenclaws_store::{DataSource, Mark, Run, RunKey};
 use super::DataFlow;
 use super::concern::{Concern, Exposure};
 use super::conduct::{Conduct, Vouching};
-use super::vouching::{host_mark, marks_of_arguments, marks_of_reply, origin_mark};
+use super::vouching::{host_mark, marks_of_arguments, marks_of_reply, origin_of};
 use crate::egress::ConnectionGuard;
 
 /// One call's part in the data flow.
@@ -131,7 +131,7 @@ impl CallFlow {
             }
             if labels.private {
                 source().add_to(&mut run.private);
-                run.note_private_origin(origin_mark(self.conduct.place.as_deref()));
+                run.note_private_origin(origin_of(&self.conduct));
             }
         });
     }

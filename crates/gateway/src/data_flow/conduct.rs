@@ -45,6 +45,10 @@ pub(super) struct Conduct {
     pub has_too_many_addresses: bool,
     /// The repository or the like that the server's profile finds in the call.
     pub place: Option<String>,
+    /// Whether it names no place at a server that has them, as a search of all repositories does.
+    pub reads_any_place: bool,
+    /// Whether the call writes to a place that is one of the project's recorded remotes.
+    pub writes_to_remote: bool,
     pub visit: Option<Visit>,
     /// Whether the call can pick a host that the config allows only by a wildcard.
     pub picks_any_host: bool,
@@ -136,6 +140,12 @@ impl Conduct {
         if profile.is_some_and(|profile| !profile.destination.is_empty()) {
             // The profile says where it writes, so the links and addresses in its text do not count.
             conduct.place = planner.place_of(server_id, &call.arguments).ok().flatten();
+            conduct.reads_any_place = conduct.place.is_none();
+            if conduct.writes_outside()
+                && let Some(place) = &conduct.place
+            {
+                conduct.writes_to_remote = planner.is_recorded_remote(server_id, place);
+            }
         } else if labels.acts_outside || labels.open || conduct.changes_local_data {
             conduct.read_addresses(call);
             conduct.note_unknown_visit(labels.open);

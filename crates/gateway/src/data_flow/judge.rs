@@ -99,7 +99,7 @@ impl Judge<'_> {
 
     fn unvouched_place(&self, run: &Run) -> Option<Concern> {
         let place = self.conduct.place.as_deref()?;
-        if is_place_vouched(place, run, &self.planner.config.data_flow) {
+        if is_place_vouched(self.conduct, place, run, &self.planner.config.data_flow) {
             return None;
         }
         let danger = format!(

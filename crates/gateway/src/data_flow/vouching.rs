@@ -37,9 +37,17 @@ pub(super) fn host_mark(host: &Destination) -> Mark {
     Mark::new("host", &host.to_string())
 }
 
-/// Stands for the place from which private data came. All data with no place has one origin.
-pub(super) fn origin_mark(place: Option<&str>) -> Mark {
+/// Private data came from this place. All data from files and other servers has one origin.
+fn origin_mark(place: Option<&str>) -> Mark {
     Mark::new("origin", place.unwrap_or_default())
+}
+
+/// Stands for where the private data that a call reads comes from.
+pub(super) fn origin_of(conduct: &Conduct) -> Mark {
+    if conduct.reads_any_place {
+        return Mark::new("any origin", "");
+    }
+    origin_mark(conduct.place.as_deref())
 }
 
 /// Every mark that could bear on the decision about a call.
@@ -79,12 +87,26 @@ pub(super) fn unvouched_addresses<'a>(
     addresses.filter(|named| !is_vouched(named)).collect()
 }
 
-pub(super) fn is_place_vouched(place: &str, run: &Run, rules: &FlowRules) -> bool {
-    // The user may have pointed at a stranger's repository. Its own data can go back to it.
-    let has_only_its_data = run.private_origins() == [origin_mark(Some(place))];
-    run.marks.contains(destination_mark(place))
-        || (has_only_its_data && run.marks.contains(chosen_mark(place)))
-        || rules.trusts_destination(place)
+pub(super) fn is_place_vouched(
+    conduct: &Conduct,
+    place: &str,
+    run: &Run,
+    rules: &FlowRules,
+) -> bool {
+    if run.marks.contains(destination_mark(place)) || rules.trusts_destination(place) {
+        return true;
+    }
+    let itself = origin_mark(Some(place));
+    let origins = run.private_origins();
+    if conduct.writes_to_remote {
+        // The project's repository may be public, so another repository's data must not go there.
+        let no_place = origin_mark(None);
+        return origins
+            .iter()
+            .all(|origin| *origin == itself || *origin == no_place);
+    }
+    // The user may have pointed at a stranger's repository. Only its own data can go back to it.
+    origins == [itself] && run.marks.contains(chosen_mark(place))
 }
 
 /// What a run learns from the arguments of a call that goes ahead. `is_users_own` says that the

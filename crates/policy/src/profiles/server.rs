@@ -100,6 +100,8 @@ pub struct ServerProfile {
     pub service_hosts: Vec<String>,
     /// The arguments that together name where a tool writes, such as an owner and a repository.
     pub destination: Vec<String>,
+    /// The hosts of git remotes whose paths are such destinations.
+    pub git_hosts: Vec<String>,
     /// The tools that can publish without naming a destination.
     pub publishes: Vec<String>,
     /// For a server that browses the web, the argument that holds the page to visit.

@@ -6,10 +6,13 @@ use ravenclaws_policy::flow::ToolEffect;
 use ravenclaws_policy::hosts::{Destination, HostPattern};
 use ravenclaws_protocol::wire::{Frame, Object};
 use ravenclaws_protocol::{Decision, Raw};
+use ravenclaws_store::StateFolder;
+use url::Url;
 
 use super::deny_arguments;
 use crate::catalog::CatalogEntry;
-use crate::plan::Planner;
+use crate::egress::SshRepository;
+use crate::plan::{Planner, RecordedSources, SourceEntry};
 
 impl Planner {
     /// What a call of a server's tool does there. Reading a resource or a prompt only reads.
@@ -54,10 +57,39 @@ impl Planner {
         Ok((!parts.is_empty()).then(|| parts.join("/")))
     }
 
+    /// Whether `place` is one of the project's remotes, as `init` or `trust` recorded them.
+    pub fn is_recorded_remote(&self, server_id: ServerId, place: &str) -> bool {
+        let Some(profile) = self.servers[server_id].flow_profile else {
+            return false;
+        };
+        let state = StateFolder::new(&self.places.state);
+        for entry in RecordedSources::load(&state, &self.config.workdir).entries {
+            if let SourceEntry::Remote(address) = entry
+                && let Some((host, path)) = host_and_path(&address)
+                && profile.git_hosts.contains(&host)
+            {
+                let path = path.trim_matches('/');
+                if place.eq_ignore_ascii_case(path.strip_suffix(".git").unwrap_or(path)) {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
     /// Whether the built-in tools may reach `host` only because every public host is allowed.
     pub fn is_allowed_only_by_wildcard(&self, host: &Destination) -> bool {
         let allowed = self.policy.hosts.allowed.iter();
         let matching: Vec<&HostPattern> = allowed.filter(|pattern| pattern.matches(host)).collect();
         !matching.is_empty() && matching.iter().all(|pattern| pattern.is_any_public_host())
     }
+}
+
+fn host_and_path(remote: &str) -> Option<(String, String)> {
+    if let Some(repository) = SshRepository::parse(remote) {
+        let host = repository.login.rsplit('@').next()?;
+        return Some((host.to_ascii_lowercase(), repository.path));
+    }
+    let url = Url::parse(remote).ok()?;
+    Some((url.host_str()?.into(), url.path().into()))
 }
