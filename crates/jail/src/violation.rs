@@ -60,6 +60,10 @@ impl Violation {
     }
 
     /// Says what happened and how to fix it. `section` is the part of the config that a fix goes in.
+    #[expect(
+        clippy::too_many_lines,
+        reason = "it has one message for each violation"
+    )]
     pub fn explain(&self, section: &str) -> String {
         match self {
             Self::Refused { path, access, why } => {

@@ -34,6 +34,9 @@ pub struct FileKind {
     /// Whether git reads the file as its settings, and not as something to commit.
     #[serde(default, rename = "read_by_git")]
     pub is_read_by_git: bool,
+    /// Whether the proxy puts the file's credentials in, so that its stand-ins explain no failure.
+    #[serde(default, rename = "proxied")]
+    pub is_proxied: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]

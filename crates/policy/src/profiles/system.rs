@@ -47,7 +47,7 @@ pub struct SystemProfile {
     pub never_learnt_writable: Vec<String>,
     /// Hosts that hand out a cloud machine's credentials, which `policy learn` never proposes.
     pub never_learnt_hosts: Vec<String>,
-    /// Programs that get an error for a secret file. Others read such a file as empty.
+    /// Programs that get an error for a secret file. Others read it with stand-ins, or as empty.
     pub archivers: Vec<String>,
     /// A program that is writing a file with one of these endings counts as an archiver.
     pub archive_endings: Vec<String>,

@@ -93,7 +93,7 @@ impl Broker {
             }
         } else if is_copier(caller) {
             return Err(report_credentials(policy, &target.path));
-        } else if !policy.is_usable(&target.path) {
+        } else if !settings.kind.is_proxied && !policy.is_usable(&target.path) {
             policy.report(Violation::Settings {
                 path: path_for_report(&target.path),
             });
