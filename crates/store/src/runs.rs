@@ -48,12 +48,20 @@ pub struct DataSource {
     /// Whether `call` is in another replica's log.
     #[serde(skip)]
     pub is_elsewhere: bool,
+    /// Whether `what` surely holds no address. If not, the shared store gets only the tool's name.
+    #[serde(skip)]
+    pub is_free_of_addresses: bool,
 }
 
 impl DataSource {
     /// Adds this source to a bounded list.
     pub fn add_to(self, sources: &mut Vec<Self>) {
-        if sources.contains(&self) {
+        // A source that comes back from a chained instance has lost `is_free_of_addresses`.
+        let is_same = |known: &Self| {
+            (known.call, &known.what, known.is_elsewhere)
+                == (self.call, &self.what, self.is_elsewhere)
+        };
+        if sources.iter().any(is_same) {
             return;
         }
         sources.push(self);
@@ -137,9 +145,11 @@ impl Run {
             if let Some(newest) = sources.last()
                 && !newest.is_elsewhere
             {
-                // What the tool was used on may be an address, so only its name is stored.
-                let tool = newest.what.split(' ').next();
-                let value = json!({"call": newest.call, "what": tool});
+                let what = match newest.what.split_once(' ') {
+                    Some((tool, _)) if !newest.is_free_of_addresses => tool,
+                    _ => &newest.what,
+                };
+                let value = json!({"call": newest.call, "what": what});
                 fields.push((name.to_owned(), value.to_string()));
             }
         }

@@ -120,10 +120,13 @@ impl CallFlow {
         let Some(recorder) = self.recorder.get() else {
             return;
         };
+        // The summary of a file tool's call has only a path.
+        let is_file_tool = self.counts_only_on_success;
         let source = || DataSource {
             call: recorder.seq(),
             what: self.summary.clone(),
             is_elsewhere: false,
+            is_free_of_addresses: is_file_tool && !self.summary.contains('@'),
         };
         self.with_run(|run| {
             if labels.outside {

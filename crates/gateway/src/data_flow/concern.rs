@@ -119,6 +119,7 @@ mod tests {
             call,
             what: format!("tool {call}"),
             is_elsewhere: false,
+            is_free_of_addresses: false,
         }
     }
 
