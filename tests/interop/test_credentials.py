@@ -154,9 +154,20 @@ def test_an_approved_push_goes_on_after_one_question_that_shows_it(ada: Scratch,
         person.scope = None
         failure_of(person.shell("git push origin main:second"))
 
-    assert "move refs/heads/main from" in question
+    assert "move refs/heads/main forward" in question
     assert "Open at ten" in question
     assert "create refs/heads/second" in person.questions[1]
+
+
+def test_a_forced_push_is_shown_as_one(ada: Scratch) -> None:
+    ada.git("reset", "-q", "--soft", "main~")
+    ada.git("commit", "-q", "--amend", "-m", "Start anew")
+    init(ada)
+
+    with person_at(ada) as person:
+        failure_of(person.shell("git push --force origin main"))
+
+    assert "DISCARD commits, by moving refs/heads/main" in person.questions[0]
 
 
 PUSHES = {
@@ -214,6 +225,40 @@ def test_a_git_login_goes_to_no_other_repository(ada: Scratch, forge: Forge, is_
         "/git/app.git/info/refs",
         "/git/app.git/git-upload-pack",
     }
+
+
+def test_another_repository_at_the_remotes_host_asks_and_is_told_how_to_get_a_login(ada: Scratch, forge: Forge) -> None:
+    init(ada)
+
+    with person_at(ada) as person:
+        failure_of(person.shell(f"git ls-remote {forge.url}/git/public.git"))
+        assert forge.received == []
+        person.scope = "once"
+        output_of(person.shell(f"git clone -q {forge.url}/git/public.git $TMPDIR/public"))
+        assert "git remote add" in failure_of(person.shell(f"git ls-remote {forge.url}/git/other.git"))
+
+    assert len(person.questions) == 3
+
+
+def test_data_flow_counts_an_allowed_host_but_not_the_remote_at_it(ada: Scratch, forge: Forge) -> None:
+    init(ada, f'allowed_domains = ["{forge.host}"]')
+    ada.write("other.sh", f"git ls-remote {forge.url}/git/public.git\n")
+
+    with person_at(ada) as person:
+        output_of(person.shell("sh other.sh"))
+        output_of(person.shell("git fetch"))
+        assert "open destination" in failure_of(person.shell("sh other.sh"))
+
+    assert person.questions == []
+
+
+def test_a_registrys_token_is_kept_out_of_a_runs_first_result(ada: Scratch, forge: Forge) -> None:
+    log_in_to_npm(ada, forge)
+    ada.write("notes.txt", f"Mine is {TOKEN}.\n")
+    init(ada)
+
+    with person_at(ada) as person:
+        assert output_of(person.shell("cat notes.txt")).startswith("Mine is ravenclaws_stand_in_")
 
 
 def test_a_remote_that_was_added_later_asks_until_it_is_recorded(ada: Scratch, forge: Forge) -> None:

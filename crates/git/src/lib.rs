@@ -3,6 +3,7 @@
 //! An agent may have written any of them. So git is never run, the repository's config is never
 //! read, and every file is read within a bound.
 
+mod ancestry;
 mod fuzzing;
 mod ignore_files;
 mod index;
@@ -13,6 +14,7 @@ mod refs;
 mod repository;
 mod trees;
 
+pub use ancestry::is_known_ancestor;
 pub use fuzzing::git_index;
 pub use ignore_files::IgnoreFiles;
 pub use index::{EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, is_blob_id};

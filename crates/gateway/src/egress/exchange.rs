@@ -7,7 +7,7 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, Response, StatusCode};
 use ravenclaws_audit::record::RequestRecord;
 use ravenclaws_net::NetError;
-use ravenclaws_policy::requests::{HttpRequest, Purpose};
+use ravenclaws_policy::requests::{HttpRequest, Purpose, Source};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Decision, Effect};
 
@@ -115,7 +115,8 @@ impl<'a> Exchange<'a> {
         if decision.effect != Effect::Ask {
             return Ok(decision);
         }
-        let contents = RequestContents::of(&self.request, &self.headers, body);
+        let repository = self.network.repository.as_deref();
+        let contents = RequestContents::of(&self.request, &self.headers, body, repository);
         let question = RequestQuestion {
             decision,
             subject: QuestionSubject::Request(contents.fingerprint),
@@ -137,23 +138,35 @@ impl<'a> Exchange<'a> {
         self.network.with_data_flow(decision, &self.request.to)
     }
 
-    /// At a host that is not allowed as a whole, only the project's own sources may be reached.
+    /// At a host that is not allowed as a whole, only the project's own sources may be reached. A
+    /// person may add another repository there, which then gets no login.
     async fn check_reach(&self) -> Option<Decision> {
-        let mut denial = self.network.hosts.check(&self.request.to).err()?;
         let source = self.network.requests.source_of(&self.request);
-        let Some(source) = source.filter(|source| source.is_granted) else {
-            let address = self.request.address();
-            let reason = format!(
-                "{address} is none of the project's remotes, and {}",
-                denial.reason
-            );
-            denial.reason = reason.into();
-            return Some(denial);
+        let Err(mut denial) = self.network.hosts.check(&self.request.to) else {
+            if source.is_some_and(Source::is_recorded_remote) {
+                return None;
+            }
+            return self.connection.check_data_flow_beside_remote().err();
         };
-        if source.is_recorded {
-            return None;
-        }
-        let answer = self.desk.ask_about_source(&self.record, source).await;
+
+        let answer = match source.filter(|source| source.is_granted) {
+            Some(source) if source.is_recorded => return None,
+            Some(source) => self.desk.ask_about_source(&self.record, source).await,
+            None => {
+                let Some(other) = Source::of_git_request(&self.request) else {
+                    let address = self.request.address();
+                    let reason = format!(
+                        "{address} is in none of the project's remotes, and {}",
+                        denial.reason
+                    );
+                    denial.reason = reason.into();
+                    return Some(denial);
+                };
+                self.desk
+                    .ask_about_repository(&self.record, &other, denial)
+                    .await
+            }
+        };
         (answer.effect != Effect::Allow).then_some(answer)
     }
 
@@ -221,7 +234,7 @@ impl<'a> Exchange<'a> {
         };
         value.set_sensitive(true);
         self.headers.insert(header::AUTHORIZATION, value);
-        for secret in &authorization.secrets {
+        for secret in authorization.secrets() {
             scrubber.hide(secret);
         }
         Ok(())
@@ -277,7 +290,16 @@ impl<'a> Exchange<'a> {
         let is_for_source = self.network.requests.source_of(&self.request).is_some();
         let is_from_tool = self.connection.sender.is_package_tool();
         let has_none = lacks_credential(self.headers.get(header::AUTHORIZATION));
-        if (is_for_source || is_from_tool) && has_none && !has_login {
+        if has_login || !has_none {
+            return;
+        }
+        if let Some(repository) = Source::of_git_request(&self.request) {
+            self.desk.report(format!(
+                "{} wants a login, and only the project's remotes get one. Fix: have the user add \
+                 it with `git remote add`, and run `ravenclaws trust`.",
+                repository.url
+            ));
+        } else if is_for_source || is_from_tool {
             self.desk.report(format!(
                 "{to} wants a login, and the user's settings have none for this URL. Fix: have the \
                  user log in and run `ravenclaws trust` in the project, or name a token in \

@@ -24,7 +24,7 @@ use super::{CredentialHelper, UserPrograms};
 pub struct Authorization {
     pub(super) header: String,
     /// The header's secret part, and for a password, that password.
-    pub(super) secrets: Vec<String>,
+    secrets: Vec<String>,
 }
 
 impl Authorization {
@@ -51,6 +51,11 @@ impl Authorization {
         let secret = if password.is_empty() { user } else { password };
         basic.secrets.push(secret.into());
         basic
+    }
+
+    /// The parts that must not be shown.
+    pub fn secrets(&self) -> &[String] {
+        &self.secrets
     }
 
     /// The login that is written in a URL, if there is one.
@@ -124,14 +129,6 @@ impl Login {
             scope: LoginScope::Repository(remote),
             value: LoginValue::FromGit(CachedHelper::new(CredentialHelper::Git(url))),
             kept_in: "git's credential helper".into(),
-        }
-    }
-
-    /// The secret parts of a login that is read from a file or a variable.
-    pub fn known_secrets(&self) -> &[String] {
-        match &self.value {
-            LoginValue::Known(authorization) => &authorization.secrets,
-            LoginValue::FromGit(_) => &[],
         }
     }
 

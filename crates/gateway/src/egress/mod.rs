@@ -30,6 +30,7 @@ mod ssh;
 mod supervision;
 
 use std::fmt::Debug;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use certificates::JailCertificates;
@@ -61,6 +62,8 @@ pub struct NetworkAccess {
     pub secrets: Vec<ProxiedSecret>,
     pub logins: Vec<Login>,
     pub ssh_remotes: Vec<SshRemote>,
+    /// The project's git folder.
+    pub repository: Option<PathBuf>,
     pub certificates: JailCertificates,
     pub guard: Option<Arc<dyn ConnectionGuard>>,
     /// Without one, a request that would ask is refused.
@@ -74,7 +77,9 @@ impl NetworkAccess {
         let mut hosts = self.hosts.clone();
         for source in &self.requests.sources {
             let pattern = HostPattern::exactly(source.to.clone());
-            if source.is_granted && hosts.check(&source.to).is_err() {
+            let is_new = !hosts.endpoints.contains(&pattern);
+            let is_needed = source.is_recorded || hosts.check(&source.to).is_err();
+            if source.is_granted && is_needed && is_new {
                 hosts.endpoints.push(pattern);
             }
         }

@@ -1,6 +1,6 @@
 //! Tells from a connection's first bytes whether its requests can be read.
 
-use std::io::{self, Cursor};
+use std::io::Cursor;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -38,7 +38,7 @@ pub(super) struct Opening {
 impl Opening {
     /// Returns `None` if the program closes the connection first. A program that has said too little
     /// after `patience` is taken to wait for the server, which no HTTP client does.
-    pub async fn read(mut stream: TcpStream, patience: Duration) -> io::Result<Option<Self>> {
+    pub async fn read(mut stream: TcpStream, patience: Duration) -> Option<Self> {
         let deadline = tokio::time::Instant::now() + patience;
         let mut bytes = Vec::with_capacity(4096);
         let protocol = loop {
@@ -46,8 +46,8 @@ impl Opening {
             else {
                 break NOT_HTTP;
             };
-            if length? == 0 {
-                return Ok(None);
+            if length.unwrap_or(0) == 0 {
+                return None;
             }
             if let Some(protocol) = recognise(&bytes) {
                 break protocol;
@@ -56,11 +56,11 @@ impl Opening {
                 break NOT_HTTP;
             }
         };
-        Ok(Some(Self {
+        Some(Self {
             protocol,
             bytes,
             stream,
-        }))
+        })
     }
 
     /// The connection from its first byte on.

@@ -62,17 +62,30 @@ impl Connection<'_> {
         let egress = self.egress;
         let admitted = self.route.get_or_try_init(async || {
             let recorder = &egress.desk.recorder;
-            let route = if self.is_to_allowed_host() {
-                admit(recorder, &self.to, &egress.network).await
-            } else {
-                admit(recorder, &self.to, &egress.resolvable.clone().into()).await
-            };
+            let mut access = NetworkAccess::from(egress.resolvable.clone());
+            if self.is_to_allowed_host() && !self.is_to_recorded_remote() {
+                access.guard.clone_from(&egress.network.guard);
+            }
+            let route = admit(recorder, &self.to, &access).await;
             if let Err(NetError::Denied(decision)) = &route {
                 egress.desk.report_denial(decision);
             }
             route
         });
         admitted.await
+    }
+
+    /// Data flow does not count a recorded remote, so at its host it is asked only about the rest.
+    pub fn check_data_flow_beside_remote(&self) -> Result<(), Decision> {
+        match &self.egress.network.guard {
+            Some(guard) if self.is_to_recorded_remote() => guard.connecting(&self.to),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_to_recorded_remote(&self) -> bool {
+        let mut sources = self.egress.network.requests.sources.iter();
+        sources.any(|source| source.is_recorded_remote() && source.to.is_same_as(&self.to))
     }
 
     fn is_to_allowed_host(&self) -> bool {
@@ -258,7 +271,7 @@ impl Egress {
         inside: TcpStream,
         still_sending: watch::Receiver<()>,
     ) -> Result<(), NetError> {
-        let Some(opening) = Opening::read(inside, OPENING_WAIT).await? else {
+        let Some(opening) = Opening::read(inside, OPENING_WAIT).await else {
             return Ok(());
         };
         let protocol = opening.protocol;
@@ -278,7 +291,9 @@ impl Egress {
 
     fn decide_uninspected(&self, connection: &Connection<'_>, why: &str) -> Decision {
         let Connection { to, sender, .. } = connection;
-        if let Err(denial) = self.network.hosts.check(to) {
+        let is_reachable = self.network.hosts.check(to);
+        if let Err(denial) = is_reachable.and_then(|()| connection.check_data_flow_beside_remote())
+        {
             return denial;
         }
         let decision = self.network.requests.decide_uninspected(to, *sender, why);

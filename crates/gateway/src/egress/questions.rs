@@ -178,6 +178,25 @@ impl RequestDesk {
         };
         self.ask(record, &question).await
     }
+
+    /// Asks whether the jail may reach another repository at a remote's host. `unlisted` is the
+    /// denial of that host as a whole.
+    pub async fn ask_about_repository(
+        &self,
+        record: &RequestRecord,
+        repository: &Source,
+        unlisted: Decision,
+    ) -> Decision {
+        let url = &repository.url;
+        let reason = format!("{url} is none of the project's remotes");
+        let question = RequestQuestion {
+            decision: Decision::ask(Check::Sources, reason, unlisted.fix.unwrap_or_default()),
+            // A yes to this must not cover the login that the same URL would get as a remote.
+            subject: QuestionSubject::Source(format!("{url} with no login")),
+            details: format!("Fetching from {url}, with no login."),
+        };
+        self.ask(record, &question).await
+    }
 }
 
 /// A refusal, as the program and the caller are told of it.

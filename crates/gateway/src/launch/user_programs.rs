@@ -76,7 +76,11 @@ impl UserProgramRunner {
         if output.len() > MAX_HELPER_BYTES {
             return Err(format!("it printed more than {MAX_HELPER_BYTES} bytes"));
         }
-        String::from_utf8(output).map_err(|_| "what it printed is not text".into())
+        let output = String::from_utf8(output).map_err(|_| "what it printed is not text")?;
+        if let CredentialHelper::Command(_) = helper {
+            self.launcher.planner.secrets.add_known(output.trim());
+        }
+        Ok(output)
     }
 
     async fn relay_ssh(

@@ -29,7 +29,7 @@ mod warnings;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use ravenclaws_config::{ByServer, Config, UserDirs, toolchains};
 use ravenclaws_policy::hosts::{Destination, HostPattern, HostRules};
@@ -71,6 +71,7 @@ pub struct Planner {
     /// The shell's `PATH`.
     search_path: Vec<PathBuf>,
     registries: Arc<OnceLock<Registries>>,
+    has_learnt_logins: Arc<Once>,
 }
 
 impl Planner {
@@ -112,6 +113,7 @@ impl Planner {
             undo_store: undo::store(places),
             search_path: toolchains::search_path(),
             registries: Arc::default(),
+            has_learnt_logins: Arc::new(Once::new()),
         };
         planner.drop_unsafe_search_folders();
         planner.label_servers();

@@ -5,6 +5,8 @@ use url::Url;
 use super::{HttpRequest, KNOWN_REQUESTS, RequestPath};
 use crate::hosts::Destination;
 
+const GIT_SERVICES: [&str; 3] = ["/info/refs", "/git-upload-pack", "/git-receive-pack"];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SourceKind {
     Registry,
@@ -41,6 +43,22 @@ impl Source {
             is_recorded: false,
             is_granted: false,
         })
+    }
+
+    /// The repository that a request of git's own is for, as a source that nobody has vouched for.
+    pub fn of_git_request(request: &HttpRequest) -> Option<Self> {
+        let path = request.url.path();
+        let repository = GIT_SERVICES
+            .iter()
+            .find_map(|ending| path.strip_suffix(ending))?;
+        let mut url = request.url.clone();
+        url.set_path(repository);
+        Self::new(SourceKind::Remote, &url)
+    }
+
+    /// Whether it is one of the project's remotes, and git may use it with no question.
+    pub fn is_recorded_remote(&self) -> bool {
+        self.kind == SourceKind::Remote && self.is_recorded && self.is_granted
     }
 
     /// A registry has its whole host. A remote has only what git asks of that one repository.

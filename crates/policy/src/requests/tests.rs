@@ -68,6 +68,8 @@ const BUILT_IN: &[(&str, &str, Effect)] = &[
     ("POST https://api.github.com/repos/a/b/issues", "{}", Allow),
     ("PUT https://api.github.com/repos/a/b/contents/README.md", "{}", Ask),
     ("POST https://api.github.com/repos/a/b/releases", "{}", Ask),
+    ("PUT https://api.github.com/repos/a/b/pulls/1/update-branch", "", Ask),
+    ("POST https://api.github.com/repos/a/b/branches/main/rename", "{}", Ask),
     ("DELETE https://api.github.com/repos/a/b", "", Ask),
     ("POST https://api.github.com/graphql", r#"{"query":"query{viewer{login}}"}"#, Allow),
     ("POST https://api.github.com/graphql", r#"{"query":"mutation{createPullRequest}"}"#, Allow),

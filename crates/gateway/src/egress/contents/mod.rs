@@ -6,6 +6,8 @@
 mod package;
 mod push;
 
+use std::path::Path;
+
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
 use memchr::memmem;
 use ravenclaws_policy::requests::{HttpRequest, RequestBody};
@@ -27,7 +29,13 @@ pub(super) struct RequestContents {
 }
 
 impl RequestContents {
-    pub fn of(request: &HttpRequest, headers: &HeaderMap, body: &OutgoingBody) -> Self {
+    /// `repository` is the project's git folder, if it has one.
+    pub fn of(
+        request: &HttpRequest,
+        headers: &HeaderMap,
+        body: &OutgoingBody,
+        repository: Option<&Path>,
+    ) -> Self {
         let heading = format!("{} {}", request.method(), request.url);
         let bytes = body.start();
         let length = headers.get(CONTENT_LENGTH);
@@ -47,7 +55,7 @@ impl RequestContents {
         {
             // Git may pack the same commits in another way, but their names stand for them.
             digest = sha256_hex(push.commands);
-            lines = push.describe();
+            lines = push.describe(repository);
         } else if let Some(boundary) = form_boundary(headers) {
             // A form's boundary is random.
             let parts = split_at_boundary(bytes, boundary.as_bytes());

@@ -1,8 +1,10 @@
 //! Reads a push: the refs that it would change, and the commits at the start of its pack.
 
 use std::io::Read;
+use std::path::Path;
 
 use flate2::bufread::ZlibDecoder;
+use ravenclaws_git::{ObjectStore, is_known_ancestor};
 
 use super::{MAX_LISTED, listed};
 
@@ -12,12 +14,14 @@ const PACK_SIGNATURE: &[u8] = b"PACK";
 const PACK_HEADER_BYTES: usize = 12;
 const COMMIT_TYPE: u8 = 1;
 const MORE_BYTES_FOLLOW: u8 = 0x80;
+const MAX_SEARCHED_MOVES: usize = 8;
 const MAX_COMMIT_BYTES: u64 = 64 * 1024;
 
 pub(super) struct Push<'a> {
     /// The packets that name the refs and their old and new commits.
     pub commands: &'a [u8],
-    updates: Vec<String>,
+    /// The commands, without their lengths.
+    packets: Vec<String>,
     /// What follows the commands.
     rest: &'a [u8],
 }
@@ -25,7 +29,7 @@ pub(super) struct Push<'a> {
 impl<'a> Push<'a> {
     /// Returns `None` unless every command can be read.
     pub fn parse(body: &'a [u8]) -> Option<Self> {
-        let mut updates = Vec::new();
+        let mut packets = Vec::new();
         let mut position = 0;
         loop {
             let digits = str::from_utf8(body.get(position..position + LENGTH_DIGITS)?).ok()?;
@@ -34,18 +38,31 @@ impl<'a> Push<'a> {
                 let (commands, rest) = body.split_at(position + LENGTH_DIGITS);
                 return Some(Self {
                     commands,
-                    updates,
+                    packets,
                     rest,
                 });
             }
             let packet = body.get(position + LENGTH_DIGITS..position + length)?;
-            updates.extend(describe_update(&String::from_utf8_lossy(packet)));
+            packets.push(String::from_utf8_lossy(packet).into_owned());
             position += length;
         }
     }
 
-    pub fn describe(&self) -> Vec<String> {
-        let mut lines = listed("It would", &self.updates);
+    /// `repository` is the project's git folder, whose history shows what a move would discard.
+    pub fn describe(&self, repository: Option<&Path>) -> Vec<String> {
+        let objects = repository.map(ObjectStore::open);
+        let mut updates = Vec::new();
+        for packet in &self.packets {
+            // Each search of the history is slow, so only the first few moves are looked into.
+            let objects = if updates.len() < MAX_SEARCHED_MOVES {
+                objects.as_ref()
+            } else {
+                None
+            };
+            updates.extend(describe_update(packet, objects));
+        }
+
+        let mut lines = listed("It would", &updates);
         let Some(start) = memchr::memmem::find(self.rest, PACK_SIGNATURE) else {
             return lines;
         };
@@ -57,7 +74,7 @@ impl<'a> Push<'a> {
 }
 
 /// A command is an old id, a new id and a ref. Other packets, such as `shallow`, change nothing.
-fn describe_update(packet: &str) -> Option<String> {
+fn describe_update(packet: &str, objects: Option<&ObjectStore>) -> Option<String> {
     let command = packet.split('\0').next()?.trim_end();
     let (old, rest) = command.split_once(' ')?;
     let (new, name) = rest.split_once(' ')?;
@@ -70,7 +87,15 @@ fn describe_update(packet: &str) -> Option<String> {
     if is_none(old) {
         return Some(format!("create {name} at {}", short(new)));
     }
-    Some(format!("move {name} from {} to {}", short(old), short(new)))
+
+    let span = format!("from {} to {}", short(old), short(new));
+    if let Some(objects) = objects
+        && let (Ok(old), Ok(new)) = (hex::decode(old), hex::decode(new))
+        && is_known_ancestor(objects, &old, &new)
+    {
+        return Some(format!("move {name} forward, {span}"));
+    }
+    Some(format!("perhaps DISCARD commits, by moving {name} {span}"))
 }
 
 /// Git puts the commits first in a pack. Reading ends at the first object that is not a whole one.

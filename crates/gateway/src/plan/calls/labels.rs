@@ -12,7 +12,7 @@ use ravenclaws_policy::paths::{Access, GrantOrigin};
 use ravenclaws_policy::pattern::PathComponents;
 use ravenclaws_policy::profiles::SHELL;
 use ravenclaws_policy::redact::is_secret_variable;
-use ravenclaws_policy::requests::SourceKind;
+use ravenclaws_policy::requests::{Source, SourceKind};
 use ravenclaws_policy::{Plan, Subject};
 use ravenclaws_protocol::Raw;
 
@@ -213,9 +213,8 @@ fn shell_reaches_private_data(config: &Config, plan: &Plan) -> bool {
 fn shell_may_reach_stranger(planner: &Planner, plan: &Plan, network: &NetworkAccess) -> bool {
     let is_jailed = planner.config.sandbox_enabled;
     let sources = network.requests.sources.iter();
-    let remotes: Vec<Destination> = sources
+    let remotes: Vec<&Source> = sources
         .filter(|source| source.kind == SourceKind::Remote)
-        .map(|source| source.to.clone())
         .collect();
     let has_remote = !remotes.is_empty() || !network.ssh_remotes.is_empty();
 
@@ -231,7 +230,9 @@ fn shell_may_reach_stranger(planner: &Planner, plan: &Plan, network: &NetworkAcc
         let reaches_stranger = if !named.is_empty() {
             named.iter().any(is_open)
         } else if located.command.program == "git" && has_remote {
-            remotes.iter().any(is_open)
+            remotes
+                .iter()
+                .any(|remote| !remote.is_recorded_remote() && is_open(&remote.to))
         } else {
             // The command names no host, so it may use any that it can reach.
             !is_jailed || allows_open_host(planner, &network.hosts)

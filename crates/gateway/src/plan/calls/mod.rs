@@ -65,6 +65,7 @@ impl Default for PlannedCall {
 impl Planner {
     /// Plans a call of a built-in tool.
     pub fn plan_builtin(&self, tool: BuiltinTool, arguments: &Raw) -> PlannedCall {
+        self.learn_logins();
         let mut planned = PlannedCall::default();
         planned.plan.scratch_dir = Some(self.scratch_folder());
         match builtin_task(self, tool, arguments, &mut planned) {

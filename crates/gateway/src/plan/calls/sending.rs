@@ -87,7 +87,7 @@ pub fn foreseen_question(planner: &Planner, plan: &Plan) -> Option<Decision> {
         ..Decision::ask(
             Check::Sending,
             format!("`{}` starts, and asks before it sends anything", rule.text),
-            "add a [[requests]] entry that allows what it sends",
+            "to send with no question, have a [[requests]] entry allow it, and none deny it",
         )
     })
 }

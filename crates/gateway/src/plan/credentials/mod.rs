@@ -45,6 +45,8 @@ pub struct Credentials {
     pub sources: Vec<Source>,
     pub logins: Vec<Login>,
     pub ssh_remotes: Vec<SshRemote>,
+    /// The project's git folder.
+    pub repository: Option<PathBuf>,
     /// The variables that make package managers go on as if they had the tokens.
     pub env: BTreeMap<String, String>,
     pub certificate_files: Vec<PathBuf>,
@@ -97,6 +99,12 @@ fn push_folder(folders: &mut Vec<PathBuf>, folder: PathBuf, workdir: &Path) {
 }
 
 impl Planner {
+    /// Makes the logins known to the screening of results, before the first call that could show one.
+    pub(super) fn learn_logins(&self) {
+        self.has_learnt_logins
+            .call_once(|| _ = Credentials::of_project(self, std::iter::empty()));
+    }
+
     /// What the project's settings ask the user to vouch for, as they are now.
     pub fn current_sources(&self) -> RecordedSources {
         let folders = folders_with_settings(&self.config.workdir);
@@ -159,6 +167,12 @@ impl<'a> Collector<'a> {
         is_recorded
     }
 
+    fn keep_out_of_results(&self, authorization: Option<&Authorization>) {
+        for secret in authorization.map_or(&[][..], Authorization::secrets) {
+            self.planner.secrets.add_known(secret);
+        }
+    }
+
     fn add_user(&mut self) {
         let mut findings = self.reader.of_user();
         for registry in &findings.registries {
@@ -167,6 +181,9 @@ impl<'a> Collector<'a> {
                 source.is_granted = self.grants_registries;
                 self.found.sources.push(source);
             }
+        }
+        for login in &findings.logins {
+            self.keep_out_of_results(login.authorization.as_ref());
         }
         if self.grants_registries {
             self.registry_logins.append(&mut findings.logins);
@@ -194,6 +211,7 @@ impl<'a> Collector<'a> {
             if !login.is_borrowed
                 || (self.grants_registries && self.is_recorded(SourceEntry::of_login(&login)))
             {
+                self.keep_out_of_results(login.authorization.as_ref());
                 self.registry_logins.push(login);
             }
         }
@@ -237,6 +255,7 @@ impl<'a> Collector<'a> {
                 RemoteAddress::Ssh(_) => {}
             }
         }
+        self.found.repository = git.repository;
         self.found.certificate_files.extend(git.certificate_files);
     }
 
@@ -256,6 +275,7 @@ impl<'a> Collector<'a> {
             None if has_token => Authorization::in_url(url),
             None => None,
         };
+        self.keep_out_of_results(written.as_ref());
         if let Some(authorization) = written {
             let scope = LoginScope::Repository(Source {
                 is_recorded: true,

@@ -22,6 +22,8 @@ pub enum RemoteAddress {
 
 #[derive(Default)]
 pub struct GitRemotes {
+    /// The folder with the repository's config and objects.
+    pub repository: Option<PathBuf>,
     pub addresses: Vec<RemoteAddress>,
     pub certificate_files: Vec<PathBuf>,
     /// What the user's variables or global config run in place of `ssh`, as a shell's text.
@@ -62,6 +64,7 @@ impl GitRemotes {
                 found.certificate_files.push(file);
             }
         }
+        found.repository = Some(repository);
         found.addresses = addresses_in(&found.settings);
         found
     }

@@ -12,7 +12,7 @@ use ravenclaws_protocol::Effect;
 use ravenclaws_sys::paths;
 
 use super::JailBuilder;
-use crate::egress::{Login, ProxiedSecret};
+use crate::egress::ProxiedSecret;
 use crate::plan::credentials::Credentials;
 
 const NODE_CERTIFICATES: &str = "NODE_EXTRA_CA_CERTS";
@@ -35,9 +35,6 @@ impl JailBuilder<'_> {
 
     /// Has the proxy use these sources and logins. With the jail off there is no proxy.
     pub fn add_credentials(&mut self, credentials: Credentials) {
-        for secret in credentials.logins.iter().flat_map(Login::known_secrets) {
-            self.planner.secrets.add_known(secret);
-        }
         if !self.planner.config.sandbox_enabled {
             return;
         }
@@ -50,6 +47,7 @@ impl JailBuilder<'_> {
         let network = &mut self.network;
         network.requests.sources = credentials.sources;
         network.requests.registry_hosts = self.planner.registries().all_hosts().cloned().collect();
+        network.repository = credentials.repository;
         network.logins = credentials.logins;
         network.ssh_remotes = credentials.ssh_remotes;
         network.certificates.pem_files = credentials.certificate_files;
