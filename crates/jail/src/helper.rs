@@ -192,10 +192,9 @@ fn start_jailed(
     // These two open files, so they come before the outer layer is enforced.
     let inner_layer = step("Landlock", landlock::inner_layer(&rules))?;
     let limits = rlimits::for_program(&rules);
-    step(
-        "making the folder of provenance",
-        rules.provenance.prepare(),
-    )?;
+    // Landlock can grant only a folder that exists. Without this one, what needs a record is
+    // refused when it comes up, and a program that needs none still runs.
+    let _ = rules.provenance.prepare();
     let outer_layer = step(
         "Landlock",
         landlock::outer_layer(&rules, changes.prepare_store()),
