@@ -336,3 +336,28 @@ fn a_grant_that_leads_to_a_name_that_is_not_utf8_is_refused_with_its_cause() {
     assert_eq!(refused.status, 2);
     assert_has(refused.stderr, "invalid UTF-8");
 }
+
+#[test]
+fn an_entry_that_would_match_everything_or_nothing_is_named() {
+    for (config, advice) in [
+        ("[security]\nusable_secrets = ['']", "it is empty"),
+        ("[security]\ndenied_paths = ['']", "it is empty"),
+        ("[data_flow]\npublic_paths = ['']", "it is empty"),
+        ("[data_flow]\ntrusted_destinations = ['']", "it is empty"),
+        (
+            "[data_flow]\ntrusted_destinations = ['@a.test']",
+            "write \"*@a.test\"",
+        ),
+        (
+            "[data_flow]\ntrusted_destinations = ['https://*.a.test']",
+            "trusted_hosts",
+        ),
+    ] {
+        let output = World::with(config).run(&["policy", "check"]);
+        assert_eq!(output.status, 2, "{output:?}");
+        assert_has(output.stderr, advice);
+    }
+
+    let output = World::with("[security]\nusable_secrets = ['.evn']").run(&["policy", "check"]);
+    assert_has(output.stdout + &output.stderr, ".evn, which does not exist");
+}

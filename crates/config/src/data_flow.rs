@@ -10,6 +10,8 @@ use crate::layers::LayerRole;
 use crate::user_settings::UserSettings;
 use crate::{ConfigError, grants};
 
+const DESTINATIONS_KEY: &str = "[data_flow] trusted_destinations";
+
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(default, deny_unknown_fields)]
@@ -73,7 +75,10 @@ pub(crate) fn apply(
         }
     }
     for destination in &section.trusted_destinations {
-        if context.permits("[data_flow] trusted_destinations", destination) {
+        if let Some(advice) = why_it_matches_nothing(destination) {
+            return Err(context.layer.invalid(DESTINATIONS_KEY, destination, advice));
+        }
+        if context.permits(DESTINATIONS_KEY, destination) {
             let trusted = &mut context.config.data_flow.trusted_destinations;
             trusted.push(destination.clone());
         }
@@ -81,6 +86,19 @@ pub(crate) fn apply(
     let hosts = grants::hosts(context, "[data_flow] trusted_hosts", &section.trusted_hosts)?;
     context.config.data_flow.trusted_hosts.extend(hosts);
     Ok(())
+}
+
+fn why_it_matches_nothing(destination: &str) -> Option<String> {
+    if destination.trim().is_empty() {
+        return Some("it is empty; name an address or a repository, or remove it".into());
+    }
+    if destination.starts_with('@') {
+        return Some(format!("for all addresses there, write \"*{destination}\""));
+    }
+    if destination.contains("://") && destination.contains('*') {
+        return Some("a URL takes no `*`; add its host to [data_flow] trusted_hosts".into());
+    }
+    None
 }
 
 fn compile_all(

@@ -32,6 +32,10 @@ pub(crate) fn path_patterns(
     let Some(mut glob) = expand_if_trusted(context, key, text)? else {
         return Ok(Vec::new());
     };
+    if glob.is_empty() {
+        let advice = "it is empty; name a file, a folder or a pattern, or remove it";
+        return Err(context.layer.invalid(key, text, advice));
+    }
     // As in a .gitignore, `*.db` matches at any depth.
     if !glob.contains('/') && glob.contains(WILDCARDS) {
         glob = format!("**/{glob}");

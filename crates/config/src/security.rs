@@ -78,6 +78,16 @@ fn allow_secret_files(
                 context.config.anchors.push(spelt);
             }
         }
+
+        // An entry in the user's own config may be meant for other projects.
+        let is_plain_path = !text.contains(['*', '?', '[', '{', '$']);
+        let path = context.absolute(text);
+        if is_plain_path && context.layer.base.is_some() && !path.exists() {
+            context.warn(format!(
+                "{KEY} names {}, which does not exist",
+                path.display()
+            ));
+        }
     }
     Ok(())
 }

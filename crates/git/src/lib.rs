@@ -19,7 +19,7 @@ pub use fuzzing::git_index;
 pub use ignore_files::IgnoreFiles;
 pub use index::{EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, is_blob_id};
 pub use index_search::IndexSearch;
-pub use object_store::{ObjectKind, ObjectStore, read_blob};
+pub use object_store::{ObjectKind, ObjectStore, read_blob, read_loose_commit_or_tag};
 pub use objects::ObjectNames;
 pub use refs::{branch_tips, work_tree_heads};
 pub use repository::{Repository, is_git_folder, read_file};

@@ -100,6 +100,20 @@ fn read_loose(objects: &Path, object_id: &[u8]) -> Option<Vec<u8>> {
     Some(object.split_off(header_end + 1))
 }
 
+/// The text of the loose object in `file`, with its header, if it is a commit or a tag.
+pub fn read_loose_commit_or_tag(file: File) -> Option<Vec<u8>> {
+    let mut decoder = ZlibDecoder::new(BufReader::new(file));
+    let mut kind = [0; 3];
+    decoder.read_exact(&mut kind).ok()?;
+    if &kind != b"com" && &kind != b"tag" {
+        return None;
+    }
+    let mut text = kind.to_vec();
+    let mut rest = decoder.take(MAX_OBJECT_BYTES as u64);
+    rest.read_to_end(&mut text).ok()?;
+    Some(text)
+}
+
 fn read_from_pack(
     mut pack: BufReader<File>,
     index: &PackIndex,

@@ -210,6 +210,10 @@ pub enum Violation {
     KeyIntoTests { path: String },
     /// Git passed over this settings file, whose credentials the repository does not have.
     Withheld { path: String },
+    /// `git add` passed over this environment file, which an agent made.
+    OwnFileIgnored { path: String },
+    /// Git was to store a commit or a tag with a stand-in.
+    StandInInMessage {},
     /// A write that would have left a stand-in was refused, or was taken back.
     NotWritten { path: String, why: String },
     /// This file was written with a stand-in, and could not be put back.

@@ -50,6 +50,8 @@ impl Violation {
             Self::Hidden { .. }
             | Self::StandIns { .. }
             | Self::Withheld { .. }
+            | Self::OwnFileIgnored { .. }
+            | Self::StandInInMessage {}
             | Self::NotWritten { .. }
             | Self::StandInLeft { .. }
             | Self::Skipped { .. }
@@ -66,6 +68,16 @@ impl Violation {
     )]
     pub fn explain(&self, section: &str) -> String {
         match self {
+            Self::Refused {
+                path,
+                access: Access::Read,
+                why: why @ PathRefusal::Secret(_),
+            } => {
+                let mut decision = why.decision(path.as_ref(), Access::Read, section);
+                let grant = decision.fix.unwrap_or_default();
+                decision.fix = Some(format!("leave that file out; or, {grant}").into());
+                explain_decision("Refused", decision)
+            }
             Self::Refused { path, access, why } => {
                 explain_decision("Refused", why.decision(path.as_ref(), *access, section))
             }
@@ -98,6 +110,14 @@ impl Violation {
                 "Skipped by git: {path} holds credentials that the repository does not have. \
                  Fix: add it to .gitignore, ask the user to commit it, or add {} to {section} allowed_paths.",
                 quoted(path)
+            ),
+            Self::OwnFileIgnored { path } => format!(
+                "Skipped by git: {path} has a secret file's name. \
+                 Fix: add it to .gitignore, or stage it with `git add -f`."
+            ),
+            Self::StandInInMessage {} => String::from(
+                "Refused: the message or author of a commit or tag has a stand-in for a secret. \
+                 Fix: write it without that value.",
             ),
             Self::NotWritten { path, why } => {
                 format!("Not saved: {path}, because {why}. Fix: {STAND_IN_FIX}.")

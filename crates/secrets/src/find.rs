@@ -120,7 +120,8 @@ fn reason_to_hide(text: &str, entry: &Entry, entries: &Entries, hides: Hiding) -
     if name.is_credential() && !is_endpoint && !is_path(value) && !is_something_else {
         return Some(Reason::Credential);
     }
-    if is_plain_url || is_path(value) || is_small_number(value) {
+    let is_quantity = name.is_quantity() && value.parse::<u64>().is_ok();
+    if is_plain_url || is_path(value) || is_small_number(value) || is_quantity {
         return None;
     }
 

@@ -183,8 +183,15 @@ impl<'a> MaskedFile<'a> {
                 return Err(misplaced_at(&new.content, span.start));
             }
             let place = Place::of(span, &new_text, &new.entries, &new.secrets);
+            // In a file of no kind, such as source code, a token's name may change, but it gets no copy.
+            let uses = restored
+                .iter()
+                .filter(|(_, spans)| spans[0] == old_spans[0]);
+            let may_be_renamed = !self.is_of_its_kind && uses.count() <= old_spans.len();
             let was_there = old_spans.iter().any(|old_span| {
-                Place::of(old_span, &old_text, &self.entries, &self.secrets).allows(&place)
+                let old_place = Place::of(old_span, &old_text, &self.entries, &self.secrets);
+                old_place.has_hosts_of(&place)
+                    && (may_be_renamed || old_place.has_same_name(&place))
             });
             if !was_there {
                 return Err(misplaced_at(&new.content, span.start));

@@ -60,6 +60,11 @@ impl Name {
         self.ends_in(&PROFILE.names.describing)
     }
 
+    pub fn is_quantity(&self) -> bool {
+        let mut words = self.words.iter();
+        words.any(|word| has_word(&PROFILE.names.quantities, word))
+    }
+
     pub fn is_identifying(&self) -> bool {
         self.ends_in(&PROFILE.names.identifying)
     }

@@ -50,9 +50,13 @@ impl Place {
         place
     }
 
-    /// Whether a secret from here may stand at `new`.
-    pub fn allows(&self, new: &Self) -> bool {
-        self.words == new.words && new.hosts.is_subset(&self.hosts)
+    pub fn has_same_name(&self, new: &Self) -> bool {
+        self.words == new.words
+    }
+
+    /// Whether a secret at `new` would go to no host that it does not go to from here.
+    pub fn has_hosts_of(&self, new: &Self) -> bool {
+        new.hosts.is_subset(&self.hosts)
     }
 
     fn add_words(&mut self, text: &str) {

@@ -33,6 +33,7 @@ pub(crate) struct NameLists {
     pub secret_words: Vec<String>,
     pub secret_endings: Vec<String>,
     pub describing: Vec<String>,
+    pub quantities: Vec<String>,
     pub identifying: Vec<String>,
     pub public_prefixes: Vec<String>,
     pub holders: Vec<String>,

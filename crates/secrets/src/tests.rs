@@ -99,7 +99,7 @@ const SETTINGS: &[(&str, &str)] = &[
          KEY=«hush»\nPIN=«1234»\nFOO=«hunter2»\nEMPTY=\nTOKEN_TTL=3600\nKEY_FILE=./a.pem\nJSON=«{\"a\": 1}»\n\
          HOOK_URL=«https://h.test/T0/B0/a1B2c3D4e5F6»\nSENTRY_DSN=https://«0a1b2c3d4e5f6a7b»@s.test/1\n\
          SECRET=\"«one»\n«two»\"\nHASH=«$2b$10$abc»\nVITE_KEY=pk_1a2b3c4d5e6f\nDB_HOST=db.internal\n\
-         DB_CONNECTION=«app:pw@db/app»\n",
+         DB_CONNECTION=«app:pw@db/app»\nMAX_UPLOAD=10485760\nACCOUNT=«10485761»\nMAX_PIN=«10485762»\n",
     ),
     (
         "deploy/sa.json",
@@ -227,6 +227,8 @@ fn a_stand_in_comes_back_only_under_its_own_name_and_host() {
         ),
         ("prod.env", database, "db.test", "evil.test", false),
         ("a.js", source, "send", "\n  send", true),
+        ("a.js", source, "send", "const sent = post", true),
+        ("a.js", source, "\n", "\nlog('«GHP»')\n", false),
         ("a.js", source, "h.test", "evil.test", false),
     ];
     for (name, old, from, to, is_restored) in cases {

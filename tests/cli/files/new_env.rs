@@ -215,3 +215,21 @@ fn undo_removes_a_new_environment_file() {
     world.ok(&["undo", "--yes"]);
     assert!(!world.path(".env.test").exists());
 }
+
+#[test]
+fn git_add_says_that_it_leaves_a_new_environment_file_out() {
+    let world = project();
+    world.unguarded("git init -q");
+    let answer = world.shell("cp .env.example .env.test; git add -A");
+    assert_has(answer.ok(), ".env.test has a secret file's name");
+    assert!(!answer.text().contains("/.env has"), "{answer:?}");
+
+    world.write(".gitignore", ".env.test\n");
+    let answer = world.shell("git add -A");
+    assert!(!answer.ok().contains("Skipped"), "{answer:?}");
+
+    fs::remove_file(world.path(".gitignore")).unwrap();
+    let answer = world.shell("git add -f .env.test; git add -A; git ls-files");
+    assert_has(answer.stdout(), ".env.test");
+    assert!(!answer.ok().contains("Skipped"), "{answer:?}");
+}

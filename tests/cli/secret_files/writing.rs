@@ -224,3 +224,47 @@ fn the_file_tools_put_a_value_back_in_its_place_and_nowhere_else() {
         .ok();
     assert_eq!(world.read("a.js"), source.replace("a = 1", "a = 2"));
 }
+
+#[test]
+fn git_stores_no_stand_in_in_a_message_or_a_binary_file() {
+    let world = with_npmrc();
+    let pasted = stand_in(world.shell("cat .npmrc").stdout());
+    world.unguarded(
+        "git init -q && git config user.name a && git config user.email a@a.test \
+         && git commit -q --allow-empty -m first",
+    );
+    world.write("seed.db", format!("\0\0{pasted}\0"));
+
+    for command in [
+        format!("git commit --allow-empty -m 'for {pasted}'"),
+        format!("git commit --allow-empty -m ok --author '{pasted} <a@a.test>'"),
+        format!("git tag -a v1 -m 'for {pasted}'"),
+        "git add seed.db".into(),
+    ] {
+        assert_has(world.shell(&command).error(), "a stand-in for a secret");
+    }
+    let stored = "git cat-file --batch-all-objects --batch | grep -ac ravenclaws_stand_in";
+    assert_eq!(world.unguarded(stored).stdout, "0\n");
+
+    world
+        .shell("git commit --allow-empty -m second && git tag -a v1 -m one")
+        .ok();
+    world.unguarded("git add seed.db");
+    assert_eq!(world.unguarded(stored).stdout, "1\n");
+}
+
+#[test]
+fn an_example_token_in_source_code_does_not_stop_an_edit() {
+    let token = ["ghp", "Zq8Lw3Xn7Rt2Vb6Km9Pd4Hs1Jf5Gc0Ya8Ue3"].join("_");
+    let world = with_npmrc();
+    world.write("a.py", format!("token = '{token}'\n"));
+    let mut client = Client::start(&world);
+
+    let rename = json!({"path": "a.py", "old": "token = ", "new": "sample = "});
+    client.call("edit_file", rename).ok();
+    assert_eq!(world.read("a.py"), format!("sample = '{token}'\n"));
+
+    let replace = json!({"path": "a.py", "old": format!("'{token}'"), "new": "None"});
+    client.call("edit_file", replace).ok();
+    assert_eq!(world.read("a.py"), "sample = None\n");
+}

@@ -21,7 +21,7 @@ use super::git::{JournalEntry, PathChange};
 use super::operation::{FinalLink, NameChange, PathAt};
 use super::policy::JailPolicy;
 use super::resolve::{ResolvedPath, file_type, resolve};
-use super::settings::is_changeable;
+use super::settings::{is_changeable, require_no_stand_in_in_message};
 
 impl Broker {
     pub(super) fn change_name(&self, caller: CallingThread, change: NameChange) -> nix::Result<()> {
@@ -155,6 +155,7 @@ impl Broker {
         }
 
         self.require_stays_hidden(&from, &to)?;
+        require_no_stand_in_in_message(policy, &from)?;
         require_no_key_enters_tests(policy, &from, &to.path)?;
         self.note_write(caller, &to, false);
 
@@ -248,6 +249,7 @@ impl Broker {
             return Ok(());
         }
         require_movable(policy, from, to)?;
+        require_no_stand_in_in_message(policy, from)?;
         if (from.has_other_names() && self.goes_out_of_undos_sight(from, to))
             || (swaps && to.has_other_names() && self.goes_out_of_undos_sight(to, from))
         {

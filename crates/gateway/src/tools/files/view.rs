@@ -90,7 +90,14 @@ impl FileViews<'_> {
         new: &str,
     ) -> io::Result<(Vec<u8>, usize)> {
         let view = self.view(path, content);
-        let (edited, offset) = apply_edit(view.clone(), old, new)?;
+        // The model may name a token as it wrote it, where the view has its stand-in.
+        let is_in_view = memchr::memmem::find(&view, old.as_bytes()).is_some();
+        let old = if is_in_view || view == content {
+            old.to_owned()
+        } else {
+            self.screen.apply(old)
+        };
+        let (edited, offset) = apply_edit(view.clone(), &old, new)?;
 
         // An edit that takes a part of a stand-in would leave the rest in place of the value.
         let kept_end = common_length(view.iter().rev(), edited.iter().rev());

@@ -8,12 +8,16 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use memchr::memmem;
-use ravenclaws_git::{GitIndex, IgnoreFiles, Repository, is_blob_id, read_blob};
+use nix::errno::Errno;
+use ravenclaws_git::{
+    GitIndex, IgnoreFiles, Repository, is_blob_id, read_blob, read_loose_commit_or_tag,
+};
+use ravenclaws_secrets::MAX_MASKED_BYTES;
 
-use super::written::text_with_stand_in;
-use super::{Settings, refuse_stand_in, report_credentials};
+use super::written::open_text;
+use super::{Settings, is_own, refuse_stand_in, report_credentials};
 use crate::broker::caller::CallingThread;
-use crate::broker::git::{gitignore_line, runs_git_command, work_tree_of};
+use crate::broker::git::{gitignore_line, read_file, runs_git_command, work_tree_of};
 use crate::broker::operation::FinalLink;
 use crate::broker::policy::{JailPolicy, path_for_report};
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
@@ -35,13 +39,14 @@ pub(super) fn open_for_git(
 pub(super) fn require_no_stand_in(policy: &JailPolicy, target: &ResolvedPath) -> nix::Result<()> {
     let is_gits_own = target.path.iter().any(|name| name == ".git");
     if is_gits_own
+        || !target.is_regular_file()
         || policy.rules.paths.is_private(&target.path)
         || !policy.rules.paths.has_grant_for(&target.path, true)
     {
         return Ok(());
     }
-    match text_with_stand_in(target, 0) {
-        Some(content)
+    match read_file(target, MAX_MASKED_BYTES) {
+        Ok(content)
             if policy.screen.key().has_own_in(&content)
                 && staged_content(&target.path, &content).as_ref() != Some(&content) =>
         {
@@ -50,6 +55,25 @@ pub(super) fn require_no_stand_in(policy: &JailPolicy, target: &ResolvedPath) ->
         }
         _ => Ok(()),
     }
+}
+
+/// Call this before `draft` is linked or moved. Git makes each object so, from a file that it has
+/// finished writing.
+pub fn require_no_stand_in_in_message(
+    policy: &JailPolicy,
+    draft: &ResolvedPath,
+) -> nix::Result<()> {
+    let name = draft.path.file_name().unwrap_or_default();
+    let is_object = name.as_encoded_bytes().starts_with(b"tmp_obj_");
+    if !is_object || policy.rules.paths.is_private(&draft.path) {
+        return Ok(());
+    }
+    let text = open_text(draft).and_then(read_loose_commit_or_tag);
+    if text.is_some_and(|text| policy.screen.key().has_own_in(&text)) {
+        policy.report(Violation::StandInInMessage {});
+        return Err(Errno::EACCES);
+    }
+    Ok(())
 }
 
 /// Whether `path` is one of the project's settings files, and git may not read it.
@@ -95,6 +119,32 @@ pub fn patterns_for_withheld_files(policy: &JailPolicy, git: CallingThread) -> S
         }
     }
     patterns
+}
+
+/// Call this when `git add` reads the ignore file, which hides each file with a secret's name.
+/// Nothing else would tell an agent that one of its own making is left out.
+pub fn report_own_files(
+    policy: &JailPolicy,
+    git: CallingThread,
+    is_tracked: impl Fn(&Path) -> bool,
+) {
+    let work_tree = work_tree_of(git).ok();
+    let Some(repository) = work_tree.and_then(|folder| Repository::around(&folder)) else {
+        return;
+    };
+    let mut ignore_files = IgnoreFiles::default();
+    for path in policy.rules.provenance.own_paths() {
+        if path.starts_with(&repository.work_tree)
+            && !is_tracked(&path)
+            && !ignore_files.ignores_file(&repository, &path)
+            && let Ok(file) = resolve_for_helper(&policy.rules, &path, FinalLink::NoFollow)
+            && is_own(policy, &file)
+        {
+            policy.report(Violation::OwnFileIgnored {
+                path: path_for_report(&path),
+            });
+        }
+    }
 }
 
 fn has_new_credentials(policy: &JailPolicy, path: &Path, settings: &Settings) -> bool {

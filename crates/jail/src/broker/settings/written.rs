@@ -330,7 +330,7 @@ impl Broker {
     }
 }
 
-fn open_text(target: &ResolvedPath) -> Option<File> {
+pub(super) fn open_text(target: &ResolvedPath) -> Option<File> {
     if !target.is_regular_file() {
         return None;
     }
