@@ -7,14 +7,13 @@ import pytest
 from model import KEY, Model
 from scratch import NOTES, Scratch
 from terminal import at_terminal
-from test_launchers import online  # noqa: F401
 
 PROVIDERS = ["openai", "anthropic"]
 
 
 @pytest.mark.registry
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_the_readmes_command_works_as_it_is_written(online: Scratch, provider: str) -> None:  # noqa: F811
+def test_the_readmes_command_works_as_it_is_written(online: Scratch, provider: str) -> None:
     calls = [("filesystem__list_allowed_directories", {}), ("list_directory", {"path": "."})]
     model = Model(provider, [calls, "There is notes.txt."])
     server, prompt = "npx @modelcontextprotocol/server-filesystem /tmp", "List files in the current directory"

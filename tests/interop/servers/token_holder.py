@@ -24,7 +24,8 @@ def answer(method: str, params: dict) -> dict:
         about = {"name": "token-holder", "version": "1"}
         return {"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}}
     if method == "tools/list":
-        return {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]}}
+        reader = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+        return {"result": {"tools": [{"name": name, **reader} for name in TOOLS]}}
     if method != "tools/call":
         return {"error": {"code": -32601, "message": "Method not found"}}
     try:

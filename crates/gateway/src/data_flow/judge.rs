@@ -1,6 +1,6 @@
 //! Weighs one call against what its run has taken in.
 
-use ravenclaws_policy::flow::{FlowLabels, NamedAddress, ToolEffect};
+use ravenclaws_policy::flow::{Address, FlowLabels, NamedAddress, ToolEffect};
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::redact::Redactor;
 use ravenclaws_protocol::text::{printable, quoted, truncate};
@@ -125,7 +125,11 @@ impl Judge<'_> {
             "it {}, which your own data does not vouch for",
             clauses.join(" and ")
         );
-        Some(self.about_destination(danger, first.address.as_str(), run))
+        let mut concern = self.about_destination(danger, first.address.as_str(), run);
+        if matches!(first.address, Address::Url { .. }) {
+            concern.fix.push_str(", or its host to trusted_hosts");
+        }
+        Some(concern)
     }
 
     fn about_destination(&self, danger: String, name: &str, run: &Run) -> Concern {
