@@ -75,7 +75,7 @@ impl Violation {
             } => {
                 let mut decision = why.decision(path.as_ref(), Access::Read, section);
                 let grant = decision.fix.unwrap_or_default();
-                decision.fix = Some(format!("leave that file out; or, {grant}").into());
+                decision.fix = Some(format!("leave that file out; or, {grant}"));
                 explain_decision("Refused", decision)
             }
             Self::Refused { path, access, why } => {
