@@ -268,3 +268,19 @@ fn an_example_token_in_source_code_does_not_stop_an_edit() {
     client.call("edit_file", replace).ok();
     assert_eq!(world.read("a.py"), "sample = None\n");
 }
+
+#[test]
+fn after_many_removals_a_credential_still_comes_back_and_a_stray_stand_in_is_still_named() {
+    let world = with_npmrc();
+    for number in 0..600 {
+        world.write(&format!("many/{number}"), "text");
+    }
+    let answer = world.shell(
+        "rm -r many; text=$(cat .npmrc); rm .npmrc README.md; \
+         echo \"$text\" > .npmrc; echo \"$text\" > README.md",
+    );
+    assert_has(answer.error(), "README.md now has a stand-in");
+    assert_eq!(world.read(".npmrc"), NPMRC);
+    world.ok(&["undo"]);
+    assert_eq!(world.read("README.md"), "hello\n");
+}

@@ -35,6 +35,9 @@ use crate::spec::Violation;
 const MAX_FILES: usize = 100_000;
 const MAX_KEPT_FILE_BYTES: u64 = 1 << 20;
 const MAX_KEPT_BYTES: usize = 64 << 20;
+/// A program that saves by removing a file first does so to few. Reading each file that `rm -r`
+/// removes would nearly double its time.
+const MAX_FILES_TO_KEEP_REMOVED: usize = 500;
 /// A file with a NUL in this many bytes is not text.
 const FIRST_BLOCK_BYTES: u64 = 8 << 10;
 const IDLE_TIME: Duration = Duration::from_secs(2);
@@ -61,7 +64,7 @@ enum EarlierState {
     /// The file was this long, and has only been added to.
     Length(u64),
     Content(Vec<u8>, Option<u32>),
-    /// The file was too large to keep.
+    /// The file was not kept, since it was too large or one of many that were removed.
     Unknown,
 }
 
@@ -85,18 +88,25 @@ impl WrittenFiles {
             None if appends => EarlierState::Length(size),
             None => self.keep(target, size),
         };
+        self.insert(writer, &target.path, earlier)
+    }
+
+    fn insert(
+        &mut self,
+        writer: CallingThread,
+        path: &Path,
+        earlier: EarlierState,
+    ) -> Option<&mut WrittenFile> {
+        if self.files.len() >= MAX_FILES && !self.files.contains_key(path) {
+            return None;
+        }
         let file = WrittenFile {
             earlier,
             writer,
             written_at: None,
             noted_at: Instant::now(),
         };
-        Some(
-            self.files
-                .entry(target.path.clone())
-                .insert_entry(file)
-                .into_mut(),
-        )
+        Some(self.files.entry(path.into()).insert_entry(file).into_mut())
     }
 
     /// Keeps the first `length` bytes of `target`, if there is room.
@@ -148,8 +158,17 @@ impl Broker {
         caller: CallingThread,
         target: &ResolvedPath,
     ) {
-        if self.follows_change(caller, target) {
-            lock(&self.settings.written).note(caller, target, false);
+        if !self.follows_change(caller, target) {
+            return;
+        }
+        let mut written = lock(&self.settings.written);
+        if written.files.len() < MAX_FILES_TO_KEEP_REMOVED
+            || written.files.contains_key(&target.path)
+            || self.policy.settings_kind(&target.path).is_some()
+        {
+            written.note(caller, target, false);
+        } else {
+            written.insert(caller, &target.path, EarlierState::Unknown);
         }
     }
 
