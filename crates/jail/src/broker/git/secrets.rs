@@ -25,9 +25,7 @@ use crate::broker::caller::CallingThread;
 use crate::broker::operation::FinalLink;
 use crate::broker::policy::{JailPolicy, path_for_report};
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
-use crate::broker::settings::{
-    is_withheld_from_git, patterns_for_withheld_files, report_own_files,
-};
+use crate::broker::settings::{is_withheld_from_git, patterns_for_withheld_files};
 use crate::broker::stand_in;
 use crate::spec::Violation;
 
@@ -92,12 +90,9 @@ impl TrackedSecrets {
             return self.marked_index(policy, caller, target);
         }
 
-        if runs_git_command(caller, "add") {
-            let tracked = lock(&self.object_ids);
-            report_own_files(policy, caller, |path| tracked.contains_key(path));
-        }
+        let is_tracked = |path: &Path| lock(&self.object_ids).contains_key(path);
         let mut patterns = read_file(target, MAX_INDEX_BYTES)?;
-        patterns.extend(patterns_for_withheld_files(policy, caller).as_bytes());
+        patterns.extend(patterns_for_withheld_files(policy, caller, is_tracked).as_bytes());
         patterns.extend(self.patterns_for_moved_files().as_bytes());
         Ok(Some(stand_in::imitating(target, &patterns)?))
     }

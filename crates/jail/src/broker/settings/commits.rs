@@ -94,7 +94,11 @@ pub fn is_withheld_from_git(policy: &JailPolicy, path: &Path) -> bool {
 
 /// Lines for the ignore file of the git that calls. `git add` passes over an ignored file in
 /// silence, so each that the repository itself does not ignore is reported.
-pub fn patterns_for_withheld_files(policy: &JailPolicy, git: CallingThread) -> String {
+pub fn patterns_for_withheld_files(
+    policy: &JailPolicy,
+    git: CallingThread,
+    is_tracked: impl Fn(&Path) -> bool,
+) -> String {
     let mut patterns = String::new();
     let Some(repository) = work_tree_of(git)
         .ok()
@@ -104,6 +108,10 @@ pub fn patterns_for_withheld_files(policy: &JailPolicy, git: CallingThread) -> S
     };
 
     let mut ignore_files = IgnoreFiles::default();
+    let is_adding = runs_git_command(git, "add");
+    if is_adding {
+        report_own_files(policy, &repository, &mut ignore_files, is_tracked);
+    }
     for path in &policy.rules.secrets.settings_files {
         if let Ok(name) = path.strip_prefix(&repository.work_tree)
             && !name.starts_with(".git")
@@ -111,7 +119,7 @@ pub fn patterns_for_withheld_files(policy: &JailPolicy, git: CallingThread) -> S
             && is_withheld_from_git(policy, path)
         {
             patterns.push_str(&gitignore_line("/", name));
-            if runs_git_command(git, "add") {
+            if is_adding {
                 policy.report(Violation::Withheld {
                     path: path_for_report(path),
                 });
@@ -121,22 +129,18 @@ pub fn patterns_for_withheld_files(policy: &JailPolicy, git: CallingThread) -> S
     patterns
 }
 
-/// Call this when `git add` reads the ignore file, which hides each file with a secret's name.
-/// Nothing else would tell an agent that one of its own making is left out.
-pub fn report_own_files(
+/// The jail's ignore file hides each file with a secret's name. Nothing else would tell an agent
+/// that one of its own making is left out.
+fn report_own_files(
     policy: &JailPolicy,
-    git: CallingThread,
+    repository: &Repository,
+    ignore_files: &mut IgnoreFiles,
     is_tracked: impl Fn(&Path) -> bool,
 ) {
-    let work_tree = work_tree_of(git).ok();
-    let Some(repository) = work_tree.and_then(|folder| Repository::around(&folder)) else {
-        return;
-    };
-    let mut ignore_files = IgnoreFiles::default();
     for path in policy.rules.provenance.own_paths() {
         if path.starts_with(&repository.work_tree)
             && !is_tracked(&path)
-            && !ignore_files.ignores_file(&repository, &path)
+            && !ignore_files.ignores_file(repository, &path)
             && let Ok(file) = resolve_for_helper(&policy.rules, &path, FinalLink::NoFollow)
             && is_own(policy, &file)
         {

@@ -27,8 +27,7 @@ use ravenclaws_protocol::lock;
 use ravenclaws_secrets::{FileKind, MAX_MASKED_BYTES, MaskedFile, MisplacedStandIn, Screen};
 
 pub use self::commits::{
-    is_withheld_from_git, patterns_for_withheld_files, report_own_files,
-    require_no_stand_in_in_message,
+    is_withheld_from_git, patterns_for_withheld_files, require_no_stand_in_in_message,
 };
 use self::drafts::Draft;
 pub use self::environment::{is_changeable, is_own, own_content};
