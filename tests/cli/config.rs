@@ -202,7 +202,7 @@ fn started_at_home_a_named_config_still_means_its_own_folder() {
     );
     world.write(
         "agent.toml",
-        "extends = 'developer'\n[security]\nallowed_paths = ['.']",
+        "extends = 'developer'\n[security]\nallowed_paths = ['.']\nallow_any_command = false",
     );
     let mut client = Client::of(
         world

@@ -11,6 +11,7 @@ mod world;
 
 mod agent;
 mod agent_yaml;
+mod any_command;
 mod approvals;
 mod arguments;
 mod audit;

@@ -53,7 +53,7 @@ pub(crate) fn build(
     for layer in layers {
         merger.apply(&mut state.for_layer(layer))?;
     }
-    security::require_trust_for_unjailed_commands(&mut state, layers);
+    security::finish_commands(&mut state, layers);
 
     if options.allow_write {
         security::allow_write(&mut state.config);

@@ -110,6 +110,9 @@ pub struct SecuritySection {
     pub allowed_shell_commands: Vec<String>,
     /// The same. A denial beats every grant.
     pub denied_shell_commands: Vec<String>,
+    /// Whether any command that is not denied runs, however it is written, while the jail is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_any_command: Option<bool>,
     /// Such as "docs.rs", "*.github.com" or "127.0.0.1:5432".
     pub allowed_domains: Vec<String>,
     /// Whether builds may reach the package registries that your tools are set up for.

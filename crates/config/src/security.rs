@@ -50,6 +50,10 @@ pub(crate) fn apply_grants(context: &mut LayerContext<'_>) -> Result<(), ConfigE
 
     allow_secret_files(context, &security.usable_secrets)?;
     allow_commands(context, &security.allowed_shell_commands)?;
+    // Like the list of commands, this needs no trust, because it holds only in the jail.
+    if let Some(allowed) = security.allow_any_command {
+        context.config.commands.allows_any = allowed;
+    }
     allow_network(context, security)?;
     allow_variables(context, &security.allowed_env);
 
@@ -200,10 +204,16 @@ fn program_pattern(context: &LayerContext<'_>, path: &str) -> Result<PathPattern
     Ok(patterns.remove(0))
 }
 
+/// Settles what depends on the commands of all layers together.
+pub(crate) fn finish_commands(state: &mut BuildState<'_>, layers: &[Layer]) {
+    require_trust_for_unjailed_commands(state, layers);
+    state.config.commands.allows_any &= state.config.sandbox_enabled;
+}
+
 /// Adds every allowed command to the trust digest, if the found config turns the jail off.
 ///
 /// Commands need no trust only because they are jailed.
-pub(crate) fn require_trust_for_unjailed_commands(state: &mut BuildState<'_>, layers: &[Layer]) {
+fn require_trust_for_unjailed_commands(state: &mut BuildState<'_>, layers: &[Layer]) {
     let Some(layer) = layers.iter().rfind(|layer| layer.file.disables_sandbox()) else {
         return;
     };

@@ -17,6 +17,8 @@ pub struct Plan {
     /// files that are missing or an agent's own. The policy grants each but for that guard.
     pub harmless_paths: Vec<(PathBuf, Access)>,
     pub commands: Vec<LocatedCommand>,
+    /// Whether a shell command may run more than its `commands`, as `eval` does.
+    pub hides_commands: bool,
     pub hosts: Vec<Destination>,
     /// Where a server's tool writes, if its profile says. A yes for the run holds only there.
     pub destination: Option<String>,

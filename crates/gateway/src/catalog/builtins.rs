@@ -27,7 +27,7 @@ pub(super) fn unusable_reason(
     let grants = &policy.paths.grants;
 
     let reason = match tool {
-        BuiltinTool::Shell if policy.commands.allowed.is_empty() => {
+        BuiltinTool::Shell if policy.commands.allows_none() => {
             "no command is allowed; add some to [security] allowed_shell_commands"
         }
         BuiltinTool::WriteFile | BuiltinTool::EditFile
@@ -66,19 +66,24 @@ fn search_endpoint_denial(config: &Config, policy: &Policy) -> Option<String> {
 /// find out by trying. It is empty if there is nothing to say.
 pub(super) fn allowlist_note(tool: BuiltinTool, policy: &Policy) -> String {
     match tool {
+        BuiltinTool::Shell if policy.commands.allows_any => {
+            let denied = policy.commands.denied.iter().map(|rule| rule.text.clone());
+            let denied = describe_list("Denied commands", denied.collect());
+            format!(" Any program may run.{denied}")
+        }
         BuiltinTool::Shell => {
             let commands = policy.commands.allowed.iter().map(|rule| rule.text.clone());
-            describe_allowlist("commands", commands.collect())
+            describe_list("Allowed commands", commands.collect())
         }
         BuiltinTool::WebFetch => {
             let hosts = policy.hosts.allowed.iter().map(ToString::to_string);
-            describe_allowlist("hosts", hosts.collect())
+            describe_list("Allowed hosts", hosts.collect())
         }
         _ => String::new(),
     }
 }
 
-fn describe_allowlist(label: &str, mut entries: Vec<String>) -> String {
+fn describe_list(label: &str, mut entries: Vec<String>) -> String {
     entries.sort();
     entries.dedup();
 
@@ -87,5 +92,5 @@ fn describe_allowlist(label: &str, mut entries: Vec<String>) -> String {
         return String::new();
     }
     let shown = truncate(&list, MAX_ALLOWLIST_BYTES);
-    format!(" Allowed {label}: {shown}.")
+    format!(" {label}: {shown}.")
 }

@@ -3,6 +3,7 @@
 //! A denial beats every allowance. An allowance must match for certain, while a denial holds
 //! whenever it could match.
 
+mod hidden;
 mod rule;
 
 use std::path::{Path, PathBuf};
@@ -31,6 +32,9 @@ pub struct LocatedCommand {
 pub struct CommandRules {
     pub allowed: Vec<CommandRule>,
     pub denied: Vec<CommandRule>,
+    /// Whether whatever is not denied may run, however it is written. It is never so without the jail.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allows_any: bool,
 }
 
 impl CommandRules {
@@ -43,7 +47,12 @@ impl CommandRules {
 
     /// Whether any program in `folder` may run, so that having the folder on `PATH` widens nothing.
     pub fn allows_all_in(&self, folder: &Path) -> bool {
-        self.allowed.iter().any(|rule| rule.allows_all_in(folder))
+        self.allows_any || self.allowed.iter().any(|rule| rule.allows_all_in(folder))
+    }
+
+    /// Whether the shell is off.
+    pub fn allows_none(&self) -> bool {
+        !self.allows_any && self.allowed.is_empty()
     }
 
     /// Whether an entry allows the command by naming its subcommand, and not just its program.
@@ -111,6 +120,9 @@ impl CommandRules {
     }
 
     fn check_allowlist(&self, located: &LocatedCommand) -> Result<(), Decision> {
+        if self.allows_any {
+            return Ok(());
+        }
         // An empty allowlist turns the shell off, with its harmless builtins.
         if located.command.kind == CommandKind::HarmlessBuiltin && !self.allowed.is_empty() {
             return Ok(());

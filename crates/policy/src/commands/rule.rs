@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use super::LocatedCommand;
 use crate::pattern::{PathComponents, PathPattern, wildcard_matches};
 use crate::profiles::program_profile;
-use crate::shell::{Argument, ArgumentForm};
+use crate::shell::{Argument, ArgumentForm, loose_words};
 
 /// How many of an entry's operands fit in the set of bits that tracks a match.
 const MAX_TRACKED_OPERANDS: usize = 127;
@@ -162,11 +162,37 @@ impl CommandRule {
 
     /// Whether the entry, as a denial, could match the command.
     pub fn denies(&self, located: &LocatedCommand) -> bool {
-        if !self.matches_any_spelling(located) {
-            return false;
-        }
+        self.matches_any_spelling(located) && self.may_have_words(&located.command.arguments)
+    }
 
-        let arguments = &located.command.arguments;
+    /// Whether `words`, in any order, name this command: its subcommands, or else its program.
+    pub fn is_spelled_in(&self, words: &[String]) -> bool {
+        let is_operand = |word: &&String| !word.starts_with('-');
+        let mut operands = self.words.iter().filter(is_operand).peekable();
+        if operands.peek().is_some() {
+            return operands.all(|operand| {
+                let parts = loose_words(operand, "");
+                parts.iter().all(|part| words.contains(part))
+            });
+        }
+        words.iter().any(|word| match &self.program {
+            ProgramPattern::Any => true,
+            ProgramPattern::Name(pattern) => matches_file_name(pattern, Path::new(word)),
+            ProgramPattern::Path(_) => self.may_be_path_of(word),
+        })
+    }
+
+    /// Whether the entry gives a path that could end in the same file name as `program`.
+    pub(super) fn may_be_path_of(&self, program: &str) -> bool {
+        let Some(last) = self.program_path().and_then(Path::file_name) else {
+            return false;
+        };
+        let last = last.to_string_lossy();
+        last.contains(['?', '[', '{', '}', '\\']) || matches_file_name(&last, Path::new(program))
+    }
+
+    /// Whether `arguments` could have the entry's words, whatever the program is.
+    pub(super) fn may_have_words(&self, arguments: &[Argument]) -> bool {
         let (options, operands): (Vec<&String>, Vec<&String>) =
             self.words.iter().partition(|word| word.starts_with('-'));
         may_start_with_operands(arguments, &operands)

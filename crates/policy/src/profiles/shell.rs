@@ -16,6 +16,10 @@ pub struct ShellProfile {
     pub prints_numbers: Vec<String>,
     /// Commands that print one word which is not an option.
     pub prints_one_word: Vec<String>,
+    /// Programs that start others in ways that their arguments do not show.
+    pub start_unseen_programs: Vec<String>,
+    /// Commands whose substitutions give values to variables.
+    pub set_variables: Vec<String>,
     pub network: NetworkCommandLists,
     pub builtins: ShellBuiltinLists,
     pub variables: ShellVariableLists,
@@ -45,6 +49,8 @@ pub struct ShellBuiltinLists {
     /// Builtins that need no entry in the allowlist.
     pub harmless: Vec<String>,
     pub refused: Vec<String>,
+    /// The refused builtins after which any word could run any command.
+    pub redefining: Vec<String>,
     /// The one-letter options that `set` may change.
     pub option_letters: String,
     /// The named options that `set` and `shopt` may change.
@@ -58,6 +64,10 @@ pub struct ShellVariableLists {
     pub refused: Vec<String>,
     /// The refused variables that change nothing where any program in the workdir may run.
     pub project_may_set: Vec<String>,
+    /// The refused variables whose value can be a command, or hold one.
+    pub hold_code: Vec<String>,
+    /// The refused variables that can make one name run another program.
+    pub redefining: Vec<String>,
     /// Variables whose value is a command, and is checked as one.
     pub name_a_program: Vec<String>,
     /// Exceptions to `refused` and `name_a_program`.

@@ -17,6 +17,8 @@ pub struct Argument {
     pub may_be_option: bool,
     /// The variables in the word that were assumed to be plain, and could otherwise give an option.
     pub(super) assumed_plain: Vec<AssumedPlain>,
+    /// What follows the last slash of a word that is not literal, if that part is.
+    pub(super) file_name: Option<String>,
 }
 
 /// A variable whose value was assumed to be [`ExpansionValue::Plain`].
@@ -56,6 +58,7 @@ impl Argument {
             has_home_prefix: false,
             may_be_option: false,
             assumed_plain: Vec::new(),
+            file_name: None,
         }
     }
 
@@ -80,6 +83,9 @@ impl Argument {
 
         let masked = mask_quoted(word);
         argument.apply_patterns(&masked);
+        if argument.form != ArgumentForm::Literal && find_brace_expansion(&masked).is_none() {
+            argument.file_name = literal_file_name(word);
+        }
 
         argument.has_home_prefix = masked == "~" || masked.starts_with("~/");
         // Other tilde prefixes, such as `~user` and `~-`, name directories that are not known here.
@@ -178,6 +184,18 @@ impl Argument {
             ..self.clone()
         }
     }
+}
+
+/// The text after the last slash of `word`, if it has neither an expansion nor a wildcard.
+fn literal_file_name(word: &Word) -> Option<String> {
+    let mut name = String::new();
+    for part in word.parts.iter().rev() {
+        name.insert_str(0, part.as_text()?);
+        if let Some((_, file_name)) = name.rsplit_once('/') {
+            return (!file_name.contains(['*', '?', '[', ']'])).then(|| file_name.into());
+        }
+    }
+    None
 }
 
 /// Whether `part` is a list, or an expansion that undergoes field splitting.

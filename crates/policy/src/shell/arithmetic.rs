@@ -4,7 +4,7 @@
 //! hold `$(...)`. So arithmetic may use only variables that never hold anything but a number. This
 //! module records the variables that are used, and `variables` checks them at the end of the script.
 
-use super::argument::Argument;
+use super::argument::{Argument, ExpansionValue};
 use super::syntax::{Node, SimpleCommand, Word, WordPart, is_name, is_name_char};
 use super::walk::Walker;
 use crate::pattern::wildcard_matches;
@@ -14,6 +14,8 @@ pub(super) const FIX_AVOID_ARITHMETIC: &str = "compare with `[ ... ]`, or comput
 
 /// What a numeric word may hold besides digits, as in `-1`, `{1..9}` and `{1,2}`.
 const NUMBER_PUNCTUATION: &str = "-{}.,";
+/// The options with which `grep -c` still prints only a number.
+const GREP_COUNT_FLAGS: &str = "cEFPaivwxs";
 
 impl Walker<'_> {
     pub(super) fn visit_arithmetic(&mut self, expression: &Word) {
@@ -93,9 +95,37 @@ impl Walker<'_> {
             }
             WordPart::CommandSubstitution { script, .. } => {
                 self.output_comes_from(script, &SHELL.prints_numbers)
+                    || (self.allows_any && self.prints_count(script))
             }
             WordPart::ProcessSubstitution(_) | WordPart::Opaque | WordPart::Uncheckable(_) => false,
         }
+    }
+
+    /// Whether `script` prints only what `grep -c` counts in one file, or in its input. With several
+    /// files, grep prints their names too.
+    fn prints_count(&self, script: &[Node]) -> bool {
+        let [only] = script else {
+            return false;
+        };
+        let Some([program, option, operands @ ..]) = printing_command(only).map(|it| &it.words[..])
+        else {
+            return false;
+        };
+        let counts = option
+            .as_unquoted()
+            .and_then(|word| word.strip_prefix('-'))
+            .is_some_and(|letters| {
+                letters.contains('c') && letters.chars().all(|c| GREP_COUNT_FLAGS.contains(c))
+            });
+        let is_one_operand = |word: &Word| {
+            let argument = Argument::from_word(word, |_| ExpansionValue::Unknown);
+            argument.as_literal().is_some_and(|it| !it.starts_with('-'))
+        };
+        program.as_unquoted() == Some("grep")
+            && !self.functions.contains("grep")
+            && counts
+            && operands.len() <= 2
+            && operands.iter().all(is_one_operand)
     }
 
     /// Whether all that `script` prints comes from one command that matches one of `patterns`.

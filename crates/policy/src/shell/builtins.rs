@@ -6,7 +6,7 @@ use std::mem;
 use super::argument::{Argument, ArgumentForm};
 use super::syntax::{DECLARATION_BUILTINS, Word};
 use super::walk::{Certainty, FIX_USE_LITERALS, FileMode, Walker};
-use super::{CommandKind, Invocation};
+use super::{CommandKind, Hidden, Invocation};
 use crate::profiles::SHELL;
 
 const FIX_LEAVE_OUT: &str = "run the command without it";
@@ -36,7 +36,7 @@ impl Walker<'_> {
             return;
         };
         let Some(name) = first.as_literal() else {
-            self.object("a program's name is not literal", FIX_USE_LITERALS);
+            self.visit_unknown_program(first, arguments);
             return;
         };
 
@@ -86,10 +86,9 @@ impl Walker<'_> {
             _ if DECLARATION_BUILTINS.contains(&name) => {
                 self.object(format!("`{name}` is quoted or wrapped"), FIX_USE_LITERALS);
             }
-            _ if is_listed(&SHELL.builtins.refused, name) => self.object(
-                format!("`{name}` runs text as code, or changes what a name runs"),
-                FIX_USE_LITERALS,
-            ),
+            _ if is_listed(&SHELL.builtins.refused, name) => {
+                self.visit_refused_builtin(name, arguments)
+            }
             _ if is_listed(&SHELL.builtins.harmless, name) => {}
             _ => return None,
         }
@@ -142,7 +141,7 @@ impl Walker<'_> {
 
     fn visit_unset(&mut self, arguments: &[Argument]) {
         for argument in arguments {
-            if argument.is("-v") {
+            if argument.is("-v") || (self.allows_any && argument.is("-f")) {
                 continue;
             }
             let Some(name) = self.require_variable_name(argument, "unset") else {
@@ -150,7 +149,8 @@ impl Walker<'_> {
             };
             // `unset` also removes a function, which uncovers the program of that name.
             if self.functions.contains(&name) || name == "PATH" {
-                self.object(
+                self.object_hiding(
+                    Hidden::Spelled(String::new()),
                     format!("unsetting `{name}` changes which code runs"),
                     FIX_LEAVE_OUT,
                 );
@@ -252,7 +252,8 @@ impl Walker<'_> {
                 break;
             }
             if !argument.as_literal().is_some_and(is_harmless_shell_option) {
-                self.object(
+                self.object_hiding(
+                    Hidden::Spelled(String::new()),
                     format!(
                         "`{builtin} {}` may change how commands are read",
                         argument.text
@@ -280,7 +281,14 @@ impl Walker<'_> {
                     declares_arrays = true;
                 }
                 if letters.contains(|c| !DECLARATION_FLAGS.contains(c)) {
-                    self.object(
+                    // Only an integer's or a reference's value is evaluated.
+                    let hidden = if letters.contains(['i', 'n']) {
+                        Hidden::Anything
+                    } else {
+                        Hidden::Spelled(String::new())
+                    };
+                    self.object_hiding(
+                        hidden,
                         format!("`{builtin} -{letters}` makes bash evaluate a variable's value"),
                         FIX_LEAVE_OUT,
                     );
@@ -306,6 +314,16 @@ impl Walker<'_> {
 
         self.visit_word(word);
         let argument = self.classify_word(word);
+        if self.allows_any && builtin == "export" && argument.as_literal().is_none() {
+            // `export` takes no subscript, so like `source` it runs nothing that the script shows.
+            self.variables.has_unknown_assignments = true;
+            self.object_hiding(
+                Hidden::Spelled(String::new()),
+                "`export` is given something other than a variable's plain name",
+                FIX_USE_LITERALS,
+            );
+            return None;
+        }
         let name = self.require_variable_name(&argument, builtin)?;
         // Even with no value, `local PATH` hides the `PATH` that is in force.
         if name == "PATH" && builtin != "export" {

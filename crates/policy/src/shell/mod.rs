@@ -10,6 +10,7 @@
 mod argument;
 mod arithmetic;
 mod builtins;
+mod hidden;
 mod normalize;
 mod options;
 mod parser;
@@ -23,6 +24,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use argument::{Argument, ArgumentForm};
+pub use hidden::{Hidden, loose_words};
 pub use normalize::normalize_lexically;
 pub use parser::SyntaxError;
 use walk::Walker;
@@ -79,9 +81,11 @@ pub struct FileUse {
     /// Whether the word is certainly a path. An operand is only probably one, so an attempt to read
     /// an operand that does not exist is left to the program.
     pub is_certain: bool,
+    /// Whether what is read goes into variables, as in `export $(cat FILE)`.
+    pub sets_variables: bool,
 }
 
-/// A reason to refuse the script, whichever programs are allowed.
+/// A reason to refuse the script under an allowlist, whichever programs it has.
 #[derive(Debug, PartialEq)]
 pub struct Objection {
     pub reason: String,
@@ -89,6 +93,7 @@ pub struct Objection {
     pub fix: &'static str,
     /// The objection does not apply where the policy lets any program in the workdir run.
     pub is_waived_for_builds: bool,
+    pub hidden: Hidden,
 }
 
 impl Invocation {
@@ -115,14 +120,34 @@ impl ScriptAnalysis {
         home: &Path,
         max_depth: u64,
     ) -> Result<Self, SyntaxError> {
-        if command.contains('\0') {
-            return Err(SyntaxError::Ambiguous("a NUL character"));
-        }
-        let nodes = parser::parse(command, max_depth)?;
+        Walker::new(cwd, home, max_depth).walk(command)
+    }
 
+    /// The same, for a policy under which any command may run. It goes on into what it objects to, as
+    /// far as it can. Text that cannot be parsed is left for bash to judge, and could run anything.
+    pub fn analyze_leniently(
+        command: &str,
+        cwd: &Path,
+        home: &Path,
+        max_depth: u64,
+    ) -> Result<Self, SyntaxError> {
         let mut walker = Walker::new(cwd, home, max_depth);
-        walker.visit_script(&nodes);
-        Ok(walker.finish())
+        walker.allows_any = true;
+        match walker.walk(command) {
+            Err(error) if error != SyntaxError::TooDeep && !command.contains('\0') => {
+                let objection = Objection {
+                    reason: format!("the command cannot be parsed: {error}"),
+                    fix: "correct the command, or write it more simply",
+                    is_waived_for_builds: false,
+                    hidden: Hidden::Anything,
+                };
+                Ok(Self {
+                    objections: vec![objection],
+                    ..Self::default()
+                })
+            }
+            result => result,
+        }
     }
 
     /// The external programs, each listed once, in the order of the text.

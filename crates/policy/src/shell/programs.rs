@@ -1,11 +1,13 @@
 //! Applies a program's profile to its arguments, to find the files that they name and the programs
 //! that they start. A program with no profile is recorded, and its arguments are not interpreted.
 
+use std::slice;
+
 use super::argument::{Argument, ArgumentForm};
 use super::builtins::CommandLookup;
 use super::options::{ParsedArguments, ParsedOption};
 use super::walk::{Certainty, FIX_USE_LITERALS, FileMode, Walker};
-use super::{CommandKind, Invocation};
+use super::{CommandKind, Hidden, Invocation};
 use crate::pattern::matches_any;
 use crate::profiles::{KeyValueOptions, OperandUse, ProgramProfile, program_profile};
 
@@ -72,7 +74,14 @@ impl Walker<'_> {
                 command.may_be_alias = true;
             }
             if subcommand.form != ArgumentForm::Literal {
-                self.object(
+                // The command is listed, and a denial holds for whatever the word could become.
+                let hidden = if profile.can_start_programs() {
+                    Hidden::Spelled(String::new())
+                } else {
+                    Hidden::Nothing
+                };
+                self.object_hiding(
+                    hidden,
                     format!("the subcommand of `{name}` is not literal"),
                     FIX_USE_LITERALS,
                 );
@@ -91,7 +100,13 @@ impl Walker<'_> {
         arguments: &'a [Argument],
     ) -> &'a [Argument] {
         if profile.refused {
-            self.object(
+            let hidden = if profile.appends {
+                Hidden::Anything
+            } else {
+                Hidden::among(arguments)
+            };
+            self.object_hiding(
+                hidden,
                 format!("`{name}` starts programs that cannot be checked"),
                 "run those programs directly",
             );
@@ -106,7 +121,7 @@ impl Walker<'_> {
             self.object_to_hidden_option(profile, name);
         }
         for option in &parsed.options {
-            self.visit_option(profile, name, option);
+            self.visit_option(profile, name, option, arguments);
         }
 
         // Leading operands, such as the pattern of `grep`, are no paths. An option may replace them.
@@ -148,7 +163,9 @@ impl Walker<'_> {
     ) {
         for text in &profile.refused_text {
             if leading.iter().any(|operand| operand.text.contains(text)) {
-                self.object(
+                let code: Vec<Argument> = leading.iter().copied().cloned().collect();
+                self.object_hiding(
+                    Hidden::among(&code),
                     format!("`{text}` in the program given to `{name}` starts another"),
                     "run that program directly",
                 );
@@ -212,11 +229,18 @@ impl Walker<'_> {
         }
     }
 
-    fn visit_option(&mut self, profile: &ProgramProfile, program: &str, option: &ParsedOption) {
+    fn visit_option(
+        &mut self,
+        profile: &ProgramProfile,
+        program: &str,
+        option: &ParsedOption,
+        arguments: &[Argument],
+    ) {
         let name = &option.name;
         let usage = format!("{program} {name}");
         if profile.dangerous.contains(name) {
-            self.object(
+            self.object_hiding(
+                Hidden::among(arguments),
                 format!("`{usage}` can start another program"),
                 FIX_OMIT_OPTION,
             );
@@ -224,7 +248,8 @@ impl Walker<'_> {
         }
         // An unknown option may take the next word, and so hide which word is the wrapped program.
         if profile.wraps && !profile.knows_option(name) && !is_numeric_option(name) {
-            self.object(
+            self.object_hiding(
+                Hidden::among(arguments),
                 format!("`{usage}` is not an option that can be checked"),
                 FIX_OMIT_OPTION,
             );
@@ -265,7 +290,8 @@ impl Walker<'_> {
             let value = setting.suffix_from(key.len() + "=".len());
             self.visit_named_program(&value, &format!("{usage} {key}"));
         } else if !matches_any(&settings.harmless, &lowercase_key) {
-            self.object(
+            self.object_hiding(
+                Hidden::among(slice::from_ref(setting)),
                 format!("`{usage} {key}` is not a setting known to start no program"),
                 FIX_OMIT_OPTION,
             );
@@ -276,10 +302,7 @@ impl Walker<'_> {
     /// will give it further arguments.
     pub(super) fn visit_named_program(&mut self, value: &Argument, given_to: &str) {
         let Some(command) = value.as_literal().filter(|text| is_plain_command(text)) else {
-            self.object(
-                format!("`{given_to}` names a program, and is not a plain command"),
-                FIX_USE_LITERALS,
-            );
+            self.visit_program_script(value, given_to);
             return;
         };
         // These values are the usual ways to have nothing run.

@@ -7,8 +7,9 @@
 //! A value is *plain* if it is one field that is not an option.
 
 use std::collections::{HashMap, HashSet};
-use std::mem;
+use std::{mem, slice};
 
+use super::Hidden;
 use super::argument::{Argument, ArgumentForm, ExpansionValue, looks_like_option};
 use super::arithmetic::FIX_AVOID_ARITHMETIC;
 use super::syntax::{Assignment, ParameterExpansion, Word, WordPart, is_name};
@@ -38,6 +39,10 @@ pub(super) struct VariableFacts {
     /// Those of `assumed_plain` that could then become the `-v` of `printf` or `test`, or the `-p`
     /// of `wait`.
     pub given_to_builtins: Vec<String>,
+    /// Those of `assumed_plain` that could then split a program's name into a whole command.
+    pub in_program_names: Vec<String>,
+    /// Variables whose names are not known are assigned.
+    pub has_unknown_assignments: bool,
     /// `IFS` is given a separator, at which a plain value could be split or joined into an option.
     has_custom_ifs: bool,
     /// Variables that bash evaluates as arithmetic expressions.
@@ -77,7 +82,7 @@ impl VariableFacts {
     fn find_text_in_arithmetic(&self) -> Option<&String> {
         let mut textual: HashSet<&String> = self.may_hold_text.iter().collect();
         for name in self.copied_to.keys().chain(&self.used_in_arithmetic) {
-            if shell_may_assign_text(name) {
+            if self.has_unknown_assignments || shell_may_assign_text(name) {
                 textual.insert(name);
             }
         }
@@ -101,7 +106,9 @@ impl VariableFacts {
         }
         self.add_copies(&mut not_plain);
 
-        candidates.find(|name| self.has_custom_ifs || not_plain.contains(name))
+        candidates.find(|name| {
+            self.has_custom_ifs || self.has_unknown_assignments || not_plain.contains(name)
+        })
     }
 
     /// The first array that is assigned by `declare` or its like.
@@ -231,7 +238,14 @@ impl Walker<'_> {
         } else if matches_any(&lists.project_may_set, name) {
             self.object_unless_building(changes_code_reason(name), FIX_DO_NOT_SET);
         } else if matches_any(&lists.refused, name) {
-            self.object(changes_code_reason(name), FIX_DO_NOT_SET);
+            let hidden = if matches_any(&lists.redefining, name) {
+                Hidden::Anything
+            } else if matches_any(&lists.hold_code, name) {
+                Hidden::among(slice::from_ref(value))
+            } else {
+                Hidden::Nothing
+            };
+            self.object_hiding(hidden, changes_code_reason(name), FIX_DO_NOT_SET);
         }
     }
 
@@ -276,6 +290,13 @@ impl Walker<'_> {
             self.object_unless_building(
                 format!("`{name}` could become an option that starts another program"),
                 "give each value a variable of its own",
+            );
+        }
+
+        if let Some(name) = facts.find_not_plain(facts.in_program_names.iter()) {
+            self.object(
+                format!("`{name}` could split a program's name into several words"),
+                "put it in double quotes, or write it out",
             );
         }
 

@@ -13,7 +13,8 @@ use super::syntax::{
     Node, ParameterExpansion, Redirection, RedirectionKind, SimpleCommand, Word, WordPart,
 };
 use super::variables::VariableFacts;
-use super::{FileUse, Objection, ScriptAnalysis, parser};
+use super::{FileUse, Hidden, Objection, ScriptAnalysis, SyntaxError, parser};
+use crate::profiles::SHELL;
 
 /// Streams that bash or the jail always provides.
 const STREAMS: [&str; 5] = [
@@ -52,6 +53,8 @@ pub(super) struct Walker<'a> {
     /// The functions that are certainly defined at this point.
     pub functions: HashSet<String>,
     pub variables: VariableFacts,
+    /// Whether any command may run, so that the analysis must go on past an objection.
+    pub allows_any: bool,
     home: &'a Path,
     /// How many more levels of programs that start programs may follow.
     depth_left: u64,
@@ -64,23 +67,35 @@ impl<'a> Walker<'a> {
             cwd: Some(cwd.into()),
             functions: HashSet::new(),
             variables: VariableFacts::default(),
+            allows_any: false,
             home,
             depth_left: max_depth,
         }
     }
 
-    /// Makes the checks that need the whole script, and returns the findings.
-    pub fn finish(mut self) -> ScriptAnalysis {
+    /// Parses and visits a whole command line, and returns the findings.
+    pub fn walk(mut self, command: &str) -> Result<ScriptAnalysis, SyntaxError> {
+        if command.contains('\0') {
+            return Err(SyntaxError::Ambiguous("a NUL character"));
+        }
+        let nodes = parser::parse(command, self.depth_left)?;
+        self.visit_script(&nodes);
         self.check_variables();
-        self.analysis
+        Ok(self.analysis)
     }
 
-    /// Records a reason to refuse the script.
+    /// Objects to something that could run any command.
     pub fn object(&mut self, reason: impl Into<String>, fix: &'static str) {
+        self.object_hiding(Hidden::Anything, reason, fix);
+    }
+
+    /// Objects to something that could run no more than `hidden`.
+    pub fn object_hiding(&mut self, hidden: Hidden, reason: impl Into<String>, fix: &'static str) {
         self.analysis.objections.push(Objection {
             reason: reason.into(),
             fix,
             is_waived_for_builds: false,
+            hidden,
         });
     }
 
@@ -91,6 +106,7 @@ impl<'a> Walker<'a> {
             reason,
             fix,
             is_waived_for_builds: true,
+            hidden: Hidden::Nothing,
         });
     }
 
@@ -188,10 +204,14 @@ impl<'a> Walker<'a> {
         }
 
         let cwd_before = self.cwd.clone();
-        if !self.visit_if_declaration(&command.words) {
+        let first_file = self.analysis.files.len();
+        if self.visit_if_declaration(&command.words) {
+            self.mark_files_for_variables(&arguments, first_file);
+        } else {
             // Substitutions run first, but are listed after their command, in the order of the text.
             let first_substituted = self.analysis.commands.len();
             self.visit_words(&command.words);
+            self.mark_files_for_variables(&arguments, first_file);
             let substituted = self.analysis.commands.split_off(first_substituted);
             self.visit_command(&arguments, CommandLookup::Shell);
             self.analysis.commands.extend(substituted);
@@ -203,6 +223,19 @@ impl<'a> Walker<'a> {
             self.visit_redirection(redirection);
         }
         self.cwd = cwd_after;
+    }
+
+    /// Marks the files from `first_file` on, which substitutions in `words` have named, if the command
+    /// sets variables from its words.
+    fn mark_files_for_variables(&mut self, words: &[Argument], first_file: usize) {
+        let Some(name) = words.first() else {
+            return;
+        };
+        if SHELL.set_variables.iter().any(|listed| name.is(listed)) {
+            for file in &mut self.analysis.files[first_file..] {
+                file.sets_variables = true;
+            }
+        }
     }
 
     /// What is known of `word`, given the assignments so far.
@@ -340,6 +373,7 @@ impl<'a> Walker<'a> {
                 writes,
                 is_only_named: mode == FileMode::Name,
                 is_certain: certainty == Certainty::Certain,
+                sets_variables: false,
             });
         }
     }

@@ -168,6 +168,7 @@ fn mark_placeholders(words: &mut [Argument], placeholder: &str) {
         };
         word.text.truncate(offset);
         word.mark_not_literal();
+        word.file_name = None;
         if offset == 0 {
             word.may_be_option = true;
         }

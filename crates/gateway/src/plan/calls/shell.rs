@@ -6,8 +6,10 @@ use std::time::Duration;
 use ravenclaws_policy::commands::LocatedCommand;
 use ravenclaws_policy::hosts::Destination;
 use ravenclaws_policy::paths::{Access, PathRules};
-use ravenclaws_policy::profiles::Reach;
-use ravenclaws_policy::shell::{CommandKind, FileUse, Invocation, ScriptAnalysis, SyntaxError};
+use ravenclaws_policy::profiles::{Reach, SHELL};
+use ravenclaws_policy::shell::{
+    CommandKind, FileUse, Hidden, Invocation, ScriptAnalysis, SyntaxError,
+};
 use ravenclaws_policy::{Plan, SECURITY_SECTION};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Check, Decision};
@@ -30,6 +32,7 @@ const MAX_PIECE_BYTES: usize = 100_000;
 const RUN_JOINED_PIECES: &str = r#"IFS=; eval "IFS=\$' \t\n'; set --"$'\n'"$*""#;
 /// The characters, beside letters and digits, that bash does not expand or treat as operators.
 const PLAIN_PUNCTUATION: &str = " -_./:,@%+=";
+const SPECIAL_REDIRECTIONS: [&str; 3] = ["/dev/tcp", "/dev/udp", "/dev/tty"];
 
 pub fn plan(
     planner: &Planner,
@@ -48,18 +51,26 @@ pub fn plan(
     }
 
     let cwd = plan_workdir(planner, arguments.workdir.as_deref(), plan)?;
-    let script =
-        ScriptAnalysis::analyze(&command, &cwd, &planner.places.home, limits.command_depth)
-            .map_err(|error| syntax_denial(error, limits.command_depth))?;
-    let min_reach = if script.writes_files {
+    let allows_any = planner.policy.commands.allows_any;
+    let analyze = if allows_any {
+        ScriptAnalysis::analyze_leniently
+    } else {
+        ScriptAnalysis::analyze
+    };
+    let script = analyze(&command, &cwd, &planner.places.home, limits.command_depth)
+        .map_err(|error| syntax_denial(error, limits.command_depth))?;
+    let min_reach = if allows_any && needs_build_jail(&script) {
+        Reach::Build
+    } else if script.writes_files {
         Reach::Write
     } else {
         Reach::Read
     };
+    plan_objections(planner, &script, &command, plan);
     plan_script(planner, script, plan)?;
     plan.obstacles
         .extend(stand_in_obstacle(planner, &command, plan));
-    let screening = Box::new(plan_screening(planner, plan, &cwd));
+    let screening = Box::new(plan_screening(planner, &command, plan, &cwd));
 
     let bash = find_bash(planner)?;
     let background = arguments.background == Some(true);
@@ -68,8 +79,8 @@ pub fn plan(
     // Without this variable, bash looks the user up each time that it starts.
     jail.set_path_variable("SHELL", &bash);
     jail.is_lasting = background;
-    let process = jail.build(invocation(command, &plan.commands, bash, cwd))?;
-    sending::ask_about_unseen(planner, plan, &process.spec.network);
+    let process = jail.build(invocation(&command, &plan.commands, bash, cwd))?;
+    sending::ask_about_unseen(planner, &command, plan, &process.spec.network);
     planned.jail_description = process.jail_description.to_string();
 
     let max_secs = if background {
@@ -119,6 +130,55 @@ fn syntax_denial(error: SyntaxError, max_depth: u64) -> Decision {
     }
 }
 
+/// Whether `script` could do more than its programs' profiles say, so that a narrower jail could make
+/// it fail.
+fn needs_build_jail(script: &ScriptAnalysis) -> bool {
+    let may_do_more = |command: &Invocation| {
+        command.kind == CommandKind::Program
+            && (SHELL
+                .start_unseen_programs
+                .iter()
+                .any(|name| Path::new(&command.program).ends_with(name))
+                || command.arguments.iter().any(|word| word.may_be_option))
+    };
+    !script.objections.is_empty()
+        || script.commands.iter().any(may_do_more)
+        || script.files.iter().any(is_special_redirection)
+}
+
+/// Whether `file` is a terminal, or one of the names for which bash opens a socket. The jail decides those.
+fn is_special_redirection(file: &FileUse) -> bool {
+    SPECIAL_REDIRECTIONS
+        .iter()
+        .any(|name| file.path.starts_with(name))
+}
+
+/// Whether the script reads a file that does not exist, as it may after a test of whether it does.
+fn is_absent_input(file: &FileUse) -> bool {
+    !file.writes && file.path.symlink_metadata().is_err()
+}
+
+/// Adds the denials for what the analysis of `text` objects to.
+fn plan_objections(planner: &Planner, script: &ScriptAnalysis, text: &str, plan: &mut Plan) {
+    let commands = &planner.policy.commands;
+    let objections = &script.objections;
+    if commands.allows_any {
+        plan.hides_commands = objections.iter().any(|it| it.hidden != Hidden::Nothing);
+        plan.obstacles
+            .extend(commands.check_objections(objections, text).err());
+        return;
+    }
+
+    let runs_project_code = commands.allows_all_in(&planner.config.workdir);
+    for objection in objections {
+        if objection.is_waived_for_builds && runs_project_code {
+            continue;
+        }
+        let obstacle = Decision::deny(Check::ShellSyntax, objection.reason.clone(), objection.fix);
+        plan.obstacles.push(obstacle);
+    }
+}
+
 /// Adds the programs, files and hosts of `script` to `plan`.
 fn plan_script(planner: &Planner, script: ScriptAnalysis, plan: &mut Plan) -> Result<(), Decision> {
     let policy = &planner.policy;
@@ -131,16 +191,10 @@ fn plan_script(planner: &Planner, script: ScriptAnalysis, plan: &mut Plan) -> Re
         ));
     }
 
-    let runs_project_code = policy.commands.allows_all_in(&planner.config.workdir);
-    for objection in script.objections {
-        if objection.is_waived_for_builds && runs_project_code {
+    for file in &script.files {
+        if policy.commands.allows_any && (is_special_redirection(file) || is_absent_input(file)) {
             continue;
         }
-        let obstacle = Decision::deny(Check::ShellSyntax, objection.reason, objection.fix);
-        plan.obstacles.push(obstacle);
-    }
-
-    for file in &script.files {
         if let Some(listing) = access_to_name(file, &policy.paths) {
             plan.paths.push(listing);
         } else if !is_left_to_the_jail(planner, file, &script.commands) {
@@ -258,7 +312,7 @@ fn find_bash(planner: &Planner) -> Result<PathBuf, Decision> {
 /// A system utility with plain arguments, such as `git status`, is started directly, since bash
 /// would only split the command at its spaces. Anything else is given to bash.
 fn invocation(
-    text: String,
+    text: &str,
     commands: &[LocatedCommand],
     bash: PathBuf,
     cwd: PathBuf,
@@ -266,7 +320,7 @@ fn invocation(
     if let [located] = commands
         && let Some(path) = &located.path
         && is_system_utility(located)
-        && let Some(argv) = plain_words(&text)
+        && let Some(argv) = plain_words(text)
         && argv.first() == Some(&located.command.program)
     {
         return ProgramInvocation {
@@ -277,7 +331,7 @@ fn invocation(
     }
     ProgramInvocation {
         program: bash,
-        argv: bash_argv(text),
+        argv: bash_argv(text.into()),
         cwd,
     }
 }

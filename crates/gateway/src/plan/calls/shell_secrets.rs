@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_policy::Plan;
 use ravenclaws_policy::paths::{Access, PathRefusal, PathRules};
-use ravenclaws_policy::shell::{CommandKind, FileUse, Invocation};
+use ravenclaws_policy::shell::{CommandKind, FileUse, Invocation, loose_words};
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_provenance::may_be_fixture;
 use ravenclaws_secrets::{FileKind, GitOutput, STAND_IN_FIX, STAND_IN_PREFIX, is_granted_as_is};
@@ -22,9 +22,12 @@ const STORES_INPUT: [&[&str]; 6] = [
     &["hash-object", "-w"],
     &["fast-import"],
 ];
+/// What a word such as `HEAD@{1}~2:.env` holds, that a program's name does not.
+const REVISION_PUNCTUATION: &str = ":~^@{}!";
 
 /// Whether `file` is a secret one that the command may name all the same, since the jail decides
 /// what is read of it: one of `usable_secrets`, or an environment file that is given to `source`.
+/// Where any command may run, `export $(cat .env)` and its like count as `source`.
 pub fn is_left_to_the_jail(planner: &Planner, file: &FileUse, commands: &[Invocation]) -> bool {
     if file.writes {
         return false;
@@ -47,7 +50,8 @@ pub fn is_left_to_the_jail(planner: &Planner, file: &FileUse, commands: &[Invoca
                 .first()
                 .is_some_and(|script| Path::new(&script.text).file_name() == file.path.file_name())
     });
-    is_sourced
+    let is_exported = file.sets_variables && planner.policy.commands.allows_any;
+    (is_sourced || is_exported)
         && planner.config.sandbox_enabled
         && rules.has_grant_for(&path, false)
         && FileKind::of_refused(&path, &why).is_some()
@@ -91,8 +95,8 @@ pub fn stand_in_obstacle(planner: &Planner, command: &str, plan: &Plan) -> Optio
     if !command.contains(STAND_IN_PREFIX) || !planner.secrets.key().has_own_in(command.as_bytes()) {
         return None;
     }
-    let arguments = git_arguments(plan);
-    let is_given = |word: &&str| arguments.contains(word);
+    let arguments = git_arguments(command, plan);
+    let is_given = |word: &&str| arguments.iter().any(|argument| argument == word);
     if !STORES_INPUT.iter().any(|words| words.iter().all(is_given)) {
         return None;
     }
@@ -104,9 +108,15 @@ pub fn stand_in_obstacle(planner: &Planner, command: &str, plan: &Plan) -> Optio
 }
 
 /// Call this before the command's jail is built.
-pub fn plan_screening(planner: &Planner, plan: &Plan, cwd: &Path) -> OutputScreening {
+pub fn plan_screening(
+    planner: &Planner,
+    command: &str,
+    plan: &Plan,
+    cwd: &Path,
+) -> OutputScreening {
     let rules = &planner.policy.paths;
-    let arguments = git_arguments(plan);
+    let arguments = git_arguments(command, plan);
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     if !arguments.is_empty() {
         // Git fails on a settings file with credentials of which it has not been told.
         planner.secrets.check_all_next();
@@ -127,8 +137,12 @@ pub fn plan_screening(planner: &Planner, plan: &Plan, cwd: &Path) -> OutputScree
     }
 }
 
-fn git_arguments(plan: &Plan) -> Vec<&str> {
+/// The words that git may be given. If the analysis has not seen every command, any word could be one.
+fn git_arguments(command: &str, plan: &Plan) -> Vec<String> {
     let mut arguments = Vec::new();
+    if plan.hides_commands {
+        arguments = loose_words(command, REVISION_PUNCTUATION);
+    }
     for located in &plan.commands {
         if Path::new(&located.command.program).ends_with("git") {
             arguments.extend(
@@ -136,7 +150,7 @@ fn git_arguments(plan: &Plan) -> Vec<&str> {
                     .command
                     .arguments
                     .iter()
-                    .map(|argument| argument.text.as_str()),
+                    .map(|argument| argument.text.clone()),
             );
         }
     }
