@@ -1,4 +1,4 @@
-//! `cache list` and `cache clean`: the jails' caches, and undo's copies.
+//! `cache list` and `cache clean`: the jails' caches, the shell's homes, and undo's copies.
 //!
 //! The homes of servers hold their data and lie in the state folder, so nothing here reaches them.
 
@@ -12,7 +12,7 @@ use ravenclaws_audit::read::{EntryFilter, LogEntries};
 use ravenclaws_audit::{LogFiles, RecordKind};
 use ravenclaws_config::Config;
 use ravenclaws_gateway::instance::Environment;
-use ravenclaws_gateway::jail::{CacheLabel, JailCache, cache_folder};
+use ravenclaws_gateway::jail::{CacheLabel, JailCache, SHELL_HOME_NAME, cache_folder};
 use ravenclaws_gateway::undo;
 use ravenclaws_protocol::text::suggestion;
 use ravenclaws_sys::paths::real_path;
@@ -234,7 +234,7 @@ fn choose(
     flags: &CleanFlags,
 ) -> Result<Vec<KeptFolder>, CliError> {
     for name in &flags.names {
-        let is_known = [UNDO, "shell"].contains(&name.as_str())
+        let is_known = [UNDO, SHELL_HOME_NAME, "shell"].contains(&name.as_str())
             || config.servers.iter().any(|server| server.name == *name)
             || folders.iter().any(|folder| folder.is_named(name));
         if !is_known {

@@ -1,5 +1,6 @@
 //! The file tools, and the paths that they may reach.
 
+mod folders;
 mod guarded;
 mod new_env;
 mod previews;

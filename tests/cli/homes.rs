@@ -204,7 +204,7 @@ fn commands_run_after_the_cache_or_the_runs_folder_is_deleted() {
     let world = World::with(OPEN);
     world.write("../home/.gitconfig", "[user]\nname = Ada\n");
     world
-        .write("use.sh", "set -e; touch $TMPDIR/a $HOME/a $XDG_CACHE_HOME/a; grep -rq Ada ~/.config/git; echo $TMPDIR");
+        .write("use.sh", "set -e; touch $TMPDIR/a $HOME/a $XDG_CACHE_HOME/a; grep -rq Ada ~/.config/git; echo $TMPDIR; echo ~");
     let mut client = Client::start(&world);
     let mut use_folders = || {
         client
@@ -212,9 +212,10 @@ fn commands_run_after_the_cache_or_the_runs_folder_is_deleted() {
             .ok()
             .to_owned()
     };
-    let tmp = use_folders();
-    let settings = Path::new(tmp.trim()).with_file_name("home").join(".config");
-    for folder in [world.path("../home/.cache"), run_folder(&tmp), settings] {
+    let printed = use_folders();
+    let (tmp, home) = printed.trim().split_once('\n').unwrap();
+    let settings = Path::new(home).join(".config");
+    for folder in [world.path("../home/.cache"), run_folder(tmp), settings] {
         std::fs::remove_dir_all(folder).unwrap();
         use_folders();
     }

@@ -26,7 +26,7 @@ echo password={TOKEN}
 LOOK = """\
 { env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | tr '\\0' '\\n'
   git config --list; printf 'url=%s\\n\\n' "$(git remote get-url origin)" | git credential fill
-  find . "$HOME/.." "$XDG_CACHE_HOME" -type f -size -200k -exec grep -Ih -e ada -e marmalade -e YWRh {} +
+  find . "$HOME" "$TMPDIR/.." "$XDG_CACHE_HOME" -type f -size -200k -exec grep -Ih -e ada -e marmalade -e YWRh {} +
   cat "$1"/.npmrc "$1"/.netrc "$1"/.cargo/credentials.toml "$1"/helper
 } 2>&1 | grep -a -e ada -e marmalade -e YWRh -e stand_in | cut -c 1-300 | sort -u | od -An -v -tx1
 """

@@ -97,14 +97,21 @@ impl JailCache {
                 if !is_data_file_name(&entry.file_name().to_string_lossy()) {
                     fs::remove_file(path)?;
                 }
-            } else if fs::remove_dir_all(&path).is_err() {
-                // Go makes the folders of its modules read-only.
-                make_writable(&path, MAX_DEPTH)?;
-                fs::remove_dir_all(&path)?;
+            } else {
+                remove_folder(&path)?;
             }
         }
         Ok(())
     }
+}
+
+/// Removes a jail's folder with all that it holds. Go makes the folders of its modules read-only.
+pub(super) fn remove_folder(folder: &Path) -> io::Result<()> {
+    if fs::remove_dir_all(folder).is_err() {
+        make_writable(folder, MAX_DEPTH)?;
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(())
 }
 
 fn is_digest(name: &OsStr) -> bool {

@@ -37,6 +37,10 @@ impl HomeFiles {
             .retain(|(link, _)| !self.files.iter().any(|(file, _)| file.starts_with(link)));
     }
 
+    pub(super) fn has_file_in(&self, folder: &Path) -> bool {
+        self.files.iter().any(|(path, _)| path.starts_with(folder))
+    }
+
     /// Whether something exists at the path of every file and link.
     pub(super) fn is_in_place(&self) -> bool {
         self.files.iter().all(|(path, _)| exists(path))

@@ -4,9 +4,11 @@
 //! jail can reach it. What the jail has made under a name that we need for a link is renamed, not
 //! deleted, unless it is a link or an empty folder.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use ravenclaws_protocol::random;
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,7 @@ use super::slot::FileSlot;
 
 /// A home with more entries than this is taken to hold data.
 const MAX_ENTRIES_SEARCHED: usize = 10_000;
+const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(2);
 const BACKUP_SUFFIX_BYTES: usize = 4;
 
 /// Our files and links in one home, by their paths relative to it.
@@ -96,6 +99,25 @@ pub(super) fn make_room_for(contents: &HomeFiles, home: &Path) -> io::Result<()>
     }
 
     wanted.save(home)
+}
+
+/// Frees the name of each of the links in `contents`, where a jail has put something else since.
+pub(super) fn make_room_for_all_links(contents: &HomeFiles, home: &Path) -> io::Result<()> {
+    for (link, _) in &contents.links {
+        move_out_of_the_way(home, link)?;
+    }
+    Ok(())
+}
+
+/// Waits until no other run is populating `home`. The turn lasts while the file is open.
+pub(super) fn take_turn(home: &Path) -> io::Result<File> {
+    let file = File::create(home.with_added_extension("turn"))?;
+    let deadline = Instant::now() + MAX_WAIT_FOR_TURN;
+    // A run that has been stopped must not hold up the others for good.
+    while file.try_lock().is_err() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(file)
 }
 
 /// Removes the folders that led only to `link`, so that they are not taken for the jail's own.

@@ -19,10 +19,12 @@ use ravenclaws_sys::paths::same_file;
 
 use super::caches::{CacheLabel, cache_folder};
 use super::home_files::{HomeFiles, Populate};
-use super::{lasting_home, shared_links};
+use super::{lasting_home, renewal, shared_links};
 
 /// A run's folder that is this old, and that nobody has locked, belongs to a run that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+/// What `cache list` calls the shell's lasting home.
+pub const SHELL_HOME_NAME: &str = "home";
 const RUN_NAME_BYTES: usize = 4;
 const ROOT_NAME_LENGTH: usize = 8;
 const GROUP_AND_OTHER_PERMISSIONS: u32 = 0o077;
@@ -36,14 +38,22 @@ pub struct PrivateFolders {
     pub cache: PathBuf,
     /// Says to a person whose cache that is.
     pub label: CacheLabel,
-    /// The home of a server or a hook. It holds their data, so it is in the state folder.
-    pub lasting_home: Option<PathBuf>,
+    pub lasting_home: Option<LastingHome>,
+}
+
+/// A home that outlasts the run.
+#[derive(Clone, Debug)]
+pub enum LastingHome {
+    /// A server's or a hook's. It holds their data, so it is in the state folder.
+    Program(PathBuf),
+    /// The shell's. It is listed and emptied as one of the project's caches.
+    Shell(PathBuf),
 }
 
 impl PrivateFolders {
     pub fn home(&self) -> PathBuf {
         match &self.lasting_home {
-            Some(home) => home.clone(),
+            Some(LastingHome::Program(home) | LastingHome::Shell(home)) => home.clone(),
             None => self.root.join("home"),
         }
     }
@@ -57,12 +67,13 @@ impl PrivateFolders {
     }
 
     fn make_missing(&self) -> io::Result<()> {
+        make_folder(&self.cache).map_err(|error| {
+            io::Error::other(format!("{error}; set XDG_CACHE_HOME to a writable folder"))
+        })?;
         for folder in [self.home(), self.tmp(), self.shared_memory()] {
             make_folder(&folder)?;
         }
-        make_folder(&self.cache).map_err(|error| {
-            io::Error::other(format!("{error}; set XDG_CACHE_HOME to a writable folder"))
-        })
+        Ok(())
     }
 }
 
@@ -125,10 +136,15 @@ impl ScratchFolders {
         }
     }
 
+    /// Names the shell's lasting home in `project`.
+    pub fn shell_home(&self, project: &Path, owner: &str) -> LastingHome {
+        LastingHome::Shell(cache_folder(&self.cache, project, Some(owner)))
+    }
+
     /// Makes a jail's folders, and populates them with what `build_contents` returns.
     ///
-    /// A lasting home is populated anew each time. For any other jail the contents are built once,
-    /// and later calls only put back what is missing.
+    /// The home of a server or a hook is populated anew each time. For any other jail the contents are
+    /// built once, and later calls only put back what is missing.
     pub fn prepare(
         &self,
         folders: &PrivateFolders,
@@ -142,7 +158,10 @@ impl ScratchFolders {
         let is_lasting = folders.lasting_home.is_some();
         let bases = [folders.root.as_path(), &folders.cache, &home];
 
-        if !is_lasting && let Some(contents) = populated.get(&folders.root) {
+        let is_program = matches!(folders.lasting_home, Some(LastingHome::Program(_)));
+        let is_shell = matches!(folders.lasting_home, Some(LastingHome::Shell(_)));
+
+        if !is_program && let Some(contents) = populated.get(&folders.root) {
             if !contents.is_in_place() {
                 contents.populate(&bases, Populate::OnlyMissing)?;
             }
@@ -151,12 +170,26 @@ impl ScratchFolders {
 
         folders.label.write_beside(&folders.cache);
         let mut contents = build_contents();
+        let _turn = is_shell
+            .then(|| lasting_home::take_turn(&home))
+            .transpose()?;
         if is_lasting {
             shared_links::publish(&self.run, &home, &contents.links)?;
             let other_links = shared_links::of_other_runs(&self.run, &home)?;
             contents.links.extend(other_links);
         }
         contents.remove_overlaps();
+        if is_shell {
+            let label = CacheLabel {
+                name: SHELL_HOME_NAME.into(),
+                ..folders.label.clone()
+            };
+            label.write_beside(&home);
+            renewal::clear_settings(&contents, &home, &folders.cache)?;
+            lasting_home::make_room_for_all_links(&contents, &home)?;
+            // A reload may come back to an earlier config, whose contents are then no longer there.
+            populated.retain(|_, earlier| !earlier.has_file_in(&home));
+        }
         if is_lasting {
             lasting_home::make_room_for(&contents, &home)?;
         }

@@ -3,12 +3,14 @@
 //! Each file is compiled in, and parsed at its first use. A field has the name of its TOML key.
 
 mod fixtures;
+mod folders;
 mod program;
 mod server;
 mod shell;
 mod system;
 
 pub use fixtures::FIXTURES;
+pub use folders::{FOLDERS, SourceStore};
 pub use program::{
     KeyValueOptions, OperandUse, ProgramProfile, Reach, StoredValueFile, program_profile,
 };

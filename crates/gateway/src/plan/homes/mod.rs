@@ -1,11 +1,14 @@
 //! Names and prepares the private folders of each jail.
 //!
 //! Every owner of a jail has its own temporary folder, cache and `HOME`, apart for each principal.
-//! The home of a server or a hook is persistent: it outlasts restarts and edits of the config.
+//! The home of a server or a hook is persistent: it outlasts restarts and edits of the config. So is
+//! the shell's, where the agent may write the project.
 
+mod accounts;
 mod contents;
 mod data_file;
 mod naming;
+mod shell_home;
 mod user_data;
 
 use std::io;
@@ -14,12 +17,13 @@ use std::path::{Path, PathBuf};
 use ravenclaws_config::{Server, ServerId};
 use tracing::warn;
 
+pub use self::accounts::account_files;
 pub use self::data_file::ProfileDataFile;
 pub use self::naming::home_with_data;
 use self::naming::{HomeGroup, HomeRole, program_identity};
 use super::Planner;
 use super::launches::Masks;
-use crate::jail::{PrivateFolders, holds_program_data};
+use crate::jail::{LastingHome, PrivateFolders, holds_program_data};
 
 /// Whose jail it is. Each owner has private folders of its own.
 #[derive(Clone, Copy)]
@@ -38,10 +42,7 @@ impl Planner {
     /// Makes the private folders of `owner`, just before its jail starts.
     pub fn prepare_private_folders(&self, owner: JailOwner) -> io::Result<()> {
         let private = self.private_folders(owner);
-        let home_is_new = private
-            .lasting_home
-            .as_ref()
-            .is_some_and(|home| !home.exists());
+        let home_is_new = matches!(owner, JailOwner::Server(_)) && !private.home().exists();
         self.scratch
             .prepare(&private, || contents::home_files(self, owner, &private))?;
 
@@ -72,8 +73,12 @@ impl Planner {
     }
 
     pub(super) fn private_folders(&self, owner: JailOwner) -> PrivateFolders {
+        let lasting_home = match owner {
+            JailOwner::Shell => self.lasting_shell_home(),
+            _ => persistent_home(self, owner).map(LastingHome::Program),
+        };
         PrivateFolders {
-            lasting_home: persistent_home(self, owner),
+            lasting_home,
             ..project_folders(self, &self.config.workdir, owner)
         }
     }

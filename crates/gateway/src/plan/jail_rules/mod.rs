@@ -3,6 +3,7 @@
 //! Every jail starts with the system's files, its private folders and a cleared environment.
 //! Anything more must be added to its [`JailBuilder`].
 
+mod folders;
 mod installation;
 mod network;
 mod registries;

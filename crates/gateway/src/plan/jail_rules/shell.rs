@@ -14,6 +14,7 @@ use ravenclaws_policy::profiles::Reach;
 use ravenclaws_protocol::Effect;
 use ravenclaws_sys::paths;
 
+use super::folders::is_installed_by_agent;
 use super::{Installations, JailBuilder, is_system};
 use crate::plan::credentials::Credentials;
 use crate::plan::{JailOwner, Planner, git};
@@ -49,6 +50,7 @@ pub fn shell_jail<'a>(
         .map(|grant| narrowed(grant, reach))
         .collect();
     let mut jail = JailBuilder::new(planner, JailOwner::Shell, grants, &planner.search_path);
+    jail.add_shell_folders();
     jail.allow_git_repositories();
     jail.allow_reading(planner.config.usable_secret_files());
     if reach == Reach::Read {
@@ -77,6 +79,7 @@ pub fn shell_jail<'a>(
 
     if reach == Reach::Build {
         jail.add_toolchains(&planner.search_path);
+        jail.add_installed_programs();
         jail.add_settings_above_project();
         allow_network(&mut jail, plan);
         jail.allow_reading(git::user_hook_folders(&planner.places));
@@ -91,7 +94,7 @@ pub fn shell_jail<'a>(
 /// A profile describes the program of that name on `PATH`. Any other file, even one with the same
 /// name, could do anything.
 fn reach_of(planner: &Planner, located: &LocatedCommand) -> Reach {
-    if located.name_on_path.is_none() {
+    if located.name_on_path.is_none() || is_installed_by_agent(planner, located) {
         return Reach::Build;
     }
     if let Some(path) = &located.path

@@ -1,0 +1,44 @@
+//! Adds to a command's jail the folders that programs expect.
+
+use ravenclaws_policy::commands::LocatedCommand;
+use ravenclaws_policy::shell::CommandKind;
+use ravenclaws_sys::paths;
+
+use super::JailBuilder;
+use crate::plan::Planner;
+use crate::plan::homes::account_files;
+
+impl JailBuilder<'_> {
+    /// Grants the shell's home, and names it in the password file.
+    pub(super) fn add_shell_folders(&mut self) {
+        if self.private.lasting_home.is_some() {
+            self.allow_persistent_home();
+        }
+        for (path, text) in account_files(&self.private.home()) {
+            self.substitute_files.insert(path.into(), text);
+        }
+    }
+
+    /// Puts the programs that commands have installed on `PATH`. They come last, so that none can
+    /// stand in for a program that the user has.
+    pub(super) fn add_installed_programs(&mut self) {
+        let search_path = self.env.entry("PATH".into()).or_default();
+        for folder in self.planner.installed_program_folders() {
+            if let Some(folder) = folder.to_str()
+                && !folder.contains(':')
+            {
+                search_path.push(':');
+                search_path.push_str(folder);
+            }
+        }
+    }
+}
+
+/// Whether the command's name is found only among the programs that commands have installed.
+pub(super) fn is_installed_by_agent(planner: &Planner, located: &LocatedCommand) -> bool {
+    if located.path.is_some() || located.command.kind != CommandKind::Program {
+        return false;
+    }
+    let folders = planner.installed_program_folders();
+    paths::find_program(&located.command.program, &folders).is_some()
+}
