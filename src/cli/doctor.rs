@@ -11,7 +11,7 @@ use std::{env, fs, process};
 use ravenclaws_config::{Options, UserDirs};
 use ravenclaws_gateway::instance::Environment;
 use ravenclaws_gateway::upstream::ClientOffer;
-use ravenclaws_jail::landlock_abi;
+use ravenclaws_jail::{delegated_cgroup, landlock_abi};
 use ravenclaws_protocol::Call;
 use serde_json::{Value, json};
 
@@ -115,6 +115,8 @@ pub fn try_socket(socket: &Path) -> ExitStatus {
 }
 
 pub fn run(environment: &Environment, json: bool) -> CliResult {
+    // The first jail takes the cgroup, which is then no longer free.
+    let has_cgroup = delegated_cgroup().is_some();
     let scratch = tempfile::tempdir()?;
     let root = scratch.path().canonicalize()?;
     fs::create_dir_all(root.join("work/.git/hooks"))?;
@@ -141,13 +143,23 @@ pub fn run(environment: &Environment, json: bool) -> CliResult {
         .all(|report| report.state != ProbeState::Fails);
     if json {
         let checks: Vec<Value> = reports.iter().map(report_as_json).collect();
+        let limits = if has_cgroup { "cgroup" } else { "watched" };
         show_json(
-            json!({"ok": is_sound, "landlock_abi": abi, "checks": checks, "notices": notices}),
+            json!({"ok": is_sound, "landlock_abi": abi, "limits": limits, "checks": checks, "notices": notices}),
         );
     } else {
         match abi {
             Some(abi) => show(format!("This kernel has Landlock version {abi}.")),
             None => show("This kernel offers no usable Landlock."),
+        }
+        if has_cgroup {
+            show(
+                "A cgroup is delegated, so the kernel holds each jail's limits on memory and processes.",
+            );
+        } else {
+            show(
+                "No cgroup is delegated, so limits are held by watching each jail's process tree.",
+            );
         }
         for report in &reports {
             show_report(report);

@@ -1,6 +1,7 @@
 //! What the kernel and the broker stop once a program runs, and what they leave working.
 
 mod keeping;
+mod limits;
 mod probing;
 mod stopping;
 
@@ -246,18 +247,6 @@ fn a_jail_holds_only_what_its_programs_need() {
     assert!(world.path("made").exists());
     world.shell("cat README.md").ok();
     assert_eq!(world.records("call")[1]["jail"]["write"], json!([]));
-}
-
-#[test]
-fn limits_on_memory_and_file_size_hold() {
-    let world = World::with(&format!("{OPEN}[limits]\nmemory_mb = 100\nfile_mb = 1"));
-    world.build_probe();
-    assert_eq!(world.shell("./probe allocate 50").ok(), "ok\n");
-    assert_has(
-        world.shell("head -c 2000000 /dev/zero > big").error(),
-        "file_mb",
-    );
-    assert_stopped(&world, &["./probe allocate 200", "truncate -s 2M big"]);
 }
 
 #[test]

@@ -113,7 +113,11 @@ fn docker_run_is_hardened_and_its_options_are_held_to_an_allowlist() {
         "--mount=type=bind,src={},dst=/w/.env,readonly",
         mask.display()
     );
-    let added = "--interactive --rm --init --cap-drop=ALL --security-opt=no-new-privileges --pids-limit=4096 --memory=4096m --network=none";
+    let limits = &world.records("start")[0]["policy"]["limits"];
+    let added = format!(
+        "--interactive --rm --init --cap-drop=ALL --security-opt=no-new-privileges --pids-limit={} --memory={}m --network=none",
+        limits["processes"], limits["memory_mb"]
+    );
     assert_eq!(
         world.read("words"),
         format!("run {added} {cover} -i -e A -v ./:/w:ro image --privileged\n")

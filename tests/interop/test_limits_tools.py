@@ -30,8 +30,8 @@ def python(user: Scratch, code: str) -> str:
 @pytest.mark.parametrize(
     ("limit", "code", "complaint"),
     [
-        ("memory_mb = 64", "bytearray(100 << 20)", "MemoryError"),
-        ("open_files = 32", "files = [open('notes.txt') for _ in range(33)]", "Too many open files"),
+        ("memory_mb = 64", "import time; held = b'x' * (100 << 20); time.sleep(60)", "[limits] memory_mb"),
+        ("open_files = 32", "files = [open('notes.txt') for _ in range(33)]", "[limits] open_files"),
     ],
     ids=["memory_mb", "open_files"],
 )
@@ -63,7 +63,7 @@ def test_an_ordinary_users_jail_is_refused_more_threads(scratch: Scratch) -> Non
             user.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home])
             user = replace(user, wrapper=["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"])
         with serving(user) as client:
-            assert "can't start new thread" in failure_of(client.call("shell", command=command))
+            assert "[limits] processes" in failure_of(client.call("shell", command=command))
 
 
 def test_each_tools_output_is_cut_at_output_kb(scratch: Scratch) -> None:

@@ -87,6 +87,7 @@ fn initial_config(options: &Options, places: &UserDirs) -> Config {
         excluded_tools: options.excluded_tools.clone(),
         requires_approval: options.require_approval,
         has_builtin_tools: options.wrapped.is_none(),
+        limits: limits::defaults(),
         ..Config::default()
     }
 }

@@ -1,6 +1,7 @@
 //! The `[limits]` section. Lowering a limit needs no trust, and raising one does.
 
 use ravenclaws_protocol::Limits;
+use ravenclaws_sys::process::{memory_bytes, processor_count};
 
 use crate::context::LayerContext;
 
@@ -11,6 +12,11 @@ pub(crate) enum InvalidLimit<'a> {
     // This is worded like serde's message, so that it gets the same spelling suggestion.
     #[error("unknown field `{key}`, expected one of `{}`", Limits::KEYS.join("`, `"))]
     UnknownKey { key: &'a str },
+}
+
+/// The limits that hold on this machine where no config sets them.
+pub(crate) fn defaults() -> Limits {
+    Limits::for_machine(processor_count(), memory_bytes())
 }
 
 pub(crate) fn validate(key: &str, value: u64) -> Result<(), InvalidLimit<'_>> {
@@ -38,7 +44,7 @@ pub(crate) fn apply(context: &mut LayerContext<'_>) {
 ///
 /// A raised limit is a grant, and grants do not carry over to other configs.
 pub(crate) fn apply_lowered(context: &mut LayerContext<'_>) {
-    let mut defaults = Limits::default();
+    let mut defaults = defaults();
     for (key, &value) in &context.layer.file.limits {
         if let Some((default, _)) = defaults.by_key(key.get_ref())
             && let Some((limit, _)) = context.config.limits.by_key(key.get_ref())

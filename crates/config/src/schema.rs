@@ -12,11 +12,18 @@ use crate::file::ConfigFile;
 /// The schema of `[limits]`, which is read as a map but has fixed keys.
 pub fn limits(_: &mut SchemaGenerator) -> Schema {
     let mut defaults = Limits::default();
+    let mut on_large_machine = Limits::for_machine(1 << 10, 1 << 40);
     let mut properties = Map::new();
     for key in Limits::KEYS {
         if let Some((default, max)) = defaults.by_key(key) {
-            let bounds =
-                json!({"type": "integer", "minimum": 1, "maximum": max, "default": default});
+            let mut bounds = json!({"type": "integer", "minimum": 1, "maximum": max});
+            // A default that grows with the machine has no one value.
+            if on_large_machine
+                .by_key(key)
+                .is_some_and(|(other, _)| other == default)
+            {
+                bounds["default"] = json!(default);
+            }
             properties.insert(key.to_string(), bounds);
         }
     }

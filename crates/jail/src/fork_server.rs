@@ -3,12 +3,13 @@
 //! The gateway starts this binary a second time, and that small process forks a helper for each
 //! jail. Loading the binary anew each time would cost more than all the rest of a short command.
 
-use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
+use std::{env, io};
 
 use ravenclaws_policy::paths::load_guards;
 use ravenclaws_policy::profiles::UNDO;
@@ -17,9 +18,12 @@ use ravenclaws_sys::{channel, process};
 use socket2::SockRef;
 
 use crate::helper;
+use crate::limits::cgroup;
 
 /// The first argument that makes this binary run as the fork server.
 pub const FORK_SERVER_ARGUMENT: &str = "__jail";
+/// The variable that tells the fork server of the cgroup that is delegated to us.
+const CGROUP_VARIABLE: &str = "RAVENCLAWS_CGROUP";
 /// How long sending a request may block, if the fork server has stopped reading.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -32,6 +36,8 @@ struct ForkServer {
 impl ForkServer {
     #[allow(clippy::disallowed_methods)]
     fn start() -> io::Result<Self> {
+        static CGROUP: LazyLock<Option<PathBuf>> = LazyLock::new(cgroup::take_delegated);
+
         let (requests, server_end) = channel::pair()?;
         SockRef::from(&requests).set_write_timeout(Some(REQUEST_TIMEOUT))?;
 
@@ -39,6 +45,7 @@ impl ForkServer {
             .arg0("ravenclaws")
             .arg(FORK_SERVER_ARGUMENT)
             .env_clear()
+            .envs(CGROUP.iter().map(|folder| (CGROUP_VARIABLE, folder)))
             .stdin(server_end)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -81,15 +88,20 @@ pub fn run_fork_server() -> ExitCode {
     load_guards();
     ravenclaws_secrets::load_profile();
     LazyLock::force(&UNDO);
+    process::processor_count();
+    let delegated_cgroup = env::var_os(CGROUP_VARIABLE).map(PathBuf::from);
 
     while let Some(descriptors) = receive_request() {
         reap_finished_helpers();
+        if let Some(folder) = &delegated_cgroup {
+            cgroup::remove_unused(folder);
+        }
 
         // If the fork fails, the descriptors are dropped. That closes the jail's control socket, and
         // the gateway refuses the call.
         let is_helper = process::fork().unwrap_or(false);
         if is_helper {
-            return helper::run(descriptors);
+            return helper::run(descriptors, delegated_cgroup.as_deref());
         }
     }
     ExitCode::SUCCESS

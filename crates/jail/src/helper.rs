@@ -13,8 +13,10 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
+use std::time::Instant;
 
 use ::landlock::RulesetCreated;
 use nix::sys::prctl;
@@ -24,10 +26,12 @@ use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::{channel, process, seccomp};
 
 use crate::broker::{Broker, ChangeTracker};
-use crate::rlimits::{self, ResourceLimit};
+use crate::limits::cgroup::{CgroupEntrance, JailCgroup};
+use crate::limits::rlimits::{self, ResourceLimit};
+use crate::limits::watch::LimitWatch;
 use crate::spec::{HelperEvent, HelperSpec, JailMode, JailRules, ProgramExit};
 use crate::tracer::{Tracer, TracerHandle};
-use crate::tree::ProcessTree;
+use crate::tree::{ProcessTree, Wakeup};
 use crate::{filter, landlock};
 
 /// The program's standard streams.
@@ -41,14 +45,21 @@ struct ProgramStreams {
 struct StartedProgram {
     pid: Pid,
     /// Present if the program is jailed.
-    broker: Option<Arc<Broker>>,
+    supervision: Option<Supervision>,
+}
+
+/// What watches over a jailed program while it runs.
+struct Supervision {
+    broker: Arc<Broker>,
+    limits: Arc<LimitWatch>,
 }
 
 /// Runs one jail from start to end.
 ///
 /// The descriptors are the control socket, the socket for changes, a file that holds the
-/// [`HelperSpec`], and the program's three standard streams.
-pub(super) fn run(descriptors: [OwnedFd; 6]) -> ExitCode {
+/// [`HelperSpec`], and the program's three standard streams. `cgroup` is the one that is delegated
+/// to us, if any.
+pub(super) fn run(descriptors: [OwnedFd; 6], cgroup: Option<&Path>) -> ExitCode {
     let [control, changes_socket, spec_file, stdin, stdout, stderr] = descriptors;
 
     // With the control socket as standard input, any thread can report on it.
@@ -61,7 +72,7 @@ pub(super) fn run(descriptors: [OwnedFd; 6]) -> ExitCode {
         stdout,
         stderr,
     };
-    let ending = match supervise(spec_file, changes_socket, streams) {
+    let ending = match supervise(spec_file, changes_socket, streams, cgroup) {
         Ok(ending) => ending,
         Err(error) => ProgramExit::Failed(error.to_string()),
     };
@@ -88,6 +99,7 @@ fn supervise(
     spec_file: OwnedFd,
     changes_socket: OwnedFd,
     streams: ProgramStreams,
+    cgroup: Option<&Path>,
 ) -> io::Result<ProgramExit> {
     let spec = read_spec(spec_file)?;
 
@@ -120,11 +132,11 @@ fn supervise(
     let started = match spec.mode {
         JailMode::Jailed(rules) => {
             let changes = ChangeTracker::new(spec.undo, changes_socket);
-            start_jailed(command, *rules, changes, tracer_handle)
+            start_jailed(command, *rules, changes, tracer_handle, cgroup)
         }
         JailMode::Off | JailMode::Chained | JailMode::Container => start_unjailed(command),
     };
-    let StartedProgram { pid, broker } = match started {
+    let program = match started {
         Ok(program) => program,
         Err(error) => {
             tree.terminate();
@@ -132,16 +144,35 @@ fn supervise(
         }
     };
 
-    let ending = tree.wait(pid);
+    let ending = wait_for(&mut tree, &program);
     let was_cut_short = matches!(ending, Ok(None));
     if needs_shutdown_time && was_cut_short {
-        tree.request_shutdown(pid);
+        tree.request_shutdown(program.pid);
     }
     tree.terminate();
-    if let Some(broker) = broker {
-        broker.finish();
+    if let Some(supervision) = program.supervision {
+        supervision.limits.finish();
+        supervision.broker.finish();
     }
     Ok(ending?.unwrap_or(ProgramExit::Signal(libc::SIGKILL)))
+}
+
+/// Returns how the program ended, or `None` if the jail is to be ended first.
+fn wait_for(tree: &mut ProcessTree, program: &StartedProgram) -> io::Result<Option<ProgramExit>> {
+    let watch = program.supervision.as_ref().map(|it| &it.limits);
+    let mut first_look = watch.map(|watch| Instant::now() + watch.first_delay());
+    loop {
+        match tree.wait(program.pid, first_look)? {
+            Wakeup::Exited(exit) => return Ok(Some(exit)),
+            Wakeup::Stop => return Ok(None),
+            Wakeup::Deadline => {
+                first_look = None;
+                if let Some(watch) = watch {
+                    step("watching the limits", watch.start())?;
+                }
+            }
+        }
+    }
 }
 
 fn read_spec(file: OwnedFd) -> io::Result<HelperSpec> {
@@ -171,7 +202,10 @@ fn build_command(spec: &HelperSpec, streams: ProgramStreams) -> Command {
 fn start_unjailed(mut command: Command) -> io::Result<StartedProgram> {
     process::before_exec(&mut command, detach_from_helper)?;
     let pid = spawn(command)?;
-    Ok(StartedProgram { pid, broker: None })
+    Ok(StartedProgram {
+        pid,
+        supervision: None,
+    })
 }
 
 fn start_jailed(
@@ -179,9 +213,15 @@ fn start_jailed(
     rules: JailRules,
     changes: ChangeTracker,
     tracer: TracerHandle,
+    delegated_cgroup: Option<&Path>,
 ) -> io::Result<StartedProgram> {
     // The broker locks this folder to order changes of names among all of the user's jails.
     let name_lock = step("opening the cache folder", File::open(&rules.jails_folder))?;
+
+    // If the cgroup cannot be made, the watch still holds the limits.
+    let cgroup = delegated_cgroup.and_then(|it| JailCgroup::create(it, &rules.limits).ok());
+    let (cgroup, cgroup_entrance) = cgroup.unzip();
+    let watch = LimitWatch::new(&rules, cgroup);
 
     // The program inherits no_new_privs, the empty capability sets and the outer Landlock layer.
     // They bind the helper too, so the broker can do no more than the grants allow, and keep
@@ -204,6 +244,7 @@ fn start_jailed(
     let filter = filter::for_jail(rules.landlock_abi);
     let (from_child, to_helper) = channel::pair()?;
     let mut restrictions = ProgramRestrictions {
+        cgroup_entrance,
         limits,
         inner_layer: Some(inner_layer),
         filter,
@@ -230,13 +271,17 @@ fn start_jailed(
     )?;
     Ok(StartedProgram {
         pid,
-        broker: Some(broker),
+        supervision: Some(Supervision {
+            broker,
+            limits: watch,
+        }),
     })
 }
 
 /// The restrictions that bind the program but not the helper. They are prepared before the fork.
 struct ProgramRestrictions {
-    limits: [ResourceLimit; 6],
+    cgroup_entrance: Option<CgroupEntrance>,
+    limits: [ResourceLimit; 4],
     /// Enforcing the layer consumes it, which leaves `None`.
     inner_layer: Option<RulesetCreated>,
     filter: Vec<libc::sock_filter>,
@@ -248,6 +293,9 @@ impl ProgramRestrictions {
     /// Runs in the child, between fork and exec.
     fn apply(&mut self) -> io::Result<()> {
         detach_from_helper()?;
+        if let Some(entrance) = &mut self.cgroup_entrance {
+            entrance.enter()?;
+        }
         for limit in &self.limits {
             limit.apply()?;
         }

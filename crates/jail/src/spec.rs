@@ -18,6 +18,8 @@ use ravenclaws_secrets::StandInKey;
 use ravenclaws_undo::{ChangeSummary, JournalSpec};
 use serde::{Deserialize, Serialize};
 
+use crate::limits::JailLimit;
+
 /// No [`ChangeReport`] is longer than this.
 pub const MAX_REPORT_BYTES: usize = 128 * 1024;
 
@@ -97,7 +99,7 @@ pub struct JailRules {
     #[serde(rename = "all_jails")]
     pub jails_folder: PathBuf,
     pub limits: Limits,
-    /// Whether the program is a server. One may run for days, so its processor time is not limited.
+    /// Whether the program is a server or a job, which may run for days.
     #[serde(rename = "is_lasting")]
     pub is_long_running: bool,
     /// The Landlock version to build the jail for.
@@ -244,6 +246,8 @@ pub enum Violation {
         why: String,
         fix: String,
     },
+    /// The jail hit this limit, whose value was `max`.
+    Limit { limit: JailLimit, max: u64 },
     /// A connection to this Unix socket was refused.
     Socket { path: String },
     /// A listener on this port takes only the jail's own connections.

@@ -19,6 +19,7 @@ use nix::unistd::Pid;
 use ravenclaws_sys::process::reap_any;
 
 use crate::spec::ProgramExit;
+use crate::stat::ProcessStat;
 use crate::tracer::Tracer;
 
 /// How long a chained instance may take to seal its log, or a container to stop.
@@ -32,14 +33,7 @@ const MAX_ANCESTORS: usize = 4096;
 
 /// Returns the parent of a process, or `None` if `/proc` does not show the process.
 pub fn parent_of(process: Pid) -> Option<Pid> {
-    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
-
-    // The line reads `pid (name) state ppid ...`, and the name may hold any bytes, even `)`.
-    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-    let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
-    let _state = fields.next()?;
-    let parent = fields.next()?.parse().ok()?;
-    Some(Pid::from_raw(parent))
+    Some(ProcessStat::read(process)?.parent)
 }
 
 /// Returns the parent of `process`, then that one's parent, and so on.
@@ -87,6 +81,15 @@ pub struct ProcessTree {
     tracer: Tracer,
 }
 
+/// Why [`ProcessTree::wait`] has returned.
+pub enum Wakeup {
+    /// The program has ended.
+    Exited(ProgramExit),
+    /// The control socket has closed, a signal tells the helper to stop, or no process is left.
+    Stop,
+    Deadline,
+}
+
 enum TreeEvent {
     /// A process or a traced thread has ended.
     Exited(Pid, ExitStatus),
@@ -118,21 +121,22 @@ impl ProcessTree {
         Ok(Self { signals, tracer })
     }
 
-    /// Waits until `program` ends, and returns how it did.
-    ///
-    /// Returns `None` if the control socket closes first, or a signal tells the helper to stop, or
-    /// no process is left.
-    pub fn wait(&mut self, program: Pid) -> io::Result<Option<ProgramExit>> {
+    /// Waits until `program` ends, something else needs the helper, or it is `deadline`.
+    pub fn wait(&mut self, program: Pid, deadline: Option<Instant>) -> io::Result<Wakeup> {
         let control = io::stdin();
         loop {
+            let remaining = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            if remaining == Some(Duration::ZERO) {
+                return Ok(Wakeup::Deadline);
+            }
             let timeout = match self.next_event() {
                 TreeEvent::Exited(process, status) if process == program => {
-                    return Ok(exit_from_status(status));
+                    return Ok(exit_from_status(status).map_or(Wakeup::Stop, Wakeup::Exited));
                 }
-                TreeEvent::Empty => return Ok(None),
+                TreeEvent::Empty => return Ok(Wakeup::Stop),
                 // One SIGCHLD can stand for many events, so do not sleep while any may be left.
                 TreeEvent::Exited(..) | TreeEvent::Other => PollTimeout::ZERO,
-                TreeEvent::Idle => PollTimeout::NONE,
+                TreeEvent::Idle => remaining.map_or(PollTimeout::NONE, rounded_up),
             };
 
             let mut watched = [
@@ -152,7 +156,7 @@ impl ProcessTree {
             let is_told_to_stop =
                 signal.is_some_and(|signal| signal.ssi_signo != libc::SIGCHLD as u32);
             if is_abandoned || is_told_to_stop {
-                return Ok(None);
+                return Ok(Wakeup::Stop);
             }
         }
     }
@@ -234,6 +238,11 @@ impl ProcessTree {
         self.tracer.on_exit(thread);
         TreeEvent::Exited(thread, status)
     }
+}
+
+/// `poll` takes whole milliseconds, and would return too early for the rest.
+fn rounded_up(time: Duration) -> PollTimeout {
+    PollTimeout::try_from(time + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
 }
 
 fn exit_from_status(status: ExitStatus) -> Option<ProgramExit> {

@@ -35,7 +35,11 @@ impl Violation {
 
     /// Whether the program's work is not done, though the program may not have seen an error.
     pub fn fails_the_call(&self) -> bool {
-        matches!(self, Self::NotWritten { .. } | Self::StandInLeft { .. })
+        match self {
+            Self::NotWritten { .. } | Self::StandInLeft { .. } => true,
+            Self::Limit { limit, .. } => limit.ends_the_jail(),
+            _ => false,
+        }
     }
 
     pub fn severity(&self) -> ViolationSeverity {
@@ -56,6 +60,7 @@ impl Violation {
             | Self::StandInLeft { .. }
             | Self::Skipped { .. }
             | Self::NotKept { .. }
+            | Self::Limit { .. }
             | Self::CommandLine {} => ViolationSeverity::Unnoticed,
             _ => ViolationSeverity::Notable,
         }
@@ -173,6 +178,7 @@ impl Violation {
             Self::NotKept { path, why, fix } => {
                 format!("Refused: {path} was not changed, because {why}. Fix: {fix}.")
             }
+            Self::Limit { limit, max } => limit.explain(*max),
             Self::Socket { path } => format!(
                 "Refused: the socket {path} is not allowed. Fix: add {} to {section} allowed_sockets.",
                 quoted(path)

@@ -44,9 +44,9 @@ limits! {
     timeout_secs = 600, YEAR_SECS;
     /// How long a question waits for a person, and how long their answer waits for its call.
     approval_secs = 600, YEAR_SECS;
-    /// Data segment of each jailed process.
+    /// Memory of one jail's processes together. See [`Limits::for_machine`] for this default and the next two.
     memory_mb = 4096, 1 << 30;
-    /// Processor time of each process of a shell call.
+    /// Processor time of one jail's processes together.
     cpu_secs = 3600, YEAR_SECS;
     /// Processes and threads of one jail.
     processes = 4096, 1 << 22;
@@ -95,6 +95,23 @@ limits! {
 }
 
 impl Limits {
+    /// The defaults on a machine of this size. Those that are sums over a jail grow with the
+    /// machine, as a parallel build does.
+    pub fn for_machine(processors: u64, memory_bytes: u64) -> Self {
+        const GIB_SHIFT: u32 = 30;
+        const THREADS_PER_PROCESSOR: u64 = 256;
+
+        // Counting whole GiB keeps the policy's hash the same from one boot to the next.
+        let memory_mb = memory_bytes >> GIB_SHIFT << (GIB_SHIFT - MIB_SHIFT);
+        let least = Self::default();
+        Self {
+            memory_mb: least.memory_mb.max(memory_mb / 4 * 3),
+            cpu_secs: least.cpu_secs * processors,
+            processes: least.processes.max(THREADS_PER_PROCESSOR * processors),
+            ..least
+        }
+    }
+
     pub fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_secs)
     }

@@ -5,8 +5,10 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
+use nix::sys::sysinfo::sysinfo;
 use nix::unistd::{self, Pid, User};
 
 use crate::own_descriptor;
@@ -94,6 +96,45 @@ pub fn copy_descriptor(process: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
     let result = unsafe { libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_raw_fd(), fd, 0) };
     // SAFETY: `pidfd_getfd` returns -1 or a new descriptor, which no other code has seen.
     unsafe { own_descriptor(result) }
+}
+
+/// Whether two processes have one address space, as after `vfork`. False if that cannot be told.
+pub fn share_memory(first: Pid, second: Pid) -> bool {
+    const KCMP_VM: libc::c_int = 1;
+
+    // SAFETY: the arguments are integers, so the kernel touches none of our memory.
+    let order = unsafe {
+        libc::syscall(
+            libc::SYS_kcmp,
+            first.as_raw(),
+            second.as_raw(),
+            KCMP_VM,
+            0,
+            0,
+        )
+    };
+    order == 0
+}
+
+fn system_setting(name: libc::c_int) -> u64 {
+    // SAFETY: the call takes no pointer.
+    let value = unsafe { libc::sysconf(name) };
+    value.max(1) as u64
+}
+
+pub fn page_bytes() -> u64 {
+    system_setting(libc::_SC_PAGESIZE)
+}
+
+/// How many processors the machine had online when this was first asked.
+pub fn processor_count() -> u64 {
+    static COUNT: LazyLock<u64> = LazyLock::new(|| system_setting(libc::_SC_NPROCESSORS_ONLN));
+    *COUNT
+}
+
+/// The size of the machine's memory, or zero if it is not known.
+pub fn memory_bytes() -> u64 {
+    sysinfo().map_or(0, |system| system.ram_total())
 }
 
 /// Fails if the kernel says that this process has more than one thread.

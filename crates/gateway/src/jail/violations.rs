@@ -28,7 +28,7 @@ struct Unreported {
 }
 
 impl Violations {
-    pub(super) fn add(&self, violation: Violation) {
+    pub fn add(&self, violation: Violation) {
         let mut unreported = lock(&self.0);
         let of_same_severity = unreported
             .violations

@@ -42,7 +42,7 @@ impl RunningCommand {
             .map_err(|error| unavailable(&format!("its helper did not start: {error}")))?;
 
         let recorder = Recorder::clone(&ticket);
-        let output = CommandOutput::new(violations, recorder, screening, limits.output_bytes());
+        let output = CommandOutput::new(violations, recorder, screening, limits);
         Ok(Self {
             jail,
             pipes,

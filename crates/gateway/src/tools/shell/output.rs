@@ -4,9 +4,9 @@
 use std::sync::{Arc, Mutex};
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_jail::{ProgramExit, ViolationSeverity, unavailable};
+use ravenclaws_jail::{JailLimit, ProgramExit, Violation, ViolationSeverity, unavailable};
 use ravenclaws_policy::SECURITY_SECTION;
-use ravenclaws_protocol::{Decision, Reply, lock};
+use ravenclaws_protocol::{Decision, Limits, Reply, lock};
 use ravenclaws_secrets::{Screen, ScreenedStream};
 use serde::Serialize;
 use serde_json::json;
@@ -22,14 +22,19 @@ const READ_BUFFER_BYTES: usize = 16 * 1024;
 /// A shell reports a death by signal as this plus the signal's number.
 const SIGNAL_EXIT_BASE: i32 = 128;
 const EXIT_FILE_TOO_LARGE: i32 = SIGNAL_EXIT_BASE + libc::SIGXFSZ;
-const EXIT_CPU_TIME_EXCEEDED: i32 = SIGNAL_EXIT_BASE + libc::SIGXCPU;
 /// What bash exits with when a program may not be executed.
 const EXIT_NOT_EXECUTABLE: i32 = 126;
 
-// These two are other programs' words, for which no exit code stands. They only choose which notes
+// These are other programs' words, for which no exit code stands. They only choose which notes
 // are added to a reply, so a miss costs a hint and nothing more.
 /// The C library's text for `EACCES`, less its first letter, whose case varies by program.
 const PERMISSION_DENIED_TEXT: &str = "ermission denied";
+/// The ends of the C library's texts for `SIGXFSZ`, `EFBIG` and `EMFILE`.
+const LIMIT_TEXTS: [(&str, JailLimit); 3] = [
+    ("ile size limit exceeded", JailLimit::FileMb),
+    ("ile too large", JailLimit::FileMb),
+    ("oo many open files", JailLimit::OpenFiles),
+];
 /// What git prints when gpg fails, as it does when it cannot reach its agent's socket.
 const GPG_FAILURE_TEXT: &str = "gpg failed to sign";
 
@@ -49,8 +54,7 @@ pub(super) struct CommandOutput {
     /// What the model is to be told of the command's changes, once it has ended.
     changes_note: Mutex<Option<String>>,
     recorder: Recorder,
-    /// The limit on both streams together, in one reply.
-    max_bytes: usize,
+    limits: Limits,
 }
 
 struct StreamBuffers {
@@ -78,18 +82,18 @@ impl CommandOutput {
         violations: Violations,
         recorder: Recorder,
         screening: &OutputScreening,
-        max_bytes: usize,
+        limits: &Limits,
     ) -> Self {
         let screen = screening.screen();
         let stream = || ScreenedStream::new(screen.clone(), Some(screening.git.clone()));
         Self {
             streams: Mutex::new([stream(), stream()]),
             screen,
-            buffers: Mutex::new(StreamBuffers::new(max_bytes)),
+            buffers: Mutex::new(StreamBuffers::new(limits.output_bytes())),
             violations,
             changes_note: Mutex::default(),
             recorder,
-            max_bytes,
+            limits: *limits,
         }
     }
 
@@ -157,6 +161,10 @@ impl CommandOutput {
             result.running = Some(*state == CommandState::Running);
         }
 
+        if let Some(limit) = result.limit_hit(has_failed) {
+            let max = limit.value_in(&self.limits);
+            self.violations.add(Violation::Limit { limit, max });
+        }
         let min_severity = result.min_severity_to_explain(has_failed);
         for note in self
             .violations
@@ -179,7 +187,7 @@ impl CommandOutput {
     /// Empties the buffers into a result that has no notes yet.
     fn take_printed(&self, exit_code: Option<i32>) -> CommandResult {
         self.pass_on_incomplete_lines();
-        let empty = StreamBuffers::new(self.max_bytes);
+        let empty = StreamBuffers::new(self.limits.output_bytes());
         let StreamBuffers { stdout, stderr } = std::mem::replace(&mut *lock(&self.buffers), empty);
 
         let stdout_share = self.share_beside(&stderr);
@@ -196,8 +204,9 @@ impl CommandOutput {
 
     /// How many bytes one stream may show: half of the limit, and what `other` leaves of its half.
     fn share_beside(&self, other: &ClippedOutput) -> usize {
-        let used_by_other = (other.total_bytes() as usize).min(self.max_bytes / 2);
-        self.max_bytes - used_by_other
+        let max_bytes = self.limits.output_bytes();
+        let used_by_other = (other.total_bytes() as usize).min(max_bytes / 2);
+        max_bytes - used_by_other
     }
 }
 
@@ -231,11 +240,22 @@ impl CommandResult {
         }
     }
 
+    /// A limit of each process that the command seems to have hit. The kernel tells only that process.
+    fn limit_hit(&self, has_failed: bool) -> Option<JailLimit> {
+        if self.exit_code == Some(EXIT_FILE_TOO_LARGE) {
+            return Some(JailLimit::FileMb);
+        }
+        for (text, limit) in LIMIT_TEXTS {
+            if self.stderr.contains(text) || (has_failed && self.stdout.contains(text)) {
+                return Some(limit);
+            }
+        }
+        None
+    }
+
     /// Explains a failure that the jail causes without reporting a violation.
     fn failure_hint(&self) -> Option<String> {
         let hint = match self.exit_code {
-            Some(EXIT_FILE_TOO_LARGE) => "A file grew past [limits] file_mb.",
-            Some(EXIT_CPU_TIME_EXCEEDED) => "A process ran past [limits] cpu_secs.",
             Some(EXIT_NOT_EXECUTABLE) => {
                 "A program can run only if it is executable, and the command names it or a build \
                  tool starts it."

@@ -1,16 +1,13 @@
-//! The resource limits of a jailed program. No limit is ever set above the inherited hard limit.
+//! The limits of each jailed process. No limit is ever set above the inherited hard limit.
+//!
+//! Address space is not limited, since sanitizers and many runtimes reserve far more than they use.
 
 use std::fs;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use super::MIB_SHIFT;
 use crate::spec::JailRules;
-
-/// Shifting a number of mebibytes left by this gives bytes.
-const MIB_SHIFT: u32 = 20;
-/// How far the hard limit on processor time lies above the soft one. At the soft limit the kernel
-/// sends `SIGXCPU`, which tells the cause, whereas at the hard one it sends `SIGKILL`.
-const CPU_GRACE_SECS: u64 = 1;
 
 /// A bound on one resource.
 pub struct ResourceLimit {
@@ -26,36 +23,23 @@ impl ResourceLimit {
     /// Puts this process, and the children that it goes on to start, under the limit.
     pub fn apply(&self) -> nix::Result<()> {
         let (_, inherited_hard) = getrlimit(self.resource)?;
-        let grace = match self.resource {
-            Resource::RLIMIT_CPU => CPU_GRACE_SECS,
-            _ => 0,
-        };
-
-        let soft = self.max.min(inherited_hard);
-        let hard = self.max.saturating_add(grace).min(inherited_hard);
-        setrlimit(self.resource, soft, hard)
+        let max = self.max.min(inherited_hard);
+        setrlimit(self.resource, max, max)
     }
 }
 
 /// Returns every limit that the jailed program starts under. This reads `/proc/loadavg`.
-pub fn for_program(rules: &JailRules) -> [ResourceLimit; 6] {
+pub fn for_program(rules: &JailRules) -> [ResourceLimit; 4] {
     let limits = &rules.limits;
-    // The kernel counts all of a user's threads against this limit, so allow for every thread that
-    // exists already.
-    let processes = limits.processes + threads_on_system().unwrap_or(0);
-    let cpu_secs = if rules.is_long_running {
-        u64::MAX
-    } else {
-        limits.cpu_secs
-    };
+    // This only bounds what a jail can start before the watch sees it, and leaves the watch room to
+    // be first and name the limit. The kernel counts all of a user's threads against it, so it
+    // allows for every thread that exists already.
+    let processes = 2 * limits.processes + threads_on_system().unwrap_or(0);
 
     [
-        // RLIMIT_AS would not do, because node reserves far more address space than it uses.
-        ResourceLimit::new(Resource::RLIMIT_DATA, limits.memory_mb << MIB_SHIFT),
         file_size(rules),
         ResourceLimit::new(Resource::RLIMIT_NOFILE, limits.open_files),
         ResourceLimit::new(Resource::RLIMIT_NPROC, processes),
-        ResourceLimit::new(Resource::RLIMIT_CPU, cpu_secs),
         ResourceLimit::new(Resource::RLIMIT_CORE, 0),
     ]
 }
