@@ -59,12 +59,10 @@ pub fn answer_request(
         }
 
         record(environment, &[answered]).await?;
-        // A request that asks each time has no tool for a yes to cover.
-        let has_tool = !(request.is_underway && request.recurs);
-        if scope == Some(ApprovalScope::Always) && has_tool {
-            approvals
-                .grant(&request.key, &answer.giver(), now())
-                .await?;
+        if scope == Some(ApprovalScope::Always) {
+            for key in request.lasting_keys() {
+                approvals.grant(key, &answer.giver(), now()).await?;
+            }
         }
         approvals.answer(request, &answer).await?;
         Ok(payload)

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_config::{Config, ConfigError, UserDirs};
 use ravenclaws_gateway::config_edit::ConfigDraft;
+use ravenclaws_policy::commands::entry_word;
 
 /// What a grant allows. A proposal lists its grants in the order of these variants.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,7 +50,7 @@ impl ProposedGrant {
             Permission::Command(entry) | Permission::ShellBuiltin(entry) => {
                 ("allowed_shell_commands", entry.clone())
             }
-            Permission::Program(path) => ("allowed_shell_commands", quote_program(spell(path))),
+            Permission::Program(path) => ("allowed_shell_commands", entry_word(&spell(path))),
             Permission::Host(entry) => ("allowed_domains", entry.clone()),
             Permission::Registries => ("allow_registries", "true".into()),
             Permission::AutoApprove(tool) => ("auto_approve", tool.clone()),
@@ -100,13 +101,4 @@ fn project_config_folder(config: &Config) -> Option<PathBuf> {
         return None;
     }
     Some(folder)
-}
-
-/// An entry of `allowed_shell_commands` is split into words as a shell would split it.
-fn quote_program(path: String) -> String {
-    let needs_quotes = path.contains(|c: char| c.is_whitespace() || "'\"\\#".contains(c));
-    if !needs_quotes {
-        return path;
-    }
-    shlex::try_quote(&path).unwrap_or_default().into()
 }

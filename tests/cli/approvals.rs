@@ -480,6 +480,55 @@ fn require_approval_asks_for_all_that_is_allowed_and_for_nothing_that_is_denied(
 }
 
 #[test]
+fn a_lasting_yes_is_remembered_for_what_was_missing() {
+    let site = Site::serving("200 OK", "page");
+    let world = World::with("extends = 'read-only'\n[security]\nunlisted = 'ask'");
+    world.write("../outside/.env", "KEY=hush");
+    world.write("../other/a", "a");
+    let shell = |command: &str| json!({"command": command});
+    let page = |path: &str| json!({"url": format!("http://{}/{path}", site.address)});
+
+    let mut client = Client::with_forms(&world);
+    let (question, _) = client.call_answering("shell", shell("tac README.md"), yes("always"));
+    assert_has(&question, "cover running tac, in any call");
+    assert!(!question.contains("asks each time"), "{question}");
+    client.call_answering(
+        "list_directory",
+        json!({"path": "../outside"}),
+        yes("always"),
+    );
+    client.call_answering("shell", shell("rev README.md"), yes("run"));
+    client.call("shell", shell("echo a | rev")).ok();
+    client.close();
+    let id = world.call("web_fetch", page("a")).approval().to_owned();
+    world.ok(&["approvals", "approve", &id, "--scope", "always"]);
+
+    assert_eq!(world.shell("tac ../outside/secret.txt").ok(), "canary\n");
+    assert_has(world.call("web_fetch", page("b")).ok(), "page");
+    for (command, rule) in [
+        ("echo a | rev", "allowed_shell_commands"),
+        ("tac ../other/a", "allowed_paths"),
+        ("echo a > ../outside/new", "allowed_paths"),
+    ] {
+        assert_eq!(world.shell(command).denied_by(), rule, "{command}");
+    }
+    world.shell("tac ../outside/.env").denied_by();
+
+    let always = world.ok(&["approvals", "list", "--json"]).json()["always"].clone();
+    let always = always.as_array().unwrap();
+    assert_eq!(always.len(), 3);
+    let tac = always
+        .iter()
+        .find(|it| it["tool"] == "running tac")
+        .unwrap();
+    world.ok(&["approvals", "revoke", tac["id"].as_str().unwrap()]);
+    assert_eq!(
+        world.shell("tac README.md").denied_by(),
+        "allowed_shell_commands"
+    );
+}
+
+#[test]
 fn unlisted_widens_the_jail_of_one_call_and_never_to_a_guarded_file() {
     let site = Site::serving("200 OK", "page");
     let world = World::with(
@@ -489,7 +538,7 @@ fn unlisted_widens_the_jail_of_one_call_and_never_to_a_guarded_file() {
     world.write("script.sh", "cat ../outside/secret.txt");
     let mut client = Client::with_forms(&world);
     let mut approved =
-        |tool: &str, arguments: Value| client.call_answering(tool, arguments, yes("always")).1;
+        |tool: &str, arguments: Value| client.call_answering(tool, arguments, yes("once")).1;
     let shell = |command: &str| json!({"command": command});
     assert_eq!(
         approved("read_file", json!({"path": "../outside/secret.txt"})).ok(),

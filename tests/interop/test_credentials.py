@@ -200,6 +200,45 @@ def test_a_push_asks_however_it_is_started(ada: Scratch, forge: Forge, way: str)
         assert len(forge.sent()) == 1
 
 
+def test_the_line_in_the_fix_allows_git_push_to_the_projects_remotes_alone(ada: Scratch, forge: Forge) -> None:
+    ada.write("Makefile", "publish:\n\tgit push origin main:second\n")
+    hosts = f'allowed_domains = ["{forge.at(OTHER)}", "{forge.at()}"]'
+    init(ada, f'{hosts}\nallowed_shell_commands = ["git push"]', '[data_flow]\nmode = "record"')
+
+    with person_at(ada) as person:
+        output_of(person.shell("git push origin main"))
+        assert (person.questions, pushed_subject(ada, forge)) == ([], "Open at ten")
+
+        failure_of(person.shell("make publish"))
+        failure_of(person.shell(f"git push https://{forge.at(OTHER)}/git/public.git main"))
+        assert len(person.questions) == 2
+
+
+def test_an_allowed_publish_asks_nothing(ada: Scratch, forge: Forge) -> None:
+    log_in_to_npm(ada, forge)
+    init(ada, 'allowed_shell_commands = ["npm publish"]')
+
+    with person_at(ada) as person:
+        output_of(person.shell("npm publish"))
+
+    assert (person.questions, len(forge.sent())) == ([], 1)
+
+
+def test_gits_history_is_screened_however_git_is_started(ada: Scratch) -> None:
+    ada.write(".env", f"API_TOKEN={TOKEN}\nOTHER=x7Kq2Lm9Zr4Tw8Vb\n")
+    ada.git("add", "-f", ".env")
+    ada.git("commit", "-q", "-m", "Add it")
+    ada.git("rm", "-q", ".env")
+    init(ada)
+
+    with person_at(ada) as person:
+        for command in ("G=git; $G show HEAD:.env", "c='git show HEAD:.env'; eval \"$c\"", "flock . git show HEAD:.env"):
+            assert "x7Kq2Lm9Zr4Tw8Vb" in ada.run(["bash", "-c", command])
+            shown = output_of(person.shell(command))
+            assert "OTHER=" in shown
+            assert "x7Kq2Lm9Zr4Tw8Vb" not in shown
+
+
 def test_a_push_to_any_allowed_host_asks(ada: Scratch, forge: Forge) -> None:
     init(ada, f'allowed_domains = ["{forge.at(OTHER)}", "{forge.at()}"]')
     ada.write("push.sh", f"git push https://{forge.at(OTHER)}/git/public.git main\n")

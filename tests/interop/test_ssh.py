@@ -90,6 +90,16 @@ def test_a_fetch_and_a_push_use_the_agent_only_once_they_are_approved(host: SshH
     assert "for git push origin main:second" in person.questions[-1]
 
 
+def test_an_allowed_push_asks_nothing_and_a_fetch_still_does(host: SshHost) -> None:
+    host.user.write("ravenclaws.toml", 'extends = "developer"\nsecurity.allowed_shell_commands = ["git push"]\n')
+    host.user.run([host.user.binary, "trust"])
+
+    with person_at(host.user) as person:
+        output_of(person.shell("git push origin main"))
+        assert (person.questions, host.subject()) == ([], "Open at ten")
+        assert "said no" in failure_of(person.shell("git fetch"))
+
+
 def test_a_hook_of_an_approved_push_gets_neither_the_agent_nor_the_remote(host: SshHost) -> None:
     attempts = {
         "agent": "ssh-add -l",

@@ -7,6 +7,7 @@ use ravenclaws_policy::commands::CommandRule;
 use ravenclaws_policy::paths::{Grant, GrantOrigin};
 use ravenclaws_policy::pattern::PathPattern;
 use ravenclaws_policy::redact::is_secret_variable;
+use ravenclaws_policy::requests::KNOWN_REQUESTS;
 use ravenclaws_sys::paths;
 
 use crate::context::{BuildState, LayerContext};
@@ -186,8 +187,9 @@ fn command_rules(
         let Some(expanded) = expand_if_trusted(context, key, text)? else {
             continue;
         };
-        let rule = CommandRule::parse(&expanded, |path| program_pattern(context, path))
+        let mut rule = CommandRule::parse(&expanded, |path| program_pattern(context, path))
             .map_err(|reason| context.layer.invalid(key, text, reason))?;
+        rule.file.clone_from(&context.layer.path);
         rules.push(rule);
     }
     Ok(rules)
@@ -208,6 +210,27 @@ fn program_pattern(context: &LayerContext<'_>, path: &str) -> Result<PathPattern
 pub(crate) fn finish_commands(state: &mut BuildState<'_>, layers: &[Layer]) {
     require_trust_for_unjailed_commands(state, layers);
     state.config.commands.allows_any &= state.config.sandbox_enabled;
+    if state.config.commands.allows_any {
+        for layer in layers {
+            allow_sending(&mut state.for_layer(layer));
+        }
+    }
+}
+
+/// Lets the layer's entries such as "git push" answer the question about what they send. That
+/// reaches beyond the jail, so it needs trust.
+fn allow_sending(context: &mut LayerContext<'_>) {
+    let known = &KNOWN_REQUESTS;
+    let mut entries = context.config.commands.allowed.clone();
+    entries.retain(|entry| {
+        let mut sending = known.push_commands.iter().chain(&known.publish_commands);
+        entry.file == context.layer.path && sending.any(|command| command.shadows(entry))
+    });
+    for entry in entries {
+        if context.permits("[security] allowed_shell_commands", &entry.text) {
+            context.config.commands.sending.push(entry);
+        }
+    }
 }
 
 /// Adds every allowed command to the trust digest, if the found config turns the jail off.

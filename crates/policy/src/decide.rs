@@ -18,7 +18,7 @@ use crate::profiles::ReadingCall;
 use crate::rules::{CallFacts, Rules};
 use crate::subject::{ServerPolicy, Subject, Traffic};
 use crate::verdict::{Findings, PolicyVerdict};
-use crate::{SECURITY_SECTION, server_section};
+use crate::{SECURITY_SECTION, Unlisted, server_section};
 
 /// An immutable snapshot of what is allowed.
 #[derive(Debug, Default, Serialize)]
@@ -83,7 +83,8 @@ impl Policy {
 
         for command in &plan.commands {
             if let Err(denial) = self.commands.check(command) {
-                findings.add_for_call(self.ask_if_only_unlisted(denial))?;
+                let what = self.commands.unlisted(command);
+                self.ask_if_only_unlisted(denial, what, &mut findings)?;
             }
         }
 
@@ -91,7 +92,8 @@ impl Policy {
 
         for host in &plan.hosts {
             if let Err(denial) = self.hosts.check(host) {
-                findings.add_for_call(self.ask_if_only_unlisted(denial))?;
+                let what = Unlisted::Host(host.allowlist_entry());
+                self.ask_if_only_unlisted(denial, what, &mut findings)?;
             }
         }
 
@@ -190,7 +192,13 @@ impl Policy {
                 // Ask only if an approval would be enough to allow the access.
                 let widened_rules = widened_rules.get_or_init(|| self.widened_path_rules(plan));
                 if widened_rules.check(path, *access).is_ok() {
-                    decision = self.ask_if_only_unlisted(decision);
+                    let what = if access.writes() {
+                        Unlisted::Write(path.clone())
+                    } else {
+                        Unlisted::Read(path.clone())
+                    };
+                    self.ask_if_only_unlisted(decision, what, findings)?;
+                    continue;
                 }
             }
             findings.add_for_call(decision)?;
@@ -271,11 +279,16 @@ impl Policy {
     }
 
     /// Turns deny into ask, if the denial only misses an allowlist and the policy asks about those.
-    fn ask_if_only_unlisted(&self, mut decision: Decision) -> Decision {
-        if self.unlisted_asks && decision.check().is_some_and(Check::is_allowlist) {
-            decision.effect = Effect::Ask;
+    fn ask_if_only_unlisted(
+        &self,
+        denial: Decision,
+        what: Unlisted,
+        findings: &mut Findings,
+    ) -> Result<(), Decision> {
+        if self.unlisted_asks && denial.check().is_some_and(Check::is_allowlist) {
+            return findings.ask_about_unlisted(denial, what);
         }
-        decision
+        Err(denial)
     }
 }
 

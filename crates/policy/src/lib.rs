@@ -17,6 +17,7 @@ pub mod requests;
 pub mod rules;
 pub mod shell;
 mod subject;
+mod unlisted;
 mod verdict;
 
 pub use decide::Policy;
@@ -25,6 +26,7 @@ pub use plan::Plan;
 pub use subject::{
     ELICITATION, GET_PROMPTS, READ_RESOURCES, ROOTS, SAMPLING, ServerPolicy, Subject, Traffic,
 };
+pub use unlisted::Unlisted;
 pub use verdict::{ApprovalNeeded, Permit, PolicyVerdict};
 
 /// How a suggested fix names the config section that holds the built-in tools' allowlists.

@@ -19,6 +19,8 @@ pub struct Plan {
     pub commands: Vec<LocatedCommand>,
     /// Whether a shell command may run more than its `commands`, as `eval` does.
     pub hides_commands: bool,
+    /// Whether a shell command could do more than the profiles of its programs say.
+    pub exceeds_profiles: bool,
     pub hosts: Vec<Destination>,
     /// Where a server's tool writes, if its profile says. A yes for the run holds only there.
     pub destination: Option<String>,

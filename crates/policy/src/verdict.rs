@@ -5,6 +5,8 @@
 
 use ravenclaws_protocol::{Check, Decision, Effect};
 
+use crate::Unlisted;
+
 /// Past this many, the reasons for asking are only counted. The call itself is still shown whole.
 const MAX_REASONS: usize = 20;
 
@@ -53,6 +55,8 @@ pub struct ApprovalNeeded<A> {
     pub tool_concern: Option<Decision>,
     /// The concerns that need an approval for each call.
     pub call_concerns: Vec<Decision>,
+    /// Those of the `call_concerns` that only miss an allowlist, each with what is missing.
+    unlisted: Vec<(Decision, Unlisted)>,
     programs: Option<Vec<String>>,
     action: A,
 }
@@ -60,6 +64,29 @@ pub struct ApprovalNeeded<A> {
 impl<A> ApprovalNeeded<A> {
     pub fn action(&self) -> &A {
         &self.action
+    }
+
+    /// What the allowlists lack for this call.
+    pub fn unlisted(&self) -> impl Iterator<Item = &Unlisted> {
+        self.unlisted.iter().map(|(_, what)| what)
+    }
+
+    /// Whether `concern` is only that an allowlist lacks something.
+    pub fn is_about_unlisted(&self, concern: &Decision) -> bool {
+        self.unlisted.iter().any(|(about, _)| about == concern)
+    }
+
+    /// Drops the concerns that are only about `approved`.
+    pub fn settle(&mut self, approved: &Unlisted) {
+        let settled: Vec<_> = self
+            .unlisted
+            .extract_if(.., |(_, what)| what == approved)
+            .collect();
+        for (concern, _) in settled {
+            if !self.is_about_unlisted(&concern) {
+                self.call_concerns.retain(|other| *other != concern);
+            }
+        }
     }
 
     fn concerns(&self) -> impl Iterator<Item = &Decision> {
@@ -115,9 +142,21 @@ impl<A> ApprovalNeeded<A> {
 pub(crate) struct Findings {
     tool_decision: Option<Decision>,
     call_concerns: Vec<Decision>,
+    unlisted: Vec<(Decision, Unlisted)>,
 }
 
 impl Findings {
+    /// Records a question in place of `denial`, which only misses an allowlist.
+    pub(crate) fn ask_about_unlisted(
+        &mut self,
+        mut denial: Decision,
+        what: Unlisted,
+    ) -> Result<(), Decision> {
+        denial.effect = Effect::Ask;
+        self.unlisted.push((denial.clone(), what));
+        self.add_for_call(denial)
+    }
+
     /// Records the decision on the tool itself.
     pub(crate) fn set_for_tool(&mut self, decision: Decision) -> Result<(), Decision> {
         if decision.effect == Effect::Deny {
@@ -161,6 +200,7 @@ impl Findings {
             tool_decision => PolicyVerdict::Ask(ApprovalNeeded {
                 tool_concern: tool_decision.filter(|decision| decision.effect == Effect::Ask),
                 call_concerns: self.call_concerns,
+                unlisted: self.unlisted,
                 programs,
                 action,
             }),

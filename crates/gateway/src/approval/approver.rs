@@ -53,6 +53,19 @@ struct CallIds {
     question: String,
     /// Stands for the tool, or for the tool at the call's destination.
     run: String,
+    /// See [`ApprovalRequest::missing`].
+    missing: Vec<ApprovalKey>,
+}
+
+impl CallIds {
+    /// See [`Yes::covers`].
+    fn into_covered(self) -> Vec<(String, ApprovalKey)> {
+        if self.missing.is_empty() {
+            return vec![(self.run, self.key)];
+        }
+        let keys = self.missing.into_iter();
+        keys.map(|key| (key.id.clone(), key)).collect()
+    }
 }
 
 impl Approver {
@@ -147,17 +160,20 @@ impl Approver {
             return consent_from(answer, ids, needed);
         }
 
+        let mut approvals = self.settle_unlisted(case, &mut needed).await?;
         if needed.tool_concern.is_some()
             && let Some(reason) = self.tool_approval(&ids.key, &ids.run, case.session).await?
         {
             needed.tool_concern = None;
-            if needed.call_concerns.is_empty() {
-                self.close_question(case, call_id.as_deref()).await?;
-                return Ok(Consent {
-                    permit: needed.approve(reason),
-                    yes: None,
-                });
-            }
+            approvals.push(reason);
+        }
+        if !approvals.is_empty() && needed.tool_concern.is_none() && needed.call_concerns.is_empty()
+        {
+            self.close_question(case, call_id.as_deref()).await?;
+            return Ok(Consent {
+                permit: needed.approve(approvals.join("; ")),
+                yes: None,
+            });
         }
 
         let question = self.open_question(case, &needed, ids).await?;
@@ -205,7 +221,12 @@ impl Approver {
             Some(destination) => signer.digest(&["destination", &key.id, destination]),
             None => key.id.clone(),
         };
+        let mut missing = self.unlisted_keys(case, needed).await?;
+        if !missing.is_empty() && needed.tool_concern.is_some() {
+            missing.push(key.clone());
+        }
         Ok(CallIds {
+            missing,
             run,
             key,
             call: signer.id(&[&digest]),
@@ -300,6 +321,18 @@ impl Approver {
         run_id: &str,
         session: u64,
     ) -> io::Result<Option<String>> {
+        self.lasting_approval(key, run_id, session, "this tool")
+            .await
+    }
+
+    /// The same for whatever `key` stands for, which the answer calls `what`.
+    pub(super) async fn lasting_approval(
+        &self,
+        key: &ApprovalKey,
+        run_id: &str,
+        session: u64,
+        what: &str,
+    ) -> io::Result<Option<String>> {
         let run = RunKey {
             session,
             principal: key.principal.clone(),
@@ -311,13 +344,13 @@ impl Approver {
             && approval.pin == key.pin
         {
             return Ok(Some(format!(
-                "{} approved this tool for this run",
+                "{} approved {what} for this run",
                 approval.by
             )));
         }
         let standing = self.approvals.standing(key).await?;
         Ok(standing
-            .map(|standing| format!("{} approved this tool for always ({})", standing.by, key.id)))
+            .map(|standing| format!("{} approved {what} for always ({})", standing.by, key.id)))
     }
 
     /// Stores the question about a call. If the call cannot wait for the answer, it is denied, and
@@ -348,9 +381,10 @@ impl Approver {
             key: ids.key,
             client: shown.client,
             reasons: shown.reasons,
-            recurs: recurs(needed),
+            recurs: recurs(needed, &ids.missing),
             is_underway: false,
-            covers: self.what_a_yes_covers(needed),
+            covers: self.what_a_yes_covers(needed, &ids.missing),
+            missing: ids.missing,
             preview: shown.preview,
             life_secs: self.planner.config.limits.approval_secs,
         };
@@ -370,9 +404,20 @@ impl Approver {
         Err(NotApproved::Denied(decision))
     }
 
-    fn what_a_yes_covers<A: AsRef<Plan>>(&self, needed: &ApprovalNeeded<A>) -> Vec<String> {
+    fn what_a_yes_covers<A: AsRef<Plan>>(
+        &self,
+        needed: &ApprovalNeeded<A>,
+        missing: &[ApprovalKey],
+    ) -> Vec<String> {
         let plan = needed.action().as_ref();
         let mut sentences = Vec::new();
+        if !missing.is_empty() {
+            let names: Vec<&str> = missing.iter().map(|key| key.tool.as_str()).collect();
+            sentences.push(format!(
+                "The scopes `run` and `always` cover {}, in any call.",
+                names.join(", ")
+            ));
+        }
         if needed.tool_concern.is_some()
             && let Some(destination) = &plan.destination
         {
@@ -444,7 +489,19 @@ impl Approver {
 
     /// Lets a yes that is in the log cover later calls, if its scope says so.
     pub async fn remember(&self, yes: &Yes, session: u64) -> Result<(), Decision> {
-        let Yes { answer, key, .. } = yes;
+        for (run_id, key) in &yes.covers {
+            self.remember_key(&yes.answer, run_id, key, session).await?;
+        }
+        Ok(())
+    }
+
+    async fn remember_key(
+        &self,
+        answer: &ApprovalAnswer,
+        run_id: &str,
+        key: &ApprovalKey,
+        session: u64,
+    ) -> Result<(), Decision> {
         match answer.scope {
             Some(ApprovalScope::Run) => {
                 let run = RunKey {
@@ -455,8 +512,7 @@ impl Approver {
                     pin: key.pin.clone(),
                     by: answer.giver(),
                 };
-                self.runs
-                    .with(&run, |run| run.approve(&yes.run_id, approval));
+                self.runs.with(&run, |run| run.approve(run_id, approval));
                 Ok(())
             }
             // The command and the console store such an approval themselves, and it may have been
@@ -490,10 +546,13 @@ pub(super) async fn ask_directly(
 }
 
 /// Whether such a call asks again, whatever the answer.
-fn recurs<A: AsRef<Plan>>(needed: &ApprovalNeeded<A>) -> bool {
+fn recurs<A: AsRef<Plan>>(needed: &ApprovalNeeded<A>, missing: &[ApprovalKey]) -> bool {
     let is_flow_settled = needed.action().as_ref().data_flow_yes_covers.is_some();
-    let mut concerns = needed.call_concerns.iter();
-    concerns.any(|concern| !(is_flow_settled && concern.is_by_check(Check::DataFlow)))
+    let is_settled = |concern: &Decision| {
+        (is_flow_settled && concern.is_by_check(Check::DataFlow))
+            || (!missing.is_empty() && needed.is_about_unlisted(concern))
+    };
+    !needed.call_concerns.iter().all(is_settled)
 }
 
 /// Names what asks, so that a user's rule cannot pass for the built-in check of the same name.
@@ -518,8 +577,7 @@ fn consent_from<A>(
     let yes = Yes {
         record,
         answer,
-        key: ids.key,
-        run_id: ids.run,
+        covers: ids.into_covered(),
     };
     Ok(Consent {
         permit,

@@ -146,9 +146,8 @@ pub struct Yes {
     /// The record of the answer, which must be in the log before the yes covers other calls.
     pub record: ApprovalRecord,
     pub(super) answer: ApprovalAnswer,
-    pub(super) key: ApprovalKey,
-    /// The id under which a yes for the run is remembered.
-    pub(super) run_id: String,
+    /// What a lasting yes covers: each key, after the id under which a run remembers it.
+    pub(super) covers: Vec<(String, ApprovalKey)>,
 }
 
 impl Yes {

@@ -190,8 +190,7 @@ impl InFlightApprover {
             let yes = Yes {
                 record,
                 answer,
-                run_id: request.key.id.clone(),
-                key: request.key,
+                covers: vec![(request.key.id.clone(), request.key)],
             };
             self.approver.remember(&yes, session).await?;
         }
@@ -245,6 +244,7 @@ impl InFlightApprover {
                 project,
                 pin: String::new(),
             },
+            missing: Vec::new(),
             client: redactor.redact_sentence(&requester.caller.client),
             reasons: vec![redactor.redact_sentence(&question.decision.reason)],
             recurs: matches!(question.subject, QuestionSubject::Request(_)),

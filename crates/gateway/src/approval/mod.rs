@@ -15,6 +15,7 @@ mod signer;
 mod store;
 mod terminal;
 mod token;
+mod unlisted;
 
 use std::io;
 

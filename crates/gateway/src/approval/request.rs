@@ -122,6 +122,9 @@ pub struct ApprovalRequest {
     pub time: String,
     #[serde(rename = "cover")]
     pub key: ApprovalKey,
+    /// What a lasting yes covers, if the call misses an allowlist. Otherwise that is `key`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<ApprovalKey>,
     pub client: String,
     pub reasons: Vec<String>,
     /// Whether such a call is asked about each time, whatever the scope of the answer.
@@ -139,6 +142,18 @@ pub struct ApprovalRequest {
 }
 
 impl ApprovalRequest {
+    /// The keys under which a yes for always is stored.
+    pub fn lasting_keys(&self) -> &[ApprovalKey] {
+        if !self.missing.is_empty() {
+            &self.missing
+        } else if self.is_underway && self.recurs {
+            // A request that asks each time has no tool for a yes to cover.
+            &[]
+        } else {
+            std::slice::from_ref(&self.key)
+        }
+    }
+
     /// The question, in the same words for every channel.
     pub fn text(&self) -> String {
         // A name or a reason must not be able to forge a line of its own.

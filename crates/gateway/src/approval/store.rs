@@ -343,6 +343,7 @@ mod tests {
             call: ID.into(),
             time: String::new(),
             key: key(""),
+            missing: Vec::new(),
             client: String::new(),
             reasons: Vec::new(),
             recurs: false,

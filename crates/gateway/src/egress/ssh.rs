@@ -252,8 +252,16 @@ fn decide(
         "fetch from"
     };
     let mut reason = format!("it would {verb} {repository}, with your SSH keys");
-    if !remote.is_some_and(|remote| remote.is_recorded) {
+    let is_recorded = remote.is_some_and(|remote| remote.is_recorded);
+    if !is_recorded {
         reason += ", and that is no remote that `ravenclaws init` or `trust` recorded";
+    }
+    if session.service == PUSH_SERVICE
+        && is_recorded
+        && by_rules.is_by_check(Check::Sending)
+        && let Some(command) = &network.requests.push
+    {
+        return network.with_data_flow(command.decide(reason), to);
     }
     Decision::ask(Check::Sending, reason, by_rules.fix.unwrap_or_default())
 }

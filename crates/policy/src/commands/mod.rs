@@ -13,6 +13,7 @@ use ravenclaws_protocol::{Check, Decision};
 pub use rule::CommandRule;
 use serde::Serialize;
 
+use crate::Unlisted;
 use crate::shell::{ArgumentForm, CommandKind, Invocation};
 
 /// A command, and what the search for its program found.
@@ -35,6 +36,9 @@ pub struct CommandRules {
     /// Whether whatever is not denied may run, however it is written. It is never so without the jail.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allows_any: bool,
+    /// Where that is so, the allowed entries that push or publish with no question. They need trust.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sending: Vec<CommandRule>,
 }
 
 impl CommandRules {
@@ -56,10 +60,27 @@ impl CommandRules {
     }
 
     /// Whether an entry allows the command by naming its subcommand, and not just its program.
-    pub fn allows_by_subcommand(&self, located: &LocatedCommand) -> bool {
+    fn allows_by_subcommand(&self, located: &LocatedCommand) -> bool {
         self.allowed
             .iter()
             .any(|rule| rule.word_count() > 0 && rule.allows(located))
+    }
+
+    /// Whether the user has listed this command, which could push or publish, to spare its question.
+    pub fn allows_sending(&self, located: &LocatedCommand) -> bool {
+        if self.allows_any {
+            return self.sending.iter().any(|rule| rule.allows(located));
+        }
+        self.allows_by_subcommand(located)
+    }
+
+    /// What the allowlist lacks for a command. A relative path means another program in each folder.
+    pub(crate) fn unlisted(&self, located: &LocatedCommand) -> Unlisted {
+        let program = match (&located.name_on_path, &located.path) {
+            (None, Some(path)) => &path.display().to_string(),
+            (name, _) => name.as_ref().unwrap_or(&located.command.program),
+        };
+        Unlisted::Command(self.entry_for(program, located))
     }
 
     fn check_denylist(&self, located: &LocatedCommand) -> Result<(), Decision> {
@@ -70,10 +91,13 @@ impl CommandRules {
         let mut leading_arguments = located.command.arguments.iter().take(rule.word_count());
         if leading_arguments.all(|argument| argument.form == ArgumentForm::Literal) {
             let reason = format!("`{}` is a denied command", rule.text);
-            let fix = format!(
+            let mut fix = format!(
                 "remove {} from [security] denied_shell_commands",
                 quoted(&rule.text)
             );
+            if let Some(file) = &rule.file {
+                fix += &format!(" in {}", file.display());
+            }
             return Err(Decision::deny(Check::DeniedShellCommands, reason, fix));
         }
 
@@ -142,6 +166,11 @@ impl CommandRules {
 
     /// An allowlist entry for the command, as narrow as the program's other entries are.
     fn suggest_entry(&self, located: &LocatedCommand) -> String {
+        let program = located.name_on_path.as_ref();
+        self.entry_for(program.unwrap_or(&located.command.program), located)
+    }
+
+    fn entry_for(&self, program: &str, located: &LocatedCommand) -> String {
         let word_count = self
             .allowed
             .iter()
@@ -150,16 +179,23 @@ impl CommandRules {
             .min()
             .unwrap_or(0);
 
-        let command = &located.command;
-        let program = located.name_on_path.as_deref().unwrap_or(&command.program);
-        let mut entry = program.to_owned();
-        for argument in command.arguments.iter().take(word_count) {
+        let mut entry = entry_word(program);
+        for argument in located.command.arguments.iter().take(word_count) {
             let Some(word) = argument.as_literal() else {
                 break;
             };
             entry.push(' ');
-            entry.push_str(word);
+            entry.push_str(&entry_word(word));
         }
         entry
     }
+}
+
+/// `word` as an entry must spell it, since an entry is split as a shell would split it.
+pub fn entry_word(word: &str) -> String {
+    let needs_quotes = word.contains(|c: char| c.is_whitespace() || "'\"\\#".contains(c));
+    if !needs_quotes {
+        return word.into();
+    }
+    shlex::try_quote(word).unwrap_or_default().into()
 }

@@ -3,7 +3,7 @@
 //! As an allowance, an entry matches only literal words in their places. As a denial, it matches
 //! under any spelling of the program, any order of options, and any word that is not yet known.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
@@ -20,6 +20,8 @@ const MAX_TRACKED_OPERANDS: usize = 127;
 pub struct CommandRule {
     /// The entry as the user wrote it.
     pub text: String,
+    /// The config that has the entry. A denial may be in any of several.
+    pub file: Option<PathBuf>,
     program: ProgramPattern,
     /// The words after the program, such as `test` in `cargo test`.
     words: Vec<String>,
@@ -70,6 +72,7 @@ impl CommandRule {
 
         Ok(Self {
             text: text.into(),
+            file: None,
             program,
             words,
         })

@@ -3,6 +3,7 @@
 //! The user's `[[requests]]` come first: deny beats ask, and ask beats allow. Where none matches, a
 //! push asks, and so does all but a download at a registry. Nothing here widens the host rules.
 
+mod command;
 mod known;
 mod path;
 mod request;
@@ -11,6 +12,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+pub use command::SendingCommand;
 pub use known::{KNOWN_REQUESTS, KnownRequests};
 pub use path::{RequestPath, RequestPathPattern};
 use ravenclaws_protocol::text::quoted;
@@ -66,6 +68,10 @@ pub struct RequestPolicy {
     /// Whether any program's requests to a public registry or code host are inspected. A server's
     /// are not, because each call of its tools has been decided, and a browser would not trust us.
     pub watches_public_hosts: bool,
+    /// The call's own command that pushes. It answers for pushes to the project's recorded remotes.
+    pub push: Option<SendingCommand>,
+    /// Its command that publishes. It answers for uploads to public and recorded registries.
+    pub publish: Option<SendingCommand>,
 }
 
 impl RequestPolicy {
@@ -98,12 +104,30 @@ impl RequestPolicy {
                 return Decision::allow(Check::AllowedDomains, "its host is allowed");
             }
         };
+        if let Some(command) = self.command_that_sends(request, sender) {
+            return command.decide(reason);
+        }
         let fix = format!(
             "add a [[requests]] entry with host = {}, paths = [{}] and effect = \"allow\"",
             quoted(request.to.allowlist_entry()),
             quoted(request.url.path())
         );
         Decision::ask(Check::Sending, reason, fix)
+    }
+
+    /// The command of the call whose job it is to send `request`.
+    fn command_that_sends(&self, request: &HttpRequest, sender: Sender) -> Option<&SendingCommand> {
+        if !sender.is_package_tool() {
+            return None;
+        }
+        match self.source_of(request) {
+            Some(source) if source.is_recorded_remote() => self.push.as_ref(),
+            Some(source) if source.kind == SourceKind::Registry && source.is_recorded => {
+                self.publish.as_ref()
+            }
+            _ if is_listed(&KNOWN_REQUESTS.registries, &request.to) => self.publish.as_ref(),
+            _ => None,
+        }
     }
 
     /// The question or the denial that the user's rules have for fetching `url`.

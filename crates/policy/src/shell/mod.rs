@@ -39,6 +39,8 @@ pub struct ScriptAnalysis {
     pub objections: Vec<Objection>,
     /// Whether a redirection or an option writes a file.
     pub writes_files: bool,
+    /// Whether a redirection names `/dev/tcp/...` or `/dev/udp/...`, for which bash opens a socket.
+    pub opens_sockets: bool,
 }
 
 /// A builtin or a program that the script may run.

@@ -24,6 +24,7 @@ const STREAMS: [&str; 5] = [
     "/dev/stderr",
     "/dev/fd",
 ];
+const SOCKET_FOLDERS: [&str; 2] = ["/dev/tcp/", "/dev/udp/"];
 /// A longer path names nothing, and tracking it would cost memory for every later command.
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -308,6 +309,10 @@ impl<'a> Walker<'a> {
     fn visit_redirection(&mut self, redirection: &Redirection) {
         self.visit_word(&redirection.target);
         let target = self.classify_word(&redirection.target);
+        if self.allows_any && SOCKET_FOLDERS.iter().any(|it| target.text.starts_with(it)) {
+            self.analysis.opens_sockets = true;
+            return;
+        }
         match redirection.kind {
             RedirectionKind::Input => self.record_file(&target, FileMode::Read, Certainty::Certain),
             RedirectionKind::Output => {

@@ -198,7 +198,7 @@ fn builtin_labels(planner: &Planner, planned: &PlannedCall) -> FlowLabels {
 fn shell_may_read_files(planner: &Planner, plan: &Plan) -> bool {
     // A program that a tool could have written may do anything, whatever its name.
     let mut programs = plan.commands.iter().filter_map(|found| found.path.as_ref());
-    if plan.hides_commands || programs.any(|program| planner.is_writable(program)) {
+    if plan.exceeds_profiles || programs.any(|program| planner.is_writable(program)) {
         return true;
     }
     let mut commands = plan.commands.iter().map(|located| &located.command);

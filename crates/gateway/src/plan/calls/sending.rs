@@ -1,14 +1,14 @@
 //! Commands whose job is to push or to publish.
 //!
 //! The proxy asks about each such request when it is made, and can then show what it would send. So
-//! the command itself asks only where the proxy would see nothing.
+//! the command itself asks only where the proxy would see nothing. Where any command may run, an entry
+//! such as "git push" in `allowed_shell_commands` answers both questions.
 
 use ravenclaws_config::Config;
 use ravenclaws_policy::Plan;
 use ravenclaws_policy::commands::{CommandRule, LocatedCommand};
-use ravenclaws_policy::requests::{KNOWN_REQUESTS, SourceKind};
+use ravenclaws_policy::requests::{KNOWN_REQUESTS, SendingCommand, SourceKind};
 use ravenclaws_policy::shell::loose_words;
-use ravenclaws_protocol::text::quoted;
 use ravenclaws_protocol::{Check, Decision, Effect};
 
 use super::network_destinations;
@@ -18,7 +18,7 @@ use crate::plan::Planner;
 /// Under a policy that grants no remotes or registries, as `developer` does, the user has listed such
 /// a command themselves. Its requests still ask.
 fn applies(config: &Config) -> bool {
-    config.allow_remotes || config.allow_registries
+    config.allow_remotes || config.allow_registries || config.commands.allows_any
 }
 
 /// The first of `rules` that a command could match.
@@ -36,22 +36,58 @@ fn matching<'a>(
     rules.iter().find(|rule| rule.denies(located))
 }
 
-/// The push that `command` spells out where the analysis cannot follow, as in `$GIT push`.
-fn hidden_push(command: &str, plan: &Plan) -> Option<&'static CommandRule> {
+/// The one of `rules` that `plan` runs. It is allowed only if each such command of the plan is.
+fn sending_command(
+    planner: &Planner,
+    rules: &[CommandRule],
+    plan: &Plan,
+) -> Option<SendingCommand> {
+    let mut allowed = None;
+    for located in &plan.commands {
+        let Some(rule) = matching(planner, rules, located) else {
+            continue;
+        };
+        let command = SendingCommand {
+            entry: rule.text.clone(),
+            is_allowed: planner.policy.commands.allows_sending(located),
+        };
+        if !command.is_allowed {
+            return Some(command);
+        }
+        allowed = Some(command);
+    }
+    allowed
+}
+
+/// Tells the proxy which of the plan's commands push or publish, and whether the user allows that.
+pub fn announce(planner: &Planner, plan: &Plan, network: &mut NetworkAccess) {
+    if planner.policy.commands.allows_any {
+        let known = &KNOWN_REQUESTS;
+        network.requests.push = sending_command(planner, &known.push_commands, plan);
+        network.requests.publish = sending_command(planner, &known.publish_commands, plan);
+    }
+}
+
+/// The push that `command` spells out where the analysis cannot follow, as in `$GIT push`, unless the
+/// user allows every push.
+fn hidden_push(planner: &Planner, command: &str, plan: &Plan) -> Option<&'static CommandRule> {
     if !plan.hides_commands {
         return None;
     }
     let words = loose_words(command, "");
-    let mut rules = KNOWN_REQUESTS.push_commands.iter();
-    rules.find(|rule| rule.is_spelled_in(&words))
+    let allowed = &planner.policy.commands.sending;
+    KNOWN_REQUESTS
+        .push_commands
+        .iter()
+        .find(|rule| rule.is_spelled_in(&words) && !allowed.iter().any(|entry| entry.shadows(rule)))
 }
 
-fn question(entry: &str) -> Decision {
-    Decision::ask(
-        Check::Sending,
-        format!("`{entry}` could push or publish"),
-        format!("add {} to [security] allowed_shell_commands", quoted(entry)),
-    )
+fn question(entry: &str, reason: String) -> Decision {
+    let command = SendingCommand {
+        entry: entry.into(),
+        is_allowed: false,
+    };
+    command.decide(reason)
 }
 
 /// Adds a question to `plan` for each push or publish that would not pass through the proxy.
@@ -69,10 +105,14 @@ pub fn ask_about_unseen(
     let has_remote =
         !network.ssh_remotes.is_empty() || sources.iter().any(|it| it.kind == SourceKind::Remote);
 
-    if !has_remote && let Some(rule) = hidden_push(command, plan) {
-        plan.obstacles.push(question(&rule.text));
+    let mut entries = Vec::new();
+    if !has_remote && let Some(rule) = hidden_push(planner, command, plan) {
+        entries.push(rule.text.clone());
     }
     for located in &plan.commands {
+        if planner.policy.commands.allows_sending(located) {
+            continue;
+        }
         let command = &located.command;
         let names_host = network_destinations(command).is_some_and(|hosts| !hosts.is_empty());
         let mut unseen = None;
@@ -83,18 +123,19 @@ pub fn ask_about_unseen(
             unseen = unseen.or(matching(planner, &KNOWN_REQUESTS.publish_commands, located));
         }
 
-        let mut entry = unseen.map(|rule| rule.text.clone());
-        if !is_jailed
+        if let Some(rule) = unseen {
+            entries.push(rule.text.clone());
+        } else if !is_jailed
             && command.may_be_alias
             && let Some(alias) = command.arguments.first()
         {
-            entry = entry.or(Some(format!("{} {}", command.program, alias.text)));
+            entries.push(format!("{} {}", command.program, alias.text));
         }
-        if let Some(entry) = entry
-            && !planner.policy.commands.allows_by_subcommand(located)
-        {
-            plan.obstacles.push(question(&entry));
-        }
+    }
+
+    for entry in entries {
+        let reason = format!("`{entry}` could push or publish");
+        plan.obstacles.push(question(&entry, reason));
     }
 }
 
@@ -108,20 +149,25 @@ pub fn foreseen_question(planner: &Planner, plan: &Plan) -> Option<Decision> {
         return None;
     }
 
+    let allows_any = planner.policy.commands.allows_any;
     let known = &KNOWN_REQUESTS;
-    let rule = plan.commands.iter().find_map(|located| {
-        matching(planner, &known.push_commands, located).or(matching(
-            planner,
-            &known.publish_commands,
-            located,
-        ))
-    })?;
+    let command = [&known.push_commands, &known.publish_commands]
+        .into_iter()
+        .filter_map(|rules| sending_command(planner, rules, plan))
+        .find(|command| !(allows_any && command.is_allowed))?;
+
+    let reason = format!(
+        "`{}` starts, and asks before it sends anything",
+        command.entry
+    );
+    let decision = if allows_any {
+        command.decide(reason)
+    } else {
+        let fix = "to send with no question, have a [[requests]] entry allow it, and none deny it";
+        Decision::ask(Check::Sending, reason, fix)
+    };
     Some(Decision {
         programs: plan.programs.clone(),
-        ..Decision::ask(
-            Check::Sending,
-            format!("`{}` starts, and asks before it sends anything", rule.text),
-            "to send with no question, have a [[requests]] entry allow it, and none deny it",
-        )
+        ..decision
     })
 }

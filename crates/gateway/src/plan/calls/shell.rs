@@ -32,7 +32,6 @@ const MAX_PIECE_BYTES: usize = 100_000;
 const RUN_JOINED_PIECES: &str = r#"IFS=; eval "IFS=\$' \t\n'; set --"$'\n'"$*""#;
 /// The characters, beside letters and digits, that bash does not expand or treat as operators.
 const PLAIN_PUNCTUATION: &str = " -_./:,@%+=";
-const SPECIAL_REDIRECTIONS: [&str; 3] = ["/dev/tcp", "/dev/udp", "/dev/tty"];
 
 pub fn plan(
     planner: &Planner,
@@ -59,7 +58,8 @@ pub fn plan(
     };
     let script = analyze(&command, &cwd, &planner.places.home, limits.command_depth)
         .map_err(|error| syntax_denial(error, limits.command_depth))?;
-    let min_reach = if allows_any && needs_build_jail(&script) {
+    plan.exceeds_profiles = allows_any && exceeds_profiles(&script);
+    let min_reach = if plan.exceeds_profiles {
         Reach::Build
     } else if script.writes_files {
         Reach::Write
@@ -79,7 +79,8 @@ pub fn plan(
     // Without this variable, bash looks the user up each time that it starts.
     jail.set_path_variable("SHELL", &bash);
     jail.is_lasting = background;
-    let process = jail.build(invocation(&command, &plan.commands, bash, cwd))?;
+    let mut process = jail.build(invocation(&command, &plan.commands, bash, cwd))?;
+    sending::announce(planner, plan, &mut process.spec.network);
     sending::ask_about_unseen(planner, &command, plan, &process.spec.network);
     planned.jail_description = process.jail_description.to_string();
 
@@ -132,7 +133,7 @@ fn syntax_denial(error: SyntaxError, max_depth: u64) -> Decision {
 
 /// Whether `script` could do more than its programs' profiles say, so that a narrower jail could make
 /// it fail.
-fn needs_build_jail(script: &ScriptAnalysis) -> bool {
+fn exceeds_profiles(script: &ScriptAnalysis) -> bool {
     let may_do_more = |command: &Invocation| {
         command.kind == CommandKind::Program
             && (SHELL
@@ -143,14 +144,16 @@ fn needs_build_jail(script: &ScriptAnalysis) -> bool {
     };
     !script.objections.is_empty()
         || script.commands.iter().any(may_do_more)
-        || script.files.iter().any(is_special_redirection)
+        || script.opens_sockets
+        || script
+            .files
+            .iter()
+            .any(|file| file.sets_variables || is_terminal(file))
 }
 
-/// Whether `file` is a terminal, or one of the names for which bash opens a socket. The jail decides those.
-fn is_special_redirection(file: &FileUse) -> bool {
-    SPECIAL_REDIRECTIONS
-        .iter()
-        .any(|name| file.path.starts_with(name))
+/// The jail decides which terminal a program may open.
+fn is_terminal(file: &FileUse) -> bool {
+    file.path == Path::new("/dev/tty")
 }
 
 /// Whether the script reads a file that does not exist, as it may after a test of whether it does.
@@ -192,7 +195,7 @@ fn plan_script(planner: &Planner, script: ScriptAnalysis, plan: &mut Plan) -> Re
     }
 
     for file in &script.files {
-        if policy.commands.allows_any && (is_special_redirection(file) || is_absent_input(file)) {
+        if policy.commands.allows_any && (is_terminal(file) || is_absent_input(file)) {
             continue;
         }
         if let Some(listing) = access_to_name(file, &policy.paths) {
