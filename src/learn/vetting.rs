@@ -10,7 +10,7 @@ use ravenclaws_config::{UserDirs, toolchains};
 use ravenclaws_gateway::plan::Planner;
 use ravenclaws_policy::SECURITY_SECTION;
 use ravenclaws_policy::hosts::Destination;
-use ravenclaws_policy::paths::{Access, Grant, PathRules};
+use ravenclaws_policy::paths::{Access, Grant, PathRules, repository_of_git_file};
 use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_policy::redact::{REDACTION_MARK, is_secret_variable};
@@ -179,6 +179,16 @@ impl<'a> PathVetter<'a> {
         chooser: PathChooser,
     ) -> Result<Permission, NotLearnt> {
         self.check_unguarded(path, access)?;
+        // Git needs a whole repository, not only the first file that it was refused.
+        if !self.is_in_project(path)
+            && let Some(top) = repository_of_git_file(path)
+        {
+            return if access.writes() {
+                self.grant_write(top)
+            } else {
+                self.grant_read(top)
+            };
+        }
         if access.writes() {
             return self.write_permission(path, access, chooser);
         }
@@ -279,7 +289,7 @@ impl<'a> PathVetter<'a> {
 
     fn is_too_wide(&self, path: &Path) -> bool {
         self.places.is_too_wide(path)
-            || self.workdir.starts_with(path)
+            || (self.workdir.starts_with(path) && !path.join(".git").exists())
             || path.components().count() < MIN_PATH_COMPONENTS
             || (self.guards.leads_to_guarded(path) && path.is_dir() && self.is_home_dotfile(path))
     }

@@ -44,6 +44,7 @@ fn any_program_and_syntax_gives_what_it_gives_unjailed() {
         "tar cf f.tar f && tar xf f.tar --to-command='wc -l'",
         "seq 20000 | sort -S 1K --compress-program=gzip | tail -n 1",
         "if [ -f /absent/file ]; then cat < /absent/file; fi; ls /absent/* 2>&1",
+        "cd .. && cd work && cat f",
         "echo first\nif then",
     ] {
         let ours = world.shell(command);

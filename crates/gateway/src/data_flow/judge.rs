@@ -52,17 +52,21 @@ impl Judge<'_> {
         }
 
         let mut danger = "it could send data to an open destination".to_owned();
-        if let Some(host) = visit.map(|visit| &visit.host).or(self.planned_host) {
+        let host = visit.map(|visit| &visit.host).or(self.planned_host);
+        if let Some(host) = host {
             danger += &format!(", {}", self.shown(&host.to_string()));
         }
         let exception = if self.entry.upstream().is_some() && !is_host_decisive {
-            "tool to [data_flow] trusted_tools"
+            format!("{} to [data_flow] trusted_tools", quoted(&self.entry.name))
+        } else if let Some(host) = host {
+            let entry = quoted(self.shown(&host.allowlist_entry()));
+            format!("{entry} to [data_flow] trusted_hosts")
         } else {
-            "host to [data_flow] trusted_hosts"
+            "the host to [data_flow] trusted_hosts".into()
         };
         Some(Concern {
             danger,
-            fix: format!("if no stranger can read what it sends, add the {exception}"),
+            fix: format!("if no stranger can read what it sends, add {exception}"),
             exposure,
             yes_covers: is_host_decisive.then_some(COVERS_HOST),
         })

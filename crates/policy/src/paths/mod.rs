@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use guards::{GuardScope, GuardTarget, Guards};
 pub use guards::{MovableFolder, MovedFolder, load_guards, movable_folders};
-pub use refusal::PathRefusal;
+pub use refusal::{PathRefusal, repository_of_git_file};
 use serde::{Deserialize, Serialize};
 pub use temp_name::{is_temp_file_name, temp_file_name};
 

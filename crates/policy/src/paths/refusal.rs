@@ -109,7 +109,7 @@ impl PathRefusal {
 }
 
 /// The repository's top folder, if `path` is a `.git` or lies in one.
-fn repository_of_git_file(path: &Path) -> Option<&Path> {
+pub fn repository_of_git_file(path: &Path) -> Option<&Path> {
     let git_folder = path.ancestors().find(|folder| folder.ends_with(".git"))?;
     git_folder.parent()
 }

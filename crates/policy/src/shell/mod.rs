@@ -80,6 +80,8 @@ pub struct FileUse {
     pub writes: bool,
     /// Whether the program only looks at the file from outside, as `ls` does.
     pub is_only_named: bool,
+    /// Whether it is a folder that only becomes the working directory.
+    pub is_only_entered: bool,
     /// Whether the word is certainly a path. An operand is only probably one, so an attempt to read
     /// an operand that does not exist is left to the program.
     pub is_certain: bool,

@@ -34,6 +34,8 @@ pub(super) const FIX_USE_LITERALS: &str = "write the command out in full, with l
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FileMode {
     Name,
+    /// It becomes the working directory.
+    Enter,
     Read,
     Write,
 }
@@ -357,7 +359,7 @@ impl<'a> Walker<'a> {
 
     /// Follows a change of the working directory.
     pub fn change_directory(&mut self, target: &Argument) {
-        self.record_file(target, FileMode::Read, Certainty::Probable);
+        self.record_file(target, FileMode::Enter, Certainty::Probable);
         self.cwd = self.absolute_path(target);
     }
 
@@ -377,6 +379,7 @@ impl<'a> Walker<'a> {
                 path,
                 writes,
                 is_only_named: mode == FileMode::Name,
+                is_only_entered: mode == FileMode::Enter,
                 is_certain: certainty == Certainty::Certain,
                 sets_variables: false,
             });

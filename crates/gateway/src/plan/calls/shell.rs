@@ -156,9 +156,13 @@ fn is_terminal(file: &FileUse) -> bool {
     file.path == Path::new("/dev/tty")
 }
 
-/// Whether the script reads a file that does not exist, as it may after a test of whether it does.
-fn is_absent_input(file: &FileUse) -> bool {
-    !file.writes && file.path.symlink_metadata().is_err()
+/// Whether the script may well do without a grant for `file`. It may test that a file exists before it
+/// reads it, or pass through a folder above the project, as in `cd .. && cd project`.
+fn needs_no_grant(planner: &Planner, file: &FileUse) -> bool {
+    let is_absent_input = !file.writes && file.path.symlink_metadata().is_err();
+    let is_above_project = file.is_only_entered
+        && paths::real_path(&file.path).is_ok_and(|real| planner.config.workdir.starts_with(real));
+    is_absent_input || is_above_project || is_terminal(file)
 }
 
 /// Adds the denials for what the analysis of `text` objects to.
@@ -195,7 +199,7 @@ fn plan_script(planner: &Planner, script: ScriptAnalysis, plan: &mut Plan) -> Re
     }
 
     for file in &script.files {
-        if policy.commands.allows_any && (is_terminal(file) || is_absent_input(file)) {
+        if policy.commands.allows_any && needs_no_grant(planner, file) {
             continue;
         }
         if let Some(listing) = access_to_name(file, &policy.paths) {
