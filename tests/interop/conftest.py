@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Page, expect, sync_playwright
 
+from forge import Forge
 from loopback import Certificates, Site
 from scratch import NOTES, Scratch, program
 
@@ -108,6 +109,14 @@ def certificates(scratch: Scratch, tmp_path_factory: pytest.TempPathFactory) -> 
 @pytest.fixture
 def secure_site(web: Path, certificates: Certificates) -> Iterator[Site]:
     server = Site(web, certificates)
+    with server.running():
+        yield server
+
+
+@pytest.fixture
+def forge(tmp_path: Path, certificates: Certificates) -> Iterator[Forge]:
+    (tmp_path / "repositories").mkdir()
+    server = Forge(tmp_path / "repositories", certificates)
     with server.running():
         yield server
 

@@ -18,6 +18,7 @@ from typing import IO, Any
 from clients import python_sdk
 
 SUITE = Path(__file__).resolve().parent
+PEERS = (SUITE / "../../target/peers").resolve()
 NODE_MODULES = SUITE / "node_modules"
 NPM_PROGRAMS = NODE_MODULES / ".bin"
 TIMEOUT_SECS = 120

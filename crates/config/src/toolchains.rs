@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use ravenclaws_policy::profiles::{SYSTEM, Toolchain};
+use ravenclaws_policy::profiles::{TOOLCHAINS, Toolchain};
 use ravenclaws_sys::paths;
 
 use crate::ConfigError;
@@ -50,7 +50,7 @@ fn program_folder(toolchain: &Toolchain, home: &Path) -> Option<PathBuf> {
     let root = root_of(toolchain, home)?;
     let programs = toolchain.programs.as_ref()?;
     let Some((versions_folder, bin_folder)) = programs.split_once("/*/") else {
-        return Some(root.join(programs));
+        return Some(paths::normalize(&root.join(programs)));
     };
 
     let versions = fs::read_dir(root.join(versions_folder)).ok()?;
@@ -80,7 +80,7 @@ fn find_search_path() -> Vec<PathBuf> {
     let home = env::home_dir().unwrap_or_default();
 
     let mut folders = in_path.clone();
-    for toolchain in &SYSTEM.toolchain {
+    for toolchain in &TOOLCHAINS.toolchain {
         if let Some(folder) = program_folder(toolchain, &home)
             && folder.is_dir()
             && !in_path.contains(&folder)

@@ -34,7 +34,7 @@ use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::{process, seccomp};
 pub use spec::{
     CallBoundary, ChangeReport, HelperEvent, HelperSpec, JailMode, JailRules, MAX_REPORT_BYTES,
-    ProgramExit, SecretRules, Violation,
+    PnpmStores, ProgramExit, SecretRules, Violation,
 };
 pub use violation::ViolationSeverity;
 

@@ -87,6 +87,7 @@ pub struct JailRules {
     pub substituted_files: BTreeMap<PathBuf, String>,
     pub secrets: SecretRules,
     pub provenance: Provenance,
+    pub pnpm_stores: Option<PnpmStores>,
     /// Files in whose place the program opens another for reading.
     pub redirected_files: BTreeMap<PathBuf, PathBuf>,
     /// Unix sockets that the program may connect to.
@@ -104,6 +105,14 @@ pub struct JailRules {
     pub is_long_running: bool,
     /// The Landlock version to build the jail for.
     pub landlock_abi: u32,
+}
+
+/// The folders in which pnpm keeps packages, for a jail that may run it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PnpmStores {
+    pub jails: PathBuf,
+    /// The store that the user's own pnpm would use. No jail can write it.
+    pub users: PathBuf,
 }
 
 /// How the secrets in files are shown to a jailed program.

@@ -12,6 +12,7 @@
 //! | `protected_paths` | Finds the paths that no grant opens. |
 //! | `credentials` | Finds the project's remotes and registries, and the user's logins for them. |
 //! | `git` | Finds what git needs in a jail, and what it would run outside one. |
+//! | `kept_settings`, `maven`, `pnpm` | Read the user's settings for tools, of which a jail gets a part. |
 //! | `server` | Turns a server's entry into its policy. |
 //! | `changes`, `warnings` | Compare two configs, and check one. |
 
@@ -21,7 +22,10 @@ mod credentials;
 mod git;
 mod homes;
 mod jail_rules;
+mod kept_settings;
 mod launches;
+mod maven;
+mod pnpm;
 mod protected_paths;
 mod server;
 mod text_file;
@@ -37,6 +41,7 @@ use ravenclaws_policy::paths::{Access, Grant, GrantOrigin, PathRules, ProtectedP
 use ravenclaws_policy::rules::Rules;
 use ravenclaws_policy::{Policy, SECURITY_SECTION};
 use ravenclaws_protocol::Principal;
+use ravenclaws_secrets::Screen;
 use ravenclaws_sys::paths;
 use ravenclaws_undo::{JournalSpec, UndoStore};
 
@@ -46,7 +51,7 @@ pub use self::calls::{
 };
 pub use self::credentials::{RecordedSources, SourceEntry};
 pub use self::homes::{JailOwner, home_with_data};
-use self::jail_rules::{Registries, is_system};
+use self::jail_rules::{Installations, Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};
 use self::server::{ArgumentPaths, ServerPlan};
 use crate::jail::ScratchFolders;
@@ -71,6 +76,8 @@ pub struct Planner {
     /// The shell's `PATH`.
     search_path: Vec<PathBuf>,
     registries: Arc<OnceLock<Registries>>,
+    linked_programs: Arc<OnceLock<Vec<PathBuf>>>,
+    users_pnpm_store: Arc<OnceLock<PathBuf>>,
     has_learnt_logins: Arc<Once>,
 }
 
@@ -113,6 +120,8 @@ impl Planner {
             undo_store: undo::store(places),
             search_path: toolchains::search_path(),
             registries: Arc::default(),
+            linked_programs: Arc::default(),
+            users_pnpm_store: Arc::default(),
             has_learnt_logins: Arc::new(Once::new()),
         };
         planner.drop_unsafe_search_folders();
@@ -171,8 +180,23 @@ impl Planner {
     }
 
     fn registries(&self) -> &Registries {
-        self.registries
-            .get_or_init(|| Registries::find(&self.places, |path| self.is_writable(path)))
+        self.registries.get_or_init(|| {
+            let screen = Screen::of_shapes(self.secrets.key().clone());
+            Registries::find(&self.places, &screen, |path| self.is_writable(path))
+        })
+    }
+
+    /// The files of the programs that `PATH` only has links to.
+    fn linked_programs(&self) -> &[PathBuf] {
+        self.linked_programs.get_or_init(|| {
+            let installations = Installations::new(&self.places, &self.search_path);
+            installations.of_linked_programs(|file| self.is_writable(file))
+        })
+    }
+
+    fn users_pnpm_store(&self) -> &Path {
+        self.users_pnpm_store
+            .get_or_init(|| pnpm::users_store(&self.places, &self.config.workdir))
     }
 
     fn server_named(&self, name: &str) -> Option<&ServerPlan> {

@@ -26,6 +26,7 @@ mod name_lock;
 mod names;
 mod open;
 mod operation;
+mod pnpm;
 mod policy;
 mod processes;
 mod proxy;
@@ -59,6 +60,7 @@ use self::hidden::HiddenFiles;
 use self::listeners::TcpListeners;
 use self::name_lock::NameLock;
 use self::operation::FileOperation;
+use self::pnpm::PnpmManifests;
 use self::policy::JailPolicy;
 pub use self::processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
 use self::response::{BlockingWork, SyscallResponse};
@@ -88,6 +90,7 @@ pub struct Broker {
 
     hidden_files: HiddenFiles,
     settings: SettingsFiles,
+    pnpm: PnpmManifests,
     fifos: Fifos,
     terminals: Terminals,
 
@@ -121,6 +124,7 @@ impl Broker {
             changes,
             hidden_files: HiddenFiles::default(),
             settings: SettingsFiles::default(),
+            pnpm: PnpmManifests::default(),
             fifos: Fifos::default(),
             terminals: Terminals::default(),
             tcp_listeners: TcpListeners::default(),
@@ -143,6 +147,7 @@ impl Broker {
     pub fn finish(&self) {
         self.commit_all_journals();
         self.finish_settings();
+        self.pnpm.mend_all(&self.policy);
         self.repositories
             .todos
             .disarm_all(&self.policy, &self.changes);
@@ -170,6 +175,7 @@ impl Broker {
         let _turn = lock(&self.turn);
         self.commit_ended_stashes();
         self.save_closed_drafts();
+        self.pnpm.mend_closed(&self.policy);
 
         match call.number {
             libc::SYS_set_tid_address => {

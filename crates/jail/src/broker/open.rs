@@ -147,6 +147,9 @@ impl Broker {
         if let Some(file) = self.settings_for_reading(caller, target)? {
             return Ok(OpenGrant::StandIn(file));
         }
+        if let Some(file) = self.pnpm.stand_in_for(&self.policy, target)? {
+            return Ok(OpenGrant::StandIn(file));
+        }
         if let Some(file) = processes::stand_in_for_status(target)? {
             return Ok(OpenGrant::StandIn(file));
         }
@@ -234,6 +237,7 @@ impl Broker {
 
         if writes(&target, requested) {
             self.note_own_file(&target);
+            self.pnpm.note_write(&target.path, &file);
         }
         if !target.exists() {
             // `shm_open` and `sem_open` set one of these flags, and never look at the path again.

@@ -8,6 +8,7 @@ mod program;
 mod server;
 mod shell;
 mod system;
+mod toolchains;
 
 pub use fixtures::FIXTURES;
 pub use folders::{FOLDERS, SourceStore};
@@ -20,9 +21,10 @@ pub use server::{
 };
 pub use shell::{NetworkCommandLists, SHELL, ShellBuiltinLists, ShellProfile, ShellVariableLists};
 pub use system::{
-    GIT, GitProfile, PackageRegistries, PackageRegistry, REGISTRIES, SYSTEM, SystemProfile,
-    Toolchain, UNDO, UndoProfile,
+    GIT, GitProfile, PackageRegistries, PackageRegistry, REGISTRIES, SYSTEM, SystemProfile, UNDO,
+    UndoProfile,
 };
+pub use toolchains::{TOOLCHAINS, Toolchain};
 
 /// Parses a TOML file that is compiled in.
 ///

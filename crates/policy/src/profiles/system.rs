@@ -1,6 +1,5 @@
 //! What jails are given of the system, of git's settings and of package registries.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -66,23 +65,6 @@ pub struct SystemProfile {
     pub certificate_bundles: Vec<String>,
     /// Browsers, for servers whose profile needs one.
     pub browsers: Vec<String>,
-    /// Variables that put caches in the jail's own folder.
-    pub cache_env: BTreeMap<String, String>,
-    pub toolchain: Vec<Toolchain>,
-}
-
-/// A version manager's installation.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Toolchain {
-    pub root: String,
-    /// The variable that moves `root`. It is set in the jail, whose `HOME` is elsewhere.
-    pub variable: Option<String>,
-    /// The folder that is added to the end of `PATH`.
-    pub programs: Option<String>,
-    /// The readable parts of `root`. If there are none, all of it is readable.
-    #[serde(default)]
-    pub parts: Vec<String>,
 }
 
 /// What is known of git's settings and files: the contents of `policies/git.toml`.
@@ -117,12 +99,17 @@ pub struct PackageRegistries {
 #[serde(deny_unknown_fields)]
 pub struct PackageRegistry {
     pub name: String,
-    /// The default hosts.
+    /// The default hosts. If there are none, its `files` name no registry either.
+    #[serde(default)]
     pub hosts: Vec<String>,
     /// Variables in which a URL adds its host.
+    #[serde(default)]
     pub variables: Vec<String>,
     /// Files in which a URL adds its host.
     pub files: Vec<String>,
+    /// The first lines of the only settings in `files` that count. If there are none, all do.
+    #[serde(default)]
+    pub kept: Vec<String>,
     /// Further files of the user's that may hold logins. No jail gets a copy.
     #[serde(default)]
     pub login_files: Vec<String>,

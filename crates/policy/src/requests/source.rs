@@ -11,6 +11,8 @@ const GIT_SERVICES: [&str; 3] = ["/info/refs", "/git-upload-pack", "/git-receive
 pub enum SourceKind {
     Registry,
     Remote,
+    /// A repository from which pre-commit installs hooks. Unlike a remote, it is a stranger's.
+    Hooks,
 }
 
 /// A registry, or a remote that is reached over HTTP.
@@ -90,6 +92,7 @@ impl Source {
         match self.kind {
             SourceKind::Registry => format!("the registry {}", self.url),
             SourceKind::Remote => format!("the remote {}", self.url),
+            SourceKind::Hooks => format!("the hooks in {}", self.url),
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod cargo;
 mod findings;
+mod hook_repositories;
 mod netrc;
 mod npm;
 mod python;
@@ -23,6 +24,7 @@ use ravenclaws_store::StateFolder;
 use url::Url;
 
 use self::findings::{Findings, FoundLogin};
+use self::hook_repositories::{PRE_COMMIT_CONFIG, repositories_in};
 use self::netrc::NETRC_NAME;
 pub use self::npm::login_places as npm_login_places;
 pub use self::recorded::{RecordedSources, SourceEntry};
@@ -85,6 +87,8 @@ impl Credentials {
         }
 
         let mut collector = Collector::new(planner, recorded);
+        // Of two sources at one URL, the later counts.
+        collector.add_hook_repositories();
         collector.add_remotes();
         collector.add_project(&searched);
         collector.add_user();
@@ -110,6 +114,7 @@ impl Planner {
         let folders = folders_with_settings(&self.config.workdir);
         let mut collector = Collector::new(self, RecordedSources::default());
         collector.add_remotes();
+        collector.add_hook_repositories();
         collector.add_project(&folders);
         RecordedSources::new(collector.wanted, folders)
     }
@@ -298,6 +303,24 @@ impl<'a> Collector<'a> {
             self.found.logins.push(login);
         }
         self.found.sources.push(remote);
+    }
+
+    /// pre-commit installs its hooks from git repositories, as others do from a registry. Git can
+    /// fetch just those, with no login.
+    fn add_hook_repositories(&mut self) {
+        let config = self.planner.config.workdir.join(PRE_COMMIT_CONFIG);
+        if !self.grants_registries || !self.reader.is_readable_file(&config) {
+            return;
+        }
+        for url in repositories_in(&config) {
+            if let Some(mut source) = Source::new(SourceKind::Hooks, &url)
+                && !hands_out_credentials(&source.to)
+            {
+                source.is_granted = true;
+                source.is_recorded = self.is_recorded(SourceEntry::Hooks(source.url.clone()));
+                self.found.sources.push(source);
+            }
+        }
     }
 
     fn finish(mut self) -> Credentials {

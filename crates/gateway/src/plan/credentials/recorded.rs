@@ -23,6 +23,8 @@ pub enum SourceEntry {
     /// A remote's URL, without its login.
     Remote(String),
     Registry(Url),
+    /// A repository that pre-commit's config names.
+    Hooks(Url),
     /// A login of the user's that the project's settings send to this URL.
     Login {
         from: String,
@@ -51,6 +53,7 @@ impl SourceEntry {
         match self {
             Self::Remote(url) => format!("the remote {url}"),
             Self::Registry(url) => format!("the registry {url}"),
+            Self::Hooks(url) => format!("the hooks in {url}"),
             Self::Login { from, url } => format!("{from}, for {url}"),
             Self::UncheckedHost(host) => format!("{host}, without checking its certificate"),
             Self::SshCommand(command) => format!("`{command}`, as ssh"),

@@ -13,11 +13,14 @@ use ravenclaws_policy::redact::is_secret_variable;
 use ravenclaws_sys::paths;
 
 use super::cargo::CargoTokens;
-use super::findings::{Findings, FoundLogin};
+use super::findings::{Expanded, Findings, FoundLogin};
 use super::netrc::{NETRC_NAME, Netrc};
 use super::{npm, python};
+use crate::egress::Authorization;
 use crate::plan::Planner;
-use crate::plan::jail_rules::urls_in;
+use crate::plan::jail_rules::{urls_in, without_channel_tokens};
+use crate::plan::kept_settings::kept_settings;
+use crate::plan::maven::MavenSettings;
 use crate::plan::text_file::read_small_text;
 
 /// Reads settings for one planner.
@@ -108,7 +111,7 @@ impl<'a> SettingsReader<'a> {
         findings
     }
 
-    fn is_readable_file(&self, path: &Path) -> bool {
+    pub fn is_readable_file(&self, path: &Path) -> bool {
         let rules = &self.planner.policy.paths;
         path.is_file()
             && paths::real_path(path).is_ok_and(|real| rules.check(&real, Access::Read).is_ok())
@@ -127,6 +130,14 @@ impl<'a> SettingsReader<'a> {
             "cargo" => self.cargo_tokens.read_config(findings, path, name),
             "python" if extension == "toml" => python::read_toml(findings, path, name),
             "python" if extension == "txt" => python::read_requirements(findings, path, name),
+            "maven" => read_maven_settings(findings, kind, path, name),
+            _ if kind.hosts.is_empty() => {}
+            _ if !kind.kept.is_empty() => {
+                let kept = kept_settings(&read_small_text(path), &kind.kept);
+                for url in urls_in(&without_channel_tokens(&kept)) {
+                    findings.add_registry(kind, url, name);
+                }
+            }
             _ => {
                 let text = read_small_text(path);
                 python::read_trusted_hosts(findings, &text);
@@ -147,6 +158,30 @@ impl<'a> SettingsReader<'a> {
                     is_borrowed: true,
                     ..FoundLogin::written(registry.kind, url, authorization, NETRC_NAME)
                 });
+            }
+        }
+    }
+}
+
+fn read_maven_settings(
+    findings: &mut Findings,
+    kind: &'static PackageRegistry,
+    path: &Path,
+    name: &str,
+) {
+    let text = read_small_text(path);
+    for repository in MavenSettings::parse(&text).repositories() {
+        let Some(url) = findings.add_registry(kind, &repository.url, name) else {
+            continue;
+        };
+        if let Some(login) = repository.login {
+            let user = Expanded::of(&login.user.replace("${env.", "${"));
+            let password = Expanded::of(&login.password.replace("${env.", "${"));
+            if user.is_complete && password.is_complete {
+                let authorization = Authorization::basic(&user.text, &password.text);
+                findings
+                    .logins
+                    .push(FoundLogin::written(kind, url, authorization, name));
             }
         }
     }

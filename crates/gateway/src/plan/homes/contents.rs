@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_policy::paths::PathRules;
 
+use super::toolchains;
 use crate::jail::{HomeFiles, PrivateFolders};
 use crate::plan::{JailOwner, Planner, git};
 
@@ -34,6 +35,14 @@ pub fn home_files(planner: &Planner, owner: JailOwner, private: &PrivateFolders)
             home.link_grants(&plan.policy.paths);
         }
         JailOwner::Installer(_) | JailOwner::Hook(_) | JailOwner::Snippet => {}
+    }
+
+    if !matches!(owner, JailOwner::Snippet) {
+        toolchains::link_toolchains(&mut home.contents, planner, &home.path);
+        toolchains::add_user_site_packages(&mut home.contents, planner, &home.path);
+    }
+    if matches!(owner, JailOwner::Shell) {
+        toolchains::add_installer_settings(&mut home.contents, planner, private);
     }
     home.contents
 }

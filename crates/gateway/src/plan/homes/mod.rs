@@ -9,6 +9,7 @@ mod contents;
 mod data_file;
 mod naming;
 mod shell_home;
+mod toolchains;
 mod user_data;
 
 use std::io;
@@ -21,6 +22,7 @@ pub use self::accounts::account_files;
 pub use self::data_file::ProfileDataFile;
 pub use self::naming::home_with_data;
 use self::naming::{HomeGroup, HomeRole, program_identity};
+pub use self::toolchains::NPM_MACHINE_SETTINGS;
 use super::Planner;
 use super::launches::Masks;
 use crate::jail::{LastingHome, PrivateFolders, holds_program_data};

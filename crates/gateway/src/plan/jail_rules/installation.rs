@@ -15,14 +15,24 @@ const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib64", "libexec"];
 /// More such folders, which are granted only where the prefix is not shared.
 const RESOURCE_FOLDERS: [&str; 2] = ["include", "share"];
 /// Each of these shows that a prefix is one installation and nothing else: conda's, a Python
-/// environment, or Go's.
-const PREFIX_MARKERS: [&str; 3] = ["conda-meta", "pyvenv.cfg", "pkg/tool"];
+/// environment, Go's, a JDK, or Maven's.
+const PREFIX_MARKERS: [&str; 5] = [
+    "conda-meta",
+    "pyvenv.cfg",
+    "pkg/tool",
+    "lib/jvm.cfg",
+    "bin/m2.conf",
+];
 const PACKAGE_MARKERS: [&str; 2] = ["package.json", "pyproject.toml"];
 /// How many folders, from a script's own upwards, may be the top of its package.
 const MAX_PACKAGE_DEPTH: usize = 3;
 const MAX_SHEBANG_BYTES: u64 = 256;
 const MAX_INTERPRETERS: usize = 4;
 const MAX_SIBLINGS: usize = 200;
+/// How many links in one folder of `PATH` are followed.
+const MAX_LINKS: usize = 500;
+/// A folder of the system's in which people put links to what they have installed elsewhere.
+const LOCAL_PROGRAMS: &str = "/usr/local/bin";
 
 /// Whether `path` lies in one of the system's folders, which every jail may read.
 pub fn is_system(path: &Path) -> bool {
@@ -67,11 +77,13 @@ impl<'a> Installations<'a> {
     /// A folder of programs, and the libraries beside it.
     pub fn of_program_folder(&self, folder: &Path) -> Vec<PathBuf> {
         let mut found = Vec::new();
-        if (folder.ends_with("bin") || folder.ends_with("sbin"))
+        if ["bin", "sbin", "condabin"]
+            .iter()
+            .any(|name| folder.ends_with(name))
             && let Some(prefix) = folder.parent()
         {
             let is_shared = self.is_shared(prefix);
-            if !is_shared && PREFIX_MARKERS.iter().any(|name| prefix.join(name).exists()) {
+            if !is_shared && is_one_installation(prefix) {
                 return vec![prefix.into()];
             }
             found.extend(LIBRARY_FOLDERS.map(|name| prefix.join(name)));
@@ -132,6 +144,51 @@ impl<'a> Installations<'a> {
         found
     }
 
+    /// Like [`Self::of_program`], for a program that the user has not named anywhere. If it lies in
+    /// a git work tree, that is a project or the user's own settings, and only the program is given.
+    pub fn of_unnamed_program(
+        &self,
+        program: &Path,
+        may_be_planted: impl Fn(&Path) -> bool,
+    ) -> Vec<PathBuf> {
+        let mut found = self.of_program(program, &may_be_planted);
+        let count = found.len();
+        found.retain(|path| !path.join(".git").exists());
+        if found.len() < count
+            && !may_be_planted(program)
+            && let Ok(file) = paths::real_path(program)
+        {
+            found.push(file);
+        }
+        found
+    }
+
+    /// The files of the programs that the folders of `PATH` only have links to.
+    pub fn of_linked_programs(&self, may_be_planted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        for folder in self.search_path {
+            if (is_system(folder) && folder != Path::new(LOCAL_PROGRAMS)) || may_be_planted(folder)
+            {
+                continue;
+            }
+            let prefix = folder.parent().unwrap_or(folder);
+            let is_whole = !self.is_shared(prefix) && is_one_installation(prefix);
+            if is_whole {
+                continue;
+            }
+            let links =
+                entries_of(folder).filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()));
+            for link in links.take(MAX_LINKS) {
+                if paths::is_executable(&link.path()) {
+                    found.extend(self.of_unnamed_program(&link.path(), &may_be_planted));
+                }
+            }
+        }
+        found.sort();
+        found.dedup();
+        found
+    }
+
     /// What a script that is given to an interpreter needs: its package, or else the scripts
     /// beside it.
     pub fn of_script(&self, script: &Path) -> Vec<PathBuf> {
@@ -162,6 +219,10 @@ impl<'a> Installations<'a> {
             .take(MAX_SIBLINGS)
             .collect()
     }
+}
+
+fn is_one_installation(prefix: &Path) -> bool {
+    PREFIX_MARKERS.iter().any(|name| prefix.join(name).exists())
 }
 
 fn is_node_modules(path: &Path) -> bool {

@@ -16,14 +16,16 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use ravenclaws_config::inherited_variables;
-use ravenclaws_jail::{JailMode, JailRules, SecretRules, landlock_abi};
+use ravenclaws_jail::{JailMode, JailRules, PnpmStores, SecretRules, landlock_abi};
 use ravenclaws_policy::paths::{Grant, GrantOrigin, PathRules};
 use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::Decision;
 use serde_json::{Value, json};
 
 pub use self::installation::{Installations, is_system};
-pub use self::registries::{Registries, urls_in, without_logins};
+pub use self::registries::{
+    Registries, urls_in, without_channel_tokens, without_credentials, without_logins,
+};
 pub use self::shell::shell_jail;
 use super::{JailOwner, Planner, git};
 use crate::egress::{NetworkAccess, resolver_files};
@@ -128,6 +130,7 @@ pub struct JailBuilder<'a> {
     replaces_npm_certificates: bool,
     /// The text that the jail is given in place of each of these files.
     substitute_files: BTreeMap<PathBuf, String>,
+    pnpm_stores: Option<PnpmStores>,
 }
 
 impl<'a> JailBuilder<'a> {
@@ -152,6 +155,7 @@ impl<'a> JailBuilder<'a> {
             sockets: Vec::new(),
             replaces_npm_certificates: false,
             substitute_files: BTreeMap::new(),
+            pnpm_stores: None,
         };
 
         let folders: Vec<_> = search_path
@@ -262,6 +266,7 @@ impl<'a> JailBuilder<'a> {
             git_programs,
             substituted_files: self.substitute_files,
             redirected_files,
+            pnpm_stores: self.pnpm_stores,
             secrets: secret_rules(planner, self.owner),
             provenance: planner.secrets.provenance.clone(),
             sockets: self.sockets,

@@ -10,13 +10,20 @@ use ravenclaws_config::{UserDirs, inherited_variables};
 use ravenclaws_policy::hosts::{Destination, HostPattern};
 use ravenclaws_policy::profiles::{PackageRegistry, REGISTRIES};
 use ravenclaws_policy::redact::is_secret_variable;
+use ravenclaws_secrets::{FileKind, MaskedFile, Screen};
 use url::Url;
 
 use crate::plan::credentials::npm_login_places;
+use crate::plan::kept_settings::kept_settings;
+use crate::plan::maven::MavenSettings;
 use crate::plan::text_file::read_small_text;
 
 /// The keys with which package managers name a file of certificates.
-const CERTIFICATE_KEYS: [&str; 3] = ["cafile", "cert", "cainfo"];
+const CERTIFICATE_KEYS: [&str; 4] = ["cafile", "cert", "cainfo", "ssl_verify"];
+/// The keys of an `.npmrc` that name a folder of the user's to write. A jail has its own.
+const FOLDER_KEYS: [&str; 3] = ["store-dir", "prefix", "cache"];
+/// In the URL of a conda channel, a token follows this.
+const CHANNEL_TOKEN_MARK: &str = "/t/";
 
 /// What a jail needs in order to use the user's package registries.
 #[derive(Default)]
@@ -26,6 +33,8 @@ pub struct Registries {
     pub files: Vec<RegistrySettingsFile>,
     /// The certificate files that the settings files name.
     pub certificates: Vec<PathBuf>,
+    /// Where the user's Maven keeps what it has downloaded or installed.
+    pub maven_repository: Option<PathBuf>,
 }
 
 struct RegistryHost {
@@ -44,7 +53,7 @@ pub struct RegistrySettingsFile {
 
 impl Registries {
     /// Reads the user's settings. A file that `is_writable` is ignored.
-    pub fn find(places: &UserDirs, is_writable: impl Fn(&Path) -> bool) -> Self {
+    pub fn find(places: &UserDirs, screen: &Screen, is_writable: impl Fn(&Path) -> bool) -> Self {
         let mut found = Self::default();
         for registry in &REGISTRIES.registry {
             found.add_default_hosts(registry);
@@ -59,21 +68,64 @@ impl Registries {
 
             for file in &registry.files {
                 let path = places.absolute(file, &places.home);
-                if path.is_file() && !is_writable(&path) {
-                    let original = read_small_text(&path);
-                    let text = without_credentials(&original);
-                    let places = npm_login_places(&original);
-                    found.add_hosts_in(&text, registry);
-                    found.add_certificates_in(&text);
-                    found.files.push(RegistrySettingsFile {
-                        path,
-                        text,
-                        login_places: places.into_iter().map(String::from).collect(),
-                    });
+                if is_writable(&path) {
+                    continue;
+                }
+                if registry.name == "maven" {
+                    found.add_maven_settings(path, registry, places, screen);
+                } else if path.is_file() {
+                    found.add_settings(path, registry, screen);
                 }
             }
         }
         found
+    }
+
+    fn add_settings(&mut self, path: PathBuf, registry: &'static PackageRegistry, screen: &Screen) {
+        let original = read_small_text(&path);
+        let text = if registry.kept.is_empty() {
+            without_credentials(&original)
+        } else {
+            let kept = kept_settings(&original, &registry.kept);
+            without_channel_tokens(&with_stand_ins(&without_logins(&kept), &path, screen))
+        };
+        if !registry.hosts.is_empty() {
+            self.add_hosts_in(&text, registry);
+        }
+        self.add_certificates_in(&text);
+
+        let login_places = npm_login_places(&original);
+        self.files.push(RegistrySettingsFile {
+            path,
+            text,
+            login_places: login_places.into_iter().map(String::from).collect(),
+        });
+    }
+
+    /// A jail's Maven needs settings that lead to the user's repository even if the user has none.
+    fn add_maven_settings(
+        &mut self,
+        path: PathBuf,
+        registry: &'static PackageRegistry,
+        places: &UserDirs,
+        screen: &Screen,
+    ) {
+        let original = read_small_text(&path);
+        let masked = with_stand_ins(&without_logins(&original), &path, screen);
+        let settings = MavenSettings::parse(&masked);
+        for repository in settings.repositories() {
+            self.add_hosts_in(&repository.url, registry);
+        }
+
+        let folder = settings.local_repository(&places.home).canonicalize().ok();
+        self.maven_repository = folder.filter(|it| it.is_dir() && !places.is_too_wide(it));
+        if path.is_file() || self.maven_repository.is_some() {
+            self.files.push(RegistrySettingsFile {
+                path,
+                text: settings.for_jail(self.maven_repository.as_deref()),
+                login_places: Vec::new(),
+            });
+        }
     }
 
     pub fn all_hosts(&self) -> impl Iterator<Item = &HostPattern> {
@@ -115,15 +167,33 @@ impl Registries {
     }
 
     fn add_certificates_in(&mut self, settings: &str) {
-        for (key, value) in settings.lines().filter_map(|line| line.split_once('=')) {
-            if CERTIFICATE_KEYS.contains(&key.trim())
-                && let Ok(file) = Path::new(value.trim().trim_matches(['"', '\''])).canonicalize()
+        for line in settings.lines() {
+            if let Some((key, value)) = line.trim().split_once(['=', ':', ' '])
+                && CERTIFICATE_KEYS.contains(&key)
+                && let Ok(file) =
+                    Path::new(value.trim_matches(['=', ' ', '\t', '"', '\''])).canonicalize()
                 && file.is_file()
             {
                 self.certificates.push(file);
             }
         }
     }
+}
+
+/// `text` as a jailed program would read it in the file at `path`.
+fn with_stand_ins(text: &str, path: &Path, screen: &Screen) -> String {
+    let masked = MaskedFile::new(text.as_bytes(), FileKind::of(path), screen);
+    String::from_utf8_lossy(&masked.view()).into_owned()
+}
+
+pub fn without_channel_tokens(text: &str) -> String {
+    let mut pieces = text.split(CHANNEL_TOKEN_MARK);
+    let mut cleaned = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let token_end = piece.find(|c: char| c.is_whitespace() || "/\"',]".contains(c));
+        cleaned += &piece[token_end.unwrap_or(piece.len())..];
+    }
+    cleaned
 }
 
 /// The HTTP URLs in a settings file or a variable, but for those of proxies and in comments.
@@ -181,8 +251,8 @@ fn after_login(text: &str) -> &str {
     }
 }
 
-/// Drops comments and credentials from a settings file. Proxies are dropped too, since a jail
-/// neither needs nor reaches them.
+/// Drops comments and credentials from a settings file. Proxies and the user's own folders are
+/// dropped too, since a jail neither needs nor reaches them.
 pub fn without_credentials(text: &str) -> String {
     let mut cleaned = String::new();
     // The value of a dropped setting may be a list that goes on over several lines.
@@ -193,7 +263,7 @@ pub fn without_credentials(text: &str) -> String {
         }
         if is_in_dropped_list {
             is_in_dropped_list = !line.contains(']');
-        } else if sets_credential_or_proxy(&without_logins(line)) {
+        } else if is_dropped(&without_logins(line)) {
             is_in_dropped_list = line.contains('[') && !line.contains(']');
         } else {
             cleaned += &without_logins(line);
@@ -203,10 +273,13 @@ pub fn without_credentials(text: &str) -> String {
     cleaned
 }
 
-fn sets_credential_or_proxy(line: &str) -> bool {
+fn is_dropped(line: &str) -> bool {
     let Some((key, _)) = line.split_once('=') else {
         return false;
     };
     let key = key.trim();
-    is_secret_variable(key) || key.ends_with("proxy") || line.contains("token")
+    is_secret_variable(key)
+        || key.ends_with("proxy")
+        || FOLDER_KEYS.contains(&key)
+        || line.contains("token")
 }

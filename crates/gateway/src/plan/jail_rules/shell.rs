@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use ravenclaws_config::{Config, inherited_variables};
 use ravenclaws_jail::JAIL_VARIABLE;
 use ravenclaws_policy::Plan;
-use ravenclaws_policy::commands::LocatedCommand;
+use ravenclaws_policy::commands::{CommandRule, LocatedCommand};
 use ravenclaws_policy::paths::Grant;
+use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_policy::profiles::Reach;
 use ravenclaws_protocol::Effect;
 use ravenclaws_sys::paths;
@@ -72,13 +73,19 @@ pub fn shell_jail<'a>(
             && is_vouched_for(planner, program)
             && !may_be_planted(planner, program)
         {
-            let files = installations.of_program(program, |file| may_be_planted(planner, file));
+            let is_planted = |file: &Path| may_be_planted(planner, file);
+            let files = if is_listed(planner, program) {
+                installations.of_program(program, is_planted)
+            } else {
+                installations.of_unnamed_program(program, is_planted)
+            };
             jail.allow_reading(files);
         }
     }
 
     if reach == Reach::Build {
         jail.add_toolchains(&planner.search_path);
+        jail.add_tools_for_commands();
         jail.add_installed_programs();
         jail.add_settings_above_project();
         allow_network(&mut jail, plan);
@@ -178,6 +185,17 @@ fn is_vouched_for(planner: &Planner, program: &Path) -> bool {
     let allowed = &planner.policy.commands.allowed;
     is_on_path(program, &planner.search_path)
         || allowed.iter().any(|rule| rule.names_by_path(program))
+}
+
+/// Whether `program` is on the list of commands, and does not run only because any program may.
+fn is_listed(planner: &Planner, program: &Path) -> bool {
+    let commands = &planner.policy.commands;
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    let is_named = |rule: &CommandRule| {
+        let pattern = rule.program_name();
+        rule.names_by_path(program) || pattern.is_some_and(|it| wildcard_matches(it, &name))
+    };
+    !commands.allows_any || commands.allowed.iter().any(is_named)
 }
 
 /// Whether a tool or the project could have supplied `file`, which could then be a link to

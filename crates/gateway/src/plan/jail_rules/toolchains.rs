@@ -5,14 +5,18 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_config::inherited_variables;
 use ravenclaws_config::toolchains::root_of;
-use ravenclaws_policy::profiles::SYSTEM;
+use ravenclaws_jail::PnpmStores;
+use ravenclaws_policy::profiles::{SYSTEM, TOOLCHAINS};
 use ravenclaws_sys::paths;
 
 use super::registries::without_credentials;
 use super::{Installations, JailBuilder, is_system, real_path_in_variable};
+use crate::plan::homes::NPM_MACHINE_SETTINGS;
+use crate::plan::pnpm;
 use crate::plan::text_file::read_small_text;
 
-const CARGO_CONFIGS: [&str; 2] = [".cargo/config.toml", ".cargo/config"];
+/// Package managers read these in every folder above the project, and they may hold credentials.
+const SETTINGS_ABOVE: [&str; 3] = [".cargo/config.toml", ".cargo/config", ".npmrc"];
 
 impl JailBuilder<'_> {
     /// Lets the jail run `program`, and whatever that starts.
@@ -31,25 +35,62 @@ impl JailBuilder<'_> {
     /// Equips a jail that may start any program.
     pub(super) fn add_toolchains(&mut self, search_path: &[PathBuf]) {
         self.add_known_toolchains();
+        self.add_named_installations();
         self.add_search_path(search_path);
         self.add_certificates();
         self.add_registry_settings();
         self.add_cache();
     }
 
+    /// Adds what only a command needs: the programs that `PATH` has links to, and places of its own
+    /// for what it installs.
+    pub(super) fn add_tools_for_commands(&mut self) {
+        let planner = self.planner;
+        self.allow_reading(planner.linked_programs().iter().cloned());
+
+        let home = self.private.home();
+        for (name, folder) in &TOOLCHAINS.home_env {
+            self.set_path_variable(name, &home.join(folder));
+        }
+        self.set_path_variable("npm_config_globalconfig", &home.join(NPM_MACHINE_SETTINGS));
+
+        let jails_store = self.private.cache.join(pnpm::JAILS_STORE);
+        self.set_path_variable("pnpm_config_store_dir", &jails_store);
+        self.pnpm_stores = Some(PnpmStores {
+            jails: jails_store,
+            users: planner.users_pnpm_store().into(),
+        });
+    }
+
     fn add_known_toolchains(&mut self) {
-        for toolchain in &SYSTEM.toolchain {
+        self.env.extend(inherited_variables(&TOOLCHAINS.choice_env));
+        for toolchain in &TOOLCHAINS.toolchain {
             let Some(root) = root_of(toolchain, &self.planner.places.home) else {
                 continue;
             };
-            if let Some(variable) = &toolchain.variable {
-                self.set_path_variable(variable, &root);
+            for (name, template) in &toolchain.env {
+                let value = template.replace("{root}", &root.to_string_lossy());
+                self.env.insert(name.clone(), value);
             }
             if toolchain.parts.is_empty() {
                 self.allow_reading([root]);
             } else {
                 self.allow_reading(toolchain.parts.iter().map(|part| root.join(part)));
             }
+        }
+    }
+
+    fn add_named_installations(&mut self) {
+        let planner = self.planner;
+        for (name, value) in inherited_variables(&TOOLCHAINS.installation_env) {
+            let Ok(folder) = Path::new(&value).canonicalize() else {
+                continue;
+            };
+            // Where the variable leads through the project, a jail could have chosen the folder.
+            if !planner.places.is_too_wide(&folder) && !planner.is_writable(Path::new(&value)) {
+                self.allow_reading([folder]);
+            }
+            self.env.insert(name, value);
         }
     }
 
@@ -88,10 +129,14 @@ impl JailBuilder<'_> {
         let registries = planner.registries();
         self.env.extend(registries.env.clone());
         self.allow_reading(registries.certificates.iter().cloned());
+        self.allow_reading(registries.maven_repository.clone());
 
-        // The files in the user's home are copied into the jail's home instead.
+        // A file in the user's home is copied into the jail's home. But a tool that searches the
+        // folders above a project there also finds the original.
+        let home = &planner.places.home;
+        let is_in_home = planner.config.workdir.starts_with(home);
         for file in &registries.files {
-            if !file.path.starts_with(&planner.places.home) {
+            if !file.path.starts_with(home) || (is_in_home && file.path.is_file()) {
                 self.substitute_files
                     .insert(file.path.clone(), file.text.clone());
             }
@@ -100,7 +145,7 @@ impl JailBuilder<'_> {
 
     fn add_cache(&mut self) {
         let cache = self.private.cache.clone();
-        for (name, folder) in &SYSTEM.cache_env {
+        for (name, folder) in &TOOLCHAINS.cache_env {
             self.set_path_variable(name, &paths::normalize(&cache.join(folder)));
         }
         self.allow_writing_private(cache);
@@ -111,7 +156,7 @@ impl JailBuilder<'_> {
         let planner = self.planner;
         for folder in planner.config.workdir.ancestors().skip(1) {
             self.allow_reading(SYSTEM.ancestor_files.iter().map(|name| folder.join(name)));
-            for name in CARGO_CONFIGS {
+            for name in SETTINGS_ABOVE {
                 let path = folder.join(name);
                 if path.is_file() && !planner.is_writable(&path) {
                     let text = without_credentials(&read_small_text(&path));
