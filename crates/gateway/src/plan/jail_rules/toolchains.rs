@@ -54,6 +54,8 @@ impl JailBuilder<'_> {
         }
         self.set_path_variable("npm_config_globalconfig", &home.join(NPM_MACHINE_SETTINGS));
 
+        // Without this, pnpm takes its locks in a folder of `/tmp` that the user's own pnpm has made.
+        self.set_path_variable("XDG_RUNTIME_DIR", &self.private.root.clone());
         let jails_store = self.private.cache.join(pnpm::JAILS_STORE);
         self.set_path_variable("pnpm_config_store_dir", &jails_store);
         self.pnpm_stores = Some(PnpmStores {
