@@ -26,6 +26,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 /// What `cache list` calls the shell's lasting home.
 pub const SHELL_HOME_NAME: &str = "home";
 const RUN_NAME_BYTES: usize = 4;
+const HOME_NAME_LENGTH: usize = 8;
 const ROOT_NAME_LENGTH: usize = 8;
 const GROUP_AND_OTHER_PERMISSIONS: u32 = 0o077;
 
@@ -136,9 +137,12 @@ impl ScratchFolders {
         }
     }
 
-    /// Names the shell's lasting home in `project`.
+    /// Names the shell's lasting home in `project`. Its path is shorter than a cache's, since gpg and
+    /// others have Unix sockets there.
     pub fn shell_home(&self, project: &Path, owner: &str) -> LastingHome {
-        LastingHome::Shell(cache_folder(&self.cache, project, Some(owner)))
+        let digest = key_for(&project.join(owner));
+        let (outer, inner) = digest[..2 * HOME_NAME_LENGTH].split_at(HOME_NAME_LENGTH);
+        LastingHome::Shell(self.cache.join(outer).join(inner))
     }
 
     /// Makes a jail's folders, and populates them with what `build_contents` returns.
