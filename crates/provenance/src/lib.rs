@@ -6,12 +6,14 @@
 //! | `own_files` | An environment file that holds only what an agent has written. |
 //!
 //! Both go by a file's content, so it is secret again as soon as the user changes it. The records lie
-//! in the state folder, where the gateway and each jail's helper write them and no program can.
+//! in the state folder, where the gateway and each jail's helper write them and no program can. So do the
+//! records of what an agent has made in `/tmp`, which `temp_entries` keeps.
 
 mod commits;
 mod fixtures;
 mod harmless;
 mod own_files;
+mod temp_entries;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -25,6 +27,7 @@ use serde::{Deserialize, Serialize};
 pub use self::commits::RepositoryChange;
 pub use self::fixtures::{becomes_test_file, is_test_file, may_be_fixture};
 pub use self::harmless::HarmlessFile;
+pub use self::temp_entries::TempEntries;
 
 /// A larger file is neither a fixture nor an agent's own.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;

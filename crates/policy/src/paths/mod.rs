@@ -6,6 +6,7 @@
 
 mod guards;
 mod refusal;
+mod shared_temp;
 mod temp_name;
 
 use std::iter;
@@ -16,6 +17,7 @@ use guards::{GuardScope, GuardTarget, Guards};
 pub use guards::{MovableFolder, MovedFolder, load_guards, movable_folders};
 pub use refusal::{PathRefusal, repository_of_git_file};
 use serde::{Deserialize, Serialize};
+pub use shared_temp::{CheckTime, EntryOwner, EntryOwners, SharedTemp, TMP};
 pub use temp_name::{is_temp_file_name, temp_file_name};
 
 use crate::pattern::{PathComponents, PathPattern};
@@ -145,6 +147,9 @@ pub struct ProtectedPaths {
     pub agent_scripts: Vec<PathPattern>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moved: Vec<MovedFolder>,
+    /// If set, the agent may use its own entries in `/tmp`, where all else is out of its reach.
+    #[serde(skip)]
+    pub shared_temp: Option<SharedTemp>,
     /// The built-in guards, compiled for `home` and `moved` at their first use.
     #[serde(skip)]
     pub guards: OnceLock<Guards>,
@@ -203,6 +208,11 @@ impl ProtectedPaths {
 
     /// Whether something beneath `path` could be protected because of where `path` is.
     fn lead_through(&self, path: &PathComponents) -> bool {
+        self.lists_lead_through(path) || self.guards().lead_through(path)
+    }
+
+    /// Like [`Self::lead_through`], without the built-in guards.
+    fn lists_lead_through(&self, path: &PathComponents) -> bool {
         let lists = [
             &self.denied,
             &self.linked_secrets,
@@ -212,7 +222,7 @@ impl ProtectedPaths {
             &self.agent_scripts,
         ];
         let mut patterns = lists.into_iter().flatten();
-        patterns.any(|pattern| pattern.leads_through(path)) || self.guards().lead_through(path)
+        patterns.any(|pattern| pattern.leads_through(path))
     }
 }
 
@@ -259,6 +269,16 @@ impl PathRules {
         self.protected_paths
             .check_unconditional(&components, access)?;
 
+        let mut if_ungranted = PathRefusal::Outside;
+        if let Some(temp) = self.shared_temp_for(path) {
+            match temp.check(path, access) {
+                Ok(grant) => return Ok(grant),
+                // Whoever names a path beside a grant is not after a scratch file.
+                Err(_) if self.has_grant_in_entry(temp, path) => {}
+                Err(refusal) => if_ungranted = refusal,
+            }
+        }
+
         let named_depth = self.named_depth(path, access);
         let target = GuardTarget {
             path: &components,
@@ -279,7 +299,34 @@ impl PathRules {
         if self.grants_covering(path).next().is_some() {
             return Err(PathRefusal::ReadOnly);
         }
-        Err(PathRefusal::Outside)
+        Err(if_ungranted)
+    }
+
+    /// The rules of the shared temporary folders, if they decide about `path`. They never do where
+    /// the user has granted something, such as a project that lies in `/tmp`.
+    pub fn shared_temp_for(&self, path: &Path) -> Option<&SharedTemp> {
+        let temp = self.protected_paths.shared_temp.as_ref()?;
+        if !temp.holds(path) {
+            return None;
+        }
+        let mut grants = self.grants_covering(path);
+        if grants.any(|grant| grant.write || grant.origin != GrantOrigin::Derived) {
+            return None;
+        }
+        Some(temp)
+    }
+
+    fn has_grant_in_entry(&self, temp: &SharedTemp, path: &Path) -> bool {
+        temp.entry_of(path).is_some_and(|entry| {
+            let mut grants = self.grants.iter();
+            grants.any(|grant| grant.origin == GrantOrigin::Named && grant.path.starts_with(entry))
+        })
+    }
+
+    /// Whether `path` is or lies in an entry of `/tmp` that the agent has made, or may make.
+    fn is_in_own_temp_entry(&self, path: &Path) -> bool {
+        self.shared_temp_for(path)
+            .is_some_and(|temp| !temp.is_folder(path) && temp.check(path, Access::Write).is_ok())
     }
 
     fn grants_covering<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Grant> {
@@ -351,6 +398,7 @@ impl PathRules {
     pub fn is_private(&self, path: &Path) -> bool {
         self.grants_covering(path)
             .any(|grant| grant.origin == GrantOrigin::Private && grant.write)
+            || self.is_in_own_temp_entry(path)
     }
 
     /// Whether `path` lies among installed packages, outside the jail's own folders.
@@ -384,6 +432,10 @@ impl PathRules {
     /// Whether paths beneath `path` are guarded because of where it is, so that no folder or link
     /// may be moved to or from it.
     pub fn leads_to_guarded(&self, path: &Path) -> bool {
+        if self.is_in_own_temp_entry(path) {
+            let components = PathComponents::new(path);
+            return self.protected_paths.lists_lead_through(&components);
+        }
         !self.is_private(path)
             && self
                 .protected_paths

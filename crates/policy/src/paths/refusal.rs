@@ -14,6 +14,11 @@ use crate::SECURITY_SECTION;
 pub enum PathRefusal {
     /// No grant covers the path.
     Outside,
+    /// No grant covers the path, and it would be written in this entry of `/tmp`, which is another
+    /// program's.
+    Taken(String),
+    /// The same, for an entry whose name programs outside the jail look for.
+    Reserved(String),
     /// The path is granted only for reading.
     ReadOnly,
     /// The path matches this entry of `denied_paths`.
@@ -51,6 +56,20 @@ impl PathRefusal {
                 let reason = format!("{path} is outside the allowed paths");
                 Decision::deny(Check::AllowedPaths, reason, fix)
             }
+            Self::Taken(entry) => Decision::deny(
+                Check::AllowedPaths,
+                format!(
+                    "{path} is outside the allowed paths: another program or project made {entry}"
+                ),
+                format!("use a name that is free, or \"$TMPDIR\"; or {add_grant}"),
+            ),
+            Self::Reserved(entry) => Decision::deny(
+                Check::AllowedPaths,
+                format!(
+                    "{path} is outside the allowed paths: programs outside the jail would find {entry} and use it"
+                ),
+                format!("make a folder of your own there, or use \"$TMPDIR\"; or {add_grant}"),
+            ),
             Self::ReadOnly => {
                 let fix = if section == SECURITY_SECTION {
                     format!("{add_grant} (for the workdir, --allow-write does that)")
