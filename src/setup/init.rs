@@ -47,8 +47,8 @@ struct SecurityList {
 const SECURITY_LISTS: [SecurityList; 5] = [
     SecurityList {
         key: "allowed_shell_commands",
-        comment: "More commands: a program, or one with its leading words.",
-        example: Some(r#""gh pr view""#),
+        comment: "More commands. `developer` runs any, and there these push or publish with no question.",
+        example: Some(r#""git push""#),
         is_denial: false,
         items: |kind| &kind.commands,
     },

@@ -59,6 +59,9 @@ fn redaction_note(plan: &Plan) -> String {
         let files = truncate(&files, MAX_NOTED_FILES_BYTES);
         note += &format!("It starts {programs:?}, and names the files {files}.\n");
     }
+    if plan.hides_commands {
+        note += "It may start other programs too, which its text does not show.\n";
+    }
     note
 }
 
