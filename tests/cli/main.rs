@@ -34,6 +34,7 @@ mod jobs;
 mod launchers;
 mod learn;
 mod library;
+mod loopback;
 mod messages;
 mod network;
 mod own_settings;

@@ -139,7 +139,9 @@ fn others_reach_a_dev_server_only_on_a_listed_port() {
             "shell",
             json!({"command": format!("./probe tcp {private}")}),
         )
-        .error();
+        .ok();
+    world.shell(&format!("./probe tcp {listed}")).ok();
+    world.shell(&format!("./probe tcp {private}")).error();
 }
 
 #[test]

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::client::{call, hello, modern, request};
 use crate::http_client::{Exchange, Served};
+use crate::loopback::with_peer;
 use crate::puppet::{Stage, text};
 use crate::world::{Answer, OPEN, World, assert_has, binary, eventually, fixture};
 
@@ -181,6 +182,22 @@ fn rules_listings_and_records_go_by_principal_and_group() {
             json!(["token:b", ["guests"]])
         ]
     );
+}
+
+#[test]
+fn a_principal_reaches_no_server_or_process_of_another() {
+    let (world, served) = guarded("");
+    let world = with_peer(world);
+    let [a, b] = ["a", "b"].map(|name| Holder::new(&world, &served, &[name]));
+    let start = "./peer serve 127.0.0.1 0 & echo $! > pid; until [ -s port ]; do sleep 0.01; done";
+    a.call("shell", json!({"command": start})).ok();
+    for script in ["./peer get 127.0.0.1 $(cat port)", "kill -0 $(cat pid)"] {
+        world.write("script.sh", script);
+        b.call("shell", json!({"command": "bash script.sh"}))
+            .error();
+        a.call("shell", json!({"command": "bash script.sh"})).ok();
+    }
+    assert_eq!(b.call("job", json!({})).ok(), "No job is running.\n");
 }
 
 #[test]

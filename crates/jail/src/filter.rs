@@ -6,13 +6,17 @@
 use libc::{c_long, sock_filter};
 
 use crate::bpf::{Arg, FilterAction, FilterBuilder};
-use crate::broker::{FILE_CALLS, PRIORITY_CALLS, SIGNAL_CALLS, SOCKET_CALLS, TUNING_CALLS};
+use crate::broker::{
+    FILE_CALLS, LINK_CALLS, PRIORITY_CALLS, REFUSED_OPTIONS, SHARING_OPTIONS, SIGNAL_CALLS,
+    SOCKET_CALLS, TUNING_CALLS,
+};
+use crate::spec::CommandTraits;
 
 /// The number of `mseal`, the newest system call that has been reviewed. Later ones, and those of
 /// the x32 ABI, are reported as missing.
 const NEWEST_REVIEWED_CALL: u32 = 462;
 /// From this version on, Landlock keeps signals inside the jail.
-const SIGNAL_SCOPING_ABI: u32 = 6;
+pub const SIGNAL_SCOPING_ABI: u32 = 6;
 /// From this version on, Landlock covers Unix sockets that have a path.
 const UNIX_SOCKET_ABI: u32 = 9;
 
@@ -95,14 +99,18 @@ mod ioctl {
 }
 
 /// Builds the filter of a jailed program. A call that no rule names is allowed.
-pub fn for_jail(landlock_abi: u32) -> Vec<sock_filter> {
+///
+/// `command` is present if the program is a command, which shares its run's loopback and processes.
+pub fn for_jail(landlock_abi: u32, command: Option<CommandTraits>) -> Vec<sock_filter> {
     let mut filter = FilterBuilder::new();
     filter.calls_above(NEWEST_REVIEWED_CALL, MISSING);
 
     add_open_rules(&mut filter);
     add_ioctl_rule(&mut filter, landlock_abi);
-    add_broker_protections(&mut filter);
+    add_broker_protections(&mut filter, command.is_some());
     add_socket_rules(&mut filter, landlock_abi);
+    add_send_rules(&mut filter, command.is_some());
+    add_socket_option_rule(&mut filter, command.is_some());
     filter.always(OPAQUE_CALLS, MISSING);
     filter.always(REFUSED_CALLS, REFUSE);
     add_access_rules(&mut filter);
@@ -110,6 +118,12 @@ pub fn for_jail(landlock_abi: u32) -> Vec<sock_filter> {
     add_brokered_calls(&mut filter);
     if landlock_abi < SIGNAL_SCOPING_ABI {
         add_signal_rules(&mut filter);
+    } else if command.is_some() {
+        // Landlock would stop a signal to another jail of the run.
+        filter.always(&[libc::SYS_kill, libc::SYS_pidfd_send_signal], BROKER);
+    }
+    if command.is_some_and(|command| command.inspects_processes) {
+        filter.always(LINK_CALLS, BROKER);
     }
 
     filter.finish(ALLOW)
@@ -159,7 +173,7 @@ fn add_ioctl_rule(filter: &mut FilterBuilder, landlock_abi: u32) {
 }
 
 /// Keeps a program from replacing, misleading or blinding the broker.
-fn add_broker_protections(filter: &mut FilterBuilder) {
+fn add_broker_protections(filter: &mut FilterBuilder, has_udp: bool) {
     // The kernel itself refuses a second supervisor only while the broker lives.
     let new_listener = Arg(1).has_flag(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32, REFUSE);
     filter.rule(libc::SYS_seccomp, &[new_listener], ALLOW);
@@ -167,8 +181,18 @@ fn add_broker_protections(filter: &mut FilterBuilder) {
     // In a namespace of the program's own, a path would mean one thing to the program and another
     // to the broker.
     let new_namespace = [Arg(0).has_flag(libc::CLONE_NEWUSER, REFUSE)];
-    filter.rule(libc::SYS_clone, &new_namespace, ALLOW);
     filter.rule(libc::SYS_unshare, &new_namespace, ALLOW);
+    let mut clone_cases = Vec::from(new_namespace);
+    if has_udp {
+        // A process that shares another's descriptors can swap a socket that the broker has checked.
+        let sharing = libc::CLONE_FILES as u32;
+        clone_cases.push(Arg(0).masked_equals(
+            sharing | libc::CLONE_THREAD as u32,
+            sharing,
+            BROKER,
+        ));
+    }
+    filter.rule(libc::SYS_clone, &clone_cases, ALLOW);
 
     // The broker must be able to read the program's memory, so the program has to stay dumpable.
     let set_dumpable = Arg(0).equals(libc::PR_SET_DUMPABLE, PRETEND_SUCCESS);
@@ -193,16 +217,32 @@ fn add_socket_rules(filter: &mut FilterBuilder, landlock_abi: u32) {
         ALLOW
     };
     filter.rule(libc::SYS_socketpair, &connected_types, datagrams);
+}
 
+/// With UDP, the broker must see every call that can name where a datagram goes.
+fn add_send_rules(filter: &mut FilterBuilder, has_udp: bool) {
+    let otherwise = if has_udp { BROKER } else { ALLOW };
     // TCP Fast Open connects without a call to `connect`.
-    let fast_open = |flags: Arg| [flags.has_flag(libc::MSG_FASTOPEN, REFUSE)];
-    filter.rule(libc::SYS_sendto, &fast_open(Arg(3)), ALLOW);
-    filter.rule(libc::SYS_sendmsg, &fast_open(Arg(2)), ALLOW);
-    filter.rule(libc::SYS_sendmmsg, &fast_open(Arg(3)), ALLOW);
+    let fast_open = |flags: Arg| flags.has_flag(libc::MSG_FASTOPEN, REFUSE);
+    let no_address = Arg(5).equals(0, ALLOW);
 
+    filter.rule(
+        libc::SYS_sendto,
+        &[fast_open(Arg(3)), no_address],
+        otherwise,
+    );
+    filter.rule(libc::SYS_sendmsg, &[fast_open(Arg(2))], otherwise);
+    filter.rule(libc::SYS_sendmmsg, &[fast_open(Arg(3))], otherwise);
+}
+
+fn add_socket_option_rule(filter: &mut FilterBuilder, has_udp: bool) {
     let level = Arg(1);
     let option = Arg(2);
-    let options = [
+    let mut options = Vec::new();
+    if has_udp {
+        options.extend(SHARING_OPTIONS.map(|number| option.equals(number, BROKER)));
+    }
+    options.extend([
         // At these levels, the numbers of the options below mean other things.
         level.equals(libc::SOL_SOCKET, ALLOW),
         level.equals(libc::SOL_TCP, ALLOW),
@@ -212,7 +252,10 @@ fn add_socket_rules(filter: &mut FilterBuilder, landlock_abi: u32) {
         // A routing header would send a loopback connection elsewhere.
         option.equals(libc::IPV6_RTHDR, REFUSE),
         option.equals(libc::IPV6_2292PKTOPTIONS, REFUSE),
-    ];
+    ]);
+    if has_udp {
+        options.extend(REFUSED_OPTIONS.map(|(_, number)| option.equals(number, BROKER)));
+    }
     filter.rule(libc::SYS_setsockopt, &options, ALLOW);
 }
 
@@ -288,11 +331,16 @@ fn add_signal_rules(filter: &mut FilterBuilder) {
 
 /// Whether [`for_jail`]'s filter may have made this call wait for the broker.
 ///
-/// Outside a jail none of these calls waits, except for `connect` and the `open` of a FIFO.
+/// Outside a jail none of these calls waits, except for `connect`, the `open` of a FIFO, and
+/// sending on a full socket.
 pub fn is_brokered(call: c_long, args: &[u64; 6]) -> bool {
     if call == libc::SYS_flock {
         let operation = args[1] as i32;
         return operation & libc::LOCK_NB != 0;
+    }
+    if call == libc::SYS_sendto {
+        let address_length = args[5] as i32;
+        return address_length != 0;
     }
 
     let brokered = [
@@ -301,7 +349,13 @@ pub fn is_brokered(call: c_long, args: &[u64; 6]) -> bool {
         TUNING_CALLS,
         PRIORITY_CALLS,
         SIGNAL_CALLS,
+        LINK_CALLS,
         &[
+            libc::SYS_sendmsg,
+            libc::SYS_sendmmsg,
+            libc::SYS_setsockopt,
+            libc::SYS_pidfd_send_signal,
+            libc::SYS_clone,
             libc::SYS_rt_sigaction,
             libc::SYS_ptrace,
             libc::SYS_set_tid_address,

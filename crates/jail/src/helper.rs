@@ -15,10 +15,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::mpsc;
+use std::thread;
 
 use ::landlock::RulesetCreated;
+use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, dup2_stdin, setsid};
@@ -29,29 +30,20 @@ use crate::broker::{Broker, ChangeTracker};
 use crate::limits::cgroup::{CgroupEntrance, JailCgroup};
 use crate::limits::rlimits::{self, ResourceLimit};
 use crate::limits::watch::LimitWatch;
-use crate::spec::{HelperEvent, HelperSpec, JailMode, JailRules, ProgramExit};
+use crate::peers::Peers;
+use crate::spec::{CommandTraits, HelperEvent, HelperSpec, JailMode, JailRules, ProgramExit};
+use crate::supervision::{StartedProgram, Supervision, stop_answering};
 use crate::tracer::{Tracer, TracerHandle};
-use crate::tree::{ProcessTree, Wakeup};
+use crate::tree::ProcessTree;
 use crate::{filter, landlock};
+
+const COURIER_STACK_BYTES: usize = 128 * 1024;
 
 /// The program's standard streams.
 struct ProgramStreams {
     stdin: OwnedFd,
     stdout: OwnedFd,
     stderr: OwnedFd,
-}
-
-/// A program that has been started.
-struct StartedProgram {
-    pid: Pid,
-    /// Present if the program is jailed.
-    supervision: Option<Supervision>,
-}
-
-/// What watches over a jailed program while it runs.
-struct Supervision {
-    broker: Arc<Broker>,
-    limits: Arc<LimitWatch>,
 }
 
 /// Runs one jail from start to end.
@@ -76,6 +68,7 @@ pub(super) fn run(descriptors: [OwnedFd; 6], cgroup: Option<&Path>) -> ExitCode 
         Ok(ending) => ending,
         Err(error) => ProgramExit::Failed(error.to_string()),
     };
+    stop_answering();
     send_event(&HelperEvent::Ended(ending));
     ExitCode::SUCCESS
 }
@@ -132,7 +125,14 @@ fn supervise(
     let started = match spec.mode {
         JailMode::Jailed(rules) => {
             let changes = ChangeTracker::new(spec.undo, changes_socket);
-            start_jailed(command, *rules, changes, tracer_handle, cgroup)
+            start_jailed(
+                command,
+                *rules,
+                spec.command,
+                changes,
+                tracer_handle,
+                cgroup,
+            )
         }
         JailMode::Off | JailMode::Chained | JailMode::Container => start_unjailed(command),
     };
@@ -144,7 +144,8 @@ fn supervise(
         }
     };
 
-    let ending = wait_for(&mut tree, &program);
+    let ending = program.wait(&mut tree, spec.command.is_some());
+    stop_answering();
     let was_cut_short = matches!(ending, Ok(None));
     if needs_shutdown_time && was_cut_short {
         tree.request_shutdown(program.pid);
@@ -155,24 +156,6 @@ fn supervise(
         supervision.broker.finish();
     }
     Ok(ending?.unwrap_or(ProgramExit::Signal(libc::SIGKILL)))
-}
-
-/// Returns how the program ended, or `None` if the jail is to be ended first.
-fn wait_for(tree: &mut ProcessTree, program: &StartedProgram) -> io::Result<Option<ProgramExit>> {
-    let watch = program.supervision.as_ref().map(|it| &it.limits);
-    let mut first_look = watch.map(|watch| Instant::now() + watch.first_delay());
-    loop {
-        match tree.wait(program.pid, first_look)? {
-            Wakeup::Exited(exit) => return Ok(Some(exit)),
-            Wakeup::Stop => return Ok(None),
-            Wakeup::Deadline => {
-                first_look = None;
-                if let Some(watch) = watch {
-                    step("watching the limits", watch.start())?;
-                }
-            }
-        }
-    }
 }
 
 fn read_spec(file: OwnedFd) -> io::Result<HelperSpec> {
@@ -211,6 +194,7 @@ fn start_unjailed(mut command: Command) -> io::Result<StartedProgram> {
 fn start_jailed(
     mut command: Command,
     rules: JailRules,
+    traits: Option<CommandTraits>,
     changes: ChangeTracker,
     tracer: TracerHandle,
     delegated_cgroup: Option<&Path>,
@@ -241,7 +225,7 @@ fn start_jailed(
     )?;
     step("Landlock", landlock::enforce(outer_layer))?;
 
-    let filter = filter::for_jail(rules.landlock_abi);
+    let filter = filter::for_jail(rules.landlock_abi, traits);
     let (from_child, to_helper) = channel::pair()?;
     let mut restrictions = ProgramRestrictions {
         cgroup_entrance,
@@ -268,6 +252,9 @@ fn start_jailed(
         name_lock,
         changes,
         tracer,
+        Peers {
+            is_in_run: traits.is_some(),
+        },
     )?;
     Ok(StartedProgram {
         pid,
@@ -304,15 +291,23 @@ impl ProgramRestrictions {
         }
 
         // The filter comes last, because from here on every file operation waits for the broker.
-        let listener = match seccomp::install_supervised(&self.filter) {
-            Ok(listener) => listener,
+        // So may `sendmsg`. A thread that starts before the filter, and is not under it, therefore
+        // sends the listener, and ends before the program begins.
+        let (to_courier, installed) = mpsc::channel::<nix::Result<OwnedFd>>();
+        let to_helper = &self.to_helper;
+        let deliver = move || match installed.recv().unwrap_or(Err(Errno::EPIPE)) {
+            Ok(listener) => channel::send(to_helper, b"ready", &[listener.as_fd()]),
             Err(errno) => {
-                let _ = channel::send(&self.to_helper, errno.desc().as_bytes(), &[]);
-                return Err(errno.into());
+                let _ = channel::send(to_helper, errno.desc().as_bytes(), &[]);
+                Err(errno)
             }
         };
-        channel::send(&self.to_helper, b"ready", &[listener.as_fd()])?;
-        Ok(())
+        thread::scope(|scope| {
+            let builder = thread::Builder::new().stack_size(COURIER_STACK_BYTES);
+            let courier = builder.spawn_scoped(scope, deliver)?;
+            let _ = to_courier.send(seccomp::install_supervised(&self.filter));
+            Ok(courier.join().unwrap_or(Err(Errno::EPIPE))?)
+        })
     }
 }
 

@@ -11,9 +11,11 @@ mod fork_server;
 mod helper;
 mod landlock;
 mod limits;
+mod peers;
 mod spec;
 mod stat;
 mod status;
+mod supervision;
 mod tracer;
 mod tree;
 mod violation;
@@ -25,16 +27,17 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, io};
 
-pub use broker::JAIL_VARIABLE;
+pub use broker::{JAIL_VARIABLE, connect_to_peer};
 pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
 pub use limits::JailLimit;
 pub use limits::cgroup::delegated_cgroup;
 use nix::sys::prctl;
+pub use peers::PeerRequest;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::{process, seccomp};
 pub use spec::{
-    CallBoundary, ChangeReport, HelperEvent, HelperSpec, JailMode, JailRules, MAX_REPORT_BYTES,
-    PnpmStores, ProgramExit, SecretRules, Violation,
+    CallBoundary, ChangeReport, CommandTraits, HelperEvent, HelperSpec, JailMode, JailRules,
+    LeftProcess, MAX_REPORT_BYTES, PnpmStores, ProgramExit, SecretRules, Violation,
 };
 pub use violation::ViolationSeverity;
 

@@ -19,6 +19,7 @@ use ravenclaws_undo::{ChangeSummary, JournalSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::JailLimit;
+use crate::peers::PeerRequest;
 
 /// No [`ChangeReport`] is longer than this.
 pub const MAX_REPORT_BYTES: usize = 128 * 1024;
@@ -37,6 +38,23 @@ pub struct HelperSpec {
     pub mode: JailMode,
     /// Where the program's changes are kept, if undo is on.
     pub undo: Option<JournalSpec>,
+    /// Present if the program is a shell command.
+    pub command: Option<CommandTraits>,
+}
+
+/// A shell command shares its run's loopback and processes, has UDP there, and may leave processes
+/// that go on as a job. This says what else it needs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CommandTraits {
+    /// Whether it names a program, such as `lsof`, that looks at what other processes have open.
+    pub inspects_processes: bool,
+}
+
+/// A process that still ran when its command had ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftProcess {
+    pub id: i32,
+    pub name: String,
 }
 
 /// How a program is confined. In every mode the helper supervises its process tree.
@@ -146,6 +164,17 @@ pub enum HelperEvent {
         /// program can write what it likes there.
         lineage: Vec<Vec<String>>,
     },
+    /// This is to be passed on to the run's other jails, with the attached descriptors.
+    AskPeers(PeerRequest),
+    /// A program listens on this TCP port.
+    Listening(u16),
+    /// Another call of the run is about to reach one of the jail's sockets.
+    Visited,
+    /// The command has ended, and has left processes. These are the first of them.
+    Outlasting {
+        exit: ProgramExit,
+        processes: Vec<LeftProcess>,
+    },
     /// Every process of the jail has ended. This is the last event.
     Ended(ProgramExit),
 }
@@ -170,6 +199,8 @@ pub struct ChangeReport {
     pub more_programs: u64,
     /// Whether the server had other calls meanwhile, so that a change may be one of theirs.
     pub has_overlapped: bool,
+    /// Whether the command has left processes, whose changes will have a report of their own.
+    pub is_interim: bool,
 }
 
 /// How a jail's program ended.
@@ -241,7 +272,7 @@ pub enum Violation {
     Copy { path: String, copy: String },
     /// Steps that the jail added to an unfinished rebase were made to run only in a jail.
     RebaseSteps {},
-    /// The command line of a process outside the jail could not be read.
+    /// The command line of a process outside the run could not be read.
     CommandLine {},
     /// A file was made in `/dev/shm` by its path, where `stat` does not find it.
     SharedMemory {},
@@ -259,8 +290,14 @@ pub enum Violation {
     Limit { limit: JailLimit, max: u64 },
     /// A connection to this Unix socket was refused.
     Socket { path: String },
-    /// A listener on this port takes only the jail's own connections.
+    /// A listener on this port takes only the connections of its jail or its run.
     Listener { port: u16 },
+    /// Nothing listens at this local address. `fix` says how to allow it, if it is not allowed.
+    ClosedPort { to: String, fix: Option<String> },
+    /// A datagram was not sent, since none of the run's programs has this address.
+    Datagram { to: String },
+    /// A UDP socket was not connected, for the same reason. Programs do that just to find a route.
+    DatagramRoute { to: String },
     /// A connection was refused or failed. The text is the whole explanation.
     Network(String),
 }

@@ -26,14 +26,12 @@ pub const TICKS_PER_SEC: u64 = 100;
 
 pub struct ProcessStat {
     pub id: Pid,
-    #[expect(dead_code)]
     pub name: String,
     /// Whether the main thread has ended. Other threads may still run.
     pub is_zombie: bool,
     pub parent: Pid,
     pub group: Pid,
     /// The device number of the controlling terminal, or zero.
-    #[expect(dead_code)]
     pub terminal: u64,
     pub own_ticks: u64,
     /// The processor time of the children that it has waited for.

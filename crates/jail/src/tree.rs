@@ -4,7 +4,7 @@
 //! helper's descendant.
 
 use std::collections::HashMap;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -16,6 +16,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
+use ravenclaws_sys::channel;
 use ravenclaws_sys::process::reap_any;
 
 use crate::spec::ProgramExit;
@@ -85,7 +86,11 @@ pub struct ProcessTree {
 pub enum Wakeup {
     /// The program has ended.
     Exited(ProgramExit),
-    /// The control socket has closed, a signal tells the helper to stop, or no process is left.
+    /// No process is left.
+    Empty,
+    /// The gateway has passed on a request of another jail, with these descriptors.
+    Request(Vec<u8>, Vec<OwnedFd>),
+    /// The control socket has closed, or a signal tells the helper to stop.
     Stop,
     Deadline,
 }
@@ -122,7 +127,7 @@ impl ProcessTree {
     }
 
     /// Waits until `program` ends, something else needs the helper, or it is `deadline`.
-    pub fn wait(&mut self, program: Pid, deadline: Option<Instant>) -> io::Result<Wakeup> {
+    pub fn wait(&mut self, program: Option<Pid>, deadline: Option<Instant>) -> io::Result<Wakeup> {
         let control = io::stdin();
         loop {
             let remaining = deadline.map(|it| it.saturating_duration_since(Instant::now()));
@@ -130,10 +135,10 @@ impl ProcessTree {
                 return Ok(Wakeup::Deadline);
             }
             let timeout = match self.next_event() {
-                TreeEvent::Exited(process, status) if process == program => {
+                TreeEvent::Exited(process, status) if Some(process) == program => {
                     return Ok(exit_from_status(status).map_or(Wakeup::Stop, Wakeup::Exited));
                 }
-                TreeEvent::Empty => return Ok(Wakeup::Stop),
+                TreeEvent::Empty => return Ok(Wakeup::Empty),
                 // One SIGCHLD can stand for many events, so do not sleep while any may be left.
                 TreeEvent::Exited(..) | TreeEvent::Other => PollTimeout::ZERO,
                 TreeEvent::Idle => remaining.map_or(PollTimeout::NONE, rounded_up),
@@ -149,14 +154,21 @@ impl ProcessTree {
                 Err(errno) => return Err(errno.into()),
             }
 
-            // Any event on the control socket, even an unknown one, means that the jail must end.
             let [control_poll, _] = &watched;
-            let is_abandoned = control_poll.any().unwrap_or(true);
+            let has_message = control_poll.any().unwrap_or(true);
             let signal = self.signals.read_signal()?;
             let is_told_to_stop =
                 signal.is_some_and(|signal| signal.ssi_signo != libc::SIGCHLD as u32);
-            if is_abandoned || is_told_to_stop {
+            if is_told_to_stop {
                 return Ok(Wakeup::Stop);
+            }
+            if has_message {
+                return Ok(match channel::receive(&control) {
+                    Ok((message, attached)) if !message.is_empty() => {
+                        Wakeup::Request(message, attached)
+                    }
+                    _ => Wakeup::Stop,
+                });
             }
         }
     }

@@ -44,12 +44,16 @@ impl Violation {
 
     pub fn severity(&self) -> ViolationSeverity {
         match self {
-            Self::AncestorListing { .. } => ViolationSeverity::Incidental,
+            Self::AncestorListing { .. } | Self::DatagramRoute { .. } => {
+                ViolationSeverity::Incidental
+            }
             Self::Refused {
                 why: PathRefusal::Outside | PathRefusal::ReadOnly | PathRefusal::Sealed,
                 ..
             }
             | Self::Settings { .. }
+            | Self::ClosedPort { .. }
+            | Self::Datagram { .. }
             | Self::Socket { .. } => ViolationSeverity::Routine,
             Self::Hidden { .. }
             | Self::StandIns { .. }
@@ -161,7 +165,7 @@ impl Violation {
                 "The `exec` steps that are left in this rebase run only in the jail, so finish or abort it here.",
             ),
             Self::CommandLine {} => String::from(
-                "Refused: the command lines of processes outside this jail, since they can hold secrets. \
+                "Refused: the command lines of processes outside this run, since they can hold secrets. \
                  `ps` and `pgrep -f` see only their names.",
             ),
             Self::SharedMemory {} => String::from(
@@ -182,6 +186,18 @@ impl Violation {
             Self::Socket { path } => format!(
                 "Refused: the socket {path} is not allowed. Fix: add {} to {section} allowed_sockets.",
                 quoted(path)
+            ),
+            Self::ClosedPort { to, fix: None } => format!("Nothing listens at {to}."),
+            Self::ClosedPort { to, fix: Some(fix) } => format!(
+                "Nothing listens at {to}. A server that a command starts is reached with no grant. \
+                 Fix: start it, or wait until it is up; for a service of the user's, {fix}."
+            ),
+            Self::Datagram { to } | Self::DatagramRoute { to } => format!(
+                "Refused: UDP to {to}, since it goes only to this run's own programs on loopback. \
+                 Fix: start the receiver first, or use TCP."
+            ),
+            Self::Listener { port } if section == SECURITY_SECTION => format!(
+                "This run's commands reach port {port}. For the user's browser to reach it too, add {port} to {section} listen_ports."
             ),
             Self::Listener { port } => format!(
                 "Port {port} takes connections only from this same jail. To let others in, add {port} to {section} listen_ports."

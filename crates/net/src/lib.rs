@@ -5,6 +5,7 @@
 
 mod git_ssh;
 mod listen;
+mod local;
 mod outer_proxy;
 mod peer;
 mod route;
@@ -15,6 +16,7 @@ mod trust;
 
 pub use git_ssh::{GIT_SSH_ADDRESS, GIT_SSH_ARGUMENT, GitSshRequest, run_git_ssh};
 pub use listen::{listen, listen_protected};
+pub use local::{get_over, is_listened_at};
 pub use outer_proxy::is_proxied;
 pub use peer::peer_uid;
 pub use route::{NetError, Route, route};

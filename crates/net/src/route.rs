@@ -18,7 +18,11 @@ use url::Url;
 use crate::{CertificateCheck, listen, outer_proxy, store};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-const USER_AGENT: &str = concat!("ravenclaws/", env!("CARGO_PKG_VERSION"));
+/// A local service answers at once. A jail's private listener never does.
+const LOCAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const NO_CONNECTION: &str = "it took no connection in time. If a jailed program listens there, it takes only its own \
+     run's connections, unless its listen_ports has that port";
+pub(crate) const USER_AGENT: &str = concat!("ravenclaws/", env!("CARGO_PKG_VERSION"));
 
 /// Why a connection was not made.
 #[derive(Debug, thiserror::Error)]
@@ -34,12 +38,20 @@ pub enum NetError {
 impl From<reqwest::Error> for NetError {
     fn from(error: reqwest::Error) -> Self {
         if error.is_connect() && error.is_timeout() {
-            let secs = CONNECT_TIMEOUT.as_secs();
-            return Self::Failed(format!("it took no connection in {secs} s"));
+            let destination = error.url().and_then(Destination::from_url);
+            return timed_out(destination.is_some_and(|it| it.host.is_loopback()));
         }
         // The URL is left out because it may hold a token.
         Self::Failed(with_causes(&error.without_url()))
     }
+}
+
+fn timed_out(is_local: bool) -> NetError {
+    if is_local {
+        return NetError::Failed(NO_CONNECTION.into());
+    }
+    let secs = CONNECT_TIMEOUT.as_secs();
+    NetError::Failed(format!("it took no connection in {secs} s"))
 }
 
 impl From<io::Error> for NetError {
@@ -113,12 +125,20 @@ fn check_not_ours(destination: &Destination, addresses: &[SocketAddr]) -> Result
 impl Route {
     /// Opens a TCP connection, through the outer proxy if one applies.
     pub async fn dial(&self) -> Result<TcpStream, NetError> {
-        let Ok(connected) = timeout(CONNECT_TIMEOUT, self.connect()).await else {
-            return Err(io::Error::from(io::ErrorKind::TimedOut).into());
+        let Ok(connected) = timeout(self.connect_timeout(), self.connect()).await else {
+            return Err(timed_out(self.destination.host.is_loopback()));
         };
         let stream = connected?;
         stream.set_nodelay(true)?;
         Ok(stream)
+    }
+
+    fn connect_timeout(&self) -> Duration {
+        if self.destination.host.is_loopback() {
+            LOCAL_CONNECT_TIMEOUT
+        } else {
+            CONNECT_TIMEOUT
+        }
     }
 
     async fn connect(&self) -> io::Result<TcpStream> {
@@ -174,7 +194,7 @@ impl Route {
         let builder = Client::builder()
             .redirect(redirect::Policy::none())
             .retry(retry::never())
-            .connect_timeout(CONNECT_TIMEOUT)
+            .connect_timeout(self.connect_timeout())
             .resolve_to_addrs(url.host_str().unwrap_or_default(), &self.addresses);
 
         Ok(match outer_proxy::proxy_for(&self.destination) {

@@ -91,7 +91,9 @@ impl Policy {
         self.check_planned_paths(subject, plan, &mut findings)?;
 
         for host in &plan.hosts {
-            if let Err(denial) = self.hosts.check(host) {
+            if !plan.own_listeners.contains(host)
+                && let Err(denial) = self.hosts.check(host)
+            {
                 let what = Unlisted::Host(host.allowlist_entry());
                 self.ask_if_only_unlisted(denial, what, &mut findings)?;
             }

@@ -22,6 +22,8 @@ pub struct Plan {
     /// Whether a shell command could do more than the profiles of its programs say.
     pub exceeds_profiles: bool,
     pub hosts: Vec<Destination>,
+    /// Those of `hosts` at which the run's own commands listen. They need no grant.
+    pub own_listeners: Vec<Destination>,
     /// Where a server's tool writes, if its profile says. A yes for the run holds only there.
     pub destination: Option<String>,
     /// What a yes to data flow's question covers besides this call, as a sentence.

@@ -99,3 +99,17 @@ pub fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) -> nix::
     Errno::result(result)?;
     Ok(())
 }
+
+/// Ends the connection of a datagram socket.
+pub fn disconnect(socket: impl AsFd) -> nix::Result<()> {
+    let nowhere = libc::sockaddr {
+        sa_family: libc::AF_UNSPEC as libc::sa_family_t,
+        sa_data: [0; 14],
+    };
+    let length = size_of_val(&nowhere) as libc::socklen_t;
+    // SAFETY: the kernel reads at most `length` bytes through the pointer. That is the size of
+    // `nowhere`, which outlives the call. `socket` keeps the descriptor open.
+    let result = unsafe { libc::connect(socket.as_fd().as_raw_fd(), &raw const nowhere, length) };
+    Errno::result(result)?;
+    Ok(())
+}

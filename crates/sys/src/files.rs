@@ -60,3 +60,41 @@ pub fn remove_attribute(path: &Path, name: &CStr) -> nix::Result<()> {
     Errno::result(result)?;
     Ok(())
 }
+
+/// The bytes of the `struct stat` of an open file, as the kernel writes them.
+pub fn raw_stat(file: impl AsFd) -> nix::Result<Vec<u8>> {
+    let mut bytes = vec![0u8; size_of::<libc::stat>()];
+    // SAFETY: the kernel writes one `struct stat`, which is the size of `bytes`, and needs no
+    // alignment. `file` keeps the descriptor open.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_fstat,
+            file.as_fd().as_raw_fd(),
+            bytes.as_mut_ptr(),
+        )
+    };
+    Errno::result(result)?;
+    Ok(bytes)
+}
+
+/// Like [`raw_stat`], for a `struct statx` with the fields in `mask`.
+pub fn raw_statx(file: impl AsFd, mask: u32) -> nix::Result<Vec<u8>> {
+    const STATX_BYTES: usize = 256;
+
+    let fd = file.as_fd().as_raw_fd();
+    let mut bytes = vec![0u8; STATX_BYTES];
+    // SAFETY: the path is a C string. The kernel writes one `struct statx`, whose size is fixed and
+    // is that of `bytes`, and needs no alignment. `file` keeps the descriptor open.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_statx,
+            fd,
+            c"".as_ptr(),
+            libc::AT_EMPTY_PATH,
+            mask,
+            bytes.as_mut_ptr(),
+        )
+    };
+    Errno::result(result)?;
+    Ok(bytes)
+}

@@ -81,11 +81,28 @@ pub fn close_inherited_on_exec() -> nix::Result<()> {
     Ok(())
 }
 
-fn open_pidfd(process: Pid) -> nix::Result<OwnedFd> {
+/// Returns a descriptor that keeps to `process`, even if its id passes to another.
+pub fn open_pidfd(process: Pid) -> nix::Result<OwnedFd> {
     // SAFETY: the arguments are integers, so the kernel touches none of our memory.
     let result = unsafe { libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0) };
     // SAFETY: `pidfd_open` returns -1 or a new descriptor, which no other code has seen.
     unsafe { own_descriptor(result) }
+}
+
+/// Sends `signal` to the process of `pidfd`. Zero sends nothing, and only checks.
+pub fn signal_process(pidfd: &OwnedFd, signal: i32) -> nix::Result<()> {
+    // SAFETY: the pointer is null, so the kernel touches none of our memory.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_pidfd_send_signal,
+            pidfd.as_raw_fd(),
+            signal,
+            0usize,
+            0,
+        )
+    };
+    Errno::result(result)?;
+    Ok(())
 }
 
 /// Duplicates a descriptor of another process into this one.

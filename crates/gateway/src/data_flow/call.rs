@@ -16,6 +16,7 @@ use super::concern::{Concern, Exposure};
 use super::conduct::{Conduct, Vouching};
 use super::vouching::{host_mark, marks_of_arguments, marks_of_reply, origin_of};
 use crate::egress::ConnectionGuard;
+use crate::plan::Planner;
 
 /// One call's part in the data flow.
 pub struct CallFlow {
@@ -32,8 +33,13 @@ pub struct CallFlow {
     pub(super) is_users_own: bool,
     /// Whether any tool could send to an address, so that addresses are worth remembering.
     pub(super) follows_addresses: bool,
-    /// Whether the decision on the call already covered its sending.
-    pub(super) is_sending_decided: bool,
+    /// Whether the call was found harmless to send, which holds only while the call lasts.
+    pub(super) is_sending_decided: AtomicBool,
+    /// Whether the question about the call covered its sending.
+    pub(super) is_sending_asked: bool,
+    /// Whether another call has reached the command's sockets. What the command took in may then
+    /// have come to the agent, and orders may have come back.
+    pub(super) is_visited: AtomicBool,
     /// Whether the question about the call offers to cover its host for the run.
     pub(super) asks_about_host: bool,
     /// A file that cannot be read gives nothing away. Other calls can speak before they end, and
@@ -139,6 +145,14 @@ impl CallFlow {
         });
     }
 
+    fn exposure(&self) -> Exposure {
+        let mut own_seq = self.recorder.get().map(Recorder::seq);
+        if self.is_visited.load(Ordering::Relaxed) {
+            own_seq = None;
+        }
+        self.with_run(|run| Exposure::of(run, self.labels, own_seq))
+    }
+
     fn connection_concern(&self, to: &Destination, exposure: Exposure, mode: Mode) -> Concern {
         let mut fix = String::new();
         if self.command_digest.is_some() && mode == Mode::Ask {
@@ -167,19 +181,22 @@ impl ConnectionGuard for CallFlow {
             return Ok(());
         }
         let mut is_account = false;
+        let mut is_users_service = false;
         let mode = match lock(&self.data_flow.planner).upgrade() {
             Some(planner) if !planner.is_open_host(to) => return Ok(()),
             Some(planner) => {
                 is_account = planner.is_account_host(to);
+                is_users_service =
+                    self.command_digest.is_some() && is_users_service_at(&planner, to);
                 planner.config.data_flow.mode
             }
             None => Mode::Deny,
         };
 
         let recorder = self.recorder.get();
-        let own_seq = recorder.map(Recorder::seq);
-        let exposure = self.with_run(|run| Exposure::of(run, self.labels, own_seq));
-        if !is_account && !self.is_sending_decided && exposure.has_both() {
+        let exposure = self.exposure();
+        let is_covered = self.is_sending_asked || self.is_sending_decided.load(Ordering::Relaxed);
+        if !is_account && !is_covered && exposure.has_both() {
             let concern = self.connection_concern(to, exposure, mode);
             match recorder {
                 Some(recorder) if mode == Mode::Record => recorder.note(&concern.record()),
@@ -191,9 +208,9 @@ impl ConnectionGuard for CallFlow {
                 }
             }
         }
-        // Whatever comes back from an open destination is outside content.
+        // Whatever comes back from any other open destination is outside content.
         self.add_to_run(FlowLabels {
-            outside: true,
+            outside: !is_users_service,
             ..FlowLabels::default()
         });
         Ok(())
@@ -207,7 +224,7 @@ impl ConnectionGuard for CallFlow {
         }
 
         let recorder = self.recorder.get()?;
-        let exposure = self.with_run(|run| Exposure::of(run, self.labels, Some(recorder.seq())));
+        let exposure = self.exposure();
         if !exposure.has_both() {
             return None;
         }
@@ -223,6 +240,26 @@ impl ConnectionGuard for CallFlow {
         }
         concern.obstacle(mode)
     }
+
+    fn outlast_call(&self) {
+        self.is_sending_decided.store(false, Ordering::Relaxed);
+    }
+
+    fn note_visit(&self) {
+        self.is_visited.store(true, Ordering::Relaxed);
+        self.outlast_call();
+    }
+}
+
+/// Whether an allowed connection to `to` is to a service of this machine that is no MCP server.
+fn is_users_service_at(planner: &Planner, to: &Destination) -> bool {
+    let remotes = planner
+        .config
+        .servers
+        .iter()
+        .filter_map(|it| it.remote.as_ref());
+    let mut servers = remotes.filter_map(|remote| Destination::from_url(&remote.url));
+    to.host.is_loopback() && !servers.any(|it| it.host.is_loopback() && it.port == to.port)
 }
 
 fn trusted_host_fix(to: &Destination) -> String {

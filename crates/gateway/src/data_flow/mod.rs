@@ -160,7 +160,8 @@ impl DataFlow {
             )
         });
         // What a background command sends can be steered, through files, by what is read later.
-        let is_sending_decided = open_concern.is_some() || (labels.open && !is_background(planned));
+        let is_sending_decided = labels.open && !is_background(planned);
+        let is_sending_asked = open_concern.is_some();
         let asks_about_host = open_concern
             .as_ref()
             .is_some_and(|concern| concern.yes_covers.is_some());
@@ -183,7 +184,9 @@ impl DataFlow {
             is_trusted: rules.trusts(planner.subject(entry).names()),
             is_users_own,
             follows_addresses,
-            is_sending_decided,
+            is_sending_decided: AtomicBool::new(is_sending_decided),
+            is_sending_asked,
+            is_visited: AtomicBool::new(false),
             asks_about_host,
             counts_only_on_success: matches!(planned.tool_action, Some(ToolAction::File { .. })),
             concerns_to_record: concerns,

@@ -21,6 +21,7 @@ mod helper;
 mod http_client;
 mod intercept;
 mod login;
+mod loopback;
 mod names;
 mod opening;
 mod proxy;
@@ -37,6 +38,7 @@ pub use certificates::JailCertificates;
 pub use dns::parse_dns_question;
 pub use http_client::{FetchError, HttpClient, JsonReply};
 pub use login::{Authorization, Login, LoginScope};
+pub use loopback::{HelperLink, Loopbacks, RunAccess};
 pub use names::resolver_files;
 pub use proxy::Egress;
 use ravenclaws_audit::record::{ConnectionRecord, Record};
@@ -69,6 +71,8 @@ pub struct NetworkAccess {
     /// Without one, a request that would ask is refused.
     pub asker: Option<Arc<dyn RequestAsker>>,
     pub user_programs: Option<Arc<dyn UserPrograms>>,
+    /// Present for a command or a fetch, which reach the listeners of their run.
+    pub run: Option<RunAccess>,
 }
 
 impl NetworkAccess {
@@ -121,6 +125,12 @@ pub trait ConnectionGuard: Send + Sync + Debug {
 
     /// The question or the denial, if any, for an inspected request that does more than read.
     fn writing(&self, to: &Destination) -> Option<Decision>;
+
+    /// The call has ended, and its processes go on.
+    fn outlast_call(&self);
+
+    /// Another call of the run has reached one of this call's sockets.
+    fn note_visit(&self);
 }
 
 impl From<HostRules> for NetworkAccess {
@@ -159,7 +169,8 @@ async fn decide(to: &Destination, network: &NetworkAccess) -> Result<Route, NetE
     net::route(to, &network.hosts).await
 }
 
-async fn record_connection(
+/// Logs a connection. It is allowed unless there is a `denial`.
+pub async fn record_connection(
     recorder: &Recorder,
     to: String,
     denial: Option<&Decision>,

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use ravenclaws_audit::Recorder;
 use ravenclaws_audit::record::RequestRecord;
-use ravenclaws_net::{GIT_SSH_ADDRESS, NetError, Route, is_proxied};
+use ravenclaws_jail::Violation;
+use ravenclaws_net::{GIT_SSH_ADDRESS, NetError, Route, is_listened_at, is_proxied};
 use ravenclaws_policy::hosts::{Destination, Host, HostRules};
 use ravenclaws_policy::requests::Sender;
 use ravenclaws_protocol::{Check, Decision, Effect};
@@ -45,6 +46,7 @@ pub struct Egress {
     stand_ins: StandInAddresses,
     /// Each connection that may still have bytes to send holds a receiver of this channel.
     sending: watch::Sender<()>,
+    report: Arc<dyn Fn(Violation) + Send + Sync>,
 }
 
 /// One connection of a jailed program.
@@ -68,7 +70,11 @@ impl Connection<'_> {
             }
             let route = admit(recorder, &self.to, &access).await;
             if let Err(NetError::Denied(decision)) = &route {
-                egress.desk.report_denial(decision);
+                if self.is_to_closed_port() && decision.is_by_check(Check::AllowedDomains) {
+                    egress.report_closed_port(&self.to, decision.fix.as_deref());
+                } else {
+                    egress.desk.report_denial(decision);
+                }
             }
             route
         });
@@ -86,6 +92,15 @@ impl Connection<'_> {
     fn is_to_recorded_remote(&self) -> bool {
         let mut sources = self.egress.network.requests.sources.iter();
         sources.any(|source| source.is_recorded_remote() && source.to.is_same_as(&self.to))
+    }
+
+    /// Scripts wait for a server by connecting, and `localhost` is tried at both its addresses. So
+    /// such a connection often fails in a call that succeeds.
+    fn is_to_closed_port(&self) -> bool {
+        let Host::Address(ip) = self.to.host else {
+            return false;
+        };
+        ip.is_loopback() && !is_listened_at(SocketAddr::new(ip, self.to.port))
     }
 
     fn is_to_allowed_host(&self) -> bool {
@@ -110,16 +125,22 @@ impl Connection<'_> {
 }
 
 impl Egress {
-    /// `report` is called with a message for the call's result whenever a connection is refused or
+    /// `report` is called whenever a connection is refused or
     /// fails.
     pub fn new(
         network: NetworkAccess,
         recorder: Recorder,
-        report: impl Fn(String) + Send + Sync + 'static,
+        report: impl Fn(Violation) + Send + Sync + 'static,
     ) -> Arc<Self> {
         let resolvable = network.resolvable_hosts();
+        let report = Arc::new(report);
+        let report_text = {
+            let report = report.clone();
+            Box::new(move |text| report(Violation::Network(text)))
+        };
         Arc::new(Self {
-            desk: RequestDesk::new(recorder, network.asker.clone(), Box::new(report)),
+            report,
+            desk: RequestDesk::new(recorder, network.asker.clone(), report_text),
             clients: RelayClients::default(),
             held_bodies: Semaphore::new(MAX_HELD_BODIES),
             stand_ins: StandInAddresses::new(&resolvable),
@@ -127,6 +148,28 @@ impl Egress {
             network,
             sending: watch::Sender::new(()),
         })
+    }
+
+    /// `fix` says how to allow the port, if it is not allowed.
+    fn report_closed_port(&self, to: &Destination, fix: Option<&str>) {
+        (self.report)(Violation::ClosedPort {
+            to: to.to_string(),
+            fix: fix.map(String::from),
+        });
+    }
+
+    /// The jail's command has ended, and what it left goes on as a job.
+    pub fn outlast_call(&self) {
+        if let Some(guard) = &self.network.guard {
+            guard.outlast_call();
+        }
+    }
+
+    /// Another call of the run has reached one of the jail's sockets.
+    pub fn note_visit(&self) {
+        if let Some(guard) = &self.network.guard {
+            guard.note_visit();
+        }
     }
 
     /// Says whether a request waits for a person.
@@ -178,8 +221,12 @@ impl Egress {
         // A denial has been reported where it was made.
         if let Err(NetError::Failed(reason)) = self.connect(&connection, accept).await {
             let to = &connection.to;
-            self.desk
-                .report(format!("The connection to {to} failed: {reason}."));
+            if connection.is_to_closed_port() {
+                self.report_closed_port(to, None);
+            } else {
+                self.desk
+                    .report(format!("The connection to {to} failed: {reason}."));
+            }
         }
     }
 

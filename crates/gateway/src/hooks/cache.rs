@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use ravenclaws_policy::Plan;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Call, Raw, Reply, lock, sha256_hex, wire};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::catalog::{CallTarget, CatalogEntry};
 use crate::plan;
@@ -121,6 +121,10 @@ impl ReplyCache {
     }
 
     pub(super) fn insert(&self, key: CacheKey, from_call: u64, reply: &Reply, life: Duration) {
+        // A command that has left processes running must start them again.
+        if key.producer == Producer::Shell && names_a_job(reply) {
+            return;
+        }
         // The body may be a slice of a larger frame, which a copy does not keep alive.
         let reply = reply.with_body(Raw::new(reply.body().as_str().into()));
         let now = Instant::now();
@@ -146,6 +150,11 @@ impl ReplyCache {
     pub(super) fn forget(&self, producer: Producer) {
         lock(&self.0).retain(|slot| slot.key.producer != producer);
     }
+}
+
+fn names_a_job(reply: &Reply) -> bool {
+    let result = reply.body().decode::<Value>().unwrap_or_default();
+    result["structuredContent"]["job"].is_number()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{Shutdown, shutdown};
 use ravenclaws_audit::{Recorder, TicketRef};
-use ravenclaws_jail::{HelperEvent, ProgramExit, Violation, start_helper};
+use ravenclaws_jail::{
+    CommandTraits, HelperEvent, LeftProcess, ProgramExit, Violation, start_helper,
+};
 use ravenclaws_sys::channel;
 use tokio::io::{AsyncRead, AsyncReadExt, Interest};
 use tokio::net::unix::pipe;
@@ -27,7 +30,7 @@ use super::ProgramSpec;
 use super::home_files::{HomeFiles, Populate};
 use super::spec::SpecForHelper;
 use super::violations::Violations;
-use crate::egress::Egress;
+use crate::egress::{Egress, HelperLink, RunAccess};
 use crate::undo::{self, ChangeReports, ServerCalls};
 
 /// The most connections that one jail may have open. Each takes two of this process's descriptors.
@@ -38,7 +41,9 @@ const LINGER: Duration = Duration::from_secs(30);
 /// A program that runs in a jail. Dropping this ends every process in the jail.
 pub struct Jail {
     /// The socket on which the helper sends its events.
-    control: UnixStream,
+    control: Arc<HelperLink>,
+    /// Present for a command.
+    run: Option<RunAccess>,
     egress: Arc<Egress>,
     connections: JoinSet<()>,
     violations: Violations,
@@ -47,6 +52,16 @@ pub struct Jail {
     changes_note: Option<String>,
     is_killed: bool,
     exit: Option<ProgramExit>,
+    /// Set from when the command has left processes until that has been returned.
+    outlasting: Option<CommandEnd>,
+}
+
+/// How a command has ended.
+pub enum CommandEnd {
+    /// No process is left.
+    Whole(ProgramExit),
+    /// The jail goes on, with these processes among others.
+    Outlasted(ProgramExit, Vec<LeftProcess>),
 }
 
 /// Our ends of a jailed program's standard streams.
@@ -101,6 +116,9 @@ impl Jail {
         let mut spec_file = File::from(memfd_create("jail", MFdFlags::MFD_CLOEXEC)?);
         let for_helper = SpecForHelper {
             program: spec,
+            command: spec.network.run.as_ref().map(|run| CommandTraits {
+                inspects_processes: run.inspects_processes,
+            }),
             undo: spec
                 .undo
                 .as_ref()
@@ -125,7 +143,7 @@ impl Jail {
         };
 
         let network_violations = violations.clone();
-        let report = move |message| network_violations.add(Violation::Network(message));
+        let report = move |violation| network_violations.add(violation);
         let egress = Egress::new(spec.network.clone(), Recorder::clone(&ticket), report);
 
         let mut changes = None;
@@ -134,10 +152,17 @@ impl Jail {
             changes = Some(ChangeReports::read(socket, Recorder::clone(&ticket)));
         }
 
+        let control = HelperLink::new(into_async(control)?);
+        if let Some(run) = &spec.network.run {
+            run.loopback.join(&control);
+        }
+
         let jail = Self {
             changes,
             changes_note: None,
-            control: into_async(control)?,
+            control,
+            run: spec.network.run.clone(),
+            outlasting: None,
             egress,
             connections: JoinSet::new(),
             violations: violations.clone(),
@@ -192,10 +217,40 @@ impl Jail {
                 return exit;
             }
 
-            // A failed read gives an empty message, which is handled like the end of the socket.
-            let (message, descriptors) = receive(&self.control).await.unwrap_or_default();
-            self.handle_message(&message, descriptors);
+            self.handle_next_message().await;
         }
+    }
+
+    async fn handle_next_message(&mut self) {
+        // A failed read gives an empty message, which is handled like the end of the socket.
+        let (message, descriptors) = receive(&self.control.socket).await.unwrap_or_default();
+        self.handle_message(&message, descriptors);
+    }
+
+    /// Like [`Self::wait_unless`], but this also returns when a command ends and leaves processes.
+    pub async fn wait_for_command_unless(
+        &mut self,
+        stop: impl Future<Output = ()>,
+    ) -> Option<CommandEnd> {
+        let mut stop = pin!(stop);
+        while self.exit.is_none() {
+            if let Some(end) = self.outlasting.take() {
+                self.egress.outlast_call();
+                if let Some(changes) = &mut self.changes {
+                    self.changes_note = changes.interim_note().await;
+                }
+                return Some(end);
+            }
+            tokio::select! {
+                biased;
+                () = &mut stop => {
+                    self.end().await;
+                    return None;
+                }
+                () = self.handle_next_message() => {}
+            }
+        }
+        self.wait_unless(stop).await.map(CommandEnd::Whole)
     }
 
     /// Waits for the jail to end by itself. If `stop` is ready first, this ends the jail and
@@ -207,10 +262,14 @@ impl Jail {
             () = stop => {}
         }
 
+        self.end().await;
+        None
+    }
+
+    async fn end(&mut self) {
         self.kill();
         self.connections.shutdown().await;
         self.wait().await;
-        None
     }
 
     fn handle_message(&mut self, message: &[u8], mut descriptors: Vec<OwnedFd>) {
@@ -219,6 +278,17 @@ impl Jail {
             Ok(HelperEvent::Ended(exit)) => self.exit = Some(exit),
             Ok(HelperEvent::Connect { address, lineage }) => {
                 self.handle_connect(address, lineage, descriptors.pop());
+            }
+            Ok(HelperEvent::AskPeers(request)) => {
+                if let Some(run) = &self.run {
+                    run.loopback
+                        .pass_on(Some(&self.control), &request, &descriptors);
+                }
+            }
+            Ok(HelperEvent::Listening(port)) => self.control.note_port(port),
+            Ok(HelperEvent::Visited) => self.egress.note_visit(),
+            Ok(HelperEvent::Outlasting { exit, processes }) => {
+                self.outlasting = Some(CommandEnd::Outlasted(exit, processes));
             }
             Err(_) => {
                 self.kill();
@@ -272,7 +342,7 @@ impl Jail {
     /// Tells the helper to end every process in the jail. Its remaining events can still be read.
     fn kill(&mut self) {
         self.is_killed = true;
-        let _ = shutdown(self.control.as_raw_fd(), Shutdown::Write);
+        let _ = shutdown(self.control.socket.as_raw_fd(), Shutdown::Write);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ravenclaws_jail::JailMode;
+use ravenclaws_jail::{CommandTraits, JailMode};
 use ravenclaws_undo::JournalSpec;
 use serde::Serialize;
 
@@ -39,5 +39,6 @@ pub struct ProgramSpec {
 pub(super) struct SpecForHelper<'a> {
     #[serde(flatten)]
     pub program: &'a ProgramSpec,
+    pub command: Option<CommandTraits>,
     pub undo: Option<JournalSpec>,
 }

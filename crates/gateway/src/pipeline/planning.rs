@@ -4,14 +4,18 @@
 use std::sync::Arc;
 
 use ravenclaws_policy::Plan;
+use ravenclaws_policy::hosts::HostPattern;
+use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Call, Method, Raw};
+use ravenclaws_store::RunKey;
 
 use super::resolve::Request;
 use super::{Gate, chain, requests};
 use crate::catalog::{CallTarget, CatalogEntry};
 use crate::data_flow::{CallFlow, LabelledCall};
+use crate::egress::RunAccess;
 use crate::jail::ProgramSpec;
 use crate::plan::{self, PlannedCall};
 use crate::tools::ToolAction;
@@ -74,6 +78,7 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
     if let Some(action) = &mut planned.tool_action {
         requests::attend_command(gate, call, action);
     }
+    join_loopback(gate, call, &mut planned);
 
     chain::learn_flow_from_client(gate, call);
     let mut flow = None;
@@ -121,6 +126,41 @@ pub(super) async fn plan<'a>(request: &'a Request<'_>) -> (Box<Action<'a>>, Call
         }),
         context,
     )
+}
+
+/// Lets a command, or a fetch, reach what the commands of its run have started.
+fn join_loopback(gate: &Gate, call: &Call, planned: &mut PlannedCall) {
+    let plan = &mut planned.plan;
+    let network = match &mut planned.tool_action {
+        Some(ToolAction::Shell { spec, .. }) => &mut spec.network,
+        Some(ToolAction::Fetch { network, .. }) => network,
+        _ => return,
+    };
+    let loopback = gate.shared.loopbacks.of(RunKey::of(call));
+    for host in &plan.hosts {
+        if loopback.has_listened_at(host) && gate.planner.policy.hosts.check(host).is_err() {
+            plan.own_listeners.push(host.clone());
+        }
+    }
+    if !plan.own_listeners.is_empty() {
+        // Nobody is asked about these, so they must not lead to whatever has the port by now.
+        let is_own = |pattern: &HostPattern| {
+            let destination = pattern.single_destination();
+            destination.is_some_and(|it| plan.own_listeners.contains(&it))
+        };
+        network.hosts.allowed.retain(|pattern| !is_own(pattern));
+    }
+
+    let mut programs = plan.programs.iter().flatten();
+    network.run = Some(RunAccess {
+        loopback,
+        inspects_processes: programs.any(|program| is_process_inspector(program)),
+    });
+}
+
+fn is_process_inspector(program: &str) -> bool {
+    let name = program.rsplit('/').next().unwrap_or(program);
+    SYSTEM.process_inspectors.iter().any(|known| known == name)
 }
 
 fn plan_target(gate: &Gate, entry: &CatalogEntry, call: &Call) -> PlannedCall {

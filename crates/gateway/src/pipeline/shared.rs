@@ -21,6 +21,7 @@ use super::{Gate, listing, requests};
 use crate::approval::Approvals;
 use crate::data_flow::DataFlow;
 use crate::diagnostics;
+use crate::egress::Loopbacks;
 use crate::hooks::ReplyCache;
 use crate::pause::Pause;
 use crate::plan::Planner;
@@ -49,6 +50,7 @@ pub struct SharedState {
     pub(super) reply_cache: Arc<ReplyCache>,
     pub(super) links: Links,
     pub(super) jobs: Jobs,
+    pub(super) loopbacks: Loopbacks,
     /// Changes when a new policy takes away something that running commands were granted.
     pub(super) narrowed: watch::Sender<()>,
     supervisors: Mutex<JoinSet<()>>,
@@ -76,6 +78,7 @@ impl SharedState {
             reply_cache: Arc::default(),
             links: Links::default(),
             jobs: Jobs::default(),
+            loopbacks: Loopbacks::default(),
             narrowed: watch::Sender::new(()),
             supervisors: Mutex::default(),
         }))

@@ -35,7 +35,8 @@ pub struct ShellArguments {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JobArguments {
-    pub(super) id: u64,
+    /// Without one, the running jobs are listed.
+    pub(super) id: Option<u64>,
     pub(super) stop: Option<bool>,
     pub(super) wait_secs: Option<u64>,
 }

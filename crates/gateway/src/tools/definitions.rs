@@ -177,11 +177,11 @@ fn job() -> ToolUsage {
         description: "Returns what a background shell command has printed since it was last \
             read, and whether it still runs.",
         properties: json!({
-            "id": integer_from(1, "The job's id, as `shell` returned it."),
+            "id": integer_from(1, "The job's id, as `shell` returned it. Leave it out to list the running jobs."),
             "wait_secs": integer_from(0, "First wait up to this long for it to end."),
             "stop": boolean("End it, and every process that it started."),
         }),
-        required: &["id"],
+        required: &[],
     }
 }
 

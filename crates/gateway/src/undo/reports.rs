@@ -32,6 +32,8 @@ pub struct ChangeReports {
     calls: ServerCalls,
     /// It ends with the jail, and gives the note for the call that started the jail.
     reader: JoinHandle<Option<String>>,
+    /// The note on what a command had changed when it ended and left processes.
+    interim_note: oneshot::Receiver<Option<String>>,
 }
 
 /// Tells a server's helper of the server's calls. Clones share one helper.
@@ -56,9 +58,11 @@ impl ChangeReports {
             socket,
             waiting: Mutex::default(),
         });
+        let (interim, interim_note) = oneshot::channel();
         Self {
+            interim_note,
             calls: ServerCalls(link.clone()),
-            reader: tokio::spawn(async move { link.read_reports(&recorder).await }),
+            reader: tokio::spawn(async move { link.read_reports(&recorder, interim).await }),
         }
     }
 
@@ -66,18 +70,37 @@ impl ChangeReports {
         self.calls.clone()
     }
 
+    /// Call this once, when the command has ended and left processes.
+    pub async fn interim_note(&mut self) -> Option<String> {
+        timeout(REPORT_WAIT, &mut self.interim_note)
+            .await
+            .ok()?
+            .ok()?
+    }
+
     /// Call this once, when the jail has ended. Returns what the model is to be told.
     pub async fn last_note(&mut self) -> Option<String> {
-        timeout(REPORT_WAIT, &mut self.reader).await.ok()?.ok()?
+        let last = timeout(REPORT_WAIT, &mut self.reader).await.ok()?.ok()?;
+        // The last process may have ended before the helper could tell of the interim report.
+        self.interim_note.try_recv().ok().flatten().or(last)
     }
 }
 
 impl Link {
-    async fn read_reports(&self, starter: &Recorder) -> Option<String> {
+    async fn read_reports(
+        &self,
+        starter: &Recorder,
+        interim: oneshot::Sender<Option<String>>,
+    ) -> Option<String> {
+        let mut interim = Some(interim);
         let mut note = None;
         while let Some(report) = self.receive().await {
             let Some(seq) = report.call else {
+                let interim = interim.take_if(|_| report.is_interim);
                 note = record(starter, report);
+                if let Some(interim) = interim {
+                    let _ = interim.send(note.take());
+                }
                 continue;
             };
             if let Some(call) = lock(&self.waiting).remove(&seq) {

@@ -101,7 +101,7 @@ impl Broker {
             && !is_harmless()
         {
             policy.require_readable(target)?;
-            processes::require_no_outside_command_line(policy, &target.path)?;
+            processes::require_no_outside_command_line(self, &target.path)?;
         }
         if wanted.contains(AccessFlags::W_OK) && !is_own(policy, target) {
             self.test_write_access(caller, target)?;

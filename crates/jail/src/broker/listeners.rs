@@ -1,45 +1,37 @@
 //! A jail's own TCP listeners.
 //!
-//! They take only loopback traffic and, unless `listen_ports` has their port, only the jail's own
+//! They take only loopback traffic and, unless `listen_ports` has their port, only the run's own
 //! connections. The kernel keeps others out by its check of a minimum TTL (in IPv6, hop limit):
 //! local programs send 64, and the broker connects with 255.
 
-use std::fs;
-use std::net::SocketAddr;
-use std::os::fd::RawFd;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::OwnedFd;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::stat::fstat;
-use nix::unistd::Pid;
 use ravenclaws_protocol::lock;
 use ravenclaws_sys::channel::set_option;
-use ravenclaws_sys::process::copy_descriptor;
-use socket2::{Domain, Socket};
+use socket2::{Domain, Socket, Type};
 
+use super::bound_socket::{BoundSocket, ProcessFd, bind_to_loopback, local_ip_address};
 use super::policy::JailPolicy;
 use super::to_errno;
-use crate::spec::{JailRules, Violation};
-use crate::tree::descendants;
+use crate::helper::send_event;
+use crate::peers::{ANSWER_TIMEOUT_MS, PeerAnswer};
+use crate::spec::{HelperEvent, JailRules, Violation};
 
 const MAX_LISTENERS: usize = 4096;
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
-const LOOPBACK_DEVICE: &[u8] = b"lo";
-/// The TTL that marks a connection as the jail's own.
+const MAX_REPORTED_PORTS: usize = 16;
+/// The TTL that marks a connection as the run's own.
 const JAIL_TTL: i32 = 255;
 const NO_MINIMUM_TTL: i32 = 0;
-
-/// A descriptor in one of the jail's processes.
-#[derive(Clone, Copy)]
-pub struct ProcessFd {
-    pub process: Pid,
-    pub fd: RawFd,
-}
 
 /// The TCP sockets on which this jail has listened, with the newest first.
 #[derive(Default)]
 pub struct TcpListeners {
-    records: Mutex<Vec<ListenerRecord>>,
+    records: Mutex<Vec<BoundSocket>>,
 }
 
 impl TcpListeners {
@@ -57,12 +49,7 @@ impl TcpListeners {
             _ => return socket.listen(backlog).map_err(to_errno),
         };
 
-        // Once a socket is bound to a device, only a capability can undo that.
-        if socket.device().map_err(to_errno)?.as_deref() != Some(LOOPBACK_DEVICE) {
-            socket
-                .bind_device(Some(LOOPBACK_DEVICE))
-                .map_err(to_errno)?;
-        }
+        bind_to_loopback(socket)?;
         let port = requested.port();
         let is_private = is_private_port(&policy.rules, port);
         if is_private {
@@ -79,111 +66,80 @@ impl TcpListeners {
         } else {
             socket.listen(backlog).map_err(to_errno)?;
         }
-        records.insert(0, ListenerRecord::new(socket, holder)?);
+        records.insert(0, BoundSocket::new(socket, holder)?);
         records.truncate(MAX_LISTENERS);
+        drop(records);
 
-        // Only a server that keeps running, on a port that it chose, is waiting for others.
-        let is_chosen_port = (1..FIRST_EPHEMERAL_PORT).contains(&port);
-        if policy.rules.is_long_running && is_chosen_port && is_private {
-            policy.report(Violation::Listener { port });
+        if let Some(address) = local_ip_address(socket)? {
+            send_event(&HelperEvent::Listening(address.port()));
+        }
+        if policy.is_long_running() {
+            report_if_awaited(policy, port);
         }
         Ok(())
     }
 
-    /// A copy of the jail's listener that would accept a connection to `destination`, if any.
-    pub fn find(&self, destination: SocketAddr) -> Option<Socket> {
-        lock(&self.records)
+    /// The jail's listener that would accept a connection to `destination`, if any.
+    pub fn find(&self, rules: &JailRules, destination: SocketAddr) -> Option<HeldListener> {
+        let socket = lock(&self.records)
             .iter_mut()
             .filter(|record| record.accepts(destination))
-            .find_map(ListenerRecord::copy_socket)
-    }
-}
-
-/// How to recognise a listener. The helper keeps no copy of the socket, because that would hold
-/// the port open after the program has closed it.
-struct ListenerRecord {
-    address: SocketAddr,
-    accepts_ipv4: bool,
-    inode: u64,
-    /// Where the socket was last seen.
-    holder: ProcessFd,
-}
-
-impl ListenerRecord {
-    fn new(socket: &Socket, holder: ProcessFd) -> nix::Result<Self> {
-        let address = local_ip_address(socket)?.ok_or(Errno::EINVAL)?;
-        let accepts_ipv4 = address.is_ipv4() || !socket.only_v6().map_err(to_errno)?;
-        Ok(Self {
-            address,
-            accepts_ipv4,
-            inode: fstat(socket)?.st_ino,
-            holder,
-        })
+            .find_map(BoundSocket::copy_socket)?;
+        let is_private = is_private_port(rules, destination.port());
+        Some(HeldListener { socket, is_private })
     }
 
-    fn accepts(&self, destination: SocketAddr) -> bool {
-        let bound_ip = self.address.ip().to_canonical();
-        let wanted_ip = destination.ip().to_canonical();
-
-        // With `IP_FREEBIND`, a program can bind another machine's address.
-        if !wanted_ip.is_loopback() || self.address.port() != destination.port() {
-            return false;
-        }
-
-        let accepts_family = if wanted_ip.is_ipv4() {
-            self.accepts_ipv4
-        } else {
-            bound_ip.is_ipv6()
-        };
-        bound_ip == wanted_ip || (bound_ip.is_unspecified() && accepts_family)
-    }
-
-    /// A copy of the socket, if some process of the jail still listens on it.
-    fn copy_socket(&mut self) -> Option<Socket> {
-        if let Some(socket) = self.copy_from(self.holder) {
-            return Some(socket);
-        }
-        descendants()
-            .into_iter()
-            .find_map(|process| self.search_process(process))
-    }
-
-    /// Looks for the socket among the descriptors of `process`, and notes where it was found.
-    fn search_process(&mut self, process: Pid) -> Option<Socket> {
-        let entries = fs::read_dir(format!("/proc/{process}/fd")).ok()?;
-        let socket_link = format!("socket:[{}]", self.inode);
-
-        for entry in entries.flatten() {
-            if let Ok(link) = fs::read_link(entry.path())
-                && link.as_os_str() == socket_link.as_str()
-                && let Ok(fd) = entry.file_name().to_string_lossy().parse()
-                && let Some(socket) = self.copy_from(ProcessFd { process, fd })
-            {
-                self.holder = ProcessFd { process, fd };
-                return Some(socket);
+    /// Call this when the jail turns out to be long-running.
+    pub fn report_private_ports(&self, policy: &JailPolicy) {
+        let records = lock(&self.records).clone();
+        for mut record in records.into_iter().take(MAX_REPORTED_PORTS) {
+            if record.copy_socket().is_some() {
+                report_if_awaited(policy, record.address.port());
             }
         }
-        None
-    }
-
-    /// A copy of `holder`, if that is this socket and it still listens.
-    fn copy_from(&self, holder: ProcessFd) -> Option<Socket> {
-        let socket = Socket::from(copy_descriptor(holder.process, holder.fd).ok()?);
-        let is_this_listener = fstat(&socket).ok()?.st_ino == self.inode
-            && socket.local_addr().ok()?.as_socket() == Some(self.address)
-            && socket.is_listener().ok()?;
-        is_this_listener.then_some(socket)
     }
 }
 
-/// Connects `socket` to `listener`, which [`TcpListeners::find`] returned for `address`.
-pub fn connect(
-    rules: &JailRules,
-    socket: &Socket,
-    listener: Socket,
-    address: SocketAddr,
-) -> nix::Result<()> {
-    let is_private = is_private_port(rules, address.port());
+/// Only a server that keeps running, on a port that it chose, is waiting for others.
+fn report_if_awaited(policy: &JailPolicy, port: u16) {
+    let is_chosen_port = (1..FIRST_EPHEMERAL_PORT).contains(&port);
+    if is_chosen_port && is_private_port(&policy.rules, port) {
+        policy.report(Violation::Listener { port });
+    }
+}
+
+/// A copy of one of the run's listeners. While it is held, nothing else can take the port.
+pub struct HeldListener {
+    pub socket: Socket,
+    pub is_private: bool,
+}
+
+impl HeldListener {
+    pub fn from_answer(answer: PeerAnswer) -> Option<Self> {
+        Some(Self {
+            socket: answer.file?.into(),
+            is_private: answer.is_private,
+        })
+    }
+}
+
+/// Connects the gateway itself to the listener at `address`, which a jail sends on `answer_socket`.
+/// Returns `None` if no jail has one, or it takes no connection. This blocks.
+pub fn connect_to_peer(answer_socket: &OwnedFd, address: SocketAddr) -> Option<TcpStream> {
+    let listener = HeldListener::from_answer(PeerAnswer::receive(answer_socket)?)?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).ok()?;
+    let timeout = Duration::from_millis(ANSWER_TIMEOUT_MS.into());
+    socket.set_write_timeout(Some(timeout)).ok()?;
+    connect(&socket, listener, address).ok()?;
+    Some(socket.into())
+}
+
+/// Connects `socket` to `listener`, which takes connections to `address`.
+pub fn connect(socket: &Socket, listener: HeldListener, address: SocketAddr) -> nix::Result<()> {
+    let HeldListener {
+        socket: listener,
+        is_private,
+    } = listener;
     let was_blocking = !socket.nonblocking().unwrap_or(true);
     set_ttl(socket, JAIL_TTL)?;
     socket.set_nonblocking(true).map_err(to_errno)?;
@@ -208,20 +164,15 @@ pub fn connect(
     started
 }
 
-/// Whether a listener on `port` takes only the jail's own connections.
+/// Whether a listener on `port` takes only the run's own connections.
 fn is_private_port(rules: &JailRules, port: u16) -> bool {
     !rules.listen_ports.contains(&port)
 }
 
-fn is_listening_on(records: &mut [ListenerRecord], address: SocketAddr) -> bool {
+fn is_listening_on(records: &mut [BoundSocket], address: SocketAddr) -> bool {
     records
         .iter_mut()
         .any(|record| record.address == address && record.copy_socket().is_some())
-}
-
-/// `None` if `socket` is neither IPv4 nor IPv6.
-fn local_ip_address(socket: &Socket) -> nix::Result<Option<SocketAddr>> {
-    Ok(socket.local_addr().map_err(to_errno)?.as_socket())
 }
 
 fn set_ttl(socket: &Socket, ttl: i32) -> nix::Result<()> {
@@ -244,31 +195,4 @@ fn set_ip_option(
         set_option(socket, libc::IPPROTO_IPV6, ipv6_option, value)?;
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_loopback_address_passes_for_the_jails_own() {
-        for (address, is_own) in [
-            ("127.0.0.2:80", true),
-            ("[::1]:80", true),
-            ("192.0.2.1:80", false),
-            ("[2001:db8::1]:80", false),
-        ] {
-            let address = address.parse().unwrap();
-            let record = ListenerRecord {
-                address,
-                accepts_ipv4: true,
-                inode: 0,
-                holder: ProcessFd {
-                    process: Pid::this(),
-                    fd: 0,
-                },
-            };
-            assert_eq!(record.accepts(address), is_own);
-        }
-    }
 }

@@ -12,8 +12,11 @@
 //! The broker never lets the kernel continue with a path that the program could still change. The
 //! outer Landlock layer binds the broker too.
 
+mod answers;
+mod bound_socket;
 mod caller;
 mod changes;
+mod control_messages;
 mod decode;
 mod fifos;
 mod fixtures;
@@ -28,20 +31,23 @@ mod open;
 mod operation;
 mod pnpm;
 mod policy;
+mod process_links;
 mod processes;
 mod proxy;
 mod resolve;
 mod response;
+mod sending;
 mod settings;
 mod signals;
 mod sockets;
 mod stand_in;
 mod terminals;
+mod udp;
 mod unix_sockets;
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
@@ -58,16 +64,22 @@ pub use self::git::JAIL_VARIABLE;
 use self::git::{Journals, RepositoryGuard, TrackedSecrets};
 use self::hidden::HiddenFiles;
 use self::listeners::TcpListeners;
+pub use self::listeners::connect_to_peer;
 use self::name_lock::NameLock;
 use self::operation::FileOperation;
 use self::pnpm::PnpmManifests;
 use self::policy::JailPolicy;
+pub use self::process_links::LINK_CALLS;
 pub use self::processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
 use self::response::{BlockingWork, SyscallResponse};
+use self::sending::SEND_CALLS;
 use self::settings::SettingsFiles;
 pub use self::sockets::SOCKET_CALLS;
 use self::terminals::Terminals;
+use self::udp::UdpSockets;
+pub use self::udp::{REFUSED_OPTIONS, SHARING_OPTIONS};
 use self::unix_sockets::UnixSockets;
+use crate::peers::Peers;
 use crate::spec::JailRules;
 use crate::tracer::{ERESTARTNOHAND, ERESTARTNOINTR, TracerHandle};
 
@@ -94,7 +106,11 @@ pub struct Broker {
     fifos: Fifos,
     terminals: Terminals,
 
+    peers: Peers,
+    /// Whether a process has ever shared its descriptors with one that is not its own thread.
+    shares_descriptors: AtomicBool,
     tcp_listeners: TcpListeners,
+    udp_sockets: UdpSockets,
     unix_sockets: UnixSockets,
 
     repositories: RepositoryGuard,
@@ -113,6 +129,7 @@ impl Broker {
         lock_file: File,
         changes: ChangeTracker,
         tracer: TracerHandle,
+        peers: Peers,
     ) -> io::Result<Arc<Self>> {
         let broker = Arc::new(Self {
             listener,
@@ -127,7 +144,10 @@ impl Broker {
             pnpm: PnpmManifests::default(),
             fifos: Fifos::default(),
             terminals: Terminals::default(),
+            peers,
+            shares_descriptors: AtomicBool::new(false),
             tcp_listeners: TcpListeners::default(),
+            udp_sockets: UdpSockets::default(),
             unix_sockets: UnixSockets::default(),
             repositories: RepositoryGuard::default(),
             tracked_secrets: TrackedSecrets::default(),
@@ -143,6 +163,17 @@ impl Broker {
         Ok(broker)
     }
 
+    /// Reports what the command has done. Call this once it has ended, if it has left processes.
+    pub fn outlast_call(self: &Arc<Self>) {
+        let _turn = lock(&self.turn);
+        self.policy.outlast_call();
+        self.commit_ended_stashes();
+        self.finish_closed_settings();
+        self.start_ticker_if_needed();
+        self.tcp_listeners.report_private_ports(&self.policy);
+        self.changes.outlast_call();
+    }
+
     /// Cleans up after git, and reports the changes. Call this once every process of the jail has ended.
     pub fn finish(&self) {
         self.commit_all_journals();
@@ -152,6 +183,7 @@ impl Broker {
             .todos
             .disarm_all(&self.policy, &self.changes);
         self.repositories.commits.finish();
+        self.udp_sockets.finish();
         self.changes.finish();
     }
 
@@ -162,6 +194,7 @@ impl Broker {
                 Ok(call) => {
                     self.respond(call.id, self.handle(&call));
                     self.start_ticker_if_needed();
+                    self.watch_udp_if_needed();
                 }
                 // The caller was interrupted or killed before its call was received.
                 Err(Errno::ENOENT | Errno::EINTR) if !self.listener.has_hung_up() => {}
@@ -198,6 +231,18 @@ impl Broker {
             // Calls are answered in order, so by this time the broker has closed its copies of the
             // files that were opened earlier, and holds none of their locks.
             libc::SYS_flock => Ok(SyscallResponse::Continue),
+            libc::SYS_kill | libc::SYS_pidfd_send_signal => {
+                processes::send_signal(self, caller, call)
+            }
+            libc::SYS_setsockopt => udp::set_socket_option(caller, call),
+            libc::SYS_clone => {
+                self.shares_descriptors.store(true, Ordering::Relaxed);
+                Ok(SyscallResponse::Continue)
+            }
+            number if SEND_CALLS.contains(&number) => self.handle_send(caller, call),
+            number if LINK_CALLS.contains(&number) => {
+                process_links::handle(self.peers, caller, call)
+            }
             number if SOCKET_CALLS.contains(&number) => self.handle_socket_call(caller, call),
             _ => match decode::file_operation(call, caller)? {
                 Some(operation) => self.perform(caller, operation),

@@ -60,7 +60,7 @@ impl Broker {
         }
 
         if target.is_character_device()
-            && let Some(terminal) = self.terminals.open(&target.path, flags)?
+            && let Some(terminal) = self.terminals.open(caller, &target.path, flags)?
         {
             return Ok(SyscallResponse::exclusive_file(terminal, flags));
         }
@@ -154,7 +154,7 @@ impl Broker {
             return Ok(OpenGrant::StandIn(file));
         }
 
-        processes::require_no_outside_command_line(&self.policy, &target.path)?;
+        processes::require_no_outside_command_line(self, &target.path)?;
         Ok(OpenGrant::RealFile)
     }
 

@@ -5,6 +5,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::errno::Errno;
 use ravenclaws_policy::paths::{Access, PathRefusal};
@@ -29,6 +30,7 @@ pub struct JailPolicy {
     pub rules: JailRules,
     pub screen: Screen,
     reported: Mutex<HashSet<Violation>>,
+    has_outlasted_call: AtomicBool,
 }
 
 impl JailPolicy {
@@ -37,7 +39,17 @@ impl JailPolicy {
             screen: Screen::of_shapes(rules.secrets.key.clone()),
             rules,
             reported: Mutex::default(),
+            has_outlasted_call: AtomicBool::new(false),
         }
+    }
+
+    /// Whether the jail is a server's or a job's, from its start or since its command ended.
+    pub fn is_long_running(&self) -> bool {
+        self.rules.is_long_running || self.has_outlasted_call.load(Ordering::Relaxed)
+    }
+
+    pub fn outlast_call(&self) {
+        self.has_outlasted_call.store(true, Ordering::Relaxed);
     }
 
     pub fn allows(&self, path: &Path, access: Access) -> bool {

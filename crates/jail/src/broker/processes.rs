@@ -1,26 +1,30 @@
 //! System calls that act on another process by its id, and the files of processes in `/proc`.
 //!
-//! Those calls, and reads of a command line, reach only the processes of the same jail.
+//! Signals, and reads of a command line, reach only the processes of the same run. The other calls
+//! reach only those of the same jail.
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::path::Path;
 
 use libc::c_long;
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid};
+use ravenclaws_sys::process::{open_pidfd, signal_process};
 use ravenclaws_sys::seccomp::SeccompNotification;
 
-use super::policy::JailPolicy;
+use super::caller::CallingThread;
 use super::resolve::ResolvedPath;
 use super::response::SyscallResponse;
-use super::stand_in;
+use super::{Broker, stand_in};
+use crate::filter::SIGNAL_SCOPING_ABI;
+use crate::peers::PeerRequest;
 use crate::spec::Violation;
 use crate::status::ThreadStatus;
-use crate::tree::{ancestors, parent_of};
+use crate::tree::{ancestors, descendants, parent_of};
 
-/// Calls that send a signal. They are brokered only where Landlock cannot scope signals.
+/// Calls that send a signal. Where Landlock can scope signals, only a command's `kill` is brokered.
 pub const SIGNAL_CALLS: &[c_long] = &[
     libc::SYS_kill,
     libc::SYS_tkill,
@@ -67,9 +71,63 @@ pub fn check_target(call: &SeccompNotification) -> nix::Result<SyscallResponse> 
     Ok(SyscallResponse::Continue)
 }
 
-/// Refuses `path` if it is the `cmdline` of a process outside the jail. The kernel lets any user
+/// Handles `kill` and `pidfd_send_signal`. The helper of another jail signals that jail's processes.
+pub fn send_signal(
+    broker: &Broker,
+    caller: CallingThread,
+    call: &SeccompNotification,
+) -> nix::Result<SyscallResponse> {
+    let mut target = call.args[0] as i32;
+    let signal = call.args[1] as i32;
+    if call.number == libc::SYS_pidfd_send_signal {
+        target = process_of_pidfd(caller, target).unwrap_or(0);
+    }
+
+    let may_be_peers = target < -1 || (target > 0 && !is_in_jail(Pid::from_raw(target)));
+    if may_be_peers && let Some(answer) = broker.peers.ask(PeerRequest::Signal { target, signal }) {
+        answer.result()?;
+        return Ok(SyscallResponse::Success);
+    }
+    if broker.policy.rules.landlock_abi >= SIGNAL_SCOPING_ABI {
+        return Ok(SyscallResponse::Continue);
+    }
+    check_target(call)
+}
+
+fn process_of_pidfd(caller: CallingThread, fd: RawFd) -> Option<i32> {
+    let details = fs::read_to_string(format!("/proc/{}/fdinfo/{fd}", caller.thread)).ok()?;
+    let id = details.lines().find_map(|line| line.strip_prefix("Pid:"))?;
+    id.trim().parse().ok()
+}
+
+/// Signals a process or a group for another jail. Returns `None` unless it is this jail's.
+pub fn signal_for_peer(target: i32, signal: i32) -> Option<nix::Result<()>> {
+    if target > 0 {
+        return signal_own_process(Pid::from_raw(target), signal);
+    }
+    let group = Pid::from_raw(target.saturating_neg());
+    let mut outcome = None;
+    for process in descendants() {
+        if getpgid(Some(process)) == Ok(group) {
+            let result = signal_own_process(process, signal);
+            // As with `kill`, one member that got the signal is a success.
+            if outcome != Some(Ok(())) {
+                outcome = result.or(outcome);
+            }
+        }
+    }
+    outcome
+}
+
+fn signal_own_process(process: Pid, signal: i32) -> Option<nix::Result<()>> {
+    // The descriptor comes first. If the id then passes to another process, the signal goes nowhere.
+    let pidfd = open_pidfd(process).ok()?;
+    is_in_jail(process).then(|| signal_process(&pidfd, signal))
+}
+
+/// Refuses `path` if it is the `cmdline` of a process outside the run. The kernel lets any user
 /// read any command line, and servers are often given their keys there.
-pub fn require_no_outside_command_line(policy: &JailPolicy, path: &Path) -> nix::Result<()> {
+pub fn require_no_outside_command_line(broker: &Broker, path: &Path) -> nix::Result<()> {
     let Some(process) = owner_of_proc_file(path, "cmdline") else {
         return Ok(());
     };
@@ -77,8 +135,13 @@ pub fn require_no_outside_command_line(policy: &JailPolicy, path: &Path) -> nix:
         // The process has ended since its file was found.
         return Err(Errno::ENOENT);
     }
-    if !is_in_jail(process) {
-        policy.report(Violation::CommandLine {});
+    if !is_in_jail(process)
+        && broker
+            .peers
+            .ask(PeerRequest::Process(process.as_raw()))
+            .is_none()
+    {
+        broker.policy.report(Violation::CommandLine {});
         return Err(Errno::EACCES);
     }
     Ok(())
@@ -129,7 +192,7 @@ fn exists(process: Pid) -> bool {
     parent_of(process).is_some()
 }
 
-fn is_in_jail(process: Pid) -> bool {
+pub fn is_in_jail(process: Pid) -> bool {
     ancestors(process).any(|ancestor| ancestor == Pid::this())
 }
 

@@ -1,11 +1,11 @@
 //! Handles `socket`, `bind`, `listen` and `connect`.
 //!
 //! The broker copies the caller's descriptor and the address, and makes the call itself. A
-//! connection goes to a listener of the same jail, to a granted Unix socket, or else to our proxy.
-//! No other kind of socket can be made: no UDP, no raw packets, no MPTCP.
+//! connection goes to a listener of the same run, to a granted Unix socket, or else to our proxy.
+//! A command also has [UDP](super::udp). No other kind of socket can be made: no raw packets, no MPTCP.
 
 use std::mem::offset_of;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 
 use libc::{c_long, sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage, sockaddr_un};
@@ -15,10 +15,12 @@ use ravenclaws_sys::process::copy_descriptor;
 use ravenclaws_sys::seccomp::SeccompNotification;
 use socket2::Socket;
 
+use super::bound_socket::{ProcessFd, is_udp, specified};
 use super::caller::CallingThread;
-use super::listeners::{self, ProcessFd};
+use super::listeners::{self, HeldListener};
 use super::response::SyscallResponse;
-use super::{Broker, proxy, to_errno};
+use super::{Broker, proxy, to_errno, udp};
+use crate::peers::PeerRequest;
 
 pub const SOCKET_CALLS: &[c_long] = &[
     libc::SYS_socket,
@@ -31,15 +33,17 @@ pub const SOCKET_CALLS: &[c_long] = &[
 const SOCK_TYPE_MASK: i32 = 0xf;
 
 /// An address that the caller passed to `bind` or `connect`.
-enum SocketAddress {
+pub enum SocketAddress {
     Inet(SocketAddr),
     /// A path, or an abstract name with its leading NUL, or nothing.
     Unix(Vec<u8>),
     Netlink,
+    /// Connecting to this ends a connection.
+    Unspecified,
 }
 
 impl SocketAddress {
-    fn read(caller: CallingThread, address: u64, length: i32) -> nix::Result<Self> {
+    pub fn read(caller: CallingThread, address: u64, length: i32) -> nix::Result<Self> {
         let length = usize::try_from(length).map_err(|_| Errno::EINVAL)?;
         if length > size_of::<sockaddr_storage>() {
             return Err(Errno::EINVAL);
@@ -62,6 +66,7 @@ impl SocketAddress {
             }
             libc::AF_UNIX => Ok(Self::unix(&bytes[offset_of!(sockaddr_un, sun_path)..])),
             libc::AF_NETLINK => Ok(Self::Netlink),
+            libc::AF_UNSPEC => Ok(Self::Unspecified),
             _ => Err(Errno::EAFNOSUPPORT),
         }
     }
@@ -79,8 +84,8 @@ impl SocketAddress {
     }
 }
 
-/// The `N` bytes at `offset` in an address. Fails with `EINVAL` if the address is too short.
-fn field<const N: usize>(bytes: &[u8], offset: usize) -> nix::Result<[u8; N]> {
+/// The `N` bytes at `offset` in a structure. Fails with `EINVAL` if it is too short.
+pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> nix::Result<[u8; N]> {
     let rest = bytes.get(offset..).ok_or(Errno::EINVAL)?;
     rest.first_chunk().copied().ok_or(Errno::EINVAL)
 }
@@ -94,7 +99,11 @@ impl Broker {
     ) -> nix::Result<SyscallResponse> {
         if call.number == libc::SYS_socket {
             let [domain, kind, protocol, ..] = call.args;
-            if !is_allowed_socket(domain as i32, kind as i32 & SOCK_TYPE_MASK, protocol as i32) {
+            let [domain, kind, protocol] = [domain, kind, protocol].map(|argument| argument as i32);
+            if self.peers.is_in_run && is_udp_socket(domain, kind & SOCK_TYPE_MASK, protocol) {
+                return udp::create(domain, kind);
+            }
+            if !is_allowed_socket(domain, kind & SOCK_TYPE_MASK, protocol) {
                 return Err(Errno::EACCES);
             }
             return Ok(SyscallResponse::Continue);
@@ -115,6 +124,20 @@ impl Broker {
 
         let [_fd, address, length, ..] = call.args;
         let address = SocketAddress::read(caller, address, length as i32)?;
+        if is_udp(&socket) {
+            let sockets = &self.udp_sockets;
+            match (call.number, address) {
+                (libc::SYS_bind, SocketAddress::Inet(address)) => {
+                    sockets.bind(self.peers, &socket, holder, address)?
+                }
+                (libc::SYS_connect, SocketAddress::Inet(address)) => {
+                    self.connect_udp(socket, holder, specified(address))?
+                }
+                (libc::SYS_connect, SocketAddress::Unspecified) => sockets.disconnect(&socket)?,
+                _ => return Err(Errno::EAFNOSUPPORT),
+            }
+            return Ok(SyscallResponse::Success);
+        }
         if call.number == libc::SYS_bind {
             self.bind(caller, &socket, address)?;
             return Ok(SyscallResponse::Success);
@@ -134,6 +157,7 @@ impl Broker {
             // The kernel chooses the port id, and the socket joins no multicast group.
             SocketAddress::Netlink => bind(socket.as_raw_fd(), &NetlinkAddr::new(0, 0)),
             SocketAddress::Unix(name) => self.unix_sockets.bind(self, caller, socket, &name),
+            SocketAddress::Unspecified => Err(Errno::EAFNOSUPPORT),
         }
     }
 
@@ -147,11 +171,9 @@ impl Broker {
             SocketAddress::Inet(address) => Ok(SyscallResponse::blocking(move |broker, _| {
                 broker.connect_tcp(caller, &socket, address)
             })),
-            SocketAddress::Unix(name) => {
-                self.unix_sockets
-                    .connect(&self.policy, caller, socket, &name)
-            }
+            SocketAddress::Unix(name) => self.unix_sockets.connect(self, caller, socket, &name),
             SocketAddress::Netlink => Err(Errno::EACCES),
+            SocketAddress::Unspecified => Err(Errno::EAFNOSUPPORT),
         }
     }
 
@@ -159,27 +181,30 @@ impl Broker {
         &self,
         caller: CallingThread,
         socket: &Socket,
-        mut address: SocketAddr,
+        address: SocketAddr,
     ) -> nix::Result<SyscallResponse> {
         if socket.peer_addr().is_ok() {
             return Err(Errno::EISCONN);
         }
 
-        // The kernel takes the unspecified address to mean this machine.
-        if address.ip().is_unspecified() {
-            let localhost = match address {
-                SocketAddr::V4(_) => IpAddr::V4(Ipv4Addr::LOCALHOST),
-                SocketAddr::V6(_) => IpAddr::V6(Ipv6Addr::LOCALHOST),
-            };
-            address.set_ip(localhost);
+        let address = specified(address);
+        let mut listener = self.tcp_listeners.find(&self.policy.rules, address);
+        if listener.is_none() && address.ip().to_canonical().is_loopback() {
+            let answer = self.peers.ask(PeerRequest::Listener(address));
+            listener = answer.and_then(HeldListener::from_answer);
         }
-
-        if let Some(listener) = self.tcp_listeners.find(address) {
-            listeners::connect(&self.policy.rules, socket, listener, address)?;
+        if let Some(listener) = listener {
+            listeners::connect(socket, listener, address)?;
             return Ok(SyscallResponse::Success);
         }
         proxy::connect(&self.tracer, caller, socket, address)
     }
+}
+
+fn is_udp_socket(domain: i32, kind: i32, protocol: i32) -> bool {
+    matches!(domain, libc::AF_INET | libc::AF_INET6)
+        && kind == libc::SOCK_DGRAM
+        && matches!(protocol, 0 | libc::IPPROTO_UDP)
 }
 
 fn is_allowed_socket(domain: i32, kind: i32, protocol: i32) -> bool {

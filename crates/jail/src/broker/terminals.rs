@@ -7,11 +7,13 @@ use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, fstat};
 use ravenclaws_protocol::lock;
 use ravenclaws_sys::files::descriptor_path;
 
+use super::caller::CallingThread;
 use super::to_errno;
+use crate::stat::ProcessStat;
 
 const MAX_TERMINALS: usize = 256;
 
@@ -35,8 +37,13 @@ impl Terminals {
     }
 
     /// Opens the master of a new pseudo-terminal, or the slave of one that this jail created.
-    /// Returns `None` for any other path.
-    pub fn open(&self, path: &Path, flags: OFlag) -> nix::Result<Option<OwnedFd>> {
+    /// `/dev/tty` is such a slave if that is the caller's terminal. Returns `None` for any other path.
+    pub fn open(
+        &self,
+        caller: CallingThread,
+        path: &Path,
+        flags: OFlag,
+    ) -> nix::Result<Option<OwnedFd>> {
         let flags = flags.difference(OFlag::O_CREAT | OFlag::O_NOFOLLOW)
             | OFlag::O_NOCTTY
             | OFlag::O_CLOEXEC;
@@ -48,12 +55,23 @@ impl Terminals {
             return Ok(Some(master));
         }
 
-        let Some(slave) = slaves.iter().find(|slave| slave.path == path) else {
+        let slave = if path == Path::new("/dev/tty") {
+            controlling_terminal(&slaves, caller)
+        } else {
+            slaves.iter().find(|slave| slave.path == path)
+        };
+        let Some(slave) = slave else {
             return Ok(None);
         };
         let file = open(&descriptor_path(&slave.handle), flags, Mode::empty())?;
         Ok(Some(file))
     }
+}
+
+fn controlling_terminal(slaves: &[PtySlave], caller: CallingThread) -> Option<&PtySlave> {
+    let device = ProcessStat::read(caller.thread)?.terminal;
+    let is_device = |slave: &&PtySlave| fstat(&slave.handle).is_ok_and(|it| it.st_rdev == device);
+    slaves.iter().find(is_device)
 }
 
 fn is_multiplexer(path: &Path) -> bool {

@@ -1,11 +1,11 @@
 //! Binds and connects Unix sockets.
 //!
-//! A jail may connect to the sockets that it bound itself, to those in its private directories,
-//! and to those that its rules name.
+//! A jail may connect to the sockets that it or another jail of its run has bound, and to those that
+//! its rules name. One that belongs to no run also reaches those in its private directories.
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
@@ -15,15 +15,16 @@ use nix::unistd::fchdir;
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_protocol::lock;
 use ravenclaws_sys::files::descriptor_path;
-use socket2::{SockAddr, Socket};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::caller::CallingThread;
 use super::git::PathChange;
 use super::operation::{FinalLink, PathAt};
-use super::policy::{JailPolicy, path_for_report};
+use super::policy::path_for_report;
 use super::resolve::{ResolvedPath, resolve};
 use super::response::SyscallResponse;
 use super::{Broker, to_errno};
+use crate::peers::PeerRequest;
 use crate::spec::Violation;
 
 /// How many socket files, and how many abstract names, are remembered as the jail's own.
@@ -57,26 +58,36 @@ impl UnixSockets {
     /// `name` is a path, or an abstract name with its leading NUL.
     pub fn connect(
         &self,
-        policy: &JailPolicy,
+        broker: &Broker,
         caller: CallingThread,
         socket: Socket,
         name: &[u8],
     ) -> nix::Result<SyscallResponse> {
         if let [0, abstract_name @ ..] = name {
-            if !self.has_bound_abstract_name(abstract_name) {
-                return Err(Errno::ECONNREFUSED);
-            }
-            let address = unix_address(OsStr::from_bytes(name))?;
-            return Ok(connect_blocking(socket, address, None));
+            let name = abstract_name.to_vec();
+            return Ok(SyscallResponse::blocking(move |broker, _| {
+                if broker.unix_sockets.has_bound_abstract_name(&name) {
+                    connect_abstract(&socket, &name)?;
+                } else {
+                    // Landlock lets only the helper of the listener's jail make this connection.
+                    let request = PeerRequest::ConnectAbstract(name);
+                    let answer = broker.peers.ask_with(request, Some(socket.as_fd()));
+                    answer.ok_or(Errno::ECONNREFUSED)?.result()?;
+                }
+                Ok(SyscallResponse::Success)
+            }));
         }
 
         let at = PathAt::cwd(OsStr::from_bytes(name));
-        let target = resolve(&policy.rules, caller, &at, FinalLink::Follow)?;
+        let target = resolve(&broker.policy.rules, caller, &at, FinalLink::Follow)?;
         let file = target.open_path_only()?;
-        self.require_connectable(policy, &target, &file)?;
+        self.require_connectable(broker, &target, &file)?;
 
-        let address = unix_address(descriptor_path(&file))?;
-        Ok(connect_blocking(socket, address, Some(file)))
+        Ok(SyscallResponse::blocking(move |_, _| {
+            let address = unix_address(descriptor_path(&file))?;
+            socket.connect(&address).map_err(to_errno)?;
+            Ok(SyscallResponse::Success)
+        }))
     }
 
     fn bind_abstract(&self, socket: &Socket, name: &[u8]) -> nix::Result<()> {
@@ -124,22 +135,34 @@ impl UnixSockets {
 
     fn require_connectable(
         &self,
-        policy: &JailPolicy,
+        broker: &Broker,
         target: &ResolvedPath,
         file: &OwnedFd,
     ) -> nix::Result<()> {
+        let policy = &broker.policy;
         let rules = &policy.rules;
-        let is_bound_by_jail = self.has_bound_file(file);
 
         // No setting opens the sockets in our state directory, which control the running instances.
         if rules.paths.check(&target.path, Access::Read) == Err(PathRefusal::Sealed) {
             return Err(Errno::EACCES);
         }
-        if is_bound_by_jail
-            || rules.paths.is_private(&target.path)
+        let (device, inode) = device_and_inode(file)?;
+        // A command's private directories may be those of other runs too.
+        let is_private = !broker.peers.is_in_run && rules.paths.is_private(&target.path);
+        if is_private
+            || self.has_bound_file((device, inode))
             || rules.sockets.contains(&target.path)
+            || broker
+                .peers
+                .ask(PeerRequest::SocketFile { device, inode })
+                .is_some()
         {
             return Ok(());
+        }
+
+        // By this error, a program knows the file that its daemon has left, and starts another.
+        if policy.allows(&target.path, Access::Write) && is_abandoned(file) {
+            return Err(Errno::ECONNREFUSED);
         }
 
         // glibc tries the socket of nscd on its own, and does without it.
@@ -151,29 +174,28 @@ impl UnixSockets {
         Err(Errno::EACCES)
     }
 
-    fn has_bound_abstract_name(&self, name: &[u8]) -> bool {
+    pub fn has_bound_abstract_name(&self, name: &[u8]) -> bool {
         lock(&self.abstract_names).iter().any(|bound| bound == name)
     }
 
-    fn has_bound_file(&self, file: &OwnedFd) -> bool {
+    pub fn has_bound_file(&self, identity: (libc::dev_t, libc::ino_t)) -> bool {
         lock(&self.files)
             .iter()
-            .any(|bound| device_and_inode(bound) == device_and_inode(file))
+            .any(|bound| device_and_inode(bound) == Ok(identity))
     }
 }
 
-/// Connects on another thread. If `address` names a descriptor of the broker's, that is
-/// `socket_file`, which stays open until the call has returned.
-fn connect_blocking(
-    socket: Socket,
-    address: SockAddr,
-    socket_file: Option<OwnedFd>,
-) -> SyscallResponse {
-    SyscallResponse::blocking(move |_, _| {
-        let _held_open = socket_file;
-        socket.connect(&address).map_err(to_errno)?;
-        Ok(SyscallResponse::Success)
-    })
+/// `name` does not include its leading NUL. This may block.
+pub fn connect_abstract(socket: &Socket, name: &[u8]) -> nix::Result<()> {
+    let address = unix_address(OsStr::from_bytes(&[&[0], name].concat()))?;
+    socket.connect(&address).map_err(to_errno)
+}
+
+/// Whether no socket is bound to `file`. A listener notices nothing of a datagram socket's attempt.
+fn is_abandoned(file: &OwnedFd) -> bool {
+    let attempt = Socket::new(Domain::UNIX, Type::DGRAM, None)
+        .and_then(|socket| socket.connect(&SockAddr::unix(descriptor_path(file))?));
+    attempt.map_err(to_errno) == Err(Errno::ECONNREFUSED)
 }
 
 fn remember<T>(list: &Mutex<VecDeque<T>>, item: T) {

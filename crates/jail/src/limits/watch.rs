@@ -91,6 +91,11 @@ impl LimitWatch {
         Ok(())
     }
 
+    /// The jail's command has ended, and what it left goes on as a job.
+    pub fn outlast_call(&self) {
+        self.is_long_running.store(true, Ordering::Relaxed);
+    }
+
     /// Reports a limit that the kernel has enforced since the last look. Call this once the jail
     /// has ended.
     pub fn finish(&self) {

@@ -48,6 +48,8 @@ pub struct SystemProfile {
     pub never_learnt_hosts: Vec<String>,
     /// Programs that get an error for a secret file. Others read it with stand-ins, or as empty.
     pub archivers: Vec<String>,
+    /// Programs that look at what other processes have open.
+    pub process_inspectors: Vec<String>,
     /// A program that is writing a file with one of these endings counts as an archiver.
     pub archive_endings: Vec<String>,
     /// Devices that are readable and writable.

@@ -178,8 +178,12 @@ fn builtin_labels(planner: &Planner, planned: &PlannedCall) -> FlowLabels {
             ..
         }) => labels.private = holds_private_data(config, path),
         Some(ToolAction::Fetch { .. }) => {
-            labels.outside = !plan.hosts.iter().all(|host| is_trusted(config, host));
-            labels.open = plan.hosts.iter().any(|host| planner.is_open_host(host));
+            for host in &plan.hosts {
+                if !plan.own_listeners.contains(host) {
+                    labels.outside |= !is_trusted(config, host);
+                    labels.open |= planner.is_open_host(host);
+                }
+            }
         }
         Some(ToolAction::Search { .. }) => labels.outside = true,
         Some(ToolAction::Job(_)) => labels.private = grants_private_data(config),

@@ -1,22 +1,25 @@
-//! Starts a command in its jail and waits for its end. A command never outlives its timeout, nor
-//! the value that stands for it.
+//! Starts a command in its jail and waits for its end. A command never outlives its timeout, and no
+//! process of it outlives the value that stands for it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ravenclaws_audit::{Recorder, TicketRef};
-use ravenclaws_jail::{ProgramExit, unavailable};
+use ravenclaws_jail::{LeftProcess, ProgramExit, unavailable};
 use ravenclaws_protocol::{Decision, Limits};
 
 use super::output::{CommandOutput, StandardStream};
 use super::screening::OutputScreening;
-use crate::jail::{Jail, JailOutputs, ProgramSpec, Violations};
+use crate::jail::{CommandEnd, Jail, JailOutputs, ProgramSpec, Violations};
 
 #[derive(Clone, PartialEq)]
 pub(super) enum CommandState {
     Running,
     /// The command ended by itself.
     Ended(ProgramExit),
+    /// The command ended by itself, and these are the first of the processes that it left.
+    Outlasted(ProgramExit, Vec<LeftProcess>),
     /// The command was killed after running for this long.
     TimedOut(Duration),
     /// The command was killed on request.
@@ -24,6 +27,8 @@ pub(super) enum CommandState {
 }
 
 pub(super) struct RunningCommand {
+    /// The start of the command's text, on one line.
+    pub(super) summary: String,
     jail: Jail,
     pipes: JailOutputs,
     output: Arc<CommandOutput>,
@@ -43,7 +48,13 @@ impl RunningCommand {
 
         let recorder = Recorder::clone(&ticket);
         let output = CommandOutput::new(violations, recorder, screening, limits);
+        // Bash is given the command after `--`. A plain one is started without bash.
+        let text = match ticket.action().argv.as_slice() {
+            [bash, .., separator, text] if bash == "bash" && separator == "--" => text.clone(),
+            words => words.join(" "),
+        };
         Ok(Self {
+            summary: output.summarize(&text),
             jail,
             pipes,
             output: Arc::new(output),
@@ -57,20 +68,23 @@ impl RunningCommand {
     }
 
     /// Collects the command's output until it ends, its time is up, or `stop` is ready.
+    ///
+    /// If the command ends and leaves processes, this returns at once, and can be called again.
     pub(super) async fn wait(
-        self,
+        &mut self,
         timeout: Duration,
         stop: impl Future<Output = ()>,
     ) -> CommandState {
         let Self {
-            mut jail,
+            jail,
             pipes,
             output,
             max_waiting,
+            ..
         } = self;
 
         let mut has_timed_out = false;
-        let time_is_up = jail.time_limit(timeout, max_waiting);
+        let time_is_up = jail.time_limit(timeout, *max_waiting);
         let stop_or_timeout = async {
             tokio::select! {
                 biased;
@@ -78,18 +92,39 @@ impl RunningCommand {
                 () = time_is_up => has_timed_out = true,
             }
         };
-        let (exit, (), ()) = tokio::join!(
-            jail.wait_unless(stop_or_timeout),
-            output.capture(pipes.output, StandardStream::Stdout),
-            output.capture(pipes.errors, StandardStream::Stderr),
-        );
+        let outcome = {
+            let mut waiting = pin!(jail.wait_for_command_unless(stop_or_timeout));
+            tokio::select! {
+                biased;
+                outcome = &mut waiting => outcome,
+                () = capture(output, pipes) => waiting.await,
+            }
+        };
 
-        output.set_changes_note(jail.take_changes_note());
+        // All that the command printed is in the pipes by now. They may never close, since a process
+        // that it left, or one of another jail, may have them.
+        output.capture_waiting(&pipes.output, StandardStream::Stdout);
+        output.capture_waiting(&pipes.errors, StandardStream::Stderr);
+        if !matches!(outcome, Some(CommandEnd::Outlasted(..))) {
+            output.finish();
+        }
+        output.add_changes_note(jail.take_changes_note());
 
-        match exit {
-            Some(exit) => CommandState::Ended(exit),
+        match outcome {
+            Some(CommandEnd::Whole(exit)) => CommandState::Ended(exit),
+            Some(CommandEnd::Outlasted(exit, processes)) => {
+                CommandState::Outlasted(exit, processes)
+            }
             None if has_timed_out => CommandState::TimedOut(timeout),
             None => CommandState::Stopped,
         }
     }
+}
+
+/// Returns once both pipes have closed. Cancelling this future loses nothing.
+async fn capture(output: &CommandOutput, pipes: &mut JailOutputs) {
+    tokio::join!(
+        output.capture(&mut pipes.output, StandardStream::Stdout),
+        output.capture(&mut pipes.errors, StandardStream::Stderr),
+    );
 }

@@ -1,15 +1,16 @@
-//! Background commands, which the `job` tool reads and stops.
+//! Background commands, and the processes that other commands have left, which the `job` tool reads and stops.
 //!
 //! Only the principal who started a job can see it. A job ends with this run of the proxy at the
 //! latest, and its end is recorded in the audit log.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ravenclaws_audit::record::ExitRecord;
 use ravenclaws_audit::{Record, TicketRef};
 use ravenclaws_protocol::{Check, Decision, Limits, Principal, Reply, lock};
+use serde_json::json;
 use tokio::sync::{Notify, watch};
 
 use super::command::{CommandState, RunningCommand};
@@ -20,6 +21,7 @@ use crate::tools::action::JobArguments;
 
 /// How long the call that starts a job waits, so that its reply can report an immediate failure.
 const STARTUP_WAIT: Duration = Duration::from_millis(300);
+const NO_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 /// How many ended jobs are kept, so that their output can still be read.
 const MAX_ENDED_JOBS: usize = 32;
 
@@ -28,17 +30,24 @@ const MAX_ENDED_JOBS: usize = 32;
 struct Job {
     id: u64,
     owner: Arc<Principal>,
+    summary: String,
     output: Arc<CommandOutput>,
     state: watch::Receiver<CommandState>,
     stop_signal: Arc<Notify>,
 }
 
 impl Job {
-    fn spawn(id: u64, owner: Arc<Principal>, command: RunningCommand, timeout: Duration) -> Self {
+    fn spawn(
+        id: u64,
+        owner: Arc<Principal>,
+        mut command: RunningCommand,
+        timeout: Duration,
+    ) -> Self {
         let (state_sender, state) = watch::channel(CommandState::Running);
         let job = Self {
             id,
             owner,
+            summary: command.summary.clone(),
             output: command.output(),
             state,
             stop_signal: Arc::default(),
@@ -47,7 +56,15 @@ impl Job {
         let output = job.output.clone();
         let stop_signal = job.stop_signal.clone();
         tokio::spawn(async move {
-            let final_state = command.wait(timeout, stop_signal.notified()).await;
+            let start = Instant::now();
+            let mut final_state = command.wait(timeout, stop_signal.notified()).await;
+            if let CommandState::Outlasted(..) = final_state {
+                let time_left = timeout.saturating_sub(start.elapsed());
+                final_state = match command.wait(time_left, stop_signal.notified()).await {
+                    CommandState::TimedOut(_) => CommandState::TimedOut(timeout),
+                    state => state,
+                };
+            }
             let reason = match &final_state {
                 CommandState::Ended(exit) => exit.to_string(),
                 _ => "it was stopped".into(),
@@ -102,21 +119,24 @@ impl Jobs {
         timeout: Duration,
         limits: &Limits,
     ) -> Result<Reply, Decision> {
-        let job = self.add(ticket, screening, principal, timeout, limits)?;
-        job.read(STARTUP_WAIT).await
+        // One thread serves all calls, so no other can take the room before the job is added.
+        self.check_room(limits)?;
+        let command = RunningCommand::start(ticket, screening, limits)?;
+        self.add(command, principal, timeout)
+            .read(STARTUP_WAIT)
+            .await
     }
 
-    /// The lock is held throughout, so that concurrent calls cannot exceed the limit together.
-    fn add(
-        &self,
-        ticket: TicketRef<'_, ProgramSpec>,
-        screening: &OutputScreening,
-        principal: &Arc<Principal>,
-        timeout: Duration,
-        limits: &Limits,
-    ) -> Result<Job, Decision> {
-        let mut jobs = lock(&self.by_id);
-        let running = jobs.values().filter(|job| job.is_running()).count();
+    /// Makes a job of the processes that a command has left, and returns its id.
+    pub(super) fn adopt(&self, command: RunningCommand, principal: &Arc<Principal>) -> u64 {
+        self.add(command, principal, NO_TIMEOUT).id
+    }
+
+    pub(super) fn check_room(&self, limits: &Limits) -> Result<(), Decision> {
+        let running = lock(&self.by_id)
+            .values()
+            .filter(|job| job.is_running())
+            .count();
         if running as u64 >= limits.jobs {
             return Err(Decision::deny(
                 Check::Limits,
@@ -124,16 +144,19 @@ impl Jobs {
                 "stop one with the `job` tool, or raise [limits] jobs",
             ));
         }
+        Ok(())
+    }
 
+    fn add(&self, command: RunningCommand, principal: &Arc<Principal>, timeout: Duration) -> Job {
+        let mut jobs = lock(&self.by_id);
         let id = jobs.last_key_value().map_or(1, |(last_id, _)| last_id + 1);
-        if jobs.len() - running >= MAX_ENDED_JOBS {
+        if jobs.values().filter(|job| !job.is_running()).count() >= MAX_ENDED_JOBS {
             forget_oldest_ended(&mut jobs);
         }
 
-        let command = RunningCommand::start(ticket, screening, limits)?;
         let job = Job::spawn(id, principal.clone(), command, timeout);
         jobs.insert(id, job.clone());
-        Ok(job)
+        job
     }
 
     /// Replies with a job's unread output, after stopping it or waiting if the arguments say so.
@@ -143,7 +166,9 @@ impl Jobs {
         principal: &Principal,
         limits: &Limits,
     ) -> Result<Reply, Decision> {
-        let id = arguments.id;
+        let Some(id) = arguments.id else {
+            return Ok(self.list(principal, arguments));
+        };
         let Some(job) = self.find(id, principal) else {
             let running = self.running_ids(principal);
             return Ok(Reply::failure(format!(
@@ -157,6 +182,28 @@ impl Jobs {
         }
         let requested_wait = Duration::from_secs(arguments.wait_secs.unwrap_or(0));
         job.read(requested_wait.min(limits.timeout())).await
+    }
+
+    fn list(&self, principal: &Principal, arguments: &JobArguments) -> Reply {
+        if arguments.stop == Some(true) || arguments.wait_secs.is_some() {
+            let running = self.running_ids(principal);
+            return Reply::failure(format!("Give the job's `id`. Running jobs: {running:?}."));
+        }
+
+        let mut text = String::new();
+        for job in lock(&self.by_id).values() {
+            if job.is_running() && job.belongs_to(principal) {
+                text += &format!("Job {}: {}\n", job.id, job.summary);
+            }
+        }
+        if text.is_empty() {
+            text += "No job is running.\n";
+        }
+        Reply::result(json!({
+            "content": [{"type": "text", "text": text}],
+            "structuredContent": {"stdout": text, "stderr": "", "exit_code": 0},
+            "isError": false,
+        }))
     }
 
     /// Another principal's job is treated as if it did not exist.

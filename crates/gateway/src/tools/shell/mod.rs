@@ -9,16 +9,17 @@ mod operands;
 mod output;
 mod screening;
 
+use std::future::ready;
 use std::time::{Duration, Instant};
 
 use ravenclaws_audit::TicketRef;
 use ravenclaws_protocol::{Decision, Peer, Reply};
 use serde_json::json;
 
-use self::command::RunningCommand;
+use self::command::{CommandState, RunningCommand};
 pub use self::jobs::Jobs;
 pub use self::operands::ShellOperands;
-use self::output::CommandOutput;
+use self::output::{CommandOutput, list_of};
 pub use self::screening::OutputScreening;
 use super::{ToolAction, ToolContext, unplanned};
 use crate::jail::ProgramSpec;
@@ -85,14 +86,29 @@ async fn run_in_foreground(
     timeout: Duration,
     context: &ToolContext<'_>,
 ) -> Result<Reply, Decision> {
-    let command = RunningCommand::start(program, screening, context.limits)?;
+    let mut command = RunningCommand::start(program, screening, context.limits)?;
     let output = command.output();
 
     // Reporting progress never ends, so as the signal to stop it never fires. It is polled for
     // exactly as long as the command runs.
     let progress = report_progress(context.peer, &output, Instant::now());
     let state = command.wait(timeout, progress).await;
-    output.take_reply(&state, None)
+    let CommandState::Outlasted(exit, processes) = &state else {
+        return output.take_reply(&state, None);
+    };
+
+    if let Err(denial) = context.jobs.check_room(context.limits) {
+        command.wait(timeout, ready(())).await;
+        output.add_note(&format!(
+            "What it left running was ended, because {}: {}. Fix: {}.",
+            denial.reason,
+            list_of(processes),
+            denial.fix.unwrap_or_default()
+        ));
+        return output.take_reply(&CommandState::Ended(exit.clone()), None);
+    }
+    let id = context.jobs.adopt(command, context.principal);
+    output.take_reply(&state, Some(id))
 }
 
 /// Sends the command's last line at intervals, if the client asked for progress. Never returns.

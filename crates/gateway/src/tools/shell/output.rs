@@ -1,11 +1,15 @@
 //! Captures what a command prints, in bounded memory, and turns it into a tool result with notes on
 //! what the jail refused and why the command may have failed.
 
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_jail::{JailLimit, ProgramExit, Violation, ViolationSeverity, unavailable};
+use ravenclaws_jail::{
+    JailLimit, LeftProcess, ProgramExit, Violation, ViolationSeverity, unavailable,
+};
 use ravenclaws_policy::SECURITY_SECTION;
+use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Decision, Limits, Reply, lock};
 use ravenclaws_secrets::{Screen, ScreenedStream};
 use serde::Serialize;
@@ -18,6 +22,9 @@ use crate::jail::Violations;
 use crate::tools::clip::{ClippedOutput, OUTPUT_SETTING};
 
 const READ_BUFFER_BYTES: usize = 16 * 1024;
+const MAX_SUMMARY_BYTES: usize = 200;
+/// By default, Linux lets a pipe hold no more than this.
+const MAX_PIPE_BYTES: usize = 1024 * 1024;
 
 /// A shell reports a death by signal as this plus the signal's number.
 const SIGNAL_EXIT_BASE: i32 = 128;
@@ -51,8 +58,8 @@ pub(super) struct CommandOutput {
     streams: Mutex<[ScreenedStream; 2]>,
     buffers: Mutex<StreamBuffers>,
     violations: Violations,
-    /// What the model is to be told of the command's changes, once it has ended.
-    changes_note: Mutex<Option<String>>,
+    /// What the model is to be told of the command's end, such as its changes.
+    notes: Mutex<Vec<String>>,
     recorder: Recorder,
     limits: Limits,
 }
@@ -91,7 +98,7 @@ impl CommandOutput {
             screen,
             buffers: Mutex::new(StreamBuffers::new(limits.output_bytes())),
             violations,
-            changes_note: Mutex::default(),
+            notes: Mutex::default(),
             recorder,
             limits: *limits,
         }
@@ -102,8 +109,18 @@ impl CommandOutput {
         &self.recorder
     }
 
-    pub(super) fn set_changes_note(&self, note: Option<String>) {
-        *lock(&self.changes_note) = note;
+    pub(super) fn add_changes_note(&self, note: Option<String>) {
+        lock(&self.notes).extend(note);
+    }
+
+    /// The start of `text`, on one line and without its secrets.
+    pub(super) fn summarize(&self, text: &str) -> String {
+        truncate(&self.screen.apply(text), MAX_SUMMARY_BYTES).replace('\n', " ")
+    }
+
+    /// Adds a note to the next reply.
+    pub(super) fn add_note(&self, note: &str) {
+        lock(&self.notes).push(self.screen.apply(note));
     }
 
     /// Reads `pipe` into the buffer of `stream`, until the pipe closes or fails.
@@ -113,7 +130,24 @@ impl CommandOutput {
             self.pass_on(stream, |screened| screened.push(&bytes));
             bytes.clear();
         }
-        self.pass_on(stream, ScreenedStream::finish);
+    }
+
+    /// Reads what `pipe` holds now, and does not wait for more.
+    pub(super) fn capture_waiting(&self, pipe: impl AsFd, stream: StandardStream) {
+        let mut bytes = [0; READ_BUFFER_BYTES];
+        let mut left = MAX_PIPE_BYTES;
+        while left > 0
+            && let Ok(count @ 1..) = nix::unistd::read(&pipe, &mut bytes)
+        {
+            self.pass_on(stream, |screened| screened.push(&bytes[..count]));
+            left = left.saturating_sub(count);
+        }
+    }
+
+    /// Call this once nothing more will be captured.
+    pub(super) fn finish(&self) {
+        self.pass_on(StandardStream::Stdout, ScreenedStream::finish);
+        self.pass_on(StandardStream::Stderr, ScreenedStream::finish);
     }
 
     /// Buffers what `take` gets from the screen of `stream`.
@@ -158,7 +192,10 @@ impl CommandOutput {
         let mut result = self.take_printed(exit_code);
         if job.is_some() {
             result.job = job;
-            result.running = Some(*state == CommandState::Running);
+            result.running = Some(matches!(
+                state,
+                CommandState::Running | CommandState::Outlasted(..)
+            ));
         }
 
         if let Some(limit) = result.limit_hit(has_failed) {
@@ -172,9 +209,9 @@ impl CommandOutput {
         {
             result.notes.push(self.screen.apply(&note));
         }
-        result.notes.extend(lock(&self.changes_note).take());
+        result.notes.append(&mut lock(&self.notes));
         if let Some(note) = state_note(state, job).or_else(|| result.failure_hint()) {
-            result.notes.push(note);
+            result.notes.push(self.screen.apply(&note));
         }
 
         Ok(Reply::result(json!({
@@ -289,7 +326,7 @@ impl CommandResult {
 
 /// The exit code as a shell would report it. `None` unless the command ended by itself.
 fn exit_code(state: &CommandState) -> Result<Option<i32>, Decision> {
-    let CommandState::Ended(exit) = state else {
+    let (CommandState::Ended(exit) | CommandState::Outlasted(exit, _)) = state else {
         return Ok(None);
     };
     match exit {
@@ -303,6 +340,14 @@ fn exit_code(state: &CommandState) -> Result<Option<i32>, Decision> {
 fn state_note(state: &CommandState, job: Option<u64>) -> Option<String> {
     match state {
         CommandState::Ended(_) => None,
+        CommandState::Outlasted(_, processes) => {
+            let id = job?;
+            Some(format!(
+                "What it left running goes on as job {id}, until this run ends: {}. Use `kill`, or \
+                 the `job` tool with this id to read on or to stop it.",
+                list_of(processes)
+            ))
+        }
         CommandState::Running => {
             let id = job?;
             Some(format!(
@@ -315,6 +360,12 @@ fn state_note(state: &CommandState, job: Option<u64>) -> Option<String> {
         )),
         CommandState::Stopped => Some("Stopped; every process was ended.".into()),
     }
+}
+
+pub(super) fn list_of(processes: &[LeftProcess]) -> String {
+    let describe = |it: &LeftProcess| format!("{} (pid {})", it.name.escape_debug(), it.id);
+    let descriptions: Vec<String> = processes.iter().map(describe).collect();
+    descriptions.join(", ")
 }
 
 fn push_on_new_line(text: &mut String, addition: &str) {

@@ -112,6 +112,13 @@ async fn send_request(
     let Some(destination) = Destination::from_url(url) else {
         return Err(NetError::Failed(NOT_FETCHABLE.into()));
     };
+    if let Some(run) = &network.run
+        && url.scheme() == "http"
+        && let Some(stream) = run.loopback.connect(&destination).await
+    {
+        egress::record_connection(recorder, destination.to_string(), None).await?;
+        return ravenclaws_net::get_over(stream, url).await;
+    }
     let route = egress::admit(recorder, &destination, network).await?;
     let client = route.http_client(url)?;
     Ok(client.get(url.clone()).send().await?)

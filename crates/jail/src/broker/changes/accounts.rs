@@ -201,8 +201,13 @@ impl Accounts {
         if !self.background.journal.has_changes() {
             return None;
         }
+        Some(self.restart_background())
+    }
+
+    /// Returns the report of all that has happened outside calls so far.
+    pub fn restart_background(&mut self) -> ChangeReport {
         let ended = mem::replace(&mut self.background, Account::new(self.spec.clone()));
-        Some(ended.into_report(Some(&mut self.held_files)))
+        ended.into_report(Some(&mut self.held_files))
     }
 
     pub fn end_all(mut self) -> Vec<ChangeReport> {

@@ -148,6 +148,16 @@ impl ChangeTracker {
         }
     }
 
+    /// Reports what the command has changed. What its processes go on to change gets a new journal.
+    pub fn outlast_call(&self) {
+        if let Some(accounts) = lock(&self.accounts).as_mut() {
+            self.send(Some(ChangeReport {
+                is_interim: true,
+                ..accounts.restart_background()
+            }));
+        }
+    }
+
     /// Ends every journal. Call this once every process of the jail has ended.
     pub fn finish(&self) {
         let Some(mut accounts) = lock(&self.accounts).take() else {

@@ -89,8 +89,7 @@ impl Broker {
     /// Starts the thread that deals with closed files, once there is work for it.
     pub(super) fn start_ticker_if_needed(self: &Arc<Self>) {
         let settings = &self.settings;
-        let follows_writes =
-            self.policy.rules.is_long_running && !lock(&settings.written).is_empty();
+        let follows_writes = self.policy.is_long_running() && !lock(&settings.written).is_empty();
         if !follows_writes && lock(&settings.drafts).is_empty() {
             return;
         }
@@ -106,10 +105,16 @@ impl Broker {
             thread::sleep(TICK);
             let _turn = lock(&self.turn);
             self.save_closed_drafts();
-            if self.policy.rules.is_long_running {
+            if self.policy.is_long_running() {
                 self.check_idle_files();
             }
         }
+    }
+
+    /// Deals with the files that are closed, when a command has ended and left processes.
+    pub(super) fn finish_closed_settings(&self) {
+        self.save_closed_drafts();
+        self.check_files_idle_for(Duration::ZERO);
     }
 
     /// Call this once every process of the jail has ended.

@@ -245,7 +245,10 @@ impl Broker {
 
     pub(super) fn check_idle_files(&self) {
         lock(&self.settings.own).forget_older_than(OWN_FILE_TIME);
+        self.check_files_idle_for(IDLE_TIME);
+    }
 
+    pub(super) fn check_files_idle_for(&self, idle_time: Duration) {
         let mut written = lock(&self.settings.written);
         let is_idle = |path: &PathBuf, file: &mut WrittenFile| {
             if file
@@ -253,7 +256,7 @@ impl Broker {
                 .unwrap_or(file.noted_at)
                 .max(file.noted_at)
                 .elapsed()
-                < IDLE_TIME
+                < idle_time
             {
                 return false;
             }
