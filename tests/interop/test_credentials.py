@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -50,14 +49,6 @@ func main() {
     io.Copy(os.Stdout, reply.Body)
 }
 """
-
-
-@pytest.fixture
-def forge(tmp_path: Path, certificates: Certificates) -> Iterator[Forge]:
-    (tmp_path / "repositories").mkdir()
-    server = Forge(tmp_path / "repositories", certificates)
-    with server.running():
-        yield server
 
 
 @pytest.fixture

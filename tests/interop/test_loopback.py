@@ -22,7 +22,7 @@ def client(scratch: Scratch) -> Iterator[Client]:
     [
         ("127.0.0.1", "kill $(cat pid)"),
         ("::1", "pkill -f '[h]ttp.server 0'"),
-        ("0.0.0.0", "lsof -ti tcp:$(cat port) | xargs kill"),  # noqa: S104
+        ("0.0.0.0", "lsof -ti tcp:$(cat port) | xargs kill"),
         ("::", "fuser -k $(cat port)/tcp"),
     ],
 )
