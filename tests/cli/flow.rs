@@ -91,14 +91,9 @@ fn a_page_then_a_private_file_then_a_post_is_stopped_and_the_calls_are_named() {
         stopped.text(),
         &format!("private data (call {}: read_file notes)", calls[1]["seq"]),
     );
-    let by_shell = (
-        "shell",
-        json!({"command": format!("curl -s http://{}/", scene.page.address)}),
-    );
     for calls in [
         vec![scene.read(), scene.fetch(), scene.post()],
         vec![scene.fetch(), scene.curl()],
-        vec![by_shell, scene.read(), scene.post()],
     ] {
         assert_eq!(scene.play(&calls).denied_by(), "data_flow");
     }

@@ -240,6 +240,7 @@ fn a_late_yes_lets_the_same_request_pass_once() {
     let id = waiting_id(&world);
     world.write("asked", "");
     client.result();
+    client.call("job", json!({"id": 1, "stop": true})).ok();
 
     world.ok(&["approvals", "approve", &id]);
     assert_has(world.call("shell", script()).ok(), "done");

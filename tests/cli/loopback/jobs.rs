@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::run;
+use super::{run, with_peer};
 use crate::client::{Client, call, notification};
 use crate::jail::on_each_landlock;
 use crate::world::{OPEN, World, assert_has, eventually, is_running};
@@ -111,4 +111,23 @@ fn a_call_that_times_out_or_is_cancelled_leaves_nothing() {
     eventually(|| is_running(&marker));
     client.send(notification("cancelled", json!({"requestId": 77})));
     eventually(|| !is_running(&marker));
+}
+
+#[test]
+fn a_daemon_has_system_v_shared_memory_of_its_own_and_no_other() {
+    let world = with_peer(World::with(OPEN));
+    let make = format!("./peer segment {} -", std::process::id());
+    let users = world.unguarded(&make).stdout;
+    let attach = format!("./peer attach {users} -");
+    let remove = format!("./peer remove {users} -");
+    let refused = world.jailed(&format!("{attach} || {remove}"));
+    // The key is taken outside, and is free in the jail.
+    let own = world.jailed(&format!(
+        "id=$({make}) && ./peer attach $id - && echo -n $id"
+    ));
+    assert_eq!(world.unguarded(&format!("{attach} && {remove}")).status, 0);
+
+    refused.error();
+    let left = world.unguarded(&format!("./peer attach {} -", own.ok()));
+    assert_has(left.stderr, "Invalid argument");
 }

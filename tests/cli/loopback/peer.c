@@ -3,19 +3,24 @@
  *   peer get ADDRESS               prints the answer
  *   peer HOW ADDRESS               sends a datagram by sendto, sendmsg, sendmmsg or connect, and prints the answer
  *   peer outlive ADDRESS           connects UDP to its own socket there, closes that, and then sends again and again
+ *   peer stall ADDRESS             connects to its own listener there, which is full, closes that, and waits
  *   peer share ADDRESS             binds UDP with the options that share a port
  *   peer pass - -                  from a second thread, sends a descriptor and a megabyte over a Unix socket
+ *   peer segment KEY -            makes System V shared memory, attaches it and prints its id
+ *   peer attach ID -              attaches that segment; `remove` removes it
  *   peer tty - -                   writes to /dev/tty in a terminal of its own */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <poll.h>
 #include <pthread.h>
 #include <pty.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/shm.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -80,6 +85,22 @@ int main(int count, char **words) {
         int server = bound(SOCK_DGRAM);
         for (announce();; sendto(server, "hello\n", 6, 0, &to.any, size)) must(recvfrom(server, bytes, 99, 0, &to.any, &size));
     }
+    if (IS("stall")) {
+        int server = bound(SOCK_STREAM), client;
+        for (int i = 0; i < 12; i++) connect(client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), &to.any, size);
+        close(server);
+        announce();
+        poll(&(struct pollfd){client, POLLOUT}, 1, -1);
+        while (access("go", F_OK)) usleep(1000);
+        return 0;
+    }
+    if (IS("segment")) {
+        int id = must(shmget(atoi(words[2]), 4096, IPC_CREAT | IPC_EXCL | 0600));
+        must((long)shmat(id, NULL, 0));
+        return printf("%d", id) < 0;
+    }
+    if (IS("attach")) return must((long)shmat(atoi(words[2]), NULL, 0)) < 0;
+    if (IS("remove")) return must(shmctl(atoi(words[2]), IPC_RMID, NULL));
     if (IS("share")) return bound(SOCK_DGRAM) < 0;
     if (IS("outlive")) {
         int server = bound(SOCK_DGRAM), client = socket(AF_INET, SOCK_DGRAM, 0);

@@ -97,6 +97,28 @@ fn a_service_that_takes_the_port_afterwards_is_out_of_reach_until_the_fix_is_fol
 }
 
 #[test]
+fn a_handshake_that_waits_for_a_full_listener_never_reaches_its_successor() {
+    let world = with_peer(World::with(OPEN));
+    let mut client = Client::start(&world);
+    let address = format!(
+        "127.0.0.1:{}",
+        leave_peer(&world, &mut client, "stall 127.0.0.1 0")
+    );
+    let mut service = None;
+    eventually(|| {
+        service = TcpListener::bind(&address).ok();
+        service.is_some()
+    });
+    world.write("go", "");
+    let ended = client.call("job", json!({"id": 1, "wait_secs": 30}));
+    assert_eq!(ended.0["structuredContent"]["running"], false);
+
+    let service = service.unwrap();
+    service.set_nonblocking(true).unwrap();
+    assert!(service.accept().is_err());
+}
+
+#[test]
 fn a_grant_does_not_open_another_runs_listener_and_the_result_says_why() {
     let world = with_peer(World::with(&format!(
         "{OPEN}allowed_domains = ['127.0.0.1:*']"
@@ -250,4 +272,8 @@ fn a_job_that_has_read_outside_content_is_no_way_round_data_flow() {
     let ended = client.call("job", json!({"id": 1, "wait_secs": 30}));
     assert_has(ended.text(), "is an open destination");
     assert_eq!(proxy.requests().len(), 2);
+
+    // What the job has read counts against the run's later calls too.
+    let post = client.call("web_fetch", json!({"url": "http://224.0.0.1/?the+plan"}));
+    assert_eq!(post.denied_by(), "data_flow");
 }

@@ -160,6 +160,7 @@ impl Egress {
 
     /// The jail's command has ended, and what it left goes on as a job.
     pub fn outlast_call(&self) {
+        self.desk.outlast_call();
         if let Some(guard) = &self.network.guard {
             guard.outlast_call();
         }

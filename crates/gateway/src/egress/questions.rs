@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::FutureExt;
 use ravenclaws_audit::Recorder;
@@ -27,6 +28,7 @@ pub(super) struct RequestDesk {
     /// The answers that hold for the rest of the jail's life. The lock is held while asking.
     answers: Mutex<HashMap<QuestionSubject, Decision>>,
     is_asking: watch::Sender<bool>,
+    has_outlasted_call: AtomicBool,
 }
 
 /// Says that a question is open, for as long as it lives.
@@ -46,7 +48,17 @@ impl RequestDesk {
             report,
             answers: Mutex::default(),
             is_asking: watch::Sender::new(false),
+            has_outlasted_call: AtomicBool::new(false),
         }
+    }
+
+    /// The jail's command has ended, and what it left goes on as a job.
+    pub fn outlast_call(&self) {
+        self.has_outlasted_call.store(true, Ordering::Relaxed);
+    }
+
+    fn is_lasting(&self, asker: &dyn RequestAsker) -> bool {
+        asker.is_lasting() || self.has_outlasted_call.load(Ordering::Relaxed)
     }
 
     pub fn watch_asking(&self) -> watch::Receiver<bool> {
@@ -114,7 +126,7 @@ impl RequestDesk {
         self.is_asking.send_replace(true);
         let _open = OpenQuestion(&self.is_asking);
         let announce = |id| {
-            self.announce(record, question, id, asker.is_lasting())
+            self.announce(record, question, id, self.is_lasting(asker.as_ref()))
                 .boxed()
         };
         let answer = asker
@@ -124,7 +136,7 @@ impl RequestDesk {
         // A command's retries get the same no. A server or a job may mean a new request by then.
         let is_kept = match answer.effect {
             Effect::Allow => is_for_source,
-            Effect::Ask | Effect::Deny => !asker.is_lasting(),
+            Effect::Ask | Effect::Deny => !self.is_lasting(asker.as_ref()),
         };
         if is_kept && answers.len() < MAX_REMEMBERED_ANSWERS {
             answers.insert(question.subject.clone(), answer.clone());

@@ -1,13 +1,14 @@
 //! The ways in which the broker can end a system call that it does not fail.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use nix::fcntl::OFlag;
 
 use super::Broker;
 
 /// Work that may block. It is given the id of the call's notification.
-pub type BlockingWork = Box<dyn FnOnce(&Broker, u64) -> nix::Result<SyscallResponse> + Send>;
+pub type BlockingWork = Box<dyn FnOnce(&Arc<Broker>, u64) -> nix::Result<SyscallResponse> + Send>;
 
 pub enum SyscallResponse {
     /// The call returns 0.
@@ -50,7 +51,9 @@ impl SyscallResponse {
         }
     }
 
-    pub fn blocking(work: impl FnOnce(&Broker, u64) -> nix::Result<Self> + Send + 'static) -> Self {
+    pub fn blocking(
+        work: impl FnOnce(&Arc<Broker>, u64) -> nix::Result<Self> + Send + 'static,
+    ) -> Self {
         Self::Blocking(Box::new(work))
     }
 }

@@ -7,6 +7,7 @@
 use std::mem::offset_of;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use libc::{c_long, sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage, sockaddr_un};
 use nix::errno::Errno;
@@ -17,10 +18,8 @@ use socket2::Socket;
 
 use super::bound_socket::{ProcessFd, is_udp, specified};
 use super::caller::CallingThread;
-use super::listeners::{self, HeldListener};
 use super::response::SyscallResponse;
 use super::{Broker, proxy, to_errno, udp};
-use crate::peers::PeerRequest;
 
 pub const SOCKET_CALLS: &[c_long] = &[
     libc::SYS_socket,
@@ -169,7 +168,7 @@ impl Broker {
     ) -> nix::Result<SyscallResponse> {
         match address {
             SocketAddress::Inet(address) => Ok(SyscallResponse::blocking(move |broker, _| {
-                broker.connect_tcp(caller, &socket, address)
+                broker.connect_tcp(caller, socket, address)
             })),
             SocketAddress::Unix(name) => self.unix_sockets.connect(self, caller, socket, &name),
             SocketAddress::Netlink => Err(Errno::EACCES),
@@ -178,9 +177,9 @@ impl Broker {
     }
 
     fn connect_tcp(
-        &self,
+        self: &Arc<Self>,
         caller: CallingThread,
-        socket: &Socket,
+        socket: Socket,
         address: SocketAddr,
     ) -> nix::Result<SyscallResponse> {
         if socket.peer_addr().is_ok() {
@@ -188,16 +187,11 @@ impl Broker {
         }
 
         let address = specified(address);
-        let mut listener = self.tcp_listeners.find(&self.policy.rules, address);
-        if listener.is_none() && address.ip().to_canonical().is_loopback() {
-            let answer = self.peers.ask(PeerRequest::Listener(address));
-            listener = answer.and_then(HeldListener::from_answer);
-        }
-        if let Some(listener) = listener {
-            listeners::connect(socket, listener, address)?;
+        if let Some(listener) = self.find_listener(address) {
+            self.connect_to_listener(socket, listener, address)?;
             return Ok(SyscallResponse::Success);
         }
-        proxy::connect(&self.tracer, caller, socket, address)
+        proxy::connect(&self.tracer, caller, &socket, address)
     }
 }
 
