@@ -50,6 +50,9 @@ pub struct Config {
     /// Whether git may reach the project's remotes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_remotes: bool,
+    /// Whether the built-in tools may make and use entries of their own in `/tmp`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_tmp: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<RequestRule>,
     /// The secrets of shell commands, by their variables.

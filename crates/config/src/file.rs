@@ -120,6 +120,9 @@ pub struct SecuritySection {
     /// Whether git may reach the project's remotes, with your login for them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_remotes: Option<bool>,
+    /// Whether commands and the file tools may make files in `/tmp` and `/var/tmp`, and use those that they made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_tmp: Option<bool>,
     /// By variable. Commands get a stand-in, and only these hosts get the value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, SecretEntry>,

@@ -58,6 +58,10 @@ pub(crate) fn apply_grants(context: &mut LayerContext<'_>) -> Result<(), ConfigE
     allow_network(context, security)?;
     allow_variables(context, &security.allowed_env);
 
+    // This needs no trust, because it reaches only what the project's own jails have made.
+    if let Some(allowed) = security.allow_tmp {
+        context.config.allow_tmp = allowed;
+    }
     if let Some(unlisted) = security.unlisted {
         context.config.unlisted_asks =
             unlisted == Unlisted::Ask && context.permits("[security] unlisted", unlisted);

@@ -103,6 +103,13 @@ pub fn outer_layer(rules: &JailRules, undo_store: Option<&Path>) -> io::Result<R
         layer.allow(path_to_allow(grant), rights)?;
     }
 
+    // Landlock cannot tell whose a file is, so there the broker alone keeps the program to its own.
+    if let Some(entries) = &rules.temp_entries {
+        for folder in &entries.folders {
+            layer.allow(folder, write)?;
+        }
+    }
+
     if let Some(folder) = undo_store {
         layer.allow(folder, write & !AccessFs::Execute)?;
     }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use ravenclaws_policy::paths::{Access, Grant, PathRefusal, PathRules};
 use ravenclaws_policy::pattern::{PathComponents, PathPattern};
 use ravenclaws_protocol::Limits;
-use ravenclaws_provenance::Provenance;
+use ravenclaws_provenance::{Provenance, TempEntries};
 use ravenclaws_secrets::StandInKey;
 use ravenclaws_undo::{ChangeSummary, JournalSpec};
 use serde::{Deserialize, Serialize};
@@ -112,6 +112,8 @@ pub struct JailRules {
     pub sockets: Vec<PathBuf>,
     /// Ports on which the program's listeners take connections from outside the jail.
     pub listen_ports: Vec<u16>,
+    /// The agent's entries in `/tmp`, if the program may make and use such.
+    pub temp_entries: Option<TempEntries>,
     /// A private folder that stands in for `/dev/shm`, which other programs share.
     pub shared_memory: PathBuf,
     /// The folder that holds every jail's private files. No jailed program can open it.

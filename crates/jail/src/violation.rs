@@ -48,7 +48,12 @@ impl Violation {
                 ViolationSeverity::Incidental
             }
             Self::Refused {
-                why: PathRefusal::Outside | PathRefusal::ReadOnly | PathRefusal::Sealed,
+                why:
+                    PathRefusal::Outside
+                    | PathRefusal::Taken(_)
+                    | PathRefusal::Reserved(_)
+                    | PathRefusal::ReadOnly
+                    | PathRefusal::Sealed,
                 ..
             }
             | Self::Settings { .. }

@@ -181,12 +181,18 @@ impl Policy {
         let widened_rules = OnceCell::new();
 
         for needed @ (path, access) in &plan.paths {
-            if plan.is_in_scratch_dir(path) || plan.harmless_paths.contains(needed) {
+            let Err(refusal) = plan.check_own(path, *access) else {
+                continue;
+            };
+            if plan.harmless_paths.contains(needed) {
                 continue;
             }
             let Err(mut decision) = self.check_path(subject, path, *access) else {
                 continue;
             };
+            if matches!(refusal, PathRefusal::Taken(_) | PathRefusal::Reserved(_)) {
+                decision = refusal.decision(path, *access, SECURITY_SECTION);
+            }
 
             if plan.is_file_tool && access.writes() && self.paths.is_writable_with_approval(path) {
                 decision.effect = Effect::Ask;
@@ -235,14 +241,19 @@ impl Policy {
 
     /// The path rules that a built-in call gets if a person approves the paths that it lacks.
     ///
-    /// The added grants follow the policy's own. A grant by approval never lifts a guard.
+    /// For a command, the added grants follow the policy's own. A grant by approval never lifts a guard.
     pub fn widened_path_rules(&self, plan: &Plan) -> PathRules {
-        let mut rules = self.paths.clone();
+        let mut rules = match &plan.own_rules {
+            Some(own_rules) if plan.is_file_tool => PathRules::clone(own_rules),
+            _ => self.paths.clone(),
+        };
 
         if self.unlisted_asks {
             for (path, access) in &plan.paths {
                 let result = self.paths.check(path, *access);
-                if matches!(result, Err(PathRefusal::Outside | PathRefusal::ReadOnly)) {
+                if matches!(result, Err(PathRefusal::Outside | PathRefusal::ReadOnly))
+                    && plan.check_own(path, *access).is_err()
+                {
                     rules.grants.push(Grant {
                         path: path.clone(),
                         write: access.writes(),
@@ -250,16 +261,6 @@ impl Policy {
                     });
                 }
             }
-        }
-
-        if plan.is_file_tool
-            && let Some(scratch_dir) = &plan.scratch_dir
-        {
-            rules.grants.push(Grant {
-                path: scratch_dir.clone(),
-                write: true,
-                origin: GrantOrigin::Private,
-            });
         }
         rules
     }

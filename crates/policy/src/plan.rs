@@ -1,12 +1,13 @@
 //! What a call needs. The caller works this out, so that the engine itself needs no I/O.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ravenclaws_protocol::Decision;
 
 use crate::commands::LocatedCommand;
 use crate::hosts::Destination;
-use crate::paths::Access;
+use crate::paths::{Access, PathRefusal, PathRules};
 
 /// What a call needs, with its paths and programs resolved. The policy judges a call by this, so
 /// whatever the planner leaves out of it is not checked.
@@ -33,18 +34,20 @@ pub struct Plan {
     pub obstacles: Vec<Decision>,
     /// Every program that a shell command would start. The decision carries this list to the log.
     pub programs: Option<Vec<String>>,
-    /// The caller's own `TMPDIR`, which a built-in tool may use whatever is granted.
-    pub scratch_dir: Option<PathBuf>,
+    /// For a built-in tool: the policy's path rules, with what the caller may use whatever is granted,
+    /// such as its own `TMPDIR` and `HOME`.
+    pub own_rules: Option<Arc<PathRules>>,
     /// A file tool's change can be shown to a person, so a file tool asks for approval of some
     /// writes that a command would be denied.
     pub is_file_tool: bool,
 }
 
 impl Plan {
-    pub(crate) fn is_in_scratch_dir(&self, path: &Path) -> bool {
-        self.scratch_dir
-            .as_ref()
-            .is_some_and(|scratch_dir| path.starts_with(scratch_dir))
+    /// Checks an access against [`Self::own_rules`].
+    pub(crate) fn check_own(&self, path: &Path, access: Access) -> Result<(), PathRefusal> {
+        let rules = self.own_rules.as_ref().ok_or(PathRefusal::Outside)?;
+        rules.check(path, access)?;
+        Ok(())
     }
 }
 

@@ -84,6 +84,7 @@ fn the_file_tools_share_the_commands_scratch_folder() {
 #[test]
 fn a_variable_in_a_path_never_becomes_a_folder_and_real_names_work() {
     let world = World::with(OPEN);
+    world.write("../home/x", "");
     for path in ["$HOME/x", "${HOME}/x", "~/x"] {
         assert_has(
             write(&world, path).error(),

@@ -17,6 +17,8 @@ pub struct HomeFiles {
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// The path and the target of each link.
     pub links: Vec<(PathBuf, PathBuf)>,
+    /// The path of one of the links, and a target that it gets as soon as that exists.
+    pub later_targets: Vec<(PathBuf, PathBuf)>,
 }
 
 /// Which of the files and links to make.
@@ -45,6 +47,17 @@ impl HomeFiles {
     pub(super) fn is_in_place(&self) -> bool {
         self.files.iter().all(|(path, _)| exists(path))
             && self.links.iter().all(|(path, _)| exists(path))
+    }
+
+    /// Points each link at its later target, if that has appeared.
+    pub(super) fn update_targets(&self, bases: &[&Path]) -> io::Result<()> {
+        for (path, target) in &self.later_targets {
+            if target.exists() && path.read_link().is_ok_and(|current| current != *target) {
+                let outcome = place_link(bases, path, target, Populate::All);
+                ignore_name_clash(path, outcome)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes the files and the links. Each must lie below one of `bases`, which are folders that

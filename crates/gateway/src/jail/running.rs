@@ -354,7 +354,7 @@ fn place_certificates(spec: &ProgramSpec) -> io::Result<()> {
     }
     let files = HomeFiles {
         files: certificates.missing_files()?,
-        links: Vec::new(),
+        ..HomeFiles::default()
     };
     files.populate(&[&certificates.folder], Populate::OnlyMissing)
 }

@@ -169,7 +169,7 @@ impl ScratchFolders {
             if !contents.is_in_place() {
                 contents.populate(&bases, Populate::OnlyMissing)?;
             }
-            return Ok(());
+            return contents.update_targets(&bases);
         }
 
         folders.label.write_beside(&folders.cache);
@@ -179,7 +179,9 @@ impl ScratchFolders {
             .transpose()?;
         if is_lasting {
             shared_links::publish(&self.run, &home, &contents.links)?;
-            let other_links = shared_links::of_other_runs(&self.run, &home)?;
+            let mut other_links = shared_links::of_other_runs(&self.run, &home)?;
+            // This run's own target for a link is the newer.
+            other_links.retain(|(other, _)| !contents.links.iter().any(|(own, _)| own == other));
             contents.links.extend(other_links);
         }
         contents.remove_overlaps();

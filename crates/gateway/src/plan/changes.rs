@@ -118,6 +118,7 @@ impl Planner {
             || lacks_any(&new.allowed_env, &old.allowed_env)
             || lacks_any(&usable_secrets(new), &usable_secrets(old))
             || narrows_requests(new, old)
+            || (old.allow_tmp && !new.allow_tmp)
             || (old.allow_remotes && !new.allow_remotes)
             || (old.allow_registries && !new.allow_registries)
             || (new.sandbox_enabled && !old.sandbox_enabled)

@@ -50,6 +50,7 @@ pub use self::calls::{
     preview_section, replaced_file_version,
 };
 pub use self::credentials::{RecordedSources, SourceEntry};
+use self::homes::OwnPaths;
 pub use self::homes::{JailOwner, home_with_data};
 use self::jail_rules::{Installations, Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};
@@ -79,6 +80,7 @@ pub struct Planner {
     linked_programs: Arc<OnceLock<Vec<PathBuf>>>,
     users_pnpm_store: Arc<OnceLock<PathBuf>>,
     has_learnt_logins: Arc<Once>,
+    own_paths: Arc<OwnPaths>,
 }
 
 impl Planner {
@@ -120,6 +122,7 @@ impl Planner {
             undo_store: undo::store(places),
             search_path: toolchains::search_path(),
             registries: Arc::default(),
+            own_paths: Arc::default(),
             linked_programs: Arc::default(),
             users_pnpm_store: Arc::default(),
             has_learnt_logins: Arc::new(Once::new()),
@@ -133,6 +136,7 @@ impl Planner {
     pub fn for_principal(&self, principal: &Arc<Principal>) -> Self {
         Self {
             principal: principal.clone(),
+            own_paths: Arc::default(),
             ..self.clone()
         }
     }
@@ -228,6 +232,7 @@ impl Planner {
             .any(|rules| {
                 rules.has_grant_for(path, true) && rules.check(path, Access::Write).is_ok()
             })
+            || self.is_writable_in_temp(path)
     }
 
     /// The host rules for a call that needs these hosts. An unlisted host makes the call ask or

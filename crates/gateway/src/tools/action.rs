@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ravenclaws_config::SearchEngine;
 use ravenclaws_policy::paths::PathRules;
-use ravenclaws_provenance::HarmlessFile;
+use ravenclaws_provenance::{HarmlessFile, TempEntries};
 use ravenclaws_undo::JournalSpec;
 use serde::Deserialize;
 use url::Url;
@@ -110,6 +110,8 @@ pub enum ToolAction {
         undo: Option<Box<JournalSpec>>,
         /// Set if `path` is allowed only because it was found to hold no secret.
         harmless: Option<HarmlessFile>,
+        /// The records of `/tmp`, if the path is in an entry there that is or will be the agent's.
+        temp_entries: Option<TempEntries>,
         secrets: Arc<ProjectSecrets>,
     },
     Fetch {

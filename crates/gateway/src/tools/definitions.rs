@@ -154,7 +154,7 @@ fn shell() -> ToolUsage {
         description: "Runs a bash command in a jail and returns its output and exit code. Pipes, \
             lists, loops and here-documents work. Every program in it must be allowed and written \
             out literally; a denial says what to change. Each call starts afresh in the workdir, \
-            with no input. Keep scratch files in $TMPDIR, not /tmp. Long output keeps its start \
+            with no input. Keep scratch files in $TMPDIR. Long output keeps its start \
             and its end.",
         properties: json!({
             "command": string("The bash command."),

@@ -38,6 +38,7 @@ mod resolve;
 mod response;
 mod sending;
 mod settings;
+mod shared_temp;
 mod signals;
 mod sockets;
 mod stand_in;
@@ -212,12 +213,14 @@ impl Broker {
 
         match call.number {
             libc::SYS_set_tid_address => {
+                shared_temp::stop_foreign_program(&self.policy, caller);
                 self.changes.note_program(caller);
                 Ok(SyscallResponse::Continue)
             }
             libc::SYS_rt_sigaction => {
                 // A Go program has no C library. Its runtime handles this signal from the start.
                 if call.args[0] == libc::SIGURG as u64 {
+                    shared_temp::stop_foreign_program(&self.policy, caller);
                     self.changes.note_program(caller);
                 }
                 Ok(signals::on_sigaction(
@@ -285,7 +288,9 @@ impl Broker {
         change: Change<'_>,
         carry_out: impl FnOnce() -> nix::Result<T>,
     ) -> nix::Result<T> {
-        self.changes.record(&self.policy, caller, change, carry_out)
+        self.changes.record(&self.policy, caller, change, || {
+            shared_temp::track(&self.policy.rules, change, carry_out)
+        })
     }
 
     /// Ends the call `id`. If the response cannot be delivered, the call fails with that error.

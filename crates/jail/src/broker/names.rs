@@ -22,6 +22,7 @@ use super::operation::{FinalLink, NameChange, PathAt};
 use super::policy::JailPolicy;
 use super::resolve::{ResolvedPath, file_type, resolve};
 use super::settings::{is_changeable, require_no_stand_in_in_message};
+use super::shared_temp::records_for;
 
 impl Broker {
     pub(super) fn change_name(&self, caller: CallingThread, change: NameChange) -> nix::Result<()> {
@@ -283,8 +284,12 @@ impl Broker {
         caller: CallingThread,
         from: &ResolvedPath,
         to: &ResolvedPath,
-        flags: RenameFlags,
+        mut flags: RenameFlags,
     ) -> nix::Result<()> {
+        // Another program may have taken a name in `/tmp` since it was found to be free.
+        if flags.is_empty() && !to.exists() && records_for(&self.policy.rules, &to.path).is_some() {
+            flags = RenameFlags::RENAME_NOREPLACE;
+        }
         let from_name = from.entry_name()?;
         let to_name = to.entry_name()?;
         let change = if flags.contains(RenameFlags::RENAME_EXCHANGE) {

@@ -21,7 +21,9 @@ use super::operation::{FinalLink, PathAt};
 use super::resolve::{ResolvedPath, is_in_helpers_proc, resolve};
 use super::response::SyscallResponse;
 use super::settings::is_changeable;
-use super::{Broker, hidden, processes, stand_in};
+use super::{Broker, hidden, processes, shared_temp, stand_in};
+
+const MAX_ATTEMPTS: usize = 8;
 
 /// What the caller gets from an `open` that is not refused.
 enum OpenGrant {
@@ -32,7 +34,25 @@ enum OpenGrant {
 }
 
 impl Broker {
+    /// Starts over if a name in `/tmp` has changed hands between the check and the use.
     pub(super) fn open(
+        &self,
+        caller: CallingThread,
+        at: &PathAt,
+        flags: OFlag,
+        mode: u32,
+    ) -> nix::Result<SyscallResponse> {
+        for _ in 1..MAX_ATTEMPTS {
+            match self.try_open(caller, at, flags, mode) {
+                Err(Errno::EEXIST) if !is_exclusive(flags) => {}
+                Err(Errno::ESTALE) => {}
+                result => return result,
+            }
+        }
+        self.try_open(caller, at, flags, mode)
+    }
+
+    fn try_open(
         &self,
         caller: CallingThread,
         at: &PathAt,
@@ -208,6 +228,11 @@ impl Broker {
         requested_mode: u32,
     ) -> nix::Result<SyscallResponse> {
         let mut flags = requested | OFlag::O_NOCTTY;
+        let rules = &self.policy.rules;
+        if !target.exists() && shared_temp::records_for(rules, &target.path).is_some() {
+            flags |= OFlag::O_EXCL;
+        }
+        let target = shared_temp::pin(rules, &target)?.unwrap_or(target);
         let mode = if creates(&target, requested) {
             caller.adopt_umask()?;
             Mode::from_bits_truncate(requested_mode)

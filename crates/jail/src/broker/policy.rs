@@ -15,6 +15,7 @@ use ravenclaws_secrets::{FileKind, Screen};
 
 use super::operation::PathAt;
 use super::resolve::ResolvedPath;
+use super::shared_temp;
 use crate::helper;
 use crate::spec::{HelperEvent, JailRules, Violation};
 
@@ -34,7 +35,8 @@ pub struct JailPolicy {
 }
 
 impl JailPolicy {
-    pub fn new(rules: JailRules) -> Self {
+    pub fn new(mut rules: JailRules) -> Self {
+        shared_temp::attach_records(&mut rules);
         Self {
             screen: Screen::of_shapes(rules.secrets.key.clone()),
             rules,
@@ -77,6 +79,13 @@ impl JailPolicy {
     /// Whether `target` is a secret file in a directory that may be listed, or one that is usable.
     pub fn is_hidden(&self, target: &ResolvedPath) -> bool {
         if !target.is_regular_file() || !self.is_secret(&target.path) {
+            return false;
+        }
+        // `/tmp` may be listed, but another program's secret there is not even shown with stand-ins.
+        let paths = &self.rules.paths;
+        if paths.shared_temp_for(&target.path).is_some()
+            && !paths.has_grant_for(&target.path, false)
+        {
             return false;
         }
         let parent = target.path.parent();

@@ -21,6 +21,7 @@ use ravenclaws_undo::Place;
 
 use super::caller::CallingThread;
 use super::operation::{FinalLink, PathAt};
+use super::shared_temp::require_named_or_open;
 use crate::spec::JailRules;
 
 /// Flags for a descriptor that only refers to a file, and can neither read nor write it.
@@ -171,7 +172,9 @@ pub fn resolve(
     final_link: FinalLink,
 ) -> nix::Result<ResolvedPath> {
     let Some(path) = &at.path else {
-        return ResolvedPath::from_descriptor(caller.open_descriptor(at.dirfd)?);
+        let target = ResolvedPath::from_descriptor(caller.open_descriptor(at.dirfd)?)?;
+        require_named_or_open(rules, caller, &target)?;
+        return Ok(target);
     };
     let start = match path.as_bytes() {
         [] => return Err(Errno::ENOENT),
@@ -194,6 +197,7 @@ pub fn resolve(
     if target.has_trailing_slash && target.exists() && !target.is_directory() {
         return Err(Errno::ENOTDIR);
     }
+    require_named_or_open(rules, caller, &target)?;
     Ok(target)
 }
 

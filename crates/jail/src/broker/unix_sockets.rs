@@ -23,7 +23,7 @@ use super::operation::{FinalLink, PathAt};
 use super::policy::path_for_report;
 use super::resolve::{ResolvedPath, resolve};
 use super::response::SyscallResponse;
-use super::{Broker, to_errno};
+use super::{Broker, shared_temp, to_errno};
 use crate::peers::PeerRequest;
 use crate::spec::Violation;
 
@@ -127,7 +127,9 @@ impl UnixSockets {
         } else {
             unix_address(OsStr::from_bytes(path))?
         };
-        socket.bind(&address).map_err(to_errno)?;
+        shared_temp::make(&broker.policy.rules, &target.path, || {
+            socket.bind(&address).map_err(to_errno)
+        })?;
 
         remember(&self.files, target.open_path_only()?);
         Ok(())

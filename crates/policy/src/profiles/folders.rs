@@ -51,7 +51,4 @@ pub struct SourceStore {
     pub part: String,
     /// Where a jail's own builds put the same, in its cache.
     pub in_cache: Option<String>,
-    /// Whether the jail's home has a link at the usual path.
-    #[serde(default)]
-    pub linked: bool,
 }

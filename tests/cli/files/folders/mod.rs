@@ -1,6 +1,8 @@
 //! The folders that programs expect: a lasting `HOME`, dependencies' sources, and `/tmp`.
 
 mod home;
+mod sources;
+mod tmp;
 
 use crate::world::World;
 

@@ -35,7 +35,7 @@ pub fn plan(
     let tagged = Map::from_iter([(tool.name().to_owned(), arguments)]);
     let operation: FileToolOperation = decode(Value::Object(tagged))?;
 
-    let spelt = planner.expand_builtin_path(&as_given)?;
+    let spelt = planner.expand_for_use(&as_given, operation.writes())?;
     let path = follow_links(&spelt, &as_given)?;
     let lists =
         matches!(tool, BuiltinTool::ListDirectory | BuiltinTool::SearchFiles) && !path.is_file();
@@ -85,14 +85,19 @@ pub fn plan(
         });
     }
     let mut undo = None;
-    if operation.writes() {
+    if operation.writes() && !rules.is_private(&path) {
         // An approval covers the file alone, and the folders that are made for it.
         let missing = path.ancestors().take_while(|path| !path.exists());
         let mut grants = rules.grants.clone();
         grants.push(Grant::derived(missing.last().unwrap_or(&path), true));
         undo = planner.journal_spec(&grants).map(Box::new);
     }
+    let mut temp_entries = None;
+    if rules.shared_temp_for(&path).is_some() && rules.is_private(&path) {
+        temp_entries = planner.temp_entries().cloned();
+    }
     Ok(ToolAction::File {
+        temp_entries,
         undo,
         harmless,
         secrets: planner.secrets.clone(),

@@ -67,7 +67,7 @@ impl Planner {
     pub fn plan_builtin(&self, tool: BuiltinTool, arguments: &Raw) -> PlannedCall {
         self.learn_logins();
         let mut planned = PlannedCall::default();
-        planned.plan.scratch_dir = Some(self.scratch_folder());
+        planned.plan.own_rules = Some(self.own_rules().clone());
         match builtin_task(self, tool, arguments, &mut planned) {
             Ok(action) => planned.tool_action = Some(action),
             Err(obstacle) => planned.plan.obstacles.push(obstacle),

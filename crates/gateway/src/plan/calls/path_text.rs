@@ -32,6 +32,18 @@ impl Planner {
         follow_links(&self.expand_builtin_path(text)?, text)
     }
 
+    /// Like [`Self::expand_builtin_path`], with `~` and `$HOME` standing for the home that is meant.
+    pub(super) fn expand_for_use(&self, text: &str, writes: bool) -> Result<PathBuf, Decision> {
+        let path = self.expand_builtin_path(text)?;
+        let first = text.split('/').next().unwrap_or_default();
+        if (first == "~" || variable_name(first) == Some("HOME"))
+            && let Ok(inside) = path.strip_prefix(&self.places.home)
+        {
+            return Ok(self.meant_in_home(inside, writes));
+        }
+        Ok(path)
+    }
+
     /// The absolute form of a path that is given to a built-in tool. Links are not followed.
     pub(super) fn expand_builtin_path(&self, text: &str) -> Result<PathBuf, Decision> {
         // This expansion has a slash in it, so it would not be found in the first component.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ravenclaws_policy::commands::LocatedCommand;
 use ravenclaws_policy::hosts::Destination;
-use ravenclaws_policy::paths::{Access, PathRules};
+use ravenclaws_policy::paths::{Access, GrantOrigin, PathRules};
 use ravenclaws_policy::profiles::{Reach, SHELL};
 use ravenclaws_policy::shell::{
     CommandKind, FileUse, Hidden, Invocation, ScriptAnalysis, SyntaxError,
@@ -15,6 +15,7 @@ use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Check, Decision};
 use ravenclaws_sys::paths;
 
+use super::path_text::follow_links;
 use super::shell_secrets::{
     access_to_name, find_harmless_paths, is_left_to_the_jail, plan_screening, stand_in_obstacle,
 };
@@ -56,9 +57,11 @@ pub fn plan(
     } else {
         ScriptAnalysis::analyze
     };
-    let script = analyze(&command, &cwd, &planner.places.home, limits.command_depth)
+    let home = planner.home_for_analysis();
+    let mut script = analyze(&command, &cwd, &home, limits.command_depth)
         .map_err(|error| syntax_denial(error, limits.command_depth))?;
     plan.exceeds_profiles = allows_any && exceeds_profiles(&script);
+    planner.resolve_homes(&mut script, &home);
     let min_reach = if plan.exceeds_profiles {
         Reach::Build
     } else if script.writes_files {
@@ -105,11 +108,21 @@ fn plan_workdir(
     requested: Option<&str>,
     plan: &mut Plan,
 ) -> Result<PathBuf, Decision> {
-    let cwd = planner.resolve_builtin_path(requested.unwrap_or("."))?;
+    let text = requested.unwrap_or(".");
+    let cwd = follow_links(&planner.expand_for_use(text, false)?, text)?;
     if requested.is_some() || planner.config.unchosen_workdir.is_some() {
         plan.paths.push((cwd.clone(), Access::List));
     }
-    if !cwd.is_dir() && planner.policy.paths.has_grant_for(&cwd, false) {
+    let rules = planner.own_rules();
+    // The shell's private folders are made after planning.
+    let is_made_later = rules
+        .grants
+        .iter()
+        .any(|grant| grant.origin == GrantOrigin::Private && grant.path == cwd);
+    if !cwd.is_dir()
+        && !is_made_later
+        && (rules.has_grant_for(&cwd, false) || rules.is_private(&cwd))
+    {
         let reason = format!("the workdir {} is not a folder", cwd.display());
         return Err(invalid_arguments(reason));
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ravenclaws_policy::paths::PathRules;
 
+use super::sources;
 use super::toolchains;
 use crate::jail::{HomeFiles, PrivateFolders};
 use crate::plan::{JailOwner, Planner, git};
@@ -25,6 +26,7 @@ pub fn home_files(planner: &Planner, owner: JailOwner, private: &PrivateFolders)
         JailOwner::Shell => {
             home.add_git_settings(&planner.policy.paths, &planner.config.sockets);
             home.link_grants(&planner.policy.paths);
+            sources::link_stores(&mut home.contents, planner, private);
         }
         JailOwner::Server(server_id) => {
             let server = &planner.config.servers[server_id];

@@ -8,7 +8,10 @@ mod accounts;
 mod contents;
 mod data_file;
 mod naming;
+mod own_paths;
 mod shell_home;
+mod sources;
+mod tilde;
 mod toolchains;
 mod user_data;
 
@@ -22,6 +25,7 @@ pub use self::accounts::account_files;
 pub use self::data_file::ProfileDataFile;
 pub use self::naming::home_with_data;
 use self::naming::{HomeGroup, HomeRole, program_identity};
+pub use self::own_paths::{OwnPaths, private_grant};
 pub use self::toolchains::NPM_MACHINE_SETTINGS;
 use super::Planner;
 use super::launches::Masks;
@@ -47,6 +51,8 @@ impl Planner {
         let home_is_new = matches!(owner, JailOwner::Server(_)) && !private.home().exists();
         self.scratch
             .prepare(&private, || contents::home_files(self, owner, &private))?;
+
+        self.sweep_temp_records();
 
         let JailOwner::Server(server_id) = owner else {
             return Ok(());

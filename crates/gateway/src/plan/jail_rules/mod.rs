@@ -254,7 +254,7 @@ impl<'a> JailBuilder<'a> {
             self.substitute_files.insert(path.into(), text);
         }
 
-        let rules = JailRules {
+        let mut rules = JailRules {
             paths: PathRules {
                 grants: self.grants,
                 protected_paths: planner.current_protected_paths(),
@@ -271,12 +271,16 @@ impl<'a> JailBuilder<'a> {
             provenance: planner.secrets.provenance.clone(),
             sockets: self.sockets,
             listen_ports: self.listen_ports,
+            temp_entries: None,
             shared_memory: self.private.shared_memory(),
             jails_folder: planner.places.cache.clone(),
             limits: planner.config.limits,
             is_long_running: self.is_lasting,
             landlock_abi,
         };
+        if matches!(self.owner, JailOwner::Shell) {
+            folders::add_shared_temp(planner, &mut rules);
+        }
         let mode = JailMode::Jailed(Box::new(rules));
         Ok(PlannedProcess {
             spec: ProgramSpec {
@@ -321,6 +325,11 @@ impl<'a> JailBuilder<'a> {
             "execute": execute,
             "hosts": Value::from_iter(self.network.hosts.patterns().map(ToString::to_string)),
         });
+        if matches!(self.owner, JailOwner::Shell)
+            && let Some(entries) = self.planner.temp_entries()
+        {
+            description["own_entries_in"] = distinct_paths(&entries.folders);
+        }
         let sources = self.network.recorded_sources();
         if !sources.is_empty() {
             description["sources"] = json!(sources);

@@ -86,7 +86,6 @@ pub fn shell_jail<'a>(
     if reach == Reach::Build {
         jail.add_toolchains(&planner.search_path);
         jail.add_tools_for_commands();
-        jail.add_installed_programs();
         jail.add_settings_above_project();
         allow_network(&mut jail, plan);
         jail.allow_reading(git::user_hook_folders(&planner.places));

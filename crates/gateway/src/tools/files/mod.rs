@@ -12,6 +12,7 @@ mod list;
 mod open;
 mod read;
 mod search;
+mod shared_temp;
 mod temp_file;
 mod view;
 mod walk;
@@ -25,7 +26,7 @@ use std::time::Duration;
 use ravenclaws_audit::TicketRef;
 use ravenclaws_policy::paths::PathRules;
 use ravenclaws_protocol::{Limits, Reply};
-use ravenclaws_provenance::HarmlessFile;
+use ravenclaws_provenance::{HarmlessFile, TempEntries};
 use ravenclaws_store::SeenFiles;
 use tokio::sync::Mutex;
 
@@ -58,6 +59,7 @@ pub(super) async fn run(
         rules,
         undo,
         harmless,
+        temp_entries,
         secrets,
     } = ticket.action()
     else {
@@ -71,6 +73,7 @@ pub(super) async fn run(
         operation: operation.clone(),
         rules: rules.clone(),
         harmless: harmless.clone(),
+        temp_entries: temp_entries.clone(),
         secrets: secrets.clone(),
         limits: *limits,
         seen,
@@ -87,7 +90,7 @@ pub(super) async fn run(
     let thread = tokio::task::spawn_blocking(move || {
         // The thread holds the lock, so a write that outlasts its call still excludes the next.
         let _write_guard = write_guard;
-        let result = call.execute(&mut journal);
+        let result = call.in_shared_temp(|| call.execute(&mut journal));
         journal.finish();
         match result {
             Ok(text) => Reply::text(text),
@@ -120,6 +123,7 @@ struct FileCall {
     operation: FileToolOperation,
     rules: PathRules,
     harmless: Option<HarmlessFile>,
+    temp_entries: Option<TempEntries>,
     secrets: Arc<ProjectSecrets>,
     limits: Limits,
     seen: Arc<SeenFiles>,

@@ -149,8 +149,9 @@ impl FileChangePreview<'_> {
     /// past.
     fn caller_may_read(&self) -> bool {
         let planner = self.planner;
-        let is_scratch = self.is_builtin() && self.path.starts_with(planner.scratch_folder());
-        if !is_scratch
+        let is_own =
+            self.is_builtin() && planner.own_rules().check(self.path, Access::Read).is_ok();
+        if !is_own
             && planner
                 .policy
                 .check_path(self.subject, self.path, Access::Read)
