@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ravenclaws_config::FoundConfig;
 use ravenclaws_gateway::instance::Environment;
-use ravenclaws_gateway::plan::{RecordedSources, SourceEntry};
+use ravenclaws_gateway::plan::{RecordedSources, SourceEntry, adopt_remotes};
 use serde_json::{Value, json};
 
 use super::diagnostics::print_message;
@@ -72,6 +72,7 @@ impl ProjectSources {
     pub fn record(&self, environment: &Environment) -> Result<(), CliError> {
         if let Some(project) = &self.project {
             self.current.store(&environment.state_folder, project)?;
+            adopt_remotes(&environment.dirs, project)?;
         }
         Ok(())
     }

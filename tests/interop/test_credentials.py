@@ -270,6 +270,35 @@ def test_another_repository_at_the_remotes_host_asks_and_is_told_how_to_get_a_lo
     assert len(person.questions) == 3
 
 
+def test_a_remote_that_a_command_adds_gets_no_host_and_no_login_until_recorded(ada: Scratch, forge: Forge) -> None:
+    ada.git("remote", "remove", "origin")
+    init(ada)
+    with person_at(ada, "always") as person:
+        output_of(person.shell(f"git remote add origin {forge.url}/git/app.git"))
+        assert "allowed_domains" in failure_of(person.shell("git fetch"))
+    with person_at(ada, "always") as later:
+        assert "allowed_domains" in failure_of(later.shell("git fetch"))
+    assert (forge.received, person.questions, later.questions) == ([], [], [])
+
+    ada.run([ada.binary, "trust"])
+
+    with person_at(ada) as person:
+        output_of(person.shell("git fetch"))
+
+
+def test_a_private_submodule_is_cloned_after_init_alone(ada: Scratch, forge: Forge) -> None:
+    ada.write(".gitmodules", '[submodule "lib"]\npath = lib\nurl = ../other.git\n')
+    ada.git("update-index", "--add", "--cacheinfo", f"160000,{ada.git('rev-parse', 'main~').strip()},lib")
+    assert f"the remote {forge.url}/git/other.git" in init(ada)
+
+    with person_at(ada) as person:
+        output_of(person.shell("git submodule update --init --recursive"))
+        output_of(person.shell("git submodule sync && git -C lib fetch"))
+
+    assert person.questions == []
+    assert (ada.workdir / "lib/notes.txt").exists()
+
+
 def test_data_flow_counts_an_allowed_host_but_not_the_remote_at_it(ada: Scratch, forge: Forge) -> None:
     init(ada, f'allowed_domains = ["{forge.host}"]')
     ada.write("other.sh", f"git ls-remote {forge.url}/git/public.git\n")

@@ -37,6 +37,8 @@ pub struct Config {
     /// Whether the workdir is to be writable once there is one.
     pub writes_workdir: bool,
     pub grants: Vec<Grant>,
+    /// Whether the repository that the workdir is a subfolder of is granted with it.
+    pub allow_repository: bool,
     /// Every granted path as it is spelt, before its links are followed.
     #[serde(skip)]
     pub anchors: Vec<PathBuf>,

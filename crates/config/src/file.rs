@@ -113,6 +113,9 @@ pub struct SecuritySection {
     /// Whether any command that is not denied runs, however it is written, while the jail is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_any_command: Option<bool>,
+    /// Whether the repository that the workdir is a subfolder of can be read, and be used by git.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_repository: Option<bool>,
     /// Such as "docs.rs", "*.github.com" or "127.0.0.1:5432".
     pub allowed_domains: Vec<String>,
     /// Whether builds may reach the package registries that your tools are set up for.

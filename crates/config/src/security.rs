@@ -49,6 +49,11 @@ pub(crate) fn apply_grants(context: &mut LayerContext<'_>) -> Result<(), ConfigE
     )?;
     context.config.grants.extend(path_grants);
 
+    // This needs no trust, because it grants only the repository that the project is a part of.
+    if let Some(allowed) = security.allow_repository {
+        context.config.allow_repository = allowed;
+    }
+
     allow_secret_files(context, &security.usable_secrets)?;
     allow_commands(context, &security.allowed_shell_commands)?;
     // Like the list of commands, this needs no trust, because it holds only in the jail.

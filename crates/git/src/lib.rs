@@ -4,6 +4,7 @@
 //! read, and every file is read within a bound.
 
 mod ancestry;
+mod config_syntax;
 mod fuzzing;
 mod ignore_files;
 mod index;
@@ -15,6 +16,7 @@ mod repository;
 mod trees;
 
 pub use ancestry::is_known_ancestor;
+pub use config_syntax::{ConfigEntry, parse_config};
 pub use fuzzing::git_index;
 pub use ignore_files::IgnoreFiles;
 pub use index::{EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, is_blob_id};

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use flate2::bufread::ZlibDecoder;
 
 use crate::Repository;
-use crate::index::is_object_id;
+use crate::index::{ObjectFormat, is_object_id};
 use crate::objects::PackIndex;
 use crate::repository::open_regular_file;
 
@@ -73,6 +73,17 @@ impl ObjectStore {
             ObjectKind::Commit => "commit",
         };
         is_object_id(object_id, kind, &content).then_some(content)
+    }
+
+    /// Whether the repository has a blob with this content.
+    pub fn has_blob_with(&self, content: &[u8]) -> bool {
+        let header = format!("blob {}\0", content.len());
+        [ObjectFormat::Sha1, ObjectFormat::Sha256]
+            .iter()
+            .any(|format| {
+                let object_id = format.hash(&[header.as_bytes(), content]);
+                self.read(ObjectKind::Blob, &object_id).is_some()
+            })
     }
 
     fn read_packed(&self, object_id: &[u8]) -> Option<Vec<u8>> {

@@ -8,6 +8,7 @@ mod bpf;
 mod broker;
 mod filter;
 mod fork_server;
+mod git_rules;
 mod helper;
 mod landlock;
 mod limits;
@@ -29,6 +30,7 @@ use std::{env, io};
 
 pub use broker::{JAIL_VARIABLE, connect_to_peer};
 pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
+pub use git_rules::GitRules;
 pub use limits::JailLimit;
 pub use limits::cgroup::delegated_cgroup;
 use nix::sys::prctl;

@@ -18,6 +18,8 @@ use ravenclaws_secrets::StandInKey;
 use ravenclaws_undo::{ChangeSummary, JournalSpec};
 use serde::{Deserialize, Serialize};
 
+use crate::GitRules;
+
 use crate::limits::JailLimit;
 use crate::peers::PeerRequest;
 
@@ -100,6 +102,7 @@ pub struct JailRules {
     pub git_folders: Vec<PathBuf>,
     /// The git on the program's `PATH`, and the folders of git's helpers.
     pub git_programs: Vec<PathBuf>,
+    pub git: GitRules,
     /// Files that read as the given text, whatever they really hold.
     #[serde(rename = "shown")]
     pub substituted_files: BTreeMap<PathBuf, String>,
@@ -270,6 +273,14 @@ pub enum Violation {
     Skipped { path: String },
     /// A program other than git could not remove or change a file in this git folder.
     Repository { path: String },
+    /// What git wrote for this config, or this file that names a folder, was not saved. `grant` is
+    /// a path with whose grant it would be.
+    GitFile {
+        path: String,
+        why: String,
+        fix: String,
+        grant: Option<String>,
+    },
     /// A program that had the hidden file at `path` open could not open `copy` for writing.
     Copy { path: String, copy: String },
     /// Steps that the jail added to an unfinished rebase were made to run only in a jail.

@@ -161,6 +161,17 @@ impl Violation {
                  Fix: use a git command, ask the user to do it, or add {} to {section} allowed_paths.",
                 quoted(path)
             ),
+            Self::GitFile {
+                path,
+                why,
+                fix,
+                grant,
+            } => {
+                let or_grant = grant.as_ref().map_or(String::new(), |grant| {
+                    format!(", or add {} to {section} allowed_paths", quoted(grant))
+                });
+                format!("Refused: {path} was not saved, because {why}. Fix: {fix}{or_grant}.")
+            }
             Self::Copy { path, copy } => format!(
                 "Refused: {copy} would be made from {path}, which is secret. \
                  Fix: leave that file out, or add {} to {section} read_only_paths.",

@@ -119,7 +119,7 @@ impl RepositoryRecord {
 }
 
 /// Names a repository's files here. It follows the folder, since a jail can move that.
-fn repository_name(common_folder: &Path) -> io::Result<String> {
+pub(crate) fn repository_name(common_folder: &Path) -> io::Result<String> {
     let metadata = common_folder.metadata()?;
     // A device's number can change at a restart, so the time of birth is preferred.
     let identity = match metadata.created() {

@@ -13,6 +13,7 @@ mod commits;
 mod fixtures;
 mod harmless;
 mod own_files;
+mod repositories;
 mod temp_entries;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 pub use self::commits::RepositoryChange;
 pub use self::fixtures::{becomes_test_file, is_test_file, may_be_fixture};
 pub use self::harmless::HarmlessFile;
+pub use self::repositories::AddedUrls;
 pub use self::temp_entries::TempEntries;
 
 /// A larger file is neither a fixture nor an agent's own.

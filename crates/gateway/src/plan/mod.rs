@@ -51,6 +51,7 @@ pub use self::calls::{
 };
 pub use self::credentials::{RecordedSources, SourceEntry};
 use self::homes::OwnPaths;
+pub use self::git::adopt_remotes;
 pub use self::homes::{JailOwner, home_with_data};
 use self::jail_rules::{Installations, Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};
@@ -81,16 +82,19 @@ pub struct Planner {
     users_pnpm_store: Arc<OnceLock<PathBuf>>,
     has_learnt_logins: Arc<Once>,
     own_paths: Arc<OwnPaths>,
+    /// The work tree that the workdir is a subfolder of, if git may write in it.
+    outer_work_tree: Option<PathBuf>,
 }
 
 impl Planner {
     /// Builds the policy that `config` describes, and a planner for the local principal.
     pub fn new(
-        config: Config,
+        mut config: Config,
         places: &UserDirs,
         scratch: Arc<ScratchFolders>,
         stand_in_key: Arc<StoredKey>,
     ) -> Self {
+        let outer_work_tree = git::grant_outer_work_tree(&mut config, places);
         let argument_paths = config
             .servers
             .map(|_, server| ArgumentPaths::of(server, &config, places));
@@ -126,6 +130,7 @@ impl Planner {
             linked_programs: Arc::default(),
             users_pnpm_store: Arc::default(),
             has_learnt_logins: Arc::new(Once::new()),
+            outer_work_tree,
         };
         planner.drop_unsafe_search_folders();
         planner.label_servers();
@@ -225,6 +230,9 @@ impl Planner {
     }
 
     fn any_rules_allow_writing(&self, path: &Path) -> bool {
+        if self.outer_work_tree.iter().any(|top| path.starts_with(top)) {
+            return true;
+        }
         self.servers
             .iter()
             .map(|server| &server.policy.paths)

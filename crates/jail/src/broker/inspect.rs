@@ -18,7 +18,7 @@ use rustix::fs::{getxattr, listxattr};
 
 use super::caller::CallingThread;
 use super::fixtures::fixture_content;
-use super::git::{PathChange, is_git};
+use super::git::{PathChange, is_git, require_checkout_outside_workdir};
 use super::hidden::is_archiver;
 use super::open::is_always_listable;
 use super::operation::{FinalLink, Inspection, PathAt, UserBuffer, XATTR_SIZE_MAX};
@@ -132,7 +132,9 @@ impl Broker {
             return Err(Errno::EACCES);
         }
 
-        if !target.is_directory() {
+        if target.is_directory() {
+            require_checkout_outside_workdir(policy, caller, &written)?;
+        } else {
             policy.require_unshared(target)?;
             self.repositories
                 .require_allowed(policy, caller, &target.path, PathChange::Replace)?;

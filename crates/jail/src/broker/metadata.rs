@@ -14,7 +14,7 @@ use ravenclaws_undo::Change;
 
 use super::Broker;
 use super::caller::CallingThread;
-use super::git::PathChange;
+use super::git::{PathChange, require_checkout_outside_workdir};
 use super::operation::{FinalLink, MetadataChange, PathAt};
 use super::policy::ANY_FILE;
 use super::resolve::{ResolvedPath, resolve};
@@ -62,9 +62,13 @@ impl Broker {
         target: &ResolvedPath,
         change: &MetadataChange,
     ) -> nix::Result<()> {
+        require_checkout_outside_workdir(&self.policy, caller, &target.path)?;
         // `git init` tries a mode on its new config, to learn whether the file system keeps modes.
         let is_git_init_probe = matches!(change, MetadataChange::Chmod { .. })
-            && self.repositories.configs.is_created_by_jail(&target.path);
+            && self
+                .repositories
+                .made
+                .is_config_of_jails(&self.policy, &target.path);
 
         if matches!(
             change,

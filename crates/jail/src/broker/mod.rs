@@ -170,6 +170,8 @@ impl Broker {
         self.policy.outlast_call();
         self.commit_ended_stashes();
         self.finish_closed_settings();
+        self.save_closed_pointers();
+        self.repositories.made.record_all(&self.policy.rules);
         self.start_ticker_if_needed();
         self.tcp_listeners.report_private_ports(&self.policy);
         self.changes.outlast_call();
@@ -177,6 +179,7 @@ impl Broker {
 
     /// Cleans up after git, and reports the changes. Call this once every process of the jail has ended.
     pub fn finish(&self) {
+        self.save_closed_pointers();
         self.commit_all_journals();
         self.finish_settings();
         self.pnpm.mend_all(&self.policy);
@@ -185,6 +188,7 @@ impl Broker {
             .disarm_all(&self.policy, &self.changes);
         self.repositories.commits.finish();
         self.udp_sockets.finish();
+        self.repositories.made.record_all(&self.policy.rules);
         self.changes.finish();
     }
 
@@ -210,6 +214,7 @@ impl Broker {
         self.commit_ended_stashes();
         self.save_closed_drafts();
         self.pnpm.mend_closed(&self.policy);
+        self.save_closed_pointers();
 
         match call.number {
             libc::SYS_set_tid_address => {

@@ -17,7 +17,7 @@ use ravenclaws_undo::{Change, FileKind};
 use super::Broker;
 use super::caller::CallingThread;
 use super::fixtures::require_no_key_enters_tests;
-use super::git::{JournalEntry, PathChange};
+use super::git::{JournalEntry, PathChange, is_link_probe, require_no_link_to_submodule};
 use super::operation::{FinalLink, NameChange, PathAt};
 use super::policy::JailPolicy;
 use super::resolve::{ResolvedPath, file_type, resolve};
@@ -98,6 +98,8 @@ impl Broker {
             || mkdirat(&target.anchor, name, Mode::from_bits_truncate(mode)),
         )?;
 
+        let made = &self.repositories.made;
+        made.note_new_folder(&self.policy.rules, caller, &target.path);
         self.policy.report_if_in_shared_memory(&target.path);
         self.record_in_journal(caller, JournalEntry::CreatedDirectory { path: target.path });
         Ok(())
@@ -124,7 +126,10 @@ impl Broker {
 
     fn symlink(&self, caller: CallingThread, contents: &OsStr, at: &PathAt) -> nix::Result<()> {
         let target = self.authorize_new_name(caller, at, Access::Write)?;
-        self.policy.require_nothing_guarded_below(&target.path)?;
+        if !is_link_probe(&self.policy.rules, &target.path, contents) {
+            self.policy.require_nothing_guarded_below(&target.path)?;
+            require_no_link_to_submodule(&self.policy, None, &target.path)?;
+        }
 
         self.keep_and(
             caller,
@@ -163,6 +168,7 @@ impl Broker {
         let file = from.open_path_only()?;
         if file_type(&fstat(&file)?) != libc::S_IFREG {
             policy.require_nothing_guarded_below(&to.path)?;
+            require_no_link_to_submodule(policy, None, &to.path)?;
         }
         let change = Change::Link {
             from: from.place(),
@@ -192,7 +198,7 @@ impl Broker {
             return Err(Errno::EISDIR);
         }
         if !is_changeable(&self.policy, caller, &target) {
-            self.authorize_removal(caller, &target.path, Access::Write)?;
+            self.authorize_removal(caller, &target)?;
         }
         self.before_unlink(caller, &target)?;
 
@@ -209,7 +215,7 @@ impl Broker {
 
     fn rmdir(&self, caller: CallingThread, at: &PathAt) -> nix::Result<()> {
         let target = self.resolve_existing(caller, at, FinalLink::NoFollow)?;
-        self.authorize_removal(caller, &target.path, Access::WriteFolder)?;
+        self.authorize_removal(caller, &target)?;
 
         let name = target.entry_name()?;
         self.keep_and(caller, Change::Remove(target.place()), || {
@@ -240,8 +246,7 @@ impl Broker {
         }
 
         let policy = &self.policy;
-        let configs = &self.repositories.configs;
-        if flags.is_empty() && configs.try_save(policy, &self.changes, caller, from, to)? {
+        if flags.is_empty() && self.save_git_config(caller, from, to)? {
             return Ok(());
         }
 
@@ -344,17 +349,12 @@ impl Broker {
         Ok(target)
     }
 
-    fn authorize_removal(
-        &self,
-        caller: CallingThread,
-        path: &Path,
-        access: Access,
-    ) -> nix::Result<()> {
-        // A jail may remove the config of a repository that it created, though configs are guarded.
-        if !self.repositories.configs.is_created_by_jail(path) {
-            self.require_write(caller, path, access)?;
+    fn authorize_removal(&self, caller: CallingThread, target: &ResolvedPath) -> nix::Result<()> {
+        let access = target.write_access();
+        if !self.policy.allows(&target.path, access) && !self.goes_with_repository(caller, target) {
+            self.require_write(caller, &target.path, access)?;
         }
-        self.before_change(caller, path, PathChange::Remove)
+        self.before_change(caller, &target.path, PathChange::Remove)
     }
 }
 
@@ -364,6 +364,7 @@ fn require_movable(policy: &JailPolicy, from: &ResolvedPath, to: &ResolvedPath) 
     if !from.is_regular_file() {
         policy.require_nothing_guarded_below(&from.path)?;
         policy.require_nothing_guarded_below(&to.path)?;
+        require_no_link_to_submodule(policy, Some(&from.path), &to.path)?;
     }
 
     // On `EXDEV`, as between two file systems, `mv` copies file by file, and each file is checked.

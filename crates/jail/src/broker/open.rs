@@ -117,6 +117,11 @@ impl Broker {
             target.read_access()
         };
         if let Err(why) = self.policy.rules.paths.check(&target.path, access) {
+            if access == Access::Write
+                && let Some(draft) = self.open_pointer_draft(caller, target, flags)?
+            {
+                return Ok(OpenGrant::Draft(draft));
+            }
             if access == Access::Write && is_changeable(&self.policy, caller, target) {
                 self.check_granted_write(caller, target, flags, last_hidden)?;
                 let draft = self.own_file_for_writing(caller, target, flags, mode)?;

@@ -1,5 +1,7 @@
 //! What jails are given of the system, of git's settings and of package registries.
 
+use std::collections::BTreeMap;
+
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -73,8 +75,16 @@ pub struct SystemProfile {
 #[derive(Deserialize)]
 pub struct GitProfile {
     /// The settings that a jailed git may change in a repository's config.
-    pub tracking: Vec<String>,
-    /// The further settings that it may change in a repository that the same call has made.
+    pub harmless: Vec<String>,
+    /// Settings that it may give only these values.
+    pub harmless_values: BTreeMap<String, Vec<String>>,
+    /// Settings whose changes the broker judges by rules of their own.
+    pub checked: Vec<String>,
+    /// The subcommands that may change a work tree outside the workdir.
+    pub checks_out: Vec<String>,
+    /// For a workspace's manifest above the workdir, what any program may write beside it.
+    pub workspace_outputs: BTreeMap<String, Vec<String>>,
+    /// The further settings that it may change in a repository that a jail has made.
     pub new_repository: Vec<String>,
     /// The settings that a jail is given from the user's own config.
     pub inherited: Vec<String>,

@@ -237,7 +237,11 @@ impl<'a> Collector<'a> {
 
     fn add_remotes(&mut self) {
         let planner = self.planner;
-        let git = GitRemotes::find(&planner.config.workdir, &planner.places);
+        let git = GitRemotes::find(
+            &planner.config.workdir,
+            &planner.places,
+            &planner.secrets.provenance,
+        );
         let mut ssh_command = git.own_ssh_command.clone();
         if planner.config.allow_remotes
             && let Some(command) = &git.repository_ssh_command
@@ -246,7 +250,16 @@ impl<'a> Collector<'a> {
             ssh_command = Some(command.clone());
         }
 
-        for address in &git.addresses {
+        let mut addresses: Vec<&RemoteAddress> = git.addresses.iter().collect();
+        for address in &git.proposed_addresses {
+            if planner.config.allow_remotes
+                && let Some(entry) = entry_for(address)
+                && self.is_recorded(entry)
+            {
+                addresses.push(address);
+            }
+        }
+        for address in addresses {
             match address {
                 RemoteAddress::Http(url) => self.add_http_remote(url, &git),
                 RemoteAddress::Ssh(repository) if planner.config.allow_remotes => {
@@ -368,6 +381,21 @@ impl<'a> Collector<'a> {
             self.found.logins.push(known);
         }
     }
+}
+
+/// How a remote is recorded. Returns `None` for one that never is.
+fn entry_for(address: &RemoteAddress) -> Option<SourceEntry> {
+    let url = match address {
+        RemoteAddress::Http(url) => {
+            let remote = Source::new(SourceKind::Remote, url)?;
+            if hands_out_credentials(&remote.to) {
+                return None;
+            }
+            remote.url.to_string()
+        }
+        RemoteAddress::Ssh(repository) => repository.to_string(),
+    };
+    Some(SourceEntry::Remote(url))
 }
 
 /// A project cannot name a cloud's metadata service as a source.

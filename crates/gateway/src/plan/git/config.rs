@@ -30,7 +30,7 @@ pub struct GitSetting {
 
 impl GitSetting {
     /// The full name, such as `remote.origin.url`.
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         match &self.subsection {
             Some(subsection) => format!("{}.{subsection}.{}", self.section, self.key),
             None => format!("{}.{}", self.section, self.key),

@@ -5,17 +5,20 @@
 mod config;
 mod executed_files;
 mod home_files;
+mod outer_tree;
 mod remotes;
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use ravenclaws_config::UserDirs;
 use ravenclaws_policy::paths::Grant;
+use ravenclaws_provenance::Provenance;
 use ravenclaws_sys::paths;
 
 pub use self::executed_files::files_run_later;
 pub use self::home_files::{add_git_files, add_gpg_files};
+pub use self::outer_tree::grant_outer_work_tree;
 pub use self::remotes::{GitRemotes, RemoteAddress};
 use super::text_file::read_small_text;
 
@@ -94,6 +97,16 @@ pub fn outside_repositories(grants: &[Grant]) -> Vec<Grant> {
         }
     }
     repositories
+}
+
+/// Makes the remotes that jails have added to the repository of `project` count as the user's.
+pub fn adopt_remotes(places: &UserDirs, project: &Path) -> io::Result<()> {
+    match project.ancestors().find_map(common_folder) {
+        Some(repository) => {
+            Provenance::in_state_folder(&places.state).forget_added_urls(&repository)
+        }
+        None => Ok(()),
+    }
 }
 
 /// The git on `search_path`, and the folders where its helpers may be.

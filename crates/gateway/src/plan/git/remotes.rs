@@ -4,12 +4,14 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use ravenclaws_config::UserDirs;
+use ravenclaws_provenance::Provenance;
 use url::Url;
 
 use super::config::{self, GitSetting};
 use super::{INCLUDES, MAX_CONFIGS, common_folder, user_configs};
 use crate::egress::SshRepository;
 
+const URLS: [&str; 3] = ["remote.*.url", "remote.*.pushurl", "submodule.*.url"];
 const MAX_REMOTES: usize = 256;
 const AUTHORIZATION_HEADER: &str = "authorization";
 
@@ -25,6 +27,9 @@ pub struct GitRemotes {
     /// The folder with the repository's config and objects.
     pub repository: Option<PathBuf>,
     pub addresses: Vec<RemoteAddress>,
+    /// Those that a jail has put in the config, or that only `.gitmodules` names. They count for
+    /// nothing unless they are recorded.
+    pub proposed_addresses: Vec<RemoteAddress>,
     pub certificate_files: Vec<PathBuf>,
     /// What the user's variables or global config run in place of `ssh`, as a shell's text.
     pub own_ssh_command: Option<String>,
@@ -36,7 +41,7 @@ pub struct GitRemotes {
 
 impl GitRemotes {
     /// The remotes of the repository around `folder`, and of its submodules.
-    pub fn find(folder: &Path, places: &UserDirs) -> Self {
+    pub fn find(folder: &Path, places: &UserDirs, provenance: &Provenance) -> Self {
         let mut found = Self {
             settings: user_settings(places),
             ..Self::default()
@@ -49,7 +54,9 @@ impl GitRemotes {
             .or(ssh_command_in(&found.settings))
             .or(program);
 
-        let Some(repository) = folder.ancestors().find_map(common_folder) else {
+        let mut folders = folder.ancestors();
+        let Some((work_tree, repository)) = folders.find_map(|it| Some((it, common_folder(it)?)))
+        else {
             return found;
         };
         let mut of_repository = config::read(&repository.join("config"));
@@ -64,8 +71,24 @@ impl GitRemotes {
                 found.certificate_files.push(file);
             }
         }
+
+        // If the record cannot be read, any URL may be a jail's.
+        let added = provenance.added_urls(&repository);
+        let mut users = Vec::new();
+        let mut proposed = submodule_urls(work_tree, &found.settings);
+        for setting in found.settings.iter().filter(|it| it.is_one_of(&URLS)) {
+            let url = setting.value.clone();
+            match &added {
+                Ok(added) if added.age_of(&setting.name(), &url).is_none() => users.push(url),
+                _ => proposed.push(url),
+            }
+        }
+        found.addresses = addresses_of(&users, &found.settings);
+        found.proposed_addresses = addresses_of(&proposed, &found.settings);
+        found
+            .proposed_addresses
+            .retain(|it| !found.addresses.contains(it));
         found.repository = Some(repository);
-        found.addresses = addresses_in(&found.settings);
         found
     }
 
@@ -128,13 +151,37 @@ fn ssh_command_in(settings: &[GitSetting]) -> Option<String> {
     Some(setting.value.clone())
 }
 
-fn addresses_in(settings: &[GitSetting]) -> Vec<RemoteAddress> {
-    let mut addresses = Vec::new();
-    for setting in settings {
-        if !setting.is_one_of(&["remote.*.url", "remote.*.pushurl", "submodule.*.url"]) {
+/// The URLs in `.gitmodules`. One that starts with `./` or `../` goes on from that of `origin`.
+fn submodule_urls(work_tree: &Path, settings: &[GitSetting]) -> Vec<String> {
+    let origin = settings.iter().find(|it| it.is("remote.origin.url"));
+    let mut urls = Vec::new();
+    for setting in config::read(&work_tree.join(".gitmodules")) {
+        if !setting.is("submodule.*.url") {
             continue;
         }
-        let written = &setting.value;
+        if !setting.value.starts_with('.') {
+            urls.push(setting.value);
+        } else if let Some(origin) = origin {
+            urls.extend(joined(&origin.value, &setting.value));
+        }
+    }
+    urls
+}
+
+fn joined(base: &str, relative: &str) -> Option<String> {
+    let mut base = format!("{}/", base.trim_end_matches('/'));
+    let mut rest = relative.trim_start_matches("./");
+    while let Some(after) = rest.strip_prefix("../") {
+        let last_separator = base.strip_suffix('/')?.rfind(['/', ':'])?;
+        base.truncate(last_separator + 1);
+        rest = after;
+    }
+    Some(base + rest)
+}
+
+fn addresses_of(urls: &[String], settings: &[GitSetting]) -> Vec<RemoteAddress> {
+    let mut addresses = Vec::new();
+    for written in urls {
         let for_fetch = rewritten(written, "url.*.insteadof", settings);
         let for_push = rewritten(written, "url.*.pushinsteadof", settings);
 

@@ -95,7 +95,9 @@ impl HomeBuilder<'_> {
 
     fn add_git_settings(&mut self, rules: &PathRules, sockets: &[PathBuf]) {
         let places = &self.planner.places;
-        let secrets = rules.secrets_as_gitignore(&self.planner.config.workdir);
+        let workdir = &self.planner.config.workdir;
+        let top = self.planner.outer_work_tree.as_ref().unwrap_or(workdir);
+        let secrets = rules.secrets_as_gitignore(top);
         git::add_git_files(&mut self.contents, &self.path, places, &secrets);
         git::add_gpg_files(&mut self.contents, &self.path, places, sockets);
     }

@@ -4,6 +4,7 @@
 //! Anything more must be added to its [`JailBuilder`].
 
 mod folders;
+mod git_rules;
 mod installation;
 mod network;
 mod registries;
@@ -264,6 +265,7 @@ impl<'a> JailBuilder<'a> {
             unneeded_grants: self.unneeded_grants,
             git_folders,
             git_programs,
+            git: git_rules::git_rules(planner, self.owner),
             substituted_files: self.substitute_files,
             redirected_files,
             pnpm_stores: self.pnpm_stores,

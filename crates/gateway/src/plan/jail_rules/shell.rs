@@ -52,6 +52,9 @@ pub fn shell_jail<'a>(
         .collect();
     let mut jail = JailBuilder::new(planner, JailOwner::Shell, grants, &planner.search_path);
     jail.add_shell_folders();
+    if reach > Reach::Read {
+        jail.allow_outer_work_tree();
+    }
     jail.allow_git_repositories();
     jail.allow_reading(planner.config.usable_secret_files());
     if reach == Reach::Read {

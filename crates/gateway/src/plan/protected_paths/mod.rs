@@ -43,7 +43,8 @@ pub fn find(config: &Config, places: &UserDirs, arguments: &[ArgumentPaths]) -> 
     let links = LinkTargets::find(&grants, places);
     let binary = env::current_exe().ok();
     let outer_files = InstanceChain::inherited().protected_files;
-    let moved = moved_folders(places);
+    let mut moved = moved_folders(places);
+    moved.extend(renamed_git_folders(&grants));
     let linked_secrets = patterns_for(&links.secret);
     let sealed = patterns_for([
         &places.state,
@@ -217,4 +218,18 @@ fn moved_folders(places: &UserDirs) -> Vec<MovedFolder> {
         }
     }
     moved
+}
+
+/// The repositories of granted work trees that are not called `.git`, and need its guards.
+fn renamed_git_folders(grants: &[Grant]) -> Vec<MovedFolder> {
+    let mut renamed = Vec::new();
+    for repository in git::outside_repositories(grants) {
+        if repository.path.iter().all(|name| name != ".git") {
+            renamed.push(MovedFolder {
+                usual: ".git".into(),
+                actual: repository.path,
+            });
+        }
+    }
+    renamed
 }

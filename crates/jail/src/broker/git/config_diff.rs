@@ -1,184 +1,172 @@
 //! Decides which changes to a repository's config are harmless.
 //!
-//! The text comes from the jail, so it is not parsed leniently. A line is harmless only in exactly
-//! the form that git writes. Every other line must stay as it was, in its order and under the same
-//! section.
+//! Variables that `policies/git.toml` lists may come, go and change. All others must stay as they
+//! were, in their order. Remotes have rules of their own, in [`super::remotes`].
 
+use std::collections::HashSet;
+
+use ravenclaws_git::{ConfigEntry, parse_config};
 use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::GIT;
+use ravenclaws_protocol::text::truncate;
 
-/// The punctuation that is allowed in every name and value.
-const COMMON_PUNCTUATION: &str = "-_.+@";
-/// The further punctuation that is allowed in the name of a branch or a remote.
-const REF_PUNCTUATION: &str = "/#=,";
-/// The further punctuation that is allowed in a new repository's values, such as URLs and refspecs.
-const URL_PUNCTUATION: &str = "/:*~ ";
+/// The most variables that a config may have for a jail to change it.
+const MAX_ENTRIES: usize = 8192;
+const MAX_REPORTED_NAME_LENGTH: usize = 200;
 
+/// Whose a repository is.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RepositoryAge {
-    /// This jail created the repository, and may set what `git init` and `git clone` set.
-    New,
-    /// Only the upstreams of branches may be set.
-    Existing,
+pub enum Owner {
+    /// A jail made it, and may set what `git init` and `git clone` set.
+    Jail,
+    User,
 }
 
-/// Whether `old` and `new` differ only in harmless lines.
-pub fn is_harmless_change(old: &[u8], new: &[u8], age: RepositoryAge) -> bool {
-    let old = decode(old);
-    let new = decode(new);
-    significant_lines(&old, age) == significant_lines(&new, age)
+/// Why a config is not saved.
+pub struct ConfigRefusal {
+    pub why: String,
+    /// What can be done without a grant.
+    pub fix: String,
 }
 
-/// Reads UTF-8, or else Latin-1. Every byte is a character in Latin-1, so no difference is lost.
-fn decode(bytes: &[u8]) -> String {
-    match str::from_utf8(bytes) {
-        Ok(text) => text.to_owned(),
-        Err(_) => bytes.iter().copied().map(char::from).collect(),
-    }
-}
-
-#[derive(PartialEq)]
-struct ConfigLine<'a> {
-    /// The nearest line at or above this one that starts a section.
-    header: &'a str,
-    text: &'a str,
-}
-
-/// The lines of `config` that are not harmless.
-fn significant_lines(config: &str, age: RepositoryAge) -> Vec<ConfigLine<'_>> {
-    let mut significant = Vec::new();
-    let mut header = "";
-    let mut is_continuation = false;
-
-    for text in config.split('\n') {
-        if !is_continuation && text.trim_start().starts_with('[') {
-            header = text;
+impl ConfigRefusal {
+    /// `why` goes on from the name of `entry`. The value is never shown, as it can hold a login.
+    pub fn of(entry: &ConfigEntry, why: &str, fix: &str) -> Self {
+        let name = truncate(&entry.name, MAX_REPORTED_NAME_LENGTH);
+        Self {
+            why: format!("`{}` {why}", name.escape_debug()),
+            fix: fix.into(),
         }
-        let line = ConfigLine { header, text };
-        if is_continuation || !is_harmless_line(config, &line, age) {
-            significant.push(line);
+    }
+
+    fn of_form() -> Self {
+        Self {
+            why: "it is not in the form that git writes".into(),
+            fix: "change it with `git config`".into(),
         }
-        is_continuation = text.trim_end().ends_with('\\');
     }
-    significant
 }
 
-fn is_harmless_line(config: &str, line: &ConfigLine<'_>, age: RepositoryAge) -> bool {
-    if line.text.is_empty() {
-        return true;
+pub const ASK_THE_USER: &str = "ask the user to make the change";
+
+pub fn parse(text: &[u8]) -> Result<Vec<ConfigEntry>, ConfigRefusal> {
+    let entries = parse_config(text).filter(|entries| entries.len() <= MAX_ENTRIES);
+    entries.ok_or_else(ConfigRefusal::of_form)
+}
+
+/// Git's libraries have parsers of their own. So a new line must be one that all read alike: a
+/// header alone or a variable alone, with no control character and no continuation.
+pub fn require_plain_new_lines(old: &[u8], new: &[u8]) -> Result<(), ConfigRefusal> {
+    let old_lines: HashSet<&[u8]> = old.split(|byte| *byte == b'\n').collect();
+    for line in new.split(|byte| *byte == b'\n') {
+        if old_lines.contains(line) {
+            continue;
+        }
+        let line = line.trim_ascii();
+        let backslashes = line.iter().rev().take_while(|byte| **byte == b'\\');
+        let is_continued = backslashes.count() % 2 == 1;
+        let has_control = line.iter().any(u8::is_ascii_control);
+        let is_crowded_header = line.starts_with(b"[")
+            && (!line.ends_with(b"]") || parse_config(line) != Some(Vec::new()));
+        if is_continued || has_control || is_crowded_header {
+            return Err(ConfigRefusal::of_form());
+        }
     }
-    let Some(section) = parse_header(line.header) else {
-        return false;
-    };
-    line.text == line.header || is_harmless_variable(config, &section, line.text, age)
+    Ok(())
 }
 
-/// Reads `[branch "main"]` as `branch.main`, and `[core]` as `core`.
-fn parse_header(line: &str) -> Option<String> {
-    let inside = line.strip_prefix('[')?.strip_suffix(']')?;
-    let Some((section, rest)) = inside.split_once(" \"") else {
-        return is_section_name(inside).then(|| inside.to_owned());
-    };
+/// Requires that the two lists differ only in harmless variables, and in those that are judged
+/// elsewhere.
+pub fn require_harmless(
+    old: &[ConfigEntry],
+    new: &[ConfigEntry],
+    owner: Owner,
+) -> Result<(), ConfigRefusal> {
+    let is_significant = |entry: &&ConfigEntry| !is_harmless(entry, owner);
+    let old: Vec<&ConfigEntry> = old.iter().filter(is_significant).collect();
+    let new: Vec<&ConfigEntry> = new.iter().filter(is_significant).collect();
 
-    let subsection = rest.strip_suffix('"')?;
-    if !is_section_name(section) || !is_plain(subsection, REF_PUNCTUATION) {
-        return None;
+    let added = new.iter().find(|entry| !old.contains(entry));
+    let removed = old.iter().find(|entry| !new.contains(entry));
+    let index = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
+    let moved = new.get(index).or(old.get(index));
+    match added.or(removed).or(moved) {
+        Some(entry) => Err(ConfigRefusal::of(
+            entry,
+            "is not among the settings that are known to run nothing and send nothing elsewhere",
+            ASK_THE_USER,
+        )),
+        None => Ok(()),
     }
-    Some(format!("{section}.{subsection}"))
 }
 
-fn is_section_name(name: &str) -> bool {
-    name.chars().all(|c| c.is_ascii_lowercase())
-}
-
-/// Whether `line` is `<tab>key = value`, and sets a variable that may be set to that value.
-fn is_harmless_variable(config: &str, section: &str, line: &str, age: RepositoryAge) -> bool {
-    let Some(assignment) = line.strip_prefix('\t') else {
-        return false;
-    };
-    let Some((key, value)) = assignment.split_once(" = ") else {
-        return false;
-    };
-    if !key.chars().all(|c| c.is_ascii_alphanumeric()) {
-        return false;
-    }
-    let name = format!("{section}.{}", key.to_lowercase());
-    let value = unquote(value);
-
-    let sets_upstream = matches_any(&GIT.tracking, &name)
-        && is_plain(value, REF_PUNCTUATION)
-        && (!name.ends_with("remote") || is_known_remote(config, value));
-    if sets_upstream {
-        return true;
-    }
-
-    age == RepositoryAge::New
-        && matches_any(&GIT.new_repository, &name)
-        && is_plain(value, URL_PUNCTUATION)
-}
-
-/// Git puts a branch's name in quotes if it has a `#`.
-fn unquote(value: &str) -> &str {
-    value
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'))
-        .unwrap_or(value)
-}
-
-/// Whether `text` has only letters, digits and allowed punctuation, and can pass neither for an
-/// option nor for the `transport::address` of a remote helper.
-fn is_plain(text: &str, more_punctuation: &str) -> bool {
-    if text.starts_with('-') || text.contains("::") {
+fn is_harmless(entry: &ConfigEntry, owner: Owner) -> bool {
+    // Some values become arguments of other programs.
+    if entry.text().is_some_and(is_option) {
         return false;
     }
-    text.chars().all(|c| {
-        c.is_alphanumeric() || COMMON_PUNCTUATION.contains(c) || more_punctuation.contains(c)
-    })
+    let has_harmless_value = GIT.harmless_values.iter().any(|(name, values)| {
+        matches_any(&[name], &entry.name)
+            && values
+                .iter()
+                .any(|value| Some(value.as_str()) == entry.text())
+    });
+    has_harmless_value
+        || matches_any(&GIT.harmless, &entry.name)
+        || matches_any(&GIT.checked, &entry.name)
+        || (owner == Owner::Jail && matches_any(&GIT.new_repository, &entry.name))
 }
 
-/// Whether `name` is this repository (`.`), or a remote that `config` gives a URL. Git takes any
-/// other name for a path, and a push there would run that directory's hooks.
-fn is_known_remote(config: &str, name: &str) -> bool {
-    if name == "." {
-        return true;
-    }
-    let header = format!("[remote \"{name}\"]\n");
-    config.split(&header).skip(1).any(sets_url_in_this_section)
-}
-
-fn sets_url_in_this_section(after_header: &str) -> bool {
-    after_header
-        .lines()
-        .take_while(|line| !line.contains('['))
-        .any(|line| line.trim_start().starts_with("url = "))
+/// Orders such as `-committerdate` have one dash too, but no program takes them for an option.
+fn is_option(value: &str) -> bool {
+    value.starts_with("--") && !matches!(value, "--tags" | "--no-tags")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn only_tracking_may_be_added_to_a_config() {
-        let old = "[remote \"origin\"]\n\turl = a\n[core]\n\tbare = false\n[x]\n\tpager = evil\n";
-        let passes = |new: String| {
-            is_harmless_change(old.as_bytes(), new.as_bytes(), RepositoryAge::Existing)
+    const OLD: &str = "[core]\n\tbare = false\n  pager=a\n\tpager = b\n[x]\n\tpager = evil\n";
+
+    fn passes(new: &str) -> bool {
+        let Ok(entries) = parse(new.as_bytes()) else {
+            return false;
         };
-        assert!(passes(format!(
-            "{old}[branch \"fix/a\"]\n\tremote = origin\n\tmerge = refs/heads/fix/a\n"
-        )));
+        let old = parse_config(OLD.as_bytes()).unwrap();
+        require_plain_new_lines(OLD.as_bytes(), new.as_bytes()).is_ok()
+            && require_harmless(&old, &entries, Owner::User).is_ok()
+    }
+
+    #[test]
+    fn harmless_variables_may_be_added() {
+        for added in [
+            "[branch \"fix/a\"]\n\tmerge = refs/heads/fix/a",
+            "[user]\n\tname = \"Zoë O'Neil; \\\"Z\\\"\"",
+            "[submodule \"a\"]\n\tupdate = rebase",
+            "[branch]\n\tsort = -committerdate",
+        ] {
+            assert!(passes(&format!("{OLD}{added}\n")), "{added}");
+        }
+    }
+
+    #[test]
+    fn nothing_else_may_be_added_or_moved() {
         for added in [
             "[core]\n\tpager = evil",
             "[branch \"a\"] [core] pager = evil",
-            "[branch \"a\"]\n\tremote = ext::evil",
-            "[branch \"a\"]\n\tremote = host:repository",
-            "[branch \"a\"]\n\tpushremote = folder",
-            "[remote \"folder\"]\n[branch \"a\"]\n\tremote = folder",
             "[branch \"a\"]\n\tmerge = a\r[core]pager=evil",
+            "[branch \"a\"]\n\tmerge = a\\\n[core]pager=evil",
             "[branch \"a\"]\n\tmergeoptions = -sevil",
-            "[remote \"a\"]\n\turl = https://example.test/",
+            "[submodule \"a\"]\n\tupdate = !evil",
+            "[merge \"a\"]\n\tdriver = evil",
+            "[rebase]\n\tinstructionFormat = %nexec evil",
         ] {
-            assert!(!passes(format!("{old}{added}\n")), "{added}");
+            assert!(!passes(&format!("{OLD}{added}\n")), "{added}");
         }
-        assert!(!passes(old.replace("[x]", "[x]\n[core]")));
+        assert!(!passes(&OLD.replace("[x]", "[x]\n[core]")));
+        assert!(!passes(
+            &OLD.replace("  pager=a\n\tpager = b", "\tpager = b\n  pager=a")
+        ));
+        assert!(passes(&OLD.replace("  pager=a", "\tpager = a")));
     }
 }

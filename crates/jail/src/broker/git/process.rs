@@ -28,21 +28,29 @@ pub fn is_git(caller: CallingThread) -> bool {
 /// Whether the caller is git, with this subcommand. Aliases need no care, because git starts itself
 /// again with the real subcommand.
 pub fn runs_git_command(caller: CallingThread, subcommand: &str) -> bool {
+    git_arguments(caller)
+        .first()
+        .is_some_and(|first| first == subcommand)
+}
+
+/// The subcommand that the caller runs, and its arguments. There are none unless the caller is git.
+pub fn git_arguments(caller: CallingThread) -> Vec<String> {
     if !is_git(caller) {
-        return false;
+        return Vec::new();
     }
 
     let command_line = caller.command_line();
     let command_line = String::from_utf8_lossy(&command_line);
-    let mut arguments = command_line.split('\0').skip(1);
+    let mut arguments = command_line.split_terminator('\0').skip(1);
     while let Some(argument) = arguments.next() {
         if OPTIONS_WITH_VALUE.contains(&argument) {
             arguments.next();
         } else if !argument.starts_with('-') {
-            return argument == subcommand;
+            let words = [argument].into_iter().chain(arguments);
+            return words.map(String::from).collect();
         }
     }
-    false
+    Vec::new()
 }
 
 /// The top of the work tree of a git process, which git makes its current directory.

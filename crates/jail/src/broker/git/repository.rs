@@ -16,8 +16,14 @@ use ravenclaws_policy::profiles::GIT;
 use ravenclaws_protocol::lock;
 
 use super::commit_watch::CommitWatch;
-use super::config::RepositoryConfigs;
+use super::config::require_no_removal_of_users_remote;
+use super::config_diff::Owner;
+use super::layout::outermost_git_dir;
+use super::made::MadeRepositories;
+use super::outer_tree::{is_for_checkouts_only, require_checkout_outside_workdir};
+use super::pointers::PointerDrafts;
 use super::process::{is_installed_git, is_started_by_git, runs_git_command};
+use super::removal::RemovedWorkTrees;
 use super::todo::{RebaseTodos, TODO_FILE};
 use crate::broker::caller::CallingThread;
 use crate::broker::policy::{JailPolicy, path_for_report};
@@ -44,7 +50,9 @@ pub enum PathChange {
 #[derive(Default)]
 pub struct RepositoryGuard {
     pub commits: CommitWatch,
-    pub configs: RepositoryConfigs,
+    pub made: MadeRepositories,
+    pub pointers: PointerDrafts,
+    pub removed: RemovedWorkTrees,
     pub todos: RebaseTodos,
     /// The files that programs other than git have written in git directories.
     added_files: Mutex<HashSet<PathBuf>>,
@@ -61,14 +69,20 @@ impl RepositoryGuard {
         change: PathChange,
     ) -> nix::Result<()> {
         let rules = &policy.rules;
+        self.require_allowed(policy, caller, path, change)?;
         let Some(git_dir) = outermost_git_dir(rules, path) else {
             return Ok(());
         };
-        self.require_allowed(policy, caller, path, change)?;
         if !rules.paths.is_private(path) {
+            // This also finds out whose the repository is, while it is still unchanged.
+            if let Some((repository, Owner::User)) = self.made.repository_of(policy, path)
+                && is_lock_file(path)
+            {
+                require_no_removal_of_users_remote(policy, caller, repository)?;
+            }
             self.commits.before_change(rules, git_dir, path)?;
         }
-        if self.protected_git_dir(rules, path).is_none() {
+        if protected_git_dir(rules, path).is_none() {
             return Ok(());
         }
         self.todos.remember_original(rules, path);
@@ -97,7 +111,7 @@ impl RepositoryGuard {
         to: &ResolvedPath,
     ) -> nix::Result<()> {
         if from.path.parent() == to.path.parent()
-            && self.protected_git_dir(&policy.rules, &to.path).is_some()
+            && protected_git_dir(&policy.rules, &to.path).is_some()
         {
             // To read a tree, GitPython moves the index to another name and then back.
             if has_index_name(from) && has_index_name(to) && is_at_top_of_git_dir(&to.path) {
@@ -129,7 +143,8 @@ impl RepositoryGuard {
         change: PathChange,
     ) -> nix::Result<()> {
         let rules = &policy.rules;
-        let Some(git_dir) = self.protected_git_dir(rules, path) else {
+        require_checkout_outside_workdir(policy, caller, path)?;
+        let Some(git_dir) = protected_git_dir(rules, path) else {
             return Ok(());
         };
 
@@ -138,7 +153,9 @@ impl RepositoryGuard {
         if is_installed_git(rules, caller) && !runs_git_command(caller, "clean") {
             return Ok(());
         }
-        if self.allows_other_program(rules, caller, git_dir, path, change) {
+        if self.allows_other_program(rules, caller, git_dir, path, change)
+            || self.made.owner_of(policy, path) == Owner::Jail
+        {
             return Ok(());
         }
 
@@ -150,23 +167,12 @@ impl RepositoryGuard {
 
     /// Whether a hard link to `path` would let a program other than git change a protected file.
     pub fn forbids_link(&self, policy: &JailPolicy, caller: CallingThread, path: &Path) -> bool {
-        self.protected_git_dir(&policy.rules, path).is_some()
+        if is_for_checkouts_only(&policy.rules, path) {
+            return true;
+        }
+        protected_git_dir(&policy.rules, path).is_some()
             && !self.is_added(path)
             && !is_installed_git(&policy.rules, caller)
-    }
-
-    /// The outermost git directory that `path` is, or lies in. Returns `None` if the jail created
-    /// that repository, if `path` is private to the jail, or if the user has granted it by name.
-    fn protected_git_dir<'a>(&self, rules: &JailRules, path: &'a Path) -> Option<&'a Path> {
-        let git_dir = outermost_git_dir(rules, path)?;
-
-        if is_granted_by_user(rules, git_dir, path)
-            || rules.paths.is_private(path)
-            || self.configs.is_created_by_jail(&git_dir.join("config"))
-        {
-            return None;
-        }
-        Some(git_dir)
     }
 
     /// Whether a program other than git may make `change` at `path`, which is in `git_dir`.
@@ -178,6 +184,10 @@ impl RepositoryGuard {
         path: &Path,
         change: PathChange,
     ) -> bool {
+        // A `.git` file holds nothing of a repository, and its removal has been judged already.
+        if path == git_dir && change == PathChange::Remove && path.is_file() {
+            return true;
+        }
         let relative = path.strip_prefix(git_dir).unwrap_or(path);
         let is_added = self.is_added(path);
 
@@ -215,15 +225,14 @@ impl RepositoryGuard {
     }
 }
 
-fn outermost_git_dir<'a>(rules: &JailRules, path: &'a Path) -> Option<&'a Path> {
-    let ancestors = path.ancestors();
-    ancestors
-        .filter(|ancestor| is_git_dir(rules, ancestor))
-        .last()
-}
-
-fn is_git_dir(rules: &JailRules, path: &Path) -> bool {
-    path.ends_with(".git") || rules.git_folders.iter().any(|known| known == path)
+/// The outermost git directory that `path` is, or lies in. Returns `None` if `path` is private to
+/// the jail, or if the user has granted it by name.
+fn protected_git_dir<'a>(rules: &JailRules, path: &'a Path) -> Option<&'a Path> {
+    let git_dir = outermost_git_dir(rules, path)?;
+    if is_granted_by_user(rules, git_dir, path) || rules.paths.is_private(path) {
+        return None;
+    }
+    Some(git_dir)
 }
 
 /// Whether the user has named or approved a path within `git_dir` for writing, which covers `path`.
