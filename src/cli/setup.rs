@@ -14,8 +14,8 @@ use super::dialogue::{confirm, has_terminal, show_diff};
 use super::trust::ProjectSources;
 use super::{CliError, CliResult, ExitStatus, show, show_json};
 use crate::setup::{
-    CLIENTS, ContainerNeeds, ImportedTokens, KnownClient, add_servers, first_config, read_servers,
-    schema_path,
+    CLIENTS, ContainerNeeds, ImportedTokens, KnownClient, add_servers, exclude_from_git,
+    first_config, read_servers, schema_path,
 };
 
 /// Writes the config's JSON Schema. A failure is only a warning, since it costs nothing but
@@ -23,6 +23,25 @@ use crate::setup::{
 pub fn write_schema(environment: &Environment) {
     if let Err(error) = config_edit::replace(&schema_path(&environment.dirs), SCHEMA.as_bytes()) {
         warn!("warning: {error}");
+    }
+}
+
+/// Has git ignore a file that we have made, and returns what the user is to be told. A failure is
+/// only a warning, since a jail's git passes over the file anyway.
+pub fn keep_out_of_git(file: &Path) -> Option<String> {
+    match exclude_from_git(file) {
+        Ok(is_ignored) => is_ignored.then(|| {
+            let path = file.to_string_lossy();
+            let word = shlex::try_quote(&path).unwrap_or_default();
+            format!("Git ignores it in this clone. To share it with your team: git add -f {word}")
+        }),
+        Err(error) => {
+            warn!(
+                "warning: {} could not be added to git's info/exclude: {error}",
+                file.display()
+            );
+            None
+        }
     }
 }
 
@@ -83,6 +102,7 @@ pub fn init(environment: &Environment, flags: &InitFlags, json: bool) -> CliResu
     let sources = ProjectSources::find(&with_new_config);
     sources.record(environment)?;
     write_schema(environment);
+    let git_note = keep_out_of_git(&path);
 
     if json {
         let mut report =
@@ -90,7 +110,7 @@ pub fn init(environment: &Environment, flags: &InitFlags, json: bool) -> CliResu
         sources.add_to(&mut report);
         show_json(report);
     } else {
-        show_new_config(environment, &path, preset, &kinds, &sources);
+        show_new_config(environment, &path, preset, &kinds, &sources, git_note);
     }
     Ok(ExitStatus::Success)
 }
@@ -101,12 +121,16 @@ fn show_new_config(
     preset: &str,
     kinds: &[String],
     sources: &ProjectSources,
+    git_note: Option<String>,
 ) {
     let mut summary = format!("Wrote and trusted {}: the {preset} preset", path.display());
     if !kinds.is_empty() {
         summary += &format!(", for {}", kinds.join(", "));
     }
     show(format!("{summary}."));
+    if let Some(note) = git_note {
+        show(note);
+    }
     sources.show();
     show(format!(
         "For completion, its first line points editors to {}.",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from repository import commit_all, start_repository
+from repository import commit_all, start_repository, state_of
 from scratch import NOTES, Scratch, failure_of, output_of
 
 SECRET, PROTECTED = ".env.test", ".vscode/settings.json"
@@ -14,19 +14,6 @@ def repository(scratch: Scratch) -> None:
     for name, content in TRACKED.items():
         scratch.write(name, content)
     start_repository(scratch)
-
-
-def state_of(user: Scratch) -> dict[str, object]:
-    """All that a failed switch must leave as it was."""
-    paths = [path.relative_to(user.workdir) for path in user.workdir.rglob("*")]
-    tree = {str(path): user.workdir / path for path in paths if path.parts[0] != ".git"}
-    return {
-        "head": user.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
-        "index": user.git("ls-files", "--stage", "-v"),
-        "tree": {name: path.is_dir() or (path.read_bytes(), path.stat().st_mode) for name, path in tree.items()},
-        "top of .git": sorted(path.name for path in (user.workdir / ".git").iterdir()),
-        "locks": [path for path in paths if path.suffix == ".lock"],
-    }
 
 
 @pytest.mark.parametrize("index_version", ["2", "4"])

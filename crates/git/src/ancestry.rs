@@ -20,12 +20,22 @@ pub fn is_known_ancestor(objects: &ObjectStore, ancestor: &[u8], descendant: &[u
         if seen.len() >= MAX_COMMITS || !seen.insert(id.clone()) {
             continue;
         }
-        let commit = objects.read(ObjectKind::Commit, &id).unwrap_or_default();
-        // The parents follow the tree's line, and such a line anywhere else is only text.
-        let lines = commit.split(|byte| *byte == b'\n').skip(1);
-        for parent in lines.map_while(|line| line.strip_prefix(b"parent ")) {
-            waiting.extend(parse_id(parent));
-        }
+        waiting.extend(parents_of(objects, &id));
     }
     false
+}
+
+/// The parents that a commit itself names, whatever grafts and replacements say. A commit that
+/// cannot be read has none.
+pub fn parents_of(objects: &ObjectStore, commit_id: &[u8]) -> Vec<Vec<u8>> {
+    let commit = objects
+        .read(ObjectKind::Commit, commit_id)
+        .unwrap_or_default();
+    let mut parents = Vec::new();
+    // The parents follow the tree's line, and such a line anywhere else is only text.
+    let lines = commit.split(|byte| *byte == b'\n').skip(1);
+    for parent in lines.map_while(|line| line.strip_prefix(b"parent ")) {
+        parents.extend(parse_id(parent));
+    }
+    parents
 }

@@ -11,6 +11,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use crate::Repository;
 use crate::repository::read_file;
 
+/// The characters that need a backslash in a gitignore pattern.
+const GITIGNORE_SPECIAL: &str = "\\*?[ ";
 const IGNORE_FILE: &str = ".gitignore";
 const MAX_IGNORE_FILE_BYTES: u64 = 1 << 20;
 
@@ -88,6 +90,18 @@ impl IgnoreFiles {
             String::from_utf8_lossy(&bytes).into_owned()
         })
     }
+}
+
+/// A line break, and a pattern that is `prefix` and then exactly `name`.
+pub fn gitignore_line(prefix: &str, name: &Path) -> String {
+    let mut line = format!("\n{prefix}");
+    for character in name.to_string_lossy().chars() {
+        if GITIGNORE_SPECIAL.contains(character) {
+            line.push('\\');
+        }
+        line.push(character);
+    }
+    line
 }
 
 fn compile(text: &str) -> Gitignore {

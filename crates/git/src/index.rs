@@ -175,6 +175,23 @@ impl IndexEntry<'_> {
         read_u32(self.stat_data, offset) == Some(value as u32)
     }
 
+    /// The entry's stat data as it would be for `stat`. The mode stays, since it is what is staged.
+    fn stat_data_for(&self, stat: &FileStat) -> Vec<u8> {
+        let fields = [
+            stat.st_ctime as u32,
+            stat.st_ctime_nsec as u32,
+            stat.st_mtime as u32,
+            stat.st_mtime_nsec as u32,
+            stat.st_dev as u32,
+            stat.st_ino as u32,
+            self.mode(),
+            stat.st_uid,
+            stat.st_gid,
+            stat.st_size as u32,
+        ];
+        fields.into_iter().flat_map(u32::to_be_bytes).collect()
+    }
+
     /// Appends the entry, without padding. Returns whether it has extended flags.
     fn write(&self, update: EntryUpdate, output: &mut Vec<u8>) -> bool {
         let extended_flags = with_flag(self.extended_flags, SKIP_WORKTREE, update.skip_worktree);
@@ -262,13 +279,40 @@ impl GitIndex {
         &self,
         mut update: impl FnMut(&IndexEntry<'_>) -> EntryUpdate,
     ) -> Option<Vec<u8>> {
+        self.write_entries(|entry, output| entry.write(update(entry), output))
+    }
+
+    /// Like [`Self::rewrite`], but gives each entry the stat data that `stat_for` finds for it, if any.
+    pub fn with_stat_data(
+        &self,
+        stat_for: impl Fn(&IndexEntry<'_>) -> Option<FileStat>,
+    ) -> Option<Vec<u8>> {
+        self.write_entries(|entry, output| {
+            let stat_data = stat_for(entry).map(|stat| entry.stat_data_for(&stat));
+            let updated = IndexEntry {
+                stat_data: stat_data.as_deref().unwrap_or(entry.stat_data),
+                ..*entry
+            };
+            let update = EntryUpdate {
+                skip_worktree: entry.is_skip_worktree(),
+                smudge: false,
+            };
+            updated.write(update, output)
+        })
+    }
+
+    /// `write` appends one entry, and returns whether that has extended flags.
+    fn write_entries(
+        &self,
+        mut write: impl FnMut(&IndexEntry<'_>, &mut Vec<u8>) -> bool,
+    ) -> Option<Vec<u8>> {
         let mut output = self.bytes.get(..HEADER_BYTES)?.to_vec();
         let is_padded = read_u32(&output, VERSION_OFFSET)? != VERSION_COMPRESSED_NAMES;
 
         let mut has_extended_flags = false;
         let extensions = walk_entries(&self.bytes, self.format, |entry| {
             let start = output.len();
-            has_extended_flags |= entry.write(update(entry), &mut output);
+            has_extended_flags |= write(entry, &mut output);
             if is_padded {
                 output.resize(padded_end(start, output.len()), 0);
             }

@@ -4,7 +4,7 @@
 //! is reached by a link, or has another name, since it could be changed from outside the git folder.
 //! The folders given here must therefore be real paths. A repository that keeps its refs in a reftable seems to have none.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -45,13 +45,28 @@ pub fn work_tree_heads(common_folder: &Path) -> io::Result<BTreeSet<Vec<u8>>> {
 
 /// The commits that the local branches are at, or were at when they were last packed.
 pub fn branch_tips(common_folder: &Path) -> io::Result<BTreeSet<Vec<u8>>> {
-    let mut tips = BTreeSet::new();
+    let listed = listed_branches(common_folder)?;
+    Ok(listed.into_iter().map(|(_, tip)| tip).collect())
+}
+
+/// The commit of each local branch, by the name of its ref.
+pub fn branches(common_folder: &Path) -> io::Result<BTreeMap<String, Vec<u8>>> {
+    let mut branches = BTreeMap::new();
+    for (name, tip) in listed_branches(common_folder)? {
+        branches.insert(name, tip);
+    }
+    Ok(branches)
+}
+
+/// The packed branches, and then the loose ones, which take their place.
+fn listed_branches(common_folder: &Path) -> io::Result<Vec<(String, Vec<u8>)>> {
+    let mut tips = Vec::new();
     for (id, name) in packed_refs(common_folder)?
         .lines()
         .filter_map(|line| line.split_once(' '))
     {
         if name.starts_with("refs/heads/") {
-            tips.insert(parse_id(id)?);
+            tips.push((name.into(), parse_id(id)?));
         }
     }
 
@@ -67,8 +82,11 @@ pub fn branch_tips(common_folder: &Path) -> io::Result<BTreeSet<Vec<u8>>> {
             let path = entry.path();
             if entry.file_type()?.is_dir() {
                 folders.push(path);
-            } else if path.extension().is_none_or(|extension| extension != "lock") {
-                tips.extend(resolve(common_folder, &path)?);
+            } else if path.extension().is_none_or(|extension| extension != "lock")
+                && let Some(tip) = resolve(common_folder, &path)?
+            {
+                let name = path.strip_prefix(common_folder).unwrap_or(&path);
+                tips.push((name.to_string_lossy().into_owned(), tip));
             }
         }
     }

@@ -24,9 +24,15 @@ const REGULAR_FILE: u32 = 0o100_000;
 
 #[derive(PartialEq)]
 struct TreeEntry<'a> {
-    file_type: u32,
+    mode: u32,
     name: &'a OsStr,
     object_id: &'a [u8],
+}
+
+impl TreeEntry<'_> {
+    fn file_type(&self) -> u32 {
+        self.mode & TYPE_MASK
+    }
 }
 
 fn parse_tree(mut tree: &[u8], id_bytes: usize) -> Option<Vec<TreeEntry<'_>>> {
@@ -35,7 +41,7 @@ fn parse_tree(mut tree: &[u8], id_bytes: usize) -> Option<Vec<TreeEntry<'_>>> {
         let mode = tree.split_off(..=memchr(b' ', tree)?)?.trim_ascii_end();
         let name = tree.split_off(..=memchr(0, tree)?)?.strip_suffix(b"\0")?;
         entries.push(TreeEntry {
-            file_type: u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()? & TYPE_MASK,
+            mode: u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()?,
             name: OsStr::from_bytes(name),
             object_id: tree.split_off(..id_bytes)?,
         });
@@ -51,16 +57,50 @@ fn root_of(objects: &ObjectStore, commit_id: &[u8]) -> Option<Vec<u8>> {
 
 /// The blob that a commit has for the regular file at `path`.
 pub fn file_in_commit(objects: &ObjectStore, commit_id: &[u8], path: &Path) -> Option<Vec<u8>> {
-    let mut object_id = root_of(objects, commit_id)?;
-    let mut file_type = FOLDER;
+    let file = entry_in_commit(objects, commit_id, path).ok()??;
+    (file.mode & TYPE_MASK == REGULAR_FILE).then_some(file.blob_id)
+}
+
+/// What a commit has at a path, other than a folder.
+#[derive(Clone)]
+pub struct CommittedFile {
+    /// Git's mode: `0o100644`, `0o100755`, or `0o120000` for a link.
+    pub mode: u32,
+    pub blob_id: Vec<u8>,
+}
+
+/// Returns `None` if the commit has no file at `path`, and an error if that cannot be told.
+pub fn entry_in_commit(
+    objects: &ObjectStore,
+    commit_id: &[u8],
+    path: &Path,
+) -> io::Result<Option<CommittedFile>> {
+    let mut object_id = root_of(objects, commit_id).ok_or_else(unreadable)?;
+    let mut mode = FOLDER;
     for name in path {
-        let tree = objects.read(ObjectKind::Tree, &object_id)?;
-        let entries = parse_tree(&tree, commit_id.len())?;
-        let entry = entries.iter().find(|entry| entry.name == name)?;
+        if mode & TYPE_MASK != FOLDER {
+            return Ok(None);
+        }
+        let tree = objects.read(ObjectKind::Tree, &object_id);
+        let tree = tree.ok_or_else(unreadable)?;
+        let entries = parse_tree(&tree, commit_id.len()).ok_or_else(unreadable)?;
+        let Some(entry) = entries.iter().find(|entry| entry.name == name) else {
+            return Ok(None);
+        };
         object_id = entry.object_id.into();
-        file_type = entry.file_type;
+        mode = entry.mode;
     }
-    (file_type == REGULAR_FILE).then_some(object_id)
+    if mode & TYPE_MASK == FOLDER {
+        return Ok(None);
+    }
+    Ok(Some(CommittedFile {
+        mode,
+        blob_id: object_id,
+    }))
+}
+
+fn unreadable() -> io::Error {
+    io::ErrorKind::InvalidData.into()
 }
 
 /// Calls `visit` with the path and the blob of each regular file that `commit_id` has, and that
@@ -76,7 +116,6 @@ pub fn changed_files(
     if earlier == Some(commit_id) {
         return Ok(());
     }
-    let unreadable = || io::Error::from(io::ErrorKind::InvalidData);
     let id_bytes = commit_id.len();
     let root = root_of(objects, commit_id).ok_or_else(unreadable)?;
     let earlier_root = earlier.and_then(|id| root_of(objects, id));
@@ -105,10 +144,10 @@ pub fn changed_files(
             if count > MAX_ENTRIES || path.as_os_str().len() > MAX_PATH_BYTES {
                 return Err(io::ErrorKind::FileTooLarge.into());
             }
-            if entry.file_type == FOLDER {
+            if entry.file_type() == FOLDER {
                 let earlier_id = before.map(|before| before.object_id.to_vec());
                 pending.push((path, earlier_id, entry.object_id.into()));
-            } else if entry.file_type == REGULAR_FILE {
+            } else if entry.file_type() == REGULAR_FILE {
                 visit(&path, entry.object_id);
             }
         }

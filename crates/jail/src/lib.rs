@@ -6,6 +6,7 @@
 
 mod bpf;
 mod broker;
+mod checkout;
 mod filter;
 mod fork_server;
 mod git_rules;
@@ -29,6 +30,9 @@ use std::process::Command;
 use std::{env, io};
 
 pub use broker::{JAIL_VARIABLE, connect_to_peer};
+pub use checkout::{
+    CheckoutPermit, GuardedChange, GuardedCheckout, from_attachment, to_attachment,
+};
 pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
 pub use git_rules::GitRules;
 pub use limits::JailLimit;

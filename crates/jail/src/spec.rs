@@ -19,7 +19,6 @@ use ravenclaws_undo::{ChangeSummary, JournalSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::GitRules;
-
 use crate::limits::JailLimit;
 use crate::peers::PeerRequest;
 
@@ -169,6 +168,9 @@ pub enum HelperEvent {
         /// program can write what it likes there.
         lineage: Vec<Vec<String>>,
     },
+    /// Git would change guarded files. A [`GuardedCheckout`](crate::GuardedCheckout) is attached, and
+    /// a socket for the answer.
+    Checkout,
     /// This is to be passed on to the run's other jails, with the attached descriptors.
     AskPeers(PeerRequest),
     /// A program listens on this TCP port.
@@ -269,6 +271,14 @@ pub enum Violation {
     Move { path: String },
     /// Git's checkout would have changed this guarded file, and was undone.
     Checkout { path: String },
+    /// Git's changes to guarded files were refused, or failed with `error`, and its checkout was undone.
+    CheckoutUndone { error: Option<String> },
+    /// A program wrote other bytes for this guarded file, or removed it. The file stays as it was.
+    Unchanged { path: String, why: PathRefusal },
+    /// `git clean` took this file of ours to be removed, and it stays.
+    OwnFileKept { path: String },
+    /// `git add` passed over this tracked file of ours, which has changed.
+    OwnFileSkipped { path: String },
     /// Git skipped this tracked secret file, which differs from what its index has.
     Skipped { path: String },
     /// A program other than git could not remove or change a file in this git folder.

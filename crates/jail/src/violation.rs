@@ -10,6 +10,11 @@ use ravenclaws_secrets::STAND_IN_FIX;
 
 use crate::Violation;
 
+/// What is left to do once a checkout has been undone.
+const AFTER_CHECKOUT: &str = "If that was a step of a rebase or cherry-pick, --abort goes back; after --autostash, \
+    `git stash apply MERGE_AUTOSTASH` restores the edits; \
+    after `git stash`, the entry that it saved is a copy, which `git stash drop` removes.";
+
 /// How important it is to report a violation, from least to most.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum ViolationSeverity {
@@ -36,7 +41,10 @@ impl Violation {
     /// Whether the program's work is not done, though the program may not have seen an error.
     pub fn fails_the_call(&self) -> bool {
         match self {
-            Self::NotWritten { .. } | Self::StandInLeft { .. } => true,
+            Self::NotWritten { .. }
+            | Self::StandInLeft { .. }
+            | Self::Unchanged { .. }
+            | Self::CheckoutUndone { .. } => true,
             Self::Limit { limit, .. } => limit.ends_the_jail(),
             _ => false,
         }
@@ -67,6 +75,9 @@ impl Violation {
             | Self::StandInInMessage {}
             | Self::NotWritten { .. }
             | Self::StandInLeft { .. }
+            | Self::Unchanged { .. }
+            | Self::OwnFileKept { .. }
+            | Self::OwnFileSkipped { .. }
             | Self::Skipped { .. }
             | Self::NotKept { .. }
             | Self::Limit { .. }
@@ -145,11 +156,25 @@ impl Violation {
             ),
             Self::Checkout { path } => format!(
                 "Git was stopped and its checkout undone, because it would change {path}, which may not be written. \
-                 If that was a step of a rebase or cherry-pick, --abort goes back; after --autostash, \
-                 `git stash apply MERGE_AUTOSTASH` restores the edits; \
-                 after `git stash`, the entry that it saved is a copy, which `git stash drop` removes. \
-                 Fix: ask the user to run it, or add {} to {section} allowed_paths.",
+                 {AFTER_CHECKOUT} Fix: ask the user to run it, or add {} to {section} allowed_paths.",
                 quoted(path)
+            ),
+            Self::CheckoutUndone { error: None } => {
+                format!("Git was stopped and its checkout undone. {AFTER_CHECKOUT}")
+            }
+            Self::CheckoutUndone { error: Some(error) } => format!(
+                "Git was stopped and its checkout undone, because a guarded file could not be changed: {error}. \
+                 {AFTER_CHECKOUT} Fix: ask the user to run it."
+            ),
+            Self::Unchanged { path, why } => explain_decision(
+                "Left as it was",
+                why.decision(path.as_ref(), Access::Write, section),
+            ),
+            Self::OwnFileKept { path } => {
+                format!("Kept: {path} sets ravenclaws up, so `git clean` has not removed it.")
+            }
+            Self::OwnFileSkipped { path } => format!(
+                "Skipped by git: {path} has changed, but it sets ravenclaws up, so only the user commits it."
             ),
             Self::Skipped { path } => format!(
                 "Skipped by git: {path} has changed, but it is secret, so git does not show, stage or restore it. \

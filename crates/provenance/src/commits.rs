@@ -14,13 +14,15 @@ use ravenclaws_git::{ObjectStore, branch_tips, changed_files, work_tree_heads};
 use ravenclaws_protocol::sha256_hex;
 use serde::{Deserialize, Serialize};
 
+use crate::history::BranchHistory;
 use crate::{Provenance, may_be_fixture};
 
 /// How many versions of keys are remembered for a repository.
 const MAX_KEYS: usize = 10_000;
 
-#[derive(Clone, Copy)]
-enum Committer {
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Committer {
     User,
     Jail,
 }
@@ -38,6 +40,8 @@ struct RepositoryRecord {
     jails_keys: BTreeSet<String>,
     /// Set once a search has passed its bounds. No further key is then taken for the user's.
     is_too_large: bool,
+    #[serde(default)]
+    history: BranchHistory,
 }
 
 /// Stands for one version of a key at one path.
@@ -59,14 +63,17 @@ impl RepositoryRecord {
             // After any error the repository stays open, or a jail could hide a commit from this
             // look by making it unreadable for the moment.
             tips.extend(branch_tips(common_folder)?);
+            self.history.note_jails_moves(common_folder)?;
             for tip in &tips {
                 if !self.tips.contains(&hex::encode(tip)) {
+                    self.history.note_sighting(tip, Committer::Jail);
                     self.attribute_keys(&objects, tip, Committer::Jail)?;
                 }
             }
             self.is_open_to_jail = has_running_jail;
         } else {
             tips.extend(branch_tips(common_folder).unwrap_or_default());
+            self.history.note_users_moves(common_folder, &objects);
         }
         self.tips = tips.iter().map(hex::encode).collect();
 
@@ -178,6 +185,11 @@ impl Provenance {
         self.update(common_folder, |record, _| {
             Ok(record.users_keys.contains(&key))
         })
+    }
+
+    /// Who has moved the repository's branches, up to now.
+    pub(crate) fn branch_history(&self, common_folder: &Path) -> io::Result<BranchHistory> {
+        self.update(common_folder, |record, _| Ok(record.history.clone()))
     }
 
     /// Looks at a repository, and then calls `then` with its record and its file of running jails.

@@ -58,7 +58,7 @@ impl Provenance {
 }
 
 /// `text` as git checks it out under `core.autocrlf`.
-fn with_crlf(text: &[u8]) -> Vec<u8> {
+pub(crate) fn with_crlf(text: &[u8]) -> Vec<u8> {
     let lines: Vec<&[u8]> = text.split(|byte| *byte == b'\n').collect();
     lines.join(&b"\r\n"[..])
 }

@@ -7,14 +7,17 @@
 //!
 //! Both go by a file's content, so it is secret again as soon as the user changes it. The records lie
 //! in the state folder, where the gateway and each jail's helper write them and no program can. So do the
-//! records of what an agent has made in `/tmp`, which `temp_entries` keeps.
+//! records of what an agent has made in `/tmp` (`temp_entries`), of whose commits are whose (`history`),
+//! and of the guarded files that git has replaced (`versions`).
 
 mod commits;
 mod fixtures;
 mod harmless;
+mod history;
 mod own_files;
 mod repositories;
 mod temp_entries;
+mod versions;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -28,8 +31,10 @@ use serde::{Deserialize, Serialize};
 pub use self::commits::RepositoryChange;
 pub use self::fixtures::{becomes_test_file, is_test_file, may_be_fixture};
 pub use self::harmless::HarmlessFile;
+pub use self::history::UsersHistory;
 pub use self::repositories::AddedUrls;
 pub use self::temp_entries::TempEntries;
+pub use self::versions::{FileVersion, VersionKind};
 
 /// A larger file is neither a fixture nor an agent's own.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;

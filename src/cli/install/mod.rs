@@ -14,7 +14,7 @@ use serde_json::json;
 use super::args::InstallFlags;
 use super::diagnostics::print_message;
 use super::dialogue::{confirm, show_diff};
-use super::setup::{ask_consent, project_folder, write_schema};
+use super::setup::{ask_consent, keep_out_of_git, project_folder, write_schema};
 use super::{CliError, CliResult, ExitStatus, has_terminal, show, show_json};
 use crate::setup::{
     ContainerConsent, ImportedTokens, InstallJournal, InstallOptions, Installation, KnownClient,
@@ -50,8 +50,10 @@ pub fn run(environment: &Environment, flags: &InstallFlags, json: bool) -> CliRe
 
     let is_installed = !diff.is_empty() && is_confirmed(flags, json)?;
     let mut backups = Vec::new();
+    let mut git_notes = Vec::new();
     if is_installed {
         backups = apply(environment, client, &mut installation)?;
+        git_notes = keep_new_files_out_of_git(environment, &installation);
     }
 
     if json {
@@ -68,6 +70,9 @@ pub fn run(environment: &Environment, flags: &InstallFlags, json: bool) -> CliRe
             "notes": installation.notes,
         }));
     } else if is_installed {
+        for note in git_notes {
+            show(note);
+        }
         show_installed(client, &installation, &backups);
     } else if diff.is_empty() {
         show(format!("{} is set up already.", client.title));
@@ -219,6 +224,27 @@ fn apply(
         .apply(installation.revisions())?;
     write_schema(environment);
     Ok(backups)
+}
+
+/// Returns a note for each file that has been made in the project, and that git now ignores.
+fn keep_new_files_out_of_git(
+    environment: &Environment,
+    installation: &Installation<'_>,
+) -> Vec<String> {
+    let mut notes = Vec::new();
+    let Ok(project) = project_folder(environment) else {
+        return notes;
+    };
+    for (revision, _) in installation.revisions() {
+        let path = &revision.path;
+        if revision.original_bytes.is_none()
+            && path.starts_with(&project)
+            && let Some(note) = keep_out_of_git(path)
+        {
+            notes.push(format!("Made {}. {note}", path.display()));
+        }
+    }
+    notes
 }
 
 fn show_installed(client: &KnownClient, installation: &Installation<'_>, backups: &[PathBuf]) {

@@ -71,6 +71,7 @@ fn describe_payload(line: &read::LogLine) -> String {
             let address = request.to + request.path.as_deref().unwrap_or_default();
             join_words(vec![request.method.unwrap_or_default(), address])
         }
+        Record::Checkout(checkout) => checkout.paths.join(", "),
         Record::Result(result) => match result.bytes {
             Some(bytes) => format!("{bytes} bytes"),
             None => String::new(),

@@ -60,6 +60,18 @@ pub struct RequestRecord {
     pub decision: Option<Decision>,
 }
 
+/// The payload of a `checkout` record.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CheckoutRecord {
+    /// The guarded files that git would create, change or remove.
+    pub paths: Vec<String>,
+    /// How many further files found no room in the record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_paths: u64,
+    pub allowed: bool,
+    pub decision: Option<Decision>,
+}
+
 /// The payload of a `jail` record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JailRecord {

@@ -80,7 +80,7 @@ pub use self::admin::{
 pub use self::call::{AbridgedArguments, CallIntent, CallRecord, WithheldArguments};
 pub use self::changes::{ChangesRecord, RecordedChange, UndoRecord};
 pub use self::during_call::{
-    ConnectionRecord, DataFlowRecord, HookRecord, JailRecord, RequestRecord,
+    CheckoutRecord, ConnectionRecord, DataFlowRecord, HookRecord, JailRecord, RequestRecord,
 };
 pub use self::housekeeping::{
     CheckpointRecord, CosignatureRecord, KeyRecord, PruneRecord, RecoveryRecord, SegmentRecord,
@@ -175,6 +175,8 @@ record_kinds! {
     "connection" => Connection(ConnectionRecord),
     /// A request on an inspected connection was decided. If it was allowed, it is about to be sent.
     "request" => Request(RequestRecord),
+    /// A change by git to guarded files was decided. If it was allowed, it is about to be made.
+    "checkout" => Checkout(CheckoutRecord),
     /// The jail refused something to a call or a server.
     "jail" => Jail(JailRecord),
     /// A call, a server or an undo changed files, or a call started programs.

@@ -25,6 +25,7 @@ connection "to":"h:1","allowed":true,"decision":null
 connection "to":"h:1","allowed":false,"decision":DECISION
 request "to":"h:1","method":"PUT","path":"/p","login":"~/.npmrc","allowed":true,"decision":DECISION
 request "to":"h:1","allowed":false,"decision":DECISION
+checkout "paths":["/p"],"more_paths":2,"allowed":true,"decision":DECISION
 jail "stopped":[{"read":{"path":"/p"}}]
 jail "stopped":["x"],"more":2
 launch "server":"s","command":"c","args":[],"jail":{"kind":"k"},"principal":"p","decision":DECISION,"policy":"p"

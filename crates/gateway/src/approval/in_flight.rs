@@ -1,4 +1,4 @@
-//! Questions about what a program wants to send while it runs, such as a push.
+//! Questions about what a program wants to do while it runs, such as a push or a checkout.
 //!
 //! The program waits for the answer. Where nobody can be asked directly it waits only briefly, and
 //! its question stays open, so that a later yes lets the same request pass when it is made again.
@@ -11,13 +11,16 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use ravenclaws_audit::record::Record;
 use ravenclaws_audit::{Recorder, now};
+use ravenclaws_jail::GuardedCheckout;
 use ravenclaws_policy::redact::QuestionRedactor;
+use ravenclaws_policy::{SECURITY_SECTION, server_section};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Caller, Check, Decision, Effect, NestedCallContext, Peer};
+use tokio::task::spawn_blocking;
 
 use super::approver::ask_directly;
 use super::{ApprovalAnswer, ApprovalKey, ApprovalRequest, Approver, Channel, Yes, unusable};
-use crate::egress::{Announce, QuestionSubject, RequestAsker, RequestQuestion};
+use crate::egress::{Announce, CheckoutReview, QuestionSubject, RequestAsker, RequestQuestion};
 
 /// How long a call is held up for an answer from `ravenclaws approvals` or the console, when its
 /// client cannot show the question. After that, its caller is told to fetch the user.
@@ -72,6 +75,16 @@ impl RequestAsker for InFlightApprover {
         answer
             .map(|outcome| outcome.unwrap_or_else(|denial| denial))
             .boxed()
+    }
+
+    fn review_checkout(&self, checkout: GuardedCheckout) -> BoxFuture<'_, Option<CheckoutReview>> {
+        let planner = Arc::clone(&self.approver.planner);
+        let section = match self.kind {
+            JailKind::Command | JailKind::Job => SECURITY_SECTION.into(),
+            JailKind::Server => server_section(&self.name),
+        };
+        let review = spawn_blocking(move || planner.review_checkout(&checkout, &section));
+        review.map(Result::ok).boxed()
     }
 
     fn is_lasting(&self) -> bool {
@@ -209,7 +222,11 @@ impl InFlightApprover {
         let principal = &requester.caller.principal;
         let project = config.workdir.display().to_string();
 
-        let mut preview = indented("It would send", &question.details);
+        let title = match question.subject {
+            QuestionSubject::Request(_) | QuestionSubject::Source(_) => "It would send",
+            QuestionSubject::Checkout(_) => "Git would",
+        };
+        let mut preview = indented(title, &question.details);
         if let Some(command) = &self.command {
             preview += &indented("Command", command);
         }
@@ -224,6 +241,9 @@ impl InFlightApprover {
         let (key_id, tool) = match &question.subject {
             QuestionSubject::Request(fingerprint) => {
                 (id_of(["request", fingerprint]), self.name.clone())
+            }
+            QuestionSubject::Checkout(fingerprint) => {
+                (id_of(["checkout", fingerprint]), self.name.clone())
             }
             QuestionSubject::Source(url) => {
                 covers.push("A yes covers only fetching from there.".into());
@@ -247,7 +267,7 @@ impl InFlightApprover {
             missing: Vec::new(),
             client: redactor.redact_sentence(&requester.caller.client),
             reasons: vec![redactor.redact_sentence(&question.decision.reason)],
-            recurs: matches!(question.subject, QuestionSubject::Request(_)),
+            recurs: !matches!(question.subject, QuestionSubject::Source(_)),
             is_underway: true,
             covers,
             preview: redactor.redact_preview(&preview),

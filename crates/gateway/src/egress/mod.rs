@@ -13,6 +13,7 @@
 mod authority;
 mod body;
 mod certificates;
+mod checkouts;
 mod clients;
 mod contents;
 mod dns;
@@ -52,7 +53,8 @@ use ravenclaws_protocol::Decision;
 pub use secret::{ProxiedSecret, Scrubber, SecretValue};
 pub use ssh::{SshRemote, SshRepository, SshSession};
 pub use supervision::{
-    Announce, CredentialHelper, QuestionSubject, RequestAsker, RequestQuestion, UserPrograms,
+    Announce, CheckoutReview, CredentialHelper, QuestionSubject, RequestAsker, RequestQuestion,
+    UserPrograms,
 };
 use url::Url;
 

@@ -21,6 +21,21 @@ const MAX_REMEMBERED_ANSWERS: usize = 256;
 /// Takes a message for the call's result.
 pub(super) type Report = Box<dyn Fn(String) + Send + Sync>;
 
+/// The record of something that a running program wants, before it is decided.
+pub(super) trait Decided: Sync {
+    fn with_decision(&self, decision: &Decision) -> Record;
+}
+
+impl Decided for RequestRecord {
+    fn with_decision(&self, decision: &Decision) -> Record {
+        Record::Request(Self {
+            allowed: decision.effect == Effect::Allow,
+            decision: Some(decision.clone()),
+            ..self.clone()
+        })
+    }
+}
+
 pub(super) struct RequestDesk {
     pub recorder: Recorder,
     asker: Option<Arc<dyn RequestAsker>>,
@@ -77,7 +92,7 @@ impl RequestDesk {
     /// recorded, the request is refused.
     pub async fn conclude(
         &self,
-        record: &RequestRecord,
+        record: &impl Decided,
         decision: Decision,
     ) -> Result<(), Decision> {
         let recorded = self.record(record, &decision).await;
@@ -90,12 +105,8 @@ impl RequestDesk {
         Err(denial)
     }
 
-    async fn record(&self, record: &RequestRecord, decision: &Decision) -> Result<(), Decision> {
-        let record = Record::Request(RequestRecord {
-            allowed: decision.effect == Effect::Allow,
-            decision: Some(decision.clone()),
-            ..record.clone()
-        });
+    async fn record(&self, record: &impl Decided, decision: &Decision) -> Result<(), Decision> {
+        let record = record.with_decision(decision);
         self.recorder.record(&record).await.map_err(|error| {
             Decision::deny(
                 Check::Audit,
@@ -106,7 +117,7 @@ impl RequestDesk {
     }
 
     /// Gets a person's answer, as a decision that allows or denies.
-    pub async fn ask(&self, record: &RequestRecord, question: &RequestQuestion) -> Decision {
+    pub async fn ask(&self, record: &impl Decided, question: &RequestQuestion) -> Decision {
         let Some(asker) = &self.asker else {
             let mut denial = question.decision.clone();
             denial.effect = Effect::Deny;
@@ -146,7 +157,7 @@ impl RequestDesk {
 
     async fn announce(
         &self,
-        record: &RequestRecord,
+        record: &impl Decided,
         question: &RequestQuestion,
         id: String,
         is_lasting: bool,

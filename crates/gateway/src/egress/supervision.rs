@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use futures_util::future::BoxFuture;
 use ravenclaws_audit::Recorder;
 use ravenclaws_config::SecretCommand;
+use ravenclaws_jail::{CheckoutPermit, GuardedCheckout};
 use ravenclaws_protocol::Decision;
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
@@ -17,7 +18,7 @@ pub struct RequestQuestion {
     /// Why the policy asks.
     pub decision: Decision,
     pub subject: QuestionSubject,
-    /// What would be sent, in lines. It comes from the program, and is not yet redacted.
+    /// What would be sent or changed, in lines. It comes from the program, and is not yet redacted.
     pub details: String,
 }
 
@@ -28,6 +29,18 @@ pub enum QuestionSubject {
     Request(String),
     /// Fetching from the registry or the remote at this URL. A yes may cover later calls too.
     Source(String),
+    /// Some changes by git to guarded files, which this text tells from any others.
+    Checkout(String),
+}
+
+/// What the policy makes of git's changes to guarded files.
+pub struct CheckoutReview {
+    pub decision: Decision,
+    /// If the decision asks, these are the question's subject and details.
+    pub fingerprint: String,
+    pub details: String,
+    /// What the jail gets if the changes are allowed.
+    pub permit: CheckoutPermit,
 }
 
 /// Puts the questions of one jail to a person.
@@ -40,6 +53,9 @@ pub trait RequestAsker: Send + Sync + Debug {
         recorder: &'a Recorder,
         announce: Announce<'a>,
     ) -> BoxFuture<'a, Decision>;
+
+    /// Returns `None` if the review could not be made.
+    fn review_checkout(&self, checkout: GuardedCheckout) -> BoxFuture<'_, Option<CheckoutReview>>;
 
     /// Whether the jail outlasts the call that started it.
     fn is_lasting(&self) -> bool;

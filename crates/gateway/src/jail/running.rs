@@ -16,14 +16,15 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{Shutdown, shutdown};
 use ravenclaws_audit::{Recorder, TicketRef};
 use ravenclaws_jail::{
-    CommandTraits, HelperEvent, LeftProcess, ProgramExit, Violation, start_helper,
+    CommandTraits, HelperEvent, LeftProcess, ProgramExit, Violation, from_attachment, start_helper,
+    to_attachment,
 };
 use ravenclaws_sys::channel;
 use tokio::io::{AsyncRead, AsyncReadExt, Interest};
 use tokio::net::unix::pipe;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, timeout};
 
 use super::ProgramSpec;
@@ -290,6 +291,7 @@ impl Jail {
             Ok(HelperEvent::Outlasting { exit, processes }) => {
                 self.outlasting = Some(CommandEnd::Outlasted(exit, processes));
             }
+            Ok(HelperEvent::Checkout) => self.handle_checkout(descriptors),
             Err(_) => {
                 self.kill();
                 let reason = "the jail's helper could not start, or was killed";
@@ -326,6 +328,26 @@ impl Jail {
                 "Refused: a jail may have {MAX_CONNECTIONS} connections open."
             )));
         }
+    }
+
+    /// Has git's changes to guarded files decided. The broker waits for the answer on the second
+    /// descriptor, and undoes git's work if that is dropped.
+    fn handle_checkout(&mut self, descriptors: Vec<OwnedFd>) {
+        let Ok([attachment, reply_socket]) = <[OwnedFd; 2]>::try_from(descriptors) else {
+            return;
+        };
+        if self.is_killed {
+            return;
+        }
+        let egress = self.egress.clone();
+        self.connections.spawn(async move {
+            if let Ok(Ok(checkout)) = spawn_blocking(|| from_attachment(attachment)).await
+                && let Some(permit) = egress.decide_checkout(checkout).await
+                && let Ok(permit) = to_attachment(&permit)
+            {
+                let _ = channel::send(&reply_socket, b"allowed", &[permit.as_fd()]);
+            }
+        });
     }
 
     /// Gives the connections of a program that has ended some time to send, and then cuts them.

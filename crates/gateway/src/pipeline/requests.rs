@@ -19,9 +19,6 @@ pub(super) fn attend_command(gate: &Gate, call: &Call, action: &mut ToolAction) 
     else {
         return;
     };
-    if !spec.network.reaches_any_host() {
-        return;
-    }
 
     let caller = call.caller.clone();
     // A job must not keep its call's stream to the client open.
@@ -50,7 +47,9 @@ pub(super) fn attend_command(gate: &Gate, call: &Call, action: &mut ToolAction) 
         command: arguments.string("command").map(String::from),
         requester: Box::new(requester),
     }));
-    spec.network.user_programs = Some(gate.launcher.user_programs());
+    if spec.network.reaches_any_host() {
+        spec.network.user_programs = Some(gate.launcher.user_programs());
+    }
 }
 
 /// What asks about a server's requests. A question goes to the client whose calls the server is

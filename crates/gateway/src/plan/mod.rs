@@ -50,8 +50,8 @@ pub use self::calls::{
     preview_section, replaced_file_version,
 };
 pub use self::credentials::{RecordedSources, SourceEntry};
-use self::homes::OwnPaths;
 pub use self::git::adopt_remotes;
+use self::homes::OwnPaths;
 pub use self::homes::{JailOwner, home_with_data};
 use self::jail_rules::{Installations, Registries, is_system};
 pub use self::launches::{InstalledPackage, LaunchPlan, PackageStore};

@@ -110,9 +110,12 @@ impl CallingThread {
 
     /// Sets the helper's umask to the caller's. Call this before creating a file for the caller.
     pub fn adopt_umask(self) -> nix::Result<()> {
-        let mask = self.status_field("Umask:", OCTAL)?;
-        umask(Mode::from_bits_truncate(mask));
+        umask(Mode::from_bits_truncate(self.umask()?));
         Ok(())
+    }
+
+    pub fn umask(self) -> nix::Result<u32> {
+        self.status_field("Umask:", OCTAL)
     }
 
     pub fn write_memory(self, address: u64, bytes: &[u8]) -> nix::Result<()> {

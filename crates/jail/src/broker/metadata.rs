@@ -43,6 +43,9 @@ impl Broker {
             };
         }
 
+        if self.changes_nothing(&target, &change) {
+            return Ok(());
+        }
         self.authorize_metadata_change(caller, &target, &change)?;
         let fd_path = descriptor_path(&file);
         let to_keep = match change {

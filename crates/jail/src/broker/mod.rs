@@ -21,6 +21,7 @@ mod decode;
 mod fifos;
 mod fixtures;
 mod git;
+mod guarded;
 mod hidden;
 mod inspect;
 mod listeners;
@@ -63,6 +64,7 @@ pub use self::decode::FILE_CALLS;
 use self::fifos::Fifos;
 pub use self::git::JAIL_VARIABLE;
 use self::git::{Journals, RepositoryGuard, TrackedSecrets};
+use self::guarded::GuardedWrites;
 use self::hidden::HiddenFiles;
 use self::listeners::TcpListeners;
 pub use self::listeners::connect_to_peer;
@@ -117,6 +119,7 @@ pub struct Broker {
     repositories: RepositoryGuard,
     tracked_secrets: TrackedSecrets,
     journals: Journals,
+    guarded: GuardedWrites,
 }
 
 impl Broker {
@@ -153,6 +156,7 @@ impl Broker {
             repositories: RepositoryGuard::default(),
             tracked_secrets: TrackedSecrets::default(),
             journals: Journals::default(),
+            guarded: GuardedWrites::default(),
         });
 
         let server = Arc::clone(&broker);
@@ -168,6 +172,7 @@ impl Broker {
     pub fn outlast_call(self: &Arc<Self>) {
         let _turn = lock(&self.turn);
         self.policy.outlast_call();
+        self.finish_guarded_writes();
         self.commit_ended_stashes();
         self.finish_closed_settings();
         self.save_closed_pointers();
@@ -179,6 +184,10 @@ impl Broker {
 
     /// Cleans up after git, and reports the changes. Call this once every process of the jail has ended.
     pub fn finish(&self) {
+        {
+            let _turn = lock(&self.turn);
+            self.finish_guarded_writes();
+        }
         self.save_closed_pointers();
         self.commit_all_journals();
         self.finish_settings();
@@ -211,6 +220,8 @@ impl Broker {
     fn handle(&self, call: &SeccompNotification) -> nix::Result<SyscallResponse> {
         let caller = CallingThread::new(call.thread);
         let _turn = lock(&self.turn);
+        self.settle_ended_checkouts();
+        self.check_closed_rewrites();
         self.commit_ended_stashes();
         self.save_closed_drafts();
         self.pnpm.mend_closed(&self.policy);
@@ -264,6 +275,9 @@ impl Broker {
         caller: CallingThread,
         operation: FileOperation,
     ) -> nix::Result<SyscallResponse> {
+        if self.settle_before(caller, &operation)? {
+            return Ok(SyscallResponse::Success);
+        }
         match operation {
             FileOperation::Open { at, flags, mode } => self.open(caller, &at, flags, mode),
             FileOperation::Inspect {

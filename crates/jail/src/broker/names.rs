@@ -198,7 +198,13 @@ impl Broker {
             return Err(Errno::EISDIR);
         }
         if !is_changeable(&self.policy, caller, &target) {
-            self.authorize_removal(caller, &target)?;
+            if !self.may_remove(caller, &target) {
+                if self.hold_removal(caller, &target) || self.defers_removal(&target) {
+                    return Ok(());
+                }
+                self.require_write(caller, &target.path, Access::Write)?;
+            }
+            self.before_change(caller, &target.path, PathChange::Remove)?;
         }
         self.before_unlink(caller, &target)?;
 
@@ -215,7 +221,13 @@ impl Broker {
 
     fn rmdir(&self, caller: CallingThread, at: &PathAt) -> nix::Result<()> {
         let target = self.resolve_existing(caller, at, FinalLink::NoFollow)?;
-        self.authorize_removal(caller, &target)?;
+        if self.hold_directory_removal(caller, &target) {
+            return Ok(());
+        }
+        if !self.may_remove(caller, &target) {
+            self.require_folder_change(caller, &target.path)?;
+        }
+        self.before_change(caller, &target.path, PathChange::Remove)?;
 
         let name = target.entry_name()?;
         self.keep_and(caller, Change::Remove(target.place()), || {
@@ -252,6 +264,9 @@ impl Broker {
 
         let swaps = flags.contains(RenameFlags::RENAME_EXCHANGE);
         if !swaps && self.move_own_file(caller, from, to)? {
+            return Ok(());
+        }
+        if !swaps && self.move_onto_same_content(caller, from, to)? {
             return Ok(());
         }
         require_movable(policy, from, to)?;
@@ -343,18 +358,27 @@ impl Broker {
             return Err(Errno::EEXIST);
         }
 
-        self.require_write(caller, &target.path, access)?;
+        if access == Access::WriteFolder {
+            self.require_folder_change(caller, &target.path)?;
+        } else {
+            self.require_write(caller, &target.path, access)?;
+        }
         self.require_no_stand_in_in_name(&target.path)?;
         self.before_change(caller, &target.path, PathChange::Create)?;
         Ok(target)
     }
 
-    fn authorize_removal(&self, caller: CallingThread, target: &ResolvedPath) -> nix::Result<()> {
-        let access = target.write_access();
-        if !self.policy.allows(&target.path, access) && !self.goes_with_repository(caller, target) {
-            self.require_write(caller, &target.path, access)?;
+    fn may_remove(&self, caller: CallingThread, target: &ResolvedPath) -> bool {
+        self.policy.allows(&target.path, target.write_access())
+            || self.goes_with_repository(caller, target)
+    }
+
+    /// Requires the right to make or remove an empty directory at `path`.
+    fn require_folder_change(&self, caller: CallingThread, path: &Path) -> nix::Result<()> {
+        if self.may_change_guarded_directory(caller, path) {
+            return Ok(());
         }
-        self.before_change(caller, &target.path, PathChange::Remove)
+        self.require_write(caller, path, Access::WriteFolder)
     }
 }
 

@@ -74,6 +74,12 @@ impl Broker {
             _ => at,
         };
         let target = resolve(&self.policy.rules, caller, at, final_link(at, flags))?;
+        if is_exclusive(flags)
+            && self.seems_removed(caller, &target.path)
+            && let Some(draft) = self.draft_of_guarded_file(caller, &target, flags, mode)
+        {
+            return Ok(SyscallResponse::exclusive_file(draft, flags));
+        }
         check_flags_fit(&target, flags)?;
         if is_in_helpers_proc(&target.path) {
             return Err(Errno::EACCES);
@@ -125,6 +131,11 @@ impl Broker {
             if access == Access::Write && is_changeable(&self.policy, caller, target) {
                 self.check_granted_write(caller, target, flags, last_hidden)?;
                 let draft = self.own_file_for_writing(caller, target, flags, mode)?;
+                return Ok(OpenGrant::Draft(draft));
+            }
+            if access == Access::Write
+                && let Some(draft) = self.draft_of_guarded_file(caller, target, flags, mode)
+            {
                 return Ok(OpenGrant::Draft(draft));
             }
             return self.handle_refused_open(caller, target, access, why);

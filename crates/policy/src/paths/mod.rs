@@ -4,6 +4,7 @@
 //! [`PathRules::check`] has to be fast. Paths given here must be absolute, with their links already
 //! followed.
 
+mod guarded;
 mod guards;
 mod refusal;
 mod shared_temp;
@@ -13,6 +14,7 @@ use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+pub use guarded::LaterScripts;
 use guards::{GuardScope, GuardTarget, Guards};
 pub use guards::{MovableFolder, MovedFolder, load_guards, movable_folders};
 pub use refusal::{PathRefusal, repository_of_git_file};
@@ -145,6 +147,8 @@ pub struct ProtectedPaths {
     /// looked for anew for each jail and each write.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub agent_scripts: Vec<PathPattern>,
+    #[serde(skip)]
+    pub later_scripts: LaterScripts,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moved: Vec<MovedFolder>,
     /// If set, the agent may use its own entries in `/tmp`, where all else is out of its reach.
@@ -200,10 +204,11 @@ impl ProtectedPaths {
     }
 
     fn is_agent_script(&self, target: &GuardTarget<'_>) -> bool {
-        self.agent_scripts
-            .iter()
-            .filter_map(|script| script.deepest_match(target.path))
-            .any(|depth| depth > target.named_depth)
+        let is_guarded = |script: &PathPattern| {
+            let depth = script.deepest_match(target.path);
+            depth.is_some_and(|depth| depth > target.named_depth)
+        };
+        self.agent_scripts.iter().any(is_guarded) || self.later_scripts.has(is_guarded)
     }
 
     /// Whether something beneath `path` could be protected because of where `path` is.
@@ -222,7 +227,8 @@ impl ProtectedPaths {
             &self.agent_scripts,
         ];
         let mut patterns = lists.into_iter().flatten();
-        patterns.any(|pattern| pattern.leads_through(path))
+        let leads_through = |pattern: &PathPattern| pattern.leads_through(path);
+        patterns.any(leads_through) || self.later_scripts.has(leads_through)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Each file is compiled in, and parsed at its first use. A field has the name of its TOML key.
 
+mod checkout;
 mod fixtures;
 mod folders;
 mod program;
@@ -10,6 +11,7 @@ mod shell;
 mod system;
 mod toolchains;
 
+pub use checkout::CHECKOUT;
 pub use fixtures::FIXTURES;
 pub use folders::{FOLDERS, SourceStore};
 pub use program::{

@@ -10,14 +10,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ravenclaws_config::UserDirs;
+use ravenclaws_git::Repository;
 use ravenclaws_policy::Plan;
-use ravenclaws_policy::paths::{Grant, PathRefusal, PathRules, ProtectedPaths};
+use ravenclaws_policy::paths::{Access, Grant, PathRefusal, PathRules, ProtectedPaths};
 use ravenclaws_policy::pattern::wildcard_matches;
 use ravenclaws_protocol::{Decision, Effect};
+use ravenclaws_provenance::FileVersion;
 use ravenclaws_sys::files::entries_of;
 use ravenclaws_sys::paths;
 
-use super::agent_settings::{AGENTS, Mention, mentions};
+use super::agent_settings::{AGENTS, Mention, decode_text, mentions, mentions_in};
 use super::command_scripts::{resolve_setting_path, scripts_in};
 use super::patterns_for;
 use crate::plan::Planner;
@@ -43,6 +45,64 @@ impl Planner {
             agent_scripts: patterns_for(&scripts),
             ..ProtectedPaths::clone(protected)
         })
+    }
+
+    /// The files that would be run, were `file` to hold `version`, and that an agent may still write.
+    pub(super) fn unguarded_scripts_of(
+        &self,
+        file: &Path,
+        version: &FileVersion,
+    ) -> BTreeSet<PathBuf> {
+        let places = &self.places;
+        let folder = file.parent().unwrap_or(file);
+        let work_tree = Repository::around(folder).map(|repository| repository.work_tree);
+        let mut projects = BTreeSet::from_iter(work_tree);
+        if file.starts_with(&self.config.workdir)
+            && !projects
+                .iter()
+                .any(|top| top.starts_with(&self.config.workdir))
+        {
+            projects.insert(self.config.workdir.clone());
+        }
+
+        let mut found = BTreeSet::new();
+        for project in &projects {
+            let named = match version.link_target() {
+                Some(target) => Vec::from_iter(paths::real_path(&folder.join(target))),
+                None => {
+                    let mentions = mentions_in(file, decode_text(&version.content), project);
+                    named_by(file, &mentions, project, places)
+                }
+            };
+            found.extend(named.iter().cloned());
+            add_named_scripts(named, project, places, &mut found);
+        }
+        if found.is_empty() {
+            return found;
+        }
+
+        let current = PathRules {
+            grants: self
+                .policy
+                .paths
+                .grants
+                .iter()
+                .chain(self.server_grants())
+                .cloned()
+                .collect(),
+            protected_paths: self.current_protected_paths(),
+        };
+        found.retain(|path| {
+            let holds_a_grant = current
+                .grants
+                .iter()
+                .any(|grant| grant.path.starts_with(path));
+            let is_open = current
+                .check(path, Access::Write)
+                .is_ok_and(|grant| grant.path != *path);
+            is_open && !holds_a_grant && !is_installed(path, &current)
+        });
+        found
     }
 
     /// Adds an obstacle for each agent's script that `plan` would write and that `rules` alone
@@ -110,12 +170,14 @@ fn agent_scripts(planner: &Planner) -> BTreeSet<PathBuf> {
     }
 
     found.retain(|path| {
-        let is_installed =
-            is_system(path) || by_name.is_third_party(path) || is_in_virtual_environment(path);
         let holds_a_grant = writable.iter().any(|folder| folder.starts_with(path));
-        !is_installed && !holds_a_grant && !path.starts_with("/dev")
+        !is_installed(path, &by_name) && !holds_a_grant && !path.starts_with("/dev")
     });
     found
+}
+
+fn is_installed(path: &Path, rules: &PathRules) -> bool {
+    is_system(path) || rules.is_third_party(path) || is_in_virtual_environment(path)
 }
 
 /// Whether `path` is a program of a Python environment, as `.venv/bin/ruff` is.
@@ -129,7 +191,7 @@ fn is_in_virtual_environment(path: &Path) -> bool {
 /// The files that the settings beneath `top` run in `project`, and the files that the shell
 /// scripts among those run in turn.
 fn named_scripts(top: &Path, project: &Path, places: &UserDirs) -> BTreeSet<PathBuf> {
-    let mut pending = settings_files(top);
+    let pending = settings_files(top);
     let mut found = BTreeSet::new();
 
     // A settings file is often a link into a repository of dotfiles.
@@ -141,25 +203,40 @@ fn named_scripts(top: &Path, project: &Path, places: &UserDirs) -> BTreeSet<Path
         }
     }
 
+    add_named_scripts(pending, project, places, &mut found);
+    found
+}
+
+/// Adds what the `pending` files run, and what that runs in turn.
+fn add_named_scripts(
+    mut pending: Vec<PathBuf>,
+    project: &Path,
+    places: &UserDirs,
+    found: &mut BTreeSet<PathBuf>,
+) {
     for _ in 0..MAX_FILES {
         let Some(file) = pending.pop() else { break };
-        for mention in mentions(&file, project).iter() {
-            let mut named = paths_in(mention, project, places);
-            // A script's variables may stand for any folder, so there only existing files count.
-            if !matches!(mention, Mention::Command { .. }) {
-                named.retain(|path| path.exists());
-            }
-            let beside_file = paths_in(mention, file.parent().unwrap_or(top), places);
-            named.extend(beside_file.into_iter().filter(|path| path.exists()));
-
-            for path in named {
-                if found.insert(path.clone()) && !is_system(&path) {
-                    pending.push(path);
-                }
+        for path in named_by(&file, &mentions(&file, project), project, places) {
+            if found.insert(path.clone()) && !is_system(&path) {
+                pending.push(path);
             }
         }
     }
-    found
+}
+
+fn named_by(file: &Path, mentions: &[Mention], project: &Path, places: &UserDirs) -> Vec<PathBuf> {
+    let mut all = Vec::new();
+    for mention in mentions {
+        let mut named = paths_in(mention, project, places);
+        // A script's variables may stand for any folder, so there only existing files count.
+        if !matches!(mention, Mention::Command { .. }) {
+            named.retain(|path| path.exists());
+        }
+        all.extend(named);
+        let beside_file = paths_in(mention, file.parent().unwrap_or(project), places);
+        all.extend(beside_file.into_iter().filter(|path| path.exists()));
+    }
+    all
 }
 
 fn paths_in(mention: &Mention, base: &Path, places: &UserDirs) -> Vec<PathBuf> {
@@ -176,7 +253,7 @@ fn paths_in(mention: &Mention, base: &Path, places: &UserDirs) -> Vec<PathBuf> {
 }
 
 /// The settings files beneath `top`. The most important come last, since the caller pops them.
-fn settings_files(top: &Path) -> Vec<PathBuf> {
+pub(super) fn settings_files(top: &Path) -> Vec<PathBuf> {
     // One listing of the top saves a look-up for each pattern, nearly all of which find nothing.
     let top_listing = FolderListing::of(top);
     let mut files = Vec::new();

@@ -83,7 +83,7 @@ pub fn mentions(file: &Path, project: &Path) -> Arc<Vec<Mention>> {
         cache.clear();
     }
 
-    let mentions = Arc::new(read_mentions(file, project));
+    let mentions = Arc::new(mentions_in(file, read_text(file), project));
     let cached = CachedMentions {
         stamp,
         project: project.into(),
@@ -93,19 +93,27 @@ pub fn mentions(file: &Path, project: &Path) -> Arc<Vec<Mention>> {
     mentions
 }
 
-fn read_mentions(file: &Path, project: &Path) -> Vec<Mention> {
-    let text = read_text(file);
-    let settings: Option<Value> = match file.extension().and_then(OsStr::to_str) {
-        Some("json" | "jsonc" | "hook") => parse_json(&text),
-        Some("toml") => toml::from_str(&text).ok(),
-        Some("yml" | "yaml") => serde_saphyr::from_str(&text).ok(),
-        Some("md") => parse_front_matter(&text),
-        Some("sh" | "bash") | None if text.len() <= MAX_SCRIPT_BYTES && is_shell_script(&text) => {
-            return vec![Mention::Script(text)];
-        }
+/// The settings in `text`, in the format that the name of `file` stands for.
+pub fn parse_settings(file: &Path, text: &str) -> Option<Value> {
+    match file.extension().and_then(OsStr::to_str)? {
+        "json" | "jsonc" | "hook" | "code-workspace" => parse_json(text),
+        "toml" => toml::from_str(text).ok(),
+        "yml" | "yaml" => serde_saphyr::from_str(text).ok(),
+        "md" => parse_front_matter(text),
         _ => None,
-    };
-    let Some(mut settings) = settings else {
+    }
+}
+
+/// Like [`mentions`], if `file` held `text`.
+pub fn mentions_in(file: &Path, text: String, project: &Path) -> Vec<Mention> {
+    let may_be_script = matches!(
+        file.extension().and_then(OsStr::to_str),
+        Some("sh" | "bash") | None
+    );
+    if may_be_script && text.len() <= MAX_SCRIPT_BYTES && is_shell_script(&text) {
+        return vec![Mention::Script(text)];
+    }
+    let Some(mut settings) = parse_settings(file, &text) else {
         return Vec::new();
     };
 
@@ -128,7 +136,11 @@ fn read_text(file: &Path) -> String {
         .canonicalize()
         .and_then(|real| read_whole_file(&real, MAX_FILE_MB))
         .unwrap_or_default();
-    let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(&bytes);
+    decode_text(&bytes)
+}
+
+pub fn decode_text(bytes: &[u8]) -> String {
+    let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(bytes);
     text.replace("\r\n", "\n")
 }
 

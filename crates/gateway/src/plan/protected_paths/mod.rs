@@ -1,11 +1,14 @@
 //! Finds the paths that no tool or jail may touch, whatever it is granted.
 //!
 //! This module finds those that stay the same while a config is in force. [`agent_scripts`] finds
-//! those that must be looked for again at each call.
+//! those that must be looked for again at each call. [`checkout`] judges what git would do to them.
 
 mod agent_scripts;
 mod agent_settings;
+mod checkout;
 mod command_scripts;
+mod committed;
+mod switches;
 
 use std::collections::BTreeSet;
 use std::env;

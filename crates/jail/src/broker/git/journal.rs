@@ -140,7 +140,7 @@ impl Journals {
     }
 
     /// Takes out the journal of the `git stash` that started the caller.
-    pub fn take_for_parent_stash(&self, caller: CallingThread) -> Option<GitJournal> {
+    fn take_for_parent_stash(&self, caller: CallingThread) -> Option<GitJournal> {
         let parent = parent_of(caller.thread)?;
         self.take_first(|journal| journal.kind == JournalKind::Stash && journal.process == parent)
     }
@@ -176,6 +176,16 @@ impl Journals {
         let work_tree = work_tree_of(caller).ok()?;
         let journal = GitJournal::new(process, JournalKind::Apply, work_tree);
         journal.covers(path).then_some(journal)
+    }
+
+    /// Like [`Self::begin_for_apply`], for a change that is itself not recorded.
+    pub fn ensure_for_apply(&self, caller: CallingThread, path: &Path) {
+        let journal = self
+            .take_for_caller(caller, path)
+            .or_else(|| self.begin_for_apply(caller, path));
+        if let Some(journal) = journal {
+            self.put(journal);
+        }
     }
 
     pub fn take_all(&self, is_wanted: impl Fn(&GitJournal) -> bool) -> Vec<GitJournal> {

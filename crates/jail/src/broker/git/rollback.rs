@@ -9,11 +9,12 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use ravenclaws_undo::Change;
 
 use super::files::{read_file, write_and_close};
 use super::journal::{GitJournal, JournalEntry, JournalKind};
-use super::process::{is_git, work_tree_of};
+use super::process::{is_git, runs_git_command, work_tree_of};
 use crate::broker::Broker;
 use crate::broker::caller::CallingThread;
 use crate::broker::operation::{NameChange, PathAt};
@@ -21,6 +22,7 @@ use crate::broker::policy::path_for_report;
 use crate::broker::resolve::ResolvedPath;
 use crate::broker::response::SyscallResponse;
 use crate::spec::Violation;
+use crate::tree::parent_of;
 
 /// The most that one jail holds at a time of the files that `git apply` replaces.
 const MAX_COPIED_BYTES: u64 = 256 << 20;
@@ -107,20 +109,36 @@ impl Broker {
             return;
         };
 
-        self.journals.begin_rollback();
-        self.roll_back(caller, &journal);
-        if let Some(stash) = self.journals.take_for_parent_stash(caller) {
-            self.roll_back(caller, &stash);
-        }
-        self.journals.end_rollback();
+        self.journals.put(journal);
+        let Ok(process) = caller.process() else {
+            return;
+        };
+        self.roll_back_process(process, parent_of(process));
 
         // On this signal git removes its own locks. It arrives before git's next instruction.
-        if let Ok(process) = caller.process() {
-            let _ = kill(process, Signal::SIGTERM);
-        }
+        let _ = kill(process, Signal::SIGTERM);
         self.policy.report(Violation::Checkout {
             path: path_for_report(path),
         });
+    }
+
+    /// Undoes what `git` has done to its work tree, and if `parent` is a `git stash`, the earlier
+    /// steps of that.
+    pub(in crate::broker) fn roll_back_process(&self, git: Pid, parent: Option<Pid>) {
+        let stash = parent.filter(|parent| runs_git_command(CallingThread::new(*parent), "stash"));
+        self.journals.begin_rollback();
+        for process in [git].into_iter().chain(stash) {
+            self.abandon_checkout(process);
+            // A git that has ended can no longer be the caller.
+            let mut caller = CallingThread::new(git);
+            if !is_git(caller) {
+                caller = CallingThread::helper();
+            }
+            for journal in self.journals.take_all(|journal| journal.process == process) {
+                self.roll_back(caller, &journal);
+            }
+        }
+        self.journals.end_rollback();
     }
 
     fn begin_checkout(&self, caller: CallingThread, index_lock: &Path) {

@@ -15,13 +15,16 @@ use ignore::WalkBuilder;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, readlinkat};
 use nix::sys::stat::Mode;
-use ravenclaws_git::{EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, is_blob_id};
+use ravenclaws_git::{
+    EntryUpdate, GitIndex, IndexEntry, MAX_INDEX_BYTES, gitignore_line, is_blob_id,
+};
 use ravenclaws_policy::paths::Access;
 use ravenclaws_protocol::lock;
 
 use super::files::{MAX_SMALL_FILE_BYTES, read_file, write_and_close};
 use super::process::{is_git, runs_git_command, work_tree_of};
 use crate::broker::caller::CallingThread;
+use crate::broker::guarded::{is_own_file, patterns_for_own_files};
 use crate::broker::operation::FinalLink;
 use crate::broker::policy::{JailPolicy, path_for_report};
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
@@ -31,8 +34,6 @@ use crate::spec::Violation;
 
 /// How many files and directories of the work tree are searched for a secret file that has moved.
 const MAX_SEARCHED_PATHS: usize = 200_000;
-/// The characters that need a backslash in a gitignore pattern.
-const GITIGNORE_SPECIAL: &str = "\\*?[ ";
 
 /// The secret files in the indexes that git has read in this jail.
 #[derive(Default)]
@@ -93,6 +94,7 @@ impl TrackedSecrets {
         let is_tracked = |path: &Path| lock(&self.object_ids).contains_key(path);
         let mut patterns = read_file(target, MAX_INDEX_BYTES)?;
         patterns.extend(patterns_for_withheld_files(policy, caller, is_tracked).as_bytes());
+        patterns.extend(patterns_for_own_files(policy, caller).as_bytes());
         patterns.extend(self.patterns_for_moved_files().as_bytes());
         Ok(Some(stand_in::imitating(target, &patterns)?))
     }
@@ -170,7 +172,8 @@ impl TrackedSecrets {
         let Some(index) = read_index(target)? else {
             return Ok(None);
         };
-        let skipped = self.names_to_skip(policy, &index, &work_tree_of(caller)?);
+        let is_adding = runs_git_command(caller, "add");
+        let skipped = self.names_to_skip(policy, &index, &work_tree_of(caller)?, is_adding);
 
         // `git rm -r` would pass over a marked file in silence. Without the mark, the file is
         // untracked as the user asked, or else its removal is refused.
@@ -189,13 +192,14 @@ impl TrackedSecrets {
         Ok(Some(stand_in::imitating(target, &marked)?))
     }
 
-    /// The names in `index` that git is to skip: those of secret files that have not moved. This
-    /// reports the files that are modified or gone, and records the ones that have moved.
+    /// The names in `index` that git is to skip: those of secret files that have not moved, and of our
+    /// own that are modified. This reports the files that are modified or gone, and records the ones that have moved.
     fn names_to_skip(
         &self,
         policy: &JailPolicy,
         index: &GitIndex,
         work_tree: &Path,
+        is_adding: bool,
     ) -> HashSet<PathBuf> {
         let mut names = HashSet::new();
         let mut unchanged = Vec::new();
@@ -203,6 +207,17 @@ impl TrackedSecrets {
         index.visit_entries(|entry| {
             let path = work_tree.join(entry.name);
             if !policy.is_secret(&path) && !is_withheld_from_git(policy, &path) {
+                if is_own_file(policy, &path)
+                    && work_tree_status(policy, &path, entry) == WorkTreeStatus::Modified
+                {
+                    if is_adding {
+                        policy.report(Violation::OwnFileSkipped {
+                            path: path_for_report(&path),
+                        });
+                    }
+                    names.insert(entry.name.to_owned());
+                    lock(&self.object_ids).insert(path, entry.object_id.to_vec());
+                }
                 return;
             }
             names.insert(entry.name.to_owned());
@@ -249,18 +264,6 @@ impl TrackedSecrets {
     }
 }
 
-/// A line break, and a pattern that is `prefix` and then exactly `name`.
-pub fn gitignore_line(prefix: &str, name: &Path) -> String {
-    let mut line = format!("\n{prefix}");
-    for character in name.to_string_lossy().chars() {
-        if GITIGNORE_SPECIAL.contains(character) {
-            line.push('\\');
-        }
-        line.push(character);
-    }
-    line
-}
-
 /// Returns `None` if the file is missing, or is not an index.
 fn read_index(target: &ResolvedPath) -> nix::Result<Option<GitIndex>> {
     Ok(GitIndex::parse(read_file(target, MAX_INDEX_BYTES)?))
@@ -279,6 +282,9 @@ fn skip_worktree_names(index_file: &ResolvedPath) -> nix::Result<HashSet<PathBuf
 }
 
 fn report_skipped(policy: &JailPolicy, path: &Path) {
+    if is_own_file(policy, path) && !is_withheld_from_git(policy, path) {
+        return;
+    }
     policy.report(Violation::Skipped {
         path: path_for_report(path),
     });

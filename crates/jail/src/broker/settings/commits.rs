@@ -10,14 +10,15 @@ use std::path::Path;
 use memchr::memmem;
 use nix::errno::Errno;
 use ravenclaws_git::{
-    GitIndex, IgnoreFiles, Repository, is_blob_id, read_blob, read_loose_commit_or_tag,
+    GitIndex, IgnoreFiles, Repository, gitignore_line, is_blob_id, read_blob,
+    read_loose_commit_or_tag,
 };
 use ravenclaws_secrets::MAX_MASKED_BYTES;
 
 use super::written::open_text;
 use super::{Settings, is_own, refuse_stand_in, report_credentials};
 use crate::broker::caller::CallingThread;
-use crate::broker::git::{gitignore_line, read_file, runs_git_command, work_tree_of};
+use crate::broker::git::{read_file, runs_git_command, work_tree_of};
 use crate::broker::operation::FinalLink;
 use crate::broker::policy::{JailPolicy, path_for_report};
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
