@@ -299,7 +299,9 @@ def test_nothing_is_in_place_while_the_question_is_open_or_after_a_kill(scratch:
 
 @pytest.mark.parametrize("fix", ["approve", "grant"])
 def test_where_nobody_can_be_asked_each_fix_works(scratch: Scratch, fix: str) -> None:
-    config = 'extends = "developer"\n[limits]\napproval_secs = 1\n'
+    config = 'extends = "developer"\n'
+    if fix == "grant":
+        config += "[limits]\napproval_secs = 1\n"
     with scratch.serve_config(config) as client:
         succeeded(client.call("shell", command=f"git branch other $({PLANT})"))
         before = state_of(scratch)

@@ -2,11 +2,12 @@
 
 import pytest
 
+from person import person_at
 from repository import commit_all, start_repository, state_of
-from scratch import NOTES, Scratch, failure_of, output_of
+from scratch import NOTES, Scratch, failure_of, output_of, text_of
 
-SECRET, PROTECTED = ".env.test", ".vscode/settings.json"
-TRACKED = {SECRET: "DATABASE=test\n", PROTECTED: '{"editor.tabSize": 2}\n'}
+SECRET, PROTECTED, SERVERS = ".env.test", ".vscode/settings.json", ".cursor/mcp.json"
+TRACKED = {SECRET: "DATABASE=test\n", PROTECTED: '{"editor.tabSize": 2}\n', SERVERS: "{}\n"}
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +15,7 @@ def repository(scratch: Scratch) -> None:
     for name, content in TRACKED.items():
         scratch.write(name, content)
     start_repository(scratch)
+    scratch.run([scratch.binary, "init"])
 
 
 @pytest.mark.parametrize("index_version", ["2", "4"])
@@ -47,14 +49,14 @@ def test_adding_committing_and_switching_lose_nothing(user: Scratch, secret: str
     ("name", "content"),
     [
         pytest.param(SECRET, "DATABASE=other\n", id="change-secret"),
-        pytest.param(PROTECTED, "{}\n", id="change-protected"),
+        pytest.param(PROTECTED, '{"mcp": {}}\n', id="change-protected"),
         pytest.param("service/.env.staging", "DATABASE=staging\n", id="add-secret"),
-        pytest.param("service/.vscode/tasks.json", "{}\n", id="add-protected"),
+        pytest.param("service/.vscode/mcp.json", "{}\n", id="add-protected"),
         pytest.param(SECRET, None, id="remove-secret"),
-        pytest.param(PROTECTED, None, id="remove-protected"),
+        pytest.param(SERVERS, None, id="remove-protected"),
     ],
 )
-def test_a_switch_that_would_alter_a_guarded_file_fails_whole(user: Scratch, name: str, content: str | None) -> None:
+def test_a_switch_that_the_user_refuses_fails_whole(user: Scratch, name: str, content: str | None) -> None:
     # Git works in the order of the names, so there are ordinary changes on both sides of the guarded file.
     ordinary = [".a/changed.txt", ".a/removed.txt", "z/changed.txt", "z/removed/file.txt"]
     for path in ordinary:
@@ -72,13 +74,14 @@ def test_a_switch_that_would_alter_a_guarded_file_fails_whole(user: Scratch, nam
     user.git("switch", "-q", "main")
     before = state_of(user)
 
-    result = user.shell("git switch topic")
+    with person_at(user) as person:
+        result = person.shell("git switch topic")
 
     assert state_of(user) == before
     # What git printed is not enough: it does not know why.
     explanation = failure_of(result).replace(result["structuredContent"]["stderr"].strip(), "")
     assert name in explanation
-    assert "allowed_paths" in explanation
+    assert len(person.questions) == 1
 
 
 @pytest.mark.parametrize("command", ["git stash && git stash pop", "git commit -m Change .", "git reset --hard"])
@@ -103,7 +106,10 @@ def test_a_patch_that_touches_a_protected_file_fails_whole(user: Scratch) -> Non
     user.write("z.txt", (user.workdir / "z.txt").read_text() + "not committed\n")
     before = state_of(user)
 
-    assert PROTECTED in failure_of(user.shell("git apply change.patch"))
+    with person_at(user) as person:
+        result = person.shell("git apply change.patch")
 
+    assert result["isError"]
+    assert PROTECTED in text_of(result)
     assert state_of(user) == before
     user.git("apply", "change.patch")

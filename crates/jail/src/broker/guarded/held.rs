@@ -51,7 +51,13 @@ pub(super) struct HeldCheckout {
     /// What has been decided and done, in case a later change is refused.
     pub applied: Vec<AppliedChange>,
     /// The files whose entries in git's new index need the stat data of what is in place.
-    pub written: BTreeMap<PathBuf, Metadata>,
+    pub written: BTreeMap<PathBuf, WrittenDraft>,
+}
+
+/// A memfd that git has written in place of a file.
+pub(super) struct WrittenDraft {
+    pub metadata: Metadata,
+    pub digest: String,
 }
 
 pub(super) struct WrittenFile {
@@ -83,7 +89,7 @@ impl HeldCheckout {
         let Some((path, scratchpad, mode)) = self.open_file.take() else {
             return Ok(());
         };
-        self.written.insert(path.clone(), scratchpad.0.metadata()?);
+        let metadata = scratchpad.0.metadata()?;
         let version = FileVersion {
             kind: VersionKind::of_mode(mode),
             content: scratchpad.into_content()?,
@@ -92,6 +98,9 @@ impl HeldCheckout {
         if self.held_bytes > MAX_HELD_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
+        let digest = version.digest(&path);
+        self.written
+            .insert(path.clone(), WrittenDraft { metadata, digest });
         self.files.insert(path, Some(WrittenFile { version, mode }));
         Ok(())
     }
@@ -107,7 +116,8 @@ impl HeldCheckout {
     }
 
     fn has_room(&self) -> bool {
-        self.files.len() + self.directories.len() + self.kept.len() < MAX_HELD_FILES
+        let held = self.files.len() + self.directories.len() + self.kept.len();
+        held.max(self.written.len()) < MAX_HELD_FILES
     }
 }
 

@@ -1,7 +1,6 @@
 //! Puts the decided versions of guarded files in place, and takes them back.
 
 use std::collections::BTreeMap;
-use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +12,7 @@ use ravenclaws_git::{GitIndex, MAX_INDEX_BYTES, is_blob_id};
 use ravenclaws_provenance::FileVersion;
 use ravenclaws_undo::{Change, FileKind};
 
-use super::held::WrittenFile;
+use super::held::{WrittenDraft, WrittenFile};
 use crate::broker::caller::CallingThread;
 use crate::broker::git::{read_file, replace_file, work_tree_of, write_and_close};
 use crate::broker::operation::{FinalLink, NameChange, PathAt};
@@ -121,18 +120,20 @@ impl Broker {
         &self,
         git: CallingThread,
         new_index: &ResolvedPath,
-        written: &BTreeMap<PathBuf, Metadata>,
+        written: &BTreeMap<PathBuf, WrittenDraft>,
     ) -> nix::Result<()> {
         let work_tree = work_tree_of(git)?;
         let index = GitIndex::parse(read_file(new_index, MAX_INDEX_BYTES)?).ok_or(Errno::EIO)?;
         let mended = index.with_stat_data(|entry| {
             let path = work_tree.join(entry.name);
-            let memfd = written.get(&path)?;
+            let draft = written.get(&path)?;
+            let memfd = &draft.metadata;
             let stat = lstat(&path).ok()?;
             let is_for_memfd =
                 entry.has_size_and_time(memfd.size() as i64, memfd.mtime(), memfd.mtime_nsec());
             let in_place = FileVersion::read(&path).ok()??;
-            (is_for_memfd || is_blob_id(entry.object_id, &in_place.content)).then_some(stat)
+            let is_as_written = is_for_memfd && in_place.digest(&path) == draft.digest;
+            (is_as_written || is_blob_id(entry.object_id, &in_place.content)).then_some(stat)
         });
 
         let mended = mended.ok_or(Errno::EIO)?;

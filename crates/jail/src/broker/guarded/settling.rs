@@ -77,7 +77,11 @@ impl Broker {
                 // If this fails, git reads the files again to find that they are unchanged.
                 let _ = self.mend_stat_data(caller, &new_index, &held.written);
             }
+            // A rebase saves its index again from memory, with the same wrong stat data.
+            let mut next_step = HeldCheckout::new(held.git);
+            next_step.written = mem::take(&mut held.written);
             self.hand_to_stash(held);
+            lock(&self.guarded.checkouts).push(next_step);
         }
         Ok(false)
     }
