@@ -223,7 +223,11 @@ def test_gits_history_is_screened_however_git_is_started(ada: Scratch) -> None:
     init(ada)
 
     with person_at(ada) as person:
-        for command in ("G=git; $G show HEAD:.env", "c='git show HEAD:.env'; eval \"$c\"", "flock . git show HEAD:.env"):
+        for command in (
+            "G=git; $G show HEAD:.env",
+            "c='git show HEAD:.env'; eval \"$c\"",
+            "flock . git show HEAD:.env",
+        ):
             assert "x7Kq2Lm9Zr4Tw8Vb" in ada.run(["bash", "-c", command])
             shown = output_of(person.shell(command))
             assert "OTHER=" in shown

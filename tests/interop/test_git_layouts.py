@@ -42,7 +42,7 @@ SCRIPTS = {
         "git update-ref refs/remotes/up/main HEAD && git remote set-head up main && git remote rename up stream",
         "git remote -v && git branch -r && git remote remove stream",
         "git remote set-url origin git@forge.test:ada/app.git && git remote set-branches origin main",
-        "git config pull.rebase true && git config user.name \"Zoë O'Neil\" && git config core.autocrlf input",
+        'git config pull.rebase true && git config user.name "Zoë O\'Neil" && git config core.autocrlf input',
         "git config core.hooksPath .husky/_ && git config rerere.enabled true && git config --unset pull.rebase",
         "git config --global advice.detachedHead false",
         "git config advice.detachedHead && git config --local --list",

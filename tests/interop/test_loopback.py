@@ -37,7 +37,9 @@ def test_a_dev_server_answers_later_calls_and_is_stopped_by_one(client: Client, 
 def test_tmux_lasts_between_calls_and_its_programs_have_a_terminal(client: Client) -> None:
     output_of(client.call("shell", command="tmux new -d -s work bash"))
     output_of(client.call("shell", command="tmux send-keys -t work 'echo $((6 * 7)) >/dev/tty' Enter"))
-    output_of(client.call("shell", command="until tmux capture-pane -p | grep -q 42; do sleep 0.05; done", timeout_secs=30))
+    output_of(
+        client.call("shell", command="until tmux capture-pane -p | grep -q 42; do sleep 0.05; done", timeout_secs=30)
+    )
     output_of(client.call("shell", command="tmux kill-server"))
     assert not client.call("job", id=1, wait_secs=30)["structuredContent"]["running"]
     output_of(client.call("shell", command="tmux new -d -s again && tmux has-session -t again"))

@@ -9,6 +9,7 @@ use crate::values::{has_random_run, is_no_secret, is_path, is_plain, is_random};
 const VALUE_ENDS: &str = "\"'`<>\\";
 /// A shorter word after `Bearer` or `token` is taken for prose.
 const MIN_HEADER_VALUE_BYTES: usize = 8;
+const MAX_ELEMENT_NAME_BYTES: usize = 100;
 /// A user name of this length is a token, however it is spelt.
 const MIN_TOKEN_USER_BYTES: usize = 20;
 
@@ -116,7 +117,7 @@ fn value_after(text: &str, word: Span) -> Option<(Span, bool)> {
     let after = &text[word.end..];
 
     let is_scheme = after.starts_with(' ') && has_word(&PROFILE.values.schemes, name);
-    let is_element = after.starts_with('>') && text[..word.start].ends_with('<');
+    let is_element = after.starts_with('>') && opens_element(&text[..word.start]);
     let is_option = after.starts_with(' ') && name.starts_with("--");
     let is_header = after.starts_with(": ") && name.contains('-');
     let is_named = after.starts_with('=') || is_element || is_option || is_header;
@@ -132,12 +133,30 @@ fn value_after(text: &str, word: Span) -> Option<(Span, bool)> {
     if rest.starts_with(['$', '{', '-']) {
         return None;
     }
-    let value = rest.split(|c| ends_value(c) || "&;,)".contains(c)).next()?;
+    let mut value = rest.split(|c| ends_value(c) || "&;,)".contains(c)).next()?;
+    if is_element && let Some(content) = element_content(rest) {
+        value = content;
+    }
     if has_word(&PROFILE.values.schemes, value) {
         return None;
     }
     let is_sure = (after.starts_with('=') || is_element) && !Name::new(name).is_ambiguous();
     Some((start..start + value.len(), is_sure))
+}
+
+/// Whether `before` ends in the start of an XML element's name, such as `<` or `<gpg.`.
+fn opens_element(before: &str) -> bool {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_-.:".contains(c);
+    let mut backwards = before.chars().rev().take(MAX_ELEMENT_NAME_BYTES);
+    backwards.find(|c| !is_in_name(*c)) == Some('<')
+}
+
+/// What `text` has before an end tag on its first line. That is one value, even with spaces in it.
+fn element_content(text: &str) -> Option<&str> {
+    let end = text.find(['<', '\n'])?;
+    text[end..]
+        .starts_with("</")
+        .then(|| text[..end].trim_end())
 }
 
 fn is_credential(value: &str, is_sure: bool) -> bool {

@@ -128,6 +128,10 @@ const SETTINGS: &[(&str, &str)] = &[
         ".m2/settings.xml",
         "<server><id>a</id><password>«pw1»</password></server>\n",
     ),
+    (
+        ".m2/settings.xml",
+        "<properties><gpg.passphrase>«two words, a&amp;b»</gpg.passphrase> <gpg.skip>no</gpg.skip>\n",
+    ),
     ("data.json", r#"{"password": "the label of a field"}"#),
     (
         "src/a.js",
