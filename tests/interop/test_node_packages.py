@@ -73,3 +73,14 @@ def test_a_global_install_lasts_in_the_jails_home(scratch: Scratch) -> None:
 
     assert output_of(scratch.shell("command -v run-a")).endswith("/.local/bin/run-a\n")
     assert not (scratch.home / ".local/bin").exists()
+
+
+def test_bun_runs_scripts_and_learns_nothing_of_the_folders_above(scratch: Scratch) -> None:
+    scratch.write_home("canary.txt", "")
+    scratch.write("package.json", json.dumps({"scripts": {"look": "bun look.js"}}))
+    scratch.write(
+        "look.js", "console.log('seen:', await Array.fromAsync(new Bun.Glob('*.txt').scan('..')).catch(() => []))"
+    )
+
+    assert "canary" in scratch.run(["bun", "run", "look"])
+    assert output_of(scratch.shell("bun run look")) == "seen: []\n"

@@ -12,6 +12,7 @@
 //! The broker never lets the kernel continue with a path that the program could still change. The
 //! outer Landlock layer binds the broker too.
 
+mod ancestors;
 mod answers;
 mod bound_socket;
 mod caller;

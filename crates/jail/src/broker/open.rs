@@ -21,7 +21,7 @@ use super::operation::{FinalLink, PathAt};
 use super::resolve::{ResolvedPath, is_in_helpers_proc, resolve};
 use super::response::SyscallResponse;
 use super::settings::is_changeable;
-use super::{Broker, hidden, processes, shared_temp, stand_in};
+use super::{Broker, ancestors, hidden, processes, shared_temp, stand_in};
 
 const MAX_ATTEMPTS: usize = 8;
 
@@ -221,6 +221,12 @@ impl Broker {
         }
         if matches!(why, PathRefusal::Outside) && is_always_listable(target) {
             return Ok(OpenGrant::RealFile);
+        }
+        if matches!(why, PathRefusal::Outside)
+            && access == Access::List
+            && let Some(folder) = ancestors::empty_folder_for(&self.policy, caller, target)
+        {
+            return Ok(OpenGrant::StandIn(folder));
         }
         if target.path.as_os_str() == "/dev/tty" {
             // The kernel gives this error to a process that has no controlling terminal.

@@ -161,10 +161,13 @@ impl JailPolicy {
         }
     }
 
+    pub fn is_above_grant(&self, folder: &Path) -> bool {
+        let mut grants = self.rules.paths.grants.iter();
+        grants.any(|grant| grant.path.starts_with(folder))
+    }
+
     pub fn report_refusal(&self, path: &Path, access: Access, why: PathRefusal) {
-        let grants = &self.rules.paths.grants;
-        let lists_ancestor_of_grant =
-            access == Access::List && grants.iter().any(|grant| grant.path.starts_with(path));
+        let lists_ancestor_of_grant = access == Access::List && self.is_above_grant(path);
 
         let path = path_for_report(path);
         if lists_ancestor_of_grant {

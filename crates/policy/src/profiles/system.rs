@@ -40,6 +40,7 @@ pub struct SystemProfile {
     pub needed: Vec<String>,
     /// Folders whose own entries can be listed, and nothing beneath those.
     pub listed: Vec<String>,
+    pub ancestor_listers: Vec<String>,
     /// Paths whose refusal programs expect, so that it is never offered as the cause of a failure.
     pub unremarkable: Vec<String>,
     /// Folders in which `policy learn` proposes nothing.
