@@ -16,6 +16,8 @@ fn policy(rules: Vec<RequestRule>) -> RequestPolicy {
         ],
         registry_hosts: vec![HostPattern::parse("files.pythonhosted.org").unwrap()],
         watches_public_hosts: true,
+        push: None,
+        publish: None,
     }
 }
 
