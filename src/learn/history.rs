@@ -108,7 +108,7 @@ fn stand_in_arguments(record: &CallRecord) -> Option<Raw> {
 pub struct RefusedFile {
     pub path: PathBuf,
     pub access: Access,
-    /// The call did not succeed, or the server ended without listing anything.
+    /// The call or one of its programs did not succeed, or the server ended without listing anything.
     pub program_failed: bool,
 }
 
@@ -330,12 +330,14 @@ impl LogHistory {
         let violations: Vec<Violation> =
             serde_json::from_value(jail.violations).unwrap_or_default();
         let mut events = Vec::new();
-        for violation in violations {
+        for (index, violation) in violations.into_iter().enumerate() {
+            let is_blamed = jail.blamed.contains(&index);
             if violation.is_unremarkable() {
                 continue;
             }
             let (path, access) = match violation {
                 Violation::Refused { path, access, .. } => (path, access),
+                Violation::AncestorListing { path } if is_blamed => (path, Access::List),
                 Violation::Hidden { path, .. } | Violation::StandIns { path } => {
                     (path, Access::Read)
                 }
@@ -344,7 +346,7 @@ impl LogHistory {
             let file = RefusedFile {
                 path: path.into(),
                 access,
-                program_failed: origin.has_failed,
+                program_failed: origin.has_failed || is_blamed,
             };
             events.push(self.event(Attempt::File(file), line.clone(), origin, None));
         }

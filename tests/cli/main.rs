@@ -21,6 +21,7 @@ mod console;
 mod containers;
 mod diagnostics;
 mod files;
+mod fixes;
 mod flow;
 mod headless;
 mod homes;

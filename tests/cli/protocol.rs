@@ -36,7 +36,8 @@ fn the_readme_example_lists_allows_denies_and_names_the_log() {
     );
     let decision = json!({
         "effect": "deny", "rule": "allowed_shell_commands", "reason": "`curl` is not an allowed command",
-        "fix": "add \"curl\" to [security] allowed_shell_commands", "programs": ["cat", "curl"], "source": "builtin",
+        "fix": "add \"curl\" to [security] allowed_shell_commands, with `extends = \"read-only\"` at the top of the config",
+        "programs": ["cat", "curl"], "source": "builtin",
     });
     assert_eq!(
         replies[3]["result"]["_meta"]["ravenclaws/decision"],

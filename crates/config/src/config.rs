@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ravenclaws_policy::commands::CommandRules;
 use ravenclaws_policy::flow::FlowRules;
@@ -16,6 +17,7 @@ use ravenclaws_protocol::Limits;
 use serde::Serialize;
 
 use crate::builder::build;
+use crate::edit_advice::EditAdvice;
 use crate::grants::WILDCARDS;
 use crate::layers::Layers;
 use crate::trust::{self, TrustGate};
@@ -123,6 +125,9 @@ pub struct Config {
     /// Set if a config was found in the project and has settings that need trust.
     #[serde(skip)]
     pub found: Option<FoundConfig>,
+    /// What a fix must say if it edits this config.
+    #[serde(skip)]
+    pub advice: Arc<EditAdvice>,
     #[serde(skip)]
     pub warnings: Vec<String>,
     /// A sentence for each setting that is ignored because the user's own config sets it.
@@ -168,6 +173,7 @@ impl Config {
         }
 
         config.has_default_preset = layers.has_default_preset;
+        config.advice = Arc::new(EditAdvice::new(&config, &layers, places));
         Ok(config)
     }
 

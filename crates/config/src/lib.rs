@@ -14,6 +14,7 @@ mod config;
 pub mod container;
 mod context;
 mod data_flow;
+mod edit_advice;
 mod env_file;
 mod environment;
 mod error;
@@ -51,6 +52,7 @@ mod workdir;
 
 pub use agent_yaml::AgentInfo;
 pub use config::Config;
+pub use edit_advice::EditAdvice;
 pub use environment::inherited_variables;
 pub use error::ConfigError;
 pub use file::{HandshakeMethod, OAuth, SearchEngine, Test, Transport};

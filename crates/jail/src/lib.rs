@@ -45,7 +45,7 @@ pub use spec::{
     CallBoundary, ChangeReport, CommandTraits, HelperEvent, HelperSpec, JailMode, JailRules,
     LeftProcess, MAX_REPORT_BYTES, PnpmStores, ProgramExit, SecretRules, Violation,
 };
-pub use violation::ViolationSeverity;
+pub use violation::{ViolationSeverity, explain_decision};
 
 /// The Landlock version of Linux 5.19. That kernel has the refer right, and all that the broker
 /// needs of seccomp.

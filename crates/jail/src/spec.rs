@@ -173,6 +173,8 @@ pub enum HelperEvent {
     Checkout,
     /// This is to be passed on to the run's other jails, with the attached descriptors.
     AskPeers(PeerRequest),
+    /// A program has failed after it may have been refused something.
+    RefusedProgramFailed,
     /// A program listens on this TCP port.
     Listening(u16),
     /// Another call of the run is about to reach one of the jail's sockets.

@@ -249,7 +249,7 @@ impl Violation {
 }
 
 /// Explains a violation with the reason and the fix that the path rules give.
-fn explain_decision(outcome: &str, decision: Decision) -> String {
+pub fn explain_decision(outcome: &str, decision: Decision) -> String {
     let fix = decision.fix.unwrap_or_default();
     format!("{outcome}: {}. Fix: {fix}.", decision.reason)
 }

@@ -3,6 +3,7 @@
 //! All of the workspace's `unsafe` code is in this crate.
 
 pub mod channel;
+pub mod exit_watch;
 pub mod files;
 pub mod lease;
 pub mod paths;

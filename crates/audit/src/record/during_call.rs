@@ -81,4 +81,7 @@ pub struct JailRecord {
     /// How many further violations found no room in the record.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more: u64,
+    /// The positions in the list of those after which a command's program failed or complained.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blamed: Vec<usize>,
 }

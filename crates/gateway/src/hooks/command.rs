@@ -13,7 +13,7 @@ use ravenclaws_protocol::{Call, Limits, Reply, wire};
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 
-use crate::jail::{Jail, JailStreams, ProgramSpec, Violations, read_capped};
+use crate::jail::{Jail, JailStreams, ProgramSpec, Violations, explain_violation, read_capped};
 
 /// How much of a hook's stderr is quoted when the hook fails.
 const MAX_STDERR_BYTES: usize = 2048;
@@ -142,8 +142,10 @@ pub async fn run(
         read_capped(errors, MAX_STDERR_BYTES),
     );
 
-    let config_section = &ticket.action().network.hosts.section;
-    let violation_notes = violations.report(&ticket, config_section, ViolationSeverity::Routine);
+    let ProgramSpec {
+        network, advice, ..
+    } = ticket.action();
+    let refused = violations.report(&ticket, ViolationSeverity::Routine);
 
     let failure = match exit {
         Some(ProgramExit::Code(0)) if stdout.len() > limits.message_bytes() => {
@@ -163,7 +165,9 @@ pub async fn run(
     if hook_input.reply.is_none() {
         parts.push(String::from_utf8_lossy(&stderr).trim().to_owned());
     }
-    parts.extend(violation_notes);
+    for violation in &refused {
+        parts.push(explain_violation(violation, &network.hosts.section, advice));
+    }
     parts.retain(|part| !part.is_empty());
     Err(parts.join(": "))
 }

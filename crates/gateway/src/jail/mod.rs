@@ -20,4 +20,4 @@ pub use lasting_home::{holds_program_data, is_populated_by_us};
 pub use running::{CommandEnd, Jail, JailOutputs, JailStreams, read_capped};
 pub use scratch::{LastingHome, PrivateFolders, SHELL_HOME_NAME, ScratchFolders};
 pub use spec::ProgramSpec;
-pub use violations::Violations;
+pub use violations::{Symptoms, Violations, explain_violation};

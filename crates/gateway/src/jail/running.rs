@@ -286,6 +286,7 @@ impl Jail {
                         .pass_on(Some(&self.control), &request, &descriptors);
                 }
             }
+            Ok(HelperEvent::RefusedProgramFailed) => self.violations.note_failed_program(),
             Ok(HelperEvent::Listening(port)) => self.control.note_port(port),
             Ok(HelperEvent::Visited) => self.egress.note_visit(),
             Ok(HelperEvent::Outlasting { exit, processes }) => {

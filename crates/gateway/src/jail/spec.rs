@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ravenclaws_config::EditAdvice;
 use ravenclaws_jail::{CommandTraits, JailMode};
 use ravenclaws_undo::JournalSpec;
 use serde::Serialize;
@@ -32,6 +33,9 @@ pub struct ProgramSpec {
     /// Set if the program starts a container.
     #[serde(skip)]
     pub container: Option<Arc<ContainerWatch>>,
+    /// Completes the fixes for what the jail refuses.
+    #[serde(skip)]
+    pub advice: Arc<EditAdvice>,
 }
 
 /// A [`ProgramSpec`] as it is sent, with the journal of the call or launch that starts it.

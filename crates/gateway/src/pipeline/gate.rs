@@ -239,6 +239,7 @@ fn server_settings(planner: &Planner, shared: &SharedState, id: ServerId) -> Ser
     ServerSettings {
         name: entry.name.clone(),
         limits,
+        advice: planner.config.advice.clone(),
         clients: shared.clients.clone(),
         instance_id: shared.instance_id.clone(),
         needs_roots: planner.needs_roots(id),

@@ -163,7 +163,8 @@ pub(super) fn denial_reply(method: Method, denial: &Decision) -> Reply {
 
 /// The reply to a denied call. `seq` is that of its record, if one could be written.
 pub(super) fn denied(gate: &Gate, call: &Call, denial: &Decision, seq: Option<u64>) -> Reply {
-    let reply = denial_reply(call.method, denial);
+    let denial = gate.planner.config.advice.complete_decision(denial.clone());
+    let reply = denial_reply(call.method, &denial);
     match seq {
         Some(seq) => chain::with_position(gate, call, reply, seq),
         None => reply,
@@ -179,6 +180,7 @@ pub(super) async fn denied_unresolved(gate: &Gate, call: &Call, denial: &Decisio
 /// Records a call that cannot be put to the policy, and returns its JSON-RPC error.
 pub(super) async fn rejected(gate: &Gate, call: &Call, denial: &Decision, code: i32) -> Reply {
     let recorded = record_unresolved(gate, call, denial).await;
+    let denial = &gate.planner.config.advice.complete_decision(denial.clone());
     let message = match &recorded {
         Ok(_) => denial.reason.to_string(),
         Err(error) => format!("{} (also, {error})", denial.reason),

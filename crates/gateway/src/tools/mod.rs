@@ -48,6 +48,7 @@ mod web;
 use std::sync::Arc;
 
 use ravenclaws_audit::TicketRef;
+use ravenclaws_config::EditAdvice;
 use ravenclaws_protocol::{Limits, Peer, Principal, Reply};
 use ravenclaws_store::SeenFiles;
 
@@ -65,6 +66,7 @@ pub use self::web::NOT_FETCHABLE;
 /// What the built-in tools need besides their ticket.
 pub struct ToolContext<'a> {
     pub limits: &'a Limits,
+    pub advice: &'a Arc<EditAdvice>,
     pub jobs: &'a Jobs,
     /// The versions of files that the caller's run has read.
     pub seen: Arc<SeenFiles>,
@@ -79,9 +81,9 @@ pub async fn run(ticket: TicketRef<'_, ToolAction>, context: ToolContext<'_>) ->
     match ticket.action() {
         ToolAction::Shell { .. } => shell::run_command(ticket, &context).await,
         ToolAction::Job(_) => shell::run_job_tool(ticket, &context).await,
-        ToolAction::File { .. } => files::run(ticket, context.limits, context.seen).await,
-        ToolAction::Fetch { .. } => web::fetch(ticket, context.limits).await,
-        ToolAction::Search { .. } => web::search(ticket, context.limits).await,
+        ToolAction::File { .. } => files::run(ticket, context).await,
+        ToolAction::Fetch { .. } => web::fetch(ticket, context.limits, context.advice).await,
+        ToolAction::Search { .. } => web::search(ticket, context.limits, context.advice).await,
     }
 }
 

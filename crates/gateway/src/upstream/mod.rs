@@ -81,7 +81,7 @@ impl Upstream {
         Self {
             state: UpstreamState::new(settings.clone()),
             stderr: Arc::new(StderrLog::new(&settings.name, redactor)),
-            violations: ServerViolations::new(&settings.name),
+            violations: ServerViolations::new(&settings.name, settings.advice.clone()),
             fails_probes: AtomicBool::new(false),
             settings,
         }

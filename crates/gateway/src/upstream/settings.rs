@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ravenclaws_config::HandshakeMethod;
+use ravenclaws_config::{EditAdvice, HandshakeMethod};
 use ravenclaws_protocol::{Limits, Principal};
 
 use super::{Clients, TransportError};
@@ -12,6 +12,7 @@ use crate::login::LoginAccount;
 pub struct ServerSettings {
     pub name: String,
     pub limits: Limits,
+    pub advice: Arc<EditAdvice>,
     pub clients: Arc<Clients>,
     /// The id of this instance, by which a circle of chained instances is found.
     pub instance_id: String,

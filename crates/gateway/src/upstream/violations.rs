@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ravenclaws_audit::Recorder;
+use ravenclaws_config::EditAdvice;
 use ravenclaws_jail::ViolationSeverity;
 use ravenclaws_policy::server_section;
 use ravenclaws_protocol::text::quoted;
@@ -10,23 +11,25 @@ use ravenclaws_protocol::wire::Object;
 use ravenclaws_protocol::{Reply, lock};
 use serde_json::json;
 
-use crate::jail::Violations;
 use crate::jail::container::ContainerWatch;
+use crate::jail::{Violations, explain_violation};
 
 /// The violations of one server's jail that have not been reported yet.
 pub(super) struct ServerViolations {
     unreported: Violations,
     /// How a suggested fix names the server's entry in the config.
     config_section: String,
+    advice: Arc<EditAdvice>,
     /// A container reports no violations, so they are inferred from its failures.
     pub container: Mutex<Option<Arc<ContainerWatch>>>,
 }
 
 impl ServerViolations {
-    pub fn new(server: &str) -> Self {
+    pub fn new(server: &str, advice: Arc<EditAdvice>) -> Self {
         Self {
             unreported: Violations::default(),
             config_section: server_section(server),
+            advice,
             container: Mutex::default(),
         }
     }
@@ -38,16 +41,21 @@ impl ServerViolations {
 
     /// Records the violations since the last report, and describes those of at least this severity.
     pub fn report(&self, recorder: &Recorder, min_severity: ViolationSeverity) -> Vec<String> {
-        self.unreported
-            .report(recorder, &self.config_section, min_severity)
+        let violations = self.unreported.report(recorder, min_severity);
+        let explain = |violation| explain_violation(violation, &self.config_section, &self.advice);
+        violations.iter().map(explain).collect()
     }
 
     /// What the server's container is denied that could be the cause of `failure`.
     pub fn explain_container_failure(&self, failure: &str) -> Vec<String> {
-        match &*lock(&self.container) {
-            Some(container) => container.explain(failure),
-            None => Vec::new(),
-        }
+        let Some(container) = &*lock(&self.container) else {
+            return Vec::new();
+        };
+        let notes = container.explain(failure);
+        notes
+            .iter()
+            .map(|note| self.advice.complete_note(note))
+            .collect()
     }
 
     /// Reports the violations as part of the call that ends with `reply`. `last_note` is added after

@@ -19,6 +19,7 @@ mod caller;
 mod changes;
 mod control_messages;
 mod decode;
+mod failures;
 mod fifos;
 mod fixtures;
 mod git;
@@ -62,6 +63,7 @@ use ravenclaws_undo::Change;
 use self::caller::CallingThread;
 pub use self::changes::ChangeTracker;
 pub use self::decode::FILE_CALLS;
+use self::failures::RefusedProcesses;
 use self::fifos::Fifos;
 pub use self::git::JAIL_VARIABLE;
 use self::git::{Journals, RepositoryGuard, TrackedSecrets};
@@ -101,6 +103,7 @@ pub struct Broker {
     /// Held while a call is handled, so that the work on closed files falls between two calls.
     turn: Mutex<()>,
     policy: JailPolicy,
+    refused: RefusedProcesses,
     name_lock: NameLock,
     changes: ChangeTracker,
 
@@ -142,6 +145,7 @@ impl Broker {
             blocked_calls: AtomicUsize::new(0),
             turn: Mutex::default(),
             policy: JailPolicy::new(rules),
+            refused: RefusedProcesses::default(),
             name_lock: NameLock::new(lock_file),
             changes,
             hidden_files: HiddenFiles::default(),
@@ -174,6 +178,7 @@ impl Broker {
         let _turn = lock(&self.turn);
         self.policy.outlast_call();
         self.finish_guarded_writes();
+        self.refused.report_ended();
         self.commit_ended_stashes();
         self.finish_closed_settings();
         self.save_closed_pointers();
@@ -198,6 +203,7 @@ impl Broker {
             .disarm_all(&self.policy, &self.changes);
         self.repositories.commits.finish();
         self.udp_sockets.finish();
+        self.refused.report_ended();
         self.repositories.made.record_all(&self.policy.rules);
         self.changes.finish();
     }
@@ -207,7 +213,9 @@ impl Broker {
         loop {
             match self.listener.receive() {
                 Ok(call) => {
-                    self.respond(call.id, self.handle(&call));
+                    let result = self.handle(&call);
+                    self.refused.note(&call, &result);
+                    self.respond(call.id, result);
                     self.start_ticker_if_needed();
                     self.watch_udp_if_needed();
                 }

@@ -24,6 +24,8 @@ use super::caller::CallingThread;
 use super::policy::JailPolicy;
 use super::resolve::ResolvedPath;
 use super::to_errno;
+use crate::HelperEvent;
+use crate::helper::send_event;
 use crate::spec::JailRules;
 
 /// Lets the path rules look entries up, which JSON could not carry.
@@ -206,6 +208,7 @@ pub fn stop_foreign_program(policy: &JailPolicy, caller: CallingThread) {
         && !rules.paths.has_grant_for(&program, false)
         && policy.require(&program, Access::Read).is_err()
     {
+        send_event(&HelperEvent::RefusedProgramFailed);
         let _ = kill(caller.thread, Signal::SIGKILL);
     }
 }

@@ -45,7 +45,7 @@ impl RequestRule {
     /// The rule's decision on `what`, such as a method and a URL.
     pub(super) fn decision(&self, what: &str) -> Decision {
         let label = &self.label;
-        let fix = "change that entry";
+        let fix = "change or remove that [[requests]] entry";
         match self.effect {
             Effect::Allow => Decision::allow(Check::Requests, format!("{label} allows it")),
             Effect::Ask => {

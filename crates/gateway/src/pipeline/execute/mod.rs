@@ -131,6 +131,7 @@ async fn run_builtin(gate: &Gate, ticket: &CallTicket<'_>) -> Reply {
 
     let context = ToolContext {
         limits: &gate.planner.config.limits,
+        advice: &gate.planner.config.advice,
         jobs: &gate.shared.jobs,
         seen: gate
             .shared

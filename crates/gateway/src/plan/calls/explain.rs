@@ -24,10 +24,8 @@ impl Planner {
             }
             sending::foreseen_question(self, plan).unwrap_or(decision)
         });
-        match examined {
-            Ok(decision) => decision,
-            Err(denial) => denial,
-        }
+        let (Ok(decision) | Err(decision)) = examined;
+        self.config.advice.complete_decision(decision)
     }
 
     /// The decision on a request for one of our own skills or prompts. Rules know such a request

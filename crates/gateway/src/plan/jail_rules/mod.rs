@@ -14,6 +14,7 @@ mod toolchains;
 use std::collections::{BTreeMap, HashSet};
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use ravenclaws_config::inherited_variables;
@@ -101,6 +102,7 @@ impl ProgramInvocation {
             undo: None,
             network,
             container: None,
+            advice: Arc::default(),
         }
     }
 }
@@ -287,6 +289,7 @@ impl<'a> JailBuilder<'a> {
         Ok(PlannedProcess {
             spec: ProgramSpec {
                 undo,
+                advice: self.planner.config.advice.clone(),
                 ..invocation.into_spec(self.env, mode, self.network)
             },
             jail_description,

@@ -37,7 +37,7 @@ pub use self::open::open_to_read;
 use self::read::ReadRange;
 pub use self::read::read_whole_file;
 pub use self::view::FileViews;
-use super::{FileToolOperation, ToolAction, unplanned};
+use super::{FileToolOperation, ToolAction, ToolContext, unplanned};
 use crate::secrets::ProjectSecrets;
 
 /// Added to the timeout, so that a search that runs out of time can still return its matches.
@@ -48,11 +48,9 @@ const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
 static WRITE_LOCK: Mutex<()> = Mutex::const_new(());
 
 /// Executes a call of a file tool, on a blocking thread.
-pub(super) async fn run(
-    ticket: TicketRef<'_, ToolAction>,
-    limits: &Limits,
-    seen: Arc<SeenFiles>,
-) -> Reply {
+pub(super) async fn run(ticket: TicketRef<'_, ToolAction>, context: ToolContext<'_>) -> Reply {
+    let ToolContext { limits, seen, .. } = context;
+    let advice = context.advice.clone();
     let ToolAction::File {
         path,
         operation,
@@ -94,7 +92,10 @@ pub(super) async fn run(
         journal.finish();
         match result {
             Ok(text) => Reply::text(text),
-            Err(error) => Reply::failure(format!("{}: {error}", call.path.display())),
+            Err(error) => {
+                let failure = format!("{}: {error}", call.path.display());
+                Reply::failure(advice.complete_note(&failure))
+            }
         }
     });
 

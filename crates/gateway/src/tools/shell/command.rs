@@ -9,6 +9,7 @@ use ravenclaws_audit::{Recorder, TicketRef};
 use ravenclaws_jail::{LeftProcess, ProgramExit, unavailable};
 use ravenclaws_protocol::{Decision, Limits};
 
+use super::notes::RefusalNotes;
 use super::output::{CommandOutput, StandardStream};
 use super::screening::OutputScreening;
 use crate::jail::{CommandEnd, Jail, JailOutputs, ProgramSpec, Violations};
@@ -47,7 +48,8 @@ impl RunningCommand {
             .map_err(|error| unavailable(&format!("its helper did not start: {error}")))?;
 
         let recorder = Recorder::clone(&ticket);
-        let output = CommandOutput::new(violations, recorder, screening, limits);
+        let refusals = RefusalNotes::new(ticket.action());
+        let output = CommandOutput::new(violations, refusals, recorder, screening, limits);
         // Bash is given the command after `--`. A plain one is started without bash.
         let text = match ticket.action().argv.as_slice() {
             [bash, .., separator, text] if bash == "bash" && separator == "--" => text.clone(),

@@ -5,6 +5,7 @@
 
 mod command;
 mod jobs;
+mod notes;
 mod operands;
 mod output;
 mod screening;
@@ -53,11 +54,14 @@ pub(super) async fn run_command(
             *timeout,
             context.limits,
         );
-        return reply_or_denial(start.await);
+        return reply_or_denial(start.await, context);
     }
 
     let snapshot = operands.snapshot(&context.seen);
-    let reply = reply_or_denial(run_in_foreground(program, screening, *timeout, context).await);
+    let reply = reply_or_denial(
+        run_in_foreground(program, screening, *timeout, context).await,
+        context,
+    );
     snapshot.update_seen_files(&context.seen, &reply);
     reply
 }
@@ -73,11 +77,11 @@ pub(super) async fn run_job_tool(
     let read = context
         .jobs
         .read_or_stop(arguments, context.principal, context.limits);
-    reply_or_denial(read.await)
+    reply_or_denial(read.await, context)
 }
 
-fn reply_or_denial(outcome: Result<Reply, Decision>) -> Reply {
-    outcome.unwrap_or_else(|denial| Reply::denial(&denial))
+fn reply_or_denial(outcome: Result<Reply, Decision>, context: &ToolContext<'_>) -> Reply {
+    outcome.unwrap_or_else(|denial| Reply::denial(&context.advice.complete_decision(denial)))
 }
 
 async fn run_in_foreground(
@@ -98,6 +102,7 @@ async fn run_in_foreground(
     };
 
     if let Err(denial) = context.jobs.check_room(context.limits) {
+        let denial = context.advice.complete_decision(denial);
         command.wait(timeout, ready(())).await;
         output.add_note(&format!(
             "What it left running was ended, because {}: {}. Fix: {}.",

@@ -5,10 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use ravenclaws_audit::Recorder;
-use ravenclaws_jail::{
-    JailLimit, LeftProcess, ProgramExit, Violation, ViolationSeverity, unavailable,
-};
-use ravenclaws_policy::SECURITY_SECTION;
+use ravenclaws_jail::{JailLimit, LeftProcess, ProgramExit, Violation, unavailable};
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_protocol::{Decision, Limits, Reply, lock};
 use ravenclaws_secrets::{Screen, ScreenedStream};
@@ -17,6 +14,7 @@ use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::command::CommandState;
+use super::notes::RefusalNotes;
 use super::screening::OutputScreening;
 use crate::jail::Violations;
 use crate::tools::clip::{ClippedOutput, OUTPUT_SETTING};
@@ -34,8 +32,6 @@ const EXIT_NOT_EXECUTABLE: i32 = 126;
 
 // These are other programs' words, for which no exit code stands. They only choose which notes
 // are added to a reply, so a miss costs a hint and nothing more.
-/// The C library's text for `EACCES`, less its first letter, whose case varies by program.
-const PERMISSION_DENIED_TEXT: &str = "ermission denied";
 /// The ends of the C library's texts for `SIGXFSZ`, `EFBIG` and `EMFILE`.
 const LIMIT_TEXTS: [(&str, JailLimit); 3] = [
     ("ile size limit exceeded", JailLimit::FileMb),
@@ -58,6 +54,7 @@ pub(super) struct CommandOutput {
     streams: Mutex<[ScreenedStream; 2]>,
     buffers: Mutex<StreamBuffers>,
     violations: Violations,
+    refusals: RefusalNotes,
     /// What the model is to be told of the command's end, such as its changes.
     notes: Mutex<Vec<String>>,
     recorder: Recorder,
@@ -87,6 +84,7 @@ struct CommandResult {
 impl CommandOutput {
     pub(super) fn new(
         violations: Violations,
+        refusals: RefusalNotes,
         recorder: Recorder,
         screening: &OutputScreening,
         limits: &Limits,
@@ -98,6 +96,7 @@ impl CommandOutput {
             screen,
             buffers: Mutex::new(StreamBuffers::new(limits.output_bytes())),
             violations,
+            refusals,
             notes: Mutex::default(),
             recorder,
             limits: *limits,
@@ -198,19 +197,22 @@ impl CommandOutput {
             ));
         }
 
-        if let Some(limit) = result.limit_hit(has_failed) {
+        if let Some(limit) = result.limit_hit(has_failed || self.refusals.merges_streams) {
             let max = limit.value_in(&self.limits);
             self.violations.add(Violation::Limit { limit, max });
         }
-        let min_severity = result.min_severity_to_explain(has_failed);
+        let streams = [result.stdout.as_str(), result.stderr.as_str()];
         for note in self
-            .violations
-            .report(&self.recorder, SECURITY_SECTION, min_severity)
+            .refusals
+            .report(&self.violations, &self.recorder, streams, has_failed)
         {
             result.notes.push(self.screen.apply(&note));
         }
         result.notes.append(&mut lock(&self.notes));
-        if let Some(note) = state_note(state, job).or_else(|| result.failure_hint()) {
+        if let Some(note) = state_note(state, job) {
+            result.notes.push(self.screen.apply(&note));
+        } else if let Some(hint) = result.failure_hint() {
+            let note = self.refusals.advice.complete_note(&hint);
             result.notes.push(self.screen.apply(&note));
         }
 
@@ -264,26 +266,15 @@ impl StreamBuffers {
 }
 
 impl CommandResult {
-    /// The more it looks as if a violation got in the command's way, the more are explained.
-    fn min_severity_to_explain(&self, has_failed: bool) -> ViolationSeverity {
-        if self.stdout.contains(PERMISSION_DENIED_TEXT)
-            || self.stderr.contains(PERMISSION_DENIED_TEXT)
-        {
-            ViolationSeverity::Incidental
-        } else if has_failed {
-            ViolationSeverity::Routine
-        } else {
-            ViolationSeverity::Notable
-        }
-    }
-
     /// A limit of each process that the command seems to have hit. The kernel tells only that process.
-    fn limit_hit(&self, has_failed: bool) -> Option<JailLimit> {
+    fn limit_hit(&self, may_have_errors_in_stdout: bool) -> Option<JailLimit> {
         if self.exit_code == Some(EXIT_FILE_TOO_LARGE) {
             return Some(JailLimit::FileMb);
         }
         for (text, limit) in LIMIT_TEXTS {
-            if self.stderr.contains(text) || (has_failed && self.stdout.contains(text)) {
+            if self.stderr.contains(text)
+                || (may_have_errors_in_stdout && self.stdout.contains(text))
+            {
                 return Some(limit);
             }
         }

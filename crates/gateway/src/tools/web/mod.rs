@@ -9,6 +9,7 @@ mod search_results;
 
 use mime::Mime;
 use ravenclaws_audit::TicketRef;
+use ravenclaws_config::EditAdvice;
 use ravenclaws_config::SearchEngine;
 use ravenclaws_net::NetError;
 use ravenclaws_protocol::text::truncate;
@@ -23,7 +24,11 @@ use super::{ToolAction, unplanned};
 const DEFAULT_MAX_RESULTS: usize = 10;
 
 /// Executes a call of `web_fetch`.
-pub(super) async fn fetch(ticket: TicketRef<'_, ToolAction>, limits: &Limits) -> Reply {
+pub(super) async fn fetch(
+    ticket: TicketRef<'_, ToolAction>,
+    limits: &Limits,
+    advice: &EditAdvice,
+) -> Reply {
     let ToolAction::Fetch {
         url,
         max_bytes,
@@ -41,12 +46,16 @@ pub(super) async fn fetch(ticket: TicketRef<'_, ToolAction>, limits: &Limits) ->
             render_on_blocking_thread(move || fetch_reply(&page, max_bytes, &secrets.screen()))
                 .await
         }
-        Err(error) => error_reply(error),
+        Err(error) => error_reply(error, advice),
     }
 }
 
 /// Executes a call of `web_search`.
-pub(super) async fn search(ticket: TicketRef<'_, ToolAction>, limits: &Limits) -> Reply {
+pub(super) async fn search(
+    ticket: TicketRef<'_, ToolAction>,
+    limits: &Limits,
+    advice: &EditAdvice,
+) -> Reply {
     let ToolAction::Search {
         url,
         engine,
@@ -68,7 +77,7 @@ pub(super) async fn search(ticket: TicketRef<'_, ToolAction>, limits: &Limits) -
                 move || search_reply(&page, engine, max_results, max_bytes, &secrets.screen());
             render_on_blocking_thread(render).await
         }
-        Err(error) => error_reply(error),
+        Err(error) => error_reply(error, advice),
     }
 }
 
@@ -80,9 +89,9 @@ async fn render_on_blocking_thread(render: impl FnOnce() -> Reply + Send + 'stat
     }
 }
 
-fn error_reply(error: NetError) -> Reply {
+fn error_reply(error: NetError, advice: &EditAdvice) -> Reply {
     match error {
-        NetError::Denied(decision) => Reply::denial(&decision),
+        NetError::Denied(decision) => Reply::denial(&advice.complete_decision(decision)),
         NetError::Failed(reason) => Reply::failure(format!("The request failed: {reason}")),
     }
 }
