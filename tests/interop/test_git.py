@@ -192,7 +192,8 @@ def test_a_commit_is_signed_through_an_allowed_agent(user: Scratch, agent: Path)
 
 
 def test_gpg_signs_only_through_an_allowed_agent(user: Scratch, tmp_path_factory: pytest.TempPathFactory) -> None:
-    signer = user.with_env(GNUPGHOME=tmp_path_factory.mktemp("gpg"))
+    # The jail's home is in the cache, and the path of a socket in it must fit in 107 bytes.
+    signer = user.with_env(GNUPGHOME=tmp_path_factory.mktemp("gpg"), XDG_CACHE_HOME=tmp_path_factory.mktemp("c"))
     signer.git("config", "--global", "commit.gpgsign", "true")
     try:
         signer.run(["gpg", "--batch", "--passphrase", "", "--quick-gen-key", ADA, "ed25519", "sign"])
