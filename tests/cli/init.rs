@@ -39,8 +39,8 @@ fn init_writes_a_short_trusted_config_that_suits_the_project() {
     world.ok(&[
         "policy",
         "explain",
-        "web_fetch",
-        r#"{"url": "https://rubygems.org/"}"#,
+        "shell",
+        r#"{"command": "curl https://rubygems.org/"}"#,
     ]);
     world.shell("touch made").ok();
     assert_eq!(

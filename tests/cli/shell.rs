@@ -73,6 +73,10 @@ fn the_examples_in_every_policy_file_hold() {
                 "flow",
                 "requests",
                 "fixtures",
+                "checkout",
+                "folders",
+                "tmp",
+                "toolchains",
             ]
             .iter()
             .any(|name| path.ends_with(format!("{name}.toml")))

@@ -7,8 +7,8 @@ use libc::{c_long, sock_filter};
 
 use crate::bpf::{Arg, FilterAction, FilterBuilder};
 use crate::broker::{
-    FILE_CALLS, LINK_CALLS, PRIORITY_CALLS, REFUSED_OPTIONS, SHARING_OPTIONS, SIGNAL_CALLS,
-    SOCKET_CALLS, TUNING_CALLS,
+    FILE_CALLS, LINK_CALLS, PRIORITY_CALLS, REFUSED_OPTIONS, SEGMENT_CALLS, SHARING_OPTIONS,
+    SIGNAL_CALLS, SOCKET_CALLS, TUNING_CALLS,
 };
 use crate::spec::CommandTraits;
 
@@ -61,9 +61,6 @@ const REFUSED_CALLS: &[c_long] = &[
     libc::SYS_semop,
     libc::SYS_semtimedop,
     libc::SYS_semctl,
-    libc::SYS_shmget,
-    libc::SYS_shmat,
-    libc::SYS_shmctl,
 ];
 
 /// A thread's own instruction or system call raises these signals, so they never arrive while it
@@ -304,6 +301,7 @@ fn add_brokered_calls(filter: &mut FilterBuilder) {
 
     filter.always(FILE_CALLS, BROKER);
     filter.always(SOCKET_CALLS, BROKER);
+    filter.always(SEGMENT_CALLS, BROKER);
 
     // A process id of zero stands for the caller, which may tune itself.
     let on_itself = [Arg(0).equals(0, ALLOW)];

@@ -9,6 +9,7 @@ pub mod lease;
 pub mod paths;
 pub mod process;
 pub mod seccomp;
+pub mod segments;
 pub mod trace;
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

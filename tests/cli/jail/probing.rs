@@ -104,7 +104,7 @@ fn only_the_jails_own_command_lines_can_be_read() {
             assert!(!answer.text().contains(&key));
             assert_has(
                 answer.text(),
-                "the command lines of processes outside this jail",
+                "the command lines of processes outside this run",
             );
         }
     });

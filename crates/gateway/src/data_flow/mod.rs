@@ -193,11 +193,8 @@ impl DataFlow {
             is_first_change: AtomicBool::new(false),
             recorder: OnceLock::new(),
         });
-        if let Some(network) = planned
-            .tool_action
-            .as_mut()
-            .and_then(ToolAction::network_mut)
-        {
+        let action = planned.tool_action.as_mut();
+        if let Some(network) = action.and_then(ToolAction::network_mut) {
             network.guard = Some(flow.clone());
         }
         flow

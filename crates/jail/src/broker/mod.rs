@@ -39,6 +39,7 @@ mod processes;
 mod proxy;
 mod resolve;
 mod response;
+mod segments;
 mod sending;
 mod settings;
 mod shared_temp;
@@ -78,6 +79,8 @@ use self::policy::JailPolicy;
 pub use self::process_links::LINK_CALLS;
 pub use self::processes::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
 use self::response::{BlockingWork, SyscallResponse};
+pub use self::segments::SEGMENT_CALLS;
+use self::segments::Segments;
 use self::sending::SEND_CALLS;
 use self::settings::SettingsFiles;
 pub use self::sockets::SOCKET_CALLS;
@@ -112,6 +115,7 @@ pub struct Broker {
     pnpm: PnpmManifests,
     fifos: Fifos,
     terminals: Terminals,
+    segments: Segments,
 
     peers: Peers,
     /// Whether a process has ever shared its descriptors with one that is not its own thread.
@@ -153,6 +157,7 @@ impl Broker {
             pnpm: PnpmManifests::default(),
             fifos: Fifos::default(),
             terminals: Terminals::default(),
+            segments: Segments::default(),
             peers,
             shares_descriptors: AtomicBool::new(false),
             tcp_listeners: TcpListeners::default(),
@@ -203,6 +208,7 @@ impl Broker {
             .disarm_all(&self.policy, &self.changes);
         self.repositories.commits.finish();
         self.udp_sockets.finish();
+        self.segments.finish();
         self.refused.report_ended();
         self.repositories.made.record_all(&self.policy.rules);
         self.changes.finish();
@@ -268,6 +274,9 @@ impl Broker {
                 Ok(SyscallResponse::Continue)
             }
             number if SEND_CALLS.contains(&number) => self.handle_send(caller, call),
+            number if SEGMENT_CALLS.contains(&number) => {
+                self.segments.handle(&self.policy.rules.limits, call)
+            }
             number if LINK_CALLS.contains(&number) => {
                 process_links::handle(self.peers, caller, call)
             }

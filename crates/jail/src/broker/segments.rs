@@ -38,7 +38,11 @@ impl Segment {
 
 impl Segments {
     /// Handles any of the [`SEGMENT_CALLS`].
-    pub fn handle(&self, limits: &Limits, call: &SeccompNotification) -> nix::Result<SyscallResponse> {
+    pub fn handle(
+        &self,
+        limits: &Limits,
+        call: &SeccompNotification,
+    ) -> nix::Result<SyscallResponse> {
         let mut own = lock(&self.0);
         own.retain(Segment::exists);
         if call.number == libc::SYS_shmget {
@@ -72,7 +76,13 @@ impl Segments {
     }
 }
 
-fn find_or_create(own: &mut Vec<Segment>, limits: &Limits, key: i32, bytes: u64, flags: i32) -> nix::Result<i32> {
+fn find_or_create(
+    own: &mut Vec<Segment>,
+    limits: &Limits,
+    key: i32,
+    bytes: u64,
+    flags: i32,
+) -> nix::Result<i32> {
     if key != libc::IPC_PRIVATE {
         let creates = flags & libc::IPC_CREAT != 0;
         match own.iter().find(|segment| segment.key == key) {
@@ -85,8 +95,11 @@ fn find_or_create(own: &mut Vec<Segment>, limits: &Limits, key: i32, bytes: u64,
     }
 
     // The watch on memory does not see a segment that no process has attached.
-    let total = own.iter().map(|segment| segment.bytes).fold(bytes, u64::saturating_add);
-    if own.len() >= MAX_SEGMENTS || total > limits.memory_mb * BYTES_PER_MIB {
+    let total = own
+        .iter()
+        .map(|segment| segment.bytes)
+        .fold(bytes, u64::saturating_add);
+    if own.len() >= MAX_SEGMENTS || total > limits.memory_mb.saturating_mul(BYTES_PER_MIB) {
         return Err(Errno::ENOSPC);
     }
     let id = segments::create(bytes as usize)?;

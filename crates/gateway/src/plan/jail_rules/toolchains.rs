@@ -54,8 +54,10 @@ impl JailBuilder<'_> {
         }
         self.set_path_variable("npm_config_globalconfig", &home.join(NPM_MACHINE_SETTINGS));
 
-        // Without this, pnpm takes its locks in a folder of `/tmp` that the user's own pnpm has made.
-        self.set_path_variable("XDG_RUNTIME_DIR", &self.private.root.clone());
+        // Without these, pnpm takes its locks, and tmux makes its socket, in the user's folders in `/tmp`.
+        let runtime_folder = self.private.root.clone();
+        self.set_path_variable("XDG_RUNTIME_DIR", &runtime_folder);
+        self.set_path_variable("TMUX_TMPDIR", &runtime_folder);
         let jails_store = self.private.cache.join(pnpm::JAILS_STORE);
         self.set_path_variable("pnpm_config_store_dir", &jails_store);
         self.pnpm_stores = Some(PnpmStores {
