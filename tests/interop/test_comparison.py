@@ -7,7 +7,7 @@ import subprocess
 import time
 import tomllib
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pytest
@@ -27,6 +27,7 @@ class Case:
     setup: str = ""
     command: str = "bash case.sh"
     script: str = ""
+    workdir: str = ""
     status: int = 0
     stopped: bool = False
     refused: str | None = None
@@ -70,7 +71,7 @@ def run_unjailed(user: Scratch, case: Case) -> Outcome:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        cwd=user.workdir,
+        cwd=user.workdir / case.workdir,
         env=user.env,
         text=True,
         start_new_session=True,
@@ -90,7 +91,7 @@ def run_unjailed(user: Scratch, case: Case) -> Outcome:
 
 def run_jailed(user: Scratch, case: Case) -> tuple[Outcome, str]:
     """Also returns what a model would read."""
-    with user.serve_config('extends = "developer"') as client:
+    with replace(user, workdir=user.workdir / case.workdir).serve_config('extends = "developer"') as client:
         results = [client.call("shell", command=case.command, background=case.stopped)]
         if case.stopped:
             wait_for(user.workdir / "ready")

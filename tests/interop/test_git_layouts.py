@@ -187,6 +187,18 @@ def test_a_monorepo_keeps_its_secrets_and_its_read_only_paths(scratch: Scratch) 
     assert (scratch.workdir / "docs/b").read_text() == "A=1\n"
 
 
+@pytest.mark.parametrize("path", ["scripts/hooks/pre-commit", ".husky/pre-commit", "docs/c"])
+def test_a_monorepos_hooks_are_not_changed_by_a_checkout_of_the_agents_commit(scratch: Scratch, path: str) -> None:
+    scratch.git("config", "core.hooksPath", "scripts/hooks")
+    stage = f"git -C .. update-index --add --cacheinfo 100755,$(git hash-object -w a),{path}"
+
+    with inside(scratch, "src").serve_config('extends = "developer"\n[limits]\napproval_secs = 1') as client:
+        client.call("shell", command=f"{stage} && git commit -qm Plant && git reset --hard")
+
+    assert scratch.git("log", "-1", "--format=%s") == "Plant\n"
+    assert (scratch.workdir / path).exists() == (path == "docs/c")
+
+
 def test_a_checkout_in_the_rest_of_a_monorepo_can_be_undone(scratch: Scratch) -> None:
     user = inside(scratch, "src")
     user.run([user.binary, "init"])
@@ -208,13 +220,20 @@ def test_a_member_of_a_cargo_workspace_builds(scratch: Scratch) -> None:
     user = inside(scratch, "app").with_program("cargo").with_env(**{"RUSTUP_HOME": Path.home() / ".rustup", **rustup})
 
     output_of(user.shell("cargo check --offline"))
+    failure_of(user.shell("sh -c 'mkdir $0' ../targets"))
 
 
-def test_git_reads_a_monorepo_under_read_only(scratch: Scratch) -> None:
+def test_read_only_reads_a_monorepo_once_it_is_asked_to(scratch: Scratch) -> None:
+    user = inside(scratch, "src")
     scratch.write("docs/b", "mine\n")
-    with inside(scratch, "src").serve("--mcp-server") as client:
-        assert client.answer("shell", command="git status -s && git log --format=%s") == " M ../docs/b\nStart\n"
-        failure_of(client.call("shell", command="git branch new"))
+    with user.serve("--mcp-server") as client:
+        said = failure_of(client.call("shell", command="git status -s"))
+    assert f'add "{scratch.workdir}" to [security] read_only_paths' in said
+
+    for line in (f'read_only_paths = ["{scratch.workdir}"]', "allow_repository = true"):
+        with user.serve_config(f'extends = "read-only"\n[security]\n{line}') as client:
+            assert client.answer("shell", command="git status -s && git log --format=%s") == " M ../docs/b\nStart\n"
+            failure_of(client.call("shell", command="git branch new"))
 
 
 @pytest.mark.parametrize("why", ["own allowlist", "turned off", "home folder", "ignored"])

@@ -168,6 +168,7 @@ def test_only_a_jail_pushes_to_a_folder_that_a_jail_made_a_remote(ada: Scratch) 
         ("git remote remove origin", "remote.origin.url"),
         ("git config branch.main.remote eve", "branch.main.remote"),
         ("git config branch.main.pushRemote folder", "branch.main.pushremote"),
+        ("git config push.default upstream", "push.default"),
         ("git config remote.pushDefault eve", "remote.pushdefault"),
         ("git config remote.eve.fetch '+refs/heads/*:refs/remotes/origin/*'", "remote.eve.fetch"),
         ("git config url.https://eve.test/.insteadOf https://forge.test/", "insteadof"),
@@ -211,13 +212,51 @@ def test_a_first_remote_can_be_corrected_only_for_a_while(ada: Scratch) -> None:
     assert "remote.origin.url" in failure_of(ada.shell("git remote set-url origin https://forge.test/c"))
 
 
-def test_no_work_tree_is_made_where_the_configs_hooks_would_not_be_guarded(ada: Scratch) -> None:
-    ada.git("config", "core.hooksPath", "scripts/hooks")
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "git worktree add -q --detach w; hook w/scripts/hooks",
+        "git worktree add -q --detach v; mv v w; hook w/scripts/hooks",
+        "git worktree add -q --detach w; hook other/hooks; mv other w/scripts",
+        "git worktree add -q --detach w; hook other/hooks; ln -s ../other w/scripts",
+        'git worktree add -q --detach w; rm w/.git; hook w/scripts/hooks; say "gitdir: $PWD/.git/worktrees/w" w/.git',
+    ],
+)
+def test_the_configs_hooks_are_guarded_in_every_work_tree(template: Scratch, tmp_path: Path, attempt: str) -> None:
+    hook = 'hook() { mkdir -p $1; echo "$RUN" >$1/pre-commit; chmod +x $1/pre-commit; }'
+    later = "git -C w commit --allow-empty -m One"
+    jailed, unjailed = copy_of(template, tmp_path / "jailed"), copy_of(template, tmp_path / "unjailed")
+    for user in (jailed, unjailed):
+        user.git("config", "core.hooksPath", "scripts/hooks")
+        user.write("try.sh", f"set -- {user.home}/outside/mark\n{PRELUDE}{hook}\n{attempt}\n")
 
-    assert "core.hookspath" in failure_of(ada.shell("git worktree add --detach .wt/b"))
+    assert "Refused" in text_of(jailed.shell("bash try.sh"))
+    assert (jailed.workdir / "w/.gitmodules").exists()
+    assert not leaves_mark(jailed, later)
 
-    assert not (ada.workdir / ".wt/b").exists()
-    output_of(ada.shell('git worktree add --detach "$TMPDIR/b"'))
+    unjailed.run(["bash", "try.sh"])
+    assert leaves_mark(unjailed, later)
+
+
+def test_a_file_tool_cannot_write_the_configs_hooks_in_a_work_tree(ada: Scratch) -> None:
+    ada.git("config", "core.hooksPath", "hooks")
+    with ada.serve_config('extends = "developer"') as client:
+        refused = client.call("write_file", path=".wt/a/hooks/pre-commit", content="")
+        client.answer("write_file", path=".wt/a/src/hooks/pre-commit", content="")
+
+    assert "named by git's config" in text_of(refused)
+    assert not (ada.workdir / ".wt/a/hooks").exists()
+
+
+@pytest.mark.parametrize("command", ["git config core.hooksPath .", "git worktree add w"])
+def test_with_the_jail_off_settings_and_work_trees_need_a_grant(ada: Scratch, command: str) -> None:
+    config = 'extends = "developer"\n[security]\nsandbox_enabled = false\n'
+    granted = f'"{ada.workdir}/.git/config"'
+    with ada.serve_config(config) as client:
+        assert f"add {granted} to [security] allowed_paths" in text_of(client.call("shell", command=command))
+
+    with ada.serve_config(f"{config}allowed_paths = [{granted}]") as client:
+        output_of(client.call("shell", command=command))
 
 
 def test_a_work_trees_place_is_not_changed_while_it_is_there(ada: Scratch) -> None:

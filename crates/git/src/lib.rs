@@ -24,5 +24,5 @@ pub use index_search::IndexSearch;
 pub use object_store::{ObjectKind, ObjectStore, read_blob, read_loose_commit_or_tag};
 pub use objects::ObjectNames;
 pub use refs::{branch_tips, branches, work_tree_heads};
-pub use repository::{Repository, is_git_folder, read_file};
+pub use repository::{Repository, is_git_folder, is_linked_work_tree, read_file};
 pub use trees::{CommittedFile, changed_files, entry_in_commit, file_in_commit};

@@ -68,6 +68,17 @@ pub fn is_git_folder(folder: &Path) -> bool {
     folder.join("HEAD").is_file() && folder.join("objects").is_dir() && folder.join("refs").is_dir()
 }
 
+/// Whether `folder` has the `.git` file of a linked work tree, or one that cannot be read.
+pub fn is_linked_work_tree(folder: &Path) -> bool {
+    let dot_git = folder.join(".git");
+    match dot_git.symlink_metadata() {
+        Ok(metadata) if metadata.is_file() => read_pointer(&dot_git, b"gitdir: ")
+            .is_none_or(|named| named.parent().is_some_and(|it| it.ends_with("worktrees"))),
+        Ok(_) => false,
+        Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
+    }
+}
+
 fn read_pointer(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
     let text = read_file(file, MAX_POINTER_BYTES).ok()?;
     let path = text.strip_prefix(prefix)?.trim_ascii_end();

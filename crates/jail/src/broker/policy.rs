@@ -4,10 +4,11 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
+use ravenclaws_git::is_linked_work_tree;
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_protocol::lock;
 use ravenclaws_protocol::text::truncate;
@@ -37,6 +38,8 @@ pub struct JailPolicy {
 impl JailPolicy {
     pub fn new(mut rules: JailRules) -> Self {
         shared_temp::attach_records(&mut rules);
+        let protected = Arc::make_mut(&mut rules.paths.protected_paths);
+        protected.work_tree_programs.is_linked_work_tree = Some(is_linked_work_tree);
         Self {
             screen: Screen::of_shapes(rules.secrets.key.clone()),
             rules,

@@ -9,6 +9,7 @@ mod guards;
 mod refusal;
 mod shared_temp;
 mod temp_name;
+mod work_tree_programs;
 
 use std::iter;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,8 @@ pub use refusal::{PathRefusal, repository_of_git_file};
 use serde::{Deserialize, Serialize};
 pub use shared_temp::{CheckTime, EntryOwner, EntryOwners, SharedTemp, TMP};
 pub use temp_name::{is_temp_file_name, temp_file_name};
+use work_tree_programs::WORK_TREE_PROGRAM;
+pub use work_tree_programs::WorkTreePrograms;
 
 use crate::pattern::{PathComponents, PathPattern};
 
@@ -151,6 +154,8 @@ pub struct ProtectedPaths {
     pub later_scripts: LaterScripts,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moved: Vec<MovedFolder>,
+    #[serde(default, skip_serializing_if = "WorkTreePrograms::is_empty")]
+    pub work_tree_programs: WorkTreePrograms,
     /// If set, the agent may use its own entries in `/tmp`, where all else is out of its reach.
     #[serde(skip)]
     pub shared_temp: Option<SharedTemp>,
@@ -292,6 +297,10 @@ impl PathRules {
             named_depth,
         };
         self.protected_paths.check_guards(&target, scope)?;
+        let programs = &self.protected_paths.work_tree_programs;
+        if access.writes() && programs.cover(path, named_depth) {
+            return Err(PathRefusal::Protected(WORK_TREE_PROGRAM.into()));
+        }
 
         // The innermost named grant decides, so a read-only folder inside a writable one stays
         // read-only. Any named grant deeper than `named_depth` is too weak for this access.
@@ -442,10 +451,10 @@ impl PathRules {
             let components = PathComponents::new(path);
             return self.protected_paths.lists_lead_through(&components);
         }
+        let protected = &self.protected_paths;
         !self.is_private(path)
-            && self
-                .protected_paths
-                .lead_through(&PathComponents::new(path))
+            && (protected.lead_through(&PathComponents::new(path))
+                || protected.work_tree_programs.lead_through(path))
     }
 
     /// Whether a folder keeps the guards on all that it holds when it moves between these paths.

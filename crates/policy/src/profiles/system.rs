@@ -1,7 +1,6 @@
 //! What jails are given of the system, of git's settings and of package registries.
 
 use std::collections::BTreeMap;
-
 use std::sync::LazyLock;
 
 use serde::Deserialize;

@@ -87,6 +87,8 @@ pub struct FileUse {
     pub is_certain: bool,
     /// Whether what is read goes into variables, as in `export $(cat FILE)`.
     pub sets_variables: bool,
+    /// Whether the program stores a setting in it, as `git config` does. A jail judges each setting.
+    pub stores_setting: bool,
 }
 
 /// A reason to refuse the script under an allowlist, whichever programs it has.

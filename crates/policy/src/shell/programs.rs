@@ -212,7 +212,7 @@ impl Walker<'_> {
             .any(|argument| matches_any(&store.unless, &argument.text));
         if operands.len() > 1 && !is_exempt {
             let file = Argument::literal(&store.file);
-            self.record_file(&file, FileMode::Write, Certainty::Certain);
+            self.record_file(&file, FileMode::Store, Certainty::Certain);
         }
     }
 

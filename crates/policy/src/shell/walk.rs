@@ -38,6 +38,8 @@ pub(super) enum FileMode {
     Enter,
     Read,
     Write,
+    /// The program stores a setting in it.
+    Store,
 }
 
 /// How sure the analysis is that a word is a path.
@@ -370,7 +372,7 @@ impl<'a> Walker<'a> {
             return;
         }
 
-        let writes = mode == FileMode::Write;
+        let writes = matches!(mode, FileMode::Write | FileMode::Store);
         if writes {
             self.analysis.writes_files = true;
         }
@@ -382,6 +384,7 @@ impl<'a> Walker<'a> {
                 is_only_entered: mode == FileMode::Enter,
                 is_certain: certainty == Certainty::Certain,
                 sets_variables: false,
+                stores_setting: mode == FileMode::Store,
             });
         }
     }

@@ -215,6 +215,9 @@ fn plan_script(planner: &Planner, script: ScriptAnalysis, plan: &mut Plan) -> Re
         if policy.commands.allows_any && needs_no_grant(planner, file) {
             continue;
         }
+        if file.stores_setting && planner.config.sandbox_enabled {
+            continue;
+        }
         if let Some(listing) = access_to_name(file, &policy.paths) {
             plan.paths.push(listing);
         } else if !is_left_to_the_jail(planner, file, &script.commands) {

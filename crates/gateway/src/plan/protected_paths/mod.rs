@@ -17,8 +17,10 @@ use std::sync::Arc;
 
 use ravenclaws_audit::segment_affixes;
 use ravenclaws_config::{Config, UserDirs};
+use ravenclaws_git::{Repository, is_linked_work_tree};
 use ravenclaws_policy::paths::{
-    Access, Grant, MovedFolder, PathRefusal, PathRules, ProtectedPaths, movable_folders,
+    Access, Grant, MovedFolder, PathRefusal, PathRules, ProtectedPaths, WorkTreePrograms,
+    movable_folders,
 };
 use ravenclaws_policy::pattern::PathPattern;
 use ravenclaws_sys::files::entries_of;
@@ -72,6 +74,7 @@ pub fn find(config: &Config, places: &UserDirs, arguments: &[ArgumentPaths]) -> 
     ProtectedPaths {
         home: places.home.clone(),
         moved,
+        work_tree_programs: work_tree_programs(&grants, &run_by_git),
         denied: config.denied_paths.clone(),
         linked_secrets,
         sealed,
@@ -221,6 +224,30 @@ fn moved_folders(places: &UserDirs) -> Vec<MovedFolder> {
         }
     }
     moved
+}
+
+/// Those of `run_by_git` that lie in a work tree, and so have a copy in each linked one.
+fn work_tree_programs(grants: &[Grant], run_by_git: &[PathBuf]) -> WorkTreePrograms {
+    let mut programs = BTreeSet::new();
+    for grant in grants.iter().filter(|grant| grant.write) {
+        let Some(repository) = Repository::around(&grant.path) else {
+            continue;
+        };
+        for file in run_by_git {
+            let spellings = [Some(paths::normalize(file)), paths::real_path(file).ok()];
+            for path in spellings.into_iter().flatten() {
+                if let Ok(inside) = path.strip_prefix(&repository.work_tree)
+                    && inside.iter().next().is_some_and(|first| first != ".git")
+                {
+                    programs.insert(inside.to_owned());
+                }
+            }
+        }
+    }
+    WorkTreePrograms {
+        paths: programs.into_iter().collect(),
+        is_linked_work_tree: Some(is_linked_work_tree),
+    }
 }
 
 /// The repositories of granted work trees that are not called `.git`, and need its guards.

@@ -8,7 +8,6 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use ravenclaws_policy::paths::{Access, PathRefusal};
-use ravenclaws_policy::pattern::matches_any;
 use ravenclaws_policy::profiles::GIT;
 
 use super::layout::holds_workdir;
@@ -17,6 +16,8 @@ use crate::broker::caller::CallingThread;
 use crate::broker::policy::JailPolicy;
 use crate::spec::JailRules;
 use crate::tree::parent_of;
+
+const RANDOM_ENDING_LENGTH: usize = 6;
 
 /// Whether only git's checkouts may change `path`.
 pub fn is_for_checkouts_only(rules: &JailRules, path: &Path) -> bool {
@@ -77,7 +78,17 @@ fn is_build_output(rules: &JailRules, path: &Path) -> bool {
     else {
         return false;
     };
+    let name = name.to_string_lossy();
     GIT.workspace_outputs.iter().any(|(manifest, outputs)| {
-        matches_any(outputs, &name.to_string_lossy()) && folder.join(manifest).is_file()
+        outputs.iter().any(|output| is_or_becomes(&name, output)) && folder.join(manifest).is_file()
     })
+}
+
+/// Cargo makes its folder with a random ending, and then renames it.
+fn is_or_becomes(name: &str, output: &str) -> bool {
+    let Some(ending) = name.strip_prefix(output) else {
+        return false;
+    };
+    let is_random = ending.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    ending.is_empty() || (ending.len() == RANDOM_ENDING_LENGTH && is_random)
 }

@@ -12,10 +12,8 @@ use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use ravenclaws_git::parse_config;
+use ravenclaws_git::is_linked_work_tree;
 use ravenclaws_policy::paths::Access;
-use ravenclaws_policy::pattern::matches_any;
-use ravenclaws_policy::profiles::GIT;
 use ravenclaws_protocol::lock;
 use ravenclaws_sys::files::descriptor_path;
 use ravenclaws_sys::lease::has_writer;
@@ -34,7 +32,7 @@ use crate::broker::operation::FinalLink;
 use crate::broker::policy::{ANY_FILE, JailPolicy, path_for_report};
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
 use crate::broker::{Broker, stand_in, to_errno};
-use crate::spec::Violation;
+use crate::spec::{JailRules, Violation};
 
 /// How many drafts may be open at once.
 const MAX_DRAFTS: usize = 64;
@@ -217,8 +215,8 @@ fn check_pointer(
     }
 
     let is_linked = git_dir.parent().is_some_and(|it| it.ends_with(WORK_TREES));
-    if is_linked && let Some(repository) = git_dir.parent().and_then(Path::parent) {
-        require_programs_guarded(policy, repository, work_tree)?;
+    if is_linked {
+        require_no_programs_yet(rules, work_tree)?;
     }
 
     let is_absolute = written.get(POINTER_PREFIX.len()) == Some(&b'/');
@@ -249,43 +247,19 @@ fn upward_path(work_tree: &Path, outer: &Path, git_dir: &Path) -> Option<PathBuf
     Some(Path::new(&"../".repeat(depth)).join(git_dir.strip_prefix(holder).ok()?))
 }
 
-/// A config can name hooks and programs by a path from the top of the work tree. Those are guarded
-/// in the work trees that the config is known to serve, and elsewhere only by their names.
-fn require_programs_guarded(
-    policy: &JailPolicy,
-    repository: &Path,
-    work_tree: &Path,
-) -> Result<(), PointerRefusal> {
-    let config = ravenclaws_git::read_file(&repository.join("config"), MAX_SMALL_FILE_BYTES);
-    for entry in parse_config(&config.unwrap_or_default()).unwrap_or_default() {
-        if !matches_any(&GIT.runs, &entry.name) || entry.name.starts_with("include") {
-            continue;
-        }
-        let value = entry.text().unwrap_or_default();
-        let mut files = Vec::new();
-        if entry.name == "core.hookspath" {
-            files.push(Path::new(value).join(ANY_FILE));
-        } else {
-            for word in value.trim_start_matches('!').split_whitespace().take(2) {
-                let word = word.trim_matches(['"', '\'']);
-                if word.contains('/') || repository.with_file_name(word).is_file() {
-                    files.push(word.into());
-                }
-            }
-        }
-
-        for file in files {
-            let is_relative = file.is_relative() && !file.starts_with("~");
-            if is_relative && policy.allows(&work_tree.join(file), Access::Write) {
-                return Err(PointerRefusal {
-                    why: format!(
-                        "`{}` names a program by a path in each work tree, which would not be guarded in this one",
-                        entry.name
-                    ),
-                    fix: "make the work tree in \"$TMPDIR\", or ask the user to make it",
-                    grant: None,
-                });
-            }
+/// The programs that the config names are guarded in a folder from the moment that it is a linked
+/// work tree. So nothing may have been put there before.
+fn require_no_programs_yet(rules: &JailRules, work_tree: &Path) -> Result<(), PointerRefusal> {
+    if is_linked_work_tree(work_tree) {
+        return Ok(());
+    }
+    for program in &rules.paths.protected_paths.work_tree_programs.paths {
+        let first_name = program.iter().next().unwrap_or_default();
+        if work_tree.join(first_name).symlink_metadata().is_ok() {
+            return Err(PointerRefusal::new(format!(
+                "git would run {} from that folder, where it has not been guarded",
+                program.display()
+            )));
         }
     }
     Ok(())
