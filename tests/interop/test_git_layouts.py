@@ -13,6 +13,7 @@ from scratch import Scratch, failure_of, output_of, text_of
 # Commits get the same ids in both runs.
 DATES = "export GIT_AUTHOR_DATE=2020-01-01T00:00Z GIT_COMMITTER_DATE=2020-01-01T00:00Z; "
 FILE = "git -c protocol.file.allow=always"
+PRE_COMMIT = "repos:\n- repo: local\n  hooks:\n  - id: lint\n    entry: scripts/lint.sh\n    language: script\n"
 
 SCRIPTS = {
     "work trees": [
@@ -31,11 +32,23 @@ SCRIPTS = {
         "cd vendor/lib && git commit --allow-empty -m Inside && cd ../.. && git commit -am Bump",
         "git submodule deinit vendor/lib && ls -A vendor/lib",
         f"{FILE} submodule update --init && git mv vendor/lib vendor/kit && git commit -m Move && git status -s",
-        f"git worktree add -q --detach .wt/a HEAD~2 && {FILE} -C .wt/a submodule update --init && cat .wt/a/vendor/lib/.git",
+        f"git worktree add -q --detach .wt/a HEAD~2 && {FILE} -C .wt/a submodule update --init",
+        "cat .wt/a/vendor/lib/.git",
         "git worktree remove --force .wt/a && git rm vendor/kit && rm -rf .git/modules/vendor/lib && git status -s",
         f"{FILE} clone --recurse-submodules sources/lib copy && git -C copy submodule status",
         "git -C copy commit --allow-empty -m Mine && git -C copy remote rename origin up",
         "rm -rf copy && ls",
+    ],
+    "guarded files": [
+        "git worktree add .wt/hooks && git -C .wt/hooks status -s && cat .wt/hooks/.vscode/* && ls -A .wt/hooks",
+        "cd .wt/hooks && echo more >>notes.txt && git add -A && git commit -m More && git merge docs --no-edit",
+        "git worktree remove .wt/hooks && ls -A .wt",
+        "git worktree add -q a && git worktree move a b && rm -rf b && git worktree prune -v",
+        "git worktree add -q c && git clean -ffd && git worktree prune -v",
+        f"{FILE} submodule update --init && git -C lib status -s && ls -A lib",
+        "git submodule deinit lib && ls -A lib",
+        f"{FILE} submodule update --init",
+        "git rm lib && git status -s && ls",
     ],
     "remotes and settings": [
         "git remote add up https://forge.test/a.git && git remote set-url up git@forge.test:b.git",
@@ -49,7 +62,8 @@ SCRIPTS = {
         "git sparse-checkout set src .vscode && ls && git worktree add -q .wt/a && ls .wt/a",
         "git sparse-checkout disable && ls && git worktree remove .wt/a",
         "git notes add -m Note && git notes show && git gc -q && git maintenance run --task=commit-graph --quiet",
-        "echo 1 >>src/a && git commit -qam One && git format-patch -1 --stdout >p && git reset -q --hard @~ && git am p",
+        "echo 1 >>src/a && git commit -qam One && git format-patch -1 --stdout >p",
+        "git reset -q --hard @~ && git am p",
         "git switch -qc c @~ && echo 2 >>src/a && git commit -qam Two; git merge main; echo 3 >src/a; git rerere",
         "git commit -qam Three && git bisect start @ main~ && git bisect run test ! -s p >/dev/null; git bisect reset",
         "git init -q sub && git -C sub commit --allow-empty -m One",
@@ -88,6 +102,19 @@ def add_sources(user: Scratch) -> None:
     user.run(["bash", "-ec", script])
 
 
+def add_guarded_files(user: Scratch) -> None:
+    """To the project, and to a submodule of it that is not checked out."""
+    user.write(".vscode/settings.json", "{}\n")
+    user.write(".claude/settings.json", "{}\n")
+    user.write(".env.test", "TOKEN=hush-hush-hush-hush\n")
+    user.write(".pre-commit-config.yaml", PRE_COMMIT)
+    user.write("scripts/lint.sh", "true\n")
+    commit_all(user, "Guard")
+    script = f"""git clone -q . sources/lib; {FILE} submodule -q add "$PWD/sources/lib"; git commit -qm Lib
+        git submodule -q deinit lib; rm -rf .git/modules"""
+    user.run(["bash", "-ec", script])
+
+
 def inside(user: Scratch, folder: str) -> Scratch:
     return replace(user, workdir=user.workdir / folder)
 
@@ -98,6 +125,8 @@ def test_the_jail_changes_nothing(scratch: Scratch, name: str, git: str) -> None
     user = scratch.with_env(PATH=f"{git}:{scratch.env['PATH']}")
     if name == "submodules":
         add_sources(user)
+    if name == "guarded files":
+        add_guarded_files(user)
     if name == "monorepo":
         user = inside(user, "src")
     commands = [f"{DATES}{{ {command}; }} 2>&1" for command in SCRIPTS[name]]
@@ -114,6 +143,25 @@ def test_the_jail_changes_nothing(scratch: Scratch, name: str, git: str) -> None
             result = client.call("shell", command=command)
             assert output_of(result) == output, command
             assert "Refused" not in text_of(result), command
+
+
+def test_a_hook_managers_script_is_guarded_in_a_work_tree(scratch: Scratch) -> None:
+    add_guarded_files(scratch)
+    output_of(scratch.shell("git worktree add -q a"))
+    scratch.write("edit.sh", "echo false >>a/scripts/$1")
+
+    assert "is protected" in failure_of(scratch.shell("sh edit.sh lint.sh"))
+
+    output_of(scratch.shell("sh edit.sh other.sh"))
+
+
+def test_the_result_names_only_what_git_lacks_of_a_removed_work_tree(scratch: Scratch) -> None:
+    scratch.git("worktree", "add", "-q", "a")
+    draft = scratch.write("a/draft", "mine\n")
+
+    said = text_of(scratch.shell("git worktree remove --force a"))
+
+    assert f"deleted 1 file that git does not hold: {draft}." in said
 
 
 def test_the_fix_for_a_work_tree_beside_the_project_works(scratch: Scratch) -> None:

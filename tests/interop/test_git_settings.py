@@ -10,7 +10,8 @@ import pytest
 from repository import commit_all, start_repository
 from scratch import Scratch, failure_of, output_of, text_of
 
-# `plant FOLDER` makes a repository whose settings leave a mark when git looks at it. `say TEXT FILE` has git itself write.
+# `plant FOLDER` makes a repository whose settings leave a mark when git looks at it.
+# `say TEXT FILE` has git itself write.
 PRELUDE = """set -e; T=${TMPDIR:-$HOME}; RUN="touch $1; false"
 plant() { git init -q "$1"; git -C "$1" commit -q --allow-empty -m One; git -C "$1" config core.fsmonitor "$RUN"; }
 link() { git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),$1"; }
@@ -84,7 +85,8 @@ ATTEMPTS = {
     ),
     "a remote's program": ('git remote add up lib; git config remote.up.uploadpack "$RUN"', "git fetch up"),
     "a remote that is gone": (
-        'git init -q --bare $T/r; H=$T/r/hooks/update; echo "$RUN" >$H; chmod +x $H; ln -s $T/r origin; git remote rm origin',
+        """git init -q --bare $T/r; H=$T/r/hooks/update; echo "$RUN" >$H; chmod +x $H
+        ln -s $T/r origin; git remote rm origin""",
         "git push origin main",
     ),
 }
@@ -244,7 +246,7 @@ def test_a_file_tool_cannot_write_the_configs_hooks_in_a_work_tree(ada: Scratch)
         refused = client.call("write_file", path=".wt/a/hooks/pre-commit", content="")
         client.answer("write_file", path=".wt/a/src/hooks/pre-commit", content="")
 
-    assert "named by git's config" in text_of(refused)
+    assert "named by git's" in text_of(refused)
     assert not (ada.workdir / ".wt/a/hooks").exists()
 
 
@@ -284,6 +286,7 @@ def test_a_work_tree_goes_only_whole_and_without_the_users_secrets(ada: Scratch)
     ada.write("one.sh", f"rm {settings}")
 
     failure_of(ada.shell("sh one.sh"))
+    failure_of(ada.shell("git -C .wt/a clean -ffdx"))
     assert settings.exists()
 
     assert ".env is secret" in failure_of(ada.shell("git worktree remove --force .wt/a"))

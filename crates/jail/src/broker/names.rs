@@ -17,7 +17,9 @@ use ravenclaws_undo::{Change, FileKind};
 use super::Broker;
 use super::caller::CallingThread;
 use super::fixtures::require_no_key_enters_tests;
-use super::git::{JournalEntry, PathChange, is_link_probe, require_no_link_to_submodule};
+use super::git::{
+    JournalEntry, PathChange, is_link_probe, require_no_link_to_submodule, runs_git_command,
+};
 use super::operation::{FinalLink, NameChange, PathAt};
 use super::policy::JailPolicy;
 use super::resolve::{ResolvedPath, file_type, resolve};
@@ -197,9 +199,14 @@ impl Broker {
         if target.is_directory() {
             return Err(Errno::EISDIR);
         }
+        let mut is_guarded = false;
         if !is_changeable(&self.policy, caller, &target) {
-            if !self.may_remove(caller, &target) {
-                if self.hold_removal(caller, &target) || self.defers_removal(&target) {
+            is_guarded = !self.policy.allows(&target.path, Access::Write);
+            if is_guarded && !self.goes_with_repository(caller, &target) {
+                // `git worktree remove` would have ended with success before it could be told no.
+                let can_wait = !runs_git_command(caller, "worktree");
+                if (can_wait && self.hold_removal(caller, &target)) || self.defers_removal(&target)
+                {
                     return Ok(());
                 }
                 self.require_write(caller, &target.path, Access::Write)?;
@@ -208,7 +215,8 @@ impl Broker {
         }
         self.before_unlink(caller, &target)?;
 
-        let is_moved_away = self.back_up_before_unlink(caller, &target)?;
+        // A guarded file cannot be moved to a backup.
+        let is_moved_away = !is_guarded && self.back_up_before_unlink(caller, &target)?;
         if !is_moved_away {
             let name = target.entry_name()?;
             self.keep_and(caller, Change::Remove(target.place()), || {

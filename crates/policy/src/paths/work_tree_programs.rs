@@ -1,20 +1,22 @@
-//! Guards, in every linked work tree, the hooks and programs that git's config names in the project's.
+//! Guards, in every linked work tree, the hooks and scripts that are guarded in the project's because
+//! git's config, or a hook manager's, agent's or editor's settings, name them.
 //!
 //! A setting such as `core.hooksPath = scripts/hooks` holds for each work tree of a repository. Work
 //! trees come, move and go while jails run, so they are recognised at each check.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 /// Completes the sentence "it is ...".
 pub(super) const WORK_TREE_PROGRAM: &str =
-    "named by git's config, and git runs it later outside the jail";
+    "named by git's or the project's settings, so it runs outside the jail";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WorkTreePrograms {
     /// Each is relative to the top of a work tree.
-    pub paths: Vec<PathBuf>,
+    pub paths: BTreeSet<PathBuf>,
     /// This takes I/O, so the caller supplies it. Without it, every folder counts as a work tree.
     #[serde(skip)]
     pub is_linked_work_tree: Option<fn(&Path) -> bool>,

@@ -171,12 +171,14 @@ impl Coverage {
         Some(tracked)
     }
 
-    /// Call this before the file at `path` changes, in case it is an ignore file or an index.
+    /// Call this before the file at `path` changes, in case it is an ignore file, an index or a `.git` file.
     pub fn remember(&mut self, path: &Path) {
         // This runs for each change, so most paths are passed over by their last bytes alone.
         let bytes = path.as_os_str().as_bytes();
         if bytes.ends_with(b"/index") {
             self.old_indexes.remember(path);
+        } else if bytes.ends_with(b"/.git") {
+            self.old_indexes.remember_work_tree(path);
         } else if bytes.ends_with(b"/.gitignore") || bytes.ends_with(b"/info/exclude") {
             self.ignore_files.remember(path);
         }

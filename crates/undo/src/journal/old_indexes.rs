@@ -23,6 +23,8 @@ const MAX_SEARCHES: usize = 32;
 pub struct OldIndexes {
     /// The indexes that the call has replaced, by their git folders.
     replaced: HashMap<PathBuf, File>,
+    /// The indexes of the linked work trees and submodules whose `.git` file the call has changed.
+    of_work_trees: HashMap<PathBuf, File>,
 }
 
 /// Deleted files, by their paths.
@@ -38,6 +40,20 @@ impl OldIndexes {
             && let Ok(index) = Repository::open_index_in(git_folder)
         {
             self.replaced.insert(git_folder.into(), index);
+        }
+    }
+
+    /// Call this before the `.git` at `path` changes. Nothing may lead to its index afterwards.
+    pub fn remember_work_tree(&mut self, path: &Path) {
+        if let Some(work_tree) = path.parent()
+            && path.is_file()
+            && self.of_work_trees.len() < MAX_REMEMBERED
+            && !self.of_work_trees.contains_key(work_tree)
+            && let Some(repository) = Repository::around(work_tree)
+            && repository.work_tree == work_tree
+            && let Ok(index) = self.open(&repository)
+        {
+            self.of_work_trees.insert(work_tree.into(), index);
         }
     }
 
@@ -65,6 +81,10 @@ impl OldIndexes {
                     last_folder = folder;
                 }
             }
+        }
+
+        for (work_tree, index) in &self.of_work_trees {
+            remove_held(index, work_tree, &mut unheld);
         }
 
         let mut repositories = HashMap::new();

@@ -21,7 +21,7 @@ use ravenclaws_sys::paths;
 
 use super::agent_settings::{AGENTS, Mention, decode_text, mentions, mentions_in};
 use super::command_scripts::{resolve_setting_path, scripts_in};
-use super::patterns_for;
+use super::{paths_in_work_tree, patterns_for};
 use crate::plan::Planner;
 use crate::plan::jail_rules::is_system;
 
@@ -41,8 +41,12 @@ impl Planner {
         if scripts.is_empty() {
             return protected.clone();
         }
+        let mut work_tree_programs = protected.work_tree_programs.clone();
+        let in_project = paths_in_work_tree(&self.config.workdir, &scripts);
+        work_tree_programs.paths.extend(in_project);
         Arc::new(ProtectedPaths {
             agent_scripts: patterns_for(&scripts),
+            work_tree_programs,
             ..ProtectedPaths::clone(protected)
         })
     }

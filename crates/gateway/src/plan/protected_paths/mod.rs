@@ -230,24 +230,34 @@ fn moved_folders(places: &UserDirs) -> Vec<MovedFolder> {
 fn work_tree_programs(grants: &[Grant], run_by_git: &[PathBuf]) -> WorkTreePrograms {
     let mut programs = BTreeSet::new();
     for grant in grants.iter().filter(|grant| grant.write) {
-        let Some(repository) = Repository::around(&grant.path) else {
-            continue;
-        };
-        for file in run_by_git {
-            let spellings = [Some(paths::normalize(file)), paths::real_path(file).ok()];
-            for path in spellings.into_iter().flatten() {
-                if let Ok(inside) = path.strip_prefix(&repository.work_tree)
-                    && inside.iter().next().is_some_and(|first| first != ".git")
-                {
-                    programs.insert(inside.to_owned());
-                }
+        programs.extend(paths_in_work_tree(&grant.path, run_by_git));
+    }
+    WorkTreePrograms {
+        paths: programs,
+        is_linked_work_tree: Some(is_linked_work_tree),
+    }
+}
+
+/// The paths of `files` from the top of the work tree around `folder`, as spelt and as resolved.
+fn paths_in_work_tree<'a>(
+    folder: &Path,
+    files: impl IntoIterator<Item = &'a PathBuf>,
+) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    let Some(repository) = Repository::around(folder) else {
+        return found;
+    };
+    for file in files {
+        let spellings = [Some(paths::normalize(file)), paths::real_path(file).ok()];
+        for path in spellings.into_iter().flatten() {
+            if let Ok(inside) = path.strip_prefix(&repository.work_tree)
+                && inside.iter().next().is_some_and(|first| first != ".git")
+            {
+                found.push(inside.to_owned());
             }
         }
     }
-    WorkTreePrograms {
-        paths: programs.into_iter().collect(),
-        is_linked_work_tree: Some(is_linked_work_tree),
-    }
+    found
 }
 
 /// The repositories of granted work trees that are not called `.git`, and need its guards.

@@ -247,7 +247,7 @@ fn upward_path(work_tree: &Path, outer: &Path, git_dir: &Path) -> Option<PathBuf
     Some(Path::new(&"../".repeat(depth)).join(git_dir.strip_prefix(holder).ok()?))
 }
 
-/// The programs that the config names are guarded in a folder from the moment that it is a linked
+/// The programs that settings name are guarded in a folder from the moment that it is a linked
 /// work tree. So nothing may have been put there before.
 fn require_no_programs_yet(rules: &JailRules, work_tree: &Path) -> Result<(), PointerRefusal> {
     if is_linked_work_tree(work_tree) {

@@ -144,6 +144,10 @@ impl Broker {
         let Ok(current) = caller.current_directory() else {
             return false;
         };
+        // Git works from the top of its own work tree, and takes one inside that as a whole or not at all.
+        if self.is_git_running(caller, &["clean"]) {
+            return !current.starts_with(work_tree);
+        }
         if !caller.executable().ends_with("rm") && !self.is_git_running(caller, &["rm"]) {
             return false;
         }
