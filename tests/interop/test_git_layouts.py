@@ -48,6 +48,8 @@ SCRIPTS = {
         f"{FILE} submodule update --init && git -C lib status -s && ls -A lib",
         "git submodule deinit lib && ls -A lib",
         f"{FILE} submodule update --init",
+        "git switch -q --recurse-submodules --detach unlinked && ls",
+        f"git switch main && {FILE} submodule update --init && ls -A lib",
         "git rm lib && git status -s && ls",
     ],
     "remotes and settings": [
@@ -110,6 +112,7 @@ def add_guarded_files(user: Scratch) -> None:
     user.write(".pre-commit-config.yaml", PRE_COMMIT)
     user.write("scripts/lint.sh", "true\n")
     commit_all(user, "Guard")
+    user.git("branch", "unlinked")
     script = f"""git clone -q . sources/lib; {FILE} submodule -q add "$PWD/sources/lib"; git commit -qm Lib
         git submodule -q deinit lib; rm -rf .git/modules"""
     user.run(["bash", "-ec", script])

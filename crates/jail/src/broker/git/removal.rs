@@ -31,6 +31,11 @@ use crate::broker::resolve::ResolvedPath;
 const MAX_REMOVED: usize = 4096;
 /// The subcommands that remove whole work trees.
 const REMOVING_SUBCOMMANDS: [&str; 3] = ["worktree", "submodule--helper", "clone"];
+/// The id of the tree with no files, in each of git's formats.
+const EMPTY_TREES: [&str; 2] = [
+    "4b825dc642cb6eb9a060e54bf8d69288fbee4904",
+    "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321",
+];
 
 /// The work trees whose `.git` file this jail has removed, each with the folder of its objects.
 #[derive(Default)]
@@ -144,6 +149,12 @@ impl Broker {
         let Ok(current) = caller.current_directory() else {
             return false;
         };
+        // `git switch --recurse-submodules` removes a submodule by checking out the empty tree in it.
+        if self.is_git_running(caller, &["read-tree"]) {
+            let arguments = git_arguments(caller);
+            let tree = arguments.last().map_or("", String::as_str);
+            return current == work_tree && EMPTY_TREES.contains(&tree);
+        }
         // Git works from the top of its own work tree, and takes one inside that as a whole or not at all.
         if self.is_git_running(caller, &["clean"]) {
             return !current.starts_with(work_tree);
