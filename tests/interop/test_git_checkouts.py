@@ -81,6 +81,8 @@ def commit_by_plumbing(name: str, content: str, parent: str = "main") -> str:
         "git switch topic && echo more >>notes.txt && git commit -qam More && git switch main && git switch -",
         f"git diff main topic~2 -- {HOOKS} | git apply",
         "git checkout topic -- .vscode && git stash && git stash pop",
+        "git sparse-checkout set scripts",
+        "git sparse-checkout set scripts && git sparse-checkout disable",
     ],
 )
 def test_git_does_what_it_does_unjailed_across_the_users_commits(scratch: Scratch, command: str) -> None:
@@ -371,3 +373,35 @@ def test_npm_install_runs_husky_again(scratch: Scratch) -> None:
     assert "Refused" not in text_of(result)
     assert scratch.workdir / ".husky/_/husky.sh" in before
     assert stamps_in(scratch.workdir / ".husky") == before
+
+
+REWRITE = """
+import os, sys
+path, addition, name = sys.argv[1:]
+content = open(path).read()
+open(name, "w").write(content + addition)
+os.chmod(name, os.stat(path).st_mode)
+os.replace(name, path) if name != path else None
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "is_moved", "may_rewrite"),
+    [(".git/hooks/pre-push", False, True), (SETTINGS, True, True), (SETTINGS, False, False)],
+)
+def test_a_rewrite_never_changes_a_protected_file(
+    scratch: Scratch, name: str, is_moved: bool, may_rewrite: bool
+) -> None:
+    scratch.write(".git/hooks/pre-push", "true\n")
+    scratch.write("rewrite.py", REWRITE)
+    content = (scratch.workdir / name).read_text()
+    same, other = (f"python3 rewrite.py {name} '{text}' {'copy' if is_moved else name}" for text in ("", "more"))
+
+    assert bool(scratch.shell(same).get("isError")) != may_rewrite
+    refused = scratch.shell(other)
+
+    assert refused["isError"]
+    assert f"{name} is protected" in text_of(refused)
+    assert (scratch.workdir / name).read_text() == content
+    scratch.run(["bash", "-c", other])
+    assert (scratch.workdir / name).read_text() == content + "more"

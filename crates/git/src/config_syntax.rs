@@ -212,7 +212,10 @@ mod tests {
         for (text, expected) in [
             ("\u{feff}[A]\r\nK = v\r\nl", "a.k=v|a.l=?"),
             ("[a] [b \"C\\\"]\"] k=v", "b.C\"].k=v"),
-            ("[a.B]\rk = \"x #\" y ; z\\\nl=\\\n 2", "a.b.k=x # y|a.l=2"),
+            (
+                "[a.B]\rk = \"x #\" y ; z\\\nl=\\\n 2",
+                "a.b.k=x # y|a.b.l=2",
+            ),
             ("[a]\n# k = v\\\nl = x\r[b]m=1\n", "a.l=x\r[b]m=1"),
         ] {
             assert_eq!(listing(text).as_deref(), Some(expected), "{text:?}");

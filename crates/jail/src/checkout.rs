@@ -18,8 +18,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub struct GuardedCheckout {
     pub changes: Vec<GuardedChange>,
-    /// Whether the command is `git reset`, after which no branch may have the current commit.
-    pub is_reset: bool,
+    pub command: CheckoutCommand,
+}
+
+/// The git commands whose changes are judged in a way of their own.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum CheckoutCommand {
+    /// After it, no branch may have the current commit.
+    Reset,
+    /// It removes files that the current commit has.
+    SparseCheckout,
+    Other,
 }
 
 /// A version is `None` where there is no file.

@@ -31,7 +31,7 @@ use std::{env, io};
 
 pub use broker::{JAIL_VARIABLE, connect_to_peer};
 pub use checkout::{
-    CheckoutPermit, GuardedChange, GuardedCheckout, from_attachment, to_attachment,
+    CheckoutCommand, CheckoutPermit, GuardedChange, GuardedCheckout, from_attachment, to_attachment,
 };
 pub use fork_server::{FORK_SERVER_ARGUMENT, run_fork_server, start_helper};
 pub use git_rules::GitRules;

@@ -206,7 +206,7 @@ impl Violation {
                 "The `exec` steps that are left in this rebase run only in the jail, so finish or abort it here.",
             ),
             Self::CommandLine {} => String::from(
-                "Refused: the command lines of processes outside this run, since they can hold secrets. \
+                "Not shown: the command lines of processes outside this run, since they can hold secrets. \
                  `ps` and `pgrep -f` see only their names.",
             ),
             Self::SharedMemory {} => String::from(

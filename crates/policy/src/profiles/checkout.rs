@@ -17,6 +17,7 @@ pub struct CheckoutProfile {
     switches: Vec<String>,
     words: Vec<String>,
     pub own_files: Vec<String>,
+    rewritten: Vec<String>,
     rewritten_after_removal: Vec<String>,
     settings: Vec<SwitchingKeys>,
 }
@@ -48,6 +49,10 @@ impl CheckoutProfile {
     pub fn names_us(&self, content: &[u8]) -> bool {
         let text = String::from_utf8_lossy(content).to_lowercase();
         self.words.iter().any(|word| text.contains(word))
+    }
+
+    pub fn is_rewritten(&self, path: &Path) -> bool {
+        has_pattern_for(&self.rewritten, path)
     }
 
     pub fn is_rewritten_after_removal(&self, path: &Path) -> bool {

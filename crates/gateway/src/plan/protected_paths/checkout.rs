@@ -8,7 +8,7 @@ use std::env;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_jail::{CheckoutPermit, GuardedChange, GuardedCheckout};
+use ravenclaws_jail::{CheckoutCommand, CheckoutPermit, GuardedChange, GuardedCheckout};
 use ravenclaws_policy::paths::{Access, PathRefusal};
 use ravenclaws_policy::pattern::PathComponents;
 use ravenclaws_protocol::text::{quoted, unified_diff};
@@ -72,7 +72,7 @@ impl Planner {
             planner: self,
             committed: CommittedVersions::new(self),
             switches: Switches::new(self),
-            is_reset: checkout.is_reset,
+            command: checkout.command,
             scripts: BTreeSet::new(),
         };
         let mut concerns = Vec::new();
@@ -170,7 +170,7 @@ struct Judge<'a> {
     planner: &'a Planner,
     committed: CommittedVersions<'a>,
     switches: Switches,
-    is_reset: bool,
+    command: CheckoutCommand,
     /// The files that the new versions would cause to run, and that are not guarded yet.
     scripts: BTreeSet<PathBuf>,
 }
@@ -201,12 +201,14 @@ impl Judge<'_> {
         }
 
         if let Some(version) = before {
-            let is_on_branch = !self.is_reset && self.committed.is_in_head(path, version);
+            let is_on_branch =
+                self.command != CheckoutCommand::Reset && self.committed.is_in_head(path, version);
             if !is_on_branch && !self.committed.is_users(path, Some(version)) {
                 return Some(Concern::UncommittedEdit);
             }
         }
-        if !self.is_vouched_for(path, after.as_ref()) {
+        let is_left_out = self.command == CheckoutCommand::SparseCheckout && after.is_none();
+        if !is_left_out && !self.is_vouched_for(path, after.as_ref()) {
             return Some(Concern::NotUsers);
         }
         let unknown = scripts

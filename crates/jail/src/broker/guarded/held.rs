@@ -25,6 +25,7 @@ use crate::broker::git::{is_installed_git, runs_git_command};
 use crate::broker::policy::path_for_report;
 use crate::broker::resolve::ResolvedPath;
 use crate::broker::{Broker, to_errno};
+use crate::checkout::CheckoutCommand;
 use crate::spec::Violation;
 use crate::tree::parent_of;
 
@@ -38,7 +39,7 @@ pub(super) struct HeldCheckout {
     pub parent: Option<Pid>,
     /// Whether `parent` is a `git stash`, of which this is one step.
     pub is_stash_step: bool,
-    pub is_reset: bool,
+    pub command: CheckoutCommand,
     /// What each path is to hold, or `None` if its file is to go.
     pub files: BTreeMap<PathBuf, Option<WrittenFile>>,
     /// The file that git may still be writing. It writes one at a time.
@@ -65,6 +66,16 @@ pub(super) struct WrittenFile {
     pub mode: u32,
 }
 
+fn command_of(git: CallingThread) -> CheckoutCommand {
+    if runs_git_command(git, "reset") {
+        CheckoutCommand::Reset
+    } else if runs_git_command(git, "sparse-checkout") {
+        CheckoutCommand::SparseCheckout
+    } else {
+        CheckoutCommand::Other
+    }
+}
+
 impl HeldCheckout {
     pub fn new(git: Pid) -> Self {
         let parent = parent_of(git);
@@ -73,7 +84,7 @@ impl HeldCheckout {
             git,
             parent,
             is_stash_step: parent.is_some_and(is_stash),
-            is_reset: runs_git_command(CallingThread::new(git), "reset"),
+            command: command_of(CallingThread::new(git)),
             files: BTreeMap::new(),
             open_file: None,
             held_bytes: 0,

@@ -2,7 +2,7 @@
 //!
 //! - What git would do to one is held back ([`held`]). Once git has done the rest, the gateway
 //!   decides on it all, and the broker carries it out or undoes git's work ([`settling`]).
-//! - Any program may write the bytes that one has already ([`rewrites`]).
+//! - Any program may write the bytes that a hook has already ([`rewrites`]).
 //! - Git passes over the files that `init` and `install` have written ([`own_files`]).
 //!
 //! No program ever has a guarded file open for writing. It writes to a memfd, and the broker puts

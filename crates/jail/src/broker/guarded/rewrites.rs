@@ -1,8 +1,9 @@
 //! Lets any program write a guarded file again as it is, as an installer of hooks does at each run.
 //!
 //! The file is never touched. The broker cannot see a write, so it learns that the bytes differ only
-//! once the program has closed the file. The call then fails with the guard's note. A server has no
-//! such call, so it is refused when it opens the file.
+//! once the program has closed the file. The call then fails with the guard's note. Since the program
+//! sees no error, only hooks can be opened so, and not by a server. A rename can be judged at once, so
+//! that works for other guarded files too.
 
 use std::collections::HashSet;
 use std::mem;
@@ -75,7 +76,7 @@ impl Broker {
 
     /// What the caller is to write in place of `target`, if it may write that again.
     pub(super) fn open_for_rewrite(&self, target: &ResolvedPath, flags: OFlag) -> Option<OwnedFd> {
-        if flags.contains(OFlag::O_APPEND) {
+        if flags.contains(OFlag::O_APPEND) || !CHECKOUT.is_rewritten(&target.path) {
             return None;
         }
         let content = self.rewritable_content(target)?;

@@ -187,7 +187,7 @@ impl Broker {
 
         let checkout = GuardedCheckout {
             changes,
-            is_reset: held.is_reset,
+            command: held.command,
         };
         if !checkout.changes.is_empty() {
             let permit = ask_gateway(&checkout)?;
