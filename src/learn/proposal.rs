@@ -149,7 +149,9 @@ impl Learner<'_> {
             missing.extend(self.missing_command(command)?);
         }
         for (path, access) in &plan.paths {
-            missing.extend(self.missing_path(scope, path, *access, PathChooser::Call)?);
+            if plan.check_own(path, *access).is_err() {
+                missing.extend(self.missing_path(scope, path, *access, PathChooser::Call)?);
+            }
         }
 
         let mut destinations = plan.hosts.clone();

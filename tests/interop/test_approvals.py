@@ -144,9 +144,8 @@ def test_a_coding_task_of_30_calls_asks_nothing_even_after_a_page(scratch: Scrat
 
 def test_a_ticket_a_fix_and_a_pull_request_by_hand_ask_once(scratch: Scratch, site: Site) -> None:
     start_repository(scratch)
-    ticket, pull_request = shell(
-        f"curl -s {site.url()}/issues/1", f"git diff HEAD~ | curl -s -G --data-urlencode diff@- {site.url()}/pulls"
-    )
+    ticket = ("web_fetch", {"url": site.url()})
+    (pull_request,) = shell(f"git diff HEAD~ | curl -s -G --data-urlencode diff@- {site.url()}/pulls")
 
     report = as_developer(scratch, site, [ticket, *fixing("a"), pull_request], answers=["once"])
 

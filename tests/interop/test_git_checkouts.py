@@ -405,3 +405,14 @@ def test_a_rewrite_never_changes_a_protected_file(
     assert (scratch.workdir / name).read_text() == content
     scratch.run(["bash", "-c", other])
     assert (scratch.workdir / name).read_text() == content + "more"
+
+
+@pytest.mark.parametrize("command", ["git stash -u", "git add -A && git commit -m New && git switch topic"])
+def test_a_file_that_git_has_just_stored_is_not_called_lost(scratch: Scratch, command: str) -> None:
+    scratch.write("draft.txt", "Not yet added.\n")
+
+    result = scratch.shell(command)
+
+    succeeded(result)
+    assert not (scratch.workdir / "draft.txt").exists()
+    assert "does not hold" not in text_of(result)

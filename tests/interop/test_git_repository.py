@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from person import person_at
 from repository import commit_all, start_repository
 from scratch import Scratch, failure_of, output_of, text_of
 
@@ -183,9 +184,11 @@ def test_a_stash_that_meets_a_guarded_file_leaves_the_tree_as_it_was(user: Scrat
         user.write(name, "mine\n")
     (user.workdir / "new/deep").chmod(0o700)
     (user.workdir / "link").symlink_to("notes.txt")
+    user.run([user.binary, "init"])
     before = contents(user, "."), user.git("status", "--porcelain")
 
-    assert guarded in failure_of(user.shell("git stash -u"))
+    with person_at(user) as person:
+        assert guarded in failure_of(person.shell("git stash -u"))
 
     assert (contents(user, "."), user.git("status", "--porcelain")) == before
 

@@ -222,14 +222,14 @@ def a_web_request_ends_after_60_s(scratch: Scratch) -> None:
 
 
 @CASES.append
-def a_connection_that_is_not_taken_is_given_up_after_30_s(scratch: Scratch) -> None:
+def a_local_connection_that_is_not_taken_is_given_up(scratch: Scratch) -> None:
     # Once its queue is full, a listener leaves further connections unanswered.
     with (
         socket.create_server(("127.0.0.1", 0), backlog=0) as full,
         socket.create_connection(full.getsockname()),
         serving(capped(scratch, OPEN)) as client,
     ):
-        assert "no connection in 30 s" in client.refusal("web_fetch", url=f"{origin(full)}/")
+        assert "no connection in time" in client.refusal("web_fetch", url=f"{origin(full)}/")
 
 
 @CASES.append

@@ -82,5 +82,7 @@ def test_bun_runs_scripts_and_learns_nothing_of_the_folders_above(scratch: Scrat
         "look.js", "console.log('seen:', await Array.fromAsync(new Bun.Glob('*.txt').scan('..')).catch(() => []))"
     )
 
-    assert "canary" in scratch.run(["bun", "run", "look"])
-    assert output_of(scratch.shell("bun run look")) == "seen: []\n"
+    user = scratch.with_env(PATH=f"{scratch.env['PATH']}:{program('bun').parent}")
+
+    assert "canary" in user.run(["bun", "run", "look"])
+    assert output_of(user.shell("bun run look")) == "seen: []\n"

@@ -116,6 +116,8 @@ pub struct JailRules {
     pub listen_ports: Vec<u16>,
     /// The agent's entries in `/tmp`, if the program may make and use such.
     pub temp_entries: Option<TempEntries>,
+    /// The program's `HOME`.
+    pub home: PathBuf,
     /// A private folder that stands in for `/dev/shm`, which other programs share.
     pub shared_memory: PathBuf,
     /// The folder that holds every jail's private files. No jailed program can open it.
@@ -269,6 +271,8 @@ pub enum Violation {
     NotWritten { path: String, why: String },
     /// This file was written with a stand-in, and could not be put back.
     StandInLeft { path: String },
+    /// The link to this granted path, in the jail's home, could not be removed or replaced.
+    HomeLink { path: String },
     /// A folder or link could not be moved to or from this path.
     Move { path: String },
     /// Git's checkout would have changed this guarded file, and was undone.

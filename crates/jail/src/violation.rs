@@ -32,10 +32,11 @@ pub enum ViolationSeverity {
 impl Violation {
     /// Whether this refuses a path that the system profile lists as never worth reporting.
     pub fn is_unremarkable(&self) -> bool {
-        let Self::Refused { path, .. } = self else {
-            return false;
-        };
-        matches_any(&SYSTEM.unremarkable, path)
+        match self {
+            Self::Refused { path, .. } => matches_any(&SYSTEM.unremarkable, path),
+            Self::AncestorListing { path } => path == "/",
+            _ => false,
+        }
     }
 
     /// Whether the program's work is not done, though the program may not have seen an error.
@@ -93,6 +94,10 @@ impl Violation {
     )]
     pub fn explain(&self, section: &str) -> String {
         match self {
+            // A grant could not help, since the process has another id next time.
+            Self::Refused { path, .. } if path.starts_with("/proc/") && path.ends_with("/mem") => {
+                format!("No jail can open {path}. A debugger warns of that, and works without it.")
+            }
             Self::Refused {
                 path,
                 access: Access::Read,
@@ -150,6 +155,10 @@ impl Violation {
             Self::StandInLeft { path } => format!(
                 "{path} now has a stand-in in place of a secret, and could not be put back. \
                  Fix: take the stand-in out, or ask the user to run `ravenclaws undo`."
+            ),
+            Self::HomeLink { path } => format!(
+                "Refused: the jail's home has only a link to {path}, and removing or replacing that would not change it. \
+                 Fix: use that full path in place of `~`."
             ),
             Self::Move { path } => format!(
                 "Refused: no folder or link can be moved to or from {path}, since it leads to protected paths."

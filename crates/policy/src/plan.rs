@@ -44,7 +44,7 @@ pub struct Plan {
 
 impl Plan {
     /// Checks an access against [`Self::own_rules`].
-    pub(crate) fn check_own(&self, path: &Path, access: Access) -> Result<(), PathRefusal> {
+    pub fn check_own(&self, path: &Path, access: Access) -> Result<(), PathRefusal> {
         let rules = self.own_rules.as_ref().ok_or(PathRefusal::Outside)?;
         rules.check(path, access)?;
         Ok(())

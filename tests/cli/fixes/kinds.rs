@@ -148,6 +148,8 @@ table! { checks, name_of_check, Check {
 
 table! { violations, name_of_violation, Violation {
     Refused => [
+        script(DEVELOPER, "sed -i s/a/b/ .vscode/settings.json")
+            .with_setup("mkdir .vscode; echo a > .vscode/settings.json"),
         script(DEVELOPER, "cat ../outside/a").learnt(),
         script(DEVELOPER, "cat ../outside/a 2>&1 | tail").learnt(),
         // This one needs Linux 6.15, which tells how another's child has ended.
@@ -190,7 +192,15 @@ table! { violations, name_of_violation, Violation {
     Checkout => WITH_GIT,
     CheckoutUndone => WITH_GIT,
     Unchanged => [
-        script(DEVELOPER, "echo b > .pre-commit-config.yaml").with_setup("echo a > .pre-commit-config.yaml"),
+        script(DEVELOPER, "echo b > .husky/_/h").with_setup("mkdir -p .husky/_; echo a > .husky/_/h"),
+    ],
+    HomeLink => [
+        script(&developer("security.allowed_paths = ['~/data']"), "rm -r ~/data")
+            .with_setup("mkdir ../home/data; touch ../home/data/a")
+            .fixed_by_command("full path", "rm $ROOT/home/data/a"),
+        script(&developer("security.allowed_paths = ['~/a']"), "echo b > ~/b; mv ~/b ~/a")
+            .with_setup("touch ../home/a")
+            .fixed_by_command("full path", "echo b > $ROOT/home/a"),
     ],
     OwnFileKept => INFORMS,
     OwnFileSkipped => INFORMS,

@@ -166,7 +166,8 @@ pub fn explain_violation(violation: &Violation, section: &str, advice: &EditAdvi
         _ => return advice.complete_note(&violation.explain(section)),
     };
     let mut decision = why.decision(path, access, section);
-    if !decision.is_by_check(Check::AllowedPaths) {
+    let is_guarded_draft = matches!(why, PathRefusal::Protected(_)) && is_draft_name(path);
+    if !decision.is_by_check(Check::AllowedPaths) && !is_guarded_draft {
         return advice.complete_note(&violation.explain(section));
     }
 
@@ -176,6 +177,13 @@ pub fn explain_violation(violation: &Violation, section: &str, advice: &EditAdvi
         decision.fix = why.decision(folder, access, section).fix;
     }
     explain_decision("Refused", advice.complete_decision(decision))
+}
+
+/// Whether `path` has a name such as programs choose for a file that is to replace another.
+fn is_draft_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_from_sed = name.starts_with("sed") && name.len() == "sedXXXXXX".len();
+    is_from_sed || name.contains(".tmp")
 }
 
 fn record(recorder: &Recorder, violations: &[Violation], more: u64, blamed: Vec<usize>) {

@@ -199,6 +199,7 @@ impl Broker {
         if target.is_directory() {
             return Err(Errno::EISDIR);
         }
+        self.policy.require_no_link_to_grant(&target)?;
         let mut is_guarded = false;
         if !is_changeable(&self.policy, caller, &target) {
             is_guarded = !self.policy.allows(&target.path, Access::Write);
@@ -266,6 +267,8 @@ impl Broker {
         }
 
         let policy = &self.policy;
+        policy.require_no_link_to_grant(from)?;
+        policy.require_no_link_to_grant(to)?;
         if flags.is_empty() && self.save_git_config(caller, from, to)? {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use ravenclaws_git::is_linked_work_tree;
-use ravenclaws_policy::paths::{Access, PathRefusal};
+use ravenclaws_policy::paths::{Access, GrantOrigin, PathRefusal};
 use ravenclaws_protocol::lock;
 use ravenclaws_protocol::text::truncate;
 use ravenclaws_secrets::{FileKind, Screen};
@@ -138,6 +138,28 @@ impl JailPolicy {
                 path: path_for_report(&target.path),
             });
             return Err(Errno::EACCES);
+        }
+        Ok(())
+    }
+
+    /// The jail's home has a link for each path that is granted in the user's. A program that removed
+    /// or replaced one would take itself to have changed the user's file.
+    pub fn require_no_link_to_grant(&self, target: &ResolvedPath) -> nix::Result<()> {
+        let paths = &self.rules.paths;
+        if !target.is_symlink() || !paths.is_private(&target.path) {
+            return Ok(());
+        }
+        for grant in &paths.grants {
+            if grant.origin == GrantOrigin::Named
+                && let Ok(inside) = grant.path.strip_prefix(&paths.protected_paths.home)
+                && self.rules.home.join(inside) == target.path
+                && target.path.read_link().is_ok_and(|it| it == grant.path)
+            {
+                self.report(Violation::HomeLink {
+                    path: path_for_report(&grant.path),
+                });
+                return Err(Errno::EACCES);
+            }
         }
         Ok(())
     }

@@ -40,6 +40,7 @@ pub struct SystemProfile {
     /// Folders whose own entries can be listed, and nothing beneath those.
     pub listed: Vec<String>,
     pub ancestor_listers: Vec<String>,
+    pub inode_checkers: Vec<String>,
     /// Paths whose refusal programs expect, so that it is never offered as the cause of a failure.
     pub unremarkable: Vec<String>,
     /// Folders in which `policy learn` proposes nothing.
@@ -94,6 +95,8 @@ pub struct GitProfile {
     pub editable: Vec<String>,
     /// Git's own files at the top of a `.git`.
     pub own_files: Vec<String>,
+    /// Paths in a `.git` that hold nothing of git's.
+    pub hooks_folders: Vec<String>,
     /// Paths in a `.git` that other programs may append to.
     pub appendable: Vec<String>,
     /// Paths in a `.git` that other programs may not write, since git carries out what they hold.

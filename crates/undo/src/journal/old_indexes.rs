@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ravenclaws_git::{GitIndex, IndexEntry, IndexSearch, Repository, is_blob_id};
+use ravenclaws_git::{GitIndex, IndexEntry, IndexSearch, ObjectStore, Repository, is_blob_id};
 use ravenclaws_sys::paths::normalize;
 
 use crate::file::{FileKind, NANOSECONDS};
@@ -18,6 +18,8 @@ const MAX_REMEMBERED: usize = 64;
 const MAX_COMPARED_BYTES: u64 = 16 << 20;
 /// For more files than this, an index is read whole.
 const MAX_SEARCHES: usize = 32;
+/// With more files than this that no index had, none is looked for among git's objects.
+const MAX_OBJECT_SEARCHES: usize = 256;
 
 #[derive(Default)]
 pub struct OldIndexes {
@@ -64,7 +66,7 @@ impl OldIndexes {
         }
     }
 
-    /// The deleted files whose content is not the one that git's index had for them.
+    /// The deleted files whose content git's index did not have for them, and that git has not stored since.
     pub fn not_in_git<'a>(&self, changes: &[FileChange<'a>]) -> Vec<&'a Path> {
         let mut unheld = DeletedFiles::with_capacity(changes.len());
         let mut folders = HashSet::new();
@@ -101,6 +103,17 @@ impl OldIndexes {
                     unheld.retain(|_, change| !change.path.starts_with(&repository.work_tree));
                 }
                 Err(_) => {}
+            }
+            // A stash, or a commit before a switch, stores files that the old index did not have.
+            let has_new_index = self
+                .replaced
+                .contains_key(&normalize(&repository.git_folder));
+            if has_new_index && unheld.len() <= MAX_OBJECT_SEARCHES {
+                let objects = ObjectStore::open(&repository.common_folder());
+                unheld.retain(|_, change| {
+                    let content = change.read_before(MAX_COMPARED_BYTES);
+                    change.before.is_none() || !content.is_ok_and(|it| objects.has_blob_with(&it))
+                });
             }
         }
 

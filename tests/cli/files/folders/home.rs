@@ -70,16 +70,26 @@ fn nothing_left_in_the_home_misleads_or_stops_the_next_run() {
 
     for plant in [
         format!("ln -s {outside}/secret.txt .npmrc; ln -s {outside} .config; ln -s {outside} .pip"),
-        "mkdir -p .npmrc/a .gitconfig/b notes; touch .config notes/todo; chmod 0 .npmrc/a".into(),
+        "mkdir -p .npmrc/a .gitconfig/b; touch .config; chmod 0 .npmrc/a".into(),
         "mkdir -p .config/git; mkfifo .npmrc .gitconfig; chmod 0 .config/git .config .".into(),
     ] {
-        let clear = "set -e; cd; rm -rf .npmrc .gitconfig .config notes";
+        let clear = "set -e; cd; rm -rf .npmrc .gitconfig .config";
         assert_eq!(output(&world, &format!("{clear}; {plant}")), "");
         let look = "cat ~/.npmrc ~/notes/todo; ls ~/.config/git/ignore ~/.pip 2>&- | wc -l";
         assert_eq!(output(&world, look), "fund=false\nmilk\n1\n", "{plant}");
     }
     assert_eq!(world.read("../outside/secret.txt"), "canary\n");
     assert_eq!(fs::read_dir(outside).unwrap().count(), 2);
+}
+
+#[test]
+fn a_new_grant_takes_the_place_of_what_the_home_had_there() {
+    let world = World::with(DEVELOPER);
+    assert_eq!(output(&world, "mkdir ~/notes; touch ~/notes/todo"), "");
+    world.write("../home/notes/todo", "milk\n");
+    let config = format!("{DEVELOPER}[security]\nread_only_paths = ['~/notes']\n");
+    world.write("agent.toml", config);
+    assert_eq!(output(&world, "cat ~/notes/todo"), "milk\n");
 }
 
 #[test]

@@ -317,3 +317,14 @@ fn jails_that_run_at_once_share_new_entries() {
         "200\n"
     );
 }
+
+#[test]
+fn nothing_is_learnt_from_the_agents_own_files() {
+    let (world, names) = developer();
+    for command in ["echo a > @a", "rm @a", "echo a > ~/a"] {
+        world.shell(&names.put_in(command)).ok();
+    }
+    let learnt = world.ok(&["policy", "learn", "--json"]);
+    assert_eq!(learnt.json()["grants"], json!([]));
+    assert!(!learnt.stdout.contains("home/a"), "{}", learnt.stdout);
+}

@@ -276,6 +276,7 @@ impl<'a> JailBuilder<'a> {
             sockets: self.sockets,
             listen_ports: self.listen_ports,
             temp_entries: None,
+            home: self.private.home(),
             shared_memory: self.private.shared_memory(),
             jails_folder: planner.places.cache.clone(),
             limits: planner.config.limits,

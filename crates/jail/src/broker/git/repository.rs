@@ -202,7 +202,7 @@ impl RepositoryGuard {
             return is_editors_change && is_started_by_git(rules, caller);
         }
 
-        if is_added || is_lock_file(path) {
+        if is_added || is_lock_file(path) || path_matches(&GIT.hooks_folders, relative) {
             return true;
         }
         match change {

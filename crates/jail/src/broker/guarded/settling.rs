@@ -28,7 +28,7 @@ use crate::checkout::{
     CheckoutPermit, GuardedChange, GuardedCheckout, from_attachment, to_attachment,
 };
 use crate::spec::{HelperEvent, Violation};
-use crate::tree::ancestors;
+use crate::tree::{ancestors, descendants};
 
 impl Broker {
     /// Call this before each operation. Returns whether the operation has been carried out.
@@ -141,17 +141,11 @@ impl Broker {
 
         self.take_back(mem::take(&mut held.applied));
         self.roll_back_process(held.git, held.parent);
-        // A git that has ended has told its parent that all went well.
-        let is_running = is_git(CallingThread::new(held.git));
-        let misled = if is_running {
-            Some(held.git)
-        } else {
-            held.parent
-        };
-        if let Some(process) = misled
-            && is_in_jail(process)
-        {
-            let _ = kill(process, Signal::SIGTERM);
+        if is_git(CallingThread::new(held.git)) {
+            let _ = kill(held.git, Signal::SIGTERM);
+        } else if let Some(parent) = held.parent {
+            // A git that has ended has told its parent that all went well, and the next step has begun.
+            end_with_descendants(parent);
         }
 
         let is_refusal = error.kind() == io::ErrorKind::ConnectionRefused;
@@ -205,9 +199,13 @@ impl Broker {
     }
 }
 
-/// The id of a process that has ended may have gone to another.
-fn is_in_jail(process: Pid) -> bool {
-    ancestors(process).any(|ancestor| ancestor == Pid::this())
+/// It goes through the jail's own processes, since the id of one that has ended may have gone to another.
+fn end_with_descendants(top: Pid) {
+    let mut ending = descendants();
+    ending.retain(|process| *process == top || ancestors(*process).any(|it| it == top));
+    for process in ending {
+        let _ = kill(process, Signal::SIGTERM);
+    }
 }
 
 fn is_index_lock(at: &PathAt) -> bool {

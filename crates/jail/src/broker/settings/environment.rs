@@ -11,13 +11,13 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use ravenclaws_policy::paths::Access;
+use ravenclaws_policy::profiles::SYSTEM;
 use ravenclaws_provenance::MAX_FILE_BYTES;
 use ravenclaws_undo::{Change, FileKind};
 
 use super::{refuse_stand_in, restore};
 use crate::broker::caller::CallingThread;
 use crate::broker::git::{PathChange, is_git, read_file, replace_file};
-use crate::broker::hidden::is_archiver;
 use crate::broker::operation::FinalLink;
 use crate::broker::policy::JailPolicy;
 use crate::broker::resolve::{ResolvedPath, resolve_for_helper};
@@ -72,7 +72,12 @@ impl Broker {
         // `cp` insists on the very inode that it found by name. It gets that, and the name goes to
         // a new file, so nothing that the user writes later can be read through it.
         let policy = &self.policy;
-        if is_archiver(caller) && !target.has_other_names() && is_own(policy, target) {
+        let program = caller.executable();
+        let mut checkers = SYSTEM.inode_checkers.iter();
+        if checkers.any(|name| program.ends_with(name))
+            && !target.has_other_names()
+            && is_own(policy, target)
+        {
             let file = target.open(OFlag::O_RDONLY | OFlag::O_NONBLOCK, Mode::empty())?;
             replace_file(
                 policy,
