@@ -152,10 +152,9 @@ fn shell() -> ToolUsage {
     ToolUsage {
         title: "Run a shell command",
         description: "Runs a bash command in a jail and returns its output and exit code. Pipes, \
-            lists, loops and here-documents work. Every program in it must be allowed and written \
-            out literally; a denial says what to change. Each call starts afresh in the workdir, \
-            with no input. Keep scratch files in $TMPDIR. Long output keeps its start \
-            and its end.",
+            lists, loops and here-documents work. A denial says what to change. Each call starts \
+            afresh in the workdir, with no input. Keep scratch files in $TMPDIR. Long output keeps \
+            its start and its end.",
         properties: json!({
             "command": string("The bash command."),
             "timeout_secs": integer_from(
