@@ -1,14 +1,16 @@
 """Git changes a guarded file to what the user has committed, and asks about anything else."""
 
 import json
+import re
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
 from person import person_at
 from repository import commit_all, start_repository, state_of
-from scratch import NODE_MODULES, Json, Scratch, failure_of, output_of, text_of
+from scratch import NODE_MODULES, TIMEOUT_SECS, Json, Scratch, failure_of, output_of, text_of
 
 HOOKS, SETTINGS, SCRIPT = ".pre-commit-config.yaml", ".vscode/settings.json", "scripts/check.sh"
 HUSKY, NEW = ".husky/pre-commit", ".claude/commands/deep/review.md"
@@ -416,3 +418,26 @@ def test_a_file_that_git_has_just_stored_is_not_called_lost(scratch: Scratch, co
     succeeded(result)
     assert not (scratch.workdir / "draft.txt").exists()
     assert "does not hold" not in text_of(result)
+
+
+def test_undo_takes_back_a_switch_that_waited_for_its_answer(scratch: Scratch) -> None:
+    with scratch.serve_config('extends = "developer"') as client:
+        succeeded(client.call("shell", command=f"git branch other $({PLANT})"))
+        before = state_of(scratch)
+        call = {"name": "shell", "arguments": {"command": "git switch other"}}
+        client.conversation.send({"jsonrpc": "2.0", "id": "switch", "method": "tools/call", "params": call})
+        # Undo looks at closed files from time to time, and is to meet the new index before the answer.
+        time.sleep(3)
+        listing = [scratch.binary, "approvals", "list"]
+        deadline = time.monotonic() + TIMEOUT_SECS
+        while not (waiting := re.search(r"\b[0-9a-f]{12}\b", scratch.run(listing))):
+            assert time.monotonic() < deadline, "nothing asked"
+            time.sleep(0.1)
+        scratch.run([scratch.binary, "approvals", "approve", waiting[0]])
+        while (reply := client.conversation.receive()).get("id") != "switch":
+            pass
+        succeeded(reply["result"])
+
+    scratch.run([scratch.binary, "undo", "--yes"])
+
+    assert state_of(scratch) == before

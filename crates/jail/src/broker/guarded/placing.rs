@@ -137,7 +137,10 @@ impl Broker {
         });
 
         let mended = mended.ok_or(Errno::EIO)?;
-        let file = new_index.open(OFlag::O_WRONLY | OFlag::O_TRUNC, Mode::empty())?;
+        // While the gateway decided, undo may have noted the file as git had left it.
+        let file = self.keep_and(git, Change::Write(new_index.place()), || {
+            new_index.open(OFlag::O_WRONLY | OFlag::O_TRUNC, Mode::empty())
+        })?;
         write_and_close(file, &mended)
     }
 }
